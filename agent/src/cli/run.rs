@@ -1,0 +1,204 @@
+//! `ballast run`.
+
+use std::{
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    num::NonZeroU8,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use bundle_model::{deploy::Agent, names};
+use clap::Args;
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    deploy::{self, Deployer},
+    shared::{
+        api::{ApiError, Kube},
+        hub::Hub,
+        leader::{Election, Leadership},
+        probes::Probes,
+    },
+    source::{self, Source},
+    target::{Registration, Targeter},
+};
+
+/// The namespace of the agent's own Cluster, and so of the GitRepos that deploy to it.
+const WORKSPACE: &str = "fleet-local";
+/// The name of the agent's Deployment, RBAC objects and Lease.
+const AGENT_NAME: &str = "ballast";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace for the agent's lease, inventories and stored renders
+    #[arg(long, short, env = "POD_NAMESPACE", default_value = "ballast-system", value_parser = dns_label)]
+    namespace: String,
+    /// The name of this cluster's Cluster
+    #[arg(long, value_name = "NAME", default_value = "local", value_parser = dns_label)]
+    cluster_name: String,
+    /// A label for this cluster's Cluster; may be repeated
+    #[arg(long = "cluster-label", value_name = "KEY=VALUE", value_parser = label)]
+    cluster_labels: Vec<(String, String)>,
+    /// Serve /healthz and /readyz here, such as 0.0.0.0:8080 or :8080 [default: not served]
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// Let a GitRepo name a path on the agent's own disk
+    #[arg(long)]
+    allow_local_repos: bool,
+    /// How long one fetch may take
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration)]
+    git_timeout: Duration,
+    /// How long one run of helm or kustomize may take
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    render_timeout: Duration,
+    /// How many runs of helm or kustomize there may be at once
+    #[arg(long, value_name = "N", default_value = "2")]
+    renderers: NonZeroU8,
+    /// Who holds the lease. No two running agents may share it [default: a random name]
+    #[arg(long, env = "POD_NAME", value_name = "NAME")]
+    identity: Option<String>,
+    /// What to log: error, warn, info or debug
+    #[arg(long, env = "BALLAST_LOG", value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("cannot read the cluster's configuration: {0}")]
+    Config(Box<dyn std::error::Error + Send + Sync>),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    #[error("cannot start: {0}")]
+    Start(#[from] io::Error),
+    #[error("cannot register this cluster: {0}")]
+    Register(#[from] ApiError),
+    #[error("the lease could not be renewed in time, so another agent may have taken over")]
+    LeaseLost,
+}
+
+pub fn run(arguments: Arguments) -> Result<(), RunError> {
+    // The libraries stay quiet: kube logs the body of a reply that it cannot parse, which may be a Secret.
+    let filter = EnvFilter::new(format!("ballast={}", arguments.log_level));
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .init();
+
+    let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(serve(arguments));
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    result
+}
+
+/// Every step survives a crash, so stopping needs no more than to stop writing and give up the lease.
+async fn serve(arguments: Arguments) -> Result<(), RunError> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let probes = Probes::default();
+    if let Some(address) = arguments.listen {
+        probes.serve(address).await.map_err(|error| RunError::Listen(address, error))?;
+    }
+    let config = config(&arguments).await.map_err(RunError::Config)?;
+    info!(server = %config.cluster_url, version = env!("CARGO_PKG_VERSION"), "starting");
+    let leadership = Leadership::default();
+    let unusable = |error: kube::Error| RunError::Config(error.into());
+    let kube = Kube::for_leader(config.clone(), leadership.clone()).map_err(unusable)?;
+    let identity = arguments.identity.clone().map_or_else(crate::shared::random_token, Ok)?;
+    let election = Election::new(
+        &Kube::for_election(config).map_err(unusable)?,
+        &arguments.namespace,
+        AGENT_NAME,
+        identity,
+        leadership,
+    );
+
+    let lead = async {
+        let hub = Hub::watch(&kube);
+        hub.synced().await;
+        probes.set_ready();
+        election.win().await;
+        tokio::select! {
+            () = election.hold() => Err(RunError::LeaseLost),
+            result = control(&arguments, kube.clone(), hub) => result,
+        }
+    };
+    let result = tokio::select! {
+        result = lead => result,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    election.resign().await;
+    info!("stopped");
+    result
+}
+
+async fn control(arguments: &Arguments, kube: Kube, hub: Arc<Hub>) -> Result<(), RunError> {
+    let registration = Registration {
+        workspace: WORKSPACE.into(),
+        cluster: arguments.cluster_name.clone(),
+        labels: arguments.cluster_labels.iter().cloned().collect(),
+        agent_namespace: arguments.namespace.clone(),
+    };
+    registration.register(&hub).await?;
+
+    let cluster_namespace = names::cluster_namespace(WORKSPACE, &arguments.cluster_name);
+    let work_namespaces = vec![WORKSPACE.into(), cluster_namespace.clone()];
+    let deploy_settings = deploy::Settings {
+        agent: Agent { namespace: arguments.namespace.clone(), name: AGENT_NAME.into(), work_namespaces },
+        render_timeout: arguments.render_timeout,
+        renderers: arguments.renderers.get().into(),
+    };
+    let upstream = deploy::Upstream { kube: hub.kube.clone(), deployments: hub.deployments.clone(), cluster_namespace };
+    let source_settings = source::Settings { allow_local: arguments.allow_local_repos, timeout: arguments.git_timeout };
+    info!(cluster = arguments.cluster_name, "running");
+    tokio::join!(
+        registration.keep_alive(&hub),
+        Source::new(hub.clone(), source_settings).run(),
+        Targeter::new(hub.clone()).run(),
+        Deployer::new(upstream, kube, deploy_settings).run(),
+    );
+    Ok(())
+}
+
+async fn config(arguments: &Arguments) -> Result<Config, Box<dyn std::error::Error + Send + Sync>> {
+    let options = KubeConfigOptions { context: arguments.context.clone(), ..KubeConfigOptions::default() };
+    Ok(match (&arguments.kubeconfig, &arguments.context) {
+        (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
+        (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+        (None, None) => Config::infer().await?,
+    })
+}
+
+fn dns_label(text: &str) -> Result<String, &'static str> {
+    names::is_dns_label(text).then(|| text.into()).ok_or("use at most 63 lower-case letters, digits and dashes")
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
+}
+
+fn address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
+    if text.starts_with(':') { format!("0.0.0.0{text}").parse() } else { text.parse() }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let sensible = |duration: &Duration| !duration.is_zero() && *duration <= Duration::from_hours(24);
+    humantime::parse_duration(text).ok().filter(sensible).ok_or("give a duration of up to a day, such as 90s or 5m")
+}

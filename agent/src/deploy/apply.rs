@@ -1,0 +1,203 @@
+//! Applies the pending objects of the inventory, stage by stage.
+
+use std::collections::BTreeSet;
+
+use bundle_model::{
+    deploy::{Autoscalers, Claimant, Denial, EntryState, Step, next_step},
+    manifest::Manifest,
+    object::ObjectId,
+    readiness::Health,
+    render::Rendered,
+    status::Progress,
+    text::some_of,
+};
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
+
+use super::{
+    REQUESTS_PER_BUNDLE,
+    error::DeployError,
+    pass::Pass,
+    record::DISCOVERY_LAG,
+    writer::{Purpose, Writer, Written},
+};
+
+/// Why one object was not written.
+pub enum Hindrance {
+    /// Only a change to another bundle can help, and that wakes this one.
+    HeldBy(String),
+    Terminating,
+    Failed(String),
+}
+
+impl Hindrance {
+    pub fn describe(&self) -> String {
+        match self {
+            Self::HeldBy(owner) => format!("it belongs to bundle {owner}"),
+            Self::Terminating => "its predecessor is still being deleted".into(),
+            Self::Failed(cause) => cause.clone(),
+        }
+    }
+}
+
+impl Pass<'_> {
+    pub async fn apply_pending(&mut self) -> Result<Progress, DeployError> {
+        self.memory
+            .foreign
+            .retain(|id, _| self.inventory.entries.get(id).is_some_and(|e| e.state == EntryState::Pending));
+        if self.inventory.in_state(EntryState::Pending).next().is_none() {
+            return Ok(Progress::Complete);
+        }
+        // A bundle that only waits for others to let go is woken often, and must not read its render each time.
+        let held = self.held_by_others();
+        if self.inventory.in_state(EntryState::Pending).count() == held.len() {
+            return Ok(self.contested(&held));
+        }
+        let rendered = self.load_render().await?;
+        self.prepare_namespace(&rendered).await?;
+        self.apply_from(&rendered).await
+    }
+
+    /// Applies the pending objects that are in this render. A failure ends it after its stage, since
+    /// later stages may need what failed; an object that another bundle has does not.
+    pub async fn apply_from(&mut self, rendered: &Rendered) -> Result<Progress, DeployError> {
+        let autoscalers = self.autoscalers().after(&self.inventory, rendered);
+        let mut held = Vec::new();
+        let mut set_aside: BTreeSet<ObjectId> =
+            self.inventory.entries.keys().filter(|id| rendered.get(id).is_none()).cloned().collect();
+        self.watch(|id, _| id.is_crd()).await?;
+        loop {
+            let health = |id: &ObjectId| Some(self.live(id, self.inventory.entries.get(id)?)?.health.clone());
+            let ids = match next_step(&self.inventory, &self.deployer.agent, &set_aside, health) {
+                Step::Done => return Ok(self.contested(&held)),
+                Step::AwaitDefinition(definition) => {
+                    self.require_accepted_definitions(rendered)?;
+                    return Ok(Progress::Waiting(format!("waiting for {definition} to be established")));
+                }
+                Step::Apply(ids) => ids,
+            };
+            let stage: BTreeSet<&ObjectId> = ids.iter().collect();
+            self.watch(|id, _| stage.contains(id)).await?;
+            let manifests: Vec<&Manifest> = ids.iter().filter_map(|id| rendered.get(id)).collect();
+            if let Some(unserved) = manifests.iter().find(|manifest| !self.is_served(manifest)) {
+                return self.await_kind(unserved, rendered);
+            }
+
+            let (mut failures, mut terminating) = (Vec::new(), None);
+            for (manifest, hindrance) in self.write_all(manifests, &autoscalers, Purpose::Deploy).await {
+                match hindrance {
+                    Hindrance::HeldBy(owner) => held.push((manifest.id.clone(), owner)),
+                    Hindrance::Terminating => terminating = terminating.or(Some(&manifest.id)),
+                    Hindrance::Failed(cause) => {
+                        failures.push(format!("{} ({}): {cause}", manifest.id, manifest.origin));
+                    }
+                }
+            }
+            if !failures.is_empty() {
+                return Err(DeployError::Objects(failures));
+            }
+            if let Some(id) = terminating {
+                // It need not carry our label, so no watch may show it go.
+                self.wake_at(Instant::now() + std::time::Duration::from_secs(2));
+                return Ok(Progress::Waiting(format!("waiting for the previous {id} to be deleted")));
+            }
+            set_aside.extend(ids);
+        }
+    }
+
+    /// Writes objects concurrently, notes the replies in the inventory, and waits until the watches show them.
+    pub async fn write_all<'m>(
+        &mut self,
+        manifests: Vec<&'m Manifest>,
+        autoscalers: &Autoscalers,
+        purpose: Purpose,
+    ) -> Vec<(&'m Manifest, Hindrance)> {
+        let writer = Writer { claimant: self.claimant(), autoscalers, purpose };
+        let mut writes = Vec::new();
+        for manifest in manifests {
+            let watch = self.inventory.entries.get(&manifest.id).and_then(|entry| self.watch_of(&manifest.id, entry));
+            writes.extend(
+                watch.cloned().map(|watch| async move { (manifest, writer.write(manifest, &watch).await, watch) }),
+            );
+        }
+        let results: Vec<_> = stream::iter(writes).buffered(REQUESTS_PER_BUNDLE).collect().await;
+
+        let (mut hindered, mut unseen) = (Vec::new(), Vec::new());
+        for (manifest, result, watch) in results {
+            let Some(entry) = self.inventory.entries.get_mut(&manifest.id) else { continue };
+            self.memory.foreign.remove(&manifest.id);
+            match result {
+                Ok(Written::Applied(reply)) => {
+                    entry.applied(&reply, autoscalers.of(&manifest.id).is_some());
+                    unseen.push((watch, reply.resource_version));
+                }
+                Ok(Written::Repaired(version)) => unseen.push((watch, version)),
+                Ok(Written::Denied(_)) if manifest.chart_crd => entry.state = EntryState::Borrowed,
+                Ok(Written::Denied(Denial::HeldBy(owner))) => hindered.push((manifest, Hindrance::HeldBy(owner))),
+                Ok(Written::Denied(Denial::Foreign(maker))) => {
+                    let cause = format!("it exists, and was made by {maker}; set helm.takeOwnership to adopt it");
+                    self.memory.foreign.insert(manifest.id.clone(), cause.clone());
+                    hindered.push((manifest, Hindrance::Failed(cause)));
+                }
+                Ok(Written::Terminating) => hindered.push((manifest, Hindrance::Terminating)),
+                Err(error) => hindered.push((manifest, Hindrance::Failed(manifest.redact(&error.to_string())))),
+            }
+        }
+        futures::future::join_all(unseen.iter().map(|(watch, version)| watch.cache.catch_up_to(version))).await;
+        hindered
+    }
+
+    fn claimant(&self) -> Claimant<'_> {
+        let take_ownership = self.deployment.spec.options.helm.take_ownership;
+        Claimant { bundle: &self.bundle, release: &self.release, take_ownership, neighbours: &self.neighbours }
+    }
+
+    /// The pending objects that the watches show another bundle to have, each with that bundle.
+    fn held_by_others(&self) -> Vec<(ObjectId, String)> {
+        let pending = self.inventory.in_state(EntryState::Pending).filter(|(_, entry)| !entry.chart_crd);
+        let owners = pending.filter_map(|(id, entry)| Some((id.clone(), self.live(id, entry)?.owner.clone()?)));
+        owners.filter(|(id, owner)| self.claimant().is_held_by(id, owner)).collect()
+    }
+
+    /// A claim is an error, unless the holder is in the middle of a push that may be moving the object here.
+    fn contested(&self, held: &[(ObjectId, String)]) -> Progress {
+        let claims = some_of(held.iter().map(|(id, owner)| format!("{id} belongs to bundle {owner}")), "; ");
+        let siblings = self.siblings();
+        let may_let_go = |owner: &String| siblings.iter().any(|s| s.name == *owner && !s.recorded && !s.failed);
+        match held {
+            [] => Progress::Complete,
+            _ if self.deployment.holds_prune() || held.iter().all(|(_, owner)| may_let_go(owner)) => {
+                Progress::Waiting(claims)
+            }
+            _ => Progress::Failed(claims),
+        }
+    }
+
+    pub fn is_served(&self, manifest: &Manifest) -> bool {
+        let watch = self.inventory.entries.get(&manifest.id).and_then(|entry| self.watch_of(&manifest.id, entry));
+        watch.is_some_and(|watch| watch.endpoint.resource.api_version == manifest.api_version())
+    }
+
+    fn await_kind(&mut self, manifest: &Manifest, rendered: &Rendered) -> Result<Progress, DeployError> {
+        let (api_version, kind) = (manifest.api_version().to_owned(), manifest.id.kind.clone());
+        self.forget_watch(&(api_version.clone(), kind.clone()));
+        let is_established = |id: &ObjectId| {
+            let entry = self.inventory.entries.get(id).filter(|entry| matches!(entry.state, EntryState::Applied(_)));
+            entry.is_some_and(|entry| self.live(id, entry).is_some_and(|live| entry.matches(&live)))
+        };
+        if !rendered.definition_of(manifest).is_some_and(is_established) {
+            return Err(DeployError::Unserved { api_version, kind });
+        }
+        self.wake_at(Instant::now() + DISCOVERY_LAG);
+        Ok(Progress::Waiting(format!("waiting for the kind {kind} to be served")))
+    }
+
+    pub fn require_accepted_definitions(&self, rendered: &Rendered) -> Result<(), DeployError> {
+        for (id, entry) in self.inventory.entries.iter().filter(|(id, _)| id.is_crd() && rendered.get(id).is_some()) {
+            if let Some(Health::Failed(cause)) = self.live(id, entry).map(|live| live.health.clone()) {
+                return Err(DeployError::Definition { definition: id.clone().into(), cause });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Why a pass did not get further. These texts are what a status shows.
+
+use bundle_model::{
+    blob::BlobError, content::ContentError, deploy::InventoryError, object::ObjectId, render::RenderError,
+    text::some_of,
+};
+
+use crate::shared::{api::ApiError, blobs::ReadError, queue::Setback};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeployError {
+    #[error("the BundleDeployment's name labels its objects, so it must be at most 63 characters")]
+    LongName,
+    #[error("cannot read the bundle's files: {0}")]
+    ReadContent(ReadError),
+    #[error("cannot read the bundle's files: {0}")]
+    Content(#[from] ContentError),
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error("{program}: {cause}")]
+    Renderer { program: &'static str, cause: String },
+    #[error("cannot store the render: {0}")]
+    StoreRender(#[from] BlobError),
+    #[error("cannot read the stored render: {0}")]
+    ReadRender(ReadError),
+    #[error("cannot write the inventory: {0}")]
+    WriteInventory(#[from] InventoryError),
+    #[error("cannot read the inventory in the Secret {secret}: {cause}")]
+    ReadInventory { secret: String, cause: String },
+    #[error("cannot look up the kinds of {api_version}: {cause}")]
+    Discovery { api_version: String, cause: ApiError },
+    #[error("the cluster does not serve the kind {kind} in {api_version}")]
+    Unserved { api_version: String, kind: String },
+    #[error("cannot watch {kind}: {cause}")]
+    Watch { kind: String, cause: String },
+    #[error("cannot prepare the namespace {name}: {cause}")]
+    Namespace { name: String, cause: ApiError },
+    #[error("{definition} was not accepted: {cause}")]
+    Definition { definition: Box<ObjectId>, cause: String },
+    /// One line for each object that could not be applied, checked or deleted.
+    #[error("{}", some_of(.0, "; "))]
+    Objects(Vec<String>),
+    #[error("{0} changed while it was being checked")]
+    Moved(Box<ObjectId>),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+impl DeployError {
+    /// Whether the cause is a kind that somebody may be about to install.
+    pub fn awaits_a_kind(&self) -> bool {
+        matches!(self, Self::Unserved { .. } | Self::Render(RenderError::UnknownKind { .. }))
+    }
+}
+
+impl Setback for DeployError {
+    fn is_stale(&self) -> bool {
+        match self {
+            Self::Api(cause) | Self::Namespace { cause, .. } => cause.is_conflict(),
+            other => matches!(other, Self::Moved(_)),
+        }
+    }
+}

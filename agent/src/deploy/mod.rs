@@ -1,0 +1,191 @@
+//! The deploy controller: BundleDeployment to objects, and their status back.
+//!
+//! A [`Pass`] over one bundle [`record`]s its version, [`apply`]s what is pending, [`prune`]s what has
+//! left, [`inspect`]s the cluster, [`correct`]s drift if asked to, and writes the status. At rest all
+//! of that is answered from caches, with no request.
+
+mod apply;
+mod correct;
+mod discovery;
+mod error;
+mod inspect;
+mod inventories;
+mod namespace;
+mod pass;
+mod prune;
+mod record;
+mod render;
+mod watches;
+mod writer;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use bundle_model::{
+    api::BundleDeployment,
+    blob::BlobKind,
+    deploy::{Agent, Autoscaler, EntryState, Live},
+    object::ObjectId,
+    readiness::Health,
+};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::api::DynamicObject;
+use parking_lot::Mutex;
+
+use self::{
+    discovery::Discovery,
+    error::DeployError,
+    inventories::Inventories,
+    pass::{Memory, Pass},
+    render::Renderer,
+    watches::Watches,
+};
+use crate::shared::{
+    api::{Key, Kube, to_json},
+    blobs::Blobs,
+    cache::{Cache, Change},
+    queue::{Queue, Revisit},
+    store::Store,
+};
+
+const WORKERS: usize = 32;
+/// A quarter of the requests that may be in flight, so that one slow bundle cannot take them all.
+const REQUESTS_PER_BUNDLE: usize = 8;
+
+pub struct Settings {
+    pub agent: Agent,
+    pub render_timeout: Duration,
+    pub renderers: usize,
+}
+
+/// Where BundleDeployments and their files live. It need not be the cluster that they deploy to.
+pub struct Upstream {
+    pub kube: Kube,
+    pub deployments: Arc<Store<BundleDeployment>>,
+    pub cluster_namespace: String,
+}
+
+pub struct Deployer {
+    upstream: Upstream,
+    kube: Kube,
+    agent: Agent,
+    discovery: Discovery,
+    watches: Arc<Watches>,
+    inventories: Inventories,
+    renders: Blobs,
+    autoscalers: Cache<Autoscaler>,
+    renderer: Renderer,
+    triggers: Arc<Triggers>,
+    memories: Mutex<BTreeMap<String, Memory>>,
+}
+
+/// What makes a bundle's next pass happen. Keys are bundle names.
+struct Triggers {
+    queue: Arc<Queue<String>>,
+    /// Bundles that are in a pass or have work left, which another bundle's progress may unblock.
+    unsettled: Mutex<BTreeSet<String>>,
+    /// Rises when a deployed CRD or Namespace becomes usable. A bundle that failed may have lacked it.
+    foundations: AtomicU64,
+}
+
+impl Triggers {
+    fn wake_unsettled(&self) {
+        self.unsettled.lock().iter().for_each(|bundle| self.queue.add(bundle.clone()));
+    }
+
+    fn live_changed(&self, id: &ObjectId, change: &Change<'_, Live>) {
+        if change.alters(|live| (&live.uid, live.owned, live.whole, live.replicas, &live.health)) {
+            change.sides().filter_map(|live| live.owner.clone()).for_each(|owner| self.queue.add(owner));
+        }
+        let is_usable = |live: &Live| matches!(live.health, Health::Ready | Health::Unjudged);
+        if (id.is_crd() || id.is_namespace()) && change.new.is_some_and(is_usable) && !change.old.is_some_and(is_usable)
+        {
+            self.foundations.fetch_add(1, Ordering::Relaxed);
+            self.wake_unsettled();
+        }
+    }
+}
+
+impl Deployer {
+    /// `kube` is the cluster that objects go to.
+    pub fn new(upstream: Upstream, kube: Kube, settings: Settings) -> Arc<Self> {
+        let Settings { agent, render_timeout, renderers } = settings;
+        let triggers = Arc::new(Triggers { queue: Queue::new(), unsettled: Mutex::default(), foundations: 0.into() });
+        let listener = triggers.clone();
+        let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().api(None);
+        Arc::new(Self {
+            discovery: Discovery::new(kube.clone()),
+            watches: Watches::new(move |id, change| listener.live_changed(id, change)),
+            inventories: Inventories::watch(&kube, &agent.namespace),
+            renders: Blobs::watch(&kube, BlobKind::Render, Some(&agent.namespace)),
+            autoscalers: Cache::watch("autoscalers", autoscalers, "", |hpa: DynamicObject| {
+                Ok(Autoscaler::of(&to_json(hpa)?))
+            }),
+            renderer: Renderer::new(kube.clone(), render_timeout, renderers),
+            memories: Mutex::default(),
+            upstream,
+            kube,
+            agent,
+            triggers,
+        })
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        self.inventories.cache.listed_eventually().await;
+        self.renders.parts.listed_eventually().await;
+        self.autoscalers.listed_eventually().await;
+        self.subscribe();
+        let deployments = self.upstream.deployments.entries().into_iter().map(|(key, _)| key);
+        deployments
+            .filter(|key| key.namespace == self.upstream.cluster_namespace)
+            .for_each(|key| self.triggers.queue.add(key.name));
+        self.triggers.queue.run(WORKERS, |bundle| self.clone().reconcile(bundle)).await;
+    }
+
+    fn subscribe(&self) {
+        let (triggers, namespace) = (self.triggers.clone(), self.upstream.cluster_namespace.clone());
+        self.upstream.deployments.on_change(move |change| {
+            if change.key.namespace == namespace {
+                triggers.queue.add(change.key.name.clone());
+                triggers.wake_unsettled();
+            }
+        });
+        let (triggers, watches) = (self.triggers.clone(), self.watches.clone());
+        self.inventories.cache.on_change(move |change| {
+            for stored in change.sides() {
+                triggers.queue.add(stored.bundle.clone());
+                // Whoever has an object that this bundle claims says so in its status.
+                let claims = stored.inventory.iter().flat_map(|inventory| inventory.in_state(EntryState::Pending));
+                claims.filter_map(|(id, _)| watches.owner_of(id)).for_each(|owner| triggers.queue.add(owner));
+            }
+            triggers.wake_unsettled();
+        });
+        let (triggers, watches) = (self.triggers.clone(), self.watches.clone());
+        self.autoscalers.on_change(move |change| {
+            change.sides().filter_map(|hpa| watches.owner_of(&hpa.target)).for_each(|owner| triggers.queue.add(owner));
+        });
+    }
+
+    async fn reconcile(self: Arc<Self>, bundle: String) -> Result<Revisit, DeployError> {
+        let mut memory = self.memories.lock().remove(&bundle).unwrap_or_default();
+        // Before anything is read, so that no change between the read and the end of the pass is missed.
+        self.triggers.unsettled.lock().insert(bundle.clone());
+        let Some(deployment) = self.upstream.deployments.get(&Key::new(&self.upstream.cluster_namespace, &bundle))
+        else {
+            self.triggers.unsettled.lock().remove(&bundle);
+            return Ok(None);
+        };
+        let result = Pass::run(&self, deployment, &mut memory).await;
+        if result.as_ref().is_ok_and(|outcome| outcome.settled) {
+            self.triggers.unsettled.lock().remove(&bundle);
+        }
+        self.memories.lock().insert(bundle, memory);
+        result.map(|outcome| outcome.revisit)
+    }
+}

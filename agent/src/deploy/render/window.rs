@@ -1,0 +1,67 @@
+//! Helm's view of the cluster: a read-only proxy on loopback that lasts for one render.
+//!
+//! Helm then needs no credential of ours, whatever way the agent signs in, and cannot write. The
+//! proxy answers only below a random path, which is all that keeps other local users out.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use axum::{Router, body::Body, extract::State};
+use http::{Method, Request, Response, StatusCode, header::ACCEPT};
+use serde_json::json;
+use tokio::{net::TcpListener, task::AbortHandle};
+
+use crate::shared::{api::Kube, random_token};
+
+pub struct Window {
+    pub kubeconfig: PathBuf,
+    address: String,
+    prefix: String,
+    server: AbortHandle,
+}
+
+impl Window {
+    pub async fn open(kube: Kube, folder: &Path) -> io::Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let (address, prefix) = (listener.local_addr()?.to_string(), format!("/{}", random_token()?));
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "render",
+            "clusters": [{"name": "render", "cluster": {"server": format!("http://{address}{prefix}")}}],
+            "contexts": [{"name": "render", "context": {"cluster": "render"}}],
+        });
+        let kubeconfig = folder.join("kubeconfig");
+        tokio::fs::write(&kubeconfig, config.to_string()).await?;
+        let routes = Router::new().fallback(forward).with_state((kube, prefix.clone()));
+        let server = tokio::spawn(axum::serve(listener, routes).into_future()).abort_handle();
+        Ok(Self { kubeconfig, address, prefix, server })
+    }
+
+    /// A message without the proxy's address, which differs on every run.
+    pub fn conceal(&self, message: &str) -> String {
+        message.replace(&self.prefix, "").replace(&self.address, "cluster")
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+async fn forward(
+    State((kube, prefix)): State<(Kube, String)>,
+    request: Request<Body>,
+) -> Result<Response<Body>, StatusCode> {
+    let target = request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix(&prefix));
+    let target = target.filter(|_| request.method() == Method::GET).ok_or(StatusCode::FORBIDDEN)?;
+    let mut upstream = Request::get(target);
+    if let Some(accept) = request.headers().get(ACCEPT) {
+        upstream = upstream.header(ACCEPT, accept);
+    }
+    let upstream = upstream.body(kube::client::Body::empty()).map_err(|_| StatusCode::BAD_REQUEST)?;
+    Ok(kube.client.send(upstream).await.map_err(|_| StatusCode::BAD_GATEWAY)?.map(Body::new))
+}

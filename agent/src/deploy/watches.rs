@@ -1,0 +1,72 @@
+//! One watch for each kind in use, shared by all bundles and selected by our label. A watch ends when
+//! the last bundle lets go of it.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
+
+use bundle_model::{api::keys, deploy::Live, object::ObjectId};
+use kube::api::{ApiResource, DynamicObject};
+use parking_lot::Mutex;
+
+use super::discovery::Kind;
+use crate::shared::{
+    api::{Endpoint, Key, to_json},
+    cache::{Cache, Change},
+};
+
+type Listener = dyn Fn(&ObjectId, &Change<'_, Live>) + Send + Sync;
+
+pub struct KindWatch {
+    pub endpoint: Endpoint,
+    pub cache: Cache<Live>,
+}
+
+impl KindWatch {
+    pub fn get(&self, id: &ObjectId) -> Option<Arc<Live>> {
+        self.cache.get(&key_of(id))
+    }
+}
+
+pub fn key_of(id: &ObjectId) -> Key {
+    Key::new(&id.namespace, &id.name)
+}
+
+fn id_of(resource: &ApiResource, key: &Key) -> ObjectId {
+    ObjectId::new(&resource.group, &resource.kind, &key.namespace, &key.name)
+}
+
+pub struct Watches {
+    running: Mutex<BTreeMap<Kind, Weak<KindWatch>>>,
+    listener: Arc<Listener>,
+}
+
+impl Watches {
+    pub fn new(listener: impl Fn(&ObjectId, &Change<'_, Live>) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { running: Mutex::default(), listener: Arc::new(listener) })
+    }
+
+    pub fn of(&self, endpoint: Endpoint) -> Arc<KindWatch> {
+        let kind = (endpoint.resource.api_version.clone(), endpoint.resource.kind.clone());
+        let mut running = self.running.lock();
+        running.retain(|_, watch| watch.strong_count() > 0);
+        if let Some(watch) = running.get(&kind).and_then(Weak::upgrade) {
+            return watch;
+        }
+        let resource = endpoint.resource.clone();
+        let reduce = move |object: DynamicObject| Ok(Live::of(&id_of(&resource, &Key::of(&object)), to_json(object)?));
+        let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), keys::OWNER, reduce);
+        let (listener, resource) = (self.listener.clone(), endpoint.resource.clone());
+        cache.on_change(move |change| listener(&id_of(&resource, change.key), change));
+        let watch = Arc::new(KindWatch { endpoint, cache });
+        running.insert(kind, Arc::downgrade(&watch));
+        watch
+    }
+
+    pub fn owner_of(&self, id: &ObjectId) -> Option<String> {
+        let running = self.running.lock();
+        let of_kind = running.iter().filter(|((_, kind), _)| *kind == id.kind).filter_map(|(_, watch)| watch.upgrade());
+        of_kind.filter(|watch| watch.endpoint.resource.group == id.group).find_map(|watch| watch.get(id)?.owner.clone())
+    }
+}

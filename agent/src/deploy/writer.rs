@@ -1,0 +1,126 @@
+//! Applies one object. Every write is conditional on the version on which the claim to it was judged.
+
+use bundle_model::{
+    api::keys::FIELD_MANAGER,
+    deploy::{Autoscalers, Claimant, Denial, Live, inherit_fields},
+    manifest::Manifest,
+    object::{Lookup, set},
+};
+use serde_json::{Value, json};
+
+use super::watches::{KindWatch, key_of};
+use crate::shared::api::{ApiError, Effect, Endpoint};
+
+/// No object has this version, and the server disregards the precondition when it creates. So an
+/// apply with it creates, or fails with a conflict: a new object needs no read first.
+const CREATE_ONLY: &str = "1";
+const ATTEMPTS: usize = 6;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Deploy,
+    Correct,
+}
+
+pub enum Written {
+    Applied(Box<Live>),
+    /// Leftovers were removed, which was all that a correction needed. Holds the new version.
+    Repaired(String),
+    Denied(Denial),
+    /// Its predecessor is still being deleted.
+    Terminating,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error("it keeps changing under every attempt")]
+    Contended,
+    #[error("{}", .0.rejection().map_or_else(|| .0.to_string(), |rejection| rejection.describe()))]
+    Api(#[from] ApiError),
+}
+
+#[derive(Clone, Copy)]
+pub struct Writer<'a> {
+    pub claimant: Claimant<'a>,
+    pub autoscalers: &'a Autoscalers,
+    pub purpose: Purpose,
+}
+
+impl Writer<'_> {
+    pub async fn write(self, manifest: &Manifest, watch: &KindWatch) -> Result<Written, WriteError> {
+        let (id, endpoint) = (&manifest.id, &watch.endpoint);
+        let cached = watch.get(id);
+        let is_plain = |live: &Live| {
+            live.is_owned_by(self.claimant.bundle)
+                && !live.is_terminating()
+                && !live.has_strays
+                && self.autoscalers.of(id).is_none()
+        };
+        if cached.as_deref().is_none_or(is_plain) {
+            let version = cached.as_ref().map_or(CREATE_ONLY, |live| &live.resource_version);
+            match apply(endpoint, manifest.body.clone(), version, Effect::Real).await {
+                Ok(reply) => return Ok(Written::Applied(Live::of(id, reply).into())),
+                Err(error) if error.is_conflict() || cached.is_some() && error.rejection().is_some() => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        for _ in 0..ATTEMPTS {
+            match self.read_and_write(manifest, endpoint).await {
+                Ok(Some(written)) => return Ok(written),
+                Err(error) if !error.is_conflict() => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Err(WriteError::Contended)
+    }
+
+    /// Returns `None` after clearing the way for another attempt.
+    async fn read_and_write(self, manifest: &Manifest, endpoint: &Endpoint) -> Result<Option<Written>, ApiError> {
+        let (id, key) = (&manifest.id, key_of(&manifest.id));
+        let applied = |reply| Some(Written::Applied(Live::of(id, reply).into()));
+        let Some(mut live) = endpoint.get(&key).await? else {
+            return apply(endpoint, manifest.body.clone(), CREATE_ONLY, Effect::Real).await.map(applied);
+        };
+        if !live.text("/metadata/deletionTimestamp").is_empty() {
+            return Ok(Some(Written::Terminating));
+        }
+        if let Err(denial) = self.claimant.claim(manifest, &live) {
+            return Ok(Some(Written::Denied(denial)));
+        }
+        if let Some(managers) = inherit_fields(&live, manifest.api_version()) {
+            live = endpoint.patch_metadata(&key, version_of(&live), json!({"managedFields": managers})).await?;
+        }
+
+        let body = self.autoscalers.overlay(manifest, &live);
+        let error = match apply(endpoint, body.clone(), version_of(&live), Effect::Real).await {
+            Ok(reply) => return Ok(applied(reply)),
+            Err(error) => error,
+        };
+        let Some(rejection) = error.rejection() else { return Err(error) };
+        if rejection.calls_for_recreation(id) {
+            return endpoint.delete(&key, live.text("/metadata/uid"), Some(version_of(&live))).await.map(|()| None);
+        }
+        let Some(repaired) = rejection.without_leftovers(&body, &live) else { return Err(error) };
+        match endpoint.replace(&repaired, FIELD_MANAGER).await {
+            Ok(reply) if version_of(&reply) == version_of(&live) => Err(error),
+            Ok(reply) => Ok((self.purpose == Purpose::Correct).then(|| Written::Repaired(version_of(&reply).into()))),
+            Err(second) if second.is_conflict() => Err(second),
+            // Git itself is invalid, and the first error says how.
+            Err(_) => Err(error),
+        }
+    }
+}
+
+pub fn version_of(object: &Value) -> &str {
+    object.text("/metadata/resourceVersion")
+}
+
+/// Applies over one version of an object.
+pub async fn apply(endpoint: &Endpoint, mut body: Value, version: &str, effect: Effect) -> Result<Value, ApiError> {
+    set(&mut body, &["metadata", "resourceVersion"], version);
+    let result = endpoint.apply(&body, FIELD_MANAGER, effect).await;
+    match result.as_ref().err().and_then(|error| error.rejection()?.without_nulls(&body)) {
+        Some(pruned) => endpoint.apply(&pruned, FIELD_MANAGER, effect).await,
+        None => result,
+    }
+}

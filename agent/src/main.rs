@@ -1,0 +1,18 @@
+//! The `ballast` binary. It observes, asks `bundle_model` what to do, does it, and reports.
+//!
+//! ```text
+//! git ─▶ GitRepo ─source─▶ Bundle ─target─▶ BundleDeployment ─deploy─▶ objects
+//! ```
+//!
+//! Each controller has a folder. They talk only through those resources, using the caches, queues
+//! and clients of [`shared`]. [`cli`] wires them together.
+
+mod cli;
+mod deploy;
+mod shared;
+mod source;
+mod target;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,45 @@
+//! What the controllers have in common.
+
+pub mod api;
+pub mod backoff;
+pub mod blobs;
+pub mod cache;
+pub mod hub;
+pub mod leader;
+pub mod probes;
+pub mod process;
+pub mod queue;
+pub mod store;
+
+use std::{io, sync::Arc, time::SystemTime};
+
+/// The time, as statuses write it.
+pub fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
+pub fn random_token() -> io::Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(bundle_model::digest::hex(&bytes))
+}
+
+/// Runs work that may take a while, such as compressing, off the threads that keep watches and the lease going.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Cached objects as the model takes them.
+pub fn refs<T>(objects: &[Arc<T>]) -> Vec<&T> {
+    objects.iter().map(AsRef::as_ref).collect()
+}
+
+/// Text from a repository or a server, as one line of a log.
+pub fn printable(text: &impl ToString) -> String {
+    bundle_model::text::clip(&text.to_string(), bundle_model::text::MAX_MESSAGE)
+}

@@ -1,0 +1,94 @@
+//! Runs fetches in child processes. libgit2 blocks with no timeout, and a process is the only thing
+//! that can be stopped for certain; its memory goes with it, too.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env, io,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::sync::Semaphore;
+
+use super::child::{Reply, Request, Scan, Subject};
+use crate::shared::process::{self, ProcessError};
+
+const MAX_FETCHES: usize = 32;
+/// So that one host that hangs cannot take every place.
+const MAX_FETCHES_PER_HOST: usize = 8;
+/// How OpenSSL is told of a private certificate authority.
+const INHERITED_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot fetch {url}: {cause}")]
+pub struct FetchError {
+    url: String,
+    cause: ProcessError,
+}
+
+/// A scanned commit, with the content that the cluster does not have yet.
+pub struct Fetched {
+    pub scan: Scan,
+    folder: TempDir,
+}
+
+impl Fetched {
+    /// A bundle's compressed archive, or `None` if it was already stored.
+    pub async fn content(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        match tokio::fs::read(self.folder.path().join(name)).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+pub struct Fetcher {
+    timeout: Duration,
+    places: Semaphore,
+    hosts: Mutex<BTreeMap<Option<String>, Weak<Semaphore>>>,
+}
+
+impl Fetcher {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, places: Semaphore::new(MAX_FETCHES), hosts: Mutex::default() }
+    }
+
+    /// Returns `None` if the remote is still at `known_commit`.
+    pub async fn fetch(
+        &self,
+        subject: Subject,
+        known_commit: Option<String>,
+        stored: BTreeSet<String>,
+    ) -> Result<Option<Fetched>, FetchError> {
+        let host = self.places_at(subject.remote.host.clone());
+        let _places = (host.acquire().await, self.places.acquire().await);
+        let url = subject.remote.url.clone();
+        let request = Request { subject, known_commit, stored, timeout: self.timeout };
+        self.run(&request).await.map_err(|cause| FetchError { url, cause })
+    }
+
+    async fn run(&self, request: &Request) -> Result<Option<Fetched>, ProcessError> {
+        let folder = process::scratch_folder()?;
+        let mut command = process::command(&env::current_exe()?, folder.path());
+        command.arg("fetch").envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        let output =
+            process::run(command, &serde_json::to_vec(request).map_err(io::Error::from)?, self.timeout).await?;
+        match serde_json::from_slice(&output).map_err(io::Error::from)? {
+            Reply::Unchanged => Ok(None),
+            Reply::Scanned(scan) => Ok(Some(Fetched { scan, folder })),
+            Reply::Failed(cause) => Err(ProcessError::Failed(cause.replace(&*folder.path().to_string_lossy(), "."))),
+        }
+    }
+
+    fn places_at(&self, host: Option<String>) -> Arc<Semaphore> {
+        let mut hosts = self.hosts.lock();
+        hosts.retain(|_, places| places.strong_count() > 0);
+        hosts.get(&host).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let places = Arc::new(Semaphore::new(MAX_FETCHES_PER_HOST));
+            hosts.insert(host, Arc::downgrade(&places));
+            places
+        })
+    }
+}

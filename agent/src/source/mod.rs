@@ -1,0 +1,182 @@
+//! The source controller: GitRepo to Bundles, and their status back.
+//!
+//! It has two queues, so that a slow remote never holds up a status. [`sync`] polls and writes
+//! Bundles; the other rolls up statuses and collects unused content.
+
+mod child;
+mod fetcher;
+mod git;
+mod sync;
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use bundle_model::{
+    api::{GitRepo, keys},
+    status::{SyncReport, repo_status},
+    target::content_name,
+};
+pub use child::serve_fetch;
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use crate::shared::{
+    api::{ApiError, Key},
+    hub::{Hub, repo_of_bundle, repo_of_deployment},
+    now, printable,
+    queue::{Queue, Revisit},
+    refs,
+    store::is_deleted,
+};
+
+/// Many BundleDeployments change at once; this is how long a roll-up waits to take them together.
+const COALESCE: Duration = Duration::from_millis(100);
+const COLLECT_AFTER: Duration = Duration::from_secs(1);
+/// A sync that waits for its remote costs little; the [`fetcher`] bounds the processes.
+const SYNC_WORKERS: usize = 1024;
+const STATUS_ATTEMPTS: usize = 5;
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub allow_local: bool,
+    pub timeout: Duration,
+}
+
+pub struct Source {
+    hub: Arc<Hub>,
+    allow_local: bool,
+    fetcher: fetcher::Fetcher,
+    polls: Mutex<BTreeMap<Key, sync::Poll>>,
+    chores: Arc<Queue<Chore>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Chore {
+    RollUp(Key),
+    Collect { namespace: String },
+}
+
+impl fmt::Display for Chore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RollUp(repo) => write!(f, "status of GitRepo {repo}"),
+            Self::Collect { namespace } => write!(f, "unused content in {namespace}"),
+        }
+    }
+}
+
+impl Source {
+    pub fn new(hub: Arc<Hub>, settings: Settings) -> Arc<Self> {
+        let Settings { allow_local, timeout } = settings;
+        let fetcher = fetcher::Fetcher::new(timeout);
+        Arc::new(Self { hub, allow_local, fetcher, polls: Mutex::default(), chores: Queue::new() })
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        let syncs = Queue::new();
+        self.subscribe(&syncs);
+        self.hub.repos.entries().into_iter().for_each(|(key, _)| syncs.add(key));
+        self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| collect_soon(&self.chores, &key.namespace));
+        tokio::join!(
+            syncs.run(SYNC_WORKERS, |key| self.clone().sync(key)),
+            self.chores.run(4, |chore| self.clone().do_chore(chore)),
+        );
+    }
+
+    fn subscribe(&self, syncs: &Arc<Queue<Key>>) {
+        let queue = syncs.clone();
+        self.hub.repos.on_change(move |change| {
+            if change.alters(|repo| (&repo.metadata.uid, repo.metadata.generation, &repo.metadata.finalizers)) {
+                queue.add(change.key.clone());
+            }
+        });
+        let (queue, chores) = (syncs.clone(), self.chores.clone());
+        self.hub.bundles.on_change(move |change| {
+            for repo in change.sides().filter_map(repo_of_bundle) {
+                chores.add_after(Chore::RollUp(repo.clone()), COALESCE);
+                if change.alters(|bundle| bundle.metadata.generation) {
+                    queue.add(repo);
+                }
+            }
+            if change.alters(|bundle| &bundle.spec.contents_id) {
+                collect_soon(&chores, &change.key.namespace);
+            }
+        });
+        let chores = self.chores.clone();
+        self.hub.deployments.on_change(move |change| {
+            for deployment in change.sides() {
+                if let Some(repo) = repo_of_deployment(deployment) {
+                    chores.add_after(Chore::RollUp(repo), COALESCE);
+                }
+                if change.alters(|deployment| deployment.metadata.generation) {
+                    collect_soon(&chores, deployment.label(keys::BUNDLE_NAMESPACE));
+                }
+            }
+        });
+        let (queue, repos) = (syncs.clone(), self.hub.repos.clone());
+        self.hub.contents.parts.on_change(move |change| {
+            if change.new.is_none() {
+                repos.in_namespace(&change.key.namespace).iter().for_each(|repo| queue.add(Key::of(&**repo)));
+            }
+        });
+    }
+
+    async fn do_chore(self: Arc<Self>, chore: Chore) -> Result<Revisit, ApiError> {
+        match chore {
+            Chore::RollUp(repo) => self.write_status(&repo, None).await?,
+            Chore::Collect { namespace } => {
+                self.hub.contents.collect(&namespace, |part| self.is_in_use(&namespace, &part.blob)).await?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_in_use(&self, namespace: &str, content: &str) -> bool {
+        self.hub.bundles.any(|key, bundle| bundle.spec.contents_id == content && key.namespace == namespace)
+            || self.hub.deployments.any(|_, deployment| {
+                let ids = [&deployment.spec.deployment_id, &deployment.spec.staged_deployment_id];
+                ids.iter().any(|id| content_name(id) == content)
+                    && deployment.label(keys::BUNDLE_NAMESPACE) == namespace
+            })
+    }
+
+    /// Both queues write this status, so a conflict is expected, and is settled here.
+    async fn write_status(&self, key: &Key, sync: Option<(&GitRepo, &SyncReport)>) -> Result<(), ApiError> {
+        let mut attempts = 1..STATUS_ATTEMPTS;
+        loop {
+            let Some(repo) = self.hub.repos.get(key) else { return Ok(()) };
+            if sync.is_some_and(|(synced, _)| synced.metadata.uid != repo.metadata.uid) {
+                return Ok(());
+            }
+            let (bundles, deployments) = (self.hub.bundles_of(key), self.hub.deployments_of(key));
+            let report = sync.map(|(synced, report)| (synced.metadata.generation.unwrap_or_default(), report));
+            let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &now());
+            match self.hub.repos.set_status(&repo, &status).await {
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {
+                    let is_newer =
+                        |cached: &GitRepo| cached.metadata.resource_version != repo.metadata.resource_version;
+                    self.hub.repos.catch_up_entry(key, is_newer).await;
+                }
+                Err(error) => return Err(error),
+                Ok(wrote) => {
+                    if let Some((_, report)) = sync.filter(|_| wrote && !is_deleted(&*repo)) {
+                        log(key, report);
+                    }
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+fn collect_soon(chores: &Queue<Chore>, namespace: &str) {
+    chores.add_after(Chore::Collect { namespace: namespace.into() }, COLLECT_AFTER);
+}
+
+fn log(repo: &Key, report: &SyncReport) {
+    match report {
+        SyncReport::Invalid(cause) | SyncReport::FetchFailed(cause) => warn!(%repo, "{}", printable(cause)),
+        SyncReport::Done { commit, errors } if errors.is_empty() => info!(%repo, commit, "synced"),
+        SyncReport::Done { commit, errors } => warn!(%repo, commit, "{}", printable(&errors.join("; "))),
+        SyncReport::Writing { .. } => {}
+    }
+}

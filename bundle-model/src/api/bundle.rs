@@ -1,0 +1,176 @@
+use kube_derive::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    BundleState, ClusterMatch, ClusterTarget, Condition, LabelSelector, Options, Summary, int_or_string, is_zero,
+};
+
+/// Files, options and targets.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
+#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+#[kube(kind = "Bundle", status = "BundleStatus", doc = "Files that are deployed together.")]
+#[kube(
+    printcolumn = r#"{"name":"BundleDeployments-Ready","type":"string","jsonPath":".status.display.readyClusters"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+pub struct BundleSpec {
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub options: Options,
+    /// The name of the stored files. They live in Secrets beside the Bundle.
+    pub contents_id: String,
+    /// The files themselves, for a Bundle written by hand.
+    pub resources: Vec<BundleResource>,
+    /// Stage new versions without deploying them.
+    pub paused: bool,
+    /// How a new version spreads across clusters.
+    pub rollout_strategy: Option<RolloutStrategy>,
+    /// Bundles to wait for.
+    pub depends_on: Vec<BundleRef>,
+    /// Clusters, each with options of its own.
+    pub targets: Vec<BundleTarget>,
+    /// If set, only clusters that also match one of these are deployed to.
+    pub target_restrictions: Vec<ClusterTarget>,
+    /// Whether a cluster takes the first matching target or all of them.
+    pub target_customization_mode: CustomizationMode,
+}
+
+impl Bundle {
+    /// Whether the BundleDeployments reflect this generation of the spec, or no longer need to.
+    pub fn is_handed_on(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+            || self.status.as_ref().map(|status| status.observed_generation) == self.metadata.generation
+    }
+}
+
+/// A file.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BundleResource {
+    /// Its path in the bundle.
+    pub name: String,
+    /// Its content.
+    pub content: String,
+    /// Empty, base64 or base64+gz.
+    pub encoding: String,
+}
+
+/// Options for some clusters.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BundleTarget {
+    /// A name for people.
+    pub name: String,
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub clusters: ClusterMatch,
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub options: Options,
+    /// Skip these clusters.
+    pub do_not_deploy: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CustomizationMode {
+    #[default]
+    FirstMatch,
+    AllMatches,
+}
+
+/// Other bundles.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BundleRef {
+    /// A bundle's name.
+    pub name: String,
+    /// Labels of bundles.
+    pub selector: Option<LabelSelector>,
+    /// The states that count as done. Ready if unset.
+    pub accepted_states: Vec<BundleState>,
+}
+
+/// How a new version spreads across clusters.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RolloutStrategy {
+    /// How many clusters may be unavailable at once, as a number or percentage.
+    #[schemars(schema_with = "int_or_string")]
+    pub max_unavailable: Option<Value>,
+    /// How many partitions may be unavailable at once.
+    #[schemars(schema_with = "int_or_string")]
+    pub max_unavailable_partitions: Option<Value>,
+    /// The size of automatic partitions.
+    #[schemars(schema_with = "int_or_string")]
+    pub auto_partition_size: Option<Value>,
+    /// How many clusters it takes to partition automatically.
+    pub auto_partition_threshold: Option<i64>,
+    /// How many BundleDeployments to create in one pass.
+    pub max_new: Option<i64>,
+    /// Partitions, in order.
+    pub partitions: Vec<Partition>,
+}
+
+/// Clusters that are updated together.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Partition {
+    /// A name for people.
+    pub name: String,
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub clusters: ClusterMatch,
+    /// How many of them may be unavailable at once.
+    #[schemars(schema_with = "int_or_string")]
+    pub max_unavailable: Option<Value>,
+}
+
+/// How the bundle's deployments fare.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BundleStatus {
+    /// The generation of the spec that has been handed to the clusters.
+    #[serde_with(skip_apply)]
+    pub observed_generation: i64,
+    /// Ready and Supported.
+    pub conditions: Vec<Condition>,
+    /// Its BundleDeployments, counted by state.
+    #[serde_with(skip_apply)]
+    pub summary: Summary,
+    /// Clusters that are being updated or are not ready.
+    #[serde_with(skip_apply)]
+    pub unavailable: i64,
+    /// How many may be.
+    #[serde_with(skip_apply)]
+    pub max_unavailable: i64,
+    /// Partitions over their limit.
+    #[serde_with(skip_apply)]
+    pub unavailable_partitions: i64,
+    /// How many may be.
+    #[serde_with(skip_apply)]
+    pub max_unavailable_partitions: i64,
+    /// Texts for tables.
+    pub display: BundleDisplay,
+}
+
+/// Texts for tables.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BundleDisplay {
+    /// Ready clusters out of all, as n/m.
+    pub ready_clusters: String,
+    /// The worst state in any cluster.
+    pub state: Option<BundleState>,
+}

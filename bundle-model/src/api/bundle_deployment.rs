@@ -1,0 +1,183 @@
+use kube_core::ResourceExt;
+use kube_derive::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{BundleRef, BundleState, Condition, CorrectDrift, Options, ResourceCounts, is_zero, keys};
+
+/// What should run in one cluster.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
+#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+#[kube(kind = "BundleDeployment", status = "BundleDeploymentStatus", doc = "A Bundle in one cluster.")]
+#[kube(
+    printcolumn = r#"{"name":"Deployed","type":"string","jsonPath":".status.display.deployed"}"#,
+    printcolumn = r#"{"name":"Monitored","type":"string","jsonPath":".status.display.monitored"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+pub struct BundleDeploymentSpec {
+    /// The version that should run: the content's name and a hash of the options.
+    #[serde(rename = "deploymentID")]
+    pub deployment_id: String,
+    /// Its options.
+    pub options: Options,
+    /// The newest version.
+    #[serde(rename = "stagedDeploymentID")]
+    pub staged_deployment_id: String,
+    /// Its options.
+    pub staged_options: Options,
+    /// Write nothing to the bundle's objects.
+    pub paused: bool,
+    /// Bundles to wait for.
+    pub depends_on: Vec<BundleRef>,
+    /// Whether to undo changes made in the cluster.
+    pub correct_drift: Option<CorrectDrift>,
+}
+
+impl BundleDeployment {
+    /// The value of a label, or the empty string.
+    pub fn label(&self, key: &str) -> &str {
+        self.labels().get(key).map_or("", String::as_str)
+    }
+
+    pub fn holds_prune(&self) -> bool {
+        self.annotations().contains_key(keys::HOLD_PRUNE)
+    }
+
+    pub fn corrects_drift(&self) -> bool {
+        !self.spec.paused && self.spec.correct_drift.as_ref().is_some_and(|correct| correct.enabled)
+    }
+
+    /// `<namespace>/<name>` of the Cluster.
+    pub fn cluster_id(&self) -> String {
+        format!("{}/{}", self.label(keys::CLUSTER_NAMESPACE), self.label(keys::CLUSTER))
+    }
+}
+
+/// How the cluster differs from Git.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BundleDeploymentStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// Installed, Deployed, Ready and Monitored; Supported and Exclusive when they are False.
+    pub conditions: Vec<Condition>,
+    /// The version that was last applied in full.
+    #[serde(rename = "appliedDeploymentID")]
+    pub applied_deployment_id: String,
+    /// Namespace, release name and revision, as namespace/name:revision.
+    pub release: String,
+    /// No object is in a state other than ready.
+    pub ready: bool,
+    /// No object is modified, missing or extra.
+    pub non_modified: bool,
+    /// The first ten objects that are not ready.
+    pub non_ready_status: Vec<NonReadyStatus>,
+    /// The first ten objects that are modified, missing or extra.
+    pub modified_status: Vec<ModifiedStatus>,
+    /// One of the two lists was cut.
+    pub incomplete_state: bool,
+    /// The deployed objects, as far as a byte budget allows.
+    pub resources: Vec<DeployedResource>,
+    /// How many objects the budget left out of resources.
+    pub omitted_resources: i64,
+    /// Every object, counted by state.
+    #[serde_with(skip_apply)]
+    pub resource_counts: ResourceCounts,
+    /// Texts for tables.
+    pub display: BundleDeploymentDisplay,
+    /// The forceSyncGeneration that was last applied.
+    pub sync_generation: Option<i64>,
+}
+
+/// Names an object.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ResourceRef {
+    /// Its API version.
+    pub api_version: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}
+
+/// An object that differs from Git.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ModifiedStatus {
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub object: ResourceRef,
+    /// It is in Git, but this bundle has no such object in the cluster.
+    pub missing: bool,
+    /// With missing: it exists, but is not this bundle's.
+    pub exist: bool,
+    /// It has left Git, but is still in the cluster.
+    pub delete: bool,
+    /// A JSON merge patch from the cluster to Git. Secret values are masked, and long ones cut.
+    pub patch: String,
+    /// Why the difference persists, where that is known.
+    pub message: String,
+}
+
+/// An object that is not ready.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NonReadyStatus {
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub object: ResourceRef,
+    /// Its UID.
+    pub uid: String,
+    /// Why it is not ready.
+    pub summary: HealthSummary,
+}
+
+/// Why an object is not ready.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HealthSummary {
+    /// A word for its state.
+    pub state: String,
+    /// It has failed.
+    pub error: bool,
+    /// It may yet become ready unaided.
+    pub transitioning: bool,
+    /// The causes.
+    pub message: Vec<String>,
+}
+
+/// An object that the bundle deployed.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeployedResource {
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub object: ResourceRef,
+    /// When it was created.
+    pub created_at: String,
+}
+
+/// Texts for tables.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BundleDeploymentDisplay {
+    /// The status of the Deployed condition, or its error.
+    pub deployed: String,
+    /// The status of the Monitored condition, or its error.
+    pub monitored: String,
+    /// The state in one word.
+    pub state: Option<BundleState>,
+}

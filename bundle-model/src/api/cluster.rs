@@ -1,0 +1,94 @@
+use kube_derive::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{BundleState, Condition, LabelSelector, ResourceCounts, Summary, free_form_map, is_zero};
+
+/// Settings for one cluster.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
+#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+#[kube(kind = "Cluster", status = "ClusterStatus", doc = "A cluster that bundles are deployed to.")]
+#[kube(
+    printcolumn = r#"{"name":"Bundles-Ready","type":"string","jsonPath":".status.display.readyBundles"}"#,
+    printcolumn = r#"{"name":"Last-Seen","type":"string","jsonPath":".status.agent.lastSeen"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+pub struct ClusterSpec {
+    /// Stage new versions without deploying them.
+    pub paused: bool,
+    /// The identity under which Fleet's agent registers.
+    #[serde(rename = "clientID")]
+    pub client_id: String,
+    /// The Secret with which Fleet installs its agent.
+    pub kube_config_secret: String,
+    /// The namespace in which Fleet installs its agent.
+    pub agent_namespace: String,
+    /// Values for templates in fleet.yaml.
+    #[schemars(schema_with = "free_form_map")]
+    pub template_values: Map<String, Value>,
+}
+
+/// How the cluster's deployments fare.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterStatus {
+    /// The namespace of its BundleDeployments.
+    pub namespace: String,
+    /// The agent's heartbeat.
+    pub agent: AgentStatus,
+    /// Ready and Supported.
+    pub conditions: Vec<Condition>,
+    /// Its BundleDeployments, counted by state.
+    #[serde_with(skip_apply)]
+    pub summary: Summary,
+    /// Its objects, counted by state.
+    #[serde_with(skip_apply)]
+    pub resource_counts: ResourceCounts,
+    /// GitRepos whose bundles are all Ready here.
+    #[serde_with(skip_apply)]
+    pub ready_git_repos: i64,
+    /// GitRepos that deploy here.
+    #[serde_with(skip_apply)]
+    pub desired_ready_git_repos: i64,
+    /// Texts for tables.
+    pub display: ClusterDisplay,
+}
+
+/// The agent's heartbeat.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentStatus {
+    /// When the agent last checked in.
+    pub last_seen: String,
+    /// The namespace in which it runs.
+    pub namespace: String,
+}
+
+/// Texts for tables.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterDisplay {
+    /// Ready bundles out of all, as n/m.
+    pub ready_bundles: String,
+    /// The worst state of any bundle.
+    pub state: Option<BundleState>,
+}
+
+/// The members of the group.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
+#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+#[kube(kind = "ClusterGroup", doc = "Clusters that are targeted together.")]
+pub struct ClusterGroupSpec {
+    /// Labels of Clusters in the same namespace.
+    pub selector: Option<LabelSelector>,
+}

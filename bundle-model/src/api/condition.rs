@@ -1,0 +1,66 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::is_zero;
+
+/// One aspect of a resource's state.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    /// The aspect, such as Ready.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True, False or Unknown.
+    #[serde_with(skip_apply)]
+    pub status: ConditionStatus,
+    /// Error for a failure; empty on success.
+    pub reason: String,
+    /// The cause, for people.
+    pub message: String,
+    /// When the status or the message last changed.
+    pub last_update_time: String,
+    /// When the status last changed.
+    pub last_transition_time: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ConditionStatus {
+    True,
+    False,
+    #[default]
+    Unknown,
+}
+
+/// The conditions that Ballast writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConditionType {
+    Accepted,
+    Deployed,
+    /// False while another bundle claims one of this bundle's objects.
+    Exclusive,
+    GitPolling,
+    Installed,
+    Monitored,
+    Ready,
+    Reconciling,
+    Stalled,
+    /// False when something was accepted but has no effect.
+    Supported,
+}
+
+impl ConditionType {
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    pub fn find(self, conditions: &[Condition]) -> Option<&Condition> {
+        let name = self.name();
+        conditions.iter().find(|condition| condition.kind == name)
+    }
+
+    /// The condition's message, if it is present and False.
+    pub fn complaint(self, conditions: &[Condition]) -> Option<&str> {
+        self.find(conditions).filter(|found| found.status == ConditionStatus::False).map(|found| found.message.as_str())
+    }
+}

@@ -1,0 +1,32 @@
+//! Labels, annotations and finalizers.
+
+/// Label on Bundles and BundleDeployments: the GitRepo that they come from.
+pub const REPO_NAME: &str = "fleet.cattle.io/repo-name";
+/// Label on Bundles and BundleDeployments: the commit that last changed the bundle.
+pub const COMMIT: &str = "fleet.cattle.io/commit";
+pub const BUNDLE_NAME: &str = "fleet.cattle.io/bundle-name";
+pub const BUNDLE_NAMESPACE: &str = "fleet.cattle.io/bundle-namespace";
+pub const CLUSTER: &str = "fleet.cattle.io/cluster";
+pub const CLUSTER_NAMESPACE: &str = "fleet.cattle.io/cluster-namespace";
+pub const CONTENT_NAME: &str = "fleet.cattle.io/content-name";
+pub const MANAGED: &str = "fleet.cattle.io/managed";
+pub const CLUSTER_DISPLAY_NAME: &str = "management.cattle.io/cluster-display-name";
+
+pub const GIT_REPO_FINALIZER: &str = "fleet.cattle.io/gitrepo-finalizer";
+pub const BUNDLE_FINALIZER: &str = "fleet.cattle.io/bundle-finalizer";
+pub const BUNDLE_DEPLOYMENT_FINALIZER: &str = "fleet.cattle.io/bundle-deployment-finalizer";
+
+/// Annotation on a Bundle: what its fleet.yaml says that has no effect, one note to a line.
+pub const IGNORED: &str = "ballast.dev/ignored";
+/// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
+/// one of them may take over an object that this one dropped.
+pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
+
+/// Label on every deployed object: the bundle that owns it. Watches select on it.
+pub const OWNER: &str = "ballast.dev/bundle";
+/// Fleet's marks on a deployed object, kept for the scripts that read them.
+pub const SET_ID: &str = "objectset.rio.cattle.io/id";
+pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";
+
+/// The server-side apply field manager of every deployed object.
+pub const FIELD_MANAGER: &str = "ballast";

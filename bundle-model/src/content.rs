@@ -1,0 +1,117 @@
+//! A bundle's files, and the archive that they are stored as.
+//!
+//! The archive is the line `ballast-content 1`, then for each file in name order its name and its
+//! bytes, each preceded by its length as a big-endian 64-bit integer.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::{api::BundleResource, blob, path};
+
+const HEADER: &[u8] = b"ballast-content 1\n";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ContentError {
+    #[error("the stored files are not in a format that this release reads")]
+    Format,
+    #[error("{0:?} is not a relative path inside the bundle")]
+    Path(String),
+    #[error("{name}: the content is not valid for the encoding {encoding:?} (use none, base64 or base64+gz)")]
+    Encoding { name: String, encoding: String },
+}
+
+/// Files by their path from the bundle's root. No path leaves that root.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Files(BTreeMap<String, Vec<u8>>);
+
+impl Files {
+    pub fn insert(&mut self, name: String, bytes: Vec<u8>) -> Result<(), ContentError> {
+        if !path::is_plain(&name) {
+            return Err(ContentError::Path(name));
+        }
+        self.0.insert(name, bytes);
+        Ok(())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.0.get(name).map(Vec::as_slice)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.0.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()))
+    }
+
+    pub fn to_archive(&self) -> Vec<u8> {
+        let mut archive = HEADER.to_vec();
+        for field in self.iter().flat_map(|(name, bytes)| [name.as_bytes(), bytes]) {
+            archive.extend((field.len() as u64).to_be_bytes());
+            archive.extend(field);
+        }
+        archive
+    }
+
+    pub fn from_archive(archive: &[u8]) -> Result<Self, ContentError> {
+        let mut rest = archive.strip_prefix(HEADER).ok_or(ContentError::Format)?;
+        let mut files = Self::default();
+        while !rest.is_empty() {
+            let (name, bytes) = take_field(&mut rest).zip(take_field(&mut rest)).ok_or(ContentError::Format)?;
+            files.insert(String::from_utf8(name.to_vec()).map_err(|_| ContentError::Format)?, bytes.to_vec())?;
+        }
+        Ok(files)
+    }
+
+    /// The files of a Bundle written by hand.
+    pub fn from_resources(resources: &[BundleResource]) -> Result<Self, ContentError> {
+        let mut files = Self::default();
+        for (index, BundleResource { name, content, encoding }) in resources.iter().enumerate() {
+            let decoded = || BASE64_STANDARD.decode(content).ok();
+            let bytes = match encoding.as_str() {
+                "" => Some(content.clone().into_bytes()),
+                "base64" => decoded(),
+                "base64+gz" => decoded().and_then(|compressed| blob::inflate(&compressed).ok()),
+                _ => None,
+            };
+            let bytes =
+                bytes.ok_or_else(|| ContentError::Encoding { name: name.clone(), encoding: encoding.clone() })?;
+            let path = if name.is_empty() { Some(format!("file{index:03}.yaml")) } else { path::resolve("", name) };
+            files.insert(path.ok_or_else(|| ContentError::Path(name.clone()))?, bytes)?;
+        }
+        Ok(files)
+    }
+}
+
+fn take_field<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (length, tail) = rest.split_first_chunk()?;
+    let (field, tail) = tail.split_at_checked(usize::try_from(u64::from_be_bytes(*length)).ok()?)?;
+    *rest = tail;
+    Some(field)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &[u8] = b"ballast-content 1\n\0\0\0\0\0\0\0\x03a/b\0\0\0\0\0\0\0\x02hi";
+
+    #[test]
+    fn version_1_is_read_and_written_byte_for_byte() {
+        let files = Files::from_archive(VERSION_1).unwrap();
+        assert_eq!(files.get("a/b"), Some(&b"hi"[..]));
+        assert_eq!(files.to_archive(), VERSION_1);
+    }
+
+    #[test]
+    fn a_cut_archive_or_an_escaping_name_is_refused() {
+        assert!(Files::from_archive(&VERSION_1[..VERSION_1.len() - 1]).is_err());
+        assert!(Files::from_archive(b"ballast-content 1\n\0\0\0\0\0\0\0\x04../b\0\0\0\0\0\0\0\0").is_err());
+    }
+}

@@ -1,0 +1,84 @@
+//! Replica counts that a HorizontalPodAutoscaler decides.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{Entry, Inventory, Live, fields};
+use crate::{
+    manifest::Manifest,
+    object::{Lookup, ObjectId, group_of, set},
+    render::Rendered,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Autoscaler {
+    pub id: ObjectId,
+    pub target: ObjectId,
+    min: i64,
+    max: i64,
+}
+
+impl Autoscaler {
+    /// Reads any version of a HorizontalPodAutoscaler.
+    pub fn of(object: &Value) -> Self {
+        let namespace = object.text("/metadata/namespace");
+        let target = &object["spec"]["scaleTargetRef"];
+        let min = object.integer("/spec/minReplicas").unwrap_or(1);
+        Self {
+            id: ObjectId::new("autoscaling", "HorizontalPodAutoscaler", namespace, object.text("/metadata/name")),
+            target: ObjectId::new(
+                group_of(target.text("/apiVersion")),
+                target.text("/kind"),
+                namespace,
+                target.text("/name"),
+            ),
+            min,
+            max: object.integer("/spec/maxReplicas").unwrap_or(min).max(min),
+        }
+    }
+}
+
+/// Every autoscaler in the cluster, whoever made it.
+#[derive(Clone, Debug, Default)]
+pub struct Autoscalers(pub Vec<Arc<Autoscaler>>);
+
+impl Autoscalers {
+    /// The autoscalers as they will be once a render has been applied and the rest pruned.
+    pub fn after(mut self, inventory: &Inventory, rendered: &Rendered) -> Self {
+        self.0.retain(|live| !inventory.entries.contains_key(&live.id) && rendered.get(&live.id).is_none());
+        let declared =
+            rendered.manifests.iter().filter(|m| m.id.group_kind() == ("autoscaling", "HorizontalPodAutoscaler"));
+        self.0.extend(declared.map(|manifest| Autoscaler::of(&manifest.body).into()));
+        self
+    }
+
+    pub fn of(&self, workload: &ObjectId) -> Option<&Autoscaler> {
+        self.0.iter().find(|autoscaler| autoscaler.target == *workload).map(AsRef::as_ref)
+    }
+
+    /// The count in Git, if the live one differs from it without an autoscaler's leave.
+    pub fn replica_drift(&self, id: &ObjectId, entry: &Entry, live: &Live) -> Option<i64> {
+        let actual = live.replicas?;
+        let allowed = self.of(id).is_some_and(|autoscaler| (autoscaler.min..=autoscaler.max).contains(&actual));
+        entry.replicas.filter(|wanted| *wanted != actual && !allowed)
+    }
+
+    /// What to apply over a live object. Any apply would reset the autoscaler's count, and so would
+    /// leaving out one that we own; so it carries the live count, brought into range.
+    pub fn overlay(&self, manifest: &Manifest, live: &Value) -> Value {
+        let mut body = manifest.body.clone();
+        let touches_count = body.integer("/spec/replicas").is_some() || fields::owns_replicas(live);
+        if let (true, Some(autoscaler), Some(count)) =
+            (touches_count, self.of(&manifest.id), live.integer("/spec/replicas"))
+        {
+            let as_in_git = body.integer("/spec/replicas") == Some(count);
+            set(
+                &mut body,
+                &["spec", "replicas"],
+                if as_in_git { count } else { count.clamp(autoscaler.min, autoscaler.max) },
+            );
+        }
+        body
+    }
+}

@@ -1,0 +1,209 @@
+//! The record of what a bundle has put, or is about to put, in the cluster.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Autoscalers, Live};
+use crate::{
+    blob::{self, BlobError},
+    digest::Digest,
+    manifest::Manifest,
+    object::{Lookup, ObjectId},
+    render::{Release, Rendered},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum InventoryError {
+    #[error("it has format {0:?}, which this release does not read")]
+    Format(String),
+    #[error(transparent)]
+    Blob(#[from] BlobError),
+    #[error("it is not valid JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("it does not fit in one Secret; split the bundle")]
+    TooLarge,
+}
+
+/// An object is named here before it is first applied, and until it is gone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inventory {
+    /// The version that the entries describe. Empty before the first.
+    pub deployment_id: String,
+    /// The name of that version's stored render.
+    pub render: String,
+    /// `<namespace>/<name>` of the release.
+    pub release: String,
+    /// Rises with each version.
+    pub revision: u64,
+    /// Definitions were added for a version that has yet to render.
+    pub provisional: bool,
+    /// What the render left out.
+    pub notes: Vec<String>,
+    /// Bundles that failed to render in the push that dropped some of these objects. They may have taken them.
+    pub heirs: BTreeSet<String>,
+    #[serde(with = "as_pairs")]
+    pub entries: BTreeMap<ObjectId, Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub api_version: String,
+    /// Of the manifest.
+    pub desired: Digest,
+    /// The replica count that the manifest gives.
+    pub replicas: Option<i64>,
+    pub chart_crd: bool,
+    pub state: EntryState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum EntryState {
+    /// Wanted, and not yet applied in this form.
+    Pending,
+    /// Holds [`Live::owned`] of the server's reply.
+    Applied(Digest),
+    /// A chart's CustomResourceDefinition that someone else provides.
+    Borrowed,
+    /// No longer wanted.
+    Leaving,
+}
+
+impl Entry {
+    fn pending(manifest: &Manifest) -> Self {
+        Self {
+            api_version: manifest.api_version().into(),
+            desired: manifest.digest(),
+            replicas: manifest.body.integer("/spec/replicas"),
+            chart_crd: manifest.chart_crd,
+            state: EntryState::Pending,
+        }
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        matches!(self.state, EntryState::Pending | EntryState::Applied(_))
+    }
+
+    /// Whether the fields that we own are still as the server returned them.
+    pub fn matches(&self, live: &Live) -> bool {
+        self.state == EntryState::Applied(live.owned)
+    }
+
+    /// Notes the reply to an apply. Unless an autoscaler had a say, its count is Git's after admission.
+    pub fn applied(&mut self, reply: &Live, autoscaled: bool) {
+        self.state = EntryState::Applied(reply.owned);
+        if self.replicas.is_some() && !autoscaled {
+            self.replicas = reply.replicas;
+        }
+    }
+}
+
+impl Inventory {
+    /// The version of the stored form: gzipped JSON.
+    pub const FORMAT: &str = "1";
+
+    pub fn encode(&self) -> Result<Vec<u8>, InventoryError> {
+        Some(blob::compress(&serde_json::to_vec(self)?)?)
+            .filter(|bytes| bytes.len() <= blob::PART_BYTES)
+            .ok_or(InventoryError::TooLarge)
+    }
+
+    pub fn decode(format: &str, bytes: &[u8]) -> Result<Self, InventoryError> {
+        if format != Self::FORMAT {
+            return Err(InventoryError::Format(format.into()));
+        }
+        Ok(serde_json::from_slice(&blob::inflate(bytes)?)?)
+    }
+
+    /// Whether the entries are exactly those of this version.
+    pub fn records(&self, deployment_id: &str) -> bool {
+        self.deployment_id == deployment_id && !self.provisional
+    }
+
+    pub fn wants(&self, id: &ObjectId) -> bool {
+        self.entries.get(id).is_some_and(Entry::is_wanted)
+    }
+
+    pub fn in_state(&self, state: EntryState) -> impl Iterator<Item = (&ObjectId, &Entry)> {
+        self.entries.iter().filter(move |(_, entry)| entry.state == state)
+    }
+
+    /// Whether nothing is left to apply or prune.
+    pub fn is_settled(&self) -> bool {
+        self.entries.values().all(|entry| matches!(entry.state, EntryState::Applied(_) | EntryState::Borrowed))
+    }
+
+    /// Names a new version.
+    pub fn begin(&mut self, deployment_id: &str, render: String, release: &Release) {
+        self.revision += u64::from(self.deployment_id != deployment_id);
+        self.deployment_id = deployment_id.into();
+        self.render = render;
+        self.release = format!("{}/{}", release.namespace, release.name);
+        self.provisional = false;
+    }
+
+    /// Makes the entries those of a render. An object needs no apply if it is unchanged both in Git and in the cluster.
+    pub fn want(
+        &mut self,
+        rendered: &Rendered,
+        autoscalers: &Autoscalers,
+        live: impl Fn(&ObjectId, &Entry) -> Option<Arc<Live>>,
+    ) {
+        let mut wanted = BTreeMap::new();
+        for manifest @ Manifest { id, .. } in &rendered.manifests {
+            let fresh = Entry::pending(manifest);
+            let is_current = |entry: &Entry| {
+                let intact = |live: Arc<Live>| {
+                    entry.matches(&live)
+                        && !live.is_terminating()
+                        && autoscalers.replica_drift(id, entry, &live).is_none()
+                };
+                entry.desired == fresh.desired
+                    && entry.chart_crd == fresh.chart_crd
+                    && live(id, entry).is_some_and(intact)
+            };
+            wanted.insert(id.clone(), self.entries.remove(id).filter(is_current).unwrap_or(fresh));
+        }
+        self.want_nothing();
+        self.entries.extend(wanted);
+        self.notes.clone_from(&rendered.notes);
+    }
+
+    /// Marks every object for removal.
+    pub fn want_nothing(&mut self) {
+        self.entries.retain(|_, entry| entry.state != EntryState::Borrowed);
+        self.entries.values_mut().for_each(|entry| entry.state = EntryState::Leaving);
+    }
+
+    /// Adds the definitions that a chart needs before it can be rendered. Nothing else changes.
+    pub fn want_also(&mut self, definitions: &Rendered) {
+        self.provisional = true;
+        for manifest in &definitions.manifests {
+            let fresh = Entry::pending(manifest);
+            if self.entries.get(&manifest.id).is_none_or(|entry| entry.desired != fresh.desired || !entry.is_wanted()) {
+                self.entries.insert(manifest.id.clone(), fresh);
+            }
+        }
+    }
+}
+
+/// JSON keys are strings, so a map with structured keys is stored as a list of pairs.
+mod as_pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::{BTreeMap, Deserialize, Entry, ObjectId};
+
+    pub fn serialize<S: Serializer>(entries: &BTreeMap<ObjectId, Entry>, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(entries)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<ObjectId, Entry>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?.into_iter().collect())
+    }
+}

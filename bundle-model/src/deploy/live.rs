@@ -1,0 +1,82 @@
+//! What is kept of a live object.
+
+use serde_json::{Value, json};
+
+use super::fields;
+use crate::{
+    api::keys,
+    digest::Digest,
+    object::{Lookup, ObjectId},
+    readiness::Health,
+};
+
+/// A few hundred bytes, however large the object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Live {
+    pub uid: String,
+    pub resource_version: String,
+    pub created_at: String,
+    /// The bundle whose mark it carries.
+    pub owner: Option<String>,
+    /// It carries Helm's annotation that forbids deleting it.
+    pub keep: bool,
+    pub replicas: Option<i64>,
+    pub health: Health,
+    /// Of the fields that we own, and of which they are. Whoever changes one takes it from us, so this
+    /// moves even when the value we gave was an empty one that the server never stored.
+    pub owned: Digest,
+    /// Of everything that could bear on drift. A verdict of the server holds while this does.
+    pub whole: Digest,
+    /// We once changed it other than by applying, and have yet to inherit those fields.
+    pub has_strays: bool,
+}
+
+impl Live {
+    pub fn of(id: &ObjectId, object: Value) -> Self {
+        let has_strays = fields::managers(&object).any(is_stray);
+        Self {
+            uid: object.text("/metadata/uid").to_owned(),
+            resource_version: object.text("/metadata/resourceVersion").into(),
+            created_at: object.text("/metadata/creationTimestamp").into(),
+            owner: object.label(keys::OWNER).map(Into::into),
+            keep: object.annotation("helm.sh/resource-policy") == Some("keep"),
+            replicas: object.integer("/spec/replicas"),
+            health: Health::of(id, &object),
+            has_strays,
+            owned: Digest::of(&owned_part(&object)),
+            whole: Digest::of(&settings(object)),
+        }
+    }
+
+    pub fn is_owned_by(&self, bundle: &str) -> bool {
+        self.owner.as_deref() == Some(bundle)
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.health == Health::Removing
+    }
+}
+
+fn owned_part(object: &Value) -> Value {
+    let fields = fields::compared(object);
+    let values = if fields::is_leaf(&fields) { json!({}) } else { fields::project(object, &fields) };
+    Value::Array(vec![fields, values])
+}
+
+/// The object without what changes by itself, and without what a list omits from its items.
+fn settings(mut object: Value) -> Value {
+    for key in ["apiVersion", "kind", "status"] {
+        object.remove("", key);
+    }
+    for key in ["generation", "managedFields", "resourceVersion"] {
+        object.remove("/metadata", key);
+    }
+    if object.integer("/spec/replicas").is_some() {
+        object.remove("/spec", "replicas");
+    }
+    object
+}
+
+pub(super) fn is_stray(entry: &Value) -> bool {
+    entry.text("/manager") == keys::FIELD_MANAGER && !fields::is_our_apply(entry)
+}

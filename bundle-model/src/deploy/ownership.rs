@@ -1,0 +1,134 @@
+//! Whether a bundle may write an object that already exists.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::{EntryState, Inventory, fields, live::is_stray};
+use crate::{
+    api::keys,
+    manifest::Manifest,
+    names,
+    object::{Lookup, ObjectId, merge, set},
+    render::Release,
+};
+
+/// The field managers of the tools that Ballast takes over from. `kubectl edit`, `kubectl scale` and
+/// the like are not among them: what a person set by hand did not come from a manifest.
+const DEPLOYERS: [&str; 7] = [
+    "before-first-apply",
+    "fleetagent",
+    "helm",
+    "kubectl",
+    "kubectl-client-side-apply",
+    "kubectl-create",
+    "kubectl-replace",
+];
+
+/// The inventories of the cluster's other bundles, by name. `None` is one that cannot be read.
+#[derive(Debug, Default)]
+pub struct Neighbours(pub BTreeMap<String, Option<Arc<Inventory>>>);
+
+impl Neighbours {
+    fn readable(&self) -> impl Iterator<Item = (&str, &Inventory)> {
+        self.0.iter().filter_map(|(name, inventory)| Some((name.as_str(), inventory.as_deref()?)))
+    }
+
+    /// An unreadable inventory may want anything.
+    pub fn is_wanted_by(&self, bundle: &str, id: &ObjectId) -> bool {
+        self.0.get(bundle).is_some_and(|inventory| inventory.as_ref().is_none_or(|inventory| inventory.wants(id)))
+    }
+
+    pub fn claimant_of(&self, id: &ObjectId) -> Option<&str> {
+        self.readable().find(|(_, inventory)| inventory.wants(id)).map(|(name, _)| name)
+    }
+
+    pub fn have_objects_in(&self, namespace: &str) -> bool {
+        self.readable().any(|(_, inventory)| wants_in(inventory, namespace))
+    }
+
+    /// A note for each object of this inventory that another bundle is trying to apply.
+    pub fn rival_claims(&self, own: &Inventory) -> Vec<String> {
+        let holds = |id| own.entries.get(id).is_some_and(|entry| matches!(entry.state, EntryState::Applied(_)));
+        let claims =
+            self.readable().flat_map(|(name, other)| other.in_state(EntryState::Pending).map(move |e| (name, e)));
+        let rivals = claims.filter(|(_, (id, entry))| !entry.chart_crd && holds(*id));
+        rivals.map(|(name, (id, _))| format!("{id} is also claimed by bundle {name}")).collect()
+    }
+}
+
+pub(super) fn wants_in(inventory: &Inventory, namespace: &str) -> bool {
+    inventory.entries.iter().any(|(id, entry)| id.namespace == namespace && entry.is_wanted())
+}
+
+/// The bundle that wants to write.
+#[derive(Clone, Copy)]
+pub struct Claimant<'a> {
+    pub bundle: &'a str,
+    pub release: &'a Release,
+    pub take_ownership: bool,
+    pub neighbours: &'a Neighbours,
+}
+
+/// Why an object may not be written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Denial {
+    /// Another bundle has the object and still wants it. Not even `takeOwnership` starts that fight.
+    HeldBy(String),
+    /// Something that is not a deployer of this release made it; the text says what.
+    Foreign(String),
+}
+
+impl Claimant<'_> {
+    /// Whether another bundle, whose mark an object carries, still wants it.
+    pub fn is_held_by(&self, id: &ObjectId, owner: &str) -> bool {
+        owner != self.bundle && self.neighbours.is_wanted_by(owner, id)
+    }
+
+    pub fn claim(&self, manifest: &Manifest, live: &Value) -> Result<(), Denial> {
+        let id = &manifest.id;
+        if let Some(owner) = live.label(keys::OWNER) {
+            return if self.is_held_by(id, owner) { Err(Denial::HeldBy(owner.into())) } else { Ok(()) };
+        }
+        let managers = || fields::managers(live).map(|entry| entry.text("/manager"));
+        let is_ambient = id.is_namespace() || id.group_kind() == ("", "ServiceAccount") && id.name == "default";
+        if self.take_ownership
+            || is_ambient
+            || managers().contains(keys::FIELD_MANAGER)
+            || live.annotation(keys::SET_ID) == Some(&names::set_id(self.bundle))
+        {
+            return Ok(());
+        }
+        let release = |key| live.annotation(&format!("meta.helm.sh/release-{key}"));
+        match (release("namespace").unwrap_or(&self.release.namespace), release("name")) {
+            (namespace, Some(name)) if namespace == self.release.namespace && name == self.release.name => Ok(()),
+            (namespace, Some(name)) => Err(Denial::Foreign(format!("Helm release {namespace}/{name}"))),
+            // A chart only needs its definitions to exist, and may well carry an older one than was installed by hand.
+            (_, None) if !manifest.chart_crd && managers().any(|manager| DEPLOYERS.contains(&manager)) => Ok(()),
+            (_, None) => Err(Denial::Foreign(managers().next().unwrap_or("another tool").into())),
+        }
+    }
+}
+
+/// The object's `managedFields` with those of its previous deployer made ours, if there are any.
+/// Without this, a field that later leaves Git would still have an owner, and stay.
+pub fn inherit_fields(live: &Value, api_version: &str) -> Option<Vec<Value>> {
+    let adopting = live.label(keys::OWNER).is_none() && !fields::managers(live).any(fields::is_our_apply);
+    let is_inherited = |entry: &Value| {
+        entry.text("/subresource").is_empty()
+            && (is_stray(entry) || adopting && DEPLOYERS.contains(&entry.text("/manager")))
+    };
+    let entries = live.items("/metadata/managedFields");
+    let first = entries.iter().find(|entry| is_inherited(entry))?;
+    let (merged, mut kept): (Vec<Value>, Vec<Value>) =
+        entries.iter().cloned().partition(|entry| is_inherited(entry) || fields::is_our_apply(entry));
+
+    let api_version = first.get("apiVersion").cloned().unwrap_or_else(|| api_version.into());
+    let mut ours = json!({"manager": keys::FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"});
+    let mut union = json!({});
+    merged.iter().filter_map(|entry| entry.get("fieldsV1")).for_each(|fields| merge(&mut union, fields));
+    set(&mut ours, &["fieldsV1"], union);
+    kept.push(ours);
+    Some(kept)
+}

@@ -1,0 +1,139 @@
+//! What becomes of an object that has left Git.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Agent, Entry, EntryState, Inventory, Live, Neighbours, ownership::wants_in};
+use crate::{
+    api::{BundleDeployment, BundleState, Options, keys},
+    object::ObjectId,
+    status::state_of,
+    text::some_of,
+};
+
+const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+
+/// Another BundleDeployment of the same GitRepo in this cluster.
+#[derive(Debug)]
+pub struct Sibling {
+    pub name: String,
+    /// Its inventory names the objects of its current version.
+    pub recorded: bool,
+    /// It has tried, and failed, to deploy that version.
+    pub failed: bool,
+    /// That version comes from the same commit as ours.
+    pub same_push: bool,
+}
+
+impl Sibling {
+    pub fn of(own: &BundleDeployment, other: &BundleDeployment, neighbours: &Neighbours) -> Option<Self> {
+        let name = other.metadata.name.clone()?;
+        let repo = own.label(keys::REPO_NAME);
+        let related =
+            !repo.is_empty() && other.label(keys::REPO_NAME) == repo && own.metadata.name != other.metadata.name;
+        (related && other.metadata.deletion_timestamp.is_none()).then(|| Self {
+            recorded: neighbours
+                .0
+                .get(&name)
+                .and_then(Option::as_ref)
+                .is_some_and(|i| i.records(&other.spec.staged_deployment_id)),
+            // A paused bundle will not render its new version either.
+            failed: other.spec.paused || state_of(other) == BundleState::ErrApplied,
+            same_push: other.label(keys::COMMIT) == own.label(keys::COMMIT),
+            name,
+        })
+    }
+}
+
+/// Why nothing may be pruned yet: an object that moved to another bundle must keep its UID.
+#[derive(Debug, PartialEq, Eq)]
+pub struct PruneHold {
+    pub reason: String,
+    /// The new value of [`Inventory::heirs`].
+    pub heirs: BTreeSet<String>,
+}
+
+/// A sibling that has been broken since an earlier push cannot have taken what this push dropped, so it holds nothing up.
+pub fn prune_hold(own: &BundleDeployment, heirs: &BTreeSet<String>, siblings: &[Sibling]) -> Option<PruneHold> {
+    if own.holds_prune() && own.metadata.deletion_timestamp.is_none() {
+        let reason = "pruning waits until every bundle of the commit has been read; see the GitRepo's status".into();
+        return Some(PruneHold { reason, heirs: heirs.clone() });
+    }
+    let may_inherit = |sibling: &Sibling| sibling.same_push || heirs.contains(&sibling.name);
+    let awaited: Vec<_> = siblings.iter().filter(|s| !s.recorded && (!s.failed || may_inherit(s))).collect();
+    (!awaited.is_empty()).then(|| PruneHold {
+        reason: format!(
+            "pruning waits for {} to render, since objects may have moved there",
+            some_of(awaited.iter().map(|sibling| &sibling.name), ", ")
+        ),
+        heirs: awaited.iter().filter(|s| s.failed && may_inherit(s)).map(|sibling| sibling.name.clone()).collect(),
+    })
+}
+
+pub struct PruneContext<'a> {
+    pub bundle: &'a str,
+    pub options: &'a Options,
+    pub agent: &'a Agent,
+    pub neighbours: &'a Neighbours,
+    /// The whole bundle is being removed.
+    pub uninstalling: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Removal {
+    /// Drop the entry: the object is gone, is no longer ours, or is to stay.
+    Forget,
+    /// Delete exactly this version of exactly this object.
+    Delete { uid: String, resource_version: String },
+    /// It has been deleted, and its finalizers are running.
+    AwaitDeletion,
+    /// This bundle wants it. The entry stays until that bundle's mark is on it, so that it is never nobody's.
+    AwaitHandover(String),
+    /// A later stage must be gone first.
+    AwaitTurn,
+}
+
+/// Decides for every leaving entry, given the live objects of those that still exist.
+pub fn plan_prune(
+    inventory: &Inventory,
+    live: &BTreeMap<ObjectId, Live>,
+    context: &PruneContext<'_>,
+) -> BTreeMap<ObjectId, Removal> {
+    let leaving = inventory.in_state(EntryState::Leaving);
+    let mut plan: BTreeMap<_, _> =
+        leaving.map(|(id, entry)| (id.clone(), removal(id, entry, live.get(id), inventory, context))).collect();
+    let going = plan.iter().filter(|(_, removal)| matches!(removal, Removal::Delete { .. } | Removal::AwaitDeletion));
+    let last_stage = going.map(|(id, _)| context.agent.stage_of(id)).max();
+    for (id, removal) in &mut plan {
+        if matches!(removal, Removal::Delete { .. }) && Some(context.agent.stage_of(id)) < last_stage {
+            *removal = Removal::AwaitTurn;
+        }
+    }
+    plan
+}
+
+fn removal(
+    id: &ObjectId,
+    entry: &Entry,
+    live: Option<&Live>,
+    inventory: &Inventory,
+    context: &PruneContext<'_>,
+) -> Removal {
+    let Some(live) = live.filter(|live| live.is_owned_by(context.bundle)) else { return Removal::Forget };
+    // Deleting a namespace deletes all that is in it.
+    let shelters_others = || {
+        SYSTEM_NAMESPACES.contains(&id.name.as_str())
+            || wants_in(inventory, &id.name)
+            || context.neighbours.have_objects_in(&id.name)
+    };
+    let stays = live.keep
+        || context.uninstalling && context.options.keep_resources
+        || id.is_crd() && (entry.chart_crd || !context.options.delete_crd_resources)
+        || context.agent.depends_on(id);
+    match context.neighbours.claimant_of(id) {
+        _ if stays => Removal::Forget,
+        _ if live.is_terminating() => Removal::AwaitDeletion,
+        Some(heir) => Removal::AwaitHandover(heir.into()),
+        None if id.is_namespace() && shelters_others() => Removal::Forget,
+        None => Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() },
+    }
+}

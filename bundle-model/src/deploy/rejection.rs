@@ -1,0 +1,144 @@
+//! What to make of a write that the API server refused as invalid.
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use crate::{
+    object::{Lookup, ObjectId},
+    yaml::{Step, dotted},
+};
+
+/// One entry of a refusal's `details.causes`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// Such as `spec.ports[1].name`.
+    pub field: String,
+    /// Such as `FieldValueForbidden`.
+    pub reason: String,
+    pub message: String,
+}
+
+impl Cause {
+    fn is_immutable(&self) -> bool {
+        ["immutable", "may not change", "updates to"].iter().any(|phrase| self.message.contains(phrase))
+    }
+
+    /// The message without the value that it quotes, when that is a whole structure.
+    fn brief(&self) -> String {
+        let first_line = self.message.lines().next().unwrap_or_default();
+        let is_dump =
+            |rest: &&str| rest.starts_with(['{', '[']) || rest.split(':').next().is_some_and(|v| v.contains('{'));
+        match first_line.strip_prefix("Invalid value: ").filter(is_dump) {
+            Some(rest) => {
+                rest.rsplit_once("}: ").or(rest.rsplit_once("]: ")).map_or("invalid value", |(_, why)| why).into()
+            }
+            None => first_line.into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection(pub Vec<Cause>);
+
+impl Rejection {
+    /// Sorted, since the server lists causes in the order of a hash map.
+    pub fn describe(&self) -> String {
+        self.0.iter().map(|cause| format!("{}: {}", cause.field, cause.brief())).sorted().dedup().join("; ")
+    }
+
+    /// A Job's template is immutable, so a changed Job is a new Job. Anything else is left for a person to replace.
+    pub fn calls_for_recreation(&self, id: &ObjectId) -> bool {
+        // A changed template also fails to match the generated selector; those causes follow from the first.
+        id.group_kind() == ("batch", "Job")
+            && self.0.iter().any(Cause::is_immutable)
+            && self
+                .0
+                .iter()
+                .all(|cause| cause.is_immutable() || cause.field.starts_with("spec.template.metadata.labels"))
+    }
+
+    /// The body without the nulls that its schema forbids, if there are any. A create would prune
+    /// them from a custom resource, but an apply refuses them.
+    pub fn without_nulls(&self, body: &Value) -> Option<Value> {
+        fn prune(value: &mut Value, place: &mut Vec<Step>, causes: &[Cause]) {
+            let mut visit = |step, child: &mut Value| {
+                place.push(step);
+                prune(child, place, causes);
+                let refused = child.is_null() && causes.iter().any(|cause| cause.field == dotted(place));
+                place.pop();
+                !refused
+            };
+            match value {
+                Value::Object(map) => map.retain(|key, child| visit(Step::Key(key.clone()), child)),
+                Value::Array(items) => {
+                    for (index, item) in items.iter_mut().enumerate() {
+                        visit(Step::Index(index), item);
+                    }
+                }
+                _ => {}
+            }
+        }
+        let mut pruned = body.clone();
+        prune(&mut pruned, &mut Vec::new(), &self.0);
+        (pruned != *body).then_some(pruned)
+    }
+
+    /// The live object without the leftovers that make an apply invalid, if it has any.
+    ///
+    /// An apply only adds to what others own. So an edited Service port ends up beside ours, and a
+    /// defaulted `rollingUpdate` beside `Recreate`. Each place that the server names is reset to Git.
+    pub fn without_leftovers(&self, desired: &Value, live: &Value) -> Option<Value> {
+        if self.0.iter().any(Cause::is_immutable) {
+            return None;
+        }
+        let mut repaired = live.clone();
+        for cause in &self.0 {
+            let path = steps(&cause.field);
+            if let [Step::Key(top), rest @ ..] = path.as_slice()
+                && top != "metadata"
+            {
+                match rest {
+                    [] => {}
+                    [Step::Index(_), ..] => reset(&mut repaired, desired, &path, cause),
+                    _ => repaired.get_mut(top).into_iter().for_each(|part| reset(part, &desired[top], rest, cause)),
+                }
+            }
+        }
+        (repaired != *live).then_some(repaired)
+    }
+}
+
+fn steps(field: &str) -> Vec<Step> {
+    let parts = field.split(['.', '[']).map(|part| match part.strip_suffix(']').map(str::parse) {
+        Some(Ok(index)) => Step::Index(index),
+        _ => Step::Key(part.trim_end_matches(']').into()),
+    });
+    parts.collect()
+}
+
+/// Resets the smallest part that holds both sides of the conflict: the map or list item around the
+/// field, or the whole list when its items clash with each other.
+fn reset(live: &mut Value, desired: &Value, path: &[Step], cause: &Cause) {
+    let [Step::Key(key), rest @ ..] = path else { return };
+    match (rest, live.get_mut(key)) {
+        ([Step::Key(_), _, ..], Some(inner)) => return reset(inner, &desired[key], rest, cause),
+        ([Step::Index(index), within @ ..], Some(Value::Array(items))) => {
+            let items_clash =
+                within.len() <= 1 && matches!(cause.reason.as_str(), "FieldValueDuplicate" | "FieldValueRequired");
+            let item = items.get_mut(*index).filter(|item| !items_clash && !item.text("/name").is_empty());
+            let twin =
+                item.as_ref().and_then(|item| desired[key].items("").iter().find(|twin| twin["name"] == item["name"]));
+            match item.zip(twin) {
+                Some((item, twin)) if within.len() > 1 => return reset(item, twin, within, cause),
+                Some((item, twin)) => return *item = twin.clone(),
+                None => {}
+            }
+        }
+        _ => {}
+    }
+    match (live.as_object_mut(), desired.get(key)) {
+        (Some(map), Some(wanted)) => drop(map.insert(key.clone(), wanted.clone())),
+        (Some(map), None) if rest.is_empty() && cause.reason == "FieldValueForbidden" => drop(map.remove(key)),
+        _ => {}
+    }
+}

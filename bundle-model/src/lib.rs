@@ -1,0 +1,28 @@
+//! Every decision that Ballast makes, as pure functions: no I/O, no async, no clock.
+//!
+//! The modules follow a push on its way to the cluster:
+//!
+//! - [`source`] splits a commit into bundles, and [`target`] matches them to clusters.
+//! - [`render`] turns a bundle's files into [`manifest`]s, reading [`yaml`] as kubectl does.
+//! - [`deploy`] decides what to apply, adopt and prune, and what has drifted.
+//! - [`readiness`] judges one live object, and [`status`] says it all in the types of [`api`].
+//!
+//! Whatever reaches a status, a hash or a plan is held in ordered collections.
+
+pub mod api;
+pub mod blob;
+pub mod content;
+pub mod deploy;
+pub mod digest;
+pub mod manifest;
+pub mod names;
+pub mod object;
+pub mod path;
+pub mod readiness;
+pub mod render;
+pub mod source;
+pub mod status;
+pub mod support;
+pub mod target;
+pub mod text;
+pub mod yaml;

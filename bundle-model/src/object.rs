@@ -1,0 +1,149 @@
+//! The identity of a Kubernetes object, and access to the JSON of one whose kind is not known in advance.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::api::ResourceRef;
+
+/// Identifies an object whatever API version it is read through.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectId {
+    pub group: String,
+    pub kind: String,
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectId {
+    pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        Self { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn group_kind(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.group_kind() == ("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.group_kind() == ("", "Namespace")
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.group_kind() == ("", "Secret")
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        is_built_in(&self.group)
+    }
+
+    pub fn reference(&self, api_version: &str) -> ResourceRef {
+        let Self { kind, namespace, name, .. } = self.clone();
+        ResourceRef { api_version: api_version.into(), kind, namespace, name }
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, qualified_name(&self.namespace, &self.name))
+    }
+}
+
+/// `namespace/name`, or just the name of a cluster-scoped object.
+pub fn qualified_name(namespace: &str, name: &str) -> String {
+    crate::path::join(namespace, name)
+}
+
+/// The group of `apps/v1`. It is empty for `v1`.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// Whether the API server itself serves a group, with no CustomResourceDefinition.
+pub fn is_built_in(group: &str) -> bool {
+    const SERVED: [&str; 14] = [
+        "admissionregistration",
+        "apiextensions",
+        "apiregistration",
+        "certificates",
+        "coordination",
+        "discovery",
+        "events",
+        "flowcontrol.apiserver",
+        "networking",
+        "node",
+        "rbac.authorization",
+        "resource",
+        "scheduling",
+        "storage",
+    ];
+    !group.contains('.') || group.strip_suffix(".k8s.io").is_some_and(|name| SERVED.contains(&name))
+}
+
+/// Reads by JSON pointer. What is absent, or of another type, reads as empty.
+pub trait Lookup {
+    fn text(&self, pointer: &str) -> &str;
+    fn integer(&self, pointer: &str) -> Option<i64>;
+    fn items(&self, pointer: &str) -> &[Value];
+    fn label(&self, key: &str) -> Option<&str>;
+    fn annotation(&self, key: &str) -> Option<&str>;
+    /// Removes a map's entry, if there is one.
+    fn remove(&mut self, pointer: &str, key: &str) -> Option<Value>;
+}
+
+impl Lookup for Value {
+    fn text(&self, pointer: &str) -> &str {
+        self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    fn integer(&self, pointer: &str) -> Option<i64> {
+        self.pointer(pointer)?.as_i64()
+    }
+
+    fn items(&self, pointer: &str) -> &[Value] {
+        self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self["metadata"]["labels"][key].as_str()
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self["metadata"]["annotations"][key].as_str()
+    }
+
+    fn remove(&mut self, pointer: &str, key: &str) -> Option<Value> {
+        self.pointer_mut(pointer)?.as_object_mut()?.remove(key)
+    }
+}
+
+/// Sets a nested field, creating maps on the way and replacing whatever else stands there.
+pub fn set(object: &mut Value, keys: &[&str], value: impl Into<Value>) {
+    let mut place = object;
+    for key in keys {
+        if !place.is_object() {
+            *place = Value::Object(serde_json::Map::new());
+        }
+        place = &mut place[*key];
+    }
+    *place = value.into();
+}
+
+/// Lays one value over another: maps merge at every depth, and anything else is replaced.
+pub fn merge(base: &mut Value, over: &Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => merge_maps(base, over),
+        (base, over) => *base = over.clone(),
+    }
+}
+
+pub fn merge_maps(base: &mut serde_json::Map<String, Value>, over: &serde_json::Map<String, Value>) {
+    for (key, value) in over {
+        merge(base.entry(key).or_insert(Value::Null), value);
+    }
+}

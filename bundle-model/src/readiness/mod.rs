@@ -1,0 +1,99 @@
+//! Whether one live object is ready, judged from that object alone.
+//!
+//! The first rule that applies decides: deletion, a status older than the spec, the kind's own rule,
+//! and last the conditions that Kubernetes' conventions give one meaning everywhere. Other condition
+//! names mean what their kind wants them to, and are not read.
+
+mod built_in;
+
+use serde_json::Value;
+
+use crate::{
+    api::HealthSummary,
+    object::{Lookup, ObjectId},
+    text::clip,
+};
+
+const MAX_REASON: usize = 512;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Ready,
+    /// No rule applies, as for a ConfigMap. It holds nothing up.
+    Unjudged,
+    InProgress(String),
+    Failed(String),
+    Removing,
+}
+
+impl Health {
+    pub fn of(id: &ObjectId, object: &Value) -> Self {
+        if !object.text("/metadata/deletionTimestamp").is_empty() {
+            return Self::Removing;
+        }
+        if let Some(stale) = stale(id, object, &object["status"]) {
+            return stale;
+        }
+        built_in::judge(id, object).unwrap_or_else(|| by_conditions(id, object))
+    }
+
+    /// Why the object is not ready, if it is not.
+    pub fn summary(&self) -> Option<HealthSummary> {
+        let (state, message) = match self {
+            Self::Ready | Self::Unjudged => return None,
+            Self::InProgress(message) => ("in-progress", message.as_str()),
+            Self::Failed(message) => ("error", message.as_str()),
+            Self::Removing => ("removing", "Resource scheduled for deletion"),
+        };
+        let error = matches!(self, Self::Failed(_));
+        Some(HealthSummary {
+            state: state.into(),
+            error,
+            transitioning: !error,
+            message: vec![clip(message, MAX_REASON)],
+        })
+    }
+}
+
+/// `report` is a status or one of its conditions.
+fn stale(id: &ObjectId, object: &Value, report: &Value) -> Option<Health> {
+    let generation = object.integer("/metadata/generation")?;
+    let observed = report.integer("/observedGeneration").filter(|observed| *observed < generation)?;
+    let kind = &id.kind;
+    Some(Health::InProgress(format!("{kind} generation is {generation}, but latest observed generation is {observed}")))
+}
+
+fn by_conditions(id: &ObjectId, object: &Value) -> Health {
+    if let Some(stalled) = condition_with(object, "Stalled", "True") {
+        return Health::Failed(explain(stalled));
+    }
+    if let Some(reconciling) = condition_with(object, "Reconciling", "True") {
+        return Health::InProgress(explain(reconciling));
+    }
+    let verdict = condition(object, "Ready").or_else(|| condition(object, "Available"));
+    if let Some(stale) = verdict.and_then(|verdict| stale(id, object, verdict)) {
+        return stale;
+    }
+    match (verdict, condition_with(object, "Failed", "True")) {
+        (Some(verdict), _) if verdict.text("/status") == "True" => Health::Ready,
+        (_, Some(failed)) => Health::Failed(explain(failed)),
+        (Some(verdict), None) if verdict.text("/reason") == "Error" => Health::Failed(explain(verdict)),
+        (Some(verdict), None) => Health::InProgress(explain(verdict)),
+        (None, None) => Health::Unjudged,
+    }
+}
+
+fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    object.items("/status/conditions").iter().find(|condition| condition.text("/type") == kind)
+}
+
+fn condition_with<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
+    condition(object, kind).filter(|condition| condition.text("/status") == status)
+}
+
+fn explain(condition: &Value) -> String {
+    match (condition.text("/message"), condition.text("/reason")) {
+        ("", "") => format!("{} is {}", condition.text("/type"), condition.text("/status")),
+        ("", text) | (text, _) => clip(text, MAX_REASON),
+    }
+}

@@ -1,0 +1,146 @@
+//! Gives drafted objects their namespace and marks.
+
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Draft, MAX_OBJECTS, RenderError};
+use crate::{
+    api::{Options, keys},
+    manifest::Manifest,
+    names,
+    object::{Lookup, ObjectId, set},
+    text::some_of,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Namespaced,
+    Cluster,
+}
+
+/// The scope of each kind that the cluster serves, by API version and kind.
+pub type Scopes = BTreeMap<(String, String), Scope>;
+
+/// The objects of one version of a bundle, exactly as they are applied. Stored as JSON.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rendered {
+    pub bundle: String,
+    /// Sorted by identity.
+    pub manifests: Vec<Manifest>,
+    pub notes: Vec<String>,
+}
+
+impl Rendered {
+    pub fn get(&self, id: &ObjectId) -> Option<&Manifest> {
+        self.manifests.get(self.manifests.binary_search_by(|manifest| manifest.id.cmp(id)).ok()?)
+    }
+
+    /// The CustomResourceDefinition of an object, if the bundle brings it.
+    pub fn definition_of(&self, object: &Manifest) -> Option<&ObjectId> {
+        let defines = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| kind == kind_of(object));
+        self.manifests.iter().find(defines).map(|crd| &crd.id)
+    }
+}
+
+impl Draft {
+    /// The API versions and kinds in use.
+    pub fn kinds(&self) -> BTreeSet<(String, String)> {
+        self.manifests.iter().map(kind_of).collect()
+    }
+
+    /// The kinds that the draft's own CustomResourceDefinitions serve.
+    pub fn defined_kinds(&self) -> Scopes {
+        self.manifests.iter().flat_map(kinds_defined_by).collect()
+    }
+
+    /// Only the CustomResourceDefinitions that define something the cluster does not serve.
+    pub fn missing_definitions(&self, served: &Scopes) -> Self {
+        let is_missing = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| !served.contains_key(&kind));
+        Self { manifests: self.manifests.iter().filter(is_missing).cloned().collect(), ..Self::default() }
+    }
+
+    pub fn finish(mut self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {
+        self.set_hooks_aside();
+        if self.found_nothing {
+            self.notes.push("the bundle has no manifest or chart".into());
+        }
+        if self.manifests.len() > MAX_OBJECTS {
+            return Err(RenderError::TooManyObjects);
+        }
+        let defined = self.defined_kinds();
+        let marks = [
+            ("labels", keys::OWNER, bundle.to_owned()),
+            ("labels", keys::SET_HASH, names::set_hash(bundle)),
+            ("annotations", keys::SET_ID, names::set_id(bundle)),
+        ];
+        let mut by_id = BTreeMap::new();
+        for mut manifest in self.manifests {
+            let kind = kind_of(&manifest);
+            let Some(scope) = served.get(&kind).or(defined.get(&kind)) else {
+                return Err(RenderError::UnknownKind { origin: manifest.origin, api_version: kind.0, kind: kind.1 });
+            };
+            place(&mut manifest, *scope, options)?;
+            for (map, key, value) in &marks {
+                set(&mut manifest.body, &["metadata", map, key], value.as_str());
+            }
+            match by_id.entry(manifest.id.clone()) {
+                Entry::Vacant(vacant) => drop(vacant.insert(manifest)),
+                // Subcharts often ship the same definition, and Helm installs the first.
+                Entry::Occupied(first) if first.get().body == manifest.body || manifest.chart_crd => {}
+                Entry::Occupied(first) => {
+                    let (object, first) = (Box::new(manifest.id), first.remove().origin);
+                    return Err(RenderError::Duplicate { object, first, second: manifest.origin });
+                }
+            }
+        }
+        Ok(Rendered { bundle: bundle.into(), manifests: by_id.into_values().collect(), notes: self.notes })
+    }
+
+    /// A hook is no part of the release. Tests are dropped without a word, as `helm install` drops them.
+    fn set_hooks_aside(&mut self) {
+        let hooks = self.manifests.extract_if(.., |manifest| manifest.body.annotation("helm.sh/hook").is_some());
+        let is_test = |hook: &Manifest| {
+            let events = hook.body.annotation("helm.sh/hook").unwrap_or_default();
+            events.split(',').all(|event| event.trim().starts_with("test"))
+        };
+        let unrun: BTreeSet<ObjectId> = hooks.filter(|hook| !is_test(hook)).map(|hook| hook.id).collect();
+        if !unrun.is_empty() {
+            self.notes.push(format!("helm.sh/hook is not supported, so these are not run: {}", some_of(unrun, ", ")));
+        }
+    }
+}
+
+fn kind_of(manifest: &Manifest) -> (String, String) {
+    (manifest.api_version().into(), manifest.id.kind.clone())
+}
+
+fn kinds_defined_by(manifest: &Manifest) -> impl Iterator<Item = ((String, String), Scope)> {
+    let crd = &manifest.body;
+    let scope = if crd.text("/spec/scope") == "Cluster" { Scope::Cluster } else { Scope::Namespaced };
+    let versions = if manifest.id.is_crd() { crd.items("/spec/versions") } else { &[] };
+    versions.iter().filter(|version| version["served"] == true).map(move |version| {
+        let api_version = format!("{}/{}", crd.text("/spec/group"), version.text("/name"));
+        ((api_version, crd.text("/spec/names/kind").into()), scope)
+    })
+}
+
+fn place(manifest: &mut Manifest, scope: Scope, options: &Options) -> Result<(), RenderError> {
+    let forced = !options.namespace.is_empty();
+    match scope {
+        Scope::Namespaced if forced || manifest.id.namespace.is_empty() => {
+            manifest.id.namespace = options.release_namespace().into();
+            set(&mut manifest.body, &["metadata", "namespace"], options.release_namespace());
+        }
+        Scope::Namespaced => {}
+        Scope::Cluster if forced && !(manifest.chart_crd && manifest.id.is_crd()) => {
+            let (origin, object) = (manifest.origin.clone(), Box::new(manifest.id.clone()));
+            return Err(RenderError::ClusterScoped { origin, object });
+        }
+        Scope::Cluster => {
+            manifest.id.namespace.clear();
+            manifest.body.remove("/metadata", "namespace");
+        }
+    }
+    Ok(())
+}

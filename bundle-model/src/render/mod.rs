@@ -1,0 +1,137 @@
+//! From a bundle's files to the objects that it deploys.
+//!
+//! [`Style::of`] chooses the renderer. Raw manifests are read here; for Helm and kustomize the agent
+//! runs the real program and hands back its output. [`Draft::finish`] then gives each object its
+//! namespace and marks, and the result is stored as a [`Rendered`].
+
+mod finish;
+mod kustomization;
+mod output;
+mod raw;
+
+pub use finish::{Rendered, Scope, Scopes};
+pub use output::{from_helm, from_kustomize, tool_failure};
+pub use raw::from_raw;
+
+use crate::{
+    api::Options,
+    content::Files,
+    manifest::{Manifest, ManifestError},
+    names,
+    object::ObjectId,
+    path, support,
+    yaml::{self, Problem},
+};
+
+pub const MAX_OBJECTS: usize = 10_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error("not supported: {}", .0.join(", "))]
+    Unsupported(Vec<&'static str>),
+    #[error("{option} {value:?} is not valid: it must be {rule}")]
+    BadOption { option: &'static str, value: String, rule: &'static str },
+    #[error("{option} is {folder:?}, but the bundle has no {file} there")]
+    NotFound { option: &'static str, folder: String, file: &'static str },
+    #[error("{file}:{line}: {problem}")]
+    Yaml { file: String, line: usize, problem: Problem },
+    #[error(transparent)]
+    Manifest(#[from] ManifestError),
+    #[error("{0}: this is a Helm template, but the bundle has no Chart.yaml")]
+    TemplateWithoutChart(String),
+    #[error("{file}: {reference:?} is outside the bundle's folder, and only files inside it can be used")]
+    OutsideBundle { file: String, reference: String },
+    #[error("{file}: it refers to a URL, and only files inside the bundle's folder can be used")]
+    RemoteReference { file: String },
+    #[error("{origin}: the cluster does not serve the kind {kind} in {api_version}")]
+    UnknownKind { origin: String, api_version: String, kind: String },
+    #[error(
+        "{origin}: {object} is cluster-scoped, which `namespace` and `targetNamespace` forbid; use defaultNamespace"
+    )]
+    ClusterScoped { origin: String, object: Box<ObjectId> },
+    #[error("{object} is defined twice, differently: in {first} and in {second}")]
+    Duplicate { object: Box<ObjectId>, first: String, second: String },
+    #[error("the bundle has more than {MAX_OBJECTS} objects")]
+    TooManyObjects,
+    #[error("the bundle no longer has any manifest or chart; delete its folder to remove what it deployed")]
+    Emptied,
+}
+
+/// The Helm release that a bundle stands for. No release record is kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Release {
+    pub fn of(bundle: &str, options: &Options) -> Self {
+        let named = &options.helm.release_name;
+        let name = if named.is_empty() { names::release_name(bundle) } else { named.clone() };
+        Self { namespace: options.release_namespace().into(), name }
+    }
+
+    fn check(&self) -> Result<(), RenderError> {
+        let bad = |option, value: &str, rule| Err(RenderError::BadOption { option, value: value.into(), rule });
+        if !names::is_dns_label(&self.namespace) {
+            return bad("the namespace", &self.namespace, "at most 63 lower-case letters, digits and dashes");
+        }
+        if self.name.len() > names::MAX_RELEASE_NAME || !names::is_dns_subdomain(&self.name) {
+            return bad("helm.releaseName", &self.name, "at most 53 lower-case letters, digits, dashes and dots");
+        }
+        Ok(())
+    }
+}
+
+/// How a bundle is rendered, with the folder to render.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Style {
+    Raw,
+    Kustomize(String),
+    Helm(String),
+}
+
+impl Style {
+    /// A chart or kustomization that the options name must exist: falling back to raw would deploy something else.
+    pub fn of(bundle: &str, files: &Files, options: &Options) -> Result<Self, RenderError> {
+        let refused = support::refused_options(options);
+        if !refused.is_empty() {
+            return Err(RenderError::Unsupported(refused));
+        }
+        Release::of(bundle, options).check()?;
+        let find = |option, named: &str, file| {
+            let rule = "a folder inside the bundle";
+            let folder =
+                path::resolve("", named).ok_or_else(|| RenderError::BadOption { option, value: named.into(), rule })?;
+            match files.contains(&path::join(&folder, file)) {
+                false if !named.is_empty() => Err(RenderError::NotFound { option, folder: named.into(), file }),
+                found => Ok(found.then_some(folder)),
+            }
+        };
+        let chart = find("helm.chart", &options.helm.chart, "Chart.yaml")?;
+        match (chart, find("kustomize.dir", &options.kustomize.dir, "kustomization.yaml")?) {
+            (Some(_), Some(_)) => Err(RenderError::Unsupported(vec!["a chart and a kustomization in one bundle"])),
+            (Some(chart), None) => Ok(Self::Helm(chart)),
+            (None, Some(folder)) => kustomization::check(files, &folder).map(|()| Self::Kustomize(folder)),
+            (None, None) => Ok(Self::Raw),
+        }
+    }
+}
+
+/// Objects as their renderer gave them.
+#[derive(Debug, Default)]
+pub struct Draft {
+    pub manifests: Vec<Manifest>,
+    /// What was left out, and why.
+    pub notes: Vec<String>,
+    /// Nothing was found to render, as opposed to a chart that chose to render nothing.
+    pub found_nothing: bool,
+}
+
+fn documents(file: &str, bytes: &[u8]) -> Result<Vec<yaml::Document>, RenderError> {
+    yaml::documents(bytes).map_err(|error| RenderError::Yaml {
+        file: file.into(),
+        line: error.line,
+        problem: error.problem,
+    })
+}

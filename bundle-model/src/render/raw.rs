@@ -1,0 +1,40 @@
+//! Plain YAML and JSON manifests.
+
+use std::collections::BTreeSet;
+
+use super::{Draft, RenderError, documents};
+use crate::{content::Files, manifest::Manifest, path, text::some_of};
+
+/// Reads every manifest file, except in `overlays/` and in folders that are bundles or charts of their own.
+pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
+    let marks_a_folder = |(_, base): &(&str, &str)| matches!(*base, "fleet.yaml" | "fleet.yml" | "Chart.yaml");
+    let mut apart: BTreeSet<&str> =
+        files.iter().map(|(name, _)| path::split(name)).filter(marks_a_folder).map(|(folder, _)| folder).collect();
+    apart.insert("overlays");
+
+    let mut draft = Draft::default();
+    let mut skipped = Vec::new();
+    for (name, bytes) in files.iter() {
+        if !path::has_extension(name, &["yaml", "yml", "json"]) || path::ancestors(name).any(|up| apart.contains(up)) {
+            continue;
+        }
+        if name.starts_with("templates/") && bytes.windows(2).any(|pair| pair == b"{{") {
+            return Err(RenderError::TemplateWithoutChart(name.into()));
+        }
+        let documents = documents(name, bytes)?;
+        // One such key anywhere makes it a manifest file, so that a slip in one document cannot drop the others.
+        let claims_to_be_one = |key: &&str| documents.iter().any(|document| document.value.get(key).is_some());
+        if !["apiVersion", "kind"].iter().any(claims_to_be_one) {
+            skipped.extend((!documents.is_empty()).then_some(name));
+            continue;
+        }
+        for document in documents {
+            draft.manifests.extend(Manifest::from_document(document.value, &format!("{name}:{}", document.line))?);
+        }
+    }
+    if !skipped.is_empty() {
+        draft.notes.push(format!("not deployed, having no apiVersion or kind: {}", some_of(skipped, ", ")));
+    }
+    draft.found_nothing = draft.manifests.is_empty();
+    Ok(draft)
+}

@@ -1,0 +1,124 @@
+//! fleet.yaml.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::ScanError;
+use crate::{
+    api::{BundleRef, BundleTarget, ClusterTarget, CustomizationMode, Options, RolloutStrategy, is_zero},
+    names,
+    object::Lookup,
+    support,
+    yaml::{self, Step},
+};
+
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FleetYaml {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub paused: bool,
+    pub depends_on: Vec<BundleRef>,
+    pub targets: Vec<BundleTarget>,
+    pub target_customizations: Vec<BundleTarget>,
+    pub target_customization_mode: CustomizationMode,
+    pub override_targets: Option<Vec<ClusterTarget>>,
+    pub rollout_strategy: Option<RolloutStrategy>,
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub options: Options,
+}
+
+static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<FleetYaml>().to_value()
+});
+
+impl FleetYaml {
+    /// The options, and a note for each key that has no effect.
+    pub fn parse(path: &str, bytes: &[u8]) -> Result<(Self, Vec<String>), ScanError> {
+        let bad = |line, cause| ScanError::BadFile { path: path.into(), line, cause };
+        let bad_at = |place: &[Step], cause| bad(yaml::line_of(bytes, place), cause);
+
+        let mut documents =
+            yaml::documents(bytes).map_err(|error| bad(error.line, error.problem.to_string()))?.into_iter();
+        let Some(yaml::Document { mut value, .. }) = documents.next() else { return Ok(Default::default()) };
+        let mut check = Conformance::default();
+        if let Err(expected) = check.conform(&mut value, &SCHEMA) {
+            let field = if check.place.is_empty() { "the file".into() } else { yaml::dotted(&check.place) };
+            return Err(bad_at(&check.place, format!("{field} must be {expected}")));
+        }
+        let config: Self = serde_json::from_value(value).map_err(|error| bad(1, error.to_string()))?;
+        if !config.name.is_empty() && !names::is_short_name(&config.name) {
+            let cause = "name must be at most 63 lower-case letters, digits, dashes and dots";
+            return Err(bad_at(&[Step::Key("name".into())], cause.into()));
+        }
+
+        let unknown = check.unknown.iter().take(20).map(|place| (yaml::line_of(bytes, place), yaml::dotted(place)));
+        let later = documents.next().map(|document| (document.line, "a second document".to_owned()));
+        let notes = unknown.chain(later).map(|(line, what)| format!("{path}:{line}: {}", support::no_effect(&what)));
+        Ok((config, notes.collect()))
+    }
+}
+
+/// Checks a value against the schema of its type. Serde alone could not say where a fault is, since
+/// flattened structs lose the path.
+#[derive(Default)]
+struct Conformance {
+    /// Where the check is; after a failure, where it failed.
+    place: Vec<Step>,
+    unknown: Vec<Vec<Step>>,
+}
+
+impl Conformance {
+    /// As in Go, a null is an absent key, and a number or boolean will do for a string.
+    fn conform(&mut self, value: &mut Value, schema: &Value) -> Result<(), String> {
+        // An optional field's type is a list, with null last.
+        let expected = schema["type"].as_str().unwrap_or_else(|| schema.text("/type/0"));
+        match (expected, &mut *value) {
+            ("object", Value::Object(_)) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
+            ("object", Value::Object(map)) => {
+                map.retain(|_, field| !field.is_null());
+                if let Some(absent) = schema.items("/required").iter().find(|key| !map.contains_key(key.text(""))) {
+                    return Err(format!("a mapping with the key {absent}"));
+                }
+                for (key, field) in map {
+                    let field_schema = schema["properties"].get(key).or(schema.get("additionalProperties"));
+                    self.step(Step::Key(key.clone()), field, field_schema)?;
+                }
+            }
+            ("array", Value::Array(items)) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.step(Step::Index(index), item, schema.get("items"))?;
+                }
+            }
+            ("string", word) if schema["enum"].is_array() && !schema.items("/enum").contains(word) => {
+                return Err(format!("one of {}", schema["enum"]));
+            }
+            ("string", Value::Number(_) | Value::Bool(_)) => *value = value.to_string().into(),
+            ("integer", Value::Number(number)) if number.is_i64() => {}
+            ("string", Value::String(_)) | ("boolean", Value::Bool(_)) | ("", _) => {}
+            ("object", _) => return Err("a mapping".into()),
+            ("array", _) => return Err("a list".into()),
+            ("integer", _) => return Err("a whole number".into()),
+            ("boolean", _) => return Err("true or false".into()),
+            _ => return Err("a string".into()),
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, step: Step, value: &mut Value, schema: Option<&Value>) -> Result<(), String> {
+        self.place.push(step);
+        match schema {
+            Some(schema) => self.conform(value, schema)?,
+            None => self.unknown.push(self.place.clone()),
+        }
+        self.place.pop();
+        Ok(())
+    }
+}

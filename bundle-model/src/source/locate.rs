@@ -1,0 +1,74 @@
+//! Finds the folders that are bundles.
+
+use std::collections::BTreeSet;
+
+use glob::MatchOptions;
+
+use super::{ScanError, Tree, ignore::shell_glob};
+use crate::{api::BundlePath, names, path};
+
+pub(super) const OPTIONS_FILES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BundleRoot {
+    pub folder: String,
+    /// The options file that the GitRepo names, from the repository's root.
+    pub options: Option<String>,
+}
+
+impl BundleRoot {
+    pub fn derived_name(&self, repo: &str) -> String {
+        let file = self.options.as_deref().map_or("", |options| path::split(options).1);
+        let stem = file.rsplit_once('.').map_or(file, |(stem, _)| stem);
+        names::release_name(&path::join(&path::join(repo, &self.folder), stem))
+    }
+}
+
+pub(super) fn listed(tree: &Tree, bundle: &BundlePath) -> Result<BundleRoot, ScanError> {
+    let folder = inside("", &bundle.base)?;
+    if tree.below(&tree.follow(&folder)?).next().is_none() {
+        return Err(ScanError::NothingAtPath(bundle.base.clone()));
+    }
+    let options = (!bundle.options.is_empty()).then(|| inside(&folder, &bundle.options)).transpose()?;
+    Ok(BundleRoot { folder, options })
+}
+
+/// The bundles at one entry of `paths`. Finding none is an error, since it may be a slip of the hand.
+pub(super) fn searched(tree: &Tree, entry: &str) -> Result<Vec<BundleRoot>, ScanError> {
+    let pattern = inside("", entry)?;
+    let folders = if pattern.contains(['*', '?', '[']) {
+        let glob = shell_glob(&pattern).map_err(|cause| ScanError::BadGlob { pattern: entry.into(), cause })?;
+        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+        tree.folders().into_iter().filter(|folder| glob.matches_with(folder, options)).collect()
+    } else {
+        vec![pattern.as_str()]
+    };
+    let mut roots = Vec::new();
+    for folder in folders {
+        let found = bundles_in(tree, &tree.follow(folder)?);
+        roots.extend(found.into_iter().map(|nested| BundleRoot { folder: path::join(folder, nested), options: None }));
+    }
+    if roots.is_empty() { Err(ScanError::NothingAtPath(entry.into())) } else { Ok(roots) }
+}
+
+fn inside(base: &str, entry: &str) -> Result<String, ScanError> {
+    path::resolve(base, entry.trim_start_matches('/')).ok_or_else(|| ScanError::PathEscapes(entry.into()))
+}
+
+/// Each folder with a fleet.yaml, and the searched folder itself if some manifest belongs to none of them.
+fn bundles_in<'a>(tree: &'a Tree, folder: &str) -> BTreeSet<&'a str> {
+    let files = || tree.below(folder).map(|(name, _)| name);
+    let mut found: BTreeSet<&str> =
+        files().map(path::split).filter(|(_, base)| OPTIONS_FILES.contains(base)).map(|(folder, _)| folder).collect();
+    // A stray package.json must not turn the root of a repository of bundles into one more.
+    let extensions: &[&str] = if found.is_empty() { &["yaml", "yml", "json"] } else { &["yaml", "yml"] };
+    let unclaimed = |name: &str| !is_hidden(name) && !path::ancestors(name).any(|above| found.contains(above));
+    if files().any(|name| path::has_extension(name, extensions) && unclaimed(name)) {
+        found.insert("");
+    }
+    found
+}
+
+pub(super) fn is_hidden(name: &str) -> bool {
+    name.split('/').any(|part| part.starts_with('.'))
+}

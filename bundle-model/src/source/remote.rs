@@ -1,0 +1,128 @@
+//! What a GitRepo asks to be fetched.
+
+use std::{fmt, time::Duration};
+
+use kube_core::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::{ConditionType, GitRepo, GitRepoSpec},
+    names,
+};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_hours(24 * 365);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SpecError {
+    #[error("the GitRepo's name labels its Bundles, so it must be at most 63 characters")]
+    LongName,
+    #[error("spec.repo must be an https://, http:// or git:// URL")]
+    UnsupportedUrl,
+    #[error("spec.repo is a local path, which needs the agent's flag --allow-local-repos")]
+    LocalPath,
+    #[error("spec.repo must not contain credentials")]
+    CredentialsInUrl,
+    #[error("spec.{field} {value:?} is not a valid Git name")]
+    BadName { field: &'static str, value: String },
+    #[error("spec.pollingInterval {0:?} is not a duration such as 30s or 1h15m")]
+    BadInterval(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remote {
+    pub url: String,
+    /// The host and port, or `None` for a path on the agent's own disk.
+    pub host: Option<String>,
+    pub reference: Reference,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reference {
+    DefaultBranch,
+    Branch(String),
+    /// A tag, or a commit's hash in full or in part.
+    Revision(String),
+}
+
+impl Remote {
+    pub fn of(repo: &GitRepo, allow_local: bool) -> Result<Self, SpecError> {
+        if !names::is_short_name(&repo.name_any()) {
+            return Err(SpecError::LongName);
+        }
+        let url = repo.spec.repo.trim();
+        let host = match url.split_once("://") {
+            Some(("https" | "http" | "git", rest)) => Some(rest.split('/').next().unwrap_or_default()),
+            _ if !url.starts_with("file:///") && !url.starts_with('/') => return Err(SpecError::UnsupportedUrl),
+            _ if allow_local => None,
+            _ => return Err(SpecError::LocalPath),
+        };
+        match host {
+            Some(host) if host.contains('@') => Err(SpecError::CredentialsInUrl),
+            Some("") => Err(SpecError::UnsupportedUrl),
+            _ => Ok(Self { url: url.into(), host: host.map(str::to_lowercase), reference: Reference::of(&repo.spec)? }),
+        }
+    }
+}
+
+impl Reference {
+    fn of(spec: &GitRepoSpec) -> Result<Self, SpecError> {
+        // These characters would turn a name into a refspec or a revision expression.
+        let checked = |field, value: &str| {
+            let plain = !value.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c)) && !value.contains("..");
+            plain.then(|| value.to_owned()).ok_or_else(|| SpecError::BadName { field, value: value.into() })
+        };
+        Ok(match (spec.revision.as_str(), spec.branch.as_str()) {
+            ("", "") => Self::DefaultBranch,
+            ("", branch) => Self::Branch(checked("branch", branch)?),
+            (revision, _) => Self::Revision(checked("revision", revision)?),
+        })
+    }
+
+    /// The remote's refs that this may mean, best first.
+    pub fn candidates(&self) -> Vec<String> {
+        match self {
+            Self::DefaultBranch => vec!["HEAD".into()],
+            Self::Branch(name) | Self::Revision(name) if name.starts_with("refs/") => vec![name.clone()],
+            Self::Branch(name) => vec![format!("refs/heads/{name}")],
+            Self::Revision(name) => vec![format!("refs/tags/{name}"), format!("refs/heads/{name}")],
+        }
+    }
+
+    /// The hash, if this may be one.
+    pub fn hash(&self) -> Option<String> {
+        let Self::Revision(name) = self else { return None };
+        ((4..=40).contains(&name.len()) && name.chars().all(|c| c.is_ascii_hexdigit())).then(|| name.to_lowercase())
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DefaultBranch => f.write_str("default branch"),
+            Self::Branch(name) => write!(f, "branch {name:?}"),
+            Self::Revision(name) => write!(f, "tag or commit {name:?}"),
+        }
+    }
+}
+
+/// How long to wait between polls. As in Fleet, zero means the default.
+pub fn polling_interval(spec: &GitRepoSpec) -> Result<Duration, SpecError> {
+    if spec.polling_interval.is_empty() {
+        return Ok(DEFAULT_INTERVAL);
+    }
+    match humantime::parse_duration(&spec.polling_interval) {
+        Ok(Duration::ZERO) => Ok(DEFAULT_INTERVAL),
+        Ok(interval) => Ok(interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)),
+        Err(_) => Err(SpecError::BadInterval(spec.polling_interval.clone())),
+    }
+}
+
+/// The commit that a GitRepo stays at, if polling is off and its spec has been acted on.
+pub fn frozen_commit(repo: &GitRepo) -> Option<&str> {
+    let status = repo.status.as_ref().filter(|_| repo.spec.disable_polling)?;
+    let is_settled = Some(status.observed_generation) == repo.metadata.generation
+        && ConditionType::GitPolling.complaint(&status.conditions).is_none();
+    Some(status.polling_commit.as_str()).filter(|commit| is_settled && !commit.is_empty())
+}

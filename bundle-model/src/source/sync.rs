@@ -1,0 +1,163 @@
+//! Which Bundles to write for a scanned commit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use kube_core::{Resource, ResourceExt};
+
+use super::ScannedBundle;
+use crate::api::{Bundle, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, GitRepo, GitRepoSpec, Options, keys};
+
+/// Annotation on a Bundle: the keys of the annotations that come from Git, so that they can leave with it.
+const FROM_GIT: &str = "ballast.dev/annotations-from-git";
+
+#[derive(Debug, PartialEq)]
+pub enum BundleChange {
+    Update(Bundle),
+    Create(Bundle),
+    /// Write this Bundle, which is labelled with the commit that drops it, and then delete it.
+    Remove(Bundle),
+}
+
+#[derive(Debug, Default)]
+pub struct SyncPlan {
+    /// Updates, then creations, then removals: by the time a Bundle goes, its successor exists.
+    pub changes: Vec<BundleChange>,
+    pub errors: Vec<String>,
+}
+
+/// Compares a commit's bundles with those in the GitRepo's namespace. Unless the scan was free of
+/// errors, a Bundle that it did not find may only be unreadable, and stays. So it does while paused.
+pub fn plan_sync(
+    repo: &GitRepo,
+    commit: &str,
+    scanned: &[ScannedBundle],
+    scan_errors: &[String],
+    existing: &[&Bundle],
+) -> SyncPlan {
+    let repo_name = repo.name_any();
+    let is_ours = |bundle: &Bundle| bundle.labels().get(keys::REPO_NAME) == Some(&repo_name);
+    let is_going = |bundle: &Bundle| bundle.meta().deletion_timestamp.is_some();
+    let by_name: BTreeMap<String, &Bundle> = existing.iter().map(|bundle| (bundle.name_any(), *bundle)).collect();
+    let at_commit = |mut bundle: Bundle| {
+        bundle.labels_mut().insert(keys::COMMIT.into(), commit.into());
+        bundle
+    };
+
+    let mut plan = SyncPlan { errors: scan_errors.to_vec(), ..SyncPlan::default() };
+    let mut creations = Vec::new();
+    for found in scanned {
+        match by_name.get(&found.name) {
+            None => creations.push(BundleChange::Create(at_commit(updated(&blank(repo, found), repo, found)))),
+            // It is created again once it has gone.
+            Some(current) if is_going(current) => {}
+            Some(current) if !is_ours(current) => plan.errors.push(format!(
+                "{:?}: the bundle name {} is taken by {}",
+                found.folder,
+                found.name,
+                current
+                    .labels()
+                    .get(keys::REPO_NAME)
+                    .map_or("a Bundle made by hand".into(), |o| format!("GitRepo {o}")),
+            )),
+            Some(current) => {
+                let wanted = updated(current, repo, found);
+                if wanted != **current {
+                    plan.changes.push(BundleChange::Update(at_commit(wanted)));
+                }
+            }
+        }
+    }
+    plan.changes.extend(creations);
+    if plan.errors.is_empty() && !repo.spec.paused {
+        let found: BTreeSet<&String> = scanned.iter().map(|bundle| &bundle.name).collect();
+        let dropped =
+            by_name.iter().filter(|(name, bundle)| is_ours(bundle) && !is_going(bundle) && !found.contains(name));
+        plan.changes.extend(dropped.map(|(_, bundle)| BundleChange::Remove(at_commit((*bundle).clone()))));
+    }
+    plan
+}
+
+fn blank(repo: &GitRepo, found: &ScannedBundle) -> Bundle {
+    let mut bundle = Bundle::new(&found.name, BundleSpec::default());
+    bundle.metadata.namespace = repo.namespace();
+    bundle.metadata.finalizers = Some(vec![keys::BUNDLE_FINALIZER.into()]);
+    bundle
+}
+
+fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
+    let mut labels = found.config.labels.clone();
+    labels.insert(keys::REPO_NAME.into(), repo.name_any());
+    labels.extend(current.labels().get(keys::COMMIT).map(|commit| (keys::COMMIT.into(), commit.clone())));
+
+    let mut annotations = current.annotations().clone();
+    let previous = annotations.remove(FROM_GIT).unwrap_or_default();
+    annotations.retain(|key, _| key != keys::IGNORED && !previous.split(',').contains(key.as_str()));
+    annotations.extend(found.config.annotations.clone());
+    let own = [(FROM_GIT, found.config.annotations.keys().join(",")), (keys::IGNORED, found.notes.join("\n"))];
+    annotations.extend(own.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.into(), value)));
+
+    let mut bundle = current.clone();
+    bundle.metadata.labels = Some(labels);
+    bundle.metadata.annotations = Some(annotations).filter(|annotations| !annotations.is_empty());
+    bundle.spec = spec(&repo.spec, found);
+    bundle
+}
+
+/// The GitRepo's targets choose the clusters. Those of fleet.yaml come first and only customize them.
+fn spec(repo: &GitRepoSpec, found: &ScannedBundle) -> BundleSpec {
+    let config = found.config.clone();
+    let restrictions = config.override_targets.unwrap_or_else(|| {
+        let clusters = ClusterMatch { cluster_group: "default".into(), ..ClusterMatch::default() };
+        if repo.targets.is_empty() {
+            vec![ClusterTarget { name: "default".into(), clusters }]
+        } else {
+            repo.targets.clone()
+        }
+    });
+    let chosen = restrictions.iter().cloned().map(|ClusterTarget { name, clusters }| BundleTarget {
+        name,
+        clusters,
+        ..BundleTarget::default()
+    });
+    // With no restriction at all, a customization would choose clusters.
+    let customizations =
+        config.targets.into_iter().chain(config.target_customizations).filter(|_| !restrictions.is_empty());
+    let customized = customizations.enumerate().map(|(index, mut target)| {
+        if target.name.is_empty() {
+            target.name = format!("target{index:03}");
+        }
+        impose(repo, &mut target.options);
+        target
+    });
+
+    let mut options = config.options;
+    impose(repo, &mut options);
+    options.force_sync_generation = repo.force_sync_generation;
+    options.keep_resources |= repo.keep_resources;
+    options.delete_namespace |= repo.delete_namespace;
+    BundleSpec {
+        options,
+        contents_id: found.contents_id.clone(),
+        resources: Vec::new(),
+        paused: config.paused || repo.paused,
+        rollout_strategy: config.rollout_strategy,
+        depends_on: config.depends_on,
+        targets: customized.chain(chosen).collect(),
+        target_restrictions: restrictions,
+        target_customization_mode: config.target_customization_mode,
+    }
+}
+
+/// What the GitRepo's owner decides, no file in the repository may undo.
+fn impose(repo: &GitRepoSpec, options: &mut Options) {
+    if !repo.target_namespace.is_empty() {
+        options.namespace.clone_from(&repo.target_namespace);
+    }
+    if !repo.service_account.is_empty() {
+        options.service_account.clone_from(&repo.service_account);
+    }
+    if repo.correct_drift.as_ref().is_some_and(|correct| correct.enabled) {
+        options.correct_drift.clone_from(&repo.correct_drift);
+    }
+}

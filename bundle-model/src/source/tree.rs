@@ -1,0 +1,98 @@
+//! The file listing of one commit. Symlinks are resolved against it, never against a file system.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{MAX_FILES, ScanError};
+use crate::path;
+
+const MAX_LINKS: usize = 16;
+
+#[derive(Clone, Debug)]
+pub enum Node {
+    File { size: u64 },
+    Symlink { target: String },
+    Submodule,
+}
+
+#[derive(Debug, Default)]
+pub struct Tree(pub BTreeMap<String, Node>);
+
+/// A file as a bundle sees it: under the name of any symlink that leads to it.
+pub(super) struct Reached {
+    pub path: String,
+    pub size: u64,
+}
+
+/// Files by their path below some folder. A fault stays with its path, which may yet be ignored.
+pub(super) type Listing = BTreeMap<String, Result<Reached, ScanError>>;
+
+impl Tree {
+    /// Everything below a folder, by relative path.
+    pub(super) fn below<'a>(&'a self, folder: &str) -> impl Iterator<Item = (&'a str, &'a Node)> + use<'a> {
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        self.0.range(prefix.clone()..).map_while(move |(path, node)| Some((path.strip_prefix(&prefix)?, node)))
+    }
+
+    pub(super) fn folders(&self) -> BTreeSet<&str> {
+        self.0.keys().flat_map(|file| path::ancestors(file)).collect()
+    }
+
+    /// Where a path leads once every symlink in it has been followed.
+    pub(super) fn follow(&self, start: &str) -> Result<String, ScanError> {
+        let mut ahead: Vec<&str> = start.rsplit('/').collect();
+        let mut here = String::new();
+        let mut links = 0;
+        while let Some(part) = ahead.pop() {
+            let next = path::resolve(&here, part).ok_or_else(|| ScanError::LinkEscapes(start.into()))?;
+            match self.0.get(&next) {
+                Some(Node::Symlink { target }) if target.starts_with('/') => {
+                    return Err(ScanError::LinkEscapes(start.into()));
+                }
+                Some(Node::Symlink { .. }) if links == MAX_LINKS => return Err(ScanError::LinkLoop(start.into())),
+                Some(Node::Symlink { target }) => {
+                    links += 1;
+                    ahead.extend(target.rsplit('/'));
+                }
+                Some(Node::Submodule) => return Err(ScanError::Submodule(next)),
+                Some(Node::File { .. }) | None => here = next,
+            }
+        }
+        Ok(here)
+    }
+
+    /// The file at a path, if there is one.
+    pub(super) fn file(&self, at: &str) -> Result<Option<Reached>, ScanError> {
+        let path = self.follow(at)?;
+        Ok(if let Some(&Node::File { size }) = self.0.get(&path) { Some(Reached { path, size }) } else { None })
+    }
+
+    /// The files below a folder, with linked folders opened up.
+    pub(super) fn list(&self, folder: &str) -> Result<Listing, ScanError> {
+        let mut listing = Listing::new();
+        let mut visited = 0;
+        let mut open = vec![(String::new(), vec![self.follow(folder)?])];
+        while let Some((prefix, trail)) = open.pop() {
+            let Some(real_folder) = trail.last() else { continue };
+            for (relative, _) in self.below(real_folder) {
+                visited += 1;
+                if visited > MAX_FILES {
+                    return Err(ScanError::TooLarge(folder.into()));
+                }
+                let (name, real) = (path::join(&prefix, relative), path::join(real_folder, relative));
+                let reached = match self.file(&real).transpose() {
+                    Some(file) => file,
+                    None => match self.follow(&real)? {
+                        target if trail.contains(&target) || trail.len() > MAX_LINKS => Err(ScanError::LinkLoop(real)),
+                        target if self.below(&target).next().is_none() => Err(ScanError::LinkDangles(real)),
+                        target => {
+                            open.push((name, [trail.as_slice(), &[target]].concat()));
+                            continue;
+                        }
+                    },
+                };
+                listing.insert(name, reached);
+            }
+        }
+        Ok(listing)
+    }
+}

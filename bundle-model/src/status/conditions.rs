@@ -1,0 +1,60 @@
+//! Builds a list of conditions whose timestamps move only when they must.
+
+use crate::{
+    api::{Condition, ConditionStatus, ConditionType},
+    text::{MAX_MESSAGE, clip, some_of},
+};
+
+pub(super) struct Conditions<'a> {
+    previous: &'a [Condition],
+    now: &'a str,
+    next: Vec<Condition>,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn new(previous: &'a [Condition], now: &'a str) -> Self {
+        Self { previous, now, next: Vec::new() }
+    }
+
+    pub fn set(&mut self, kind: ConditionType, status: ConditionStatus, reason: &str, message: &str) {
+        let message = clip(message, MAX_MESSAGE);
+        let same_status = kind.find(self.previous).filter(|old| old.status == status);
+        let same_message = same_status.filter(|old| old.message == message);
+        self.next.push(Condition {
+            kind: kind.name(),
+            status,
+            reason: reason.into(),
+            last_update_time: same_message.map_or(self.now, |old| &old.last_update_time).into(),
+            last_transition_time: same_status.map_or(self.now, |old| &old.last_transition_time).into(),
+            message,
+        });
+    }
+
+    /// True, or False with the complaint.
+    pub fn check(&mut self, kind: ConditionType, complaint: Option<&str>) {
+        match complaint {
+            None => self.set(kind, ConditionStatus::True, "", ""),
+            Some(message) => self.set(kind, ConditionStatus::False, "Error", message),
+        }
+    }
+
+    /// False with the notes, or absent if there are none.
+    pub fn warn(&mut self, kind: ConditionType, notes: impl IntoIterator<Item = String>) {
+        let message = some_of(notes, "; ");
+        if !message.is_empty() {
+            self.set(kind, ConditionStatus::False, "Warning", &message);
+        }
+    }
+
+    pub fn keep(&mut self, kind: ConditionType) {
+        self.next.extend(kind.find(self.previous).cloned());
+    }
+
+    pub fn so_far(&self) -> &[Condition] {
+        &self.next
+    }
+
+    pub fn finish(self) -> Vec<Condition> {
+        self.next
+    }
+}

@@ -1,0 +1,183 @@
+//! The status of a BundleDeployment.
+
+use std::sync::Arc;
+
+use super::{MAX_LISTED, MAX_RESOURCES_BYTES, conditions::Conditions};
+use crate::{
+    api::{
+        BundleDeployment, BundleDeploymentDisplay, BundleDeploymentSpec, BundleDeploymentStatus, BundleState,
+        Condition, ConditionStatus, ConditionType, DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts,
+        ResourceRef,
+    },
+    deploy::{Drift, Inventory, Live},
+    support,
+    text::{clip, count, within_budget},
+};
+
+const MAX_ENTRY_MESSAGE: usize = 512;
+
+/// How far the current version has got.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Complete,
+    Waiting(String),
+    Failed(String),
+}
+
+/// What stands in the cluster for one entry of the inventory.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Present(Arc<Live>, Drift),
+    Missing,
+    /// It exists without this bundle's mark.
+    NotOurs,
+    /// It has left Git.
+    Extra,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub object: ResourceRef,
+    pub finding: Finding,
+    /// Why a difference persists.
+    pub obstacle: Option<String>,
+}
+
+/// What one pass over a bundle found.
+pub struct Report<'a> {
+    pub inventory: &'a Inventory,
+    pub progress: Progress,
+    /// In any order; or why the cluster could not be inspected.
+    pub sightings: Result<Vec<Sighting>, String>,
+    pub rival_claims: Vec<String>,
+}
+
+pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now: &str) -> BundleDeploymentStatus {
+    let Report { inventory, progress, sightings, rival_claims } = report;
+    let previous = deployment.status.clone().unwrap_or_default();
+    let spec = &deployment.spec;
+    let mut status = previous.clone();
+    status.observed_generation = deployment.metadata.generation.unwrap_or_default();
+    if progress == Progress::Complete {
+        status.applied_deployment_id.clone_from(&spec.deployment_id);
+        status.release = format!("{}:{}", inventory.release, inventory.revision);
+        status.sync_generation = Some(spec.options.force_sync_generation);
+    }
+    let blind = sightings.map(|sightings| tally(&mut status, sightings)).err();
+    status.ready &= blind.is_none() && !inventory.deployment_id.is_empty();
+
+    let mut conditions = Conditions::new(&previous.conditions, now);
+    match &progress {
+        Progress::Complete => {
+            conditions.check(ConditionType::Installed, None);
+            conditions.check(ConditionType::Deployed, None);
+        }
+        Progress::Waiting(reason) => {
+            conditions.set(ConditionType::Installed, ConditionStatus::Unknown, "Waiting", "");
+            conditions.set(ConditionType::Deployed, ConditionStatus::Unknown, "Waiting", reason);
+        }
+        Progress::Failed(error) => {
+            conditions.check(ConditionType::Installed, Some(&format!("not installed: {error}")));
+            conditions.check(ConditionType::Deployed, Some(error));
+        }
+    }
+    let unready = match progress {
+        Progress::Waiting(cause) | Progress::Failed(cause) => Some(cause),
+        Progress::Complete => blind
+            .clone()
+            .or_else(|| status.non_ready_status.first().map(ToString::to_string))
+            .or_else(|| status.modified_status.first().map(ToString::to_string)),
+    };
+    conditions.check(ConditionType::Ready, unready.as_deref());
+    conditions.check(ConditionType::Monitored, blind.as_deref());
+    let ignored =
+        support::ignored_options(&spec.options).into_iter().chain((!spec.depends_on.is_empty()).then_some("dependsOn"));
+    conditions.warn(ConditionType::Supported, ignored.map(support::no_effect).chain(inventory.notes.iter().cloned()));
+    conditions.warn(ConditionType::Exclusive, rival_claims);
+    status.conditions = conditions.finish();
+
+    status.display = BundleDeploymentDisplay {
+        deployed: shown(ConditionType::Deployed.find(&status.conditions)),
+        monitored: shown(ConditionType::Monitored.find(&status.conditions)),
+        state: Some(state(spec, &status)),
+    };
+    status
+}
+
+/// Fills in the lists and counts.
+fn tally(status: &mut BundleDeploymentStatus, mut sightings: Vec<Sighting>) {
+    sightings.sort_by_cached_key(|sighting| sighting.object.sort_key());
+    let (mut modified, mut non_ready, mut resources) = (Vec::new(), Vec::new(), Vec::new());
+    let mut counts = ResourceCounts::default();
+    for Sighting { object, finding, obstacle } in sightings {
+        let entry = |message: Option<String>| {
+            let message = clip(&message.unwrap_or_default(), MAX_ENTRY_MESSAGE);
+            ModifiedStatus { object: object.clone(), message, ..ModifiedStatus::default() }
+        };
+        counts.desired_ready += i64::from(finding != Finding::Extra);
+        match finding {
+            Finding::Missing | Finding::NotOurs => {
+                counts.missing += 1;
+                modified.push(ModifiedStatus { missing: true, exist: finding == Finding::NotOurs, ..entry(obstacle) });
+            }
+            Finding::Extra => {
+                counts.orphaned += 1;
+                modified.push(ModifiedStatus { delete: true, ..entry(obstacle) });
+            }
+            Finding::Present(live, drift) => {
+                let summary = live.health.summary();
+                match (drift.is_clean(), &summary) {
+                    (true, None) => counts.ready += 1,
+                    (true, Some(_)) => counts.not_ready += 1,
+                    (false, _) => {
+                        counts.modified += 1;
+                        modified.push(ModifiedStatus { patch: drift.patch(), ..entry(obstacle.or(drift.refusal)) });
+                    }
+                }
+                non_ready.extend(summary.map(|summary| NonReadyStatus {
+                    object: object.clone(),
+                    uid: live.uid.clone(),
+                    summary,
+                }));
+                resources.push(DeployedResource { object, created_at: live.created_at.clone() });
+            }
+        }
+    }
+
+    status.ready = non_ready.is_empty();
+    status.non_modified = modified.is_empty();
+    status.incomplete_state = modified.len().max(non_ready.len()) > MAX_LISTED;
+    modified.truncate(MAX_LISTED);
+    non_ready.truncate(MAX_LISTED);
+    (status.modified_status, status.non_ready_status) = (modified, non_ready);
+    let deployed = resources.len();
+    status.resources = within_budget(resources, MAX_RESOURCES_BYTES);
+    status.omitted_resources = count(deployed - status.resources.len());
+    status.resource_counts = counts;
+}
+
+fn shown(condition: Option<&Condition>) -> String {
+    match condition {
+        Some(condition) if condition.reason == "Error" => format!("Error: {}", condition.message),
+        _ => format!("{:?}", condition.map(|condition| condition.status).unwrap_or_default()),
+    }
+}
+
+/// A BundleDeployment's state now. A status that describes an older spec says nothing about this one.
+pub fn state_of(deployment: &BundleDeployment) -> BundleState {
+    let current =
+        deployment.status.as_ref().filter(|status| Some(status.observed_generation) == deployment.metadata.generation);
+    current.map_or(BundleState::WaitApplied, |status| state(&deployment.spec, status))
+}
+
+fn state(spec: &BundleDeploymentSpec, status: &BundleDeploymentStatus) -> BundleState {
+    match ConditionType::Deployed.find(&status.conditions).map(|deployed| deployed.status) {
+        Some(ConditionStatus::False) => BundleState::ErrApplied,
+        Some(ConditionStatus::Unknown) | None => BundleState::WaitApplied,
+        _ if status.applied_deployment_id != spec.deployment_id => BundleState::WaitApplied,
+        _ if !status.ready => BundleState::NotReady,
+        _ if spec.deployment_id != spec.staged_deployment_id => BundleState::OutOfSync,
+        _ if !status.non_modified => BundleState::Modified,
+        _ => BundleState::Ready,
+    }
+}

@@ -1,0 +1,179 @@
+//! The status of a GitRepo.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+use kube_core::ResourceExt;
+
+use super::{
+    MAX_ROLLUP_BYTES,
+    conditions::Conditions,
+    resources::repo_resources,
+    rollup::{Member, Rollup, total_counts},
+    state_of,
+};
+use crate::{
+    api::{
+        Bundle, BundleDeployment, BundleState, ConditionStatus, ConditionType, GitJobStatus, GitRepo, GitRepoDisplay,
+        GitRepoStatus, ResourceCounts, keys,
+    },
+    support,
+    text::{count, some_of, within_budget},
+};
+
+/// How an attempt to turn a GitRepo into Bundles went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SyncReport {
+    /// The spec cannot be acted on.
+    Invalid(String),
+    FetchFailed(String),
+    /// Several Bundles are about to be written.
+    Writing {
+        commit: String,
+    },
+    /// Every Bundle that could be written has been.
+    Done {
+        commit: String,
+        errors: Vec<String>,
+    },
+}
+
+/// Rolls up a GitRepo's Bundles and their BundleDeployments. With a `sync` of the given generation it
+/// also reports that; otherwise what was last said about the source stands.
+pub fn repo_status(
+    repo: &GitRepo,
+    sync: Option<(i64, &SyncReport)>,
+    bundles: &[&Bundle],
+    deployments: &[&BundleDeployment],
+    now: &str,
+) -> GitRepoStatus {
+    use ConditionType::{Accepted, GitPolling, Ready, Reconciling, Stalled, Supported};
+
+    let previous = repo.status.clone().unwrap_or_default();
+    let mut status = previous.clone();
+    let mut conditions = Conditions::new(&previous.conditions, now);
+    match sync {
+        Some((generation, report)) => {
+            (status.observed_generation, status.update_generation) = (generation, repo.spec.force_sync_generation);
+            report_sync(&mut status, &mut conditions, report, now);
+        }
+        None => [Accepted, GitPolling, Reconciling, Stalled].into_iter().for_each(|kind| conditions.keep(kind)),
+    }
+
+    let bundles = bundles.iter().copied().sorted_by_key(|bundle| &bundle.metadata.name).collect_vec();
+    let deployments =
+        deployments.iter().copied().sorted_by_key(|d| (&d.metadata.name, &d.metadata.namespace)).collect_vec();
+    let rollup = Rollup::of(members(&bundles, &deployments), "Bundle");
+    count_clusters(&mut status, &deployments);
+    (status.resources, status.omitted_resources) = repo_resources(&deployments);
+
+    let stalled =
+        Stalled.find(conditions.so_far()).filter(|c| c.status == ConditionStatus::True).map(|c| c.message.clone());
+    let updating = status.git_job_status != Some(GitJobStatus::Current);
+    let complaint = stalled
+        .clone()
+        .or_else(|| updating.then(|| "the bundles are being updated".into()))
+        .or_else(|| rollup.complaint.clone())
+        .or_else(|| bundles.iter().find_map(|bundle| untargeted(bundle)));
+    conditions.check(Ready, complaint.as_deref());
+    let from_bundles = bundles.iter().filter_map(|bundle| {
+        Some(format!("bundle {}: {}", bundle.name_any(), Supported.complaint(&bundle.status.as_ref()?.conditions)?))
+    });
+    conditions
+        .warn(Supported, support::ignored_in_repo(&repo.spec).into_iter().map(support::no_effect).chain(from_bundles));
+    status.conditions = conditions.finish();
+
+    status.display = GitRepoDisplay {
+        ready_bundle_deployments: rollup.ratio(),
+        state: if updating {
+            "GitUpdating".into()
+        } else {
+            rollup.worst.map(|state| state.to_string()).unwrap_or_default()
+        },
+        message: Ready.complaint(&status.conditions).unwrap_or_default().into(),
+        error: stalled.is_some() || rollup.worst == Some(BundleState::ErrApplied),
+    };
+    status.summary = rollup.summary;
+    status
+}
+
+fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, report: &SyncReport, now: &str) {
+    let (mut invalid, mut unreachable) = (None, None);
+    let failure = match report {
+        SyncReport::Invalid(cause) => Some(invalid.insert(cause.as_str()).to_owned()),
+        SyncReport::FetchFailed(cause) => Some(unreachable.insert(cause.as_str()).to_owned()),
+        SyncReport::Writing { .. } => None,
+        SyncReport::Done { errors, .. } => (!errors.is_empty()).then(|| some_of(errors, "; ")),
+    };
+    let writing = matches!(report, SyncReport::Writing { .. });
+    if let SyncReport::Writing { commit } | SyncReport::Done { commit, .. } = report {
+        status.partial_sync = writing || failure.is_some();
+        if status.polling_commit != *commit {
+            (status.polling_commit, status.last_polling_triggered) = (commit.clone(), now.into());
+        }
+        if !writing {
+            status.commit.clone_from(commit);
+        }
+    }
+    status.git_job_status = Some(match failure {
+        Some(_) => GitJobStatus::Failed,
+        None if writing => GitJobStatus::InProgress,
+        None => GitJobStatus::Current,
+    });
+
+    conditions.check(ConditionType::Accepted, invalid);
+    match invalid {
+        Some(_) => conditions.keep(ConditionType::GitPolling),
+        None => conditions.check(ConditionType::GitPolling, unreachable),
+    }
+    conditions.set(
+        ConditionType::Reconciling,
+        if writing { ConditionStatus::True } else { ConditionStatus::False },
+        "",
+        "",
+    );
+    match failure {
+        Some(cause) => conditions.set(ConditionType::Stalled, ConditionStatus::True, "Error", &cause),
+        None => conditions.set(ConditionType::Stalled, ConditionStatus::False, "", ""),
+    }
+}
+
+/// Until a Bundle's new spec has been handed on, its BundleDeployments speak of the old one, and count as Pending.
+fn members<'a>(bundles: &[&Bundle], deployments: &[&'a BundleDeployment]) -> Vec<Member<'a>> {
+    let behind: BTreeSet<String> =
+        bundles.iter().filter(|b| !b.is_handed_on()).map(|bundle| bundle.name_any()).collect();
+    let placed: BTreeSet<String> = deployments.iter().map(|deployment| deployment.name_any()).collect();
+    let existing = deployments.iter().map(|deployment| {
+        let name = deployment.name_any();
+        Member { deployment: (!behind.contains(&name)).then_some(*deployment), name }
+    });
+    existing.chain(behind.difference(&placed).map(|name| Member { name: name.clone(), deployment: None })).collect()
+}
+
+/// What keeps a Bundle from Ready when none of its BundleDeployments does: it is going, or its targets are in doubt.
+fn untargeted(bundle: &Bundle) -> Option<String> {
+    let status = bundle.status.as_ref()?;
+    let cause = match bundle.metadata.deletion_timestamp {
+        Some(_) => "it is being removed",
+        None => ConditionType::Ready.complaint(&status.conditions)?,
+    };
+    Some(format!("bundle {}: {cause}", bundle.name_any()))
+}
+
+fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment]) {
+    let by_bundle = deployments.iter().chunk_by(|deployment| deployment.label(keys::BUNDLE_NAME));
+    let sizes = by_bundle.into_iter().map(|(_, group)| {
+        let states = group.map(|deployment| state_of(deployment)).collect_vec();
+        (states.iter().filter(|state| **state == BundleState::Ready).count(), states.len())
+    });
+    let (ready, targeted): (Vec<_>, Vec<_>) = sizes.unzip();
+    status.ready_clusters = count(ready.into_iter().min().unwrap_or(0));
+    status.desired_ready_clusters = count(targeted.into_iter().max().unwrap_or(0));
+
+    let mut per_cluster: BTreeMap<String, ResourceCounts> = BTreeMap::new();
+    for deployment in deployments {
+        *per_cluster.entry(deployment.cluster_id()).or_default() += total_counts([*deployment]);
+    }
+    status.per_cluster_resource_counts = within_budget(per_cluster, MAX_ROLLUP_BYTES).into_iter().collect();
+    status.resource_counts = total_counts(deployments.iter().copied());
+}

@@ -1,0 +1,142 @@
+//! From a Bundle to a BundleDeployment for each cluster that it targets.
+
+mod options;
+
+use kube_core::ResourceExt;
+
+pub use options::{content_name, deployment_id};
+
+use crate::{
+    api::{
+        Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, GitRepo, Options,
+        keys,
+    },
+    names,
+};
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TargetError {
+    #[error("the Bundle's name labels its objects, so it must be at most 63 characters")]
+    LongName,
+    #[error("the targets name the ClusterGroup {0:?}, which does not exist in this namespace")]
+    NoSuchGroup(String),
+}
+
+/// Why a Bundle's targets cannot be taken at their word. Nothing is removed from a cluster meanwhile.
+pub fn doubt(bundle: &Bundle, groups: &[&ClusterGroup]) -> Option<TargetError> {
+    if !names::is_short_name(&bundle.name_any()) {
+        return Some(TargetError::LongName);
+    }
+    let spec = &bundle.spec;
+    let choosing: Vec<&ClusterMatch> = if spec.target_restrictions.is_empty() {
+        spec.targets.iter().map(|target| &target.clusters).collect()
+    } else {
+        spec.target_restrictions.iter().map(|target| &target.clusters).collect()
+    };
+    let mut named = choosing.into_iter().map(|clusters| &clusters.cluster_group).filter(|name| !name.is_empty());
+    named.find(|name| groups.iter().all(|group| group.name_any() != **name)).cloned().map(TargetError::NoSuchGroup)
+}
+
+/// The options with which a bundle deploys to a cluster, or `None` if it does not.
+pub fn options_for(spec: &BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup]) -> Option<Options> {
+    let chooses = |clusters: &ClusterMatch| matches(clusters, cluster, groups);
+    if !spec.target_restrictions.is_empty() && !spec.target_restrictions.iter().any(|target| chooses(&target.clusters))
+    {
+        return None;
+    }
+    let wanted = match spec.target_customization_mode {
+        CustomizationMode::FirstMatch => 1,
+        CustomizationMode::AllMatches => usize::MAX,
+    };
+    let matching: Vec<_> = spec.targets.iter().filter(|target| chooses(&target.clusters)).take(wanted).collect();
+    if matching.is_empty() || matching.iter().any(|target| target.do_not_deploy) {
+        return None;
+    }
+    Some(matching.iter().fold(spec.options.clone(), |base, target| options::customize(base, &target.options)))
+}
+
+fn matches(wanted: &ClusterMatch, cluster: &Cluster, groups: &[&ClusterGroup]) -> bool {
+    let labels = cluster.labels();
+    let is_named = || {
+        cluster.name_any() == wanted.cluster_name
+            || labels.get(keys::CLUSTER_DISPLAY_NAME) == Some(&wanted.cluster_name)
+    };
+    let is_in_group = || {
+        groups.iter().any(|group| {
+            group.spec.selector.as_ref().is_some_and(|members| members.matches(labels))
+                && (wanted.cluster_group.is_empty() || group.name_any() == wanted.cluster_group)
+                && wanted.cluster_group_selector.as_ref().is_none_or(|selector| selector.matches(group.labels()))
+        })
+    };
+    *wanted != ClusterMatch::default()
+        && (wanted.cluster_name.is_empty() || is_named())
+        && wanted.cluster_selector.as_ref().is_none_or(|selector| selector.matches(labels))
+        && (wanted.cluster_group.is_empty() && wanted.cluster_group_selector.is_none() || is_in_group())
+}
+
+/// The namespace of a cluster's BundleDeployments.
+pub fn namespace_of(cluster: &Cluster) -> String {
+    names::cluster_namespace(&cluster.namespace().unwrap_or_default(), &cluster.name_any())
+}
+
+/// Whether a whole push has reached the BundleDeployments, disregarding the Bundle `except`.
+///
+/// Until it has, an object that one bundle dropped may be about to turn up in another.
+pub fn push_has_arrived(repo: Option<&GitRepo>, siblings: &[&Bundle], except: Option<&str>) -> bool {
+    let handed_on = |bundle: &Bundle| bundle.is_handed_on() || bundle.metadata.name.as_deref() == except;
+    repo.is_none_or(|repo| {
+        repo.metadata.deletion_timestamp.is_some()
+            || !repo.status.as_ref().is_some_and(|status| status.partial_sync) && siblings.iter().all(|b| handed_on(b))
+    })
+}
+
+/// One version of a bundle for one cluster.
+pub struct Placement<'a> {
+    pub bundle: &'a Bundle,
+    pub cluster: &'a Cluster,
+    pub content: &'a str,
+    pub options: Options,
+}
+
+impl Placement<'_> {
+    /// The BundleDeployment as it should be, given the one that exists.
+    pub fn deployment(self, current: Option<&BundleDeployment>, push_has_arrived: bool) -> BundleDeployment {
+        let Self { bundle, cluster, content, options } = self;
+        let mut deployment = current.cloned().unwrap_or_else(|| {
+            let mut blank = BundleDeployment::default();
+            blank.metadata.name = Some(bundle.name_any());
+            blank.metadata.namespace = Some(namespace_of(cluster));
+            blank.metadata.finalizers = Some(vec![keys::BUNDLE_DEPLOYMENT_FINALIZER.into()]);
+            blank
+        });
+
+        let spec = &mut deployment.spec;
+        spec.paused = bundle.spec.paused || cluster.spec.paused;
+        spec.depends_on.clone_from(&bundle.spec.depends_on);
+        spec.correct_drift.clone_from(&options.correct_drift);
+        spec.staged_deployment_id = deployment_id(content, &options);
+        spec.staged_options = options;
+        let replaces_a_version =
+            !spec.paused && !spec.deployment_id.is_empty() && spec.deployment_id != spec.staged_deployment_id;
+        if !spec.paused {
+            spec.deployment_id.clone_from(&spec.staged_deployment_id);
+            spec.options.clone_from(&spec.staged_options);
+        }
+
+        let own_labels = [
+            (keys::BUNDLE_NAME, bundle.name_any()),
+            (keys::BUNDLE_NAMESPACE, bundle.namespace().unwrap_or_default()),
+            (keys::CLUSTER, cluster.name_any()),
+            (keys::CLUSTER_NAMESPACE, cluster.namespace().unwrap_or_default()),
+            (keys::CONTENT_NAME, content_name(&spec.deployment_id).into()),
+            (keys::MANAGED, "true".into()),
+        ];
+        let mut labels = bundle.labels().clone();
+        labels.extend(own_labels.map(|(key, value)| (key.into(), value)));
+        deployment.metadata.labels = Some(labels);
+        if replaces_a_version && !push_has_arrived {
+            deployment.annotations_mut().insert(keys::HOLD_PRUNE.into(), "true".into());
+        }
+        deployment
+    }
+}

@@ -1,0 +1,64 @@
+//! Options for one cluster, and the identity of what they deploy.
+
+use crate::{
+    api::{DiffOptions, Options, is_zero},
+    digest::sha256_hex,
+    object::merge_maps,
+};
+
+/// Names one version of a bundle. How drift is judged and corrected is no part of it.
+pub fn deployment_id(content: &str, options: &Options) -> String {
+    let options = Options { diff: DiffOptions::default(), correct_drift: None, ..options.clone() };
+    // Through a Value, so that keys are sorted and the order of the structs' fields is free to change.
+    format!("{content}:{}", sha256_hex(serde_json::json!(options).to_string()))
+}
+
+pub fn content_name(deployment_id: &str) -> &str {
+    deployment_id.split(':').next().unwrap_or_default()
+}
+
+/// Lays a target's options over the bundle's. A target cannot turn a switch off.
+pub(super) fn customize(mut base: Options, target: &Options) -> Options {
+    fn replace<T: Clone + Default + PartialEq>(base: &mut T, over: &T) {
+        if !is_zero(over) {
+            base.clone_from(over);
+        }
+    }
+
+    replace(&mut base.namespace, &target.namespace);
+    replace(&mut base.default_namespace, &target.default_namespace);
+    replace(&mut base.create_namespace, &target.create_namespace);
+    replace(&mut base.service_account, &target.service_account);
+    replace(&mut base.correct_drift, &target.correct_drift);
+    replace(&mut base.kustomize.dir, &target.kustomize.dir);
+    base.namespace_labels.extend(target.namespace_labels.clone());
+    base.namespace_annotations.extend(target.namespace_annotations.clone());
+    base.yaml.overlays.extend_from_slice(&target.yaml.overlays);
+    base.diff.compare_patches.extend_from_slice(&target.diff.compare_patches);
+    base.ignore.conditions.extend_from_slice(&target.ignore.conditions);
+    base.downstream_resources.extend_from_slice(&target.downstream_resources);
+    base.keep_resources |= target.keep_resources;
+    base.delete_crd_resources |= target.delete_crd_resources;
+    base.delete_namespace |= target.delete_namespace;
+
+    let (helm, over) = (&mut base.helm, &target.helm);
+    replace(&mut helm.chart, &over.chart);
+    replace(&mut helm.repo, &over.repo);
+    replace(&mut helm.version, &over.version);
+    replace(&mut helm.release_name, &over.release_name);
+    replace(&mut helm.timeout_seconds, &over.timeout_seconds);
+    replace(&mut helm.max_history, &over.max_history);
+    merge_maps(&mut helm.values, &over.values);
+    helm.template_values.extend(over.template_values.clone());
+    helm.values_files.extend_from_slice(&over.values_files);
+    helm.values_from.extend_from_slice(&over.values_from);
+    helm.force |= over.force;
+    helm.atomic |= over.atomic;
+    helm.take_ownership |= over.take_ownership;
+    helm.wait_for_jobs |= over.wait_for_jobs;
+    helm.disable_pre_process |= over.disable_pre_process;
+    helm.disable_dns |= over.disable_dns;
+    helm.skip_schema_validation |= over.skip_schema_validation;
+    helm.disable_dependency_update |= over.disable_dependency_update;
+    base
+}

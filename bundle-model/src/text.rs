@@ -1,0 +1,64 @@
+//! Keeps text and lists within what a status may hold.
+
+use itertools::Itertools;
+use serde::Serialize;
+
+/// The longest message in a condition.
+pub const MAX_MESSAGE: usize = 2048;
+
+/// One printable line of at most `limit` bytes.
+pub fn clip(text: &str, limit: usize) -> String {
+    const MORE: &str = "...";
+    let mut line = text.split(|c: char| c.is_control()).map(str::trim).filter(|part| !part.is_empty()).join(" ");
+    if line.len() > limit {
+        line.truncate(line.floor_char_boundary(limit.saturating_sub(MORE.len())));
+        line.push_str(MORE);
+    }
+    line
+}
+
+/// The first few items, and how many more there are.
+pub fn some_of<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(5).join(separator);
+    match items.count() {
+        0 => shown,
+        more => format!("{shown}{separator}and {more} more"),
+    }
+}
+
+/// The longest prefix of a list whose JSON fits in `budget` bytes.
+pub fn within_budget<T: Serialize>(items: impl IntoIterator<Item = T>, budget: usize) -> Vec<T> {
+    let mut spent = 1;
+    let fits = |item: &T| {
+        spent += json_len(item) + 1;
+        spent <= budget
+    };
+    items.into_iter().take_while(fits).collect()
+}
+
+pub fn json_len(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
+}
+
+/// A length as the API's integer type.
+pub fn count(length: usize) -> i64 {
+    i64::try_from(length).unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipped_text_is_one_line_without_control_characters() {
+        assert_eq!(clip("a\n  b\x1b[2Jc\n", 99), "a b [2Jc");
+        assert_eq!(clip("ééééé", 8), "éé...");
+    }
+
+    #[test]
+    fn a_budget_counts_brackets_and_commas() {
+        assert_eq!(within_budget([10, 20, 30], "[10,20]".len()), [10, 20]);
+        assert_eq!(within_budget([10, 20, 30], "[10,20]".len() - 1), [10]);
+    }
+}

@@ -1,0 +1,60 @@
+//! Finds the line of a field, for error messages.
+
+use granit_parser::{Event, Parser};
+
+/// A step into a mapping or a sequence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Key(String),
+    Index(usize),
+}
+
+/// A path as people write it: `targets[0].name`.
+pub fn dotted(path: &[Step]) -> String {
+    let parts = path.iter().map(|step| match step {
+        Step::Key(key) => format!(".{key}"),
+        Step::Index(index) => format!("[{index}]"),
+    });
+    parts.collect::<String>().trim_start_matches('.').to_owned()
+}
+
+/// The line of the deepest step of `path` that is written out in the file's first document.
+pub fn line_of(bytes: &[u8], path: &[Step]) -> usize {
+    let text = super::decode(bytes).unwrap_or_default();
+    let parser = Parser::new_from_str_with_options(&text, super::parser_options());
+    let mut events = parser.map_while(Result::ok).map(|(event, span)| (event, span.start.line())).peekable();
+    while events.next_if(|(event, _)| !event.is_node()).is_some() {}
+    let mut line = 1;
+    for step in path {
+        match (step, events.next()) {
+            (Step::Key(wanted), Some((Event::MappingStart { .. }, _))) => loop {
+                let Some((key, key_line)) = events.next().filter(|(event, _)| event.is_node()) else { return line };
+                if key.scalar().is_some_and(|(text, _)| text == wanted) {
+                    line = key_line;
+                    break;
+                }
+                skip_node(&mut events);
+            },
+            (Step::Index(index), Some((Event::SequenceStart { .. }, _))) => {
+                (0..*index).for_each(|_| skip_node(&mut events));
+                line = events.peek().map_or(line, |(_, item_line)| *item_line);
+            }
+            _ => break,
+        }
+    }
+    line
+}
+
+fn skip_node<'a>(events: &mut impl Iterator<Item = (Event<'a>, usize)>) {
+    let mut depth = 0;
+    for (event, _) in events {
+        match event {
+            Event::MappingStart { .. } | Event::SequenceStart { .. } => depth += 1,
+            Event::MappingEnd { .. } | Event::SequenceEnd { .. } => depth -= 1,
+            _ => {}
+        }
+        if depth <= 0 {
+            return;
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The control-plane tier. Each test gets its own API server, Git server and agent.
+//!
+//! A name that starts with `case_N` is that scenario of docs/testing.md: a failure that Fleet's users reported.
+
+#![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
+
+mod bad_input;
+mod drift;
+mod fixtures;
+mod ownership;
+mod process;
+mod pruning;
+mod quiet;
+mod render;
+mod source;
+mod status;
+mod traps;

@@ -1,0 +1,111 @@
+//! One object, more than one claimant.
+
+use crate::fixtures::*;
+
+#[test]
+fn an_object_that_moves_between_bundles_keeps_its_uid() -> Result<()> {
+    let (x, y) = (config_map("x", "1"), config_map("y", "1"));
+    let (world, repo) = deployed(&[
+        ("a/fleet.yaml", ""),
+        ("a/own.yaml", &config_map("a", "1")),
+        ("a/x.yaml", &x),
+        ("z/fleet.yaml", ""),
+        ("z/Chart.yaml", CHART),
+        ("z/templates/y.yaml", &y),
+    ])?;
+    let uids = || ["configmap/x", "configmap/y"].map(|object| world.uid(object));
+    let owners = || {
+        ["configmap/x", "configmap/y"]
+            .map(|object| world.object(object).label("ballast.dev/bundle").unwrap().to_owned())
+    };
+    let before = uids();
+
+    // A swap. The chart is the slower to render, so the raw bundle is ready to prune first.
+    repo.remove("a/x.yaml")?.write("z/templates/x.yaml", &x)?.remove("z/templates/y.yaml")?.write("a/y.yaml", &y)?;
+    world.await_ready("app", &repo.push()?)?;
+    assert_eq!((uids(), owners()), (before.clone(), ["app-z", "app-a"].map(Into::into)));
+
+    repo.git("mv z renamed")?;
+    world.await_ready("app", &repo.push()?)?;
+    assert_eq!((uids(), owners()), (before, ["app-renamed", "app-a"].map(Into::into)));
+    Ok(())
+}
+
+#[test]
+fn an_object_that_moves_to_a_broken_bundle_waits_for_it() -> Result<()> {
+    let moving = config_map("moving", "1");
+    let own = |value| config_map("a", value);
+    let (world, repo) = deployed(&[("a/fleet.yaml", ""), ("a/own.yaml", &own("1")), ("a/moving.yaml", &moving)])?;
+    let uid = world.uid("configmap/moving");
+    let await_wait = |cause: &str, value: &str| {
+        world.await_field("configmap/a", "/data/value", value)?;
+        world.await_deployment("app-a", |deployment, status| {
+            Some(status.observed_generation) == deployment.metadata.generation
+                && complaint(ConditionType::Ready, &status.conditions).contains(cause)
+        })
+    };
+
+    repo.remove("a/moving.yaml")?.write("b/moving.yaml", &moving)?.write("b/fleet.yaml", "[")?.push()?;
+    await_wait("pruning waits until every bundle of the commit has been read", "1")?;
+    repo.write("b/fleet.yaml", "")?.write("b/broken.yaml", "[")?.push()?;
+    await_error(&world, "app-b", "broken.yaml")?;
+    await_wait("pruning waits for app-b to render", "1")?;
+    repo.write("a/own.yaml", own("2"))?.push()?;
+    await_wait("pruning waits for app-b to render", "2")?;
+
+    world.await_ready("app", &repo.remove("b/broken.yaml")?.push()?)?;
+    assert_eq!(world.uid("configmap/moving"), uid);
+
+    // A bundle that was broken before a push does not hold up what that push drops.
+    repo.write("b/broken.yaml", "[")?.write("a/extra.yaml", config_map("extra", "1"))?.push()?;
+    await_error(&world, "app-b", "broken.yaml")?;
+    world.await_field("configmap/extra", "/data/value", "1")?;
+    repo.remove("a/extra.yaml")?.push()?;
+    world.await_absent(&path("configmap/extra"))
+}
+
+#[test]
+fn two_bundles_that_claim_one_object_report_it_and_do_not_fight() -> Result<()> {
+    let options = format!("{CORRECTING}helm: {{takeOwnership: true}}");
+    let (world, first) = deployed(&[
+        ("fleet.yaml", &options),
+        ("cm.yaml", &config_map("cm", "first")),
+        ("own.yaml", &config_map("own", "1")),
+    ])?;
+    let uid = world.uid("configmap/cm");
+    let audit = world.audit()?;
+    let (_, commit) = publish(
+        &world,
+        "rival",
+        &[("fleet.yaml", &options), ("cm.yaml", &config_map("cm", "second")), ("web.yaml", &web("web:1"))],
+    )?;
+
+    await_error(&world, "rival", "ConfigMap default/cm belongs to bundle app")?;
+    world.await_deployment("rival", |_, status| {
+        status.modified_status.iter().any(|entry| entry.missing && entry.exist)
+    })?;
+    world.await_deployment("app", |_, status| {
+        complaint(ConditionType::Exclusive, &status.conditions)
+            == "ConfigMap default/cm is also claimed by bundle rival"
+    })?;
+    let requests = audit.until_at_rest()?;
+    assert!(!requests.iter().any(|r| r.is_on("configmaps") && r.is_write() && r.succeeded()), "{requests:#?}");
+    assert!(world.exists("deployment/web"), "the rest of the rival's objects are deployed");
+
+    world.await_ready("app", &first.remove("cm.yaml")?.push()?)?;
+    world.await_ready("rival", &commit)?;
+    assert_eq!((world.uid("configmap/cm"), world.object("configmap/cm").text("/data/value")), (uid, "second"));
+    Ok(())
+}
+
+#[test]
+fn a_foreign_object_is_left_alone_unless_ownership_is_taken() -> Result<()> {
+    let world = world()?;
+    world.kubectl_with("create --field-manager=some-operator", &config_map("cm", "theirs"))?;
+    let (repo, _) = publish(&world, "app", &[("cm.yaml", &config_map("cm", "ours"))])?;
+    await_error(&world, "app", "it exists, and was made by some-operator; set helm.takeOwnership")?;
+    assert_eq!(world.object("configmap/cm").text("/data/value"), "theirs");
+
+    world.await_ready("app", &repo.write("fleet.yaml", "helm: {takeOwnership: true}")?.push()?)?;
+    world.await_field("configmap/cm", "/data/value", "ours")
+}

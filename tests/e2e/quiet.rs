@@ -1,0 +1,84 @@
+//! What the agent does not do, by the API server's own audit log.
+
+use crate::fixtures::*;
+
+fn one_of_each(world: &World) -> Result<()> {
+    let (_, commit) = publish(
+        world,
+        "app",
+        &[
+            ("raw/fleet.yaml", CORRECTING),
+            ("raw/all.yaml", &documents(&[&web("web:1"), SERVICE, AUTOSCALER, WIDGET_CRD, WIDGET])),
+            ("chart/fleet.yaml", "{defaultNamespace: chart, namespaceLabels: {a: b}}"),
+            ("chart/Chart.yaml", CHART),
+            ("chart/templates/cm.yaml", &config_map("random", "{{ randAlphaNum 9 }}")),
+            ("drifted/fleet.yaml", ""),
+            ("drifted/cm.yaml", &config_map("drifted", "1")),
+        ],
+    )?;
+    world.await_ready("app", &commit)?;
+    world.kubectl("scale deployment web --replicas=3")?;
+    world.patch("configmap drifted", &json!({"data": {"value": "2"}}))?;
+    world.await_state("app-drifted", Modified)?;
+    publish(world, "broken", &[("fleet.yaml", "[")])?;
+    await_repo_error(world, "broken", "invalid YAML")?;
+    world.audit()?.until_at_rest().map(drop)
+}
+
+#[test]
+fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Result<()> {
+    let mut world = world()?;
+    one_of_each(&world)?;
+
+    let audit = world.audit()?;
+    let unrelated = |n| {
+        format!(
+            "{{apiVersion: v1, kind: Secret, metadata: {{name: s{n}}}, stringData: {{a: {}}}}}",
+            "a".repeat(900_000)
+        )
+    };
+    world.kubectl_with(
+        "create --validate=false -n fleet-local",
+        &(0..10).map(unrelated).collect::<Vec<_>>().join("\n---\n"),
+    )?;
+    let requests = audit.until_at_rest()?;
+    assert!(requests.is_empty(), "{requests:#?}");
+
+    // Memory follows from what is listed: nothing of other people's but autoscalers.
+    let audit = world.audit()?;
+    world.start_agent(|_| {})?;
+    let lists: Vec<_> = audit.until_at_rest()?.into_iter().filter(|request| request.verb == "list").collect();
+    assert!(lists.iter().any(|list| list.is_on("secrets")));
+    for list in
+        lists.iter().filter(|list| !list.uri.contains("fleet.cattle.io") && !list.is_on("horizontalpodautoscalers"))
+    {
+        assert!(list.uri.contains("labelSelector=ballast.dev"), "{list:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_restart_writes_nothing_and_reads_only_the_object_that_drifted() -> Result<()> {
+    let mut world = world()?;
+    one_of_each(&world)?;
+    let audit = world.audit()?;
+    world.start_agent(|_| {})?;
+    let requests = audit.until_at_rest()?;
+    assert!(!requests.iter().any(ballast_harness::Request::is_write), "{requests:#?}");
+    let about_objects = requests.iter().filter(|r| !r.object_ref.name.is_empty() && !r.is_on("secrets"));
+    assert_eq!(
+        about_objects.map(|r| (&*r.verb, &*r.object_ref.name)).collect::<Vec<_>>(),
+        [("get", "drifted"), ("patch", "drifted")]
+    );
+    Ok(())
+}
+
+#[test]
+fn a_new_object_costs_one_request() -> Result<()> {
+    let world = world()?;
+    let audit = world.audit()?;
+    let (_, commit) = publish(&world, "app", &[("cms.yaml", &config_maps(30, "1"))])?;
+    world.await_ready("app", &commit)?;
+    assert_eq!(audit.matching(|request| request.is_on("configmaps") && !request.object_ref.name.is_empty())?.len(), 30);
+    Ok(())
+}

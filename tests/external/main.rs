@@ -1,0 +1,29 @@
+//! The tiers that need something from outside the repository, which environment variables name.
+//! A tier whose variables are unset is reported as ignored, and says what to set.
+
+mod corpus;
+mod pods;
+
+use std::{env, process::ExitCode};
+
+use libtest_mimic::{Arguments, Trial};
+
+fn main() -> ExitCode {
+    let trials = vec![
+        trial("corpus::fleet_examples_deploy_with_no_false_modified", corpus::VARIABLES, corpus::fleet_examples),
+        trial("pods::the_agent_runs_as_a_pod_and_takes_a_push_to_running_pods", pods::VARIABLES, pods::push_to_pods),
+    ];
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn trial<const N: usize>(name: &str, variables: [&str; N], test: fn([String; N]) -> anyhow::Result<()>) -> Trial {
+    let values = variables.map(|variable| env::var(variable).unwrap_or_default());
+    let is_unset = values.iter().any(String::is_empty);
+    let hint = format!("set {}", variables.join(", "));
+    if is_unset {
+        eprintln!("skipping {name}: {hint} (see docs/testing.md)");
+    }
+    let run =
+        move || if is_unset { Err(hint.into()) } else { test(values).map_err(|error| format!("{error:?}").into()) };
+    Trial::test(name, run).with_ignored_flag(is_unset)
+}

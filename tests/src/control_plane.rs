@@ -1,0 +1,101 @@
+//! Starts etcd, kube-apiserver and kube-controller-manager.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result, anyhow};
+use bundle_model::digest::hex;
+use serde_json::json;
+
+use crate::{Cluster, Sandbox, Tools, pki::Identity, wait_for};
+
+/// The user that the agent signs in as, and the only one whose requests are audited.
+const AGENT_USER: &str = "agent";
+pub(crate) const AUDIT_LOG: &str = "audit.jsonl";
+/// There is no node, and no metric for an autoscaler to act on.
+const CONTROLLERS: &str = "clusterrole-aggregation,daemonset,deployment,endpoint,endpointslice,garbagecollector,job,\
+                           namespace,pvc-protection,replicaset,serviceaccount,statefulset,ttl-after-finished";
+
+/// Returns the cluster as its administrator sees it, and a kubeconfig for the agent.
+pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf)> {
+    let tools = Tools::get()?;
+    let (etcd, peer, port) = (url(sandbox.port()?), url(sandbox.port()?), sandbox.port()?);
+    sandbox.daemon(
+        "etcd",
+        sandbox.command(tools.path("etcd")?).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            &format!("--listen-client-urls={etcd}"),
+            &format!("--advertise-client-urls={etcd}"),
+            &format!("--listen-peer-urls={peer}"),
+            &format!("--initial-advertise-peer-urls={peer}"),
+            &format!("--initial-cluster=default={peer}"),
+        ]),
+    )?;
+
+    let identity = Identity::generate()?;
+    sandbox.write("server.crt", identity.certificate.pem())?;
+    sandbox.write("server.key", identity.key.serialize_pem())?;
+    sandbox.write("server.pub", identity.key.public_key_pem())?;
+    let authority = sandbox.write("authority.crt", identity.authority_pem)?;
+    let mut tokens = Vec::new();
+    let mut kubeconfig_for = |user: &str| {
+        let mut token = [0; 16];
+        getrandom::fill(&mut token).map_err(|error| anyhow!("{error}"))?;
+        tokens.push(format!("{},{user},{user},system:masters\n", hex(&token)));
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "throwaway",
+            "clusters": [{"name": "throwaway", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": authority}}],
+            "users": [{"name": user, "user": {"token": hex(&token)}}],
+            "contexts": [{"name": "throwaway", "context": {"cluster": "throwaway", "user": user}}],
+        });
+        sandbox.write(&format!("{user}.kubeconfig"), config.to_string())
+    };
+    let (admin, agent) = (kubeconfig_for("admin")?, kubeconfig_for(AGENT_USER)?);
+    sandbox.write("tokens.csv", tokens.concat())?;
+    let audited = json!([{"level": "Metadata", "users": [AGENT_USER]}]);
+    let policy =
+        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": audited});
+    sandbox.write("audit-policy.json", policy.to_string())?;
+
+    sandbox.daemon(
+        "kube-apiserver",
+        sandbox.command(tools.path("kube-apiserver")?).args([
+            &format!("--etcd-servers={etcd}"),
+            &format!("--secure-port={port}"),
+            &format!("--audit-log-path={AUDIT_LOG}"),
+            "--audit-policy-file=audit-policy.json",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--tls-cert-file=server.crt",
+            "--tls-private-key-file=server.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=server.pub",
+            "--service-account-signing-key-file=server.key",
+            "--service-cluster-ip-range=10.96.0.0/16",
+        ]),
+    )?;
+    let cluster = Cluster::connect(sandbox.clone(), admin)?;
+    let logs = || format!("etcd:\n{}\nkube-apiserver:\n{}", sandbox.log("etcd"), sandbox.log("kube-apiserver"));
+    wait_for("the API server", || cluster.text("/readyz")).with_context(logs)?;
+
+    sandbox.daemon(
+        "kube-controller-manager",
+        sandbox.command(tools.path("kube-controller-manager")?).arg("--kubeconfig").arg(cluster.kubeconfig()).args([
+            &format!("--controllers={CONTROLLERS}"),
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        ]),
+    )?;
+    Ok((cluster, agent))
+}
+
+fn url(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
+}

@@ -1,0 +1,29 @@
+//! Throwaway Kubernetes control planes, for Ballast's tests and its demo.
+//!
+//! A [`World`] is a real etcd, API server and controller manager on loopback, a real Git server, and
+//! the real agent. Only the [`Kubelet`] is simulated. Everything runs in a [`Sandbox`], which ends it
+//! however this process ends. Nothing here reads the user's kubeconfig or Git configuration.
+
+mod agent;
+mod audit;
+mod cluster;
+mod control_plane;
+mod git;
+mod https;
+mod kubelet;
+mod pki;
+mod sandbox;
+mod tools;
+mod wait;
+mod world;
+
+pub use agent::Agent;
+pub use audit::{AuditLog, Request};
+pub use cluster::Cluster;
+pub use git::{GitServer, Repo};
+pub use https::HttpsGit;
+pub use kubelet::Kubelet;
+pub use sandbox::Sandbox;
+pub use tools::Tools;
+pub use wait::wait_for;
+pub use world::World;

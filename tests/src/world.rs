@@ -1,0 +1,108 @@
+//! A control plane, a Git server and the agent, together.
+
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Arc, Condvar, Mutex, PoisonError},
+};
+
+use anyhow::Result;
+
+use crate::{Agent, AuditLog, Cluster, GitServer, Kubelet, Sandbox, Tools, control_plane, sandbox::output};
+
+/// Each takes half a gigabyte, however many cores the test runner sees.
+const MAX_WORLDS: usize = 6;
+static WORLDS: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+
+pub struct World {
+    /// `None` while it is stopped.
+    pub agent: Option<Agent>,
+    pub git: GitServer,
+    pub kubelet: Kubelet,
+    cluster: Cluster,
+    pub sandbox: Arc<Sandbox>,
+    binary: PathBuf,
+    agent_kubeconfig: PathBuf,
+    _place: Place,
+}
+
+impl Deref for World {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl World {
+    /// A cluster with the CRDs that `binary` prints. The agent is not started.
+    pub fn without_agent(binary: &Path) -> Result<Self> {
+        let tools = Tools::get()?;
+        let place = Place::take();
+        let sandbox = Arc::new(Sandbox::new()?);
+        tools.link_into(&sandbox.folder().join("bin"))?;
+        let (cluster, agent_kubeconfig) = control_plane::start(&sandbox)?;
+        cluster.kubectl_with("create --validate=false", &output(sandbox.command(binary).arg("crds"))?)?;
+        let (git, kubelet) = (GitServer::start(sandbox.clone(), "127.0.0.1")?, Kubelet::start(&cluster));
+        Ok(Self { agent: None, git, kubelet, cluster, sandbox, binary: binary.into(), agent_kubeconfig, _place: place })
+    }
+
+    pub fn new(binary: &Path) -> Result<Self> {
+        let mut world = Self::without_agent(binary)?;
+        world.start_agent(|_| {})?;
+        Ok(world)
+    }
+
+    /// Kills the agent if it runs, and starts it again as a restarted container would: under the same identity.
+    pub fn start_agent(&mut self, configure: impl FnOnce(&mut Command)) -> Result<()> {
+        self.agent = None;
+        self.agent = Some(self.spawn_agent("agent", configure)?);
+        self.agent.iter().try_for_each(|agent| agent.await_log("running").map(drop))
+    }
+
+    /// One more agent. It may have to wait for the lease.
+    pub fn spawn_agent(&self, identity: &str, configure: impl FnOnce(&mut Command)) -> Result<Agent> {
+        let mut command = self.sandbox.command(&self.binary);
+        command.args(["run", "--identity", identity, "--kubeconfig"]).arg(&self.agent_kubeconfig);
+        command.env("PATH", self.programs());
+        configure(&mut command);
+        Agent::spawn(self.sandbox.clone(), identity, &mut command)
+    }
+
+    /// A folder with links to the pinned programs.
+    pub fn programs(&self) -> PathBuf {
+        self.sandbox.folder().join("bin")
+    }
+
+    /// The agent's requests from now on.
+    pub fn audit(&self) -> Result<AuditLog> {
+        AuditLog::from_now(self.sandbox.folder().join(control_plane::AUDIT_LOG))
+    }
+}
+
+impl Drop for World {
+    /// The test runner shows this only for a test that failed.
+    fn drop(&mut self) {
+        if std::thread::current().name() != Some("main") || std::thread::panicking() {
+            eprintln!("--- the agent's log ---\n{}", self.sandbox.log("agent"));
+        }
+    }
+}
+
+struct Place;
+
+impl Place {
+    fn take() -> Self {
+        let running = WORLDS.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *WORLDS.1.wait_while(running, |running| *running >= MAX_WORLDS).unwrap_or_else(PoisonError::into_inner) += 1;
+        Self
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        *WORLDS.0.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
+        WORLDS.1.notify_one();
+    }
+}
