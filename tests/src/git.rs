@@ -26,8 +26,7 @@ impl GitServer {
             [format!("--listen={host}"), format!("--port={port}"), format!("--base-path={}", root.display())];
         // Started directly, so that it is our child and not that of a `git` in between.
         let daemon = Path::new(&output(sandbox.command("git").arg("--exec-path"))?).join("git-daemon");
-        sandbox.daemon("git-daemon", sandbox.command(daemon).args(["--export-all", "--reuseaddr"]).args(arguments),
-        )?;
+        sandbox.daemon("git-daemon", sandbox.command(daemon).args(["--export-all", "--reuseaddr"]).args(arguments))?;
         let address = format!("{host}:{port}");
         wait_for("git daemon", || Ok(TcpStream::connect(&address)?))?;
         Ok(Self { sandbox, address })

@@ -1,0 +1,167 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use bundle_model::{
+    api::{BundleDeployment, Options},
+    deploy::*,
+    object::ObjectId,
+    readiness::Health,
+    render::Release,
+};
+use serde_json::{Value, json};
+
+use crate::support::{config_map, id, live, manifest, render, typed, yaml};
+
+const CRD: &str =
+    "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: ws.example.com},
+    spec: {group: example.com, names: {kind: W}, versions: [{name: v1, served: true}]}}";
+const INSTANCE: &str = "{apiVersion: example.com/v1, kind: W, metadata: {name: w}}";
+const OPERATOR: &str = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: operator}}";
+
+fn agent() -> Agent {
+    Agent { namespace: "ballast-system".into(), name: "ballast".into(), work_namespaces: Vec::new() }
+}
+
+fn wanting(documents: &[&str]) -> Inventory {
+    let mut inventory = Inventory::default();
+    inventory.want(
+        &render(&[("m.yaml", &documents.join("\n---\n"))], &Options::default()).unwrap(),
+        &Autoscalers::default(),
+        |_, _| None,
+    );
+    inventory
+}
+
+#[test]
+fn stages_go_in_order_and_wait_for_definitions() {
+    let mut inventory = wanting(&[INSTANCE, OPERATOR, &config_map("a"), CRD]);
+    let mut order = Vec::new();
+    while let Step::Apply(ids) = next_step(&inventory, &agent(), &BTreeSet::new(), |_| Some(Health::Ready)) {
+        order.push(ids[0].kind.clone());
+        inventory.entries.get_mut(&ids[0]).unwrap().applied(&live("app"), false);
+        let unestablished =
+            next_step(&inventory, &agent(), &BTreeSet::new(), |_| Some(Health::InProgress(String::new())));
+        assert!(matches!(unestablished, Step::AwaitDefinition(_) | Step::Done));
+    }
+    assert_eq!(order, ["CustomResourceDefinition", "ConfigMap", "Deployment", "W"]);
+}
+
+fn removals(
+    inventory: &Inventory,
+    neighbours: &Neighbours,
+    live_of: impl Fn(&ObjectId) -> Option<Live>,
+) -> Vec<Removal> {
+    let live = inventory.entries.keys().filter_map(|id| Some((id.clone(), live_of(id)?))).collect();
+    let context =
+        PruneContext { bundle: "app", options: &Options::default(), agent: &agent(), neighbours, uninstalling: true };
+    plan_prune(inventory, &live, &context).into_values().collect()
+}
+
+#[test]
+fn an_instance_is_gone_before_its_operator_is_deleted() {
+    let mut inventory = wanting(&[CRD, OPERATOR, INSTANCE]);
+    inventory.want_nothing();
+    let delete = Removal::Delete { uid: "u".into(), resource_version: "7".into() };
+    let with_instance =
+        |instance: Option<Live>| {
+            removals(&inventory, &Neighbours::default(), |id| {
+                if id.kind == "W" { instance.clone() } else { Some(live("app")) }
+            })
+        };
+    assert_eq!(with_instance(Some(live("app"))), [Removal::Forget, Removal::AwaitTurn, delete.clone()]);
+    let finalizing = Live { health: Health::Removing, ..live("app") };
+    assert_eq!(with_instance(Some(finalizing)), [Removal::Forget, Removal::AwaitTurn, Removal::AwaitDeletion]);
+    assert_eq!(with_instance(None), [Removal::Forget, delete, Removal::Forget]);
+}
+
+#[test]
+fn an_object_that_another_bundle_wants_is_handed_over() {
+    let mut inventory = wanting(&[&config_map("a")]);
+    let neighbours = Neighbours(BTreeMap::from([("heir".into(), Some(Arc::new(inventory.clone())))]));
+    inventory.want_nothing();
+    assert_eq!(removals(&inventory, &neighbours, |_| Some(live("app"))), [Removal::AwaitHandover("heir".into())]);
+    assert_eq!(removals(&inventory, &neighbours, |_| Some(live("heir"))), [Removal::Forget]);
+}
+
+#[test]
+fn pruning_waits_only_for_siblings_that_may_have_taken_something() {
+    let holds = |recorded, failed, same_push, heirs: &[&str]| {
+        let heirs = heirs.iter().map(ToString::to_string).collect();
+        prune_hold(&BundleDeployment::default(), &heirs, &[Sibling { name: "b".into(), recorded, failed, same_push }])
+            .is_some()
+    };
+    assert!(!holds(true, true, true, &["b"]), "its inventory says what it wants");
+    assert!(holds(false, false, false, &[]), "it is still rendering");
+    assert!(holds(false, true, true, &[]), "it broke in this push");
+    assert!(holds(false, true, false, &["b"]), "it broke in the push that dropped the object");
+    assert!(!holds(false, true, false, &[]), "it was broken all along");
+}
+
+#[test]
+fn an_unmarked_object_is_adopted_only_from_a_deployer_of_the_same_release() {
+    let release = Release { namespace: "default".into(), name: "app".into() };
+    let neighbours = Neighbours(BTreeMap::from([("unreadable".into(), None)]));
+    let claimant = Claimant { bundle: "app", release: &release, take_ownership: false, neighbours: &neighbours };
+    let claim =
+        |metadata: &str| claimant.claim(&manifest(&config_map("a")), &yaml(&format!("metadata: {{{metadata}}}")));
+    assert_eq!(claim("managedFields: [{manager: kubectl-client-side-apply}]"), Ok(()));
+    assert_eq!(claim("annotations: {objectset.rio.cattle.io/id: default-app}"), Ok(()));
+    assert_eq!(claim("annotations: {meta.helm.sh/release-name: app}"), Ok(()));
+    assert_eq!(claim("labels: {ballast.dev/bundle: removed}"), Ok(()));
+    assert_eq!(claim("labels: {ballast.dev/bundle: unreadable}"), Err(Denial::HeldBy("unreadable".into())));
+    assert_eq!(claim("managedFields: [{manager: operator}]"), Err(Denial::Foreign("operator".into())));
+    assert_eq!(
+        claim("annotations: {meta.helm.sh/release-name: other}, managedFields: [{manager: helm}]"),
+        Err(Denial::Foreign("Helm release default/other".into()))
+    );
+}
+
+fn owning(fields: &Value, mut object: Value) -> Value {
+    object["metadata"] = json!({"managedFields": [{"manager": "ballast", "operation": "Apply", "fieldsV1": fields}]});
+    object
+}
+
+#[test]
+fn a_digest_follows_our_fields_and_no_others() {
+    let fields = json!({"f:spec": {"f:replicas": {}, "f:env": {r#"k:{"name":"a"}"#: {".": {}, "f:value": {}}}}});
+    let digest = |spec: &str| Live::of(&id("a"), owning(&fields, json!({"spec": yaml(spec)}))).owned;
+    let applied = digest("{replicas: 1, env: [{name: a, value: x}]}");
+    assert_eq!(applied, digest("{replicas: 9, theirs: 1, env: [{name: b}, {name: a, value: x, theirs: 1}]}"));
+    assert_ne!(applied, digest("{replicas: 1, env: [{name: a, value: z}]}"));
+}
+
+#[test]
+fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
+    let many: Value = (0..5000).map(|n| (format!("key-{n}"), "v")).collect();
+    let deep = (0..50).fold(json!("é".repeat(9000)), |inner, _| json!([inner]));
+    for data in [many, json!({"long": "é".repeat(9000)}), json!({"deep": deep})] {
+        let drift =
+            Drift::predicted(&id("a"), &json!({"data": {}}), &owning(&json!({"f:data": {}}), json!({"data": data})));
+        let patch = drift.with_replicas(Some(1)).patch();
+        assert!(
+            patch.len() <= 4096 && serde_json::from_str::<Value>(&patch).unwrap()["spec"]["replicas"] == 1,
+            "{patch}"
+        );
+    }
+}
+
+#[test]
+fn a_refused_dry_run_is_never_clean_and_shows_no_secret() {
+    let secret = ObjectId::new("", "Secret", "default", "s");
+    assert!(!Drift::refused(&secret, &json!({}), &json!({}), "no".into()).is_clean());
+    for live in [json!({}), json!({"data": {"k": "old"}})] {
+        assert_eq!(
+            Drift::refused(&secret, &live, &json!({"data": {"k": "new"}}), "no".into()).patch(),
+            r#"{"data":{"k":"***"}}"#
+        );
+    }
+}
+
+#[test]
+fn a_definition_added_ahead_of_its_chart_drops_nothing() {
+    let mut inventory = wanting(&[&config_map("a")]);
+    inventory.want_also(&render(&[("crd.yaml", CRD)], &typed("{}")).unwrap());
+    assert!(inventory.wants(&id("a")) && inventory.entries.len() == 2 && !inventory.records(""));
+}

@@ -1,0 +1,13 @@
+//! The model tier: tables and seeded properties, with no cluster.
+
+#![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
+
+mod deploy;
+mod formats;
+mod readiness;
+mod render;
+mod source;
+mod status;
+mod support;
+mod target;
+mod yaml;

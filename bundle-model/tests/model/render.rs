@@ -1,0 +1,112 @@
+use bundle_model::{
+    api::Options,
+    render::{Style, from_helm, tool_failure},
+};
+use serde_json::json;
+
+use crate::support::{config_map, files, manifest, render, typed};
+
+fn names(named: &[(&str, &str)], options: &str) -> Result<Vec<String>, String> {
+    let rendered = render(named, &typed(options)).map_err(|error| error.to_string())?;
+    Ok(rendered.manifests.iter().map(|manifest| manifest.id.to_string()).chain(rendered.notes).collect())
+}
+
+#[test]
+fn a_raw_bundle_leaves_out_overlays_nested_bundles_charts_and_other_yaml() {
+    let other = config_map("other");
+    let found = names(
+        &[
+            ("deep/a.yml", &config_map("a")),
+            ("a.txt", &other),
+            ("overlays/dev/a.yaml", &other),
+            ("nested/fleet.yaml", ""),
+            ("nested/deep/a.yaml", &other),
+            ("chart/Chart.yaml", ""),
+            ("chart/templates/a.yaml", "{{ no yaml"),
+            ("values.yaml", "replicas: 3"),
+        ],
+        "{}",
+    );
+    assert_eq!(found.unwrap(), ["ConfigMap default/a", "not deployed, having no apiVersion or kind: values.yaml"]);
+}
+
+#[test]
+fn a_faulty_manifest_names_its_file_and_line() {
+    let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: x}}";
+    let different = config_map("a").replace("}}", "}, data: {k: v}}");
+    for (text, options, error) in [
+        (format!("{}---\nreplicas: 3", config_map("a")), "{}", "m.yaml:3: kind is missing or is not a string"),
+        (config_map("'../x'"), "{}", "m.yaml:1: metadata.name \"../x\" is not valid"),
+        (config_map("a, namespace: 'a/b'"), "{}", "m.yaml:1: metadata.namespace \"a/b\" is not valid"),
+        (config_map("a").replace("v1", "'v1/../x'"), "{}", "m.yaml:1: apiVersion \"v1/../x\" is not valid"),
+        (
+            config_map("a, labels: {version: 1.0}"),
+            "{}",
+            "m.yaml:1: the value of metadata.labels.version must be a string",
+        ),
+        ("{kind: List, items: [1]}".into(), "{}", "m.yaml:1, item 0: the document is not a mapping"),
+        (namespace.into(), "namespace: only", "m.yaml:1: Namespace x is cluster-scoped"),
+        (
+            format!("{}---\n{different}", config_map("a")),
+            "{}",
+            "ConfigMap default/a is defined twice, differently: in m.yaml:1 and in m.yaml:3",
+        ),
+    ] {
+        let found = names(&[("m.yaml", &text)], options).unwrap_err();
+        assert!(found.starts_with(error), "{found}");
+    }
+}
+
+#[test]
+fn an_exported_object_loses_what_only_the_server_may_set() {
+    let exported = manifest(
+        "{apiVersion: v1, kind: Secret, metadata: {name: s, uid: u, resourceVersion: '3'}, status: {}, data: {a: YQ==}, stringData: {a: b}}",
+    );
+    assert_eq!(
+        exported.body,
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"a": "Yg=="}})
+    );
+}
+
+#[test]
+fn a_kustomization_may_use_only_the_bundles_files() {
+    let check = |inner: &str| {
+        let plugin = "{apiVersion: builtin, kind: PatchTransformer, path: 'http://example.invalid/p'}";
+        let named =
+            [("kustomization.yaml", "resources: [base]"), ("base/kustomization.yml", inner), ("plugin.yaml", plugin)];
+        Style::of("app", &files(&named), &Options::default())
+    };
+    assert_eq!(
+        check("{resources: [.., a.yaml], commonAnnotations: {docs: 'https://example.invalid'}}").unwrap(),
+        Style::Kustomize(String::new())
+    );
+    for escaping in [
+        "resources: [../../other]",
+        "Components: [/etc]",
+        "bases: ['https://example.invalid/repo']",
+        "patches: [{path: 'http://example.invalid/p'}]",
+        "configMapGenerator: [{files: ['k=http://example.invalid/p']}]",
+        "transformers: [../plugin.yaml]",
+    ] {
+        assert!(check(escaping).is_err(), "{escaping}");
+    }
+}
+
+#[test]
+fn a_release_name_cannot_pass_for_a_flag() {
+    assert!(Style::of("app", &files(&[]), &typed("helm: {releaseName: --post-renderer=x}")).is_err());
+}
+
+#[test]
+fn only_a_charts_crds_folder_holds_shared_definitions() {
+    let sources = ["c/crds/a.yaml", "c/charts/sub/crds/a.yaml", "c/templates/crds/a.yaml", "crds/templates/a.yaml"];
+    let output = sources.map(|source| format!("---\n# Source: {source}\n{}", config_map("a"))).concat();
+    let shared: Vec<bool> = from_helm(&output).unwrap().manifests.iter().map(|manifest| manifest.chart_crd).collect();
+    assert_eq!(shared, [true, true, false, false]);
+}
+
+#[test]
+fn a_renderers_error_loses_its_folder_and_any_dump_of_the_input() {
+    let stderr = "level=WARN msg=x\nError: cannot use /w/b/s.yaml: map[string]interface {}{\"password\":\"hunter2\"}";
+    assert_eq!(tool_failure(stderr, "/w/b"), "cannot use s.yaml");
+}

@@ -1,0 +1,196 @@
+use bundle_model::{
+    api::{Bundle, GitRepo, GitRepoSpec, keys},
+    content::Files,
+    source::{BundleChange, FleetYaml, Node, Remote, ScannedBundle, SpecError, Tree, plan_sync, scan},
+};
+use kube_core::ResourceExt;
+
+use crate::support::typed;
+
+/// Content that starts with `-> ` makes a symlink.
+fn scanned(entries: &[(&str, &str)], spec: &str) -> (Vec<(ScannedBundle, Files)>, Vec<String>) {
+    let node = |content: &str| match content.strip_prefix("-> ") {
+        Some(target) => Node::Symlink { target: target.into() },
+        None if content == "submodule" => Node::Submodule,
+        None => Node::File { size: content.len() as u64 },
+    };
+    let tree = Tree(entries.iter().map(|(path, content)| ((*path).into(), node(content))).collect());
+    let read = |path: &str| Ok(entries.iter().find(|(name, _)| *name == path).unwrap().1.into());
+    let (mut bundles, mut errors) = (Vec::new(), Vec::new());
+    for found in scan(&tree, "repo", &typed::<GitRepoSpec>(spec), &read) {
+        match found {
+            Ok((bundle, archive)) => bundles.push((bundle, Files::from_archive(&archive).unwrap())),
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    (bundles, errors)
+}
+
+/// Each bundle as `name: file file`, and then the errors.
+fn outline(entries: &[(&str, &str)], spec: &str) -> Vec<String> {
+    let (bundles, errors) = scanned(entries, spec);
+    let names = |files: &Files| files.iter().map(|(name, _)| name).collect::<Vec<_>>().join(" ");
+    bundles.iter().map(|(bundle, files)| format!("{}: {}", bundle.name, names(files))).chain(errors).collect()
+}
+
+#[test]
+fn a_folder_is_a_bundle_if_it_has_options_or_unclaimed_manifests() {
+    let nested = [
+        ("a/fleet.yaml", ""),
+        ("a/x.yaml", ""),
+        ("a/b/fleet.yml", ""),
+        ("a/b/y.yaml", ""),
+        (".github/ci.yml", ""),
+        ("package.json", ""),
+    ];
+    assert_eq!(outline(&nested, "{}"), ["repo-a: b/fleet.yml b/y.yaml x.yaml", "repo-a-b: y.yaml"]);
+    assert_eq!(
+        outline(&[("a/fleet.yaml", ""), ("deep/er/x.yml", "")], "{}"),
+        ["repo: a/fleet.yaml deep/er/x.yml", "repo-a: "]
+    );
+    assert_eq!(outline(&[("only.json", "")], "{}"), ["repo: only.json"]);
+}
+
+#[test]
+fn paths_are_globs_of_folders_and_each_must_find_something() {
+    let tree = [("apps/a/x.yaml", ""), ("apps/b/deep/x.yaml", ""), ("apps/docs/README", ""), ("apps/file.yaml", "")];
+    assert_eq!(outline(&tree, "paths: ['/apps/*', ./apps/a/]"), ["repo-apps-a: x.yaml", "repo-apps-b: deep/x.yaml"]);
+    assert_eq!(outline(&tree, "paths: ['**/[^b]']"), ["repo-apps-a: x.yaml"]);
+    for path in ["apps/docs", "apps/file.yaml", "aps/*"] {
+        let found = outline(&tree, &format!("paths: [apps/a, '{path}']"));
+        assert!(found.len() == 2 && found[1].starts_with(&format!("no resource found at path {path:?}")), "{found:?}");
+    }
+}
+
+#[test]
+fn listed_bundles_are_named_after_their_options_file() {
+    let tree = [("web/x.yaml", ""), ("web/prod.yaml", "namespace: prod"), ("web/nested/fleet.yaml", "")];
+    assert_eq!(
+        outline(&tree, "bundles: [{base: web, options: prod.yaml}]"),
+        ["repo-web-prod: nested/fleet.yaml x.yaml"]
+    );
+}
+
+#[test]
+fn fleetignore_covers_base_names_below_its_own_folder() {
+    let tree = [
+        ("a/.fleetignore", "\u{feff}# note\r\n*.md\r\nskip/*\r\n"),
+        ("a/README.md", ""),
+        ("a/deep/skip/x.yaml", ""),
+        ("a/skip", ""),
+        ("b/README.md", ""),
+        ("x.yaml", ""),
+    ];
+    assert_eq!(outline(&tree, "{}"), ["repo: a/skip b/README.md x.yaml"]);
+}
+
+#[test]
+fn symlinks_are_followed_inside_the_repository_only() {
+    let with = |link| {
+        outline(&[("app/fleet.yaml", ""), ("app/link", link), ("lib/x.yaml", ""), ("lib/.up", "-> ..")], "paths: [app]")
+    };
+    assert_eq!(with("-> ../lib/x.yaml"), ["repo-app: link"]);
+    assert_eq!(with("-> ../../etc/passwd"), ["app/link: the symlink leaves the repository"]);
+    assert_eq!(with("-> /etc/passwd"), ["app/link: the symlink leaves the repository"]);
+    assert_eq!(with("-> ../lib/.up/../x"), ["app/link: the symlink leaves the repository"]);
+    assert_eq!(with("-> nowhere"), ["app/link: the symlink points at nothing"]);
+    assert_eq!(with("-> link"), ["app/link: the symlinks form a loop"]);
+    assert_eq!(with("-> ."), ["app/link: the symlinks form a loop"]);
+    assert_eq!(with("-> ../lib"), ["repo-app: link/x.yaml"]);
+    assert_eq!(with("submodule"), ["app/link: submodules are not supported"]);
+}
+
+#[test]
+fn two_folders_cannot_share_a_name_and_an_lfs_pointer_is_not_a_manifest() {
+    assert!(
+        outline(&[("a/b/fleet.yaml", ""), ("a-b/fleet.yaml", "")], "{}")[1]
+            .contains("both give the bundle name repo-a-b")
+    );
+    assert!(outline(&[("x.yaml", "version https://git-lfs.github.com/spec/v1")], "{}")[0].contains("LFS pointer"));
+}
+
+#[test]
+fn fleet_yaml_faults_and_unknown_keys_have_a_line() {
+    let parse = |text: &str| FleetYaml::parse("fleet.yaml", text.as_bytes()).map_err(|error| error.to_string());
+    for (text, error) in [
+        ("- a", "fleet.yaml:1: the file must be a mapping"),
+        ("paused: 'no'", "fleet.yaml:1: paused must be true or false"),
+        (
+            "targets:\n- name: a\n- name: b\n  helm:\n    timeoutSeconds: soon",
+            "fleet.yaml:5: targets[1].helm.timeoutSeconds must be a whole number",
+        ),
+        (
+            "\ntargetCustomizationMode: Some",
+            r#"fleet.yaml:2: targetCustomizationMode must be one of ["FirstMatch","AllMatches"]"#,
+        ),
+        ("a: 1\nname: Upper", "fleet.yaml:2: name must be at most 63 lower-case letters, digits, dashes and dots"),
+    ] {
+        assert_eq!(parse(text).unwrap_err(), error);
+    }
+    let (config, notes) = parse("labels: {tier: 1}\nkustomize:\nhelm:\n  values: {gone: null}\n  valeus: {}").unwrap();
+    assert_eq!((config.labels["tier"].as_str(), config.options.helm.values.len()), ("1", 1));
+    assert_eq!(notes, ["fleet.yaml:5: helm.valeus is not supported and has no effect"]);
+}
+
+fn repo(spec: &str) -> GitRepo {
+    typed(&format!("{{metadata: {{name: repo, namespace: fleet-local}}, spec: {spec}}}"))
+}
+
+#[test]
+fn a_remote_is_checked_before_it_is_used() {
+    let check = |spec| Remote::of(&repo(spec), false).map(|remote| remote.host);
+    assert_eq!(check("{repo: 'https://Git.example.com:8443/a.git'}"), Ok(Some("git.example.com:8443".into())));
+    assert_eq!(check("{repo: 'https://me:token@example.com/a'}"), Err(SpecError::CredentialsInUrl));
+    assert_eq!(check("{repo: 'file:///srv/a'}"), Err(SpecError::LocalPath));
+    assert_eq!(check("{repo: 'ext::sh -c x'}"), Err(SpecError::UnsupportedUrl));
+    assert!(matches!(check("{repo: 'git://example.com/a', branch: 'a:refs/heads/b'}"), Err(SpecError::BadName { .. })));
+}
+
+fn sync(
+    repo: &GitRepo,
+    commit: &str,
+    tree: &[(&str, &str)],
+    existing: &[Bundle],
+) -> (Vec<(&'static str, Bundle)>, Vec<String>) {
+    let (bundles, errors) = scanned(tree, "{}");
+    let bundles: Vec<_> = bundles.into_iter().map(|(bundle, _)| bundle).collect();
+    let plan = plan_sync(repo, commit, &bundles, &errors, &existing.iter().collect::<Vec<_>>());
+    let changes = plan.changes.into_iter().map(|change| match change {
+        BundleChange::Create(bundle) => ("create", bundle),
+        BundleChange::Update(bundle) => ("update", bundle),
+        BundleChange::Remove(bundle) => ("remove", bundle),
+    });
+    (changes.collect(), plan.errors)
+}
+
+#[test]
+fn a_sync_writes_what_changed_and_removes_only_after_a_clean_scan() {
+    let first = [("a/fleet.yaml", ""), ("b/fleet.yaml", "annotations: {old: x}"), ("c/fleet.yaml", "")];
+    let existing: Vec<Bundle> = sync(&repo("{}"), "c1", &first, &[]).0.into_iter().map(|(_, bundle)| bundle).collect();
+    let verbs = |spec, tree: &[(&str, &str)]| {
+        let changes = sync(&repo(spec), "c2", tree, &existing).0;
+        assert!(changes.iter().all(|(_, bundle)| bundle.labels()[keys::COMMIT] == "c2"));
+        changes
+            .iter()
+            .map(|(verb, bundle)| format!("{verb} {} {}", bundle.name_any(), bundle.annotations().len()))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(verbs("{}", &first), [""; 0]);
+    let second = [("0/fleet.yaml", ""), ("a/fleet.yaml", ""), ("b/fleet.yaml", "")];
+    assert_eq!(verbs("{}", &second), ["update repo-b 0", "create repo-0 0", "remove repo-c 0"]);
+    assert_eq!(verbs("{}", &[("a/fleet.yaml", "[")]), [""; 0]);
+    assert_eq!(verbs("{paused: true}", &first[..1]), ["update repo-a 0"]);
+
+    let mut other = repo("{}");
+    other.metadata.name = Some("other".into());
+    let (changes, errors) = sync(&other, "c1", &[("fleet.yaml", "name: repo-a")], &existing);
+    assert!(changes.is_empty() && errors[0].ends_with("is taken by GitRepo repo"), "{errors:?}");
+}
+
+#[test]
+fn no_file_can_undo_the_gitrepos_namespace() {
+    let options = "{namespace: mine, targetCustomizations: [{clusterSelector: {}, namespace: also-mine}]}";
+    let spec = sync(&repo("{targetNamespace: tenant}"), "c1", &[("fleet.yaml", options)], &[]).0.remove(0).1.spec;
+    assert_eq!([&spec.options.namespace, &spec.targets[0].options.namespace], ["tenant", "tenant"]);
+    assert_eq!(spec.targets.iter().map(|target| &target.name).collect::<Vec<_>>(), ["target000", "default"]);
+}

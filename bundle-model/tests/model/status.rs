@@ -1,0 +1,158 @@
+use std::sync::Arc;
+
+use bundle_model::{
+    api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, ConditionType, GitRepo},
+    deploy::{Drift, Inventory, Live},
+    readiness::Health,
+    status::*,
+    text::json_len,
+};
+use proptest::prelude::*;
+
+use crate::support::{id, live, seeded, typed};
+
+fn deployment(name: &str) -> BundleDeployment {
+    let labels = format!("{{fleet.cattle.io/bundle-name: {name}}}");
+    typed(&format!(
+        "{{metadata: {{name: {name}, generation: 1, labels: {labels}}}, spec: {{deploymentID: a, stagedDeploymentID: a}}}}"
+    ))
+}
+
+fn sighting(index: usize, sort: u8) -> Sighting {
+    let present = |health, replicas| {
+        Finding::Present(Arc::new(Live { health, ..live("app") }), Drift::default().with_replicas(replicas))
+    };
+    let finding = match sort {
+        0 => present(Health::Ready, None),
+        1 => present(Health::InProgress("starting".into()), None),
+        2 => present(Health::Failed("crashing".into()), Some(1)),
+        3 => Finding::Missing,
+        4 => Finding::NotOurs,
+        _ => Finding::Extra,
+    };
+    Sighting { object: id(&format!("object-{index}")).reference("v1"), finding, obstacle: None }
+}
+
+fn status(
+    deployment: &BundleDeployment,
+    progress: Progress,
+    sightings: Vec<Sighting>,
+    now: &str,
+) -> BundleDeploymentStatus {
+    let inventory = Inventory { deployment_id: "a".into(), ..Inventory::default() };
+    deployment_status(
+        deployment,
+        Report { inventory: &inventory, progress, sightings: Ok(sightings), rival_claims: Vec::new() },
+        now,
+    )
+}
+
+fn reporting(name: &str, sightings: Vec<Sighting>) -> BundleDeployment {
+    let mut deployment = deployment(name);
+    deployment.status = Some(status(&deployment, Progress::Complete, sightings, "then"));
+    deployment
+}
+
+fn repo_and_bundle(observed_generation: i64) -> (GitRepo, Bundle) {
+    let bundle = format!(
+        "{{metadata: {{name: app, generation: 2}}, spec: {{}}, status: {{observedGeneration: {observed_generation}}}}}"
+    );
+    (typed("{metadata: {name: repo}, spec: {}, status: {gitJobStatus: Current}}"), typed(&bundle))
+}
+
+fn in_two_orders<T: Clone + std::fmt::Debug>(
+    items: impl Strategy<Value = Vec<T>>,
+) -> impl Strategy<Value = (Vec<T>, Vec<T>)> {
+    items.prop_flat_map(|items| (Just(items.clone()), Just(items).prop_shuffle()))
+}
+
+fn any_sightings() -> impl Strategy<Value = Vec<Sighting>> {
+    prop::collection::vec(0..6_u8, 0..60)
+        .prop_map(|sorts| sorts.into_iter().enumerate().map(|(index, sort)| sighting(index, sort)).collect())
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_order_of_objects_gives_the_same_bytes((ordered, shuffled) in in_two_orders(any_sightings())) {
+        let bytes = |sightings| serde_json::to_string(&status(&deployment("app"), Progress::Complete, sightings, "now")).unwrap();
+        prop_assert_eq!(bytes(ordered), bytes(shuffled));
+    }
+
+    #[test]
+    fn lists_are_the_first_ten_of_the_whole_and_counts_cover_everything(sightings in any_sightings()) {
+        let is_modified = |s: &&Sighting| !matches!(&s.finding, Finding::Present(_, drift) if drift.is_clean());
+        let mut modified: Vec<_> = sightings.iter().filter(is_modified).map(|s| s.object.name.clone()).collect();
+        modified.sort();
+        let unready = sightings.iter().filter(|s| matches!(&s.finding, Finding::Present(live, _) if live.health != Health::Ready)).count();
+        let status = status(&deployment("app"), Progress::Complete, sightings.clone(), "now");
+
+        prop_assert!(status.modified_status.iter().map(|entry| &entry.object.name).eq(modified.iter().take(10)));
+        prop_assert_eq!(status.non_ready_status.len(), unready.min(10));
+        prop_assert_eq!(status.incomplete_state, modified.len() > 10 || unready > 10);
+        let counts = status.resource_counts;
+        prop_assert_eq!(counts.ready + counts.not_ready + counts.modified + counts.missing, counts.desired_ready);
+        prop_assert_eq!(usize::try_from(counts.desired_ready + counts.orphaned).unwrap(), sightings.len());
+    }
+
+    #[test]
+    fn the_passing_of_time_changes_no_status(sightings in any_sightings()) {
+        let deployment = reporting("app", sightings.clone());
+        prop_assert_eq!(Some(status(&deployment, Progress::Complete, sightings, "later")), deployment.status);
+    }
+
+    #[test]
+    fn any_order_of_deployments_gives_the_same_roll_up(
+        (ordered, shuffled) in in_two_orders(prop::collection::vec(0..6_u8, 0..25).prop_map(|sorts| sorts.into_iter().enumerate().collect()))
+    ) {
+        let bytes = |members: Vec<(usize, u8)>| {
+            let deployments: Vec<_> = members.into_iter().map(|(n, sort)| reporting(&format!("b{n}"), vec![sighting(n % 7, sort)])).collect();
+            serde_json::to_string(&repo_status(&repo_and_bundle(2).0, None, &[], &deployments.iter().collect::<Vec<_>>(), "now")).unwrap()
+        };
+        prop_assert_eq!(bytes(ordered), bytes(shuffled));
+    }
+}
+
+#[test]
+fn the_state_is_the_first_that_applies() {
+    let state = |progress, sorts: &[u8]| {
+        let sightings = sorts.iter().enumerate().map(|(index, sort)| sighting(index, *sort)).collect();
+        status(&deployment("app"), progress, sightings, "now").display.state.unwrap()
+    };
+    assert_eq!(state(Progress::Failed("no".into()), &[1, 3]), BundleState::ErrApplied);
+    assert_eq!(state(Progress::Waiting("soon".into()), &[1, 3]), BundleState::WaitApplied);
+    assert_eq!(state(Progress::Complete, &[1, 3]), BundleState::NotReady);
+    assert_eq!(state(Progress::Complete, &[0, 3]), BundleState::Modified);
+    assert_eq!(state(Progress::Complete, &[0]), BundleState::Ready);
+}
+
+#[test]
+fn an_old_ready_never_speaks_for_a_new_version() {
+    let mut deployment = reporting("app", vec![sighting(0, 0)]);
+    let is_ready = |observed, deployment: &BundleDeployment| {
+        let (repo, bundle) = repo_and_bundle(observed);
+        ConditionType::Ready.complaint(&repo_status(&repo, None, &[&bundle], &[deployment], "now").conditions).is_none()
+    };
+    assert!(is_ready(2, &deployment));
+    assert!(!is_ready(1, &deployment), "the Bundle has not been handed on");
+    deployment.metadata.generation = Some(2);
+    assert!(!is_ready(2, &deployment), "the BundleDeployment has not been looked at");
+}
+
+#[test]
+fn ten_thousand_objects_stay_within_the_budgets() {
+    let deployment = reporting("app", (0..10_000).map(|index| sighting(index, 0)).collect());
+    let status = deployment.status.as_ref().unwrap();
+    assert!(json_len(&status.resources) <= MAX_RESOURCES_BYTES);
+    assert_eq!(status.resources.len() + usize::try_from(status.omitted_resources).unwrap(), 10_000);
+    let rolled_up = repo_status(&repo_and_bundle(2).0, None, &[], &[&deployment], "now");
+    assert!(json_len(&rolled_up.resources) <= MAX_ROLLUP_BYTES);
+    assert_eq!(
+        (
+            rolled_up.resource_counts.ready,
+            rolled_up.resources.len() + usize::try_from(rolled_up.omitted_resources).unwrap()
+        ),
+        (10_000, 10_000)
+    );
+}

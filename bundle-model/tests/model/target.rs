@@ -1,0 +1,48 @@
+use bundle_model::{
+    api::{BundleSpec, Cluster, ClusterGroup, Options},
+    target::{deployment_id, options_for},
+};
+use serde_json::json;
+
+use crate::support::typed;
+
+fn options(spec: &str) -> Option<Options> {
+    let cluster: Cluster = typed("{metadata: {name: edge, labels: {env: prod}}, spec: {}}");
+    let group: ClusterGroup =
+        typed("{metadata: {name: live, labels: {tier: one}}, spec: {selector: {matchLabels: {env: prod}}}}");
+    options_for(&typed::<BundleSpec>(spec), &cluster, &[&group])
+}
+
+#[test]
+fn every_field_of_a_target_must_match_and_there_must_be_one() {
+    for (target, matches) in [
+        ("{}", false),
+        ("{clusterSelector: {}}", true),
+        ("{clusterName: edge}", true),
+        ("{clusterName: edge, clusterGroup: other}", false),
+        ("{clusterGroup: live, clusterGroupSelector: {matchLabels: {tier: one}}}", true),
+        ("{clusterGroupSelector: {matchLabels: {tier: two}}}", false),
+        ("{clusterSelector: {matchExpressions: [{key: env, operator: NotIn, values: [prod]}]}}", false),
+        ("{clusterSelector: {matchExpressions: [{key: zone, operator: DoesNotExist}]}}", true),
+        ("{clusterName: edge, doNotDeploy: true}", false),
+    ] {
+        assert_eq!(options(&format!("targets: [{target}]")).is_some(), matches, "{target}");
+    }
+    assert_eq!(options("{targets: [{clusterName: edge}], targetRestrictions: [{clusterName: other}]}"), None);
+}
+
+#[test]
+fn customizations_merge_over_the_bundles_options() {
+    let spec = "helm: {values: {a: {x: 1, z: [1]}}}\ntargets:
+      - {clusterName: edge, helm: {values: {a: {z: [2]}}}}
+      - {clusterGroup: live, helm: {values: {b: 1}}}";
+    assert_eq!(json!(options(spec).unwrap().helm.values), json!({"a": {"x": 1, "z": [2]}}));
+    assert_eq!(options(&format!("targetCustomizationMode: AllMatches\n{spec}")).unwrap().helm.values["b"], 1);
+}
+
+#[test]
+fn only_what_changes_the_objects_changes_the_deployment_id() {
+    let id = |options| deployment_id("s-1", &typed(options));
+    assert_eq!(id("{}"), id("correctDrift: {enabled: true}"));
+    assert_ne!(id("{}"), id("forceSyncGeneration: 1"));
+}
