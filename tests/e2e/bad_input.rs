@@ -15,7 +15,7 @@ fn a_broken_bundle_names_its_fault_and_holds_up_no_other() -> Result<()> {
     let faults = [
         ("a/cm.yaml", format!("{good}  broken: [1, 2\n"), "cm.yaml:7: invalid YAML"),
         ("a/cm.yaml", format!("{good}---\napiVersion: v1\nmetadata: {{name: x}}"), "cm.yaml:8: kind is missing"),
-        ("a/cm.yaml", good.replace("data:", "dta:"), "ConfigMap default/kept (cm.yaml:1): "),
+        ("a/cm.yaml", good.replace("\ndata:", "\ndta:"), "ConfigMap default/kept (cm.yaml:1): "),
         ("a/cm.yaml", good.replace("\"1\"", "1"), "cm.yaml:1: the value of data.value must be a string"),
         ("a/cm.yaml", String::new(), "no longer has any manifest"),
         (

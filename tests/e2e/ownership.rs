@@ -4,7 +4,7 @@ use crate::fixtures::*;
 
 #[test]
 fn an_object_that_moves_between_bundles_keeps_its_uid() -> Result<()> {
-    let (x, y) = (config_map("x", "1"), config_map("y", "1"));
+    let (x, y) = (config_map("x", "1"), config_map("w", "1"));
     let (world, repo) = deployed(&[
         ("a/fleet.yaml", ""),
         ("a/own.yaml", &config_map("a", "1")),
@@ -13,9 +13,9 @@ fn an_object_that_moves_between_bundles_keeps_its_uid() -> Result<()> {
         ("z/Chart.yaml", CHART),
         ("z/templates/y.yaml", &y),
     ])?;
-    let uids = || ["configmap/x", "configmap/y"].map(|object| world.uid(object));
+    let uids = || ["configmap/x", "configmap/w"].map(|object| world.uid(object));
     let owners = || {
-        ["configmap/x", "configmap/y"]
+        ["configmap/x", "configmap/w"]
             .map(|object| world.object(object).label("ballast.dev/bundle").unwrap().to_owned())
     };
     let before = uids();

@@ -81,7 +81,7 @@ fn with_the_agent_gone_the_documented_steps_remove_the_crds_and_no_workload() ->
         .split("```sh\n")
         .filter_map(|block| block.split("```").next())
         .find(|block| block.contains("finalizers"));
-    let mut shell = world.sandbox.command("sh");
+    let mut shell = world.sandbox.command("/bin/sh");
     shell.args(["-ec", steps.unwrap()]).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     let output = shell.env("KUBECONFIG", world.kubeconfig()).env("PATH", world.programs()).output()?;
     assert!(output.status.success(), "{output:?}");

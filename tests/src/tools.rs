@@ -22,7 +22,7 @@ struct Pin {
 }
 
 const PINS: [Pin; 6] = [
-    Pin { program: "etcd", package: "etcd=3.4.16", version_arguments: &["--version"], version: "Version: 3." },
+    Pin { program: "etcd", package: "etcd=3.4.16", version_arguments: &["--version"], version: "Version: 3.4." },
     Pin { program: "kube-apiserver", package: KUBERNETES, version_arguments: &["--version"], version: "v1.34." },
     Pin {
         program: "kube-controller-manager",

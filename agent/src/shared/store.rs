@@ -89,13 +89,13 @@ where
         Ok(())
     }
 
-    /// Writes nothing if the status is unchanged. Returns whether it wrote.
-    pub async fn set_status(&self, object: &K, status: &K::Status) -> Result<bool, ApiError>
+    /// Writes nothing if the status is unchanged.
+    pub async fn set_status(&self, object: &K, status: &K::Status) -> Result<(), ApiError>
     where
         K: HasStatus<Status: Serialize + PartialEq>,
     {
         if object.status() == Some(status) {
-            return Ok(false);
+            return Ok(());
         }
         let meta = object.meta();
         let body = json!({
@@ -108,7 +108,7 @@ where
         if let Some(reply) = found(self.endpoint.replace_status(&body).await)? {
             self.cache.catch_up(&reply).await;
         }
-        Ok(true)
+        Ok(())
     }
 
     async fn patch(&self, object: &K, metadata: Value) -> Result<Value, ApiError> {

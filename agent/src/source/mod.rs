@@ -11,7 +11,7 @@ mod sync;
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{GitRepo, keys},
+    api::{Condition, ConditionType, GitRepo, GitRepoStatus, keys},
     status::{SyncReport, repo_status},
     target::content_name,
 };
@@ -25,7 +25,6 @@ use crate::shared::{
     now, printable,
     queue::{Queue, Revisit},
     refs,
-    store::is_deleted,
 };
 
 /// Many BundleDeployments change at once; this is how long a roll-up waits to take them together.
@@ -157,8 +156,9 @@ impl Source {
                     self.hub.repos.catch_up_entry(key, is_newer).await;
                 }
                 Err(error) => return Err(error),
-                Ok(wrote) => {
-                    if let Some((_, report)) = sync.filter(|_| wrote && !is_deleted(&*repo)) {
+                Ok(()) => {
+                    let is_news = repo.status.as_ref().is_none_or(|old| source_news(old) != source_news(&status));
+                    if let Some((_, report)) = sync.filter(|_| is_news) {
                         log(key, report);
                     }
                     return Ok(());
@@ -170,6 +170,10 @@ impl Source {
 
 fn collect_soon(chores: &Queue<Chore>, namespace: &str) {
     chores.add_after(Chore::Collect { namespace: namespace.into() }, COLLECT_AFTER);
+}
+
+fn source_news(status: &GitRepoStatus) -> (&str, Option<&Condition>) {
+    (&status.commit, ConditionType::Stalled.find(&status.conditions))
 }
 
 fn log(repo: &Key, report: &SyncReport) {

@@ -125,7 +125,7 @@ impl Targeter {
     async fn roll_up_cluster(&self, key: &Key) -> Result<(), ApiError> {
         let Some(cluster) = self.hub.clusters.get(key) else { return Ok(()) };
         let deployments = self.hub.deployments.in_namespace(&namespace_of(&cluster));
-        self.hub.clusters.set_status(&cluster, &cluster_status(&cluster, &refs(&deployments), &now())).await.map(drop)
+        self.hub.clusters.set_status(&cluster, &cluster_status(&cluster, &refs(&deployments), &now())).await
     }
 
     /// The GitRepo is read first. Its status is written after its Bundles, so they are then at least as new.
@@ -144,10 +144,14 @@ impl Targeter {
         for (_, bundle) in deferred {
             self.queue.add(Work::Bundle(bundle));
         }
+        let commit = self.hub.repos.get(repo).and_then(|repo| Some(repo.status.as_ref()?.commit.clone()));
         let mut result = Ok(());
         for held in deployments.iter().filter(|deployment| deployment.holds_prune()) {
-            let released =
-                self.hub.deployments.patch_metadata(held, json!({"annotations": {keys::HOLD_PRUNE: null}})).await;
+            let released = self
+                .hub
+                .deployments
+                .patch_metadata(held, json!({"annotations": {keys::HOLD_PRUNE: null, keys::ARRIVED_WITH: commit}}))
+                .await;
             result = result.and(released.map(drop));
         }
         result

@@ -9,6 +9,7 @@ use bundle_model::{
 };
 use itertools::Itertools;
 use kube::ResourceExt;
+use serde_json::json;
 use tracing::warn;
 
 use crate::shared::{
@@ -63,12 +64,17 @@ impl Registration {
             key.namespace == self.workspace && key.name != self.cluster && other.annotations().contains_key(REGISTERED)
         };
         for former in hub.clusters.select(is_former) {
+            for deployment in hub.deployments.in_namespace(&namespace_of(&former)) {
+                hub.deployments
+                    .delete(&hub.deployments.patch_metadata(&deployment, json!({"finalizers": null})).await?)
+                    .await?;
+            }
             hub.clusters.delete(&former).await?;
         }
         let mut status =
             cluster_status(&cluster, &refs(&hub.deployments.in_namespace(&namespace_of(&cluster))), &now());
         status.agent = AgentStatus { last_seen: now(), namespace: self.agent_namespace.clone() };
-        hub.clusters.set_status(&cluster, &status).await.map(drop)
+        hub.clusters.set_status(&cluster, &status).await
     }
 
     async fn ensure_cluster(&self, hub: &Hub) -> Result<Cluster, ApiError> {

@@ -21,6 +21,9 @@ pub const IGNORED: &str = "ballast.dev/ignored";
 /// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
 /// one of them may take over an object that this one dropped.
 pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
+/// Annotation that replaces [`HOLD_PRUNE`]: the commit at which the push was whole. It is later than
+/// the bundle's own if a fault in between had to be mended.
+pub const ARRIVED_WITH: &str = "ballast.dev/arrived-with";
 
 /// Label on every deployed object: the bundle that owns it. Watches select on it.
 pub const OWNER: &str = "ballast.dev/bundle";

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kube_core::ResourceExt;
+
 use super::{Agent, Entry, EntryState, Inventory, Live, Neighbours, ownership::wants_in};
 use crate::{
     api::{BundleDeployment, BundleState, Options, keys},
@@ -38,7 +40,8 @@ impl Sibling {
                 .is_some_and(|i| i.records(&other.spec.staged_deployment_id)),
             // A paused bundle will not render its new version either.
             failed: other.spec.paused || state_of(other) == BundleState::ErrApplied,
-            same_push: other.label(keys::COMMIT) == own.label(keys::COMMIT),
+            same_push: [own.labels().get(keys::COMMIT), own.annotations().get(keys::ARRIVED_WITH)]
+                .contains(&other.labels().get(keys::COMMIT)),
             name,
         })
     }

@@ -10,7 +10,7 @@ mod output;
 mod raw;
 
 pub use finish::{Rendered, Scope, Scopes};
-pub use output::{from_helm, from_kustomize, tool_failure};
+pub use output::{from_helm, from_helm_crds, from_kustomize, tool_failure};
 pub use raw::from_raw;
 
 use crate::{

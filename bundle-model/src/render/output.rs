@@ -21,6 +21,11 @@ pub fn from_helm(output: &str) -> Result<Draft, RenderError> {
     Ok(draft)
 }
 
+/// Reads `helm show crds`.
+pub fn from_helm_crds(output: &str) -> Result<Draft, RenderError> {
+    from_helm(&format!("---\n# Source: chart/crds/*\n{output}"))
+}
+
 pub fn from_kustomize(output: &str, folder: &str) -> Result<Draft, RenderError> {
     let origin = path::join(folder, "kustomization.yaml");
     let mut draft = Draft::default();

@@ -134,6 +134,9 @@ impl Placement<'_> {
         let mut labels = bundle.labels().clone();
         labels.extend(own_labels.map(|(key, value)| (key.into(), value)));
         deployment.metadata.labels = Some(labels);
+        if replaces_a_version && deployment.annotations().contains_key(keys::ARRIVED_WITH) {
+            deployment.annotations_mut().remove(keys::ARRIVED_WITH);
+        }
         if replaces_a_version && !push_has_arrived {
             deployment.annotations_mut().insert(keys::HOLD_PRUNE.into(), "true".into());
         }

@@ -40,8 +40,8 @@ pub struct ChartJob<'a> {
 
 pub struct Chart {
     pub draft: Draft,
-    /// Helm refused to render against the cluster, for want of a kind. The draft was then made
-    /// without the cluster, and is good only for finding the definitions to install.
+    /// Helm refused the rendered objects, most often for want of a kind. The draft was then made
+    /// without the cluster, and is good only for finding the definitions to install, or the fault.
     pub refusal: Option<DeployError>,
 }
 
@@ -71,21 +71,31 @@ impl Renderer {
         // Ownership is judged when each object is applied, and the server validates it then.
         online.args(["--dry-run=server", "--take-ownership", "--disable-openapi-validation", "--kubeconfig"]);
         online.arg(&window.kubeconfig);
-        let (output, refusal) = match tool.run(online, values.as_bytes()).await {
-            Ok(output) => (output, None),
-            Err(DeployError::Renderer { program, cause }) => {
-                let lacks_a_kind = cause.contains("no matches for kind");
-                let error = DeployError::Renderer { program, cause: window.conceal(&cause) };
-                if !lacks_a_kind {
-                    return Err(error);
-                }
-                let mut offline = tool.template(&job);
-                offline.arg(format!("--kube-version={}", self.kube.get::<Info>("/version").await?.git_version));
-                (tool.run(offline, values.as_bytes()).await?, Some(error))
+        let cause = match tool.run(online, values.as_bytes()).await {
+            Ok(output) => {
+                return Ok(Chart { draft: off_thread(move || render::from_helm(&output)).await?, refusal: None });
             }
+            Err(DeployError::Renderer { cause, .. }) => window.conceal(&cause),
             Err(error) => return Err(error),
         };
-        Ok(Chart { draft: off_thread(move || render::from_helm(&output)).await?, refusal })
+        let has_rendered = cause.contains("unable to build kubernetes objects");
+        let refusal = DeployError::Renderer { program: tool.name, cause };
+        if !has_rendered {
+            return Err(refusal);
+        }
+
+        let mut offline = tool.template(&job);
+        offline.arg(format!("--kube-version={}", self.kube.get::<Info>("/version").await?.git_version));
+        let draft = if let Ok(output) = tool.run(offline, values.as_bytes()).await {
+            off_thread(move || render::from_helm(&output)).await?
+        } else {
+            // Its templates cannot do without `lookup`, which leaves the definitions in crds/.
+            let mut show = tool.command();
+            show.args(["show", "crds"]).arg(tool.bundle().join(job.folder));
+            let output = tool.run(show, b"").await?;
+            off_thread(move || render::from_helm_crds(&output)).await?
+        };
+        Ok(Chart { draft, refusal: Some(refusal) })
     }
 }
 
