@@ -1,4 +1,4 @@
-//! Every decision that Ballast makes, as pure functions: no I/O, no async, no clock.
+//! Ballast's decisions, as pure functions: no I/O, no async, no clock.
 //!
 //! The modules follow a push on its way to the cluster:
 //!
@@ -15,6 +15,7 @@ pub mod content;
 pub mod deploy;
 pub mod digest;
 pub mod manifest;
+mod metadata;
 pub mod names;
 pub mod object;
 pub mod path;

@@ -362,6 +362,10 @@ spec:
                   type: object
                 description: The same counts for each cluster.
                 type: object
+              polledGeneration:
+                description: The generation of the spec for which it did.
+                format: int64
+                type: integer
               pollingCommit:
                 description: The commit that polling last found.
                 type: string

@@ -79,7 +79,9 @@ fn case_17_a_mistaken_gitrepo_or_a_lost_chart_deletes_nothing() -> Result<()> {
         assert_eq!(uids(), before, "after {cause}");
     }
 
-    repo.remove("helm/Chart.yaml")?.push()?;
+    repo.remove("helm/templates")?.push()?;
+    await_error(&world, "app-helm", "no longer has any manifest or chart")?;
+    repo.write(files[3].0, &files[3].1)?.remove("helm/Chart.yaml")?.push()?;
     await_error(&world, "app-helm", "templates/cm.yaml: this is a Helm template, but the bundle has no Chart.yaml")?;
     repo.remove("helm/templates")?.push()?;
     await_error(&world, "app-helm", "no longer has any manifest or chart")?;
@@ -110,7 +112,7 @@ fn a_renderer_that_fails_or_runs_on_is_reported_in_the_same_words_each_time() ->
     let mut world = world()?;
     world.start_agent(|agent| _ = agent.arg("--render-timeout=5s"))?;
     publish(&world, "typo", &[("Chart.yaml", CHART), ("templates/cm.yaml", "\n\n{{ .Values.a.b }}")])?;
-    publish(&world, "lost", &[("kustomization.yaml", "resources: [absent.yaml]")])?;
+    publish(&world, "lost", &[("kustomization.yaml", "patches: [{path: absent.yaml}]")])?;
     let endless = "{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}";
     publish(&world, "endless", &[("Chart.yaml", CHART), ("templates/cm.yaml", endless)])?;
 

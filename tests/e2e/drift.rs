@@ -198,3 +198,27 @@ fn case_13_correction_backs_off_from_a_writer_that_fights_back() -> Result<()> {
     // It has the last word once the other stops.
     world.await_field("configmap/cm", "/data/value", "1")
 }
+
+#[test]
+fn a_job_that_its_ttl_removed_is_not_missing_and_does_not_run_again() -> Result<()> {
+    let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: job},
+        spec: {ttlSecondsAfterFinished: 0, template: {spec: {restartPolicy: Never, containers: [{name: main, image: job}]}}}}";
+    let (world, repo) = deployed(&[("fleet.yaml", CORRECTING), ("job.yaml", job)])?;
+    world.await_absent(&path("job/job"))?;
+    let audit = world.audit()?;
+    world.await_ready("app", &repo.write("cm.yaml", config_map("cm", "1"))?.push()?)?;
+    assert!(audit.matching(|request| request.is_write() && request.is_on("jobs"))?.is_empty());
+    Ok(())
+}
+
+#[test]
+fn an_object_is_still_watched_when_its_version_is_no_longer_served() -> Result<()> {
+    let world = world()?;
+    world.apply(WIDGET_CRD)?;
+    let (_, commit) = publish(&world, "app", &[("widget.yaml", WIDGET)])?;
+    world.await_ready("app", &commit)?;
+    let old = "    - {name: v1, served: false, storage: false, schema: {openAPIV3Schema: {type: object}}}\n";
+    world.apply(&(WIDGET_CRD.replace("- name: v1", "- name: v2") + old))?;
+    wait_for("the new version", || world.kubectl("delete widgets.v2.example.com one"))?;
+    world.await_deployment("app", |_, status| status.resource_counts.missing == 1).map(drop)
+}

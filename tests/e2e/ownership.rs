@@ -109,3 +109,62 @@ fn a_foreign_object_is_left_alone_unless_ownership_is_taken() -> Result<()> {
     world.await_ready("app", &repo.write("fleet.yaml", "helm: {takeOwnership: true}")?.push()?)?;
     world.await_field("configmap/cm", "/data/value", "ours")
 }
+
+#[test]
+fn bundles_that_claim_objects_in_the_same_instant_settle_who_has_each() -> Result<()> {
+    let world = world()?;
+    let shared = config_maps(30, "1");
+    let (repo, _) = publish(
+        &world,
+        "app",
+        &[("a/fleet.yaml", ""), ("a/cms.yaml", &shared), ("b/fleet.yaml", ""), ("b/cms.yaml", &shared)],
+    )?;
+    let audit = world.audit()?;
+    world.await_repo("app", |status| {
+        status.summary.err_applied > 0 && status.summary.wait_applied + status.summary.modified == 0
+    })?;
+    let writes = audit.until_at_rest()?.into_iter().filter(|r| r.is_on("configmaps") && r.is_write() && r.succeeded());
+    assert!(writes.count() <= 30, "an object was taken from the bundle that had just created it");
+    world.await_ready("app", &repo.remove("a")?.push()?).map(drop)
+}
+
+#[test]
+fn reverting_a_broken_move_or_rename_deletes_nothing() -> Result<()> {
+    let (world, repo) =
+        deployed(&[("a/fleet.yaml", ""), ("a/own.yaml", &config_map("a", "1")), ("a/x.yaml", &config_map("x", "1"))])?;
+    let uid = world.uid("configmap/x");
+    let await_hold = || {
+        world.await_deployment("app-a", |_, status| {
+            complaint(ConditionType::Ready, &status.conditions).contains("waits for app-b")
+        })
+    };
+    repo.git("mv a b")?;
+    repo.write("b/broken.yaml", "[")?.push()?;
+    await_hold()?;
+    repo.git("revert --no-edit HEAD")?;
+    world.await_ready("app", &repo.push()?)?;
+    assert_eq!(world.uid("configmap/x"), uid);
+
+    // Both ends of a move break, and only the one that lost the object is mended.
+    repo.write("b/fleet.yaml", "")?.git("mv a/x.yaml b/x.yaml")?;
+    repo.write("a/broken.yaml", "[")?.write("b/broken.yaml", "[")?.push()?;
+    world.await_repo("app", |status| status.summary.err_applied == 2)?;
+    repo.remove("a/broken.yaml")?.push()?;
+    await_hold()?;
+    assert_eq!(world.uid("configmap/x"), uid);
+    Ok(())
+}
+
+#[test]
+fn a_chart_whose_definition_someone_else_has_in_an_older_form_deploys_and_rests() -> Result<()> {
+    let world = world()?;
+    world.apply(WIDGET_CRD)?;
+    let newer = format!(
+        "{WIDGET_CRD}    - {{name: v2, served: true, storage: false, schema: {{openAPIV3Schema: {{type: object}}}}}}\n"
+    );
+    let (_, commit) =
+        publish(&world, "app", &[("Chart.yaml", CHART), ("crds/w.yaml", &newer), ("templates/w.yaml", WIDGET)])?;
+    world.await_ready("app", &commit)?;
+    assert_eq!(world.object("crd/widgets.example.com").items("/spec/versions").len(), 1);
+    Ok(())
+}

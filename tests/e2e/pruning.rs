@@ -114,3 +114,45 @@ fn case_19_an_agent_killed_in_mid_apply_converges_and_orphans_nothing() -> Resul
     assert_eq!(world.kubectl("get configmaps -o name")?, "configmap/successor");
     Ok(())
 }
+
+#[test]
+fn a_namespace_goes_with_its_gitrepo_unless_it_holds_what_must_stay() -> Result<()> {
+    let world = world()?;
+    let namespace = |name| format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}");
+    world.kubectl_with("create --field-manager=terraform", &namespace("foreign"))?;
+    let kept = config_map("kept", "1")
+        .replace("  name:", "  namespace: policy\n  annotations: {helm.sh/resource-policy: keep}\n  name:");
+    let infra = documents(&[&namespace("foreign"), &namespace("policy"), &namespace("db"), &namespace("plain"), &kept]);
+    let (repo, commit) = publish(
+        &world,
+        "app",
+        &[
+            ("a/fleet.yaml", ""),
+            ("a/all.yaml", &infra),
+            ("db/fleet.yaml", "{namespace: db, keepResources: true}"),
+            ("db/cm.yaml", &config_map("cm", "1")),
+            ("z/fleet.yaml", "namespace: plain"),
+            ("z/cm.yaml", &config_map("cm", "1")),
+        ],
+    )?;
+    world.await_ready("app", &commit)?;
+    world.await_ready("app", &repo.remove("db")?.push()?)?;
+    world.kubectl("delete gitrepo -n fleet-local app --timeout=60s")?;
+    assert!(
+        world.exists("configmap/policy/kept") && world.exists("configmap/db/cm") && world.exists("namespace/foreign")
+    );
+    assert!(!world.exists("namespace/plain"));
+    Ok(())
+}
+
+#[test]
+fn keep_resources_holds_even_if_it_never_reached_the_bundles() -> Result<()> {
+    let (mut world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
+    world.agent = None;
+    world.add_repo("app", &repo.url, json!({"keepResources": true}))?;
+    world.kubectl("delete gitrepo -n fleet-local app --wait=false")?;
+    world.start_agent(|_| {})?;
+    world.await_absent(&Cluster::fleet_path("gitrepos", "app"))?;
+    assert!(world.exists("configmap/cm"));
+    Ok(())
+}

@@ -156,12 +156,11 @@ fn deleted_content_and_bundles_are_put_back() -> Result<()> {
         Some(()).filter(|()| world.stored("content") == content).ok_or(anyhow::anyhow!("absent"))
     })?;
 
-    let before = world.uid("configmap/cm");
+    let uid =
+        || world.get::<Value>(&Cluster::fleet_path("bundles", "app")).map(|bundle| bundle["metadata"]["uid"].clone());
+    let before = uid()?;
     world.kubectl("delete bundle -n fleet-local app --wait=false")?;
-    wait_for("the bundle to deploy again", || {
-        anyhow::ensure!(world.get::<Value>(&path("configmap/cm"))?.text("/metadata/uid") != before);
-        Ok(())
-    })?;
+    wait_for("a new Bundle", || Some(uid()?).filter(|uid| *uid != before).ok_or(anyhow::anyhow!("the old one")))?;
     world.await_ready("app", &repo.git("rev-parse HEAD")?).map(drop)
 }
 

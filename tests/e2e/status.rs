@@ -134,11 +134,7 @@ spec: {policyName: chatty, validationActions: [Deny]}
             secret("hunter2").replace("stringData: {password: hunter2}", "stringData: hunter2"),
             "must be a mapping",
         ),
-        (
-            "kustomization.yaml",
-            "secretGenerator: [{name: s, literals: [hunter2]}]".into(),
-            "kustomize: loading KV pairs",
-        ),
+        ("kustomization.yaml", "secretGenerator: [{name: s, literals: [hunter2]}]".into(), "must be key=value"),
     ] {
         repo.write(file, content)?.push()?;
         await_repo_error(&world, "app", cause)?;

@@ -104,6 +104,15 @@ fn adopted_objects_keep_their_uid_and_lose_what_leaves_git() -> Result<()> {
     assert_eq!(world.object("configmap/by-helm")["data"], json!({"value": "1", "by-hand": "key"}));
     assert_eq!(world.kubectl("get replicasets -o name")?.lines().count(), 1, "adoption restarted the pods");
 
+    world.run("helm", "install chart ./chart --namespace kube-public")?;
+    let template = config_map("by-helm", "{{ .Release.IsUpgrade }} {{ .Release.Revision }}");
+    let files = [("fleet.yaml", "namespace: kube-public"), ("Chart.yaml", CHART), ("templates/cm.yaml", &template)];
+    world.await_ready("chart", &publish(&world, "chart", &files)?.1)?;
+    assert_eq!(world.object("configmap/kube-public/by-helm").text("/data/value"), "true 1");
+    world.await_deployment("chart", |_, status| {
+        complaint(ConditionType::Supported, &status.conditions).contains(".Release.Revision")
+    })?;
+
     // Once the release's records are gone, Helm can no longer take the objects with it.
     world.kubectl("delete secrets -l owner=helm")?;
     assert!(world.run("helm", "uninstall app").is_err() && world.exists("configmap/by-helm"));

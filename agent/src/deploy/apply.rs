@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use bundle_model::{
-    deploy::{Autoscalers, Claimant, Denial, EntryState, Step, next_step},
+    deploy::{Autoscalers, Claimant, Denial, Entry, EntryState, Step, contested, next_step},
     manifest::Manifest,
     object::ObjectId,
     readiness::Health,
     render::Rendered,
     status::Progress,
-    text::some_of,
 };
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
@@ -42,6 +41,9 @@ impl Hindrance {
 
 impl Pass<'_> {
     pub async fn apply_pending(&mut self) -> Result<Progress, DeployError> {
+        // A kind that cannot be watched is reported when the bundle is inspected.
+        let _ = self.watch(|_, entry| matches!(entry.state, EntryState::Applied(_))).await;
+        self.reclaim();
         self.memory
             .foreign
             .retain(|id, _| self.inventory.entries.get(id).is_some_and(|e| e.state == EntryState::Pending));
@@ -112,7 +114,7 @@ impl Pass<'_> {
         autoscalers: &Autoscalers,
         purpose: Purpose,
     ) -> Vec<(&'m Manifest, Hindrance)> {
-        let writer = Writer { claimant: self.claimant(), autoscalers, purpose };
+        let writer = Writer { deployer: self.deployer, claimant: self.claimant(), autoscalers, purpose };
         let mut writes = Vec::new();
         for manifest in manifests {
             let watch = self.inventory.entries.get(&manifest.id).and_then(|entry| self.watch_of(&manifest.id, entry));
@@ -143,6 +145,7 @@ impl Pass<'_> {
                 Err(error) => hindered.push((manifest, Hindrance::Failed(manifest.redact(&error.to_string())))),
             }
         }
+        self.neighbours = self.deployer.neighbours_of(&self.bundle);
         futures::future::join_all(unseen.iter().map(|(watch, version)| watch.cache.catch_up_to(version))).await;
         hindered
     }
@@ -159,17 +162,21 @@ impl Pass<'_> {
         owners.filter(|(id, owner)| self.claimant().is_held_by(id, owner)).collect()
     }
 
-    /// A claim is an error, unless the holder is in the middle of a push that may be moving the object here.
     fn contested(&self, held: &[(ObjectId, String)]) -> Progress {
-        let claims = some_of(held.iter().map(|(id, owner)| format!("{id} belongs to bundle {owner}")), "; ");
-        let siblings = self.siblings();
-        let may_let_go = |owner: &String| siblings.iter().any(|s| s.name == *owner && !s.recorded && !s.failed);
-        match held {
-            [] => Progress::Complete,
-            _ if self.deployment.holds_prune() || held.iter().all(|(_, owner)| may_let_go(owner)) => {
-                Progress::Waiting(claims)
-            }
-            _ => Progress::Failed(claims),
+        contested(&self.deployment, held, || self.siblings())
+    }
+
+    /// An object that another bundle took, and is now handing back, is to be applied again.
+    fn reclaim(&mut self) {
+        let is_offered = |id: &ObjectId, entry: &Entry| {
+            let owner = self.live(id, entry).and_then(|live| live.owner.clone());
+            matches!(entry.state, EntryState::Applied(_))
+                && owner.is_some_and(|owner| self.neighbours.is_leaving(&owner, id))
+        };
+        let offered: BTreeSet<ObjectId> =
+            self.inventory.entries.iter().filter(|(id, e)| is_offered(id, e)).map(|(id, _)| id.clone()).collect();
+        for (_, entry) in self.inventory.entries.iter_mut().filter(|(id, _)| offered.contains(id)) {
+            entry.state = EntryState::Pending;
         }
     }
 

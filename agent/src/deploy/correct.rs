@@ -61,8 +61,9 @@ impl Pass<'_> {
     }
 
     fn has_drifted(&self, id: &ObjectId, sighting: &Sighting) -> bool {
-        let is_applied =
-            self.inventory.entries.get(id).is_some_and(|entry| matches!(entry.state, EntryState::Applied(_)));
+        let is_applied = self.inventory.entries.get(id).is_some_and(|entry| {
+            matches!(entry.state, EntryState::Applied(_)) && !(entry.expires && sighting.finding == Finding::Missing)
+        });
         is_applied && !matches!(&sighting.finding, Finding::Present(_, drift) if drift.is_clean())
     }
 
@@ -74,13 +75,10 @@ impl Pass<'_> {
         }
         let mut hindrances = BTreeMap::new();
         let mut manifests: Vec<&Manifest> = Vec::new();
-        for (id, finding) in drifted {
+        for id in drifted.keys() {
             let desired = self.inventory.entries.get(id).map(|entry| entry.desired);
             let hindrance = match rendered.get(id).filter(|manifest| Some(manifest.digest()) == desired) {
                 None => "its version has yet to render",
-                Some(manifest) if manifest.expires() && *finding == Finding::Missing => {
-                    "a Job that expired is not run again"
-                }
                 Some(manifest) if !self.is_served(manifest) => "the cluster does not serve its kind",
                 Some(manifest) => {
                     manifests.push(manifest);

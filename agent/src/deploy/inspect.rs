@@ -132,7 +132,7 @@ impl Pass<'_> {
     fn sight(&self, Subject { id, entry, watch, live }: Subject, autoscalers: &Autoscalers) -> Option<Sighting> {
         let verdict = self.memory.verdicts.get(&id);
         let (finding, obstacle) = match (entry.state, live) {
-            (EntryState::Borrowed, _) => return None,
+            (EntryState::Borrowed | EntryState::Expired, _) => return None,
             (EntryState::Leaving, live) => {
                 (live.filter(|live| live.is_owned_by(&self.bundle)).map(|_| Finding::Extra)?, None)
             }
@@ -148,6 +148,9 @@ impl Pass<'_> {
             }
             (_, None) => match (verdict, self.memory.foreign.get(&id)) {
                 (Some(Verdict::Unmarked { .. }), cause) | (_, cause @ Some(_)) => (Finding::NotOurs, cause.cloned()),
+                _ if entry.expires && entry.state != EntryState::Pending => {
+                    (Finding::Missing, Some("it was not seen to succeed, and is not run again until it changes".into()))
+                }
                 _ => (Finding::Missing, watch.is_none().then(|| "the cluster does not serve its kind".into())),
             },
         };

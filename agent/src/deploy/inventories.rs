@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bundle_model::deploy::{Inventory, Neighbours};
+use bundle_model::deploy::Inventory;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
@@ -41,11 +41,6 @@ impl Inventories {
 
     pub fn key(&self, bundle: &str) -> Key {
         Key::new(&self.namespace, format!("inventory-{bundle}"))
-    }
-
-    pub fn neighbours_of(&self, bundle: &str) -> Neighbours {
-        let others = self.cache.select(|_, stored| stored.bundle != bundle);
-        Neighbours(others.iter().map(|stored| (stored.bundle.clone(), stored.inventory.clone().ok())).collect())
     }
 
     /// Writes over exactly the version that was read, or where there was none.

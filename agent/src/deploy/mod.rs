@@ -30,7 +30,7 @@ use std::{
 use bundle_model::{
     api::BundleDeployment,
     blob::BlobKind,
-    deploy::{Agent, Autoscaler, EntryState, Live},
+    deploy::{Agent, Autoscaler, EntryState, Live, Neighbours},
     object::ObjectId,
     readiness::Health,
 };
@@ -92,6 +92,8 @@ struct Triggers {
     unsettled: Mutex<BTreeSet<String>>,
     /// Rises when a deployed CRD or Namespace becomes usable. A bundle that failed may have lacked it.
     foundations: AtomicU64,
+    /// Jobs that were complete when they were deleted, by bundle, until its next pass.
+    finished_jobs: Mutex<BTreeMap<String, BTreeSet<ObjectId>>>,
 }
 
 impl Triggers {
@@ -100,7 +102,15 @@ impl Triggers {
     }
 
     fn live_changed(&self, id: &ObjectId, change: &Change<'_, Live>) {
-        if change.alters(|live| (&live.uid, live.owned, live.whole, live.replicas, &live.health)) {
+        let finished = change
+            .old
+            .filter(|old| change.new.is_none() && old.health == Health::Ready && id.group_kind() == ("batch", "Job"));
+        if let Some(owner) = finished.and_then(|job| job.owner.clone()) {
+            self.finished_jobs.lock().entry(owner).or_default().insert(id.clone());
+        }
+        if change.old == change.new
+            || change.alters(|live| (&live.uid, live.owned, live.whole, live.replicas, &live.health))
+        {
             change.sides().filter_map(|live| live.owner.clone()).for_each(|owner| self.queue.add(owner));
         }
         let is_usable = |live: &Live| matches!(live.health, Health::Ready | Health::Unjudged);
@@ -116,7 +126,12 @@ impl Deployer {
     /// `kube` is the cluster that objects go to.
     pub fn new(upstream: Upstream, kube: Kube, settings: Settings) -> Arc<Self> {
         let Settings { agent, render_timeout, renderers } = settings;
-        let triggers = Arc::new(Triggers { queue: Queue::new(), unsettled: Mutex::default(), foundations: 0.into() });
+        let triggers = Arc::new(Triggers {
+            queue: Queue::new(),
+            unsettled: Mutex::default(),
+            foundations: 0.into(),
+            finished_jobs: Mutex::default(),
+        });
         let listener = triggers.clone();
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().api(None);
         Arc::new(Self {
@@ -170,6 +185,19 @@ impl Deployer {
         self.autoscalers.on_change(move |change| {
             change.sides().filter_map(|hpa| watches.owner_of(&hpa.target)).for_each(|owner| triggers.queue.add(owner));
         });
+    }
+
+    /// An inventory whose BundleDeployment has gone holds on to nothing.
+    fn neighbours_of(&self, bundle: &str) -> Neighbours {
+        let exists =
+            |name: &str| self.upstream.deployments.get(&Key::new(&self.upstream.cluster_namespace, name)).is_some();
+        let others = self
+            .inventories
+            .cache
+            .select(|_, stored| stored.bundle != bundle)
+            .into_iter()
+            .filter(|stored| exists(&stored.bundle));
+        Neighbours(others.map(|stored| (stored.bundle.clone(), stored.inventory.clone().ok())).collect())
     }
 
     async fn reconcile(self: Arc<Self>, bundle: String) -> Result<Revisit, DeployError> {

@@ -7,12 +7,12 @@ use std::{
 };
 
 use bundle_model::{
-    api::{BundleDeployment, BundleState, ConditionType, keys},
+    api::{BundleDeployment, BundleState, ConditionType, Departure, keys},
     deploy::{Autoscalers, Entry, EntryState, Inventory, Live, Neighbours},
     names,
     object::ObjectId,
     render::{Release, Rendered},
-    status::{Progress, Report, Sighting, deployment_status},
+    status::{Finding, Progress, Report, Sighting, deployment_status},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -95,7 +95,7 @@ impl<'a> Pass<'a> {
         let mut pass = Self {
             release: Release::of(&bundle, &deployment.spec.options),
             inventory: inventory.ok().flatten().unwrap_or_default(),
-            neighbours: deployer.inventories.neighbours_of(&bundle),
+            neighbours: deployer.neighbours_of(&bundle),
             rendered: None,
             namespace_prepared: false,
             wake_at: None,
@@ -114,17 +114,42 @@ impl<'a> Pass<'a> {
 
     /// Returns whether the bundle is settled.
     async fn reconcile(&mut self) -> Result<bool, DeployError> {
+        if is_deleted(&*self.deployment) && Departure::of(&*self.deployment) == Some(Departure::Returning) {
+            self.deployer
+                .upstream
+                .deployments
+                .remove_finalizer(&self.deployment, keys::BUNDLE_DEPLOYMENT_FINALIZER)
+                .await?;
+            return Ok(true);
+        }
+        self.note_expired_jobs();
         let progress = self.advance().await?;
+        if matches!(progress, Progress::Failed(_)) {
+            self.note_heirs();
+            self.save().await?;
+        }
         if is_deleted(&*self.deployment) && progress == Progress::Complete {
             return self.depart().await.map(|()| true);
         }
-        let settled = progress == Progress::Complete && self.inventory.is_settled();
         let sightings = self.inspect_and_correct().await;
+        let is_dispossessed = sightings.iter().flatten().any(|sighting| sighting.finding == Finding::NotOurs);
+        let settled = progress == Progress::Complete && self.inventory.is_settled() && !is_dispossessed;
         self.release_unused_watches();
         match sightings {
             Ok(sightings) => self.report(progress, Ok(sightings)).await.map(|()| settled),
             Err(error) if error.is_stale() => Err(error),
             Err(error) => self.report(progress, Err(error.to_string())).await.and(Err(error)),
+        }
+    }
+
+    fn note_expired_jobs(&mut self) {
+        for id in self.deployer.triggers.finished_jobs.lock().remove(&self.bundle).unwrap_or_default() {
+            let is_gone = |entry: &Entry| {
+                entry.expires && matches!(entry.state, EntryState::Applied(_)) && self.live(&id, entry).is_none()
+            };
+            if self.inventory.entries.get(&id).is_some_and(is_gone) {
+                self.inventory.entries.entry(id).and_modify(|entry| entry.state = EntryState::Expired);
+            }
         }
     }
 
@@ -213,7 +238,9 @@ impl<'a> Pass<'a> {
         let cause = ConditionType::Ready.complaint(&status.conditions).unwrap_or_default();
         match status.display.state.filter(|_| is_news) {
             Some(state @ BundleState::ErrApplied) => warn!(bundle = self.bundle, %state, "{cause}"),
-            Some(state) => info!(bundle = self.bundle, %state, release = status.release, "{cause}"),
+            Some(state) => {
+                info!(bundle = self.bundle, %state, release = status.release, "{}", if cause.is_empty() { "in sync" } else { cause });
+            }
             None => {}
         }
         Ok(())
@@ -252,6 +279,10 @@ impl<'a> Pass<'a> {
             .filter(|(id, entry)| entry.state != EntryState::Borrowed && chosen(id, entry));
         let kinds: BTreeSet<Kind> = entries.map(|(id, entry)| kind_of(id, entry)).collect();
         for kind in &kinds {
+            // The kind may be served in another version now, or not at all.
+            if self.memory.watches.get(kind).is_some_and(|watch| watch.cache.is_broken()) {
+                self.forget_watch(kind);
+            }
             if !self.memory.watches.contains_key(kind)
                 && let Some((endpoint, _)) = self.deployer.discovery.find_any_version(kind).await?
             {

@@ -1,26 +1,32 @@
 //! Removes the objects that have left Git.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bundle_model::{
-    deploy::{EntryState, Live, PruneContext, Removal, Sibling, plan_prune, prune_hold},
-    object::ObjectId,
+    api::keys::{OWNER, SHELTER},
+    deploy::{EntryState, Live, PruneContext, Removal, Sibling, plan_prune, prune_hold, prune_wait},
+    object::{Lookup, ObjectId},
     status::Progress,
 };
 use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::json;
 use tracing::info;
 
-use super::{REQUESTS_PER_BUNDLE, error::DeployError, pass::Pass, watches::key_of};
-use crate::shared::{printable, store::is_deleted};
+use super::{REQUESTS_PER_BUNDLE, error::DeployError, pass::Pass, watches::key_of, writer::version_of};
+use crate::shared::{api::Key, printable, refs, store::is_deleted};
 
 impl Pass<'_> {
-    /// Each round forgets or deletes something, or is the last.
+    /// Each round shelters or deletes something, or is the last.
     pub async fn prune(&mut self) -> Result<Progress, DeployError> {
         while self.inventory.in_state(EntryState::Leaving).next().is_some() {
-            self.neighbours = self.deployer.inventories.neighbours_of(&self.bundle);
+            self.neighbours = self.deployer.neighbours_of(&self.bundle);
             let hold = prune_hold(&self.deployment, &self.inventory.heirs, &self.siblings());
             let plan = self.plan_removals().await?;
-            self.inventory.entries.retain(|id, _| plan.get(id) != Some(&Removal::Forget));
+            if self.shelter(&plan).await? {
+                continue;
+            }
+            self.inventory.entries.retain(|id, _| !matches!(plan.get(id), Some(Removal::Forget | Removal::Keep)));
 
             if plan.values().any(|removal| matches!(removal, Removal::Delete { .. })) {
                 if let Some(hold) = hold {
@@ -30,21 +36,42 @@ impl Pass<'_> {
                 self.delete(&plan).await?;
                 continue;
             }
-            let blocked = plan.values().any(|removal| *removal == Removal::AwaitTurn);
-            let waiting = plan.iter().find_map(|(id, removal)| match removal {
-                Removal::AwaitHandover(heir) => Some(format!("waiting for bundle {heir} to take over {id}")),
-                Removal::AwaitDeletion if blocked || is_deleted(&*self.deployment) => {
-                    Some(format!("waiting for {id} to be deleted"))
-                }
-                _ => None,
-            });
-            if let Some(reason) = waiting {
+            if let Some(reason) = prune_wait(&plan, is_deleted(&*self.deployment)) {
                 return Ok(Progress::Waiting(reason));
             }
             break;
         }
         self.inventory.heirs.clear();
         Ok(Progress::Complete)
+    }
+
+    /// A sibling that fails in the same push as this bundle may have taken what its next good version drops.
+    pub fn note_heirs(&mut self) {
+        if !self.inventory.entries.is_empty() && !self.inventory.records(&self.deployment.spec.deployment_id) {
+            let suspects =
+                self.siblings().into_iter().filter(|sibling| sibling.same_push && sibling.failed && !sibling.recorded);
+            self.inventory.heirs.extend(suspects.map(|sibling| sibling.name));
+        }
+    }
+
+    /// Marks the Namespaces of kept objects, which no inventory will know of any longer. Returns whether it marked any.
+    async fn shelter(&self, plan: &BTreeMap<ObjectId, Removal>) -> Result<bool, DeployError> {
+        let kept = plan.iter().filter(|(id, removal)| **removal == Removal::Keep && !id.namespace.is_empty());
+        let namespaces = self.deployer.kube.endpoint::<Namespace>();
+        let mut marked = false;
+        for key in kept.map(|(id, _)| Key::new("", &id.namespace)).collect::<BTreeSet<_>>() {
+            let exposed = namespaces
+                .get(&key)
+                .await?
+                .filter(|live| live.label(OWNER).is_some() && live.annotation(SHELTER).is_none());
+            if let Some(live) = exposed {
+                namespaces
+                    .patch_metadata(&key, version_of(&live), json!({"annotations": {SHELTER: "kept objects"}}))
+                    .await?;
+                marked = true;
+            }
+        }
+        Ok(marked)
     }
 
     pub fn siblings(&self) -> Vec<Sibling> {
@@ -72,12 +99,13 @@ impl Pass<'_> {
             let found = read.map_err(|error| DeployError::Objects(vec![format!("cannot read {id}: {error}")]))?;
             live.extend(found.map(|found| (id, found)));
         }
+        let others = self.deployer.upstream.deployments.in_namespace(&self.deployer.upstream.cluster_namespace);
         let context = PruneContext {
             bundle: &self.bundle,
-            options: &self.deployment.spec.options,
+            deployment: &self.deployment,
             agent: &self.deployer.agent,
             neighbours: &self.neighbours,
-            uninstalling: is_deleted(&*self.deployment),
+            others: &refs(&others),
         };
         Ok(plan_prune(&self.inventory, &live, &context))
     }

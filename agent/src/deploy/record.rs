@@ -7,7 +7,8 @@ use bundle_model::{
     api::keys,
     blob::{self, BlobError, BlobKind},
     content::Files,
-    render::{self, Draft, RenderError, Rendered, Scopes, Style},
+    object::Lookup,
+    render::{self, Draft, RenderError, Rendered, Scope, Scopes, Style},
     status::Progress,
     target::content_name,
 };
@@ -108,11 +109,17 @@ impl Pass<'_> {
     async fn draft_chart(&self, files: Files, folder: &str) -> Result<Drafted, DeployError> {
         let options = &self.deployment.spec.options.helm;
         let job = ChartJob { folder, release: &self.release, options, is_upgrade: self.inventory.revision > 0 };
-        let chart = self.deployer.renderer.helm(files, job).await?;
+        let mut chart = self.deployer.renderer.helm(files.clone(), job).await?;
+        if !job.is_upgrade && self.continues_a_release(&chart.draft).await? {
+            chart = self.deployer.renderer.helm(files.clone(), ChartJob { is_upgrade: true, ..job }).await?;
+        }
+        chart.draft.review_chart(&files, folder);
         let served = self.scopes_for(&chart.draft).await?;
         let mut missing = chart.draft.missing_definitions(&served);
         // Helm installs crds/ ahead of the templates. Other definitions must go first only if it insists.
-        missing.manifests.retain(|definition| definition.chart_crd || chart.refusal.is_some());
+        missing.manifests.retain(|definition| {
+            (definition.chart_crd || chart.refusal.is_some()) && !self.inventory.has_just_borrowed(&definition.id)
+        });
         match chart.refusal {
             _ if !missing.manifests.is_empty() => Ok(Drafted::NeedsDefinitions(missing)),
             None => Ok(Drafted::Objects(chart.draft)),
@@ -122,6 +129,20 @@ impl Pass<'_> {
                 .finish(&self.bundle, &self.deployment.spec.options, &served)
                 .map_or_else(Into::into, |_| refusal)),
         }
+    }
+
+    /// Whether Helm installed this release before. Its records may be gone, so a few of its objects are asked.
+    async fn continues_a_release(&self, draft: &Draft) -> Result<bool, DeployError> {
+        for manifest in draft.manifests.iter().filter(|manifest| !manifest.chart_crd).take(5) {
+            let kind = (manifest.api_version().into(), manifest.id.kind.clone());
+            let Some((endpoint, scope)) = self.deployer.discovery.find(&kind).await? else { continue };
+            let namespace = if scope == Scope::Namespaced { self.release.namespace.as_str() } else { "" };
+            let live = endpoint.get(&Key::new(namespace, &manifest.id.name)).await?;
+            if live.is_some_and(|live| live.annotation("meta.helm.sh/release-name") == Some(&self.release.name)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn scopes_for(&self, draft: &Draft) -> Result<Scopes, DeployError> {

@@ -1,14 +1,17 @@
 //! Applies one object. Every write is conditional on the version on which the claim to it was judged.
 
 use bundle_model::{
-    api::keys::FIELD_MANAGER,
-    deploy::{Autoscalers, Claimant, Denial, Live, inherit_fields},
+    api::keys::{FIELD_MANAGER, SHELTER},
+    deploy::{Autoscalers, Claimant, Denial, Live, inherit_fields, needs_shelter},
     manifest::Manifest,
     object::{Lookup, set},
 };
 use serde_json::{Value, json};
 
-use super::watches::{KindWatch, key_of};
+use super::{
+    Deployer,
+    watches::{KindWatch, key_of},
+};
 use crate::shared::api::{ApiError, Effect, Endpoint};
 
 /// No object has this version, and the server disregards the precondition when it creates. So an
@@ -41,6 +44,7 @@ pub enum WriteError {
 
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
+    pub deployer: &'a Deployer,
     pub claimant: Claimant<'a>,
     pub autoscalers: &'a Autoscalers,
     pub purpose: Purpose,
@@ -84,8 +88,14 @@ impl Writer<'_> {
         if !live.text("/metadata/deletionTimestamp").is_empty() {
             return Ok(Some(Written::Terminating));
         }
-        if let Err(denial) = self.claimant.claim(manifest, &live) {
+        // Read after the object: whoever wrote its mark had recorded it before.
+        let neighbours = self.deployer.neighbours_of(self.claimant.bundle);
+        if let Err(denial) = (Claimant { neighbours: &neighbours, ..self.claimant }).claim(manifest, &live) {
             return Ok(Some(Written::Denied(denial)));
+        }
+        if needs_shelter(id, &live) {
+            live =
+                endpoint.patch_metadata(&key, version_of(&live), json!({"annotations": {SHELTER: "adopted"}})).await?;
         }
         if let Some(managers) = inherit_fields(&live, manifest.api_version()) {
             live = endpoint.patch_metadata(&key, version_of(&live), json!({"managedFields": managers})).await?;

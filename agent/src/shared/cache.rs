@@ -89,7 +89,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
         let shared = Arc::new(Shared { state: state.into(), listeners: RwLock::default(), changed: Notify::new() });
         let mut config = watcher::Config::default().page_size(PAGE);
         config.label_selector = Some(label_selector.to_owned()).filter(|selector| !selector.is_empty());
-        let events = watcher::watcher(api, config).boxed();
+        let events = move || watcher::watcher(api.clone(), config.clone()).boxed();
         Self { watch: tokio::spawn(shared.clone().follow(what.into(), events, reduce)).abort_handle(), shared }
     }
 
@@ -130,6 +130,11 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
         } else {
             Err(state.trouble.clone().unwrap_or_else(|| "the list is taking too long".into()))
         }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        let state = self.shared.state.read();
+        !state.listed && state.trouble.is_some()
     }
 
     /// Waits for the first complete list, however long that takes. The watch logs why it does not come.
@@ -185,7 +190,7 @@ impl<V: PartialEq> Shared<V> {
     async fn follow<K: Resource>(
         self: Arc<Self>,
         what: String,
-        mut events: BoxStream<'static, watcher::Result<Event<K>>>,
+        start: impl Fn() -> BoxStream<'static, watcher::Result<Event<K>>>,
         reduce: impl Fn(K) -> Result<V, ApiError>,
     ) {
         let new_backoff = || Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
@@ -196,6 +201,7 @@ impl<V: PartialEq> Shared<V> {
             let value = reduced.inspect_err(|error| warn!(%key, "cannot read one of the {what}: {error}"));
             value.ok().map(Arc::new).or_else(|| self.state.read().objects.get(key).cloned())
         };
+        let mut events = start();
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => (listing, listed_version) = (BTreeMap::new(), 0),
@@ -216,7 +222,12 @@ impl<V: PartialEq> Shared<V> {
                         (backoff, failures) = (new_backoff(), 0);
                     }
                     failures += 1;
+                    let is_refused = matches!(&error, watcher::Error::WatchStartFailed(kube::Error::Api(status)) | watcher::Error::WatchError(status) if matches!(status.code, 404 | 500));
                     self.note_failure(&what, &describe(error), failures);
+                    if is_refused && failures >= TOLERATED_FAILURES {
+                        self.break_off();
+                        events = start();
+                    }
                     tokio::time::sleep(backoff.next_delay()).await;
                 }
             }
@@ -235,6 +246,20 @@ impl<V: PartialEq> Shared<V> {
         }
     }
 
+    /// The kind itself is gone or broken, so what is held can no longer be trusted until a new list.
+    /// Listeners hear of every object, with nothing altered.
+    fn break_off(&self) {
+        if std::mem::take(&mut self.state.write().listed) {
+            let objects = self.state.read().objects.clone();
+            for (key, value) in &objects {
+                self.listeners
+                    .read()
+                    .iter()
+                    .for_each(|listener| listener(&Change { key, old: Some(value), new: Some(value) }));
+            }
+        }
+    }
+
     fn replace(&self, key: &Key, new: Option<&Arc<V>>, version: u64) {
         let mut state = self.state.write();
         state.version = state.version.max(version);
@@ -249,7 +274,7 @@ impl<V: PartialEq> Shared<V> {
 
     fn replace_all(&self, new: BTreeMap<Key, Arc<V>>, version: u64) {
         let mut state = self.state.write();
-        (state.version, state.listed) = (version, true);
+        (state.version, state.listed, state.trouble) = (version, true, None);
         let old = std::mem::replace(&mut state.objects, new.clone());
         drop(state);
         for pair in old.iter().merge_join_by(new, |(left, _), (right, _)| (*left).cmp(right)) {

@@ -179,8 +179,8 @@ fn source_news(status: &GitRepoStatus) -> (&str, Option<&Condition>) {
 fn log(repo: &Key, report: &SyncReport) {
     match report {
         SyncReport::Invalid(cause) | SyncReport::FetchFailed(cause) => warn!(%repo, "{}", printable(cause)),
-        SyncReport::Done { commit, errors } if errors.is_empty() => info!(%repo, commit, "synced"),
-        SyncReport::Done { commit, errors } => warn!(%repo, commit, "{}", printable(&errors.join("; "))),
+        SyncReport::Done { commit, errors, .. } if errors.is_empty() => info!(%repo, commit, "synced"),
+        SyncReport::Done { commit, errors, .. } => warn!(%repo, commit, "{}", printable(&errors.join("; "))),
         SyncReport::Writing { .. } => {}
     }
 }

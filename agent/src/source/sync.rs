@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, GitRepo, keys},
+    api::{Bundle, Departure, GitRepo, keys},
     source::{BundleChange, Remote, SyncPlan, plan_sync, polling_interval},
     status::SyncReport,
 };
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 use kube::ResourceExt;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
@@ -156,7 +157,7 @@ impl Source {
         let mut retry = Ok(());
         if let Some(Scan { commit, bundles, errors }) = &poll.scan {
             let existing = self.hub.bundles.in_namespace(&key.namespace);
-            let SyncPlan { changes, mut errors } = plan_sync(repo, commit, bundles, errors, &refs(&existing));
+            let SyncPlan { changes, mut errors, .. } = plan_sync(repo, commit, bundles, errors, &refs(&existing));
             let is_partial = repo.status.as_ref().is_some_and(|status| status.partial_sync);
             if !is_partial && (changes.len() > 1 || !changes.is_empty() && !errors.is_empty()) {
                 report(SyncReport::Writing { commit: commit.clone() }).await?;
@@ -170,7 +171,7 @@ impl Source {
                 retry = Err(error);
             }
             if wrote || poll.failure.is_none() {
-                report(SyncReport::Done { commit: commit.clone(), errors }).await?;
+                report(SyncReport::Done { commit: commit.clone(), errors, is_fresh: poll.failure.is_none() }).await?;
             }
         }
         if let Some(failure) = &poll.failure {
@@ -210,7 +211,10 @@ impl Source {
             return self.hub.repos.remove_finalizer(repo, keys::GIT_REPO_FINALIZER).await;
         }
         for bundle in bundles {
-            self.hub.bundles.delete(&bundle).await?;
+            let told = json!({"annotations": {keys::DEPARTURE: Departure::of_repo(repo)}});
+            if Departure::of(&*bundle) != Some(Departure::of_repo(repo)) || !is_deleted(&*bundle) {
+                self.hub.bundles.delete(&self.hub.bundles.patch_metadata(&bundle, told).await?).await?;
+            }
         }
         Ok(())
     }

@@ -10,7 +10,6 @@ use bundle_model::{
     target::{self, Placement, TargetError, namespace_of},
 };
 use kube::ResourceExt;
-use serde_json::json;
 
 use super::{Targeter, Work};
 use crate::shared::{
@@ -147,7 +146,11 @@ impl Targeter {
     /// Deletes a BundleDeployment, but not before those that may inherit its objects exist.
     async fn withdraw(&self, bundle: &Bundle, deployment: &BundleDeployment) -> Result<(), ApiError> {
         let deployments = &self.hub.deployments;
+        let farewell = target::farewell(bundle, deployment);
         if is_deleted(deployment) {
+            if let Some(patch) = farewell {
+                return deployments.patch_metadata(deployment, patch).await.map(drop);
+            }
             // With no agent to clean up, its finalizer would never go.
             let cluster = self
                 .hub
@@ -168,12 +171,8 @@ impl Targeter {
             self.queue.add(Work::Push(repo));
             return Ok(());
         }
-        match bundle.labels().get(keys::COMMIT).filter(|commit| *commit != deployment.label(keys::COMMIT)) {
-            Some(commit) => {
-                deployments
-                    .delete(&deployments.patch_metadata(deployment, json!({"labels": {keys::COMMIT: commit}})).await?)
-                    .await
-            }
+        match farewell {
+            Some(patch) => deployments.delete(&deployments.patch_metadata(deployment, patch).await?).await,
             None => deployments.delete(deployment).await,
         }
     }

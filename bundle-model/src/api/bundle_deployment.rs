@@ -36,6 +36,27 @@ pub struct BundleDeploymentSpec {
     pub correct_drift: Option<CorrectDrift>,
 }
 
+/// What a deletion means, where that is more than "this bundle has left Git".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Departure {
+    /// The GitRepo is being deleted, and every sibling with it.
+    WholeRepo,
+    /// The objects are to stay.
+    Keep,
+    /// The bundle is back in Git. Its successor carries on from its inventory.
+    Returning,
+}
+
+impl Departure {
+    pub fn of(object: &impl ResourceExt) -> Option<Self> {
+        serde_json::from_value(object.annotations().get(keys::DEPARTURE)?.as_str().into()).ok()
+    }
+
+    pub fn of_repo(repo: &super::GitRepo) -> Self {
+        if repo.spec.keep_resources { Self::Keep } else { Self::WholeRepo }
+    }
+}
+
 impl BundleDeployment {
     /// The value of a label, or the empty string.
     pub fn label(&self, key: &str) -> &str {

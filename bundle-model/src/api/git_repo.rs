@@ -113,6 +113,8 @@ pub struct GitRepoStatus {
     pub commit: String,
     /// The commit that polling last found.
     pub polling_commit: String,
+    /// The generation of the spec for which it did.
+    pub polled_generation: i64,
     /// When polling found it.
     pub last_polling_triggered: String,
     /// The outcome of the last fetch and scan.

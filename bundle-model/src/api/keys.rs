@@ -24,6 +24,10 @@ pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
 /// Annotation that replaces [`HOLD_PRUNE`]: the commit at which the push was whole. It is later than
 /// the bundle's own if a fault in between had to be mended.
 pub const ARRIVED_WITH: &str = "ballast.dev/arrived-with";
+/// Annotation on a Bundle or BundleDeployment that is being deleted: the name of a [`super::Departure`].
+pub const DEPARTURE: &str = "ballast.dev/departure";
+/// Annotation on a Namespace that must not be pruned, since it holds what is not ours to delete.
+pub const SHELTER: &str = "ballast.dev/shelter";
 
 /// Label on every deployed object: the bundle that owns it. Watches select on it.
 pub const OWNER: &str = "ballast.dev/bundle";

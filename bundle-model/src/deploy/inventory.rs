@@ -40,7 +40,7 @@ pub struct Inventory {
     pub release: String,
     /// Rises with each version.
     pub revision: u64,
-    /// Definitions were added for a version that has yet to render.
+    /// The entries are not those of that version: definitions were added for the next, or removal has begun.
     pub provisional: bool,
     /// What the render left out.
     pub notes: Vec<String>,
@@ -59,6 +59,9 @@ pub struct Entry {
     /// The replica count that the manifest gives.
     pub replicas: Option<i64>,
     pub chart_crd: bool,
+    /// A Job that the cluster deletes once it has run.
+    #[serde(default, skip_serializing_if = "crate::api::is_zero")]
+    pub expires: bool,
     pub state: EntryState,
 }
 
@@ -71,6 +74,8 @@ pub enum EntryState {
     Applied(Digest),
     /// A chart's CustomResourceDefinition that someone else provides.
     Borrowed,
+    /// A Job that was seen to succeed, and that its TTL has removed.
+    Expired,
     /// No longer wanted.
     Leaving,
 }
@@ -82,6 +87,7 @@ impl Entry {
             desired: manifest.digest(),
             replicas: manifest.body.integer("/spec/replicas"),
             chart_crd: manifest.chart_crd,
+            expires: manifest.expires(),
             state: EntryState::Pending,
         }
     }
@@ -136,7 +142,9 @@ impl Inventory {
 
     /// Whether nothing is left to apply or prune.
     pub fn is_settled(&self) -> bool {
-        self.entries.values().all(|entry| matches!(entry.state, EntryState::Applied(_) | EntryState::Borrowed))
+        self.entries
+            .values()
+            .all(|entry| matches!(entry.state, EntryState::Applied(_) | EntryState::Borrowed | EntryState::Expired))
     }
 
     /// Names a new version.
@@ -159,6 +167,7 @@ impl Inventory {
         for manifest @ Manifest { id, .. } in &rendered.manifests {
             let fresh = Entry::pending(manifest);
             let is_current = |entry: &Entry| {
+                let has_run = entry.expires && matches!(entry.state, EntryState::Applied(_) | EntryState::Expired);
                 let intact = |live: Arc<Live>| {
                     entry.matches(&live)
                         && !live.is_terminating()
@@ -166,19 +175,29 @@ impl Inventory {
                 };
                 entry.desired == fresh.desired
                     && entry.chart_crd == fresh.chart_crd
-                    && live(id, entry).is_some_and(intact)
+                    && live(id, entry).map_or(has_run, intact)
             };
             wanted.insert(id.clone(), self.entries.remove(id).filter(is_current).unwrap_or(fresh));
         }
-        self.want_nothing();
+        self.let_all_go();
         self.entries.extend(wanted);
         self.notes.clone_from(&rendered.notes);
     }
 
-    /// Marks every object for removal.
+    /// Marks every object for removal. Should the bundle return, its version must be recorded anew.
     pub fn want_nothing(&mut self) {
+        self.provisional |= !self.entries.is_empty();
+        self.let_all_go();
+    }
+
+    fn let_all_go(&mut self) {
         self.entries.retain(|_, entry| entry.state != EntryState::Borrowed);
         self.entries.values_mut().for_each(|entry| entry.state = EntryState::Leaving);
+    }
+
+    /// Whether installing a chart's definition has been tried for the coming version, and someone else has it.
+    pub fn has_just_borrowed(&self, id: &ObjectId) -> bool {
+        self.provisional && self.entries.get(id).is_some_and(|entry| entry.state == EntryState::Borrowed)
     }
 
     /// Adds the definitions that a chart needs before it can be rendered. Nothing else changes.

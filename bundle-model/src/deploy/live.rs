@@ -18,7 +18,7 @@ pub struct Live {
     pub created_at: String,
     /// The bundle whose mark it carries.
     pub owner: Option<String>,
-    /// It carries Helm's annotation that forbids deleting it.
+    /// It carries an annotation that forbids deleting it.
     pub keep: bool,
     pub replicas: Option<i64>,
     pub health: Health,
@@ -39,7 +39,8 @@ impl Live {
             resource_version: object.text("/metadata/resourceVersion").into(),
             created_at: object.text("/metadata/creationTimestamp").into(),
             owner: object.label(keys::OWNER).map(Into::into),
-            keep: object.annotation("helm.sh/resource-policy") == Some("keep"),
+            keep: object.annotation("helm.sh/resource-policy") == Some("keep")
+                || object.annotation(keys::SHELTER).is_some(),
             replicas: object.integer("/spec/replicas"),
             health: Health::of(id, &object),
             has_strays,

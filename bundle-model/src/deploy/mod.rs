@@ -6,6 +6,7 @@
 //! request: the agent asks the server what an apply would change, and [`Drift`] reads the answer.
 
 mod autoscaler;
+mod contest;
 mod drift;
 mod fields;
 mod inventory;
@@ -16,10 +17,11 @@ mod rejection;
 mod stage;
 
 pub use autoscaler::{Autoscaler, Autoscalers};
+pub use contest::contested;
 pub use drift::Drift;
 pub use inventory::{Entry, EntryState, Inventory, InventoryError};
 pub use live::Live;
-pub use ownership::{Claimant, Denial, Neighbours, inherit_fields};
-pub use prune::{PruneContext, PruneHold, Removal, Sibling, plan_prune, prune_hold};
+pub use ownership::{Claimant, Denial, Neighbours, inherit_fields, needs_shelter};
+pub use prune::{PruneContext, PruneHold, Removal, Sibling, plan_prune, prune_hold, prune_wait};
 pub use rejection::{Cause, Rejection};
 pub use stage::{Agent, Stage, Step, next_step};

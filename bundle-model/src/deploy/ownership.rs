@@ -40,12 +40,25 @@ impl Neighbours {
         self.0.get(bundle).is_some_and(|inventory| inventory.as_ref().is_none_or(|inventory| inventory.wants(id)))
     }
 
+    pub fn is_leaving(&self, bundle: &str, id: &ObjectId) -> bool {
+        let entry = self.0.get(bundle).and_then(|inventory| inventory.as_ref()?.entries.get(id));
+        entry.is_some_and(|entry| entry.state == EntryState::Leaving)
+    }
+
     pub fn claimant_of(&self, id: &ObjectId) -> Option<&str> {
         self.readable().find(|(_, inventory)| inventory.wants(id)).map(|(name, _)| name)
     }
 
-    pub fn have_objects_in(&self, namespace: &str) -> bool {
-        self.readable().any(|(_, inventory)| wants_in(inventory, namespace))
+    /// The bundles that may have objects in a namespace, each with whether it still wants one.
+    pub(super) fn occupants(&self, namespace: &str) -> impl Iterator<Item = (&str, bool)> {
+        self.0.iter().filter_map(move |(name, inventory)| match inventory {
+            Some(inventory) => inventory
+                .entries
+                .keys()
+                .any(|id| id.namespace == namespace)
+                .then(|| (name.as_str(), wants_in(inventory, namespace))),
+            None => Some((name.as_str(), true)),
+        })
     }
 
     /// A note for each object of this inventory that another bundle is trying to apply.
@@ -109,6 +122,16 @@ impl Claimant<'_> {
             (_, None) => Err(Denial::Foreign(managers().next().unwrap_or("another tool").into())),
         }
     }
+}
+
+/// Whether a Namespace that is being adopted was made by something that may keep objects of its own there.
+pub fn needs_shelter(id: &ObjectId, live: &Value) -> bool {
+    let is_familiar =
+        |manager: &str| manager.starts_with(keys::FIELD_MANAGER) || manager != "helm" && DEPLOYERS.contains(&manager);
+    id.is_namespace()
+        && live.label(keys::OWNER).is_none()
+        && live.annotation(keys::SHELTER).is_none()
+        && !fields::managers(live).any(|entry| is_familiar(entry.text("/manager")))
 }
 
 /// The object's `managedFields` with those of its previous deployer made ours, if there are any.

@@ -6,7 +6,7 @@ use kube_core::ResourceExt;
 
 use super::{Agent, Entry, EntryState, Inventory, Live, Neighbours, ownership::wants_in};
 use crate::{
-    api::{BundleDeployment, BundleState, Options, keys},
+    api::{BundleDeployment, BundleState, Departure, keys},
     object::ObjectId,
     status::state_of,
     text::some_of,
@@ -27,6 +27,10 @@ pub struct Sibling {
 }
 
 impl Sibling {
+    pub fn is_rendering(&self) -> bool {
+        !self.recorded && !self.failed
+    }
+
     pub fn of(own: &BundleDeployment, other: &BundleDeployment, neighbours: &Neighbours) -> Option<Self> {
         let name = other.metadata.name.clone()?;
         let repo = own.label(keys::REPO_NAME);
@@ -74,23 +78,27 @@ pub fn prune_hold(own: &BundleDeployment, heirs: &BTreeSet<String>, siblings: &[
 
 pub struct PruneContext<'a> {
     pub bundle: &'a str,
-    pub options: &'a Options,
+    pub deployment: &'a BundleDeployment,
     pub agent: &'a Agent,
     pub neighbours: &'a Neighbours,
-    /// The whole bundle is being removed.
-    pub uninstalling: bool,
+    /// The cluster's other BundleDeployments.
+    pub others: &'a [&'a BundleDeployment],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Removal {
-    /// Drop the entry: the object is gone, is no longer ours, or is to stay.
+    /// Drop the entry: the object is gone, or is no longer ours.
     Forget,
+    /// Drop the entry and leave the object, and with it its Namespace.
+    Keep,
     /// Delete exactly this version of exactly this object.
     Delete { uid: String, resource_version: String },
     /// It has been deleted, and its finalizers are running.
     AwaitDeletion,
     /// This bundle wants it. The entry stays until that bundle's mark is on it, so that it is never nobody's.
     AwaitHandover(String),
+    /// This bundle is about to take its objects out of the Namespace.
+    AwaitVacancy(String),
     /// A later stage must be gone first.
     AwaitTurn,
 }
@@ -122,21 +130,51 @@ fn removal(
     context: &PruneContext<'_>,
 ) -> Removal {
     let Some(live) = live.filter(|live| live.is_owned_by(context.bundle)) else { return Removal::Forget };
-    // Deleting a namespace deletes all that is in it.
-    let shelters_others = || {
-        SYSTEM_NAMESPACES.contains(&id.name.as_str())
-            || wants_in(inventory, &id.name)
-            || context.neighbours.have_objects_in(&id.name)
-    };
+    let deployment = context.deployment;
+    let options = [&deployment.spec.options, &deployment.spec.staged_options];
+    let keeps_all =
+        Departure::of(deployment) == Some(Departure::Keep) || options.iter().any(|options| options.keep_resources);
     let stays = live.keep
-        || context.uninstalling && context.options.keep_resources
-        || id.is_crd() && (entry.chart_crd || !context.options.delete_crd_resources)
+        || keeps_all && deployment.metadata.deletion_timestamp.is_some()
+        || id.is_crd() && (entry.chart_crd || !deployment.spec.options.delete_crd_resources)
         || context.agent.depends_on(id);
+    let delete = || Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() };
     match context.neighbours.claimant_of(id) {
-        _ if stays => Removal::Forget,
+        _ if stays => Removal::Keep,
         _ if live.is_terminating() => Removal::AwaitDeletion,
         Some(heir) => Removal::AwaitHandover(heir.into()),
-        None if id.is_namespace() && shelters_others() => Removal::Forget,
-        None => Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() },
+        None if id.is_namespace() => occupied(&id.name, inventory, context).unwrap_or_else(delete),
+        None => delete(),
     }
+}
+
+/// Deleting a Namespace deletes all that is in it.
+fn occupied(namespace: &str, inventory: &Inventory, context: &PruneContext<'_>) -> Option<Removal> {
+    let own = context.deployment;
+    let may_move_out = |name: &str| {
+        context.others.iter().filter(|other| other.name_any() == name).any(|other| {
+            other.metadata.deletion_timestamp.is_some()
+                || Sibling::of(own, other, context.neighbours)
+                    .is_some_and(|sibling| sibling.is_rendering() || Departure::of(own) == Some(Departure::WholeRepo))
+        })
+    };
+    let mut occupants = context.neighbours.occupants(namespace);
+    if SYSTEM_NAMESPACES.contains(&namespace)
+        || wants_in(inventory, namespace)
+        || occupants.any(|(name, wants)| wants && !may_move_out(name))
+    {
+        return Some(Removal::Keep);
+    }
+    context.neighbours.occupants(namespace).next().map(|(name, _)| Removal::AwaitVacancy(name.into()))
+}
+
+/// What a plan with nothing to delete waits for. A finalizer that holds up nothing else shows as an extra object instead.
+pub fn prune_wait(plan: &BTreeMap<ObjectId, Removal>, uninstalling: bool) -> Option<String> {
+    let is_blocking = uninstalling || plan.values().any(|removal| *removal == Removal::AwaitTurn);
+    plan.iter().find_map(|(id, removal)| match removal {
+        Removal::AwaitHandover(heir) => Some(format!("waiting for bundle {heir} to take over {id}")),
+        Removal::AwaitVacancy(occupant) => Some(format!("waiting for bundle {occupant} to leave {id}")),
+        Removal::AwaitDeletion if is_blocking => Some(format!("waiting for the finalizers of {id}")),
+        _ => None,
+    })
 }

@@ -22,7 +22,7 @@ pub struct ManifestError {
 pub enum Problem {
     #[error("the document is not a mapping")]
     NotAnObject,
-    #[error("{0} is missing or is not a string")]
+    #[error("{0} is missing, or is not a string and needs quotes")]
     Missing(&'static str),
     #[error("{field} {value:?} is not valid")]
     Invalid { field: &'static str, value: String },

@@ -18,12 +18,21 @@ const SERVER_METADATA: [&str; 8] = [
     "uid",
 ];
 
+/// Also left by an export, and kept up by a controller or by kubectl.
+const BOOKKEEPING: [&str; 3] = [
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+    "kubectl.kubernetes.io/last-applied-configuration",
+];
+
 pub(super) fn tidy(id: &ObjectId, body: &mut Value) -> Result<(), Problem> {
     body.remove("", "status");
     for field in SERVER_METADATA {
         body.remove("/metadata", field);
     }
-    body.remove("/metadata/annotations", "kubectl.kubernetes.io/last-applied-configuration");
+    for annotation in BOOKKEEPING {
+        body.remove("/metadata/annotations", annotation);
+    }
     require_strings(body, "metadata.labels")?;
     require_strings(body, "metadata.annotations")?;
     match id.group_kind() {

@@ -49,7 +49,10 @@ fn follow(files: &Files, file: &str, reference: &str) -> Result<Option<String>, 
     let target = path::resolve(path::split(file).0, reference).ok_or_else(outside)?;
     match files.get(&target) {
         Some(bytes) => check_plugins(&target, bytes).map(|()| None),
-        None => Ok(Some(target)),
+        None if FILE_NAMES.iter().any(|name| files.contains(&path::join(&target, name))) => Ok(Some(target)),
+        // It may be a plugin's configuration, written on one line.
+        None if reference.starts_with('{') => check_plugins(file, reference.as_bytes()).map(|()| None),
+        None => Err(RenderError::NoSuchFile { file: file.into(), reference: reference.into() }),
     }
 }
 

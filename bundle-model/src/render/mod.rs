@@ -41,6 +41,10 @@ pub enum RenderError {
     TemplateWithoutChart(String),
     #[error("{file}: {reference:?} is outside the bundle's folder, and only files inside it can be used")]
     OutsideBundle { file: String, reference: String },
+    #[error("{file}: this is not a manifest; name it {meant}, or list it in .fleetignore")]
+    Misspelt { file: String, meant: &'static str },
+    #[error("{file}: it lists {reference:?}, which the bundle does not have")]
+    NoSuchFile { file: String, reference: String },
     #[error("{file}: it refers to a URL, and only files inside the bundle's folder can be used")]
     RemoteReference { file: String },
     #[error("{origin}: the cluster does not serve the kind {kind} in {api_version}")]

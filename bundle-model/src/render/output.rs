@@ -1,7 +1,7 @@
 //! What Helm and kustomize print.
 
 use super::{Draft, RenderError, documents};
-use crate::{manifest::Manifest, path};
+use crate::{content::Files, manifest::Manifest, path};
 
 /// Reads `helm template`, which heads the output of each file with a comment that names it.
 pub fn from_helm(output: &str) -> Result<Draft, RenderError> {
@@ -32,7 +32,24 @@ pub fn from_kustomize(output: &str, folder: &str) -> Result<Draft, RenderError> 
     for document in documents(&format!("the output of {origin}"), output.as_bytes())? {
         draft.manifests.extend(Manifest::from_document(document.value, &origin)?);
     }
+    draft.found_nothing = draft.manifests.is_empty();
     Ok(draft)
+}
+
+impl Draft {
+    /// Adds what only a chart's own files can tell.
+    pub fn review_chart(&mut self, files: &Files, folder: &str) {
+        let below = |inner| {
+            let prefix = path::join(folder, inner);
+            files.iter().filter(move |(name, _)| name.starts_with(&prefix))
+        };
+        self.found_nothing = self.manifests.is_empty() && below("templates/").chain(below("charts/")).next().is_none();
+        if let Some((name, _)) =
+            below("templates/").find(|(_, bytes)| String::from_utf8_lossy(bytes).contains(".Release.Revision"))
+        {
+            self.notes.push(format!("{name}: .Release.Revision is always 1"));
+        }
+    }
 }
 
 /// The cause of a renderer's failure: the same on every run, and cut short where the program starts
@@ -41,6 +58,9 @@ pub fn tool_failure(stderr: &str, work_folder: &str) -> String {
     const DUMPS: [&str; 7] =
         ["literal source", "map[string]", " in object {", "map[", " from [", "\napiVersion:", "Use --debug flag"];
     let error = stderr.split_once("Error: ").map_or(stderr, |(_, error)| error);
+    if error.contains("invalid literal source") {
+        return "kustomization.yaml: each of a generator's literals must be key=value".into();
+    }
     let end = DUMPS.iter().filter_map(|dump| error.find(dump)).min().unwrap_or(error.len());
     error[..end]
         .replace(&format!("{work_folder}/"), "")

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Draft, RenderError, documents};
-use crate::{content::Files, manifest::Manifest, path, text::some_of};
+use crate::{content::Files, manifest::Manifest, path, text::some_of, yaml::Document};
 
 /// Reads every manifest file, except in `overlays/` and in folders that are bundles or charts of their own.
 pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
@@ -22,6 +22,10 @@ pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
             return Err(RenderError::TemplateWithoutChart(name.into()));
         }
         let documents = documents(name, bytes)?;
+        let is_object = |document: &Document| document.value.pointer("/metadata/name").is_some();
+        if let Some(meant) = misspelling(name).filter(|_| !documents.iter().any(is_object)) {
+            return Err(RenderError::Misspelt { file: name.into(), meant });
+        }
         // One such key anywhere makes it a manifest file, so that a slip in one document cannot drop the others.
         let claims_to_be_one = |key: &&str| documents.iter().any(|document| document.value.get(key).is_some());
         if !["apiVersion", "kind"].iter().any(claims_to_be_one) {
@@ -37,4 +41,12 @@ pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
     }
     draft.found_nothing = draft.manifests.is_empty();
     Ok(draft)
+}
+
+/// With the file that decides how a bundle is rendered misnamed, deploying the rest as raw would deploy something else.
+fn misspelling(name: &str) -> Option<&'static str> {
+    let stem = name.rsplit_once('.')?.0.to_lowercase().replace("isation", "ization");
+    ["kustomization.yaml", "Chart.yaml", "fleet.yaml"]
+        .into_iter()
+        .find(|meant| meant.to_lowercase().strip_suffix(".yaml") == Some(&stem))
 }

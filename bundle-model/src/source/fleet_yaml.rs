@@ -76,7 +76,7 @@ struct Conformance {
 }
 
 impl Conformance {
-    /// As in Go, a null is an absent key, and a number or boolean will do for a string.
+    /// As in Go, keys match in any case, a null is an absent key, and a number or boolean will do for a string.
     fn conform(&mut self, value: &mut Value, schema: &Value) -> Result<(), String> {
         // An optional field's type is a list, with null last.
         let expected = schema["type"].as_str().unwrap_or_else(|| schema.text("/type/0"));
@@ -84,6 +84,12 @@ impl Conformance {
             ("object", Value::Object(_)) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
             ("object", Value::Object(map)) => {
                 map.retain(|_, field| !field.is_null());
+                for known in schema["properties"].as_object().into_iter().flat_map(serde_json::Map::keys) {
+                    let variant = map.keys().find(|key| *key != known && key.eq_ignore_ascii_case(known)).cloned();
+                    if let Some(field) = variant.and_then(|key| map.remove(&key)) {
+                        map.entry(known).or_insert(field);
+                    }
+                }
                 if let Some(absent) = schema.items("/required").iter().find(|key| !map.contains_key(key.text(""))) {
                     return Err(format!("a mapping with the key {absent}"));
                 }

@@ -6,7 +6,7 @@ use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::{ConditionType, GitRepo, GitRepoSpec},
+    api::{GitRepo, GitRepoSpec},
     names,
 };
 
@@ -122,7 +122,6 @@ pub fn polling_interval(spec: &GitRepoSpec) -> Result<Duration, SpecError> {
 /// The commit that a GitRepo stays at, if polling is off and its spec has been acted on.
 pub fn frozen_commit(repo: &GitRepo) -> Option<&str> {
     let status = repo.status.as_ref().filter(|_| repo.spec.disable_polling)?;
-    let is_settled = Some(status.observed_generation) == repo.metadata.generation
-        && ConditionType::GitPolling.complaint(&status.conditions).is_none();
+    let is_settled = Some(status.polled_generation) == repo.metadata.generation;
     Some(status.polling_commit.as_str()).filter(|commit| is_settled && !commit.is_empty())
 }

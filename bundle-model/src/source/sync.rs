@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
 use kube_core::{Resource, ResourceExt};
 
 use super::ScannedBundle;
-use crate::api::{Bundle, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, GitRepo, GitRepoSpec, Options, keys};
-
-/// Annotation on a Bundle: the keys of the annotations that come from Git, so that they can leave with it.
-const FROM_GIT: &str = "ballast.dev/annotations-from-git";
+use crate::api::{
+    Bundle, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, Departure, GitRepo, GitRepoSpec, Options, keys,
+};
+use crate::metadata;
 
 #[derive(Debug, PartialEq)]
 pub enum BundleChange {
@@ -24,6 +23,8 @@ pub struct SyncPlan {
     /// Updates, then creations, then removals: by the time a Bundle goes, its successor exists.
     pub changes: Vec<BundleChange>,
     pub errors: Vec<String>,
+    /// A bundle of the commit cannot be created until its predecessor has gone.
+    pub awaits_return: bool,
 }
 
 /// Compares a commit's bundles with those in the GitRepo's namespace. Unless the scan was free of
@@ -49,8 +50,15 @@ pub fn plan_sync(
     for found in scanned {
         match by_name.get(&found.name) {
             None => creations.push(BundleChange::Create(at_commit(updated(&blank(repo, found), repo, found)))),
-            // It is created again once it has gone.
-            Some(current) if is_going(current) => {}
+            // It is created again once it has gone. Until then it must not prune, nor may the bundles that it may take from.
+            Some(current) if is_going(current) => {
+                plan.awaits_return = true;
+                if is_ours(current) && Departure::of(*current).is_none() {
+                    let mut returning = (*current).clone();
+                    returning.annotations_mut().insert(keys::DEPARTURE.into(), format!("{:?}", Departure::Returning));
+                    plan.changes.push(BundleChange::Update(returning));
+                }
+            }
             Some(current) if !is_ours(current) => plan.errors.push(format!(
                 "{:?}: the bundle name {} is taken by {}",
                 found.folder,
@@ -69,7 +77,7 @@ pub fn plan_sync(
         }
     }
     plan.changes.extend(creations);
-    if plan.errors.is_empty() && !repo.spec.paused {
+    if plan.errors.is_empty() && !repo.spec.paused && !plan.awaits_return {
         let found: BTreeSet<&String> = scanned.iter().map(|bundle| &bundle.name).collect();
         let dropped =
             by_name.iter().filter(|(name, bundle)| is_ours(bundle) && !is_going(bundle) && !found.contains(name));
@@ -86,20 +94,11 @@ fn blank(repo: &GitRepo, found: &ScannedBundle) -> Bundle {
 }
 
 fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
-    let mut labels = found.config.labels.clone();
-    labels.insert(keys::REPO_NAME.into(), repo.name_any());
-    labels.extend(current.labels().get(keys::COMMIT).map(|commit| (keys::COMMIT.into(), commit.clone())));
-
-    let mut annotations = current.annotations().clone();
-    let previous = annotations.remove(FROM_GIT).unwrap_or_default();
-    annotations.retain(|key, _| key != keys::IGNORED && !previous.split(',').contains(key.as_str()));
-    annotations.extend(found.config.annotations.clone());
-    let own = [(FROM_GIT, found.config.annotations.keys().join(",")), (keys::IGNORED, found.notes.join("\n"))];
-    annotations.extend(own.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.into(), value)));
-
     let mut bundle = current.clone();
-    bundle.metadata.labels = Some(labels);
-    bundle.metadata.annotations = Some(annotations).filter(|annotations| !annotations.is_empty());
+    let mut annotations = found.config.annotations.clone();
+    annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.join("\n"))));
+    metadata::inherit(&mut bundle.metadata, &found.config.labels, &annotations);
+    bundle.labels_mut().insert(keys::REPO_NAME.into(), repo.name_any());
     bundle.spec = spec(&repo.spec, found);
     bundle
 }

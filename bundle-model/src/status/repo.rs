@@ -35,6 +35,8 @@ pub enum SyncReport {
     Done {
         commit: String,
         errors: Vec<String>,
+        /// The remote answered for this generation of the spec.
+        is_fresh: bool,
     },
 }
 
@@ -55,6 +57,9 @@ pub fn repo_status(
     match sync {
         Some((generation, report)) => {
             (status.observed_generation, status.update_generation) = (generation, repo.spec.force_sync_generation);
+            if matches!(report, SyncReport::Done { is_fresh: true, .. }) {
+                status.polled_generation = generation;
+            }
             report_sync(&mut status, &mut conditions, report, now);
         }
         None => [Accepted, GitPolling, Reconciling, Stalled].into_iter().for_each(|kind| conditions.keep(kind)),

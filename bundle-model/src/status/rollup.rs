@@ -116,6 +116,7 @@ pub fn bundle_status(
     let from_clusters: BTreeSet<&str> =
         statuses.filter_map(|s| ConditionType::Supported.complaint(&s.conditions)).collect();
     let own = support::ignored_in_bundle(&bundle.spec).into_iter().map(support::no_effect);
+    let own = own.chain((targets.is_empty() && error.is_none()).then(|| "its targets match no cluster".into()));
     conditions.warn(ConditionType::Supported, own.chain(from_file.chain(from_clusters).map(Into::into)));
 
     let Summary { not_ready, wait_applied, err_applied, desired_ready, .. } = rollup.summary;

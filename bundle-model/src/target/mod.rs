@@ -2,16 +2,18 @@
 
 mod options;
 
+use std::collections::BTreeMap;
+
 use kube_core::ResourceExt;
 
 pub use options::{content_name, deployment_id};
 
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, GitRepo, Options,
-        keys,
+        Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, Departure,
+        GitRepo, Options, keys,
     },
-    names,
+    metadata, names,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -90,6 +92,18 @@ pub fn push_has_arrived(repo: Option<&GitRepo>, siblings: &[&Bundle], except: Op
     })
 }
 
+/// What a BundleDeployment must be told before it is deleted, as a patch of its metadata. Its own
+/// options may be older than the Bundle's.
+pub fn farewell(bundle: &Bundle, deployment: &BundleDeployment) -> Option<serde_json::Value> {
+    let departure = match Departure::of(bundle) {
+        Some(Departure::WholeRepo) | None if bundle.spec.options.keep_resources => Some(Departure::Keep),
+        departure => departure,
+    };
+    let commit = bundle.labels().get(keys::COMMIT);
+    (departure != Departure::of(deployment) || commit != deployment.labels().get(keys::COMMIT))
+        .then(|| serde_json::json!({"labels": {keys::COMMIT: commit}, "annotations": {keys::DEPARTURE: departure}}))
+}
+
 /// One version of a bundle for one cluster.
 pub struct Placement<'a> {
     pub bundle: &'a Bundle,
@@ -131,9 +145,8 @@ impl Placement<'_> {
             (keys::CONTENT_NAME, content_name(&spec.deployment_id).into()),
             (keys::MANAGED, "true".into()),
         ];
-        let mut labels = bundle.labels().clone();
-        labels.extend(own_labels.map(|(key, value)| (key.into(), value)));
-        deployment.metadata.labels = Some(labels);
+        metadata::inherit(&mut deployment.metadata, bundle.labels(), &BTreeMap::new());
+        deployment.labels_mut().extend(own_labels.map(|(key, value)| (key.into(), value)));
         if replaces_a_version && deployment.annotations().contains_key(keys::ARRIVED_WITH) {
             deployment.annotations_mut().remove(keys::ARRIVED_WITH);
         }

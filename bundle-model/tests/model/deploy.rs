@@ -54,8 +54,13 @@ fn removals(
     live_of: impl Fn(&ObjectId) -> Option<Live>,
 ) -> Vec<Removal> {
     let live = inventory.entries.keys().filter_map(|id| Some((id.clone(), live_of(id)?))).collect();
-    let context =
-        PruneContext { bundle: "app", options: &Options::default(), agent: &agent(), neighbours, uninstalling: true };
+    let context = PruneContext {
+        bundle: "app",
+        deployment: &BundleDeployment::default(),
+        agent: &agent(),
+        neighbours,
+        others: &[],
+    };
     plan_prune(inventory, &live, &context).into_values().collect()
 }
 
@@ -70,10 +75,10 @@ fn an_instance_is_gone_before_its_operator_is_deleted() {
                 if id.kind == "W" { instance.clone() } else { Some(live("app")) }
             })
         };
-    assert_eq!(with_instance(Some(live("app"))), [Removal::Forget, Removal::AwaitTurn, delete.clone()]);
+    assert_eq!(with_instance(Some(live("app"))), [Removal::Keep, Removal::AwaitTurn, delete.clone()]);
     let finalizing = Live { health: Health::Removing, ..live("app") };
-    assert_eq!(with_instance(Some(finalizing)), [Removal::Forget, Removal::AwaitTurn, Removal::AwaitDeletion]);
-    assert_eq!(with_instance(None), [Removal::Forget, delete, Removal::Forget]);
+    assert_eq!(with_instance(Some(finalizing)), [Removal::Keep, Removal::AwaitTurn, Removal::AwaitDeletion]);
+    assert_eq!(with_instance(None), [Removal::Keep, delete, Removal::Forget]);
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn a_faulty_manifest_names_its_file_and_line() {
     let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: x}}";
     let different = config_map("a").replace("}}", "}, data: {k: v}}");
     for (text, options, error) in [
-        (format!("{}---\nreplicas: 3", config_map("a")), "{}", "m.yaml:3: kind is missing or is not a string"),
+        (format!("{}---\nreplicas: 3", config_map("a")), "{}", "m.yaml:3: kind is missing"),
         (config_map("'../x'"), "{}", "m.yaml:1: metadata.name \"../x\" is not valid"),
         (config_map("a, namespace: 'a/b'"), "{}", "m.yaml:1: metadata.namespace \"a/b\" is not valid"),
         (config_map("a").replace("v1", "'v1/../x'"), "{}", "m.yaml:1: apiVersion \"v1/../x\" is not valid"),
@@ -60,11 +60,11 @@ fn a_faulty_manifest_names_its_file_and_line() {
 #[test]
 fn an_exported_object_loses_what_only_the_server_may_set() {
     let exported = manifest(
-        "{apiVersion: v1, kind: Secret, metadata: {name: s, uid: u, resourceVersion: '3'}, status: {}, data: {a: YQ==}, stringData: {a: b}}",
+        "{apiVersion: v1, kind: Secret, metadata: {name: s, uid: u, resourceVersion: '3', annotations: {deployment.kubernetes.io/revision: '1'}}, status: {}, data: {a: YQ==}, stringData: {a: b}}",
     );
     assert_eq!(
         exported.body,
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"a": "Yg=="}})
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "annotations": {}}, "data": {"a": "Yg=="}})
     );
 }
 
@@ -77,12 +77,13 @@ fn a_kustomization_may_use_only_the_bundles_files() {
         Style::of("app", &files(&named), &Options::default())
     };
     assert_eq!(
-        check("{resources: [.., a.yaml], commonAnnotations: {docs: 'https://example.invalid'}}").unwrap(),
+        check("{resources: [..], commonAnnotations: {docs: 'https://example.invalid'}}").unwrap(),
         Style::Kustomize(String::new())
     );
     for escaping in [
         "resources: [../../other]",
         "Components: [/etc]",
+        "resources: [example.invalid/org/repo]",
         "bases: ['https://example.invalid/repo']",
         "patches: [{path: 'http://example.invalid/p'}]",
         "configMapGenerator: [{files: ['k=http://example.invalid/p']}]",
@@ -109,4 +110,13 @@ fn only_a_charts_crds_folder_holds_shared_definitions() {
 fn a_renderers_error_loses_its_folder_and_any_dump_of_the_input() {
     let stderr = "level=WARN msg=x\nError: cannot use /w/b/s.yaml: map[string]interface {}{\"password\":\"hunter2\"}";
     assert_eq!(tool_failure(stderr, "/w/b"), "cannot use s.yaml");
+}
+
+#[test]
+fn a_misnamed_file_does_not_turn_into_a_deletion() {
+    assert_eq!(names(&[("A.YAML", &config_map("a"))], "{}").unwrap(), ["ConfigMap default/a"]);
+    for file in ["kustomisation.yaml", "Fleet.yaml", "chart.yml"] {
+        assert!(names(&[(file, "a: b")], "{}").unwrap_err().contains("name it"), "{file}");
+    }
+    assert!(names(&[("chart.yaml", &config_map("a"))], "{}").is_ok());
 }

@@ -1,7 +1,7 @@
 use bundle_model::{
     api::{Bundle, GitRepo, GitRepoSpec, keys},
     content::Files,
-    source::{BundleChange, FleetYaml, Node, Remote, ScannedBundle, SpecError, Tree, plan_sync, scan},
+    source::{BundleChange, FleetYaml, Node, Remote, ScannedBundle, SpecError, Tree, frozen_commit, plan_sync, scan},
 };
 use kube_core::ResourceExt;
 
@@ -127,7 +127,7 @@ fn fleet_yaml_faults_and_unknown_keys_have_a_line() {
     ] {
         assert_eq!(parse(text).unwrap_err(), error);
     }
-    let (config, notes) = parse("labels: {tier: 1}\nkustomize:\nhelm:\n  values: {gone: null}\n  valeus: {}").unwrap();
+    let (config, notes) = parse("LABELS: {tier: 1}\nkustomize:\nhelm:\n  values: {gone: null}\n  valeus: {}").unwrap();
     assert_eq!((config.labels["tier"].as_str(), config.options.helm.values.len()), ("1", 1));
     assert_eq!(notes, ["fleet.yaml:5: helm.valeus is not supported and has no effect"]);
 }
@@ -193,4 +193,25 @@ fn no_file_can_undo_the_gitrepos_namespace() {
     let spec = sync(&repo("{targetNamespace: tenant}"), "c1", &[("fleet.yaml", options)], &[]).0.remove(0).1.spec;
     assert_eq!([&spec.options.namespace, &spec.targets[0].options.namespace], ["tenant", "tenant"]);
     assert_eq!(spec.targets.iter().map(|target| &target.name).collect::<Vec<_>>(), ["target000", "default"]);
+}
+
+#[test]
+fn a_label_that_something_else_adds_causes_no_write() {
+    let tree = [("fleet.yaml", "labels: {ours: x}")];
+    let mut bundle = sync(&repo("{}"), "c1", &tree, &[]).0.remove(0).1;
+    bundle.labels_mut().insert("injected".into(), "x".into());
+    assert_eq!(sync(&repo("{}"), "c1", &tree, &[bundle.clone()]).0, []);
+    let updated = sync(&repo("{}"), "c2", &[("fleet.yaml", "")], &[bundle]).0.remove(0).1;
+    assert!(updated.labels().contains_key("injected") && !updated.labels().contains_key("ours"));
+}
+
+#[test]
+fn a_failed_fetch_does_not_unfreeze_a_repository_that_is_not_polled() {
+    let status = "{pollingCommit: c1, polledGeneration: 3, conditions: [{type: GitPolling, status: 'False'}]}";
+    let at = |generation| {
+        typed::<GitRepo>(&format!(
+            "{{metadata: {{generation: {generation}}}, spec: {{disablePolling: true}}, status: {status}}}"
+        ))
+    };
+    assert_eq!([frozen_commit(&at(3)), frozen_commit(&at(4))], [Some("c1"), None]);
 }

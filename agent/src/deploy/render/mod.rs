@@ -31,6 +31,7 @@ pub struct Renderer {
     places: Semaphore,
 }
 
+#[derive(Clone, Copy)]
 pub struct ChartJob<'a> {
     pub folder: &'a str,
     pub release: &'a Release,

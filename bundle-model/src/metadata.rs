@@ -1,0 +1,30 @@
+//! Labels and annotations that one resource passes on to another.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use kube_core::ObjectMeta;
+
+/// Annotations that list the keys which were passed on, so that they can be taken back.
+const LABELS: &str = "ballast.dev/inherited-labels";
+const ANNOTATIONS: &str = "ballast.dev/inherited-annotations";
+
+/// Replaces what was passed on before. Other keys stay: were an admission webhook's removed, it would
+/// put them back, and the object would be rewritten for ever.
+pub(crate) fn inherit(
+    metadata: &mut ObjectMeta,
+    labels: &BTreeMap<String, String>,
+    annotations: &BTreeMap<String, String>,
+) {
+    let mut own = metadata.annotations.take().unwrap_or_default();
+    let before = [LABELS, ANNOTATIONS].map(|list| own.remove(list).unwrap_or_default());
+    for (map, listed, new) in
+        [(metadata.labels.get_or_insert_default(), &before[0], labels), (&mut own, &before[1], annotations)]
+    {
+        map.retain(|key, _| !listed.split(',').contains(key.as_str()));
+        map.extend(new.clone());
+    }
+    let lists = [(LABELS, labels), (ANNOTATIONS, annotations)].into_iter().filter(|(_, map)| !map.is_empty());
+    own.extend(lists.map(|(list, map)| (list.into(), map.keys().join(","))));
+    metadata.annotations = Some(own).filter(|own| !own.is_empty());
+}
