@@ -22,6 +22,7 @@ pub struct Live {
     pub keep: bool,
     pub replicas: Option<i64>,
     pub health: Health,
+    pub deleted: bool,
     /// Of the fields that we own, and of which they are. Whoever changes one takes it from us, so this
     /// moves even when the value we gave was an empty one that the server never stored.
     pub owned: Digest,
@@ -43,6 +44,7 @@ impl Live {
                 || object.annotation(keys::SHELTER).is_some(),
             replicas: object.integer("/spec/replicas"),
             health: Health::of(id, &object),
+            deleted: !object.text("/metadata/deletionTimestamp").is_empty(),
             has_strays,
             owned: Digest::of(&owned_part(&object)),
             whole: Digest::of(&settings(object)),
@@ -54,7 +56,7 @@ impl Live {
     }
 
     pub fn is_terminating(&self) -> bool {
-        self.health == Health::Removing
+        self.deleted
     }
 }
 

@@ -28,7 +28,10 @@ pub enum Health {
 
 impl Health {
     pub fn of(id: &ObjectId, object: &Value) -> Self {
-        if !object.text("/metadata/deletionTimestamp").is_empty() {
+        // For a Job with a TTL, being deleted is the last step of succeeding.
+        let has_run = object.integer("/spec/ttlSecondsAfterFinished").is_some()
+            && condition_with(object, "Complete", "True").is_some();
+        if !object.text("/metadata/deletionTimestamp").is_empty() && !has_run {
             return Self::Removing;
         }
         if let Some(stale) = stale(id, object, &object["status"]) {

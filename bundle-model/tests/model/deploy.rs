@@ -76,7 +76,7 @@ fn an_instance_is_gone_before_its_operator_is_deleted() {
             })
         };
     assert_eq!(with_instance(Some(live("app"))), [Removal::Keep, Removal::AwaitTurn, delete.clone()]);
-    let finalizing = Live { health: Health::Removing, ..live("app") };
+    let finalizing = Live { deleted: true, ..live("app") };
     assert_eq!(with_instance(Some(finalizing)), [Removal::Keep, Removal::AwaitTurn, Removal::AwaitDeletion]);
     assert_eq!(with_instance(None), [Removal::Keep, delete, Removal::Forget]);
 }
