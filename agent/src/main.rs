@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! git ─▶ GitRepo ─source─▶ Bundle ─target─▶ BundleDeployment ─deploy─▶ objects
+//!                    ReplicaSets, Services, routes ◀─rollout─ Rollout
 //! ```
 //!
 //! Each controller has a folder. They talk only through those resources, using the caches, queues
@@ -9,6 +10,7 @@
 
 mod cli;
 mod deploy;
+mod rollout;
 mod shared;
 mod source;
 mod target;

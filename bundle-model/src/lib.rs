@@ -5,12 +5,15 @@
 //! - [`source`] splits a commit into bundles, and [`target`] matches them to clusters.
 //! - [`render`] turns a bundle's files into [`manifest`]s, reading [`yaml`] as kubectl does.
 //! - [`deploy`] decides what to apply, adopt and prune, and what has drifted.
+//! - [`rollout`] plans canaries, and [`analysis`] judges them.
 //! - [`readiness`] judges one live object, and [`status`] says it all in the types of [`api`].
 //!
 //! Whatever reaches a status, a hash or a plan is held in ordered collections.
 
+pub mod analysis;
 pub mod api;
 pub mod blob;
+pub mod budget;
 pub mod content;
 pub mod deploy;
 pub mod digest;
@@ -21,6 +24,7 @@ pub mod object;
 pub mod path;
 pub mod readiness;
 pub mod render;
+pub mod rollout;
 pub mod source;
 pub mod status;
 pub mod support;

@@ -34,6 +34,16 @@ impl ObjectId {
         self.group_kind() == ("", "Namespace")
     }
 
+    /// The Rollout that a Deployment becomes under `canary:`, or the other way round.
+    pub fn counterpart(&self) -> Option<Self> {
+        let (group, kind) = match self.group_kind() {
+            ("apps", "Deployment") => ("ballast.dev", "Rollout"),
+            ("ballast.dev", "Rollout") => ("apps", "Deployment"),
+            _ => return None,
+        };
+        Some(Self::new(group, kind, &self.namespace, &self.name))
+    }
+
     pub fn is_secret(&self) -> bool {
         self.group_kind() == ("", "Secret")
     }

@@ -671,6 +671,291 @@ spec:
           spec:
             description: Files, options and targets.
             properties:
+              canary:
+                description: Deployments to update by canary.
+                items:
+                  description: Makes a Deployment of the bundle a canary.
+                  properties:
+                    abortScaleDownDelaySeconds:
+                      description: >-
+                        How long aborted pods stay; 0 keeps them. 30 if unset, or none with
+                        dynamicStableScale.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    analysis:
+                      description: An analysis that runs beside the steps.
+                      nullable: true
+                      properties:
+                        args:
+                          description: Values for their arguments.
+                          items:
+                            description: An argument.
+                            properties:
+                              name:
+                                description: Its name.
+                                type: string
+                              value:
+                                description: Its value.
+                                nullable: true
+                                type: string
+                              valueFrom:
+                                description: Or where to find that.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: In a field of the Rollout.
+                                    nullable: true
+                                    properties:
+                                      fieldPath:
+                                        description: Such as `metadata.name` or `metadata.labels['app']`.
+                                        type: string
+                                    type: object
+                                  podTemplateHashValue:
+                                    description: "It is the hash of a revision: Stable or Latest."
+                                    type: string
+                                  secretKeyRef:
+                                    description: In a Secret of the run's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key. values.yaml if unset.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                      namespace:
+                                        description: The object's namespace. The release namespace if unset.
+                                        type: string
+                                    type: object
+                                type: object
+                            type: object
+                          type: array
+                        startingStep:
+                          description: "In the background: the step at which to start."
+                          format: int64
+                          type: integer
+                        templates:
+                          description: The templates.
+                          items:
+                            description: Names a template.
+                            properties:
+                              clusterScope:
+                                description: It is a ClusterAnalysisTemplate.
+                                type: boolean
+                              templateName:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    canaryService:
+                      description: The Service that selects the new pods.
+                      type: string
+                    deployment:
+                      description: The Deployment's name.
+                      type: string
+                    drainSeconds:
+                      description: >-
+                        How long proxies may take to follow a change. Pods outlive their traffic by
+                        this much. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    dynamicStableScale:
+                      description: Shrink the stable side as it loses traffic.
+                      type: boolean
+                    maxSurge:
+                      description: "Without a route: how many pods there may be above replicas. 25% if unset."
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    maxUnavailable:
+                      description: "Without a route: how many pods may be unavailable. 25% if unset."
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    minPodsPerReplicaSet:
+                      description: The fewest pods of a side that has any.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    scaleDownDelaySeconds:
+                      description: How long the former stable pods outlive a promotion. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    stableService:
+                      description: The Service that selects the stable pods.
+                      type: string
+                    steps:
+                      description: What to do, in order. After the last, the new version takes everything.
+                      items:
+                        description: One step. It has exactly one key.
+                        properties:
+                          analysis:
+                            description: Go on only if this analysis succeeds.
+                            nullable: true
+                            properties:
+                              args:
+                                description: Values for their arguments.
+                                items:
+                                  description: An argument.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value.
+                                      nullable: true
+                                      type: string
+                                    valueFrom:
+                                      description: Or where to find that.
+                                      nullable: true
+                                      properties:
+                                        fieldRef:
+                                          description: In a field of the Rollout.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                                              type: string
+                                          type: object
+                                        podTemplateHashValue:
+                                          description: "It is the hash of a revision: Stable or Latest."
+                                          type: string
+                                        secretKeyRef:
+                                          description: In a Secret of the run's namespace.
+                                          nullable: true
+                                          properties:
+                                            key:
+                                              description: The key. values.yaml if unset.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            namespace:
+                                              description: The object's namespace. The release namespace if unset.
+                                              type: string
+                                          type: object
+                                      type: object
+                                  type: object
+                                type: array
+                              startingStep:
+                                description: "In the background: the step at which to start."
+                                format: int64
+                                type: integer
+                              templates:
+                                description: The templates.
+                                items:
+                                  description: Names a template.
+                                  properties:
+                                    clusterScope:
+                                      description: It is a ClusterAnalysisTemplate.
+                                      type: boolean
+                                    templateName:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          pause:
+                            description: Wait.
+                            nullable: true
+                            properties:
+                              duration:
+                                description: Seconds, or a duration such as 10m. Until promoted, if unset.
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          setCanaryScale:
+                            description: Size the new version apart from its share.
+                            nullable: true
+                            properties:
+                              matchTrafficWeight:
+                                description: Follow the share again.
+                                type: boolean
+                              replicas:
+                                description: This many pods.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              weight:
+                                description: The pods that this share needs.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            type: object
+                          setWeight:
+                            description: Give the new version this share.
+                            format: int64
+                            nullable: true
+                            type: integer
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    trafficRouting:
+                      description: >-
+                        The route that splits traffic between the two. Without one, the pod counts
+                        split it.
+                      nullable: true
+                      properties:
+                        gatewayAPI:
+                          description: A Gateway API route.
+                          nullable: true
+                          properties:
+                            httpRoute:
+                              description: The HTTPRoute's name.
+                              type: string
+                            namespace:
+                              description: Its namespace, which must be the Rollout's.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        istio:
+                          description: An Istio route.
+                          nullable: true
+                          properties:
+                            virtualService:
+                              description: The VirtualService.
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                                routes:
+                                  description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxTrafficWeight:
+                          description: The weight of all traffic. 100 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        plugins:
+                          additionalProperties:
+                            description: A Gateway API route.
+                            properties:
+                              httpRoute:
+                                description: The HTTPRoute's name.
+                                type: string
+                              namespace:
+                                description: Its namespace, which must be the Rollout's.
+                                type: string
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
+                          type: object
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               contentsId:
                 description: The name of the stored files. They live in Secrets beside the Bundle.
                 type: string
@@ -1194,6 +1479,291 @@ spec:
                 items:
                   description: Options for some clusters.
                   properties:
+                    canary:
+                      description: Deployments to update by canary.
+                      items:
+                        description: Makes a Deployment of the bundle a canary.
+                        properties:
+                          abortScaleDownDelaySeconds:
+                            description: >-
+                              How long aborted pods stay; 0 keeps them. 30 if unset, or none with
+                              dynamicStableScale.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          analysis:
+                            description: An analysis that runs beside the steps.
+                            nullable: true
+                            properties:
+                              args:
+                                description: Values for their arguments.
+                                items:
+                                  description: An argument.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value.
+                                      nullable: true
+                                      type: string
+                                    valueFrom:
+                                      description: Or where to find that.
+                                      nullable: true
+                                      properties:
+                                        fieldRef:
+                                          description: In a field of the Rollout.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                                              type: string
+                                          type: object
+                                        podTemplateHashValue:
+                                          description: "It is the hash of a revision: Stable or Latest."
+                                          type: string
+                                        secretKeyRef:
+                                          description: In a Secret of the run's namespace.
+                                          nullable: true
+                                          properties:
+                                            key:
+                                              description: The key. values.yaml if unset.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            namespace:
+                                              description: The object's namespace. The release namespace if unset.
+                                              type: string
+                                          type: object
+                                      type: object
+                                  type: object
+                                type: array
+                              startingStep:
+                                description: "In the background: the step at which to start."
+                                format: int64
+                                type: integer
+                              templates:
+                                description: The templates.
+                                items:
+                                  description: Names a template.
+                                  properties:
+                                    clusterScope:
+                                      description: It is a ClusterAnalysisTemplate.
+                                      type: boolean
+                                    templateName:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          canaryService:
+                            description: The Service that selects the new pods.
+                            type: string
+                          deployment:
+                            description: The Deployment's name.
+                            type: string
+                          drainSeconds:
+                            description: >-
+                              How long proxies may take to follow a change. Pods outlive their traffic by
+                              this much. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          dynamicStableScale:
+                            description: Shrink the stable side as it loses traffic.
+                            type: boolean
+                          maxSurge:
+                            description: "Without a route: how many pods there may be above replicas. 25% if unset."
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          maxUnavailable:
+                            description: "Without a route: how many pods may be unavailable. 25% if unset."
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          minPodsPerReplicaSet:
+                            description: The fewest pods of a side that has any.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          scaleDownDelaySeconds:
+                            description: How long the former stable pods outlive a promotion. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          stableService:
+                            description: The Service that selects the stable pods.
+                            type: string
+                          steps:
+                            description: What to do, in order. After the last, the new version takes everything.
+                            items:
+                              description: One step. It has exactly one key.
+                              properties:
+                                analysis:
+                                  description: Go on only if this analysis succeeds.
+                                  nullable: true
+                                  properties:
+                                    args:
+                                      description: Values for their arguments.
+                                      items:
+                                        description: An argument.
+                                        properties:
+                                          name:
+                                            description: Its name.
+                                            type: string
+                                          value:
+                                            description: Its value.
+                                            nullable: true
+                                            type: string
+                                          valueFrom:
+                                            description: Or where to find that.
+                                            nullable: true
+                                            properties:
+                                              fieldRef:
+                                                description: In a field of the Rollout.
+                                                nullable: true
+                                                properties:
+                                                  fieldPath:
+                                                    description: Such as `metadata.name` or `metadata.labels['app']`.
+                                                    type: string
+                                                type: object
+                                              podTemplateHashValue:
+                                                description: "It is the hash of a revision: Stable or Latest."
+                                                type: string
+                                              secretKeyRef:
+                                                description: In a Secret of the run's namespace.
+                                                nullable: true
+                                                properties:
+                                                  key:
+                                                    description: The key. values.yaml if unset.
+                                                    type: string
+                                                  name:
+                                                    description: The object's name.
+                                                    type: string
+                                                  namespace:
+                                                    description: The object's namespace. The release namespace if unset.
+                                                    type: string
+                                                type: object
+                                            type: object
+                                        type: object
+                                      type: array
+                                    startingStep:
+                                      description: "In the background: the step at which to start."
+                                      format: int64
+                                      type: integer
+                                    templates:
+                                      description: The templates.
+                                      items:
+                                        description: Names a template.
+                                        properties:
+                                          clusterScope:
+                                            description: It is a ClusterAnalysisTemplate.
+                                            type: boolean
+                                          templateName:
+                                            description: Its name.
+                                            type: string
+                                        type: object
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                pause:
+                                  description: Wait.
+                                  nullable: true
+                                  properties:
+                                    duration:
+                                      description: Seconds, or a duration such as 10m. Until promoted, if unset.
+                                      nullable: true
+                                      x-kubernetes-int-or-string: true
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                setCanaryScale:
+                                  description: Size the new version apart from its share.
+                                  nullable: true
+                                  properties:
+                                    matchTrafficWeight:
+                                      description: Follow the share again.
+                                      type: boolean
+                                    replicas:
+                                      description: This many pods.
+                                      format: int64
+                                      nullable: true
+                                      type: integer
+                                    weight:
+                                      description: The pods that this share needs.
+                                      format: int64
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                setWeight:
+                                  description: Give the new version this share.
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          trafficRouting:
+                            description: >-
+                              The route that splits traffic between the two. Without one, the pod counts
+                              split it.
+                            nullable: true
+                            properties:
+                              gatewayAPI:
+                                description: A Gateway API route.
+                                nullable: true
+                                properties:
+                                  httpRoute:
+                                    description: The HTTPRoute's name.
+                                    type: string
+                                  namespace:
+                                    description: Its namespace, which must be the Rollout's.
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              istio:
+                                description: An Istio route.
+                                nullable: true
+                                properties:
+                                  virtualService:
+                                    description: The VirtualService.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      routes:
+                                        description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                        items:
+                                          type: string
+                                        type: array
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxTrafficWeight:
+                                description: The weight of all traffic. 100 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              plugins:
+                                additionalProperties:
+                                  description: A Gateway API route.
+                                  properties:
+                                    httpRoute:
+                                      description: The HTTPRoute's name.
+                                      type: string
+                                    namespace:
+                                      description: Its namespace, which must be the Rollout's.
+                                      type: string
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
                     clusterGroup:
                       description: The name of a ClusterGroup.
                       type: string
@@ -1866,6 +2436,291 @@ spec:
               options:
                 description: Its options.
                 properties:
+                  canary:
+                    description: Deployments to update by canary.
+                    items:
+                      description: Makes a Deployment of the bundle a canary.
+                      properties:
+                        abortScaleDownDelaySeconds:
+                          description: >-
+                            How long aborted pods stay; 0 keeps them. 30 if unset, or none with
+                            dynamicStableScale.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        analysis:
+                          description: An analysis that runs beside the steps.
+                          nullable: true
+                          properties:
+                            args:
+                              description: Values for their arguments.
+                              items:
+                                description: An argument.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    description: Or where to find that.
+                                    nullable: true
+                                    properties:
+                                      fieldRef:
+                                        description: In a field of the Rollout.
+                                        nullable: true
+                                        properties:
+                                          fieldPath:
+                                            description: Such as `metadata.name` or `metadata.labels['app']`.
+                                            type: string
+                                        type: object
+                                      podTemplateHashValue:
+                                        description: "It is the hash of a revision: Stable or Latest."
+                                        type: string
+                                      secretKeyRef:
+                                        description: In a Secret of the run's namespace.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key. values.yaml if unset.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                          namespace:
+                                            description: The object's namespace. The release namespace if unset.
+                                            type: string
+                                        type: object
+                                    type: object
+                                type: object
+                              type: array
+                            startingStep:
+                              description: "In the background: the step at which to start."
+                              format: int64
+                              type: integer
+                            templates:
+                              description: The templates.
+                              items:
+                                description: Names a template.
+                                properties:
+                                  clusterScope:
+                                    description: It is a ClusterAnalysisTemplate.
+                                    type: boolean
+                                  templateName:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        canaryService:
+                          description: The Service that selects the new pods.
+                          type: string
+                        deployment:
+                          description: The Deployment's name.
+                          type: string
+                        drainSeconds:
+                          description: >-
+                            How long proxies may take to follow a change. Pods outlive their traffic by
+                            this much. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        dynamicStableScale:
+                          description: Shrink the stable side as it loses traffic.
+                          type: boolean
+                        maxSurge:
+                          description: "Without a route: how many pods there may be above replicas. 25% if unset."
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        maxUnavailable:
+                          description: "Without a route: how many pods may be unavailable. 25% if unset."
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        minPodsPerReplicaSet:
+                          description: The fewest pods of a side that has any.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        scaleDownDelaySeconds:
+                          description: How long the former stable pods outlive a promotion. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        stableService:
+                          description: The Service that selects the stable pods.
+                          type: string
+                        steps:
+                          description: What to do, in order. After the last, the new version takes everything.
+                          items:
+                            description: One step. It has exactly one key.
+                            properties:
+                              analysis:
+                                description: Go on only if this analysis succeeds.
+                                nullable: true
+                                properties:
+                                  args:
+                                    description: Values for their arguments.
+                                    items:
+                                      description: An argument.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        value:
+                                          description: Its value.
+                                          nullable: true
+                                          type: string
+                                        valueFrom:
+                                          description: Or where to find that.
+                                          nullable: true
+                                          properties:
+                                            fieldRef:
+                                              description: In a field of the Rollout.
+                                              nullable: true
+                                              properties:
+                                                fieldPath:
+                                                  description: Such as `metadata.name` or `metadata.labels['app']`.
+                                                  type: string
+                                              type: object
+                                            podTemplateHashValue:
+                                              description: "It is the hash of a revision: Stable or Latest."
+                                              type: string
+                                            secretKeyRef:
+                                              description: In a Secret of the run's namespace.
+                                              nullable: true
+                                              properties:
+                                                key:
+                                                  description: The key. values.yaml if unset.
+                                                  type: string
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                namespace:
+                                                  description: The object's namespace. The release namespace if unset.
+                                                  type: string
+                                              type: object
+                                          type: object
+                                      type: object
+                                    type: array
+                                  startingStep:
+                                    description: "In the background: the step at which to start."
+                                    format: int64
+                                    type: integer
+                                  templates:
+                                    description: The templates.
+                                    items:
+                                      description: Names a template.
+                                      properties:
+                                        clusterScope:
+                                          description: It is a ClusterAnalysisTemplate.
+                                          type: boolean
+                                        templateName:
+                                          description: Its name.
+                                          type: string
+                                      type: object
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              pause:
+                                description: Wait.
+                                nullable: true
+                                properties:
+                                  duration:
+                                    description: Seconds, or a duration such as 10m. Until promoted, if unset.
+                                    nullable: true
+                                    x-kubernetes-int-or-string: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              setCanaryScale:
+                                description: Size the new version apart from its share.
+                                nullable: true
+                                properties:
+                                  matchTrafficWeight:
+                                    description: Follow the share again.
+                                    type: boolean
+                                  replicas:
+                                    description: This many pods.
+                                    format: int64
+                                    nullable: true
+                                    type: integer
+                                  weight:
+                                    description: The pods that this share needs.
+                                    format: int64
+                                    nullable: true
+                                    type: integer
+                                type: object
+                              setWeight:
+                                description: Give the new version this share.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        trafficRouting:
+                          description: >-
+                            The route that splits traffic between the two. Without one, the pod counts
+                            split it.
+                          nullable: true
+                          properties:
+                            gatewayAPI:
+                              description: A Gateway API route.
+                              nullable: true
+                              properties:
+                                httpRoute:
+                                  description: The HTTPRoute's name.
+                                  type: string
+                                namespace:
+                                  description: Its namespace, which must be the Rollout's.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            istio:
+                              description: An Istio route.
+                              nullable: true
+                              properties:
+                                virtualService:
+                                  description: The VirtualService.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    routes:
+                                      description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                      items:
+                                        type: string
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxTrafficWeight:
+                              description: The weight of all traffic. 100 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            plugins:
+                              additionalProperties:
+                                description: A Gateway API route.
+                                properties:
+                                  httpRoute:
+                                    description: The HTTPRoute's name.
+                                    type: string
+                                  namespace:
+                                    description: Its namespace, which must be the Rollout's.
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   correctDrift:
                     description: Whether to undo changes made in the cluster.
                     nullable: true
@@ -2109,6 +2964,291 @@ spec:
               stagedOptions:
                 description: Its options.
                 properties:
+                  canary:
+                    description: Deployments to update by canary.
+                    items:
+                      description: Makes a Deployment of the bundle a canary.
+                      properties:
+                        abortScaleDownDelaySeconds:
+                          description: >-
+                            How long aborted pods stay; 0 keeps them. 30 if unset, or none with
+                            dynamicStableScale.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        analysis:
+                          description: An analysis that runs beside the steps.
+                          nullable: true
+                          properties:
+                            args:
+                              description: Values for their arguments.
+                              items:
+                                description: An argument.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    description: Or where to find that.
+                                    nullable: true
+                                    properties:
+                                      fieldRef:
+                                        description: In a field of the Rollout.
+                                        nullable: true
+                                        properties:
+                                          fieldPath:
+                                            description: Such as `metadata.name` or `metadata.labels['app']`.
+                                            type: string
+                                        type: object
+                                      podTemplateHashValue:
+                                        description: "It is the hash of a revision: Stable or Latest."
+                                        type: string
+                                      secretKeyRef:
+                                        description: In a Secret of the run's namespace.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key. values.yaml if unset.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                          namespace:
+                                            description: The object's namespace. The release namespace if unset.
+                                            type: string
+                                        type: object
+                                    type: object
+                                type: object
+                              type: array
+                            startingStep:
+                              description: "In the background: the step at which to start."
+                              format: int64
+                              type: integer
+                            templates:
+                              description: The templates.
+                              items:
+                                description: Names a template.
+                                properties:
+                                  clusterScope:
+                                    description: It is a ClusterAnalysisTemplate.
+                                    type: boolean
+                                  templateName:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        canaryService:
+                          description: The Service that selects the new pods.
+                          type: string
+                        deployment:
+                          description: The Deployment's name.
+                          type: string
+                        drainSeconds:
+                          description: >-
+                            How long proxies may take to follow a change. Pods outlive their traffic by
+                            this much. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        dynamicStableScale:
+                          description: Shrink the stable side as it loses traffic.
+                          type: boolean
+                        maxSurge:
+                          description: "Without a route: how many pods there may be above replicas. 25% if unset."
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        maxUnavailable:
+                          description: "Without a route: how many pods may be unavailable. 25% if unset."
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        minPodsPerReplicaSet:
+                          description: The fewest pods of a side that has any.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        scaleDownDelaySeconds:
+                          description: How long the former stable pods outlive a promotion. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        stableService:
+                          description: The Service that selects the stable pods.
+                          type: string
+                        steps:
+                          description: What to do, in order. After the last, the new version takes everything.
+                          items:
+                            description: One step. It has exactly one key.
+                            properties:
+                              analysis:
+                                description: Go on only if this analysis succeeds.
+                                nullable: true
+                                properties:
+                                  args:
+                                    description: Values for their arguments.
+                                    items:
+                                      description: An argument.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        value:
+                                          description: Its value.
+                                          nullable: true
+                                          type: string
+                                        valueFrom:
+                                          description: Or where to find that.
+                                          nullable: true
+                                          properties:
+                                            fieldRef:
+                                              description: In a field of the Rollout.
+                                              nullable: true
+                                              properties:
+                                                fieldPath:
+                                                  description: Such as `metadata.name` or `metadata.labels['app']`.
+                                                  type: string
+                                              type: object
+                                            podTemplateHashValue:
+                                              description: "It is the hash of a revision: Stable or Latest."
+                                              type: string
+                                            secretKeyRef:
+                                              description: In a Secret of the run's namespace.
+                                              nullable: true
+                                              properties:
+                                                key:
+                                                  description: The key. values.yaml if unset.
+                                                  type: string
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                namespace:
+                                                  description: The object's namespace. The release namespace if unset.
+                                                  type: string
+                                              type: object
+                                          type: object
+                                      type: object
+                                    type: array
+                                  startingStep:
+                                    description: "In the background: the step at which to start."
+                                    format: int64
+                                    type: integer
+                                  templates:
+                                    description: The templates.
+                                    items:
+                                      description: Names a template.
+                                      properties:
+                                        clusterScope:
+                                          description: It is a ClusterAnalysisTemplate.
+                                          type: boolean
+                                        templateName:
+                                          description: Its name.
+                                          type: string
+                                      type: object
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              pause:
+                                description: Wait.
+                                nullable: true
+                                properties:
+                                  duration:
+                                    description: Seconds, or a duration such as 10m. Until promoted, if unset.
+                                    nullable: true
+                                    x-kubernetes-int-or-string: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              setCanaryScale:
+                                description: Size the new version apart from its share.
+                                nullable: true
+                                properties:
+                                  matchTrafficWeight:
+                                    description: Follow the share again.
+                                    type: boolean
+                                  replicas:
+                                    description: This many pods.
+                                    format: int64
+                                    nullable: true
+                                    type: integer
+                                  weight:
+                                    description: The pods that this share needs.
+                                    format: int64
+                                    nullable: true
+                                    type: integer
+                                type: object
+                              setWeight:
+                                description: Give the new version this share.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        trafficRouting:
+                          description: >-
+                            The route that splits traffic between the two. Without one, the pod counts
+                            split it.
+                          nullable: true
+                          properties:
+                            gatewayAPI:
+                              description: A Gateway API route.
+                              nullable: true
+                              properties:
+                                httpRoute:
+                                  description: The HTTPRoute's name.
+                                  type: string
+                                namespace:
+                                  description: Its namespace, which must be the Rollout's.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            istio:
+                              description: An Istio route.
+                              nullable: true
+                              properties:
+                                virtualService:
+                                  description: The VirtualService.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    routes:
+                                      description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                      items:
+                                        type: string
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxTrafficWeight:
+                              description: The weight of all traffic. 100 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            plugins:
+                              additionalProperties:
+                                description: A Gateway API route.
+                                properties:
+                                  httpRoute:
+                                    description: The HTTPRoute's name.
+                                    type: string
+                                  namespace:
+                                    description: Its namespace, which must be the Rollout's.
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   correctDrift:
                     description: Whether to undo changes made in the cluster.
                     nullable: true
@@ -2989,3 +4129,1502 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rollouts.ballast.dev
+spec:
+  group: ballast.dev
+  names:
+    categories:
+    - ballast
+    kind: Rollout
+    plural: rollouts
+    singular: rollout
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.replicas
+      name: Desired
+      type: integer
+    - jsonPath: .status.updatedReplicas
+      name: Up-to-date
+      type: integer
+    - jsonPath: .status.availableReplicas
+      name: Available
+      type: integer
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A workload that is updated by canary.
+        properties:
+          spec:
+            description: Pods, and how a new version of them takes over.
+            properties:
+              analysis:
+                description: How many finished AnalysisRuns to keep.
+                properties:
+                  successfulRunHistoryLimit:
+                    description: Of the successful ones. 5 if unset.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  unsuccessfulRunHistoryLimit:
+                    description: Of the others. 5 if unset.
+                    format: int64
+                    nullable: true
+                    type: integer
+                type: object
+              minReadySeconds:
+                description: How long a pod must be ready to count as available.
+                format: int64
+                type: integer
+              paused:
+                description: Take no step and resize nothing.
+                type: boolean
+              progressDeadlineAbort:
+                description: Abort an update that passes its deadline.
+                type: boolean
+              progressDeadlineSeconds:
+                description: The longest time without progress. 600 if unset.
+                format: int64
+                nullable: true
+                type: integer
+              replicas:
+                default: 1
+                description: How many pods carry the whole load.
+                format: int64
+                nullable: true
+                type: integer
+              restartAt:
+                description: Replace the pods that were created before this time.
+                format: date-time
+                nullable: true
+                type: string
+              revisionHistoryLimit:
+                description: How many old ReplicaSets to keep. 10 if unset.
+                format: int64
+                nullable: true
+                type: integer
+              rollbackWindow:
+                description: When a return to an earlier revision skips the steps.
+                nullable: true
+                properties:
+                  revisions:
+                    description: How many revisions before the stable one count.
+                    format: int64
+                    type: integer
+                type: object
+              selector:
+                description: Labels that the pods have.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Further requirements, all of which must hold.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+              strategy:
+                description: How to update.
+                properties:
+                  canary:
+                    description: By canary.
+                    nullable: true
+                    properties:
+                      abortScaleDownDelaySeconds:
+                        description: >-
+                          How long aborted pods stay; 0 keeps them. 30 if unset, or none with
+                          dynamicStableScale.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      analysis:
+                        description: An analysis that runs beside the steps.
+                        nullable: true
+                        properties:
+                          args:
+                            description: Values for their arguments.
+                            items:
+                              description: An argument.
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                                value:
+                                  description: Its value.
+                                  nullable: true
+                                  type: string
+                                valueFrom:
+                                  description: Or where to find that.
+                                  nullable: true
+                                  properties:
+                                    fieldRef:
+                                      description: In a field of the Rollout.
+                                      nullable: true
+                                      properties:
+                                        fieldPath:
+                                          description: Such as `metadata.name` or `metadata.labels['app']`.
+                                          type: string
+                                      type: object
+                                    podTemplateHashValue:
+                                      description: "It is the hash of a revision: Stable or Latest."
+                                      type: string
+                                    secretKeyRef:
+                                      description: In a Secret of the run's namespace.
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          description: The key. values.yaml if unset.
+                                          type: string
+                                        name:
+                                          description: The object's name.
+                                          type: string
+                                        namespace:
+                                          description: The object's namespace. The release namespace if unset.
+                                          type: string
+                                      type: object
+                                  type: object
+                              type: object
+                            type: array
+                          startingStep:
+                            description: "In the background: the step at which to start."
+                            format: int64
+                            type: integer
+                          templates:
+                            description: The templates.
+                            items:
+                              description: Names a template.
+                              properties:
+                                clusterScope:
+                                  description: It is a ClusterAnalysisTemplate.
+                                  type: boolean
+                                templateName:
+                                  description: Its name.
+                                  type: string
+                              type: object
+                            type: array
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      canaryService:
+                        description: The Service that selects the new pods.
+                        type: string
+                      drainSeconds:
+                        description: >-
+                          How long proxies may take to follow a change. Pods outlive their traffic by
+                          this much. 30 if unset.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      dynamicStableScale:
+                        description: Shrink the stable side as it loses traffic.
+                        type: boolean
+                      maxSurge:
+                        description: "Without a route: how many pods there may be above replicas. 25% if unset."
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      maxUnavailable:
+                        description: "Without a route: how many pods may be unavailable. 25% if unset."
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      minPodsPerReplicaSet:
+                        description: The fewest pods of a side that has any.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      scaleDownDelaySeconds:
+                        description: How long the former stable pods outlive a promotion. 30 if unset.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      stableService:
+                        description: The Service that selects the stable pods.
+                        type: string
+                      steps:
+                        description: What to do, in order. After the last, the new version takes everything.
+                        items:
+                          description: One step. It has exactly one key.
+                          properties:
+                            analysis:
+                              description: Go on only if this analysis succeeds.
+                              nullable: true
+                              properties:
+                                args:
+                                  description: Values for their arguments.
+                                  items:
+                                    description: An argument.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      value:
+                                        description: Its value.
+                                        nullable: true
+                                        type: string
+                                      valueFrom:
+                                        description: Or where to find that.
+                                        nullable: true
+                                        properties:
+                                          fieldRef:
+                                            description: In a field of the Rollout.
+                                            nullable: true
+                                            properties:
+                                              fieldPath:
+                                                description: Such as `metadata.name` or `metadata.labels['app']`.
+                                                type: string
+                                            type: object
+                                          podTemplateHashValue:
+                                            description: "It is the hash of a revision: Stable or Latest."
+                                            type: string
+                                          secretKeyRef:
+                                            description: In a Secret of the run's namespace.
+                                            nullable: true
+                                            properties:
+                                              key:
+                                                description: The key. values.yaml if unset.
+                                                type: string
+                                              name:
+                                                description: The object's name.
+                                                type: string
+                                              namespace:
+                                                description: The object's namespace. The release namespace if unset.
+                                                type: string
+                                            type: object
+                                        type: object
+                                    type: object
+                                  type: array
+                                startingStep:
+                                  description: "In the background: the step at which to start."
+                                  format: int64
+                                  type: integer
+                                templates:
+                                  description: The templates.
+                                  items:
+                                    description: Names a template.
+                                    properties:
+                                      clusterScope:
+                                        description: It is a ClusterAnalysisTemplate.
+                                        type: boolean
+                                      templateName:
+                                        description: Its name.
+                                        type: string
+                                    type: object
+                                  type: array
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            pause:
+                              description: Wait.
+                              nullable: true
+                              properties:
+                                duration:
+                                  description: Seconds, or a duration such as 10m. Until promoted, if unset.
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            setCanaryScale:
+                              description: Size the new version apart from its share.
+                              nullable: true
+                              properties:
+                                matchTrafficWeight:
+                                  description: Follow the share again.
+                                  type: boolean
+                                replicas:
+                                  description: This many pods.
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                weight:
+                                  description: The pods that this share needs.
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                              type: object
+                            setWeight:
+                              description: Give the new version this share.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      trafficRouting:
+                        description: >-
+                          The route that splits traffic between the two. Without one, the pod counts
+                          split it.
+                        nullable: true
+                        properties:
+                          gatewayAPI:
+                            description: A Gateway API route.
+                            nullable: true
+                            properties:
+                              httpRoute:
+                                description: The HTTPRoute's name.
+                                type: string
+                              namespace:
+                                description: Its namespace, which must be the Rollout's.
+                                type: string
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          istio:
+                            description: An Istio route.
+                            nullable: true
+                            properties:
+                              virtualService:
+                                description: The VirtualService.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  routes:
+                                    description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          maxTrafficWeight:
+                            description: The weight of all traffic. 100 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          plugins:
+                            additionalProperties:
+                              description: A Gateway API route.
+                              properties:
+                                httpRoute:
+                                  description: The HTTPRoute's name.
+                                  type: string
+                                namespace:
+                                  description: Its namespace, which must be the Rollout's.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
+                            type: object
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              template:
+                description: The pod template.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: Where the rollout is. It is all that the planner remembers.
+            nullable: true
+            properties:
+              HPAReplicas:
+                default: 0
+                description: The count that an autoscaler sees.
+                format: int64
+                type: integer
+              abort:
+                description: Return to the stable revision.
+                type: boolean
+              abortNow:
+                description: "With abort: move all traffic at once, whether or not there are pods enough."
+                type: boolean
+              abortReason:
+                description: Why.
+                type: string
+              abortedAt:
+                description: When the abort began.
+                format: date-time
+                nullable: true
+                type: string
+              attempt:
+                description: Counts the starts from the first step, so that each has AnalysisRuns of its own.
+                format: int64
+                type: integer
+              availableReplicas:
+                default: 0
+                description: Available pods of every revision.
+                format: int64
+                type: integer
+              awaitingProgressSince:
+                description: Since when progress has been due. Unset while none is.
+                format: date-time
+                nullable: true
+                type: string
+              canary:
+                description: Traffic and analysis.
+                properties:
+                  backgroundAnalysisWaived:
+                    description: Somebody promoted past an inconclusive background analysis.
+                    type: boolean
+                  currentBackgroundAnalysisRunStatus:
+                    description: The analysis that runs beside the steps.
+                    nullable: true
+                    properties:
+                      message:
+                        description: Its message.
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      status:
+                        default: Running
+                        description: Its phase.
+                        enum:
+                        - Successful
+                        - Running
+                        - Inconclusive
+                        - Error
+                        - Failed
+                        type: string
+                    type: object
+                  currentStepAnalysisRunStatus:
+                    description: The analysis of the current step.
+                    nullable: true
+                    properties:
+                      message:
+                        description: Its message.
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      status:
+                        default: Running
+                        description: Its phase.
+                        enum:
+                        - Successful
+                        - Running
+                        - Inconclusive
+                        - Error
+                        - Failed
+                        type: string
+                    type: object
+                  releasedAt:
+                    description: When a deleted Rollout's Services had been let go.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  repointedAt:
+                    description: >-
+                      When the stable Service last changed its revision, until proxies have had time
+                      to follow.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  repointedFrom:
+                    description: The revision that it had before.
+                    type: string
+                  revisions:
+                    description: The traffic of each revision that has some, had some of late, or is about to go.
+                    items:
+                      description: The traffic of one revision.
+                      properties:
+                        drainingFrom:
+                          description: A higher share that lagging proxies may still give.
+                          format: int64
+                          type: integer
+                        droppedAt:
+                          description: When the router accepted the last drop.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        idleSince:
+                          description: Since when it has been of no use. Its scale-down delay runs from then.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        podTemplateHash:
+                          description: The revision.
+                          type: string
+                        weight:
+                          default: 0
+                          description: The share that the route gives.
+                          format: int64
+                          type: integer
+                      type: object
+                    type: array
+                  steered:
+                    description: The Services and routes that carry this Rollout's marks.
+                    items:
+                      description: A Service or route in the Rollout's namespace.
+                      properties:
+                        kind:
+                          description: Its kind.
+                          enum:
+                          - Service
+                          - HTTPRoute
+                          - VirtualService
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                  takenOver:
+                    description: The stable Service has been taken over.
+                    type: boolean
+                  weights:
+                    description: The route, as it was last read.
+                    nullable: true
+                    properties:
+                      canary:
+                        description: The canary Service.
+                        properties:
+                          drainingFrom:
+                            description: A higher share that lagging proxies may still give.
+                            format: int64
+                            type: integer
+                          droppedAt:
+                            description: When the router accepted the last drop.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          podTemplateHash:
+                            description: The revision that it selects.
+                            type: string
+                          serviceName:
+                            description: The Service.
+                            type: string
+                          weight:
+                            default: 0
+                            description: The share that the route gives.
+                            format: int64
+                            type: integer
+                        type: object
+                      stable:
+                        description: The stable Service.
+                        properties:
+                          drainingFrom:
+                            description: A higher share that lagging proxies may still give.
+                            format: int64
+                            type: integer
+                          droppedAt:
+                            description: When the router accepted the last drop.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          podTemplateHash:
+                            description: The revision that it selects.
+                            type: string
+                          serviceName:
+                            description: The Service.
+                            type: string
+                          weight:
+                            default: 0
+                            description: The share that the route gives.
+                            format: int64
+                            type: integer
+                        type: object
+                      verified:
+                        default: false
+                        description: The router has accepted these weights.
+                        type: boolean
+                    type: object
+                type: object
+              collisionCount:
+                description: How often a ReplicaSet's name was found taken.
+                format: int64
+                type: integer
+              conditions:
+                description: >-
+                  InvalidSpec, Available, Progressing, Paused, Completed, Healthy, Held and
+                  Overloaded.
+                items:
+                  description: One aspect of a resource's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    lastUpdateTime:
+                      description: When the status or the message last changed.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: Error for a failure; empty on success.
+                      type: string
+                    status:
+                      default: Unknown
+                      description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  type: object
+                type: array
+              controllerPause:
+                description: The controller has paused. It goes on when pauseConditions is emptied.
+                type: boolean
+              currentPodHash:
+                description: The revision that the template describes.
+                type: string
+              currentStepHash:
+                description: A hash of the steps.
+                type: string
+              currentStepIndex:
+                default: 0
+                description: The step, from 0. It is the number of steps once all are done.
+                format: uint
+                minimum: 0.0
+                type: integer
+              desiredReplicas:
+                description: The replica count that was last asked for.
+                format: int64
+                type: integer
+              message:
+                description: The step, the weight and what is being waited for.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                type: string
+              pauseConditions:
+                description: Why it has paused.
+                items:
+                  description: A reason for a pause.
+                  properties:
+                    reason:
+                      description: The reason.
+                      enum:
+                      - CanaryPauseStep
+                      - InconclusiveAnalysisRun
+                      type: string
+                    startTime:
+                      description: When it arose.
+                      format: date-time
+                      type: string
+                  required:
+                  - reason
+                  - startTime
+                  type: object
+                type: array
+              phase:
+                description: The state in one word.
+                enum:
+                - Healthy
+                - Progressing
+                - Paused
+                - Degraded
+                - null
+                nullable: true
+                type: string
+              promoteFull:
+                description: Skip the remaining steps and all analysis.
+                type: boolean
+              readyReplicas:
+                default: 0
+                description: Ready pods of every revision.
+                format: int64
+                type: integer
+              replicas:
+                default: 0
+                description: Pods of every revision.
+                format: int64
+                type: integer
+              restartedAt:
+                description: The restartAt that was last carried out.
+                format: date-time
+                nullable: true
+                type: string
+              selector:
+                description: The selector that an autoscaler sees.
+                type: string
+              stableHistory:
+                description: The last revisions that served as stable, oldest first.
+                items:
+                  type: string
+                type: array
+              stableRS:
+                description: The revision that was last promoted.
+                type: string
+              updatedReplicas:
+                default: 0
+                description: Pods of the current revision.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Rollout
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.HPAReplicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: analysistemplates.ballast.dev
+spec:
+  group: ballast.dev
+  names:
+    categories:
+    - ballast
+    kind: AnalysisTemplate
+    plural: analysistemplates
+    singular: analysistemplate
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Measurements that judge a canary.
+        properties:
+          spec:
+            description: What to measure.
+            properties:
+              args:
+                description: Arguments, which metrics use as {{args.name}}.
+                items:
+                  description: An argument.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    value:
+                      description: Its value.
+                      nullable: true
+                      type: string
+                    valueFrom:
+                      description: Or where to find that.
+                      nullable: true
+                      properties:
+                        fieldRef:
+                          description: In a field of the Rollout.
+                          nullable: true
+                          properties:
+                            fieldPath:
+                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                              type: string
+                          type: object
+                        podTemplateHashValue:
+                          description: "It is the hash of a revision: Stable or Latest."
+                          type: string
+                        secretKeyRef:
+                          description: In a Secret of the run's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key. values.yaml if unset.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: The object's namespace. The release namespace if unset.
+                              type: string
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              metrics:
+                description: The metrics. The worst decides.
+                items:
+                  description: One thing to measure.
+                  properties:
+                    consecutiveErrorLimit:
+                      description: How many errors in a row are borne. 4 if unset.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    consecutiveSuccessLimit:
+                      description: Succeed after this many successes in a row.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    count:
+                      description: How many to take. If unset, one; or without end, given an interval.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    failureCondition:
+                      description: An expression over result. It wins over the other.
+                      type: string
+                    failureLimit:
+                      description: How many may fail. 0 if unset; -1 for any number.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    inconclusiveLimit:
+                      description: How many may be inconclusive. 0 if unset.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    initialDelay:
+                      description: How long after the run's start to measure first.
+                      type: string
+                    interval:
+                      description: How long to wait between measurements.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    provider:
+                      description: How to measure.
+                      properties:
+                        job:
+                          description: By a Job.
+                          nullable: true
+                          properties:
+                            metadata:
+                              description: Its labels and annotations.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            spec:
+                              description: Its spec.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        prometheus:
+                          description: By a Prometheus query.
+                          nullable: true
+                          properties:
+                            address:
+                              description: The server's URL.
+                              type: string
+                            headers:
+                              description: Headers to send.
+                              items:
+                                description: An HTTP header.
+                                properties:
+                                  key:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    type: string
+                                type: object
+                              type: array
+                            query:
+                              description: The query.
+                              type: string
+                            timeout:
+                              description: Seconds to wait. 30 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        web:
+                          description: By an HTTP request.
+                          nullable: true
+                          properties:
+                            body:
+                              description: The body.
+                              type: string
+                            headers:
+                              description: Headers to send.
+                              items:
+                                description: An HTTP header.
+                                properties:
+                                  key:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    type: string
+                                type: object
+                              type: array
+                            jsonBody:
+                              description: The body, as JSON.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            jsonPath:
+                              description: The part of the reply that is the result, such as {$.data.ok}.
+                              type: string
+                            method:
+                              description: GET, POST or PUT. GET if unset.
+                              type: string
+                            timeoutSeconds:
+                              description: Seconds to wait. 10 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            url:
+                              description: The URL.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    successCondition:
+                      description: An expression over result.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: AnalysisTemplate
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: clusteranalysistemplates.ballast.dev
+spec:
+  group: ballast.dev
+  names:
+    categories:
+    - ballast
+    kind: ClusterAnalysisTemplate
+    plural: clusteranalysistemplates
+    singular: clusteranalysistemplate
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: An AnalysisTemplate for every namespace.
+        properties:
+          spec:
+            description: What to measure.
+            properties:
+              args:
+                description: Arguments, which metrics use as {{args.name}}.
+                items:
+                  description: An argument.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    value:
+                      description: Its value.
+                      nullable: true
+                      type: string
+                    valueFrom:
+                      description: Or where to find that.
+                      nullable: true
+                      properties:
+                        fieldRef:
+                          description: In a field of the Rollout.
+                          nullable: true
+                          properties:
+                            fieldPath:
+                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                              type: string
+                          type: object
+                        podTemplateHashValue:
+                          description: "It is the hash of a revision: Stable or Latest."
+                          type: string
+                        secretKeyRef:
+                          description: In a Secret of the run's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key. values.yaml if unset.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: The object's namespace. The release namespace if unset.
+                              type: string
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              metrics:
+                description: The metrics. The worst decides.
+                items:
+                  description: One thing to measure.
+                  properties:
+                    consecutiveErrorLimit:
+                      description: How many errors in a row are borne. 4 if unset.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    consecutiveSuccessLimit:
+                      description: Succeed after this many successes in a row.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    count:
+                      description: How many to take. If unset, one; or without end, given an interval.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    failureCondition:
+                      description: An expression over result. It wins over the other.
+                      type: string
+                    failureLimit:
+                      description: How many may fail. 0 if unset; -1 for any number.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    inconclusiveLimit:
+                      description: How many may be inconclusive. 0 if unset.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    initialDelay:
+                      description: How long after the run's start to measure first.
+                      type: string
+                    interval:
+                      description: How long to wait between measurements.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    provider:
+                      description: How to measure.
+                      properties:
+                        job:
+                          description: By a Job.
+                          nullable: true
+                          properties:
+                            metadata:
+                              description: Its labels and annotations.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            spec:
+                              description: Its spec.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        prometheus:
+                          description: By a Prometheus query.
+                          nullable: true
+                          properties:
+                            address:
+                              description: The server's URL.
+                              type: string
+                            headers:
+                              description: Headers to send.
+                              items:
+                                description: An HTTP header.
+                                properties:
+                                  key:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    type: string
+                                type: object
+                              type: array
+                            query:
+                              description: The query.
+                              type: string
+                            timeout:
+                              description: Seconds to wait. 30 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        web:
+                          description: By an HTTP request.
+                          nullable: true
+                          properties:
+                            body:
+                              description: The body.
+                              type: string
+                            headers:
+                              description: Headers to send.
+                              items:
+                                description: An HTTP header.
+                                properties:
+                                  key:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    type: string
+                                type: object
+                              type: array
+                            jsonBody:
+                              description: The body, as JSON.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            jsonPath:
+                              description: The part of the reply that is the result, such as {$.data.ok}.
+                              type: string
+                            method:
+                              description: GET, POST or PUT. GET if unset.
+                              type: string
+                            timeoutSeconds:
+                              description: Seconds to wait. 10 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            url:
+                              description: The URL.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    successCondition:
+                      description: An expression over result.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        required:
+        - spec
+        title: ClusterAnalysisTemplate
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: analysisruns.ballast.dev
+spec:
+  group: ballast.dev
+  names:
+    categories:
+    - ballast
+    kind: AnalysisRun
+    plural: analysisruns
+    singular: analysisrun
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Status
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One use of AnalysisTemplates.
+        properties:
+          spec:
+            description: What to measure, this once.
+            properties:
+              args:
+                description: Arguments, each with a value or a Secret.
+                items:
+                  description: An argument.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    value:
+                      description: Its value.
+                      nullable: true
+                      type: string
+                    valueFrom:
+                      description: Or where to find that.
+                      nullable: true
+                      properties:
+                        fieldRef:
+                          description: In a field of the Rollout.
+                          nullable: true
+                          properties:
+                            fieldPath:
+                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                              type: string
+                          type: object
+                        podTemplateHashValue:
+                          description: "It is the hash of a revision: Stable or Latest."
+                          type: string
+                        secretKeyRef:
+                          description: In a Secret of the run's namespace.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key. values.yaml if unset.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: The object's namespace. The release namespace if unset.
+                              type: string
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              metrics:
+                description: The metrics.
+                items:
+                  description: One thing to measure.
+                  properties:
+                    consecutiveErrorLimit:
+                      description: How many errors in a row are borne. 4 if unset.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    consecutiveSuccessLimit:
+                      description: Succeed after this many successes in a row.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    count:
+                      description: How many to take. If unset, one; or without end, given an interval.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    failureCondition:
+                      description: An expression over result. It wins over the other.
+                      type: string
+                    failureLimit:
+                      description: How many may fail. 0 if unset; -1 for any number.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    inconclusiveLimit:
+                      description: How many may be inconclusive. 0 if unset.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    initialDelay:
+                      description: How long after the run's start to measure first.
+                      type: string
+                    interval:
+                      description: How long to wait between measurements.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    provider:
+                      description: How to measure.
+                      properties:
+                        job:
+                          description: By a Job.
+                          nullable: true
+                          properties:
+                            metadata:
+                              description: Its labels and annotations.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            spec:
+                              description: Its spec.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        prometheus:
+                          description: By a Prometheus query.
+                          nullable: true
+                          properties:
+                            address:
+                              description: The server's URL.
+                              type: string
+                            headers:
+                              description: Headers to send.
+                              items:
+                                description: An HTTP header.
+                                properties:
+                                  key:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    type: string
+                                type: object
+                              type: array
+                            query:
+                              description: The query.
+                              type: string
+                            timeout:
+                              description: Seconds to wait. 30 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        web:
+                          description: By an HTTP request.
+                          nullable: true
+                          properties:
+                            body:
+                              description: The body.
+                              type: string
+                            headers:
+                              description: Headers to send.
+                              items:
+                                description: An HTTP header.
+                                properties:
+                                  key:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    type: string
+                                type: object
+                              type: array
+                            jsonBody:
+                              description: The body, as JSON.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            jsonPath:
+                              description: The part of the reply that is the result, such as {$.data.ok}.
+                              type: string
+                            method:
+                              description: GET, POST or PUT. GET if unset.
+                              type: string
+                            timeoutSeconds:
+                              description: Seconds to wait. 10 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            url:
+                              description: The URL.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    successCondition:
+                      description: An expression over result.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              suspend:
+                description: Start no measurement for now.
+                type: boolean
+              terminate:
+                description: Stop, and judge by what has been measured.
+                type: boolean
+            type: object
+          status:
+            description: What has been measured.
+            nullable: true
+            properties:
+              message:
+                description: Why it is not Successful.
+                type: string
+              metricResults:
+                description: The results of each metric.
+                items:
+                  description: The results of one metric.
+                  properties:
+                    consecutiveError:
+                      description: The errors since the last measurement.
+                      format: int64
+                      type: integer
+                    consecutiveSuccess:
+                      description: The successes since the last other outcome.
+                      format: int64
+                      type: integer
+                    count:
+                      description: Measurements taken, errors apart.
+                      format: int64
+                      type: integer
+                    error:
+                      description: Attempts that gave an error.
+                      format: int64
+                      type: integer
+                    failed:
+                      description: Those that failed.
+                      format: int64
+                      type: integer
+                    inconclusive:
+                      description: Those that were inconclusive.
+                      format: int64
+                      type: integer
+                    measurements:
+                      description: The last ten.
+                      items:
+                        description: One measurement.
+                        properties:
+                          finishedAt:
+                            description: When it ended.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          message:
+                            description: What went wrong.
+                            type: string
+                          phase:
+                            default: Running
+                            description: Its outcome.
+                            enum:
+                            - Successful
+                            - Running
+                            - Inconclusive
+                            - Error
+                            - Failed
+                            type: string
+                          value:
+                            description: What was measured.
+                            type: string
+                        type: object
+                      type: array
+                    name:
+                      description: The metric's name.
+                      type: string
+                    phase:
+                      default: Running
+                      description: Its verdict.
+                      enum:
+                      - Successful
+                      - Running
+                      - Inconclusive
+                      - Error
+                      - Failed
+                      type: string
+                    successful:
+                      description: Those that succeeded.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+              phase:
+                default: Running
+                description: The verdict.
+                enum:
+                - Successful
+                - Running
+                - Inconclusive
+                - Error
+                - Failed
+                type: string
+              startedAt:
+                description: When the run began.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: AnalysisRun
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

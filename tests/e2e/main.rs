@@ -4,7 +4,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
 
+mod analysis;
 mod bad_input;
+mod canaries;
+mod canary_bundles;
 mod drift;
 mod fixtures;
 mod ownership;
@@ -12,6 +15,7 @@ mod process;
 mod pruning;
 mod quiet;
 mod render;
+mod rollout;
 mod source;
 mod status;
 mod traps;

@@ -49,9 +49,11 @@ fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Resu
     world.start_agent(|_| {})?;
     let lists: Vec<_> = audit.until_at_rest()?.into_iter().filter(|request| request.verb == "list").collect();
     assert!(lists.iter().any(|list| list.is_on("secrets")));
-    for list in
-        lists.iter().filter(|list| !list.uri.contains("fleet.cattle.io") && !list.is_on("horizontalpodautoscalers"))
-    {
+    for list in lists.iter().filter(|list| {
+        !list.uri.contains("fleet.cattle.io")
+            && !list.uri.contains("/ballast.dev/")
+            && !list.is_on("horizontalpodautoscalers")
+    }) {
         assert!(list.uri.contains("labelSelector=ballast.dev"), "{list:?}");
     }
     Ok(())

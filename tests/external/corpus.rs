@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use ballast_harness::World;
+use ballast_harness::{World, wait_for};
+use bundle_model::{api::BundleState, object::Lookup};
 use serde_json::json;
 
-/// A folder that has a checkout of rancher/fleet-examples.
+/// A folder that has checkouts of rancher/fleet-examples and argoproj/argo-rollouts.
 pub const VARIABLES: [&str; 1] = ["BALLAST_TEST_CORPUS"];
 
 pub fn fleet_examples([corpus]: [String; 1]) -> Result<()> {
@@ -41,4 +42,58 @@ pub fn fleet_examples([corpus]: [String; 1]) -> Result<()> {
     ensure!(requests.iter().filter(|request| request.uri.contains("dryRun")).count() == 30, "{requests:#?}");
     ensure!(!requests.iter().any(ballast_harness::Request::is_write), "{requests:#?}");
     world.await_ready("examples", &commit).map(drop)
+}
+
+pub fn argo_examples([corpus]: [String; 1]) -> Result<()> {
+    let world = World::new(Path::new(env!("CARGO_BIN_EXE_ballast")))?;
+    let read =
+        |name: &str| std::fs::read_to_string(Path::new(&corpus).join(format!("argo-rollouts/examples/{name}.yaml")));
+    let examples = [
+        ("rollout-analysis-step", None),
+        ("rollout-background-analysis", None),
+        ("rollout-canary", None),
+        ("rollout-canary-preview", Some("steps[0].experiment is not supported")),
+        ("rollout-rolling-update", None),
+        ("rollout-bluegreen", Some("strategy.blueGreen is not supported")),
+    ];
+    // One example refers to a template that none of them defines.
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "passing"}]});
+    let spec = json!({"metrics": [{"name": "pass", "provider": {"job": {"spec": {"template": {"spec": pod}}}}}]});
+    let template = json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "ClusterAnalysisTemplate", "metadata": {"name": "always-pass"}, "spec": spec});
+    world.apply(&template.to_string())?;
+    let repo = world.git.create("argo")?;
+    for (name, _) in examples {
+        repo.write(&format!("{name}/fleet.yaml"), format!("{{name: {name}, namespace: {name}}}"))?;
+        repo.write(&format!("{name}/templates.yaml"), read("analysis-templates")?)?
+            .write(&format!("{name}/rollout.yaml"), read(name)?)?;
+    }
+    repo.push()?;
+    world.add_repo("argo", &repo.url, json!({}))?;
+    for (name, unsupported) in examples {
+        match unsupported {
+            Some(field) => world.await_deployment(name, |_, status| status.display.deployed.contains(field))?,
+            None => world.await_state(name, BundleState::Ready)?,
+        };
+    }
+
+    for (name, _) in examples {
+        repo.write(&format!("{name}/rollout.yaml"), read(name)?.replace(":blue", ":green"))?;
+    }
+    repo.push()?;
+    for (name, _) in examples.into_iter().filter(|(_, unsupported)| unsupported.is_none()) {
+        wait_for(&format!("{name} to be promoted"), || {
+            let list: serde_json::Value =
+                world.get(&format!("/apis/ballast.dev/v1alpha1/namespaces/{name}/rollouts"))?;
+            let rollout = &list["items"][0];
+            if rollout.text("/status/phase") == "Paused" {
+                world.ballast(&format!("rollout promote -n {name} {}", rollout.text("/metadata/name")))?;
+            }
+            ensure!(
+                rollout.text("/status/observedGeneration") == "2" && rollout.text("/status/phase") == "Healthy",
+                "{rollout}"
+            );
+            Ok(())
+        })?;
+    }
+    Ok(())
 }

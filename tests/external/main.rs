@@ -2,7 +2,9 @@
 //! A tier whose variables are unset is reported as ignored, and says what to set.
 
 mod corpus;
+mod load;
 mod pods;
+mod traffic;
 
 use std::{env, process::ExitCode};
 
@@ -12,8 +14,12 @@ fn main() -> ExitCode {
     let trials = vec![
         trial("corpus::fleet_examples_deploy_with_no_false_modified", corpus::VARIABLES, corpus::fleet_examples),
         trial("pods::the_agent_runs_as_a_pod_and_takes_a_push_to_running_pods", pods::VARIABLES, pods::push_to_pods),
+        trial("pods::no_request_fails_through_any_turn_of_a_canary", traffic::VARIABLES, traffic::no_request_fails),
+        trial("corpus::argo_examples_roll_out_or_name_what_is_unsupported", corpus::VARIABLES, corpus::argo_examples),
     ];
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    // The tests of real pods share one cluster.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials).exit_code()
 }
 
 fn trial<const N: usize>(name: &str, variables: [&str; N], test: fn([String; N]) -> anyhow::Result<()>) -> Trial {

@@ -19,7 +19,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub(crate) fn spawn(sandbox: Arc<Sandbox>, name: &str, command: &mut Command) -> Result<Self> {
+    pub fn spawn(sandbox: Arc<Sandbox>, name: &str, command: &mut Command) -> Result<Self> {
         let log_start = sandbox.log(name).len();
         Ok(Self { process: sandbox.spawn(name, command)?, sandbox, name: name.into(), log_start })
     }

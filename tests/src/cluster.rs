@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use axum::http::Request;
 use bundle_model::{
     api::{BundleDeployment, BundleDeploymentStatus, BundleState, GitRepo, GitRepoStatus},
     names,
@@ -86,8 +87,21 @@ impl Cluster {
         .map(drop)
     }
 
+    /// Without kubectl, for a writer that must be quick.
+    pub fn merge_patch(&self, path: &str, patch: &Value) -> Result<()> {
+        self.send(
+            Request::patch(path)
+                .header("content-type", "application/merge-patch+json")
+                .body(patch.to_string().into())?,
+        )
+        .map(drop)
+    }
+
     pub fn text(&self, path: &str) -> Result<String> {
-        let request = axum::http::Request::get(path).body(Vec::new())?;
+        self.send(Request::get(path).body(Vec::new())?)
+    }
+
+    fn send(&self, request: Request<Vec<u8>>) -> Result<String> {
         let reply = async { tokio::time::timeout(Duration::from_secs(30), self.client.request_text(request)).await };
         Ok(self.runtime.block_on(reply)??)
     }

@@ -12,7 +12,7 @@ use crate::{Cluster, Sandbox, Tools, pki::Identity, wait_for};
 const AGENT_USER: &str = "agent";
 pub(crate) const AUDIT_LOG: &str = "audit.jsonl";
 /// There is no node, and no metric for an autoscaler to act on.
-const CONTROLLERS: &str = "clusterrole-aggregation,daemonset,deployment,endpoint,endpointslice,garbagecollector,job,\
+const CONTROLLERS: &str = "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,garbagecollector,job,\
                            namespace,pvc-protection,replicaset,serviceaccount,statefulset,ttl-after-finished";
 
 /// Returns the cluster as its administrator sees it, and a kubeconfig for the agent.

@@ -1,4 +1,5 @@
-//! Stands in for the kubelet: a pod becomes ready at once, and a Job's pod succeeds, unless its image is held.
+//! Stands in for the kubelet: a pod becomes ready at once, and a Job's pod succeeds, unless its image is
+//! held. A Job's pod fails if its image is `failing`.
 
 use std::{collections::BTreeSet, time::SystemTime};
 
@@ -64,7 +65,12 @@ fn may_start(pod: &Pod, held: &BTreeSet<String>) -> bool {
 async fn start(client: &Client, pod: &Pod) {
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let status = if pod.owner_references().iter().any(|owner| owner.kind == "Job") {
-        json!({"phase": "Succeeded"})
+        let fails = pod
+            .spec
+            .iter()
+            .flat_map(|spec| &spec.containers)
+            .any(|container| container.image.as_deref() == Some("failing"));
+        json!({"phase": if fails { "Failed" } else { "Succeeded" }})
     } else {
         json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}]})
     };

@@ -21,7 +21,7 @@ struct Pin {
     version: &'static str,
 }
 
-const PINS: [Pin; 6] = [
+const PINS: [Pin; 7] = [
     Pin { program: "etcd", package: "etcd=3.4.16", version_arguments: &["--version"], version: "Version: 3.4." },
     Pin { program: "kube-apiserver", package: KUBERNETES, version_arguments: &["--version"], version: "v1.34." },
     Pin {
@@ -43,6 +43,12 @@ const PINS: [Pin; 6] = [
         version: "v4.2.",
     },
     Pin { program: "kustomize", package: "kustomize=5.8.1", version_arguments: &["version"], version: "5.8." },
+    Pin {
+        program: "prometheus",
+        package: "prometheus=2.34.0",
+        version_arguments: &["--version"],
+        version: "prometheus, version ",
+    },
 ];
 const KUBERNETES: &str = "kubernetes-server=1.34.3";
 
@@ -86,7 +92,9 @@ impl Tools {
 impl Pin {
     fn accepts(&self, path: &Path) -> bool {
         let output = Command::new(path).args(self.version_arguments).env("KUBECONFIG", "/dev/null").output();
-        output.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains(self.version))
+        output.is_ok_and(|output| {
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).contains(self.version)
+        })
     }
 }
 

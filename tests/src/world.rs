@@ -70,6 +70,11 @@ impl World {
         Agent::spawn(self.sandbox.clone(), identity, &mut command)
     }
 
+    /// The binary's command line, as the administrator. The line is split at spaces.
+    pub fn ballast(&self, line: &str) -> Result<String> {
+        output(self.sandbox.command(&self.binary).args(line.split_whitespace()).env("KUBECONFIG", self.kubeconfig()))
+    }
+
     /// A folder with links to the pinned programs.
     pub fn programs(&self) -> PathBuf {
         self.sandbox.folder().join("bin")

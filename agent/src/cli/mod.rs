@@ -1,7 +1,10 @@
 //! The command line.
 
+mod connection;
 mod crds;
+mod rollout;
 mod run;
+mod simulate;
 
 use std::{
     error::Error,
@@ -23,6 +26,9 @@ struct Cli {
 enum Command {
     /// Run the agent
     Run(Box<run::Arguments>),
+    /// Follow, steer or simulate a canary
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Fetch and scan one repository. The agent runs this in a child process.
@@ -33,6 +39,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result: Result<(), Box<dyn Error>> = match Cli::parse().command {
         Command::Run(arguments) => run::run(*arguments).map_err(Into::into),
+        Command::Rollout(command) => rollout::run(command).map_err(Into::into),
         Command::Crds => crds::yaml().map_err(Into::into).and_then(|yaml| Ok(print(&yaml)?)),
         Command::Fetch => crate::source::serve_fetch().map_err(Into::into),
     };
@@ -40,7 +47,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // There is nowhere left to report a failure to write.
-            let _ = writeln!(io::stderr(), "error: {error}");
+            let _ = writeln!(io::stderr(), "error: {}", crate::shared::printable(&error));
             ExitCode::FAILURE
         }
     }

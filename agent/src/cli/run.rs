@@ -4,23 +4,20 @@ use std::{
     io::{self, IsTerminal},
     net::SocketAddr,
     num::NonZeroU8,
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
 
-use bundle_model::{deploy::Agent, names};
+use bundle_model::{analysis::HostPattern, deploy::Agent, names};
 use clap::Args;
-use kube::{
-    Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 use tracing_subscriber::EnvFilter;
 
+use super::connection::Connection;
 use crate::{
     deploy::{self, Deployer},
+    rollout::{Analyst, Steerer},
     shared::{
         api::{ApiError, Kube},
         hub::Hub,
@@ -38,12 +35,8 @@ const AGENT_NAME: &str = "ballast";
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
     /// The namespace for the agent's lease, inventories and stored renders
     #[arg(long, short, env = "POD_NAMESPACE", default_value = "ballast-system", value_parser = dns_label)]
     namespace: String,
@@ -68,6 +61,9 @@ pub struct Arguments {
     /// How many runs of helm or kustomize there may be at once
     #[arg(long, value_name = "N", default_value = "2")]
     renderers: NonZeroU8,
+    /// A host that analysis may call: host, host:port or *.domain; may be repeated [default: none]
+    #[arg(long = "analysis-host", value_name = "HOST")]
+    analysis_hosts: Vec<HostPattern>,
     /// Who holds the lease. No two running agents may share it [default: a random name]
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     identity: Option<String>,
@@ -115,19 +111,14 @@ async fn serve(arguments: Arguments) -> Result<(), RunError> {
     if let Some(address) = arguments.listen {
         probes.serve(address).await.map_err(|error| RunError::Listen(address, error))?;
     }
-    let config = config(&arguments).await.map_err(RunError::Config)?;
+    let config = arguments.connection.config().await.map_err(RunError::Config)?;
     info!(server = %config.cluster_url, version = env!("CARGO_PKG_VERSION"), "starting");
     let leadership = Leadership::default();
     let unusable = |error: kube::Error| RunError::Config(error.into());
     let kube = Kube::for_leader(config.clone(), leadership.clone()).map_err(unusable)?;
     let identity = arguments.identity.clone().map_or_else(crate::shared::random_token, Ok)?;
-    let election = Election::new(
-        &Kube::for_election(config).map_err(unusable)?,
-        &arguments.namespace,
-        AGENT_NAME,
-        identity,
-        leadership,
-    );
+    let election =
+        Election::new(&Kube::direct(config).map_err(unusable)?, &arguments.namespace, AGENT_NAME, identity, leadership);
 
     let lead = async {
         let hub = Hub::watch(&kube);
@@ -167,23 +158,17 @@ async fn control(arguments: &Arguments, kube: Kube, hub: Arc<Hub>) -> Result<(),
     };
     let upstream = deploy::Upstream { kube: hub.kube.clone(), deployments: hub.deployments.clone(), cluster_namespace };
     let source_settings = source::Settings { allow_local: arguments.allow_local_repos, timeout: arguments.git_timeout };
+    let analyst = Analyst::new(kube.clone(), arguments.analysis_hosts.clone());
     info!(cluster = arguments.cluster_name, "running");
     tokio::join!(
         registration.keep_alive(&hub),
         Source::new(hub.clone(), source_settings).run(),
         Targeter::new(hub.clone()).run(),
+        Steerer::new(kube.clone(), analyst.clone()).run(),
+        analyst.run(),
         Deployer::new(upstream, kube, deploy_settings).run(),
     );
     Ok(())
-}
-
-async fn config(arguments: &Arguments) -> Result<Config, Box<dyn std::error::Error + Send + Sync>> {
-    let options = KubeConfigOptions { context: arguments.context.clone(), ..KubeConfigOptions::default() };
-    Ok(match (&arguments.kubeconfig, &arguments.context) {
-        (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
-        (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-        (None, None) => Config::infer().await?,
-    })
 }
 
 fn dns_label(text: &str) -> Result<String, &'static str> {
@@ -198,7 +183,7 @@ fn address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
     if text.starts_with(':') { format!("0.0.0.0{text}").parse() } else { text.parse() }
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let sensible = |duration: &Duration| !duration.is_zero() && *duration <= Duration::from_hours(24);
     humantime::parse_duration(text).ok().filter(sensible).ok_or("give a duration of up to a day, such as 90s or 5m")
 }

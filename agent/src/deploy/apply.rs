@@ -1,9 +1,9 @@
 //! Applies the pending objects of the inventory, stage by stage.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use bundle_model::{
-    deploy::{Autoscalers, Claimant, Denial, Entry, EntryState, Step, contested, next_step},
+    deploy::{Autoscalers, Claimant, Denial, Entry, EntryState, Live, Step, contested, next_step},
     manifest::Manifest,
     object::ObjectId,
     readiness::Health,
@@ -79,7 +79,8 @@ impl Pass<'_> {
                 Step::Apply(ids) => ids,
             };
             let stage: BTreeSet<&ObjectId> = ids.iter().collect();
-            self.watch(|id, _| stage.contains(id)).await?;
+            self.watch(|id, _| stage.contains(id) || id.counterpart().is_some_and(|other| stage.contains(&other)))
+                .await?;
             let manifests: Vec<&Manifest> = ids.iter().filter_map(|id| rendered.get(id)).collect();
             if let Some(unserved) = manifests.iter().find(|manifest| !self.is_served(manifest)) {
                 return self.await_kind(unserved, rendered);
@@ -118,9 +119,11 @@ impl Pass<'_> {
         let mut writes = Vec::new();
         for manifest in manifests {
             let watch = self.inventory.entries.get(&manifest.id).and_then(|entry| self.watch_of(&manifest.id, entry));
-            writes.extend(
-                watch.cloned().map(|watch| async move { (manifest, writer.write(manifest, &watch).await, watch) }),
-            );
+            let heir =
+                self.predecessor_of(manifest).and_then(|predecessor| autoscalers.inherit_count(manifest, &predecessor));
+            writes.extend(watch.cloned().map(|watch| async move {
+                (manifest, writer.write(heir.as_ref().unwrap_or(manifest), &watch).await, watch)
+            }));
         }
         let results: Vec<_> = stream::iter(writes).buffered(REQUESTS_PER_BUNDLE).collect().await;
 
@@ -150,6 +153,13 @@ impl Pass<'_> {
         hindered
     }
 
+    /// The Deployment that a new Rollout replaces, or the other way round.
+    fn predecessor_of(&self, manifest: &Manifest) -> Option<Arc<Live>> {
+        let (id, entry) = self.inventory.entries.get_key_value(&manifest.id.counterpart()?)?;
+        let is_new = self.live(&manifest.id, self.inventory.entries.get(&manifest.id)?).is_none();
+        self.live(id, entry).filter(|_| is_new && entry.state == EntryState::Leaving)
+    }
+
     fn claimant(&self) -> Claimant<'_> {
         let take_ownership = self.deployment.spec.options.helm.take_ownership;
         Claimant { bundle: &self.bundle, release: &self.release, take_ownership, neighbours: &self.neighbours }
@@ -166,12 +176,13 @@ impl Pass<'_> {
         contested(&self.deployment, held, || self.siblings())
     }
 
-    /// An object that another bundle took, and is now handing back, is to be applied again.
+    /// An object that a Rollout has let go of, or that another bundle is handing back, is to be applied again.
     fn reclaim(&mut self) {
         let is_offered = |id: &ObjectId, entry: &Entry| {
-            let owner = self.live(id, entry).and_then(|live| live.owner.clone());
+            let Some(live) = self.live(id, entry) else { return false };
             matches!(entry.state, EntryState::Applied(_))
-                && owner.is_some_and(|owner| self.neighbours.is_leaving(&owner, id))
+                && (live.steerers < entry.steerers
+                    || live.owner.as_ref().is_some_and(|owner| self.neighbours.is_leaving(owner, id)))
         };
         let offered: BTreeSet<ObjectId> =
             self.inventory.entries.iter().filter(|(id, e)| is_offered(id, e)).map(|(id, _)| id.clone()).collect();

@@ -109,7 +109,8 @@ impl Triggers {
             self.finished_jobs.lock().entry(owner).or_default().insert(id.clone());
         }
         if change.old == change.new
-            || change.alters(|live| (&live.uid, live.owned, live.whole, live.replicas, &live.health))
+            || change
+                .alters(|live| (&live.uid, live.owned, live.whole, live.replicas, &live.health, live.is_repointing))
         {
             change.sides().filter_map(|live| live.owner.clone()).for_each(|owner| self.queue.add(owner));
         }

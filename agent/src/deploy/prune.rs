@@ -99,6 +99,12 @@ impl Pass<'_> {
             let found = read.map_err(|error| DeployError::Objects(vec![format!("cannot read {id}: {error}")]))?;
             live.extend(found.map(|found| (id, found)));
         }
+        let successors: Vec<ObjectId> =
+            live.keys().filter_map(ObjectId::counterpart).filter(|id| self.inventory.wants(id)).collect();
+        for id in successors {
+            let found = self.inventory.entries.get(&id).and_then(|entry| self.live(&id, entry));
+            live.extend(found.map(|found| (id, (*found).clone())));
+        }
         let others = self.deployer.upstream.deployments.in_namespace(&self.deployer.upstream.cluster_namespace);
         let context = PruneContext {
             bundle: &self.bundle,

@@ -123,6 +123,13 @@ impl Pass<'_> {
         match chart.refusal {
             _ if !missing.manifests.is_empty() => Ok(Drafted::NeedsDefinitions(missing)),
             None => Ok(Drafted::Objects(chart.draft)),
+            // Helm cannot know that Argo's kinds will be converted.
+            Some(_) if chart.draft.mentions_argo() => {
+                chart.draft.notes.push(
+                    "the chart has Argo's kinds, so it was rendered without the cluster's APIs and lookup".into(),
+                );
+                Ok(Drafted::Objects(chart.draft))
+            }
             // Our own error names the template; Helm's is for when ours finds nothing wrong.
             Some(refusal) => Err(chart
                 .draft
@@ -146,10 +153,7 @@ impl Pass<'_> {
     }
 
     async fn scopes_for(&self, draft: &Draft) -> Result<Scopes, DeployError> {
-        self.deployer
-            .discovery
-            .scopes(draft.kinds().into_iter().chain(draft.defined_kinds().into_keys()).collect())
-            .await
+        self.deployer.discovery.scopes(draft.kinds(&self.deployment.spec.options).into_iter().collect()).await
     }
 
     fn render_key(&self, name: &str) -> Key {

@@ -58,6 +58,7 @@ impl Writer<'_> {
             live.is_owned_by(self.claimant.bundle)
                 && !live.is_terminating()
                 && !live.has_strays
+                && live.steerers == 0
                 && self.autoscalers.of(id).is_none()
         };
         if cached.as_deref().is_none_or(is_plain) {

@@ -10,7 +10,7 @@ use bundle_model::{
 use http::{Method, header::CONTENT_TYPE};
 use kube::{
     Api, Client, Config, Resource,
-    api::{ApiResource, DynamicObject},
+    api::{ApiResource, DynamicObject, ObjectList},
     core::Status,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -115,7 +115,7 @@ impl Key {
         Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
     }
 
-    fn of_json(object: &Value) -> Self {
+    pub fn of_json(object: &Value) -> Self {
         Self::new(object.text("/metadata/namespace"), object.text("/metadata/name"))
     }
 }
@@ -141,8 +141,8 @@ impl Kube {
         Self::new(config, Some(leadership), DEADLINE)
     }
 
-    /// The lease must not queue behind deployments, nor outwait its own term.
-    pub fn for_election(mut config: Config) -> Result<Self, kube::Error> {
+    /// For the command line, and for the lease, which must neither queue behind deployments nor outwait its own term.
+    pub fn direct(mut config: Config) -> Result<Self, kube::Error> {
         config.default_retry = false;
         Self::new(config, None, Duration::from_secs(5))
     }
@@ -219,6 +219,29 @@ impl Endpoint {
 
     pub async fn get(&self, key: &Key) -> Result<Option<Value>, ApiError> {
         found(self.kube.get(&self.path(key)).await)?.map(to_json).transpose()
+    }
+
+    pub async fn list(&self, namespace: &str, label_selector: &str) -> Result<Vec<Value>, ApiError> {
+        let path =
+            format!("{}?labelSelector={}", self.collection(namespace), utf8_percent_encode(label_selector, RESERVED));
+        self.kube.get::<ObjectList<DynamicObject>>(&path).await?.items.into_iter().map(to_json).collect()
+    }
+
+    /// Asks whether a create would succeed. A field that the kind does not have is an error.
+    pub async fn try_create(&self, object: &Value) -> Result<(), ApiError> {
+        let path = format!("{}?dryRun=All&fieldValidation=Strict", self.collection(object.text("/metadata/namespace")));
+        self.write(Method::POST, &path, JSON, object).await.map(drop)
+    }
+
+    /// Removes a pod, if its disruption budget allows.
+    pub async fn evict(&self, pod: &Key) -> Result<(), ApiError> {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name, "namespace": pod.namespace}});
+        found(
+            self.kube
+                .send(Method::POST, &format!("{}/eviction", self.path(pod)), JSON, eviction.to_string().into())
+                .await,
+        )
+        .map(drop)
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value, ApiError> {

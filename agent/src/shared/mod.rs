@@ -18,6 +18,10 @@ pub fn now() -> String {
     humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
+pub fn time() -> bundle_model::api::Time {
+    bundle_model::api::Time::from_system(SystemTime::now())
+}
+
 pub fn random_token() -> io::Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;

@@ -47,6 +47,16 @@ where
         self.seen(self.endpoint.replace(&serde_json::to_value(object)?, BOOKKEEPER).await?).await
     }
 
+    /// For a spec that only we write.
+    pub async fn change(&self, key: &Key, edit: impl FnOnce(&mut K)) -> Result<(), ApiError>
+    where
+        K: Clone,
+    {
+        let Some(mut object) = self.get(key).map(Arc::unwrap_or_clone) else { return Ok(()) };
+        edit(&mut object);
+        self.update(&object).await.map(drop)
+    }
+
     /// For an object that people edit too. This write is not conditional.
     pub async fn apply(&self, object: &K) -> Result<K, ApiError> {
         self.seen(self.endpoint.apply(&serde_json::to_value(object)?, BOOKKEEPER, Effect::Real).await?).await
@@ -122,7 +132,7 @@ where
 }
 
 /// An update that leaves out `managedFields` keeps them, so they need not be held in memory.
-fn decode<K: Resource + DeserializeOwned>(json: Value) -> Result<K, ApiError> {
+pub fn decode<K: Resource + DeserializeOwned>(json: Value) -> Result<K, ApiError> {
     let mut object: K = serde_json::from_value(json)?;
     object.meta_mut().managed_fields = None;
     Ok(object)

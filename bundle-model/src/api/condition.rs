@@ -47,6 +47,17 @@ pub enum ConditionType {
     Stalled,
     /// False when something was accepted but has no effect.
     Supported,
+    Available,
+    Completed,
+    Healthy,
+    /// True while a guardrail waits.
+    Held,
+    InvalidSpec,
+    /// True while one side of a canary has all traffic because the other has no pod.
+    Overloaded,
+    Paused,
+    Progressing,
+    ReplicaFailure,
 }
 
 impl ConditionType {

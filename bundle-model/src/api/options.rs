@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{free_form_map, is_zero};
+use super::{CanaryPolicy, free_form_map, is_zero};
 
 /// How a bundle is rendered and deployed.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
@@ -46,6 +46,8 @@ pub struct Options {
     pub kustomize: KustomizeOptions,
     /// Options for Helm.
     pub helm: HelmOptions,
+    /// Deployments to update by canary.
+    pub canary: Vec<CanaryPolicy>,
 }
 
 impl Options {

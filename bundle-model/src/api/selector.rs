@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -76,5 +76,20 @@ impl LabelSelector {
                     LabelOperator::DoesNotExist => value.is_none(),
                 }
             })
+    }
+}
+
+/// As a query string spells it.
+impl fmt::Display for LabelSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+        let expressions =
+            self.match_expressions.iter().map(|LabelRequirement { key, operator, values }| match operator {
+                LabelOperator::In => format!("{key} in ({})", values.join(",")),
+                LabelOperator::NotIn => format!("{key} notin ({})", values.join(",")),
+                LabelOperator::Exists => key.clone(),
+                LabelOperator::DoesNotExist => format!("!{key}"),
+            });
+        f.write_str(&labels.chain(expressions).collect::<Vec<_>>().join(","))
     }
 }

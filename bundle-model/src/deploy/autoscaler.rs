@@ -9,6 +9,7 @@ use crate::{
     manifest::Manifest,
     object::{Lookup, ObjectId, group_of, set},
     render::Rendered,
+    rollout::objects,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,10 +65,19 @@ impl Autoscalers {
         entry.replicas.filter(|wanted| *wanted != actual && !allowed)
     }
 
-    /// What to apply over a live object. Any apply would reset the autoscaler's count, and so would
+    /// A workload that takes over from its counterpart starts at the count that the autoscaler had reached.
+    pub fn inherit_count(&self, manifest: &Manifest, predecessor: &Live) -> Option<Manifest> {
+        let (autoscaler, count) = self.of(&manifest.id).zip(predecessor.replicas)?;
+        let mut heir = manifest.clone();
+        set(&mut heir.body, &["spec", "replicas"], count.clamp(autoscaler.min, autoscaler.max));
+        Some(heir)
+    }
+
+    /// What to apply over a live object: Git, with what a Rollout or an autoscaler owns. Any apply would reset the autoscaler's count, and so would
     /// leaving out one that we own; so it carries the live count, brought into range.
     pub fn overlay(&self, manifest: &Manifest, live: &Value) -> Value {
         let mut body = manifest.body.clone();
+        objects::overlay(&mut body, live);
         let touches_count = body.integer("/spec/replicas").is_some() || fields::owns_replicas(live);
         if let (true, Some(autoscaler), Some(count)) =
             (touches_count, self.of(&manifest.id), live.integer("/spec/replicas"))

@@ -62,6 +62,9 @@ pub struct Entry {
     /// A Job that the cluster deletes once it has run.
     #[serde(default, skip_serializing_if = "crate::api::is_zero")]
     pub expires: bool,
+    /// How many Rollouts had their selectors or weights laid over it when it was applied.
+    #[serde(default, skip_serializing_if = "crate::api::is_zero")]
+    pub steerers: usize,
     pub state: EntryState,
 }
 
@@ -88,6 +91,7 @@ impl Entry {
             replicas: manifest.body.integer("/spec/replicas"),
             chart_crd: manifest.chart_crd,
             expires: manifest.expires(),
+            steerers: 0,
             state: EntryState::Pending,
         }
     }
@@ -103,7 +107,7 @@ impl Entry {
 
     /// Notes the reply to an apply. Unless an autoscaler had a say, its count is Git's after admission.
     pub fn applied(&mut self, reply: &Live, autoscaled: bool) {
-        self.state = EntryState::Applied(reply.owned);
+        (self.state, self.steerers) = (EntryState::Applied(reply.owned), reply.steerers);
         if self.replicas.is_some() && !autoscaled {
             self.replicas = reply.replicas;
         }

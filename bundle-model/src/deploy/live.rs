@@ -8,10 +8,12 @@ use crate::{
     digest::Digest,
     object::{Lookup, ObjectId},
     readiness::Health,
+    rollout::objects,
 };
 
 /// A few hundred bytes, however large the object.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about one object")]
 pub struct Live {
     pub uid: String,
     pub resource_version: String,
@@ -30,10 +32,15 @@ pub struct Live {
     pub whole: Digest,
     /// We once changed it other than by applying, and have yet to inherit those fields.
     pub has_strays: bool,
+    /// How many Rollouts steer this Service or route.
+    pub steerers: usize,
+    /// A Rollout whose Service proxies may still be following to its pods.
+    pub is_repointing: bool,
 }
 
 impl Live {
     pub fn of(id: &ObjectId, object: Value) -> Self {
+        let steerers = objects::steerers(&object).count();
         let has_strays = fields::managers(&object).any(is_stray);
         Self {
             uid: object.text("/metadata/uid").to_owned(),
@@ -46,6 +53,8 @@ impl Live {
             health: Health::of(id, &object),
             deleted: !object.text("/metadata/deletionTimestamp").is_empty(),
             has_strays,
+            steerers,
+            is_repointing: !object.text("/status/canary/repointedAt").is_empty(),
             owned: Digest::of(&owned_part(&object)),
             whole: Digest::of(&settings(object)),
         }

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use kube_core::ResourceExt;
 
 use super::{Agent, Entry, EntryState, Inventory, Live, Neighbours, ownership::wants_in};
 use crate::{
     api::{BundleDeployment, BundleState, Departure, keys},
     object::ObjectId,
+    readiness::Health,
     status::state_of,
     text::some_of,
 };
@@ -99,11 +101,15 @@ pub enum Removal {
     AwaitHandover(String),
     /// This bundle is about to take its objects out of the Namespace.
     AwaitVacancy(String),
+    /// The workload that replaces it does not carry the load yet.
+    AwaitSuccessor(ObjectId),
+    /// A Rollout may still be sending traffic through it.
+    AwaitRelease,
     /// A later stage must be gone first.
     AwaitTurn,
 }
 
-/// Decides for every leaving entry, given the live objects of those that still exist.
+/// Decides for every leaving entry, given the live objects of those that still exist and of their counterparts.
 pub fn plan_prune(
     inventory: &Inventory,
     live: &BTreeMap<ObjectId, Live>,
@@ -112,7 +118,19 @@ pub fn plan_prune(
     let leaving = inventory.in_state(EntryState::Leaving);
     let mut plan: BTreeMap<_, _> =
         leaving.map(|(id, entry)| (id.clone(), removal(id, entry, live.get(id), inventory, context))).collect();
-    let going = plan.iter().filter(|(_, removal)| matches!(removal, Removal::Delete { .. } | Removal::AwaitDeletion));
+    for (id, removal) in plan.iter_mut().filter(|(_, removal)| matches!(removal, Removal::Delete { .. })) {
+        let has_taken_over = |successor: &ObjectId| {
+            live.get(successor).is_some_and(|live| live.health == Health::Ready && !live.is_repointing)
+        };
+        if let Some(successor) =
+            id.counterpart().filter(|successor| inventory.wants(successor) && !has_taken_over(successor))
+        {
+            *removal = Removal::AwaitSuccessor(successor);
+        }
+    }
+    let going = plan.iter().filter(|(_, removal)| {
+        matches!(removal, Removal::Delete { .. } | Removal::AwaitDeletion | Removal::AwaitSuccessor(_))
+    });
     let last_stage = going.map(|(id, _)| context.agent.stage_of(id)).max();
     for (id, removal) in &mut plan {
         if matches!(removal, Removal::Delete { .. }) && Some(context.agent.stage_of(id)) < last_stage {
@@ -143,6 +161,7 @@ fn removal(
         _ if stays => Removal::Keep,
         _ if live.is_terminating() => Removal::AwaitDeletion,
         Some(heir) => Removal::AwaitHandover(heir.into()),
+        None if live.steerers > 0 && deployment.metadata.deletion_timestamp.is_none() => Removal::AwaitRelease,
         None if id.is_namespace() => occupied(&id.name, inventory, context).unwrap_or_else(delete),
         None => delete(),
     }
@@ -170,9 +189,15 @@ fn occupied(namespace: &str, inventory: &Inventory, context: &PruneContext<'_>) 
 
 /// What a plan with nothing to delete waits for. A finalizer that holds up nothing else shows as an extra object instead.
 pub fn prune_wait(plan: &BTreeMap<ObjectId, Removal>, uninstalling: bool) -> Option<String> {
-    let is_blocking = uninstalling || plan.values().any(|removal| *removal == Removal::AwaitTurn);
-    plan.iter().find_map(|(id, removal)| match removal {
+    let is_blocking = uninstalling
+        || plan.keys().any(|id| id.kind == "Rollout")
+        || plan.values().any(|removal| *removal == Removal::AwaitTurn);
+    // A successor that is being waited for is the cause of the rest.
+    let mut by_cause = plan.iter().sorted_by_key(|(_, removal)| !matches!(removal, Removal::AwaitSuccessor(_)));
+    by_cause.find_map(|(id, removal)| match removal {
         Removal::AwaitHandover(heir) => Some(format!("waiting for bundle {heir} to take over {id}")),
+        Removal::AwaitSuccessor(successor) => Some(format!("waiting for {successor} to take over from {id}")),
+        Removal::AwaitRelease => Some(format!("waiting for a Rollout to let go of {id}")),
         Removal::AwaitVacancy(occupant) => Some(format!("waiting for bundle {occupant} to leave {id}")),
         Removal::AwaitDeletion if is_blocking => Some(format!("waiting for the finalizers of {id}")),
         _ => None,

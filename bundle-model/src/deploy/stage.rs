@@ -14,6 +14,8 @@ pub enum Stage {
     Workloads,
     /// After their operator, so that on removal it is still there to finalize them.
     CustomResources,
+    /// After the routes and templates that they refer to.
+    Rollouts,
     /// Webhooks and aggregated APIs, which would reject the rest until their own pods run.
     Interceptors,
     /// Applying this may end the agent.
@@ -46,6 +48,7 @@ impl Agent {
             _ if id.is_crd() || id.is_namespace() => Stage::Foundations,
             ("apps", "Deployment") if self.depends_on(id) => Stage::OwnDeployment,
             ("apps" | "batch" | "autoscaling", _) | ("", "Pod" | "ReplicationController") => Stage::Workloads,
+            ("ballast.dev", "Rollout") => Stage::Rollouts,
             ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Stage::Interceptors,
             _ if id.is_built_in() => Stage::Configuration,
             _ => Stage::CustomResources,

@@ -19,6 +19,7 @@ pub(super) fn judge(id: &ObjectId, object: &Value) -> Option<Health> {
         ("", "Pod") => pod(object),
         ("", "PersistentVolumeClaim") => volume_claim(object),
         ("", "Service") => service(object),
+        ("ballast.dev" | "argoproj.io", "Rollout") => rollout(object),
         _ if id.is_crd() => definition(object),
         _ => return None,
     };
@@ -120,6 +121,16 @@ fn service(object: &Value) -> Check {
 fn definition(object: &Value) -> Check {
     not_failed(object, "NamesAccepted", "False")?;
     require(condition_with(object, "Established", "True").is_some(), "Install in progress")
+}
+
+/// Its message has the step, the weight and any hold or abort.
+fn rollout(object: &Value) -> Check {
+    let generation = object.integer("/metadata/generation").unwrap_or_default().to_string();
+    require(object.text("/status/observedGeneration") == generation, "Waiting for its controller to observe it")?;
+    match object.text("/status/phase") {
+        "Degraded" => Err(Health::Failed(object.text("/status/message").into())),
+        phase => require(phase == "Healthy", object.text("/status/message")),
+    }
 }
 
 fn wanted(object: &Value) -> i64 {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, MAX_OBJECTS, RenderError};
+use super::{Draft, MAX_OBJECTS, RenderError, canary};
 use crate::{
     api::{Options, keys},
     manifest::Manifest,
@@ -44,9 +44,14 @@ impl Rendered {
 }
 
 impl Draft {
-    /// The API versions and kinds in use.
-    pub fn kinds(&self) -> BTreeSet<(String, String)> {
-        self.manifests.iter().map(kind_of).collect()
+    /// The API versions and kinds whose scope [`Self::finish`] needs to know.
+    pub fn kinds(&self, options: &Options) -> BTreeSet<(String, String)> {
+        let implied = canary::implied_kinds().filter(|_| !options.canary.is_empty() || self.mentions_argo());
+        self.manifests.iter().map(kind_of).chain(self.defined_kinds().into_keys()).chain(implied).collect()
+    }
+
+    pub fn mentions_argo(&self) -> bool {
+        self.manifests.iter().any(canary::mentions_argo)
     }
 
     /// The kinds that the draft's own CustomResourceDefinitions serve.
@@ -74,13 +79,22 @@ impl Draft {
             ("labels", keys::SET_HASH, names::set_hash(bundle)),
             ("annotations", keys::SET_ID, names::set_id(bundle)),
         ];
+        canary::convert_argo(&mut self.manifests, |kind| served.contains_key(kind) || defined.contains_key(kind))?;
+        for manifest in &mut self.manifests {
+            let kind = kind_of(manifest);
+            let Some(scope) = served.get(&kind).or(defined.get(&kind)) else {
+                return Err(RenderError::UnknownKind {
+                    origin: manifest.origin.clone(),
+                    api_version: kind.0,
+                    kind: kind.1,
+                });
+            };
+            place(manifest, *scope, options)?;
+        }
+        options.canary.iter().try_for_each(|policy| canary::apply_policy(&mut self.manifests, policy, served))?;
+
         let mut by_id = BTreeMap::new();
         for mut manifest in self.manifests {
-            let kind = kind_of(&manifest);
-            let Some(scope) = served.get(&kind).or(defined.get(&kind)) else {
-                return Err(RenderError::UnknownKind { origin: manifest.origin, api_version: kind.0, kind: kind.1 });
-            };
-            place(&mut manifest, *scope, options)?;
             for (map, key, value) in &marks {
                 set(&mut manifest.body, &["metadata", map, key], value.as_str());
             }

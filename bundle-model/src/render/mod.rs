@@ -4,6 +4,7 @@
 //! runs the real program and hands back its output. [`Draft::finish`] then gives each object its
 //! namespace and marks, and the result is stored as a [`Rendered`].
 
+mod canary;
 mod finish;
 mod kustomization;
 mod output;
@@ -55,6 +56,10 @@ pub enum RenderError {
     ClusterScoped { origin: String, object: Box<ObjectId> },
     #[error("{object} is defined twice, differently: in {first} and in {second}")]
     Duplicate { object: Box<ObjectId>, first: String, second: String },
+    #[error("{origin}: InvalidSpec: {problem}")]
+    Rollout { origin: String, problem: String },
+    #[error("fleet.yaml: canary of the Deployment {deployment:?}: {problem}")]
+    Canary { deployment: String, problem: String },
     #[error("the bundle has more than {MAX_OBJECTS} objects")]
     TooManyObjects,
     #[error("the bundle no longer has any manifest or chart; delete its folder to remove what it deployed")]

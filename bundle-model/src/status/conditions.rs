@@ -5,7 +5,7 @@ use crate::{
     text::{MAX_MESSAGE, clip, some_of},
 };
 
-pub(super) struct Conditions<'a> {
+pub(crate) struct Conditions<'a> {
     previous: &'a [Condition],
     now: &'a str,
     next: Vec<Condition>,

@@ -9,6 +9,7 @@ mod resources;
 mod rollup;
 mod wording;
 
+pub(crate) use conditions::Conditions;
 pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, state_of};
 pub use repo::{SyncReport, repo_status};
 pub use rollup::{bundle_status, cluster_status};

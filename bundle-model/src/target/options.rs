@@ -31,6 +31,7 @@ pub(super) fn customize(mut base: Options, target: &Options) -> Options {
     replace(&mut base.service_account, &target.service_account);
     replace(&mut base.correct_drift, &target.correct_drift);
     replace(&mut base.kustomize.dir, &target.kustomize.dir);
+    replace(&mut base.canary, &target.canary);
     base.namespace_labels.extend(target.namespace_labels.clone());
     base.namespace_annotations.extend(target.namespace_annotations.clone());
     base.yaml.overlays.extend_from_slice(&target.yaml.overlays);

@@ -170,3 +170,13 @@ fn a_definition_added_ahead_of_its_chart_drops_nothing() {
     inventory.want_also(&render(&[("crd.yaml", CRD)], &typed("{}")).unwrap());
     assert!(inventory.wants(&id("a")) && inventory.entries.len() == 2 && !inventory.records(""));
 }
+
+#[test]
+fn a_service_that_a_rollout_steers_is_not_pruned() {
+    let mut inventory = wanting(&[&config_map("a")]);
+    inventory.want_nothing();
+    assert_eq!(
+        removals(&inventory, &Neighbours::default(), |_| Some(Live { steerers: 1, ..live("app") })),
+        [Removal::AwaitRelease]
+    );
+}

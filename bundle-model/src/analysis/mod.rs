@@ -1,0 +1,13 @@
+//! Analysis: what to measure next, and what the measurements add up to. No evidence is never a pass.
+
+mod expression;
+mod hosts;
+mod provider;
+mod run;
+mod template;
+
+pub use expression::{Datum, Expression, ExpressionError};
+pub use hosts::HostPattern;
+pub use provider::{HttpRequest, Probe, job_outcome};
+pub use run::{Check, Due, assess, record};
+pub use template::{Arguments, run_spec};

@@ -1,0 +1,189 @@
+//! What each provider asks, and how its answer is read.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Datum;
+use crate::{
+    api::{AnalysisPhase, AnalysisRun, Header, JobTemplate, PrometheusQuery, Provider, Time, WebQuery},
+    digest::sha256_hex,
+    object::{Lookup, set},
+    rollout::{InvalidSpec, objects::child_metadata},
+};
+
+const LONGEST_TIMEOUT: i64 = 300;
+const LONGEST_START: Duration = Duration::from_mins(10);
+const CANNOT_START: [&str; 4] =
+    ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: Vec<Header>,
+    pub body: String,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Probe {
+    Prometheus(HttpRequest),
+    Web { request: HttpRequest, json_path: String },
+    Job(JobTemplate),
+}
+
+impl Probe {
+    pub(super) fn of(provider: &Provider, field: &str) -> Result<Self, InvalidSpec> {
+        InvalidSpec::if_any(&provider.other, field)?;
+        match (&provider.prometheus, &provider.web, &provider.job) {
+            (Some(query), None, None) => prometheus(query, &format!("{field}.prometheus")).map(Self::Prometheus),
+            (None, Some(query), None) => web(query, &format!("{field}.web")),
+            (None, None, Some(job)) => Ok(Self::Job(job.clone())),
+            _ => Err(InvalidSpec {
+                field: field.into(),
+                problem: "must have exactly one of prometheus, web and job".into(),
+            }),
+        }
+    }
+
+    pub fn request(&self) -> Option<&HttpRequest> {
+        if let Self::Prometheus(request) | Self::Web { request, .. } = self { Some(request) } else { None }
+    }
+
+    /// The `result` in a reply.
+    pub fn read(&self, status: u16, body: &[u8]) -> Result<Datum, String> {
+        let json = serde_json::from_slice::<Value>(body);
+        match (self, json) {
+            (Self::Prometheus(_), Ok(reply)) if reply["status"] == "error" => {
+                Err(format!("Prometheus says: {}", reply.text("/error")))
+            }
+            _ if !(200..300).contains(&status) => Err(format!("the server answered {status}")),
+            (Self::Prometheus(_), Ok(reply)) => {
+                samples(&reply["data"]).ok_or_else(|| "the reply is not a scalar, vector or matrix".into())
+            }
+            (Self::Web { json_path, .. }, Ok(reply)) => follow_path(&reply, json_path)
+                .map(Into::into)
+                .ok_or_else(|| format!("the reply has nothing at {json_path}")),
+            (Self::Web { .. }, Err(_)) => Ok(Datum::Text(String::from_utf8_lossy(body).into())),
+            _ => Err("the reply is not JSON".into()),
+        }
+    }
+}
+
+fn timeout(seconds: Option<i64>, default: i64) -> Duration {
+    Duration::from_secs(seconds.filter(|seconds| *seconds > 0).unwrap_or(default).min(LONGEST_TIMEOUT).unsigned_abs())
+}
+
+fn prometheus(query: &PrometheusQuery, field: &str) -> Result<HttpRequest, InvalidSpec> {
+    InvalidSpec::if_any(&query.other, field)?;
+    InvalidSpec::unless(!query.address.is_empty() && !query.query.is_empty(), field, "needs an address and a query")?;
+    let encoded = percent_encoding::utf8_percent_encode(&query.query, percent_encoding::NON_ALPHANUMERIC);
+    let url = format!("{}/api/v1/query?query={encoded}", query.address.trim_end_matches('/'));
+    Ok(HttpRequest {
+        method: "GET".into(),
+        url,
+        headers: query.headers.clone(),
+        body: String::new(),
+        timeout: timeout(query.timeout, 30),
+    })
+}
+
+fn web(query: &WebQuery, field: &str) -> Result<Probe, InvalidSpec> {
+    InvalidSpec::if_any(&query.other, field)?;
+    let method = if query.method.is_empty() { "GET" } else { &query.method };
+    let (mut headers, mut body) = (query.headers.clone(), query.body.clone());
+    InvalidSpec::unless(
+        !query.url.is_empty() && matches!(method, "GET" | "POST" | "PUT"),
+        field,
+        "needs a url, and GET, POST or PUT",
+    )?;
+    InvalidSpec::unless(body.is_empty() || query.json_body.is_empty(), field, "cannot have both body and jsonBody")?;
+    if !query.json_body.is_empty() {
+        body = json!(query.json_body).to_string();
+        headers.retain(|header| !header.key.eq_ignore_ascii_case("content-type"));
+        headers.push(Header { key: "Content-Type".into(), value: "application/json".into() });
+    }
+    InvalidSpec::unless(body.is_empty() || method != "GET", field, "cannot have a body with GET")?;
+    let is_plain = !query.json_path.contains(['*', '?', '@']) && !query.json_path.contains("..");
+    InvalidSpec::unless(is_plain, &format!("{field}.jsonPath"), "supports only fields and indexes")?;
+    let request = HttpRequest {
+        method: method.into(),
+        url: query.url.clone(),
+        headers,
+        body,
+        timeout: timeout(query.timeout_seconds, 10),
+    };
+    Ok(Probe::Web { request, json_path: query.json_path.clone() })
+}
+
+fn samples(data: &Value) -> Option<Datum> {
+    let number = |sample: &Value| sample.text("/1").parse().ok().map(Datum::Number);
+    let series = data.items("/result").iter();
+    match data.text("/resultType") {
+        "scalar" => number(&data["result"]),
+        "vector" => series.map(|one| number(&one["value"])).collect::<Option<_>>().map(Datum::List),
+        "matrix" => series.flat_map(|one| one.items("/values")).map(number).collect::<Option<_>>().map(Datum::List),
+        _ => None,
+    }
+}
+
+/// Follows `{$.a.b[0]['c.d']}`. The braces and the dollar are optional.
+pub(super) fn follow_path<'a>(mut value: &'a Value, path: &str) -> Option<&'a Value> {
+    let mut rest = path.trim().trim_start_matches(['{', '$']).trim_end_matches('}');
+    while !rest.is_empty() {
+        let (key, after) = if let Some(bracketed) = rest.strip_prefix('[') {
+            bracketed.split_once(']').map(|(key, after)| (key.trim_matches(['\'', '"']), after))?
+        } else {
+            let dotted = rest.trim_start_matches('.');
+            dotted.split_at(dotted.find(['.', '[']).unwrap_or(dotted.len()))
+        };
+        value = match value {
+            _ if key.is_empty() => value,
+            Value::Array(items) => items.get(key.parse::<usize>().ok()?)?,
+            _ => value.get(key)?,
+        };
+        rest = after;
+    }
+    Some(value)
+}
+
+impl JobTemplate {
+    /// The Job for one measurement. Its name is fixed, so that a restart finds it and does not run another.
+    pub fn instance(&self, run: &AnalysisRun, metric: &str, number: i64) -> Value {
+        let (run_name, uid) =
+            (run.metadata.name.as_deref().unwrap_or_default(), run.metadata.uid.as_deref().unwrap_or_default());
+        let prefix = run_name[..run_name.floor_char_boundary(40)].trim_end_matches(['-', '.']);
+        let mut metadata =
+            child_metadata(run, &format!("{prefix}-{:.8}-{number}", sha256_hex(format!("{uid}/{metric}"))));
+        for (key, map) in self.metadata.iter().filter(|(key, _)| matches!(key.as_str(), "labels" | "annotations")) {
+            set(&mut metadata, &[key], map.clone());
+        }
+        // It is deleted with its run. Gone any sooner, it would be run again.
+        let mut spec = self.spec.clone();
+        spec.remove("ttlSecondsAfterFinished");
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
+    }
+}
+
+/// A Job's outcome and its cause, or `None` while it runs.
+pub fn job_outcome(job: &Value, pods: &[Value], now: Time) -> Option<(AnalysisPhase, String)> {
+    let name = job.text("/metadata/name");
+    let has =
+        |kind| job.items("/status/conditions").iter().any(|c| c.text("/type") == kind && c.text("/status") == "True");
+    let containers = pods
+        .iter()
+        .flat_map(|pod| [pod.items("/status/initContainerStatuses"), pod.items("/status/containerStatuses")]);
+    let stuck = containers
+        .flatten()
+        .map(|container| container.text("/state/waiting/reason"))
+        .find(|why| CANNOT_START.contains(why));
+    let has_started = pods.iter().any(|pod| pod.text("/status/phase") != "Pending");
+    let is_overdue =
+        Time::parse(job.text("/metadata/creationTimestamp")).is_some_and(|created| created + LONGEST_START <= now);
+    match stuck.or((is_overdue && !has_started).then_some("it has not in 10 minutes")) {
+        _ if has("Complete") => Some((AnalysisPhase::Successful, String::new())),
+        _ if has("Failed") => Some((AnalysisPhase::Failed, format!("the Job {name} failed"))),
+        why => why.map(|why| (AnalysisPhase::Inconclusive, format!("the pod of the Job {name} cannot start: {why}"))),
+    }
+}

@@ -1,0 +1,215 @@
+//! When a metric is measured, and what its measurements and a run's metrics add up to.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Arguments, Datum, Expression, Probe};
+use crate::{
+    api::{
+        AnalysisPhase::{self, Error, Failed, Inconclusive, Running, Successful},
+        AnalysisRun, AnalysisRunStatus, Measurement, Metric, MetricResult, Time,
+    },
+    rollout::{InvalidSpec, Run},
+    text::clip,
+};
+
+const KEPT_MEASUREMENTS: usize = 10;
+const RETRY_AFTER_ERROR: Duration = Duration::from_secs(10);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A metric, checked and with its arguments and defaults filled in.
+#[derive(Debug)]
+pub struct Check {
+    pub name: String,
+    pub probe: Probe,
+    initial_delay: Duration,
+    interval: Option<Duration>,
+    /// `None` is without end.
+    count: Option<i64>,
+    failure_limit: Option<i64>,
+    inconclusive_limit: i64,
+    error_limit: i64,
+    streak: Option<i64>,
+    success: Option<Expression>,
+    failure: Option<Expression>,
+}
+
+impl Check {
+    pub fn of(metric: &Metric, arguments: &Arguments) -> Result<Self, InvalidSpec> {
+        let whole = format!("metric {}", metric.name);
+        let metric = arguments.fill(metric).map_err(|problem| InvalidSpec { field: whole.clone(), problem })?;
+        InvalidSpec::if_any(&metric.other, &whole)?;
+        let invalid = |field, problem: String| InvalidSpec { field: format!("{whole}: {field}"), problem };
+        let duration = |field, text: &str| {
+            let parsed = (!text.is_empty()).then(|| humantime::parse_duration(text));
+            parsed.transpose().map_err(|_| invalid(field, "is not a duration such as 30s".into()))
+        };
+        let number = |field, value: &Option<Value>, default| {
+            let parsed =
+                value.as_ref().map_or(Some(default), |value| value.as_i64().or_else(|| value.as_str()?.parse().ok()));
+            parsed.ok_or_else(|| invalid(field, "is not a whole number".into()))
+        };
+        let condition = |field, text: &str| {
+            (!text.trim().is_empty())
+                .then(|| text.parse())
+                .transpose()
+                .map_err(|error| invalid(field, format!("is not valid: {error}")))
+        };
+
+        let interval = duration("interval", &metric.interval)?.map(|interval| interval.max(SHORTEST_INTERVAL));
+        let count =
+            Some(number("count", &metric.count, 0)?).filter(|count| *count > 0).or(interval.is_none().then_some(1));
+        InvalidSpec::unless(count == Some(1) || interval.is_some(), &whole, "needs an interval for a count above 1")?;
+        Ok(Self {
+            probe: Probe::of(&metric.provider, &format!("{whole}: provider"))?,
+            initial_delay: duration("initialDelay", &metric.initial_delay)?.unwrap_or_default(),
+            failure_limit: Some(number("failureLimit", &metric.failure_limit, 0)?).filter(|limit| *limit >= 0),
+            inconclusive_limit: number("inconclusiveLimit", &metric.inconclusive_limit, 0)?,
+            error_limit: number("consecutiveErrorLimit", &metric.consecutive_error_limit, 4)?,
+            streak: Some(number("consecutiveSuccessLimit", &metric.consecutive_success_limit, 0)?)
+                .filter(|limit| *limit > 0),
+            success: condition("successCondition", &metric.success_condition)?,
+            failure: condition("failureCondition", &metric.failure_condition)?,
+            name: metric.name,
+            interval,
+            count,
+        })
+    }
+
+    /// Whether it would end by itself, as the analysis of a step must.
+    pub fn ends(&self) -> bool {
+        self.count.is_some() || self.streak.is_some()
+    }
+
+    /// The outcome of one result, and its cause.
+    pub fn judge(&self, result: &Datum) -> (AnalysisPhase, String) {
+        let test = |condition: &Option<Expression>| {
+            condition.as_ref().map(|condition| condition.holds_for(result)).transpose()
+        };
+        match (test(&self.success), test(&self.failure)) {
+            (_, Ok(Some(true))) | (Ok(Some(false)), Ok(None)) => (Failed, String::new()),
+            (Err(error), _) | (_, Err(error)) => (Error, format!("cannot evaluate the condition: {error}")),
+            (Ok(Some(false)), _) => (Inconclusive, "neither condition holds".into()),
+            _ if self.overlooks_absence(result) => (Inconclusive, "the result is empty or not a number".into()),
+            _ => (Successful, String::new()),
+        }
+    }
+
+    /// NaN fails every comparison, and an empty list passes every `all`. That is a pass only if a condition says so.
+    fn overlooks_absence(&self, result: &Datum) -> bool {
+        let asks = |functions: &[&str]| {
+            [&self.success, &self.failure].into_iter().flatten().any(|condition| condition.calls(functions))
+        };
+        let is_nan = |datum: &Datum| matches!(datum, Datum::Number(number) if number.is_nan());
+        let is_query = matches!(self.probe, Probe::Prometheus(_));
+        match result {
+            Datum::List(items) if items.is_empty() => is_query && !asks(&["len", "default", "isNil"]),
+            Datum::List(items) => items.iter().any(is_nan) && !asks(&["isNaN"]),
+            single => is_nan(single) && !asks(&["isNaN"]),
+        }
+    }
+
+    fn verdict(&self, result: &MetricResult, terminated: bool) -> AnalysisPhase {
+        let is_over = self.count.is_some_and(|count| result.count >= count);
+        match self.streak {
+            _ if self.failure_limit.is_some_and(|limit| result.failed > limit) => Failed,
+            _ if result.inconclusive > self.inconclusive_limit => Inconclusive,
+            _ if result.consecutive_error > self.error_limit => Error,
+            Some(streak) if result.consecutive_success >= streak => Successful,
+            _ if !is_over && !terminated => Running,
+            Some(_) if is_over && self.failure_limit.is_none() => Failed,
+            None if result.successful > 0 => Successful,
+            None if result.failed > 0 => Failed,
+            _ => Inconclusive,
+        }
+    }
+
+    fn next_time(&self, result: &MetricResult, started_at: Time) -> Time {
+        match result.measurements.last().and_then(|last| Some((last.phase, last.finished_at?))) {
+            None => started_at + self.initial_delay,
+            Some((Error, at)) => {
+                at + self.interval.map_or(RETRY_AFTER_ERROR, |interval| interval.min(RETRY_AFTER_ERROR))
+            }
+            Some((_, at)) => at + self.interval.unwrap_or_default(),
+        }
+    }
+}
+
+/// A measurement to take.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Due {
+    /// The index of its check.
+    pub check: usize,
+    /// How many attempts came before it.
+    pub number: i64,
+    pub at: Time,
+}
+
+/// Brings the verdicts up to date, and says what is to be measured and when.
+pub fn assess(run: &AnalysisRun, status: &mut AnalysisRunStatus, checks: &[Check], now: Time) -> Vec<Due> {
+    let started_at = *status.started_at.get_or_insert(now);
+    status.metric_results.resize_with(checks.len(), Default::default);
+    for (check, result) in checks.iter().zip(&mut status.metric_results) {
+        (result.name, result.phase) = (check.name.clone(), check.verdict(result, run.spec.terminate));
+    }
+    let worst = status.metric_results.iter().rev().max_by_key(|result| result.phase);
+    status.phase = worst.map_or(Inconclusive, |result| result.phase);
+    status.message = worst.filter(|result| result.phase > Running).map(explain).unwrap_or_default();
+    if status.phase != Running || run.spec.suspend {
+        return Vec::new();
+    }
+    let running =
+        checks.iter().zip(&status.metric_results).enumerate().filter(|(_, (_, result))| result.phase == Running);
+    running
+        .map(|(index, (check, result))| Due {
+            check: index,
+            number: result.count + result.error,
+            at: check.next_time(result, started_at),
+        })
+        .collect()
+}
+
+fn explain(result: &MetricResult) -> String {
+    let last = result.measurements.iter().rev().find(|measurement| measurement.phase != Successful);
+    let cause = match last {
+        Some(Measurement { value, message, .. }) if message.is_empty() => format!("it measured {value}"),
+        Some(measurement) => measurement.message.clone(),
+        None => "it has too few measurements".into(),
+    };
+    format!("metric {} is {:?}: {cause}", result.name, result.phase)
+}
+
+/// Adds a measurement, rid of Secret values and cut to size.
+pub fn record(result: &mut MetricResult, mut measurement: Measurement, arguments: &Arguments) {
+    let phase = measurement.phase;
+    match phase {
+        Running => return,
+        Successful => result.successful += 1,
+        Failed => result.failed += 1,
+        Inconclusive => result.inconclusive += 1,
+        Error => result.error += 1,
+    }
+    result.count += i64::from(phase != Error);
+    result.consecutive_error = if phase == Error { result.consecutive_error + 1 } else { 0 };
+    result.consecutive_success = if phase == Successful { result.consecutive_success + 1 } else { 0 };
+    for text in [&mut measurement.value, &mut measurement.message] {
+        *text = clip(&arguments.redact(text), 256);
+    }
+    result.measurements.push(measurement);
+    result.measurements.drain(..result.measurements.len().saturating_sub(KEPT_MEASUREMENTS));
+}
+
+impl From<&AnalysisRun> for Run {
+    fn from(run: &AnalysisRun) -> Self {
+        let AnalysisRunStatus { phase, message, metric_results, .. } = run.status.clone().unwrap_or_default();
+        Self {
+            name: run.metadata.name.clone().unwrap_or_default(),
+            has_evidence: !metric_results.is_empty() && metric_results.iter().all(|result| result.successful > 0),
+            terminated: run.spec.terminate,
+            suspended: run.spec.suspend,
+            phase,
+            message,
+        }
+    }
+}

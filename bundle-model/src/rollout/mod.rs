@@ -1,0 +1,142 @@
+//! Canary rollouts: grow, see available, shift, drain, shrink.
+//!
+//! [`plan`] takes a Rollout, what was [`Observed`] and the time, and returns the next status and
+//! writes. The agent, [`Simulation`] and the state search all call it. There is no scaling mode or any
+//! other mode: each pass derives every target afresh, and all that it remembers is in the status.
+//!
+//! The guardrails, by the names that comments use:
+//!
+//! - **G1** A revision's share rises only to what its serving pods can carry.
+//! - **G2** A forward step waits for its whole weight; traffic goes back as fast as G1 allows.
+//! - **G3** If only one side serves, it takes all traffic. That is an emergency, and completes no step.
+//! - **G4** A revision keeps the pods that its share needs, until a drain delay after the share dropped.
+//! - **G5** A Service changes revision only when drained, or when the new one meets G1.
+//! - **G6** A step completes only when the route reads back with its weight. Every hold is reported.
+
+pub mod basic;
+mod command;
+mod gates;
+mod loads;
+pub mod objects;
+mod observed;
+mod planner;
+mod policy;
+mod release;
+mod report;
+mod restart;
+mod revision;
+mod routed;
+pub mod router;
+mod simulation;
+mod steps;
+
+use std::{fmt, time::Duration};
+
+pub use command::{Command, CommandError, Position};
+pub use observed::{Observed, Pod, RouteReading, Run, Set};
+pub use planner::plan;
+pub use policy::{InvalidSpec, Policy};
+pub use release::{Release, plan_release};
+pub use restart::restart_is_due;
+pub use revision::{hash_of, template_digest};
+pub use simulation::Simulation;
+
+use crate::api::{RolloutStatus, Steered};
+
+/// Write the status first, and only if that succeeds the rest, in order. Stopping anywhere is safe.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub status: RolloutStatus,
+    pub writes: Vec<Write>,
+    pub hold: Option<Hold>,
+    /// When a timer runs out. Never zero.
+    pub revisit: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Stable,
+    Canary,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Write {
+    /// The ReplicaSet of the current template, with no pods.
+    Create {
+        hash: String,
+        revision: i64,
+    },
+    /// Renumbers a ReplicaSet that is in use again, and gives it the spec's `minReadySeconds`.
+    Revise {
+        hash: String,
+        revision: i64,
+    },
+    Scale {
+        hash: String,
+        size: i64,
+    },
+    Delete {
+        hash: String,
+    },
+    Select {
+        side: Side,
+        hash: String,
+    },
+    /// The canary Service's weight.
+    Route {
+        weight: i64,
+    },
+    /// Takes our marks off an object that the spec no longer names.
+    Release(Steered),
+    Evict {
+        pod: String,
+    },
+    /// `step` is `None` for the background analysis.
+    StartAnalysis {
+        name: String,
+        step: Option<usize>,
+    },
+    SuspendAnalysis {
+        name: String,
+        suspend: bool,
+    },
+    StopAnalysis {
+        name: String,
+    },
+    DeleteAnalysis {
+        name: String,
+    },
+}
+
+/// What a guardrail is waiting for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Capacity {
+        side: Side,
+        needed: i64,
+        present: i64,
+    },
+    Acceptance,
+    /// Proxies may still be following an earlier change.
+    Drain,
+    Evidence,
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Stable { "stable" } else { "canary" })
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Capacity { side, needed, present } => {
+                write!(f, "the {side} side has {present} of the {needed} available pods it needs")
+            }
+            Self::Acceptance => f.write_str("the gateway has not accepted the route"),
+            Self::Drain => f.write_str("waiting for proxies to follow the last change"),
+            Self::Evidence => f.write_str("the background analysis has no successful measurement yet"),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! One pass of the planner: its order, and the state that its parts share.
+
+use std::time::Duration;
+
+use super::{Hold, Observed, Plan, Policy, Side, Write, report};
+use crate::api::{Rollout, RolloutStatus, Time};
+
+/// Where the pods and the traffic are going.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Heading {
+    /// The current revision is the stable one.
+    Rest,
+    Forward,
+    Aborted,
+}
+
+pub(super) struct Planner<'a> {
+    pub rollout: &'a Rollout,
+    pub policy: Policy,
+    pub observed: &'a Observed,
+    pub now: Time,
+    pub status: RolloutStatus,
+    pub writes: Vec<Write>,
+    pub hold: Option<Hold>,
+    /// The side that has all traffic only because the other serves nothing (G3).
+    pub overloaded: Option<Side>,
+    /// The step's weight and pods are all there (G6).
+    pub established: bool,
+    pub revisit: Option<Duration>,
+}
+
+/// The next status and writes for a Rollout.
+pub fn plan(rollout: &Rollout, observed: &Observed, now: Time) -> Plan {
+    let policy = match (Policy::of(rollout), &observed.fault) {
+        (Ok(policy), None) => policy,
+        (Err(invalid), _) => return report::invalid(rollout, &invalid.to_string(), now),
+        (_, Some(fault)) => return report::invalid(rollout, fault, now),
+    };
+    let status = rollout.status.clone().unwrap_or_default();
+    let mut planner = Planner {
+        rollout,
+        policy,
+        observed,
+        now,
+        status,
+        writes: Vec::new(),
+        hold: None,
+        overloaded: None,
+        established: false,
+        revisit: None,
+    };
+    planner.run();
+    planner.finish()
+}
+
+impl Planner<'_> {
+    fn run(&mut self) {
+        self.status.canary.steered = self.policy.steered();
+        self.status.canary.steered.extend_from_slice(&self.observed.leftovers);
+        self.status.canary.steered.sort();
+        self.status.canary.steered.dedup();
+        self.follow_template();
+        self.follow_commands();
+        self.follow_verdicts();
+        self.note_loads();
+        if !self.ensure_current_set() || self.release_leftovers() {
+            return;
+        }
+
+        if let Some((side, hash)) = self.observed.unmarked.and_then(|side| Some((side, self.selected(side)?.into()))) {
+            return self.writes.push(Write::Select { side, hash });
+        }
+        if self.policy.route.is_some() {
+            self.steer();
+        } else {
+            self.split();
+        }
+        // Each of these trusts the counts that were read, so none may follow a write that changes them.
+        if self.writes.is_empty() {
+            self.restart_a_pod();
+        }
+        if self.writes.is_empty() {
+            self.take_step();
+            self.tidy_history();
+        }
+        self.manage_runs();
+    }
+
+    pub fn heading(&self) -> Heading {
+        match &self.status {
+            status if status.stable_rs == status.current_pod_hash => Heading::Rest,
+            status if status.abort => Heading::Aborted,
+            _ => Heading::Forward,
+        }
+    }
+
+    pub fn stable(&self) -> &str {
+        &self.status.stable_rs
+    }
+
+    pub fn current(&self) -> &str {
+        &self.status.current_pod_hash
+    }
+
+    pub fn serving(&self, hash: &str) -> i64 {
+        self.observed.serving(hash)
+    }
+
+    /// Whether a revision is wanted for its own sake, and not just until its traffic has gone.
+    pub fn is_active(&self, hash: &str) -> bool {
+        hash == self.stable() || hash == self.current() && self.heading() == Heading::Forward
+    }
+
+    /// The step whose weight and scale apply. The last one's do until the background analysis has evidence.
+    pub fn step_in_force(&self) -> usize {
+        let last = self.policy.steps.len().saturating_sub(1);
+        if self.lacks_background_evidence() {
+            self.status.current_step_index.min(last)
+        } else {
+            self.status.current_step_index
+        }
+    }
+
+    /// The canary weight that the steps ask for.
+    pub fn wanted_weight(&self) -> i64 {
+        if self.heading() == Heading::Forward { self.policy.weight_at(self.step_in_force()) } else { 0 }
+    }
+
+    /// Whether a delay has run out. If not, the next pass is when it does.
+    pub fn has_elapsed(&mut self, since: Time, delay: Duration) -> bool {
+        let left = self.now.until(since + delay);
+        if !left.is_zero() {
+            self.revisit = Some(self.revisit.map_or(left, |sooner| sooner.min(left)));
+        }
+        left.is_zero()
+    }
+
+    /// The first hold of a pass is the one that is reported.
+    pub fn hold(&mut self, hold: Hold) {
+        self.hold.get_or_insert(hold);
+    }
+
+    /// Whether a revision has the pods. If not, that is the hold.
+    pub fn require(&mut self, side: Side, hash: &str, needed: i64) -> bool {
+        let present = self.serving(hash);
+        if present < needed {
+            self.hold(Hold::Capacity { side, needed, present });
+        }
+        present >= needed
+    }
+
+    /// Shrinking goes first, so that stopping halfway never exceeds a surge limit.
+    pub fn resize(&mut self, sizes: Vec<(String, i64)>) {
+        if self.rollout.spec.paused && !self.status.abort {
+            return;
+        }
+        let mut growth = Vec::new();
+        for (hash, size) in sizes {
+            match self.observed.set(&hash) {
+                Some(set) if size < set.size => self.writes.push(Write::Scale { hash, size }),
+                // Its status still counts pods of an earlier size. Growing now would pass those off as serving.
+                Some(set) if size > set.size && set.available <= set.size => growth.push(Write::Scale { hash, size }),
+                _ => {}
+            }
+        }
+        self.writes.extend(growth);
+    }
+}

@@ -1,0 +1,182 @@
+//! The part of a Rollout's status that people read, and the progress deadline.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::{
+    Hold, Plan, Set, Side,
+    planner::{Heading, Planner},
+    policy::Step,
+};
+use crate::{
+    api::{AnalysisPhase, ConditionStatus, ConditionType, PauseReason, Rollout, RolloutPhase, RolloutStatus, Time},
+    status::Conditions,
+    text::{MAX_MESSAGE, clip},
+};
+
+/// How often to look again for something that the spec refers to.
+const RECHECK: Duration = Duration::from_secs(5);
+
+pub(super) fn invalid(rollout: &Rollout, cause: &str, now: Time) -> Plan {
+    let previous = rollout.status.clone().unwrap_or_default();
+    let time = now.to_string();
+    let mut conditions = Conditions::new(&previous.conditions, &time);
+    conditions.set(ConditionType::InvalidSpec, ConditionStatus::True, "InvalidSpec", cause);
+    conditions.set(ConditionType::Healthy, ConditionStatus::False, "InvalidSpec", "");
+    let status = RolloutStatus {
+        observed_generation: rollout.metadata.generation.unwrap_or_default().to_string(),
+        phase: Some(RolloutPhase::Degraded),
+        message: clip(&format!("InvalidSpec: {cause}"), MAX_MESSAGE),
+        conditions: conditions.finish(),
+        awaiting_progress_since: None,
+        ..previous.clone()
+    };
+    Plan { status, writes: Vec::new(), hold: None, revisit: Some(RECHECK) }
+}
+
+impl Planner<'_> {
+    pub(super) fn finish(mut self) -> Plan {
+        if self.heading() != Heading::Forward {
+            self.hold_for_stable();
+        }
+        self.count_pods();
+        let unfinished = self.unfinished();
+        let timed_out = self.follow_deadline(unfinished.is_some());
+        let is_paused = self.rollout.spec.paused || !self.status.pause_conditions.is_empty();
+        let phase = match () {
+            () if self.status.abort || timed_out => RolloutPhase::Degraded,
+            () if is_paused => RolloutPhase::Paused,
+            () if unfinished.is_some() => RolloutPhase::Progressing,
+            () => RolloutPhase::Healthy,
+        };
+        self.status.message = clip(&self.message(unfinished.as_deref(), timed_out), MAX_MESSAGE);
+        self.status.phase = Some(phase);
+        self.status.observed_generation = self.rollout.metadata.generation.unwrap_or_default().to_string();
+        self.set_conditions(timed_out, is_paused);
+        Plan { status: self.status, writes: self.writes, hold: self.hold, revisit: self.revisit }
+    }
+
+    fn count_pods(&mut self) {
+        let total = |count: fn(&Set) -> i64| self.observed.sets.iter().map(count).sum();
+        self.status.updated_replicas = self.observed.set(self.current()).map_or(0, |set| set.pods);
+        let status = &mut self.status;
+        (status.replicas, status.ready_replicas) = (total(|set| set.pods), total(|set| set.ready));
+        (status.available_replicas, status.desired_replicas) = (total(|set| set.available), self.policy.replicas);
+        status.hpa_replicas = status.replicas;
+        status.selector = self.rollout.spec.selector.as_ref().map(ToString::to_string).unwrap_or_default();
+    }
+
+    /// What keeps the rollout from Healthy.
+    fn unfinished(&self) -> Option<String> {
+        let (index, steps) = (self.status.current_step_index, self.policy.steps.len());
+        let weight = if self.policy.route.is_some() { self.observed.route.weight } else { self.wanted_weight() };
+        let is_unselected = self.policy.stable_service.is_some() && self.selected(Side::Stable) != Some(self.stable());
+        Some(match self.heading() {
+            Heading::Aborted if weight == 0 => format!("aborted: {}", self.status.abort_reason),
+            Heading::Aborted => format!("aborted: {}; weight {weight}", self.status.abort_reason),
+            Heading::Forward if index < steps => format!("step {}/{steps}, weight {weight}", index + 1),
+            Heading::Forward => format!("promoting, weight {weight}"),
+            Heading::Rest if self.hold.is_some() || self.observed.set(self.stable()).is_none() => {
+                "waiting for pods".into()
+            }
+            Heading::Rest if self.has_pod_to_restart(self.stable()) => "restarting pods".into(),
+            Heading::Rest if is_unselected => "moving the stable Service".into(),
+            Heading::Rest if self.policy.route.is_none() && self.status.replicas > self.status.updated_replicas => {
+                "waiting for old pods to go".into()
+            }
+            Heading::Rest => return None,
+        })
+    }
+
+    /// Returns whether the deadline has passed. It does not run while a timer or a person is being waited for.
+    fn follow_deadline(&mut self, is_unfinished: bool) -> bool {
+        let (before, status) = (self.rollout.status.clone().unwrap_or_default(), &self.status);
+        let is_measuring = self.step_run().is_some_and(|run| run.phase == AnalysisPhase::Running);
+        let is_waiting = is_measuring
+            || !status.pause_conditions.is_empty()
+            || matches!(self.hold, Some(Hold::Drain | Hold::Evidence));
+        let is_due =
+            is_unfinished && !status.abort && !self.rollout.spec.paused && (!is_waiting || self.overloaded.is_some());
+        let has_progressed = status.current_step_index != before.current_step_index
+            || status.updated_replicas != before.updated_replicas
+            || status.replicas - status.updated_replicas < before.replicas - before.updated_replicas
+            || status.available_replicas > before.available_replicas
+            || status.desired_replicas > before.desired_replicas;
+        let since = is_due.then(|| status.awaiting_progress_since.filter(|_| !has_progressed).unwrap_or(self.now));
+        self.status.awaiting_progress_since = since;
+        let timed_out = since.is_some_and(|since| self.has_elapsed(since, self.policy.deadline));
+        if timed_out && self.rollout.spec.progress_deadline_abort && self.heading() == Heading::Forward {
+            let cause = self.hold.as_ref().map(|hold| format!(" ({hold})")).unwrap_or_default();
+            self.abort(format!("the progress deadline passed{cause}"));
+            self.writes.clear();
+        }
+        timed_out
+    }
+
+    fn message(&self, position: Option<&str>, timed_out: bool) -> String {
+        let inconclusive = self
+            .paused_since(PauseReason::InconclusiveAnalysisRun)
+            .map(|_| "paused: an analysis is inconclusive; promote or abort".into());
+        let activity = inconclusive.or_else(|| match (self.step(), self.paused_since(PauseReason::CanaryPauseStep)) {
+            _ if self.rollout.spec.paused => Some("paused by spec.paused".into()),
+            (Some(Step::Pause(None)), Some(_)) => Some("paused until promoted".into()),
+            (Some(Step::Pause(Some(duration))), Some(_)) => {
+                Some(format!("paused for {}", humantime::format_duration(duration)))
+            }
+            _ => self.step_run().map(|run| format!("analysis {} is running", run.name)),
+        });
+        let failure =
+            self.observed.sets.iter().filter(|set| self.is_active(&set.hash)).find_map(|set| set.failure.clone());
+        let parts = [
+            position.map(Into::into),
+            timed_out.then(|| "the progress deadline has passed".into()),
+            self.overloaded.map(overload),
+            activity,
+            self.hold.as_ref().map(ToString::to_string),
+            failure.filter(|_| position.is_some()),
+        ];
+        parts.into_iter().flatten().join("; ")
+    }
+
+    fn set_conditions(&mut self, timed_out: bool, is_paused: bool) {
+        let time = self.now.to_string();
+        let previous = std::mem::take(&mut self.status.conditions);
+        let mut conditions = Conditions::new(&previous, &time);
+        let mut flag = |kind, holds: bool, reason: &str, message: &str| {
+            conditions.set(kind, if holds { ConditionStatus::True } else { ConditionStatus::False }, reason, message);
+        };
+        let status = &self.status;
+        let setback = if status.abort {
+            "RolloutAborted"
+        } else if timed_out {
+            "ProgressDeadlineExceeded"
+        } else {
+            ""
+        };
+        flag(
+            ConditionType::Available,
+            status.available_replicas >= self.policy.replicas - self.policy.unavailable,
+            "",
+            "",
+        );
+        flag(ConditionType::Progressing, setback.is_empty(), setback, &status.abort_reason);
+        flag(ConditionType::Paused, is_paused, "", "");
+        flag(ConditionType::Completed, self.heading() == Heading::Rest, "", "");
+        flag(ConditionType::Healthy, status.phase == Some(RolloutPhase::Healthy), "", "");
+        if let Some(hold) = &self.hold {
+            flag(ConditionType::Held, true, "Guardrail", &hold.to_string());
+        }
+        if let Some(side) = self.overloaded {
+            flag(ConditionType::Overloaded, true, "OnlyLiveSide", &overload(side));
+        }
+        if let Some(failure) = self.observed.sets.iter().find_map(|set| set.failure.as_ref()) {
+            flag(ConditionType::ReplicaFailure, true, "FailedCreate", failure);
+        }
+        self.status.conditions = conditions.finish();
+    }
+}
+
+fn overload(side: Side) -> String {
+    format!("the {side} side takes all traffic, since the other has no available pod")
+}

@@ -1,0 +1,138 @@
+//! Which revision is current and which is stable, and the history of the others.
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{Write, planner::Planner};
+use crate::{api::Rollout, digest::sha256_hex};
+
+/// The widest rollback window.
+const REMEMBERED: usize = 32;
+
+/// Identifies a pod template. The prefix is the version of this method: a ReplicaSet is found again
+/// by this value, so changing how it is computed would restart every pod.
+pub fn template_digest(rollout: &Rollout) -> String {
+    format!("1:{}", sha256_hex(json!(rollout.spec.template).to_string()))
+}
+
+/// The hash that a new ReplicaSet for the template gets.
+pub fn hash_of(rollout: &Rollout) -> String {
+    let collisions = rollout.status.as_ref().map_or(0, |status| status.collision_count);
+    sha256_hex(format!("{}/{collisions}", template_digest(rollout)))[..10].to_owned()
+}
+
+impl Planner<'_> {
+    pub(super) fn follow_template(&mut self) {
+        let digest = template_digest(self.rollout);
+        let existing = self.observed.sets.iter().find(|set| set.digest == digest);
+        let hash = existing.map_or_else(|| hash_of(self.rollout), |set| set.hash.clone());
+        let steps = self.rollout.spec.strategy.canary.as_ref().map(|canary| &canary.steps);
+        let step_hash = sha256_hex(json!(steps).to_string())[..10].to_owned();
+        if hash != self.status.current_pod_hash || step_hash != self.status.current_step_hash {
+            (self.status.current_pod_hash, self.status.current_step_hash) = (hash, step_hash);
+            self.start_over();
+            self.status.promote_full = self.is_in_rollback_window();
+        }
+
+        // A stable revision that never took the traffic is nothing to protect. One that did, and has been
+        // deleted, is no reason to skip the steps or to forget an abort.
+        let is_unselected =
+            self.policy.route.is_some() && !self.status.canary.taken_over && self.observed.stable_selects.is_none();
+        let has_served = self.status.stable_history.contains(&self.status.stable_rs);
+        if self.observed.set(self.stable()).is_none() && !has_served
+            || is_unselected && (self.serving(self.stable()) == 0 || self.status.promote_full)
+        {
+            self.status.stable_rs = self.status.current_pod_hash.clone();
+        }
+        if self.serving(self.stable()) > 0 && self.status.stable_history.last() != Some(&self.status.stable_rs) {
+            let history = &mut self.status.stable_history;
+            history.retain(|hash| *hash != self.status.stable_rs);
+            history.push(self.status.stable_rs.clone());
+            history.drain(..history.len().saturating_sub(REMEMBERED));
+        }
+    }
+
+    /// Back to the first step, with nothing carried over.
+    pub(super) fn start_over(&mut self) {
+        self.clear_controls();
+        self.status.current_step_index = 0;
+        self.status.attempt += 1;
+        self.status.awaiting_progress_since = None;
+    }
+
+    pub(super) fn clear_controls(&mut self) {
+        self.unpause();
+        let status = &mut self.status;
+        (status.abort, status.abort_now, status.aborted_at, status.promote_full) = (false, false, None, false);
+        status.abort_reason.clear();
+        status.canary.background_analysis_waived = false;
+    }
+
+    /// Only a revision that was once promoted may skip its steps.
+    fn is_in_rollback_window(&self) -> bool {
+        let earlier = self.status.stable_history.iter().rev().filter(|hash| *hash != self.stable());
+        let window =
+            self.rollout.spec.rollback_window.as_ref().map_or(0, |window| window.revisions.try_into().unwrap_or(0));
+        earlier.take(window).any(|hash| hash == self.current())
+    }
+
+    /// Returns whether the current revision's ReplicaSet is as it should be.
+    pub(super) fn ensure_current_set(&mut self) -> bool {
+        let hash = self.current().to_owned();
+        let next = self
+            .observed
+            .sets
+            .iter()
+            .filter(|set| set.hash != hash)
+            .map(|set| set.revision)
+            .max()
+            .unwrap_or(0)
+            .saturating_add(1);
+        match self.observed.set(&hash) {
+            _ if self.observed.name_taken => self.status.collision_count += 1,
+            None => self.writes.push(Write::Create { hash, revision: next }),
+            Some(set) if set.revision < next || set.min_ready_seconds != self.rollout.spec.min_ready_seconds => {
+                self.writes.push(Write::Revise { hash, revision: set.revision.max(next) });
+            }
+            Some(_) => return true,
+        }
+        false
+    }
+
+    pub(super) fn tidy_history(&mut self) {
+        let is_named = |hash: &str| {
+            let selected = [&self.observed.stable_selects, &self.observed.canary_selects];
+            hash == self.stable()
+                || hash == self.current()
+                || selected.iter().any(|selects| selects.as_deref() == Some(hash))
+        };
+        let old = self
+            .observed
+            .sets
+            .iter()
+            .filter(|set| !is_named(&set.hash))
+            .sorted_by_key(|set| (-set.revision, &set.hash));
+        let limit = usize::try_from(self.rollout.spec.revision_history_limit.unwrap_or(10)).unwrap_or(0);
+        let surplus = old.skip(limit).filter(|set| set.size == 0 && set.pods == 0);
+        self.writes.extend(surplus.map(|set| Write::Delete { hash: set.hash.clone() }));
+    }
+
+    /// A Service that is let go selects every pod, and a route sends all to the stable Service. So
+    /// stable is made whole first, and no step is taken meanwhile. Returns whether the pass must end.
+    pub(super) fn release_leftovers(&mut self) -> bool {
+        if self.observed.leftovers.is_empty() {
+            return false;
+        }
+        let (stable, replicas) = (self.stable().to_owned(), self.policy.replicas);
+        if self.serving(&stable) >= replicas || self.status.promote_full && self.serving(self.current()) >= replicas {
+            self.writes.extend(self.observed.leftovers.iter().cloned().map(Write::Release));
+            return true;
+        }
+        let must_wait = !self.status.promote_full;
+        if must_wait {
+            self.hold_for_stable();
+            self.resize(vec![(stable.clone(), replicas.max(self.observed.size(&stable)))]);
+        }
+        must_wait
+    }
+}

@@ -1,0 +1,207 @@
+//! A canary whose traffic a route splits. A pass changes either one thing about traffic, or sizes.
+
+use super::{
+    Hold, Set, Side, Write,
+    planner::{Heading, Planner},
+    policy::{FixedScale, Step},
+};
+
+impl Planner<'_> {
+    pub(super) fn steer(&mut self) {
+        let may_start = self.canary_may_start();
+        let forced = self.forced_weight();
+        let change = match forced {
+            Some(weight) if weight != self.observed.route.weight => Some(Write::Route { weight }),
+            Some(_) => self.repoint(may_start),
+            None => self.repoint(may_start).or_else(|| self.shift()),
+        };
+        let weight = self.observed.route.weight;
+        if let Some(change) = change.or((!self.observed.route.exact).then_some(Write::Route { weight })) {
+            return self.writes.push(change);
+        }
+
+        let sizes = self.observed.sets.iter().map(|set| (set.hash.clone(), self.size_for(set, may_start))).collect();
+        self.resize(sizes);
+        if self.heading() == Heading::Forward {
+            self.established = self.is_established(may_start);
+        }
+    }
+
+    /// A new revision waits until the one that it supersedes has drained, unless no side is left to protect.
+    fn canary_may_start(&self) -> bool {
+        let canary_side = self.selected(Side::Canary);
+        let is_draining = |set: &Set| !self.is_active(&set.hash) && self.carried(&set.hash) > 0;
+        let is_clear =
+            self.selected(Side::Stable) == Some(self.stable()) && !self.observed.sets.iter().any(is_draining);
+        let canary_side_is_free =
+            self.observed.route.weight == 0 || canary_side.is_some_and(|hash| self.serving(hash) == 0);
+        self.heading() == Heading::Forward
+            && (is_clear
+                || canary_side == Some(self.current())
+                || self.status.promote_full
+                || self.serving(self.stable()) == 0 && canary_side_is_free)
+    }
+
+    /// The weight to head for, given what the Services select now.
+    fn goal(&self) -> i64 {
+        match self.selected(Side::Canary) {
+            Some(hash) if hash == self.stable() && self.selected(Side::Stable) != Some(hash) => self.policy.full,
+            Some(hash) if hash == self.current() => self.wanted_weight(),
+            _ => 0,
+        }
+    }
+
+    /// G3.
+    fn forced_weight(&mut self) -> Option<i64> {
+        let serves = |side| self.selected(side).map(|hash| self.serving(hash) > 0);
+        let (side, weight) = match (serves(Side::Stable)?, serves(Side::Canary)?) {
+            (true, false) => (Side::Stable, 0),
+            (false, true) => (Side::Canary, self.policy.full),
+            _ => return None,
+        };
+        self.overloaded = (weight != self.goal()).then_some(side);
+        Some(weight)
+    }
+
+    fn repoint(&mut self, may_start: bool) -> Option<Write> {
+        let (stable, current) = (self.stable().to_owned(), self.current().to_owned());
+        if self.selected(Side::Stable) != Some(&stable) && self.may_point(Side::Stable, &stable) {
+            return Some(Write::Select { side: Side::Stable, hash: stable });
+        }
+        let from = self.selected(Side::Canary);
+        if may_start && from == Some(&current) {
+            return None;
+        }
+        // By way of the stable revision, so that a lagging proxy finds pods behind the Service throughout.
+        if from != Some(&stable) && self.may_point(Side::Canary, &stable) {
+            return Some(Write::Select { side: Side::Canary, hash: stable });
+        }
+        // Traffic that an untried revision takes over must come from the steps, unless it is lost anyway.
+        let is_free = self.observed.route.weight == 0
+            || self.status.promote_full
+            || from.is_none_or(|hash| self.serving(hash) == 0);
+        let is_needed = self.canary_target() > 0 || self.serving(&current) > 0;
+        (may_start && is_free && is_needed && self.may_point(Side::Canary, &current)
+            || may_start && self.policy.replicas == 0)
+            .then_some(Write::Select { side: Side::Canary, hash: current })
+    }
+
+    /// G5.
+    fn may_point(&mut self, side: Side, to: &str) -> bool {
+        let serving = self.serving(to);
+        if serving == 0 && self.policy.replicas > 0 {
+            return false;
+        }
+        let moved = self.carried_by(side);
+        let has_nothing_to_lose = self.selected(side).is_some_and(|from| self.serving(from) == 0);
+        moved == 0 || has_nothing_to_lose || self.policy.need(self.share(to) + moved) <= serving
+    }
+
+    /// G1 and G2.
+    fn shift(&mut self) -> Option<Write> {
+        let (stable_side, canary_side) = (self.selected(Side::Stable)?, self.selected(Side::Canary)?);
+        let (now, goal, full) = (self.observed.route.weight, self.goal(), self.policy.full);
+        let capacity = |hash| self.policy.capacity(self.serving(hash));
+        let weight = if goal < now && !self.status.canary.repointed_from.is_empty() {
+            // Proxies may still have the stable Service's former pods as its endpoints.
+            now
+        } else if stable_side == canary_side || self.status.abort && self.status.abort_now {
+            goal
+        } else if goal < now {
+            (full - capacity(stable_side)).clamp(goal, now)
+        } else if self.status.promote_full && self.policy.dynamic {
+            capacity(canary_side).clamp(now, goal)
+        } else if capacity(canary_side) >= goal {
+            goal
+        } else {
+            now
+        };
+        (weight != now).then_some(Write::Route { weight })
+    }
+
+    fn canary_target(&self) -> i64 {
+        let so_far = self.policy.steps.get(..=self.step_in_force()).unwrap_or_default();
+        match so_far
+            .iter()
+            .rev()
+            .find_map(|step| if let Step::Scale(scale) = step { Some(*scale) } else { None })
+            .flatten()
+        {
+            Some(FixedScale::Pods(pods)) if !self.policy.dynamic => pods,
+            Some(FixedScale::Pods(pods)) => self.at_least_min(pods),
+            Some(FixedScale::Weight(weight)) => self.at_least_min(self.policy.need(weight)),
+            None => self.at_least_min(self.policy.need(self.wanted_weight())),
+        }
+    }
+
+    fn stable_target(&self) -> i64 {
+        let has_canary = self.heading() == Heading::Forward
+            && self.selected(Side::Canary) == Some(self.current())
+            && self.serving(self.current()) > 0;
+        if self.policy.dynamic && has_canary {
+            self.at_least_min(self.policy.need(self.policy.full - self.wanted_weight()))
+        } else {
+            self.policy.replicas
+        }
+    }
+
+    fn at_least_min(&self, pods: i64) -> i64 {
+        if pods == 0 { 0 } else { pods.max(self.policy.min_pods) }
+    }
+
+    /// What a revision is meant to have, but never less than its traffic needs (G4).
+    fn size_for(&mut self, set: &Set, may_start: bool) -> i64 {
+        let target = match set.hash.as_str() {
+            hash if hash == self.stable() => self.stable_target(),
+            hash if self.is_active(hash) && may_start => self.canary_target(),
+            hash if self.is_active(hash) || self.lingers(set) => set.size,
+            _ => 0,
+        };
+        let needed = target.max(self.policy.need(self.share(&set.hash)));
+        let draining = self.at_least_min(self.policy.need(self.carried(&set.hash))).min(set.size);
+        // One pod more is what lets a restart evict another.
+        let spare =
+            i64::from(needed > 0 && (may_start || set.hash == self.stable()) && self.has_pod_to_restart(&set.hash));
+        (needed + spare).max(draining)
+    }
+
+    /// Whether a revision that is no longer wanted is within its scale-down delay.
+    fn lingers(&mut self, set: &Set) -> bool {
+        let delay =
+            if set.hash == self.current() { self.policy.abort_delay } else { Some(self.policy.scale_down_delay) };
+        let idle_since = self.load_of(&set.hash).and_then(|revision| revision.idle_since);
+        delay.is_none_or(|delay| {
+            set.available > 0 && !delay.is_zero() && idle_since.is_none_or(|since| !self.has_elapsed(since, delay))
+        })
+    }
+
+    /// G6.
+    fn is_established(&mut self, may_start: bool) -> bool {
+        let (stable, current, wanted) = (self.stable().to_owned(), self.current().to_owned(), self.wanted_weight());
+        let weight = self.observed.route.weight;
+        if !may_start {
+            self.hold_for_stable();
+            self.hold(if self.observed.route.accepted { Hold::Drain } else { Hold::Acceptance });
+            return false;
+        }
+        if !self.require(Side::Canary, &current, self.canary_target().max(self.policy.need(wanted))) {
+            return false;
+        }
+        let is_routed = weight == wanted && (wanted == 0 || self.selected(Side::Canary) == Some(&current));
+        if weight > wanted {
+            self.require(Side::Stable, &stable, self.policy.need(self.policy.full - wanted));
+        }
+        if !self.observed.route.accepted {
+            self.hold(Hold::Acceptance);
+        } else if !is_routed {
+            self.hold(Hold::Drain);
+        }
+        is_routed && self.observed.route.accepted && self.overloaded.is_none()
+    }
+
+    /// Reports the stable revision's shortfall, if it has one.
+    pub(super) fn hold_for_stable(&mut self) {
+        let stable = self.stable().to_owned();
+        self.require(Side::Stable, &stable, self.policy.replicas);
+    }
+}

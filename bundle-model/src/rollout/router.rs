@@ -1,0 +1,161 @@
+//! Reads and writes the weights of a route. Only the two named backends are ever touched.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::RouteReading;
+use crate::{
+    api::{Steered, SteeredKind},
+    object::{Lookup, set},
+};
+
+/// All that differs between routers is where a rule keeps its backends, how one is named, and how a route is accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Router {
+    Gateway,
+    Istio,
+}
+
+impl Router {
+    /// The pointer to the rules, and the key of a rule's backends.
+    fn layout(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Gateway => ("/spec/rules", "backendRefs"),
+            Self::Istio => ("/spec/http", "route"),
+        }
+    }
+
+    fn names(self, backend: &Value, service: &str, namespace: &str) -> bool {
+        match self {
+            Self::Gateway => {
+                backend.text("/name") == service
+                    && matches!(backend.text("/kind"), "" | "Service")
+                    && ["", namespace].contains(&backend.text("/namespace"))
+            }
+            Self::Istio => {
+                let mut host = backend.text("/destination/host").split('.');
+                host.next() == Some(service) && host.next().is_none_or(|own| own == namespace)
+            }
+        }
+    }
+
+    fn rename(self, backend: &mut Value, from: &str, to: &str) {
+        match self {
+            Self::Gateway => set(backend, &["name"], to),
+            Self::Istio => {
+                let host = backend.text("/destination/host").replacen(from, to, 1);
+                set(backend, &["destination", "host"], host);
+            }
+        }
+    }
+
+    fn weight(self, backend: &Value) -> i64 {
+        backend.integer("/weight").unwrap_or(i64::from(self == Self::Gateway)).clamp(0, 1_000_000)
+    }
+
+    /// Istio reports nothing, so the drain delay is all the assurance that there is.
+    fn is_accepted(self, route: &Value) -> bool {
+        let holds = |parent: &Value, kind: &str| {
+            parent.items("/conditions").iter().any(|condition| {
+                (condition.text("/type"), condition.text("/status")) == (kind, "True")
+                    && condition.integer("/observedGeneration") == route.integer("/metadata/generation")
+            })
+        };
+        let reports = route.items("/status/parents");
+        let accepts = |parent: &Value| {
+            let mut own = reports.iter().filter(|report| report["parentRef"]["name"] == parent["name"]).peekable();
+            own.peek().is_some() && own.all(|report| holds(report, "Accepted") && holds(report, "ResolvedRefs"))
+        };
+        let parents = route.items("/spec/parentRefs");
+        self == Self::Istio || !parents.is_empty() && parents.iter().all(accepts)
+    }
+}
+
+/// A route and the two Services that it splits traffic between. It is also the mark left on the route.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub router: Router,
+    pub name: String,
+    /// The rules to steer, by name. If empty, all that have the stable Service.
+    pub rules: Vec<String>,
+    pub stable: String,
+    pub canary: String,
+    pub full: i64,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the route {route} has no backend for the Service {service} in every rule that is to be steered")]
+pub struct MissingBackend {
+    route: String,
+    service: String,
+}
+
+impl Route {
+    pub fn object(&self) -> Steered {
+        let kind = if self.router == Router::Gateway { SteeredKind::HttpRoute } else { SteeredKind::VirtualService };
+        Steered { kind, name: self.name.clone() }
+    }
+
+    pub fn read(&self, route: &Value) -> Result<RouteReading, MissingBackend> {
+        let (rules, backends) = self.router.layout();
+        let missing = |service: &String| MissingBackend { route: self.name.clone(), service: service.clone() };
+        let mut splits = Vec::new();
+        for rule in route.items(rules).iter().filter(|rule| self.steers(rule, route.text("/metadata/namespace"))) {
+            let weight = |service| {
+                let backend = rule[backends]
+                    .items("")
+                    .iter()
+                    .find(|b| self.router.names(b, service, route.text("/metadata/namespace")));
+                backend.map(|backend| self.router.weight(backend))
+            };
+            splits.push((
+                weight(&self.canary).ok_or_else(|| missing(&self.canary))?,
+                weight(&self.stable).ok_or_else(|| missing(&self.stable))?,
+            ));
+        }
+        let share = |(canary, stable): &(i64, i64)| (canary * self.full).checked_div(canary + stable).unwrap_or(0);
+        let weight = splits
+            .iter()
+            .map(share)
+            .max()
+            .filter(|_| splits.len() >= self.rules.len())
+            .ok_or_else(|| missing(&self.stable))?;
+        let exact = splits.iter().all(|split| *split == (weight, self.full - weight));
+        Ok(RouteReading { weight, exact, accepted: self.router.is_accepted(route) })
+    }
+
+    /// Gives the canary Service a weight. A rule without it gets a copy of the stable backend.
+    pub fn write(&self, route: &mut Value, weight: i64) {
+        let namespace = route.text("/metadata/namespace").to_owned();
+        let (rules, key) = self.router.layout();
+        let rules = route.pointer_mut(rules).and_then(Value::as_array_mut).into_iter().flatten();
+        for backends in
+            rules.filter(|rule| self.steers(rule, &namespace)).filter_map(|rule| rule.get_mut(key)?.as_array_mut())
+        {
+            let find = |backends: &[Value], service| {
+                backends.iter().position(|backend| self.router.names(backend, service, &namespace))
+            };
+            let Some(stable) = find(backends, &self.stable) else { continue };
+            let canary = find(backends, &self.canary).unwrap_or_else(|| {
+                let mut copy = backends[stable].clone();
+                self.router.rename(&mut copy, &self.stable, &self.canary);
+                backends.push(copy);
+                backends.len() - 1
+            });
+            set(&mut backends[stable], &["weight"], self.full - weight);
+            set(&mut backends[canary], &["weight"], weight);
+        }
+    }
+
+    /// A rule that has only the canary Service, such as one for a preview header, is not ours to change.
+    fn steers(&self, rule: &Value, namespace: &str) -> bool {
+        if self.rules.is_empty() {
+            rule[self.router.layout().1]
+                .items("")
+                .iter()
+                .any(|backend| self.router.names(backend, &self.stable, namespace))
+        } else {
+            self.rules.iter().any(|name| name == rule.text("/name"))
+        }
+    }
+}

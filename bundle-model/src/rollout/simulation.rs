@@ -1,0 +1,134 @@
+//! A cluster in miniature for the real planner to act on.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{Observed, Plan, Policy, RouteReading, Run, Set, Side, Write, plan, template_digest};
+use crate::{
+    api::{AnalysisPhase, Rollout, Time},
+    object::set,
+};
+
+/// The longest run of passes without a pod or a timer to wait for. Only a planner that loops reaches it.
+const MAX_PASSES: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct Simulation {
+    pub rollout: Rollout,
+    pub observed: Observed,
+    pub now: Time,
+    /// The template digests whose pods never become ready.
+    pub broken: BTreeSet<String>,
+}
+
+impl Simulation {
+    /// A Rollout that has just been created.
+    pub fn new(mut rollout: Rollout) -> Self {
+        (rollout.status, rollout.metadata.generation) = (None, Some(1));
+        let observed =
+            Observed { route: RouteReading { weight: 0, exact: true, accepted: true }, ..Observed::default() };
+        Self { rollout, observed, now: Time::default(), broken: BTreeSet::new() }
+    }
+
+    /// Changes the pod template. The same name gives the same revision again.
+    pub fn push(&mut self, version: &str) {
+        let metadata = self.rollout.spec.template.entry("metadata").or_insert(serde_json::Value::Null);
+        set(metadata, &["annotations", "version"], version);
+    }
+
+    /// The pods of the template as it is now never become ready.
+    pub fn break_current(&mut self) {
+        self.broken.insert(template_digest(&self.rollout));
+    }
+
+    pub fn plan(&self) -> Plan {
+        plan(&self.rollout, &self.observed, self.now)
+    }
+
+    /// Carries out a plan, and returns whether that changed anything.
+    pub fn execute(&mut self, plan: &Plan) -> bool {
+        let changed = !plan.writes.is_empty() || self.rollout.status.as_ref() != Some(&plan.status);
+        self.rollout.status = Some(plan.status.clone());
+        plan.writes.iter().for_each(|write| self.write(write));
+        changed
+    }
+
+    /// Plans and executes until nothing changes, and returns the last plan; or `None` if that never happens.
+    pub fn converge(&mut self) -> Option<Plan> {
+        (0..MAX_PASSES).find_map(|_| Some(self.plan()).filter(|plan| !self.execute(plan)))
+    }
+
+    /// One write. ReplicaSets' statuses follow only in [`Self::run_pods`], as they lag in a real cluster.
+    pub fn write(&mut self, write: &Write) {
+        let (observed, min_ready_seconds) = (&mut self.observed, self.rollout.spec.min_ready_seconds);
+        match write.clone() {
+            Write::Create { hash, revision } => {
+                observed.sets.push(Set {
+                    hash,
+                    digest: template_digest(&self.rollout),
+                    revision,
+                    min_ready_seconds,
+                    ..Set::default()
+                });
+            }
+            Write::Revise { hash, revision } => {
+                for set in observed.sets.iter_mut().filter(|set| set.hash == hash) {
+                    (set.revision, set.min_ready_seconds) = (revision, min_ready_seconds);
+                }
+            }
+            Write::Scale { hash, size } => {
+                observed.sets.iter_mut().filter(|set| set.hash == hash).for_each(|set| set.size = size);
+            }
+            Write::Delete { hash } => observed.sets.retain(|set| set.hash != hash),
+            Write::Select { side: Side::Stable, hash } => observed.stable_selects = Some(hash),
+            Write::Select { side: Side::Canary, hash } => observed.canary_selects = Some(hash),
+            Write::Route { weight } => (observed.route.weight, observed.route.exact) = (weight, true),
+            Write::Release(object) => observed.leftovers.retain(|leftover| *leftover != object),
+            Write::Evict { pod } => observed.pods.iter_mut().for_each(|pods| pods.retain(|other| other.name != pod)),
+            Write::StartAnalysis { name, .. } => observed.runs.push(Run { name, ..Run::default() }),
+            Write::SuspendAnalysis { name, suspend } => {
+                observed.runs.iter_mut().filter(|run| run.name == name).for_each(|run| run.suspended = suspend);
+            }
+            Write::StopAnalysis { name } => {
+                observed.runs.iter_mut().filter(|run| run.name == name).for_each(|run| run.terminated = true);
+            }
+            Write::DeleteAnalysis { name } => observed.runs.retain(|run| run.name != name),
+        }
+    }
+
+    /// Surplus pods go, and every other becomes available unless its revision is broken. Returns whether any did.
+    pub fn run_pods(&mut self) -> bool {
+        let before = self.observed.sets.clone();
+        for set in &mut self.observed.sets {
+            let available = if self.broken.contains(&set.digest) { set.available.min(set.size) } else { set.size };
+            (set.pods, set.ready, set.available) = (set.size, available, available);
+        }
+        before != self.observed.sets
+    }
+
+    /// Every running analysis succeeds. Returns whether there was one.
+    pub fn pass_analyses(&mut self) -> bool {
+        let running = self
+            .observed
+            .runs
+            .iter_mut()
+            .filter(|run| run.phase == AnalysisPhase::Running && (run.terminated || !run.suspended));
+        running.map(|run| (run.phase, run.has_evidence) = (AnalysisPhase::Successful, true)).count() > 0
+    }
+
+    pub fn wait(&mut self, duration: Duration) {
+        self.now = self.now + duration;
+    }
+
+    /// Lets pods start and timers run out until nothing more happens without a person. Returns the last plan.
+    pub fn settle(&mut self) -> Option<Plan> {
+        for _ in 0..MAX_PASSES {
+            let plan = self.converge()?;
+            match plan.revisit.filter(|_| Policy::of(&self.rollout).is_ok()) {
+                _ if self.run_pods() => {}
+                Some(delay) => self.wait(delay),
+                None => return Some(plan),
+            }
+        }
+        None
+    }
+}

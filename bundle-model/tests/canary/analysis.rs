@@ -1,0 +1,171 @@
+use std::time::Duration;
+
+use bundle_model::{
+    analysis::{Arguments, Check, Datum, Expression, HostPattern, assess, job_outcome, record, run_spec},
+    api::{
+        AnalysisPhase::{self, *},
+        AnalysisRun, AnalysisRunStatus, AnalysisUse, Measurement, Time,
+    },
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use crate::stage::{parse, rollout};
+
+const QUERY: &str = "name: m, provider: {prometheus: {address: 'http://p', query: up}}";
+
+fn check(fields: &str) -> Check {
+    Check::of(&serde_json::from_value(parse(&format!("{{{QUERY}, {fields}}}"))).unwrap(), &Arguments::default())
+        .unwrap()
+}
+
+#[test]
+fn conditions_are_read_as_argo_reads_them() {
+    let result = Datum::from(&parse("{ok: true, count: '12', rates: [0.5, 0.01], pods: [{up: true}], tag: v1.2}"));
+    for holds in [
+        "result.ok && !(result.ok == false)",
+        "len(result.rates) > 0 and result.rates[1] < 0.02 && result.rates[-1] == 1e-2",
+        "all(result.rates, {# <= .5}) && any(result.rates, # > 0.1) && all(result.pods, .up)",
+        "asInt(result.count) % 5 == 2 && asFloat(result['count']) / 2 - 1 * 3 == 3",
+        "result.tag in ['v1.2', \"v2\"] && 'x' not in result && result.tag startsWith 'v1'",
+        "isNil(result.absent) && default(result.absent, 1) == 1 && (result.absent ?? 2) == 2",
+        "result.ok || result.rates[9] > 1",
+        "-1 < 0 && isNaN(0 / 0) && isInf(1 / 0) && not false",
+    ] {
+        assert_eq!(
+            holds.parse::<Expression>().and_then(|expression| expression.holds_for(&result)),
+            Ok(true),
+            "{holds}"
+        );
+    }
+    for broken in
+        ["result", "result.rates[2] > 0", "result.tag > 1", "1 +", "resul", "len(1, 2)", "'open", &"(".repeat(99)]
+    {
+        assert!(broken.parse::<Expression>().and_then(|expression| expression.holds_for(&result)).is_err(), "{broken}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_condition_panics(text in r"(result|all|len|in|[-0-9.e#é'\\(){}\[\],!<&|? ]){0,24}") {
+        let _ = text.parse::<Expression>().map(|expression| expression.holds_for(&Datum::List(vec![Datum::Nil])));
+    }
+}
+
+#[test]
+fn an_empty_or_undefined_result_is_no_pass_unless_a_condition_says_so() {
+    let both = "successCondition: 'result[0] < 1', failureCondition: 'result[0] > 2'";
+    for (fields, result, phase) in [
+        ("successCondition: 'result[0] < 1'", &[0.5][..], Successful),
+        ("successCondition: 'result[0] < 1'", &[1.5], Failed),
+        (both, &[1.5], Inconclusive),
+        (both, &[], Error),
+        ("failureCondition: 'result[0] > 2'", &[f64::NAN], Inconclusive),
+        ("successCondition: 'all(result, # < 1)'", &[], Inconclusive),
+        ("", &[], Inconclusive),
+        ("successCondition: 'len(result) == 0 || result[0] < 1'", &[], Successful),
+        ("successCondition: 'isNaN(result[0])'", &[f64::NAN], Successful),
+    ] {
+        assert_eq!(
+            check(fields).judge(&Datum::List(result.iter().copied().map(Datum::Number).collect())).0,
+            phase,
+            "{fields} {result:?}"
+        );
+    }
+}
+
+fn verdict(fields: &str, outcomes: &[AnalysisPhase], terminate: bool) -> (AnalysisPhase, Option<Duration>) {
+    let (mut run, mut status, checks, now) =
+        (AnalysisRun::default(), AnalysisRunStatus::default(), [check(fields)], Time::default());
+    assess(&run, &mut status, &checks, now);
+    for phase in outcomes {
+        let measurement = Measurement { phase: *phase, finished_at: Some(now), ..Measurement::default() };
+        record(&mut status.metric_results[0], measurement, &Arguments::default());
+    }
+    run.spec.terminate = terminate;
+    let next = assess(&run, &mut status, &checks, now).first().map(|due| now.until(due.at));
+    (status.phase, next)
+}
+
+#[test]
+fn limits_decide_a_metric() {
+    let seconds = |seconds| Some(Duration::from_secs(seconds));
+    assert_eq!(verdict("initialDelay: 5s", &[], false), (Running, seconds(5)));
+    assert_eq!(verdict("interval: 1m", &[Successful], false), (Running, seconds(60)));
+    assert_eq!(verdict("", &[Error; 4], false), (Running, seconds(10)));
+    for (fields, outcomes, terminate, phase) in [
+        ("", &[Error; 5][..], false, Error),
+        ("count: 2, interval: 1s, failureLimit: 1", &[Failed, Successful], false, Successful),
+        ("count: 9, interval: 1s, failureLimit: '1'", &[Failed, Failed], false, Failed),
+        ("count: 1, failureLimit: 1", &[Failed], false, Failed),
+        (
+            "interval: 1s, failureLimit: -1, consecutiveSuccessLimit: 2",
+            &[Failed, Successful, Successful],
+            false,
+            Successful,
+        ),
+        (
+            "count: 2, interval: 1s, failureLimit: 1, consecutiveSuccessLimit: 2",
+            &[Failed, Successful],
+            false,
+            Inconclusive,
+        ),
+        ("interval: 1s", &[Successful], true, Successful),
+        ("interval: 1s", &[], true, Inconclusive),
+    ] {
+        assert_eq!(verdict(fields, outcomes, terminate), (phase, None), "{fields} {outcomes:?}");
+    }
+}
+
+#[test]
+fn arguments_come_from_the_rollout_and_every_one_must_have_a_value() {
+    let template = "{args: [{name: app}, {name: limit, value: '1'}], metrics: [{name: m, provider: {web: {url: 'http://h/{{ args.app }}/{{args.limit}}'}}}]}";
+    let url = |args: &str| {
+        let using = serde_json::from_value(parse(&format!("{{args: [{args}]}}"))).unwrap();
+        let made = run_spec(&rollout(1, ""), &using, &[serde_json::from_value(parse(template)).unwrap()]);
+        made.map(|(_, checks)| checks[0].probe.request().unwrap().url.clone()).map_err(|error| error.to_string())
+    };
+    assert_eq!(
+        url("{name: app, valueFrom: {fieldRef: {fieldPath: \"spec.template.metadata.labels['app']\"}}}").unwrap(),
+        "http://h/web/1"
+    );
+    assert_eq!(
+        url("{name: app, value: '{{args.limit}}'}, {name: limit, value: '2'}").unwrap(),
+        "http://h/{{args.limit}}/2"
+    );
+    assert_eq!(url("").unwrap_err(), "the argument app has no value");
+}
+
+#[test]
+fn a_host_pattern_allows_what_it_names_and_no_more() {
+    let allows = |pattern: &str, host, port| pattern.parse::<HostPattern>().unwrap().allows(host, port);
+    assert!(
+        allows("prom", "PROM", 1)
+            && allows("prom:9090", "prom", 9090)
+            && allows("*.svc", "a.b.svc", 80)
+            && allows("[::1]", "[::1]", 1)
+    );
+    assert!(!allows("prom:9090", "prom", 80) && !allows("*.svc", "evilsvc", 80) && !allows("prom", "prom.example", 80));
+    assert!("http://prom".parse::<HostPattern>().is_err() && "*".parse::<HostPattern>().is_err());
+}
+
+#[test]
+fn a_secret_may_hold_a_url_but_may_not_be_written_into_a_job() {
+    let made = |provider: &str| {
+        let template = format!(
+            "{{args: [{{name: s, valueFrom: {{secretKeyRef: {{name: a, key: b}}}}}}], metrics: [{{name: m, provider: {provider}}}]}}"
+        );
+        run_spec(&rollout(1, ""), &AnalysisUse::default(), &[serde_json::from_value(parse(&template)).unwrap()])
+    };
+    assert_eq!(made("{web: {url: 'http://{{args.s}}/'}}").unwrap().1[0].probe.request().unwrap().url, "");
+    assert!(made("{job: {spec: {a: '{{args.s}}'}}}").unwrap_err().problem.contains("env.valueFrom"));
+}
+
+#[test]
+fn a_job_whose_pod_never_appears_is_inconclusive_in_the_end() {
+    let job = parse("{metadata: {creationTimestamp: '1970-01-01T00:00:00Z'}}");
+    let after =
+        |minutes| job_outcome(&job, &[], Time::default() + Duration::from_mins(minutes)).map(|(phase, _)| phase);
+    assert_eq!([after(9), after(10)], [None, Some(Inconclusive)]);
+}

@@ -1,0 +1,12 @@
+//! The canary planner and analysis, with no cluster. Every write that any test here causes is checked
+//! against the guardrails by [`safety`], which shares no code with the planner.
+
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a test's helper may fail as the test may")]
+
+mod analysis;
+mod arithmetic;
+mod lifecycle;
+mod reports;
+mod safety;
+mod search;
+mod stage;

@@ -1,0 +1,51 @@
+//! What no write may do. `Set::ready` is taken as the truth; the planner goes by `Set::available`, which may lag.
+
+use bundle_model::rollout::{Observed, Policy, Set, Write};
+
+/// The share of the traffic that a revision's pods get through the Services that select them.
+pub fn share(observed: &Observed, full: i64, hash: &str) -> i64 {
+    let through = |selects: &Option<String>, weight| if selects.as_deref() == Some(hash) { weight } else { 0 };
+    through(&observed.stable_selects, full - observed.route.weight)
+        + through(&observed.canary_selects, observed.route.weight)
+}
+
+fn live(set: &Set) -> i64 {
+    set.ready.min(set.size)
+}
+
+/// `recent` is the highest share that a revision had within the drain delay.
+pub fn check(
+    policy: &Policy,
+    before: &Observed,
+    write: &Write,
+    after: &Observed,
+    recent: impl Fn(&str) -> i64,
+) -> Result<(), String> {
+    let (replicas, full) = (policy.replicas, policy.full);
+    if policy.route.is_none() {
+        let total = |observed: &Observed, count: fn(&Set) -> i64| observed.sets.iter().map(count).sum::<i64>();
+        let (size, available) = (total(after, |set| set.size), total(after, live));
+        if size > total(before, |set| set.size) && size > replicas + policy.surge {
+            return Err(format!("{write:?} exceeds the surge"));
+        }
+        if available < total(before, live) && available < replicas - policy.unavailable {
+            return Err(format!("{write:?} leaves {available} pods available"));
+        }
+        return Ok(());
+    }
+
+    let lost_traffic = |set: &&Set| share(after, full, &set.hash) < share(before, full, &set.hash);
+    let is_rescue = before.sets.iter().filter(lost_traffic).all(|set| live(set) == 0)
+        && before.sets.iter().any(|set| lost_traffic(&set));
+    for set in &before.sets {
+        let (old, new) = (share(before, full, &set.hash), share(after, full, &set.hash));
+        if new > old && live(set) * full < replicas * new && !(is_rescue && live(set) > 0) {
+            return Err(format!("{write:?} gives {new} to {} pods", live(set)));
+        }
+        let (size, carried) = (after.size(&set.hash), old.max(recent(&set.hash)));
+        if size < set.size && size * full < replicas * carried {
+            return Err(format!("{write:?} leaves {size} pods for a share of {carried}"));
+        }
+    }
+    Ok(())
+}
