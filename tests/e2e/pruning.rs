@@ -127,8 +127,6 @@ fn a_namespace_goes_with_its_gitrepo_unless_it_holds_what_must_stay() -> Result<
         &world,
         "app",
         &[
-            ("a/fleet.yaml", ""),
-            ("a/all.yaml", &infra),
             ("db/fleet.yaml", "{namespace: db, keepResources: true}"),
             ("db/cm.yaml", &config_map("cm", "1")),
             ("z/fleet.yaml", "namespace: plain"),
@@ -136,6 +134,8 @@ fn a_namespace_goes_with_its_gitrepo_unless_it_holds_what_must_stay() -> Result<
         ],
     )?;
     world.await_ready("app", &commit)?;
+    // The bundles that live in the namespaces have created them by now, so these are adopted.
+    world.await_ready("app", &repo.write("a/fleet.yaml", "")?.write("a/all.yaml", infra)?.push()?)?;
     world.await_ready("app", &repo.remove("db")?.push()?)?;
     world.kubectl("delete gitrepo -n fleet-local app --timeout=60s")?;
     assert!(

@@ -31,7 +31,10 @@ impl Pass<'_> {
                 has_metadata || live.items("/metadata/managedFields").iter().any(|e| e.text("/manager") == manager)
             }
             None if options.create_namespace == Some(false) => false,
-            None => has_metadata || rendered.get(&ObjectId::new("", "Namespace", "", name)).is_none(),
+            None if has_metadata => true,
+            None if rendered.get(&ObjectId::new("", "Namespace", "", name)).is_some() => false,
+            // An apply of nothing would leave no field manager, and the namespace would later pass for someone else's.
+            None => return self.deployer.kube.ensure_namespace(name).await,
         };
         if must_write {
             let mut metadata = json!({"name": name});
