@@ -6,10 +6,11 @@
 //! ```
 //!
 //! Each controller has a folder. They talk only through those resources, using the caches, queues
-//! and clients of [`shared`]. [`cli`] wires them together.
+//! and clients of [`shared`]. [`render`] runs Helm and kustomize. [`cli`] wires them together.
 
 mod cli;
 mod deploy;
+mod render;
 mod rollout;
 mod shared;
 mod source;

@@ -2,6 +2,10 @@
 //!
 //! The archive is the line `ballast-content 1`, then for each file in name order its name and its
 //! bytes, each preceded by its length as a big-endian 64-bit integer.
+//!
+//! A bundle has no dot-files of its own, which leaves those names free. Downloaded charts are below
+//! `.chart`. Files from elsewhere in the repository are below `.repo`, and `.folder` then says where
+//! the bundle lies among them.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +14,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use crate::{api::BundleResource, blob, path};
 
 const HEADER: &[u8] = b"ballast-content 1\n";
+const BORROWED: &str = ".repo";
+const FOLDER: &str = ".folder";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ContentError {
@@ -48,6 +54,56 @@ impl Files {
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.0.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()))
+    }
+
+    /// The files below a folder, by relative path.
+    pub fn below<'a>(&'a self, folder: &str) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        self.0
+            .range(prefix.clone()..)
+            .map_while(move |(name, bytes)| Some((name.strip_prefix(&prefix)?, bytes.as_slice())))
+    }
+
+    /// A copy of the files below a folder, by relative path.
+    pub fn within(&self, folder: &str) -> Self {
+        Self(self.below(folder).map(|(name, bytes)| (name.into(), bytes.into())).collect())
+    }
+
+    /// Takes out the files below a folder. They keep their paths.
+    pub(crate) fn extract(&mut self, folder: &str) -> Self {
+        Self(self.0.extract_if(.., |name, _| path::below(name, folder).is_some()).collect())
+    }
+
+    pub(crate) fn add_below(&mut self, folder: &str, files: Self) -> Result<(), ContentError> {
+        files.0.into_iter().try_for_each(|(name, bytes)| self.insert(path::join(folder, &name), bytes))
+    }
+
+    /// Replaces the bytes of each file for which `change` gives others.
+    pub(crate) fn rewrite(&mut self, change: impl Fn(&str, &[u8]) -> Option<Vec<u8>>) {
+        for (name, bytes) in &mut self.0 {
+            if let Some(changed) = change(name, bytes) {
+                *bytes = changed;
+            }
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.values().map(Vec::len).sum()
+    }
+
+    /// From paths of the repository to those of the bundle in `folder`.
+    pub(crate) fn into_content(self, folder: &str, names_folder: bool) -> Self {
+        let renamed = |name: &str| path::below(name, folder).map_or_else(|| path::join(BORROWED, name), Into::into);
+        let files = self.0.into_iter().map(|(name, bytes)| (renamed(&name), bytes));
+        Self(files.chain(names_folder.then(|| (FOLDER.into(), folder.into()))).collect())
+    }
+
+    /// The files as they lie in the repository, as far as that matters, and the bundle's folder among them.
+    pub(crate) fn into_layout(mut self) -> (Self, String) {
+        let folder = self.0.remove(FOLDER).and_then(|bytes| String::from_utf8(bytes).ok());
+        let Some(folder) = folder.filter(|folder| path::is_plain(folder)) else { return (self, String::new()) };
+        let renamed = |name: &str| path::below(name, BORROWED).map_or_else(|| path::join(&folder, name), Into::into);
+        (Self(self.0.into_iter().map(|(name, bytes)| (renamed(&name), bytes)).collect()), folder)
     }
 
     pub fn to_archive(&self) -> Vec<u8> {

@@ -3,6 +3,7 @@
 //! The modules follow a push on its way to the cluster:
 //!
 //! - [`source`] splits a commit into bundles, and [`target`] matches them to clusters.
+//! - [`chart`] finds a bundle's charts, and [`values`] computes their values.
 //! - [`render`] turns a bundle's files into [`manifest`]s, reading [`yaml`] as kubectl does.
 //! - [`deploy`] decides what to apply, adopt and prune, and what has drifted.
 //! - [`rollout`] plans canaries, and [`analysis`] judges them.
@@ -14,6 +15,7 @@ pub mod analysis;
 pub mod api;
 pub mod blob;
 pub mod budget;
+pub mod chart;
 pub mod content;
 pub mod deploy;
 pub mod digest;
@@ -30,4 +32,6 @@ pub mod status;
 pub mod support;
 pub mod target;
 pub mod text;
+pub mod values;
+mod version;
 pub mod yaml;

@@ -17,6 +17,12 @@ pub fn clip(text: &str, limit: usize) -> String {
     line
 }
 
+/// A text without some secrets. The longest go first, since one may contain another.
+pub fn mask(text: &str, mut secrets: Vec<String>) -> String {
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.iter().filter(|secret| !secret.is_empty()).fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+}
+
 /// The first few items, and how many more there are.
 pub fn some_of<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     let mut items = items.into_iter();

@@ -25,7 +25,7 @@ spec:
       containers:
         - name: ballast
           image: ballast:0.1.0
-          args: [run, --listen=0.0.0.0:8080]
+          args: [run, --listen=0.0.0.0:8080, --webhook-listen=0.0.0.0:8081]
           env:
             - name: POD_NAME
               valueFrom:
@@ -38,6 +38,8 @@ spec:
           ports:
             - name: http
               containerPort: 8080
+            - name: webhook
+              containerPort: 8081
           livenessProbe:
             httpGet:
               path: /healthz

@@ -3,4 +3,5 @@ kind: Kustomization
 namespace: ballast-system
 resources:
   - rbac.yaml
+  - service.yaml
   - deployment.yaml

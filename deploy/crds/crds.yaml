@@ -65,7 +65,7 @@ spec:
                     description: Rewrite an object that no longer matches Git.
                     type: boolean
                   force:
-                    description: Replace an object that cannot be patched.
+                    description: Delete and create again an object whose immutable fields differ.
                     type: boolean
                   keepFailHistory:
                     description: Keep failed corrections in the release history.
@@ -75,7 +75,7 @@ spec:
                 description: Delete the target namespace with this GitRepo.
                 type: boolean
               disablePolling:
-                description: Fetch only when this spec changes.
+                description: Fetch only when this spec changes, or a webhook calls.
                 type: boolean
               forceSyncGeneration:
                 description: Raise it to fetch, render and apply again.
@@ -134,7 +134,7 @@ spec:
                 description: A tag or commit to deploy instead of a branch.
                 type: string
               serviceAccount:
-                description: The account to act as.
+                description: The ServiceAccount, in the agent's namespace, to act as.
                 type: string
               targetNamespace:
                 description: >-
@@ -303,6 +303,9 @@ spec:
               lastPollingTriggered:
                 description: When polling found it.
                 type: string
+              lastWebhookTime:
+                description: When that webhook came.
+                type: string
               observedGeneration:
                 default: 0
                 description: The generation of the spec that was last acted on.
@@ -366,6 +369,9 @@ spec:
                 description: The generation of the spec for which it did.
                 format: int64
                 type: integer
+              polledWebhookTime:
+                description: The lastWebhookTime for which the remote has been fetched.
+                type: string
               pollingCommit:
                 description: The commit that polling last found.
                 type: string
@@ -632,6 +638,9 @@ spec:
                 description: The forceSyncGeneration that was last acted on.
                 format: int64
                 type: integer
+              webhookCommit:
+                description: The commit that the last webhook claimed. It is never deployed on that word.
+                type: string
             type: object
         required:
         - spec
@@ -967,7 +976,7 @@ spec:
                     description: Rewrite an object that no longer matches Git.
                     type: boolean
                   force:
-                    description: Replace an object that cannot be patched.
+                    description: Delete and create again an object whose immutable fields differ.
                     type: boolean
                   keepFailHistory:
                     description: Keep failed corrections in the release history.
@@ -984,7 +993,7 @@ spec:
                 description: Delete CustomResourceDefinitions, and so their instances, like any other object.
                 type: boolean
               deleteNamespace:
-                description: Delete the target namespace when the GitRepo is deleted.
+                description: Delete the release namespace when the GitRepo is deleted.
                 type: boolean
               dependsOn:
                 description: Bundles to wait for.
@@ -1113,7 +1122,9 @@ spec:
                     description: Roll back on failure.
                     type: boolean
                   chart:
-                    description: The chart's folder, or its name in the repository. The bundle's root if unset.
+                    description: >-
+                      The chart's folder, archive or URL, or its name in the repository. The bundle's
+                      root if unset.
                     type: string
                   disableDNS:
                     description: Deny DNS look-ups to the chart.
@@ -1125,7 +1136,7 @@ spec:
                     description: Do not expand templates in values.
                     type: boolean
                   force:
-                    description: Replace an object that cannot be patched.
+                    description: Delete and create again an object whose immutable fields differ.
                     type: boolean
                   maxHistory:
                     description: How many revisions to keep.
@@ -1149,7 +1160,7 @@ spec:
                     description: Values computed from the Cluster.
                     type: object
                   timeoutSeconds:
-                    description: How long to wait for readiness.
+                    description: How long each hook may take, and how long to wait for readiness.
                     format: int64
                     type: integer
                   values:
@@ -1378,7 +1389,7 @@ spec:
                     type: array
                 type: object
               serviceAccount:
-                description: The account to act as.
+                description: The ServiceAccount, in the agent's namespace, to act as.
                 type: string
               targetCustomizationMode:
                 description: Whether a cluster takes the first matching target or all of them.
@@ -1850,7 +1861,7 @@ spec:
                           description: Rewrite an object that no longer matches Git.
                           type: boolean
                         force:
-                          description: Replace an object that cannot be patched.
+                          description: Delete and create again an object whose immutable fields differ.
                           type: boolean
                         keepFailHistory:
                           description: Keep failed corrections in the release history.
@@ -1867,7 +1878,7 @@ spec:
                       description: Delete CustomResourceDefinitions, and so their instances, like any other object.
                       type: boolean
                     deleteNamespace:
-                      description: Delete the target namespace when the GitRepo is deleted.
+                      description: Delete the release namespace when the GitRepo is deleted.
                       type: boolean
                     diff:
                       description: Differences that are not drift.
@@ -1940,7 +1951,9 @@ spec:
                           description: Roll back on failure.
                           type: boolean
                         chart:
-                          description: The chart's folder, or its name in the repository. The bundle's root if unset.
+                          description: >-
+                            The chart's folder, archive or URL, or its name in the repository. The bundle's
+                            root if unset.
                           type: string
                         disableDNS:
                           description: Deny DNS look-ups to the chart.
@@ -1952,7 +1965,7 @@ spec:
                           description: Do not expand templates in values.
                           type: boolean
                         force:
-                          description: Replace an object that cannot be patched.
+                          description: Delete and create again an object whose immutable fields differ.
                           type: boolean
                         maxHistory:
                           description: How many revisions to keep.
@@ -1976,7 +1989,7 @@ spec:
                           description: Values computed from the Cluster.
                           type: object
                         timeoutSeconds:
-                          description: How long to wait for readiness.
+                          description: How long each hook may take, and how long to wait for readiness.
                           format: int64
                           type: integer
                         values:
@@ -2070,7 +2083,10 @@ spec:
                       description: Labels for the release namespace.
                       type: object
                     serviceAccount:
-                      description: The account to act as.
+                      description: The ServiceAccount, in the agent's namespace, to act as.
+                      type: string
+                    valuesError:
+                      description: "Set by Ballast: why the values could not be computed for this cluster."
                       type: string
                     yaml:
                       description: Options for raw manifests.
@@ -2083,6 +2099,9 @@ spec:
                       type: object
                   type: object
                 type: array
+              valuesError:
+                description: "Set by Ballast: why the values could not be computed for this cluster."
+                type: string
               yaml:
                 description: Options for raw manifests.
                 properties:
@@ -2365,7 +2384,7 @@ spec:
                     description: Rewrite an object that no longer matches Git.
                     type: boolean
                   force:
-                    description: Replace an object that cannot be patched.
+                    description: Delete and create again an object whose immutable fields differ.
                     type: boolean
                   keepFailHistory:
                     description: Keep failed corrections in the release history.
@@ -2729,7 +2748,7 @@ spec:
                         description: Rewrite an object that no longer matches Git.
                         type: boolean
                       force:
-                        description: Replace an object that cannot be patched.
+                        description: Delete and create again an object whose immutable fields differ.
                         type: boolean
                       keepFailHistory:
                         description: Keep failed corrections in the release history.
@@ -2746,7 +2765,7 @@ spec:
                     description: Delete CustomResourceDefinitions, and so their instances, like any other object.
                     type: boolean
                   deleteNamespace:
-                    description: Delete the target namespace when the GitRepo is deleted.
+                    description: Delete the release namespace when the GitRepo is deleted.
                     type: boolean
                   diff:
                     description: Differences that are not drift.
@@ -2816,7 +2835,9 @@ spec:
                         description: Roll back on failure.
                         type: boolean
                       chart:
-                        description: The chart's folder, or its name in the repository. The bundle's root if unset.
+                        description: >-
+                          The chart's folder, archive or URL, or its name in the repository. The bundle's
+                          root if unset.
                         type: string
                       disableDNS:
                         description: Deny DNS look-ups to the chart.
@@ -2828,7 +2849,7 @@ spec:
                         description: Do not expand templates in values.
                         type: boolean
                       force:
-                        description: Replace an object that cannot be patched.
+                        description: Delete and create again an object whose immutable fields differ.
                         type: boolean
                       maxHistory:
                         description: How many revisions to keep.
@@ -2852,7 +2873,7 @@ spec:
                         description: Values computed from the Cluster.
                         type: object
                       timeoutSeconds:
-                        description: How long to wait for readiness.
+                        description: How long each hook may take, and how long to wait for readiness.
                         format: int64
                         type: integer
                       values:
@@ -2943,7 +2964,10 @@ spec:
                     description: Labels for the release namespace.
                     type: object
                   serviceAccount:
-                    description: The account to act as.
+                    description: The ServiceAccount, in the agent's namespace, to act as.
+                    type: string
+                  valuesError:
+                    description: "Set by Ballast: why the values could not be computed for this cluster."
                     type: string
                   yaml:
                     description: Options for raw manifests.
@@ -3257,7 +3281,7 @@ spec:
                         description: Rewrite an object that no longer matches Git.
                         type: boolean
                       force:
-                        description: Replace an object that cannot be patched.
+                        description: Delete and create again an object whose immutable fields differ.
                         type: boolean
                       keepFailHistory:
                         description: Keep failed corrections in the release history.
@@ -3274,7 +3298,7 @@ spec:
                     description: Delete CustomResourceDefinitions, and so their instances, like any other object.
                     type: boolean
                   deleteNamespace:
-                    description: Delete the target namespace when the GitRepo is deleted.
+                    description: Delete the release namespace when the GitRepo is deleted.
                     type: boolean
                   diff:
                     description: Differences that are not drift.
@@ -3344,7 +3368,9 @@ spec:
                         description: Roll back on failure.
                         type: boolean
                       chart:
-                        description: The chart's folder, or its name in the repository. The bundle's root if unset.
+                        description: >-
+                          The chart's folder, archive or URL, or its name in the repository. The bundle's
+                          root if unset.
                         type: string
                       disableDNS:
                         description: Deny DNS look-ups to the chart.
@@ -3356,7 +3382,7 @@ spec:
                         description: Do not expand templates in values.
                         type: boolean
                       force:
-                        description: Replace an object that cannot be patched.
+                        description: Delete and create again an object whose immutable fields differ.
                         type: boolean
                       maxHistory:
                         description: How many revisions to keep.
@@ -3380,7 +3406,7 @@ spec:
                         description: Values computed from the Cluster.
                         type: object
                       timeoutSeconds:
-                        description: How long to wait for readiness.
+                        description: How long each hook may take, and how long to wait for readiness.
                         format: int64
                         type: integer
                       values:
@@ -3471,7 +3497,10 @@ spec:
                     description: Labels for the release namespace.
                     type: object
                   serviceAccount:
-                    description: The account to act as.
+                    description: The ServiceAccount, in the agent's namespace, to act as.
+                    type: string
+                  valuesError:
+                    description: "Set by Ballast: why the values could not be computed for this cluster."
                     type: string
                   yaml:
                     description: Options for raw manifests.

@@ -102,7 +102,7 @@ fn nothing_outside_the_repository_is_read() -> Result<()> {
     repo.link("link.yaml", outside.to_str().unwrap())?.push()?;
     await_repo_error(&world, "app", "link.yaml: the symlink leaves the repository")?;
     repo.remove("link.yaml")?.write("kustomization.yaml", "resources: [../../outside]")?.push()?;
-    await_error(&world, "app", "kustomization.yaml: \"../../outside\" is outside the bundle's folder")?;
+    await_error(&world, "app", "kustomization.yaml: \"../../outside\" is outside the repository")?;
     assert!(world.exists("configmap/cm") && !world.exists("configmap/outside"));
     Ok(())
 }

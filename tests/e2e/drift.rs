@@ -200,7 +200,7 @@ fn case_13_correction_backs_off_from_a_writer_that_fights_back() -> Result<()> {
 }
 
 #[test]
-fn a_job_that_its_ttl_removed_is_not_missing_and_does_not_run_again() -> Result<()> {
+fn case_4_a_job_that_its_ttl_removed_is_not_missing_and_does_not_run_again() -> Result<()> {
     let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: job},
         spec: {ttlSecondsAfterFinished: 0, template: {spec: {restartPolicy: Never, containers: [{name: main, image: job}]}}}}";
     let (world, repo) = deployed(&[("fleet.yaml", CORRECTING), ("job.yaml", job)])?;

@@ -108,6 +108,17 @@ pub fn await_repo_error(world: &World, repo: &str, text: &str) -> Result<()> {
     world.await_repo(repo, |status| status.display.error && status.display.message.contains(text)).map(drop)
 }
 
+/// `namespace/name:revision`, once the bundle is Ready.
+pub fn release(world: &World, bundle: &str) -> String {
+    world.await_state(bundle, Ready).unwrap().release
+}
+
+/// A Job that is tried once.
+pub fn job(name: &str, image: &str) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"backoffLimit": 0, "template": {"spec": pod}}})
+}
+
 pub fn documents(documents: &[&str]) -> String {
     documents.join("\n---\n")
 }

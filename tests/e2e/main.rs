@@ -4,12 +4,16 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
 
+mod access;
 mod analysis;
 mod bad_input;
 mod canaries;
 mod canary_bundles;
 mod drift;
 mod fixtures;
+mod format;
+mod hooks;
+mod lifecycle;
 mod ownership;
 mod process;
 mod pruning;
@@ -18,4 +22,6 @@ mod render;
 mod rollout;
 mod source;
 mod status;
+mod tenants;
 mod traps;
+mod webhooks;

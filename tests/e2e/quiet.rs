@@ -54,7 +54,8 @@ fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Resu
             && !list.uri.contains("/ballast.dev/")
             && !list.is_on("horizontalpodautoscalers")
     }) {
-        assert!(list.uri.contains("labelSelector=ballast.dev"), "{list:?}");
+        let narrowings = ["labelSelector=ballast.dev", "fieldSelector=metadata.name", "ballast-system/serviceaccounts"];
+        assert!(narrowings.iter().any(|narrowing| list.uri.contains(narrowing)), "{list:?}");
     }
     Ok(())
 }

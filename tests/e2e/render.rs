@@ -134,20 +134,16 @@ fn a_bundle_whose_kind_another_bundle_brings_follows_it() -> Result<()> {
 }
 
 #[test]
-fn what_has_no_effect_is_named_and_what_would_mislead_is_refused() -> Result<()> {
-    let hook = config_map("migrate", "1").replace("  name:", "  annotations: {helm.sh/hook: pre-install}\n  name:");
-    let (world, repo) = deployed(&[
-        ("fleet.yaml", "helm: {atomic: true}\nnamespce: typo"),
+fn what_has_no_effect_is_named() -> Result<()> {
+    let hook = config_map("migrate", "1").replace("  name:", "  annotations: {helm.sh/hook: crd-install}\n  name:");
+    let (world, _) = deployed(&[
+        ("fleet.yaml", "helm: {maxHistory: 5}\nnamespce: typo\nimageScans: []"),
         ("cm.yaml", &config_map("cm", "1")),
         ("hook.yaml", &hook),
     ])?;
-    let names = ["fleet.yaml:2: namespce", "helm.atomic", "ConfigMap migrate"];
-    world.await_repo("app", |status| {
+    let names = ["fleet.yaml:2: namespce", "imageScans", "helm.maxHistory", "ConfigMap migrate"];
+    let status = world.await_repo("app", |status| {
         names.iter().all(|name| complaint(ConditionType::Supported, &status.conditions).contains(name))
-    })?;
-
-    repo.write("fleet.yaml", "serviceAccount: tenant")?.write("cm.yaml", config_map("cm", "2"))?.push()?;
-    await_error(&world, "app", "not supported: serviceAccount")?;
-    assert_eq!(world.object("configmap/cm").text("/data/value"), "1");
-    Ok(())
+    });
+    status.map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use ballast_harness::HttpsGit;
+use ballast_harness::WebServer;
 use bundle_model::api::{Bundle, BundleDeployment, keys};
 
 use crate::fixtures::*;
@@ -59,7 +59,7 @@ fn a_branch_a_tag_or_a_commit_is_followed_and_a_force_push_is_survived() -> Resu
 #[test]
 fn https_needs_a_trusted_certificate_and_a_local_path_needs_its_flag() -> Result<()> {
     let mut world = world()?;
-    let https = HttpsGit::start(&world)?;
+    let https = WebServer::start(&world)?;
     let (secure, local) = (world.git.create("secure")?, world.git.create("local")?);
     let secure_commit = secure.write("cm.yaml", config_map("secure", "1"))?.push()?;
     let local_commit = local.write("cm.yaml", config_map("local", "1"))?.push()?;
@@ -68,7 +68,7 @@ fn https_needs_a_trusted_certificate_and_a_local_path_needs_its_flag() -> Result
     await_repo_error(&world, "secure", "certificate")?;
     await_repo_error(&world, "local", "--allow-local-repos")?;
 
-    world.start_agent(|agent| _ = agent.arg("--allow-local-repos").env("SSL_CERT_FILE", &https.authority))?;
+    world.start_agent(|agent| _ = agent.arg("--allow-local-repos").env("SSL_CERT_FILE", &https.authority_file))?;
     world.await_ready("secure", &secure_commit)?;
     world.await_ready("local", &local_commit)?;
     assert!(world.exists("configmap/secure") && world.exists("configmap/local"));

@@ -2,8 +2,10 @@
 //! A tier whose variables are unset is reported as ignored, and says what to set.
 
 mod corpus;
+mod fleet;
 mod load;
 mod pods;
+mod services;
 mod traffic;
 
 use std::{env, process::ExitCode};
@@ -16,6 +18,11 @@ fn main() -> ExitCode {
         trial("pods::the_agent_runs_as_a_pod_and_takes_a_push_to_running_pods", pods::VARIABLES, pods::push_to_pods),
         trial("pods::no_request_fails_through_any_turn_of_a_canary", traffic::VARIABLES, traffic::no_request_fails),
         trial("corpus::argo_examples_roll_out_or_name_what_is_unsupported", corpus::VARIABLES, corpus::argo_examples),
+        trial("corpus::render_gives_fleets_expected_output", corpus::VARIABLES, fleet::expected_output),
+        trial("corpus::fleets_test_data_deploys_as_intended", corpus::VARIABLES, fleet::test_data),
+        trial("services::ssh_needs_a_known_host_and_an_authorized_key", services::VARIABLES, services::ssh),
+        trial("services::charts_come_from_a_private_registry", services::VARIABLES, services::registry),
+        trial("services::git_goes_through_the_proxy_unless_it_is_exempt", services::VARIABLES, services::proxy),
     ];
     // The tests of real pods share one cluster.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

@@ -15,6 +15,13 @@ pub struct Request {
     pub uri: String,
     pub object_ref: ObjectRef,
     pub response_status: ResponseStatus,
+    pub impersonated_user: User,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub username: String,
 }
 
 #[derive(Clone, Default, Deserialize)]

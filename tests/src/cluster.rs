@@ -174,6 +174,15 @@ impl Cluster {
         })
     }
 
+    /// Creates or changes a Secret in `fleet-local`.
+    pub fn put_secret(&self, name: &str, entries: &Value) -> Result<()> {
+        let metadata = serde_json::json!({"name": name, "namespace": "fleet-local"});
+        self.apply(
+            &serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": entries})
+                .to_string(),
+        )
+    }
+
     /// Creates or changes a GitRepo in `fleet-local`. Unless the spec says otherwise, it polls five times a second.
     pub fn add_repo(&self, name: &str, url: &str, mut spec: Value) -> Result<()> {
         spec["repo"] = url.into();

@@ -90,6 +90,15 @@ impl Repo {
         Ok(self)
     }
 
+    /// Records another repository's current commit as a submodule, without cloning it.
+    pub fn add_submodule(&self, path: &str, url: &str, other: &Self) -> Result<&Self> {
+        fs::create_dir_all(self.work.join(path))?;
+        self.git(&format!("config --file .gitmodules submodule.{path}.path {path}"))?;
+        self.git(&format!("config --file .gitmodules submodule.{path}.url {url}"))?;
+        self.git(&format!("update-index --add --cacheinfo 160000,{},{path}", other.git("rev-parse HEAD")?))?;
+        Ok(self)
+    }
+
     /// Commits everything and pushes the current branch, by force if need be. Returns the commit.
     pub fn push(&self) -> Result<String> {
         self.git("add --all")?;

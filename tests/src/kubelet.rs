@@ -1,5 +1,5 @@
 //! Stands in for the kubelet: a pod becomes ready at once, and a Job's pod succeeds, unless its image is
-//! held. A Job's pod fails if its image is `failing`.
+//! held. A Job's pod fails if its image is `failing`, and never ends if it is `running`.
 
 use std::{collections::BTreeSet, time::SystemTime};
 
@@ -64,13 +64,11 @@ fn may_start(pod: &Pod, held: &BTreeSet<String>) -> bool {
 
 async fn start(client: &Client, pod: &Pod) {
     let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let status = if pod.owner_references().iter().any(|owner| owner.kind == "Job") {
-        let fails = pod
-            .spec
-            .iter()
-            .flat_map(|spec| &spec.containers)
-            .any(|container| container.image.as_deref() == Some("failing"));
-        json!({"phase": if fails { "Failed" } else { "Succeeded" }})
+    let has_image = |image| {
+        pod.spec.iter().flat_map(|spec| &spec.containers).any(|container| container.image.as_deref() == Some(image))
+    };
+    let status = if pod.owner_references().iter().any(|owner| owner.kind == "Job") && !has_image("running") {
+        json!({"phase": if has_image("failing") { "Failed" } else { "Succeeded" }})
     } else {
         json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}]})
     };

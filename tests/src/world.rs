@@ -75,6 +75,18 @@ impl World {
         output(self.sandbox.command(&self.binary).args(line.split_whitespace()).env("KUBECONFIG", self.kubeconfig()))
     }
 
+    /// Packs a chart into the repository that every [`crate::WebServer`] has, and returns the archive. Its one
+    /// ConfigMap is named after the release and the chart, and holds the version.
+    pub fn publish_chart(&self, name: &str, version: &str) -> Result<PathBuf> {
+        let template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: '{{ .Release.Name }}-{{ .Chart.Name }}'}, \
+                        data: {value: '{{ .Chart.Version }}'}}";
+        self.sandbox.write("unpacked/Chart.yaml", format!("{{apiVersion: v2, name: {name}, version: {version}}}"))?;
+        self.sandbox.write("unpacked/templates/cm.yaml", template)?;
+        self.run("helm", "package unpacked --destination files")?;
+        self.run("helm", "repo index files")?;
+        Ok(self.sandbox.folder().join(format!("files/{name}-{version}.tgz")))
+    }
+
     /// A folder with links to the pinned programs.
     pub fn programs(&self) -> PathBuf {
         self.sandbox.folder().join("bin")

@@ -2,6 +2,7 @@
 
 mod connection;
 mod crds;
+mod render;
 mod rollout;
 mod run;
 mod simulate;
@@ -26,6 +27,8 @@ struct Cli {
 enum Command {
     /// Run the agent
     Run(Box<run::Arguments>),
+    /// Print the objects that a folder would deploy, with no cluster
+    Render(Box<render::Arguments>),
     /// Follow, steer or simulate a canary
     #[command(subcommand)]
     Rollout(rollout::Command),
@@ -39,6 +42,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result: Result<(), Box<dyn Error>> = match Cli::parse().command {
         Command::Run(arguments) => run::run(*arguments).map_err(Into::into),
+        Command::Render(arguments) => render::run(&arguments).map_err(Into::into),
         Command::Rollout(command) => rollout::run(command).map_err(Into::into),
         Command::Crds => crds::yaml().map_err(Into::into).and_then(|yaml| Ok(print(&yaml)?)),
         Command::Fetch => crate::source::serve_fetch().map_err(Into::into),

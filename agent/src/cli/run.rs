@@ -10,7 +10,10 @@ use std::{
 
 use bundle_model::{analysis::HostPattern, deploy::Agent, names};
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
 use tracing::info;
 use tracing_subscriber::EnvFilter;
 
@@ -24,12 +27,12 @@ use crate::{
         leader::{Election, Leadership},
         probes::Probes,
     },
-    source::{self, Source},
+    source::{self, Source, Webhooks},
     target::{Registration, Targeter},
 };
 
 /// The namespace of the agent's own Cluster, and so of the GitRepos that deploy to it.
-const WORKSPACE: &str = "fleet-local";
+pub const WORKSPACE: &str = "fleet-local";
 /// The name of the agent's Deployment, RBAC objects and Lease.
 const AGENT_NAME: &str = "ballast";
 
@@ -49,6 +52,12 @@ pub struct Arguments {
     /// Serve /healthz and /readyz here, such as 0.0.0.0:8080 or :8080 [default: not served]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     listen: Option<SocketAddr>,
+    /// Serve the webhooks of Git hosts here [default: not served]
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    webhook_listen: Option<SocketAddr>,
+    /// Deploy nothing with the agent's own rights: every GitRepo must name a serviceAccount
+    #[arg(long)]
+    require_service_account: bool,
     /// Let a GitRepo name a path on the agent's own disk
     #[arg(long)]
     allow_local_repos: bool,
@@ -111,18 +120,28 @@ async fn serve(arguments: Arguments) -> Result<(), RunError> {
     if let Some(address) = arguments.listen {
         probes.serve(address).await.map_err(|error| RunError::Listen(address, error))?;
     }
+    let mut webhook_listener = None;
+    if let Some(address) = arguments.webhook_listen {
+        let listener = TcpListener::bind(address).await.map_err(|error| RunError::Listen(address, error))?;
+        info!(address = %listener.local_addr()?, "serving webhooks");
+        webhook_listener = Some(listener);
+    }
     let config = arguments.connection.config().await.map_err(RunError::Config)?;
     info!(server = %config.cluster_url, version = env!("CARGO_PKG_VERSION"), "starting");
     let leadership = Leadership::default();
     let unusable = |error: kube::Error| RunError::Config(error.into());
     let kube = Kube::for_leader(config.clone(), leadership.clone()).map_err(unusable)?;
     let identity = arguments.identity.clone().map_or_else(crate::shared::random_token, Ok)?;
-    let election =
-        Election::new(&Kube::direct(config).map_err(unusable)?, &arguments.namespace, AGENT_NAME, identity, leadership);
+    let direct = Kube::direct(config.clone()).map_err(unusable)?;
+    let election = Election::new(&direct, &arguments.namespace, AGENT_NAME, identity, leadership);
 
     let lead = async {
         let hub = Hub::watch(&kube);
         hub.synced().await;
+        if let Some(listener) = webhook_listener {
+            let kube = Kube::direct(config.clone()).map_err(unusable)?;
+            tokio::spawn(Webhooks::new(&kube, hub.repos.clone(), arguments.namespace.clone()).serve(listener));
+        }
         probes.set_ready();
         election.win().await;
         tokio::select! {
@@ -152,12 +171,22 @@ async fn control(arguments: &Arguments, kube: Kube, hub: Arc<Hub>) -> Result<(),
     let cluster_namespace = names::cluster_namespace(WORKSPACE, &arguments.cluster_name);
     let work_namespaces = vec![WORKSPACE.into(), cluster_namespace.clone()];
     let deploy_settings = deploy::Settings {
-        agent: Agent { namespace: arguments.namespace.clone(), name: AGENT_NAME.into(), work_namespaces },
+        agent: Agent {
+            namespace: arguments.namespace.clone(),
+            name: AGENT_NAME.into(),
+            work_namespaces,
+            requires_account: arguments.require_service_account,
+        },
         render_timeout: arguments.render_timeout,
         renderers: arguments.renderers.get().into(),
     };
     let upstream = deploy::Upstream { kube: hub.kube.clone(), deployments: hub.deployments.clone(), cluster_namespace };
-    let source_settings = source::Settings { allow_local: arguments.allow_local_repos, timeout: arguments.git_timeout };
+    let source_settings = source::Settings {
+        allow_local: arguments.allow_local_repos,
+        requires_account: arguments.require_service_account,
+        timeout: arguments.git_timeout,
+        agent_namespace: arguments.namespace.clone(),
+    };
     let analyst = Analyst::new(kube.clone(), arguments.analysis_hosts.clone());
     info!(cluster = arguments.cluster_name, "running");
     tokio::join!(
@@ -171,11 +200,11 @@ async fn control(arguments: &Arguments, kube: Kube, hub: Arc<Hub>) -> Result<(),
     Ok(())
 }
 
-fn dns_label(text: &str) -> Result<String, &'static str> {
+pub fn dns_label(text: &str) -> Result<String, &'static str> {
     names::is_dns_label(text).then(|| text.into()).ok_or("use at most 63 lower-case letters, digits and dashes")
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
 }
 

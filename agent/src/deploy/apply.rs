@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bundle_model::{
-    deploy::{Autoscalers, Claimant, Denial, Entry, EntryState, Live, Step, contested, next_step},
+    deploy::{Autoscalers, Claimant, Denial, EntryState, Exemption, Live, Step, contested, next_step},
     manifest::Manifest,
     object::ObjectId,
     readiness::Health,
@@ -26,24 +26,24 @@ pub enum Hindrance {
     /// Only a change to another bundle can help, and that wakes this one.
     HeldBy(String),
     Terminating,
+    /// The server, or whoever made the object, says no.
+    Refused(String),
     Failed(String),
 }
 
 impl Hindrance {
     pub fn describe(&self) -> String {
         match self {
-            Self::HeldBy(owner) => format!("it belongs to bundle {owner}"),
+            Self::HeldBy(owner) => Denial::HeldBy(owner.clone()).to_string(),
             Self::Terminating => "its predecessor is still being deleted".into(),
-            Self::Failed(cause) => cause.clone(),
+            Self::Refused(cause) | Self::Failed(cause) => cause.clone(),
         }
     }
 }
 
 impl Pass<'_> {
     pub async fn apply_pending(&mut self) -> Result<Progress, DeployError> {
-        // A kind that cannot be watched is reported when the bundle is inspected.
-        let _ = self.watch(|_, entry| matches!(entry.state, EntryState::Applied(_))).await;
-        self.reclaim();
+        self.reclaim().await;
         self.memory
             .foreign
             .retain(|id, _| self.inventory.entries.get(id).is_some_and(|e| e.state == EntryState::Pending));
@@ -57,16 +57,20 @@ impl Pass<'_> {
         }
         let rendered = self.load_render().await?;
         self.prepare_namespace(&rendered).await?;
-        self.apply_from(&rendered).await
+        self.apply_from(&rendered, |_| true).await
     }
 
-    /// Applies the pending objects that are in this render. A failure ends it after its stage, since
+    /// Applies the chosen pending objects of this render. A failure ends it after its stage, since
     /// later stages may need what failed; an object that another bundle has does not.
-    pub async fn apply_from(&mut self, rendered: &Rendered) -> Result<Progress, DeployError> {
+    pub async fn apply_from(
+        &mut self,
+        rendered: &Rendered,
+        chosen: impl Fn(&Manifest) -> bool,
+    ) -> Result<Progress, DeployError> {
         let autoscalers = self.autoscalers().after(&self.inventory, rendered);
         let mut held = Vec::new();
         let mut set_aside: BTreeSet<ObjectId> =
-            self.inventory.entries.keys().filter(|id| rendered.get(id).is_none()).cloned().collect();
+            self.inventory.entries.keys().filter(|id| !rendered.get(id).is_some_and(&chosen)).cloned().collect();
         self.watch(|id, _| id.is_crd()).await?;
         loop {
             let health = |id: &ObjectId| Some(self.live(id, self.inventory.entries.get(id)?)?.health.clone());
@@ -86,18 +90,19 @@ impl Pass<'_> {
                 return self.await_kind(unserved, rendered);
             }
 
-            let (mut failures, mut terminating) = (Vec::new(), None);
-            for (manifest, hindrance) in self.write_all(manifests, &autoscalers, Purpose::Deploy).await {
+            let (mut failures, mut is_refused, mut terminating) = (Vec::new(), false, None);
+            for (manifest, hindrance) in self.write_all(manifests, &autoscalers, Purpose::Deploy).await? {
+                is_refused |= matches!(hindrance, Hindrance::Refused(_));
                 match hindrance {
                     Hindrance::HeldBy(owner) => held.push((manifest.id.clone(), owner)),
                     Hindrance::Terminating => terminating = terminating.or(Some(&manifest.id)),
-                    Hindrance::Failed(cause) => {
+                    Hindrance::Refused(cause) | Hindrance::Failed(cause) => {
                         failures.push(format!("{} ({}): {cause}", manifest.id, manifest.origin));
                     }
                 }
             }
             if !failures.is_empty() {
-                return Err(DeployError::Objects(failures));
+                return Err(if is_refused { DeployError::Refused(failures) } else { DeployError::Objects(failures) });
             }
             if let Some(id) = terminating {
                 // It need not carry our label, so no watch may show it go.
@@ -114,43 +119,63 @@ impl Pass<'_> {
         manifests: Vec<&'m Manifest>,
         autoscalers: &Autoscalers,
         purpose: Purpose,
-    ) -> Vec<(&'m Manifest, Hindrance)> {
-        let writer = Writer { deployer: self.deployer, claimant: self.claimant(), autoscalers, purpose };
+    ) -> Result<Vec<(&'m Manifest, Hindrance)>, DeployError> {
+        let spec = &self.deployment.spec;
+        let force = spec.options.helm.force
+            || purpose == Purpose::Correct && spec.correct_drift.as_ref().is_some_and(|drift| drift.force);
+        let writer = Writer {
+            deployer: self.deployer,
+            tenant: self.tenant()?,
+            claimant: self.claimant(),
+            autoscalers,
+            purpose,
+            force,
+        };
         let mut writes = Vec::new();
         for manifest in manifests {
             let watch = self.inventory.entries.get(&manifest.id).and_then(|entry| self.watch_of(&manifest.id, entry));
             let heir =
                 self.predecessor_of(manifest).and_then(|predecessor| autoscalers.inherit_count(manifest, &predecessor));
+            // Fields that are not drift are not reset either, unless Git has changed the object.
+            let is_repair = purpose == Purpose::Correct
+                || self.inventory.entries.get(&manifest.id).is_some_and(|entry| entry.is_repair);
+            let kept = if is_repair { self.exemptions.of(&manifest.id) } else { Exemption::default() };
             writes.extend(watch.cloned().map(|watch| async move {
-                (manifest, writer.write(heir.as_ref().unwrap_or(manifest), &watch).await, watch)
+                (manifest, writer.write(heir.as_ref().unwrap_or(manifest), &watch, &kept).await, watch, kept)
             }));
         }
         let results: Vec<_> = stream::iter(writes).buffered(REQUESTS_PER_BUNDLE).collect().await;
 
         let (mut hindered, mut unseen) = (Vec::new(), Vec::new());
-        for (manifest, result, watch) in results {
+        for (manifest, result, watch, kept) in results {
             let Some(entry) = self.inventory.entries.get_mut(&manifest.id) else { continue };
             self.memory.foreign.remove(&manifest.id);
             match result {
                 Ok(Written::Applied(reply)) => {
-                    entry.applied(&reply, autoscalers.of(&manifest.id).is_some());
+                    if kept.has_paths() {
+                        entry.applied_in_part(&reply);
+                    } else {
+                        entry.applied(&reply, autoscalers.of(&manifest.id).is_some());
+                    }
                     unseen.push((watch, reply.resource_version));
                 }
                 Ok(Written::Repaired(version)) => unseen.push((watch, version)),
                 Ok(Written::Denied(_)) if manifest.chart_crd => entry.state = EntryState::Borrowed,
                 Ok(Written::Denied(Denial::HeldBy(owner))) => hindered.push((manifest, Hindrance::HeldBy(owner))),
-                Ok(Written::Denied(Denial::Foreign(maker))) => {
-                    let cause = format!("it exists, and was made by {maker}; set helm.takeOwnership to adopt it");
-                    self.memory.foreign.insert(manifest.id.clone(), cause.clone());
-                    hindered.push((manifest, Hindrance::Failed(cause)));
+                Ok(Written::Denied(foreign)) => {
+                    self.memory.foreign.insert(manifest.id.clone(), foreign.to_string());
+                    hindered.push((manifest, Hindrance::Refused(foreign.to_string())));
                 }
                 Ok(Written::Terminating) => hindered.push((manifest, Hindrance::Terminating)),
-                Err(error) => hindered.push((manifest, Hindrance::Failed(manifest.redact(&error.to_string())))),
+                Err(error) => {
+                    let hindrance = if error.is_refusal() { Hindrance::Refused } else { Hindrance::Failed };
+                    hindered.push((manifest, hindrance(manifest.redact(&error.to_string()))));
+                }
             }
         }
         self.neighbours = self.deployer.neighbours_of(&self.bundle);
         futures::future::join_all(unseen.iter().map(|(watch, version)| watch.cache.catch_up_to(version))).await;
-        hindered
+        Ok(hindered)
     }
 
     /// The Deployment that a new Rollout replaces, or the other way round.
@@ -160,7 +185,7 @@ impl Pass<'_> {
         self.live(id, entry).filter(|_| is_new && entry.state == EntryState::Leaving)
     }
 
-    fn claimant(&self) -> Claimant<'_> {
+    pub fn claimant(&self) -> Claimant<'_> {
         let take_ownership = self.deployment.spec.options.helm.take_ownership;
         Claimant { bundle: &self.bundle, release: &self.release, take_ownership, neighbours: &self.neighbours }
     }
@@ -176,24 +201,17 @@ impl Pass<'_> {
         contested(&self.deployment, held, || self.siblings())
     }
 
-    /// An object that a Rollout has let go of, or that another bundle is handing back, is to be applied again.
-    fn reclaim(&mut self) {
-        let is_offered = |id: &ObjectId, entry: &Entry| {
-            let Some(live) = self.live(id, entry) else { return false };
-            matches!(entry.state, EntryState::Applied(_))
-                && (live.steerers < entry.steerers
-                    || live.owner.as_ref().is_some_and(|owner| self.neighbours.is_leaving(owner, id)))
-        };
-        let offered: BTreeSet<ObjectId> =
-            self.inventory.entries.iter().filter(|(id, e)| is_offered(id, e)).map(|(id, _)| id.clone()).collect();
-        for (_, entry) in self.inventory.entries.iter_mut().filter(|(id, _)| offered.contains(id)) {
-            entry.state = EntryState::Pending;
-        }
+    async fn reclaim(&mut self) {
+        // A kind that cannot be watched is reported when the bundle is inspected.
+        let _ = self.watch(|_, entry| matches!(entry.state, EntryState::Applied(_))).await;
+        let mut inventory = std::mem::take(&mut self.inventory);
+        inventory.reclaim(&self.neighbours, |id, entry| self.live(id, entry));
+        self.inventory = inventory;
     }
 
     pub fn is_served(&self, manifest: &Manifest) -> bool {
         let watch = self.inventory.entries.get(&manifest.id).and_then(|entry| self.watch_of(&manifest.id, entry));
-        watch.is_some_and(|watch| watch.endpoint.resource.api_version == manifest.api_version())
+        watch.is_some_and(|watch| watch.api_version() == manifest.api_version())
     }
 
     fn await_kind(&mut self, manifest: &Manifest, rendered: &Rendered) -> Result<Progress, DeployError> {

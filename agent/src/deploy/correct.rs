@@ -96,7 +96,7 @@ impl Pass<'_> {
                 .copied()
                 .filter(|manifest| self.deployer.agent.stage_of(&manifest.id) == stage)
                 .collect();
-            for (manifest, hindrance) in self.write_all(stage, &autoscalers, Purpose::Correct).await {
+            for (manifest, hindrance) in self.write_all(stage, &autoscalers, Purpose::Correct).await? {
                 hindrances.insert(&manifest.id, hindrance.describe());
             }
         }

@@ -1,11 +1,19 @@
 //! Why a pass did not get further. These texts are what a status shows.
 
 use bundle_model::{
-    blob::BlobError, content::ContentError, deploy::InventoryError, object::ObjectId, render::RenderError,
+    blob::BlobError,
+    content::ContentError,
+    deploy::{InventoryError, TenantError},
+    object::ObjectId,
+    render::RenderError,
     text::some_of,
+    values::{Input, InputError},
 };
 
-use crate::shared::{api::ApiError, blobs::ReadError, queue::Setback};
+use crate::{
+    render::RendererError,
+    shared::{api::ApiError, blobs::ReadError, queue::Setback},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeployError {
@@ -17,8 +25,14 @@ pub enum DeployError {
     Content(#[from] ContentError),
     #[error(transparent)]
     Render(#[from] RenderError),
-    #[error("{program}: {cause}")]
-    Renderer { program: &'static str, cause: String },
+    #[error(transparent)]
+    Renderer(#[from] RendererError),
+    #[error(transparent)]
+    Tenant(#[from] TenantError),
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error("{input}: {cause}")]
+    ReadInput { input: Input, cause: String },
     #[error("cannot store the render: {0}")]
     StoreRender(#[from] BlobError),
     #[error("cannot read the stored render: {0}")]
@@ -40,6 +54,12 @@ pub enum DeployError {
     /// One line for each object that could not be applied, checked or deleted.
     #[error("{}", some_of(.0, "; "))]
     Objects(Vec<String>),
+    /// The same, when the server or another owner has said no, as opposed to being unable to say.
+    #[error("{}", some_of(.0, "; "))]
+    Refused(Vec<String>),
+    /// A hook or a Job has failed, which no retry may undo.
+    #[error("{0}")]
+    Final(String),
     #[error("{0} changed while it was being checked")]
     Moved(Box<ObjectId>),
     #[error(transparent)]

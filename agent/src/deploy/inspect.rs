@@ -1,10 +1,10 @@
 //! Compares the cluster with the inventory. An object whose digest is as recorded costs nothing. Any
 //! other is put to the server once, and its verdict is kept until the object changes again.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
-    deploy::{Autoscalers, Drift, Entry, EntryState, Live},
+    deploy::{Autoscalers, Drift, Entry, EntryState, Exemption, Live},
     digest::Digest,
     manifest::Manifest,
     object::{Lookup, ObjectId},
@@ -20,7 +20,7 @@ use super::{
     watches::{KindWatch, key_of},
     writer::{WriteError, apply, version_of},
 };
-use crate::shared::api::{ApiError, Effect};
+use crate::shared::api::{Effect, Endpoint};
 
 const ATTEMPTS: usize = 3;
 
@@ -57,6 +57,7 @@ struct Subject {
     entry: Entry,
     watch: Option<Arc<KindWatch>>,
     live: Option<Arc<Live>>,
+    exemption: Exemption,
 }
 
 impl Pass<'_> {
@@ -68,6 +69,7 @@ impl Pass<'_> {
                 entry: entry.clone(),
                 watch: self.watch_of(id, entry).cloned(),
                 live: self.live(id, entry),
+                exemption: self.exemptions.of(id),
             })
             .collect();
         if subjects
@@ -87,9 +89,14 @@ impl Pass<'_> {
     /// Leaves a verdict in memory for every suspect, and for nothing else.
     async fn judge(&mut self, subjects: &[Subject], autoscalers: &Autoscalers) -> Result<(), DeployError> {
         let mut earlier = std::mem::take(&mut self.memory.verdicts);
+        let rules = &self.deployment.spec.options.diff.compare_patches;
+        if self.memory.compare_patches != *rules {
+            (earlier, self.memory.compare_patches) = (BTreeMap::new(), rules.clone());
+        }
         let mut unjudged = Vec::new();
-        for subject @ Subject { id, entry, watch, live } in subjects {
-            let is_suspect = matches!(entry.state, EntryState::Applied(_))
+        for subject @ Subject { id, entry, watch, live, exemption } in subjects {
+            let is_suspect = !exemption.is_total
+                && matches!(entry.state, EntryState::Applied(_))
                 && live.as_ref().is_none_or(|live| live.is_owned_by(&self.bundle) && !entry.matches(live));
             let Some(watch) = watch.as_ref().filter(|_| is_suspect) else { continue };
             match earlier.remove(id).filter(|verdict| verdict.holds_for(entry, live.as_deref())) {
@@ -107,7 +114,8 @@ impl Pass<'_> {
             // A definition installed ahead of its chart is in no stored render, and waits for that to be judged.
             let manifest = manifest.filter(|manifest| manifest.digest() == subject.entry.desired);
             if subject.live.is_none() || manifest.is_some() {
-                questions.push(async move { (subject, ask(subject, watch, manifest, autoscalers).await) });
+                let endpoint = watch.endpoint(self.tenant()?);
+                questions.push(async move { (subject, ask(subject, &endpoint, manifest, autoscalers).await) });
             }
         }
         let mut result = Ok(());
@@ -129,10 +137,15 @@ impl Pass<'_> {
         result
     }
 
-    fn sight(&self, Subject { id, entry, watch, live }: Subject, autoscalers: &Autoscalers) -> Option<Sighting> {
+    fn sight(
+        &self,
+        Subject { id, entry, watch, live, exemption }: Subject,
+        autoscalers: &Autoscalers,
+    ) -> Option<Sighting> {
         let verdict = self.memory.verdicts.get(&id);
         let (finding, obstacle) = match (entry.state, live) {
             (EntryState::Borrowed | EntryState::Expired, _) => return None,
+            (EntryState::Applied(_), None) if exemption.is_total => return None,
             (EntryState::Leaving, live) => {
                 (live.filter(|live| live.is_owned_by(&self.bundle)).map(|_| Finding::Extra)?, None)
             }
@@ -143,7 +156,9 @@ impl Pass<'_> {
             (EntryState::Applied(_), Some(live)) => {
                 let drift =
                     if let Some(Verdict::Compared { drift, .. }) = verdict { drift.clone() } else { Drift::default() };
-                let drift = drift.with_replicas(autoscalers.replica_drift(&id, &entry, &live));
+                let drift = drift.with_replicas(
+                    autoscalers.replica_drift(&id, &entry, &live).filter(|_| !exemption.covers_replicas()),
+                );
                 (Finding::Present(live, drift), None)
             }
             (_, None) => match (verdict, self.memory.foreign.get(&id)) {
@@ -161,14 +176,14 @@ impl Pass<'_> {
 /// One read, and one dry run if there is a manifest to compare with.
 async fn ask(
     subject: &Subject,
-    watch: &KindWatch,
+    endpoint: &Endpoint,
     manifest: Option<&Manifest>,
     autoscalers: &Autoscalers,
 ) -> Result<Verdict, DeployError> {
     let id = &subject.id;
     let failed = |cause: String| DeployError::Objects(vec![format!("cannot check {id}: {cause}")]);
     for _ in 0..ATTEMPTS {
-        let object = watch.endpoint.get(&key_of(id)).await.map_err(|error| failed(error.to_string()))?;
+        let object = endpoint.get(&key_of(id)).await.map_err(|error| failed(error.to_string()))?;
         let (object, manifest) = match (object, manifest.filter(|_| subject.live.is_some())) {
             (None, None) => return Ok(Verdict::Missing),
             (Some(object), None) if object.label(bundle_model::api::keys::OWNER).is_none() => {
@@ -178,23 +193,17 @@ async fn ask(
             // The watch is behind.
             _ => break,
         };
-        let drift =
-            match apply(&watch.endpoint, autoscalers.overlay(manifest, &object), version_of(&object), Effect::DryRun)
-                .await
-            {
-                Ok(prediction) => Drift::predicted(id, &object, &prediction),
-                Err(error) if error.is_conflict() => continue,
-                Err(error) if is_refusal(&error) => {
-                    Drift::refused(id, &object, &manifest.body, manifest.redact(&WriteError::from(error).to_string()))
-                }
-                Err(error) => return Err(failed(manifest.redact(&error.to_string()))),
-            };
+        let mut desired = autoscalers.overlay(manifest, &object);
+        subject.exemption.concede(&mut desired, &object);
+        let drift = match apply(endpoint, desired.clone(), version_of(&object), Effect::DryRun).await {
+            Ok(prediction) => Drift::predicted(id, &object, &prediction, &subject.exemption),
+            Err(error) if error.is_conflict() => continue,
+            Err(error) if error.is_refusal() && !error.is_not_found() => {
+                Drift::refused(id, &object, &desired, manifest.redact(&WriteError::from(error).to_string()))
+            }
+            Err(error) => return Err(failed(manifest.redact(&error.to_string()))),
+        };
         return Ok(Verdict::Compared { desired: subject.entry.desired, live: Live::of(id, object).whole, drift });
     }
     Err(DeployError::Moved(id.clone().into()))
-}
-
-/// Whether the server objects to the Git version itself, as opposed to being unable to say.
-fn is_refusal(error: &ApiError) -> bool {
-    matches!(error.code(), Some(400 | 403 | 422))
 }

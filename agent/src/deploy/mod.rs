@@ -1,20 +1,24 @@
 //! The deploy controller: BundleDeployment to objects, and their status back.
 //!
-//! A [`Pass`] over one bundle [`record`]s its version, [`apply`]s what is pending, [`prune`]s what has
-//! left, [`inspect`]s the cluster, [`correct`]s drift if asked to, and writes the status. At rest all
+//! A [`Pass`] over one bundle [`record`]s its version, [`apply`]s what is pending between its [`hooks`],
+//! [`prune`]s what has left, [`inspect`]s the cluster, [`correct`]s drift if asked to, and writes the status. At rest all
 //! of that is answered from caches, with no request.
 
 mod apply;
 mod correct;
 mod discovery;
+mod draft;
 mod error;
+mod hooks;
+mod inputs;
 mod inspect;
 mod inventories;
 mod namespace;
 mod pass;
 mod prune;
 mod record;
-mod render;
+mod release;
+mod sight;
 mod watches;
 mod writer;
 
@@ -34,18 +38,19 @@ use bundle_model::{
     object::ObjectId,
     readiness::Health,
 };
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use kube::api::DynamicObject;
+use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ServiceAccount};
+use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
 
 use self::{
     discovery::Discovery,
     error::DeployError,
+    inputs::InputWatches,
     inventories::Inventories,
     pass::{Memory, Pass},
-    render::Renderer,
     watches::Watches,
 };
+use crate::render::Renderer;
 use crate::shared::{
     api::{Key, Kube, to_json},
     blobs::Blobs,
@@ -80,6 +85,10 @@ pub struct Deployer {
     inventories: Inventories,
     renders: Blobs,
     autoscalers: Cache<Autoscaler>,
+    /// The ServiceAccounts of the agent's namespace.
+    accounts: Cache<()>,
+    inputs: InputWatches,
+    upstream_inputs: InputWatches,
     renderer: Renderer,
     triggers: Arc<Triggers>,
     memories: Mutex<BTreeMap<String, Memory>>,
@@ -90,13 +99,20 @@ struct Triggers {
     queue: Arc<Queue<String>>,
     /// Bundles that are in a pass or have work left, which another bundle's progress may unblock.
     unsettled: Mutex<BTreeSet<String>>,
-    /// Rises when a deployed CRD or Namespace becomes usable. A bundle that failed may have lacked it.
+    /// Rises when a deployed CRD or Namespace becomes usable, or an account appears. A bundle that failed may have lacked it.
     foundations: AtomicU64,
+    /// Bundles whose inputs have changed, until their next pass. They need not wait to try again.
+    prompted: Mutex<BTreeSet<String>>,
     /// Jobs that were complete when they were deleted, by bundle, until its next pass.
     finished_jobs: Mutex<BTreeMap<String, BTreeSet<ObjectId>>>,
 }
 
 impl Triggers {
+    fn prompt(&self, bundle: &str) {
+        self.prompted.lock().insert(bundle.into());
+        self.queue.add(bundle.into());
+    }
+
     fn wake_unsettled(&self) {
         self.unsettled.lock().iter().for_each(|bundle| self.queue.add(bundle.clone()));
     }
@@ -109,8 +125,9 @@ impl Triggers {
             self.finished_jobs.lock().entry(owner).or_default().insert(id.clone());
         }
         if change.old == change.new
-            || change
-                .alters(|live| (&live.uid, live.owned, live.whole, live.replicas, &live.health, live.is_repointing))
+            || change.alters(|live| {
+                (&live.uid, live.owned, live.whole, live.replicas, &live.health, live.is_repointing, live.work)
+            })
         {
             change.sides().filter_map(|live| live.owner.clone()).for_each(|owner| self.queue.add(owner));
         }
@@ -131,10 +148,12 @@ impl Deployer {
             queue: Queue::new(),
             unsettled: Mutex::default(),
             foundations: 0.into(),
+            prompted: Mutex::default(),
             finished_jobs: Mutex::default(),
         });
         let listener = triggers.clone();
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().api(None);
+        let accounts = kube.endpoint::<ServiceAccount>().api(Some(&agent.namespace));
         Arc::new(Self {
             discovery: Discovery::new(kube.clone()),
             watches: Watches::new(move |id, change| listener.live_changed(id, change)),
@@ -143,7 +162,10 @@ impl Deployer {
             autoscalers: Cache::watch("autoscalers", autoscalers, "", |hpa: DynamicObject| {
                 Ok(Autoscaler::of(&to_json(hpa)?))
             }),
-            renderer: Renderer::new(kube.clone(), render_timeout, renderers),
+            accounts: Cache::watch("ServiceAccounts", accounts, "", |_: PartialObjectMeta<DynamicObject>| Ok(())),
+            inputs: InputWatches::new(&kube, &triggers),
+            upstream_inputs: InputWatches::new(&upstream.kube, &triggers),
+            renderer: Renderer::new(render_timeout, renderers),
             memories: Mutex::default(),
             upstream,
             kube,
@@ -156,6 +178,7 @@ impl Deployer {
         self.inventories.cache.listed_eventually().await;
         self.renders.parts.listed_eventually().await;
         self.autoscalers.listed_eventually().await;
+        self.accounts.listed_eventually().await;
         self.subscribe();
         let deployments = self.upstream.deployments.entries().into_iter().map(|(key, _)| key);
         deployments
@@ -186,6 +209,15 @@ impl Deployer {
         self.autoscalers.on_change(move |change| {
             change.sides().filter_map(|hpa| watches.owner_of(&hpa.target)).for_each(|owner| triggers.queue.add(owner));
         });
+        let triggers = self.triggers.clone();
+        self.accounts.on_change(move |_| {
+            triggers.foundations.fetch_add(1, Ordering::Relaxed);
+            triggers.wake_unsettled();
+        });
+    }
+
+    fn deployments(&self) -> Vec<Arc<BundleDeployment>> {
+        self.upstream.deployments.in_namespace(&self.upstream.cluster_namespace)
     }
 
     /// An inventory whose BundleDeployment has gone holds on to nothing.
@@ -208,6 +240,7 @@ impl Deployer {
         let Some(deployment) = self.upstream.deployments.get(&Key::new(&self.upstream.cluster_namespace, &bundle))
         else {
             self.triggers.unsettled.lock().remove(&bundle);
+            self.triggers.prompted.lock().remove(&bundle);
             return Ok(None);
         };
         let result = Pass::run(&self, deployment, &mut memory).await;

@@ -1,32 +1,63 @@
-//! The release namespace. It is created on demand, but is no part of the bundle and is never deleted with it.
+//! The release namespace. It is created on demand, but is no part of the bundle and goes only by `deleteNamespace`.
 
 use bundle_model::{
+    deploy::{Live, Removal, namespace_removal},
     object::{Lookup, ObjectId, set},
     render::Rendered,
+    status::Progress,
 };
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
+use tracing::info;
 
 use super::{error::DeployError, pass::Pass};
-use crate::shared::api::{ApiError, Effect, Key};
+use crate::shared::api::{ApiError, Effect, Key, Kube};
 
 impl Pass<'_> {
     pub async fn prepare_namespace(&mut self, rendered: &Rendered) -> Result<(), DeployError> {
         if !self.namespace_prepared {
             let name = self.release.namespace.clone();
-            self.write_namespace(&name, rendered).await.map_err(|cause| DeployError::Namespace { name, cause })?;
+            self.write_namespace(self.tenant()?, &name, rendered)
+                .await
+                .map_err(|cause| DeployError::Namespace { name, cause })?;
             self.namespace_prepared = true;
         }
         Ok(())
     }
 
+    /// Of the bundles that share the namespace, the last to empty it deletes it.
+    pub async fn delete_namespace(&mut self) -> Result<Progress, DeployError> {
+        self.save().await?;
+        self.neighbours = self.deployer.neighbours_of(&self.bundle);
+        let (namespaces, key) = (self.tenant()?.endpoint::<Namespace>(), Key::new("", &self.release.namespace));
+        let failed = |error| DeployError::Objects(vec![format!("deleteNamespace: {error}")]);
+        let Some(object) = namespaces.get(&key).await.map_err(failed)? else { return Ok(Progress::Complete) };
+        let live = Live::of(&ObjectId::new("", "Namespace", "", &key.name), object);
+        match self.with_prune_context(|context| namespace_removal(&live, &self.inventory, context)) {
+            Removal::AwaitVacancy(occupant) => {
+                return Ok(Progress::Pruning(format!("waiting for bundle {occupant} to leave Namespace {key}")));
+            }
+            Removal::Delete { uid, resource_version } => {
+                namespaces.delete(&key, &uid, Some(&resource_version)).await.map_err(failed)?;
+                info!(bundle = self.bundle, "deleted Namespace {key}");
+            }
+            _ => {}
+        }
+        Ok(Progress::Complete)
+    }
+
     /// Each bundle labels the namespace as a field manager of its own, and so removes only its own labels.
-    async fn write_namespace(&self, name: &str, rendered: &Rendered) -> Result<(), ApiError> {
+    async fn write_namespace(&self, tenant: &Kube, name: &str, rendered: &Rendered) -> Result<(), ApiError> {
         let options = &self.deployment.spec.options;
-        let namespaces = self.deployer.kube.endpoint::<Namespace>();
+        let namespaces = tenant.endpoint::<Namespace>();
         let manager = format!("ballast-namespace-{}", self.bundle);
         let has_metadata = !options.namespace_labels.is_empty() || !options.namespace_annotations.is_empty();
-        let must_write = match namespaces.get(&Key::new("", name)).await? {
+        let live = match namespaces.get(&Key::new("", name)).await {
+            // A tenant is given its namespace, and need have no right to the Namespace itself.
+            Err(error) if error.code() == Some(403) && !has_metadata => return Ok(()),
+            live => live?,
+        };
+        let must_write = match live {
             Some(live) => {
                 has_metadata || live.items("/metadata/managedFields").iter().any(|e| e.text("/manager") == manager)
             }
@@ -34,7 +65,7 @@ impl Pass<'_> {
             None if has_metadata => true,
             None if rendered.get(&ObjectId::new("", "Namespace", "", name)).is_some() => false,
             // An apply of nothing would leave no field manager, and the namespace would later pass for someone else's.
-            None => return self.deployer.kube.ensure_namespace(name).await,
+            None => return tenant.ensure_namespace(name).await,
         };
         if must_write {
             let mut metadata = json!({"name": name});

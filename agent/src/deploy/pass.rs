@@ -1,14 +1,14 @@
 //! One pass over one bundle: its order of steps, and what they share.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use bundle_model::{
-    api::{BundleDeployment, BundleState, ConditionType, Departure, keys},
-    deploy::{Autoscalers, Entry, EntryState, Inventory, Live, Neighbours},
+    api::{BundleDeployment, BundleState, ComparePatch, ConditionType, Departure, Time, keys},
+    deploy::{Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, dependency_cycle},
     names,
     object::ObjectId,
     render::{Release, Rendered},
@@ -19,14 +19,17 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{
-    Deployer, correct::Correction, discovery::Kind, error::DeployError, inspect::Verdict, inventories::Stored,
-    watches::KindWatch,
+    Deployer, correct::Correction, discovery::Kind, error::DeployError, inputs::InputMemory, inspect::Verdict,
+    inventories::Stored, watches::KindWatch,
 };
 use crate::shared::{
+    api::{Key, Kube},
     backoff::Backoff,
     now,
     queue::{Revisit, Setback},
+    refs,
     store::is_deleted,
+    time,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -37,9 +40,12 @@ pub const RECHECK: Duration = Duration::from_secs(30);
 /// What is remembered of a bundle between passes. Losing it costs requests, never correctness.
 #[derive(Default)]
 pub struct Memory {
-    watches: BTreeMap<Kind, Arc<KindWatch>>,
+    pub watches: BTreeMap<Kind, Arc<KindWatch>>,
     failure: Option<Failure>,
     pub verdicts: BTreeMap<ObjectId, Verdict>,
+    /// The rules under which the verdicts were given.
+    pub compare_patches: Vec<ComparePatch>,
+    pub inputs: InputMemory,
     pub corrections: BTreeMap<ObjectId, Correction>,
     /// Pending objects that exist and are not ours to take, with who made them.
     pub foreign: BTreeMap<ObjectId, String>,
@@ -72,6 +78,8 @@ pub struct Pass<'a> {
     /// The render that the inventory names, once it has been needed.
     pub rendered: Option<Arc<Rendered>>,
     pub namespace_prepared: bool,
+    pub exemptions: Exemptions,
+    tenant: Result<Kube, TenantError>,
     stored: Option<Arc<Stored>>,
     wake_at: Option<Instant>,
 }
@@ -92,7 +100,13 @@ impl<'a> Pass<'a> {
             .as_ref()
             .err()
             .map(|cause| DeployError::ReadInventory { secret: key.to_string(), cause: (*cause).clone() }.to_string());
+        let has_account = |name: &str| deployer.accounts.get(&Key::new(&deployer.agent.namespace, name)).is_some();
         let mut pass = Self {
+            tenant: deployer
+                .agent
+                .user_for(&deployment.spec.options, has_account)
+                .map(|user| deployer.kube.acting_as(user)),
+            exemptions: Exemptions::new(&deployment.spec.options.diff.compare_patches),
             release: Release::of(&bundle, &deployment.spec.options),
             inventory: inventory.ok().flatten().unwrap_or_default(),
             neighbours: deployer.neighbours_of(&bundle),
@@ -157,9 +171,14 @@ impl<'a> Pass<'a> {
     async fn advance(&mut self) -> Result<Progress, DeployError> {
         let generation = (self.deployment.uid(), self.deployment.metadata.generation);
         let foundations = self.deployer.triggers.foundations.load(Ordering::Relaxed);
+        let is_prompted = self.deployer.triggers.prompted.lock().remove(&self.bundle);
         let earlier = self.memory.failure.take().filter(|failure| failure.generation == generation);
         let failure = match earlier {
-            Some(failure) if failure.foundations == foundations && Instant::now() < failure.retry_at => failure,
+            Some(failure)
+                if !is_prompted && failure.foundations == foundations && Instant::now() < failure.retry_at =>
+            {
+                failure
+            }
             earlier => {
                 let result = self.work().await;
                 // Whatever was applied before a failure need not be applied again.
@@ -190,8 +209,7 @@ impl<'a> Pass<'a> {
     async fn work(&mut self) -> Result<Progress, DeployError> {
         let deployment = self.deployment.clone();
         if is_deleted(&*deployment) {
-            self.inventory.want_nothing();
-            return self.prune().await;
+            return self.uninstall().await;
         }
         if !names::is_short_name(&self.bundle) {
             return Err(DeployError::LongName);
@@ -201,15 +219,10 @@ impl<'a> Pass<'a> {
             let is_complete = is_applied && !deployment.spec.deployment_id.is_empty();
             return Ok(if is_complete { Progress::Complete } else { Progress::Waiting("the bundle is paused".into()) });
         }
-        let mut progress = self.record().await?;
-        if progress == Progress::Complete {
-            progress = self.apply_pending().await?;
+        match self.record().await? {
+            Progress::Complete => self.install().await,
+            held_up => Ok(held_up),
         }
-        if progress == Progress::Complete {
-            progress = self.prune().await?;
-            self.collect_renders(&[&self.inventory.render]).await?;
-        }
-        Ok(progress)
     }
 
     /// Everything is gone or handed over, so the records and the finalizer can go too.
@@ -229,7 +242,11 @@ impl<'a> Pass<'a> {
 
     async fn report(&self, progress: Progress, sightings: Result<Vec<Sighting>, String>) -> Result<(), DeployError> {
         let rival_claims = self.neighbours.rival_claims(&self.inventory);
-        let report = Report { inventory: &self.inventory, progress, sightings, rival_claims };
+        let mut notes = self.exemptions.notes(&self.inventory);
+        if !self.deployment.spec.depends_on.is_empty() {
+            notes.extend(dependency_cycle(&self.deployment, &refs(&self.deployer.deployments())));
+        }
+        let report = Report { inventory: &self.inventory, progress, sightings, rival_claims, notes };
         let status = deployment_status(&self.deployment, report, &now());
         self.deployer.upstream.deployments.set_status(&self.deployment, &status).await?;
 
@@ -266,59 +283,24 @@ impl<'a> Pass<'a> {
         self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
 
+    pub fn wake_by(&mut self, deadline: Time) {
+        const LONGEST_SLEEP: Duration = Duration::from_hours(24);
+        self.wake_at(Instant::now() + time().until(deadline).min(LONGEST_SLEEP));
+    }
+
+    /// The connection for every request on the bundle's behalf.
+    pub fn tenant(&self) -> Result<&Kube, DeployError> {
+        self.tenant.as_ref().map_err(|error| error.clone().into())
+    }
+
+    /// Where the bundle's files are stored.
+    pub fn bundle_namespace(&self) -> &str {
+        Some(self.deployment.label(keys::BUNDLE_NAMESPACE))
+            .filter(|namespace| !namespace.is_empty())
+            .unwrap_or(&self.deployer.upstream.cluster_namespace)
+    }
+
     pub fn autoscalers(&self) -> Autoscalers {
         Autoscalers(self.deployer.autoscalers.select(|_, _| true))
     }
-
-    /// Starts the watches of some entries, and waits for their lists. A kind that is not served gets none.
-    pub async fn watch(&mut self, chosen: impl Fn(&ObjectId, &Entry) -> bool) -> Result<(), DeployError> {
-        let entries = self
-            .inventory
-            .entries
-            .iter()
-            .filter(|(id, entry)| entry.state != EntryState::Borrowed && chosen(id, entry));
-        let kinds: BTreeSet<Kind> = entries.map(|(id, entry)| kind_of(id, entry)).collect();
-        for kind in &kinds {
-            // The kind may be served in another version now, or not at all.
-            if self.memory.watches.get(kind).is_some_and(|watch| watch.cache.is_broken()) {
-                self.forget_watch(kind);
-            }
-            if !self.memory.watches.contains_key(kind)
-                && let Some((endpoint, _)) = self.deployer.discovery.find_any_version(kind).await?
-            {
-                self.memory.watches.insert(kind.clone(), self.deployer.watches.of(endpoint));
-            }
-        }
-        for kind in kinds {
-            let Some(watch) = self.memory.watches.get(&kind) else { continue };
-            if let Err(cause) = watch.cache.listed().await {
-                self.forget_watch(&kind);
-                return Err(DeployError::Watch { kind: kind.1, cause });
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes the next pass ask the server about a kind afresh.
-    pub fn forget_watch(&mut self, kind: &Kind) {
-        self.deployer.discovery.forget(&kind.0);
-        self.memory.watches.remove(kind);
-    }
-
-    pub fn watch_of(&self, id: &ObjectId, entry: &Entry) -> Option<&Arc<KindWatch>> {
-        self.memory.watches.get(&kind_of(id, entry))
-    }
-
-    pub fn live(&self, id: &ObjectId, entry: &Entry) -> Option<Arc<Live>> {
-        self.watch_of(id, entry)?.get(id)
-    }
-
-    fn release_unused_watches(&mut self) {
-        let used: BTreeSet<Kind> = self.inventory.entries.iter().map(|(id, entry)| kind_of(id, entry)).collect();
-        self.memory.watches.retain(|kind, _| used.contains(kind));
-    }
-}
-
-fn kind_of(id: &ObjectId, entry: &Entry) -> Kind {
-    (entry.api_version.clone(), id.kind.clone())
 }

@@ -31,13 +31,13 @@ impl Pass<'_> {
             if plan.values().any(|removal| matches!(removal, Removal::Delete { .. })) {
                 if let Some(hold) = hold {
                     self.inventory.heirs = hold.heirs;
-                    return Ok(Progress::Waiting(hold.reason));
+                    return Ok(Progress::Pruning(hold.reason));
                 }
                 self.delete(&plan).await?;
                 continue;
             }
             if let Some(reason) = prune_wait(&plan, is_deleted(&*self.deployment)) {
-                return Ok(Progress::Waiting(reason));
+                return Ok(Progress::Pruning(reason));
             }
             break;
         }
@@ -58,12 +58,15 @@ impl Pass<'_> {
     async fn shelter(&self, plan: &BTreeMap<ObjectId, Removal>) -> Result<bool, DeployError> {
         let kept = plan.iter().filter(|(id, removal)| **removal == Removal::Keep && !id.namespace.is_empty());
         let namespaces = self.deployer.kube.endpoint::<Namespace>();
+        let options = &self.deployment.spec.options;
+        let may_be_deleted = |live: &serde_json::Value| {
+            options.delete_namespace && live.text("/metadata/name") == options.release_namespace()
+        };
         let mut marked = false;
         for key in kept.map(|(id, _)| Key::new("", &id.namespace)).collect::<BTreeSet<_>>() {
-            let exposed = namespaces
-                .get(&key)
-                .await?
-                .filter(|live| live.label(OWNER).is_some() && live.annotation(SHELTER).is_none());
+            let exposed = namespaces.get(&key).await?.filter(|live| {
+                (live.label(OWNER).is_some() || may_be_deleted(live)) && live.annotation(SHELTER).is_none()
+            });
             if let Some(live) = exposed {
                 namespaces
                     .patch_metadata(&key, version_of(&live), json!({"annotations": {SHELTER: "kept objects"}}))
@@ -75,26 +78,33 @@ impl Pass<'_> {
     }
 
     pub fn siblings(&self) -> Vec<Sibling> {
-        let upstream = &self.deployer.upstream;
-        let others = upstream.deployments.in_namespace(&upstream.cluster_namespace);
-        others.iter().filter_map(|other| Sibling::of(&self.deployment, other, &self.neighbours)).collect()
+        self.deployer
+            .deployments()
+            .iter()
+            .filter_map(|other| Sibling::of(&self.deployment, other, &self.neighbours))
+            .collect()
     }
 
     async fn plan_removals(&mut self) -> Result<BTreeMap<ObjectId, Removal>, DeployError> {
         self.watch(|_, entry| entry.state == EntryState::Leaving).await?;
-        let mut reads = Vec::new();
+        let (mut live, mut reads) = (BTreeMap::new(), Vec::new());
         for (id, entry) in self.inventory.in_state(EntryState::Leaving) {
             let Some(watch) = self.watch_of(id, entry) else { continue };
+            if let Some(cached) = watch.get(id) {
+                live.insert(id.clone(), (*cached).clone());
+                continue;
+            }
             // A cache cannot prove that an object is gone, and forgetting one that is not would orphan it.
+            let endpoint = watch.endpoint(self.tenant()?);
             reads.push(async move {
-                let live = match watch.get(id) {
-                    Some(cached) => Ok(Some((*cached).clone())),
-                    None => watch.endpoint.get(&key_of(id)).await.map(|found| found.map(|object| Live::of(id, object))),
+                let found = match endpoint.get(&key_of(id)).await {
+                    // It was refused to this account all along, or the watch would show it.
+                    Err(error) if error.code() == Some(403) => Ok(None),
+                    found => found,
                 };
-                (id.clone(), live)
+                (id.clone(), found.map(|found| found.map(|object| Live::of(id, object))))
             });
         }
-        let mut live = BTreeMap::new();
         for (id, read) in stream::iter(reads).buffered(REQUESTS_PER_BUNDLE).collect::<Vec<_>>().await {
             let found = read.map_err(|error| DeployError::Objects(vec![format!("cannot read {id}: {error}")]))?;
             live.extend(found.map(|found| (id, found)));
@@ -105,26 +115,29 @@ impl Pass<'_> {
             let found = self.inventory.entries.get(&id).and_then(|entry| self.live(&id, entry));
             live.extend(found.map(|found| (id, (*found).clone())));
         }
-        let others = self.deployer.upstream.deployments.in_namespace(&self.deployer.upstream.cluster_namespace);
-        let context = PruneContext {
+        Ok(self.with_prune_context(|context| plan_prune(&self.inventory, &live, context)))
+    }
+
+    pub fn with_prune_context<T>(&self, decide: impl FnOnce(&PruneContext<'_>) -> T) -> T {
+        let others = self.deployer.deployments();
+        decide(&PruneContext {
             bundle: &self.bundle,
             deployment: &self.deployment,
             agent: &self.deployer.agent,
             neighbours: &self.neighbours,
             others: &refs(&others),
-        };
-        Ok(plan_prune(&self.inventory, &live, &context))
+        })
     }
 
     /// Succeeds only once the watches show every deletion, so the next round cannot repeat one.
     async fn delete(&self, plan: &BTreeMap<ObjectId, Removal>) -> Result<(), DeployError> {
-        let mut deletions = Vec::new();
+        let (tenant, mut deletions) = (self.tenant()?, Vec::new());
         for (id, removal) in plan {
             let watch = self.inventory.entries.get(id).and_then(|entry| self.watch_of(id, entry));
             let (Some(watch), Removal::Delete { uid, resource_version }) = (watch, removal) else { continue };
             deletions.push(async move {
                 let key = key_of(id);
-                let result = watch.endpoint.delete(&key, uid, Some(resource_version)).await;
+                let result = watch.endpoint(tenant).delete(&key, uid, Some(resource_version)).await;
                 if result.is_ok() {
                     info!(bundle = self.bundle, "deleted {}", printable(id));
                 }

@@ -4,72 +4,127 @@
 use std::{io, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::keys,
     blob::{self, BlobError, BlobKind},
-    content::Files,
-    object::Lookup,
-    render::{self, Draft, RenderError, Rendered, Scope, Scopes, Style},
+    deploy::{Entry, Revision, await_dependencies},
+    digest::Digest,
+    object::ObjectId,
+    render::{Draft, RenderError, Rendered},
     status::Progress,
-    target::content_name,
 };
+use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{error::DeployError, pass::Pass, render::ChartJob};
+use super::{draft::Drafted, error::DeployError, pass::Pass, watches::key_of};
 use crate::shared::{
     api::{ApiError, Key},
     blobs::{self, ReadError},
-    off_thread,
+    off_thread, refs, time,
 };
 
 /// Discovery lists a kind a moment after its definition is established, and no watch tells when.
 pub const DISCOVERY_LAG: Duration = Duration::from_millis(250);
 
-enum Drafted {
-    Objects(Draft),
-    /// The chart cannot be rendered until these are served.
-    NeedsDefinitions(Draft),
-}
-
 impl Pass<'_> {
     pub async fn record(&mut self) -> Result<Progress, DeployError> {
         let deployment = self.deployment.clone();
         let (deployment_id, options) = (&deployment.spec.deployment_id, &deployment.spec.options);
-        if self.inventory.records(deployment_id) && self.deployer.renders.has(&self.render_key(&self.inventory.render))
-        {
+        let versions = self.follow_inputs().await?;
+        let is_recorded = self.inventory.records(deployment_id)
+            && self.deployer.renders.has(&self.render_key(&self.inventory.render));
+        if is_recorded && versions == self.memory.inputs.recorded {
             return Ok(Progress::Complete);
         }
-        if self.inventory.deployment_id == *deployment_id {
+        if self.inventory.deployment_id != *deployment_id && !deployment.spec.depends_on.is_empty() {
+            match await_dependencies(&deployment, &refs(&self.deployer.deployments())) {
+                Progress::Complete => {}
+                held_up => return Ok(held_up),
+            }
+        }
+
+        let inputs = self.read_inputs(&versions).await?;
+        let is_same = self.inventory.is_of(deployment_id, inputs.digest());
+        if is_same && is_recorded {
+            self.memory.inputs.recorded = versions;
+            return Ok(Progress::Complete);
+        }
+        if is_same && self.inventory.undone.is_none() {
             match self.load_render().await {
-                Ok(rendered) => return self.begin(rendered, self.inventory.render.clone()).await,
+                Ok(rendered) => {
+                    return self.begin(rendered, self.inventory.render.clone(), inputs.digest(), true).await;
+                }
                 Err(DeployError::ReadRender(ReadError::Missing(_))) => {}
                 Err(error) => return Err(error),
             }
         }
+        if let Some(waiting) = self.await_running_hook().await? {
+            return Ok(waiting);
+        }
 
-        let draft = match self.draft().await? {
-            Drafted::Objects(draft) => draft,
+        let (draft, is_upgrade) = match self.draft(&inputs).await? {
+            Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
             Drafted::NeedsDefinitions(definitions) => return self.install_definitions(definitions).await,
         };
-        if draft.found_nothing && self.inventory.entries.values().any(bundle_model::deploy::Entry::is_wanted) {
+        if draft.found_nothing && self.inventory.entries.values().any(Entry::is_wanted) {
             return Err(RenderError::Emptied.into());
         }
         let served = self.scopes_for(&draft).await?;
         let rendered = Arc::new(draft.finish(&self.bundle, options, &served)?);
         let name = self.store_render(rendered.clone()).await?;
-        self.begin(rendered, name).await
+        let progress = self.begin(rendered, name, inputs.digest(), is_upgrade).await?;
+        self.memory.inputs.recorded = versions;
+        Ok(progress)
     }
 
-    async fn begin(&mut self, rendered: Arc<Rendered>, name: String) -> Result<Progress, DeployError> {
+    async fn begin(
+        &mut self,
+        rendered: Arc<Rendered>,
+        render: String,
+        inputs: Option<Digest>,
+        is_upgrade: bool,
+    ) -> Result<Progress, DeployError> {
+        let deployment = self.deployment.clone();
+        let (helm, uid) = (&deployment.spec.options.helm, &deployment.uid().unwrap_or_default());
+        self.prepare_namespace(&rendered).await?;
+        let adopted = if helm.atomic { self.already_there(&rendered).await? } else { Vec::new() };
+        let revision = Revision {
+            deployment_id: &deployment.spec.deployment_id,
+            inputs,
+            render,
+            release: &self.release,
+            is_upgrade,
+            uid,
+        };
+        self.inventory.begin(revision, &rendered, helm, time());
+        if let Some(run) = &mut self.inventory.run {
+            run.adopted.extend(adopted);
+        }
+        self.want(rendered).await;
+        self.save().await.map(|()| Progress::Complete)
+    }
+
+    /// Makes the inventory's entries those of a render.
+    pub async fn want(&mut self, rendered: Arc<Rendered>) {
         // Without its watch an object is merely applied again, so a kind that cannot be watched must not stop its own removal.
         let _ = self.watch(|id, _| rendered.get(id).is_some()).await;
-        self.prepare_namespace(&rendered).await?;
         let autoscalers = self.autoscalers().after(&self.inventory, &rendered);
         let mut inventory = self.inventory.clone();
-        inventory.begin(&self.deployment.spec.deployment_id, name, &self.release);
         inventory.want(&rendered, &autoscalers, |id, entry| self.live(id, entry));
         (self.inventory, self.rendered) = (inventory, Some(rendered));
         self.memory.corrections.clear();
-        self.save().await.map(|()| Progress::Complete)
+    }
+
+    /// The objects that are new to the bundle, and exist.
+    async fn already_there(&self, rendered: &Rendered) -> Result<Vec<ObjectId>, DeployError> {
+        let mut found = Vec::new();
+        for manifest in rendered.manifests.iter().filter(|manifest| !self.inventory.entries.contains_key(&manifest.id))
+        {
+            let kind = (manifest.api_version().into(), manifest.id.kind.clone());
+            let Some((endpoint, _)) = self.deployer.discovery.find(&kind).await? else { continue };
+            found.extend(
+                endpoint.through(self.tenant()?).get(&key_of(&manifest.id)).await?.map(|_| manifest.id.clone()),
+            );
+        }
+        Ok(found)
     }
 
     async fn install_definitions(&mut self, definitions: Draft) -> Result<Progress, DeployError> {
@@ -77,7 +132,7 @@ impl Pass<'_> {
         let definitions = definitions.finish(&self.bundle, &self.deployment.spec.options, &served)?;
         self.inventory.want_also(&definitions);
         self.save().await?;
-        let progress = self.apply_from(&definitions).await?;
+        let progress = self.apply_from(&definitions, |_| true).await?;
         self.require_accepted_definitions(&definitions)?;
         if progress != Progress::Complete {
             return Ok(progress);
@@ -86,77 +141,7 @@ impl Pass<'_> {
         Ok(Progress::Waiting("waiting for the chart's CustomResourceDefinitions to be served".into()))
     }
 
-    async fn draft(&self) -> Result<Drafted, DeployError> {
-        let (upstream, spec) = (&self.deployer.upstream, &self.deployment.spec);
-        let namespace = Some(self.deployment.label(keys::BUNDLE_NAMESPACE)).filter(|namespace| !namespace.is_empty());
-        let content = Key::new(namespace.unwrap_or(&upstream.cluster_namespace), content_name(&spec.deployment_id));
-        let archive =
-            blobs::read(&upstream.kube, BlobKind::Content, &content).await.map_err(DeployError::ReadContent)?;
-        let (bundle, options) = (self.bundle.clone(), spec.options.clone());
-        let (files, style) = off_thread(move || {
-            let files = Files::from_archive(&archive)?;
-            Style::of(&bundle, &files, &options).map(|style| (files, style)).map_err(DeployError::from)
-        })
-        .await?;
-        match style {
-            Style::Raw => Ok(Drafted::Objects(off_thread(move || render::from_raw(&files)).await?)),
-            Style::Kustomize(folder) => self.deployer.renderer.kustomize(files, folder).await.map(Drafted::Objects),
-            Style::Helm(folder) => self.draft_chart(files, &folder).await,
-        }
-    }
-
-    /// Helm sees the real cluster, so a chart's own kinds must be served before its final render.
-    async fn draft_chart(&self, files: Files, folder: &str) -> Result<Drafted, DeployError> {
-        let options = &self.deployment.spec.options.helm;
-        let job = ChartJob { folder, release: &self.release, options, is_upgrade: self.inventory.revision > 0 };
-        let mut chart = self.deployer.renderer.helm(files.clone(), job).await?;
-        if !job.is_upgrade && self.continues_a_release(&chart.draft).await? {
-            chart = self.deployer.renderer.helm(files.clone(), ChartJob { is_upgrade: true, ..job }).await?;
-        }
-        chart.draft.review_chart(&files, folder);
-        let served = self.scopes_for(&chart.draft).await?;
-        let mut missing = chart.draft.missing_definitions(&served);
-        // Helm installs crds/ ahead of the templates. Other definitions must go first only if it insists.
-        missing.manifests.retain(|definition| {
-            (definition.chart_crd || chart.refusal.is_some()) && !self.inventory.has_just_borrowed(&definition.id)
-        });
-        match chart.refusal {
-            _ if !missing.manifests.is_empty() => Ok(Drafted::NeedsDefinitions(missing)),
-            None => Ok(Drafted::Objects(chart.draft)),
-            // Helm cannot know that Argo's kinds will be converted.
-            Some(_) if chart.draft.mentions_argo() => {
-                chart.draft.notes.push(
-                    "the chart has Argo's kinds, so it was rendered without the cluster's APIs and lookup".into(),
-                );
-                Ok(Drafted::Objects(chart.draft))
-            }
-            // Our own error names the template; Helm's is for when ours finds nothing wrong.
-            Some(refusal) => Err(chart
-                .draft
-                .finish(&self.bundle, &self.deployment.spec.options, &served)
-                .map_or_else(Into::into, |_| refusal)),
-        }
-    }
-
-    /// Whether Helm installed this release before. Its records may be gone, so a few of its objects are asked.
-    async fn continues_a_release(&self, draft: &Draft) -> Result<bool, DeployError> {
-        for manifest in draft.manifests.iter().filter(|manifest| !manifest.chart_crd).take(5) {
-            let kind = (manifest.api_version().into(), manifest.id.kind.clone());
-            let Some((endpoint, scope)) = self.deployer.discovery.find(&kind).await? else { continue };
-            let namespace = if scope == Scope::Namespaced { self.release.namespace.as_str() } else { "" };
-            let live = endpoint.get(&Key::new(namespace, &manifest.id.name)).await?;
-            if live.is_some_and(|live| live.annotation("meta.helm.sh/release-name") == Some(&self.release.name)) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    async fn scopes_for(&self, draft: &Draft) -> Result<Scopes, DeployError> {
-        self.deployer.discovery.scopes(draft.kinds(&self.deployment.spec.options).into_iter().collect()).await
-    }
-
-    fn render_key(&self, name: &str) -> Key {
+    pub fn render_key(&self, name: &str) -> Key {
         Key::new(&self.deployer.agent.namespace, name)
     }
 
@@ -167,7 +152,7 @@ impl Pass<'_> {
         })
         .await?;
         // What an earlier attempt left would otherwise pile up, if the chart renders differently each time.
-        self.collect_renders(&[&name, &self.inventory.render]).await?;
+        self.collect_renders(&[self.inventory.renders(), vec![&name]].concat()).await?;
         self.deployer.renders.put(&self.render_key(&name), &compressed, Some(&self.bundle)).await?;
         Ok(name)
     }
@@ -177,10 +162,15 @@ impl Pass<'_> {
         if let Some(rendered) = &self.rendered {
             return Ok(rendered.clone());
         }
-        let key = self.render_key(&self.inventory.render);
+        let rendered = self.read_render(&self.inventory.render).await?;
+        Ok(self.rendered.insert(rendered).clone())
+    }
+
+    pub async fn read_render(&self, name: &str) -> Result<Arc<Rendered>, DeployError> {
+        let key = self.render_key(name);
         let json = blobs::read(&self.deployer.kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
-        let rendered = off_thread(move || serde_json::from_slice(&json).map_err(|_| ReadError::Format(key))).await;
-        Ok(self.rendered.insert(Arc::new(rendered.map_err(DeployError::ReadRender)?)).clone())
+        off_thread(move || serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(ReadError::Format(key))))
+            .await
     }
 
     /// Deletes this bundle's stored renders, but for some.

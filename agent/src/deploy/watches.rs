@@ -12,18 +12,27 @@ use parking_lot::Mutex;
 
 use super::discovery::Kind;
 use crate::shared::{
-    api::{Endpoint, Key, to_json},
+    api::{Endpoint, Key, Kube, to_json},
     cache::{Cache, Change},
 };
 
 type Listener = dyn Fn(&ObjectId, &Change<'_, Live>) + Send + Sync;
 
 pub struct KindWatch {
-    pub endpoint: Endpoint,
+    /// With the agent's own rights, so private.
+    endpoint: Endpoint,
     pub cache: Cache<Live>,
 }
 
 impl KindWatch {
+    pub fn endpoint(&self, tenant: &Kube) -> Endpoint {
+        self.endpoint.through(tenant)
+    }
+
+    pub fn api_version(&self) -> &str {
+        &self.endpoint.resource.api_version
+    }
+
     pub fn get(&self, id: &ObjectId) -> Option<Arc<Live>> {
         self.cache.get(&key_of(id))
     }

@@ -2,7 +2,7 @@
 
 use bundle_model::{
     api::keys::{FIELD_MANAGER, SHELTER},
-    deploy::{Autoscalers, Claimant, Denial, Live, inherit_fields, needs_shelter},
+    deploy::{Autoscalers, Claimant, Denial, Exemption, Live, inherit_fields, needs_shelter},
     manifest::Manifest,
     object::{Lookup, set},
 };
@@ -12,11 +12,11 @@ use super::{
     Deployer,
     watches::{KindWatch, key_of},
 };
-use crate::shared::api::{ApiError, Effect, Endpoint};
+use crate::shared::api::{ApiError, Effect, Endpoint, Kube};
 
 /// No object has this version, and the server disregards the precondition when it creates. So an
 /// apply with it creates, or fails with a conflict: a new object needs no read first.
-const CREATE_ONLY: &str = "1";
+pub const CREATE_ONLY: &str = "1";
 const ATTEMPTS: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,23 +42,34 @@ pub enum WriteError {
     Api(#[from] ApiError),
 }
 
+impl WriteError {
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Api(error) if error.is_refusal())
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
     pub deployer: &'a Deployer,
+    pub tenant: &'a Kube,
     pub claimant: Claimant<'a>,
     pub autoscalers: &'a Autoscalers,
     pub purpose: Purpose,
+    /// Replace an object whose immutable fields differ.
+    pub force: bool,
 }
 
 impl Writer<'_> {
-    pub async fn write(self, manifest: &Manifest, watch: &KindWatch) -> Result<Written, WriteError> {
-        let (id, endpoint) = (&manifest.id, &watch.endpoint);
+    /// The paths that are `kept` stay as they are in the cluster.
+    pub async fn write(self, manifest: &Manifest, watch: &KindWatch, kept: &Exemption) -> Result<Written, WriteError> {
+        let (id, endpoint) = (&manifest.id, &watch.endpoint(self.tenant));
         let cached = watch.get(id);
         let is_plain = |live: &Live| {
             live.is_owned_by(self.claimant.bundle)
                 && !live.is_terminating()
                 && !live.has_strays
                 && live.steerers == 0
+                && !kept.has_paths()
                 && self.autoscalers.of(id).is_none()
         };
         if cached.as_deref().is_none_or(is_plain) {
@@ -70,7 +81,7 @@ impl Writer<'_> {
             }
         }
         for _ in 0..ATTEMPTS {
-            match self.read_and_write(manifest, endpoint).await {
+            match self.read_and_write(manifest, endpoint, kept).await {
                 Ok(Some(written)) => return Ok(written),
                 Err(error) if !error.is_conflict() => return Err(error.into()),
                 _ => {}
@@ -80,7 +91,12 @@ impl Writer<'_> {
     }
 
     /// Returns `None` after clearing the way for another attempt.
-    async fn read_and_write(self, manifest: &Manifest, endpoint: &Endpoint) -> Result<Option<Written>, ApiError> {
+    async fn read_and_write(
+        self,
+        manifest: &Manifest,
+        endpoint: &Endpoint,
+        kept: &Exemption,
+    ) -> Result<Option<Written>, ApiError> {
         let (id, key) = (&manifest.id, key_of(&manifest.id));
         let applied = |reply| Some(Written::Applied(Live::of(id, reply).into()));
         let Some(mut live) = endpoint.get(&key).await? else {
@@ -102,13 +118,14 @@ impl Writer<'_> {
             live = endpoint.patch_metadata(&key, version_of(&live), json!({"managedFields": managers})).await?;
         }
 
-        let body = self.autoscalers.overlay(manifest, &live);
+        let mut body = self.autoscalers.overlay(manifest, &live);
+        kept.concede(&mut body, &live);
         let error = match apply(endpoint, body.clone(), version_of(&live), Effect::Real).await {
             Ok(reply) => return Ok(applied(reply)),
             Err(error) => error,
         };
         let Some(rejection) = error.rejection() else { return Err(error) };
-        if rejection.calls_for_recreation(id) {
+        if rejection.calls_for_recreation(id, &Live::of(id, live.clone()), self.force) {
             return endpoint.delete(&key, live.text("/metadata/uid"), Some(version_of(&live))).await.map(|()| None);
         }
         let Some(repaired) = rejection.without_leftovers(&body, &live) else { return Err(error) };

@@ -1,6 +1,6 @@
 //! The requests of analysis. They go only to listed hosts, and a redirect is not followed.
 
-use std::{error::Error, sync::OnceLock};
+use std::sync::OnceLock;
 
 use axum::body::{Body, Bytes};
 use bundle_model::analysis::{HostPattern, HttpRequest};
@@ -10,6 +10,8 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
+
+use crate::shared::root_cause;
 
 const MAX_REPLY: usize = 1 << 20;
 
@@ -76,8 +78,4 @@ impl Http {
         };
         tokio::time::timeout(request.timeout, exchange).await.map_err(|_| HttpError::Timeout)?
     }
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -47,10 +47,7 @@ impl From<kube::Error> for ApiError {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
             kube::Error::SerdeError(_) => Self::Unreadable,
-            other => {
-                let causes = std::iter::successors(Some(&other as &dyn std::error::Error), |error| error.source());
-                Self::Transport(causes.last().map(ToString::to_string).unwrap_or_default())
-            }
+            other => Self::Transport(super::root_cause(&other)),
         }
     }
 }
@@ -73,6 +70,11 @@ impl ApiError {
     /// Conflict or AlreadyExists: what we knew was out of date, so read and plan again.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)
+    }
+
+    /// Whether the server objects to the request itself, as opposed to being unable to say.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code(), Some(400 | 403 | 404 | 422))
     }
 
     /// The fields at fault, if the object was refused as invalid.
@@ -133,6 +135,8 @@ pub struct Kube {
     in_flight: Arc<Semaphore>,
     leadership: Option<Leadership>,
     deadline: Duration,
+    /// The user whose rights its requests have, if not the agent's own.
+    impersonated: Option<Arc<str>>,
 }
 
 impl Kube {
@@ -155,7 +159,22 @@ impl Kube {
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
             leadership,
             deadline,
+            impersonated: None,
         })
+    }
+
+    /// The same connection with another user's rights. Watches do not go through this, and keep the agent's.
+    pub fn acting_as(&self, user: Option<String>) -> Self {
+        Self { impersonated: user.map(Into::into), ..self.clone() }
+    }
+
+    pub fn acting_like(&self, other: &Self) -> Self {
+        Self { impersonated: other.impersonated.clone(), ..self.clone() }
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> http::request::Builder {
+        let request = http::Request::builder().method(method).uri(path);
+        self.impersonated.iter().fold(request, |request, user| request.header("impersonate-user", &**user))
     }
 
     pub fn endpoint<K: Resource<DynamicType = ()>>(&self) -> Endpoint {
@@ -171,7 +190,7 @@ impl Kube {
         if method != Method::GET && self.leadership.as_ref().is_some_and(|leadership| !leadership.is_held()) {
             return Err(ApiError::NotLeader);
         }
-        let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type).body(body);
+        let request = self.request(method, path).header(CONTENT_TYPE, content_type).body(body);
         let reply = self.client.request_text(request.map_err(kube::Error::HttpError)?);
         Ok(tokio::time::timeout(self.deadline, reply).await.map_err(|_| ApiError::Timeout)??)
     }
@@ -205,6 +224,10 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    pub fn through(&self, kube: &Kube) -> Self {
+        Self { kube: kube.clone(), resource: self.resource.clone() }
+    }
+
     /// For watches, which have no deadline. `None` is every namespace.
     pub fn api<K>(&self, namespace: Option<&str>) -> Api<K>
     where
@@ -264,6 +287,12 @@ impl Endpoint {
         bundle_model::object::set(&mut metadata, &["resourceVersion"], version);
         let path = format!("{}?fieldManager={BOOKKEEPER}", self.path(key));
         self.write(Method::PATCH, &path, "application/merge-patch+json", &json!({"metadata": metadata})).await
+    }
+
+    /// A JSON merge patch of the status, on no condition.
+    pub async fn patch_status(&self, key: &Key, status: Value) -> Result<Value, ApiError> {
+        let path = format!("{}/status?fieldManager={BOOKKEEPER}", self.path(key));
+        self.write(Method::PATCH, &path, "application/merge-patch+json", &json!({"status": status})).await
     }
 
     /// A forced server-side apply.

@@ -85,12 +85,38 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     {
-        let state = State { objects: BTreeMap::new(), version: 0, listed: false, trouble: None };
-        let shared = Arc::new(Shared { state: state.into(), listeners: RwLock::default(), changed: Notify::new() });
         let mut config = watcher::Config::default().page_size(PAGE);
         config.label_selector = Some(label_selector.to_owned()).filter(|selector| !selector.is_empty());
+        Self::start(what.into(), api, config, reduce)
+    }
+
+    /// Watches the object of one name.
+    pub fn watch_one<K>(key: &Key, api: Api<K>, reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let name = key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Self::start(
+            super::printable(key),
+            api,
+            watcher::Config::default().fields(&format!("metadata.name={name}")),
+            reduce,
+        )
+    }
+
+    fn start<K>(
+        what: String,
+        api: Api<K>,
+        config: watcher::Config,
+        reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static,
+    ) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let state = State { objects: BTreeMap::new(), version: 0, listed: false, trouble: None };
+        let shared = Arc::new(Shared { state: state.into(), listeners: RwLock::default(), changed: Notify::new() });
         let events = move || watcher::watcher(api.clone(), config.clone()).boxed();
-        Self { watch: tokio::spawn(shared.clone().follow(what.into(), events, reduce)).abort_handle(), shared }
+        Self { watch: tokio::spawn(shared.clone().follow(what, events, reduce)).abort_handle(), shared }
     }
 
     /// The listener runs on the watch's task, after the cache has changed. It should only queue work.

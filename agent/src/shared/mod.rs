@@ -6,6 +6,7 @@ pub mod blobs;
 pub mod cache;
 pub mod hub;
 pub mod leader;
+pub mod named;
 pub mod probes;
 pub mod process;
 pub mod queue;
@@ -46,4 +47,9 @@ pub fn refs<T>(objects: &[Arc<T>]) -> Vec<&T> {
 /// Text from a repository or a server, as one line of a log.
 pub fn printable(text: &impl ToString) -> String {
     bundle_model::text::clip(&text.to_string(), bundle_model::text::MAX_MESSAGE)
+}
+
+/// The innermost of a chain of errors, which is the one that says what happened.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -1,33 +1,38 @@
 //! The child's side of a fetch. It reads a [`Request`] from standard input, leaves new content in its
 //! working folder, and prints a [`Reply`].
 
-use std::{collections::BTreeSet, fs, io, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env, fs, io,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use bundle_model::{
-    api::{BundlePath, GitRepo, GitRepoSpec},
+    api::GitRepo,
     blob,
-    source::{self, Reference, Remote, ScannedBundle},
+    chart::RemoteChart,
+    content::Files,
+    source::{self, Access, ChartAccess, Reference, Remote, ScannedBundle, Scope, Supply},
 };
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::git::{Checkout, GitError, Opened};
+use super::{charts::Puller, checkout::Checkout, connection::GitError};
 
-/// Everything about a GitRepo that decides what a scan finds.
+/// What to fetch, and what to look for there.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub remote: Remote,
-    repo_name: String,
-    paths: Vec<String>,
-    bundles: Vec<BundlePath>,
+    scope: Scope,
 }
 
 impl Subject {
     pub fn new(remote: Remote, repo: &GitRepo) -> Self {
-        Self { remote, repo_name: repo.name_any(), paths: repo.spec.paths.clone(), bundles: repo.spec.bundles.clone() }
+        Self { remote, scope: Scope::new(&repo.name_any(), &repo.spec) }
     }
 
-    /// With polling off, only a change of spec may bring a new commit; a restart of the agent must not.
+    /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
     pub fn frozen_for(&self, repo: &GitRepo) -> Self {
         let mut subject = self.clone();
         if let Some(commit) = source::frozen_commit(repo) {
@@ -40,9 +45,14 @@ impl Subject {
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub subject: Subject,
+    pub access: Access,
+    pub chart_access: ChartAccess,
     pub known_commit: Option<String>,
     /// The content that the cluster already has.
     pub stored: BTreeSet<String>,
+    /// Some of that content, by its recipe.
+    pub recipes: BTreeMap<String, String>,
+    pub helm: Option<PathBuf>,
     pub timeout: Duration,
 }
 
@@ -58,6 +68,8 @@ pub struct Scan {
     pub commit: String,
     pub bundles: Vec<ScannedBundle>,
     pub errors: Vec<String>,
+    /// An error lies with another server, so the same commit is worth scanning again.
+    pub is_provisional: bool,
 }
 
 pub fn serve_fetch() -> io::Result<()> {
@@ -68,27 +80,59 @@ pub fn serve_fetch() -> io::Result<()> {
         std::thread::sleep(lifetime);
         std::process::exit(1);
     });
-    let reply = answer(&request).unwrap_or_else(|error| Reply::Failed(error.to_string()));
+    let reply = answer(&request).unwrap_or_else(|error| Reply::Failed(request.access.redact(&error.to_string())));
     io::Write::write_all(&mut io::stdout(), &serde_json::to_vec(&reply)?)
 }
 
 fn answer(request: &Request) -> Result<Reply, GitError> {
-    let Subject { remote, repo_name, paths, bundles } = &request.subject;
-    let Opened::At(checkout) = Checkout::open(remote, request.known_commit.as_deref())? else {
+    let Request { subject: Subject { remote, scope }, access, timeout, .. } = request;
+    let home = env::current_dir()?;
+    let puller = Puller {
+        access: &request.chart_access,
+        helm: request.helm.as_deref(),
+        home: &home,
+        patience: *timeout / 2,
+        deadline: Instant::now() + *timeout * 4 / 5,
+    };
+    let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
         return Ok(Reply::Unchanged);
     };
-    let spec = GitRepoSpec { paths: paths.clone(), bundles: bundles.clone(), ..GitRepoSpec::default() };
-    let mut scan = Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new() };
-    for found in source::scan(&checkout.tree, repo_name, &spec, &|path| checkout.read(path)) {
+    let supply = Fetching { checkout: &checkout, puller, recipes: &request.recipes };
+    let mut scan =
+        Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), is_provisional: false };
+    for found in source::scan(&checkout.tree, &checkout.commit, scope, &supply) {
         match found {
             Ok((bundle, archive)) => {
-                if !request.stored.contains(&bundle.contents_id) {
+                if let Some(archive) = archive.filter(|_| !request.stored.contains(&bundle.contents_id)) {
                     fs::write(&bundle.contents_id, blob::compress(&archive).map_err(io::Error::other)?)?;
                 }
                 scan.bundles.push(bundle);
             }
-            Err(error) => scan.errors.push(error.to_string()),
+            Err(error) => {
+                scan.is_provisional |= error.is_transient();
+                scan.errors.push(access.redact(&error.to_string()));
+            }
         }
     }
     Ok(Reply::Scanned(scan))
+}
+
+struct Fetching<'a> {
+    checkout: &'a Checkout,
+    puller: Puller<'a>,
+    recipes: &'a BTreeMap<String, String>,
+}
+
+impl Supply for Fetching<'_> {
+    fn read(&self, path: &str) -> Result<Vec<u8>, String> {
+        self.checkout.read(path)
+    }
+
+    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
+        self.puller.pull(folder, chart)
+    }
+
+    fn stored(&self, recipe: &str) -> Option<String> {
+        self.recipes.get(recipe).cloned()
+    }
 }

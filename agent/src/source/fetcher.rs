@@ -2,24 +2,24 @@
 //! that can be stopped for certain; its memory goes with it, too.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     env, io,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
-use super::child::{Reply, Request, Scan, Subject};
+use super::{
+    child::{Reply, Request, Scan},
+    trust,
+};
 use crate::shared::process::{self, ProcessError};
 
 const MAX_FETCHES: usize = 32;
 /// So that one host that hangs cannot take every place.
 const MAX_FETCHES_PER_HOST: usize = 8;
-/// How OpenSSL is told of a private certificate authority.
-const INHERITED_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot fetch {url}: {cause}")]
@@ -45,36 +45,30 @@ impl Fetched {
 }
 
 pub struct Fetcher {
-    timeout: Duration,
     places: Semaphore,
     hosts: Mutex<BTreeMap<Option<String>, Weak<Semaphore>>>,
 }
 
 impl Fetcher {
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, places: Semaphore::new(MAX_FETCHES), hosts: Mutex::default() }
+    pub fn new() -> Self {
+        Self { places: Semaphore::new(MAX_FETCHES), hosts: Mutex::default() }
     }
 
     /// Returns `None` if the remote is still at `known_commit`.
-    pub async fn fetch(
-        &self,
-        subject: Subject,
-        known_commit: Option<String>,
-        stored: BTreeSet<String>,
-    ) -> Result<Option<Fetched>, FetchError> {
-        let host = self.places_at(subject.remote.host.clone());
+    pub async fn fetch(&self, request: &Request) -> Result<Option<Fetched>, FetchError> {
+        let remote = &request.subject.remote;
+        let host = self.places_at(remote.host.clone());
         let _places = (host.acquire().await, self.places.acquire().await);
-        let url = subject.remote.url.clone();
-        let request = Request { subject, known_commit, stored, timeout: self.timeout };
-        self.run(&request).await.map_err(|cause| FetchError { url, cause })
+        Self::run(request).await.map_err(|cause| FetchError { url: remote.url.clone(), cause })
     }
 
-    async fn run(&self, request: &Request) -> Result<Option<Fetched>, ProcessError> {
+    /// Credentials go through the child's input, where no other process can see them.
+    async fn run(request: &Request) -> Result<Option<Fetched>, ProcessError> {
         let folder = process::scratch_folder()?;
         let mut command = process::command(&env::current_exe()?, folder.path());
-        command.arg("fetch").envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        trust::configure(command.arg("fetch"), folder.path(), &request.access)?;
         let output =
-            process::run(command, &serde_json::to_vec(request).map_err(io::Error::from)?, self.timeout).await?;
+            process::run(command, &serde_json::to_vec(request).map_err(io::Error::from)?, request.timeout).await?;
         match serde_json::from_slice(&output).map_err(io::Error::from)? {
             Reply::Unchanged => Ok(None),
             Reply::Scanned(scan) => Ok(Some(Fetched { scan, folder })),

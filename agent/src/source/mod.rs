@@ -3,10 +3,18 @@
 //! It has two queues, so that a slow remote never holds up a status. [`sync`] polls and writes
 //! Bundles; the other rolls up statuses and collects unused content.
 
+mod charts;
+mod checkout;
 mod child;
+mod connection;
 mod fetcher;
-mod git;
+mod github;
+mod keyring;
+mod poll;
 mod sync;
+mod trust;
+mod webhook;
+mod working_tree;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
@@ -18,6 +26,8 @@ use bundle_model::{
 pub use child::serve_fetch;
 use parking_lot::Mutex;
 use tracing::{info, warn};
+pub use webhook::Webhooks;
+pub use working_tree::WorkingTree;
 
 use crate::shared::{
     api::{ApiError, Key},
@@ -32,19 +42,23 @@ const COALESCE: Duration = Duration::from_millis(100);
 const COLLECT_AFTER: Duration = Duration::from_secs(1);
 /// A sync that waits for its remote costs little; the [`fetcher`] bounds the processes.
 const SYNC_WORKERS: usize = 1024;
+const CONCURRENT_WRITES: usize = 8;
 const STATUS_ATTEMPTS: usize = 5;
 
-#[derive(Clone, Copy)]
 pub struct Settings {
     pub allow_local: bool,
+    pub requires_account: bool,
     pub timeout: Duration,
+    pub agent_namespace: String,
 }
 
 pub struct Source {
     hub: Arc<Hub>,
-    allow_local: bool,
+    settings: Settings,
     fetcher: fetcher::Fetcher,
-    polls: Mutex<BTreeMap<Key, sync::Poll>>,
+    keyring: keyring::Keyring,
+    polls: Mutex<BTreeMap<Key, poll::Poll>>,
+    syncs: Arc<Queue<Key>>,
     chores: Arc<Queue<Chore>>,
 }
 
@@ -65,14 +79,22 @@ impl fmt::Display for Chore {
 
 impl Source {
     pub fn new(hub: Arc<Hub>, settings: Settings) -> Arc<Self> {
-        let Settings { allow_local, timeout } = settings;
-        let fetcher = fetcher::Fetcher::new(timeout);
-        Arc::new(Self { hub, allow_local, fetcher, polls: Mutex::default(), chores: Queue::new() })
+        let syncs = Queue::new();
+        let keyring = keyring::Keyring::new(&hub.kube, settings.agent_namespace.clone(), &syncs);
+        Arc::new(Self {
+            hub,
+            settings,
+            keyring,
+            syncs,
+            fetcher: fetcher::Fetcher::new(),
+            polls: Mutex::default(),
+            chores: Queue::new(),
+        })
     }
 
     pub async fn run(self: Arc<Self>) {
-        let syncs = Queue::new();
-        self.subscribe(&syncs);
+        let syncs = &self.syncs;
+        self.subscribe(syncs);
         self.hub.repos.entries().into_iter().for_each(|(key, _)| syncs.add(key));
         self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| collect_soon(&self.chores, &key.namespace));
         tokio::join!(
@@ -84,7 +106,11 @@ impl Source {
     fn subscribe(&self, syncs: &Arc<Queue<Key>>) {
         let queue = syncs.clone();
         self.hub.repos.on_change(move |change| {
-            if change.alters(|repo| (&repo.metadata.uid, repo.metadata.generation, &repo.metadata.finalizers)) {
+            if change.alters(|repo| (&repo.metadata.uid, repo.metadata.generation, &repo.metadata.finalizers))
+                || change.alters(|repo| {
+                    repo.status.as_ref().map(|status| &status.last_webhook_time).filter(|time| !time.is_empty())
+                })
+            {
                 queue.add(change.key.clone());
             }
         });

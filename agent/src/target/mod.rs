@@ -8,12 +8,11 @@ use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 use bundle_model::{
     api::{Bundle, keys},
     status::cluster_status,
-    target::{namespace_of, push_has_arrived},
+    target::{Push, namespace_of},
 };
 use kube::ResourceExt;
 use parking_lot::Mutex;
 pub use registration::Registration;
-use serde_json::json;
 
 use crate::shared::{
     api::{ApiError, Key},
@@ -80,8 +79,12 @@ impl Targeter {
         });
         let queue = self.queue.clone();
         self.hub.repos.on_change(move |change| {
-            if change.alters(|repo| (repo.metadata.generation, repo.status.as_ref().map(|status| status.partial_sync)))
-            {
+            if change.alters(|repo| {
+                (
+                    repo.metadata.generation,
+                    repo.status.as_ref().map(|status| (status.partial_sync, status.git_job_status)),
+                )
+            }) {
                 queue.add(Work::Push(change.key.clone()));
             }
         });
@@ -91,14 +94,17 @@ impl Targeter {
                 let named = |namespace, name| Key::new(deployment.label(namespace), deployment.label(name));
                 queue.add(Work::Bundle(named(keys::BUNDLE_NAMESPACE, keys::BUNDLE_NAME)));
                 queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), COALESCE);
-                if let Some(repo) = repo_of_deployment(deployment).filter(|_| deployment.holds_prune()) {
+                if let Some(repo) =
+                    repo_of_deployment(deployment).filter(|_| deployment.holds_prune() || deployment.holds_deploy())
+                {
                     queue.add(Work::Push(repo));
                 }
             }
         });
         let (queue, bundles) = (self.queue.clone(), self.hub.bundles.clone());
         self.hub.clusters.on_change(move |change| {
-            if change.alters(|cluster| (&cluster.metadata.uid, &cluster.spec, cluster.labels())) {
+            if change.alters(|cluster| (&cluster.metadata.uid, &cluster.spec, cluster.labels(), cluster.annotations()))
+            {
                 queue.add(Work::Cluster(change.key.clone()));
                 queue_bundles(&queue, &bundles, &change.key.namespace, |_| true);
             }
@@ -129,30 +135,27 @@ impl Targeter {
     }
 
     /// The GitRepo is read first. Its status is written after its Bundles, so they are then at least as new.
-    fn has_push_arrived(&self, repo: &Key, except: Option<&str>) -> bool {
+    fn push_of(&self, repo: &Key, except: Option<&str>) -> Push {
         let cached = self.hub.repos.get(repo);
-        push_has_arrived(cached.as_deref(), &refs(&self.hub.bundles_of(repo)), except)
+        Push::of(cached.as_deref(), &refs(&self.hub.bundles_of(repo)), except)
     }
 
     async fn release_holds(&self, repo: &Key) -> Result<(), ApiError> {
         // Read before the check: a hold that a later push sets meanwhile then fails the precondition below.
         let deployments = self.hub.deployments_of(repo);
-        if !self.has_push_arrived(repo, None) {
-            return Ok(());
-        }
-        let deferred: Vec<_> = self.deferred.lock().extract_if(.., |(waited_for, _)| waited_for == repo).collect();
-        for (_, bundle) in deferred {
-            self.queue.add(Work::Bundle(bundle));
+        let push = self.push_of(repo, None);
+        if push == Push::Arrived {
+            let deferred: Vec<_> = self.deferred.lock().extract_if(.., |(waited_for, _)| waited_for == repo).collect();
+            for (_, bundle) in deferred {
+                self.queue.add(Work::Bundle(bundle));
+            }
         }
         let commit = self.hub.repos.get(repo).and_then(|repo| Some(repo.status.as_ref()?.commit.clone()));
         let mut result = Ok(());
-        for held in deployments.iter().filter(|deployment| deployment.holds_prune()) {
-            let released = self
-                .hub
-                .deployments
-                .patch_metadata(held, json!({"annotations": {keys::HOLD_PRUNE: null, keys::ARRIVED_WITH: commit}}))
-                .await;
-            result = result.and(released.map(drop));
+        for deployment in &deployments {
+            if let Some(patch) = push.release(deployment, commit.as_deref()) {
+                result = result.and(self.hub.deployments.patch_metadata(deployment, patch).await.map(drop));
+            }
         }
         result
     }

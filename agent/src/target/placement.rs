@@ -7,7 +7,7 @@ use bundle_model::{
     blob::{self, BlobError, BlobKind},
     content::{ContentError, Files},
     status::bundle_status,
-    target::{self, Placement, TargetError, namespace_of},
+    target::{self, Placement, Push, TargetError, namespace_of},
 };
 use kube::ResourceExt;
 
@@ -83,15 +83,15 @@ impl Targeter {
         }
         let is_targeted = choices.iter().any(|(_, options)| options.is_some());
         let (content, _pin) = if is_targeted { self.content_of(bundle).await? } else { Default::default() };
-        let arrived =
-            repo_of_bundle(bundle).is_none_or(|repo| self.has_push_arrived(&repo, bundle.metadata.name.as_deref()));
+        let push =
+            repo_of_bundle(bundle).map_or(Push::Arrived, |repo| self.push_of(&repo, bundle.metadata.name.as_deref()));
         for (cluster, options) in choices {
             match (options.clone(), self.deployment(bundle, cluster)) {
                 // It is created again once it has gone.
                 (Some(_), Some(current)) if is_deleted(&*current) => {}
                 (Some(options), current) => {
-                    let wanted = Placement { bundle, cluster, content: &content, options }
-                        .deployment(current.as_deref(), arrived);
+                    let wanted =
+                        Placement { bundle, cluster, content: &content, options }.deployment(current.as_deref(), push);
                     self.write(&wanted, current.as_deref()).await?;
                 }
                 (None, Some(current)) if doubt.is_none() => self.withdraw(bundle, &current).await?,
@@ -165,7 +165,7 @@ impl Targeter {
             };
         }
         if let Some(repo) =
-            repo_of_bundle(bundle).filter(|repo| !self.has_push_arrived(repo, bundle.metadata.name.as_deref()))
+            repo_of_bundle(bundle).filter(|repo| self.push_of(repo, bundle.metadata.name.as_deref()) != Push::Arrived)
         {
             self.deferred.lock().insert((repo.clone(), Key::of(bundle)));
             self.queue.add(Work::Push(repo));

@@ -67,6 +67,24 @@ impl BundleDeployment {
         self.annotations().contains_key(keys::HOLD_PRUNE)
     }
 
+    pub fn holds_deploy(&self) -> bool {
+        self.annotations().contains_key(keys::HOLD_DEPLOY)
+    }
+
+    /// Whether its objects stay when it goes. Its own options may be older than the Bundle's.
+    pub fn keeps_resources(&self) -> bool {
+        Departure::of(self) == Some(Departure::Keep)
+            || self.spec.options.keep_resources
+            || self.spec.staged_options.keep_resources
+    }
+
+    /// Whether the release namespace is to go with it now.
+    pub fn deletes_namespace(&self) -> bool {
+        self.spec.options.delete_namespace
+            && Departure::of(self) == Some(Departure::WholeRepo)
+            && !self.keeps_resources()
+    }
+
     pub fn corrects_drift(&self) -> bool {
         !self.spec.paused && self.spec.correct_drift.as_ref().is_some_and(|correct| correct.enabled)
     }

@@ -33,7 +33,7 @@ pub struct GitRepoSpec {
     pub bundles: Vec<BundlePath>,
     /// How often to look for a new commit, such as 30s. 15s if unset.
     pub polling_interval: String,
-    /// Fetch only when this spec changes.
+    /// Fetch only when this spec changes, or a webhook calls.
     pub disable_polling: bool,
     /// Raise it to fetch, render and apply again.
     pub force_sync_generation: i64,
@@ -59,7 +59,7 @@ pub struct GitRepoSpec {
     pub targets: Vec<ClusterTarget>,
     /// The namespace of every object. A cluster-scoped object then fails the deployment.
     pub target_namespace: String,
-    /// The account to act as.
+    /// The ServiceAccount, in the agent's namespace, to act as.
     pub service_account: String,
     /// Whether to undo changes made in the cluster.
     pub correct_drift: Option<CorrectDrift>,
@@ -117,6 +117,12 @@ pub struct GitRepoStatus {
     pub polled_generation: i64,
     /// When polling found it.
     pub last_polling_triggered: String,
+    /// The commit that the last webhook claimed. It is never deployed on that word.
+    pub webhook_commit: String,
+    /// When that webhook came.
+    pub last_webhook_time: String,
+    /// The lastWebhookTime for which the remote has been fetched.
+    pub polled_webhook_time: String,
     /// The outcome of the last fetch and scan.
     pub git_job_status: Option<GitJobStatus>,
     /// The Bundles do not yet reflect one whole commit, so nothing of theirs is pruned.

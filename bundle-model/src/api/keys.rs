@@ -18,6 +18,12 @@ pub const BUNDLE_DEPLOYMENT_FINALIZER: &str = "fleet.cattle.io/bundle-deployment
 
 /// Annotation on a Bundle: what its fleet.yaml says that has no effect, one note to a line.
 pub const IGNORED: &str = "ballast.dev/ignored";
+/// Annotation on a Bundle with downloaded charts: a digest of all that decided its content.
+pub const RECIPE: &str = "ballast.dev/recipe";
+/// Annotation on a BundleDeployment: the bundles that it depends on may not have heard of this push yet.
+pub const HOLD_DEPLOY: &str = "ballast.dev/hold-deploy";
+/// Annotation that a person puts on a BundleDeployment to let it go although a delete hook has failed.
+pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
 /// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
 /// one of them may take over an object that this one dropped.
 pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
@@ -31,6 +37,11 @@ pub const SHELTER: &str = "ballast.dev/shelter";
 
 /// Label on every deployed object: the bundle that owns it. Watches select on it.
 pub const OWNER: &str = "ballast.dev/bundle";
+/// Annotation on a hook's object: the run that created it.
+pub const HOOK_RUN: &str = "ballast.dev/hook-run";
+/// Annotation on a deployed object: its bundle's `ignore.conditions`, as JSON. A watch serves every
+/// bundle, so an object has to carry what its readiness is judged by.
+pub const IGNORED_CONDITIONS: &str = "ballast.dev/ignored-conditions";
 /// Fleet's marks on a deployed object, kept for the scripts that read them.
 pub const SET_ID: &str = "objectset.rio.cattle.io/id";
 pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,14 +21,14 @@ pub struct Options {
     pub namespace_labels: BTreeMap<String, String>,
     /// Annotations for the release namespace.
     pub namespace_annotations: BTreeMap<String, String>,
-    /// The account to act as.
+    /// The ServiceAccount, in the agent's namespace, to act as.
     pub service_account: String,
     /// Leave the objects in place when the bundle is removed.
     pub keep_resources: bool,
     /// Delete CustomResourceDefinitions, and so their instances, like any other object.
     #[serde(rename = "deleteCRDResources")]
     pub delete_crd_resources: bool,
-    /// Delete the target namespace when the GitRepo is deleted.
+    /// Delete the release namespace when the GitRepo is deleted.
     pub delete_namespace: bool,
     /// Whether to undo changes made in the cluster.
     pub correct_drift: Option<CorrectDrift>,
@@ -48,9 +48,16 @@ pub struct Options {
     pub helm: HelmOptions,
     /// Deployments to update by canary.
     pub canary: Vec<CanaryPolicy>,
+    /// Set by Ballast: why the values could not be computed for this cluster.
+    pub values_error: String,
 }
 
 impl Options {
+    /// Where an object goes that names this namespace, or none.
+    pub fn namespace_for<'a>(&'a self, named: &'a str) -> &'a str {
+        if self.namespace.is_empty() && !named.is_empty() { named } else { self.release_namespace() }
+    }
+
     pub fn release_namespace(&self) -> &str {
         [&self.namespace, &self.default_namespace].into_iter().find(|name| !name.is_empty()).map_or("default", |n| n)
     }
@@ -63,7 +70,7 @@ impl Options {
 pub struct CorrectDrift {
     /// Rewrite an object that no longer matches Git.
     pub enabled: bool,
-    /// Replace an object that cannot be patched.
+    /// Delete and create again an object whose immutable fields differ.
     pub force: bool,
     /// Keep failed corrections in the release history.
     pub keep_fail_history: bool,
@@ -154,7 +161,7 @@ pub struct KustomizeOptions {
 #[serde(default, rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
 pub struct HelmOptions {
-    /// The chart's folder, or its name in the repository. The bundle's root if unset.
+    /// The chart's folder, archive or URL, or its name in the repository. The bundle's root if unset.
     pub chart: String,
     /// The URL of a chart repository.
     pub repo: String,
@@ -171,13 +178,13 @@ pub struct HelmOptions {
     pub template_values: BTreeMap<String, String>,
     /// Values from ConfigMaps and Secrets.
     pub values_from: Vec<ValuesFrom>,
-    /// How long to wait for readiness.
+    /// How long each hook may take, and how long to wait for readiness.
     pub timeout_seconds: i64,
     /// Wait for Jobs too.
     pub wait_for_jobs: bool,
     /// Roll back on failure.
     pub atomic: bool,
-    /// Replace an object that cannot be patched.
+    /// Delete and create again an object whose immutable fields differ.
     pub force: bool,
     /// Adopt existing objects, whoever made them.
     pub take_ownership: bool,
@@ -192,6 +199,12 @@ pub struct HelmOptions {
     pub skip_schema_validation: bool,
     /// Do not fetch the chart's dependencies.
     pub disable_dependency_update: bool,
+}
+
+impl HelmOptions {
+    pub fn timeout(&self) -> Option<Duration> {
+        u64::try_from(self.timeout_seconds).ok().filter(|seconds| *seconds > 0).map(Duration::from_secs)
+    }
 }
 
 /// A source of values in the cluster.

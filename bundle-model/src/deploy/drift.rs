@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::fields;
+use super::{Exemption, fields};
 use crate::{
     api::is_zero,
     object::{Lookup, ObjectId, set},
@@ -24,9 +24,10 @@ pub struct Drift {
 
 impl Drift {
     /// From the server's prediction of what applying Git would give. Only fields that we would own count.
-    pub fn predicted(id: &ObjectId, live: &Value, prediction: &Value) -> Self {
+    pub fn predicted(id: &ObjectId, live: &Value, prediction: &Value, exemption: &Exemption) -> Self {
         let fields = fields::compared(prediction);
-        let patch = if fields::is_leaf(&fields) { None } else { owned_patch(live, prediction, &fields) };
+        let (live, prediction) = (exemption.strip(live), exemption.strip(prediction));
+        let patch = if fields::is_leaf(&fields) { None } else { owned_patch(&live, &prediction, &fields) };
         Self { patch: presentable(id, patch), refusal: None }
     }
 

@@ -7,13 +7,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Autoscalers, Live};
+use super::{Autoscalers, Live, Neighbours, Run};
 use crate::{
+    api::is_zero,
     blob::{self, BlobError},
     digest::Digest,
     manifest::Manifest,
     object::{Lookup, ObjectId},
-    render::{Release, Rendered},
+    render::{HookEvent, Rendered},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +47,16 @@ pub struct Inventory {
     pub notes: Vec<String>,
     /// Bundles that failed to render in the push that dropped some of these objects. They may have taken them.
     pub heirs: BTreeSet<String>,
+    /// Of the ConfigMaps and Secrets that went into the render.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub inputs: Option<Digest>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub run: Option<Run>,
+    /// Why `atomic` undid this version. The entries and the render are then those of the one before.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub undone: Option<String>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub has_delete_hooks: bool,
     #[serde(with = "as_pairs")]
     pub entries: BTreeMap<ObjectId, Entry>,
 }
@@ -60,11 +71,14 @@ pub struct Entry {
     pub replicas: Option<i64>,
     pub chart_crd: bool,
     /// A Job that the cluster deletes once it has run.
-    #[serde(default, skip_serializing_if = "crate::api::is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub expires: bool,
     /// How many Rollouts had their selectors or weights laid over it when it was applied.
-    #[serde(default, skip_serializing_if = "crate::api::is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub steerers: usize,
+    /// It is pending only because it has drifted; Git has not changed it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub is_repair: bool,
     pub state: EntryState,
 }
 
@@ -92,6 +106,7 @@ impl Entry {
             chart_crd: manifest.chart_crd,
             expires: manifest.expires(),
             steerers: 0,
+            is_repair: false,
             state: EntryState::Pending,
         }
     }
@@ -107,10 +122,16 @@ impl Entry {
 
     /// Notes the reply to an apply. Unless an autoscaler had a say, its count is Git's after admission.
     pub fn applied(&mut self, reply: &Live, autoscaled: bool) {
-        (self.state, self.steerers) = (EntryState::Applied(reply.owned), reply.steerers);
+        (self.state, self.steerers, self.is_repair) = (EntryState::Applied(reply.owned), reply.steerers, false);
         if self.replicas.is_some() && !autoscaled {
             self.replicas = reply.replicas;
         }
+    }
+
+    /// Notes an apply that kept some live values. Its reply is not Git's form, so no digest may vouch for the object.
+    pub fn applied_in_part(&mut self, reply: &Live) {
+        self.applied(reply, true);
+        self.state = EntryState::Applied(Digest::of(&serde_json::Value::Null));
     }
 }
 
@@ -146,18 +167,12 @@ impl Inventory {
 
     /// Whether nothing is left to apply or prune.
     pub fn is_settled(&self) -> bool {
-        self.entries
-            .values()
-            .all(|entry| matches!(entry.state, EntryState::Applied(_) | EntryState::Borrowed | EntryState::Expired))
-    }
-
-    /// Names a new version.
-    pub fn begin(&mut self, deployment_id: &str, render: String, release: &Release) {
-        self.revision += u64::from(self.deployment_id != deployment_id);
-        self.deployment_id = deployment_id.into();
-        self.render = render;
-        self.release = format!("{}/{}", release.namespace, release.name);
-        self.provisional = false;
+        self.run.is_none()
+            && self.undone.is_none()
+            && self
+                .entries
+                .values()
+                .all(|entry| matches!(entry.state, EntryState::Applied(_) | EntryState::Borrowed | EntryState::Expired))
     }
 
     /// Makes the entries those of a render. An object needs no apply if it is unchanged both in Git and in the cluster.
@@ -181,11 +196,31 @@ impl Inventory {
                     && entry.chart_crd == fresh.chart_crd
                     && live(id, entry).map_or(has_run, intact)
             };
-            wanted.insert(id.clone(), self.entries.remove(id).filter(is_current).unwrap_or(fresh));
+            let earlier = self.entries.remove(id);
+            let was_applied = |entry: &Entry| entry.is_repair || matches!(entry.state, EntryState::Applied(_));
+            let is_repair = earlier.as_ref().is_some_and(|entry| entry.desired == fresh.desired && was_applied(entry));
+            wanted.insert(id.clone(), earlier.filter(is_current).unwrap_or(Entry { is_repair, ..fresh }));
         }
         self.let_all_go();
+        // An object that has become a hook is the hook's to replace, and must not be pruned from under it.
+        self.entries.retain(|id, _| rendered.hooks.iter().all(|hook| hook.manifest.id != *id));
         self.entries.extend(wanted);
+        self.has_delete_hooks =
+            [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
         self.notes.clone_from(&rendered.notes);
+    }
+
+    /// An object that a Rollout has let go of, or that another bundle is handing back, is to be applied again.
+    pub fn reclaim(&mut self, neighbours: &Neighbours, live: impl Fn(&ObjectId, &Entry) -> Option<Arc<Live>>) {
+        for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| matches!(entry.state, EntryState::Applied(_))) {
+            let is_offered = |live: Arc<Live>| {
+                live.steerers < entry.steerers
+                    || live.owner.as_ref().is_some_and(|owner| neighbours.is_leaving(owner, id))
+            };
+            if live(id, entry).is_some_and(is_offered) {
+                entry.state = EntryState::Pending;
+            }
+        }
     }
 
     /// Marks every object for removal. Should the bundle return, its version must be recorded anew.
@@ -194,7 +229,7 @@ impl Inventory {
         self.let_all_go();
     }
 
-    fn let_all_go(&mut self) {
+    pub(super) fn let_all_go(&mut self) {
         self.entries.retain(|_, entry| entry.state != EntryState::Borrowed);
         self.entries.values_mut().for_each(|entry| entry.state = EntryState::Leaving);
     }

@@ -36,13 +36,41 @@ pub struct Live {
     pub steerers: usize,
     /// A Rollout whose Service proxies may still be following to its pods.
     pub is_repointing: bool,
+    /// The run that made it, if it is a hook.
+    pub hook_run: Option<String>,
+    pub work: Work,
+}
+
+/// How far a Job or a Pod has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Nothing of it runs, or it is of another kind.
+    Idle,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl Work {
+    fn of(id: &ObjectId, object: &Value, health: &Health) -> Self {
+        match (id.group_kind(), object.text("/status/phase"), health) {
+            (("", "Pod"), "Succeeded", _) | (("batch", "Job"), _, Health::Ready) => Self::Succeeded,
+            (("", "Pod"), "Failed", _) | (("batch", "Job"), _, Health::Failed(_)) => Self::Failed,
+            (("", "Pod"), _, Health::Ready) => Self::Running,
+            (("batch", "Job"), ..) if object.integer("/status/ready") > Some(0) => Self::Running,
+            _ => Self::Idle,
+        }
+    }
 }
 
 impl Live {
     pub fn of(id: &ObjectId, object: Value) -> Self {
         let steerers = objects::steerers(&object).count();
         let has_strays = fields::managers(&object).any(is_stray);
+        let health = Health::of(id, &object);
         Self {
+            hook_run: object.annotation(keys::HOOK_RUN).map(Into::into),
+            work: Work::of(id, &object, &health),
             uid: object.text("/metadata/uid").to_owned(),
             resource_version: object.text("/metadata/resourceVersion").into(),
             created_at: object.text("/metadata/creationTimestamp").into(),
@@ -50,7 +78,7 @@ impl Live {
             keep: object.annotation("helm.sh/resource-policy") == Some("keep")
                 || object.annotation(keys::SHELTER).is_some(),
             replicas: object.integer("/spec/replicas"),
-            health: Health::of(id, &object),
+            health,
             deleted: !object.text("/metadata/deletionTimestamp").is_empty(),
             has_strays,
             steerers,

@@ -4,24 +4,38 @@
 //! watch keeps of an object. From those two, [`next_step`] and [`plan_prune`] say what to write, and
 //! [`Entry::matches`] says what needs no second look. Only an object that fails that test costs a
 //! request: the agent asks the server what an apply would change, and [`Drift`] reads the answer.
+//!
+//! Hooks and the wait for readiness put a [`Run`] around the writes.
 
 mod autoscaler;
 mod contest;
+mod dependency;
 mod drift;
+mod exemption;
 mod fields;
+mod hook;
 mod inventory;
 mod live;
 mod ownership;
 mod prune;
 mod rejection;
+mod revision;
+mod run;
 mod stage;
+mod tenant;
 
 pub use autoscaler::{Autoscaler, Autoscalers};
 pub use contest::contested;
+pub use dependency::{await_dependencies, dependency_cycle};
 pub use drift::Drift;
+pub use exemption::{Exemption, Exemptions};
+pub use hook::{HookCursor, HookStep, Started, Tidying};
 pub use inventory::{Entry, EntryState, Inventory, InventoryError};
-pub use live::Live;
-pub use ownership::{Claimant, Denial, Neighbours, inherit_fields, needs_shelter};
-pub use prune::{PruneContext, PruneHold, Removal, Sibling, plan_prune, prune_hold, prune_wait};
+pub use live::{Live, Work};
+pub use ownership::{Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_shelter};
+pub use prune::{PruneContext, PruneHold, Removal, Sibling, namespace_removal, plan_prune, prune_hold, prune_wait};
 pub use rejection::{Cause, Rejection};
+pub use revision::Revision;
+pub use run::{Operation, Phase, Recovery, Run, Unready, first_unready, readiness_timeout};
 pub use stage::{Agent, Stage, Step, next_step};
+pub use tenant::TenantError;

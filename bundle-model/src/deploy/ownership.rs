@@ -85,11 +85,13 @@ pub struct Claimant<'a> {
 }
 
 /// Why an object may not be written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denial {
     /// Another bundle has the object and still wants it. Not even `takeOwnership` starts that fight.
+    #[error("it belongs to bundle {0}")]
     HeldBy(String),
     /// Something that is not a deployer of this release made it; the text says what.
+    #[error("it exists, and was made by {0}; set helm.takeOwnership to adopt it")]
     Foreign(String),
 }
 
@@ -122,6 +124,13 @@ impl Claimant<'_> {
             (_, None) => Err(Denial::Foreign(managers().next().unwrap_or("another tool").into())),
         }
     }
+}
+
+/// Whether a first version carries on from an earlier release, judged by some of its objects as they are now.
+pub fn continues_release(release: &Release, witnesses: &[Option<Value>]) -> bool {
+    let is_helms = |live: &Value| live.annotation("meta.helm.sh/release-name") == Some(&release.name);
+    let is_a_bundles = |live: &Option<Value>| live.as_ref().is_some_and(|live| live.label(keys::OWNER).is_some());
+    witnesses.iter().flatten().any(is_helms) || !witnesses.is_empty() && witnesses.iter().all(is_a_bundles)
 }
 
 /// Whether a Namespace that is being adopted was made by something that may keep objects of its own there.

@@ -149,11 +149,8 @@ fn removal(
 ) -> Removal {
     let Some(live) = live.filter(|live| live.is_owned_by(context.bundle)) else { return Removal::Forget };
     let deployment = context.deployment;
-    let options = [&deployment.spec.options, &deployment.spec.staged_options];
-    let keeps_all =
-        Departure::of(deployment) == Some(Departure::Keep) || options.iter().any(|options| options.keep_resources);
     let stays = live.keep
-        || keeps_all && deployment.metadata.deletion_timestamp.is_some()
+        || deployment.keeps_resources() && deployment.metadata.deletion_timestamp.is_some()
         || id.is_crd() && (entry.chart_crd || !deployment.spec.options.delete_crd_resources)
         || context.agent.depends_on(id);
     let delete = || Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() };
@@ -165,6 +162,18 @@ fn removal(
         None if id.is_namespace() => occupied(&id.name, inventory, context).unwrap_or_else(delete),
         None => delete(),
     }
+}
+
+/// What `deleteNamespace` makes of the release namespace, once the bundle's own objects are gone.
+pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &PruneContext<'_>) -> Removal {
+    let name = context.deployment.spec.options.release_namespace();
+    let id = ObjectId::new("", "Namespace", "", name);
+    if live.keep || live.is_terminating() || context.agent.depends_on(&id) {
+        return Removal::Keep;
+    }
+    let delete = || Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() };
+    let is_declared_elsewhere = context.neighbours.claimant_of(&id).is_some();
+    occupied(name, inventory, context).unwrap_or_else(|| if is_declared_elsewhere { Removal::Keep } else { delete() })
 }
 
 /// Deleting a Namespace deletes all that is in it.

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
+use super::Live;
 use crate::{
     object::{Lookup, ObjectId},
     yaml::{Step, dotted},
@@ -20,7 +21,9 @@ pub struct Cause {
 
 impl Cause {
     fn is_immutable(&self) -> bool {
-        ["immutable", "may not change", "updates to"].iter().any(|phrase| self.message.contains(phrase))
+        ["immutable", "may not change", "updates to", "cannot change"]
+            .iter()
+            .any(|phrase| self.message.contains(phrase))
     }
 
     /// The message without the value that it quotes, when that is a whole structure.
@@ -46,10 +49,15 @@ impl Rejection {
         self.0.iter().map(|cause| format!("{}: {}", cause.field, cause.brief())).sorted().dedup().join("; ")
     }
 
-    /// A Job's template is immutable, so a changed Job is a new Job. Anything else is left for a person to replace.
-    pub fn calls_for_recreation(&self, id: &ObjectId) -> bool {
+    /// A Job's template is immutable, so a changed Job is a new Job. Anything else is replaced only by
+    /// `force`, and never if it holds data or other objects.
+    pub fn calls_for_recreation(&self, id: &ObjectId, live: &Live, force: bool) -> bool {
+        let holds_more = id.is_crd()
+            || id.is_namespace()
+            || id.kind.starts_with("PersistentVolume")
+            || id.group_kind() == ("ballast.dev", "Rollout");
         // A changed template also fails to match the generated selector; those causes follow from the first.
-        id.group_kind() == ("batch", "Job")
+        (id.group_kind() == ("batch", "Job") || force && !holds_more && !live.keep)
             && self.0.iter().any(Cause::is_immutable)
             && self
                 .0

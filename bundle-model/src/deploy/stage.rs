@@ -30,6 +30,8 @@ pub struct Agent {
     pub name: String,
     /// The namespaces of its GitRepos and BundleDeployments.
     pub work_namespaces: Vec<String>,
+    /// No bundle may act with its rights.
+    pub requires_account: bool,
 }
 
 impl Agent {

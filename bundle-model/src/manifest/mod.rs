@@ -46,6 +46,9 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// The origin of an object that is copied from beside the Bundle.
+    pub const COPIED: &str = "downstreamResources";
+
     /// The objects of one document: itself, or the items of a `List`.
     pub fn from_document(mut document: Value, origin: &str) -> Result<Vec<Self>, ManifestError> {
         let is_list = document.text("/kind").ends_with("List")
@@ -80,6 +83,11 @@ impl Manifest {
         Digest::of(&self.body)
     }
 
+    /// Whether hooks may rely on it, so that it is applied before any of them.
+    pub fn precedes_hooks(&self) -> bool {
+        self.id.is_namespace() || self.chart_crd || self.origin == Self::COPIED
+    }
+
     /// Whether the cluster deletes it once it has run. To bring it back would run it again.
     pub fn expires(&self) -> bool {
         self.id.group_kind() == ("batch", "Job") && self.body.integer("/spec/ttlSecondsAfterFinished").is_some()
@@ -87,9 +95,7 @@ impl Manifest {
 
     /// Removes this object's values from a text, if it is a Secret. Servers and webhooks quote what they refuse.
     pub fn redact(&self, text: &str) -> String {
-        let mut secrets = if self.id.is_secret() { tidy::secret_spellings(&self.body) } else { Vec::new() };
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
+        crate::text::mask(text, if self.id.is_secret() { tidy::secret_spellings(&self.body) } else { Vec::new() })
     }
 }
 

@@ -6,10 +6,12 @@
 
 mod built_in;
 
+use std::{borrow::Cow, collections::BTreeMap};
+
 use serde_json::Value;
 
 use crate::{
-    api::HealthSummary,
+    api::{HealthSummary, keys},
     object::{Lookup, ObjectId},
     text::clip,
 };
@@ -28,6 +30,7 @@ pub enum Health {
 
 impl Health {
     pub fn of(id: &ObjectId, object: &Value) -> Self {
+        let object = &*without_ignored_conditions(object);
         // For a Job with a TTL, being deleted is the last step of succeeding.
         let has_run = object.integer("/spec/ttlSecondsAfterFinished").is_some()
             && condition_with(object, "Complete", "True").is_some();
@@ -56,6 +59,21 @@ impl Health {
             message: vec![clip(message, MAX_REASON)],
         })
     }
+}
+
+fn without_ignored_conditions(object: &Value) -> Cow<'_, Value> {
+    let rules = object.annotation(keys::IGNORED_CONDITIONS).and_then(|json| serde_json::from_str(json).ok());
+    let Some::<Vec<BTreeMap<String, String>>>(rules) = rules else { return Cow::Borrowed(object) };
+    let is_ignored = |condition: &Value| {
+        // An unquoted `status: False` reaches here as "false".
+        let has = |(key, value): (&String, &String)| condition[key].text("").eq_ignore_ascii_case(value);
+        rules.iter().any(|rule| !rule.is_empty() && rule.iter().all(has))
+    };
+    let mut rest = object.clone();
+    if let Some(Value::Array(conditions)) = rest.pointer_mut("/status/conditions") {
+        conditions.retain(|condition| !is_ignored(condition));
+    }
+    Cow::Owned(rest)
 }
 
 /// `report` is a status or one of its conditions.

@@ -25,7 +25,11 @@ pub(super) fn mentions_argo(manifest: &Manifest) -> bool {
 }
 
 fn is_argo(manifest: &Manifest) -> bool {
-    manifest.api_version() == ARGO && CONVERTED.contains(&manifest.id.kind.as_str())
+    is_converted(manifest.api_version(), &manifest.id.kind)
+}
+
+pub(super) fn is_converted(api_version: &str, kind: &str) -> bool {
+    api_version == ARGO && CONVERTED.contains(&kind)
 }
 
 /// Makes Argo's kinds ours, where Argo is not there to act on them.

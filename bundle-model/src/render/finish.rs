@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, MAX_OBJECTS, RenderError, canary};
+use super::{Draft, Hook, HookEvent, MAX_OBJECTS, RenderError, canary};
 use crate::{
     api::{Options, keys},
     manifest::Manifest,
@@ -28,12 +28,19 @@ pub struct Rendered {
     pub bundle: String,
     /// Sorted by identity.
     pub manifests: Vec<Manifest>,
+    /// In the order in which they run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<Hook>,
     pub notes: Vec<String>,
 }
 
 impl Rendered {
     pub fn get(&self, id: &ObjectId) -> Option<&Manifest> {
         self.manifests.get(self.manifests.binary_search_by(|manifest| manifest.id.cmp(id)).ok()?)
+    }
+
+    pub fn hooks_for(&self, event: HookEvent) -> Vec<&Hook> {
+        self.hooks.iter().filter(|hook| hook.events.contains(&event)).collect()
     }
 
     /// The CustomResourceDefinition of an object, if the bundle brings it.
@@ -66,7 +73,7 @@ impl Draft {
     }
 
     pub fn finish(mut self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {
-        self.set_hooks_aside();
+        self.drop_idle_hooks();
         if self.found_nothing {
             self.notes.push("the bundle has no manifest or chart".into());
         }
@@ -74,11 +81,18 @@ impl Draft {
             return Err(RenderError::TooManyObjects);
         }
         let defined = self.defined_kinds();
-        let marks = [
+        let mut marks = vec![
             ("labels", keys::OWNER, bundle.to_owned()),
             ("labels", keys::SET_HASH, names::set_hash(bundle)),
             ("annotations", keys::SET_ID, names::set_id(bundle)),
         ];
+        if !options.ignore.conditions.is_empty() {
+            marks.push((
+                "annotations",
+                keys::IGNORED_CONDITIONS,
+                serde_json::json!(options.ignore.conditions).to_string(),
+            ));
+        }
         canary::convert_argo(&mut self.manifests, |kind| served.contains_key(kind) || defined.contains_key(kind))?;
         for manifest in &mut self.manifests {
             let kind = kind_of(manifest);
@@ -91,13 +105,18 @@ impl Draft {
             };
             place(manifest, *scope, options)?;
         }
+        let mut hooks: Vec<Hook> =
+            self.manifests.extract_if(.., |manifest| Hook::is_one(manifest)).map(Hook::of).collect();
+        hooks.sort_by_cached_key(Hook::order);
         options.canary.iter().try_for_each(|policy| canary::apply_policy(&mut self.manifests, policy, served))?;
 
-        let mut by_id = BTreeMap::new();
-        for mut manifest in self.manifests {
+        for manifest in self.manifests.iter_mut().chain(hooks.iter_mut().map(|hook| &mut hook.manifest)) {
             for (map, key, value) in &marks {
                 set(&mut manifest.body, &["metadata", map, key], value.as_str());
             }
+        }
+        let mut by_id = BTreeMap::new();
+        for manifest in self.manifests {
             match by_id.entry(manifest.id.clone()) {
                 Entry::Vacant(vacant) => drop(vacant.insert(manifest)),
                 // Subcharts often ship the same definition, and Helm installs the first.
@@ -108,19 +127,17 @@ impl Draft {
                 }
             }
         }
-        Ok(Rendered { bundle: bundle.into(), manifests: by_id.into_values().collect(), notes: self.notes })
+        // A hook that is also an object of the release must not be deleted from under it.
+        hooks.iter_mut().filter(|hook| by_id.contains_key(&hook.manifest.id)).for_each(|hook| hook.policies.clear());
+        Ok(Rendered { bundle: bundle.into(), manifests: by_id.into_values().collect(), hooks, notes: self.notes })
     }
 
-    /// A hook is no part of the release. Tests are dropped without a word, as `helm install` drops them.
-    fn set_hooks_aside(&mut self) {
-        let hooks = self.manifests.extract_if(.., |manifest| manifest.body.annotation("helm.sh/hook").is_some());
-        let is_test = |hook: &Manifest| {
-            let events = hook.body.annotation("helm.sh/hook").unwrap_or_default();
-            events.split(',').all(|event| event.trim().starts_with("test"))
-        };
-        let unrun: BTreeSet<ObjectId> = hooks.filter(|hook| !is_test(hook)).map(|hook| hook.id).collect();
+    /// Tests are dropped without a word, as `helm install` drops them.
+    fn drop_idle_hooks(&mut self) {
+        let idle = self.manifests.extract_if(.., |manifest| Hook::is_idle(manifest));
+        let unrun: BTreeSet<ObjectId> = idle.filter(|hook| !Hook::is_test(hook)).map(|hook| hook.id).collect();
         if !unrun.is_empty() {
-            self.notes.push(format!("helm.sh/hook is not supported, so these are not run: {}", some_of(unrun, ", ")));
+            self.notes.push(format!("helm.sh/hook names no known event, so these never run: {}", some_of(unrun, ", ")));
         }
     }
 }
@@ -142,11 +159,10 @@ fn kinds_defined_by(manifest: &Manifest) -> impl Iterator<Item = ((String, Strin
 fn place(manifest: &mut Manifest, scope: Scope, options: &Options) -> Result<(), RenderError> {
     let forced = !options.namespace.is_empty();
     match scope {
-        Scope::Namespaced if forced || manifest.id.namespace.is_empty() => {
-            manifest.id.namespace = options.release_namespace().into();
-            set(&mut manifest.body, &["metadata", "namespace"], options.release_namespace());
+        Scope::Namespaced => {
+            manifest.id.namespace = options.namespace_for(&manifest.id.namespace).into();
+            set(&mut manifest.body, &["metadata", "namespace"], manifest.id.namespace.as_str());
         }
-        Scope::Namespaced => {}
         Scope::Cluster if forced && !(manifest.chart_crd && manifest.id.is_crd()) => {
             let (origin, object) = (manifest.origin.clone(), Box::new(manifest.id.clone()));
             return Err(RenderError::ClusterScoped { origin, object });

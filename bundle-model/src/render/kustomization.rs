@@ -1,26 +1,76 @@
-//! Keeps kustomize inside the bundle. Left alone, it follows a base to any folder and fetches any URL.
+//! Keeps kustomize inside the bundle's files. Left alone, it follows a base to any folder and fetches any URL.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{RenderError, documents};
-use crate::{content::Files, object::Lookup, path};
+use super::{Draft, RenderError, documents};
+use crate::{
+    content::Files,
+    object::{Lookup, set},
+    path,
+    yaml::to_yaml_safe_json,
+};
 
-const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub(crate) const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// Lists whose entries may be folders with a kustomization of their own.
 const FOLDER_LISTS: [&str; 6] = ["resources", "bases", "components", "generators", "transformers", "validators"];
 /// Keys, at any depth of a kustomization or a built-in plugin's configuration, that name files.
 const FILE_KEYS: [&str; 9] =
     ["path", "paths", "files", "env", "envs", "crds", "configurations", "patchesStrategicMerge", "targetFilePath"];
 
-pub(super) fn check(files: &Files, root: &str) -> Result<(), RenderError> {
+/// Where a chart's output goes when a kustomization follows it.
+const CHART_OUTPUT: &str = "fleet-manifests.yaml";
+
+/// Hands what Helm rendered, if it ran, to the kustomization in `folder`, and checks that. As under Helm,
+/// a chart's `crds/` pass it by, and stay in the draft.
+pub fn prepare(files: &mut Files, folder: &str, chart: Option<&mut Draft>) -> Result<(), RenderError> {
+    if let Some(chart) = chart {
+        let passed_on = chart.manifests.extract_if(.., |manifest| !manifest.chart_crd);
+        let output: Vec<String> = passed_on.map(|manifest| to_yaml_safe_json(&manifest.body)).collect();
+        files.insert(path::join(folder, CHART_OUTPUT), format!("---\n{}", output.join("\n---\n")).into())?;
+
+        let file = path::join(folder, FILE_NAMES[0]);
+        let first = documents(&file, files.get(&file).unwrap_or_default())?.into_iter().next();
+        let mut kustomization = first.map(|document| document.value).unwrap_or_default();
+        let listed = kustomization.items("/resources");
+        if !listed.iter().any(|entry| path::resolve("", entry.text("")).as_deref() == Some(CHART_OUTPUT)) {
+            let resources = [&[CHART_OUTPUT.into()], listed].concat();
+            set(&mut kustomization, &["resources"], resources);
+            files.insert(file, to_yaml_safe_json(&kustomization).into())?;
+        }
+    }
+    check(files, folder)
+}
+
+/// The paths that a kustomization or a plugin's configuration names, each with whether a file there may name more.
+pub(crate) fn references(bytes: &[u8]) -> Vec<(String, bool)> {
+    let mut found = Vec::new();
+    for document in crate::yaml::documents(bytes).unwrap_or_default() {
+        found.extend(named_files(&document.value, false).into_iter().map(|file| {
+            // A generator's entry may be `key=path`.
+            (file.split_once('=').map_or(file, |(_, path)| path).to_owned(), false)
+        }));
+        for list in FOLDER_LISTS {
+            for entry in entries(&document.value, list) {
+                if entry.contains('\n') {
+                    found.extend(references(entry.as_bytes()));
+                } else {
+                    found.push((entry.into(), list != "resources"));
+                }
+            }
+        }
+    }
+    found
+}
+
+fn check(files: &Files, root: &str) -> Result<(), RenderError> {
     let mut seen = BTreeSet::from([root.to_owned()]);
     let mut open = vec![root.to_owned()];
     while let Some(folder) = open.pop() {
         for file in FILE_NAMES.map(|name| path::join(&folder, name)) {
             for document in documents(&file, files.get(&file).unwrap_or_default())? {
-                refuse_urls(&file, &document.value, false)?;
+                refuse_urls(&file, &document.value)?;
                 for reference in FOLDER_LISTS.iter().flat_map(|list| entries(&document.value, list)) {
                     let inner = follow(files, &file, reference)?;
                     open.extend(inner.filter(|inner| seen.insert(inner.clone())));
@@ -59,18 +109,20 @@ fn follow(files: &Files, file: &str, reference: &str) -> Result<Option<String>, 
 fn check_plugins(file: &str, bytes: &[u8]) -> Result<(), RenderError> {
     let documents = documents(file, bytes)?;
     let mut plugins = documents.iter().filter(|document| document.value.text("/apiVersion") == "builtin");
-    plugins.try_for_each(|plugin| refuse_urls(file, &plugin.value, false))
+    plugins.try_for_each(|plugin| refuse_urls(file, &plugin.value))
 }
 
-fn refuse_urls(file: &str, value: &Value, names_a_file: bool) -> Result<(), RenderError> {
+fn refuse_urls(file: &str, value: &Value) -> Result<(), RenderError> {
+    let has_url = named_files(value, false).iter().any(|named| named.contains("://"));
+    if has_url { Err(RenderError::RemoteReference { file: file.into() }) } else { Ok(()) }
+}
+
+fn named_files(value: &Value, names_a_file: bool) -> Vec<&str> {
+    let is_file_key = |key: &str| FILE_KEYS.iter().any(|known| known.eq_ignore_ascii_case(key));
     match value {
-        Value::String(text) if names_a_file && text.contains("://") && !text.contains('\n') => {
-            Err(RenderError::RemoteReference { file: file.into() })
-        }
-        Value::Array(items) => items.iter().try_for_each(|item| refuse_urls(file, item, names_a_file)),
-        Value::Object(map) => map.iter().try_for_each(|(key, item)| {
-            refuse_urls(file, item, FILE_KEYS.iter().any(|known| known.eq_ignore_ascii_case(key)))
-        }),
-        _ => Ok(()),
+        Value::String(text) if names_a_file && !text.contains('\n') => vec![text],
+        Value::Array(items) => items.iter().flat_map(|item| named_files(item, names_a_file)).collect(),
+        Value::Object(map) => map.iter().flat_map(|(key, item)| named_files(item, is_file_key(key))).collect(),
+        _ => Vec::new(),
     }
 }

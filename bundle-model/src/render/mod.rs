@@ -1,26 +1,34 @@
 //! From a bundle's files to the objects that it deploys.
 //!
-//! [`Style::of`] chooses the renderer. Raw manifests are read here; for Helm and kustomize the agent
+//! [`Plan::of`] chooses the renderers. Raw manifests are read here; for Helm and kustomize the agent
 //! runs the real program and hands back its output. [`Draft::finish`] then gives each object its
 //! namespace and marks, and the result is stored as a [`Rendered`].
 
 mod canary;
 mod finish;
-mod kustomization;
+mod hook;
+pub(crate) mod kustomization;
+mod offline;
 mod output;
+mod overlay;
+mod plan;
 mod raw;
+mod strategic;
 
 pub use finish::{Rendered, Scope, Scopes};
+pub use hook::{DeletePolicy, Hook, HookEvent};
+pub use kustomization::prepare as prepare_kustomization;
 pub use output::{from_helm, from_helm_crds, from_kustomize, tool_failure};
+pub use plan::Plan;
 pub use raw::from_raw;
 
 use crate::{
     api::Options,
-    content::Files,
+    chart::SourceError,
+    content::ContentError,
     manifest::{Manifest, ManifestError},
     names,
     object::ObjectId,
-    path, support,
     yaml::{self, Problem},
 };
 
@@ -28,8 +36,16 @@ pub const MAX_OBJECTS: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RenderError {
-    #[error("not supported: {}", .0.join(", "))]
-    Unsupported(Vec<&'static str>),
+    #[error("{0}")]
+    Values(String),
+    #[error("fleet.yaml: {0}")]
+    ChartSource(#[from] SourceError),
+    #[error("the chart is not among the bundle's files; only a GitRepo downloads and unpacks charts")]
+    NotPulled,
+    #[error(transparent)]
+    Content(#[from] ContentError),
+    #[error("{file}: {problem}")]
+    Patch { file: String, problem: String },
     #[error("{option} {value:?} is not valid: it must be {rule}")]
     BadOption { option: &'static str, value: String, rule: &'static str },
     #[error("{option} is {folder:?}, but the bundle has no {file} there")]
@@ -38,15 +54,15 @@ pub enum RenderError {
     Yaml { file: String, line: usize, problem: Problem },
     #[error(transparent)]
     Manifest(#[from] ManifestError),
-    #[error("{0}: this is a Helm template, but the bundle has no Chart.yaml")]
-    TemplateWithoutChart(String),
-    #[error("{file}: {reference:?} is outside the bundle's folder, and only files inside it can be used")]
+    #[error("{file}: {reference:?} is outside the repository, and only files inside it can be used")]
     OutsideBundle { file: String, reference: String },
     #[error("{file}: this is not a manifest; name it {meant}, or list it in .fleetignore")]
     Misspelt { file: String, meant: &'static str },
-    #[error("{file}: it lists {reference:?}, which the bundle does not have")]
+    #[error("{file}: it lists {reference:?}, which does not exist")]
     NoSuchFile { file: String, reference: String },
-    #[error("{file}: it refers to a URL, and only files inside the bundle's folder can be used")]
+    #[error(
+        "{file}: it refers to a URL, and only files in the repository can be used; a submodule can bring others in"
+    )]
     RemoteReference { file: String },
     #[error("{origin}: the cluster does not serve the kind {kind} in {api_version}")]
     UnknownKind { origin: String, api_version: String, kind: String },
@@ -92,49 +108,23 @@ impl Release {
     }
 }
 
-/// How a bundle is rendered, with the folder to render.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Style {
-    Raw,
-    Kustomize(String),
-    Helm(String),
-}
-
-impl Style {
-    /// A chart or kustomization that the options name must exist: falling back to raw would deploy something else.
-    pub fn of(bundle: &str, files: &Files, options: &Options) -> Result<Self, RenderError> {
-        let refused = support::refused_options(options);
-        if !refused.is_empty() {
-            return Err(RenderError::Unsupported(refused));
-        }
-        Release::of(bundle, options).check()?;
-        let find = |option, named: &str, file| {
-            let rule = "a folder inside the bundle";
-            let folder =
-                path::resolve("", named).ok_or_else(|| RenderError::BadOption { option, value: named.into(), rule })?;
-            match files.contains(&path::join(&folder, file)) {
-                false if !named.is_empty() => Err(RenderError::NotFound { option, folder: named.into(), file }),
-                found => Ok(found.then_some(folder)),
-            }
-        };
-        let chart = find("helm.chart", &options.helm.chart, "Chart.yaml")?;
-        match (chart, find("kustomize.dir", &options.kustomize.dir, "kustomization.yaml")?) {
-            (Some(_), Some(_)) => Err(RenderError::Unsupported(vec!["a chart and a kustomization in one bundle"])),
-            (Some(chart), None) => Ok(Self::Helm(chart)),
-            (None, Some(folder)) => kustomization::check(files, &folder).map(|()| Self::Kustomize(folder)),
-            (None, None) => Ok(Self::Raw),
-        }
-    }
-}
-
 /// Objects as their renderer gave them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub manifests: Vec<Manifest>,
     /// What was left out, and why.
     pub notes: Vec<String>,
     /// Nothing was found to render, as opposed to a chart that chose to render nothing.
     pub found_nothing: bool,
+}
+
+impl Draft {
+    /// Adds what the next renderer gave.
+    pub fn absorb(&mut self, next: Self) {
+        self.manifests.extend(next.manifests);
+        self.notes.extend(next.notes);
+        self.found_nothing = next.found_nothing && self.manifests.is_empty();
+    }
 }
 
 fn documents(file: &str, bytes: &[u8]) -> Result<Vec<yaml::Document>, RenderError> {

@@ -18,9 +18,6 @@ pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
         if !path::has_extension(name, &["yaml", "yml", "json"]) || path::ancestors(name).any(|up| apart.contains(up)) {
             continue;
         }
-        if name.starts_with("templates/") && bytes.windows(2).any(|pair| pair == b"{{") {
-            return Err(RenderError::TemplateWithoutChart(name.into()));
-        }
         let documents = documents(name, bytes)?;
         let is_object = |document: &Document| document.value.pointer("/metadata/name").is_some();
         if let Some(meant) = misspelling(name).filter(|_| !documents.iter().any(is_object)) {

@@ -59,9 +59,16 @@ impl FleetYaml {
             return Err(bad_at(&[Step::Key("name".into())], cause.into()));
         }
 
-        let unknown = check.unknown.iter().take(20).map(|place| (yaml::line_of(bytes, place), yaml::dotted(place)));
-        let later = documents.next().map(|document| (document.line, "a second document".to_owned()));
-        let notes = unknown.chain(later).map(|(line, what)| format!("{path}:{line}: {}", support::no_effect(&what)));
+        let unknown = check.unknown.iter().take(20).map(|(place, nearest)| {
+            let key = yaml::dotted(place);
+            let note = match nearest.as_ref().filter(|_| !support::UNSUPPORTED_KEYS.contains(&key.as_str())) {
+                Some(nearest) => format!("{key} is not a known key; the nearest is {nearest}"),
+                None => support::no_effect(&key),
+            };
+            (yaml::line_of(bytes, place), note)
+        });
+        let later = documents.next().map(|document| (document.line, support::no_effect("a second document")));
+        let notes = unknown.chain(later).map(|(line, note)| format!("{path}:{line}: {note}"));
         Ok((config, notes.collect()))
     }
 }
@@ -72,7 +79,8 @@ impl FleetYaml {
 struct Conformance {
     /// Where the check is; after a failure, where it failed.
     place: Vec<Step>,
-    unknown: Vec<Vec<Step>>,
+    /// Each with the known key that it is most like.
+    unknown: Vec<(Vec<Step>, Option<String>)>,
 }
 
 impl Conformance {
@@ -94,13 +102,16 @@ impl Conformance {
                     return Err(format!("a mapping with the key {absent}"));
                 }
                 for (key, field) in map {
-                    let field_schema = schema["properties"].get(key).or(schema.get("additionalProperties"));
-                    self.step(Step::Key(key.clone()), field, field_schema)?;
+                    let step = Step::Key(key.clone());
+                    match schema["properties"].get(key).or(schema.get("additionalProperties")) {
+                        Some(field_schema) => self.step(step, field, field_schema)?,
+                        None => self.unknown.push(([self.place.as_slice(), &[step]].concat(), nearest(key, schema))),
+                    }
                 }
             }
             ("array", Value::Array(items)) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.step(Step::Index(index), item, schema.get("items"))?;
+                    self.step(Step::Index(index), item, &schema["items"])?;
                 }
             }
             ("string", word) if schema["enum"].is_array() && !schema.items("/enum").contains(word) => {
@@ -118,13 +129,26 @@ impl Conformance {
         Ok(())
     }
 
-    fn step(&mut self, step: Step, value: &mut Value, schema: Option<&Value>) -> Result<(), String> {
+    fn step(&mut self, step: Step, value: &mut Value, schema: &Value) -> Result<(), String> {
         self.place.push(step);
-        match schema {
-            Some(schema) => self.conform(value, schema)?,
-            None => self.unknown.push(self.place.clone()),
-        }
+        self.conform(value, schema)?;
         self.place.pop();
         Ok(())
     }
+}
+
+/// Keys one level down count too, since a slip of indentation is as common as one of spelling.
+fn nearest(key: &str, schema: &Value) -> Option<String> {
+    fn fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+        schema["properties"].as_object().into_iter().flatten()
+    }
+    let own = fields(schema).map(|(name, _)| (name, name.clone()));
+    let nested =
+        fields(schema).flat_map(|(outer, inner)| fields(inner).map(move |(name, _)| (name, format!("{outer}.{name}"))));
+    let key = crate::text::clip(key, 64).to_lowercase();
+    let distance = |name: &str| {
+        let name = name.to_lowercase();
+        (1.0 - strsim::normalized_damerau_levenshtein(&key, &name)) * (1.0 - strsim::jaro_winkler(&key, &name))
+    };
+    own.chain(nested).min_by(|(a, _), (b, _)| distance(a).total_cmp(&distance(b))).map(|(_, path)| path)
 }

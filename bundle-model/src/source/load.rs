@@ -3,16 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{
-    FleetYaml, MAX_BUNDLE_BYTES, ScanError, Tree,
-    ignore::{self, IgnoreRules},
-    locate::{self, BundleRoot, OPTIONS_FILES, is_hidden},
+    FleetYaml, ScanError, Tree,
+    gather::Gathering,
+    locate::{self, BundleRoot, OPTIONS_FILES},
     tree::Reached,
 };
-use crate::{api::GitRepoSpec, blob::BlobKind, content::Files, path};
-
-const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+use crate::{
+    api::{BundlePath, GitRepoSpec},
+    blob::BlobKind,
+    chart::RemoteChart,
+    content::Files,
+    digest::sha256_hex,
+    object::merge_maps,
+    path, values,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ScannedBundle {
@@ -22,33 +29,61 @@ pub struct ScannedBundle {
     /// What the options file says that has no effect.
     pub notes: Vec<String>,
     pub contents_id: String,
+    /// If charts were downloaded for it, a digest of all that decided the content.
+    pub recipe: Option<String>,
 }
 
-/// A bundle, and the archive of its files.
-type Loaded = (ScannedBundle, Vec<u8>);
+/// A bundle, and the archive of its files unless that is stored already.
+pub type Loaded = (ScannedBundle, Option<Vec<u8>>);
+
+/// The I/O that a scan needs.
+pub trait Supply {
+    /// The bytes of a file of the tree.
+    fn read(&self, path: &str) -> Result<Vec<u8>, String>;
+    /// Downloads a chart for the bundle in `folder`.
+    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String>;
+    /// The name of the stored content that was made by this recipe.
+    fn stored(&self, recipe: &str) -> Option<String>;
+}
+
+/// Everything about a GitRepo that decides what a scan finds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    pub repo_name: String,
+    pub paths: Vec<String>,
+    pub bundles: Vec<BundlePath>,
+    pub force_sync_generation: i64,
+}
+
+impl Scope {
+    pub fn new(repo_name: &str, spec: &GitRepoSpec) -> Self {
+        let GitRepoSpec { paths, bundles, force_sync_generation, .. } = spec.clone();
+        Self { repo_name: repo_name.into(), paths, bundles, force_sync_generation }
+    }
+}
 
 /// The bundles of a commit, one at a time so that only one's files are in memory. A faulty bundle
-/// does not hide the others. `read` gives the bytes of a file of the tree.
+/// does not hide the others.
 pub fn scan<'a>(
     tree: &'a Tree,
-    repo_name: &'a str,
-    spec: &GitRepoSpec,
-    read: &'a dyn Fn(&str) -> Result<Vec<u8>, String>,
+    commit: &'a str,
+    scope: &'a Scope,
+    supply: &'a dyn Supply,
 ) -> impl Iterator<Item = Result<Loaded, ScanError>> + use<'a> {
-    let found: Vec<Result<Vec<BundleRoot>, ScanError>> = if !spec.bundles.is_empty() {
-        spec.bundles.iter().map(|bundle| Ok(vec![locate::listed(tree, bundle)?])).collect()
-    } else if spec.paths.is_empty() {
+    let found: Vec<Result<Vec<BundleRoot>, ScanError>> = if !scope.bundles.is_empty() {
+        scope.bundles.iter().map(|bundle| Ok(vec![locate::listed(tree, bundle)?])).collect()
+    } else if scope.paths.is_empty() {
         vec![locate::searched(tree, ".")]
     } else {
-        spec.paths.iter().map(|entry| locate::searched(tree, entry)).collect()
+        scope.paths.iter().map(|entry| locate::searched(tree, entry)).collect()
     };
     let (roots, errors): (Vec<_>, Vec<_>) = itertools::Itertools::partition_result(found.into_iter());
     let roots: BTreeSet<BundleRoot> = roots.into_iter().flatten().collect();
 
-    let loader = Loader { tree, read };
+    let loader = Loader { tree, supply, commit, scope };
     let mut folders_by_name = BTreeMap::new();
     let bundles = roots.into_iter().map(move |root| {
-        let (bundle, archive) = loader.load(&root, repo_name)?;
+        let (bundle, archive) = loader.load(&root)?;
         match folders_by_name.insert(bundle.name.clone(), root.folder) {
             Some(first) => Err(ScanError::NameClash { name: bundle.name, first, second: bundle.folder }),
             None => Ok((bundle, archive)),
@@ -57,22 +92,69 @@ pub fn scan<'a>(
     errors.into_iter().map(Err).chain(bundles)
 }
 
-struct Loader<'a> {
-    tree: &'a Tree,
-    read: &'a dyn Fn(&str) -> Result<Vec<u8>, String>,
+pub(super) struct Loader<'a> {
+    pub tree: &'a Tree,
+    pub supply: &'a dyn Supply,
+    commit: &'a str,
+    scope: &'a Scope,
 }
 
 impl Loader<'_> {
-    fn load(&self, root: &BundleRoot, repo_name: &str) -> Result<Loaded, ScanError> {
+    fn load(&self, root: &BundleRoot) -> Result<Loaded, ScanError> {
+        let folder = &root.folder;
         let options_file = self.options_file(root)?;
-        let (config, notes) = match &options_file {
+        let (mut config, notes) = match &options_file {
             Some(file) => FleetYaml::parse(&file.path, &self.read(file)?)?,
             None => Default::default(),
         };
-        let archive = self.files(&root.folder, options_file.as_ref())?.to_archive();
-        let name = if config.name.is_empty() { root.derived_name(repo_name) } else { config.name.clone() };
-        let contents_id = BlobKind::Content.name(&archive);
-        Ok((ScannedBundle { name, folder: root.folder.clone(), config, notes, contents_id }, archive))
+        let mut left_out = self.merge_values_files(folder, &mut config)?;
+        left_out.extend(options_file.map(|file| file.path));
+        let gathering = Gathering::start(self, folder, self.files(folder, &left_out)?, &config)?;
+
+        let recipe = self.recipe(&gathering);
+        let (contents_id, archive) = if let Some(stored) = recipe.as_ref().and_then(|recipe| self.supply.stored(recipe))
+        {
+            (stored, None)
+        } else {
+            let archive = gathering.finish()?.to_archive();
+            (BlobKind::Content.name(&archive), Some(archive))
+        };
+        let name = if config.name.is_empty() { root.derived_name(&self.scope.repo_name) } else { config.name.clone() };
+        Ok((ScannedBundle { name, folder: folder.clone(), config, notes, contents_id, recipe }, archive))
+    }
+
+    /// A range is resolved once for each commit, so that a restart of the agent upgrades no chart.
+    fn recipe(&self, gathering: &Gathering<'_>) -> Option<String> {
+        let Gathering { files, pulls, .. } = gathering;
+        let commit = pulls.iter().any(|(_, chart)| chart.floats()).then_some(self.commit);
+        let recipe = || json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]);
+        (!pulls.is_empty()).then(|| sha256_hex(recipe().to_string()))
+    }
+
+    /// Merges each `valuesFiles` into the values beside it. Returns the files that the bundle then leaves
+    /// out: those, and as in Fleet any file at its root with the name of one.
+    fn merge_values_files(&self, folder: &str, config: &mut FleetYaml) -> Result<BTreeSet<String>, ScanError> {
+        let mut used = BTreeSet::new();
+        let targets = config.targets.iter_mut().chain(&mut config.target_customizations);
+        for options in targets.map(|target| &mut target.options).chain([&mut config.options]) {
+            for named in std::mem::take(&mut options.helm.values_files) {
+                let file = self.named_file(folder, &named, "helm.valuesFiles")?;
+                let bad = |(line, cause)| ScanError::BadFile { path: file.path.clone(), line, cause };
+                merge_maps(&mut options.helm.values, &values::parse(&self.read(&file)?).map_err(bad)?);
+                used.extend([path::join(folder, path::split(&named).1), file.path]);
+            }
+        }
+        Ok(used)
+    }
+
+    pub fn named_file(&self, folder: &str, named: &str, option: &'static str) -> Result<Reached, ScanError> {
+        let path =
+            path::resolve(folder, named.trim_start_matches('/')).ok_or_else(|| ScanError::PathEscapes(named.into()))?;
+        self.tree.file(&path)?.ok_or_else(|| ScanError::NoSuchFile {
+            folder: folder.into(),
+            option,
+            file: named.into(),
+        })
     }
 
     fn options_file(&self, root: &BundleRoot) -> Result<Option<Reached>, ScanError> {
@@ -89,46 +171,11 @@ impl Loader<'_> {
         Ok(None)
     }
 
-    fn files(&self, folder: &str, options_file: Option<&Reached>) -> Result<Files, ScanError> {
-        let listing = self.tree.list(folder)?;
-        let mut rules = IgnoreRules::default();
-        for (name, file) in listing.iter().filter(|(name, _)| path::split(name).1 == ignore::FILE_NAME) {
-            let file = file.as_ref().map_err(|fault| unreadable(&path::join(folder, name), fault))?;
-            rules.add(name, &file.path, &self.read(file)?)?;
-        }
-
-        let mut files = Files::default();
-        let mut total = 0;
-        for (name, file) in listing {
-            if is_hidden(&name) || OPTIONS_FILES.contains(&name.as_str()) || rules.ignores(&name) {
-                continue;
-            }
-            let file = file?;
-            if options_file.is_some_and(|options| options.path == file.path) {
-                continue;
-            }
-            total += file.size;
-            if total > MAX_BUNDLE_BYTES {
-                return Err(ScanError::TooLarge(folder.into()));
-            }
-            let bytes = self.read(&file)?;
-            // A pointer to a picture beside the manifests does no harm.
-            if bytes.starts_with(LFS_POINTER) && path::has_extension(&name, &["yaml", "yml", "json", "tgz"]) {
-                return Err(ScanError::LfsPointer(file.path));
-            }
-            files.insert(name, bytes).map_err(|fault| unreadable(&file.path, &fault))?;
-        }
-        Ok(files)
+    pub fn files(&self, folder: &str, left_out: &BTreeSet<String>) -> Result<Files, ScanError> {
+        self.tree.files(folder, left_out, &|path| self.supply.read(path))
     }
 
-    fn read(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
-        if file.size > MAX_BUNDLE_BYTES {
-            return Err(ScanError::TooLarge(file.path.clone()));
-        }
-        (self.read)(&file.path).map_err(|cause| unreadable(&file.path, &cause))
+    pub fn read(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
+        file.load(&|path| self.supply.read(path))
     }
-}
-
-fn unreadable(path: &str, cause: &impl ToString) -> ScanError {
-    ScanError::Unreadable { path: path.into(), cause: cause.to_string() }
 }

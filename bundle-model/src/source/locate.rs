@@ -36,6 +36,12 @@ pub(super) fn listed(tree: &Tree, bundle: &BundlePath) -> Result<BundleRoot, Sca
 /// The bundles at one entry of `paths`. Finding none is an error, since it may be a slip of the hand.
 pub(super) fn searched(tree: &Tree, entry: &str) -> Result<Vec<BundleRoot>, ScanError> {
     let pattern = inside("", entry)?;
+    // Bundles may lie in a submodule, so one that is missing must not pass for an empty folder.
+    let overlaps = |submodule: &&str| {
+        let mut parts = pattern.split('/').filter(|part| !part.is_empty()).zip(submodule.split('/'));
+        parts.all(|(wanted, part)| shell_glob(wanted).is_ok_and(|glob| glob.matches(part)))
+    };
+    tree.unfetched().filter(overlaps).try_for_each(|submodule| tree.follow(submodule).map(drop))?;
     let folders = if pattern.contains(['*', '?', '[']) {
         let glob = shell_glob(&pattern).map_err(|cause| ScanError::BadGlob { pattern: entry.into(), cause })?;
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
@@ -49,6 +55,11 @@ pub(super) fn searched(tree: &Tree, entry: &str) -> Result<Vec<BundleRoot>, Scan
         roots.extend(found.into_iter().map(|nested| BundleRoot { folder: path::join(folder, nested), options: None }));
     }
     if roots.is_empty() { Err(ScanError::NothingAtPath(entry.into())) } else { Ok(roots) }
+}
+
+/// The entry of `paths` that matches just this folder.
+pub fn literal_path(folder: &str) -> String {
+    if folder.is_empty() { ".".into() } else { glob::Pattern::escape(folder) }
 }
 
 fn inside(base: &str, entry: &str) -> Result<String, ScanError> {

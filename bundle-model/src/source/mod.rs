@@ -1,24 +1,40 @@
 //! From a GitRepo and one commit to Bundles.
 //!
-//! [`Remote`] checks what the GitRepo asks for. [`scan`] splits a [`Tree`] into bundles by Fleet's
+//! [`Remote`] checks what the GitRepo asks for, [`Access`] holds its credentials, and a webhook [`Call`]
+//! may prompt a fetch. [`scan`] splits a [`Tree`] into bundles by Fleet's
 //! rules, and [`plan_sync`] compares them with the Bundles that exist.
 
+mod access;
+mod address;
+mod files;
 mod fleet_yaml;
+mod gather;
 mod ignore;
 mod load;
 mod locate;
 mod remote;
+mod submodule;
 mod sync;
 mod tree;
+mod webhook;
 
+pub use access::{
+    Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Login, entries_of,
+};
+pub use address::without_login;
 pub use fleet_yaml::FleetYaml;
-pub use load::{ScannedBundle, scan};
+pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
+pub use locate::literal_path;
 pub use remote::{Reference, Remote, SpecError, frozen_commit, polling_interval};
-pub use sync::{BundleChange, SyncPlan, plan_sync};
+pub use sync::{BundleChange, SyncPlan, bundle_spec, plan_sync};
 pub use tree::{Node, Tree};
+pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 
 pub const MAX_FILES: usize = 200_000;
 pub const MAX_BUNDLE_BYTES: u64 = 64 << 20;
+pub const MAX_SUBMODULES: usize = 64;
+/// In one bundle, with their dependencies.
+const MAX_CHARTS: usize = 64;
 
 /// Why part of a repository gave no bundle. Paths are from the repository's root.
 #[derive(Debug, thiserror::Error)]
@@ -35,8 +51,14 @@ pub enum ScanError {
     LinkDangles(String),
     #[error("{0}: the symlinks form a loop")]
     LinkLoop(String),
-    #[error("{0}: submodules are not supported")]
-    Submodule(String),
+    #[error("{path}: cannot fetch the submodule: {cause}")]
+    Submodule { path: String, cause: String },
+    #[error("{folder:?}: cannot fetch the chart {chart}: {cause}")]
+    Pull { folder: String, chart: String, cause: String },
+    #[error("{0:?}: the bundle needs more than {MAX_CHARTS} charts, or they depend on each other in a circle")]
+    TooManyCharts(String),
+    #[error("{folder:?}: {option} names {file:?}, which does not exist")]
+    NoSuchFile { folder: String, option: &'static str, file: String },
     #[error("{0}: the file is a Git LFS pointer, and LFS is not supported")]
     LfsPointer(String),
     #[error("{0:?}: the bundle has more than {MAX_FILES} files or {size} MiB", size = MAX_BUNDLE_BYTES >> 20)]
@@ -47,4 +69,11 @@ pub enum ScanError {
     BadFile { path: String, line: usize, cause: String },
     #[error("{first:?} and {second:?} both give the bundle name {name}; set name in a fleet.yaml")]
     NameClash { name: String, first: String, second: String },
+}
+
+impl ScanError {
+    /// Whether the fault lies with another server, so that the same commit may scan well later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Submodule { .. } | Self::Pull { .. })
+    }
 }

@@ -5,6 +5,7 @@ use std::{fmt, time::Duration};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use super::{Login, address::Address};
 use crate::{
     api::{GitRepo, GitRepoSpec},
     names,
@@ -18,12 +19,12 @@ const LONGEST_INTERVAL: Duration = Duration::from_hours(24 * 365);
 pub enum SpecError {
     #[error("the GitRepo's name labels its Bundles, so it must be at most 63 characters")]
     LongName,
-    #[error("spec.repo must be an https://, http:// or git:// URL")]
+    #[error("spec.repo must be an https://, http://, ssh:// or git:// URL, or user@host:path")]
     UnsupportedUrl,
     #[error("spec.repo is a local path, which needs the agent's flag --allow-local-repos")]
     LocalPath,
-    #[error("spec.repo must not contain credentials")]
-    CredentialsInUrl,
+    #[error("spec.serviceAccount must be set, since the agent runs with --require-service-account")]
+    NoAccount,
     #[error("spec.{field} {value:?} is not a valid Git name")]
     BadName { field: &'static str, value: String },
     #[error("spec.pollingInterval {0:?} is not a duration such as 30s or 1h15m")]
@@ -32,9 +33,12 @@ pub enum SpecError {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remote {
+    /// Without any credential.
     pub url: String,
     /// The host and port, or `None` for a path on the agent's own disk.
     pub host: Option<String>,
+    /// What the URL had before its host.
+    pub login: Option<Login>,
     pub reference: Reference,
 }
 
@@ -51,29 +55,35 @@ impl Remote {
         if !names::is_short_name(&repo.name_any()) {
             return Err(SpecError::LongName);
         }
-        let url = repo.spec.repo.trim();
-        let host = match url.split_once("://") {
-            Some(("https" | "http" | "git", rest)) => Some(rest.split('/').next().unwrap_or_default()),
-            _ if !url.starts_with("file:///") && !url.starts_with('/') => return Err(SpecError::UnsupportedUrl),
-            _ if allow_local => None,
-            _ => return Err(SpecError::LocalPath),
-        };
-        match host {
-            Some(host) if host.contains('@') => Err(SpecError::CredentialsInUrl),
-            Some("") => Err(SpecError::UnsupportedUrl),
-            _ => Ok(Self { url: url.into(), host: host.map(str::to_lowercase), reference: Reference::of(&repo.spec)? }),
+        Self::new(&repo.spec.repo, Reference::new(&repo.spec.revision, &repo.spec.branch)?, allow_local)
+    }
+
+    pub fn new(url: &str, reference: Reference, allow_local: bool) -> Result<Self, SpecError> {
+        let url = url.trim();
+        if url.starts_with("file:///") || url.starts_with('/') {
+            return allow_local
+                .then(|| Self { url: url.into(), host: None, login: None, reference })
+                .ok_or(SpecError::LocalPath);
         }
+        let address = Address::parse(url)
+            .filter(|address| address.is_ssh() || matches!(address.scheme, "https" | "http" | "git"));
+        let address = address.ok_or(SpecError::UnsupportedUrl)?;
+        Ok(Self { url: address.url(), host: Some(address.host.to_lowercase()), login: address.login(), reference })
+    }
+
+    pub fn is_ssh(&self) -> bool {
+        Address::parse(&self.url).is_some_and(|address| address.is_ssh())
     }
 }
 
 impl Reference {
-    fn of(spec: &GitRepoSpec) -> Result<Self, SpecError> {
+    pub(crate) fn new(revision: &str, branch: &str) -> Result<Self, SpecError> {
         // These characters would turn a name into a refspec or a revision expression.
         let checked = |field, value: &str| {
             let plain = !value.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c)) && !value.contains("..");
             plain.then(|| value.to_owned()).ok_or_else(|| SpecError::BadName { field, value: value.into() })
         };
-        Ok(match (spec.revision.as_str(), spec.branch.as_str()) {
+        Ok(match (revision, branch) {
             ("", "") => Self::DefaultBranch,
             ("", branch) => Self::Branch(checked("branch", branch)?),
             (revision, _) => Self::Revision(checked("revision", revision)?),
@@ -119,9 +129,10 @@ pub fn polling_interval(spec: &GitRepoSpec) -> Result<Duration, SpecError> {
     }
 }
 
-/// The commit that a GitRepo stays at, if polling is off and its spec has been acted on.
+/// The commit that a GitRepo stays at, if polling is off and its spec and last webhook have been acted on.
 pub fn frozen_commit(repo: &GitRepo) -> Option<&str> {
     let status = repo.status.as_ref().filter(|_| repo.spec.disable_polling)?;
-    let is_settled = Some(status.polled_generation) == repo.metadata.generation;
+    let is_settled = Some(status.polled_generation) == repo.metadata.generation
+        && status.polled_webhook_time == status.last_webhook_time;
     Some(status.polling_commit.as_str()).filter(|commit| is_settled && !commit.is_empty())
 }

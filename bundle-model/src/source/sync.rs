@@ -97,14 +97,16 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.join("\n"))));
+    annotations.remove(keys::RECIPE);
+    annotations.extend(found.recipe.clone().map(|recipe| (keys::RECIPE.into(), recipe)));
     metadata::inherit(&mut bundle.metadata, &found.config.labels, &annotations);
     bundle.labels_mut().insert(keys::REPO_NAME.into(), repo.name_any());
-    bundle.spec = spec(&repo.spec, found);
+    bundle.spec = bundle_spec(&repo.spec, found);
     bundle
 }
 
 /// The GitRepo's targets choose the clusters. Those of fleet.yaml come first and only customize them.
-fn spec(repo: &GitRepoSpec, found: &ScannedBundle) -> BundleSpec {
+pub fn bundle_spec(repo: &GitRepoSpec, found: &ScannedBundle) -> BundleSpec {
     let config = found.config.clone();
     let restrictions = config.override_targets.unwrap_or_else(|| {
         let clusters = ClusterMatch { cluster_group: "default".into(), ..ClusterMatch::default() };
@@ -134,7 +136,7 @@ fn spec(repo: &GitRepoSpec, found: &ScannedBundle) -> BundleSpec {
     impose(repo, &mut options);
     options.force_sync_generation = repo.force_sync_generation;
     options.keep_resources |= repo.keep_resources;
-    options.delete_namespace |= repo.delete_namespace;
+    options.delete_namespace |= repo.delete_namespace && !repo.target_namespace.is_empty();
     BundleSpec {
         options,
         contents_id: found.contents_id.clone(),

@@ -9,9 +9,16 @@ const MAX_LINKS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub enum Node {
-    File { size: u64 },
-    Symlink { target: String },
-    Submodule,
+    File {
+        size: u64,
+    },
+    Symlink {
+        target: String,
+    },
+    /// A submodule that could not be fetched. One that could is a folder like any other.
+    Submodule {
+        cause: String,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -31,6 +38,10 @@ impl Tree {
     pub(super) fn below<'a>(&'a self, folder: &str) -> impl Iterator<Item = (&'a str, &'a Node)> + use<'a> {
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
         self.0.range(prefix.clone()..).map_while(move |(path, node)| Some((path.strip_prefix(&prefix)?, node)))
+    }
+
+    pub(super) fn unfetched(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, node)| matches!(node, Node::Submodule { .. })).map(|(path, _)| path.as_str())
     }
 
     pub(super) fn folders(&self) -> BTreeSet<&str> {
@@ -53,7 +64,9 @@ impl Tree {
                     links += 1;
                     ahead.extend(target.rsplit('/'));
                 }
-                Some(Node::Submodule) => return Err(ScanError::Submodule(next)),
+                Some(Node::Submodule { cause }) => {
+                    return Err(ScanError::Submodule { path: next, cause: cause.clone() });
+                }
                 Some(Node::File { .. }) | None => here = next,
             }
         }

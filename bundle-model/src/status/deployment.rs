@@ -15,12 +15,15 @@ use crate::{
 };
 
 const MAX_ENTRY_MESSAGE: usize = 512;
+const PRUNING: &str = "Pruning";
 
 /// How far the current version has got.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Progress {
     Complete,
     Waiting(String),
+    /// All is applied, and what has left Git cannot be deleted yet.
+    Pruning(String),
     Failed(String),
 }
 
@@ -50,10 +53,12 @@ pub struct Report<'a> {
     /// In any order; or why the cluster could not be inspected.
     pub sightings: Result<Vec<Sighting>, String>,
     pub rival_claims: Vec<String>,
+    /// What the options say that cannot work as meant.
+    pub notes: Vec<String>,
 }
 
 pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now: &str) -> BundleDeploymentStatus {
-    let Report { inventory, progress, sightings, rival_claims } = report;
+    let Report { inventory, progress, sightings, rival_claims, notes } = report;
     let previous = deployment.status.clone().unwrap_or_default();
     let spec = &deployment.spec;
     let mut status = previous.clone();
@@ -72,9 +77,10 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
             conditions.check(ConditionType::Installed, None);
             conditions.check(ConditionType::Deployed, None);
         }
-        Progress::Waiting(reason) => {
-            conditions.set(ConditionType::Installed, ConditionStatus::Unknown, "Waiting", "");
-            conditions.set(ConditionType::Deployed, ConditionStatus::Unknown, "Waiting", reason);
+        Progress::Waiting(cause) | Progress::Pruning(cause) => {
+            let reason = if matches!(progress, Progress::Pruning(_)) { PRUNING } else { "Waiting" };
+            conditions.set(ConditionType::Installed, ConditionStatus::Unknown, reason, "");
+            conditions.set(ConditionType::Deployed, ConditionStatus::Unknown, reason, cause);
         }
         Progress::Failed(error) => {
             conditions.check(ConditionType::Installed, Some(&format!("not installed: {error}")));
@@ -82,7 +88,7 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         }
     }
     let unready = match progress {
-        Progress::Waiting(cause) | Progress::Failed(cause) => Some(cause),
+        Progress::Waiting(cause) | Progress::Pruning(cause) | Progress::Failed(cause) => Some(cause),
         Progress::Complete => blind
             .clone()
             .or_else(|| status.non_ready_status.first().map(ToString::to_string))
@@ -90,9 +96,8 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
     };
     conditions.check(ConditionType::Ready, unready.as_deref());
     conditions.check(ConditionType::Monitored, blind.as_deref());
-    let ignored =
-        support::ignored_options(&spec.options).into_iter().chain((!spec.depends_on.is_empty()).then_some("dependsOn"));
-    conditions.warn(ConditionType::Supported, ignored.map(support::no_effect).chain(inventory.notes.iter().cloned()));
+    let ignored = support::ignored_options(&spec.options).into_iter().map(support::no_effect);
+    conditions.warn(ConditionType::Supported, ignored.chain(notes).chain(inventory.notes.iter().cloned()));
     conditions.warn(ConditionType::Exclusive, rival_claims);
     status.conditions = conditions.finish();
 
@@ -168,6 +173,22 @@ pub fn state_of(deployment: &BundleDeployment) -> BundleState {
     let current =
         deployment.status.as_ref().filter(|status| Some(status.observed_generation) == deployment.metadata.generation);
     current.map_or(BundleState::WaitApplied, |status| state(&deployment.spec, status))
+}
+
+/// The state as a bundle that depends on this one sees it. A wait to prune is disregarded, since it may
+/// be a wait for that very bundle.
+pub fn state_for_dependents(deployment: &BundleDeployment) -> BundleState {
+    let pruning = deployment.status.as_ref().filter(|status| {
+        Some(status.observed_generation) == deployment.metadata.generation
+            && ConditionType::Deployed.find(&status.conditions).is_some_and(|deployed| deployed.reason == PRUNING)
+    });
+    match pruning {
+        _ if deployment.metadata.deletion_timestamp.is_some() => BundleState::WaitApplied,
+        None => state_of(deployment),
+        Some(status) if !status.ready => BundleState::NotReady,
+        Some(status) if status.resource_counts.modified + status.resource_counts.missing > 0 => BundleState::Modified,
+        Some(_) => BundleState::Ready,
+    }
 }
 
 fn state(spec: &BundleDeploymentSpec, status: &BundleDeploymentStatus) -> BundleState {

@@ -10,7 +10,7 @@ mod rollup;
 mod wording;
 
 pub(crate) use conditions::Conditions;
-pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, state_of};
+pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, state_for_dependents, state_of};
 pub use repo::{SyncReport, repo_status};
 pub use rollup::{bundle_status, cluster_status};
 

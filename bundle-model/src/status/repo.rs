@@ -35,8 +35,8 @@ pub enum SyncReport {
     Done {
         commit: String,
         errors: Vec<String>,
-        /// The remote answered for this generation of the spec.
-        is_fresh: bool,
+        /// If the remote answered for this generation of the spec, the last webhook before it was asked.
+        fresh_since: Option<String>,
     },
 }
 
@@ -57,8 +57,8 @@ pub fn repo_status(
     match sync {
         Some((generation, report)) => {
             (status.observed_generation, status.update_generation) = (generation, repo.spec.force_sync_generation);
-            if matches!(report, SyncReport::Done { is_fresh: true, .. }) {
-                status.polled_generation = generation;
+            if let SyncReport::Done { fresh_since: Some(webhook), .. } = report {
+                (status.polled_generation, status.polled_webhook_time) = (generation, webhook.clone());
             }
             report_sync(&mut status, &mut conditions, report, now);
         }
@@ -84,8 +84,7 @@ pub fn repo_status(
     let from_bundles = bundles.iter().filter_map(|bundle| {
         Some(format!("bundle {}: {}", bundle.name_any(), Supported.complaint(&bundle.status.as_ref()?.conditions)?))
     });
-    conditions
-        .warn(Supported, support::ignored_in_repo(&repo.spec).into_iter().map(support::no_effect).chain(from_bundles));
+    conditions.warn(Supported, support::notes_on_repo(&repo.spec).chain(from_bundles));
     status.conditions = conditions.finish();
 
     status.display = GitRepoDisplay {

@@ -6,14 +6,15 @@ use std::collections::BTreeMap;
 
 use kube_core::ResourceExt;
 
+pub(crate) use options::customize;
 pub use options::{content_name, deployment_id};
 
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, Departure,
-        GitRepo, Options, keys,
+        GitJobStatus, GitRepo, Options, keys,
     },
-    metadata, names,
+    metadata, names, values,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,7 +55,13 @@ pub fn options_for(spec: &BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup
     if matching.is_empty() || matching.iter().any(|target| target.do_not_deploy) {
         return None;
     }
-    Some(matching.iter().fold(spec.options.clone(), |base, target| options::customize(base, &target.options)))
+    let mut options = matching.iter().fold(spec.options.clone(), |base, target| customize(base, &target.options));
+    // The fault travels with the options, so that it stops this cluster alone, as a failed render does.
+    if let Err(error) = values::expand(&mut options.helm, cluster) {
+        options.helm.template_values.clear();
+        options.values_error = crate::text::clip(&error.to_string(), crate::text::MAX_MESSAGE);
+    }
+    Some(options)
 }
 
 fn matches(wanted: &ClusterMatch, cluster: &Cluster, groups: &[&ClusterGroup]) -> bool {
@@ -81,15 +88,40 @@ pub fn namespace_of(cluster: &Cluster) -> String {
     names::cluster_namespace(&cluster.namespace().unwrap_or_default(), &cluster.name_any())
 }
 
-/// Whether a whole push has reached the BundleDeployments, disregarding the Bundle `except`.
-///
-/// Until it has, an object that one bundle dropped may be about to turn up in another.
-pub fn push_has_arrived(repo: Option<&GitRepo>, siblings: &[&Bundle], except: Option<&str>) -> bool {
-    let handed_on = |bundle: &Bundle| bundle.is_handed_on() || bundle.metadata.name.as_deref() == except;
-    repo.is_none_or(|repo| {
-        repo.metadata.deletion_timestamp.is_some()
-            || !repo.status.as_ref().is_some_and(|status| status.partial_sync) && siblings.iter().all(|b| handed_on(b))
-    })
+/// How far a GitRepo's last push has got on its way to the BundleDeployments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Push {
+    /// A bundle that still shows the old version may be about to change.
+    Underway,
+    /// Some bundle could not be read, and an object that another dropped may yet turn up in it.
+    Partial,
+    Arrived,
+}
+
+impl Push {
+    /// The Bundle `except` is disregarded.
+    pub fn of(repo: Option<&GitRepo>, siblings: &[&Bundle], except: Option<&str>) -> Self {
+        let Some(repo) = repo.filter(|repo| repo.metadata.deletion_timestamp.is_none()) else { return Self::Arrived };
+        let is_handed_on = |bundle: &&Bundle| bundle.is_handed_on() || bundle.metadata.name.as_deref() == except;
+        match &repo.status {
+            _ if !siblings.iter().all(is_handed_on) => Self::Underway,
+            Some(status) if status.git_job_status == Some(GitJobStatus::InProgress) => Self::Underway,
+            Some(status) if status.partial_sync => Self::Partial,
+            _ => Self::Arrived,
+        }
+    }
+
+    /// The patch of a BundleDeployment's metadata that lifts the holds which this push no longer needs.
+    pub fn release(self, deployment: &BundleDeployment, commit: Option<&str>) -> Option<serde_json::Value> {
+        let annotations = match self {
+            Self::Arrived if deployment.holds_prune() => {
+                serde_json::json!({keys::HOLD_DEPLOY: null, keys::HOLD_PRUNE: null, keys::ARRIVED_WITH: commit})
+            }
+            Self::Arrived | Self::Partial if deployment.holds_deploy() => serde_json::json!({keys::HOLD_DEPLOY: null}),
+            _ => return None,
+        };
+        Some(serde_json::json!({"annotations": annotations}))
+    }
 }
 
 /// What a BundleDeployment must be told before it is deleted, as a patch of its metadata. Its own
@@ -114,7 +146,7 @@ pub struct Placement<'a> {
 
 impl Placement<'_> {
     /// The BundleDeployment as it should be, given the one that exists.
-    pub fn deployment(self, current: Option<&BundleDeployment>, push_has_arrived: bool) -> BundleDeployment {
+    pub fn deployment(self, current: Option<&BundleDeployment>, push: Push) -> BundleDeployment {
         let Self { bundle, cluster, content, options } = self;
         let mut deployment = current.cloned().unwrap_or_else(|| {
             let mut blank = BundleDeployment::default();
@@ -130,8 +162,8 @@ impl Placement<'_> {
         spec.correct_drift.clone_from(&options.correct_drift);
         spec.staged_deployment_id = deployment_id(content, &options);
         spec.staged_options = options;
-        let replaces_a_version =
-            !spec.paused && !spec.deployment_id.is_empty() && spec.deployment_id != spec.staged_deployment_id;
+        let moves_on = !spec.paused && spec.deployment_id != spec.staged_deployment_id;
+        let replaces_a_version = moves_on && !spec.deployment_id.is_empty();
         if !spec.paused {
             spec.deployment_id.clone_from(&spec.staged_deployment_id);
             spec.options.clone_from(&spec.staged_options);
@@ -150,7 +182,10 @@ impl Placement<'_> {
         if replaces_a_version && deployment.annotations().contains_key(keys::ARRIVED_WITH) {
             deployment.annotations_mut().remove(keys::ARRIVED_WITH);
         }
-        if replaces_a_version && !push_has_arrived {
+        if moves_on && push == Push::Underway && !bundle.spec.depends_on.is_empty() {
+            deployment.annotations_mut().insert(keys::HOLD_DEPLOY.into(), "true".into());
+        }
+        if replaces_a_version && push != Push::Arrived {
             deployment.annotations_mut().insert(keys::HOLD_PRUNE.into(), "true".into());
         }
         deployment

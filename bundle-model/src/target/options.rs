@@ -18,7 +18,7 @@ pub fn content_name(deployment_id: &str) -> &str {
 }
 
 /// Lays a target's options over the bundle's. A target cannot turn a switch off.
-pub(super) fn customize(mut base: Options, target: &Options) -> Options {
+pub(crate) fn customize(mut base: Options, target: &Options) -> Options {
     fn replace<T: Clone + Default + PartialEq>(base: &mut T, over: &T) {
         if !is_zero(over) {
             base.clone_from(over);
@@ -35,9 +35,13 @@ pub(super) fn customize(mut base: Options, target: &Options) -> Options {
     base.namespace_labels.extend(target.namespace_labels.clone());
     base.namespace_annotations.extend(target.namespace_annotations.clone());
     base.yaml.overlays.extend_from_slice(&target.yaml.overlays);
-    base.diff.compare_patches.extend_from_slice(&target.diff.compare_patches);
+    upsert(&mut base.diff.compare_patches, &target.diff.compare_patches, |rule| {
+        [&rule.api_version, &rule.kind, &rule.namespace, &rule.name].map(String::clone)
+    });
     base.ignore.conditions.extend_from_slice(&target.ignore.conditions);
-    base.downstream_resources.extend_from_slice(&target.downstream_resources);
+    upsert(&mut base.downstream_resources, &target.downstream_resources, |copy| {
+        (copy.kind.to_lowercase(), copy.name.clone())
+    });
     base.keep_resources |= target.keep_resources;
     base.delete_crd_resources |= target.delete_crd_resources;
     base.delete_namespace |= target.delete_namespace;
@@ -48,11 +52,15 @@ pub(super) fn customize(mut base: Options, target: &Options) -> Options {
     replace(&mut helm.version, &over.version);
     replace(&mut helm.release_name, &over.release_name);
     replace(&mut helm.timeout_seconds, &over.timeout_seconds);
+    helm.timeout_seconds = helm.timeout_seconds.max(0);
     replace(&mut helm.max_history, &over.max_history);
     merge_maps(&mut helm.values, &over.values);
     helm.template_values.extend(over.template_values.clone());
     helm.values_files.extend_from_slice(&over.values_files);
-    helm.values_from.extend_from_slice(&over.values_from);
+    upsert(&mut helm.values_from, &over.values_from, |from| {
+        [&from.config_map_key_ref, &from.secret_key_ref]
+            .map(|named| named.clone().map(|named| (named.namespace, named.name)))
+    });
     helm.force |= over.force;
     helm.atomic |= over.atomic;
     helm.take_ownership |= over.take_ownership;
@@ -62,4 +70,15 @@ pub(super) fn customize(mut base: Options, target: &Options) -> Options {
     helm.skip_schema_validation |= over.skip_schema_validation;
     helm.disable_dependency_update |= over.disable_dependency_update;
     base
+}
+
+/// Appends entries, except that one with the identity of an entry of the base takes its place.
+fn upsert<T: Clone, I: PartialEq>(base: &mut Vec<T>, over: &[T], identity: impl Fn(&T) -> I) {
+    let mut replaceable: Vec<Option<I>> = base.iter().map(|entry| Some(identity(entry))).collect();
+    for entry in over {
+        match replaceable.iter().position(|known| *known == Some(identity(entry))) {
+            Some(index) => (base[index], replaceable[index]) = (entry.clone(), None),
+            None => base.push(entry.clone()),
+        }
+    }
 }

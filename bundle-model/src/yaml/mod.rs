@@ -69,6 +69,12 @@ fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     (!malformed).then_some(text)
 }
 
+/// The text as UTF-8, if it is UTF-16. Helm and kustomize do not read that everywhere.
+pub(crate) fn from_utf16(bytes: &[u8]) -> Option<Vec<u8>> {
+    let is_wide = encoding_rs::Encoding::for_bom(bytes).is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8);
+    is_wide.then(|| Some(decode(bytes)?.into_owned().into_bytes()))?
+}
+
 fn first_bad_line(bytes: &[u8]) -> usize {
     bytes.utf8_chunks().next().map_or(1, |chunk| chunk.valid().split('\n').count())
 }
@@ -211,7 +217,7 @@ fn typed(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Pro
 }
 
 /// Roughly the memory that a value takes, and how deeply it nests.
-fn measure(value: &Value) -> (usize, usize) {
+pub(crate) fn measure(value: &Value) -> (usize, usize) {
     let own = size_of::<Value>();
     let add = |(bytes, height): (usize, usize), (more, child): (usize, usize)| (bytes + more, height.max(child + 1));
     match value {

@@ -21,7 +21,12 @@ const INSTANCE: &str = "{apiVersion: example.com/v1, kind: W, metadata: {name: w
 const OPERATOR: &str = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: operator}}";
 
 fn agent() -> Agent {
-    Agent { namespace: "ballast-system".into(), name: "ballast".into(), work_namespaces: Vec::new() }
+    Agent {
+        namespace: "ballast-system".into(),
+        name: "ballast".into(),
+        work_namespaces: Vec::new(),
+        requires_account: false,
+    }
 }
 
 fn wanting(documents: &[&str]) -> Inventory {
@@ -142,8 +147,12 @@ fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
     let many: Value = (0..5000).map(|n| (format!("key-{n}"), "v")).collect();
     let deep = (0..50).fold(json!("é".repeat(9000)), |inner, _| json!([inner]));
     for data in [many, json!({"long": "é".repeat(9000)}), json!({"deep": deep})] {
-        let drift =
-            Drift::predicted(&id("a"), &json!({"data": {}}), &owning(&json!({"f:data": {}}), json!({"data": data})));
+        let drift = Drift::predicted(
+            &id("a"),
+            &json!({"data": {}}),
+            &owning(&json!({"f:data": {}}), json!({"data": data})),
+            &Exemption::default(),
+        );
         let patch = drift.with_replicas(Some(1)).patch();
         assert!(
             patch.len() <= 4096 && serde_json::from_str::<Value>(&patch).unwrap()["spec"]["replicas"] == 1,

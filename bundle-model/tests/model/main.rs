@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
 
+mod access;
 mod deploy;
 mod formats;
 mod readiness;
@@ -10,4 +11,5 @@ mod source;
 mod status;
 mod support;
 mod target;
+mod values;
 mod yaml;

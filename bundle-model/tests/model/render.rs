@@ -1,7 +1,4 @@
-use bundle_model::{
-    api::Options,
-    render::{Style, from_helm, tool_failure},
-};
+use bundle_model::render::{Plan, from_helm, prepare_kustomization, tool_failure};
 use serde_json::json;
 
 use crate::support::{config_map, files, manifest, render, typed};
@@ -74,12 +71,9 @@ fn a_kustomization_may_use_only_the_bundles_files() {
         let plugin = "{apiVersion: builtin, kind: PatchTransformer, path: 'http://example.invalid/p'}";
         let named =
             [("kustomization.yaml", "resources: [base]"), ("base/kustomization.yml", inner), ("plugin.yaml", plugin)];
-        Style::of("app", &files(&named), &Options::default())
+        prepare_kustomization(&mut files(&named), "", None)
     };
-    assert_eq!(
-        check("{resources: [..], commonAnnotations: {docs: 'https://example.invalid'}}").unwrap(),
-        Style::Kustomize(String::new())
-    );
+    check("{resources: [..], commonAnnotations: {docs: 'https://example.invalid'}}").unwrap();
     for escaping in [
         "resources: [../../other]",
         "Components: [/etc]",
@@ -95,7 +89,7 @@ fn a_kustomization_may_use_only_the_bundles_files() {
 
 #[test]
 fn a_release_name_cannot_pass_for_a_flag() {
-    assert!(Style::of("app", &files(&[]), &typed("helm: {releaseName: --post-renderer=x}")).is_err());
+    assert!(Plan::of("app", "", files(&[]), &typed("helm: {releaseName: --post-renderer=x}")).is_err());
 }
 
 #[test]
@@ -119,4 +113,30 @@ fn a_misnamed_file_does_not_turn_into_a_deletion() {
         assert!(names(&[(file, "a: b")], "{}").unwrap_err().contains("name it"), "{file}");
     }
     assert!(names(&[("chart.yaml", &config_map("a"))], "{}").is_ok());
+}
+
+#[test]
+fn overlays_add_replace_and_patch_in_order() {
+    let widget = "{apiVersion: example.com/v1, kind: W, metadata: {name: w}, spec: {env: [{name: a}], gone: 1}}";
+    let named = files(&[
+        ("a.yaml", &config_map("replaced")),
+        ("deep/w.yaml", widget),
+        ("overlays/one/a.yaml", &format!("{}---\n{}", config_map("a"), config_map("b"))),
+        ("overlays/one/deep/w_patch.yaml", "spec: {env: [{name: b}], gone: null}"),
+        ("overlays/two/a_patch.yaml", "{metadata: {name: b}, data: {k: v}}"),
+        ("overlays/two/deep/w_patch.yaml", "[{op: add, path: /spec/env/-, value: {name: c}}]"),
+        ("overlays/lost/b_patch.yaml", "{}"),
+    ]);
+    let plan = |overlays| Plan::of("app", "", named.clone(), &typed(&format!("yaml: {{overlays: {overlays}}}")));
+    let draft = plan("[one, two, typo]").unwrap().draft;
+    let shown: Vec<_> = draft.manifests.iter().map(|m| json!([m.id.name, m.body["data"], m.body["spec"]])).collect();
+    assert_eq!(
+        json!(shown),
+        json!([["a", null, null], ["b", {"k": "v"}, null], ["w", null, {"env": [{"name": "b"}, {"name": "c"}]}]])
+    );
+    assert_eq!(draft.notes, ["yaml.overlays: there is no folder overlays/typo"]);
+    assert_eq!(
+        plan("[lost]").err().unwrap().to_string(),
+        "overlays/lost/b_patch.yaml: failed to find base file b.yaml to patch"
+    );
 }

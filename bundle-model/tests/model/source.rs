@@ -1,25 +1,45 @@
 use bundle_model::{
     api::{Bundle, GitRepo, GitRepoSpec, keys},
+    chart::RemoteChart,
     content::Files,
-    source::{BundleChange, FleetYaml, Node, Remote, ScannedBundle, SpecError, Tree, frozen_commit, plan_sync, scan},
+    source::{
+        BundleChange, FleetYaml, Node, Remote, ScannedBundle, Scope, SpecError, Supply, Tree, frozen_commit, plan_sync,
+        scan,
+    },
 };
 use kube_core::ResourceExt;
 
-use crate::support::typed;
+use crate::support::{files, typed};
+
+struct Entries<'a>(&'a [(&'a str, &'a str)]);
+
+impl Supply for Entries<'_> {
+    fn read(&self, path: &str) -> Result<Vec<u8>, String> {
+        Ok(self.0.iter().find(|(name, _)| *name == path).unwrap().1.into())
+    }
+
+    /// The chart's one template is named after what was asked for.
+    fn pull(&self, _: &str, chart: &RemoteChart) -> Result<Files, String> {
+        Ok(files(&[(&chart.to_string().replace("https://", "").replace(' ', "+"), "")]))
+    }
+
+    fn stored(&self, _: &str) -> Option<String> {
+        None
+    }
+}
 
 /// Content that starts with `-> ` makes a symlink.
 fn scanned(entries: &[(&str, &str)], spec: &str) -> (Vec<(ScannedBundle, Files)>, Vec<String>) {
     let node = |content: &str| match content.strip_prefix("-> ") {
         Some(target) => Node::Symlink { target: target.into() },
-        None if content == "submodule" => Node::Submodule,
+        None if content == "submodule" => Node::Submodule { cause: "no route".into() },
         None => Node::File { size: content.len() as u64 },
     };
     let tree = Tree(entries.iter().map(|(path, content)| ((*path).into(), node(content))).collect());
-    let read = |path: &str| Ok(entries.iter().find(|(name, _)| *name == path).unwrap().1.into());
     let (mut bundles, mut errors) = (Vec::new(), Vec::new());
-    for found in scan(&tree, "repo", &typed::<GitRepoSpec>(spec), &read) {
+    for found in scan(&tree, "c1", &Scope::new("repo", &typed::<GitRepoSpec>(spec)), &Entries(entries)) {
         match found {
-            Ok((bundle, archive)) => bundles.push((bundle, Files::from_archive(&archive).unwrap())),
+            Ok((bundle, archive)) => bundles.push((bundle, Files::from_archive(&archive.unwrap()).unwrap())),
             Err(error) => errors.push(error.to_string()),
         }
     }
@@ -97,7 +117,7 @@ fn symlinks_are_followed_inside_the_repository_only() {
     assert_eq!(with("-> link"), ["app/link: the symlinks form a loop"]);
     assert_eq!(with("-> ."), ["app/link: the symlinks form a loop"]);
     assert_eq!(with("-> ../lib"), ["repo-app: link/x.yaml"]);
-    assert_eq!(with("submodule"), ["app/link: submodules are not supported"]);
+    assert_eq!(with("submodule"), ["app/link: cannot fetch the submodule: no route"]);
 }
 
 #[test]
@@ -129,7 +149,7 @@ fn fleet_yaml_faults_and_unknown_keys_have_a_line() {
     }
     let (config, notes) = parse("LABELS: {tier: 1}\nkustomize:\nhelm:\n  values: {gone: null}\n  valeus: {}").unwrap();
     assert_eq!((config.labels["tier"].as_str(), config.options.helm.values.len()), ("1", 1));
-    assert_eq!(notes, ["fleet.yaml:5: helm.valeus is not supported and has no effect"]);
+    assert_eq!(notes, ["fleet.yaml:5: helm.valeus is not a known key; the nearest is values"]);
 }
 
 fn repo(spec: &str) -> GitRepo {
@@ -140,7 +160,7 @@ fn repo(spec: &str) -> GitRepo {
 fn a_remote_is_checked_before_it_is_used() {
     let check = |spec| Remote::of(&repo(spec), false).map(|remote| remote.host);
     assert_eq!(check("{repo: 'https://Git.example.com:8443/a.git'}"), Ok(Some("git.example.com:8443".into())));
-    assert_eq!(check("{repo: 'https://me:token@example.com/a'}"), Err(SpecError::CredentialsInUrl));
+    assert_eq!(check("{repo: 'https://me:token@example.com/a'}"), Ok(Some("example.com".into())));
     assert_eq!(check("{repo: 'file:///srv/a'}"), Err(SpecError::LocalPath));
     assert_eq!(check("{repo: 'ext::sh -c x'}"), Err(SpecError::UnsupportedUrl));
     assert!(matches!(check("{repo: 'git://example.com/a', branch: 'a:refs/heads/b'}"), Err(SpecError::BadName { .. })));
@@ -214,4 +234,56 @@ fn a_failed_fetch_does_not_unfreeze_a_repository_that_is_not_polled() {
         ))
     };
     assert_eq!([frozen_commit(&at(3)), frozen_commit(&at(4))], [Some("c1"), None]);
+}
+
+#[test]
+fn an_unknown_key_is_told_the_nearest_known_one() {
+    for (text, note) in [
+        ("targetCustomisations: []", "the nearest is targetCustomizations"),
+        ("valuesFiles: []", "the nearest is helm.valuesFiles"),
+        ("targets: [{clusterSelectr: {}}]", "the nearest is clusterSelector"),
+        ("helm: {timeout: 5}", "the nearest is timeoutSeconds"),
+        ("imageScans: []", "imageScans is not supported and has no effect"),
+    ] {
+        let notes = FleetYaml::parse("fleet.yaml", text.as_bytes()).unwrap().1;
+        assert!(notes[0].ends_with(note), "{notes:?}");
+    }
+}
+
+#[test]
+fn a_submodule_that_is_missing_never_passes_for_a_folder_without_bundles() {
+    let tree = [("apps/a/fleet.yaml", ""), ("apps/vendor", "submodule"), ("other/x.yaml", "")];
+    for paths in ["[.]", "['apps/*']", "['*/*/deep']"] {
+        assert!(
+            outline(&tree, &format!("paths: {paths}")).last().unwrap().contains("cannot fetch the submodule"),
+            "{paths}"
+        );
+    }
+    assert_eq!(outline(&tree, "paths: [apps/a, other]"), ["repo-apps-a: ", "repo-other: x.yaml"]);
+}
+
+#[test]
+fn every_chart_that_some_cluster_may_use_is_pulled() {
+    let pulled = |mode: &str| {
+        let options = format!(
+            "{{helm: {{repo: 'https://r', chart: a, version: '1'}}, targetCustomizationMode: {mode},
+              targets: [{{helm: {{version: '2'}}}}, {{helm: {{chart: b}}}}, {{helm: {{chart: c}}, doNotDeploy: true}}]}}"
+        );
+        let files = scanned(&[("fleet.yaml", &options)], "{}").0.remove(0).1;
+        let mut names: Vec<String> = files.iter().map(|(name, _)| name.rsplit('/').next().unwrap().into()).collect();
+        names.sort();
+        names
+    };
+    assert_eq!(pulled("FirstMatch"), ["r+a+1", "r+a+2", "r+b+1"]);
+    assert_eq!(pulled("AllMatches"), ["r+a+1", "r+a+2", "r+b+1", "r+b+2"]);
+}
+
+#[test]
+fn a_dependency_stays_in_the_repository_and_a_circle_ends() {
+    let with = |repository: &str| {
+        outline(&[("a/Chart.yaml", &format!("dependencies: [{{name: x, repository: '{repository}'}}]"))], "paths: [a]")
+            .remove(0)
+    };
+    assert_eq!(with("file://../../etc"), "a/Chart.yaml: dependency \"x\": its folder is outside the repository");
+    assert!(with("file://.").contains("in a circle") && with("@alias").contains("must be an https://"));
 }

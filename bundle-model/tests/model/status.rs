@@ -42,7 +42,13 @@ fn status(
     let inventory = Inventory { deployment_id: "a".into(), ..Inventory::default() };
     deployment_status(
         deployment,
-        Report { inventory: &inventory, progress, sightings: Ok(sightings), rival_claims: Vec::new() },
+        Report {
+            inventory: &inventory,
+            progress,
+            sightings: Ok(sightings),
+            rival_claims: Vec::new(),
+            notes: Vec::new(),
+        },
         now,
     )
 }

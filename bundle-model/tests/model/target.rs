@@ -46,3 +46,11 @@ fn only_what_changes_the_objects_changes_the_deployment_id() {
     assert_eq!(id("{}"), id("correctDrift: {enabled: true}"));
     assert_ne!(id("{}"), id("forceSyncGeneration: 1"));
 }
+
+#[test]
+fn a_targets_entry_replaces_the_one_of_the_same_identity() {
+    let spec = "helm: {valuesFrom: [{secretKeyRef: {name: a, key: old}}, {secretKeyRef: {name: b}}]}
+targets: [{clusterName: edge, helm: {valuesFrom: [{configMapKeyRef: {name: a}}, {secretKeyRef: {name: a, key: new}}]}}]";
+    let expected = json!([{"secretKeyRef": {"name": "a", "key": "new"}}, {"secretKeyRef": {"name": "b"}}, {"configMapKeyRef": {"name": "a"}}]);
+    assert_eq!(json!(options(spec).unwrap().helm.values_from), expected);
+}

@@ -1,6 +1,7 @@
 //! Helm's view of the cluster: a read-only proxy on loopback that lasts for one render.
 //!
-//! Helm then needs no credential of ours, whatever way the agent signs in, and cannot write. The
+//! Helm then needs no credential of ours, whatever way the agent signs in, cannot write, and
+//! reads with the rights of the bundle's account. The
 //! proxy answers only below a random path, which is all that keeps other local users out.
 
 use std::{
@@ -58,7 +59,7 @@ async fn forward(
 ) -> Result<Response<Body>, StatusCode> {
     let target = request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix(&prefix));
     let target = target.filter(|_| request.method() == Method::GET).ok_or(StatusCode::FORBIDDEN)?;
-    let mut upstream = Request::get(target);
+    let mut upstream = kube.request(Method::GET, target);
     if let Some(accept) = request.headers().get(ACCEPT) {
         upstream = upstream.header(ACCEPT, accept);
     }

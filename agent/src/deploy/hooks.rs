@@ -1,0 +1,207 @@
+//! Runs the hooks of one event, one after another. The cursor is saved after each step that could not
+//! be told from the cluster afterwards.
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::keys::FIELD_MANAGER,
+    deploy::{Denial, HookCursor, HookStep, Live, Started, Tidying, Work},
+    object::Lookup,
+    render::{Hook, HookEvent},
+    status::Progress,
+};
+use serde_json::Value;
+use tokio::time::Instant;
+use tracing::info;
+
+use super::{
+    error::DeployError,
+    pass::Pass,
+    watches::key_of,
+    writer::{CREATE_ONLY, WriteError, apply, version_of},
+};
+use crate::shared::{
+    api::{ApiError, Effect, Endpoint},
+    printable, time,
+};
+
+/// What an earlier tool left need not carry our label, so no watch may show it go.
+const DELETION_POLL: Duration = Duration::from_secs(1);
+
+impl Pass<'_> {
+    pub async fn run_hooks(&mut self) -> Result<Progress, DeployError> {
+        let Some(mut run) = self.inventory.run.clone() else { return Ok(Progress::Complete) };
+        let token = run.token.clone();
+        let Some((event, cursor)) = run.hooks() else { return Ok(Progress::Complete) };
+        let (token, mut cursor) = (format!("{token}-{event}"), cursor.clone());
+        // A bundle that waits for a hook is woken often, and must not read its render each time.
+        if let Some((started, live)) = self.started_hook().await?
+            && let HookStep::Await(cause) = started.judge(&token, Some(&live), time())
+        {
+            return Ok(self.await_hook(event, &started, &cause));
+        }
+
+        let rendered = self.load_render().await?;
+        let hooks = rendered.hooks_for(event);
+        if cursor == HookCursor::default()
+            && !hooks.is_empty()
+            && matches!(event, HookEvent::PreInstall | HookEvent::PreUpgrade)
+        {
+            match self.apply_from(&rendered, bundle_model::manifest::Manifest::precedes_hooks).await? {
+                Progress::Complete => {}
+                held_up => return Ok(held_up),
+            }
+        }
+        while let Some(hook) = hooks.get(cursor.done).filter(|_| cursor.failure.is_none()) {
+            let before = cursor.clone();
+            let waiting = self.take_step(hook, event, &token, &mut cursor).await?;
+            if cursor != before {
+                self.save_cursor(&cursor).await?;
+            }
+            if let Some(progress) = waiting {
+                return Ok(progress);
+            }
+        }
+        for (hook, tidying) in cursor.tidying(&hooks) {
+            self.tidy(hook, &tidying, &token).await?;
+        }
+        cursor.failure.map_or(Ok(Progress::Complete), |cause| Err(DeployError::Final(cause)))
+    }
+
+    /// A new version, or a removal, does not cut short a hook that is at work: it may be half-way through a migration.
+    pub async fn await_running_hook(&mut self) -> Result<Option<Progress>, DeployError> {
+        let running = self
+            .started_hook()
+            .await?
+            .filter(|(started, live)| live.work == Work::Running && time() < started.deadline);
+        Ok(running.map(|(started, _)| {
+            self.wake_by(started.deadline);
+            Progress::Waiting(format!(
+                "waiting for the previous version's hook {} to end; delete it to go on",
+                started.id
+            ))
+        }))
+    }
+
+    async fn started_hook(&mut self) -> Result<Option<(Started, std::sync::Arc<Live>)>, DeployError> {
+        let Some(started) = self.inventory.started_hook().cloned() else { return Ok(None) };
+        let watch = self.watch_kind((started.api_version.clone(), started.id.kind.clone())).await?;
+        Ok(watch.and_then(|watch| watch.get(&started.id)).map(|live| (started, live)))
+    }
+
+    fn await_hook(&mut self, event: HookEvent, started: &Started, cause: &str) -> Progress {
+        self.wake_by(started.deadline);
+        Progress::Waiting(format!("waiting for the {event} hook {}: {cause}", started.id))
+    }
+
+    async fn save_cursor(&mut self, cursor: &HookCursor) -> Result<(), DeployError> {
+        if let Some((_, saved)) = self.inventory.run.as_mut().and_then(|run| run.hooks()) {
+            saved.clone_from(cursor);
+        }
+        self.save().await
+    }
+
+    /// Each step moves the hook on, or returns what it waits for.
+    async fn take_step(
+        &mut self,
+        hook: &Hook,
+        event: HookEvent,
+        token: &str,
+        cursor: &mut HookCursor,
+    ) -> Result<Option<Progress>, DeployError> {
+        let (manifest, id) = (&hook.manifest, &hook.manifest.id);
+        let endpoint = self.endpoint_of(hook).await?;
+        let object = endpoint.get(&key_of(id)).await.map_err(|error| setback(hook, error))?;
+        let live = object.clone().map(|object| Live::of(id, object));
+        let step = cursor.step(hook, token, live.as_ref(), time());
+        if let (HookStep::Apply | HookStep::Clear, Some(object)) = (&step, &object) {
+            self.require_claim(hook, object)?;
+        }
+        let started = Started::new(hook, &self.deployment.spec.options.helm, time());
+        match (step, live) {
+            (HookStep::Apply, _) => {
+                let version = object.as_ref().map_or(CREATE_ONLY, version_of);
+                apply(&endpoint, hook.lasting_body(token), version, Effect::Real)
+                    .await
+                    .map_err(|error| setback(hook, error))?;
+                info!(bundle = self.bundle, "started the {event} hook {}", printable(id));
+                // Not left to the next step: were the object deleted at once, that would create it again.
+                if hook.is_work() {
+                    cursor.started = Some(started);
+                } else {
+                    cursor.done += 1;
+                }
+            }
+            (HookStep::Clear, Some(live)) => {
+                endpoint.delete(&key_of(id), &live.uid, None).await.map_err(|error| setback(hook, error))?;
+                // A pass of its own, so that someone who keeps putting the object back cannot hold a worker.
+                self.wake_at(Instant::now());
+                return Ok(Some(Progress::Waiting(format!("waiting for the previous {id} to be deleted"))));
+            }
+            (HookStep::Clear | HookStep::AwaitDeletion, _) => {
+                self.wake_at(Instant::now() + DELETION_POLL);
+                return Ok(Some(Progress::Waiting(format!("waiting for the previous {id} to be deleted"))));
+            }
+            (HookStep::NoteStart, _) => cursor.started = Some(started),
+            (HookStep::Await(cause), _) => {
+                self.started_hook().await?;
+                return Ok(cursor.started.as_ref().map(|started| self.await_hook(event, started, &cause)));
+            }
+            (HookStep::Succeeded, _) => (cursor.done, cursor.started) = (cursor.done + 1, None),
+            (HookStep::Failed(cause), _) => {
+                (cursor.failure, cursor.started) =
+                    (Some(format!("the {event} hook {id} ({}) failed: {cause}", manifest.origin)), None);
+            }
+        }
+        Ok(None)
+    }
+
+    fn require_claim(&self, hook: &Hook, object: &Value) -> Result<(), DeployError> {
+        self.claimant().claim(&hook.manifest, object).map_err(|denial: Denial| {
+            DeployError::Refused(vec![format!("hook {} ({}): {denial}", hook.manifest.id, hook.manifest.origin)])
+        })
+    }
+
+    async fn tidy(&self, hook: &Hook, tidying: &Tidying, token: &str) -> Result<(), DeployError> {
+        let (endpoint, id) = (self.endpoint_of(hook).await?, &hook.manifest.id);
+        let tidied = async {
+            let object = endpoint.get(&key_of(id)).await?;
+            let Some(object) =
+                object.filter(|object| object.annotation(bundle_model::api::keys::HOOK_RUN) == Some(token))
+            else {
+                return Ok(());
+            };
+            match tidying {
+                Tidying::Delete => endpoint.delete(&key_of(id), object.text("/metadata/uid"), None).await,
+                Tidying::RestoreTtl => {
+                    let mut body = hook.body(token);
+                    // Were it gone by now, an apply would run it again; one that names a UID cannot create.
+                    body["metadata"]["uid"] = object["metadata"]["uid"].clone();
+                    endpoint.apply(&body, FIELD_MANAGER, Effect::Real).await.map(drop)
+                }
+            }
+        };
+        tidied.await.map_err(|error| setback(hook, error))
+    }
+
+    async fn endpoint_of(&self, hook: &Hook) -> Result<Endpoint, DeployError> {
+        let kind = (hook.manifest.api_version().to_owned(), hook.manifest.id.kind.clone());
+        let found = self.deployer.discovery.find(&kind).await?;
+        let (endpoint, _) = found.ok_or(DeployError::Unserved { api_version: kind.0, kind: kind.1 })?;
+        Ok(endpoint.through(self.tenant()?))
+    }
+}
+
+fn setback(hook: &Hook, error: ApiError) -> DeployError {
+    if error.is_conflict() {
+        return error.into();
+    }
+    let (manifest, is_refusal) = (&hook.manifest, error.is_refusal());
+    let causes = vec![format!(
+        "hook {} ({}): {}",
+        manifest.id,
+        manifest.origin,
+        manifest.redact(&WriteError::from(error).to_string())
+    )];
+    if is_refusal { DeployError::Refused(causes) } else { DeployError::Objects(causes) }
+}

@@ -1,0 +1,177 @@
+//! Carries out a render's [`Plan`] with the real `helm` and `kustomize`, for the agent and for `ballast render`.
+
+mod tool;
+mod window;
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::HelmOptions,
+    object::merge_maps,
+    render::{self, Draft, Plan, Release, RenderError},
+    values::Inputs,
+};
+use k8s_openapi::apimachinery::pkg::version::Info;
+use tokio::{process::Command, sync::Semaphore};
+
+use self::{tool::Tool, window::Window};
+use crate::shared::{
+    api::{ApiError, Kube},
+    off_thread,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RendererError {
+    #[error("{program}: {cause}")]
+    Program { program: &'static str, cause: String },
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+pub struct Renderer {
+    timeout: Duration,
+    places: Semaphore,
+}
+
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub release: &'a Release,
+    pub options: &'a HelmOptions,
+    pub inputs: &'a Inputs,
+    pub is_upgrade: bool,
+    pub view: View<'a>,
+}
+
+/// What a chart sees of the cluster.
+#[derive(Clone, Copy)]
+pub enum View<'a> {
+    /// Whatever this connection may read.
+    Cluster(&'a Kube),
+    /// Helm then claims every API that it has heard of, and finds nothing with `lookup`.
+    Offline { kube_version: &'a str },
+}
+
+pub struct Output {
+    pub draft: Draft,
+    /// Helm refused the rendered objects, most often for want of a kind. The draft was then made
+    /// without the cluster, and is good only for finding the definitions to install, or the fault.
+    pub refusal: Option<RendererError>,
+}
+
+impl Renderer {
+    pub fn new(timeout: Duration, renderers: usize) -> Self {
+        Self { timeout, places: Semaphore::new(renderers) }
+    }
+
+    pub async fn draft(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
+        let redact = |error| match error {
+            RendererError::Program { program, cause } => {
+                RendererError::Program { program, cause: job.inputs.redact(&cause) }
+            }
+            other => other,
+        };
+        let Output { mut draft, refusal } = self.run(plan, job).await.map_err(redact)?;
+        draft.manifests.extend_from_slice(&job.inputs.copies);
+        Ok(Output { draft, refusal: refusal.map(redact) })
+    }
+
+    async fn run(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
+        let Plan { mut files, mut draft, chart, skips_schema, kustomization } = plan;
+        let mut refusal = None;
+        if chart.is_none() && kustomization.is_none() {
+            return Ok(Output { draft, refusal });
+        }
+        let _place = self.places.acquire().await;
+        if let Some(folder) = &chart {
+            let tool = Tool::prepare("helm", files.clone(), self.timeout).await?;
+            let mut output = Helm { tool, folder, skips_schema, job }.render().await?;
+            output.draft.review_chart(&files, folder);
+            draft.absorb(output.draft);
+            refusal = output.refusal;
+        }
+        let has_only_definitions = refusal.is_some() && draft.manifests.iter().all(|manifest| manifest.chart_crd);
+        if let Some(folder) = kustomization.filter(|_| !has_only_definitions) {
+            render::prepare_kustomization(&mut files, &folder, chart.is_some().then_some(&mut draft))?;
+            let tool = Tool::prepare("kustomize", files, self.timeout).await?;
+            let mut command = tool.command();
+            command.arg("build").arg(tool.bundle().join(&folder));
+            let output = tool.run(command, b"").await?;
+            draft.absorb(off_thread(move || render::from_kustomize(&output, &folder)).await?);
+        }
+        Ok(Output { draft, refusal })
+    }
+}
+
+struct Helm<'a> {
+    tool: Tool,
+    folder: &'a str,
+    skips_schema: bool,
+    job: Job<'a>,
+}
+
+impl Helm<'_> {
+    async fn render(&self) -> Result<Output, RendererError> {
+        let kube = match self.job.view {
+            View::Cluster(kube) => kube,
+            View::Offline { kube_version } => {
+                return Ok(Output { draft: self.offline(kube_version).await?, refusal: None });
+            }
+        };
+        let refusal = match self.online(kube).await {
+            Err(refusal) if refusal.to_string().contains("unable to build kubernetes objects") => Some(refusal),
+            outcome => return Ok(Output { draft: outcome?, refusal: None }),
+        };
+        if let Ok(draft) = self.offline(&kube.get::<Info>("/version").await?.git_version).await {
+            return Ok(Output { draft, refusal });
+        }
+        // Its templates cannot do without `lookup`, which leaves the definitions in crds/.
+        let mut show = self.tool.command();
+        show.args(["show", "crds"]).arg(self.tool.bundle().join(self.folder));
+        let output = self.tool.run(show, b"").await?;
+        Ok(Output { draft: off_thread(move || render::from_helm_crds(&output)).await?, refusal })
+    }
+
+    async fn online(&self, kube: &Kube) -> Result<Draft, RendererError> {
+        let window = Window::open(kube.clone(), self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
+        let mut command = self.template();
+        // Ownership is judged when each object is applied, and the server validates it then.
+        command.args(["--dry-run=server", "--take-ownership", "--disable-openapi-validation", "--kubeconfig"]);
+        command.arg(&window.kubeconfig);
+        self.run(command).await.map_err(|error| match error {
+            RendererError::Program { program, cause } => {
+                RendererError::Program { program, cause: window.conceal(&cause) }
+            }
+            other => other,
+        })
+    }
+
+    async fn offline(&self, kube_version: &str) -> Result<Draft, RendererError> {
+        let mut command = self.template();
+        command.arg(format!("--kube-version={kube_version}"));
+        self.run(command).await
+    }
+
+    /// The release name has been checked to be a name, and the chart's path is absolute: neither can pass for a flag.
+    fn template(&self) -> Command {
+        let Job { release, options, is_upgrade, .. } = self.job;
+        let mut command = self.tool.command();
+        command.args(["template", &release.name]).arg(self.tool.bundle().join(self.folder));
+        command.args(["--namespace", &release.namespace, "--values", "-", "--include-crds", "--skip-tests"]);
+        let switches = [
+            ("--is-upgrade", is_upgrade),
+            ("--enable-dns", !options.disable_dns),
+            ("--skip-schema-validation", self.skips_schema),
+        ];
+        command.args(switches.into_iter().filter_map(|(flag, on)| on.then_some(flag)));
+        command
+    }
+
+    async fn run(&self, command: Command) -> Result<Draft, RendererError> {
+        let mut values = self.job.options.values.clone();
+        merge_maps(&mut values, &self.job.inputs.values);
+        let output = self.tool.run(command, bundle_model::yaml::to_yaml_safe_json(&values.into()).as_bytes()).await?;
+        Ok(off_thread(move || render::from_helm(&output)).await?)
+    }
+}

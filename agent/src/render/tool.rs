@@ -1,0 +1,63 @@
+//! A renderer, and the folder with a copy of a bundle's files in which it runs.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use bundle_model::{content::Files, render};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::RendererError;
+use crate::shared::{
+    off_thread,
+    process::{self, ProcessError},
+};
+
+pub struct Tool {
+    name: &'static str,
+    program: PathBuf,
+    folder: TempDir,
+    timeout: Duration,
+}
+
+impl Tool {
+    pub async fn prepare(name: &'static str, files: Files, timeout: Duration) -> Result<Self, RendererError> {
+        let prepared = off_thread(move || {
+            let tool = Self { name, program: process::find(name)?, folder: process::scratch_folder()?, timeout };
+            files.iter().try_for_each(|(name, bytes)| write_file(&tool.bundle(), name, bytes))?;
+            Ok::<_, ProcessError>(tool)
+        });
+        prepared.await.map_err(|error| RendererError::Program { program: name, cause: error.to_string() })
+    }
+
+    pub fn home(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn bundle(&self) -> PathBuf {
+        self.home().join("bundle")
+    }
+
+    pub fn command(&self) -> Command {
+        process::command(&self.program, self.home())
+    }
+
+    pub async fn run(&self, command: Command, input: &[u8]) -> Result<String, RendererError> {
+        let output = process::run(command, input, self.timeout).await.map_err(|error| self.failure(&error))?;
+        String::from_utf8(output).map_err(|_| self.failure(&"its output is not UTF-8; save the templates as UTF-8"))
+    }
+
+    pub fn failure(&self, error: &impl ToString) -> RendererError {
+        let cause = render::tool_failure(&error.to_string(), &self.bundle().to_string_lossy());
+        RendererError::Program { program: self.name, cause: cause.replace(&*self.home().to_string_lossy(), "..") }
+    }
+}
+
+fn write_file(root: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let path = root.join(name);
+    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, bytes));
+    written.map_err(|error| io::Error::other(format!("cannot write {name}: {error}")))
+}

@@ -1,0 +1,167 @@
+//! Asks a GitRepo's remote for news when it is time, and stores the content of what it finds.
+
+use std::time::Duration;
+
+use bundle_model::api::{GitRepo, keys};
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+use kube::ResourceExt;
+use tokio::time::Instant;
+
+use super::{
+    CONCURRENT_WRITES, Source,
+    child::{Request, Scan, Subject},
+    fetcher::Fetched,
+    github::Token,
+    keyring::{Credentials, Held, KeyringError},
+};
+use crate::shared::{api::Key, backoff::Backoff, blobs::Pin, process};
+
+const LONGEST_RETRY: Duration = Duration::from_mins(5);
+
+/// What polling has learnt about one GitRepo. Losing it costs one fetch.
+pub struct Poll {
+    pub subject: Subject,
+    pub scan: Option<Scan>,
+    pub failure: Option<String>,
+    pub next: Option<Instant>,
+    /// The `lastWebhookTime` that was last polled for.
+    pub webhook: String,
+    version: Version,
+    credentials: Option<Result<Credentials, KeyringError>>,
+    held: Held,
+    token: Option<Token>,
+    backoff: Backoff,
+}
+
+/// A GitRepo's UID and generation.
+type Version = (Option<String>, Option<i64>);
+
+/// A new spec ended the fetch, and has a pass of its own.
+pub struct Superseded;
+
+impl Poll {
+    pub fn new(subject: Subject) -> Self {
+        Self {
+            subject,
+            scan: None,
+            failure: None,
+            next: None,
+            webhook: String::new(),
+            version: (None, None),
+            credentials: None,
+            held: Held::new(),
+            token: None,
+            backoff: retry_backoff(),
+        }
+    }
+}
+
+fn retry_backoff() -> Backoff {
+    Backoff::new(Duration::from_secs(1), LONGEST_RETRY)
+}
+
+fn version_of(repo: &GitRepo) -> Version {
+    (repo.metadata.uid.clone(), repo.metadata.generation)
+}
+
+impl Source {
+    /// Returns pins on new content, to hold until Bundles refer to it.
+    pub(super) async fn poll(
+        &self,
+        repo: &GitRepo,
+        interval: Duration,
+        poll: &mut Poll,
+    ) -> Result<Vec<Pin>, Superseded> {
+        let key = Key::of(repo);
+        let is_stored =
+            |scan: &Scan| scan.bundles.iter().all(|b| self.hub.contents.has(&Key::new(&key.namespace, &b.contents_id)));
+        poll.scan.take_if(|scan| !is_stored(scan));
+        let credentials = self.keyring.credentials(repo, &poll.subject.remote, &mut poll.held).await;
+        let webhook = repo.status.as_ref().map(|status| status.last_webhook_time.clone()).unwrap_or_default();
+        let is_due = poll.version != version_of(repo)
+            || poll.webhook != webhook
+            || poll.credentials.as_ref() != Some(&credentials)
+            || poll.next.is_some_and(|next| next <= Instant::now())
+            || poll.scan.is_none() && poll.failure.is_none();
+        if !is_due {
+            return Ok(Vec::new());
+        }
+
+        let superseded =
+            self.hub.repos.until_entry(&key, |cached| cached.is_none_or(|now| version_of(now) != version_of(repo)));
+        let outcome = match &credentials {
+            Ok(credentials) => tokio::select! {
+                outcome = self.fetch(repo, credentials, poll) => outcome,
+                () = superseded => return Err(Superseded),
+            },
+            Err(error) => Err(error.to_string()),
+        };
+        (poll.version, poll.webhook, poll.credentials) = (version_of(repo), webhook, Some(credentials));
+        poll.failure = outcome.as_ref().err().cloned();
+        poll.token.take_if(|_| poll.failure.is_some());
+        poll.next = if poll.failure.is_some() || poll.scan.as_ref().is_some_and(|scan| scan.is_provisional) {
+            Some(Instant::now() + poll.backoff.next_delay().min(interval))
+        } else {
+            poll.backoff = retry_backoff();
+            (!repo.spec.disable_polling).then(|| Instant::now() + interval)
+        };
+        Ok(outcome.unwrap_or_default())
+    }
+
+    async fn fetch(&self, repo: &GitRepo, credentials: &Credentials, poll: &mut Poll) -> Result<Vec<Pin>, String> {
+        let key = Key::of(repo);
+        let mut access = credentials.git.clone();
+        if let Some(app) = &credentials.app {
+            if !poll.token.as_ref().is_some_and(|token| token.serves(app)) {
+                poll.token =
+                    Some(Token::request(app.clone(), access.clone()).await.map_err(|error| error.to_string())?);
+            }
+            access.login = poll.token.as_ref().map(|token| token.login.clone());
+        }
+        let stored = self.hub.contents.names_in(&key.namespace);
+        let bundles = self.hub.bundles_of(&key);
+        let recipes = bundles.iter().filter(|bundle| stored.contains(&bundle.spec.contents_id)).filter_map(|bundle| {
+            Some((bundle.annotations().get(keys::RECIPE)?.clone(), bundle.spec.contents_id.clone()))
+        });
+        let request = Request {
+            subject: poll.subject.frozen_for(repo),
+            access,
+            chart_access: credentials.charts.clone(),
+            known_commit: poll.scan.as_ref().filter(|scan| !scan.is_provisional).map(|scan| scan.commit.clone()),
+            recipes: recipes.collect(),
+            stored,
+            helm: process::find("helm").ok(),
+            timeout: self.settings.timeout,
+        };
+        let Some(fetched) = self.fetcher.fetch(&request).await.map_err(|error| error.to_string())? else {
+            return Ok(Vec::new());
+        };
+        let blobs = fetched.scan.bundles.iter().map(|bundle| Key::new(&key.namespace, &bundle.contents_id));
+        let pins = blobs.map(|blob| self.hub.contents.pin(blob)).collect();
+        let uploaded = self.upload(&key.namespace, &fetched).await;
+        uploaded.inspect_err(|_| super::collect_soon(&self.chores, &key.namespace))?;
+        poll.scan = Some(fetched.scan);
+        Ok(pins)
+    }
+
+    async fn upload(&self, namespace: &str, fetched: &Fetched) -> Result<(), String> {
+        let names: Vec<String> =
+            fetched.scan.bundles.iter().map(|bundle| bundle.contents_id.clone()).unique().collect();
+        let uploads = names.into_iter().map(|name| async move {
+            let Some(compressed) = fetched.content(&name).await.map_err(|error| error.to_string())? else {
+                return Ok(());
+            };
+            match self.hub.contents.put(&Key::new(namespace, name), &compressed, None).await {
+                // Another GitRepo is storing the same files. The next pass checks that they are all there.
+                Err(error) if !error.is_conflict() => Err(error.to_string()),
+                _ => Ok(()),
+            }
+        });
+        let results: Vec<Result<(), String>> = stream::iter(uploads).buffered(CONCURRENT_WRITES).collect().await;
+        results
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .map_err(|cause| format!("cannot store the bundles' files: {cause}"))
+    }
+}

@@ -1,0 +1,13 @@
+//! Charts: where one comes from, what it depends on, and how a packed one is opened.
+
+mod archive;
+mod dependency;
+mod schema;
+mod source;
+
+pub use archive::{ArchiveError, unpack};
+pub(crate) use dependency::{Dependency, Origin, missing_dependencies};
+pub(crate) use schema::outward_schema;
+pub use source::{ChartSource, RemoteChart, SourceError};
+
+pub(crate) const MANIFEST: &str = "Chart.yaml";

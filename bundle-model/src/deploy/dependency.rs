@@ -1,0 +1,82 @@
+//! `dependsOn`: the bundles of the same cluster that a new version waits for.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use itertools::Itertools;
+use kube_core::ResourceExt;
+
+use crate::{
+    api::{BundleDeployment, BundleRef, BundleState, keys},
+    status::{Progress, state_for_dependents},
+    text::some_of,
+};
+
+/// Whether a new version may be rendered. `all` are the cluster's BundleDeployments.
+pub fn await_dependencies(own: &BundleDeployment, all: &[&BundleDeployment]) -> Progress {
+    if own.holds_deploy() {
+        return Progress::Waiting("waiting for the other bundles of the commit to be read".into());
+    }
+    let mut unready = Vec::new();
+    for wanted in &own.spec.depends_on {
+        let accepted =
+            if wanted.accepted_states.is_empty() { &[BundleState::Ready] } else { wanted.accepted_states.as_slice() };
+        let matches = matching(own, wanted, all).collect_vec();
+        if matches.is_empty() {
+            return Progress::Failed(describe_absent(own, wanted));
+        }
+        unready.extend(matches.into_iter().filter(|other| !accepted.contains(&state_for_dependents(other))));
+    }
+    if unready.is_empty() {
+        return Progress::Complete;
+    }
+    let names = some_of(unready.iter().map(|other| other.name_any()).sorted().dedup(), " ");
+    Progress::Failed(
+        dependency_cycle(own, all).unwrap_or_else(|| format!("dependent bundle(s) are not ready: [{names}]")),
+    )
+}
+
+/// The shortest way from a bundle back to itself, if there is one.
+pub fn dependency_cycle(own: &BundleDeployment, all: &[&BundleDeployment]) -> Option<String> {
+    let mut reached_from: BTreeMap<String, String> = BTreeMap::new();
+    let mut open = VecDeque::from([own]);
+    while let Some(current) = open.pop_front() {
+        for next in current.spec.depends_on.iter().flat_map(|wanted| matching(current, wanted, all)) {
+            if next.metadata.name == own.metadata.name {
+                let back = std::iter::successors(Some(current.name_any()), |name| reached_from.get(name).cloned());
+                let way = back.collect_vec().into_iter().rev().chain([own.name_any()]).join(" -> ");
+                return Some(format!("dependsOn forms a cycle: {way}"));
+            }
+            reached_from.entry(next.name_any()).or_insert_with(|| {
+                open.push_back(next);
+                current.name_any()
+            });
+        }
+    }
+    None
+}
+
+/// A selector does not make a bundle wait for itself.
+fn matching<'a>(
+    own: &'a BundleDeployment,
+    wanted: &'a BundleRef,
+    all: &'a [&'a BundleDeployment],
+) -> impl Iterator<Item = &'a BundleDeployment> {
+    all.iter().copied().filter(move |other| {
+        let name = other.metadata.name.as_deref().unwrap_or_default();
+        let is_chosen = match &wanted.name {
+            named if !named.is_empty() => name == named,
+            _ => wanted.selector.is_some() && other.metadata.name != own.metadata.name,
+        };
+        is_chosen && wanted.selector.as_ref().is_none_or(|selector| selector.matches(other.labels()))
+    })
+}
+
+fn describe_absent(own: &BundleDeployment, wanted: &BundleRef) -> String {
+    let name = (!wanted.name.is_empty()).then(|| format!("{}={}", keys::BUNDLE_NAME, wanted.name));
+    match name.into_iter().chain(wanted.selector.iter().map(ToString::to_string)).join(",") {
+        labels if labels.is_empty() => "dependsOn: an entry needs a name or a selector".into(),
+        labels => {
+            format!("dependsOn: no bundles matching labels {labels} in namespace {}", own.label(keys::BUNDLE_NAMESPACE))
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! `diff.comparePatches`: differences that are not drift.
+//!
+//! An operation that is applied to both sides makes them agree at its path, whichever operation it is.
+//! So each rule comes down to paths, and a path that an object lacks does not spoil the others.
+
+use glob::Pattern;
+use regex::Regex;
+use serde_json::Value;
+
+use super::Inventory;
+use crate::{
+    api::ComparePatch,
+    object::{ObjectId, group_of},
+};
+
+/// What is disregarded in one object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Exemption {
+    /// The object may differ in any way, or be missing.
+    pub is_total: bool,
+    pointers: Vec<String>,
+}
+
+pub struct Exemptions(Vec<Rule>);
+
+struct Rule {
+    given: ComparePatch,
+    exemption: Exemption,
+    /// Only a rule that ignores whole objects reads its name as a regular expression.
+    name: Option<Regex>,
+}
+
+impl Exemptions {
+    pub fn new(rules: &[ComparePatch]) -> Self {
+        let rules = rules.iter().map(|given| {
+            let (ignoring, operations): (Vec<_>, Vec<_>) =
+                given.operations.iter().partition(|step| step.op == "ignore");
+            let pointers = given.json_pointers.iter().chain(operations.into_iter().map(|step| &step.path));
+            let exemption = Exemption { is_total: !ignoring.is_empty(), pointers: pointers.cloned().collect() };
+            Rule {
+                name: exemption.is_total.then(|| Regex::new(&given.name).ok()).flatten(),
+                given: given.clone(),
+                exemption,
+            }
+        });
+        Self(rules.collect())
+    }
+
+    pub fn of(&self, id: &ObjectId) -> Exemption {
+        self.0.iter().filter(|rule| rule.matches(id)).fold(Exemption::default(), |mut all, rule| {
+            all.is_total |= rule.exemption.is_total;
+            all.pointers.extend_from_slice(&rule.exemption.pointers);
+            all
+        })
+    }
+
+    /// A note for each rule that cannot do what its author meant.
+    pub fn notes(&self, inventory: &Inventory) -> Vec<String> {
+        let faults = self.0.iter().enumerate().filter_map(|(index, rule)| {
+            let fault = match rule.exemption.pointers.iter().find(|pointer| !pointer.starts_with('/')) {
+                Some(pointer) => format!("has the path {pointer:?}, which must start with /"),
+                None if inventory.entries.keys().any(|id| rule.matches(id)) || inventory.entries.is_empty() => {
+                    return None;
+                }
+                None => "matches no object of the bundle".into(),
+            };
+            Some(format!("diff.comparePatches[{index}] {fault}"))
+        });
+        faults.collect()
+    }
+}
+
+impl Rule {
+    /// What a rule leaves empty matches anything, and a group matches in any version.
+    fn matches(&self, id: &ObjectId) -> bool {
+        let ComparePatch { api_version, kind, namespace, name, .. } = &self.given;
+        let fits = |glob: &str, text: &str| glob == text || Pattern::new(glob).is_ok_and(|glob| glob.matches(text));
+        (kind.is_empty() || fits(kind, &id.kind))
+            && (matches!(api_version.as_str(), "" | "*") || fits(group_of(api_version), &id.group))
+            && (namespace.is_empty() || id.namespace.is_empty() || *namespace == id.namespace)
+            && (name.is_empty() || *name == id.name || self.name.as_ref().is_some_and(|name| name.is_match(&id.name)))
+    }
+}
+
+impl Exemption {
+    pub fn has_paths(&self) -> bool {
+        !self.pointers.is_empty()
+    }
+
+    pub fn covers_replicas(&self) -> bool {
+        self.is_total || self.pointers.iter().any(|pointer| matches!(pointer.as_str(), "/spec" | "/spec/replicas"))
+    }
+
+    /// Gives a manifest the live values at the disregarded paths, so that applying it leaves them alone.
+    pub fn concede(&self, desired: &mut Value, live: &Value) {
+        let pointers = self.pointers.iter().flat_map(|pointer| match pointer.as_str() {
+            // The rest of it is the object's identity, or the server's own.
+            "/metadata" => vec!["/metadata/labels", "/metadata/annotations"],
+            pointer => vec![pointer],
+        });
+        for pointer in pointers.filter(|pointer| pointer.starts_with('/')) {
+            match (desired.pointer_mut(pointer), live.pointer(pointer)) {
+                (Some(ours), Some(theirs)) => ours.clone_from(theirs),
+                (Some(_), None) => remove(desired, pointer),
+                (None, _) => {}
+            }
+        }
+    }
+
+    /// An object without the disregarded paths.
+    pub(super) fn strip(&self, object: &Value) -> Value {
+        let mut rest = object.clone();
+        self.pointers.iter().for_each(|pointer| remove(&mut rest, pointer));
+        rest
+    }
+}
+
+fn remove(object: &mut Value, pointer: &str) {
+    let Some((parent, last)) = pointer.rsplit_once('/') else { return };
+    match (object.pointer_mut(parent), last.parse::<usize>()) {
+        (Some(Value::Object(map)), _) => drop(map.remove(&last.replace("~1", "/").replace("~0", "~"))),
+        (Some(Value::Array(items)), Ok(index)) if index < items.len() => drop(items.remove(index)),
+        _ => {}
+    }
+}

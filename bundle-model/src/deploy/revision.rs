@@ -1,0 +1,125 @@
+//! How an inventory moves from one revision to the next, and back.
+
+use std::collections::BTreeSet;
+
+use super::{EntryState, Inventory, Neighbours, Operation, Phase, Run, Started};
+use crate::{
+    api::{HelmOptions, Time},
+    digest::Digest,
+    object::ObjectId,
+    render::{Release, Rendered},
+};
+
+/// A render, and what it was made from.
+pub struct Revision<'a> {
+    pub deployment_id: &'a str,
+    pub inputs: Option<Digest>,
+    /// The name under which it is stored.
+    pub render: String,
+    pub release: &'a Release,
+    pub is_upgrade: bool,
+    /// Of the BundleDeployment, so that a bundle that returns does not take old hooks for its own.
+    pub uid: &'a str,
+}
+
+impl Inventory {
+    /// Whether some revision has got through, so that the next is an upgrade.
+    pub fn is_installed(&self) -> bool {
+        let is_installing = self.run.as_ref().is_some_and(|run| run.operation == Operation::Install);
+        let was_uninstalled = self.undone.is_some() && !self.entries.values().any(super::Entry::is_wanted);
+        self.revision > 0 && !is_installing && !was_uninstalled
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.operation == Operation::Delete)
+    }
+
+    pub fn started_hook(&self) -> Option<&Started> {
+        self.run.as_ref()?.cursor()?.started.as_ref()
+    }
+
+    /// Whether the stored render was made from these.
+    pub fn is_of(&self, deployment_id: &str, inputs: Option<Digest>) -> bool {
+        self.deployment_id == deployment_id && self.inputs == inputs
+    }
+
+    /// Names a revision, before [`Self::want`] takes its objects. Naming the current one again runs no hook again.
+    pub fn begin(&mut self, revision: Revision<'_>, rendered: &Rendered, helm: &HelmOptions, now: Time) {
+        let Revision { deployment_id, inputs, render, release, is_upgrade, uid } = revision;
+        if !self.is_of(deployment_id, inputs) || self.undone.is_some() || self.is_deleting() {
+            self.revision += 1;
+            let operation = if is_upgrade { Operation::Upgrade } else { Operation::Install };
+            let mut run = Run::new(operation, self.token(uid), now);
+            if helm.atomic {
+                run.fallback = self.last_good();
+                run.adopted = self.run.take().map(|unfinished| unfinished.adopted).unwrap_or_default();
+            }
+            self.run = Run::is_needed(rendered, helm).then_some(run);
+        }
+        (self.deployment_id, self.inputs, self.render) = (deployment_id.into(), inputs, render);
+        self.release = format!("{}/{}", release.namespace, release.name);
+        (self.provisional, self.undone) = (false, None);
+    }
+
+    fn token(&self, uid: &str) -> String {
+        format!("{uid:.8}-{}", self.revision)
+    }
+
+    fn last_good(&self) -> Option<String> {
+        let is_whole = self.in_state(EntryState::Pending).all(|(_, entry)| entry.is_repair || entry.chart_crd);
+        match &self.run {
+            Some(run) if run.operation != Operation::Rollback => run.fallback.clone(),
+            Some(_) => Some(self.render.clone()),
+            None => Some(self.render.clone()).filter(|render| !render.is_empty() && is_whole && self.is_installed()),
+        }
+    }
+
+    /// The stored renders that must stay.
+    pub fn renders(&self) -> Vec<&str> {
+        self.run.iter().flat_map(|run| &run.fallback).chain([&self.render]).map(String::as_str).collect()
+    }
+
+    /// Ends the run where it is.
+    pub fn stop(&mut self, cause: String) {
+        self.run = self.run.take().map(|run| Run { phase: Phase::Failed(cause), ..run });
+    }
+
+    /// Goes back to an earlier render, whose objects [`Self::want`] has taken. The version stays that
+    /// of the failure, so that it is not tried again.
+    pub fn roll_back(&mut self, render: String, cause: &str, now: Time) {
+        let Some(failed) = self.run.take() else { return };
+        self.spare(&failed.adopted);
+        self.render = render;
+        self.undone = Some(format!("rolled back, since helm.atomic is set: {cause}"));
+        self.run = Some(Run::new(Operation::Rollback, failed.token, now));
+    }
+
+    /// Removes what a first revision has created.
+    pub fn undo_install(&mut self, cause: &str) {
+        let Some(failed) = self.run.take() else { return };
+        self.let_all_go();
+        self.spare(&failed.adopted);
+        self.has_delete_hooks = false;
+        self.undone = Some(format!("uninstalled, since helm.atomic is set: {cause}"));
+    }
+
+    fn spare(&mut self, adopted: &BTreeSet<ObjectId>) {
+        self.entries.retain(|id, entry| entry.state != EntryState::Leaving || !adopted.contains(id));
+    }
+
+    /// Starts the removal. Delete hooks clean up after a release, so they do not run if another bundle
+    /// carries on with its objects, or if it never had any.
+    pub fn begin_removal(&mut self, skips_hooks: bool, neighbours: &Neighbours, uid: &str, now: Time) {
+        if self.is_deleting() && !skips_hooks {
+            return;
+        }
+        let own = || self.entries.iter().filter(|(id, entry)| !id.is_namespace() && !entry.chart_crd);
+        let runs_hooks = self.has_delete_hooks
+            && !skips_hooks
+            && own().all(|(id, _)| neighbours.claimant_of(id).is_none())
+            && own().any(|(_, entry)| entry.state != EntryState::Pending || self.is_installed());
+        self.run = runs_hooks.then(|| Run::new(Operation::Delete, self.token(uid), now));
+        self.provisional |= runs_hooks;
+        (self.has_delete_hooks, self.undone) = (false, None);
+    }
+}

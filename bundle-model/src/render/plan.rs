@@ -1,0 +1,101 @@
+//! Chooses how a bundle is rendered.
+
+use serde_json::json;
+
+use super::{Draft, Release, RenderError, kustomization, overlay, raw};
+use crate::{
+    api::Options,
+    chart::{self, ChartSource},
+    content::Files,
+    path, yaml,
+};
+
+/// The steps of a render, in order. Folders are paths of `files`.
+#[derive(Clone)]
+pub struct Plan {
+    pub files: Files,
+    /// Raw manifests, which need no program.
+    pub draft: Draft,
+    pub chart: Option<String>,
+    pub skips_schema: bool,
+    pub kustomization: Option<String>,
+}
+
+impl Plan {
+    /// A chart or kustomization that the options name must exist: falling back to raw would deploy something else.
+    pub fn of(bundle: &str, commit: &str, content: Files, options: &Options) -> Result<Self, RenderError> {
+        if !options.values_error.is_empty() {
+            return Err(RenderError::Values(options.values_error.clone()));
+        }
+        Release::of(bundle, options).check()?;
+        let (files, root) = content.into_layout();
+        let find = |option, named: &str, file| {
+            let rule = "a folder inside the repository";
+            let folder = path::resolve(&root, named).ok_or_else(|| RenderError::BadOption {
+                option,
+                value: named.into(),
+                rule,
+            })?;
+            match files.contains(&path::join(&folder, file)) {
+                false if folder != root => Err(RenderError::NotFound { option, folder: named.into(), file }),
+                found => Ok(found.then_some(folder)),
+            }
+        };
+        let chart = match ChartSource::of(&options.helm)? {
+            ChartSource::Folder(named) => find("helm.chart", &named, chart::MANIFEST)?,
+            _ => {
+                find("", &ChartSource::stored_at(&options.helm), chart::MANIFEST).map_err(|_| RenderError::NotPulled)?
+            }
+        };
+        let kustomization = find("kustomize.dir", &options.kustomize.dir, kustomization::FILE_NAMES[0])?;
+
+        let skips_schema = options.helm.skip_schema_validation;
+        let mut plan = Self { files, draft: Draft::default(), chart, skips_schema, kustomization };
+        if plan.chart.is_none() && plan.kustomization.is_none() {
+            plan.read_raw(&root, &options.yaml.overlays, bundle, commit)?;
+        } else if !options.yaml.overlays.is_empty() {
+            plan.draft.notes.push("yaml.overlays has no effect on a chart or kustomization".into());
+        }
+        plan.files.rewrite(|name, bytes| {
+            path::has_extension(name, &["yaml", "yml", "json", "tpl"]).then(|| yaml::from_utf16(bytes))?
+        });
+        if let Some(schema) =
+            plan.chart.as_ref().filter(|_| !skips_schema).and_then(|at| chart::outward_schema(&plan.files, at))
+        {
+            plan.skips_schema = true;
+            plan.draft
+                .notes
+                .push(format!("{schema}: values are not checked, since the schema refers to another file or a URL"));
+        }
+        Ok(plan)
+    }
+
+    /// A template that seems to call `lookup`.
+    pub fn use_of_lookup(&self) -> Option<&str> {
+        let calls_it = |(name, bytes): &(&str, &[u8])| {
+            name.contains("templates/") && String::from_utf8_lossy(bytes).contains("lookup \"")
+        };
+        self.files.below(self.chart.as_ref()?).find(calls_it).map(|(name, _)| name)
+    }
+
+    /// What is in `templates/` becomes a chart of its own, if it needs Helm at all.
+    fn read_raw(&mut self, root: &str, overlays: &[String], bundle: &str, commit: &str) -> Result<(), RenderError> {
+        let mut files = if root.is_empty() { std::mem::take(&mut self.files) } else { self.files.within(root) };
+        let notes = overlay::apply(&mut files, overlays)?;
+        // UTF-16 has a zero byte between the braces.
+        let is_template =
+            |(_, bytes): (&str, &[u8])| bytes.windows(3).any(|three| matches!(three, b"{\0{" | [b'{', b'{', _]));
+        self.files = Files::default();
+        if files.below("templates").any(is_template) {
+            self.files = files.extract("templates");
+            let version = format!("v0.0.0+git-{commit:.12}");
+            let manifest = json!({"apiVersion": "v2", "name": bundle, "version": version, "appVersion": commit});
+            self.files.insert(chart::MANIFEST.into(), manifest.to_string().into())?;
+            self.chart = Some(String::new());
+        }
+        self.draft = raw::from_raw(&files)?;
+        self.draft.found_nothing &= self.chart.is_none();
+        self.draft.notes.extend(notes);
+        Ok(())
+    }
+}

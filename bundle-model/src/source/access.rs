@@ -1,0 +1,275 @@
+//! The credentials of a GitRepo, and where each may be sent. None of these types prints its secrets.
+
+use std::{collections::BTreeMap, fmt};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use itertools::Itertools;
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Remote, address::Address, ignore::shell_glob};
+use crate::{api::GitRepoSpec, object::Lookup, path, text::mask, values};
+
+/// The entries of a Secret or ConfigMap.
+pub type Entries = BTreeMap<String, String>;
+
+/// The Secret with Git credentials for every GitRepo beside it that names none.
+pub const DEFAULT_GIT_SECRET: &str = "gitcredential";
+/// The ConfigMap, in the agent's namespace, with the host keys for every GitRepo.
+pub const KNOWN_HOSTS: &str = "known-hosts";
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AccessError {
+    #[error("spec.{field} names the Secret {name}, which does not exist")]
+    NoSecret { field: &'static str, name: String },
+    #[error("the Git Secret needs username and password, ssh-privatekey, or the three github_app_ keys")]
+    NoCredentials,
+    #[error("github_app_id and github_app_installation_id must be numbers, and github_app_private_key must be set")]
+    App,
+    #[error("spec.caBundle must be base64 of PEM certificates")]
+    Authorities,
+    #[error("spec.helmRepoURLRegex is not a valid regular expression")]
+    Regex,
+    #[error("the Secret of spec.helmSecretNameForPaths needs the key secrets-path.yaml, a mapping by path: {0}")]
+    Paths(String),
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Login {
+    pub username: String,
+    pub password: String,
+}
+
+impl Login {
+    /// A token on its own is sent as the user name.
+    pub fn new(username: String, password: String) -> Option<Self> {
+        match (username.is_empty(), password.is_empty()) {
+            (true, true) => None,
+            (true, false) => Some(Self { username: password, password: username }),
+            (false, _) => Some(Self { username, password }),
+        }
+    }
+
+    pub fn basic(&self) -> String {
+        BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password))
+    }
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Login(***)")
+    }
+}
+
+/// How to reach one server.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access {
+    pub login: Option<Login>,
+    pub ssh_key: Option<String>,
+    pub known_hosts: String,
+    /// PEM, trusted as well as the system's authorities.
+    pub authorities: String,
+    pub skips_verification: bool,
+    /// The OCI registry has no TLS.
+    pub plain_http: bool,
+}
+
+impl Access {
+    /// For the GitRepo's own remote. `shared_hosts` is the ConfigMap [`KNOWN_HOSTS`].
+    pub fn for_git(
+        spec: &GitRepoSpec,
+        secret: Option<&Entries>,
+        shared_hosts: Option<&Entries>,
+    ) -> Result<Self, AccessError> {
+        let mut access = secret.map(Self::from_secret).unwrap_or_default();
+        if secret.is_some_and(|secret| !secret.contains_key(GitHubApp::ID)) && !access.has_credentials() {
+            return Err(AccessError::NoCredentials);
+        }
+        if access.known_hosts.is_empty() {
+            access.known_hosts = shared_hosts.and_then(|map| map.get("known_hosts")).cloned().unwrap_or_default();
+        }
+        if !spec.ca_bundle.is_empty() {
+            let pem = decoded(&spec.ca_bundle).filter(|pem| pem.contains("BEGIN CERTIFICATE"));
+            access.authorities = pem.ok_or(AccessError::Authorities)?;
+        }
+        access.skips_verification = spec.insecure_skip_tls_verify;
+        Ok(access)
+    }
+
+    fn from_secret(secret: &Entries) -> Self {
+        let text = |key| secret.get(key).cloned().unwrap_or_default();
+        // A Secret made from a file nearly always ends in a line break that is no part of the password.
+        let line = |key| text(key).trim_end_matches(['\r', '\n']).to_owned();
+        Self {
+            login: Login::new(line("username"), line("password")),
+            ssh_key: secret.get("ssh-privatekey").cloned(),
+            known_hosts: text("known_hosts"),
+            authorities: text("cacerts"),
+            skips_verification: line("insecureSkipVerify") == "true",
+            plain_http: line("basicHTTP") == "true",
+        }
+    }
+
+    /// One entry of `secrets-path.yaml`, in which what Go holds as bytes is base64.
+    fn from_entry(entry: &Value) -> Self {
+        let word = |key| {
+            entry[key].as_str().map_or_else(|| entry.get(key).map(Value::to_string).unwrap_or_default(), Into::into)
+        };
+        let bytes = |key| decoded(entry[key].as_str()?);
+        Self {
+            login: Login::new(word("username"), word("password")),
+            ssh_key: bytes("sshPrivateKey"),
+            known_hosts: bytes("sshKnownHosts").unwrap_or_default(),
+            authorities: bytes("caBundle").unwrap_or_default(),
+            skips_verification: entry["insecureSkipVerify"] == true,
+            plain_http: entry["basicHTTP"] == true,
+        }
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.login.is_some() || self.ssh_key.is_some()
+    }
+
+    fn anonymous(&self) -> Self {
+        Self { login: None, ssh_key: None, ..self.clone() }
+    }
+
+    /// A submodule's URL comes from the repository, so only one on the same server gets the credentials.
+    pub fn for_submodule(&self, parent: &Remote, submodule: &Remote) -> Self {
+        let server = |remote: &Remote| {
+            Address::parse(&remote.url).map(|at| (at.scheme.replace("ssh", ""), at.host.to_lowercase()))
+        };
+        if server(parent) == server(submodule) { self.clone() } else { self.anonymous() }
+    }
+
+    /// The host keys in the form that libssh2 reads. It knows no markers, so a revoked key is left out.
+    pub fn usable_hosts(&self) -> String {
+        let lines = || self.known_hosts.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let revoked: Vec<&str> =
+            lines().filter_map(|line| line.strip_prefix("@revoked")?.split_whitespace().nth(2)).collect();
+        let is_usable = |line: &&str| {
+            !line.starts_with(['#', '@']) && line.split_whitespace().nth(2).is_some_and(|key| !revoked.contains(&key))
+        };
+        lines().filter(is_usable).chain([""]).join("\n")
+    }
+
+    /// Removes the credentials from what a server or a program said.
+    pub fn redact(&self, message: &str) -> String {
+        let secrets = self.login.iter().flat_map(|login| {
+            [login.basic(), if login.password.is_empty() { &login.username } else { &login.password }.clone()]
+        });
+        mask(message, secrets.collect())
+    }
+}
+
+fn decoded(base64: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(base64.split_whitespace().join("")).ok()?).ok()
+}
+
+/// The credentials for charts.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChartAccess {
+    /// Matches the start of each URL that may receive credentials. Empty matches none.
+    allowed: String,
+    by_path: BTreeMap<String, Access>,
+    otherwise: Access,
+    /// What the GitRepo trusts, without its credentials.
+    git: Access,
+}
+
+impl ChartAccess {
+    pub fn new(
+        spec: &GitRepoSpec,
+        git: &Access,
+        secret: Option<&Entries>,
+        for_paths: Option<&Entries>,
+    ) -> Result<Self, AccessError> {
+        let mut access = Self {
+            allowed: spec.helm_repo_url_regex.clone(),
+            by_path: BTreeMap::new(),
+            otherwise: secret.map(Access::from_secret).unwrap_or_default(),
+            git: git.anonymous(),
+        };
+        Regex::new(&access.allowed).map_err(|_| AccessError::Regex)?;
+        if let Some(secret) = for_paths {
+            let text = secret.get("secrets-path.yaml").ok_or_else(|| AccessError::Paths("it is absent".into()))?;
+            let entries = values::parse(text.as_bytes())
+                .map_err(|(line, cause)| AccessError::Paths(format!("line {line}: {cause}")))?;
+            let by_path = entries.iter().map(|(key, entry)| (path::resolve("", key.trim_start_matches('/')), entry));
+            access.by_path = by_path.filter_map(|(key, entry)| Some((key?, Access::from_entry(entry)))).collect();
+        }
+        Ok(access)
+    }
+
+    /// How the bundle in `folder` reaches a URL, and whether credentials were withheld from it.
+    pub fn for_url(&self, folder: &str, url: &str) -> (Access, bool) {
+        let by_glob = |folder| {
+            let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+            let matches = |pattern: &str| shell_glob(pattern).is_ok_and(|glob| glob.matches_with(folder, options));
+            self.by_path.iter().find(|(pattern, _)| matches(pattern)).map(|(_, access)| access)
+        };
+        let mut nearest_first = [folder].into_iter().chain(path::ancestors(folder)).chain([""]);
+        let own = nearest_first
+            .find_map(|folder| self.by_path.get(folder).or_else(|| by_glob(folder)))
+            .unwrap_or(&self.otherwise);
+        let mut access = if self.allows(url) { own.clone() } else { own.anonymous() };
+        access.authorities = [&own.authorities, &self.git.authorities].iter().join("\n");
+        if access.known_hosts.is_empty() {
+            access.known_hosts.clone_from(&self.git.known_hosts);
+        }
+        let is_withheld = own.has_credentials() && !access.has_credentials();
+        (access, is_withheld)
+    }
+
+    /// A match that stops short of the end of the host's name is no match: whoever can push could
+    /// lengthen `charts.example.com` to a host of their own, or make a user name of it.
+    fn allows(&self, url: &str) -> bool {
+        let Some(matched) = Regex::new(&format!("^(?:{})", self.allowed)).ok().and_then(|regex| regex.find(url)) else {
+            return false;
+        };
+        let host_start = url.find("://").map_or(0, |at| at + 3);
+        let authority = url[host_start..].split('/').next().unwrap_or_default();
+        let name_start = authority.rfind('@').map_or(0, |at| at + 1);
+        let name_end = authority[name_start..].find(':').map_or(authority.len(), |at| name_start + at);
+        !self.allowed.is_empty()
+            && !(host_start + 1..host_start + name_end).contains(&matched.end())
+            && !(name_start > 0 && (url.starts_with("http") || url.starts_with("oci")))
+            && !url.split('/').any(|part| part == "..")
+    }
+}
+
+/// An installation of a GitHub App, which trades its key for a token that lasts an hour.
+#[derive(Clone, PartialEq, Eq)]
+pub struct GitHubApp {
+    pub id: u64,
+    pub private_key: String,
+    /// Where to ask for the token.
+    pub token_url: String,
+}
+
+impl GitHubApp {
+    const ID: &str = "github_app_id";
+
+    pub fn of(secret: &Entries, remote: &Remote) -> Result<Option<Self>, AccessError> {
+        let Some(host) = remote.host.as_deref().filter(|_| secret.contains_key(Self::ID)) else { return Ok(None) };
+        let number = |key| secret.get(key).and_then(|text| text.trim().parse::<u64>().ok()).ok_or(AccessError::App);
+        let is_hosted = host == "github.com" || host.ends_with(".ghe.com");
+        let api = if is_hosted { format!("api.{host}") } else { format!("{host}/api/v3") };
+        Ok(Some(Self {
+            id: number(Self::ID)?,
+            private_key: secret.get("github_app_private_key").ok_or(AccessError::App)?.clone(),
+            token_url: format!(
+                "https://{api}/app/installations/{}/access_tokens",
+                number("github_app_installation_id")?
+            ),
+        }))
+    }
+}
+
+/// The entries of a Secret or a ConfigMap, as the API server gives it.
+pub fn entries_of(object: &Value, is_secret: bool) -> Entries {
+    let entries = object["data"].as_object().into_iter().flatten();
+    let plain = |value: &Value| if is_secret { decoded(value.text("")) } else { Some(value.text("").into()) };
+    entries.filter_map(|(key, value)| Some((key.clone(), plain(value)?))).collect()
+}

@@ -1,0 +1,150 @@
+//! Fills in the values that depend on the Cluster.
+
+use std::collections::BTreeMap;
+
+use kube_core::ResourceExt;
+use serde_json::{Map, Value, json};
+
+use super::template::{Evaluator, TemplateError};
+use crate::{
+    api::{Cluster, HelmOptions},
+    object::Lookup,
+    yaml::{self, Step},
+};
+
+const LABEL_PREFIX: &str = "global.fleet.clusterLabels.";
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("fleet.yaml: helm.{place}: {problem}")]
+pub struct ExpandError {
+    place: String,
+    problem: Problem,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Problem {
+    #[error(transparent)]
+    Template(#[from] TemplateError),
+    #[error("what the template gives is not one YAML value; pipe it to quote or toJson")]
+    NotYaml,
+}
+
+/// Leaves the values for one cluster in `values`, and nothing in `template_values`.
+pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandError> {
+    let labels = visible(cluster.labels(), |key| {
+        key.starts_with("fleet.cattle.io/") || key.starts_with("management.cattle.io/")
+    });
+    substitute_labels(&mut helm.values, &labels);
+    if helm.disable_pre_process {
+        return Ok(());
+    }
+    let context = json!({
+        "ClusterName": cluster.name_any(),
+        "ClusterNamespace": cluster.namespace().unwrap_or_default(),
+        "ClusterLabels": labels,
+        "ClusterAnnotations": visible(cluster.annotations(), |_| false),
+        "ClusterValues": cluster.spec.template_values,
+    });
+    let mut expansion = Expansion { evaluator: Evaluator::new(&context), place: vec![Step::Key("values".into())] };
+    let outcome = expansion.map(std::mem::take(&mut helm.values)).and_then(|values| {
+        helm.values = values;
+        std::mem::take(&mut helm.template_values).into_iter().try_for_each(|(key, template)| {
+            expansion.place = vec![Step::Key("templateValues".into()), Step::Key(key.clone())];
+            helm.values.insert(key, one_value(&expansion.evaluator.render(&template)?)?);
+            Ok(())
+        })
+    });
+    outcome.map_err(|problem| ExpandError { place: yaml::dotted(&expansion.place), problem })
+}
+
+/// Bookkeeping keys are hidden, since they change for reasons that are no cause to deploy.
+fn visible(map: &BTreeMap<String, String>, is_exempt: impl Fn(&str) -> bool) -> BTreeMap<&str, &str> {
+    let is_hidden = |key: &str| {
+        key.starts_with("kubectl.kubernetes.io/") || key.starts_with("ballast.dev/") || key.contains("cattle.io/")
+    };
+    let pairs = map.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    pairs.filter(|(key, _)| is_exempt(key) || !is_hidden(key)).collect()
+}
+
+/// Only the values of mappings are replaced, not the items of lists.
+fn substitute_labels(values: &mut Map<String, Value>, labels: &BTreeMap<&str, &str>) {
+    for value in values.values_mut() {
+        match value {
+            Value::String(text) => {
+                if let Some(label) = text.strip_prefix(LABEL_PREFIX) {
+                    *text = labels.get(label).copied().unwrap_or_default().into();
+                }
+            }
+            Value::Object(inner) => substitute_labels(inner, labels),
+            Value::Array(items) => {
+                items.iter_mut().filter_map(Value::as_object_mut).for_each(|inner| substitute_labels(inner, labels));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Fleet writes all values out as YAML, runs that as one template and parses the result. Taking each
+/// string on its own gives the same values, and keeps a label's text from adding keys of its own.
+struct Expansion<'a> {
+    evaluator: Evaluator<'a>,
+    /// Where the expansion is; after a failure, where it failed.
+    place: Vec<Step>,
+}
+
+impl Expansion<'_> {
+    fn map(&mut self, values: Map<String, Value>) -> Result<Map<String, Value>, Problem> {
+        let entry = |(key, value): (String, Value)| {
+            let value = self.within(Step::Key(key.clone()), value)?;
+            Ok((self.evaluator.render(&key)?, value))
+        };
+        values.into_iter().map(entry).collect()
+    }
+
+    fn within(&mut self, step: Step, value: Value) -> Result<Value, Problem> {
+        let lead = if matches!(step, Step::Index(_)) { "- " } else { "v: " };
+        self.place.push(step);
+        let expanded = match value {
+            Value::Object(map) => self.map(map)?.into(),
+            Value::Array(items) => {
+                let items = items.into_iter().enumerate();
+                items.map(|(index, item)| self.within(Step::Index(index), item)).collect::<Result<_, _>>()?
+            }
+            Value::String(template) if template.contains("${") => {
+                let text = self.evaluator.render(&template)?;
+                if needs_quotes(&template) { text.into() } else { only_entry(one_value(&format!("{lead}{text}"))?)? }
+            }
+            other => other,
+        };
+        self.place.pop();
+        Ok(expanded)
+    }
+}
+
+/// Whether YAML must quote this text. What a template gives between quotes stays a string.
+fn needs_quotes(text: &str) -> bool {
+    text.starts_with(|c| " #,[]{}&*!|>'\"%@`".contains(c))
+        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
+        || text.ends_with([' ', ':'])
+        || text.contains(char::is_control)
+        || text.contains(": ")
+        || text.contains(" #")
+}
+
+fn one_value(text: &str) -> Result<Value, Problem> {
+    let mut documents = yaml::documents(text.as_bytes()).map_err(|_| Problem::NotYaml)?;
+    if documents.len() > 1 {
+        Err(Problem::NotYaml)
+    } else {
+        Ok(documents.pop().map(|only| only.value).unwrap_or_default())
+    }
+}
+
+fn only_entry(mut collection: Value) -> Result<Value, Problem> {
+    match &mut collection {
+        Value::Array(items) if items.len() == 1 => items.pop(),
+        Value::Object(map) if map.len() == 1 => collection.remove("", "v"),
+        _ => None,
+    }
+    .ok_or(Problem::NotYaml)
+}

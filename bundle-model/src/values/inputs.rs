@@ -1,0 +1,176 @@
+//! The ConfigMaps and Secrets that go into a render: `valuesFrom` and `downstreamResources`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value, json};
+
+use crate::{
+    api::{KeyRef, Options},
+    digest::Digest,
+    manifest::{Manifest, ManifestError},
+    names,
+    object::{Lookup, merge_maps},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("downstreamResources: the kind {0:?} is neither Secret nor ConfigMap")]
+    Kind(String),
+    #[error("{0}: that is not a valid name")]
+    Name(Input),
+    #[error("{0} does not exist")]
+    Missing(Input),
+    #[error("{input} has no key {key:?}")]
+    NoKey { input: Input, key: String },
+    #[error("{input}, key {key:?}, line {line}: {cause}")]
+    Values { input: Input, key: String, line: usize, cause: String },
+    #[error(transparent)]
+    Copy(#[from] ManifestError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum InputKind {
+    ConfigMap,
+    Secret,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    /// A namespace of the cluster that the bundle deploys to.
+    Namespace(String),
+    /// The Bundle's own namespace, from which it is copied.
+    BesideBundle,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Input {
+    pub kind: InputKind,
+    pub origin: Origin,
+    pub name: String,
+}
+
+impl fmt::Display for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, origin, name } = self;
+        match origin {
+            Origin::Namespace(namespace) => write!(f, "helm.valuesFrom: {kind:?} {namespace}/{name}"),
+            Origin::BesideBundle => write!(f, "downstreamResources: {kind:?} {name}"),
+        }
+    }
+}
+
+impl Input {
+    /// Every object that a render with these options reads.
+    pub fn all(options: &Options) -> Result<BTreeSet<Self>, InputError> {
+        let copied = copied(options)?;
+        let all: BTreeSet<Self> = references(options, &copied).map(|(input, _)| input).chain(copied.clone()).collect();
+        let is_valid = |input: &Self| {
+            names::is_dns_subdomain(&input.name)
+                && !matches!(&input.origin, Origin::Namespace(namespace) if !names::is_dns_label(namespace))
+        };
+        match all.iter().find(|input| !is_valid(input)) {
+            Some(input) => Err(InputError::Name(input.clone())),
+            None => Ok(all),
+        }
+    }
+}
+
+fn copied(options: &Options) -> Result<BTreeSet<Input>, InputError> {
+    let inputs = options.downstream_resources.iter().map(|resource| {
+        let kind = match resource.kind.to_lowercase().as_str() {
+            "secret" => InputKind::Secret,
+            "configmap" => InputKind::ConfigMap,
+            _ => return Err(InputError::Kind(resource.kind.clone())),
+        };
+        Ok(Input { kind, origin: Origin::BesideBundle, name: resource.name.clone() })
+    });
+    inputs.collect()
+}
+
+/// The sources of values with their keys, weakest first. One that is copied is read at its origin.
+fn references<'a>(options: &'a Options, copied: &'a BTreeSet<Input>) -> impl Iterator<Item = (Input, &'a str)> {
+    let entries = options.helm.values_from.iter();
+    let named = entries
+        .flat_map(|from| [(InputKind::ConfigMap, &from.config_map_key_ref), (InputKind::Secret, &from.secret_key_ref)]);
+    named.filter_map(|(kind, reference)| {
+        let KeyRef { name, namespace, key } = reference.as_ref()?;
+        let mut input = Input { kind, origin: Origin::BesideBundle, name: name.clone() };
+        if !copied.contains(&input) {
+            input.origin =
+                Origin::Namespace(if namespace.is_empty() { options.release_namespace() } else { namespace }.into());
+        }
+        Some((input, if key.is_empty() { "values.yaml" } else { key }))
+    })
+}
+
+/// What those objects give a render.
+#[derive(Default)]
+pub struct Inputs {
+    /// The strongest values of all.
+    pub values: Map<String, Value>,
+    /// The copies to deploy with the bundle.
+    pub copies: Vec<Manifest>,
+}
+
+impl Inputs {
+    pub fn of(options: &Options, objects: &BTreeMap<Input, Value>) -> Result<Self, InputError> {
+        let object = |input: &Input| objects.get(input).ok_or_else(|| InputError::Missing(input.clone()));
+        let copied = copied(options)?;
+        let mut inputs = Self::default();
+        for (input, key) in references(options, &copied) {
+            let Some(bytes) = entry(input.kind, object(&input)?, key) else {
+                return Err(InputError::NoKey { input, key: key.into() });
+            };
+            let fault = |(line, cause)| InputError::Values { input, key: key.into(), line, cause };
+            merge_maps(&mut inputs.values, &super::parse(&bytes).map_err(fault)?);
+        }
+        for input in &copied {
+            let original = object(input)?;
+            let mut copy =
+                json!({"apiVersion": "v1", "kind": format!("{:?}", input.kind), "metadata": {"name": input.name}});
+            for field in ["type", "data", "binaryData"] {
+                copy[field] = original[field].clone();
+            }
+            inputs.copies.extend(Manifest::from_document(copy, Manifest::COPIED)?);
+        }
+        Ok(inputs)
+    }
+
+    /// Changes only with what a render would see, so a new label or a comment deploys nothing.
+    pub fn digest(&self) -> Option<Digest> {
+        let copies: Vec<&Value> = self.copies.iter().map(|copy| &copy.body).collect();
+        (!self.values.is_empty() || !copies.is_empty()).then(|| Digest::of(&json!([self.values, copies])))
+    }
+
+    /// Removes these values from a renderer's message. Shorter ones than this would match ordinary words.
+    pub fn redact(&self, message: &str) -> String {
+        const SHORTEST: usize = 4;
+        let (mut open, mut secrets): (Vec<&Value>, Vec<String>) = (self.values.values().collect(), Vec::new());
+        while let Some(value) = open.pop() {
+            match value {
+                Value::Object(map) => open.extend(map.values()),
+                Value::Array(items) => open.extend(items),
+                Value::String(text) => {
+                    secrets.extend([BASE64_STANDARD.encode(text), text.escape_debug().to_string()]);
+                    secrets.extend(text.lines().map(|line| line.trim().to_owned()));
+                }
+                Value::Number(number) => secrets.push(number.to_string()),
+                Value::Bool(_) | Value::Null => {}
+            }
+        }
+        secrets.retain(|secret| secret.len() >= SHORTEST);
+        crate::text::mask(message, secrets)
+    }
+}
+
+fn entry(kind: InputKind, object: &Value, key: &str) -> Option<Vec<u8>> {
+    let text = object["data"].get(key)?.text("");
+    match kind {
+        InputKind::ConfigMap => Some(text.into()),
+        InputKind::Secret => BASE64_STANDARD.decode(text).ok(),
+    }
+}

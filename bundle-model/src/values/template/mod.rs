@@ -1,0 +1,181 @@
+//! Go's templates between `${` and `}`, over JSON values.
+//!
+//! A missing key is an error. No function reads a clock, the environment or a source of randomness,
+//! so one cluster always gives the same values. Errors name functions and keys, never values.
+
+mod format;
+mod functions;
+mod parse;
+mod text;
+
+use serde_json::Value;
+
+use self::parse::{Node, Operand, Pipeline};
+
+/// The bytes that all templates of one bundle may produce for one cluster, intermediate results included.
+pub const MAX_BYTES: usize = 8 << 20;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TemplateError {
+    #[error("the template is not valid: {0}")]
+    Syntax(&'static str),
+    #[error("there is no key {0:?}; use index, get or dig for one that may be absent")]
+    MissingKey(String),
+    #[error("the variable ${0} is not defined")]
+    UnknownVariable(String),
+    #[error("the function {0:?} is not supported")]
+    UnknownFunction(String),
+    #[error("{0} was given arguments of the wrong number, type or form")]
+    Arguments(String),
+    #[error("{0}")]
+    Failed(String),
+    #[error("the templates produce more than {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+}
+
+/// Runs templates against one context, within one budget.
+pub struct Evaluator<'a> {
+    context: &'a Value,
+    variables: Vec<(String, Value)>,
+    budget: usize,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(context: &'a Value) -> Self {
+        Self { context, variables: Vec::new(), budget: MAX_BYTES }
+    }
+
+    pub fn render(&mut self, template: &str) -> Result<String, TemplateError> {
+        let mut output = String::new();
+        self.variables.clear();
+        self.block(&parse::parse(template)?, self.context, &mut output)?;
+        Ok(output)
+    }
+
+    /// Every step costs something, so the budget bounds time as well.
+    fn spend(&mut self, bytes: usize) -> Result<(), TemplateError> {
+        self.budget = self.budget.checked_sub(bytes.saturating_add(8)).ok_or(TemplateError::TooLarge)?;
+        Ok(())
+    }
+
+    fn block(&mut self, nodes: &[Node], dot: &Value, output: &mut String) -> Result<(), TemplateError> {
+        let scope = self.variables.len();
+        self.spend(0)?;
+        nodes.iter().try_for_each(|node| self.node(node, dot, output))?;
+        self.variables.truncate(scope);
+        Ok(())
+    }
+
+    fn node(&mut self, node: &Node, dot: &Value, output: &mut String) -> Result<(), TemplateError> {
+        match node {
+            Node::Text(text) => {
+                self.spend(text.len())?;
+                output.push_str(text);
+            }
+            Node::Action(pipeline) => match self.bind(pipeline, dot)? {
+                _ if !pipeline.variables.is_empty() => {}
+                Value::Null => output.push_str("<no value>"),
+                value => output.push_str(&format::display(&value)),
+            },
+            Node::Branch { test, rebinds_dot, then, otherwise } => {
+                let value = self.bind(test, dot)?;
+                if functions::is_true(&value) {
+                    self.block(then, if *rebinds_dot { &value } else { dot }, output)?;
+                } else {
+                    self.block(otherwise, dot, output)?;
+                }
+            }
+            Node::Range { over, body, otherwise } => {
+                let entries: Vec<(Value, Value)> = match self.pipeline(over, dot)? {
+                    Value::Array(items) => items.into_iter().enumerate().map(|(at, item)| (at.into(), item)).collect(),
+                    Value::Object(map) => map.into_iter().map(|(key, item)| (key.into(), item)).collect(),
+                    Value::Null => Vec::new(),
+                    _ => return Err(TemplateError::Arguments("range".into())),
+                };
+                if entries.is_empty() {
+                    self.block(otherwise, dot, output)?;
+                }
+                for (key, item) in entries {
+                    let scope = self.variables.len();
+                    self.variables.extend(over.variables.iter().rev().cloned().zip([item.clone(), key]));
+                    self.block(body, &item, output)?;
+                    self.variables.truncate(scope);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, pipeline: &Pipeline, dot: &Value) -> Result<Value, TemplateError> {
+        let value = self.pipeline(pipeline, dot)?;
+        for name in &pipeline.variables {
+            if pipeline.declares {
+                self.variables.push((name.clone(), value.clone()));
+            } else {
+                *self.variable(name)? = value.clone();
+            }
+        }
+        Ok(value)
+    }
+
+    fn variable(&mut self, name: &str) -> Result<&mut Value, TemplateError> {
+        let found = self.variables.iter_mut().rev().find(|(known, _)| known == name);
+        found.map(|(_, value)| value).ok_or_else(|| TemplateError::UnknownVariable(name.into()))
+    }
+
+    fn pipeline(&mut self, pipeline: &Pipeline, dot: &Value) -> Result<Value, TemplateError> {
+        let mut piped = None;
+        for command in &pipeline.commands {
+            piped = Some(match (command.as_slice(), piped) {
+                ([Operand::Function(name), arguments @ ..], piped) => self.call(name, arguments, piped, dot)?,
+                ([operand], None) => self.operand(operand, dot)?,
+                _ => return Err(TemplateError::Syntax("only a function takes arguments")),
+            });
+        }
+        Ok(piped.unwrap_or_default())
+    }
+
+    fn call(
+        &mut self,
+        name: &str,
+        given: &[Operand],
+        piped: Option<Value>,
+        dot: &Value,
+    ) -> Result<Value, TemplateError> {
+        let mut arguments = Vec::new();
+        for operand in given {
+            let value = self.operand(operand, dot)?;
+            // These two stop at the argument that decides, so a later one may rely on it.
+            if matches!((name, functions::is_true(&value)), ("and", false) | ("or", true)) {
+                return Ok(value);
+            }
+            arguments.push(value);
+        }
+        arguments.extend(piped);
+        let result = functions::call(name, &arguments)?;
+        self.charged(result)
+    }
+
+    fn operand(&mut self, operand: &Operand, dot: &Value) -> Result<Value, TemplateError> {
+        let value = match operand {
+            Operand::Literal(value) => value.clone(),
+            Operand::Function(name) => return self.call(name, &[], None, dot),
+            Operand::Dot(fields) => descend(dot, fields)?,
+            Operand::Variable(name, fields) if name.is_empty() => descend(self.context, fields)?,
+            Operand::Variable(name, fields) => descend(self.variable(name)?, fields)?,
+            Operand::Group(pipeline, fields) => descend(&self.bind(pipeline, dot)?, fields)?,
+        };
+        self.charged(value)
+    }
+
+    fn charged(&mut self, value: Value) -> Result<Value, TemplateError> {
+        let (bytes, height) = crate::yaml::measure(&value);
+        self.spend(if height > parse::MAX_DEPTH { MAX_BYTES } else { bytes })?;
+        Ok(value)
+    }
+}
+
+fn descend(start: &Value, fields: &[String]) -> Result<Value, TemplateError> {
+    let missing = |field: &String| TemplateError::MissingKey(field.clone());
+    fields.iter().try_fold(start, |value, field| value.get(field).ok_or_else(|| missing(field))).cloned()
+}

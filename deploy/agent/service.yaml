@@ -1,0 +1,11 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: ballast-webhook
+spec:
+  selector:
+    app.kubernetes.io/name: ballast
+  ports:
+    - name: http
+      port: 80
+      targetPort: webhook

@@ -1,0 +1,222 @@
+//! A server over TLS: the sandbox's repositories through the real `git http-backend`, and its folder
+//! `files` as a chart repository. It also issues a GitHub App's tokens, as GitHub documents that.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    path::PathBuf,
+    process::Stdio,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::State,
+    http::{
+        HeaderMap, Method, Response, StatusCode, Uri,
+        header::{AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE},
+    },
+};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
+use serde_json::{Value, json};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpListener, TcpStream},
+};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{ServerConfig, crypto::ring, pki_types::PrivateKeyDer},
+    server::TlsStream,
+};
+
+use crate::{Sandbox, World, pki::Identity, sandbox::output};
+
+pub struct WebServer {
+    /// Append a repository's name, `files`, or `redirect/` and the rest of an HTTPS URL.
+    pub url: String,
+    /// The authority that signed its certificate.
+    pub authority_file: PathBuf,
+    site: Arc<Site>,
+}
+
+#[derive(Clone)]
+pub struct Visit {
+    pub path: String,
+    pub authorization: Option<String>,
+}
+
+struct Site {
+    sandbox: Arc<Sandbox>,
+    rules: Mutex<Rules>,
+}
+
+#[derive(Default)]
+struct Rules {
+    authorization: Option<String>,
+    /// The app's id, and its installation's.
+    app: (u64, u64),
+    visits: Vec<Visit>,
+}
+
+impl WebServer {
+    pub const APP_TOKEN: &str = "installation-token";
+
+    #[expect(deprecated, reason = "ring is the provider that kube already builds, and this server only faces a test")]
+    pub fn start(world: &World) -> Result<Self> {
+        let identity = Identity::generate()?;
+        let key = PrivateKeyDer::Pkcs8(identity.key.serialize_der().into());
+        let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![identity.certificate.der().clone()], key)?;
+        let tcp = world.runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        let url = format!("https://{}/", tcp.local_addr()?);
+        let authority_file =
+            world.sandbox.write(&format!("authority-{}.crt", tcp.local_addr()?.port()), identity.authority_pem)?;
+        let site = Arc::new(Site { sandbox: world.sandbox.clone(), rules: Mutex::default() });
+        let routes = Router::new().fallback(serve).with_state(site.clone());
+        world.runtime.spawn(axum::serve(TlsListener { tcp, tls: Arc::new(config).into() }, routes).into_future());
+        Ok(Self { url, authority_file, site })
+    }
+
+    pub fn authority(&self) -> Result<String> {
+        Ok(fs::read_to_string(&self.authority_file)?)
+    }
+
+    /// As a GitRepo takes it.
+    pub fn ca_bundle(&self) -> String {
+        BASE64_STANDARD.encode(self.authority().unwrap_or_default())
+    }
+
+    pub fn admit_only(&self, user: &str, password: &str) {
+        self.site.rules().authorization =
+            Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))));
+    }
+
+    /// Admits only the token of this GitHub App, and returns its private key.
+    pub fn install_app(&self, app: u64, installation: u64) -> Result<String> {
+        self.admit_only("x-access-token", Self::APP_TOKEN);
+        self.site.rules().app = (app, installation);
+        self.site.openssl("genrsa -traditional -out app.key 2048")?;
+        Ok(fs::read_to_string(self.site.sandbox.folder().join("app.key"))?)
+    }
+
+    pub fn visits(&self) -> Vec<Visit> {
+        self.site.rules().visits.clone()
+    }
+}
+
+impl Site {
+    fn rules(&self) -> MutexGuard<'_, Rules> {
+        self.rules.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn openssl(&self, line: &str) -> Result<String> {
+        output(self.sandbox.command("openssl").args(line.split_whitespace()))
+    }
+
+    fn check_app(&self, path: &str, authorization: &str) -> Result<()> {
+        let (message, signature) = authorization.trim_start_matches("Bearer ").rsplit_once('.').context("no JWT")?;
+        self.sandbox.write("jwt", message)?;
+        self.sandbox.write("jwt.sig", BASE64_URL_SAFE_NO_PAD.decode(signature)?)?;
+        self.openssl("dgst -sha256 -prverify app.key -signature jwt.sig jwt")?;
+        let claims: Value =
+            serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(message.split_once('.').context("no claims")?.1)?)?;
+        let ((app, installation), now) = (self.rules().app, SystemTime::UNIX_EPOCH.elapsed()?.as_secs());
+        ensure!(
+            path == format!("/api/v3/app/installations/{installation}/access_tokens")
+                && claims["iss"] == json!(app.to_string())
+        );
+        ensure!(claims["iat"].as_u64() <= Some(now) && (Some(now)..Some(now + 600)).contains(&claims["exp"].as_u64()));
+        Ok(())
+    }
+}
+
+struct TlsListener {
+    tcp: TcpListener,
+    tls: TlsAcceptor,
+}
+
+impl axum::serve::Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            let (stream, peer) = axum::serve::Listener::accept(&mut self.tcp).await;
+            if let Ok(stream) = self.tls.accept(stream).await {
+                return (stream, peer);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.tcp.local_addr()
+    }
+}
+
+async fn serve(
+    State(site): State<Arc<Site>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Response<Body>, StatusCode> {
+    let (sandbox, path) = (&site.sandbox, uri.path());
+    let authorization = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()).map(String::from);
+    site.rules().visits.push(Visit { path: path.into(), authorization: authorization.clone() });
+    let reply = |status, header, value: &str| {
+        Response::builder()
+            .status(status)
+            .header(header, value)
+            .body(Body::empty())
+            .map_err(|_| StatusCode::BAD_REQUEST)
+    };
+    if let Some(target) = uri.path_and_query().and_then(|all| all.as_str().strip_prefix("/redirect/")) {
+        return reply(StatusCode::FOUND, LOCATION, &format!("https://{target}"));
+    }
+    if path.starts_with("/api/") {
+        site.check_app(path, &authorization.unwrap_or_default()).map_err(|_| StatusCode::UNAUTHORIZED)?;
+        return Ok(Response::new(json!({"token": WebServer::APP_TOKEN}).to_string().into()));
+    }
+    if site.rules().authorization.as_ref().is_some_and(|wanted| Some(wanted) != authorization.as_ref()) {
+        return reply(StatusCode::UNAUTHORIZED, WWW_AUTHENTICATE, "Basic realm=\"private\"");
+    }
+    if let Some(name) = path.strip_prefix("/files/").filter(|name| !name.contains('/')) {
+        return Ok(Response::new(
+            fs::read(sandbox.folder().join("files").join(name)).map_err(|_| StatusCode::NOT_FOUND)?.into(),
+        ));
+    }
+    let mut backend = sandbox.command("git");
+    backend.arg("http-backend").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    backend.env("GIT_PROJECT_ROOT", sandbox.folder().join("remotes")).envs([
+        ("GIT_HTTP_EXPORT_ALL", "1"),
+        ("REQUEST_METHOD", method.as_str()),
+        ("PATH_INFO", uri.path()),
+        ("QUERY_STRING", uri.query().unwrap_or_default()),
+        ("CONTENT_TYPE", headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()),
+    ]);
+    run_cgi(backend.into(), &body).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+}
+
+async fn run_cgi(mut program: tokio::process::Command, input: &[u8]) -> Result<Response<Body>> {
+    let mut child = program.spawn()?;
+    child.stdin.take().context("no input")?.write_all(input).await?;
+    let output = child.wait_with_output().await?.stdout;
+    let end = output.windows(4).position(|window| window == b"\r\n\r\n").context("no headers")?;
+    let mut response = Response::builder();
+    for (name, value) in str::from_utf8(&output[..end])?.lines().filter_map(|line| line.split_once(": ")) {
+        response = if name == "Status" {
+            response.status(value.get(..3).unwrap_or(value))
+        } else {
+            response.header(name, value)
+        };
+    }
+    Ok(response.body(output[end + 4..].to_vec().into())?)
+}
