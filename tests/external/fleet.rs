@@ -65,18 +65,19 @@ pub fn test_data([corpus]: [String; 1]) -> Result<()> {
     let from_map = values("configmap").replace("configmap: set, options", "config: set, options");
     world.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "configmap-values"}, "data": {"values.yaml": from_map}}).to_string())?;
 
+    // One manifest of the benchmark names a namespace that nothing creates.
+    world.kubectl("create namespace kubeflow")?;
     let driven =
         ["dev", "test", "prod"].map(|name| json!({"base": "driven/kustomize", "options": format!("{name}.yaml")}));
     let mut folders = Vec::new();
     for entry in std::fs::read_dir(&data)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        let spec = match name.as_str() {
+        let mut spec = match name.as_str() {
             "driven" => json!({"bundles": ([&driven[..], &[json!({"base": "driven/simple"})]].concat())}),
             "helm-verify" | "simple-chart" => json!({"paths": [name], "targetNamespace": name}),
             "target-customization-namespace-labels" => json!({"paths": [format!("{name}/*")]}),
             _ => json!({"paths": [name]}),
         };
-        let mut spec = spec;
         spec["pollingInterval"] = "1h".into();
         world.add_repo(&name, &repo.url, spec)?;
         folders.push(name);
@@ -93,7 +94,7 @@ pub fn test_data([corpus]: [String; 1]) -> Result<()> {
         ("default/result", "optionconfigmap", "set"),
         ("helm-verify/app-config", "name", "shown"),
         ("helm-verify/app-config", "url", "local"),
-        ("simple-chart/app-config", "name", "example-value"),
+        ("simple-chart/test-simple-chart-config", "name", "example-value"),
         ("default/test-template-values", "name", "name-local"),
         ("default/test-template-values", "namespace", "fleet-local"),
         ("default/test-template-values", "clusterValues", r#"{"policy":"Always"}"#),
