@@ -44,6 +44,10 @@ impl Files {
         self.0.get(name).map(Vec::as_slice)
     }
 
+    pub(crate) fn remove(&mut self, name: &str) -> Option<Vec<u8>> {
+        self.0.remove(name)
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }

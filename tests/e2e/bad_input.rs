@@ -24,7 +24,7 @@ fn a_broken_bundle_names_its_fault_and_holds_up_no_other() -> Result<()> {
             "helm.chart is \"lost\", but the bundle has no Chart.yaml there",
         ),
         ("a/fleet.yaml", "kustomize: {dir: typo}".into(), "kustomize.dir is \"typo\""),
-        ("a/fleet.yaml", "kustomize: {dir: ../b}".into(), "must be a folder inside the bundle"),
+        ("a/fleet.yaml", "kustomize: {dir: ../../b}".into(), "must be a folder inside the repository"),
         ("a/fleet.yaml", "\nhelm:\n  values: [1]".into(), "a/fleet.yaml:3: helm.values must be a mapping"),
         ("a/fleet.yaml", "labels: {'not a key': x}".into(), "cannot write the Bundle app-a"),
     ];
@@ -81,8 +81,8 @@ fn case_17_a_mistaken_gitrepo_or_a_lost_chart_deletes_nothing() -> Result<()> {
 
     repo.remove("helm/templates")?.push()?;
     await_error(&world, "app-helm", "no longer has any manifest or chart")?;
-    repo.write(files[3].0, &files[3].1)?.remove("helm/Chart.yaml")?.push()?;
-    await_error(&world, "app-helm", "templates/cm.yaml: this is a Helm template, but the bundle has no Chart.yaml")?;
+    repo.write(files[3].0, &files[3].1)?.write("helm/values.yaml", "a: b")?.remove("helm/Chart.yaml")?.push()?;
+    await_error(&world, "app-helm", "has templates/ and values.yaml but no Chart.yaml")?;
     repo.remove("helm/templates")?.push()?;
     await_error(&world, "app-helm", "no longer has any manifest or chart")?;
     repo.remove("helm")?.push()?;

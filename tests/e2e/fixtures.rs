@@ -104,6 +104,13 @@ pub fn await_error(world: &World, bundle: &str, text: &str) -> Result<String> {
     Ok(error(&status))
 }
 
+/// As [`await_error`], for a message that starts with the text.
+pub fn await_outcome(world: &World, bundle: &str, text: &str) -> Result<()> {
+    world
+        .await_deployment(bundle, |_, status| complaint(ConditionType::Deployed, &status.conditions).starts_with(text))
+        .map(drop)
+}
+
 pub fn await_repo_error(world: &World, repo: &str, text: &str) -> Result<()> {
     world.await_repo(repo, |status| status.display.error && status.display.message.contains(text)).map(drop)
 }

@@ -263,6 +263,11 @@ helm:
     set(&world, "kind: Secret, metadata: {name: pull, namespace: fleet-local}", "stringData: {token: two}")?;
     world.await_field("secret/pull", "/data/token", "dHdv")?;
 
+    world.patch("configmap cm", &json!({"data": {"value": "drifted"}}))?;
+    assert_eq!(
+        world.await_state("app", Modified)?.modified_status[0].patch,
+        r#"{"data":{"value":"git map *** gold"}}"#
+    );
     set(&world, secret, "stringData: {values.yaml: 'c: hunter2'}")?;
     await_error(&world, "app", "weak: ***")?;
     assert!(!world.sandbox.log("agent").contains("hunter2"));

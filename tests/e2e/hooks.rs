@@ -49,7 +49,7 @@ fn hooks_run_in_order_and_once_for_each_revision_even_across_a_restart() -> Resu
     world.kubelet.hold("slow");
     let audit = world.audit()?;
     let files = [
-        ("app/fleet.yaml", ""),
+        ("app/fleet.yaml", "helm: {releaseName: app}"),
         ("app/Chart.yaml", CHART),
         ("app/templates/hooks.yaml", &hooks),
         ("app/templates/cm.yaml", &config_map("cm", "1")),
@@ -75,6 +75,16 @@ fn hooks_run_in_order_and_once_for_each_revision_even_across_a_restart() -> Resu
     repo.git("mv app moved")?;
     world.await_ready("app", &repo.push()?)?;
     assert_eq!(story(&audit), ["-a-late", "+a-late", "-a-late", "+a-late"]);
+
+    let audit = world.audit()?;
+    world.add_repo("app", &repo.url, json!({"keepResources": true}))?;
+    world.await_deployment("app-moved", |deployment, status| {
+        deployment.spec.options.keep_resources && Some(status.observed_generation) == deployment.metadata.generation
+    })?;
+    assert_eq!(story(&audit), [""; 0]);
+    world.add_repo("app", &repo.url, json!({"targetNamespace": "elsewhere"}))?;
+    world.await_ready("app", &repo.git("rev-parse HEAD")?)?;
+    assert!(world.exists("job/elsewhere/after"), "a release in a new namespace is installed");
 
     let audit = world.audit()?;
     world.kubectl("delete gitrepo -n fleet-local app --timeout=60s")?;
@@ -161,7 +171,7 @@ fn atomic_goes_back_to_the_last_good_revision_and_stays_there() -> Result<()> {
     repo.write("web.yaml", web("broken"))?.remove("data.yaml")?.write("new.yaml", config_map("new", "1"))?.push()?;
     await_wait(&world, "app", "waiting for Deployment default/web")?;
     world.start_agent(|_| {})?;
-    await_error(&world, "app", "rolled back, since helm.atomic is set: timed out after 8s")?;
+    await_outcome(&world, "app", "rolled back, since helm.atomic is set: timed out after 8s")?;
     assert_eq!((world.object("deployment/web").text(image), world.uid("configmap/data")), ("web:1", uid));
     assert!(world.exists("job/undo") && !world.exists("configmap/new"));
 
@@ -175,12 +185,18 @@ fn atomic_goes_back_to_the_last_good_revision_and_stays_there() -> Result<()> {
     repo.write("fleet.yaml", "helm: {atomic: true}")?
         .write("web.yaml", deployment("web", "web:2", &json!({"replicas": -1})))?
         .push()?;
-    await_error(
+    await_outcome(
         &world,
         "app",
         "rolled back, since helm.atomic is set: Deployment default/web (web.yaml:1): spec.replicas",
     )?;
     world.await_absent(&path("configmap/new"))?;
+    repo.write("web.yaml", deployment("web", "web:2", &json!({"replicaz": 1})))?.push()?;
+    await_outcome(
+        &world,
+        "app",
+        "rolled back, since helm.atomic is set: Deployment default/web (web.yaml:1): failed to create typed",
+    )?;
     world.await_ready("app", &repo.write("web.yaml", web("web:2"))?.push()?)?;
     assert!(!world.exists("configmap/data"));
 
@@ -189,7 +205,7 @@ fn atomic_goes_back_to_the_last_good_revision_and_stays_there() -> Result<()> {
     let objects =
         documents(&[&config_map("adopted", "1"), &config_map("made", "1"), &hook("check", "failing", "post-install")]);
     publish(&world, "first", &[("fleet.yaml", "helm: {atomic: true}"), ("all.yaml", &objects)])?;
-    await_error(&world, "first", "uninstalled, since helm.atomic is set: the post-install hook")?;
+    await_outcome(&world, "first", "uninstalled, since helm.atomic is set: the post-install hook")?;
     assert!(world.exists("configmap/adopted") && !world.exists("configmap/made"));
     Ok(())
 }

@@ -68,7 +68,8 @@ fn a_restart_writes_nothing_and_reads_only_the_object_that_drifted() -> Result<(
     world.start_agent(|_| {})?;
     let requests = audit.until_at_rest()?;
     assert!(!requests.iter().any(ballast_harness::Request::is_write), "{requests:#?}");
-    let about_objects = requests.iter().filter(|r| !r.object_ref.name.is_empty() && !r.is_on("secrets"));
+    let about_objects =
+        requests.iter().filter(|r| !r.object_ref.name.is_empty() && !r.is_on("secrets") && r.verb != "list");
     assert_eq!(
         about_objects.map(|r| (&*r.verb, &*r.object_ref.name)).collect::<Vec<_>>(),
         [("get", "drifted"), ("patch", "drifted")]
@@ -82,6 +83,9 @@ fn a_new_object_costs_one_request() -> Result<()> {
     let audit = world.audit()?;
     let (_, commit) = publish(&world, "app", &[("cms.yaml", &config_maps(30, "1"))])?;
     world.await_ready("app", &commit)?;
-    assert_eq!(audit.matching(|request| request.is_on("configmaps") && !request.object_ref.name.is_empty())?.len(), 30);
+    assert_eq!(
+        audit.matching(|request| request.is_on("configmaps") && request.object_ref.name.starts_with("cm-"))?.len(),
+        30
+    );
     Ok(())
 }

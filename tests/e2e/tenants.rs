@@ -121,7 +121,7 @@ fn a_chart_cannot_read_the_agents_files_or_environment() -> Result<()> {
     let status = world.await_state("app", Ready)?;
     assert!(
         complaint(ConditionType::Supported, &status.conditions)
-            .contains("charts/sub-1.0.0.tgz: values are not checked")
+            .contains("charts/sub-1.0.0/values.schema.json: values are not checked")
     );
 
     repo.remove("charts")?

@@ -91,7 +91,8 @@ fn adopted_objects_keep_their_uid_and_lose_what_leaves_git() -> Result<()> {
     world.sandbox.write("chart/Chart.yaml", CHART)?;
     world.sandbox.write("chart/templates/cm.yaml", with_old_key("by-helm"))?;
     world.run("helm", "install app ./chart")?;
-    world.patch("configmap by-helm", &json!({"data": {"by-hand": "key"}}))?;
+    world
+        .kubectl_with("apply", "{apiVersion: v1, kind: ConfigMap, metadata: {name: by-helm}, data: {by-hand: key}}")?;
     let objects = ["configmap/client-side", "configmap/server-side", "configmap/by-helm", "deployment/web"];
     let before = objects.map(|object| world.uid(object));
 

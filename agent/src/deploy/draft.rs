@@ -37,7 +37,7 @@ impl Pass<'_> {
             release: &self.release,
             options: &self.deployment.spec.options.helm,
             inputs,
-            is_upgrade: self.inventory.is_installed(),
+            is_upgrade: self.inventory.is_upgraded_by(&self.release),
             view: View::Cluster(self.tenant()?),
         };
         let again = (has_chart && !job.is_upgrade).then(|| plan.clone());

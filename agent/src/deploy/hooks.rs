@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bundle_model::{
     api::keys::FIELD_MANAGER,
-    deploy::{Denial, HookCursor, HookStep, Live, Started, Tidying, Work},
+    deploy::{Denial, HookCursor, HookStep, Live, Started, Tidying, Work, is_at_work},
     object::Lookup,
     render::{Hook, HookEvent},
     status::Progress,
 };
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use tokio::time::Instant;
 use tracing::info;
@@ -26,7 +27,7 @@ use crate::shared::{
 };
 
 /// What an earlier tool left need not carry our label, so no watch may show it go.
-const DELETION_POLL: Duration = Duration::from_secs(1);
+const DELETION_POLL: Duration = Duration::from_secs(3);
 
 impl Pass<'_> {
     pub async fn run_hooks(&mut self) -> Result<Progress, DeployError> {
@@ -70,11 +71,19 @@ impl Pass<'_> {
 
     /// A new version, or a removal, does not cut short a hook that is at work: it may be half-way through a migration.
     pub async fn await_running_hook(&mut self) -> Result<Option<Progress>, DeployError> {
-        let running = self
-            .started_hook()
-            .await?
-            .filter(|(started, live)| live.work == Work::Running && time() < started.deadline);
-        Ok(running.map(|(started, _)| {
+        let Some((started, live)) = self.started_hook().await?.filter(|(started, _)| time() < started.deadline) else {
+            return Ok(None);
+        };
+        let is_running = match live.work {
+            // A Job's status does not tell a pod in its init containers from one that cannot start.
+            Work::Idle => {
+                let selector = format!("batch.kubernetes.io/controller-uid={}", live.uid);
+                let pods = self.tenant()?.endpoint::<Pod>().list(&started.id.namespace, &selector).await;
+                pods.map_or(true, |pods| pods.iter().any(is_at_work))
+            }
+            work => work == Work::Running,
+        };
+        Ok(is_running.then(|| {
             self.wake_by(started.deadline);
             Progress::Waiting(format!(
                 "waiting for the previous version's hook {} to end; delete it to go on",
@@ -95,8 +104,9 @@ impl Pass<'_> {
     }
 
     async fn save_cursor(&mut self, cursor: &HookCursor) -> Result<(), DeployError> {
-        if let Some((_, saved)) = self.inventory.run.as_mut().and_then(|run| run.hooks()) {
-            saved.clone_from(cursor);
+        if let Some(run) = &mut self.inventory.run {
+            run.since = Some(time());
+            run.hooks().into_iter().for_each(|(_, saved)| saved.clone_from(cursor));
         }
         self.save().await
     }
@@ -117,7 +127,8 @@ impl Pass<'_> {
         if let (HookStep::Apply | HookStep::Clear, Some(object)) = (&step, &object) {
             self.require_claim(hook, object)?;
         }
-        let started = Started::new(hook, &self.deployment.spec.options.helm, time());
+        let patience = self.inventory.run.as_ref().map(|run| run.patience).unwrap_or_default();
+        let started = Started::new(hook, time() + patience.for_hook());
         match (step, live) {
             (HookStep::Apply, _) => {
                 let version = object.as_ref().map_or(CREATE_ONLY, version_of);

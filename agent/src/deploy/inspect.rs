@@ -196,10 +196,10 @@ async fn ask(
         let mut desired = autoscalers.overlay(manifest, &object);
         subject.exemption.concede(&mut desired, &object);
         let drift = match apply(endpoint, desired.clone(), version_of(&object), Effect::DryRun).await {
-            Ok(prediction) => Drift::predicted(id, &object, &prediction, &subject.exemption),
+            Ok(prediction) => Drift::predicted(manifest, &object, &prediction, &subject.exemption),
             Err(error) if error.is_conflict() => continue,
             Err(error) if error.is_refusal() && !error.is_not_found() => {
-                Drift::refused(id, &object, &desired, manifest.redact(&WriteError::from(error).to_string()))
+                Drift::refused(manifest, &object, &desired, manifest.redact(&WriteError::from(error).to_string()))
             }
             Err(error) => return Err(failed(manifest.redact(&error.to_string()))),
         };

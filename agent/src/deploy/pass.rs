@@ -215,14 +215,23 @@ impl<'a> Pass<'a> {
             return Err(DeployError::LongName);
         }
         if deployment.spec.paused || deployment.spec.deployment_id.is_empty() {
+            self.inventory.set_clock(None);
             let is_applied = self.inventory.records(&deployment.spec.deployment_id) && self.inventory.is_settled();
             let is_complete = is_applied && !deployment.spec.deployment_id.is_empty();
             return Ok(if is_complete { Progress::Complete } else { Progress::Waiting("the bundle is paused".into()) });
         }
-        match self.record().await? {
-            Progress::Complete => self.install().await,
-            held_up => Ok(held_up),
+        let recorded = self.record().await;
+        if matches!(recorded, Ok(Progress::Complete)) {
+            return self.install().await;
         }
+        // While the new version is held up, the one before must still run its hooks or be rolled back.
+        if self.inventory.run.is_some()
+            && !self.inventory.is_deleting()
+            && self.finish_run().await.is_ok_and(|end| end == Progress::Complete)
+        {
+            self.wake_at(Instant::now());
+        }
+        recorded
     }
 
     /// Everything is gone or handed over, so the records and the finalizer can go too.

@@ -3,10 +3,9 @@
 
 use bundle_model::{
     api::keys,
-    deploy::{Operation, Phase, Recovery, Run, first_unready, prune_hold, readiness_timeout},
+    deploy::{Attempt, Operation, Phase, Recovery, Run, Verdict, await_readiness, prune_hold},
     status::Progress,
 };
-use kube::ResourceExt;
 use tracing::warn;
 
 use super::{error::DeployError, pass::Pass};
@@ -24,14 +23,19 @@ impl Pass<'_> {
             self.save().await?;
             self.collect_renders(&self.inventory.renders()).await?;
         }
-        Ok(self.inventory.undone.clone().filter(|_| self.inventory.run.is_none()).map_or(progress, Progress::Failed))
+        Ok(match (&self.inventory.undone, progress) {
+            (None, progress) => progress,
+            (Some(undone), Progress::Complete) => Progress::Failed(undone.clone()),
+            (Some(undone), Progress::Waiting(rest) | Progress::Pruning(rest) | Progress::Failed(rest)) => {
+                Progress::Failed(format!("being {undone}; {rest}"))
+            }
+        })
     }
 
     pub async fn uninstall(&mut self) -> Result<Progress, DeployError> {
         let deployment = self.deployment.clone();
-        let skips_hooks = deployment.keeps_resources()
-            || deployment.annotations().contains_key(keys::SKIP_HOOKS)
-            || !self.deployer.renders.has(&self.render_key(&self.inventory.render));
+        let skips_hooks =
+            deployment.skips_delete_hooks() || !self.deployer.renders.has(&self.render_key(&self.inventory.render));
         if !skips_hooks && !self.inventory.is_deleting() {
             if let Some(waiting) = self.await_running_hook().await? {
                 return Ok(waiting);
@@ -43,13 +47,17 @@ impl Pass<'_> {
             }
         }
         self.neighbours = self.deployer.neighbours_of(&self.bundle);
-        self.inventory.begin_removal(skips_hooks, &self.neighbours, &deployment.uid().unwrap_or_default(), time());
+        let mut inventory = std::mem::take(&mut self.inventory);
+        self.with_prune_context(|context| inventory.begin_removal(context, skips_hooks, time()));
+        self.inventory = inventory;
 
         let escape =
             |cause| format!("{cause}; to go on without hooks, annotate the BundleDeployment {}=true", keys::SKIP_HOOKS);
         let mut progress = match self.finish_run().await {
             Ok(Progress::Failed(cause)) => Progress::Failed(escape(cause)),
-            Err(error @ DeployError::Refused(_)) => return Err(DeployError::Objects(vec![escape(error.to_string())])),
+            Err(error) if !error.is_stale() && self.inventory.is_deleting() => {
+                return Err(DeployError::Objects(vec![escape(error.to_string())]));
+            }
             outcome => outcome?,
         };
         if progress == Progress::Complete {
@@ -67,9 +75,8 @@ impl Pass<'_> {
     }
 
     /// Each round ends a phase. A run has four, and may be followed by one more run, of a rollback.
-    async fn finish_run(&mut self) -> Result<Progress, DeployError> {
-        let deployment = self.deployment.clone();
-        let helm = &deployment.spec.options.helm;
+    pub async fn finish_run(&mut self) -> Result<Progress, DeployError> {
+        self.inventory.set_clock(Some(time()));
         while let Some(run) = self.inventory.run.clone() {
             let outcome = match (&run.phase, run.operation) {
                 (Phase::Failed(cause), _) => return Ok(Progress::Failed(cause.clone())),
@@ -78,32 +85,29 @@ impl Pass<'_> {
                 (Phase::Write, _) => self.apply_pending().await,
                 (Phase::Wait, _) => self.await_readiness(&run).await,
             };
-            let is_overdue = run.deadline(helm).is_some_and(|deadline| deadline <= time());
-            let cause = match outcome {
-                Ok(Progress::Complete) => {
-                    self.inventory.run = self.inventory.run.take().and_then(|run| run.advanced(helm, time()));
-                    continue;
-                }
-                Err(error) if error.is_stale() => return Err(error),
-                Err(DeployError::Final(cause)) => cause,
-                Err(error @ DeployError::Refused(_)) if run.is_atomic(helm) || run.is_dispensable() => {
-                    error.to_string()
-                }
-                Ok(Progress::Waiting(cause) | Progress::Failed(cause)) if is_overdue => {
-                    let waited = humantime::format_duration(readiness_timeout(helm).unwrap_or_default());
-                    let cause = format!("timed out after {waited}: {cause}");
-                    // Without `atomic` nothing is undone, so the run goes on if readiness comes after all.
-                    if !run.is_atomic(helm) {
-                        return Ok(Progress::Failed(cause));
-                    }
-                    cause
-                }
-                unfinished => {
-                    run.deadline(helm).filter(|_| !is_overdue).into_iter().for_each(|deadline| self.wake_by(deadline));
-                    return unfinished;
-                }
+            let attempt = match &outcome {
+                Ok(Progress::Complete) => Attempt::Done,
+                Ok(Progress::Waiting(cause) | Progress::Pruning(cause)) => Attempt::Waiting(cause.clone()),
+                Ok(Progress::Failed(cause)) => Attempt::Faulted(cause.clone()),
+                Err(error) if error.is_stale() => return outcome,
+                Err(DeployError::Final(cause)) => Attempt::Failed(cause.clone()),
+                Err(
+                    error @ (DeployError::Refused(_) | DeployError::Unserved { .. } | DeployError::Definition { .. }),
+                ) => Attempt::Refused(error.to_string()),
+                Err(error) => Attempt::Faulted(error.to_string()),
             };
-            self.recover(&run, cause).await?;
+            let Some(run) = self.inventory.run.clone() else { break };
+            match run.judge(attempt, time()) {
+                Verdict::Advance => self.inventory.run = run.advanced(time()),
+                Verdict::Recover(recovery, cause) => self.recover(recovery, cause).await?,
+                Verdict::Late(cause) => return Ok(Progress::Failed(cause)),
+                Verdict::Stay(deadline) => {
+                    if let Some(deadline) = deadline {
+                        self.wake_by(deadline);
+                    }
+                    return outcome;
+                }
+            }
         }
         Ok(Progress::Complete)
     }
@@ -111,21 +115,21 @@ impl Pass<'_> {
     /// As under Helm, what has left Git goes first, since it may be in the way. With `atomic` it stays
     /// until the end, so that a rollback finds it with its data.
     async fn await_readiness(&mut self, run: &Run) -> Result<Progress, DeployError> {
-        let deployment = self.deployment.clone();
-        let helm = &deployment.spec.options.helm;
-        if !run.is_atomic(helm) {
+        if !run.is_atomic() {
             self.prune().await?;
         }
         self.watch(|_, entry| entry.is_wanted()).await?;
-        match first_unready(&self.inventory, helm, |id| self.live(id, self.inventory.entries.get(id)?)) {
-            None => Ok(Progress::Complete),
-            Some(unready) if unready.is_final => Err(DeployError::Final(unready.cause)),
-            Some(unready) => Ok(Progress::Waiting(format!("waiting for {}", unready.cause))),
+        match await_readiness(&self.inventory, run.patience, |id| self.live(id, self.inventory.entries.get(id)?)) {
+            Attempt::Done => Ok(Progress::Complete),
+            Attempt::Waiting(cause) => Ok(Progress::Waiting(cause)),
+            Attempt::Faulted(cause) | Attempt::Refused(cause) | Attempt::Failed(cause) => {
+                Err(DeployError::Final(cause))
+            }
         }
     }
 
-    async fn recover(&mut self, run: &Run, cause: String) -> Result<(), DeployError> {
-        match run.recovery(&self.deployment.spec.options.helm) {
+    async fn recover(&mut self, recovery: Recovery, cause: String) -> Result<(), DeployError> {
+        match recovery {
             Recovery::Stop => self.inventory.stop(cause),
             Recovery::Disregard => {
                 warn!(bundle = self.bundle, "{}", printable(&cause));

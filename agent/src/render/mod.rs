@@ -73,6 +73,7 @@ impl Renderer {
             other => other,
         };
         let Output { mut draft, refusal } = self.run(plan, job).await.map_err(redact)?;
+        draft.manifests.iter_mut().for_each(|manifest| job.inputs.mark(manifest));
         draft.manifests.extend_from_slice(&job.inputs.copies);
         Ok(Output { draft, refusal: refusal.map(redact) })
     }

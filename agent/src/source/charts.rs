@@ -13,6 +13,7 @@ use bundle_model::{
     content::Files,
     render::tool_failure,
     source::{self, Access, ChartAccess, Remote, ScanError},
+    text::mask,
 };
 use serde_json::json;
 
@@ -59,7 +60,7 @@ impl Puller<'_> {
         let timeout = self.patience.min(self.deadline.saturating_duration_since(Instant::now()));
         self.download(chart, &access, timeout).map_err(|error| {
             let message = access.redact(&error.to_string());
-            format!("{}{hint}", message.replace(chart.url(), &source::without_login(chart.url())))
+            format!("{}{hint}", mask(&message, source::secret_parts(chart.url())))
         })
     }
 
@@ -69,15 +70,20 @@ impl Puller<'_> {
         }
         let helm = || Helm::new(self.helm, self.home, access, timeout);
         match chart {
-            RemoteChart::Indexed { repository, name, version } => helm()?.pull_indexed(repository, name, version),
+            RemoteChart::Indexed { repository, name, version } => {
+                let helm = helm()?;
+                if let Err(failure) = helm.read_index(repository) {
+                    // Helm does not put the cause in its error, so the server is asked once more.
+                    let (path, query) = repository.split_at(repository.find('?').unwrap_or(repository.len()));
+                    get(&format!("{path}/index.yaml{query}"), access, helm.time_left())?;
+                    return Err(failure);
+                }
+                helm.pull(&format!("source/{name}"), version)
+            }
             RemoteChart::Oci { url, version } => helm()?.pull_oci(url, version),
             RemoteChart::Git { remote, folder } => self.pull_git(remote, folder, access),
             RemoteChart::Archive { url, folder } => {
-                let mut request = trust::client(access, timeout).get(url);
-                if let Some(login) = &access.login {
-                    request = request.header("authorization", format!("Basic {}", login.basic()));
-                }
-                let packed = request.call()?.body_mut().with_config().limit(blob::MAX_BYTES as u64).read_to_vec()?;
+                let packed = get(url, access, timeout)?.with_config().limit(blob::MAX_BYTES as u64).read_to_vec()?;
                 Ok(chart::unpack(&packed, folder)?)
             }
         }
@@ -96,6 +102,14 @@ impl Puller<'_> {
     }
 }
 
+fn get(url: &str, access: &Access, timeout: Duration) -> Result<ureq::Body, ureq::Error> {
+    let mut request = trust::client(access, timeout).get(url);
+    if let Some(login) = &access.login {
+        request = request.header("authorization", format!("Basic {}", login.basic()));
+    }
+    Ok(request.call()?.into_body())
+}
+
 /// Helm with a home of its own, which knows of one repository or registry.
 struct Helm<'a> {
     program: PathBuf,
@@ -110,15 +124,14 @@ impl<'a> Helm<'a> {
         Ok(Self { program, home: tempfile::tempdir_in(within)?, access, deadline: Instant::now() + timeout })
     }
 
-    fn pull_indexed(&self, repository: &str, name: &str, version: &str) -> Result<Files, PullError> {
+    fn read_index(&self, repository: &str) -> Result<(), PullError> {
         let mut entry =
             json!({"name": "source", "url": repository, "insecure_skip_tls_verify": self.access.skips_verification});
         if let Some(login) = &self.access.login {
             (entry["username"], entry["password"]) = (login.username.as_str().into(), login.password.as_str().into());
         }
         fs::write(self.home.path().join("repositories"), json!({"repositories": [entry]}).to_string())?;
-        self.run(&["repo", "update"])?;
-        self.pull(&format!("source/{name}"), version)
+        self.run(&["repo", "update"])
     }
 
     fn pull_oci(&self, url: &str, version: &str) -> Result<Files, PullError> {
@@ -150,16 +163,20 @@ impl<'a> Helm<'a> {
         Ok(chart::unpack(&fs::read(packed.path())?, "")?)
     }
 
+    fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
     fn run(&self, arguments: &[&str]) -> Result<(), PullError> {
         let home = self.home.path();
         let mut command = process::command(&self.program, home);
-        trust::configure(&mut command, home, self.access)?;
+        trust::configure(&mut command, home, &self.access.authorities)?;
         command
             .env("HELM_REPOSITORY_CONFIG", home.join("repositories"))
             .env("HELM_REGISTRY_CONFIG", home.join("registries"));
         command.args(arguments);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        match runtime.block_on(process::run(command, b"", self.deadline.saturating_duration_since(Instant::now()))) {
+        match runtime.block_on(process::run(command, b"", self.time_left())) {
             Ok(_) => Ok(()),
             Err(ProcessError::Timeout(_)) => Err(PullError::Helm("the server did not answer in time".into())),
             Err(error) => Err(PullError::Helm(tool_failure(&error.to_string(), &home.to_string_lossy()))),

@@ -66,7 +66,7 @@ impl Fetcher {
     async fn run(request: &Request) -> Result<Option<Fetched>, ProcessError> {
         let folder = process::scratch_folder()?;
         let mut command = process::command(&env::current_exe()?, folder.path());
-        trust::configure(command.arg("fetch"), folder.path(), &request.access)?;
+        trust::configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
         let output =
             process::run(command, &serde_json::to_vec(request).map_err(io::Error::from)?, request.timeout).await?;
         match serde_json::from_slice(&output).map_err(io::Error::from)? {

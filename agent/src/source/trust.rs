@@ -10,17 +10,17 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 const INHERITED: [&str; 8] =
     ["SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 
-fn authorities(access: &Access) -> Vec<u8> {
+fn with_systems(authorities: &str) -> Vec<u8> {
     let system = openssl_probe::probe().cert_file.and_then(|file| fs::read(file).ok()).unwrap_or_default();
-    [&system, &b"\n"[..], access.authorities.as_bytes()].concat()
+    [&system, &b"\n"[..], authorities.as_bytes()].concat()
 }
 
 /// OpenSSL and Go both take their authorities from a file that the environment names.
-pub fn configure(command: &mut Command, folder: &Path, access: &Access) -> io::Result<()> {
+pub fn configure(command: &mut Command, folder: &Path, authorities: &str) -> io::Result<()> {
     command.envs(INHERITED.iter().filter_map(|name| Some::<(_, OsString)>((name, env::var_os(name)?))));
-    if !access.authorities.trim().is_empty() {
+    if !authorities.trim().is_empty() {
         let file = folder.join("authorities.pem");
-        fs::write(&file, authorities(access))?;
+        fs::write(&file, with_systems(authorities))?;
         command.env("SSL_CERT_FILE", file);
     }
     Ok(())
@@ -29,7 +29,7 @@ pub fn configure(command: &mut Command, folder: &Path, access: &Access) -> io::R
 /// It blocks. It takes its proxy from the environment, and sends no credential on to a redirect's target.
 #[expect(deprecated, reason = "ring is the provider that kube already builds")]
 pub fn client(access: &Access, timeout: Duration) -> ureq::Agent {
-    let pem = authorities(access);
+    let pem = with_systems(&access.authorities);
     let certificates = parse_pem(&pem).filter_map(|item| match item {
         Ok(PemItem::Certificate(certificate)) => Some(certificate),
         _ => None,

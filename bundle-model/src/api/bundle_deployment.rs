@@ -78,6 +78,10 @@ impl BundleDeployment {
             || self.spec.staged_options.keep_resources
     }
 
+    pub fn skips_delete_hooks(&self) -> bool {
+        self.keeps_resources() || self.annotations().contains_key(keys::SKIP_HOOKS)
+    }
+
     /// Whether the release namespace is to go with it now.
     pub fn deletes_namespace(&self) -> bool {
         self.spec.options.delete_namespace

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -199,12 +199,6 @@ pub struct HelmOptions {
     pub skip_schema_validation: bool,
     /// Do not fetch the chart's dependencies.
     pub disable_dependency_update: bool,
-}
-
-impl HelmOptions {
-    pub fn timeout(&self) -> Option<Duration> {
-        u64::try_from(self.timeout_seconds).ok().filter(|seconds| *seconds > 0).map(Duration::from_secs)
-    }
 }
 
 /// A source of values in the cluster.

@@ -5,6 +5,7 @@ mod dependency;
 mod schema;
 mod source;
 
+pub(crate) use archive::unpack_dependencies;
 pub use archive::{ArchiveError, unpack};
 pub(crate) use dependency::{Dependency, Origin, missing_dependencies};
 pub(crate) use schema::outward_schema;

@@ -5,25 +5,14 @@ use serde_json::Value;
 
 use crate::{content::Files, path};
 
-/// How deep packed charts may lie within one another.
-const MAX_NESTING: usize = 5;
-
-/// The first file of a chart or its dependencies with a schema that refers to another document.
+/// The first schema of a chart or its unpacked dependencies that refers to another document. One that
+/// cannot be read here counts, since Helm may yet be able to read it.
 pub(crate) fn outward_schema(files: &Files, chart: &str) -> Option<String> {
-    search(files, chart, MAX_NESTING).map(Into::into)
-}
-
-/// What cannot be read here counts as referring outward, since Helm may yet be able to read it.
-fn search<'a>(files: &'a Files, chart: &str, nesting: usize) -> Option<&'a str> {
-    let is_outward = |(name, bytes): &(&str, &[u8])| match path::split(name) {
-        (_, "values.schema.json") => serde_json::from_slice(bytes).map_or(true, |schema| refers_outward(&schema)),
-        (folder, base) if path::split(folder).1 == "charts" && path::has_extension(base, &["tgz"]) => {
-            nesting == 0
-                || super::archive::entries(bytes).map_or(true, |inner| search(&inner, "", nesting - 1).is_some())
-        }
-        _ => false,
-    };
-    files.below(chart).find(is_outward).map(|(name, _)| name)
+    let mut schemas =
+        files.below(chart).filter(|(name, bytes)| path::split(name).1 == "values.schema.json" && !bytes.is_empty());
+    schemas
+        .find(|(_, bytes)| serde_json::from_slice(bytes).map_or(true, |schema| refers_outward(&schema)))
+        .map(|(name, _)| name.into())
 }
 
 fn refers_outward(schema: &Value) -> bool {

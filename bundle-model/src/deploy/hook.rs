@@ -3,20 +3,15 @@
 //! A hook's object carries the token of the run that made it, and the cursor moves on only once its
 //! outcome is known. So after a crash the object is found and judged, not made a second time.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Live, Work};
 use crate::{
-    api::{HelmOptions, Time, keys},
+    api::{Time, keys},
     object::{Lookup, ObjectId, set},
     render::{DeletePolicy, Hook},
 };
-
-/// For a bundle without `timeoutSeconds`. Fleet sets no bound there, and migrations can be slow.
-const DEFAULT_TIMEOUT: Duration = Duration::from_hours(1);
 
 /// How far the hooks of one event have got.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,8 +55,7 @@ pub enum Tidying {
 }
 
 impl Started {
-    pub fn new(hook: &Hook, helm: &HelmOptions, now: Time) -> Self {
-        let deadline = now + helm.timeout().unwrap_or(DEFAULT_TIMEOUT);
+    pub fn new(hook: &Hook, deadline: Time) -> Self {
         Self { id: hook.manifest.id.clone(), api_version: hook.manifest.api_version().into(), deadline }
     }
 
@@ -111,6 +105,13 @@ impl HookCursor {
         });
         tidyings.collect()
     }
+}
+
+/// Whether any container of a pod runs, be it only an init container.
+pub fn is_at_work(pod: &Value) -> bool {
+    let mut containers =
+        pod.items("/status/initContainerStatuses").iter().chain(pod.items("/status/containerStatuses"));
+    containers.any(|container| container["state"]["running"].is_object())
 }
 
 impl Hook {

@@ -194,6 +194,7 @@ impl Inventory {
                 };
                 entry.desired == fresh.desired
                     && entry.chart_crd == fresh.chart_crd
+                    && rendered.hooks.iter().all(|hook| hook.manifest.id != *id)
                     && live(id, entry).map_or(has_run, intact)
             };
             let earlier = self.entries.remove(id);

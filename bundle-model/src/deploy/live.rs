@@ -56,7 +56,7 @@ impl Work {
         match (id.group_kind(), object.text("/status/phase"), health) {
             (("", "Pod"), "Succeeded", _) | (("batch", "Job"), _, Health::Ready) => Self::Succeeded,
             (("", "Pod"), "Failed", _) | (("batch", "Job"), _, Health::Failed(_)) => Self::Failed,
-            (("", "Pod"), _, Health::Ready) => Self::Running,
+            (("", "Pod"), _, health) if *health == Health::Ready || super::is_at_work(object) => Self::Running,
             (("batch", "Job"), ..) if object.integer("/status/ready") > Some(0) => Self::Running,
             _ => Self::Idle,
         }

@@ -45,8 +45,8 @@ impl Neighbours {
         entry.is_some_and(|entry| entry.state == EntryState::Leaving)
     }
 
-    pub fn claimant_of(&self, id: &ObjectId) -> Option<&str> {
-        self.readable().find(|(_, inventory)| inventory.wants(id)).map(|(name, _)| name)
+    pub(super) fn claimants_of(&self, id: &ObjectId) -> impl Iterator<Item = &str> {
+        self.readable().filter(|(_, inventory)| inventory.wants(id)).map(|(name, _)| name)
     }
 
     /// The bundles that may have objects in a namespace, each with whether it still wants one.
@@ -147,9 +147,11 @@ pub fn needs_shelter(id: &ObjectId, live: &Value) -> bool {
 /// Without this, a field that later leaves Git would still have an owner, and stay.
 pub fn inherit_fields(live: &Value, api_version: &str) -> Option<Vec<Value>> {
     let adopting = live.label(keys::OWNER).is_none() && !fields::managers(live).any(fields::is_our_apply);
+    // What kubectl did to an object of a Helm release was done by hand.
+    let is_helms = live.annotation("meta.helm.sh/release-name").or(live.annotation(keys::SET_ID)).is_some();
+    let is_deployer = |manager: &str| DEPLOYERS.contains(&manager) && !(is_helms && manager.starts_with("kubectl"));
     let is_inherited = |entry: &Value| {
-        entry.text("/subresource").is_empty()
-            && (is_stray(entry) || adopting && DEPLOYERS.contains(&entry.text("/manager")))
+        entry.text("/subresource").is_empty() && (is_stray(entry) || adopting && is_deployer(entry.text("/manager")))
     };
     let entries = live.items("/metadata/managedFields");
     let first = entries.iter().find(|entry| is_inherited(entry))?;

@@ -87,6 +87,22 @@ pub struct PruneContext<'a> {
     pub others: &'a [&'a BundleDeployment],
 }
 
+impl PruneContext<'_> {
+    /// The bundle that is to take an object over. Another GitRepo's tenant is not waited for: it can
+    /// name any object, whether or not it may ever write it.
+    pub(super) fn heir_of(&self, id: &ObjectId) -> Option<&str> {
+        let is_stranger = |other: &BundleDeployment| {
+            let account = &other.spec.options.service_account;
+            !account.is_empty()
+                && *account != self.deployment.spec.options.service_account
+                && other.label(keys::REPO_NAME) != self.deployment.label(keys::REPO_NAME)
+        };
+        self.neighbours
+            .claimants_of(id)
+            .find(|name| !self.others.iter().any(|other| other.name_any() == *name && is_stranger(other)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Removal {
     /// Drop the entry: the object is gone, or is no longer ours.
@@ -154,7 +170,7 @@ fn removal(
         || id.is_crd() && (entry.chart_crd || !deployment.spec.options.delete_crd_resources)
         || context.agent.depends_on(id);
     let delete = || Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() };
-    match context.neighbours.claimant_of(id) {
+    match context.heir_of(id) {
         _ if stays => Removal::Keep,
         _ if live.is_terminating() => Removal::AwaitDeletion,
         Some(heir) => Removal::AwaitHandover(heir.into()),
@@ -172,7 +188,7 @@ pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &PruneCont
         return Removal::Keep;
     }
     let delete = || Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() };
-    let is_declared_elsewhere = context.neighbours.claimant_of(&id).is_some();
+    let is_declared_elsewhere = context.heir_of(&id).is_some();
     occupied(name, inventory, context).unwrap_or_else(|| if is_declared_elsewhere { Removal::Keep } else { delete() })
 }
 

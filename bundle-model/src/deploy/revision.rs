@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{EntryState, Inventory, Neighbours, Operation, Phase, Run, Started};
+use super::{EntryState, Inventory, Operation, Patience, Phase, PruneContext, Run, Started};
 use crate::{
     api::{HelmOptions, Time},
     digest::Digest,
@@ -23,11 +23,16 @@ pub struct Revision<'a> {
 }
 
 impl Inventory {
-    /// Whether some revision has got through, so that the next is an upgrade.
-    pub fn is_installed(&self) -> bool {
+    /// Whether some revision has got through.
+    fn is_installed(&self) -> bool {
         let is_installing = self.run.as_ref().is_some_and(|run| run.operation == Operation::Install);
         let was_uninstalled = self.undone.is_some() && !self.entries.values().any(super::Entry::is_wanted);
         self.revision > 0 && !is_installing && !was_uninstalled
+    }
+
+    /// Under another name or in another namespace it is a new release, which needs its install hooks.
+    pub fn is_upgraded_by(&self, release: &Release) -> bool {
+        self.is_installed() && self.release == release.to_string()
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -49,15 +54,20 @@ impl Inventory {
         if !self.is_of(deployment_id, inputs) || self.undone.is_some() || self.is_deleting() {
             self.revision += 1;
             let operation = if is_upgrade { Operation::Upgrade } else { Operation::Install };
-            let mut run = Run::new(operation, self.token(uid), now);
+            let mut run = Run::new(operation, Patience::of(helm), self.token(uid), now);
             if helm.atomic {
                 run.fallback = self.last_good();
-                run.adopted = self.run.take().map(|unfinished| unfinished.adopted).unwrap_or_default();
+                run.adopted = match self.run.take() {
+                    Some(unfinished) if unfinished.is_atomic() => unfinished.adopted,
+                    // What an unfinished revision has put in service without `atomic` is not for a later one to take back.
+                    _ if run.fallback.is_none() => self.entries.keys().cloned().collect(),
+                    _ => BTreeSet::new(),
+                };
             }
-            self.run = Run::is_needed(rendered, helm).then_some(run);
+            self.run = Some(run).filter(|run| run.is_needed(rendered));
         }
         (self.deployment_id, self.inputs, self.render) = (deployment_id.into(), inputs, render);
-        self.release = format!("{}/{}", release.namespace, release.name);
+        self.release = release.to_string();
         (self.provisional, self.undone) = (false, None);
     }
 
@@ -79,6 +89,13 @@ impl Inventory {
         self.run.iter().flat_map(|run| &run.fallback).chain([&self.render]).map(String::as_str).collect()
     }
 
+    /// A pause stops the run's clock, and its end starts it afresh.
+    pub fn set_clock(&mut self, now: Option<Time>) {
+        if let Some(run) = &mut self.run {
+            run.since = now.map(|now| run.since.unwrap_or(now));
+        }
+    }
+
     /// Ends the run where it is.
     pub fn stop(&mut self, cause: String) {
         self.run = self.run.take().map(|run| Run { phase: Phase::Failed(cause), ..run });
@@ -91,7 +108,7 @@ impl Inventory {
         self.spare(&failed.adopted);
         self.render = render;
         self.undone = Some(format!("rolled back, since helm.atomic is set: {cause}"));
-        self.run = Some(Run::new(Operation::Rollback, failed.token, now));
+        self.run = Some(Run::new(Operation::Rollback, failed.patience, failed.token, now));
     }
 
     /// Removes what a first revision has created.
@@ -109,16 +126,18 @@ impl Inventory {
 
     /// Starts the removal. Delete hooks clean up after a release, so they do not run if another bundle
     /// carries on with its objects, or if it never had any.
-    pub fn begin_removal(&mut self, skips_hooks: bool, neighbours: &Neighbours, uid: &str, now: Time) {
+    pub fn begin_removal(&mut self, context: &PruneContext<'_>, skips_hooks: bool, now: Time) {
+        let (helm, uid) =
+            (&context.deployment.spec.options.helm, context.deployment.metadata.uid.as_deref().unwrap_or_default());
         if self.is_deleting() && !skips_hooks {
             return;
         }
         let own = || self.entries.iter().filter(|(id, entry)| !id.is_namespace() && !entry.chart_crd);
         let runs_hooks = self.has_delete_hooks
             && !skips_hooks
-            && own().all(|(id, _)| neighbours.claimant_of(id).is_none())
+            && own().all(|(id, _)| context.heir_of(id).is_none())
             && own().any(|(_, entry)| entry.state != EntryState::Pending || self.is_installed());
-        self.run = runs_hooks.then(|| Run::new(Operation::Delete, self.token(uid), now));
+        self.run = runs_hooks.then(|| Run::new(Operation::Delete, Patience::of(helm), self.token(uid), now));
         self.provisional |= runs_hooks;
         (self.has_delete_hooks, self.undone) = (false, None);
     }

@@ -1,7 +1,7 @@
 //! The course of one revision, for a bundle that has hooks or waits for readiness. It is kept in the
 //! inventory, so a restart carries on where it was. A bundle with neither has no run.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ use crate::{
 
 /// Helm's own default, for `atomic` without `timeoutSeconds`.
 const ATOMIC_TIMEOUT: Duration = Duration::from_mins(5);
+/// Without `timeoutSeconds`. Fleet sets no bound there, and migrations can be slow.
+const HOOK_TIMEOUT: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,8 +43,9 @@ pub enum Phase {
 pub struct Run {
     pub operation: Operation,
     pub phase: Phase,
-    /// When the phase began.
-    pub since: Time,
+    pub patience: Patience,
+    /// When the run last moved on. `None` while the bundle is paused.
+    pub since: Option<Time>,
     /// Tells this run's hook objects from those of any other.
     pub token: String,
     /// The stored render of the last revision that succeeded, if `atomic` may need it.
@@ -60,20 +63,63 @@ pub enum Recovery {
     Uninstall,
 }
 
-/// How long to wait for readiness, if at all.
-pub fn readiness_timeout(helm: &HelmOptions) -> Option<Duration> {
-    helm.timeout().or(helm.atomic.then_some(ATOMIC_TIMEOUT))
+/// What came of one attempt at the current phase.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Attempt {
+    Done,
+    Waiting(String),
+    /// A fault that may pass by itself.
+    Faulted(String),
+    /// The server, or another owner, has said no.
+    Refused(String),
+    /// A hook or a Job has failed.
+    Failed(String),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Advance,
+    /// Say what the attempt said, and look again by this time.
+    Stay(Option<Time>),
+    /// Say this, and carry on if readiness comes after all.
+    Late(String),
+    Recover(Recovery, String),
+}
+
+/// The options that govern a run. It keeps its own, so that it can end while a newer version is held up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Patience {
+    timeout_seconds: Option<u64>,
+    pub atomic: bool,
+    wait_for_jobs: bool,
+}
+
+impl Patience {
+    pub fn of(helm: &HelmOptions) -> Self {
+        let timeout_seconds = u64::try_from(helm.timeout_seconds).ok().filter(|seconds| *seconds > 0);
+        Self { timeout_seconds, atomic: helm.atomic, wait_for_jobs: helm.wait_for_jobs }
+    }
+
+    pub fn for_hook(self) -> Duration {
+        self.timeout_seconds.map_or(HOOK_TIMEOUT, Duration::from_secs)
+    }
+
+    fn for_readiness(self) -> Option<Duration> {
+        self.timeout_seconds.map(Duration::from_secs).or(self.atomic.then_some(ATOMIC_TIMEOUT))
+    }
 }
 
 impl Run {
-    pub fn new(operation: Operation, token: String, now: Time) -> Self {
+    pub fn new(operation: Operation, patience: Patience, token: String, now: Time) -> Self {
         let phase = Phase::Before(HookCursor::default());
-        Self { operation, phase, since: now, token, fallback: None, adopted: BTreeSet::new() }
+        Self { operation, phase, patience, since: Some(now), token, fallback: None, adopted: BTreeSet::new() }
     }
 
-    pub fn is_needed(rendered: &Rendered, helm: &HelmOptions) -> bool {
+    pub fn is_needed(&self, rendered: &Rendered) -> bool {
         let is_for_deletion = |event: &HookEvent| matches!(event, HookEvent::PreDelete | HookEvent::PostDelete);
-        readiness_timeout(helm).is_some() || !rendered.hooks.iter().flat_map(|hook| &hook.events).all(is_for_deletion)
+        self.patience.for_readiness().is_some()
+            || !rendered.hooks.iter().flat_map(|hook| &hook.events).all(is_for_deletion)
     }
 
     /// The hooks that are being run, and how far they have got.
@@ -99,41 +145,59 @@ impl Run {
     }
 
     /// The run in its next phase, or `None` if it is over.
-    pub fn advanced(self, helm: &HelmOptions, now: Time) -> Option<Self> {
-        let waits = self.can_fail_atomically() && readiness_timeout(helm).is_some();
+    pub fn advanced(self, now: Time) -> Option<Self> {
         let phase = match self.phase {
             Phase::Before(_) => Phase::Write,
-            Phase::Write if waits => Phase::Wait,
+            Phase::Write if self.moves_forward() && self.patience.for_readiness().is_some() => Phase::Wait,
             Phase::Write | Phase::Wait => Phase::After(HookCursor::default()),
             Phase::After(_) | Phase::Failed(_) => return None,
         };
-        Some(Self { phase, since: now, ..self })
+        Some(Self { phase, since: Some(now), ..self })
     }
 
-    fn can_fail_atomically(&self) -> bool {
+    fn moves_forward(&self) -> bool {
         matches!(self.operation, Operation::Install | Operation::Upgrade)
     }
 
-    pub fn is_atomic(&self, helm: &HelmOptions) -> bool {
-        helm.atomic && self.can_fail_atomically()
+    pub fn is_atomic(&self) -> bool {
+        self.patience.atomic && self.moves_forward()
     }
 
-    /// After the objects have gone there is nothing left to protect, and a hook may have lost its namespace.
-    pub fn is_dispensable(&self) -> bool {
+    /// After the objects have gone there is nothing left to protect, and a hook may have lost its namespace or its kind.
+    fn is_dispensable(&self) -> bool {
         self.operation == Operation::Delete && matches!(self.phase, Phase::After(_))
     }
 
-    /// When this phase counts as failed. A hook has a deadline of its own.
-    pub fn deadline(&self, helm: &HelmOptions) -> Option<Time> {
-        let is_timed = self.phase == Phase::Wait || self.phase == Phase::Write && self.is_atomic(helm);
-        readiness_timeout(helm).filter(|_| is_timed).map(|timeout| self.since + timeout)
+    pub fn judge(&self, attempt: Attempt, now: Time) -> Verdict {
+        let gives_up = self.is_atomic() || self.is_dispensable();
+        let (cause, limit) = match (attempt, self.cursor()) {
+            (Attempt::Done, _) => return Verdict::Advance,
+            (Attempt::Failed(cause), _) => return Verdict::Recover(self.recovery(), cause),
+            (Attempt::Refused(cause), _) if gives_up => return Verdict::Recover(self.recovery(), cause),
+            // A hook that has started has a deadline of its own.
+            (Attempt::Waiting(cause), Some(cursor)) => {
+                (cause, cursor.started.is_none().then(|| self.patience.for_hook()))
+            }
+            (Attempt::Waiting(cause), None) if self.phase == Phase::Wait => (cause, self.patience.for_readiness()),
+            (Attempt::Waiting(cause) | Attempt::Faulted(cause), _) if gives_up => {
+                (cause, self.patience.for_readiness().or(Some(ATOMIC_TIMEOUT)))
+            }
+            _ => return Verdict::Stay(None),
+        };
+        let Some((since, limit)) = self.since.zip(limit) else { return Verdict::Stay(None) };
+        let cause = format!("timed out after {}: {cause}", humantime::format_duration(limit));
+        match self.phase {
+            _ if now < since + limit => Verdict::Stay(Some(since + limit)),
+            Phase::Wait if !gives_up => Verdict::Late(cause),
+            _ => Verdict::Recover(self.recovery(), cause),
+        }
     }
 
     /// An upgrade of what another tool deployed has nothing to go back to.
-    pub fn recovery(&self, helm: &HelmOptions) -> Recovery {
+    fn recovery(&self) -> Recovery {
         match (self.operation, &self.fallback) {
             _ if self.is_dispensable() => Recovery::Disregard,
-            _ if !self.is_atomic(helm) => Recovery::Stop,
+            _ if !self.is_atomic() => Recovery::Stop,
             (_, Some(render)) => Recovery::RollBackTo(render.clone()),
             (Operation::Install, None) => Recovery::Uninstall,
             _ => Recovery::Stop,
@@ -141,27 +205,24 @@ impl Run {
     }
 }
 
-/// The first object that the wait for readiness is not done with, and why.
-pub fn first_unready(
+/// Whether the wait for readiness is over, and if not, the first object that it is for.
+pub fn await_readiness(
     inventory: &Inventory,
-    helm: &HelmOptions,
-    live: impl Fn(&ObjectId) -> Option<std::sync::Arc<Live>>,
-) -> Option<Unready> {
+    patience: Patience,
+    live: impl Fn(&ObjectId) -> Option<Arc<Live>>,
+) -> Attempt {
     let applied = inventory.entries.iter().filter(|(_, entry)| matches!(entry.state, EntryState::Applied(_)));
-    let awaited = applied.filter(|(id, _)| helm.wait_for_jobs || id.group_kind() != ("batch", "Job"));
-    let unready = awaited.filter_map(|(id, entry)| match live(id) {
-        None => (!entry.expires).then(|| Unready { cause: format!("{id} is missing"), is_final: false }),
-        Some(live) => Some(Unready {
-            cause: format!("{id}: {}", live.health.summary()?.message.join(", ")),
-            is_final: live.work == Work::Failed,
-        }),
+    let awaited = applied.filter(|(id, _)| patience.wait_for_jobs || id.group_kind() != ("batch", "Job"));
+    let unready = awaited.filter_map(|(id, entry)| {
+        let Some(live) = live(id) else {
+            return (!entry.expires).then(|| Attempt::Waiting(format!("waiting for {id}: it is missing")));
+        };
+        let cause = format!("{id}: {}", live.health.summary()?.message.join(", "));
+        Some(if live.work == Work::Failed {
+            Attempt::Failed(cause)
+        } else {
+            Attempt::Waiting(format!("waiting for {cause}"))
+        })
     });
-    unready.min_by_key(|unready| !unready.is_final)
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Unready {
-    pub cause: String,
-    /// It is a Job or a Pod that has failed.
-    pub is_final: bool,
+    unready.min_by_key(|attempt| !matches!(attempt, Attempt::Failed(_))).unwrap_or(Attempt::Done)
 }

@@ -43,6 +43,9 @@ pub struct Manifest {
     /// From a chart's `crds/`: a definition that the chart needs, but that another may provide.
     pub chart_crd: bool,
     pub body: Value,
+    /// Text in it that came from a Secret through `valuesFrom`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
 }
 
 impl Manifest {
@@ -72,7 +75,7 @@ impl Manifest {
     fn new(mut body: Value, origin: &str) -> Result<Self, Problem> {
         let id = identify(&body)?;
         tidy::tidy(&id, &mut body)?;
-        Ok(Self { id, origin: origin.into(), chart_crd: false, body })
+        Ok(Self { id, origin: origin.into(), chart_crd: false, body, secrets: Vec::new() })
     }
 
     pub fn api_version(&self) -> &str {
@@ -93,9 +96,10 @@ impl Manifest {
         self.id.group_kind() == ("batch", "Job") && self.body.integer("/spec/ttlSecondsAfterFinished").is_some()
     }
 
-    /// Removes this object's values from a text, if it is a Secret. Servers and webhooks quote what they refuse.
+    /// Removes this object's secrets from a text: all its values, if it is a Secret. Servers and webhooks quote what they refuse.
     pub fn redact(&self, text: &str) -> String {
-        crate::text::mask(text, if self.id.is_secret() { tidy::secret_spellings(&self.body) } else { Vec::new() })
+        let own = if self.id.is_secret() { tidy::secret_spellings(&self.body) } else { Vec::new() };
+        crate::text::mask(text, [own, self.secrets.clone()].concat())
     }
 }
 

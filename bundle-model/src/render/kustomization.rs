@@ -51,13 +51,11 @@ pub(crate) fn references(bytes: &[u8]) -> Vec<(String, bool)> {
             // A generator's entry may be `key=path`.
             (file.split_once('=').map_or(file, |(_, path)| path).to_owned(), false)
         }));
-        for list in FOLDER_LISTS {
-            for entry in entries(&document.value, list) {
-                if entry.contains('\n') {
-                    found.extend(references(entry.as_bytes()));
-                } else {
-                    found.push((entry.into(), list != "resources"));
-                }
+        for (list, entry) in entries(&document.value) {
+            if is_inline(list, entry) {
+                found.extend(references(entry.as_bytes()));
+            } else {
+                found.push((entry.into(), list != "resources"));
             }
         }
     }
@@ -71,7 +69,11 @@ fn check(files: &Files, root: &str) -> Result<(), RenderError> {
         for file in FILE_NAMES.map(|name| path::join(&folder, name)) {
             for document in documents(&file, files.get(&file).unwrap_or_default())? {
                 refuse_urls(&file, &document.value)?;
-                for reference in FOLDER_LISTS.iter().flat_map(|list| entries(&document.value, list)) {
+                for (list, reference) in entries(&document.value) {
+                    if is_inline(list, reference) {
+                        check_plugins(&file, reference.as_bytes())?;
+                        continue;
+                    }
                     let inner = follow(files, &file, reference)?;
                     open.extend(inner.filter(|inner| seen.insert(inner.clone())));
                 }
@@ -81,17 +83,30 @@ fn check(files: &Files, root: &str) -> Result<(), RenderError> {
     Ok(())
 }
 
-/// Go matches the keys of a struct whatever their case.
-fn entries<'a>(kustomization: &'a Value, list: &'a str) -> impl Iterator<Item = &'a str> {
-    let lists = kustomization.as_object().into_iter().flatten().filter(move |(key, _)| key.eq_ignore_ascii_case(list));
-    lists.flat_map(|(_, entries)| entries.items("")).filter_map(Value::as_str)
+/// Go matches the keys of a struct whatever their case, and counts two more letters as cases of `s` and `k`.
+fn is_key(key: &str, known: &str) -> bool {
+    key.replace('\u{17f}', "s").replace('\u{212a}', "k").eq_ignore_ascii_case(known)
+}
+
+/// The entries of the lists that may name folders, each with its list.
+fn entries(kustomization: &Value) -> impl Iterator<Item = (&'static str, &str)> {
+    kustomization.as_object().into_iter().flatten().flat_map(|(key, entries)| {
+        let list = FOLDER_LISTS.into_iter().find(|list| is_key(key, list));
+        entries.items("").iter().filter_map(move |entry| list.zip(entry.as_str()))
+    })
+}
+
+/// Whether an entry is a plugin's configuration itself. Kustomize takes one that it cannot read for a
+/// path, so it must not be able to climb as one.
+fn is_inline(list: &str, entry: &str) -> bool {
+    let documents = || crate::yaml::documents(entry.as_bytes()).unwrap_or_default();
+    matches!(list, "generators" | "transformers" | "validators")
+        && !entry.contains("/..")
+        && documents().first().is_some_and(|first| first.value.text("/apiVersion") == "builtin")
 }
 
 /// Checks one entry of a list, and returns it if it is a folder to check in turn.
 fn follow(files: &Files, file: &str, reference: &str) -> Result<Option<String>, RenderError> {
-    if reference.contains('\n') {
-        return check_plugins(file, reference.as_bytes()).map(|()| None);
-    }
     if reference.contains("://") || reference.starts_with("git@") || reference.starts_with("github.com") {
         return Err(RenderError::RemoteReference { file: file.into() });
     }
@@ -100,8 +115,6 @@ fn follow(files: &Files, file: &str, reference: &str) -> Result<Option<String>, 
     match files.get(&target) {
         Some(bytes) => check_plugins(&target, bytes).map(|()| None),
         None if FILE_NAMES.iter().any(|name| files.contains(&path::join(&target, name))) => Ok(Some(target)),
-        // It may be a plugin's configuration, written on one line.
-        None if reference.starts_with('{') => check_plugins(file, reference.as_bytes()).map(|()| None),
         None => Err(RenderError::NoSuchFile { file: file.into(), reference: reference.into() }),
     }
 }
@@ -118,7 +131,7 @@ fn refuse_urls(file: &str, value: &Value) -> Result<(), RenderError> {
 }
 
 fn named_files(value: &Value, names_a_file: bool) -> Vec<&str> {
-    let is_file_key = |key: &str| FILE_KEYS.iter().any(|known| known.eq_ignore_ascii_case(key));
+    let is_file_key = |key: &str| FILE_KEYS.iter().any(|known| is_key(key, known));
     match value {
         Value::String(text) if names_a_file && !text.contains('\n') => vec![text],
         Value::Array(items) => items.iter().flat_map(|item| named_files(item, names_a_file)).collect(),

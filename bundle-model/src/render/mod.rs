@@ -24,7 +24,7 @@ pub use raw::from_raw;
 
 use crate::{
     api::Options,
-    chart::SourceError,
+    chart::{ArchiveError, SourceError},
     content::ContentError,
     manifest::{Manifest, ManifestError},
     names,
@@ -42,8 +42,14 @@ pub enum RenderError {
     ChartSource(#[from] SourceError),
     #[error("the chart is not among the bundle's files; only a GitRepo downloads and unpacks charts")]
     NotPulled,
+    #[error(
+        "the bundle has templates/ and values.yaml but no Chart.yaml; add one, or list values.yaml in helm.valuesFiles"
+    )]
+    LostChart,
     #[error(transparent)]
     Content(#[from] ContentError),
+    #[error("{file}: {cause}")]
+    Archive { file: String, cause: ArchiveError },
     #[error("{file}: {problem}")]
     Patch { file: String, problem: String },
     #[error("{option} {value:?} is not valid: it must be {rule}")]
@@ -87,6 +93,12 @@ pub enum RenderError {
 pub struct Release {
     pub namespace: String,
     pub name: String,
+}
+
+impl std::fmt::Display for Release {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
 }
 
 impl Release {

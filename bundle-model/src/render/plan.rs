@@ -56,6 +56,10 @@ impl Plan {
         } else if !options.yaml.overlays.is_empty() {
             plan.draft.notes.push("yaml.overlays has no effect on a chart or kustomization".into());
         }
+        if let Some(folder) = &plan.chart {
+            chart::unpack_dependencies(&mut plan.files, folder)
+                .map_err(|(file, cause)| RenderError::Archive { file, cause })?;
+        }
         plan.files.rewrite(|name, bytes| {
             path::has_extension(name, &["yaml", "yml", "json", "tpl"]).then(|| yaml::from_utf16(bytes))?
         });
@@ -87,6 +91,10 @@ impl Plan {
             |(_, bytes): (&str, &[u8])| bytes.windows(3).any(|three| matches!(three, b"{\0{" | [b'{', b'{', _]));
         self.files = Files::default();
         if files.below("templates").any(is_template) {
+            // Rendered without the values that it was written for, a chart may leave out half its objects.
+            if files.contains("values.yaml") {
+                return Err(RenderError::LostChart);
+            }
             self.files = files.extract("templates");
             let version = format!("v0.0.0+git-{commit:.12}");
             let manifest = json!({"apiVersion": "v2", "name": bundle, "version": version, "appVersion": commit});

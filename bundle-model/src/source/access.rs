@@ -202,6 +202,11 @@ impl ChartAccess {
         Ok(access)
     }
 
+    /// Every authority that is trusted for some URL. libgit2 has one list for a whole process.
+    pub fn all_authorities(&self) -> String {
+        self.by_path.values().chain([&self.otherwise, &self.git]).map(|access| &access.authorities).join("\n")
+    }
+
     /// How the bundle in `folder` reaches a URL, and whether credentials were withheld from it.
     pub fn for_url(&self, folder: &str, url: &str) -> (Access, bool) {
         let by_glob = |folder| {
@@ -233,6 +238,7 @@ impl ChartAccess {
         let name_start = authority.rfind('@').map_or(0, |at| at + 1);
         let name_end = authority[name_start..].find(':').map_or(authority.len(), |at| name_start + at);
         !self.allowed.is_empty()
+            && !authority.contains(['?', '#', '\\'])
             && !(host_start + 1..host_start + name_end).contains(&matched.end())
             && !(name_start > 0 && (url.starts_with("http") || url.starts_with("oci")))
             && !url.split('/').any(|part| part == "..")

@@ -93,3 +93,20 @@ pub fn without_login(url: &str) -> String {
         None => url.into(),
     }
 }
+
+/// The parts of any URL that may be a credential: what is before its host, and each value of its query.
+pub fn secret_parts(url: &str) -> Vec<String> {
+    let userinfo = Address::parse(url).filter(|address| !address.is_ssh()).map(|address| address.userinfo);
+    let values = url
+        .split_once('?')
+        .into_iter()
+        .flat_map(|(_, query)| query.split('&'))
+        .map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+    userinfo
+        .into_iter()
+        .flat_map(|userinfo| userinfo.split(':'))
+        .chain(values)
+        .filter(|part| part.len() >= 4)
+        .map(Into::into)
+        .collect()
+}

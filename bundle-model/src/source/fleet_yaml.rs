@@ -61,7 +61,10 @@ impl FleetYaml {
 
         let unknown = check.unknown.iter().take(20).map(|(place, nearest)| {
             let key = yaml::dotted(place);
-            let note = match nearest.as_ref().filter(|_| !support::UNSUPPORTED_KEYS.contains(&key.as_str())) {
+            let note = match nearest
+                .as_ref()
+                .filter(|_| !support::UNSUPPORTED_KEYS.contains(&key.as_str()) && !key.starts_with("x-"))
+            {
                 Some(nearest) => format!("{key} is not a known key; the nearest is {nearest}"),
                 None => support::no_effect(&key),
             };

@@ -103,11 +103,19 @@ impl Loader<'_> {
     fn load(&self, root: &BundleRoot) -> Result<Loaded, ScanError> {
         let folder = &root.folder;
         let options_file = self.options_file(root)?;
-        let (mut config, notes) = match &options_file {
+        let (mut config, mut notes) = match &options_file {
             Some(file) => FleetYaml::parse(&file.path, &self.read(file)?)?,
             None => Default::default(),
         };
-        let mut left_out = self.merge_values_files(folder, &mut config)?;
+        let used = self.merge_values_files(folder, &mut config)?;
+        let namesakes = used.iter().map(|file| path::join(folder, path::split(file).1));
+        let mut left_out: BTreeSet<String> = namesakes.chain(used.clone()).collect();
+        let defaults = path::join(folder, "values.yaml");
+        if left_out.contains(&defaults) && !used.contains(&defaults) && self.tree.file(&defaults)?.is_some() {
+            notes.push(format!(
+                "{defaults} is left out, as in Fleet, since a file in helm.valuesFiles has the same name"
+            ));
+        }
         left_out.extend(options_file.map(|file| file.path));
         let gathering = Gathering::start(self, folder, self.files(folder, &left_out)?, &config)?;
 
@@ -131,8 +139,7 @@ impl Loader<'_> {
         (!pulls.is_empty()).then(|| sha256_hex(recipe().to_string()))
     }
 
-    /// Merges each `valuesFiles` into the values beside it. Returns the files that the bundle then leaves
-    /// out: those, and as in Fleet any file at its root with the name of one.
+    /// Merges each `valuesFiles` into the values beside it. Returns those files.
     fn merge_values_files(&self, folder: &str, config: &mut FleetYaml) -> Result<BTreeSet<String>, ScanError> {
         let mut used = BTreeSet::new();
         let targets = config.targets.iter_mut().chain(&mut config.target_customizations);
@@ -141,7 +148,7 @@ impl Loader<'_> {
                 let file = self.named_file(folder, &named, "helm.valuesFiles")?;
                 let bad = |(line, cause)| ScanError::BadFile { path: file.path.clone(), line, cause };
                 merge_maps(&mut options.helm.values, &values::parse(&self.read(&file)?).map_err(bad)?);
-                used.extend([path::join(folder, path::split(&named).1), file.path]);
+                used.insert(file.path);
             }
         }
         Ok(used)

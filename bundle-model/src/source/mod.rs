@@ -21,7 +21,7 @@ mod webhook;
 pub use access::{
     Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Login, entries_of,
 };
-pub use address::without_login;
+pub use address::{secret_parts, without_login};
 pub use fleet_yaml::FleetYaml;
 pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
 pub use locate::literal_path;
@@ -57,7 +57,7 @@ pub enum ScanError {
     Pull { folder: String, chart: String, cause: String },
     #[error("{0:?}: the bundle needs more than {MAX_CHARTS} charts, or they depend on each other in a circle")]
     TooManyCharts(String),
-    #[error("{folder:?}: {option} names {file:?}, which does not exist")]
+    #[error("{folder:?}: {option} names {file:?}, which is not in the repository, or is ignored by Git")]
     NoSuchFile { folder: String, option: &'static str, file: String },
     #[error("{0}: the file is a Git LFS pointer, and LFS is not supported")]
     LfsPointer(String),

@@ -6,9 +6,16 @@ use crate::{
     object::merge_maps,
 };
 
-/// Names one version of a bundle. How drift is judged and corrected is no part of it.
+/// Names one version of a bundle. How drift is judged and corrected, and what a removal spares, are no part of it.
 pub fn deployment_id(content: &str, options: &Options) -> String {
-    let options = Options { diff: DiffOptions::default(), correct_drift: None, ..options.clone() };
+    let options = Options {
+        diff: DiffOptions::default(),
+        correct_drift: None,
+        keep_resources: false,
+        delete_namespace: false,
+        delete_crd_resources: false,
+        ..options.clone()
+    };
     // Through a Value, so that keys are sorted and the order of the structs' fields is free to change.
     format!("{content}:{}", sha256_hex(serde_json::json!(options).to_string()))
 }

@@ -16,10 +16,15 @@ use crate::{
     object::{Lookup, merge_maps},
 };
 
+/// Each has a watch.
+const MAX_INPUTS: usize = 32;
+
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
     #[error("downstreamResources: the kind {0:?} is neither Secret nor ConfigMap")]
     Kind(String),
+    #[error("helm.valuesFrom and downstreamResources name more than {MAX_INPUTS} objects")]
+    TooMany,
     #[error("{0}: that is not a valid name")]
     Name(Input),
     #[error("{0} does not exist")]
@@ -74,6 +79,7 @@ impl Input {
         };
         match all.iter().find(|input| !is_valid(input)) {
             Some(input) => Err(InputError::Name(input.clone())),
+            None if all.len() > MAX_INPUTS => Err(InputError::TooMany),
             None => Ok(all),
         }
     }
@@ -114,6 +120,7 @@ pub struct Inputs {
     pub values: Map<String, Value>,
     /// The copies to deploy with the bundle.
     pub copies: Vec<Manifest>,
+    secrets: BTreeSet<String>,
 }
 
 impl Inputs {
@@ -125,8 +132,10 @@ impl Inputs {
             let Some(bytes) = entry(input.kind, object(&input)?, key) else {
                 return Err(InputError::NoKey { input, key: key.into() });
             };
-            let fault = |(line, cause)| InputError::Values { input, key: key.into(), line, cause };
-            merge_maps(&mut inputs.values, &super::parse(&bytes).map_err(fault)?);
+            let fault = |(line, cause)| InputError::Values { input: input.clone(), key: key.into(), line, cause };
+            let values = super::parse(&bytes).map_err(fault)?;
+            inputs.secrets.extend(spellings(&values).filter(|_| input.kind == InputKind::Secret));
+            merge_maps(&mut inputs.values, &values);
         }
         for input in &copied {
             let original = object(input)?;
@@ -146,25 +155,38 @@ impl Inputs {
         (!self.values.is_empty() || !copies.is_empty()).then(|| Digest::of(&json!([self.values, copies])))
     }
 
-    /// Removes these values from a renderer's message. Shorter ones than this would match ordinary words.
+    /// Removes what came from a Secret from a renderer's message.
     pub fn redact(&self, message: &str) -> String {
-        const SHORTEST: usize = 4;
-        let (mut open, mut secrets): (Vec<&Value>, Vec<String>) = (self.values.values().collect(), Vec::new());
-        while let Some(value) = open.pop() {
-            match value {
-                Value::Object(map) => open.extend(map.values()),
-                Value::Array(items) => open.extend(items),
-                Value::String(text) => {
-                    secrets.extend([BASE64_STANDARD.encode(text), text.escape_debug().to_string()]);
-                    secrets.extend(text.lines().map(|line| line.trim().to_owned()));
-                }
-                Value::Number(number) => secrets.push(number.to_string()),
-                Value::Bool(_) | Value::Null => {}
-            }
-        }
-        secrets.retain(|secret| secret.len() >= SHORTEST);
-        crate::text::mask(message, secrets)
+        crate::text::mask(message, self.secrets.iter().cloned().collect())
     }
+
+    /// Tells an object which of those secrets it holds, so that its drift and its errors do not show them.
+    pub fn mark(&self, manifest: &mut Manifest) {
+        if !self.secrets.is_empty() && !manifest.id.is_secret() {
+            let json = manifest.body.to_string();
+            let is_held = |secret: &&String| json.contains(Value::from(secret.as_str()).to_string().trim_matches('"'));
+            manifest.secrets = self.secrets.iter().filter(is_held).cloned().collect();
+        }
+    }
+}
+
+/// Each value, plain, quoted and encoded. Shorter ones than this would match ordinary words.
+fn spellings(values: &Map<String, Value>) -> impl Iterator<Item = String> {
+    const SHORTEST: usize = 4;
+    let (mut open, mut found): (Vec<&Value>, Vec<String>) = (values.values().collect(), Vec::new());
+    while let Some(value) = open.pop() {
+        match value {
+            Value::Object(map) => open.extend(map.values()),
+            Value::Array(items) => open.extend(items),
+            Value::String(text) => {
+                found.extend([BASE64_STANDARD.encode(text), text.escape_debug().to_string()]);
+                found.extend(text.lines().map(|line| line.trim().to_owned()));
+            }
+            Value::Number(number) => found.push(number.to_string()),
+            Value::Bool(_) | Value::Null => {}
+        }
+    }
+    found.into_iter().filter(|spelling| spelling.len() >= SHORTEST)
 }
 
 fn entry(kind: InputKind, object: &Value, key: &str) -> Option<Vec<u8>> {

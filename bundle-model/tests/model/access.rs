@@ -31,6 +31,7 @@ fn helm_credentials_go_only_where_the_regex_covers_the_whole_host() {
         (host, "https://charts.example.com.other.example/a"),
         (host, "https://charts.example.com@other.example/a"),
         (host, "https://charts.example.com:1@other.example/a"),
+        (r"https://[^/]+\.example\.com/", "https://other.example?.example.com/"),
         (host, "https://other.example/https://charts.example.com"),
         (r"https://a\.example/ours/", "https://a.example/ours/../theirs"),
         (r"git@a\.example", "git@a.example.other.example:chart"),

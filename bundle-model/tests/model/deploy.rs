@@ -148,7 +148,7 @@ fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
     let deep = (0..50).fold(json!("é".repeat(9000)), |inner, _| json!([inner]));
     for data in [many, json!({"long": "é".repeat(9000)}), json!({"deep": deep})] {
         let drift = Drift::predicted(
-            &id("a"),
+            &manifest(&config_map("a")),
             &json!({"data": {}}),
             &owning(&json!({"f:data": {}}), json!({"data": data})),
             &Exemption::default(),
@@ -163,7 +163,7 @@ fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
 
 #[test]
 fn a_refused_dry_run_is_never_clean_and_shows_no_secret() {
-    let secret = ObjectId::new("", "Secret", "default", "s");
+    let secret = manifest("{apiVersion: v1, kind: Secret, metadata: {name: s}}");
     assert!(!Drift::refused(&secret, &json!({}), &json!({}), "no".into()).is_clean());
     for live in [json!({}), json!({"data": {"k": "old"}})] {
         assert_eq!(

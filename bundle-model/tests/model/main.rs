@@ -7,6 +7,7 @@ mod deploy;
 mod formats;
 mod readiness;
 mod render;
+mod run;
 mod source;
 mod status;
 mod support;

@@ -82,6 +82,9 @@ fn a_kustomization_may_use_only_the_bundles_files() {
         "patches: [{path: 'http://example.invalid/p'}]",
         "configMapGenerator: [{files: ['k=http://example.invalid/p']}]",
         "transformers: [../plugin.yaml]",
+        r#"resources: ["x\n/../../../outside"]"#,
+        r#"transformers: ["apiVersion: builtin\n#/../../../outside"]"#,
+        "re\u{17f}ources: [../../outside]",
     ] {
         assert!(check(escaping).is_err(), "{escaping}");
     }

@@ -34,6 +34,7 @@ fn nothing_impure_or_unbounded_runs() {
         "${ $a := list }${ range until 9999 }${ $a = list $a }${ end }",
         "${ repeat 99999999999 \"x\" }",
         "${ until 99999999999 }",
+        "${ range until 999 }${ regexMatch `a` `a` }${ end }",
         &format!("${{ {} 1 }}", "(".repeat(100_000)),
         &"${ if 1 }".repeat(100_000),
         &format!("${{ if 0 }}{}${{ end }}", "${ else if 0 }".repeat(100_000)),

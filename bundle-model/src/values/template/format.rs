@@ -54,6 +54,7 @@ pub(super) fn printf(format: &str, arguments: &[Value]) -> Option<String> {
         let gap = size(width).unwrap_or(0).saturating_sub(text.chars().count());
         output.push_str(&match flags.chars().next() {
             Some('-') => text + &" ".repeat(gap),
+            Some('0') if text.starts_with('-') => ["-", &"0".repeat(gap), &text[1..]].concat(),
             Some('0') => "0".repeat(gap) + &text,
             _ => " ".repeat(gap) + &text,
         });

@@ -109,14 +109,18 @@ fn numbers(name: &str, arguments: &[Value]) -> Option<Value> {
         ("sub", [a, b]) => integer(a).checked_sub(integer(b))?.into(),
         ("div", [a, b]) => integer(a).checked_div(integer(b))?.into(),
         ("mod", [a, b]) => integer(a).checked_rem(integer(b))?.into(),
-        ("until", [end]) => sequence(0, end.as_i64()?, 1)?,
-        ("untilStep", [start, end, step]) => sequence(start.as_i64()?, end.as_i64()?, size(step)?)?,
+        ("until", [end]) => sequence(0, end.as_i64()?, end.as_i64()?.signum()),
+        ("untilStep", [start, end, step]) => sequence(start.as_i64()?, end.as_i64()?, step.as_i64()?),
         _ => return None,
     })
 }
 
-fn sequence(start: i64, end: i64, step: usize) -> Option<Value> {
-    (step > 0).then(|| (start..end).step_by(step).take(super::MAX_BYTES / size_of::<Value>()).collect())
+fn sequence(start: i64, end: i64, step: i64) -> Value {
+    let numbers = std::iter::successors(Some(start), |number| number.checked_add(step));
+    numbers
+        .take_while(|number| step != 0 && end.cmp(number) == step.cmp(&0))
+        .take(super::MAX_BYTES / size_of::<Value>())
+        .collect()
 }
 
 pub(super) fn size(value: &Value) -> Option<usize> {
@@ -170,8 +174,14 @@ fn dictionaries(name: &str, arguments: &[Value]) -> Option<Value> {
             let is_kept = |key: &str| keys.iter().any(|named| named == key) == (name == "pick");
             map.clone().into_iter().filter(|(key, _)| is_kept(key)).collect()
         }
-        ("merge", _) => merged(maps()?.into_iter().rev()),
-        ("mergeOverwrite", _) => merged(maps()?.into_iter()),
+        ("merge", _) => maps()?.into_iter().fold(Map::new(), filled).into(),
+        ("mergeOverwrite", _) => maps()?
+            .into_iter()
+            .fold(Map::new(), |mut all, map| {
+                merge_maps(&mut all, map);
+                all
+            })
+            .into(),
         _ => return None,
     })
 }
@@ -185,8 +195,14 @@ fn index<'a>(collection: &'a Value, key: &Value) -> Option<&'a Value> {
     }
 }
 
-fn merged<'a>(weakest_first: impl Iterator<Item = &'a Map<String, Value>>) -> Value {
-    let mut all = Map::new();
-    weakest_first.for_each(|map| merge_maps(&mut all, map));
-    all.into()
+/// Takes from `more` only what `own` lacks or leaves empty.
+fn filled(mut own: Map<String, Value>, more: &Map<String, Value>) -> Map<String, Value> {
+    for (key, value) in more {
+        let kept = match (own.remove(key).filter(is_true), value) {
+            (Some(Object(inner)), Object(deeper)) => filled(inner, deeper).into(),
+            (kept, _) => kept.unwrap_or_else(|| value.clone()),
+        };
+        own.insert(key.clone(), kept);
+    }
+    own
 }

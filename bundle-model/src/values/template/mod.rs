@@ -15,15 +15,20 @@ use self::parse::{Node, Operand, Pipeline};
 /// The bytes that all templates of one bundle may produce for one cluster, intermediate results included.
 pub const MAX_BYTES: usize = 8 << 20;
 
+/// What a call of a `regex` or `mustRegex` function counts as, since it compiles its pattern.
+const PATTERN_COST: usize = 32 << 10;
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TemplateError {
     #[error("the template is not valid: {0}")]
     Syntax(&'static str),
-    #[error("there is no key {0:?}; use index, get or dig for one that may be absent")]
+    #[error("there is no key {0:?}; use get or dig for one that may be absent")]
     MissingKey(String),
     #[error("the variable ${0} is not defined")]
     UnknownVariable(String),
-    #[error("the function {0:?} is not supported")]
+    #[error(
+        "the function {0:?} is not supported; if this is no template, write ${{`${{`}} for ${{, or set helm.disablePreProcess"
+    )]
     UnknownFunction(String),
     #[error("{0} was given arguments of the wrong number, type or form")]
     Arguments(String),
@@ -152,6 +157,7 @@ impl<'a> Evaluator<'a> {
             arguments.push(value);
         }
         arguments.extend(piped);
+        self.spend(if name.contains("egex") { PATTERN_COST } else { 0 })?;
         let result = functions::call(name, &arguments)?;
         self.charged(result)
     }

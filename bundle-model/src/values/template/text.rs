@@ -81,13 +81,29 @@ pub(super) fn with_first<C: Iterator<Item = char>>(word: &str, change: impl Fn(c
     word.chars().take(1).flat_map(change).chain(word.chars().skip(1)).collect()
 }
 
-/// In lower case. A word ends at a separator, or before a capital that follows a small letter.
+/// In lower case. A word ends at a separator, or before a capital that follows a small letter or ends an acronym.
 fn words(text: &str) -> Vec<String> {
-    let before = std::iter::once(' ').chain(text.chars());
-    let spaced = before.zip(text.chars()).flat_map(|(before, c)| {
-        (before.is_lowercase() && c.is_uppercase()).then_some(' ').into_iter().chain(c.to_lowercase())
-    });
-    spaced.collect::<String>().split([' ', '_', '-']).filter(|word| !word.is_empty()).map(Into::into).collect()
+    let spaced = format!(" {text} ")
+        .chars()
+        .tuple_windows()
+        .flat_map(|(before, c, after)| {
+            let starts_a_word =
+                c.is_uppercase() && (before.is_lowercase() || before.is_uppercase() && after.is_lowercase());
+            starts_a_word.then_some(' ').into_iter().chain(c.to_lowercase())
+        })
+        .collect::<String>();
+    spaced.split([' ', '_', '-']).filter(|word| !word.is_empty()).map(Into::into).collect()
+}
+
+/// Go's `\w`, `\d` and `\s` are ASCII. Unicode's would also be far slower to compile.
+fn with_ascii_classes(pattern: &str) -> String {
+    let classes = [("w", "word"), ("d", "digit"), ("s", "space"), ("W", "^word"), ("D", "^digit"), ("S", "^space")];
+    let rewrite = |part: &str| {
+        classes.iter().fold(part.to_owned(), |part, (letter, class)| {
+            part.replace(&format!("\\{letter}"), &format!("[[:{class}:]]"))
+        })
+    };
+    pattern.split(r"\\").map(rewrite).join(r"\\")
 }
 
 pub(super) fn patterns(name: &str, arguments: &[Value]) -> Option<Value> {
@@ -99,7 +115,7 @@ pub(super) fn patterns(name: &str, arguments: &[Value]) -> Option<Value> {
     if !name.starts_with("regex") || text.len() > MAX_SUBJECT {
         return None;
     }
-    let regex: Regex = RegexBuilder::new(pattern).size_limit(1 << 20).build().ok()?;
+    let regex: Regex = RegexBuilder::new(&with_ascii_classes(pattern)).size_limit(256 << 10).build().ok()?;
     let limit = |count| size(count).unwrap_or(usize::MAX);
     Some(match (name, rest) {
         ("regexMatch", []) => Bool(regex.is_match(text)),
