@@ -6,7 +6,8 @@
 //! ```
 //!
 //! Each controller has a folder. They talk only through those resources, using the caches, queues
-//! and clients of [`shared`]. [`render`] runs Helm and kustomize. [`cli`] wires them together.
+//! and clients of [`shared`]. [`render`] runs Helm and kustomize, and in a downstream
+//! cluster [`uplink`] brings BundleDeployments from the hub. [`cli`] wires them together.
 
 mod cli;
 mod deploy;
@@ -15,6 +16,7 @@ mod rollout;
 mod shared;
 mod source;
 mod target;
+mod uplink;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -49,6 +49,11 @@ impl BlobKind {
     }
 }
 
+/// The name of the Secret that holds one part of a blob.
+pub fn part_name(blob: &str, index: usize) -> String {
+    format!("{blob}-{index}")
+}
+
 pub fn compress(plain: &[u8]) -> Result<Vec<u8>, BlobError> {
     if plain.len() > MAX_BYTES {
         return Err(BlobError::TooLarge);

@@ -3,6 +3,7 @@
 //! The modules follow a push on its way to the cluster:
 //!
 //! - [`source`] splits a commit into bundles, and [`target`] matches them to clusters.
+//! - [`hub`] carries them to clusters that have joined one.
 //! - [`chart`] finds a bundle's charts, and [`values`] computes their values.
 //! - [`render`] turns a bundle's files into [`manifest`]s, reading [`yaml`] as kubectl does.
 //! - [`deploy`] decides what to apply, adopt and prune, and what has drifted.
@@ -19,6 +20,7 @@ pub mod chart;
 pub mod content;
 pub mod deploy;
 pub mod digest;
+pub mod hub;
 pub mod manifest;
 mod metadata;
 pub mod names;

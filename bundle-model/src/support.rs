@@ -1,6 +1,6 @@
 //! The fields of Fleet's API that Ballast accepts but does not act on. None is ignored in silence.
 
-use crate::api::{BundleSpec, ClusterSpec, GitRepoSpec, Options};
+use crate::api::{ClusterSpec, GitRepoSpec, Options};
 
 fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {
     fields.into_iter().filter_map(|(name, set)| set.then_some(name)).collect()
@@ -22,10 +22,6 @@ pub fn ignored_options(options: &Options) -> Vec<&'static str> {
         ("helm.valuesFiles in a Bundle written by hand", !options.helm.values_files.is_empty()),
         ("helm.templateValues with disablePreProcess", !options.helm.template_values.is_empty()),
     ])
-}
-
-pub fn ignored_in_bundle(spec: &BundleSpec) -> Vec<&'static str> {
-    those_set([("rolloutStrategy", spec.rollout_strategy.is_some())])
 }
 
 pub fn notes_on_repo(spec: &GitRepoSpec) -> impl Iterator<Item = String> {

@@ -448,7 +448,7 @@ spec:
                       description: Namespace and name.
                       type: string
                     incompleteState:
-                      description: A cluster's lists were cut, so its state there may be unknown.
+                      description: A list was cut, here or in a cluster, so its state somewhere may be unknown.
                       type: boolean
                     kind:
                       description: Its kind.
@@ -468,7 +468,7 @@ spec:
                           type: string
                         type: array
                       default: {}
-                      description: The clusters in which it has each state.
+                      description: The first ten clusters in which it has each state.
                       type: object
                     state:
                       description: Its worst state in any cluster.
@@ -524,6 +524,7 @@ spec:
                           - OutOfSync
                           - Modified
                           - WaitApplied
+                          - Silent
                           - ErrApplied
                           - null
                           nullable: true
@@ -627,6 +628,10 @@ spec:
                   ready:
                     default: 0
                     description: Applied, ready and unmodified.
+                    format: int64
+                    type: integer
+                  silent:
+                    description: In a cluster that is not heard from.
                     format: int64
                     type: integer
                   waitApplied:
@@ -1010,6 +1015,7 @@ spec:
                         - OutOfSync
                         - Modified
                         - WaitApplied
+                        - Silent
                         - ErrApplied
                         type: string
                       type: array
@@ -1292,7 +1298,7 @@ spec:
                     nullable: true
                     x-kubernetes-int-or-string: true
                   maxUnavailablePartitions:
-                    description: How many partitions may be unavailable at once.
+                    description: How many partitions may be unfinished when a later one starts.
                     nullable: true
                     x-kubernetes-int-or-string: true
                   partitions:
@@ -2102,6 +2108,11 @@ spec:
               valuesError:
                 description: "Set by Ballast: why the values could not be computed for this cluster."
                 type: string
+              valuesHash:
+                description: >-
+                  The name of the stored Helm values, which are then absent here. They too live
+                  in Secrets.
+                type: string
               yaml:
                 description: Options for raw manifests.
                 properties:
@@ -2117,7 +2128,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready and Supported.
+                description: Ready; Held and Supported when they have something to say.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -2161,6 +2172,7 @@ spec:
                     - OutOfSync
                     - Modified
                     - WaitApplied
+                    - Silent
                     - ErrApplied
                     - null
                     nullable: true
@@ -2181,6 +2193,176 @@ spec:
                 description: The generation of the spec that has been handed to the clusters.
                 format: int64
                 type: integer
+              partitions:
+                description: The partitions of the rolloutStrategy, in order.
+                items:
+                  description: How one partition fares.
+                  properties:
+                    count:
+                      description: How many clusters it has.
+                      format: int64
+                      type: integer
+                    maxUnavailable:
+                      description: How many of them may be unavailable.
+                      format: int64
+                      type: integer
+                    name:
+                      description: Its name.
+                      type: string
+                    summary:
+                      default:
+                        desiredReady: 0
+                        ready: 0
+                      description: Its clusters, counted by state.
+                      properties:
+                        desiredReady:
+                          default: 0
+                          description: All of them.
+                          format: int64
+                          type: integer
+                        errApplied:
+                          description: Failed to render or apply.
+                          format: int64
+                          type: integer
+                        modified:
+                          description: Changed in the cluster.
+                          format: int64
+                          type: integer
+                        nonReadyResources:
+                          description: The first ten that are not Ready, by name.
+                          items:
+                            description: A BundleDeployment that is not Ready.
+                            properties:
+                              bundleState:
+                                description: Its state.
+                                enum:
+                                - Ready
+                                - NotReady
+                                - Pending
+                                - OutOfSync
+                                - Modified
+                                - WaitApplied
+                                - Silent
+                                - ErrApplied
+                                - null
+                                nullable: true
+                                type: string
+                              message:
+                                description: Its error, or what it waits for.
+                                type: string
+                              modifiedStatus:
+                                description: Its modified objects.
+                                items:
+                                  description: An object that differs from Git.
+                                  properties:
+                                    apiVersion:
+                                      description: Its API version.
+                                      type: string
+                                    delete:
+                                      description: It has left Git, but is still in the cluster.
+                                      type: boolean
+                                    exist:
+                                      description: "With missing: it exists, but is not this bundle's."
+                                      type: boolean
+                                    kind:
+                                      description: Its kind.
+                                      type: string
+                                    message:
+                                      description: Why the difference persists, where that is known.
+                                      type: string
+                                    missing:
+                                      description: It is in Git, but this bundle has no such object in the cluster.
+                                      type: boolean
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    namespace:
+                                      description: Its namespace.
+                                      type: string
+                                    patch:
+                                      description: >-
+                                        A JSON merge patch from the cluster to Git. Secret values are masked, and long
+                                        ones cut.
+                                      type: string
+                                  type: object
+                                type: array
+                              name:
+                                description: The cluster (on a Bundle) or the bundle (elsewhere).
+                                type: string
+                              nonReadyStatus:
+                                description: Its objects that are not ready.
+                                items:
+                                  description: An object that is not ready.
+                                  properties:
+                                    apiVersion:
+                                      description: Its API version.
+                                      type: string
+                                    kind:
+                                      description: Its kind.
+                                      type: string
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    namespace:
+                                      description: Its namespace.
+                                      type: string
+                                    summary:
+                                      description: Why it is not ready.
+                                      properties:
+                                        error:
+                                          description: It has failed.
+                                          type: boolean
+                                        message:
+                                          description: The causes.
+                                          items:
+                                            type: string
+                                          type: array
+                                        state:
+                                          description: A word for its state.
+                                          type: string
+                                        transitioning:
+                                          description: It may yet become ready unaided.
+                                          type: boolean
+                                      type: object
+                                    uid:
+                                      description: Its UID.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                          type: array
+                        notReady:
+                          description: Applied, with objects that are not ready.
+                          format: int64
+                          type: integer
+                        outOfSync:
+                          description: Behind a staged version.
+                          format: int64
+                          type: integer
+                        pending:
+                          description: Not yet created.
+                          format: int64
+                          type: integer
+                        ready:
+                          default: 0
+                          description: Applied, ready and unmodified.
+                          format: int64
+                          type: integer
+                        silent:
+                          description: In a cluster that is not heard from.
+                          format: int64
+                          type: integer
+                        waitApplied:
+                          description: Being applied.
+                          format: int64
+                          type: integer
+                      type: object
+                    unavailable:
+                      description: How many are.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
               summary:
                 default:
                   desiredReady: 0
@@ -2214,6 +2396,7 @@ spec:
                           - OutOfSync
                           - Modified
                           - WaitApplied
+                          - Silent
                           - ErrApplied
                           - null
                           nullable: true
@@ -2319,6 +2502,10 @@ spec:
                     description: Applied, ready and unmodified.
                     format: int64
                     type: integer
+                  silent:
+                    description: In a cluster that is not heard from.
+                    format: int64
+                    type: integer
                   waitApplied:
                     description: Being applied.
                     format: int64
@@ -2331,7 +2518,7 @@ spec:
                 type: integer
               unavailablePartitions:
                 default: 0
-                description: Partitions over their limit.
+                description: Partitions that are not yet Ready at the newest version.
                 format: int64
                 type: integer
             type: object
@@ -2405,6 +2592,7 @@ spec:
                         - OutOfSync
                         - Modified
                         - WaitApplied
+                        - Silent
                         - ErrApplied
                         type: string
                       type: array
@@ -2449,6 +2637,12 @@ spec:
                       type: object
                   type: object
                 type: array
+              deploymentGeneration:
+                description: >-
+                  The generation of this spec at which deploymentID last changed. An older status
+                  is of another version.
+                format: int64
+                type: integer
               deploymentID:
                 description: "The version that should run: the content's name and a hash of the options."
                 type: string
@@ -3512,11 +3706,19 @@ spec:
                         type: array
                     type: object
                 type: object
+              valuesHash:
+                description: >-
+                  If set, that version's Helm values are in the Secret of this name, and this is
+                  their SHA-256.
+                type: string
             type: object
           status:
             description: How the cluster differs from Git.
             nullable: true
             properties:
+              abortedCanary:
+                description: The first canary that was aborted, and why. It halts a staged release.
+                type: string
               appliedDeploymentID:
                 description: The version that was last applied in full.
                 type: string
@@ -3570,6 +3772,7 @@ spec:
                     - OutOfSync
                     - Modified
                     - WaitApplied
+                    - Silent
                     - ErrApplied
                     - null
                     nullable: true
@@ -3825,7 +4028,7 @@ spec:
                     type: string
                 type: object
               conditions:
-                description: Ready and Supported.
+                description: Ready and Supported, and Connected for a cluster that has joined a hub.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -3874,6 +4077,7 @@ spec:
                     - OutOfSync
                     - Modified
                     - WaitApplied
+                    - Silent
                     - ErrApplied
                     - null
                     nullable: true
@@ -3973,6 +4177,7 @@ spec:
                           - OutOfSync
                           - Modified
                           - WaitApplied
+                          - Silent
                           - ErrApplied
                           - null
                           nullable: true
@@ -4078,6 +4283,10 @@ spec:
                     description: Applied, ready and unmodified.
                     format: int64
                     type: integer
+                  silent:
+                    description: In a cluster that is not heard from.
+                    format: int64
+                    type: integer
                   waitApplied:
                     description: Being applied.
                     format: int64
@@ -4107,7 +4316,17 @@ spec:
     singular: clustergroup
   scope: Namespaced
   versions:
-  - name: v1alpha1
+  - additionalPrinterColumns:
+    - jsonPath: .status.display.readyClusters
+      name: Clusters-Ready
+      type: string
+    - jsonPath: .status.display.readyBundles
+      name: Bundles-Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1alpha1
     schema:
       openAPIV3Schema:
         description: Clusters that are targeted together.
@@ -4152,12 +4371,289 @@ spec:
                     type: object
                 type: object
             type: object
+          status:
+            description: How the members fare.
+            nullable: true
+            properties:
+              clusterCount:
+                default: 0
+                description: How many Clusters it has.
+                format: int64
+                type: integer
+              conditions:
+                description: Ready.
+                items:
+                  description: One aspect of a resource's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    lastUpdateTime:
+                      description: When the status or the message last changed.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: Error for a failure; empty on success.
+                      type: string
+                    status:
+                      default: Unknown
+                      description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  type: object
+                type: array
+              display:
+                description: Texts for tables.
+                properties:
+                  readyBundles:
+                    description: Ready BundleDeployments out of all, as n/m.
+                    type: string
+                  readyClusters:
+                    description: Ready clusters out of all, as n/m.
+                    type: string
+                  state:
+                    description: The worst state in any cluster.
+                    enum:
+                    - Ready
+                    - NotReady
+                    - Pending
+                    - OutOfSync
+                    - Modified
+                    - WaitApplied
+                    - Silent
+                    - ErrApplied
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+              nonReadyClusterCount:
+                default: 0
+                description: How many of them are not Ready.
+                format: int64
+                type: integer
+              nonReadyClusters:
+                description: The first ten of those, by name.
+                items:
+                  type: string
+                type: array
+              resourceCounts:
+                default:
+                  desiredReady: 0
+                  missing: 0
+                  modified: 0
+                  notReady: 0
+                  orphaned: 0
+                  ready: 0
+                  unknown: 0
+                  waitApplied: 0
+                description: Their objects, counted by state.
+                properties:
+                  desiredReady:
+                    default: 0
+                    description: In Git.
+                    format: int64
+                    type: integer
+                  missing:
+                    default: 0
+                    description: In Git, but absent or owned by another.
+                    format: int64
+                    type: integer
+                  modified:
+                    default: 0
+                    description: Different from Git.
+                    format: int64
+                    type: integer
+                  notReady:
+                    default: 0
+                    description: As in Git, but not ready.
+                    format: int64
+                    type: integer
+                  orphaned:
+                    default: 0
+                    description: No longer in Git, but still in the cluster.
+                    format: int64
+                    type: integer
+                  ready:
+                    default: 0
+                    description: Ready and as in Git.
+                    format: int64
+                    type: integer
+                  unknown:
+                    default: 0
+                    description: In no known state.
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    default: 0
+                    description: Of a version that is still being applied.
+                    format: int64
+                    type: integer
+                type: object
+              summary:
+                default:
+                  desiredReady: 0
+                  ready: 0
+                description: Their BundleDeployments, counted by state.
+                properties:
+                  desiredReady:
+                    default: 0
+                    description: All of them.
+                    format: int64
+                    type: integer
+                  errApplied:
+                    description: Failed to render or apply.
+                    format: int64
+                    type: integer
+                  modified:
+                    description: Changed in the cluster.
+                    format: int64
+                    type: integer
+                  nonReadyResources:
+                    description: The first ten that are not Ready, by name.
+                    items:
+                      description: A BundleDeployment that is not Ready.
+                      properties:
+                        bundleState:
+                          description: Its state.
+                          enum:
+                          - Ready
+                          - NotReady
+                          - Pending
+                          - OutOfSync
+                          - Modified
+                          - WaitApplied
+                          - Silent
+                          - ErrApplied
+                          - null
+                          nullable: true
+                          type: string
+                        message:
+                          description: Its error, or what it waits for.
+                          type: string
+                        modifiedStatus:
+                          description: Its modified objects.
+                          items:
+                            description: An object that differs from Git.
+                            properties:
+                              apiVersion:
+                                description: Its API version.
+                                type: string
+                              delete:
+                                description: It has left Git, but is still in the cluster.
+                                type: boolean
+                              exist:
+                                description: "With missing: it exists, but is not this bundle's."
+                                type: boolean
+                              kind:
+                                description: Its kind.
+                                type: string
+                              message:
+                                description: Why the difference persists, where that is known.
+                                type: string
+                              missing:
+                                description: It is in Git, but this bundle has no such object in the cluster.
+                                type: boolean
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: Its namespace.
+                                type: string
+                              patch:
+                                description: >-
+                                  A JSON merge patch from the cluster to Git. Secret values are masked, and long
+                                  ones cut.
+                                type: string
+                            type: object
+                          type: array
+                        name:
+                          description: The cluster (on a Bundle) or the bundle (elsewhere).
+                          type: string
+                        nonReadyStatus:
+                          description: Its objects that are not ready.
+                          items:
+                            description: An object that is not ready.
+                            properties:
+                              apiVersion:
+                                description: Its API version.
+                                type: string
+                              kind:
+                                description: Its kind.
+                                type: string
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: Its namespace.
+                                type: string
+                              summary:
+                                description: Why it is not ready.
+                                properties:
+                                  error:
+                                    description: It has failed.
+                                    type: boolean
+                                  message:
+                                    description: The causes.
+                                    items:
+                                      type: string
+                                    type: array
+                                  state:
+                                    description: A word for its state.
+                                    type: string
+                                  transitioning:
+                                    description: It may yet become ready unaided.
+                                    type: boolean
+                                type: object
+                              uid:
+                                description: Its UID.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    type: array
+                  notReady:
+                    description: Applied, with objects that are not ready.
+                    format: int64
+                    type: integer
+                  outOfSync:
+                    description: Behind a staged version.
+                    format: int64
+                    type: integer
+                  pending:
+                    description: Not yet created.
+                    format: int64
+                    type: integer
+                  ready:
+                    default: 0
+                    description: Applied, ready and unmodified.
+                    format: int64
+                    type: integer
+                  silent:
+                    description: In a cluster that is not heard from.
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    description: Being applied.
+                    format: int64
+                    type: integer
+                type: object
+            type: object
         required:
         - spec
         title: ClusterGroup
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

@@ -13,6 +13,7 @@ mod drift;
 mod fixtures;
 mod format;
 mod hooks;
+mod hub;
 mod lifecycle;
 mod ownership;
 mod process;

@@ -161,7 +161,23 @@ fn deleted_content_and_bundles_are_put_back() -> Result<()> {
     let before = uid()?;
     world.kubectl("delete bundle -n fleet-local app --wait=false")?;
     wait_for("a new Bundle", || Some(uid()?).filter(|uid| *uid != before).ok_or(anyhow::anyhow!("the old one")))?;
-    world.await_ready("app", &repo.git("rev-parse HEAD")?).map(drop)
+    world.await_ready("app", &repo.git("rev-parse HEAD")?)?;
+
+    world.kubectl(&format!(
+        "delete namespace {} --wait=false",
+        bundle_model::names::cluster_namespace("fleet-local", "local")
+    ))?;
+    world.await_ready("app", &repo.write("cm.yaml", config_map("cm", "2"))?.push()?)?;
+
+    // CRDs from before a field existed would drop it, and the chart would lose its values.
+    let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesHash";
+    world.patch("crd bundles.fleet.cattle.io", &json!([{"op": "remove", "path": field}]))?;
+    let probe = "{apiVersion: fleet.cattle.io/v1alpha1, kind: Bundle, metadata: {name: probe}, spec: {valuesHash: a}}";
+    wait_for("the older CRD to be served", || {
+        world.kubectl_with("create --dry-run=server", probe).err().ok_or(anyhow::anyhow!("accepted"))
+    })?;
+    repo.write("fleet.yaml", "helm: {values: {a: 1}}")?.push()?;
+    await_repo_error(&world, "app", "unknown field \"spec.valuesHash\"")
 }
 
 #[test]

@@ -36,6 +36,13 @@ impl Agent {
         })
     }
 
+    /// The most memory that it has had resident, in KiB. Linux only.
+    pub fn peak_memory(&self) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+        Ok(peak.context("the agent has exited")?.parse()?)
+    }
+
     /// Sends SIGTERM and waits for the exit.
     pub fn terminate(&mut self) -> Result<ExitStatus> {
         ensure!(self.process.try_wait()?.is_none(), "the agent had already exited:\n{}", self.log());

@@ -91,6 +91,8 @@ impl AuditLog {
 
     /// Waits until the agent has gone a whole renewal of its lease with nothing but upkeep, and
     /// returns every other request up to then. An agent that never comes to rest fails here.
+    ///
+    /// The roll-ups of ClusterGroups are left out: they come late, and may belong to what went before.
     pub fn until_at_rest(&self) -> Result<Vec<Request>> {
         let seen = self.requests()?.len();
         wait_for("the agent to come to rest", || {
@@ -99,7 +101,10 @@ impl AuditLog {
             let renewals = quiet.filter(|request| request.is_on("leases") && request.is_write()).count();
             let others: Vec<Request> = requests.into_iter().filter(|request| !request.is_upkeep()).collect();
             ensure!(renewals >= 2, "its last requests were {:#?}", &others[others.len().saturating_sub(8)..]);
-            Ok(others)
+            Ok(others
+                .into_iter()
+                .filter(|request| !(request.is_on("clustergroups") && request.object_ref.subresource == "status"))
+                .collect())
         })
     }
 }

@@ -1,6 +1,10 @@
 //! Starts etcd, kube-apiserver and kube-controller-manager.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    process::{Child, Command},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, anyhow};
 use bundle_model::digest::hex;
@@ -15,8 +19,37 @@ pub(crate) const AUDIT_LOG: &str = "audit.jsonl";
 const CONTROLLERS: &str = "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,garbagecollector,job,\
                            namespace,pvc-protection,replicaset,serviceaccount,statefulset,ttl-after-finished";
 
+/// It can be stopped and started again, on the same port and data.
+pub(crate) struct ApiServer {
+    command: Command,
+    process: Option<Child>,
+}
+
+impl ApiServer {
+    pub fn start(&mut self, sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
+        self.stop();
+        self.process = Some(sandbox.spawn("kube-apiserver", &mut self.command)?);
+        let logs = || format!("etcd:\n{}\nkube-apiserver:\n{}", sandbox.log("etcd"), sandbox.log("kube-apiserver"));
+        wait_for("the API server", || cluster.text("/readyz")).map(drop).with_context(logs)
+    }
+
+    pub fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            // It may have exited already.
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+}
+
+impl Drop for ApiServer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
 /// Returns the cluster as its administrator sees it, and a kubeconfig for the agent.
-pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf)> {
+pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf, ApiServer)> {
     let tools = Tools::get()?;
     let (etcd, peer, port) = (url(sandbox.port()?), url(sandbox.port()?), sandbox.port()?);
     sandbox.daemon(
@@ -59,29 +92,26 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf)> {
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": audited});
     sandbox.write("audit-policy.json", policy.to_string())?;
 
-    sandbox.daemon(
-        "kube-apiserver",
-        sandbox.command(tools.path("kube-apiserver")?).args([
-            &format!("--etcd-servers={etcd}"),
-            &format!("--secure-port={port}"),
-            &format!("--audit-log-path={AUDIT_LOG}"),
-            "--audit-policy-file=audit-policy.json",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            "--tls-cert-file=server.crt",
-            "--tls-private-key-file=server.key",
-            "--token-auth-file=tokens.csv",
-            "--authorization-mode=RBAC",
-            "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-account-key-file=server.pub",
-            "--service-account-signing-key-file=server.key",
-            "--service-cluster-ip-range=10.96.0.0/16",
-        ]),
-    )?;
-    let cluster = Cluster::connect(sandbox.clone(), admin)?;
-    let logs = || format!("etcd:\n{}\nkube-apiserver:\n{}", sandbox.log("etcd"), sandbox.log("kube-apiserver"));
-    wait_for("the API server", || cluster.text("/readyz")).with_context(logs)?;
+    let mut command = sandbox.command(tools.path("kube-apiserver")?);
+    command.args([
+        &format!("--etcd-servers={etcd}"),
+        &format!("--secure-port={port}"),
+        &format!("--audit-log-path={AUDIT_LOG}"),
+        "--audit-policy-file=audit-policy.json",
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--tls-cert-file=server.crt",
+        "--tls-private-key-file=server.key",
+        "--token-auth-file=tokens.csv",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        "--service-account-key-file=server.pub",
+        "--service-account-signing-key-file=server.key",
+        "--service-cluster-ip-range=10.96.0.0/16",
+    ]);
+    let (cluster, mut api_server) = (Cluster::connect(sandbox.clone(), admin)?, ApiServer { command, process: None });
+    api_server.start(sandbox, &cluster)?;
 
     sandbox.daemon(
         "kube-controller-manager",
@@ -93,7 +123,7 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf)> {
             "--kube-api-burst=400",
         ]),
     )?;
-    Ok((cluster, agent))
+    Ok((cluster, agent, api_server))
 }
 
 fn url(port: u16) -> String {

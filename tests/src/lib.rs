@@ -6,6 +6,7 @@
 
 mod agent;
 mod audit;
+mod build;
 mod cluster;
 mod control_plane;
 mod git;
@@ -20,6 +21,7 @@ mod world;
 
 pub use agent::Agent;
 pub use audit::{AuditLog, Request};
+pub use build::build_agent;
 pub use cluster::Cluster;
 pub use git::{GitServer, Repo};
 pub use kubelet::Kubelet;

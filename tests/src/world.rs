@@ -9,7 +9,11 @@ use std::{
 
 use anyhow::Result;
 
-use crate::{Agent, AuditLog, Cluster, GitServer, Kubelet, Sandbox, Tools, control_plane, sandbox::output};
+use crate::{
+    Agent, AuditLog, Cluster, GitServer, Kubelet, Sandbox, Tools,
+    control_plane::{self, ApiServer},
+    sandbox::output,
+};
 
 /// Each takes half a gigabyte, however many cores the test runner sees.
 const MAX_WORLDS: usize = 6;
@@ -21,6 +25,7 @@ pub struct World {
     pub git: GitServer,
     pub kubelet: Kubelet,
     cluster: Cluster,
+    api_server: ApiServer,
     pub sandbox: Arc<Sandbox>,
     binary: PathBuf,
     agent_kubeconfig: PathBuf,
@@ -42,10 +47,20 @@ impl World {
         let place = Place::take();
         let sandbox = Arc::new(Sandbox::new()?);
         tools.link_into(&sandbox.folder().join("bin"))?;
-        let (cluster, agent_kubeconfig) = control_plane::start(&sandbox)?;
+        let (cluster, agent_kubeconfig, api_server) = control_plane::start(&sandbox)?;
         cluster.kubectl_with("create --validate=false", &output(sandbox.command(binary).arg("crds"))?)?;
         let (git, kubelet) = (GitServer::start(sandbox.clone(), "127.0.0.1")?, Kubelet::start(&cluster));
-        Ok(Self { agent: None, git, kubelet, cluster, sandbox, binary: binary.into(), agent_kubeconfig, _place: place })
+        Ok(Self {
+            agent: None,
+            git,
+            kubelet,
+            cluster,
+            api_server,
+            sandbox,
+            binary: binary.into(),
+            agent_kubeconfig,
+            _place: place,
+        })
     }
 
     pub fn new(binary: &Path) -> Result<Self> {
@@ -59,6 +74,15 @@ impl World {
         self.agent = None;
         self.agent = Some(self.spawn_agent("agent", configure)?);
         self.agent.iter().try_for_each(|agent| agent.await_log("running").map(drop))
+    }
+
+    /// Kills the API server. Its data stays.
+    pub fn stop_api_server(&mut self) {
+        self.api_server.stop();
+    }
+
+    pub fn start_api_server(&mut self) -> Result<()> {
+        self.api_server.start(&self.sandbox, &self.cluster)
     }
 
     /// One more agent. It may have to wait for the lease.

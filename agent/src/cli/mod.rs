@@ -1,8 +1,10 @@
 //! The command line.
 
+mod cluster;
 mod connection;
 mod crds;
 mod render;
+mod roles;
 mod rollout;
 mod run;
 mod simulate;
@@ -27,6 +29,9 @@ struct Cli {
 enum Command {
     /// Run the agent
     Run(Box<run::Arguments>),
+    /// Join a cluster to a hub, or take it out
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Print the objects that a folder would deploy, with no cluster
     Render(Box<render::Arguments>),
     /// Follow, steer or simulate a canary
@@ -42,6 +47,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result: Result<(), Box<dyn Error>> = match Cli::parse().command {
         Command::Run(arguments) => run::run(*arguments).map_err(Into::into),
+        Command::Cluster(command) => cluster::run(command).map_err(Into::into),
         Command::Render(arguments) => render::run(&arguments).map_err(Into::into),
         Command::Rollout(command) => rollout::run(command).map_err(Into::into),
         Command::Crds => crds::yaml().map_err(Into::into).and_then(|yaml| Ok(print(&yaml)?)),

@@ -159,7 +159,12 @@ impl Preview<'_> {
             return Ok(None);
         };
         support::ignored_options(&options).into_iter().map(support::no_effect).for_each(|note| warn(&note));
-        Input::all(&options)?.iter().for_each(|input| warn(&format!("{input} is left out, since there is no cluster")));
+        [Input::copied(&options)?, Input::in_cluster(&options)?]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|input| warn(&format!("{input} is left out, since there is no cluster")));
 
         let plan = Plan::of(&bundle.name, self.commit, Files::from_archive(archive)?, &options)?;
         plan.use_of_lookup()

@@ -4,11 +4,11 @@ use std::{
     io::{self, IsTerminal},
     net::SocketAddr,
     num::NonZeroU8,
-    sync::Arc,
+    path::PathBuf,
     time::Duration,
 };
 
-use bundle_model::{analysis::HostPattern, deploy::Agent, names};
+use bundle_model::{analysis::HostPattern, names};
 use clap::Args;
 use tokio::{
     net::TcpListener,
@@ -17,38 +17,49 @@ use tokio::{
 use tracing::info;
 use tracing_subscriber::EnvFilter;
 
-use super::connection::Connection;
+use super::{
+    connection::Connection,
+    roles::{Role, Watched},
+};
 use crate::{
-    deploy::{self, Deployer},
-    rollout::{Analyst, Steerer},
     shared::{
         api::{ApiError, Kube},
-        hub::Hub,
         leader::{Election, Leadership},
         probes::Probes,
     },
-    source::{self, Source, Webhooks},
-    target::{Registration, Targeter},
+    source::Webhooks,
 };
 
 /// The namespace of the agent's own Cluster, and so of the GitRepos that deploy to it.
 pub const WORKSPACE: &str = "fleet-local";
 /// The name of the agent's Deployment, RBAC objects and Lease.
-const AGENT_NAME: &str = "ballast";
+pub const AGENT_NAME: &str = "ballast";
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
     connection: Connection,
+    /// What this agent does
+    #[arg(long, default_value = "standalone")]
+    pub(super) role: Role,
+    /// For the downstream role: the kubeconfig that `ballast cluster add` made
+    #[arg(long, value_name = "FILE", required_if_eq("role", "downstream"))]
+    pub(super) hub_kubeconfig: Option<PathBuf>,
+    /// How often a downstream agent checks in. After three misses the hub counts it as silent
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
+    pub(super) heartbeat: Duration,
+    /// How often a downstream agent replaces its token
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = duration)]
+    pub(super) token_rotation: Duration,
     /// The namespace for the agent's lease, inventories and stored renders
     #[arg(long, short, env = "POD_NAMESPACE", default_value = "ballast-system", value_parser = dns_label)]
-    namespace: String,
+    pub(super) namespace: String,
     /// The name of this cluster's Cluster
     #[arg(long, value_name = "NAME", default_value = "local", value_parser = dns_label)]
-    cluster_name: String,
+    pub(super) cluster_name: String,
     /// A label for this cluster's Cluster; may be repeated
     #[arg(long = "cluster-label", value_name = "KEY=VALUE", value_parser = label)]
-    cluster_labels: Vec<(String, String)>,
+    pub(super) cluster_labels: Vec<(String, String)>,
     /// Serve /healthz and /readyz here, such as 0.0.0.0:8080 or :8080 [default: not served]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     listen: Option<SocketAddr>,
@@ -57,22 +68,22 @@ pub struct Arguments {
     webhook_listen: Option<SocketAddr>,
     /// Deploy nothing with the agent's own rights: every GitRepo must name a serviceAccount
     #[arg(long)]
-    require_service_account: bool,
+    pub(super) require_service_account: bool,
     /// Let a GitRepo name a path on the agent's own disk
     #[arg(long)]
-    allow_local_repos: bool,
+    pub(super) allow_local_repos: bool,
     /// How long one fetch may take
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration)]
-    git_timeout: Duration,
+    pub(super) git_timeout: Duration,
     /// How long one run of helm or kustomize may take
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
-    render_timeout: Duration,
+    pub(super) render_timeout: Duration,
     /// How many runs of helm or kustomize there may be at once
     #[arg(long, value_name = "N", default_value = "2")]
-    renderers: NonZeroU8,
+    pub(super) renderers: NonZeroU8,
     /// A host that analysis may call: host, host:port or *.domain; may be repeated [default: none]
     #[arg(long = "analysis-host", value_name = "HOST")]
-    analysis_hosts: Vec<HostPattern>,
+    pub(super) analysis_hosts: Vec<HostPattern>,
     /// Who holds the lease. No two running agents may share it [default: a random name]
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     identity: Option<String>,
@@ -87,6 +98,8 @@ pub enum RunError {
     Config(Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
+    #[error("{0}")]
+    Flags(&'static str),
     #[error("cannot start: {0}")]
     Start(#[from] io::Error),
     #[error("cannot register this cluster: {0}")]
@@ -96,6 +109,15 @@ pub enum RunError {
 }
 
 pub fn run(arguments: Arguments) -> Result<(), RunError> {
+    match (arguments.role, &arguments.hub_kubeconfig, arguments.webhook_listen) {
+        (Role::Standalone | Role::Hub, Some(_), _) => {
+            return Err(RunError::Flags("--hub-kubeconfig needs --role downstream"));
+        }
+        (Role::Downstream, _, Some(_)) => {
+            return Err(RunError::Flags("webhooks go to the hub, not to a downstream agent"));
+        }
+        _ => {}
+    }
     // The libraries stay quiet: kube logs the body of a reply that it cannot parse, which may be a Secret.
     let filter = EnvFilter::new(format!("ballast={}", arguments.log_level));
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
@@ -136,9 +158,8 @@ async fn serve(arguments: Arguments) -> Result<(), RunError> {
     let election = Election::new(&direct, &arguments.namespace, AGENT_NAME, identity, leadership);
 
     let lead = async {
-        let hub = Hub::watch(&kube);
-        hub.synced().await;
-        if let Some(listener) = webhook_listener {
+        let watched = arguments.watch(&kube).await;
+        if let (Some(listener), Watched::Hub(hub)) = (webhook_listener, &watched) {
             let kube = Kube::direct(config.clone()).map_err(unusable)?;
             tokio::spawn(Webhooks::new(&kube, hub.repos.clone(), arguments.namespace.clone()).serve(listener));
         }
@@ -146,7 +167,7 @@ async fn serve(arguments: Arguments) -> Result<(), RunError> {
         election.win().await;
         tokio::select! {
             () = election.hold() => Err(RunError::LeaseLost),
-            result = control(&arguments, kube.clone(), hub) => result,
+            result = arguments.control(kube.clone(), watched) => result,
         }
     };
     let result = tokio::select! {
@@ -157,47 +178,6 @@ async fn serve(arguments: Arguments) -> Result<(), RunError> {
     election.resign().await;
     info!("stopped");
     result
-}
-
-async fn control(arguments: &Arguments, kube: Kube, hub: Arc<Hub>) -> Result<(), RunError> {
-    let registration = Registration {
-        workspace: WORKSPACE.into(),
-        cluster: arguments.cluster_name.clone(),
-        labels: arguments.cluster_labels.iter().cloned().collect(),
-        agent_namespace: arguments.namespace.clone(),
-    };
-    registration.register(&hub).await?;
-
-    let cluster_namespace = names::cluster_namespace(WORKSPACE, &arguments.cluster_name);
-    let work_namespaces = vec![WORKSPACE.into(), cluster_namespace.clone()];
-    let deploy_settings = deploy::Settings {
-        agent: Agent {
-            namespace: arguments.namespace.clone(),
-            name: AGENT_NAME.into(),
-            work_namespaces,
-            requires_account: arguments.require_service_account,
-        },
-        render_timeout: arguments.render_timeout,
-        renderers: arguments.renderers.get().into(),
-    };
-    let upstream = deploy::Upstream { kube: hub.kube.clone(), deployments: hub.deployments.clone(), cluster_namespace };
-    let source_settings = source::Settings {
-        allow_local: arguments.allow_local_repos,
-        requires_account: arguments.require_service_account,
-        timeout: arguments.git_timeout,
-        agent_namespace: arguments.namespace.clone(),
-    };
-    let analyst = Analyst::new(kube.clone(), arguments.analysis_hosts.clone());
-    info!(cluster = arguments.cluster_name, "running");
-    tokio::join!(
-        registration.keep_alive(&hub),
-        Source::new(hub.clone(), source_settings).run(),
-        Targeter::new(hub.clone()).run(),
-        Steerer::new(kube.clone(), analyst.clone()).run(),
-        analyst.run(),
-        Deployer::new(upstream, kube, deploy_settings).run(),
-    );
-    Ok(())
 }
 
 pub fn dns_label(text: &str) -> Result<String, &'static str> {

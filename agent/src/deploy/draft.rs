@@ -62,7 +62,7 @@ impl Pass<'_> {
     async fn plan(&self) -> Result<Plan, DeployError> {
         let (deployment, bundle) = (self.deployment.clone(), self.bundle.clone());
         let content = Key::new(self.bundle_namespace(), content_name(&deployment.spec.deployment_id));
-        let archive = blobs::read(&self.deployer.upstream.kube, BlobKind::Content, &content).await;
+        let archive = blobs::read(&self.deployer.kube, BlobKind::Content, &content).await;
         let archive = archive.map_err(DeployError::ReadContent)?;
         off_thread(move || {
             Ok(Plan::of(

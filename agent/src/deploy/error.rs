@@ -32,7 +32,9 @@ pub enum DeployError {
     #[error(transparent)]
     Input(#[from] InputError),
     #[error("{input}: {cause}")]
-    ReadInput { input: Input, cause: String },
+    ReadInput { input: Input, cause: ApiError },
+    #[error("helm.valuesFrom: {0}")]
+    WatchInput(String),
     #[error("cannot store the render: {0}")]
     StoreRender(#[from] BlobError),
     #[error("cannot read the stored render: {0}")]

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use bundle_model::deploy::Inventory;
+use bundle_model::{
+    api::keys::{FORMAT, STORE},
+    deploy::Inventory,
+};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
@@ -10,7 +13,7 @@ use serde_json::json;
 use super::error::DeployError;
 use crate::shared::{
     api::{ApiError, BOOKKEEPER, Endpoint, Key, Kube, to_json},
-    blobs::{FORMAT, STORE, STORED_FOR},
+    blobs::STORED_FOR,
     cache::Cache,
 };
 

@@ -41,11 +41,11 @@ use bundle_model::{
 use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ServiceAccount};
 use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use self::{
     discovery::Discovery,
     error::DeployError,
-    inputs::InputWatches,
     inventories::Inventories,
     pass::{Memory, Pass},
     watches::Watches,
@@ -55,6 +55,7 @@ use crate::shared::{
     api::{Key, Kube, to_json},
     blobs::Blobs,
     cache::{Cache, Change},
+    inputs::InputWatches,
     queue::{Queue, Revisit},
     store::Store,
 };
@@ -69,9 +70,10 @@ pub struct Settings {
     pub renderers: usize,
 }
 
-/// Where BundleDeployments and their files live. It need not be the cluster that they deploy to.
+/// The cluster's BundleDeployments: the originals, or in a downstream cluster their mirror.
 pub struct Upstream {
-    pub kube: Kube,
+    /// Their files are then beside them, and not beside their Bundles.
+    pub is_mirror: bool,
     pub deployments: Arc<Store<BundleDeployment>>,
     pub cluster_namespace: String,
 }
@@ -87,11 +89,12 @@ pub struct Deployer {
     autoscalers: Cache<Autoscaler>,
     /// The ServiceAccounts of the agent's namespace.
     accounts: Cache<()>,
-    inputs: InputWatches,
-    upstream_inputs: InputWatches,
+    inputs: InputWatches<String>,
     renderer: Renderer,
     triggers: Arc<Triggers>,
     memories: Mutex<BTreeMap<String, Memory>>,
+    /// The bundles whose status still dates from before this process. `None` until they are known.
+    unvisited: watch::Sender<Option<BTreeSet<String>>>,
 }
 
 /// What makes a bundle's next pass happen. Keys are bundle names.
@@ -141,7 +144,6 @@ impl Triggers {
 }
 
 impl Deployer {
-    /// `kube` is the cluster that objects go to.
     pub fn new(upstream: Upstream, kube: Kube, settings: Settings) -> Arc<Self> {
         let Settings { agent, render_timeout, renderers } = settings;
         let triggers = Arc::new(Triggers {
@@ -151,7 +153,7 @@ impl Deployer {
             prompted: Mutex::default(),
             finished_jobs: Mutex::default(),
         });
-        let listener = triggers.clone();
+        let (listener, prompter) = (triggers.clone(), triggers.clone());
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().api(None);
         let accounts = kube.endpoint::<ServiceAccount>().api(Some(&agent.namespace));
         Arc::new(Self {
@@ -163,10 +165,10 @@ impl Deployer {
                 Ok(Autoscaler::of(&to_json(hpa)?))
             }),
             accounts: Cache::watch("ServiceAccounts", accounts, "", |_: PartialObjectMeta<DynamicObject>| Ok(())),
-            inputs: InputWatches::new(&kube, &triggers),
-            upstream_inputs: InputWatches::new(&upstream.kube, &triggers),
+            inputs: InputWatches::new(&kube, move |bundle: &String| prompter.prompt(bundle)),
             renderer: Renderer::new(render_timeout, renderers),
             memories: Mutex::default(),
+            unvisited: watch::Sender::new(None),
             upstream,
             kube,
             agent,
@@ -181,10 +183,23 @@ impl Deployer {
         self.accounts.listed_eventually().await;
         self.subscribe();
         let deployments = self.upstream.deployments.entries().into_iter().map(|(key, _)| key);
-        deployments
-            .filter(|key| key.namespace == self.upstream.cluster_namespace)
-            .for_each(|key| self.triggers.queue.add(key.name));
-        self.triggers.queue.run(WORKERS, |bundle| self.clone().reconcile(bundle)).await;
+        let bundles = deployments.filter(|key| key.namespace == self.upstream.cluster_namespace).map(|key| key.name);
+        self.unvisited.send_replace(Some(bundles.inspect(|bundle| self.triggers.queue.add(bundle.clone())).collect()));
+        let visit = |bundle: String| {
+            let this = self.clone();
+            async move {
+                let revisit = this.clone().reconcile(bundle.clone()).await;
+                this.unvisited.send_if_modified(|left| left.as_mut().is_some_and(|left| left.remove(&bundle)));
+                revisit
+            }
+        };
+        self.triggers.queue.run(WORKERS, visit).await;
+    }
+
+    /// Returns once every bundle that it started with has had a pass.
+    pub async fn caught_up(&self) {
+        // The sender lives as long as `self`.
+        let _ = self.unvisited.subscribe().wait_for(|left| left.as_ref().is_some_and(BTreeSet::is_empty)).await;
     }
 
     fn subscribe(&self) {

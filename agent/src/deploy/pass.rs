@@ -218,7 +218,12 @@ impl<'a> Pass<'a> {
             self.inventory.set_clock(None);
             let is_applied = self.inventory.records(&deployment.spec.deployment_id) && self.inventory.is_settled();
             let is_complete = is_applied && !deployment.spec.deployment_id.is_empty();
-            return Ok(if is_complete { Progress::Complete } else { Progress::Waiting("the bundle is paused".into()) });
+            let cause = if deployment.spec.paused {
+                "the bundle is paused"
+            } else {
+                "waiting for its turn in the staged release"
+            };
+            return Ok(if is_complete { Progress::Complete } else { Progress::Waiting(cause.into()) });
         }
         let recorded = self.record().await;
         if matches!(recorded, Ok(Progress::Complete)) {
@@ -305,7 +310,7 @@ impl<'a> Pass<'a> {
     /// Where the bundle's files are stored.
     pub fn bundle_namespace(&self) -> &str {
         Some(self.deployment.label(keys::BUNDLE_NAMESPACE))
-            .filter(|namespace| !namespace.is_empty())
+            .filter(|namespace| !namespace.is_empty() && !self.deployer.upstream.is_mirror)
             .unwrap_or(&self.deployer.upstream.cluster_namespace)
     }
 

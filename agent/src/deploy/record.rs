@@ -24,6 +24,9 @@ use crate::shared::{
 /// Discovery lists a kind a moment after its definition is established, and no watch tells when.
 pub const DISCOVERY_LAG: Duration = Duration::from_millis(250);
 
+/// A lost Secret of values is written again without a change to the BundleDeployment.
+const VALUES_LAG: Duration = Duration::from_secs(5);
+
 impl Pass<'_> {
     pub async fn record(&mut self) -> Result<Progress, DeployError> {
         let deployment = self.deployment.clone();
@@ -41,7 +44,10 @@ impl Pass<'_> {
             }
         }
 
-        let inputs = self.read_inputs(&versions).await?;
+        let Some(inputs) = self.read_inputs(&versions).await? else {
+            self.wake_at(Instant::now() + VALUES_LAG);
+            return Ok(Progress::Waiting("waiting for the Secret with this version's values".into()));
+        };
         let is_same = self.inventory.is_of(deployment_id, inputs.digest());
         if is_same && is_recorded {
             self.memory.inputs.recorded = versions;

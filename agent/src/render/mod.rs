@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bundle_model::{
     api::HelmOptions,
-    object::merge_maps,
     render::{self, Draft, Plan, Release, RenderError},
     values::Inputs,
 };
@@ -170,8 +169,7 @@ impl Helm<'_> {
     }
 
     async fn run(&self, command: Command) -> Result<Draft, RendererError> {
-        let mut values = self.job.options.values.clone();
-        merge_maps(&mut values, &self.job.inputs.values);
+        let values = self.job.inputs.over(&self.job.options.values);
         let output = self.tool.run(command, bundle_model::yaml::to_yaml_safe_json(&values.into()).as_bytes()).await?;
         Ok(off_thread(move || render::from_helm(&output)).await?)
     }

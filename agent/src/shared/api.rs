@@ -170,8 +170,9 @@ impl Kube {
         Self { impersonated: user.map(Into::into), ..self.clone() }
     }
 
-    pub fn acting_like(&self, other: &Self) -> Self {
-        Self { impersonated: other.impersonated.clone(), ..self.clone() }
+    /// A connection that writes under the same lease.
+    pub fn to_another_cluster(&self, config: Config) -> Result<Self, kube::Error> {
+        Self::new(config, self.leadership.clone(), self.deadline)
     }
 
     pub fn request(&self, method: Method, path: &str) -> http::request::Builder {
@@ -269,13 +270,22 @@ impl Endpoint {
         .map(drop)
     }
 
+    /// CRDs older than the agent would drop a field in silence, such as the one that names a chart's values.
+    fn validation(&self) -> &'static str {
+        if self.resource.group == "fleet.cattle.io" { "&fieldValidation=Strict" } else { "" }
+    }
+
     pub async fn create(&self, object: &Value) -> Result<Value, ApiError> {
-        let path = format!("{}?fieldManager={BOOKKEEPER}", self.collection(object.text("/metadata/namespace")));
+        let path = format!(
+            "{}?fieldManager={BOOKKEEPER}{}",
+            self.collection(object.text("/metadata/namespace")),
+            self.validation()
+        );
         self.write(Method::POST, &path, JSON, object).await
     }
 
     pub async fn replace(&self, object: &Value, manager: &str) -> Result<Value, ApiError> {
-        let path = format!("{}?fieldManager={manager}", self.path(&Key::of_json(object)));
+        let path = format!("{}?fieldManager={manager}{}", self.path(&Key::of_json(object)), self.validation());
         self.write(Method::PUT, &path, JSON, object).await
     }
 
@@ -287,8 +297,22 @@ impl Endpoint {
     /// A JSON merge patch of the metadata alone, conditional on a version.
     pub async fn patch_metadata(&self, key: &Key, version: &str, mut metadata: Value) -> Result<Value, ApiError> {
         bundle_model::object::set(&mut metadata, &["resourceVersion"], version);
+        self.merge_patch(key, &json!({"metadata": metadata})).await
+    }
+
+    pub async fn merge_patch(&self, key: &Key, patch: &Value) -> Result<Value, ApiError> {
         let path = format!("{}?fieldManager={BOOKKEEPER}", self.path(key));
-        self.write(Method::PATCH, &path, "application/merge-patch+json", &json!({"metadata": metadata})).await
+        self.write(Method::PATCH, &path, "application/merge-patch+json", patch).await
+    }
+
+    /// A new token of a ServiceAccount. The server may shorten its life.
+    pub async fn request_token(&self, account: &Key, lifetime: Duration) -> Result<String, ApiError> {
+        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": lifetime.as_secs()}});
+        Ok(self
+            .write(Method::POST, &format!("{}/token", self.path(account)), JSON, &request)
+            .await?
+            .text("/status/token")
+            .into())
     }
 
     /// A JSON merge patch of the status, on no condition.

@@ -6,6 +6,7 @@ use std::{
 };
 
 use bundle_model::{
+    api::keys::{FORMAT, STORE},
     blob::{self, BlobError, BlobKind},
     digest::sha256_hex,
 };
@@ -23,10 +24,6 @@ use super::{
     off_thread,
 };
 
-/// Label on every Secret in which the agent stores something: content, render or inventory.
-pub const STORE: &str = "ballast.dev/store";
-/// Annotation on those Secrets: the version of their format.
-pub const FORMAT: &str = "ballast.dev/format";
 /// Label on a render or an inventory: the bundle that it belongs to.
 pub const STORED_FOR: &str = "ballast.dev/stored-for";
 const BLOB: &str = "ballast.dev/blob";
@@ -109,6 +106,12 @@ impl Blobs {
         })
     }
 
+    /// The names of a blob's Secrets.
+    pub fn secrets_of(&self, blob: &Key) -> Vec<String> {
+        let count = self.parts.get(&part_key(blob, 0)).map_or(0, |first| first.count);
+        (0..count).map(|index| part_key(blob, index).name).collect()
+    }
+
     /// The blobs in a namespace that are whole.
     pub fn names_in(&self, namespace: &str) -> BTreeSet<String> {
         let names: BTreeSet<String> = self.parts.in_namespace(namespace).iter().map(|part| part.blob.clone()).collect();
@@ -177,7 +180,7 @@ pub async fn read(kube: &Kube, kind: BlobKind, blob: &Key) -> Result<Vec<u8>, Re
 }
 
 fn part_key(blob: &Key, index: usize) -> Key {
-    Key::new(&blob.namespace, format!("{}-{index}", blob.name))
+    Key::new(&blob.namespace, blob::part_name(&blob.name, index))
 }
 
 fn store_name(kind: BlobKind) -> &'static str {

@@ -124,6 +124,11 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
         self.shared.listeners.write().push(Box::new(listener));
     }
 
+    pub fn notify(&self, changed: &Arc<Notify>) {
+        let changed = changed.clone();
+        self.on_change(move |_| changed.notify_one());
+    }
+
     pub fn get(&self, key: &Key) -> Option<Arc<V>> {
         self.shared.state.read().objects.get(key).cloned()
     }
@@ -144,7 +149,13 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<V>> {
-        self.select(|key, _| key.namespace == namespace)
+        let state = self.shared.state.read();
+        let within = state.objects.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
+        within.map(|(_, value)| value.clone()).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.shared.state.read().objects.len()
     }
 
     /// Waits for the first complete list. Until then an absent key means nothing.

@@ -1,6 +1,6 @@
 //! The cluster that holds GitRepos and Bundles. By default it is also the cluster that they deploy to.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, keys},
@@ -44,6 +44,13 @@ impl Hub {
         self.clusters.listed_eventually().await;
         self.groups.listed_eventually().await;
         self.contents.parts.listed_eventually().await;
+    }
+
+    /// How long to gather changes before a pass over many clusters. It grows as the pass does, so that
+    /// passes and their writes take the same share of the time at any size.
+    pub fn settling_time(&self) -> Duration {
+        const PER_CLUSTER: Duration = Duration::from_millis(2);
+        (PER_CLUSTER * u32::try_from(self.clusters.count()).unwrap_or(u32::MAX)).min(Duration::from_secs(10))
     }
 
     pub fn bundles_of(&self, repo: &Key) -> Vec<Arc<Bundle>> {

@@ -5,12 +5,15 @@ pub mod backoff;
 pub mod blobs;
 pub mod cache;
 pub mod hub;
+pub mod inputs;
 pub mod leader;
 pub mod named;
+pub mod parcels;
 pub mod probes;
 pub mod process;
 pub mod queue;
 pub mod store;
+pub mod tombstones;
 
 use std::{io, sync::Arc, time::SystemTime};
 

@@ -33,9 +33,13 @@ where
     K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + PartialEq + Send + Sync + 'static,
 {
     pub fn watch(kube: &Kube) -> Arc<Self> {
+        Self::watch_in(kube, None)
+    }
+
+    pub fn watch_in(kube: &Kube, namespace: Option<&str>) -> Arc<Self> {
         let endpoint = kube.endpoint::<K>();
         let decode = |object: DynamicObject| decode(to_json(object)?);
-        let cache = Cache::watch(&K::plural(&()), endpoint.api(None), "", decode);
+        let cache = Cache::watch(&K::plural(&()), endpoint.api(namespace), "", decode);
         Arc::new(Self { endpoint, cache })
     }
 

@@ -10,10 +10,11 @@ use std::{
 
 use bundle_model::{
     api::GitRepo,
-    blob,
+    blob::{self, BlobKind},
     chart::RemoteChart,
     content::Files,
     source::{self, Access, ChartAccess, Reference, Remote, ScannedBundle, Scope, Supply},
+    values::SealedValues,
 };
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -72,6 +73,12 @@ pub struct Scan {
     pub is_provisional: bool,
 }
 
+impl Scan {
+    pub fn blobs(&self) -> impl Iterator<Item = &String> {
+        self.bundles.iter().flat_map(ScannedBundle::blobs)
+    }
+}
+
 pub fn serve_fetch() -> io::Result<()> {
     let request: Request = serde_json::from_reader(io::stdin().lock())?;
     // The agent enforces the timeout. This is for when the agent itself has been killed.
@@ -102,9 +109,13 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
         Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), is_provisional: false };
     for found in source::scan(&checkout.tree, &checkout.commit, scope, &supply) {
         match found {
-            Ok((bundle, archive)) => {
-                if let Some(archive) = archive.filter(|_| !request.stored.contains(&bundle.contents_id)) {
-                    fs::write(&bundle.contents_id, blob::compress(&archive).map_err(io::Error::other)?)?;
+            Ok((mut bundle, archive)) => {
+                let values = SealedValues::seal(&mut bundle.config);
+                bundle.values_id = values.as_ref().map(|values| BlobKind::Content.name(values)).unwrap_or_default();
+                for (name, archive) in [(&bundle.contents_id, archive), (&bundle.values_id, values)] {
+                    if let Some(archive) = archive.filter(|_| !request.stored.contains(name)) {
+                        fs::write(name, blob::compress(&archive).map_err(io::Error::other)?)?;
+                    }
                 }
                 scan.bundles.push(bundle);
             }

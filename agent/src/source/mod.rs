@@ -19,9 +19,9 @@ mod working_tree;
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Condition, ConditionType, GitRepo, GitRepoStatus, keys},
+    api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, keys},
     status::{SyncReport, repo_status},
-    target::content_name,
+    target::{content_name, namespace_of},
 };
 pub use child::serve_fetch;
 use parking_lot::Mutex;
@@ -122,15 +122,24 @@ impl Source {
                     queue.add(repo);
                 }
             }
-            if change.alters(|bundle| &bundle.spec.contents_id) {
+            if change.alters(|bundle| (&bundle.spec.contents_id, &bundle.spec.values_hash)) {
                 collect_soon(&chores, &change.key.namespace);
             }
         });
-        let chores = self.chores.clone();
+        let (chores, repos) = (self.chores.clone(), self.hub.repos.clone());
+        self.hub.clusters.on_change(move |change| {
+            if change.alters(Cluster::is_silent) {
+                repos
+                    .in_namespace(&change.key.namespace)
+                    .iter()
+                    .for_each(|repo| chores.add_after(Chore::RollUp(Key::of(&**repo)), COLLECT_AFTER));
+            }
+        });
+        let (chores, hub) = (self.chores.clone(), self.hub.clone());
         self.hub.deployments.on_change(move |change| {
             for deployment in change.sides() {
                 if let Some(repo) = repo_of_deployment(deployment) {
-                    chores.add_after(Chore::RollUp(repo), COALESCE);
+                    chores.add_after(Chore::RollUp(repo), COALESCE + hub.settling_time());
                 }
                 if change.alters(|deployment| deployment.metadata.generation) {
                     collect_soon(&chores, deployment.label(keys::BUNDLE_NAMESPACE));
@@ -156,12 +165,12 @@ impl Source {
     }
 
     fn is_in_use(&self, namespace: &str, content: &str) -> bool {
-        self.hub.bundles.any(|key, bundle| bundle.spec.contents_id == content && key.namespace == namespace)
-            || self.hub.deployments.any(|_, deployment| {
-                let ids = [&deployment.spec.deployment_id, &deployment.spec.staged_deployment_id];
-                ids.iter().any(|id| content_name(id) == content)
-                    && deployment.label(keys::BUNDLE_NAMESPACE) == namespace
-            })
+        self.hub.bundles.any(|key, bundle| {
+            (bundle.spec.contents_id == content || bundle.spec.values_hash == content) && key.namespace == namespace
+        }) || self.hub.deployments.any(|_, deployment| {
+            let ids = [&deployment.spec.deployment_id, &deployment.spec.staged_deployment_id];
+            ids.iter().any(|id| content_name(id) == content) && deployment.label(keys::BUNDLE_NAMESPACE) == namespace
+        })
     }
 
     /// Both queues write this status, so a conflict is expected, and is settled here.
@@ -173,8 +182,16 @@ impl Source {
                 return Ok(());
             }
             let (bundles, deployments) = (self.hub.bundles_of(key), self.hub.deployments_of(key));
+            let silent = self
+                .hub
+                .clusters
+                .in_namespace(&key.namespace)
+                .iter()
+                .filter(|c| c.is_silent())
+                .map(|c| namespace_of(c))
+                .collect();
             let report = sync.map(|(synced, report)| (synced.metadata.generation.unwrap_or_default(), report));
-            let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &now());
+            let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &silent, &now());
             match self.hub.repos.set_status(&repo, &status).await {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
                     let is_newer =

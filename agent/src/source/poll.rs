@@ -74,8 +74,7 @@ impl Source {
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, Superseded> {
         let key = Key::of(repo);
-        let is_stored =
-            |scan: &Scan| scan.bundles.iter().all(|b| self.hub.contents.has(&Key::new(&key.namespace, &b.contents_id)));
+        let is_stored = |scan: &Scan| scan.blobs().all(|name| self.hub.contents.has(&Key::new(&key.namespace, name)));
         poll.scan.take_if(|scan| !is_stored(scan));
         let credentials = self.keyring.credentials(repo, &poll.subject.remote, &mut poll.held).await;
         let webhook = repo.status.as_ref().map(|status| status.last_webhook_time.clone()).unwrap_or_default();
@@ -137,7 +136,7 @@ impl Source {
         let Some(fetched) = self.fetcher.fetch(&request).await.map_err(|error| error.to_string())? else {
             return Ok(Vec::new());
         };
-        let blobs = fetched.scan.bundles.iter().map(|bundle| Key::new(&key.namespace, &bundle.contents_id));
+        let blobs = fetched.scan.blobs().map(|name| Key::new(&key.namespace, name));
         let pins = blobs.map(|blob| self.hub.contents.pin(blob)).collect();
         let uploaded = self.upload(&key.namespace, &fetched).await;
         uploaded.inspect_err(|_| super::collect_soon(&self.chores, &key.namespace))?;
@@ -146,8 +145,7 @@ impl Source {
     }
 
     async fn upload(&self, namespace: &str, fetched: &Fetched) -> Result<(), String> {
-        let names: Vec<String> =
-            fetched.scan.bundles.iter().map(|bundle| bundle.contents_id.clone()).unique().collect();
+        let names: Vec<String> = fetched.scan.blobs().cloned().unique().collect();
         let uploads = names.into_iter().map(|name| async move {
             let Some(compressed) = fetched.content(&name).await.map_err(|error| error.to_string())? else {
                 return Ok(());

@@ -1,29 +1,45 @@
 //! The target controller: Bundle to BundleDeployments, and their status back to Bundles and Clusters.
 
+mod clusters;
+mod contents;
+mod grants;
 mod placement;
 mod registration;
+mod withdrawal;
 
-use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use bundle_model::{
-    api::{Bundle, keys},
-    status::cluster_status,
+    api::{Bundle, BundleDeployment, Cluster, keys},
+    deploy::Agent,
+    hub::Pulse,
     target::{Push, namespace_of},
 };
+use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 pub use registration::Registration;
 
+use self::{contents::Memory, grants::Grants};
 use crate::shared::{
     api::{ApiError, Key},
+    cache::Cache,
     hub::{Hub, repo_of_bundle, repo_of_deployment},
-    now,
+    inputs::InputWatches,
+    parcels::Parcels,
     queue::{Queue, Revisit},
     refs,
-    store::Store,
+    tombstones::Tombstones,
 };
 
 const WORKERS: usize = 16;
+/// For one Bundle.
+const CONCURRENT_WRITES: usize = 8;
 /// A Cluster's status changes with every one of its bundles, and nothing waits for it.
 const COALESCE: Duration = Duration::from_millis(250);
 
@@ -31,6 +47,9 @@ const COALESCE: Duration = Duration::from_millis(250);
 enum Work {
     Bundle(Key),
     Cluster(Key),
+    Groups {
+        namespace: String,
+    },
     /// Let go of what waited for the whole of a GitRepo's push to arrive.
     Push(Key),
 }
@@ -40,6 +59,7 @@ impl fmt::Display for Work {
         match self {
             Self::Bundle(key) => write!(f, "Bundle {key}"),
             Self::Cluster(key) => write!(f, "Cluster {key}"),
+            Self::Groups { namespace } => write!(f, "ClusterGroups in {namespace}"),
             Self::Push(key) => write!(f, "bundles of GitRepo {key}"),
         }
     }
@@ -47,37 +67,69 @@ impl fmt::Display for Work {
 
 pub struct Targeter {
     hub: Arc<Hub>,
+    agent: Agent,
     queue: Arc<Queue<Work>>,
+    pulses: Cache<Pulse>,
+    parcels: Parcels,
+    tombstones: Tombstones,
+    grants: Grants,
+    inputs: InputWatches<Key>,
+    memories: Mutex<BTreeMap<Key, Memory>>,
     /// Bundles with a BundleDeployment to delete once their push has arrived, each after its GitRepo.
     deferred: Mutex<BTreeSet<(Key, Key)>>,
 }
 
 impl Targeter {
-    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
-        Arc::new(Self { hub, queue: Queue::new(), deferred: Mutex::default() })
+    pub fn new(hub: Arc<Hub>, agent: Agent) -> Arc<Self> {
+        let queue = Queue::new();
+        let waker = queue.clone();
+        Arc::new(Self {
+            pulses: clusters::watch_pulses(&hub.kube),
+            parcels: Parcels::watch(&hub.kube, None),
+            tombstones: Tombstones::watch(&hub.kube, None),
+            grants: Grants::watch(&hub.kube),
+            inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
+            memories: Mutex::default(),
+            deferred: Mutex::default(),
+            hub,
+            agent,
+            queue,
+        })
     }
 
     pub async fn run(self: Arc<Self>) {
-        self.subscribe();
+        self.pulses.listed_eventually().await;
+        self.parcels.labels.listed_eventually().await;
+        self.tombstones.cache.listed_eventually().await;
+        for (_, written) in &self.grants.0 {
+            written.listed_eventually().await;
+        }
+        self.follow_resources();
+        self.follow_records();
         self.hub.clusters.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Cluster(key)));
+        self.hub
+            .groups
+            .entries()
+            .into_iter()
+            .for_each(|(key, _)| self.queue.add(Work::Groups { namespace: key.namespace }));
         self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
         self.hub.repos.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Push(key)));
         self.queue.run(WORKERS, |work| self.clone().work(work)).await;
     }
 
-    fn subscribe(&self) {
-        let queue = self.queue.clone();
+    fn follow_resources(self: &Arc<Self>) {
+        let this = self.clone();
         self.hub.bundles.on_change(move |change| {
             if change.alters(|bundle| {
                 (&bundle.metadata.uid, bundle.metadata.generation, bundle.labels(), bundle.annotations())
             }) {
-                queue.add(Work::Bundle(change.key.clone()));
+                this.queue.add(Work::Bundle(change.key.clone()));
             }
             if change.alters(Bundle::is_handed_on) {
-                change.sides().filter_map(repo_of_bundle).for_each(|repo| queue.add(Work::Push(repo)));
+                change.sides().filter_map(repo_of_bundle).for_each(|repo| this.queue.add(Work::Push(repo)));
             }
         });
-        let queue = self.queue.clone();
+        let this = self.clone();
         self.hub.repos.on_change(move |change| {
             if change.alters(|repo| {
                 (
@@ -85,53 +137,107 @@ impl Targeter {
                     repo.status.as_ref().map(|status| (status.partial_sync, status.git_job_status)),
                 )
             }) {
-                queue.add(Work::Push(change.key.clone()));
+                this.queue.add(Work::Push(change.key.clone()));
             }
         });
-        let queue = self.queue.clone();
-        self.hub.deployments.on_change(move |change| {
-            for deployment in change.sides() {
-                let named = |namespace, name| Key::new(deployment.label(namespace), deployment.label(name));
-                queue.add(Work::Bundle(named(keys::BUNDLE_NAMESPACE, keys::BUNDLE_NAME)));
-                queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), COALESCE);
-                if let Some(repo) =
-                    repo_of_deployment(deployment).filter(|_| deployment.holds_prune() || deployment.holds_deploy())
-                {
-                    queue.add(Work::Push(repo));
-                }
-            }
-        });
-        let (queue, bundles) = (self.queue.clone(), self.hub.bundles.clone());
+        let this = self.clone();
+        self.hub
+            .deployments
+            .on_change(move |change| change.sides().for_each(|deployment| this.deployment_changed(deployment)));
+        let this = self.clone();
         self.hub.clusters.on_change(move |change| {
             if change.alters(|cluster| (&cluster.metadata.uid, &cluster.spec, cluster.labels(), cluster.annotations()))
             {
-                queue.add(Work::Cluster(change.key.clone()));
-                queue_bundles(&queue, &bundles, &change.key.namespace, |_| true);
+                this.queue.add(Work::Cluster(change.key.clone()));
+                this.queue_bundles(&change.key.namespace, |_| true);
+            } else if change.alters(Cluster::is_silent) {
+                this.queue_bundles(&change.key.namespace, |_| true);
+            }
+            this.queue.add_after(
+                Work::Groups { namespace: change.key.namespace.clone() },
+                COALESCE + this.hub.settling_time(),
+            );
+        });
+        let this = self.clone();
+        self.hub.groups.on_change(move |change| {
+            if change.alters(|group| (&group.spec, group.labels())) {
+                this.queue.add(Work::Groups { namespace: change.key.namespace.clone() });
+                this.queue_bundles(&change.key.namespace, |_| true);
             }
         });
-        let (queue, bundles) = (self.queue.clone(), self.hub.bundles.clone());
-        self.hub.groups.on_change(move |change| queue_bundles(&queue, &bundles, &change.key.namespace, |_| true));
-        let (queue, bundles) = (self.queue.clone(), self.hub.bundles.clone());
-        self.hub.contents.parts.on_change(move |change| {
-            if change.new.is_none() {
-                queue_bundles(&queue, &bundles, &change.key.namespace, |bundle| bundle.spec.contents_id.is_empty());
+    }
+
+    /// What the hub keeps beside its resources. If some of it is lost, it is written again.
+    fn follow_records(self: &Arc<Self>) {
+        let this = self.clone();
+        self.hub.contents.parts.on_change(move |change| match (change.old, change.new) {
+            (_, None) => this.queue_bundles(&change.key.namespace, |bundle| bundle.spec.contents_id.is_empty()),
+            (None, Some(part)) => {
+                this.queue_bundles(&change.key.namespace, |bundle| bundle.spec.contents_id == part.blob);
+            }
+            _ => {}
+        });
+        let this = self.clone();
+        self.pulses.on_change(move |change| {
+            let is_it = |cluster: &Cluster| match &cluster.status {
+                Some(status) => status.namespace == change.key.namespace,
+                None => namespace_of(cluster) == change.key.namespace,
+            };
+            for cluster in this.hub.clusters.select(|_, cluster| is_it(cluster)) {
+                let key = Key::of(&*cluster);
+                if change.old.is_none() {
+                    this.queue_bundles(&key.namespace, |_| true);
+                }
+                this.queue.add(Work::Cluster(key));
             }
         });
+        let this = self.clone();
+        self.parcels.labels.on_change(move |change| this.record_changed(change.key));
+        let this = self.clone();
+        self.tombstones.cache.on_change(move |change| {
+            change
+                .sides()
+                .for_each(|stored| this.record_changed(&Key::new(&change.key.namespace, &stored.tombstone.bundle)));
+        });
+        for (_, written) in &self.grants.0 {
+            let queue = self.queue.clone();
+            written.on_change(move |change| {
+                change
+                    .sides()
+                    .for_each(|grant| queue.add(Work::Bundle(Key::new(&change.key.namespace, &grant.bundle))));
+            });
+        }
+    }
+
+    fn record_changed(&self, deployment: &Key) {
+        self.hub.deployments.get(deployment).iter().for_each(|deployment| self.deployment_changed(deployment));
+    }
+
+    fn deployment_changed(&self, deployment: &BundleDeployment) {
+        let (named, settled) =
+            (|namespace, name| Key::new(deployment.label(namespace), deployment.label(name)), self.hub.settling_time());
+        self.queue.add_after(Work::Bundle(named(keys::BUNDLE_NAMESPACE, keys::BUNDLE_NAME)), settled);
+        self.queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), COALESCE + settled * 4);
+        if let Some(repo) =
+            repo_of_deployment(deployment).filter(|_| deployment.holds_prune() || deployment.holds_deploy())
+        {
+            self.queue.add_after(Work::Push(repo), settled);
+        }
+    }
+
+    fn queue_bundles(&self, namespace: &str, test: impl Fn(&Bundle) -> bool) {
+        for bundle in self.hub.bundles.in_namespace(namespace).iter().filter(|bundle| test(bundle)) {
+            self.queue.add_after(Work::Bundle(Key::of(&**bundle)), self.hub.settling_time());
+        }
     }
 
     async fn work(self: Arc<Self>, work: Work) -> Result<Revisit, ApiError> {
         match work {
-            Work::Bundle(key) => self.place(&key).await?,
-            Work::Cluster(key) => self.roll_up_cluster(&key).await?,
-            Work::Push(key) => self.release_holds(&key).await?,
+            Work::Bundle(key) => self.place(&key).await,
+            Work::Cluster(key) => self.roll_up_cluster(&key).await,
+            Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),
+            Work::Push(key) => self.release_holds(&key).await.map(|()| None),
         }
-        Ok(None)
-    }
-
-    async fn roll_up_cluster(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(cluster) = self.hub.clusters.get(key) else { return Ok(()) };
-        let deployments = self.hub.deployments.in_namespace(&namespace_of(&cluster));
-        self.hub.clusters.set_status(&cluster, &cluster_status(&cluster, &refs(&deployments), &now())).await
     }
 
     /// The GitRepo is read first. Its status is written after its Bundles, so they are then at least as new.
@@ -151,19 +257,14 @@ impl Targeter {
             }
         }
         let commit = self.hub.repos.get(repo).and_then(|repo| Some(repo.status.as_ref()?.commit.clone()));
-        let mut result = Ok(());
+        let mut releases = Vec::new();
         for deployment in &deployments {
-            if let Some(patch) = push.release(deployment, commit.as_deref()) {
-                result = result.and(self.hub.deployments.patch_metadata(deployment, patch).await.map(drop));
-            }
+            releases.extend(
+                push.release(deployment, commit.as_deref())
+                    .map(|patch| self.hub.deployments.patch_metadata(deployment, patch)),
+            );
         }
-        result
-    }
-}
-
-fn queue_bundles(queue: &Queue<Work>, bundles: &Store<Bundle>, namespace: &str, test: impl Fn(&Bundle) -> bool) {
-    let chosen = bundles.select(|key, bundle| key.namespace == namespace && test(bundle));
-    for bundle in chosen {
-        queue.add(Work::Bundle(Key::of(&*bundle)));
+        let results: Vec<_> = stream::iter(releases).buffer_unordered(CONCURRENT_WRITES).collect().await;
+        results.into_iter().try_for_each(|released| released.map(drop))
     }
 }

@@ -1,186 +1,251 @@
-//! One pass over a Bundle.
+//! One pass over a Bundle: plan its release, write its BundleDeployments, and report.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, Options, keys},
-    blob::{self, BlobError, BlobKind},
-    content::{ContentError, Files},
-    status::bundle_status,
-    target::{self, Placement, Push, TargetError, namespace_of},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, keys},
+    blob::BlobError,
+    content::ContentError,
+    hub::Grant,
+    status::{self, bundle_status},
+    target::{self, Placement, Push, Release, StrategyError, TargetError, content_name, namespace_of, plan_release},
 };
+use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
-use super::{Targeter, Work};
+use super::{CONCURRENT_WRITES, Targeter, contents::Memory};
 use crate::shared::{
     api::{ApiError, Key},
-    blobs::Pin,
+    blobs::ReadError,
     hub::repo_of_bundle,
-    now, refs,
+    now,
+    queue::Revisit,
+    refs,
     store::is_deleted,
 };
 
+/// For what no watch of ours would show: an account being given the right to read, or lost values coming back.
+const RECHECK: Duration = Duration::from_secs(15);
+
 #[derive(Debug, thiserror::Error)]
-enum PlaceError {
+pub enum PlaceError {
     #[error(transparent)]
     Target(#[from] TargetError),
+    #[error(transparent)]
+    Strategy(#[from] StrategyError),
     #[error("spec.resources: {0}")]
     Resources(#[from] ContentError),
     #[error("spec.resources: {0}")]
     Blob(#[from] BlobError),
+    #[error("cannot read the bundle's values: {0}")]
+    Values(#[from] ReadError),
+    #[error("{0}")]
+    Watch(String),
     #[error("cannot write the BundleDeployment: {0}")]
     Api(#[from] ApiError),
 }
 
+/// The BundleDeployments of one Bundle, by namespace.
+pub type Placed = BTreeMap<String, Arc<BundleDeployment>>;
+
+/// What a pass has to report.
+#[derive(Default)]
+struct Outcome<'a> {
+    /// In the order of the release's members.
+    targeted: Vec<&'a Cluster>,
+    release: Release,
+    /// Every targeted cluster has a BundleDeployment that names the newest version.
+    is_handed_on: bool,
+    revisit: Revisit,
+}
+
 impl Targeter {
-    pub(super) async fn place(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(bundle) = self.hub.bundles.get(key) else { return Ok(()) };
+    pub(super) async fn place(&self, key: &Key) -> Result<Revisit, ApiError> {
+        let mut memory = self.memories.lock().remove(key).unwrap_or_default();
+        let Some(bundle) = self.hub.bundles.get(key) else { return Ok(None) };
         let bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
-        if is_deleted(&*bundle) {
-            return self.remove(key, &bundle).await;
-        }
-
-        let (clusters, groups) =
-            (self.hub.clusters.in_namespace(&key.namespace), self.hub.groups.in_namespace(&key.namespace));
-        let groups = refs(&groups);
-        let choices: Vec<(&Cluster, Option<Options>)> =
-            clusters.iter().map(|cluster| (&**cluster, target::options_for(&bundle.spec, cluster, &groups))).collect();
-        let outcome = self.hand_on(&bundle, &choices, target::doubt(&bundle, &groups)).await;
-        if let Err(PlaceError::Api(error)) = &outcome
-            && error.is_conflict()
-        {
-            return outcome.or_else(PlaceError::into_retry);
-        }
-
-        let standing =
-            choices.iter().map(|(cluster, options)| (cluster, options.is_some(), self.deployment(&bundle, cluster)));
-        let standing: Vec<_> = standing.filter(|(_, targeted, deployment)| *targeted || deployment.is_some()).collect();
-        let targets: Vec<_> = standing
-            .iter()
-            .map(|(cluster, _, deployment)| (Key::of(**cluster).to_string(), deployment.as_deref()))
-            .collect();
-        let error = outcome.as_ref().err().map(ToString::to_string);
-        let mut status = bundle_status(&bundle, &targets, error.as_deref(), &now());
-        if matches!(outcome, Err(PlaceError::Api(_))) {
-            status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);
-        }
-        self.hub.bundles.set_status(&bundle, &status).await?;
-        outcome.or_else(PlaceError::into_retry)
-    }
-
-    fn deployment(&self, bundle: &Bundle, cluster: &Cluster) -> Option<Arc<BundleDeployment>> {
-        self.hub.deployments.get(&Key::new(namespace_of(cluster), bundle.name_any()))
-    }
-
-    async fn hand_on(
-        &self,
-        bundle: &Bundle,
-        choices: &[(&Cluster, Option<Options>)],
-        doubt: Option<TargetError>,
-    ) -> Result<(), PlaceError> {
-        if doubt == Some(TargetError::LongName) {
-            return Err(TargetError::LongName.into());
-        }
-        let is_targeted = choices.iter().any(|(_, options)| options.is_some());
-        let (content, _pin) = if is_targeted { self.content_of(bundle).await? } else { Default::default() };
-        let push =
-            repo_of_bundle(bundle).map_or(Push::Arrived, |repo| self.push_of(&repo, bundle.metadata.name.as_deref()));
-        for (cluster, options) in choices {
-            match (options.clone(), self.deployment(bundle, cluster)) {
-                // It is created again once it has gone.
-                (Some(_), Some(current)) if is_deleted(&*current) => {}
-                (Some(options), current) => {
-                    let wanted =
-                        Placement { bundle, cluster, content: &content, options }.deployment(current.as_deref(), push);
-                    self.write(&wanted, current.as_deref()).await?;
+        let clusters = self.hub.clusters.in_namespace(&key.namespace);
+        let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
+        let result = if is_deleted(&*bundle) {
+            if self.withdraw_from(&bundle, &clusters, &[]).await? {
+                return self.hub.bundles.remove_finalizer(&bundle, keys::BUNDLE_FINALIZER).await.map(|()| None);
+            }
+            Ok(())
+        } else {
+            self.hand_on(&bundle, &clusters, &mut memory, &mut outcome).await
+        };
+        self.memories.lock().insert(key.clone(), memory);
+        match result {
+            Err(PlaceError::Api(error)) if error.is_conflict() => Err(error),
+            result => {
+                self.report(&bundle, &outcome, result.as_ref().err()).await?;
+                match result {
+                    Err(PlaceError::Api(error)) => Err(error),
+                    Err(PlaceError::Values(_) | PlaceError::Watch(_)) => Ok(Some(RECHECK)),
+                    // A fault in the Bundle is in its status, and waits for a new spec.
+                    _ => Ok(outcome.revisit),
                 }
-                (None, Some(current)) if doubt.is_none() => self.withdraw(bundle, &current).await?,
-                (None, _) => {}
             }
         }
+    }
+
+    pub(super) fn placed(&self, bundle: &Bundle) -> Placed {
+        let bundle = Key::of(bundle);
+        let found = self.hub.deployments.select(|key, deployment| {
+            key.name == bundle.name && deployment.label(keys::BUNDLE_NAMESPACE) == bundle.namespace
+        });
+        found.into_iter().map(|deployment| (deployment.namespace().unwrap_or_default(), deployment)).collect()
+    }
+
+    async fn hand_on<'a>(
+        &self,
+        bundle: &Bundle,
+        clusters: &[&'a Cluster],
+        memory: &mut Memory,
+        outcome: &mut Outcome<'a>,
+    ) -> Result<(), PlaceError> {
+        let key = Key::of(bundle);
+        let groups = self.hub.groups.in_namespace(&key.namespace);
+        let groups: Vec<&ClusterGroup> = refs(&groups);
+        let doubt = target::doubt(bundle, &groups);
+        if doubt == Some(TargetError::LongName) {
+            outcome.is_handed_on = true;
+            return Err(TargetError::LongName.into());
+        }
+        let spec = self.unsealed(bundle, memory).await?;
+        let (targeted, options): (Vec<&Cluster>, Vec<_>) = clusters
+            .iter()
+            .filter_map(|cluster| Some((*cluster, target::options_for(&spec, cluster, &groups)?)))
+            .unzip();
+        outcome.targeted.clone_from(&targeted);
+        let stored = if targeted.is_empty() { Ok(Default::default()) } else { self.content_of(bundle).await };
+        outcome.is_handed_on = matches!(stored, Err(PlaceError::Resources(_) | PlaceError::Blob(_)));
+        let (content, _pin) = stored?;
+        let copies = self.copies(&key, &options.iter().collect::<Vec<_>>(), memory).await?;
+        outcome.revisit = copies.iter().any(Result::is_err).then_some(RECHECK);
+
+        let placed = self.placed(bundle);
+        let placements = itertools::izip!(&targeted, options, copies).map(|(cluster, options, copies)| {
+            (
+                Placement::new(bundle, cluster, &content, options, copies),
+                placed.get(&namespace_of(cluster)).map(AsRef::as_ref),
+            )
+        });
+        let placements: Vec<(Placement<'_>, Option<&BundleDeployment>)> = placements.collect();
+        let members: Vec<_> = placements
+            .iter()
+            .map(|(placement, current)| placement.member(*current, &groups, self.is_silent(placement.cluster)))
+            .collect();
+        let planned = target::check_partitions(bundle, &groups)
+            .and_then(|()| plan_release(bundle.spec.rollout_strategy.as_ref(), &members));
+        outcome.release = planned.as_ref().cloned().unwrap_or_default();
+
+        self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
+        outcome.is_handed_on = self.write_all(bundle, &placements, &outcome.release).await?;
+        let kept = if doubt.is_none() {
+            targeted
+        } else {
+            clusters.iter().copied().filter(|cluster| !cluster.is_draining()).collect()
+        };
+        self.withdraw_from(bundle, clusters, &kept).await?;
+        planned?;
         doubt.map_or(Ok(()), |doubt| Err(doubt.into()))
     }
 
-    /// The name of the Bundle's files. Those written into the Bundle itself are stored first.
-    async fn content_of(&self, bundle: &Bundle) -> Result<(String, Option<Pin>), PlaceError> {
-        if !bundle.spec.contents_id.is_empty() {
-            return Ok((bundle.spec.contents_id.clone(), None));
-        }
-        let archive = Files::from_resources(&bundle.spec.resources)?.to_archive();
-        let key = Key::new(bundle.namespace().unwrap_or_default(), BlobKind::Content.name(&archive));
-        let pin = self.hub.contents.pin(key.clone());
-        if !self.hub.contents.has(&key) {
-            self.hub.contents.put(&key, &blob::compress(&archive)?, None).await?;
-        }
-        Ok((key.name, Some(pin)))
-    }
-
-    async fn write(&self, wanted: &BundleDeployment, current: Option<&BundleDeployment>) -> Result<(), ApiError> {
-        let deployments = &self.hub.deployments;
-        match current {
-            Some(current) if current == wanted => Ok(()),
-            Some(_) => deployments.update(wanted).await.map(drop),
-            None => match deployments.create(wanted).await {
-                Err(error) if error.is_not_found() => {
-                    self.hub.kube.ensure_namespace(&wanted.namespace().unwrap_or_default()).await?;
-                    deployments.create(wanted).await.map(drop)
-                }
-                result => result.map(drop),
-            },
+    fn grant(
+        &self,
+        namespace: &str,
+        content: &str,
+        placements: &[(Placement<'_>, Option<&BundleDeployment>)],
+    ) -> Grant {
+        let joined = || placements.iter().filter(|(placement, _)| placement.cluster.is_joined());
+        let running = joined().filter_map(|(_, current)| Some(content_name(&current.as_ref()?.spec.deployment_id)));
+        let contents: std::collections::BTreeSet<&str> = running.chain([content]).collect();
+        Grant {
+            secrets: contents
+                .into_iter()
+                .flat_map(|name| self.hub.contents.secrets_of(&Key::new(namespace, name)))
+                .collect(),
+            readers: joined().map(|(placement, _)| namespace_of(placement.cluster)).collect(),
         }
     }
 
-    async fn remove(&self, key: &Key, bundle: &Bundle) -> Result<(), ApiError> {
-        let deployments = self.hub.deployments.select(|deployment_key, deployment| {
-            deployment_key.name == key.name && deployment.label(keys::BUNDLE_NAMESPACE) == key.namespace
-        });
-        if deployments.is_empty() {
-            return self.hub.bundles.remove_finalizer(bundle, keys::BUNDLE_FINALIZER).await;
-        }
-        for deployment in deployments {
-            self.withdraw(bundle, &deployment).await?;
-        }
-        Ok(())
-    }
-
-    /// Deletes a BundleDeployment, but not before those that may inherit its objects exist.
-    async fn withdraw(&self, bundle: &Bundle, deployment: &BundleDeployment) -> Result<(), ApiError> {
-        let deployments = &self.hub.deployments;
-        let farewell = target::farewell(bundle, deployment);
-        if is_deleted(deployment) {
-            if let Some(patch) = farewell {
-                return deployments.patch_metadata(deployment, patch).await.map(drop);
+    /// Returns whether every cluster has its BundleDeployment. Each that is created brings another pass.
+    async fn write_all(
+        &self,
+        bundle: &Bundle,
+        placements: &[(Placement<'_>, Option<&BundleDeployment>)],
+        release: &Release,
+    ) -> Result<bool, ApiError> {
+        let push =
+            repo_of_bundle(bundle).map_or(Push::Arrived, |repo| self.push_of(&repo, bundle.metadata.name.as_deref()));
+        let (mut writes, mut missing) = (Vec::new(), 0);
+        for (index, (placement, current)) in placements.iter().enumerate() {
+            if current.is_none() && self.has_lost_its_namespace(placement.cluster) {
+                continue;
             }
-            // With no agent to clean up, its finalizer would never go.
-            let cluster = self
-                .hub
-                .clusters
-                .get(&Key::new(deployment.label(keys::CLUSTER_NAMESPACE), deployment.label(keys::CLUSTER)));
-            let has_agent =
-                cluster.is_some_and(|cluster| cluster.status.as_ref().is_some_and(|s| !s.agent.last_seen.is_empty()));
-            return if has_agent {
-                Ok(())
-            } else {
-                deployments.remove_finalizer(deployment, keys::BUNDLE_DEPLOYMENT_FINALIZER).await
-            };
+            missing += usize::from(current.is_none());
+            if current.is_some() || missing <= target::max_new(bundle) {
+                let wanted = placement.deployment(*current, release.promoted.contains(&index), push);
+                writes.push(self.write(placement, wanted, *current));
+            }
         }
-        if let Some(repo) =
-            repo_of_bundle(bundle).filter(|repo| self.push_of(repo, bundle.metadata.name.as_deref()) != Push::Arrived)
-        {
-            self.deferred.lock().insert((repo.clone(), Key::of(bundle)));
-            self.queue.add(Work::Push(repo));
-            return Ok(());
-        }
-        match farewell {
-            Some(patch) => deployments.delete(&deployments.patch_metadata(deployment, patch).await?).await,
-            None => deployments.delete(deployment).await,
-        }
+        let results: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).collect().await;
+        results.into_iter().collect::<Result<(), _>>().map(|()| missing <= target::max_new(bundle))
     }
-}
 
-impl PlaceError {
-    /// A fault in the Bundle is in its status, and waits for a new spec. Only a failed request is tried again.
-    fn into_retry(self) -> Result<(), ApiError> {
-        if let Self::Api(error) = self { Err(error) } else { Ok(()) }
+    async fn write(
+        &self,
+        placement: &Placement<'_>,
+        wanted: BundleDeployment,
+        current: Option<&BundleDeployment>,
+    ) -> Result<(), ApiError> {
+        let (deployments, key) = (&self.hub.deployments, Key::of(&wanted));
+        // It is created again once it has gone.
+        if let Some(current) = current.filter(|current| is_deleted(*current)) {
+            return self.let_go(Some(placement.cluster), current).await;
+        }
+        self.tombstones.remove(&key.namespace, &key.name).await?;
+        let store = || async {
+            if self.parcels.lacks(&wanted) && wanted.spec.values_hash == placement.parcel.hash() {
+                self.parcels.put(&wanted, &placement.parcel).await?;
+            }
+            match current {
+                Some(current) if *current == wanted => Ok(()),
+                Some(_) => deployments.update(&wanted).await.map(drop),
+                None => deployments.create(&wanted).await.map(drop),
+            }
+        };
+        match store().await {
+            Err(error) if error.is_not_found() && !placement.cluster.is_joined() => {
+                self.hub.kube.ensure_namespace(&key.namespace).await?;
+                store().await?;
+            }
+            stored => stored?,
+        }
+        if wanted.spec.values_hash.is_empty() { self.parcels.remove(&key).await } else { Ok(()) }
+    }
+
+    async fn report(&self, bundle: &Bundle, outcome: &Outcome<'_>, error: Option<&PlaceError>) -> Result<(), ApiError> {
+        let placed = self.placed(bundle);
+        let mut left: BTreeMap<&str, &BundleDeployment> =
+            placed.iter().map(|(namespace, placed)| (namespace.as_str(), &**placed)).collect();
+        let member = |cluster: &&Cluster| status::Member {
+            name: Key::of(*cluster).to_string(),
+            deployment: left.remove(namespace_of(cluster).as_str()),
+            is_silent: self.is_silent(cluster),
+        };
+        let mut members: Vec<_> = outcome.targeted.iter().map(member).collect();
+        members.extend(left.into_values().map(|deployment| status::Member {
+            name: deployment.cluster_id(),
+            deployment: Some(deployment),
+            is_silent: false,
+        }));
+        let mut status =
+            bundle_status(bundle, &members, &outcome.release, error.map(ToString::to_string).as_deref(), &now());
+        if !outcome.is_handed_on && !is_deleted(bundle) {
+            status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);
+        }
+        self.hub.bundles.set_status(bundle, &status).await
     }
 }

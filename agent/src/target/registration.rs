@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bundle_model::{
-    api::{AgentStatus, Cluster, ClusterGroup, ClusterGroupSpec, ClusterSpec, LabelSelector},
+    api::{AgentStatus, Cluster, ClusterGroup, ClusterSpec},
     status::cluster_status,
     target::namespace_of,
 };
@@ -15,7 +15,7 @@ use tracing::warn;
 use crate::shared::{
     api::{ApiError, Key},
     hub::Hub,
-    now, refs,
+    now, refs, time,
 };
 
 const HEARTBEAT: Duration = Duration::from_mins(1);
@@ -72,7 +72,7 @@ impl Registration {
             hub.clusters.delete(&former).await?;
         }
         let mut status =
-            cluster_status(&cluster, &refs(&hub.deployments.in_namespace(&namespace_of(&cluster))), &now());
+            cluster_status(&cluster, &refs(&hub.deployments.in_namespace(&namespace_of(&cluster))), None, time());
         status.agent = AgentStatus { last_seen: now(), namespace: self.agent_namespace.clone() };
         hub.clusters.set_status(&cluster, &status).await
     }
@@ -94,13 +94,10 @@ impl Registration {
         hub.clusters.apply(&cluster).await
     }
 
-    /// It takes every Cluster of the workspace, so that no relabelling can uninstall the GitRepos that name no target.
     async fn ensure_group(&self, hub: &Hub) -> Result<(), ApiError> {
         if hub.groups.get(&Key::new(&self.workspace, "default")).is_some() {
             return Ok(());
         }
-        let mut group = ClusterGroup::new("default", ClusterGroupSpec { selector: Some(LabelSelector::default()) });
-        group.metadata.namespace = Some(self.workspace.clone());
-        hub.groups.create(&group).await.map(drop)
+        hub.groups.create(&ClusterGroup::everyone(&self.workspace)).await.map(drop)
     }
 }

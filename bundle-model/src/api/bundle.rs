@@ -24,6 +24,8 @@ pub struct BundleSpec {
     pub options: Options,
     /// The name of the stored files. They live in Secrets beside the Bundle.
     pub contents_id: String,
+    /// The name of the stored Helm values, which are then absent here. They too live in Secrets.
+    pub values_hash: String,
     /// The files themselves, for a Bundle written by hand.
     pub resources: Vec<BundleResource>,
     /// Stage new versions without deploying them.
@@ -106,7 +108,7 @@ pub struct RolloutStrategy {
     /// How many clusters may be unavailable at once, as a number or percentage.
     #[schemars(schema_with = "int_or_string")]
     pub max_unavailable: Option<Value>,
-    /// How many partitions may be unavailable at once.
+    /// How many partitions may be unfinished when a later one starts.
     #[schemars(schema_with = "int_or_string")]
     pub max_unavailable_partitions: Option<Value>,
     /// The size of automatic partitions.
@@ -143,7 +145,7 @@ pub struct BundleStatus {
     /// The generation of the spec that has been handed to the clusters.
     #[serde_with(skip_apply)]
     pub observed_generation: i64,
-    /// Ready and Supported.
+    /// Ready; Held and Supported when they have something to say.
     pub conditions: Vec<Condition>,
     /// Its BundleDeployments, counted by state.
     #[serde_with(skip_apply)]
@@ -154,14 +156,34 @@ pub struct BundleStatus {
     /// How many may be.
     #[serde_with(skip_apply)]
     pub max_unavailable: i64,
-    /// Partitions over their limit.
+    /// Partitions that are not yet Ready at the newest version.
     #[serde_with(skip_apply)]
     pub unavailable_partitions: i64,
     /// How many may be.
     #[serde_with(skip_apply)]
     pub max_unavailable_partitions: i64,
+    /// The partitions of the rolloutStrategy, in order.
+    pub partitions: Vec<PartitionStatus>,
     /// Texts for tables.
     pub display: BundleDisplay,
+}
+
+/// How one partition fares.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PartitionStatus {
+    /// Its name.
+    pub name: String,
+    /// How many clusters it has.
+    pub count: i64,
+    /// How many of them may be unavailable.
+    pub max_unavailable: i64,
+    /// How many are.
+    pub unavailable: i64,
+    /// Its clusters, counted by state.
+    #[serde_with(skip_apply)]
+    pub summary: Summary,
 }
 
 /// Texts for tables.

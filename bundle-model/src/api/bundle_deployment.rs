@@ -23,6 +23,10 @@ pub struct BundleDeploymentSpec {
     pub deployment_id: String,
     /// Its options.
     pub options: Options,
+    /// The generation of this spec at which deploymentID last changed. An older status is of another version.
+    pub deployment_generation: i64,
+    /// If set, that version's Helm values are in the Secret of this name, and this is their SHA-256.
+    pub values_hash: String,
     /// The newest version.
     #[serde(rename = "stagedDeploymentID")]
     pub staged_deployment_id: String,
@@ -58,6 +62,18 @@ impl Departure {
 }
 
 impl BundleDeployment {
+    pub fn blank(namespace: &str, name: &str) -> Self {
+        let mut blank = Self::new(name, BundleDeploymentSpec::default());
+        blank.metadata.namespace = Some(namespace.into());
+        blank.metadata.finalizers = Some(vec![keys::BUNDLE_DEPLOYMENT_FINALIZER.into()]);
+        blank
+    }
+
+    /// Whether the status is of the version that should run, whatever has been staged since.
+    pub fn reports_its_version(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.observed_generation >= self.spec.deployment_generation)
+    }
+
     /// The value of a label, or the empty string.
     pub fn label(&self, key: &str) -> &str {
         self.labels().get(key).map_or("", String::as_str)
@@ -121,6 +137,8 @@ pub struct BundleDeploymentStatus {
     pub non_ready_status: Vec<NonReadyStatus>,
     /// The first ten objects that are modified, missing or extra.
     pub modified_status: Vec<ModifiedStatus>,
+    /// The first canary that was aborted, and why. It halts a staged release.
+    pub aborted_canary: String,
     /// One of the two lists was cut.
     pub incomplete_state: bool,
     /// The deployed objects, as far as a byte budget allows.

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{BundleState, Condition, LabelSelector, ResourceCounts, Summary, free_form_map, is_zero};
+use super::{BundleState, Condition, ConditionType, LabelSelector, ResourceCounts, Summary, free_form_map, is_zero};
 
 /// Settings for one cluster.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
@@ -32,6 +32,27 @@ pub struct ClusterSpec {
     pub template_values: Map<String, Value>,
 }
 
+impl Cluster {
+    pub fn is_joined(&self) -> bool {
+        self.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(super::keys::JOINED))
+    }
+
+    /// Whether every bundle is to be removed from it.
+    pub fn is_draining(&self) -> bool {
+        self.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(super::keys::DRAINING))
+    }
+
+    /// Whether an agent has been set up for it, here or elsewhere.
+    pub fn has_agent(&self) -> bool {
+        self.is_joined() || self.status.as_ref().is_some_and(|status| !status.agent.last_seen.is_empty())
+    }
+
+    /// As its status last said.
+    pub fn is_silent(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| ConditionType::Connected.complaint(&status.conditions).is_some())
+    }
+}
+
 /// How the cluster's deployments fare.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,7 +62,7 @@ pub struct ClusterStatus {
     pub namespace: String,
     /// The agent's heartbeat.
     pub agent: AgentStatus,
-    /// Ready and Supported.
+    /// Ready and Supported, and Connected for a cluster that has joined a hub.
     pub conditions: Vec<Condition>,
     /// Its BundleDeployments, counted by state.
     #[serde_with(skip_apply)]
@@ -87,8 +108,60 @@ pub struct ClusterDisplay {
 #[serde(default, rename_all = "camelCase")]
 #[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
 #[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
-#[kube(kind = "ClusterGroup", doc = "Clusters that are targeted together.")]
+#[kube(kind = "ClusterGroup", status = "ClusterGroupStatus", doc = "Clusters that are targeted together.")]
+#[kube(
+    printcolumn = r#"{"name":"Clusters-Ready","type":"string","jsonPath":".status.display.readyClusters"}"#,
+    printcolumn = r#"{"name":"Bundles-Ready","type":"string","jsonPath":".status.display.readyBundles"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
 pub struct ClusterGroupSpec {
     /// Labels of Clusters in the same namespace.
     pub selector: Option<LabelSelector>,
+}
+
+impl ClusterGroup {
+    /// The group `default`. It takes every Cluster, so that no relabelling can uninstall the GitRepos that name no target.
+    pub fn everyone(workspace: &str) -> Self {
+        let mut group = Self::new("default", ClusterGroupSpec { selector: Some(LabelSelector::default()) });
+        group.metadata.namespace = Some(workspace.into());
+        group
+    }
+}
+
+/// How the members fare.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterGroupStatus {
+    /// Ready.
+    pub conditions: Vec<Condition>,
+    /// How many Clusters it has.
+    #[serde_with(skip_apply)]
+    pub cluster_count: i64,
+    /// How many of them are not Ready.
+    #[serde_with(skip_apply)]
+    pub non_ready_cluster_count: i64,
+    /// The first ten of those, by name.
+    pub non_ready_clusters: Vec<String>,
+    /// Their BundleDeployments, counted by state.
+    #[serde_with(skip_apply)]
+    pub summary: Summary,
+    /// Their objects, counted by state.
+    #[serde_with(skip_apply)]
+    pub resource_counts: ResourceCounts,
+    /// Texts for tables.
+    pub display: ClusterGroupDisplay,
+}
+
+/// Texts for tables.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterGroupDisplay {
+    /// Ready clusters out of all, as n/m.
+    pub ready_clusters: String,
+    /// Ready BundleDeployments out of all, as n/m.
+    pub ready_bundles: String,
+    /// The worst state in any cluster.
+    pub state: Option<BundleState>,
 }

@@ -36,6 +36,8 @@ pub enum ConditionStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConditionType {
     Accepted,
+    /// False while a joined cluster is silent.
+    Connected,
     Deployed,
     /// False while another bundle claims one of this bundle's objects.
     Exclusive,
@@ -50,7 +52,7 @@ pub enum ConditionType {
     Available,
     Completed,
     Healthy,
-    /// True while a guardrail waits.
+    /// True while a guardrail or a staged release waits.
     Held,
     InvalidSpec,
     /// True while one side of a canary has all traffic because the other has no pod.

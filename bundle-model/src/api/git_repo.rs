@@ -199,9 +199,9 @@ pub struct RepoResource {
     pub error: bool,
     /// Whether it is on its way to being ready.
     pub transitioning: bool,
-    /// A cluster's lists were cut, so its state there may be unknown.
+    /// A list was cut, here or in a cluster, so its state somewhere may be unknown.
     pub incomplete_state: bool,
-    /// The clusters in which it has each state.
+    /// The first ten clusters in which it has each state.
     #[serde_with(skip_apply)]
     pub per_cluster_state: BTreeMap<String, Vec<String>>,
 }

@@ -16,6 +16,15 @@ pub const GIT_REPO_FINALIZER: &str = "fleet.cattle.io/gitrepo-finalizer";
 pub const BUNDLE_FINALIZER: &str = "fleet.cattle.io/bundle-finalizer";
 pub const BUNDLE_DEPLOYMENT_FINALIZER: &str = "fleet.cattle.io/bundle-deployment-finalizer";
 
+/// Annotation on a Cluster whose agent runs elsewhere, and dials in.
+pub const JOINED: &str = "ballast.dev/joined";
+/// Annotation on a Cluster that is being removed with its workloads: no bundle targets it.
+pub const DRAINING: &str = "ballast.dev/draining";
+/// Label on every object in which the agent stores something: what that is.
+pub const STORE: &str = "ballast.dev/store";
+/// Annotation on those objects: the version of their format.
+pub const FORMAT: &str = "ballast.dev/format";
+
 /// Annotation on a Bundle: what its fleet.yaml says that has no effect, one note to a line.
 pub const IGNORED: &str = "ballast.dev/ignored";
 /// Annotation on a Bundle with downloaded charts: a digest of all that decided its content.

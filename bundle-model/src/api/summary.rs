@@ -14,6 +14,7 @@ pub enum BundleState {
     OutOfSync,
     Modified,
     WaitApplied,
+    Silent,
     ErrApplied,
 }
 
@@ -46,8 +47,38 @@ pub struct Summary {
     pub modified: i64,
     /// Not yet created.
     pub pending: i64,
+    /// In a cluster that is not heard from.
+    pub silent: i64,
     /// The first ten that are not Ready, by name.
     pub non_ready_resources: Vec<NonReadyResource>,
+}
+
+impl Summary {
+    pub fn count(&mut self, state: BundleState) {
+        self.desired_ready += 1;
+        *match state {
+            BundleState::Ready => &mut self.ready,
+            BundleState::NotReady => &mut self.not_ready,
+            BundleState::Pending => &mut self.pending,
+            BundleState::OutOfSync => &mut self.out_of_sync,
+            BundleState::Modified => &mut self.modified,
+            BundleState::WaitApplied => &mut self.wait_applied,
+            BundleState::Silent => &mut self.silent,
+            BundleState::ErrApplied => &mut self.err_applied,
+        } += 1;
+    }
+
+    pub fn add_counts(&mut self, other: &Self) {
+        self.ready += other.ready;
+        self.desired_ready += other.desired_ready;
+        self.not_ready += other.not_ready;
+        self.wait_applied += other.wait_applied;
+        self.err_applied += other.err_applied;
+        self.out_of_sync += other.out_of_sync;
+        self.modified += other.modified;
+        self.pending += other.pending;
+        self.silent += other.silent;
+    }
 }
 
 /// A BundleDeployment that is not Ready.
@@ -89,15 +120,16 @@ pub struct ResourceCounts {
     pub not_ready: i64,
 }
 
+/// Saturating, since another cluster may report any number.
 impl std::ops::AddAssign for ResourceCounts {
     fn add_assign(&mut self, other: Self) {
-        self.ready += other.ready;
-        self.desired_ready += other.desired_ready;
-        self.wait_applied += other.wait_applied;
-        self.modified += other.modified;
-        self.orphaned += other.orphaned;
-        self.missing += other.missing;
-        self.unknown += other.unknown;
-        self.not_ready += other.not_ready;
+        self.ready = self.ready.saturating_add(other.ready);
+        self.desired_ready = self.desired_ready.saturating_add(other.desired_ready);
+        self.wait_applied = self.wait_applied.saturating_add(other.wait_applied);
+        self.modified = self.modified.saturating_add(other.modified);
+        self.orphaned = self.orphaned.saturating_add(other.orphaned);
+        self.missing = self.missing.saturating_add(other.missing);
+        self.unknown = self.unknown.saturating_add(other.unknown);
+        self.not_ready = self.not_ready.saturating_add(other.not_ready);
     }
 }

@@ -22,6 +22,11 @@ impl Time {
         text.parse().ok().map(Self)
     }
 
+    /// As a status shows it.
+    pub fn to_seconds(self) -> String {
+        Timestamp::from_second(self.0.as_second()).unwrap_or(self.0).to_string()
+    }
+
     /// How long it is until a later instant; zero if that has passed.
     pub fn until(self, later: Self) -> Duration {
         later.0.duration_since(self.0).try_into().unwrap_or_default()

@@ -7,7 +7,7 @@ use kube_core::ResourceExt;
 
 use crate::{
     api::{BundleDeployment, BundleRef, BundleState, keys},
-    status::{Progress, state_for_dependents},
+    status::{Progress, running_state},
     text::some_of,
 };
 
@@ -24,7 +24,7 @@ pub fn await_dependencies(own: &BundleDeployment, all: &[&BundleDeployment]) -> 
         if matches.is_empty() {
             return Progress::Failed(describe_absent(own, wanted));
         }
-        unready.extend(matches.into_iter().filter(|other| !accepted.contains(&state_for_dependents(other))));
+        unready.extend(matches.into_iter().filter(|other| !accepted.contains(&state_of_dependency(other))));
     }
     if unready.is_empty() {
         return Progress::Complete;
@@ -33,6 +33,16 @@ pub fn await_dependencies(own: &BundleDeployment, all: &[&BundleDeployment]) -> 
     Progress::Failed(
         dependency_cycle(own, all).unwrap_or_else(|| format!("dependent bundle(s) are not ready: [{names}]")),
     )
+}
+
+/// One that has yet to be given its newest version is not what its dependents expect.
+fn state_of_dependency(other: &BundleDeployment) -> BundleState {
+    match running_state(other) {
+        BundleState::Ready | BundleState::Modified if other.spec.deployment_id != other.spec.staged_deployment_id => {
+            BundleState::OutOfSync
+        }
+        state => state,
+    }
 }
 
 /// The shortest way from a bundle back to itself, if there is one.

@@ -38,4 +38,4 @@ pub use rejection::{Cause, Rejection};
 pub use revision::Revision;
 pub use run::{Attempt, Operation, Patience, Phase, Recovery, Run, Verdict, await_readiness};
 pub use stage::{Agent, Stage, Step, next_step};
-pub use tenant::TenantError;
+pub use tenant::{DEFAULT_ACCOUNT, TenantError};

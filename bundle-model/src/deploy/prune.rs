@@ -44,8 +44,10 @@ impl Sibling {
                 .get(&name)
                 .and_then(Option::as_ref)
                 .is_some_and(|i| i.records(&other.spec.staged_deployment_id)),
-            // A paused bundle will not render its new version either.
-            failed: other.spec.paused || state_of(other) == BundleState::ErrApplied,
+            // Nor will it render a version that is only staged.
+            failed: other.spec.paused
+                || other.spec.deployment_id != other.spec.staged_deployment_id
+                || state_of(other) == BundleState::ErrApplied,
             same_push: [own.labels().get(keys::COMMIT), own.annotations().get(keys::ARRIVED_WITH)]
                 .contains(&other.labels().get(keys::COMMIT)),
             name,

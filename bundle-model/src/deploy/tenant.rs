@@ -4,7 +4,7 @@ use super::Agent;
 use crate::api::Options;
 
 /// The account of every bundle that names none, if it exists.
-const DEFAULT_ACCOUNT: &str = "fleet-default";
+pub const DEFAULT_ACCOUNT: &str = "fleet-default";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TenantError {

@@ -59,6 +59,15 @@ impl FleetYaml {
             return Err(bad_at(&[Step::Key("name".into())], cause.into()));
         }
 
+        let is_a_gate = |place: &[Step]| matches!(place.first(), Some(Step::Key(key)) if key == "rolloutStrategy");
+        if let Some((place, nearest)) = check.unknown.iter().find(|(place, _)| is_a_gate(place)) {
+            let hint = nearest.as_ref().map(|nearest| format!("; the nearest is {nearest}")).unwrap_or_default();
+            return Err(bad_at(
+                place,
+                format!("{} is not a known key, and might be a gate{hint}", yaml::dotted(place)),
+            ));
+        }
+
         let unknown = check.unknown.iter().take(20).map(|(place, nearest)| {
             let key = yaml::dotted(place);
             let note = match nearest

@@ -29,8 +29,17 @@ pub struct ScannedBundle {
     /// What the options file says that has no effect.
     pub notes: Vec<String>,
     pub contents_id: String,
+    /// The name of its stored values, once they have been taken out of `config`.
+    pub values_id: String,
     /// If charts were downloaded for it, a digest of all that decided the content.
     pub recipe: Option<String>,
+}
+
+impl ScannedBundle {
+    /// The names of all that is stored for it.
+    pub fn blobs(&self) -> impl Iterator<Item = &String> {
+        [&self.contents_id, &self.values_id].into_iter().filter(|name| !name.is_empty())
+    }
 }
 
 /// A bundle, and the archive of its files unless that is stored already.
@@ -128,7 +137,18 @@ impl Loader<'_> {
             (BlobKind::Content.name(&archive), Some(archive))
         };
         let name = if config.name.is_empty() { root.derived_name(&self.scope.repo_name) } else { config.name.clone() };
-        Ok((ScannedBundle { name, folder: folder.clone(), config, notes, contents_id, recipe }, archive))
+        Ok((
+            ScannedBundle {
+                name,
+                folder: folder.clone(),
+                config,
+                notes,
+                contents_id,
+                values_id: String::new(),
+                recipe,
+            },
+            archive,
+        ))
     }
 
     /// A range is resolved once for each commit, so that a restart of the agent upgrades no chart.

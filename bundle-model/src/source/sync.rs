@@ -140,6 +140,7 @@ pub fn bundle_spec(repo: &GitRepoSpec, found: &ScannedBundle) -> BundleSpec {
     BundleSpec {
         options,
         contents_id: found.contents_id.clone(),
+        values_hash: found.values_id.clone(),
         resources: Vec::new(),
         paused: config.paused || repo.paused,
         rollout_strategy: config.rollout_strategy,

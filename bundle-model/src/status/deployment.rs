@@ -9,7 +9,7 @@ use crate::{
         Condition, ConditionStatus, ConditionType, DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts,
         ResourceRef,
     },
-    deploy::{Drift, Inventory, Live},
+    deploy::{Drift, EntryState, Inventory, Live},
     support,
     text::{clip, count, within_budget},
 };
@@ -69,6 +69,10 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         status.sync_generation = Some(spec.options.force_sync_generation);
     }
     let blind = sightings.map(|sightings| tally(&mut status, sightings)).err();
+    // Until this version has been applied, an aborted canary is that of the one before, which it may be about to mend.
+    if !inventory.records(&spec.deployment_id) || inventory.in_state(EntryState::Pending).next().is_some() {
+        status.aborted_canary.clear();
+    }
     status.ready &= blind.is_none() && !inventory.deployment_id.is_empty();
 
     let mut conditions = Conditions::new(&previous.conditions, now);
@@ -149,6 +153,8 @@ fn tally(status: &mut BundleDeploymentStatus, mut sightings: Vec<Sighting>) {
         }
     }
 
+    let is_aborted = |entry: &&NonReadyStatus| entry.object.kind == "Rollout" && entry.summary.error;
+    status.aborted_canary = non_ready.iter().find(is_aborted).map(ToString::to_string).unwrap_or_default();
     status.ready = non_ready.is_empty();
     status.non_modified = modified.is_empty();
     status.incomplete_state = modified.len().max(non_ready.len()) > MAX_LISTED;
@@ -175,19 +181,18 @@ pub fn state_of(deployment: &BundleDeployment) -> BundleState {
     current.map_or(BundleState::WaitApplied, |status| state(&deployment.spec, status))
 }
 
-/// The state as a bundle that depends on this one sees it. A wait to prune is disregarded, since it may
-/// be a wait for that very bundle.
-pub fn state_for_dependents(deployment: &BundleDeployment) -> BundleState {
-    let pruning = deployment.status.as_ref().filter(|status| {
-        Some(status.observed_generation) == deployment.metadata.generation
-            && ConditionType::Deployed.find(&status.conditions).is_some_and(|deployed| deployed.reason == PRUNING)
-    });
-    match pruning {
-        _ if deployment.metadata.deletion_timestamp.is_some() => BundleState::WaitApplied,
-        None => state_of(deployment),
-        Some(status) if !status.ready => BundleState::NotReady,
-        Some(status) if status.resource_counts.modified + status.resource_counts.missing > 0 => BundleState::Modified,
-        Some(_) => BundleState::Ready,
+/// The state of the version that should run, as a gate sees it. What is staged is disregarded. So is
+/// a wait to prune, since it may be a wait for the very bundle or cluster behind that gate.
+pub fn running_state(deployment: &BundleDeployment) -> BundleState {
+    let is_current = deployment.reports_its_version() && deployment.metadata.deletion_timestamp.is_none();
+    let Some(status) = deployment.status.as_ref().filter(|_| is_current) else { return BundleState::WaitApplied };
+    let is_pruning =
+        ConditionType::Deployed.find(&status.conditions).is_some_and(|deployed| deployed.reason == PRUNING);
+    match state(&deployment.spec, status) {
+        BundleState::WaitApplied if is_pruning && !status.ready => BundleState::NotReady,
+        state if state != BundleState::OutOfSync && !is_pruning => state,
+        _ if status.resource_counts.modified > 0 || status.resource_counts.missing > 0 => BundleState::Modified,
+        _ => BundleState::Ready,
     }
 }
 

@@ -2,6 +2,8 @@
 //! only timestamps and what could not be observed. Lists are sorted whole and then cut, so the same
 //! state gives the same bytes, and the agent can skip the write.
 
+mod bundle;
+mod cluster;
 mod conditions;
 mod deployment;
 mod repo;
@@ -9,10 +11,12 @@ mod resources;
 mod rollup;
 mod wording;
 
+pub use bundle::bundle_status;
+pub use cluster::{cluster_status, group_status};
 pub(crate) use conditions::Conditions;
-pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, state_for_dependents, state_of};
+pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, running_state, state_of};
 pub use repo::{SyncReport, repo_status};
-pub use rollup::{bundle_status, cluster_status};
+pub use rollup::Member;
 
 /// How many entries `modifiedStatus`, `nonReadyStatus` and `nonReadyResources` keep.
 pub const MAX_LISTED: usize = 10;

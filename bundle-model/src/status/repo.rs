@@ -41,12 +41,14 @@ pub enum SyncReport {
 }
 
 /// Rolls up a GitRepo's Bundles and their BundleDeployments. With a `sync` of the given generation it
-/// also reports that; otherwise what was last said about the source stands.
+/// also reports that; otherwise what was last said about the source stands. `silent` are the namespaces
+/// of the clusters that are not heard from.
 pub fn repo_status(
     repo: &GitRepo,
     sync: Option<(i64, &SyncReport)>,
     bundles: &[&Bundle],
     deployments: &[&BundleDeployment],
+    silent: &BTreeSet<String>,
     now: &str,
 ) -> GitRepoStatus {
     use ConditionType::{Accepted, GitPolling, Ready, Reconciling, Stalled, Supported};
@@ -68,9 +70,9 @@ pub fn repo_status(
     let bundles = bundles.iter().copied().sorted_by_key(|bundle| &bundle.metadata.name).collect_vec();
     let deployments =
         deployments.iter().copied().sorted_by_key(|d| (&d.metadata.name, &d.metadata.namespace)).collect_vec();
-    let rollup = Rollup::of(members(&bundles, &deployments), "Bundle");
-    count_clusters(&mut status, &deployments);
-    (status.resources, status.omitted_resources) = repo_resources(&deployments);
+    let rollup = Rollup::of(members(&bundles, &deployments, silent), "Bundle");
+    count_clusters(&mut status, &deployments, silent);
+    (status.resources, status.omitted_resources) = repo_resources(&deployments, silent);
 
     let stalled =
         Stalled.find(conditions.so_far()).filter(|c| c.status == ConditionStatus::True).map(|c| c.message.clone());
@@ -78,6 +80,7 @@ pub fn repo_status(
     let complaint = stalled
         .clone()
         .or_else(|| updating.then(|| "the bundles are being updated".into()))
+        .or_else(|| bundles.iter().find_map(|bundle| halted(bundle)))
         .or_else(|| rollup.complaint.clone())
         .or_else(|| bundles.iter().find_map(|bundle| untargeted(bundle)));
     conditions.check(Ready, complaint.as_deref());
@@ -143,15 +146,34 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
 }
 
 /// Until a Bundle's new spec has been handed on, its BundleDeployments speak of the old one, and count as Pending.
-fn members<'a>(bundles: &[&Bundle], deployments: &[&'a BundleDeployment]) -> Vec<Member<'a>> {
+fn members<'a>(
+    bundles: &[&Bundle],
+    deployments: &[&'a BundleDeployment],
+    silent: &BTreeSet<String>,
+) -> Vec<Member<'a>> {
     let behind: BTreeSet<String> =
         bundles.iter().filter(|b| !b.is_handed_on()).map(|bundle| bundle.name_any()).collect();
     let placed: BTreeSet<String> = deployments.iter().map(|deployment| deployment.name_any()).collect();
     let existing = deployments.iter().map(|deployment| {
         let name = deployment.name_any();
-        Member { deployment: (!behind.contains(&name)).then_some(*deployment), name }
+        Member {
+            deployment: (!behind.contains(&name)).then_some(*deployment),
+            is_silent: is_in(deployment, silent),
+            name,
+        }
     });
-    existing.chain(behind.difference(&placed).map(|name| Member { name: name.clone(), deployment: None })).collect()
+    existing
+        .chain(behind.difference(&placed).map(|name| Member { name: name.clone(), deployment: None, is_silent: false }))
+        .collect()
+}
+
+pub(super) fn is_in(deployment: &BundleDeployment, namespaces: &BTreeSet<String>) -> bool {
+    deployment.metadata.namespace.as_ref().is_some_and(|namespace| namespaces.contains(namespace))
+}
+
+fn halted(bundle: &Bundle) -> Option<String> {
+    let held = ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_handed_on())?.conditions)?;
+    (held.reason == "Halted").then(|| format!("bundle {}: {}", bundle.name_any(), held.message))
 }
 
 /// What keeps a Bundle from Ready when none of its BundleDeployments does: it is going, or its targets are in doubt.
@@ -164,15 +186,17 @@ fn untargeted(bundle: &Bundle) -> Option<String> {
     Some(format!("bundle {}: {cause}", bundle.name_any()))
 }
 
-fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment]) {
+fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment], silent: &BTreeSet<String>) {
     let by_bundle = deployments.iter().chunk_by(|deployment| deployment.label(keys::BUNDLE_NAME));
     let sizes = by_bundle.into_iter().map(|(_, group)| {
-        let states = group.map(|deployment| state_of(deployment)).collect_vec();
-        (states.iter().filter(|state| **state == BundleState::Ready).count(), states.len())
+        let ready = group
+            .map(|deployment| state_of(deployment) == BundleState::Ready && !is_in(deployment, silent))
+            .collect_vec();
+        (ready.iter().filter(|is_ready| **is_ready).count(), ready.len())
     });
-    let (ready, targeted): (Vec<_>, Vec<_>) = sizes.unzip();
+    let (ready, placed): (Vec<_>, Vec<_>) = sizes.unzip();
     status.ready_clusters = count(ready.into_iter().min().unwrap_or(0));
-    status.desired_ready_clusters = count(targeted.into_iter().max().unwrap_or(0));
+    status.desired_ready_clusters = count(placed.into_iter().max().unwrap_or(0));
 
     let mut per_cluster: BTreeMap<String, ResourceCounts> = BTreeMap::new();
     for deployment in deployments {

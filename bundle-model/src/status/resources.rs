@@ -1,8 +1,8 @@
 //! A GitRepo's list of objects, gathered from its BundleDeployments.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{MAX_ROLLUP_BYTES, state_of};
+use super::{MAX_LISTED, MAX_ROLLUP_BYTES, repo::is_in, state_of};
 use crate::{
     api::{
         BundleDeployment, BundleDeploymentStatus, BundleState, HealthSummary, RepoResource, ResourceRef, ResourceState,
@@ -12,17 +12,20 @@ use crate::{
 };
 
 /// The list within its budget, and how many objects that left out. `deployments` must be sorted.
-pub(super) fn repo_resources(deployments: &[&BundleDeployment]) -> (Vec<RepoResource>, i64) {
+pub(super) fn repo_resources(deployments: &[&BundleDeployment], silent: &BTreeSet<String>) -> (Vec<RepoResource>, i64) {
     let mut by_key: BTreeMap<String, RepoResource> = BTreeMap::new();
     let mut omitted_below = 0;
     for (deployment, status) in deployments.iter().filter_map(|d| Some((d, d.status.as_ref()?))) {
-        omitted_below += status.omitted_resources;
+        omitted_below = status.omitted_resources.saturating_add(omitted_below);
         for (object, (state, health)) in states(status, state_of(deployment)) {
+            let state = if is_in(deployment, silent) { ResourceState::Unknown } else { state };
             let fresh = describe(object);
             let resource = by_key.entry(format!("{}/{}", fresh.type_name, fresh.id)).or_insert(fresh);
             resource.state = resource.state.max(Some(state));
             resource.incomplete_state |= status.incomplete_state;
-            resource.per_cluster_state.entry(key_of(state)).or_default().push(deployment.cluster_id());
+            let clusters = resource.per_cluster_state.entry(key_of(state)).or_default();
+            resource.incomplete_state |= clusters.len() == MAX_LISTED;
+            clusters.extend((clusters.len() < MAX_LISTED).then(|| deployment.cluster_id()));
             if let Some(health) = health.filter(|_| resource.message.is_empty()) {
                 resource.message = health.message.join(", ");
                 (resource.error, resource.transitioning) = (health.error, health.transitioning);
@@ -31,7 +34,7 @@ pub(super) fn repo_resources(deployments: &[&BundleDeployment]) -> (Vec<RepoReso
     }
     let total = by_key.len();
     let listed = within_budget(by_key.into_values(), MAX_ROLLUP_BYTES);
-    let omitted = omitted_below + count(total - listed.len());
+    let omitted = omitted_below.saturating_add(count(total - listed.len()));
     (listed, omitted)
 }
 

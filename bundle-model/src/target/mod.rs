@@ -1,20 +1,24 @@
 //! From a Bundle to a BundleDeployment for each cluster that it targets.
 
 mod options;
-
-use std::collections::BTreeMap;
+mod parcel;
+mod placement;
+mod release;
 
 use kube_core::ResourceExt;
 
 pub(crate) use options::customize;
 pub use options::{content_name, deployment_id};
+pub use parcel::Parcel;
+pub use placement::Placement;
+pub use release::{Hold, Member, Release, Stage, Standing, StrategyError, check_partitions, max_new, plan_release};
 
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, Departure,
-        GitJobStatus, GitRepo, Options, keys,
+        Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, GitJobStatus,
+        GitRepo, Options, keys,
     },
-    metadata, names, values,
+    names, values,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,13 +40,20 @@ pub fn doubt(bundle: &Bundle, groups: &[&ClusterGroup]) -> Option<TargetError> {
     } else {
         spec.target_restrictions.iter().map(|target| &target.clusters).collect()
     };
+    missing_group(choosing, groups).map(TargetError::NoSuchGroup)
+}
+
+fn missing_group<'a>(choosing: impl IntoIterator<Item = &'a ClusterMatch>, groups: &[&ClusterGroup]) -> Option<String> {
     let mut named = choosing.into_iter().map(|clusters| &clusters.cluster_group).filter(|name| !name.is_empty());
-    named.find(|name| groups.iter().all(|group| group.name_any() != **name)).cloned().map(TargetError::NoSuchGroup)
+    named.find(|name| groups.iter().all(|group| group.name_any() != **name)).cloned()
 }
 
 /// The options with which a bundle deploys to a cluster, or `None` if it does not.
 pub fn options_for(spec: &BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup]) -> Option<Options> {
     let chooses = |clusters: &ClusterMatch| matches(clusters, cluster, groups);
+    if cluster.is_draining() {
+        return None;
+    }
     if !spec.target_restrictions.is_empty() && !spec.target_restrictions.iter().any(|target| chooses(&target.clusters))
     {
         return None;
@@ -121,73 +132,5 @@ impl Push {
             _ => return None,
         };
         Some(serde_json::json!({"annotations": annotations}))
-    }
-}
-
-/// What a BundleDeployment must be told before it is deleted, as a patch of its metadata. Its own
-/// options may be older than the Bundle's.
-pub fn farewell(bundle: &Bundle, deployment: &BundleDeployment) -> Option<serde_json::Value> {
-    let departure = match Departure::of(bundle) {
-        Some(Departure::WholeRepo) | None if bundle.spec.options.keep_resources => Some(Departure::Keep),
-        departure => departure,
-    };
-    let commit = bundle.labels().get(keys::COMMIT);
-    (departure != Departure::of(deployment) || commit != deployment.labels().get(keys::COMMIT))
-        .then(|| serde_json::json!({"labels": {keys::COMMIT: commit}, "annotations": {keys::DEPARTURE: departure}}))
-}
-
-/// One version of a bundle for one cluster.
-pub struct Placement<'a> {
-    pub bundle: &'a Bundle,
-    pub cluster: &'a Cluster,
-    pub content: &'a str,
-    pub options: Options,
-}
-
-impl Placement<'_> {
-    /// The BundleDeployment as it should be, given the one that exists.
-    pub fn deployment(self, current: Option<&BundleDeployment>, push: Push) -> BundleDeployment {
-        let Self { bundle, cluster, content, options } = self;
-        let mut deployment = current.cloned().unwrap_or_else(|| {
-            let mut blank = BundleDeployment::default();
-            blank.metadata.name = Some(bundle.name_any());
-            blank.metadata.namespace = Some(namespace_of(cluster));
-            blank.metadata.finalizers = Some(vec![keys::BUNDLE_DEPLOYMENT_FINALIZER.into()]);
-            blank
-        });
-
-        let spec = &mut deployment.spec;
-        spec.paused = bundle.spec.paused || cluster.spec.paused;
-        spec.depends_on.clone_from(&bundle.spec.depends_on);
-        spec.correct_drift.clone_from(&options.correct_drift);
-        spec.staged_deployment_id = deployment_id(content, &options);
-        spec.staged_options = options;
-        let moves_on = !spec.paused && spec.deployment_id != spec.staged_deployment_id;
-        let replaces_a_version = moves_on && !spec.deployment_id.is_empty();
-        if !spec.paused {
-            spec.deployment_id.clone_from(&spec.staged_deployment_id);
-            spec.options.clone_from(&spec.staged_options);
-        }
-
-        let own_labels = [
-            (keys::BUNDLE_NAME, bundle.name_any()),
-            (keys::BUNDLE_NAMESPACE, bundle.namespace().unwrap_or_default()),
-            (keys::CLUSTER, cluster.name_any()),
-            (keys::CLUSTER_NAMESPACE, cluster.namespace().unwrap_or_default()),
-            (keys::CONTENT_NAME, content_name(&spec.deployment_id).into()),
-            (keys::MANAGED, "true".into()),
-        ];
-        metadata::inherit(&mut deployment.metadata, bundle.labels(), &BTreeMap::new());
-        deployment.labels_mut().extend(own_labels.map(|(key, value)| (key.into(), value)));
-        if replaces_a_version && deployment.annotations().contains_key(keys::ARRIVED_WITH) {
-            deployment.annotations_mut().remove(keys::ARRIVED_WITH);
-        }
-        if moves_on && push == Push::Underway && !bundle.spec.depends_on.is_empty() {
-            deployment.annotations_mut().insert(keys::HOLD_DEPLOY.into(), "true".into());
-        }
-        if replaces_a_version && push != Push::Arrived {
-            deployment.annotations_mut().insert(keys::HOLD_PRUNE.into(), "true".into());
-        }
-        deployment
     }
 }

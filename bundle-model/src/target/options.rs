@@ -3,11 +3,12 @@
 use crate::{
     api::{DiffOptions, Options, is_zero},
     digest::sha256_hex,
+    manifest::Manifest,
     object::merge_maps,
 };
 
 /// Names one version of a bundle. How drift is judged and corrected, and what a removal spares, are no part of it.
-pub fn deployment_id(content: &str, options: &Options) -> String {
+pub fn deployment_id(content: &str, options: &Options, copies: &[Manifest]) -> String {
     let options = Options {
         diff: DiffOptions::default(),
         correct_drift: None,
@@ -17,7 +18,11 @@ pub fn deployment_id(content: &str, options: &Options) -> String {
         ..options.clone()
     };
     // Through a Value, so that keys are sorted and the order of the structs' fields is free to change.
-    format!("{content}:{}", sha256_hex(serde_json::json!(options).to_string()))
+    let mut identity = serde_json::json!(options);
+    if !copies.is_empty() {
+        identity["copies"] = copies.iter().map(|copy| copy.body.clone()).collect();
+    }
+    format!("{content}:{}", sha256_hex(identity.to_string()))
 }
 
 pub fn content_name(deployment_id: &str) -> &str {

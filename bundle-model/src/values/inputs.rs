@@ -14,6 +14,7 @@ use crate::{
     manifest::{Manifest, ManifestError},
     names,
     object::{Lookup, merge_maps},
+    target::Parcel,
 };
 
 /// Each has a watch.
@@ -23,7 +24,7 @@ const MAX_INPUTS: usize = 32;
 pub enum InputError {
     #[error("downstreamResources: the kind {0:?} is neither Secret nor ConfigMap")]
     Kind(String),
-    #[error("helm.valuesFrom and downstreamResources name more than {MAX_INPUTS} objects")]
+    #[error("helm.valuesFrom or downstreamResources names more than {MAX_INPUTS} objects")]
     TooMany,
     #[error("{0}: that is not a valid name")]
     Name(Input),
@@ -69,10 +70,20 @@ impl fmt::Display for Input {
 }
 
 impl Input {
-    /// Every object that a render with these options reads.
-    pub fn all(options: &Options) -> Result<BTreeSet<Self>, InputError> {
+    /// The objects of `downstreamResources`.
+    pub fn copied(options: &Options) -> Result<BTreeSet<Self>, InputError> {
+        Self::checked(copied(options)?)
+    }
+
+    /// The objects of `valuesFrom` that are not among those.
+    pub fn in_cluster(options: &Options) -> Result<BTreeSet<Self>, InputError> {
         let copied = copied(options)?;
-        let all: BTreeSet<Self> = references(options, &copied).map(|(input, _)| input).chain(copied.clone()).collect();
+        Self::checked(
+            references(options, &copied).map(|(input, _)| input).filter(|input| !copied.contains(input)).collect(),
+        )
+    }
+
+    fn checked(all: BTreeSet<Self>) -> Result<BTreeSet<Self>, InputError> {
         let is_valid = |input: &Self| {
             names::is_dns_subdomain(&input.name)
                 && !matches!(&input.origin, Origin::Namespace(namespace) if !names::is_dns_label(namespace))
@@ -113,19 +124,44 @@ fn references<'a>(options: &'a Options, copied: &'a BTreeSet<Input>) -> impl Ite
     })
 }
 
+/// The objects that `downstreamResources` adds to a bundle.
+pub fn copies_of(options: &Options, originals: &BTreeMap<Input, Value>) -> Result<Vec<Manifest>, InputError> {
+    let mut copies = Vec::new();
+    for input in copied(options)? {
+        let mut copy =
+            json!({"apiVersion": "v1", "kind": format!("{:?}", input.kind), "metadata": {"name": input.name}});
+        let Some(original) = originals.get(&input) else { return Err(InputError::Missing(input)) };
+        for field in ["type", "data", "binaryData"] {
+            copy[field] = original[field].clone();
+        }
+        copies.extend(Manifest::from_document(copy, Manifest::COPIED)?);
+    }
+    Ok(copies)
+}
+
 /// What those objects give a render.
 #[derive(Default)]
 pub struct Inputs {
-    /// The strongest values of all.
-    pub values: Map<String, Value>,
+    /// Those that came with the version.
+    sent: Map<String, Value>,
+    /// Those of `valuesFrom`.
+    values: Map<String, Value>,
     /// The copies to deploy with the bundle.
     pub copies: Vec<Manifest>,
     secrets: BTreeSet<String>,
 }
 
 impl Inputs {
-    pub fn of(options: &Options, objects: &BTreeMap<Input, Value>) -> Result<Self, InputError> {
-        let object = |input: &Input| objects.get(input).ok_or_else(|| InputError::Missing(input.clone()));
+    pub fn of(options: &Options, parcel: Parcel, objects: &BTreeMap<Input, Value>) -> Result<Self, InputError> {
+        let object = |input: &Input| {
+            let is_it = |copy: &&Manifest| {
+                copy.id.name == input.name && copy.id.is_secret() == (input.kind == InputKind::Secret)
+            };
+            let copy = || {
+                parcel.copies.iter().find(is_it).filter(|_| input.origin == Origin::BesideBundle).map(|copy| &copy.body)
+            };
+            objects.get(input).or_else(copy).ok_or_else(|| InputError::Missing(input.clone()))
+        };
         let copied = copied(options)?;
         let mut inputs = Self::default();
         for (input, key) in references(options, &copied) {
@@ -137,22 +173,20 @@ impl Inputs {
             inputs.secrets.extend(spellings(&values).filter(|_| input.kind == InputKind::Secret));
             merge_maps(&mut inputs.values, &values);
         }
-        for input in &copied {
-            let original = object(input)?;
-            let mut copy =
-                json!({"apiVersion": "v1", "kind": format!("{:?}", input.kind), "metadata": {"name": input.name}});
-            for field in ["type", "data", "binaryData"] {
-                copy[field] = original[field].clone();
-            }
-            inputs.copies.extend(Manifest::from_document(copy, Manifest::COPIED)?);
-        }
-        Ok(inputs)
+        Ok(Self { sent: parcel.values, copies: parcel.copies, ..inputs })
     }
 
-    /// Changes only with what a render would see, so a new label or a comment deploys nothing.
+    /// The values that Helm is given.
+    pub fn over(&self, values: &Map<String, Value>) -> Map<String, Value> {
+        let mut all = values.clone();
+        merge_maps(&mut all, &self.sent);
+        merge_maps(&mut all, &self.values);
+        all
+    }
+
+    /// Of what the version's identity does not cover. It changes only with the values, so a new label or a comment deploys nothing.
     pub fn digest(&self) -> Option<Digest> {
-        let copies: Vec<&Value> = self.copies.iter().map(|copy| &copy.body).collect();
-        (!self.values.is_empty() || !copies.is_empty()).then(|| Digest::of(&json!([self.values, copies])))
+        (!self.values.is_empty()).then(|| Digest::of(&json!(self.values)))
     }
 
     /// Removes what came from a Secret from a renderer's message.

@@ -6,10 +6,12 @@
 
 mod expand;
 mod inputs;
+mod sealed;
 pub mod template;
 
 pub use expand::{ExpandError, expand};
-pub use inputs::{Input, InputError, InputKind, Inputs, Origin};
+pub use inputs::{Input, InputError, InputKind, Inputs, Origin, copies_of};
+pub use sealed::SealedValues;
 use serde_json::{Map, Value};
 
 use crate::yaml;

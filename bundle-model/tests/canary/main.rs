@@ -5,6 +5,7 @@
 
 mod analysis;
 mod arithmetic;
+mod fleet;
 mod lifecycle;
 mod reports;
 mod safety;

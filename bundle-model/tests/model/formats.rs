@@ -46,5 +46,8 @@ fn a_later_format_is_refused_rather_than_misread() {
 #[test]
 fn a_deployment_id_hashes_only_the_options_that_are_set() {
     let expected = sha256_hex(r#"{"helm":{"values":{"a":1}},"namespace":"shop"}"#);
-    assert_eq!(deployment_id("s-1", &typed("{namespace: shop, helm: {values: {a: 1}}}")), format!("s-1:{expected}"));
+    assert_eq!(
+        deployment_id("s-1", &typed("{namespace: shop, helm: {values: {a: 1}}}"), &[]),
+        format!("s-1:{expected}")
+    );
 }

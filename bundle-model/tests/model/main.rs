@@ -5,7 +5,9 @@
 mod access;
 mod deploy;
 mod formats;
+mod hub;
 mod readiness;
+mod release;
 mod render;
 mod run;
 mod source;

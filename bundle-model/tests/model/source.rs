@@ -287,3 +287,9 @@ fn a_dependency_stays_in_the_repository_and_a_circle_ends() {
     assert_eq!(with("file://../../etc"), "a/Chart.yaml: dependency \"x\": its folder is outside the repository");
     assert!(with("file://.").contains("in a circle") && with("@alias").contains("must be an https://"));
 }
+
+#[test]
+fn a_mistyped_gate_is_an_error() {
+    let error = FleetYaml::parse("fleet.yaml", b"rolloutStrategy:\n  maxUnavailible: 1").unwrap_err().to_string();
+    assert!(error.starts_with("fleet.yaml:2") && error.ends_with("the nearest is maxUnavailable"), "{error}");
+}

@@ -42,7 +42,7 @@ fn customizations_merge_over_the_bundles_options() {
 
 #[test]
 fn only_what_changes_the_objects_changes_the_deployment_id() {
-    let id = |options| deployment_id("s-1", &typed(options));
+    let id = |options| deployment_id("s-1", &typed(options), &[]);
     assert_eq!(id("{}"), id("correctDrift: {enabled: true}"));
     assert_ne!(id("{}"), id("forceSyncGeneration: 1"));
 }

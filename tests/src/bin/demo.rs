@@ -1,18 +1,11 @@
 //! `cargo demo`: a push, a deployment and a drift, on a control plane that exists only meanwhile.
 
-use std::{
-    env,
-    io::{BufRead, BufReader},
-    path::PathBuf,
-    process::{Command, Stdio},
-    time::Instant,
-};
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use ballast_harness::{Repo, Tools, World};
+use anyhow::Result;
+use ballast_harness::{Repo, Tools, World, build_agent};
 use bundle_model::{api::BundleState, names};
 use clap::Parser;
-use serde::Deserialize;
 
 const WEB: &str = "\
 apiVersion: apps/v1
@@ -50,7 +43,7 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let agent = build_agent()?;
+    let agent = build_agent("dev")?;
     Tools::get()?;
 
     println!("\n== Starting etcd, kube-apiserver, kube-controller-manager, a Git server and the agent");
@@ -112,27 +105,4 @@ Pods turn ready without running anything. Ctrl-C here removes it all.",
         work = repo.work.display(),
         log = world.sandbox.log_path("agent").display(),
     );
-}
-
-/// Cargo cannot make one package's binary depend on another's, so this asks it for the agent.
-fn build_agent() -> Result<PathBuf> {
-    #[derive(Deserialize)]
-    struct Message {
-        executable: PathBuf,
-    }
-
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.args(["build", "--bin", "ballast", "--message-format=json-render-diagnostics"]);
-    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).stdout(Stdio::piped());
-    // Build scripts watch these, and would take `cargo run`'s values for a reason to build everything again.
-    for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(name);
-        }
-    }
-    let mut build = cargo.spawn()?;
-    let lines = BufReader::new(build.stdout.take().context("cargo gave no output")?).lines().map_while(Result::ok);
-    let built = lines.filter_map(|line| serde_json::from_str::<Message>(&line).ok()).last();
-    ensure!(build.wait()?.success(), "the agent did not build");
-    Ok(built.context("cargo named no executable")?.executable)
 }

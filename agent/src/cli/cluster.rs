@@ -1,0 +1,305 @@
+//! `ballast cluster`: joining a cluster to a hub, and taking it out again.
+
+use std::{
+    fs,
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bundle_model::{
+    api::{BundleDeployment, Cluster, ClusterGroup, keys},
+    hub::{AGENT, Membership},
+    object::Lookup,
+    text::some_of,
+};
+use clap::{Args, Subcommand};
+use itertools::Itertools;
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{ConfigMap, Namespace, ServiceAccount},
+    rbac::v1::{Role, RoleBinding},
+};
+use kube::Config;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    connection::Connection,
+    print,
+    run::{dns_label, duration, label},
+};
+use crate::shared::{
+    api::{ApiError, Effect, Endpoint, Key, Kube},
+    store::decode,
+    tombstones::Tombstones,
+};
+
+const MANAGER: &str = "ballast-cli";
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a Cluster and its identity on the hub, and print what to apply in that cluster
+    Add(Addition),
+    /// Revoke a cluster's access to the hub. Its workloads keep running
+    Remove {
+        #[command(flatten)]
+        target: Target,
+        /// First have its agent remove every bundle
+        #[arg(long)]
+        delete_workloads: bool,
+        /// How long that may take
+        #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+        timeout: Duration,
+    },
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// The Cluster's name
+    #[arg(value_parser = dns_label)]
+    name: String,
+    /// The namespace of the Cluster, and of the GitRepos that deploy to it
+    #[arg(long, short, default_value = "fleet-default", value_parser = dns_label)]
+    namespace: String,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Args)]
+pub struct Addition {
+    #[command(flatten)]
+    target: Target,
+    /// A label for the Cluster; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// Also write the kubeconfig for --hub-kubeconfig to this file
+    #[arg(long, value_name = "FILE")]
+    kubeconfig_out: Option<PathBuf>,
+    /// The hub's API server as the cluster reaches it [default: as this command does]
+    #[arg(long, value_name = "URL", value_parser = server)]
+    server: Option<String>,
+    /// How long the cluster has to make first contact, from 10m to 24h
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = token_lifetime)]
+    valid_for: Duration,
+    /// The namespace of the agent in that cluster
+    #[arg(long, value_name = "NAME", default_value = "ballast-system", value_parser = dns_label)]
+    agent_namespace: String,
+}
+
+fn token_lifetime(text: &str) -> Result<Duration, &'static str> {
+    duration(text).ok().filter(|lifetime| *lifetime >= Duration::from_mins(10)).ok_or("give a duration from 10m to 24h")
+}
+
+fn server(text: &str) -> Result<String, &'static str> {
+    let is_usable =
+        text.parse::<http::Uri>().is_ok_and(|url| url.scheme_str() == Some("https") && url.host().is_some());
+    is_usable.then(|| text.into()).ok_or("give a URL such as https://hub.example.com:6443")
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error("cannot read the hub's configuration: {0}")]
+    Config(Box<dyn std::error::Error + Send + Sync>),
+    #[error("the hub does not serve Clusters; install the CRDs there first")]
+    NotAHub,
+    #[error("there is no joined Cluster {0}; see `kubectl get clusters.fleet.cattle.io -A`")]
+    Unknown(Key),
+    #[error("the Cluster {0} is the hub's own, and cannot join it")]
+    Local(Key),
+    #[error("the Cluster {0} is still being removed; try again in a moment")]
+    Leaving(Key),
+    #[error(
+        "its agent has yet to remove {0}, and will when it can; access is not revoked. Run this again to wait, \
+         without --delete-workloads to revoke access now, or `ballast cluster add` to take the cluster back"
+    )]
+    Undrained(String),
+    #[error("cannot write {0}: {1}. Run this again, or `ballast cluster remove` to undo it")]
+    Output(String, io::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+pub fn run(command: Command) -> Result<(), ClusterError> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        match command {
+            Command::Add(addition) => addition.run().await,
+            Command::Remove { target, delete_workloads, timeout } => {
+                target.remove(delete_workloads.then_some(timeout)).await
+            }
+        }
+    })
+}
+
+impl Target {
+    async fn connect(&self) -> Result<(Config, Kube), ClusterError> {
+        let config = self.connection.config().await.map_err(ClusterError::Config)?;
+        Ok((config.clone(), Kube::direct(config).map_err(|error| ClusterError::Config(error.into()))?))
+    }
+
+    fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
+    fn membership(&self) -> Membership<'_> {
+        Membership { workspace: &self.namespace, name: &self.name }
+    }
+
+    async fn cluster(&self, hub: &Kube) -> Result<Option<Cluster>, ApiError> {
+        hub.endpoint::<Cluster>().get(&self.key()).await?.map(decode).transpose()
+    }
+
+    /// The account goes first, which ends every token at once. Nothing tells the agent to remove anything.
+    async fn remove(&self, drain_within: Option<Duration>) -> Result<(), ClusterError> {
+        let ((_, hub), namespace) = (self.connect().await?, self.membership().namespace());
+        let (cluster, account) = (self.cluster(&hub).await?, Key::new(&namespace, AGENT));
+        if !cluster.as_ref().is_some_and(Cluster::is_joined)
+            && hub.endpoint::<ServiceAccount>().get(&account).await?.is_none()
+        {
+            return Err(ClusterError::Unknown(self.key()));
+        }
+        if let Some(timeout) = drain_within {
+            self.drain(&hub, &namespace, timeout).await?;
+        }
+        delete(&hub.endpoint::<ServiceAccount>(), &account).await?;
+        delete(&hub.endpoint::<Namespace>(), &Key::new("", namespace)).await?;
+        delete(&hub.endpoint::<Cluster>(), &self.key()).await?;
+        let fate = match drain_within {
+            Some(_) => "Its bundles have been removed, except for what they say to keep",
+            None => "Its workloads keep running",
+        };
+        Ok(print(&format!("Cluster {} has no more access. {fate}.\n", self.key()))?)
+    }
+
+    async fn drain(&self, hub: &Kube, namespace: &str, timeout: Duration) -> Result<(), ClusterError> {
+        let deadline = Instant::now() + timeout;
+        hub.endpoint::<Cluster>()
+            .merge_patch(&self.key(), &json!({"metadata": {"annotations": {keys::DRAINING: "true"}}}))
+            .await?;
+        loop {
+            // In this order, since a tombstone is written before its BundleDeployment goes.
+            let deployments = hub.endpoint::<BundleDeployment>().list(namespace, "").await?;
+            let tombstones = hub.endpoint::<ConfigMap>().list(namespace, &Tombstones::selector()).await?;
+            let names = deployments
+                .iter()
+                .map(|found| found.text("/metadata/name"))
+                .chain(tombstones.iter().map(|found| found.text("/data/bundle")));
+            match some_of(names.unique(), ", ") {
+                left if left.is_empty() => return Ok(()),
+                left if Instant::now() >= deadline => return Err(ClusterError::Undrained(left)),
+                _ => sleep(POLL).await,
+            }
+        }
+    }
+}
+
+async fn delete(endpoint: &Endpoint, key: &Key) -> Result<(), ApiError> {
+    match endpoint.get(key).await? {
+        Some(found) if found.text("/metadata/deletionTimestamp").is_empty() => {
+            endpoint.delete(key, found.text("/metadata/uid"), None).await
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Addition {
+    /// Running it again gives a new token, and changes only the labels that are named.
+    async fn run(&self) -> Result<(), ClusterError> {
+        let target = &self.target;
+        let ((config, hub), membership) = (target.connect().await?, target.membership());
+        if target.cluster(&hub).await?.is_some_and(|cluster| cluster.has_agent() && !cluster.is_joined()) {
+            return Err(ClusterError::Local(target.key()));
+        }
+        hub.ensure_namespace(&target.namespace).await?;
+        match hub.endpoint::<ClusterGroup>().create(&json!(ClusterGroup::everyone(&target.namespace))).await {
+            Err(error) if error.is_not_found() => return Err(ClusterError::NotAHub),
+            Err(error) if !error.is_conflict() => return Err(error.into()),
+            _ => {}
+        }
+        let endpoints = [
+            hub.endpoint::<Namespace>(),
+            hub.endpoint::<ServiceAccount>(),
+            hub.endpoint::<Role>(),
+            hub.endpoint::<RoleBinding>(),
+            hub.endpoint::<Lease>(),
+        ];
+        for (endpoint, object) in endpoints.iter().zip(membership.objects()) {
+            if !endpoint.apply(&object, MANAGER, Effect::Real).await?.text("/metadata/deletionTimestamp").is_empty() {
+                return Err(ClusterError::Leaving(target.key()));
+            }
+        }
+        let token = hub
+            .endpoint::<ServiceAccount>()
+            .request_token(&Key::new(membership.namespace(), AGENT), self.valid_for)
+            .await?;
+        let kubeconfig = to_yaml(&self.kubeconfig(&config, &token))?;
+        if let Some(path) = &self.kubeconfig_out {
+            let file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+            let written = file.and_then(|mut file| file.write_all(kubeconfig.as_bytes()));
+            written.map_err(|error| ClusterError::Output(path.display().to_string(), error))?;
+        }
+        self.register(&hub).await?;
+
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"namespace": self.agent_namespace, "name": "hub-kubeconfig"},
+            "data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)},
+        });
+        Ok(print(&format!(
+            "# This holds a credential. Before {}, apply in the cluster {}:\n#   kubectl apply -k deploy/crds\n#   kubectl apply -f THIS_FILE\n#   kubectl apply -k deploy/downstream\n{}",
+            humantime::format_rfc3339_seconds(SystemTime::now() + self.valid_for),
+            target.name,
+            to_yaml(&secret)?,
+        ))?)
+    }
+
+    /// In one write, so that no bundle meets the Cluster without its labels.
+    async fn register(&self, hub: &Kube) -> Result<(), ApiError> {
+        let (clusters, Key { namespace, name }) = (hub.endpoint::<Cluster>(), self.target.key());
+        let labels: Value = [("name".to_owned(), name.clone())].into_iter().chain(self.labels.clone()).collect();
+        let metadata =
+            json!({"namespace": namespace, "name": name, "labels": labels, "annotations": {keys::JOINED: "true"}});
+        let mut cluster =
+            json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "Cluster", "metadata": metadata, "spec": {}});
+        match clusters.create(&cluster).await {
+            Err(error) if error.is_conflict() => {
+                cluster["metadata"]["annotations"][keys::DRAINING] = Value::Null;
+                clusters.merge_patch(&self.target.key(), &cluster).await.map(drop)
+            }
+            created => created.map(drop),
+        }
+    }
+
+    fn kubeconfig(&self, config: &Config, token: &str) -> Value {
+        let mut server = json!({"server": self.server.clone().unwrap_or_else(|| config.cluster_url.to_string().trim_end_matches('/').into())});
+        if let Some(authorities) = &config.root_cert {
+            let lines = |der: &Vec<u8>| der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).join("\n");
+            let pem = authorities
+                .iter()
+                .map(|der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines(der)))
+                .join("");
+            server["certificate-authority-data"] = BASE64_STANDARD.encode(pem).into();
+        }
+        if let Some(name) = &config.tls_server_name {
+            server["tls-server-name"] = name.as_str().into();
+        }
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "hub",
+            "clusters": [{"name": "hub", "cluster": server}],
+            "users": [{"name": AGENT, "user": {"token": token}}],
+            "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": AGENT, "namespace": self.target.membership().namespace()}}],
+        })
+    }
+}
+
+fn to_yaml(value: &Value) -> io::Result<String> {
+    serde_saphyr::to_string(value).map_err(io::Error::other)
+}

@@ -1,0 +1,136 @@
+//! Which controllers an agent runs, and how they are wired.
+
+use std::{sync::Arc, time::Duration};
+
+use bundle_model::{api::BundleDeployment, deploy::Agent, names};
+use clap::ValueEnum;
+use tracing::info;
+
+use super::run::{AGENT_NAME, Arguments, RunError, WORKSPACE};
+use crate::{
+    deploy::{self, Deployer, Upstream},
+    rollout::{Analyst, Steerer},
+    shared::{api::Kube, hub::Hub, store::Store},
+    source::{self, Source},
+    target::{Registration, Targeter},
+    uplink::{self, Uplink},
+};
+
+const CATCH_UP: Duration = Duration::from_mins(2);
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Role {
+    /// Pull from Git, and deploy to this cluster
+    Standalone,
+    /// Pull from Git, and release to the clusters that have joined
+    Hub,
+    /// Deploy what a hub releases to this cluster
+    Downstream,
+}
+
+/// What a role watches before it leads.
+pub enum Watched {
+    Hub(Arc<Hub>),
+    Mirror(Arc<Store<BundleDeployment>>),
+}
+
+impl Arguments {
+    fn mirror_namespace(&self) -> String {
+        format!("{:.56}-mirror", self.namespace)
+    }
+
+    fn agent(&self, work_namespaces: Vec<String>) -> Agent {
+        Agent {
+            namespace: self.namespace.clone(),
+            name: AGENT_NAME.into(),
+            work_namespaces,
+            requires_account: self.require_service_account,
+        }
+    }
+
+    pub(super) async fn watch(&self, kube: &Kube) -> Watched {
+        if self.role == Role::Downstream {
+            let copies = Store::watch_in(kube, Some(&self.mirror_namespace()));
+            copies.listed_eventually().await;
+            return Watched::Mirror(copies);
+        }
+        let hub = Hub::watch(kube);
+        hub.synced().await;
+        Watched::Hub(hub)
+    }
+
+    pub(super) async fn control(&self, kube: Kube, watched: Watched) -> Result<(), RunError> {
+        match watched {
+            Watched::Mirror(copies) => {
+                let settings = uplink::Settings {
+                    kubeconfig: self.hub_kubeconfig.clone().unwrap_or_default(),
+                    agent_namespace: self.namespace.clone(),
+                    mirror_namespace: self.mirror_namespace(),
+                    heartbeat: self.heartbeat,
+                    token_rotation: self.token_rotation,
+                };
+                let upstream = Upstream {
+                    deployments: copies.clone(),
+                    cluster_namespace: self.mirror_namespace(),
+                    is_mirror: true,
+                };
+                info!("running downstream");
+                let deployer = self.deployer(&kube, upstream);
+                let uplink = async {
+                    // Until then the statuses may be as old as the agent's absence, and would open a gate.
+                    let _ = tokio::time::timeout(CATCH_UP, deployer.caught_up()).await;
+                    Uplink::new(kube.clone(), copies, settings).run().await;
+                };
+                tokio::join!(uplink, self.deploy(&kube, deployer.clone()));
+            }
+            Watched::Hub(hub) if self.role == Role::Hub => {
+                info!("running as a hub");
+                self.release(hub).await;
+            }
+            Watched::Hub(hub) => {
+                let registration = Registration {
+                    workspace: WORKSPACE.into(),
+                    cluster: self.cluster_name.clone(),
+                    labels: self.cluster_labels.iter().cloned().collect(),
+                    agent_namespace: self.namespace.clone(),
+                };
+                registration.register(&hub).await?;
+                let cluster_namespace = names::cluster_namespace(WORKSPACE, &self.cluster_name);
+                let upstream = Upstream { deployments: hub.deployments.clone(), cluster_namespace, is_mirror: false };
+                info!(cluster = self.cluster_name, "running");
+                tokio::join!(
+                    registration.keep_alive(&hub),
+                    self.release(hub.clone()),
+                    self.deploy(&kube, self.deployer(&kube, upstream))
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The source and target controllers.
+    async fn release(&self, hub: Arc<Hub>) {
+        let settings = source::Settings {
+            allow_local: self.allow_local_repos,
+            requires_account: self.require_service_account,
+            timeout: self.git_timeout,
+            agent_namespace: self.namespace.clone(),
+        };
+        tokio::join!(Source::new(hub.clone(), settings).run(), Targeter::new(hub, self.agent(Vec::new())).run());
+    }
+
+    fn deployer(&self, kube: &Kube, upstream: Upstream) -> Arc<Deployer> {
+        let settings = deploy::Settings {
+            agent: self.agent(vec![WORKSPACE.into(), upstream.cluster_namespace.clone()]),
+            render_timeout: self.render_timeout,
+            renderers: self.renderers.get().into(),
+        };
+        Deployer::new(upstream, kube.clone(), settings)
+    }
+
+    /// The deploy and rollout controllers.
+    async fn deploy(&self, kube: &Kube, deployer: Arc<Deployer>) {
+        let analyst = Analyst::new(kube.clone(), self.analysis_hosts.clone());
+        tokio::join!(Steerer::new(kube.clone(), analyst.clone()).run(), analyst.run(), deployer.run());
+    }
+}

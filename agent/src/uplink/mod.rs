@@ -1,0 +1,147 @@
+//! A downstream agent's link to its hub. It only dials out.
+//!
+//! It keeps a [`mirror`] of the cluster's BundleDeployments, from which the deploy controller works, and
+//! relays their statuses back. Without the hub it merely tries again; nothing else notices.
+
+mod credential;
+mod mirror;
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use bundle_model::{api::BundleDeployment, blob::BlobKind, hub::AGENT};
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
+use tokio::{sync::Notify, time::sleep};
+use tracing::{info, warn};
+
+use self::{credential::Credential, mirror::Mirror};
+use crate::shared::{
+    api::{ApiError, Key, Kube},
+    backoff::Backoff,
+    blobs::Blobs,
+    parcels::Parcels,
+    printable,
+    store::Store,
+};
+
+/// How many heartbeats the hub may miss before it counts the cluster as silent.
+const MISSED_BEATS: u32 = 3;
+
+pub struct Settings {
+    pub kubeconfig: PathBuf,
+    pub agent_namespace: String,
+    pub mirror_namespace: String,
+    pub heartbeat: Duration,
+    pub token_rotation: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LinkError {
+    #[error("{0}: {1}")]
+    Kubeconfig(String, String),
+    #[error("{0}")]
+    Watch(String),
+    #[error(
+        "the hub does not accept this cluster's token; if it was removed or away too long, run `ballast cluster add` again"
+    )]
+    Revoked,
+    #[error(transparent)]
+    Api(ApiError),
+}
+
+impl From<ApiError> for LinkError {
+    fn from(error: ApiError) -> Self {
+        if error.code() == Some(401) { Self::Revoked } else { Self::Api(error) }
+    }
+}
+
+pub struct Uplink {
+    local: Kube,
+    settings: Settings,
+    copies: Arc<Store<BundleDeployment>>,
+    contents: Blobs,
+    parcels: Parcels,
+    changed: Arc<Notify>,
+}
+
+impl Uplink {
+    pub fn new(local: Kube, copies: Arc<Store<BundleDeployment>>, settings: Settings) -> Self {
+        let namespace = Some(settings.mirror_namespace.as_str());
+        let (contents, parcels) =
+            (Blobs::watch(&local, BlobKind::Content, namespace), Parcels::watch(&local, namespace));
+        let changed = Arc::new(Notify::new());
+        copies.notify(&changed);
+        contents.parts.notify(&changed);
+        parcels.labels.notify(&changed);
+        Self { local, settings, copies, contents, parcels, changed }
+    }
+
+    pub async fn run(self) {
+        self.contents.parts.listed_eventually().await;
+        self.parcels.labels.listed_eventually().await;
+        let new_backoff = || Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+        let (mut backoff, mut trouble) = (new_backoff(), Some(String::new()));
+        loop {
+            let on_contact = || {
+                backoff = new_backoff();
+                if trouble.take().is_some() {
+                    info!("connected to the hub");
+                }
+            };
+            if let Err(error) = self.session(on_contact).await {
+                let news = printable(&error);
+                if trouble.as_ref() != Some(&news) {
+                    warn!("carrying on without the hub: {news}");
+                }
+                trouble = Some(news);
+                sleep(backoff.next_delay()).await;
+            }
+        }
+    }
+
+    /// Lasts until the credential changes or a heartbeat fails. The next session starts from a new list.
+    async fn session(&self, mut on_contact: impl FnMut()) -> Result<(), LinkError> {
+        self.local.ensure_namespace(&self.settings.mirror_namespace).await?;
+        let credential = Credential::load(&self.local, &self.settings).await?;
+        let mut mirror = Mirror::open(self, &credential.hub, &credential.namespace).await?;
+        // Statuses go first, so that the hub does not take an old Ready for the word of a cluster that is back.
+        mirror.report().await?;
+        let reflections = async {
+            loop {
+                let _ = tokio::time::timeout(mirror.reflect().await, self.changed.notified()).await;
+            }
+        };
+        let heartbeats = async {
+            loop {
+                self.beat(&credential).await?;
+                on_contact();
+                sleep(self.settings.heartbeat).await;
+                if credential.renew(&self.local, &self.settings).await? {
+                    return Ok(());
+                }
+            }
+        };
+        tokio::select! {
+            ended = reflections => ended,
+            ended = heartbeats => ended,
+        }
+    }
+
+    async fn beat(&self, credential: &Credential) -> Result<(), ApiError> {
+        let spec = json!({
+            "holderIdentity": self.settings.agent_namespace,
+            "leaseDurationSeconds": (self.settings.heartbeat * MISSED_BEATS).as_secs().max(1),
+            "renewTime": humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+        });
+        credential
+            .hub
+            .endpoint::<Lease>()
+            .merge_patch(&Key::new(&credential.namespace, AGENT), &json!({"spec": spec}))
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,18 @@
+//! What passes between a hub and the clusters that have joined it.
+//!
+//! [`Membership`] is the identity that a cluster gets, and a [`Grant`] lets it read one bundle's files. Its
+//! agent keeps a [`mirror`] of its BundleDeployments, and removes one only on the word of a [`Tombstone`].
+//! A [`Pulse`] says whether it is still there.
+
+mod grant;
+mod membership;
+pub mod mirror;
+mod pulse;
+mod token;
+mod tombstone;
+
+pub use grant::Grant;
+pub use membership::{AGENT, Membership};
+pub use pulse::Pulse;
+pub use token::renewal_time;
+pub use tombstone::Tombstone;

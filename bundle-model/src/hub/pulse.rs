@@ -1,0 +1,51 @@
+//! Whether a joined cluster is still heard from.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::{api::Time, object::Lookup};
+
+const LONGEST_TERM: Duration = Duration::from_hours(1);
+
+/// What a cluster's lease says, and when the hub heard it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pulse {
+    /// By the cluster's clock. `None` if its agent has never checked in.
+    pub renewed: Option<Time>,
+    pub agent_namespace: String,
+    term: Duration,
+    /// By the hub's clock.
+    heard: Time,
+}
+
+impl Pulse {
+    pub const STORE: &str = "pulse";
+
+    /// A renewal that is seen as it happens is dated by the hub's clock, so the cluster's may be wrong.
+    /// One that is found on starting has only its own date.
+    pub fn of(lease: &Value, previous: Option<&Self>, now: Time) -> Self {
+        let renewed = Time::parse(lease.text("/spec/renewTime"));
+        let seconds = lease.integer("/spec/leaseDurationSeconds").and_then(|seconds| seconds.try_into().ok());
+        let heard = match previous {
+            Some(previous) if previous.renewed == renewed => previous.heard,
+            Some(_) => now,
+            None => renewed.unwrap_or_default().min(now),
+        };
+        let agent_namespace = crate::text::clip(lease.text("/spec/holderIdentity"), 63);
+        Self { renewed, agent_namespace, term: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_TERM), heard }
+    }
+
+    pub fn last_heard(&self) -> Option<Time> {
+        self.renewed.map(|_| self.heard)
+    }
+
+    /// When the cluster counts as silent, unless it is heard again.
+    pub fn lapses(&self) -> Time {
+        self.heard + self.term
+    }
+
+    pub fn is_silent(&self, now: Time) -> bool {
+        self.renewed.is_none() || self.lapses() <= now
+    }
+}

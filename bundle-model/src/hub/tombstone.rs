@@ -1,0 +1,66 @@
+//! The hub's word that a bundle is to be removed from a cluster.
+//!
+//! A BundleDeployment that is merely absent proves nothing: the hub may have been emptied, restored or
+//! rebuilt. The tombstone is a ConfigMap in the cluster's namespace, and outlasts the BundleDeployment
+//! for as long as the agent is away. The agent deletes it when it has done.
+
+use kube_core::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Bundle, Departure, keys},
+    object::Lookup,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tombstone {
+    pub bundle: String,
+    pub departure: Option<Departure>,
+    /// The commit that dropped the bundle.
+    pub commit: Option<String>,
+}
+
+impl Tombstone {
+    pub const STORE: &str = "tombstone";
+
+    pub fn of(bundle: &Bundle) -> Self {
+        let departure = match Departure::of(bundle) {
+            Some(Departure::WholeRepo) | None if bundle.spec.options.keep_resources => Some(Departure::Keep),
+            departure => departure,
+        };
+        Self { bundle: bundle.name_any(), departure, commit: bundle.labels().get(keys::COMMIT).cloned() }
+    }
+
+    /// What a BundleDeployment must be told before it is deleted, as a patch of its metadata. Its own
+    /// options may be older than the Bundle's.
+    pub fn farewell(&self, deployment: &impl ResourceExt) -> Option<Value> {
+        (self.departure != Departure::of(deployment) || self.commit.as_ref() != deployment.labels().get(keys::COMMIT))
+            .then(|| json!({"labels": {keys::COMMIT: self.commit}, "annotations": {keys::DEPARTURE: self.departure}}))
+    }
+
+    pub fn name(bundle: &str) -> String {
+        format!("removed-{bundle}")
+    }
+
+    pub fn config_map(&self, namespace: &str) -> Value {
+        let metadata = json!({
+            "namespace": namespace,
+            "name": Self::name(&self.bundle),
+            "labels": {keys::STORE: Self::STORE},
+            "annotations": {keys::FORMAT: "1"},
+        });
+        let mut data = json!({"bundle": self.bundle, "departure": self.departure, "commit": self.commit});
+        data.as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+    }
+
+    /// `None` for one that this release cannot read, which then removes nothing.
+    pub fn read(config_map: &Value) -> Option<Self> {
+        let data = Some(&config_map["data"]).filter(|_| config_map.annotation(keys::FORMAT) == Some("1"))?;
+        Some(Self {
+            bundle: data["bundle"].as_str()?.into(),
+            departure: serde_json::from_value(data["departure"].clone()).ok()?,
+            commit: data["commit"].as_str().map(Into::into),
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! The status of a Bundle.
+
+use std::collections::BTreeSet;
+
+use kube_core::ResourceExt;
+
+use super::{
+    MAX_ROLLUP_BYTES,
+    conditions::Conditions,
+    rollup::{Member, Rollup},
+};
+use crate::{
+    api::{Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, keys},
+    target::{Hold, Release},
+    text::{count, within_budget},
+};
+
+/// `members` are first those that the release was planned for, in its order, and then any that are being left.
+pub fn bundle_status(
+    bundle: &Bundle,
+    members: &[Member<'_>],
+    release: &Release,
+    error: Option<&str>,
+    now: &str,
+) -> BundleStatus {
+    let rollup = Rollup::of(members.to_vec(), "Cluster");
+    let previous = bundle.status.clone().unwrap_or_default();
+    let mut conditions = Conditions::new(&previous.conditions, now);
+    let halt = if let Some(Hold::Halted(cause)) = &release.hold { Some(cause.as_str()) } else { None };
+    conditions.check(ConditionType::Ready, error.or(halt).or(rollup.complaint.as_deref()));
+    match &release.hold {
+        Some(Hold::Halted(cause)) => conditions.set(ConditionType::Held, ConditionStatus::True, "Halted", cause),
+        Some(Hold::Waiting(cause)) => conditions.set(ConditionType::Held, ConditionStatus::True, "Waiting", cause),
+        None => {}
+    }
+
+    let from_file = bundle.annotations().get(keys::IGNORED).into_iter().flat_map(|notes| notes.lines());
+    let statuses = members.iter().filter_map(|member| member.deployment?.status.as_ref());
+    let from_clusters: BTreeSet<&str> =
+        statuses.filter_map(|s| ConditionType::Supported.complaint(&s.conditions)).collect();
+    let own = (members.is_empty() && error.is_none()).then_some("its targets match no cluster");
+    let empty = release.partitions.iter().filter(|stage| stage.members.is_empty() && own.is_none());
+    let empty = empty.map(|stage| format!("the partition {} has no cluster, so it gates nothing", stage.name));
+    conditions.warn(
+        ConditionType::Supported,
+        own.into_iter().chain(from_file).chain(from_clusters).map(Into::into).chain(empty),
+    );
+
+    let stages = release.partitions.iter().filter(|_| bundle.spec.rollout_strategy.is_some());
+    let partitions = stages.clone().map(|stage| PartitionStatus {
+        name: stage.name.clone(),
+        count: count(stage.members.len()),
+        max_unavailable: stage.max_unavailable,
+        unavailable: stage.unavailable,
+        summary: Rollup::counts(stage.members.iter().filter_map(|index| members.get(*index))),
+    });
+    BundleStatus {
+        observed_generation: bundle.metadata.generation.unwrap_or_default(),
+        conditions: conditions.finish(),
+        unavailable: release.unavailable,
+        max_unavailable: release.max_unavailable,
+        unavailable_partitions: count(stages.filter(|stage| !stage.is_finished).count()),
+        max_unavailable_partitions: release.max_unfinished,
+        partitions: within_budget(partitions, MAX_ROLLUP_BYTES),
+        display: BundleDisplay { ready_clusters: rollup.ratio(), state: rollup.worst },
+        summary: rollup.summary,
+    }
+}

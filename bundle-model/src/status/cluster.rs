@@ -1,0 +1,113 @@
+//! The statuses of Clusters and ClusterGroups.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use kube_core::ResourceExt;
+
+use super::{
+    MAX_LISTED,
+    conditions::Conditions,
+    rollup::{Member, Rollup, total_counts},
+    state_of,
+};
+use crate::{
+    api::{
+        AgentStatus, BundleDeployment, BundleState, Cluster, ClusterDisplay, ClusterGroup, ClusterGroupDisplay,
+        ClusterGroupStatus, ClusterStatus, ConditionType, Time, keys,
+    },
+    hub::Pulse,
+    support, target,
+    text::{count, some_of},
+};
+
+/// How far `lastSeen` may lag while a cluster is heard from. Each heartbeat would otherwise cost a second write.
+const LAST_SEEN_LAG: Duration = Duration::from_mins(5);
+
+/// A cluster that has joined a hub has a `pulse`. Any other's heartbeat is its agent's to write.
+pub fn cluster_status(
+    cluster: &Cluster,
+    deployments: &[&BundleDeployment],
+    pulse: Option<&Pulse>,
+    now: Time,
+) -> ClusterStatus {
+    let is_silent = pulse.is_some_and(|pulse| pulse.is_silent(now));
+    let members = deployments.iter().map(|deployment| Member {
+        name: deployment.name_any(),
+        deployment: Some(deployment),
+        is_silent,
+    });
+    let rollup = Rollup::of(members.collect(), "Bundle");
+    let (previous, stamp) = (cluster.status.clone().unwrap_or_default(), now.to_seconds());
+
+    let mut agent = previous.agent;
+    if let Some((pulse, heard)) = pulse.and_then(|pulse| Some((pulse, pulse.last_heard()?))) {
+        let is_recent = Time::parse(&agent.last_seen).is_some_and(|shown| heard < shown + LAST_SEEN_LAG);
+        if is_silent != cluster.is_silent() || !is_recent {
+            agent = AgentStatus { last_seen: heard.to_seconds(), namespace: pulse.agent_namespace.clone() };
+        }
+    }
+    let silence = is_silent.then(|| match agent.last_seen.as_str() {
+        "" => "its agent has not checked in yet".into(),
+        last_seen => format!("its agent has been silent since {last_seen}"),
+    });
+    let mut conditions = Conditions::new(&previous.conditions, &stamp);
+    let draining =
+        cluster.is_draining().then_some("it is being removed with its workloads; `ballast cluster add` takes it back");
+    conditions.check(ConditionType::Ready, draining.or(silence.as_deref()).or(rollup.complaint.as_deref()));
+    if pulse.is_some() {
+        conditions.check(ConditionType::Connected, silence.as_deref());
+    }
+    conditions
+        .warn(ConditionType::Supported, support::ignored_in_cluster(&cluster.spec).into_iter().map(support::no_effect));
+
+    let repos = |chosen: &dyn Fn(BundleState) -> bool| {
+        let names =
+            deployments.iter().filter(|d| chosen(state_of(d))).map(|deployment| deployment.label(keys::REPO_NAME));
+        count(names.filter(|name| !name.is_empty()).collect::<BTreeSet<_>>().len())
+    };
+    ClusterStatus {
+        namespace: target::namespace_of(cluster),
+        conditions: conditions.finish(),
+        agent,
+        resource_counts: total_counts(deployments.iter().copied()),
+        ready_git_repos: repos(&|_| true) - repos(&|state| is_silent || state != BundleState::Ready),
+        desired_ready_git_repos: repos(&|_| true),
+        display: ClusterDisplay {
+            ready_bundles: rollup.ratio(),
+            state: rollup.worst.max(is_silent.then_some(BundleState::Silent)),
+        },
+        summary: rollup.summary,
+    }
+}
+
+/// From the statuses of the Clusters in its namespace, which are in the order of their names.
+pub fn group_status(group: &ClusterGroup, clusters: &[&Cluster], now: &str) -> ClusterGroupStatus {
+    let is_member =
+        |cluster: &&&Cluster| group.spec.selector.as_ref().is_some_and(|selector| selector.matches(cluster.labels()));
+    let (mut status, mut unready) = (ClusterGroupStatus::default(), Vec::new());
+    for cluster in clusters.iter().filter(is_member) {
+        status.cluster_count += 1;
+        let Some(own) = &cluster.status else { continue };
+        status.summary.add_counts(&own.summary);
+        status.resource_counts += own.resource_counts;
+        status.display.state = status.display.state.max(own.display.state);
+        unready.extend(
+            own.display.state.filter(|state| *state != BundleState::Ready).map(|state| (cluster.name_any(), state)),
+        );
+    }
+    let previous = group.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let mut conditions = Conditions::new(previous, now);
+    let complaint = some_of(unready.iter().map(|(name, state)| format!("{name} is {state}")), ", ");
+    conditions.check(ConditionType::Ready, Some(complaint.as_str()).filter(|complaint| !complaint.is_empty()));
+    ClusterGroupStatus {
+        conditions: conditions.finish(),
+        non_ready_cluster_count: count(unready.len()),
+        display: ClusterGroupDisplay {
+            ready_clusters: format!("{}/{}", status.cluster_count - count(unready.len()), status.cluster_count),
+            ready_bundles: format!("{}/{}", status.summary.ready, status.summary.desired_ready),
+            state: status.display.state,
+        },
+        non_ready_clusters: unready.into_iter().take(MAX_LISTED).map(|(name, _)| name).collect(),
+        ..status
+    }
+}

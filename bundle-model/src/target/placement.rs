@@ -1,0 +1,109 @@
+//! One version of a bundle for one cluster, and the BundleDeployment that carries it.
+
+use std::collections::BTreeMap;
+
+use kube_core::ResourceExt;
+
+use super::{Member, Parcel, Push, Standing, content_name, deployment_id, matches, namespace_of};
+use crate::{
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, Options, keys},
+    manifest::Manifest,
+    metadata,
+    text::{MAX_MESSAGE, clip},
+};
+
+pub struct Placement<'a> {
+    pub bundle: &'a Bundle,
+    pub cluster: &'a Cluster,
+    pub parcel: Parcel,
+    id: String,
+    /// Without what is in the parcel.
+    options: Options,
+}
+
+impl<'a> Placement<'a> {
+    /// `copies` are those of the `downstreamResources`, or why there are none.
+    pub fn new(
+        bundle: &'a Bundle,
+        cluster: &'a Cluster,
+        content: &str,
+        mut options: Options,
+        copies: Result<Vec<Manifest>, String>,
+    ) -> Self {
+        let copies = copies.unwrap_or_else(|cause| {
+            options.values_error = clip(&cause, MAX_MESSAGE);
+            Vec::new()
+        });
+        let id = deployment_id(content, &options, &copies);
+        let mut parcel = Parcel { values: std::mem::take(&mut options.helm.values), copies };
+        if !parcel.fits() {
+            options.values_error = "the Helm values and downstreamResources are larger than 1 MiB together".into();
+            parcel = Parcel::default();
+        }
+        Self { bundle, cluster, parcel, id, options }
+    }
+
+    fn is_paused(&self) -> bool {
+        self.bundle.spec.paused || self.cluster.spec.paused
+    }
+
+    /// The cluster as the release's planner takes it.
+    pub fn member(&self, current: Option<&BundleDeployment>, groups: &[&ClusterGroup], is_silent: bool) -> Member {
+        let mut partitions = self.bundle.spec.rollout_strategy.iter().flat_map(|strategy| &strategy.partitions);
+        let current = current.filter(|current| current.metadata.deletion_timestamp.is_none());
+        Member {
+            name: self.cluster.name_any(),
+            partition: partitions.position(|partition| matches(&partition.clusters, self.cluster, groups)),
+            standing: Standing::of(current),
+            is_current: current.is_some_and(|current| current.spec.deployment_id == self.id),
+            is_silent,
+            is_paused: self.is_paused(),
+        }
+    }
+
+    /// The BundleDeployment as it should be, given the one that exists.
+    ///
+    /// A cluster whose turn has not come gets one too, with the version only staged. Its other bundles
+    /// then know that objects may be about to move there.
+    pub fn deployment(&self, current: Option<&BundleDeployment>, is_promoted: bool, push: Push) -> BundleDeployment {
+        let Self { bundle, cluster, .. } = self;
+        let mut deployment =
+            current.cloned().unwrap_or_else(|| BundleDeployment::blank(&namespace_of(cluster), &bundle.name_any()));
+
+        let spec = &mut deployment.spec;
+        spec.paused = self.is_paused();
+        spec.correct_drift.clone_from(&self.options.correct_drift);
+        (spec.staged_deployment_id, spec.staged_options) = (self.id.clone(), self.options.clone());
+        let moves_on = is_promoted && spec.deployment_id != self.id;
+        let replaces_a_version = moves_on && !spec.deployment_id.is_empty();
+        if moves_on {
+            spec.deployment_id.clone_from(&self.id);
+            spec.deployment_generation = deployment.metadata.generation.unwrap_or(0) + 1;
+        }
+        if spec.deployment_id == self.id && !spec.paused {
+            spec.depends_on.clone_from(&bundle.spec.depends_on);
+            (spec.options, spec.values_hash) = (self.options.clone(), self.parcel.hash());
+        }
+
+        let own_labels = [
+            (keys::BUNDLE_NAME, bundle.name_any()),
+            (keys::BUNDLE_NAMESPACE, bundle.namespace().unwrap_or_default()),
+            (keys::CLUSTER, cluster.name_any()),
+            (keys::CLUSTER_NAMESPACE, cluster.namespace().unwrap_or_default()),
+            (keys::CONTENT_NAME, content_name(&spec.deployment_id).into()),
+            (keys::MANAGED, "true".into()),
+        ];
+        metadata::inherit(&mut deployment.metadata, bundle.labels(), &BTreeMap::new());
+        deployment.labels_mut().extend(own_labels.map(|(key, value)| (key.into(), value)));
+        if replaces_a_version && deployment.annotations().contains_key(keys::ARRIVED_WITH) {
+            deployment.annotations_mut().remove(keys::ARRIVED_WITH);
+        }
+        if moves_on && push == Push::Underway && !bundle.spec.depends_on.is_empty() {
+            deployment.annotations_mut().insert(keys::HOLD_DEPLOY.into(), "true".into());
+        }
+        if replaces_a_version && push != Push::Arrived {
+            deployment.annotations_mut().insert(keys::HOLD_PRUNE.into(), "true".into());
+        }
+        deployment
+    }
+}

@@ -1,0 +1,277 @@
+//! Staged releases: which clusters may take a Bundle's newest version now.
+//!
+//! The plan is a function of what the BundleDeployments say, with no memory of its own. A push, a
+//! revert or a crash in mid-release is therefore just another state.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::{
+    api::{Bundle, BundleDeployment, BundleState, ClusterGroup, RolloutStrategy},
+    budget::{Allowance, spare},
+    status::running_state,
+    text::{count, some_of},
+};
+
+const AUTO_THRESHOLD: i64 = 200;
+const MAX_NEW: usize = 50;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StrategyError {
+    #[error("rolloutStrategy.{0} must be a whole number or a percentage; nothing is released meanwhile")]
+    Amount(String),
+    #[error(
+        "a partition names the ClusterGroup {0:?}, which does not exist in this namespace; nothing is released meanwhile"
+    )]
+    NoSuchGroup(String),
+}
+
+/// A partition whose group is missing would be empty, and so finished, and its clusters would go last.
+pub fn check_partitions(bundle: &Bundle, groups: &[&ClusterGroup]) -> Result<(), StrategyError> {
+    let partitions = bundle.spec.rollout_strategy.iter().flat_map(|strategy| &strategy.partitions);
+    super::missing_group(partitions.map(|partition| &partition.clusters), groups)
+        .map(StrategyError::NoSuchGroup)
+        .map_or(Ok(()), Err)
+}
+
+/// What a cluster last reported of the version that it has been given.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Standing {
+    /// It has been given none, and has yet to say whether it runs one that an earlier hub gave it.
+    Unheard,
+    /// It runs none.
+    Unplaced,
+    /// Being updated, failed or not ready.
+    Unavailable,
+    /// The same, because a canary was aborted.
+    Aborted(String),
+    Drifted,
+    Ready,
+}
+
+impl Standing {
+    pub fn of(deployment: Option<&BundleDeployment>) -> Self {
+        let Some(deployment) = deployment else { return Self::Unheard };
+        if deployment.spec.deployment_id.is_empty() {
+            let Some(status) = &deployment.status else { return Self::Unheard };
+            let mut inherited = deployment.clone();
+            inherited.spec.deployment_id.clone_from(&status.applied_deployment_id);
+            return if status.applied_deployment_id.is_empty() { Self::Unplaced } else { Self::of(Some(&inherited)) };
+        }
+        match (running_state(deployment), deployment.status.as_ref().filter(|_| deployment.reports_its_version())) {
+            (_, Some(status)) if !status.aborted_canary.is_empty() => Self::Aborted(status.aborted_canary.clone()),
+            (BundleState::Ready, _) => Self::Ready,
+            (BundleState::Modified, _) => Self::Drifted,
+            _ => Self::Unavailable,
+        }
+    }
+}
+
+/// A targeted cluster.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub name: String,
+    /// The first of the strategy's partitions that chooses it.
+    pub partition: Option<usize>,
+    pub standing: Standing,
+    /// It has been given the newest version.
+    pub is_current: bool,
+    pub is_silent: bool,
+    pub is_paused: bool,
+}
+
+impl Member {
+    fn is_placed(&self) -> bool {
+        !matches!(self.standing, Standing::Unheard | Standing::Unplaced)
+    }
+
+    fn is_broken(&self) -> bool {
+        matches!(self.standing, Standing::Unavailable | Standing::Aborted(_))
+    }
+
+    fn is_available(&self) -> bool {
+        self.is_placed() && !self.is_broken() && !self.is_silent
+    }
+
+    fn is_done(&self) -> bool {
+        self.is_current && self.standing == Standing::Ready && !self.is_silent
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Release {
+    /// The indexes of the members that take the newest version now.
+    pub promoted: BTreeSet<usize>,
+    pub partitions: Vec<Stage>,
+    pub unavailable: i64,
+    pub max_unavailable: i64,
+    pub max_unfinished: i64,
+    pub hold: Option<Hold>,
+}
+
+/// One partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stage {
+    pub name: String,
+    pub members: Vec<usize>,
+    pub unavailable: i64,
+    pub max_unavailable: i64,
+    pub is_finished: bool,
+}
+
+/// Why some cluster does not have the newest version yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Halted(String),
+    Waiting(String),
+}
+
+/// `members` are in the order of their names. Without a strategy nothing is held back.
+pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> Result<Release, StrategyError> {
+    let unlimited = RolloutStrategy { auto_partition_threshold: Some(i64::MAX), ..RolloutStrategy::default() };
+    let rules = strategy.unwrap_or(&unlimited);
+    let partitions = partition(rules, members)?;
+    let everyone: Vec<usize> = (0..members.len()).collect();
+    let max_unavailable = limit("maxUnavailable", rules.max_unavailable.as_ref(), members.len())?;
+    let max_unfinished = allowance("maxUnavailablePartitions", rules.max_unavailable_partitions.as_ref())?;
+    let max_unfinished = max_unfinished.map_or(0, |allowed| allowed.rounded_down(count(partitions.len())));
+    let halt = members.iter().filter(|member| member.is_current && strategy.is_some()).find_map(|member| {
+        let Standing::Aborted(cause) = &member.standing else { return None };
+        Some(Hold::Halted(format!(
+            "the release is halted, since a canary was aborted in cluster {}: {cause}",
+            member.name
+        )))
+    });
+
+    let (mut promoted, mut hold) = (BTreeSet::new(), None);
+    let mut budget = room(members, &everyone, max_unavailable);
+    for (position, stage) in partitions.iter().enumerate() {
+        let unfinished: Vec<&Stage> = partitions[..position].iter().filter(|earlier| !earlier.is_finished).collect();
+        let gate = unfinished.first().filter(|_| count(unfinished.len()) > max_unfinished);
+        let is_proven = stage.members.iter().any(|index| members[*index].is_done());
+        let mut own_budget = room(members, &stage.members, stage.max_unavailable);
+        for &index in &stage.members {
+            let member = &members[index];
+            let obstacle = match gate {
+                _ if member.is_current || member.is_paused => continue,
+                // A version that has been aborted is no fix.
+                _ if halt.is_some() => halt.clone(),
+                // It serves nobody as it is, and it may be what holds the gate or the budget.
+                _ if member.is_broken() || strategy.is_none() => None,
+                Some(gate) if member.is_placed() || !is_proven => Some(await_partition(gate, members)),
+                _ if member.standing == Standing::Unplaced => None,
+                // After an outage of the hub every cluster is silent, and all would update at once on their return.
+                _ if member.is_silent => {
+                    Some(Hold::Waiting(format!("waiting for cluster {}, which is silent", member.name)))
+                }
+                _ if !member.is_placed() => {
+                    Some(Hold::Waiting(format!("waiting for cluster {} to say what it runs", member.name)))
+                }
+                _ if budget == 0 => Some(await_budget(members, &everyone)),
+                _ if own_budget == 0 => Some(await_budget(members, &stage.members)),
+                _ => {
+                    (budget, own_budget) = (budget - 1, own_budget - 1);
+                    None
+                }
+            };
+            promoted.extend(obstacle.is_none().then_some(index));
+            hold = hold.or(obstacle);
+        }
+    }
+    let unavailable = unavailable(members, &everyone);
+    Ok(Release { promoted, partitions, unavailable, max_unavailable, max_unfinished, hold: halt.or(hold) })
+}
+
+/// How many BundleDeployments one pass may create.
+pub fn max_new(bundle: &Bundle) -> usize {
+    let given = bundle.spec.rollout_strategy.as_ref().and_then(|strategy| usize::try_from(strategy.max_new?).ok());
+    given.filter(|most| *most > 0).unwrap_or(MAX_NEW)
+}
+
+fn unavailable(members: &[Member], chosen: &[usize]) -> i64 {
+    count(chosen.iter().filter(|index| members[**index].is_placed() && !members[**index].is_available()).count())
+}
+
+/// A cluster that has yet to be given the bundle has no service to lose, and does not count.
+fn room(members: &[Member], chosen: &[usize], max_unavailable: i64) -> i64 {
+    let number = |test: fn(&Member) -> bool| count(chosen.iter().filter(|index| test(&members[**index])).count());
+    spare(number(Member::is_available), number(Member::is_placed), max_unavailable)
+}
+
+fn await_partition(stage: &Stage, members: &[Member]) -> Hold {
+    let undone = stage.members.iter().map(|index| &members[*index]).filter(|member| !member.is_done());
+    Hold::Waiting(format!("waiting for partition {}: {}", stage.name, some_of(undone.map(describe), ", ")))
+}
+
+fn await_budget(members: &[Member], chosen: &[usize]) -> Hold {
+    let out = chosen.iter().map(|index| &members[*index]).filter(|member| member.is_placed() && !member.is_available());
+    Hold::Waiting(
+        format!("maxUnavailable is reached: {}", some_of(out.map(describe), ", ")).trim_end_matches(": ").into(),
+    )
+}
+
+fn describe(member: &Member) -> String {
+    let state = match member.standing {
+        _ if member.is_silent => "silent",
+        _ if member.is_paused => "paused",
+        Standing::Drifted if member.is_current => "modified",
+        _ if member.is_current || member.is_broken() => "not ready",
+        _ => "not updated",
+    };
+    format!("{} is {state}", member.name)
+}
+
+fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Stage>, StrategyError> {
+    let fallback = strategy.max_unavailable.as_ref();
+    let stage = |name: String, chosen: Vec<usize>, field: &str, allowed: Option<&Value>| {
+        let max_unavailable = limit(field, allowed, chosen.len())?;
+        let (done, undone): (Vec<&Member>, Vec<&Member>) =
+            chosen.iter().map(|index| &members[*index]).partition(|m| m.is_done());
+        // Within a limit that was asked for, clusters that cannot answer need not hold up the rest for ever.
+        let is_excused = allowed.is_some()
+            && !done.is_empty()
+            && count(undone.len()) < max_unavailable
+            && undone.iter().all(|member| member.is_silent || member.is_paused);
+        let (unavailable, is_finished) = (unavailable(members, &chosen), undone.is_empty() || is_excused);
+        Ok(Stage { name, members: chosen, unavailable, max_unavailable, is_finished })
+    };
+    let chosen_by =
+        |partition| (0..members.len()).filter(|index| members[*index].partition == partition).collect::<Vec<_>>();
+
+    let mut stages = Vec::new();
+    for (index, given) in strategy.partitions.iter().enumerate() {
+        let name = if given.name.is_empty() { index.to_string() } else { given.name.clone() };
+        let field = given
+            .max_unavailable
+            .as_ref()
+            .map_or("maxUnavailable".into(), |_| format!("partitions[{index}].maxUnavailable"));
+        stages.push(stage(name, chosen_by(Some(index)), &field, given.max_unavailable.as_ref().or(fallback))?);
+    }
+    let rest = chosen_by(None);
+    let size = allowance("autoPartitionSize", strategy.auto_partition_size.as_ref())?.unwrap_or(Allowance::Percent(25));
+    let is_split = stages.is_empty()
+        && size != Allowance::Count(0)
+        && count(rest.len()) >= strategy.auto_partition_threshold.unwrap_or(AUTO_THRESHOLD);
+    let size = if is_split { usize::try_from(size.rounded_down(count(rest.len()))).unwrap_or(1) } else { rest.len() };
+    for (index, chunk) in rest.chunks(size.max(1)).enumerate() {
+        let name = if is_split {
+            format!("Partition {}", index + 1)
+        } else if stages.is_empty() {
+            "All".into()
+        } else {
+            "Others".into()
+        };
+        stages.push(stage(name, chunk.into(), "maxUnavailable", fallback)?);
+    }
+    Ok(stages)
+}
+
+fn allowance(field: &str, given: Option<&Value>) -> Result<Option<Allowance>, StrategyError> {
+    given.map(|value| Allowance::parse(value).ok_or_else(|| StrategyError::Amount(field.into()))).transpose()
+}
+
+/// At least one, since no cluster can be updated without counting as unavailable.
+fn limit(field: &str, given: Option<&Value>, total: usize) -> Result<i64, StrategyError> {
+    Ok(allowance(field, given)?.unwrap_or(Allowance::Percent(100)).rounded_down(count(total)).max(1))
+}

@@ -1,0 +1,111 @@
+use std::time::Duration;
+
+use bundle_model::{
+    api::{BundleDeployment, Time},
+    hub::{Grant, Pulse, Tombstone, mirror},
+    target::Parcel,
+};
+use serde_json::json;
+
+use crate::support::{typed, yaml};
+
+fn deployment(name: &str, version: &str) -> BundleDeployment {
+    typed(&format!("{{metadata: {{name: {name}, generation: 1}}, spec: {{deploymentID: {version}}}}}"))
+}
+
+fn tombstone(bundle: &str) -> Tombstone {
+    Tombstone { bundle: bundle.into(), departure: None, commit: Some("abc".into()) }
+}
+
+#[test]
+fn a_copy_is_removed_only_by_a_tombstone_and_after_its_heirs_have_arrived() {
+    let (old, heir, tombstone) = (deployment("old", "a"), deployment("new", "a"), tombstone("old"));
+    let emptied = mirror::plan(&[], &[&old], &[], "here");
+    assert_eq!((emptied.removals.len(), emptied.orphans), (0, vec!["old".to_owned()]));
+    assert_eq!(mirror::plan(&[], &[&old], &[&tombstone], "here").removals, [(&old, &tombstone)]);
+    assert_eq!(mirror::plan(&[&old], &[&old], &[&tombstone], "here").removals, []);
+    let renamed = mirror::plan(&[&heir], &[&old], &[&tombstone], "here");
+    assert_eq!((renamed.writes.len(), renamed.removals.len()), (1, 0));
+    assert_eq!(mirror::plan(&[], &[], &[&tombstone], "here").spent, [&tombstone]);
+}
+
+#[test]
+fn nothing_is_pruned_until_every_version_of_a_push_is_here() {
+    let ([a, b], [new_a, new_b]) =
+        (["a", "b"].map(|name| deployment(name, "v1")), ["a", "b"].map(|name| deployment(name, "v2")));
+    let first = mirror::plan(&[&new_a, &new_b], &[&a, &b], &[], "here").writes;
+    assert!(first.len() == 2 && first.iter().all(BundleDeployment::holds_prune));
+    let half = mirror::plan(&[&new_a, &new_b], &[&first[0], &b], &[], "here").writes;
+    assert_eq!(half.iter().map(|copy| copy.metadata.name.as_deref()).collect::<Vec<_>>(), [Some("b")]);
+    let whole = mirror::plan(&[&new_a, &new_b], &[&first[0], &first[1]], &[], "here").writes;
+    assert!(whole.len() == 2 && !whole.iter().any(BundleDeployment::holds_prune));
+}
+
+#[test]
+fn a_status_goes_up_only_for_the_spec_that_the_hub_has() {
+    let (mut original, mut copy) = (deployment("app", "v1"), deployment("app", "v1"));
+    original.metadata.generation = Some(7);
+    copy.status = Some(typed("{observedGeneration: 1, ready: true}"));
+    assert_eq!(mirror::plan(&[&original], &[&copy], &[], "here").reports[0].1.observed_generation, 7);
+    original.spec.deployment_id = "v2".into();
+    assert_eq!(mirror::plan(&[&original], &[&copy], &[], "here").reports, []);
+}
+
+#[test]
+fn silence_is_judged_by_the_hubs_clock() {
+    let at = |seconds| Time::parse("2030-01-01T00:00:00Z").unwrap() + Duration::from_secs(seconds);
+    let lease = |renewed| json!({"spec": {"renewTime": renewed, "leaseDurationSeconds": 30}});
+    let never = Pulse::of(&json!({}), None, at(0));
+    assert!(never.is_silent(at(0)));
+    for renewed in ["2001-01-01T00:00:00Z", "2099-01-01T00:00:00Z"] {
+        let heard = Pulse::of(&lease(renewed), Some(&never), at(0));
+        let listed_again = Pulse::of(&lease(renewed), Some(&heard), at(20));
+        assert_eq!([29, 30].map(|seconds| listed_again.is_silent(at(seconds))), [false, true]);
+    }
+    assert!(Pulse::of(&lease("2001-01-01T00:00:00Z"), None, at(0)).is_silent(at(0)));
+}
+
+#[test]
+fn a_grant_of_no_files_allows_no_secret() {
+    let [role, _] = Grant::default().objects(&typed("{metadata: {name: app}, spec: {}}"));
+    assert_eq!(role["rules"], json!([]));
+}
+
+#[test]
+fn stored_tombstones_and_values_open_as_they_were_written() {
+    let stored = |format| {
+        yaml(&format!(
+            "{{metadata: {{annotations: {{ballast.dev/format: '{format}'}}}}, data: {{bundle: app, commit: abc}}}}"
+        ))
+    };
+    assert_eq!([1, 2].map(|format| Tombstone::read(&stored(format))), [Some(tombstone("app")), None]);
+    assert_eq!(Tombstone::read(&tombstone("app").config_map("edge")), Some(tombstone("app")));
+
+    let parcel = Parcel { values: typed("{a: 1}"), copies: Vec::new() };
+    let secret = json!({"data": {"values": "eyJhIjoxfQ=="}});
+    assert_eq!(parcel.secret(&deployment("app", "v1"))["data"], secret["data"]);
+    assert_eq!([Parcel::open(&secret, &parcel.hash()), Parcel::open(&secret, "another")], [Some(parcel), None]);
+}
+
+#[test]
+fn a_copy_that_missed_generations_still_reports_its_version() {
+    let mut original = deployment("app", "v3");
+    original.spec.deployment_generation = 9;
+    let mut copy = mirror::plan(&[&original], &[&deployment("app", "v1")], &[], "here").writes.remove(0);
+    copy.status = Some(typed("{observedGeneration: 1}"));
+    assert!(!copy.reports_its_version());
+    copy.status = Some(typed("{observedGeneration: 2}"));
+    assert!(copy.reports_its_version());
+}
+
+#[test]
+fn a_hub_that_has_given_no_version_leaves_the_running_one_whole() {
+    let original = typed("{metadata: {name: app}, spec: {stagedDeploymentID: v2}}");
+    let copy =
+        typed("{metadata: {name: app}, spec: {deploymentID: v1, valuesHash: h, options: {serviceAccount: team}}}");
+    let spec = mirror::plan(&[&original], &[&copy], &[], "here").writes.remove(0).spec;
+    assert_eq!(
+        [spec.staged_deployment_id, spec.deployment_id, spec.values_hash, spec.options.service_account],
+        ["v2", "v1", "h", "team"]
+    );
+}

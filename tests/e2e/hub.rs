@@ -1,0 +1,311 @@
+//! A hub and the clusters that join it, each with a control plane of its own.
+
+use std::{path::Path, thread};
+
+use anyhow::{Context, ensure};
+use bundle_model::{api::Bundle, names};
+
+use crate::fixtures::*;
+
+const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
+const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+
+fn worlds<const N: usize>() -> [World; N] {
+    thread::scope(|scope| {
+        [(); N]
+            .map(|()| scope.spawn(|| World::without_agent(Path::new(BINARY))))
+            .map(|world| world.join().unwrap().unwrap())
+    })
+}
+
+/// The hub's agent has the rights of `deploy/hub`, and no others.
+fn install_hub(hub: &mut World) -> Result<()> {
+    hub.kubectl("create namespace ballast-system")?;
+    hub.kubectl(&format!("apply -k {DEPLOY}/hub"))?;
+    let token = hub.kubectl("-n ballast-system create token ballast")?;
+    hub.kubectl(&format!("--kubeconfig agent.kubeconfig config set-credentials agent --token={token}"))?;
+    start_hub(hub)
+}
+
+fn start_hub(hub: &mut World) -> Result<()> {
+    hub.start_agent(|agent| _ = agent.arg("--role=hub"))
+}
+
+fn join(hub: &World, cluster: &mut World, name: &str, label: &str) -> Result<String> {
+    let file = cluster.sandbox.folder().join("hub.kubeconfig");
+    let printed = hub.ballast(&format!("cluster add {name} --label {label} --kubeconfig-out {}", file.display()))?;
+    start_downstream(cluster).map(|()| printed)
+}
+
+fn start_downstream(cluster: &mut World) -> Result<()> {
+    cluster
+        .start_agent(|agent| _ = agent.args(["--role=downstream", "--hub-kubeconfig=hub.kubeconfig", "--heartbeat=2s"]))
+}
+
+fn add_repo(hub: &World, url: &str, mut spec: Value) -> Result<()> {
+    (spec["repo"], spec["pollingInterval"]) = (url.into(), "200ms".into());
+    let metadata = json!({"name": "app", "namespace": "fleet-default"});
+    hub.apply(
+        &json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": metadata, "spec": spec})
+            .to_string(),
+    )
+}
+
+fn await_status(hub: &World, object: &str, test: impl Fn(&Value) -> bool) -> Result<()> {
+    wait_for(object, || {
+        let status = hub.get::<Value>(&format!("{FLEET}/fleet-default/{object}"))?["status"].take();
+        ensure!(test(&status), "its status is {status}");
+        Ok(())
+    })
+}
+
+fn await_released(hub: &World, commit: &str) -> Result<()> {
+    await_status(hub, "gitrepos/app", |status| {
+        status["commit"] == commit
+            && status["display"]["state"] == "Ready"
+            && status.text("/display/message").is_empty()
+    })
+}
+
+fn await_held(hub: &World, cause: &str) -> Result<()> {
+    wait_for(cause, || {
+        let status =
+            hub.get::<Bundle>(&format!("{FLEET}/fleet-default/bundles/app"))?.status.context("it has no status")?;
+        ensure!(ConditionType::Held.find(&status.conditions).is_some_and(|held| held.message == cause), "{status:#?}");
+        Ok(())
+    })
+}
+
+fn namespace(cluster: &str) -> String {
+    names::cluster_namespace("fleet-default", cluster)
+}
+
+fn given(hub: &World, cluster: &str) -> Value {
+    hub.get::<Value>(&format!("{FLEET}/{}/bundledeployments/app", namespace(cluster))).unwrap()["spec"]["deploymentID"]
+        .take()
+}
+
+const STAGED: &str = "
+correctDrift: {enabled: true}
+canary: [{deployment: web, steps: [{setWeight: 50}]}]
+rolloutStrategy:
+  maxUnavailable: 1
+  partitions:
+    - {name: canary, clusterSelector: {matchLabels: {env: canary}}}
+    - {name: production, clusterGroup: production}
+";
+const PRODUCTION: &str = "
+apiVersion: fleet.cattle.io/v1alpha1
+kind: ClusterGroup
+metadata: {name: production, namespace: fleet-default}
+spec: {selector: {matchLabels: {env: prod}}}
+";
+const IMAGE: &str = "/spec/template/spec/containers/0/image";
+
+#[test]
+fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outage() -> Result<()> {
+    let [mut hub, mut first, mut east, mut west] = worlds();
+    install_hub(&mut hub)?;
+    join(&hub, &mut first, "first", "env=canary")?;
+    join(&hub, &mut east, "east", "env=prod")?;
+    join(&hub, &mut west, "west", "env=prod")?;
+    hub.apply(PRODUCTION)?;
+    let repo = hub.git.create("app")?;
+    let push = |image| repo.write("web.yaml", deployment("web", image, &json!({"replicas": 2})))?.push();
+    repo.write("fleet.yaml", STAGED)?.write("cm.yaml", config_map("settings", "from-git"))?;
+    let commit = push("web:1")?;
+    add_repo(&hub, &repo.url, json!({}))?;
+    await_released(&hub, &commit)?;
+    await_status(&hub, "clustergroups/production", |status| status["display"]["readyClusters"] == "2/2")?;
+
+    // A good release: the canary cluster, and then production, one cluster at a time.
+    let old = given(&hub, "west");
+    first.kubelet.hold("web:2");
+    east.kubelet.hold("web:2");
+    let commit = push("web:2")?;
+    first.await_field("rollout/web", IMAGE, "web:2")?;
+    await_held(&hub, "waiting for partition canary: first is not ready")?;
+    assert_eq!([given(&hub, "east"), given(&hub, "west")], [old.clone(), old.clone()]);
+    first.kubelet.release("web:2");
+    await_held(&hub, "maxUnavailable is reached: east is not ready")?;
+    assert_eq!(given(&hub, "west"), old);
+    east.kubelet.release("web:2");
+    await_released(&hub, &commit)?;
+    assert_eq!(west.object("rollout/web").text(IMAGE), "web:2");
+
+    // A bad one stops at the first cluster, and a revert heals it.
+    let good = given(&hub, "west");
+    first.kubelet.hold("web:3");
+    push("web:3")?;
+    first.await_field("rollout/web", IMAGE, "web:3")?;
+    first.await_field("rollout/web", "/status/currentStepIndex", 0)?;
+    first.ballast("rollout abort web")?;
+    await_status(&hub, "bundles/app", |status| {
+        status.items("/conditions").iter().any(|held| {
+            let message = held.text("/message");
+            held["reason"] == "Halted" && message.contains("in cluster first") && message.contains("aborted by request")
+        })
+    })?;
+    assert_eq!([given(&hub, "east"), given(&hub, "west")], [good.clone(), good.clone()]);
+    await_released(&hub, &push("web:2")?)?;
+    assert_eq!(given(&hub, "first"), good);
+
+    // The hub goes away while the first cluster is in mid-canary.
+    let uids = || [&east, &west].map(|cluster| [cluster.uid("rollout/web"), cluster.uid("configmap/settings")]);
+    let before = uids();
+    first.kubelet.hold("web:4");
+    let commit = push("web:4")?;
+    first.await_field("rollout/web", IMAGE, "web:4")?;
+    hub.stop_api_server();
+    start_downstream(&mut first)?;
+    first.agent.as_ref().unwrap().await_log("carrying on without the hub")?;
+    first.patch("configmap settings", &json!({"data": {"value": "by-hand"}}))?;
+    first.await_field("configmap/settings", "/data/value", "from-git")?;
+    first.kubelet.release("web:4");
+    first.await_field("rollout/web", "/status/phase", "Healthy")?;
+    assert_eq!(east.object("rollout/web").text(IMAGE), "web:2");
+
+    // When it is back, the last word of a cluster that has gone silent opens no gate.
+    west.agent = None;
+    hub.start_api_server()?;
+    start_hub(&mut hub)?;
+    await_status(&hub, "clusters/west", |status| status["display"]["state"] == "Silent")?;
+    await_held(&hub, "maxUnavailable is reached: west is silent")?;
+    assert_eq!(given(&hub, "east"), good);
+    start_downstream(&mut west)?;
+    await_released(&hub, &commit)?;
+    for (cluster, before) in [&east, &west].into_iter().zip(before) {
+        assert_eq!(cluster.object("rollout/web").text(IMAGE), "web:4");
+        assert_eq!([cluster.uid("rollout/web"), cluster.uid("configmap/settings")], before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> Result<()> {
+    let [mut hub, mut edge] = worlds();
+    install_hub(&mut hub)?;
+    let printed = join(&hub, &mut edge, "edge", "shop=yes")?;
+    edge.apply(&printed)?;
+    edge.kubectl(&format!("apply --dry-run=server -k {DEPLOY}/downstream"))?;
+    hub.ballast("cluster add vault --kubeconfig-out vault.kubeconfig")?;
+
+    let repo = hub.git.create("app")?;
+    for (name, target) in [
+        ("shop", "clusterSelector: {matchLabels: {shop: 'yes'}}"),
+        ("base", "clusterName: edge"),
+        ("keys", "clusterName: vault"),
+    ] {
+        repo.write(
+            &format!("{name}/fleet.yaml"),
+            format!("{{helm: {{values: {{word: hunter2-{name}}}}}, overrideTargets: [{{{target}}}]}}"),
+        )?;
+        repo.write(&format!("{name}/Chart.yaml"), CHART)?;
+        repo.write(&format!("{name}/templates/cm.yaml"), config_map(name, "{{ .Values.word }}"))?;
+    }
+    repo.push()?;
+    add_repo(&hub, &repo.url, json!({}))?;
+    edge.await_field("configmap/shop", "/data/value", "hunter2-shop")?;
+    edge.await_field("configmap/base", "/data/value", "hunter2-base")?;
+    assert!(!hub.kubectl("get bundles,bundledeployments -A -o json")?.contains("hunter2"));
+    assert!(!edge.kubectl("get bundledeployments -A -o json")?.contains("hunter2"));
+    one_cluster_cannot_reach_anothers(&hub)?;
+
+    let (mut holder, mut uid) = ("base", None);
+    for next in ["shop", "base", "shop", "base"] {
+        repo.write(&format!("{holder}/templates/mover.yaml"), "")?;
+        repo.write(&format!("{next}/templates/mover.yaml"), config_map("mover", "1"))?.push()?;
+        edge.await_field("configmap/mover", "/metadata/labels/ballast.dev~1bundle", format!("app-{next}"))?;
+        assert_eq!(edge.uid("configmap/mover"), *uid.get_or_insert_with(|| edge.uid("configmap/mover")));
+        holder = next;
+    }
+
+    // The first token is replaced at first contact, and each later one when it is due.
+    let token = |edge: &World| {
+        edge.get::<Value>(&path("secret/ballast-system/hub-token")).map(|secret| secret["data"]["token"].clone())
+    };
+    let second = wait_for("a token of its own", || token(&edge))?;
+    edge.start_agent(|agent| {
+        _ = agent.args([
+            "--role=downstream",
+            "--hub-kubeconfig=hub.kubeconfig",
+            "--heartbeat=2s",
+            "--token-rotation=1s",
+        ]);
+    })?;
+    wait_for("the next token", || Some(token(&edge)?).filter(|third| *third != second).context("it is the same"))?;
+
+    let relabel =
+        |value| hub.kubectl(&format!("-n fleet-default label clusters.fleet.cattle.io edge --overwrite shop={value}"));
+    relabel("no")?;
+    edge.await_absent(&path("configmap/shop"))?;
+    relabel("yes")?;
+    edge.await_field("configmap/shop", "/data/value", "hunter2-shop")?;
+
+    // A removal waits for a cluster that is away.
+    edge.agent = None;
+    relabel("no")?;
+    hub.await_absent(&format!("{FLEET}/{}/bundledeployments/app-shop", namespace("edge")))?;
+    assert!(edge.exists("configmap/shop"));
+    start_downstream(&mut edge)?;
+    edge.await_absent(&path("configmap/shop"))?;
+    hub.await_absent(&path(&format!("configmap/{}/removed-app-shop", namespace("edge"))))?;
+
+    // An emptied hub removes nothing, and one that is rebuilt takes the cluster back.
+    let uid = edge.uid("configmap/base");
+    hub.kubectl("delete namespace fleet-default --wait=false")?;
+    edge.agent.as_ref().unwrap().await_log("so they stay: app-base")?;
+    hub.await_absent(&path("namespace/fleet-default"))?;
+    join(&hub, &mut edge, "edge", "shop=yes")?;
+    add_repo(&hub, &repo.url, json!({}))?;
+    await_status(&hub, "clusters/edge", |status| status["display"]["readyBundles"] == "2/2")?;
+    assert_eq!(edge.uid("configmap/base"), uid);
+
+    hub.ballast("cluster remove edge")?;
+    edge.agent.as_ref().unwrap().await_log("does not accept this cluster's token")?;
+    hub.await_absent(&path(&format!("namespace/{}", namespace("edge"))))?;
+    assert_eq!(edge.uid("configmap/base"), uid);
+    join(&hub, &mut edge, "edge", "shop=yes")?;
+    await_status(&hub, "clusters/edge", |status| status["display"]["readyBundles"] == "2/2")?;
+    hub.ballast("cluster remove edge --delete-workloads --timeout 1m")?;
+    assert!(!edge.exists("configmap/base") && !edge.exists("configmap/shop"));
+    Ok(())
+}
+
+/// With the token of the cluster `vault`, which only the bundle `keys` targets.
+fn one_cluster_cannot_reach_anothers(hub: &World) -> Result<()> {
+    let as_vault = |line: &str| hub.kubectl(&format!("--kubeconfig vault.kubeconfig {line}"));
+    let (own, other) = (namespace("vault"), namespace("edge"));
+    let files = |bundle| {
+        hub.kubectl(&format!(
+            "-n fleet-default get role ballast-files-app-{bundle} -o jsonpath={{.rules[0].resourceNames[0]}}"
+        ))
+    };
+    for line in [
+        "get secret app-keys".into(),
+        format!("-n fleet-default get secret {}", wait_for("the grant", || files("keys"))?),
+    ] {
+        wait_for(&line, || as_vault(&line))?;
+    }
+    let deployments = |namespace: &str| format!("{FLEET}/{namespace}/bundledeployments");
+    hub.sandbox.write("theirs.json", hub.text(&format!("{}/app-shop", deployments(&other)))?)?;
+    hub.sandbox.write("own.json", hub.text(&format!("{}/app-keys", deployments(&own)))?)?;
+    for line in [
+        format!("-n {other} get bundledeployments"),
+        format!("-n {other} get bundledeployment app-shop"),
+        format!("replace -f theirs.json --raw {}/app-shop/status", deployments(&other)),
+        format!("replace -f own.json --raw {}/app-keys", deployments(&own)),
+        format!("-n {other} delete bundledeployment app-shop"),
+        format!("-n {other} get secret app-shop"),
+        format!("-n {other} create token agent"),
+        format!("-n {other} create configmap removed-app-shop"),
+        format!("-n fleet-default get secret {}", files("shop")?),
+        "-n fleet-default get secrets".into(),
+        "-n fleet-default get bundle app-shop".into(),
+        "-n fleet-default label clusters.fleet.cattle.io vault shop=yes".into(),
+    ] {
+        let refusal = as_vault(&line).unwrap_err().to_string();
+        assert!(refusal.contains("is forbidden"), "{refusal}");
+    }
+    Ok(())
+}
