@@ -1,9 +1,13 @@
 //! A hub and the clusters that join it, each with a control plane of its own.
 
-use std::{path::Path, thread};
+use std::{path::Path, thread, time::SystemTime};
 
 use anyhow::{Context, ensure};
-use bundle_model::{api::Bundle, names};
+use bundle_model::{
+    api::{Bundle, Time},
+    hub::Pulse,
+    names,
+};
 
 use crate::fixtures::*;
 
@@ -168,6 +172,12 @@ fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outa
     // When it is back, the last word of a cluster that has gone silent opens no gate.
     west.agent = None;
     hub.start_api_server()?;
+    let lease: Value =
+        hub.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/agent", namespace("west")))?;
+    wait_for("its lease to run out", || {
+        let now = Time::from_system(SystemTime::now());
+        Pulse::of(&lease, None, now).is_silent(now).then_some(()).context("it still runs")
+    })?;
     start_hub(&mut hub)?;
     await_status(&hub, "clusters/west", |status| status["display"]["state"] == "Silent")?;
     await_held(&hub, "maxUnavailable is reached: west is silent")?;
