@@ -9,6 +9,7 @@
 //! - [`deploy`] decides what to apply, adopt and prune, and what has drifted.
 //! - [`rollout`] plans canaries, and [`analysis`] judges them.
 //! - [`readiness`] judges one live object, and [`status`] says it all in the types of [`api`].
+//! - [`explain`] says it again for the command line.
 //!
 //! Whatever reaches a status, a hash or a plan is held in ordered collections.
 
@@ -20,6 +21,7 @@ pub mod chart;
 pub mod content;
 pub mod deploy;
 pub mod digest;
+pub mod explain;
 pub mod hub;
 pub mod manifest;
 mod metadata;

@@ -3,6 +3,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: gitrepos.fleet.cattle.io
 spec:
   group: fleet.cattle.io
@@ -254,6 +256,12 @@ spec:
                     message:
                       description: The cause, for people.
                       type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
                     reason:
                       description: Error for a failure; empty on success.
                       type: string
@@ -300,11 +308,39 @@ spec:
                 - null
                 nullable: true
                 type: string
+              history:
+                description: The last ten commits, newest first.
+                items:
+                  description: What became of one commit.
+                  properties:
+                    commit:
+                      description: The commit.
+                      type: string
+                    finishedAt:
+                      description: When it reached its outcome.
+                      type: string
+                    message:
+                      description: Why it failed.
+                      type: string
+                    outcome:
+                      default: Progressing
+                      description: Ready is final. Superseded means that the next commit came first.
+                      enum:
+                      - Progressing
+                      - Ready
+                      - Failed
+                      - Superseded
+                      type: string
+                    startedAt:
+                      description: When it was fetched.
+                      type: string
+                  type: object
+                type: array
               lastPollingTriggered:
                 description: When polling found it.
                 type: string
               lastWebhookTime:
-                description: When that webhook came.
+                description: When that webhook came, or `ballast sync` last asked for a fetch.
                 type: string
               observedGeneration:
                 default: 0
@@ -639,6 +675,11 @@ spec:
                     format: int64
                     type: integer
                 type: object
+              triedWebhookTime:
+                description: >-
+                  The lastWebhookTime for which a fetch was last tried, whether or not it
+                  succeeded.
+                type: string
               updateGeneration:
                 description: The forceSyncGeneration that was last acted on.
                 format: int64
@@ -659,6 +700,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: bundles.fleet.cattle.io
 spec:
   group: fleet.cattle.io
@@ -2141,6 +2184,12 @@ spec:
                     message:
                       description: The cause, for people.
                       type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
                     reason:
                       description: Error for a failure; empty on success.
                       type: string
@@ -2534,6 +2583,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: bundledeployments.fleet.cattle.io
 spec:
   group: fleet.cattle.io
@@ -3738,6 +3789,12 @@ spec:
                     message:
                       description: The cause, for people.
                       type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
                     reason:
                       description: Error for a failure; empty on success.
                       type: string
@@ -3967,6 +4024,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: clusters.fleet.cattle.io
 spec:
   group: fleet.cattle.io
@@ -4041,6 +4100,12 @@ spec:
                     message:
                       description: The cause, for people.
                       type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
                     reason:
                       description: Error for a failure; empty on success.
                       type: string
@@ -4305,6 +4370,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: clustergroups.fleet.cattle.io
 spec:
   group: fleet.cattle.io
@@ -4394,6 +4461,12 @@ spec:
                     message:
                       description: The cause, for people.
                       type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
                     reason:
                       description: Error for a failure; empty on success.
                       type: string
@@ -4658,6 +4731,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: rollouts.ballast.dev
 spec:
   group: ballast.dev
@@ -5290,8 +5365,8 @@ spec:
                 type: integer
               conditions:
                 description: >-
-                  InvalidSpec, Available, Progressing, Paused, Completed, Healthy, Held and
-                  Overloaded.
+                  InvalidSpec, Available, Progressing, Paused, Completed, Healthy, Ready, Held
+                  and Overloaded.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -5304,6 +5379,12 @@ spec:
                     message:
                       description: The cause, for people.
                       type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
                     reason:
                       description: Error for a failure; empty on success.
                       type: string
@@ -5426,6 +5507,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: analysistemplates.ballast.dev
 spec:
   group: ballast.dev
@@ -5632,6 +5715,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: clusteranalysistemplates.ballast.dev
 spec:
   group: ballast.dev
@@ -5838,6 +5923,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    app.kubernetes.io/name: ballast
   name: analysisruns.ballast.dev
 spec:
   group: ballast.dev

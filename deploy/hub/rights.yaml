@@ -12,6 +12,9 @@ rules:
     resources: [secrets, configmaps]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, create]
   # The right of a cluster to read the files of a bundle that targets it.

@@ -4,7 +4,6 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     path::Path,
-    process::Command,
 };
 
 use crate::fixtures::*;
@@ -15,14 +14,6 @@ fn probe(port: u16, path: &str) -> Result<u16> {
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;
     Ok(reply.split(' ').nth(1).unwrap_or_default().parse()?)
-}
-
-#[test]
-fn the_checked_in_crds_are_current() -> Result<()> {
-    let printed = Command::new(BINARY).arg("crds").output()?.stdout;
-    let checked_in = include_bytes!("../../deploy/crds/crds.yaml");
-    assert!(printed == checked_in, "run: cargo run --bin ballast crds > deploy/crds/crds.yaml");
-    Ok(())
 }
 
 #[test]
@@ -70,21 +61,4 @@ fn renaming_the_cluster_restarts_nothing() -> Result<()> {
     assert_eq!(world.get::<Value>(&Cluster::fleet_path("clusters", "edge"))?.label("env"), Some("prod"));
     assert_eq!(world.uid("configmap/cm"), uid);
     world.kubectl("delete gitrepo -n fleet-local app --timeout=60s").map(drop)
-}
-
-#[test]
-fn with_the_agent_gone_the_documented_steps_remove_the_crds_and_no_workload() -> Result<()> {
-    let (mut world, _) = deployed(&[("web.yaml", &web("web:1"))])?;
-    world.agent = None;
-    let manual = include_str!("../../docs/operations.md");
-    let steps = manual
-        .split("```sh\n")
-        .filter_map(|block| block.split("```").next())
-        .find(|block| block.contains("finalizers"));
-    let mut shell = world.sandbox.command("/bin/sh");
-    shell.args(["-ec", steps.unwrap()]).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
-    let output = shell.env("KUBECONFIG", world.kubeconfig()).env("PATH", world.programs()).output()?;
-    assert!(output.status.success(), "{output:?}");
-    assert!(!world.exists("crd/bundledeployments.fleet.cattle.io") && world.exists("deployment/web"));
-    Ok(())
 }

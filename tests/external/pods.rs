@@ -1,9 +1,9 @@
-//! The agent as a pod, installed from `deploy`, on a cluster that runs real pods.
+//! The agent as a pod, installed by `ballast install`, on a cluster that runs real pods.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use ballast_harness::{Cluster, GitServer, Sandbox, wait_for};
+use ballast_harness::{Cluster, GitServer, Run, Sandbox, wait_for};
 use serde_json::json;
 
 /// A disposable cluster; the agent's image and a busybox image, both loaded in it; and the address at
@@ -32,16 +32,11 @@ spec:
 pub fn push_to_pods([kubeconfig, image, busybox, host]: [String; 4]) -> Result<()> {
     let sandbox = Arc::new(Sandbox::new()?);
     let cluster = Cluster::connect(sandbox.clone(), std::path::absolute(kubeconfig)?)?;
-    std::os::unix::fs::symlink(
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy"),
-        sandbox.folder().join("deploy"),
-    )?;
-    let (name, tag) = image.rsplit_once(':').unwrap_or((&image, "latest"));
-    let overlay = json!({"resources": ["../deploy"], "images": [{"name": "ballast", "newName": name, "newTag": tag}]});
-    sandbox.write("agent/kustomization.yaml", overlay.to_string())?;
-    cluster.kubectl("apply -k deploy/crds")?;
-    cluster.kubectl("apply -k agent")?;
-    cluster.kubectl("rollout status -n ballast-system deployment/ballast --timeout=120s")?;
+    let ballast = |line: &str| {
+        let mut command = sandbox.command(env!("CARGO_BIN_EXE_ballast"));
+        Run::of(command.args(line.split(' ')).env("KUBECONFIG", cluster.kubeconfig()))?.expect(0, &[])
+    };
+    ballast(&format!("install --image {image}"))?;
 
     let repo = GitServer::start(sandbox.clone(), &host)?.create("shop")?;
     let options = |greeting| {
@@ -62,7 +57,7 @@ pub fn push_to_pods([kubeconfig, image, busybox, host]: [String; 4]) -> Result<(
     let logs = |error: anyhow::Error| {
         error.context(cluster.kubectl("logs -n ballast-system deployment/ballast").unwrap_or_default())
     };
-    cluster.add_repo("shop", &repo.url, json!({"pollingInterval": "1s"}))?;
+    ballast(&format!("add {} --interval 1s", repo.url)).map_err(logs)?;
     ensure!(cluster.await_ready("shop", &commit).map_err(logs)?.summary.ready == 2);
     ensure!(cluster.kubectl("get deployment -n shop web -o jsonpath={.status.availableReplicas}")? == "2");
     await_greeting("first")?;
@@ -73,10 +68,12 @@ pub fn push_to_pods([kubeconfig, image, busybox, host]: [String; 4]) -> Result<(
     cluster.await_ready("shop", &repo.write("web/fleet.yaml", options("second"))?.push()?).map_err(logs)?;
     await_greeting("second")?;
 
-    cluster.kubectl("delete -k agent --cascade=foreground")?;
+    ballast("uninstall")?;
     await_greeting("second")?;
-    cluster.kubectl("apply -k agent")?;
+    ballast(&format!("install --image {image}"))?;
+    // Until the agent is back at work, the GitRepo has no finalizer.
+    ballast("sync shop --wait")?;
     cluster.kubectl("delete gitrepo -n fleet-local shop --timeout=120s").map_err(logs)?;
     ensure!(cluster.kubectl("get deployments -n shop -o name")?.is_empty());
-    cluster.kubectl("delete -k agent").map(drop)
+    ballast("uninstall").map(drop)
 }

@@ -39,7 +39,8 @@ impl GitServer {
         output(self.sandbox.command("git").args(["init", "--bare", "--initial-branch=trunk"]).arg(&remote))?;
         output(self.sandbox.command("git").args(["init", "--initial-branch=trunk"]).arg(&work))?;
         let repo = Repo { sandbox: self.sandbox.clone(), url: format!("git://{}/{name}", self.address), remote, work };
-        output(repo.command().args(["remote", "add", "origin"]).arg(&repo.remote))?;
+        repo.git(&format!("remote add origin {}", repo.url))?;
+        output(repo.command().args(["remote", "set-url", "--push", "origin"]).arg(&repo.remote))?;
         repo.git("config user.name Ballast")?;
         repo.git("config user.email ballast@example.invalid")?;
         Ok(repo)

@@ -7,6 +7,7 @@
 mod agent;
 mod audit;
 mod build;
+mod cli;
 mod cluster;
 mod control_plane;
 mod git;
@@ -22,6 +23,7 @@ mod world;
 pub use agent::Agent;
 pub use audit::{AuditLog, Request};
 pub use build::build_agent;
+pub use cli::Run;
 pub use cluster::Cluster;
 pub use git::{GitServer, Repo};
 pub use kubelet::Kubelet;

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    Agent, AuditLog, Cluster, GitServer, Kubelet, Sandbox, Tools,
+    Agent, AuditLog, Cluster, GitServer, Kubelet, Run, Sandbox, Tools,
     control_plane::{self, ApiServer},
     sandbox::output,
 };
@@ -47,6 +47,7 @@ impl World {
         let place = Place::take();
         let sandbox = Arc::new(Sandbox::new()?);
         tools.link_into(&sandbox.folder().join("bin"))?;
+        std::os::unix::fs::symlink(binary, sandbox.folder().join("bin/ballast"))?;
         let (cluster, agent_kubeconfig, api_server) = control_plane::start(&sandbox)?;
         cluster.kubectl_with("create --validate=false", &output(sandbox.command(binary).arg("crds"))?)?;
         let (git, kubelet) = (GitServer::start(sandbox.clone(), "127.0.0.1")?, Kubelet::start(&cluster));
@@ -96,7 +97,18 @@ impl World {
 
     /// The binary's command line, as the administrator. The line is split at spaces.
     pub fn ballast(&self, line: &str) -> Result<String> {
-        output(self.sandbox.command(&self.binary).args(line.split_whitespace()).env("KUBECONFIG", self.kubeconfig()))
+        output(&mut self.cli_command(line))
+    }
+
+    /// The same, whatever its exit code.
+    pub fn cli(&self, line: &str) -> Result<Run> {
+        Run::of(&mut self.cli_command(line))
+    }
+
+    pub fn cli_command(&self, line: &str) -> Command {
+        let mut command = self.sandbox.command(&self.binary);
+        command.args(line.split_whitespace()).env("KUBECONFIG", self.kubeconfig()).env("PATH", self.programs());
+        command
     }
 
     /// Packs a chart into the repository that every [`crate::WebServer`] has, and returns the archive. Its one

@@ -27,17 +27,18 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    connection::Connection,
-    print,
-    run::{dns_label, duration, label},
+    CliError, MANAGER,
+    connection::Session,
+    parsers::{dns_label, duration, label},
+    run::HUB_WORKSPACE,
+    terminal::{self, print, to_yaml},
 };
 use crate::shared::{
-    api::{ApiError, Effect, Endpoint, Key, Kube},
+    api::{ApiError, Effect, Key, Kube},
     store::decode,
     tombstones::Tombstones,
 };
 
-const MANAGER: &str = "ballast-cli";
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Subcommand)]
@@ -59,14 +60,11 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Target {
-    /// The Cluster's name
+    /// The Cluster's name. It is in fleet-default, with the GitRepos that deploy to it, unless -n says otherwise
     #[arg(value_parser = dns_label)]
     name: String,
-    /// The namespace of the Cluster, and of the GitRepos that deploy to it
-    #[arg(long, short, default_value = "fleet-default", value_parser = dns_label)]
+    #[arg(skip)]
     namespace: String,
-    #[command(flatten)]
-    connection: Connection,
 }
 
 #[derive(Args)]
@@ -85,9 +83,6 @@ pub struct Addition {
     /// How long the cluster has to make first contact, from 10m to 24h
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = token_lifetime)]
     valid_for: Duration,
-    /// The namespace of the agent in that cluster
-    #[arg(long, value_name = "NAME", default_value = "ballast-system", value_parser = dns_label)]
-    agent_namespace: String,
 }
 
 fn token_lifetime(text: &str) -> Result<Duration, &'static str> {
@@ -102,9 +97,7 @@ fn server(text: &str) -> Result<String, &'static str> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
-    #[error("cannot read the hub's configuration: {0}")]
-    Config(Box<dyn std::error::Error + Send + Sync>),
-    #[error("the hub does not serve Clusters; install the CRDs there first")]
+    #[error("the hub does not serve Clusters; run `ballast install --role hub` there first")]
     NotAHub,
     #[error("there is no joined Cluster {0}; see `kubectl get clusters.fleet.cattle.io -A`")]
     Unknown(Key),
@@ -125,23 +118,22 @@ pub enum ClusterError {
     Api(#[from] ApiError),
 }
 
-pub fn run(command: Command) -> Result<(), ClusterError> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        match command {
-            Command::Add(addition) => addition.run().await,
-            Command::Remove { target, delete_workloads, timeout } => {
-                target.remove(delete_workloads.then_some(timeout)).await
+impl Command {
+    pub async fn run(self, session: &Session) -> Result<(), CliError> {
+        let namespace = session.flags.namespace.clone().unwrap_or_else(|| HUB_WORKSPACE.into());
+        Ok(match self {
+            Self::Add(mut addition) => {
+                addition.target.namespace = namespace;
+                addition.run(session).await
             }
-        }
-    })
+            Self::Remove { target, delete_workloads, timeout } => {
+                Target { namespace, ..target }.remove(&session.kube, delete_workloads.then_some(timeout)).await
+            }
+        }?)
+    }
 }
 
 impl Target {
-    async fn connect(&self) -> Result<(Config, Kube), ClusterError> {
-        let config = self.connection.config().await.map_err(ClusterError::Config)?;
-        Ok((config.clone(), Kube::direct(config).map_err(|error| ClusterError::Config(error.into()))?))
-    }
-
     fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
@@ -155,20 +147,20 @@ impl Target {
     }
 
     /// The account goes first, which ends every token at once. Nothing tells the agent to remove anything.
-    async fn remove(&self, drain_within: Option<Duration>) -> Result<(), ClusterError> {
-        let ((_, hub), namespace) = (self.connect().await?, self.membership().namespace());
-        let (cluster, account) = (self.cluster(&hub).await?, Key::new(&namespace, AGENT));
+    async fn remove(&self, hub: &Kube, drain_within: Option<Duration>) -> Result<(), ClusterError> {
+        let namespace = self.membership().namespace();
+        let (cluster, account) = (self.cluster(hub).await?, Key::new(&namespace, AGENT));
         if !cluster.as_ref().is_some_and(Cluster::is_joined)
             && hub.endpoint::<ServiceAccount>().get(&account).await?.is_none()
         {
             return Err(ClusterError::Unknown(self.key()));
         }
         if let Some(timeout) = drain_within {
-            self.drain(&hub, &namespace, timeout).await?;
+            self.drain(hub, &namespace, timeout).await?;
         }
-        delete(&hub.endpoint::<ServiceAccount>(), &account).await?;
-        delete(&hub.endpoint::<Namespace>(), &Key::new("", namespace)).await?;
-        delete(&hub.endpoint::<Cluster>(), &self.key()).await?;
+        hub.endpoint::<ServiceAccount>().delete_if_present(&account).await?;
+        hub.endpoint::<Namespace>().delete_if_present(&Key::new("", namespace)).await?;
+        hub.endpoint::<Cluster>().delete_if_present(&self.key()).await?;
         let fate = match drain_within {
             Some(_) => "Its bundles have been removed, except for what they say to keep",
             None => "Its workloads keep running",
@@ -198,22 +190,21 @@ impl Target {
     }
 }
 
-async fn delete(endpoint: &Endpoint, key: &Key) -> Result<(), ApiError> {
-    match endpoint.get(key).await? {
-        Some(found) if found.text("/metadata/deletionTimestamp").is_empty() => {
-            endpoint.delete(key, found.text("/metadata/uid"), None).await
-        }
-        _ => Ok(()),
-    }
-}
-
 impl Addition {
     /// Running it again gives a new token, and changes only the labels that are named.
-    async fn run(&self) -> Result<(), ClusterError> {
+    async fn run(&self, session: &Session) -> Result<(), ClusterError> {
         let target = &self.target;
-        let ((config, hub), membership) = (target.connect().await?, target.membership());
-        if target.cluster(&hub).await?.is_some_and(|cluster| cluster.has_agent() && !cluster.is_joined()) {
+        let (hub, membership) = (&session.kube, target.membership());
+        if target.cluster(hub).await?.is_some_and(|cluster| cluster.has_agent() && !cluster.is_joined()) {
             return Err(ClusterError::Local(target.key()));
+        }
+        if target.namespace != HUB_WORKSPACE
+            && hub.endpoint::<Namespace>().get(&Key::new("", &target.namespace)).await?.is_none()
+        {
+            terminal::warn(&format!(
+                "creating the namespace {}; only the GitRepos there deploy to this cluster",
+                target.namespace
+            ));
         }
         hub.ensure_namespace(&target.namespace).await?;
         match hub.endpoint::<ClusterGroup>().create(&json!(ClusterGroup::everyone(&target.namespace))).await {
@@ -237,25 +228,28 @@ impl Addition {
             .endpoint::<ServiceAccount>()
             .request_token(&Key::new(membership.namespace(), AGENT), self.valid_for)
             .await?;
-        let kubeconfig = to_yaml(&self.kubeconfig(&config, &token))?;
+        let kubeconfig = to_yaml(&self.kubeconfig(&session.config, &token))?;
         if let Some(path) = &self.kubeconfig_out {
             let file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
             let written = file.and_then(|mut file| file.write_all(kubeconfig.as_bytes()));
             written.map_err(|error| ClusterError::Output(path.display().to_string(), error))?;
         }
-        self.register(&hub).await?;
+        self.register(hub).await?;
 
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"namespace": self.agent_namespace, "name": "hub-kubeconfig"},
+            "metadata": {"namespace": session.flags.agent_namespace, "name": "hub-kubeconfig"},
             "data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)},
         });
         Ok(print(&format!(
-            "# This holds a credential. Before {}, apply in the cluster {}:\n#   kubectl apply -k deploy/crds\n#   kubectl apply -f THIS_FILE\n#   kubectl apply -k deploy/downstream\n{}",
+            "# This holds a credential. Before {}, apply in the cluster {}:\n#   kubectl apply -f THIS_FILE\n#   ballast install --role downstream\n{}",
             humantime::format_rfc3339_seconds(SystemTime::now() + self.valid_for),
             target.name,
-            to_yaml(&secret)?,
+            terminal::to_documents(&[
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": session.flags.agent_namespace}}),
+                secret
+            ])?,
         ))?)
     }
 
@@ -298,8 +292,4 @@ impl Addition {
             "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": AGENT, "namespace": self.target.membership().namespace()}}],
         })
     }
-}
-
-fn to_yaml(value: &Value) -> io::Result<String> {
-    serde_saphyr::to_string(value).map_err(io::Error::other)
 }

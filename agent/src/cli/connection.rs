@@ -1,21 +1,51 @@
-//! The flags that choose a cluster, as kubectl has them.
+//! The flags that choose a cluster and a namespace, as kubectl has them, and the reads that commands share.
 
-use std::{error::Error, path::PathBuf};
+use std::{error::Error, path::PathBuf, time::Duration};
 
+use bundle_model::{
+    api::{GitRepo, Time},
+    object::Lookup,
+};
 use clap::Args;
+use itertools::Itertools;
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
-    Config,
+    Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-#[derive(Args)]
+use super::{
+    CliError,
+    parsers::dns_label,
+    run::{AGENT_NAME, HUB_WORKSPACE, WORKSPACE},
+    terminal::roughly,
+};
+use crate::shared::{
+    api::{ApiError, Key, Kube, found},
+    store::decode,
+    time,
+};
+
+/// Many renewals, so that a clock which is somewhat off raises no alarm.
+const ABSENCE: Duration = Duration::from_mins(1);
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Cluster options", next_display_order = 100)]
 pub struct Connection {
     /// The kubeconfig to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
+    /// The namespace [default for GitRepos: the context's, fleet-local and fleet-default]
+    #[arg(long, short, global = true, value_name = "NAME", value_parser = dns_label)]
+    pub namespace: Option<String>,
+    /// The namespace of the agent and its records
+    #[arg(long, global = true, value_name = "NAME", default_value = "ballast-system", value_parser = dns_label)]
+    pub agent_namespace: String,
 }
 
 impl Connection {
@@ -24,7 +54,125 @@ impl Connection {
         Ok(match (&self.kubeconfig, &self.context) {
             (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::infer().await?,
+            // The error is that of the kubeconfig: most people who see it are not in a pod.
+            (None, None) => match Config::infer().await {
+                Ok(config) => config,
+                Err(_) => Config::from_kubeconfig(&options).await?,
+            },
+        })
+    }
+
+    /// For the commands whose subject is the agent itself, `-n` names its namespace too.
+    pub fn of_the_agent(&self) -> Self {
+        Self { agent_namespace: self.namespace.clone().unwrap_or_else(|| self.agent_namespace.clone()), ..self.clone() }
+    }
+
+    pub async fn open(&self) -> Result<Session, CliError> {
+        let config = self.config().await.map_err(CliError::Config)?;
+        let unusable = |error: kube::Error| CliError::Config(error.into());
+        let reply = Kube::direct(config.clone()).map_err(unusable)?.get::<Value>("/version").await;
+        if let Some(cause) = reply.err().filter(|cause| matches!(cause, ApiError::Transport(_))) {
+            return Err(CliError::Unreachable { server: config.cluster_url.to_string(), cause });
+        }
+        Ok(Session { kube: Kube::for_command(config.clone()).map_err(unusable)?, config, flags: self.clone() })
+    }
+}
+
+pub struct Session {
+    pub kube: Kube,
+    pub config: Config,
+    pub flags: Connection,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Breadth {
+    /// Look in every namespace
+    #[arg(long, short = 'A')]
+    pub all_namespaces: bool,
+}
+
+impl Session {
+    pub async fn in_context(&self, context: &str) -> Result<Self, CliError> {
+        Connection { context: Some(context.into()), ..self.flags.clone() }.open().await
+    }
+
+    /// Where GitRepos are looked for. They are seldom in the context's namespace, so the two usual ones count too.
+    pub fn workspaces(&self) -> Vec<&str> {
+        match &self.flags.namespace {
+            Some(namespace) => vec![namespace],
+            None => [&self.config.default_namespace, WORKSPACE, HUB_WORKSPACE].into_iter().unique().collect(),
+        }
+    }
+
+    pub fn covers(&self, breadth: Breadth, namespace: &str) -> bool {
+        breadth.all_namespaces || self.workspaces().contains(&namespace)
+    }
+
+    /// Those, for a message.
+    pub fn place(&self, breadth: Breadth) -> String {
+        if breadth.all_namespaces { "any namespace".into() } else { self.workspaces().join(" or ") }
+    }
+
+    /// One of our kinds. An empty namespace is all.
+    pub async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<K>, CliError> {
+        let objects =
+            found(self.kube.endpoint::<K>().list(namespace, selector).await)?.ok_or(CliError::NotInstalled)?;
+        Ok(objects.into_iter().map(decode).try_collect()?)
+    }
+
+    /// One of our kinds in the workspaces. One that was only guessed may be closed to this user.
+    pub async fn list_in_workspaces<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        breadth: Breadth,
+    ) -> Result<Vec<K>, CliError> {
+        let namespaces = if breadth.all_namespaces { vec![""] } else { self.workspaces() };
+        let lists = futures::future::join_all(namespaces.iter().map(|namespace| self.list(namespace, ""))).await;
+        let is_closed =
+            |list: &Result<Vec<K>, CliError>| matches!(list, Err(CliError::Api(error)) if error.code() == Some(403));
+        let is_any_open = !lists.iter().all(is_closed);
+        lists.into_iter().filter(|list| !(is_any_open && is_closed(list))).flatten_ok().collect()
+    }
+
+    pub async fn find_repo(&self, name: &str) -> Result<Option<GitRepo>, CliError> {
+        let mut repos = self.list_in_workspaces::<GitRepo>(Breadth { all_namespaces: false }).await?;
+        repos.retain(|repo| Key::of(repo).name == name);
+        repos.into_iter().at_most_one().map_err(|repos| CliError::Ambiguous {
+            name: name.into(),
+            namespaces: repos.map(|repo| Key::of(&repo).namespace).join(" and "),
+        })
+    }
+
+    pub async fn repo(&self, name: &str) -> Result<GitRepo, CliError> {
+        let place = self.place(Breadth { all_namespaces: false });
+        self.find_repo(name).await?.ok_or(CliError::NotFound { kind: "GitRepo", name: name.into(), place })
+    }
+
+    pub async fn lease(&self) -> Result<Option<Value>, ApiError> {
+        self.kube.endpoint::<Lease>().get(&Key::new(&self.flags.agent_namespace, AGENT_NAME)).await
+    }
+
+    /// A warning, if no agent keeps the statuses current.
+    pub async fn absence(&self) -> Option<String> {
+        let namespace = &self.flags.agent_namespace;
+        let lease = match self.lease().await {
+            Ok(Some(lease)) => lease,
+            Ok(None) => {
+                return Some(format!(
+                    "no agent has run in {namespace}; run `ballast install`, or give --agent-namespace"
+                ));
+            }
+            Err(error) => return error.code().is_none().then(|| format!("{error}, so this may be out of date")),
+        };
+        let silence = Time::parse(lease.text("/spec/renewTime"))?.until(time());
+        (silence > ABSENCE || lease.text("/spec/holderIdentity").is_empty()).then(|| {
+            format!(
+                "no agent has run for {}, so this may be out of date; see `kubectl get pods -n {namespace}`",
+                roughly(silence)
+            )
         })
     }
 }

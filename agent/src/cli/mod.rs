@@ -1,21 +1,38 @@
-//! The command line.
+//! The command line. A command reads through a [`connection::Session`], has `bundle_model::explain` make
+//! sense of it, and prints through a [`terminal::Page`].
 
+mod add;
 mod cluster;
 mod connection;
-mod crds;
+mod diff;
+mod drift;
+mod error;
+mod examiner;
+mod fields;
+mod follow;
+mod generated;
+mod history;
+mod install;
+mod offline;
+mod parsers;
 mod render;
 mod roles;
 mod rollout;
 mod run;
 mod simulate;
+mod status;
+mod steer;
+mod terminal;
+mod validate;
 
-use std::{
-    error::Error,
-    io::{self, ErrorKind, Write},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+use self::{connection::Connection, error::CliError};
+
+/// The field manager of what a command writes.
+const MANAGER: &str = "ballast-cli";
 
 /// Deploys what is in Git to Kubernetes, and says how the cluster differs from it.
 #[derive(Parser)]
@@ -23,50 +40,116 @@ use clap::{Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Operator(Box<Operation>),
     /// Run the agent
     Run(Box<run::Arguments>),
-    /// Join a cluster to a hub, or take it out
-    #[command(subcommand)]
-    Cluster(cluster::Command),
-    /// Print the objects that a folder would deploy, with no cluster
-    Render(Box<render::Arguments>),
-    /// Follow, steer or simulate a canary
-    #[command(subcommand)]
-    Rollout(rollout::Command),
-    /// Print the CustomResourceDefinitions
-    Crds,
     /// Fetch and scan one repository. The agent runs this in a child process.
     #[command(hide = true)]
     Fetch,
 }
 
+#[derive(Subcommand)]
+enum Operation {
+    /// Install or upgrade the agent, and wait until it is ready
+    Install(install::Arguments),
+    /// Remove the agent. Workloads keep running
+    Uninstall(install::Removal),
+    /// Deploy a Git repository, and follow it until it is Ready
+    Add(add::Arguments),
+    /// Show what is deployed, and why anything is not Ready
+    Status(status::Arguments),
+    /// Show every field that differs from Git, and who changed it
+    Drift(drift::Arguments),
+    /// Show what a push would create, change and prune
+    Diff(diff::Arguments),
+    /// Check every bundle and target in a folder, with no cluster
+    Validate(validate::Arguments),
+    /// Print the objects that a folder would deploy, with no cluster
+    Render(offline::Arguments),
+    /// Wait until a commit is Ready, or has failed
+    Wait(follow::Arguments),
+    /// Fetch a repository now
+    Sync(steer::Sync),
+    /// Hold back a repository's new commits
+    Pause(steer::Pause),
+    /// Release them
+    Resume(steer::Resume),
+    /// List recent commits, and what became of each
+    History(history::Arguments),
+    /// Follow, steer or simulate a canary
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    /// Join a cluster to a hub, or take it out
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Print the JSON Schema of fleet.yaml
+    Schema,
+    /// Print a shell's completion script
+    #[command(alias = "completions", after_help = "For example: source <(ballast completion bash)")]
+    Completion { shell: clap_complete::Shell },
+}
+
+/// Whether a command that ran to its end found all well.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Clean,
+    Found,
+}
+
 pub fn main() -> ExitCode {
-    let result: Result<(), Box<dyn Error>> = match Cli::parse().command {
-        Command::Run(arguments) => run::run(*arguments).map_err(Into::into),
-        Command::Cluster(command) => cluster::run(command).map_err(Into::into),
-        Command::Render(arguments) => render::run(&arguments).map_err(Into::into),
-        Command::Rollout(command) => rollout::run(command).map_err(Into::into),
-        Command::Crds => crds::yaml().map_err(Into::into).and_then(|yaml| Ok(print(&yaml)?)),
-        Command::Fetch => crate::source::serve_fetch().map_err(Into::into),
+    let Cli { command, connection } = Cli::parse();
+    // As with diff(1), these tell trouble from differences.
+    let compares =
+        matches!(&command, Command::Operator(it) if matches!(**it, Operation::Diff(_) | Operation::Drift(_)));
+    let result = match command {
+        Command::Run(arguments) => run::run(*arguments, &connection).map(|()| Verdict::Clean).map_err(Into::into),
+        Command::Fetch => crate::source::serve_fetch().map(|()| Verdict::Clean).map_err(Into::into),
+        Command::Operator(operation) => match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => runtime.block_on(operation.run(&connection)),
+            Err(error) => Err(error.into()),
+        },
     };
     match result {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(Verdict::Clean) => ExitCode::SUCCESS,
+        Ok(Verdict::Found) => ExitCode::FAILURE,
         Err(error) => {
-            // There is nowhere left to report a failure to write.
-            let _ = writeln!(io::stderr(), "error: {}", crate::shared::printable(&error));
-            ExitCode::FAILURE
+            terminal::complain(&error.to_string());
+            ExitCode::from(if compares { 2 } else { 1 })
         }
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> io::Result<()> {
-    io::stdout().write_all(text.as_bytes()).or_else(|error| match error.kind() {
-        ErrorKind::BrokenPipe => Ok(()),
-        _ => Err(error),
-    })
+impl Operation {
+    async fn run(self, connection: &Connection) -> Result<Verdict, CliError> {
+        let done = match self {
+            Self::Drift(arguments) => return arguments.run(&connection.open().await?).await,
+            Self::Diff(arguments) => return arguments.run(&connection.open().await?).await,
+            Self::Validate(arguments) => return arguments.run().await,
+            Self::Install(arguments) => arguments.run(connection).await,
+            Self::Uninstall(arguments) => arguments.run(connection).await,
+            Self::Add(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Status(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Render(arguments) => render::run(&arguments).await,
+            Self::Wait(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Sync(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Pause(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Resume(arguments) => arguments.run(&connection.open().await?).await,
+            Self::History(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Rollout(command) => command.run(connection).await,
+            Self::Cluster(command) => command.run(&connection.open().await?).await,
+            Self::Crds => generated::crds(),
+            Self::Schema => generated::schema(),
+            Self::Completion { shell } => generated::completion(shell),
+        };
+        done.map(|()| Verdict::Clean)
+    }
 }

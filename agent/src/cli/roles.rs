@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bundle_model::{api::BundleDeployment, deploy::Agent, names};
+use bundle_model::{api::BundleDeployment, deploy::Agent, names, status::Census};
 use clap::ValueEnum;
 use tracing::info;
 
@@ -10,7 +10,7 @@ use super::run::{AGENT_NAME, Arguments, RunError, WORKSPACE};
 use crate::{
     deploy::{self, Deployer, Upstream},
     rollout::{Analyst, Steerer},
-    shared::{api::Kube, hub::Hub, store::Store},
+    shared::{api::Kube, hub::Hub, metrics::METRICS, refs, store::Store},
     source::{self, Source},
     target::{Registration, Targeter},
     uplink::{self, Uplink},
@@ -29,9 +29,25 @@ pub enum Role {
 }
 
 /// What a role watches before it leads.
+#[derive(Clone)]
 pub enum Watched {
     Hub(Arc<Hub>),
     Mirror(Arc<Store<BundleDeployment>>),
+}
+
+impl Watched {
+    fn census(&self) -> Vec<Census> {
+        match self {
+            Self::Mirror(copies) => Census::of_deployments(&refs(&copies.all())).into(),
+            Self::Hub(hub) => {
+                let mut all = Vec::from(Census::of_deployments(&refs(&hub.deployments.all())));
+                all.push(Census::of_repos(&refs(&hub.repos.all())));
+                all.push(Census::of_held_releases(&refs(&hub.bundles.all())));
+                all.push(Census::of_clusters(&refs(&hub.clusters.all())));
+                all
+            }
+        }
+    }
 }
 
 impl Arguments {
@@ -60,6 +76,9 @@ impl Arguments {
     }
 
     pub(super) async fn control(&self, kube: Kube, watched: Watched) -> Result<(), RunError> {
+        METRICS.leader.set(1);
+        let counted = watched.clone();
+        METRICS.count_at_scrape(move || counted.census());
         match watched {
             Watched::Mirror(copies) => {
                 let settings = uplink::Settings {

@@ -1,10 +1,10 @@
 //! `ballast rollout`.
 
-use std::{fmt::Write, io, time::Duration};
+use std::{io, time::Duration};
 
 use bundle_model::{
     api::{ConditionType, Rollout, RolloutPhase, RolloutStatus},
-    object::{Lookup, set},
+    object::{Lookup, ObjectId, set},
     rollout::{self, CommandError, Position, objects},
 };
 use clap::{Args, Subcommand};
@@ -12,15 +12,20 @@ use futures::StreamExt;
 use kube::{api::DynamicObject, runtime::watcher};
 use serde_json::{Value, json};
 
-use super::{connection::Connection, print, simulate};
+use super::{
+    CliError, MANAGER,
+    connection::{Connection, Session},
+    simulate,
+    status::trouble_of,
+    terminal::{Output, PLAIN, print},
+};
 use crate::shared::{
-    api::{ApiError, Endpoint, Key, Kube, to_json},
+    api::{ApiError, Endpoint, Key, to_json},
     printable,
     store::decode,
 };
 
 const ATTEMPTS: usize = 10;
-const MANAGER: &str = "ballast-cli";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -29,11 +34,13 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
         /// Follow it until it is Healthy (exit 0) or Degraded (exit 1)
-        #[arg(long, short)]
+        #[arg(long, short, conflicts_with = "format")]
         watch: bool,
         /// Give up watching after this long
-        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = super::run::duration)]
+        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = super::parsers::duration)]
         timeout: Duration,
+        #[command(flatten)]
+        output: Output,
     },
     /// End a pause, or skip the current step
     Promote {
@@ -59,13 +66,8 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Target {
-    /// The Rollout
+    /// The Rollout. It is in the context's namespace, unless -n says otherwise
     name: String,
-    /// Its namespace [default: the context's]
-    #[arg(long, short)]
-    namespace: Option<String>,
-    #[command(flatten)]
-    connection: Connection,
 }
 
 #[derive(Args)]
@@ -82,13 +84,11 @@ pub struct Order {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RolloutError {
-    #[error("cannot read the cluster's configuration: {0}")]
-    Config(Box<dyn std::error::Error + Send + Sync>),
     #[error("there is no Rollout {0}; list them with `kubectl get rollouts.ballast.dev -A`")]
     NotFound(Key),
-    #[error("the rollout is Degraded")]
+    #[error("the rollout is Degraded\nPush a fix, or try again with `ballast rollout retry`.")]
     Degraded,
-    #[error("the rollout is not Healthy yet")]
+    #[error("the rollout is not Healthy yet\nWait longer with --timeout.")]
     Timeout,
     #[error("cannot follow the rollout: {0}")]
     Watch(Box<watcher::Error>),
@@ -102,22 +102,23 @@ pub enum RolloutError {
     Io(#[from] io::Error),
 }
 
-pub fn run(command: Command) -> Result<(), RolloutError> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        match command {
-            Command::Simulate(arguments) => Ok(print(&simulate::run(&arguments)?)?),
-            Command::Status { target, watch: false, .. } => Handle::open(&target).await?.show().await,
-            Command::Status { target, timeout, .. } => {
-                tokio::time::timeout(timeout, Handle::open(&target).await?.follow())
-                    .await
-                    .map_err(|_| RolloutError::Timeout)?
+impl Command {
+    pub async fn run(self, connection: &Connection) -> Result<(), CliError> {
+        let (order, command, done) = match self {
+            Self::Simulate(arguments) => return Ok(print(&simulate::run(&arguments).map_err(RolloutError::from)?)?),
+            Self::Status { target, watch, timeout, output } => {
+                let handle = Handle::new(&connection.open().await?, &target);
+                let followed =
+                    async { tokio::time::timeout(timeout, handle.follow()).await.map_err(|_| RolloutError::Timeout)? };
+                return Ok(if watch { followed.await } else { handle.show(output).await }?);
             }
-            Command::Promote { order, full: false } => order.give(rollout::Command::Promote, "promoted").await,
-            Command::Promote { order, .. } => order.give(rollout::Command::PromoteFull, "promoted in full").await,
-            Command::Abort { order, now } => order.give(rollout::Command::Abort { now }, "aborted").await,
-            Command::Retry(order) => order.give(rollout::Command::Retry, "restarted").await,
-        }
-    })
+            Self::Promote { order, full: false } => (order, rollout::Command::Promote, "promoted"),
+            Self::Promote { order, .. } => (order, rollout::Command::PromoteFull, "promoted in full"),
+            Self::Abort { order, now } => (order, rollout::Command::Abort { now }, "aborted"),
+            Self::Retry(order) => (order, rollout::Command::Retry, "restarted"),
+        };
+        Ok(order.give(&Handle::new(&connection.open().await?, &order.target), command, done).await?)
+    }
 }
 
 struct Handle {
@@ -126,13 +127,9 @@ struct Handle {
 }
 
 impl Handle {
-    async fn open(target: &Target) -> Result<Self, RolloutError> {
-        let config = target.connection.config().await.map_err(RolloutError::Config)?;
-        let key = Key::new(target.namespace.as_ref().unwrap_or(&config.default_namespace), &target.name);
-        Ok(Self {
-            rollouts: Kube::direct(config).map_err(|error| RolloutError::Config(error.into()))?.endpoint::<Rollout>(),
-            key,
-        })
+    fn new(session: &Session, target: &Target) -> Self {
+        let namespace = session.flags.namespace.as_ref().unwrap_or(&session.config.default_namespace);
+        Self { rollouts: session.kube.endpoint::<Rollout>(), key: Key::new(namespace, &target.name) }
     }
 
     async fn read(&self) -> Result<(Value, Rollout), RolloutError> {
@@ -156,7 +153,7 @@ impl Handle {
         }
     }
 
-    async fn show(&self) -> Result<(), RolloutError> {
+    async fn show(&self, output: Output) -> Result<(), RolloutError> {
         let (_, rollout) = self.read().await?;
         let status = rollout.status.clone().unwrap_or_default();
         let mut sets = crate::rollout::sets_of(&self.rollouts.kube, &rollout)
@@ -165,7 +162,7 @@ impl Handle {
             .map(objects::read_set)
             .collect::<Vec<_>>();
         sets.sort_by_key(|set| -set.revision);
-        let mut text = format!("{}\n\nNUMBER    REVISION    ROLE    PODS  AVAILABLE  TRAFFIC\n", headline(&rollout).1);
+        let mut rows = vec![["NUMBER", "REVISION", "ROLE", "PODS", "AVAILABLE", "TRAFFIC"].map(String::from)];
         for set in sets.iter().filter(|set| set.size + set.pods > 0 || role(&status, &set.hash) != "old") {
             let load =
                 status.canary.revisions.iter().find(|revision| revision.pod_template_hash == set.hash).map(|r| &r.load);
@@ -176,15 +173,27 @@ impl Handle {
                 }
                 _ => load.map_or(0, |load| load.weight).to_string(),
             };
-            let (hash, role) = (printable(&set.hash), role(&status, &set.hash));
-            // Writing to a String cannot fail.
-            let _ = writeln!(
-                text,
-                "{:<9} {hash:<11} {role:<7} {:<5} {:<10} {traffic}",
-                set.revision, set.size, set.available
-            );
+            let role = role(&status, &set.hash).into();
+            rows.push([
+                set.revision.to_string(),
+                set.hash.clone(),
+                role,
+                set.size.to_string(),
+                set.available.to_string(),
+                traffic,
+            ]);
         }
-        Ok(print(&text)?)
+        let object = ObjectId::new("ballast.dev", "Rollout", &self.key.namespace, &self.key.name)
+            .reference("ballast.dev/v1alpha1");
+        let trouble = trouble_of(&self.rollouts.kube, &object).await;
+        Ok(output.print(&status, |page| {
+            [Some(headline(&rollout).1), trouble].iter().flatten().for_each(|line| page.line(&[(PLAIN, line)]));
+            page.blank();
+            page.table(
+                &rows.iter().map(|row| row.iter().map(|cell| (PLAIN, cell.as_str())).collect()).collect::<Vec<_>>(),
+            );
+            Ok(())
+        })?)
     }
 
     async fn follow(&self) -> Result<(), RolloutError> {
@@ -220,8 +229,7 @@ impl Handle {
 
 impl Order {
     /// Each write is conditional on the version read, and each new read must still be at the same position.
-    async fn give(&self, command: rollout::Command, done: &str) -> Result<(), RolloutError> {
-        let handle = Handle::open(&self.target).await?;
+    async fn give(&self, handle: &Handle, command: rollout::Command, done: &str) -> Result<(), RolloutError> {
         let (mut json, mut rollout) = handle.read().await?;
         let seen = Position::of(&rollout);
         let position =

@@ -9,7 +9,7 @@ use std::{
 };
 
 use bundle_model::{analysis::HostPattern, names};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -19,6 +19,7 @@ use tracing_subscriber::EnvFilter;
 
 use super::{
     connection::Connection,
+    parsers::{address, dns_label, duration, label},
     roles::{Role, Watched},
 };
 use crate::{
@@ -32,13 +33,13 @@ use crate::{
 
 /// The namespace of the agent's own Cluster, and so of the GitRepos that deploy to it.
 pub const WORKSPACE: &str = "fleet-local";
+/// The usual namespace of the Clusters that have joined a hub.
+pub const HUB_WORKSPACE: &str = "fleet-default";
 /// The name of the agent's Deployment, RBAC objects and Lease.
 pub const AGENT_NAME: &str = "ballast";
 
 #[derive(Args)]
 pub struct Arguments {
-    #[command(flatten)]
-    connection: Connection,
     /// What this agent does
     #[arg(long, default_value = "standalone")]
     pub(super) role: Role,
@@ -51,8 +52,8 @@ pub struct Arguments {
     /// How often a downstream agent replaces its token
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = duration)]
     pub(super) token_rotation: Duration,
-    /// The namespace for the agent's lease, inventories and stored renders
-    #[arg(long, short, env = "POD_NAMESPACE", default_value = "ballast-system", value_parser = dns_label)]
+    /// Of the agent's lease, inventories and stored renders.
+    #[arg(skip)]
     pub(super) namespace: String,
     /// The name of this cluster's Cluster
     #[arg(long, value_name = "NAME", default_value = "local", value_parser = dns_label)]
@@ -60,7 +61,7 @@ pub struct Arguments {
     /// A label for this cluster's Cluster; may be repeated
     #[arg(long = "cluster-label", value_name = "KEY=VALUE", value_parser = label)]
     pub(super) cluster_labels: Vec<(String, String)>,
-    /// Serve /healthz and /readyz here, such as 0.0.0.0:8080 or :8080 [default: not served]
+    /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:8080 or :8080 [default: not served]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     listen: Option<SocketAddr>,
     /// Serve the webhooks of Git hosts here [default: not served]
@@ -90,6 +91,15 @@ pub struct Arguments {
     /// What to log: error, warn, info or debug
     #[arg(long, env = "BALLAST_LOG", value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
+    /// How to write the log
+    #[arg(long, env = "BALLAST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -108,7 +118,10 @@ pub enum RunError {
     LeaseLost,
 }
 
-pub fn run(arguments: Arguments) -> Result<(), RunError> {
+pub fn run(mut arguments: Arguments, connection: &Connection) -> Result<(), RunError> {
+    let of_pod = || std::env::var("POD_NAMESPACE").ok().filter(|name| names::is_dns_label(name));
+    arguments.namespace =
+        connection.namespace.clone().or_else(of_pod).unwrap_or_else(|| connection.agent_namespace.clone());
     match (arguments.role, &arguments.hub_kubeconfig, arguments.webhook_listen) {
         (Role::Standalone | Role::Hub, Some(_), _) => {
             return Err(RunError::Flags("--hub-kubeconfig needs --role downstream"));
@@ -118,25 +131,27 @@ pub fn run(arguments: Arguments) -> Result<(), RunError> {
         }
         _ => {}
     }
-    // The libraries stay quiet: kube logs the body of a reply that it cannot parse, which may be a Secret.
-    let filter = EnvFilter::new(format!("ballast={}", arguments.log_level));
-    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .init();
+    start_log(&arguments);
 
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let result = runtime.block_on(serve(arguments));
+    let result = runtime.block_on(serve(arguments, connection));
     runtime.shutdown_timeout(Duration::from_secs(2));
     result
 }
 
+fn start_log(arguments: &Arguments) {
+    // The libraries stay quiet: kube logs the body of a reply that it cannot parse, which may be a Secret.
+    let filter = EnvFilter::new(format!("ballast={}", arguments.log_level));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    match arguments.log_format {
+        LogFormat::Text => log.with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
 /// Every step survives a crash, so stopping needs no more than to stop writing and give up the lease.
-async fn serve(arguments: Arguments) -> Result<(), RunError> {
+async fn serve(arguments: Arguments, connection: &Connection) -> Result<(), RunError> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let probes = Probes::default();
     if let Some(address) = arguments.listen {
@@ -148,7 +163,7 @@ async fn serve(arguments: Arguments) -> Result<(), RunError> {
         info!(address = %listener.local_addr()?, "serving webhooks");
         webhook_listener = Some(listener);
     }
-    let config = arguments.connection.config().await.map_err(RunError::Config)?;
+    let config = connection.config().await.map_err(RunError::Config)?;
     info!(server = %config.cluster_url, version = env!("CARGO_PKG_VERSION"), "starting");
     let leadership = Leadership::default();
     let unusable = |error: kube::Error| RunError::Config(error.into());
@@ -178,21 +193,4 @@ async fn serve(arguments: Arguments) -> Result<(), RunError> {
     election.resign().await;
     info!("stopped");
     result
-}
-
-pub fn dns_label(text: &str) -> Result<String, &'static str> {
-    names::is_dns_label(text).then(|| text.into()).ok_or("use at most 63 lower-case letters, digits and dashes")
-}
-
-pub fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
-}
-
-fn address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
-    if text.starts_with(':') { format!("0.0.0.0{text}").parse() } else { text.parse() }
-}
-
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let sensible = |duration: &Duration| !duration.is_zero() && *duration <= Duration::from_hours(24);
-    humantime::parse_duration(text).ok().filter(sensible).ok_or("give a duration of up to a day, such as 90s or 5m")
 }

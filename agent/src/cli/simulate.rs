@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(long, value_name = "VERSION", value_parser = ["v2", "v3"])]
     never_ready: Option<String>,
     /// How long a pod takes to become available
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = super::run::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = super::parsers::duration)]
     pod_start: Duration,
 }
 

@@ -9,7 +9,7 @@ use bundle_model::{
     deploy::EntryState,
     manifest::Manifest,
     object::ObjectId,
-    status::{Finding, Sighting},
+    status::{Event, Finding, Reason, Sighting},
 };
 use tokio::time::Instant;
 use tracing::info;
@@ -111,6 +111,8 @@ impl Pass<'_> {
             };
             if correction.hindrance.is_none() {
                 info!(bundle = self.bundle, "corrected {}", printable(id));
+                let event = Event::new(Reason::DriftCorrected, format!("{id} was rewritten from Git"));
+                self.deployer.upstream.deployments.events.record(&*self.deployment, &event);
             }
             self.memory.corrections.insert(id.clone(), correction);
         }

@@ -1,6 +1,6 @@
 //! Inventories, each in a Secret in the agent's namespace.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
     api::keys::{FORMAT, STORE},
@@ -80,6 +80,15 @@ impl Inventories {
         self.cache.catch_up_entry(&key, |cached| cached.uid != stored.uid).await;
         Ok(())
     }
+}
+
+/// Every inventory, by bundle, with no watch.
+pub async fn read_inventories(
+    kube: &Kube,
+    namespace: &str,
+) -> Result<BTreeMap<String, Result<Arc<Inventory>, String>>, ApiError> {
+    let secrets = kube.endpoint::<Secret>().list(namespace, &format!("{STORE}=inventory")).await?;
+    secrets.into_iter().map(|secret| decode(secret).map(|stored| (stored.bundle, stored.inventory))).collect()
 }
 
 fn decode(json: serde_json::Value) -> Result<Stored, ApiError> {

@@ -43,9 +43,14 @@ use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use self::{
+pub use self::{
     discovery::Discovery,
     error::DeployError,
+    inventories::read_inventories,
+    record::read_render,
+    writer::{WriteError, apply},
+};
+use self::{
     inventories::Inventories,
     pass::{Memory, Pass},
     watches::Watches,

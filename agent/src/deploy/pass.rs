@@ -25,6 +25,7 @@ use super::{
 use crate::shared::{
     api::{Key, Kube},
     backoff::Backoff,
+    metrics::{METRICS, Stage},
     now,
     queue::{Revisit, Setback},
     refs,
@@ -190,6 +191,7 @@ impl<'a> Pass<'a> {
                 if error.is_stale() {
                     return Err(error);
                 }
+                METRICS.count_error(Stage::Deploy);
                 let mut backoff =
                     earlier.map_or_else(|| Backoff::new(FIRST_RETRY, LONGEST_RETRY), |failure| failure.backoff);
                 let delay = backoff.next_delay().min(if error.awaits_a_kind() { RECHECK } else { LONGEST_RETRY });
@@ -262,7 +264,7 @@ impl<'a> Pass<'a> {
         }
         let report = Report { inventory: &self.inventory, progress, sightings, rival_claims, notes };
         let status = deployment_status(&self.deployment, report, &now());
-        self.deployer.upstream.deployments.set_status(&self.deployment, &status).await?;
+        self.deployer.upstream.deployments.announce(&self.deployment, &status).await?;
 
         let previous = self.deployment.status.as_ref();
         let is_news = previous.is_none_or(|old| old.display != status.display || old.release != status.release);
@@ -315,6 +317,6 @@ impl<'a> Pass<'a> {
     }
 
     pub fn autoscalers(&self) -> Autoscalers {
-        Autoscalers(self.deployer.autoscalers.select(|_, _| true))
+        Autoscalers(self.deployer.autoscalers.all())
     }
 }

@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use bundle_model::{
     blob::{self, BlobError, BlobKind},
-    deploy::{Entry, Revision, await_dependencies},
+    deploy::{Revision, await_dependencies},
     digest::Digest,
     object::ObjectId,
     render::{Draft, RenderError, Rendered},
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::{draft::Drafted, error::DeployError, pass::Pass, watches::key_of};
 use crate::shared::{
-    api::{ApiError, Key},
+    api::{ApiError, Key, Kube},
     blobs::{self, ReadError},
     off_thread, refs, time,
 };
@@ -70,7 +70,7 @@ impl Pass<'_> {
             Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
             Drafted::NeedsDefinitions(definitions) => return self.install_definitions(definitions).await,
         };
-        if draft.found_nothing && self.inventory.entries.values().any(Entry::is_wanted) {
+        if draft.would_empty(&self.inventory) {
             return Err(RenderError::Emptied.into());
         }
         let served = self.scopes_for(&draft).await?;
@@ -173,10 +173,7 @@ impl Pass<'_> {
     }
 
     pub async fn read_render(&self, name: &str) -> Result<Arc<Rendered>, DeployError> {
-        let key = self.render_key(name);
-        let json = blobs::read(&self.deployer.kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
-        off_thread(move || serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(ReadError::Format(key))))
-            .await
+        read_render(&self.deployer.kube, self.render_key(name)).await
     }
 
     /// Deletes this bundle's stored renders, but for some.
@@ -184,4 +181,9 @@ impl Pass<'_> {
         let keep = |part: &blobs::Part| part.stored_for != self.bundle || except.contains(&part.blob.as_str());
         self.deployer.renders.collect(&self.deployer.agent.namespace, keep).await
     }
+}
+
+pub async fn read_render(kube: &Kube, key: Key) -> Result<Arc<Rendered>, DeployError> {
+    let json = blobs::read(kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
+    off_thread(move || serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))).await
 }

@@ -17,6 +17,7 @@ use bundle_model::{
     api::{Rollout, SteeredKind},
     object::Lookup,
     rollout::{Policy, Release, objects, plan, plan_release},
+    status::Census,
 };
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Service};
 use kube::{
@@ -30,7 +31,9 @@ use tracing::info;
 use crate::shared::{
     api::{ApiError, Endpoint, Key, Kube, to_json},
     cache::Cache,
+    metrics::METRICS,
     queue::{Queue, Revisit},
+    refs,
     store::{Store, is_deleted},
     time,
 };
@@ -65,6 +68,8 @@ impl Steerer {
     pub async fn run(self: Arc<Self>) {
         self.rollouts.listed_eventually().await;
         self.analyst.runs.listed_eventually().await;
+        let rollouts = self.rollouts.clone();
+        METRICS.count_at_scrape(move || vec![Census::of_rollouts(&refs(&rollouts.all()))]);
         let _sets = self.watch(&self.kube.endpoint::<ReplicaSet>(), objects::ROLLOUT);
         let queue = self.queue.clone();
         self.rollouts.on_change(move |change| queue.add(change.key.clone()));
@@ -129,7 +134,7 @@ impl Steerer {
             None => observe::Snapshot::default(),
         };
         let plan = plan(&rollout, &snapshot.observed, time());
-        self.rollouts.set_status(&rollout, &plan.status).await?;
+        self.rollouts.announce(&rollout, &plan.status).await?;
         let before = rollout.status.as_ref().map(|status| (status.phase, &status.message));
         if let Some(phase) = plan.status.phase.filter(|_| before != Some((plan.status.phase, &plan.status.message))) {
             info!(rollout = %key, ?phase, "{}", plan.status.message);

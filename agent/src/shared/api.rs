@@ -11,14 +11,16 @@ use http::{Method, header::CONTENT_TYPE};
 use kube::{
     Api, Client, Config, Resource,
     api::{ApiResource, DynamicObject, ObjectList},
+    client::ClientBuilder,
     core::Status,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use tower::layer::layer_fn;
 
-use super::leader::Leadership;
+use super::{leader::Leadership, metrics::Counted};
 
 /// Longer than the 30 s that an admission webhook may take, so that its own error is the one reported.
 const DEADLINE: Duration = Duration::from_secs(45);
@@ -70,6 +72,11 @@ impl ApiError {
     /// Conflict or AlreadyExists: what we knew was out of date, so read and plan again.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)
+    }
+
+    /// Whether the user lacks a right, as opposed to admission refusing the object.
+    pub fn is_unauthorized(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 403 && status.message.contains("\" cannot "))
     }
 
     /// Whether the server objects to the request itself, as opposed to being unable to say.
@@ -147,7 +154,11 @@ impl Kube {
         Self::new(config, Some(leadership), DEADLINE)
     }
 
-    /// For the command line, and for the lease, which must neither queue behind deployments nor outwait its own term.
+    pub fn for_command(config: Config) -> Result<Self, kube::Error> {
+        Self::new(config, None, DEADLINE)
+    }
+
+    /// For webhooks, and for the lease, which must neither queue behind deployments nor outwait its own term.
     pub fn direct(mut config: Config) -> Result<Self, kube::Error> {
         config.default_retry = false;
         Self::new(config, None, Duration::from_secs(5))
@@ -157,7 +168,7 @@ impl Kube {
         let user_agent = http::HeaderValue::from_static(concat!("ballast/", env!("CARGO_PKG_VERSION")));
         config.headers.push((http::header::USER_AGENT, user_agent));
         Ok(Self {
-            client: config.try_into()?,
+            client: ClientBuilder::try_from(config)?.with_layer(&layer_fn(Counted)).build(),
             in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
             leadership,
             deadline,
@@ -259,6 +270,13 @@ impl Endpoint {
         self.write(Method::POST, &path, JSON, object).await.map(drop)
     }
 
+    /// Asks whether a replace would succeed.
+    pub async fn try_replace(&self, object: &Value) -> Result<(), ApiError> {
+        self.write(Method::PUT, &format!("{}?dryRun=All", self.path(&Key::of_json(object))), JSON, object)
+            .await
+            .map(drop)
+    }
+
     /// Removes a pod, if its disruption budget allows.
     pub async fn evict(&self, pod: &Key) -> Result<(), ApiError> {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name, "namespace": pod.namespace}});
@@ -334,6 +352,16 @@ impl Endpoint {
         let options =
             json!({"propagationPolicy": "Background", "preconditions": {"uid": uid, "resourceVersion": version}});
         found(self.kube.send(Method::DELETE, &self.path(key), JSON, options.to_string().into()).await).map(drop)
+    }
+
+    /// Deletes whichever object has this name.
+    pub async fn delete_if_present(&self, key: &Key) -> Result<(), ApiError> {
+        match self.get(key).await? {
+            Some(found) if found.text("/metadata/deletionTimestamp").is_empty() => {
+                self.delete(key, found.text("/metadata/uid"), None).await
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn write(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, ApiError> {

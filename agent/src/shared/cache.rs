@@ -22,6 +22,7 @@ use tracing::{debug, warn};
 use super::{
     api::{ApiError, Key},
     backoff::Backoff,
+    metrics::{METRICS, Stage},
 };
 
 /// Objects in one page of a list. Each may be a megabyte.
@@ -136,6 +137,10 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     /// Every entry, in key order.
     pub fn entries(&self) -> Vec<(Key, Arc<V>)> {
         self.shared.state.read().objects.iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    pub fn all(&self) -> Vec<Arc<V>> {
+        self.select(|_, _| true)
     }
 
     /// The values that pass a test, in key order.
@@ -278,6 +283,7 @@ impl<V: PartialEq> Shared<V> {
             debug!("cannot watch {what}: {cause}");
         }
         if failures >= TOLERATED_FAILURES {
+            METRICS.count_error(Stage::Watch);
             self.state.write().trouble = Some(cause.into());
             self.changed.notify_waiters();
         }

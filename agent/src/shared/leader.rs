@@ -18,7 +18,7 @@ use tracing::{info, warn};
 
 use super::api::{ApiError, BOOKKEEPER, Endpoint, Key, Kube};
 
-const TERM: Duration = Duration::from_secs(30);
+pub const TERM: Duration = Duration::from_secs(30);
 const TRUSTED: Duration = Duration::from_secs(25);
 const RENEW_EVERY: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_secs(1);

@@ -1,4 +1,4 @@
-//! `/healthz` and `/readyz`.
+//! `/healthz`, `/readyz` and `/metrics`.
 
 use std::{
     io,
@@ -10,9 +10,11 @@ use std::{
 };
 
 use axum::{Router, extract::State, routing::get};
-use http::StatusCode;
+use http::{HeaderName, StatusCode, header::CONTENT_TYPE};
 use tokio::net::TcpListener;
 use tracing::info;
+
+use super::metrics::METRICS;
 
 #[derive(Clone, Default)]
 pub struct Probes {
@@ -22,9 +24,12 @@ pub struct Probes {
 impl Probes {
     pub async fn serve(&self, address: SocketAddr) -> io::Result<()> {
         let listener = TcpListener::bind(address).await?;
-        info!(address = %listener.local_addr()?, "serving probes");
-        let routes =
-            Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).with_state(self.clone());
+        info!(address = %listener.local_addr()?, "serving probes and metrics");
+        let routes = Router::new()
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics))
+            .with_state(self.clone());
         tokio::spawn(axum::serve(listener, routes).into_future());
         Ok(())
     }
@@ -41,4 +46,9 @@ async fn readiness(State(probes): State<Probes>) -> (StatusCode, &'static str) {
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "waiting for the API server and the CRDs\n")
     }
+}
+
+async fn metrics() -> Result<([(HeaderName, &'static str); 1], String), StatusCode> {
+    let page = METRICS.to_text().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page))
 }

@@ -17,7 +17,7 @@ const MAX_ERRORS: u64 = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProcessError {
-    #[error("the program is not on the agent's PATH")]
+    #[error("the program is not on PATH")]
     NotInstalled,
     #[error("{0}")]
     Io(#[from] io::Error),

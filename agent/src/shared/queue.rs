@@ -14,7 +14,11 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 use tracing::{debug, error, warn};
 
-use super::{api::ApiError, backoff::Backoff};
+use super::{
+    api::ApiError,
+    backoff::Backoff,
+    metrics::{METRICS, Stage},
+};
 
 /// When to look at a key again if nothing changes before then.
 pub type Revisit = Option<Duration>;
@@ -101,8 +105,14 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
                     continue;
                 }
                 Ok(Err(setback)) if setback.is_stale() => debug!("{key}: planning again: {setback}"),
-                Ok(Err(setback)) => warn!("{key}: {}", super::printable(&setback)),
-                Err(_) => error!("{key}: the pass panicked; this is a bug"),
+                Ok(Err(setback)) => {
+                    METRICS.count_error(Stage::Pass);
+                    warn!("{key}: {}", super::printable(&setback));
+                }
+                Err(_) => {
+                    METRICS.count_error(Stage::Pass);
+                    error!("{key}: the pass panicked; this is a bug");
+                }
             }
             let new_backoff = || Backoff::new(Duration::from_millis(50), Duration::from_mins(1));
             self.add_after(key.clone(), backoffs.entry(key).or_insert_with(new_backoff).next_delay());

@@ -6,6 +6,7 @@
 
 use std::{ops::Deref, sync::Arc};
 
+use bundle_model::status::Eventful;
 use kube::{Resource, ResourceExt, api::DynamicObject, core::object::HasStatus};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -13,11 +14,13 @@ use serde_json::{Value, json};
 use super::{
     api::{ApiError, BOOKKEEPER, Effect, Endpoint, Key, Kube, found, to_json},
     cache::Cache,
+    events::Recorder,
 };
 
 pub struct Store<K> {
     endpoint: Endpoint,
     cache: Cache<K>,
+    pub events: Recorder,
 }
 
 impl<K> Deref for Store<K> {
@@ -40,7 +43,7 @@ where
         let endpoint = kube.endpoint::<K>();
         let decode = |object: DynamicObject| decode(to_json(object)?);
         let cache = Cache::watch(&K::plural(&()), endpoint.api(namespace), "", decode);
-        Arc::new(Self { endpoint, cache })
+        Arc::new(Self { endpoint, cache, events: Recorder::new(kube) })
     }
 
     pub async fn create(&self, object: &K) -> Result<K, ApiError> {
@@ -99,6 +102,18 @@ where
             // When the last finalizer goes, so does the object, and the reply's version is the old one.
             let moved_on = |cached: &K| cached.meta().resource_version != object.meta().resource_version;
             self.cache.catch_up_entry(&Key::of(object), moved_on).await;
+        }
+        Ok(())
+    }
+
+    /// Writes a status, and an Event for each transition from the one before.
+    pub async fn announce(&self, object: &K, status: &K::Status) -> Result<(), ApiError>
+    where
+        K: HasStatus<Status: Serialize + PartialEq + Eventful>,
+    {
+        self.set_status(object, status).await?;
+        for event in status.events_since(object.status().unwrap_or(&K::Status::default())) {
+            self.events.record(object, &event);
         }
         Ok(())
     }

@@ -16,15 +16,21 @@ mod trust;
 mod webhook;
 mod working_tree;
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use bundle_model::{
-    api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, keys},
+    api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, Outcome, keys},
     status::{SyncReport, repo_status},
     target::{content_name, namespace_of},
 };
 pub use child::serve_fetch;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{info, warn};
 pub use webhook::Webhooks;
 pub use working_tree::WorkingTree;
@@ -32,6 +38,7 @@ pub use working_tree::WorkingTree;
 use crate::shared::{
     api::{ApiError, Key},
     hub::{Hub, repo_of_bundle, repo_of_deployment},
+    metrics::METRICS,
     now, printable,
     queue::{Queue, Revisit},
     refs,
@@ -58,6 +65,8 @@ pub struct Source {
     fetcher: fetcher::Fetcher,
     keyring: keyring::Keyring,
     polls: Mutex<BTreeMap<Key, poll::Poll>>,
+    /// The commit that is on its way to Ready, and when the fetch that found it began.
+    arrivals: Mutex<BTreeMap<Key, (String, Instant)>>,
     syncs: Arc<Queue<Key>>,
     chores: Arc<Queue<Chore>>,
 }
@@ -88,6 +97,7 @@ impl Source {
             syncs,
             fetcher: fetcher::Fetcher::new(),
             polls: Mutex::default(),
+            arrivals: Mutex::default(),
             chores: Queue::new(),
         })
     }
@@ -192,7 +202,7 @@ impl Source {
                 .collect();
             let report = sync.map(|(synced, report)| (synced.metadata.generation.unwrap_or_default(), report));
             let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &silent, &now());
-            match self.hub.repos.set_status(&repo, &status).await {
+            match self.hub.repos.announce(&repo, &status).await {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
                     let is_newer =
                         |cached: &GitRepo| cached.metadata.resource_version != repo.metadata.resource_version;
@@ -200,6 +210,7 @@ impl Source {
                 }
                 Err(error) => return Err(error),
                 Ok(()) => {
+                    self.time_arrival(key, &status);
                     let is_news = repo.status.as_ref().is_none_or(|old| source_news(old) != source_news(&status));
                     if let Some((_, report)) = sync.filter(|_| is_news) {
                         log(key, report);
@@ -207,6 +218,15 @@ impl Source {
                     return Ok(());
                 }
             }
+        }
+    }
+
+    fn time_arrival(&self, repo: &Key, status: &GitRepoStatus) {
+        let Some(head) = status.history.first().filter(|head| head.outcome == Outcome::Ready) else { return };
+        if let Entry::Occupied(arrival) = self.arrivals.lock().entry(repo.clone())
+            && arrival.get().0 == head.commit
+        {
+            METRICS.push_to_ready.observe(arrival.remove().1.elapsed().as_secs_f64());
         }
     }
 }
@@ -221,7 +241,7 @@ fn source_news(status: &GitRepoStatus) -> (&str, Option<&Condition>) {
 
 fn log(repo: &Key, report: &SyncReport) {
     match report {
-        SyncReport::Invalid(cause) | SyncReport::FetchFailed(cause) => warn!(%repo, "{}", printable(cause)),
+        SyncReport::Invalid(cause) | SyncReport::FetchFailed { cause, .. } => warn!(%repo, "{}", printable(cause)),
         SyncReport::Done { commit, errors, .. } if errors.is_empty() => info!(%repo, commit, "synced"),
         SyncReport::Done { commit, errors, .. } => warn!(%repo, commit, "{}", printable(&errors.join("; "))),
         SyncReport::Writing { .. } => {}

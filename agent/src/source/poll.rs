@@ -15,7 +15,13 @@ use super::{
     github::Token,
     keyring::{Credentials, Held, KeyringError},
 };
-use crate::shared::{api::Key, backoff::Backoff, blobs::Pin, process};
+use crate::shared::{
+    api::Key,
+    backoff::Backoff,
+    blobs::Pin,
+    metrics::{METRICS, Stage},
+    process,
+};
 
 const LONGEST_RETRY: Duration = Duration::from_mins(5);
 
@@ -98,7 +104,10 @@ impl Source {
         };
         (poll.version, poll.webhook, poll.credentials) = (version_of(repo), webhook, Some(credentials));
         poll.failure = outcome.as_ref().err().cloned();
-        poll.token.take_if(|_| poll.failure.is_some());
+        if poll.failure.is_some() {
+            poll.token = None;
+            METRICS.count_error(Stage::Fetch);
+        }
         poll.next = if poll.failure.is_some() || poll.scan.as_ref().is_some_and(|scan| scan.is_provisional) {
             Some(Instant::now() + poll.backoff.next_delay().min(interval))
         } else {
@@ -109,7 +118,7 @@ impl Source {
     }
 
     async fn fetch(&self, repo: &GitRepo, credentials: &Credentials, poll: &mut Poll) -> Result<Vec<Pin>, String> {
-        let key = Key::of(repo);
+        let (key, start) = (Key::of(repo), Instant::now());
         let mut access = credentials.git.clone();
         if let Some(app) = &credentials.app {
             if !poll.token.as_ref().is_some_and(|token| token.serves(app)) {
@@ -140,6 +149,9 @@ impl Source {
         let pins = blobs.map(|blob| self.hub.contents.pin(blob)).collect();
         let uploaded = self.upload(&key.namespace, &fetched).await;
         uploaded.inspect_err(|_| super::collect_soon(&self.chores, &key.namespace))?;
+        if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
+            self.arrivals.lock().insert(key, (fetched.scan.commit.clone(), start));
+        }
         poll.scan = Some(fetched.scan);
         Ok(pins)
     }

@@ -28,7 +28,10 @@ use crate::shared::{
 impl Source {
     pub(super) async fn sync(self: Arc<Self>, key: Key) -> Result<Revisit, ApiError> {
         let known = self.polls.lock().remove(&key);
-        let Some(repo) = self.hub.repos.get(&key) else { return Ok(None) };
+        let Some(repo) = self.hub.repos.get(&key) else {
+            self.arrivals.lock().remove(&key);
+            return Ok(None);
+        };
         if is_deleted(&*repo) {
             return self.remove(&key, &repo).await.map(|()| None);
         }
@@ -94,7 +97,7 @@ impl Source {
             }
         }
         if let Some(failure) = &poll.failure {
-            report(SyncReport::FetchFailed(failure.clone())).await?;
+            report(SyncReport::FetchFailed { cause: failure.clone(), webhook: poll.webhook.clone() }).await?;
         }
         retry
     }

@@ -23,6 +23,11 @@ pub struct WorkingTree {
     pub name: String,
     /// Zeros outside a Git repository.
     pub commit: String,
+    /// The branch that is checked out, and the URLs of the remotes.
+    pub branch: String,
+    pub remotes: Vec<String>,
+    /// For the charts that its bundles name.
+    pub access: ChartAccess,
     root: PathBuf,
     timeout: Duration,
 }
@@ -47,11 +52,23 @@ impl WorkingTree {
             tree: list(&root, repository.as_ref())?,
             name: root.file_name().unwrap_or_default().to_string_lossy().into(),
             commit: head.map_or_else(|| "0".repeat(40), |commit| commit.to_string()),
+            branch: repository
+                .as_ref()
+                .and_then(|it| Some(it.head().ok()?.shorthand().ok()?.into()))
+                .unwrap_or_default(),
+            remotes: repository.as_ref().map(remotes).unwrap_or_default(),
+            access: ChartAccess::default(),
             root,
             timeout,
         };
         Ok((tree, inner.to_string_lossy().into()))
     }
+}
+
+fn remotes(repository: &Repository) -> Vec<String> {
+    let Ok(names) = repository.remotes() else { return Vec::new() };
+    let url = |name| Some(repository.find_remote(name).ok()?.url().ok()?.to_owned());
+    names.iter().flatten().flatten().filter_map(url).collect()
 }
 
 fn list(root: &Path, repository: Option<&Repository>) -> io::Result<Tree> {
@@ -95,7 +112,7 @@ impl Supply for WorkingTree {
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
         let (home, helm) = (process::scratch_folder().map_err(|error| error.to_string())?, process::find("helm").ok());
         let puller = Puller {
-            access: &ChartAccess::default(),
+            access: &self.access,
             helm: helm.as_deref(),
             home: home.path(),
             patience: self.timeout,

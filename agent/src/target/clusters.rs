@@ -57,7 +57,7 @@ impl Targeter {
             (self.hub.deployments.in_namespace(&namespace_of(&cluster)), self.pulse_of(&cluster), time());
         self.hub
             .clusters
-            .set_status(&cluster, &cluster_status(&cluster, &refs(&deployments), pulse.as_deref(), now))
+            .announce(&cluster, &cluster_status(&cluster, &refs(&deployments), pulse.as_deref(), now))
             .await?;
         Ok(pulse.filter(|pulse| !pulse.is_silent(now)).map(|pulse| time().until(pulse.lapses())))
     }

@@ -246,6 +246,6 @@ impl Targeter {
         if !outcome.is_handed_on && !is_deleted(bundle) {
             status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);
         }
-        self.hub.bundles.set_status(bundle, &status).await
+        self.hub.bundles.announce(bundle, &status).await
     }
 }

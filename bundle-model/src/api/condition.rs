@@ -18,6 +18,8 @@ pub struct Condition {
     pub reason: String,
     /// The cause, for people.
     pub message: String,
+    /// The generation of the spec that it describes, on a kind whose status gives no such number itself.
+    pub observed_generation: i64,
     /// When the status or the message last changed.
     pub last_update_time: String,
     /// When the status last changed.

@@ -119,10 +119,14 @@ pub struct GitRepoStatus {
     pub last_polling_triggered: String,
     /// The commit that the last webhook claimed. It is never deployed on that word.
     pub webhook_commit: String,
-    /// When that webhook came.
+    /// When that webhook came, or `ballast sync` last asked for a fetch.
     pub last_webhook_time: String,
     /// The lastWebhookTime for which the remote has been fetched.
     pub polled_webhook_time: String,
+    /// The lastWebhookTime for which a fetch was last tried, whether or not it succeeded.
+    pub tried_webhook_time: String,
+    /// The last ten commits, newest first.
+    pub history: Vec<PastCommit>,
     /// The outcome of the last fetch and scan.
     pub git_job_status: Option<GitJobStatus>,
     /// The Bundles do not yet reflect one whole commit, so nothing of theirs is pruned.
@@ -149,6 +153,33 @@ pub struct GitRepoStatus {
     pub resources: Vec<RepoResource>,
     /// How many objects the budget left out of resources.
     pub omitted_resources: i64,
+}
+
+/// What became of one commit.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PastCommit {
+    /// The commit.
+    pub commit: String,
+    /// When it was fetched.
+    pub started_at: String,
+    /// When it reached its outcome.
+    pub finished_at: String,
+    /// Ready is final. Superseded means that the next commit came first.
+    #[serde_with(skip_apply)]
+    pub outcome: Outcome,
+    /// Why it failed.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    #[default]
+    Progressing,
+    Ready,
+    Failed,
+    Superseded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

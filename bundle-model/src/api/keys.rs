@@ -16,6 +16,9 @@ pub const GIT_REPO_FINALIZER: &str = "fleet.cattle.io/gitrepo-finalizer";
 pub const BUNDLE_FINALIZER: &str = "fleet.cattle.io/bundle-finalizer";
 pub const BUNDLE_DEPLOYMENT_FINALIZER: &str = "fleet.cattle.io/bundle-deployment-finalizer";
 
+/// Label on what installs Ballast itself.
+pub const APPLICATION: &str = "app.kubernetes.io/name";
+
 /// Annotation on a Cluster whose agent runs elsewhere, and dials in.
 pub const JOINED: &str = "ballast.dev/joined";
 /// Annotation on a Cluster that is being removed with its workloads: no bundle targets it.

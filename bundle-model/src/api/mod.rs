@@ -33,10 +33,13 @@ pub use time::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
 use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+
+use crate::object::Lookup;
 
 /// The definitions of every kind that Ballast serves.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![
+    let mut all = vec![
         GitRepo::crd(),
         Bundle::crd(),
         BundleDeployment::crd(),
@@ -46,7 +49,19 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         AnalysisTemplate::crd(),
         ClusterAnalysisTemplate::crd(),
         AnalysisRun::crd(),
-    ]
+    ];
+    for crd in &mut all {
+        crd.metadata.labels = Some([(keys::APPLICATION.into(), "ballast".into())].into());
+    }
+    all
+}
+
+/// Fleet's definitions have the same names. Ours have our label, or else at least our description.
+pub fn is_our_crd(crd: &Value) -> bool {
+    let description = |crd: &Value| crd.text("/spec/versions/0/schema/openAPIV3Schema/description").to_owned();
+    let is_same =
+        |ours: Value| ours["metadata"]["name"] == crd["metadata"]["name"] && description(&ours) == description(crd);
+    crd.label(keys::APPLICATION) == Some("ballast") || crds().iter().map(|ours| json!(ours)).any(is_same)
 }
 
 pub(crate) fn is_zero<T: Default + PartialEq>(value: &T) -> bool {

@@ -15,7 +15,7 @@ pub struct RolloutStatus {
     pub phase: Option<RolloutPhase>,
     /// The step, the weight and what is being waited for.
     pub message: String,
-    /// InvalidSpec, Available, Progressing, Paused, Completed, Healthy, Held and Overloaded.
+    /// InvalidSpec, Available, Progressing, Paused, Completed, Healthy, Ready, Held and Overloaded.
     pub conditions: Vec<Condition>,
     /// The revision that the template describes.
     pub current_pod_hash: String,

@@ -11,6 +11,14 @@ use crate::{
     text::some_of,
 };
 
+/// As Fleet words it.
+const UNREADY: &str = "dependent bundle(s) are not ready";
+
+/// Fleet reports this wait as an error, and so does a status. It is not one to whoever follows a push.
+pub fn is_dependency_wait(message: &str) -> bool {
+    message.starts_with(UNREADY)
+}
+
 /// Whether a new version may be rendered. `all` are the cluster's BundleDeployments.
 pub fn await_dependencies(own: &BundleDeployment, all: &[&BundleDeployment]) -> Progress {
     if own.holds_deploy() {
@@ -30,9 +38,7 @@ pub fn await_dependencies(own: &BundleDeployment, all: &[&BundleDeployment]) -> 
         return Progress::Complete;
     }
     let names = some_of(unready.iter().map(|other| other.name_any()).sorted().dedup(), " ");
-    Progress::Failed(
-        dependency_cycle(own, all).unwrap_or_else(|| format!("dependent bundle(s) are not ready: [{names}]")),
-    )
+    Progress::Failed(dependency_cycle(own, all).unwrap_or_else(|| format!("{UNREADY}: [{names}]")))
 }
 
 /// One that has yet to be given its newest version is not what its dependents expect.

@@ -87,8 +87,15 @@ impl Exemption {
         !self.pointers.is_empty()
     }
 
+    /// Whether the field at a JSON pointer is disregarded.
+    pub fn covers(&self, pointer: &str) -> bool {
+        let is_within =
+            |rule: &String| pointer.strip_prefix(rule).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        self.is_total || self.pointers.iter().filter(|rule| !rule.is_empty()).any(is_within)
+    }
+
     pub fn covers_replicas(&self) -> bool {
-        self.is_total || self.pointers.iter().any(|pointer| matches!(pointer.as_str(), "/spec" | "/spec/replicas"))
+        self.covers("/spec/replicas")
     }
 
     /// Gives a manifest the live values at the disregarded paths, so that applying it leaves them alone.

@@ -32,18 +32,25 @@ pub(super) fn owns_replicas(object: &Value) -> bool {
     ours(object).is_some_and(|fields| fields.pointer("/f:spec/f:replicas").is_some())
 }
 
-fn ours(object: &Value) -> Option<&Value> {
+pub(crate) fn ours(object: &Value) -> Option<&Value> {
     managers(object).find(|entry| is_our_apply(entry))?.get("fieldsV1")
 }
 
 /// Whether the set stands for a whole value.
-pub(super) fn is_leaf(fields: &Value) -> bool {
+pub(crate) fn is_leaf(fields: &Value) -> bool {
     fields.as_object().is_none_or(|children| children.keys().all(|key| key == "."))
 }
 
 /// The map entries that a set names, with the set of each.
 pub(super) fn named(fields: &Value) -> impl Iterator<Item = (&str, &Value)> {
     prefixed(fields, "f:")
+}
+
+/// The list items that a set names: what selects each, and its set.
+pub(crate) fn items(fields: &Value) -> impl Iterator<Item = (Value, &Value)> {
+    prefixed(fields, "k:")
+        .chain(prefixed(fields, "v:"))
+        .filter_map(|(json, inner)| Some((serde_json::from_str(json).ok()?, inner)))
 }
 
 fn prefixed<'a>(fields: &'a Value, prefix: &'a str) -> impl Iterator<Item = (&'a str, &'a Value)> {
@@ -58,10 +65,7 @@ pub(super) fn project(value: &Value, fields: &Value) -> Value {
             named(fields).filter_map(|(key, inner)| Some((key, project(map.get(key)?, inner)))).collect()
         }
         Value::Array(items) => {
-            let selectors: Vec<(Value, &Value)> = prefixed(fields, "k:")
-                .chain(prefixed(fields, "v:"))
-                .filter_map(|(json, inner)| Some((serde_json::from_str(json).ok()?, inner)))
-                .collect();
+            let selectors: Vec<(Value, &Value)> = self::items(fields).collect();
             let owned = |item| Some(project(item, selectors.iter().find(|(key, _)| selects(key, item))?.1));
             items.iter().filter_map(owned).collect()
         }
@@ -69,7 +73,7 @@ pub(super) fn project(value: &Value, fields: &Value) -> Value {
     }
 }
 
-fn selects(selector: &Value, item: &Value) -> bool {
+pub(crate) fn selects(selector: &Value, item: &Value) -> bool {
     match selector {
         // A key field that the server defaulted for the selector may be absent from a custom resource.
         Value::Object(keys) => keys.iter().all(|(key, value)| item.get(key).is_none_or(|own| own == value)),

@@ -12,7 +12,7 @@ mod contest;
 mod dependency;
 mod drift;
 mod exemption;
-mod fields;
+pub(crate) mod fields;
 mod hook;
 mod inventory;
 mod live;
@@ -26,7 +26,7 @@ mod tenant;
 
 pub use autoscaler::{Autoscaler, Autoscalers};
 pub use contest::contested;
-pub use dependency::{await_dependencies, dependency_cycle};
+pub use dependency::{await_dependencies, dependency_cycle, is_dependency_wait};
 pub use drift::Drift;
 pub use exemption::{Exemption, Exemptions};
 pub use hook::{HookCursor, HookStep, Started, Tidying, is_at_work};

@@ -26,6 +26,7 @@ use crate::{
     api::Options,
     chart::{ArchiveError, SourceError},
     content::ContentError,
+    deploy::{Entry, Inventory},
     manifest::{Manifest, ManifestError},
     names,
     object::ObjectId,
@@ -131,6 +132,11 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// Whether it has nothing, by accident, where the version before has objects.
+    pub fn would_empty(&self, inventory: &Inventory) -> bool {
+        self.found_nothing && inventory.entries.values().any(Entry::is_wanted)
+    }
+
     /// Adds what the next renderer gave.
     pub fn absorb(&mut self, next: Self) {
         self.manifests.extend(next.manifests);

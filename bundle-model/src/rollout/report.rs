@@ -23,12 +23,14 @@ pub(super) fn invalid(rollout: &Rollout, cause: &str, now: Time) -> Plan {
     let time = now.to_string();
     let mut conditions = Conditions::new(&previous.conditions, &time);
     conditions.set(ConditionType::InvalidSpec, ConditionStatus::True, "InvalidSpec", cause);
-    conditions.set(ConditionType::Healthy, ConditionStatus::False, "InvalidSpec", "");
+    for kind in [ConditionType::Healthy, ConditionType::Ready] {
+        conditions.set(kind, ConditionStatus::False, "InvalidSpec", "");
+    }
     let status = RolloutStatus {
         observed_generation: rollout.metadata.generation.unwrap_or_default().to_string(),
         phase: Some(RolloutPhase::Degraded),
         message: clip(&format!("InvalidSpec: {cause}"), MAX_MESSAGE),
-        conditions: conditions.finish(),
+        conditions: conditions.finish_at(rollout.metadata.generation),
         awaiting_progress_since: None,
         ..previous.clone()
     };
@@ -163,7 +165,9 @@ impl Planner<'_> {
         flag(ConditionType::Progressing, setback.is_empty(), setback, &status.abort_reason);
         flag(ConditionType::Paused, is_paused, "", "");
         flag(ConditionType::Completed, self.heading() == Heading::Rest, "", "");
-        flag(ConditionType::Healthy, status.phase == Some(RolloutPhase::Healthy), "", "");
+        for kind in [ConditionType::Healthy, ConditionType::Ready] {
+            flag(kind, status.phase == Some(RolloutPhase::Healthy), "", "");
+        }
         if let Some(hold) = &self.hold {
             flag(ConditionType::Held, true, "Guardrail", &hold.to_string());
         }
@@ -173,7 +177,7 @@ impl Planner<'_> {
         if let Some(failure) = self.observed.sets.iter().find_map(|set| set.failure.as_ref()) {
             flag(ConditionType::ReplicaFailure, true, "FailedCreate", failure);
         }
-        self.status.conditions = conditions.finish();
+        self.status.conditions = conditions.finish_at(self.rollout.metadata.generation);
     }
 }
 

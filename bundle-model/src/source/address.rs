@@ -83,6 +83,15 @@ impl<'a> Address<'a> {
     }
 }
 
+/// Whether two URLs or paths name one repository.
+pub fn same_repository(one: &str, other: &str) -> bool {
+    let identity = |url: &str| {
+        let plain = || url.trim_start_matches("file://").trim_end_matches('/').to_owned();
+        Address::parse(url.trim()).map_or_else(plain, |address| address.identity())
+    };
+    identity(one) == identity(other)
+}
+
 /// Any URL, as a message may show it.
 pub fn without_login(url: &str) -> String {
     match url.split_once("://") {

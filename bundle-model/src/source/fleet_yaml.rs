@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::ScanError;
 use crate::{
@@ -15,19 +15,31 @@ use crate::{
     yaml::{self, Step},
 };
 
+/// How the files of one folder are deployed.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(title = "fleet.yaml")]
 pub struct FleetYaml {
+    /// The bundle's name. Derived from the GitRepo's name and the folder if unset.
     pub name: String,
+    /// Labels for the Bundle.
     pub labels: BTreeMap<String, String>,
+    /// Annotations for the Bundle.
     pub annotations: BTreeMap<String, String>,
+    /// Stage new versions without deploying them.
     pub paused: bool,
+    /// Bundles to wait for.
     pub depends_on: Vec<BundleRef>,
+    /// The older spelling of targetCustomizations.
     pub targets: Vec<BundleTarget>,
+    /// Options for some clusters.
     pub target_customizations: Vec<BundleTarget>,
+    /// Whether a cluster takes the first matching customization or all of them.
     pub target_customization_mode: CustomizationMode,
+    /// The clusters to deploy to, in place of the GitRepo's targets.
     pub override_targets: Option<Vec<ClusterTarget>>,
+    /// How a new version spreads across clusters.
     pub rollout_strategy: Option<RolloutStrategy>,
     #[serde(flatten)]
     #[serde_with(skip_apply)]
@@ -40,6 +52,15 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
 });
 
 impl FleetYaml {
+    /// A JSON Schema for editors. It takes the types that [`Self::parse`] takes, and rejects the keys that it reports.
+    pub fn schema() -> Value {
+        let mut schema = SCHEMA.clone();
+        for_editors(&mut schema);
+        schema.remove("/properties", "valuesError");
+        schema["patternProperties"] = json!({"^x-": {}});
+        schema
+    }
+
     /// The options, and a note for each key that has no effect.
     pub fn parse(path: &str, bytes: &[u8]) -> Result<(Self, Vec<String>), ScanError> {
         let bad = |line, cause| ScanError::BadFile { path: path.into(), line, cause };
@@ -82,6 +103,30 @@ impl FleetYaml {
         let later = documents.next().map(|document| (document.line, support::no_effect("a second document")));
         let notes = unknown.chain(later).map(|(line, note)| format!("{path}:{line}: {note}"));
         Ok((config, notes.collect()))
+    }
+}
+
+fn for_editors(schema: &mut Value) {
+    let named = schema["type"].as_str().unwrap_or_else(|| schema.text("/type/0")).to_owned();
+    let Some(keywords) = schema.as_object_mut() else { return };
+    let types = match named.as_str() {
+        _ if keywords.contains_key("x-kubernetes-int-or-string") => json!(["integer", "string", "null"]),
+        "string" => json!(["string", "number", "boolean", "null"]),
+        "" => return,
+        other => json!([other, "null"]),
+    };
+    let is_open = keywords.contains_key("x-kubernetes-preserve-unknown-fields");
+    keywords.retain(|keyword, _| !keyword.starts_with("x-") && !matches!(keyword.as_str(), "default" | "format"));
+    keywords.insert("type".into(), types);
+    for (keyword, inner) in keywords.iter_mut() {
+        match keyword.as_str() {
+            "items" | "additionalProperties" => for_editors(inner),
+            "properties" => inner.as_object_mut().into_iter().flatten().for_each(|(_, field)| for_editors(field)),
+            _ => {}
+        }
+    }
+    if keywords.contains_key("properties") && !is_open {
+        keywords.entry("additionalProperties").or_insert(false.into());
     }
 }
 

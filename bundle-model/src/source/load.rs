@@ -25,6 +25,7 @@ use crate::{
 pub struct ScannedBundle {
     pub name: String,
     pub folder: String,
+    pub options_file: Option<String>,
     pub config: FleetYaml,
     /// What the options file says that has no effect.
     pub notes: Vec<String>,
@@ -125,7 +126,8 @@ impl Loader<'_> {
                 "{defaults} is left out, as in Fleet, since a file in helm.valuesFiles has the same name"
             ));
         }
-        left_out.extend(options_file.map(|file| file.path));
+        let options_file = options_file.map(|file| file.path);
+        left_out.extend(options_file.clone());
         let gathering = Gathering::start(self, folder, self.files(folder, &left_out)?, &config)?;
 
         let recipe = self.recipe(&gathering);
@@ -141,6 +143,7 @@ impl Loader<'_> {
             ScannedBundle {
                 name,
                 folder: folder.clone(),
+                options_file,
                 config,
                 notes,
                 contents_id,

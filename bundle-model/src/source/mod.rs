@@ -21,7 +21,7 @@ mod webhook;
 pub use access::{
     Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Login, entries_of,
 };
-pub use address::{secret_parts, without_login};
+pub use address::{same_repository, secret_parts, without_login};
 pub use fleet_yaml::FleetYaml;
 pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
 pub use locate::literal_path;

@@ -67,7 +67,7 @@ pub fn cluster_status(
     };
     ClusterStatus {
         namespace: target::namespace_of(cluster),
-        conditions: conditions.finish(),
+        conditions: conditions.finish_at(cluster.metadata.generation),
         agent,
         resource_counts: total_counts(deployments.iter().copied()),
         ready_git_repos: repos(&|_| true) - repos(&|state| is_silent || state != BundleState::Ready),
@@ -100,7 +100,7 @@ pub fn group_status(group: &ClusterGroup, clusters: &[&Cluster], now: &str) -> C
     let complaint = some_of(unready.iter().map(|(name, state)| format!("{name} is {state}")), ", ");
     conditions.check(ConditionType::Ready, Some(complaint.as_str()).filter(|complaint| !complaint.is_empty()));
     ClusterGroupStatus {
-        conditions: conditions.finish(),
+        conditions: conditions.finish_at(group.metadata.generation),
         non_ready_cluster_count: count(unready.len()),
         display: ClusterGroupDisplay {
             ready_clusters: format!("{}/{}", status.cluster_count - count(unready.len()), status.cluster_count),

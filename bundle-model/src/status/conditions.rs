@@ -27,6 +27,7 @@ impl<'a> Conditions<'a> {
             last_update_time: same_message.map_or(self.now, |old| &old.last_update_time).into(),
             last_transition_time: same_status.map_or(self.now, |old| &old.last_transition_time).into(),
             message,
+            observed_generation: 0,
         });
     }
 
@@ -52,6 +53,12 @@ impl<'a> Conditions<'a> {
 
     pub fn so_far(&self) -> &[Condition] {
         &self.next
+    }
+
+    /// `kubectl wait` disregards a condition of an older generation only if it, or the status, gives that as a number.
+    pub fn finish_at(self, generation: Option<i64>) -> Vec<Condition> {
+        let observed_generation = generation.unwrap_or_default();
+        self.next.into_iter().map(|condition| Condition { observed_generation, ..condition }).collect()
     }
 
     pub fn finish(self) -> Vec<Condition> {

@@ -96,7 +96,8 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         Progress::Complete => blind
             .clone()
             .or_else(|| status.non_ready_status.first().map(ToString::to_string))
-            .or_else(|| status.modified_status.first().map(ToString::to_string)),
+            .or_else(|| status.modified_status.first().map(ToString::to_string))
+            .or_else(|| (spec.deployment_id != spec.staged_deployment_id).then(|| "a newer version is staged".into())),
     };
     conditions.check(ConditionType::Ready, unready.as_deref());
     conditions.check(ConditionType::Monitored, blind.as_deref());

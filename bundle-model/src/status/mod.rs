@@ -3,18 +3,23 @@
 //! state gives the same bytes, and the agent can skip the write.
 
 mod bundle;
+mod census;
 mod cluster;
 mod conditions;
 mod deployment;
+mod events;
+pub(crate) mod history;
 mod repo;
-mod resources;
+pub(crate) mod resources;
 mod rollup;
 mod wording;
 
 pub use bundle::bundle_status;
+pub use census::Census;
 pub use cluster::{cluster_status, group_status};
 pub(crate) use conditions::Conditions;
 pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, running_state, state_of};
+pub use events::{Event, Eventful, Fact, Reason};
 pub use repo::{SyncReport, repo_status};
 pub use rollup::Member;
 

@@ -8,6 +8,7 @@ use kube_core::ResourceExt;
 use super::{
     MAX_ROLLUP_BYTES,
     conditions::Conditions,
+    history,
     resources::repo_resources,
     rollup::{Member, Rollup, total_counts},
     state_of,
@@ -26,11 +27,13 @@ use crate::{
 pub enum SyncReport {
     /// The spec cannot be acted on.
     Invalid(String),
-    FetchFailed(String),
-    /// Several Bundles are about to be written.
-    Writing {
-        commit: String,
+    FetchFailed {
+        cause: String,
+        /// The last webhook before the remote was asked.
+        webhook: String,
     },
+    /// Several Bundles are about to be written.
+    Writing { commit: String },
     /// Every Bundle that could be written has been.
     Done {
         commit: String,
@@ -62,6 +65,11 @@ pub fn repo_status(
             if let SyncReport::Done { fresh_since: Some(webhook), .. } = report {
                 (status.polled_generation, status.polled_webhook_time) = (generation, webhook.clone());
             }
+            if let SyncReport::Done { fresh_since: Some(webhook), .. } | SyncReport::FetchFailed { webhook, .. } =
+                report
+            {
+                status.tried_webhook_time.clone_from(webhook);
+            }
             report_sync(&mut status, &mut conditions, report, now);
         }
         None => [Accepted, GitPolling, Reconciling, Stalled].into_iter().for_each(|kind| conditions.keep(kind)),
@@ -77,10 +85,11 @@ pub fn repo_status(
     let stalled =
         Stalled.find(conditions.so_far()).filter(|c| c.status == ConditionStatus::True).map(|c| c.message.clone());
     let updating = status.git_job_status != Some(GitJobStatus::Current);
+    let halt = bundles.iter().find_map(|bundle| halted(bundle));
     let complaint = stalled
         .clone()
         .or_else(|| updating.then(|| "the bundles are being updated".into()))
-        .or_else(|| bundles.iter().find_map(|bundle| halted(bundle)))
+        .or_else(|| halt.clone())
         .or_else(|| rollup.complaint.clone())
         .or_else(|| bundles.iter().find_map(|bundle| untargeted(bundle)));
     conditions.check(Ready, complaint.as_deref());
@@ -98,9 +107,10 @@ pub fn repo_status(
             rollup.worst.map(|state| state.to_string()).unwrap_or_default()
         },
         message: Ready.complaint(&status.conditions).unwrap_or_default().into(),
-        error: stalled.is_some() || rollup.worst == Some(BundleState::ErrApplied),
+        error: stalled.is_some() || halt.is_some() || rollup.worst == Some(BundleState::ErrApplied),
     };
     status.summary = rollup.summary;
+    status.history = history::advance(&status, now);
     status
 }
 
@@ -108,7 +118,7 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
     let (mut invalid, mut unreachable) = (None, None);
     let failure = match report {
         SyncReport::Invalid(cause) => Some(invalid.insert(cause.as_str()).to_owned()),
-        SyncReport::FetchFailed(cause) => Some(unreachable.insert(cause.as_str()).to_owned()),
+        SyncReport::FetchFailed { cause, .. } => Some(unreachable.insert(cause.as_str()).to_owned()),
         SyncReport::Writing { .. } => None,
         SyncReport::Done { errors, .. } => (!errors.is_empty()).then(|| some_of(errors, "; ")),
     };

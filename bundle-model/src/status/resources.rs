@@ -38,7 +38,7 @@ pub(super) fn repo_resources(deployments: &[&BundleDeployment], silent: &BTreeSe
     (listed, omitted)
 }
 
-fn states(
+pub(crate) fn states(
     status: &BundleDeploymentStatus,
     bundle_state: BundleState,
 ) -> BTreeMap<&ResourceRef, (ResourceState, Option<&HealthSummary>)> {

@@ -21,6 +21,13 @@ pub struct ExpandError {
     problem: Problem,
 }
 
+impl ExpandError {
+    /// Whether another Cluster might have the label or value that this one lacks.
+    pub fn lacks_a_key(&self) -> bool {
+        matches!(self.problem, Problem::Template(TemplateError::MissingKey(_)))
+    }
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 enum Problem {
     #[error(transparent)]

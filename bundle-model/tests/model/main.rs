@@ -4,6 +4,7 @@
 
 mod access;
 mod deploy;
+mod explain;
 mod formats;
 mod hub;
 mod readiness;

@@ -1,10 +1,10 @@
 //! `cargo demo`: a push, a deployment and a drift, on a control plane that exists only meanwhile.
 
-use std::time::Instant;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ballast_harness::{Repo, Tools, World, build_agent};
-use bundle_model::{api::BundleState, names};
+use bundle_model::api::BundleState;
 use clap::Parser;
 
 const WEB: &str = "\
@@ -39,36 +39,41 @@ struct Arguments {
     /// Stay up afterwards, until Ctrl-C
     #[arg(long)]
     keep: bool,
+    /// Use this binary, and build none
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let agent = build_agent("dev")?;
+    let agent = match &arguments.binary {
+        Some(binary) => binary.canonicalize()?,
+        None => build_agent("dev")?,
+    };
     Tools::get()?;
 
     println!("\n== Starting etcd, kube-apiserver, kube-controller-manager, a Git server and the agent");
     let world = World::new(&agent)?;
     let repo = world.git.create("shop")?;
-    let deployments = format!("get bundledeployments -n {}", names::cluster_namespace("fleet-local", "local"));
 
-    println!("\n== Pushing a Deployment and a Service, and creating a GitRepo for {}", repo.url);
-    let commit = repo.write("web/fleet.yaml", "defaultNamespace: shop\n")?.write("web/web.yaml", WEB)?.push()?;
-    let start = Instant::now();
-    world.add_repo("shop", &repo.url, serde_json::json!({"pollingInterval": "1s"}))?;
-    world.await_ready("shop", &commit)?;
-    println!("Commit {commit:.7} is Ready after {:.1?}", start.elapsed());
-    show(&world, &format!("{deployments} -o custom-columns=NAME:.metadata.name,STATE:.status.display.state"))?;
-    show(&world, "get deployments,services -n shop")?;
+    println!("\n== Pushing a Deployment and a Service, and deploying them");
+    repo.write("web/fleet.yaml", "defaultNamespace: shop\n")?.write("web/web.yaml", WEB)?.push()?;
+    let show = |line: &str, code| show(&world, &repo, line, code);
+    show(&format!("ballast add {} --interval 1s", repo.url), 0)?;
+    show("ballast status shop", 0)?;
+
+    println!("\n== Previewing a new image, and pushing it");
+    repo.write("web/web.yaml", WEB.replace("web:1", "web:2"))?;
+    show("ballast diff", 1)?;
+    show(&format!("ballast wait shop --commit {:.7}", repo.push()?), 0)?;
 
     println!("\n== Editing the live Deployment behind Git's back");
-    show(&world, "scale deployment web -n shop --replicas=5")?;
+    show("kubectl set image deployment/web web=web:debug -n shop", 0)?;
     world.await_state("shop-web", BundleState::Modified)?;
-    show(&world, &deployments)?;
-
-    println!("\n== Turning on drift correction");
-    show(&world, r#"patch gitrepo shop -n fleet-local --type=merge -p {"spec":{"correctDrift":{"enabled":true}}}"#)?;
-    world.await_state("shop-web", BundleState::Ready)?;
-    show(&world, "get deployments -n shop")?;
+    show("ballast status", 0)?;
+    show("ballast drift shop", 1)?;
+    show("ballast sync shop --force --wait", 0)?;
+    show("ballast history shop", 0)?;
 
     if arguments.keep {
         explain(&world, &repo);
@@ -81,10 +86,14 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn show(world: &World, line: &str) -> Result<()> {
-    let quoted: Vec<String> =
-        line.split(' ').map(|word| if word.contains('{') { format!("'{word}'") } else { word.into() }).collect();
-    println!("$ kubectl {}\n{}", quoted.join(" "), world.kubectl(line)?);
+/// Runs a command in the working copy, on this terminal.
+fn show(world: &World, repo: &Repo, line: &str, code: i32) -> Result<()> {
+    println!("\n$ {line}");
+    let mut words = line.split(' ');
+    let mut command = world.sandbox.command(world.programs().join(words.next().unwrap_or_default()));
+    command.args(words).current_dir(&repo.work).env("KUBECONFIG", world.kubeconfig());
+    command.envs(std::env::vars_os().filter(|(name, _)| name == "NO_COLOR" || name == "TERM"));
+    ensure!(command.status()?.code() == Some(code), "that should have exited with {code}");
     Ok(())
 }
 
@@ -95,8 +104,9 @@ fn explain(world: &World, repo: &Repo) {
 
   export KUBECONFIG={kubeconfig} PATH={programs}:$PATH
   cd {work}
-  $EDITOR web/web.yaml && git commit -am 'Change the web server' && git push
-  kubectl get gitrepos,bundles,bundledeployments -A
+  $EDITOR web/web.yaml && ballast diff
+  git commit -am 'Change the web server' && git push
+  ballast status --watch
   tail -f {log}
 
 Pods turn ready without running anything. Ctrl-C here removes it all.",

@@ -1,0 +1,256 @@
+//! `ballast add`.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bundle_model::{
+    api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, keys},
+    explain::Course,
+    names,
+    object::{Lookup, merge},
+    source::{Access, AccessError, Entries, Remote, SpecError, same_repository},
+};
+use clap::Args;
+use itertools::Itertools;
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::{Value, json};
+
+use super::{
+    CliError, MANAGER,
+    connection::{Breadth, Session},
+    follow::{Follower, Patience},
+    parsers,
+    run::WORKSPACE,
+    steer::call_for_fetch,
+    terminal::{self, Output},
+};
+use crate::shared::api::{Effect, Key};
+
+/// A Secret holds no more.
+const MAX_CREDENTIAL: u64 = 1 << 20;
+
+#[derive(Args)]
+#[expect(clippy::struct_excessive_bools, reason = "switches")]
+pub struct Arguments {
+    /// The repository, such as https://git.example.com/shop.git or git@git.example.com:shop.git
+    url: String,
+    /// The GitRepo's name, from which bundles take theirs [default: the URL's last part]
+    #[arg(long, value_parser = parsers::name)]
+    name: Option<String>,
+    /// A folder, or a glob of folders, to search for bundles; may be repeated [default: the root]
+    #[arg(long = "path", value_name = "PATH")]
+    paths: Vec<String>,
+    /// The branch to follow [default: the remote's]
+    #[arg(long)]
+    branch: Option<String>,
+    /// A tag or commit to stay at
+    #[arg(long, conflicts_with = "branch")]
+    revision: Option<String>,
+    /// How often to look for a new commit [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = parsers::duration)]
+    interval: Option<Duration>,
+    /// Put every object in this namespace
+    #[arg(long, value_name = "NAME", value_parser = parsers::dns_label)]
+    target_namespace: Option<String>,
+    /// Deploy with the rights of this account of the agent's namespace
+    #[arg(long, value_name = "NAME")]
+    service_account: Option<String>,
+    /// Undo changes made in the cluster
+    #[arg(long)]
+    correct_drift: bool,
+    /// Change a GitRepo that has already deployed something. Flags that are left out change nothing
+    #[arg(long)]
+    overwrite: bool,
+    /// Return once the GitRepo exists
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    output: Output,
+    /// The user name for HTTPS
+    #[arg(long, value_name = "NAME", requires = "password_stdin", help_heading = "Credentials")]
+    username: Option<String>,
+    /// Read the password or token from standard input
+    #[arg(long, help_heading = "Credentials")]
+    password_stdin: bool,
+    /// A private key for SSH, with no passphrase
+    #[arg(long, value_name = "FILE", conflicts_with = "password_stdin", help_heading = "Credentials")]
+    ssh_key: Option<PathBuf>,
+    /// The server's host keys, as ssh-keyscan prints them
+    #[arg(long, value_name = "FILE", requires = "ssh_key", help_heading = "Credentials")]
+    known_hosts: Option<PathBuf>,
+    /// Certificate authorities to trust, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "Credentials")]
+    ca_file: Option<PathBuf>,
+    /// A Secret that already holds the credentials
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["password_stdin", "ssh_key"], help_heading = "Credentials")]
+    secret: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AddError {
+    #[error("{0}\nThe agent fetches it, so give the address as the cluster reaches it.")]
+    Spec(#[from] SpecError),
+    #[error("{0}\nCheck --ca-file, and what standard input gave.")]
+    Access(#[from] AccessError),
+    #[error(
+        "the GitRepo {0} is of another repository\nGive this one another --name, or move that one with --overwrite."
+    )]
+    NameTaken(Key),
+    #[error(
+        "the GitRepo {repo} has deployed something, and this would change its {fields}\nAdd --overwrite if that is meant: \
+         what it no longer finds is removed from the cluster. For a second GitRepo, give a --name."
+    )]
+    WouldChange { repo: Key, fields: String },
+    #[error("the Secret {0} exists, and was not made by this command\nUse it with --secret, or give another --name.")]
+    SecretTaken(Key),
+}
+
+impl Arguments {
+    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+        let (mut repo, credentials) = self.wanted()?;
+        let name = Key::of(&repo).name;
+        let existing = session.find_repo(&name).await?;
+        let key = match &existing {
+            Some(existing) => self.permit(existing, &repo.spec).map(|()| Key::of(existing))?,
+            None => Key::new(workspace(session).await?, &name),
+        };
+        repo.metadata.namespace = Some(key.namespace.clone());
+
+        let (repos, secrets) = (session.kube.endpoint::<GitRepo>(), session.kube.endpoint::<Secret>());
+        let secret_key = Key::new(&key.namespace, &repo.spec.client_secret_name);
+        if !credentials.is_empty() {
+            if secrets.get(&secret_key).await?.is_some_and(|secret| secret.label(keys::REPO_NAME) != Some(&name)) {
+                return Err(AddError::SecretTaken(secret_key).into());
+            }
+            secrets.apply(&secret(&secret_key, &name, &credentials, None), MANAGER, Effect::Real).await?;
+        }
+        let written = if existing.is_some() {
+            repos.merge_patch(&key, &json!({"spec": self.changes(&repo.spec)})).await?
+        } else {
+            repos.create(&json!(repo)).await?
+        };
+        if !credentials.is_empty() {
+            secrets.apply(&secret(&secret_key, &name, &credentials, Some(&written)), MANAGER, Effect::Real).await?;
+        }
+        terminal::progress(&format!("GitRepo {key} {}", if existing.is_some() { "is up to date" } else { "created" }));
+        if existing.is_some() {
+            // Or else the failure of the old credentials would pass for that of the new.
+            call_for_fetch(session, &key).await?;
+        }
+        if self.no_wait {
+            return Ok(());
+        }
+        Follower { session, repo: &key, patience: self.patience, output: self.output }
+            .until(|repo| Course::of(repo, None))
+            .await
+    }
+
+    /// The GitRepo, and the entries of its Secret. A login in the URL moves to the Secret.
+    fn wanted(&self) -> Result<(GitRepo, Entries), CliError> {
+        let text = |flag: &Option<String>| flag.clone().unwrap_or_default();
+        let spec = GitRepoSpec {
+            repo: self.url.clone(),
+            paths: self.paths.clone(),
+            branch: text(&self.branch),
+            revision: text(&self.revision),
+            polling_interval: self
+                .interval
+                .map(|it| humantime::format_duration(it).to_string().replace(' ', ""))
+                .unwrap_or_default(),
+            target_namespace: text(&self.target_namespace),
+            service_account: text(&self.service_account),
+            client_secret_name: text(&self.secret),
+            correct_drift: self.correct_drift.then(|| CorrectDrift { enabled: true, ..CorrectDrift::default() }),
+            ca_bundle: self
+                .ca_file
+                .as_deref()
+                .map(read)
+                .transpose()?
+                .map(|pem| BASE64_STANDARD.encode(pem))
+                .unwrap_or_default(),
+            ..GitRepoSpec::default()
+        };
+        let mut repo = GitRepo::new("", spec);
+        repo.metadata.name = Some(self.name.clone().unwrap_or_else(|| "unnamed".into()));
+        let remote = Remote::of(&repo, true).map_err(AddError::from)?;
+        let last_part = remote.url.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
+        let plain = last_part.trim_end_matches(".git").to_lowercase().replace(['_', '.'], "-");
+        let name = self.name.clone().unwrap_or_else(|| names::release_name(&plain));
+
+        let mut entries = Entries::new();
+        if let Some(login) = remote.login {
+            entries.extend([("username".into(), login.username), ("password".into(), login.password)]);
+        }
+        if self.password_stdin {
+            entries.extend(self.username.clone().map(|username| ("username".into(), username)));
+            entries.insert("password".into(), io::read_to_string(io::stdin().take(MAX_CREDENTIAL))?.trim_end().into());
+        }
+        for (key, file) in [("ssh-privatekey", &self.ssh_key), ("known_hosts", &self.known_hosts)] {
+            entries.extend(file.as_deref().map(read).transpose()?.map(|content| (key.into(), content)));
+        }
+        if !entries.is_empty() {
+            repo.spec.client_secret_name = format!("{name}-git");
+        }
+        Access::for_git(&repo.spec, Some(&entries).filter(|entries| !entries.is_empty()), None)
+            .map_err(AddError::from)?;
+        (repo.metadata.name, repo.spec.repo) = (Some(name), remote.url);
+        Ok((repo, entries))
+    }
+
+    /// A merge patch. A revision would outrank the branch that is asked for.
+    fn changes(&self, wanted: &GitRepoSpec) -> Value {
+        let mut patch = json!(wanted);
+        if self.branch.is_some() {
+            patch["revision"] = Value::Null;
+        }
+        patch
+    }
+
+    /// Mending the credentials or the URL's spelling removes nothing, and nor does any change before the first deployment.
+    fn permit(&self, existing: &GitRepo, wanted: &GitRepoSpec) -> Result<(), AddError> {
+        let has_deployed = existing.status.as_ref().is_some_and(|status| status.summary.desired_ready > 0);
+        if self.overwrite || !has_deployed {
+            return Ok(());
+        }
+        if !same_repository(&existing.spec.repo, &wanted.repo) {
+            return Err(AddError::NameTaken(Key::of(existing)));
+        }
+        let (before, mut after) = (json!(existing.spec), json!(existing.spec));
+        merge(&mut after, &self.changes(wanted));
+        let weighty = ["paths", "branch", "revision", "targetNamespace", "serviceAccount"];
+        match weighty.into_iter().filter(|field| before[field] != after[field]).join(" and ") {
+            fields if fields.is_empty() => Ok(()),
+            fields => Err(AddError::WouldChange { repo: Key::of(existing), fields }),
+        }
+    }
+}
+
+/// The first namespace that has a Cluster to deploy to.
+async fn workspace(session: &Session) -> Result<String, CliError> {
+    if let Some(namespace) = &session.flags.namespace {
+        return Ok(namespace.clone());
+    }
+    let clusters = session.list_in_workspaces::<Cluster>(Breadth { all_namespaces: false }).await?;
+    Ok(clusters.first().map_or_else(|| WORKSPACE.into(), |cluster| Key::of(cluster).namespace))
+}
+
+/// Once it has its `owner`, it goes when that GitRepo does.
+fn secret(key: &Key, repo: &str, entries: &Entries, owner: Option<&Value>) -> Value {
+    let reference = |owner: &Value| json!({"apiVersion": owner["apiVersion"], "kind": "GitRepo", "name": repo, "uid": owner["metadata"]["uid"]});
+    let owners: Vec<Value> = owner.map(reference).into_iter().collect();
+    let data: Value = entries.iter().map(|(key, value)| (key, BASE64_STANDARD.encode(value))).collect();
+    let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": {keys::REPO_NAME: repo}, "ownerReferences": owners});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
+}
+
+fn read(file: &Path) -> Result<String, CliError> {
+    let content = fs::File::open(file).and_then(|opened| io::read_to_string(opened.take(MAX_CREDENTIAL)));
+    content.map_err(|error| CliError::File(file.into(), error.to_string()))
+}

@@ -1,0 +1,181 @@
+//! The new version of each bundle that a push would change.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bundle_model::{
+    api::{BundleDeployment, Cluster, ClusterGroup, GitRepo, Options, keys},
+    content::{ContentError, Files},
+    deploy::Inventory,
+    render::{Plan, Release, RenderError, Rendered},
+    source::{self, ScannedBundle, Scope},
+    target::{Parcel, deployment_id, namespace_of, options_for},
+    values::{Input, InputError, Inputs, copies_of},
+};
+use itertools::Itertools;
+use kube::ResourceExt;
+use serde_json::Value;
+
+use super::{BundlePreview, DiffError};
+use crate::{
+    cli::{CliError, connection::Session, examiner::Examiner, offline::TIMEOUT},
+    deploy::DeployError,
+    render::{Job, Renderer, RendererError, View},
+    shared::{
+        api::{ApiError, Key, Kube},
+        inputs::{endpoint, key_of},
+    },
+    source::WorkingTree,
+};
+
+/// One GitRepo's part of a push.
+pub struct Push {
+    /// Every BundleDeployment of the cluster, as it is now.
+    pub deployments: Vec<BundleDeployment>,
+    pub versions: Vec<Version>,
+    /// What has nothing to compare: faults, and notes on the whole.
+    pub remarks: Vec<BundlePreview>,
+}
+
+pub struct Version {
+    pub preview: BundlePreview,
+    /// As it would be.
+    pub deployment: BundleDeployment,
+    /// As it is.
+    pub inventory: Arc<Inventory>,
+    /// `None` if the bundle would leave the cluster.
+    pub rendered: Option<Rendered>,
+}
+
+pub struct Pusher<'a> {
+    pub hub: &'a Session,
+    pub examiner: &'a Examiner,
+    pub tree: &'a WorkingTree,
+    pub repo: &'a GitRepo,
+    pub cluster: &'a Cluster,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum VersionError {
+    #[error(transparent)]
+    Content(#[from] ContentError),
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error(transparent)]
+    Renderer(#[from] RendererError),
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error(transparent)]
+    Deploy(#[from] Box<DeployError>),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+impl Pusher<'_> {
+    pub async fn push(&self) -> Result<Push, CliError> {
+        let (Key { namespace, name }, tree) = (Key::of(self.repo), self.tree);
+        let groups: Vec<ClusterGroup> = self.hub.list(&namespace, "").await?;
+        let deployments: Vec<BundleDeployment> = self.hub.list(&namespace_of(self.cluster), "").await?;
+        let mut left: BTreeMap<String, &BundleDeployment> =
+            deployments.iter().filter(|it| it.label(keys::REPO_NAME) == name).map(|it| (it.name_any(), it)).collect();
+        let about =
+            |bundle: &str| BundlePreview { repo: name.clone(), bundle: bundle.into(), ..BundlePreview::default() };
+        let (mut versions, mut remarks, mut is_whole) = (Vec::new(), Vec::new(), true);
+        if self.repo.spec.paused {
+            remarks.push(BundlePreview {
+                warnings: vec![format!("it is paused, so this waits for `ballast resume {name}`")],
+                ..about("")
+            });
+        }
+
+        for found in source::scan(&tree.tree, &tree.commit, &Scope::new(&name, &self.repo.spec), tree) {
+            let (bundle, archive) = match found {
+                Ok(loaded) => loaded,
+                Err(error) => {
+                    is_whole = false;
+                    remarks.push(BundlePreview { error: Some(error.to_string()), ..about("") });
+                    continue;
+                }
+            };
+            let spec = source::bundle_spec(&self.repo.spec, &bundle);
+            let Some(options) = options_for(&spec, self.cluster, &groups.iter().collect_vec()) else { continue };
+            let current = left.remove(&bundle.name);
+            let inventory = self.examiner.inventory(&bundle.name, current)?;
+            match self.render(&bundle, &archive.unwrap_or_default(), &options, &inventory).await {
+                Ok(None) => {}
+                Ok(Some(rendered)) => {
+                    let mut deployment = current.cloned().unwrap_or_else(|| BundleDeployment::blank("", &bundle.name));
+                    deployment.spec.options = options;
+                    let held = bundle.config.paused.then(|| "its fleet.yaml pauses it, so this waits".into());
+                    let warnings = bundle.notes.iter().chain(&rendered.notes).cloned().chain(held).collect();
+                    let preview = BundlePreview { warnings, ..about(&bundle.name) };
+                    versions.push(Version { preview, deployment, inventory, rendered: Some(rendered) });
+                }
+                Err(error) => remarks.push(BundlePreview { error: Some(error.to_string()), ..about(&bundle.name) }),
+            }
+        }
+        // As for the agent, a bundle that was not found may only be unreadable.
+        for (bundle, current) in left.into_iter().filter(|_| is_whole) {
+            let (inventory, mut deployment) = (self.examiner.inventory(&bundle, Some(current))?, current.clone());
+            deployment.metadata.deletion_timestamp.clone_from(&current.metadata.creation_timestamp);
+            let preview =
+                BundlePreview { warnings: vec!["the whole bundle leaves this cluster".into()], ..about(&bundle) };
+            versions.push(Version { preview, deployment, inventory, rendered: None });
+        }
+        Ok(Push { deployments, versions, remarks })
+    }
+
+    /// `None` if that version is the one that runs. The agent would not render it again, so its random values stay.
+    async fn render(
+        &self,
+        bundle: &ScannedBundle,
+        archive: &[u8],
+        options: &Options,
+        inventory: &Inventory,
+    ) -> Result<Option<Rendered>, VersionError> {
+        let originals = self.read(&self.hub.kube, Input::copied(options)?).await?;
+        let parcel = Parcel { copies: copies_of(options, &originals)?, ..Parcel::default() };
+        let id = deployment_id(&bundle.contents_id, options, &parcel.copies);
+        let inputs = Inputs::of(options, parcel, &self.read(&self.examiner.kube, Input::in_cluster(options)?).await?)?;
+        if inventory.is_of(&id, inputs.digest()) {
+            return Ok(None);
+        }
+        let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
+        let release = Release::of(&bundle.name, options);
+        let job = Job {
+            release: &release,
+            options: &options.helm,
+            inputs: &inputs,
+            is_upgrade: inventory.is_upgraded_by(&release),
+            view: View::Cluster(&self.examiner.kube),
+        };
+        let draft = Renderer::new(TIMEOUT, 1).draft(plan, job).await?.draft;
+        if draft.would_empty(inventory) {
+            return Err(RenderError::Emptied.into());
+        }
+        let served =
+            self.examiner.discovery.scopes(draft.kinds(options).into_iter().collect()).await.map_err(Box::new)?;
+        Ok(Some(draft.finish(&bundle.name, options, &served)?))
+    }
+
+    async fn read(
+        &self,
+        kube: &Kube,
+        inputs: impl IntoIterator<Item = Input>,
+    ) -> Result<BTreeMap<Input, Value>, ApiError> {
+        let mut objects = BTreeMap::new();
+        for input in inputs {
+            let object = endpoint(kube, input.kind).get(&key_of(&input, &Key::of(self.repo).namespace)).await?;
+            objects.extend(object.map(|object| (input, object)));
+        }
+        Ok(objects)
+    }
+}
+
+/// A downstream agent's copies say which Cluster it is.
+pub async fn confirm_identity(remote: &Session, cluster: &str) -> Result<(), CliError> {
+    let copies: Vec<BundleDeployment> = remote.list("", "").await?;
+    match copies.iter().map(|copy| copy.label(keys::CLUSTER)).find(|name| *name != cluster) {
+        Some(other) => Err(DiffError::OtherCluster(other.into()).into()),
+        None => Ok(()),
+    }
+}

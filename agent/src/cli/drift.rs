@@ -1,0 +1,243 @@
+//! `ballast drift`. A status has room for ten patches, so this asks the cluster itself, as the agent does.
+
+use std::io;
+
+use bundle_model::{
+    api::{BundleDeployment, ComparePatch, DiffOptions, Options, ResourceRef, keys},
+    deploy::{Entry, EntryState, Exemption, Exemptions, Live},
+    explain::{Addition, Comparison, FieldChange, Mask, State, ignore_rule},
+    manifest::Manifest,
+    object::{ObjectId, qualified_name},
+};
+use clap::Args;
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{
+    CliError, Verdict,
+    connection::{Breadth, Session},
+    examiner::{Answer, CONCURRENCY, Examiner, refusal},
+    fields::{Side, describe, draw_pair, draw_value},
+    parsers,
+    status::{Holdings, not_found},
+    terminal::{FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted, to_yaml},
+};
+
+#[derive(Args)]
+#[command(after_help = "Exits with 0 if nothing has drifted, 1 if something has, and 2 on trouble.")]
+pub struct Arguments {
+    /// A GitRepo or a bundle [default: all]
+    #[arg(value_parser = parsers::name)]
+    name: Option<String>,
+    #[command(flatten)]
+    breadth: Breadth,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BundleDrift {
+    bundle: String,
+    examined: usize,
+    /// Those that differ from Git, or that others have added to.
+    objects: Vec<ObjectDrift>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ObjectDrift {
+    #[serde(flatten)]
+    object: ResourceRef,
+    state: State,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    message: String,
+    fields: Vec<FieldChange>,
+    added_by_others: Vec<Addition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ignore_rule: Option<ComparePatch>,
+}
+
+impl ObjectDrift {
+    fn has_drifted(&self) -> bool {
+        matches!(self.state, State::Modified | State::Missing)
+    }
+}
+
+impl Arguments {
+    pub async fn run(&self, session: &Session) -> Result<Verdict, CliError> {
+        let holdings = Holdings::read(session, self.breadth).await?;
+        let survey = holdings.survey();
+        let is_named = |deployment: &&BundleDeployment| {
+            self.name
+                .as_deref()
+                .is_none_or(|name| deployment.name_any() == name || deployment.label(keys::REPO_NAME) == name)
+        };
+        let (local, remote): (Vec<_>, Vec<_>) =
+            survey.deployments.iter().copied().filter(is_named).partition(|it| survey.is_local(it));
+        match &self.name {
+            name if local.is_empty() && !remote.is_empty() => {
+                return Err(CliError::Elsewhere(name.clone().unwrap_or_else(|| "every bundle".into())));
+            }
+            Some(name) if local.is_empty() && survey.tree().into_iter().all(|root| root.named(name).is_empty()) => {
+                return Err(not_found(session, self.breadth, name));
+            }
+            _ => {}
+        }
+        let (examiner, mut bundles) = (Examiner::new(session).await?, Vec::new());
+        for deployment in local {
+            bundles.push(examine(&examiner, deployment).await?);
+        }
+        self.output.print(&List { items: &bundles }, |page| draw(page, &bundles))?;
+        let has_drifted = bundles.iter().flat_map(|bundle| &bundle.objects).any(ObjectDrift::has_drifted);
+        Ok(if has_drifted { Verdict::Found } else { Verdict::Clean })
+    }
+}
+
+async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<BundleDrift, CliError> {
+    let bundle = deployment.name_any();
+    let inventory = examiner.inventory(&bundle, Some(deployment))?;
+    let (rendered, exemptions) =
+        (examiner.render(&inventory).await?, Exemptions::new(&deployment.spec.options.diff.compare_patches));
+    let entries = inventory
+        .entries
+        .iter()
+        .filter(|(_, entry)| !matches!(entry.state, EntryState::Borrowed | EntryState::Expired));
+    let subjects = entries.map(|(id, entry)| Subject {
+        bundle: &bundle,
+        id,
+        entry,
+        manifest: rendered
+            .as_ref()
+            .and_then(|rendered| rendered.get(id))
+            .filter(|manifest| manifest.digest() == entry.desired),
+        exemption: exemptions.of(id),
+    });
+    let all: Vec<ObjectDrift> =
+        stream::iter(subjects).map(|subject| subject.examine(examiner)).buffered(CONCURRENCY).try_collect().await?;
+    let examined = all.len();
+    let objects = all.into_iter().filter(|object| object.state != State::Ready || !object.added_by_others.is_empty());
+    Ok(BundleDrift { bundle, examined, objects: objects.collect() })
+}
+
+struct Subject<'a> {
+    bundle: &'a str,
+    id: &'a ObjectId,
+    entry: &'a Entry,
+    manifest: Option<&'a Manifest>,
+    exemption: Exemption,
+}
+
+impl Subject<'_> {
+    async fn examine(self, examiner: &Examiner) -> Result<ObjectDrift, CliError> {
+        let Self { bundle, id, entry, manifest, exemption } = self;
+        let clean = ObjectDrift { object: id.reference(&entry.api_version), ..ObjectDrift::default() };
+        let found = |state, message: &str| {
+            Ok(ObjectDrift { state, message: message.into(), object: clean.object.clone(), ..ObjectDrift::default() })
+        };
+        let live = examiner.live(id, &entry.api_version).await?.map(|object| (Live::of(id, object.clone()), object));
+        let (manifest, summary, live) = match (entry.state, manifest, live) {
+            (EntryState::Leaving, _, Some(_)) => {
+                return found(State::Removing, "It has left Git, and is still in the cluster.");
+            }
+            (EntryState::Pending, ..) => return found(State::WaitApplied, "Its version has not been applied yet."),
+            _ if exemption.is_total || entry.state == EntryState::Leaving => return Ok(clean),
+            (_, _, None) => return found(State::Missing, "It is in Git, but not in the cluster."),
+            (_, _, Some((summary, _))) if !summary.is_owned_by(bundle) => {
+                return found(State::Missing, "It exists, but without this bundle's label.");
+            }
+            (_, None, _) => return Ok(clean),
+            (_, Some(manifest), Some((summary, live))) => (manifest, summary, live),
+        };
+
+        let desired = Examiner::desired(&examiner.autoscalers, manifest, &live, &exemption);
+        let is_as_applied =
+            entry.matches(&summary) && examiner.autoscalers.replica_drift(id, entry, &summary).is_none();
+        let answer =
+            if is_as_applied { Answer::Predicted(live.clone()) } else { examiner.predict(manifest, &desired).await? };
+        let mask = Mask::of(manifest, None);
+        let comparison = Comparison {
+            live: &live,
+            desired: &desired,
+            prediction: answer.prediction(),
+            exemption: &exemption,
+            mask: &mask,
+        };
+        let (fields, added_by_others) = (comparison.changes(), comparison.additions());
+        let state =
+            if fields.is_empty() && !matches!(answer, Answer::Refused(_)) { State::Ready } else { State::Modified };
+        let message = match answer {
+            Answer::Predicted(_) => String::new(),
+            Answer::Refused(error) => format!("The server refuses to apply Git over it: {}", refusal(manifest, error)),
+            Answer::Unknown => "You may not ask for a dry run, so it is compared as it is written.".into(),
+        };
+        Ok(ObjectDrift {
+            ignore_rule: ignore_rule(&clean.object, &fields),
+            state,
+            message,
+            fields,
+            added_by_others,
+            ..clean
+        })
+    }
+}
+
+fn draw(page: &mut Page, bundles: &[BundleDrift]) -> io::Result<()> {
+    for BundleDrift { bundle, objects, .. } in bundles.iter().filter(|bundle| !bundle.objects.is_empty()) {
+        page.blank();
+        page.line(&[(PLAIN, "Bundle "), (STRONG, bundle)]);
+        objects.iter().try_for_each(|object| draw_object(page, object))?;
+        let compare_patches: Vec<ComparePatch> =
+            objects.iter().filter_map(|object| object.ignore_rule.clone()).collect();
+        if !compare_patches.is_empty() {
+            page.blank();
+            page.flow("", "", &[(FAINT, "To disregard this, add to the bundle's fleet.yaml:")]);
+            page.blank();
+            page.exact("", PLAIN, &to_yaml(&Options { diff: DiffOptions { compare_patches }, ..Options::default() })?);
+        }
+    }
+    let drifted = bundles.iter().flat_map(|bundle| &bundle.objects).filter(|object| object.has_drifted()).count();
+    let examined = counted(bundles.iter().map(|bundle| bundle.examined).sum(), "object");
+    page.blank();
+    if drifted == 0 {
+        page.line(&[(GOOD, &format!("No drift in {examined}."))]);
+    } else {
+        let advice = "To undo it, set correctDrift.enabled, or run `ballast sync --force` on the GitRepo.";
+        page.flow("", "", &[(WARNING, &format!("Drift in {drifted} of {examined}. ")), (PLAIN, advice)]);
+    }
+    Ok(())
+}
+
+fn draw_object(page: &mut Page, drift: &ObjectDrift) -> io::Result<()> {
+    let ResourceRef { kind, namespace, name, .. } = &drift.object;
+    let (tone, state) =
+        if drift.state == State::Ready { (GOOD, "as in Git".into()) } else { (WARNING, drift.state.to_string()) };
+    page.blank();
+    page.line(&[(STRONG, &format!("{kind} {}  ", qualified_name(namespace, name))), (tone, &state)]);
+    if !drift.message.is_empty() {
+        page.flow("  ", "    ", &[(PLAIN, &drift.message)]);
+    }
+    for FieldChange { path, git, live, changed_by, .. } in &drift.fields {
+        page.flow("  ", "    ", &[(PLAIN, path)]);
+        draw_pair(page, "    ", &Side { label: "live: ", value: live }, &Side { label: "git:  ", value: git })?;
+        let unknown = if live.is_null() {
+            "Kubernetes does not record who removes a field"
+        } else {
+            "no other manager claims it"
+        };
+        page.flow(
+            "    by:   ",
+            "          ",
+            &[(PLAIN, &changed_by.as_ref().map_or_else(|| unknown.into(), describe))],
+        );
+    }
+    for Addition { path, live, added_by } in &drift.added_by_others {
+        page.flow("  ", "    ", &[(PLAIN, path), (FAINT, "  (added; not drift)")]);
+        draw_value(page, "    ", PLAIN, &Side { label: "live: ", value: live })?;
+        if let Some(author) = added_by {
+            page.flow("    by:   ", "          ", &[(PLAIN, &describe(author))]);
+        }
+    }
+    Ok(())
+}

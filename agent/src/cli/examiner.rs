@@ -1,0 +1,106 @@
+//! Reads the agent's records and the live objects, and asks the server what an apply would do. It changes nothing.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bundle_model::{
+    api::BundleDeployment,
+    deploy::{Autoscaler, Autoscalers, Exemption, Inventory},
+    manifest::Manifest,
+    object::ObjectId,
+    render::Rendered,
+};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use serde_json::Value;
+
+use super::{CliError, connection::Session};
+use crate::{
+    deploy::{self, Discovery, WriteError},
+    shared::api::{ApiError, Effect, Key, Kube},
+};
+
+/// Objects that are asked about at once.
+pub const CONCURRENCY: usize = 16;
+
+pub struct Examiner {
+    pub kube: Kube,
+    pub discovery: Discovery,
+    pub autoscalers: Autoscalers,
+    /// By bundle.
+    pub inventories: BTreeMap<String, Result<Arc<Inventory>, String>>,
+    agent_namespace: String,
+}
+
+pub enum Answer {
+    Predicted(Value),
+    Refused(ApiError),
+    /// The kind or the namespace is yet to be created, or this user may not write, which a dry run needs too.
+    Unknown,
+}
+
+impl Answer {
+    pub fn prediction(&self) -> Option<&Value> {
+        if let Self::Predicted(prediction) = self { Some(prediction) } else { None }
+    }
+}
+
+pub fn refusal(manifest: &Manifest, error: ApiError) -> String {
+    manifest.redact(&WriteError::from(error).to_string())
+}
+
+impl Examiner {
+    pub async fn new(session: &Session) -> Result<Self, CliError> {
+        let (kube, agent_namespace) = (session.kube.clone(), session.flags.agent_namespace.clone());
+        let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().list("", "").await?;
+        Ok(Self {
+            autoscalers: Autoscalers(autoscalers.iter().map(|found| Autoscaler::of(found).into()).collect()),
+            inventories: deploy::read_inventories(&kube, &agent_namespace).await?,
+            discovery: Discovery::new(kube.clone()),
+            kube,
+            agent_namespace,
+        })
+    }
+
+    /// It is empty for a bundle that has applied nothing. One that is absent otherwise is never taken for that.
+    pub fn inventory(&self, bundle: &str, deployment: Option<&BundleDeployment>) -> Result<Arc<Inventory>, CliError> {
+        let has_applied = deployment.and_then(|it| it.status.as_ref()).is_some_and(|status| !status.release.is_empty());
+        let absent =
+            || if has_applied { Err(format!("there is none in {}", self.agent_namespace)) } else { Ok(Arc::default()) };
+        let inventory = self.inventories.get(bundle).cloned().unwrap_or_else(absent);
+        inventory.map_err(|cause| CliError::Inventory { bundle: bundle.into(), cause })
+    }
+
+    pub async fn render(&self, inventory: &Inventory) -> Result<Option<Arc<Rendered>>, CliError> {
+        if inventory.render.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(deploy::read_render(&self.kube, Key::new(&self.agent_namespace, &inventory.render)).await?))
+    }
+
+    pub async fn live(&self, id: &ObjectId, api_version: &str) -> Result<Option<Value>, CliError> {
+        match self.discovery.find_any_version(&(api_version.into(), id.kind.clone())).await? {
+            Some((endpoint, _)) => Ok(endpoint.get(&Key::new(&id.namespace, &id.name)).await?),
+            None => Ok(None),
+        }
+    }
+
+    /// What the agent would apply over a live object, with the disregarded paths `kept`.
+    pub fn desired(autoscalers: &Autoscalers, manifest: &Manifest, live: &Value, kept: &Exemption) -> Value {
+        let mut desired = autoscalers.overlay(manifest, live);
+        kept.concede(&mut desired, live);
+        desired
+    }
+
+    pub async fn predict(&self, manifest: &Manifest, desired: &Value) -> Result<Answer, CliError> {
+        let kind = (manifest.api_version().into(), manifest.id.kind.clone());
+        let Some((endpoint, _)) = self.discovery.find(&kind).await? else { return Ok(Answer::Unknown) };
+        match deploy::apply(&endpoint, desired.clone(), "", Effect::DryRun).await {
+            Ok(prediction) => Ok(Answer::Predicted(prediction)),
+            Err(error) if error.is_not_found() || error.is_unauthorized() => Ok(Answer::Unknown),
+            Err(error) if error.is_refusal() => Ok(Answer::Refused(error)),
+            Err(error) => Err(CliError::Failed {
+                cause: format!("{}: {}", manifest.id, refusal(manifest, error)),
+                next: "Try again.".into(),
+            }),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! `ballast wait`, and the same wait for `add`, `sync` and `resume`.
+
+use std::{sync::Arc, time::Duration};
+
+use bundle_model::{
+    api::{ConditionType, GitRepo},
+    explain::{Course, Ending, State},
+};
+use clap::Args;
+use kube::api::DynamicObject;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    CliError,
+    connection::Session,
+    parsers,
+    status::{self, Detail},
+    terminal::{self, GOOD, Output},
+};
+use crate::shared::{
+    api::{Key, to_json},
+    cache::Cache,
+    store::decode,
+};
+
+/// The least time between two lines of progress.
+const SPACING: Duration = Duration::from_millis(500);
+/// After this long, it is worth asking whether there is an agent at all.
+const SUSPICION: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The GitRepo
+    #[arg(value_parser = parsers::name)]
+    name: String,
+    /// The commit's hash, or its first 7 digits [default: the newest that the agent knows]
+    #[arg(long, value_name = "SHA", value_parser = parsers::commit)]
+    commit: Option<String>,
+    #[command(flatten)]
+    patience: Patience,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Patience {
+    /// Give up after this long
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parsers::duration)]
+    pub timeout: Duration,
+}
+
+impl Arguments {
+    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+        let repo = Key::of(&session.repo(&self.name).await?);
+        let follower = Follower { session, repo: &repo, patience: self.patience, output: self.output };
+        follower.until(|repo| Course::of(repo, self.commit.as_deref())).await
+    }
+}
+
+pub struct Follower<'a> {
+    pub session: &'a Session,
+    pub repo: &'a Key,
+    pub patience: Patience,
+    pub output: Output,
+}
+
+impl Follower<'_> {
+    pub async fn until(&self, judge: impl Fn(&GitRepo) -> Course) -> Result<(), CliError> {
+        let outcome = self.watch(judge).await;
+        let needs_tree = outcome.is_err() || self.output.format.is_some();
+        let tree = if needs_tree { status::tree_of(self.session, self.repo).await } else { None };
+        if self.output.format.is_some() {
+            self.output.print(&tree, |_| Ok(()))?;
+        }
+        let Key { namespace, name } = self.repo;
+        match outcome {
+            Ok(news) if self.output.format.is_none() => Ok(terminal::say(GOOD, &format!("{name}: {news}"))?),
+            Ok(_) => Ok(()),
+            Err(cause) => {
+                let is_stalled = tree.as_ref().is_some_and(|tree| tree.state == State::Stalled);
+                if let Some(tree) = tree.filter(|tree| tree.state != State::Ready && !is_stalled) {
+                    terminal::aside(|page| status::draw(page, &[tree], Detail::Troubles));
+                }
+                let next =
+                    format!("The agent keeps trying. Follow it with `ballast status {name} -n {namespace} --watch`.");
+                Err(CliError::Failed { cause, next })
+            }
+        }
+    }
+
+    async fn watch(&self, judge: impl Fn(&GitRepo) -> Course) -> Result<String, String> {
+        let api = self.session.kube.endpoint::<GitRepo>().api(Some(&self.repo.namespace));
+        let cache = Cache::watch_one(self.repo, api, |object: DynamicObject| decode::<GitRepo>(to_json(object)?));
+        let (changed, start) = (Arc::new(Notify::new()), Instant::now());
+        cache.notify(&changed);
+        cache.listed().await?;
+        let (mut said, mut standing, mut has_asked) = (String::new(), None::<(Result<String, String>, Instant)>, false);
+        loop {
+            let repo = cache.get(self.repo).ok_or("the GitRepo has been deleted")?;
+            let Course { news, ending } = judge(&repo);
+            standing
+                .take_if(|(outcome, _)| ending.as_ref().is_none_or(|ending| ending.outcome.is_ok() != outcome.is_ok()));
+            let is_late = start.elapsed() >= self.patience.timeout;
+            if let Some(Ending { outcome, after }) = ending
+                && (standing.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
+                    || is_late && outcome.is_err())
+            {
+                let notes =
+                    repo.status.as_ref().and_then(|status| ConditionType::Supported.complaint(&status.conditions));
+                notes.filter(|_| outcome.is_ok()).iter().for_each(|notes| terminal::warn(notes));
+                return outcome;
+            }
+            if is_late {
+                return Err(format!("timed out after {}: {news}", humantime::format_duration(self.patience.timeout)));
+            }
+            if news != said {
+                terminal::progress(&news);
+                said = news;
+                sleep(SPACING).await;
+            }
+            if start.elapsed() > SUSPICION && !std::mem::replace(&mut has_asked, true) {
+                self.session.absence().await.iter().for_each(|warning| terminal::warn(warning));
+            }
+            let _ = timeout(SPACING, changed.notified()).await;
+        }
+    }
+}

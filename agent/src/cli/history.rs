@@ -1,0 +1,56 @@
+//! `ballast history`.
+
+use bundle_model::api::{Outcome, PastCommit, Time};
+use clap::Args;
+
+use super::{
+    CliError,
+    connection::Session,
+    parsers,
+    terminal::{self, BAD, FAINT, GOOD, List, Output, PLAIN, WARNING, age, roughly},
+};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The GitRepo
+    #[arg(value_parser = parsers::name)]
+    name: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Arguments {
+    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+        let history = session.repo(&self.name).await?.status.unwrap_or_default().history;
+        if history.is_empty() && self.output.format.is_none() {
+            terminal::progress(&format!("No commit has been fetched yet. `ballast status {}` says why.", self.name));
+            return Ok(());
+        }
+        Ok(self.output.print(&List { items: &history }, |page| {
+            let cells: Vec<[String; 4]> = history.iter().map(cells).collect();
+            let mut rows = vec![["COMMIT", "AGE", "TOOK", "OUTCOME"].map(|heading| (PLAIN, heading)).to_vec()];
+            for (past, [commit, age, took, outcome]) in history.iter().zip(&cells) {
+                let tone = match past.outcome {
+                    Outcome::Ready => GOOD,
+                    Outcome::Failed => BAD,
+                    Outcome::Progressing => WARNING,
+                    Outcome::Superseded => FAINT,
+                };
+                rows.push(vec![(PLAIN, commit), (PLAIN, age), (PLAIN, took), (tone, outcome)]);
+            }
+            page.table(&rows);
+            for past in history.iter().filter(|past| !past.message.is_empty()) {
+                page.blank();
+                page.line(&[(BAD, &format!("{:.7}: ", past.commit)), (PLAIN, &past.message)]);
+            }
+            Ok(())
+        })?)
+    }
+}
+
+fn cells(past: &PastCommit) -> [String; 4] {
+    let took =
+        Time::parse(&past.started_at).zip(Time::parse(&past.finished_at)).map(|(start, end)| roughly(start.until(end)));
+    let [age, took] = [age(&past.started_at), took].map(|cell| cell.unwrap_or_else(|| "-".into()));
+    [format!("{:.7}", past.commit), age, took, format!("{:?}", past.outcome)]
+}

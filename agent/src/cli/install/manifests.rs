@@ -1,0 +1,101 @@
+//! The agent's manifests: the files of `deploy`, put together as its kustomizations do.
+
+use std::io;
+
+use bundle_model::{
+    object::{Lookup, set},
+    yaml,
+};
+use serde_json::{Value, json};
+
+use crate::cli::roles::Role;
+
+/// `agent/deploy` is a link to the workspace's folder, so that a packaged crate has these files too.
+macro_rules! file {
+    ($path:literal) => {
+        parse(include_bytes!(concat!("../../../deploy/", $path)))?
+    };
+}
+
+const CONTAINER: &str = "/spec/template/spec/containers/0";
+const DEFAULT_NAMESPACE: &str = "ballast-system";
+
+pub struct Settings<'a> {
+    pub role: Role,
+    pub namespace: &'a str,
+    pub image: Option<&'a str>,
+    /// For `ballast run`, beyond those of the role.
+    pub flags: &'a [String],
+}
+
+/// What outlives the agent: the CRDs and the namespaces.
+pub fn foundations(namespace: &str) -> io::Result<Vec<Value>> {
+    let mut namespaces = file!("crds/namespaces.yaml");
+    for object in namespaces.iter_mut().filter(|object| object["metadata"]["name"] == DEFAULT_NAMESPACE) {
+        set(object, &["metadata", "name"], namespace);
+    }
+    Ok(bundle_model::api::crds().iter().map(|crd| json!(crd)).chain(namespaces).collect())
+}
+
+/// The Deployment is last.
+pub fn agent(Settings { role, namespace, image, flags }: &Settings<'_>) -> io::Result<Vec<Value>> {
+    let (mut objects, mut deployment) = (file!("agent/rbac.yaml"), file!("agent/deployment.yaml").swap_remove(0));
+    match role {
+        Role::Standalone => objects.extend(file!("agent/service.yaml")),
+        Role::Hub => {
+            objects.retain(|object| object["kind"] != "ClusterRole");
+            objects.extend([file!("hub/rights.yaml"), file!("hub/tenants.yaml"), file!("agent/service.yaml")].concat());
+            list(&mut deployment, &format!("{CONTAINER}/args"))?.push("--role=hub".into());
+        }
+        Role::Downstream => {
+            let patch = file!("downstream/agent.yaml").swap_remove(0);
+            list(&mut deployment, &format!("{CONTAINER}/args"))?.clear();
+            list(&mut deployment, &format!("{CONTAINER}/ports"))?.retain(|port| port["name"] != "webhook");
+            for pointer in
+                [format!("{CONTAINER}/args"), format!("{CONTAINER}/volumeMounts"), "/spec/template/spec/volumes".into()]
+            {
+                list(&mut deployment, &pointer)?.splice(..0, patch.items(&pointer).to_vec());
+            }
+        }
+    }
+    list(&mut deployment, &format!("{CONTAINER}/args"))?.extend(flags.iter().map(|flag| flag.as_str().into()));
+    if let Some((image, container)) = image.zip(deployment.pointer_mut(CONTAINER)) {
+        set(container, &["image"], image);
+    }
+    objects.push(deployment);
+    for object in &mut objects {
+        if !object.text("/kind").starts_with("Cluster") {
+            set(object, &["metadata", "namespace"], *namespace);
+        }
+        list(object, "/subjects").into_iter().flatten().for_each(|subject| set(subject, &["namespace"], *namespace));
+    }
+    Ok(objects)
+}
+
+/// What an installed Deployment was made with: its role, image and further flags.
+pub fn settings_of(deployment: &Value) -> io::Result<(Role, String, Vec<String>)> {
+    let arguments = |deployment: &Value| -> Vec<String> {
+        deployment.items(&format!("{CONTAINER}/args")).iter().map(|argument| argument.text("").into()).collect()
+    };
+    let mut flags = arguments(deployment);
+    let has = |role: &str| flags.iter().any(|flag| flag.trim_start_matches("--role=") == role);
+    let role = [("hub", Role::Hub), ("downstream", Role::Downstream)].into_iter().find(|(name, _)| has(name));
+    let role = role.map_or(Role::Standalone, |(_, role)| role);
+    let own = agent(&Settings { role, namespace: DEFAULT_NAMESPACE, image: None, flags: &[] })?
+        .last()
+        .map(arguments)
+        .unwrap_or_default();
+    flags.retain(|flag| !own.contains(flag));
+    Ok((role, deployment.text(&format!("{CONTAINER}/image")).into(), flags))
+}
+
+fn parse(bytes: &[u8]) -> io::Result<Vec<Value>> {
+    Ok(yaml::documents(bytes).map_err(io::Error::other)?.into_iter().map(|document| document.value).collect())
+}
+
+fn list<'a>(object: &'a mut Value, pointer: &str) -> io::Result<&'a mut Vec<Value>> {
+    object
+        .pointer_mut(pointer)
+        .and_then(Value::as_array_mut)
+        .ok_or_else(|| io::Error::other(format!("a built-in manifest lacks {pointer}")))
+}

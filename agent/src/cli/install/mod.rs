@@ -1,0 +1,198 @@
+//! `ballast install` and `uninstall`.
+
+mod manifests;
+mod removal;
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::is_our_crd,
+    object::{Lookup, ObjectId, group_of},
+    readiness::Health,
+    text::some_of,
+};
+use clap::{Args, Parser};
+use k8s_openapi::{
+    api::{apps::v1::Deployment, rbac::v1::ClusterRoleBinding},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::api::{ApiResource, GroupVersionKind};
+pub use removal::Removal;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use self::manifests::Settings;
+use super::{
+    Cli, CliError, MANAGER,
+    connection::{Connection, Session},
+    parsers,
+    roles::Role,
+    run::AGENT_NAME,
+    status::trouble_of,
+    terminal::{self, GOOD},
+};
+use crate::shared::api::{Effect, Endpoint, Key, Kube};
+
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// What the agent does [default: as installed, or standalone]
+    #[arg(long)]
+    role: Option<Role>,
+    /// The agent's image [default: as installed, or ballast:VERSION]
+    #[arg(long)]
+    image: Option<String>,
+    /// Print the manifests, and touch no cluster
+    #[arg(long)]
+    export: bool,
+    /// How long the agent may take to become ready
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parsers::duration)]
+    timeout: Duration,
+    /// Flags for `ballast run`, such as --cluster-label=env=prod [default: as installed]
+    #[arg(last = true, value_name = "AGENT_FLAGS")]
+    flags: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InstallError {
+    #[error(
+        "this cluster has Fleet's own CRDs, which have the names of ours: {0}\nNothing was changed. Follow \"Migrating\" in docs/fleet.md, which keeps the workloads."
+    )]
+    Fleet(String),
+    #[error("the agent would refuse those flags: {0}\n`ballast run --help` lists them. Give --role before the --.")]
+    Flags(String),
+    #[error("the agent belongs to the Helm release {0}\nUse `helm upgrade`, or `helm uninstall` and then this.")]
+    Managed(String),
+    #[error("the agent is installed in {0}, and a cluster has only one\nGive -n {0}.")]
+    Elsewhere(String),
+    #[error("{what} is not ready after {}: {cause}\nLook with `kubectl describe pods -n {namespace}`. If the image cannot be pulled, run this again with --image.", humantime::format_duration(*.timeout))]
+    Late { what: String, timeout: Duration, cause: String, namespace: String },
+    #[error(
+        "deleting the CRDs would delete the pods of these Rollouts: {0}\nNothing was changed. While the agent runs, take `canary:` out of each bundle and replace the other Rollouts."
+    )]
+    Rollouts(String),
+    #[error("the agent {0} still runs, though not from a Deployment of ours\nStop it, and run this again.")]
+    StillRunning(String),
+}
+
+impl Arguments {
+    pub async fn run(&self, connection: &Connection) -> Result<(), CliError> {
+        let connection = connection.of_the_agent();
+        let namespace = &connection.agent_namespace;
+        if self.export {
+            let role = self.role.unwrap_or(Role::Standalone);
+            let agent = checked(&Settings { role, namespace, image: self.image.as_deref(), flags: &self.flags })?;
+            return Ok(terminal::print(&terminal::to_documents(
+                &[manifests::foundations(namespace)?, agent].concat(),
+            )?)?);
+        }
+        let (session, deadline) = (connection.open().await?, Instant::now() + self.timeout);
+        our_crds(&session.kube).await?;
+        // A second run must not turn a hub into a standalone agent, or drop the labels that bundles target.
+        let (role, image, flags) = match installed_agent(&session).await? {
+            Some(installed) => {
+                manifests::settings_of(&installed).map(|(role, image, flags)| (role, Some(image), flags))?
+            }
+            None => (Role::Standalone, None, Vec::new()),
+        };
+        let (role, image) = (self.role.unwrap_or(role), self.image.clone().or(image));
+        let flags = if self.flags.is_empty() { &flags } else { &self.flags };
+        let agent = checked(&Settings { role, namespace, image: image.as_deref(), flags })?;
+
+        for (what, objects) in [("the CRDs", manifests::foundations(namespace)?), ("the agent", agent)] {
+            terminal::progress(&format!("Applying {what}"));
+            for object in &objects {
+                endpoint_of(&session.kube, object).apply(object, MANAGER, Effect::Real).await?;
+            }
+            for object in &objects {
+                self.await_ready(&session, object, deadline).await?;
+            }
+        }
+        let next = match role {
+            Role::Standalone => "Deploy a repository with `ballast add URL`.",
+            Role::Hub => "Join a cluster with `ballast cluster add NAME`.",
+            Role::Downstream => "`ballast status` shows what the hub has sent.",
+        };
+        Ok(terminal::say(GOOD, &format!("Ballast is ready in {namespace}. {next}"))?)
+    }
+
+    async fn await_ready(&self, session: &Session, object: &Value, deadline: Instant) -> Result<(), CliError> {
+        let (key, api_version) = (Key::of_json(object), object.text("/apiVersion"));
+        let (id, mut said) =
+            (ObjectId::new(group_of(api_version), object.text("/kind"), &key.namespace, &key.name), String::new());
+        loop {
+            let live = endpoint_of(&session.kube, object).get(&key).await?;
+            let cause = match live.map(|live| Health::of(&id, &live).summary()) {
+                Some(None) => return Ok(()),
+                Some(Some(health)) if id.kind == "Deployment" => trouble_of(&session.kube, &id.reference(api_version))
+                    .await
+                    .unwrap_or_else(|| health.message.join(", ")),
+                Some(Some(health)) => health.message.join(", "),
+                None => "it has been deleted".into(),
+            };
+            if Instant::now() >= deadline {
+                let namespace = session.flags.agent_namespace.clone();
+                return Err(InstallError::Late { what: id.to_string(), timeout: self.timeout, cause, namespace }.into());
+            }
+            if cause != said && !id.is_crd() {
+                terminal::progress(&format!("Waiting for {id}: {cause}"));
+                said = cause;
+            }
+            sleep(POLL).await;
+        }
+    }
+}
+
+fn checked(settings: &Settings<'_>) -> Result<Vec<Value>, CliError> {
+    let objects = manifests::agent(settings)?;
+    let arguments =
+        objects.last().into_iter().flat_map(|deployment| deployment.items("/spec/template/spec/containers/0/args"));
+    let parsed = Cli::try_parse_from(["ballast"].into_iter().chain(arguments.map(|argument| argument.text(""))));
+    if let Err(error) = parsed {
+        let cause = error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
+        return Err(InstallError::Flags(cause).into());
+    }
+    if settings.flags.iter().any(|flag| flag.starts_with("--role")) {
+        return Err(InstallError::Flags("the role decides the manifests too".into()).into());
+    }
+    Ok(objects)
+}
+
+/// The definitions of our kinds that the cluster has, unless any of them is Fleet's.
+async fn our_crds(kube: &Kube) -> Result<Vec<Value>, CliError> {
+    let mut found = Vec::new();
+    for crd in bundle_model::api::crds() {
+        found.extend(kube.endpoint::<CustomResourceDefinition>().get(&Key::of(&crd)).await?);
+    }
+    let is_fleets = |crd: &&Value| crd["spec"]["group"] == "fleet.cattle.io" && !is_our_crd(crd);
+    match some_of(found.iter().filter(is_fleets).map(|crd| crd.text("/metadata/name")), ", ") {
+        names if names.is_empty() => Ok(found),
+        names => Err(InstallError::Fleet(names).into()),
+    }
+}
+
+/// The agent's Deployment, unless it is Helm's, or in another namespace.
+async fn installed_agent(session: &Session) -> Result<Option<Value>, CliError> {
+    let namespace = &session.flags.agent_namespace;
+    let binding = session.kube.endpoint::<ClusterRoleBinding>().get(&Key::new("", AGENT_NAME)).await?;
+    if let Some(other) = binding.as_ref().map(|it| it.text("/subjects/0/namespace")).filter(|other| other != namespace)
+    {
+        return Err(InstallError::Elsewhere(other.into()).into());
+    }
+    let installed = session.kube.endpoint::<Deployment>().get(&Key::new(namespace, AGENT_NAME)).await?;
+    match installed.as_ref().and_then(|deployment| deployment.annotation("meta.helm.sh/release-name")) {
+        Some(release) => Err(InstallError::Managed(release.into()).into()),
+        None => Ok(installed),
+    }
+}
+
+fn endpoint_of(kube: &Kube, object: &Value) -> Endpoint {
+    let api_version = object.text("/apiVersion");
+    let kind = GroupVersionKind::gvk(
+        group_of(api_version),
+        api_version.rsplit('/').next().unwrap_or_default(),
+        object.text("/kind"),
+    );
+    Endpoint { kube: kube.clone(), resource: ApiResource::from_gvk(&kind) }
+}

@@ -1,0 +1,147 @@
+//! `ballast uninstall`. The agent must be gone before anything else is touched: one that saw its
+//! GitRepos deleted would delete all that they deployed.
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::{Bundle, BundleDeployment, GitRepo, Rollout, keys},
+    object::Lookup,
+    rollout::objects,
+    text::some_of,
+};
+use clap::Args;
+use k8s_openapi::{
+    api::core::v1::Pod, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    InstallError, POLL, endpoint_of, installed_agent,
+    manifests::{self, Settings},
+    our_crds,
+};
+use crate::{
+    cli::{
+        CliError,
+        connection::{Connection, Session},
+        parsers,
+        roles::Role,
+        terminal::{self, GOOD, counted},
+    },
+    shared::{
+        api::{ApiError, Endpoint, Key, Kube, found},
+        leader::TERM,
+    },
+};
+
+const ATTEMPTS: usize = 5;
+
+#[derive(Args)]
+pub struct Removal {
+    /// Also delete the CRDs, and so every GitRepo. Workloads still keep running
+    #[arg(long)]
+    purge: bool,
+    /// How long the agent may take to stop
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = parsers::duration)]
+    timeout: Duration,
+}
+
+impl Removal {
+    pub async fn run(&self, connection: &Connection) -> Result<(), CliError> {
+        let session = connection.of_the_agent().open().await?;
+        let (kube, namespace) = (&session.kube, &session.flags.agent_namespace);
+        let crds = our_crds(kube).await?;
+        self.refuse_to_purge_rollouts(kube).await?;
+        let is_installed = installed_agent(&session).await?.is_some();
+
+        // A hub has every object that any role has. The Deployment goes first, and needs its rights to hand in the lease.
+        let mut objects = manifests::agent(&Settings { role: Role::Hub, namespace, image: None, flags: &[] })?;
+        if let Some(deployment) = objects.pop() {
+            endpoint_of(kube, &deployment).delete_if_present(&Key::of_json(&deployment)).await?;
+        }
+        self.await_stop(&session).await?;
+        for object in &objects {
+            endpoint_of(kube, object).delete_if_present(&Key::of_json(object)).await?;
+        }
+        let kinds = [
+            (kube.endpoint::<GitRepo>(), keys::GIT_REPO_FINALIZER),
+            (kube.endpoint::<Bundle>(), keys::BUNDLE_FINALIZER),
+            (kube.endpoint::<BundleDeployment>(), keys::BUNDLE_DEPLOYMENT_FINALIZER),
+            (kube.endpoint::<Rollout>(), objects::FINALIZER),
+        ];
+        let mut stripped = 0;
+        for (endpoint, finalizer) in &kinds {
+            stripped += strip(endpoint, finalizer).await?;
+        }
+        terminal::progress(&format!("Took our finalizers off {}", counted(stripped, "resource")));
+
+        let fate = if is_installed { "The agent is removed." } else { "There was no agent to remove." };
+        if !self.purge {
+            let rest = "Workloads keep running. GitRepos and CRDs stay, and `ballast install` carries on from them.";
+            return Ok(terminal::say(GOOD, &format!("{fate} {rest}"))?);
+        }
+        // The agent may have made one meanwhile.
+        self.refuse_to_purge_rollouts(kube).await?;
+        for crd in &crds {
+            kube.endpoint::<CustomResourceDefinition>().delete_if_present(&Key::of_json(crd)).await?;
+        }
+        let rest = format!(
+            "The CRDs are deleted, and workloads keep running. The namespaces {namespace}, fleet-local and cluster-fleet-* are yours to delete."
+        );
+        Ok(terminal::say(GOOD, &format!("{fate} {rest}"))?)
+    }
+
+    async fn refuse_to_purge_rollouts(&self, kube: &Kube) -> Result<(), CliError> {
+        let rollouts = if self.purge { found(kube.endpoint::<Rollout>().list("", "").await)? } else { None };
+        match some_of(rollouts.iter().flatten().map(Key::of_json), ", ") {
+            names if names.is_empty() => Ok(()),
+            names => Err(InstallError::Rollouts(names).into()),
+        }
+    }
+
+    /// Until no pod is left, and the lease is handed in or has not been renewed for a whole term.
+    async fn await_stop(&self, session: &Session) -> Result<(), CliError> {
+        let (deadline, selector) = (Instant::now() + self.timeout, format!("{}=ballast", keys::APPLICATION));
+        let mut last_seen: Option<(String, Instant)> = None;
+        terminal::progress("Waiting for the agent to stop");
+        loop {
+            let pods = session.kube.endpoint::<Pod>().list(&session.flags.agent_namespace, &selector).await?;
+            let lease = session.lease().await?.unwrap_or_default();
+            let (holder, version) = (lease.text("/spec/holderIdentity"), lease.text("/metadata/resourceVersion"));
+            if pods.is_empty() {
+                let (seen, since) = last_seen.get_or_insert_with(|| (version.into(), Instant::now()));
+                if holder.is_empty() || since.elapsed() > TERM {
+                    return Ok(());
+                } else if seen != version {
+                    return Err(InstallError::StillRunning(holder.into()).into());
+                }
+            }
+            if Instant::now() >= deadline {
+                let next =
+                    format!("Look with `kubectl get pods -n {}`, and run this again.", session.flags.agent_namespace);
+                return Err(CliError::Failed { cause: "the agent has not stopped in time".into(), next });
+            }
+            sleep(POLL).await;
+        }
+    }
+}
+
+/// Returns how many resources had the finalizer. Others' finalizers stay.
+async fn strip(endpoint: &Endpoint, finalizer: &str) -> Result<usize, ApiError> {
+    let (mut stripped, mut attempts) = (0, 1..ATTEMPTS);
+    'listing: loop {
+        for object in found(endpoint.list("", "").await)?.unwrap_or_default() {
+            let all = object.items("/metadata/finalizers");
+            let others: Vec<&Value> = all.iter().filter(|present| *present != finalizer).collect();
+            if others.len() < all.len() {
+                let (key, version) = (Key::of_json(&object), object.text("/metadata/resourceVersion"));
+                match found(endpoint.patch_metadata(&key, version, json!({"finalizers": others})).await) {
+                    Err(error) if error.is_conflict() && attempts.next().is_some() => continue 'listing,
+                    patched => stripped += usize::from(patched?.is_some()),
+                }
+            }
+        }
+        return Ok(stripped);
+    }
+}

@@ -1,0 +1,170 @@
+//! What `render` and `validate` share: the agent's scan and render, over a folder and with no cluster.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use bundle_model::{
+    api::{BundlePath, Cluster, ClusterGroup, ClusterSpec, GitRepoSpec, Options},
+    content::{ContentError, Files},
+    names,
+    render::{Plan, Release, RenderError, Rendered},
+    source::{self, Loaded, ScanError, Scope},
+    support,
+    values::{self, Input, Inputs},
+};
+use clap::Args;
+
+use super::{
+    CliError,
+    parsers::{dns_label, label},
+    run::WORKSPACE,
+};
+use crate::{
+    render::{Job, Renderer, RendererError, View},
+    source::WorkingTree,
+};
+
+pub const TIMEOUT: Duration = Duration::from_mins(2);
+
+#[derive(Args)]
+#[group(id = "offline")]
+pub struct Arguments {
+    /// The folder to search for bundles, as an entry of a GitRepo's paths would name it
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// The root of the repository [default: that of the Git working tree around DIR, or else DIR]
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// Take DIR as one bundle with this file in place of fleet.yaml, as an entry of a GitRepo's bundles does
+    #[arg(long, value_name = "FILE")]
+    options: Option<String>,
+    /// The GitRepo's name, from which bundles and releases take theirs [default: that of the root]
+    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    repo_name: Option<String>,
+    /// The GitRepo's targetNamespace
+    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    target_namespace: Option<String>,
+    /// The Cluster's name
+    #[arg(long, value_name = "NAME", default_value = "local")]
+    cluster_name: String,
+    /// A label of the Cluster; may be repeated
+    #[arg(long = "cluster-label", value_name = "KEY=VALUE", value_parser = label)]
+    cluster_labels: Vec<(String, String)>,
+    /// An annotation of the Cluster; may be repeated
+    #[arg(long = "cluster-annotation", value_name = "KEY=VALUE", value_parser = label)]
+    cluster_annotations: Vec<(String, String)>,
+    /// A ClusterGroup that the Cluster is in, besides default; may be repeated
+    #[arg(long = "cluster-group", value_name = "NAME")]
+    cluster_groups: Vec<String>,
+    /// A YAML file with the Cluster's templateValues
+    #[arg(long, value_name = "FILE")]
+    cluster_values: Option<PathBuf>,
+    /// The Kubernetes version that charts see
+    #[arg(long, value_name = "VERSION", default_value = "v1.34.0")]
+    kube_version: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BundleError {
+    #[error(transparent)]
+    Content(#[from] ContentError),
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error(transparent)]
+    Renderer(#[from] RendererError),
+    #[error(transparent)]
+    Inputs(#[from] values::InputError),
+}
+
+pub fn open_tree(folder: &Path, root: Option<&Path>) -> Result<(WorkingTree, String), CliError> {
+    WorkingTree::open(folder, root, TIMEOUT).map_err(|error| CliError::File(folder.into(), error.to_string()))
+}
+
+/// A folder, with the GitRepo and the Cluster that the flags describe.
+pub struct Workbench<'a> {
+    pub tree: WorkingTree,
+    pub repo: GitRepoSpec,
+    pub cluster: Cluster,
+    scope: Scope,
+    arguments: &'a Arguments,
+}
+
+impl Arguments {
+    pub fn open(&self) -> Result<Workbench<'_>, CliError> {
+        let (tree, folder) = open_tree(&self.dir, self.root.as_deref())?;
+        let mut repo = GitRepoSpec {
+            target_namespace: self.target_namespace.clone().unwrap_or_default(),
+            ..GitRepoSpec::default()
+        };
+        match self.options.clone() {
+            Some(options) => repo.bundles.push(BundlePath { base: folder, options }),
+            None => repo.paths.push(source::literal_path(&folder)),
+        }
+        let name = self.repo_name.clone().unwrap_or_else(|| names::release_name(&tree.name));
+        Ok(Workbench { scope: Scope::new(&name, &repo), tree, repo, cluster: self.cluster()?, arguments: self })
+    }
+
+    /// As the agent would register it.
+    fn cluster(&self) -> Result<Cluster, CliError> {
+        let mut cluster = Cluster::new(&self.cluster_name, ClusterSpec::default());
+        let mut labels = BTreeMap::from([("name".to_owned(), self.cluster_name.clone())]);
+        labels.extend(self.cluster_labels.clone());
+        (cluster.metadata.namespace, cluster.metadata.labels) = (Some(WORKSPACE.into()), Some(labels));
+        cluster.metadata.annotations = Some(self.cluster_annotations.iter().cloned().collect());
+        if let Some(file) = &self.cluster_values {
+            let bytes = std::fs::read(file).map_err(|error| CliError::File(file.clone(), error.to_string()))?;
+            let bad = |(line, cause)| CliError::File(file.clone(), format!("line {line}: {cause}"));
+            cluster.spec.template_values = values::parse(&bytes).map_err(bad)?;
+        }
+        Ok(cluster)
+    }
+}
+
+impl Workbench<'_> {
+    pub fn scan(&self) -> impl Iterator<Item = Result<Loaded, ScanError>> {
+        source::scan(&self.tree.tree, &self.tree.commit, &self.scope, &self.tree)
+    }
+
+    /// The groups that the Cluster is in.
+    pub fn groups(&self) -> Vec<ClusterGroup> {
+        let everyone = ClusterGroup::everyone(WORKSPACE);
+        let named = self.arguments.cluster_groups.iter().map(|name| ClusterGroup::new(name, everyone.spec.clone()));
+        named.chain([everyone.clone()]).collect()
+    }
+
+    /// `blind_spots` gains what only a cluster could tell. It does so even if the render fails, which it may explain.
+    pub async fn render(
+        &self,
+        bundle: &str,
+        archive: &[u8],
+        options: &Options,
+        blind_spots: &mut Vec<String>,
+    ) -> Result<Rendered, BundleError> {
+        let inputs = [Input::copied(options)?, Input::in_cluster(options)?];
+        blind_spots
+            .extend(inputs.iter().flatten().map(|input| format!("{input} is left out, since there is no cluster")));
+        let plan = Plan::of(bundle, &self.tree.commit, Files::from_archive(archive)?, options)?;
+        blind_spots.extend(
+            plan.use_of_lookup().map(|file| format!("{file}: lookup finds nothing, since there is no cluster")),
+        );
+        let job = Job {
+            release: &Release::of(bundle, options),
+            options: &options.helm,
+            inputs: &Inputs::default(),
+            is_upgrade: false,
+            view: View::Offline { kube_version: &self.arguments.kube_version },
+        };
+        let draft = Renderer::new(TIMEOUT, 1).draft(plan, job).await?.draft;
+        let (scopes, guessed) = draft.assumed_scopes(options);
+        if !guessed.is_empty() {
+            blind_spots
+                .push(format!("only the cluster knows whether these kinds have a namespace: {}", guessed.join(", ")));
+        }
+        let mut rendered = draft.finish(bundle, options, &scopes)?;
+        rendered.notes.extend(support::ignored_options(options).into_iter().map(support::no_effect));
+        Ok(rendered)
+    }
+}

@@ -1,0 +1,33 @@
+//! The values that flags take.
+
+use std::{net::SocketAddr, time::Duration};
+
+use bundle_model::names;
+
+pub fn dns_label(text: &str) -> Result<String, &'static str> {
+    names::is_dns_label(text).then(|| text.into()).ok_or("use at most 63 lower-case letters, digits and dashes")
+}
+
+/// Of a GitRepo, a bundle or a Cluster.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let rule = "use at most 63 lower-case letters, digits, dashes and dots; give a namespace with -n";
+    names::is_short_name(text).then(|| text.into()).ok_or(rule)
+}
+
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
+}
+
+pub fn address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
+    if text.starts_with(':') { format!("0.0.0.0{text}").parse() } else { text.parse() }
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let sensible = |duration: &Duration| !duration.is_zero() && *duration <= Duration::from_hours(24);
+    humantime::parse_duration(text).ok().filter(sensible).ok_or("give a duration of up to a day, such as 90s or 5m")
+}
+
+pub fn commit(text: &str) -> Result<String, &'static str> {
+    let is_hash = (7..=40).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit());
+    is_hash.then(|| text.to_lowercase()).ok_or("give 7 to 40 digits of a hash, as `git rev-parse HEAD` prints it")
+}

@@ -1,0 +1,280 @@
+//! `ballast status`.
+
+use std::{sync::Arc, time::Duration};
+
+use bundle_model::{
+    api::{Bundle, BundleDeployment, Cluster, GitRepo, ResourceRef, keys},
+    explain::{Node, State, Survey, pod_selector, pod_trouble},
+    object::qualified_name,
+};
+use clap::Args;
+use itertools::Itertools;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, GroupVersionKind};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use super::{
+    CliError,
+    connection::{Breadth, Session},
+    parsers,
+    terminal::{self, BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
+};
+use crate::shared::{
+    api::{Endpoint, Key, Kube},
+    refs,
+    store::Store,
+};
+
+/// Each costs two requests.
+const MAX_WORKLOADS: usize = 20;
+/// With more clusters than this in a bundle, those that are Ready are only counted.
+const MAX_READY_CLUSTERS: usize = 3;
+const SHORTEST_FRAME: Duration = Duration::from_millis(250);
+/// For what no watch shows here: pods, and the agent going away.
+const LONGEST_FRAME: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A GitRepo or a bundle, to see all its objects [default: all, with only the objects that are not Ready]
+    #[arg(value_parser = parsers::name)]
+    name: Option<String>,
+    /// Keep it up to date until interrupted
+    #[arg(long, short)]
+    watch: bool,
+    #[command(flatten)]
+    breadth: Breadth,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Arguments {
+    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+        let roots = self.chosen(session, Holdings::read(session, self.breadth).await?.survey().tree()).await;
+        match &self.name {
+            _ if self.watch => return self.follow(session).await,
+            Some(name) if roots.is_empty() => return Err(not_found(session, self.breadth, name)),
+            None if roots.is_empty() && self.output.format.is_none() => terminal::progress(&format!(
+                "There is no GitRepo in {}. Deploy one with `ballast add URL`.",
+                session.place(self.breadth)
+            )),
+            _ => self.print(&roots, None)?,
+        }
+        session.absence().await.iter().for_each(|warning| terminal::warn(warning));
+        Ok(())
+    }
+
+    async fn chosen(&self, session: &Session, mut roots: Vec<Node>) -> Vec<Node> {
+        roots.retain(|root| session.covers(self.breadth, &root.object.namespace));
+        if let Some(name) = &self.name {
+            roots = roots.into_iter().flat_map(|root| root.named(name)).collect();
+        }
+        ask_pods(&session.kube, &mut roots).await;
+        roots
+    }
+
+    async fn follow(&self, session: &Session) -> Result<(), CliError> {
+        let (kube, changed) = (&session.kube, Arc::new(Notify::new()));
+        let namespace = session.flags.namespace.as_deref().filter(|_| !self.breadth.all_namespaces);
+        let (repos, bundles) = (Store::watch_in(kube, namespace), Store::watch_in(kube, namespace));
+        let (deployments, clusters) = (Store::watch(kube), Store::watch_in(kube, namespace));
+        let listed = tokio::try_join!(repos.listed(), bundles.listed(), deployments.listed(), clusters.listed());
+        listed.map_err(|cause| CliError::Failed { cause, next: "Give -n, or leave out --watch.".into() })?;
+        repos.notify(&changed);
+        bundles.notify(&changed);
+        deployments.notify(&changed);
+        clusters.notify(&changed);
+        let mut last = None;
+        while !terminal::is_closed() {
+            let holdings = Holdings {
+                repos: repos.all(),
+                bundles: bundles.all(),
+                deployments: deployments.all(),
+                clusters: clusters.all(),
+            };
+            let (roots, absence) = (self.chosen(session, holdings.survey().tree()).await, session.absence().await);
+            let frame = Some((roots, absence.is_some()));
+            if let Some((roots, _)) = frame.as_ref().filter(|_| frame != last) {
+                self.print(roots, absence.as_deref())?;
+            }
+            last = frame;
+            sleep(SHORTEST_FRAME).await;
+            let _ = timeout(LONGEST_FRAME, changed.notified()).await;
+        }
+        Ok(())
+    }
+
+    /// While watching, the warning is part of the frame, since the next frame would wipe it.
+    fn print(&self, roots: &[Node], warning: Option<&str>) -> std::io::Result<()> {
+        if self.watch && self.output.format == Some(Format::Yaml) {
+            terminal::print("---\n")?;
+        }
+        self.output.print(&List { items: roots }, |page| {
+            draw(page, roots, if self.name.is_some() { Detail::Everything } else { Detail::Bundles });
+            if self.watch {
+                if roots.is_empty() {
+                    page.line(&[(FAINT, "Nothing yet.")]);
+                }
+                if let Some(warning) = warning {
+                    page.line(&[(WARNING, "warning: "), (PLAIN, warning)]);
+                }
+                page.clear_screen();
+            }
+            Ok(())
+        })
+    }
+}
+
+pub fn not_found(session: &Session, breadth: Breadth, name: &str) -> CliError {
+    CliError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: session.place(breadth) }
+}
+
+pub struct Holdings {
+    repos: Vec<Arc<GitRepo>>,
+    bundles: Vec<Arc<Bundle>>,
+    deployments: Vec<Arc<BundleDeployment>>,
+    clusters: Vec<Arc<Cluster>>,
+}
+
+impl Holdings {
+    pub async fn read(session: &Session, breadth: Breadth) -> Result<Self, CliError> {
+        fn shared<T>(objects: Vec<T>) -> Vec<Arc<T>> {
+            objects.into_iter().map(Arc::new).collect()
+        }
+        let selector = format!("{} in ({})", keys::BUNDLE_NAMESPACE, session.workspaces().join(","));
+        let (repos, bundles, clusters, deployments) = tokio::try_join!(
+            session.list_in_workspaces(breadth),
+            session.list_in_workspaces(breadth),
+            session.list_in_workspaces(breadth),
+            session.list("", if breadth.all_namespaces { "" } else { &selector }),
+        )?;
+        Ok(Self {
+            repos: shared(repos),
+            bundles: shared(bundles),
+            deployments: shared(deployments),
+            clusters: shared(clusters),
+        })
+    }
+
+    pub fn survey(&self) -> Survey<'_> {
+        Survey {
+            repos: refs(&self.repos),
+            bundles: refs(&self.bundles),
+            deployments: refs(&self.deployments),
+            clusters: refs(&self.clusters),
+        }
+    }
+}
+
+/// The tree of one GitRepo, if this user may read it.
+pub async fn tree_of(session: &Session, repo: &Key) -> Option<Node> {
+    let roots = Holdings::read(session, Breadth { all_namespaces: false }).await.ok()?.survey().tree();
+    let is_it =
+        |root: &Node| root.object.kind == "GitRepo" && Key::new(&root.object.namespace, &root.object.name) == *repo;
+    let mut found = [roots.into_iter().find(is_it)?];
+    ask_pods(&session.kube, &mut found).await;
+    found.into_iter().next()
+}
+
+async fn ask_pods(kube: &Kube, roots: &mut [Node]) {
+    let workloads = roots.iter_mut().flat_map(Node::unready_workloads).take(MAX_WORKLOADS);
+    futures::future::join_all(workloads.map(async |node| node.causes.extend(trouble_of(kube, &node.object).await)))
+        .await;
+}
+
+/// Whoever may not read pods is told nothing of them.
+pub async fn trouble_of(kube: &Kube, workload: &ResourceRef) -> Option<String> {
+    let (group, version) = workload.api_version.split_once('/')?;
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &workload.kind));
+    let live =
+        Endpoint { kube: kube.clone(), resource }.get(&Key::new(&workload.namespace, &workload.name)).await.ok()??;
+    pod_trouble(&kube.endpoint::<Pod>().list(&workload.namespace, &pod_selector(&live)?).await.ok()?)
+}
+
+/// How much of what is Ready is drawn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Troubles,
+    Bundles,
+    Everything,
+}
+
+pub fn draw(page: &mut Page, roots: &[Node], detail: Detail) {
+    let is_spread = !roots.iter().map(|root| &root.object.namespace).all_equal();
+    for root in roots {
+        page.blank();
+        let ResourceRef { namespace, name, .. } = &root.object;
+        draw_node(
+            page,
+            root,
+            &if is_spread { qualified_name(namespace, name) } else { name.clone() },
+            ("", ""),
+            detail,
+        );
+    }
+}
+
+/// `lead` starts the node's own line, and `indent` all that is below it.
+fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &str), detail: Detail) {
+    let kind = node.object.kind.as_str();
+    let is_ours =
+        matches!(kind, "GitRepo" | "Bundle" | "Cluster") && node.object.api_version.starts_with("fleet.cattle.io/");
+    let shows_ready = match (kind, detail) {
+        ("Bundle", Detail::Everything) => node.children.len() <= MAX_READY_CLUSTERS,
+        ("GitRepo", Detail::Bundles) | (_, Detail::Everything) => true,
+        _ => false,
+    };
+    let is_quiet = |child: &Node| child.state <= State::Unknown && child.warnings.is_empty();
+    let (hidden, shown): (Vec<&Node>, Vec<&Node>) =
+        node.children.iter().partition(|child| !shows_ready && is_quiet(child));
+
+    let ready = node.children.iter().filter(|child| child.state == State::Ready).count();
+    let noun = match kind {
+        "GitRepo" => "bundle",
+        "Bundle" => "cluster",
+        _ => "object",
+    };
+    let is_worth_counting =
+        !node.children.is_empty() && (kind == "GitRepo" || !hidden.is_empty() && node.children.len() > 1);
+    let facts = [
+        (!node.commit.is_empty()).then(|| format!("{:.7}", node.commit)),
+        is_worth_counting.then(|| format!("{ready}/{} ready", counted(node.children.len(), noun))),
+    ];
+    let tone = match node.state {
+        State::Ready => GOOD,
+        state if state.is_failure() => BAD,
+        _ => WARNING,
+    };
+    let beside = format!("{indent}{}", if shown.is_empty() { "  " } else { "│ " });
+    let state = format!("{}{}  ", node.state, if node.paused { ", paused" } else { "" });
+    let (title, facts) = (format!("{name}  "), facts.into_iter().flatten().join("  "));
+    page.flow(
+        lead,
+        &beside,
+        &[
+            (PLAIN, &format!("{kind} ")),
+            (if is_ours { STRONG } else { PLAIN }, &title),
+            (tone, &state),
+            (FAINT, &facts),
+        ],
+    );
+    let continued = format!("{beside}  ");
+    if !node.url.is_empty() {
+        page.flow(&beside, &continued, &[(FAINT, &node.url)]);
+    }
+    node.causes.iter().for_each(|cause| page.flow(&beside, &continued, &[(tone, cause)]));
+    node.warnings
+        .iter()
+        .for_each(|warning| page.flow(&beside, &continued, &[(WARNING, "warning: "), (PLAIN, warning)]));
+    if !node.next.is_empty() {
+        page.flow(&beside, &continued, &[(FAINT, "next: "), (STRONG, &node.next)]);
+    }
+    for (index, child) in shown.iter().enumerate() {
+        let (branch, below) = if index + 1 == shown.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        let ResourceRef { namespace, name, .. } = &child.object;
+        let name = if kind == "Cluster" { qualified_name(namespace, name) } else { name.clone() };
+        draw_node(page, child, &name, (&format!("{indent}{branch}"), &format!("{indent}{below}")), detail);
+    }
+}

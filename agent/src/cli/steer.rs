@@ -1,0 +1,107 @@
+//! `ballast sync`, `pause` and `resume`.
+
+use std::time::SystemTime;
+
+use bundle_model::{api::GitRepo, explain::Course};
+use clap::Args;
+use serde_json::json;
+
+use super::{
+    CliError,
+    connection::Session,
+    follow::{Follower, Patience},
+    parsers,
+    terminal::{self, Output, PLAIN},
+};
+use crate::shared::api::Key;
+
+#[derive(Args)]
+pub struct Sync {
+    /// The GitRepo
+    #[arg(value_parser = parsers::name)]
+    name: String,
+    /// Also render every bundle again and undo its drift. Charts make their random values anew
+    #[arg(long)]
+    force: bool,
+    /// Wait until it is Ready, and not only until it is fetched
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+#[derive(Args)]
+pub struct Pause {
+    /// The GitRepo
+    #[arg(value_parser = parsers::name)]
+    name: String,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    /// The GitRepo
+    #[arg(value_parser = parsers::name)]
+    name: String,
+    /// Wait until it is Ready
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+impl Sync {
+    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+        let repo = session.repo(&self.name).await?;
+        let key = Key::of(&repo);
+        if self.force {
+            let raised = json!({"spec": {"forceSyncGeneration": repo.spec.force_sync_generation.saturating_add(1)}});
+            session.kube.endpoint::<GitRepo>().merge_patch(&key, &raised).await?;
+        } else {
+            call_for_fetch(session, &key).await?;
+        }
+        if repo.spec.paused {
+            terminal::warn(&format!("it is paused, so nothing is deployed until `ballast resume {}`", self.name));
+        }
+        let follower = Follower { session, repo: &key, patience: self.patience, output: Output::default() };
+        follower.until(|repo| if self.wait { Course::of(repo, None) } else { Course::of_fetch(repo) }).await
+    }
+}
+
+/// As a webhook does. Unlike a change to the spec, it renders nothing that Git has not changed.
+pub async fn call_for_fetch(session: &Session, repo: &Key) -> Result<(), CliError> {
+    let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    Ok(session.kube.endpoint::<GitRepo>().patch_status(repo, json!({"lastWebhookTime": now})).await.map(drop)?)
+}
+
+impl Pause {
+    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+        let (name, (_, was_paused)) = (&self.name, set_paused(session, &self.name, true).await?);
+        let state = if was_paused { "was already paused" } else { "is paused" };
+        let meaning = format!(
+            "New commits and drift correction wait for `ballast resume {name}`. A canary that has begun goes on."
+        );
+        Ok(terminal::say(PLAIN, &format!("{name} {state}. {meaning}"))?)
+    }
+}
+
+impl Resume {
+    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+        let (key, was_paused) = set_paused(session, &self.name, false).await?;
+        terminal::say(PLAIN, &format!("{} {}.", self.name, if was_paused { "is resumed" } else { "was not paused" }))?;
+        if self.wait {
+            let follower = Follower { session, repo: &key, patience: self.patience, output: Output::default() };
+            follower.until(|repo| Course::of(repo, None)).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Also returns whether it was paused before.
+async fn set_paused(session: &Session, name: &str, paused: bool) -> Result<(Key, bool), CliError> {
+    let repo = session.repo(name).await?;
+    if repo.spec.paused != paused {
+        let patch = json!({"spec": {"paused": paused.then_some(true)}});
+        session.kube.endpoint::<GitRepo>().merge_patch(&Key::of(&repo), &patch).await?;
+    }
+    Ok((Key::of(&repo), repo.spec.paused))
+}

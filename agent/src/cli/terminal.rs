@@ -1,0 +1,263 @@
+//! All output. Text from a cluster or a repository passes through [`inert`], so the only escape
+//! sequences that reach a terminal are our own.
+
+use std::{
+    env,
+    fmt::Write as _,
+    io::{self, ErrorKind, IsTerminal, Write},
+    os::fd::AsFd,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use anstyle::{AnsiColor, Style};
+use bundle_model::api::Time;
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+pub const PLAIN: Style = Style::new();
+pub const STRONG: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Below this, text is not wrapped at all.
+const NARROWEST: usize = 40;
+
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+pub type Span<'a> = (Style, &'a str);
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct Output {
+    /// Print data for programs
+    #[arg(long = "output", short = 'o', value_name = "FORMAT")]
+    pub format: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+/// As kubectl has it.
+#[derive(Serialize)]
+pub struct List<'a, T> {
+    pub items: &'a [T],
+}
+
+impl Output {
+    pub fn print(self, data: &impl Serialize, for_people: impl FnOnce(&mut Page) -> io::Result<()>) -> io::Result<()> {
+        match self.format {
+            Some(Format::Json) => print(&to_json(data)?),
+            Some(Format::Yaml) => print(&to_yaml(data)?),
+            None => {
+                let mut page = Page::for_stream(&io::stdout());
+                for_people(&mut page)?;
+                print(&page.text)
+            }
+        }
+    }
+}
+
+/// Text for one stream. Only for a terminal is it coloured and wrapped.
+pub struct Page {
+    text: String,
+    has_colour: bool,
+    width: usize,
+}
+
+impl Page {
+    fn for_stream(stream: &(impl IsTerminal + AsFd)) -> Self {
+        let is_refused = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let width = terminal_size::terminal_size_of(stream).map(|(width, _)| usize::from(width.0));
+        Self {
+            text: String::new(),
+            has_colour: is_capable(stream) && !is_refused,
+            width: width.filter(|width| *width >= NARROWEST).unwrap_or(usize::MAX),
+        }
+    }
+
+    pub fn line(&mut self, spans: &[Span<'_>]) {
+        self.flow("", "  ", spans);
+    }
+
+    /// One line, broken between words. `first` starts it, and `rest` starts each continuation.
+    pub fn flow(&mut self, first: &str, rest: &str, spans: &[Span<'_>]) {
+        self.put(FAINT, first);
+        let (mut column, room) = (first.width(), self.width.saturating_sub(rest.width()).max(1));
+        let mut is_continued = false;
+        for (style, text) in spans {
+            let mut run = String::new();
+            for word in inert(&text.replace('\n', " ")).split_inclusive(' ') {
+                let fits_a_line = word.trim_end().width() <= room;
+                for (index, c) in word.char_indices() {
+                    let needed =
+                        if index == 0 && fits_a_line { word.trim_end().width() } else { c.width().unwrap_or(0) };
+                    if column + needed > self.width && column > rest.width() {
+                        self.put(*style, &std::mem::take(&mut run));
+                        self.end_line();
+                        self.put(FAINT, rest);
+                        (column, is_continued) = (rest.width(), true);
+                    }
+                    if !(c == ' ' && is_continued && column == rest.width()) {
+                        run.push(c);
+                        column += c.width().unwrap_or(0);
+                    }
+                }
+            }
+            self.put(*style, &run);
+        }
+        self.end_line();
+    }
+
+    /// Lines that are never broken, since they may be copied.
+    pub fn exact(&mut self, indent: &str, style: Style, text: &str) {
+        for line in text.split_terminator('\n') {
+            self.put(FAINT, indent);
+            self.put(style, &inert(line));
+            self.text.push('\n');
+        }
+    }
+
+    pub fn blank(&mut self) {
+        if !self.text.is_empty() {
+            self.text.push('\n');
+        }
+    }
+
+    /// Columns as kubectl aligns them, under a heading.
+    pub fn table(&mut self, rows: &[Vec<Span<'_>>]) {
+        let width =
+            |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|(_, text)| inert(text).width()).max();
+        for row in rows {
+            for (column, (style, text)) in row.iter().enumerate() {
+                let text = inert(text);
+                self.put(*style, &text);
+                self.text.push_str(&" ".repeat(width(column).unwrap_or(0) + 3 - text.width()));
+            }
+            self.end_line();
+        }
+    }
+
+    /// Replaces what the terminal shows.
+    pub fn clear_screen(&mut self) {
+        if is_capable(&io::stdout()) {
+            self.text.insert_str(0, "\x1b[H\x1b[2J");
+        } else {
+            self.blank();
+        }
+    }
+
+    fn put(&mut self, style: Style, text: &str) {
+        let (words, style) = (text.trim_end(), if self.has_colour { style } else { PLAIN });
+        let style = if words.is_empty() { PLAIN } else { style };
+        // Writing to a String cannot fail.
+        let _ = write!(self.text, "{style}{words}{style:#}{}", &text[words.len()..]);
+    }
+
+    fn end_line(&mut self) {
+        self.text.truncate(self.text.trim_end_matches(' ').len());
+        self.text.push('\n');
+    }
+}
+
+fn is_capable(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Whether a terminal would act on it: a control character, or one that turns the text around.
+fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text with such characters spelled out.
+pub fn inert(text: &str) -> String {
+    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+pub fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => IS_CLOSED.store(true, Ordering::Relaxed),
+        written => written?,
+    }
+    Ok(())
+}
+
+/// Whether nobody reads what is printed any longer.
+pub fn is_closed() -> bool {
+    IS_CLOSED.load(Ordering::Relaxed)
+}
+
+/// One line of a command's result.
+pub fn say(style: Style, text: &str) -> io::Result<()> {
+    Output::default().print(&(), |page| {
+        page.line(&[(style, text)]);
+        Ok(())
+    })
+}
+
+/// What is beside the result goes to standard error.
+pub fn aside(write: impl FnOnce(&mut Page)) {
+    let mut page = Page::for_stream(&io::stderr());
+    write(&mut page);
+    // There is nowhere left to report a failure to write.
+    let _ = io::stderr().write_all(page.text.as_bytes());
+}
+
+pub fn progress(text: &str) {
+    aside(|page| page.line(&[(FAINT, text)]));
+}
+
+pub fn warn(text: &str) {
+    aside(|page| page.line(&[(WARNING, "warning: "), (PLAIN, text)]));
+}
+
+/// A last line of its own is advice.
+pub fn complain(text: &str) {
+    let (cause, advice) = text.rsplit_once('\n').unwrap_or((text, ""));
+    aside(|page| {
+        page.line(&[(BAD, "error: "), (PLAIN, cause)]);
+        if !advice.is_empty() {
+            page.flow("", "", &[(PLAIN, advice)]);
+        }
+    });
+}
+
+fn to_json(data: &impl Serialize) -> io::Result<String> {
+    let escape = |c: char| if c != '\n' && is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    Ok(serde_json::to_string_pretty(data)?.chars().chain(['\n']).map(escape).collect())
+}
+
+/// JSON is YAML too, and serves where the YAML writer leaves a character unescaped.
+pub fn to_yaml(data: &impl Serialize) -> io::Result<String> {
+    let yaml = serde_saphyr::to_string(data).map_err(io::Error::other)?;
+    if yaml.contains(|c| !matches!(c, '\n' | '\t') && is_active(c)) { to_json(data) } else { Ok(yaml) }
+}
+
+pub fn to_documents(documents: &[impl Serialize]) -> io::Result<String> {
+    documents.iter().map(|document| Ok(format!("---\n{}", to_yaml(document)?))).collect()
+}
+
+/// In its largest unit, as kubectl gives an age.
+pub fn roughly(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+pub fn age(time: &str) -> Option<String> {
+    Some(roughly(Time::parse(time)?.until(crate::shared::time())))
+}
+
+/// `1 bundle`, `2 bundles`.
+pub fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

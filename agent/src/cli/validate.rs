@@ -1,0 +1,217 @@
+//! `ballast validate`.
+
+use std::collections::BTreeMap;
+
+use bundle_model::{
+    deploy::{Autoscalers, Exemptions, Inventory},
+    explain::{Diagnostic, Severity, Site, Trial, dependency_faults, trials},
+    object::ObjectId,
+    path,
+    source::{self, ScannedBundle},
+    target::plan_release,
+};
+use clap::Args;
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{
+    CliError, Verdict,
+    offline::{self, BundleError, Workbench},
+    terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING, counted},
+};
+use crate::render::RendererError;
+
+#[derive(Args)]
+#[command(
+    after_help = "Exits with 1 if there is an error. Whether the API server accepts each field is for `ballast diff` to say."
+)]
+pub struct Arguments {
+    #[command(flatten)]
+    subject: offline::Arguments,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    bundles: usize,
+    renders: usize,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl Arguments {
+    pub async fn run(&self) -> Result<Verdict, CliError> {
+        let workbench = self.subject.open()?;
+        let mut checker = Checker { workbench: &workbench, report: Report::default(), owners: BTreeMap::new() };
+        let mut bundles = Vec::new();
+        for found in workbench.scan() {
+            checker.report.bundles += 1;
+            match found {
+                Ok((bundle, archive)) => {
+                    checker.check(&bundle, &archive.unwrap_or_default()).await;
+                    bundles.push(bundle);
+                }
+                Err(error) => checker.report.diagnostics.push(site(&workbench, None).diagnose(
+                    Severity::Error,
+                    &error.to_string(),
+                    error.hint(),
+                )),
+            }
+        }
+        let (mut report, mut faults) = (checker.report, dependency_faults(&bundles.iter().collect_vec()));
+        for bundle in &bundles {
+            let site = site(&workbench, Some(bundle));
+            report.diagnostics.extend(faults.remove(&bundle.name).map(|fault| match fault {
+                Ok(absent) => site.diagnose(
+                    Severity::Warning,
+                    &absent,
+                    "names start with the GitRepo's; give that with --repo-name",
+                ),
+                Err(cycle) => site.diagnose(Severity::Error, &cycle, "take one of these out of dependsOn"),
+            }));
+        }
+        report.diagnostics.sort();
+        self.output.print(&report, |page| {
+            draw(page, &report);
+            Ok(())
+        })?;
+        let fails = report.diagnostics.iter().any(|found| self.strict || found.severity == Severity::Error);
+        Ok(if fails { Verdict::Found } else { Verdict::Clean })
+    }
+}
+
+fn site<'a>(workbench: &'a Workbench<'_>, bundle: Option<&'a ScannedBundle>) -> Site<'a> {
+    Site {
+        tree: &workbench.tree.tree,
+        supply: &workbench.tree,
+        bundle: bundle.map_or("", |bundle| &bundle.name),
+        folders: bundle.map(|bundle| bundle.folder.clone()).into_iter().collect(),
+        options_file: bundle.and_then(|bundle| bundle.options_file.clone()),
+    }
+}
+
+struct Checker<'a> {
+    workbench: &'a Workbench<'a>,
+    report: Report,
+    /// The first bundle to have each object, without any customization.
+    owners: BTreeMap<ObjectId, String>,
+}
+
+impl Checker<'_> {
+    async fn check(&mut self, bundle: &ScannedBundle, archive: &[u8]) {
+        let (spec, site) = (source::bundle_spec(&self.workbench.repo, bundle), site(self.workbench, Some(bundle)));
+        let notes = bundle.notes.iter().map(|note| site.diagnose(Severity::Warning, note, ""));
+        let strategy = plan_release(spec.rollout_strategy.as_ref(), &[]).err();
+        self.report
+            .diagnostics
+            .extend(notes.chain(strategy.map(|error| site.diagnose(Severity::Error, &error.to_string(), ""))));
+
+        let (trials, mut found) =
+            (trials(bundle, &spec, &self.workbench.cluster), BTreeMap::<Diagnostic, Vec<String>>::new());
+        let count = trials.len();
+        for trial in trials {
+            self.report.renders += 1;
+            for diagnostic in self.attempt(bundle, archive, &trial).await {
+                found.entry(diagnostic).or_default().push(trial.target.clone());
+            }
+        }
+        self.report.diagnostics.extend(found.into_iter().map(|(diagnostic, targets)| diagnostic.under(targets, count)));
+    }
+
+    async fn attempt(&mut self, bundle: &ScannedBundle, archive: &[u8], trial: &Trial) -> Vec<Diagnostic> {
+        let mut site = site(self.workbench, Some(bundle));
+        let options = match &trial.options {
+            Ok(options) => options,
+            Err(error) if error.lacks_a_key() => {
+                let hint =
+                    "the rest was not checked; give --cluster-label or --cluster-values as a real Cluster has them";
+                return vec![site.diagnose(Severity::Warning, &error.to_string(), hint)];
+            }
+            Err(error) => {
+                return vec![site.diagnose(
+                    Severity::Error,
+                    &error.to_string(),
+                    "templates in values are Go's, between ${ and }",
+                )];
+            }
+        };
+        site.folders.extend(
+            [&options.helm.chart, &options.kustomize.dir]
+                .into_iter()
+                .filter_map(|inner| path::resolve(&bundle.folder, inner)),
+        );
+        let mut blind_spots = Vec::new();
+        let rendered = match self.workbench.render(&bundle.name, archive, options, &mut blind_spots).await {
+            Ok(rendered) => rendered,
+            Err(error) => return vec![diagnose(&site, &error, &blind_spots)],
+        };
+
+        let mut inventory = Inventory::default();
+        inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
+        let notes =
+            rendered.notes.iter().cloned().chain(Exemptions::new(&options.diff.compare_patches).notes(&inventory));
+        let mut found: Vec<Diagnostic> = notes.map(|note| site.diagnose(Severity::Warning, &note, "")).collect();
+        for manifest in rendered.manifests.iter().filter(|manifest| trial.target.is_empty() && !manifest.chart_crd) {
+            let owner = self.owners.entry(manifest.id.clone()).or_insert_with(|| bundle.name.clone());
+            if *owner != bundle.name {
+                let message = format!("{}: {} is also in the bundle {owner}", manifest.origin, manifest.id);
+                found.push(site.diagnose(
+                    Severity::Warning,
+                    &message,
+                    "in a cluster that has both, the second fails; keep it in one",
+                ));
+            }
+        }
+        found
+    }
+}
+
+fn diagnose(site: &Site<'_>, error: &BundleError, blind_spots: &[String]) -> Diagnostic {
+    let message = error.to_string();
+    let hint = match error {
+        BundleError::Render(cause) | BundleError::Renderer(RendererError::Render(cause)) => cause.hint(),
+        BundleError::Renderer(RendererError::Program { program, cause }) => {
+            let is_malformed = cause.contains("parse error") || cause.contains("PATH");
+            match (blind_spots.first(), *program) {
+                (Some(blind_spot), "helm") if !is_malformed => {
+                    return site.diagnose(
+                        Severity::Warning,
+                        &message,
+                        &format!("a cluster may mend this, for {blind_spot}"),
+                    );
+                }
+                _ if cause.contains("PATH") => "install it; the agent's image has its own",
+                (_, "helm") => "check the template, and the values that fleet.yaml gives it",
+                _ => "`kustomize build` on that folder shows the same",
+            }
+        }
+        _ => "",
+    };
+    site.diagnose(Severity::Error, &message, hint)
+}
+
+fn draw(page: &mut Page, Report { bundles, renders, diagnostics }: &Report) {
+    for Diagnostic { file, line, severity, message, hint, targets, .. } in diagnostics {
+        let place = match (file.as_str(), line) {
+            ("", _) => String::new(),
+            (file, 0) => format!("{file}: "),
+            (file, line) => format!("{file}:{line}: "),
+        };
+        let word = if *severity == Severity::Error { (BAD, "error: ") } else { (WARNING, "warning: ") };
+        page.flow("", "    ", &[(STRONG, &place), word, (PLAIN, message)]);
+        if !targets.is_empty() {
+            page.flow("  ", "    ", &[(FAINT, "for: "), (PLAIN, &targets.join(", "))]);
+        }
+        if !hint.is_empty() {
+            page.flow("  ", "    ", &[(FAINT, "hint: "), (PLAIN, hint)]);
+        }
+    }
+    let errors = diagnostics.iter().filter(|found| found.severity == Severity::Error).count();
+    let found = format!("{}, {}", counted(errors, "error"), counted(diagnostics.len() - errors, "warning"));
+    page.blank();
+    let checked = format!(" in {}, rendered for {}.", counted(*bundles, "bundle"), counted(*renders, "target"));
+    page.line(&[(if errors == 0 { GOOD } else { BAD }, &found), (PLAIN, &checked)]);
+}

@@ -1,0 +1,190 @@
+//! Prometheus metrics. Every label takes its values from a fixed list, and none names an object, so
+//! the number of series is the same for any number of bundles.
+//!
+//! Counters are global, as the log is. States are counted from the caches at each scrape, by the leader alone.
+
+use std::{
+    fmt,
+    sync::LazyLock,
+    task::{Context, Poll},
+};
+
+use bundle_model::status::{Census, Reason};
+use futures::{FutureExt, future::BoxFuture};
+use http::{Method, Request, Response};
+use parking_lot::RwLock;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, text},
+    metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge, histogram::Histogram, info::Info},
+    registry::Registry,
+};
+use tower::Service;
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+const PUSH_BUCKETS: [f64; 12] = [0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
+
+type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
+
+/// Where an error arose.
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Fetch,
+    Deploy,
+    /// Any other pass of a controller.
+    Pass,
+    Watch,
+}
+
+impl Stage {
+    const ALL: [Self; 4] = [Self::Fetch, Self::Deploy, Self::Pass, Self::Watch];
+
+    fn label(self) -> [(&'static str, &'static str); 1] {
+        let name = match self {
+            Self::Fetch => "fetch",
+            Self::Deploy => "deploy",
+            Self::Pass => "pass",
+            Self::Watch => "watch",
+        };
+        [("stage", name)]
+    }
+}
+
+pub struct Metrics {
+    registry: RwLock<Registry>,
+    pub leader: Gauge,
+    pub push_to_ready: Histogram,
+    pub dropped_events: Counter,
+    drifts: Counter,
+    corrections: Counter,
+    holds: Counter,
+    errors: Counters<1>,
+    requests: Counters<2>,
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let metrics = Self {
+            registry: Registry::with_prefix("ballast").into(),
+            leader: Gauge::default(),
+            push_to_ready: Histogram::new(PUSH_BUCKETS),
+            dropped_events: Counter::default(),
+            drifts: Counter::default(),
+            corrections: Counter::default(),
+            holds: Counter::default(),
+            errors: Family::default(),
+            requests: Family::default(),
+        };
+        // A series that starts at 1 shows no increase.
+        for stage in Stage::ALL {
+            drop(metrics.errors.get_or_create(&stage.label()));
+        }
+        let mut registry = metrics.registry.write();
+        registry.register("build", "The agent's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        registry.register("leader", "Whether this agent holds the lease", metrics.leader.clone());
+        let help = "Time from the start of the fetch that found a commit until all of it was Ready";
+        registry.register("push_to_ready_seconds", help, metrics.push_to_ready.clone());
+        registry.register("drifts", "Times that a bundle began to differ from Git", metrics.drifts.clone());
+        registry.register("drift_corrections", "Objects that drift correction rewrote", metrics.corrections.clone());
+        registry.register("guardrail_holds", "Times that a guardrail began to hold a canary", metrics.holds.clone());
+        registry.register("errors", "Attempts that failed", metrics.errors.clone());
+        registry.register("api_requests", "Requests to an API server", metrics.requests.clone());
+        registry.register("dropped_events", "Events that were not written", metrics.dropped_events.clone());
+        drop(registry);
+        metrics
+    }
+
+    pub fn count_error(&self, stage: Stage) {
+        self.errors.get_or_create(&stage.label()).inc();
+    }
+
+    pub fn count_transition(&self, reason: Reason) {
+        match reason {
+            Reason::Drifted => self.drifts.inc(),
+            Reason::DriftCorrected => self.corrections.inc(),
+            Reason::RolloutHeld => self.holds.inc(),
+            _ => return,
+        };
+    }
+
+    /// `status` is `None` for a request that got no answer.
+    fn count_request(&self, verb: &'static str, status: Option<u16>) {
+        let code = match status {
+            None => "none",
+            Some(404) => "404",
+            Some(409) => "409",
+            Some(429) => "429",
+            Some(..400) => "2xx",
+            Some(400..500) => "4xx",
+            Some(_) => "5xx",
+        };
+        self.requests.get_or_create(&[("verb", verb), ("code", code)]).inc();
+    }
+
+    pub fn count_at_scrape(&self, count: impl Fn() -> Vec<Census> + Send + Sync + 'static) {
+        self.registry.write().register_collector(Box::new(Counting(count)));
+    }
+
+    pub fn to_text(&self) -> Result<String, fmt::Error> {
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry.read()).map(|()| page)
+    }
+}
+
+/// A client's stack, with each request counted once however often the stack repeats it.
+pub struct Counted<S>(pub S);
+
+impl<S, Sent, Received> Service<Request<Sent>> for Counted<S>
+where
+    S: Service<Request<Sent>, Response = Response<Received>, Future: Send + 'static> + 'static,
+    Sent: 'static,
+    Received: 'static,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<Sent>) -> Self::Future {
+        let verb = verb_of(&request);
+        let count = move |reply: &Result<S::Response, S::Error>| {
+            METRICS.count_request(verb, reply.as_ref().ok().map(|reply| reply.status().as_u16()));
+        };
+        self.0.call(request).inspect(count).boxed()
+    }
+}
+
+fn verb_of<Body>(request: &Request<Body>) -> &'static str {
+    match *request.method() {
+        Method::POST => "create",
+        Method::PUT => "update",
+        Method::PATCH => "patch",
+        Method::DELETE => "delete",
+        _ if request.uri().query().is_some_and(|query| query.contains("watch=true")) => "watch",
+        _ => "read",
+    }
+}
+
+struct Counting<F>(F);
+
+impl<F> fmt::Debug for Counting<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Counting")
+    }
+}
+
+impl<F: Fn() -> Vec<Census> + Send + Sync + 'static> Collector for Counting<F> {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for Census { name, help, counts } in (self.0)() {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (state, count) in counts {
+                family.encode_family(&[("state", state)])?.encode_gauge(&count)?;
+            }
+        }
+        Ok(())
+    }
+}

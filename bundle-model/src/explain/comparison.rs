@@ -1,0 +1,203 @@
+//! How a live object differs from what applying Git would make of it, field by field.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    Mask,
+    place::{Author, Place},
+};
+use crate::{
+    api::{ComparePatch, ResourceRef},
+    deploy::{Exemption, fields},
+    object::Lookup,
+};
+
+/// A value is null on the side that lacks the field.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FieldChange {
+    pub path: String,
+    pub git: Value,
+    pub live: Value,
+    /// Kubernetes does not record who removed a field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_by: Option<Author>,
+    /// What a rule must name to disregard it.
+    pub pointer: String,
+}
+
+/// A field that only others set. It is not drift.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Addition {
+    pub path: String,
+    pub live: Value,
+    pub added_by: Option<Author>,
+}
+
+pub struct Comparison<'a> {
+    pub live: &'a Value,
+    /// What was applied in the dry run.
+    pub desired: &'a Value,
+    /// The server's answer to that. If it refused, the fields are compared as they are written.
+    pub prediction: Option<&'a Value>,
+    pub exemption: &'a Exemption,
+    pub mask: &'a Mask,
+}
+
+/// One place in the three versions of an object.
+#[derive(Clone, Copy)]
+struct Sides<'a> {
+    live: &'a Value,
+    predicted: &'a Value,
+    desired: &'a Value,
+}
+
+impl Comparison<'_> {
+    /// The fields that an apply would change, in the order of their paths.
+    pub fn changes(&self) -> Vec<FieldChange> {
+        let (guess, mut found) = (self.prediction.is_none().then(|| overlaid(self.live, self.desired)), Vec::new());
+        let owners: Vec<&Value> = self.prediction.into_iter().flat_map(|prediction| [prediction, self.live]).collect();
+        if let Some(predicted) = self.prediction.or(guess.as_ref()) {
+            let sides = Sides { live: self.live, predicted, desired: self.desired };
+            self.compare(&Place::root(self.live, &owners), sides, &mut found);
+        }
+        found
+    }
+
+    fn compare(&self, place: &Place<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
+        let Sides { live, predicted, desired } = sides;
+        if live == predicted || place.ours.is_empty() || self.exemption.covers(&place.pointer) {
+            return;
+        }
+        let keys: BTreeSet<&String> =
+            [live, predicted].into_iter().filter_map(Value::as_object).flat_map(serde_json::Map::keys).collect();
+        match (live, predicted) {
+            (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) if !keys.is_empty() => {
+                for key in keys {
+                    let inner = Sides { live: &live[key], predicted: &predicted[key], desired: &desired[key] };
+                    self.compare(&place.key(key), inner, found);
+                }
+            }
+            (Value::Array(have), Value::Array(want))
+                if self.prediction.is_some() && have.iter().chain(want).any(|it| place.selector_of(it).is_some()) =>
+            {
+                self.compare_keyed(place, sides, found);
+            }
+            (Value::Array(have), Value::Array(want)) if have.len() == want.len() => {
+                for (index, (live, predicted)) in have.iter().zip(want).enumerate() {
+                    self.compare(&place.item(index, live), Sides { live, predicted, desired: &desired[index] }, found);
+                }
+            }
+            _ => found.push(self.change(place, live, predicted)),
+        }
+    }
+
+    /// Items are paired by their keys, so that one changed among twenty is one change.
+    fn compare_keyed(&self, list: &Place<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
+        let (have, want, before) = (sides.live.items(""), sides.predicted.items(""), found.len());
+        let position = |items: &[Value], selector: &Value| items.iter().position(|it| fields::selects(selector, it));
+        let selectors = want.iter().chain(have).filter_map(|item| list.selector_of(item)).unique_by(Value::to_string);
+        for selector in selectors {
+            let (at, to) = (position(have, &selector), position(want, &selector));
+            let [live, predicted] =
+                [(have, at), (want, to)].map(|(items, at)| at.map_or(&Value::Null, |at| &items[at]));
+            let mut place = list.item(at.unwrap_or(have.len()), if at.is_some() { live } else { predicted });
+            if at != to || at != position(sides.desired.items(""), &selector) {
+                place = place.unsteady(list);
+            }
+            if at.is_some() && to.is_some() {
+                let desired =
+                    position(sides.desired.items(""), &selector).map_or(&Value::Null, |at| &sides.desired[at]);
+                self.compare(&place, Sides { live, predicted, desired }, found);
+            } else if !place.ours.is_empty() && !self.exemption.covers(&place.pointer) {
+                found.push(self.change(&place, live, predicted));
+            }
+        }
+        let order = |items: &[Value]| items.iter().filter_map(|item| list.selector_of(item)).collect::<Value>();
+        if found.len() == before && have.len() == want.len() && order(have) != order(want) {
+            let change = self.change(list, &order(have), &order(want));
+            found.push(FieldChange { path: format!("{} (order)", change.path), ..change });
+        }
+    }
+
+    fn change(&self, place: &Place<'_>, live: &Value, git: &Value) -> FieldChange {
+        FieldChange {
+            path: self.mask.text(&place.path),
+            git: self.mask.value(&place.pointer, git),
+            live: self.mask.live_value(&place.pointer, live, git),
+            changed_by: place.author().filter(|_| !live.is_null()),
+            pointer: self.mask.text(place.unsteady_list.as_ref().unwrap_or(&place.pointer)),
+        }
+    }
+
+    pub fn additions(&self) -> Vec<Addition> {
+        let mut found = Vec::new();
+        let root = Place::root(self.live, &[self.prediction.unwrap_or(self.live)]);
+        self.find_additions(&root, self.live, &mut found);
+        let changes = self.changes();
+        found.retain(|addition| {
+            changes
+                .iter()
+                .all(|change| !change.path.starts_with(&addition.path) && !addition.path.starts_with(&change.path))
+        });
+        found
+    }
+
+    fn find_additions(&self, place: &Place<'_>, live: &Value, found: &mut Vec<Addition>) {
+        let is_split = place.others.iter().any(|(_, set)| !fields::is_leaf(set));
+        // Where we own an empty map, others own the keys that they have put in it.
+        let within = |inner: Place<'_>, live, found: &mut _| {
+            let ours = if place.ours.iter().all(|set| fields::is_leaf(set)) { Vec::new() } else { inner.ours.clone() };
+            self.find_additions(&Place { ours, ..inner }, live, found);
+        };
+        match live {
+            _ if place.others.is_empty() || place.pointer == "/status" => {}
+            Value::Object(map) if is_split && !(place.ours.is_empty() && place.path.ends_with(']')) => {
+                map.iter().for_each(|(key, inner)| within(place.key(key), inner, found));
+            }
+            Value::Array(items) if is_split => {
+                items.iter().enumerate().for_each(|(index, item)| within(place.item(index, item), item, found));
+            }
+            _ if place.ours.is_empty() => found.push(Addition {
+                path: self.mask.text(&place.path),
+                live: self.mask.value(&place.pointer, live),
+                added_by: place.author(),
+            }),
+            _ => {}
+        }
+    }
+}
+
+/// The live object with Git's values. What Git leaves out is taken for a default.
+fn overlaid(live: &Value, desired: &Value) -> Value {
+    match (live, desired) {
+        (Value::Object(have), Value::Object(want)) => {
+            let mut merged = have.clone();
+            merged.extend(want.iter().map(|(key, value)| (key.clone(), overlaid(&live[key], value))));
+            merged.into()
+        }
+        (Value::Array(have), Value::Array(want)) if have.len() == want.len() => {
+            have.iter().zip(want).map(|(live, desired)| overlaid(live, desired)).collect()
+        }
+        _ => desired.clone(),
+    }
+}
+
+/// The entry of `diff.comparePatches` that disregards these changes.
+pub fn ignore_rule(object: &ResourceRef, changes: &[FieldChange]) -> Option<ComparePatch> {
+    let ResourceRef { api_version, kind, namespace, name } = object.clone();
+    let json_pointers: Vec<String> = changes.iter().map(|change| change.pointer.clone()).unique().collect();
+    (!changes.is_empty()).then_some(ComparePatch {
+        api_version,
+        kind,
+        namespace,
+        name,
+        json_pointers,
+        operations: Vec::new(),
+    })
+}

@@ -1,0 +1,148 @@
+//! Whether a commit has arrived, is on its way or has failed, from one GitRepo alone. That is one
+//! object, so it never mixes this commit with the statuses of the one before.
+
+use std::time::Duration;
+
+use crate::{
+    api::{BundleState, ConditionType, GitRepo, GitRepoStatus, NonReadyResource, Outcome},
+    deploy::is_dependency_wait,
+    source::polling_interval,
+    status::history::{failure, is_ready, source_fault},
+};
+
+/// Long enough for the agent's first few retries, and for drift correction.
+const RETRIES: Duration = Duration::from_secs(5);
+/// While other bundles are on their way, one may yet bring the kind or the webhook that a failed one lacks.
+const OTHERS: Duration = Duration::from_mins(1);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Course {
+    /// Where things stand, in one line.
+    pub news: String,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub outcome: Result<String, String>,
+    /// It counts once it has stood for this long.
+    pub after: Duration,
+}
+
+impl Course {
+    /// `wanted` is a commit's hash or the start of one. Without it, the newest commit is followed.
+    pub fn of(repo: &GitRepo, wanted: Option<&str>) -> Self {
+        if repo.metadata.deletion_timestamp.is_some() {
+            return Self::failed("the GitRepo is being deleted", Duration::ZERO);
+        }
+        let Some(status) = answered_status(repo) else { return Self::underway("waiting for the agent to fetch") };
+        let is_wanted = |commit: &str| wanted.is_none_or(|wanted| commit.starts_with(wanted));
+        let is_whole = status.summary.ready == status.summary.desired_ready;
+        let head = status.history.first().filter(|head| is_wanted(&head.commit));
+        let has_arrived = wanted.is_some() && is_whole && head.is_some_and(|head| head.outcome == Outcome::Ready);
+        match (source_fault(status), wanted) {
+            (Some(_), _) if has_arrived => Self::ready(status),
+            (Some(cause), Some(_)) if ConditionType::Accepted.complaint(&status.conditions).is_none() => {
+                Self::failed(cause, OTHERS)
+            }
+            (Some(cause), _) => Self::failed(cause, Duration::ZERO),
+            (None, Some(wanted)) if !is_wanted(&status.commit) => Self::elsewhere(repo, status, wanted),
+            (None, _) if is_ready(status) => Self::ready(status),
+            (None, _) => Self::deploying(repo, status),
+        }
+    }
+
+    /// The same, as far as the fetch.
+    pub fn of_fetch(repo: &GitRepo) -> Self {
+        match answered_status(repo) {
+            Some(status) if source_fault(status).is_none() && status.polling_commit == status.commit => {
+                Self::ending(Ok(format!("fetched commit {:.7}", status.commit)), Duration::ZERO)
+            }
+            _ => Self::of(repo, None),
+        }
+    }
+
+    fn ready(status: &GitRepoStatus) -> Self {
+        Self::ending(Ok(format!("commit {:.7} is ready", status.commit)), Duration::ZERO)
+    }
+
+    /// An old commit may be coming back, so its old outcome counts only once a poll has passed it over.
+    fn elsewhere(repo: &GitRepo, status: &GitRepoStatus, wanted: &str) -> Self {
+        let now_at = format!("{:.7}", status.commit);
+        let Some(past) = status.history.iter().find(|past| past.commit.starts_with(wanted)) else {
+            let hint = if repo.spec.disable_polling { ", and does not poll" } else { "" };
+            return Self::underway(&format!("waiting for commit {wanted:.7}; the agent is at {now_at}{hint}"));
+        };
+        let outcome = match past.outcome {
+            Outcome::Ready => Ok(format!("commit {wanted:.7} was ready, and {now_at} has followed it")),
+            Outcome::Failed => {
+                Err(format!("commit {wanted:.7} failed, and {now_at} has followed it: {}", past.message))
+            }
+            _ => Err(format!("commit {now_at} replaced {wanted:.7} before that was ready")),
+        };
+        let ending = Ending { outcome, after: polling_interval(&repo.spec).unwrap_or_default() + RETRIES };
+        Self { news: format!("the agent has moved on to commit {now_at}"), ending: Some(ending) }
+    }
+
+    fn deploying(repo: &GitRepo, status: &GitRepoStatus) -> Self {
+        let (summary, listed) = (&status.summary, &status.summary.non_ready_resources);
+        let is_moving = |bundle: &NonReadyResource| match bundle.bundle_state {
+            Some(BundleState::NotReady) => bundle.non_ready_status.iter().all(|object| !object.summary.error),
+            Some(BundleState::Modified) => bundle.modified_status.iter().all(|object| object.delete),
+            _ => false,
+        };
+        let is_busy = summary.wait_applied + summary.pending > 0 || listed.iter().any(is_moving);
+        let is_drifted =
+            |bundle: &&NonReadyResource| bundle.bundle_state == Some(BundleState::Modified) && !is_moving(bundle);
+        let drift = listed.iter().find(is_drifted).filter(|_| !is_busy);
+        let trouble = failure(status).or_else(|| drift.map(describe));
+
+        let awaited = listed.iter().min_by_key(|bundle| is_dependency_wait(&bundle.message));
+        let detail = match (&trouble, awaited) {
+            (Some(trouble), _) => trouble.clone(),
+            _ if repo.spec.paused => "the GitRepo is paused".into(),
+            (None, Some(bundle)) => describe(bundle),
+            (None, None) => status.display.message.clone(),
+        };
+        Self {
+            news: format!(
+                "commit {:.7}: {}/{} ready; {detail}",
+                status.polling_commit, summary.ready, summary.desired_ready
+            ),
+            ending: trouble.map(|cause| Ending { outcome: Err(cause), after: if is_busy { OTHERS } else { RETRIES } }),
+        }
+    }
+
+    fn underway(news: &str) -> Self {
+        Self { news: news.into(), ending: None }
+    }
+
+    fn failed(cause: &str, after: Duration) -> Self {
+        Self::ending(Err(cause.into()), after)
+    }
+
+    fn ending(outcome: Result<String, String>, after: Duration) -> Self {
+        let (Ok(news) | Err(news)) = outcome.clone();
+        Self { news, ending: Some(Ending { outcome, after }) }
+    }
+}
+
+/// The status, once the agent has acted on this spec and on the last call for a fetch.
+fn answered_status(repo: &GitRepo) -> Option<&GitRepoStatus> {
+    let status = repo.status.as_ref().filter(|status| Some(status.observed_generation) == repo.metadata.generation)?;
+    let is_invalid = ConditionType::Accepted.complaint(&status.conditions).is_some();
+    (is_invalid || status.tried_webhook_time == status.last_webhook_time).then_some(status)
+}
+
+fn describe(bundle: &NonReadyResource) -> String {
+    let unready = bundle.non_ready_status.iter().map(ToString::to_string);
+    let mut causes = [bundle.message.clone()]
+        .into_iter()
+        .chain(unready)
+        .chain(bundle.modified_status.iter().map(ToString::to_string));
+    match (causes.find(|cause| !cause.is_empty()), bundle.bundle_state) {
+        (Some(cause), _) => format!("bundle {}: {cause}", bundle.name),
+        (None, Some(BundleState::OutOfSync)) => format!("bundle {} is paused, or waits for its turn", bundle.name),
+        (None, _) => format!("bundle {} is being applied", bundle.name),
+    }
+}

@@ -1,0 +1,70 @@
+//! What to try about each fault. A hint is empty where the message already says that.
+
+use crate::{render::RenderError, source::ScanError, yaml::Problem};
+
+impl ScanError {
+    pub fn hint(&self) -> &'static str {
+        match self {
+            Self::PathEscapes(_) | Self::LinkEscapes(_) => {
+                "only files inside the repository can be used; --root says where that starts"
+            }
+            Self::BadGlob { .. } => "put brackets around a [, * or ? that is part of a name",
+            Self::NothingAtPath(_) => "a bundle is a folder with a fleet.yaml, a chart, a kustomization or manifests",
+            Self::LinkDangles(_) | Self::LinkLoop(_) => "point the link at a file that is committed, or remove it",
+            Self::Submodule { .. } => "run `git submodule update --init`",
+            Self::Pull { .. } => {
+                "check helm.repo, helm.chart and helm.version; for a private chart use `ballast diff`, which has the GitRepo's credentials"
+            }
+            Self::TooManyCharts(_) | Self::TooLarge(_) => {
+                "split the bundle, or list what it does not need in .fleetignore"
+            }
+            Self::NoSuchFile { .. } => "the path is taken from the bundle's folder; check it and .gitignore",
+            Self::LfsPointer(_) => "commit the file itself, or list it in .fleetignore",
+            Self::Unreadable { .. } => "check the file's permissions",
+            Self::BadFile { cause, .. } if cause.starts_with("invalid YAML") => SYNTAX,
+            Self::BadFile { .. } => "`ballast schema` gives an editor every key and its type",
+            Self::NameClash { .. } => "",
+        }
+    }
+}
+
+const SYNTAX: &str = "check the indentation, quotes and brackets on this line and the one before";
+
+impl RenderError {
+    pub fn hint(&self) -> &'static str {
+        match self {
+            Self::Yaml { file, .. } if file.starts_with("the output of") => {
+                "the line is one of the rendered text; `helm template --debug` shows it"
+            }
+            Self::Yaml { problem: Problem::Syntax(_), .. } => SYNTAX,
+            Self::Yaml { .. } => "kubectl would refuse this file too; if it is no manifest, list it in .fleetignore",
+            Self::Manifest(_) => {
+                "every document needs an apiVersion, a kind and a metadata.name; list other files in .fleetignore"
+            }
+            Self::Values(_) => "templates in values are Go's, between ${ and }",
+            Self::ChartSource(_) | Self::NotPulled => {
+                "give helm.chart a folder or a URL, or a name together with helm.repo"
+            }
+            Self::BadOption { .. } => "set it in fleet.yaml",
+            Self::NotFound { .. } | Self::NoSuchFile { .. } => {
+                "paths are case-sensitive, and leave out what .fleetignore and .gitignore list"
+            }
+            Self::OutsideBundle { .. } => "move it into the repository; --root says where that starts",
+            Self::Content(_) | Self::TooManyObjects => "split the bundle",
+            Self::Archive { .. } => "pack the chart again with `helm package`",
+            Self::Patch { .. } => "a patch is named after the file that it changes, as in web_patch.yaml",
+            Self::UnknownKind { .. } => {
+                "install its CustomResourceDefinition first, or in a bundle that dependsOn names"
+            }
+            Self::Duplicate { .. } => "keep one of the two, or rename one",
+            Self::Rollout { .. } | Self::Canary { .. } => {
+                "`kubectl explain rollouts.spec.strategy.canary` describes each field"
+            }
+            Self::LostChart
+            | Self::Misspelt { .. }
+            | Self::RemoteReference { .. }
+            | Self::ClusterScoped { .. }
+            | Self::Emptied => "",
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! What the command line tells an operator. Each type here is also the shape of its `-o json`.
+//!
+//! - [`Survey`] arranges statuses as a tree, and [`Course`] follows one commit.
+//! - [`Comparison`] says field by field how an object differs from Git, for drift and for a [`preview`].
+//! - [`Diagnostic`] gives a fault in a repository its file, its line and a hint.
+
+mod comparison;
+mod course;
+mod diagnostic;
+mod hints;
+mod masking;
+mod place;
+mod pods;
+pub mod preview;
+mod tree;
+mod trial;
+
+pub use comparison::{Addition, Comparison, FieldChange, ignore_rule};
+pub use course::{Course, Ending};
+pub use diagnostic::{Diagnostic, Severity, Site};
+pub use masking::Mask;
+pub use place::Author;
+pub use pods::{pod_selector, pod_trouble};
+pub use tree::{Node, State, Survey};
+pub use trial::{Trial, dependency_faults, trials};

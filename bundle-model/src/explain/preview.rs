@@ -1,0 +1,101 @@
+//! What a push would do to a cluster.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{FieldChange, Mask};
+use crate::{
+    api::{GitRepo, ResourceRef, is_zero, keys},
+    deploy::{Inventory, Live, PruneContext, Removal, plan_prune},
+    manifest::Manifest,
+    object::{Lookup, ObjectId},
+    source::same_repository,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create,
+    Change,
+    /// Delete it and create it again.
+    Replace,
+    Prune,
+    /// It leaves Git, and stays in the cluster.
+    Keep,
+    RunHook,
+    /// The server, or whoever has the object, would refuse it.
+    Fail,
+}
+
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Step {
+    #[serde_with(skip_apply)]
+    pub action: Action,
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub object: ResourceRef,
+    pub message: String,
+    pub fields: Vec<FieldChange>,
+    /// What would be created.
+    pub manifest: Value,
+}
+
+impl Step {
+    pub fn new(action: Action, object: ResourceRef) -> Self {
+        Self { action, object, message: String::new(), fields: Vec::new(), manifest: Value::Null }
+    }
+
+    pub fn on(action: Action, manifest: &Manifest) -> Self {
+        Self::new(action, manifest.id.reference(manifest.api_version()))
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..self }
+    }
+
+    /// The body is shown without the marks that every object gets.
+    pub fn create(manifest: &Manifest) -> Self {
+        let mut body = Mask::of(manifest, None).value("", &manifest.body);
+        for (map, key) in [("labels", keys::OWNER), ("labels", keys::SET_HASH), ("annotations", keys::SET_ID)] {
+            body.remove(&format!("/metadata/{map}"), key);
+            if body["metadata"][map].as_object().is_some_and(serde_json::Map::is_empty) {
+                body.remove("/metadata", map);
+            }
+        }
+        Self { manifest: body, ..Self::on(Action::Create, manifest) }
+    }
+
+    /// Of Fleet's two marks nothing is said: they only follow our own label.
+    pub fn change(manifest: &Manifest, mut fields: Vec<FieldChange>) -> Option<Self> {
+        fields.retain(|field| ![keys::SET_HASH, keys::SET_ID].iter().any(|mark| field.path.contains(mark)));
+        (!fields.is_empty()).then(|| Self { fields, ..Self::on(Action::Change, manifest) })
+    }
+}
+
+/// What the agent's own planner makes of the objects that would leave a bundle.
+pub fn removals(inventory: &Inventory, live: &BTreeMap<ObjectId, Live>, context: &PruneContext<'_>) -> Vec<Step> {
+    let step = |(id, removal): (ObjectId, Removal)| {
+        let action = match removal {
+            Removal::Forget | Removal::AwaitDeletion | Removal::AwaitHandover(_) => return None,
+            Removal::Keep => Action::Keep,
+            _ => Action::Prune,
+        };
+        Some(Step::new(action, id.reference(&inventory.entries.get(&id)?.api_version)))
+    };
+    plan_prune(inventory, live, context).into_iter().filter_map(step).collect()
+}
+
+/// The GitRepos that a push from a working tree would reach. Where they follow different branches, it is those of `branch`.
+pub fn repos_reached<'a>(repos: &[&'a GitRepo], remotes: &[String], branch: &str) -> Vec<&'a GitRepo> {
+    let is_reached = |repo: &&GitRepo| remotes.iter().any(|remote| same_repository(remote, &repo.spec.repo));
+    let mut reached: Vec<&GitRepo> = repos.iter().copied().filter(is_reached).collect();
+    let followed = |repo: &'a GitRepo| (&repo.spec.branch, &repo.spec.revision);
+    if reached.iter().any(|repo| followed(repo) != followed(reached[0])) {
+        reached.retain(|repo| repo.spec.branch == branch && repo.spec.revision.is_empty());
+    }
+    reached
+}

@@ -1,0 +1,331 @@
+//! Repositories, their bundles, the clusters of each and their objects, as one tree. A cause is
+//! given once, at the node where it arises.
+
+use std::{collections::BTreeMap, fmt};
+
+use itertools::Itertools;
+use kube_core::ResourceExt;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{
+    api::{
+        Bundle, BundleDeployment, BundleState, Cluster, Condition, ConditionStatus, ConditionType, GitRepo,
+        HealthSummary, ModifiedStatus, ResourceRef, ResourceState, is_zero, keys,
+    },
+    deploy::is_dependency_wait,
+    object::qualified_name,
+    source::without_login,
+    status::{history::is_ready, resources::states, state_of},
+    text::some_of,
+};
+
+/// Declared from best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum State {
+    #[default]
+    Ready,
+    /// Its bundle lists only the first ten objects that are not Ready.
+    Unknown,
+    NotReady,
+    Pending,
+    OutOfSync,
+    Removing,
+    Modified,
+    Missing,
+    WaitApplied,
+    Silent,
+    Failed,
+    ErrApplied,
+    /// The repository cannot be fetched or read.
+    Stalled,
+}
+
+impl State {
+    pub fn is_failure(self) -> bool {
+        self >= Self::Silent
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl From<BundleState> for State {
+    fn from(state: BundleState) -> Self {
+        match state {
+            BundleState::Ready => Self::Ready,
+            BundleState::NotReady => Self::NotReady,
+            BundleState::Pending => Self::Pending,
+            BundleState::OutOfSync => Self::OutOfSync,
+            BundleState::Modified => Self::Modified,
+            BundleState::WaitApplied => Self::WaitApplied,
+            BundleState::Silent => Self::Silent,
+            BundleState::ErrApplied => Self::ErrApplied,
+        }
+    }
+}
+
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub object: ResourceRef,
+    #[serde_with(skip_apply)]
+    pub state: State,
+    /// Of a GitRepo, the last that was read. Of a Bundle, the last that changed it.
+    pub commit: String,
+    pub url: String,
+    pub paused: bool,
+    pub causes: Vec<String>,
+    pub warnings: Vec<String>,
+    /// A command that says more, or moves it on.
+    pub next: String,
+    pub children: Vec<Node>,
+    /// It is a cluster whose objects are in the cluster that was asked.
+    #[serde(skip)]
+    #[serde_with(skip_apply)]
+    pub is_local: bool,
+}
+
+/// What one cluster holds of our kinds, each in the order of its names.
+pub struct Survey<'a> {
+    pub repos: Vec<&'a GitRepo>,
+    pub bundles: Vec<&'a Bundle>,
+    pub deployments: Vec<&'a BundleDeployment>,
+    pub clusters: Vec<&'a Cluster>,
+}
+
+impl Survey<'_> {
+    /// The GitRepos, and then the bundles that have none here: those made by hand, and those that a hub sent.
+    pub fn tree(&self) -> Vec<Node> {
+        let mut placed: BTreeMap<(&str, &str), Vec<&BundleDeployment>> = BTreeMap::new();
+        for deployment in &self.deployments {
+            let bundle = (deployment.label(keys::BUNDLE_NAMESPACE), deployment.label(keys::BUNDLE_NAME));
+            placed.entry(bundle).or_default().push(deployment);
+        }
+        let mut by_repo: BTreeMap<(String, String), Vec<Node>> = BTreeMap::new();
+        for bundle in &self.bundles {
+            let (namespace, name) = identity(*bundle);
+            let node = bundle_node(bundle, self.cluster_nodes(&placed.remove(&(namespace, name)).unwrap_or_default()));
+            let repo = bundle.labels().get(keys::REPO_NAME).cloned().unwrap_or_default();
+            by_repo.entry((namespace.into(), repo)).or_default().push(node);
+        }
+        let sent = placed.into_iter().map(|((namespace, name), deployments)| Node {
+            commit: deployments.first().map(|first| first.label(keys::COMMIT).into()).unwrap_or_default(),
+            ..Node::over(self.cluster_nodes(&deployments), reference("Bundle", namespace, name))
+        });
+        let mut roots: Vec<Node> = (self.repos.iter())
+            .map(|repo| {
+                repo_node(
+                    repo,
+                    by_repo.remove(&(repo.namespace().unwrap_or_default(), repo.name_any())).unwrap_or_default(),
+                )
+            })
+            .collect();
+        roots.extend(by_repo.into_values().flatten().chain(sent));
+        roots
+    }
+
+    /// A downstream agent's copies name a Cluster that is not here.
+    pub fn is_local(&self, deployment: &BundleDeployment) -> bool {
+        self.cluster_of(deployment).is_none_or(|cluster| !cluster.is_joined())
+    }
+
+    fn cluster_of(&self, deployment: &BundleDeployment) -> Option<&Cluster> {
+        let wanted = (deployment.label(keys::CLUSTER_NAMESPACE), deployment.label(keys::CLUSTER));
+        self.clusters.iter().copied().find(|cluster| identity(*cluster) == wanted)
+    }
+
+    fn cluster_nodes(&self, deployments: &[&BundleDeployment]) -> Vec<Node> {
+        let nodes = deployments.iter().map(|deployment| self.cluster_node(deployment));
+        nodes.sorted_by(|a, b| a.object.cmp(&b.object)).collect()
+    }
+
+    fn cluster_node(&self, deployment: &BundleDeployment) -> Node {
+        let object = reference("Cluster", deployment.label(keys::CLUSTER_NAMESPACE), deployment.label(keys::CLUSTER));
+        let mut node =
+            Node { object, state: state_of(deployment).into(), is_local: self.is_local(deployment), ..Node::default() };
+        let connection = self.cluster_of(deployment).and_then(|cluster| cluster.status.as_ref());
+        if let Some(silence) = connection.and_then(|status| ConditionType::Connected.complaint(&status.conditions)) {
+            return Node { state: State::Silent, causes: vec![silence.into()], ..node };
+        }
+        let current =
+            deployment.status.as_ref().filter(|it| Some(it.observed_generation) == deployment.metadata.generation);
+        let Some(status) = current else { return Node { causes: vec![UNSEEN.into()], ..node } };
+
+        let told = [ConditionType::Deployed, ConditionType::Monitored].map(|kind| message(kind, &status.conditions));
+        node.causes = told.into_iter().flatten().dedup().collect();
+        node.warnings.extend(message(ConditionType::Exclusive, &status.conditions));
+        match node.state {
+            State::ErrApplied if node.causes.iter().any(|cause| is_dependency_wait(cause)) => {}
+            State::ErrApplied => node.next = "ballast diff .".into(),
+            State::OutOfSync if deployment.spec.paused => {
+                node.causes.push("a newer version waits, since it is paused".into());
+            }
+            State::OutOfSync => node.causes.push("a newer version waits for this cluster's turn".into()),
+            _ => {}
+        }
+        let elsewhere = if node.is_local { String::new() } else { format!(" --context <{}>", node.object.name) };
+        if status.modified_status.iter().any(|entry| !entry.delete) && node.state < State::WaitApplied {
+            node.next = format!("ballast drift {}{elsewhere}", deployment.name_any());
+        }
+        if status.incomplete_state {
+            let counts = status.resource_counts;
+            let unready = counts.desired_ready.saturating_sub(counts.ready);
+            node.warnings
+                .push(format!("{unready} objects are not Ready, and only the first ten of each sort are named"));
+        }
+        for (object, (state, health)) in states(status, state_of(deployment)) {
+            let modified = status.modified_status.iter().find(|entry| entry.object == *object);
+            // Under a version that failed to render, the objects of the one before run on.
+            let is_unaffected = state == ResourceState::WaitApplied && !status.incomplete_state;
+            let state = if is_unaffected { ResourceState::Ready } else { state };
+            node.children.push(object_node(object, state, health, modified, &elsewhere));
+        }
+        node.children.sort_by(|a, b| order(&a.object).cmp(&order(&b.object)));
+        node
+    }
+}
+
+const UNSEEN: &str = "the agent has not acted on its latest spec yet";
+
+impl Node {
+    /// A node in the state of its worst child.
+    fn over(children: Vec<Self>, object: ResourceRef) -> Self {
+        let state = children.iter().map(|child| child.state).max().unwrap_or_default();
+        Self { object, state, children, ..Self::default() }
+    }
+
+    /// This node or those below it that are the GitRepo or Bundle of a name.
+    pub fn named(self, name: &str) -> Vec<Self> {
+        match self.object.kind.as_str() {
+            "GitRepo" | "Bundle" if self.object.name == name => vec![self],
+            "GitRepo" => self.children.into_iter().flat_map(|bundle| bundle.named(name)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The objects in the cluster that was asked whose pods may explain why they are not ready.
+    pub fn unready_workloads(&mut self) -> Vec<&mut Self> {
+        let has_pods = |node: &&mut Self| {
+            let is_workload = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "Rollout"]
+                .contains(&node.object.kind.as_str());
+            is_workload && matches!(node.state, State::NotReady | State::Failed)
+        };
+        if self.is_local {
+            self.children.iter_mut().filter(has_pods).collect()
+        } else {
+            self.children.iter_mut().flat_map(Self::unready_workloads).collect()
+        }
+    }
+}
+
+fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
+    let (namespace, name) = identity(repo);
+    let mut node = Node::over(bundles, reference("GitRepo", namespace, name));
+    (node.url, node.paused) = (without_login(&repo.spec.repo), repo.spec.paused);
+    if node.paused {
+        node.next = format!("ballast resume {name} -n {namespace}");
+    }
+    let status = repo.status.clone().unwrap_or_default();
+    node.commit.clone_from(&status.commit);
+    let own = match ConditionType::Stalled.find(&status.conditions) {
+        _ if repo.metadata.deletion_timestamp.is_some() => {
+            Some((State::Removing, "its bundles are being removed".into()))
+        }
+        _ if Some(status.observed_generation) != repo.metadata.generation => Some((State::Pending, UNSEEN.into())),
+        Some(stalled) if stalled.status == ConditionStatus::True => Some((State::Stalled, stalled.message.clone())),
+        _ if node.state == State::Ready && !is_ready(&status) => Some((State::Pending, status.display.message.clone())),
+        _ => None,
+    };
+    if let Some((state, cause)) = own {
+        (node.state, node.causes) = (node.state.max(state), vec![cause]);
+    }
+    node.warnings = crate::support::notes_on_repo(&repo.spec).collect();
+    node
+}
+
+fn bundle_node(bundle: &Bundle, clusters: Vec<Node>) -> Node {
+    let (namespace, name) = identity(bundle);
+    let mut node = Node::over(clusters, reference("Bundle", namespace, name));
+    (node.commit, node.paused) = (bundle.labels().get(keys::COMMIT).cloned().unwrap_or_default(), bundle.spec.paused);
+    let status = bundle.status.clone().unwrap_or_default();
+    // The Ready condition repeats what the clusters say, unless the fault is the Bundle's own.
+    let own = ConditionType::Ready.complaint(&status.conditions).filter(|cause| !cause.contains("[Cluster "));
+    node.causes =
+        own.map(Into::into).into_iter().chain(message(ConditionType::Held, &status.conditions)).dedup().collect();
+    node.warnings.extend(message(ConditionType::Supported, &status.conditions));
+    node.state = node.state.max(match own {
+        _ if bundle.metadata.deletion_timestamp.is_some() => State::Removing,
+        Some(_) => State::Failed,
+        None if !bundle.is_handed_on() => State::Pending,
+        None => State::Ready,
+    });
+    node
+}
+
+fn object_node(
+    object: &ResourceRef,
+    state: ResourceState,
+    health: Option<&HealthSummary>,
+    modified: Option<&ModifiedStatus>,
+    elsewhere: &str,
+) -> Node {
+    let state = match state {
+        ResourceState::Ready => State::Ready,
+        ResourceState::Unknown | ResourceState::WaitApplied => State::Unknown,
+        ResourceState::NotReady if health.is_some_and(|health| health.error) => State::Failed,
+        ResourceState::NotReady => State::NotReady,
+        ResourceState::Orphaned => State::Removing,
+        ResourceState::Modified => State::Modified,
+        ResourceState::Missing => State::Missing,
+    };
+    let unready = health.map(|health| health.message.join(", "));
+    let mut node = Node { object: object.clone(), state, ..Node::default() };
+    if let Some(news) =
+        unready.as_ref().filter(|_| object.kind == "Rollout" && object.api_version.starts_with("ballast.dev/"))
+    {
+        let verb = if news.contains("until promoted") { "promote" } else { "status" };
+        node.next = format!("ballast rollout {verb} {} -n {}{elsewhere}", object.name, object.namespace);
+    }
+    let obstacle = modified.map(|entry| entry.message.clone()).filter(|message| !message.is_empty());
+    node.causes = modified.map(difference).into_iter().chain(obstacle).chain(unready).collect();
+    node
+}
+
+fn difference(entry: &ModifiedStatus) -> String {
+    fn paths(patch: &Value, above: &str) -> Vec<String> {
+        let Some(map) = patch.as_object().filter(|map| !map.is_empty()) else { return vec![above.into()] };
+        map.iter().flat_map(|(key, inner)| paths(inner, format!("{above}.{key}").trim_start_matches('.'))).collect()
+    }
+    match (entry, serde_json::from_str::<Value>(&entry.patch)) {
+        (ModifiedStatus { exist: true, .. }, _) => "it exists, but is not this bundle's".into(),
+        (ModifiedStatus { missing: true, .. }, _) => "it is in Git, but not in the cluster".into(),
+        (ModifiedStatus { delete: true, .. }, _) => "it has left Git, but is still in the cluster".into(),
+        (_, Ok(patch)) if entry.patch != "{}" => format!("differs from Git in {}", some_of(paths(&patch, ""), ", ")),
+        _ => "differs from Git".into(),
+    }
+}
+
+fn message(kind: ConditionType, conditions: &[Condition]) -> Option<String> {
+    kind.find(conditions).map(|condition| condition.message.clone()).filter(|message| !message.is_empty())
+}
+
+fn identity(object: &impl ResourceExt) -> (&str, &str) {
+    let meta = object.meta();
+    (meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+}
+
+fn reference(kind: &str, namespace: &str, name: &str) -> ResourceRef {
+    let api_version = "fleet.cattle.io/v1alpha1".into();
+    ResourceRef { api_version, kind: kind.into(), namespace: namespace.into(), name: name.into() }
+}
+
+fn order(object: &ResourceRef) -> (&str, String) {
+    (&object.kind, qualified_name(&object.namespace, &object.name))
+}

@@ -1,0 +1,95 @@
+//! Resources counted by state, for metrics. Every state is listed, also at zero, so that no series comes or goes.
+
+use super::{
+    history::{failure, is_ready},
+    rollup::total_counts,
+    state_of,
+};
+use crate::{
+    api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, Rollout, RolloutPhase, Summary},
+    text::count,
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Census {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub counts: Vec<(&'static str, i64)>,
+}
+
+impl Census {
+    fn tally<'a>(
+        name: &'static str,
+        help: &'static str,
+        states: &[&'static str],
+        members: impl Iterator<Item = &'a str>,
+    ) -> Self {
+        let members: Vec<&str> = members.collect();
+        let number = |state| count(members.iter().filter(|member| **member == state).count());
+        Self { name, help, counts: states.iter().map(|state| (*state, number(*state))).collect() }
+    }
+
+    pub fn of_repos(repos: &[&GitRepo]) -> Self {
+        let state = |repo: &&GitRepo| match &repo.status {
+            Some(status) if is_ready(status) => "Ready",
+            Some(status) if failure(status).is_some() => "Failed",
+            _ => "NotReady",
+        };
+        Self::tally("gitrepos", "GitRepos by state.", &["Ready", "NotReady", "Failed"], repos.iter().map(state))
+    }
+
+    pub fn of_held_releases(bundles: &[&Bundle]) -> Self {
+        let holds = bundles.iter().filter_map(|bundle| ConditionType::Held.find(&bundle.status.as_ref()?.conditions));
+        let help = "Staged releases that wait, or have been halted.";
+        Self::tally("held_releases", help, &["Waiting", "Halted"], holds.map(|held| held.reason.as_str()))
+    }
+
+    pub fn of_clusters(clusters: &[&Cluster]) -> Self {
+        let states = clusters.iter().map(|cluster| if cluster.is_silent() { "Silent" } else { "Connected" });
+        Self::tally("clusters", "Clusters by whether they are heard from.", &["Connected", "Silent"], states)
+    }
+
+    pub fn of_rollouts(rollouts: &[&Rollout]) -> Self {
+        let state = |rollout: &&Rollout| {
+            let Some(status) = &rollout.status else { return "Progressing" };
+            let has = |kind: ConditionType| kind.find(&status.conditions).is_some();
+            match status.phase {
+                _ if has(ConditionType::Overloaded) => "Overloaded",
+                Some(RolloutPhase::Degraded) => "Degraded",
+                _ if has(ConditionType::Held) => "Held",
+                Some(RolloutPhase::Healthy) => "Healthy",
+                Some(RolloutPhase::Paused) => "Paused",
+                Some(RolloutPhase::Progressing) | None => "Progressing",
+            }
+        };
+        let states = ["Healthy", "Progressing", "Paused", "Held", "Degraded", "Overloaded"];
+        Self::tally("rollouts", "Rollouts by state.", &states, rollouts.iter().map(state))
+    }
+
+    /// The BundleDeployments, and their objects.
+    pub fn of_deployments(deployments: &[&BundleDeployment]) -> [Self; 2] {
+        let (mut summary, objects) = (Summary::default(), total_counts(deployments.iter().copied()));
+        for deployment in deployments {
+            summary.count(state_of(deployment));
+        }
+        let by_state = vec![
+            ("Ready", summary.ready),
+            ("NotReady", summary.not_ready),
+            ("OutOfSync", summary.out_of_sync),
+            ("Modified", summary.modified),
+            ("WaitApplied", summary.wait_applied),
+            ("ErrApplied", summary.err_applied),
+        ];
+        let objects = vec![
+            ("Ready", objects.ready),
+            ("NotReady", objects.not_ready),
+            ("Modified", objects.modified),
+            ("Missing", objects.missing),
+            ("Orphaned", objects.orphaned),
+        ];
+        [
+            Self { name: "bundle_deployments", help: "BundleDeployments by state.", counts: by_state },
+            Self { name: "objects", help: "Deployed objects by state.", counts: objects },
+        ]
+    }
+}

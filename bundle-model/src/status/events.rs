@@ -1,0 +1,202 @@
+//! The transitions that are worth a Kubernetes Event. Each is a difference between two statuses, and
+//! a status is written over exactly the one before, so none is announced twice.
+
+use std::fmt;
+
+use super::history::source_fault;
+use crate::{
+    api::{
+        BundleDeploymentStatus, BundleState, BundleStatus, ClusterStatus, Condition, ConditionType, GitRepoStatus,
+        Outcome, RolloutPhase, RolloutStatus,
+    },
+    deploy::is_dependency_wait,
+    text::clip,
+};
+
+/// The API server's own limit.
+const MAX_NOTE: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    NewCommit,
+    CommitReady,
+    CommitFailed,
+    FetchFailed,
+    FetchRestored,
+    ReleaseHalted,
+    Deployed,
+    DeployFailed,
+    ObjectFailed,
+    Drifted,
+    DriftCorrected,
+    DriftResolved,
+    RolloutStarted,
+    RolloutStepCompleted,
+    RolloutPaused,
+    RolloutHeld,
+    RolloutOverloaded,
+    RolloutDegraded,
+    RolloutCompleted,
+    ClusterSilent,
+    ClusterConnected,
+}
+
+impl Reason {
+    pub fn is_warning(self) -> bool {
+        matches!(
+            self,
+            Self::CommitFailed
+                | Self::FetchFailed
+                | Self::ReleaseHalted
+                | Self::DeployFailed
+                | Self::ObjectFailed
+                | Self::Drifted
+                | Self::RolloutOverloaded
+                | Self::RolloutDegraded
+                | Self::ClusterSilent
+        )
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub reason: Reason,
+    pub note: String,
+}
+
+impl Event {
+    pub fn new(reason: Reason, note: impl AsRef<str>) -> Self {
+        Self { reason, note: clip(note.as_ref(), MAX_NOTE) }
+    }
+}
+
+/// A status whose changes are announced.
+pub trait Eventful: Default {
+    /// What is so now, in words that stay the same for as long as it does.
+    fn facts(&self) -> Vec<Fact>;
+
+    /// What came true between two statuses.
+    fn events_since(&self, before: &Self) -> Vec<Event> {
+        let known = before.facts();
+        let was = |reason, subject: Option<&str>| {
+            known.iter().any(|fact| fact.event.reason == reason && subject.is_none_or(|it| fact.subject == it))
+        };
+        let is_news = |fact: &Fact| {
+            !was(fact.event.reason, Some(&fact.subject)) && fact.ends.is_none_or(|trouble| was(trouble, None))
+        };
+        self.facts().into_iter().filter(is_news).map(|fact| fact.event).collect()
+    }
+}
+
+pub struct Fact {
+    event: Event,
+    /// Tells it from another fact of the same reason. A new note alone is no transition.
+    subject: String,
+    /// It is news only as the end of this trouble.
+    ends: Option<Reason>,
+}
+
+impl Fact {
+    fn new(reason: Reason, subject: impl Into<String>, note: impl AsRef<str>) -> Self {
+        Self { event: Event::new(reason, note), subject: subject.into(), ends: None }
+    }
+
+    fn ending(trouble: Reason, reason: Reason, note: &str) -> Self {
+        Self { ends: Some(trouble), ..Self::new(reason, "", note) }
+    }
+
+    fn while_present(kind: ConditionType, conditions: &[Condition], reason: Reason) -> Option<Self> {
+        kind.find(conditions).map(|condition| Self::new(reason, "", &condition.message))
+    }
+}
+
+impl Eventful for GitRepoStatus {
+    fn facts(&self) -> Vec<Fact> {
+        let mut facts = vec![match source_fault(self) {
+            Some(cause) => Fact::new(Reason::FetchFailed, "", cause),
+            None => Fact::ending(Reason::FetchFailed, Reason::FetchRestored, "the remote answers again"),
+        }];
+        if let Some(head) = self.history.first() {
+            let about =
+                |reason, news: &str| Fact::new(reason, &head.commit, format!("commit {:.7} {news}", head.commit));
+            facts.push(about(Reason::NewCommit, "was fetched"));
+            match head.outcome {
+                Outcome::Ready => facts.push(about(Reason::CommitReady, "is ready")),
+                Outcome::Failed => facts.push(about(Reason::CommitFailed, &format!("failed: {}", head.message))),
+                Outcome::Progressing | Outcome::Superseded => {}
+            }
+        }
+        facts
+    }
+}
+
+impl Eventful for BundleStatus {
+    fn facts(&self) -> Vec<Fact> {
+        let halt = ConditionType::Held.find(&self.conditions).filter(|held| held.reason == "Halted");
+        halt.map(|held| Fact::new(Reason::ReleaseHalted, "", &held.message)).into_iter().collect()
+    }
+}
+
+impl Eventful for BundleDeploymentStatus {
+    fn facts(&self) -> Vec<Fact> {
+        let release = &self.release;
+        let deployed =
+            (!release.is_empty()).then(|| Fact::new(Reason::Deployed, release, format!("applied {release}")));
+        let failed = ConditionType::Deployed.complaint(&self.conditions).filter(|cause| !is_dependency_wait(cause));
+        let failed = failed.map(|cause| Fact::new(Reason::DeployFailed, self.observed_generation.to_string(), cause));
+        let broken = self.non_ready_status.iter().find(|entry| entry.summary.error);
+        let broken = broken.map(|entry| Fact::new(Reason::ObjectFailed, "", entry.to_string()));
+        // What is missing from a version that is still being applied has not drifted.
+        let is_applied = matches!(
+            self.display.state,
+            Some(BundleState::Ready | BundleState::NotReady | BundleState::OutOfSync | BundleState::Modified)
+        );
+        let drift = is_applied.then(|| match self.modified_status.iter().find(|entry| !entry.delete) {
+            Some(entry) => Fact::new(Reason::Drifted, "", entry.to_string()),
+            None => Fact::ending(Reason::Drifted, Reason::DriftResolved, "every object is as in Git again"),
+        });
+        [deployed, failed, broken, drift].into_iter().flatten().collect()
+    }
+}
+
+impl Eventful for ClusterStatus {
+    fn facts(&self) -> Vec<Fact> {
+        vec![match ConditionType::Connected.complaint(&self.conditions) {
+            Some(cause) => Fact::new(Reason::ClusterSilent, "", cause),
+            None => Fact::ending(Reason::ClusterSilent, Reason::ClusterConnected, "its agent is heard from"),
+        }]
+    }
+}
+
+impl Eventful for RolloutStatus {
+    fn facts(&self) -> Vec<Fact> {
+        let (hash, step) = (&self.current_pod_hash, self.current_step_index);
+        let (attempt, is_updating) = (format!("{hash}/{}", self.attempt), *hash != self.stable_rs && !self.abort);
+        let fact = |holds: bool, reason, subject: &str, note: String| holds.then(|| Fact::new(reason, subject, note));
+        let is = |phase| self.phase == Some(phase);
+        let position = format!("{attempt}/{step}");
+        [
+            fact(is_updating, Reason::RolloutStarted, &attempt, format!("updating to revision {hash}")),
+            fact(is_updating && step > 0, Reason::RolloutStepCompleted, &position, format!("step {step} is complete")),
+            fact(is(RolloutPhase::Paused), Reason::RolloutPaused, &position, self.message.clone()),
+            fact(is(RolloutPhase::Degraded), Reason::RolloutDegraded, &attempt, self.message.clone()),
+            fact(
+                !hash.is_empty() && *hash == self.stable_rs,
+                Reason::RolloutCompleted,
+                hash,
+                format!("revision {hash} is stable"),
+            ),
+            Fact::while_present(ConditionType::Held, &self.conditions, Reason::RolloutHeld),
+            Fact::while_present(ConditionType::Overloaded, &self.conditions, Reason::RolloutOverloaded),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}

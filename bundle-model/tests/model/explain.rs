@@ -1,0 +1,139 @@
+use std::time::Duration;
+
+use bundle_model::{
+    api::{BundleDeploymentStatus, GitRepo},
+    deploy::Exemption,
+    explain::{Comparison, Course, Mask, pod_trouble, preview::repos_reached},
+    manifest::Manifest,
+    status::{Eventful, Reason},
+};
+use serde_json::{Value, json};
+
+fn repo(status: &Value) -> GitRepo {
+    let mut all = json!({"observedGeneration": 1, "commit": "aaaaaaa1", "pollingCommit": "aaaaaaa1"});
+    bundle_model::object::merge(&mut all, status);
+    serde_json::from_value(json!({"metadata": {"generation": 1}, "spec": {}, "status": all})).unwrap()
+}
+
+#[test]
+fn only_a_failure_that_stands_ends_a_wait() {
+    let bundle = |state: &str, message: &str| json!({"name": "b", "bundleState": state, "message": message});
+    let (failed, dependent) =
+        (bundle("ErrApplied", "no such kind"), bundle("ErrApplied", "dependent bundle(s) are not ready: [a]"));
+    let with = |objects: &str, entry: Value| json!({"name": "a", "bundleState": if objects == "modifiedStatus" { "Modified" } else { "NotReady" }, objects: [entry]});
+    let starting = with("nonReadyStatus", json!({"summary": {"transitioning": true}}));
+    let cases = [
+        (json!([failed]), Some(5)),
+        (json!([starting, failed]), Some(60)),
+        (json!([starting, dependent]), None),
+        (json!([with("nonReadyStatus", json!({"summary": {"error": true}})), dependent]), Some(5)),
+        (json!([with("modifiedStatus", json!({"patch": "{}"}))]), Some(5)),
+        (json!([with("modifiedStatus", json!({"delete": true}))]), None),
+        (json!([bundle("OutOfSync", "")]), None),
+    ];
+    for (bundles, seconds) in cases {
+        let ending = Course::of(&repo(&json!({"summary": {"nonReadyResources": bundles}})), Some("aaaaaaa")).ending;
+        assert_eq!(
+            ending.map(|it| (it.outcome.is_ok(), it.after)),
+            seconds.map(|s| (false, Duration::from_secs(s))),
+            "{bundles}"
+        );
+    }
+}
+
+#[test]
+fn a_ready_status_answers_only_for_its_own_commit_spec_and_fetch() {
+    let is_over = |status: Value, wanted| {
+        let mut repo = repo(&status);
+        repo.status.as_mut().unwrap().conditions =
+            serde_json::from_value(json!([{"type": "Ready", "status": "True"}])).unwrap();
+        Course::of(&repo, wanted).ending.is_some_and(|ending| ending.after.is_zero())
+    };
+    assert!(is_over(json!({}), Some("aaaaaaa")) && is_over(json!({}), None));
+    assert!(!is_over(json!({}), Some("bbbbbbb")));
+    assert!(!is_over(json!({"history": [{"commit": "bbbbbbb1", "outcome": "Ready"}]}), Some("bbbbbbb")));
+    assert!(!is_over(json!({"observedGeneration": 0}), None));
+    assert!(!is_over(json!({"lastWebhookTime": "now"}), None));
+}
+
+#[test]
+fn an_event_marks_a_transition_and_not_a_new_message() {
+    let status = |state: &str, modified: Value| -> BundleDeploymentStatus {
+        serde_json::from_value(json!({"display": {"state": state}, "modifiedStatus": modified})).unwrap()
+    };
+    let story = [
+        (status("WaitApplied", json!([{"missing": true}])), vec![]),
+        (status("Ready", json!([])), vec![]),
+        (status("Modified", json!([{"patch": "1"}])), vec![Reason::Drifted]),
+        (status("Modified", json!([{"patch": "2"}])), vec![]),
+        (status("Ready", json!([])), vec![Reason::DriftResolved]),
+        (status("Modified", json!([{"delete": true}])), vec![]),
+    ];
+    story.into_iter().fold(BundleDeploymentStatus::default(), |before, (after, expected)| {
+        assert_eq!(
+            after.events_since(&before).iter().map(|event| event.reason).collect::<Vec<_>>(),
+            expected,
+            "{after:?}"
+        );
+        after
+    });
+}
+
+#[test]
+fn a_value_from_a_secret_is_masked_and_so_is_whatever_took_its_place() {
+    let object =
+        |url: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"url": url}});
+    let with_secret = |secret: &str| Manifest {
+        secrets: vec![secret.into()],
+        ..Manifest::from_document(object(&format!("db://{secret}@host")), "").unwrap().remove(0)
+    };
+    let shown = |manifest: &Manifest, earlier, live: &str| {
+        let (live, mask) = (object(live), Mask::of(manifest, earlier));
+        let comparison = Comparison {
+            live: &live,
+            desired: &manifest.body,
+            prediction: None,
+            exemption: &Exemption::default(),
+            mask: &mask,
+        };
+        comparison.changes().into_iter().map(|change| json!([change.live, change.git])).collect::<Value>()
+    };
+    assert_eq!(shown(&with_secret("new-one"), None, "db://by-hand@host"), json!([["***", "db://***@host"]]));
+    let plain = Manifest::from_document(object("none"), "").unwrap().remove(0);
+    assert_eq!(shown(&plain, Some(&with_secret("old-one")), "db://old-one@host"), json!([["db://***@host", "none"]]));
+}
+
+#[test]
+fn a_pod_says_what_holds_it_up() {
+    let trouble = |status: Value| pod_trouble(&[json!({"metadata": {"name": "p"}, "status": status})]);
+    let container = |state: Value| json!({"phase": "Running", "containerStatuses": [{"name": "main", "state": state}]});
+    let unscheduled =
+        json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no node"});
+    assert_eq!(
+        trouble(container(json!({"waiting": {"reason": "ErrImagePull", "message": "not found"}}))).unwrap(),
+        "pod p: ErrImagePull: not found"
+    );
+    assert_eq!(
+        trouble(container(json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}))).unwrap(),
+        "pod p: main exited with 137 (OOMKilled)"
+    );
+    assert_eq!(
+        trouble(json!({"phase": "Pending", "conditions": [unscheduled]})).unwrap(),
+        "pod p: Unschedulable: no node"
+    );
+    assert_eq!(trouble(container(json!({"running": {}}))), None);
+}
+
+#[test]
+fn a_working_tree_reaches_the_repos_of_its_remote_in_any_spelling() {
+    let repo = |url: &str, branch: &str| -> GitRepo {
+        serde_json::from_value(json!({"metadata": {}, "spec": {"repo": url, "branch": branch}})).unwrap()
+    };
+    let (main, staging) =
+        (repo("https://git.example.com/a/shop", "main"), repo("https://git.example.com/a/shop", "staging"));
+    let (other, remotes) =
+        (repo("https://git.example.com/a/other", "main"), ["git@git.example.com:a/Shop.git".to_owned()]);
+    assert_eq!(repos_reached(&[&main, &other], &remotes, "feature"), [&main]);
+    assert_eq!(repos_reached(&[&main, &staging], &remotes, "staging"), [&staging]);
+    assert!(repos_reached(&[&main, &staging], &remotes, "feature").is_empty());
+}

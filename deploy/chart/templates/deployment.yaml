@@ -1,0 +1,104 @@
+{{- $downstream := eq .Values.role "downstream" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: ballast
+  namespace: {{ .Release.Namespace }}
+  labels:
+    app.kubernetes.io/name: ballast
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: ballast
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ballast
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      serviceAccountName: ballast
+      {{- range $key, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- if $value }}
+      {{ $key }}: {{ toJson $value }}
+      {{- end }}
+      {{- end }}
+      terminationGracePeriodSeconds: 15
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: ballast
+          image: {{ .Values.image | default (print "ballast:" .Chart.AppVersion) | quote }}
+          args:
+            - run
+            {{- if $downstream }}
+            - --role=downstream
+            - --hub-kubeconfig=/etc/ballast/hub/kubeconfig
+            - --listen=0.0.0.0:8080
+            {{- else }}
+            - --listen=0.0.0.0:8080
+            - --webhook-listen=0.0.0.0:8081
+            {{- end }}
+            {{- if eq .Values.role "hub" }}
+            - --role=hub
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: 8080
+            {{- if not $downstream }}
+            - name: webhook
+              containerPort: 8081
+            {{- end }}
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: http
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: http
+            periodSeconds: 3
+            timeoutSeconds: 3
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            {{- if $downstream }}
+            - name: hub
+              mountPath: /etc/ballast/hub
+              readOnly: true
+            {{- end }}
+            - name: scratch
+              mountPath: /tmp
+      volumes:
+        {{- if $downstream }}
+        - name: hub
+          secret:
+            secretName: hub-kubeconfig
+        {{- end }}
+        - name: scratch
+          emptyDir:
+            sizeLimit: 4Gi

@@ -1,0 +1,14 @@
+{{- if ne .Values.role "downstream" }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: ballast-webhook
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    app.kubernetes.io/name: ballast
+  ports:
+    - name: http
+      port: 80
+      targetPort: webhook
+{{- end }}

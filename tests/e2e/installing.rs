@@ -1,0 +1,168 @@
+//! `ballast install` and `uninstall`, and the files of `deploy`.
+
+use std::{collections::BTreeMap, path::Path};
+
+use ballast_harness::{Run, Sandbox, Tools};
+
+use crate::{canaries::*, fixtures::*};
+
+const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+
+fn run(sandbox: &Sandbox, program: &str, line: &str) -> Result<Run> {
+    let program = if program == "ballast" { Path::new(BINARY) } else { Tools::get()?.path(program)? };
+    Run::of(sandbox.command(program).args(line.split(' ').map(|word| word.replace("DEPLOY", DEPLOY))))
+}
+
+fn objects(run: Run) -> Result<BTreeMap<String, Value>> {
+    let documents =
+        bundle_model::yaml::documents(run.expect(0, &[])?.out.as_bytes())?.into_iter().map(|document| document.value);
+    Ok(documents
+        .map(|object| (format!("{} {}", object.text("/kind"), object.text("/metadata/name")), object))
+        .collect())
+}
+
+#[test]
+fn the_checked_in_files_are_current() -> Result<()> {
+    for (command, file) in [("crds", "crds/crds.yaml"), ("schema", "fleet.schema.json")] {
+        let is_current =
+            run(&Sandbox::new()?, "ballast", command)?.out == std::fs::read_to_string(Path::new(DEPLOY).join(file))?;
+        assert!(is_current, "run: cargo run --bin ballast {command} > deploy/{file}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_binary_the_kustomizations_and_the_chart_agree_in_every_role() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let foundations = objects(run(&sandbox, "kustomize", "build DEPLOY/crds")?)?;
+    for (role, folder) in [("standalone", ""), ("hub", "hub"), ("downstream", "downstream")] {
+        let mut expected = foundations.clone();
+        expected.extend(objects(run(&sandbox, "kustomize", &format!("build DEPLOY/{folder}"))?)?);
+        let exported = objects(run(&sandbox, "ballast", &format!("install --export --role {role}"))?)?;
+        let mut chart = objects(run(
+            &sandbox,
+            "helm",
+            &format!("template any DEPLOY/chart -n ballast-system --include-crds --set role={role}"),
+        )?)?;
+        chart.extend(foundations.clone().into_iter().filter(|(name, _)| name.starts_with("Namespace")));
+        for found in [exported, chart] {
+            assert_eq!(found.keys().collect::<Vec<_>>(), expected.keys().collect::<Vec<_>>(), "{role}");
+            for (name, object) in &found {
+                assert_eq!(*object, expected[name], "{role}: {name}");
+            }
+        }
+    }
+    let chart = objects(run(
+        &sandbox,
+        "helm",
+        "template any DEPLOY/chart -n ops --set role=hub,image=own:1,extraArgs={--renderers=4}",
+    )?)?;
+    let exported =
+        objects(run(&sandbox, "ballast", "install --export -n ops --role hub --image own:1 -- --renderers=4")?)?;
+    for (name, object) in &chart {
+        assert_eq!(*object, exported[name], "{name}");
+    }
+    assert_eq!(foundations.len(), 11);
+    assert!(
+        run(&sandbox, "ballast", "install --export")?.mentions(concat!("image: ballast:", env!("CARGO_PKG_VERSION")))
+    );
+    run(&sandbox, "ballast", "install --export -- --nope")?.expect(1, &["would refuse those flags", "--nope"]).map(drop)
+}
+
+/// Helm checks values against a JSON Schema, so it serves as the validator.
+#[test]
+fn a_validator_holds_fleet_yaml_to_the_schema() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    sandbox.write("chart/Chart.yaml", CHART)?;
+    sandbox.write("chart/values.schema.json", run(&sandbox, "ballast", "schema")?.out)?;
+    let check = |options: &str| {
+        sandbox.write("chart/values.yaml", options).and_then(|_| run(&sandbox, "helm", "template chart"))
+    };
+    let canary = json!({"deployment": "web", "steps": [{"setWeight": 20}, {"pause": {"duration": "5m"}}]});
+    let good = json!({
+        "x-shared": 1,
+        "helm": {"version": 1.2, "values": {"any": ["thing"]}},
+        "rolloutStrategy": {"maxUnavailable": "10%", "autoPartitionSize": 3},
+        "targetCustomizations": [{"clusterSelector": {}, "canary": [canary]}],
+    });
+    check(&good.to_string())?.expect(0, &[])?;
+    check("helm: {releasname: a}")?.expect(1, &["releasname"])?;
+    check("targetCustomizations: [{doNotDeploy: maybe}]")?.expect(1, &["doNotDeploy"]).map(drop)
+}
+
+#[test]
+fn kubectl_explain_has_a_description_for_every_field() {
+    fn undescribed(schema: &Value, path: &str, found: &mut Vec<String>) {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            found.extend(field.text("/description").is_empty().then(|| format!("{path}.{name}")));
+            undescribed(field, &format!("{path}.{name}"), found);
+        }
+        ["items", "additionalProperties"]
+            .iter()
+            .filter_map(|key| schema.get(key))
+            .for_each(|inner| undescribed(inner, path, found));
+    }
+    let mut found = Vec::new();
+    for crd in bundle_model::api::crds() {
+        undescribed(&json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"], &crd.spec.names.kind, &mut found);
+    }
+    assert_eq!(found, [""; 0]);
+}
+
+#[test]
+fn install_waits_for_the_agent_keeps_its_settings_and_leaves_a_real_fleet_alone() -> Result<()> {
+    let world = World::without_agent(Path::new(BINARY))?;
+    world.kubectl("delete crds --all")?;
+    world.cli("status")?.expect(1, &["not installed", "ballast install"])?;
+    let theirs = loose_crd("fleet.cattle.io", "v1alpha1", "GitRepo");
+    world.apply(&theirs)?;
+    for line in ["install", "uninstall --purge"] {
+        world.cli(line)?.expect(1, &["Fleet's own CRDs", "gitrepos.fleet.cattle.io"])?;
+    }
+    assert_eq!(world.kubectl("get crds -o name")?.lines().count(), 1);
+    world.kubectl_with("delete", &theirs)?;
+
+    world.kubelet.hold("absent:1");
+    world.cli("install --image absent:1 --timeout 3s")?.expect(1, &["is not ready after 3s", "--image"])?;
+    world.cli("install --image own:1 --role hub -- --renderers=4")?.expect(0, &["Ballast is ready"])?;
+    let installed = world.object("deployment/ballast-system/ballast");
+    assert_eq!((&installed["status"]["availableReplicas"], &installed["status"]["replicas"]), (&json!(1), &json!(1)));
+    world.cli("install")?.expect(0, &["ballast cluster add"])?;
+    assert_eq!(world.object("deployment/ballast-system/ballast")["spec"], installed["spec"]);
+    world.cli("install -n other")?.expect(1, &["installed in ballast-system"])?;
+
+    world.cli("uninstall")?.expect(0, &["The agent is removed"])?;
+    assert!(!world.exists("deployment/ballast-system/ballast") && !world.exists("clusterrole/ballast"));
+    assert!(world.exists("crd/gitrepos.fleet.cattle.io"));
+    Ok(())
+}
+
+#[test]
+fn uninstall_frees_our_resources_and_deletes_no_workload() -> Result<()> {
+    let canary = rollout("web:1", 1, &json!({"stableService": "web"}));
+    let (mut world, _) =
+        deployed(&[("all.yaml", &documents(&[&deployment("plain", "web:1", &json!({})), &canary, SERVICE]))])?;
+    world.cli("uninstall --purge")?.expect(1, &["pods of these Rollouts: default/web"])?;
+    world.cli("uninstall")?.expect(1, &["still runs"])?;
+    let finalizers =
+        || world.kubectl("get gitrepos,bundles,bundledeployments,rollouts -A -o jsonpath={..finalizers[*]}");
+    assert_eq!(finalizers()?.split(' ').count(), 4);
+
+    world.patch(
+        "gitrepo app -n fleet-local",
+        &json!([{"op": "add", "path": "/metadata/finalizers/-", "value": "example.com/other"}]),
+    )?;
+    world.agent.take().unwrap().terminate()?;
+    world.cli("uninstall")?.expect(0, &["off 4 resources"])?;
+    assert_eq!(
+        world.kubectl("get gitrepos,bundles,bundledeployments,rollouts -A -o jsonpath={..finalizers[*]}")?,
+        "example.com/other"
+    );
+    assert!(world.exists("rollout/web"));
+
+    world.kubectl("delete rollout web")?;
+    world.cli("uninstall --purge")?.expect(0, &["The CRDs are deleted"])?;
+    world.await_absent(&path("crd/bundledeployments.fleet.cattle.io"))?;
+    assert!(world.exists("deployment/plain") && world.exists("service/web"));
+    Ok(())
+}

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Installs the last commit from a Git URL and from `cargo package` output, and has each binary deploy
+# a repository, outside the checkout. It builds the agent twice, so CI runs only its first steps.
+#
+#   tests/packaging.sh             everything
+#   tests/packaging.sh --contents  only that the packages hold every file that the source embeds
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$checkout"
+
+cargo package --quiet --locked --allow-dirty --no-verify --workspace --exclude ballast-harness --target-dir "$work"
+for crate in "$work"/package/*.crate; do
+  tar -xzf "$crate" -C "$work"
+done
+agent=$(echo "$work"/ballast-[0-9]*) model=$(echo "$work"/bundle-model-[0-9]*)
+for file in $(grep -oh 'file!("[^"]*")' "$agent/src/cli/install/manifests.rs" | cut -d'"' -f2); do
+  cmp "$agent/deploy/$file" "deploy/$file"
+done
+if [[ ${1:-} == --contents ]]; then exit; fi
+
+install=(cargo install --debug --target-dir "${PACKAGING_TARGET_DIR:-$work/target}")
+(cd "$work" && "${install[@]}" --root git --locked --git "file://$checkout" ballast)
+# The model is in no registry, so its own package stands in.
+(cd "$work" && "${install[@]}" --root crate --path "$agent" --config "patch.crates-io.bundle-model.path='$model'")
+for source in git crate; do
+  (cd "$work" && "$source/bin/ballast" install --export | grep 'kind: Deployment')
+  cargo demo --binary "$work/$source/bin/ballast"
+done
