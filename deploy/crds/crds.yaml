@@ -243,7 +243,9 @@ spec:
                 description: The commit that was last split into bundles.
                 type: string
               conditions:
-                description: Ready, Accepted, GitPolling, Reconciling, Stalled and Supported.
+                description: >-
+                  Ready, Accepted, GitPolling, Reconciling and Stalled; Held and Supported when
+                  they have something to say.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -299,6 +301,9 @@ spec:
                     description: The worst state, or GitUpdating.
                     type: string
                 type: object
+              failure:
+                description: The first thing that has gone wrong, as opposed to being unfinished.
+                type: string
               gitJobStatus:
                 description: The outcome of the last fetch and scan.
                 enum:

@@ -24,11 +24,11 @@ groups:
           summary: "{{ $value }} BundleDeployments are {{ $labels.state }}, and some have been for an hour."
           description: "ballast status -A"
       - alert: BallastDrift
-        expr: ballast_objects{state="Modified"} > 0
+        expr: ballast_objects{state=~"Modified|Missing"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} objects differ from Git."
+          summary: "{{ $value }} objects are {{ $labels.state }}."
           description: "ballast drift -A"
       - alert: BallastDriftFight
         expr: increase(ballast_drift_corrections_total[1h]) > 10

@@ -32,7 +32,10 @@ fn report_17_19_a_canary_is_never_drift_and_correction_never_disturbs_it() -> Re
     world.await_ready("app", &commit)?;
     assert!(!world.exists("deployment/web"));
 
-    repo.write("templates/web.yaml", four("web:2"))?.push()?;
+    world.cli("drift app")?.expect(0, &[])?;
+    repo.write("templates/web.yaml", four("web:2"))?;
+    world.cli("diff work/app")?.expect(1, &["~ change Rollout default/web", "1 to change."])?;
+    repo.push()?;
     let paused = "rollout.ballast.dev default/web [progressing] step 2/2, weight 50; paused until promoted";
     let await_pause = || {
         world.await_deployment("app", |_, status| {
@@ -41,6 +44,7 @@ fn report_17_19_a_canary_is_never_drift_and_correction_never_disturbs_it() -> Re
     };
     await_pause()?;
     await_sets(&world, &["web:1=2", "web:2=2"])?;
+    world.cli("drift app")?.expect(0, &[])?;
     let selected = world.object("service/web").pointer(SELECTED).cloned().unwrap();
 
     let audit = world.audit()?;

@@ -51,6 +51,11 @@ fn case_07_one_value_among_twenty_is_one_path_with_both_values_and_a_rule_that_w
     world.cli("drift app")?.expect(0, &["env[name=EXTRA]  (added; not drift)", "No drift"])?;
     assert_eq!(world.object("deployment/web").text("/spec/template/spec/containers/0/env/7/value"), "live");
 
+    // A second rule goes under the first.
+    world.kubectl("set env deployment/web V8=live")?;
+    world.await_state("app", Modified)?;
+    paste(format!("{}\n{}", std::fs::read_to_string(repo.work.join("fleet.yaml"))?, offered_rule(&world)?))?;
+
     // With one variable gone, an index no longer names the same one on both sides.
     repo.remove("fleet.yaml")?.push()?;
     world.await_state("app", Modified)?;
@@ -140,6 +145,7 @@ fn status_gives_the_cause_of_a_drift_a_failed_render_and_a_held_canary() -> Resu
     ];
     wait_for("all three causes", || world.cli("status")?.expect(0, &causes))?;
     watcher.await_log("function \"nope\" not defined")?;
+    world.cli("rollout list")?.expect(0, &["default/web  Progressing: step 1/2"])?;
     let tree = world.cli("status -A -o json")?.json()?;
     assert_eq!(tree.text("/items/0/children/2/children/0/next"), "ballast drift app-plain");
 
@@ -229,6 +235,13 @@ fn diff_foretells_what_the_push_then_does() -> Result<()> {
         .cli("diff work/app")?
         .expect(2, &["b/fleet.yaml:", "! fail ConfigMap default/typo", "typo.yaml:1", ".date"])?;
     assert!(!run.mentions("prune"), "{run:?}");
+    // Nor is a push that has arrived, but failed, one with nothing to do.
+    repo.write("b/fleet.yaml", "defaultNamespace: new")?.push()?;
+    await_error(&world, "app-a", ".date")?;
+    repo.write("b/lost.yaml", config_map("lost", "1").replace("lost", "lost\n  namespace: nowhere"))?;
+    world
+        .cli("diff work/app")?
+        .expect(2, &["has not finished", "! fail ConfigMap default/typo", "nowhere does not exist"])?;
     let other = world.git.create("other")?;
     other.write("cm.yaml", config_map("other", "1"))?;
     world.cli("diff work/other")?.expect(2, &["no GitRepo follows", "fleet-local/app", "--repo"])?;
@@ -255,8 +268,17 @@ fn validate_gives_each_fault_its_file_and_line_with_no_cluster() -> Result<()> {
     };
     repo.write("good/fleet.yaml", "")?.write("good/cm.yaml", config_map("good", "1"))?;
     validate(&[])?.expect(0, &["0 errors, 0 warnings in 1 bundle"])?;
-    repo.write("typo/fleet.yaml", "\ndefaultNamespac: a")?.write("typo/cm.yaml", config_map("good", "1"))?;
-    validate(&[])?.expect(0, &["also in the bundle app-good", "typo/fleet.yaml:2: warning:", "defaultNamespace"])?;
+    repo.write("typo/fleet.yaml", "\ndefaultNamespac: a\ndiff: {}\ndiff: {}")?
+        .write("typo/cm.yaml", config_map("good", "1"))?;
+    validate(&[])?.expect(
+        0,
+        &[
+            "also in the bundle app-good",
+            "typo/fleet.yaml:2: warning:",
+            "defaultNamespace",
+            "4: warning: diff is given twice",
+        ],
+    )?;
     validate(&["--strict"])?.expect(1, &[])?;
 
     let targets = "helm: {chart: inner, values: {size: 1}}\ntargetCustomizations:\n- {name: dev, clusterName: dev}\n\

@@ -124,7 +124,9 @@ fn install_waits_for_the_agent_keeps_its_settings_and_leaves_a_real_fleet_alone(
 
     world.kubelet.hold("absent:1");
     world.cli("install --image absent:1 --timeout 3s")?.expect(1, &["is not ready after 3s", "--image"])?;
-    world.cli("install --image own:1 --role hub -- --renderers=4")?.expect(0, &["Ballast is ready"])?;
+    world
+        .cli("install --image own:1 --role hub -- --cluster-label a=1 --cluster-label=b=1")?
+        .expect(0, &["Ballast is ready"])?;
     let installed = world.object("deployment/ballast-system/ballast");
     assert_eq!((&installed["status"]["availableReplicas"], &installed["status"]["replicas"]), (&json!(1), &json!(1)));
     world.cli("install")?.expect(0, &["ballast cluster add"])?;
@@ -134,6 +136,9 @@ fn install_waits_for_the_agent_keeps_its_settings_and_leaves_a_real_fleet_alone(
     world.cli("uninstall")?.expect(0, &["The agent is removed"])?;
     assert!(!world.exists("deployment/ballast-system/ballast") && !world.exists("clusterrole/ballast"));
     assert!(world.exists("crd/gitrepos.fleet.cattle.io"));
+    let kept = ["flags: --cluster-label=a=1 --cluster-label=b=2\n"];
+    assert!(world.cli("install -- --cluster-label=b=2")?.expect(0, &kept)?.mentions("ballast cluster add"));
+    assert!(!world.cli("install --export -n kube-system")?.mentions("pod-security"));
     Ok(())
 }
 

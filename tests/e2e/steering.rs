@@ -39,6 +39,11 @@ fn add_takes_a_private_repository_to_ready_and_changes_it_only_when_told() -> Re
     world.cli(&format!("add {with_login} --path other --overwrite"))?.expect(0, &["is ready"])?;
     assert!(!world.kubectl("get gitrepos -A -o yaml")?.contains("right-password") && world.exists("configmap/other"));
     assert_eq!(world.object("secret/fleet-local/shop-git").text("/metadata/ownerReferences/0/name"), "shop");
+
+    world.cli(&format!("add {url} --name lost -n default"))?.expect(1, &["--target-namespace"])?;
+    world.cli("remove shop")?.expect(1, &["--delete-workloads or --keep-workloads"])?;
+    world.cli("remove shop --keep-workloads")?.expect(0, &[])?;
+    assert!(world.exists("configmap/other") && world.kubectl("get gitrepos -A -o name")?.is_empty());
     Ok(())
 }
 
@@ -80,13 +85,23 @@ fn a_pipeline_learns_what_became_of_its_own_commit() -> Result<()> {
     assert_eq!(told, [(&*last, "Ready"), (&broken, "Failed"), (&held, "Superseded"), (&first, "Ready")]);
     world.cli("sync app --force --wait")?.expect(0, &["is ready"])?;
     assert_eq!(world.object("deployment/web")["spec"]["replicas"], 1);
+    world.add_repo("app", &repo.url, json!({"pollingInterval": "1h", "forceSyncGeneration": 1}))?;
+    wait(&first, "")?.expect(0, &["was ready"])?;
+    wait(&held, "")?.expect(1, &["before that was ready"])?;
     std::fs::remove_dir_all(&repo.remote)?;
     world.cli("sync app")?.expect(1, &["error: "]).map(drop)
 }
 
 #[test]
 fn kubectl_wait_is_never_satisfied_by_the_revision_before() -> Result<()> {
-    let (mut world, repo) = deployed(&[("web.yaml", &rollout("web:1", 1, &json!({})))])?;
+    let files = [
+        ("web.yaml", &*rollout("web:1", 1, &json!({}))),
+        ("extra/fleet.yaml", ""),
+        ("extra/cm.yaml", &config_map("extra", "1")),
+    ];
+    let (mut world, repo) = deployed(&files)?;
+    repo.write("fleet.yaml", "")?.write(".fleetignore", "extra/*")?;
+    world.await_ready("app", &repo.push()?)?;
     let deployment =
         format!("bundledeployment/app -n {}", bundle_model::names::cluster_namespace("fleet-local", "local"));
     let is_ready = |world: &World, subject: &str| {
@@ -94,7 +109,11 @@ fn kubectl_wait_is_never_satisfied_by_the_revision_before() -> Result<()> {
     };
 
     world.cli("pause app")?.expect(0, &[])?;
+    let commit = repo.remove("extra")?.push()?;
+    world.await_repo("app", |status| status.commit == commit)?;
+    assert!(!is_ready(&world, "gitrepo/app -n fleet-local") && world.exists("configmap/extra"));
     let commit = repo.write("cm.yaml", config_map("cm", "1"))?.push()?;
+    world.await_state("app", OutOfSync)?;
     world.await_repo("app", |status| status.commit == commit && status.display.state == "OutOfSync")?;
     assert!(!is_ready(&world, &deployment) && !is_ready(&world, "gitrepo/app -n fleet-local"));
     world.cli("resume app --wait")?.expect(0, &[])?;

@@ -12,11 +12,10 @@ use bundle_model::{
     api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, keys},
     explain::Course,
     names,
-    object::{Lookup, merge},
-    source::{Access, AccessError, Entries, Remote, SpecError, same_repository},
+    object::Lookup,
+    source::{Access, AccessError, Amendment, Entries, Remote, Risk, SpecError, entries_of},
 };
 use clap::Args;
-use itertools::Itertools;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
@@ -25,7 +24,7 @@ use super::{
     connection::{Breadth, Session},
     follow::{Follower, Patience},
     parsers,
-    run::WORKSPACE,
+    run::{HUB_WORKSPACE, WORKSPACE},
     steer::call_for_fetch,
     terminal::{self, Output},
 };
@@ -110,36 +109,55 @@ pub enum AddError {
     WouldChange { repo: Key, fields: String },
     #[error("the Secret {0} exists, and was not made by this command\nUse it with --secret, or give another --name.")]
     SecretTaken(Key),
+    #[error(
+        "the namespace {0} has no Cluster, so a GitRepo there would deploy nothing\nLeave out -n. To put the objects in {0}, give --target-namespace."
+    )]
+    NoCluster(String),
 }
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let (mut repo, credentials) = self.wanted()?;
+        let (mut repo, mut credentials) = self.wanted()?;
         let name = Key::of(&repo).name;
         let existing = session.find_repo(&name).await?;
         let key = match &existing {
-            Some(existing) => self.permit(existing, &repo.spec).map(|()| Key::of(existing))?,
+            Some(existing) => Key::of(existing),
             None => Key::new(workspace(session).await?, &name),
         };
         repo.metadata.namespace = Some(key.namespace.clone());
 
+        let amendment = existing.as_ref().map(|existing| Amendment { existing, wanted: &repo.spec });
+        match amendment.as_ref().and_then(Amendment::risk).filter(|_| !self.overwrite) {
+            Some(Risk::OtherRepository) => return Err(AddError::NameTaken(key).into()),
+            Some(Risk::Fields(fields)) => return Err(AddError::WouldChange { repo: key, fields }.into()),
+            None => {}
+        }
+
         let (repos, secrets) = (session.kube.endpoint::<GitRepo>(), session.kube.endpoint::<Secret>());
         let secret_key = Key::new(&key.namespace, &repo.spec.client_secret_name);
         if !credentials.is_empty() {
-            if secrets.get(&secret_key).await?.is_some_and(|secret| secret.label(keys::REPO_NAME) != Some(&name)) {
+            let stored = secrets.get(&secret_key).await?;
+            if stored.as_ref().is_some_and(|secret| secret.label(keys::REPO_NAME) != Some(&name)) {
                 return Err(AddError::SecretTaken(secret_key).into());
+            } else if let Some((amendment, stored)) = amendment.as_ref().zip(stored) {
+                credentials = amendment.credentials(credentials, &entries_of(&stored, true));
             }
             secrets.apply(&secret(&secret_key, &name, &credentials, None), MANAGER, Effect::Real).await?;
         }
-        let written = if existing.is_some() {
-            repos.merge_patch(&key, &json!({"spec": self.changes(&repo.spec)})).await?
+        let written = if let Some(amendment) = amendment {
+            repos.merge_patch(&key, &json!({"spec": amendment.patch()})).await?
         } else {
             repos.create(&json!(repo)).await?
         };
         if !credentials.is_empty() {
             secrets.apply(&secret(&secret_key, &name, &credentials, Some(&written)), MANAGER, Effect::Real).await?;
         }
-        terminal::progress(&format!("GitRepo {key} {}", if existing.is_some() { "is up to date" } else { "created" }));
+        let fate = match &existing {
+            None => "created",
+            Some(existing) if existing.metadata.generation == written.integer("/metadata/generation") => "unchanged",
+            Some(_) => "updated",
+        };
+        terminal::progress(&format!("GitRepo {key} {fate}"));
         if existing.is_some() {
             // Or else the failure of the old credentials would pass for that of the new.
             call_for_fetch(session, &key).await?;
@@ -203,42 +221,17 @@ impl Arguments {
         (repo.metadata.name, repo.spec.repo) = (Some(name), remote.url);
         Ok((repo, entries))
     }
-
-    /// A merge patch. A revision would outrank the branch that is asked for.
-    fn changes(&self, wanted: &GitRepoSpec) -> Value {
-        let mut patch = json!(wanted);
-        if self.branch.is_some() {
-            patch["revision"] = Value::Null;
-        }
-        patch
-    }
-
-    /// Mending the credentials or the URL's spelling removes nothing, and nor does any change before the first deployment.
-    fn permit(&self, existing: &GitRepo, wanted: &GitRepoSpec) -> Result<(), AddError> {
-        let has_deployed = existing.status.as_ref().is_some_and(|status| status.summary.desired_ready > 0);
-        if self.overwrite || !has_deployed {
-            return Ok(());
-        }
-        if !same_repository(&existing.spec.repo, &wanted.repo) {
-            return Err(AddError::NameTaken(Key::of(existing)));
-        }
-        let (before, mut after) = (json!(existing.spec), json!(existing.spec));
-        merge(&mut after, &self.changes(wanted));
-        let weighty = ["paths", "branch", "revision", "targetNamespace", "serviceAccount"];
-        match weighty.into_iter().filter(|field| before[field] != after[field]).join(" and ") {
-            fields if fields.is_empty() => Ok(()),
-            fields => Err(AddError::WouldChange { repo: Key::of(existing), fields }),
-        }
-    }
 }
 
 /// The first namespace that has a Cluster to deploy to.
 async fn workspace(session: &Session) -> Result<String, CliError> {
-    if let Some(namespace) = &session.flags.namespace {
-        return Ok(namespace.clone());
-    }
     let clusters = session.list_in_workspaces::<Cluster>(Breadth { all_namespaces: false }).await?;
-    Ok(clusters.first().map_or_else(|| WORKSPACE.into(), |cluster| Key::of(cluster).namespace))
+    match (clusters.first(), session.flags.namespace.as_deref()) {
+        (Some(cluster), _) => Ok(Key::of(cluster).namespace),
+        (None, None) => Ok(WORKSPACE.into()),
+        (None, Some(usual @ (WORKSPACE | HUB_WORKSPACE))) => Ok(usual.into()),
+        (None, Some(other)) => Err(AddError::NoCluster(other.into()).into()),
+    }
 }
 
 /// Once it has its `owner`, it goes when that GitRepo does.

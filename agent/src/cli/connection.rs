@@ -110,7 +110,11 @@ impl Session {
 
     /// Those, for a message.
     pub fn place(&self, breadth: Breadth) -> String {
-        if breadth.all_namespaces { "any namespace".into() } else { self.workspaces().join(" or ") }
+        if breadth.all_namespaces {
+            "any namespace".into()
+        } else {
+            self.workspaces().join(" or ").replacen(" or ", ", ", self.workspaces().len().saturating_sub(2))
+        }
     }
 
     /// One of our kinds. An empty namespace is all.
@@ -162,7 +166,7 @@ impl Session {
             Ok(Some(lease)) => lease,
             Ok(None) => {
                 return Some(format!(
-                    "no agent has run in {namespace}; run `ballast install`, or give --agent-namespace"
+                    "no agent has run in {namespace}; see `kubectl get pods -n {namespace}`, or run `ballast install`"
                 ));
             }
             Err(error) => return error.code().is_none().then(|| format!("{error}, so this may be out of date")),

@@ -41,6 +41,8 @@ pub struct Arguments {
 struct BundleDrift {
     bundle: String,
     examined: usize,
+    #[serde(skip)]
+    has_rules: bool,
     /// Those that differ from Git, or that others have added to.
     objects: Vec<ObjectDrift>,
 }
@@ -118,7 +120,12 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
         stream::iter(subjects).map(|subject| subject.examine(examiner)).buffered(CONCURRENCY).try_collect().await?;
     let examined = all.len();
     let objects = all.into_iter().filter(|object| object.state != State::Ready || !object.added_by_others.is_empty());
-    Ok(BundleDrift { bundle, examined, objects: objects.collect() })
+    Ok(BundleDrift {
+        has_rules: !deployment.spec.options.diff.compare_patches.is_empty(),
+        bundle,
+        examined,
+        objects: objects.collect(),
+    })
 }
 
 struct Subject<'a> {
@@ -184,7 +191,7 @@ impl Subject<'_> {
 }
 
 fn draw(page: &mut Page, bundles: &[BundleDrift]) -> io::Result<()> {
-    for BundleDrift { bundle, objects, .. } in bundles.iter().filter(|bundle| !bundle.objects.is_empty()) {
+    for BundleDrift { bundle, objects, has_rules, .. } in bundles.iter().filter(|bundle| !bundle.objects.is_empty()) {
         page.blank();
         page.line(&[(PLAIN, "Bundle "), (STRONG, bundle)]);
         objects.iter().try_for_each(|object| draw_object(page, object))?;
@@ -192,9 +199,17 @@ fn draw(page: &mut Page, bundles: &[BundleDrift]) -> io::Result<()> {
             objects.iter().filter_map(|object| object.ignore_rule.clone()).collect();
         if !compare_patches.is_empty() {
             page.blank();
-            page.flow("", "", &[(FAINT, "To disregard this, add to the bundle's fleet.yaml:")]);
+            let (place, rules) = if *has_rules {
+                ("under diff.comparePatches in", to_yaml(&compare_patches)?)
+            } else {
+                ("to", to_yaml(&Options { diff: DiffOptions { compare_patches }, ..Options::default() })?)
+            };
+            let advice = format!(
+                "To keep the live values until Git next changes the object, add this {place} the bundle's fleet.yaml:"
+            );
+            page.flow("", "", &[(FAINT, &advice)]);
             page.blank();
-            page.exact("", PLAIN, &to_yaml(&Options { diff: DiffOptions { compare_patches }, ..Options::default() })?);
+            page.exact(if *has_rules { "  " } else { "" }, PLAIN, &rules);
         }
     }
     let drifted = bundles.iter().flat_map(|bundle| &bundle.objects).filter(|object| object.has_drifted()).count();

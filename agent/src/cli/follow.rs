@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{ConditionType, GitRepo},
-    explain::{Course, Ending, State},
+    explain::{Course, Ending, State, Wanted},
 };
 use clap::Args;
 use kube::api::DynamicObject;
@@ -18,6 +18,7 @@ use super::{
     connection::Session,
     parsers,
     status::{self, Detail},
+    steer::call_for_fetch,
     terminal::{self, GOOD, Output},
 };
 use crate::shared::{
@@ -31,12 +32,14 @@ const SPACING: Duration = Duration::from_millis(500);
 /// After this long, it is worth asking whether there is an agent at all.
 const SUSPICION: Duration = Duration::from_secs(5);
 
+const LATE: &str = "timed out";
+
 #[derive(Args)]
 pub struct Arguments {
     /// The GitRepo
     #[arg(value_parser = parsers::name)]
     name: String,
-    /// The commit's hash, or its first 7 digits [default: the newest that the agent knows]
+    /// The commit: at least 7 digits of its hash, or a name such as HEAD [default: the newest that the agent knows]
     #[arg(long, value_name = "SHA", value_parser = parsers::commit)]
     commit: Option<String>,
     #[command(flatten)]
@@ -54,9 +57,11 @@ pub struct Patience {
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let repo = Key::of(&session.repo(&self.name).await?);
+        let found = session.repo(&self.name).await?;
+        let (repo, since) = (Key::of(&found), found.status.unwrap_or_default().last_webhook_time);
+        let wanted = self.commit.as_deref().map(|commit| Wanted { commit, since: &since });
         let follower = Follower { session, repo: &repo, patience: self.patience, output: self.output };
-        follower.until(|repo| Course::of(repo, self.commit.as_deref())).await
+        follower.until(|repo| Course::of(repo, wanted)).await
     }
 }
 
@@ -81,11 +86,20 @@ impl Follower<'_> {
             Ok(_) => Ok(()),
             Err(cause) => {
                 let is_stalled = tree.as_ref().is_some_and(|tree| tree.state == State::Stalled);
+                let has_no_commit = tree.as_ref().is_some_and(|tree| is_stalled && tree.children.is_empty());
                 if let Some(tree) = tree.filter(|tree| tree.state != State::Ready && !is_stalled) {
                     terminal::aside(|page| status::draw(page, &[tree], Detail::Troubles));
                 }
-                let next =
-                    format!("The agent keeps trying. Follow it with `ballast status {name} -n {namespace} --watch`.");
+                let next = match self.session.absence().await {
+                    Some(absence) => format!("Also, {absence}."),
+                    None if cause.starts_with(LATE) => {
+                        "The agent carries on. Wait longer with `ballast wait` and --timeout.".into()
+                    }
+                    None if has_no_commit => {
+                        format!("Mend it with `ballast add` again, or `ballast remove {name} -n {namespace}`.")
+                    }
+                    None => format!("Mend the cause; `ballast status {name} -n {namespace}` shows whether it stands."),
+                };
                 Err(CliError::Failed { cause, next })
             }
         }
@@ -98,9 +112,16 @@ impl Follower<'_> {
         cache.notify(&changed);
         cache.listed().await?;
         let (mut said, mut standing, mut has_asked) = (String::new(), None::<(Result<String, String>, Instant)>, false);
+        let mut has_called = false;
         loop {
             let repo = cache.get(self.repo).ok_or("the GitRepo has been deleted")?;
-            let Course { news, ending } = judge(&repo);
+            let Course { news, ending, needs_fetch } = judge(&repo);
+            if needs_fetch
+                && !std::mem::replace(&mut has_called, true)
+                && call_for_fetch(self.session, self.repo).await.is_err()
+            {
+                terminal::warn("you may not ask for a fetch, so this waits for a webhook or `ballast sync`");
+            }
             standing
                 .take_if(|(outcome, _)| ending.as_ref().is_none_or(|ending| ending.outcome.is_ok() != outcome.is_ok()));
             let is_late = start.elapsed() >= self.patience.timeout;
@@ -114,7 +135,7 @@ impl Follower<'_> {
                 return outcome;
             }
             if is_late {
-                return Err(format!("timed out after {}: {news}", humantime::format_duration(self.patience.timeout)));
+                return Err(format!("{LATE} after {}: {news}", humantime::format_duration(self.patience.timeout)));
             }
             if news != said {
                 terminal::progress(&news);

@@ -2,6 +2,7 @@
 
 use bundle_model::api::{Outcome, PastCommit, Time};
 use clap::Args;
+use itertools::Itertools;
 
 use super::{
     CliError,
@@ -39,7 +40,7 @@ impl Arguments {
                 rows.push(vec![(PLAIN, commit), (PLAIN, age), (PLAIN, took), (tone, outcome)]);
             }
             page.table(&rows);
-            for past in history.iter().filter(|past| !past.message.is_empty()) {
+            for past in history.iter().filter(|past| !past.message.is_empty()).unique_by(|past| &past.message) {
                 page.blank();
                 page.line(&[(BAD, &format!("{:.7}: ", past.commit)), (PLAIN, &past.message)]);
             }

@@ -63,6 +63,9 @@ enum Operation {
     Uninstall(install::Removal),
     /// Deploy a Git repository, and follow it until it is Ready
     Add(add::Arguments),
+    /// Delete a GitRepo, with or without its workloads
+    #[command(alias = "delete")]
+    Remove(steer::Remove),
     /// Show what is deployed, and why anything is not Ready
     Status(status::Arguments),
     /// Show every field that differs from Git, and who changed it
@@ -76,10 +79,12 @@ enum Operation {
     /// Wait until a commit is Ready, or has failed
     Wait(follow::Arguments),
     /// Fetch a repository now
+    #[command(alias = "reconcile")]
     Sync(steer::Sync),
     /// Hold back a repository's new commits
+    #[command(alias = "suspend")]
     Pause(steer::Pause),
-    /// Release them
+    /// Deploy a paused repository's commits again
     Resume(steer::Resume),
     /// List recent commits, and what became of each
     History(history::Arguments),
@@ -137,6 +142,7 @@ impl Operation {
             Self::Install(arguments) => arguments.run(connection).await,
             Self::Uninstall(arguments) => arguments.run(connection).await,
             Self::Add(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Remove(arguments) => arguments.run(&connection.open().await?).await,
             Self::Status(arguments) => arguments.run(&connection.open().await?).await,
             Self::Render(arguments) => render::run(&arguments).await,
             Self::Wait(arguments) => arguments.run(&connection.open().await?).await,

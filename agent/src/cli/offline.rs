@@ -32,7 +32,7 @@ pub const TIMEOUT: Duration = Duration::from_mins(2);
 #[derive(Args)]
 #[group(id = "offline")]
 pub struct Arguments {
-    /// The folder to search for bundles, as an entry of a GitRepo's paths would name it
+    /// The folder to search for bundles, at any depth
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// The root of the repository [default: that of the Git working tree around DIR, or else DIR]
@@ -80,6 +80,11 @@ pub enum BundleError {
 }
 
 pub fn open_tree(folder: &Path, root: Option<&Path>) -> Result<(WorkingTree, String), CliError> {
+    if !folder.exists() {
+        let next = "Give one folder of a working tree, such as `.`; all below it is searched.".into();
+        return Err(CliError::Failed { cause: format!("there is no folder {}", folder.display()), next });
+    }
+    let folder = if folder.is_file() { &folder.canonicalize()?.with_file_name("") } else { folder };
     WorkingTree::open(folder, root, TIMEOUT).map_err(|error| CliError::File(folder.into(), error.to_string()))
 }
 

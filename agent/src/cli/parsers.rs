@@ -10,7 +10,7 @@ pub fn dns_label(text: &str) -> Result<String, &'static str> {
 
 /// Of a GitRepo, a bundle or a Cluster.
 pub fn name(text: &str) -> Result<String, &'static str> {
-    let rule = "use at most 63 lower-case letters, digits, dashes and dots; give a namespace with -n";
+    let rule = "use at most 63 of a-z, 0-9, - and .";
     names::is_short_name(text).then(|| text.into()).ok_or(rule)
 }
 
@@ -29,5 +29,11 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub fn commit(text: &str) -> Result<String, &'static str> {
     let is_hash = (7..=40).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit());
-    is_hash.then(|| text.to_lowercase()).ok_or("give 7 to 40 digits of a hash, as `git rev-parse HEAD` prints it")
+    let named = || {
+        Some(git2::Repository::discover(".").ok()?.revparse_single(text).ok()?.peel_to_commit().ok()?.id().to_string())
+    };
+    is_hash
+        .then(|| text.to_lowercase())
+        .or_else(named)
+        .ok_or("give 7 to 40 digits of a hash, or a name that Git knows here")
 }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{api::BundleDeployment, deploy::Agent, names, status::Census};
 use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::run::{AGENT_NAME, Arguments, RunError, WORKSPACE};
@@ -18,9 +19,10 @@ use crate::{
 
 const CATCH_UP: Duration = Duration::from_mins(2);
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum Role {
     /// Pull from Git, and deploy to this cluster
+    #[default]
     Standalone,
     /// Pull from Git, and release to the clusters that have joined
     Hub,

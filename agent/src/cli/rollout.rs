@@ -9,6 +9,7 @@ use bundle_model::{
 };
 use clap::{Args, Subcommand};
 use futures::StreamExt;
+use itertools::Itertools;
 use kube::{api::DynamicObject, runtime::watcher};
 use serde_json::{Value, json};
 
@@ -17,7 +18,7 @@ use super::{
     connection::{Connection, Session},
     simulate,
     status::trouble_of,
-    terminal::{Output, PLAIN, print},
+    terminal::{List, Output, PLAIN, STRONG, print, say},
 };
 use crate::shared::{
     api::{ApiError, Endpoint, Key, to_json},
@@ -29,6 +30,8 @@ const ATTEMPTS: usize = 10;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// List the Rollouts of every namespace, or of -n
+    List(Output),
     /// Show the step, the weight, the pods and any hold
     Status {
         #[command(flatten)]
@@ -84,11 +87,13 @@ pub struct Order {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RolloutError {
-    #[error("there is no Rollout {0}; list them with `kubectl get rollouts.ballast.dev -A`")]
+    #[error("there is no Rollout {0}; `ballast rollout list` gives the namespace of each, for -n")]
     NotFound(Key),
     #[error("the rollout is Degraded\nPush a fix, or try again with `ballast rollout retry`.")]
     Degraded,
-    #[error("the rollout is not Healthy yet\nWait longer with --timeout.")]
+    #[error(
+        "the rollout is not Healthy yet\nWait longer with --timeout. Without --watch, this also says what its pods are doing."
+    )]
     Timeout,
     #[error("cannot follow the rollout: {0}")]
     Watch(Box<watcher::Error>),
@@ -105,6 +110,7 @@ pub enum RolloutError {
 impl Command {
     pub async fn run(self, connection: &Connection) -> Result<(), CliError> {
         let (order, command, done) = match self {
+            Self::List(output) => return list(&connection.open().await?, output).await,
             Self::Simulate(arguments) => return Ok(print(&simulate::run(&arguments).map_err(RolloutError::from)?)?),
             Self::Status { target, watch, timeout, output } => {
                 let handle = Handle::new(&connection.open().await?, &target);
@@ -119,6 +125,23 @@ impl Command {
         };
         Ok(order.give(&Handle::new(&connection.open().await?, &order.target), command, done).await?)
     }
+}
+
+async fn list(session: &Session, output: Output) -> Result<(), CliError> {
+    let rollouts: Vec<Rollout> = session.list(session.flags.namespace.as_deref().unwrap_or_default(), "").await?;
+    Ok(output.print(&List { items: &rollouts }, |page| {
+        for rollout in &rollouts {
+            page.line(&[(STRONG, &format!("{}  ", Key::of(rollout))), (PLAIN, &headline(rollout).1)]);
+        }
+        if rollouts.is_empty() {
+            page.line(&[(PLAIN, "There is no Rollout.")]);
+        }
+        Ok(())
+    })?)
+}
+
+fn short_image(image: &str) -> String {
+    format!("{:.24}", image.rsplit('/').next().unwrap_or(image))
 }
 
 struct Handle {
@@ -159,11 +182,20 @@ impl Handle {
         let mut sets = crate::rollout::sets_of(&self.rollouts.kube, &rollout)
             .await?
             .iter()
-            .map(objects::read_set)
+            .map(|set| {
+                (
+                    objects::read_set(set),
+                    set.items("/spec/template/spec/containers")
+                        .iter()
+                        .map(|it| short_image(it.text("/image")))
+                        .join(","),
+                )
+            })
             .collect::<Vec<_>>();
-        sets.sort_by_key(|set| -set.revision);
-        let mut rows = vec![["NUMBER", "REVISION", "ROLE", "PODS", "AVAILABLE", "TRAFFIC"].map(String::from)];
-        for set in sets.iter().filter(|set| set.size + set.pods > 0 || role(&status, &set.hash) != "old") {
+        sets.sort_by_key(|(set, _)| -set.revision);
+        let mut rows = vec![["NUMBER", "REVISION", "ROLE", "PODS", "AVAILABLE", "TRAFFIC", "IMAGES"].map(String::from)];
+        for (set, images) in sets.iter().filter(|(set, _)| set.size + set.pods > 0 || role(&status, &set.hash) != "old")
+        {
             let load =
                 status.canary.revisions.iter().find(|revision| revision.pod_template_hash == set.hash).map(|r| &r.load);
             let traffic = match load {
@@ -181,6 +213,7 @@ impl Handle {
                 set.size.to_string(),
                 set.available.to_string(),
                 traffic,
+                images.clone(),
             ]);
         }
         let object = ObjectId::new("ballast.dev", "Rollout", &self.key.namespace, &self.key.name)
@@ -215,7 +248,7 @@ impl Handle {
             failures = 0..ATTEMPTS;
             let (phase, line) = headline(&decode(to_json(object)?)?);
             if line != last {
-                print(&format!("{line}\n"))?;
+                say(PLAIN, &line)?;
             }
             match phase {
                 RolloutPhase::Healthy => return Ok(()),

@@ -118,19 +118,23 @@ pub enum RunError {
     LeaseLost,
 }
 
+impl Arguments {
+    pub fn check(&self) -> Result<(), RunError> {
+        match (self.role, &self.hub_kubeconfig, self.webhook_listen) {
+            (Role::Standalone | Role::Hub, Some(_), _) => {
+                Err(RunError::Flags("--hub-kubeconfig needs --role downstream"))
+            }
+            (Role::Downstream, _, Some(_)) => Err(RunError::Flags("webhooks go to the hub, not to a downstream agent")),
+            _ => Ok(()),
+        }
+    }
+}
+
 pub fn run(mut arguments: Arguments, connection: &Connection) -> Result<(), RunError> {
     let of_pod = || std::env::var("POD_NAMESPACE").ok().filter(|name| names::is_dns_label(name));
     arguments.namespace =
         connection.namespace.clone().or_else(of_pod).unwrap_or_else(|| connection.agent_namespace.clone());
-    match (arguments.role, &arguments.hub_kubeconfig, arguments.webhook_listen) {
-        (Role::Standalone | Role::Hub, Some(_), _) => {
-            return Err(RunError::Flags("--hub-kubeconfig needs --role downstream"));
-        }
-        (Role::Downstream, _, Some(_)) => {
-            return Err(RunError::Flags("webhooks go to the hub, not to a downstream agent"));
-        }
-        _ => {}
-    }
+    arguments.check()?;
     start_log(&arguments);
 
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));

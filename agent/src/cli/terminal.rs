@@ -92,7 +92,15 @@ impl Page {
         let mut is_continued = false;
         for (style, text) in spans {
             let mut run = String::new();
-            for word in inert(&text.replace('\n', " ")).split_inclusive(' ') {
+            // A command in backticks stays on one line.
+            let mut is_quoted = false;
+            let is_break = |c| {
+                is_quoted ^= c == '`';
+                c == ' ' && !is_quoted
+            };
+            let joined =
+                text.split('\n').enumerate().map(|(index, line)| if index == 0 { line } else { line.trim_start() });
+            for word in inert(&joined.collect::<Vec<_>>().join(" ")).split_inclusive(is_break) {
                 let fits_a_line = word.trim_end().width() <= room;
                 for (index, c) in word.char_indices() {
                     let needed =
@@ -143,9 +151,15 @@ impl Page {
         }
     }
 
-    /// Replaces what the terminal shows.
+    /// Replaces what the terminal shows, with as much as fits.
     pub fn clear_screen(&mut self) {
         if is_capable(&io::stdout()) {
+            let height =
+                terminal_size::terminal_size().map_or(usize::MAX, |(_, height)| usize::from(height.0).max(3) - 1);
+            let lines: Vec<&str> = self.text.split_inclusive('\n').collect();
+            if lines.len() > height {
+                self.text = format!("{}({} more lines)\n", lines[..height - 1].concat(), lines.len() + 1 - height);
+            }
             self.text.insert_str(0, "\x1b[H\x1b[2J");
         } else {
             self.blank();

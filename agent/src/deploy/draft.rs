@@ -1,20 +1,23 @@
 //! From a version's files to its objects, with the cluster as the bundle's account sees it.
 
 use bundle_model::{
-    api::keys,
+    api::{Options, keys},
     blob::BlobKind,
     content::Files,
-    deploy::continues_release,
+    deploy::{Inventory, continues_release},
     manifest::Manifest,
-    render::{Draft, Hook, Plan, Scope, Scopes},
+    render::{Draft, Hook, Plan, Release, Scope, Scopes},
     target::content_name,
     values::Inputs,
 };
 
-use super::{error::DeployError, pass::Pass};
+use super::{Discovery, error::DeployError, pass::Pass};
 use crate::{
-    render::{Job, Output, View},
-    shared::{api::Key, blobs, off_thread},
+    render::{Job, Output, Renderer, View},
+    shared::{
+        api::{Key, Kube},
+        blobs, off_thread,
+    },
 };
 
 /// How many objects are asked whether an earlier release made them.
@@ -31,32 +34,16 @@ pub enum Drafted {
 
 impl Pass<'_> {
     pub async fn draft(&self, inputs: &Inputs) -> Result<Drafted, DeployError> {
-        let plan = self.plan().await?;
-        let (has_chart, renderer) = (plan.chart.is_some(), &self.deployer.renderer);
-        let mut job = Job {
-            release: &self.release,
-            options: &self.deployment.spec.options.helm,
-            inputs,
-            is_upgrade: self.inventory.is_upgraded_by(&self.release),
-            view: View::Cluster(self.tenant()?),
+        let (plan, options) = (self.plan().await?, &self.deployment.spec.options);
+        let drafter = Drafter {
+            renderer: &self.deployer.renderer,
+            discovery: &self.deployer.discovery,
+            kube: self.tenant()?,
+            bundle: &self.bundle,
+            options,
+            inventory: &self.inventory,
         };
-        let again = (has_chart && !job.is_upgrade).then(|| plan.clone());
-        let mut output = renderer.draft(plan, job).await?;
-        let may_tell = has_chart || job.options.atomic || output.draft.manifests.iter().any(Hook::is_one);
-        if !job.is_upgrade
-            && may_tell
-            && self.inventory.revision == 0
-            && self.continues_a_release(&output.draft).await?
-        {
-            job.is_upgrade = true;
-            if let Some(plan) = again {
-                output = renderer.draft(plan, job).await?;
-            }
-        }
-        if has_chart {
-            return self.settle_chart(output, job.is_upgrade).await;
-        }
-        Ok(Drafted::Objects { draft: output.draft, is_upgrade: job.is_upgrade })
+        drafter.draft(plan, inputs).await
     }
 
     async fn plan(&self) -> Result<Plan, DeployError> {
@@ -75,13 +62,57 @@ impl Pass<'_> {
         .await
     }
 
+    pub async fn scopes_for(&self, draft: &Draft) -> Result<Scopes, DeployError> {
+        self.deployer.discovery.scopes(draft.kinds(&self.deployment.spec.options).into_iter().collect()).await
+    }
+}
+
+/// For the agent, and for `ballast diff`.
+pub struct Drafter<'a> {
+    pub renderer: &'a Renderer,
+    pub discovery: &'a Discovery,
+    pub kube: &'a Kube,
+    pub bundle: &'a str,
+    pub options: &'a Options,
+    pub inventory: &'a Inventory,
+}
+
+impl Drafter<'_> {
+    pub async fn draft(&self, plan: Plan, inputs: &Inputs) -> Result<Drafted, DeployError> {
+        let (has_chart, release) = (plan.chart.is_some(), Release::of(self.bundle, self.options));
+        let mut job = Job {
+            release: &release,
+            options: &self.options.helm,
+            inputs,
+            is_upgrade: self.inventory.is_upgraded_by(&release),
+            view: View::Cluster(self.kube),
+        };
+        let again = (has_chart && !job.is_upgrade).then(|| plan.clone());
+        let mut output = self.renderer.draft(plan, job).await?;
+        let may_tell = has_chart || job.options.atomic || output.draft.manifests.iter().any(Hook::is_one);
+        if !job.is_upgrade
+            && may_tell
+            && self.inventory.revision == 0
+            && self.continues(&release, &output.draft).await?
+        {
+            job.is_upgrade = true;
+            if let Some(plan) = again {
+                output = self.renderer.draft(plan, job).await?;
+            }
+        }
+        if has_chart {
+            return self.settle_chart(output, job.is_upgrade).await;
+        }
+        Ok(Drafted::Objects { draft: output.draft, is_upgrade: job.is_upgrade })
+    }
+
     /// Helm sees the real cluster, so a chart's own kinds must be served before its final render.
     async fn settle_chart(
         &self,
         Output { mut draft, refusal }: Output,
         is_upgrade: bool,
     ) -> Result<Drafted, DeployError> {
-        let served = self.scopes_for(&draft).await?;
+        let served = self.discovery.scopes(draft.kinds(self.options).into_iter().collect()).await?;
         let mut missing = draft.missing_definitions(&served);
         // Helm installs crds/ ahead of the templates. Other definitions must go first only if it insists.
         missing.manifests.retain(|definition| {
@@ -98,7 +129,7 @@ impl Pass<'_> {
             }
             // Our own error names the template; Helm's is for when ours finds nothing wrong.
             Some(refusal) => {
-                let finished = draft.finish(&self.bundle, &self.deployment.spec.options, &served);
+                let finished = draft.finish(self.bundle, self.options, &served);
                 return Err(finished.map_or_else(Into::into, |_| refusal.into()));
             }
         }
@@ -106,23 +137,19 @@ impl Pass<'_> {
     }
 
     /// Whether Helm, Fleet or another bundle installed this release before. Its records may be gone, so its objects are asked.
-    async fn continues_a_release(&self, draft: &Draft) -> Result<bool, DeployError> {
+    async fn continues(&self, release: &Release, draft: &Draft) -> Result<bool, DeployError> {
         let mut witnesses = Vec::new();
         let is_own =
             |manifest: &&Manifest| !manifest.precedes_hooks() && !Hook::is_one(manifest) && !manifest.id.is_crd();
         for manifest in draft.manifests.iter().filter(is_own).take(WITNESSES) {
             let kind = (manifest.api_version().into(), manifest.id.kind.clone());
-            let Some((endpoint, scope)) = self.deployer.discovery.find(&kind).await? else { continue };
+            let Some((endpoint, scope)) = self.discovery.find(&kind).await? else { continue };
             let namespace = match scope {
-                Scope::Namespaced => self.deployment.spec.options.namespace_for(&manifest.id.namespace),
+                Scope::Namespaced => self.options.namespace_for(&manifest.id.namespace),
                 Scope::Cluster => "",
             };
-            witnesses.push(endpoint.through(self.tenant()?).get(&Key::new(namespace, &manifest.id.name)).await?);
+            witnesses.push(endpoint.through(self.kube).get(&Key::new(namespace, &manifest.id.name)).await?);
         }
-        Ok(continues_release(&self.release, &witnesses))
-    }
-
-    pub async fn scopes_for(&self, draft: &Draft) -> Result<Scopes, DeployError> {
-        self.deployer.discovery.scopes(draft.kinds(&self.deployment.spec.options).into_iter().collect()).await
+        Ok(continues_release(release, &witnesses))
     }
 }

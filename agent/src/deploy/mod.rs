@@ -45,6 +45,7 @@ use tokio::sync::watch;
 
 pub use self::{
     discovery::Discovery,
+    draft::{Drafted, Drafter},
     error::DeployError,
     inventories::read_inventories,
     record::read_render,

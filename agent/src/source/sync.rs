@@ -74,7 +74,8 @@ impl Source {
         let mut retry = Ok(());
         if let Some(Scan { commit, bundles, errors, .. }) = &poll.scan {
             let existing = self.hub.bundles.in_namespace(&key.namespace);
-            let SyncPlan { changes, mut errors, .. } = plan_sync(repo, commit, bundles, errors, &refs(&existing));
+            let SyncPlan { changes, mut errors, withheld, .. } =
+                plan_sync(repo, commit, bundles, errors, &refs(&existing));
             let is_partial = repo.status.as_ref().is_some_and(|status| status.partial_sync);
             if !is_partial && (changes.len() > 1 || !changes.is_empty() && !errors.is_empty()) {
                 report(SyncReport::Writing { commit: commit.clone() }).await?;
@@ -91,6 +92,7 @@ impl Source {
                 report(SyncReport::Done {
                     commit: commit.clone(),
                     errors,
+                    withheld,
                     fresh_since: poll.failure.is_none().then(|| poll.webhook.clone()),
                 })
                 .await?;

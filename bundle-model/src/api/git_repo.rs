@@ -125,6 +125,8 @@ pub struct GitRepoStatus {
     pub polled_webhook_time: String,
     /// The lastWebhookTime for which a fetch was last tried, whether or not it succeeded.
     pub tried_webhook_time: String,
+    /// The first thing that has gone wrong, as opposed to being unfinished.
+    pub failure: String,
     /// The last ten commits, newest first.
     pub history: Vec<PastCommit>,
     /// The outcome of the last fetch and scan.
@@ -145,7 +147,7 @@ pub struct GitRepoStatus {
     pub resource_counts: ResourceCounts,
     /// The same counts for each cluster.
     pub per_cluster_resource_counts: BTreeMap<String, ResourceCounts>,
-    /// Ready, Accepted, GitPolling, Reconciling, Stalled and Supported.
+    /// Ready, Accepted, GitPolling, Reconciling and Stalled; Held and Supported when they have something to say.
     pub conditions: Vec<Condition>,
     /// Texts for tables.
     pub display: GitRepoDisplay,

@@ -4,10 +4,12 @@
 use std::time::Duration;
 
 use crate::{
-    api::{BundleState, ConditionType, GitRepo, GitRepoStatus, NonReadyResource, Outcome},
+    api::{
+        BundleState, ConditionType, GitRepo, GitRepoStatus, ModifiedStatus, NonReadyResource, NonReadyStatus, Outcome,
+    },
     deploy::is_dependency_wait,
-    source::polling_interval,
-    status::history::{failure, is_ready, source_fault},
+    status::history::{is_ready, source_fault},
+    text::count,
 };
 
 /// Long enough for the agent's first few retries, and for drift correction.
@@ -20,6 +22,8 @@ pub struct Course {
     /// Where things stand, in one line.
     pub news: String,
     pub ending: Option<Ending>,
+    /// Only a fetch that starts now can tell.
+    pub needs_fetch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,14 +33,22 @@ pub struct Ending {
     pub after: Duration,
 }
 
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    /// A hash, or the start of one.
+    pub commit: &'a str,
+    /// The GitRepo's `lastWebhookTime` when the wait began.
+    pub since: &'a str,
+}
+
 impl Course {
-    /// `wanted` is a commit's hash or the start of one. Without it, the newest commit is followed.
-    pub fn of(repo: &GitRepo, wanted: Option<&str>) -> Self {
+    /// Without a `wanted` commit, the newest is followed.
+    pub fn of(repo: &GitRepo, wanted: Option<Wanted<'_>>) -> Self {
         if repo.metadata.deletion_timestamp.is_some() {
             return Self::failed("the GitRepo is being deleted", Duration::ZERO);
         }
         let Some(status) = answered_status(repo) else { return Self::underway("waiting for the agent to fetch") };
-        let is_wanted = |commit: &str| wanted.is_none_or(|wanted| commit.starts_with(wanted));
+        let is_wanted = |commit: &str| wanted.is_none_or(|wanted| commit.starts_with(wanted.commit));
         let is_whole = status.summary.ready == status.summary.desired_ready;
         let head = status.history.first().filter(|head| is_wanted(&head.commit));
         let has_arrived = wanted.is_some() && is_whole && head.is_some_and(|head| head.outcome == Outcome::Ready);
@@ -66,13 +78,19 @@ impl Course {
         Self::ending(Ok(format!("commit {:.7} is ready", status.commit)), Duration::ZERO)
     }
 
-    /// An old commit may be coming back, so its old outcome counts only once a poll has passed it over.
-    fn elsewhere(repo: &GitRepo, status: &GitRepoStatus, wanted: &str) -> Self {
+    /// An old commit may be coming back, so its old outcome counts only once a new fetch has passed it over.
+    fn elsewhere(repo: &GitRepo, status: &GitRepoStatus, Wanted { commit: wanted, since }: Wanted<'_>) -> Self {
         let now_at = format!("{:.7}", status.commit);
         let Some(past) = status.history.iter().find(|past| past.commit.starts_with(wanted)) else {
             let hint = if repo.spec.disable_polling { ", and does not poll" } else { "" };
             return Self::underway(&format!("waiting for commit {wanted:.7}; the agent is at {now_at}{hint}"));
         };
+        if status.last_webhook_time == since || status.polling_commit != status.commit {
+            let waiting =
+                Self::underway(&format!("the agent has moved on to commit {now_at}; waiting for its next fetch"));
+            // Where polling is off, a fetch is a release, and is not for a wait to start.
+            return Self { needs_fetch: !repo.spec.disable_polling, ..waiting };
+        }
         let outcome = match past.outcome {
             Outcome::Ready => Ok(format!("commit {wanted:.7} was ready, and {now_at} has followed it")),
             Outcome::Failed => {
@@ -80,8 +98,7 @@ impl Course {
             }
             _ => Err(format!("commit {now_at} replaced {wanted:.7} before that was ready")),
         };
-        let ending = Ending { outcome, after: polling_interval(&repo.spec).unwrap_or_default() + RETRIES };
-        Self { news: format!("the agent has moved on to commit {now_at}"), ending: Some(ending) }
+        Self::ending(outcome, Duration::ZERO)
     }
 
     fn deploying(repo: &GitRepo, status: &GitRepoStatus) -> Self {
@@ -91,11 +108,13 @@ impl Course {
             Some(BundleState::Modified) => bundle.modified_status.iter().all(|object| object.delete),
             _ => false,
         };
-        let is_busy = summary.wait_applied + summary.pending > 0 || listed.iter().any(is_moving);
+        let is_busy = summary.wait_applied + summary.pending > 0
+            || listed.iter().any(is_moving)
+            || summary.desired_ready - summary.ready > count(listed.len());
         let is_drifted =
             |bundle: &&NonReadyResource| bundle.bundle_state == Some(BundleState::Modified) && !is_moving(bundle);
         let drift = listed.iter().find(is_drifted).filter(|_| !is_busy);
-        let trouble = failure(status).or_else(|| drift.map(describe));
+        let trouble = Some(status.failure.clone()).filter(|cause| !cause.is_empty()).or_else(|| drift.map(describe));
 
         let awaited = listed.iter().min_by_key(|bundle| is_dependency_wait(&bundle.message));
         let detail = match (&trouble, awaited) {
@@ -109,12 +128,13 @@ impl Course {
                 "commit {:.7}: {}/{} ready; {detail}",
                 status.polling_commit, summary.ready, summary.desired_ready
             ),
+            needs_fetch: false,
             ending: trouble.map(|cause| Ending { outcome: Err(cause), after: if is_busy { OTHERS } else { RETRIES } }),
         }
     }
 
     fn underway(news: &str) -> Self {
-        Self { news: news.into(), ending: None }
+        Self { news: news.into(), ending: None, needs_fetch: false }
     }
 
     fn failed(cause: &str, after: Duration) -> Self {
@@ -123,7 +143,7 @@ impl Course {
 
     fn ending(outcome: Result<String, String>, after: Duration) -> Self {
         let (Ok(news) | Err(news)) = outcome.clone();
-        Self { news, ending: Some(Ending { outcome, after }) }
+        Self { news, ending: Some(Ending { outcome, after }), needs_fetch: false }
     }
 }
 
@@ -135,11 +155,11 @@ fn answered_status(repo: &GitRepo) -> Option<&GitRepoStatus> {
 }
 
 fn describe(bundle: &NonReadyResource) -> String {
-    let unready = bundle.non_ready_status.iter().map(ToString::to_string);
+    let unready = bundle.non_ready_status.iter().map(NonReadyStatus::plainly);
     let mut causes = [bundle.message.clone()]
         .into_iter()
         .chain(unready)
-        .chain(bundle.modified_status.iter().map(ToString::to_string));
+        .chain(bundle.modified_status.iter().map(ModifiedStatus::plainly));
     match (causes.find(|cause| !cause.is_empty()), bundle.bundle_state) {
         (Some(cause), _) => format!("bundle {}: {cause}", bundle.name),
         (None, Some(BundleState::OutOfSync)) => format!("bundle {} is paused, or waits for its turn", bundle.name),

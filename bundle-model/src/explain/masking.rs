@@ -1,5 +1,8 @@
 //! Keeps secrets out of values that are shown.
 
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::{manifest::Manifest, text::mask};
@@ -39,8 +42,20 @@ impl Mask {
 
     /// A live value beside Git's. What stands in the place of a secret is most likely another.
     pub(super) fn live_value(&self, pointer: &str, live: &Value, git: &Value) -> Value {
-        let holds_secret = self.value(pointer, git) != *git;
-        if holds_secret && !live.is_null() { MASK.into() } else { self.value(pointer, live) }
+        let (shown, shown_git) = (self.value(pointer, live), self.value(pointer, git));
+        match (shown.as_str(), shown_git.as_str()) {
+            _ if shown_git == *git || live.is_null() => shown,
+            (Some(text), Some(wanted)) => {
+                let (have, want): (BTreeSet<&str>, BTreeSet<&str>) =
+                    (text.split('\n').collect(), wanted.split('\n').collect());
+                let is_displaced = want.difference(&have).any(|line| line.contains(MASK));
+                text.split('\n')
+                    .map(|line| if is_displaced && !want.contains(line) { MASK } else { line })
+                    .join("\n")
+                    .into()
+            }
+            _ => MASK.into(),
+        }
     }
 
     pub fn text(&self, text: &str) -> String {

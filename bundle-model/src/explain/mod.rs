@@ -16,7 +16,7 @@ mod tree;
 mod trial;
 
 pub use comparison::{Addition, Comparison, FieldChange, ignore_rule};
-pub use course::{Course, Ending};
+pub use course::{Course, Ending, Wanted};
 pub use diagnostic::{Diagnostic, Severity, Site};
 pub use masking::Mask;
 pub use place::Author;

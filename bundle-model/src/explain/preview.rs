@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -89,13 +90,17 @@ pub fn removals(inventory: &Inventory, live: &BTreeMap<ObjectId, Live>, context:
     plan_prune(inventory, live, context).into_iter().filter_map(step).collect()
 }
 
-/// The GitRepos that a push from a working tree would reach. Where they follow different branches, it is those of `branch`.
-pub fn repos_reached<'a>(repos: &[&'a GitRepo], remotes: &[String], branch: &str) -> Vec<&'a GitRepo> {
-    let is_reached = |repo: &&GitRepo| remotes.iter().any(|remote| same_repository(remote, &repo.spec.repo));
-    let mut reached: Vec<&GitRepo> = repos.iter().copied().filter(is_reached).collect();
-    let followed = |repo: &'a GitRepo| (&repo.spec.branch, &repo.spec.revision);
-    if reached.iter().any(|repo| followed(repo) != followed(reached[0])) {
-        reached.retain(|repo| repo.spec.branch == branch && repo.spec.revision.is_empty());
-    }
-    reached
+/// Of the GitRepos with the URL of one of a working tree's remotes, those that a push of `branch` may
+/// reach, and the rest. A branch that none follows is taken to be on its way to the only one that some do.
+pub fn repos_reached<'a>(
+    repos: &[&'a GitRepo],
+    remotes: &[String],
+    branch: &str,
+) -> (Vec<&'a GitRepo>, Vec<&'a GitRepo>) {
+    let related =
+        || repos.iter().copied().filter(|repo| remotes.iter().any(|remote| same_repository(remote, &repo.spec.repo)));
+    let is_sole = related().filter(|repo| repo.spec.revision.is_empty()).map(|repo| &repo.spec.branch).all_equal();
+    related().partition(|repo| {
+        repo.spec.revision.is_empty() && (is_sole || ["", branch].contains(&repo.spec.branch.as_str()))
+    })
 }

@@ -6,7 +6,6 @@ use std::{collections::BTreeMap, fmt};
 use itertools::Itertools;
 use kube_core::ResourceExt;
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::{
     api::{
@@ -16,8 +15,7 @@ use crate::{
     deploy::is_dependency_wait,
     object::qualified_name,
     source::without_login,
-    status::{history::is_ready, resources::states, state_of},
-    text::some_of,
+    status::{bundle::own_fault, history::is_ready, resources::states, state_of},
 };
 
 /// Declared from best to worst.
@@ -255,8 +253,7 @@ fn bundle_node(bundle: &Bundle, clusters: Vec<Node>) -> Node {
     let mut node = Node::over(clusters, reference("Bundle", namespace, name));
     (node.commit, node.paused) = (bundle.labels().get(keys::COMMIT).cloned().unwrap_or_default(), bundle.spec.paused);
     let status = bundle.status.clone().unwrap_or_default();
-    // The Ready condition repeats what the clusters say, unless the fault is the Bundle's own.
-    let own = ConditionType::Ready.complaint(&status.conditions).filter(|cause| !cause.contains("[Cluster "));
+    let own = own_fault(&status);
     node.causes =
         own.map(Into::into).into_iter().chain(message(ConditionType::Held, &status.conditions)).dedup().collect();
     node.warnings.extend(message(ConditionType::Supported, &status.conditions));
@@ -290,26 +287,16 @@ fn object_node(
     if let Some(news) =
         unready.as_ref().filter(|_| object.kind == "Rollout" && object.api_version.starts_with("ballast.dev/"))
     {
-        let verb = if news.contains("until promoted") { "promote" } else { "status" };
+        let verb = match news {
+            news if news.contains("until promoted") => "promote",
+            news if news.starts_with("aborted") => "retry",
+            _ => "status",
+        };
         node.next = format!("ballast rollout {verb} {} -n {}{elsewhere}", object.name, object.namespace);
     }
     let obstacle = modified.map(|entry| entry.message.clone()).filter(|message| !message.is_empty());
-    node.causes = modified.map(difference).into_iter().chain(obstacle).chain(unready).collect();
+    node.causes = modified.map(ModifiedStatus::difference).into_iter().chain(obstacle).chain(unready).collect();
     node
-}
-
-fn difference(entry: &ModifiedStatus) -> String {
-    fn paths(patch: &Value, above: &str) -> Vec<String> {
-        let Some(map) = patch.as_object().filter(|map| !map.is_empty()) else { return vec![above.into()] };
-        map.iter().flat_map(|(key, inner)| paths(inner, format!("{above}.{key}").trim_start_matches('.'))).collect()
-    }
-    match (entry, serde_json::from_str::<Value>(&entry.patch)) {
-        (ModifiedStatus { exist: true, .. }, _) => "it exists, but is not this bundle's".into(),
-        (ModifiedStatus { missing: true, .. }, _) => "it is in Git, but not in the cluster".into(),
-        (ModifiedStatus { delete: true, .. }, _) => "it has left Git, but is still in the cluster".into(),
-        (_, Ok(patch)) if entry.patch != "{}" => format!("differs from Git in {}", some_of(paths(&patch, ""), ", ")),
-        _ => "differs from Git".into(),
-    }
 }
 
 fn message(kind: ConditionType, conditions: &[Condition]) -> Option<String> {

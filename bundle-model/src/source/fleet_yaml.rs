@@ -101,7 +101,10 @@ impl FleetYaml {
             (yaml::line_of(bytes, place), note)
         });
         let later = documents.next().map(|document| (document.line, support::no_effect("a second document")));
-        let notes = unknown.chain(later).map(|(line, note)| format!("{path}:{line}: {note}"));
+        let repeated = yaml::repeated_keys(bytes).into_iter().take(20);
+        let repeated =
+            repeated.map(|(key, line)| (line, format!("{key} is given twice, and only the last counts; join the two")));
+        let notes = unknown.chain(repeated).chain(later).map(|(line, note)| format!("{path}:{line}: {note}"));
         Ok((config, notes.collect()))
     }
 }

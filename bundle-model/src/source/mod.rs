@@ -6,6 +6,7 @@
 
 mod access;
 mod address;
+mod amendment;
 mod files;
 mod fleet_yaml;
 mod gather;
@@ -22,6 +23,7 @@ pub use access::{
     Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Login, entries_of,
 };
 pub use address::{same_repository, secret_parts, without_login};
+pub use amendment::{Amendment, Risk};
 pub use fleet_yaml::FleetYaml;
 pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
 pub use locate::literal_path;

@@ -25,6 +25,8 @@ pub struct SyncPlan {
     pub errors: Vec<String>,
     /// A bundle of the commit cannot be created until its predecessor has gone.
     pub awaits_return: bool,
+    /// The Bundles that have left Git, and stay while the GitRepo is paused.
+    pub withheld: Vec<String>,
 }
 
 /// Compares a commit's bundles with those in the GitRepo's namespace. Unless the scan was free of
@@ -77,11 +79,15 @@ pub fn plan_sync(
         }
     }
     plan.changes.extend(creations);
-    if plan.errors.is_empty() && !repo.spec.paused && !plan.awaits_return {
+    if plan.errors.is_empty() && !plan.awaits_return {
         let found: BTreeSet<&String> = scanned.iter().map(|bundle| &bundle.name).collect();
         let dropped =
             by_name.iter().filter(|(name, bundle)| is_ours(bundle) && !is_going(bundle) && !found.contains(name));
-        plan.changes.extend(dropped.map(|(_, bundle)| BundleChange::Remove(at_commit((*bundle).clone()))));
+        if repo.spec.paused {
+            plan.withheld = dropped.map(|(name, _)| name.clone()).collect();
+        } else {
+            plan.changes.extend(dropped.map(|(_, bundle)| BundleChange::Remove(at_commit((*bundle).clone()))));
+        }
     }
     plan
 }

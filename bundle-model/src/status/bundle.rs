@@ -66,3 +66,8 @@ pub fn bundle_status(
         summary: rollup.summary,
     }
 }
+
+/// Why a Bundle is not Ready, unless that only repeats what its clusters said, which may be out of date.
+pub(crate) fn own_fault(status: &BundleStatus) -> Option<&str> {
+    ConditionType::Ready.complaint(&status.conditions).filter(|cause| !cause.contains(") [Cluster "))
+}

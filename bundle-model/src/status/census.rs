@@ -1,10 +1,6 @@
 //! Resources counted by state, for metrics. Every state is listed, also at zero, so that no series comes or goes.
 
-use super::{
-    history::{failure, is_ready},
-    rollup::total_counts,
-    state_of,
-};
+use super::{history::is_ready, rollup::total_counts, state_of};
 use crate::{
     api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, Rollout, RolloutPhase, Summary},
     text::count,
@@ -32,7 +28,7 @@ impl Census {
     pub fn of_repos(repos: &[&GitRepo]) -> Self {
         let state = |repo: &&GitRepo| match &repo.status {
             Some(status) if is_ready(status) => "Ready",
-            Some(status) if failure(status).is_some() => "Failed",
+            Some(status) if !status.failure.is_empty() => "Failed",
             _ => "NotReady",
         };
         Self::tally("gitrepos", "GitRepos by state.", &["Ready", "NotReady", "Failed"], repos.iter().map(state))

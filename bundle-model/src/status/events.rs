@@ -151,14 +151,14 @@ impl Eventful for BundleDeploymentStatus {
         let failed = ConditionType::Deployed.complaint(&self.conditions).filter(|cause| !is_dependency_wait(cause));
         let failed = failed.map(|cause| Fact::new(Reason::DeployFailed, self.observed_generation.to_string(), cause));
         let broken = self.non_ready_status.iter().find(|entry| entry.summary.error);
-        let broken = broken.map(|entry| Fact::new(Reason::ObjectFailed, "", entry.to_string()));
+        let broken = broken.map(|entry| Fact::new(Reason::ObjectFailed, "", entry.plainly()));
         // What is missing from a version that is still being applied has not drifted.
         let is_applied = matches!(
             self.display.state,
             Some(BundleState::Ready | BundleState::NotReady | BundleState::OutOfSync | BundleState::Modified)
         );
         let drift = is_applied.then(|| match self.modified_status.iter().find(|entry| !entry.delete) {
-            Some(entry) => Fact::new(Reason::Drifted, "", entry.to_string()),
+            Some(entry) => Fact::new(Reason::Drifted, "", entry.plainly()),
             None => Fact::ending(Reason::Drifted, Reason::DriftResolved, "every object is as in Git again"),
         });
         [deployed, failed, broken, drift].into_iter().flatten().collect()

@@ -2,8 +2,7 @@
 
 use super::MAX_LISTED;
 use crate::{
-    api::{BundleState, ConditionStatus, ConditionType, GitRepoStatus, NonReadyResource, Outcome, PastCommit},
-    deploy::is_dependency_wait,
+    api::{ConditionStatus, ConditionType, GitRepoStatus, Outcome, PastCommit},
     text::clip,
 };
 
@@ -24,10 +23,10 @@ pub(super) fn advance(status: &GitRepoStatus, now: &str) -> Vec<PastCommit> {
     // While the next commit is being written, or the remote is away, the status is not about this commit.
     let is_about_it = status.polling_commit == status.commit && source_fault(status).is_none();
     if let Some(head) = history.first_mut().filter(|head| is_about_it && head.outcome != Outcome::Ready) {
-        let (outcome, cause) = match failure(status) {
-            Some(cause) => (Outcome::Failed, clip(&cause, MAX_CAUSE)),
-            None if is_ready(status) => (Outcome::Ready, String::new()),
-            None => (Outcome::Progressing, String::new()),
+        let (outcome, cause) = match status.failure.as_str() {
+            "" if is_ready(status) => (Outcome::Ready, String::new()),
+            "" => (Outcome::Progressing, String::new()),
+            cause => (Outcome::Failed, clip(cause, MAX_CAUSE)),
         };
         if outcome != head.outcome {
             head.finished_at = if outcome == Outcome::Progressing { String::new() } else { now.into() };
@@ -44,24 +43,4 @@ pub(crate) fn is_ready(status: &GitRepoStatus) -> bool {
 /// Why no commit can be fetched.
 pub(crate) fn source_fault(status: &GitRepoStatus) -> Option<&str> {
     [ConditionType::Accepted, ConditionType::GitPolling].into_iter().find_map(|kind| kind.complaint(&status.conditions))
-}
-
-/// What has gone wrong, as opposed to being unfinished.
-pub(crate) fn failure(status: &GitRepoStatus) -> Option<String> {
-    let stalled = ConditionType::Stalled.find(&status.conditions).filter(|found| found.status == ConditionStatus::True);
-    let of_bundle = |bundle: &NonReadyResource| {
-        let cause = match bundle.bundle_state? {
-            BundleState::ErrApplied if !is_dependency_wait(&bundle.message) => bundle.message.clone(),
-            BundleState::NotReady => bundle.non_ready_status.iter().find(|object| object.summary.error)?.to_string(),
-            _ => return None,
-        };
-        Some(format!("bundle {}: {cause}", bundle.name))
-    };
-    let listed = &status.summary.non_ready_resources;
-    let is_unlisted =
-        status.display.error && listed.iter().all(|bundle| bundle.bundle_state != Some(BundleState::ErrApplied));
-    stalled
-        .map(|stalled| stalled.message.clone())
-        .or_else(|| listed.iter().find_map(of_bundle))
-        .or_else(|| is_unlisted.then(|| status.display.message.clone()))
 }

@@ -2,7 +2,7 @@
 //! only timestamps and what could not be observed. Lists are sorted whole and then cut, so the same
 //! state gives the same bytes, and the agent can skip the write.
 
-mod bundle;
+pub(crate) mod bundle;
 mod census;
 mod cluster;
 mod conditions;

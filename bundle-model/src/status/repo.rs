@@ -7,6 +7,7 @@ use kube_core::ResourceExt;
 
 use super::{
     MAX_ROLLUP_BYTES,
+    bundle::own_fault,
     conditions::Conditions,
     history,
     resources::repo_resources,
@@ -19,7 +20,7 @@ use crate::{
         GitRepoStatus, ResourceCounts, keys,
     },
     support,
-    text::{count, some_of, within_budget},
+    text::{MAX_MESSAGE, clip, count, some_of, within_budget},
 };
 
 /// How an attempt to turn a GitRepo into Bundles went.
@@ -38,6 +39,8 @@ pub enum SyncReport {
     Done {
         commit: String,
         errors: Vec<String>,
+        /// The Bundles whose removal a pause holds back.
+        withheld: Vec<String>,
         /// If the remote answered for this generation of the spec, the last webhook before it was asked.
         fresh_since: Option<String>,
     },
@@ -54,7 +57,7 @@ pub fn repo_status(
     silent: &BTreeSet<String>,
     now: &str,
 ) -> GitRepoStatus {
-    use ConditionType::{Accepted, GitPolling, Ready, Reconciling, Stalled, Supported};
+    use ConditionType::{Accepted, GitPolling, Held, Ready, Reconciling, Stalled, Supported};
 
     let previous = repo.status.clone().unwrap_or_default();
     let mut status = previous.clone();
@@ -72,7 +75,7 @@ pub fn repo_status(
             }
             report_sync(&mut status, &mut conditions, report, now);
         }
-        None => [Accepted, GitPolling, Reconciling, Stalled].into_iter().for_each(|kind| conditions.keep(kind)),
+        None => [Accepted, GitPolling, Reconciling, Stalled, Held].into_iter().for_each(|kind| conditions.keep(kind)),
     }
 
     let bundles = bundles.iter().copied().sorted_by_key(|bundle| &bundle.metadata.name).collect_vec();
@@ -86,11 +89,23 @@ pub fn repo_status(
         Stalled.find(conditions.so_far()).filter(|c| c.status == ConditionStatus::True).map(|c| c.message.clone());
     let updating = status.git_job_status != Some(GitJobStatus::Current);
     let halt = bundles.iter().find_map(|bundle| halted(bundle));
+    let held = Held.find(conditions.so_far()).map(|held| held.message.clone());
+    status.failure = clip(
+        &stalled
+            .clone()
+            .or(rollup.failure.clone())
+            .or_else(|| {
+                bundles.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).find_map(|it| untargeted(it))
+            })
+            .unwrap_or_default(),
+        MAX_MESSAGE,
+    );
     let complaint = stalled
         .clone()
         .or_else(|| updating.then(|| "the bundles are being updated".into()))
         .or_else(|| halt.clone())
         .or_else(|| rollup.complaint.clone())
+        .or_else(|| held.clone())
         .or_else(|| bundles.iter().find_map(|bundle| untargeted(bundle)));
     conditions.check(Ready, complaint.as_deref());
     let from_bundles = bundles.iter().filter_map(|bundle| {
@@ -104,7 +119,7 @@ pub fn repo_status(
         state: if updating {
             "GitUpdating".into()
         } else {
-            rollup.worst.map(|state| state.to_string()).unwrap_or_default()
+            rollup.worst.max(held.map(|_| BundleState::OutOfSync)).map(|state| state.to_string()).unwrap_or_default()
         },
         message: Ready.complaint(&status.conditions).unwrap_or_default().into(),
         error: stalled.is_some() || halt.is_some() || rollup.worst == Some(BundleState::ErrApplied),
@@ -153,6 +168,14 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
         Some(cause) => conditions.set(ConditionType::Stalled, ConditionStatus::True, "Error", &cause),
         None => conditions.set(ConditionType::Stalled, ConditionStatus::False, "", ""),
     }
+    match report {
+        SyncReport::Done { withheld, .. } if withheld.is_empty() => {}
+        SyncReport::Done { withheld, .. } => {
+            let message = format!("the pause holds back the removal of {}", some_of(withheld, ", "));
+            conditions.set(ConditionType::Held, ConditionStatus::True, "Paused", &message);
+        }
+        _ => conditions.keep(ConditionType::Held),
+    }
 }
 
 /// Until a Bundle's new spec has been handed on, its BundleDeployments speak of the old one, and count as Pending.
@@ -191,7 +214,7 @@ fn untargeted(bundle: &Bundle) -> Option<String> {
     let status = bundle.status.as_ref()?;
     let cause = match bundle.metadata.deletion_timestamp {
         Some(_) => "it is being removed",
-        None => ConditionType::Ready.complaint(&status.conditions)?,
+        None => own_fault(status)?,
     };
     Some(format!("bundle {}: {cause}", bundle.name_any()))
 }

@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::{MAX_LISTED, MAX_ROLLUP_BYTES, state_of};
 use crate::{
-    api::{BundleDeployment, BundleState, ConditionType, NonReadyResource, ResourceCounts, Summary},
+    api::{BundleDeployment, BundleState, ConditionType, NonReadyResource, NonReadyStatus, ResourceCounts, Summary},
+    deploy::is_dependency_wait,
     text::{count, within_budget},
 };
 
@@ -26,6 +27,20 @@ impl Member<'_> {
 
     fn namespace(&self) -> Option<&str> {
         self.deployment?.metadata.namespace.as_deref()
+    }
+
+    fn failure(&self, state: BundleState) -> Option<String> {
+        let status = self.deployment?.status.as_ref()?;
+        match state {
+            BundleState::ErrApplied => ConditionType::Deployed
+                .complaint(&status.conditions)
+                .filter(|cause| !is_dependency_wait(cause))
+                .map(Into::into),
+            BundleState::NotReady => {
+                status.non_ready_status.iter().find(|object| object.summary.error).map(NonReadyStatus::plainly)
+            }
+            _ => None,
+        }
     }
 
     fn entry(&self) -> NonReadyResource {
@@ -57,6 +72,8 @@ pub(super) struct Rollup {
     pub worst: Option<BundleState>,
     /// The message of the Ready condition, unless all is Ready.
     pub complaint: Option<String>,
+    /// The first member that has failed, of all and not only of those listed.
+    pub failure: Option<String>,
 }
 
 impl Rollup {
@@ -81,7 +98,10 @@ impl Rollup {
             modified.chain(non_ready).chain([heading]).collect_vec()
         });
         let complaint = Some(parts.sorted().join("; ")).filter(|message| !message.is_empty());
-        Self { summary, worst: judged.iter().map(|(state, _)| *state).max(), complaint }
+        let failure = judged.iter().find_map(|(state, member)| {
+            Some(format!("{} {}: {}", noun.to_lowercase(), member.name, member.failure(*state)?))
+        });
+        Self { summary, failure, worst: judged.iter().map(|(state, _)| *state).max(), complaint }
     }
 
     pub fn counts<'a>(members: impl IntoIterator<Item = &'a Member<'a>>) -> Summary {

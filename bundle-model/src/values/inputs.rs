@@ -6,6 +6,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -207,6 +208,7 @@ impl Inputs {
 /// Each value, plain, quoted and encoded. Shorter ones than this would match ordinary words.
 fn spellings(values: &Map<String, Value>) -> impl Iterator<Item = String> {
     const SHORTEST: usize = 4;
+    const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     let (mut open, mut found): (Vec<&Value>, Vec<String>) = (values.values().collect(), Vec::new());
     while let Some(value) = open.pop() {
         match value {
@@ -214,6 +216,9 @@ fn spellings(values: &Map<String, Value>) -> impl Iterator<Item = String> {
             Value::Array(items) => open.extend(items),
             Value::String(text) => {
                 found.extend([BASE64_STANDARD.encode(text), text.escape_debug().to_string()]);
+                found.push(Value::from(text.as_str()).to_string().trim_matches('"').into());
+                let in_url = utf8_percent_encode(text, IN_QUERY).to_string();
+                found.extend([in_url.replace("%20", "+"), in_url]);
                 found.extend(text.lines().map(|line| line.trim().to_owned()));
             }
             Value::Number(number) => found.push(number.to_string()),

@@ -1,5 +1,7 @@
 //! Finds the line of a field, for error messages.
 
+use std::collections::BTreeSet;
+
 use granit_parser::{Event, Parser};
 
 /// A step into a mapping or a sequence.
@@ -21,9 +23,7 @@ pub fn dotted(path: &[Step]) -> String {
 /// The line of the deepest step of `path` that is written out in the file's first document.
 pub fn line_of(bytes: &[u8], path: &[Step]) -> usize {
     let text = super::decode(bytes).unwrap_or_default();
-    let parser = Parser::new_from_str_with_options(&text, super::parser_options());
-    let mut events = parser.map_while(Result::ok).map(|(event, span)| (event, span.start.line())).peekable();
-    while events.next_if(|(event, _)| !event.is_node()).is_some() {}
+    let mut events = events_of(&text).peekable();
     let mut line = 1;
     for step in path {
         match (step, events.next()) {
@@ -57,4 +57,22 @@ fn skip_node<'a>(events: &mut impl Iterator<Item = (Event<'a>, usize)>) {
             return;
         }
     }
+}
+
+/// Each key that the file's outermost mapping has a second time, with that line.
+pub fn repeated_keys(bytes: &[u8]) -> Vec<(String, usize)> {
+    let text = super::decode(bytes).unwrap_or_default();
+    let mut events = events_of(&text).skip(1);
+    let (mut seen, mut repeated) = (BTreeSet::new(), Vec::new());
+    while let Some((key, line)) = events.next().and_then(|(event, line)| Some((event.scalar()?.0.to_owned(), line))) {
+        repeated.extend((!seen.insert(key.clone()) && key != "<<").then_some((key, line)));
+        skip_node(&mut events);
+    }
+    repeated
+}
+
+/// From the first node on, each with its line.
+fn events_of(text: &str) -> impl Iterator<Item = (Event<'_>, usize)> {
+    let events = Parser::new_from_str_with_options(text, super::parser_options()).map_while(Result::ok);
+    events.map(|(event, span)| (event, span.start.line())).skip_while(|(event, _)| !event.is_node())
 }

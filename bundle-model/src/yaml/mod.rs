@@ -10,7 +10,7 @@ mod scalar;
 use std::{borrow::Cow, collections::BTreeMap};
 
 use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
-pub use locate::{Step, dotted, line_of};
+pub use locate::{Step, dotted, line_of, repeated_keys};
 use serde_json::{Map, Value};
 
 /// Below the 128 levels at which serde_json stops reading, with room for the wrappers of a stored render.

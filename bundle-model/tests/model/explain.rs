@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{BundleDeploymentStatus, GitRepo},
+    api::{BundleDeployment, BundleDeploymentStatus, GitRepo, GitRepoSpec},
     deploy::Exemption,
-    explain::{Comparison, Course, Mask, pod_trouble, preview::repos_reached},
+    explain::{Comparison, Course, Mask, Wanted, pod_trouble, preview::repos_reached},
     manifest::Manifest,
-    status::{Eventful, Reason},
+    source::Amendment,
+    status::{Eventful, Reason, repo_status},
 };
 use serde_json::{Value, json};
 
@@ -23,16 +24,16 @@ fn only_a_failure_that_stands_ends_a_wait() {
     let with = |objects: &str, entry: Value| json!({"name": "a", "bundleState": if objects == "modifiedStatus" { "Modified" } else { "NotReady" }, objects: [entry]});
     let starting = with("nonReadyStatus", json!({"summary": {"transitioning": true}}));
     let cases = [
-        (json!([failed]), Some(5)),
-        (json!([starting, failed]), Some(60)),
-        (json!([starting, dependent]), None),
-        (json!([with("nonReadyStatus", json!({"summary": {"error": true}})), dependent]), Some(5)),
-        (json!([with("modifiedStatus", json!({"patch": "{}"}))]), Some(5)),
-        (json!([with("modifiedStatus", json!({"delete": true}))]), None),
-        (json!([bundle("OutOfSync", "")]), None),
+        (json!([failed]), "failed", Some(5)),
+        (json!([starting, failed]), "failed", Some(60)),
+        (json!([starting, dependent]), "", None),
+        (json!([with("modifiedStatus", json!({"patch": "{}"}))]), "", Some(5)),
+        (json!([with("modifiedStatus", json!({"delete": true}))]), "", None),
+        (json!([bundle("OutOfSync", "")]), "", None),
     ];
-    for (bundles, seconds) in cases {
-        let ending = Course::of(&repo(&json!({"summary": {"nonReadyResources": bundles}})), Some("aaaaaaa")).ending;
+    for (bundles, failure, seconds) in cases {
+        let ending =
+            Course::of(&repo(&json!({"failure": failure, "summary": {"nonReadyResources": bundles}})), None).ending;
         assert_eq!(
             ending.map(|it| (it.outcome.is_ok(), it.after)),
             seconds.map(|s| (false, Duration::from_secs(s))),
@@ -43,11 +44,13 @@ fn only_a_failure_that_stands_ends_a_wait() {
 
 #[test]
 fn a_ready_status_answers_only_for_its_own_commit_spec_and_fetch() {
-    let is_over = |status: Value, wanted| {
+    let is_over = |status: Value, wanted: Option<&str>| {
         let mut repo = repo(&status);
         repo.status.as_mut().unwrap().conditions =
             serde_json::from_value(json!([{"type": "Ready", "status": "True"}])).unwrap();
-        Course::of(&repo, wanted).ending.is_some_and(|ending| ending.after.is_zero())
+        Course::of(&repo, wanted.map(|commit| Wanted { commit, since: "" }))
+            .ending
+            .is_some_and(|ending| ending.after.is_zero())
     };
     assert!(is_over(json!({}), Some("aaaaaaa")) && is_over(json!({}), None));
     assert!(!is_over(json!({}), Some("bbbbbbb")));
@@ -133,7 +136,45 @@ fn a_working_tree_reaches_the_repos_of_its_remote_in_any_spelling() {
         (repo("https://git.example.com/a/shop", "main"), repo("https://git.example.com/a/shop", "staging"));
     let (other, remotes) =
         (repo("https://git.example.com/a/other", "main"), ["git@git.example.com:a/Shop.git".to_owned()]);
-    assert_eq!(repos_reached(&[&main, &other], &remotes, "feature"), [&main]);
-    assert_eq!(repos_reached(&[&main, &staging], &remotes, "staging"), [&staging]);
-    assert!(repos_reached(&[&main, &staging], &remotes, "feature").is_empty());
+    let default = repo("https://git.example.com/a/shop", "");
+    assert_eq!(repos_reached(&[&main, &other], &remotes, "feature"), (vec![&main], vec![]));
+    assert_eq!(repos_reached(&[&default, &main, &staging], &remotes, "main"), (vec![&default, &main], vec![&staging]));
+    assert!(repos_reached(&[&main, &staging], &remotes, "feature").0.is_empty());
+}
+
+#[test]
+fn credentials_stay_with_their_server_when_a_repository_is_added_again() {
+    let spec = json!({"repo": "https://a.example.com/x/deploy", "clientSecretName": "deploy-git"});
+    let existing: GitRepo = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+    let entries = |pairs: Value| serde_json::from_value(pairs).unwrap();
+    for (url, is_same) in [("https://a.example.com/x/deploy.git", true), ("https://b.example.com/x/deploy", false)] {
+        let wanted = GitRepoSpec { repo: url.into(), ..GitRepoSpec::default() };
+        let amendment = Amendment { existing: &existing, wanted: &wanted };
+        let credentials =
+            amendment.credentials(entries(json!({"password": "new"})), &entries(json!({"username": "me"})));
+        let found = (
+            amendment.risk().is_none(),
+            amendment.patch().get("clientSecretName").is_none(),
+            credentials.contains_key("username"),
+        );
+        assert_eq!(found, (is_same, is_same, is_same), "{url}");
+    }
+}
+
+#[test]
+fn a_failure_is_found_among_all_bundles_and_a_wait_for_a_dependency_is_none() {
+    let failing = |name: &str, cause: &str| -> BundleDeployment {
+        let status =
+            json!({"observedGeneration": 1, "conditions": [{"type": "Deployed", "status": "False", "message": cause}]});
+        serde_json::from_value(json!({"metadata": {"name": name, "generation": 1}, "spec": {}, "status": status}))
+            .unwrap()
+    };
+    let mut all: Vec<_> =
+        (0..11).map(|n| failing(&format!("app-{n}"), "dependent bundle(s) are not ready: [base]")).collect();
+    let failure = |all: &[BundleDeployment]| {
+        repo_status(&repo(&json!({})), None, &[], &Vec::from_iter(all), &[].into(), "").failure
+    };
+    assert_eq!(failure(&all), "");
+    all.push(failing("base", "broken"));
+    assert_eq!(failure(&all), "bundle base: broken");
 }

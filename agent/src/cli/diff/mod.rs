@@ -67,7 +67,7 @@ pub enum DiffError {
     #[error("that context is of the cluster {0}\nCheck --cluster-context.")]
     OtherCluster(String),
     #[error(
-        "this push would not deploy in full\nMend what is marked as an error or with ! above. `ballast validate` gives files and lines."
+        "this push would not deploy in full\nMend what is marked as an error or with ! above. Files are named from their bundle's folder."
     )]
     WouldFail,
 }
@@ -123,9 +123,22 @@ impl Arguments {
     async fn repos(&self, session: &Session, tree: &WorkingTree, folder: &str) -> Result<Vec<GitRepo>, CliError> {
         let Some(name) = &self.repo else {
             let all = session.list_in_workspaces::<GitRepo>(Breadth { all_namespaces: false }).await?;
-            let reached = repos_reached(&all.iter().collect_vec(), &tree.remotes, &tree.branch);
+            let (reached, others) = repos_reached(&all.iter().collect_vec(), &tree.remotes, &tree.branch);
             if reached.is_empty() {
                 return Err(DiffError::NoRepo(all.iter().map(Key::of).collect()).into());
+            }
+            for repo in reached.iter().filter(|repo| !["", &tree.branch].contains(&repo.spec.branch.as_str())) {
+                terminal::warn(&format!(
+                    "the GitRepo {} follows {}, so this is what a merge into that would do",
+                    Key::of(*repo),
+                    repo.spec.branch
+                ));
+            }
+            for other in others {
+                terminal::warn(&format!(
+                    "the GitRepo {} follows another branch or a revision, and is left out; --repo shows it",
+                    Key::of(other)
+                ));
             }
             return Ok(reached.into_iter().cloned().collect());
         };

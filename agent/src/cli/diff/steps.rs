@@ -1,6 +1,9 @@
 //! What applying the new versions would do to each object.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bundle_model::{
     api::BundleDeployment,
@@ -20,7 +23,7 @@ use kube::ResourceExt;
 
 use super::{
     BundlePreview,
-    versions::{Push, Version},
+    versions::{Next, Push, Version},
 };
 use crate::cli::{
     CliError,
@@ -43,13 +46,16 @@ pub async fn preview(
     let existing = examiner.inventories.iter().filter(|(bundle, _)| deployments.contains_key(*bundle));
     let mut inventories: BTreeMap<_, _> =
         existing.map(|(bundle, inventory)| (bundle.clone(), inventory.clone().ok())).collect();
-    let mut futures = Vec::new();
-    for Version { preview, deployment, inventory, rendered } in &versions {
+    let (mut futures, mut namespaces) = (Vec::new(), BTreeSet::from([String::new()]));
+    for Version { preview, deployment, inventory, next } in &versions {
         let mut future = Inventory::clone(inventory);
-        match rendered {
-            Some(rendered) => future.want(rendered, &examiner.autoscalers, |_, _| None),
+        match next {
+            Some(next) => future.want(&next.rendered, &examiner.autoscalers, |_, _| None),
             None => future.want_nothing(),
         }
+        let options = &deployment.spec.options;
+        namespaces.extend((options.create_namespace != Some(false)).then(|| options.release_namespace().to_owned()));
+        namespaces.extend(future.entries.keys().filter(|id| id.is_namespace()).map(|id| id.name.clone()));
         let future = Arc::new(future);
         inventories.insert(preview.bundle.clone(), Some(future.clone()));
         deployments.insert(preview.bundle.clone(), deployment.clone());
@@ -74,7 +80,8 @@ pub async fn preview(
             neighbours: &neighbours,
             others: &others,
         };
-        let steps = Forecast { examiner, version: &version, future: &future, context }.steps().await?;
+        let steps =
+            Forecast { examiner, version: &version, future: &future, namespaces: &namespaces, context }.steps().await?;
         previews.push(BundlePreview { steps, ..version.preview });
     }
     Ok(previews)
@@ -84,14 +91,16 @@ struct Forecast<'a> {
     examiner: &'a Examiner,
     version: &'a Version,
     future: &'a Inventory,
+    /// Those that the push sees to.
+    namespaces: &'a BTreeSet<String>,
     context: PruneContext<'a>,
 }
 
 impl Forecast<'_> {
     async fn steps(&self) -> Result<Vec<Step>, CliError> {
-        let (Version { inventory, deployment, rendered, .. }, mut steps) = (self.version, Vec::new());
+        let (Version { inventory, deployment, next, .. }, mut steps) = (self.version, Vec::new());
         let earlier = self.examiner.render(inventory).await?;
-        if let Some(rendered) = rendered {
+        if let Some(Next { rendered, hooks: events }) = next {
             let release = Release::of(self.context.bundle, &deployment.spec.options);
             steps.extend(self.new_namespace(&release, rendered).await?);
             let autoscalers = self.examiner.autoscalers.clone().after(inventory, rendered);
@@ -105,11 +114,7 @@ impl Forecast<'_> {
             });
             let writes: Vec<Option<Step>> = stream::iter(writes).buffered(CONCURRENCY).try_collect().await?;
             steps.extend(writes.into_iter().flatten());
-            steps.extend(if inventory.is_upgraded_by(&release) {
-                hooks(rendered, [HookEvent::PreUpgrade, HookEvent::PostUpgrade])
-            } else {
-                hooks(rendered, [HookEvent::PreInstall, HookEvent::PostInstall])
-            });
+            steps.extend(events.iter().flat_map(|events| hooks(rendered, *events)));
         } else if let Some(earlier) = earlier.filter(|_| !deployment.skips_delete_hooks()) {
             steps.extend(hooks(&earlier, [HookEvent::PreDelete, HookEvent::PostDelete]));
         }
@@ -146,6 +151,11 @@ impl Forecast<'_> {
             if self.future.entries.get(id).is_some_and(|entry| entry.state != EntryState::Pending) {
                 return Ok(None);
             }
+            if !self.namespaces.contains(&id.namespace)
+                && self.examiner.live(&ObjectId::new("", "Namespace", "", &id.namespace), "v1").await?.is_none()
+            {
+                return fail(format!("the namespace {} does not exist, and nothing creates it", id.namespace));
+            }
             return match self.examiner.predict(manifest, &manifest.body).await? {
                 Answer::Refused(error) => fail(refusal(manifest, error)),
                 _ => Ok(Some(Step::create(manifest))),
@@ -164,7 +174,7 @@ impl Forecast<'_> {
         }
 
         // Fields that are not drift are not reset either, unless Git has changed the object.
-        let is_unchanged = earlier.is_some_and(|earlier| earlier.body == manifest.body);
+        let is_unchanged = self.future.entries.get(id).is_some_and(|entry| entry.is_repair);
         let kept =
             if is_unchanged { Exemptions::new(&options.diff.compare_patches).of(id) } else { Exemption::default() };
         let desired = Examiner::desired(autoscalers, manifest, &live, &kept);

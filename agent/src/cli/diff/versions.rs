@@ -6,19 +6,20 @@ use bundle_model::{
     api::{BundleDeployment, Cluster, ClusterGroup, GitRepo, Options, keys},
     content::{ContentError, Files},
     deploy::Inventory,
-    render::{Plan, Release, RenderError, Rendered},
+    render::{Draft, HookEvent, Plan, Release, RenderError, Rendered},
     source::{self, ScannedBundle, Scope},
     target::{Parcel, deployment_id, namespace_of, options_for},
     values::{Input, InputError, Inputs, copies_of},
 };
 use itertools::Itertools;
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::ResourceExt;
 use serde_json::Value;
 
 use super::{BundlePreview, DiffError};
 use crate::{
     cli::{CliError, connection::Session, examiner::Examiner, offline::TIMEOUT},
-    deploy::DeployError,
+    deploy::{DeployError, Drafted, Drafter},
     render::{Job, Renderer, RendererError, View},
     shared::{
         api::{ApiError, Key, Kube},
@@ -43,7 +44,13 @@ pub struct Version {
     /// As it is.
     pub inventory: Arc<Inventory>,
     /// `None` if the bundle would leave the cluster.
-    pub rendered: Option<Rendered>,
+    pub next: Option<Next>,
+}
+
+pub struct Next {
+    pub rendered: Arc<Rendered>,
+    /// Those that would run. It is `None` for a version that the cluster has already begun.
+    pub hooks: Option<[HookEvent; 2]>,
 }
 
 pub struct Pusher<'a> {
@@ -68,6 +75,8 @@ enum VersionError {
     Deploy(#[from] Box<DeployError>),
     #[error(transparent)]
     Api(#[from] ApiError),
+    #[error(transparent)]
+    Stored(#[from] CliError),
 }
 
 impl Pusher<'_> {
@@ -99,16 +108,26 @@ impl Pusher<'_> {
             let spec = source::bundle_spec(&self.repo.spec, &bundle);
             let Some(options) = options_for(&spec, self.cluster, &groups.iter().collect_vec()) else { continue };
             let current = left.remove(&bundle.name);
+            if current.is_none() && deployments.iter().any(|other| other.name_any() == bundle.name) {
+                is_whole = false;
+                let error = Some("its name is taken by a bundle from elsewhere; set name in its fleet.yaml".into());
+                remarks.push(BundlePreview { error, ..about(&bundle.name) });
+                continue;
+            }
             let inventory = self.examiner.inventory(&bundle.name, current)?;
             match self.render(&bundle, &archive.unwrap_or_default(), &options, &inventory).await {
-                Ok(None) => {}
-                Ok(Some(rendered)) => {
+                Ok(None) => remarks.push(BundlePreview { warnings: bundle.notes.clone(), ..about(&bundle.name) }),
+                Ok(Some(next)) => {
                     let mut deployment = current.cloned().unwrap_or_else(|| BundleDeployment::blank("", &bundle.name));
                     deployment.spec.options = options;
                     let held = bundle.config.paused.then(|| "its fleet.yaml pauses it, so this waits".into());
-                    let warnings = bundle.notes.iter().chain(&rendered.notes).cloned().chain(held).collect();
+                    let begun = next.hooks.is_none().then(|| {
+                        "the cluster has this version, but has not finished with it; see `ballast status`".into()
+                    });
+                    let warnings =
+                        bundle.notes.iter().chain(&next.rendered.notes).cloned().chain(held).chain(begun).collect();
                     let preview = BundlePreview { warnings, ..about(&bundle.name) };
-                    versions.push(Version { preview, deployment, inventory, rendered: Some(rendered) });
+                    versions.push(Version { preview, deployment, inventory, next: Some(next) });
                 }
                 Err(error) => remarks.push(BundlePreview { error: Some(error.to_string()), ..about(&bundle.name) }),
             }
@@ -117,44 +136,69 @@ impl Pusher<'_> {
         for (bundle, current) in left.into_iter().filter(|_| is_whole) {
             let (inventory, mut deployment) = (self.examiner.inventory(&bundle, Some(current))?, current.clone());
             deployment.metadata.deletion_timestamp.clone_from(&current.metadata.creation_timestamp);
-            let preview =
-                BundlePreview { warnings: vec!["the whole bundle leaves this cluster".into()], ..about(&bundle) };
-            versions.push(Version { preview, deployment, inventory, rendered: None });
+            let preview = BundlePreview {
+                warnings: vec!["the push has no bundle of this name for this cluster".into()],
+                ..about(&bundle)
+            };
+            versions.push(Version { preview, deployment, inventory, next: None });
         }
         Ok(Push { deployments, versions, remarks })
     }
 
-    /// `None` if that version is the one that runs. The agent would not render it again, so its random values stay.
+    /// `None` if that version runs in full. The agent would not render it again, so its random values stay.
     async fn render(
         &self,
         bundle: &ScannedBundle,
         archive: &[u8],
         options: &Options,
         inventory: &Inventory,
-    ) -> Result<Option<Rendered>, VersionError> {
+    ) -> Result<Option<Next>, VersionError> {
         let originals = self.read(&self.hub.kube, Input::copied(options)?).await?;
         let parcel = Parcel { copies: copies_of(options, &originals)?, ..Parcel::default() };
         let id = deployment_id(&bundle.contents_id, options, &parcel.copies);
         let inputs = Inputs::of(options, parcel, &self.read(&self.examiner.kube, Input::in_cluster(options)?).await?)?;
         if inventory.is_of(&id, inputs.digest()) {
-            return Ok(None);
+            let stored = if inventory.is_settled() { None } else { self.examiner.render(inventory).await? };
+            return Ok(stored.map(|rendered| Next { rendered, hooks: None }));
         }
         let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
-        let release = Release::of(&bundle.name, options);
-        let job = Job {
-            release: &release,
-            options: &options.helm,
-            inputs: &inputs,
-            is_upgrade: inventory.is_upgraded_by(&release),
-            view: View::Cluster(&self.examiner.kube),
+        let Examiner { kube, discovery, .. } = self.examiner;
+        let drafter =
+            Drafter { renderer: &Renderer::new(TIMEOUT, 1), discovery, kube, bundle: &bundle.name, options, inventory };
+        let (draft, is_upgrade) = match drafter.draft(plan, &inputs).await.map_err(Box::new)? {
+            Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
+            Drafted::NeedsDefinitions(_) => self.draft_offline(bundle, archive, options, &inputs, inventory).await?,
         };
-        let draft = Renderer::new(TIMEOUT, 1).draft(plan, job).await?.draft;
         if draft.would_empty(inventory) {
             return Err(RenderError::Emptied.into());
         }
-        let served =
-            self.examiner.discovery.scopes(draft.kinds(options).into_iter().collect()).await.map_err(Box::new)?;
-        Ok(Some(draft.finish(&bundle.name, options, &served)?))
+        let served = discovery.scopes(draft.kinds(options).into_iter().collect()).await.map_err(Box::new)?;
+        let hooks = if is_upgrade {
+            [HookEvent::PreUpgrade, HookEvent::PostUpgrade]
+        } else {
+            [HookEvent::PreInstall, HookEvent::PostInstall]
+        };
+        Ok(Some(Next { rendered: draft.finish(&bundle.name, options, &served)?.into(), hooks: Some(hooks) }))
+    }
+
+    /// The agent would install a chart's definitions and then render it, which a preview cannot.
+    async fn draft_offline(
+        &self,
+        bundle: &ScannedBundle,
+        archive: &[u8],
+        options: &Options,
+        inputs: &Inputs,
+        inventory: &Inventory,
+    ) -> Result<(Draft, bool), VersionError> {
+        let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
+        let (release, version) =
+            (Release::of(&bundle.name, options), self.examiner.kube.get::<Info>("/version").await?);
+        let (is_upgrade, view) =
+            (inventory.is_upgraded_by(&release), View::Offline { kube_version: &version.git_version });
+        let job = Job { release: &release, options: &options.helm, inputs, is_upgrade, view };
+        let mut draft = Renderer::new(TIMEOUT, 1).draft(plan, job).await?.draft;
+        draft.notes.push("its CRDs are not installed yet, so it was rendered without the cluster and `lookup`".into());
+        Ok((draft, is_upgrade))
     }
 
     async fn read(

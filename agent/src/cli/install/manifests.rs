@@ -8,6 +8,7 @@ use bundle_model::{
 };
 use serde_json::{Value, json};
 
+use super::settings::{Settings, joined};
 use crate::cli::roles::Role;
 
 /// `agent/deploy` is a link to the workspace's folder, so that a packaged crate has these files too.
@@ -20,25 +21,21 @@ macro_rules! file {
 const CONTAINER: &str = "/spec/template/spec/containers/0";
 const DEFAULT_NAMESPACE: &str = "ballast-system";
 
-pub struct Settings<'a> {
-    pub role: Role,
-    pub namespace: &'a str,
-    pub image: Option<&'a str>,
-    /// For `ballast run`, beyond those of the role.
-    pub flags: &'a [String],
-}
-
 /// What outlives the agent: the CRDs and the namespaces.
 pub fn foundations(namespace: &str) -> io::Result<Vec<Value>> {
     let mut namespaces = file!("crds/namespaces.yaml");
-    for object in namespaces.iter_mut().filter(|object| object["metadata"]["name"] == DEFAULT_NAMESPACE) {
-        set(object, &["metadata", "name"], namespace);
+    // Another namespace may hold other people's pods, so it does not get our pod security label.
+    for object in namespaces
+        .iter_mut()
+        .filter(|object| object["metadata"]["name"] == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE)
+    {
+        set(object, &["metadata"], json!({"name": namespace}));
     }
     Ok(bundle_model::api::crds().iter().map(|crd| json!(crd)).chain(namespaces).collect())
 }
 
 /// The Deployment is last.
-pub fn agent(Settings { role, namespace, image, flags }: &Settings<'_>) -> io::Result<Vec<Value>> {
+pub fn agent(Settings { role, image, flags }: &Settings, namespace: &str) -> io::Result<Vec<Value>> {
     let (mut objects, mut deployment) = (file!("agent/rbac.yaml"), file!("agent/deployment.yaml").swap_remove(0));
     match role {
         Role::Standalone => objects.extend(file!("agent/service.yaml")),
@@ -59,34 +56,32 @@ pub fn agent(Settings { role, namespace, image, flags }: &Settings<'_>) -> io::R
         }
     }
     list(&mut deployment, &format!("{CONTAINER}/args"))?.extend(flags.iter().map(|flag| flag.as_str().into()));
-    if let Some((image, container)) = image.zip(deployment.pointer_mut(CONTAINER)) {
+    if let Some((image, container)) = image.as_deref().zip(deployment.pointer_mut(CONTAINER)) {
         set(container, &["image"], image);
     }
     objects.push(deployment);
     for object in &mut objects {
         if !object.text("/kind").starts_with("Cluster") {
-            set(object, &["metadata", "namespace"], *namespace);
+            set(object, &["metadata", "namespace"], namespace);
         }
-        list(object, "/subjects").into_iter().flatten().for_each(|subject| set(subject, &["namespace"], *namespace));
+        list(object, "/subjects").into_iter().flatten().for_each(|subject| set(subject, &["namespace"], namespace));
     }
     Ok(objects)
 }
 
-/// What an installed Deployment was made with: its role, image and further flags.
-pub fn settings_of(deployment: &Value) -> io::Result<(Role, String, Vec<String>)> {
+/// What an installed Deployment was made with.
+pub fn settings_of(deployment: &Value) -> io::Result<Settings> {
     let arguments = |deployment: &Value| -> Vec<String> {
         deployment.items(&format!("{CONTAINER}/args")).iter().map(|argument| argument.text("").into()).collect()
     };
-    let mut flags = arguments(deployment);
+    let mut flags = joined(arguments(deployment));
     let has = |role: &str| flags.iter().any(|flag| flag.trim_start_matches("--role=") == role);
     let role = [("hub", Role::Hub), ("downstream", Role::Downstream)].into_iter().find(|(name, _)| has(name));
     let role = role.map_or(Role::Standalone, |(_, role)| role);
-    let own = agent(&Settings { role, namespace: DEFAULT_NAMESPACE, image: None, flags: &[] })?
-        .last()
-        .map(arguments)
-        .unwrap_or_default();
+    let own =
+        agent(&Settings { role, ..Settings::default() }, DEFAULT_NAMESPACE)?.last().map(arguments).unwrap_or_default();
     flags.retain(|flag| !own.contains(flag));
-    Ok((role, deployment.text(&format!("{CONTAINER}/image")).into(), flags))
+    Ok(Settings { role, image: Some(deployment.text(&format!("{CONTAINER}/image")).into()), flags })
 }
 
 fn parse(bytes: &[u8]) -> io::Result<Vec<Value>> {

@@ -2,6 +2,7 @@
 
 mod manifests;
 mod removal;
+mod settings;
 
 use std::time::Duration;
 
@@ -21,9 +22,9 @@ pub use removal::Removal;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use self::manifests::Settings;
+use self::settings::Settings;
 use super::{
-    Cli, CliError, MANAGER,
+    Cli, CliError, Command, MANAGER,
     connection::{Connection, Session},
     parsers,
     roles::Role,
@@ -49,7 +50,10 @@ pub struct Arguments {
     /// How long the agent may take to become ready
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parsers::duration)]
     timeout: Duration,
-    /// Flags for `ballast run`, such as --cluster-label=env=prod [default: as installed]
+    /// Drop the agent flags that are not given. Bundles that target a dropped label are removed
+    #[arg(long)]
+    reset_flags: bool,
+    /// Flags for `ballast run`, such as --cluster-label=env=prod. Those it has already stay
     #[arg(last = true, value_name = "AGENT_FLAGS")]
     flags: Vec<String>,
 }
@@ -60,7 +64,7 @@ pub enum InstallError {
         "this cluster has Fleet's own CRDs, which have the names of ours: {0}\nNothing was changed. Follow \"Migrating\" in docs/fleet.md, which keeps the workloads."
     )]
     Fleet(String),
-    #[error("the agent would refuse those flags: {0}\n`ballast run --help` lists them. Give --role before the --.")]
+    #[error("the agent would refuse those flags: {0}\n`ballast run --help` lists them.")]
     Flags(String),
     #[error("the agent belongs to the Helm release {0}\nUse `helm upgrade`, or `helm uninstall` and then this.")]
     Managed(String),
@@ -81,24 +85,21 @@ impl Arguments {
         let connection = connection.of_the_agent();
         let namespace = &connection.agent_namespace;
         if self.export {
-            let role = self.role.unwrap_or(Role::Standalone);
-            let agent = checked(&Settings { role, namespace, image: self.image.as_deref(), flags: &self.flags })?;
+            let agent = checked(&self.over(Settings::default()), namespace)?;
             return Ok(terminal::print(&terminal::to_documents(
                 &[manifests::foundations(namespace)?, agent].concat(),
             )?)?);
         }
         let (session, deadline) = (connection.open().await?, Instant::now() + self.timeout);
         our_crds(&session.kube).await?;
-        // A second run must not turn a hub into a standalone agent, or drop the labels that bundles target.
-        let (role, image, flags) = match installed_agent(&session).await? {
-            Some(installed) => {
-                manifests::settings_of(&installed).map(|(role, image, flags)| (role, Some(image), flags))?
-            }
-            None => (Role::Standalone, None, Vec::new()),
-        };
-        let (role, image) = (self.role.unwrap_or(role), self.image.clone().or(image));
-        let flags = if self.flags.is_empty() { &flags } else { &self.flags };
-        let agent = checked(&Settings { role, namespace, image: image.as_deref(), flags })?;
+        let settings = self.over(match installed_agent(&session).await? {
+            Some(installed) => manifests::settings_of(&installed)?,
+            None => Settings::recall(&session).await?,
+        });
+        let agent = checked(&settings, namespace)?;
+        if !settings.flags.is_empty() {
+            terminal::progress(&format!("The agent's flags: {}", settings.flags.join(" ")));
+        }
 
         for (what, objects) in [("the CRDs", manifests::foundations(namespace)?), ("the agent", agent)] {
             terminal::progress(&format!("Applying {what}"));
@@ -109,12 +110,20 @@ impl Arguments {
                 self.await_ready(&session, object, deadline).await?;
             }
         }
-        let next = match role {
+        let next = match settings.role {
             Role::Standalone => "Deploy a repository with `ballast add URL`.",
             Role::Hub => "Join a cluster with `ballast cluster add NAME`.",
             Role::Downstream => "`ballast status` shows what the hub has sent.",
         };
         Ok(terminal::say(GOOD, &format!("Ballast is ready in {namespace}. {next}"))?)
+    }
+
+    fn over(&self, earlier: Settings) -> Settings {
+        let flags = if self.reset_flags { Vec::new() } else { earlier.flags };
+        let mut settings =
+            Settings { role: self.role.unwrap_or(earlier.role), image: self.image.clone().or(earlier.image), flags };
+        settings.amend(&self.flags);
+        settings
     }
 
     async fn await_ready(&self, session: &Session, object: &Value, deadline: Instant) -> Result<(), CliError> {
@@ -144,19 +153,18 @@ impl Arguments {
     }
 }
 
-fn checked(settings: &Settings<'_>) -> Result<Vec<Value>, CliError> {
-    let objects = manifests::agent(settings)?;
+fn checked(settings: &Settings, namespace: &str) -> Result<Vec<Value>, CliError> {
+    let objects = manifests::agent(settings, namespace)?;
     let arguments =
         objects.last().into_iter().flat_map(|deployment| deployment.items("/spec/template/spec/containers/0/args"));
-    let parsed = Cli::try_parse_from(["ballast"].into_iter().chain(arguments.map(|argument| argument.text(""))));
-    if let Err(error) = parsed {
-        let cause = error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
-        return Err(InstallError::Flags(cause).into());
-    }
-    if settings.flags.iter().any(|flag| flag.starts_with("--role")) {
-        return Err(InstallError::Flags("the role decides the manifests too".into()).into());
-    }
-    Ok(objects)
+    let refusal = match Cli::try_parse_from(["ballast"].into_iter().chain(arguments.map(|argument| argument.text(""))))
+    {
+        _ if settings.flags.iter().any(|flag| flag.starts_with("--role")) => Some("--role goes before the --".into()),
+        Ok(Cli { command: Command::Run(arguments), .. }) => arguments.check().err().map(|error| error.to_string()),
+        Ok(_) => None,
+        Err(error) => error.to_string().lines().next().map(|line| line.trim_start_matches("error: ").to_owned()),
+    };
+    refusal.map_or(Ok(objects), |cause| Err(InstallError::Flags(cause).into()))
 }
 
 /// The definitions of our kinds that the cluster has, unless any of them is Fleet's.

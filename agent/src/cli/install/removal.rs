@@ -16,11 +16,7 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    InstallError, POLL, endpoint_of, installed_agent,
-    manifests::{self, Settings},
-    our_crds,
-};
+use super::{InstallError, POLL, endpoint_of, installed_agent, manifests, our_crds, settings::Settings};
 use crate::{
     cli::{
         CliError,
@@ -53,10 +49,13 @@ impl Removal {
         let (kube, namespace) = (&session.kube, &session.flags.agent_namespace);
         let crds = our_crds(kube).await?;
         self.refuse_to_purge_rollouts(kube).await?;
-        let is_installed = installed_agent(&session).await?.is_some();
+        let installed = installed_agent(&session).await?;
+        if let Some(deployment) = &installed {
+            manifests::settings_of(deployment)?.remember(&session).await?;
+        }
 
         // A hub has every object that any role has. The Deployment goes first, and needs its rights to hand in the lease.
-        let mut objects = manifests::agent(&Settings { role: Role::Hub, namespace, image: None, flags: &[] })?;
+        let mut objects = manifests::agent(&Settings { role: Role::Hub, ..Settings::default() }, namespace)?;
         if let Some(deployment) = objects.pop() {
             endpoint_of(kube, &deployment).delete_if_present(&Key::of_json(&deployment)).await?;
         }
@@ -76,13 +75,14 @@ impl Removal {
         }
         terminal::progress(&format!("Took our finalizers off {}", counted(stripped, "resource")));
 
-        let fate = if is_installed { "The agent is removed." } else { "There was no agent to remove." };
+        let fate = if installed.is_some() { "The agent is removed." } else { "There was no agent to remove." };
         if !self.purge {
             let rest = "Workloads keep running. GitRepos and CRDs stay, and `ballast install` carries on from them.";
             return Ok(terminal::say(GOOD, &format!("{fate} {rest}"))?);
         }
         // The agent may have made one meanwhile.
         self.refuse_to_purge_rollouts(kube).await?;
+        Settings::forget(&session).await?;
         for crd in &crds {
             kube.endpoint::<CustomResourceDefinition>().delete_if_present(&Key::of_json(crd)).await?;
         }

@@ -1,0 +1,71 @@
+//! What adding a repository again does to the GitRepo of that name.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::{Entries, address::Address, same_repository};
+use crate::{
+    api::{GitRepo, GitRepoSpec},
+    object::merge,
+    status::history::source_fault,
+};
+
+/// A change that could remove what has been deployed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Risk {
+    OtherRepository,
+    Fields(String),
+}
+
+/// What `wanted` leaves empty stays as it is.
+pub struct Amendment<'a> {
+    pub existing: &'a GitRepo,
+    pub wanted: &'a GitRepoSpec,
+}
+
+impl Amendment<'_> {
+    /// A merge patch of the spec. One server's credentials never go with it to another.
+    pub fn patch(&self) -> Value {
+        let mut patch = json!({});
+        if !self.wanted.branch.is_empty() {
+            patch["revision"] = Value::Null;
+        }
+        if !self.is_same_server() {
+            for field in ["clientSecretName", "caBundle", "insecureSkipTLSVerify"] {
+                patch[field] = Value::Null;
+            }
+        }
+        merge(&mut patch, &json!(self.wanted));
+        patch
+    }
+
+    /// A new password keeps its user name, and a new key its known hosts.
+    pub fn credentials(&self, mut given: Entries, stored: &Entries) -> Entries {
+        for (secret, companion) in [("password", "username"), ("ssh-privatekey", "known_hosts")] {
+            if let Some(kept) = stored.get(companion).filter(|_| given.contains_key(secret) && self.is_same_server()) {
+                given.entry(companion.into()).or_insert_with(|| kept.clone());
+            }
+        }
+        given
+    }
+
+    /// There is none in mending a URL that never answered, or a path before anything has been deployed.
+    pub fn risk(&self) -> Option<Risk> {
+        let status = self.existing.status.clone().unwrap_or_default();
+        if status.commit.is_empty() && source_fault(&status).is_some() {
+            return None;
+        } else if !same_repository(&self.existing.spec.repo, &self.wanted.repo) {
+            return Some(Risk::OtherRepository);
+        }
+        let (before, mut after) = (json!(self.existing.spec), json!(self.existing.spec));
+        merge(&mut after, &self.patch());
+        let weighty = ["paths", "branch", "revision", "targetNamespace", "serviceAccount"];
+        let fields = weighty.into_iter().filter(|field| before[field] != after[field]).join(" and ");
+        (!fields.is_empty() && status.summary.desired_ready > 0).then_some(Risk::Fields(fields))
+    }
+
+    fn is_same_server(&self) -> bool {
+        let server = |url| Address::parse(url).map(|address| (address.scheme, address.host.to_lowercase()));
+        server(&self.existing.spec.repo) == server(&self.wanted.repo)
+    }
+}
