@@ -25,6 +25,8 @@ pub enum ContentError {
     Path(String),
     #[error("{name}: the content is not valid for the encoding {encoding:?} (use none, base64 or base64+gz)")]
     Encoding { name: String, encoding: String },
+    #[error("{0}: the files up to here inflate to more than {size} MiB", size = blob::MAX_BYTES >> 20)]
+    TooLarge(String),
 }
 
 /// Files by their path from the bundle's root. No path leaves that root.
@@ -131,17 +133,24 @@ impl Files {
 
     /// The files of a Bundle written by hand.
     pub fn from_resources(resources: &[BundleResource]) -> Result<Self, ContentError> {
-        let mut files = Self::default();
+        let (mut files, mut size) = (Self::default(), 0);
         for (index, BundleResource { name, content, encoding }) in resources.iter().enumerate() {
             let decoded = || BASE64_STANDARD.decode(content).ok();
             let bytes = match encoding.as_str() {
                 "" => Some(content.clone().into_bytes()),
                 "base64" => decoded(),
-                "base64+gz" => decoded().and_then(|compressed| blob::inflate(&compressed).ok()),
+                "base64+gz" => match decoded().map(|compressed| blob::inflate(&compressed)) {
+                    Some(Err(blob::BlobError::TooLarge)) => return Err(ContentError::TooLarge(name.clone())),
+                    inflated => inflated.and_then(Result::ok),
+                },
                 _ => None,
             };
             let bytes =
                 bytes.ok_or_else(|| ContentError::Encoding { name: name.clone(), encoding: encoding.clone() })?;
+            size += bytes.len();
+            if size > blob::MAX_BYTES {
+                return Err(ContentError::TooLarge(name.clone()));
+            }
             let path = if name.is_empty() { Some(format!("file{index:03}.yaml")) } else { path::resolve("", name) };
             files.insert(path.ok_or_else(|| ContentError::Path(name.clone()))?, bytes)?;
         }

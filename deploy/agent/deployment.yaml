@@ -61,7 +61,7 @@ spec:
             limits:
               cpu: "2"
               # Shared with the children: fetches, and two runs of helm or kustomize.
-              memory: 1Gi
+              memory: 3Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -16,7 +16,7 @@ resources:
   limits:
     cpu: "2"
     # Shared with the children: fetches, and two runs of helm or kustomize.
-    memory: 1Gi
+    memory: 3Gi
 podAnnotations:
   prometheus.io/scrape: "true"
   prometheus.io/port: "8080"

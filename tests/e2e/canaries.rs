@@ -18,13 +18,17 @@ pub fn loose_crd(group: &str, version: &str, kind: &str) -> String {
 
 pub fn world_with_routers() -> Result<World> {
     let world = world()?;
+    add_routers(&world)?;
+    Ok(world)
+}
+
+pub fn add_routers(world: &World) -> Result<()> {
     let crds = [
         loose_crd("networking.istio.io", "v1beta1", "VirtualService"),
         loose_crd("gateway.networking.k8s.io", "v1", "HTTPRoute"),
     ];
     world.apply(&crds.join("\n"))?;
-    world.kubectl("wait --for=condition=Established crd --all")?;
-    Ok(world)
+    world.kubectl("wait --for=condition=Established crd --all").map(drop)
 }
 
 pub const VIRTUAL_SERVICE: &str = "

@@ -1,8 +1,8 @@
 use std::path::Path;
 
 pub use anyhow::Result;
-use ballast_harness::Repo;
 pub use ballast_harness::{Cluster, World, wait_for};
+use ballast_harness::{Proxy, Repo};
 use bundle_model::api::{BundleDeploymentStatus, Condition};
 pub use bundle_model::{
     api::{BundleState::*, ConditionType},
@@ -23,6 +23,14 @@ pub fn deployed(files: &[(&str, &str)]) -> Result<(World, Repo)> {
     let (repo, commit) = publish(&world, "app", files)?;
     world.await_ready("app", &commit)?;
     Ok((world, repo))
+}
+
+/// A world whose agent goes through a proxy.
+pub fn proxied() -> Result<(World, Proxy)> {
+    let mut world = World::without_agent(Path::new(BINARY))?;
+    let proxy = world.interpose()?;
+    world.start_agent(|_| {})?;
+    Ok((world, proxy))
 }
 
 /// Pushes files to a new repository and creates its GitRepo, without waiting.
@@ -124,6 +132,14 @@ pub fn release(world: &World, bundle: &str) -> String {
 pub fn job(name: &str, image: &str) -> Value {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"backoffLimit": 0, "template": {"spec": pod}}})
+}
+
+/// A Job whose annotations are `helm.sh/hook` and those that follow it.
+pub fn hook(name: &str, image: &str, annotations: &str) -> String {
+    let mut job = job(name, image);
+    job["metadata"]["annotations"] =
+        bundle_model::yaml::documents(format!("{{helm.sh/hook: {annotations}}}").as_bytes()).unwrap().remove(0).value;
+    job.to_string()
 }
 
 pub fn documents(documents: &[&str]) -> String {

@@ -4,14 +4,6 @@ use ballast_harness::AuditLog;
 
 use crate::fixtures::*;
 
-/// A Job whose annotations are `helm.sh/hook` and those that follow it.
-fn hook(name: &str, image: &str, annotations: &str) -> String {
-    let mut job = job(name, image);
-    job["metadata"]["annotations"] =
-        bundle_model::yaml::documents(format!("{{helm.sh/hook: {annotations}}}").as_bytes()).unwrap().remove(0).value;
-    job.to_string()
-}
-
 /// What has been created and deleted, in order.
 fn story(audit: &AuditLog) -> Vec<String> {
     let is_told = |request: &ballast_harness::Request| {

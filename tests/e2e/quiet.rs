@@ -89,3 +89,28 @@ fn a_new_object_costs_one_request() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn one_changed_file_costs_one_object_and_a_few_records() -> Result<()> {
+    let world = world()?;
+    let repo = world.git.create("app")?;
+    for bundle in ["a", "b", "c"] {
+        repo.write(&format!("{bundle}/fleet.yaml"), format!("namespace: {bundle}"))?;
+        repo.write(&format!("{bundle}/cms.yaml"), config_maps(5, "1"))?;
+    }
+    let commit = repo.write("a/one.yaml", config_map("one", "1"))?.push()?;
+    world.add_repo("app", &repo.url, json!({}))?;
+    world.await_ready("app", &commit)?;
+    world.audit()?.until_at_rest()?;
+
+    let audit = world.audit()?;
+    world.await_ready("app", &repo.write("a/one.yaml", config_map("one", "2"))?.push()?)?;
+    audit.until_at_rest()?;
+    let writes = audit.matching(|request| request.is_write() && !request.is_on("leases"))?;
+    let of_objects: Vec<_> =
+        writes.iter().filter(|write| write.is_on("configmaps")).map(|write| &write.object_ref.name).collect();
+    assert_eq!(of_objects, ["one"]);
+    // A webhook adds one.
+    assert!(writes.len() < 20, "{writes:#?}");
+    Ok(())
+}

@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         trial("corpus::fleets_test_data_deploys_as_intended", corpus::VARIABLES, fleet::test_data),
         trial("services::ssh_needs_a_known_host_and_an_authorized_key", services::VARIABLES, services::ssh),
         trial("services::charts_come_from_a_private_registry", services::VARIABLES, services::registry),
+        trial("services::a_full_disk_is_named_and_loses_nothing", services::VARIABLES, services::full_disk),
         trial("services::git_goes_through_the_proxy_unless_it_is_exempt", services::VARIABLES, services::proxy),
     ];
     // The tests of real pods share one cluster.

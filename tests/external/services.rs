@@ -1,9 +1,9 @@
-//! Private repositories behind servers that have to be installed: sshd, an OCI registry and a proxy.
+//! What not every machine has: sshd, an OCI registry, a proxy, and the right to mount a small disk.
 
-use std::path::Path;
+use std::{fs, io, path::Path};
 
 use anyhow::{Result, ensure};
-use ballast_harness::{Registry, Sshd, WebServer, World, ssh_key, start_proxy};
+use ballast_harness::{Agent, Registry, Sshd, WebServer, World, ssh_key, start_proxy};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
@@ -117,5 +117,41 @@ pub fn proxy(_: [String; 1]) -> Result<()> {
     })?;
     world.await_ready("app", &repo.push()?)?;
     ensure!(!world.sandbox.log("agent").contains("-password"));
+    Ok(())
+}
+
+pub fn full_disk(_: [String; 1]) -> Result<()> {
+    // The mount is private to the agent, and goes with it. We reach it through that process's root.
+    const ON_SMALL_DISK: &str = r#"mount -t tmpfs -o size=4m tmpfs "$TMPDIR" && echo $$ >pid && exec "$@""#;
+    let binary = env!("CARGO_BIN_EXE_ballast");
+    let world = World::without_agent(Path::new(binary))?;
+    let disk = world.sandbox.folder().join("disk");
+    fs::create_dir(&disk)?;
+    let mut command = world.sandbox.command("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", ON_SMALL_DISK, "sh", binary, "run", "--kubeconfig"]);
+    command.arg(&world.agent_kubeconfig).env("TMPDIR", &disk);
+    let agent = Agent::spawn(world.sandbox.clone(), "agent", &mut command)?;
+    agent.await_log("running")?;
+
+    let repo = world.git.create("app")?;
+    let commit = repo.write("cm.yaml", CONFIG_MAP)?.push()?;
+    world.add_repo("app", &repo.url, json!({}))?;
+    world.await_ready("app", &commit)?;
+
+    let pid = fs::read_to_string(world.sandbox.folder().join("pid"))?;
+    let filler = format!("/proc/{}/root{}/filler", pid.trim(), disk.display());
+    // A poll that ends frees a little, so the disk is topped up until one fails.
+    ballast_harness::wait_for("the disk to fill", || {
+        let _ = io::copy(&mut io::repeat(0), &mut fs::File::options().create(true).append(true).open(&filler)?);
+        ensure!(agent.log().contains("cannot fetch"));
+        Ok(())
+    })?;
+    let commit = repo.write("cm.yaml", CONFIG_MAP.replace("cm}", "next}"))?.push()?;
+    await_error(&world, "No space left on device")?;
+    ensure!(world.kubectl("get configmaps -o name")? == "configmap/cm");
+
+    fs::remove_file(filler)?;
+    world.await_ready("app", &commit)?;
+    ensure!(world.kubectl("get configmaps -o name")? == "configmap/next");
     Ok(())
 }

@@ -3,11 +3,13 @@
 use std::{
     process::{Child, Command, ExitStatus},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Sandbox, sandbox::output, wait_for};
+use crate::{Sandbox, wait_for};
 
 /// Killed when it is dropped.
 pub struct Agent {
@@ -38,15 +40,47 @@ impl Agent {
 
     /// The most memory that it has had resident, in KiB. Linux only.
     pub fn peak_memory(&self) -> Result<u64> {
+        self.memory("VmHWM:")
+    }
+
+    pub fn resident_memory(&self) -> Result<u64> {
+        self.memory("VmRSS:")
+    }
+
+    fn memory(&self, field: &str) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        Ok(peak.context("the agent has exited")?.parse()?)
+        let size = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+        Ok(size.context("the agent has exited")?.parse()?)
+    }
+
+    /// In user and kernel mode, with that of the children that have ended. Linux only.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        const TICK: Duration = Duration::from_millis(10);
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
+        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(4);
+        Ok(TICK * times.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+    }
+
+    /// An allocation past this ends it.
+    #[cfg(target_os = "linux")]
+    pub fn cap_memory(&self, mebibytes: u64) -> Result<()> {
+        use rustix::process::{Resource, Rlimit, prlimit};
+        let cap = Rlimit { current: Some(mebibytes << 20), maximum: None };
+        Ok(prlimit(Some(Pid::from_child(&self.process)), Resource::Data, cap).map(drop)?)
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.process), signal)?)
     }
 
     /// Sends SIGTERM and waits for the exit.
     pub fn terminate(&mut self) -> Result<ExitStatus> {
         ensure!(self.process.try_wait()?.is_none(), "the agent had already exited:\n{}", self.log());
-        output(self.sandbox.command("sh").args(["-c", "kill -s TERM \"$1\"", "sh", &self.process.id().to_string()]))?;
+        self.signal(Signal::TERM)?;
+        self.await_exit()
+    }
+
+    pub fn await_exit(&mut self) -> Result<ExitStatus> {
         wait_for("the agent to exit", || self.process.try_wait()?.context("it is still running"))
     }
 }

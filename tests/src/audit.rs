@@ -1,6 +1,11 @@
 //! The agent's requests, as the API server's audit log has them.
 
-use std::{fmt, fs, path::PathBuf};
+use std::{
+    fmt,
+    fs::File,
+    io::{self, Seek, SeekFrom},
+    path::PathBuf,
+};
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
@@ -70,18 +75,21 @@ impl fmt::Debug for Request {
 /// The log from one moment on.
 pub struct AuditLog {
     path: PathBuf,
-    start: usize,
+    start: u64,
 }
 
 impl AuditLog {
     pub(crate) fn from_now(path: PathBuf) -> Result<Self> {
-        let start = fs::read(&path)?.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-        Ok(Self { path, start })
+        // Back by one, so that what comes before the first line break is never a whole line of ours.
+        Ok(Self { start: path.metadata()?.len().saturating_sub(1), path })
     }
 
     pub fn requests(&self) -> Result<Vec<Request>> {
-        let log = fs::read_to_string(&self.path)?;
-        let whole_lines = log[self.start..].split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let mut file = File::open(&self.path)?;
+        file.seek(SeekFrom::Start(self.start))?;
+        let log = io::read_to_string(file)?;
+        let whole_lines =
+            log.split_inclusive('\n').skip(usize::from(self.start > 0)).filter(|line| line.ends_with('\n'));
         Ok(whole_lines.map(serde_json::from_str).collect::<Result<_, _>>()?)
     }
 

@@ -27,8 +27,8 @@ use crate::{Sandbox, Tools, sandbox::output, wait_for};
 const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
 
 pub struct Cluster {
-    pub(crate) client: Client,
-    pub(crate) runtime: Runtime,
+    pub client: Client,
+    pub runtime: Runtime,
     sandbox: Arc<Sandbox>,
     kubeconfig: PathBuf,
 }
@@ -95,6 +95,11 @@ impl Cluster {
                 .body(patch.to_string().into())?,
         )
         .map(drop)
+    }
+
+    pub fn create(&self, collection: &str, object: &Value) -> Result<()> {
+        let request = Request::post(collection).header("content-type", "application/json");
+        self.send(request.body(object.to_string().into())?).map(drop)
     }
 
     pub fn text(&self, path: &str) -> Result<String> {

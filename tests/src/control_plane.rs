@@ -98,6 +98,7 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf, ApiServ
         &format!("--secure-port={port}"),
         &format!("--audit-log-path={AUDIT_LOG}"),
         "--audit-policy-file=audit-policy.json",
+        "--audit-log-maxsize=10000",
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
         "--endpoint-reconciler-type=none",

@@ -61,7 +61,7 @@ impl Sandbox {
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
         command.env("HOME", &self.folder).env("TMPDIR", &self.folder).env("GIT_CONFIG_NOSYSTEM", "1");
         // Go programs spend much of a short life collecting garbage.
-        command.env("GOGC", "400").env("GOMEMLIMIT", "1GiB");
+        command.env("GOGC", "400").env("GOMEMLIMIT", "4GiB");
         command.current_dir(&self.folder).stdin(Stdio::null()).process_group(self.anchor.id().cast_signed());
         command
     }

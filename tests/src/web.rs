@@ -1,5 +1,6 @@
 //! A server over TLS: the sandbox's repositories through the real `git http-backend`, and its folder
-//! `files` as a chart repository. It also issues a GitHub App's tokens, as GitHub documents that.
+//! `files` as a chart repository. It also issues a GitHub App's tokens, as GitHub documents that, and
+//! `deny` is an admission webhook that admits nothing.
 
 use std::{
     fs,
@@ -62,6 +63,7 @@ struct Rules {
     /// The app's id, and its installation's.
     app: (u64, u64),
     visits: Vec<Visit>,
+    truncates: bool,
 }
 
 impl WebServer {
@@ -105,6 +107,11 @@ impl WebServer {
         self.site.rules().app = (app, installation);
         self.site.openssl("genrsa -traditional -out app.key 2048")?;
         Ok(fs::read_to_string(self.site.sandbox.folder().join("app.key"))?)
+    }
+
+    /// Whether a pack of Git objects ends halfway.
+    pub fn truncate_packs(&self, truncates: bool) {
+        self.site.rules().truncates = truncates;
     }
 
     pub fn visits(&self) -> Vec<Visit> {
@@ -181,6 +188,13 @@ async fn serve(
     if let Some(target) = uri.path_and_query().and_then(|all| all.as_str().strip_prefix("/redirect/")) {
         return reply(StatusCode::FOUND, LOCATION, &format!("https://{target}"));
     }
+    if path == "/deny" {
+        let mut review: Value = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
+        review["response"] =
+            json!({"uid": review["request"]["uid"], "allowed": false, "status": {"message": "not today"}});
+        let reply = Response::builder().header(CONTENT_TYPE, "application/json").body(review.to_string().into());
+        return reply.map_err(|_| StatusCode::BAD_REQUEST);
+    }
     if path.starts_with("/api/") {
         site.check_app(path, &authorization.unwrap_or_default()).map_err(|_| StatusCode::UNAUTHORIZED)?;
         return Ok(Response::new(json!({"token": WebServer::APP_TOKEN}).to_string().into()));
@@ -202,10 +216,11 @@ async fn serve(
         ("QUERY_STRING", uri.query().unwrap_or_default()),
         ("CONTENT_TYPE", headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()),
     ]);
-    run_cgi(backend.into(), &body).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    let truncates = site.rules().truncates;
+    run_cgi(backend.into(), &body, truncates).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-async fn run_cgi(mut program: tokio::process::Command, input: &[u8]) -> Result<Response<Body>> {
+async fn run_cgi(mut program: tokio::process::Command, input: &[u8], truncates: bool) -> Result<Response<Body>> {
     let mut child = program.spawn()?;
     child.stdin.take().context("no input")?.write_all(input).await?;
     let output = child.wait_with_output().await?.stdout;
@@ -218,5 +233,7 @@ async fn run_cgi(mut program: tokio::process::Command, input: &[u8]) -> Result<R
             response.header(name, value)
         };
     }
-    Ok(response.body(output[end + 4..].to_vec().into())?)
+    let body = &output[end + 4..];
+    let is_cut = truncates && body.windows(4).any(|window| window == b"PACK");
+    Ok(response.body(body[..if is_cut { body.len() / 2 } else { body.len() }].to_vec().into())?)
 }

@@ -7,10 +7,10 @@ use std::{
     sync::{Arc, Condvar, Mutex, PoisonError},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{
-    Agent, AuditLog, Cluster, GitServer, Kubelet, Run, Sandbox, Tools,
+    Agent, AuditLog, Cluster, GitServer, Kubelet, Proxy, Run, Sandbox, Tools,
     control_plane::{self, ApiServer},
     sandbox::output,
 };
@@ -28,7 +28,8 @@ pub struct World {
     api_server: ApiServer,
     pub sandbox: Arc<Sandbox>,
     binary: PathBuf,
-    agent_kubeconfig: PathBuf,
+    /// Requests made with it are audited.
+    pub agent_kubeconfig: PathBuf,
     _place: Place,
 }
 
@@ -77,6 +78,13 @@ impl World {
         self.agent.iter().try_for_each(|agent| agent.await_log("running").map(drop))
     }
 
+    /// Agents that start from now on go through this proxy.
+    pub fn interpose(&mut self) -> Result<Proxy> {
+        let proxy = Proxy::start(&self.sandbox, &self.cluster, &self.agent_kubeconfig)?;
+        self.agent_kubeconfig.clone_from(&proxy.kubeconfig);
+        Ok(proxy)
+    }
+
     /// Kills the API server. Its data stays.
     pub fn stop_api_server(&mut self) {
         self.api_server.stop();
@@ -93,6 +101,10 @@ impl World {
         command.env("PATH", self.programs());
         configure(&mut command);
         Agent::spawn(self.sandbox.clone(), identity, &mut command)
+    }
+
+    pub fn running_agent(&self) -> Result<&Agent> {
+        self.agent.as_ref().context("the agent is stopped")
     }
 
     /// The binary's command line, as the administrator. The line is split at spaces.

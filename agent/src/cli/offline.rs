@@ -24,10 +24,16 @@ use super::{
 };
 use crate::{
     render::{Job, Renderer, RendererError, View},
+    shared::process::Bounds,
     source::WorkingTree,
 };
 
-pub const TIMEOUT: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
+
+/// For the commands that render. The agent may have been given more memory than usual, so they set no cap of their own.
+pub fn renderer() -> Renderer {
+    Renderer::new(Bounds { time: TIMEOUT, mebibytes: u32::MAX }, 1)
+}
 
 #[derive(Args)]
 #[group(id = "offline")]
@@ -162,7 +168,7 @@ impl Workbench<'_> {
             is_upgrade: false,
             view: View::Offline { kube_version: &self.arguments.kube_version },
         };
-        let draft = Renderer::new(TIMEOUT, 1).draft(plan, job).await?.draft;
+        let draft = renderer().draft(plan, job).await?.draft;
         let (scopes, guessed) = draft.assumed_scopes(options);
         if !guessed.is_empty() {
             blind_spots

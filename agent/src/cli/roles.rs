@@ -11,7 +11,7 @@ use super::run::{AGENT_NAME, Arguments, RunError, WORKSPACE};
 use crate::{
     deploy::{self, Deployer, Upstream},
     rollout::{Analyst, Steerer},
-    shared::{api::Kube, hub::Hub, metrics::METRICS, refs, store::Store},
+    shared::{api::Kube, hub::Hub, metrics::METRICS, process::Bounds, refs, store::Store},
     source::{self, Source},
     target::{Registration, Targeter},
     uplink::{self, Uplink},
@@ -143,7 +143,7 @@ impl Arguments {
     fn deployer(&self, kube: &Kube, upstream: Upstream) -> Arc<Deployer> {
         let settings = deploy::Settings {
             agent: self.agent(vec![WORKSPACE.into(), upstream.cluster_namespace.clone()]),
-            render_timeout: self.render_timeout,
+            render_bounds: Bounds { time: self.render_timeout, mebibytes: self.render_memory },
             renderers: self.renderers.get().into(),
         };
         Deployer::new(upstream, kube.clone(), settings)

@@ -27,6 +27,8 @@ use crate::{
         api::{ApiError, Kube},
         leader::{Election, Leadership},
         probes::Probes,
+        process::Bounds,
+        scratch,
     },
     source::Webhooks,
 };
@@ -79,6 +81,9 @@ pub struct Arguments {
     /// How long one run of helm or kustomize may take
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     pub(super) render_timeout: Duration,
+    /// How much memory one run of helm or kustomize may take
+    #[arg(long, value_name = "MIB", default_value_t = Bounds::USUAL_MEBIBYTES, value_parser = clap::value_parser!(u32).range(256..))]
+    pub(super) render_memory: u32,
     /// How many runs of helm or kustomize there may be at once
     #[arg(long, value_name = "N", default_value = "2")]
     pub(super) renderers: NonZeroU8,
@@ -136,6 +141,7 @@ pub fn run(mut arguments: Arguments, connection: &Connection) -> Result<(), RunE
         connection.namespace.clone().or_else(of_pod).unwrap_or_else(|| connection.agent_namespace.clone());
     arguments.check()?;
     start_log(&arguments);
+    scratch::sweep();
 
     let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;

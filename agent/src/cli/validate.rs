@@ -19,7 +19,7 @@ use super::{
     offline::{self, BundleError, Workbench},
     terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
-use crate::render::RendererError;
+use crate::{render::RendererError, shared::process::ProcessError};
 
 #[derive(Args)]
 #[command(
@@ -173,8 +173,11 @@ fn diagnose(site: &Site<'_>, error: &BundleError, blind_spots: &[String]) -> Dia
     let message = error.to_string();
     let hint = match error {
         BundleError::Render(cause) | BundleError::Renderer(RendererError::Render(cause)) => cause.hint(),
+        BundleError::Renderer(RendererError::Prepare { cause: ProcessError::NotInstalled, .. }) => {
+            "install it; the agent's image has its own"
+        }
         BundleError::Renderer(RendererError::Program { program, cause }) => {
-            let is_malformed = cause.contains("parse error") || cause.contains("PATH");
+            let is_malformed = cause.contains("parse error");
             match (blind_spots.first(), *program) {
                 (Some(blind_spot), "helm") if !is_malformed => {
                     return site.diagnose(
@@ -183,7 +186,6 @@ fn diagnose(site: &Site<'_>, error: &BundleError, blind_spots: &[String]) -> Dia
                         &format!("a cluster may mend this, for {blind_spot}"),
                     );
                 }
-                _ if cause.contains("PATH") => "install it; the agent's image has its own",
                 (_, "helm") => "check the template, and the values that fleet.yaml gives it",
                 _ => "`kustomize build` on that folder shows the same",
             }

@@ -174,7 +174,7 @@ impl Pass<'_> {
             }
         }
         self.neighbours = self.deployer.neighbours_of(&self.bundle);
-        futures::future::join_all(unseen.iter().map(|(watch, version)| watch.cache.catch_up_to(version))).await;
+        futures::future::try_join_all(unseen.iter().map(|(watch, version)| watch.cache.catch_up_to(version))).await?;
         Ok(hindered)
     }
 

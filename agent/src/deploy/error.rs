@@ -1,5 +1,7 @@
 //! Why a pass did not get further. These texts are what a status shows.
 
+use std::time::Duration;
+
 use bundle_model::{
     blob::BlobError,
     content::ContentError,
@@ -10,10 +12,14 @@ use bundle_model::{
     values::{Input, InputError},
 };
 
+use super::pass::RECHECK;
 use crate::{
     render::RendererError,
     shared::{api::ApiError, blobs::ReadError, queue::Setback},
 };
+
+pub const LONGEST_RETRY: Duration = Duration::from_mins(5);
+const OUTAGE_RETRY: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeployError {
@@ -69,9 +75,21 @@ pub enum DeployError {
 }
 
 impl DeployError {
-    /// Whether the cause is a kind that somebody may be about to install.
-    pub fn awaits_a_kind(&self) -> bool {
-        matches!(self, Self::Unserved { .. } | Self::Render(RenderError::UnknownKind { .. }))
+    /// How far apart retries may grow. What can mend itself, with no push to wake the bundle, is tried often.
+    pub fn longest_retry(&self) -> Duration {
+        match self {
+            Self::Api(_)
+            | Self::Objects(_)
+            | Self::Discovery { .. }
+            | Self::Watch { .. }
+            | Self::WatchInput(_)
+            | Self::ReadContent(ReadError::Api(_))
+            | Self::ReadRender(ReadError::Api(_))
+            | Self::Renderer(RendererError::Api(_) | RendererError::Prepare { .. }) => OUTAGE_RETRY,
+            Self::Namespace { cause, .. } | Self::ReadInput { cause, .. } if !cause.is_refusal() => OUTAGE_RETRY,
+            Self::Unserved { .. } | Self::Render(RenderError::UnknownKind { .. }) => RECHECK,
+            _ => LONGEST_RETRY,
+        }
     }
 }
 

@@ -70,15 +70,14 @@ impl Inventories {
         } else {
             self.secrets.create(&secret).await?
         };
-        self.cache.catch_up(&reply).await;
+        self.cache.catch_up(&reply).await?;
         Ok(decode(reply)?.into())
     }
 
     pub async fn delete(&self, stored: &Stored) -> Result<(), ApiError> {
         let key = self.key(&stored.bundle);
         self.secrets.delete(&key, &stored.uid, Some(&stored.resource_version)).await?;
-        self.cache.catch_up_entry(&key, |cached| cached.uid != stored.uid).await;
-        Ok(())
+        self.cache.catch_up_entry(&key, |cached| cached.uid != stored.uid).await
     }
 }
 

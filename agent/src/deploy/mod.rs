@@ -28,7 +28,6 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
 };
 
 use bundle_model::{
@@ -61,7 +60,9 @@ use crate::shared::{
     api::{Key, Kube, to_json},
     blobs::Blobs,
     cache::{Cache, Change},
+    grace::Graces,
     inputs::InputWatches,
+    process::Bounds,
     queue::{Queue, Revisit},
     store::Store,
 };
@@ -72,7 +73,7 @@ const REQUESTS_PER_BUNDLE: usize = 8;
 
 pub struct Settings {
     pub agent: Agent,
-    pub render_timeout: Duration,
+    pub render_bounds: Bounds,
     pub renderers: usize,
 }
 
@@ -99,6 +100,7 @@ pub struct Deployer {
     renderer: Renderer,
     triggers: Arc<Triggers>,
     memories: Mutex<BTreeMap<String, Memory>>,
+    graces: Graces,
     /// The bundles whose status still dates from before this process. `None` until they are known.
     unvisited: watch::Sender<Option<BTreeSet<String>>>,
 }
@@ -151,7 +153,7 @@ impl Triggers {
 
 impl Deployer {
     pub fn new(upstream: Upstream, kube: Kube, settings: Settings) -> Arc<Self> {
-        let Settings { agent, render_timeout, renderers } = settings;
+        let Settings { agent, render_bounds, renderers } = settings;
         let triggers = Arc::new(Triggers {
             queue: Queue::new(),
             unsettled: Mutex::default(),
@@ -172,8 +174,9 @@ impl Deployer {
             }),
             accounts: Cache::watch("ServiceAccounts", accounts, "", |_: PartialObjectMeta<DynamicObject>| Ok(())),
             inputs: InputWatches::new(&kube, move |bundle: &String| prompter.prompt(bundle)),
-            renderer: Renderer::new(render_timeout, renderers),
+            renderer: Renderer::new(render_bounds, renderers),
             memories: Mutex::default(),
+            graces: Graces::default(),
             unvisited: watch::Sender::new(None),
             upstream,
             kube,
@@ -258,8 +261,10 @@ impl Deployer {
         let mut memory = self.memories.lock().remove(&bundle).unwrap_or_default();
         // Before anything is read, so that no change between the read and the end of the pass is missed.
         self.triggers.unsettled.lock().insert(bundle.clone());
-        let Some(deployment) = self.upstream.deployments.get(&Key::new(&self.upstream.cluster_namespace, &bundle))
-        else {
+        let key = Key::new(&self.upstream.cluster_namespace, &bundle);
+        let Some(deployment) = self.upstream.deployments.get(&key) else {
+            self.graces.forget(&key);
+            self.triggers.finished_jobs.lock().remove(&bundle);
             self.triggers.unsettled.lock().remove(&bundle);
             self.triggers.prompted.lock().remove(&bundle);
             return Ok(None);

@@ -12,15 +12,21 @@ use bundle_model::{
     names,
     object::ObjectId,
     render::{Release, Rendered},
-    status::{Finding, Progress, Report, Sighting, deployment_status},
+    status::{Finding, Progress, Report, Sighting, deployment_status, status_grace},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{
-    Deployer, correct::Correction, discovery::Kind, error::DeployError, inputs::InputMemory, inspect::Verdict,
-    inventories::Stored, watches::KindWatch,
+    Deployer,
+    correct::Correction,
+    discovery::Kind,
+    error::{DeployError, LONGEST_RETRY},
+    inputs::InputMemory,
+    inspect::Verdict,
+    inventories::Stored,
+    watches::KindWatch,
 };
 use crate::shared::{
     api::{Key, Kube},
@@ -34,7 +40,6 @@ use crate::shared::{
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_mins(5);
 /// How often to look for what no watch of ours would show: a kind being installed, a foreign object going.
 pub const RECHECK: Duration = Duration::from_secs(30);
 
@@ -194,7 +199,7 @@ impl<'a> Pass<'a> {
                 METRICS.count_error(Stage::Deploy);
                 let mut backoff =
                     earlier.map_or_else(|| Backoff::new(FIRST_RETRY, LONGEST_RETRY), |failure| failure.backoff);
-                let delay = backoff.next_delay().min(if error.awaits_a_kind() { RECHECK } else { LONGEST_RETRY });
+                let delay = backoff.next_delay().min(error.longest_retry());
                 Failure {
                     message: error.to_string(),
                     generation,
@@ -256,7 +261,11 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    async fn report(&self, progress: Progress, sightings: Result<Vec<Sighting>, String>) -> Result<(), DeployError> {
+    async fn report(
+        &mut self,
+        progress: Progress,
+        sightings: Result<Vec<Sighting>, String>,
+    ) -> Result<(), DeployError> {
         let rival_claims = self.neighbours.rival_claims(&self.inventory);
         let mut notes = self.exemptions.notes(&self.inventory);
         if !self.deployment.spec.depends_on.is_empty() {
@@ -264,6 +273,12 @@ impl<'a> Pass<'a> {
         }
         let report = Report { inventory: &self.inventory, progress, sightings, rival_claims, notes };
         let status = deployment_status(&self.deployment, report, &now());
+        if let Some(left) =
+            self.deployer.graces.left(&Key::of(&*self.deployment), status_grace(&self.deployment, &status))
+        {
+            self.wake_at(Instant::now() + left);
+            return Ok(());
+        }
         self.deployer.upstream.deployments.announce(&self.deployment, &status).await?;
 
         let previous = self.deployment.status.as_ref();

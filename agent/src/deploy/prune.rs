@@ -150,8 +150,8 @@ impl Pass<'_> {
             match result {
                 Ok(()) => unseen.push(async move {
                     let shows_it = |live: &Live| live.is_terminating() || live.uid != *uid;
-                    watch.cache.catch_up_entry(&key_of(id), shows_it).await;
-                    watch.get(id).is_some_and(|live| !shows_it(&live)).then_some(id)
+                    let seen = watch.cache.catch_up_entry(&key_of(id), shows_it).await;
+                    (seen.is_err() || watch.get(id).is_some_and(|live| !shows_it(&live))).then_some(id)
                 }),
                 Err(error) if error.is_conflict() => moved = Some(id),
                 Err(error) => failures.push(format!("cannot delete {id}: {error}")),

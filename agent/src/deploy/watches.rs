@@ -1,19 +1,20 @@
 //! One watch for each kind in use, shared by all bundles and selected by our label. A watch ends when
 //! the last bundle lets go of it.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Weak},
-};
+use std::sync::Arc;
 
-use bundle_model::{api::keys, deploy::Live, object::ObjectId};
+use bundle_model::{
+    api::keys,
+    deploy::Live,
+    object::{ObjectId, group_of},
+};
 use kube::api::{ApiResource, DynamicObject};
-use parking_lot::Mutex;
 
 use super::discovery::Kind;
 use crate::shared::{
     api::{Endpoint, Key, Kube, to_json},
     cache::{Cache, Change},
+    pool::Pool,
 };
 
 type Listener = dyn Fn(&ObjectId, &Change<'_, Live>) + Send + Sync;
@@ -47,35 +48,32 @@ fn id_of(resource: &ApiResource, key: &Key) -> ObjectId {
 }
 
 pub struct Watches {
-    running: Mutex<BTreeMap<Kind, Weak<KindWatch>>>,
+    running: Pool<Kind, KindWatch>,
     listener: Arc<Listener>,
 }
 
 impl Watches {
     pub fn new(listener: impl Fn(&ObjectId, &Change<'_, Live>) + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { running: Mutex::default(), listener: Arc::new(listener) })
+        Arc::new(Self { running: Pool::default(), listener: Arc::new(listener) })
     }
 
     pub fn of(&self, endpoint: Endpoint) -> Arc<KindWatch> {
         let kind = (endpoint.resource.api_version.clone(), endpoint.resource.kind.clone());
-        let mut running = self.running.lock();
-        running.retain(|_, watch| watch.strong_count() > 0);
-        if let Some(watch) = running.get(&kind).and_then(Weak::upgrade) {
-            return watch;
-        }
+        self.running.share(kind, || self.start(endpoint))
+    }
+
+    fn start(&self, endpoint: Endpoint) -> KindWatch {
         let resource = endpoint.resource.clone();
         let reduce = move |object: DynamicObject| Ok(Live::of(&id_of(&resource, &Key::of(&object)), to_json(object)?));
         let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), keys::OWNER, reduce);
         let (listener, resource) = (self.listener.clone(), endpoint.resource.clone());
         cache.on_change(move |change| listener(&id_of(&resource, change.key), change));
-        let watch = Arc::new(KindWatch { endpoint, cache });
-        running.insert(kind, Arc::downgrade(&watch));
-        watch
+        KindWatch { endpoint, cache }
     }
 
     pub fn owner_of(&self, id: &ObjectId) -> Option<String> {
-        let running = self.running.lock();
-        let of_kind = running.iter().filter(|((_, kind), _)| *kind == id.kind).filter_map(|(_, watch)| watch.upgrade());
-        of_kind.filter(|watch| watch.endpoint.resource.group == id.group).find_map(|watch| watch.get(id)?.owner.clone())
+        let of_kind =
+            self.running.select(|(api_version, kind)| (group_of(api_version), kind.as_str()) == id.group_kind());
+        of_kind.iter().find_map(|watch| watch.get(id)?.owner.clone())
     }
 }

@@ -3,8 +3,6 @@
 mod tool;
 mod window;
 
-use std::time::Duration;
-
 use bundle_model::{
     api::HelmOptions,
     render::{self, Draft, Plan, Release, RenderError},
@@ -17,12 +15,16 @@ use self::{tool::Tool, window::Window};
 use crate::shared::{
     api::{ApiError, Kube},
     off_thread,
+    process::{Bounds, ProcessError},
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum RendererError {
     #[error("{program}: {cause}")]
     Program { program: &'static str, cause: String },
+    /// The fault is the machine's, such as a full disk, and not the bundle's.
+    #[error("{program}: {cause}")]
+    Prepare { program: &'static str, cause: ProcessError },
     #[error(transparent)]
     Render(#[from] RenderError),
     #[error(transparent)]
@@ -30,7 +32,7 @@ pub enum RendererError {
 }
 
 pub struct Renderer {
-    timeout: Duration,
+    bounds: Bounds,
     places: Semaphore,
 }
 
@@ -60,8 +62,8 @@ pub struct Output {
 }
 
 impl Renderer {
-    pub fn new(timeout: Duration, renderers: usize) -> Self {
-        Self { timeout, places: Semaphore::new(renderers) }
+    pub fn new(bounds: Bounds, renderers: usize) -> Self {
+        Self { bounds, places: Semaphore::new(renderers) }
     }
 
     pub async fn draft(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
@@ -85,7 +87,7 @@ impl Renderer {
         }
         let _place = self.places.acquire().await;
         if let Some(folder) = &chart {
-            let tool = Tool::prepare("helm", files.clone(), self.timeout).await?;
+            let tool = Tool::prepare("helm", files.clone(), self.bounds).await?;
             let mut output = Helm { tool, folder, skips_schema, job }.render().await?;
             output.draft.review_chart(&files, folder);
             draft.absorb(output.draft);
@@ -94,7 +96,7 @@ impl Renderer {
         let has_only_definitions = refusal.is_some() && draft.manifests.iter().all(|manifest| manifest.chart_crd);
         if let Some(folder) = kustomization.filter(|_| !has_only_definitions) {
             render::prepare_kustomization(&mut files, &folder, chart.is_some().then_some(&mut draft))?;
-            let tool = Tool::prepare("kustomize", files, self.timeout).await?;
+            let tool = Tool::prepare("kustomize", files, self.bounds).await?;
             let mut command = tool.command();
             command.arg("build").arg(tool.bundle().join(&folder));
             let output = tool.run(command, b"").await?;

@@ -3,34 +3,33 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use bundle_model::{content::Files, render};
-use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::RendererError;
 use crate::shared::{
     off_thread,
-    process::{self, ProcessError},
+    process::{self, Bounds, ProcessError},
+    scratch::Scratch,
 };
 
 pub struct Tool {
     name: &'static str,
     program: PathBuf,
-    folder: TempDir,
-    timeout: Duration,
+    folder: Scratch,
+    bounds: Bounds,
 }
 
 impl Tool {
-    pub async fn prepare(name: &'static str, files: Files, timeout: Duration) -> Result<Self, RendererError> {
+    pub async fn prepare(name: &'static str, files: Files, bounds: Bounds) -> Result<Self, RendererError> {
         let prepared = off_thread(move || {
-            let tool = Self { name, program: process::find(name)?, folder: process::scratch_folder()?, timeout };
+            let tool = Self { name, program: process::find(name)?, folder: Scratch::new()?, bounds };
             files.iter().try_for_each(|(name, bytes)| write_file(&tool.bundle(), name, bytes))?;
             Ok::<_, ProcessError>(tool)
         });
-        prepared.await.map_err(|error| RendererError::Program { program: name, cause: error.to_string() })
+        prepared.await.map_err(|cause| RendererError::Prepare { program: name, cause })
     }
 
     pub fn home(&self) -> &Path {
@@ -46,7 +45,7 @@ impl Tool {
     }
 
     pub async fn run(&self, command: Command, input: &[u8]) -> Result<String, RendererError> {
-        let output = process::run(command, input, self.timeout).await.map_err(|error| self.failure(&error))?;
+        let output = process::run(command, input, self.bounds).await.map_err(|error| self.failure(&error))?;
         String::from_utf8(output).map_err(|_| self.failure(&"its output is not UTF-8; save the templates as UTF-8"))
     }
 

@@ -15,8 +15,6 @@ use tracing::debug;
 use super::{MANAGER, Steerer, observe::Snapshot};
 use crate::shared::api::{ApiError, Endpoint, Key};
 
-/// A disruption budget answers 429, which the client would keep repeating.
-const EVICTION_PATIENCE: Duration = Duration::from_secs(2);
 const EVICTION_RETRY: Duration = Duration::from_secs(10);
 
 impl Steerer {
@@ -69,14 +67,9 @@ impl Steerer {
                 }
             }
             Write::Release(object) => steer(Some(object.clone()), &|live| objects::let_go(live, &name)).await?,
-            Write::Evict { pod } => match tokio::time::timeout(
-                EVICTION_PATIENCE,
-                self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)),
-            )
-            .await
-            {
-                Ok(result) => result?,
-                Err(_) => return Ok(EVICTION_RETRY),
+            Write::Evict { pod } => match self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)).await {
+                Err(error) if error.code() == Some(429) => return Ok(EVICTION_RETRY),
+                result => result?,
             },
             Write::StartAnalysis { name: run_name, step } => {
                 if let Some(spec) = snapshot.analyses.get(step) {

@@ -140,7 +140,7 @@ impl Blobs {
                 "immutable": true,
                 "data": {DATA: ByteString(bytes.to_vec())},
             });
-            self.parts.catch_up(&self.secrets.create(&secret).await?).await;
+            self.parts.catch_up(&self.secrets.create(&secret).await?).await?;
         }
         Ok(())
     }
@@ -153,7 +153,7 @@ impl Blobs {
             let pinned = self.pins.lock().contains(&Key::new(namespace, &part.blob));
             if !pinned && !in_use(&part) {
                 self.secrets.delete(&key, &part.uid, None).await?;
-                self.parts.catch_up_entry(&key, |cached| cached.uid != part.uid).await;
+                self.parts.catch_up_entry(&key, |cached| cached.uid != part.uid).await?;
             }
         }
         Ok(())

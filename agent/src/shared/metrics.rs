@@ -132,7 +132,7 @@ impl Metrics {
     }
 }
 
-/// A client's stack, with each request counted once however often the stack repeats it.
+/// A client's stack that counts its requests.
 pub struct Counted<S>(pub S);
 
 impl<S, Sent, Received> Service<Request<Sent>> for Counted<S>

@@ -5,15 +5,18 @@ pub mod backoff;
 pub mod blobs;
 pub mod cache;
 pub mod events;
+pub mod grace;
 pub mod hub;
 pub mod inputs;
 pub mod leader;
 pub mod metrics;
 pub mod named;
 pub mod parcels;
+pub mod pool;
 pub mod probes;
 pub mod process;
 pub mod queue;
+pub mod scratch;
 pub mod store;
 pub mod tombstones;
 

@@ -1,10 +1,7 @@
 //! Watches of single objects, such as the Secret that a GitRepo names. Memory then follows what is
 //! referred to, not what the cluster holds, and nothing has to be polled.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Weak},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use bundle_model::source::{Entries, entries_of};
 use kube::{
@@ -16,6 +13,7 @@ use parking_lot::Mutex;
 use super::{
     api::{Endpoint, Key},
     cache::Cache,
+    pool::Pool,
 };
 
 type Start<V> = Box<dyn Fn(&Key) -> Cache<V> + Send + Sync>;
@@ -24,7 +22,7 @@ type Start<V> = Box<dyn Fn(&Key) -> Cache<V> + Send + Sync>;
 pub struct Named<V, Follower> {
     start: Start<V>,
     wake: Arc<dyn Fn(&Follower) + Send + Sync>,
-    running: Mutex<BTreeMap<Key, Weak<Followed<V, Follower>>>>,
+    running: Pool<Key, Followed<V, Follower>>,
 }
 
 /// The watch ends when the last of these is dropped.
@@ -40,7 +38,7 @@ impl<Follower> Named<Entries, Follower> {
         let is_secret = endpoint.resource.kind == "Secret";
         let reduce = move |object: DynamicObject| Ok(entries_of(&object.data, is_secret));
         let start = move |key: &Key| Cache::watch_one(key, endpoint.api(Some(&key.namespace)), reduce);
-        Self { start: Box::new(start), wake: Arc::new(wake), running: Mutex::default() }
+        Self { start: Box::new(start), wake: Arc::new(wake), running: Pool::default() }
     }
 }
 
@@ -49,20 +47,16 @@ impl<Follower> Named<String, Follower> {
     pub fn versions(endpoint: Endpoint, wake: impl Fn(&Follower) + Send + Sync + 'static) -> Self {
         let reduce = |object: PartialObjectMeta<DynamicObject>| Ok(object.resource_version().unwrap_or_default());
         let start = move |key: &Key| Cache::watch_one(key, endpoint.api(Some(&key.namespace)), reduce);
-        Self { start: Box::new(start), wake: Arc::new(wake), running: Mutex::default() }
+        Self { start: Box::new(start), wake: Arc::new(wake), running: Pool::default() }
     }
 }
 
 impl<V: PartialEq + Send + Sync + 'static, Follower: Ord + Send + 'static> Named<V, Follower> {
     pub fn follow(&self, key: Key, follower: Follower) -> Arc<Followed<V, Follower>> {
-        let mut running = self.running.lock();
-        let followed = running.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let followed =
-                Arc::new(Followed { cache: (self.start)(&key), key: key.clone(), followers: Arc::default() });
+        let followed = self.running.share(key.clone(), || {
+            let followed = Followed { cache: (self.start)(&key), key, followers: Arc::default() };
             let (followers, wake) = (followed.followers.clone(), self.wake.clone());
             followed.cache.on_change(move |_| followers.lock().iter().for_each(&*wake));
-            running.retain(|_, watch| watch.strong_count() > 0);
-            running.insert(key, Arc::downgrade(&followed));
             followed
         });
         followed.followers.lock().insert(follower);

@@ -47,15 +47,13 @@ impl Parcels {
     }
 
     pub async fn put(&self, deployment: &BundleDeployment, parcel: &Parcel) -> Result<(), ApiError> {
-        self.labels.catch_up(&self.secrets.apply(&parcel.secret(deployment), BOOKKEEPER, Effect::Real).await?).await;
-        Ok(())
+        self.labels.catch_up(&self.secrets.apply(&parcel.secret(deployment), BOOKKEEPER, Effect::Real).await?).await
     }
 
     pub async fn remove(&self, key: &Key) -> Result<(), ApiError> {
         let Some(label) = self.labels.get(key) else { return Ok(()) };
         self.secrets.delete(key, &label.uid, None).await?;
-        self.labels.catch_up_entry(key, |cached| cached.uid != label.uid).await;
-        Ok(())
+        self.labels.catch_up_entry(key, |cached| cached.uid != label.uid).await
     }
 }
 

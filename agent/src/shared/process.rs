@@ -1,4 +1,4 @@
-//! Child processes with a deadline, a cap on their output and an empty environment.
+//! Child processes with a deadline, caps on their memory and output, and an empty environment.
 
 use std::{
     env, io,
@@ -15,6 +15,25 @@ use tokio::{
 const MAX_OUTPUT: u64 = 64 << 20;
 const MAX_ERRORS: u64 = 64 << 10;
 
+/// How Go, Rust and libgit2 say that an allocation failed, in lower case.
+const OUT_OF_MEMORY: [&str; 4] =
+    ["out of memory", "cannot allocate memory", "memory allocation of", "failed to allocate"];
+
+/// What one child may use.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub time: Duration,
+    pub mebibytes: u32,
+}
+
+impl Bounds {
+    pub const USUAL_MEBIBYTES: u32 = 1024;
+
+    pub const fn of_time(time: Duration) -> Self {
+        Self { time, mebibytes: Self::USUAL_MEBIBYTES }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ProcessError {
     #[error("the program is not on PATH")]
@@ -25,6 +44,8 @@ pub enum ProcessError {
     Timeout(Duration),
     #[error("its output is larger than {} MiB", MAX_OUTPUT >> 20)]
     TooMuchOutput,
+    #[error("it needs more than {0} MiB of memory")]
+    TooMuchMemory(u32),
     /// What it wrote to standard error.
     #[error("{0}")]
     Failed(String),
@@ -46,8 +67,12 @@ pub fn command(program: &Path, folder: &Path) -> Command {
 }
 
 /// Returns what the child printed. It is killed at the deadline, or when this future is dropped.
-pub async fn run(mut command: Command, input: &[u8], deadline: Duration) -> Result<Vec<u8>, ProcessError> {
+pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<Vec<u8>, ProcessError> {
+    // Go then collects its garbage well before the cap, and starts no thread, with its stack, for each core of the node.
+    command.env("GOMEMLIMIT", format!("{}MiB", bounds.mebibytes / 2)).env("GOMAXPROCS", "2");
     let mut child = command.spawn()?;
+    #[cfg(target_os = "linux")]
+    cap_memory(&child, bounds.mebibytes);
     let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -72,21 +97,30 @@ pub async fn run(mut command: Command, input: &[u8], deadline: Duration) -> Resu
         match child.wait().await? {
             status if status.success() => Ok(output),
             status if errors.trim().is_empty() => Err(ProcessError::Failed(status.to_string())),
+            _ if OUT_OF_MEMORY.iter().any(|sign| errors.to_lowercase().contains(sign))
+                && !errors.starts_with("Error: ") =>
+            {
+                Err(ProcessError::TooMuchMemory(bounds.mebibytes))
+            }
             _ => Err(ProcessError::Failed(errors)),
         }
     };
-    tokio::time::timeout(deadline, finished).await.map_err(|_| ProcessError::Timeout(deadline))?
+    tokio::time::timeout(bounds.time, finished).await.map_err(|_| ProcessError::Timeout(bounds.time))?
+}
+
+/// Without this, one template could have the kernel kill the whole pod.
+#[cfg(target_os = "linux")]
+fn cap_memory(child: &tokio::process::Child, mebibytes: u32) {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let bytes = Some(u64::from(mebibytes) << 20);
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+        // It fails if the child has ended, or has inherited a lower cap.
+        let _ = prlimit(Some(pid), Resource::Data, Rlimit { current: bytes, maximum: bytes });
+    }
 }
 
 async fn read_up_to(stream: impl AsyncRead + Unpin, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     stream.take(limit).read_to_end(&mut bytes).await?;
     Ok(bytes)
-}
-
-/// A private folder that is removed when it is dropped. Its path has no symlink, so messages can be rid of it.
-pub fn scratch_folder() -> io::Result<tempfile::TempDir> {
-    use std::os::unix::fs::PermissionsExt;
-    let private = std::fs::Permissions::from_mode(0o700);
-    tempfile::Builder::new().prefix("ballast-").permissions(private).tempdir_in(env::temp_dir().canonicalize()?)
 }

@@ -82,8 +82,7 @@ where
         self.endpoint
             .delete(&key, &object.uid().unwrap_or_default(), object.meta().resource_version.as_deref())
             .await?;
-        self.cache.catch_up_entry(&key, |cached| is_deleted(cached) || cached.uid() != object.uid()).await;
-        Ok(())
+        self.cache.catch_up_entry(&key, |cached| is_deleted(cached) || cached.uid() != object.uid()).await
     }
 
     /// Returns the object as it then is.
@@ -101,7 +100,7 @@ where
             found(self.patch(object, json!({"finalizers": others})).await)?;
             // When the last finalizer goes, so does the object, and the reply's version is the old one.
             let moved_on = |cached: &K| cached.meta().resource_version != object.meta().resource_version;
-            self.cache.catch_up_entry(&Key::of(object), moved_on).await;
+            self.cache.catch_up_entry(&Key::of(object), moved_on).await?;
         }
         Ok(())
     }
@@ -135,7 +134,7 @@ where
             "status": serde_json::to_value(status)?,
         });
         if let Some(reply) = found(self.endpoint.replace_status(&body).await)? {
-            self.cache.catch_up(&reply).await;
+            self.cache.catch_up(&reply).await?;
         }
         Ok(())
     }
@@ -145,7 +144,7 @@ where
     }
 
     async fn seen(&self, reply: Value) -> Result<K, ApiError> {
-        self.cache.catch_up(&reply).await;
+        self.cache.catch_up(&reply).await?;
         decode(reply)
     }
 }

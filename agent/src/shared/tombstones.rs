@@ -42,7 +42,7 @@ impl Tombstones {
         if self.get(namespace, &tombstone.bundle).as_ref() != Some(tombstone) {
             self.cache
                 .catch_up(&self.config_maps.apply(&tombstone.config_map(namespace), BOOKKEEPER, Effect::Real).await?)
-                .await;
+                .await?;
         }
         Ok(())
     }
@@ -51,7 +51,6 @@ impl Tombstones {
         let key = Key::new(namespace, Tombstone::name(bundle));
         let Some(stored) = self.cache.get(&key) else { return Ok(()) };
         self.config_maps.delete(&key, &stored.uid, None).await?;
-        self.cache.catch_up_entry(&key, |cached| cached.uid != stored.uid).await;
-        Ok(())
+        self.cache.catch_up_entry(&key, |cached| cached.uid != stored.uid).await
     }
 }

@@ -176,7 +176,7 @@ impl<'a> Helm<'a> {
             .env("HELM_REGISTRY_CONFIG", home.join("registries"));
         command.args(arguments);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        match runtime.block_on(process::run(command, b"", self.time_left())) {
+        match runtime.block_on(process::run(command, b"", process::Bounds::of_time(self.time_left()))) {
             Ok(_) => Ok(()),
             Err(ProcessError::Timeout(_)) => Err(PullError::Helm("the server did not answer in time".into())),
             Err(error) => Err(PullError::Helm(tool_failure(&error.to_string(), &home.to_string_lossy()))),

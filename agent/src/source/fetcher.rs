@@ -1,21 +1,19 @@
 //! Runs fetches in child processes. libgit2 blocks with no timeout, and a process is the only thing
 //! that can be stopped for certain; its memory goes with it, too.
 
-use std::{
-    collections::BTreeMap,
-    env, io,
-    sync::{Arc, Weak},
-};
+use std::{env, io};
 
-use parking_lot::Mutex;
-use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
 use super::{
     child::{Reply, Request, Scan},
     trust,
 };
-use crate::shared::process::{self, ProcessError};
+use crate::shared::{
+    pool::Pool,
+    process::{self, Bounds, ProcessError},
+    scratch::Scratch,
+};
 
 const MAX_FETCHES: usize = 32;
 /// So that one host that hangs cannot take every place.
@@ -31,7 +29,7 @@ pub struct FetchError {
 /// A scanned commit, with the content that the cluster does not have yet.
 pub struct Fetched {
     pub scan: Scan,
-    folder: TempDir,
+    folder: Scratch,
 }
 
 impl Fetched {
@@ -46,43 +44,37 @@ impl Fetched {
 
 pub struct Fetcher {
     places: Semaphore,
-    hosts: Mutex<BTreeMap<Option<String>, Weak<Semaphore>>>,
+    hosts: Pool<Option<String>, Semaphore>,
 }
 
 impl Fetcher {
     pub fn new() -> Self {
-        Self { places: Semaphore::new(MAX_FETCHES), hosts: Mutex::default() }
+        Self { places: Semaphore::new(MAX_FETCHES), hosts: Pool::default() }
     }
 
     /// Returns `None` if the remote is still at `known_commit`.
     pub async fn fetch(&self, request: &Request) -> Result<Option<Fetched>, FetchError> {
         let remote = &request.subject.remote;
-        let host = self.places_at(remote.host.clone());
+        let host = self.hosts.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
         let _places = (host.acquire().await, self.places.acquire().await);
         Self::run(request).await.map_err(|cause| FetchError { url: remote.url.clone(), cause })
     }
 
     /// Credentials go through the child's input, where no other process can see them.
     async fn run(request: &Request) -> Result<Option<Fetched>, ProcessError> {
-        let folder = process::scratch_folder()?;
+        let folder = Scratch::new()?;
         let mut command = process::command(&env::current_exe()?, folder.path());
         trust::configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
-        let output =
-            process::run(command, &serde_json::to_vec(request).map_err(io::Error::from)?, request.timeout).await?;
+        let output = process::run(
+            command,
+            &serde_json::to_vec(request).map_err(io::Error::from)?,
+            Bounds::of_time(request.timeout),
+        )
+        .await?;
         match serde_json::from_slice(&output).map_err(io::Error::from)? {
             Reply::Unchanged => Ok(None),
             Reply::Scanned(scan) => Ok(Some(Fetched { scan, folder })),
             Reply::Failed(cause) => Err(ProcessError::Failed(cause.replace(&*folder.path().to_string_lossy(), "."))),
         }
-    }
-
-    fn places_at(&self, host: Option<String>) -> Arc<Semaphore> {
-        let mut hosts = self.hosts.lock();
-        hosts.retain(|_, places| places.strong_count() > 0);
-        hosts.get(&host).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let places = Arc::new(Semaphore::new(MAX_FETCHES_PER_HOST));
-            hosts.insert(host, Arc::downgrade(&places));
-            places
-        })
     }
 }

@@ -25,7 +25,7 @@ use std::{
 
 use bundle_model::{
     api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, Outcome, keys},
-    status::{SyncReport, repo_status},
+    status::{SyncReport, repo_status, rollup_grace},
     target::{content_name, namespace_of},
 };
 pub use child::serve_fetch;
@@ -37,15 +37,18 @@ pub use working_tree::WorkingTree;
 
 use crate::shared::{
     api::{ApiError, Key},
+    grace::Graces,
     hub::{Hub, repo_of_bundle, repo_of_deployment},
     metrics::METRICS,
-    now, printable,
+    now,
+    pool::Pool,
+    printable,
     queue::{Queue, Revisit},
     refs,
 };
 
 /// Many BundleDeployments change at once; this is how long a roll-up waits to take them together.
-const COALESCE: Duration = Duration::from_millis(100);
+const COALESCE: Duration = Duration::from_millis(25);
 const COLLECT_AFTER: Duration = Duration::from_secs(1);
 /// A sync that waits for its remote costs little; the [`fetcher`] bounds the processes.
 const SYNC_WORKERS: usize = 1024;
@@ -69,6 +72,9 @@ pub struct Source {
     arrivals: Mutex<BTreeMap<Key, (String, Instant)>>,
     syncs: Arc<Queue<Key>>,
     chores: Arc<Queue<Chore>>,
+    graces: Graces,
+    /// Both queues write a GitRepo's status, and take turns.
+    status_turns: Pool<Key, tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,6 +105,8 @@ impl Source {
             polls: Mutex::default(),
             arrivals: Mutex::default(),
             chores: Queue::new(),
+            graces: Graces::default(),
+            status_turns: Pool::default(),
         })
     }
 
@@ -166,7 +174,13 @@ impl Source {
 
     async fn do_chore(self: Arc<Self>, chore: Chore) -> Result<Revisit, ApiError> {
         match chore {
-            Chore::RollUp(repo) => self.write_status(&repo, None).await?,
+            Chore::RollUp(repo) => {
+                let grace = rollup_grace(&refs(&self.hub.bundles_of(&repo)), &refs(&self.hub.deployments_of(&repo)));
+                if let Some(left) = self.graces.left(&repo, grace) {
+                    return Ok(Some(left));
+                }
+                self.write_status(&repo, None).await?;
+            }
             Chore::Collect { namespace } => {
                 self.hub.contents.collect(&namespace, |part| self.is_in_use(&namespace, &part.blob)).await?;
             }
@@ -183,8 +197,10 @@ impl Source {
         })
     }
 
-    /// Both queues write this status, so a conflict is expected, and is settled here.
+    /// A webhook may stamp this status at any time, so a conflict is expected, and is settled here.
     async fn write_status(&self, key: &Key, sync: Option<(&GitRepo, &SyncReport)>) -> Result<(), ApiError> {
+        let turns = self.status_turns.share(key.clone(), Default::default);
+        let _turn = turns.lock().await;
         let mut attempts = 1..STATUS_ATTEMPTS;
         loop {
             let Some(repo) = self.hub.repos.get(key) else { return Ok(()) };
@@ -206,7 +222,7 @@ impl Source {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
                     let is_newer =
                         |cached: &GitRepo| cached.metadata.resource_version != repo.metadata.resource_version;
-                    self.hub.repos.catch_up_entry(key, is_newer).await;
+                    self.hub.repos.catch_up_entry(key, is_newer).await?;
                 }
                 Err(error) => return Err(error),
                 Ok(()) => {

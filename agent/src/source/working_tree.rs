@@ -15,7 +15,7 @@ use bundle_model::{
 use git2::Repository;
 
 use super::charts::Puller;
-use crate::shared::process;
+use crate::shared::{process, scratch::Scratch};
 
 pub struct WorkingTree {
     pub tree: Tree,
@@ -110,7 +110,7 @@ impl Supply for WorkingTree {
     }
 
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
-        let (home, helm) = (process::scratch_folder().map_err(|error| error.to_string())?, process::find("helm").ok());
+        let (home, helm) = (Scratch::new().map_err(|error| error.to_string())?, process::find("helm").ok());
         let puller = Puller {
             access: &self.access,
             helm: helm.as_deref(),

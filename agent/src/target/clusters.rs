@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bundle_model::{
     api::{Cluster, keys},
     hub::{AGENT, Pulse},
-    status::{cluster_status, group_status},
+    status::{cluster_status, group_status, rollup_grace},
     target::namespace_of,
 };
 use k8s_openapi::api::coordination::v1::Lease;
@@ -52,9 +52,15 @@ impl Targeter {
     }
 
     pub(super) async fn roll_up_cluster(&self, key: &Key) -> Result<Revisit, ApiError> {
-        let Some(cluster) = self.hub.clusters.get(key) else { return Ok(None) };
+        let Some(cluster) = self.hub.clusters.get(key) else {
+            self.cluster_graces.forget(key);
+            return Ok(None);
+        };
         let (deployments, pulse, now) =
             (self.hub.deployments.in_namespace(&namespace_of(&cluster)), self.pulse_of(&cluster), time());
+        if let Some(left) = self.cluster_graces.left(key, rollup_grace(&[], &refs(&deployments))) {
+            return Ok(Some(left));
+        }
         self.hub
             .clusters
             .announce(&cluster, &cluster_status(&cluster, &refs(&deployments), pulse.as_deref(), now))

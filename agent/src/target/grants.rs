@@ -49,10 +49,10 @@ impl Grants {
                 None if is_void => {}
                 Some(written) if is_void => {
                     endpoint.delete(&key, &written.uid, None).await?;
-                    cache.catch_up_entry(&key, |cached| cached.uid != written.uid).await;
+                    cache.catch_up_entry(&key, |cached| cached.uid != written.uid).await?;
                 }
                 Some(written) if written.terms == terms(&object) => {}
-                _ => cache.catch_up(&endpoint.apply(&object, BOOKKEEPER, Effect::Real).await?).await,
+                _ => cache.catch_up(&endpoint.apply(&object, BOOKKEEPER, Effect::Real).await?).await?,
             }
         }
         Ok(())

@@ -29,6 +29,7 @@ use self::{contents::Memory, grants::Grants};
 use crate::shared::{
     api::{ApiError, Key},
     cache::Cache,
+    grace::Graces,
     hub::{Hub, repo_of_bundle, repo_of_deployment},
     inputs::InputWatches,
     parcels::Parcels,
@@ -77,6 +78,8 @@ pub struct Targeter {
     memories: Mutex<BTreeMap<Key, Memory>>,
     /// Bundles with a BundleDeployment to delete once their push has arrived, each after its GitRepo.
     deferred: Mutex<BTreeSet<(Key, Key)>>,
+    bundle_graces: Graces,
+    cluster_graces: Graces,
 }
 
 impl Targeter {
@@ -91,6 +94,8 @@ impl Targeter {
             inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
             memories: Mutex::default(),
             deferred: Mutex::default(),
+            bundle_graces: Graces::default(),
+            cluster_graces: Graces::default(),
             hub,
             agent,
             queue,

@@ -7,7 +7,7 @@ use bundle_model::{
     blob::BlobError,
     content::ContentError,
     hub::Grant,
-    status::{self, bundle_status},
+    status::{self, bundle_status, rollup_grace},
     target::{self, Placement, Push, Release, StrategyError, TargetError, content_name, namespace_of, plan_release},
 };
 use futures::{StreamExt, stream};
@@ -62,7 +62,10 @@ struct Outcome<'a> {
 impl Targeter {
     pub(super) async fn place(&self, key: &Key) -> Result<Revisit, ApiError> {
         let mut memory = self.memories.lock().remove(key).unwrap_or_default();
-        let Some(bundle) = self.hub.bundles.get(key) else { return Ok(None) };
+        let Some(bundle) = self.hub.bundles.get(key) else {
+            self.bundle_graces.forget(key);
+            return Ok(None);
+        };
         let bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
         let clusters = self.hub.clusters.in_namespace(&key.namespace);
         let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
@@ -78,12 +81,12 @@ impl Targeter {
         match result {
             Err(PlaceError::Api(error)) if error.is_conflict() => Err(error),
             result => {
-                self.report(&bundle, &outcome, result.as_ref().err()).await?;
+                let grace = self.report(&bundle, &outcome, result.as_ref().err()).await?;
                 match result {
                     Err(PlaceError::Api(error)) => Err(error),
                     Err(PlaceError::Values(_) | PlaceError::Watch(_)) => Ok(Some(RECHECK)),
                     // A fault in the Bundle is in its status, and waits for a new spec.
-                    _ => Ok(outcome.revisit),
+                    _ => Ok(grace.or(outcome.revisit)),
                 }
             }
         }
@@ -226,8 +229,20 @@ impl Targeter {
         if wanted.spec.values_hash.is_empty() { self.parcels.remove(&key).await } else { Ok(()) }
     }
 
-    async fn report(&self, bundle: &Bundle, outcome: &Outcome<'_>, error: Option<&PlaceError>) -> Result<(), ApiError> {
+    /// Returns when to come back, if the status is kept back.
+    async fn report(
+        &self,
+        bundle: &Bundle,
+        outcome: &Outcome<'_>,
+        error: Option<&PlaceError>,
+    ) -> Result<Revisit, ApiError> {
         let placed = self.placed(bundle);
+        // The rest of a push waits to hear that this Bundle has been handed on.
+        let may_wait = error.is_none() && bundle.is_handed_on();
+        let grace = rollup_grace(&[], &placed.values().map(AsRef::as_ref).collect::<Vec<_>>()).filter(|_| may_wait);
+        if let Some(left) = self.bundle_graces.left(&Key::of(bundle), grace) {
+            return Ok(Some(left));
+        }
         let mut left: BTreeMap<&str, &BundleDeployment> =
             placed.iter().map(|(namespace, placed)| (namespace.as_str(), &**placed)).collect();
         let member = |cluster: &&Cluster| status::Member {
@@ -246,6 +261,6 @@ impl Targeter {
         if !outcome.is_handed_on && !is_deleted(bundle) {
             status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);
         }
-        self.hub.bundles.announce(bundle, &status).await
+        self.hub.bundles.announce(bundle, &status).await.map(|()| None)
     }
 }

@@ -14,12 +14,13 @@ use tracing::warn;
 
 use crate::shared::{
     api::{ApiError, Key},
+    backoff::Backoff,
     hub::Hub,
-    now, refs, time,
+    now, printable, refs, time,
 };
 
 const HEARTBEAT: Duration = Duration::from_mins(1);
-const ATTEMPTS: usize = 5;
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// Annotation on what the agent registered: the flags that it did so with. While they stay the same
 /// it writes nothing, so a restart does not undo an edit.
 const REGISTERED: &str = "ballast.dev/registered-as";
@@ -32,15 +33,16 @@ pub struct Registration {
 }
 
 impl Registration {
+    /// Checks in, however long the server takes to recover. Only a refusal, which waiting will not mend, is an error.
     pub async fn register(&self, hub: &Hub) -> Result<(), ApiError> {
-        let mut attempts = 1..ATTEMPTS;
+        let mut backoff = Backoff::new(Duration::from_millis(100), LONGEST_RETRY);
         loop {
             match self.check_in(hub).await {
-                Err(error) if error.is_conflict() && attempts.next().is_some() => {
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
+                Err(error) if error.is_conflict() => {}
+                Err(error) if !error.is_refusal() => warn!("cannot check in: {}", printable(&error)),
                 result => return result,
             }
+            tokio::time::sleep(backoff.next_delay()).await;
         }
     }
 
@@ -50,8 +52,8 @@ impl Registration {
         loop {
             let _ = tokio::time::timeout(HEARTBEAT, hub.clusters.until_entry(&key, |cluster| cluster.is_none())).await;
             if let Err(error) = self.register(hub).await {
-                warn!("cannot check in: {error}");
-                tokio::time::sleep(Duration::from_secs(5)).await;
+                warn!("cannot check in: {}", printable(&error));
+                tokio::time::sleep(LONGEST_RETRY).await;
             }
         }
     }

@@ -18,6 +18,7 @@ impl ScanError {
             Self::TooManyCharts(_) | Self::TooLarge(_) => {
                 "split the bundle, or list what it does not need in .fleetignore"
             }
+            Self::OptionsTooLarge(_) => "put large data in a file of the chart",
             Self::NoSuchFile { .. } => "the path is taken from the bundle's folder; check it and .gitignore",
             Self::LfsPointer(_) => "commit the file itself, or list it in .fleetignore",
             Self::Unreadable { .. } => "check the file's permissions",

@@ -146,7 +146,11 @@ impl Draft {
 }
 
 fn documents(file: &str, bytes: &[u8]) -> Result<Vec<yaml::Document>, RenderError> {
-    yaml::documents(bytes).map_err(|error| RenderError::Yaml {
+    documents_within(file, bytes, &mut yaml::Room::default())
+}
+
+fn documents_within(file: &str, bytes: &[u8], room: &mut yaml::Room) -> Result<Vec<yaml::Document>, RenderError> {
+    yaml::documents_within(bytes, room).map_err(|error| RenderError::Yaml {
         file: file.into(),
         line: error.line,
         problem: error.problem,

@@ -1,11 +1,11 @@
 //! What Helm and kustomize print.
 
-use super::{Draft, RenderError, documents};
-use crate::{content::Files, manifest::Manifest, path};
+use super::{Draft, RenderError, documents, documents_within};
+use crate::{content::Files, manifest::Manifest, path, yaml::Room};
 
 /// Reads `helm template`, which heads the output of each file with a comment that names it.
 pub fn from_helm(output: &str) -> Result<Draft, RenderError> {
-    let mut draft = Draft::default();
+    let (mut draft, mut room) = (Draft::default(), Room::default());
     for section in format!("\n{output}").split("\n---\n# Source: ").skip(1) {
         let (source, text) = section.split_once('\n').unwrap_or((section, ""));
         let in_chart = source.split_once('/').map_or(source, |(_, rest)| rest);
@@ -13,7 +13,7 @@ pub fn from_helm(output: &str) -> Result<Draft, RenderError> {
             && !path::ancestors(in_chart).any(|folder| path::split(folder).1 == "templates");
         // The separator took the section's last line break, which a block scalar may need.
         let text = if output.ends_with(section) { text.to_owned() } else { format!("{text}\n") };
-        for document in documents(&format!("the output of {in_chart}"), text.as_bytes())? {
+        for document in documents_within(&format!("the output of {in_chart}"), text.as_bytes(), &mut room)? {
             let manifests = Manifest::from_document(document.value, in_chart)?;
             draft.manifests.extend(manifests.into_iter().map(|manifest| Manifest { chart_crd, ..manifest }));
         }

@@ -2,8 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Draft, RenderError, documents};
-use crate::{content::Files, manifest::Manifest, path, text::some_of, yaml::Document};
+use super::{Draft, RenderError, documents_within};
+use crate::{
+    content::Files,
+    manifest::Manifest,
+    path,
+    text::some_of,
+    yaml::{Document, Room},
+};
 
 /// Reads every manifest file, except in `overlays/` and in folders that are bundles or charts of their own.
 pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
@@ -13,12 +19,12 @@ pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
     apart.insert("overlays");
 
     let mut draft = Draft::default();
-    let mut skipped = Vec::new();
+    let (mut skipped, mut room) = (Vec::new(), Room::default());
     for (name, bytes) in files.iter() {
         if !path::has_extension(name, &["yaml", "yml", "json"]) || path::ancestors(name).any(|up| apart.contains(up)) {
             continue;
         }
-        let documents = documents(name, bytes)?;
+        let documents = documents_within(name, bytes, &mut room)?;
         let is_object = |document: &Document| document.value.pointer("/metadata/name").is_some();
         if let Some(meant) = misspelling(name).filter(|_| !documents.iter().any(is_object)) {
             return Err(RenderError::Misspelt { file: name.into(), meant });

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    FleetYaml, ScanError, Tree,
+    FleetYaml, MAX_OPTIONS_BYTES, ScanError, Tree,
     gather::Gathering,
     locate::{self, BundleRoot, OPTIONS_FILES},
     tree::Reached,
@@ -114,7 +114,7 @@ impl Loader<'_> {
         let folder = &root.folder;
         let options_file = self.options_file(root)?;
         let (mut config, mut notes) = match &options_file {
-            Some(file) => FleetYaml::parse(&file.path, &self.read(file)?)?,
+            Some(file) => FleetYaml::parse(&file.path, &self.read_options(file)?)?,
             None => Default::default(),
         };
         let used = self.merge_values_files(folder, &mut config)?;
@@ -170,7 +170,7 @@ impl Loader<'_> {
             for named in std::mem::take(&mut options.helm.values_files) {
                 let file = self.named_file(folder, &named, "helm.valuesFiles")?;
                 let bad = |(line, cause)| ScanError::BadFile { path: file.path.clone(), line, cause };
-                merge_maps(&mut options.helm.values, &values::parse(&self.read(&file)?).map_err(bad)?);
+                merge_maps(&mut options.helm.values, &values::parse(&self.read_options(&file)?).map_err(bad)?);
                 used.insert(file.path);
             }
         }
@@ -203,6 +203,11 @@ impl Loader<'_> {
 
     pub fn files(&self, folder: &str, left_out: &BTreeSet<String>) -> Result<Files, ScanError> {
         self.tree.files(folder, left_out, &|path| self.supply.read(path))
+    }
+
+    /// What these files say travels in resources, and is copied for each cluster.
+    fn read_options(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
+        if file.size > MAX_OPTIONS_BYTES { Err(ScanError::OptionsTooLarge(file.path.clone())) } else { self.read(file) }
     }
 
     pub fn read(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {

@@ -34,6 +34,7 @@ pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 
 pub const MAX_FILES: usize = 200_000;
 pub const MAX_BUNDLE_BYTES: u64 = 64 << 20;
+const MAX_OPTIONS_BYTES: u64 = 4 << 20;
 pub const MAX_SUBMODULES: usize = 64;
 /// In one bundle, with their dependencies.
 const MAX_CHARTS: usize = 64;
@@ -65,6 +66,8 @@ pub enum ScanError {
     LfsPointer(String),
     #[error("{0:?}: the bundle has more than {MAX_FILES} files or {size} MiB", size = MAX_BUNDLE_BYTES >> 20)]
     TooLarge(String),
+    #[error("{0}: a file of options or values may not be larger than {size} MiB", size = MAX_OPTIONS_BYTES >> 20)]
+    OptionsTooLarge(String),
     #[error("{path}: {cause}")]
     Unreadable { path: String, cause: String },
     #[error("{path}:{line}: {cause}")]

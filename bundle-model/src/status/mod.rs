@@ -9,6 +9,7 @@ mod conditions;
 mod deployment;
 mod events;
 pub(crate) mod history;
+mod passing;
 mod repo;
 pub(crate) mod resources;
 mod rollup;
@@ -20,6 +21,7 @@ pub use cluster::{cluster_status, group_status};
 pub(crate) use conditions::Conditions;
 pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, running_state, state_of};
 pub use events::{Event, Eventful, Fact, Reason};
+pub use passing::{rollup_grace, status_grace};
 pub use repo::{SyncReport, repo_status};
 pub use rollup::Member;
 

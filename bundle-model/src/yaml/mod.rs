@@ -5,12 +5,14 @@
 //! which may be a Secret.
 
 mod locate;
+mod room;
 mod scalar;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
 use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 pub use locate::{Step, dotted, line_of, repeated_keys};
+pub(crate) use room::Room;
 use serde_json::{Map, Value};
 
 /// Below the 128 levels at which serde_json stops reading, with room for the wrappers of a stored render.
@@ -45,6 +47,8 @@ pub enum Problem {
     TooDeep,
     #[error("aliases expand to more than {} MiB", MAX_ALIAS_BYTES >> 20)]
     TooManyAliases,
+    #[error("the documents up to here would take more than {} MiB of memory; split the bundle", room::MAX_BYTES >> 20)]
+    TooLarge,
 }
 
 #[derive(Debug, PartialEq)]
@@ -56,12 +60,21 @@ pub struct Document {
 
 /// Every document of a file that is not empty.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Document>, YamlError> {
+    documents_within(bytes, &mut Room::default())
+}
+
+/// The same, for one of several files that are held together.
+pub(crate) fn documents_within(bytes: &[u8], room: &mut Room) -> Result<Vec<Document>, YamlError> {
     let text = decode(bytes).ok_or_else(|| YamlError { line: first_bad_line(bytes), problem: Problem::Encoding })?;
-    if let Some(documents) = json_stream(&text) {
-        return Ok(documents);
+    if text.trim_start().starts_with('{') {
+        let left = room.after_json(&text).map_err(|line| YamlError { line, problem: Problem::TooLarge })?;
+        if let Some(documents) = json_stream(&text) {
+            *room = left;
+            return Ok(documents);
+        }
     }
     let parser = Parser::new_from_str_with_options(&text, parser_options());
-    Reader { parser, line: 1, anchors: BTreeMap::new(), copied: 0 }.documents()
+    Reader { parser, line: 1, anchors: BTreeMap::new(), copied: 0, room }.documents()
 }
 
 fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
@@ -110,6 +123,7 @@ struct Reader<'a> {
     line: usize,
     anchors: BTreeMap<usize, Value>,
     copied: usize,
+    room: &'a mut Room,
 }
 
 impl<'a> Reader<'a> {
@@ -158,6 +172,7 @@ impl<'a> Reader<'a> {
             (Event::SequenceStart { .. }, _) => self.sequence(depth + 1)?,
             _ => self.mapping(depth + 1)?,
         };
+        self.take_room(room::own_size(&value))?;
         if let Some(anchor) = event.anchor_id() {
             self.charge(&value, depth)?;
             self.anchors.insert(anchor, value.clone());
@@ -171,7 +186,15 @@ impl<'a> Reader<'a> {
         if self.copied > MAX_ALIAS_BYTES {
             return Err(self.fail(Problem::TooManyAliases));
         }
-        if depth + height > MAX_DEPTH { Err(self.fail(Problem::TooDeep)) } else { Ok(()) }
+        if depth + height > MAX_DEPTH {
+            Err(self.fail(Problem::TooDeep))
+        } else {
+            self.take_room(room::whole_size(copy))
+        }
+    }
+
+    fn take_room(&mut self, bytes: usize) -> Result<(), YamlError> {
+        self.room.take(bytes).ok_or_else(|| self.fail(Problem::TooLarge))
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, YamlError> {
@@ -179,6 +202,7 @@ impl<'a> Reader<'a> {
         while let Some(event) = self.next_node()? {
             items.push(self.node(&event, depth)?);
         }
+        items.shrink_to_fit();
         Ok(Value::Array(items))
     }
 

@@ -7,6 +7,7 @@ mod deploy;
 mod explain;
 mod formats;
 mod hub;
+mod parsers;
 mod readiness;
 mod release;
 mod render;

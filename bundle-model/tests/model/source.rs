@@ -47,7 +47,7 @@ fn scanned(entries: &[(&str, &str)], spec: &str) -> (Vec<(ScannedBundle, Files)>
 }
 
 /// Each bundle as `name: file file`, and then the errors.
-fn outline(entries: &[(&str, &str)], spec: &str) -> Vec<String> {
+pub fn outline(entries: &[(&str, &str)], spec: &str) -> Vec<String> {
     let (bundles, errors) = scanned(entries, spec);
     let names = |files: &Files| files.iter().map(|(name, _)| name).collect::<Vec<_>>().join(" ");
     bundles.iter().map(|(bundle, files)| format!("{}: {}", bundle.name, names(files))).chain(errors).collect()

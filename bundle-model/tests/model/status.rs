@@ -134,6 +134,20 @@ fn the_state_is_the_first_that_applies() {
 }
 
 #[test]
+fn only_the_first_unready_status_of_a_spec_may_wait() {
+    let (fresh, starting) = (deployment("app"), || vec![sighting(0, 1)]);
+    let may_wait = |deployment: &BundleDeployment, progress, sightings| {
+        bundle_model::status::status_grace(deployment, &status(deployment, progress, sightings, "now")).is_some()
+    };
+    assert!(may_wait(&fresh, Progress::Complete, starting()));
+    assert!(!may_wait(&reporting("app", vec![sighting(0, 0)]), Progress::Complete, starting()), "it was Ready");
+    assert!(!may_wait(&fresh, Progress::Failed("refused".into()), starting()));
+    for sort in [0, 2, 3] {
+        assert!(!may_wait(&fresh, Progress::Complete, vec![sighting(0, sort)]), "{sort}");
+    }
+}
+
+#[test]
 fn an_old_ready_never_speaks_for_a_new_version() {
     let mut deployment = reporting("app", vec![sighting(0, 0)]);
     let is_ready = |observed, deployment: &BundleDeployment| {

@@ -18,9 +18,9 @@ use serde_json::Value;
 
 use super::{BundlePreview, DiffError};
 use crate::{
-    cli::{CliError, connection::Session, examiner::Examiner, offline::TIMEOUT},
+    cli::{CliError, connection::Session, examiner::Examiner, offline::renderer},
     deploy::{DeployError, Drafted, Drafter},
-    render::{Job, Renderer, RendererError, View},
+    render::{Job, RendererError, View},
     shared::{
         api::{ApiError, Key, Kube},
         inputs::{endpoint, key_of},
@@ -163,8 +163,7 @@ impl Pusher<'_> {
         }
         let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
         let Examiner { kube, discovery, .. } = self.examiner;
-        let drafter =
-            Drafter { renderer: &Renderer::new(TIMEOUT, 1), discovery, kube, bundle: &bundle.name, options, inventory };
+        let drafter = Drafter { renderer: &renderer(), discovery, kube, bundle: &bundle.name, options, inventory };
         let (draft, is_upgrade) = match drafter.draft(plan, &inputs).await.map_err(Box::new)? {
             Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
             Drafted::NeedsDefinitions(_) => self.draft_offline(bundle, archive, options, &inputs, inventory).await?,
@@ -196,7 +195,7 @@ impl Pusher<'_> {
         let (is_upgrade, view) =
             (inventory.is_upgraded_by(&release), View::Offline { kube_version: &version.git_version });
         let job = Job { release: &release, options: &options.helm, inputs, is_upgrade, view };
-        let mut draft = Renderer::new(TIMEOUT, 1).draft(plan, job).await?.draft;
+        let mut draft = renderer().draft(plan, job).await?.draft;
         draft.notes.push("its CRDs are not installed yet, so it was rendered without the cluster and `lookup`".into());
         Ok((draft, is_upgrade))
     }

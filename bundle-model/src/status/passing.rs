@@ -1,0 +1,30 @@
+//! States that every healthy deployment passes through. Most are over before anyone could read them,
+//! and each would cost a write at every level, so one is reported only once it has lasted.
+
+use std::time::Duration;
+
+use super::state_of;
+use crate::api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState};
+
+const LEAST: Duration = Duration::from_millis(750);
+/// A roll-up costs more the more it covers.
+const PER_MEMBER: Duration = Duration::from_millis(5);
+const MOST: Duration = Duration::from_secs(3);
+
+/// How long a BundleDeployment's new status may be kept back. Only the first status of a new spec may:
+/// until then the old one says nothing, so nobody is misled meanwhile.
+pub fn status_grace(deployment: &BundleDeployment, new: &BundleDeploymentStatus) -> Option<Duration> {
+    let is_first = deployment.status.as_ref().is_none_or(|old| old.observed_generation != new.observed_generation);
+    let has_failed = new.non_ready_status.iter().any(|object| object.summary.error);
+    (is_first && new.display.state == Some(BundleState::NotReady) && !has_failed).then_some(LEAST)
+}
+
+/// How long a roll-up may be kept back, if some of what it covers is on its way.
+pub fn rollup_grace(bundles: &[&Bundle], deployments: &[&BundleDeployment]) -> Option<Duration> {
+    let is_on_its_way = |deployment: &&BundleDeployment| {
+        matches!(state_of(deployment), BundleState::WaitApplied | BundleState::NotReady)
+    };
+    let members = u32::try_from(bundles.len().max(deployments.len())).unwrap_or(u32::MAX);
+    (deployments.iter().any(is_on_its_way) || bundles.iter().any(|bundle| !bundle.is_handed_on()))
+        .then(|| (LEAST + PER_MEMBER * members).min(MOST))
+}

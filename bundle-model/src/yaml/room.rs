@@ -1,0 +1,60 @@
+//! The memory that parsed documents may take. A limit on their text is not enough: `{a: 1},` is seven
+//! bytes there, and a hundred times that once it is read.
+
+use serde_json::Value;
+
+pub(super) const MAX_BYTES: usize = 256 << 20;
+const NODE: usize = size_of::<Value>();
+/// The least that a mapping allocates: one node of a B-tree, with places for eleven entries.
+const MAPPING: usize = 640;
+
+/// How many bytes are left.
+#[derive(Clone, Copy)]
+pub(crate) struct Room(usize);
+
+impl Default for Room {
+    fn default() -> Self {
+        Self(MAX_BYTES)
+    }
+}
+
+impl Room {
+    pub(super) fn take(&mut self, bytes: usize) -> Option<()> {
+        self.0.checked_sub(bytes).map(|left| self.0 = left)
+    }
+
+    /// What would be left after this JSON, judged without reading it; or the line at which nothing is.
+    pub(super) fn after_json(mut self, text: &str) -> Result<Self, usize> {
+        let (mut line, mut is_quoted, mut is_escaped) = (1, false, false);
+        for byte in text.bytes() {
+            let bytes = match byte {
+                b'{' if !is_quoted => MAPPING,
+                b',' | b':' | b'[' if !is_quoted => NODE,
+                _ => 1,
+            };
+            self.take(bytes).ok_or(line)?;
+            line += usize::from(byte == b'\n');
+            is_quoted ^= byte == b'"' && !is_escaped;
+            is_escaped = byte == b'\\' && !is_escaped;
+        }
+        Ok(self)
+    }
+}
+
+/// Without its children.
+pub(super) fn own_size(value: &Value) -> usize {
+    NODE + match value {
+        Value::String(text) => text.len(),
+        Value::Object(map) if !map.is_empty() => MAPPING,
+        _ => 0,
+    }
+}
+
+pub(super) fn whole_size(value: &Value) -> usize {
+    own_size(value)
+        + match value {
+            Value::Array(items) => items.iter().map(whole_size).sum(),
+            Value::Object(map) => map.iter().map(|(key, value)| NODE + key.len() + whole_size(value)).sum(),
+            _ => 0,
+        }
+}

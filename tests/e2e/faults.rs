@@ -1,0 +1,229 @@
+//! Faults of the cluster and of the remote, one at a time.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, ensure};
+use ballast_harness::{Call, Fault, Proxy, Repo, Signal, WebServer};
+
+use crate::fixtures::*;
+
+fn two_bundles(world: &World) -> Result<Repo> {
+    let files = [
+        ("a/fleet.yaml", ""),
+        ("a/a.yaml", &*config_map("a", "1")),
+        ("a/moving.yaml", &config_map("moving", "1")),
+        ("b/fleet.yaml", ""),
+        ("b/b.yaml", &config_map("b", "1")),
+    ];
+    let (repo, commit) = publish(world, "app", &files)?;
+    world.await_ready("app", &commit)?;
+    Ok(repo)
+}
+
+fn writes_to(name: &'static str) -> impl Fn(&Call) -> bool {
+    move |call| call.is_write() && call.path().starts_with(&format!("/api/v1/namespaces/default/configmaps/{name}"))
+}
+
+/// Injects a fault into the first call that passes a test.
+fn once(proxy: &Proxy, fault: Fault, test: impl Fn(&Call) -> bool + Send + 'static) {
+    let mut fault = Some(fault);
+    proxy.inject(move |call| fault.take_if(|_| test(call)));
+}
+
+fn await_fault(proxy: &Proxy, fault: Fault) -> Result<()> {
+    wait_for(&format!("{fault:?}"), || proxy.faults().contains(&fault).then_some(()).context("it has not struck"))
+}
+
+#[test]
+fn a_throttled_or_hanging_bundle_waits_as_it_is_told_and_holds_up_no_other() -> Result<()> {
+    let (world, proxy) = proxied()?;
+    let repo = two_bundles(&world)?;
+
+    once(&proxy, Fault::Throttle(2), writes_to("a"));
+    world.await_ready("app", &repo.write("a/a.yaml", config_map("a", "2"))?.push()?)?;
+    let attempts: Vec<Call> = proxy.requests().into_iter().filter(writes_to("a")).collect();
+    assert_eq!(attempts.len(), 3);
+    assert!(attempts[2].at - attempts[1].at >= Duration::from_secs(2));
+    assert!(!world.running_agent()?.log().contains("ErrApplied"));
+
+    proxy.inject(|call| writes_to("cm-")(call).then_some(Fault::Stall));
+    repo.write("a/many.yaml", config_maps(40, "1"))?.push()?;
+    await_fault(&proxy, Fault::Stall)?;
+    repo.write("b/b.yaml", config_map("b", "2"))?.push()?;
+    world.await_field("configmap/b", "/data/value", "2")?;
+    world.await_state("app-b", Ready)?;
+    assert_eq!(proxy.requests().into_iter().filter(writes_to("cm-")).count(), 8, "none has even timed out");
+    Ok(())
+}
+
+#[test]
+fn a_watch_that_stalls_in_silence_is_replaced_and_misleads_nobody() -> Result<()> {
+    let (world, proxy) = proxied()?;
+    let repo = two_bundles(&world)?;
+    let uid = world.uid("configmap/moving");
+
+    // Unless the agent sees its own mark that the push is incomplete, `a` prunes what `b` has yet to claim.
+    let mut stall = Some(Fault::Stall);
+    proxy.inject(move |call| match call.path() {
+        path if call.is_event && path.ends_with("/gitrepos") => stall.take(),
+        path if call.is_write() && path.ends_with("/bundles/app-b") => Some(Fault::Delay(Duration::from_secs(3))),
+        _ => None,
+    });
+    repo.git("mv a/moving.yaml b")?;
+    world.await_ready("app", &repo.push()?)?;
+    world.running_agent()?.await_log("the watch of gitrepos has stalled")?;
+    assert_eq!(world.uid("configmap/moving"), uid);
+
+    // No write of its own is owed here, so only the watch's age gives it away.
+    once(&proxy, Fault::Stall, |call| {
+        call.is_event && call.path() == "/api/v1/configmaps" && call.uri.contains("bundle")
+    });
+    world.patch("configmap b", &json!({"data": {"value": "edited"}}))?;
+    world.await_state("app-b", Modified)?;
+    assert_eq!(proxy.faults().iter().filter(|fault| **fault == Fault::Stall).count(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_leader_frozen_past_its_lease_is_replaced_and_writes_nothing_when_it_wakes() -> Result<()> {
+    let mut world = World::without_agent(Path::new(BINARY))?;
+    let direct = world.agent_kubeconfig.clone();
+    let proxy = world.interpose()?;
+    world.start_agent(|_| {})?;
+    world.agent_kubeconfig = direct;
+    let (repo, commit) = publish(&world, "app", &[("fleet.yaml", CORRECTING), ("a.yaml", &config_map("a", "1"))])?;
+    world.await_ready("app", &commit)?;
+    let standby = world.spawn_agent("standby", |_| {})?;
+    standby.await_log("agent holds the lease")?;
+
+    // It is frozen while it waits to repeat a write, which is long due when it wakes.
+    once(&proxy, Fault::Throttle(20), writes_to("a"));
+    world.kubectl("delete configmap a")?;
+    await_fault(&proxy, Fault::Throttle(20))?;
+    let mut leader = world.agent.take().unwrap();
+    leader.signal(Signal::STOP)?;
+    standby.await_log("running")?;
+    world.await_ready("app", &repo.remove("a.yaml")?.write("b.yaml", config_map("b", "1"))?.push()?)?;
+
+    let before = proxy.requests().len();
+    leader.signal(Signal::CONT)?;
+    assert!(!leader.await_exit()?.success());
+    leader.await_log("another agent may have taken over")?;
+    let late = proxy.requests().split_off(before);
+    assert!(!late.iter().any(|call| call.is_write() && !call.is_upkeep()), "{late:#?}");
+    assert_eq!(world.kubectl("get lease -n ballast-system ballast -o jsonpath={.spec.holderIdentity}")?, "standby");
+    assert!(!world.exists("configmap/a"));
+    Ok(())
+}
+
+#[test]
+fn a_push_during_a_restart_of_the_api_server_arrives_and_drift_is_seen_again() -> Result<()> {
+    let mut world = world()?;
+    let repo = two_bundles(&world)?;
+    let uid = world.uid("configmap/moving");
+    world.stop_api_server();
+    repo.git("mv a/moving.yaml b")?;
+    let commit = repo.remove("a/a.yaml")?.write("a/new.yaml", config_map("new", "1"))?.push()?;
+    world.start_api_server()?;
+    // On a slow machine the outage outlasts the lease, and the agent exits to be restarted.
+    wait_for("the push to arrive", || {
+        if world.running_agent()?.log().contains("error: the lease") {
+            world.start_agent(|_| {})?;
+        }
+        ensure!(!world.exists("configmap/a"));
+        Ok(())
+    })?;
+    world.await_ready("app", &commit)?;
+    assert_eq!(world.uid("configmap/moving"), uid);
+    world.patch("configmap b", &json!({"data": {"value": "edited"}}))?;
+    world.await_state("app-b", Modified).map(drop)
+}
+
+const BROKEN_API: &str = "
+apiVersion: apiregistration.k8s.io/v1
+kind: APIService
+metadata: {name: v1.broken.example.com}
+spec:
+  {group: broken.example.com, version: v1, groupPriorityMinimum: 100, versionPriority: 100,
+   insecureSkipTLSVerify: true, service: {namespace: default, name: absent}}
+";
+
+#[test]
+fn a_broken_api_a_rejecting_webhook_or_a_lost_crd_stops_only_the_bundle_that_needs_it() -> Result<()> {
+    let mut world = World::without_agent(Path::new(BINARY))?;
+    world.apply(&documents(&[BROKEN_API, WIDGET_CRD]))?;
+    world.kubectl("wait --for=condition=Available=false apiservice v1.broken.example.com")?;
+    world.start_agent(|_| {})?;
+    let guarded = |value| config_map("guarded", value).replace("  name:", "  labels: {guarded: 'true'}\n  name:");
+    let files = [
+        ("chart/fleet.yaml", ""),
+        ("chart/Chart.yaml", CHART),
+        ("chart/templates/cm.yaml", &config_map("chart", "1")),
+        ("guarded/fleet.yaml", ""),
+        ("guarded/cm.yaml", &guarded("1")),
+        ("widget/fleet.yaml", CORRECTING),
+        ("widget/all.yaml", &documents(&[WIDGET, &config_map("beside", "1")])),
+    ];
+    let (repo, commit) = publish(&world, "app", &files)?;
+    world.await_ready("app", &commit)?;
+    publish(&world, "needy", &[("it.yaml", &WIDGET.replace("example.com", "broken.example.com"))])?;
+    await_error(&world, "needy", "cannot look up the kinds of broken.example.com/v1")?;
+    world.kubectl("delete gitrepo -n fleet-local needy --timeout=60s")?;
+
+    let server = WebServer::start(&world)?;
+    let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["*"]}]);
+    let webhook = json!({
+        "name": "deny.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": rules,
+        "objectSelector": {"matchLabels": {"guarded": "true"}},
+        "clientConfig": {"url": format!("{}deny", server.url), "caBundle": server.ca_bundle()},
+    });
+    let (api, kind) = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
+    world.apply(
+        &json!({"apiVersion": api, "kind": kind, "metadata": {"name": "deny"}, "webhooks": [webhook]}).to_string(),
+    )?;
+    wait_for("the webhook", || world.kubectl("delete configmap guarded --dry-run=server").err().context("it admits"))?;
+    repo.write("guarded/cm.yaml", guarded("2"))?.write("chart/templates/cm.yaml", config_map("chart", "2"))?.push()?;
+    await_error(&world, "app-guarded", "denied the request: not today")?;
+    world.await_field("configmap/chart", "/data/value", "2")?;
+    let commit = repo.remove("guarded")?.push()?;
+    await_error(&world, "app-guarded", "cannot delete ConfigMap default/guarded: admission webhook")?;
+    world.kubectl(&format!("delete {kind} deny"))?;
+    world.await_ready("app", &commit)?;
+    assert!(!world.exists("configmap/guarded"));
+
+    let uid = world.uid("configmap/beside");
+    world.kubectl("delete crd widgets.example.com")?;
+    world.await_deployment("app-widget", |_, status| status.resource_counts.missing == 1)?;
+    repo.write("chart/templates/cm.yaml", config_map("chart", "3"))?.push()?;
+    world.await_field("configmap/chart", "/data/value", "3")?;
+    world.apply(WIDGET_CRD)?;
+    world.await_field("widget/one", "/spec/colour", "red")?;
+    world.patch("widget one", &json!({"spec": {"colour": "blue"}}))?;
+    world.await_field("widget/one", "/spec/colour", "red")?;
+    assert_eq!(world.uid("configmap/beside"), uid);
+    world.kubectl("delete crd widgets.example.com")?;
+    world.kubectl("delete gitrepo -n fleet-local app --timeout=60s").map(drop)
+}
+
+#[test]
+fn a_download_that_is_cut_short_deploys_no_part_and_a_killed_agent_leaves_no_files() -> Result<()> {
+    let mut world = world()?;
+    let (server, repo) = (WebServer::start(&world)?, world.git.create("app")?);
+    let first = repo.write("a.yaml", config_map("a", "1"))?.write("b.yaml", config_map("b", "1"))?.push()?;
+    world.add_repo("app", &format!("{}app", server.url), json!({"caBundle": server.ca_bundle()}))?;
+    world.await_ready("app", &first)?;
+
+    server.truncate_packs(true);
+    let audit = world.audit()?;
+    let second = repo.write("a.yaml", config_map("a", &noise(1, 200_000)))?.push()?;
+    await_repo_error(&world, "app", "cannot fetch")?;
+    assert_eq!(world.await_repo("app", |_| true)?.commit, first);
+    assert!(audit.matching(|request| request.is_write() && request.is_on("configmaps"))?.is_empty());
+    server.truncate_packs(false);
+    world.await_ready("app", &second)?;
+
+    let left_behind = world.sandbox.write("ballast-scratch-left/pack", "")?;
+    world.start_agent(|_| {})?;
+    assert!(!left_behind.exists());
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! The life of a repository once it is deployed.
+
+use std::{fs, path::Path, thread, time::Duration};
+
+use anyhow::Result;
+use ballast_harness::Request;
+use bundle_model::{
+    api::{BundleDeployment, BundleState},
+    names,
+    object::Lookup,
+    status::state_of,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    bench::{Bench, Installed},
+    mebibytes, row,
+    samples::Samples,
+    workload,
+};
+
+const CHANGES: usize = 7;
+const EDITS: usize = 50;
+const REST: Duration = Duration::from_mins(2);
+const UNRELATED_MEGABYTES: usize = 500;
+
+pub fn change_one_file(bench: &Bench, Installed { repo, namespace, .. }: &Installed) -> Result<()> {
+    let (mut times, mut most_writes, mut most_objects) = (Samples::default(), 0, 0);
+    bench.world.audit()?.until_at_rest()?;
+    for index in 0..CHANGES {
+        let (commit, audit) = (workload::write_bundle(repo, index, 2)?.push()?, bench.world.audit()?);
+        times.add(bench.time_until_ready(&commit, || bench.call_webhook(repo))?);
+        audit.until_at_rest()?;
+        let writes = audit.matching(|request| request.is_write() && !request.is_on("leases"))?;
+        most_writes = most_writes.max(writes.len());
+        most_objects = most_objects.max(writes.iter().filter(|write| write.object_ref.namespace == *namespace).count());
+    }
+    row("One file changed, webhook to Ready", times);
+    row("Its writes, at most", format!("{most_writes}, of which {most_objects} to a managed object"));
+    Ok(())
+}
+
+pub fn edit_live(bench: &Bench, Installed { namespace, .. }: &Installed) -> Result<()> {
+    let (mut times, home) = (Samples::default(), names::cluster_namespace("fleet-local", "local"));
+    for index in CHANGES..CHANGES + EDITS {
+        let path = format!("/api/v1/namespaces/{namespace}/configmaps/app-{index}-1");
+        let time_edit = |revision: &str, state| {
+            let edit = || bench.world.merge_patch(&path, &json!({"data": {"revision": revision}}));
+            bench.time_until(&home, &format!("app-{index}"), edit, |it: &BundleDeployment| state_of(it) == state)
+        };
+        times.add(time_edit("edited", BundleState::Modified)?);
+        time_edit("1", BundleState::Ready)?;
+    }
+    row("Live edit to Modified", format!("{times}; 95% within {} ms", times.percentile(95).as_millis()));
+    Ok(())
+}
+
+pub fn rest(bench: &Bench) -> Result<()> {
+    bench.world.audit()?.until_at_rest()?;
+    let (agent, audit) = (bench.world.running_agent()?, bench.world.audit()?);
+    let before = agent.cpu_time()?;
+    thread::sleep(REST);
+    let share = 100.0 * agent.cpu_time()?.saturating_sub(before).div_duration_f64(REST);
+    let others = audit.matching(|request| !request.is_upkeep())?.len();
+    row("At rest", format!("{share:.2}% of a core; {others} requests besides watches, lease and heartbeat"));
+    Ok(())
+}
+
+pub fn restart(bench: &mut Bench, when: &str) -> Result<()> {
+    let audit = bench.world.audit()?;
+    bench.start_agent()?;
+    let requests = audit.until_at_rest()?;
+    let (writes, reads): (Vec<_>, Vec<_>) = requests.into_iter().partition(Request::is_write);
+    let lists = reads.iter().filter(|read| read.verb == "list").count();
+    let figures = format!("{} writes, {lists} pages of lists, {} other reads", writes.len(), reads.len() - lists);
+    row(when, format!("{figures}; peak {}", mebibytes(bench.world.running_agent()?.peak_memory()?)));
+    Ok(())
+}
+
+/// They stay, so this comes last.
+pub fn add_unrelated_secrets(bench: &mut Bench, Installed { namespace, .. }: &Installed) -> Result<()> {
+    let before = bench.world.running_agent()?.peak_memory()?;
+    for index in 0..UNRELATED_MEGABYTES {
+        let secret =
+            json!({"metadata": {"name": format!("unrelated-{index}")}, "stringData": {"text": "x".repeat(1_000_000)}});
+        bench.world.create(&format!("/api/v1/namespaces/{namespace}/secrets"), &secret)?;
+    }
+    let after = bench.world.running_agent()?.peak_memory()?;
+    row("Peak memory before and after 500 MB of other Secrets", format!("{}, {}", mebibytes(before), mebibytes(after)));
+    restart(bench, "Restart among them")
+}
+
+/// Each push changes one of fifty bundles, and is Ready before the next.
+pub fn soak(bench: &mut Bench, pushes: usize) -> Result<()> {
+    const BUNDLES: usize = 50;
+    let Installed { repo, .. } = bench.install(BUNDLES, "100ms")?;
+    for push in 1..=pushes {
+        bench.time_until_ready(&workload::write_bundle(&repo, push % BUNDLES, push + 1)?.push()?, || Ok(()))?;
+        if push % pushes.div_ceil(8) == 0 {
+            bench.world.audit()?.until_at_rest()?;
+            let memory = mebibytes(bench.world.running_agent()?.resident_memory()?);
+            let count = |path| Ok::<_, anyhow::Error>(bench.world.get::<Value>(path)?.items("/items").len());
+            let (stored, events) =
+                (count("/api/v1/secrets?labelSelector=ballast.dev/store")?, count("/api/v1/events")?);
+            let folders = scratch_folders(bench.world.sandbox.folder())?;
+            row(
+                &format!("After {push} pushes"),
+                format!("{memory}, {folders} folders on disk, {stored} stored Secrets, {events} Events"),
+            );
+        }
+    }
+    bench.uninstall()
+}
+
+fn scratch_folders(temporary: &Path) -> Result<usize> {
+    let names = fs::read_dir(temporary)?.flatten().map(|entry| entry.file_name());
+    Ok(names.filter(|name| name.to_string_lossy().starts_with("ballast-scratch-")).count())
+}
