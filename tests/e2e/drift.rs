@@ -155,7 +155,7 @@ fn case_12_correction_rewrites_only_the_object_that_another_writer_changed() -> 
     world.await_field("configmap/cm-01", "/data/value", "1")?;
 
     let requests = audit.until_at_rest()?;
-    let written = requests.iter().filter(|r| r.is_write() && r.succeeded() && r.object_ref.subresource != "status");
+    let written = requests.iter().filter(|r| r.is_write() && r.succeeded() && r.object_ref.namespace == "default");
     assert_eq!(written.map(|request| &request.object_ref.name).collect::<Vec<_>>(), ["web", "cm-01"]);
     world.await_state("app", Ready).map(drop)
 }

@@ -227,3 +227,28 @@ fn a_download_that_is_cut_short_deploys_no_part_and_a_killed_agent_leaves_no_fil
     assert!(!left_behind.exists());
     Ok(())
 }
+
+#[test]
+fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes() -> Result<()> {
+    let mut world = World::without_agent(Path::new(BINARY))?;
+    world.start_agent(|agent| _ = agent.arg("--git-timeout=10m"))?;
+    let (server, repo) = (WebServer::start(&world)?, world.git.create("app")?);
+    world.publish_chart("web", "1.0.0")?;
+    server.hold_charts(true);
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    repo.write("a/fleet.yaml", format!("helm: {{repo: '{}files', chart: web}}", server.url))?;
+    repo.write("git/fleet.yaml", format!("helm: {{chart: 'git::http://{}/charts//web'}}", silent.local_addr()?))?;
+    repo.write("b/fleet.yaml", "")?.write("b/b.yaml", config_map("b", "1"))?.push()?;
+    world.add_repo("app", &repo.url, json!({"caBundle": server.ca_bundle()}))?;
+    world.await_field("configmap/b", "/data/value", "1")?;
+    drop(silent);
+
+    let commit = repo.remove("git")?.write("b/b.yaml", config_map("b", "2"))?.push()?;
+    world.await_field("configmap/b", "/data/value", "2")?;
+    let display = world.await_repo("app", |status| status.polling_commit == commit)?.display;
+    assert_eq!((display.state.as_str(), display.error), ("GitUpdating", false));
+    server.hold_charts(false);
+    world.await_ready("app", &commit)?;
+    assert!(world.exists("configmap/app-a-web"));
+    Ok(())
+}

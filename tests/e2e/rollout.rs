@@ -29,11 +29,9 @@ fn a_routed_canary_is_aborted_retried_and_promoted_from_the_command_line() -> Re
     let status = await_rollout(&world, HALFWAY)?;
     await_sets(&world, &["web:1=2", "web:2=2"])?;
     world.await_field("service/web-canary", SELECTED, status.current_pod_hash.as_str())?;
-    assert!(
-        world
-            .ballast("rollout status web")?
-            .contains(&format!("{}  canary  2     2          50", status.current_pod_hash))
-    );
+    world
+        .cli("rollout status web")?
+        .expect(0, &[&format!("{}  canary  2     2          50", status.current_pod_hash)])?;
 
     world.kubelet.hold("web:1");
     world.ballast("rollout abort web")?;

@@ -37,6 +37,9 @@ fn each_provider_prompts_a_fetch_if_it_has_the_secret_and_no_payload_is_believed
         agent.await_log("serving webhooks").map(|line| line.rsplit('=').next().unwrap().to_owned())
     };
     let addresses = [address_of(world.agent.as_ref().unwrap())?, address_of(&standby)?];
+    let mut silent = TcpStream::connect(&addresses[0])?;
+    silent.write_all(b"POST / HTTP/1.1\r\n")?;
+    silent.set_read_timeout(Some(std::time::Duration::from_mins(1)))?;
     let keys = ["gogs", "github", "gitlab", "bitbucket", "bitbucket-server", "azure-username", "azure-password"];
     world.put_secret("hooks", &keys.into_iter().map(|key| (key, "right")).collect())?;
     let repo = world.git.create("app")?;
@@ -86,6 +89,8 @@ fn each_provider_prompts_a_fetch_if_it_has_the_secret_and_no_payload_is_believed
     assert_eq!(call(address, "POST", "X-Other: push", &body)?, 400);
     assert_eq!(call(address, "POST", "X-GitHub-Event: ping", "{}")?, 200);
     assert_eq!(call(address, "POST", "X-GitHub-Event: push", &" ".repeat((5 << 20) + 1))?, 413);
+    assert_eq!(silent.read(&mut [0])?, 0, "a caller that never finishes is cut off");
+
     world.kubectl("delete secret -n fleet-local hooks")?;
     let signed = format!("X-GitHub-Event: push\r\nX-Hub-Signature-256: sha256={}", signature(&world, "right", &body));
     wait_for("a missing Secret to admit nobody", || {

@@ -26,7 +26,10 @@ fn main() -> ExitCode {
         trial("services::git_goes_through_the_proxy_unless_it_is_exempt", services::VARIABLES, services::proxy),
     ];
     // The tests of real pods share one cluster.
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let mut arguments = Arguments::from_args();
+    if env::var_os(pods::VARIABLES[0]).is_some() {
+        arguments.test_threads = Some(1);
+    }
     libtest_mimic::run(&arguments, trials).exit_code()
 }
 

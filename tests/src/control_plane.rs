@@ -3,14 +3,19 @@
 use std::{
     path::PathBuf,
     process::{Child, Command},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::{Context, Result, anyhow};
 use bundle_model::digest::hex;
 use serde_json::json;
 
-use crate::{Cluster, Sandbox, Tools, pki::Identity, wait_for};
+use crate::{
+    Cluster, Sandbox, Tools,
+    etcd::{Etcd, Snapshot},
+    pki::Identity,
+    wait_for,
+};
 
 /// The user that the agent signs in as, and the only one whose requests are audited.
 const AGENT_USER: &str = "agent";
@@ -18,6 +23,9 @@ pub(crate) const AUDIT_LOG: &str = "audit.jsonl";
 /// There is no node, and no metric for an autoscaler to act on.
 const CONTROLLERS: &str = "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,garbagecollector,job,\
                            namespace,pvc-protection,replicaset,serviceaccount,statefulset,ttl-after-finished";
+
+/// Some CRDs, and a new cluster that has them.
+static SEED: OnceLock<(String, Snapshot)> = OnceLock::new();
 
 /// It can be stopped and started again, on the same port and data.
 pub(crate) struct ApiServer {
@@ -49,21 +57,11 @@ impl Drop for ApiServer {
 }
 
 /// Returns the cluster as its administrator sees it, and a kubeconfig for the agent.
-pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf, ApiServer)> {
+pub(crate) fn start(sandbox: &Arc<Sandbox>, definitions: &str) -> Result<(Cluster, PathBuf, ApiServer)> {
     let tools = Tools::get()?;
-    let (etcd, peer, port) = (url(sandbox.port()?), url(sandbox.port()?), sandbox.port()?);
-    sandbox.daemon(
-        "etcd",
-        sandbox.command(tools.path("etcd")?).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
-            "--data-dir=etcd",
-            "--unsafe-no-fsync",
-            &format!("--listen-client-urls={etcd}"),
-            &format!("--advertise-client-urls={etcd}"),
-            &format!("--listen-peer-urls={peer}"),
-            &format!("--initial-advertise-peer-urls={peer}"),
-            &format!("--initial-cluster=default={peer}"),
-        ]),
-    )?;
+    let (etcd, port) = (Etcd::start(sandbox)?, sandbox.port()?);
+    let seed = SEED.get().filter(|(seeded, _)| seeded == definitions);
+    seed.iter().try_for_each(|(_, snapshot)| etcd.restore(snapshot))?;
 
     let identity = Identity::generate()?;
     sandbox.write("server.crt", identity.certificate.pem())?;
@@ -94,7 +92,7 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf, ApiServ
 
     let mut command = sandbox.command(tools.path("kube-apiserver")?);
     command.args([
-        &format!("--etcd-servers={etcd}"),
+        &format!("--etcd-servers={}", etcd.url),
         &format!("--secure-port={port}"),
         &format!("--audit-log-path={AUDIT_LOG}"),
         "--audit-policy-file=audit-policy.json",
@@ -106,6 +104,7 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf, ApiServ
         "--tls-private-key-file=server.key",
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
+        "--runtime-config=resource.k8s.io/v1=false,certificates.k8s.io/v1=false",
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=server.pub",
         "--service-account-signing-key-file=server.key",
@@ -113,6 +112,12 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf, ApiServ
     ]);
     let (cluster, mut api_server) = (Cluster::connect(sandbox.clone(), admin)?, ApiServer { command, process: None });
     api_server.start(sandbox, &cluster)?;
+    if seed.is_none() {
+        cluster.kubectl_with("create --validate=false", definitions)?;
+        cluster.kubectl("wait --for=condition=Established crd --all --timeout=2m")?;
+        let snapshot = etcd.snapshot()?;
+        SEED.get_or_init(|| (definitions.into(), snapshot));
+    }
 
     sandbox.daemon(
         "kube-controller-manager",
@@ -125,8 +130,4 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>) -> Result<(Cluster, PathBuf, ApiServ
         ]),
     )?;
     Ok((cluster, agent, api_server))
-}
-
-fn url(port: u16) -> String {
-    format!("http://127.0.0.1:{port}")
 }

@@ -10,6 +10,7 @@ mod build;
 mod cli;
 mod cluster;
 mod control_plane;
+mod etcd;
 mod git;
 mod kubelet;
 mod pki;

@@ -191,7 +191,8 @@ impl Relay {
         let turn = if is_rationed { Some(self.turn.lock().await) } else { None };
         let is_spent = || is_rationed && self.script().ration == Some(0);
         if !is_spent() {
-            let (head, body) = self.upstream.send(request).await?.into_parts();
+            let (mut head, body) = self.upstream.send(request).await?.into_parts();
+            head.headers.remove(header::TRANSFER_ENCODING);
             let body = body.collect_bytes().await?;
             if is_rationed && head.status.is_success() {
                 self.spend(&call, &body)?;

@@ -6,7 +6,7 @@ use std::{
 use anyhow::{Context, Result};
 
 /// Only a failing test waits this long, so it is generous to a loaded machine.
-const PATIENCE: Duration = Duration::from_mins(1);
+const PATIENCE: Duration = Duration::from_mins(2);
 
 /// Repeats a check until it passes. On giving up, the last failure says what was seen instead.
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {

@@ -64,6 +64,7 @@ struct Rules {
     app: (u64, u64),
     visits: Vec<Visit>,
     truncates: bool,
+    holds_charts: bool,
 }
 
 impl WebServer {
@@ -112,6 +113,11 @@ impl WebServer {
     /// Whether a pack of Git objects ends halfway.
     pub fn truncate_packs(&self, truncates: bool) {
         self.site.rules().truncates = truncates;
+    }
+
+    /// While this is set, a request for a chart gets no answer.
+    pub fn hold_charts(&self, holds: bool) {
+        self.site.rules().holds_charts = holds;
     }
 
     pub fn visits(&self) -> Vec<Visit> {
@@ -203,6 +209,9 @@ async fn serve(
         return reply(StatusCode::UNAUTHORIZED, WWW_AUTHENTICATE, "Basic realm=\"private\"");
     }
     if let Some(name) = path.strip_prefix("/files/").filter(|name| !name.contains('/')) {
+        while site.rules().holds_charts {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
         return Ok(Response::new(
             fs::read(sandbox.folder().join("files").join(name)).map_err(|_| StatusCode::NOT_FOUND)?.into(),
         ));

@@ -49,8 +49,8 @@ impl World {
         let sandbox = Arc::new(Sandbox::new()?);
         tools.link_into(&sandbox.folder().join("bin"))?;
         std::os::unix::fs::symlink(binary, sandbox.folder().join("bin/ballast"))?;
-        let (cluster, agent_kubeconfig, api_server) = control_plane::start(&sandbox)?;
-        cluster.kubectl_with("create --validate=false", &output(sandbox.command(binary).arg("crds"))?)?;
+        let definitions = output(sandbox.command(binary).arg("crds"))?;
+        let (cluster, agent_kubeconfig, api_server) = control_plane::start(&sandbox, &definitions)?;
         let (git, kubelet) = (GitServer::start(sandbox.clone(), "127.0.0.1")?, Kubelet::start(&cluster));
         Ok(Self {
             agent: None,
@@ -149,7 +149,7 @@ impl World {
 impl Drop for World {
     /// The test runner shows this only for a test that failed.
     fn drop(&mut self) {
-        if std::thread::current().name() != Some("main") || std::thread::panicking() {
+        if std::thread::current().name().is_some_and(|test| test.contains("::")) || std::thread::panicking() {
             eprintln!("--- the agent's log ---\n{}", self.sandbox.log("agent"));
         }
     }

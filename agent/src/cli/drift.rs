@@ -4,20 +4,21 @@ use std::io;
 
 use bundle_model::{
     api::{BundleDeployment, ComparePatch, DiffOptions, Options, ResourceRef, keys},
-    deploy::{Entry, EntryState, Exemption, Exemptions, Live},
-    explain::{Addition, Comparison, FieldChange, Mask, State, ignore_rule},
+    deploy::{EntryState, Exemptions, Live, Subject},
+    explain::{Addition, DryRun, FieldChange, ObjectDrift, State},
     manifest::Manifest,
-    object::{ObjectId, qualified_name},
+    object::qualified_name,
 };
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::{
     CliError, Verdict,
     connection::{Breadth, Session},
-    examiner::{Answer, CONCURRENCY, Examiner, refusal},
+    examiner::{CONCURRENCY, Examiner},
     fields::{Side, describe, draw_pair, draw_value},
     parsers,
     status::{Holdings, not_found},
@@ -45,26 +46,6 @@ struct BundleDrift {
     has_rules: bool,
     /// Those that differ from Git, or that others have added to.
     objects: Vec<ObjectDrift>,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ObjectDrift {
-    #[serde(flatten)]
-    object: ResourceRef,
-    state: State,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    message: String,
-    fields: Vec<FieldChange>,
-    added_by_others: Vec<Addition>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ignore_rule: Option<ComparePatch>,
-}
-
-impl ObjectDrift {
-    fn has_drifted(&self) -> bool {
-        matches!(self.state, State::Modified | State::Missing)
-    }
 }
 
 impl Arguments {
@@ -106,18 +87,19 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
         .entries
         .iter()
         .filter(|(_, entry)| !matches!(entry.state, EntryState::Borrowed | EntryState::Expired));
-    let subjects = entries.map(|(id, entry)| Subject {
-        bundle: &bundle,
-        id,
-        entry,
-        manifest: rendered
-            .as_ref()
-            .and_then(|rendered| rendered.get(id))
-            .filter(|manifest| manifest.digest() == entry.desired),
-        exemption: exemptions.of(id),
+    let examinations = entries.map(async |(id, entry)| {
+        let object = examiner.live(id, &entry.api_version).await?;
+        let live = object.clone().map(|object| Live::of(id, object).into());
+        let subject =
+            Subject { id: id.clone(), entry: entry.clone(), is_served: true, live, exemption: exemptions.of(id) };
+        let manifest =
+            rendered.as_ref().and_then(|rendered| rendered.get(id)).filter(|it| it.digest() == entry.desired);
+        match (ObjectDrift::at_a_glance(&subject, &bundle), manifest.zip(object)) {
+            (None, Some((manifest, object))) => compare(examiner, &subject, manifest, &object).await,
+            (obvious, _) => Ok(obvious.unwrap_or_else(|| ObjectDrift::clean(&subject))),
+        }
     });
-    let all: Vec<ObjectDrift> =
-        stream::iter(subjects).map(|subject| subject.examine(examiner)).buffered(CONCURRENCY).try_collect().await?;
+    let all: Vec<ObjectDrift> = stream::iter(examinations).buffered(CONCURRENCY).try_collect().await?;
     let examined = all.len();
     let objects = all.into_iter().filter(|object| object.state != State::Ready || !object.added_by_others.is_empty());
     Ok(BundleDrift {
@@ -128,66 +110,22 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
     })
 }
 
-struct Subject<'a> {
-    bundle: &'a str,
-    id: &'a ObjectId,
-    entry: &'a Entry,
-    manifest: Option<&'a Manifest>,
-    exemption: Exemption,
-}
-
-impl Subject<'_> {
-    async fn examine(self, examiner: &Examiner) -> Result<ObjectDrift, CliError> {
-        let Self { bundle, id, entry, manifest, exemption } = self;
-        let clean = ObjectDrift { object: id.reference(&entry.api_version), ..ObjectDrift::default() };
-        let found = |state, message: &str| {
-            Ok(ObjectDrift { state, message: message.into(), object: clean.object.clone(), ..ObjectDrift::default() })
-        };
-        let live = examiner.live(id, &entry.api_version).await?.map(|object| (Live::of(id, object.clone()), object));
-        let (manifest, summary, live) = match (entry.state, manifest, live) {
-            (EntryState::Leaving, _, Some(_)) => {
-                return found(State::Removing, "It has left Git, and is still in the cluster.");
-            }
-            (EntryState::Pending, ..) => return found(State::WaitApplied, "Its version has not been applied yet."),
-            _ if exemption.is_total || entry.state == EntryState::Leaving => return Ok(clean),
-            (_, _, None) => return found(State::Missing, "It is in Git, but not in the cluster."),
-            (_, _, Some((summary, _))) if !summary.is_owned_by(bundle) => {
-                return found(State::Missing, "It exists, but without this bundle's label.");
-            }
-            (_, None, _) => return Ok(clean),
-            (_, Some(manifest), Some((summary, live))) => (manifest, summary, live),
-        };
-
-        let desired = Examiner::desired(&examiner.autoscalers, manifest, &live, &exemption);
-        let is_as_applied =
-            entry.matches(&summary) && examiner.autoscalers.replica_drift(id, entry, &summary).is_none();
-        let answer =
-            if is_as_applied { Answer::Predicted(live.clone()) } else { examiner.predict(manifest, &desired).await? };
-        let mask = Mask::of(manifest, None);
-        let comparison = Comparison {
-            live: &live,
-            desired: &desired,
-            prediction: answer.prediction(),
-            exemption: &exemption,
-            mask: &mask,
-        };
-        let (fields, added_by_others) = (comparison.changes(), comparison.additions());
-        let state =
-            if fields.is_empty() && !matches!(answer, Answer::Refused(_)) { State::Ready } else { State::Modified };
-        let message = match answer {
-            Answer::Predicted(_) => String::new(),
-            Answer::Refused(error) => format!("The server refuses to apply Git over it: {}", refusal(manifest, error)),
-            Answer::Unknown => "You may not ask for a dry run, so it is compared as it is written.".into(),
-        };
-        Ok(ObjectDrift {
-            ignore_rule: ignore_rule(&clean.object, &fields),
-            state,
-            message,
-            fields,
-            added_by_others,
-            ..clean
-        })
-    }
+async fn compare(
+    examiner: &Examiner,
+    subject: &Subject,
+    manifest: &Manifest,
+    object: &Value,
+) -> Result<ObjectDrift, CliError> {
+    let Subject { id, entry, live, exemption, .. } = subject;
+    let desired = Examiner::desired(&examiner.autoscalers, manifest, object, exemption);
+    let is_as_applied =
+        |live: &Live| entry.matches(live) && examiner.autoscalers.replica_drift(id, entry, live).is_none();
+    let dry_run = if live.as_deref().is_some_and(is_as_applied) {
+        DryRun::Predicted(object.clone())
+    } else {
+        examiner.predict(manifest, &desired).await?
+    };
+    Ok(ObjectDrift::compared(manifest, exemption, object, &desired, &dry_run))
 }
 
 fn draw(page: &mut Page, bundles: &[BundleDrift]) -> io::Result<()> {

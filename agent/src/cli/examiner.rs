@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bundle_model::{
     api::BundleDeployment,
     deploy::{Autoscaler, Autoscalers, Exemption, Inventory},
+    explain::DryRun,
     manifest::Manifest,
     object::ObjectId,
     render::Rendered,
@@ -30,20 +31,7 @@ pub struct Examiner {
     agent_namespace: String,
 }
 
-pub enum Answer {
-    Predicted(Value),
-    Refused(ApiError),
-    /// The kind or the namespace is yet to be created, or this user may not write, which a dry run needs too.
-    Unknown,
-}
-
-impl Answer {
-    pub fn prediction(&self) -> Option<&Value> {
-        if let Self::Predicted(prediction) = self { Some(prediction) } else { None }
-    }
-}
-
-pub fn refusal(manifest: &Manifest, error: ApiError) -> String {
+fn refusal(manifest: &Manifest, error: ApiError) -> String {
     manifest.redact(&WriteError::from(error).to_string())
 }
 
@@ -90,13 +78,15 @@ impl Examiner {
         desired
     }
 
-    pub async fn predict(&self, manifest: &Manifest, desired: &Value) -> Result<Answer, CliError> {
+    pub async fn predict(&self, manifest: &Manifest, desired: &Value) -> Result<DryRun, CliError> {
         let kind = (manifest.api_version().into(), manifest.id.kind.clone());
-        let Some((endpoint, _)) = self.discovery.find(&kind).await? else { return Ok(Answer::Unknown) };
+        let Some((endpoint, _)) = self.discovery.find(&kind).await? else { return Ok(DryRun::Unknown) };
         match deploy::apply(&endpoint, desired.clone(), "", Effect::DryRun).await {
-            Ok(prediction) => Ok(Answer::Predicted(prediction)),
-            Err(error) if error.is_not_found() || error.is_unauthorized() => Ok(Answer::Unknown),
-            Err(error) if error.is_refusal() => Ok(Answer::Refused(error)),
+            Ok(prediction) => Ok(DryRun::Predicted(prediction)),
+            Err(error) if error.is_not_found() || error.is_unauthorized() => Ok(DryRun::Unknown),
+            Err(error) if error.is_refusal() => {
+                Ok(DryRun::Refused { rejection: error.rejection(), cause: refusal(manifest, error) })
+            }
             Err(error) => Err(CliError::Failed {
                 cause: format!("{}: {}", manifest.id, refusal(manifest, error)),
                 next: "Try again.".into(),

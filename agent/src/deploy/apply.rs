@@ -11,7 +11,6 @@ use bundle_model::{
     status::Progress,
 };
 use futures::{StreamExt, stream};
-use tokio::time::Instant;
 
 use super::{
     REQUESTS_PER_BUNDLE,
@@ -106,7 +105,7 @@ impl Pass<'_> {
             }
             if let Some(id) = terminating {
                 // It need not carry our label, so no watch may show it go.
-                self.wake_at(Instant::now() + std::time::Duration::from_secs(2));
+                self.wake_after(std::time::Duration::from_secs(2));
                 return Ok(Progress::Waiting(format!("waiting for the previous {id} to be deleted")));
             }
             set_aside.extend(ids);
@@ -203,7 +202,7 @@ impl Pass<'_> {
 
     async fn reclaim(&mut self) {
         // A kind that cannot be watched is reported when the bundle is inspected.
-        let _ = self.watch(|_, entry| matches!(entry.state, EntryState::Applied(_))).await;
+        let _ = self.watch(|_, entry| entry.is_applied()).await;
         let mut inventory = std::mem::take(&mut self.inventory);
         inventory.reclaim(&self.neighbours, |id, entry| self.live(id, entry));
         self.inventory = inventory;
@@ -218,13 +217,13 @@ impl Pass<'_> {
         let (api_version, kind) = (manifest.api_version().to_owned(), manifest.id.kind.clone());
         self.forget_watch(&(api_version.clone(), kind.clone()));
         let is_established = |id: &ObjectId| {
-            let entry = self.inventory.entries.get(id).filter(|entry| matches!(entry.state, EntryState::Applied(_)));
+            let entry = self.inventory.entries.get(id).filter(|entry| entry.is_applied());
             entry.is_some_and(|entry| self.live(id, entry).is_some_and(|live| entry.matches(&live)))
         };
         if !rendered.definition_of(manifest).is_some_and(is_established) {
             return Err(DeployError::Unserved { api_version, kind });
         }
-        self.wake_at(Instant::now() + DISCOVERY_LAG);
+        self.wake_after(DISCOVERY_LAG);
         Ok(Progress::Waiting(format!("waiting for the kind {kind} to be served")))
     }
 

@@ -6,7 +6,6 @@ use std::{
 };
 
 use bundle_model::{
-    deploy::EntryState,
     manifest::Manifest,
     object::ObjectId,
     status::{Event, Finding, Reason, Sighting},
@@ -61,10 +60,7 @@ impl Pass<'_> {
     }
 
     fn has_drifted(&self, id: &ObjectId, sighting: &Sighting) -> bool {
-        let is_applied = self.inventory.entries.get(id).is_some_and(|entry| {
-            matches!(entry.state, EntryState::Applied(_)) && !(entry.expires && sighting.finding == Finding::Missing)
-        });
-        is_applied && !matches!(&sighting.finding, Finding::Present(_, drift) if drift.is_clean())
+        self.inventory.entries.get(id).is_some_and(|entry| entry.needs_correction(&sighting.finding))
     }
 
     async fn correct(&mut self, drifted: &BTreeMap<ObjectId, Finding>) -> Result<(), DeployError> {

@@ -113,11 +113,7 @@ impl Drafter<'_> {
         is_upgrade: bool,
     ) -> Result<Drafted, DeployError> {
         let served = self.discovery.scopes(draft.kinds(self.options).into_iter().collect()).await?;
-        let mut missing = draft.missing_definitions(&served);
-        // Helm installs crds/ ahead of the templates. Other definitions must go first only if it insists.
-        missing.manifests.retain(|definition| {
-            (definition.chart_crd || refusal.is_some()) && !self.inventory.has_just_borrowed(&definition.id)
-        });
+        let missing = draft.prerequisites(&served, self.inventory, refusal.is_some());
         match refusal {
             _ if !missing.manifests.is_empty() => return Ok(Drafted::NeedsDefinitions(missing)),
             None => {}

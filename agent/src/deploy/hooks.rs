@@ -150,7 +150,7 @@ impl Pass<'_> {
                 return Ok(Some(Progress::Waiting(format!("waiting for the previous {id} to be deleted"))));
             }
             (HookStep::Clear | HookStep::AwaitDeletion, _) => {
-                self.wake_at(Instant::now() + DELETION_POLL);
+                self.wake_after(DELETION_POLL);
                 return Ok(Some(Progress::Waiting(format!("waiting for the previous {id} to be deleted"))));
             }
             (HookStep::NoteStart, _) => cursor.started = Some(started),

@@ -8,7 +8,9 @@ use std::{
 
 use bundle_model::{
     api::{BundleDeployment, BundleState, ComparePatch, ConditionType, Departure, Time, keys},
-    deploy::{Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, dependency_cycle},
+    deploy::{
+        Answer, Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, dependency_cycle,
+    },
     names,
     object::ObjectId,
     render::{Release, Rendered},
@@ -24,7 +26,6 @@ use super::{
     discovery::Kind,
     error::{DeployError, LONGEST_RETRY},
     inputs::InputMemory,
-    inspect::Verdict,
     inventories::Stored,
     watches::KindWatch,
 };
@@ -48,8 +49,8 @@ pub const RECHECK: Duration = Duration::from_secs(30);
 pub struct Memory {
     pub watches: BTreeMap<Kind, Arc<KindWatch>>,
     failure: Option<Failure>,
-    pub verdicts: BTreeMap<ObjectId, Verdict>,
-    /// The rules under which the verdicts were given.
+    pub answers: BTreeMap<ObjectId, Answer>,
+    /// The rules under which the answers were given.
     pub compare_patches: Vec<ComparePatch>,
     pub inputs: InputMemory,
     pub corrections: BTreeMap<ObjectId, Correction>,
@@ -164,9 +165,7 @@ impl<'a> Pass<'a> {
 
     fn note_expired_jobs(&mut self) {
         for id in self.deployer.triggers.finished_jobs.lock().remove(&self.bundle).unwrap_or_default() {
-            let is_gone = |entry: &Entry| {
-                entry.expires && matches!(entry.state, EntryState::Applied(_)) && self.live(&id, entry).is_none()
-            };
+            let is_gone = |entry: &Entry| entry.expires && entry.is_applied() && self.live(&id, entry).is_none();
             if self.inventory.entries.get(&id).is_some_and(is_gone) {
                 self.inventory.entries.entry(id).and_modify(|entry| entry.state = EntryState::Expired);
             }
@@ -221,16 +220,8 @@ impl<'a> Pass<'a> {
         if !names::is_short_name(&self.bundle) {
             return Err(DeployError::LongName);
         }
-        if deployment.spec.paused || deployment.spec.deployment_id.is_empty() {
-            self.inventory.set_clock(None);
-            let is_applied = self.inventory.records(&deployment.spec.deployment_id) && self.inventory.is_settled();
-            let is_complete = is_applied && !deployment.spec.deployment_id.is_empty();
-            let cause = if deployment.spec.paused {
-                "the bundle is paused"
-            } else {
-                "waiting for its turn in the staged release"
-            };
-            return Ok(if is_complete { Progress::Complete } else { Progress::Waiting(cause.into()) });
+        if let Some(progress) = self.inventory.stand_still(&deployment.spec) {
+            return Ok(progress);
         }
         let recorded = self.record().await;
         if matches!(recorded, Ok(Progress::Complete)) {
@@ -276,7 +267,7 @@ impl<'a> Pass<'a> {
         if let Some(left) =
             self.deployer.graces.left(&Key::of(&*self.deployment), status_grace(&self.deployment, &status))
         {
-            self.wake_at(Instant::now() + left);
+            self.wake_after(left);
             return Ok(());
         }
         self.deployer.upstream.deployments.announce(&self.deployment, &status).await?;
@@ -314,9 +305,13 @@ impl<'a> Pass<'a> {
         self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
 
+    pub fn wake_after(&mut self, delay: Duration) {
+        self.wake_at(Instant::now() + delay);
+    }
+
     pub fn wake_by(&mut self, deadline: Time) {
         const LONGEST_SLEEP: Duration = Duration::from_hours(24);
-        self.wake_at(Instant::now() + time().until(deadline).min(LONGEST_SLEEP));
+        self.wake_after(time().until(deadline).min(LONGEST_SLEEP));
     }
 
     /// The connection for every request on the bundle's behalf.

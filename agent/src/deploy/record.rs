@@ -12,7 +12,6 @@ use bundle_model::{
     status::Progress,
 };
 use kube::ResourceExt;
-use tokio::time::Instant;
 
 use super::{draft::Drafted, error::DeployError, pass::Pass, watches::key_of};
 use crate::shared::{
@@ -45,7 +44,7 @@ impl Pass<'_> {
         }
 
         let Some(inputs) = self.read_inputs(&versions).await? else {
-            self.wake_at(Instant::now() + VALUES_LAG);
+            self.wake_after(VALUES_LAG);
             return Ok(Progress::Waiting("waiting for the Secret with this version's values".into()));
         };
         let is_same = self.inventory.is_of(deployment_id, inputs.digest());
@@ -143,7 +142,7 @@ impl Pass<'_> {
         if progress != Progress::Complete {
             return Ok(progress);
         }
-        self.wake_at(Instant::now() + DISCOVERY_LAG);
+        self.wake_after(DISCOVERY_LAG);
         Ok(Progress::Waiting("waiting for the chart's CustomResourceDefinitions to be served".into()))
     }
 

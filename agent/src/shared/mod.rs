@@ -17,10 +17,13 @@ pub mod probes;
 pub mod process;
 pub mod queue;
 pub mod scratch;
+pub mod server;
 pub mod store;
 pub mod tombstones;
 
 use std::{io, sync::Arc, time::SystemTime};
+
+use futures::{StreamExt, TryStreamExt, stream};
 
 /// The time, as statuses write it.
 pub fn now() -> String {
@@ -45,6 +48,13 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'st
         // The runtime is shutting down, and is about to drop this task too.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+/// Runs all of the work, `at_once` at a time, even if some fails. The error is that of the first in order,
+/// so that a status does not depend on which was quicker.
+pub async fn attempt_all<T, E>(work: Vec<impl Future<Output = Result<T, E>>>, at_once: usize) -> Result<(), E> {
+    let results: Vec<_> = stream::iter(work).buffered(at_once).map_ok(drop).collect().await;
+    results.into_iter().collect()
 }
 
 /// Cached objects as the model takes them.

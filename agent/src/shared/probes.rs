@@ -14,7 +14,7 @@ use http::{HeaderName, StatusCode, header::CONTENT_TYPE};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use super::metrics::METRICS;
+use super::{metrics::METRICS, server};
 
 #[derive(Clone, Default)]
 pub struct Probes {
@@ -30,7 +30,7 @@ impl Probes {
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics))
             .with_state(self.clone());
-        tokio::spawn(axum::serve(listener, routes).into_future());
+        tokio::spawn(server::serve(listener, routes));
         Ok(())
     }
 

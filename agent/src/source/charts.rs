@@ -4,6 +4,8 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    sync::mpsc,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -26,6 +28,8 @@ enum PullError {
     Helm(String),
     #[error("the fetch has run out of time, and goes on from here when it is repeated")]
     OutOfTime,
+    #[error("the server did not answer in time")]
+    Timeout,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -81,7 +85,7 @@ impl Puller<'_> {
                 helm.pull(&format!("source/{name}"), version)
             }
             RemoteChart::Oci { url, version } => helm()?.pull_oci(url, version),
-            RemoteChart::Git { remote, folder } => self.pull_git(remote, folder, access),
+            RemoteChart::Git { remote, folder } => self.pull_git(remote, folder, access, timeout),
             RemoteChart::Archive { url, folder } => {
                 let packed = get(url, access, timeout)?.with_config().limit(blob::MAX_BYTES as u64).read_to_vec()?;
                 Ok(chart::unpack(&packed, folder)?)
@@ -89,16 +93,24 @@ impl Puller<'_> {
         }
     }
 
-    fn pull_git(&self, remote: &Remote, folder: &str, access: &Access) -> Result<Files, PullError> {
+    /// libgit2 cannot be interrupted. A thread that hangs in it is left to end with this process.
+    fn pull_git(&self, remote: &Remote, folder: &str, access: &Access, timeout: Duration) -> Result<Files, PullError> {
         let access = Access { login: access.login.clone().or_else(|| remote.login.clone()), ..access.clone() };
-        let checkout = Checkout::open(remote, &access, None, self.home)?;
-        let checkout = checkout.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
-        let files = checkout.tree.files(folder, &[].into(), &|path| checkout.read(path))?;
-        if files.contains("Chart.yaml") {
-            Ok(files)
-        } else {
-            Err(ScanError::NothingAtPath(format!("{folder}/Chart.yaml")).into())
-        }
+        let (remote, folder, home) = (remote.clone(), folder.to_owned(), self.home.to_owned());
+        let (sender, receiver) = mpsc::channel();
+        thread::Builder::new().spawn(move || sender.send(read_git(&remote, &folder, &access, &home)).is_ok())?;
+        receiver.recv_timeout(timeout).unwrap_or(Err(PullError::Timeout))
+    }
+}
+
+fn read_git(remote: &Remote, folder: &str, access: &Access, home: &Path) -> Result<Files, PullError> {
+    let checkout = Checkout::open(remote, access, None, home)?;
+    let checkout = checkout.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
+    let files = checkout.tree.files(folder, &[].into(), &|path| checkout.read(path))?;
+    if files.contains("Chart.yaml") {
+        Ok(files)
+    } else {
+        Err(ScanError::NothingAtPath(format!("{folder}/Chart.yaml")).into())
     }
 }
 

@@ -2,6 +2,7 @@
 //! working folder, and prints a [`Reply`].
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     env, fs, io,
     path::PathBuf,
@@ -20,6 +21,9 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::{charts::Puller, checkout::Checkout, connection::GitError};
+
+/// How long a hurried scan waits for one chart.
+const HURRIED: Duration = Duration::from_secs(5);
 
 /// What to fetch, and what to look for there.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -43,7 +47,7 @@ impl Subject {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
     pub subject: Subject,
     pub access: Access,
@@ -55,6 +59,8 @@ pub struct Request {
     pub recipes: BTreeMap<String, String>,
     pub helm: Option<PathBuf>,
     pub timeout: Duration,
+    /// Put off any chart that does not come quickly.
+    pub is_hurried: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +77,14 @@ pub struct Scan {
     pub errors: Vec<String>,
     /// An error lies with another server, so the same commit is worth scanning again.
     pub is_provisional: bool,
+    pub slow_charts: Option<SlowCharts>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SlowCharts {
+    /// They were given only a moment, so their errors mean nothing yet.
+    PutOff,
+    TimedOut,
 }
 
 impl Scan {
@@ -98,15 +112,20 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
         access: &request.chart_access,
         helm: request.helm.as_deref(),
         home: &home,
-        patience: *timeout / 2,
+        patience: if request.is_hurried { HURRIED.min(*timeout / 4) } else { *timeout / 2 },
         deadline: Instant::now() + *timeout * 4 / 5,
     };
     let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
         return Ok(Reply::Unchanged);
     };
-    let supply = Fetching { checkout: &checkout, puller, recipes: &request.recipes };
-    let mut scan =
-        Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), is_provisional: false };
+    let supply = Fetching { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
+    let mut scan = Scan {
+        commit: checkout.commit.clone(),
+        bundles: Vec::new(),
+        errors: Vec::new(),
+        is_provisional: false,
+        slow_charts: None,
+    };
     for found in source::scan(&checkout.tree, &checkout.commit, scope, &supply) {
         match found {
             Ok((mut bundle, archive)) => {
@@ -125,13 +144,16 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
             }
         }
     }
+    let outcome = if request.is_hurried { SlowCharts::PutOff } else { SlowCharts::TimedOut };
+    scan.slow_charts = (!supply.slow_servers.borrow().is_empty()).then_some(outcome);
     Ok(Reply::Scanned(scan))
 }
 
 struct Fetching<'a> {
     checkout: &'a Checkout,
     puller: Puller<'a>,
-    recipes: &'a BTreeMap<String, String>,
+    request: &'a Request,
+    slow_servers: RefCell<BTreeSet<String>>,
 }
 
 impl Supply for Fetching<'_> {
@@ -140,10 +162,16 @@ impl Supply for Fetching<'_> {
     }
 
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
-        self.puller.pull(folder, chart)
+        let (server, began) = (chart.url().split('/').nth(2).unwrap_or(chart.url()), Instant::now());
+        if self.request.is_hurried && self.slow_servers.borrow().contains(server) {
+            return Err("its server is slow".into());
+        }
+        self.puller.pull(folder, chart).inspect_err(|_| {
+            self.slow_servers.borrow_mut().extend((began.elapsed() >= self.puller.patience).then(|| server.into()));
+        })
     }
 
     fn stored(&self, recipe: &str) -> Option<String> {
-        self.recipes.get(recipe).cloned()
+        self.request.recipes.get(recipe).cloned()
     }
 }

@@ -11,6 +11,7 @@ mod fetcher;
 mod github;
 mod keyring;
 mod poll;
+mod straggler;
 mod sync;
 mod trust;
 mod webhook;

@@ -1,9 +1,8 @@
 //! Asks a GitRepo's remote for news when it is time, and stores the content of what it finds.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::api::{GitRepo, keys};
-use futures::{StreamExt, stream};
 use itertools::Itertools;
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -14,9 +13,11 @@ use super::{
     fetcher::Fetched,
     github::Token,
     keyring::{Credentials, Held, KeyringError},
+    straggler::Straggler,
 };
 use crate::shared::{
     api::Key,
+    attempt_all,
     backoff::Backoff,
     blobs::Pin,
     metrics::{METRICS, Stage},
@@ -38,6 +39,7 @@ pub struct Poll {
     held: Held,
     token: Option<Token>,
     backoff: Backoff,
+    straggler: Option<Straggler>,
 }
 
 /// A GitRepo's UID and generation.
@@ -59,6 +61,7 @@ impl Poll {
             held: Held::new(),
             token: None,
             backoff: retry_backoff(),
+            straggler: None,
         }
     }
 }
@@ -74,7 +77,7 @@ fn version_of(repo: &GitRepo) -> Version {
 impl Source {
     /// Returns pins on new content, to hold until Bundles refer to it.
     pub(super) async fn poll(
-        &self,
+        self: &Arc<Self>,
         repo: &GitRepo,
         interval: Duration,
         poll: &mut Poll,
@@ -84,7 +87,11 @@ impl Source {
         poll.scan.take_if(|scan| !is_stored(scan));
         let credentials = self.keyring.credentials(repo, &poll.subject.remote, &mut poll.held).await;
         let webhook = repo.status.as_ref().map(|status| status.last_webhook_time.clone()).unwrap_or_default();
-        let is_due = poll.version != version_of(repo)
+        if poll.credentials.as_ref() != Some(&credentials) {
+            poll.straggler = None;
+        }
+        let is_due = poll.straggler.as_ref().is_some_and(Straggler::has_ended)
+            || poll.version != version_of(repo)
             || poll.webhook != webhook
             || poll.credentials.as_ref() != Some(&credentials)
             || poll.next.is_some_and(|next| next <= Instant::now())
@@ -106,6 +113,7 @@ impl Source {
         poll.failure = outcome.as_ref().err().cloned();
         if poll.failure.is_some() {
             poll.token = None;
+            super::collect_soon(&self.chores, &key.namespace);
             METRICS.count_error(Stage::Fetch);
         }
         poll.next = if poll.failure.is_some() || poll.scan.as_ref().is_some_and(|scan| scan.is_provisional) {
@@ -117,8 +125,24 @@ impl Source {
         Ok(outcome.unwrap_or_default())
     }
 
-    async fn fetch(&self, repo: &GitRepo, credentials: &Credentials, poll: &mut Poll) -> Result<Vec<Pin>, String> {
+    async fn fetch(
+        self: &Arc<Self>,
+        repo: &GitRepo,
+        credentials: &Credentials,
+        poll: &mut Poll,
+    ) -> Result<Vec<Pin>, String> {
         let (key, start) = (Key::of(repo), Instant::now());
+        let (mut pins, mut recipes) = (Vec::new(), BTreeMap::new());
+        let straggler = poll.straggler.take_if(|straggler| straggler.has_ended());
+        if let Some(late) = straggler.map_or(Ok(None), Straggler::outcome).map_err(|error| error.to_string())? {
+            pins = self.store(&key.namespace, &late).await?;
+            if poll.scan.take().is_some_and(|scan| scan.commit == late.scan.commit) {
+                poll.scan = Some(late.scan);
+            } else {
+                // A push has overtaken it, but may need the same charts.
+                recipes.extend(late.scan.bundles.into_iter().filter_map(|it| Some((it.recipe?, it.contents_id))));
+            }
+        }
         let mut access = credentials.git.clone();
         if let Some(app) = &credentials.app {
             if !poll.token.as_ref().is_some_and(|token| token.serves(app)) {
@@ -129,31 +153,40 @@ impl Source {
         }
         let stored = self.hub.contents.names_in(&key.namespace);
         let bundles = self.hub.bundles_of(&key);
-        let recipes = bundles.iter().filter(|bundle| stored.contains(&bundle.spec.contents_id)).filter_map(|bundle| {
-            Some((bundle.annotations().get(keys::RECIPE)?.clone(), bundle.spec.contents_id.clone()))
-        });
+        recipes.extend(bundles.iter().filter(|bundle| stored.contains(&bundle.spec.contents_id)).filter_map(
+            |bundle| Some((bundle.annotations().get(keys::RECIPE)?.clone(), bundle.spec.contents_id.clone())),
+        ));
+        // What failed quickly is tried again here, and what is slow by a straggler.
+        let is_final = |scan: &&Scan| !scan.is_provisional || scan.slow_charts.is_some();
         let request = Request {
             subject: poll.subject.frozen_for(repo),
             access,
             chart_access: credentials.charts.clone(),
-            known_commit: poll.scan.as_ref().filter(|scan| !scan.is_provisional).map(|scan| scan.commit.clone()),
-            recipes: recipes.collect(),
+            known_commit: poll.scan.as_ref().filter(is_final).map(|scan| scan.commit.clone()),
+            recipes,
             stored,
             helm: process::find("helm").ok(),
             timeout: self.settings.timeout,
+            is_hurried: true,
         };
-        let Some(fetched) = self.fetcher.fetch(&request).await.map_err(|error| error.to_string())? else {
-            return Ok(Vec::new());
-        };
-        let blobs = fetched.scan.blobs().map(|name| Key::new(&key.namespace, name));
-        let pins = blobs.map(|blob| self.hub.contents.pin(blob)).collect();
-        let uploaded = self.upload(&key.namespace, &fetched).await;
-        uploaded.inspect_err(|_| super::collect_soon(&self.chores, &key.namespace))?;
-        if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
-            self.arrivals.lock().insert(key, (fetched.scan.commit.clone(), start));
+        if let Some(fetched) = self.fetcher.fetch(&request).await.map_err(|error| error.to_string())? {
+            pins.extend(self.store(&key.namespace, &fetched).await?);
+            if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
+                self.arrivals.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
+            }
+            poll.scan = Some(fetched.scan);
         }
-        poll.scan = Some(fetched.scan);
+        if poll.scan.as_ref().is_some_and(|scan| scan.slow_charts.is_some()) {
+            poll.straggler.get_or_insert_with(|| Straggler::start(self.clone(), key, request));
+        } else {
+            poll.straggler = None;
+        }
         Ok(pins)
+    }
+
+    async fn store(&self, namespace: &str, fetched: &Fetched) -> Result<Vec<Pin>, String> {
+        let pins = fetched.scan.blobs().map(|name| self.hub.contents.pin(Key::new(namespace, name))).collect();
+        self.upload(namespace, fetched).await.map(|()| pins)
     }
 
     async fn upload(&self, namespace: &str, fetched: &Fetched) -> Result<(), String> {
@@ -168,10 +201,8 @@ impl Source {
                 _ => Ok(()),
             }
         });
-        let results: Vec<Result<(), String>> = stream::iter(uploads).buffered(CONCURRENT_WRITES).collect().await;
-        results
-            .into_iter()
-            .collect::<Result<(), _>>()
+        attempt_all(uploads.collect(), CONCURRENT_WRITES)
+            .await
             .map_err(|cause| format!("cannot store the bundles' files: {cause}"))
     }
 }

@@ -7,19 +7,19 @@ use bundle_model::{
     source::{BundleChange, Remote, SpecError, SyncPlan, plan_sync, polling_interval},
     status::SyncReport,
 };
-use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
     CONCURRENT_WRITES, Source,
-    child::{Scan, Subject},
+    child::{Scan, SlowCharts, Subject},
     collect_soon,
     poll::Poll,
 };
 use crate::shared::{
     api::{ApiError, Key},
+    attempt_all,
     queue::Revisit,
     refs,
     store::is_deleted,
@@ -72,14 +72,14 @@ impl Source {
     async fn write_bundles(&self, key: &Key, repo: &GitRepo, poll: &Poll) -> Result<(), ApiError> {
         let report = async |report: SyncReport| self.write_status(key, Some((repo, &report))).await;
         let mut retry = Ok(());
-        if let Some(Scan { commit, bundles, errors, .. }) = &poll.scan {
+        if let Some(Scan { commit, bundles, errors, slow_charts, .. }) = &poll.scan {
             let existing = self.hub.bundles.in_namespace(&key.namespace);
-            let SyncPlan { changes, mut errors, withheld, .. } =
-                plan_sync(repo, commit, bundles, errors, &refs(&existing));
+            let plan = plan_sync(repo, commit, bundles, errors, &refs(&existing));
             let is_partial = repo.status.as_ref().is_some_and(|status| status.partial_sync);
-            if !is_partial && (changes.len() > 1 || !changes.is_empty() && !errors.is_empty()) {
+            if !is_partial && plan.has_partial_states() {
                 report(SyncReport::Writing { commit: commit.clone() }).await?;
             }
+            let SyncPlan { changes, mut errors, withheld, .. } = plan;
             let wrote = !changes.is_empty();
             if let Err((name, error)) = self.carry_out(changes).await {
                 if error.is_conflict() {
@@ -88,7 +88,9 @@ impl Source {
                 errors.push(format!("cannot write the Bundle {name}: {error}"));
                 retry = Err(error);
             }
-            if wrote || poll.failure.is_none() {
+            if *slow_charts == Some(SlowCharts::PutOff) && poll.failure.is_none() {
+                report(SyncReport::Writing { commit: commit.clone() }).await?;
+            } else if *slow_charts != Some(SlowCharts::PutOff) && (wrote || poll.failure.is_none()) {
                 report(SyncReport::Done {
                     commit: commit.clone(),
                     errors,
@@ -109,9 +111,8 @@ impl Source {
         let (removals, writes): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|c| matches!(c, BundleChange::Remove(_)));
         for batch in [writes, removals] {
-            let batch = batch.into_iter().map(|change| self.change_bundle(change));
-            let results: Vec<_> = stream::iter(batch).buffered(CONCURRENT_WRITES).collect().await;
-            results.into_iter().collect::<Result<(), _>>()?;
+            attempt_all(batch.into_iter().map(|change| self.change_bundle(change)).collect(), CONCURRENT_WRITES)
+                .await?;
         }
         Ok(())
     }

@@ -23,6 +23,7 @@ use crate::shared::{
     api::{ApiError, Endpoint, Key, Kube, found},
     named::{Followed, Named},
     queue::{Queue, Revisit},
+    server,
     store::Store,
 };
 
@@ -64,11 +65,7 @@ impl Webhooks {
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         let routes = Router::new().fallback_service(post(answer).with_state(self.clone()));
-        // The server never ends: it logs a failed connection and carries on.
-        let _ = tokio::join!(
-            axum::serve(listener, routes).into_future(),
-            self.stamps.run(64, |repo| self.clone().stamp(repo))
-        );
+        tokio::join!(server::serve(listener, routes), self.stamps.run(64, |repo| self.clone().stamp(repo)));
     }
 
     async fn take(&self, headers: &HeaderMap, body: Body) -> Result<(), Reply> {

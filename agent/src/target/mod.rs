@@ -20,7 +20,6 @@ use bundle_model::{
     hub::Pulse,
     target::{Push, namespace_of},
 };
-use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 pub use registration::Registration;
@@ -28,6 +27,7 @@ pub use registration::Registration;
 use self::{contents::Memory, grants::Grants};
 use crate::shared::{
     api::{ApiError, Key},
+    attempt_all,
     cache::Cache,
     grace::Graces,
     hub::{Hub, repo_of_bundle, repo_of_deployment},
@@ -262,14 +262,9 @@ impl Targeter {
             }
         }
         let commit = self.hub.repos.get(repo).and_then(|repo| Some(repo.status.as_ref()?.commit.clone()));
-        let mut releases = Vec::new();
-        for deployment in &deployments {
-            releases.extend(
-                push.release(deployment, commit.as_deref())
-                    .map(|patch| self.hub.deployments.patch_metadata(deployment, patch)),
-            );
-        }
-        let results: Vec<_> = stream::iter(releases).buffer_unordered(CONCURRENT_WRITES).collect().await;
-        results.into_iter().try_for_each(|released| released.map(drop))
+        let releases = deployments.iter().filter_map(|deployment| {
+            Some(self.hub.deployments.patch_metadata(deployment, push.release(deployment, commit.as_deref())?))
+        });
+        attempt_all(releases.collect(), CONCURRENT_WRITES).await
     }
 }

@@ -10,12 +10,12 @@ use bundle_model::{
     status::{self, bundle_status, rollup_grace},
     target::{self, Placement, Push, Release, StrategyError, TargetError, content_name, namespace_of, plan_release},
 };
-use futures::{StreamExt, stream};
 use kube::ResourceExt;
 
 use super::{CONCURRENT_WRITES, Targeter, contents::Memory};
 use crate::shared::{
     api::{ApiError, Key},
+    attempt_all,
     blobs::ReadError,
     hub::repo_of_bundle,
     now,
@@ -193,8 +193,7 @@ impl Targeter {
                 writes.push(self.write(placement, wanted, *current));
             }
         }
-        let results: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).collect().await;
-        results.into_iter().collect::<Result<(), _>>().map(|()| missing <= target::max_new(bundle))
+        attempt_all(writes, CONCURRENT_WRITES).await.map(|()| missing <= target::max_new(bundle))
     }
 
     async fn write(

@@ -6,9 +6,8 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     hub::{AGENT, Tombstone},
     object::Lookup,
-    target::{Push, namespace_of},
+    target::{Leaving, Push, Withdrawal, is_being_removed_by_agent, namespace_of},
 };
-use futures::{StreamExt, stream};
 use k8s_openapi::{
     api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -17,6 +16,7 @@ use kube::ResourceExt;
 use super::{CONCURRENT_WRITES, Targeter, Work};
 use crate::shared::{
     api::{ApiError, Key},
+    attempt_all,
     hub::repo_of_bundle,
     store::is_deleted,
 };
@@ -44,16 +44,18 @@ impl Targeter {
         let must_tell = leaving
             .iter()
             .any(|(namespace, placed)| !is_deleted(&**placed) && others.get(namespace).is_some_and(|c| c.is_joined()));
-        let is_meant = !must_tell || !self.is_being_dismantled(bundle).await?;
-        let mut withdrawals = Vec::new();
-        for (namespace, deployment) in &leaving {
-            withdrawals.push(self.withdraw(bundle, others.get(namespace).copied(), deployment, is_meant));
-        }
-        let results: Vec<_> = stream::iter(withdrawals).buffer_unordered(CONCURRENT_WRITES).collect().await;
-        results.into_iter().collect::<Result<(), _>>().map(|()| leaving.is_empty())
+        let is_dismantling = must_tell && self.is_being_dismantled(bundle).await?;
+        let is_underway = |repo| self.push_of(&repo, bundle.metadata.name.as_deref()) != Push::Arrived;
+        let is_push_underway = !leaving.is_empty() && repo_of_bundle(bundle).is_some_and(is_underway);
+        let withdrawals = leaving.iter().map(|(namespace, deployment)| {
+            let (cluster, has_pulse) =
+                (others.get(namespace).copied(), self.pulses.get(&Key::new(namespace, AGENT)).is_some());
+            self.withdraw(Leaving { bundle, deployment, cluster, has_pulse, is_dismantling, is_push_underway })
+        });
+        attempt_all(withdrawals.collect(), CONCURRENT_WRITES).await.map(|()| leaving.is_empty())
     }
 
-    /// When the workspace or a CRD is deleted, every GitRepo goes with it. That is no order to any cluster.
+    /// Whether the workspace or one of our CRDs is being deleted.
     async fn is_being_dismantled(&self, bundle: &Bundle) -> Result<bool, ApiError> {
         let (namespaces, definitions) =
             (self.hub.kube.endpoint::<Namespace>(), self.hub.kube.endpoint::<CustomResourceDefinition>());
@@ -71,62 +73,50 @@ impl Targeter {
         Ok(false)
     }
 
-    /// Deletes a BundleDeployment, but not before those that may inherit its objects exist.
-    async fn withdraw(
-        &self,
-        bundle: &Bundle,
-        cluster: Option<&Cluster>,
-        deployment: &BundleDeployment,
-        is_meant: bool,
-    ) -> Result<(), ApiError> {
+    async fn withdraw(&self, leaving: Leaving<'_>) -> Result<(), ApiError> {
+        let Leaving { bundle, deployment, cluster, .. } = leaving;
         let (deployments, key, tombstone) = (&self.hub.deployments, Key::of(deployment), Tombstone::of(bundle));
-        let is_joined = cluster.is_some_and(Cluster::is_joined);
-        if is_deleted(deployment) {
-            if self.tombstones.get(&key.namespace, &key.name).is_some() {
-                self.tombstones.put(&key.namespace, &tombstone).await?;
+        // A joined cluster reads the same from its tombstone.
+        let farewell = tombstone.farewell(deployment).filter(|_| !leaving.is_joined());
+        match leaving.next() {
+            Withdrawal::AwaitCluster => Ok(()),
+            Withdrawal::AwaitPush => {
+                if let Some(repo) = repo_of_bundle(bundle) {
+                    self.deferred.lock().insert((repo.clone(), Key::of(bundle)));
+                    self.queue.add(Work::Push(repo));
+                }
+                Ok(())
             }
-            return match tombstone.farewell(deployment).filter(|_| !is_joined) {
-                Some(patch) => deployments.patch_metadata(deployment, patch).await.map(drop),
-                None => self.let_go(cluster, deployment).await,
-            };
-        }
-        // The agent's own Cluster is registered again as soon as it is deleted.
-        if cluster.is_none() && !is_deleted(bundle) && self.pulses.get(&Key::new(&key.namespace, AGENT)).is_none() {
-            return Ok(());
-        }
-        let may_have_heirs = is_meant && !cluster.is_some_and(Cluster::is_draining);
-        let is_early =
-            |repo: &Key| may_have_heirs && self.push_of(repo, bundle.metadata.name.as_deref()) != Push::Arrived;
-        if let Some(repo) = repo_of_bundle(bundle).filter(is_early) {
-            self.deferred.lock().insert((repo.clone(), Key::of(bundle)));
-            self.queue.add(Work::Push(repo));
-            return Ok(());
-        }
-        if is_joined && is_meant {
-            self.tombstones.put(&key.namespace, &tombstone).await?;
-        }
-        match tombstone.farewell(deployment).filter(|_| !is_joined) {
-            Some(patch) => deployments.delete(&deployments.patch_metadata(deployment, patch).await?).await,
-            None => deployments.delete(deployment).await,
+            Withdrawal::Delete { leaves_tombstone } => {
+                if leaves_tombstone {
+                    self.tombstones.put(&key.namespace, &tombstone).await?;
+                }
+                match farewell {
+                    Some(patch) => deployments.delete(&deployments.patch_metadata(deployment, patch).await?).await,
+                    None => deployments.delete(deployment).await,
+                }
+            }
+            Withdrawal::Finish => {
+                if self.tombstones.get(&key.namespace, &key.name).is_some() {
+                    self.tombstones.put(&key.namespace, &tombstone).await?;
+                }
+                match farewell {
+                    Some(patch) => deployments.patch_metadata(deployment, patch).await.map(drop),
+                    None => self.let_go(cluster, deployment).await,
+                }
+            }
         }
     }
 
-    /// Releases a deleted BundleDeployment unless an agent is at work on it. A silent cluster is not
-    /// waited for: its tombstone does that.
+    /// Releases a deleted BundleDeployment unless an agent is at work on it.
     pub(super) async fn let_go(
         &self,
         cluster: Option<&Cluster>,
         deployment: &BundleDeployment,
     ) -> Result<(), ApiError> {
         let key = Key::of(deployment);
-        let is_awaited = cluster.is_some_and(|cluster| {
-            if cluster.is_joined() {
-                self.tombstones.get(&key.namespace, &key.name).is_some() && !self.is_silent(cluster)
-            } else {
-                cluster.has_agent()
-            }
-        });
-        if is_awaited {
+        let has_tombstone = self.tombstones.get(&key.namespace, &key.name).is_some();
+        if cluster.is_some_and(|cluster| is_being_removed_by_agent(cluster, has_tombstone, self.is_silent(cluster))) {
             return Ok(());
         }
         self.parcels.remove(&key).await?;

@@ -9,13 +9,13 @@ use bundle_model::{
     target::content_name,
     text::some_of,
 };
-use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use tracing::warn;
 
 use super::{LinkError, Uplink};
 use crate::shared::{
     api::{ApiError, Key, Kube},
+    attempt_all,
     backoff::Backoff,
     blobs::{self, ReadError},
     off_thread, parcels, printable, refs,
@@ -72,12 +72,8 @@ impl<'a> Mirror<'a> {
     }
 
     async fn send_up(&self, plan: &mirror::MirrorPlan<'_>) -> Result<(), ApiError> {
-        let mut ups = Vec::new();
-        for (original, status) in &plan.reports {
-            ups.push(self.originals.set_status(original, status));
-        }
-        let results: Vec<_> = stream::iter(ups).buffer_unordered(CONCURRENT_BUNDLES).collect().await;
-        results.into_iter().collect()
+        let ups = plan.reports.iter().map(|(original, status)| self.originals.set_status(original, status));
+        attempt_all(ups.collect(), CONCURRENT_BUNDLES).await
     }
 
     /// One pass. Returns how long the next may wait.
@@ -124,7 +120,7 @@ impl<'a> Mirror<'a> {
             );
         }
 
-        let downs: Vec<_> = stream::iter(downs).buffer_unordered(CONCURRENT_BUNDLES).collect().await;
+        let brought_down = attempt_all(downs, CONCURRENT_BUNDLES).await;
         for (copy, tombstone) in plan.removals {
             match tombstone.farewell(copy) {
                 Some(patch) => copies.delete(&copies.patch_metadata(copy, patch).await?).await?,
@@ -134,7 +130,7 @@ impl<'a> Mirror<'a> {
         for tombstone in plan.spent {
             self.tombstones.remove(self.namespace, &tombstone.bundle).await?;
         }
-        downs.into_iter().collect::<Result<(), _>>()?;
+        brought_down?;
         self.collect(&refs(&originals)).await?;
         Ok(reported?)
     }

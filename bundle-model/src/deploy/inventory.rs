@@ -98,6 +98,10 @@ pub enum EntryState {
 }
 
 impl Entry {
+    pub fn is_applied(&self) -> bool {
+        matches!(self.state, EntryState::Applied(_))
+    }
+
     fn pending(manifest: &Manifest) -> Self {
         Self {
             api_version: manifest.api_version().into(),
@@ -198,7 +202,7 @@ impl Inventory {
                     && live(id, entry).map_or(has_run, intact)
             };
             let earlier = self.entries.remove(id);
-            let was_applied = |entry: &Entry| entry.is_repair || matches!(entry.state, EntryState::Applied(_));
+            let was_applied = |entry: &Entry| entry.is_repair || entry.is_applied();
             let is_repair = earlier.as_ref().is_some_and(|entry| entry.desired == fresh.desired && was_applied(entry));
             wanted.insert(id.clone(), earlier.filter(is_current).unwrap_or(Entry { is_repair, ..fresh }));
         }
@@ -213,7 +217,7 @@ impl Inventory {
 
     /// An object that a Rollout has let go of, or that another bundle is handing back, is to be applied again.
     pub fn reclaim(&mut self, neighbours: &Neighbours, live: impl Fn(&ObjectId, &Entry) -> Option<Arc<Live>>) {
-        for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| matches!(entry.state, EntryState::Applied(_))) {
+        for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.is_applied()) {
             let is_offered = |live: Arc<Live>| {
                 live.steerers < entry.steerers
                     || live.owner.as_ref().is_some_and(|owner| neighbours.is_leaving(owner, id))

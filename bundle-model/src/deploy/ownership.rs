@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{EntryState, Inventory, fields, live::is_stray};
+use super::{Entry, EntryState, Inventory, fields, live::is_stray};
 use crate::{
     api::keys,
     manifest::Manifest,
@@ -63,7 +63,7 @@ impl Neighbours {
 
     /// A note for each object of this inventory that another bundle is trying to apply.
     pub fn rival_claims(&self, own: &Inventory) -> Vec<String> {
-        let holds = |id| own.entries.get(id).is_some_and(|entry| matches!(entry.state, EntryState::Applied(_)));
+        let holds = |id| own.entries.get(id).is_some_and(Entry::is_applied);
         let claims =
             self.readable().flat_map(|(name, other)| other.in_state(EntryState::Pending).map(move |e| (name, e)));
         let rivals = claims.filter(|(_, (id, entry))| !entry.chart_crd && holds(*id));

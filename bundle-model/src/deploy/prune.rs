@@ -29,6 +29,11 @@ pub struct Sibling {
 }
 
 impl Sibling {
+    /// Nobody knows yet which objects it wants.
+    pub fn has_stumbled_in_our_push(&self) -> bool {
+        self.same_push && self.failed && !self.recorded
+    }
+
     pub fn is_rendering(&self) -> bool {
         !self.recorded && !self.failed
     }

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use super::{EntryState, Inventory, Operation, Patience, Phase, PruneContext, Run, Started};
 use crate::{
+    api::BundleDeploymentSpec,
     api::{HelmOptions, Time},
     digest::Digest,
     object::ObjectId,
     render::{Release, Rendered},
+    status::Progress,
 };
 
 /// A render, and what it was made from.
@@ -23,6 +25,20 @@ pub struct Revision<'a> {
 }
 
 impl Inventory {
+    /// If the spec allows no work, stops the clock of any run and says how the bundle stands.
+    pub fn stand_still(&mut self, spec: &BundleDeploymentSpec) -> Option<Progress> {
+        let has_version = !spec.deployment_id.is_empty();
+        if has_version && !spec.paused {
+            return None;
+        }
+        self.set_clock(None);
+        Some(match spec.paused {
+            _ if has_version && self.records(&spec.deployment_id) && self.is_settled() => Progress::Complete,
+            true => Progress::Waiting("the bundle is paused".into()),
+            false => Progress::Waiting("waiting for its turn in the staged release".into()),
+        })
+    }
+
     /// Whether some revision has got through.
     fn is_installed(&self) -> bool {
         let is_installing = self.run.as_ref().is_some_and(|run| run.operation == Operation::Install);

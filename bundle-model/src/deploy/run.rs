@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{EntryState, HookCursor, Inventory, Live, Work};
+use super::{HookCursor, Inventory, Live, Work};
 use crate::{
     api::{HelmOptions, Time},
     object::ObjectId,
@@ -211,7 +211,7 @@ pub fn await_readiness(
     patience: Patience,
     live: impl Fn(&ObjectId) -> Option<Arc<Live>>,
 ) -> Attempt {
-    let applied = inventory.entries.iter().filter(|(_, entry)| matches!(entry.state, EntryState::Applied(_)));
+    let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
     let awaited = applied.filter(|(id, _)| patience.wait_for_jobs || id.group_kind() != ("batch", "Job"));
     let unready = awaited.filter_map(|(id, entry)| {
         let Some(live) = live(id) else {

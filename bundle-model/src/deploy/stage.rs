@@ -76,7 +76,7 @@ pub fn next_step(
 ) -> Step {
     let pending = || inventory.in_state(EntryState::Pending).map(|(id, _)| id).filter(|id| !set_aside.contains(id));
     let Some(stage) = pending().map(|id| agent.stage_of(id)).min() else { return Step::Done };
-    let applied = inventory.entries.iter().filter(|(_, entry)| matches!(entry.state, EntryState::Applied(_)));
+    let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
     let mut definitions = applied.map(|(id, _)| id).filter(|id| id.is_crd() && stage > Stage::Foundations);
     match definitions.find(|id| health(id).is_some_and(|health| health != Health::Ready)) {
         Some(definition) => Step::AwaitDefinition(definition.clone()),

@@ -7,6 +7,8 @@
 mod comparison;
 mod course;
 mod diagnostic;
+mod drift;
+mod dry_run;
 mod hints;
 mod masking;
 mod place;
@@ -18,6 +20,8 @@ mod trial;
 pub use comparison::{Addition, Comparison, FieldChange, ignore_rule};
 pub use course::{Course, Ending, Wanted};
 pub use diagnostic::{Diagnostic, Severity, Site};
+pub use drift::ObjectDrift;
+pub use dry_run::DryRun;
 pub use masking::Mask;
 pub use place::Author;
 pub use pods::{pod_selector, pod_trouble};

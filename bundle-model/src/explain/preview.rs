@@ -6,12 +6,13 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{FieldChange, Mask};
+use super::{Comparison, DryRun, FieldChange, Mask};
 use crate::{
     api::{GitRepo, ResourceRef, is_zero, keys},
-    deploy::{Inventory, Live, PruneContext, Removal, plan_prune},
+    deploy::{Exemption, Inventory, Live, PruneContext, Removal, plan_prune},
     manifest::Manifest,
     object::{Lookup, ObjectId},
+    render::{HookEvent, Rendered},
     source::same_repository,
 };
 
@@ -58,6 +59,10 @@ impl Step {
         Self { message: message.into(), ..self }
     }
 
+    pub fn fail(manifest: &Manifest, cause: &str) -> Self {
+        Self::on(Action::Fail, manifest).because(format!("{}: {cause}", manifest.origin))
+    }
+
     /// The body is shown without the marks that every object gets.
     pub fn create(manifest: &Manifest) -> Self {
         let mut body = Mask::of(manifest, None).value("", &manifest.body);
@@ -75,6 +80,56 @@ impl Step {
         fields.retain(|field| ![keys::SET_HASH, keys::SET_ID].iter().any(|mark| field.path.contains(mark)));
         (!fields.is_empty()).then(|| Self { fields, ..Self::on(Action::Change, manifest) })
     }
+}
+
+/// A manifest, the object that it would be applied over, and what the server says to that.
+pub struct Overwrite<'a> {
+    pub manifest: &'a Manifest,
+    /// The version that is deployed.
+    pub earlier: Option<&'a Manifest>,
+    pub live: &'a Value,
+    pub desired: &'a Value,
+    pub dry_run: DryRun,
+    /// Git has not changed the object.
+    pub is_unchanged: bool,
+    pub force: bool,
+    /// The server takes it once the leftovers that block an apply are gone.
+    pub can_clear: bool,
+}
+
+impl Overwrite<'_> {
+    pub fn step(self) -> Option<Step> {
+        const GUESSED: &str =
+            "there was no dry run, so it is compared as it is written, and removed fields are not shown";
+        let Self { manifest, live, desired, .. } = self;
+        let (exemption, mask) = (&Exemption::default(), &Mask::of(manifest, self.earlier));
+        let fields = Comparison { live, desired, prediction: self.dry_run.prediction(), exemption, mask }.changes();
+        let change = Step::change(manifest, fields);
+        let or_bare =
+            |change: Option<Step>, action| Step { action, ..change.unwrap_or_else(|| Step::on(action, manifest)) };
+        match &self.dry_run {
+            DryRun::Predicted(_) if self.is_unchanged => {
+                change.map(|step| step.because("Git has not changed it; the push undoes its drift"))
+            }
+            DryRun::Predicted(_) => change,
+            DryRun::Unknown => (!self.is_unchanged).then(|| or_bare(change, Action::Change).because(GUESSED)),
+            DryRun::Refused { rejection: Some(rejection), .. }
+                if rejection.calls_for_recreation(&manifest.id, &Live::of(&manifest.id, live.clone()), self.force) =>
+            {
+                Some(or_bare(change, Action::Replace))
+            }
+            DryRun::Refused { .. } if self.can_clear => change,
+            DryRun::Refused { cause, .. } => Some(Step::fail(manifest, cause)),
+        }
+    }
+}
+
+pub fn hooks(rendered: &Rendered, events: [HookEvent; 2]) -> Vec<Step> {
+    let steps = |event| {
+        let hooks = rendered.hooks_for(event).into_iter();
+        hooks.map(move |hook| Step::on(Action::RunHook, &hook.manifest).because(format!("a {event} hook")))
+    };
+    events.into_iter().flat_map(steps).collect()
 }
 
 /// What the agent's own planner makes of the objects that would leave a bundle.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Draft, Hook, HookEvent, MAX_OBJECTS, RenderError, canary};
 use crate::{
     api::{Options, keys},
+    deploy::Inventory,
     manifest::Manifest,
     names,
     object::{Lookup, ObjectId, set},
@@ -70,6 +71,14 @@ impl Draft {
     pub fn missing_definitions(&self, served: &Scopes) -> Self {
         let is_missing = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| !served.contains_key(&kind));
         Self { manifests: self.manifests.iter().filter(is_missing).cloned().collect(), ..Self::default() }
+    }
+
+    /// The definitions to install before a chart's final render. Helm installs crds/ ahead of the
+    /// templates; others must go first only if it has refused to render without them.
+    pub fn prerequisites(&self, served: &Scopes, inventory: &Inventory, was_refused: bool) -> Self {
+        let mut missing = self.missing_definitions(served);
+        missing.manifests.retain(|crd| (crd.chart_crd || was_refused) && !inventory.has_just_borrowed(&crd.id));
+        missing
     }
 
     pub fn finish(mut self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {

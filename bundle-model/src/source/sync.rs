@@ -29,6 +29,14 @@ pub struct SyncPlan {
     pub withheld: Vec<String>,
 }
 
+impl SyncPlan {
+    /// Whether some Bundle will have its new version while another has not. The GitRepo's status must
+    /// say so first, or an object on its way between the two would be pruned.
+    pub fn has_partial_states(&self) -> bool {
+        self.changes.len() > 1 || !self.changes.is_empty() && !self.errors.is_empty()
+    }
+}
+
 /// Compares a commit's bundles with those in the GitRepo's namespace. Unless the scan was free of
 /// errors, a Bundle that it did not find may only be unreadable, and stays. So it does while paused.
 pub fn plan_sync(

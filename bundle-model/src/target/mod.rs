@@ -4,6 +4,7 @@ mod options;
 mod parcel;
 mod placement;
 mod release;
+mod withdrawal;
 
 use kube_core::ResourceExt;
 
@@ -12,6 +13,7 @@ pub use options::{content_name, deployment_id};
 pub use parcel::Parcel;
 pub use placement::Placement;
 pub use release::{Hold, Member, Release, Stage, Standing, StrategyError, check_partitions, max_new, plan_release};
+pub use withdrawal::{Leaving, Withdrawal, is_being_removed_by_agent};
 
 use crate::{
     api::{

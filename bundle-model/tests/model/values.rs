@@ -28,6 +28,7 @@ fn nothing_impure_or_unbounded_runs() {
     for name in ["env", "expandenv", "getHostByName", "now", "randAlpha", "uuidv4"] {
         assert_eq!(render(&format!("${{ {name} }}")), Err(TemplateError::UnknownFunction(name.into())));
     }
+    assert_eq!(render("${ indent 99999999999 `x` }"), Err(TemplateError::TooLarge));
     for greedy in [
         "${ range until 9999 }${ range until 9999 }${ end }${ end }",
         "${ $a := \"x\" }${ range until 99 }${ $a = print $a $a }${ end }",

@@ -11,8 +11,8 @@ use bundle_model::{
         Agent, Autoscalers, Claimant, EntryState, Exemption, Exemptions, Inventory, Live, Neighbours, PruneContext,
     },
     explain::{
-        Comparison, Mask,
-        preview::{self, Action, Step},
+        DryRun,
+        preview::{self, Action, Overwrite, Step, hooks},
     },
     manifest::Manifest,
     object::ObjectId,
@@ -27,7 +27,7 @@ use super::{
 };
 use crate::cli::{
     CliError,
-    examiner::{Answer, CONCURRENCY, Examiner, refusal},
+    examiner::{CONCURRENCY, Examiner},
     run::{AGENT_NAME, WORKSPACE},
 };
 
@@ -145,8 +145,7 @@ impl Forecast<'_> {
         autoscalers: &Autoscalers,
     ) -> Result<Option<Step>, CliError> {
         let (id, options) = (&manifest.id, &self.version.deployment.spec.options);
-        let fail =
-            |cause: String| Ok(Some(Step::on(Action::Fail, manifest).because(format!("{}: {cause}", manifest.origin))));
+        let fail = |cause: String| Ok(Some(Step::fail(manifest, &cause)));
         let Some(live) = self.examiner.live(id, manifest.api_version()).await? else {
             if self.future.entries.get(id).is_some_and(|entry| entry.state != EntryState::Pending) {
                 return Ok(None);
@@ -157,7 +156,7 @@ impl Forecast<'_> {
                 return fail(format!("the namespace {} does not exist, and nothing creates it", id.namespace));
             }
             return match self.examiner.predict(manifest, &manifest.body).await? {
-                Answer::Refused(error) => fail(refusal(manifest, error)),
+                DryRun::Refused { cause, .. } => fail(cause),
                 _ => Ok(Some(Step::create(manifest))),
             };
         };
@@ -178,37 +177,11 @@ impl Forecast<'_> {
         let kept =
             if is_unchanged { Exemptions::new(&options.diff.compare_patches).of(id) } else { Exemption::default() };
         let desired = Examiner::desired(autoscalers, manifest, &live, &kept);
-        let (answer, mask) = (self.examiner.predict(manifest, &desired).await?, Mask::of(manifest, earlier));
-        let comparison = Comparison {
-            live: &live,
-            desired: &desired,
-            prediction: answer.prediction(),
-            exemption: &Exemption::default(),
-            mask: &mask,
-        };
-        let change = Step::change(manifest, comparison.changes());
-        Ok(match answer {
-            Answer::Predicted(_) if is_unchanged => {
-                change.map(|step| step.because("Git has not changed it; the push undoes its drift"))
-            }
-            Answer::Predicted(_) => change,
-            Answer::Unknown if is_unchanged => None,
-            Answer::Unknown => Some(change.unwrap_or_else(|| Step::on(Action::Change, manifest)).because(GUESSED)),
-            Answer::Refused(error) => match error.rejection() {
-                Some(rejection)
-                    if rejection.calls_for_recreation(id, &Live::of(id, live.clone()), options.helm.force) =>
-                {
-                    Some(Step {
-                        action: Action::Replace,
-                        ..change.unwrap_or_else(|| Step::on(Action::Replace, manifest))
-                    })
-                }
-                Some(rejection) if self.can_clear(manifest, rejection.without_leftovers(&desired, &live)).await? => {
-                    change
-                }
-                _ => return fail(refusal(manifest, error)),
-            },
-        })
+        let dry_run = self.examiner.predict(manifest, &desired).await?;
+        let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(&desired, &live));
+        let can_clear = self.can_clear(manifest, repaired).await?;
+        let (live, desired, force) = (&live, &desired, options.helm.force);
+        Ok(Overwrite { manifest, earlier, live, desired, dry_run, is_unchanged, force, can_clear }.step())
     }
 
     /// Whether the server takes the object once the leftovers that block an apply are gone.
@@ -219,16 +192,4 @@ impl Forecast<'_> {
         };
         Ok(endpoint.try_replace(&repaired).await.is_ok())
     }
-}
-
-const GUESSED: &str = "there was no dry run, so it is compared as it is written, and removed fields are not shown";
-
-fn hooks(rendered: &Rendered, events: [HookEvent; 2]) -> Vec<Step> {
-    let steps = |event| {
-        rendered
-            .hooks_for(event)
-            .into_iter()
-            .map(move |hook| Step::on(Action::RunHook, &hook.manifest).because(format!("a {event} hook")))
-    };
-    events.into_iter().flat_map(steps).collect()
 }

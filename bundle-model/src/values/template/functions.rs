@@ -29,6 +29,9 @@ pub(super) fn call(name: &str, arguments: &[Value]) -> Result<Value, TemplateErr
     if !NAMES.split_whitespace().contains(name.as_str()) {
         return Err(TemplateError::UnknownFunction(name));
     }
+    if text::overflows(&name, arguments) {
+        return Err(TemplateError::TooLarge);
+    }
     let families = [logic, numbers, lists, dictionaries, text::strings, text::patterns, text::encodings];
     families.iter().find_map(|family| family(&name, arguments)).ok_or(TemplateError::Arguments(name))
 }

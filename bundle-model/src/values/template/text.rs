@@ -13,6 +13,18 @@ use super::{
 };
 use crate::digest::{hex, sha256_hex};
 
+/// Whether a call would multiply its text past the limit. That must be known before it is made.
+pub(super) fn overflows(name: &str, arguments: &[Value]) -> bool {
+    let (count, bytes_each) = match (name, arguments) {
+        ("repeat", [count, Text(text)]) => (size(count).unwrap_or(0), text.len()),
+        ("replace", [Text(old), Text(new), Text(text)]) => (text.matches(old).count(), new.len()),
+        ("indent" | "nindent", [width, Text(text)]) => (size(width).unwrap_or(0), text.split('\n').count()),
+        ("join", [Text(separator), Array(items)]) => (items.len(), separator.len()),
+        _ => return false,
+    };
+    !fits(count, bytes_each)
+}
+
 fn fits(count: usize, bytes_each: usize) -> bool {
     count.saturating_mul(bytes_each) <= MAX_BYTES
 }
@@ -53,17 +65,13 @@ pub(super) fn strings(name: &str, arguments: &[Value]) -> Option<Value> {
         ("substr", [start, end, Text(text)]) => {
             text.get(size(start).unwrap_or(0)..size(end).unwrap_or(text.len()).min(text.len()))?.into()
         }
-        ("repeat", [count, Text(text)]) if fits(size(count)?, text.len()) => text.repeat(size(count)?).into(),
-        ("replace", [Text(old), Text(new), Text(text)]) if fits(text.matches(old).count(), new.len()) => {
-            text.replace(old, new).into()
-        }
-        ("indent" | "nindent", [width, Text(text)]) if fits(size(width)?, text.split('\n').count()) => {
+        ("repeat", [count, Text(text)]) => text.repeat(size(count)?).into(),
+        ("replace", [Text(old), Text(new), Text(text)]) => text.replace(old, new).into(),
+        ("indent" | "nindent", [width, Text(text)]) => {
             let margin = format!("\n{}", " ".repeat(size(width)?));
             format!("\n{text}").replace('\n', &margin)[usize::from(name == "indent")..].into()
         }
-        ("join", [Text(separator), Array(items)]) if fits(items.len(), separator.len()) => {
-            items.iter().map(display).join(separator).into()
-        }
+        ("join", [Text(separator), Array(items)]) => items.iter().map(display).join(separator).into(),
         ("splitList", [Text(separator), Text(text)]) => pieces(text, separator)?.collect(),
         ("split", [Text(separator), Text(text)]) => {
             pieces(text, separator)?.enumerate().map(|(at, piece)| (format!("_{at}"), piece)).collect()

@@ -1,0 +1,109 @@
+//! What to say of each object of an inventory, and which are worth a question to the server.
+
+use std::sync::Arc;
+
+use super::{Autoscalers, Drift, Entry, EntryState, Exemption, Live};
+use crate::{
+    api::Time,
+    digest::Digest,
+    object::ObjectId,
+    status::{Finding, Sighting},
+};
+
+/// What the server said of an object that was not as recorded.
+pub enum Answer {
+    Compared {
+        desired: Digest,
+        live: Digest,
+        drift: Drift,
+    },
+    Missing,
+    /// It exists without our label, so no watch will tell when that changes.
+    Unmarked {
+        recheck_at: Time,
+    },
+}
+
+impl Answer {
+    pub fn expiry(&self) -> Option<Time> {
+        if let Self::Unmarked { recheck_at } = self { Some(*recheck_at) } else { None }
+    }
+}
+
+/// One entry of a bundle's inventory, and what the watch showed of it.
+pub struct Subject {
+    pub id: ObjectId,
+    pub entry: Entry,
+    pub is_served: bool,
+    pub live: Option<Arc<Live>>,
+    pub exemption: Exemption,
+}
+
+impl Subject {
+    /// Whether only the server can say how it stands.
+    pub fn is_suspect(&self, bundle: &str) -> bool {
+        !self.exemption.is_total
+            && self.entry.is_applied()
+            && self.live.as_ref().is_none_or(|live| live.is_owned_by(bundle) && !self.entry.matches(live))
+    }
+
+    /// Whether an earlier answer is still about the object as it is.
+    pub fn is_answered_by(&self, answer: &Answer, now: Time) -> bool {
+        match (answer, &self.live) {
+            (Answer::Compared { desired, live: judged, .. }, Some(live)) => {
+                *desired == self.entry.desired && *judged == live.whole
+            }
+            (Answer::Missing, None) => true,
+            (Answer::Unmarked { recheck_at }, None) => now < *recheck_at,
+            _ => false,
+        }
+    }
+
+    /// `None` for an object that a status leaves out. `denial` is why it could not be taken over.
+    pub fn sighting(
+        self,
+        bundle: &str,
+        answer: Option<&Answer>,
+        denial: Option<&String>,
+        autoscalers: &Autoscalers,
+    ) -> Option<Sighting> {
+        let Self { id, entry, is_served, live, exemption } = self;
+        let (finding, obstacle) = match (entry.state, live) {
+            (EntryState::Borrowed | EntryState::Expired, _) => return None,
+            (EntryState::Applied(_), None) if exemption.is_total => return None,
+            (EntryState::Leaving, live) => {
+                (live.filter(|live| live.is_owned_by(bundle)).map(|_| Finding::Extra)?, None)
+            }
+            (_, Some(live)) if !live.is_owned_by(bundle) => {
+                (Finding::NotOurs, live.owner.as_ref().map(|owner| format!("it belongs to bundle {owner}")))
+            }
+            (EntryState::Pending, Some(live)) => (Finding::Present(live, Drift::default()), None),
+            (EntryState::Applied(_), Some(live)) => {
+                let drift =
+                    if let Some(Answer::Compared { drift, .. }) = answer { drift.clone() } else { Drift::default() };
+                let replicas = autoscalers.replica_drift(&id, &entry, &live).filter(|_| !exemption.covers_replicas());
+                (Finding::Present(live, drift.with_replicas(replicas)), None)
+            }
+            (_, None) if denial.is_some() || matches!(answer, Some(Answer::Unmarked { .. })) => {
+                (Finding::NotOurs, denial.cloned())
+            }
+            (EntryState::Applied(_), None) if entry.expires => {
+                (Finding::Missing, Some("it was not seen to succeed, and is not run again until it changes".into()))
+            }
+            (_, None) => (Finding::Missing, (!is_served).then(|| "the cluster does not serve its kind".into())),
+        };
+        Some(Sighting { object: id.reference(&entry.api_version), finding, obstacle })
+    }
+}
+
+impl Entry {
+    /// Whether drift correction would write the object. A Job that deletes itself is not run again.
+    pub fn needs_correction(&self, finding: &Finding) -> bool {
+        self.is_applied()
+            && match finding {
+                Finding::Present(_, drift) => !drift.is_clean(),
+                Finding::Missing => !self.expires,
+                Finding::NotOurs | Finding::Extra => true,
+            }
+    }
+}

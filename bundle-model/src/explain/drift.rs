@@ -1,0 +1,75 @@
+//! How one deployed object stands against Git, in full.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Addition, Comparison, DryRun, FieldChange, Mask, State, ignore_rule};
+use crate::{
+    api::{ComparePatch, ResourceRef},
+    deploy::{EntryState, Exemption, Subject},
+    manifest::Manifest,
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectDrift {
+    #[serde(flatten)]
+    pub object: ResourceRef,
+    pub state: State,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    pub fields: Vec<FieldChange>,
+    pub added_by_others: Vec<Addition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ignore_rule: Option<ComparePatch>,
+}
+
+impl ObjectDrift {
+    pub fn clean(subject: &Subject) -> Self {
+        Self { object: subject.id.reference(&subject.entry.api_version), ..Self::default() }
+    }
+
+    /// `None` if its fields have to be compared.
+    pub fn at_a_glance(subject: &Subject, bundle: &str) -> Option<Self> {
+        let (state, message) = match (subject.entry.state, &subject.live) {
+            (EntryState::Leaving, Some(_)) => (State::Removing, "It has left Git, and is still in the cluster."),
+            (EntryState::Pending, _) => (State::WaitApplied, "Its version has not been applied yet."),
+            (state, _) if subject.exemption.is_total || state == EntryState::Leaving => (State::Ready, ""),
+            (_, None) => (State::Missing, "It is in Git, but not in the cluster."),
+            (_, Some(live)) if !live.is_owned_by(bundle) => {
+                (State::Missing, "It exists, but without this bundle's label.")
+            }
+            _ => return None,
+        };
+        Some(Self { state, message: message.into(), ..Self::clean(subject) })
+    }
+
+    pub fn compared(
+        manifest: &Manifest,
+        exemption: &Exemption,
+        live: &Value,
+        desired: &Value,
+        dry_run: &DryRun,
+    ) -> Self {
+        let mask = &Mask::of(manifest, None);
+        let comparison = Comparison { live, desired, prediction: dry_run.prediction(), exemption, mask };
+        let (object, fields) = (manifest.id.reference(manifest.api_version()), comparison.changes());
+        let is_clean = fields.is_empty() && !matches!(dry_run, DryRun::Refused { .. });
+        Self {
+            state: if is_clean { State::Ready } else { State::Modified },
+            message: match dry_run {
+                DryRun::Predicted(_) => String::new(),
+                DryRun::Refused { cause, .. } => format!("The server refuses to apply Git over it: {cause}"),
+                DryRun::Unknown => "You may not ask for a dry run, so it is compared as it is written.".into(),
+            },
+            ignore_rule: ignore_rule(&object, &fields),
+            added_by_others: comparison.additions(),
+            object,
+            fields,
+        }
+    }
+
+    pub fn has_drifted(&self) -> bool {
+        matches!(self.state, State::Modified | State::Missing)
+    }
+}
