@@ -268,7 +268,7 @@ fn collection(world: &World, path: &str) -> Result<BTreeMap<String, Value>> {
         }
         (format!("{}/{}", plural(path), object.text("/metadata/name")), essence)
     };
-    Ok(list.items("/items").iter().map(essence).collect())
+    Ok(list.items("/items").iter().map(essence).filter(|(name, _)| name != "services/kubernetes").collect())
 }
 
 /// What the agent created and deleted of the deployed objects, sorted. A hook that ran twice, or an

@@ -35,7 +35,7 @@ fn await_fault(proxy: &Proxy, fault: Fault) -> Result<()> {
 }
 
 #[test]
-fn a_throttled_or_hanging_bundle_waits_as_it_is_told_and_holds_up_no_other() -> Result<()> {
+fn a_passing_fault_is_no_error_and_a_hanging_bundle_holds_up_no_other() -> Result<()> {
     let (world, proxy) = proxied()?;
     let repo = two_bundles(&world)?;
 
@@ -44,6 +44,10 @@ fn a_throttled_or_hanging_bundle_waits_as_it_is_told_and_holds_up_no_other() -> 
     let attempts: Vec<Call> = proxy.requests().into_iter().filter(writes_to("a")).collect();
     assert_eq!(attempts.len(), 3);
     assert!(attempts[2].at - attempts[1].at >= Duration::from_secs(2));
+    for (value, fault) in [("3", Fault::Refuse(500)), ("4", Fault::LoseReply)] {
+        once(&proxy, fault, writes_to("a"));
+        world.await_ready("app", &repo.write("a/a.yaml", config_map("a", value))?.push()?)?;
+    }
     assert!(!world.running_agent()?.log().contains("ErrApplied"));
 
     proxy.inject(|call| writes_to("cm-")(call).then_some(Fault::Stall));

@@ -31,7 +31,7 @@ fn a_routed_canary_is_aborted_retried_and_promoted_from_the_command_line() -> Re
     world.await_field("service/web-canary", SELECTED, status.current_pod_hash.as_str())?;
     world
         .cli("rollout status web")?
-        .expect(0, &[&format!("{}  canary  2     2          50", status.current_pod_hash)])?;
+        .expect(0, &[&format!("{}   canary   2      2           50", status.current_pod_hash)])?;
 
     world.kubelet.hold("web:1");
     world.ballast("rollout abort web")?;

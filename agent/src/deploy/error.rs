@@ -75,8 +75,8 @@ pub enum DeployError {
 }
 
 impl DeployError {
-    /// How far apart retries may grow. What can mend itself, with no push to wake the bundle, is tried often.
-    pub fn longest_retry(&self) -> Duration {
+    /// Whether the API server or this machine is at fault, and not the bundle.
+    pub fn is_outage(&self) -> bool {
         match self {
             Self::Api(_)
             | Self::Objects(_)
@@ -85,8 +85,16 @@ impl DeployError {
             | Self::WatchInput(_)
             | Self::ReadContent(ReadError::Api(_))
             | Self::ReadRender(ReadError::Api(_))
-            | Self::Renderer(RendererError::Api(_) | RendererError::Prepare { .. }) => OUTAGE_RETRY,
-            Self::Namespace { cause, .. } | Self::ReadInput { cause, .. } if !cause.is_refusal() => OUTAGE_RETRY,
+            | Self::Renderer(RendererError::Api(_) | RendererError::Prepare { .. }) => true,
+            Self::Namespace { cause, .. } | Self::ReadInput { cause, .. } => !cause.is_refusal(),
+            _ => false,
+        }
+    }
+
+    /// How far apart retries may grow. What can mend itself, with no push to wake the bundle, is tried often.
+    pub fn longest_retry(&self) -> Duration {
+        match self {
+            _ if self.is_outage() => OUTAGE_RETRY,
             Self::Unserved { .. } | Self::Render(RenderError::UnknownKind { .. }) => RECHECK,
             _ => LONGEST_RETRY,
         }

@@ -60,7 +60,8 @@ pub struct Memory {
 
 /// Keeps the events that a failing bundle causes from turning into retries.
 struct Failure {
-    message: String,
+    progress: Progress,
+    attempts: u32,
     /// The spec that failed.
     generation: (Option<String>, Option<i64>),
     foundations: u64,
@@ -196,11 +197,12 @@ impl<'a> Pass<'a> {
                     return Err(error);
                 }
                 METRICS.count_error(Stage::Deploy);
+                let attempts = earlier.as_ref().map_or(1, |failure| failure.attempts.saturating_add(1));
                 let mut backoff =
                     earlier.map_or_else(|| Backoff::new(FIRST_RETRY, LONGEST_RETRY), |failure| failure.backoff);
                 let delay = backoff.next_delay().min(error.longest_retry());
                 Failure {
-                    message: error.to_string(),
+                    progress: Progress::after_failure(&error.to_string(), error.is_outage(), attempts), attempts,
                     generation,
                     foundations,
                     retry_at: Instant::now() + delay,
@@ -209,7 +211,7 @@ impl<'a> Pass<'a> {
             }
         };
         self.wake_at(failure.retry_at);
-        Ok(Progress::Failed(self.memory.failure.insert(failure).message.clone()))
+        Ok(self.memory.failure.insert(failure).progress.clone())
     }
 
     async fn work(&mut self) -> Result<Progress, DeployError> {
