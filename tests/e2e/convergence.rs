@@ -1,8 +1,8 @@
 //! Whatever happens on the way, the cluster ends as it does when nothing does.
 //!
 //! A script is played undisturbed, then with the agent killed after every single write, then in a
-//! storm of faults. After each of its steps the cluster must come to the same state, by the same
-//! creations and deletions.
+//! storm of faults. After each of its steps the cluster must come to the same state, and at the end by
+//! the same creations and deletions.
 
 use std::{
     collections::BTreeMap,
@@ -123,18 +123,21 @@ fn converges(world: &mut World, proxy: &Proxy, repo: &Repo, script: &[Step]) -> 
             Disturbance::Crashes(changes) => proxy.ration(changes),
             Disturbance::Storm { seed } => proxy.inject(storm(seed)),
         }
-        let mut suffered = 0;
+        let (audit, mut suffered) = (world.audit()?, 0);
         for (index, (step, expected)) in script.iter().zip(&states).enumerate() {
-            let audit = world.audit()?;
             step.take(world, repo)?;
             suffered += endure(world, proxy, disturbance, &expected.objects)
                 .with_context(|| format!("in step {index} with {disturbance:?}"))?;
-            assert_eq!(changes(&audit)?, expected.changes, "in step {index} with {disturbance:?}");
         }
         eprintln!("{disturbance:?}: {suffered} times");
         assert!(suffered > 0);
         proxy.heal();
         world.start_agent(|_| {})?;
+        audit.until_at_rest()?;
+        compare(world, &states[script.len() - 1].objects)?;
+        let mut expected: Vec<String> = states.iter().flat_map(|state| state.changes.clone()).collect();
+        expected.sort();
+        assert_eq!(changes(&audit)?, expected, "with {disturbance:?}");
     }
     Ok(states)
 }

@@ -5,6 +5,8 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, ensure};
 use ballast_harness::{Call, Fault, Proxy, Repo, Signal, WebServer};
 
+use bundle_model::api::BundleDeploymentStatus;
+
 use crate::fixtures::*;
 
 fn two_bundles(world: &World) -> Result<Repo> {
@@ -22,6 +24,11 @@ fn two_bundles(world: &World) -> Result<Repo> {
 
 fn writes_to(name: &'static str) -> impl Fn(&Call) -> bool {
     move |call| call.is_write() && call.path().starts_with(&format!("/api/v1/namespaces/default/configmaps/{name}"))
+}
+
+/// The list, the watch, or one of its events.
+fn is_of_managed_config_maps(call: &Call) -> bool {
+    call.path() == "/api/v1/configmaps" && call.uri.contains("bundle")
 }
 
 /// Injects a fault into the first call that passes a test.
@@ -49,6 +56,15 @@ fn a_passing_fault_is_no_error_and_a_hanging_bundle_holds_up_no_other() -> Resul
         world.await_ready("app", &repo.write("a/a.yaml", config_map("a", value))?.push()?)?;
     }
     assert!(!world.running_agent()?.log().contains("ErrApplied"));
+
+    // A kind that can no longer be watched must not stay Ready on old knowledge.
+    let is_blind =
+        |status: &BundleDeploymentStatus| complaint(ConditionType::Monitored, &status.conditions).contains("503");
+    proxy.inject(|call| is_of_managed_config_maps(call).then_some(Fault::Refuse(503)));
+    world.kubectl("annotate configmap b touched=true")?;
+    world.await_deployment("app-b", |_, status| is_blind(status))?;
+    proxy.heal();
+    world.await_deployment("app-a", |_, status| !is_blind(status))?;
 
     proxy.inject(|call| writes_to("cm-")(call).then_some(Fault::Stall));
     repo.write("a/many.yaml", config_maps(40, "1"))?.push()?;
@@ -79,12 +95,16 @@ fn a_watch_that_stalls_in_silence_is_replaced_and_misleads_nobody() -> Result<()
     assert_eq!(world.uid("configmap/moving"), uid);
 
     // No write of its own is owed here, so only the watch's age gives it away.
-    once(&proxy, Fault::Stall, |call| {
-        call.is_event && call.path() == "/api/v1/configmaps" && call.uri.contains("bundle")
-    });
+    once(&proxy, Fault::Stall, |call| call.is_event && is_of_managed_config_maps(call));
     world.patch("configmap b", &json!({"data": {"value": "edited"}}))?;
     world.await_state("app-b", Modified)?;
-    assert_eq!(proxy.faults().iter().filter(|fault| **fault == Fault::Stall).count(), 2);
+
+    // The list that follows an expired watch can stall as well.
+    let mut faults = vec![Fault::Stall, Fault::Refuse(410)];
+    proxy.inject(move |call| is_of_managed_config_maps(call).then(|| faults.pop()).flatten());
+    world.patch("configmap a", &json!({"data": {"value": "edited"}}))?;
+    world.await_state("app-a", Modified)?;
+    assert_eq!(proxy.faults().iter().filter(|fault| **fault == Fault::Stall).count(), 3);
     Ok(())
 }
 
@@ -227,8 +247,11 @@ fn a_download_that_is_cut_short_deploys_no_part_and_a_killed_agent_leaves_no_fil
     world.await_ready("app", &second)?;
 
     let left_behind = world.sandbox.write("ballast-scratch-left/pack", "")?;
+    let in_use = world.sandbox.write("ballast-scratch-used/pack", "")?;
+    let lock = std::fs::File::open(in_use.parent().unwrap())?;
+    lock.lock()?;
     world.start_agent(|_| {})?;
-    assert!(!left_behind.exists());
+    assert!(!left_behind.exists() && in_use.exists());
     Ok(())
 }
 
@@ -238,7 +261,7 @@ fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes()
     world.start_agent(|agent| _ = agent.arg("--git-timeout=10m"))?;
     let (server, repo) = (WebServer::start(&world)?, world.git.create("app")?);
     world.publish_chart("web", "1.0.0")?;
-    server.hold_charts(true);
+    server.delay_charts(Duration::MAX);
     let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
     repo.write("a/fleet.yaml", format!("helm: {{repo: '{}files', chart: web}}", server.url))?;
     repo.write("git/fleet.yaml", format!("helm: {{chart: 'git::http://{}/charts//web'}}", silent.local_addr()?))?;
@@ -247,12 +270,14 @@ fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes()
     world.await_field("configmap/b", "/data/value", "1")?;
     drop(silent);
 
-    let commit = repo.remove("git")?.write("b/b.yaml", config_map("b", "2"))?.push()?;
+    let commit = repo.write("b/b.yaml", config_map("b", "2"))?.push()?;
     world.await_field("configmap/b", "/data/value", "2")?;
     let display = world.await_repo("app", |status| status.polling_commit == commit)?.display;
     assert_eq!((display.state.as_str(), display.error), ("GitUpdating", false));
-    server.hold_charts(false);
-    world.await_ready("app", &commit)?;
-    assert!(world.exists("configmap/app-a-web"));
-    Ok(())
+
+    // From now on the chart is too slow for any poll, and its neighbour fails at once.
+    server.delay_charts(Duration::from_secs(6));
+    world.await_field("configmap/app-a-web", "/data/value", "1.0.0")?;
+    await_repo_error(&world, "app", "Connection refused")?;
+    world.await_ready("app", &repo.remove("git")?.push()?).map(drop)
 }

@@ -53,12 +53,13 @@ impl Agent {
         Ok(size.context("the agent has exited")?.parse()?)
     }
 
-    /// In user and kernel mode, with that of the children that have ended. Linux only.
-    pub fn cpu_time(&self) -> Result<Duration> {
+    /// In user and kernel mode: its own, and that of the children that have ended. Linux only.
+    pub fn cpu_times(&self) -> Result<[Duration; 2]> {
         const TICK: Duration = Duration::from_millis(10);
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
         let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(4);
-        Ok(TICK * times.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+        let ticks = times.map(str::parse).collect::<Result<Vec<u32>, _>>()?;
+        Ok([&ticks[..2], &ticks[2..]].map(|ticks| TICK * ticks.iter().sum()))
     }
 
     /// An allocation past this ends it.

@@ -8,7 +8,7 @@ use std::{
     path::PathBuf,
     process::Stdio,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::SystemTime,
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -64,7 +64,7 @@ struct Rules {
     app: (u64, u64),
     visits: Vec<Visit>,
     truncates: bool,
-    holds_charts: bool,
+    chart_delay: Duration,
 }
 
 impl WebServer {
@@ -115,9 +115,9 @@ impl WebServer {
         self.site.rules().truncates = truncates;
     }
 
-    /// While this is set, a request for a chart gets no answer.
-    pub fn hold_charts(&self, holds: bool) {
-        self.site.rules().holds_charts = holds;
+    /// It also applies to the requests that are waiting.
+    pub fn delay_charts(&self, delay: Duration) {
+        self.site.rules().chart_delay = delay;
     }
 
     pub fn visits(&self) -> Vec<Visit> {
@@ -209,8 +209,9 @@ async fn serve(
         return reply(StatusCode::UNAUTHORIZED, WWW_AUTHENTICATE, "Basic realm=\"private\"");
     }
     if let Some(name) = path.strip_prefix("/files/").filter(|name| !name.contains('/')) {
-        while site.rules().holds_charts {
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        let asked = Instant::now();
+        while asked.elapsed() < site.rules().chart_delay {
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         return Ok(Response::new(
             fs::read(sandbox.folder().join("files").join(name)).map_err(|_| StatusCode::NOT_FOUND)?.into(),

@@ -101,7 +101,7 @@ impl Pass<'_> {
                 }
             }
             if !failures.is_empty() {
-                return Err(if is_refused { DeployError::Refused(failures) } else { DeployError::Objects(failures) });
+                return Err(DeployError::of_objects(failures, is_refused));
             }
             if let Some(id) = terminating {
                 // It need not carry our label, so no watch may show it go.

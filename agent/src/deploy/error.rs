@@ -75,18 +75,26 @@ pub enum DeployError {
 }
 
 impl DeployError {
+    pub fn of_objects(causes: Vec<String>, is_refusal: bool) -> Self {
+        if is_refusal { Self::Refused(causes) } else { Self::Objects(causes) }
+    }
+
+    /// What was being done, and the server's answer.
+    pub fn of_request(what: &str, error: &ApiError) -> Self {
+        Self::of_objects(vec![format!("{what}: {error}")], error.is_refusal())
+    }
+
     /// Whether the API server or this machine is at fault, and not the bundle.
     pub fn is_outage(&self) -> bool {
         match self {
-            Self::Api(_)
-            | Self::Objects(_)
+            Self::Objects(_)
             | Self::Discovery { .. }
             | Self::Watch { .. }
             | Self::WatchInput(_)
             | Self::ReadContent(ReadError::Api(_))
             | Self::ReadRender(ReadError::Api(_))
             | Self::Renderer(RendererError::Api(_) | RendererError::Prepare { .. }) => true,
-            Self::Namespace { cause, .. } | Self::ReadInput { cause, .. } => !cause.is_refusal(),
+            Self::Api(cause) | Self::Namespace { cause, .. } | Self::ReadInput { cause, .. } => !cause.is_refusal(),
             _ => false,
         }
     }

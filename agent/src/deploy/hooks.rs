@@ -214,5 +214,5 @@ fn setback(hook: &Hook, error: ApiError) -> DeployError {
         manifest.origin,
         manifest.redact(&WriteError::from(error).to_string())
     )];
-    if is_refusal { DeployError::Refused(causes) } else { DeployError::Objects(causes) }
+    DeployError::of_objects(causes, is_refusal)
 }

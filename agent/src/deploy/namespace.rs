@@ -30,7 +30,7 @@ impl Pass<'_> {
         self.save().await?;
         self.neighbours = self.deployer.neighbours_of(&self.bundle);
         let (namespaces, key) = (self.tenant()?.endpoint::<Namespace>(), Key::new("", &self.release.namespace));
-        let failed = |error| DeployError::Objects(vec![format!("deleteNamespace: {error}")]);
+        let failed = |error| DeployError::of_request("deleteNamespace", &error);
         let Some(object) = namespaces.get(&key).await.map_err(failed)? else { return Ok(Progress::Complete) };
         let live = Live::of(&ObjectId::new("", "Namespace", "", &key.name), object);
         match self.with_prune_context(|context| namespace_removal(&live, &self.inventory, context)) {

@@ -202,7 +202,8 @@ impl<'a> Pass<'a> {
                     earlier.map_or_else(|| Backoff::new(FIRST_RETRY, LONGEST_RETRY), |failure| failure.backoff);
                 let delay = backoff.next_delay().min(error.longest_retry());
                 Failure {
-                    progress: Progress::after_failure(&error.to_string(), error.is_outage(), attempts), attempts,
+                    progress: Progress::after_failure(&error.to_string(), error.is_outage(), attempts),
+                    attempts,
                     generation,
                     foundations,
                     retry_at: Instant::now() + delay,

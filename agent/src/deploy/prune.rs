@@ -105,7 +105,7 @@ impl Pass<'_> {
             });
         }
         for (id, read) in stream::iter(reads).buffered(REQUESTS_PER_BUNDLE).collect::<Vec<_>>().await {
-            let found = read.map_err(|error| DeployError::Objects(vec![format!("cannot read {id}: {error}")]))?;
+            let found = read.map_err(|error| DeployError::of_request(&format!("cannot read {id}"), &error))?;
             live.extend(found.map(|found| (id, found)));
         }
         let successors: Vec<ObjectId> =
@@ -143,7 +143,7 @@ impl Pass<'_> {
                 (id, watch, uid, result)
             });
         }
-        let (mut failures, mut moved, mut unseen) = (Vec::new(), None, Vec::new());
+        let (mut failures, mut is_refused, mut moved, mut unseen) = (Vec::new(), false, None, Vec::new());
         for (id, watch, uid, result) in stream::iter(deletions).buffered(REQUESTS_PER_BUNDLE).collect::<Vec<_>>().await
         {
             match result {
@@ -153,11 +153,14 @@ impl Pass<'_> {
                     (seen.is_err() || watch.get(id).is_some_and(|live| !shows_it(&live))).then_some(id)
                 }),
                 Err(error) if error.is_conflict() => moved = Some(id),
-                Err(error) => failures.push(format!("cannot delete {id}: {error}")),
+                Err(error) => {
+                    is_refused |= error.is_refusal();
+                    failures.push(format!("cannot delete {id}: {error}"));
+                }
             }
         }
         match futures::future::join_all(unseen).await.into_iter().flatten().next().or(moved) {
-            _ if !failures.is_empty() => Err(DeployError::Objects(failures)),
+            _ if !failures.is_empty() => Err(DeployError::of_objects(failures, is_refused)),
             Some(id) => Err(DeployError::Moved(id.clone().into())),
             None => Ok(()),
         }

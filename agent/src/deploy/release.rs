@@ -56,7 +56,7 @@ impl Pass<'_> {
         let mut progress = match self.finish_run().await {
             Ok(Progress::Failed(cause)) => Progress::Failed(escape(cause)),
             Err(error) if !error.is_stale() && self.inventory.is_deleting() => {
-                return Err(DeployError::Objects(vec![escape(error.to_string())]));
+                return Err(DeployError::of_objects(vec![escape(error.to_string())], !error.is_outage()));
             }
             outcome => outcome?,
         };

@@ -21,9 +21,9 @@ pub mod server;
 pub mod store;
 pub mod tombstones;
 
-use std::{io, sync::Arc, time::SystemTime};
+use std::{collections::BTreeMap, io, sync::Arc, time::SystemTime};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 
 /// The time, as statuses write it.
 pub fn now() -> String {
@@ -53,8 +53,10 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'st
 /// Runs all of the work, `at_once` at a time, even if some fails. The error is that of the first in order,
 /// so that a status does not depend on which was quicker.
 pub async fn attempt_all<T, E>(work: Vec<impl Future<Output = Result<T, E>>>, at_once: usize) -> Result<(), E> {
-    let results: Vec<_> = stream::iter(work).buffered(at_once).map_ok(drop).collect().await;
-    results.into_iter().collect()
+    let numbered: Vec<_> =
+        work.into_iter().enumerate().map(|(index, job)| job.map(move |result| (index, result.map(drop)))).collect();
+    let results: BTreeMap<_, _> = stream::iter(numbered).buffer_unordered(at_once).collect().await;
+    results.into_values().collect()
 }
 
 /// Cached objects as the model takes them.

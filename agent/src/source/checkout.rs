@@ -36,10 +36,7 @@ impl Checkout {
     ) -> Result<Option<Self>, GitError> {
         let connection = Connection::new(remote, access, home)?;
         let advertised = connection.advertised()?;
-        let wanted = match (&advertised, remote.reference.hash()) {
-            (Some((_, commit)), _) => commit.to_string(),
-            (None, hash) => hash.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?,
-        };
+        let wanted = wanted(remote, advertised.as_ref())?;
         if known_commit.is_some_and(|known| known.starts_with(&wanted)) {
             return Ok(None);
         }
@@ -66,6 +63,11 @@ impl Checkout {
         let submodules = checkout.list(repository, root, "")?;
         checkout.descend(remote, access, "", submodules, home, &mut (0..MAX_SUBMODULES))?;
         Ok(Some(checkout))
+    }
+
+    pub fn is_at(remote: &Remote, access: &Access, known_commit: Option<&str>, home: &Path) -> Result<bool, GitError> {
+        let wanted = wanted(remote, Connection::new(remote, access, home)?.advertised()?.as_ref())?;
+        Ok(known_commit.is_some_and(|known| known.starts_with(&wanted)))
     }
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, String> {
@@ -137,6 +139,12 @@ impl Checkout {
         self.repositories.push(repository);
         Ok(submodules)
     }
+}
+
+/// The hash that the remote's reference stands for, or its start.
+fn wanted(remote: &Remote, advertised: Option<&(String, Oid)>) -> Result<String, GitError> {
+    let hash = advertised.map(|(_, commit)| commit.to_string()).or_else(|| remote.reference.hash());
+    hash.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))
 }
 
 /// The commit that a revision names, and its tree.

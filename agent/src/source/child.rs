@@ -14,7 +14,7 @@ use bundle_model::{
     blob::{self, BlobKind},
     chart::RemoteChart,
     content::Files,
-    source::{self, Access, ChartAccess, Reference, Remote, ScannedBundle, Scope, Supply},
+    source::{self, Access, ChartAccess, Gap, Reference, Remote, ScannedBundle, Scope, Supply},
     values::SealedValues,
 };
 use kube::ResourceExt;
@@ -59,12 +59,22 @@ pub struct Request {
     pub recipes: BTreeMap<String, String>,
     pub helm: Option<PathBuf>,
     pub timeout: Duration,
+    pub effort: Effort,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effort {
+    /// Only ask whether the remote is still at `known_commit`.
+    Glance,
     /// Put off any chart that does not come quickly.
-    pub is_hurried: bool,
+    Hurried,
+    Patient,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
+    /// A glance saw another commit, or nothing.
+    Unsure,
     Unchanged,
     Scanned(Scan),
     Failed(String),
@@ -75,16 +85,7 @@ pub struct Scan {
     pub commit: String,
     pub bundles: Vec<ScannedBundle>,
     pub errors: Vec<String>,
-    /// An error lies with another server, so the same commit is worth scanning again.
-    pub is_provisional: bool,
-    pub slow_charts: Option<SlowCharts>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum SlowCharts {
-    /// They were given only a moment, so their errors mean nothing yet.
-    PutOff,
-    TimedOut,
+    pub gap: Option<Gap>,
 }
 
 impl Scan {
@@ -108,24 +109,24 @@ pub fn serve_fetch() -> io::Result<()> {
 fn answer(request: &Request) -> Result<Reply, GitError> {
     let Request { subject: Subject { remote, scope }, access, timeout, .. } = request;
     let home = env::current_dir()?;
+    if request.effort == Effort::Glance {
+        let is_unchanged = Checkout::is_at(remote, access, request.known_commit.as_deref(), &home).unwrap_or(false);
+        return Ok(if is_unchanged { Reply::Unchanged } else { Reply::Unsure });
+    }
+    let is_hurried = request.effort == Effort::Hurried;
     let puller = Puller {
         access: &request.chart_access,
         helm: request.helm.as_deref(),
         home: &home,
-        patience: if request.is_hurried { HURRIED.min(*timeout / 4) } else { *timeout / 2 },
+        patience: if is_hurried { HURRIED.min(*timeout / 4) } else { *timeout / 2 },
         deadline: Instant::now() + *timeout * 4 / 5,
     };
     let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
         return Ok(Reply::Unchanged);
     };
     let supply = Fetching { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
-    let mut scan = Scan {
-        commit: checkout.commit.clone(),
-        bundles: Vec::new(),
-        errors: Vec::new(),
-        is_provisional: false,
-        slow_charts: None,
-    };
+    let mut scan = Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), gap: None };
+    let mut has_transient_error = false;
     for found in source::scan(&checkout.tree, &checkout.commit, scope, &supply) {
         match found {
             Ok((mut bundle, archive)) => {
@@ -139,13 +140,12 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
                 scan.bundles.push(bundle);
             }
             Err(error) => {
-                scan.is_provisional |= error.is_transient();
+                has_transient_error |= error.is_transient();
                 scan.errors.push(access.redact(&error.to_string()));
             }
         }
     }
-    let outcome = if request.is_hurried { SlowCharts::PutOff } else { SlowCharts::TimedOut };
-    scan.slow_charts = (!supply.slow_servers.borrow().is_empty()).then_some(outcome);
+    scan.gap = Gap::of(is_hurried, has_transient_error, !supply.slow_servers.borrow().is_empty());
     Ok(Reply::Scanned(scan))
 }
 
@@ -163,7 +163,7 @@ impl Supply for Fetching<'_> {
 
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
         let (server, began) = (chart.url().split('/').nth(2).unwrap_or(chart.url()), Instant::now());
-        if self.request.is_hurried && self.slow_servers.borrow().contains(server) {
+        if self.request.effort == Effort::Hurried && self.slow_servers.borrow().contains(server) {
             return Err("its server is slow".into());
         }
         self.puller.pull(folder, chart).inspect_err(|_| {

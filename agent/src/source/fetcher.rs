@@ -6,7 +6,7 @@ use std::{env, io};
 use tokio::sync::Semaphore;
 
 use super::{
-    child::{Reply, Request, Scan},
+    child::{Effort, Reply, Request, Scan},
     trust,
 };
 use crate::shared::{
@@ -18,6 +18,8 @@ use crate::shared::{
 const MAX_FETCHES: usize = 32;
 /// So that one host that hangs cannot take every place.
 const MAX_FETCHES_PER_HOST: usize = 8;
+/// Apart from the others, since they wait for a chart's server and not for the Git host.
+const MAX_STRAGGLERS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot fetch {url}: {cause}")]
@@ -44,27 +46,45 @@ impl Fetched {
 
 pub struct Fetcher {
     places: Semaphore,
+    stragglers: Semaphore,
     hosts: Pool<Option<String>, Semaphore>,
 }
 
 impl Fetcher {
     pub fn new() -> Self {
-        Self { places: Semaphore::new(MAX_FETCHES), hosts: Pool::default() }
+        Self { places: Semaphore::new(MAX_FETCHES), stragglers: Semaphore::new(MAX_STRAGGLERS), hosts: Pool::default() }
     }
 
     /// Returns `None` if the remote is still at `known_commit`.
     pub async fn fetch(&self, request: &Request) -> Result<Option<Fetched>, FetchError> {
+        Ok(match self.ask(request).await? {
+            (Reply::Scanned(scan), folder) => Some(Fetched { scan, folder }),
+            _ => None,
+        })
+    }
+
+    /// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.
+    pub async fn glance(&self, request: &Request) -> Result<bool, FetchError> {
+        let request = Request { effort: Effort::Glance, stored: [].into(), recipes: [].into(), ..request.clone() };
+        Ok(matches!(self.ask(&request).await?, (Reply::Unchanged, _)))
+    }
+
+    async fn ask(&self, request: &Request) -> Result<(Reply, Scratch), FetchError> {
         let remote = &request.subject.remote;
         let host = self.hosts.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
-        let _places = (host.acquire().await, self.places.acquire().await);
+        let _places = match request.effort {
+            Effort::Patient => vec![self.stragglers.acquire().await],
+            Effort::Glance | Effort::Hurried => vec![host.acquire().await, self.places.acquire().await],
+        };
         Self::run(request).await.map_err(|cause| FetchError { url: remote.url.clone(), cause })
     }
 
     /// Credentials go through the child's input, where no other process can see them.
-    async fn run(request: &Request) -> Result<Option<Fetched>, ProcessError> {
+    async fn run(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
         let folder = Scratch::new()?;
         let mut command = process::command(&env::current_exe()?, folder.path());
-        trust::configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
+        let trust = if request.effort == Effort::Glance { trust::configure_lightly } else { trust::configure };
+        trust(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
         let output = process::run(
             command,
             &serde_json::to_vec(request).map_err(io::Error::from)?,
@@ -72,9 +92,8 @@ impl Fetcher {
         )
         .await?;
         match serde_json::from_slice(&output).map_err(io::Error::from)? {
-            Reply::Unchanged => Ok(None),
-            Reply::Scanned(scan) => Ok(Some(Fetched { scan, folder })),
             Reply::Failed(cause) => Err(ProcessError::Failed(cause.replace(&*folder.path().to_string_lossy(), "."))),
+            reply => Ok((reply, folder)),
         }
     }
 }

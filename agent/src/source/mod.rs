@@ -176,7 +176,12 @@ impl Source {
     async fn do_chore(self: Arc<Self>, chore: Chore) -> Result<Revisit, ApiError> {
         match chore {
             Chore::RollUp(repo) => {
-                let grace = rollup_grace(&refs(&self.hub.bundles_of(&repo)), &refs(&self.hub.deployments_of(&repo)));
+                let shown = self.hub.repos.get(&repo).and_then(|repo| Some(repo.status.as_ref()?.summary.clone()));
+                let grace = rollup_grace(
+                    shown.as_ref(),
+                    &refs(&self.hub.bundles_of(&repo)),
+                    &refs(&self.hub.deployments_of(&repo)),
+                );
                 if let Some(left) = self.graces.left(&repo, grace) {
                     return Ok(Some(left));
                 }

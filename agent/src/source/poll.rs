@@ -2,15 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use bundle_model::api::{GitRepo, keys};
+use bundle_model::{
+    api::{GitRepo, keys},
+    source::Gap,
+};
 use itertools::Itertools;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::{
     CONCURRENT_WRITES, Source,
-    child::{Request, Scan, Subject},
-    fetcher::Fetched,
+    child::{Effort, Request, Scan, Subject},
+    fetcher::{FetchError, Fetched},
     github::Token,
     keyring::{Credentials, Held, KeyringError},
     straggler::Straggler,
@@ -20,6 +23,7 @@ use crate::shared::{
     attempt_all,
     backoff::Backoff,
     blobs::Pin,
+    cache::Stamp,
     metrics::{METRICS, Stage},
     process,
 };
@@ -40,6 +44,10 @@ pub struct Poll {
     token: Option<Token>,
     backoff: Backoff,
     straggler: Option<Straggler>,
+    /// A glance has failed where a fetch did not, for want of an authority.
+    needs_full_trust: bool,
+    /// The GitRepo and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
+    pub compared_with: Option<(Option<String>, Stamp)>,
 }
 
 /// A GitRepo's UID and generation.
@@ -62,6 +70,8 @@ impl Poll {
             token: None,
             backoff: retry_backoff(),
             straggler: None,
+            needs_full_trust: false,
+            compared_with: None,
         }
     }
 }
@@ -72,6 +82,10 @@ fn retry_backoff() -> Backoff {
 
 fn version_of(repo: &GitRepo) -> Version {
     (repo.metadata.uid.clone(), repo.metadata.generation)
+}
+
+fn webhook_of(repo: &GitRepo) -> &str {
+    repo.status.as_ref().map_or("", |status| &status.last_webhook_time)
 }
 
 impl Source {
@@ -86,7 +100,7 @@ impl Source {
         let is_stored = |scan: &Scan| scan.blobs().all(|name| self.hub.contents.has(&Key::new(&key.namespace, name)));
         poll.scan.take_if(|scan| !is_stored(scan));
         let credentials = self.keyring.credentials(repo, &poll.subject.remote, &mut poll.held).await;
-        let webhook = repo.status.as_ref().map(|status| status.last_webhook_time.clone()).unwrap_or_default();
+        let webhook = webhook_of(repo).to_owned();
         if poll.credentials.as_ref() != Some(&credentials) {
             poll.straggler = None;
         }
@@ -110,13 +124,16 @@ impl Source {
             Err(error) => Err(error.to_string()),
         };
         (poll.version, poll.webhook, poll.credentials) = (version_of(repo), webhook, Some(credentials));
+        if poll.failure.is_some() || outcome.is_err() {
+            poll.compared_with = None;
+        }
         poll.failure = outcome.as_ref().err().cloned();
         if poll.failure.is_some() {
             poll.token = None;
             super::collect_soon(&self.chores, &key.namespace);
             METRICS.count_error(Stage::Fetch);
         }
-        poll.next = if poll.failure.is_some() || poll.scan.as_ref().is_some_and(|scan| scan.is_provisional) {
+        poll.next = if poll.failure.is_some() || poll.scan.as_ref().is_some_and(|scan| scan.gap.is_some()) {
             Some(Instant::now() + poll.backoff.next_delay().min(interval))
         } else {
             poll.backoff = retry_backoff();
@@ -132,16 +149,16 @@ impl Source {
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, String> {
         let (key, start) = (Key::of(repo), Instant::now());
-        let (mut pins, mut recipes) = (Vec::new(), BTreeMap::new());
         let straggler = poll.straggler.take_if(|straggler| straggler.has_ended());
+        let one_just_ended = straggler.is_some();
+        let (mut pins, mut recipes) = (Vec::new(), BTreeMap::new());
         if let Some(late) = straggler.map_or(Ok(None), Straggler::outcome).map_err(|error| error.to_string())? {
             pins = self.store(&key.namespace, &late).await?;
-            if poll.scan.take().is_some_and(|scan| scan.commit == late.scan.commit) {
-                poll.scan = Some(late.scan);
-            } else {
-                // A push has overtaken it, but may need the same charts.
-                recipes.extend(late.scan.bundles.into_iter().filter_map(|it| Some((it.recipe?, it.contents_id))));
-            }
+            // A push that has overtaken it may need the same charts.
+            recipes
+                .extend(late.scan.bundles.iter().filter_map(|it| Some((it.recipe.clone()?, it.contents_id.clone()))));
+            let is_current = poll.scan.as_ref().is_some_and(|scan| scan.commit == late.scan.commit);
+            (poll.scan, poll.compared_with) = (is_current.then_some(late.scan), None);
         }
         let mut access = credentials.git.clone();
         if let Some(app) = &credentials.app {
@@ -156,32 +173,46 @@ impl Source {
         recipes.extend(bundles.iter().filter(|bundle| stored.contains(&bundle.spec.contents_id)).filter_map(
             |bundle| Some((bundle.annotations().get(keys::RECIPE)?.clone(), bundle.spec.contents_id.clone())),
         ));
-        // What failed quickly is tried again here, and what is slow by a straggler.
-        let is_final = |scan: &&Scan| !scan.is_provisional || scan.slow_charts.is_some();
         let request = Request {
             subject: poll.subject.frozen_for(repo),
             access,
             chart_access: credentials.charts.clone(),
-            known_commit: poll.scan.as_ref().filter(is_final).map(|scan| scan.commit.clone()),
+            known_commit: poll
+                .scan
+                .as_ref()
+                .filter(|scan| scan.gap != Some(Gap::Failed))
+                .map(|scan| scan.commit.clone()),
             recipes,
             stored,
             helm: process::find("helm").ok(),
             timeout: self.settings.timeout,
-            is_hurried: true,
+            effort: Effort::Hurried,
         };
-        if let Some(fetched) = self.fetcher.fetch(&request).await.map_err(|error| error.to_string())? {
+        if let Some(fetched) = self.news(repo, &request, poll).await.map_err(|error| error.to_string())? {
             pins.extend(self.store(&key.namespace, &fetched).await?);
             if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
                 self.arrivals.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
             }
-            poll.scan = Some(fetched.scan);
+            (poll.scan, poll.compared_with) = (Some(fetched.scan), None);
         }
-        if poll.scan.as_ref().is_some_and(|scan| scan.slow_charts.is_some()) {
+        if poll.scan.as_ref().and_then(|scan| scan.gap).is_some_and(|gap| gap.calls_for_straggler(one_just_ended)) {
             poll.straggler.get_or_insert_with(|| Straggler::start(self.clone(), key, request));
         } else {
             poll.straggler = None;
         }
         Ok(pins)
+    }
+
+    /// Most polls find nothing, and a glance tells that. After a webhook or a failure it would be wasted.
+    async fn news(&self, repo: &GitRepo, request: &Request, poll: &mut Poll) -> Result<Option<Fetched>, FetchError> {
+        let is_routine = request.known_commit.is_some() && poll.failure.is_none() && poll.webhook == webhook_of(repo);
+        let glances = is_routine && !poll.needs_full_trust;
+        if glances && self.fetcher.glance(request).await? {
+            return Ok(None);
+        }
+        let fetched = self.fetcher.fetch(request).await?;
+        poll.needs_full_trust |= glances && fetched.is_none();
+        Ok(fetched)
     }
 
     async fn store(&self, namespace: &str, fetched: &Fetched) -> Result<Vec<Pin>, String> {

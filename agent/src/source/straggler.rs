@@ -7,7 +7,7 @@ use tokio::{sync::oneshot, task::AbortHandle};
 
 use super::{
     Source,
-    child::Request,
+    child::{Effort, Request},
     fetcher::{FetchError, Fetched},
 };
 use crate::shared::api::Key;
@@ -23,7 +23,7 @@ pub struct Straggler {
 impl Straggler {
     /// The GitRepo gets a pass when it has ended.
     pub fn start(source: Arc<Source>, repo: Key, poll: Request) -> Self {
-        let request = Request { is_hurried: false, known_commit: None, ..poll };
+        let request = Request { effort: Effort::Patient, known_commit: None, ..poll };
         let (sender, outcome) = oneshot::channel();
         let task = tokio::spawn(async move {
             if sender.send(source.fetcher.fetch(&request).await).is_ok() {

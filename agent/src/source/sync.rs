@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Bundle, Departure, GitRepo, keys},
-    source::{BundleChange, Remote, SpecError, SyncPlan, plan_sync, polling_interval},
+    source::{BundleChange, Gap, Remote, SpecError, SyncPlan, plan_sync, polling_interval},
     status::SyncReport,
 };
 use kube::ResourceExt;
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     CONCURRENT_WRITES, Source,
-    child::{Scan, SlowCharts, Subject},
+    child::{Scan, Subject},
     collect_soon,
     poll::Poll,
 };
@@ -50,7 +50,11 @@ impl Source {
         let mut poll = known.filter(|poll| poll.subject == subject).unwrap_or_else(|| Poll::new(subject));
         let mut result = Ok(());
         if let Ok(pins) = self.poll(&repo, interval, &mut poll).await {
-            result = self.write_bundles(&key, &repo, &poll).await;
+            let current = Some((repo.resource_version(), self.hub.bundles.stamp()));
+            if poll.compared_with != current {
+                result = self.write_bundles(&key, &repo, &poll).await;
+                poll.compared_with = current.filter(|_| result.is_ok());
+            }
             if !pins.is_empty() {
                 collect_soon(&self.chores, &key.namespace);
             }
@@ -72,7 +76,7 @@ impl Source {
     async fn write_bundles(&self, key: &Key, repo: &GitRepo, poll: &Poll) -> Result<(), ApiError> {
         let report = async |report: SyncReport| self.write_status(key, Some((repo, &report))).await;
         let mut retry = Ok(());
-        if let Some(Scan { commit, bundles, errors, slow_charts, .. }) = &poll.scan {
+        if let Some(Scan { commit, bundles, errors, gap, .. }) = &poll.scan {
             let existing = self.hub.bundles.in_namespace(&key.namespace);
             let plan = plan_sync(repo, commit, bundles, errors, &refs(&existing));
             let is_partial = repo.status.as_ref().is_some_and(|status| status.partial_sync);
@@ -88,9 +92,9 @@ impl Source {
                 errors.push(format!("cannot write the Bundle {name}: {error}"));
                 retry = Err(error);
             }
-            if *slow_charts == Some(SlowCharts::PutOff) && poll.failure.is_none() {
+            if *gap == Some(Gap::PutOff) && poll.failure.is_none() {
                 report(SyncReport::Writing { commit: commit.clone() }).await?;
-            } else if *slow_charts != Some(SlowCharts::PutOff) && (wrote || poll.failure.is_none()) {
+            } else if *gap != Some(Gap::PutOff) && (wrote || poll.failure.is_none()) {
                 report(SyncReport::Done {
                     commit: commit.clone(),
                     errors,

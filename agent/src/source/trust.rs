@@ -26,6 +26,16 @@ pub fn configure(command: &mut Command, folder: &Path, authorities: &str) -> io:
     Ok(())
 }
 
+/// Trusts no more than [`configure`] does, and nearly always as much. OpenSSL takes ten times as long to read the
+/// system's file of authorities as a poll otherwise does, while from their folder it reads only the one that it needs.
+pub fn configure_lightly(command: &mut Command, folder: &Path, authorities: &str) -> io::Result<()> {
+    configure(command, folder, "")?;
+    let file = folder.join("authorities.pem");
+    fs::write(&file, authorities)?;
+    command.env("SSL_CERT_FILE", file);
+    Ok(())
+}
+
 /// It blocks. It takes its proxy from the environment, and sends no credential on to a redirect's target.
 #[expect(deprecated, reason = "ring is the provider that kube already builds")]
 pub fn client(access: &Access, timeout: Duration) -> ureq::Agent {

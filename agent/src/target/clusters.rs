@@ -58,7 +58,8 @@ impl Targeter {
         };
         let (deployments, pulse, now) =
             (self.hub.deployments.in_namespace(&namespace_of(&cluster)), self.pulse_of(&cluster), time());
-        if let Some(left) = self.cluster_graces.left(key, rollup_grace(&[], &refs(&deployments))) {
+        let shown = cluster.status.as_ref().map(|status| &status.summary);
+        if let Some(left) = self.cluster_graces.left(key, rollup_grace(shown, &[], &refs(&deployments))) {
             return Ok(Some(left));
         }
         self.hub

@@ -238,7 +238,9 @@ impl Targeter {
         let placed = self.placed(bundle);
         // The rest of a push waits to hear that this Bundle has been handed on.
         let may_wait = error.is_none() && bundle.is_handed_on();
-        let grace = rollup_grace(&[], &placed.values().map(AsRef::as_ref).collect::<Vec<_>>()).filter(|_| may_wait);
+        let shown = bundle.status.as_ref().map(|status| &status.summary);
+        let grace =
+            rollup_grace(shown, &[], &placed.values().map(AsRef::as_ref).collect::<Vec<_>>()).filter(|_| may_wait);
         if let Some(left) = self.bundle_graces.left(&Key::of(bundle), grace) {
             return Ok(Some(left));
         }

@@ -46,11 +46,12 @@ impl Targeter {
             .any(|(namespace, placed)| !is_deleted(&**placed) && others.get(namespace).is_some_and(|c| c.is_joined()));
         let is_dismantling = must_tell && self.is_being_dismantled(bundle).await?;
         let is_underway = |repo| self.push_of(&repo, bundle.metadata.name.as_deref()) != Push::Arrived;
-        let is_push_underway = !leaving.is_empty() && repo_of_bundle(bundle).is_some_and(is_underway);
-        let withdrawals = leaving.iter().map(|(namespace, deployment)| {
+        let (others, is_underway) = (&others, &is_underway);
+        let withdrawals = leaving.iter().map(|(namespace, deployment)| async move {
             let (cluster, has_pulse) =
                 (others.get(namespace).copied(), self.pulses.get(&Key::new(namespace, AGENT)).is_some());
-            self.withdraw(Leaving { bundle, deployment, cluster, has_pulse, is_dismantling, is_push_underway })
+            let is_push_underway = repo_of_bundle(bundle).is_some_and(is_underway);
+            self.withdraw(Leaving { bundle, deployment, cluster, has_pulse, is_dismantling, is_push_underway }).await
         });
         attempt_all(withdrawals.collect(), CONCURRENT_WRITES).await.map(|()| leaving.is_empty())
     }

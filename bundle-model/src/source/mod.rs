@@ -9,6 +9,7 @@ mod address;
 mod amendment;
 mod files;
 mod fleet_yaml;
+mod gap;
 mod gather;
 mod ignore;
 mod load;
@@ -25,6 +26,7 @@ pub use access::{
 pub use address::{same_repository, secret_parts, without_login};
 pub use amendment::{Amendment, Risk};
 pub use fleet_yaml::FleetYaml;
+pub use gap::Gap;
 pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
 pub use locate::literal_path;
 pub use remote::{Reference, Remote, SpecError, frozen_commit, polling_interval};

@@ -4,7 +4,10 @@
 use std::time::Duration;
 
 use super::{Progress, state_of};
-use crate::api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState};
+use crate::{
+    api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, Summary},
+    text::count,
+};
 
 const LEAST: Duration = Duration::from_millis(750);
 /// A roll-up costs more the more it covers.
@@ -25,20 +28,32 @@ impl Progress {
     }
 }
 
-/// How long a BundleDeployment's new status may be kept back. Only the first status of a new spec may:
+/// How long a BundleDeployment's new status may be kept back. Only the first status of a new version may:
 /// until then the old one says nothing, so nobody is misled meanwhile.
 pub fn status_grace(deployment: &BundleDeployment, new: &BundleDeploymentStatus) -> Option<Duration> {
     let is_first = deployment.status.as_ref().is_none_or(|old| old.observed_generation != new.observed_generation);
     let has_failed = new.non_ready_status.iter().any(|object| object.summary.error);
-    (is_first && new.display.state == Some(BundleState::NotReady) && !has_failed).then_some(LEAST)
+    (is_first
+        && state_of(deployment) == BundleState::WaitApplied
+        && new.display.state == Some(BundleState::NotReady)
+        && !has_failed)
+        .then_some(LEAST)
 }
 
-/// How long a roll-up may be kept back, if some of what it covers is on its way.
-pub fn rollup_grace(bundles: &[&Bundle], deployments: &[&BundleDeployment]) -> Option<Duration> {
-    let is_on_its_way = |deployment: &&BundleDeployment| {
+/// How long a roll-up may be kept back, if some of what it covers is on its way. Members that
+/// are already `shown` to be do not count, or one that never gets ready would delay news of all the others.
+pub fn rollup_grace(
+    shown: Option<&Summary>,
+    bundles: &[&Bundle],
+    deployments: &[&BundleDeployment],
+) -> Option<Duration> {
+    let is_on_its_way = |deployment: &&&BundleDeployment| {
         matches!(state_of(deployment), BundleState::WaitApplied | BundleState::NotReady)
     };
+    let moving = count(deployments.iter().filter(is_on_its_way).count());
+    let is_in_flux =
+        moving > 0 && shown.is_none_or(|shown| shown.wait_applied.saturating_add(shown.not_ready) != moving);
     let members = u32::try_from(bundles.len().max(deployments.len())).unwrap_or(u32::MAX);
-    (deployments.iter().any(is_on_its_way) || bundles.iter().any(|bundle| !bundle.is_handed_on()))
+    (is_in_flux || bundles.iter().any(|bundle| !bundle.is_handed_on()))
         .then(|| (LEAST + PER_MEMBER * members).min(MOST))
 }

@@ -13,29 +13,35 @@ use crate::{
 
 /// The list within its budget, and how many objects that left out. `deployments` must be sorted.
 pub(super) fn repo_resources(deployments: &[&BundleDeployment], silent: &BTreeSet<String>) -> (Vec<RepoResource>, i64) {
-    let mut by_key: BTreeMap<String, RepoResource> = BTreeMap::new();
+    let mut by_key: BTreeMap<String, Vec<Sight<'_>>> = BTreeMap::new();
     let mut omitted_below = 0;
-    for (deployment, status) in deployments.iter().filter_map(|d| Some((d, d.status.as_ref()?))) {
+    for (deployment, status) in deployments.iter().filter_map(|d| Some((*d, d.status.as_ref()?))) {
         omitted_below = status.omitted_resources.saturating_add(omitted_below);
         for (object, (state, health)) in states(status, state_of(deployment)) {
             let state = if is_in(deployment, silent) { ResourceState::Unknown } else { state };
-            let fresh = describe(object);
-            let resource = by_key.entry(format!("{}/{}", fresh.type_name, fresh.id)).or_insert(fresh);
-            resource.state = resource.state.max(Some(state));
-            resource.incomplete_state |= status.incomplete_state;
-            let clusters = resource.per_cluster_state.entry(key_of(state)).or_default();
-            resource.incomplete_state |= clusters.len() == MAX_LISTED;
-            clusters.extend((clusters.len() < MAX_LISTED).then(|| deployment.cluster_id()));
-            if let Some(health) = health.filter(|_| resource.message.is_empty()) {
-                resource.message = health.message.join(", ");
-                (resource.error, resource.transitioning) = (health.error, health.transitioning);
-            }
+            let key = [type_name(object), qualified_name(&object.namespace, &object.name)].join("/");
+            by_key.entry(key).or_default().push(Sight {
+                deployment,
+                is_incomplete: status.incomplete_state,
+                object,
+                state,
+                health,
+            });
         }
     }
-    let total = by_key.len();
-    let listed = within_budget(by_key.into_values(), MAX_ROLLUP_BYTES);
-    let omitted = omitted_below.saturating_add(count(total - listed.len()));
+    // Most of a large repository does not fit, and is never described.
+    let listed = within_budget(by_key.values().filter_map(|sights| describe(sights)), MAX_ROLLUP_BYTES);
+    let omitted = omitted_below.saturating_add(count(by_key.len() - listed.len()));
     (listed, omitted)
+}
+
+/// One object in one cluster.
+struct Sight<'a> {
+    deployment: &'a BundleDeployment,
+    is_incomplete: bool,
+    object: &'a ResourceRef,
+    state: ResourceState,
+    health: Option<&'a HealthSummary>,
 }
 
 pub(crate) fn states(
@@ -62,11 +68,29 @@ pub(crate) fn states(
     states
 }
 
-fn describe(object: &ResourceRef) -> RepoResource {
+fn describe(sights: &[Sight<'_>]) -> Option<RepoResource> {
+    let object = sights.first()?.object;
+    let (type_name, id) = (type_name(object), qualified_name(&object.namespace, &object.name));
     let ResourceRef { api_version, kind, namespace, name } = object.clone();
-    let type_name = format!("{}.{}", group_of(&api_version), kind.to_lowercase()).trim_start_matches('.').to_owned();
-    let id = qualified_name(&namespace, &name);
-    RepoResource { api_version, kind, namespace, name, type_name, id, ..RepoResource::default() }
+    let mut resource = RepoResource { api_version, kind, namespace, name, type_name, id, ..RepoResource::default() };
+    for &Sight { deployment, is_incomplete, state, health, .. } in sights {
+        resource.state = resource.state.max(Some(state));
+        let clusters = resource.per_cluster_state.entry(key_of(state)).or_default();
+        resource.incomplete_state |= is_incomplete || clusters.len() == MAX_LISTED;
+        clusters.extend((clusters.len() < MAX_LISTED).then(|| deployment.cluster_id()));
+        if let Some(health) = health.filter(|_| resource.message.is_empty()) {
+            resource.message = health.message.join(", ");
+            (resource.error, resource.transitioning) = (health.error, health.transitioning);
+        }
+    }
+    Some(resource)
+}
+
+fn type_name(object: &ResourceRef) -> String {
+    match (group_of(&object.api_version), object.kind.to_lowercase()) {
+        ("", kind) => kind,
+        (group, kind) => format!("{group}.{kind}"),
+    }
 }
 
 /// `NotReady` is listed under `notReady`.

@@ -148,6 +148,21 @@ fn only_the_first_unready_status_of_a_spec_may_wait() {
 }
 
 #[test]
+fn a_member_that_stays_unready_keeps_no_roll_up_back() {
+    let (stuck, fresh, ready) = (reporting("a", vec![sighting(0, 1)]), deployment("b"), reporting("b", Vec::new()));
+    let may_wait = |shown, members: &[&BundleDeployment]| {
+        bundle_model::status::rollup_grace(
+            Some(&bundle_model::api::Summary { not_ready: shown, ..bundle_model::api::Summary::default() }),
+            &[],
+            members,
+        )
+        .is_some()
+    };
+    assert!(may_wait(0, &[&stuck, &ready]) && may_wait(1, &[&stuck, &fresh]));
+    assert!(!may_wait(1, &[&stuck, &ready]) && !may_wait(1, &[&ready]));
+}
+
+#[test]
 fn an_old_ready_never_speaks_for_a_new_version() {
     let mut deployment = reporting("app", vec![sighting(0, 0)]);
     let is_ready = |observed, deployment: &BundleDeployment| {

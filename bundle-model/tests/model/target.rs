@@ -1,6 +1,6 @@
 use bundle_model::{
     api::{BundleSpec, Cluster, ClusterGroup, Options},
-    target::{deployment_id, options_for},
+    target::{Leaving, Withdrawal, deployment_id, options_for},
 };
 use serde_json::json;
 
@@ -53,4 +53,18 @@ fn a_targets_entry_replaces_the_one_of_the_same_identity() {
 targets: [{clusterName: edge, helm: {valuesFrom: [{configMapKeyRef: {name: a}}, {secretKeyRef: {name: a, key: new}}]}}]";
     let expected = json!([{"secretKeyRef": {"name": "a", "key": "new"}}, {"secretKeyRef": {"name": "b"}}, {"configMapKeyRef": {"name": "a"}}]);
     assert_eq!(json!(options(spec).unwrap().helm.values_from), expected);
+}
+
+#[test]
+fn a_deployment_is_withdrawn_after_its_push_and_a_dismantled_hub_waits_for_nothing() {
+    let (bundle, deployment) = (&typed("{metadata: {}, spec: {}}"), &typed("{metadata: {}, spec: {}}"));
+    let cluster: Cluster = typed("{metadata: {name: local}, spec: {}}");
+    let next = |cluster, is_dismantling, is_push_underway| {
+        Leaving { bundle, deployment, cluster, has_pulse: false, is_dismantling, is_push_underway }.next()
+    };
+    let delete = Withdrawal::Delete { leaves_tombstone: false };
+    assert_eq!(next(Some(&cluster), false, false), delete);
+    assert_eq!(next(Some(&cluster), false, true), Withdrawal::AwaitPush);
+    assert_eq!(next(Some(&cluster), true, true), delete);
+    assert_eq!(next(None, false, false), Withdrawal::AwaitCluster);
 }

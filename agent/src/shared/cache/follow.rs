@@ -23,6 +23,9 @@ const TOLERATED_FAILURES: u32 = 3;
 /// After a 429. The watcher does not pass on `Retry-After`, and this is what the server first asks for.
 const THROTTLED: Duration = Duration::from_secs(1);
 
+/// The watcher gives a list no deadline of its own.
+const PAGE_DEADLINE: Duration = Duration::from_secs(45);
+
 /// A list that is being read.
 struct Listing<V> {
     objects: BTreeMap<Key, Arc<V>>,
@@ -52,14 +55,17 @@ impl<V: PartialEq> Shared<V> {
         };
         let mut events = start();
         loop {
+            let is_listing = self.state.read().heard.is_none();
             let event = tokio::select! {
-                Some(event) = events.next() => event,
-                () = self.stalled.notified() => {
-                    METRICS.count_error(Stage::Watch);
-                    warn!("the watch of {what} has stalled, so they are listed again");
-                    events = start();
-                    continue;
-                }
+                event = events.next() => event,
+                () = self.stalled.notified() => None,
+                () = tokio::time::sleep(PAGE_DEADLINE), if is_listing => None,
+            };
+            let Some(event) = event else {
+                METRICS.count_error(Stage::Watch);
+                warn!("the watch of {what} has stalled, so they are listed again");
+                events = start();
+                continue;
             };
             match event {
                 Ok(Event::Init) => (listing, self.state.write().heard) = (Listing::begin(), None),
@@ -82,7 +88,7 @@ impl<V: PartialEq> Shared<V> {
                     failures += 1;
                     let (code, is_of_list) = (code_of(&error), matches!(error, watcher::Error::InitialListFailed(_)));
                     self.note_failure(&describe(error), failures);
-                    if matches!(code, Some(404 | 500)) && !is_of_list && failures >= TOLERATED_FAILURES {
+                    if matches!(code, Some(403 | 404 | 500 | 503)) && !is_of_list && failures >= TOLERATED_FAILURES {
                         self.break_off();
                         events = start();
                     }

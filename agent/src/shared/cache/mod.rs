@@ -48,6 +48,10 @@ impl<'a, V> Change<'a, V> {
     }
 }
 
+/// Differs after any change to a cache.
+#[derive(PartialEq, Eq)]
+pub struct Stamp(u64, Instant);
+
 type Listener<V> = Box<dyn Fn(&Change<'_, V>) + Send + Sync>;
 
 /// Holds a value for each watched object. The watch ends when this is dropped.
@@ -173,6 +177,11 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
         let state = self.shared.state.read();
         let within = state.objects.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
         within.map(|(_, value)| value.clone()).collect()
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        let state = self.shared.state.read();
+        Stamp(state.version, state.listed_as_of)
     }
 
     pub fn count(&self) -> usize {

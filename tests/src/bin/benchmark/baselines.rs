@@ -25,7 +25,9 @@ pub fn floor(bench: &mut Bench, bundles: usize) -> Result<Duration> {
     });
     let requests = requests.collect::<Result<Vec<_>, _>>()?;
     let applies = stream::iter(requests).map(|request| cluster.client.request_text(request));
-    timed(|| Ok(cluster.runtime.block_on(applies.buffer_unordered(CONNECTIONS).map_ok(drop).try_collect::<()>())?))
+    timed(bench, &namespace, || {
+        Ok(cluster.runtime.block_on(applies.buffer_unordered(CONNECTIONS).map_ok(drop).try_collect::<()>())?)
+    })
 }
 
 pub fn kubectl(bench: &mut Bench, bundles: usize) -> Result<Duration> {
@@ -33,7 +35,9 @@ pub fn kubectl(bench: &mut Bench, bundles: usize) -> Result<Duration> {
     for index in 0..bundles {
         bench.world.sandbox.write(&format!("{namespace}/{index}/objects.yaml"), workload::manifests(index, 1))?;
     }
-    timed(|| cluster.kubectl(&format!("apply --server-side -n {namespace} -R -f {namespace}")).map(drop))
+    timed(bench, &namespace, || {
+        cluster.kubectl(&format!("apply --server-side -n {namespace} -R -f {namespace}")).map(drop)
+    })
 }
 
 /// One release for each bundle.
@@ -51,14 +55,18 @@ pub fn helm(bench: &mut Bench, bundles: usize) -> Result<Duration> {
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(())
     };
-    timed(|| cluster.runtime.block_on(stream::iter(0..bundles).map(install).buffer_unordered(HELMS).try_collect()))
+    timed(bench, &namespace, || {
+        cluster.runtime.block_on(stream::iter(0..bundles).map(install).buffer_unordered(HELMS).try_collect())
+    })
 }
 
 fn audited(bench: &Bench) -> Result<Cluster> {
     Cluster::connect(bench.world.sandbox.clone(), bench.world.agent_kubeconfig.clone())
 }
 
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+fn timed(bench: &Bench, namespace: &str, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
     let start = Instant::now();
-    work().map(|()| start.elapsed())
+    work()?;
+    let took = start.elapsed();
+    bench.remove_namespace(namespace).map(|()| took)
 }

@@ -54,6 +54,11 @@ impl Bench {
         Ok(name)
     }
 
+    /// So that each turn meets the same cluster.
+    pub fn remove_namespace(&self, name: &str) -> Result<()> {
+        self.world.kubectl(&format!("delete namespace {name} --timeout=10m")).map(drop)
+    }
+
     pub fn start_agent(&mut self) -> Result<()> {
         let listen = format!("--webhook-listen=127.0.0.1:{}", self.webhook_port);
         self.world.start_agent(|agent| _ = agent.arg(listen))
@@ -117,18 +122,19 @@ impl Bench {
     {
         let api = Api::<K>::namespaced(self.world.client.clone(), namespace);
         let mut events = watcher(api, watcher::Config::default().fields(&format!("metadata.name={name}"))).boxed();
-        let (runtime, mut is_there) = (&self.world.runtime, false);
+        let runtime = &self.world.runtime;
         while let Some(event) =
             runtime.block_on(events.try_next())?.filter(|event| !matches!(event, watcher::Event::InitDone))
         {
-            is_there |= matches!(event, watcher::Event::InitApply(object) if test(&object));
+            ensure!(
+                !matches!(event, watcher::Event::InitApply(object) if test(&object)),
+                "{name} is there before the start"
+            );
         }
         let (start, mut passes) = (Instant::now(), events.applied_objects().try_filter(|object| ready(test(object))));
         act()?;
-        if !is_there {
-            let passed = runtime.block_on(async { tokio::time::timeout(PATIENCE, passes.try_next()).await });
-            passed.with_context(|| format!("gave up waiting for {name}"))??;
-        }
+        let passed = runtime.block_on(async { tokio::time::timeout(PATIENCE, passes.try_next()).await });
+        passed.with_context(|| format!("gave up waiting for {name}"))??;
         Ok(start.elapsed())
     }
 }

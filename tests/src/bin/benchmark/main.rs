@@ -11,6 +11,7 @@ use std::{fmt::Display, num::NonZeroUsize, path::PathBuf};
 use anyhow::Result;
 use ballast_harness::build_agent;
 use clap::{Parser, ValueEnum};
+use serde_json::json;
 
 use crate::{bench::Bench, samples::Samples};
 
@@ -63,12 +64,14 @@ fn main() -> Result<()> {
         running::soak(bench, pushes.get())?;
     }
     if wants(Part::Running) {
-        let installed = bench.install(MANY, "15s")?;
+        // No poll may give a webhook a head start.
+        let installed = bench.install(MANY, "1h")?;
         running::change_one_file(bench, &installed)?;
-        running::edit_live(bench, &installed)?;
+        bench.world.patch("gitrepo -n fleet-local app", &json!({"spec": {"pollingInterval": null}}))?;
         running::rest(bench)?;
         row("Peak memory through all of that", mebibytes(bench.world.running_agent()?.peak_memory()?));
         running::restart(bench, "Restart")?;
+        running::edit_live(bench, &installed)?;
         running::add_unrelated_secrets(bench, &installed)?;
     }
     Ok(())
@@ -86,7 +89,7 @@ fn install(bench: &mut Bench, bundles: usize, rounds: usize) -> Result<Samples> 
         }
         let audit = bench.world.audit()?;
         ballast.add(bench.install(bundles, "15s")?.took);
-        cpu.add(bench.world.running_agent()?.cpu_time()?);
+        cpu.add(bench.world.running_agent()?.cpu_times()?.iter().sum());
         requests = requests.max(audit.until_at_rest()?.len());
         peak = peak.max(bench.world.running_agent()?.peak_memory()?);
         bench.uninstall()?;

@@ -58,36 +58,42 @@ pub fn edit_live(bench: &Bench, Installed { namespace, .. }: &Installed) -> Resu
 pub fn rest(bench: &Bench) -> Result<()> {
     bench.world.audit()?.until_at_rest()?;
     let (agent, audit) = (bench.world.running_agent()?, bench.world.audit()?);
-    let before = agent.cpu_time()?;
+    let before = agent.cpu_times()?;
     thread::sleep(REST);
-    let share = 100.0 * agent.cpu_time()?.saturating_sub(before).div_duration_f64(REST);
+    let after = agent.cpu_times()?;
+    let [own, polls] = [0, 1].map(|index| 100.0 * after[index].saturating_sub(before[index]).div_duration_f64(REST));
     let others = audit.matching(|request| !request.is_upkeep())?.len();
-    row("At rest", format!("{share:.2}% of a core; {others} requests besides watches, lease and heartbeat"));
+    row(
+        "At rest",
+        format!(
+            "{own:.2}% of a core, and {polls:.2}% in polls of the remote; {others} requests besides watches, lease and heartbeat"
+        ),
+    );
     Ok(())
 }
 
 pub fn restart(bench: &mut Bench, when: &str) -> Result<()> {
     let audit = bench.world.audit()?;
     bench.start_agent()?;
-    let requests = audit.until_at_rest()?;
+    audit.until_at_rest()?;
+    let requests = audit.matching(|request| request.verb != "watch" && !request.is_on("leases"))?;
     let (writes, reads): (Vec<_>, Vec<_>) = requests.into_iter().partition(Request::is_write);
     let lists = reads.iter().filter(|read| read.verb == "list").count();
-    let figures = format!("{} writes, {lists} pages of lists, {} other reads", writes.len(), reads.len() - lists);
+    let written: Vec<&str> = writes.iter().map(|write| write.object_ref.resource.as_str()).collect();
+    let figures = format!("writes to {written:?}, {lists} pages of lists, {} other reads", reads.len() - lists);
     row(when, format!("{figures}; peak {}", mebibytes(bench.world.running_agent()?.peak_memory()?)));
     Ok(())
 }
 
 /// They stay, so this comes last.
 pub fn add_unrelated_secrets(bench: &mut Bench, Installed { namespace, .. }: &Installed) -> Result<()> {
-    let before = bench.world.running_agent()?.peak_memory()?;
+    restart(bench, "Restart after those edits")?;
     for index in 0..UNRELATED_MEGABYTES {
         let secret =
             json!({"metadata": {"name": format!("unrelated-{index}")}, "stringData": {"text": "x".repeat(1_000_000)}});
         bench.world.create(&format!("/api/v1/namespaces/{namespace}/secrets"), &secret)?;
     }
-    let after = bench.world.running_agent()?.peak_memory()?;
-    row("Peak memory before and after 500 MB of other Secrets", format!("{}, {}", mebibytes(before), mebibytes(after)));
-    restart(bench, "Restart among them")
+    restart(bench, "The same among 500 MB of other Secrets")
 }
 
 /// Each push changes one of fifty bundles, and is Ready before the next.
@@ -95,7 +101,8 @@ pub fn soak(bench: &mut Bench, pushes: usize) -> Result<()> {
     const BUNDLES: usize = 50;
     let Installed { repo, .. } = bench.install(BUNDLES, "100ms")?;
     for push in 1..=pushes {
-        bench.time_until_ready(&workload::write_bundle(&repo, push % BUNDLES, push + 1)?.push()?, || Ok(()))?;
+        workload::write_bundle(&repo, push % BUNDLES, push + 1)?.git("commit --all --message=Change")?;
+        bench.time_until_ready(&repo.git("rev-parse HEAD")?, || repo.git("push").map(drop))?;
         if push % pushes.div_ceil(8) == 0 {
             bench.world.audit()?.until_at_rest()?;
             let memory = mebibytes(bench.world.running_agent()?.resident_memory()?);
