@@ -1,18 +1,22 @@
 //! `yaml.overlays`: folders that add to, replace and patch the files of a raw bundle.
 
+use json_patch::{AddOperation, CopyOperation, MoveOperation, PatchOperation, ReplaceOperation};
 use serde_json::Value;
 
-use super::{RenderError, documents, strategic};
+use super::{RenderError, documents_within, strategic};
 use crate::{
     content::Files,
     object::{Lookup, group_of, is_built_in},
     path,
-    yaml::to_yaml_safe_json,
+    yaml::{Room, to_yaml_safe_json},
 };
+
+/// Each is matched against every object of its file.
+const MAX_PATCHES: usize = 1000;
 
 /// Returns a note for each overlay that does not exist.
 pub(super) fn apply(files: &mut Files, overlays: &[String]) -> Result<Vec<String>, RenderError> {
-    let mut notes = Vec::new();
+    let (mut notes, mut room) = (Vec::new(), Room::default());
     for overlay in overlays {
         let folder = path::join("overlays", overlay);
         let layer = files.within(&folder);
@@ -24,7 +28,7 @@ pub(super) fn apply(files: &mut Files, overlays: &[String]) -> Result<Vec<String
             let (within, base) = path::split(name);
             if base.contains("_patch.") {
                 let target = path::join(within, &base.replacen("_patch.", ".", 1));
-                let patched = patch_file(&target, files.get(&target), &path::join(&folder, name), bytes)?;
+                let patched = patch_file(&target, files.get(&target), &path::join(&folder, name), bytes, &mut room)?;
                 files.insert(target, patched.into())?;
             } else {
                 files.insert(name.into(), bytes.into())?;
@@ -34,11 +38,22 @@ pub(super) fn apply(files: &mut Files, overlays: &[String]) -> Result<Vec<String
     Ok(notes)
 }
 
-fn patch_file(target: &str, base: Option<&[u8]>, file: &str, patch: &[u8]) -> Result<String, RenderError> {
+fn patch_file(
+    target: &str,
+    base: Option<&[u8]>,
+    file: &str,
+    patch: &[u8],
+    room: &mut Room,
+) -> Result<String, RenderError> {
     let fault = |problem: String| RenderError::Patch { file: file.into(), problem };
     let base = base.ok_or_else(|| fault(format!("failed to find base file {target} to patch")))?;
-    let mut objects: Vec<Value> = documents(target, base)?.into_iter().map(|document| document.value).collect();
-    for patch in documents(file, patch)? {
+    let mut objects: Vec<Value> =
+        documents_within(target, base, room)?.into_iter().map(|document| document.value).collect();
+    let patches = documents_within(file, patch, room)?;
+    if let Some(excess) = patches.get(MAX_PATCHES) {
+        return Err(fault(format!("line {}: a file may hold at most {MAX_PATCHES} patches", excess.line)));
+    }
+    for patch in patches {
         let is_meant = |object: &Value| {
             ["/kind", "/metadata/name"]
                 .iter()
@@ -48,22 +63,17 @@ fn patch_file(target: &str, base: Option<&[u8]>, file: &str, patch: &[u8]) -> Re
         let object = index.and_then(|index| objects.get_mut(index));
         let object =
             object.ok_or_else(|| fault(format!("{target} has no object for the patch at line {}", patch.line)))?;
-        patch_object(object, patch.value).map_err(fault)?;
+        patch_object(object, patch.value, room).map_err(|problem| fault(format!("line {}: {problem}", patch.line)))?;
     }
     Ok(objects.iter().map(to_yaml_safe_json).collect::<Vec<_>>().join("\n---\n"))
 }
 
-fn patch_object(object: &mut Value, patch: Value) -> Result<(), String> {
+fn patch_object(object: &mut Value, patch: Value, room: &mut Room) -> Result<(), String> {
     match patch {
         Value::Array(_) => {
             let operations: json_patch::Patch =
                 serde_json::from_value(patch).map_err(|_| "it is not a valid JSON patch")?;
-            // A copy into itself doubles the object, and so could exhaust memory in a few lines.
-            let copies = operations.iter().filter(|step| matches!(step, json_patch::PatchOperation::Copy(_))).count();
-            if copies > 8 {
-                return Err("it has more than 8 copy operations".into());
-            }
-            json_patch::patch(object, &operations).map_err(|error| error.to_string())
+            operations.iter().try_for_each(|operation| operate(object, operation, room))
         }
         Value::Object(_) if is_built_in(group_of(object.text("/apiVersion"))) => strategic::merge(object, &patch),
         Value::Object(_) => {
@@ -72,4 +82,22 @@ fn patch_object(object: &mut Value, patch: Value) -> Result<(), String> {
         }
         _ => Err("a patch must be a mapping or a list".into()),
     }
+}
+
+/// A copy into itself doubles an object and its depth, so a few lines could exhaust the memory or the stack.
+fn operate(object: &mut Value, operation: &PatchOperation, room: &mut Room) -> Result<(), String> {
+    let placed = match operation {
+        PatchOperation::Add(AddOperation { value, .. }) | PatchOperation::Replace(ReplaceOperation { value, .. }) => {
+            Some(value)
+        }
+        PatchOperation::Copy(CopyOperation { from, .. }) | PatchOperation::Move(MoveOperation { from, .. }) => {
+            object.pointer(from.as_str())
+        }
+        PatchOperation::Remove(_) | PatchOperation::Test(_) => None,
+    };
+    if let Some(value) = placed {
+        room.place(value, operation.path().count()).map_err(|problem| problem.to_string())?;
+    }
+    json_patch::patch(object, std::slice::from_ref(operation))
+        .map_err(|error| format!("the operation on {} failed: {}", error.path, error.kind))
 }

@@ -4,6 +4,9 @@ use serde_json::{Map, Value};
 
 use crate::object::Lookup;
 
+/// Merging takes time in the square of this.
+const MAX_ITEMS: usize = 2000;
+
 const BY_NAME: [&str; 10] = [
     "containers",
     "env",
@@ -95,6 +98,9 @@ impl Merger<'_> {
             ListRule::Union => None,
             _ => return Ok(changes.iter().filter(|change| !is_marker(change)).cloned().collect()),
         };
+        if items.len() + changes.len() > MAX_ITEMS {
+            return Err(format!("{field} has more than {MAX_ITEMS} items to merge"));
+        }
         let identity = |item: &Value| key.map_or(Some(item), |key| item.get(key)).cloned();
         let original: Vec<Option<Value>> = items.iter().map(identity).collect();
         let mut patched = Vec::new();

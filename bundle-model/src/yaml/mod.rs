@@ -181,16 +181,11 @@ impl<'a> Reader<'a> {
     }
 
     fn charge(&mut self, copy: &Value, depth: usize) -> Result<(), YamlError> {
-        let (bytes, height) = measure(copy);
-        self.copied += bytes;
+        self.copied += measure(copy).0;
         if self.copied > MAX_ALIAS_BYTES {
             return Err(self.fail(Problem::TooManyAliases));
         }
-        if depth + height > MAX_DEPTH {
-            Err(self.fail(Problem::TooDeep))
-        } else {
-            self.take_room(room::whole_size(copy))
-        }
+        self.room.place(copy, depth).map_err(|problem| self.fail(problem))
     }
 
     fn take_room(&mut self, bytes: usize) -> Result<(), YamlError> {

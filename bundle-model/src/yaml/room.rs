@@ -3,6 +3,8 @@
 
 use serde_json::Value;
 
+use super::{MAX_DEPTH, Problem, measure};
+
 pub(super) const MAX_BYTES: usize = 256 << 20;
 const NODE: usize = size_of::<Value>();
 /// The least that a mapping allocates: one node of a B-tree, with places for eleven entries.
@@ -21,6 +23,14 @@ impl Default for Room {
 impl Room {
     pub(super) fn take(&mut self, bytes: usize) -> Option<()> {
         self.0.checked_sub(bytes).map(|left| self.0 = left)
+    }
+
+    /// Makes room for a copy of a value, this many levels down in a document.
+    pub(crate) fn place(&mut self, value: &Value, depth: usize) -> Result<(), Problem> {
+        if depth + measure(value).1 > MAX_DEPTH {
+            return Err(Problem::TooDeep);
+        }
+        self.take(whole_size(value)).ok_or(Problem::TooLarge)
     }
 
     /// What would be left after this JSON, judged without reading it; or the line at which nothing is.
@@ -50,7 +60,7 @@ pub(super) fn own_size(value: &Value) -> usize {
     }
 }
 
-pub(super) fn whole_size(value: &Value) -> usize {
+fn whole_size(value: &Value) -> usize {
     own_size(value)
         + match value {
             Value::Array(items) => items.iter().map(whole_size).sum(),

@@ -143,3 +143,23 @@ fn overlays_add_replace_and_patch_in_order() {
         "overlays/lost/b_patch.yaml: failed to find base file b.yaml to patch"
     );
 }
+
+#[test]
+fn a_patch_cannot_take_unbounded_memory_stack_or_time() {
+    let nest = format!("{}{{}}{}", "{a: ".repeat(60), "}".repeat(60));
+    let inside = format!("/x{}/a", "/a".repeat(60));
+    let doubling: Vec<String> = (0..18).map(|n| format!("[{{op: copy, from: '', path: /copy-{n}}}]")).collect();
+    let after_nests = |step: String| format!("{{x: {nest}, z: {nest}}}\n---\n[{{path: {inside}, {step}}}]");
+    for (patch, problem) in [
+        (doubling.join("\n---\n"), "more than 256 MiB of memory"),
+        (after_nests(format!("op: add, value: {nest}")), "more than 110 levels"),
+        (after_nests("op: copy, from: /z".into()), "more than 110 levels"),
+        (after_nests("op: move, from: /z".into()), "more than 110 levels"),
+        ("data: {k: v}\n---\n".repeat(1001), "at most 1000 patches"),
+        (format!("env: [{}]", "{name: a},".repeat(2001)), "env has more than 2000 items"),
+    ] {
+        let named = files(&[("a.yaml", &config_map("a")), ("overlays/one/a_patch.yaml", &patch)]);
+        let error = Plan::of("app", "", named, &typed("yaml: {overlays: [one]}")).err().unwrap().to_string();
+        assert!(error.starts_with("overlays/one/a_patch.yaml: line ") && error.contains(problem), "{error}");
+    }
+}
