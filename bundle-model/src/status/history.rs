@@ -25,6 +25,8 @@ pub(super) fn advance(status: &GitRepoStatus, now: &str) -> Vec<PastCommit> {
     if let Some(head) = history.first_mut().filter(|head| is_about_it && head.outcome != Outcome::Ready) {
         let (outcome, cause) = match status.failure.as_str() {
             "" if is_ready(status) => (Outcome::Ready, String::new()),
+            // A pause or a retry hides the error, and mends nothing.
+            "" if head.outcome == Outcome::Failed => return history,
             "" => (Outcome::Progressing, String::new()),
             cause => (Outcome::Failed, clip(cause, MAX_CAUSE)),
         };
