@@ -28,7 +28,7 @@ pub fn add_routers(world: &World) -> Result<()> {
         loose_crd("gateway.networking.k8s.io", "v1", "HTTPRoute"),
     ];
     world.apply(&crds.join("\n"))?;
-    world.kubectl("wait --for=condition=Established crd --all").map(drop)
+    world.await_definitions()
 }
 
 pub const VIRTUAL_SERVICE: &str = "

@@ -152,7 +152,7 @@ fn argos_kinds_are_converted_only_where_the_cluster_does_not_serve_them() -> Res
     )?;
 
     world.apply(&loose_crd("argoproj.io", "v1alpha1", "Rollout"))?;
-    world.kubectl("wait --for=condition=Established crd --all")?;
+    world.await_definitions()?;
     publish(&world, "other", &[("fleet.yaml", "namespace: other"), ("web.yaml", &argo(json!({})))])?;
     let status = world.await_deployment("other", |_, status| !status.resources.is_empty())?;
     assert_eq!(status.resources[0].object.api_version, "argoproj.io/v1alpha1");

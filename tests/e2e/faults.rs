@@ -176,7 +176,7 @@ spec:
 fn a_broken_api_a_rejecting_webhook_or_a_lost_crd_stops_only_the_bundle_that_needs_it() -> Result<()> {
     let mut world = World::without_agent(Path::new(BINARY))?;
     world.apply(&documents(&[BROKEN_API, WIDGET_CRD]))?;
-    world.kubectl("wait --for=condition=Available=false apiservice v1.broken.example.com")?;
+    wait_for("the API", || world.kubectl("wait --for=condition=Available=false apiservice v1.broken.example.com"))?;
     world.start_agent(|_| {})?;
     let guarded = |value| config_map("guarded", value).replace("  name:", "  labels: {guarded: 'true'}\n  name:");
     let files = [
@@ -246,6 +246,19 @@ fn a_download_that_is_cut_short_deploys_no_part_and_a_killed_agent_leaves_no_fil
     server.truncate_packs(false);
     world.await_ready("app", &second)?;
 
+    // A fetch leaves out the files that are stored when it starts. They may be collected before it ends.
+    let slow = WebServer::start(&world)?;
+    slow.delay_downloads(Duration::MAX);
+    let spec = json!({"caBundle": slow.ca_bundle(), "targetNamespace": "twin"});
+    world.add_repo("twin", &format!("{}app", slow.url), spec)?;
+    wait_for("the fetch to start", || slow.visits().pop().context("nobody has called"))?;
+    let content = world.kubectl("get bundle -n fleet-local app -o jsonpath={.spec.contentsId}")?;
+    world.kubectl("delete gitrepo -n fleet-local app --timeout=60s")?;
+    world.await_absent(&format!("/api/v1/namespaces/fleet-local/secrets/{content}-0"))?;
+    slow.delay_downloads(Duration::ZERO);
+    world.await_ready("twin", &second)?;
+    assert!(!world.running_agent()?.log().contains("ErrApplied"));
+
     let left_behind = world.sandbox.write("ballast-scratch-left/pack", "")?;
     let in_use = world.sandbox.write("ballast-scratch-used/pack", "")?;
     let lock = std::fs::File::open(in_use.parent().unwrap())?;
@@ -261,7 +274,7 @@ fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes()
     world.start_agent(|agent| _ = agent.arg("--git-timeout=10m"))?;
     let (server, repo) = (WebServer::start(&world)?, world.git.create("app")?);
     world.publish_chart("web", "1.0.0")?;
-    server.delay_charts(Duration::MAX);
+    server.delay_downloads(Duration::MAX);
     let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
     repo.write("a/fleet.yaml", format!("helm: {{repo: '{}files', chart: web}}", server.url))?;
     repo.write("git/fleet.yaml", format!("helm: {{chart: 'git::http://{}/charts//web'}}", silent.local_addr()?))?;
@@ -276,8 +289,19 @@ fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes()
     assert_eq!((display.state.as_str(), display.error), ("GitUpdating", false));
 
     // From now on the chart is too slow for any poll, and its neighbour fails at once.
-    server.delay_charts(Duration::from_secs(6));
+    server.delay_downloads(Duration::from_secs(6));
     world.await_field("configmap/app-a-web", "/data/value", "1.0.0")?;
     await_repo_error(&world, "app", "Connection refused")?;
-    world.await_ready("app", &repo.remove("git")?.push()?).map(drop)
+    world.await_ready("app", &repo.remove("git")?.push()?)?;
+    assert!(!world.running_agent()?.log().contains("ErrApplied"));
+
+    // A download that is no longer wanted ends with its fetch, long before helm would give up.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    repo.write("a/fleet.yaml", format!("helm: {{repo: 'http://{}', chart: web}}", silent.local_addr()?))?.push()?;
+    silent.set_nonblocking(true)?;
+    let next_download = || wait_for("a download", || Ok(silent.accept()?.0));
+    let (_hurried, mut patient) = (next_download()?, next_download()?);
+    world.kubectl("delete gitrepo -n fleet-local app --timeout=60s")?;
+    patient.set_read_timeout(Some(Duration::from_mins(1)))?;
+    std::io::copy(&mut patient, &mut std::io::sink()).map(drop).context("helm is still connected")
 }

@@ -132,6 +132,11 @@ impl Cluster {
         })
     }
 
+    /// `kubectl wait` fails on a CRD so new that it has no conditions yet.
+    pub fn await_definitions(&self) -> Result<()> {
+        wait_for("the CRDs to be established", || self.kubectl("wait --for=condition=Established crd --all")).map(drop)
+    }
+
     /// The API path of a bundle's BundleDeployment in the agent's own cluster.
     pub fn deployment_path(bundle: &str) -> String {
         format!("{FLEET}/{}/bundledeployments/{bundle}", names::cluster_namespace("fleet-local", "local"))

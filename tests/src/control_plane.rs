@@ -114,7 +114,7 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>, definitions: &str) -> Result<(Cluste
     api_server.start(sandbox, &cluster)?;
     if seed.is_none() {
         cluster.kubectl_with("create --validate=false", definitions)?;
-        cluster.kubectl("wait --for=condition=Established crd --all --timeout=2m")?;
+        cluster.await_definitions()?;
         let snapshot = etcd.snapshot()?;
         SEED.get_or_init(|| (definitions.into(), snapshot));
     }

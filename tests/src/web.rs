@@ -64,7 +64,7 @@ struct Rules {
     app: (u64, u64),
     visits: Vec<Visit>,
     truncates: bool,
-    chart_delay: Duration,
+    delay: Duration,
 }
 
 impl WebServer {
@@ -116,8 +116,8 @@ impl WebServer {
     }
 
     /// It also applies to the requests that are waiting.
-    pub fn delay_charts(&self, delay: Duration) {
-        self.site.rules().chart_delay = delay;
+    pub fn delay_downloads(&self, delay: Duration) {
+        self.site.rules().delay = delay;
     }
 
     pub fn visits(&self) -> Vec<Visit> {
@@ -208,11 +208,11 @@ async fn serve(
     if site.rules().authorization.as_ref().is_some_and(|wanted| Some(wanted) != authorization.as_ref()) {
         return reply(StatusCode::UNAUTHORIZED, WWW_AUTHENTICATE, "Basic realm=\"private\"");
     }
+    let asked = Instant::now();
+    while asked.elapsed() < site.rules().delay {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
     if let Some(name) = path.strip_prefix("/files/").filter(|name| !name.contains('/')) {
-        let asked = Instant::now();
-        while asked.elapsed() < site.rules().chart_delay {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
         return Ok(Response::new(
             fs::read(sandbox.folder().join("files").join(name)).map_err(|_| StatusCode::NOT_FOUND)?.into(),
         ));

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpgid};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::Command,
@@ -66,13 +67,15 @@ pub fn command(program: &Path, folder: &Path) -> Command {
     command
 }
 
-/// Returns what the child printed. It is killed at the deadline, or when this future is dropped.
+/// Returns what the child printed. It is killed at the deadline, or when this future is dropped, and so is any
+/// process group that it leads.
 pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<Vec<u8>, ProcessError> {
     // Go then collects its garbage well before the cap, and starts no thread, with its stack, for each core of the node.
     command.env("GOMEMLIMIT", format!("{}MiB", bounds.mebibytes / 2)).env("GOMAXPROCS", "2");
     let mut child = command.spawn()?;
+    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     #[cfg(target_os = "linux")]
-    cap_memory(&child, bounds.mebibytes);
+    cap_memory(group.0, bounds.mebibytes);
     let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -94,7 +97,10 @@ pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<V
     };
     let finished = async {
         let ((), output, errors) = tokio::try_join!(feed, output, errors)?;
-        match child.wait().await? {
+        let status = child.wait().await?;
+        // A child that ended by itself has waited for its own children.
+        group.0.take_if(|_| status.code().is_some());
+        match status {
             status if status.success() => Ok(output),
             status if errors.trim().is_empty() => Err(ProcessError::Failed(status.to_string())),
             _ if OUT_OF_MEMORY.iter().any(|sign| errors.to_lowercase().contains(sign))
@@ -108,12 +114,24 @@ pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<V
     tokio::time::timeout(bounds.time, finished).await.map_err(|_| ProcessError::Timeout(bounds.time))?
 }
 
+/// The process group of a child, if it has one of its own. It is killed when this is dropped.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.filter(|leader| kill_process_group(*leader, Signal::KILL).is_ok()) {
+            // In a container the agent is the first process, so the orphans are its to collect.
+            let _ = std::thread::Builder::new().spawn(move || while waitpgid(leader, WaitOptions::empty()).is_ok() {});
+        }
+    }
+}
+
 /// Without this, one template could have the kernel kill the whole pod.
 #[cfg(target_os = "linux")]
-fn cap_memory(child: &tokio::process::Child, mebibytes: u32) {
-    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+fn cap_memory(child: Option<Pid>, mebibytes: u32) {
+    use rustix::process::{Resource, Rlimit, prlimit};
     let bytes = Some(u64::from(mebibytes) << 20);
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+    if let Some(pid) = child {
         // It fails if the child has ended, or has inherited a lower cap.
         let _ = prlimit(Some(pid), Resource::Data, Rlimit { current: bytes, maximum: bytes });
     }

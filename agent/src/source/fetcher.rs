@@ -83,6 +83,8 @@ impl Fetcher {
     async fn run(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
         let folder = Scratch::new()?;
         let mut command = process::command(&env::current_exe()?, folder.path());
+        // So that a helm that it runs ends with it.
+        command.process_group(0);
         let trust = if request.effort == Effort::Glance { trust::configure_lightly } else { trust::configure };
         trust(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
         let output = process::run(

@@ -123,6 +123,8 @@ impl Source {
             },
             Err(error) => Err(error.to_string()),
         };
+        // A fetch leaves out what was stored when it began. If that has been collected since, it must be repeated.
+        poll.scan.take_if(|scan| !is_stored(scan));
         (poll.version, poll.webhook, poll.credentials) = (version_of(repo), webhook, Some(credentials));
         if poll.failure.is_some() || outcome.is_err() {
             poll.compared_with = None;
@@ -133,7 +135,7 @@ impl Source {
             super::collect_soon(&self.chores, &key.namespace);
             METRICS.count_error(Stage::Fetch);
         }
-        poll.next = if poll.failure.is_some() || poll.scan.as_ref().is_some_and(|scan| scan.gap.is_some()) {
+        poll.next = if poll.failure.is_some() || poll.scan.as_ref().is_none_or(|scan| scan.gap.is_some()) {
             Some(Instant::now() + poll.backoff.next_delay().min(interval))
         } else {
             poll.backoff = retry_backoff();

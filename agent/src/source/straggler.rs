@@ -23,7 +23,8 @@ pub struct Straggler {
 impl Straggler {
     /// The GitRepo gets a pass when it has ended.
     pub fn start(source: Arc<Source>, repo: Key, poll: Request) -> Self {
-        let request = Request { effort: Effort::Patient, known_commit: None, ..poll };
+        // What is stored now may be collected before it ends.
+        let request = Request { effort: Effort::Patient, known_commit: None, stored: [].into(), ..poll };
         let (sender, outcome) = oneshot::channel();
         let task = tokio::spawn(async move {
             if sender.send(source.fetcher.fetch(&request).await).is_ok() {
