@@ -42,7 +42,7 @@ fn await_fault(proxy: &Proxy, fault: Fault) -> Result<()> {
 }
 
 #[test]
-fn a_passing_fault_is_no_error_and_a_hanging_bundle_holds_up_no_other() -> Result<()> {
+fn a_passing_fault_is_no_error_and_hanging_bundles_hold_up_no_other() -> Result<()> {
     let (world, proxy) = proxied()?;
     let repo = two_bundles(&world)?;
 
@@ -67,12 +67,17 @@ fn a_passing_fault_is_no_error_and_a_hanging_bundle_holds_up_no_other() -> Resul
     world.await_deployment("app-a", |_, status| !is_blind(status))?;
 
     proxy.inject(|call| writes_to("cm-")(call).then_some(Fault::Stall));
-    repo.write("a/many.yaml", config_maps(40, "1"))?.push()?;
-    await_fault(&proxy, Fault::Stall)?;
+    for n in 0..5 {
+        repo.write(&format!("{n}/fleet.yaml"), "")?;
+        repo.write(&format!("{n}/many.yaml"), config_maps(16, "1").replace("cm-", &format!("cm-{n}-")))?;
+    }
+    repo.push()?;
+    let hanging = || proxy.requests().into_iter().filter(writes_to("cm-")).count();
+    wait_for("each bundle to hang", || (hanging() >= 5 * 8).then_some(()).context("some have yet to"))?;
     repo.write("b/b.yaml", config_map("b", "2"))?.push()?;
     world.await_field("configmap/b", "/data/value", "2")?;
     world.await_state("app-b", Ready)?;
-    assert_eq!(proxy.requests().into_iter().filter(writes_to("cm-")).count(), 8, "none has even timed out");
+    assert_eq!(hanging(), 5 * 8, "none has even timed out");
     Ok(())
 }
 

@@ -36,7 +36,7 @@ fn each_limit_is_named_and_harms_no_other_bundle() -> Result<()> {
     let chart = |name, content: Vec<u8>| vec![("Chart.yaml", CHART.into()), (name, content)];
     let template = |text: &str| chart("templates/it.yaml", text.into());
     let cases = [
-        (file("it.yaml", " ".repeat(65 << 20)), "files or 64 MiB"),
+        (file("it.yaml", " ".repeat(65 << 20)), "it.yaml\": with this, the bundle's files take more than 64 MiB"),
         (file("fleet.yaml", "#".repeat(5 << 20)), "may not be larger than 4 MiB"),
         (file("it.yaml", config_maps(10_001, "1")), "more than 10000 objects"),
         (file("it.yaml", format!("a: {}{}", "[".repeat(200), "]".repeat(200))), "nested more than 110 levels deep"),
@@ -70,4 +70,25 @@ fn each_limit_is_named_and_harms_no_other_bundle() -> Result<()> {
     await_repo_error(&world, "app", "more than 200000 files and folders")?;
     assert_eq!(world.uid("configmap/kept"), uid);
     Ok(())
+}
+
+#[test]
+fn endless_renders_leave_a_renderer_free_and_end_when_git_drops_them() -> Result<()> {
+    let mut world = World::without_agent(BINARY.as_ref())?;
+    world.start_agent(|agent| _ = agent.arg("--render-timeout=10m"))?;
+    let repo = world.git.create("app")?;
+    let chart = |name: &str, template: &str| {
+        repo.write(&format!("{name}/fleet.yaml"), "")?.write(&format!("{name}/Chart.yaml"), CHART)?;
+        repo.write(&format!("{name}/templates/it.yaml"), template)
+    };
+    let endless = "{{ $all := until 9999 }}{{ range $all }}{{ range $all }}{{ range $all }}{{ end }}{{ end }}{{ end }}";
+    chart("mended", endless)?;
+    chart("removed", endless)?.push()?;
+    world.add_repo("app", &repo.url, json!({}))?;
+    for bundle in ["mended", "removed"] {
+        world.running_agent()?.await_log(&format!("waiting for a renderer bundle=\"app-{bundle}\""))?;
+    }
+    chart("healthy", &config_map("healthy", "1"))?.push()?;
+    world.await_field("configmap/healthy", "/data/value", "1")?;
+    world.await_ready("app", &chart("mended", &config_map("mended", "1"))?.remove("removed")?.push()?).map(drop)
 }

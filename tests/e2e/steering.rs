@@ -138,6 +138,6 @@ fn kubectl_wait_is_never_satisfied_by_the_revision_before() -> Result<()> {
     }
     world
         .cli("status")?
-        .expect(0, &["the agent has not acted on its latest spec yet", "warning: no agent has run for"])
+        .expect(0, &["the agent has yet to finish with its latest spec", "warning: no agent has run for"])
         .map(drop)
 }

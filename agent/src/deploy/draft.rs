@@ -1,7 +1,7 @@
 //! From a version's files to its objects, with the cluster as the bundle's account sees it.
 
 use bundle_model::{
-    api::{Options, keys},
+    api::{BundleDeployment, Options, keys},
     blob::BlobKind,
     content::Files,
     deploy::{Inventory, continues_release},
@@ -10,13 +10,15 @@ use bundle_model::{
     target::content_name,
     values::Inputs,
 };
+use tracing::info;
 
 use super::{Discovery, error::DeployError, pass::Pass};
 use crate::{
-    render::{Job, Output, Renderer, View},
+    render::{Job, Output, Renderer, SLOW, View},
     shared::{
         api::{Key, Kube},
         blobs, off_thread,
+        store::is_deleted,
     },
 };
 
@@ -43,7 +45,20 @@ impl Pass<'_> {
             options,
             inventory: &self.inventory,
         };
-        drafter.draft(plan, inputs).await
+        tokio::select! {
+            drafted = drafter.draft(plan, inputs) => drafted,
+            () = self.slow_and_unwanted() => Err(DeployError::Superseded),
+        }
+    }
+
+    /// A revert must not wait for the render that it reverts. Quick ones finish, or steady pushes would starve them all.
+    async fn slow_and_unwanted(&self) {
+        tokio::time::sleep(SLOW).await;
+        info!(bundle = self.bundle, "still rendering, or waiting for a renderer");
+        let has_moved_on = |now: Option<&BundleDeployment>| {
+            now.is_none_or(|now| is_deleted(now) || now.spec.deployment_id != self.deployment.spec.deployment_id)
+        };
+        self.deployer.upstream.deployments.until_entry(&Key::of(&*self.deployment), has_moved_on).await;
     }
 
     async fn plan(&self) -> Result<Plan, DeployError> {

@@ -70,6 +70,8 @@ pub enum DeployError {
     Final(String),
     #[error("{0} changed while it was being checked")]
     Moved(Box<ObjectId>),
+    #[error("this version is no longer wanted")]
+    Superseded,
     #[error(transparent)]
     Api(#[from] ApiError),
 }
@@ -113,7 +115,7 @@ impl Setback for DeployError {
     fn is_stale(&self) -> bool {
         match self {
             Self::Api(cause) | Self::Namespace { cause, .. } => cause.is_conflict(),
-            other => matches!(other, Self::Moved(_)),
+            other => matches!(other, Self::Moved(_) | Self::Superseded),
         }
     }
 }

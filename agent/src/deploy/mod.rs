@@ -68,7 +68,7 @@ use crate::shared::{
 };
 
 const WORKERS: usize = 32;
-/// A quarter of the requests that may be in flight, so that one slow bundle cannot take them all.
+/// A quarter of the requests that may be in flight, so that one large bundle cannot take them all.
 const REQUESTS_PER_BUNDLE: usize = 8;
 
 pub struct Settings {

@@ -1,6 +1,7 @@
 //! Carries out a render's [`Plan`] with the real `helm` and `kustomize`, for the agent and for `ballast render`.
 
 mod tool;
+mod turns;
 mod window;
 
 use bundle_model::{
@@ -9,9 +10,10 @@ use bundle_model::{
     values::Inputs,
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
-use tokio::{process::Command, sync::Semaphore};
+use tokio::process::Command;
 
-use self::{tool::Tool, window::Window};
+pub use self::turns::SLOW;
+use self::{tool::Tool, turns::Turns, window::Window};
 use crate::shared::{
     api::{ApiError, Kube},
     off_thread,
@@ -33,7 +35,7 @@ pub enum RendererError {
 
 pub struct Renderer {
     bounds: Bounds,
-    places: Semaphore,
+    turns: Turns,
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +65,7 @@ pub struct Output {
 
 impl Renderer {
     pub fn new(bounds: Bounds, renderers: usize) -> Self {
-        Self { bounds, places: Semaphore::new(renderers) }
+        Self { bounds, turns: Turns::new(renderers) }
     }
 
     pub async fn draft(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
@@ -73,7 +75,11 @@ impl Renderer {
             }
             other => other,
         };
-        let Output { mut draft, refusal } = self.run(plan, job).await.map_err(redact)?;
+        let Output { mut draft, refusal } = if plan.chart.is_none() && plan.kustomization.is_none() {
+            Output { draft: plan.draft, refusal: None }
+        } else {
+            self.turns.take(|| self.run(plan.clone(), job)).await.map_err(redact)?
+        };
         draft.manifests.iter_mut().for_each(|manifest| job.inputs.mark(manifest));
         draft.manifests.extend_from_slice(&job.inputs.copies);
         Ok(Output { draft, refusal: refusal.map(redact) })
@@ -82,10 +88,6 @@ impl Renderer {
     async fn run(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
         let Plan { mut files, mut draft, chart, skips_schema, kustomization } = plan;
         let mut refusal = None;
-        if chart.is_none() && kustomization.is_none() {
-            return Ok(Output { draft, refusal });
-        }
-        let _place = self.places.acquire().await;
         if let Some(folder) = &chart {
             let tool = Tool::prepare("helm", files.clone(), self.bounds).await?;
             let mut output = Helm { tool, folder, skips_schema, job }.render().await?;

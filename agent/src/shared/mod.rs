@@ -24,6 +24,7 @@ pub mod tombstones;
 use std::{collections::BTreeMap, io, sync::Arc, time::SystemTime};
 
 use futures::{FutureExt, StreamExt, stream};
+use tokio::sync::Semaphore;
 
 /// The time, as statuses write it.
 pub fn now() -> String {
@@ -40,8 +41,16 @@ pub fn random_token() -> io::Result<String> {
     Ok(bundle_model::digest::hex(&bytes))
 }
 
-/// Runs work that may take a while, such as compressing, off the threads that keep watches and the lease going.
+/// Runs heavy work, such as parsing or compressing, off the threads that keep watches and the lease going.
+/// Little runs at once, since the limits on memory are for each bundle.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    static PLACES: Semaphore = Semaphore::const_new(3);
+    let place = PLACES.acquire().await;
+    unblock(move || (work(), place).0).await
+}
+
+/// The same for work that mostly waits, and so has no bound here.
+pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),

@@ -75,7 +75,7 @@ pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<V
     let mut child = command.spawn()?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     #[cfg(target_os = "linux")]
-    cap_memory(group.0, bounds.mebibytes);
+    group.0.into_iter().for_each(|child| cap(child, bounds));
     let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -126,14 +126,15 @@ impl Drop for Group {
     }
 }
 
-/// Without this, one template could have the kernel kill the whole pod.
+/// Without this, one template could have the kernel kill the whole pod, or spin on after the agent was killed.
 #[cfg(target_os = "linux")]
-fn cap_memory(child: Option<Pid>, mebibytes: u32) {
+fn cap(child: Pid, bounds: Bounds) {
     use rustix::process::{Resource, Rlimit, prlimit};
-    let bytes = Some(u64::from(mebibytes) << 20);
-    if let Some(pid) = child {
+    // More than a child with two threads can use before its deadline.
+    let seconds = bounds.time.as_secs().saturating_mul(2).saturating_add(5);
+    for (resource, most) in [(Resource::Data, u64::from(bounds.mebibytes) << 20), (Resource::Cpu, seconds)] {
         // It fails if the child has ended, or has inherited a lower cap.
-        let _ = prlimit(Some(pid), Resource::Data, Rlimit { current: bytes, maximum: bytes });
+        let _ = prlimit(Some(child), resource, Rlimit { current: Some(most), maximum: Some(most) });
     }
 }
 

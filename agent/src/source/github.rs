@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::trust;
-use crate::shared::off_thread;
+use crate::shared::unblock;
 
 /// GitHub's tokens last an hour.
 const RENEW_AFTER: Duration = Duration::from_mins(50);
@@ -45,7 +45,7 @@ impl Token {
             token: String,
         }
 
-        off_thread(move || {
+        unblock(move || {
             let request =
                 trust::client(&access, TIMEOUT).post(&app.token_url).header("accept", "application/vnd.github+json");
             let proof = assertion(&app).ok_or(TokenError::Key)?;

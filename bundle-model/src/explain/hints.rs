@@ -15,7 +15,7 @@ impl ScanError {
             Self::Pull { .. } => {
                 "check helm.repo, helm.chart and helm.version; for a private chart use `ballast diff`, which has the GitRepo's credentials"
             }
-            Self::TooManyCharts(_) | Self::TooLarge(_) => {
+            Self::TooManyCharts(_) | Self::TooLarge(_) | Self::TooManyFiles(_) => {
                 "split the bundle, or list what it does not need in .fleetignore"
             }
             Self::OptionsTooLarge(_) => "put large data in a file of the chart",

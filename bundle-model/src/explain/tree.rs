@@ -154,7 +154,10 @@ impl Survey<'_> {
         }
         let current =
             deployment.status.as_ref().filter(|it| Some(it.observed_generation) == deployment.metadata.generation);
-        let Some(status) = current else { return Node { causes: vec![UNSEEN.into()], ..node } };
+        let Some(status) = current else {
+            let cause = if deployment.metadata.deletion_timestamp.is_some() { "it is being removed" } else { UNSEEN };
+            return Node { causes: vec![cause.into()], ..node };
+        };
 
         let told = [ConditionType::Deployed, ConditionType::Monitored].map(|kind| message(kind, &status.conditions));
         node.causes = told.into_iter().flatten().dedup().collect();
@@ -190,7 +193,7 @@ impl Survey<'_> {
     }
 }
 
-const UNSEEN: &str = "the agent has not acted on its latest spec yet";
+const UNSEEN: &str = "the agent has yet to finish with its latest spec";
 
 impl Node {
     /// A node in the state of its worst child.

@@ -8,15 +8,23 @@ use crate::{
     content::Files,
     object::{Lookup, group_of, is_built_in},
     path,
-    yaml::{Room, to_yaml_safe_json},
+    yaml::{Room, to_yaml_safe_json, whole_size},
 };
 
 /// Each is matched against every object of its file.
 const MAX_PATCHES: usize = 1000;
+const MAX_COPIED_BYTES: usize = 16 << 20;
+
+/// What the patches of one bundle have used.
+#[derive(Default)]
+struct Spent {
+    room: Room,
+    copied: usize,
+}
 
 /// Returns a note for each overlay that does not exist.
 pub(super) fn apply(files: &mut Files, overlays: &[String]) -> Result<Vec<String>, RenderError> {
-    let (mut notes, mut room) = (Vec::new(), Room::default());
+    let (mut notes, mut spent) = (Vec::new(), Spent::default());
     for overlay in overlays {
         let folder = path::join("overlays", overlay);
         let layer = files.within(&folder);
@@ -28,7 +36,7 @@ pub(super) fn apply(files: &mut Files, overlays: &[String]) -> Result<Vec<String
             let (within, base) = path::split(name);
             if base.contains("_patch.") {
                 let target = path::join(within, &base.replacen("_patch.", ".", 1));
-                let patched = patch_file(&target, files.get(&target), &path::join(&folder, name), bytes, &mut room)?;
+                let patched = patch_file(&target, files.get(&target), &path::join(&folder, name), bytes, &mut spent)?;
                 files.insert(target, patched.into())?;
             } else {
                 files.insert(name.into(), bytes.into())?;
@@ -43,13 +51,13 @@ fn patch_file(
     base: Option<&[u8]>,
     file: &str,
     patch: &[u8],
-    room: &mut Room,
+    spent: &mut Spent,
 ) -> Result<String, RenderError> {
     let fault = |problem: String| RenderError::Patch { file: file.into(), problem };
     let base = base.ok_or_else(|| fault(format!("failed to find base file {target} to patch")))?;
     let mut objects: Vec<Value> =
-        documents_within(target, base, room)?.into_iter().map(|document| document.value).collect();
-    let patches = documents_within(file, patch, room)?;
+        documents_within(target, base, &mut spent.room)?.into_iter().map(|document| document.value).collect();
+    let patches = documents_within(file, patch, &mut spent.room)?;
     if let Some(excess) = patches.get(MAX_PATCHES) {
         return Err(fault(format!("line {}: a file may hold at most {MAX_PATCHES} patches", excess.line)));
     }
@@ -63,17 +71,17 @@ fn patch_file(
         let object = index.and_then(|index| objects.get_mut(index));
         let object =
             object.ok_or_else(|| fault(format!("{target} has no object for the patch at line {}", patch.line)))?;
-        patch_object(object, patch.value, room).map_err(|problem| fault(format!("line {}: {problem}", patch.line)))?;
+        patch_object(object, patch.value, spent).map_err(|problem| fault(format!("line {}: {problem}", patch.line)))?;
     }
     Ok(objects.iter().map(to_yaml_safe_json).collect::<Vec<_>>().join("\n---\n"))
 }
 
-fn patch_object(object: &mut Value, patch: Value, room: &mut Room) -> Result<(), String> {
+fn patch_object(object: &mut Value, patch: Value, spent: &mut Spent) -> Result<(), String> {
     match patch {
         Value::Array(_) => {
             let operations: json_patch::Patch =
                 serde_json::from_value(patch).map_err(|_| "it is not a valid JSON patch")?;
-            operations.iter().try_for_each(|operation| operate(object, operation, room))
+            operations.iter().try_for_each(|operation| operate(object, operation, spent))
         }
         Value::Object(_) if is_built_in(group_of(object.text("/apiVersion"))) => strategic::merge(object, &patch),
         Value::Object(_) => {
@@ -85,7 +93,7 @@ fn patch_object(object: &mut Value, patch: Value, room: &mut Room) -> Result<(),
 }
 
 /// A copy into itself doubles an object and its depth, so a few lines could exhaust the memory or the stack.
-fn operate(object: &mut Value, operation: &PatchOperation, room: &mut Room) -> Result<(), String> {
+fn operate(object: &mut Value, operation: &PatchOperation, spent: &mut Spent) -> Result<(), String> {
     let placed = match operation {
         PatchOperation::Add(AddOperation { value, .. }) | PatchOperation::Replace(ReplaceOperation { value, .. }) => {
             Some(value)
@@ -96,7 +104,11 @@ fn operate(object: &mut Value, operation: &PatchOperation, room: &mut Room) -> R
         PatchOperation::Remove(_) | PatchOperation::Test(_) => None,
     };
     if let Some(value) = placed {
-        room.place(value, operation.path().count()).map_err(|problem| problem.to_string())?;
+        spent.copied += if matches!(operation, PatchOperation::Copy(_)) { whole_size(value) } else { 0 };
+        if spent.copied > MAX_COPIED_BYTES {
+            return Err(format!("copy operations add more than {} MiB", MAX_COPIED_BYTES >> 20));
+        }
+        spent.room.place(value, operation.path().count()).map_err(|problem| problem.to_string())?;
     }
     json_patch::patch(object, std::slice::from_ref(operation))
         .map_err(|error| format!("the operation on {} failed: {}", error.path, error.kind))

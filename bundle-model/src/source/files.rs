@@ -39,7 +39,7 @@ impl Tree {
             }
             total += file.size;
             if total > MAX_BUNDLE_BYTES {
-                return Err(ScanError::TooLarge(folder.into()));
+                return Err(ScanError::TooLarge(file.path));
             }
             files.insert(name, file.load(read)?).map_err(|fault| unreadable(&file.path, &fault))?;
         }

@@ -48,7 +48,7 @@ pub enum ScanError {
     PathEscapes(String),
     #[error("path {pattern:?} is not a valid glob: {cause}")]
     BadGlob { pattern: String, cause: &'static str },
-    #[error("no resource found at path {0:?}; correct it, or take it out of the GitRepo to remove what it deployed")]
+    #[error("no resource found at path {0:?}; correct it, or remove it or the GitRepo to remove what it deployed")]
     NothingAtPath(String),
     #[error("{0}: the symlink leaves the repository")]
     LinkEscapes(String),
@@ -66,8 +66,10 @@ pub enum ScanError {
     NoSuchFile { folder: String, option: &'static str, file: String },
     #[error("{0}: the file is a Git LFS pointer, and LFS is not supported")]
     LfsPointer(String),
-    #[error("{0:?}: the bundle has more than {MAX_FILES} files or {size} MiB", size = MAX_BUNDLE_BYTES >> 20)]
+    #[error("{0:?}: with this, the bundle's files take more than {size} MiB", size = MAX_BUNDLE_BYTES >> 20)]
     TooLarge(String),
+    #[error("{0:?}: the bundle has more than {MAX_FILES} files")]
+    TooManyFiles(String),
     #[error("{0}: a file of options or values may not be larger than {size} MiB", size = MAX_OPTIONS_BYTES >> 20)]
     OptionsTooLarge(String),
     #[error("{path}: {cause}")]

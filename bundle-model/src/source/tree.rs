@@ -89,7 +89,7 @@ impl Tree {
             for (relative, _) in self.below(real_folder) {
                 visited += 1;
                 if visited > MAX_FILES {
-                    return Err(ScanError::TooLarge(folder.into()));
+                    return Err(ScanError::TooManyFiles(folder.into()));
                 }
                 let (name, real) = (path::join(&prefix, relative), path::join(real_folder, relative));
                 let reached = match self.file(&real).transpose() {

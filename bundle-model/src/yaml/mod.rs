@@ -10,9 +10,9 @@ mod scalar;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 pub use locate::{Step, dotted, line_of, repeated_keys};
-pub(crate) use room::Room;
+pub(crate) use room::{Room, whole_size};
 use serde_json::{Map, Value};
 
 /// Below the 128 levels at which serde_json stops reading, with room for the wrappers of a stored render.
@@ -142,8 +142,7 @@ impl<'a> Reader<'a> {
     }
 
     fn next(&mut self) -> Result<Option<Event<'a>>, YamlError> {
-        let syntax =
-            |error: ScanError| YamlError { line: error.marker().line(), problem: Problem::Syntax(cause(&error)) };
+        let syntax = |error: ScanError| YamlError { line: error.marker().line(), problem: problem_of(&error) };
         let Some((event, span)) = self.parser.next_event().transpose().map_err(syntax)? else { return Ok(None) };
         self.line = span.start.line();
         Ok(Some(event))
@@ -181,7 +180,7 @@ impl<'a> Reader<'a> {
     }
 
     fn charge(&mut self, copy: &Value, depth: usize) -> Result<(), YamlError> {
-        self.copied += measure(copy).0;
+        self.copied += whole_size(copy);
         if self.copied > MAX_ALIAS_BYTES {
             return Err(self.fail(Problem::TooManyAliases));
         }
@@ -223,8 +222,11 @@ impl<'a> Reader<'a> {
 }
 
 /// The parser's description, up to the first input that it quotes.
-fn cause(error: &ScanError) -> String {
-    error.info().split(['`', '"']).next().unwrap_or_default().trim_end_matches([' ', ':']).to_owned()
+fn problem_of(error: &ScanError) -> Problem {
+    if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
+        return Problem::TooDeep;
+    }
+    Problem::Syntax(error.info().split(['`', '"']).next().unwrap_or_default().trim_end_matches([' ', ':']).to_owned())
 }
 
 fn typed(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Problem> {

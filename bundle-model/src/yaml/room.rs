@@ -60,7 +60,7 @@ pub(super) fn own_size(value: &Value) -> usize {
     }
 }
 
-fn whole_size(value: &Value) -> usize {
+pub(crate) fn whole_size(value: &Value) -> usize {
     own_size(value)
         + match value {
             Value::Array(items) => items.iter().map(whole_size).sum(),

@@ -151,7 +151,7 @@ fn a_patch_cannot_take_unbounded_memory_stack_or_time() {
     let doubling: Vec<String> = (0..18).map(|n| format!("[{{op: copy, from: '', path: /copy-{n}}}]")).collect();
     let after_nests = |step: String| format!("{{x: {nest}, z: {nest}}}\n---\n[{{path: {inside}, {step}}}]");
     for (patch, problem) in [
-        (doubling.join("\n---\n"), "more than 256 MiB of memory"),
+        (doubling.join("\n---\n"), "copy operations add more than 16 MiB"),
         (after_nests(format!("op: add, value: {nest}")), "more than 110 levels"),
         (after_nests("op: copy, from: /z".into()), "more than 110 levels"),
         (after_nests("op: move, from: /z".into()), "more than 110 levels"),

@@ -63,6 +63,7 @@ fn what_would_exhaust_memory_or_stack_is_refused() {
     let deepening = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]", n - 1)).collect::<Vec<_>>().join("\n");
     assert_eq!(problem(format!("a0: &a0 x\n{deepening}")), Problem::TooDeep);
     assert_eq!(problem(format!("{}{}", "[".repeat(200), "]".repeat(200))), Problem::TooDeep);
+    assert_eq!(problem("[".repeat(50_000)), Problem::TooDeep);
     assert_eq!(problem(format!("a: [{}]", "{a: 1},".repeat(500_000))), Problem::TooLarge);
     assert_eq!(problem("&a [*a]".into()), Problem::Cycle);
 }

@@ -71,7 +71,7 @@ impl ApiError {
     /// Whether the server objects to the request itself, as opposed to being unable to say.
     pub fn is_refusal(&self) -> bool {
         // An apply with an unknown field, or one of the wrong type, is answered with a 500.
-        matches!(self.code(), Some(400 | 403 | 404 | 422))
+        matches!(self.code(), Some(400 | 403 | 404 | 413 | 422))
             || matches!(self, Self::Refused(status) if status.message.starts_with("failed to create typed patch object"))
     }
 

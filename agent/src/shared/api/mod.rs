@@ -3,6 +3,7 @@
 
 mod endpoint;
 mod error;
+mod places;
 
 use std::{fmt, sync::Arc, time::Duration};
 
@@ -16,16 +17,16 @@ use http::{
 use kube::{Client, Config, Resource, api::ApiResource, client::ClientBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tower::layer::layer_fn;
 
+use self::places::Places;
 use super::{leader::Leadership, metrics::Counted};
 
 /// Longer than the 30 s that an admission webhook may take, so that its own error is the one reported.
 const DEADLINE: Duration = Duration::from_secs(45);
 /// How long one request waits in all when it is told to come back later.
 const PATIENCE: Duration = Duration::from_secs(30);
-const MAX_IN_FLIGHT: usize = 32;
 /// The field manager of the agent's own records, as opposed to the objects that it deploys.
 pub const BOOKKEEPER: &str = "ballast-agent";
 const JSON: &str = "application/json";
@@ -62,7 +63,7 @@ impl fmt::Display for Key {
 #[derive(Clone)]
 pub struct Kube {
     pub client: Client,
-    in_flight: Arc<Semaphore>,
+    places: Arc<Places>,
     leadership: Option<Leadership>,
     deadline: Duration,
     patience: Duration,
@@ -91,7 +92,7 @@ impl Kube {
         config.default_retry = false;
         Ok(Self {
             client: ClientBuilder::try_from(config)?.with_layer(&layer_fn(Counted)).build(),
-            in_flight: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            places: Arc::new(Places::new()),
             leadership,
             deadline,
             patience: PATIENCE,
@@ -133,7 +134,7 @@ impl Kube {
         let mut patience = self.patience;
         loop {
             let request = self.request(method.clone(), path).header(CONTENT_TYPE, content_type).body(body.to_vec());
-            let reply = self.exchange(request.map_err(kube::Error::HttpError)?).await?;
+            let reply = self.places.hold(self.exchange(request.map_err(kube::Error::HttpError)?)).await?;
             if reply.status.is_success() {
                 return Ok(reply.body);
             }
@@ -146,7 +147,6 @@ impl Kube {
     }
 
     async fn exchange(&self, request: http::Request<Vec<u8>>) -> Result<Reply, ApiError> {
-        let _permit = self.in_flight.acquire().await;
         if request.method() != Method::GET && self.leadership.as_ref().is_some_and(|leadership| !leadership.is_held()) {
             return Err(ApiError::NotLeader);
         }
