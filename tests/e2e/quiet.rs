@@ -99,9 +99,13 @@ fn one_changed_file_costs_one_object_and_a_few_records() -> Result<()> {
         repo.write(&format!("{bundle}/cms.yaml"), config_maps(5, "1"))?;
     }
     let commit = repo.write("a/one.yaml", config_map("one", "1"))?.push()?;
+    let audit = world.audit()?;
     world.add_repo("app", &repo.url, json!({}))?;
     world.await_ready("app", &commit)?;
-    world.audit()?.until_at_rest()?;
+    audit.until_at_rest()?;
+    // Each is created, handed on, and Ready.
+    let of_bundles = audit.matching(|request| request.is_write() && request.is_on("bundles"))?;
+    assert!(of_bundles.len() <= 3 * 3, "{of_bundles:#?}");
 
     let audit = world.audit()?;
     world.await_ready("app", &repo.write("a/one.yaml", config_map("one", "2"))?.push()?)?;

@@ -135,16 +135,23 @@ impl Targeter {
             )
         });
         let placements: Vec<(Placement<'_>, Option<&BundleDeployment>)> = placements.collect();
-        let members: Vec<_> = placements
-            .iter()
-            .map(|(placement, current)| placement.member(*current, &groups, self.is_silent(placement.cluster)))
-            .collect();
-        let planned = target::check_partitions(bundle, &groups)
-            .and_then(|()| plan_release(bundle.spec.rollout_strategy.as_ref(), &members));
+        let plan = |placed: &Placed| {
+            let members = placements.iter().map(|(placement, _)| {
+                let current = placed.get(&namespace_of(placement.cluster)).map(AsRef::as_ref);
+                placement.member(current, &groups, self.is_silent(placement.cluster))
+            });
+            target::check_partitions(bundle, &groups)?;
+            plan_release(bundle.spec.rollout_strategy.as_ref(), &members.collect::<Vec<_>>())
+        };
+        let planned = plan(&placed);
         outcome.release = planned.as_ref().cloned().unwrap_or_default();
 
         self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
         outcome.is_handed_on = self.write_all(bundle, &placements, &outcome.release).await?;
+        if !outcome.release.promoted.is_empty() {
+            // The status counts those just promoted, or it would be written again at once.
+            outcome.release = plan(&self.placed(bundle))?;
+        }
         let kept = if doubt.is_none() {
             targeted
         } else {

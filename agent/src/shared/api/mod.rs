@@ -134,7 +134,9 @@ impl Kube {
         let mut patience = self.patience;
         loop {
             let request = self.request(method.clone(), path).header(CONTENT_TYPE, content_type).body(body.to_vec());
-            let reply = self.places.hold(self.exchange(request.map_err(kube::Error::HttpError)?)).await?;
+            // On the heap, or it would swell every future that makes a request.
+            let exchange = Box::pin(self.exchange(request.map_err(kube::Error::HttpError)?));
+            let reply = self.places.hold(exchange).await?;
             if reply.status.is_success() {
                 return Ok(reply.body);
             }

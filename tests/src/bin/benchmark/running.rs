@@ -73,6 +73,7 @@ pub fn rest(bench: &Bench) -> Result<()> {
 }
 
 pub fn restart(bench: &mut Bench, when: &str) -> Result<()> {
+    bench.world.audit()?.until_at_rest()?;
     let audit = bench.world.audit()?;
     bench.start_agent()?;
     audit.until_at_rest()?;
