@@ -160,6 +160,8 @@ fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outa
     first.kubelet.hold("web:4");
     let commit = push("web:4")?;
     first.await_field("rollout/web", IMAGE, "web:4")?;
+    // Its agent too, which would outlive a short outage and go on while west's lease still runs.
+    hub.agent = None;
     hub.stop_api_server();
     start_downstream(&mut first)?;
     first.agent.as_ref().unwrap().await_log("carrying on without the hub")?;
