@@ -70,7 +70,7 @@ fn main() -> Result<()> {
         bench.world.patch("gitrepo -n fleet-local app", &json!({"spec": {"pollingInterval": null}}))?;
         running::rest(bench)?;
         row("Peak memory through all of that", mebibytes(bench.world.running_agent()?.peak_memory()?));
-        running::restart(bench, "Restart")?;
+        running::restart(bench, "Restart", 0)?;
         running::edit_live(bench, &installed)?;
         running::add_unrelated_secrets(bench, &installed)?;
     }

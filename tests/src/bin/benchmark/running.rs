@@ -2,8 +2,8 @@
 
 use std::{fs, path::Path, thread, time::Duration};
 
-use anyhow::Result;
-use ballast_harness::Request;
+use anyhow::{Result, ensure};
+use ballast_harness::{Request, wait_for};
 use bundle_model::{
     api::{BundleDeployment, BundleState},
     names,
@@ -72,10 +72,16 @@ pub fn rest(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-pub fn restart(bench: &mut Bench, when: &str) -> Result<()> {
+/// Returns how many pages it listed. One that is slow to come looks like rest, so at least `pages` are awaited.
+pub fn restart(bench: &mut Bench, when: &str, pages: usize) -> Result<usize> {
     bench.world.audit()?.until_at_rest()?;
     let audit = bench.world.audit()?;
     bench.start_agent()?;
+    wait_for("the lists", || {
+        let listed = audit.matching(|request| request.verb == "list")?.len();
+        ensure!(listed >= pages, "{listed} pages have come");
+        Ok(())
+    })?;
     audit.until_at_rest()?;
     let requests = audit.matching(|request| request.verb != "watch" && !request.is_on("leases"))?;
     let (writes, reads): (Vec<_>, Vec<_>) = requests.into_iter().partition(Request::is_write);
@@ -83,18 +89,18 @@ pub fn restart(bench: &mut Bench, when: &str) -> Result<()> {
     let written: Vec<&str> = writes.iter().map(|write| write.object_ref.resource.as_str()).collect();
     let figures = format!("writes to {written:?}, {lists} pages of lists, {} other reads", reads.len() - lists);
     row(when, format!("{figures}; peak {}", mebibytes(bench.world.running_agent()?.peak_memory()?)));
-    Ok(())
+    Ok(lists)
 }
 
 /// They stay, so this comes last.
 pub fn add_unrelated_secrets(bench: &mut Bench, Installed { namespace, .. }: &Installed) -> Result<()> {
-    restart(bench, "Restart after those edits")?;
+    let pages = restart(bench, "Restart after those edits", 0)?;
     for index in 0..UNRELATED_MEGABYTES {
         let secret =
             json!({"metadata": {"name": format!("unrelated-{index}")}, "stringData": {"text": "x".repeat(1_000_000)}});
         bench.world.create(&format!("/api/v1/namespaces/{namespace}/secrets"), &secret)?;
     }
-    restart(bench, "The same among 500 MB of other Secrets")
+    restart(bench, "The same among 500 MB of other Secrets", pages).map(drop)
 }
 
 /// Each push changes one of fifty bundles, and is Ready before the next.
