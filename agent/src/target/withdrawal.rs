@@ -50,7 +50,8 @@ impl Targeter {
         let withdrawals = leaving.iter().map(|(namespace, deployment)| async move {
             let (cluster, has_pulse) =
                 (others.get(namespace).copied(), self.pulses.get(&Key::new(namespace, AGENT)).is_some());
-            let is_push_underway = repo_of_bundle(bundle).is_some_and(is_underway);
+            // Asking reads every Bundle of the GitRepo, and one that is deleted already waits for no push.
+            let is_push_underway = !is_deleted(&**deployment) && repo_of_bundle(bundle).is_some_and(is_underway);
             self.withdraw(Leaving { bundle, deployment, cluster, has_pulse, is_dismantling, is_push_underway }).await
         });
         attempt_all(withdrawals.collect(), CONCURRENT_WRITES).await.map(|()| leaving.is_empty())
