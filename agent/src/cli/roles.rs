@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bundle_model::{api::BundleDeployment, deploy::Agent, names, status::Census};
+use bundle_model::{api::BundleDeployment, deploy::Agent, names, source::Policy, status::Census};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tracing::info;
@@ -132,8 +132,7 @@ impl Arguments {
     /// The source and target controllers.
     async fn release(&self, hub: Arc<Hub>) {
         let settings = source::Settings {
-            allow_local: self.allow_local_repos,
-            requires_account: self.require_service_account,
+            policy: Policy { allow_local: self.allow_local_repos, requires_account: self.require_service_account },
             timeout: self.git_timeout,
             agent_namespace: self.namespace.clone(),
         };

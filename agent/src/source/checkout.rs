@@ -36,10 +36,7 @@ impl Checkout {
     ) -> Result<Option<Self>, GitError> {
         let connection = Connection::new(remote, access, home)?;
         let advertised = connection.advertised()?;
-        let wanted = wanted(remote, advertised.as_ref())?;
-        if known_commit.is_some_and(|known| known.starts_with(&wanted)) {
-            return Ok(None);
-        }
+        let Some(wanted) = unknown_hash(remote, advertised.as_ref(), known_commit)? else { return Ok(None) };
         let (repository, revision) = match advertised {
             _ if remote.host.is_none() => (Repository::open(remote.url.trim_start_matches("file://"))?, wanted),
             // The ref may have moved since it was listed; whatever it is now is what gets deployed.
@@ -66,8 +63,7 @@ impl Checkout {
     }
 
     pub fn is_at(remote: &Remote, access: &Access, known_commit: Option<&str>, home: &Path) -> Result<bool, GitError> {
-        let wanted = wanted(remote, Connection::new(remote, access, home)?.advertised()?.as_ref())?;
-        Ok(known_commit.is_some_and(|known| known.starts_with(&wanted)))
+        Ok(unknown_hash(remote, Connection::new(remote, access, home)?.advertised()?.as_ref(), known_commit)?.is_none())
     }
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, String> {
@@ -141,10 +137,15 @@ impl Checkout {
     }
 }
 
-/// The hash that the remote's reference stands for, or its start.
-fn wanted(remote: &Remote, advertised: Option<&(String, Oid)>) -> Result<String, GitError> {
+/// The hash that the remote's reference stands for, or its start, unless that is `known`.
+fn unknown_hash(
+    remote: &Remote,
+    advertised: Option<&(String, Oid)>,
+    known: Option<&str>,
+) -> Result<Option<String>, GitError> {
     let hash = advertised.map(|(_, commit)| commit.to_string()).or_else(|| remote.reference.hash());
-    hash.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))
+    let hash = hash.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
+    Ok(Some(hash).filter(|hash| known.is_none_or(|known| !known.starts_with(hash))))
 }
 
 /// The commit that a revision names, and its tree.

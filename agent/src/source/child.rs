@@ -14,7 +14,7 @@ use bundle_model::{
     blob::{self, BlobKind},
     chart::RemoteChart,
     content::Files,
-    source::{self, Access, ChartAccess, Gap, Reference, Remote, ScannedBundle, Scope, Supply},
+    source::{self, Access, ChartAccess, Gap, Reference, Remote, Scan, Scope, Supply},
     values::SealedValues,
 };
 use kube::ResourceExt;
@@ -78,20 +78,6 @@ pub enum Reply {
     Unchanged,
     Scanned(Scan),
     Failed(String),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Scan {
-    pub commit: String,
-    pub bundles: Vec<ScannedBundle>,
-    pub errors: Vec<String>,
-    pub gap: Option<Gap>,
-}
-
-impl Scan {
-    pub fn blobs(&self) -> impl Iterator<Item = &String> {
-        self.bundles.iter().flat_map(ScannedBundle::blobs)
-    }
 }
 
 pub fn serve_fetch() -> io::Result<()> {

@@ -3,10 +3,11 @@
 
 use std::{env, io};
 
+use bundle_model::source::Scan;
 use tokio::sync::Semaphore;
 
 use super::{
-    child::{Effort, Reply, Request, Scan},
+    child::{Effort, Reply, Request},
     trust,
 };
 use crate::shared::{
@@ -65,7 +66,7 @@ impl Fetcher {
 
     /// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.
     pub async fn glance(&self, request: &Request) -> Result<bool, FetchError> {
-        let request = Request { effort: Effort::Glance, stored: [].into(), recipes: [].into(), ..request.clone() };
+        let request = Request { effort: Effort::Glance, ..request.clone() };
         Ok(matches!(self.ask(&request).await?, (Reply::Unchanged, _)))
     }
 

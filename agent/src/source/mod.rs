@@ -26,6 +26,7 @@ use std::{
 
 use bundle_model::{
     api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, Outcome, keys},
+    source::Policy,
     status::{SyncReport, repo_status, rollup_grace},
     target::{content_name, namespace_of},
 };
@@ -57,8 +58,7 @@ const CONCURRENT_WRITES: usize = 8;
 const STATUS_ATTEMPTS: usize = 5;
 
 pub struct Settings {
-    pub allow_local: bool,
-    pub requires_account: bool,
+    pub policy: Policy,
     pub timeout: Duration,
     pub agent_namespace: String,
 }

@@ -1,10 +1,14 @@
 //! Asks a GitRepo's remote for news when it is time, and stores the content of what it finds.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use bundle_model::{
     api::{GitRepo, keys},
-    source::Gap,
+    source::{Access, Findings, NextPoll, Occasion, Scan},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -12,7 +16,7 @@ use tokio::time::Instant;
 
 use super::{
     CONCURRENT_WRITES, Source,
-    child::{Effort, Request, Scan, Subject},
+    child::{Effort, Request, Subject},
     fetcher::{FetchError, Fetched},
     github::Token,
     keyring::{Credentials, Held, KeyringError},
@@ -33,12 +37,8 @@ const LONGEST_RETRY: Duration = Duration::from_mins(5);
 /// What polling has learnt about one GitRepo. Losing it costs one fetch.
 pub struct Poll {
     pub subject: Subject,
-    pub scan: Option<Scan>,
-    pub failure: Option<String>,
+    pub findings: Findings,
     pub next: Option<Instant>,
-    /// The `lastWebhookTime` that was last polled for.
-    pub webhook: String,
-    version: Version,
     credentials: Option<Result<Credentials, KeyringError>>,
     held: Held,
     token: Option<Token>,
@@ -50,9 +50,6 @@ pub struct Poll {
     pub compared_with: Option<(Option<String>, Stamp)>,
 }
 
-/// A GitRepo's UID and generation.
-type Version = (Option<String>, Option<i64>);
-
 /// A new spec ended the fetch, and has a pass of its own.
 pub struct Superseded;
 
@@ -60,11 +57,8 @@ impl Poll {
     pub fn new(subject: Subject) -> Self {
         Self {
             subject,
-            scan: None,
-            failure: None,
+            findings: Findings::default(),
             next: None,
-            webhook: String::new(),
-            version: (None, None),
             credentials: None,
             held: Held::new(),
             token: None,
@@ -74,18 +68,33 @@ impl Poll {
             compared_with: None,
         }
     }
+
+    fn schedule(&mut self, next: NextPoll) {
+        if !matches!(next, NextPoll::Retry(_)) {
+            self.backoff = retry_backoff();
+        }
+        self.next = match next {
+            NextPoll::Retry(longest) => Some(Instant::now() + self.backoff.next_delay().min(longest)),
+            NextPoll::After(interval) => Some(Instant::now() + interval),
+            NextPoll::OnDemand => None,
+        };
+    }
+
+    async fn access(&mut self, credentials: &Credentials) -> Result<Access, String> {
+        let mut access = credentials.git.clone();
+        if let Some(app) = &credentials.app {
+            if !self.token.as_ref().is_some_and(|token| token.serves(app)) {
+                self.token =
+                    Some(Token::request(app.clone(), access.clone()).await.map_err(|error| error.to_string())?);
+            }
+            access.login = self.token.as_ref().map(|token| token.login.clone());
+        }
+        Ok(access)
+    }
 }
 
 fn retry_backoff() -> Backoff {
     Backoff::new(Duration::from_secs(1), LONGEST_RETRY)
-}
-
-fn version_of(repo: &GitRepo) -> Version {
-    (repo.metadata.uid.clone(), repo.metadata.generation)
-}
-
-fn webhook_of(repo: &GitRepo) -> &str {
-    repo.status.as_ref().map_or("", |status| &status.last_webhook_time)
 }
 
 impl Source {
@@ -96,26 +105,22 @@ impl Source {
         interval: Duration,
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, Superseded> {
-        let key = Key::of(repo);
+        let (key, occasion) = (Key::of(repo), Occasion::of(repo));
         let is_stored = |scan: &Scan| scan.blobs().all(|name| self.hub.contents.has(&Key::new(&key.namespace, name)));
-        poll.scan.take_if(|scan| !is_stored(scan));
+        poll.findings.scan.take_if(|scan| !is_stored(scan));
         let credentials = self.keyring.credentials(repo, &poll.subject.remote, &mut poll.held).await;
-        let webhook = webhook_of(repo).to_owned();
-        if poll.credentials.as_ref() != Some(&credentials) {
-            poll.straggler = None;
-        }
-        let is_due = poll.straggler.as_ref().is_some_and(Straggler::has_ended)
-            || poll.version != version_of(repo)
-            || poll.webhook != webhook
-            || poll.credentials.as_ref() != Some(&credentials)
-            || poll.next.is_some_and(|next| next <= Instant::now())
-            || poll.scan.is_none() && poll.failure.is_none();
+        let has_new_credentials = poll.credentials.as_ref() != Some(&credentials);
+        poll.straggler.take_if(|_| has_new_credentials);
+        let is_due = has_new_credentials
+            || poll.findings.are_outdated(repo)
+            || poll.straggler.as_ref().is_some_and(Straggler::has_ended)
+            || poll.next.is_some_and(|next| next <= Instant::now());
         if !is_due {
             return Ok(Vec::new());
         }
 
         let superseded =
-            self.hub.repos.until_entry(&key, |cached| cached.is_none_or(|now| version_of(now) != version_of(repo)));
+            self.hub.repos.until_entry(&key, |cached| cached.is_none_or(|now| occasion.is_superseded_by(now)));
         let outcome = match &credentials {
             Ok(credentials) => tokio::select! {
                 outcome = self.fetch(repo, credentials, poll) => outcome,
@@ -124,23 +129,18 @@ impl Source {
             Err(error) => Err(error.to_string()),
         };
         // A fetch leaves out what was stored when it began. If that has been collected since, it must be repeated.
-        poll.scan.take_if(|scan| !is_stored(scan));
-        (poll.version, poll.webhook, poll.credentials) = (version_of(repo), webhook, Some(credentials));
-        if poll.failure.is_some() || outcome.is_err() {
+        poll.findings.scan.take_if(|scan| !is_stored(scan));
+        (poll.findings.occasion, poll.credentials) = (Occasion::of(repo), Some(credentials));
+        if poll.findings.failure.is_some() || outcome.is_err() {
             poll.compared_with = None;
         }
-        poll.failure = outcome.as_ref().err().cloned();
-        if poll.failure.is_some() {
+        poll.findings.failure = outcome.as_ref().err().cloned();
+        if outcome.is_err() {
             poll.token = None;
             super::collect_soon(&self.chores, &key.namespace);
             METRICS.count_error(Stage::Fetch);
         }
-        poll.next = if poll.failure.is_some() || poll.scan.as_ref().is_none_or(|scan| scan.gap.is_some()) {
-            Some(Instant::now() + poll.backoff.next_delay().min(interval))
-        } else {
-            poll.backoff = retry_backoff();
-            (!repo.spec.disable_polling).then(|| Instant::now() + interval)
-        };
+        poll.schedule(poll.findings.next_poll(repo, interval));
         Ok(outcome.unwrap_or_default())
     }
 
@@ -159,33 +159,16 @@ impl Source {
             // A push that has overtaken it may need the same charts.
             recipes
                 .extend(late.scan.bundles.iter().filter_map(|it| Some((it.recipe.clone()?, it.contents_id.clone()))));
-            let is_current = poll.scan.as_ref().is_some_and(|scan| scan.commit == late.scan.commit);
-            (poll.scan, poll.compared_with) = (is_current.then_some(late.scan), None);
+            let is_current = poll.findings.scan.as_ref().is_some_and(|scan| scan.commit == late.scan.commit);
+            (poll.findings.scan, poll.compared_with) = (is_current.then_some(late.scan), None);
         }
-        let mut access = credentials.git.clone();
-        if let Some(app) = &credentials.app {
-            if !poll.token.as_ref().is_some_and(|token| token.serves(app)) {
-                poll.token =
-                    Some(Token::request(app.clone(), access.clone()).await.map_err(|error| error.to_string())?);
-            }
-            access.login = poll.token.as_ref().map(|token| token.login.clone());
-        }
-        let stored = self.hub.contents.names_in(&key.namespace);
-        let bundles = self.hub.bundles_of(&key);
-        recipes.extend(bundles.iter().filter(|bundle| stored.contains(&bundle.spec.contents_id)).filter_map(
-            |bundle| Some((bundle.annotations().get(keys::RECIPE)?.clone(), bundle.spec.contents_id.clone())),
-        ));
         let request = Request {
             subject: poll.subject.frozen_for(repo),
-            access,
+            access: poll.access(credentials).await?,
             chart_access: credentials.charts.clone(),
-            known_commit: poll
-                .scan
-                .as_ref()
-                .filter(|scan| scan.gap != Some(Gap::Failed))
-                .map(|scan| scan.commit.clone()),
+            known_commit: poll.findings.known_commit().map(Into::into),
             recipes,
-            stored,
+            stored: BTreeSet::new(),
             helm: process::find("helm").ok(),
             timeout: self.settings.timeout,
             effort: Effort::Hurried,
@@ -195,26 +178,38 @@ impl Source {
             if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
                 self.arrivals.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
             }
-            (poll.scan, poll.compared_with) = (Some(fetched.scan), None);
+            (poll.findings.scan, poll.compared_with) = (Some(fetched.scan), None);
         }
-        if poll.scan.as_ref().and_then(|scan| scan.gap).is_some_and(|gap| gap.calls_for_straggler(one_just_ended)) {
-            poll.straggler.get_or_insert_with(|| Straggler::start(self.clone(), key, request));
+        let gap = poll.findings.scan.as_ref().and_then(|scan| scan.gap);
+        if gap.is_some_and(|gap| gap.calls_for_straggler(one_just_ended)) {
+            poll.straggler
+                .get_or_insert_with(|| Straggler::start(self.clone(), key.clone(), self.sparing_stored(&key, request)));
         } else {
             poll.straggler = None;
         }
         Ok(pins)
     }
 
-    /// Most polls find nothing, and a glance tells that. After a webhook or a failure it would be wasted.
+    /// Most polls find nothing, and a glance tells that.
     async fn news(&self, repo: &GitRepo, request: &Request, poll: &mut Poll) -> Result<Option<Fetched>, FetchError> {
-        let is_routine = request.known_commit.is_some() && poll.failure.is_none() && poll.webhook == webhook_of(repo);
-        let glances = is_routine && !poll.needs_full_trust;
+        let glances = poll.findings.expect_no_news(repo) && !poll.needs_full_trust;
         if glances && self.fetcher.glance(request).await? {
             return Ok(None);
         }
-        let fetched = self.fetcher.fetch(request).await?;
+        let fetched = self.fetcher.fetch(&self.sparing_stored(&Key::of(repo), request.clone())).await?;
         poll.needs_full_trust |= glances && fetched.is_none();
         Ok(fetched)
+    }
+
+    /// Tells a fetch what it need neither pack nor download.
+    fn sparing_stored(&self, repo: &Key, mut request: Request) -> Request {
+        request.stored = self.hub.contents.names_in(&repo.namespace);
+        let bundles = self.hub.bundles_of(repo);
+        let whole = bundles.iter().filter(|bundle| request.stored.contains(&bundle.spec.contents_id));
+        request.recipes.extend(
+            whole.filter_map(|it| Some((it.annotations().get(keys::RECIPE)?.clone(), it.spec.contents_id.clone()))),
+        );
+        request
     }
 
     async fn store(&self, namespace: &str, fetched: &Fetched) -> Result<Vec<Pin>, String> {

@@ -1,22 +1,17 @@
 //! One pass over a GitRepo: poll if it is time, then make the Bundles match.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bundle_model::{
     api::{Bundle, Departure, GitRepo, keys},
-    source::{BundleChange, Gap, Remote, SpecError, SyncPlan, plan_sync, polling_interval},
+    source::{BundleChange, Findings, Scan, Written, plan_sync},
     status::SyncReport,
 };
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{
-    CONCURRENT_WRITES, Source,
-    child::{Scan, Subject},
-    collect_soon,
-    poll::Poll,
-};
+use super::{CONCURRENT_WRITES, Source, child::Subject, collect_soon, poll::Poll};
 use crate::shared::{
     api::{ApiError, Key},
     attempt_all,
@@ -36,7 +31,7 @@ impl Source {
             return self.remove(&key, &repo).await.map(|()| None);
         }
         let repo = self.hub.repos.add_finalizer(repo, keys::GIT_REPO_FINALIZER).await?;
-        let (remote, interval) = match self.accept(&repo) {
+        let (remote, interval) = match self.settings.policy.accept(&repo) {
             Ok(accepted) => accepted,
             Err(error) => {
                 return self
@@ -52,7 +47,7 @@ impl Source {
         if let Ok(pins) = self.poll(&repo, interval, &mut poll).await {
             let current = Some((repo.resource_version(), self.hub.bundles.stamp()));
             if poll.compared_with != current {
-                result = self.write_bundles(&key, &repo, &poll).await;
+                result = self.write_bundles(&key, &repo, &poll.findings).await;
                 poll.compared_with = current.filter(|_| result.is_ok());
             }
             if !pins.is_empty() {
@@ -64,48 +59,26 @@ impl Source {
         result.map(|()| revisit)
     }
 
-    fn accept(&self, repo: &GitRepo) -> Result<(Remote, Duration), SpecError> {
-        // Were it left to fleet.yaml, whoever can push could choose any account.
-        if self.settings.requires_account && repo.spec.service_account.is_empty() {
-            return Err(SpecError::NoAccount);
-        }
-        Ok((Remote::of(repo, self.settings.allow_local)?, polling_interval(&repo.spec)?))
-    }
-
-    /// With the remote down, the last commit read still takes changes to the spec, such as `paused`.
-    async fn write_bundles(&self, key: &Key, repo: &GitRepo, poll: &Poll) -> Result<(), ApiError> {
+    async fn write_bundles(&self, key: &Key, repo: &GitRepo, findings: &Findings) -> Result<(), ApiError> {
         let report = async |report: SyncReport| self.write_status(key, Some((repo, &report))).await;
-        let mut retry = Ok(());
-        if let Some(Scan { commit, bundles, errors, gap, .. }) = &poll.scan {
+        let (mut written, mut retry) = (Written::default(), Ok(()));
+        if let Some(Scan { commit, bundles, errors, .. }) = &findings.scan {
             let existing = self.hub.bundles.in_namespace(&key.namespace);
             let plan = plan_sync(repo, commit, bundles, errors, &refs(&existing));
-            let is_partial = repo.status.as_ref().is_some_and(|status| status.partial_sync);
-            if !is_partial && plan.has_partial_states() {
+            if plan.needs_notice(repo) {
                 report(SyncReport::Writing { commit: commit.clone() }).await?;
             }
-            let SyncPlan { changes, mut errors, withheld, .. } = plan;
-            let wrote = !changes.is_empty();
-            if let Err((name, error)) = self.carry_out(changes).await {
+            written = Written { has_changes: !plan.changes.is_empty(), errors: plan.errors, withheld: plan.withheld };
+            if let Err((name, error)) = self.carry_out(plan.changes).await {
                 if error.is_conflict() {
                     return Err(error);
                 }
-                errors.push(format!("cannot write the Bundle {name}: {error}"));
+                written.errors.push(format!("cannot write the Bundle {name}: {error}"));
                 retry = Err(error);
             }
-            if *gap == Some(Gap::PutOff) && poll.failure.is_none() {
-                report(SyncReport::Writing { commit: commit.clone() }).await?;
-            } else if *gap != Some(Gap::PutOff) && (wrote || poll.failure.is_none()) {
-                report(SyncReport::Done {
-                    commit: commit.clone(),
-                    errors,
-                    withheld,
-                    fresh_since: poll.failure.is_none().then(|| poll.webhook.clone()),
-                })
-                .await?;
-            }
         }
-        if let Some(failure) = &poll.failure {
-            report(SyncReport::FetchFailed { cause: failure.clone(), webhook: poll.webhook.clone() }).await?;
+        for outcome in findings.reports(written) {
+            report(outcome).await?;
         }
         retry
     }

@@ -1,7 +1,7 @@
 //! From a GitRepo and one commit to Bundles.
 //!
 //! [`Remote`] checks what the GitRepo asks for, [`Access`] holds its credentials, and a webhook [`Call`]
-//! may prompt a fetch. [`scan`] splits a [`Tree`] into bundles by Fleet's
+//! or the [`Findings`] so far may prompt a fetch. [`scan`] splits a [`Tree`] into bundles by Fleet's
 //! rules, and [`plan_sync`] compares them with the Bundles that exist.
 
 mod access;
@@ -14,6 +14,7 @@ mod gather;
 mod ignore;
 mod load;
 mod locate;
+mod polling;
 mod remote;
 mod submodule;
 mod sync;
@@ -29,7 +30,8 @@ pub use fleet_yaml::FleetYaml;
 pub use gap::Gap;
 pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
 pub use locate::literal_path;
-pub use remote::{Reference, Remote, SpecError, frozen_commit, polling_interval};
+pub use polling::{Findings, NextPoll, Occasion, Scan, Written};
+pub use remote::{Policy, Reference, Remote, SpecError, frozen_commit, polling_interval};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};

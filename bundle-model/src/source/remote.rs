@@ -50,6 +50,24 @@ pub enum Reference {
     Revision(String),
 }
 
+/// What an agent's flags demand of every GitRepo.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub allow_local: bool,
+    pub requires_account: bool,
+}
+
+impl Policy {
+    /// Returns what to poll, and how often.
+    pub fn accept(self, repo: &GitRepo) -> Result<(Remote, Duration), SpecError> {
+        // Were it left to fleet.yaml, whoever can push could choose any account.
+        if self.requires_account && repo.spec.service_account.is_empty() {
+            return Err(SpecError::NoAccount);
+        }
+        Ok((Remote::of(repo, self.allow_local)?, polling_interval(&repo.spec)?))
+    }
+}
+
 impl Remote {
     pub fn of(repo: &GitRepo, allow_local: bool) -> Result<Self, SpecError> {
         if !names::is_short_name(&repo.name_any()) {

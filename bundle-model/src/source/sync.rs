@@ -35,6 +35,11 @@ impl SyncPlan {
     pub fn has_partial_states(&self) -> bool {
         self.changes.len() > 1 || !self.changes.is_empty() && !self.errors.is_empty()
     }
+
+    /// Whether the status has yet to say so.
+    pub fn needs_notice(&self, repo: &GitRepo) -> bool {
+        self.has_partial_states() && !repo.status.as_ref().is_some_and(|status| status.partial_sync)
+    }
 }
 
 /// Compares a commit's bundles with those in the GitRepo's namespace. Unless the scan was free of

@@ -8,6 +8,7 @@ mod explain;
 mod formats;
 mod hub;
 mod parsers;
+mod polling;
 mod readiness;
 mod release;
 mod render;

@@ -1,0 +1,116 @@
+//! When to ask a remote for news, and what its answers let a GitRepo's status say.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Gap, ScannedBundle};
+use crate::{api::GitRepo, status::SyncReport};
+
+/// What one commit holds for a GitRepo.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Scan {
+    pub commit: String,
+    pub bundles: Vec<ScannedBundle>,
+    pub errors: Vec<String>,
+    pub gap: Option<Gap>,
+}
+
+impl Scan {
+    pub fn blobs(&self) -> impl Iterator<Item = &String> {
+        self.bundles.iter().flat_map(ScannedBundle::blobs)
+    }
+}
+
+/// The state of a GitRepo that a poll answers for. Any other calls for a poll of its own.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Occasion {
+    uid: Option<String>,
+    generation: Option<i64>,
+    webhook: String,
+}
+
+impl Occasion {
+    pub fn of(repo: &GitRepo) -> Self {
+        let webhook = repo.status.as_ref().map(|status| status.last_webhook_time.clone()).unwrap_or_default();
+        Self { uid: repo.metadata.uid.clone(), generation: repo.metadata.generation, webhook }
+    }
+
+    /// A new spec ends a fetch. A webhook lets it finish, or frequent pushes would leave none finished.
+    pub fn is_superseded_by(&self, repo: &GitRepo) -> bool {
+        (&self.uid, self.generation) != (&repo.metadata.uid, repo.metadata.generation)
+    }
+}
+
+/// What the polls of one GitRepo have found so far.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Of the last poll.
+    pub occasion: Occasion,
+    /// The last commit read. It outlasts a failure, so that it still takes changes to the spec, such as `paused`.
+    pub scan: Option<Scan>,
+    /// Of the last poll.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextPoll {
+    /// After a pause that grows, up to this.
+    Retry(Duration),
+    After(Duration),
+    /// Only for a new [`Occasion`].
+    OnDemand,
+}
+
+impl Findings {
+    /// Whether to poll now, whatever the time.
+    pub fn are_outdated(&self, repo: &GitRepo) -> bool {
+        self.occasion != Occasion::of(repo) || self.scan.is_none() && self.failure.is_none()
+    }
+
+    /// The commit that a poll need not scan again.
+    pub fn known_commit(&self) -> Option<&str> {
+        self.scan.as_ref().filter(|scan| scan.gap != Some(Gap::Failed)).map(|scan| scan.commit.as_str())
+    }
+
+    /// Whether the next poll is likely to find nothing, as it is not after a webhook or a failure.
+    pub fn expect_no_news(&self, repo: &GitRepo) -> bool {
+        self.known_commit().is_some() && self.failure.is_none() && self.occasion.webhook == Occasion::of(repo).webhook
+    }
+
+    /// What is incomplete is tried again even with polling off.
+    pub fn next_poll(&self, repo: &GitRepo, interval: Duration) -> NextPoll {
+        if self.failure.is_some() || self.scan.as_ref().is_none_or(|scan| scan.gap.is_some()) {
+            NextPoll::Retry(interval)
+        } else if repo.spec.disable_polling {
+            NextPoll::OnDemand
+        } else {
+            NextPoll::After(interval)
+        }
+    }
+
+    /// What to report, in order, once the scan's Bundles have been `written`.
+    pub fn reports(&self, written: Written) -> Vec<SyncReport> {
+        let (has_answered, webhook) = (self.failure.is_none(), &self.occasion.webhook);
+        let of_scan = self.scan.as_ref().and_then(|Scan { commit, gap, .. }| match gap {
+            Some(Gap::PutOff) => has_answered.then(|| SyncReport::Writing { commit: commit.clone() }),
+            // With the remote down and nothing written, this would only make the failure flicker.
+            _ => (has_answered || written.has_changes).then(|| SyncReport::Done {
+                commit: commit.clone(),
+                errors: written.errors,
+                withheld: written.withheld,
+                fresh_since: has_answered.then(|| webhook.clone()),
+            }),
+        });
+        let of_failure = self.failure.clone().map(|cause| SyncReport::FetchFailed { cause, webhook: webhook.clone() });
+        of_scan.into_iter().chain(of_failure).collect()
+    }
+}
+
+/// How a [`SyncPlan`](super::SyncPlan) went.
+#[derive(Debug, Default)]
+pub struct Written {
+    pub has_changes: bool,
+    pub errors: Vec<String>,
+    pub withheld: Vec<String>,
+}
