@@ -1,25 +1,18 @@
 //! What applying the new versions would do to each object.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
 
 use bundle_model::{
-    api::BundleDeployment,
-    deploy::{
-        Agent, Autoscalers, Claimant, EntryState, Exemption, Exemptions, Inventory, Live, Neighbours, PruneContext,
-    },
+    deploy::{Agent, Autoscalers, EntryState, Inventory, Live, PruneContext},
     explain::{
-        DryRun,
+        Claim, DryRun, Outlook, Prospect,
         preview::{self, Action, Overwrite, Step, hooks},
     },
     manifest::Manifest,
     object::ObjectId,
-    render::{HookEvent, Release, Rendered},
+    render::HookEvent,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::ResourceExt;
 
 use super::{
     BundlePreview,
@@ -31,57 +24,36 @@ use crate::cli::{
     run::{AGENT_NAME, WORKSPACE},
 };
 
-/// Every inventory is taken forward first, so that an object which moves between bundles is not taken for pruned.
 pub async fn preview(
     examiner: &Examiner,
     agent_namespace: &str,
     pushes: Vec<Push>,
 ) -> Result<Vec<BundlePreview>, CliError> {
-    let (mut previews, mut versions, mut deployments) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let (mut previews, mut versions, mut deployments) = (Vec::new(), Vec::new(), Vec::new());
     for push in pushes {
         previews.extend(push.remarks);
         versions.extend(push.versions);
-        deployments.extend(push.deployments.into_iter().map(|deployment| (deployment.name_any(), deployment)));
+        deployments.extend(push.deployments);
     }
-    let existing = examiner.inventories.iter().filter(|(bundle, _)| deployments.contains_key(*bundle));
-    let mut inventories: BTreeMap<_, _> =
-        existing.map(|(bundle, inventory)| (bundle.clone(), inventory.clone().ok())).collect();
-    let (mut futures, mut namespaces) = (Vec::new(), BTreeSet::from([String::new()]));
-    for Version { preview, deployment, inventory, next } in &versions {
-        let mut future = Inventory::clone(inventory);
-        match next {
-            Some(next) => future.want(&next.rendered, &examiner.autoscalers, |_, _| None),
-            None => future.want_nothing(),
-        }
-        let options = &deployment.spec.options;
-        namespaces.extend((options.create_namespace != Some(false)).then(|| options.release_namespace().to_owned()));
-        namespaces.extend(future.entries.keys().filter(|id| id.is_namespace()).map(|id| id.name.clone()));
-        let future = Arc::new(future);
-        inventories.insert(preview.bundle.clone(), Some(future.clone()));
-        deployments.insert(preview.bundle.clone(), deployment.clone());
-        futures.push(future);
-    }
+    let inventories = examiner.inventories.iter().map(|(bundle, inventory)| (bundle.clone(), inventory.clone().ok()));
+    let mut outlook = Outlook::new(deployments, inventories.collect());
+    let advance = |Version { deployment, inventory, next, .. }: &Version| {
+        let rendered = next.as_ref().map(|next| &*next.rendered);
+        outlook.advance(deployment, Inventory::clone(inventory), rendered, &examiner.autoscalers)
+    };
+    let prospects: Vec<Prospect> = versions.iter().map(advance).collect();
 
-    let agent = Agent {
+    let agent = &Agent {
         namespace: agent_namespace.into(),
         name: AGENT_NAME.into(),
         work_namespaces: vec![WORKSPACE.into()],
         requires_account: false,
     };
-    let others: Vec<&BundleDeployment> = deployments.values().collect();
-    for (version, future) in versions.into_iter().zip(futures) {
-        let bundle = version.preview.bundle.as_str();
-        let mut neighbours = Neighbours(inventories.clone());
-        neighbours.0.remove(bundle);
-        let context = PruneContext {
-            bundle,
-            deployment: &version.deployment,
-            agent: &agent,
-            neighbours: &neighbours,
-            others: &others,
-        };
-        let steps =
-            Forecast { examiner, version: &version, future: &future, namespaces: &namespaces, context }.steps().await?;
+    let others = &outlook.deployments();
+    for (version, prospect) in versions.into_iter().zip(&prospects) {
+        let (bundle, deployment) = (&version.preview.bundle, &version.deployment);
+        let context = PruneContext { bundle, deployment, agent, neighbours: &outlook.neighbours_of(bundle), others };
+        let steps = Forecast { examiner, version: &version, outlook: &outlook, prospect, context }.steps().await?;
         previews.push(BundlePreview { steps, ..version.preview });
     }
     Ok(previews)
@@ -90,9 +62,8 @@ pub async fn preview(
 struct Forecast<'a> {
     examiner: &'a Examiner,
     version: &'a Version,
-    future: &'a Inventory,
-    /// Those that the push sees to.
-    namespaces: &'a BTreeSet<String>,
+    outlook: &'a Outlook,
+    prospect: &'a Prospect,
     context: PruneContext<'a>,
 }
 
@@ -101,16 +72,11 @@ impl Forecast<'_> {
         let (Version { inventory, deployment, next, .. }, mut steps) = (self.version, Vec::new());
         let earlier = self.examiner.render(inventory).await?;
         if let Some(Next { rendered, hooks: events }) = next {
-            let release = Release::of(self.context.bundle, &deployment.spec.options);
-            steps.extend(self.new_namespace(&release, rendered).await?);
+            let namespace = self.if_absent(self.prospect.implied_namespace(rendered)).await?;
+            steps.extend(namespace.map(|id| Step::new(Action::Create, id.reference("v1"))));
             let autoscalers = self.examiner.autoscalers.clone().after(inventory, rendered);
             let writes = rendered.manifests.iter().map(|manifest| {
-                self.write(
-                    manifest,
-                    earlier.as_ref().and_then(|earlier| earlier.get(&manifest.id)),
-                    &release,
-                    &autoscalers,
-                )
+                self.write(manifest, earlier.as_ref().and_then(|earlier| earlier.get(&manifest.id)), &autoscalers)
             });
             let writes: Vec<Option<Step>> = stream::iter(writes).buffered(CONCURRENCY).try_collect().await?;
             steps.extend(writes.into_iter().flatten());
@@ -120,68 +86,51 @@ impl Forecast<'_> {
         }
 
         let mut live = BTreeMap::new();
-        for (id, entry) in self.future.in_state(EntryState::Leaving) {
+        for (id, entry) in self.prospect.inventory.in_state(EntryState::Leaving) {
             live.extend(
                 self.examiner.live(id, &entry.api_version).await?.map(|object| (id.clone(), Live::of(id, object))),
             );
         }
-        steps.extend(preview::removals(self.future, &live, &self.context));
+        steps.extend(preview::removals(&self.prospect.inventory, &live, &self.context));
         Ok(steps)
     }
 
-    async fn new_namespace(&self, release: &Release, rendered: &Rendered) -> Result<Option<Step>, CliError> {
-        let id = ObjectId::new("", "Namespace", "", &release.namespace);
-        let is_implied =
-            rendered.get(&id).is_none() && self.version.deployment.spec.options.create_namespace != Some(false);
-        Ok((is_implied && self.examiner.live(&id, "v1").await?.is_none())
-            .then(|| Step::new(Action::Create, id.reference("v1"))))
+    async fn if_absent(&self, namespace: Option<ObjectId>) -> Result<Option<ObjectId>, CliError> {
+        let Some(id) = namespace else { return Ok(None) };
+        Ok(self.examiner.live(&id, "v1").await?.is_none().then_some(id))
     }
 
     async fn write(
         &self,
         manifest: &Manifest,
         earlier: Option<&Manifest>,
-        release: &Release,
         autoscalers: &Autoscalers,
     ) -> Result<Option<Step>, CliError> {
-        let (id, options) = (&manifest.id, &self.version.deployment.spec.options);
-        let fail = |cause: String| Ok(Some(Step::fail(manifest, &cause)));
-        let Some(live) = self.examiner.live(id, manifest.api_version()).await? else {
-            if self.future.entries.get(id).is_some_and(|entry| entry.state != EntryState::Pending) {
-                return Ok(None);
-            }
-            if !self.namespaces.contains(&id.namespace)
-                && self.examiner.live(&ObjectId::new("", "Namespace", "", &id.namespace), "v1").await?.is_none()
-            {
-                return fail(format!("the namespace {} does not exist, and nothing creates it", id.namespace));
-            }
-            return match self.examiner.predict(manifest, &manifest.body).await? {
-                DryRun::Refused { cause, .. } => fail(cause),
-                _ => Ok(Some(Step::create(manifest))),
-            };
+        let (id, prospect) = (&manifest.id, self.prospect);
+        let Some(live) = &self.examiner.live(id, manifest.api_version()).await? else {
+            return if prospect.would_create(id) { self.create(manifest).await.map(Some) } else { Ok(None) };
         };
-        let claimant = Claimant {
-            bundle: self.context.bundle,
-            release,
-            take_ownership: options.helm.take_ownership,
-            neighbours: self.context.neighbours,
-        };
-        match claimant.claim(manifest, &live) {
-            Err(_) if manifest.chart_crd => return Ok(None),
-            Err(denial) => return fail(denial.to_string()),
-            Ok(()) => {}
+        match prospect.claim(manifest, live, self.context.neighbours) {
+            Claim::Granted => {}
+            Claim::Waived => return Ok(None),
+            Claim::Denied(cause) => return Ok(Some(Step::fail(manifest, &cause))),
         }
-
-        // Fields that are not drift are not reset either, unless Git has changed the object.
-        let is_unchanged = self.future.entries.get(id).is_some_and(|entry| entry.is_repair);
-        let kept =
-            if is_unchanged { Exemptions::new(&options.diff.compare_patches).of(id) } else { Exemption::default() };
-        let desired = Examiner::desired(autoscalers, manifest, &live, &kept);
-        let dry_run = self.examiner.predict(manifest, &desired).await?;
-        let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(&desired, &live));
+        let desired = &Examiner::desired(autoscalers, manifest, live, &prospect.kept_fields(id));
+        let dry_run = self.examiner.predict(manifest, desired).await?;
+        let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
         let can_clear = self.can_clear(manifest, repaired).await?;
-        let (live, desired, force) = (&live, &desired, options.helm.force);
+        let (is_unchanged, force) = (prospect.is_unchanged(id), prospect.deployment.spec.options.helm.force);
         Ok(Overwrite { manifest, earlier, live, desired, dry_run, is_unchanged, force, can_clear }.step())
+    }
+
+    async fn create(&self, manifest: &Manifest) -> Result<Step, CliError> {
+        if let Some(ObjectId { name, .. }) = self.if_absent(self.outlook.namespace_needed_by(&manifest.id)).await? {
+            return Ok(Step::fail(manifest, &format!("the namespace {name} does not exist, and nothing creates it")));
+        }
+        Ok(match self.examiner.predict(manifest, &manifest.body).await? {
+            DryRun::Refused { cause, .. } => Step::fail(manifest, &cause),
+            _ => Step::create(manifest),
+        })
     }
 
     /// Whether the server takes the object once the leftovers that block an apply are gone.
