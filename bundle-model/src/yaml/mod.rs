@@ -12,7 +12,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 pub use locate::{Step, dotted, line_of, repeated_keys};
-pub(crate) use room::{Room, whole_size};
+pub(crate) use room::{Room, content_size, height, whole_size};
 use serde_json::{Map, Value};
 
 /// Below the 128 levels at which serde_json stops reading, with room for the wrappers of a stored render.
@@ -114,7 +114,7 @@ fn json_stream(text: &str) -> Option<Vec<Document>> {
         line += text[counted..start].matches('\n').count();
         counted = start;
         let value = rest.starts_with('{').then(|| stream.next())??.ok()?;
-        documents.push(Document { line, value: Some(value).filter(|value| measure(value).1 <= MAX_DEPTH)? });
+        documents.push(Document { line, value: Some(value).filter(|value| height(value) <= MAX_DEPTH)? });
     }
 }
 
@@ -234,20 +234,6 @@ fn typed(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Pro
         Some(tag) => scalar::tagged(&tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default(), text),
         None if matches!(style, ScalarStyle::Plain { .. }) => scalar::plain(text),
         None => Ok(text.into()),
-    }
-}
-
-/// Roughly the memory that a value takes, and how deeply it nests.
-pub(crate) fn measure(value: &Value) -> (usize, usize) {
-    let own = size_of::<Value>();
-    let add = |(bytes, height): (usize, usize), (more, child): (usize, usize)| (bytes + more, height.max(child + 1));
-    match value {
-        Value::String(text) => (own + text.len(), 0),
-        Value::Array(items) => items.iter().map(measure).fold((own, 1), add),
-        Value::Object(map) => {
-            map.values().map(measure).fold((own + map.keys().map(|key| own + key.len()).sum::<usize>(), 1), add)
-        }
-        _ => (own, 0),
     }
 }
 

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{MAX_DEPTH, Problem, measure};
+use super::{MAX_DEPTH, Problem};
 
 pub(super) const MAX_BYTES: usize = 256 << 20;
 const NODE: usize = size_of::<Value>();
@@ -27,7 +27,7 @@ impl Room {
 
     /// Makes room for a copy of a value, this many levels down in a document.
     pub(crate) fn place(&mut self, value: &Value, depth: usize) -> Result<(), Problem> {
-        if depth + measure(value).1 > MAX_DEPTH {
+        if depth + height(value) > MAX_DEPTH {
             return Err(Problem::TooDeep);
         }
         self.take(whole_size(value)).ok_or(Problem::TooLarge)
@@ -53,18 +53,37 @@ impl Room {
 
 /// Without its children.
 pub(super) fn own_size(value: &Value) -> usize {
-    NODE + match value {
-        Value::String(text) => text.len(),
-        Value::Object(map) if !map.is_empty() => MAPPING,
-        _ => 0,
-    }
+    own_content(value) + if value.as_object().is_some_and(|map| !map.is_empty()) { MAPPING } else { 0 }
+}
+
+fn own_content(value: &Value) -> usize {
+    NODE + value.as_str().map_or(0, str::len)
 }
 
 pub(crate) fn whole_size(value: &Value) -> usize {
-    own_size(value)
+    total(value, own_size)
+}
+
+/// Without the spare places in its mappings, for a value that is passed on and not kept.
+pub(crate) fn content_size(value: &Value) -> usize {
+    total(value, own_content)
+}
+
+fn total(value: &Value, own: fn(&Value) -> usize) -> usize {
+    own(value)
         + match value {
-            Value::Array(items) => items.iter().map(whole_size).sum(),
-            Value::Object(map) => map.iter().map(|(key, value)| NODE + key.len() + whole_size(value)).sum(),
+            Value::Array(items) => items.iter().map(|item| total(item, own)).sum(),
+            Value::Object(map) => map.iter().map(|(key, value)| NODE + key.len() + total(value, own)).sum(),
             _ => 0,
         }
+}
+
+/// How deeply a value nests.
+pub(crate) fn height(value: &Value) -> usize {
+    let tallest = match value {
+        Value::Array(items) => items.iter().map(height).max(),
+        Value::Object(map) => map.values().map(height).max(),
+        _ => return 0,
+    };
+    1 + tallest.unwrap_or(0)
 }

@@ -11,6 +11,7 @@ mod text;
 use serde_json::Value;
 
 use self::parse::{Node, Operand, Pipeline};
+use crate::yaml;
 
 /// The bytes that all templates of one bundle may produce for one cluster, intermediate results included.
 pub const MAX_BYTES: usize = 8 << 20;
@@ -175,8 +176,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn charged(&mut self, value: Value) -> Result<Value, TemplateError> {
-        let (bytes, height) = crate::yaml::measure(&value);
-        self.spend(if height > parse::MAX_DEPTH { MAX_BYTES } else { bytes })?;
+        self.spend(if yaml::height(&value) > parse::MAX_DEPTH { MAX_BYTES } else { yaml::content_size(&value) })?;
         Ok(value)
     }
 }
