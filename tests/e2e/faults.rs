@@ -145,6 +145,27 @@ fn a_leader_frozen_past_its_lease_is_replaced_and_writes_nothing_when_it_wakes()
     Ok(())
 }
 
+/// A leader that wakes exits too quickly to show this, so here the exit is held up.
+#[test]
+fn a_write_that_falls_due_after_the_lease_has_ended_is_not_sent() -> Result<()> {
+    let (mut world, proxy) = proxied()?;
+    let is_release = |call: &Call| !call.is_write() && call.path().contains("/leases/");
+    let mut throttle = Some(Fault::Throttle(4));
+    proxy.inject(move |call| {
+        throttle.take_if(|_| call.path().ends_with("/events")).or(is_release(call).then_some(Fault::Stall))
+    });
+    publish(&world, "app", &[("a.yaml", &config_map("a", "1"))])?;
+    await_fault(&proxy, Fault::Throttle(4))?;
+    assert!(world.agent.as_mut().unwrap().terminate()?.success());
+
+    let calls = proxy.requests();
+    // Writes that were already on their way get time to arrive.
+    let end = calls.iter().rfind(|call| is_release(call)).unwrap().at + Duration::from_secs(2);
+    let late: Vec<&Call> = calls.iter().filter(|call| call.is_write() && call.at > end).collect();
+    assert!(late.is_empty(), "{late:#?}");
+    Ok(())
+}
+
 #[test]
 fn a_push_during_a_restart_of_the_api_server_arrives_and_drift_is_seen_again() -> Result<()> {
     let mut world = world()?;

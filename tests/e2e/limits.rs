@@ -3,6 +3,7 @@
 
 use std::{fs::File, io::Write};
 
+use anyhow::ensure;
 use ballast_harness::Run;
 use flate2::{Compression, write::GzEncoder};
 
@@ -57,7 +58,14 @@ fn each_limit_is_named_and_harms_no_other_bundle() -> Result<()> {
         await_repo_error(&world, "app", limit)?;
         world.await_field("configmap/other", "/data/value", round.to_string())?;
     }
-    world.await_ready("app", &repo.remove("a")?.write("a/fleet.yaml", "")?.write("a/kept.yaml", &kept)?.push()?)?;
+
+    // The API server's own limit is the bundle's fault too, and no outage to sit out.
+    repo.remove("a")?.write("a/fleet.yaml", "")?.write("a/kept.yaml", &kept)?;
+    repo.write("a/it.yaml", config_map("huge", &"x".repeat(4 << 20)))?.push()?;
+    await_repo_error(&world, "app", "Request entity too large")?;
+    let log = world.running_agent()?.log();
+    assert!(!log.lines().any(|line| line.contains("trying again") && line.contains("too large")), "{log}");
+    world.await_ready("app", &repo.remove("a/it.yaml")?.push()?)?;
 
     // Each tree holds the one before twice, which makes a million folders of a few hundred bytes.
     let mut tree = repo.git("rev-parse HEAD:b")?;
@@ -88,6 +96,12 @@ fn endless_renders_leave_a_renderer_free_and_end_when_git_drops_them() -> Result
     for bundle in ["mended", "removed"] {
         world.running_agent()?.await_log(&format!("waiting for a renderer bundle=\"app-{bundle}\""))?;
     }
+    // Should the agent be killed, nothing else would end them.
+    wait_for("helm to run with a cap on its processor time", || {
+        let limits = world.running_agent()?.limits_of_child("helm")?;
+        ensure!(limits.lines().any(|line| line.split_whitespace().take(5).eq(["Max", "cpu", "time", "1205", "1205"])));
+        Ok(())
+    })?;
     chart("healthy", &config_map("healthy", "1"))?.push()?;
     world.await_field("configmap/healthy", "/data/value", "1")?;
     world.await_ready("app", &chart("mended", &config_map("mended", "1"))?.remove("removed")?.push()?).map(drop)

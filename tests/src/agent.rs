@@ -62,6 +62,15 @@ impl Agent {
         Ok([&ticks[..2], &ticks[2..]].map(|ticks| TICK * ticks.iter().sum()))
     }
 
+    /// The kernel's table of limits for a program that it is running. Linux only.
+    pub fn limits_of_child(&self, program: &str) -> Result<String> {
+        let (name, parent) = (format!("Name:\t{program}\n"), format!("\nPPid:\t{}\n", self.process.id()));
+        let is_it = |status: String| status.starts_with(&name) && status.contains(&parent);
+        let mut processes = std::fs::read_dir("/proc")?.flatten().map(|entry| entry.path());
+        let child = processes.find(|process| std::fs::read_to_string(process.join("status")).is_ok_and(is_it));
+        Ok(std::fs::read_to_string(child.context("it is not running")?.join("limits"))?)
+    }
+
     /// An allocation past this ends it.
     #[cfg(target_os = "linux")]
     pub fn cap_memory(&self, mebibytes: u64) -> Result<()> {

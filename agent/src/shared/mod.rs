@@ -3,6 +3,7 @@
 pub mod api;
 pub mod backoff;
 pub mod blobs;
+mod blocking;
 pub mod cache;
 pub mod events;
 pub mod grace;
@@ -23,8 +24,8 @@ pub mod tombstones;
 
 use std::{collections::BTreeMap, io, sync::Arc, time::SystemTime};
 
+pub use blocking::{off_thread, unblock};
 use futures::{FutureExt, StreamExt, stream};
-use tokio::sync::Semaphore;
 
 /// The time, as statuses write it.
 pub fn now() -> String {
@@ -39,24 +40,6 @@ pub fn random_token() -> io::Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(bundle_model::digest::hex(&bytes))
-}
-
-/// Runs heavy work, such as parsing or compressing, off the threads that keep watches and the lease going.
-/// Little runs at once, since the limits on memory are for each bundle.
-pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    static PLACES: Semaphore = Semaphore::const_new(3);
-    let place = PLACES.acquire().await;
-    unblock(move || (work(), place).0).await
-}
-
-/// The same for work that mostly waits, and so has no bound here.
-pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(result) => result,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }
 
 /// Runs all of the work, `at_once` at a time, even if some fails. The error is that of the first in order,

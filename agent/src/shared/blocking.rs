@@ -1,0 +1,44 @@
+//! Work that would block the threads that keep watches and the lease going.
+
+use tokio::sync::Semaphore;
+
+/// Few, since the limits on memory are for each bundle.
+static HEAVY_PLACES: Semaphore = Semaphore::const_new(3);
+
+/// Runs heavy work, such as parsing or compressing. It keeps its place until it ends, even if nobody waits any more.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let place = HEAVY_PLACES.acquire().await;
+    unblock(move || (work(), place).0).await
+}
+
+/// The same for work that mostly waits, and so has no bound here.
+pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use futures::FutureExt;
+
+    use super::off_thread;
+
+    #[tokio::test]
+    async fn a_fourth_heavy_job_waits_even_for_three_that_were_abandoned() {
+        let gates = [(); 4].map(|()| {
+            let (gate, opened) = mpsc::channel::<()>();
+            off_thread(move || opened.iter().count()).now_or_never();
+            gate
+        });
+        // A job that never started was dropped with its future, and its end of the channel with it.
+        assert_eq!(gates.each_ref().map(|gate| gate.send(()).is_ok()), [true, true, true, false]);
+        drop(gates);
+        assert_eq!(off_thread(|| 7).await, 7);
+    }
+}
