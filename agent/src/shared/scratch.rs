@@ -43,9 +43,26 @@ pub fn sweep() {
     for entry in fs::read_dir(env::temp_dir()).into_iter().flatten().flatten() {
         let is_ours =
             entry.file_name().to_string_lossy().starts_with(PREFIX) && entry.file_type().is_ok_and(|it| it.is_dir());
-        if is_ours && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
+        if is_ours && is_abandoned(&entry.path()) {
             // Another user's is not ours to remove.
             let _ = fs::remove_dir_all(entry.path());
         }
+    }
+}
+
+fn is_abandoned(folder: &Path) -> bool {
+    File::open(folder).is_ok_and(|folder| folder.try_lock().is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Scratch, is_abandoned};
+
+    #[test]
+    fn a_folder_is_abandoned_only_once_its_owner_has_gone() {
+        let Scratch { folder, _lock: owner } = Scratch::new().unwrap();
+        assert!(!is_abandoned(folder.path()));
+        drop(owner);
+        assert!(is_abandoned(folder.path()));
     }
 }
