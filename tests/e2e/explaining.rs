@@ -245,10 +245,14 @@ fn diff_foretells_what_the_push_then_does() -> Result<()> {
     let other = world.git.create("other")?;
     other.write("cm.yaml", config_map("other", "1"))?;
     world.cli("diff work/other")?.expect(2, &["no GitRepo follows", "fleet-local/app", "--repo"])?;
-    world
-        .cli("diff work/other --repo other")?
-        .expect(1, &["+ create ConfigMap default/other", "1 to create."])
-        .map(drop)
+    world.cli("diff work/other --repo other")?.expect(1, &["+ create ConfigMap default/other", "1 to create."])?;
+
+    // A name is taken for every cluster, even by a Bundle that goes to none.
+    world.apply(
+        "{apiVersion: fleet.cattle.io/v1alpha1, kind: Bundle, metadata: {name: taken, namespace: fleet-local}, spec: {}}",
+    )?;
+    other.write("fleet.yaml", "name: taken")?;
+    world.cli("diff work/other --repo other")?.expect(2, &["taken by a Bundle made by hand"]).map(drop)
 }
 
 #[test]

@@ -145,7 +145,7 @@ fn a_leader_frozen_past_its_lease_is_replaced_and_writes_nothing_when_it_wakes()
     Ok(())
 }
 
-/// A leader that wakes exits too quickly to show this, so here the exit is held up.
+/// A leader that wakes exits too quickly to show this, so here a stalled release of the lease holds the exit up.
 #[test]
 fn a_write_that_falls_due_after_the_lease_has_ended_is_not_sent() -> Result<()> {
     let (mut world, proxy) = proxied()?;
@@ -159,6 +159,8 @@ fn a_write_that_falls_due_after_the_lease_has_ended_is_not_sent() -> Result<()> 
     assert!(world.agent.as_mut().unwrap().terminate()?.success());
 
     let calls = proxy.requests();
+    let throttled = calls.iter().find(|call| call.path().ends_with("/events")).unwrap();
+    assert!(throttled.at.elapsed() > Duration::from_secs(4), "the agent was gone before the write fell due");
     // Writes that were already on their way get time to arrive.
     let end = calls.iter().rfind(|call| is_release(call)).unwrap().at + Duration::from_secs(2);
     let late: Vec<&Call> = calls.iter().filter(|call| call.is_write() && call.at > end).collect();

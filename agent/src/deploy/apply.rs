@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bundle_model::{
-    deploy::{Autoscalers, Claimant, Denial, EntryState, Exemption, Live, Step, contested, next_step},
+    deploy::{Autoscalers, Claimant, Denial, EntryState, Live, Step, contested, next_step},
     manifest::Manifest,
     object::ObjectId,
     readiness::Health,
@@ -135,10 +135,9 @@ impl Pass<'_> {
             let watch = self.inventory.entries.get(&manifest.id).and_then(|entry| self.watch_of(&manifest.id, entry));
             let heir =
                 self.predecessor_of(manifest).and_then(|predecessor| autoscalers.inherit_count(manifest, &predecessor));
-            // Fields that are not drift are not reset either, unless Git has changed the object.
             let is_repair = purpose == Purpose::Correct
                 || self.inventory.entries.get(&manifest.id).is_some_and(|entry| entry.is_repair);
-            let kept = if is_repair { self.exemptions.of(&manifest.id) } else { Exemption::default() };
+            let kept = self.exemptions.kept(&manifest.id, is_repair);
             writes.extend(watch.cloned().map(|watch| async move {
                 (manifest, writer.write(heir.as_ref().unwrap_or(manifest), &watch, &kept).await, watch, kept)
             }));

@@ -28,7 +28,7 @@ use bundle_model::{
     api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, Outcome, keys},
     source::Policy,
     status::{SyncReport, repo_status, rollup_grace},
-    target::{content_name, namespace_of},
+    target::namespace_of,
 };
 pub use child::serve_fetch;
 use parking_lot::Mutex;
@@ -195,12 +195,8 @@ impl Source {
     }
 
     fn is_in_use(&self, namespace: &str, content: &str) -> bool {
-        self.hub.bundles.any(|key, bundle| {
-            (bundle.spec.contents_id == content || bundle.spec.values_hash == content) && key.namespace == namespace
-        }) || self.hub.deployments.any(|_, deployment| {
-            let ids = [&deployment.spec.deployment_id, &deployment.spec.staged_deployment_id];
-            ids.iter().any(|id| content_name(id) == content) && deployment.label(keys::BUNDLE_NAMESPACE) == namespace
-        })
+        self.hub.bundles.any(|_, bundle| bundle.needs_content(namespace, content))
+            || self.hub.deployments.any(|_, deployment| deployment.needs_content(namespace, content))
     }
 
     /// A webhook may stamp this status at any time, so a conflict is expected, and is settled here.

@@ -159,8 +159,8 @@ impl Source {
             // A push that has overtaken it may need the same charts.
             recipes
                 .extend(late.scan.bundles.iter().filter_map(|it| Some((it.recipe.clone()?, it.contents_id.clone()))));
-            let is_current = poll.findings.scan.as_ref().is_some_and(|scan| scan.commit == late.scan.commit);
-            (poll.findings.scan, poll.compared_with) = (is_current.then_some(late.scan), None);
+            poll.findings.take_late(late.scan);
+            poll.compared_with = None;
         }
         let request = Request {
             subject: poll.subject.frozen_for(repo),

@@ -85,9 +85,7 @@ impl Source {
 
     /// One Bundle that the server refuses does not stop the others, but it does stop removals.
     async fn carry_out(&self, changes: Vec<BundleChange>) -> Result<(), (String, ApiError)> {
-        let (removals, writes): (Vec<_>, Vec<_>) =
-            changes.into_iter().partition(|c| matches!(c, BundleChange::Remove(_)));
-        for batch in [writes, removals] {
+        for batch in BundleChange::in_batches(changes) {
             attempt_all(batch.into_iter().map(|change| self.change_bundle(change)).collect(), CONCURRENT_WRITES)
                 .await?;
         }

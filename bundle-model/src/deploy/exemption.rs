@@ -54,6 +54,11 @@ impl Exemptions {
         })
     }
 
+    /// What an apply leaves as it is. Fields that are not drift are not reset either, unless Git has changed the object.
+    pub fn kept(&self, id: &ObjectId, is_repair: bool) -> Exemption {
+        if is_repair { self.of(id) } else { Exemption::default() }
+    }
+
     /// A note for each rule that cannot do what its author meant.
     pub fn notes(&self, inventory: &Inventory) -> Vec<String> {
         let faults = self.0.iter().enumerate().filter_map(|(index, rule)| {

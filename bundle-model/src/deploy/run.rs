@@ -26,6 +26,18 @@ pub enum Operation {
     Delete,
 }
 
+impl Operation {
+    /// The hooks before it, and those after.
+    pub fn hook_events(self) -> [HookEvent; 2] {
+        match self {
+            Self::Install => [HookEvent::PreInstall, HookEvent::PostInstall],
+            Self::Upgrade => [HookEvent::PreUpgrade, HookEvent::PostUpgrade],
+            Self::Rollback => [HookEvent::PreRollback, HookEvent::PostRollback],
+            Self::Delete => [HookEvent::PreDelete, HookEvent::PostDelete],
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
@@ -124,15 +136,7 @@ impl Run {
 
     /// The hooks that are being run, and how far they have got.
     pub fn hooks(&mut self) -> Option<(HookEvent, &mut HookCursor)> {
-        use HookEvent::{
-            PostDelete, PostInstall, PostRollback, PostUpgrade, PreDelete, PreInstall, PreRollback, PreUpgrade,
-        };
-        let (before, after) = match self.operation {
-            Operation::Install => (PreInstall, PostInstall),
-            Operation::Upgrade => (PreUpgrade, PostUpgrade),
-            Operation::Rollback => (PreRollback, PostRollback),
-            Operation::Delete => (PreDelete, PostDelete),
-        };
+        let [before, after] = self.operation.hook_events();
         match &mut self.phase {
             Phase::Before(cursor) => Some((before, cursor)),
             Phase::After(cursor) => Some((after, cursor)),

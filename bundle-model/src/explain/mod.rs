@@ -1,7 +1,8 @@
-//! What the command line tells an operator. Each type here is also the shape of its `-o json`.
+//! What the command line tells an operator. Each serializable type here is also the shape of its `-o json`.
 //!
 //! - [`Survey`] arranges statuses as a tree, and [`Course`] follows one commit.
 //! - [`Comparison`] says field by field how an object differs from Git, for drift and for a [`preview`].
+//! - [`Outlook`] is the cluster as a push would leave it.
 //! - [`Diagnostic`] gives a fault in a repository its file, its line and a hint.
 
 mod comparison;

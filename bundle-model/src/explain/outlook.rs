@@ -45,9 +45,10 @@ impl Outlook {
             None => inventory.want_nothing(),
         }
         let prospect = Prospect { deployment: deployment.clone(), inventory: Arc::new(inventory) };
-        self.namespaces.extend(prospect.release_namespace().map(|id| id.name));
-        self.namespaces
-            .extend(prospect.inventory.entries.keys().filter(|id| id.is_namespace()).map(|id| id.name.clone()));
+        if let Some(rendered) = next {
+            let declared = rendered.manifests.iter().map(|manifest| &manifest.id).filter(|id| id.is_namespace());
+            self.namespaces.extend(declared.chain(&prospect.release_namespace()).map(|id| id.name.clone()));
+        }
         self.inventories.0.insert(deployment.name_any(), Some(prospect.inventory.clone()));
         self.deployments.insert(deployment.name_any(), deployment.clone());
         prospect
@@ -96,10 +97,8 @@ impl Prospect {
         self.inventory.entries.get(id).is_some_and(|entry| entry.is_repair)
     }
 
-    /// Fields that are not drift are not reset either, unless Git has changed the object.
     pub fn kept_fields(&self, id: &ObjectId) -> Exemption {
-        let exemptions = &self.deployment.spec.options.diff.compare_patches;
-        if self.is_unchanged(id) { Exemptions::new(exemptions).of(id) } else { Exemption::default() }
+        Exemptions::new(&self.deployment.spec.options.diff.compare_patches).kept(id, self.is_unchanged(id))
     }
 
     pub fn claim(&self, manifest: &Manifest, live: &Value, neighbours: &Neighbours) -> Claim {

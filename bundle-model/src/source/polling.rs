@@ -73,6 +73,12 @@ impl Findings {
         self.scan.as_ref().filter(|scan| scan.gap != Some(Gap::Failed)).map(|scan| scan.commit.as_str())
     }
 
+    /// Takes a slow scan that has ended. If a push has overtaken it, that push is to be scanned again.
+    pub fn take_late(&mut self, late: Scan) {
+        let is_current = self.scan.as_ref().is_some_and(|scan| scan.commit == late.commit);
+        self.scan = is_current.then_some(late);
+    }
+
     /// Whether the next poll is likely to find nothing, as it is not after a webhook or a failure.
     pub fn expect_no_news(&self, repo: &GitRepo) -> bool {
         self.known_commit().is_some() && self.failure.is_none() && self.occasion.webhook == Occasion::of(repo).webhook

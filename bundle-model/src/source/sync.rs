@@ -36,10 +36,30 @@ impl SyncPlan {
         self.changes.len() > 1 || !self.changes.is_empty() && !self.errors.is_empty()
     }
 
-    /// Whether the status has yet to say so.
+    /// Whether `partialSync` must be set before these changes are written.
     pub fn needs_notice(&self, repo: &GitRepo) -> bool {
         self.has_partial_states() && !repo.status.as_ref().is_some_and(|status| status.partial_sync)
     }
+}
+
+impl BundleChange {
+    /// Removals come in a batch of their own, to be left out if any write has failed.
+    pub fn in_batches(changes: Vec<Self>) -> [Vec<Self>; 2] {
+        changes.into_iter().partition(|change| !matches!(change, Self::Remove(_))).into()
+    }
+}
+
+/// Why a bundle cannot have its name, if the Bundle that has it is another's and is there to stay.
+pub fn name_conflict(repo: &GitRepo, found: &ScannedBundle, namesake: &Bundle) -> Option<String> {
+    let owner = namesake.labels().get(keys::REPO_NAME);
+    (owner != Some(&repo.name_any()) && !is_going(namesake)).then(|| {
+        let owner = owner.map_or("a Bundle made by hand".into(), |owner| format!("GitRepo {owner}"));
+        format!("{:?}: the bundle name {} is taken by {owner}", found.folder, found.name)
+    })
+}
+
+fn is_going(bundle: &Bundle) -> bool {
+    bundle.meta().deletion_timestamp.is_some()
 }
 
 /// Compares a commit's bundles with those in the GitRepo's namespace. Unless the scan was free of
@@ -53,7 +73,6 @@ pub fn plan_sync(
 ) -> SyncPlan {
     let repo_name = repo.name_any();
     let is_ours = |bundle: &Bundle| bundle.labels().get(keys::REPO_NAME) == Some(&repo_name);
-    let is_going = |bundle: &Bundle| bundle.meta().deletion_timestamp.is_some();
     let by_name: BTreeMap<String, &Bundle> = existing.iter().map(|bundle| (bundle.name_any(), *bundle)).collect();
     let at_commit = |mut bundle: Bundle| {
         bundle.labels_mut().insert(keys::COMMIT.into(), commit.into());
@@ -74,15 +93,7 @@ pub fn plan_sync(
                     plan.changes.push(BundleChange::Update(returning));
                 }
             }
-            Some(current) if !is_ours(current) => plan.errors.push(format!(
-                "{:?}: the bundle name {} is taken by {}",
-                found.folder,
-                found.name,
-                current
-                    .labels()
-                    .get(keys::REPO_NAME)
-                    .map_or("a Bundle made by hand".into(), |o| format!("GitRepo {o}")),
-            )),
+            Some(current) if !is_ours(current) => plan.errors.extend(name_conflict(repo, found, current)),
             Some(current) => {
                 let wanted = updated(current, repo, found);
                 if wanted != **current {

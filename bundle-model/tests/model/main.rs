@@ -7,6 +7,7 @@ mod deploy;
 mod explain;
 mod formats;
 mod hub;
+mod outlook;
 mod parsers;
 mod polling;
 mod readiness;

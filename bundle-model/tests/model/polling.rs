@@ -16,10 +16,14 @@ fn repo(uid: &str, generation: u32, webhook: &str) -> GitRepo {
     ))
 }
 
+fn scan(commit: &str, gap: Option<Gap>) -> Scan {
+    Scan { commit: commit.into(), bundles: Vec::new(), errors: Vec::new(), gap }
+}
+
 fn found(gap: Option<Gap>, failure: Option<&str>) -> Findings {
     Findings {
         occasion: Occasion::of(&repo("a", 1, "noon")),
-        scan: Some(Scan { commit: "c1".into(), bundles: Vec::new(), errors: Vec::new(), gap }),
+        scan: Some(scan("c1", gap)),
         failure: failure.map(Into::into),
     }
 }
@@ -38,7 +42,28 @@ fn a_webhook_brings_a_poll_forward_and_only_a_new_spec_ends_one() {
             (is_outdated, is_superseded)
         );
     }
-    assert!(findings.expect_no_news(&repo("a", 1, "noon")) && !findings.expect_no_news(&repo("a", 1, "dusk")));
+}
+
+#[test]
+fn news_is_expected_after_a_webhook_or_any_failure() {
+    for (findings, webhook, is_routine) in [
+        (found(None, None), "noon", true),
+        (found(None, None), "dusk", false),
+        (found(None, Some("down")), "noon", false),
+        (found(Some(Gap::Failed), None), "noon", false),
+    ] {
+        assert_eq!(findings.expect_no_news(&repo("a", 1, webhook)), is_routine, "{findings:?} at {webhook}");
+    }
+}
+
+#[test]
+fn a_slow_scan_never_takes_the_place_of_a_later_push() {
+    for (commit, known) in [("c1", Some("c1")), ("c0", None)] {
+        let mut findings = found(Some(Gap::PutOff), None);
+        findings.take_late(scan(commit, None));
+        assert_eq!(findings.known_commit(), known);
+        assert!(findings.scan.is_none_or(|scan| scan.gap.is_none()));
+    }
 }
 
 #[test]
@@ -55,6 +80,7 @@ fn what_is_incomplete_is_tried_again_even_with_polling_off() {
     for (findings, next, known_commit) in [
         (found(None, None), NextPoll::OnDemand, Some("c1")),
         (found(None, Some("down")), NextPoll::Retry(INTERVAL), Some("c1")),
+        (Findings::default(), NextPoll::Retry(INTERVAL), None),
         (found(Some(Gap::Failed), None), NextPoll::Retry(INTERVAL), None),
         (found(Some(Gap::Lasting), None), NextPoll::Retry(INTERVAL), Some("c1")),
     ] {
@@ -66,18 +92,20 @@ fn what_is_incomplete_is_tried_again_even_with_polling_off() {
 fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
     let done = |fresh_since: Option<&str>| SyncReport::Done {
         commit: "c1".into(),
-        errors: Vec::new(),
-        withheld: Vec::new(),
+        errors: vec!["broken".into()],
+        withheld: vec!["paused".into()],
         fresh_since: fresh_since.map(Into::into),
     };
     let failed = || SyncReport::FetchFailed { cause: "down".into(), webhook: "noon".into() };
     for (findings, has_changes, reports) in [
         (found(None, None), false, vec![done(Some("noon"))]),
         (found(None, Some("down")), false, vec![failed()]),
+        (Findings { scan: None, ..found(None, Some("down")) }, false, vec![failed()]),
         (found(None, Some("down")), true, vec![done(None), failed()]),
         (found(Some(Gap::PutOff), None), true, vec![SyncReport::Writing { commit: "c1".into() }]),
         (found(Some(Gap::PutOff), Some("down")), true, vec![failed()]),
     ] {
-        assert_eq!(findings.reports(Written { has_changes, ..Written::default() }), reports);
+        let written = Written { has_changes, errors: vec!["broken".into()], withheld: vec!["paused".into()] };
+        assert_eq!(findings.reports(written), reports);
     }
 }

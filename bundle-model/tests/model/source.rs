@@ -1,10 +1,10 @@
 use bundle_model::{
-    api::{Bundle, GitRepo, GitRepoSpec, keys},
+    api::{Bundle, BundleDeployment, GitRepo, GitRepoSpec, keys},
     chart::RemoteChart,
     content::Files,
     source::{
-        BundleChange, FleetYaml, Node, Remote, ScannedBundle, Scope, SpecError, Supply, Tree, frozen_commit, plan_sync,
-        scan,
+        BundleChange, FleetYaml, Node, Policy, Remote, ScannedBundle, Scope, SpecError, Supply, SyncPlan, Tree,
+        frozen_commit, plan_sync, scan,
     },
 };
 use kube_core::ResourceExt;
@@ -166,6 +166,18 @@ fn a_remote_is_checked_before_it_is_used() {
     assert!(matches!(check("{repo: 'git://example.com/a', branch: 'a:refs/heads/b'}"), Err(SpecError::BadName { .. })));
 }
 
+#[test]
+fn an_agent_may_require_every_gitrepo_to_name_an_account() {
+    let refusal = |requires_account, account: &str| {
+        let repo = repo(&format!("{{repo: 'git://example.com/a', serviceAccount: '{account}'}}"));
+        Policy { allow_local: false, requires_account }.accept(&repo).err()
+    };
+    assert_eq!(
+        [refusal(true, ""), refusal(true, "team"), refusal(false, "")],
+        [Some(SpecError::NoAccount), None, None]
+    );
+}
+
 fn sync(
     repo: &GitRepo,
     commit: &str,
@@ -205,6 +217,35 @@ fn a_sync_writes_what_changed_and_removes_only_after_a_clean_scan() {
     other.metadata.name = Some("other".into());
     let (changes, errors) = sync(&other, "c1", &[("fleet.yaml", "name: repo-a")], &existing);
     assert!(changes.is_empty() && errors[0].ends_with("is taken by GitRepo repo"), "{errors:?}");
+}
+
+#[test]
+fn several_changes_are_announced_once_and_removals_come_in_a_later_batch() {
+    let (create, remove) = (|| BundleChange::Create(Bundle::default()), || BundleChange::Remove(Bundle::default()));
+    for (changes, is_announced, needs_notice) in [
+        (vec![create()], false, false),
+        (vec![create(), remove()], false, true),
+        (vec![create(), remove()], true, false),
+    ] {
+        let repo = typed(&format!("{{metadata: {{}}, spec: {{}}, status: {{partialSync: {is_announced}}}}}"));
+        assert_eq!(SyncPlan { changes, ..SyncPlan::default() }.needs_notice(&repo), needs_notice);
+    }
+    assert_eq!(BundleChange::in_batches(vec![remove(), create()]), [[create()], [remove()]]);
+}
+
+#[test]
+fn content_is_needed_while_anything_of_its_workspace_names_it() {
+    let bundle: Bundle = typed("{metadata: {namespace: ours}, spec: {contentsId: a, valuesHash: b}}");
+    let deployment: BundleDeployment = typed(&format!(
+        "{{metadata: {{labels: {{{}: ours}}}}, spec: {{deploymentID: 'a:1', stagedDeploymentID: 'b:2'}}}}",
+        keys::BUNDLE_NAMESPACE
+    ));
+    for (workspace, content, is_needed) in
+        [("ours", "a", true), ("ours", "b", true), ("ours", "c", false), ("theirs", "a", false)]
+    {
+        let needs = [bundle.needs_content(workspace, content), deployment.needs_content(workspace, content)];
+        assert_eq!(needs, [is_needed; 2], "{workspace}/{content}");
+    }
 }
 
 #[test]

@@ -36,6 +36,7 @@ pub fn served() -> Scopes {
         ("v1", "Secret", Scope::Namespaced),
         ("v1", "Namespace", Scope::Cluster),
         ("apps/v1", "Deployment", Scope::Namespaced),
+        ("batch/v1", "Job", Scope::Namespaced),
         ("apiextensions.k8s.io/v1", "CustomResourceDefinition", Scope::Cluster),
     ];
     kinds.into_iter().map(|(api_version, kind, scope)| ((api_version.into(), kind.into()), scope)).collect()

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use bundle_model::{
-    deploy::{Agent, Autoscalers, EntryState, Inventory, Live, PruneContext},
+    deploy::{Agent, Autoscalers, EntryState, Inventory, Live, Operation, PruneContext},
     explain::{
         Claim, DryRun, Outlook, Prospect,
         preview::{self, Action, Overwrite, Step, hooks},
     },
     manifest::Manifest,
     object::ObjectId,
-    render::HookEvent,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -82,7 +81,7 @@ impl Forecast<'_> {
             steps.extend(writes.into_iter().flatten());
             steps.extend(events.iter().flat_map(|events| hooks(rendered, *events)));
         } else if let Some(earlier) = earlier.filter(|_| !deployment.skips_delete_hooks()) {
-            steps.extend(hooks(&earlier, [HookEvent::PreDelete, HookEvent::PostDelete]));
+            steps.extend(hooks(&earlier, Operation::Delete.hook_events()));
         }
 
         let mut live = BTreeMap::new();

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
-    api::{BundleDeployment, Cluster, ClusterGroup, GitRepo, Options, keys},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, Options, keys},
     content::{ContentError, Files},
-    deploy::Inventory,
+    deploy::{Inventory, Operation},
     render::{Draft, HookEvent, Plan, Release, RenderError, Rendered},
     source::{self, ScannedBundle, Scope},
     target::{Parcel, deployment_id, namespace_of, options_for},
@@ -83,6 +83,7 @@ impl Pusher<'_> {
     pub async fn push(&self) -> Result<Push, CliError> {
         let (Key { namespace, name }, tree) = (Key::of(self.repo), self.tree);
         let groups: Vec<ClusterGroup> = self.hub.list(&namespace, "").await?;
+        let bundles: Vec<Bundle> = self.hub.list(&namespace, "").await?;
         let deployments: Vec<BundleDeployment> = self.hub.list(&namespace_of(self.cluster), "").await?;
         let mut left: BTreeMap<String, &BundleDeployment> =
             deployments.iter().filter(|it| it.label(keys::REPO_NAME) == name).map(|it| (it.name_any(), it)).collect();
@@ -105,15 +106,16 @@ impl Pusher<'_> {
                     continue;
                 }
             };
-            let spec = source::bundle_spec(&self.repo.spec, &bundle);
-            let Some(options) = options_for(&spec, self.cluster, &groups.iter().collect_vec()) else { continue };
-            let current = left.remove(&bundle.name);
-            if current.is_none() && deployments.iter().any(|other| other.name_any() == bundle.name) {
+            let namesake = bundles.iter().find(|other| other.name_any() == bundle.name);
+            if let Some(conflict) = namesake.and_then(|other| source::name_conflict(self.repo, &bundle, other)) {
                 is_whole = false;
-                let error = Some("its name is taken by a bundle from elsewhere; set name in its fleet.yaml".into());
+                let error = Some(format!("{conflict}; set name in its fleet.yaml"));
                 remarks.push(BundlePreview { error, ..about(&bundle.name) });
                 continue;
             }
+            let spec = source::bundle_spec(&self.repo.spec, &bundle);
+            let Some(options) = options_for(&spec, self.cluster, &groups.iter().collect_vec()) else { continue };
+            let current = left.remove(&bundle.name);
             let inventory = self.examiner.inventory(&bundle.name, current)?;
             match self.render(&bundle, &archive.unwrap_or_default(), &options, &inventory).await {
                 Ok(None) => remarks.push(BundlePreview { warnings: bundle.notes.clone(), ..about(&bundle.name) }),
@@ -172,11 +174,7 @@ impl Pusher<'_> {
             return Err(RenderError::Emptied.into());
         }
         let served = discovery.scopes(draft.kinds(options).into_iter().collect()).await.map_err(Box::new)?;
-        let hooks = if is_upgrade {
-            [HookEvent::PreUpgrade, HookEvent::PostUpgrade]
-        } else {
-            [HookEvent::PreInstall, HookEvent::PostInstall]
-        };
+        let hooks = if is_upgrade { Operation::Upgrade } else { Operation::Install }.hook_events();
         Ok(Some(Next { rendered: draft.finish(&bundle.name, options, &served)?.into(), hooks: Some(hooks) }))
     }
 
