@@ -94,6 +94,24 @@ fn a_pipeline_learns_what_became_of_its_own_commit() -> Result<()> {
 }
 
 #[test]
+fn a_pause_keeps_a_bundle_in_a_cluster_that_it_no_longer_targets() -> Result<()> {
+    const ELSEWHERE: &str = "overrideTargets: [{clusterName: typo}]";
+    let (world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
+    let uid = world.uid("configmap/cm");
+    repo.write("fleet.yaml", format!("paused: true\n{ELSEWHERE}"))?.push()?;
+    world.await_state("app", OutOfSync)?;
+    world.cli("status")?.expect(0, &["is removed when the pause ends"])?;
+    world.await_ready("app", &repo.write("fleet.yaml", "")?.push()?)?;
+
+    world.cli("pause app")?.expect(0, &[])?;
+    repo.write("fleet.yaml", ELSEWHERE)?.push()?;
+    world.await_state("app", OutOfSync)?;
+    assert_eq!(world.uid("configmap/cm"), uid);
+    world.cli("resume app")?.expect(0, &[])?;
+    world.await_absent(&path("configmap/cm"))
+}
+
+#[test]
 fn kubectl_wait_is_never_satisfied_by_the_revision_before() -> Result<()> {
     let files = [
         ("web.yaml", &*rollout("web:1", 1, &json!({}))),
@@ -117,6 +135,8 @@ fn kubectl_wait_is_never_satisfied_by_the_revision_before() -> Result<()> {
     world.await_state("app", OutOfSync)?;
     world.await_repo("app", |status| status.commit == commit && status.display.state == "OutOfSync")?;
     assert!(!is_ready(&world, &deployment) && !is_ready(&world, "gitrepo/app -n fleet-local"));
+    world.cli("status")?.expect(0, &["holds back the removal of app-extra"])?;
+    world.cli("wait app --timeout 200ms")?.expect(1, &["until `ballast resume app"])?;
     world.cli("resume app --wait")?.expect(0, &[])?;
 
     let changes = [

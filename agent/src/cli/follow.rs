@@ -86,12 +86,16 @@ impl Follower<'_> {
             Ok(_) => Ok(()),
             Err(cause) => {
                 let is_stalled = tree.as_ref().is_some_and(|tree| tree.state == State::Stalled);
+                let is_paused = tree.as_ref().is_some_and(|tree| tree.paused);
                 let has_no_commit = tree.as_ref().is_some_and(|tree| is_stalled && tree.children.is_empty());
                 if let Some(tree) = tree.filter(|tree| tree.state != State::Ready && !is_stalled) {
                     terminal::aside(|page| status::draw(page, &[tree], Detail::Troubles));
                 }
                 let next = match self.session.absence().await {
                     Some(absence) => format!("Also, {absence}."),
+                    None if cause.starts_with(LATE) && is_paused => {
+                        format!("Nothing is deployed until `ballast resume {name} -n {namespace}`.")
+                    }
                     None if cause.starts_with(LATE) => {
                         "The agent carries on. Wait longer with `ballast wait` and --timeout.".into()
                     }

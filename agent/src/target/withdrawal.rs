@@ -82,6 +82,10 @@ impl Targeter {
         let farewell = tombstone.farewell(deployment).filter(|_| !leaving.is_joined());
         match leaving.next() {
             Withdrawal::AwaitCluster => Ok(()),
+            Withdrawal::AwaitResume => match leaving.staged() {
+                staged if staged == *deployment => Ok(()),
+                staged => deployments.update(&staged).await.map(drop),
+            },
             Withdrawal::AwaitPush => {
                 if let Some(repo) = repo_of_bundle(bundle) {
                     self.deferred.lock().insert((repo.clone(), Key::of(bundle)));

@@ -105,6 +105,11 @@ impl BundleDeployment {
             && !self.keeps_resources()
     }
 
+    /// Its Bundle no longer targets the cluster, and a pause keeps it there.
+    pub fn has_removal_staged(&self) -> bool {
+        self.spec.paused && self.spec.staged_deployment_id.is_empty()
+    }
+
     pub fn corrects_drift(&self) -> bool {
         !self.spec.paused && self.spec.correct_drift.as_ref().is_some_and(|correct| correct.enabled)
     }

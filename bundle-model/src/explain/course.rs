@@ -82,7 +82,8 @@ impl Course {
     fn elsewhere(repo: &GitRepo, status: &GitRepoStatus, Wanted { commit: wanted, since }: Wanted<'_>) -> Self {
         let now_at = format!("{:.7}", status.commit);
         let Some(past) = status.history.iter().find(|past| past.commit.starts_with(wanted)) else {
-            let hint = if repo.spec.disable_polling { ", and does not poll" } else { "" };
+            let hint =
+                if repo.spec.disable_polling { ", and does not poll; `ballast sync` makes it fetch" } else { "" };
             return Self::underway(&format!("waiting for commit {wanted:.7}; the agent is at {now_at}{hint}"));
         };
         if status.last_webhook_time == since || status.polling_commit != status.commit {

@@ -165,6 +165,9 @@ impl Survey<'_> {
         match node.state {
             State::ErrApplied if node.causes.iter().any(|cause| is_dependency_wait(cause)) => {}
             State::ErrApplied => node.next = "ballast diff .".into(),
+            State::OutOfSync if deployment.has_removal_staged() => {
+                node.causes.push("it no longer targets this cluster, and is removed when the pause ends".into());
+            }
             State::OutOfSync if deployment.spec.paused => {
                 node.causes.push("a newer version waits, since it is paused".into());
             }
@@ -177,7 +180,7 @@ impl Survey<'_> {
         }
         if status.incomplete_state {
             let counts = status.resource_counts;
-            let unready = counts.desired_ready.saturating_sub(counts.ready);
+            let unready = counts.desired_ready.saturating_sub(counts.ready).saturating_add(counts.orphaned);
             node.warnings
                 .push(format!("{unready} objects are not Ready, and only the first ten of each sort are named"));
         }
@@ -247,7 +250,10 @@ fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
     if let Some((state, cause)) = own {
         (node.state, node.causes) = (node.state.max(state), vec![cause]);
     }
-    node.warnings = crate::support::notes_on_repo(&repo.spec).collect();
+    // A Bundle that has left Git looks like any other, so only this tells that resuming removes it.
+    let held = ConditionType::Held.find(&status.conditions).filter(|held| held.reason == "Paused");
+    let held = held.map(|held| held.message.clone()).filter(|held| !node.causes.contains(held));
+    node.warnings = crate::support::notes_on_repo(&repo.spec).chain(held).collect();
     node
 }
 

@@ -97,6 +97,7 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
             .clone()
             .or_else(|| status.non_ready_status.first().map(ToString::to_string))
             .or_else(|| status.modified_status.first().map(ToString::to_string))
+            .or_else(|| deployment.has_removal_staged().then(|| "its removal is staged".into()))
             .or_else(|| (spec.deployment_id != spec.staged_deployment_id).then(|| "a newer version is staged".into())),
     };
     conditions.check(ConditionType::Ready, unready.as_deref());

@@ -24,6 +24,8 @@ pub enum Withdrawal {
     AwaitCluster,
     /// Those that may inherit its objects must exist first.
     AwaitPush,
+    /// A pause holds back a change of targets like any other. Until it ends, write [`Leaving::staged`].
+    AwaitResume,
     Delete {
         leaves_tombstone: bool,
     },
@@ -34,12 +36,27 @@ impl Leaving<'_> {
         self.cluster.is_some_and(Cluster::is_joined)
     }
 
+    /// The BundleDeployment paused, with nothing staged: it is out of sync until it may go.
+    pub fn staged(&self) -> BundleDeployment {
+        let mut deployment = self.deployment.clone();
+        (deployment.spec.paused, deployment.spec.staged_deployment_id) = (true, String::new());
+        deployment
+    }
+
+    /// Deleting the Bundle or the Cluster is an order, which no pause holds back.
+    fn is_held_by_pause(&self) -> bool {
+        let is_paused = |cluster: &Cluster| !cluster.is_draining() && (cluster.spec.paused || self.bundle.spec.paused);
+        self.bundle.metadata.deletion_timestamp.is_none() && self.cluster.is_some_and(is_paused)
+    }
+
     pub fn next(&self) -> Withdrawal {
         let may_have_heirs = !self.is_dismantling && !self.cluster.is_some_and(Cluster::is_draining);
         if self.deployment.metadata.deletion_timestamp.is_some() {
             Withdrawal::Finish
         } else if self.cluster.is_none() && self.bundle.metadata.deletion_timestamp.is_none() && !self.has_pulse {
             Withdrawal::AwaitCluster
+        } else if self.is_held_by_pause() {
+            Withdrawal::AwaitResume
         } else if may_have_heirs && self.is_push_underway {
             Withdrawal::AwaitPush
         } else {

@@ -3,7 +3,7 @@ use std::time::Duration;
 use bundle_model::{
     api::{BundleDeployment, BundleDeploymentStatus, GitRepo, GitRepoSpec},
     deploy::Exemption,
-    explain::{Comparison, Course, Mask, Wanted, pod_trouble, preview::repos_reached},
+    explain::{Comparison, Course, Mask, Survey, Wanted, pod_trouble, preview::repos_reached},
     manifest::Manifest,
     source::Amendment,
     status::{Eventful, Reason, repo_status},
@@ -177,4 +177,16 @@ fn a_failure_is_found_among_all_bundles_and_a_wait_for_a_dependency_is_none() {
     assert_eq!(failure(&all), "");
     all.push(failing("base", "broken"));
     assert_eq!(failure(&all), "bundle base: broken");
+}
+
+#[test]
+fn a_capped_status_counts_the_objects_that_are_being_removed() {
+    let status = json!({"observedGeneration": 1, "incompleteState": true,
+        "resourceCounts": {"desiredReady": 3, "ready": 2, "orphaned": 12}});
+    let deployment: BundleDeployment =
+        serde_json::from_value(json!({"metadata": {"generation": 1}, "spec": {}, "status": status})).unwrap();
+    let survey =
+        Survey { repos: Vec::new(), bundles: Vec::new(), deployments: vec![&deployment], clusters: Vec::new() };
+    let warning = &survey.tree()[0].children[0].warnings[0];
+    assert!(warning.starts_with("13 objects are not Ready"), "{warning}");
 }

@@ -68,3 +68,26 @@ fn a_deployment_is_withdrawn_after_its_push_and_a_dismantled_hub_waits_for_nothi
     assert_eq!(next(Some(&cluster), true, true), delete);
     assert_eq!(next(None, false, false), Withdrawal::AwaitCluster);
 }
+
+#[test]
+fn a_pause_holds_back_a_change_of_targets_but_no_deletion() {
+    const DELETED: &str = "{deletionTimestamp: '2026-01-01T00:00:00Z'}";
+    let draining = format!("{{annotations: {{{}: 'true'}}}}", bundle_model::api::keys::DRAINING);
+    for (bundle, cluster, is_held) in [
+        (("{}", true), ("{}", false), true),
+        (("{}", false), ("{}", true), true),
+        ((DELETED, true), ("{}", true), false),
+        (("{}", true), (&*draining, true), false),
+    ] {
+        let text = |(metadata, paused)| format!("{{metadata: {metadata}, spec: {{paused: {paused}}}}}");
+        let leaving = Leaving {
+            bundle: &typed(&text(bundle)),
+            deployment: &typed("{metadata: {}, spec: {}}"),
+            cluster: Some(&typed(&text(cluster))),
+            has_pulse: false,
+            is_dismantling: false,
+            is_push_underway: false,
+        };
+        assert_eq!(leaving.next() == Withdrawal::AwaitResume, is_held, "{bundle:?} {cluster:?}");
+    }
+}
