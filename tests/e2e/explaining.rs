@@ -208,7 +208,7 @@ fn diff_foretells_what_the_push_then_does() -> Result<()> {
     let (moved, audit) = (world.uid("configmap/moved"), world.audit()?);
     let run = world
         .cli("diff work/app/a --kubeconfig agent.kubeconfig")?
-        .expect(1, &["env[name=V3]", "- \"web:1\"", "+ \"web:2\""])?;
+        .expect(1, &["env[name=V3]", "- \"web:1\"", "+ \"web:2\"", "the server may yet refuse it"])?;
     assert!(!run.mentions("-password") && !run.mentions("cGFzc3dvcm") && !run.mentions("3N3b3Jk"), "{run:?}");
     assert!(
         audit

@@ -109,6 +109,12 @@ fn a_failed_hook_stops_its_revision_and_is_not_run_again() -> Result<()> {
     world.kubectl("delete job long")?;
     world.await_ready("app", &commit)?;
 
+    // A rename hands the objects on, which is no deletion.
+    repo.write("fleet.yaml", "name: renamed")?;
+    assert!(!world.cli("diff work/app")?.expect(1, &["default/cm"])?.mentions("pre-delete"));
+    repo.write("fleet.yaml", "overrideTargets: []")?;
+    world.cli("diff work/app")?.expect(1, &["a pre-delete hook"])?;
+
     world.kubectl("delete gitrepo -n fleet-local app --wait=false")?;
     await_error(&world, "app", "to go on without hooks, annotate the BundleDeployment ballast.dev/skip-hooks=true")?;
     assert!(world.exists("configmap/cm"));

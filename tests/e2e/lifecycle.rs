@@ -68,11 +68,13 @@ ignore:
   conditions: [{type: Ready, status: 'False', reason: Idle}]
 ";
     let labelled = config_map("cm", "1").replace("  name:", "  labels: {team: a}\n  name:");
-    let objects = documents(&[&labelled, &config_map("temp-1", "1"), SERVICE, &web("web:1"), WIDGET_CRD, WIDGET]);
+    let temporary = documents(&[&config_map("temp-1", "1"), &config_map("temp-2", "1")]);
+    let objects = documents(&[&labelled, &temporary, SERVICE, &web("web:1"), WIDGET_CRD, WIDGET]);
     let (world, repo) = deployed(&[("fleet.yaml", &format!("{CORRECTING}{rules}")), ("all.yaml", &objects)])?;
     world.patch("service web", &json!({"spec": {"ports": [{"port": 4242}]}}))?;
     world.kubectl("scale deployment web --replicas=3")?;
     world.kubectl("delete configmap temp-1")?;
+    world.patch("configmap temp-2", &json!({"data": {"value": "edited"}}))?;
     let condition =
         |reason| json!({"status": {"conditions": [{"type": "Ready", "status": "False", "reason": reason}]}});
     world.patch("widget one --subresource=status", &condition("Broken"))?;
@@ -83,7 +85,14 @@ ignore:
     world.patch("configmap cm", &json!({"data": {"value": "edited"}, "metadata": {"labels": {"team": "b"}}}))?;
     world.await_field("configmap/cm", "/metadata/labels/team", "a")?;
 
-    world.await_ready("app", &repo.write("other.yaml", config_map("other", "1"))?.push()?)?;
+    for value in ["1", "2"] {
+        repo.write("other.yaml", config_map("other", value))?;
+        let preview = world.cli("diff work/app")?.expect(1, &["default/other"])?;
+        assert!(!preview.mentions("temp-"), "{preview:?}");
+        world.await_ready("app", &repo.push()?)?;
+    }
+    assert!(!world.exists("configmap/temp-1"));
+    assert_eq!(world.object("configmap/temp-2").text("/data/value"), "edited");
     assert_eq!(world.object("configmap/cm").text("/data/value"), "edited");
     assert_eq!(world.object("service/web").items("/spec/ports").len(), 1);
     assert_eq!(world.object("deployment/web").integer("/spec/replicas"), Some(3));
@@ -94,7 +103,11 @@ ignore:
     );
 
     repo.write("fleet.yaml", &rules[rules.find("ignore:\n").unwrap()..])?.push()?;
-    world.await_deployment("app", |_, status| status.resource_counts.modified == 3).map(drop)
+    world
+        .await_deployment("app", |_, status| {
+            (status.resource_counts.modified, status.resource_counts.missing) == (4, 1)
+        })
+        .map(drop)
 }
 
 #[test]

@@ -114,6 +114,7 @@ impl Pass<'_> {
         let autoscalers = self.autoscalers().after(&self.inventory, &rendered);
         let mut inventory = self.inventory.clone();
         inventory.want(&rendered, &autoscalers, |id, entry| self.live(id, entry));
+        inventory.spare_ignored(&self.exemptions);
         (self.inventory, self.rendered) = (inventory, Some(rendered));
         self.memory.corrections.clear();
     }

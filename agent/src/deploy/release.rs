@@ -119,7 +119,8 @@ impl Pass<'_> {
             self.prune().await?;
         }
         self.watch(|_, entry| entry.is_wanted()).await?;
-        match await_readiness(&self.inventory, run.patience, |id| self.live(id, self.inventory.entries.get(id)?)) {
+        let live = |id: &_| self.live(id, self.inventory.entries.get(id)?);
+        match await_readiness(&self.inventory, run.patience, &self.exemptions, live) {
             Attempt::Done => Ok(Progress::Complete),
             Attempt::Waiting(cause) => Ok(Progress::Waiting(cause)),
             Attempt::Faulted(cause) | Attempt::Refused(cause) | Attempt::Failed(cause) => {

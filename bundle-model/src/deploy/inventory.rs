@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Autoscalers, Live, Neighbours, Run};
+use super::{Autoscalers, Exemptions, Live, Neighbours, Run};
 use crate::{
     api::is_zero,
     blob::{self, BlobError},
@@ -97,6 +97,13 @@ pub enum EntryState {
     Leaving,
 }
 
+impl EntryState {
+    /// Applied, with a digest that no live object matches.
+    fn unvouched() -> Self {
+        Self::Applied(Digest::of(&serde_json::Value::Null))
+    }
+}
+
 impl Entry {
     pub fn is_applied(&self) -> bool {
         matches!(self.state, EntryState::Applied(_))
@@ -135,7 +142,7 @@ impl Entry {
     /// Notes an apply that kept some live values. Its reply is not Git's form, so no digest may vouch for the object.
     pub fn applied_in_part(&mut self, reply: &Live) {
         self.applied(reply, true);
-        self.state = EntryState::Applied(Digest::of(&serde_json::Value::Null));
+        self.state = EntryState::unvouched();
     }
 }
 
@@ -213,6 +220,13 @@ impl Inventory {
         self.has_delete_hooks =
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
         self.notes.clone_from(&rendered.notes);
+    }
+
+    /// After [`Self::want`]: an object that is ignored as a whole stays as it is, or missing, until Git changes it.
+    pub fn spare_ignored(&mut self, exemptions: &Exemptions) {
+        for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| exemptions.kept(id, entry.is_repair).is_total) {
+            (entry.state, entry.is_repair) = (EntryState::unvouched(), false);
+        }
     }
 
     /// An object that a Rollout has let go of, or that another bundle is handing back, is to be applied again.

@@ -140,19 +140,22 @@ impl Inventory {
         self.entries.retain(|id, entry| entry.state != EntryState::Leaving || !adopted.contains(id));
     }
 
-    /// Starts the removal. Delete hooks clean up after a release, so they do not run if another bundle
-    /// carries on with its objects, or if it never had any.
+    /// Delete hooks clean up after a release, so they do not run if another bundle carries on with its
+    /// objects, or if it never had any.
+    pub fn needs_delete_hooks(&self, context: &PruneContext<'_>) -> bool {
+        let own = || self.entries.iter().filter(|(id, entry)| !id.is_namespace() && !entry.chart_crd);
+        self.has_delete_hooks
+            && own().all(|(id, _)| context.heir_of(id).is_none())
+            && own().any(|(_, entry)| entry.state != EntryState::Pending || self.is_installed())
+    }
+
     pub fn begin_removal(&mut self, context: &PruneContext<'_>, skips_hooks: bool, now: Time) {
         let (helm, uid) =
             (&context.deployment.spec.options.helm, context.deployment.metadata.uid.as_deref().unwrap_or_default());
         if self.is_deleting() && !skips_hooks {
             return;
         }
-        let own = || self.entries.iter().filter(|(id, entry)| !id.is_namespace() && !entry.chart_crd);
-        let runs_hooks = self.has_delete_hooks
-            && !skips_hooks
-            && own().all(|(id, _)| context.heir_of(id).is_none())
-            && own().any(|(_, entry)| entry.state != EntryState::Pending || self.is_installed());
+        let runs_hooks = !skips_hooks && self.needs_delete_hooks(context);
         self.run = runs_hooks.then(|| Run::new(Operation::Delete, Patience::of(helm), self.token(uid), now));
         self.provisional |= runs_hooks;
         (self.has_delete_hooks, self.undone) = (false, None);

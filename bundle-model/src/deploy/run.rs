@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{HookCursor, Inventory, Live, Work};
+use super::{Exemptions, HookCursor, Inventory, Live, Work};
 use crate::{
     api::{HelmOptions, Time},
     object::ObjectId,
@@ -213,13 +213,15 @@ impl Run {
 pub fn await_readiness(
     inventory: &Inventory,
     patience: Patience,
+    exemptions: &Exemptions,
     live: impl Fn(&ObjectId) -> Option<Arc<Live>>,
 ) -> Attempt {
     let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
     let awaited = applied.filter(|(id, _)| patience.wait_for_jobs || id.group_kind() != ("batch", "Job"));
     let unready = awaited.filter_map(|(id, entry)| {
         let Some(live) = live(id) else {
-            return (!entry.expires).then(|| Attempt::Waiting(format!("waiting for {id}: it is missing")));
+            let may_be_missing = entry.expires || exemptions.of(id).is_total;
+            return (!may_be_missing).then(|| Attempt::Waiting(format!("waiting for {id}: it is missing")));
         };
         let cause = format!("{id}: {}", live.health.summary()?.message.join(", "));
         Some(if live.work == Work::Failed {

@@ -189,3 +189,19 @@ fn a_service_that_a_rollout_steers_is_not_pruned() {
         [Removal::AwaitRelease]
     );
 }
+
+#[test]
+fn an_ignored_object_that_has_gone_is_neither_applied_again_nor_waited_for() {
+    let ignoring = Exemptions::new(&[typed("{name: a, operations: [{op: ignore}]}")]);
+    let mut inventory = wanting(&[&config_map("a")]);
+    inventory.spare_ignored(&ignoring);
+    assert!(!inventory.is_settled(), "it has yet to be created");
+
+    inventory.entries.values_mut().for_each(|entry| entry.applied(&live("app"), false));
+    let rendered = render(&[("m.yaml", &config_map("a"))], &Options::default()).unwrap();
+    inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
+    inventory.spare_ignored(&ignoring);
+    assert!(inventory.is_settled());
+    let is_over = |rules| matches!(await_readiness(&inventory, Patience::default(), rules, |_| None), Attempt::Done);
+    assert_eq!([is_over(&ignoring), is_over(&Exemptions::new(&[]))], [true, false]);
+}

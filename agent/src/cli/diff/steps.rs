@@ -80,7 +80,9 @@ impl Forecast<'_> {
             let writes: Vec<Option<Step>> = stream::iter(writes).buffered(CONCURRENCY).try_collect().await?;
             steps.extend(writes.into_iter().flatten());
             steps.extend(events.iter().flat_map(|events| hooks(rendered, *events)));
-        } else if let Some(earlier) = earlier.filter(|_| !deployment.skips_delete_hooks()) {
+        } else if let Some(earlier) =
+            earlier.filter(|_| !deployment.skips_delete_hooks() && inventory.needs_delete_hooks(&self.context))
+        {
             steps.extend(hooks(&earlier, Operation::Delete.hook_events()));
         }
 
@@ -106,6 +108,10 @@ impl Forecast<'_> {
         autoscalers: &Autoscalers,
     ) -> Result<Option<Step>, CliError> {
         let (id, prospect) = (&manifest.id, self.prospect);
+        let kept = prospect.kept_fields(id);
+        if kept.is_total {
+            return Ok(None);
+        }
         let Some(live) = &self.examiner.live(id, manifest.api_version()).await? else {
             return if prospect.would_create(id) { self.create(manifest).await.map(Some) } else { Ok(None) };
         };
@@ -114,7 +120,7 @@ impl Forecast<'_> {
             Claim::Waived => return Ok(None),
             Claim::Denied(cause) => return Ok(Some(Step::fail(manifest, &cause))),
         }
-        let desired = &Examiner::desired(autoscalers, manifest, live, &prospect.kept_fields(id));
+        let desired = &Examiner::desired(autoscalers, manifest, live, &kept);
         let dry_run = self.examiner.predict(manifest, desired).await?;
         let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
         let can_clear = self.can_clear(manifest, repaired).await?;
@@ -128,7 +134,8 @@ impl Forecast<'_> {
         }
         Ok(match self.examiner.predict(manifest, &manifest.body).await? {
             DryRun::Refused { cause, .. } => Step::fail(manifest, &cause),
-            _ => Step::create(manifest),
+            DryRun::Unknown => Step::create(manifest).because("there was no dry run, so the server may yet refuse it"),
+            DryRun::Predicted(_) => Step::create(manifest),
         })
     }
 
