@@ -39,8 +39,8 @@ pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
 /// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
 /// one of them may take over an object that this one dropped.
 pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
-/// Annotation that replaces [`HOLD_PRUNE`]: the commit at which the push was whole. It is later than
-/// the bundle's own if a fault in between had to be mended.
+/// Annotation that replaces [`HOLD_PRUNE`]: the commit at which the push was whole, if that is later than
+/// the bundle's own because a fault in between had to be mended.
 pub const ARRIVED_WITH: &str = "ballast.dev/arrived-with";
 /// Annotation on a Bundle or BundleDeployment that is being deleted: the name of a [`super::Departure`].
 pub const DEPARTURE: &str = "ballast.dev/departure";

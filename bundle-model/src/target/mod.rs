@@ -128,7 +128,8 @@ impl Push {
     pub fn release(self, deployment: &BundleDeployment, commit: Option<&str>) -> Option<serde_json::Value> {
         let annotations = match self {
             Self::Arrived if deployment.holds_prune() => {
-                serde_json::json!({keys::HOLD_DEPLOY: null, keys::HOLD_PRUNE: null, keys::ARRIVED_WITH: commit})
+                let later = commit.filter(|commit| *commit != deployment.label(keys::COMMIT));
+                serde_json::json!({keys::HOLD_DEPLOY: null, keys::HOLD_PRUNE: null, keys::ARRIVED_WITH: later})
             }
             Self::Arrived | Self::Partial if deployment.holds_deploy() => serde_json::json!({keys::HOLD_DEPLOY: null}),
             _ => return None,
