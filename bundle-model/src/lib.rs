@@ -28,6 +28,7 @@ mod metadata;
 pub mod names;
 pub mod object;
 pub mod path;
+mod push;
 pub mod readiness;
 pub mod render;
 pub mod rollout;

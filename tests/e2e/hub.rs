@@ -4,7 +4,7 @@ use std::{path::Path, thread, time::SystemTime};
 
 use anyhow::{Context, ensure};
 use bundle_model::{
-    api::{Bundle, Time},
+    api::{Bundle, Time, keys},
     hub::Pulse,
     names,
 };
@@ -281,6 +281,52 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
     await_status(&hub, "clusters/edge", |status| status["display"]["readyBundles"] == "2/2")?;
     hub.ballast("cluster remove edge --delete-workloads --timeout 1m")?;
     assert!(!edge.exists("configmap/base") && !edge.exists("configmap/shop"));
+    Ok(())
+}
+
+#[test]
+fn a_cluster_that_catches_up_on_several_pushes_keeps_an_object_that_is_moving() -> Result<()> {
+    let [mut hub, mut edge] = worlds();
+    install_hub(&mut hub)?;
+    join(&hub, &mut edge, "edge", "shop=yes")?;
+    let repo = hub.git.create("app")?;
+    for name in ["giver", "heir", "leaver", "spare"] {
+        repo.write(&format!("{name}/fleet.yaml"), "")?.write(&format!("{name}/own.yaml"), config_map(name, "1"))?;
+    }
+    let commit = repo.write("giver/mover.yaml", config_map("mover", "1"))?.push()?;
+    add_repo(&hub, &repo.url, json!({}))?;
+    await_released(&hub, &commit)?;
+    let uids = |edge: &World| ["configmap/mover", "configmap/leaver"].map(|object| edge.uid(object));
+    let before = uids(&edge);
+    let await_given = |bundle: &str, commit: String| {
+        let path = format!("{FLEET}/{}/bundledeployments/app-{bundle}", namespace("edge"));
+        wait_for("the hub to hand the push on", || {
+            let given: Value = hub.get(&path)?;
+            ensure!(given.label(keys::COMMIT) == Some(&commit) && given.annotation(keys::HOLD_PRUNE).is_none());
+            Ok(())
+        })
+    };
+
+    // The heir does not render, and each bundle reaches the cluster from a commit of its own.
+    edge.agent = None;
+    repo.git("mv giver/mover.yaml heir/mover.yaml")?;
+    repo.git("mv leaver/own.yaml heir/leaver.yaml")?;
+    repo.write("leaver/own.yaml", config_map("other", "1"))?;
+    await_given("leaver", repo.write("heir/broken.yaml", "[")?.push()?)?;
+    await_given("heir", repo.write("heir/own.yaml", config_map("heir", "2"))?.push()?)?;
+    await_given("giver", repo.write("giver/own.yaml", config_map("giver", "2"))?.push()?)?;
+    repo.remove("leaver")?.push()?;
+    hub.await_absent(&format!("{FLEET}/{}/bundledeployments/app-leaver", namespace("edge")))?;
+    start_downstream(&mut edge)?;
+    await_status(&hub, "bundles/app-heir", |status| status["display"]["state"] == "ErrApplied")?;
+    await_status(&hub, "bundles/app-giver", |status| status.to_string().contains("waits for app-heir to render"))?;
+
+    // What a later push removes cannot have moved there.
+    repo.remove("spare")?.push()?;
+    edge.await_absent(&path("configmap/spare"))?;
+
+    await_released(&hub, &repo.remove("heir/broken.yaml")?.push()?)?;
+    assert_eq!(uids(&edge), before);
     Ok(())
 }
 

@@ -48,7 +48,7 @@ impl Pass<'_> {
     /// A sibling that fails in the same push as this bundle may have taken what its next good version drops.
     pub fn note_heirs(&mut self) {
         if !self.inventory.entries.is_empty() && !self.inventory.records(&self.deployment.spec.deployment_id) {
-            let suspects = self.siblings().into_iter().filter(Sibling::has_stumbled_in_our_push);
+            let suspects = self.siblings().into_iter().filter(Sibling::has_stumbled_since_our_push);
             self.inventory.heirs.extend(suspects.map(|sibling| sibling.name));
         }
     }

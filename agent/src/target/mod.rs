@@ -261,10 +261,9 @@ impl Targeter {
                 self.queue.add(Work::Bundle(bundle));
             }
         }
-        let commit = self.hub.repos.get(repo).and_then(|repo| Some(repo.status.as_ref()?.commit.clone()));
-        let releases = deployments.iter().filter_map(|deployment| {
-            Some(self.hub.deployments.patch_metadata(deployment, push.release(deployment, commit.as_deref())?))
-        });
+        let releases = deployments
+            .iter()
+            .filter_map(|deployment| Some(self.hub.deployments.patch_metadata(deployment, push.release(deployment)?)));
         attempt_all(releases.collect(), CONCURRENT_WRITES).await
     }
 }

@@ -77,7 +77,8 @@ impl Targeter {
 
     async fn withdraw(&self, leaving: Leaving<'_>) -> Result<(), ApiError> {
         let Leaving { bundle, deployment, cluster, .. } = leaving;
-        let (deployments, key, tombstone) = (&self.hub.deployments, Key::of(deployment), Tombstone::of(bundle));
+        let (deployments, key) = (&self.hub.deployments, Key::of(deployment));
+        let tombstone = Tombstone::of(bundle, deployment);
         // A joined cluster reads the same from its tombstone.
         let farewell = tombstone.farewell(deployment).filter(|_| !leaving.is_joined());
         match leaving.next() {

@@ -4,6 +4,10 @@
 pub const REPO_NAME: &str = "fleet.cattle.io/repo-name";
 /// Label on Bundles and BundleDeployments: the commit that last changed the bundle.
 pub const COMMIT: &str = "fleet.cattle.io/commit";
+/// Label beside [`COMMIT`]: a number that puts the commits of one GitRepo's bundles in the order of their arrival.
+pub const PUSH: &str = "ballast.dev/push";
+/// Label on a BundleDeployment: the earliest [`PUSH`] that its cluster had yet to deploy when it last changed.
+pub const FIRST_PUSH: &str = "ballast.dev/first-push";
 pub const BUNDLE_NAME: &str = "fleet.cattle.io/bundle-name";
 pub const BUNDLE_NAMESPACE: &str = "fleet.cattle.io/bundle-namespace";
 pub const CLUSTER: &str = "fleet.cattle.io/cluster";
@@ -39,9 +43,6 @@ pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
 /// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
 /// one of them may take over an object that this one dropped.
 pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
-/// Annotation that replaces [`HOLD_PRUNE`]: the commit at which the push was whole, if that is later than
-/// the bundle's own because a fault in between had to be mended.
-pub const ARRIVED_WITH: &str = "ballast.dev/arrived-with";
 /// Annotation on a Bundle or BundleDeployment that is being deleted: the name of a [`super::Departure`].
 pub const DEPARTURE: &str = "ballast.dev/departure";
 /// Annotation on a Namespace that must not be pruned, since it holds what is not ours to delete.

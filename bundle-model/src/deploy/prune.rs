@@ -9,6 +9,7 @@ use super::{Agent, Entry, EntryState, Inventory, Live, Neighbours, ownership::wa
 use crate::{
     api::{BundleDeployment, BundleState, Departure, keys},
     object::ObjectId,
+    push,
     readiness::Health,
     status::state_of,
     text::some_of,
@@ -24,14 +25,14 @@ pub struct Sibling {
     pub recorded: bool,
     /// It has tried, and failed, to deploy that version.
     pub failed: bool,
-    /// That version comes from the same commit as ours.
-    pub same_push: bool,
+    /// That version is no older than the pushes that we are deploying.
+    pub since_our_push: bool,
 }
 
 impl Sibling {
     /// Nobody knows yet which objects it wants.
-    pub fn has_stumbled_in_our_push(&self) -> bool {
-        self.same_push && self.failed && !self.recorded
+    pub fn has_stumbled_since_our_push(&self) -> bool {
+        self.since_our_push && self.failed && !self.recorded
     }
 
     pub fn is_rendering(&self) -> bool {
@@ -53,8 +54,7 @@ impl Sibling {
             failed: other.spec.paused
                 || other.spec.deployment_id != other.spec.staged_deployment_id
                 || state_of(other) == BundleState::ErrApplied,
-            same_push: [own.labels().get(keys::COMMIT), own.annotations().get(keys::ARRIVED_WITH)]
-                .contains(&other.labels().get(keys::COMMIT)),
+            since_our_push: push::has_changed_since(other, own),
             name,
         })
     }
@@ -74,7 +74,7 @@ pub fn prune_hold(own: &BundleDeployment, heirs: &BTreeSet<String>, siblings: &[
         let reason = "pruning waits until every bundle of the commit has been read; see the GitRepo's status".into();
         return Some(PruneHold { reason, heirs: heirs.clone() });
     }
-    let may_inherit = |sibling: &Sibling| sibling.same_push || heirs.contains(&sibling.name);
+    let may_inherit = |sibling: &Sibling| sibling.since_our_push || heirs.contains(&sibling.name);
     let awaited: Vec<_> = siblings.iter().filter(|s| !s.recorded && (!s.failed || may_inherit(s))).collect();
     (!awaited.is_empty()).then(|| PruneHold {
         reason: format!(

@@ -4,12 +4,15 @@
 //! rebuilt. The tombstone is a ConfigMap in the cluster's namespace, and outlasts the BundleDeployment
 //! for as long as the agent is away. The agent deletes it when it has done.
 
+use std::collections::BTreeMap;
+
 use kube_core::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Bundle, Departure, keys},
+    api::{Bundle, BundleDeployment, Departure, keys},
     object::Lookup,
+    push,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,24 +21,29 @@ pub struct Tombstone {
     pub departure: Option<Departure>,
     /// The commit that dropped the bundle.
     pub commit: Option<String>,
+    /// The value of [`keys::FIRST_PUSH`].
+    pub first_push: Option<String>,
 }
 
 impl Tombstone {
     pub const STORE: &str = "tombstone";
 
-    pub fn of(bundle: &Bundle) -> Self {
+    pub fn of(bundle: &Bundle, deployment: &BundleDeployment) -> Self {
         let departure = match Departure::of(bundle) {
             Some(Departure::WholeRepo) | None if bundle.spec.options.keep_resources => Some(Departure::Keep),
             departure => departure,
         };
-        Self { bundle: bundle.name_any(), departure, commit: bundle.labels().get(keys::COMMIT).cloned() }
+        let commit = bundle.labels().get(keys::COMMIT).cloned();
+        Self { bundle: bundle.name_any(), departure, commit, first_push: push::first_undeployed(deployment, bundle) }
     }
 
     /// What a BundleDeployment must be told before it is deleted, as a patch of its metadata. Its own
     /// options may be older than the Bundle's.
     pub fn farewell(&self, deployment: &impl ResourceExt) -> Option<Value> {
-        (self.departure != Departure::of(deployment) || self.commit.as_ref() != deployment.labels().get(keys::COMMIT))
-            .then(|| json!({"labels": {keys::COMMIT: self.commit}, "annotations": {keys::DEPARTURE: self.departure}}))
+        let labels = BTreeMap::from([(keys::COMMIT, &self.commit), (keys::FIRST_PUSH, &self.first_push)]);
+        let is_labelled = labels.iter().all(|(key, value)| deployment.labels().get(*key) == value.as_ref());
+        (self.departure != Departure::of(deployment) || !is_labelled)
+            .then(|| json!({"labels": labels, "annotations": {keys::DEPARTURE: self.departure}}))
     }
 
     pub fn name(bundle: &str) -> String {
@@ -49,7 +57,7 @@ impl Tombstone {
             "labels": {keys::STORE: Self::STORE},
             "annotations": {keys::FORMAT: "1"},
         });
-        let mut data = json!({"bundle": self.bundle, "departure": self.departure, "commit": self.commit});
+        let mut data = json!({"bundle": self.bundle, "departure": self.departure, "commit": self.commit, "firstPush": self.first_push});
         data.as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
     }
@@ -61,6 +69,7 @@ impl Tombstone {
             bundle: data["bundle"].as_str()?.into(),
             departure: serde_json::from_value(data["departure"].clone()).ok()?,
             commit: data["commit"].as_str().map(Into::into),
+            first_push: data["firstPush"].as_str().map(Into::into),
         })
     }
 }

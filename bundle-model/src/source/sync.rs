@@ -8,7 +8,7 @@ use super::ScannedBundle;
 use crate::api::{
     Bundle, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, Departure, GitRepo, GitRepoSpec, Options, keys,
 };
-use crate::metadata;
+use crate::{metadata, push};
 
 #[derive(Debug, PartialEq)]
 pub enum BundleChange {
@@ -74,8 +74,9 @@ pub fn plan_sync(
     let repo_name = repo.name_any();
     let is_ours = |bundle: &Bundle| bundle.labels().get(keys::REPO_NAME) == Some(&repo_name);
     let by_name: BTreeMap<String, &Bundle> = existing.iter().map(|bundle| (bundle.name_any(), *bundle)).collect();
+    let number = push::number_for(commit, existing.iter().copied().filter(|bundle| is_ours(bundle)));
     let at_commit = |mut bundle: Bundle| {
-        bundle.labels_mut().insert(keys::COMMIT.into(), commit.into());
+        bundle.labels_mut().extend([(keys::COMMIT.into(), commit.into()), (keys::PUSH.into(), number.to_string())]);
         bundle
     };
 

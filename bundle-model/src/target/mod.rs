@@ -125,11 +125,10 @@ impl Push {
     }
 
     /// The patch of a BundleDeployment's metadata that lifts the holds which this push no longer needs.
-    pub fn release(self, deployment: &BundleDeployment, commit: Option<&str>) -> Option<serde_json::Value> {
+    pub fn release(self, deployment: &BundleDeployment) -> Option<serde_json::Value> {
         let annotations = match self {
             Self::Arrived if deployment.holds_prune() => {
-                let later = commit.filter(|commit| *commit != deployment.label(keys::COMMIT));
-                serde_json::json!({keys::HOLD_DEPLOY: null, keys::HOLD_PRUNE: null, keys::ARRIVED_WITH: later})
+                serde_json::json!({keys::HOLD_DEPLOY: null, keys::HOLD_PRUNE: null})
             }
             Self::Arrived | Self::Partial if deployment.holds_deploy() => serde_json::json!({keys::HOLD_DEPLOY: null}),
             _ => return None,

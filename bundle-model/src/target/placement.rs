@@ -8,7 +8,7 @@ use super::{Member, Parcel, Push, Standing, content_name, deployment_id, matches
 use crate::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, Options, keys},
     manifest::Manifest,
-    metadata,
+    metadata, push,
     text::{MAX_MESSAGE, clip},
 };
 
@@ -69,6 +69,8 @@ impl<'a> Placement<'a> {
         let Self { bundle, cluster, .. } = self;
         let mut deployment =
             current.cloned().unwrap_or_else(|| BundleDeployment::blank(&namespace_of(cluster), &bundle.name_any()));
+        let first_push =
+            push::first_undeployed(&deployment, bundle).filter(|_| deployment.spec.staged_deployment_id != self.id);
 
         let spec = &mut deployment.spec;
         spec.paused = self.is_paused();
@@ -95,9 +97,7 @@ impl<'a> Placement<'a> {
         ];
         metadata::inherit(&mut deployment.metadata, bundle.labels(), &BTreeMap::new());
         deployment.labels_mut().extend(own_labels.map(|(key, value)| (key.into(), value)));
-        if replaces_a_version && deployment.annotations().contains_key(keys::ARRIVED_WITH) {
-            deployment.annotations_mut().remove(keys::ARRIVED_WITH);
-        }
+        deployment.labels_mut().extend(first_push.map(|number| (keys::FIRST_PUSH.into(), number)));
         if moves_on && push == Push::Underway && !bundle.spec.depends_on.is_empty() {
             deployment.annotations_mut().insert(keys::HOLD_DEPLOY.into(), "true".into());
         }

@@ -97,16 +97,32 @@ fn an_object_that_another_bundle_wants_is_handed_over() {
 
 #[test]
 fn pruning_waits_only_for_siblings_that_may_have_taken_something() {
-    let holds = |recorded, failed, same_push, heirs: &[&str]| {
+    let holds = |recorded, failed, since_our_push, heirs: &[&str]| {
         let heirs = heirs.iter().map(ToString::to_string).collect();
-        prune_hold(&BundleDeployment::default(), &heirs, &[Sibling { name: "b".into(), recorded, failed, same_push }])
-            .is_some()
+        prune_hold(
+            &BundleDeployment::default(),
+            &heirs,
+            &[Sibling { name: "b".into(), recorded, failed, since_our_push }],
+        )
+        .is_some()
     };
     assert!(!holds(true, true, true, &["b"]), "its inventory says what it wants");
     assert!(holds(false, false, false, &[]), "it is still rendering");
     assert!(holds(false, true, true, &[]), "it broke in this push");
     assert!(holds(false, true, false, &["b"]), "it broke in the push that dropped the object");
     assert!(!holds(false, true, false, &[]), "it was broken all along");
+}
+
+#[test]
+fn a_sibling_of_a_later_push_may_have_taken_what_ours_dropped() {
+    let at = |name, label, push| -> BundleDeployment {
+        let labels = format!("{{fleet.cattle.io/repo-name: app, ballast.dev/{label}: '{push}'}}");
+        typed(&format!("{{metadata: {{name: {name}, labels: {labels}}}, spec: {{}}}}"))
+    };
+    let is_since = |push| {
+        Sibling::of(&at("a", "first-push", 9), &at("b", "push", push), &Neighbours::default()).unwrap().since_our_push
+    };
+    assert_eq!([8, 9, 10].map(is_since), [false, true, true]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn deployment(name: &str, version: &str) -> BundleDeployment {
 }
 
 fn tombstone(bundle: &str) -> Tombstone {
-    Tombstone { bundle: bundle.into(), departure: None, commit: Some("abc".into()) }
+    Tombstone { bundle: bundle.into(), departure: None, commit: Some("abc".into()), first_push: None }
 }
 
 #[test]
@@ -79,7 +79,8 @@ fn stored_tombstones_and_values_open_as_they_were_written() {
         ))
     };
     assert_eq!([1, 2].map(|format| Tombstone::read(&stored(format))), [Some(tombstone("app")), None]);
-    assert_eq!(Tombstone::read(&tombstone("app").config_map("edge")), Some(tombstone("app")));
+    let numbered = Tombstone { first_push: Some("7".into()), ..tombstone("app") };
+    assert_eq!(Tombstone::read(&numbered.config_map("edge")), Some(numbered));
 
     let parcel = Parcel { values: typed("{a: 1}"), copies: Vec::new() };
     let secret = json!({"data": {"values": "eyJhIjoxfQ=="}});

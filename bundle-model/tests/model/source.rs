@@ -220,6 +220,20 @@ fn a_sync_writes_what_changed_and_removes_only_after_a_clean_scan() {
 }
 
 #[test]
+fn each_commit_gets_the_next_number_once_even_if_it_was_seen_before() {
+    let mut stored: Vec<Bundle> = Vec::new();
+    let mut store_one = |commit, [a, b]: [&str; 2]| {
+        let (_, bundle) = sync(&repo("{}"), commit, &[("a/fleet.yaml", a), ("b/fleet.yaml", b)], &stored).0.remove(0);
+        stored.retain(|other| other.name_any() != bundle.name_any());
+        stored.push(bundle.clone());
+        format!("{} {}", bundle.name_any(), bundle.labels()[keys::PUSH])
+    };
+    assert_eq!([store_one("c1", ["", ""]), store_one("c1", ["", ""])], ["repo-a 1", "repo-b 1"]);
+    assert_eq!(store_one("c2", ["", "paused: true"]), "repo-b 2");
+    assert_eq!(store_one("c1", ["", ""]), "repo-b 3");
+}
+
+#[test]
 fn several_changes_are_announced_once_and_removals_come_in_a_later_batch() {
     let (create, remove) = (|| BundleChange::Create(Bundle::default()), || BundleChange::Remove(Bundle::default()));
     for (changes, is_announced, needs_notice) in [

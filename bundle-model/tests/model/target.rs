@@ -1,6 +1,6 @@
 use bundle_model::{
     api::{BundleSpec, Cluster, ClusterGroup, Options},
-    target::{Leaving, Push, Withdrawal, deployment_id, options_for},
+    target::{Leaving, Withdrawal, deployment_id, options_for},
 };
 use serde_json::json;
 
@@ -90,14 +90,4 @@ fn a_pause_holds_back_a_change_of_targets_but_no_deletion() {
         };
         assert_eq!(leaving.next() == Withdrawal::AwaitResume, is_held, "{bundle:?} {cluster:?}");
     }
-}
-
-/// Whether a hold was needed at all depends on timing, which must not show in what is stored.
-#[test]
-fn a_lifted_hold_leaves_a_mark_only_if_a_later_commit_made_the_push_whole() {
-    let held =
-        typed("{metadata: {labels: {fleet.cattle.io/commit: c1}, annotations: {ballast.dev/hold-prune: x}}, spec: {}}");
-    let mark =
-        |commit| Push::Arrived.release(&held, Some(commit)).unwrap()["annotations"]["ballast.dev/arrived-with"].take();
-    assert_eq!([mark("c1"), mark("c2")], [json!(null), json!("c2")]);
 }

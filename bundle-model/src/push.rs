@@ -1,0 +1,33 @@
+//! The order of a GitRepo's pushes, which commits do not have.
+//!
+//! A cluster that was away, or had to wait its turn, takes several pushes at once. An object that one of
+//! them dropped may have moved to any bundle that changed in that push or a later one.
+
+use kube_core::ResourceExt;
+
+use crate::api::{Bundle, BundleDeployment, keys};
+
+fn number(object: &impl ResourceExt, label: &str) -> Option<u64> {
+    object.labels().get(label)?.parse().ok()
+}
+
+/// The value of [`keys::PUSH`] for a commit: the next, unless this carries on a sync that was cut short.
+pub fn number_for<'a>(commit: &str, bundles: impl Iterator<Item = &'a Bundle>) -> u64 {
+    let following = |bundle: &Bundle| {
+        let is_same = bundle.labels().get(keys::COMMIT).is_some_and(|own| own == commit);
+        Some(number(bundle, keys::PUSH)?.saturating_add(u64::from(!is_same)))
+    };
+    bundles.filter_map(following).max().unwrap_or(1)
+}
+
+/// The value of [`keys::FIRST_PUSH`] for a deployment that is about to hear of its Bundle's newest change.
+pub fn first_undeployed(deployment: &BundleDeployment, bundle: &Bundle) -> Option<String> {
+    let applied = deployment.status.as_ref().map_or("", |status| &status.applied_deployment_id);
+    let backlog = deployment.labels().get(keys::FIRST_PUSH).filter(|_| applied != deployment.spec.staged_deployment_id);
+    backlog.or(bundle.labels().get(keys::PUSH)).cloned()
+}
+
+/// Whether `other` has changed since the first push that `own` is taking. If `own` does not say which that is, it may have.
+pub fn has_changed_since(other: &BundleDeployment, own: &BundleDeployment) -> bool {
+    number(other, keys::PUSH) >= number(own, keys::FIRST_PUSH)
+}
