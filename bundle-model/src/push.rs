@@ -1,20 +1,24 @@
-//! The order of a GitRepo's pushes, which commits do not have.
+//! The order of a GitRepo's pushes, which their hashes do not show.
 //!
 //! A cluster that was away, or had to wait its turn, takes several pushes at once. An object that one of
 //! them dropped may have moved to any bundle that changed in that push or a later one.
 
 use kube_core::ResourceExt;
 
-use crate::api::{Bundle, BundleDeployment, keys};
+use crate::api::{Bundle, BundleDeployment, GitJobStatus, GitRepo, keys};
 
 fn number(object: &impl ResourceExt, label: &str) -> Option<u64> {
     object.labels().get(label)?.parse().ok()
 }
 
-/// The value of [`keys::PUSH`] for a commit: the next, unless this carries on a sync that was cut short.
-pub fn number_for<'a>(commit: &str, bundles: impl Iterator<Item = &'a Bundle>) -> u64 {
+/// The value of [`keys::PUSH`] for a commit. One that completes an earlier commit shares its number, since
+/// the two ends of a move may be written by one each.
+pub fn number_for<'a>(repo: &GitRepo, commit: &str, bundles: impl Iterator<Item = &'a Bundle>) -> u64 {
+    let completes = repo.status.as_ref().is_some_and(|status| {
+        status.partial_sync && (status.git_job_status == Some(GitJobStatus::Failed) || status.polling_commit != commit)
+    });
     let following = |bundle: &Bundle| {
-        let is_same = bundle.labels().get(keys::COMMIT).is_some_and(|own| own == commit);
+        let is_same = completes || bundle.labels().get(keys::COMMIT).is_some_and(|own| own == commit);
         Some(number(bundle, keys::PUSH)?.saturating_add(u64::from(!is_same)))
     };
     bundles.filter_map(following).max().unwrap_or(1)
@@ -22,9 +26,10 @@ pub fn number_for<'a>(commit: &str, bundles: impl Iterator<Item = &'a Bundle>) -
 
 /// The value of [`keys::FIRST_PUSH`] for a deployment that is about to hear of its Bundle's newest change.
 pub fn first_undeployed(deployment: &BundleDeployment, bundle: &Bundle) -> Option<String> {
-    let applied = deployment.status.as_ref().map_or("", |status| &status.applied_deployment_id);
-    let backlog = deployment.labels().get(keys::FIRST_PUSH).filter(|_| applied != deployment.spec.staged_deployment_id);
-    backlog.or(bundle.labels().get(keys::PUSH)).cloned()
+    let applied = deployment.status.as_ref().map(|status| &status.applied_deployment_id);
+    let has_caught_up = deployment.reports_its_version() && applied == Some(&deployment.spec.staged_deployment_id);
+    let is_behind = !has_caught_up || deployment.metadata.deletion_timestamp.is_some();
+    deployment.labels().get(keys::FIRST_PUSH).filter(|_| is_behind).or(bundle.labels().get(keys::PUSH)).cloned()
 }
 
 /// Whether `other` has changed since the first push that `own` is taking. If `own` does not say which that is, it may have.

@@ -45,7 +45,7 @@ impl Pass<'_> {
         Ok(Progress::Complete)
     }
 
-    /// A sibling that fails in the same push as this bundle may have taken what its next good version drops.
+    /// A sibling that fails while this bundle does may have taken what its next good version drops.
     pub fn note_heirs(&mut self) {
         if !self.inventory.entries.is_empty() && !self.inventory.records(&self.deployment.spec.deployment_id) {
             let suspects = self.siblings().into_iter().filter(Sibling::has_stumbled_since_our_push);

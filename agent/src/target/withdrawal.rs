@@ -78,7 +78,8 @@ impl Targeter {
     async fn withdraw(&self, leaving: Leaving<'_>) -> Result<(), ApiError> {
         let Leaving { bundle, deployment, cluster, .. } = leaving;
         let (deployments, key) = (&self.hub.deployments, Key::of(deployment));
-        let tombstone = Tombstone::of(bundle, deployment);
+        let earlier = self.tombstones.get(&key.namespace, &key.name);
+        let tombstone = Tombstone::of(bundle, deployment, earlier.as_ref());
         // A joined cluster reads the same from its tombstone.
         let farewell = tombstone.farewell(deployment).filter(|_| !leaving.is_joined());
         match leaving.next() {
@@ -104,7 +105,7 @@ impl Targeter {
                 }
             }
             Withdrawal::Finish => {
-                if self.tombstones.get(&key.namespace, &key.name).is_some() {
+                if earlier.is_some() {
                     self.tombstones.put(&key.namespace, &tombstone).await?;
                 }
                 match farewell {

@@ -45,7 +45,7 @@ pub struct Inventory {
     pub provisional: bool,
     /// What the render left out.
     pub notes: Vec<String>,
-    /// Bundles that failed to render in the push that dropped some of these objects. They may have taken them.
+    /// Bundles that have failed to render since some of these objects were dropped. They may have taken them.
     pub heirs: BTreeSet<String>,
     /// Of the ConfigMaps and Secrets that went into the render.
     #[serde(default, skip_serializing_if = "is_zero")]

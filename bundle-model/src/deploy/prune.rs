@@ -25,7 +25,7 @@ pub struct Sibling {
     pub recorded: bool,
     /// It has tried, and failed, to deploy that version.
     pub failed: bool,
-    /// That version is no older than the pushes that we are deploying.
+    /// Its Bundle changed in one of the pushes that we are deploying, or later.
     pub since_our_push: bool,
 }
 

@@ -21,20 +21,23 @@ pub struct Tombstone {
     pub departure: Option<Departure>,
     /// The commit that dropped the bundle.
     pub commit: Option<String>,
-    /// The value of [`keys::FIRST_PUSH`].
+    /// The objects may have moved to bundles that changed in this push or later. See [`keys::FIRST_PUSH`].
     pub first_push: Option<String>,
 }
 
 impl Tombstone {
     pub const STORE: &str = "tombstone";
 
-    pub fn of(bundle: &Bundle, deployment: &BundleDeployment) -> Self {
+    /// `earlier` is the one that is stored for this deployment, if any.
+    pub fn of(bundle: &Bundle, deployment: &BundleDeployment, earlier: Option<&Self>) -> Self {
         let departure = match Departure::of(bundle) {
             Some(Departure::WholeRepo) | None if bundle.spec.options.keep_resources => Some(Departure::Keep),
             departure => departure,
         };
         let commit = bundle.labels().get(keys::COMMIT).cloned();
-        Self { bundle: bundle.name_any(), departure, commit, first_push: push::first_undeployed(deployment, bundle) }
+        let first_push =
+            earlier.map_or_else(|| push::first_undeployed(deployment, bundle), |earlier| earlier.first_push.clone());
+        Self { bundle: bundle.name_any(), departure, commit, first_push }
     }
 
     /// What a BundleDeployment must be told before it is deleted, as a patch of its metadata. Its own

@@ -74,7 +74,8 @@ pub fn plan_sync(
     let repo_name = repo.name_any();
     let is_ours = |bundle: &Bundle| bundle.labels().get(keys::REPO_NAME) == Some(&repo_name);
     let by_name: BTreeMap<String, &Bundle> = existing.iter().map(|bundle| (bundle.name_any(), *bundle)).collect();
-    let number = push::number_for(commit, existing.iter().copied().filter(|bundle| is_ours(bundle)));
+    let staying = existing.iter().copied().filter(|bundle| is_ours(bundle) && !is_going(bundle));
+    let number = push::number_for(repo, commit, staying);
     let at_commit = |mut bundle: Bundle| {
         bundle.labels_mut().extend([(keys::COMMIT.into(), commit.into()), (keys::PUSH.into(), number.to_string())]);
         bundle

@@ -1,5 +1,6 @@
 use bundle_model::{
-    api::{BundleSpec, Cluster, ClusterGroup, Options},
+    api::{Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, Options},
+    hub::Tombstone,
     target::{Leaving, Withdrawal, deployment_id, options_for},
 };
 use serde_json::json;
@@ -90,4 +91,30 @@ fn a_pause_holds_back_a_change_of_targets_but_no_deletion() {
         };
         assert_eq!(leaving.next() == Withdrawal::AwaitResume, is_held, "{bundle:?} {cluster:?}");
     }
+}
+
+#[test]
+fn a_removal_counts_from_the_first_push_that_its_cluster_has_not_deployed() {
+    let at =
+        |push| -> Bundle { typed(&format!("{{metadata: {{labels: {{ballast.dev/push: '{push}'}}}}, spec: {{}}}}")) };
+    let reporting = |status| -> BundleDeployment {
+        let spec = "{deploymentID: v2, stagedDeploymentID: v2, deploymentGeneration: 3}";
+        typed(&format!("{{metadata: {{labels: {{ballast.dev/first-push: '1'}}}}, spec: {spec}, status: {status}}}"))
+    };
+    let first = |push, deployment: &_, earlier| Tombstone::of(&at(push), deployment, earlier).first_push.unwrap();
+    let caught_up = reporting("{appliedDeploymentID: v2, observedGeneration: 3}");
+    assert_eq!(first(5, &caught_up, None), "5");
+    assert_eq!(first(5, &reporting("{appliedDeploymentID: v1, observedGeneration: 3}"), None), "1");
+    assert_eq!(first(5, &reporting("{appliedDeploymentID: v2, observedGeneration: 1}"), None), "1", "v2 is a revert");
+
+    // Later pushes leave the number alone, wherever the removal has got to.
+    let (bundle, deployment) = (&at(5), &caught_up);
+    let stored = Tombstone::of(bundle, deployment, None);
+    assert_eq!(first(9, deployment, Some(&stored)), "5");
+    let leaving =
+        Leaving { bundle, deployment, cluster: None, has_pulse: true, is_dismantling: false, is_push_underway: false };
+    assert_eq!(first(9, &leaving.staged(), None), "5");
+    let mut deleted = caught_up.clone();
+    deleted.metadata.deletion_timestamp = typed("'2026-01-01T00:00:00Z'");
+    assert_eq!(first(9, &deleted, None), "1");
 }
