@@ -87,7 +87,7 @@ struct Relay {
     upstream: Client,
     script: Mutex<Script>,
     /// Rationed writes go one at a time.
-    turn: tokio::sync::Mutex<()>,
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 pub struct Proxy {
@@ -105,7 +105,7 @@ impl Proxy {
         })?;
         let mut config: Value = serde_json::from_slice(&std::fs::read(kubeconfig)?)?;
         config["clusters"][0]["cluster"] = json!({"server": format!("http://{}", listener.local_addr()?)});
-        let relay = Arc::new(Relay { upstream, script: Mutex::default(), turn: tokio::sync::Mutex::default() });
+        let relay = Arc::new(Relay { upstream, script: Mutex::default(), turn: Arc::default() });
         let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
         cluster
             .runtime
@@ -188,21 +188,27 @@ impl Relay {
         }
         let is_rationed =
             call.is_write() && !call.is_upkeep() && !call.path().contains("/events") && self.script().ration.is_some();
-        let turn = if is_rationed { Some(self.turn.lock().await) } else { None };
-        let is_spent = || is_rationed && self.script().ration == Some(0);
-        if !is_spent() {
+        let turn = if is_rationed { Some(self.turn.clone().lock_owned().await) } else { None };
+        let is_spent = move |relay: &Self| is_rationed && relay.script().ration == Some(0);
+        // A task of its own outlives a killed agent. Were the request cancelled, the server could
+        // carry it out all the same, and log it as failed.
+        let exchange = tokio::spawn(async move {
+            let _turn = turn;
+            if is_spent(&self) {
+                return Ok(None);
+            }
             let (mut head, body) = self.upstream.send(request).await?.into_parts();
             head.headers.remove(header::TRANSFER_ENCODING);
             let body = body.collect_bytes().await?;
             if is_rationed && head.status.is_success() {
                 self.spend(&call, &body)?;
             }
-            if !is_spent() {
-                return Ok(Response::from_parts(head, body.into()));
-            }
+            anyhow::Ok((!is_spent(&self)).then(|| Response::from_parts(head, body.into())))
+        });
+        match exchange.await?? {
+            Some(reply) => Ok(reply),
+            None => pending().await,
         }
-        drop(turn);
-        pending().await
     }
 
     fn spend(&self, call: &Call, reply: &[u8]) -> Result<()> {
