@@ -238,6 +238,10 @@ fn a_commit_gets_the_next_number_unless_it_completes_an_earlier_one() {
     assert_eq!(store_one(writing, "c3", paused), "repo-b 4", "its own notice is no earlier push");
     assert_eq!(store_one(writing, "c4", plain), "repo-b 4");
     assert_eq!(store_one("{partialSync: true, gitJobStatus: Failed, pollingCommit: c5}", "c5", paused), "repo-b 4");
+
+    stored[1].metadata.deletion_timestamp = typed("'2026-01-01T00:00:00Z'");
+    let (_, next) = sync(&repo("{}"), "c6", &[("a/fleet.yaml", "paused: true")], &stored).0.remove(0);
+    assert_eq!(next.labels()[keys::PUSH], "2", "a Bundle counts no more while it is going than once it has gone");
 }
 
 #[test]
