@@ -32,6 +32,15 @@ pub fn first_undeployed(deployment: &BundleDeployment, bundle: &Bundle) -> Optio
     deployment.labels().get(keys::FIRST_PUSH).filter(|_| is_behind).or(bundle.labels().get(keys::PUSH)).cloned()
 }
 
+/// Makes `id` the staged version. The label comes first, since it goes by the version that was staged before.
+pub fn stage(deployment: &mut BundleDeployment, bundle: &Bundle, id: &str) {
+    if deployment.spec.staged_deployment_id != id {
+        let first = first_undeployed(deployment, bundle);
+        deployment.labels_mut().extend(first.map(|number| (keys::FIRST_PUSH.into(), number)));
+        deployment.spec.staged_deployment_id = id.into();
+    }
+}
+
 /// Whether `other` has changed since the first push that `own` is taking. If `own` does not say which that is, it may have.
 pub fn has_changed_since(other: &BundleDeployment, own: &BundleDeployment) -> bool {
     number(other, keys::PUSH) >= number(own, keys::FIRST_PUSH)

@@ -15,7 +15,7 @@ use crate::{
     deploy::is_dependency_wait,
     object::qualified_name,
     source::without_login,
-    status::{bundle::own_fault, history::is_ready, resources::states, state_of},
+    status::{PAUSED, bundle::own_fault, history::is_ready, resources::states, state_of},
 };
 
 /// Declared from best to worst.
@@ -251,7 +251,7 @@ fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
         (node.state, node.causes) = (node.state.max(state), vec![cause]);
     }
     // A Bundle that has left Git looks like any other, so only this tells that resuming removes it.
-    let held = ConditionType::Held.find(&status.conditions).filter(|held| held.reason == "Paused");
+    let held = ConditionType::Held.find(&status.conditions).filter(|held| held.reason == PAUSED);
     let held = held.map(|held| held.message.clone()).filter(|held| !node.causes.contains(held));
     node.warnings = crate::support::notes_on_repo(&repo.spec).chain(held).collect();
     node

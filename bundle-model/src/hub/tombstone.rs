@@ -60,7 +60,12 @@ impl Tombstone {
             "labels": {keys::STORE: Self::STORE},
             "annotations": {keys::FORMAT: "1"},
         });
-        let mut data = json!({"bundle": self.bundle, "departure": self.departure, "commit": self.commit, "firstPush": self.first_push});
+        let mut data = json!({
+            "bundle": self.bundle,
+            "departure": self.departure,
+            "commit": self.commit,
+            "firstPush": self.first_push,
+        });
         data.as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
     }

@@ -22,6 +22,7 @@ pub(crate) use conditions::Conditions;
 pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, running_state, state_of};
 pub use events::{Event, Eventful, Fact, Reason};
 pub use passing::{rollup_grace, status_grace};
+pub(crate) use repo::PAUSED;
 pub use repo::{SyncReport, repo_status};
 pub use rollup::Member;
 

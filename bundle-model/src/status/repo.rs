@@ -23,6 +23,9 @@ use crate::{
     text::{MAX_MESSAGE, clip, count, some_of, within_budget},
 };
 
+/// The reason of a GitRepo's `Held` condition when a pause withholds removals.
+pub(crate) const PAUSED: &str = "Paused";
+
 /// How an attempt to turn a GitRepo into Bundles went.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SyncReport {
@@ -172,7 +175,7 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
         SyncReport::Done { withheld, .. } if withheld.is_empty() => {}
         SyncReport::Done { withheld, .. } => {
             let message = format!("the pause holds back the removal of {}", some_of(withheld, ", "));
-            conditions.set(ConditionType::Held, ConditionStatus::True, "Paused", &message);
+            conditions.set(ConditionType::Held, ConditionStatus::True, PAUSED, &message);
         }
         _ => conditions.keep(ConditionType::Held),
     }

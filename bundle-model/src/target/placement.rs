@@ -69,13 +69,12 @@ impl<'a> Placement<'a> {
         let Self { bundle, cluster, .. } = self;
         let mut deployment =
             current.cloned().unwrap_or_else(|| BundleDeployment::blank(&namespace_of(cluster), &bundle.name_any()));
-        let first_push =
-            push::first_undeployed(&deployment, bundle).filter(|_| deployment.spec.staged_deployment_id != self.id);
+        push::stage(&mut deployment, bundle, &self.id);
 
         let spec = &mut deployment.spec;
         spec.paused = self.is_paused();
         spec.correct_drift.clone_from(&self.options.correct_drift);
-        (spec.staged_deployment_id, spec.staged_options) = (self.id.clone(), self.options.clone());
+        spec.staged_options.clone_from(&self.options);
         let moves_on = is_promoted && spec.deployment_id != self.id;
         let replaces_a_version = moves_on && !spec.deployment_id.is_empty();
         if moves_on {
@@ -97,7 +96,6 @@ impl<'a> Placement<'a> {
         ];
         metadata::inherit(&mut deployment.metadata, bundle.labels(), &BTreeMap::new());
         deployment.labels_mut().extend(own_labels.map(|(key, value)| (key.into(), value)));
-        deployment.labels_mut().extend(first_push.map(|number| (keys::FIRST_PUSH.into(), number)));
         if moves_on && push == Push::Underway && !bundle.spec.depends_on.is_empty() {
             deployment.annotations_mut().insert(keys::HOLD_DEPLOY.into(), "true".into());
         }

@@ -1,9 +1,7 @@
 //! How a BundleDeployment leaves a cluster that its Bundle no longer targets.
 
-use kube_core::ResourceExt;
-
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster, keys},
+    api::{Bundle, BundleDeployment, Cluster},
     push,
 };
 
@@ -44,9 +42,8 @@ impl Leaving<'_> {
     /// The BundleDeployment paused, with nothing staged: it is out of sync until it may go.
     pub fn staged(&self) -> BundleDeployment {
         let mut deployment = self.deployment.clone();
-        let first_push = push::first_undeployed(self.deployment, self.bundle);
-        deployment.labels_mut().extend(first_push.map(|number| (keys::FIRST_PUSH.into(), number)));
-        (deployment.spec.paused, deployment.spec.staged_deployment_id) = (true, String::new());
+        push::stage(&mut deployment, self.bundle, "");
+        deployment.spec.paused = true;
         deployment
     }
 
