@@ -73,6 +73,11 @@ spec:
                     description: Keep failed corrections in the release history.
                     type: boolean
                 type: object
+              deleteData:
+                description: >-
+                  Delete volume claims, volumes and Namespaces that hold data, instead of
+                  retaining them.
+                type: boolean
               deleteNamespace:
                 description: Delete the target namespace with this GitRepo.
                 type: boolean
@@ -733,6 +738,9 @@ spec:
           spec:
             description: Files, options and targets.
             properties:
+              allowEmpty:
+                description: Accept a version that has no objects, and prune those of the one before.
+                type: boolean
               canary:
                 description: Deployments to update by canary.
                 items:
@@ -1044,6 +1052,11 @@ spec:
                 type: string
               deleteCRDResources:
                 description: Delete CustomResourceDefinitions, and so their instances, like any other object.
+                type: boolean
+              deleteData:
+                description: >-
+                  Delete volume claims, volumes and Namespaces that hold data, instead of
+                  retaining them.
                 type: boolean
               deleteNamespace:
                 description: Delete the release namespace when the GitRepo is deleted.
@@ -1544,6 +1557,9 @@ spec:
                 items:
                   description: Options for some clusters.
                   properties:
+                    allowEmpty:
+                      description: Accept a version that has no objects, and prune those of the one before.
+                      type: boolean
                     canary:
                       description: Deployments to update by canary.
                       items:
@@ -1930,6 +1946,11 @@ spec:
                       type: string
                     deleteCRDResources:
                       description: Delete CustomResourceDefinitions, and so their instances, like any other object.
+                      type: boolean
+                    deleteData:
+                      description: >-
+                        Delete volume claims, volumes and Namespaces that hold data, instead of
+                        retaining them.
                       type: boolean
                     deleteNamespace:
                       description: Delete the release namespace when the GitRepo is deleted.
@@ -2705,6 +2726,9 @@ spec:
               options:
                 description: Its options.
                 properties:
+                  allowEmpty:
+                    description: Accept a version that has no objects, and prune those of the one before.
+                    type: boolean
                   canary:
                     description: Deployments to update by canary.
                     items:
@@ -3013,6 +3037,11 @@ spec:
                     type: string
                   deleteCRDResources:
                     description: Delete CustomResourceDefinitions, and so their instances, like any other object.
+                    type: boolean
+                  deleteData:
+                    description: >-
+                      Delete volume claims, volumes and Namespaces that hold data, instead of
+                      retaining them.
                     type: boolean
                   deleteNamespace:
                     description: Delete the release namespace when the GitRepo is deleted.
@@ -3238,6 +3267,9 @@ spec:
               stagedOptions:
                 description: Its options.
                 properties:
+                  allowEmpty:
+                    description: Accept a version that has no objects, and prune those of the one before.
+                    type: boolean
                   canary:
                     description: Deployments to update by canary.
                     items:
@@ -3546,6 +3578,11 @@ spec:
                     type: string
                   deleteCRDResources:
                     description: Delete CustomResourceDefinitions, and so their instances, like any other object.
+                    type: boolean
+                  deleteData:
+                    description: >-
+                      Delete volume claims, volumes and Namespaces that hold data, instead of
+                      retaining them.
                     type: boolean
                   deleteNamespace:
                     description: Delete the release namespace when the GitRepo is deleted.
@@ -3780,8 +3817,8 @@ spec:
                 type: string
               conditions:
                 description: >-
-                  Installed, Deployed, Ready and Monitored; Supported and Exclusive when they are
-                  False.
+                  Installed, Deployed, Ready and Monitored; Supported, Exclusive and Retained
+                  when they have something to say.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -3843,6 +3880,9 @@ spec:
               incompleteState:
                 description: One of the two lists was cut.
                 type: boolean
+              lastRepair:
+                description: The last request of `ballast repair` that has been carried out.
+                type: string
               modifiedStatus:
                 description: The first ten objects that are modified, missing or extra.
                 items:
@@ -4009,8 +4049,53 @@ spec:
                     namespace:
                       description: Its namespace.
                       type: string
+                    waitApplied:
+                      description: It is still in the form of an earlier version.
+                      type: boolean
                   type: object
                 type: array
+              retained:
+                description: The first ten objects that have left Git and are retained.
+                items:
+                  description: An object that has left Git, and stays in the cluster.
+                  properties:
+                    apiVersion:
+                      description: Its API version.
+                      type: string
+                    kind:
+                      description: Its kind.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    usedBy:
+                      description: >-
+                        The workload or pod that still refers to it. Without one, it is retained as
+                        data.
+                      nullable: true
+                      properties:
+                        apiVersion:
+                          description: Its API version.
+                          type: string
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      type: object
+                  type: object
+                type: array
+              retainedCount:
+                description: How many there are in all.
+                format: int64
+                type: integer
               syncGeneration:
                 description: The forceSyncGeneration that was last applied.
                 format: int64

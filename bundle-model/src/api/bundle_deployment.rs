@@ -127,7 +127,7 @@ impl BundleDeployment {
 pub struct BundleDeploymentStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// Installed, Deployed, Ready and Monitored; Supported and Exclusive when they are False.
+    /// Installed, Deployed, Ready and Monitored; Supported, Exclusive and Retained when they have something to say.
     pub conditions: Vec<Condition>,
     /// The version that was last applied in full.
     #[serde(rename = "appliedDeploymentID")]
@@ -150,6 +150,12 @@ pub struct BundleDeploymentStatus {
     pub resources: Vec<DeployedResource>,
     /// How many objects the budget left out of resources.
     pub omitted_resources: i64,
+    /// The first ten objects that have left Git and are retained.
+    pub retained: Vec<RetainedResource>,
+    /// How many there are in all.
+    pub retained_count: i64,
+    /// The last request of `ballast repair` that has been carried out.
+    pub last_repair: String,
     /// Every object, counted by state.
     #[serde_with(skip_apply)]
     pub resource_counts: ResourceCounts,
@@ -233,6 +239,20 @@ pub struct DeployedResource {
     pub object: ResourceRef,
     /// When it was created.
     pub created_at: String,
+    /// It is still in the form of an earlier version.
+    pub wait_applied: bool,
+}
+
+/// An object that has left Git, and stays in the cluster.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RetainedResource {
+    #[serde(flatten)]
+    #[serde_with(skip_apply)]
+    pub object: ResourceRef,
+    /// The workload or pod that still refers to it. Without one, it is retained as data.
+    pub used_by: Option<ResourceRef>,
 }
 
 /// Texts for tables.

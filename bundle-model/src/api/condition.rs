@@ -48,6 +48,8 @@ pub enum ConditionType {
     Monitored,
     Ready,
     Reconciling,
+    /// True while objects that have left Git stay, as data or because they are in use.
+    Retained,
     Stalled,
     /// False when something was accepted but has no effect.
     Supported,

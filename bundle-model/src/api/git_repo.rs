@@ -69,6 +69,8 @@ pub struct GitRepoSpec {
     pub keep_resources: bool,
     /// Delete the target namespace with this GitRepo.
     pub delete_namespace: bool,
+    /// Delete volume claims, volumes and Namespaces that hold data, instead of retaining them.
+    pub delete_data: bool,
     /// How often to scan for new images.
     pub image_scan_interval: String,
     /// How to commit image updates.

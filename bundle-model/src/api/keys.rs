@@ -40,6 +40,8 @@ pub const RECIPE: &str = "ballast.dev/recipe";
 pub const HOLD_DEPLOY: &str = "ballast.dev/hold-deploy";
 /// Annotation that a person puts on a BundleDeployment to let it go although a delete hook has failed.
 pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
+/// Annotation that `ballast repair` puts on a BundleDeployment. Each new value asks for one correction of its drift.
+pub const REPAIR: &str = "ballast.dev/repair";
 /// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
 /// one of them may take over an object that this one dropped.
 pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";

@@ -10,6 +10,7 @@ use super::{CanaryPolicy, free_form_map, is_zero};
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
 pub struct Options {
     /// The namespace of objects that name none.
     pub default_namespace: String,
@@ -30,6 +31,10 @@ pub struct Options {
     pub delete_crd_resources: bool,
     /// Delete the release namespace when the GitRepo is deleted.
     pub delete_namespace: bool,
+    /// Delete volume claims, volumes and Namespaces that hold data, instead of retaining them.
+    pub delete_data: bool,
+    /// Accept a version that has no objects, and prune those of the one before.
+    pub allow_empty: bool,
     /// Whether to undo changes made in the cluster.
     pub correct_drift: Option<CorrectDrift>,
     /// Differences that are not drift.

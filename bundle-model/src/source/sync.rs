@@ -168,6 +168,7 @@ pub fn bundle_spec(repo: &GitRepoSpec, found: &ScannedBundle) -> BundleSpec {
     impose(repo, &mut options);
     options.force_sync_generation = repo.force_sync_generation;
     options.keep_resources |= repo.keep_resources;
+    options.delete_data |= repo.delete_data;
     options.delete_namespace |= repo.delete_namespace && !repo.target_namespace.is_empty();
     BundleSpec {
         options,

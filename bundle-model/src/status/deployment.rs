@@ -150,7 +150,7 @@ fn tally(status: &mut BundleDeploymentStatus, mut sightings: Vec<Sighting>) {
                     uid: live.uid.clone(),
                     summary,
                 }));
-                resources.push(DeployedResource { object, created_at: live.created_at.clone() });
+                resources.push(DeployedResource { object, created_at: live.created_at.clone(), wait_applied: false });
             }
         }
     }

@@ -15,6 +15,8 @@ pub fn deployment_id(content: &str, options: &Options, copies: &[Manifest]) -> S
         keep_resources: false,
         delete_namespace: false,
         delete_crd_resources: false,
+        delete_data: false,
+        allow_empty: false,
         ..options.clone()
     };
     // Through a Value, so that keys are sorted and the order of the structs' fields is free to change.
@@ -57,6 +59,8 @@ pub(crate) fn customize(mut base: Options, target: &Options) -> Options {
     base.keep_resources |= target.keep_resources;
     base.delete_crd_resources |= target.delete_crd_resources;
     base.delete_namespace |= target.delete_namespace;
+    base.delete_data |= target.delete_data;
+    base.allow_empty |= target.allow_empty;
 
     let (helm, over) = (&mut base.helm, &target.helm);
     replace(&mut helm.chart, &over.chart);
