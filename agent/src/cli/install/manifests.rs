@@ -64,7 +64,10 @@ pub fn agent(Settings { role, image, flags }: &Settings, namespace: &str) -> io:
         if !object.text("/kind").starts_with("Cluster") {
             set(object, &["metadata", "namespace"], namespace);
         }
-        list(object, "/subjects").into_iter().flatten().for_each(|subject| set(subject, &["namespace"], namespace));
+        let subjects = list(object, "/subjects").into_iter().flatten();
+        for account in subjects.filter(|subject| subject["kind"] == "ServiceAccount") {
+            set(account, &["namespace"], namespace);
+        }
     }
     Ok(objects)
 }
