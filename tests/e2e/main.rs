@@ -20,6 +20,7 @@ mod hub;
 mod installing;
 mod lifecycle;
 mod limits;
+mod liveness;
 mod observing;
 mod ownership;
 mod process;

@@ -1,11 +1,8 @@
 //! The flags that choose a cluster and a namespace, as kubectl has them, and the reads that commands share.
 
-use std::{error::Error, path::PathBuf, time::Duration};
+use std::{error::Error, path::PathBuf};
 
-use bundle_model::{
-    api::{GitRepo, Time},
-    object::Lookup,
-};
+use bundle_model::api::GitRepo;
 use clap::Args;
 use itertools::Itertools;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -20,16 +17,11 @@ use super::{
     CliError,
     parsers::dns_label,
     run::{AGENT_NAME, HUB_WORKSPACE, WORKSPACE},
-    terminal::roughly,
 };
 use crate::shared::{
     api::{ApiError, Key, Kube, found},
     store::decode,
-    time,
 };
-
-/// Many renewals, so that a clock which is somewhat off raises no alarm.
-const ABSENCE: Duration = Duration::from_mins(1);
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster options", next_display_order = 100)]
@@ -157,26 +149,5 @@ impl Session {
 
     pub async fn lease(&self) -> Result<Option<Value>, ApiError> {
         self.kube.endpoint::<Lease>().get(&Key::new(&self.flags.agent_namespace, AGENT_NAME)).await
-    }
-
-    /// A warning, if no agent keeps the statuses current.
-    pub async fn absence(&self) -> Option<String> {
-        let namespace = &self.flags.agent_namespace;
-        let lease = match self.lease().await {
-            Ok(Some(lease)) => lease,
-            Ok(None) => {
-                return Some(format!(
-                    "no agent has run in {namespace}; see `kubectl get pods -n {namespace}`, or run `ballast install`"
-                ));
-            }
-            Err(error) => return error.code().is_none().then(|| format!("{error}, so this may be out of date")),
-        };
-        let silence = Time::parse(lease.text("/spec/renewTime"))?.until(time());
-        (silence > ABSENCE || lease.text("/spec/holderIdentity").is_empty()).then(|| {
-            format!(
-                "no agent has run for {}, so this may be out of date; see `kubectl get pods -n {namespace}`",
-                roughly(silence)
-            )
-        })
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{ConditionType, GitRepo},
-    explain::{Course, Ending, State, Wanted},
+    explain::{Course, Ending, LeaseState, State, Wanted},
 };
 use clap::Args;
 use kube::api::DynamicObject;
@@ -16,6 +16,7 @@ use tokio::{
 use super::{
     CliError,
     connection::Session,
+    liveness::{AgentWatch, WithAgent},
     parsers,
     status::{self, Detail},
     steer::call_for_fetch,
@@ -32,7 +33,16 @@ const SPACING: Duration = Duration::from_millis(500);
 /// After this long, it is worth asking whether there is an agent at all.
 const SUSPICION: Duration = Duration::from_secs(5);
 
-const LATE: &str = "timed out";
+/// Why a wait did not succeed.
+enum Failure {
+    Failed(String),
+    TimedOut(String),
+    /// The status says that it did, but no agent was seen alive.
+    Unconfirmed {
+        news: String,
+        why: String,
+    },
+}
 
 #[derive(Args)]
 pub struct Arguments {
@@ -78,47 +88,57 @@ impl Follower<'_> {
         let needs_tree = outcome.is_err() || self.output.format.is_some();
         let tree = if needs_tree { status::tree_of(self.session, self.repo).await } else { None };
         if self.output.format.is_some() {
-            self.output.print(&tree, |_| Ok(()))?;
+            let agent = self.session.agent().await;
+            self.output.print(&tree.as_ref().map(|data| WithAgent { data, agent: &agent }), |_| Ok(()))?;
         }
         let Key { namespace, name } = self.repo;
         match outcome {
             Ok(news) if self.output.format.is_none() => Ok(terminal::say(GOOD, &format!("{name}: {news}"))?),
             Ok(_) => Ok(()),
-            Err(cause) => {
+            Err(Failure::Unconfirmed { news, why }) => {
+                Err(CliError::Failed { cause: format!("no agent has confirmed the last report: {news}"), next: why })
+            }
+            Err(ref failure @ (Failure::Failed(ref cause) | Failure::TimedOut(ref cause))) => {
+                let is_late = matches!(failure, Failure::TimedOut(_));
                 let is_stalled = tree.as_ref().is_some_and(|tree| tree.state == State::Stalled);
                 let is_paused = tree.as_ref().is_some_and(|tree| tree.paused);
                 let has_no_commit = tree.as_ref().is_some_and(|tree| is_stalled && tree.children.is_empty());
                 if let Some(tree) = tree.filter(|tree| tree.state != State::Ready && !is_stalled) {
                     terminal::aside(|page| status::draw(page, &[tree], Detail::Troubles));
                 }
-                let next = match self.session.absence().await {
-                    Some(absence) => format!("Also, {absence}."),
-                    None if cause.starts_with(LATE) && is_paused => {
+                let next = match self.agent_warning().await {
+                    Some(warning) => format!("Also, {warning}."),
+                    None if is_late && is_paused => {
                         format!("Nothing is deployed until `ballast resume {name} -n {namespace}`.")
                     }
-                    None if cause.starts_with(LATE) => {
-                        "The agent carries on. Wait longer with `ballast wait` and --timeout.".into()
-                    }
+                    None if is_late => "The agent carries on. Wait longer with `ballast wait` and --timeout.".into(),
                     None if has_no_commit => {
                         format!("Mend it with `ballast add` again, or `ballast remove {name} -n {namespace}`.")
                     }
                     None => format!("Mend the cause; `ballast status {name} -n {namespace}` shows whether it stands."),
                 };
-                Err(CliError::Failed { cause, next })
+                Err(CliError::Failed { cause: cause.clone(), next })
             }
         }
     }
 
-    async fn watch(&self, judge: impl Fn(&GitRepo) -> Course) -> Result<String, String> {
+    async fn agent_warning(&self) -> Option<String> {
+        Some(self.session.agent().await.warning).filter(|warning| !warning.is_empty())
+    }
+
+    /// A success counts if it arrives during the wait, since only an agent can have written it. One
+    /// that was there from the start counts once an agent has been seen alive.
+    async fn watch(&self, judge: impl Fn(&GitRepo) -> Course) -> Result<String, Failure> {
         let api = self.session.kube.endpoint::<GitRepo>().api(Some(&self.repo.namespace));
         let cache = Cache::watch_one(self.repo, api, |object: DynamicObject| decode::<GitRepo>(to_json(object)?));
         let (changed, start) = (Arc::new(Notify::new()), Instant::now());
         cache.notify(&changed);
-        cache.listed().await?;
+        cache.listed().await.map_err(Failure::Failed)?;
         let (mut said, mut standing, mut has_asked) = (String::new(), None::<(Result<String, String>, Instant)>, false);
-        let mut has_called = false;
+        let (mut has_called, mut has_seen_other, mut first_call) = (false, false, None);
+        let mut agent = AgentWatch::new(self.session);
         loop {
-            let repo = cache.get(self.repo).ok_or("the GitRepo has been deleted")?;
+            let repo = cache.get(self.repo).ok_or_else(|| Failure::Failed("the GitRepo has been deleted".into()))?;
             let Course { news, ending, needs_fetch } = judge(&repo);
             if needs_fetch
                 && !std::mem::replace(&mut has_called, true)
@@ -129,25 +149,41 @@ impl Follower<'_> {
             standing
                 .take_if(|(outcome, _)| ending.as_ref().is_none_or(|ending| ending.outcome.is_ok() != outcome.is_ok()));
             let is_late = start.elapsed() >= self.patience.timeout;
-            if let Some(Ending { outcome, after }) = ending
+            let is_success = ending.as_ref().is_some_and(|ending| ending.outcome.is_ok());
+            let answered_call = repo.status.as_ref().map(|status| status.tried_webhook_time.clone());
+            has_seen_other |= !is_success || *first_call.get_or_insert_with(|| answered_call.clone()) != answered_call;
+            if is_success && !has_seen_other {
+                agent.refresh().await;
+            }
+
+            if is_success && !has_seen_other && !agent.liveness.is_alive() {
+                if agent.gives_up(is_late) {
+                    return Err(Failure::Unconfirmed { news, why: agent.explain() });
+                }
+                // With no Lease to read, an answered fetch shows life. Where polling is off, a fetch is a release.
+                let has_no_lease = matches!(agent.liveness.latest.lease, LeaseState::Missing | LeaseState::Unknown);
+                if has_no_lease && !repo.spec.disable_polling && !std::mem::replace(&mut has_called, true) {
+                    // A refusal leaves the wait unconfirmed, and that error names the right that is missing.
+                    let _ = call_for_fetch(self.session, self.repo).await;
+                }
+            } else if let Some(Ending { outcome, after }) = ending
                 && (standing.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
                     || is_late && outcome.is_err())
             {
                 let notes =
                     repo.status.as_ref().and_then(|status| ConditionType::Supported.complaint(&status.conditions));
                 notes.filter(|_| outcome.is_ok()).iter().for_each(|notes| terminal::warn(notes));
-                return outcome;
-            }
-            if is_late {
-                return Err(format!("{LATE} after {}: {news}", humantime::format_duration(self.patience.timeout)));
-            }
-            if news != said {
+                return outcome.map_err(Failure::Failed);
+            } else if is_late {
+                let waited = humantime::format_duration(self.patience.timeout);
+                return Err(Failure::TimedOut(format!("timed out after {waited}: {news}")));
+            } else if news != said {
                 terminal::progress(&news);
                 said = news;
                 sleep(SPACING).await;
             }
             if start.elapsed() > SUSPICION && !std::mem::replace(&mut has_asked, true) {
-                self.session.absence().await.iter().for_each(|warning| terminal::warn(warning));
+                self.agent_warning().await.iter().for_each(|warning| terminal::warn(warning));
             }
             let _ = timeout(SPACING, changed.notified()).await;
         }

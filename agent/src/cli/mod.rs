@@ -13,6 +13,7 @@ mod follow;
 mod generated;
 mod history;
 mod install;
+mod liveness;
 mod offline;
 mod parsers;
 mod render;

@@ -3,7 +3,8 @@
 use std::{io, time::Duration};
 
 use bundle_model::{
-    api::{ConditionType, Rollout, RolloutPhase, RolloutStatus},
+    api::{Rollout, RolloutPhase, RolloutStatus},
+    explain::LeaseState,
     object::{Lookup, ObjectId, set},
     rollout::{self, CommandError, Position, objects},
 };
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 use super::{
     CliError, MANAGER,
     connection::{Connection, Session},
+    liveness::{WithAgent, draw_warning},
     simulate,
     status::trouble_of,
     terminal::{List, Output, PLAIN, STRONG, print, say},
@@ -83,6 +85,9 @@ pub struct Order {
     /// Act only at this step, as `status` numbers it [default: the one that the command finds]
     #[arg(long, value_name = "N")]
     step: Option<usize>,
+    /// Give up after this long, if the agent has not confirmed it
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = super::parsers::duration)]
+    timeout: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -113,29 +118,30 @@ impl Command {
             Self::List(output) => return list(&connection.open().await?, output).await,
             Self::Simulate(arguments) => return Ok(print(&simulate::run(&arguments).map_err(RolloutError::from)?)?),
             Self::Status { target, watch, timeout, output } => {
-                let handle = Handle::new(&connection.open().await?, &target);
-                let followed =
-                    async { tokio::time::timeout(timeout, handle.follow()).await.map_err(|_| RolloutError::Timeout)? };
-                return Ok(if watch { followed.await } else { handle.show(output).await }?);
+                let session = connection.open().await?;
+                let handle = Handle::new(&session, &target);
+                return if watch { handle.await_healthy(timeout).await } else { Ok(handle.show(output).await?) };
             }
             Self::Promote { order, full: false } => (order, rollout::Command::Promote, "promoted"),
             Self::Promote { order, .. } => (order, rollout::Command::PromoteFull, "promoted in full"),
             Self::Abort { order, now } => (order, rollout::Command::Abort { now }, "aborted"),
             Self::Retry(order) => (order, rollout::Command::Retry, "restarted"),
         };
-        Ok(order.give(&Handle::new(&connection.open().await?, &order.target), command, done).await?)
+        order.give(&Handle::new(&connection.open().await?, &order.target), command, done).await
     }
 }
 
 async fn list(session: &Session, output: Output) -> Result<(), CliError> {
     let rollouts: Vec<Rollout> = session.list(session.flags.namespace.as_deref().unwrap_or_default(), "").await?;
-    Ok(output.print(&List { items: &rollouts }, |page| {
+    let agent = session.agent().await;
+    Ok(output.print(&WithAgent { data: List { items: &rollouts }, agent: &agent }, |page| {
         for rollout in &rollouts {
             page.line(&[(STRONG, &format!("{}  ", Key::of(rollout))), (PLAIN, &headline(rollout).1)]);
         }
         if rollouts.is_empty() {
             page.line(&[(PLAIN, "There is no Rollout.")]);
         }
+        draw_warning(page, &agent);
         Ok(())
     })?)
 }
@@ -144,15 +150,16 @@ fn short_image(image: &str) -> String {
     format!("{:.24}", image.rsplit('/').next().unwrap_or(image))
 }
 
-struct Handle {
+struct Handle<'a> {
+    session: &'a Session,
     rollouts: Endpoint,
     key: Key,
 }
 
-impl Handle {
-    fn new(session: &Session, target: &Target) -> Self {
+impl<'a> Handle<'a> {
+    fn new(session: &'a Session, target: &Target) -> Self {
         let namespace = session.flags.namespace.as_ref().unwrap_or(&session.config.default_namespace);
-        Self { rollouts: session.kube.endpoint::<Rollout>(), key: Key::new(namespace, &target.name) }
+        Self { session, rollouts: session.kube.endpoint::<Rollout>(), key: Key::new(namespace, &target.name) }
     }
 
     async fn read(&self) -> Result<(Value, Rollout), RolloutError> {
@@ -160,8 +167,8 @@ impl Handle {
         Ok((json.clone(), decode(json)?))
     }
 
-    /// Clears `spec.paused`, unless the spec has changed since it was read.
-    async fn resume(&self, seen: &Rollout) -> Result<(), RolloutError> {
+    /// Clears `spec.paused`, unless the spec has changed since it was read. Returns the new generation.
+    async fn resume(&self, seen: &Rollout) -> Result<i64, RolloutError> {
         let mut attempts = 1..ATTEMPTS;
         loop {
             let (mut json, rollout) = self.read().await?;
@@ -171,7 +178,7 @@ impl Handle {
             json.remove("/spec", "paused");
             match self.rollouts.replace(&json, MANAGER).await {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {}
-                result => return Ok(result.map(drop)?),
+                result => return Ok(result?.integer("/metadata/generation").unwrap_or_default()),
             }
         }
     }
@@ -219,18 +226,27 @@ impl Handle {
         let object = ObjectId::new("ballast.dev", "Rollout", &self.key.namespace, &self.key.name)
             .reference("ballast.dev/v1alpha1");
         let trouble = trouble_of(&self.rollouts.kube, &object).await;
-        Ok(output.print(&status, |page| {
+        let agent = self.session.agent().await;
+        Ok(output.print(&WithAgent { data: &status, agent: &agent }, |page| {
             [Some(headline(&rollout).1), trouble].iter().flatten().for_each(|line| page.line(&[(PLAIN, line)]));
             page.blank();
             page.table(
                 &rows.iter().map(|row| row.iter().map(|cell| (PLAIN, cell.as_str())).collect()).collect::<Vec<_>>(),
             );
+            draw_warning(page, &agent);
             Ok(())
         })?)
     }
 
+    /// A Rollout that is Healthy from the start may be so only because no agent is there to say otherwise.
+    async fn await_healthy(&self, timeout: Duration) -> Result<(), CliError> {
+        if headline(&self.read().await?.1).0 == RolloutPhase::Healthy {
+            self.session.require_agent("that it is Healthy", timeout).await?;
+        }
+        Ok(tokio::time::timeout(timeout, self.follow()).await.map_err(|_| RolloutError::Timeout)??)
+    }
+
     async fn follow(&self) -> Result<(), RolloutError> {
-        self.read().await?;
         let only_this = watcher::Config::default().fields(&format!("metadata.name={}", self.key.name));
         let mut events = watcher(self.rollouts.api::<DynamicObject>(Some(&self.key.namespace)), only_this).boxed();
         let (mut last, mut failures) = (String::new(), 0..ATTEMPTS);
@@ -261,45 +277,76 @@ impl Handle {
 }
 
 impl Order {
-    /// Each write is conditional on the version read, and each new read must still be at the same position.
-    async fn give(&self, handle: &Handle, command: rollout::Command, done: &str) -> Result<(), RolloutError> {
-        let (mut json, mut rollout) = handle.read().await?;
-        let seen = Position::of(&rollout);
-        let position =
-            Position { revision: self.revision.clone().unwrap_or(seen.revision), step: self.step.unwrap_or(seen.step) };
-        if command == rollout::Command::Promote && rollout.spec.paused && position == Position::of(&rollout) {
-            handle.resume(&rollout).await?;
-            return Ok(print(&format!("{} resumed\n", handle.key))?);
+    /// Writes the command, and reports success once the agent has carried it out.
+    async fn give(&self, handle: &Handle<'_>, command: rollout::Command, done: &str) -> Result<(), CliError> {
+        let (session, key, (_, seen)) = (handle.session, &handle.key, handle.read().await?);
+        let is_abort = matches!(command, rollout::Command::Abort { .. });
+        // An abort is worth leaving for an agent that returns. Anything else would come as a surprise by then.
+        if !is_abort && matches!(session.agent().await.lease, LeaseState::Lapsed | LeaseState::Released) {
+            session.require_agent("that it is running, so nothing was done", self.timeout).await?;
+        }
+        let found = Position::of(&seen);
+        let position = Position {
+            revision: self.revision.clone().unwrap_or(found.revision),
+            step: self.step.unwrap_or(found.step),
+        };
+        if command == rollout::Command::Promote && seen.spec.paused && position == Position::of(&seen) {
+            self.resume(handle, &seen).await?;
+            return Ok(print(&format!("{key} resumed\n"))?);
         }
 
-        let mut attempts = 1..ATTEMPTS;
-        loop {
-            let written = async {
-                set(&mut json, &["status"], json!(command.apply(&rollout, &position)?));
-                Ok(handle.rollouts.replace_status(&json).await?)
-            };
-            match written.await {
-                Ok(_) => break,
-                Err(error) if is_passing(&error) && attempts.next().is_some() => {
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-                Err(error) => return Err(error),
-            }
-            (json, rollout) = handle.read().await?;
+        let written = self.write(handle, command, &position).await?;
+        if command == rollout::Command::PromoteFull && written.spec.paused {
+            self.resume(handle, &written).await?;
         }
-        if command == rollout::Command::PromoteFull && rollout.spec.paused {
-            handle.resume(&rollout).await?;
-        }
-        let is_invalid =
-            rollout.status.is_some_and(|status| ConditionType::InvalidSpec.find(&status.conditions).is_some());
-        let caveat = if is_invalid { "; its spec is invalid, so nothing may move until that is mended" } else { "" };
-        Ok(print(&format!("{} {done} at revision {}{caveat}\n", handle.key, printable(&position.revision)))?)
+        let written = written.status.unwrap_or_default();
+        let what = match command {
+            rollout::Command::Abort { now: true } => format!("that all traffic of {key} is back on stable"),
+            _ => format!("that {key} is {done}"),
+        };
+        let is_confirmed = async |is_alive| {
+            let (_, live) = handle.read().await?;
+            let status = live.status.clone().unwrap_or_default();
+            Ok(command.is_confirmed(&written, &status, is_alive).map_err(RolloutError::from)?.then_some(live))
+        };
+        let live =
+            session.confirm(&format!("{what}; the request stays in its status"), self.timeout, is_confirmed).await?;
+        let revision = printable(&position.revision);
+        Ok(print(&format!("{key} {done} at revision {revision}\n{}\n", headline(&live).1))?)
     }
-}
 
-fn is_passing(error: &RolloutError) -> bool {
-    matches!(error, RolloutError::Refused(CommandError::Unobserved))
-        || matches!(error, RolloutError::Api(cause) if cause.is_conflict())
+    /// Each attempt is conditional on the version read, which must still be at the same position.
+    async fn write(
+        &self,
+        handle: &Handle<'_>,
+        command: rollout::Command,
+        position: &Position,
+    ) -> Result<Rollout, CliError> {
+        // A step that completes meanwhile is no reason to refuse an abort.
+        let is_at_any_step = matches!(command, rollout::Command::Abort { .. }) && self.step.is_none();
+        let attempt = async || -> Result<Rollout, RolloutError> {
+            let (mut json, rollout) = handle.read().await?;
+            let step = if is_at_any_step { Position::of(&rollout).step } else { position.step };
+            set(&mut json, &["status"], json!(command.apply(&rollout, &Position { step, ..position.clone() })?));
+            Ok(decode(handle.rollouts.replace_status(&json).await?)?)
+        };
+        let written = async |_| match attempt().await {
+            Err(RolloutError::Refused(CommandError::Unobserved)) => Ok(None),
+            Err(RolloutError::Api(error)) if error.is_conflict() => Ok(None),
+            result => Ok(Some(result?)),
+        };
+        handle.session.confirm("the latest change to the rollout, so nothing was done", self.timeout, written).await
+    }
+
+    async fn resume(&self, handle: &Handle<'_>, seen: &Rollout) -> Result<(), CliError> {
+        let generation = handle.resume(seen).await?;
+        let is_observed = async |_| {
+            let observed = handle.read().await?.1.status.and_then(|status| status.observed_generation.parse().ok());
+            Ok((observed >= Some(generation)).then_some(()))
+        };
+        let what = format!("that {} is resumed; the request stays in its spec", handle.key);
+        handle.session.confirm(&what, self.timeout, is_observed).await
+    }
 }
 
 /// A status that is behind its spec says nothing yet.

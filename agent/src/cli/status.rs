@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, GitRepo, ResourceRef, keys},
-    explain::{Node, State, Survey, pod_selector, pod_trouble},
+    explain::{AgentStatus, Node, State, Survey, pod_selector, pod_trouble},
     object::qualified_name,
 };
 use clap::Args;
@@ -19,6 +19,7 @@ use tokio::{
 use super::{
     CliError,
     connection::{Breadth, Session},
+    liveness::{WithAgent, draw_warning},
     parsers,
     terminal::{self, BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
@@ -60,10 +61,9 @@ impl Arguments {
                 "There is no GitRepo in {}. Deploy one with `ballast add URL`.",
                 session.place(self.breadth)
             )),
-            _ => self.print(&roots, None)?,
+            _ => {}
         }
-        session.absence().await.iter().for_each(|warning| terminal::warn(warning));
-        Ok(())
+        Ok(self.print(&roots, &session.agent().await)?)
     }
 
     async fn chosen(&self, session: &Session, mut roots: Vec<Node>) -> Vec<Node> {
@@ -94,10 +94,10 @@ impl Arguments {
                 deployments: deployments.all(),
                 clusters: clusters.all(),
             };
-            let (roots, absence) = (self.chosen(session, holdings.survey().tree()).await, session.absence().await);
-            let frame = Some((roots, absence.is_some()));
+            let (roots, agent) = (self.chosen(session, holdings.survey().tree()).await, session.agent().await);
+            let frame = Some((roots, agent.lease));
             if let Some((roots, _)) = frame.as_ref().filter(|_| frame != last) {
-                self.print(roots, absence.as_deref())?;
+                self.print(roots, &agent)?;
             }
             last = frame;
             sleep(SHORTEST_FRAME).await;
@@ -106,20 +106,17 @@ impl Arguments {
         Ok(())
     }
 
-    /// While watching, the warning is part of the frame, since the next frame would wipe it.
-    fn print(&self, roots: &[Node], warning: Option<&str>) -> std::io::Result<()> {
+    fn print(&self, roots: &[Node], agent: &AgentStatus) -> std::io::Result<()> {
         if self.watch && self.output.format == Some(Format::Yaml) {
             terminal::print("---\n")?;
         }
-        self.output.print(&List { items: roots }, |page| {
+        self.output.print(&WithAgent { data: List { items: roots }, agent }, |page| {
             draw(page, roots, if self.name.is_some() { Detail::Everything } else { Detail::Bundles });
+            if self.watch && roots.is_empty() {
+                page.line(&[(FAINT, "Nothing yet.")]);
+            }
+            draw_warning(page, agent);
             if self.watch {
-                if roots.is_empty() {
-                    page.line(&[(FAINT, "Nothing yet.")]);
-                }
-                if let Some(warning) = warning {
-                    page.line(&[(WARNING, "warning: "), (PLAIN, warning)]);
-                }
                 page.clear_screen();
             }
             Ok(())

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use bundle_model::{api::GitRepo, explain::Course};
+use bundle_model::{api::GitRepo, explain::Course, object::Lookup};
 use clap::Args;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -36,6 +36,8 @@ pub struct Pause {
     /// The GitRepo
     #[arg(value_parser = parsers::name)]
     name: String,
+    #[command(flatten)]
+    patience: Patience,
 }
 
 #[derive(Args)]
@@ -76,7 +78,7 @@ pub async fn call_for_fetch(session: &Session, repo: &Key) -> Result<(), CliErro
 
 impl Pause {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let (name, (_, was_paused)) = (&self.name, set_paused(session, &self.name, true).await?);
+        let (name, (_, was_paused)) = (&self.name, set_paused(session, &self.name, true, self.patience).await?);
         let state = if was_paused { "was already paused" } else { "is paused" };
         let meaning = format!(
             "New commits and drift correction wait for `ballast resume {name}`. A canary that has begun goes on."
@@ -87,7 +89,7 @@ impl Pause {
 
 impl Resume {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let (key, was_paused) = set_paused(session, &self.name, false).await?;
+        let (key, was_paused) = set_paused(session, &self.name, false, self.patience).await?;
         terminal::say(PLAIN, &format!("{} {}.", self.name, if was_paused { "is resumed" } else { "was not paused" }))?;
         if self.wait {
             let follower = Follower { session, repo: &key, patience: self.patience, output: Output::default() };
@@ -97,14 +99,23 @@ impl Resume {
     }
 }
 
-/// Also returns whether it was paused before.
-async fn set_paused(session: &Session, name: &str, paused: bool) -> Result<(Key, bool), CliError> {
-    let repo = session.repo(name).await?;
-    if repo.spec.paused != paused {
+/// Returns once the agent has acted on it, with whether it was paused before.
+async fn set_paused(session: &Session, name: &str, paused: bool, patience: Patience) -> Result<(Key, bool), CliError> {
+    let (repo, repos) = (session.repo(name).await?, session.kube.endpoint::<GitRepo>());
+    let (key, is_change) = (Key::of(&repo), repo.spec.paused != paused);
+    let generation = if is_change {
         let patch = json!({"spec": {"paused": paused.then_some(true)}});
-        session.kube.endpoint::<GitRepo>().merge_patch(&Key::of(&repo), &patch).await?;
-    }
-    Ok((Key::of(&repo), repo.spec.paused))
+        repos.merge_patch(&key, &patch).await?.integer("/metadata/generation")
+    } else {
+        repo.metadata.generation
+    };
+    let what = format!("that {name} is {}; the request stays in its spec", if paused { "paused" } else { "resumed" });
+    let is_observed = async |is_alive| {
+        let observed = repos.get(&key).await?.and_then(|live| live.integer("/status/observedGeneration"));
+        Ok((observed >= generation && (is_change || is_alive)).then_some(()))
+    };
+    session.confirm(&what, patience.timeout, is_observed).await?;
+    Ok((key, repo.spec.paused))
 }
 
 #[derive(Args)]

@@ -1,4 +1,4 @@
-//! What `promote`, `abort` and `retry` write.
+//! What `promote`, `abort` and `retry` write, and how the agent confirms them.
 
 use crate::api::{Rollout, RolloutStatus};
 
@@ -34,6 +34,8 @@ pub enum CommandError {
     MovedOn(Position),
     #[error("the agent has not yet seen the latest change to the rollout; try again")]
     Unobserved,
+    #[error("the revision {0} arrived before the agent had confirmed this; look again")]
+    Superseded(String),
     #[error("no update is under way")]
     AtRest,
     #[error("the update is aborted; use retry, or promote --full")]
@@ -50,12 +52,15 @@ impl Command {
         let mut status = rollout.status.clone().unwrap_or_default();
         let steps = rollout.spec.strategy.canary.as_ref().map_or(0, |canary| canary.steps.len());
         let position = Position::of(rollout);
+        let is_observed = status.observed_generation == rollout.metadata.generation.unwrap_or_default().to_string();
+        let is_at_rest = status.stable_rs == status.current_pod_hash;
         match self {
             _ if position != *meant_for => return Err(CommandError::MovedOn(position)),
-            _ if status.observed_generation != rollout.metadata.generation.unwrap_or_default().to_string() => {
+            // An abort waits for nothing: a spec that an autoscaler keeps changing may never be up to date.
+            _ if !is_observed && (is_at_rest || !matches!(self, Self::Abort { .. })) => {
                 return Err(CommandError::Unobserved);
             }
-            _ if status.stable_rs == status.current_pod_hash => return Err(CommandError::AtRest),
+            _ if is_at_rest => return Err(CommandError::AtRest),
             Self::Promote if status.abort => return Err(CommandError::Aborted),
             Self::Promote if status.controller_pause => status.pause_conditions.clear(),
             Self::Promote if status.current_step_index >= steps => return Err(CommandError::NoStepLeft),
@@ -67,4 +72,34 @@ impl Command {
         }
         Ok(status)
     }
+
+    /// Whether the agent has carried out the command, which wrote the status `written`.
+    ///
+    /// Only the agent writes the message and the conditions. If it has no reason to change them, as
+    /// when an abort is repeated, its silence counts once it has been seen alive.
+    pub fn is_confirmed(
+        self,
+        written: &RolloutStatus,
+        live: &RolloutStatus,
+        is_alive: bool,
+    ) -> Result<bool, CommandError> {
+        if live.current_pod_hash != written.current_pod_hash {
+            return Err(CommandError::Superseded(live.current_pod_hash.clone()));
+        }
+        let has_answered = (&live.message, &live.conditions) != (&written.message, &written.conditions);
+        let is_promoted = live.stable_rs == live.current_pod_hash;
+        let is_done = match self {
+            Self::Promote => has_answered && (!live.controller_pause || !live.pause_conditions.is_empty()),
+            Self::PromoteFull => is_promoted || live.promote_full && live.aborted_at.is_none(),
+            Self::Abort { now } => live.abort && live.aborted_at.is_some() && !(now && has_traffic(live)),
+            Self::Retry => live.attempt > written.attempt,
+        };
+        Ok(is_done && (has_answered || is_alive))
+    }
+}
+
+/// Whether the route, as the agent last read it, gives the current revision a share.
+fn has_traffic(status: &RolloutStatus) -> bool {
+    let mut sides = status.canary.weights.iter().flat_map(|weights| [&weights.stable, &weights.canary]);
+    sides.any(|side| side.pod_template_hash == status.current_pod_hash && side.load.weight > 0)
 }

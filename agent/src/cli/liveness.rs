@@ -1,0 +1,138 @@
+//! Whether an agent is alive. A command reports success only on the word of one that is.
+//!
+//! - [`Session::agent`] reads the Lease once, for a warning.
+//! - [`Session::require_agent`] returns once an agent has been seen alive.
+//! - [`Session::confirm`] waits for the agent to act on something, and fails early if there is none.
+
+use std::time::Duration;
+
+use bundle_model::explain::{AgentStatus, LeaseState, Liveness};
+use serde::Serialize;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    CliError,
+    connection::Session,
+    terminal::{PLAIN, Page, WARNING, roughly},
+};
+use crate::shared::time;
+
+const POLL: Duration = Duration::from_millis(100);
+/// The least time between two readings of the Lease.
+const LEASE_POLL: Duration = Duration::from_millis(250);
+/// A living agent renews its Lease within this time, so a shorter `--timeout` cannot tell.
+const RENEWAL: Duration = Duration::from_secs(8);
+
+/// Follows the Lease while a command waits.
+pub struct AgentWatch<'a> {
+    session: &'a Session,
+    start: Instant,
+    next_reading: Instant,
+    pub liveness: Liveness,
+}
+
+impl<'a> AgentWatch<'a> {
+    pub fn new(session: &'a Session) -> Self {
+        let start = Instant::now();
+        Self { session, start, next_reading: start, liveness: Liveness::default() }
+    }
+
+    /// Reads the Lease again, unless that was done a moment ago.
+    pub async fn refresh(&mut self) {
+        if Instant::now() >= self.next_reading {
+            self.liveness.observe(self.session.agent().await, self.start.elapsed());
+            self.next_reading = Instant::now() + LEASE_POLL;
+        }
+    }
+
+    /// Whether to stop waiting for a sign of life, given that the command's own time is up or not.
+    pub fn gives_up(&self, is_late: bool) -> bool {
+        self.liveness.is_gone() || is_late && self.start.elapsed() >= RENEWAL
+    }
+
+    /// Why no agent was seen, as a sentence.
+    pub fn explain(&self) -> String {
+        let (namespace, status) = (&self.session.flags.agent_namespace, &self.liveness.latest);
+        match status.lease {
+            _ if !status.warning.is_empty() => format!("Also, {}.", status.warning),
+            LeaseState::Unknown => format!("To tell, this needs the right to get the Lease {namespace}/ballast."),
+            _ => format!("The agent has not renewed its lease; see `kubectl get pods -n {namespace}`."),
+        }
+    }
+}
+
+impl Session {
+    /// What the Lease says now.
+    pub async fn agent(&self) -> AgentStatus {
+        let (namespace, lease) = (&self.flags.agent_namespace, self.lease().await);
+        let mut status = lease.as_ref().map(|lease| AgentStatus::of(lease.as_ref(), time())).unwrap_or_default();
+        let silence = roughly(status.renew_time.map(|renewed| renewed.until(time())).unwrap_or_default());
+        let stopped = |how: &str| {
+            format!(
+                "no agent has run for {silence} (its lease {how}), so this may be out of date; see `kubectl get pods -n {namespace}`"
+            )
+        };
+        status.warning = match (status.lease, lease) {
+            (LeaseState::Missing, _) => format!(
+                "no agent has run in {namespace}; see `kubectl get pods -n {namespace}`, give --agent-namespace, or run `ballast install`"
+            ),
+            (LeaseState::Lapsed, _) => stopped("has lapsed"),
+            (LeaseState::Released, _) => stopped("was released"),
+            (_, Err(error)) if error.code().is_none() => format!("{error}, so this may be out of date"),
+            _ => String::new(),
+        };
+        status
+    }
+
+    /// Returns once an agent has been seen to renew its Lease, which takes up to 5 s. `what` is as for [`Self::confirm`].
+    pub async fn require_agent(&self, what: &str, timeout: Duration) -> Result<(), CliError> {
+        self.confirm(what, timeout, async |is_alive| Ok(is_alive.then_some(()))).await
+    }
+
+    /// Repeats `check` until it gives a value. `what` completes "no agent has confirmed ...".
+    ///
+    /// `check` is told whether an agent has been seen alive. It needs that only if what it looks for
+    /// could have been there before this command ran.
+    pub async fn confirm<T>(
+        &self,
+        what: &str,
+        timeout: Duration,
+        mut check: impl AsyncFnMut(bool) -> Result<Option<T>, CliError>,
+    ) -> Result<T, CliError> {
+        let mut watch = AgentWatch::new(self);
+        loop {
+            watch.refresh().await;
+            let is_alive = watch.liveness.is_alive();
+            if let Some(found) = check(is_alive).await? {
+                return Ok(found);
+            }
+            let is_late = watch.start.elapsed() >= timeout;
+            if is_late && is_alive {
+                let cause = format!("timed out: the agent has not confirmed {what}");
+                return Err(CliError::Failed { cause, next: "It carries on. Wait longer with --timeout.".into() });
+            } else if watch.gives_up(is_late) {
+                return Err(CliError::Failed {
+                    cause: format!("no agent has confirmed {what}"),
+                    next: watch.explain(),
+                });
+            }
+            sleep(POLL).await;
+        }
+    }
+}
+
+/// A command's `-o json`, with the field `agent` added.
+#[derive(Serialize)]
+pub struct WithAgent<'a, T> {
+    #[serde(flatten)]
+    pub data: T,
+    pub agent: &'a AgentStatus,
+}
+
+/// The same for people. It is part of the result, so that it is not lost with standard error.
+pub fn draw_warning(page: &mut Page, agent: &AgentStatus) {
+    if !agent.warning.is_empty() {
+        page.blank();
+        page.line(&[(WARNING, "warning: "), (PLAIN, &agent.warning)]);
+    }
+}
