@@ -33,4 +33,5 @@ mod status;
 mod steering;
 mod tenants;
 mod traps;
+mod upgrade;
 mod webhooks;

@@ -31,6 +31,7 @@ static SEED: OnceLock<(String, Snapshot)> = OnceLock::new();
 pub(crate) struct ApiServer {
     command: Command,
     process: Option<Child>,
+    pub etcd: Etcd,
 }
 
 impl ApiServer {
@@ -110,12 +111,13 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>, definitions: &str) -> Result<(Cluste
         "--service-account-signing-key-file=server.key",
         "--service-cluster-ip-range=10.96.0.0/16",
     ]);
-    let (cluster, mut api_server) = (Cluster::connect(sandbox.clone(), admin)?, ApiServer { command, process: None });
+    let (cluster, mut api_server) =
+        (Cluster::connect(sandbox.clone(), admin)?, ApiServer { command, process: None, etcd });
     api_server.start(sandbox, &cluster)?;
     if seed.is_none() {
         cluster.kubectl_with("create --validate=false", definitions)?;
         cluster.await_definitions()?;
-        let snapshot = etcd.snapshot()?;
+        let snapshot = api_server.etcd.snapshot()?;
         SEED.get_or_init(|| (definitions.into(), snapshot));
     }
 

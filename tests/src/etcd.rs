@@ -3,6 +3,7 @@
 use anyhow::Result;
 use axum::http::Request;
 use base64::{Engine, prelude::BASE64_STANDARD};
+use bundle_model::object::{Lookup, group_of, is_built_in, qualified_name};
 use kube::{Client, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -66,6 +67,21 @@ impl Etcd {
             let puts: Value = entries.iter().map(|entry| json!({"request_put": entry})).collect();
             wait_for("etcd", || self.call("txn", &json!({"success": puts}))).map(drop)
         })
+    }
+
+    /// Stores an object under the API server's key for it. That reads JSON as well as its own encoding.
+    pub fn put(&self, object: &Value) -> Result<()> {
+        let (group, plural) =
+            (group_of(object.text("/apiVersion")), format!("{}s", object.text("/kind").to_lowercase()));
+        let prefix = match plural.as_str() {
+            "services" => "services/specs".into(),
+            _ if is_built_in(group) => plural,
+            _ => format!("{group}/{plural}"),
+        };
+        let name = qualified_name(object.text("/metadata/namespace"), object.text("/metadata/name"));
+        let [key, value] =
+            [format!("/registry/{prefix}/{name}"), object.to_string()].map(|text| BASE64_STANDARD.encode(text));
+        self.call("put", &json!({"key": key, "value": value})).map(drop)
     }
 
     fn call(&self, method: &str, body: &Value) -> Result<String> {

@@ -94,6 +94,11 @@ impl World {
         self.api_server.start(&self.sandbox, &self.cluster)
     }
 
+    /// Puts an object straight into etcd, so that it keeps the UID, generation, field managers and status that a create would reset.
+    pub fn restore(&self, object: &serde_json::Value) -> Result<()> {
+        self.api_server.etcd.put(object)
+    }
+
     /// One more agent. It may have to wait for the lease.
     pub fn spawn_agent(&self, identity: &str, configure: impl FnOnce(&mut Command)) -> Result<Agent> {
         let mut command = self.sandbox.command(&self.binary);

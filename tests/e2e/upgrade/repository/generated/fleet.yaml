@@ -1,0 +1,3 @@
+defaultNamespace: generated
+helm:
+  values: {image: "generated:1"}
