@@ -9,7 +9,7 @@ use bundle_model::{
     names,
 };
 
-use crate::fixtures::*;
+use crate::{fixtures::*, slips::confirm_removal};
 
 const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
@@ -247,8 +247,15 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
     })?;
     wait_for("the next token", || Some(token(&edge)?).filter(|third| *third != second).context("it is the same"))?;
 
-    let relabel =
-        |value| hub.kubectl(&format!("-n fleet-default label clusters.fleet.cattle.io edge --overwrite shop={value}"));
+    let relabel = |value| {
+        hub.kubectl(&format!("-n fleet-default label clusters.fleet.cattle.io edge --overwrite shop={value}"))?;
+        if value == "yes" {
+            return Ok(());
+        }
+        await_status(&hub, "gitrepos/app", |status| status.text("/failure").contains("keeps running in edge"))?;
+        let [bundle, cluster] = ["bundles/app-shop", "clusters/edge"].map(|it| format!("{FLEET}/fleet-default/{it}"));
+        confirm_removal(&hub, &bundle, &cluster)
+    };
     relabel("no")?;
     edge.await_absent(&path("configmap/shop"))?;
     relabel("yes")?;

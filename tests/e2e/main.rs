@@ -28,6 +28,7 @@ mod pruning;
 mod quiet;
 mod render;
 mod rollout;
+mod slips;
 mod source;
 mod status;
 mod steering;

@@ -95,7 +95,7 @@ fn a_pipeline_learns_what_became_of_its_own_commit() -> Result<()> {
 
 #[test]
 fn a_pause_keeps_a_bundle_in_a_cluster_that_it_no_longer_targets() -> Result<()> {
-    const ELSEWHERE: &str = "overrideTargets: [{clusterName: typo}]";
+    const ELSEWHERE: &str = "targetCustomizations: [{clusterName: local, doNotDeploy: true}]";
     let (world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
     let uid = world.uid("configmap/cm");
     repo.write("fleet.yaml", format!("paused: true\n{ELSEWHERE}"))?.push()?;

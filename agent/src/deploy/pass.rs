@@ -7,7 +7,7 @@ use std::{
 };
 
 use bundle_model::{
-    api::{BundleDeployment, BundleState, ComparePatch, ConditionType, Departure, Time, keys},
+    api::{BundleDeployment, BundleState, ComparePatch, ConditionType, Time, keys},
     deploy::{
         Answer, Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, dependency_cycle,
     },
@@ -136,12 +136,7 @@ impl<'a> Pass<'a> {
 
     /// Returns whether the bundle is settled.
     async fn reconcile(&mut self) -> Result<bool, DeployError> {
-        if is_deleted(&*self.deployment) && Departure::of(&*self.deployment) == Some(Departure::Returning) {
-            self.deployer
-                .upstream
-                .deployments
-                .remove_finalizer(&self.deployment, keys::BUNDLE_DEPLOYMENT_FINALIZER)
-                .await?;
+        if self.deployment.is_being_replaced() {
             return Ok(true);
         }
         self.note_expired_jobs();

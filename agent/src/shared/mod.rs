@@ -17,6 +17,7 @@ pub mod pool;
 pub mod probes;
 pub mod process;
 pub mod queue;
+pub mod replacement;
 pub mod scratch;
 pub mod server;
 pub mod store;

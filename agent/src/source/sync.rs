@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::{Bundle, Departure, GitRepo, keys},
-    source::{BundleChange, Findings, Scan, Written, plan_sync},
+    source::{BundleChange, Findings, Scan, ScannedBundle, Written, placeholders, plan_sync},
     status::SyncReport,
 };
 use kube::ResourceExt;
@@ -17,6 +17,7 @@ use crate::shared::{
     attempt_all,
     queue::Revisit,
     refs,
+    replacement::unless_terminating,
     store::is_deleted,
 };
 
@@ -63,6 +64,9 @@ impl Source {
         let report = async |report: SyncReport| self.write_status(key, Some((repo, &report))).await;
         let (mut written, mut retry) = (Written::default(), Ok(()));
         if let Some(Scan { commit, bundles, errors, .. }) = &findings.scan {
+            if errors.is_empty() {
+                self.create_placeholders(key, repo, bundles).await?;
+            }
             let existing = self.hub.bundles.in_namespace(&key.namespace);
             let plan = plan_sync(repo, commit, bundles, errors, &refs(&existing));
             if plan.needs_notice(repo) {
@@ -81,6 +85,15 @@ impl Source {
             report(outcome).await?;
         }
         retry
+    }
+
+    async fn create_placeholders(&self, key: &Key, repo: &GitRepo, scanned: &[ScannedBundle]) -> Result<(), ApiError> {
+        // In this order, since a Bundle that is being removed outlasts its BundleDeployments.
+        let existing = self.hub.bundles.in_namespace(&key.namespace);
+        for bundle in placeholders(repo, scanned, &refs(&existing), &refs(&self.hub.deployments_of(key))) {
+            unless_terminating(self.hub.bundles.create(&bundle).await)?;
+        }
+        Ok(())
     }
 
     /// One Bundle that the server refuses does not stop the others, but it does stop removals.
@@ -106,6 +119,7 @@ impl Source {
 
     /// The GitRepo goes last, so that `kubectl delete` returns when all that it deployed has gone.
     async fn remove(&self, key: &Key, repo: &GitRepo) -> Result<(), ApiError> {
+        self.create_placeholders(key, repo, &[]).await?;
         let bundles = self.hub.bundles_of(key);
         if bundles.is_empty() {
             return self.hub.repos.remove_finalizer(repo, keys::GIT_REPO_FINALIZER).await;

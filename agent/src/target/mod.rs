@@ -35,6 +35,7 @@ use crate::shared::{
     parcels::Parcels,
     queue::{Queue, Revisit},
     refs,
+    store::is_deleted,
     tombstones::Tombstones,
 };
 
@@ -47,6 +48,8 @@ const COALESCE: Duration = Duration::from_millis(250);
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Work {
     Bundle(Key),
+    /// A BundleDeployment that was deleted by hand, in case it has no Bundle.
+    Deleted(Key),
     Cluster(Key),
     Groups {
         namespace: String,
@@ -59,6 +62,7 @@ impl fmt::Display for Work {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bundle(key) => write!(f, "Bundle {key}"),
+            Self::Deleted(key) => write!(f, "BundleDeployment {key}"),
             Self::Cluster(key) => write!(f, "Cluster {key}"),
             Self::Groups { namespace } => write!(f, "ClusterGroups in {namespace}"),
             Self::Push(key) => write!(f, "bundles of GitRepo {key}"),
@@ -119,6 +123,7 @@ impl Targeter {
             .for_each(|(key, _)| self.queue.add(Work::Groups { namespace: key.namespace }));
         self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
         self.hub.repos.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Push(key)));
+        self.queue_deleted(|_| true);
         self.queue.run(WORKERS, |work| self.clone().work(work)).await;
     }
 
@@ -129,6 +134,9 @@ impl Targeter {
                 (&bundle.metadata.uid, bundle.metadata.generation, bundle.labels(), bundle.annotations())
             }) {
                 this.queue.add(Work::Bundle(change.key.clone()));
+            }
+            if change.new.is_none() {
+                this.queue_deleted(|deployment| deployment.name == change.key.name);
             }
             if change.alters(Bundle::is_handed_on) {
                 change.sides().filter_map(repo_of_bundle).for_each(|repo| this.queue.add(Work::Push(repo)));
@@ -143,6 +151,9 @@ impl Targeter {
                 )
             }) {
                 this.queue.add(Work::Push(change.key.clone()));
+            }
+            if change.new.is_none() {
+                this.queue_bundles(&change.key.namespace, is_deleted);
             }
         });
         let this = self.clone();
@@ -223,10 +234,19 @@ impl Targeter {
             (|namespace, name| Key::new(deployment.label(namespace), deployment.label(name)), self.hub.settling_time());
         self.queue.add_after(Work::Bundle(named(keys::BUNDLE_NAMESPACE, keys::BUNDLE_NAME)), settled);
         self.queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), COALESCE + settled * 4);
+        if deployment.is_being_replaced() {
+            self.queue.add(Work::Deleted(Key::of(deployment)));
+        }
         if let Some(repo) =
             repo_of_deployment(deployment).filter(|_| deployment.holds_prune() || deployment.holds_deploy())
         {
             self.queue.add_after(Work::Push(repo), settled);
+        }
+    }
+
+    fn queue_deleted(&self, test: impl Fn(&Key) -> bool) {
+        for deployment in self.hub.deployments.select(|key, deployment| test(key) && deployment.is_being_replaced()) {
+            self.queue.add(Work::Deleted(Key::of(&*deployment)));
         }
     }
 
@@ -239,6 +259,7 @@ impl Targeter {
     async fn work(self: Arc<Self>, work: Work) -> Result<Revisit, ApiError> {
         match work {
             Work::Bundle(key) => self.place(&key).await,
+            Work::Deleted(key) => self.release_orphan(&key).await.map(|()| None),
             Work::Cluster(key) => self.roll_up_cluster(&key).await,
             Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),
             Work::Push(key) => self.release_holds(&key).await.map(|()| None),

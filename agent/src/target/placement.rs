@@ -7,8 +7,11 @@ use bundle_model::{
     blob::BlobError,
     content::ContentError,
     hub::Grant,
-    status::{self, bundle_status, rollup_grace},
-    target::{self, Placement, Push, Release, StrategyError, TargetError, content_name, namespace_of, plan_release},
+    status::{self, BundleFault, bundle_status, rollup_grace},
+    target::{
+        self, BundleDeletion, HeldRemoval, Placement, Push, Release, StrategyError, TargetError, content_name,
+        namespace_of, plan_release,
+    },
 };
 use kube::ResourceExt;
 
@@ -33,6 +36,8 @@ pub enum PlaceError {
     Target(#[from] TargetError),
     #[error(transparent)]
     Strategy(#[from] StrategyError),
+    #[error("{0}")]
+    Held(HeldRemoval),
     #[error("spec.resources: {0}")]
     Resources(#[from] ContentError),
     #[error("spec.resources: {0}")]
@@ -66,16 +71,23 @@ impl Targeter {
             self.bundle_graces.forget(key);
             return Ok(None);
         };
-        let bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
+        let mut bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
         let clusters = self.hub.clusters.in_namespace(&key.namespace);
         let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
-        let result = if is_deleted(&*bundle) {
-            if self.withdraw_from(&bundle, &clusters, &[]).await? {
+        let has_repo = repo_of_bundle(&bundle).is_some_and(|repo| self.hub.repos.get(&repo).is_some());
+        let result = if let Some(deletion) = BundleDeletion::of(&bundle, has_repo) {
+            if self.wind_up(&bundle, deletion, &clusters).await? {
                 return self.hub.bundles.remove_finalizer(&bundle, keys::BUNDLE_FINALIZER).await.map(|()| None);
             }
             Ok(())
         } else {
-            self.hand_on(&bundle, &clusters, &mut memory, &mut outcome).await
+            self.replace_deleted(key, &clusters).await?;
+            let (placed, groups) = (self.placed(key), self.hub.groups.in_namespace(&key.namespace));
+            let placed: Vec<&BundleDeployment> = placed.values().map(AsRef::as_ref).collect();
+            if let Some(revocation) = HeldRemoval::revocation(&bundle, &placed, &clusters, &refs(&groups)) {
+                bundle = self.hub.bundles.patch_metadata(&bundle, revocation).await?.into();
+            }
+            self.hand_on(&bundle, &clusters, &refs(&groups), &mut memory, &mut outcome).await
         };
         self.memories.lock().insert(key.clone(), memory);
         match result {
@@ -92,8 +104,7 @@ impl Targeter {
         }
     }
 
-    pub(super) fn placed(&self, bundle: &Bundle) -> Placed {
-        let bundle = Key::of(bundle);
+    pub(super) fn placed(&self, bundle: &Key) -> Placed {
         let found = self.hub.deployments.select(|key, deployment| {
             key.name == bundle.name && deployment.label(keys::BUNDLE_NAMESPACE) == bundle.namespace
         });
@@ -104,13 +115,12 @@ impl Targeter {
         &self,
         bundle: &Bundle,
         clusters: &[&'a Cluster],
+        groups: &[&ClusterGroup],
         memory: &mut Memory,
         outcome: &mut Outcome<'a>,
     ) -> Result<(), PlaceError> {
         let key = Key::of(bundle);
-        let groups = self.hub.groups.in_namespace(&key.namespace);
-        let groups: Vec<&ClusterGroup> = refs(&groups);
-        let doubt = target::doubt(bundle, &groups);
+        let doubt = target::doubt(bundle, groups);
         if doubt == Some(TargetError::LongName) {
             outcome.is_handed_on = true;
             return Err(TargetError::LongName.into());
@@ -118,7 +128,7 @@ impl Targeter {
         let spec = self.unsealed(bundle, memory).await?;
         let (targeted, options): (Vec<&Cluster>, Vec<_>) = clusters
             .iter()
-            .filter_map(|cluster| Some((*cluster, target::options_for(&spec, cluster, &groups)?)))
+            .filter_map(|cluster| Some((*cluster, target::options_for(&spec, cluster, groups)?)))
             .unzip();
         outcome.targeted.clone_from(&targeted);
         let stored = if targeted.is_empty() { Ok(Default::default()) } else { self.content_of(bundle).await };
@@ -127,7 +137,8 @@ impl Targeter {
         let copies = self.copies(&key, &options.iter().collect::<Vec<_>>(), memory).await?;
         outcome.revisit = copies.iter().any(Result::is_err).then_some(RECHECK);
 
-        let placed = self.placed(bundle);
+        let placed = self.placed(&key);
+        let held = HeldRemoval::of(bundle, &placed.values().map(AsRef::as_ref).collect::<Vec<_>>(), clusters, groups);
         let placements = itertools::izip!(&targeted, options, copies).map(|(cluster, options, copies)| {
             (
                 Placement::new(bundle, cluster, &content, options, copies),
@@ -138,28 +149,32 @@ impl Targeter {
         let plan = |placed: &Placed| {
             let members = placements.iter().map(|(placement, _)| {
                 let current = placed.get(&namespace_of(placement.cluster)).map(AsRef::as_ref);
-                placement.member(current, &groups, self.is_silent(placement.cluster))
+                placement.member(current, groups, self.is_silent(placement.cluster))
             });
-            target::check_partitions(bundle, &groups)?;
+            target::check_partitions(bundle, groups)?;
             plan_release(bundle.spec.rollout_strategy.as_ref(), &members.collect::<Vec<_>>())
         };
         let planned = plan(&placed);
         outcome.release = planned.as_ref().cloned().unwrap_or_default();
 
-        self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
+        // Clusters that keep running a bundle with no target left also keep their right to its files.
+        if !placements.is_empty() || held.is_none() && doubt.is_none() {
+            self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
+        }
         outcome.is_handed_on = self.write_all(bundle, &placements, &outcome.release).await?;
         if !outcome.release.promoted.is_empty() {
             // The status counts those just promoted, or it would be written again at once.
-            outcome.release = plan(&self.placed(bundle))?;
+            outcome.release = plan(&self.placed(&key))?;
         }
-        let kept = if doubt.is_none() {
-            targeted
-        } else {
-            clusters.iter().copied().filter(|cluster| !cluster.is_draining()).collect()
+        let is_held = |cluster: Option<&Cluster>| {
+            cluster.is_some_and(|cluster| {
+                doubt.is_some() && !cluster.is_draining()
+                    || held.as_ref().is_some_and(|held| held.clusters.contains(&cluster.name_any()))
+            })
         };
-        self.withdraw_from(bundle, clusters, &kept).await?;
+        self.withdraw_from(bundle, clusters, &targeted, &is_held).await?;
         planned?;
-        doubt.map_or(Ok(()), |doubt| Err(doubt.into()))
+        doubt.map(PlaceError::from).or(held.map(PlaceError::Held)).map_or(Ok(()), Err)
     }
 
     fn grant(
@@ -212,7 +227,8 @@ impl Targeter {
         let (deployments, key) = (&self.hub.deployments, Key::of(&wanted));
         // It is created again once it has gone.
         if let Some(current) = current.filter(|current| is_deleted(*current)) {
-            return self.let_go(Some(placement.cluster), current).await;
+            let is_under_removal = self.is_under_removal(current);
+            return if is_under_removal { self.let_go(Some(placement.cluster), current).await } else { Ok(()) };
         }
         self.tombstones.remove(&key.namespace, &key.name).await?;
         let store = || async {
@@ -242,7 +258,7 @@ impl Targeter {
         outcome: &Outcome<'_>,
         error: Option<&PlaceError>,
     ) -> Result<Revisit, ApiError> {
-        let placed = self.placed(bundle);
+        let placed = self.placed(&Key::of(bundle));
         // The rest of a push waits to hear that this Bundle has been handed on.
         let may_wait = error.is_none() && bundle.is_handed_on();
         let shown = bundle.status.as_ref().map(|status| &status.summary);
@@ -264,8 +280,11 @@ impl Targeter {
             deployment: Some(deployment),
             is_silent: false,
         }));
-        let mut status =
-            bundle_status(bundle, &members, &outcome.release, error.map(ToString::to_string).as_deref(), &now());
+        let fault = error.map(|error| match error {
+            PlaceError::Held(removal) => BundleFault::RemovalHeld(removal),
+            other => BundleFault::Error(other.to_string()),
+        });
+        let mut status = bundle_status(bundle, &members, &outcome.release, fault.as_ref(), &now());
         if !outcome.is_handed_on && !is_deleted(bundle) {
             status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);
         }

@@ -94,7 +94,12 @@ impl<'a> Mirror<'a> {
     }
 
     async fn pass(&mut self) -> Result<(), MirrorError> {
-        let Uplink { copies, settings, .. } = self.uplink;
+        let Uplink { copies, settings, copies_lock, .. } = self.uplink;
+        let _lock = copies_lock.lock().await;
+        if self.backoff.is_some() {
+            // The last pass may have failed because it was deleted.
+            self.uplink.local.ensure_namespace(&settings.mirror_namespace).await?;
+        }
         let (stored, local) =
             (self.tombstones.cache.in_namespace(self.namespace), copies.in_namespace(&settings.mirror_namespace));
         let tombstones: Vec<&Tombstone> = stored.iter().map(|stored| &stored.tombstone).collect();

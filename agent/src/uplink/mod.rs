@@ -15,7 +15,10 @@ use std::{
 use bundle_model::{api::BundleDeployment, blob::BlobKind, hub::AGENT};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::sleep,
+};
 use tracing::{info, warn};
 
 use self::{credential::Credential, mirror::Mirror};
@@ -25,11 +28,13 @@ use crate::shared::{
     blobs::Blobs,
     parcels::Parcels,
     printable,
+    replacement::replace,
     store::Store,
 };
 
 /// How many heartbeats the hub may miss before it counts the cluster as silent.
 const MISSED_BEATS: u32 = 3;
+const RETRY_REPLACEMENT: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     pub kubeconfig: PathBuf,
@@ -66,6 +71,8 @@ pub struct Uplink {
     contents: Blobs,
     parcels: Parcels,
     changed: Arc<Notify>,
+    /// Held while the copies are read or written as a whole. One that is being put back is absent for a moment.
+    copies_lock: Mutex<()>,
 }
 
 impl Uplink {
@@ -77,12 +84,33 @@ impl Uplink {
         copies.notify(&changed);
         contents.parts.notify(&changed);
         parcels.labels.notify(&changed);
-        Self { local, settings, copies, contents, parcels, changed }
+        Self { local, settings, copies, contents, parcels, changed, copies_lock: Mutex::default() }
     }
 
     pub async fn run(self) {
         self.contents.parts.listed_eventually().await;
         self.parcels.labels.listed_eventually().await;
+        tokio::join!(self.replace_deleted_copies(), self.follow_hub());
+    }
+
+    /// Puts back each copy that is deleted by hand. That needs no hub.
+    async fn replace_deleted_copies(&self) {
+        let changed = Arc::new(Notify::new());
+        self.copies.notify(&changed);
+        loop {
+            let mut has_failed = false;
+            for copy in self.copies.select(|_, copy| copy.is_being_replaced()) {
+                let _lock = self.copies_lock.lock().await;
+                if let Err(error) = replace(&self.copies, &copy).await {
+                    warn!("cannot put back the BundleDeployment {}: {}", Key::of(&*copy), printable(&error));
+                    has_failed = true;
+                }
+            }
+            if has_failed { sleep(RETRY_REPLACEMENT).await } else { changed.notified().await }
+        }
+    }
+
+    async fn follow_hub(&self) {
         let new_backoff = || Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
         let (mut backoff, mut trouble) = (new_backoff(), Some(String::new()));
         loop {

@@ -40,9 +40,11 @@ pub struct BundleDeploymentSpec {
     pub correct_drift: Option<CorrectDrift>,
 }
 
-/// What a deletion means, where that is more than "this bundle has left Git".
+/// The stated reason for deleting a Bundle or BundleDeployment. Without one, no object is touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Departure {
+    /// The bundle has left Git, or no longer targets the cluster.
+    Removed,
     /// The GitRepo is being deleted, and every sibling with it.
     WholeRepo,
     /// The objects are to stay.
@@ -56,6 +58,11 @@ impl Departure {
         serde_json::from_value(object.annotations().get(keys::DEPARTURE)?.as_str().into()).ok()
     }
 
+    /// The value of the annotation.
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
     pub fn of_repo(repo: &super::GitRepo) -> Self {
         if repo.spec.keep_resources { Self::Keep } else { Self::WholeRepo }
     }
@@ -67,6 +74,30 @@ impl BundleDeployment {
         blank.metadata.namespace = Some(namespace.into());
         blank.metadata.finalizers = Some(vec![keys::BUNDLE_DEPLOYMENT_FINALIZER.into()]);
         blank
+    }
+
+    /// Whether it was deleted in order to take the bundle out of the cluster.
+    pub fn is_being_removed(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+            && Departure::of(self).is_some_and(|departure| departure != Departure::Returning)
+    }
+
+    /// Whether it was deleted for no such reason, as by hand. The deploy controller must then leave its objects,
+    /// inventory and finalizer alone; the controller that wrote it puts a [`Self::replacement`] in its place.
+    pub fn is_being_replaced(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some() && !self.is_being_removed()
+    }
+
+    /// A new BundleDeployment with the same running and staged versions, labels and holds.
+    #[must_use]
+    pub fn replacement(&self) -> Self {
+        let mut new = Self::blank(&self.namespace().unwrap_or_default(), &self.name_any());
+        new.metadata.labels.clone_from(&self.metadata.labels);
+        new.metadata.annotations.clone_from(&self.metadata.annotations);
+        new.annotations_mut().remove(keys::DEPARTURE);
+        let deployment_generation = i64::from(!self.spec.deployment_id.is_empty());
+        new.spec = BundleDeploymentSpec { deployment_generation, ..self.spec.clone() };
+        new
     }
 
     /// Whether the status is of the version that should run, whatever has been staged since.

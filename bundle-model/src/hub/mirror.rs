@@ -5,7 +5,7 @@ use kube_core::ResourceExt;
 
 use super::Tombstone;
 use crate::{
-    api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, keys},
+    api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, Departure, keys},
     metadata,
 };
 
@@ -79,6 +79,10 @@ pub fn plan<'a>(
     {
         match find(copies, &tombstone.bundle) {
             None => plan.spent.push(tombstone),
+            // This one only stops a removal that has begun.
+            Some(copy) if is_live(&copy) && tombstone.departure == Some(Departure::Returning) => {
+                plan.spent.push(tombstone);
+            }
             Some(copy) if plan.writes.is_empty() && (is_live(&copy) || tombstone.farewell(copy).is_some()) => {
                 plan.removals.push((copy, tombstone));
             }
@@ -97,7 +101,9 @@ fn reflect(original: &BundleDeployment, copy: Option<&BundleDeployment>, namespa
     wanted.spec = spec_for(original, copy);
     let mut annotations = original.annotations().clone();
     annotations.retain(|key, _| RELAYED.contains(&key.as_str()));
-    wanted.annotations_mut().retain(|key, _| ![keys::HOLD_DEPLOY, keys::HOLD_PRUNE].contains(&key.as_str()));
+    wanted
+        .annotations_mut()
+        .retain(|key, _| ![keys::HOLD_DEPLOY, keys::HOLD_PRUNE, keys::DEPARTURE].contains(&key.as_str()));
     metadata::inherit(&mut wanted.metadata, original.labels(), &annotations);
     wanted
 }

@@ -18,6 +18,7 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tombstone {
     pub bundle: String,
+    /// `None` stands for [`Departure::Removed`].
     pub departure: Option<Departure>,
     /// The commit that dropped the bundle.
     pub commit: Option<String>,
@@ -30,7 +31,7 @@ impl Tombstone {
 
     /// `earlier` is the one that is stored for this deployment, if any.
     pub fn of(bundle: &Bundle, deployment: &BundleDeployment, earlier: Option<&Self>) -> Self {
-        let departure = match Departure::of(bundle) {
+        let departure = match Departure::of(bundle).filter(|stated| *stated != Departure::Removed) {
             Some(Departure::WholeRepo) | None if bundle.spec.options.keep_resources => Some(Departure::Keep),
             departure => departure,
         };
@@ -45,8 +46,9 @@ impl Tombstone {
     pub fn farewell(&self, deployment: &impl ResourceExt) -> Option<Value> {
         let labels = BTreeMap::from([(keys::COMMIT, &self.commit), (keys::FIRST_PUSH, &self.first_push)]);
         let is_labelled = labels.iter().all(|(key, value)| deployment.labels().get(*key) == value.as_ref());
-        (self.departure != Departure::of(deployment) || !is_labelled)
-            .then(|| json!({"labels": labels, "annotations": {keys::DEPARTURE: self.departure}}))
+        let departure = self.departure.unwrap_or(Departure::Removed);
+        (Departure::of(deployment) != Some(departure) || !is_labelled)
+            .then(|| json!({"labels": labels, "annotations": {keys::DEPARTURE: departure}}))
     }
 
     pub fn name(bundle: &str) -> String {

@@ -6,15 +6,16 @@ use kube_core::{Resource, ResourceExt};
 
 use super::ScannedBundle;
 use crate::api::{
-    Bundle, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, Departure, GitRepo, GitRepoSpec, Options, keys,
+    Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, Departure, GitRepo, GitRepoSpec,
+    Options, keys,
 };
-use crate::{metadata, push};
+use crate::{metadata, push, target};
 
 #[derive(Debug, PartialEq)]
 pub enum BundleChange {
     Update(Bundle),
     Create(Bundle),
-    /// Write this Bundle, which is labelled with the commit that drops it, and then delete it.
+    /// Write this Bundle, which states the reason and the commit that drops it, and then delete it.
     Remove(Bundle),
 }
 
@@ -85,14 +86,12 @@ pub fn plan_sync(
     let mut creations = Vec::new();
     for found in scanned {
         match by_name.get(&found.name) {
-            None => creations.push(BundleChange::Create(at_commit(updated(&blank(repo, found), repo, found)))),
+            None => creations.push(BundleChange::Create(at_commit(updated(&blank(repo, &found.name), repo, found)))),
             // It is created again once it has gone. Until then it must not prune, nor may the bundles that it may take from.
             Some(current) if is_going(current) => {
                 plan.awaits_return = true;
-                if is_ours(current) && Departure::of(*current).is_none() {
-                    let mut returning = (*current).clone();
-                    returning.annotations_mut().insert(keys::DEPARTURE.into(), format!("{:?}", Departure::Returning));
-                    plan.changes.push(BundleChange::Update(returning));
+                if is_ours(current) && matches!(Departure::of(*current), None | Some(Departure::Removed)) {
+                    plan.changes.push(BundleChange::Update(departing(current, Departure::Returning)));
                 }
             }
             Some(current) if !is_ours(current) => plan.errors.extend(name_conflict(repo, found, current)),
@@ -107,21 +106,48 @@ pub fn plan_sync(
     plan.changes.extend(creations);
     if plan.errors.is_empty() && !plan.awaits_return {
         let found: BTreeSet<&String> = scanned.iter().map(|bundle| &bundle.name).collect();
-        let dropped =
-            by_name.iter().filter(|(name, bundle)| is_ours(bundle) && !is_going(bundle) && !found.contains(name));
-        if repo.spec.paused {
-            plan.withheld = dropped.map(|(name, _)| name.clone()).collect();
-        } else {
-            plan.changes.extend(dropped.map(|(_, bundle)| BundleChange::Remove(at_commit((*bundle).clone()))));
+        let dropped = by_name.iter().filter(|(name, bundle)| is_ours(bundle) && !found.contains(name));
+        for (name, bundle) in dropped {
+            if is_going(bundle) && !matches!(Departure::of(*bundle), None | Some(Departure::Returning)) {
+                continue;
+            }
+            if repo.spec.paused && !is_going(bundle) {
+                plan.withheld.push(name.clone());
+            } else {
+                plan.changes.push(BundleChange::Remove(at_commit(departing(bundle, Departure::Removed))));
+            }
         }
     }
     plan
 }
 
-fn blank(repo: &GitRepo, found: &ScannedBundle) -> Bundle {
-    let mut bundle = Bundle::new(&found.name, BundleSpec::default());
+/// Empty Bundles for the GitRepo's BundleDeployments that have none, and will get none from `scanned`.
+///
+/// That happens when a Bundle is deleted by hand and leaves Git before it is back. Only a Bundle's removal takes
+/// its BundleDeployments out of their clusters, so one is created in order to be removed.
+pub fn placeholders(
+    repo: &GitRepo,
+    scanned: &[ScannedBundle],
+    existing: &[&Bundle],
+    deployments: &[&BundleDeployment],
+) -> Vec<Bundle> {
+    let known = existing.iter().map(|bundle| bundle.name_any()).chain(scanned.iter().map(|found| found.name.clone()));
+    let running = deployments.iter().filter(|deployment| deployment.metadata.deletion_timestamp.is_none());
+    let running: BTreeSet<String> = running.map(|deployment| deployment.name_any()).collect();
+    running.difference(&known.collect()).map(|name| blank(repo, name)).collect()
+}
+
+fn departing(bundle: &Bundle, departure: Departure) -> Bundle {
+    let mut bundle = bundle.clone();
+    bundle.annotations_mut().insert(keys::DEPARTURE.into(), departure.name());
+    bundle
+}
+
+fn blank(repo: &GitRepo, name: &str) -> Bundle {
+    let mut bundle = Bundle::new(name, BundleSpec::default());
     bundle.metadata.namespace = repo.namespace();
     bundle.metadata.finalizers = Some(vec![keys::BUNDLE_FINALIZER.into()]);
+    bundle.labels_mut().insert(keys::REPO_NAME.into(), repo.name_any());
     bundle
 }
 
@@ -129,7 +155,9 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.join("\n"))));
-    annotations.remove(keys::RECIPE);
+    annotations.retain(|key, _| ![keys::RECIPE, keys::DEPARTURE, target::CONFIRMED].contains(&key.as_str()));
+    // Left by a removal that was called off before the deletion.
+    bundle.annotations_mut().remove(keys::DEPARTURE);
     annotations.extend(found.recipe.clone().map(|recipe| (keys::RECIPE.into(), recipe)));
     metadata::inherit(&mut bundle.metadata, &found.config.labels, &annotations);
     bundle.labels_mut().insert(keys::REPO_NAME.into(), repo.name_any());

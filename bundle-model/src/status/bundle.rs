@@ -11,24 +11,41 @@ use super::{
 };
 use crate::{
     api::{Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, keys},
-    target::{Hold, Release},
+    target::{HeldRemoval, Hold, Release},
     text::{count, within_budget},
 };
+
+/// The reason of a Bundle's `Held` condition while a removal waits for `ballast prune`.
+pub(super) const UNCONFIRMED: &str = "RemovalUnconfirmed";
+
+/// Why a Bundle is not Ready, whatever its clusters say.
+pub enum BundleFault<'a> {
+    RemovalHeld(&'a HeldRemoval),
+    Error(String),
+}
 
 /// `members` are first those that the release was planned for, in its order, and then any that are being left.
 pub fn bundle_status(
     bundle: &Bundle,
     members: &[Member<'_>],
     release: &Release,
-    error: Option<&str>,
+    fault: Option<&BundleFault<'_>>,
     now: &str,
 ) -> BundleStatus {
     let rollup = Rollup::of(members.to_vec(), "Cluster");
     let previous = bundle.status.clone().unwrap_or_default();
     let mut conditions = Conditions::new(&previous.conditions, now);
     let halt = if let Some(Hold::Halted(cause)) = &release.hold { Some(cause.as_str()) } else { None };
-    conditions.check(ConditionType::Ready, error.or(halt).or(rollup.complaint.as_deref()));
+    let error = fault.map(|fault| match fault {
+        BundleFault::RemovalHeld(removal) => removal.to_string(),
+        BundleFault::Error(cause) => cause.clone(),
+    });
+    conditions.check(ConditionType::Ready, error.as_deref().or(halt).or(rollup.complaint.as_deref()));
     match &release.hold {
+        None | Some(Hold::Waiting(_)) if matches!(fault, Some(BundleFault::RemovalHeld(_))) => {
+            let cause = error.as_deref().unwrap_or_default();
+            conditions.set(ConditionType::Held, ConditionStatus::True, UNCONFIRMED, cause);
+        }
         Some(Hold::Halted(cause)) => conditions.set(ConditionType::Held, ConditionStatus::True, "Halted", cause),
         Some(Hold::Waiting(cause)) => conditions.set(ConditionType::Held, ConditionStatus::True, "Waiting", cause),
         None => {}

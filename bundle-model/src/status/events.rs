@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use super::history::source_fault;
+use super::{bundle::UNCONFIRMED, history::source_fault};
 use crate::{
     api::{
         BundleDeploymentStatus, BundleState, BundleStatus, ClusterStatus, Condition, ConditionType, GitRepoStatus,
@@ -24,6 +24,7 @@ pub enum Reason {
     FetchFailed,
     FetchRestored,
     ReleaseHalted,
+    RemovalHeld,
     Deployed,
     DeployFailed,
     ObjectFailed,
@@ -48,6 +49,7 @@ impl Reason {
             Self::CommitFailed
                 | Self::FetchFailed
                 | Self::ReleaseHalted
+                | Self::RemovalHeld
                 | Self::DeployFailed
                 | Self::ObjectFailed
                 | Self::Drifted
@@ -138,8 +140,12 @@ impl Eventful for GitRepoStatus {
 
 impl Eventful for BundleStatus {
     fn facts(&self) -> Vec<Fact> {
-        let halt = ConditionType::Held.find(&self.conditions).filter(|held| held.reason == "Halted");
-        halt.map(|held| Fact::new(Reason::ReleaseHalted, "", &held.message)).into_iter().collect()
+        let held = ConditionType::Held.find(&self.conditions).and_then(|held| match held.reason.as_str() {
+            "Halted" => Some(Fact::new(Reason::ReleaseHalted, "", &held.message)),
+            UNCONFIRMED => Some(Fact::new(Reason::RemovalHeld, "", &held.message)),
+            _ => None,
+        });
+        held.into_iter().collect()
     }
 }
 

@@ -15,7 +15,7 @@ pub(crate) mod resources;
 mod rollup;
 mod wording;
 
-pub use bundle::bundle_status;
+pub use bundle::{BundleFault, bundle_status};
 pub use census::Census;
 pub use cluster::{cluster_status, group_status};
 pub(crate) use conditions::Conditions;

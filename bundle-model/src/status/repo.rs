@@ -7,7 +7,7 @@ use kube_core::ResourceExt;
 
 use super::{
     MAX_ROLLUP_BYTES,
-    bundle::own_fault,
+    bundle::{UNCONFIRMED, own_fault},
     conditions::Conditions,
     history,
     resources::repo_resources,
@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleState, ConditionStatus, ConditionType, GitJobStatus, GitRepo, GitRepoDisplay,
-        GitRepoStatus, ResourceCounts, keys,
+        Bundle, BundleDeployment, BundleState, ConditionStatus, ConditionType, Departure, GitJobStatus, GitRepo,
+        GitRepoDisplay, GitRepoStatus, ResourceCounts, keys,
     },
     support,
     text::{MAX_MESSAGE, clip, count, some_of, within_budget},
@@ -91,18 +91,10 @@ pub fn repo_status(
     let stalled =
         Stalled.find(conditions.so_far()).filter(|c| c.status == ConditionStatus::True).map(|c| c.message.clone());
     let updating = status.git_job_status != Some(GitJobStatus::Current);
-    let halt = bundles.iter().find_map(|bundle| halted(bundle));
+    let halt = bundles.iter().find_map(|bundle| held_for(bundle, "Halted"));
     let held = Held.find(conditions.so_far()).map(|held| held.message.clone());
-    status.failure = clip(
-        &stalled
-            .clone()
-            .or(rollup.failure.clone())
-            .or_else(|| {
-                bundles.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).find_map(|it| untargeted(it))
-            })
-            .unwrap_or_default(),
-        MAX_MESSAGE,
-    );
+    let fault = bundles.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).find_map(|it| untargeted(it));
+    status.failure = clip(&stalled.clone().or(rollup.failure.clone()).or(fault).unwrap_or_default(), MAX_MESSAGE);
     let complaint = stalled
         .clone()
         .or_else(|| updating.then(|| "the bundles are being updated".into()))
@@ -117,15 +109,23 @@ pub fn repo_status(
     conditions.warn(Supported, support::notes_on_repo(&repo.spec).chain(from_bundles));
     status.conditions = conditions.finish();
 
+    let awaits_confirmation = bundles.iter().any(|bundle| held_for(bundle, UNCONFIRMED).is_some());
     status.display = GitRepoDisplay {
         ready_bundle_deployments: rollup.ratio(),
         state: if updating {
             "GitUpdating".into()
         } else {
-            rollup.worst.max(held.map(|_| BundleState::OutOfSync)).map(|state| state.to_string()).unwrap_or_default()
+            let worst = rollup.worst.max(held.map(|_| BundleState::OutOfSync));
+            worst
+                .max(awaits_confirmation.then_some(BundleState::OutOfSync))
+                .map(|state| state.to_string())
+                .unwrap_or_default()
         },
         message: Ready.complaint(&status.conditions).unwrap_or_default().into(),
-        error: stalled.is_some() || halt.is_some() || rollup.worst == Some(BundleState::ErrApplied),
+        error: stalled.is_some()
+            || halt.is_some()
+            || awaits_confirmation
+            || rollup.worst == Some(BundleState::ErrApplied),
     };
     status.summary = rollup.summary;
     status.history = history::advance(&status, now);
@@ -207,15 +207,18 @@ pub(super) fn is_in(deployment: &BundleDeployment, namespaces: &BTreeSet<String>
     deployment.metadata.namespace.as_ref().is_some_and(|namespace| namespaces.contains(namespace))
 }
 
-fn halted(bundle: &Bundle) -> Option<String> {
+fn held_for(bundle: &Bundle, reason: &str) -> Option<String> {
     let held = ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_handed_on())?.conditions)?;
-    (held.reason == "Halted").then(|| format!("bundle {}: {}", bundle.name_any(), held.message))
+    (held.reason == reason).then(|| format!("bundle {}: {}", bundle.name_any(), held.message))
 }
 
 /// What keeps a Bundle from Ready when none of its BundleDeployments does: it is going, or its targets are in doubt.
 fn untargeted(bundle: &Bundle) -> Option<String> {
     let status = bundle.status.as_ref()?;
     let cause = match bundle.metadata.deletion_timestamp {
+        Some(_) if matches!(Departure::of(bundle), None | Some(Departure::Returning)) => {
+            "it was deleted by hand, and comes back unless it has left Git"
+        }
         Some(_) => "it is being removed",
         None => own_fault(status)?,
     };

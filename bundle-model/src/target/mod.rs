@@ -1,5 +1,6 @@
 //! From a Bundle to a BundleDeployment for each cluster that it targets.
 
+mod held;
 mod options;
 mod parcel;
 mod placement;
@@ -8,17 +9,19 @@ mod withdrawal;
 
 use kube_core::ResourceExt;
 
+pub(crate) use held::CONFIRMED;
+pub use held::HeldRemoval;
 pub(crate) use options::customize;
 pub use options::{content_name, deployment_id};
 pub use parcel::Parcel;
 pub use placement::Placement;
 pub use release::{Hold, Member, Release, Stage, Standing, StrategyError, check_partitions, max_new, plan_release};
-pub use withdrawal::{Leaving, Withdrawal, is_being_removed_by_agent};
+pub use withdrawal::{BundleDeletion, Leaving, Withdrawal, is_being_removed_by_agent};
 
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, GitJobStatus,
-        GitRepo, Options, keys,
+        Bundle, BundleDeployment, BundleSpec, BundleTarget, Cluster, ClusterGroup, ClusterMatch, CustomizationMode,
+        GitJobStatus, GitRepo, Options, keys,
     },
     names, values,
 };
@@ -36,13 +39,16 @@ pub fn doubt(bundle: &Bundle, groups: &[&ClusterGroup]) -> Option<TargetError> {
     if !names::is_short_name(&bundle.name_any()) {
         return Some(TargetError::LongName);
     }
-    let spec = &bundle.spec;
-    let choosing: Vec<&ClusterMatch> = if spec.target_restrictions.is_empty() {
+    missing_group(choosing(&bundle.spec), groups).map(TargetError::NoSuchGroup)
+}
+
+/// The targets that choose clusters, as opposed to those that only customize them.
+fn choosing(spec: &BundleSpec) -> Vec<&ClusterMatch> {
+    if spec.target_restrictions.is_empty() {
         spec.targets.iter().map(|target| &target.clusters).collect()
     } else {
         spec.target_restrictions.iter().map(|target| &target.clusters).collect()
-    };
-    missing_group(choosing, groups).map(TargetError::NoSuchGroup)
+    }
 }
 
 fn missing_group<'a>(choosing: impl IntoIterator<Item = &'a ClusterMatch>, groups: &[&ClusterGroup]) -> Option<String> {
@@ -50,24 +56,34 @@ fn missing_group<'a>(choosing: impl IntoIterator<Item = &'a ClusterMatch>, group
     named.find(|name| groups.iter().all(|group| group.name_any() != **name)).cloned()
 }
 
-/// The options with which a bundle deploys to a cluster, or `None` if it does not.
-pub fn options_for(spec: &BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup]) -> Option<Options> {
+/// What a Bundle's targets say of one cluster.
+enum Choice<'a> {
+    /// With these targets' options, in order.
+    Deploy(Vec<&'a BundleTarget>),
+    /// Left out on purpose: by `doNotDeploy`, or because the cluster is being removed with its workloads.
+    Excluded,
+    Unmatched,
+}
+
+fn choice<'a>(spec: &'a BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup]) -> Choice<'a> {
     let chooses = |clusters: &ClusterMatch| matches(clusters, cluster, groups);
-    if cluster.is_draining() {
-        return None;
-    }
-    if !spec.target_restrictions.is_empty() && !spec.target_restrictions.iter().any(|target| chooses(&target.clusters))
-    {
-        return None;
-    }
     let wanted = match spec.target_customization_mode {
         CustomizationMode::FirstMatch => 1,
         CustomizationMode::AllMatches => usize::MAX,
     };
     let matching: Vec<_> = spec.targets.iter().filter(|target| chooses(&target.clusters)).take(wanted).collect();
-    if matching.is_empty() || matching.iter().any(|target| target.do_not_deploy) {
-        return None;
+    if cluster.is_draining() || matching.iter().any(|target| target.do_not_deploy) {
+        Choice::Excluded
+    } else if matching.is_empty() || !choosing(spec).into_iter().any(chooses) {
+        Choice::Unmatched
+    } else {
+        Choice::Deploy(matching)
     }
+}
+
+/// The options with which a bundle deploys to a cluster, or `None` if it does not.
+pub fn options_for(spec: &BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup]) -> Option<Options> {
+    let Choice::Deploy(matching) = choice(spec, cluster, groups) else { return None };
     let mut options = matching.iter().fold(spec.options.clone(), |base, target| customize(base, &target.options));
     // The fault travels with the options, so that it stops this cluster alone, as a failed render does.
     if let Err(error) = values::expand(&mut options.helm, cluster) {

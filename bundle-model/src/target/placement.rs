@@ -70,6 +70,8 @@ impl<'a> Placement<'a> {
         let mut deployment =
             current.cloned().unwrap_or_else(|| BundleDeployment::blank(&namespace_of(cluster), &bundle.name_any()));
         push::stage(&mut deployment, bundle, &self.id);
+        // Left by a removal that was called off before the deletion.
+        deployment.metadata.annotations.iter_mut().for_each(|annotations| drop(annotations.remove(keys::DEPARTURE)));
 
         let spec = &mut deployment.spec;
         spec.paused = self.is_paused();

@@ -1,11 +1,34 @@
 //! How a BundleDeployment leaves a cluster that its Bundle no longer targets.
 
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster},
+    api::{Bundle, BundleDeployment, Cluster, Departure},
     push,
 };
 
-/// All that is known of one such departure.
+/// What the deletion of a Bundle means for its BundleDeployments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BundleDeletion {
+    /// They are removed, with their objects.
+    Removal,
+    /// Git still has the bundle. They stay, for the Bundle that replaces this one.
+    Replacement,
+    /// It was deleted by hand, and the source controller has yet to say whether Git still has it.
+    Undecided,
+}
+
+impl BundleDeletion {
+    /// `None` if it is not deleted. Without a GitRepo, the Bundle itself is the desired state.
+    pub fn of(bundle: &Bundle, has_repo: bool) -> Option<Self> {
+        bundle.metadata.deletion_timestamp.as_ref().map(|_| match Departure::of(bundle) {
+            Some(Departure::Returning) => Self::Replacement,
+            None if has_repo => Self::Undecided,
+            _ => Self::Removal,
+        })
+    }
+}
+
+/// All that is known of one BundleDeployment that may have to go.
+#[expect(clippy::struct_excessive_bools, reason = "independent observations")]
 pub struct Leaving<'a> {
     pub bundle: &'a Bundle,
     pub deployment: &'a BundleDeployment,
@@ -13,16 +36,23 @@ pub struct Leaving<'a> {
     pub cluster: Option<&'a Cluster>,
     /// The cluster's namespace has the lease of a downstream agent.
     pub has_pulse: bool,
-    /// The hub is being taken apart, and its GitRepos go with it. That is no order to any cluster.
+    pub has_tombstone: bool,
+    /// The workspace or one of our CRDs is being deleted. What is deleted with them must remove no workload.
     pub is_dismantling: bool,
+    /// The removal may be a slip: the targets are in doubt, or it has not been confirmed.
+    pub is_held: bool,
     /// Other Bundles of the same push have yet to be handed on.
     pub is_push_underway: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Withdrawal {
-    /// It has been deleted already, and may be let go.
+    /// Its removal has begun, and it may be let go once the agent has finished.
     Finish,
+    /// Delete it and leave its objects running.
+    Forget,
+    /// It stays. Write [`Leaving::kept`].
+    Keep,
     /// The agent's own Cluster is registered again as soon as it is deleted.
     AwaitCluster,
     /// Those that may inherit its objects must exist first.
@@ -47,24 +77,41 @@ impl Leaving<'_> {
         deployment
     }
 
-    /// Deleting the Bundle or the Cluster is an order, which no pause holds back.
+    /// The BundleDeployment at the version that it has. Only a pause still reaches it.
+    pub fn kept(&self) -> BundleDeployment {
+        let mut deployment = self.deployment.clone();
+        if deployment.has_removal_staged() {
+            push::stage(&mut deployment, self.bundle, &self.deployment.spec.deployment_id);
+        }
+        if let Some(cluster) = self.cluster {
+            deployment.spec.paused = cluster.spec.paused || self.bundle.spec.paused;
+        }
+        deployment
+    }
+
+    /// A pause does not hold back the removal of the Bundle itself, or `cluster remove --delete-workloads`.
     fn is_held_by_pause(&self) -> bool {
         let is_paused = |cluster: &Cluster| !cluster.is_draining() && (cluster.spec.paused || self.bundle.spec.paused);
         self.bundle.metadata.deletion_timestamp.is_none() && self.cluster.is_some_and(is_paused)
     }
 
     pub fn next(&self) -> Withdrawal {
-        let may_have_heirs = !self.is_dismantling && !self.cluster.is_some_and(Cluster::is_draining);
-        if self.deployment.metadata.deletion_timestamp.is_some() {
+        let is_bundle_deleted = self.bundle.metadata.deletion_timestamp.is_some();
+        let is_deleted = self.deployment.metadata.deletion_timestamp.is_some();
+        if self.deployment.is_being_removed() || is_deleted && self.has_tombstone {
             Withdrawal::Finish
-        } else if self.cluster.is_none() && self.bundle.metadata.deletion_timestamp.is_none() && !self.has_pulse {
+        } else if self.is_dismantling && is_bundle_deleted || self.cluster.is_none() && self.has_pulse {
+            Withdrawal::Forget
+        } else if self.is_dismantling || self.is_held {
+            Withdrawal::Keep
+        } else if self.cluster.is_none() && !is_bundle_deleted {
             Withdrawal::AwaitCluster
         } else if self.is_held_by_pause() {
             Withdrawal::AwaitResume
-        } else if may_have_heirs && self.is_push_underway {
+        } else if self.is_push_underway && !self.cluster.is_some_and(Cluster::is_draining) {
             Withdrawal::AwaitPush
         } else {
-            Withdrawal::Delete { leaves_tombstone: self.is_joined() && !self.is_dismantling }
+            Withdrawal::Delete { leaves_tombstone: self.is_joined() }
         }
     }
 }

@@ -209,7 +209,7 @@ fn a_sync_writes_what_changed_and_removes_only_after_a_clean_scan() {
     };
     assert_eq!(verbs("{}", &first), [""; 0]);
     let second = [("0/fleet.yaml", ""), ("a/fleet.yaml", ""), ("b/fleet.yaml", "")];
-    assert_eq!(verbs("{}", &second), ["update repo-b 0", "create repo-0 0", "remove repo-c 0"]);
+    assert_eq!(verbs("{}", &second), ["update repo-b 0", "create repo-0 0", "remove repo-c 1"]);
     assert_eq!(verbs("{}", &[("a/fleet.yaml", "[")]), [""; 0]);
     assert_eq!(verbs("{paused: true}", &first[..1]), ["update repo-a 0"]);
 

@@ -1,7 +1,7 @@
 use bundle_model::{
     api::{Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, Options},
     hub::Tombstone,
-    target::{Leaving, Withdrawal, deployment_id, options_for},
+    target::{HeldRemoval, Leaving, Withdrawal, deployment_id, namespace_of, options_for},
 };
 use serde_json::json;
 
@@ -56,18 +56,72 @@ targets: [{clusterName: edge, helm: {valuesFrom: [{configMapKeyRef: {name: a}}, 
     assert_eq!(json!(options(spec).unwrap().helm.values_from), expected);
 }
 
+fn leaving<'a>(bundle: &'a Bundle, deployment: &'a BundleDeployment, cluster: Option<&'a Cluster>) -> Leaving<'a> {
+    Leaving {
+        bundle,
+        deployment,
+        cluster,
+        has_pulse: false,
+        has_tombstone: false,
+        is_dismantling: false,
+        is_held: false,
+        is_push_underway: false,
+    }
+}
+
 #[test]
-fn a_deployment_is_withdrawn_after_its_push_and_a_dismantled_hub_waits_for_nothing() {
-    let (bundle, deployment) = (&typed("{metadata: {}, spec: {}}"), &typed("{metadata: {}, spec: {}}"));
+fn a_deployment_is_withdrawn_after_its_push_and_never_for_a_deleted_workspace() {
+    let (bundle, deployment) = (typed("{metadata: {}, spec: {}}"), typed("{metadata: {}, spec: {}}"));
+    let deleted = typed("{metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}, spec: {}}");
     let cluster: Cluster = typed("{metadata: {name: local}, spec: {}}");
-    let next = |cluster, is_dismantling, is_push_underway| {
-        Leaving { bundle, deployment, cluster, has_pulse: false, is_dismantling, is_push_underway }.next()
+    let usual = || leaving(&bundle, &deployment, Some(&cluster));
+    for (case, expected) in [
+        (usual(), Withdrawal::Delete { leaves_tombstone: false }),
+        (Leaving { is_push_underway: true, ..usual() }, Withdrawal::AwaitPush),
+        (Leaving { is_held: true, ..usual() }, Withdrawal::Keep),
+        (Leaving { is_dismantling: true, ..usual() }, Withdrawal::Keep),
+        (Leaving { is_dismantling: true, is_push_underway: true, bundle: &deleted, ..usual() }, Withdrawal::Forget),
+        (Leaving { cluster: None, ..usual() }, Withdrawal::AwaitCluster),
+        (Leaving { cluster: None, has_pulse: true, ..usual() }, Withdrawal::Forget),
+    ] {
+        assert_eq!(case.next(), expected);
+    }
+}
+
+#[test]
+fn a_bundle_that_loses_every_cluster_is_held_until_that_very_removal_is_confirmed() {
+    let cluster =
+        |name| typed(&format!("{{metadata: {{name: {name}, namespace: w, labels: {{env: prod}}}}, spec: {{}}}}"));
+    let clusters: [Cluster; 2] = ["east", "west"].map(cluster);
+    let deployments = clusters.each_ref().map(|cluster| BundleDeployment::blank(&namespace_of(cluster), "app"));
+    let (clusters, deployments) = (clusters.each_ref(), deployments.each_ref());
+    let bundle = |targets: &str, confirmation: &serde_json::Value| -> Bundle {
+        let annotations = &confirmation["annotations"];
+        typed(&format!("{{metadata: {{name: app, annotations: {annotations}}}, spec: {{targets: [{targets}]}}}}"))
     };
-    let delete = Withdrawal::Delete { leaves_tombstone: false };
-    assert_eq!(next(Some(&cluster), false, false), delete);
-    assert_eq!(next(Some(&cluster), false, true), Withdrawal::AwaitPush);
-    assert_eq!(next(Some(&cluster), true, true), delete);
-    assert_eq!(next(None, false, false), Withdrawal::AwaitCluster);
+    let unconfirmed = json!({});
+    let held = |targets, confirmation| HeldRemoval::of(&bundle(targets, confirmation), &deployments, &clusters, &[]);
+    for (targets, expected) in [
+        ("{clusterName: eats}", &["east", "west"][..]),
+        ("{clusterSelector: {matchLabels: {env: prdo}}}", &["east", "west"]),
+        ("", &["east", "west"]),
+        ("{clusterName: east}", &[]),
+        ("{clusterSelector: {}, doNotDeploy: true}", &[]),
+        ("{clusterName: east, doNotDeploy: true}", &["west"]),
+        ("{clusterName: east}, {clusterGroupSelector: {matchLabels: {tier: gone}}}", &["west"]),
+    ] {
+        let found = held(targets, &unconfirmed).map(|held| held.clusters).unwrap_or_default();
+        assert_eq!(Vec::from_iter(found), expected, "{targets}");
+    }
+    assert_eq!(HeldRemoval::of(&bundle("", &unconfirmed), &[], &clusters, &[]), None, "it never had a cluster");
+
+    let typo = "{clusterName: eats}";
+    let confirmed = held(typo, &unconfirmed).unwrap().confirmation();
+    assert!(held(typo, &confirmed).is_none() && held("{clusterName: wets}", &confirmed).is_some());
+    let is_revoked =
+        |targets, left| HeldRemoval::revocation(&bundle(targets, &confirmed), left, &clusters, &[]).is_some();
+    assert!(!is_revoked(typo, &deployments[1..]), "the removal is under way");
+    assert!(is_revoked(typo, &[]) && is_revoked("{clusterName: east}", &deployments));
 }
 
 #[test]
@@ -81,15 +135,9 @@ fn a_pause_holds_back_a_change_of_targets_but_no_deletion() {
         (("{}", true), (&*draining, true), false),
     ] {
         let text = |(metadata, paused)| format!("{{metadata: {metadata}, spec: {{paused: {paused}}}}}");
-        let leaving = Leaving {
-            bundle: &typed(&text(bundle)),
-            deployment: &typed("{metadata: {}, spec: {}}"),
-            cluster: Some(&typed(&text(cluster))),
-            has_pulse: false,
-            is_dismantling: false,
-            is_push_underway: false,
-        };
-        assert_eq!(leaving.next() == Withdrawal::AwaitResume, is_held, "{bundle:?} {cluster:?}");
+        let next =
+            leaving(&typed(&text(bundle)), &typed("{metadata: {}, spec: {}}"), Some(&typed(&text(cluster)))).next();
+        assert_eq!(next == Withdrawal::AwaitResume, is_held, "{bundle:?} {cluster:?}");
     }
 }
 
@@ -111,9 +159,7 @@ fn a_removal_counts_from_the_first_push_that_its_cluster_has_not_deployed() {
     let (bundle, deployment) = (&at(5), &caught_up);
     let stored = Tombstone::of(bundle, deployment, None);
     assert_eq!(first(9, deployment, Some(&stored)), "5");
-    let leaving =
-        Leaving { bundle, deployment, cluster: None, has_pulse: true, is_dismantling: false, is_push_underway: false };
-    assert_eq!(first(9, &leaving.staged(), None), "5");
+    assert_eq!(first(9, &leaving(bundle, deployment, None).staged(), None), "5");
     let mut deleted = caught_up.clone();
     deleted.metadata.deletion_timestamp = typed("'2026-01-01T00:00:00Z'");
     assert_eq!(first(9, &deleted, None), "1");

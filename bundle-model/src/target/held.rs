@@ -1,0 +1,119 @@
+//! A removal that looks like a slip, and so waits for `ballast prune`.
+
+use std::{collections::BTreeSet, fmt};
+
+use kube_core::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{Choice, choice, choosing, doubt, namespace_of};
+use crate::{
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, keys},
+    digest::sha256_hex,
+    text::some_of,
+};
+
+/// Annotation on a Bundle: a digest of the targets under which its removal was confirmed.
+pub(crate) const CONFIRMED: &str = "ballast.dev/confirmed-removal";
+
+/// A Bundle runs in clusters that its targets no longer match, and that may not be what was meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HeldRemoval {
+    /// The names of the Clusters in which it goes on running, sorted.
+    pub clusters: BTreeSet<String>,
+    cause: Cause,
+    /// The Bundle's GitRepo, or else the Bundle: what `ballast prune` takes.
+    subject: String,
+    targets: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    NoCluster,
+    NoGroup,
+}
+
+impl HeldRemoval {
+    /// `None` if nothing is held, or the removal has been confirmed.
+    ///
+    /// `clusters` and `groups` are those of the Bundle's namespace. `deployments` may include other Bundles'.
+    pub fn of(
+        bundle: &Bundle,
+        deployments: &[&BundleDeployment],
+        clusters: &[&Cluster],
+        groups: &[&ClusterGroup],
+    ) -> Option<Self> {
+        Self::pending(bundle, deployments, clusters, groups).filter(|removal| !removal.is_confirmed(bundle))
+    }
+
+    /// The merge patch of the Bundle's metadata that lets this removal go ahead. Make it conditional on the
+    /// resourceVersion that was read.
+    pub fn confirmation(&self) -> Value {
+        json!({"annotations": {CONFIRMED: self.targets}})
+    }
+
+    /// The patch that takes back a confirmation whose removal is over or called off, so that it covers no later one.
+    pub fn revocation(
+        bundle: &Bundle,
+        deployments: &[&BundleDeployment],
+        clusters: &[&Cluster],
+        groups: &[&ClusterGroup],
+    ) -> Option<Value> {
+        let is_in_force =
+            || Self::pending(bundle, deployments, clusters, groups).is_some_and(|removal| removal.is_confirmed(bundle));
+        (bundle.annotations().contains_key(CONFIRMED) && !is_in_force())
+            .then(|| json!({"annotations": {CONFIRMED: null}}))
+    }
+
+    fn is_confirmed(&self, bundle: &Bundle) -> bool {
+        bundle.annotations().get(CONFIRMED) == Some(&self.targets)
+    }
+
+    fn pending(
+        bundle: &Bundle,
+        deployments: &[&BundleDeployment],
+        clusters: &[&Cluster],
+        groups: &[&ClusterGroup],
+    ) -> Option<Self> {
+        // Targets that are in doubt remove nothing, whoever confirms.
+        if bundle.metadata.deletion_timestamp.is_some() || doubt(bundle, groups).is_some() {
+            return None;
+        }
+        let (spec, name) = (&bundle.spec, bundle.name_any());
+        let mut group_selectors = choosing(spec).into_iter().filter_map(|it| it.cluster_group_selector.as_ref());
+        let cause = if !clusters.iter().any(|cluster| matches!(choice(spec, cluster, groups), Choice::Deploy(_))) {
+            Cause::NoCluster
+        } else if group_selectors.any(|selector| !groups.iter().any(|group| selector.matches(group.labels()))) {
+            Cause::NoGroup
+        } else {
+            return None;
+        };
+        let running = deployments.iter().filter(|it| it.name_any() == name && !it.is_being_removed());
+        let running: BTreeSet<String> = running.filter_map(|deployment| deployment.namespace()).collect();
+        let left = clusters.iter().filter(|cluster| {
+            matches!(choice(spec, cluster, groups), Choice::Unmatched) && running.contains(&namespace_of(cluster))
+        });
+        let clusters: BTreeSet<String> = left.map(|cluster| cluster.name_any()).collect();
+        (!clusters.is_empty()).then(|| Self {
+            clusters,
+            cause,
+            subject: bundle.labels().get(keys::REPO_NAME).cloned().unwrap_or(name),
+            targets: sha256_hex(json!([bundle.uid(), choosing(spec)]).to_string()),
+        })
+    }
+}
+
+impl fmt::Display for HeldRemoval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = match self.cause {
+            Cause::NoCluster => "its targets now match no cluster",
+            Cause::NoGroup => "a clusterGroupSelector of its targets matches no ClusterGroup",
+        };
+        write!(
+            f,
+            "{cause}, so it keeps running in {}; correct the targets or the labels, or confirm the removal with \
+             `ballast prune {}`",
+            some_of(&self.clusters, ", "),
+            self.subject
+        )
+    }
+}

@@ -1,0 +1,120 @@
+//! Slips in what targets and describes a bundle. None touches an object.
+
+use anyhow::{Context, ensure};
+use bundle_model::{
+    api::{self, Bundle, BundleDeployment},
+    target::HeldRemoval,
+};
+
+use crate::fixtures::*;
+
+/// Does what `ballast prune` does for a held removal, with the Bundle, Cluster and BundleDeployment of one name each.
+pub fn confirm_removal(world: &World, bundle: &str, cluster: &str) -> Result<()> {
+    wait_for("a held removal", || {
+        let (held, cluster): (Bundle, api::Cluster) = (world.get(bundle)?, world.get(cluster)?);
+        let name = held.metadata.name.clone().unwrap();
+        let deployment = BundleDeployment::blank(&bundle_model::target::namespace_of(&cluster), &name);
+        let removal = HeldRemoval::of(&held, &[&deployment], &[&cluster], &[]).context("none is held")?;
+        world.merge_patch(bundle, &json!({"metadata": removal.confirmation()}))
+    })
+}
+
+/// Waits until the object at an API path is there with another UID than `before`, and returns it.
+pub fn await_replaced(world: &World, path: &str, before: &Value) -> Result<Value> {
+    wait_for(&format!("{path} to come back"), || {
+        let now: Value = world.get(path)?;
+        ensure!(now["metadata"]["uid"] != before["metadata"]["uid"], "it is the old one: {now}");
+        Ok(now)
+    })
+}
+
+#[test]
+fn targets_that_match_no_cluster_remove_nothing_until_that_is_confirmed() -> Result<()> {
+    let (mut world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
+    let (uid, commit) = (world.uid("configmap/cm"), repo.git("rev-parse HEAD")?);
+    let target = |world: &World, target| world.add_repo("app", &repo.url, json!({"targets": [target]}));
+    let (named, typo) = (|| json!({"clusterName": "local"}), || json!({"clusterName": "locl"}));
+
+    target(&world, typo())?;
+    world.cli("wait app")?.expect(1, &["match no cluster", "`ballast prune app`"])?;
+    wait_for("an Event", || {
+        world.kubectl("get events -n fleet-local")?.contains("RemovalHeld").then_some(()).context("there is none")
+    })?;
+
+    world.start_agent(|agent| _ = agent.arg("--cluster-label=env=prod"))?;
+    target(&world, json!({"clusterSelector": {"matchLabels": {"env": "prod"}}}))?;
+    world.await_ready("app", &commit)?;
+    world.start_agent(|agent| _ = agent.arg("--cluster-label=env=prdo"))?;
+    await_repo_error(&world, "app", "match no cluster")?;
+    assert_eq!(world.uid("configmap/cm"), uid);
+
+    // A confirmation covers one removal, and not the same slip made again.
+    target(&world, typo())?;
+    world.cli("wait app")?.expect(1, &["match no cluster"])?;
+    confirm_removal(&world, &Cluster::fleet_path("bundles", "app"), &Cluster::fleet_path("clusters", "local"))?;
+    world.await_absent(&path("configmap/cm"))?;
+    target(&world, named())?;
+    world.await_ready("app", &commit)?;
+    target(&world, typo())?;
+    await_repo_error(&world, "app", "match no cluster")?;
+    assert!(world.exists("configmap/cm"));
+    Ok(())
+}
+
+#[test]
+fn a_bundle_or_its_deployment_deleted_by_hand_comes_back_and_no_object_is_touched() -> Result<()> {
+    let (mut world, repo) = deployed(&[
+        ("a/fleet.yaml", "helm: {values: {word: one}}"),
+        ("a/templates/cm.yaml", &config_map("a", "{{ .Values.word }}")),
+        ("b/fleet.yaml", ""),
+        ("b/cm.yaml", &config_map("b", "1")),
+    ])?;
+    let (before, commit) = (world.object("configmap/a"), repo.git("rev-parse HEAD")?);
+    let (bundle, deployment) = (Cluster::fleet_path("bundles", "app-a"), Cluster::deployment_path("app-a"));
+    for is_agent_down in [false, true] {
+        for paths in [&[&bundle][..], &[&deployment], &[&deployment, &bundle]] {
+            let old: Vec<Value> = paths.iter().map(|path| world.get(path)).collect::<Result<_>>()?;
+            world.agent.take_if(|_| is_agent_down);
+            paths.iter().try_for_each(|path| world.kubectl(&format!("delete --raw {path}")).map(drop))?;
+            if is_agent_down {
+                world.start_agent(|_| {})?;
+            }
+            paths.iter().zip(&old).try_for_each(|(path, old)| await_replaced(&world, path, old).map(drop))?;
+            world.await_state("app-a", Ready)?;
+            world.await_ready("app", &commit)?;
+            assert_eq!(world.object("configmap/a"), before, "after deleting {paths:?}");
+        }
+    }
+
+    // One that is paused comes back with the version that it runs.
+    repo.write("a/fleet.yaml", "{paused: true, helm: {values: {word: two}}}")?.push()?;
+    world.await_state("app-a", OutOfSync)?;
+    let paused: Value = world.get(&deployment)?;
+    world.kubectl(&format!("delete --raw {deployment}"))?;
+    assert_eq!(await_replaced(&world, &deployment, &paused)?["spec"]["deploymentID"], paused["spec"]["deploymentID"]);
+
+    // What Git drops while its Bundle is absent is still removed.
+    world.agent = None;
+    world.merge_patch(&Cluster::fleet_path("bundles", "app-b"), &json!({"metadata": {"finalizers": null}}))?;
+    world.kubectl("delete bundle -n fleet-local app-b")?;
+    repo.remove("b")?.push()?;
+    world.start_agent(|_| {})?;
+    world.await_absent(&path("configmap/b"))?;
+    assert_eq!(world.object("configmap/a"), before);
+    Ok(())
+}
+
+#[test]
+fn deleting_the_workspace_or_the_crds_under_a_running_agent_removes_no_workload() -> Result<()> {
+    let (world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
+    let (before, workspace) = (world.object("configmap/cm"), world.object("namespace/fleet-local"));
+    world.kubectl("delete namespace fleet-local --wait=false")?;
+    await_replaced(&world, &path("namespace/fleet-local"), &workspace)?;
+    world.add_repo("app", &repo.url, json!({}))?;
+    world.await_ready("app", &repo.git("rev-parse HEAD")?)?;
+    assert_eq!(world.object("configmap/cm"), before);
+
+    world.kubectl("delete crd gitrepos.fleet.cattle.io --timeout=100s")?;
+    assert_eq!(world.object("configmap/cm"), before);
+    Ok(())
+}
