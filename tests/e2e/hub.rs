@@ -9,7 +9,10 @@ use bundle_model::{
     names,
 };
 
-use crate::{fixtures::*, slips::confirm_removal};
+use crate::{
+    fixtures::*,
+    slips::{await_replaced, confirm_removal},
+};
 
 const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
@@ -334,6 +337,52 @@ fn a_cluster_that_catches_up_on_several_pushes_keeps_an_object_that_is_moving() 
 
     await_released(&hub, &repo.remove("heir/broken.yaml")?.push()?)?;
     assert_eq!(uids(&edge), before);
+    Ok(())
+}
+
+#[test]
+fn what_is_deleted_by_hand_on_either_side_comes_back_and_no_object_is_touched() -> Result<()> {
+    let [mut hub, mut edge] = worlds();
+    install_hub(&mut hub)?;
+    join(&hub, &mut edge, "edge", "shop=yes")?;
+    let repo = hub.git.create("app")?;
+    repo.write("fleet.yaml", "helm: {values: {word: one}}")?;
+    let commit = repo.write("templates/cm.yaml", config_map("cm", "{{ .Values.word }}"))?.push()?;
+    hub.kubectl("-n fleet-default label clusters.fleet.cattle.io edge team=shop")?;
+    add_repo(&hub, &repo.url, json!({"targets": [{"clusterSelector": {"matchLabels": {"team": "shop"}}}]}))?;
+    await_released(&hub, &commit)?;
+    let before = edge.object("configmap/cm");
+
+    let copy = format!("{FLEET}/ballast-system-mirror/bundledeployments/app");
+    let delete = |world: &World, path: &str| {
+        let old: Value = world.get(path)?;
+        world.kubectl(&format!("delete --raw {path}")).map(|_| old)
+    };
+    let originals = [
+        format!("{FLEET}/fleet-default/clusters/edge"),
+        format!("{FLEET}/fleet-default/bundles/app"),
+        format!("{FLEET}/{}/bundledeployments/app", namespace("edge")),
+    ];
+    for path in &originals {
+        await_replaced(&hub, path, &delete(&hub, path)?)?;
+        await_released(&hub, &commit)?;
+    }
+    hub.agent = None;
+    let old = originals.each_ref().map(|path| delete(&hub, path));
+    await_replaced(&edge, &copy, &delete(&edge, &copy)?)?;
+    start_hub(&mut hub)?;
+    originals.iter().zip(old).try_for_each(|(path, old)| await_replaced(&hub, path, &old?).map(drop))?;
+    let mirror = path("namespace/ballast-system-mirror");
+    await_replaced(&edge, &mirror, &delete(&edge, &mirror)?)?;
+    await_released(&hub, &repo.write("templates/more.yaml", config_map("more", "1"))?.push()?)?;
+    assert_eq!(edge.object("configmap/cm"), before);
+
+    // A copy that no hub knows is removed with a stated reason.
+    hub.ballast("cluster remove edge")?;
+    edge.running_agent()?.await_log("does not accept this cluster's token")?;
+    edge.kubectl("-n ballast-system-mirror annotate bundledeployment app ballast.dev/departure=Removed")?;
+    edge.kubectl("-n ballast-system-mirror delete bundledeployment app --timeout=100s")?;
+    assert!(!edge.exists("configmap/cm") && hub.find::<Value>(&originals[0])?.is_none());
     Ok(())
 }
 

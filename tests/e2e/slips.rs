@@ -118,3 +118,40 @@ fn deleting_the_workspace_or_the_crds_under_a_running_agent_removes_no_workload(
     assert_eq!(world.object("configmap/cm"), before);
     Ok(())
 }
+
+#[test]
+fn a_cluster_keeps_what_was_set_by_hand_and_loses_a_label_whose_flag_is_dropped() -> Result<()> {
+    let (mut world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
+    let (uid, commit) = (world.uid("configmap/cm"), repo.git("rev-parse HEAD")?);
+    let local = Cluster::fleet_path("clusters", "local");
+    world.start_agent(|agent| _ = agent.args(["--cluster-label=dropped=1", "--cluster-label=edited=1"]))?;
+    let labels = json!({"team": "shop", "edited": "2"});
+    world
+        .merge_patch(&local, &json!({"metadata": {"labels": labels}, "spec": {"templateValues": {"tier": "gold"}}}))?;
+    world.add_repo("app", &repo.url, json!({"targets": [{"clusterSelector": {"matchLabels": {"team": "shop"}}}]}))?;
+    world.await_ready("app", &commit)?;
+    world.start_agent(|_| {})?;
+    let set_by_hand = |cluster: &Value| [&cluster["metadata"]["labels"], &cluster["spec"]].map(Value::clone);
+    let expected =
+        [json!({"name": "local", "team": "shop", "edited": "2"}), json!({"templateValues": {"tier": "gold"}})];
+    assert_eq!(set_by_hand(&world.get(&local)?), expected);
+
+    for is_agent_down in [false, true] {
+        let old = world.get(&local)?;
+        world.agent.take_if(|_| is_agent_down);
+        world.kubectl(&format!("delete --raw {local}"))?;
+        if is_agent_down {
+            world.start_agent(|_| {})?;
+        }
+        assert_eq!(set_by_hand(&await_replaced(&world, &local, &old)?), expected);
+        world.await_ready("app", &commit)?;
+    }
+
+    // A mistyped name is one more way to match no cluster.
+    world.add_repo("app", &repo.url, json!({"targets": [{"clusterName": "local"}]}))?;
+    world.await_ready("app", &commit)?;
+    world.start_agent(|agent| _ = agent.arg("--cluster-name=locl"))?;
+    await_repo_error(&world, "app", "keeps running in locl")?;
+    assert_eq!(world.uid("configmap/cm"), uid);
+    Ok(())
+}

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bundle_model::{api::BundleDeployment, deploy::Agent, names, source::Policy, status::Census};
+use bundle_model::{api::BundleDeployment, deploy::Agent, names, source::Policy, status::Census, target::Registration};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use tracing::info;
@@ -13,7 +13,7 @@ use crate::{
     rollout::{Analyst, Steerer},
     shared::{api::Kube, hub::Hub, metrics::METRICS, process::Bounds, refs, store::Store},
     source::{self, Source},
-    target::{Registration, Targeter},
+    target::{Registrar, Targeter},
     uplink::{self, Uplink},
 };
 
@@ -109,18 +109,18 @@ impl Arguments {
                 self.release(hub).await;
             }
             Watched::Hub(hub) => {
-                let registration = Registration {
+                let wanted = Registration {
                     workspace: WORKSPACE.into(),
-                    cluster: self.cluster_name.clone(),
+                    name: self.cluster_name.clone(),
                     labels: self.cluster_labels.iter().cloned().collect(),
-                    agent_namespace: self.namespace.clone(),
                 };
-                registration.register(&hub).await?;
+                let registrar = Registrar { wanted, agent_namespace: self.namespace.clone() };
+                registrar.register(&hub).await?;
                 let cluster_namespace = names::cluster_namespace(WORKSPACE, &self.cluster_name);
                 let upstream = Upstream { deployments: hub.deployments.clone(), cluster_namespace, is_mirror: false };
                 info!(cluster = self.cluster_name, "running");
                 tokio::join!(
-                    registration.keep_alive(&hub),
+                    registrar.keep_alive(&hub),
                     self.release(hub.clone()),
                     self.deploy(&kube, self.deployer(&kube, upstream))
                 );

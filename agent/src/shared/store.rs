@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    api::{ApiError, BOOKKEEPER, Effect, Endpoint, Key, Kube, found, to_json},
+    api::{ApiError, BOOKKEEPER, Endpoint, Key, Kube, found, to_json},
     cache::Cache,
     events::Recorder,
 };
@@ -62,11 +62,6 @@ where
         let Some(mut object) = self.get(key).map(Arc::unwrap_or_clone) else { return Ok(()) };
         edit(&mut object);
         self.update(&object).await.map(drop)
-    }
-
-    /// For an object that people edit too. This write is not conditional.
-    pub async fn apply(&self, object: &K) -> Result<K, ApiError> {
-        self.seen(self.endpoint.apply(&serde_json::to_value(object)?, BOOKKEEPER, Effect::Real).await?).await
     }
 
     /// Merges into the metadata and leaves the spec as its author spelled it.

@@ -4,6 +4,7 @@ mod clusters;
 mod contents;
 mod grants;
 mod placement;
+pub mod records;
 mod registration;
 mod withdrawal;
 
@@ -18,11 +19,11 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     deploy::Agent,
     hub::Pulse,
-    target::{Push, namespace_of},
+    target::{ClusterRecord, Push, namespace_of},
 };
 use kube::ResourceExt;
 use parking_lot::Mutex;
-pub use registration::Registration;
+pub use registration::Registrar;
 
 use self::{contents::Memory, grants::Grants};
 use crate::shared::{
@@ -75,6 +76,7 @@ pub struct Targeter {
     agent: Agent,
     queue: Arc<Queue<Work>>,
     pulses: Cache<Pulse>,
+    records: Cache<ClusterRecord>,
     parcels: Parcels,
     tombstones: Tombstones,
     grants: Grants,
@@ -92,6 +94,7 @@ impl Targeter {
         let waker = queue.clone();
         Arc::new(Self {
             pulses: clusters::watch_pulses(&hub.kube),
+            records: records::watch(&hub.kube, &agent.namespace),
             parcels: Parcels::watch(&hub.kube, None),
             tombstones: Tombstones::watch(&hub.kube, None),
             grants: Grants::watch(&hub.kube),
@@ -108,6 +111,7 @@ impl Targeter {
 
     pub async fn run(self: Arc<Self>) {
         self.pulses.listed_eventually().await;
+        self.records.listed_eventually().await;
         self.parcels.labels.listed_eventually().await;
         self.tombstones.cache.listed_eventually().await;
         for (_, written) in &self.grants.0 {
@@ -116,6 +120,7 @@ impl Targeter {
         self.follow_resources();
         self.follow_records();
         self.hub.clusters.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Cluster(key)));
+        self.records.all().iter().for_each(|record| self.queue.add(Work::Cluster(Key::of(&record.0))));
         self.hub
             .groups
             .entries()
@@ -208,6 +213,14 @@ impl Targeter {
             }
         });
         let this = self.clone();
+        self.records.on_change(move |change| {
+            if let (Some(ClusterRecord(cluster)), None) = (change.old, change.new) {
+                let key = Key::of(cluster);
+                this.queue_bundles(&key.namespace, |_| true);
+                this.queue.add(Work::Cluster(key));
+            }
+        });
+        let this = self.clone();
         self.parcels.labels.on_change(move |change| this.record_changed(change.key));
         let this = self.clone();
         self.tombstones.cache.on_change(move |change| {
@@ -260,7 +273,10 @@ impl Targeter {
         match work {
             Work::Bundle(key) => self.place(&key).await,
             Work::Deleted(key) => self.release_orphan(&key).await.map(|()| None),
-            Work::Cluster(key) => self.roll_up_cluster(&key).await,
+            Work::Cluster(key) => {
+                let recorded = self.keep_record(&key).await;
+                self.roll_up_cluster(&key).await.and_then(|revisit| recorded.map(|()| revisit))
+            }
             Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),
             Work::Push(key) => self.release_holds(&key).await.map(|()| None),
         }

@@ -72,7 +72,7 @@ impl Targeter {
             return Ok(None);
         };
         let mut bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
-        let clusters = self.hub.clusters.in_namespace(&key.namespace);
+        let clusters = self.clusters_in(&key.namespace);
         let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
         let has_repo = repo_of_bundle(&bundle).is_some_and(|repo| self.hub.repos.get(&repo).is_some());
         let result = if let Some(deletion) = BundleDeletion::of(&bundle, has_repo) {

@@ -1,38 +1,33 @@
 //! The agent's own Cluster, the default ClusterGroup that contains it, and the heartbeat.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use bundle_model::{
-    api::{AgentStatus, Cluster, ClusterGroup, ClusterSpec},
+    api::{AgentStatus, Cluster, ClusterGroup},
     status::cluster_status,
-    target::namespace_of,
+    target::{ClusterRecord, Registration, namespace_of},
 };
-use itertools::Itertools;
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::json;
 use tracing::warn;
 
+use super::records;
 use crate::shared::{
-    api::{ApiError, Key},
+    api::{ApiError, BOOKKEEPER, Effect, Key},
     backoff::Backoff,
     hub::Hub,
-    now, printable, refs, time,
+    now, parcels, printable, refs, time,
 };
 
 const HEARTBEAT: Duration = Duration::from_mins(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// Annotation on what the agent registered: the flags that it did so with. While they stay the same
-/// it writes nothing, so a restart does not undo an edit.
-const REGISTERED: &str = "ballast.dev/registered-as";
 
-pub struct Registration {
-    pub workspace: String,
-    pub cluster: String,
-    pub labels: BTreeMap<String, String>,
+pub struct Registrar {
+    pub wanted: Registration,
     pub agent_namespace: String,
 }
 
-impl Registration {
+impl Registrar {
     /// Checks in, however long the server takes to recover. Only a refusal, which waiting will not mend, is an error.
     pub async fn register(&self, hub: &Hub) -> Result<(), ApiError> {
         let mut backoff = Backoff::new(Duration::from_millis(100), LONGEST_RETRY);
@@ -48,7 +43,7 @@ impl Registration {
 
     /// Checks in once a minute, and at once if the Cluster is deleted.
     pub async fn keep_alive(&self, hub: &Hub) {
-        let key = Key::new(&self.workspace, &self.cluster);
+        let key = Key::new(&self.wanted.workspace, &self.wanted.name);
         loop {
             let _ = tokio::time::timeout(HEARTBEAT, hub.clusters.until_entry(&key, |cluster| cluster.is_none())).await;
             if let Err(error) = self.register(hub).await {
@@ -61,17 +56,8 @@ impl Registration {
     async fn check_in(&self, hub: &Hub) -> Result<(), ApiError> {
         let cluster = self.ensure_cluster(hub).await?;
         self.ensure_group(hub).await?;
-        // The Cluster of an earlier --cluster-name. Its bundles carry on under the new one.
-        let is_former = |key: &Key, other: &Cluster| {
-            key.namespace == self.workspace && key.name != self.cluster && other.annotations().contains_key(REGISTERED)
-        };
-        for former in hub.clusters.select(is_former) {
-            for deployment in hub.deployments.in_namespace(&namespace_of(&former)) {
-                hub.deployments
-                    .delete(&hub.deployments.patch_metadata(&deployment, json!({"finalizers": null})).await?)
-                    .await?;
-            }
-            hub.clusters.delete(&former).await?;
+        for former in hub.clusters.select(|_, other| self.wanted.replaces(other)) {
+            self.take_over(hub, &former, &cluster).await?;
         }
         let mut status =
             cluster_status(&cluster, &refs(&hub.deployments.in_namespace(&namespace_of(&cluster))), None, time());
@@ -79,27 +65,54 @@ impl Registration {
         hub.clusters.set_status(&cluster, &status).await
     }
 
-    async fn ensure_cluster(&self, hub: &Hub) -> Result<Cluster, ApiError> {
-        let mut labels = self.labels.clone();
-        labels.entry("name".into()).or_insert_with(|| self.cluster.clone());
-        let flags = labels.iter().map(|(key, value)| format!("{key}={value}")).join(",");
-        let current = hub.clusters.get(&Key::new(&self.workspace, &self.cluster));
-        if let Some(current) = current.filter(|current| current.annotations().get(REGISTERED) == Some(&flags)) {
-            return Ok((*current).clone());
+    /// Moves the BundleDeployments of an earlier `--cluster-name`. A bundle that does not target the new name is then
+    /// held like any other that has lost its cluster.
+    async fn take_over(&self, hub: &Hub, former: &Cluster, cluster: &Cluster) -> Result<(), ApiError> {
+        let secrets = hub.kube.endpoint::<Secret>();
+        for deployment in hub.deployments.in_namespace(&namespace_of(former)) {
+            let moved = Registration::moved(&deployment, cluster);
+            if hub.deployments.get(&Key::of(&moved)).is_none() {
+                if let Some(parcel) = parcels::read(&hub.kube, &deployment).await?.filter(|it| !it.hash().is_empty()) {
+                    secrets.apply(&parcel.secret(&moved), BOOKKEEPER, Effect::Real).await?;
+                }
+                hub.deployments.create(&moved).await?;
+            }
+            secrets.delete_if_present(&Key::of(&*deployment)).await?;
+            hub.deployments
+                .delete(&hub.deployments.patch_metadata(&deployment, json!({"finalizers": null})).await?)
+                .await?;
         }
-        let mut cluster = Cluster::new(&self.cluster, ClusterSpec::default());
-        cluster.metadata.namespace = Some(self.workspace.clone());
-        cluster.metadata.labels = Some(labels);
-        cluster.annotations_mut().insert(REGISTERED.into(), flags);
-        hub.kube.ensure_namespace(&self.workspace).await?;
-        hub.kube.ensure_namespace(&namespace_of(&cluster)).await?;
-        hub.clusters.apply(&cluster).await
+        let record = records::key_of(&self.agent_namespace, &Key::of(former));
+        hub.kube.endpoint::<ConfigMap>().delete_if_present(&record).await?;
+        hub.clusters.delete(former).await
+    }
+
+    async fn ensure_cluster(&self, hub: &Hub) -> Result<Cluster, ApiError> {
+        let (key, config_maps) =
+            (Key::new(&self.wanted.workspace, &self.wanted.name), hub.kube.endpoint::<ConfigMap>());
+        let cluster = if let Some(current) = hub.clusters.get(&key) {
+            let Some(patch) = self.wanted.patch(&current) else { return Ok((*current).clone()) };
+            hub.kube.ensure_namespace(&namespace_of(&current)).await?;
+            hub.clusters.patch_metadata(&current, patch).await?
+        } else {
+            let record = config_maps.get(&records::key_of(&self.agent_namespace, &key)).await?;
+            let (record, former) =
+                (record.as_ref().and_then(ClusterRecord::read), hub.clusters.select(|_, it| self.wanted.replaces(it)));
+            let cluster = self.wanted.cluster(former.first().map(AsRef::as_ref).or(record.as_ref().map(|it| &it.0)));
+            hub.kube.ensure_namespace(&key.namespace).await?;
+            hub.kube.ensure_namespace(&namespace_of(&cluster)).await?;
+            hub.clusters.create(&cluster).await?
+        };
+        if let Some(record) = ClusterRecord::of(&cluster) {
+            config_maps.apply(&record.config_map(&self.agent_namespace), BOOKKEEPER, Effect::Real).await?;
+        }
+        Ok(cluster)
     }
 
     async fn ensure_group(&self, hub: &Hub) -> Result<(), ApiError> {
-        if hub.groups.get(&Key::new(&self.workspace, "default")).is_some() {
+        if hub.groups.get(&Key::new(&self.wanted.workspace, "default")).is_some() {
             return Ok(());
         }
-        hub.groups.create(&ClusterGroup::everyone(&self.workspace)).await.map(drop)
+        hub.groups.create(&ClusterGroup::everyone(&self.wanted.workspace)).await.map(drop)
     }
 }

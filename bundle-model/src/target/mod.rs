@@ -4,6 +4,8 @@ mod held;
 mod options;
 mod parcel;
 mod placement;
+mod record;
+mod registration;
 mod release;
 mod withdrawal;
 
@@ -15,6 +17,8 @@ pub(crate) use options::customize;
 pub use options::{content_name, deployment_id};
 pub use parcel::Parcel;
 pub use placement::Placement;
+pub use record::ClusterRecord;
+pub use registration::Registration;
 pub use release::{Hold, Member, Release, Stage, Standing, StrategyError, check_partitions, max_new, plan_release};
 pub use withdrawal::{BundleDeletion, Leaving, Withdrawal, is_being_removed_by_agent};
 

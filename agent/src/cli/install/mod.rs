@@ -50,7 +50,7 @@ pub struct Arguments {
     /// How long the agent may take to become ready
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parsers::duration)]
     timeout: Duration,
-    /// Drop the agent flags that are not given. Bundles that target a dropped label are removed
+    /// Drop the agent flags that are not given. A dropped --cluster-label leaves the Cluster
     #[arg(long)]
     reset_flags: bool,
     /// Flags for `ballast run`, such as --cluster-label=env=prod. Those it has already stay

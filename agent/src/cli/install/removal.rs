@@ -11,7 +11,8 @@ use bundle_model::{
 };
 use clap::Args;
 use k8s_openapi::{
-    api::core::v1::Pod, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    api::core::v1::{ConfigMap, Pod},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -29,6 +30,7 @@ use crate::{
         api::{ApiError, Endpoint, Key, Kube, found},
         leader::TERM,
     },
+    target::records,
 };
 
 const ATTEMPTS: usize = 5;
@@ -83,6 +85,9 @@ impl Removal {
         // The agent may have made one meanwhile.
         self.refuse_to_purge_rollouts(kube).await?;
         Settings::forget(&session).await?;
+        for record in kube.endpoint::<ConfigMap>().list(namespace, &records::selector()).await? {
+            kube.endpoint::<ConfigMap>().delete_if_present(&Key::of_json(&record)).await?;
+        }
         for crd in &crds {
             kube.endpoint::<CustomResourceDefinition>().delete_if_present(&Key::of_json(crd)).await?;
         }
