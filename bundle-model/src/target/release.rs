@@ -90,6 +90,10 @@ impl Member {
         matches!(self.standing, Standing::Unavailable | Standing::Aborted(_))
     }
 
+    fn awaits_fix(&self) -> bool {
+        self.is_broken() && !self.is_current && !self.is_silent && !self.is_paused
+    }
+
     fn is_available(&self) -> bool {
         self.is_placed() && !self.is_broken() && !self.is_silent
     }
@@ -144,12 +148,22 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
         )))
     });
 
+    let gate_of = |position: usize| {
+        let mut unfinished = partitions[..position].iter().filter(|earlier| !earlier.is_finished);
+        let first = unfinished.next();
+        first.filter(|_| count(unfinished.count() + 1) > max_unfinished)
+    };
+    let open = (0..partitions.len()).find(|position| gate_of(*position).is_some()).unwrap_or(partitions.len());
+    let gate = partitions.get(open).and_then(|_| gate_of(open));
+    // A broken cluster behind the gate waits for its fix to pass the earlier partitions, so it must not use up their budget.
+    let behind_gate = partitions[open..].iter().flat_map(|stage| &stage.members);
+    let awaiting_fix: BTreeSet<&usize> = behind_gate.filter(|index| members[**index].awaits_fix()).collect();
+    let budgeted: Vec<usize> = everyone.iter().filter(|index| !awaiting_fix.contains(index)).copied().collect();
+
     let (mut promoted, mut hold) = (BTreeSet::new(), None);
-    let mut budget = room(members, &everyone, max_unavailable);
+    let mut budget = room(members, &budgeted, max_unavailable);
     for (position, stage) in partitions.iter().enumerate() {
-        let unfinished: Vec<&Stage> = partitions[..position].iter().filter(|earlier| !earlier.is_finished).collect();
-        let gate = unfinished.first().filter(|_| count(unfinished.len()) > max_unfinished);
-        let is_proven = stage.members.iter().any(|index| members[*index].is_done());
+        let gate = gate.filter(|_| position >= open);
         let mut own_budget = room(members, &stage.members, stage.max_unavailable);
         for &index in &stage.members {
             let member = &members[index];
@@ -157,10 +171,9 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
                 _ if member.is_current || member.is_paused => continue,
                 // A version that has been aborted is no fix.
                 _ if halt.is_some() => halt.clone(),
-                // It serves nobody as it is, and it may be what holds the gate or the budget.
-                _ if member.is_broken() || strategy.is_none() => None,
-                Some(gate) if member.is_placed() || !is_proven => Some(await_partition(gate, members)),
-                _ if member.standing == Standing::Unplaced => None,
+                Some(gate) => Some(await_partition(gate, members)),
+                // These make no cluster unavailable that is not so already.
+                _ if member.is_broken() || member.standing == Standing::Unplaced || strategy.is_none() => None,
                 // After an outage of the hub every cluster is silent, and all would update at once on their return.
                 _ if member.is_silent => {
                     Some(Hold::Waiting(format!("waiting for cluster {}, which is silent", member.name)))
@@ -168,7 +181,7 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
                 _ if !member.is_placed() => {
                     Some(Hold::Waiting(format!("waiting for cluster {} to say what it runs", member.name)))
                 }
-                _ if budget == 0 => Some(await_budget(members, &everyone)),
+                _ if budget == 0 => Some(await_budget(members, &budgeted)),
                 _ if own_budget == 0 => Some(await_budget(members, &stage.members)),
                 _ => {
                     (budget, own_budget) = (budget - 1, own_budget - 1);

@@ -1,12 +1,14 @@
-//! The same exhaustive search for staged releases, over one canary cluster and three in production.
+//! The same exhaustive search for staged releases, over one canary cluster and three in production, of which one has yet to join.
 //!
 //! From each state, any of these may happen next:
 //! - a pass, of whose writes any number arrive, since they are sent together;
-//! - a cluster reports on the version that it was given, which is Ready unless that is the bad one;
-//! - a cluster breaks, goes silent, or is heard again;
+//! - a cluster reports on the version that it was given. One bad version aborts its canary, and one never gets ready;
+//! - a cluster is briefly not ready, goes silent, is paused, or recovers from any of those;
+//! - the last cluster joins;
 //! - a push of any version, old ones included.
 //!
-//! From every state, once a good version is pushed and the clusters answer, all must come to run it.
+//! No production cluster may take a version unless the canary cluster is Ready on it. From every state, once a
+//! good version is pushed and the clusters answer, all must come to run it, even those that only it can mend.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -18,15 +20,19 @@ use serde_json::json;
 
 const CLUSTERS: usize = 4;
 const CANARY: usize = 0;
-const BAD: u8 = 2;
+/// The versions are 0 and 1, which are good, and these.
+const ABORTING: u8 = 2;
+const CRASHING: u8 = 3;
 
 type Distortion = fn(Member) -> Member;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Cluster {
-    given: u8,
+    has_joined: bool,
+    given: Option<u8>,
     standing: Standing,
     is_silent: bool,
+    is_paused: bool,
 }
 
 impl Cluster {
@@ -34,8 +40,17 @@ impl Cluster {
         self.standing == Standing::Ready && !self.is_silent
     }
 
+    fn is_broken(&self) -> bool {
+        matches!(self.standing, Standing::Unavailable | Standing::Aborted(_))
+    }
+
     fn report(&mut self) {
-        self.standing = if self.given == BAD { Standing::Aborted("analysis failed".into()) } else { Standing::Ready };
+        self.standing = match self.given {
+            None => Standing::Unplaced,
+            Some(ABORTING) => Standing::Aborted(String::new()),
+            Some(CRASHING) => Standing::Unavailable,
+            Some(_) => Standing::Ready,
+        };
     }
 }
 
@@ -47,6 +62,16 @@ struct Fleet {
     faults_left: u8,
 }
 
+impl Fleet {
+    fn has_newest(&self, cluster: &Cluster) -> bool {
+        cluster.given == Some(self.newest)
+    }
+
+    fn is_gate_open(&self) -> bool {
+        self.has_newest(&self.clusters[CANARY]) && self.clusters[CANARY].serves()
+    }
+}
+
 struct Search {
     budget: usize,
     strategy: RolloutStrategy,
@@ -56,45 +81,51 @@ struct Search {
 impl Search {
     fn promoted(&self, fleet: &Fleet) -> Vec<usize> {
         let member = |(index, cluster): (usize, &Cluster)| Member {
-            name: index.to_string(),
+            name: String::new(),
             partition: Some(usize::from(index != CANARY)),
             standing: cluster.standing.clone(),
-            is_current: cluster.given == fleet.newest,
+            is_current: fleet.has_newest(cluster),
             is_silent: cluster.is_silent,
-            is_paused: false,
+            is_paused: cluster.is_paused,
         };
-        let members: Vec<_> = fleet.clusters.iter().enumerate().map(member).map(self.distort).collect();
+        let joined = fleet.clusters.iter().take_while(|cluster| cluster.has_joined);
+        let members: Vec<_> = joined.enumerate().map(member).map(self.distort).collect();
         plan_release(Some(&self.strategy), &members).unwrap().promoted.into_iter().collect()
     }
 
     fn promote(&self, fleet: &mut Fleet, index: usize) -> Result<(), String> {
-        let (canary, was_ready) = (&fleet.clusters[CANARY], fleet.clusters[index].standing == Standing::Ready);
-        let is_proven = canary.given == fleet.newest && canary.serves();
-        let out = fleet.clusters.iter().filter(|cluster| !cluster.serves()).count();
-        if was_ready && index != CANARY && !is_proven {
+        let cluster = &fleet.clusters[index];
+        if index != CANARY && !fleet.is_gate_open() {
             return Err(format!("cluster {index} goes before the canary in {fleet:#?}"));
         }
-        if was_ready && (out >= self.budget || fleet.clusters[index].is_silent) {
+        if cluster.is_paused {
+            return Err(format!("cluster {index} goes while it is paused in {fleet:#?}"));
+        }
+        // The canary cluster need not wait for the broken ones that wait for it.
+        let awaits_canary = |other: &Cluster| {
+            index == CANARY && other.is_broken() && !fleet.has_newest(other) && !other.is_silent && !other.is_paused
+        };
+        let out = fleet.clusters.iter().filter(|it| it.given.is_some() && !it.serves() && !awaits_canary(it)).count();
+        if cluster.standing == Standing::Ready && (out >= self.budget || cluster.is_silent) {
             return Err(format!("cluster {index} goes over the budget in {fleet:#?}"));
         }
-        (fleet.clusters[index].given, fleet.clusters[index].standing) = (fleet.newest, Standing::Unavailable);
+        (fleet.clusters[index].given, fleet.clusters[index].standing) = (Some(fleet.newest), Standing::Unavailable);
         Ok(())
     }
 
     fn successors(&self, fleet: &Fleet) -> Result<Vec<Fleet>, String> {
         let promoted = self.promoted(fleet);
         let is_stranded = |(index, cluster): (usize, &Cluster)| {
-            cluster.standing != Standing::Ready && cluster.given != fleet.newest && !promoted.contains(&index)
+            let may_go = !cluster.is_paused && (index == CANARY || fleet.is_gate_open());
+            may_go && cluster.is_broken() && !fleet.has_newest(cluster) && !promoted.contains(&index)
         };
-        let is_halted = fleet
-            .clusters
-            .iter()
-            .any(|cluster| cluster.given == fleet.newest && matches!(cluster.standing, Standing::Aborted(_)));
+        let is_halted =
+            fleet.clusters.iter().any(|it| fleet.has_newest(it) && matches!(it.standing, Standing::Aborted(_)));
         if is_halted && !promoted.is_empty() {
             return Err(format!("an aborted version spreads in {fleet:#?}"));
         }
         if !is_halted && fleet.clusters.iter().enumerate().any(is_stranded) {
-            return Err(format!("a broken cluster is kept from the newest version in {fleet:#?}"));
+            return Err(format!("the budget keeps a broken cluster from the newest version in {fleet:#?}"));
         }
         let mut next = Vec::new();
         for arrived in 1..1_usize << promoted.len() {
@@ -112,40 +143,52 @@ impl Search {
             }
         };
         for (index, cluster) in fleet.clusters.iter().enumerate() {
-            if cluster.is_silent {
-                vary(index, 0, |cluster| cluster.is_silent = false);
-            } else {
+            if !cluster.has_joined {
+                vary(index, 0, |cluster| cluster.has_joined = true);
+                continue;
+            }
+            vary(index, u8::from(!cluster.is_paused), |cluster| cluster.is_paused ^= true);
+            vary(index, u8::from(!cluster.is_silent), |cluster| cluster.is_silent ^= true);
+            if !cluster.is_silent {
                 vary(index, 0, Cluster::report);
+            }
+            if cluster.serves() {
                 vary(index, 1, |cluster| cluster.standing = Standing::Unavailable);
-                vary(index, 1, |cluster| cluster.is_silent = true);
             }
         }
         if let Some(pushes_left) = fleet.pushes_left.checked_sub(1) {
-            next.extend((0..=BAD).map(|newest| Fleet { newest, pushes_left, ..fleet.clone() }));
+            next.extend((0..=CRASHING).map(|newest| Fleet { newest, pushes_left, ..fleet.clone() }));
         }
         Ok(next)
     }
 
+    /// A cluster that is broken stays so until it is given the fix.
     fn settle(&self, mut fleet: Fleet) -> Result<(), String> {
-        fleet.newest %= BAD;
+        fleet.newest %= ABORTING;
         for _ in 0..=CLUSTERS {
             for cluster in &mut fleet.clusters {
-                cluster.is_silent = false;
-                cluster.report();
+                (cluster.has_joined, cluster.is_silent, cluster.is_paused) = (true, false, false);
+                if !cluster.is_broken() || cluster.given == Some(fleet.newest) {
+                    cluster.report();
+                }
             }
             self.promoted(&fleet).into_iter().try_for_each(|index| self.promote(&mut fleet, index))?;
         }
-        let is_done = fleet.clusters.iter().all(|cluster| cluster.given == fleet.newest && cluster.serves());
+        let is_done = fleet.clusters.iter().all(|cluster| fleet.has_newest(cluster) && cluster.serves());
         if is_done { Ok(()) } else { Err(format!("the release is stuck in {fleet:#?}")) }
     }
 }
 
-/// Returns how many states there are, with three pushes and two faults.
+/// Returns how many states there are, with two pushes and two faults.
 fn search(budget: usize, distort: Distortion) -> Result<usize, String> {
-    let strategy = json!({"maxUnavailable": budget, "partitions": [{"name": "canary"}, {"name": "production"}]});
+    let partitions = json!([{"name": "canary"}, {"name": "production"}]);
+    let strategy = json!({"maxUnavailable": budget, "partitions": partitions});
     let search = Search { budget, strategy: serde_json::from_value(strategy).unwrap(), distort };
-    let clusters = [(); CLUSTERS].map(|()| Cluster { given: 0, standing: Standing::Ready, is_silent: false });
-    let start = Fleet { clusters, newest: 0, pushes_left: 3, faults_left: 2 };
+    let running =
+        Cluster { has_joined: true, given: Some(0), standing: Standing::Ready, is_silent: false, is_paused: false };
+    let newcomer = Cluster { has_joined: false, given: None, standing: Standing::Unheard, ..running.clone() };
+    let clusters = [running.clone(), running.clone(), running, newcomer];
+    let start = Fleet { clusters, newest: 0, pushes_left: 2, faults_left: 2 };
     let (mut seen, mut queue) = (HashSet::from([start.clone()]), VecDeque::from([start]));
     while let Some(fleet) = queue.pop_front() {
         queue.extend(search.successors(&fleet)?.into_iter().filter(|next| seen.insert(next.clone())));

@@ -41,6 +41,7 @@ const TWO: &str = "partitions: [{name: first}, {name: second}]";
 #[test]
 fn who_goes_next() {
     let tolerant = "{maxUnavailable: 2, partitions: [{}, {}]}";
+    let strict = "{maxUnavailable: 1, partitions: [{}, {}]}";
     for (strategy, picture, expected) in [
         ("{}", "rrr", &[0, 1, 2][..]),
         ("maxUnavailable: 2", "rrrr", &[0, 1]),
@@ -55,7 +56,13 @@ fn who_goes_next() {
         ("{}", "aru", &[0, 1, 2]),
         (TWO, "r|rr", &[0]),
         (TWO, "n|nn", &[0]),
-        (TWO, "U|ru", &[2]),
+        (TWO, "U|ru", &[]),
+        (TWO, "U|ran", &[]),
+        (TWO, "U|Rn", &[]),
+        (TWO, "p|u", &[]),
+        (strict, "rr|uu", &[0]),
+        (strict, "Ur|uu", &[]),
+        (strict, "RR|ruu", &[3, 4]),
         (TWO, "R|rr", &[1, 2]),
         (TWO, "M|rr", &[]),
         (TWO, "S|rr", &[]),
