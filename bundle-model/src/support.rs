@@ -11,9 +11,6 @@ pub fn no_effect(field: &str) -> String {
     format!("{field} is not supported and has no effect")
 }
 
-/// The keys of fleet.yaml that Fleet knows and Ballast does not.
-pub(crate) const UNSUPPORTED_KEYS: [&str; 2] = ["imageScans", "contentsId"];
-
 /// The first two size Helm's history, and there is none. Only a scan can read the third.
 pub fn ignored_options(options: &Options) -> Vec<&'static str> {
     those_set([

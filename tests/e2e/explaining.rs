@@ -272,18 +272,20 @@ fn validate_gives_each_fault_its_file_and_line_with_no_cluster() -> Result<()> {
     };
     repo.write("good/fleet.yaml", "")?.write("good/cm.yaml", config_map("good", "1"))?;
     validate(&[])?.expect(0, &["0 errors, 0 warnings in 1 bundle"])?;
-    repo.write("typo/fleet.yaml", "\ndefaultNamespac: a\ndiff: {}\ndiff: {}")?
-        .write("typo/cm.yaml", config_map("good", "1"))?;
+    repo.write("typo/fleet.yaml", "\nowner: a\ndiff: {}\ndiff: {}")?.write("typo/cm.yaml", config_map("good", "1"))?;
     validate(&[])?.expect(
         0,
         &[
             "also in the bundle app-good",
             "typo/fleet.yaml:2: warning:",
-            "defaultNamespace",
+            "owner is not a known key",
             "4: warning: diff is given twice",
         ],
     )?;
     validate(&["--strict"])?.expect(1, &[])?;
+    repo.write("typo/fleet.yaml", "\ndefaultNamespce: a")?;
+    validate(&[])?.expect(1, &["typo/fleet.yaml:2: error:", "defaultNamespace"])?;
+    repo.write("typo/fleet.yaml", "")?;
 
     let targets = "helm: {chart: inner, values: {size: 1}}\ntargetCustomizations:\n- {name: dev, clusterName: dev}\n\
                    - {name: prod, clusterSelector: {matchLabels: {env: prod}}, helm: {values: {size: null, env: '${ .ClusterLabels.env }'}}}";

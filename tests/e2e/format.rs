@@ -176,14 +176,14 @@ fn files_give_the_same_objects_however_they_were_saved_or_named() -> Result<()> 
 #[test]
 fn render_warns_of_what_it_cannot_know_and_one_bad_bundle_hides_no_other() -> Result<()> {
     let folder = Folder::of(&[
-        ("a/fleet.yaml", "namespce: x\nhelm: {valuesFrom: [{secretKeyRef: {name: s}}]}"),
+        ("a/fleet.yaml", "owner: x\nhelm: {valuesFrom: [{secretKeyRef: {name: s}}]}"),
         ("a/templates/cm.yaml", &config_map("a", r#"{{ len (lookup "v1" "Secret" "" "") }}"#)),
         ("b/fleet.yaml", "helm:\n  values:\n    list: [{zone: '${ .ClusterLabels.zone }'}]"),
     ])?;
     let (objects, said) = folder.run(Path::new(BINARY), "render repo");
     assert_eq!(objects, None);
     for expected in [
-        "warning: repo-a: a/fleet.yaml:1: namespce is not a known key; the nearest is namespace",
+        "warning: repo-a: a/fleet.yaml:1: owner is not a known key",
         "warning: repo-a: helm.valuesFrom: Secret default/s is left out",
         "warning: repo-a: templates/cm.yaml: lookup finds nothing",
         "error: repo-b: fleet.yaml: helm.values.list[0].zone: there is no key \"zone\"",

@@ -137,11 +137,11 @@ fn a_bundle_whose_kind_another_bundle_brings_follows_it() -> Result<()> {
 fn what_has_no_effect_is_named() -> Result<()> {
     let hook = config_map("migrate", "1").replace("  name:", "  annotations: {helm.sh/hook: crd-install}\n  name:");
     let (world, _) = deployed(&[
-        ("fleet.yaml", "helm: {maxHistory: 5}\nnamespce: typo\nimageScans: []"),
+        ("fleet.yaml", "helm: {maxHistory: 5}\nowner: me\nimageScans: []"),
         ("cm.yaml", &config_map("cm", "1")),
         ("hook.yaml", &hook),
     ])?;
-    let names = ["fleet.yaml:2: namespce", "imageScans", "helm.maxHistory", "ConfigMap migrate"];
+    let names = ["fleet.yaml:2: owner", "imageScans", "helm.maxHistory", "ConfigMap migrate"];
     let status = world.await_repo("app", |status| {
         names.iter().all(|name| complaint(ConditionType::Supported, &status.conditions).contains(name))
     });

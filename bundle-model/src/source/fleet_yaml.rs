@@ -6,7 +6,10 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::ScanError;
+use super::{
+    ScanError,
+    near_miss::{NearMiss, is_deliberate, nearest},
+};
 use crate::{
     api::{BundleRef, BundleTarget, ClusterTarget, CustomizationMode, Options, RolloutStrategy, is_zero},
     names,
@@ -46,6 +49,9 @@ pub struct FleetYaml {
     pub options: Options,
 }
 
+/// How many unknown keys of one file are compared with the known ones.
+const MAX_UNKNOWN_KEYS: usize = 1000;
+
 static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<FleetYaml>().to_value()
@@ -61,7 +67,13 @@ impl FleetYaml {
         schema
     }
 
-    /// The options, and a note for each key that has no effect.
+    /// Whether most keys of a document are those of a fleet.yaml.
+    pub(super) fn resembles(document: &Value) -> bool {
+        let keys: Vec<&String> = document.as_object().into_iter().flat_map(serde_json::Map::keys).collect();
+        2 * keys.iter().filter(|key| SCHEMA["properties"].get(key).is_some()).count() > keys.len()
+    }
+
+    /// The options, and a note for each key that has no effect. A key that looks like a slip is an error.
     pub fn parse(path: &str, bytes: &[u8]) -> Result<(Self, Vec<String>), ScanError> {
         let bad = |line, cause| ScanError::BadFile { path: path.into(), line, cause };
         let bad_at = |place: &[Step], cause| bad(yaml::line_of(bytes, place), cause);
@@ -81,26 +93,29 @@ impl FleetYaml {
         }
 
         let is_a_gate = |place: &[Step]| matches!(place.first(), Some(Step::Key(key)) if key == "rolloutStrategy");
-        if let Some((place, nearest)) = check.unknown.iter().find(|(place, _)| is_a_gate(place)) {
-            let hint = nearest.as_ref().map(|nearest| format!("; the nearest is {nearest}")).unwrap_or_default();
-            return Err(bad_at(
-                place,
-                format!("{} is not a known key, and might be a gate{hint}", yaml::dotted(place)),
-            ));
+        for Unknown { place, nearest, near_miss } in &check.unknown {
+            let key = yaml::dotted(place);
+            if is_a_gate(place) {
+                let hint = nearest.as_ref().map(|nearest| format!("; the nearest is {nearest}")).unwrap_or_default();
+                return Err(bad_at(place, format!("{key} is not a known key, and might be a gate{hint}")));
+            } else if let Some(near_miss) = near_miss {
+                return Err(bad_at(place, format!("{key} is not a known key; {near_miss}")));
+            }
+        }
+        let later = documents.next();
+        if let Some(document) = later.as_ref().filter(|document| Self::resembles(&document.value)) {
+            return Err(bad(document.line, "these options are in a second document; remove the --- above them".into()));
         }
 
-        let unknown = check.unknown.iter().take(20).map(|(place, nearest)| {
+        let unknown = check.unknown.iter().take(20).map(|Unknown { place, nearest, .. }| {
             let key = yaml::dotted(place);
-            let note = match nearest
-                .as_ref()
-                .filter(|_| !support::UNSUPPORTED_KEYS.contains(&key.as_str()) && !key.starts_with("x-"))
-            {
+            let note = match nearest {
                 Some(nearest) => format!("{key} is not a known key; the nearest is {nearest}"),
                 None => support::no_effect(&key),
             };
             (yaml::line_of(bytes, place), note)
         });
-        let later = documents.next().map(|document| (document.line, support::no_effect("a second document")));
+        let later = later.map(|document| (document.line, support::no_effect("a second document")));
         let repeated = yaml::repeated_keys(bytes).into_iter().take(20);
         let repeated =
             repeated.map(|(key, line)| (line, format!("{key} is given twice, and only the last counts; join the two")));
@@ -139,35 +154,44 @@ fn for_editors(schema: &mut Value) {
 struct Conformance {
     /// Where the check is; after a failure, where it failed.
     place: Vec<Step>,
-    /// Each with the known key that it is most like.
-    unknown: Vec<(Vec<Step>, Option<String>)>,
+    /// The schemas of the mappings around that place, from the outermost.
+    enclosing: Vec<&'static Value>,
+    unknown: Vec<Unknown>,
+}
+
+struct Unknown {
+    place: Vec<Step>,
+    /// The known key that it is most like.
+    nearest: Option<String>,
+    near_miss: Option<NearMiss>,
 }
 
 impl Conformance {
     /// As in Go, keys match in any case, a null is an absent key, and a number or boolean will do for a string.
-    fn conform(&mut self, value: &mut Value, schema: &Value) -> Result<(), String> {
+    fn conform(&mut self, value: &mut Value, schema: &'static Value) -> Result<(), String> {
         // An optional field's type is a list, with null last.
         let expected = schema["type"].as_str().unwrap_or_else(|| schema.text("/type/0"));
         match (expected, &mut *value) {
             ("object", Value::Object(_)) if schema["x-kubernetes-preserve-unknown-fields"] == true => {}
             ("object", Value::Object(map)) => {
-                map.retain(|_, field| !field.is_null());
                 for known in schema["properties"].as_object().into_iter().flat_map(serde_json::Map::keys) {
                     let variant = map.keys().find(|key| *key != known && key.eq_ignore_ascii_case(known)).cloned();
                     if let Some(field) = variant.and_then(|key| map.remove(&key)) {
                         map.entry(known).or_insert(field);
                     }
                 }
+                self.note_unknown_keys(map, schema);
+                map.retain(|_, field| !field.is_null());
                 if let Some(absent) = schema.items("/required").iter().find(|key| !map.contains_key(key.text(""))) {
                     return Err(format!("a mapping with the key {absent}"));
                 }
+                self.enclosing.push(schema);
                 for (key, field) in map {
-                    let step = Step::Key(key.clone());
-                    match schema["properties"].get(key).or(schema.get("additionalProperties")) {
-                        Some(field_schema) => self.step(step, field, field_schema)?,
-                        None => self.unknown.push(([self.place.as_slice(), &[step]].concat(), nearest(key, schema))),
+                    if let Some(field_schema) = schema["properties"].get(key).or(schema.get("additionalProperties")) {
+                        self.step(Step::Key(key.clone()), field, field_schema)?;
                     }
                 }
+                self.enclosing.pop();
             }
             ("array", Value::Array(items)) => {
                 for (index, item) in items.iter_mut().enumerate() {
@@ -189,26 +213,22 @@ impl Conformance {
         Ok(())
     }
 
-    fn step(&mut self, step: Step, value: &mut Value, schema: &Value) -> Result<(), String> {
+    fn note_unknown_keys(&mut self, map: &serde_json::Map<String, Value>, schema: &Value) {
+        let is_known = |key: &str| schema["properties"].get(key).or(schema.get("additionalProperties")).is_some();
+        let unknown = map.iter().filter(|(key, field)| !is_known(key) && !field.is_null());
+        for (key, _) in unknown.take(MAX_UNKNOWN_KEYS.saturating_sub(self.unknown.len())) {
+            self.unknown.push(Unknown {
+                place: [self.place.as_slice(), &[Step::Key(key.clone())]].concat(),
+                nearest: if is_deliberate(key) { None } else { nearest(key, schema) },
+                near_miss: NearMiss::of(key, map, schema, &self.enclosing),
+            });
+        }
+    }
+
+    fn step(&mut self, step: Step, value: &mut Value, schema: &'static Value) -> Result<(), String> {
         self.place.push(step);
         self.conform(value, schema)?;
         self.place.pop();
         Ok(())
     }
-}
-
-/// Keys one level down count too, since a slip of indentation is as common as one of spelling.
-fn nearest(key: &str, schema: &Value) -> Option<String> {
-    fn fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
-        schema["properties"].as_object().into_iter().flatten()
-    }
-    let own = fields(schema).map(|(name, _)| (name, name.clone()));
-    let nested =
-        fields(schema).flat_map(|(outer, inner)| fields(inner).map(move |(name, _)| (name, format!("{outer}.{name}"))));
-    let key = crate::text::clip(key, 64).to_lowercase();
-    let distance = |name: &str| {
-        let name = name.to_lowercase();
-        (1.0 - strsim::normalized_damerau_levenshtein(&key, &name)) * (1.0 - strsim::jaro_winkler(&key, &name))
-    };
-    own.chain(nested).min_by(|(a, _), (b, _)| distance(a).total_cmp(&distance(b))).map(|(_, path)| path)
 }

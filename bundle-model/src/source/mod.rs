@@ -14,6 +14,7 @@ mod gather;
 mod ignore;
 mod load;
 mod locate;
+mod near_miss;
 mod polling;
 mod remote;
 mod retention;

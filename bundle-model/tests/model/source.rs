@@ -147,9 +147,9 @@ fn fleet_yaml_faults_and_unknown_keys_have_a_line() {
     ] {
         assert_eq!(parse(text).unwrap_err(), error);
     }
-    let (config, notes) = parse("LABELS: {tier: 1}\nkustomize:\nhelm:\n  values: {gone: null}\n  valeus: {}").unwrap();
+    let (config, notes) = parse("LABELS: {tier: 1}\nkustomize:\nhelm:\n  values: {gone: null}\n  debug: true").unwrap();
     assert_eq!((config.labels["tier"].as_str(), config.options.helm.values.len()), ("1", 1));
-    assert_eq!(notes, ["fleet.yaml:5: helm.valeus is not a known key; the nearest is values"]);
+    assert!(notes.len() == 1 && notes[0].starts_with("fleet.yaml:5: helm.debug is not a known key"), "{notes:?}");
 }
 
 fn repo(spec: &str) -> GitRepo {
@@ -303,16 +303,48 @@ fn a_failed_fetch_does_not_unfreeze_a_repository_that_is_not_polled() {
 }
 
 #[test]
-fn an_unknown_key_is_told_the_nearest_known_one() {
-    for (text, note) in [
+fn a_near_miss_of_a_key_is_an_error() {
+    for (text, hint) in [
+        ("defaultNamespce: a", "the nearest is defaultNamespace"),
+        ("default_namespace: a", "the nearest is defaultNamespace"),
+        ("namespaces: a", "the nearest is namespace"),
+        ("targetNamespace: a", "amespace"),
+        ("hlem: {chart: a}", "the nearest is helm"),
         ("targetCustomisations: []", "the nearest is targetCustomizations"),
-        ("valuesFiles: []", "the nearest is helm.valuesFiles"),
-        ("targets: [{clusterSelectr: {}}]", "the nearest is clusterSelector"),
+        ("targetCustomizations: [{clusterSelectr: {}}]", "the nearest is clusterSelector"),
+        ("targetCustomizations: [{helm: {valeus: {a: 1}}}]", "the nearest is values"),
+        ("helm: {valuesFrom: [{secretKeyRef: {nmae: a}}]}", "the nearest is name"),
         ("helm: {timeout: 5}", "the nearest is timeoutSeconds"),
-        ("imageScans: []", "imageScans is not supported and has no effect"),
+        ("kustomize: {directory: a}", "the nearest is dir"),
+        ("valuesFiles: []", "the nearest is helm.valuesFiles"),
+        ("helm:\nreleaseName: a", "the nearest is helm.releaseName"),
+        ("targets:\n- name: a\ndoNotDeploy: true", "the nearest is targets.doNotDeploy"),
+        ("targets: [{clusterSelector: null, matchLabels: {a: b}}]", "the nearest is clusterSelector.matchLabels"),
+        ("helm: {keepResources: true}", "keepResources belongs further out, so check its indentation"),
+        ("targets: [{paused: true}]", "paused belongs further out, so check its indentation"),
+        ("helm:\n  values:\n  replicas: 3", "values is empty, so check whether this belongs under it"),
+        ("overrideTargets: [{clusterSelector: {env: dev}}]", "only matchLabels and matchExpressions"),
+        ("name: a\n---\nnamespace: b", "remove the --- above them"),
     ] {
-        let notes = FleetYaml::parse("fleet.yaml", text.as_bytes()).unwrap().1;
-        assert!(notes[0].ends_with(note), "{notes:?}");
+        let error = FleetYaml::parse("fleet.yaml", text.as_bytes()).map(drop).map_err(|error| error.to_string());
+        assert!(error.as_ref().is_err_and(|error| error.contains(hint)), "{text}: {error:?}");
+    }
+}
+
+#[test]
+fn a_key_like_no_known_one_is_only_reported() {
+    for text in [
+        "imageScans: []",
+        "allowedTargetNamespaceSelector: {}",
+        "x-namespace: a",
+        "kind: Bundle",
+        "apiVersion: v1",
+        "description: a",
+        "common: &shared {a: 1}",
+        "helm: {debug: true}",
+    ] {
+        let notes = FleetYaml::parse("fleet.yaml", text.as_bytes()).map(|(_, notes)| notes.len());
+        assert!(matches!(notes, Ok(1)), "{text}: {notes:?}");
     }
 }
 
