@@ -155,3 +155,26 @@ fn a_cluster_keeps_what_was_set_by_hand_and_loses_a_label_whose_flag_is_dropped(
     assert_eq!(world.uid("configmap/cm"), uid);
     Ok(())
 }
+
+#[test]
+fn a_slip_in_the_repository_keeps_the_running_version_and_fails_the_wait() -> Result<()> {
+    let (world, repo) = deployed(&[
+        ("renovate.json", "{}"),
+        ("app/fleet.yaml", "defaultNamespace: shop"),
+        ("app/cm.yaml", &config_map("cm", "1")),
+    ])?;
+    let before = world.object("configmap/shop/cm");
+    let fails = |cause: &str| {
+        repo.push()?;
+        await_repo_error(&world, "app", cause)?;
+        world.cli("wait app")?.expect(1, &[])?;
+        assert!(world.object("configmap/shop/cm") == before && !world.exists("configmap/cm"), "{cause}");
+        anyhow::Ok(())
+    };
+    repo.write("app/fleet.yaml", "defaultNamespce: shop")?;
+    fails("app/fleet.yaml:1: defaultNamespce is not a known key")?;
+    repo.remove("app/fleet.yaml")?.write("app/fleet.yam", "defaultNamespace: shop")?;
+    fails("app/fleet.yam: the file has a bundle's options")?;
+    repo.remove("app")?;
+    fails("no resource found at path")
+}

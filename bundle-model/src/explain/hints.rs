@@ -24,7 +24,7 @@ impl ScanError {
             Self::Unreadable { .. } => "check the file's permissions",
             Self::BadFile { cause, .. } if cause.starts_with("invalid YAML") => SYNTAX,
             Self::BadFile { .. } => "`ballast schema` gives an editor every key and its type",
-            Self::NameClash { .. } => "",
+            Self::NameClash { .. } | Self::MisnamedOptions(_) => "",
         }
     }
 }

@@ -9,6 +9,7 @@ use super::{
     FleetYaml, MAX_OPTIONS_BYTES, ScanError, Tree,
     gather::Gathering,
     locate::{self, BundleRoot, OPTIONS_FILES},
+    slips,
     tree::Reached,
 };
 use crate::{
@@ -80,17 +81,8 @@ pub fn scan<'a>(
     scope: &'a Scope,
     supply: &'a dyn Supply,
 ) -> impl Iterator<Item = Result<Loaded, ScanError>> + use<'a> {
-    let found: Vec<Result<Vec<BundleRoot>, ScanError>> = if !scope.bundles.is_empty() {
-        scope.bundles.iter().map(|bundle| Ok(vec![locate::listed(tree, bundle)?])).collect()
-    } else if scope.paths.is_empty() {
-        vec![locate::searched(tree, ".")]
-    } else {
-        scope.paths.iter().map(|entry| locate::searched(tree, entry)).collect()
-    };
-    let (roots, errors): (Vec<_>, Vec<_>) = itertools::Itertools::partition_result(found.into_iter());
-    let roots: BTreeSet<BundleRoot> = roots.into_iter().flatten().collect();
-
     let loader = Loader { tree, supply, commit, scope };
+    let (roots, errors) = loader.locate();
     let mut folders_by_name = BTreeMap::new();
     let bundles = roots.into_iter().map(move |root| {
         let (bundle, archive) = loader.load(&root)?;
@@ -110,6 +102,40 @@ pub(super) struct Loader<'a> {
 }
 
 impl Loader<'_> {
+    fn locate(&self) -> (BTreeSet<BundleRoot>, Vec<ScanError>) {
+        let Scope { paths, bundles, .. } = self.scope;
+        let (mut roots, mut errors, mut misnamed) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
+        for bundle in bundles {
+            match locate::listed(self.tree, bundle) {
+                Ok(root) => {
+                    let beside = if root.options.is_none() { self.misnamed_options(&root.folder) } else { Vec::new() };
+                    misnamed.extend(beside.into_iter().filter(|file| path::split(file).0 == root.folder));
+                    roots.insert(root);
+                }
+                Err(error) => errors.push(error),
+            }
+        }
+        let whole = [".".to_owned()];
+        let entries = if paths.is_empty() { &whole[..] } else { paths };
+        for entry in entries.iter().filter(|_| bundles.is_empty()) {
+            let found = locate::searched(self.tree, entry).and_then(|(folders, found)| {
+                let files: Vec<String> = folders.iter().flat_map(|folder| self.misnamed_options(folder)).collect();
+                // Finding nothing may be a slip of the hand, and would remove all that the entry deployed.
+                if files.is_empty() && found.iter().all(|root| self.has_only_stray_files(root)) {
+                    return Err(ScanError::NothingAtPath(entry.clone()));
+                }
+                misnamed.extend(files);
+                Ok(found)
+            });
+            match found {
+                Ok(found) => roots.extend(found),
+                Err(error) => errors.push(error),
+            }
+        }
+        errors.extend(misnamed.into_iter().map(|file| slips::reject_misnamed(file, &mut roots)));
+        (roots, errors)
+    }
+
     fn load(&self, root: &BundleRoot) -> Result<Loaded, ScanError> {
         let folder = &root.folder;
         let options_file = self.options_file(root)?;
@@ -187,7 +213,7 @@ impl Loader<'_> {
         })
     }
 
-    fn options_file(&self, root: &BundleRoot) -> Result<Option<Reached>, ScanError> {
+    pub fn options_file(&self, root: &BundleRoot) -> Result<Option<Reached>, ScanError> {
         if let Some(named) = &root.options {
             return self.tree.file(named)?.map(Some).ok_or_else(|| ScanError::NothingAtPath(named.clone()));
         }
@@ -206,7 +232,7 @@ impl Loader<'_> {
     }
 
     /// What these files say travels in resources, and is copied for each cluster.
-    fn read_options(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
+    pub fn read_options(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
         if file.size > MAX_OPTIONS_BYTES { Err(ScanError::OptionsTooLarge(file.path.clone())) } else { self.read(file) }
     }
 

@@ -33,8 +33,8 @@ pub(super) fn listed(tree: &Tree, bundle: &BundlePath) -> Result<BundleRoot, Sca
     Ok(BundleRoot { folder, options })
 }
 
-/// The bundles at one entry of `paths`. Finding none is an error, since it may be a slip of the hand.
-pub(super) fn searched(tree: &Tree, entry: &str) -> Result<Vec<BundleRoot>, ScanError> {
+/// The folders that one entry of `paths` matches, and the bundles in them.
+pub(super) fn searched(tree: &Tree, entry: &str) -> Result<(Vec<String>, Vec<BundleRoot>), ScanError> {
     let pattern = inside("", entry)?;
     // Bundles may lie in a submodule, so one that is missing must not pass for an empty folder.
     let overlaps = |submodule: &&str| {
@@ -50,11 +50,11 @@ pub(super) fn searched(tree: &Tree, entry: &str) -> Result<Vec<BundleRoot>, Scan
         vec![pattern.as_str()]
     };
     let mut roots = Vec::new();
-    for folder in folders {
+    for folder in &folders {
         let found = bundles_in(tree, &tree.follow(folder)?);
         roots.extend(found.into_iter().map(|nested| BundleRoot { folder: path::join(folder, nested), options: None }));
     }
-    if roots.is_empty() { Err(ScanError::NothingAtPath(entry.into())) } else { Ok(roots) }
+    Ok((folders.into_iter().map(Into::into).collect(), roots))
 }
 
 /// The entry of `paths` that matches just this folder.

@@ -18,6 +18,7 @@ mod near_miss;
 mod polling;
 mod remote;
 mod retention;
+mod slips;
 mod submodule;
 mod sync;
 mod tree;
@@ -54,6 +55,8 @@ pub enum ScanError {
     BadGlob { pattern: String, cause: &'static str },
     #[error("no resource found at path {0:?}; correct it, or remove it or the GitRepo to remove what it deployed")]
     NothingAtPath(String),
+    #[error("{0}: the file has a bundle's options but is not read; name it fleet.yaml, or list it in .fleetignore")]
+    MisnamedOptions(String),
     #[error("{0}: the symlink leaves the repository")]
     LinkEscapes(String),
     #[error("{0}: the symlink points at nothing")]

@@ -9,13 +9,16 @@ use bundle_model::{
 };
 use kube_core::ResourceExt;
 
-use crate::support::{files, typed};
+use crate::support::{config_map, files, typed};
 
+/// An empty file stands for a manifest, unless it is a fleet.yaml or .fleetignore.
 struct Entries<'a>(&'a [(&'a str, &'a str)]);
 
 impl Supply for Entries<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, String> {
-        Ok(self.0.iter().find(|(name, _)| *name == path).unwrap().1.into())
+        let content = self.0.iter().find(|(name, _)| *name == path).unwrap().1;
+        let is_manifest = content.is_empty() && !path.contains("fleet");
+        Ok(if is_manifest { config_map("any").into() } else { content.into() })
     }
 
     /// The chart's one template is named after what was asked for.
@@ -69,6 +72,54 @@ fn a_folder_is_a_bundle_if_it_has_options_or_unclaimed_manifests() {
         ["repo: a/fleet.yaml deep/er/x.yml", "repo-a: "]
     );
     assert_eq!(outline(&[("only.json", "")], "{}"), ["repo: only.json"]);
+}
+
+#[test]
+fn stray_files_alone_are_no_bundle() {
+    for stray in [
+        ("renovate.json", r#"{"extends": ["config:base"]}"#),
+        ("tsconfig.json", "{ // a comment\n"),
+        ("mkdocs.yml", "site_name: shop"),
+        ("ci/pipeline.yaml", "{kind: pipeline, steps: []}"),
+        ("templates/build.yml", "image: ${{ parameters.image }}"),
+        ("catalog-info.yaml", "{apiVersion: backstage.io/v1alpha1, kind: Component, metadata: {name: shop}}"),
+        ("skaffold.yaml", "{apiVersion: skaffold/v4beta1, kind: Config}"),
+        ("blank.yaml", "\n"),
+    ] {
+        let nested = format!("apps/a/{}", stray.0);
+        for (tree, spec) in [([stray], "{}"), ([(&nested, stray.1)], "paths: ['apps/*']")] {
+            let found = outline(&tree, spec);
+            assert!(found.len() == 1 && found[0].starts_with("no resource found at path"), "{stray:?}: {found:?}");
+        }
+    }
+    let ignored = outline(&[(".fleetignore", "examples/*"), ("examples/pod.yaml", "")], "{}");
+    assert!(ignored[0].starts_with("no resource found"), "{ignored:?}");
+    for file in
+        [("kustomization.yaml", "resources: []"), ("broken.yaml", "apiVersion: ["), ("templates/a.yaml", "{{ . }}")]
+    {
+        assert_eq!(outline(&[file], "{}"), [format!("repo: {}", file.0)]);
+    }
+}
+
+#[test]
+fn a_misnamed_options_file_is_an_error_and_its_bundle_is_left_as_it_is() {
+    let with = |name: &str, content, spec| {
+        outline(&[(&format!("a/{name}"), content), ("a/x.yaml", ""), ("b/fleet.yaml", "")], spec)
+    };
+    for name in ["Fleet.yaml", "flet.yaml", "fleet.yam", "fleet.ymal", "fleet.json", ".fleet.yaml", "fleet"] {
+        for spec in ["{}", "paths: ['*']", "bundles: [{base: a}, {base: b}]"] {
+            let found = with(name, "namespace: shop", spec);
+            let is_named = found.last().unwrap().starts_with(&format!("a/{name}: the file has a bundle's options"));
+            assert!(is_named && found.len() == 2 && found[0] == "repo-b: ", "{spec}: {found:?}");
+        }
+    }
+    assert_eq!(with("sleep.yaml", "", "paths: [a]"), ["repo-a: sleep.yaml x.yaml"]);
+    assert_eq!(
+        with("fleet2.yaml", "namespace: a", "bundles: [{base: a, options: fleet2.yaml}]"),
+        ["repo-a-fleet2: x.yaml"]
+    );
+    let ignored = [(".fleetignore", "flet.yaml"), ("flet.yaml", "namespace: a"), ("x.yaml", "")];
+    assert_eq!(outline(&ignored, "{}"), ["repo: x.yaml"]);
 }
 
 #[test]
