@@ -136,7 +136,7 @@ fn a_chart_cannot_read_the_agents_files_or_environment() -> Result<()> {
         .push()?;
     await_error(&world, "app", "function \"env\" not defined")?;
     repo.write("fleet.yaml", r#"helm: {values: {a: '${ env "AGENT_SECRET" }'}}"#)?.push()?;
-    await_error(&world, "app", "the function \"env\" is not supported")?;
+    await_error(&world, "app", "helm.values.a: a function is not supported")?;
     assert!(!world.sandbox.log("agent").contains("from-the-agent"));
     Ok(())
 }

@@ -86,13 +86,15 @@ fn choice<'a>(spec: &'a BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup])
 }
 
 /// The options with which a bundle deploys to a cluster, or `None` if it does not.
+///
+/// If its values cannot be expanded, `valuesError` says where and why, and quotes none of them.
 pub fn options_for(spec: &BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup]) -> Option<Options> {
     let Choice::Deploy(matching) = choice(spec, cluster, groups) else { return None };
     let mut options = matching.iter().fold(spec.options.clone(), |base, target| customize(base, &target.options));
     // The fault travels with the options, so that it stops this cluster alone, as a failed render does.
     if let Err(error) = values::expand(&mut options.helm, cluster) {
         options.helm.template_values.clear();
-        options.values_error = crate::text::clip(&error.to_string(), crate::text::MAX_MESSAGE);
+        options.values_error = crate::text::clip(&error.redacted(), crate::text::MAX_MESSAGE);
     }
     Some(options)
 }

@@ -35,6 +35,7 @@ impl<'a> Placement<'a> {
             Vec::new()
         });
         let id = deployment_id(content, &options, &copies);
+        hide_templates(&mut options);
         let mut parcel = Parcel { values: std::mem::take(&mut options.helm.values), copies };
         if !parcel.fits() {
             options.values_error = "the Helm values and downstreamResources are larger than 1 MiB together".into();
@@ -75,6 +76,7 @@ impl<'a> Placement<'a> {
 
         let spec = &mut deployment.spec;
         spec.paused = self.is_paused();
+        hide_templates(&mut spec.options);
         spec.correct_drift.clone_from(&self.options.correct_drift);
         spec.staged_options.clone_from(&self.options);
         let moves_on = is_promoted && spec.deployment_id != self.id;
@@ -106,4 +108,9 @@ impl<'a> Placement<'a> {
         }
         deployment
     }
+}
+
+/// With `disablePreProcess`, `templateValues` are not expanded and have no effect. Their keys stay, for the status to say so.
+fn hide_templates(options: &mut Options) {
+    options.helm.template_values.values_mut().for_each(String::clear);
 }

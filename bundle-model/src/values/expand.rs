@@ -19,9 +19,26 @@ const LABEL_PREFIX: &str = "global.fleet.clusterLabels.";
 pub struct ExpandError {
     place: String,
     problem: Problem,
+    /// The text refers to the Cluster, so it is surely a template and not a password that happens to contain `${`.
+    reads_cluster: bool,
 }
 
 impl ExpandError {
+    /// The message for a status. It has no text from a value, except the key that a template lacks in the Cluster.
+    pub fn redacted(&self) -> String {
+        const ESCAPE: &str = "if this is no template, write ${`${`} for ${, or set helm.disablePreProcess";
+        let cause = match &self.problem {
+            Problem::Template(TemplateError::MissingKey(_)) if self.reads_cluster => return self.to_string(),
+            Problem::Template(TemplateError::MissingKey(_)) => format!("it reads a key that does not exist; {ESCAPE}"),
+            Problem::Template(TemplateError::UnknownVariable(_)) => format!("a variable is not defined; {ESCAPE}"),
+            Problem::Template(TemplateError::UnknownFunction(_)) => format!("a function is not supported; {ESCAPE}"),
+            Problem::Template(TemplateError::Failed(_)) => "the template called fail".into(),
+            Problem::Template(TemplateError::Syntax(_) | TemplateError::Arguments(_) | TemplateError::TooLarge)
+            | Problem::NotYaml => return self.to_string(),
+        };
+        format!("fleet.yaml: helm.{}: {cause}. `ballast validate` shows more", self.place)
+    }
+
     /// Whether another Cluster might have the label or value that this one lacks.
     pub fn lacks_a_key(&self) -> bool {
         matches!(self.problem, Problem::Template(TemplateError::MissingKey(_)))
@@ -52,16 +69,24 @@ pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandErr
         "ClusterAnnotations": visible(cluster.annotations(), |_| false),
         "ClusterValues": cluster.spec.template_values,
     });
-    let mut expansion = Expansion { evaluator: Evaluator::new(&context), place: vec![Step::Key("values".into())] };
+    let mut expansion = Expansion {
+        evaluator: Evaluator::new(&context),
+        place: vec![Step::Key("values".into())],
+        reads_cluster: false,
+    };
     let outcome = expansion.map(std::mem::take(&mut helm.values)).and_then(|values| {
         helm.values = values;
         std::mem::take(&mut helm.template_values).into_iter().try_for_each(|(key, template)| {
             expansion.place = vec![Step::Key("templateValues".into()), Step::Key(key.clone())];
-            helm.values.insert(key, one_value(&expansion.evaluator.render(&template)?)?);
+            helm.values.insert(key, one_value(&expansion.render(&template)?)?);
             Ok(())
         })
     });
-    outcome.map_err(|problem| ExpandError { place: yaml::dotted(&expansion.place), problem })
+    outcome.map_err(|problem| ExpandError {
+        place: yaml::dotted(&expansion.place),
+        problem,
+        reads_cluster: expansion.reads_cluster,
+    })
 }
 
 /// Bookkeeping keys are hidden, since they change for reasons that are no cause to deploy.
@@ -97,13 +122,20 @@ struct Expansion<'a> {
     evaluator: Evaluator<'a>,
     /// Where the expansion is; after a failure, where it failed.
     place: Vec<Step>,
+    /// Whether the last template refers to the Cluster.
+    reads_cluster: bool,
 }
 
 impl Expansion<'_> {
+    fn render(&mut self, template: &str) -> Result<String, TemplateError> {
+        self.reads_cluster = template.contains(".Cluster");
+        self.evaluator.render(template)
+    }
+
     fn map(&mut self, values: Map<String, Value>) -> Result<Map<String, Value>, Problem> {
         let entry = |(key, value): (String, Value)| {
             let value = self.within(Step::Key(key.clone()), value)?;
-            Ok((self.evaluator.render(&key)?, value))
+            Ok((self.render(&key)?, value))
         };
         values.into_iter().map(entry).collect()
     }
@@ -118,7 +150,7 @@ impl Expansion<'_> {
                 items.map(|(index, item)| self.within(Step::Index(index), item)).collect::<Result<_, _>>()?
             }
             Value::String(template) if template.contains("${") => {
-                let text = self.evaluator.render(&template)?;
+                let text = self.render(&template)?;
                 if needs_quotes(&template) { text.into() } else { only_entry(one_value(&format!("{lead}{text}"))?)? }
             }
             other => other,

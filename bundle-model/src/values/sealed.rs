@@ -1,5 +1,7 @@
 //! A Bundle's values. They may be secret, so they are stored as its files are, and not in the Bundle.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value};
 
 use crate::{
@@ -8,36 +10,54 @@ use crate::{
     source::FleetYaml,
 };
 
-const FILE: &str = "values.json";
+const VALUES: &str = "values.json";
+/// Present only if there are any `templateValues`.
+const TEMPLATES: &str = "templates.json";
 
-/// The bundle's own, then those of each target in order.
+/// Each list has the bundle's own, then those of each target in order.
 #[derive(Debug)]
-pub struct SealedValues(Vec<Map<String, Value>>);
+pub struct SealedValues {
+    values: Vec<Map<String, Value>>,
+    templates: Vec<BTreeMap<String, String>>,
+}
 
 impl SealedValues {
-    /// Takes the values out of the options. Returns their archive, if there are any.
+    /// Takes `values` and `templateValues` out of the options. Returns their archive, if there are any.
     pub fn seal(config: &mut FleetYaml) -> Option<Vec<u8>> {
         let targets =
             config.targets.iter_mut().chain(&mut config.target_customizations).map(|target| &mut target.options);
-        let all: Vec<_> = [&mut config.options]
+        let (values, templates): (Vec<_>, Vec<_>) = [&mut config.options]
             .into_iter()
             .chain(targets)
-            .map(|options| std::mem::take(&mut options.helm.values))
-            .collect();
+            .map(|options| {
+                (std::mem::take(&mut options.helm.values), std::mem::take(&mut options.helm.template_values))
+            })
+            .unzip();
+        let has_templates = templates.iter().any(|templates| !templates.is_empty());
         let mut files = Files::default();
-        files.insert(FILE.into(), serde_json::to_vec(&all).ok()?).ok()?;
-        all.iter().any(|values| !values.is_empty()).then(|| files.to_archive())
+        files.insert(VALUES.into(), serde_json::to_vec(&values).ok()?).ok()?;
+        if has_templates {
+            files.insert(TEMPLATES.into(), serde_json::to_vec(&templates).ok()?).ok()?;
+        }
+        (has_templates || values.iter().any(|values| !values.is_empty())).then(|| files.to_archive())
     }
 
     pub fn from_archive(archive: &[u8]) -> Result<Self, ContentError> {
         let files = Files::from_archive(archive)?;
-        serde_json::from_slice(files.get(FILE).unwrap_or_default()).map(Self).map_err(|_| ContentError::Format)
+        let values = serde_json::from_slice(files.get(VALUES).unwrap_or_default());
+        let templates = serde_json::from_slice(files.get(TEMPLATES).unwrap_or(b"[]"));
+        values.and_then(|values| Ok(Self { values, templates: templates? })).map_err(|_| ContentError::Format)
     }
 
     pub fn restore(&self, spec: &mut BundleSpec) {
         let targets = spec.targets.iter_mut().map(|target| &mut target.options);
-        for (options, values) in [&mut spec.options].into_iter().chain(targets).zip(&self.0) {
-            options.helm.values.clone_from(values);
+        for (index, options) in [&mut spec.options].into_iter().chain(targets).enumerate() {
+            if let Some(values) = self.values.get(index) {
+                options.helm.values.clone_from(values);
+            }
+            if let Some(templates) = self.templates.get(index) {
+                options.helm.template_values.clone_from(templates);
+            }
         }
     }
 }

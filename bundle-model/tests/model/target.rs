@@ -1,11 +1,13 @@
 use bundle_model::{
     api::{Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, Options},
     hub::Tombstone,
-    target::{HeldRemoval, Leaving, Withdrawal, deployment_id, namespace_of, options_for},
+    source::FleetYaml,
+    target::{HeldRemoval, Leaving, Placement, Push, Withdrawal, deployment_id, namespace_of, options_for},
+    values::SealedValues,
 };
 use serde_json::json;
 
-use crate::support::typed;
+use crate::support::{files, typed};
 
 fn options(spec: &str) -> Option<Options> {
     let cluster: Cluster = typed("{metadata: {name: edge, labels: {env: prod}}, spec: {}}");
@@ -39,6 +41,50 @@ fn customizations_merge_over_the_bundles_options() {
       - {clusterGroup: live, helm: {values: {b: 1}}}";
     assert_eq!(json!(options(spec).unwrap().helm.values), json!({"a": {"x": 1, "z": [2]}}));
     assert_eq!(options(&format!("targetCustomizationMode: AllMatches\n{spec}")).unwrap().helm.values["b"], 1);
+}
+
+#[test]
+fn template_values_are_stored_apart_and_the_deployment_id_is_the_same() {
+    let cluster: Cluster = typed("{metadata: {name: edge}, spec: {}}");
+    for preprocessing in ["false", "true"] {
+        let helm = format!("{{disablePreProcess: {preprocessing}, templateValues: {{a: hunter2}}}}");
+        let text =
+            format!("{{helm: {helm}, targets: [{{clusterName: edge, helm: {{templateValues: {{b: hunter2}}}}}}]}}");
+        let deployment = |spec: &BundleSpec| {
+            let (bundle, options) = (Bundle::new("app", spec.clone()), options_for(spec, &cluster, &[]).unwrap());
+            Placement::new(&bundle, &cluster, "s-1", options, Ok(Vec::new())).deployment(None, true, Push::Arrived)
+        };
+        let mut config: FleetYaml = typed(&text);
+        let archive = SealedValues::seal(&mut config).unwrap();
+        let mut stored: BundleSpec = serde_json::from_value(json!(config)).unwrap();
+        assert!(!json!(stored).to_string().contains("hunter2"));
+        SealedValues::from_archive(&archive).unwrap().restore(&mut stored);
+        let expected = deployment_id("s-1", &options_for(&typed(&text), &cluster, &[]).unwrap(), &[]);
+        assert_eq!(deployment(&stored).spec.deployment_id, expected);
+        assert!(!json!(deployment(&stored)).to_string().contains("hunter2"));
+    }
+
+    // An archive without them leaves those that are in the Bundle.
+    let mut earlier: BundleSpec = typed("helm: {templateValues: {a: b}}");
+    let archive = files(&[("values.json", r#"[{"c":1}]"#)]).to_archive();
+    SealedValues::from_archive(&archive).unwrap().restore(&mut earlier);
+    assert_eq!(earlier, typed("helm: {values: {c: 1}, templateValues: {a: b}}"));
+    assert_eq!(SealedValues::seal(&mut typed("helm: {values: {c: 1}}")), Some(archive));
+}
+
+#[test]
+fn a_fault_in_the_values_names_its_place_and_quotes_no_value() {
+    let error = |value: &str| {
+        options(&format!("{{helm: {{values: {{db: '{value}'}}}}, targets: [{{clusterName: edge}}]}}"))
+            .unwrap()
+            .values_error
+    };
+    for value in
+        ["a${hunter2}", "a${$hunter2}", "a${.hunter2}", "${ fail `hunter2` }", "hunter2${", "${ b64dec `hunter2` 1 }"]
+    {
+        assert!(error(value).contains("helm.values.db") && !error(value).contains("hunter2"), "{}", error(value));
+    }
+    assert!(error("${ .ClusterLabels.zone }").contains("there is no key \"zone\""));
 }
 
 #[test]
