@@ -8,7 +8,7 @@ use std::{
 
 use bundle_model::{
     api::{GitRepo, keys},
-    source::{Access, Findings, NextPoll, Occasion, Scan},
+    source::{Access, Findings, NextPoll, Occasion, RefCheckBackoff, Scan},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -44,8 +44,7 @@ pub struct Poll {
     token: Option<Token>,
     backoff: Backoff,
     straggler: Option<Straggler>,
-    /// A glance has failed where a fetch did not, for want of an authority.
-    needs_full_trust: bool,
+    ref_checks: RefCheckBackoff,
     /// The GitRepo and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
     pub compared_with: Option<(Option<String>, Stamp)>,
 }
@@ -64,7 +63,7 @@ impl Poll {
             token: None,
             backoff: retry_backoff(),
             straggler: None,
-            needs_full_trust: false,
+            ref_checks: RefCheckBackoff::default(),
             compared_with: None,
         }
     }
@@ -192,12 +191,15 @@ impl Source {
 
     /// Most polls find nothing, and a glance tells that.
     async fn news(&self, repo: &GitRepo, request: &Request, poll: &mut Poll) -> Result<Option<Fetched>, FetchError> {
-        let glances = poll.findings.expect_no_news(repo) && !poll.needs_full_trust;
+        let glances = poll.findings.expect_no_news(repo) && poll.ref_checks.is_due();
         if glances && self.fetcher.glance(request).await? {
+            poll.ref_checks.succeeded();
             return Ok(None);
         }
         let fetched = self.fetcher.fetch(&self.sparing_stored(&Key::of(repo), request.clone())).await?;
-        poll.needs_full_trust |= glances && fetched.is_none();
+        if glances && fetched.is_none() {
+            poll.ref_checks.failed();
+        }
         Ok(fetched)
     }
 

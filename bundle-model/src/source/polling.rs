@@ -113,6 +113,37 @@ impl Findings {
     }
 }
 
+/// Whether to try the cheap check of a remote's refs before a full fetch.
+///
+/// That check loads fewer certificate authorities, so for some remotes it always fails. It also fails when a
+/// connection is lost. Each failure in a row therefore doubles the number of polls that go without it.
+#[derive(Debug, Default)]
+pub struct RefCheckBackoff {
+    polls_to_skip: u32,
+    next_pause: u32,
+}
+
+impl RefCheckBackoff {
+    const LONGEST_PAUSE: u32 = 64;
+
+    /// Call this once for each poll that expects no news.
+    pub fn is_due(&mut self) -> bool {
+        let is_due = self.polls_to_skip == 0;
+        self.polls_to_skip = self.polls_to_skip.saturating_sub(1);
+        is_due
+    }
+
+    pub fn succeeded(&mut self) {
+        *self = Self::default();
+    }
+
+    /// The check could not tell that nothing had changed, and a fetch could.
+    pub fn failed(&mut self) {
+        self.polls_to_skip = self.next_pause;
+        self.next_pause = (self.next_pause * 2).clamp(1, Self::LONGEST_PAUSE);
+    }
+}
+
 /// How a [`SyncPlan`](super::SyncPlan) went.
 #[derive(Debug, Default)]
 pub struct Written {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::GitRepo,
-    source::{Findings, Gap, NextPoll, Occasion, Scan, Written},
+    source::{Findings, Gap, NextPoll, Occasion, RefCheckBackoff, Scan, Written},
     status::SyncReport,
 };
 
@@ -108,4 +108,16 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
         let written = Written { has_changes, errors: vec!["broken".into()], withheld: vec!["paused".into()] };
         assert_eq!(findings.reports(written), reports);
     }
+}
+
+#[test]
+fn the_cheap_check_is_tried_again_after_a_failure_and_seldom_if_it_always_fails() {
+    let mut backoff = RefCheckBackoff::default();
+    backoff.failed();
+    assert!(backoff.is_due(), "one lost connection costs one fetch");
+    let failures = (0..1000).filter(|_| backoff.is_due().then(|| backoff.failed()).is_some()).count();
+    assert!((15..30).contains(&failures), "{failures}");
+    backoff.succeeded();
+    backoff.failed();
+    assert!(backoff.is_due());
 }
