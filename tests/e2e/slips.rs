@@ -1,6 +1,7 @@
 //! Slips in what targets and describes a bundle. None touches an object.
 
 use anyhow::{Context, ensure};
+use ballast_harness::Fault;
 use bundle_model::{
     api::{self, Bundle, BundleDeployment},
     target::HeldRemoval,
@@ -177,4 +178,29 @@ fn a_slip_in_the_repository_keeps_the_running_version_and_fails_the_wait() -> Re
     fails("app/fleet.yam: the file has a bundle's options")?;
     repo.remove("app")?;
     fails("no resource found at path")
+}
+
+#[test]
+fn a_cluster_that_stays_at_its_version_after_a_failed_update_keeps_its_values() -> Result<()> {
+    let (world, proxy) = proxied()?;
+    let template = config_map("cm", "{{ .Values.word }}");
+    let (repo, commit) =
+        publish(&world, "app", &[("fleet.yaml", "helm: {values: {word: one}}"), ("templates/cm.yaml", &template)])?;
+    world.await_ready("app", &commit)?;
+    let values = format!("secret/{}/app", bundle_model::names::cluster_namespace("fleet-local", "local"));
+    let running = world.object(&values)["data"].take();
+
+    proxy.inject(|call| {
+        (call.is_write() && call.path().ends_with("/bundledeployments/app")).then_some(Fault::Refuse(409))
+    });
+    repo.write("fleet.yaml", "helm: {values: {word: two}}")?.push()?;
+    wait_for("the update to fail", || proxy.faults().pop().context("it has not been tried"))?;
+    world.merge_patch(&Cluster::fleet_path("clusters", "local"), &json!({"spec": {"paused": true}}))?;
+    world.await_field(&values, "/data", running)?;
+    proxy.heal();
+    world.await_state("app", OutOfSync)?;
+
+    world.merge_patch(&Cluster::fleet_path("clusters", "local"), &json!({"spec": {"paused": false}}))?;
+    world.await_field("configmap/cm", "/data/value", "two")?;
+    wait_for("the backup to go", || (world.stored("values") == ["app"]).then_some(()).context("it is there"))
 }

@@ -232,9 +232,7 @@ impl Targeter {
         }
         self.tombstones.remove(&key.namespace, &key.name).await?;
         let store = || async {
-            if self.parcels.lacks(&wanted) && wanted.spec.values_hash == placement.parcel.hash() {
-                self.parcels.put(&wanted, &placement.parcel).await?;
-            }
+            self.parcels.prepare(current, &wanted, &placement.parcel).await?;
             match current {
                 Some(current) if *current == wanted => Ok(()),
                 Some(_) => deployments.update(&wanted).await.map(drop),
@@ -248,7 +246,7 @@ impl Targeter {
             }
             stored => stored?,
         }
-        if wanted.spec.values_hash.is_empty() { self.parcels.remove(&key).await } else { Ok(()) }
+        self.parcels.settle(&wanted).await
     }
 
     /// Returns when to come back, if the status is kept back.

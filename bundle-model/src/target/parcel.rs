@@ -46,6 +46,12 @@ impl Parcel {
         }
     }
 
+    /// The name of the Secret that keeps a BundleDeployment's values while they are being replaced. It is longer
+    /// than any bundle's name.
+    pub fn backup_name(bundle: &str) -> String {
+        format!("{bundle}.previous.{}", sha256_hex(bundle))
+    }
+
     pub fn secret(&self, deployment: &BundleDeployment) -> Value {
         let data: Value = self.entries().into_iter().map(|(key, json)| (key, BASE64_STANDARD.encode(json))).collect();
         let metadata = json!({
