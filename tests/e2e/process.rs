@@ -62,3 +62,27 @@ fn renaming_the_cluster_restarts_nothing() -> Result<()> {
     assert_eq!(world.uid("configmap/cm"), uid);
     world.kubectl("delete gitrepo -n fleet-local app --timeout=60s").map(drop)
 }
+
+#[test]
+fn a_second_agent_of_another_identity_refuses_to_start_unless_it_is_a_rolling_update() -> Result<()> {
+    let mut world = World::without_agent(Path::new(BINARY))?;
+    world.start_agent(|agent| _ = agent.env("POD_NAME", "ballast-6d4cf56db6-x2x7k"))?;
+    let flags = ["--role=hub", "--namespace=elsewhere", "--cluster-name=other"];
+    let seconds = flags.map(|flag| world.spawn_agent(&flag[2..6], |agent| _ = agent.arg(flag)));
+    for (flag, second) in flags.into_iter().zip(seconds) {
+        let mut second = second?;
+        let ending = wait_for("it to refuse", || {
+            let log = second.log();
+            anyhow::ensure!(log.contains("another agent runs") || log.contains(" running"), "{log}");
+            Ok(log.split_whitespace().collect::<Vec<_>>().join(" "))
+        })?;
+        assert!(ending.contains("with --role standalone") && ending.contains(&flag.replace('=', " ")), "{ending}");
+        assert!(!second.await_exit()?.success());
+    }
+
+    let next =
+        world.spawn_agent("next", |agent| _ = agent.arg("--role=hub").env("POD_NAME", "ballast-7f9b8c5d44-q8w2m"))?;
+    next.await_log("agent holds the lease")?;
+    assert!(world.agent.as_mut().unwrap().terminate()?.success());
+    next.await_log("running as a hub").map(drop)
+}

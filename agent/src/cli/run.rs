@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use bundle_model::{analysis::HostPattern, names};
+use bundle_model::{analysis::HostPattern, hub::Identity, names};
 use clap::{Args, ValueEnum};
 use tokio::{
     net::TcpListener,
@@ -25,7 +25,7 @@ use super::{
 use crate::{
     shared::{
         api::{ApiError, Kube},
-        leader::{Election, Leadership},
+        leader::{Election, Leadership, SecondAgent},
         probes::Probes,
         process::Bounds,
         scratch,
@@ -119,11 +119,22 @@ pub enum RunError {
     Start(#[from] io::Error),
     #[error("cannot register this cluster: {0}")]
     Register(#[from] ApiError),
+    #[error(transparent)]
+    SecondAgent(#[from] Box<SecondAgent>),
     #[error("the lease could not be renewed in time, so another agent may have taken over")]
     LeaseLost,
 }
 
 impl Arguments {
+    fn runs_as(&self) -> Identity {
+        Identity {
+            role: self.role.to_possible_value().map(|role| role.get_name().to_owned()).unwrap_or_default(),
+            namespace: self.namespace.clone(),
+            cluster_name: (self.role == Role::Standalone).then(|| self.cluster_name.clone()),
+            deployment: std::env::var("POD_NAME").ok().and_then(|pod| Identity::deployment_of(&pod)),
+        }
+    }
+
     pub fn check(&self) -> Result<(), RunError> {
         match (self.role, &self.hub_kubeconfig, self.webhook_listen) {
             (Role::Standalone | Role::Hub, Some(_), _) => {
@@ -178,9 +189,9 @@ async fn serve(arguments: Arguments, connection: &Connection) -> Result<(), RunE
     let leadership = Leadership::default();
     let unusable = |error: kube::Error| RunError::Config(error.into());
     let kube = Kube::for_leader(config.clone(), leadership.clone()).map_err(unusable)?;
-    let identity = arguments.identity.clone().map_or_else(crate::shared::random_token, Ok)?;
+    let holder = arguments.identity.clone().map_or_else(crate::shared::random_token, Ok)?;
     let direct = Kube::direct(config.clone()).map_err(unusable)?;
-    let election = Election::new(&direct, &arguments.namespace, AGENT_NAME, identity, leadership);
+    let election = Election::new(&direct, AGENT_NAME, holder, arguments.runs_as(), leadership);
 
     let lead = async {
         let watched = arguments.watch(&kube).await;
@@ -188,11 +199,16 @@ async fn serve(arguments: Arguments, connection: &Connection) -> Result<(), RunE
             let kube = Kube::direct(config.clone()).map_err(unusable)?;
             tokio::spawn(Webhooks::new(&kube, hub.repos.clone(), arguments.namespace.clone()).serve(listener));
         }
+        election.rule_out_rivals().await?;
         probes.set_ready();
-        election.win().await;
+        election.win().await?;
+        let control = async {
+            election.enter_directory().await?;
+            arguments.control(kube.clone(), watched).await
+        };
         tokio::select! {
             () = election.hold() => Err(RunError::LeaseLost),
-            result = arguments.control(kube.clone(), watched) => result,
+            result = control => result,
         }
     };
     let result = tokio::select! {

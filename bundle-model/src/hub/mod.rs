@@ -2,9 +2,10 @@
 //!
 //! [`Membership`] is the identity that a cluster gets, and a [`Grant`] lets it read one bundle's files. Its
 //! agent keeps a [`mirror`] of its BundleDeployments, and removes one only on the word of a [`Tombstone`].
-//! A [`Pulse`] says whether it is still there.
+//! A [`Pulse`] says whether it is still there. Each cluster has one agent, with one [`Identity`].
 
 mod grant;
+mod identity;
 mod membership;
 pub mod mirror;
 mod pulse;
@@ -12,6 +13,7 @@ mod token;
 mod tombstone;
 
 pub use grant::Grant;
+pub use identity::{Identity, Rival};
 pub use membership::{AGENT, Membership};
 pub use pulse::Pulse;
 pub use token::renewal_time;

@@ -11,7 +11,10 @@ use bundle_model::{
 };
 use clap::Args;
 use k8s_openapi::{
-    api::core::v1::{ConfigMap, Pod},
+    api::{
+        coordination::v1::Lease,
+        core::v1::{ConfigMap, Pod},
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use serde_json::{Value, json};
@@ -28,7 +31,7 @@ use crate::{
     },
     shared::{
         api::{ApiError, Endpoint, Key, Kube, found},
-        leader::TERM,
+        leader::{TERM, directory},
     },
     target::records,
 };
@@ -85,6 +88,7 @@ impl Removal {
         // The agent may have made one meanwhile.
         self.refuse_to_purge_rollouts(kube).await?;
         Settings::forget(&session).await?;
+        kube.endpoint::<Lease>().delete_if_present(&directory()).await?;
         for record in kube.endpoint::<ConfigMap>().list(namespace, &records::selector()).await? {
             kube.endpoint::<ConfigMap>().delete_if_present(&Key::of_json(&record)).await?;
         }
