@@ -66,6 +66,16 @@ fn report_17_19_a_canary_is_never_drift_and_correction_never_disturbs_it() -> Re
     repo.write("fleet.yaml", with_canary())?.push()?;
     await_pause()?;
 
+    // A typo that only the cluster can tell reaches the Rollout, which keeps its last valid route.
+    repo.write("fleet.yaml", with_canary().replace(r#""name":"web""#, r#""name":"wbe""#))?.push()?;
+    await_rollout(&world, "Degraded: InvalidSpec: the VirtualService wbe does not exist")?;
+    world.ballast("rollout abort web")?;
+    await_sets(&world, &["web:1=4"])?;
+    await_weight(&world, 0)?;
+    repo.write("fleet.yaml", with_canary())?.push()?;
+    wait_for("the fix", || world.ballast("rollout retry web"))?;
+    await_pause()?;
+
     // Real drift beside the canary is still corrected.
     world.patch("virtualservice web", &json!([{"op": "add", "path": "/spec/http/0/timeout", "value": "1s"}]))?;
     world.await_field("virtualservice/web", "/spec/http/0/timeout", Value::Null)?;

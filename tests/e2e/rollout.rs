@@ -110,26 +110,39 @@ fn a_gateway_step_waits_until_the_route_is_accepted() -> Result<()> {
 }
 
 #[test]
-fn an_invalid_spec_names_its_fault_and_moves_nothing() -> Result<()> {
+fn an_invalid_spec_names_its_fault_and_stops_only_the_update() -> Result<()> {
     let world = routed()?;
-    let with = |key: &str, value: Value| {
+    world.apply(&rollout("web:2", 4, &halfway()))?;
+    await_rollout(&world, HALFWAY)?;
+    let with = |key: &str, value: Value, replicas| {
         let mut canary = halfway();
         canary[key] = value;
-        rollout("web:2", 9, &canary)
+        rollout("web:2", replicas, &canary)
     };
-    for (manifest, fault) in [
-        (with("pingPong", json!({"pingService": "a"})), "strategy.canary.pingPong is not supported"),
-        (with("canaryService", json!("typo")), "the Service typo does not exist"),
-        (
-            with("analysis", json!({"templates": [{"templateName": "typo"}]})),
-            "the AnalysisTemplate typo does not exist",
-        ),
-        (rollout("", 9, &halfway()), "spec.template.spec.containers[0].image: Required value"),
+    let typo = json!({"templates": [{"templateName": "typo"}]});
+    for (manifest, fault, each) in [
+        (with("pingPong", json!({"pingService": "a"}), 2), "strategy.canary.pingPong is not supported", 1),
+        (with("analysis", typo, 4), "the AnalysisTemplate typo does not exist", 2),
+        (rollout("", 2, &halfway()), "spec.template.spec.containers[0].image: Required value", 1),
+        (with("stableService", json!("typo"), 4), "the Service typo does not exist", 2),
     ] {
         world.apply(&manifest)?;
         await_rollout(&world, &format!("Degraded: InvalidSpec: {fault}"))?;
-        await_sets(&world, &["web:1=4"])?;
+        await_sets(&world, &[&format!("web:1={each}"), &format!("web:2={each}")])?;
     }
+    world.cli("rollout promote web")?.expect(1, &["no step can be taken", "the Service typo"])?;
+    world.kubelet.hold("web:2");
+    world.kubectl(&format!(
+        "delete pods -l {}={}",
+        objects::HASH,
+        world.object("service/web-canary").text(SELECTED)
+    ))?;
+    await_weight(&world, 0)?;
+    world.kubelet.release("web:2");
+    await_weight(&world, 50)?;
+    world.ballast("rollout abort web")?;
+    await_sets(&world, &["web:1=4"])?;
+    await_weight(&world, 0)?;
     world.apply(&rollout("web:1", 4, &halfway()))?;
     await_rollout(&world, "Healthy").map(drop)
 }

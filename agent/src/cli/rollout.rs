@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use bundle_model::{
-    api::{Rollout, RolloutPhase, RolloutStatus},
+    api::{ConditionType, Rollout, RolloutPhase, RolloutStatus},
     explain::LeaseState,
     object::{Lookup, ObjectId, set},
     rollout::{self, CommandError, Position, objects},
@@ -226,9 +226,15 @@ impl<'a> Handle<'a> {
         let object = ObjectId::new("ballast.dev", "Rollout", &self.key.namespace, &self.key.name)
             .reference("ballast.dev/v1alpha1");
         let trouble = trouble_of(&self.rollouts.kube, &object).await;
+        // The API server's words about a pod template are only in the condition.
+        let invalid = ConditionType::InvalidSpec.find(&status.conditions);
+        let refusal = invalid.map(|it| it.message.clone()).filter(|detail| !status.message.contains(detail));
         let agent = self.session.agent().await;
         Ok(output.print(&WithAgent { data: &status, agent: &agent }, |page| {
-            [Some(headline(&rollout).1), trouble].iter().flatten().for_each(|line| page.line(&[(PLAIN, line)]));
+            [Some(headline(&rollout).1), refusal, trouble]
+                .iter()
+                .flatten()
+                .for_each(|line| page.line(&[(PLAIN, line)]));
             page.blank();
             page.table(
                 &rows.iter().map(|row| row.iter().map(|cell| (PLAIN, cell.as_str())).collect()).collect::<Vec<_>>(),

@@ -57,7 +57,8 @@ enum Event {
 pub fn run(arguments: &Arguments) -> Result<String, SimulateError> {
     let bad = |cause| SimulateError::File { file: arguments.file.clone(), cause };
     let rollout = read(arguments).map_err(bad)?;
-    let steps = Policy::of(&rollout).map_err(|error| bad(format!("InvalidSpec: {error}")))?.steps.len();
+    let policy = Policy::of(&rollout).map_err(|error| bad(format!("InvalidSpec: {error}")))?;
+    let steps = policy.steps.len();
     let events = [
         arguments.new_revision_at.map(|step| (step, Event::Push("v3"))),
         arguments.revert_at.map(|step| (step, Event::Push("v1"))),
@@ -98,7 +99,7 @@ pub fn run(arguments: &Arguments) -> Result<String, SimulateError> {
             story.world = ahead;
         } else if story.world.pass_analyses() {
             story.note("", "> the analysis succeeds");
-        } else if plan.status.controller_pause && plan.status.message.contains("until promoted") {
+        } else if plan.status.controller_pause && policy.awaits_promotion_at(plan.status.current_step_index) {
             story.command(Command::Promote, "> promote");
         } else if let Some(delay) = plan.revisit {
             story.world.wait(delay);

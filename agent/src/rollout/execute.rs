@@ -5,7 +5,7 @@ use std::time::Duration;
 use bundle_model::{
     api::{AnalysisRun, Rollout, Steered, SteeredKind},
     object::{Lookup, set},
-    rollout::{Policy, Side, Write, objects},
+    rollout::{InForce, Side, Write, objects},
 };
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use kube::{Resource, ResourceExt};
@@ -21,11 +21,11 @@ impl Steerer {
     /// Returns how soon to plan again.
     pub(super) async fn execute(
         &self,
-        rollout: &Rollout,
-        policy: Option<&Policy>,
+        InForce { rollout, policy, .. }: &InForce<'_>,
         snapshot: &Snapshot,
         write: &Write,
     ) -> Result<Duration, ApiError> {
+        let rollout: &Rollout = rollout;
         let Key { namespace, name } = Key::of(rollout);
         debug!(rollout = %Key::of(rollout), ?write);
         let (sets, runs) = (self.kube.endpoint::<ReplicaSet>(), &self.analyst.runs);
@@ -53,16 +53,15 @@ impl Steerer {
                 }
             }
             Write::Select { side, hash } => {
-                let service = policy.and_then(|policy| {
-                    if *side == Side::Stable { &policy.stable_service } else { &policy.canary_service }.clone()
-                });
+                let service =
+                    if *side == Side::Stable { &policy.stable_service } else { &policy.canary_service }.clone();
                 let service = service.map(|name| Steered { kind: SteeredKind::Service, name });
                 if let Some(pods) = snapshot.sets.get(hash) {
                     steer(service, &|live| objects::select(live, &name, pods)).await?;
                 }
             }
             Write::Route { weight } => {
-                if let Some(route) = policy.and_then(|policy| policy.route.as_ref()) {
+                if let Some(route) = &policy.route {
                     steer(Some(route.object()), &|live| objects::weigh(live, &name, route, *weight)).await?;
                 }
             }

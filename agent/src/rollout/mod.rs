@@ -10,13 +10,13 @@ mod execute;
 mod http;
 mod observe;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use analyst::Analyst;
 use bundle_model::{
     api::{Rollout, SteeredKind},
     object::Lookup,
-    rollout::{Policy, Release, objects, plan, plan_release},
+    rollout::{Faults, InForce, Policy, Release, objects, plan, plan_release},
     status::Census,
 };
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Service};
@@ -41,6 +41,8 @@ use crate::shared::{
 const WORKERS: usize = 16;
 /// The least time before a Rollout is looked at again unprompted, so that nothing can make it spin.
 const SHORTEST_REVISIT: Duration = Duration::from_millis(20);
+/// How often to look again at a Rollout with [`Faults`], since no watch shows a missing object arrive.
+const RECHECK: Duration = Duration::from_secs(5);
 /// The field manager of the selectors and weights.
 const MANAGER: &str = "ballast-rollouts";
 
@@ -107,15 +109,15 @@ impl Steerer {
     }
 
     fn endpoint_of(&self, kind: SteeredKind) -> Endpoint {
-        let (group, version, kind) = match kind {
+        let version = match kind {
             SteeredKind::Service => return self.kube.endpoint::<Service>(),
-            SteeredKind::HttpRoute => ("gateway.networking.k8s.io", "v1", "HTTPRoute"),
+            SteeredKind::HttpRoute => "v1",
             // Served by every release of Istio from 1.5 on.
-            SteeredKind::VirtualService => ("networking.istio.io", "v1beta1", "VirtualService"),
+            SteeredKind::VirtualService => "v1beta1",
         };
         Endpoint {
             kube: self.kube.clone(),
-            resource: ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)),
+            resource: ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group(), version, kind.name())),
         }
     }
 
@@ -124,24 +126,24 @@ impl Steerer {
         if is_deleted(&*rollout) {
             return self.release(&rollout).await;
         }
-        let policy = Policy::of(&rollout).ok();
-        if policy.as_ref().is_some_and(|policy| !policy.steered().is_empty()) {
+        if Policy::of(&rollout).is_ok_and(|policy| !policy.steered().is_empty()) {
             rollout = self.rollouts.add_finalizer(rollout, objects::FINALIZER).await?;
         }
 
-        let snapshot = match &policy {
-            Some(policy) => self.observe(&rollout, policy).await?,
-            None => observe::Snapshot::default(),
-        };
-        let plan = plan(&rollout, &snapshot.observed, time());
+        let mut subject = Cow::Borrowed(&*rollout);
+        let snapshot = self.observe(&mut subject).await?;
+        let plan = plan(&subject, &snapshot.observed, time());
         self.rollouts.announce(&rollout, &plan.status).await?;
         let before = rollout.status.as_ref().map(|status| (status.phase, &status.message));
         if let Some(phase) = plan.status.phase.filter(|_| before != Some((plan.status.phase, &plan.status.message))) {
             info!(rollout = %key, ?phase, "{}", plan.status.message);
         }
-        let mut revisit = plan.revisit;
-        for write in &plan.writes {
-            revisit = Some(self.execute(&rollout, policy.as_ref(), &snapshot, write).await?);
+        let recheck = (snapshot.observed.faults != Faults::default()).then_some(RECHECK);
+        let mut revisit = plan.revisit.into_iter().chain(recheck).min();
+        if let Some(in_force) = InForce::of(&subject, &snapshot.observed.faults) {
+            for write in &plan.writes {
+                revisit = Some(self.execute(&in_force, &snapshot, write).await?);
+            }
         }
         Ok(revisit.map(|delay| delay.max(SHORTEST_REVISIT)))
     }

@@ -1,20 +1,21 @@
 //! Reads all that the planner needs to know about one Rollout.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use bundle_model::{
-    analysis::run_spec,
-    api::{
-        AnalysisRunSpec, AnalysisTemplate, AnalysisTemplateSpec, AnalysisUse, ClusterAnalysisTemplate, Rollout,
-        Steered, SteeredKind,
-    },
+    analysis::{Analysis, AnalysisFault, analyses_of, templates_of},
+    api::{AnalysisRunSpec, AnalysisTemplate, ClusterAnalysisTemplate, Rollout, Steered},
     object::Lookup,
-    rollout::{Observed, Policy, Set, Side, hash_of, objects, restart_is_due, template_digest},
+    rollout::{
+        Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, objects, recover_spec,
+        restart_is_due, template_digest,
+    },
 };
 use itertools::Itertools;
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use kube::ResourceExt;
 use serde_json::Value;
+use tracing::warn;
 
 use super::Steerer;
 use crate::shared::{
@@ -33,17 +34,21 @@ pub struct Snapshot {
     pub analyses: BTreeMap<Option<usize>, AnalysisRunSpec>,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    /// The Rollout's to mend. It goes into the status.
-    #[error("{0}")]
-    Spec(String),
-    #[error(transparent)]
-    Api(#[from] ApiError),
-}
+impl Snapshot {
+    fn add_set(&mut self, set: Set, object: Value) {
+        self.sets.insert(set.hash.clone(), object);
+        self.observed.sets.push(set);
+    }
 
-fn fault(cause: &impl ToString) -> Fault {
-    Fault::Spec(cause.to_string())
+    /// A check that the server fails to answer must not keep a running Rollout from an abort or a failover.
+    fn leave_unchecked(&mut self, rollout: &Rollout, error: ApiError) -> Result<(), ApiError> {
+        if rollout.status.as_ref().is_none_or(|status| status.stable_rs.is_empty()) {
+            return Err(error);
+        }
+        warn!(rollout = %Key::of(rollout), code = error.code(), "cannot check its templates");
+        self.observed.faults.unchecked = true;
+        Ok(())
+    }
 }
 
 pub async fn sets_of(kube: &Kube, rollout: &Rollout) -> Result<Vec<Value>, ApiError> {
@@ -54,57 +59,66 @@ pub async fn sets_of(kube: &Kube, rollout: &Rollout) -> Result<Vec<Value>, ApiEr
 }
 
 impl Steerer {
-    pub(super) async fn observe(&self, rollout: &Rollout, policy: &Policy) -> Result<Snapshot, ApiError> {
-        let mut snapshot = Snapshot::default();
-        let read = async {
-            self.read_analyses(rollout, &mut snapshot).await?;
-            self.read_steered(rollout, policy, &mut snapshot).await?;
-            // Last, since pods are what may change by the time of the write.
-            self.read_sets(rollout, &mut snapshot).await
-        };
-        match read.await {
-            Err(Fault::Api(error)) => return Err(error),
-            result => snapshot.observed.fault = result.err().map(|fault| fault.to_string()),
+    /// Observes by the spec that is in force. If a last valid spec has to be recovered, `rollout` gains it.
+    pub(super) async fn observe(&self, rollout: &mut Cow<'_, Rollout>) -> Result<Snapshot, ApiError> {
+        let mut faults = Faults::default();
+        if let Some(own) = InForce::own(rollout, &faults) {
+            let snapshot = self.read(&own).await?;
+            if InForce::own(rollout, &snapshot.observed.faults).is_some() {
+                return Ok(snapshot);
+            }
+            faults = snapshot.observed.faults;
         }
+        if let Some(status) = rollout.status.as_ref().filter(|status| status.last_valid_spec.is_none()) {
+            let recovered = recover_spec(rollout, &self.read_marked(rollout, status.canary.steered.iter()).await?);
+            rollout.to_mut().status.get_or_insert_default().last_valid_spec = recovered;
+        }
+        let mut snapshot = match InForce::last_valid(rollout) {
+            Some(last_valid) => self.read(&last_valid).await?,
+            None => Snapshot::default(),
+        };
+        snapshot.observed.faults = faults.or(snapshot.observed.faults);
         Ok(snapshot)
     }
 
-    async fn read_sets(&self, rollout: &Rollout, snapshot: &mut Snapshot) -> Result<(), Fault> {
-        let observed = &mut snapshot.observed;
+    async fn read(&self, InForce { rollout, policy, .. }: &InForce<'_>) -> Result<Snapshot, ApiError> {
+        let mut snapshot = Snapshot::default();
+        self.read_analyses(rollout, &mut snapshot).await?;
+        self.read_steered(rollout, policy, &mut snapshot).await?;
+        // Last, since pods are what may change by the time of the write.
+        self.read_sets(rollout, &mut snapshot).await?;
+        Ok(snapshot)
+    }
+
+    async fn read_sets(&self, rollout: &Rollout, snapshot: &mut Snapshot) -> Result<(), ApiError> {
         for object in sets_of(&self.kube, rollout).await? {
-            let set = objects::read_set(&object);
-            snapshot.sets.insert(set.hash.clone(), object);
-            observed.sets.push(set);
+            snapshot.add_set(objects::read_set(&object), object);
         }
         let digest = template_digest(rollout);
-        if observed.sets.iter().all(|set| set.digest != digest) {
+        if snapshot.observed.sets.iter().all(|set| set.digest != digest) {
             // Only the server can say whether a pod template is valid.
             match self.kube.endpoint::<ReplicaSet>().try_create(&objects::new_set(rollout, &hash_of(rollout), 1)).await
             {
+                Ok(()) => {}
                 Err(error) if error.is_conflict() => match self.own_set_named_for_template(rollout, &digest).await? {
-                    Some(object) => {
-                        let set = objects::read_set(&object);
-                        snapshot.sets.insert(set.hash.clone(), object);
-                        // Revision 0 makes the planner write our marks again.
-                        observed.sets.push(Set { revision: 0, ..set });
-                    }
-                    None => observed.name_taken = true,
+                    // Revision 0 makes the planner write our marks again.
+                    Some(object) => snapshot.add_set(Set { revision: 0, ..objects::read_set(&object) }, object),
+                    None => snapshot.observed.name_taken = true,
                 },
                 Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
-                    return Err(fault(
-                        &error.rejection().map_or_else(|| error.to_string(), |rejection| rejection.describe()),
-                    ));
+                    let fault = TemplateFault::new(error.rejection().as_ref(), error.to_string());
+                    snapshot.observed.faults.template = Some(fault);
                 }
-                other => other?,
+                Err(error) => snapshot.leave_unchecked(rollout, error)?,
             }
         }
-        if restart_is_due(rollout, time()) {
+        if restart_is_due(rollout, time()) && !snapshot.sets.is_empty() {
             let selector = format!("{} in ({})", objects::HASH, snapshot.sets.keys().join(","));
             let pods = self.kube.endpoint::<Pod>().list(&Key::of(rollout).namespace, &selector).await?;
             let is_ours = |pod: &&Value| {
                 snapshot.sets.values().any(|set| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
             };
-            observed.pods = Some(pods.iter().filter(is_ours).filter_map(objects::read_pod).collect());
+            snapshot.observed.pods = Some(pods.iter().filter(is_ours).filter_map(objects::read_pod).collect());
         }
         Ok(())
     }
@@ -120,36 +134,18 @@ impl Steerer {
         Ok(self.kube.endpoint::<ReplicaSet>().get(&key).await?.filter(is_ours))
     }
 
-    async fn read_steered(&self, rollout: &Rollout, policy: &Policy, snapshot: &mut Snapshot) -> Result<(), Fault> {
-        let (Key { namespace, name }, wanted) = (Key::of(rollout), policy.steered());
+    async fn read_steered(&self, rollout: &Rollout, policy: &Policy, snapshot: &mut Snapshot) -> Result<(), ApiError> {
+        let (namespace, wanted) = (Key::of(rollout).namespace, policy.steered());
         let recorded = rollout.status.iter().flat_map(|status| &status.canary.steered);
         snapshot.steered = self.read_marked(rollout, recorded.filter(|object| !wanted.contains(object))).await?;
-        let observed = &mut snapshot.observed;
-        observed.leftovers = snapshot.steered.keys().cloned().collect();
-
+        snapshot.observed.leftovers = snapshot.steered.keys().cloned().collect();
         for object in wanted {
-            let endpoint = self.endpoint_of(object.kind);
-            let live = endpoint.get(&Key::new(&namespace, &object.name)).await?;
-            let live =
-                live.ok_or_else(|| fault(&format!("the {} {} does not exist", endpoint.resource.kind, object.name)))?;
-            self.ensure_watch(object.kind);
-            if let Some(route) = policy.route.as_ref().filter(|_| object.kind != SteeredKind::Service) {
-                observed.route = route.read(&live).map_err(|missing| fault(&missing))?;
-                let is_marked = objects::is_marked_for(&live, &name, route);
-                observed.route.exact &= is_marked;
-                // Marked for other Services, whose backends must be given back their weights first.
-                observed.leftovers.extend((!is_marked && objects::is_steered_by(&live, &name)).then(|| object.clone()));
-            } else {
-                objects::unfit_service(&live, rollout).map_or(Ok(()), |cause| Err(Fault::Spec(cause)))?;
-                let is_stable = policy.stable_service.as_ref() == Some(&object.name);
-                let selects = if is_stable { &mut observed.stable_selects } else { &mut observed.canary_selects };
-                *selects = objects::selected_hash(&live).map(Into::into);
-                if selects.is_some() && !objects::is_steered_by(&live, &name) {
-                    observed.unmarked = Some(if is_stable { Side::Stable } else { Side::Canary });
-                }
+            if let Some(live) = self.endpoint_of(object.kind).get(&Key::new(&namespace, &object.name)).await? {
+                self.ensure_watch(object.kind);
+                snapshot.steered.insert(object, live);
             }
-            snapshot.steered.insert(object, live);
         }
+        snapshot.observed.read_references(rollout, policy, |object| snapshot.steered.get(object));
         Ok(())
     }
 
@@ -168,7 +164,7 @@ impl Steerer {
         Ok(marked)
     }
 
-    async fn read_analyses(&self, rollout: &Rollout, snapshot: &mut Snapshot) -> Result<(), Fault> {
+    async fn read_analyses(&self, rollout: &Rollout, snapshot: &mut Snapshot) -> Result<(), ApiError> {
         let uid = rollout.uid().unwrap_or_default();
         let mut runs = self
             .analyst
@@ -177,48 +173,32 @@ impl Steerer {
         runs.sort_by_key(|run| run.creation_timestamp());
         snapshot.observed.runs = runs.iter().map(|run| run.as_ref().into()).collect();
 
-        // An abort needs no template, and a missing one must not stand in its way.
-        let canary = rollout
-            .spec
-            .strategy
-            .canary
-            .as_ref()
-            .filter(|_| !rollout.status.as_ref().is_some_and(|status| status.abort));
-        let Some(canary) = canary else { return Ok(()) };
-        let steps =
-            canary.steps.iter().enumerate().filter_map(|(index, step)| Some((Some(index), step.analysis.as_ref()?)));
-        for (step, using) in steps.chain(canary.analysis.iter().map(|using| (None, using))).collect_vec() {
-            let (spec, checks) =
-                run_spec(rollout, using, &self.templates(rollout, using).await?).map_err(|error| fault(&error))?;
-            for check in checks {
-                if step.is_some() && !check.ends() {
-                    return Err(fault(&format!(
-                        "metric {} has no count, so the step that uses it would never end",
-                        check.name
-                    )));
-                }
-                let forbidden = check.probe.request().and_then(|request| self.analyst.http.forbids(&request.url));
-                forbidden.map_or(Ok(()), |cause| Err(fault(&format!("metric {}: {cause}", check.name))))?;
-            }
-            snapshot.analyses.insert(step, spec);
-        }
-        Ok(())
-    }
-
-    async fn templates(&self, rollout: &Rollout, using: &AnalysisUse) -> Result<Vec<AnalysisTemplateSpec>, Fault> {
-        let mut templates = Vec::new();
-        for reference in &using.templates {
-            let (endpoint, namespace) = if reference.cluster_scope {
+        let mut templates = BTreeMap::new();
+        for template in templates_of(rollout) {
+            let (endpoint, namespace) = if template.cluster_scope {
                 (self.kube.endpoint::<ClusterAnalysisTemplate>(), String::new())
             } else {
                 (self.kube.endpoint::<AnalysisTemplate>(), Key::of(rollout).namespace)
             };
-            let found = endpoint.get(&Key::new(namespace, &reference.template_name)).await?;
-            let mut found = found.ok_or_else(|| {
-                fault(&format!("the {} {} does not exist", endpoint.resource.kind, reference.template_name))
-            })?;
-            templates.push(serde_json::from_value(found["spec"].take()).map_err(|error| fault(&error))?);
+            match endpoint.get(&Key::new(namespace, &template.template_name)).await {
+                Ok(found) => templates.extend(found.map(|object| (template.clone(), object))),
+                Err(error) => return snapshot.leave_unchecked(rollout, error),
+            }
         }
-        Ok(templates)
+        for analysis in analyses_of(rollout, |template| templates.get(template)) {
+            match analysis.and_then(|analysis| self.check_hosts(analysis)) {
+                Ok(Analysis { step, spec, .. }) => drop(snapshot.analyses.insert(step, spec)),
+                Err(fault) => _ = snapshot.observed.faults.analysis.get_or_insert(fault),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_hosts(&self, analysis: Analysis) -> Result<Analysis, AnalysisFault> {
+        let refused = analysis.checks.iter().find_map(|check| {
+            let problem = self.analyst.http.forbids(&check.probe.request()?.url)?.to_string();
+            Some(InvalidSpec { field: format!("metric {}:", check.name), problem })
+        });
+        refused.map_or(Ok(analysis), |invalid| Err(invalid.into()))
     }
 }

@@ -40,7 +40,7 @@ pub struct RolloutSpec {
     pub template: Map<String, Value>,
     /// How long a pod must be ready to count as available.
     pub min_ready_seconds: i64,
-    /// Take no step and resize nothing.
+    /// Hold an update where it is. An abort, a revert and a failover still go through.
     pub paused: bool,
     /// How many old ReplicaSets to keep. 10 if unset.
     pub revision_history_limit: Option<i64>,
@@ -203,13 +203,19 @@ pub struct AnalysisUse {
 
 /// Names a template.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TemplateRef {
     /// Its name.
     pub template_name: String,
     /// It is a ClusterAnalysisTemplate.
     pub cluster_scope: bool,
+}
+
+impl TemplateRef {
+    pub fn kind(&self) -> &'static str {
+        if self.cluster_scope { "ClusterAnalysisTemplate" } else { "AnalysisTemplate" }
+    }
 }
 
 /// The route that splits traffic. It has exactly one router.

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AnalysisPhase, Condition, Time, is_zero};
+use super::{AnalysisPhase, Condition, RolloutSpec, Time, free_form_map, is_zero};
 
 /// Where the rollout is. It is all that the planner remembers.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
@@ -73,6 +73,11 @@ pub struct RolloutStatus {
     pub restarted_at: Option<Time>,
     /// Traffic and analysis.
     pub canary: CanaryStatus,
+    /// The last spec that was valid, without its template and replica count. It stays in force while the spec is not.
+    #[schemars(schema_with = "free_form_map")]
+    pub last_valid_spec: Option<Box<RolloutSpec>>,
+    /// No step is taken until the fault in the message is mended.
+    pub steps_blocked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -197,6 +202,24 @@ pub enum SteeredKind {
     #[serde(rename = "HTTPRoute")]
     HttpRoute,
     VirtualService,
+}
+
+impl SteeredKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Service => "Service",
+            Self::HttpRoute => "HTTPRoute",
+            Self::VirtualService => "VirtualService",
+        }
+    }
+
+    pub fn group(self) -> &'static str {
+        match self {
+            Self::Service => "",
+            Self::HttpRoute => "gateway.networking.k8s.io",
+            Self::VirtualService => "networking.istio.io",
+        }
+    }
 }
 
 /// An AnalysisRun.

@@ -125,10 +125,13 @@ impl Planner<'_> {
             ),
             (Side::Canary, &self.policy.canary_service, if is_forward { current } else { stable }),
         ];
-        sides.into_iter().filter(|(_, service, _)| service.is_some()).find_map(|(side, _, hash)| {
-            let needed = if self.selected(side).is_none() { self.policy.replicas } else { self.policy.replicas.min(1) };
-            (self.selected(side) != Some(hash) && self.serving(hash) >= needed)
-                .then(|| Write::Select { side, hash: hash.into() })
-        })
+        sides.into_iter().filter(|(side, service, _)| service.is_some() && self.has_service(*side)).find_map(
+            |(side, _, hash)| {
+                let needed =
+                    if self.selected(side).is_none() { self.policy.replicas } else { self.policy.replicas.min(1) };
+                (self.selected(side) != Some(hash) && self.serving(hash) >= needed)
+                    .then(|| Write::Select { side, hash: hash.into() })
+            },
+        )
     }
 }

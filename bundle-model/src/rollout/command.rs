@@ -40,6 +40,8 @@ pub enum CommandError {
     AtRest,
     #[error("the update is aborted; use retry, or promote --full")]
     Aborted,
+    #[error("no step can be taken: {0}\nMend that first. An abort and a revert still work.")]
+    Blocked(String),
     #[error("the update is not aborted")]
     NotAborted,
     #[error("no step is left; it is promoted once its pods are available")]
@@ -50,7 +52,8 @@ impl Command {
     /// The status to write, conditional on the version of `rollout`.
     pub fn apply(self, rollout: &Rollout, meant_for: &Position) -> Result<RolloutStatus, CommandError> {
         let mut status = rollout.status.clone().unwrap_or_default();
-        let steps = rollout.spec.strategy.canary.as_ref().map_or(0, |canary| canary.steps.len());
+        let in_force = status.last_valid_spec.as_deref().unwrap_or(&rollout.spec);
+        let steps = in_force.strategy.canary.as_ref().map_or(0, |canary| canary.steps.len());
         let position = Position::of(rollout);
         let is_observed = status.observed_generation == rollout.metadata.generation.unwrap_or_default().to_string();
         let is_at_rest = status.stable_rs == status.current_pod_hash;
@@ -62,12 +65,13 @@ impl Command {
             }
             _ if is_at_rest => return Err(CommandError::AtRest),
             Self::Promote if status.abort => return Err(CommandError::Aborted),
+            Self::Retry if !status.abort && status.aborted_at.is_none() => return Err(CommandError::NotAborted),
+            Self::Promote | Self::Retry if status.steps_blocked => return Err(CommandError::Blocked(status.message)),
             Self::Promote if status.controller_pause => status.pause_conditions.clear(),
             Self::Promote if status.current_step_index >= steps => return Err(CommandError::NoStepLeft),
             Self::Promote => status.current_step_index += 1,
             Self::PromoteFull => (status.promote_full, status.abort) = (true, false),
             Self::Abort { now } => (status.abort, status.abort_now, status.promote_full) = (true, now, false),
-            Self::Retry if !status.abort => return Err(CommandError::NotAborted),
             Self::Retry => status.abort = false,
         }
         Ok(status)

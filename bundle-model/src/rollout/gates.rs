@@ -14,8 +14,14 @@ impl<'a> Planner<'a> {
         format!("{rollout}-{}-{}-{suffix}", self.current(), self.status.attempt)
     }
 
+    /// A rollback does not wait for an analysis that cannot be started. Its revision has been promoted before.
+    pub(super) fn skips_analysis(&self) -> bool {
+        self.observed.faults.analysis.is_some() && self.is_rollback()
+    }
+
     fn step_run_name(&self) -> Option<String> {
-        let is_due = self.heading() == Heading::Forward && self.step() == Some(Step::Analysis);
+        let is_due =
+            self.heading() == Heading::Forward && self.step() == Some(Step::Analysis) && !self.skips_analysis();
         is_due.then(|| self.run_name(&self.status.current_step_index.to_string()))
     }
 
@@ -24,6 +30,7 @@ impl<'a> Planner<'a> {
         let is_due = self.policy.background_from.is_some_and(|first| first <= status.current_step_index)
             && self.heading() == Heading::Forward
             && !status.promote_full
+            && !self.skips_analysis()
             && !status.canary.background_analysis_waived;
         is_due.then(|| self.run_name("background"))
     }
@@ -63,7 +70,7 @@ impl<'a> Planner<'a> {
         let suspend = self.overloaded.is_some();
         for (name, step) in wanted.iter().filter_map(|(name, step)| Some((name.clone()?, *step))) {
             match self.run_named(&name) {
-                None if self.established && !self.rollout.spec.paused => {
+                None if self.established && !self.rollout.spec.paused && !self.is_blocked() => {
                     self.writes.push(Write::StartAnalysis { name, step });
                 }
                 Some(run) if run.phase == AnalysisPhase::Running && run.suspended != suspend => {
@@ -86,6 +93,9 @@ impl<'a> Planner<'a> {
             let (name, room) = (run.name.clone(), &mut room[usize::from(run.phase == AnalysisPhase::Successful)]);
             match run.phase {
                 AnalysisPhase::Running if run.terminated => {}
+                // A recovered spec may not name the run that the real one is waiting for.
+                AnalysisPhase::Running
+                    if self.is_fallback && self.is_blocked() && self.heading() == Heading::Forward => {}
                 AnalysisPhase::Running => self.writes.push(Write::StopAnalysis { name }),
                 _ if *room > 0 => *room -= 1,
                 _ => self.writes.push(Write::DeleteAnalysis { name }),

@@ -17,8 +17,16 @@ impl Load {
 }
 
 impl<'a> Planner<'a> {
+    /// The revision behind a Service. Behind one that is missing there is a revision with no name and no pod.
     pub(super) fn selected(&self, side: Side) -> Option<&'a str> {
+        if !self.has_service(side) {
+            return Some("");
+        }
         if side == Side::Stable { &self.observed.stable_selects } else { &self.observed.canary_selects }.as_deref()
+    }
+
+    pub(super) fn has_service(&self, side: Side) -> bool {
+        !self.observed.missing_services.contains(&side)
     }
 
     pub(super) fn weight_of(&self, side: Side) -> i64 {

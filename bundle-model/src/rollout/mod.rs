@@ -12,15 +12,21 @@
 //! - **G4** A revision keeps the pods that its share needs, until a drain delay after the share dropped.
 //! - **G5** A Service changes revision only when drained, or when the new one meets G1.
 //! - **G6** A step completes only when the route reads back with its weight. Every hold is reported.
+//!
+//! An invalid spec or one of the [`Faults`] stops an update from going forward, and nothing else. The
+//! guardrails, aborts, reverts and scaling then follow the spec that is [`InForce`].
 
 pub mod basic;
 mod command;
+mod fallback;
+mod faults;
 mod gates;
 mod loads;
 pub mod objects;
 mod observed;
 mod planner;
 mod policy;
+mod references;
 mod release;
 mod report;
 mod restart;
@@ -33,6 +39,8 @@ mod steps;
 use std::{fmt, time::Duration};
 
 pub use command::{Command, CommandError, Position};
+pub use fallback::{InForce, recover_spec};
+pub use faults::{Faults, ReferenceFault, TemplateFault};
 pub use observed::{Observed, Pod, RouteReading, Run, Set};
 pub use planner::plan;
 pub use policy::{InvalidSpec, Policy};

@@ -6,7 +6,7 @@
 use kube_core::ResourceExt;
 use serde_json::{Map, Value, json};
 
-use super::{Pod, Set, router::Route, template_digest};
+use super::{Pod, ReferenceFault, Set, router::Route, template_digest};
 use crate::{
     api::{Rollout, Time},
     object::{Lookup, set},
@@ -107,16 +107,16 @@ pub fn selected_hash(service: &Value) -> Option<&str> {
     service["spec"]["selector"][HASH].as_str()
 }
 
-/// Why a Rollout cannot steer a Service, if it cannot.
-pub fn unfit_service(service: &Value, rollout: &Rollout) -> Option<String> {
-    let name = service.text("/metadata/name");
+/// Whether a Rollout can steer a Service.
+pub fn check_service(service: &Value, rollout: &Rollout) -> Result<(), ReferenceFault> {
+    let name = service.text("/metadata/name").to_owned();
     if let Some((other, _)) = steerers(service).find(|(other, _)| *other != rollout.name_any()) {
-        return Some(format!("the Service {name} is steered by the Rollout {other}"));
+        return Err(ReferenceFault::Taken { service: name, rollout: other.into() });
     }
     let labels = rollout.spec.template.get("metadata").map_or(&Value::Null, |metadata| &metadata["labels"]);
     let selects = service["spec"]["selector"].is_object()
         && own_selector(service).iter().all(|(key, value)| labels[key] == *value);
-    (!selects).then(|| format!("the selector of the Service {name} does not match the template's labels"))
+    if selects { Ok(()) } else { Err(ReferenceFault::Selector(name)) }
 }
 
 /// Points a Service at the pods of a ReplicaSet.
@@ -150,9 +150,13 @@ pub fn weigh(object: &mut Value, rollout: &str, route: &Route, weight: i64) {
     mark(object, rollout, &json!(route).to_string());
 }
 
+/// How a Rollout last steered a route.
+pub fn marked_route(object: &Value, rollout: &str) -> Option<Route> {
+    steerers(object).find(|(name, _)| *name == rollout).and_then(|(_, mark)| serde_json::from_str(mark).ok())
+}
+
 pub fn is_marked_for(object: &Value, rollout: &str, route: &Route) -> bool {
-    steerers(object)
-        .any(|(name, mark)| name == rollout && serde_json::from_str::<Route>(mark).is_ok_and(|marked| marked == *route))
+    marked_route(object, rollout).as_ref() == Some(route)
 }
 
 fn mark(object: &mut Value, rollout: &str, mark: &str) {

@@ -1,6 +1,6 @@
 //! What the planner is told about the cluster.
 
-use super::Side;
+use super::{Faults, Side};
 use crate::api::{AnalysisPhase, Steered, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,8 +20,9 @@ pub struct Observed {
     pub leftovers: Vec<Steered>,
     /// Something else has the name that the current template's ReplicaSet would get.
     pub name_taken: bool,
-    /// Something that the spec refers to is missing or unfit.
-    pub fault: Option<String>,
+    /// The sides whose Service is gone, or is not ours to steer. They serve nothing.
+    pub missing_services: Vec<Side>,
+    pub faults: Faults,
 }
 
 /// A ReplicaSet of the Rollout.
@@ -47,6 +48,13 @@ pub struct RouteReading {
     /// The route gives exactly that weight, in every rule, and carries our marks.
     pub exact: bool,
     pub accepted: bool,
+    /// The route is gone or lacks a backend, so it cannot be written.
+    pub missing: bool,
+}
+
+impl RouteReading {
+    /// Stable must be able to carry everything. Nothing is accepted, so no other revision counts as drained.
+    pub const MISSING: Self = Self { weight: 0, exact: true, accepted: false, missing: true };
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

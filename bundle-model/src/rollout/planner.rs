@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Hold, Observed, Plan, Policy, Side, Write, report};
+use super::{Hold, InForce, Observed, Plan, Policy, Side, Write, fallback, report};
 use crate::api::{Rollout, RolloutStatus, Time};
 
 /// Where the pods and the traffic are going.
@@ -15,8 +15,15 @@ pub(super) enum Heading {
 }
 
 pub(super) struct Planner<'a> {
+    /// With the spec that is in force.
     pub rollout: &'a Rollout,
     pub policy: Policy,
+    /// That is the last valid spec, and not the Rollout's own.
+    pub is_fallback: bool,
+    /// What the Rollout's author must mend.
+    pub fault: Option<String>,
+    /// The current revision is the template's, and not one that stays because the template's cannot start.
+    pub follows_template: bool,
     pub observed: &'a Observed,
     pub now: Time,
     pub status: RolloutStatus,
@@ -31,15 +38,21 @@ pub(super) struct Planner<'a> {
 
 /// The next status and writes for a Rollout.
 pub fn plan(rollout: &Rollout, observed: &Observed, now: Time) -> Plan {
-    let policy = match (Policy::of(rollout), &observed.fault) {
-        (Ok(policy), None) => policy,
-        (Err(invalid), _) => return report::invalid(rollout, &invalid.to_string(), now),
-        (_, Some(fault)) => return report::invalid(rollout, fault, now),
-    };
+    let in_force = InForce::of(rollout, &observed.faults);
+    let is_own = in_force.as_ref().is_some_and(|in_force| !in_force.is_fallback);
+    let invalid = if is_own { None } else { Policy::of(rollout).err() };
+    let fault = invalid.map(|invalid| invalid.to_string()).or_else(|| observed.faults.cause());
     let status = rollout.status.clone().unwrap_or_default();
+    let has_revision = !status.current_pod_hash.is_empty() || observed.faults.template.is_none();
+    let Some(InForce { rollout: effective, policy, is_fallback }) = in_force.filter(|_| has_revision) else {
+        return report::invalid(rollout, &fault.unwrap_or_default(), &observed.faults, now);
+    };
     let mut planner = Planner {
-        rollout,
+        rollout: &effective,
         policy,
+        is_fallback,
+        fault,
+        follows_template: true,
         observed,
         now,
         status,
@@ -59,6 +72,9 @@ impl Planner<'_> {
         self.status.canary.steered.extend_from_slice(&self.observed.leftovers);
         self.status.canary.steered.sort();
         self.status.canary.steered.dedup();
+        if !self.is_fallback {
+            self.status.last_valid_spec = Some(fallback::recorded_part(&self.rollout.spec));
+        }
         self.follow_template();
         self.follow_commands();
         self.follow_verdicts();
@@ -89,9 +105,27 @@ impl Planner<'_> {
     pub fn heading(&self) -> Heading {
         match &self.status {
             status if status.stable_rs == status.current_pod_hash => Heading::Rest,
-            status if status.abort => Heading::Aborted,
+            // A retry counts once it has been taken up, which clears the time.
+            status if status.abort || status.aborted_at.is_some() => Heading::Aborted,
             _ => Heading::Forward,
         }
+    }
+
+    /// Whether the update goes back to a revision that was stable before. No fault in the spec holds that up.
+    pub fn is_rollback(&self) -> bool {
+        self.follows_template && self.status.stable_history.contains(&self.status.current_pod_hash)
+    }
+
+    /// Whether a fault keeps the update at its step.
+    pub fn is_blocked(&self) -> bool {
+        let has_fault = self.fault.is_some() && !self.is_rollback() || self.observed.faults.unchecked;
+        has_fault && self.heading() != Heading::Rest && !self.status.promote_full
+    }
+
+    /// Whether the update has yet to begin, and cannot be analysed. It then gets no pod and no traffic.
+    pub fn awaits_analysis(&self) -> bool {
+        let is_unanalysed = self.observed.faults.analysis.is_some() && !self.is_rollback();
+        is_unanalysed && self.status.current_step_index == 0 && !self.status.promote_full
     }
 
     pub fn stable(&self) -> &str {
@@ -123,7 +157,11 @@ impl Planner<'_> {
 
     /// The canary weight that the steps ask for.
     pub fn wanted_weight(&self) -> i64 {
-        if self.heading() == Heading::Forward { self.policy.weight_at(self.step_in_force()) } else { 0 }
+        if self.heading() == Heading::Forward && !self.awaits_analysis() {
+            self.policy.weight_at(self.step_in_force())
+        } else {
+            0
+        }
     }
 
     /// Whether a delay has run out. If not, the next pass is when it does.
@@ -151,7 +189,9 @@ impl Planner<'_> {
 
     /// Shrinking goes first, so that stopping halfway never exceeds a surge limit.
     pub fn resize(&mut self, sizes: Vec<(String, i64)>) {
-        if self.rollout.spec.paused && !self.status.abort {
+        // A pause holds an update or a first install. The way back to stable and a failover need their pods.
+        let is_advancing = self.heading() == Heading::Forward || self.status.stable_history.is_empty();
+        if self.rollout.spec.paused && is_advancing && self.overloaded.is_none() {
             return;
         }
         let mut growth = Vec::new();

@@ -20,7 +20,7 @@ const CANARY: &str = "strategy.canary";
 /// Keeps every product of a count and a weight far inside 64 bits.
 const LARGEST: i64 = 1_000_000_000;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{field} {problem}")]
 pub struct InvalidSpec {
     pub field: String,
@@ -78,6 +78,11 @@ pub struct Policy {
 
 impl Policy {
     pub fn of(rollout: &Rollout) -> Result<Self, InvalidSpec> {
+        let policy = Self::ignoring_template(rollout)?;
+        check_template(&rollout.spec).map(|()| policy)
+    }
+
+    pub(super) fn ignoring_template(rollout: &Rollout) -> Result<Self, InvalidSpec> {
         let spec = &rollout.spec;
         let name = rollout.metadata.name.as_deref().unwrap_or_default();
         InvalidSpec::unless(names::is_short_name(name), "metadata.name", "must be at most 63 characters")?;
@@ -85,7 +90,6 @@ impl Policy {
         InvalidSpec::if_any(&spec.strategy.other, "strategy")?;
         let canary = spec.strategy.canary.as_ref().ok_or_else(|| invalid(CANARY, "is required"))?;
         InvalidSpec::if_any(&canary.other, CANARY)?;
-        check_template(spec)?;
 
         let replicas = bounded("spec.replicas", spec.replicas.unwrap_or(1))?;
         let routing = canary.traffic_routing.as_ref();
@@ -142,6 +146,11 @@ impl Policy {
             .rev()
             .find_map(|step| if let Step::Weight(weight) = step { Some(*weight) } else { None })
             .unwrap_or(0)
+    }
+
+    /// Whether a step is a pause that only a person ends.
+    pub fn awaits_promotion_at(&self, index: usize) -> bool {
+        self.steps.get(index) == Some(&Step::Pause(None))
     }
 
     /// The Services and the route that the spec names, sorted.

@@ -1,11 +1,9 @@
 //! The part of a Rollout's status that people read, and the progress deadline.
 
-use std::time::Duration;
-
 use itertools::Itertools;
 
 use super::{
-    Hold, Plan, Set, Side,
+    Faults, Hold, Plan, Set, Side,
     planner::{Heading, Planner},
     policy::Step,
 };
@@ -15,14 +13,14 @@ use crate::{
     text::{MAX_MESSAGE, clip},
 };
 
-/// How often to look again for something that the spec refers to.
-const RECHECK: Duration = Duration::from_secs(5);
+const UNCHECKED: &str = "the API server has not answered about its templates";
 
-pub(super) fn invalid(rollout: &Rollout, cause: &str, now: Time) -> Plan {
+/// The plan for a Rollout that has never had a valid spec, and so has nothing to look after.
+pub(super) fn invalid(rollout: &Rollout, cause: &str, faults: &Faults, now: Time) -> Plan {
     let previous = rollout.status.clone().unwrap_or_default();
     let time = now.to_string();
     let mut conditions = Conditions::new(&previous.conditions, &time);
-    conditions.set(ConditionType::InvalidSpec, ConditionStatus::True, "InvalidSpec", cause);
+    conditions.set(ConditionType::InvalidSpec, ConditionStatus::True, "InvalidSpec", in_full(cause, faults));
     for kind in [ConditionType::Healthy, ConditionType::Ready] {
         conditions.set(kind, ConditionStatus::False, "InvalidSpec", "");
     }
@@ -34,7 +32,12 @@ pub(super) fn invalid(rollout: &Rollout, cause: &str, now: Time) -> Plan {
         awaiting_progress_since: None,
         ..previous.clone()
     };
-    Plan { status, writes: Vec::new(), hold: None, revisit: Some(RECHECK) }
+    Plan { status, writes: Vec::new(), hold: None, revisit: None }
+}
+
+/// A cause with the API server's own words, if it has any.
+fn in_full<'a>(cause: &'a str, faults: &'a Faults) -> &'a str {
+    faults.template.as_ref().filter(|fault| fault.summary == cause).map_or(cause, |fault| &fault.detail)
 }
 
 impl Planner<'_> {
@@ -47,13 +50,13 @@ impl Planner<'_> {
         let timed_out = self.follow_deadline(unfinished.is_some());
         let is_paused = self.rollout.spec.paused || !self.status.pause_conditions.is_empty();
         let phase = match () {
-            () if self.status.abort || timed_out => RolloutPhase::Degraded,
+            () if self.status.abort || timed_out || self.fault.is_some() => RolloutPhase::Degraded,
             () if is_paused => RolloutPhase::Paused,
             () if unfinished.is_some() => RolloutPhase::Progressing,
             () => RolloutPhase::Healthy,
         };
         self.status.message = clip(&self.message(unfinished.as_deref(), timed_out), MAX_MESSAGE);
-        self.status.phase = Some(phase);
+        (self.status.phase, self.status.steps_blocked) = (Some(phase), self.is_blocked());
         self.status.observed_generation = self.rollout.metadata.generation.unwrap_or_default().to_string();
         self.set_conditions(timed_out, is_paused);
         Plan { status: self.status, writes: self.writes, hold: self.hold, revisit: self.revisit }
@@ -66,7 +69,9 @@ impl Planner<'_> {
         (status.replicas, status.ready_replicas) = (total(|set| set.pods), total(|set| set.ready));
         (status.available_replicas, status.desired_replicas) = (total(|set| set.available), self.policy.replicas);
         status.hpa_replicas = status.replicas;
-        status.selector = self.rollout.spec.selector.as_ref().map(ToString::to_string).unwrap_or_default();
+        if !self.is_fallback {
+            status.selector = self.rollout.spec.selector.as_ref().map(ToString::to_string).unwrap_or_default();
+        }
     }
 
     /// What keeps the rollout from Healthy.
@@ -87,6 +92,7 @@ impl Planner<'_> {
             Heading::Rest if self.policy.route.is_none() && self.status.replicas > self.status.updated_replicas => {
                 "waiting for old pods to go".into()
             }
+            Heading::Rest if !self.follows_template && self.fault.is_none() => "waiting to start a new revision".into(),
             Heading::Rest => return None,
         })
     }
@@ -96,6 +102,7 @@ impl Planner<'_> {
         let (before, status) = (self.rollout.status.clone().unwrap_or_default(), &self.status);
         let is_measuring = self.step_run().is_some_and(|run| run.phase == AnalysisPhase::Running);
         let is_waiting = is_measuring
+            || self.established && self.is_blocked()
             || !status.pause_conditions.is_empty()
             || matches!(self.hold, Some(Hold::Drain | Hold::Evidence));
         let is_due =
@@ -130,8 +137,14 @@ impl Planner<'_> {
         });
         let failure =
             self.observed.sets.iter().filter(|set| self.is_active(&set.hash)).find_map(|set| set.failure.clone());
+        let (position, fault) =
+            (position.map(String::from), self.fault.as_ref().map(|cause| format!("InvalidSpec: {cause}")));
+        let (first, second) =
+            if self.heading() == Heading::Aborted { (&position, &fault) } else { (&fault, &position) };
         let parts = [
-            position.map(Into::into),
+            first.clone(),
+            second.clone(),
+            (self.observed.faults.unchecked && position.is_some()).then(|| UNCHECKED.into()),
             timed_out.then(|| "the progress deadline has passed".into()),
             self.overloaded.map(overload),
             activity,
@@ -166,7 +179,11 @@ impl Planner<'_> {
         flag(ConditionType::Paused, is_paused, "", "");
         flag(ConditionType::Completed, self.heading() == Heading::Rest, "", "");
         for kind in [ConditionType::Healthy, ConditionType::Ready] {
-            flag(kind, status.phase == Some(RolloutPhase::Healthy), "", "");
+            let reason = if self.fault.is_some() { "InvalidSpec" } else { "" };
+            flag(kind, status.phase == Some(RolloutPhase::Healthy), reason, "");
+        }
+        if let Some(cause) = &self.fault {
+            flag(ConditionType::InvalidSpec, true, "InvalidSpec", in_full(cause, &self.observed.faults));
         }
         if let Some(hold) = &self.hold {
             flag(ConditionType::Held, true, "Guardrail", &hold.to_string());

@@ -3,7 +3,10 @@
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{Write, planner::Planner};
+use super::{
+    Write,
+    planner::{Heading, Planner},
+};
 use crate::{api::Rollout, digest::sha256_hex};
 
 /// The widest rollback window.
@@ -21,15 +24,26 @@ pub fn hash_of(rollout: &Rollout) -> String {
     sha256_hex(format!("{}/{collisions}", template_digest(rollout)))[..10].to_owned()
 }
 
+pub(super) fn step_hash(rollout: &Rollout) -> String {
+    let steps = rollout.spec.strategy.canary.as_ref().map(|canary| &canary.steps);
+    sha256_hex(json!(steps).to_string())[..10].to_owned()
+}
+
 impl Planner<'_> {
     pub(super) fn follow_template(&mut self) {
         let digest = template_digest(self.rollout);
         let existing = self.observed.sets.iter().find(|set| set.digest == digest);
         let hash = existing.map_or_else(|| hash_of(self.rollout), |set| set.hash.clone());
-        let steps = self.rollout.spec.strategy.canary.as_ref().map(|canary| &canary.steps);
-        let step_hash = sha256_hex(json!(steps).to_string())[..10].to_owned();
-        if hash != self.status.current_pod_hash || step_hash != self.status.current_step_hash {
-            (self.status.current_pod_hash, self.status.current_step_hash) = (hash, step_hash);
+        let is_new = hash != self.status.current_pod_hash;
+        self.follows_template = !is_new || self.may_start(&hash);
+        let steps = if self.is_fallback { self.status.current_step_hash.clone() } else { step_hash(self.rollout) };
+        // New steps restart an update, but not one that was aborted: its revision is as bad as before.
+        let has_new_steps = steps != self.status.current_step_hash && self.heading() != Heading::Aborted;
+        self.status.current_step_hash = steps;
+        if is_new && self.follows_template {
+            self.status.current_pod_hash = hash;
+        }
+        if is_new && self.follows_template || has_new_steps {
             self.start_over();
             self.status.promote_full = self.is_in_rollback_window();
         }
@@ -50,6 +64,18 @@ impl Planner<'_> {
             history.push(self.status.stable_rs.clone());
             history.drain(..history.len().saturating_sub(REMEMBERED));
         }
+    }
+
+    /// Whether the API server is known to accept the template.
+    fn is_template_accepted(&self) -> bool {
+        self.observed.faults.template.is_none() && !self.observed.faults.unchecked
+    }
+
+    /// Whether the template's revision may become the current one. Under an invalid spec, only a former stable one may.
+    fn may_start(&self, hash: &str) -> bool {
+        let was_stable = hash == self.stable() || self.status.stable_history.iter().any(|earlier| earlier == hash);
+        let has_set = self.observed.set(hash).is_some();
+        was_stable && has_set || self.is_template_accepted() && (was_stable || !self.is_fallback)
     }
 
     /// Back to the first step, with nothing carried over.
@@ -89,7 +115,8 @@ impl Planner<'_> {
             .unwrap_or(0)
             .saturating_add(1);
         match self.observed.set(&hash) {
-            _ if self.observed.name_taken => self.status.collision_count += 1,
+            _ if self.observed.name_taken && self.follows_template => self.status.collision_count += 1,
+            None if !self.follows_template || !self.is_template_accepted() => return true,
             None => self.writes.push(Write::Create { hash, revision: next }),
             Some(set) if set.revision < next || set.min_ready_seconds != self.rollout.spec.min_ready_seconds => {
                 self.writes.push(Write::Revise { hash, revision: set.revision.max(next) });
@@ -128,11 +155,10 @@ impl Planner<'_> {
             self.writes.extend(self.observed.leftovers.iter().cloned().map(Write::Release));
             return true;
         }
-        let must_wait = !self.status.promote_full;
-        if must_wait {
+        if !self.status.promote_full {
             self.hold_for_stable();
             self.resize(vec![(stable.clone(), replicas.max(self.observed.size(&stable)))]);
         }
-        must_wait
+        !self.status.promote_full
     }
 }

@@ -9,8 +9,10 @@ use super::{
 impl Planner<'_> {
     pub(super) fn steer(&mut self) {
         let may_start = self.canary_may_start();
-        let forced = self.forced_weight();
+        let forced = if self.observed.route.missing { None } else { self.forced_weight() };
         let change = match forced {
+            // The Services can still be pointed back at stable.
+            None if self.observed.route.missing => self.repoint(may_start),
             Some(weight) if weight != self.observed.route.weight => Some(Write::Route { weight }),
             Some(_) => self.repoint(may_start),
             None => self.repoint(may_start).or_else(|| self.shift()),
@@ -82,14 +84,14 @@ impl Planner<'_> {
             || from.is_none_or(|hash| self.serving(hash) == 0);
         let is_needed = self.canary_target() > 0 || self.serving(&current) > 0;
         (may_start && is_free && is_needed && self.may_point(Side::Canary, &current)
-            || may_start && self.policy.replicas == 0)
-            .then_some(Write::Select { side: Side::Canary, hash: current })
+            || may_start && self.policy.replicas == 0 && self.has_service(Side::Canary))
+        .then_some(Write::Select { side: Side::Canary, hash: current })
     }
 
     /// G5.
     fn may_point(&mut self, side: Side, to: &str) -> bool {
         let serving = self.serving(to);
-        if serving == 0 && self.policy.replicas > 0 {
+        if serving == 0 && self.policy.replicas > 0 || !self.has_service(side) {
             return false;
         }
         let moved = self.carried_by(side);
@@ -127,6 +129,7 @@ impl Planner<'_> {
             .find_map(|step| if let Step::Scale(scale) = step { Some(*scale) } else { None })
             .flatten()
         {
+            _ if self.awaits_analysis() => 0,
             Some(FixedScale::Pods(pods)) if !self.policy.dynamic => pods,
             Some(FixedScale::Pods(pods)) => self.at_least_min(pods),
             Some(FixedScale::Weight(weight)) => self.at_least_min(self.policy.need(weight)),

@@ -83,7 +83,7 @@ pub struct Route {
     pub full: i64,
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("the route {route} has no backend for the Service {service} in every rule that is to be steered")]
 pub struct MissingBackend {
     route: String,
@@ -121,7 +121,7 @@ impl Route {
             .filter(|_| splits.len() >= self.rules.len())
             .ok_or_else(|| missing(&self.stable))?;
         let exact = splits.iter().all(|split| *split == (weight, self.full - weight));
-        Ok(RouteReading { weight, exact, accepted: self.router.is_accepted(route) })
+        Ok(RouteReading { weight, exact, accepted: self.router.is_accepted(route), missing: false })
     }
 
     /// Gives the canary Service a weight. A rule without it gets a copy of the stable backend.

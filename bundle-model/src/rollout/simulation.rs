@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Observed, Plan, Policy, RouteReading, Run, Set, Side, Write, plan, template_digest};
+use super::{Observed, Plan, RouteReading, Run, Set, Side, Write, plan, template_digest};
 use crate::{
     api::{AnalysisPhase, Rollout, Time},
     object::set,
@@ -24,8 +24,10 @@ impl Simulation {
     /// A Rollout that has just been created.
     pub fn new(mut rollout: Rollout) -> Self {
         (rollout.status, rollout.metadata.generation) = (None, Some(1));
-        let observed =
-            Observed { route: RouteReading { weight: 0, exact: true, accepted: true }, ..Observed::default() };
+        let observed = Observed {
+            route: RouteReading { weight: 0, exact: true, accepted: true, missing: false },
+            ..Observed::default()
+        };
         Self { rollout, observed, now: Time::default(), broken: BTreeSet::new() }
     }
 
@@ -59,7 +61,9 @@ impl Simulation {
 
     /// One write. ReplicaSets' statuses follow only in [`Self::run_pods`], as they lag in a real cluster.
     pub fn write(&mut self, write: &Write) {
-        let (observed, min_ready_seconds) = (&mut self.observed, self.rollout.spec.min_ready_seconds);
+        let in_force = self.rollout.status.as_ref().and_then(|status| status.last_valid_spec.as_deref());
+        let (observed, min_ready_seconds) =
+            (&mut self.observed, in_force.unwrap_or(&self.rollout.spec).min_ready_seconds);
         match write.clone() {
             Write::Create { hash, revision } => {
                 observed.sets.push(Set {
@@ -123,7 +127,7 @@ impl Simulation {
     pub fn settle(&mut self) -> Option<Plan> {
         for _ in 0..MAX_PASSES {
             let plan = self.converge()?;
-            match plan.revisit.filter(|_| Policy::of(&self.rollout).is_ok()) {
+            match plan.revisit {
                 _ if self.run_pods() => {}
                 Some(delay) => self.wait(delay),
                 None => return Some(plan),

@@ -21,6 +21,8 @@ impl Planner<'_> {
             (self.status.current_step_index, self.status.promote_full) = (last, skips);
         } else if self.status.abort && self.status.aborted_at.is_none() {
             self.abort("aborted by request".into());
+        } else if self.is_blocked() {
+            // A retry or a promotion waits until the fault is mended.
         } else if !self.status.abort && self.status.aborted_at.is_some() {
             self.start_over();
         } else if self.status.controller_pause && self.status.pause_conditions.is_empty() {
@@ -67,6 +69,7 @@ impl Planner<'_> {
     /// Completes at most one step, or promotes.
     pub(super) fn take_step(&mut self) {
         if !self.established
+            || self.is_blocked()
             || self.rollout.spec.paused
             || self.paused_since(PauseReason::InconclusiveAnalysisRun).is_some()
         {
@@ -77,6 +80,7 @@ impl Planner<'_> {
                 let since = self.pause(PauseReason::CanaryPauseStep);
                 duration.is_some_and(|duration| self.has_elapsed(since, duration))
             }
+            Some(Step::Analysis) if self.skips_analysis() => true,
             Some(Step::Analysis) => self.step_run().is_some_and(|run| run.phase == AnalysisPhase::Successful),
             Some(Step::Weight(_) | Step::Scale(_)) | None => true,
         };

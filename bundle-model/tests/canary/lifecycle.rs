@@ -108,7 +108,7 @@ fn a_background_analysis_must_have_evidence_and_rests_during_an_emergency() {
 }
 
 #[test]
-fn an_invalid_spec_is_named_and_moves_nothing() {
+fn a_spec_that_was_never_valid_is_named_and_moves_nothing() {
     for (canary, message) in [
         ("steps: [{experiment: {}}]", "strategy.canary.steps[0].experiment is not supported"),
         ("canaryMetadata: {labels: {a: b}}", "strategy.canary.canaryMetadata is not supported"),

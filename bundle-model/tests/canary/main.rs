@@ -5,6 +5,7 @@
 
 mod analysis;
 mod arithmetic;
+mod faults;
 mod fleet;
 mod lifecycle;
 mod reports;

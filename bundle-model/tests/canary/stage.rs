@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{Rollout, RolloutPhase, RolloutStatus, Time},
-    rollout::{Command, Observed, Plan, Policy, Position, Simulation, Write},
+    rollout::{Command, InForce, Observed, Plan, Position, Simulation, Write},
     yaml,
 };
 use serde_json::{Value, json};
@@ -76,8 +76,8 @@ impl Stage {
     }
 
     fn write(&mut self, write: &Write, overridden: bool) {
-        let (before, policy, now) =
-            (self.world.observed.clone(), Policy::of(&self.world.rollout).unwrap(), self.world.now);
+        let (before, now) = (self.world.observed.clone(), self.world.now);
+        let policy = InForce::of(&self.world.rollout, &before.faults).unwrap().policy;
         self.world.write(write);
         let recent = |hash: &str| {
             let lingering = self.history.iter().filter(|(ended, _)| now < *ended + policy.drain);

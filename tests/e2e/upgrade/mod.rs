@@ -87,6 +87,10 @@ fn what_the_last_release_stored_opens_whole_and_restarts_no_pod() -> Result<()> 
     // This reads every inventory and stored render.
     world.cli("drift")?.expect(0, &["No drift in 11 objects"])?;
 
+    // Its spec was invalid before the upgrade, and that release recorded no valid one.
+    world.ballast("rollout abort web -n frozen")?;
+    world.await_field("virtualservice/frozen/web", "/spec/http/0/route/1/weight", 0)?;
+
     await_rollout(&world, "Paused: step 4/6, weight 50")?;
     world.ballast("rollout promote web")?;
     await_sets(&world, &["web:1=1", "web:2=3"])?;
