@@ -148,6 +148,30 @@ fn an_invalid_spec_names_its_fault_and_stops_only_the_update() -> Result<()> {
 }
 
 #[test]
+fn validate_checks_rollouts_and_what_they_name() -> Result<()> {
+    let sandbox = ballast_harness::Sandbox::new()?;
+    let validate = |folder: &str| ballast_harness::Run::of(sandbox.command(BINARY).args(["validate", folder]));
+    sandbox.write("own/network/fleet.yaml", "")?;
+    sandbox.write("own/network/all.yaml", documents(&[&services(), VIRTUAL_SERVICE]))?;
+    sandbox.write("own/web/fleet.yaml", "")?;
+    for (from, to, code, text) in [
+        ("50", "50", 0, "0 errors, 0 warnings"),
+        ("50", "500", 1, "web/web.yaml:1: error: Rollout default/web: InvalidSpec: strategy.canary.steps[0]"),
+        ("web-canary", "typo", 1, "the Service typo does not exist in this folder"),
+    ] {
+        sandbox.write("own/web/web.yaml", rollout("web:1", 4, &halfway()).replace(from, to))?;
+        validate("own")?.expect(code, &[text])?;
+    }
+
+    sandbox.write("keyed/all.yaml", documents(&[&web("web:1"), SERVICE, VIRTUAL_SERVICE]))?;
+    let canary = "{deployment: web, stableService: web, trafficRouting: {istio: {virtualService: {name: wbe}}}}";
+    sandbox.write("keyed/fleet.yaml", format!("defaultNamespace: shop\ncanary: [{canary}]"))?;
+    validate("keyed")?
+        .expect(1, &["fleet.yaml:2: error: canary for web: the VirtualService wbe does not exist"])
+        .map(drop)
+}
+
+#[test]
 fn report_12_stale_annotations_on_an_old_replica_set_cause_no_loop() -> Result<()> {
     let world = routed()?;
     world.apply(&rollout("web:2", 4, &halfway()))?;

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use bundle_model::{
     deploy::{Autoscalers, Exemptions, Inventory},
     explain::{Diagnostic, Severity, Site, Trial, dependency_faults, trials},
+    manifest::Manifest,
     object::ObjectId,
     path,
+    rollout::lint::{self, Finding, Folder},
     source::{self, ScannedBundle},
     target::plan_release,
 };
@@ -45,7 +47,8 @@ struct Report {
 impl Arguments {
     pub async fn run(&self) -> Result<Verdict, CliError> {
         let workbench = self.subject.open()?;
-        let mut checker = Checker { workbench: &workbench, report: Report::default(), owners: BTreeMap::new() };
+        let mut checker =
+            Checker { workbench: &workbench, report: Report::default(), owners: BTreeMap::new(), renders: Vec::new() };
         let mut bundles = Vec::new();
         for found in workbench.scan() {
             checker.report.bundles += 1;
@@ -61,6 +64,7 @@ impl Arguments {
                 )),
             }
         }
+        bundles.iter().for_each(|bundle| checker.check_rollouts(bundle));
         let (mut report, mut faults) = (checker.report, dependency_faults(&bundles.iter().collect_vec()));
         for bundle in &bundles {
             let site = site(&workbench, Some(bundle));
@@ -98,6 +102,19 @@ struct Checker<'a> {
     report: Report,
     /// The first bundle to have each object, without any customization.
     owners: BTreeMap<ObjectId, String>,
+    /// Kept until all are rendered, since a Rollout may name an object of another bundle.
+    renders: Vec<Render>,
+}
+
+/// The Rollouts of one bundle for one target, and the objects that a Rollout can name.
+struct Render {
+    bundle: String,
+    target: String,
+    /// Where the files are that the manifests name as their origin.
+    folders: Vec<String>,
+    /// The Deployments that `canary:` names.
+    canaries: Vec<String>,
+    manifests: Vec<Manifest>,
 }
 
 impl Checker<'_> {
@@ -119,6 +136,29 @@ impl Checker<'_> {
             }
         }
         self.report.diagnostics.extend(found.into_iter().map(|(diagnostic, targets)| diagnostic.under(targets, count)));
+    }
+
+    fn check_rollouts(&mut self, bundle: &ScannedBundle) {
+        let (own, others): (Vec<&Render>, Vec<&Render>) = self.renders.iter().partition(|it| it.bundle == bundle.name);
+        let mut found = BTreeMap::<Diagnostic, Vec<String>>::new();
+        for render in &own {
+            let site = Site { folders: render.folders.clone(), ..site(self.workbench, Some(bundle)) };
+            let folder =
+                Folder { own: &render.manifests, others: others.iter().flat_map(|it| &it.manifests).collect() };
+            for rollout in render.manifests.iter().filter(|manifest| lint::is_rollout(&manifest.id)) {
+                let place = if render.canaries.contains(&rollout.id.name) {
+                    format!("fleet.yaml: canary for {}", rollout.id.name)
+                } else {
+                    format!("{}: {}", rollout.origin, rollout.id)
+                };
+                for Finding { severity, message, hint } in folder.check(rollout) {
+                    let diagnostic = site.diagnose(severity, &format!("{place}: {message}"), &hint);
+                    found.entry(diagnostic).or_default().push(render.target.clone());
+                }
+            }
+        }
+        let found = found.into_iter().map(|(diagnostic, targets)| diagnostic.under(targets, own.len()));
+        self.report.diagnostics.extend(found);
     }
 
     async fn attempt(&mut self, bundle: &ScannedBundle, archive: &[u8], trial: &Trial) -> Vec<Diagnostic> {
@@ -165,6 +205,13 @@ impl Checker<'_> {
                 ));
             }
         }
+        self.renders.push(Render {
+            bundle: bundle.name.clone(),
+            target: trial.target.clone(),
+            folders: site.folders,
+            canaries: options.canary.iter().map(|canary| canary.deployment.clone()).collect(),
+            manifests: rendered.manifests.into_iter().filter(|manifest| lint::is_relevant(&manifest.id)).collect(),
+        });
         found
     }
 }

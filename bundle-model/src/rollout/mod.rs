@@ -21,6 +21,7 @@ mod command;
 mod fallback;
 mod faults;
 mod gates;
+pub mod lint;
 mod loads;
 pub mod objects;
 mod observed;

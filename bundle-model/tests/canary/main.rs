@@ -8,6 +8,7 @@ mod arithmetic;
 mod faults;
 mod fleet;
 mod lifecycle;
+mod lint;
 mod reports;
 mod safety;
 mod search;
