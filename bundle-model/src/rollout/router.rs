@@ -62,12 +62,45 @@ impl Router {
             })
         };
         let reports = route.items("/status/parents");
+        let namespace = route.text("/metadata/namespace");
         let accepts = |parent: &Value| {
-            let mut own = reports.iter().filter(|report| report["parentRef"]["name"] == parent["name"]).peekable();
-            own.peek().is_some() && own.all(|report| holds(report, "Accepted") && holds(report, "ResolvedRefs"))
+            let about = |parent: ParentRef<'_>| -> Vec<&Value> {
+                reports.iter().filter(|report| ParentRef::of(&report["parentRef"], namespace) == parent).collect()
+            };
+            let parent = ParentRef::of(parent, namespace);
+            // A gateway that does not support ports in a reference may leave the port out of its report.
+            let own = Some(about(parent))
+                .filter(|own| !own.is_empty())
+                .unwrap_or_else(|| about(ParentRef { port: None, ..parent }));
+            !own.is_empty() && own.iter().all(|report| holds(report, "Accepted") && holds(report, "ResolvedRefs"))
         };
         let parents = route.items("/spec/parentRefs");
         self == Self::Istio || !parents.is_empty() && parents.iter().all(accepts)
+    }
+}
+
+/// What identifies a parent of a Gateway API route, with the defaults filled in.
+#[derive(Clone, Copy, PartialEq)]
+struct ParentRef<'a> {
+    group: &'a str,
+    kind: &'a str,
+    namespace: &'a str,
+    name: &'a str,
+    section: &'a str,
+    port: Option<i64>,
+}
+
+impl<'a> ParentRef<'a> {
+    fn of(reference: &'a Value, route_namespace: &'a str) -> Self {
+        let or = |key: &str, default| reference[key].as_str().unwrap_or(default);
+        Self {
+            group: or("group", SteeredKind::HttpRoute.group()),
+            kind: or("kind", "Gateway"),
+            namespace: or("namespace", route_namespace),
+            name: or("name", ""),
+            section: or("sectionName", ""),
+            port: reference.integer("/port"),
+        }
     }
 }
 

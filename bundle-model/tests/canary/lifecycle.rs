@@ -216,3 +216,27 @@ fn a_selector_that_changes_with_the_template_keeps_finding_pods() {
     objects::let_go(&mut applied, "web");
     assert_eq!(applied["spec"]["selector"], json!({"app": "web", "v": "b"}));
 }
+
+#[test]
+fn a_route_is_accepted_only_by_the_parent_that_it_names() {
+    let (name, stable, canary) = ("r".into(), "web".into(), "new".into());
+    let route = Route { router: Router::Gateway, name, rules: Vec::new(), stable, canary, full: 100 };
+    for (wanted, reported, accepted) in [
+        ("", "namespace: shop, kind: Gateway, group: gateway.networking.k8s.io", true),
+        ("namespace: a, sectionName: https, port: 443", "namespace: a, sectionName: https, port: 443", true),
+        ("port: 443", "", true),
+        ("namespace: a", "namespace: b", false),
+        ("", "namespace: b", false),
+        ("sectionName: https", "sectionName: http", false),
+        ("port: 443", "port: 80", false),
+        ("kind: Service, group: ''", "", false),
+    ] {
+        let object = parse(&format!(
+            "{{metadata: {{namespace: shop}},
+              spec: {{parentRefs: [{{name: edge, {wanted}}}], rules: [{{backendRefs: [{{name: web}}, {{name: new}}]}}]}},
+              status: {{parents: [{{parentRef: {{name: edge, {reported}}},
+                conditions: [{{type: Accepted, status: 'True'}}, {{type: ResolvedRefs, status: 'True'}}]}}]}}}}"
+        ));
+        assert_eq!(route.read(&object).unwrap().accepted, accepted, "{wanted} and {reported}");
+    }
+}
