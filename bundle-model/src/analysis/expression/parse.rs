@@ -1,4 +1,4 @@
-use std::str::FromStr;
+use std::str::{Chars, FromStr};
 
 use super::{Datum, Expression, ExpressionError};
 
@@ -68,6 +68,26 @@ struct Parser<'a> {
 
 fn is_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
+}
+
+/// Reads what follows a backslash, with the escapes that expr has.
+fn unescape(chars: &mut Chars<'_>) -> Option<char> {
+    let (radix, digits, first) = match chars.next()? {
+        'a' => return Some('\x07'),
+        'b' => return Some('\x08'),
+        'f' => return Some('\x0c'),
+        'n' => return Some('\n'),
+        'r' => return Some('\r'),
+        't' => return Some('\t'),
+        'v' => return Some('\x0b'),
+        itself @ ('\\' | '\'' | '"' | '`' | '?') => return Some(itself),
+        'x' | 'X' => (16, 2, 0),
+        'u' => (16, 4, 0),
+        'U' => (16, 8, 0),
+        digit @ '0'..='3' => (8, 2, digit.to_digit(8)?),
+        _ => return None,
+    };
+    char::from_u32((0..digits).try_fold(first, |code, _| Some(code * radix + chars.next()?.to_digit(radix)?))?)
 }
 
 impl<'a> Parser<'a> {
@@ -174,7 +194,9 @@ impl<'a> Parser<'a> {
         let mut chars = self.rest[1..].chars();
         while let Some(c) = chars.next() {
             match c {
-                '\\' => text.extend(chars.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })),
+                '\\' => {
+                    text.push(unescape(&mut chars).ok_or_else(|| ExpressionError::Syntax("escape in a string".into()))?)
+                }
                 _ if c == quote => {
                     self.rest = chars.as_str().trim_start();
                     return Ok(Expression::Literal(Datum::Text(text)));
