@@ -32,7 +32,7 @@ fn gated_by_step() -> Value {
 #[test]
 fn prometheus_and_web_measurements_promote_abort_or_pause() -> Result<()> {
     let (world, url) = world_with_prometheus()?;
-    world.kubectl("create secret generic token --from-literal=token=hunter2")?;
+    world.kubectl("create secret generic token --from-literal=token=hunter2 --from-literal=pin=4711")?;
     let mut scraped = query(&url, r#"up{job="self"}"#, "result[0] == 1");
     // Until its first scrape there is no result, which is an error and not a pass.
     scraped["consecutiveErrorLimit"] = 1000.into();
@@ -54,8 +54,11 @@ fn prometheus_and_web_measurements_promote_abort_or_pause() -> Result<()> {
         ),
         ("web:5", query(&url, "sum(", "true"), "metric rate is Error: Prometheus says"),
         ("web:6", echo, "metric web is Failed: it measured ***"),
+        // The query changes the Secret's value, so no search for that would find it.
+        ("web:6b", query(&url, "vector({{args.pin}} + 1)", "result[0] < 0"), "it measured ***"),
     ] {
-        let args = json!([{"name": "token", "valueFrom": {"secretKeyRef": {"name": "token", "key": "token"}}}]);
+        let args = ["token", "pin"]
+            .map(|key| json!({"name": key, "valueFrom": {"secretKeyRef": {"name": "token", "key": key}}}));
         template(&world, &json!({"args": args, "metrics": [metric]}))?;
         world.apply(&rollout(image, 2, &gated_by_step()))?;
         let status = await_rollout(&world, "Degraded: aborted: analysis web-")?;

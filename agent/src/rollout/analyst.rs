@@ -54,11 +54,10 @@ impl Analyst {
         }
         let prepared = self.arguments(&run).await?.and_then(|arguments| {
             let checks = run.spec.metrics.iter().map(|metric| Check::of(metric, &arguments));
-            let checks = checks.collect::<Result<Vec<_>, _>>().map_err(|error| arguments.redact(&error.to_string()))?;
-            Ok((arguments, checks))
+            checks.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())
         });
-        let (arguments, checks) = match prepared {
-            Ok(prepared) => prepared,
+        let checks = match prepared {
+            Ok(checks) => checks,
             Err(cause) => {
                 (status.phase, status.message) = (AnalysisPhase::Error, printable(&cause));
                 return self.runs.set_status(&run, &status).await.map(|()| None);
@@ -70,7 +69,7 @@ impl Analyst {
         let taken =
             futures::future::join_all(due.iter().map(|due| self.measure(&run, &checks[due.check], due.number))).await;
         for (due, measurement) in due.iter().zip(taken) {
-            record(&mut status.metric_results[due.check], measurement?, &arguments);
+            record(&mut status.metric_results[due.check], measurement?);
         }
         let now = time();
         let next = assess(&run, &mut status, &checks, now).into_iter().map(|due| due.at).min();
@@ -99,17 +98,16 @@ impl Analyst {
     }
 
     async fn measure(&self, run: &AnalysisRun, check: &Check, number: i64) -> Result<Measurement, ApiError> {
-        let (value, (phase, message)) = match &check.probe {
-            Probe::Job(template) => (String::new(), self.run_job(run, template, &check.name, number).await?),
-            Probe::Prometheus(request) | Probe::Web { request, .. } => {
-                let reply = self.http.send(request).await.map_err(|error| error.to_string());
-                match reply.and_then(|(status, body)| check.probe.read(status, &body)) {
-                    Ok(result) => (result.to_string(), check.judge(&result)),
-                    Err(cause) => (String::new(), (AnalysisPhase::Error, cause)),
-                }
+        Ok(match &check.probe {
+            Probe::Job(template) => {
+                let (phase, message) = self.run_job(run, template, &check.name, number).await?;
+                Measurement { phase, value: String::new(), message, finished_at: Some(time()) }
             }
-        };
-        Ok(Measurement { phase, value, message, finished_at: Some(time()) })
+            Probe::Prometheus(request) | Probe::Web { request, .. } => match self.http.send(request).await {
+                Ok((status, body)) => check.measurement(Ok((status, &body)), time()),
+                Err(error) => check.measurement(Err(error), time()),
+            },
+        })
     }
 
     async fn run_job(

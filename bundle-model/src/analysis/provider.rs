@@ -33,6 +33,53 @@ pub enum Probe {
     Job(JobTemplate),
 }
 
+/// Why a request gave no result.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProbeError {
+    #[error("analysis may not call {0}; list it with the agent's flag --analysis-host")]
+    Forbidden(String),
+    #[error("the URL, method or a header is not valid")]
+    Malformed,
+    #[error("cannot load the trusted certificates: {0}")]
+    Certificates(String),
+    #[error("the request failed: {0}")]
+    Request(String),
+    #[error("the reply was cut short, or is larger than 1 MiB")]
+    Body,
+    #[error("the server did not answer in time")]
+    Timeout,
+    #[error("the server answered {0}")]
+    Status(u16),
+    #[error("Prometheus says: {0}")]
+    Prometheus(String),
+    #[error("the reply is not a scalar, vector or matrix")]
+    NotSamples,
+    #[error("the reply has nothing at {0}")]
+    NothingAt(String),
+    #[error("the reply is not JSON")]
+    NotJson,
+}
+
+impl ProbeError {
+    /// The reason, with no text from the metric or the server.
+    pub(super) fn without_details(&self) -> String {
+        let reason = match self {
+            Self::Forbidden(_) => "analysis may not call its host; list it with the agent's flag --analysis-host",
+            Self::Request(_) => "the request failed",
+            Self::Prometheus(_) => "Prometheus refused the query",
+            Self::NothingAt(_) => "the reply has nothing at its jsonPath",
+            Self::Malformed
+            | Self::Certificates(_)
+            | Self::Body
+            | Self::Timeout
+            | Self::Status(_)
+            | Self::NotSamples
+            | Self::NotJson => return self.to_string(),
+        };
+        format!("{reason} (details are withheld, since the metric uses a Secret)")
+    }
+}
+
 impl Probe {
     pub(super) fn of(provider: &Provider, field: &str) -> Result<Self, InvalidSpec> {
         InvalidSpec::if_any(&provider.other, field)?;
@@ -52,21 +99,22 @@ impl Probe {
     }
 
     /// The `result` in a reply.
-    pub fn read(&self, status: u16, body: &[u8]) -> Result<Datum, String> {
+    pub(super) fn read(&self, status: u16, body: &[u8]) -> Result<Datum, ProbeError> {
         let json = serde_json::from_slice::<Value>(body);
         match (self, json) {
             (Self::Prometheus(_), Ok(reply)) if reply["status"] == "error" => {
-                Err(format!("Prometheus says: {}", reply.text("/error")))
+                Err(ProbeError::Prometheus(reply.text("/error").into()))
             }
-            _ if !(200..300).contains(&status) => Err(format!("the server answered {status}")),
-            (Self::Prometheus(_), Ok(reply)) => {
-                samples(&reply["data"]).ok_or_else(|| "the reply is not a scalar, vector or matrix".into())
+            _ if !(200..300).contains(&status) => Err(ProbeError::Status(status)),
+            (Self::Prometheus(_), Ok(reply)) => samples(&reply["data"]).ok_or(ProbeError::NotSamples),
+            (Self::Web { json_path, .. }, Ok(reply)) => {
+                follow_path(&reply, json_path).map(Into::into).ok_or_else(|| ProbeError::NothingAt(json_path.clone()))
             }
-            (Self::Web { json_path, .. }, Ok(reply)) => follow_path(&reply, json_path)
-                .map(Into::into)
-                .ok_or_else(|| format!("the reply has nothing at {json_path}")),
-            (Self::Web { .. }, Err(_)) => Ok(Datum::Text(String::from_utf8_lossy(body).into())),
-            _ => Err("the reply is not JSON".into()),
+            // With a jsonPath, text is no result: a login page would pass every failureCondition.
+            (Self::Web { json_path, .. }, Err(_)) if json_path.is_empty() => {
+                Ok(Datum::Text(String::from_utf8_lossy(body).into()))
+            }
+            _ => Err(ProbeError::NotJson),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Arguments, Datum, Expression, Probe};
+use super::{Arguments, Datum, Expression, Probe, ProbeError};
 use crate::{
     api::{
         AnalysisPhase::{self, Error, Failed, Inconclusive, Running, Successful},
@@ -17,12 +17,16 @@ use crate::{
 const KEPT_MEASUREMENTS: usize = 10;
 const RETRY_AFTER_ERROR: Duration = Duration::from_secs(10);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+/// Stands for what a sensitive check measured.
+const WITHHELD: &str = "***";
 
 /// A metric, checked and with its arguments and defaults filled in.
 #[derive(Debug)]
 pub struct Check {
     pub name: String,
     pub probe: Probe,
+    /// It uses a Secret. The server may repeat that in any form, so nothing that it says is recorded.
+    is_sensitive: bool,
     initial_delay: Duration,
     interval: Option<Duration>,
     /// `None` is without end.
@@ -36,9 +40,11 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn of(metric: &Metric, arguments: &Arguments) -> Result<Self, InvalidSpec> {
-        let whole = format!("metric {}", metric.name);
-        let metric = arguments.fill(metric).map_err(|problem| InvalidSpec { field: whole.clone(), problem })?;
+    pub fn of(written: &Metric, arguments: &Arguments) -> Result<Self, InvalidSpec> {
+        let whole = format!("metric {}", written.name);
+        let metric = arguments.fill(written).map_err(|problem| InvalidSpec { field: whole.clone(), problem })?;
+        let leaks = arguments.uses_secret(&written.provider.job);
+        InvalidSpec::unless(!leaks, &whole, "would write a Secret's value into its Job; use env.valueFrom")?;
         InvalidSpec::if_any(&metric.other, &whole)?;
         let invalid = |field, problem: String| InvalidSpec { field: format!("{whole}: {field}"), problem };
         let duration = |field, text: &str| {
@@ -50,11 +56,11 @@ impl Check {
                 value.as_ref().map_or(Some(default), |value| value.as_i64().or_else(|| value.as_str()?.parse().ok()));
             parsed.ok_or_else(|| invalid(field, "is not a whole number".into()))
         };
-        let condition = |field, text: &str| {
-            (!text.trim().is_empty())
-                .then(|| text.parse())
-                .transpose()
-                .map_err(|error| invalid(field, format!("is not valid: {error}")))
+        let condition = |field, text: &str, unfilled: &String| {
+            let parsed = (!text.trim().is_empty()).then(|| text.parse()).transpose();
+            // The parser quotes what it stumbles on.
+            let detail = |error| if arguments.uses_secret(unfilled) { String::new() } else { format!(": {error}") };
+            parsed.map_err(|error| invalid(field, format!("is not valid{}", detail(error))))
         };
 
         let interval = duration("interval", &metric.interval)?.map(|interval| interval.max(SHORTEST_INTERVAL));
@@ -69,9 +75,10 @@ impl Check {
             error_limit: number("consecutiveErrorLimit", &metric.consecutive_error_limit, 4)?,
             streak: Some(number("consecutiveSuccessLimit", &metric.consecutive_success_limit, 0)?)
                 .filter(|limit| *limit > 0),
-            success: condition("successCondition", &metric.success_condition)?,
-            failure: condition("failureCondition", &metric.failure_condition)?,
-            name: metric.name,
+            success: condition("successCondition", &metric.success_condition, &written.success_condition)?,
+            failure: condition("failureCondition", &metric.failure_condition, &written.failure_condition)?,
+            name: if arguments.uses_secret(&written.name) { written.name.clone() } else { metric.name },
+            is_sensitive: arguments.uses_secret(written),
             interval,
             count,
         })
@@ -80,6 +87,17 @@ impl Check {
     /// Whether it would end by itself, as the analysis of a step must.
     pub fn ends(&self) -> bool {
         self.count.is_some() || self.streak.is_some()
+    }
+
+    /// What to record of the status and body of a reply, or of the lack of one.
+    pub fn measurement(&self, reply: Result<(u16, &[u8]), ProbeError>, now: Time) -> Measurement {
+        let (value, (phase, message)) = match reply.and_then(|(status, body)| self.probe.read(status, body)) {
+            Ok(result) if self.is_sensitive => (WITHHELD.into(), self.judge(&result)),
+            Ok(result) => (result.to_string(), self.judge(&result)),
+            Err(error) if self.is_sensitive => (String::new(), (Error, error.without_details())),
+            Err(error) => (String::new(), (Error, error.to_string())),
+        };
+        Measurement { phase, value, message, finished_at: Some(now) }
     }
 
     /// The outcome of one result, and its cause.
@@ -180,8 +198,8 @@ fn explain(result: &MetricResult) -> String {
     format!("metric {} is {:?}: {cause}", result.name, result.phase)
 }
 
-/// Adds a measurement, rid of Secret values and cut to size.
-pub fn record(result: &mut MetricResult, mut measurement: Measurement, arguments: &Arguments) {
+/// Adds a measurement, cut to size.
+pub fn record(result: &mut MetricResult, mut measurement: Measurement) {
     let phase = measurement.phase;
     match phase {
         Running => return,
@@ -194,7 +212,7 @@ pub fn record(result: &mut MetricResult, mut measurement: Measurement, arguments
     result.consecutive_error = if phase == Error { result.consecutive_error + 1 } else { 0 };
     result.consecutive_success = if phase == Successful { result.consecutive_success + 1 } else { 0 };
     for text in [&mut measurement.value, &mut measurement.message] {
-        *text = clip(&arguments.redact(text), 256);
+        *text = clip(text, 256);
     }
     result.measurements.push(measurement);
     result.measurements.drain(..result.measurements.len().saturating_sub(KEPT_MEASUREMENTS));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Check, Probe};
@@ -15,20 +16,23 @@ const MAX_METRICS: usize = 32;
 
 /// The values of a run's arguments.
 #[derive(Default)]
-pub struct Arguments {
-    values: BTreeMap<String, String>,
-    secrets: Vec<String>,
+pub struct Arguments(BTreeMap<String, Filled>);
+
+/// A text with its origin.
+#[derive(Default)]
+struct Filled {
+    text: String,
+    is_secret: bool,
 }
 
 impl Arguments {
-    pub fn insert(&mut self, name: &str, value: String, is_secret: bool) {
-        self.secrets.extend((is_secret && !value.trim().is_empty()).then(|| value.trim().to_owned()));
-        self.values.insert(name.into(), value);
+    pub fn insert(&mut self, name: &str, text: String, is_secret: bool) {
+        self.0.insert(name.into(), Filled { text, is_secret });
     }
 
-    /// A text without the values that came from Secrets.
-    pub fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.into(), |text: String, secret| text.replace(secret, "***"))
+    /// Whether any string in a part of a metric uses an argument that came from a Secret.
+    pub(super) fn uses_secret(&self, part: &impl Serialize) -> bool {
+        self.fill_value(&mut json!(part)).unwrap_or(true)
     }
 
     /// Replaces `{{args.name}}` inside each string, so a value cannot change the metric's structure.
@@ -38,31 +42,38 @@ impl Arguments {
         serde_json::from_value(json).map_err(|_| "its arguments do not fit".into())
     }
 
-    fn fill_value(&self, value: &mut Value) -> Result<(), String> {
+    /// Returns whether it used a Secret.
+    fn fill_value(&self, value: &mut Value) -> Result<bool, String> {
+        let fill = |so_far: bool, item| Ok(self.fill_value(item)? || so_far);
         match value {
-            Value::String(text) => self.fill_text(text).map(|filled| *text = filled),
-            Value::Array(items) => items.iter_mut().try_for_each(|item| self.fill_value(item)),
-            Value::Object(map) => map.values_mut().try_for_each(|item| self.fill_value(item)),
-            _ => Ok(()),
+            Value::String(text) => {
+                let filled = self.fill_text(text)?;
+                *text = filled.text;
+                Ok(filled.is_secret)
+            }
+            Value::Array(items) => items.iter_mut().try_fold(false, fill),
+            Value::Object(map) => map.values_mut().try_fold(false, fill),
+            _ => Ok(false),
         }
     }
 
-    fn fill_text(&self, mut text: &str) -> Result<String, String> {
-        let mut filled = String::new();
+    fn fill_text(&self, mut text: &str) -> Result<Filled, String> {
+        let mut filled = Filled::default();
         while let Some((inside, after)) = text.split_once("}}") {
             match inside.rsplit_once("{{").and_then(|(before, name)| Some((before, name.trim().strip_prefix("args.")?)))
             {
                 Some((before, name)) => {
-                    filled.extend([
-                        before,
-                        self.values.get(name).ok_or_else(|| format!("uses the argument {name}, which has no value"))?,
-                    ]);
+                    let value =
+                        self.0.get(name).ok_or_else(|| format!("uses the argument {name}, which has no value"))?;
+                    filled.text.extend([before, &value.text]);
+                    filled.is_secret |= value.is_secret;
                 }
-                None => filled.extend([inside, "}}"]),
+                None => filled.text.extend([inside, "}}"]),
             }
             text = after;
         }
-        Ok(filled + text)
+        filled.text.push_str(text);
+        Ok(filled)
     }
 }
 
@@ -93,21 +104,10 @@ pub fn run_spec(
     // Two numbers stand in for the Secrets' values. Whatever then differs depends on a Secret.
     let mut checks = check_with(&args, &metrics, "1")?;
     for (check, other) in checks.iter_mut().zip(check_with(&args, &metrics, "2")?) {
-        let field = format!("metric {}", check.name);
-        match (&mut check.probe, other.probe) {
-            (Probe::Job(job), Probe::Job(other)) => {
-                InvalidSpec::unless(
-                    *job == other,
-                    &field,
-                    "would write a Secret's value into its Job; use env.valueFrom",
-                )?;
-            }
-            (Probe::Prometheus(request) | Probe::Web { request, .. }, other)
-                if other.request().is_some_and(|other| other.url != request.url) =>
-            {
-                request.url.clear();
-            }
-            _ => {}
+        if let Probe::Prometheus(request) | Probe::Web { request, .. } = &mut check.probe
+            && other.probe.request().is_some_and(|other| other.url != request.url)
+        {
+            request.url.clear();
         }
     }
     Ok((AnalysisRunSpec { args: args.into_values().collect(), metrics, terminate: false, suspend: false }, checks))
@@ -121,7 +121,7 @@ fn check_with(args: &BTreeMap<&str, Argument>, metrics: &[Metric], stand_in: &st
             name,
             value
                 .ok_or_else(|| InvalidSpec { field: format!("the argument {name}"), problem: "has no value".into() })?,
-            false,
+            argument.value_from.is_some(),
         );
     }
     metrics.iter().map(|metric| Check::of(metric, &known)).collect()

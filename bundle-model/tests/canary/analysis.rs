@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use bundle_model::{
-    analysis::{Arguments, Check, Datum, Expression, HostPattern, assess, job_outcome, record, run_spec},
+    analysis::{Arguments, Check, Datum, Expression, HostPattern, ProbeError, assess, job_outcome, record, run_spec},
     api::{
         AnalysisPhase::{self, *},
         AnalysisRun, AnalysisRunStatus, AnalysisUse, Measurement, Time,
@@ -81,7 +81,7 @@ fn verdict(fields: &str, outcomes: &[AnalysisPhase], terminate: bool) -> (Analys
     assess(&run, &mut status, &checks, now);
     for phase in outcomes {
         let measurement = Measurement { phase: *phase, finished_at: Some(now), ..Measurement::default() };
-        record(&mut status.metric_results[0], measurement, &Arguments::default());
+        record(&mut status.metric_results[0], measurement);
     }
     run.spec.terminate = terminate;
     let next = assess(&run, &mut status, &checks, now).first().map(|due| now.until(due.at));
@@ -168,4 +168,59 @@ fn a_job_whose_pod_never_appears_is_inconclusive_in_the_end() {
     let after =
         |minutes| job_outcome(&job, &[], Time::default() + Duration::from_mins(minutes)).map(|(phase, _)| phase);
     assert_eq!([after(9), after(10)], [None, Some(Inconclusive)]);
+}
+
+#[test]
+fn a_string_has_the_escapes_of_expr_and_no_others() {
+    let holds = |literal: &str, text: &str| {
+        format!("result == '{literal}'").parse::<Expression>()?.holds_for(&Datum::Text(text.into()))
+    };
+    assert_eq!(holds(r#"\t\r\n\a\b\f\v\\\'\""#, "\t\r\n\x07\x08\x0c\x0b\\'\""), Ok(true));
+    assert_eq!(holds(r"\x41\101\u00e9\U0001F600", "AAé😀"), Ok(true));
+    for unknown in [r"\d", r"\x4", r"\400", r"\ud800", r"\UFFFFFFFF"] {
+        assert!(holds(unknown, "").is_err(), "{unknown}");
+    }
+}
+
+#[test]
+fn a_metric_that_uses_a_secret_records_nothing_that_came_from_it_or_from_the_server() {
+    const HEADER: &str = "headers: [{key: k, value: 'Bearer {{args.s}}'}]";
+    // What a server may make of the secret `hunter2`: any part of it, in any encoding.
+    const ECHO: &str = "aHVudGVyMg";
+    let mut arguments = Arguments::default();
+    arguments.insert("s", "hunter2".into(), true);
+    let check = |fields: &str| Check::of(&serde_json::from_value(parse(&format!("{{{fields}}}"))).unwrap(), &arguments);
+    let (echo, refusal) = (format!(r#"{{"a": "{ECHO}"}}"#), format!(r#"{{"status": "error", "error": "{ECHO}"}}"#));
+    let web = |fields: &str| format!("name: m, provider: {{web: {{url: 'http://h', {fields}}}}}");
+    for (fields, reply) in [
+        (web(HEADER), Ok(echo.as_str())),
+        (web(HEADER), Ok(ECHO)),
+        (web(HEADER), Err(ProbeError::Request(ECHO.into()))),
+        (web(HEADER), Err(ProbeError::Forbidden(ECHO.into()))),
+        (web("jsonPath: '{{args.s}}'"), Ok(&echo)),
+        (web("method: POST, jsonBody: {a: ['{{args.s}}']}"), Ok(&echo)),
+        ("name: '{{args.s}}', provider: {web: {url: 'http://h'}}".into(), Ok(&echo)),
+        (format!("name: m, provider: {{prometheus: {{address: 'http://p', query: up, {HEADER}}}}}"), Ok(&refusal)),
+    ] {
+        let check = check(&fields).unwrap();
+        let measurement = check.measurement(reply.map(|body| (200, body.as_bytes())), Time::default());
+        let recorded = format!("{} {measurement:?}", check.name);
+        assert!(!recorded.contains(ECHO) && !recorded.contains("hunter"), "{fields}: {recorded}");
+    }
+    for fields in [
+        format!("{QUERY}, successCondition: 'result == {{{{args.s}}}}'"),
+        "provider: {job: {spec: {a: '{{args.s}}'}}}".into(),
+    ] {
+        assert!(!check(&fields).unwrap_err().to_string().contains("hunter"), "{fields}");
+    }
+    let plain = check(&web("method: GET")).unwrap();
+    assert_eq!(plain.measurement(Ok((200, ECHO.as_bytes())), Time::default()).value, ECHO);
+}
+
+#[test]
+fn a_page_that_is_not_json_does_not_pass_for_the_value_at_a_json_path() {
+    let metric =
+        "{name: m, failureCondition: 'result == false', provider: {web: {url: 'http://h', jsonPath: '{$.ok}'}}}";
+    let check = Check::of(&serde_json::from_value(parse(metric)).unwrap(), &Arguments::default()).unwrap();
+    assert_eq!(check.measurement(Ok((200, b"<html>Sign in</html>")), Time::default()).phase, Error);
 }
