@@ -4877,7 +4877,7 @@ spec:
                 format: int64
                 type: integer
               paused:
-                description: Take no step and resize nothing.
+                description: Hold an update where it is. An abort, a revert and a failover still go through.
                 type: boolean
               progressDeadlineAbort:
                 description: Abort an update that passes its deadline.
@@ -5510,6 +5510,12 @@ spec:
                 description: The replica count that was last asked for.
                 format: int64
                 type: integer
+              lastValidSpec:
+                description: >-
+                  The last spec that was valid, without its template and replica count. It stays
+                  in force while the spec is not.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               message:
                 description: The step, the weight and what is being waited for.
                 type: string
@@ -5575,6 +5581,9 @@ spec:
               stableRS:
                 description: The revision that was last promoted.
                 type: string
+              stepsBlocked:
+                description: No step is taken until the fault in the message is mended.
+                type: boolean
               updatedReplicas:
                 default: 0
                 description: Pods of the current revision.
