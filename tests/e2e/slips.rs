@@ -94,12 +94,19 @@ fn a_bundle_or_its_deployment_deleted_by_hand_comes_back_and_no_object_is_touche
     world.kubectl(&format!("delete --raw {deployment}"))?;
     assert_eq!(await_replaced(&world, &deployment, &paused)?["spec"]["deploymentID"], paused["spec"]["deploymentID"]);
 
-    // What Git drops while its Bundle is absent is still removed.
+    // What Git drops while its Bundle is absent is still removed, though not from a paused Cluster.
     world.agent = None;
     world.merge_patch(&Cluster::fleet_path("bundles", "app-b"), &json!({"metadata": {"finalizers": null}}))?;
     world.kubectl("delete bundle -n fleet-local app-b")?;
     repo.remove("b")?.push()?;
+    let pause = |world: &World, paused| {
+        world.merge_patch(&Cluster::fleet_path("clusters", "local"), &json!({"spec": {"paused": paused}}))
+    };
+    pause(&world, true)?;
     world.start_agent(|_| {})?;
+    world.await_deployment("app-b", |deployment, _| deployment.has_removal_staged())?;
+    assert!(world.exists("configmap/b"));
+    pause(&world, false)?;
     world.await_absent(&path("configmap/b"))?;
     assert_eq!(world.object("configmap/a"), before);
     Ok(())

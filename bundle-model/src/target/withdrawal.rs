@@ -89,10 +89,14 @@ impl Leaving<'_> {
         deployment
     }
 
-    /// A pause does not hold back the removal of the Bundle itself, or `cluster remove --delete-workloads`.
+    /// A paused Cluster holds back whatever comes from Git, including a bundle's removal. It does not hold back what
+    /// someone asked for directly: deleting a GitRepo or a Bundle written by hand, or removing the cluster's workloads.
     fn is_held_by_pause(&self) -> bool {
-        let is_paused = |cluster: &Cluster| !cluster.is_draining() && (cluster.spec.paused || self.bundle.spec.paused);
-        self.bundle.metadata.deletion_timestamp.is_none() && self.cluster.is_some_and(is_paused)
+        let Some(cluster) = self.cluster.filter(|cluster| !cluster.is_draining()) else { return false };
+        match self.bundle.metadata.deletion_timestamp {
+            None => cluster.spec.paused || self.bundle.spec.paused,
+            Some(_) => cluster.spec.paused && Departure::of(self.bundle) == Some(Departure::Removed),
+        }
     }
 
     pub fn next(&self) -> Withdrawal {

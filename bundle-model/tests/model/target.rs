@@ -171,13 +171,16 @@ fn a_bundle_that_loses_every_cluster_is_held_until_that_very_removal_is_confirme
 }
 
 #[test]
-fn a_pause_holds_back_a_change_of_targets_but_no_deletion() {
+fn a_pause_holds_back_a_removal_that_comes_from_git() {
     const DELETED: &str = "{deletionTimestamp: '2026-01-01T00:00:00Z'}";
+    const DROPPED: &str = "{deletionTimestamp: '2026-01-01T00:00:00Z', annotations: {ballast.dev/departure: Removed}}";
     let draining = format!("{{annotations: {{{}: 'true'}}}}", bundle_model::api::keys::DRAINING);
     for (bundle, cluster, is_held) in [
         (("{}", true), ("{}", false), true),
         (("{}", false), ("{}", true), true),
         ((DELETED, true), ("{}", true), false),
+        ((DROPPED, false), ("{}", true), true),
+        ((DROPPED, true), ("{}", false), false),
         (("{}", true), (&*draining, true), false),
     ] {
         let text = |(metadata, paused)| format!("{{metadata: {metadata}, spec: {{paused: {paused}}}}}");
