@@ -165,7 +165,7 @@ fn a_cluster_keeps_what_was_set_by_hand_and_loses_a_label_whose_flag_is_dropped(
 }
 
 #[test]
-fn a_slip_in_the_repository_keeps_the_running_version_and_fails_the_wait() -> Result<()> {
+fn a_slip_in_the_repository_or_a_deleted_group_keeps_the_running_version_and_fails_the_wait() -> Result<()> {
     let (world, repo) = deployed(&[
         ("renovate.json", "{}"),
         ("app/fleet.yaml", "defaultNamespace: shop"),
@@ -184,7 +184,18 @@ fn a_slip_in_the_repository_keeps_the_running_version_and_fails_the_wait() -> Re
     repo.remove("app/fleet.yaml")?.write("app/fleet.yam", "defaultNamespace: shop")?;
     fails("app/fleet.yam: the file has a bundle's options")?;
     repo.remove("app")?;
-    fails("no resource found at path")
+    fails("no resource found at path")?;
+
+    let group =
+        "{apiVersion: fleet.cattle.io/v1alpha1, kind: ClusterGroup, metadata: {name: shops, namespace: fleet-local},
+                  spec: {selector: {}}}";
+    world.apply(group)?;
+    repo.write("app/fleet.yaml", "targetCustomizations: [{name: shop, clusterGroup: shops, defaultNamespace: shop}]")?;
+    world.await_ready("app", &repo.write("app/cm.yaml", config_map("cm", "1"))?.push()?)?;
+    world.kubectl("delete clustergroup -n fleet-local shops")?;
+    world.await_repo("app", |status| status.failure.contains("the ClusterGroup of the target customization shop"))?;
+    assert!(world.object("configmap/shop/cm") == before && !world.exists("configmap/cm"));
+    Ok(())
 }
 
 #[test]

@@ -9,8 +9,8 @@ use bundle_model::{
     hub::Grant,
     status::{self, BundleFault, bundle_status, rollup_grace},
     target::{
-        self, BundleDeletion, HeldRemoval, Placement, Push, Release, StrategyError, TargetError, content_name,
-        namespace_of, plan_release,
+        self, BundleDeletion, HeldRemoval, Placement, Push, References, Release, StrategyError, TargetError,
+        content_name, namespace_of, plan_release,
     },
 };
 use kube::ResourceExt;
@@ -87,6 +87,9 @@ impl Targeter {
             if let Some(revocation) = HeldRemoval::revocation(&bundle, &placed, &clusters, &refs(&groups)) {
                 bundle = self.hub.bundles.patch_metadata(&bundle, revocation).await?.into();
             }
+            if let Some(patch) = References::of(&bundle, &clusters, &refs(&groups)).patch {
+                bundle = self.hub.bundles.patch_metadata(&bundle, patch).await?.into();
+            }
             self.hand_on(&bundle, &clusters, &refs(&groups), &mut memory, &mut outcome).await
         };
         self.memories.lock().insert(key.clone(), memory);
@@ -146,12 +149,14 @@ impl Targeter {
             )
         });
         let placements: Vec<(Placement<'_>, Option<&BundleDeployment>)> = placements.collect();
+        let lost = References::of(bundle, clusters, groups).lost.filter(|_| !placements.is_empty());
         let plan = |placed: &Placed| {
             let members = placements.iter().map(|(placement, _)| {
                 let current = placed.get(&namespace_of(placement.cluster)).map(AsRef::as_ref);
                 placement.member(current, groups, self.is_silent(placement.cluster))
             });
             target::check_partitions(bundle, groups)?;
+            lost.clone().map_or(Ok(()), Err)?;
             plan_release(bundle.spec.rollout_strategy.as_ref(), &members.collect::<Vec<_>>())
         };
         let planned = plan(&placed);

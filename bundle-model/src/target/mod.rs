@@ -5,6 +5,7 @@ mod options;
 mod parcel;
 mod placement;
 mod record;
+mod references;
 mod registration;
 mod release;
 mod withdrawal;
@@ -18,6 +19,7 @@ pub use options::{content_name, deployment_id};
 pub use parcel::Parcel;
 pub use placement::Placement;
 pub use record::ClusterRecord;
+pub use references::{LostReference, References};
 pub use registration::Registration;
 pub use release::{Hold, Member, Release, Stage, Standing, StrategyError, check_partitions, max_new, plan_release};
 pub use withdrawal::{BundleDeletion, Leaving, Withdrawal, is_being_removed_by_agent};
@@ -107,15 +109,18 @@ fn matches(wanted: &ClusterMatch, cluster: &Cluster, groups: &[&ClusterGroup]) -
     };
     let is_in_group = || {
         groups.iter().any(|group| {
-            group.spec.selector.as_ref().is_some_and(|members| members.matches(labels))
-                && (wanted.cluster_group.is_empty() || group.name_any() == wanted.cluster_group)
-                && wanted.cluster_group_selector.as_ref().is_none_or(|selector| selector.matches(group.labels()))
+            group.spec.selector.as_ref().is_some_and(|members| members.matches(labels)) && chooses_group(wanted, group)
         })
     };
     *wanted != ClusterMatch::default()
         && (wanted.cluster_name.is_empty() || is_named())
         && wanted.cluster_selector.as_ref().is_none_or(|selector| selector.matches(labels))
         && (wanted.cluster_group.is_empty() && wanted.cluster_group_selector.is_none() || is_in_group())
+}
+
+fn chooses_group(wanted: &ClusterMatch, group: &ClusterGroup) -> bool {
+    (wanted.cluster_group.is_empty() || group.name_any() == wanted.cluster_group)
+        && wanted.cluster_group_selector.as_ref().is_none_or(|selector| selector.matches(group.labels()))
 }
 
 /// The namespace of a cluster's BundleDeployments.

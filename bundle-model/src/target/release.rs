@@ -25,6 +25,8 @@ pub enum StrategyError {
         "a partition names the ClusterGroup {0:?}, which does not exist in this namespace; nothing is released meanwhile"
     )]
     NoSuchGroup(String),
+    #[error(transparent)]
+    Lost(#[from] super::LostReference),
 }
 
 /// A partition whose group is missing would be empty, and so finished, and its clusters would go last.
@@ -247,7 +249,7 @@ fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Stage
             && count(undone.len()) < max_unavailable
             && undone.iter().all(|member| member.is_silent || member.is_paused);
         let (unavailable, is_finished) = (unavailable(members, &chosen), undone.is_empty() || is_excused);
-        Ok(Stage { name, members: chosen, unavailable, max_unavailable, is_finished })
+        Ok::<_, StrategyError>(Stage { name, members: chosen, unavailable, max_unavailable, is_finished })
     };
     let chosen_by =
         |partition| (0..members.len()).filter(|index| members[*index].partition == partition).collect::<Vec<_>>();

@@ -1,7 +1,9 @@
 use bundle_model::{
     api::{Bundle, Cluster, ClusterGroup, ConditionType, RolloutStrategy},
     status::{self, bundle_status, group_status},
-    target::{Hold, Member, Release, Standing, StrategyError, check_partitions, plan_release},
+    target::{
+        Hold, LostReference, Member, References, Release, Standing, StrategyError, check_partitions, plan_release,
+    },
     text::json_len,
 };
 
@@ -118,6 +120,30 @@ fn a_partition_that_chooses_nobody_does_not_pass_in_silence() {
         ConditionType::Supported.complaint(&status.conditions),
         Some("the partition first has no cluster, so it gates nothing")
     );
+}
+
+#[test]
+fn a_partition_or_customization_that_stops_selecting_anything_stops_the_release() {
+    let spec = "{rolloutStrategy: {partitions: [{name: canary, clusterSelector: {matchLabels: {env: canary}}}]},
+        targets: [{name: large, clusterGroup: large}, {clusterSelector: {}}], targetRestrictions: [{clusterSelector: {}}]}";
+    let (canary, large): (Cluster, ClusterGroup) =
+        (typed("{metadata: {labels: {env: canary}}, spec: {}}"), typed("{metadata: {name: large}, spec: {}}"));
+    let mut bundle: Bundle = typed(&format!("{{metadata: {{}}, spec: {spec}}}"));
+    let never = References::of(&bundle, &[], &[]);
+    assert_eq!((never.lost, never.patch), (None, None));
+
+    bundle.metadata = serde_json::from_value(References::of(&bundle, &[&canary], &[&large]).patch.unwrap()).unwrap();
+    for (clusters, groups, lost) in [
+        (&[&canary][..], &[&large][..], None),
+        (&[], &[&large], Some(LostReference::Partition("canary".into()))),
+        (&[&canary], &[], Some(LostReference::Group("large".into()))),
+    ] {
+        let found = References::of(&bundle, clusters, groups);
+        assert_eq!((found.lost, found.patch), (lost, None));
+    }
+    bundle.spec.rollout_strategy = None;
+    let without_gate = References::of(&bundle, &[], &[&large]);
+    assert!(without_gate.lost.is_none() && without_gate.patch.is_some());
 }
 
 #[test]
