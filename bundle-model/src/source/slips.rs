@@ -93,6 +93,8 @@ fn is_deployable(name: &str, bytes: &[u8]) -> bool {
 }
 
 fn is_manifest(document: &Value) -> bool {
-    let keys = ["apiVersion", "kind", "metadata"].into_iter().filter(|key| document.get(key).is_some());
-    keys.count() >= 2 && !TOOL_GROUPS.contains(&group_of(document.text("/apiVersion")))
+    let has_any = |keys: [&str; 2]| keys.iter().any(|key| document.get(key).is_some());
+    has_any(["apiVersion", "kind"])
+        && has_any(["metadata", "items"])
+        && !TOOL_GROUPS.contains(&group_of(document.text("/apiVersion")))
 }

@@ -83,7 +83,8 @@ fn stray_files_alone_are_no_bundle() {
         ("ci/pipeline.yaml", "{kind: pipeline, steps: []}"),
         ("templates/build.yml", "image: ${{ parameters.image }}"),
         ("catalog-info.yaml", "{apiVersion: backstage.io/v1alpha1, kind: Component, metadata: {name: shop}}"),
-        ("skaffold.yaml", "{apiVersion: skaffold/v4beta1, kind: Config}"),
+        ("skaffold.yaml", "{apiVersion: skaffold/v4beta1, kind: Config, metadata: {name: shop}}"),
+        ("lint.yaml", "{apiVersion: example.com/v1, kind: Settings}"),
         ("blank.yaml", "\n"),
     ] {
         let nested = format!("apps/a/{}", stray.0);
