@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::{ApiError, BOOKKEEPER, JSON, Key, Kube, found};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const PAGE: usize = 250;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
@@ -53,6 +54,23 @@ impl Endpoint {
         let path =
             format!("{}?labelSelector={}", self.collection(namespace), utf8_percent_encode(label_selector, RESERVED));
         self.kube.get::<ObjectList<DynamicObject>>(&path).await?.items.into_iter().map(to_json).collect()
+    }
+
+    /// Shows `visit` every object, reading a page at a time. A kind that is not served has none.
+    pub async fn for_each(&self, namespace: &str, mut visit: impl FnMut(Value)) -> Result<(), ApiError> {
+        let mut token = String::new();
+        loop {
+            let resume = utf8_percent_encode(&token, RESERVED).to_string();
+            let path = format!("{}?limit={PAGE}&continue={resume}", self.collection(namespace));
+            let Some(page) = found(self.kube.get::<ObjectList<DynamicObject>>(&path).await)? else { return Ok(()) };
+            for object in page.items {
+                visit(to_json(object)?);
+            }
+            token = page.metadata.continue_.unwrap_or_default();
+            if token.is_empty() {
+                return Ok(());
+            }
+        }
     }
 
     /// Asks whether a create would succeed. A field that the kind does not have is an error.

@@ -12,7 +12,7 @@ pub use endpoint::{Effect, Endpoint, to_json};
 pub use error::{ApiError, found};
 use http::{
     Method, StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
 };
 use kube::{Client, Config, Resource, api::ApiResource, client::ClientBuilder};
 use serde::de::DeserializeOwned;
@@ -69,6 +69,8 @@ pub struct Kube {
     patience: Duration,
     /// The user whose rights its requests have, if not the agent's own.
     impersonated: Option<Arc<str>>,
+    /// The media type to ask for, if not the whole object.
+    accept: Option<&'static str>,
 }
 
 impl Kube {
@@ -97,12 +99,19 @@ impl Kube {
             deadline,
             patience: PATIENCE,
             impersonated: None,
+            accept: None,
         })
     }
 
     /// The same connection with another user's rights. Watches do not go through this, and keep the agent's.
     pub fn acting_as(&self, user: Option<String>) -> Self {
         Self { impersonated: user.map(Into::into), ..self.clone() }
+    }
+
+    /// The same connection, on which a list holds only the metadata of its items.
+    pub fn for_metadata(&self) -> Self {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        Self { accept: Some(accept), ..self.clone() }
     }
 
     /// The same connection, on which being told to come back later is an error.
@@ -117,6 +126,7 @@ impl Kube {
 
     pub fn request(&self, method: Method, path: &str) -> http::request::Builder {
         let request = http::Request::builder().method(method).uri(path);
+        let request = self.accept.iter().fold(request, |request, accept| request.header(ACCEPT, *accept));
         self.impersonated.iter().fold(request, |request, user| request.header("impersonate-user", &**user))
     }
 
