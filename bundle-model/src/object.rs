@@ -44,6 +44,10 @@ impl ObjectId {
         Some(Self::new(group, kind, &self.namespace, &self.name))
     }
 
+    pub fn is_storage(&self) -> bool {
+        matches!(self.group_kind(), ("", "PersistentVolumeClaim" | "PersistentVolume"))
+    }
+
     pub fn is_secret(&self) -> bool {
         self.group_kind() == ("", "Secret")
     }
@@ -55,6 +59,12 @@ impl ObjectId {
     pub fn reference(&self, api_version: &str) -> ResourceRef {
         let Self { kind, namespace, name, .. } = self.clone();
         ResourceRef { api_version: api_version.into(), kind, namespace, name }
+    }
+}
+
+impl From<&ResourceRef> for ObjectId {
+    fn from(object: &ResourceRef) -> Self {
+        Self::new(group_of(&object.api_version), &object.kind, &object.namespace, &object.name)
     }
 }
 

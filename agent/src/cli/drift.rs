@@ -86,7 +86,7 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
     let entries = inventory
         .entries
         .iter()
-        .filter(|(_, entry)| !matches!(entry.state, EntryState::Borrowed | EntryState::Expired));
+        .filter(|(_, entry)| !matches!(entry.state, EntryState::Borrowed | EntryState::Expired | EntryState::Retained));
     let examinations = entries.map(async |(id, entry)| {
         let object = examiner.live(id, &entry.api_version).await?;
         let live = object.clone().map(|object| Live::of(id, object).into());

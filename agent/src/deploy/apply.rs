@@ -124,6 +124,7 @@ impl Pass<'_> {
             || purpose == Purpose::Correct && spec.correct_drift.as_ref().is_some_and(|drift| drift.force);
         let writer = Writer {
             deployer: self.deployer,
+            deployment: &self.deployment,
             tenant: self.tenant()?,
             claimant: self.claimant(),
             autoscalers,

@@ -7,11 +7,13 @@ use bundle_model::{
     object::group_of,
     render::{Scope, Scopes},
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResource, APIResourceList};
 use kube::api::{ApiResource, GroupVersionKind};
 use parking_lot::Mutex;
 
-use super::error::DeployError;
+use super::{REQUESTS_PER_BUNDLE, error::DeployError};
 use crate::shared::api::{Endpoint, Kube, found};
 
 /// An API version and a kind.
@@ -34,18 +36,13 @@ impl Discovery {
         let mut resources = version.lock().await;
         let is_it = |resource: &APIResource| resource.kind == *kind && !resource.name.contains('/');
         if !resources.iter().any(is_it) {
-            let root = if api_version.contains('/') { "apis" } else { "api" };
-            let list: Option<APIResourceList> = self.ask(api_version, &format!("/{root}/{api_version}")).await?;
-            *resources = list.map(|list| list.resources).unwrap_or_default();
+            *resources = self.resources_of(api_version).await?;
         }
         if resources.is_empty() {
             self.forget(api_version);
         }
         Ok(resources.iter().find(|resource| is_it(resource)).map(|found| {
-            let gvk =
-                GroupVersionKind::gvk(group_of(api_version), api_version.rsplit('/').next().unwrap_or_default(), kind);
-            let endpoint =
-                Endpoint { kube: self.kube.clone(), resource: ApiResource::from_gvk_with_plural(&gvk, &found.name) };
+            let endpoint = Endpoint { kube: self.kube.clone(), resource: api_resource(api_version, kind, &found.name) };
             (endpoint, if found.namespaced { Scope::Namespaced } else { Scope::Cluster })
         }))
     }
@@ -82,6 +79,29 @@ impl Discovery {
         Ok(scopes)
     }
 
+    /// Every kind whose objects are deleted with their Namespace, in one version each.
+    pub async fn namespaced_kinds(&self) -> Result<Vec<ApiResource>, DeployError> {
+        let groups: APIGroupList = self.kube.get("/apis").await?;
+        let versions = groups.groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version);
+        let lists = versions.chain(["v1".into()]).map(|api_version| async move {
+            Ok::<_, DeployError>((self.resources_of(&api_version).await?, api_version))
+        });
+        let lists: Vec<_> = stream::iter(lists.collect::<Vec<_>>()).buffered(REQUESTS_PER_BUNDLE).try_collect().await?;
+        let is_stored = |it: &&APIResource| {
+            it.namespaced && ["list", "delete"].iter().all(|verb| it.verbs.iter().any(|served| served == verb))
+        };
+        let kinds = lists.iter().flat_map(|(resources, api_version)| {
+            resources.iter().filter(is_stored).map(|it| api_resource(api_version, &it.kind, &it.name))
+        });
+        Ok(kinds.unique_by(|kind| (kind.group.clone(), kind.plural.clone())).collect())
+    }
+
+    async fn resources_of(&self, api_version: &str) -> Result<Vec<APIResource>, DeployError> {
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        let list: Option<APIResourceList> = self.ask(api_version, &format!("/{root}/{api_version}")).await?;
+        Ok(list.map(|list| list.resources).unwrap_or_default())
+    }
+
     pub fn forget(&self, api_version: &str) {
         self.versions.lock().remove(api_version);
     }
@@ -94,4 +114,9 @@ impl Discovery {
         found(self.kube.get(path).await)
             .map_err(|cause| DeployError::Discovery { api_version: api_version.into(), cause })
     }
+}
+
+pub fn api_resource(api_version: &str, kind: &str, plural: &str) -> ApiResource {
+    let version = api_version.rsplit('/').next().unwrap_or_default();
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group_of(api_version), version, kind), plural)
 }

@@ -51,6 +51,8 @@ pub enum DeployError {
     ReadInventory { secret: String, cause: String },
     #[error("cannot look up the kinds of {api_version}: {cause}")]
     Discovery { api_version: String, cause: ApiError },
+    #[error("cannot list {kind} objects, to see what a deletion would affect: {cause}")]
+    Impact { kind: String, cause: ApiError },
     #[error("the cluster does not serve the kind {kind} in {api_version}")]
     Unserved { api_version: String, kind: String },
     #[error("cannot watch {kind}: {cause}")]
@@ -91,6 +93,7 @@ impl DeployError {
         match self {
             Self::Objects(_)
             | Self::Discovery { .. }
+            | Self::Impact { .. }
             | Self::Watch { .. }
             | Self::WatchInput(_)
             | Self::ReadContent(ReadError::Api(_))

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::keys::FIELD_MANAGER,
-    deploy::{Denial, HookCursor, HookStep, Live, Started, Tidying, Work, is_at_work},
+    api::keys::{FIELD_MANAGER, HOOK_RUN},
+    deploy::{Deletion, DeletionCause, Denial, HookCursor, HookStep, Live, Started, Tidying, Work, is_at_work},
     object::Lookup,
     render::{Hook, HookEvent},
     status::Progress,
@@ -123,14 +123,20 @@ impl Pass<'_> {
         let endpoint = self.endpoint_of(hook).await?;
         let object = endpoint.get(&key_of(id)).await.map_err(|error| setback(hook, error))?;
         let live = object.clone().map(|object| Live::of(id, object));
-        let step = cursor.step(hook, token, live.as_ref(), time());
+        let mut step = cursor.step(hook, token, live.as_ref(), time());
         if let (HookStep::Apply | HookStep::Clear, Some(object)) = (&step, &object) {
             self.require_claim(hook, object)?;
         }
+        // What may not be deleted, such as a claim, is written over instead.
+        if let Some(live) = live.as_ref().filter(|_| step == HookStep::Clear)
+            && !self.delete_hook(hook, &endpoint, live).await?
+        {
+            step = HookStep::Apply;
+        }
         let patience = self.inventory.run.as_ref().map(|run| run.patience).unwrap_or_default();
         let started = Started::new(hook, time() + patience.for_hook());
-        match (step, live) {
-            (HookStep::Apply, _) => {
+        match step {
+            HookStep::Apply => {
                 let version = object.as_ref().map_or(CREATE_ONLY, version_of);
                 apply(&endpoint, hook.lasting_body(token), version, Effect::Real)
                     .await
@@ -143,23 +149,22 @@ impl Pass<'_> {
                     cursor.done += 1;
                 }
             }
-            (HookStep::Clear, Some(live)) => {
-                endpoint.delete(&key_of(id), &live.uid, None).await.map_err(|error| setback(hook, error))?;
+            HookStep::Clear => {
                 // A pass of its own, so that someone who keeps putting the object back cannot hold a worker.
                 self.wake_at(Instant::now());
                 return Ok(Some(Progress::Waiting(format!("waiting for the previous {id} to be deleted"))));
             }
-            (HookStep::Clear | HookStep::AwaitDeletion, _) => {
+            HookStep::AwaitDeletion => {
                 self.wake_after(DELETION_POLL);
                 return Ok(Some(Progress::Waiting(format!("waiting for the previous {id} to be deleted"))));
             }
-            (HookStep::NoteStart, _) => cursor.started = Some(started),
-            (HookStep::Await(cause), _) => {
+            HookStep::NoteStart => cursor.started = Some(started),
+            HookStep::Await(cause) => {
                 self.started_hook().await?;
                 return Ok(cursor.started.as_ref().map(|started| self.await_hook(event, started, &cause)));
             }
-            (HookStep::Succeeded, _) => (cursor.done, cursor.started) = (cursor.done + 1, None),
-            (HookStep::Failed(cause), _) => {
+            HookStep::Succeeded => (cursor.done, cursor.started) = (cursor.done + 1, None),
+            HookStep::Failed(cause) => {
                 (cursor.failure, cursor.started) =
                     (Some(format!("the {event} hook {id} ({}) failed: {cause}", manifest.origin)), None);
             }
@@ -175,24 +180,30 @@ impl Pass<'_> {
 
     async fn tidy(&self, hook: &Hook, tidying: &Tidying, token: &str) -> Result<(), DeployError> {
         let (endpoint, id) = (self.endpoint_of(hook).await?, &hook.manifest.id);
-        let tidied = async {
-            let object = endpoint.get(&key_of(id)).await?;
-            let Some(object) =
-                object.filter(|object| object.annotation(bundle_model::api::keys::HOOK_RUN) == Some(token))
-            else {
-                return Ok(());
-            };
-            match tidying {
-                Tidying::Delete => endpoint.delete(&key_of(id), object.text("/metadata/uid"), None).await,
-                Tidying::RestoreTtl => {
-                    let mut body = hook.body(token);
-                    // Were it gone by now, an apply would run it again; one that names a UID cannot create.
-                    body["metadata"]["uid"] = object["metadata"]["uid"].clone();
-                    endpoint.apply(&body, FIELD_MANAGER, Effect::Real).await.map(drop)
-                }
+        let object = endpoint.get(&key_of(id)).await.map_err(|error| setback(hook, error))?;
+        let Some(object) = object.filter(|object| object.annotation(HOOK_RUN) == Some(token)) else { return Ok(()) };
+        match tidying {
+            Tidying::Delete => self.delete_hook(hook, &endpoint, &Live::of(id, object)).await.map(drop),
+            Tidying::RestoreTtl => {
+                let mut body = hook.body(token);
+                // Were it gone by now, an apply would run it again; one that names a UID cannot create.
+                body["metadata"]["uid"] = object["metadata"]["uid"].clone();
+                endpoint.apply(&body, FIELD_MANAGER, Effect::Real).await.map(drop).map_err(|error| setback(hook, error))
             }
-        };
-        tidied.await.map_err(|error| setback(hook, error))
+        }
+    }
+
+    /// Returns whether the hook's object was deleted.
+    async fn delete_hook(&self, hook: &Hook, endpoint: &Endpoint, live: &Live) -> Result<bool, DeployError> {
+        let cause = DeletionCause::Hook { deletes_data: self.deployment.deletes_data() };
+        match self
+            .deployer
+            .try_delete(&self.deployment, endpoint, Deletion { id: &hook.manifest.id, live, cause })
+            .await
+        {
+            Err(DeployError::Api(error)) => Err(setback(hook, error)),
+            outcome => outcome,
+        }
     }
 
     async fn endpoint_of(&self, hook: &Hook) -> Result<Endpoint, DeployError> {

@@ -6,10 +6,12 @@
 
 mod apply;
 mod correct;
+mod delete;
 mod discovery;
 mod draft;
 mod error;
 mod hooks;
+mod impact;
 mod inputs;
 mod inspect;
 mod inventories;
@@ -18,6 +20,7 @@ mod pass;
 mod prune;
 mod record;
 mod release;
+mod retention;
 mod sight;
 mod watches;
 mod writer;
@@ -43,9 +46,11 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::{
+    delete::delete,
     discovery::Discovery,
     draft::{Drafted, Drafter},
     error::DeployError,
+    impact::ImpactReader,
     inventories::read_inventories,
     record::read_render,
     writer::{WriteError, apply},
@@ -194,6 +199,7 @@ impl Deployer {
         let deployments = self.upstream.deployments.entries().into_iter().map(|(key, _)| key);
         let bundles = deployments.filter(|key| key.namespace == self.upstream.cluster_namespace).map(|key| key.name);
         self.unvisited.send_replace(Some(bundles.inspect(|bundle| self.triggers.queue.add(bundle.clone())).collect()));
+        self.inventories.cache.all().iter().for_each(|stored| self.triggers.queue.add(stored.bundle.clone()));
         let visit = |bundle: String| {
             let this = self.clone();
             async move {
@@ -257,19 +263,29 @@ impl Deployer {
         Neighbours(others.map(|stored| (stored.bundle.clone(), stored.inventory.clone().ok())).collect())
     }
 
+    /// Stands for a bundle that has been removed, while its inventory retains objects.
+    fn stand_in_for(&self, key: &Key) -> Option<Arc<BundleDeployment>> {
+        let stored = self.inventories.cache.get(&self.inventories.key(&key.name))?;
+        Some(stored.inventory.as_ref().ok()?.removed.as_ref()?.stand_in(&key.namespace, &key.name).into())
+    }
+
     async fn reconcile(self: Arc<Self>, bundle: String) -> Result<Revisit, DeployError> {
         let mut memory = self.memories.lock().remove(&bundle).unwrap_or_default();
         // Before anything is read, so that no change between the read and the end of the pass is missed.
         self.triggers.unsettled.lock().insert(bundle.clone());
         let key = Key::new(&self.upstream.cluster_namespace, &bundle);
-        let Some(deployment) = self.upstream.deployments.get(&key) else {
+        let existing = self.upstream.deployments.get(&key);
+        let is_removed = existing.is_none();
+        if is_removed {
             self.graces.forget(&key);
+        }
+        let Some(deployment) = existing.or_else(|| self.stand_in_for(&key)) else {
             self.triggers.finished_jobs.lock().remove(&bundle);
             self.triggers.unsettled.lock().remove(&bundle);
             self.triggers.prompted.lock().remove(&bundle);
             return Ok(None);
         };
-        let result = Pass::run(&self, deployment, &mut memory).await;
+        let result = Pass::run(&self, deployment, is_removed, &mut memory).await;
         if result.as_ref().is_ok_and(|outcome| outcome.settled) {
             self.triggers.unsettled.lock().remove(&bundle);
         }

@@ -1,14 +1,13 @@
 //! The release namespace. It is created on demand, but is no part of the bundle and goes only by `deleteNamespace`.
 
 use bundle_model::{
-    deploy::{Live, Removal, namespace_removal},
+    deploy::{Deletion, DeletionCause, Live, Removal, namespace_removal},
     object::{Lookup, ObjectId, set},
     render::Rendered,
     status::Progress,
 };
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
-use tracing::info;
 
 use super::{error::DeployError, pass::Pass};
 use crate::shared::api::{ApiError, Effect, Key, Kube};
@@ -32,14 +31,19 @@ impl Pass<'_> {
         let (namespaces, key) = (self.tenant()?.endpoint::<Namespace>(), Key::new("", &self.release.namespace));
         let failed = |error| DeployError::of_request("deleteNamespace", &error);
         let Some(object) = namespaces.get(&key).await.map_err(failed)? else { return Ok(Progress::Complete) };
-        let live = Live::of(&ObjectId::new("", "Namespace", "", &key.name), object);
+        let id = &ObjectId::new("", "Namespace", "", &key.name);
+        let live = Live::of(id, object);
         match self.with_prune_context(|context| namespace_removal(&live, &self.inventory, context)) {
             Removal::AwaitVacancy(occupant) => {
                 return Ok(Progress::Pruning(format!("waiting for bundle {occupant} to leave Namespace {key}")));
             }
-            Removal::Delete { uid, resource_version } => {
-                namespaces.delete(&key, &uid, Some(&resource_version)).await.map_err(failed)?;
-                info!(bundle = self.bundle, "deleted Namespace {key}");
+            Removal::Delete => {
+                let deletion = Deletion { id, live: &live, cause: DeletionCause::Prune { deletes_data: true } };
+                match self.deployer.try_delete(&self.deployment, &namespaces, deletion).await {
+                    Err(DeployError::Api(error)) => return Err(failed(error)),
+                    Ok(true) => self.inventory.entries.retain(|other, _| other != id && other.namespace != id.name),
+                    outcome => drop(outcome?),
+                }
             }
             _ => {}
         }

@@ -14,7 +14,7 @@ use bundle_model::{
     names,
     object::ObjectId,
     render::{Release, Rendered},
-    status::{Finding, Progress, Report, Sighting, deployment_status, status_grace},
+    status::{Event, Finding, Progress, Reason, Report, Sighting, deployment_status, status_grace},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -27,6 +27,7 @@ use super::{
     error::{DeployError, LONGEST_RETRY},
     inputs::InputMemory,
     inventories::Stored,
+    retention::UsageCheck,
     watches::KindWatch,
 };
 use crate::shared::{
@@ -56,6 +57,7 @@ pub struct Memory {
     pub corrections: BTreeMap<ObjectId, Correction>,
     /// Pending objects that exist and are not ours to take, with who made them.
     pub foreign: BTreeMap<ObjectId, String>,
+    pub usage_check: Option<UsageCheck>,
 }
 
 /// Keeps the events that a failing bundle causes from turning into retries.
@@ -93,9 +95,11 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
+    /// For a bundle that `is_removed`, the BundleDeployment is a stand-in.
     pub async fn run(
         deployer: &'a Deployer,
         deployment: Arc<BundleDeployment>,
+        is_removed: bool,
         memory: &'a mut Memory,
     ) -> Result<Outcome, DeployError> {
         let deployment =
@@ -129,6 +133,7 @@ impl<'a> Pass<'a> {
         };
         let settled = match unreadable {
             Some(cause) => pass.report(Progress::Failed(cause.clone()), Err(cause)).await.map(|()| false)?,
+            None if is_removed => pass.prune_after_removal().await?,
             None => pass.reconcile().await?,
         };
         Ok(Outcome { settled, revisit: pass.wake_at.map(|time| time.saturating_duration_since(Instant::now())) })
@@ -140,6 +145,7 @@ impl<'a> Pass<'a> {
             return Ok(true);
         }
         self.note_expired_jobs();
+        self.forget_retained().await;
         let progress = self.advance().await?;
         if matches!(progress, Progress::Failed(_)) {
             self.note_heirs();
@@ -235,11 +241,15 @@ impl<'a> Pass<'a> {
         recorded
     }
 
-    /// Everything is gone or handed over, so the records and the finalizer can go too.
+    /// Everything is gone, handed over or retained, so the finalizer can go, and all records but those of what is retained.
     async fn depart(&mut self) -> Result<(), DeployError> {
         self.collect_renders(&[]).await?;
-        if let Some(stored) = &self.stored {
-            self.deployer.inventories.delete(stored).await?;
+        match self.inventory.after_removal(&self.deployment) {
+            Some(rest) => {
+                self.inventory = rest;
+                self.save().await?;
+            }
+            None => self.delete_inventory().await?,
         }
         self.deployer
             .upstream
@@ -247,6 +257,16 @@ impl<'a> Pass<'a> {
             .remove_finalizer(&self.deployment, keys::BUNDLE_DEPLOYMENT_FINALIZER)
             .await?;
         info!(bundle = self.bundle, "removed");
+        let kept = if self.deployment.keeps_resources() { ", and its objects keep running" } else { "" };
+        let event = Event::new(Reason::Removed, format!("the bundle was removed from the cluster{kept}"));
+        self.deployer.upstream.deployments.events.record(&*self.deployment, &event);
+        Ok(())
+    }
+
+    pub async fn delete_inventory(&self) -> Result<(), DeployError> {
+        if let Some(stored) = &self.stored {
+            self.deployer.inventories.delete(stored).await?;
+        }
         Ok(())
     }
 
@@ -290,7 +310,10 @@ impl<'a> Pass<'a> {
             return Ok(());
         }
         match self.deployer.inventories.save(&self.bundle, &self.inventory, self.stored.as_deref()).await {
-            Ok(saved) => self.stored = Some(saved),
+            Ok(saved) => {
+                self.record_retained(&stored);
+                self.stored = Some(saved);
+            }
             Err(error) => {
                 (self.inventory, self.rendered) = ((*stored).clone(), None);
                 return Err(error);

@@ -4,36 +4,44 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bundle_model::{
     api::keys::{OWNER, SHELTER},
-    deploy::{EntryState, Live, PruneContext, Removal, Sibling, plan_prune, prune_hold, prune_wait},
+    deploy::{
+        Decision, Deletion, DeletionCause, EntryState, Live, Permit, PruneContext, PruneHold, Removal, Sibling,
+        await_dependents, plan_prune, prune_hold, prune_wait,
+    },
     object::{Lookup, ObjectId},
     status::Progress,
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
-use tracing::info;
 
-use super::{REQUESTS_PER_BUNDLE, error::DeployError, pass::Pass, watches::key_of, writer::version_of};
-use crate::shared::{api::Key, printable, refs, store::is_deleted};
+use super::{REQUESTS_PER_BUNDLE, delete::delete, error::DeployError, pass::Pass, watches::key_of, writer::version_of};
+use crate::shared::{api::Key, refs, store::is_deleted};
 
 impl Pass<'_> {
-    /// Each round shelters or deletes something, or is the last.
+    /// Each round shelters, retains or deletes something, or is the last.
     pub async fn prune(&mut self) -> Result<Progress, DeployError> {
+        if self.inventory.retained().next().is_none() || self.hold().is_none() {
+            self.reconsider_retained();
+        }
         while self.inventory.in_state(EntryState::Leaving).next().is_some() {
             self.neighbours = self.deployer.neighbours_of(&self.bundle);
-            let hold = prune_hold(&self.deployment, &self.inventory.heirs, &self.siblings());
-            let plan = self.plan_removals().await?;
+            let hold = self.hold();
+            let live = self.read_leaving().await?;
+            let plan = self.with_prune_context(|context| plan_prune(&self.inventory, &live, context));
             if self.shelter(&plan).await? {
                 continue;
             }
             self.inventory.entries.retain(|id, _| !matches!(plan.get(id), Some(Removal::Forget | Removal::Keep)));
 
-            if plan.values().any(|removal| matches!(removal, Removal::Delete { .. })) {
+            let due: Vec<_> = live.iter().filter(|(id, _)| plan.get(id) == Some(&Removal::Delete)).collect();
+            if !due.is_empty() {
                 if let Some(hold) = hold {
                     self.inventory.heirs = hold.heirs;
                     return Ok(Progress::Pruning(hold.reason));
                 }
-                self.delete(&plan).await?;
+                let permits = self.decide(&due).await?;
+                self.delete(&permits).await?;
                 continue;
             }
             if let Some(reason) = prune_wait(&plan, is_deleted(&*self.deployment)) {
@@ -42,7 +50,40 @@ impl Pass<'_> {
             break;
         }
         self.inventory.heirs.clear();
-        Ok(Progress::Complete)
+        Ok(self.await_users())
+    }
+
+    /// Why nothing may be deleted yet.
+    fn hold(&self) -> Option<PruneHold> {
+        let for_dependents = |reason| PruneHold { reason, heirs: self.inventory.heirs.clone() };
+        prune_hold(&self.deployment, &self.inventory.heirs, &self.siblings())
+            .or_else(|| self.with_prune_context(await_dependents).map(for_dependents))
+    }
+
+    fn prune_cause(&self) -> DeletionCause {
+        DeletionCause::Prune { deletes_data: self.deployment.deletes_data() }
+    }
+
+    /// Notes in the inventory the objects that stay, and returns the permits for the others.
+    async fn decide(&mut self, due: &[(&ObjectId, &Live)]) -> Result<Vec<Permit>, DeployError> {
+        let cause = self.prune_cause();
+        let deletions: Vec<Deletion<'_>> = due.iter().map(|(id, live)| Deletion { id, live, cause }).collect();
+        // Only custom workloads are not found by listing, and a render is costly to read.
+        let has_custom = self.inventory.entries.iter().any(|(id, entry)| entry.is_wanted() && !id.is_built_in());
+        let rendered = if has_custom { Some(self.load_render().await?) } else { None };
+        let wanted = rendered.iter().flat_map(|rendered| &rendered.manifests).filter(|it| self.inventory.wants(&it.id));
+        let impact =
+            self.deployer.impact_reader().wanting(wanted).knowing(self.inventory.in_use()).read(&deletions).await?;
+        let mut permits = Vec::new();
+        for deletion in deletions {
+            match deletion.decide(&impact) {
+                Decision::Delete(permit) => permits.push(permit),
+                Decision::Keep => drop(self.inventory.entries.remove(deletion.id)),
+                Decision::RetainData => self.inventory.retain(deletion.id, None),
+                Decision::RetainInUse(user) => self.inventory.retain(deletion.id, Some(user)),
+            }
+        }
+        Ok(permits)
     }
 
     /// A sibling that fails while this bundle does may have taken what its next good version drops.
@@ -84,7 +125,8 @@ impl Pass<'_> {
             .collect()
     }
 
-    async fn plan_removals(&mut self) -> Result<BTreeMap<ObjectId, Removal>, DeployError> {
+    /// The leaving objects that still exist, and the workloads that take over from them.
+    async fn read_leaving(&mut self) -> Result<BTreeMap<ObjectId, Live>, DeployError> {
         self.watch(|_, entry| entry.state == EntryState::Leaving).await?;
         let (mut live, mut reads) = (BTreeMap::new(), Vec::new());
         for (id, entry) in self.inventory.in_state(EntryState::Leaving) {
@@ -114,7 +156,7 @@ impl Pass<'_> {
             let found = self.inventory.entries.get(&id).and_then(|entry| self.live(&id, entry));
             live.extend(found.map(|found| (id, (*found).clone())));
         }
-        Ok(self.with_prune_context(|context| plan_prune(&self.inventory, &live, context)))
+        Ok(live)
     }
 
     pub fn with_prune_context<T>(&self, decide: impl FnOnce(&PruneContext<'_>) -> T) -> T {
@@ -128,24 +170,35 @@ impl Pass<'_> {
         })
     }
 
+    /// Names the data that these deletions release in the inventory, before it is labelled.
+    async fn adopt_released(&mut self, permits: &[Permit]) -> Result<BTreeSet<ObjectId>, DeployError> {
+        let owned = permits.iter().flat_map(|permit| permit.owned_data.iter().map(|data| (&data.id, &permit.id)));
+        let adopted = owned.filter(|(id, owner)| self.inventory.adopt_released(id, owner, &self.neighbours));
+        let released: BTreeSet<ObjectId> = adopted.map(|(id, _)| id.clone()).collect();
+        if !released.is_empty() {
+            self.save().await?;
+        }
+        Ok(released)
+    }
+
     /// Succeeds only once the watches show every deletion, so the next round cannot repeat one.
-    async fn delete(&self, plan: &BTreeMap<ObjectId, Removal>) -> Result<(), DeployError> {
-        let (tenant, mut deletions) = (self.tenant()?, Vec::new());
-        for (id, removal) in plan {
-            let watch = self.inventory.entries.get(id).and_then(|entry| self.watch_of(id, entry));
-            let (Some(watch), Removal::Delete { uid, resource_version }) = (watch, removal) else { continue };
+    async fn delete(&mut self, permits: &[Permit]) -> Result<(), DeployError> {
+        let released = self.adopt_released(permits).await?;
+        let (this, tenant, mut deletions) = (&*self, self.tenant()?, Vec::new());
+        let label_for = |id: &ObjectId| released.contains(id).then_some(this.bundle.as_str());
+        for permit @ Permit { id, uid, .. } in permits {
+            let Some(watch) = this.inventory.entries.get(id).and_then(|entry| this.watch_of(id, entry)) else {
+                continue;
+            };
             deletions.push(async move {
-                let key = key_of(id);
-                let result = watch.endpoint(tenant).delete(&key, uid, Some(resource_version)).await;
-                if result.is_ok() {
-                    info!(bundle = self.bundle, "deleted {}", printable(id));
-                }
-                (id, watch, uid, result)
+                (id, watch, uid, delete(&this.deployer.kube, &watch.endpoint(tenant), permit, label_for).await)
             });
         }
         let (mut failures, mut is_refused, mut moved, mut unseen) = (Vec::new(), false, None, Vec::new());
-        for (id, watch, uid, result) in stream::iter(deletions).buffered(REQUESTS_PER_BUNDLE).collect::<Vec<_>>().await
-        {
+        let results: Vec<_> = stream::iter(deletions).buffered(REQUESTS_PER_BUNDLE).collect().await;
+        let deleted = results.iter().filter(|(.., result)| result.is_ok()).map(|(id, ..)| *id);
+        self.deployer.record_deletions(&self.deployment, self.prune_cause(), deleted);
+        for (id, watch, uid, result) in results {
             match result {
                 Ok(()) => unseen.push(async move {
                     let shows_it = |live: &Live| live.is_terminating() || live.uid != *uid;

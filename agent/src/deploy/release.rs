@@ -3,7 +3,7 @@
 
 use bundle_model::{
     api::keys,
-    deploy::{Attempt, Operation, Phase, Recovery, Run, Verdict, await_readiness, prune_hold},
+    deploy::{Attempt, Operation, Phase, Recovery, Run, Verdict, await_dependents, await_readiness, prune_hold},
     status::Progress,
 };
 use tracing::warn;
@@ -44,6 +44,12 @@ impl Pass<'_> {
             if let Some(hold) = hold.filter(|_| self.inventory.has_delete_hooks) {
                 self.inventory.heirs = hold.heirs;
                 return Ok(Progress::Pruning(hold.reason));
+            }
+            let dependents = self.with_prune_context(|context| {
+                self.inventory.needs_delete_hooks(context).then(|| await_dependents(context)).flatten()
+            });
+            if let Some(reason) = dependents {
+                return Ok(Progress::Pruning(reason));
             }
         }
         self.neighbours = self.deployer.neighbours_of(&self.bundle);

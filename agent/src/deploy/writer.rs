@@ -1,8 +1,11 @@
 //! Applies one object. Every write is conditional on the version on which the claim to it was judged.
 
 use bundle_model::{
-    api::keys::{FIELD_MANAGER, SHELTER},
-    deploy::{Autoscalers, Claimant, Denial, Exemption, Live, inherit_fields, needs_shelter},
+    api::{
+        BundleDeployment,
+        keys::{FIELD_MANAGER, SHELTER},
+    },
+    deploy::{Autoscalers, Claimant, Deletion, DeletionCause, Denial, Exemption, Live, inherit_fields, needs_shelter},
     manifest::Manifest,
     object::{Lookup, set},
 };
@@ -10,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     Deployer,
+    error::DeployError,
     watches::{KindWatch, key_of},
 };
 use crate::shared::api::{ApiError, Effect, Endpoint, Kube};
@@ -40,6 +44,15 @@ pub enum WriteError {
     Contended,
     #[error("{}", .0.rejection().map_or_else(|| .0.to_string(), |rejection| rejection.describe()))]
     Api(#[from] ApiError),
+    /// It is to be replaced, and what that would affect cannot be read.
+    #[error(transparent)]
+    Impact(Box<DeployError>),
+}
+
+impl From<DeployError> for WriteError {
+    fn from(error: DeployError) -> Self {
+        if let DeployError::Api(error) = error { Self::Api(error) } else { Self::Impact(error.into()) }
+    }
 }
 
 impl WriteError {
@@ -51,6 +64,7 @@ impl WriteError {
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
     pub deployer: &'a Deployer,
+    pub deployment: &'a BundleDeployment,
     pub tenant: &'a Kube,
     pub claimant: Claimant<'a>,
     pub autoscalers: &'a Autoscalers,
@@ -83,8 +97,9 @@ impl Writer<'_> {
         for _ in 0..ATTEMPTS {
             match self.read_and_write(manifest, endpoint, kept).await {
                 Ok(Some(written)) => return Ok(written),
-                Err(error) if !error.is_conflict() => return Err(error.into()),
-                _ => {}
+                Ok(None) => {}
+                Err(WriteError::Api(error)) if error.is_conflict() => {}
+                Err(error) => return Err(error),
             }
         }
         Err(WriteError::Contended)
@@ -96,11 +111,11 @@ impl Writer<'_> {
         manifest: &Manifest,
         endpoint: &Endpoint,
         kept: &Exemption,
-    ) -> Result<Option<Written>, ApiError> {
+    ) -> Result<Option<Written>, WriteError> {
         let (id, key) = (&manifest.id, key_of(&manifest.id));
         let applied = |reply| Some(Written::Applied(Live::of(id, reply).into()));
         let Some(mut live) = endpoint.get(&key).await? else {
-            return apply(endpoint, manifest.body.clone(), CREATE_ONLY, Effect::Real).await.map(applied);
+            return Ok(applied(apply(endpoint, manifest.body.clone(), CREATE_ONLY, Effect::Real).await?));
         };
         if !live.text("/metadata/deletionTimestamp").is_empty() {
             return Ok(Some(Written::Terminating));
@@ -124,17 +139,20 @@ impl Writer<'_> {
             Ok(reply) => return Ok(applied(reply)),
             Err(error) => error,
         };
-        let Some(rejection) = error.rejection() else { return Err(error) };
-        if rejection.calls_for_recreation(id, &Live::of(id, live.clone()), self.force) {
-            return endpoint.delete(&key, live.text("/metadata/uid"), Some(version_of(&live))).await.map(|()| None);
+        let Some(rejection) = error.rejection() else { return Err(error.into()) };
+        let deletion = Deletion { id, live: &Live::of(id, live.clone()), cause: DeletionCause::Replace };
+        if rejection.calls_for_recreation(id, deletion.live, self.force)
+            && self.deployer.try_delete(self.deployment, endpoint, deletion).await?
+        {
+            return Ok(None);
         }
-        let Some(repaired) = rejection.without_leftovers(&body, &live) else { return Err(error) };
+        let Some(repaired) = rejection.without_leftovers(&body, &live) else { return Err(error.into()) };
         match endpoint.replace(&repaired, FIELD_MANAGER).await {
-            Ok(reply) if version_of(&reply) == version_of(&live) => Err(error),
+            Ok(reply) if version_of(&reply) == version_of(&live) => Err(error.into()),
             Ok(reply) => Ok((self.purpose == Purpose::Correct).then(|| Written::Repaired(version_of(&reply).into()))),
-            Err(second) if second.is_conflict() => Err(second),
+            Err(second) if second.is_conflict() => Err(second.into()),
             // Git itself is invalid, and the first error says how.
-            Err(_) => Err(error),
+            Err(_) => Err(error.into()),
         }
     }
 }

@@ -1,10 +1,11 @@
-//! `dependsOn`: the bundles of the same cluster that a new version waits for.
+//! `dependsOn`: the bundles of the same cluster that a new version waits for, and that a removal waits for in turn.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
+use super::{Entry, EntryState, Inventory, PruneContext};
 use crate::{
     api::{BundleDeployment, BundleRef, BundleState, keys},
     status::{Progress, running_state},
@@ -39,6 +40,35 @@ pub fn await_dependencies(own: &BundleDeployment, all: &[&BundleDeployment]) -> 
     }
     let names = some_of(unready.iter().map(|other| other.name_any()).sorted().dedup(), " ");
     Progress::Failed(dependency_cycle(own, all).unwrap_or_else(|| format!("{UNREADY}: [{names}]")))
+}
+
+/// What the removal of a bundle waits for: those that depend on it go first, since they may need its operator to finish.
+///
+/// A bundle of another GitRepo is waited for only if it is being removed too, so that no team can hold up another's removal.
+pub fn await_dependents(context: &PruneContext<'_>) -> Option<String> {
+    let (own, all) = (context.deployment, context.others);
+    let is_going = |deployment: &BundleDeployment| deployment.metadata.deletion_timestamp.is_some();
+    if !is_going(own) || dependency_cycle(own, all).is_some() {
+        return None;
+    }
+    let needs_it = |other: &BundleDeployment, wanted: &BundleRef| {
+        let has_another = || !is_going(other) && matching(other, wanted, all).any(|it| !is_going(it));
+        matching(other, wanted, all).any(|it| it.metadata.name == own.metadata.name) && !has_another()
+    };
+    // Namespaces do not count: a bundle may be waiting for this one to leave them.
+    let has_objects = |inventory: &Inventory| {
+        let is_deployed = |entry: &Entry| !matches!(entry.state, EntryState::Retained | EntryState::Borrowed);
+        inventory.entries.iter().any(|(id, entry)| !id.is_namespace() && is_deployed(entry))
+            || inventory.run.as_ref().is_some_and(|run| run.cursor().is_some())
+    };
+    let dependents = all.iter().filter(|other| {
+        let inventory = context.neighbours.0.get(&other.name_any());
+        (is_going(other) || other.label(keys::REPO_NAME) == own.label(keys::REPO_NAME))
+            && other.spec.depends_on.iter().any(|wanted| needs_it(other, wanted))
+            && inventory.is_some_and(|inventory| inventory.as_deref().is_none_or(has_objects))
+    });
+    let names = some_of(dependents.map(|other| other.name_any()), ", ");
+    (!names.is_empty()).then(|| format!("removal waits for the bundles that name it in dependsOn: {names}"))
 }
 
 /// One that has yet to be given its newest version is not what its dependents expect.

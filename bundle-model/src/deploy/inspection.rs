@@ -69,7 +69,7 @@ impl Subject {
     ) -> Option<Sighting> {
         let Self { id, entry, is_served, live, exemption } = self;
         let (finding, obstacle) = match (entry.state, live) {
-            (EntryState::Borrowed | EntryState::Expired, _) => return None,
+            (EntryState::Borrowed | EntryState::Expired | EntryState::Retained, _) => return None,
             (EntryState::Applied(_), None) if exemption.is_total => return None,
             (EntryState::Leaving, live) => {
                 (live.filter(|live| live.is_owned_by(bundle)).map(|_| Finding::Extra)?, None)

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Autoscalers, Exemptions, Live, Neighbours, Run};
+use super::{Autoscalers, Exemptions, Live, Neighbours, RemovedBundle, Run, User};
 use crate::{
     api::is_zero,
     blob::{self, BlobError},
@@ -57,6 +57,9 @@ pub struct Inventory {
     pub undone: Option<String>,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub has_delete_hooks: bool,
+    /// Set once the bundle has been removed. The inventory then lasts for as long as it retains objects.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub removed: Option<RemovedBundle>,
     #[serde(with = "as_pairs")]
     pub entries: BTreeMap<ObjectId, Entry>,
 }
@@ -79,6 +82,12 @@ pub struct Entry {
     /// It is pending only because it has drifted; Git has not changed it.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_repair: bool,
+    /// What keeps a retained object in use. Without it, the object is retained as data.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub used_by: Option<User>,
+    /// The pruned object that owned this data, which was never in Git itself.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub released_from: Option<ObjectId>,
     pub state: EntryState,
 }
 
@@ -95,6 +104,8 @@ pub enum EntryState {
     Expired,
     /// No longer wanted.
     Leaving,
+    /// No longer wanted, and not to be deleted: it is data, or is in use.
+    Retained,
 }
 
 impl EntryState {
@@ -109,16 +120,27 @@ impl Entry {
         matches!(self.state, EntryState::Applied(_))
     }
 
+    pub(super) fn blank(api_version: &str, desired: Digest) -> Self {
+        Self {
+            api_version: api_version.into(),
+            desired,
+            replicas: None,
+            chart_crd: false,
+            expires: false,
+            steerers: 0,
+            is_repair: false,
+            used_by: None,
+            released_from: None,
+            state: EntryState::Pending,
+        }
+    }
+
     fn pending(manifest: &Manifest) -> Self {
         Self {
-            api_version: manifest.api_version().into(),
-            desired: manifest.digest(),
             replicas: manifest.body.integer("/spec/replicas"),
             chart_crd: manifest.chart_crd,
             expires: manifest.expires(),
-            steerers: 0,
-            is_repair: false,
-            state: EntryState::Pending,
+            ..Self::blank(manifest.api_version(), manifest.digest())
         }
     }
 
@@ -180,10 +202,7 @@ impl Inventory {
     pub fn is_settled(&self) -> bool {
         self.run.is_none()
             && self.undone.is_none()
-            && self
-                .entries
-                .values()
-                .all(|entry| matches!(entry.state, EntryState::Applied(_) | EntryState::Borrowed | EntryState::Expired))
+            && !self.entries.values().any(|entry| matches!(entry.state, EntryState::Pending | EntryState::Leaving))
     }
 
     /// Makes the entries those of a render. An object needs no apply if it is unchanged both in Git and in the cluster.
@@ -220,6 +239,7 @@ impl Inventory {
         self.has_delete_hooks =
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
         self.notes.clone_from(&rendered.notes);
+        self.removed = None;
     }
 
     /// After [`Self::want`]: an object that is ignored as a whole stays as it is, or missing, until Git changes it.
@@ -250,7 +270,9 @@ impl Inventory {
 
     pub(super) fn let_all_go(&mut self) {
         self.entries.retain(|_, entry| entry.state != EntryState::Borrowed);
-        self.entries.values_mut().for_each(|entry| entry.state = EntryState::Leaving);
+        for entry in self.entries.values_mut().filter(|entry| entry.state != EntryState::Retained) {
+            entry.state = EntryState::Leaving;
+        }
     }
 
     /// Whether installing a chart's definition has been tried for the coming version, and someone else has it.

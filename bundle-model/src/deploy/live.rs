@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::fields;
+use super::{fields, protection::is_protected};
 use crate::{
     api::keys,
     digest::Digest,
@@ -75,8 +75,7 @@ impl Live {
             resource_version: object.text("/metadata/resourceVersion").into(),
             created_at: object.text("/metadata/creationTimestamp").into(),
             owner: object.label(keys::OWNER).map(Into::into),
-            keep: object.annotation("helm.sh/resource-policy") == Some("keep")
-                || object.annotation(keys::SHELTER).is_some(),
+            keep: is_protected(&object),
             replicas: object.integer("/spec/replicas"),
             health,
             deleted: !object.text("/metadata/deletionTimestamp").is_empty(),

@@ -5,10 +5,13 @@
 //! [`Entry::matches`] says what needs no second look. Only an object that fails that test costs a
 //! request: the agent asks the server what an apply would change, and [`Drift`] reads the answer.
 //!
+//! Whatever is to be deleted goes through [`Deletion::decide`] first, which retains data and what is in use.
 //! Hooks and the wait for readiness put a [`Run`] around the writes.
 
 mod autoscaler;
+mod contents;
 mod contest;
+mod deletion;
 mod dependency;
 mod drift;
 mod exemption;
@@ -17,27 +20,38 @@ mod hook;
 mod inspection;
 mod inventory;
 mod live;
+mod owned_data;
 mod ownership;
+mod pod_needs;
+mod protection;
 mod prune;
 mod rejection;
+mod retention;
 mod revision;
 mod run;
 mod stage;
 mod tenant;
+mod usage;
 
 pub use autoscaler::{Autoscaler, Autoscalers};
+pub use contents::Contents;
 pub use contest::contested;
-pub use dependency::{await_dependencies, dependency_cycle, is_dependency_wait};
+pub use deletion::{Decision, Deletion, DeletionCause, Impact, Permit};
+pub use dependency::{await_dependencies, await_dependents, dependency_cycle, is_dependency_wait};
 pub use drift::Drift;
 pub use exemption::{Exemption, Exemptions};
 pub use hook::{HookCursor, HookStep, Started, Tidying, is_at_work};
 pub use inspection::{Answer, Subject};
 pub use inventory::{Entry, EntryState, Inventory, InventoryError};
 pub use live::{Live, Work};
+pub use owned_data::{Ancestor, OwnedData, owners_of};
 pub use ownership::{Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_shelter};
+pub use protection::is_protected;
 pub use prune::{PruneContext, PruneHold, Removal, Sibling, namespace_removal, plan_prune, prune_hold, prune_wait};
 pub use rejection::{Cause, Rejection};
+pub use retention::RemovedBundle;
 pub use revision::Revision;
 pub use run::{Attempt, Operation, Patience, Phase, Recovery, Run, Verdict, await_readiness};
 pub use stage::{Agent, Stage, Step, next_step};
 pub use tenant::{DEFAULT_ACCOUNT, TenantError};
+pub use usage::{Usage, User, WORKLOAD_KINDS};

@@ -42,20 +42,20 @@ impl Neighbours {
 
     pub fn is_leaving(&self, bundle: &str, id: &ObjectId) -> bool {
         let entry = self.0.get(bundle).and_then(|inventory| inventory.as_ref()?.entries.get(id));
-        entry.is_some_and(|entry| entry.state == EntryState::Leaving)
+        entry.is_some_and(|entry| matches!(entry.state, EntryState::Leaving | EntryState::Retained))
     }
 
     pub(super) fn claimants_of(&self, id: &ObjectId) -> impl Iterator<Item = &str> {
         self.readable().filter(|(_, inventory)| inventory.wants(id)).map(|(name, _)| name)
     }
 
-    /// The bundles that may have objects in a namespace, each with whether it still wants one.
+    /// The bundles that may have objects to keep or prune in a namespace, each with whether it still wants one.
     pub(super) fn occupants(&self, namespace: &str) -> impl Iterator<Item = (&str, bool)> {
         self.0.iter().filter_map(move |(name, inventory)| match inventory {
             Some(inventory) => inventory
                 .entries
-                .keys()
-                .any(|id| id.namespace == namespace)
+                .iter()
+                .any(|(id, entry)| id.namespace == namespace && entry.state != EntryState::Retained)
                 .then(|| (name.as_str(), wants_in(inventory, namespace))),
             None => Some((name.as_str(), true)),
         })

@@ -116,8 +116,8 @@ pub enum Removal {
     Forget,
     /// Drop the entry and leave the object, and with it its Namespace.
     Keep,
-    /// Delete exactly this version of exactly this object.
-    Delete { uid: String, resource_version: String },
+    /// Its turn has come, and [`super::Deletion::decide`] has the last word.
+    Delete,
     /// It has been deleted, and its finalizers are running.
     AwaitDeletion,
     /// This bundle wants it. The entry stays until that bundle's mark is on it, so that it is never nobody's.
@@ -141,7 +141,7 @@ pub fn plan_prune(
     let leaving = inventory.in_state(EntryState::Leaving);
     let mut plan: BTreeMap<_, _> =
         leaving.map(|(id, entry)| (id.clone(), removal(id, entry, live.get(id), inventory, context))).collect();
-    for (id, removal) in plan.iter_mut().filter(|(_, removal)| matches!(removal, Removal::Delete { .. })) {
+    for (id, removal) in plan.iter_mut().filter(|(_, removal)| **removal == Removal::Delete) {
         let has_taken_over = |successor: &ObjectId| {
             live.get(successor).is_some_and(|live| live.health == Health::Ready && !live.is_repointing)
         };
@@ -152,11 +152,11 @@ pub fn plan_prune(
         }
     }
     let going = plan.iter().filter(|(_, removal)| {
-        matches!(removal, Removal::Delete { .. } | Removal::AwaitDeletion | Removal::AwaitSuccessor(_))
+        matches!(removal, Removal::Delete | Removal::AwaitDeletion | Removal::AwaitSuccessor(_))
     });
     let last_stage = going.map(|(id, _)| context.agent.stage_of(id)).max();
     for (id, removal) in &mut plan {
-        if matches!(removal, Removal::Delete { .. }) && Some(context.agent.stage_of(id)) < last_stage {
+        if *removal == Removal::Delete && Some(context.agent.stage_of(id)) < last_stage {
             *removal = Removal::AwaitTurn;
         }
     }
@@ -176,14 +176,13 @@ fn removal(
         || deployment.keeps_resources() && deployment.metadata.deletion_timestamp.is_some()
         || id.is_crd() && (entry.chart_crd || !deployment.spec.options.delete_crd_resources)
         || context.agent.depends_on(id);
-    let delete = || Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() };
     match context.heir_of(id) {
         _ if stays => Removal::Keep,
         _ if live.is_terminating() => Removal::AwaitDeletion,
         Some(heir) => Removal::AwaitHandover(heir.into()),
         None if live.steerers > 0 && deployment.metadata.deletion_timestamp.is_none() => Removal::AwaitRelease,
-        None if id.is_namespace() => occupied(&id.name, inventory, context).unwrap_or_else(delete),
-        None => delete(),
+        None if id.is_namespace() => occupied(&id.name, inventory, context).unwrap_or(Removal::Delete),
+        None => Removal::Delete,
     }
 }
 
@@ -194,9 +193,8 @@ pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &PruneCont
     if live.keep || live.is_terminating() || context.agent.depends_on(&id) {
         return Removal::Keep;
     }
-    let delete = || Removal::Delete { uid: live.uid.clone(), resource_version: live.resource_version.clone() };
     let is_declared_elsewhere = context.heir_of(&id).is_some();
-    occupied(name, inventory, context).unwrap_or_else(|| if is_declared_elsewhere { Removal::Keep } else { delete() })
+    occupied(name, inventory, context).unwrap_or(if is_declared_elsewhere { Removal::Keep } else { Removal::Delete })
 }
 
 /// Deleting a Namespace deletes all that is in it.

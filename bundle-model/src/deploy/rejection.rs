@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::Live;
+use super::{Deletion, DeletionCause, Live};
 use crate::{
     object::{Lookup, ObjectId},
     yaml::{Step, dotted},
@@ -52,12 +52,10 @@ impl Rejection {
     /// A Job's template is immutable, so a changed Job is a new Job. Anything else is replaced only by
     /// `force`, and never if it holds data or other objects.
     pub fn calls_for_recreation(&self, id: &ObjectId, live: &Live, force: bool) -> bool {
-        let holds_more = id.is_crd()
-            || id.is_namespace()
-            || id.kind.starts_with("PersistentVolume")
-            || id.group_kind() == ("ballast.dev", "Rollout");
+        let may_go = Deletion { id, live, cause: DeletionCause::Replace }.refusal().is_none();
         // A changed template also fails to match the generated selector; those causes follow from the first.
-        (id.group_kind() == ("batch", "Job") || force && !holds_more && !live.keep)
+        (id.group_kind() == ("batch", "Job") || force)
+            && may_go
             && self.0.iter().any(Cause::is_immutable)
             && self
                 .0

@@ -76,7 +76,10 @@ impl Inventory {
                 run.adopted = match self.run.take() {
                     Some(unfinished) if unfinished.is_atomic() => unfinished.adopted,
                     // What an unfinished revision has put in service without `atomic` is not for a later one to take back.
-                    _ if run.fallback.is_none() => self.entries.keys().cloned().collect(),
+                    _ if run.fallback.is_none() => {
+                        let deployed = self.entries.iter().filter(|(_, entry)| entry.state != EntryState::Retained);
+                        deployed.map(|(id, _)| id.clone()).collect()
+                    }
                     _ => BTreeSet::new(),
                 };
             }
@@ -143,7 +146,8 @@ impl Inventory {
     /// Delete hooks clean up after a release, so they do not run if another bundle carries on with its
     /// objects, or if it never had any.
     pub fn needs_delete_hooks(&self, context: &PruneContext<'_>) -> bool {
-        let own = || self.entries.iter().filter(|(id, entry)| !id.is_namespace() && !entry.chart_crd);
+        let deployed = || self.entries.iter().filter(|(_, entry)| entry.state != EntryState::Retained);
+        let own = || deployed().filter(|(id, entry)| !id.is_namespace() && !entry.chart_crd);
         self.has_delete_hooks
             && own().all(|(id, _)| context.heir_of(id).is_none())
             && own().any(|(_, entry)| entry.state != EntryState::Pending || self.is_installed())

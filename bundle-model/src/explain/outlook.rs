@@ -44,6 +44,7 @@ impl Outlook {
             Some(rendered) => inventory.want(rendered, autoscalers, |_, _| None),
             None => inventory.want_nothing(),
         }
+        inventory.reconsider(|entry| entry.used_by.is_none() && deployment.deletes_data());
         let prospect = Prospect { deployment: deployment.clone(), inventory: Arc::new(inventory) };
         if let Some(rendered) = next {
             let declared = rendered.manifests.iter().map(|manifest| &manifest.id).filter(|id| id.is_namespace());

@@ -9,7 +9,9 @@ use serde_json::Value;
 use super::{Comparison, DryRun, FieldChange, Mask};
 use crate::{
     api::{GitRepo, ResourceRef, is_zero, keys},
-    deploy::{Exemption, Inventory, Live, PruneContext, Removal, plan_prune},
+    deploy::{
+        Decision, Deletion, DeletionCause, Exemption, Impact, Inventory, Live, PruneContext, Removal, plan_prune,
+    },
     manifest::Manifest,
     object::{Lookup, ObjectId},
     render::{HookEvent, Rendered},
@@ -26,6 +28,8 @@ pub enum Action {
     Prune,
     /// It leaves Git, and stays in the cluster.
     Keep,
+    /// It leaves Git, and stays on record as data, or for as long as it is in use.
+    Retain,
     RunHook,
     /// The server, or whoever has the object, would refuse it.
     Fail,
@@ -132,17 +136,58 @@ pub fn hooks(rendered: &Rendered, events: [HookEvent; 2]) -> Vec<Step> {
     events.into_iter().flat_map(steps).collect()
 }
 
-/// What the agent's own planner makes of the objects that would leave a bundle.
-pub fn removals(inventory: &Inventory, live: &BTreeMap<ObjectId, Live>, context: &PruneContext<'_>) -> Vec<Step> {
-    let step = |(id, removal): (ObjectId, Removal)| {
-        let action = match removal {
-            Removal::Forget | Removal::AwaitDeletion | Removal::AwaitHandover(_) => return None,
-            Removal::Keep => Action::Keep,
-            _ => Action::Prune,
-        };
-        Some(Step::new(action, id.reference(&inventory.entries.get(&id)?.api_version)))
-    };
-    plan_prune(inventory, live, context).into_iter().filter_map(step).collect()
+/// What the agent's own planner makes of the objects that would leave a bundle: the steps that are certain, and the
+/// deletions that have yet to be decided.
+pub fn removals<'a>(
+    inventory: &Inventory,
+    live: &'a BTreeMap<ObjectId, Live>,
+    context: &PruneContext<'_>,
+) -> (Vec<Step>, Vec<Deletion<'a>>) {
+    let (plan, cause) = (
+        plan_prune(inventory, live, context),
+        DeletionCause::Prune { deletes_data: context.deployment.deletes_data() },
+    );
+    let (mut steps, mut deletions) = (Vec::new(), Vec::new());
+    for (id, live) in live {
+        match plan.get(id) {
+            None | Some(Removal::Forget | Removal::AwaitDeletion | Removal::AwaitHandover(_)) => {}
+            Some(Removal::Keep) => steps.push(Step::new(Action::Keep, reference(inventory, id))),
+            Some(_) => deletions.push(Deletion { id, live, cause }),
+        }
+    }
+    (steps, deletions)
+}
+
+/// The steps for one such deletion: its own, and one for each claim that it would release.
+pub fn deletion(inventory: &Inventory, deletion: Deletion<'_>, impact: &Impact) -> Vec<Step> {
+    const ON_REQUEST: &str = "`ballast prune` or deleteData deletes it";
+    let (id, step) = (deletion.id, |action| Step::new(action, reference(inventory, deletion.id)));
+    let contents = impact.contents.get(&id.name).filter(|contents| id.is_namespace() && !contents.data.is_empty());
+    let holds = contents.map(|contents| format!("it holds {}", contents.describe_data()));
+    match deletion.decide(impact) {
+        Decision::Keep => vec![step(Action::Keep)],
+        Decision::RetainData => {
+            vec![step(Action::Retain).because(format!("{}; {ON_REQUEST}", holds.as_deref().unwrap_or("it is data")))]
+        }
+        Decision::RetainInUse(user) => {
+            vec![step(Action::Retain).because(format!("it stays while {} uses it", user.object.title()))]
+        }
+        Decision::Delete(permit) => {
+            let released = permit.owned_data.iter().map(|data| {
+                let (action, fate) = if deletion.deletes_data() {
+                    (Action::Prune, "deleteData is set")
+                } else {
+                    (Action::Retain, ON_REQUEST)
+                };
+                Step::new(action, data.id.reference("v1")).because(format!("it is the data of {id}; {fate}"))
+            });
+            [step(Action::Prune).because(holds.unwrap_or_default())].into_iter().chain(released).collect()
+        }
+    }
+}
+
+fn reference(inventory: &Inventory, id: &ObjectId) -> ResourceRef {
+    id.reference(inventory.entries.get(id).map_or("", |entry| &entry.api_version))
 }
 
 /// Of the GitRepos with the URL of one of a working tree's remotes, those that a push of `branch` may

@@ -31,6 +31,9 @@ pub enum Reason {
     Drifted,
     DriftCorrected,
     DriftResolved,
+    Deleted,
+    Retained,
+    Removed,
     RolloutStarted,
     RolloutStepCompleted,
     RolloutPaused,
@@ -58,6 +61,11 @@ impl Reason {
                 | Self::ClusterSilent
         )
     }
+
+    /// Whether it is the only record that an object was deleted or left behind.
+    pub fn records_a_removal(self) -> bool {
+        matches!(self, Self::Deleted | Self::Retained | Self::Removed)
+    }
 }
 
 impl fmt::Display for Reason {
@@ -75,6 +83,18 @@ pub struct Event {
 impl Event {
     pub fn new(reason: Reason, note: impl AsRef<str>) -> Self {
         Self { reason, note: clip(note.as_ref(), MAX_NOTE) }
+    }
+
+    /// As few Events as it takes to name every item after `lead`.
+    pub fn listing(reason: Reason, lead: &str, items: impl IntoIterator<Item = impl fmt::Display>) -> Vec<Self> {
+        let mut notes: Vec<String> = Vec::new();
+        for item in items {
+            match (notes.last_mut(), format!(", {item}")) {
+                (Some(note), more) if note.len() + more.len() <= MAX_NOTE => note.push_str(&more),
+                _ => notes.push(format!("{lead} {item}")),
+            }
+        }
+        notes.into_iter().map(|note| Self::new(reason, note)).collect()
     }
 }
 

@@ -12,6 +12,7 @@ pub(crate) mod history;
 mod passing;
 mod repo;
 pub(crate) mod resources;
+mod retained;
 mod rollup;
 mod wording;
 

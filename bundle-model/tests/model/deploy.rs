@@ -73,7 +73,7 @@ fn removals(
 fn an_instance_is_gone_before_its_operator_is_deleted() {
     let mut inventory = wanting(&[CRD, OPERATOR, INSTANCE]);
     inventory.want_nothing();
-    let delete = Removal::Delete { uid: "u".into(), resource_version: "7".into() };
+    let delete = Removal::Delete;
     let with_instance =
         |instance: Option<Live>| {
             removals(&inventory, &Neighbours::default(), |id| {

@@ -79,7 +79,7 @@ fn describe_choice(repos: &[Key]) -> String {
 }
 
 /// What a push would do to one bundle. A fault that belongs to no bundle has no name.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 struct BundlePreview {
     repo: String,
     bundle: String,
@@ -234,6 +234,7 @@ fn wording(action: Action) -> (anstyle::Style, char, &'static str) {
         Action::Replace => (BAD, '~', "replace"),
         Action::Prune => (BAD, '-', "prune"),
         Action::Keep => (PLAIN, '=', "leave behind"),
+        Action::Retain => (WARNING, '=', "retain"),
         Action::RunHook => (WARNING, '>', "run"),
         Action::Fail => (BAD, '!', "fail"),
     }

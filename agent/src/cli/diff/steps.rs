@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 
 use bundle_model::{
-    deploy::{Agent, Autoscalers, EntryState, Inventory, Live, Operation, PruneContext},
+    api::keys,
+    deploy::{
+        Agent, Autoscalers, Deletion, EntryState, Impact, Inventory, Live, Operation, PruneContext, is_protected,
+    },
     explain::{
         Claim, DryRun, Outlook, Prospect,
         preview::{self, Action, Overwrite, Step, hooks},
     },
     manifest::Manifest,
-    object::ObjectId,
+    object::{Lookup, ObjectId},
 };
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
 
 use super::{
     BundlePreview,
@@ -21,7 +25,9 @@ use crate::cli::{
     CliError,
     examiner::{CONCURRENCY, Examiner},
     run::{AGENT_NAME, WORKSPACE},
+    terminal,
 };
+use crate::deploy::{DeployError, ImpactReader};
 
 pub async fn preview(
     examiner: &Examiner,
@@ -49,11 +55,12 @@ pub async fn preview(
         requires_account: false,
     };
     let others = &outlook.deployments();
-    for (version, prospect) in versions.into_iter().zip(&prospects) {
+    for (version, prospect) in versions.iter().zip(&prospects) {
         let (bundle, deployment) = (&version.preview.bundle, &version.deployment);
         let context = PruneContext { bundle, deployment, agent, neighbours: &outlook.neighbours_of(bundle), others };
-        let steps = Forecast { examiner, version: &version, outlook: &outlook, prospect, context }.steps().await?;
-        previews.push(BundlePreview { steps, ..version.preview });
+        let steps =
+            Forecast { examiner, version, push: &versions, outlook: &outlook, prospect, context }.steps().await?;
+        previews.push(BundlePreview { steps, ..version.preview.clone() });
     }
     Ok(previews)
 }
@@ -61,6 +68,8 @@ pub async fn preview(
 struct Forecast<'a> {
     examiner: &'a Examiner,
     version: &'a Version,
+    /// Every version of the push.
+    push: &'a [Version],
     outlook: &'a Outlook,
     prospect: &'a Prospect,
     context: PruneContext<'a>,
@@ -92,8 +101,29 @@ impl Forecast<'_> {
                 self.examiner.live(id, &entry.api_version).await?.map(|object| (id.clone(), Live::of(id, object))),
             );
         }
-        steps.extend(preview::removals(&self.prospect.inventory, &live, &self.context));
+        let (certain, deletions) = preview::removals(&self.prospect.inventory, &live, &self.context);
+        let impact = self.impact(&deletions).await?;
+        steps.extend(certain);
+        steps.extend(deletions.into_iter().flat_map(|it| preview::deletion(&self.prospect.inventory, it, &impact)));
         Ok(steps)
+    }
+
+    /// As it will be once the push has rolled out: the workloads of its bundles are as in Git, and their old pods gone.
+    async fn impact(&self, deletions: &[Deletion<'_>]) -> Result<Impact, CliError> {
+        let is_pushed = |bundle: &str| self.push.iter().any(|version| version.preview.bundle == bundle);
+        let remains = |object: &Value| {
+            object.items("/metadata/ownerReferences").is_empty()
+                && (!object.label(keys::OWNER).is_some_and(is_pushed) || is_protected(object))
+        };
+        let wanted = self.push.iter().flat_map(|version| &version.next).flat_map(|next| &next.rendered.manifests);
+        let reader = ImpactReader::new(&self.examiner.kube, &self.examiner.discovery).wanting(wanted);
+        match reader.counting_only(&remains).read(deletions).await {
+            Err(error @ DeployError::Impact { .. }) => {
+                terminal::warn(&format!("{error}; so more may be retained than is shown"));
+                Ok(Impact::default())
+            }
+            impact => Ok(impact?),
+        }
     }
 
     async fn if_absent(&self, namespace: Option<ObjectId>) -> Result<Option<ObjectId>, CliError> {
@@ -140,7 +170,7 @@ impl Forecast<'_> {
     }
 
     /// Whether the server takes the object once the leftovers that block an apply are gone.
-    async fn can_clear(&self, manifest: &Manifest, repaired: Option<serde_json::Value>) -> Result<bool, CliError> {
+    async fn can_clear(&self, manifest: &Manifest, repaired: Option<Value>) -> Result<bool, CliError> {
         let kind = (manifest.api_version().into(), manifest.id.kind.clone());
         let (Some(repaired), Some((endpoint, _))) = (repaired, self.examiner.discovery.find(&kind).await?) else {
             return Ok(false);

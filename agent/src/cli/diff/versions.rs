@@ -121,7 +121,7 @@ impl Pusher<'_> {
                 Ok(None) => remarks.push(BundlePreview { warnings: bundle.notes.clone(), ..about(&bundle.name) }),
                 Ok(Some(next)) => {
                     let mut deployment = current.cloned().unwrap_or_else(|| BundleDeployment::blank("", &bundle.name));
-                    deployment.spec.options = options;
+                    (deployment.spec.staged_options, deployment.spec.options) = (options.clone(), options);
                     let held = bundle.config.paused.then(|| "its fleet.yaml pauses it, so this waits".into());
                     let begun = next.hooks.is_none().then(|| {
                         "the cluster has this version, but has not finished with it; see `ballast status`".into()

@@ -1,0 +1,117 @@
+//! Whether a deployed object may be deleted. Every deletion is decided here, whatever its cause: only
+//! [`Deletion::decide`] makes a [`Permit`], and the agent deletes nothing that it deployed without one.
+
+use std::collections::BTreeMap;
+
+use super::{Contents, Live, OwnedData, Usage, User};
+use crate::object::ObjectId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeletionCause {
+    /// It has left Git, its bundle is being removed, or `atomic` takes it back.
+    Prune { deletes_data: bool },
+    /// An immutable field changed, and it is to be created again.
+    Replace,
+    /// A hook's deletion policy asks for it.
+    Hook { deletes_data: bool },
+}
+
+#[derive(Clone, Copy)]
+pub struct Deletion<'a> {
+    pub id: &'a ObjectId,
+    pub live: &'a Live,
+    pub cause: DeletionCause,
+}
+
+/// What else in the cluster some deletions would affect.
+#[derive(Default)]
+pub struct Impact {
+    pub usage: Usage,
+    /// The data that has an owner, and would be deleted with it.
+    pub owned_data: Vec<OwnedData>,
+    /// By Namespace. One that is missing here is taken to hold data.
+    pub contents: BTreeMap<String, Contents>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    Delete(Permit),
+    /// It is protected: it stays, and is no longer the bundle's concern.
+    Keep,
+    /// It stays until someone asks for data to be deleted.
+    RetainData,
+    /// It stays until nothing refers to it.
+    RetainInUse(User),
+}
+
+/// Leave to delete one version of one object.
+#[derive(Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Permit {
+    pub id: ObjectId,
+    pub uid: String,
+    pub resource_version: String,
+    /// To be released from it first.
+    pub owned_data: Vec<OwnedData>,
+}
+
+impl Deletion<'_> {
+    pub fn deletes_data(&self) -> bool {
+        match self.cause {
+            DeletionCause::Prune { deletes_data } | DeletionCause::Hook { deletes_data } => deletes_data,
+            DeletionCause::Replace => false,
+        }
+    }
+
+    /// The decision, if the object stays whatever else is in the cluster. Its [`Impact`] need not be read then.
+    pub fn refusal(&self) -> Option<Decision> {
+        let Self { id, live, cause } = *self;
+        let holds_objects = id.is_crd() || id.is_namespace();
+        let stays = match cause {
+            DeletionCause::Prune { .. } => live.keep,
+            // A changed Job is always a new Job. A Rollout would take its serving pods with it.
+            DeletionCause::Replace => match id.group_kind() {
+                ("batch", "Job") => false,
+                ("ballast.dev", "Rollout") => true,
+                _ => live.keep || holds_objects,
+            },
+            // As under Helm, a hook's own policy outranks `keep`.
+            DeletionCause::Hook { .. } => holds_objects,
+        };
+        if stays {
+            return Some(Decision::Keep);
+        }
+        (id.is_storage() && !self.deletes_data()).then_some(Decision::RetainData)
+    }
+
+    /// Whether [`Impact::usage`] bears on it. What is replaced, or made by a hook, comes back under the same name.
+    pub fn depends_on_usage(&self) -> bool {
+        matches!(self.cause, DeletionCause::Prune { .. })
+    }
+
+    pub fn decide(&self, impact: &Impact) -> Decision {
+        let Self { id, live, .. } = *self;
+        if let Some(refusal) = self.refusal() {
+            return refusal;
+        }
+        if let Some(user) = impact.usage.user_of(id).filter(|_| self.depends_on_usage()) {
+            return Decision::RetainInUse(user.clone());
+        }
+        if id.is_namespace() {
+            match impact.contents.get(&id.name) {
+                None => return Decision::RetainData,
+                Some(contents) if contents.has_protected => return Decision::Keep,
+                Some(_) if self.deletes_data() => {}
+                Some(contents) if !contents.data.is_empty() => return Decision::RetainData,
+                Some(Contents { deployed: Some(object), .. }) => return Decision::RetainInUse(User::occupant(object)),
+                Some(_) => {}
+            }
+        }
+        Decision::Delete(Permit {
+            id: id.clone(),
+            uid: live.uid.clone(),
+            resource_version: live.resource_version.clone(),
+            owned_data: impact.owned_data.iter().filter(|data| data.goes_with(id, &live.uid)).cloned().collect(),
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! Data that the garbage collector would delete with its owner, such as the claims of a StatefulSet
+//! with `whenDeleted: Delete`, or those of an operator's database.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::{Value, json};
+
+use crate::{
+    api::keys,
+    object::{Lookup, ObjectId},
+};
+
+/// A claim, volume or Namespace that has an owner.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OwnedData {
+    pub id: ObjectId,
+    pub resource_version: String,
+    pub owners: Vec<OwnerReference>,
+    /// Its owners, their owners, and so on.
+    pub ancestors: BTreeSet<Ancestor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ancestor {
+    pub uid: String,
+    /// `<plural>.<group>`. Deleting the CustomResourceDefinition of this name deletes it too.
+    pub definition: String,
+}
+
+pub fn owners_of(object: &Value) -> Vec<OwnerReference> {
+    serde_json::from_value(object["metadata"]["ownerReferences"].clone()).unwrap_or_default()
+}
+
+/// Whether a claim is a pod's ephemeral volume, which is meant to end with the pod.
+pub(super) fn is_ephemeral(object: &Value) -> bool {
+    object.items("/metadata/ownerReferences").iter().any(|owner| owner["apiVersion"] == "v1" && owner["kind"] == "Pod")
+}
+
+impl OwnedData {
+    /// `None` if no deletion of another object can cost it. The caller fills in the ancestors.
+    pub fn of(id: ObjectId, object: &Value) -> Option<Self> {
+        let owners = owners_of(object);
+        let is_lasting = object.text("/metadata/deletionTimestamp").is_empty() && !is_ephemeral(object);
+        let resource_version = object.text("/metadata/resourceVersion").into();
+        (is_lasting && !owners.is_empty()).then(|| Self { id, resource_version, owners, ancestors: BTreeSet::new() })
+    }
+
+    pub(super) fn goes_with(&self, id: &ObjectId, uid: &str) -> bool {
+        // What is in a Namespace goes with it whoever owns it, and has been judged as its contents.
+        let is_inside = id.is_namespace() && self.id.namespace == id.name;
+        !is_inside && self.ancestors.iter().any(|it| it.uid == uid || id.is_crd() && it.definition == id.name)
+    }
+
+    /// The Namespace that is made an owner as well, because it outlasts the others.
+    pub fn lasting_owner(&self) -> &str {
+        if self.id.namespace.is_empty() { "kube-system" } else { &self.id.namespace }
+    }
+
+    /// The patch of its metadata that releases it from the object with the UID `from`, and labels it for a bundle.
+    ///
+    /// Removing the reference is not enough: the owner's controller may put it back before the owner is deleted. The
+    /// garbage collector spares an object while any of its owners exists, so it is given one that stays.
+    pub fn release(&self, from: &str, lasting_owner_uid: &str, bundle: Option<&str>) -> Value {
+        let lasting = OwnerReference {
+            api_version: "v1".into(),
+            kind: "Namespace".into(),
+            name: self.lasting_owner().into(),
+            uid: lasting_owner_uid.into(),
+            ..OwnerReference::default()
+        };
+        let others = self.owners.iter().filter(|owner| owner.uid != from && owner.uid != lasting.uid);
+        let mut metadata = json!({"ownerReferences": others.chain([&lasting]).collect::<Vec<_>>()});
+        if let Some(bundle) = bundle {
+            metadata["labels"] = json!({keys::OWNER: bundle});
+        }
+        metadata
+    }
+}

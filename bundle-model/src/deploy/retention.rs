@@ -1,0 +1,139 @@
+//! The entries of an inventory that have left Git and stay in the cluster, also after their bundle has gone.
+
+use std::time::Duration;
+
+use kube_core::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, EntryState, Inventory, Neighbours, PruneContext, User, ownership::wants_in};
+use crate::{
+    api::{BundleDeployment, Departure, RetainedResource, Time, keys},
+    digest::Digest,
+    object::ObjectId,
+};
+
+/// How long a removal waits for pods to let go of the bundle's objects. What is in use after that is pruned later.
+const REMOVAL_WAIT: Duration = Duration::from_mins(1);
+
+/// What an inventory keeps of a bundle that has been removed, to go on pruning for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RemovedBundle {
+    /// The namespace of its Bundle.
+    pub workspace: String,
+    /// Empty for a Bundle written by hand.
+    pub repo: String,
+    pub service_account: String,
+    pub deletes_data: bool,
+}
+
+impl RemovedBundle {
+    /// A deleted BundleDeployment with the rights and options that the real one had.
+    pub fn stand_in(&self, namespace: &str, name: &str) -> BundleDeployment {
+        let mut deployment = BundleDeployment::blank(namespace, name);
+        deployment.metadata.deletion_timestamp =
+            Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(k8s_openapi::jiff::Timestamp::UNIX_EPOCH));
+        let labels = [(keys::BUNDLE_NAMESPACE, &self.workspace), (keys::REPO_NAME, &self.repo)];
+        deployment.labels_mut().extend(labels.map(|(key, value)| (key.into(), value.clone())));
+        deployment.spec.options.service_account.clone_from(&self.service_account);
+        deployment.spec.options.delete_data = self.deletes_data;
+        deployment.spec.staged_options = deployment.spec.options.clone();
+        deployment
+    }
+}
+
+impl BundleDeployment {
+    /// Whether data that leaves it is deleted. The request must stand in the newest options too.
+    pub fn deletes_data(&self) -> bool {
+        self.spec.options.delete_data && self.spec.staged_options.delete_data
+    }
+}
+
+impl Inventory {
+    pub fn retained(&self) -> impl Iterator<Item = RetainedResource> {
+        self.in_state(EntryState::Retained).map(|(id, entry)| RetainedResource {
+            object: id.reference(&entry.api_version),
+            used_by: entry.used_by.as_ref().map(|user| user.object.clone()),
+        })
+    }
+
+    /// The retained objects that go once nothing uses them.
+    pub fn in_use(&self) -> impl Iterator<Item = (&ObjectId, &User)> {
+        self.in_state(EntryState::Retained).filter_map(|(id, entry)| Some((id, entry.used_by.as_ref()?)))
+    }
+
+    /// Without a user, the object is retained as data.
+    pub fn retain(&mut self, id: &ObjectId, used_by: Option<User>) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            (entry.state, entry.used_by) = (EntryState::Retained, used_by);
+        }
+    }
+
+    /// Has some retained objects judged again by the next prune.
+    pub fn reconsider(&mut self, chosen: impl Fn(&Entry) -> bool) {
+        for entry in self.entries.values_mut().filter(|entry| entry.state == EntryState::Retained && chosen(entry)) {
+            (entry.state, entry.used_by) = (EntryState::Leaving, None);
+        }
+    }
+
+    /// Takes in data that is about to be released from a pruned owner, so that it is judged and listed like the bundle's
+    /// own. Returns whether it did: what some bundle wants is that bundle's.
+    pub fn adopt_released(&mut self, id: &ObjectId, owner: &ObjectId, neighbours: &Neighbours) -> bool {
+        let is_free = !self.wants(id) && neighbours.claimants_of(id).next().is_none();
+        if is_free {
+            self.entries.entry(id.clone()).or_insert_with(|| Entry {
+                state: EntryState::Leaving,
+                released_from: Some(owner.clone()),
+                ..Entry::blank("v1", Digest::of(&serde_json::Value::Null))
+            });
+        }
+        is_free
+    }
+
+    /// Drops the retained objects that are no longer the bundle's, and those that have a purpose again: released data
+    /// whose owner is back in Git, and a Namespace that a bundle deploys to.
+    pub fn forget_retained(&mut self, neighbours: &Neighbours, is_ours: impl Fn(&ObjectId, &Entry) -> bool) {
+        let is_back = |owner: &ObjectId| self.wants(owner) || neighbours.claimants_of(owner).next().is_some();
+        let is_lived_in = |name: &str| wants_in(self, name) || neighbours.occupants(name).any(|(_, wants)| wants);
+        let lost = self.in_state(EntryState::Retained);
+        let lost = lost.filter(|(id, entry)| {
+            !is_ours(id, entry)
+                || entry.released_from.as_ref().is_some_and(is_back)
+                || id.is_namespace() && is_lived_in(&id.name)
+        });
+        for id in lost.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            self.entries.remove(&id);
+        }
+    }
+
+    /// What a removal waits for before it ends, and until when: an object whose user is about to go too.
+    pub fn await_users(&self, context: &PruneContext<'_>, now: Time) -> Option<(String, Time)> {
+        let own = context.deployment;
+        let deadline = Time::parse(&own.metadata.deletion_timestamp.as_ref()?.0.to_string())? + REMOVAL_WAIT;
+        let is_going = |other: &&BundleDeployment| {
+            other.metadata.deletion_timestamp.is_some()
+                || Departure::of(own) == Some(Departure::WholeRepo)
+                    && other.label(keys::REPO_NAME) == own.label(keys::REPO_NAME)
+        };
+        let goes_too = |user: &User| {
+            !user.is_lasting || context.others.iter().any(|other| other.metadata.name == user.bundle && is_going(other))
+        };
+        let (id, user) = self.in_use().find(|(_, user)| goes_too(user)).filter(|_| now < deadline)?;
+        Some((format!("waiting for {} to stop using {id}", user.object.title()), deadline))
+    }
+
+    /// What is left to record once the bundle has been removed, if anything. Should it return, it is installed anew.
+    pub fn after_removal(&self, deployment: &BundleDeployment) -> Option<Self> {
+        let removed = RemovedBundle {
+            workspace: deployment.label(keys::BUNDLE_NAMESPACE).into(),
+            repo: deployment.label(keys::REPO_NAME).into(),
+            service_account: deployment.spec.options.service_account.clone(),
+            deletes_data: deployment.deletes_data(),
+        };
+        (!self.entries.is_empty()).then(|| Self {
+            entries: self.entries.clone(),
+            removed: Some(removed),
+            ..Self::default()
+        })
+    }
+}
