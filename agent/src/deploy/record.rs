@@ -69,7 +69,7 @@ impl Pass<'_> {
             Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
             Drafted::NeedsDefinitions(definitions) => return self.install_definitions(definitions).await,
         };
-        if draft.would_empty(&self.inventory) {
+        if draft.would_empty(&self.inventory, options) {
             return Err(RenderError::Emptied.into());
         }
         let served = self.scopes_for(&draft).await?;

@@ -26,7 +26,7 @@ use crate::{
     api::Options,
     chart::{ArchiveError, SourceError},
     content::ContentError,
-    deploy::{Entry, Inventory},
+    deploy::Inventory,
     manifest::{Manifest, ManifestError},
     names,
     object::ObjectId,
@@ -85,7 +85,9 @@ pub enum RenderError {
     Canary { deployment: String, problem: String },
     #[error("the bundle has more than {MAX_OBJECTS} objects")]
     TooManyObjects,
-    #[error("the bundle no longer has any manifest or chart; delete its folder to remove what it deployed")]
+    #[error(
+        "the bundle no longer renders any object; to remove what it deployed, delete its folder or set allowEmpty: true in its fleet.yaml"
+    )]
     Emptied,
 }
 
@@ -132,9 +134,14 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Whether it has nothing, by accident, where the version before has objects.
-    pub fn would_empty(&self, inventory: &Inventory) -> bool {
-        self.found_nothing && inventory.entries.values().any(Entry::is_wanted)
+    /// Whether it has no objects where the version before has some, which is most often a slip such as a lost value.
+    /// Hooks, copies and a chart's `crds/` do not count, since they are there whatever the templates give.
+    pub fn would_empty(&self, inventory: &Inventory, options: &Options) -> bool {
+        let is_constant = |it: &Manifest| it.chart_crd || it.origin == Manifest::COPIED || Hook::is_one(it);
+        let is_kept = |id: &ObjectId| self.manifests.iter().any(|it| it.id.kind == id.kind && it.id.name == id.name);
+        !options.allow_empty
+            && self.manifests.iter().all(is_constant)
+            && inventory.entries.iter().any(|(id, entry)| entry.is_wanted() && !entry.chart_crd && !is_kept(id))
     }
 
     /// Adds what the next renderer gave.

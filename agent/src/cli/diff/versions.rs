@@ -170,7 +170,7 @@ impl Pusher<'_> {
             Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
             Drafted::NeedsDefinitions(_) => self.draft_offline(bundle, archive, options, &inputs, inventory).await?,
         };
-        if draft.would_empty(inventory) {
+        if draft.would_empty(inventory, options) {
             return Err(RenderError::Emptied.into());
         }
         let served = discovery.scopes(draft.kinds(options).into_iter().collect()).await.map_err(Box::new)?;
