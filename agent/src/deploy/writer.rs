@@ -129,7 +129,7 @@ impl Writer<'_> {
             live =
                 endpoint.patch_metadata(&key, version_of(&live), json!({"annotations": {SHELTER: "adopted"}})).await?;
         }
-        if let Some(managers) = inherit_fields(&live, manifest.api_version()) {
+        if let Some(managers) = inherit_fields(manifest, &live, self.claimant.take_ownership) {
             live = endpoint.patch_metadata(&key, version_of(&live), json!({"managedFields": managers})).await?;
         }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{fields, protection::is_protected};
+use super::{fields, ownership::is_gitops_controller, protection::is_protected};
 use crate::{
     api::keys,
     digest::Digest,
@@ -30,7 +30,7 @@ pub struct Live {
     pub owned: Digest,
     /// Of everything that could bear on drift. A verdict of the server holds while this does.
     pub whole: Digest,
-    /// We once changed it other than by applying, and have yet to inherit those fields.
+    /// It has fields that we may have to inherit: from a change of ours other than an apply, or from Flux or Argo CD.
     pub has_strays: bool,
     /// How many Rollouts steer this Service or route.
     pub steerers: usize,
@@ -66,7 +66,7 @@ impl Work {
 impl Live {
     pub fn of(id: &ObjectId, object: Value) -> Self {
         let steerers = objects::steerers(&object).count();
-        let has_strays = fields::managers(&object).any(is_stray);
+        let has_strays = fields::managers(&object).any(|entry| is_stray(entry) || is_gitops_controller(entry));
         let health = Health::of(id, &object);
         Self {
             hook_run: object.annotation(keys::HOOK_RUN).map(Into::into),

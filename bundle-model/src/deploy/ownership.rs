@@ -26,6 +26,14 @@ const DEPLOYERS: [&str; 7] = [
     "kubectl-replace",
 ];
 
+/// The field managers of Flux and Argo CD. They may still be running, so their objects are not adopted unasked.
+const GITOPS_CONTROLLERS: [&str; 4] =
+    ["argocd-application-controller", "argocd-controller", "helm-controller", "kustomize-controller"];
+
+pub(super) fn is_gitops_controller(entry: &Value) -> bool {
+    GITOPS_CONTROLLERS.contains(&entry.text("/manager"))
+}
+
 /// The inventories of the cluster's other bundles, by name. `None` is one that cannot be read.
 #[derive(Debug, Default)]
 pub struct Neighbours(pub BTreeMap<String, Option<Arc<Inventory>>>);
@@ -145,20 +153,25 @@ pub fn needs_shelter(id: &ObjectId, live: &Value) -> bool {
 
 /// The object's `managedFields` with those of its previous deployer made ours, if there are any.
 /// Without this, a field that later leaves Git would still have an owner, and stay.
-pub fn inherit_fields(live: &Value, api_version: &str) -> Option<Vec<Value>> {
+pub fn inherit_fields(manifest: &Manifest, live: &Value, take_ownership: bool) -> Option<Vec<Value>> {
     let adopting = live.label(keys::OWNER).is_none() && !fields::managers(live).any(fields::is_our_apply);
     // What kubectl did to an object of a Helm release was done by hand.
     let is_helms = live.annotation("meta.helm.sh/release-name").or(live.annotation(keys::SET_ID)).is_some();
     let is_deployer = |manager: &str| DEPLOYERS.contains(&manager) && !(is_helms && manager.starts_with("kubectl"));
+    // A Namespace is adopted unasked, and may be shared with a controller that goes on running.
+    let replaces_gitops = take_ownership || adopting && !manifest.id.is_namespace();
     let is_inherited = |entry: &Value| {
-        entry.text("/subresource").is_empty() && (is_stray(entry) || adopting && is_deployer(entry.text("/manager")))
+        entry.text("/subresource").is_empty()
+            && (is_stray(entry)
+                || adopting && is_deployer(entry.text("/manager"))
+                || replaces_gitops && is_gitops_controller(entry))
     };
     let entries = live.items("/metadata/managedFields");
     let first = entries.iter().find(|entry| is_inherited(entry))?;
     let (merged, mut kept): (Vec<Value>, Vec<Value>) =
         entries.iter().cloned().partition(|entry| is_inherited(entry) || fields::is_our_apply(entry));
 
-    let api_version = first.get("apiVersion").cloned().unwrap_or_else(|| api_version.into());
+    let api_version = first.get("apiVersion").cloned().unwrap_or_else(|| manifest.api_version().into());
     let mut ours = json!({"manager": keys::FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"});
     let mut union = json!({});
     merged.iter().filter_map(|entry| entry.get("fieldsV1")).for_each(|fields| merge(&mut union, fields));
