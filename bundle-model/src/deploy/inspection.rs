@@ -77,7 +77,7 @@ impl Subject {
             (_, Some(live)) if !live.is_owned_by(bundle) => {
                 (Finding::NotOurs, live.owner.as_ref().map(|owner| format!("it belongs to bundle {owner}")))
             }
-            (EntryState::Pending, Some(live)) => (Finding::Present(live, Drift::default()), None),
+            (EntryState::Pending, Some(live)) => (Finding::Unapplied(live), None),
             (EntryState::Applied(_), Some(live)) => {
                 let drift =
                     if let Some(Answer::Compared { drift, .. }) = answer { drift.clone() } else { Drift::default() };
@@ -102,6 +102,7 @@ impl Entry {
         self.is_applied()
             && match finding {
                 Finding::Present(_, drift) => !drift.is_clean(),
+                Finding::Unapplied(_) => false,
                 Finding::Missing => !self.expires,
                 Finding::NotOurs | Finding::Extra => true,
             }

@@ -1,7 +1,10 @@
 //! Repositories, their bundles, the clusters of each and their objects, as one tree. A cause is
 //! given once, at the node where it arises.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use itertools::Itertools;
 use kube_core::ResourceExt;
@@ -23,7 +26,7 @@ use crate::{
 pub enum State {
     #[default]
     Ready,
-    /// Its bundle lists only the first ten objects that are not Ready.
+    /// Its bundle lists only the first ten objects that are not Ready, or has not rendered its version.
     Unknown,
     NotReady,
     Pending,
@@ -184,12 +187,25 @@ impl Survey<'_> {
             node.warnings
                 .push(format!("{unready} objects are not Ready, and only the first ten of each sort are named"));
         }
+        let unapplied: BTreeSet<_> =
+            status.resources.iter().filter(|it| it.wait_applied).map(|it| &it.object).collect();
+        // None is while the version has not rendered: those of the one before run on, and may or may not be as in Git.
+        let counts_some_as_ready = status.resource_counts.ready > 0;
         for (object, (state, health)) in states(status, state_of(deployment)) {
             let modified = status.modified_status.iter().find(|entry| entry.object == *object);
-            // Under a version that failed to render, the objects of the one before run on.
-            let is_unaffected = state == ResourceState::WaitApplied && !status.incomplete_state;
-            let state = if is_unaffected { ResourceState::Ready } else { state };
-            node.children.push(object_node(object, state, health, modified, &elsewhere));
+            let is_unaffected = state == ResourceState::WaitApplied && counts_some_as_ready && !status.incomplete_state;
+            let mut child = object_node(
+                object,
+                if is_unaffected { ResourceState::Ready } else { state },
+                health,
+                modified,
+                &elsewhere,
+            );
+            if unapplied.contains(object) {
+                child.state = child.state.max(State::WaitApplied);
+                child.causes.insert(0, "its new version has not been applied".into());
+            }
+            node.children.push(child);
         }
         node.children.sort_by(|a, b| order(&a.object).cmp(&order(&b.object)));
         node

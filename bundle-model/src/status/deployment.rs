@@ -34,6 +34,8 @@ pub enum Progress {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
     Present(Arc<Live>, Drift),
+    /// It is still in the form of an earlier version.
+    Unapplied(Arc<Live>),
     Missing,
     /// It exists without this bundle's mark.
     NotOurs,
@@ -71,7 +73,8 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         status.release = format!("{}:{}", inventory.release, inventory.revision);
         status.sync_generation = Some(spec.options.force_sync_generation);
     }
-    let blind = sightings.map(|sightings| tally(&mut status, sightings)).err();
+    let is_recorded = inventory.records(&spec.deployment_id) && inventory.undone.is_none();
+    let blind = sightings.map(|sightings| tally(&mut status, sightings, is_recorded)).err();
     // Until this version has been applied, an aborted canary is that of the one before, which it may be about to mend.
     if !inventory.records(&spec.deployment_id) || inventory.in_state(EntryState::Pending).next().is_some() {
         status.aborted_canary.clear();
@@ -123,8 +126,8 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
     status
 }
 
-/// Fills in the lists and counts.
-fn tally(status: &mut BundleDeploymentStatus, mut sightings: Vec<Sighting>) {
+/// Fills in the lists and counts. Until the version `is_recorded`, no object is known to be as in Git.
+fn tally(status: &mut BundleDeploymentStatus, mut sightings: Vec<Sighting>, is_recorded: bool) {
     sightings.sort_by_cached_key(|sighting| sighting.object.sort_key());
     let (mut modified, mut non_ready, mut resources) = (Vec::new(), Vec::new(), Vec::new());
     let mut counts = ResourceCounts::default();
@@ -134,33 +137,35 @@ fn tally(status: &mut BundleDeploymentStatus, mut sightings: Vec<Sighting>) {
             ModifiedStatus { object: object.clone(), message, ..ModifiedStatus::default() }
         };
         counts.desired_ready += i64::from(finding != Finding::Extra);
-        match finding {
+        let wait_applied = matches!(finding, Finding::Unapplied(_));
+        let live = match finding {
             Finding::Missing | Finding::NotOurs => {
                 counts.missing += 1;
                 modified.push(ModifiedStatus { missing: true, exist: finding == Finding::NotOurs, ..entry(obstacle) });
+                continue;
             }
             Finding::Extra => {
                 counts.orphaned += 1;
                 modified.push(ModifiedStatus { delete: true, ..entry(obstacle) });
+                continue;
             }
-            Finding::Present(live, drift) => {
-                let summary = live.health.summary();
-                match (drift.is_clean(), &summary) {
-                    (true, None) => counts.ready += 1,
-                    (true, Some(_)) => counts.not_ready += 1,
-                    (false, _) => {
-                        counts.modified += 1;
-                        modified.push(ModifiedStatus { patch: drift.patch(), ..entry(obstacle.or(drift.refusal)) });
-                    }
-                }
-                non_ready.extend(summary.map(|summary| NonReadyStatus {
-                    object: object.clone(),
-                    uid: live.uid.clone(),
-                    summary,
-                }));
-                resources.push(DeployedResource { object, created_at: live.created_at.clone(), wait_applied: false });
+            Finding::Present(live, drift) if !drift.is_clean() => {
+                counts.modified += 1;
+                modified.push(ModifiedStatus { patch: drift.patch(), ..entry(obstacle.or(drift.refusal)) });
+                live
             }
-        }
+            Finding::Present(live, _) | Finding::Unapplied(live) => {
+                *match live.health.summary() {
+                    Some(_) if !wait_applied => &mut counts.not_ready,
+                    None if !wait_applied && is_recorded => &mut counts.ready,
+                    _ => &mut counts.wait_applied,
+                } += 1;
+                live
+            }
+        };
+        let unready = |summary| NonReadyStatus { object: object.clone(), uid: live.uid.clone(), summary };
+        non_ready.extend(live.health.summary().map(unready));
+        resources.push(DeployedResource { object, created_at: live.created_at.clone(), wait_applied });
     }
 
     let is_aborted = |entry: &&NonReadyStatus| entry.object.kind == "Rollout" && entry.summary.error;
