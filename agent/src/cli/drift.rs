@@ -8,6 +8,7 @@ use bundle_model::{
     explain::{Addition, DryRun, FieldChange, ObjectDrift, State},
     manifest::Manifest,
     object::qualified_name,
+    text::some_of,
 };
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -156,7 +157,9 @@ fn draw(page: &mut Page, bundles: &[BundleDrift]) -> io::Result<()> {
     if drifted == 0 {
         page.line(&[(GOOD, &format!("No drift in {examined}."))]);
     } else {
-        let advice = "To undo it, set correctDrift.enabled, or run `ballast sync --force` on the GitRepo.";
+        let affected = bundles.iter().filter(|bundle| bundle.objects.iter().any(ObjectDrift::has_drifted));
+        let commands = some_of(affected.map(|it| format!("`ballast repair {}`", it.bundle)), ", ");
+        let advice = &format!("To undo it, run {commands}, or set correctDrift.enabled.");
         page.flow("", "", &[(WARNING, &format!("Drift in {drifted} of {examined}. ")), (PLAIN, advice)]);
     }
     Ok(())

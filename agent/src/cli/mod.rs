@@ -17,6 +17,7 @@ mod liveness;
 mod offline;
 mod parsers;
 mod render;
+mod repair;
 mod roles;
 mod rollout;
 mod run;
@@ -71,6 +72,8 @@ enum Operation {
     Status(status::Arguments),
     /// Show every field that differs from Git, and who changed it
     Drift(drift::Arguments),
+    /// Write a bundle's drifted objects again, as they were rendered
+    Repair(repair::Arguments),
     /// Show what a push would create, change and prune
     Diff(diff::Arguments),
     /// Check every bundle and target in a folder, with no cluster
@@ -145,6 +148,7 @@ impl Operation {
             Self::Add(arguments) => arguments.run(&connection.open().await?).await,
             Self::Remove(arguments) => arguments.run(&connection.open().await?).await,
             Self::Status(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Repair(arguments) => arguments.run(&connection.open().await?).await,
             Self::Render(arguments) => render::run(&arguments).await,
             Self::Wait(arguments) => arguments.run(&connection.open().await?).await,
             Self::Sync(arguments) => arguments.run(&connection.open().await?).await,

@@ -6,10 +6,12 @@ use std::{
 };
 
 use bundle_model::{
+    api::keys,
     manifest::Manifest,
     object::ObjectId,
     status::{Event, Finding, Reason, Sighting},
 };
+use kube::ResourceExt;
 use tokio::time::Instant;
 use tracing::info;
 
@@ -31,6 +33,9 @@ pub struct Correction {
 impl Pass<'_> {
     pub async fn inspect_and_correct(&mut self) -> Result<Vec<Sighting>, DeployError> {
         let mut sightings = self.inspect().await?;
+        if self.repair_request().is_some() {
+            sightings = self.repair(sightings).await?;
+        }
         if !self.deployment.corrects_drift() || is_deleted(&*self.deployment) || self.inventory.render.is_empty() {
             self.memory.corrections.clear();
             return Ok(sightings.into_iter().map(|(_, sighting)| sighting).collect());
@@ -39,10 +44,7 @@ impl Pass<'_> {
         self.memory.corrections.retain(|_, correction| now < correction.not_before + FORGOTTEN_AFTER);
         let is_due =
             |id: &ObjectId| self.memory.corrections.get(id).is_none_or(|correction| correction.not_before <= now);
-        let due: BTreeMap<ObjectId, Finding> = (sightings.iter())
-            .filter(|(id, sighting)| self.has_drifted(id, sighting) && is_due(id))
-            .map(|(id, sighting)| (id.clone(), sighting.finding.clone()))
-            .collect();
+        let due = self.drifted(&sightings, is_due);
         if !due.is_empty() {
             self.correct(&due).await?;
             sightings = self.inspect().await?;
@@ -57,6 +59,36 @@ impl Pass<'_> {
             }
         }
         Ok(sightings.into_iter().map(|(_, sighting)| sighting).collect())
+    }
+
+    /// The request of `ballast repair` that the status does not confirm yet.
+    pub fn repair_request(&self) -> Option<String> {
+        let done = self.deployment.status.as_ref().map(|status| &status.last_repair);
+        self.deployment.annotations().get(keys::REPAIR).filter(|request| Some(*request) != done).cloned()
+    }
+
+    /// Corrects every drifted object once, also in a paused bundle, and says what kept any from being written.
+    async fn repair(&mut self, sightings: Vec<(ObjectId, Sighting)>) -> Result<Vec<(ObjectId, Sighting)>, DeployError> {
+        let drifted = self.drifted(&sightings, |_| true);
+        if drifted.is_empty() || is_deleted(&*self.deployment) || self.inventory.render.is_empty() {
+            return Ok(sightings);
+        }
+        self.correct(&drifted).await?;
+        let mut sightings = self.inspect().await?;
+        for (id, sighting) in &mut sightings {
+            let hindrance = self.memory.corrections.get(id).and_then(|correction| correction.hindrance.clone());
+            sighting.obstacle = hindrance.or(sighting.obstacle.take());
+        }
+        Ok(sightings)
+    }
+
+    fn drifted(
+        &self,
+        sightings: &[(ObjectId, Sighting)],
+        chosen: impl Fn(&ObjectId) -> bool,
+    ) -> BTreeMap<ObjectId, Finding> {
+        let drifted = sightings.iter().filter(|(id, sighting)| self.has_drifted(id, sighting) && chosen(id));
+        drifted.map(|(id, sighting)| (id.clone(), sighting.finding.clone())).collect()
     }
 
     fn has_drifted(&self, id: &ObjectId, sighting: &Sighting) -> bool {
