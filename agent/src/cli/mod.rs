@@ -16,6 +16,7 @@ mod install;
 mod liveness;
 mod offline;
 mod parsers;
+mod prune;
 mod render;
 mod repair;
 mod roles;
@@ -68,6 +69,8 @@ enum Operation {
     /// Delete a GitRepo, with or without its workloads
     #[command(alias = "delete")]
     Remove(steer::Remove),
+    /// Delete the data that has left Git and was retained
+    Prune(prune::Arguments),
     /// Show what is deployed, and why anything is not Ready
     Status(status::Arguments),
     /// Show every field that differs from Git, and who changed it
@@ -147,6 +150,7 @@ impl Operation {
             Self::Uninstall(arguments) => arguments.run(connection).await,
             Self::Add(arguments) => arguments.run(&connection.open().await?).await,
             Self::Remove(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Prune(arguments) => arguments.run(&connection.open().await?).await,
             Self::Status(arguments) => arguments.run(&connection.open().await?).await,
             Self::Repair(arguments) => arguments.run(&connection.open().await?).await,
             Self::Render(arguments) => render::run(&arguments).await,

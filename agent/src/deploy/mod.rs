@@ -266,7 +266,7 @@ impl Deployer {
     /// Stands for a bundle that has been removed, while its inventory retains objects.
     fn stand_in_for(&self, key: &Key) -> Option<Arc<BundleDeployment>> {
         let stored = self.inventories.cache.get(&self.inventories.key(&key.name))?;
-        Some(stored.inventory.as_ref().ok()?.removed.as_ref()?.stand_in(&key.namespace, &key.name).into())
+        Some(stored.inventory.as_ref().ok()?.removed.as_ref()?.stand_in(&key.name).into())
     }
 
     async fn reconcile(self: Arc<Self>, bundle: String) -> Result<Revisit, DeployError> {

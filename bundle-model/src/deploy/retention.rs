@@ -19,6 +19,8 @@ const REMOVAL_WAIT: Duration = Duration::from_mins(1);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RemovedBundle {
+    /// The namespace of its BundleDeployment, where its Events go.
+    pub namespace: String,
     /// The namespace of its Bundle.
     pub workspace: String,
     /// Empty for a Bundle written by hand.
@@ -29,8 +31,8 @@ pub struct RemovedBundle {
 
 impl RemovedBundle {
     /// A deleted BundleDeployment with the rights and options that the real one had.
-    pub fn stand_in(&self, namespace: &str, name: &str) -> BundleDeployment {
-        let mut deployment = BundleDeployment::blank(namespace, name);
+    pub fn stand_in(&self, name: &str) -> BundleDeployment {
+        let mut deployment = BundleDeployment::blank(&self.namespace, name);
         deployment.metadata.deletion_timestamp =
             Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(k8s_openapi::jiff::Timestamp::UNIX_EPOCH));
         let labels = [(keys::BUNDLE_NAMESPACE, &self.workspace), (keys::REPO_NAME, &self.repo)];
@@ -125,6 +127,7 @@ impl Inventory {
     /// What is left to record once the bundle has been removed, if anything. Should it return, it is installed anew.
     pub fn after_removal(&self, deployment: &BundleDeployment) -> Option<Self> {
         let removed = RemovedBundle {
+            namespace: deployment.namespace().unwrap_or_default(),
             workspace: deployment.label(keys::BUNDLE_NAMESPACE).into(),
             repo: deployment.label(keys::REPO_NAME).into(),
             service_account: deployment.spec.options.service_account.clone(),

@@ -1,0 +1,147 @@
+//! Finds and deletes the objects that bundles retain in this cluster, with the caller's own rights.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bundle_model::{
+    api::{BundleDeployment, keys},
+    deploy::{
+        Agent, Decision, Deletion, DeletionCause, EntryState, Inventory, Live, Permit, PruneContext, Removal,
+        plan_prune,
+    },
+    explain::Outlook,
+    object::{Lookup, ObjectId},
+    status::{Event, Reason},
+};
+use kube::ResourceExt;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    cli::{
+        CliError,
+        connection::{Breadth, Session},
+        examiner::Examiner,
+        run::{AGENT_NAME, WORKSPACE},
+        terminal,
+    },
+    deploy::{self, ImpactReader},
+    shared::{api::Key, events},
+};
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// One retained object, and what a request to delete it comes to.
+pub struct Retained {
+    pub id: ObjectId,
+    api_version: String,
+    /// Of its bundle, or a stand-in if that has been removed.
+    deployment: BundleDeployment,
+    /// `Err` is why it stays.
+    pub permit: Result<Permit, String>,
+    /// What a Namespace holds.
+    pub contents: Option<String>,
+}
+
+impl Retained {
+    pub fn bundle(&self) -> String {
+        self.deployment.name_any()
+    }
+}
+
+/// What the GitRepo or bundle of a name retains, with Namespaces last. `local` are this cluster's BundleDeployments.
+pub async fn find(
+    session: &Session,
+    examiner: &Examiner,
+    local: Vec<BundleDeployment>,
+    name: &str,
+) -> Result<Vec<Retained>, CliError> {
+    let inventories = examiner.inventories.iter().map(|(bundle, inventory)| (bundle.clone(), inventory.clone().ok()));
+    let outlook = Outlook::new(local, inventories.collect());
+    let (others, mut found) = (outlook.deployments(), Vec::new());
+    let agent = Agent {
+        namespace: session.flags.agent_namespace.clone(),
+        name: AGENT_NAME.into(),
+        work_namespaces: vec![WORKSPACE.into()],
+        requires_account: false,
+    };
+    for (bundle, inventory) in &examiner.inventories {
+        let removed = inventory.as_ref().ok().and_then(|inventory| inventory.removed.as_ref());
+        let existing = others.iter().find(|it| it.name_any() == *bundle).map(|it| (*it).clone());
+        let Some(deployment) = existing.or_else(|| Some(removed?.stand_in(bundle))) else { continue };
+        let is_named = bundle == name || deployment.label(keys::REPO_NAME) == name;
+        if is_named && session.covers(Breadth { all_namespaces: false }, deployment.label(keys::BUNDLE_NAMESPACE)) {
+            let neighbours = &outlook.neighbours_of(bundle);
+            let context = PruneContext { bundle, deployment: &deployment, agent: &agent, neighbours, others: &others };
+            found.extend(judge(examiner, &*examiner.inventory(bundle, None)?, &context).await?);
+        }
+    }
+    found.sort_by_key(|retained| retained.id.is_namespace());
+    Ok(found)
+}
+
+/// As the agent would judge them under `deleteData`.
+async fn judge(
+    examiner: &Examiner,
+    inventory: &Inventory,
+    context: &PruneContext<'_>,
+) -> Result<Vec<Retained>, CliError> {
+    let (mut live, mut api_versions) = (BTreeMap::new(), BTreeMap::new());
+    for (id, entry) in inventory.in_state(EntryState::Retained) {
+        live.extend(examiner.live(id, &entry.api_version).await?.map(|object| (id.clone(), Live::of(id, object))));
+        api_versions.insert(id, &entry.api_version);
+    }
+    let mut leaving = inventory.clone();
+    leaving.reconsider(|_| true);
+    let (plan, cause) = (plan_prune(&leaving, &live, context), DeletionCause::Prune { deletes_data: true });
+    let deletions: Vec<Deletion<'_>> = live.iter().map(|(id, live)| Deletion { id, live, cause }).collect();
+    let impact = ImpactReader::new(&examiner.kube, &examiner.discovery).read(&deletions).await?;
+
+    let judged = deletions.into_iter().filter_map(|deletion| {
+        let id = deletion.id;
+        let permit = match (plan.get(id)?, deletion.decide(&impact)) {
+            (Removal::Forget | Removal::AwaitDeletion, _) => return None,
+            (Removal::AwaitHandover(other) | Removal::AwaitVacancy(other), _) => {
+                Err(format!("the bundle {other} needs it"))
+            }
+            (_, Decision::RetainInUse(user)) => Err(format!("{} uses it", user.object.title())),
+            (Removal::Delete | Removal::AwaitTurn, Decision::Delete(permit)) => Ok(permit),
+            _ => Err("it is protected, or holds objects that are".into()),
+        };
+        let contents = impact.contents.get(&id.name).filter(|it| id.is_namespace() && !it.data.is_empty());
+        Some(Retained {
+            id: id.clone(),
+            api_version: (*api_versions.get(id)?).clone(),
+            deployment: context.deployment.clone(),
+            contents: contents.map(bundle_model::deploy::Contents::describe_data),
+            permit,
+        })
+    });
+    Ok(judged.collect())
+}
+
+/// Deletes those that may go, and returns once they have gone.
+pub async fn delete(examiner: &Examiner, retained: &[Retained], timeout: Duration) -> Result<(), CliError> {
+    let permitted = || retained.iter().filter_map(|it| Some((it, it.permit.as_ref().ok()?)));
+    for (Retained { id, api_version, deployment, .. }, permit) in permitted() {
+        let kind = (api_version.clone(), id.kind.clone());
+        let Some((endpoint, _)) = examiner.discovery.find_any_version(&kind).await? else { continue };
+        deploy::delete(&examiner.kube, &endpoint, permit, |_| None).await?;
+        let event = events::body(deployment, &Event::new(Reason::Deleted, format!("`ballast prune` deleted {id}")));
+        if let Err(error) = examiner.kube.endpoint::<k8s_openapi::api::core::v1::Event>().create(&event).await {
+            terminal::warn(&format!(
+                "{id} is deleted, but no Event says so in {}: {error}",
+                Key::of(deployment).namespace
+            ));
+        }
+    }
+    let deadline = Instant::now() + timeout;
+    for (Retained { id, api_version, .. }, permit) in permitted() {
+        while examiner.live(id, api_version).await?.is_some_and(|it| it.text("/metadata/uid") == permit.uid) {
+            if Instant::now() >= deadline {
+                let next = "Kubernetes carries on. `kubectl describe` shows its finalizers.".into();
+                return Err(CliError::Failed { cause: format!("{id} is still being deleted"), next });
+            }
+            sleep(POLL).await;
+        }
+    }
+    Ok(())
+}
