@@ -187,8 +187,15 @@ impl<'a> Helm<'a> {
             .env("HELM_REPOSITORY_CONFIG", home.join("repositories"))
             .env("HELM_REGISTRY_CONFIG", home.join("registries"));
         command.args(arguments);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        match runtime.block_on(process::run(command, b"", process::Bounds::of_time(self.time_left()))) {
+        let bounds = process::Bounds::of_time(self.time_left());
+        // On a thread of its own, since a command scans inside its runtime, and runtimes do not nest.
+        let run = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(process::run(command, b"", bounds))
+        };
+        match std::thread::scope(|scope| scope.spawn(run).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        {
             Ok(_) => Ok(()),
             Err(ProcessError::Timeout(_)) => Err(PullError::Helm("the server did not answer in time".into())),
             Err(error) => Err(PullError::Helm(tool_failure(&error.to_string(), &home.to_string_lossy()))),
