@@ -62,6 +62,34 @@ pub(crate) fn references(bytes: &[u8]) -> Vec<(String, bool)> {
     found
 }
 
+/// The files that kustomize parses: kustomizations, and what they name other than as a generator's `files`.
+pub(super) fn sources(files: &Files) -> BTreeSet<String> {
+    let names = files.iter().map(|(name, _)| name).filter(|name| FILE_NAMES.contains(&path::split(name).1));
+    let mut open: Vec<String> = names.map(Into::into).collect();
+    let mut found: BTreeSet<String> = open.iter().cloned().collect();
+    while let Some(file) = open.pop() {
+        for mut document in crate::yaml::documents(files.get(&file).unwrap_or_default()).unwrap_or_default() {
+            drop_payloads(&mut document.value);
+            for (named, may_name_more) in references(to_yaml_safe_json(&document.value).as_bytes()) {
+                let new = path::resolve(path::split(&file).0, &named).filter(|named| found.insert(named.clone()));
+                open.extend(new.filter(|_| may_name_more));
+            }
+        }
+    }
+    found
+}
+
+fn drop_payloads(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|key, _| !is_key(key, "files"));
+            map.values_mut().for_each(drop_payloads);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_payloads),
+        _ => {}
+    }
+}
+
 fn check(files: &Files, root: &str) -> Result<(), RenderError> {
     let mut seen = BTreeSet::from([root.to_owned()]);
     let mut open = vec![root.to_owned()];

@@ -1,5 +1,7 @@
 //! Chooses how a bundle is rendered.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::{Draft, Release, RenderError, kustomization, overlay, raw};
@@ -60,9 +62,7 @@ impl Plan {
             chart::unpack_dependencies(&mut plan.files, folder)
                 .map_err(|(file, cause)| RenderError::Archive { file, cause })?;
         }
-        plan.files.rewrite(|name, bytes| {
-            path::has_extension(name, &["yaml", "yml", "json", "tpl"]).then(|| yaml::from_utf16(bytes))?
-        });
+        plan.transcode_sources();
         if let Some(schema) =
             plan.chart.as_ref().filter(|_| !skips_schema).and_then(|at| chart::outward_schema(&plan.files, at))
         {
@@ -72,6 +72,17 @@ impl Plan {
                 .push(format!("{schema}: values are not checked, since the schema refers to another file or a URL"));
         }
         Ok(plan)
+    }
+
+    /// Makes UTF-8 of the UTF-16 files that Helm or kustomize parse. What they only copy into an object stays byte for byte.
+    fn transcode_sources(&mut self) {
+        let kustomized =
+            if self.kustomization.is_some() { kustomization::sources(&self.files) } else { BTreeSet::new() };
+        let is_source = |name: &str| {
+            kustomized.contains(name)
+                || self.chart.as_ref().and_then(|chart| path::below(name, chart)).is_some_and(is_chart_source)
+        };
+        self.files.rewrite(|name, bytes| is_source(name).then(|| yaml::from_utf16(bytes))?);
     }
 
     /// A template that seems to call `lookup`.
@@ -105,5 +116,14 @@ impl Plan {
         self.draft.found_nothing &= self.chart.is_none();
         self.draft.notes.extend(notes);
         Ok(())
+    }
+}
+
+/// Whether Helm parses the file at this path of a chart. Any other is data for `.Files`.
+fn is_chart_source(name: &str) -> bool {
+    match name.split_once('/') {
+        Some(("charts", rest)) => rest.split_once('/').is_some_and(|(_, inner)| is_chart_source(inner)),
+        Some((folder, _)) => matches!(folder, "templates" | "crds"),
+        None => matches!(name, chart::MANIFEST | "values.yaml" | "values.schema.json" | "requirements.yaml"),
     }
 }
