@@ -32,6 +32,7 @@ mod push;
 pub mod readiness;
 pub mod render;
 pub mod rollout;
+mod sops;
 pub mod source;
 pub mod status;
 pub mod support;

@@ -78,7 +78,10 @@ impl Renderer {
         let Output { mut draft, refusal } = if plan.chart.is_none() && plan.kustomization.is_none() {
             Output { draft: plan.draft, refusal: None }
         } else {
-            self.turns.take(|| self.run(plan.clone(), job)).await.map_err(redact)?
+            self.turns.take(|| self.run(plan.clone(), job)).await.map_err(|error| match error {
+                RendererError::Render(error) => plan.trace_ciphertext(error).into(),
+                error => redact(error),
+            })?
         };
         draft.manifests.iter_mut().for_each(|manifest| job.inputs.mark(manifest));
         draft.manifests.extend_from_slice(&job.inputs.copies);

@@ -9,6 +9,7 @@ use crate::{
     digest::Digest,
     names,
     object::{Lookup, ObjectId, group_of},
+    sops,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +33,9 @@ pub enum Problem {
     NotAString { field: &'static str, key: String },
     #[error("the value of data.{0} is not base64; use stringData for plain text")]
     NotBase64(String),
+    /// Holds an encrypted value, by which the file that it came from can be found.
+    #[error("{}", sops::REFUSAL)]
+    Encrypted(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,7 +77,14 @@ impl Manifest {
     }
 
     fn new(mut body: Value, origin: &str) -> Result<Self, Problem> {
-        let id = identify(&body)?;
+        // SOPS may have encrypted the very fields that identify it.
+        let id = identify(&body).map_err(|problem| match body.as_object() {
+            Some(document) if sops::is_encrypted(document) => Problem::Encrypted(body.text("/sops/mac").into()),
+            _ => problem,
+        })?;
+        if let Some(ciphertext) = sops::ciphertext_in(&id, &body) {
+            return Err(Problem::Encrypted(ciphertext));
+        }
         tidy::tidy(&id, &mut body)?;
         Ok(Self { id, origin: origin.into(), chart_crd: false, body, secrets: Vec::new() })
     }

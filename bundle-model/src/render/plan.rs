@@ -9,7 +9,8 @@ use crate::{
     api::Options,
     chart::{self, ChartSource},
     content::Files,
-    path, yaml,
+    manifest::{ManifestError, Problem},
+    path, sops, yaml,
 };
 
 /// The steps of a render, in order. Folders are paths of `files`.
@@ -63,6 +64,7 @@ impl Plan {
                 .map_err(|(file, cause)| RenderError::Archive { file, cause })?;
         }
         plan.transcode_sources();
+        plan.refuse_encrypted_values()?;
         if let Some(schema) =
             plan.chart.as_ref().filter(|_| !skips_schema).and_then(|at| chart::outward_schema(&plan.files, at))
         {
@@ -83,6 +85,30 @@ impl Plan {
                 || self.chart.as_ref().and_then(|chart| path::below(name, chart)).is_some_and(is_chart_source)
         };
         self.files.rewrite(|name, bytes| is_source(name).then(|| yaml::from_utf16(bytes))?);
+    }
+
+    /// A template may change an encrypted value beyond recognition, so a chart's own values are looked at beforehand.
+    fn refuse_encrypted_values(&self) -> Result<(), RenderError> {
+        let own = self.chart.iter().flat_map(|chart| self.files.below(chart));
+        for (name, bytes) in own.filter(|(name, _)| path::split(name).1 == "values.yaml" && is_chart_source(name)) {
+            let may_be = String::from_utf8_lossy(bytes).contains("sops");
+            let documents = if may_be { yaml::documents(bytes).unwrap_or_default() } else { Vec::new() };
+            if documents.iter().filter_map(|document| document.value.as_object()).any(sops::is_encrypted) {
+                return Err(ManifestError { origin: name.into(), problem: Problem::Encrypted(String::new()) }.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Has an error about an encrypted value name the file that holds it, and not the one that used it.
+    pub fn trace_ciphertext(&self, mut error: RenderError) -> RenderError {
+        if let RenderError::Manifest(ManifestError { origin, problem: Problem::Encrypted(ciphertext) }) = &mut error
+            && let Some((name, _)) =
+                self.files.iter().find(|(_, bytes)| String::from_utf8_lossy(bytes).contains(&**ciphertext))
+        {
+            *origin = name.into();
+        }
+        error
     }
 
     /// A template that seems to call `lookup`.

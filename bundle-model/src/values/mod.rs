@@ -14,12 +14,15 @@ pub use inputs::{Input, InputError, InputKind, Inputs, Origin, copies_of};
 pub use sealed::SealedValues;
 use serde_json::{Map, Value};
 
-use crate::yaml;
+use crate::{sops, yaml};
 
 /// The first document of a file of values. The error never quotes the file.
 pub fn parse(bytes: &[u8]) -> Result<Map<String, Value>, (usize, String)> {
     match yaml::documents(bytes).map_err(|error| (error.line, error.problem.to_string()))?.into_iter().next() {
         None => Ok(Map::new()),
+        Some(yaml::Document { value: Value::Object(values), line }) if sops::is_encrypted(&values) => {
+            Err((line, sops::REFUSAL.into()))
+        }
         Some(yaml::Document { value: Value::Object(values), .. }) => Ok(values),
         Some(document) => Err((document.line, "values must be a mapping".into())),
     }

@@ -1,0 +1,51 @@
+//! Recognises what SOPS has encrypted. Ballast does not decrypt it, and applied as it is, it would become the live password.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value};
+
+use crate::object::{Lookup, ObjectId};
+
+const START: &str = "ENC[AES256_GCM,data:";
+/// The base64 of as much of that as fills whole groups.
+const ENCODED_START: &str = "RU5DW0FFUzI1Nl9HQ00sZGF0";
+
+pub const REFUSAL: &str = "it is encrypted with SOPS, which Ballast does not decrypt";
+
+/// Whether a document is a whole SOPS file, by the metadata that SOPS adds.
+pub fn is_encrypted(document: &Map<String, Value>) -> bool {
+    document.get("sops").is_some_and(|metadata| metadata.text("/mac").starts_with(START))
+}
+
+/// The first encrypted value in an object, unless its kind is one that an operator decrypts, such as SopsSecret.
+pub fn ciphertext_in(id: &ObjectId, object: &Value) -> Option<String> {
+    if id.is_crd() || !id.is_built_in() && id.kind.contains("Sops") {
+        return None;
+    }
+    let encoded = [&object["binaryData"]].into_iter().chain(id.is_secret().then(|| &object["data"]));
+    let mut encoded = encoded.filter_map(Value::as_object).flat_map(Map::values).filter_map(Value::as_str);
+    encoded.find_map(in_base64).or_else(|| in_value(object))
+}
+
+fn in_value(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) if text.starts_with(ENCODED_START) => in_base64(text),
+        Value::String(text) => in_text(text),
+        Value::Array(items) => items.iter().find_map(in_value),
+        Value::Object(map) => map.values().find_map(in_value),
+        _ => None,
+    }
+}
+
+fn in_base64(text: &str) -> Option<String> {
+    in_value(&String::from_utf8_lossy(&BASE64_STANDARD.decode(text.replace(['\n', '\r'], "")).ok()?).into())
+}
+
+/// Only a whole value counts, so that a policy or a script may mention how one starts.
+fn in_text(text: &str) -> Option<String> {
+    let is_whole = |value: &&str| {
+        let parts: Vec<&str> = value.splitn(5, ',').collect();
+        let is_base64 = |part: &str| !part.is_empty() && BASE64_STANDARD.decode(part).is_ok();
+        matches!(parts[..], [_, iv, tag, kind] if iv.strip_prefix("iv:").is_some_and(is_base64) && tag.starts_with("tag:") && kind.starts_with("type:"))
+    };
+    text.split(START).skip(1).filter_map(|rest| Some(rest.split_once(']')?.0)).find(is_whole).map(Into::into)
+}
