@@ -122,22 +122,12 @@ impl Drafter<'_> {
     }
 
     /// Helm sees the real cluster, so a chart's own kinds must be served before its final render.
-    async fn settle_chart(
-        &self,
-        Output { mut draft, refusal }: Output,
-        is_upgrade: bool,
-    ) -> Result<Drafted, DeployError> {
+    async fn settle_chart(&self, Output { draft, refusal }: Output, is_upgrade: bool) -> Result<Drafted, DeployError> {
         let served = self.discovery.scopes(draft.kinds(self.options).into_iter().collect()).await?;
         let missing = draft.prerequisites(&served, self.inventory, refusal.is_some());
         match refusal {
             _ if !missing.manifests.is_empty() => return Ok(Drafted::NeedsDefinitions(missing)),
             None => {}
-            // Helm cannot know that Argo's kinds will be converted.
-            Some(_) if draft.mentions_argo() => {
-                draft.notes.push(
-                    "the chart has Argo's kinds, so it was rendered without the cluster's APIs and lookup".into(),
-                );
-            }
             // Our own error names the template; Helm's is for when ours finds nothing wrong.
             Some(refusal) => {
                 let finished = draft.finish(self.bundle, self.options, &served);

@@ -6,14 +6,18 @@ mod window;
 
 use bundle_model::{
     api::HelmOptions,
-    render::{self, Draft, Plan, Release, RenderError},
+    render::{self, AddedKinds, Draft, Plan, Release, RenderError},
     values::Inputs,
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
 use tokio::process::Command;
 
 pub use self::turns::SLOW;
-use self::{tool::Tool, turns::Turns, window::Window};
+use self::{
+    tool::Tool,
+    turns::Turns,
+    window::{Proxied, Upstream, Window},
+};
 use crate::shared::{
     api::{ApiError, Kube},
     off_thread,
@@ -52,7 +56,7 @@ pub struct Job<'a> {
 pub enum View<'a> {
     /// Whatever this connection may read.
     Cluster(&'a Kube),
-    /// Helm then claims every API that it has heard of, and finds nothing with `lookup`.
+    /// A cluster with no objects.
     Offline { kube_version: &'a str },
 }
 
@@ -120,17 +124,26 @@ struct Helm<'a> {
 
 impl Helm<'_> {
     async fn render(&self) -> Result<Output, RendererError> {
-        let kube = match self.job.view {
-            View::Cluster(kube) => kube,
+        match self.job.view {
+            View::Cluster(kube) => self.render_in(kube).await,
             View::Offline { kube_version } => {
-                return Ok(Output { draft: self.offline(kube_version).await?, refusal: None });
+                Ok(Output { draft: self.render_offline(kube_version).await?, refusal: None })
             }
-        };
-        let refusal = match self.online(kube).await {
-            Err(refusal) if refusal.to_string().contains("unable to build kubernetes objects") => Some(refusal),
+        }
+    }
+
+    async fn render_in(&self, kube: &Kube) -> Result<Output, RendererError> {
+        let lacks_a_kind = |error: &RendererError| error.to_string().contains("unable to build kubernetes objects");
+        let mut outcome = self.through_proxy(Upstream::Cluster(kube.clone()), AddedKinds::default()).await;
+        // Argo's kinds are added only for a chart that insists on them, so that no other takes Argo to be installed.
+        if outcome.as_ref().is_err_and(|error| lacks_a_kind(error) && error.to_string().contains("argoproj.io")) {
+            outcome = self.through_proxy(Upstream::Cluster(kube.clone()), AddedKinds::argo()).await;
+        }
+        let refusal = match outcome {
+            Err(refusal) if lacks_a_kind(&refusal) => Some(refusal),
             outcome => return Ok(Output { draft: outcome?, refusal: None }),
         };
-        if let Ok(draft) = self.offline(&kube.get::<Info>("/version").await?.git_version).await {
+        if let Ok(draft) = self.unchecked(&kube.get::<Info>("/version").await?.git_version).await {
             return Ok(Output { draft, refusal });
         }
         // Its templates cannot do without `lookup`, which leaves the definitions in crds/.
@@ -140,8 +153,20 @@ impl Helm<'_> {
         Ok(Output { draft: off_thread(move || render::from_helm_crds(&output)).await?, refusal })
     }
 
-    async fn online(&self, kube: &Kube) -> Result<Draft, RendererError> {
-        let window = Window::open(kube.clone(), self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
+    /// Against a cluster that has Kubernetes' own kinds, and if that fails, the custom kinds that the chart turns out to use.
+    async fn render_offline(&self, version: &str) -> Result<Draft, RendererError> {
+        let (empty, built_in) = (Upstream::Empty { version: version.into() }, AddedKinds::built_in());
+        if let Ok(draft) = self.through_proxy(empty.clone(), built_in.clone()).await {
+            return Ok(draft);
+        }
+        let unchecked = self.unchecked(version).await?;
+        // It may look up a kind that it does not render, or render one that an older cluster has.
+        Ok(self.through_proxy(empty, built_in.and_custom_kinds_of(&unchecked)).await.unwrap_or(unchecked))
+    }
+
+    async fn through_proxy(&self, upstream: Upstream, added: AddedKinds) -> Result<Draft, RendererError> {
+        let proxied = Proxied { upstream, added };
+        let window = Window::open(proxied, self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
         let mut command = self.template();
         // Ownership is judged when each object is applied, and the server validates it then.
         command.args(["--dry-run=server", "--take-ownership", "--disable-openapi-validation", "--kubeconfig"]);
@@ -154,7 +179,8 @@ impl Helm<'_> {
         })
     }
 
-    async fn offline(&self, kube_version: &str) -> Result<Draft, RendererError> {
+    /// Helm then takes any kind, claims every API version that it has heard of, and finds nothing with `lookup`.
+    async fn unchecked(&self, kube_version: &str) -> Result<Draft, RendererError> {
         let mut command = self.template();
         command.arg(format!("--kube-version={kube_version}"));
         self.run(command).await

@@ -7,14 +7,37 @@
 use std::{
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use axum::{Router, body::Body, extract::State};
-use http::{Method, Request, Response, StatusCode, header::ACCEPT};
-use serde_json::json;
+use bundle_model::render::{AddedKinds, version_document};
+use http::{
+    Method, Request, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::AbortHandle};
 
-use crate::shared::{api::Kube, random_token};
+use crate::shared::{
+    api::{Kube, found},
+    random_token,
+};
+
+/// What is behind the proxy.
+#[derive(Clone)]
+pub enum Upstream {
+    Cluster(Kube),
+    /// A cluster of this version that has no objects, and only the added kinds.
+    Empty {
+        version: String,
+    },
+}
+
+pub struct Proxied {
+    pub upstream: Upstream,
+    pub added: AddedKinds,
+}
 
 pub struct Window {
     pub kubeconfig: PathBuf,
@@ -24,7 +47,7 @@ pub struct Window {
 }
 
 impl Window {
-    pub async fn open(kube: Kube, folder: &Path) -> io::Result<Self> {
+    pub async fn open(proxied: Proxied, folder: &Path) -> io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let (address, prefix) = (listener.local_addr()?.to_string(), format!("/{}", random_token()?));
         let config = json!({
@@ -36,7 +59,7 @@ impl Window {
         });
         let kubeconfig = folder.join("kubeconfig");
         tokio::fs::write(&kubeconfig, config.to_string()).await?;
-        let routes = Router::new().fallback(forward).with_state((kube, prefix.clone()));
+        let routes = Router::new().fallback(forward).with_state((Arc::new(proxied), prefix.clone()));
         let server = tokio::spawn(axum::serve(listener, routes).into_future()).abort_handle();
         Ok(Self { kubeconfig, address, prefix, server })
     }
@@ -54,15 +77,31 @@ impl Drop for Window {
 }
 
 async fn forward(
-    State((kube, prefix)): State<(Kube, String)>,
+    State((proxied, prefix)): State<(Arc<Proxied>, String)>,
     request: Request<Body>,
 ) -> Result<Response<Body>, StatusCode> {
     let target = request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix(&prefix));
     let target = target.filter(|_| request.method() == Method::GET).ok_or(StatusCode::FORBIDDEN)?;
+    let (Proxied { upstream, added }, path) = (&*proxied, target.split('?').next().unwrap_or_default());
+    let kube = match upstream {
+        Upstream::Cluster(kube) if added.are_listed_at(path) => {
+            let served = found(kube.get::<Value>(path).await).map_err(|_| StatusCode::BAD_GATEWAY)?;
+            return reply(&added.add_to(path, &served.unwrap_or_default()));
+        }
+        Upstream::Cluster(kube) if !added.have_objects_at(path) => kube,
+        Upstream::Empty { .. } if added.are_listed_at(path) => return reply(&added.add_to(path, &Value::Null)),
+        Upstream::Empty { version } if path == "/version" => return reply(&version_document(version)),
+        _ => return Err(StatusCode::NOT_FOUND),
+    };
     let mut upstream = kube.request(Method::GET, target);
     if let Some(accept) = request.headers().get(ACCEPT) {
         upstream = upstream.header(ACCEPT, accept);
     }
     let upstream = upstream.body(kube::client::Body::empty()).map_err(|_| StatusCode::BAD_REQUEST)?;
     Ok(kube.client.send(upstream).await.map_err(|_| StatusCode::BAD_GATEWAY)?.map(Body::new))
+}
+
+fn reply(document: &Value) -> Result<Response<Body>, StatusCode> {
+    let response = Response::builder().header(CONTENT_TYPE, "application/json").body(document.to_string().into());
+    response.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }

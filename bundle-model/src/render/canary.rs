@@ -20,6 +20,10 @@ pub(super) fn implied_kinds() -> impl Iterator<Item = (String, String)> {
     ours.chain([(ARGO, "Rollout")]).map(|(api_version, kind)| (api_version.into(), kind.into()))
 }
 
+pub(super) fn converted_kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
+    CONVERTED.into_iter().map(|kind| (ARGO, kind))
+}
+
 pub(super) fn mentions_argo(manifest: &Manifest) -> bool {
     is_argo(manifest) || manifest.body.text("/spec/scaleTargetRef/apiVersion") == ARGO
 }

@@ -58,7 +58,7 @@ impl Draft {
         self.manifests.iter().map(kind_of).chain(self.defined_kinds().into_keys()).chain(implied).collect()
     }
 
-    pub fn mentions_argo(&self) -> bool {
+    fn mentions_argo(&self) -> bool {
         self.manifests.iter().any(canary::mentions_argo)
     }
 

@@ -5,6 +5,7 @@
 //! namespace and marks, and the result is stored as a [`Rendered`].
 
 mod canary;
+mod discovery;
 mod finish;
 mod hook;
 pub(crate) mod kustomization;
@@ -15,6 +16,7 @@ mod plan;
 mod raw;
 mod strategic;
 
+pub use discovery::{AddedKinds, version_document};
 pub use finish::{Rendered, Scope, Scopes};
 pub use hook::{DeletePolicy, Hook, HookEvent};
 pub use kustomization::prepare as prepare_kustomization;

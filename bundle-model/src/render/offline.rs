@@ -21,11 +21,14 @@ impl Draft {
             if scopes.contains_key(&key) || super::canary::is_converted(&api_version, &kind) {
                 continue;
             }
-            let is_cluster_scoped =
-                kind.starts_with("Cluster") || CLUSTER_SCOPED.split_whitespace().any(|known| known == kind);
+            scopes.insert(key, assumed_scope(&kind));
             guessed.extend((!is_built_in(group) && group != "ballast.dev").then_some(kind));
-            scopes.insert(key, if is_cluster_scoped { Scope::Cluster } else { Scope::Namespaced });
         }
         (scopes, guessed)
     }
+}
+
+pub(super) fn assumed_scope(kind: &str) -> Scope {
+    let is_cluster_scoped = kind.starts_with("Cluster") || CLUSTER_SCOPED.split_whitespace().any(|known| known == kind);
+    if is_cluster_scoped { Scope::Cluster } else { Scope::Namespaced }
 }

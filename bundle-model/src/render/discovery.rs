@@ -1,0 +1,141 @@
+//! Kinds that Helm is told of though the cluster does not serve them: Argo's, which are converted after the
+//! render, and with no cluster at all, those of Kubernetes itself.
+//!
+//! Helm refuses to render an object of a kind that discovery does not list. Its own offline mode is no way round
+//! that: it claims APIs that have been removed, knows no kinds, and has no `lookup`.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{Draft, Scope, Scopes, canary, offline::assumed_scope};
+use crate::object::{Lookup, group_of, is_built_in};
+
+/// What Kubernetes 1.34 serves by default, and Ballast's own kinds.
+const BUILT_IN: [(&str, &str); 23] = [
+    (
+        "v1",
+        "Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume PersistentVolumeClaim \
+         Pod PodTemplate ReplicationController ResourceQuota Secret Service ServiceAccount",
+    ),
+    (
+        "admissionregistration.k8s.io/v1",
+        "MutatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration",
+    ),
+    ("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
+    ("apiregistration.k8s.io/v1", "APIService"),
+    ("apps/v1", "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet"),
+    ("authentication.k8s.io/v1", "SelfSubjectReview TokenReview"),
+    (
+        "authorization.k8s.io/v1",
+        "LocalSubjectAccessReview SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview",
+    ),
+    ("autoscaling/v1", "HorizontalPodAutoscaler"),
+    ("autoscaling/v2", "HorizontalPodAutoscaler"),
+    ("ballast.dev/v1alpha1", "AnalysisRun AnalysisTemplate ClusterAnalysisTemplate Rollout"),
+    ("batch/v1", "CronJob Job"),
+    ("certificates.k8s.io/v1", "CertificateSigningRequest"),
+    ("coordination.k8s.io/v1", "Lease"),
+    ("discovery.k8s.io/v1", "EndpointSlice"),
+    ("events.k8s.io/v1", "Event"),
+    ("flowcontrol.apiserver.k8s.io/v1", "FlowSchema PriorityLevelConfiguration"),
+    ("networking.k8s.io/v1", "IPAddress Ingress IngressClass NetworkPolicy ServiceCIDR"),
+    ("node.k8s.io/v1", "RuntimeClass"),
+    ("policy/v1", "PodDisruptionBudget"),
+    ("rbac.authorization.k8s.io/v1", "ClusterRole ClusterRoleBinding Role RoleBinding"),
+    ("resource.k8s.io/v1", "DeviceClass ResourceClaim ResourceClaimTemplate ResourceSlice"),
+    ("scheduling.k8s.io/v1", "PriorityClass"),
+    ("storage.k8s.io/v1", "CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment VolumeAttributesClass"),
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AddedKinds(Scopes);
+
+impl AddedKinds {
+    pub fn argo() -> Self {
+        Self::default().with(canary::converted_kinds())
+    }
+
+    pub fn built_in() -> Self {
+        let kinds =
+            BUILT_IN.iter().flat_map(|(api_version, kinds)| kinds.split_whitespace().map(|kind| (*api_version, kind)));
+        Self::default().with(kinds)
+    }
+
+    /// With the custom kinds that a draft uses too, which a cluster that it is deployed to must have.
+    pub fn and_custom_kinds_of(self, draft: &Draft) -> Self {
+        let kinds = draft.manifests.iter().map(|manifest| (manifest.api_version(), manifest.id.kind.as_str()));
+        self.with(kinds.filter(|(api_version, _)| !is_built_in(group_of(api_version))))
+    }
+
+    fn with<'a>(mut self, kinds: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        self.0.extend(kinds.map(|(api_version, kind)| ((api_version.into(), kind.into()), assumed_scope(kind))));
+        self
+    }
+
+    /// Whether the path is that of a discovery document which has to list some of these kinds.
+    pub fn are_listed_at(&self, path: &str) -> bool {
+        self.0.keys().any(|(api_version, _)| matches!(path, "/api" | "/apis") || path == path_of(api_version))
+    }
+
+    /// Whether the path is that of objects of these kinds, of which there are none.
+    pub fn have_objects_at(&self, path: &str) -> bool {
+        self.0.keys().any(|(api_version, kind)| {
+            let rest = path.strip_prefix(&path_of(api_version)).unwrap_or_default();
+            rest.split('/').any(|part| part == plural(kind))
+        })
+    }
+
+    /// The cluster's own discovery document at a path, or `Null` if it has none, with these kinds added.
+    pub fn add_to(&self, path: &str, document: &Value) -> Value {
+        match path {
+            "/api" => json!({"kind": "APIVersions", "versions": ["v1"]}),
+            "/apis" => json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": self.groups(document)}),
+            _ => {
+                let mut resources = document.items("/resources").to_vec();
+                for ((_, kind), scope) in self.0.iter().filter(|((api_version, _), _)| path_of(api_version) == path) {
+                    if resources.iter().all(|served| served.text("/kind") != kind) {
+                        let namespaced = *scope == Scope::Namespaced;
+                        resources.push(json!({"name": plural(kind), "kind": kind, "namespaced": namespaced, "verbs": ["get", "list"]}));
+                    }
+                }
+                let api_version = path.trim_start_matches("/apis/").trim_start_matches("/api/");
+                json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources})
+            }
+        }
+    }
+
+    fn groups(&self, list: &Value) -> Vec<Value> {
+        let mut groups = list.items("/groups").to_vec();
+        let added: BTreeSet<_> = self.0.keys().filter_map(|(api_version, _)| api_version.split_once('/')).collect();
+        for (name, version) in added {
+            let entry = json!({"groupVersion": format!("{name}/{version}"), "version": version});
+            match groups
+                .iter_mut()
+                .find(|group| group["name"] == name)
+                .and_then(|group| group["versions"].as_array_mut())
+            {
+                Some(versions) if versions.contains(&entry) => {}
+                Some(versions) => versions.push(entry),
+                None => groups.push(json!({"name": name, "versions": [entry], "preferredVersion": entry})),
+            }
+        }
+        groups
+    }
+}
+
+fn path_of(api_version: &str) -> String {
+    format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
+}
+
+/// It need only agree with the paths that Helm then asks for.
+fn plural(kind: &str) -> String {
+    format!("{}s", kind.to_lowercase())
+}
+
+/// What `/version` answers for a version such as `v1.34.0`.
+pub fn version_document(version: &str) -> Value {
+    let version = version.trim_start_matches('v');
+    let mut parts = version.split('.');
+    json!({"major": parts.next(), "minor": parts.next(), "gitVersion": format!("v{version}")})
+}
