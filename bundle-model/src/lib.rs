@@ -24,6 +24,7 @@ pub mod digest;
 pub mod explain;
 pub mod hub;
 pub mod manifest;
+pub mod mask;
 mod metadata;
 pub mod names;
 pub mod object;

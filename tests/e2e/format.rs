@@ -264,12 +264,9 @@ helm:
     world.await_field("secret/pull", "/data/token", "dHdv")?;
 
     world.patch("configmap cm", &json!({"data": {"value": "drifted"}}))?;
-    assert_eq!(
-        world.await_state("app", Modified)?.modified_status[0].patch,
-        r#"{"data":{"value":"git map *** gold"}}"#
-    );
+    assert_eq!(world.await_state("app", Modified)?.modified_status[0].patch, r#"{"data":{"value":"***"}}"#);
     set(&world, secret, "stringData: {values.yaml: 'c: hunter2'}")?;
-    await_error(&world, "app", "weak: ***")?;
+    await_error(&world, "app", "helm failed in templates/cm.yaml:1")?;
     assert!(!world.sandbox.log("agent").contains("hunter2"));
     Ok(())
 }

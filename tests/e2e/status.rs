@@ -125,7 +125,7 @@ spec: {policyName: chatty, validationActions: [Deny]}
         world.kubectl("label secret s a=b --dry-run=server").err().ok_or(anyhow::anyhow!("allowed"))
     })?;
     for (file, content, cause) in [
-        ("secret.yaml", secret("hunter2-refused"), "weak password ***"),
+        ("secret.yaml", secret("hunter2-refused"), "the API server or its admission control refused it"),
         ("secret.yaml", secret("8675309"), "must be a string"),
         ("secret.yaml", secret("\"hunter2"), "invalid YAML"),
         ("secret.yaml", secret("hunter2!").replace("stringData", "data"), "not base64"),

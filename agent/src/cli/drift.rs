@@ -7,6 +7,7 @@ use bundle_model::{
     deploy::{EntryState, Exemptions, Live, Subject},
     explain::{Addition, DryRun, FieldChange, ObjectDrift, State},
     manifest::Manifest,
+    mask::Mask,
     object::qualified_name,
     text::some_of,
 };
@@ -19,7 +20,7 @@ use serde_json::Value;
 use super::{
     CliError, Verdict,
     connection::{Breadth, Session},
-    examiner::{CONCURRENCY, Examiner},
+    examiner::{CONCURRENCY, Examiner, Reveal},
     fields::{Side, describe, draw_pair, draw_value},
     parsers,
     status::{Holdings, not_found},
@@ -34,6 +35,8 @@ pub struct Arguments {
     name: Option<String>,
     #[command(flatten)]
     breadth: Breadth,
+    #[command(flatten)]
+    reveal: Reveal,
     #[command(flatten)]
     output: Output,
 }
@@ -69,7 +72,7 @@ impl Arguments {
             }
             _ => {}
         }
-        let (examiner, mut bundles) = (Examiner::new(session).await?, Vec::new());
+        let (examiner, mut bundles) = (Examiner::new(session, self.reveal).await?, Vec::new());
         for deployment in local {
             bundles.push(examine(&examiner, deployment).await?);
         }
@@ -96,7 +99,9 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
         let manifest =
             rendered.as_ref().and_then(|rendered| rendered.get(id)).filter(|it| it.digest() == entry.desired);
         match (ObjectDrift::at_a_glance(&subject, &bundle), manifest.zip(object)) {
-            (None, Some((manifest, object))) => compare(examiner, &subject, manifest, &object).await,
+            (None, Some((manifest, object))) => {
+                compare(examiner, &subject, manifest, &object, examiner.mask(id, inventory.is_sensitive())).await
+            }
             (obvious, _) => Ok(obvious.unwrap_or_else(|| ObjectDrift::clean(&subject))),
         }
     });
@@ -116,6 +121,7 @@ async fn compare(
     subject: &Subject,
     manifest: &Manifest,
     object: &Value,
+    mask: Mask,
 ) -> Result<ObjectDrift, CliError> {
     let Subject { id, entry, live, exemption, .. } = subject;
     let desired = Examiner::desired(&examiner.autoscalers, manifest, object, exemption);
@@ -124,9 +130,9 @@ async fn compare(
     let dry_run = if live.as_deref().is_some_and(is_as_applied) {
         DryRun::Predicted(object.clone())
     } else {
-        examiner.predict(manifest, &desired).await?
+        examiner.predict(manifest, &desired, mask).await?
     };
-    Ok(ObjectDrift::compared(manifest, exemption, object, &desired, &dry_run))
+    Ok(ObjectDrift::compared(manifest, exemption, object, &desired, &dry_run, mask))
 }
 
 fn draw(page: &mut Page, bundles: &[BundleDrift]) -> io::Result<()> {

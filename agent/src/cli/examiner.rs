@@ -7,16 +7,18 @@ use bundle_model::{
     deploy::{Autoscaler, Autoscalers, Exemption, Inventory},
     explain::DryRun,
     manifest::Manifest,
+    mask::Mask,
     object::ObjectId,
     render::Rendered,
 };
+use clap::Args;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use serde_json::Value;
 
 use super::{CliError, connection::Session};
 use crate::{
-    deploy::{self, Discovery, WriteError},
-    shared::api::{ApiError, Effect, Key, Kube},
+    deploy::{self, Discovery, Redactor},
+    shared::api::{Effect, Key, Kube},
 };
 
 /// Objects that are asked about at once.
@@ -28,21 +30,28 @@ pub struct Examiner {
     pub autoscalers: Autoscalers,
     /// By bundle.
     pub inventories: BTreeMap<String, Result<Arc<Inventory>, String>>,
+    pub redactor: Redactor,
+    reveals: bool,
     agent_namespace: String,
 }
 
-fn refusal(manifest: &Manifest, error: ApiError) -> String {
-    manifest.redact(&WriteError::from(error).to_string())
+#[derive(Args, Clone, Copy, Default)]
+pub struct Reveal {
+    /// Show the values and errors of charts that read a Secret. The data of Secrets stays masked
+    #[arg(long)]
+    pub reveal: bool,
 }
 
 impl Examiner {
-    pub async fn new(session: &Session) -> Result<Self, CliError> {
+    pub async fn new(session: &Session, Reveal { reveal }: Reveal) -> Result<Self, CliError> {
         let (kube, agent_namespace) = (session.kube.clone(), session.flags.agent_namespace.clone());
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().list("", "").await?;
         Ok(Self {
             autoscalers: Autoscalers(autoscalers.iter().map(|found| Autoscaler::of(found).into()).collect()),
             inventories: deploy::read_inventories(&kube, &agent_namespace).await?,
             discovery: Discovery::new(kube.clone()),
+            redactor: Redactor::new((!reveal).then(|| "--reveal".into())),
+            reveals: reveal,
             kube,
             agent_namespace,
         })
@@ -78,17 +87,22 @@ impl Examiner {
         desired
     }
 
-    pub async fn predict(&self, manifest: &Manifest, desired: &Value) -> Result<DryRun, CliError> {
+    pub fn mask(&self, id: &ObjectId, is_sensitive: bool) -> Mask {
+        Mask::of(id, is_sensitive && !self.reveals)
+    }
+
+    pub async fn predict(&self, manifest: &Manifest, desired: &Value, mask: Mask) -> Result<DryRun, CliError> {
+        let describe = |error| self.redactor.request_error(mask, &manifest.id, error);
         let kind = (manifest.api_version().into(), manifest.id.kind.clone());
         let Some((endpoint, _)) = self.discovery.find(&kind).await? else { return Ok(DryRun::Unknown) };
         match deploy::apply(&endpoint, desired.clone(), "", Effect::DryRun).await {
             Ok(prediction) => Ok(DryRun::Predicted(prediction)),
             Err(error) if error.is_not_found() || error.is_unauthorized() => Ok(DryRun::Unknown),
             Err(error) if error.is_refusal() => {
-                Ok(DryRun::Refused { rejection: error.rejection(), cause: refusal(manifest, error) })
+                Ok(DryRun::Refused { rejection: error.rejection(), cause: describe(error) })
             }
             Err(error) => Err(CliError::Failed {
-                cause: format!("{}: {}", manifest.id, refusal(manifest, error)),
+                cause: format!("{}: {}", manifest.id, describe(error)),
                 next: "Try again.".into(),
             }),
         }

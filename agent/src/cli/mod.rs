@@ -19,6 +19,7 @@ mod parsers;
 mod prune;
 mod render;
 mod repair;
+mod reveal;
 mod roles;
 mod rollout;
 mod run;

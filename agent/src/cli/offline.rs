@@ -23,7 +23,7 @@ use super::{
     run::WORKSPACE,
 };
 use crate::{
-    render::{Job, Renderer, RendererError, View},
+    render::{Job, Renderer, RendererError, SecretReads, View},
     shared::process::Bounds,
     source::WorkingTree,
 };
@@ -166,6 +166,7 @@ impl Workbench<'_> {
             options: &options.helm,
             inputs: &Inputs::default(),
             is_upgrade: false,
+            secret_reads: &SecretReads::default(),
             view: View::Offline { kube_version: &self.arguments.kube_version },
         };
         let draft = renderer().draft(plan, job).await?.draft;

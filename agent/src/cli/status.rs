@@ -45,6 +45,9 @@ pub struct Arguments {
     /// Keep it up to date until interrupted
     #[arg(long, short)]
     watch: bool,
+    /// Show instead the full text of the errors that may quote a Secret. It needs to read the agent's Secrets
+    #[arg(long, requires = "name", conflicts_with = "watch")]
+    reveal: bool,
     #[command(flatten)]
     breadth: Breadth,
     #[command(flatten)]
@@ -53,6 +56,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+        if let Some(name) = self.name.as_ref().filter(|_| self.reveal) {
+            return super::reveal::run(session, name, self.breadth, self.output).await;
+        }
         let roots = self.chosen(session, Holdings::read(session, self.breadth).await?.survey().tree()).await;
         match &self.name {
             _ if self.watch => return self.follow(session).await,

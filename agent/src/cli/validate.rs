@@ -223,7 +223,7 @@ fn diagnose(site: &Site<'_>, error: &BundleError, blind_spots: &[String]) -> Dia
         BundleError::Renderer(RendererError::Prepare { cause: ProcessError::NotInstalled, .. }) => {
             "install it; the agent's image has its own"
         }
-        BundleError::Renderer(RendererError::Program { program, cause }) => {
+        BundleError::Renderer(RendererError::Program { program, cause, .. }) => {
             let is_malformed = cause.contains("parse error");
             match (blind_spots.first(), *program) {
                 (Some(blind_spot), "helm") if !is_malformed => {

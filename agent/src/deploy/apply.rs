@@ -168,7 +168,11 @@ impl Pass<'_> {
                 Ok(Written::Terminating) => hindered.push((manifest, Hindrance::Terminating)),
                 Err(error) => {
                     let hindrance = if error.is_refusal() { Hindrance::Refused } else { Hindrance::Failed };
-                    hindered.push((manifest, hindrance(manifest.redact(&error.to_string()))));
+                    let redactor = if purpose == Purpose::Correct { &self.drift_redactor } else { &self.redactor };
+                    hindered.push((
+                        manifest,
+                        hindrance(redactor.request_error(self.mask(&manifest.id), &manifest.id, error)),
+                    ));
                 }
             }
         }

@@ -8,13 +8,13 @@ use bundle_model::{
     manifest::Manifest,
     render::{Draft, Hook, Plan, Release, Scope, Scopes},
     target::content_name,
-    values::Inputs,
+    values::{Input, Inputs},
 };
 use tracing::info;
 
 use super::{Discovery, error::DeployError, pass::Pass};
 use crate::{
-    render::{Job, Output, Renderer, SLOW, View},
+    render::{Job, Output, Renderer, SLOW, SecretReads, View},
     shared::{
         api::{Key, Kube},
         blobs, off_thread,
@@ -35,7 +35,7 @@ pub enum Drafted {
 }
 
 impl Pass<'_> {
-    pub async fn draft(&self, inputs: &Inputs) -> Result<Drafted, DeployError> {
+    pub async fn draft(&self, inputs: &Inputs, secret_reads: &SecretReads) -> Result<Drafted, DeployError> {
         let (plan, options) = (self.plan().await?, &self.deployment.spec.options);
         let drafter = Drafter {
             renderer: &self.deployer.renderer,
@@ -44,10 +44,25 @@ impl Pass<'_> {
             bundle: &self.bundle,
             options,
             inventory: &self.inventory,
+            secret_reads,
         };
         tokio::select! {
             drafted = drafter.draft(plan, inputs) => drafted,
             () = self.slow_and_unwanted() => Err(DeployError::Superseded),
+        }
+    }
+
+    /// Migrates an inventory that does not say whether its render read a Secret. Rendering again would change generated
+    /// values, so it goes by what the chart could have read. Until that is known, the render counts as sensitive.
+    pub async fn infer_sensitivity(&mut self) {
+        let is_unknown = self.inventory.sensitive.is_none() && !self.inventory.render.is_empty();
+        if is_unknown
+            && self.inventory.deployment_id == self.deployment.spec.deployment_id
+            && self.inventory.undone.is_none()
+            && let Ok(plan) = self.plan().await
+        {
+            self.inventory.sensitive =
+                Some(Input::has_secret(&self.deployment.spec.options.helm) || plan.mentions_lookup());
         }
     }
 
@@ -90,6 +105,7 @@ pub struct Drafter<'a> {
     pub bundle: &'a str,
     pub options: &'a Options,
     pub inventory: &'a Inventory,
+    pub secret_reads: &'a SecretReads,
 }
 
 impl Drafter<'_> {
@@ -101,6 +117,7 @@ impl Drafter<'_> {
             inputs,
             is_upgrade: self.inventory.is_upgraded_by(&release),
             view: View::Cluster(self.kube),
+            secret_reads: self.secret_reads,
         };
         let again = (has_chart && !job.is_upgrade).then(|| plan.clone());
         let mut output = self.renderer.draft(plan, job).await?;

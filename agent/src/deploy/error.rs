@@ -70,6 +70,9 @@ pub enum DeployError {
     /// A hook or a Job has failed, which no retry may undo.
     #[error("{0}")]
     Final(String),
+    /// A sensitive render's error, without what it quotes.
+    #[error("{shown}")]
+    Withheld { shown: String, longest_retry: Duration },
     #[error("{0} changed while it was being checked")]
     Moved(Box<ObjectId>),
     #[error("this version is no longer wanted")]
@@ -109,6 +112,7 @@ impl DeployError {
         match self {
             _ if self.is_outage() => OUTAGE_RETRY,
             Self::Unserved { .. } | Self::Render(RenderError::UnknownKind { .. }) => RECHECK,
+            Self::Withheld { longest_retry, .. } => *longest_retry,
             _ => LONGEST_RETRY,
         }
     }

@@ -1,11 +1,12 @@
 //! Runs the hooks of one event, one after another. The cursor is saved after each step that could not
 //! be told from the cluster afterwards.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::keys::{FIELD_MANAGER, HOOK_RUN},
     deploy::{Deletion, DeletionCause, Denial, HookCursor, HookStep, Live, Started, Tidying, Work, is_at_work},
+    manifest::Manifest,
     object::Lookup,
     render::{Hook, HookEvent},
     status::Progress,
@@ -19,7 +20,7 @@ use super::{
     error::DeployError,
     pass::Pass,
     watches::key_of,
-    writer::{CREATE_ONLY, WriteError, apply, version_of},
+    writer::{CREATE_ONLY, apply, version_of},
 };
 use crate::shared::{
     api::{ApiError, Effect, Endpoint},
@@ -48,7 +49,7 @@ impl Pass<'_> {
             && !hooks.is_empty()
             && matches!(event, HookEvent::PreInstall | HookEvent::PreUpgrade)
         {
-            match self.apply_from(&rendered, bundle_model::manifest::Manifest::precedes_hooks).await? {
+            match self.apply_from(&rendered, Manifest::precedes_hooks).await? {
                 Progress::Complete => {}
                 held_up => return Ok(held_up),
             }
@@ -92,10 +93,12 @@ impl Pass<'_> {
         }))
     }
 
-    async fn started_hook(&mut self) -> Result<Option<(Started, std::sync::Arc<Live>)>, DeployError> {
+    async fn started_hook(&mut self) -> Result<Option<(Started, Arc<Live>)>, DeployError> {
         let Some(started) = self.inventory.started_hook().cloned() else { return Ok(None) };
         let watch = self.watch_kind((started.api_version.clone(), started.id.kind.clone())).await?;
-        Ok(watch.and_then(|watch| watch.get(&started.id)).map(|live| (started, live)))
+        Ok(watch
+            .and_then(|watch| watch.get(&started.id))
+            .map(|live| (started, live.masked(self.inventory.is_sensitive()))))
     }
 
     fn await_hook(&mut self, event: HookEvent, started: &Started, cause: &str) -> Progress {
@@ -121,9 +124,9 @@ impl Pass<'_> {
     ) -> Result<Option<Progress>, DeployError> {
         let (manifest, id) = (&hook.manifest, &hook.manifest.id);
         let endpoint = self.endpoint_of(hook).await?;
-        let object = endpoint.get(&key_of(id)).await.map_err(|error| setback(hook, error))?;
-        let live = object.clone().map(|object| Live::of(id, object));
-        let mut step = cursor.step(hook, token, live.as_ref(), time());
+        let object = endpoint.get(&key_of(id)).await.map_err(|error| self.hook_error(hook, error))?;
+        let live = object.clone().map(|object| Arc::new(Live::of(id, object)).masked(self.inventory.is_sensitive()));
+        let mut step = cursor.step(hook, token, live.as_deref(), time());
         if let (HookStep::Apply | HookStep::Clear, Some(object)) = (&step, &object) {
             self.require_claim(hook, object)?;
         }
@@ -140,7 +143,7 @@ impl Pass<'_> {
                 let version = object.as_ref().map_or(CREATE_ONLY, version_of);
                 apply(&endpoint, hook.lasting_body(token), version, Effect::Real)
                     .await
-                    .map_err(|error| setback(hook, error))?;
+                    .map_err(|error| self.hook_error(hook, error))?;
                 info!(bundle = self.bundle, "started the {event} hook {}", printable(id));
                 // Not left to the next step: were the object deleted at once, that would create it again.
                 if hook.is_work() {
@@ -180,7 +183,7 @@ impl Pass<'_> {
 
     async fn tidy(&self, hook: &Hook, tidying: &Tidying, token: &str) -> Result<(), DeployError> {
         let (endpoint, id) = (self.endpoint_of(hook).await?, &hook.manifest.id);
-        let object = endpoint.get(&key_of(id)).await.map_err(|error| setback(hook, error))?;
+        let object = endpoint.get(&key_of(id)).await.map_err(|error| self.hook_error(hook, error))?;
         let Some(object) = object.filter(|object| object.annotation(HOOK_RUN) == Some(token)) else { return Ok(()) };
         match tidying {
             Tidying::Delete => self.delete_hook(hook, &endpoint, &Live::of(id, object)).await.map(drop),
@@ -188,7 +191,11 @@ impl Pass<'_> {
                 let mut body = hook.body(token);
                 // Were it gone by now, an apply would run it again; one that names a UID cannot create.
                 body["metadata"]["uid"] = object["metadata"]["uid"].clone();
-                endpoint.apply(&body, FIELD_MANAGER, Effect::Real).await.map(drop).map_err(|error| setback(hook, error))
+                endpoint
+                    .apply(&body, FIELD_MANAGER, Effect::Real)
+                    .await
+                    .map(drop)
+                    .map_err(|error| self.hook_error(hook, error))
             }
         }
     }
@@ -201,7 +208,7 @@ impl Pass<'_> {
             .try_delete(&self.deployment, endpoint, Deletion { id: &hook.manifest.id, live, cause })
             .await
         {
-            Err(DeployError::Api(error)) => Err(setback(hook, error)),
+            Err(DeployError::Api(error)) => Err(self.hook_error(hook, error)),
             outcome => outcome,
         }
     }
@@ -212,18 +219,13 @@ impl Pass<'_> {
         let (endpoint, _) = found.ok_or(DeployError::Unserved { api_version: kind.0, kind: kind.1 })?;
         Ok(endpoint.through(self.tenant()?))
     }
-}
 
-fn setback(hook: &Hook, error: ApiError) -> DeployError {
-    if error.is_conflict() {
-        return error.into();
+    fn hook_error(&self, hook: &Hook, error: ApiError) -> DeployError {
+        if error.is_conflict() {
+            return error.into();
+        }
+        let (Manifest { id, origin, .. }, is_refusal) = (&hook.manifest, error.is_refusal());
+        let cause = self.redactor.request_error(self.mask(id), id, error);
+        DeployError::of_objects(vec![format!("hook {id} ({origin}): {cause}")], is_refusal)
     }
-    let (manifest, is_refusal) = (&hook.manifest, error.is_refusal());
-    let causes = vec![format!(
-        "hook {} ({}): {}",
-        manifest.id,
-        manifest.origin,
-        manifest.redact(&WriteError::from(error).to_string())
-    )];
-    DeployError::of_objects(causes, is_refusal)
 }

@@ -16,7 +16,7 @@ use super::{
     error::DeployError,
     pass::{Pass, RECHECK},
     watches::key_of,
-    writer::{WriteError, apply, version_of},
+    writer::{apply, version_of},
 };
 use crate::shared::{
     api::{Effect, Endpoint},
@@ -75,7 +75,8 @@ impl Pass<'_> {
             let watch = self.watch_of(&subject.id, &subject.entry);
             if let Some(watch) = watch.filter(|_| subject.live.is_none() || manifest.is_some()) {
                 let endpoint = watch.endpoint(self.tenant()?);
-                questions.push(async move { (&subject.id, ask(subject, &endpoint, manifest, autoscalers).await) });
+                let this = &*self;
+                questions.push(async move { (&subject.id, this.ask(subject, &endpoint, manifest, autoscalers).await) });
             }
         }
         let mut result = Ok(());
@@ -90,39 +91,41 @@ impl Pass<'_> {
         }
         result
     }
-}
 
-/// One read, and one dry run if there is a manifest to compare with.
-async fn ask(
-    subject: &Subject,
-    endpoint: &Endpoint,
-    manifest: Option<&Manifest>,
-    autoscalers: &Autoscalers,
-) -> Result<Answer, DeployError> {
-    let id = &subject.id;
-    let failed = |cause: String| DeployError::Objects(vec![format!("cannot check {id}: {cause}")]);
-    for _ in 0..ATTEMPTS {
-        let object = endpoint.get(&key_of(id)).await.map_err(|error| failed(error.to_string()))?;
-        let (object, manifest) = match (object, manifest.filter(|_| subject.live.is_some())) {
-            (None, None) => return Ok(Answer::Missing),
-            (Some(object), None) if object.label(bundle_model::api::keys::OWNER).is_none() => {
-                return Ok(Answer::Unmarked { recheck_at: time() + RECHECK });
-            }
-            (Some(object), Some(manifest)) => (object, manifest),
-            // The watch is behind.
-            _ => break,
-        };
-        let mut desired = autoscalers.overlay(manifest, &object);
-        subject.exemption.concede(&mut desired, &object);
-        let drift = match apply(endpoint, desired.clone(), version_of(&object), Effect::DryRun).await {
-            Ok(prediction) => Drift::predicted(manifest, &object, &prediction, &subject.exemption),
-            Err(error) if error.is_conflict() => continue,
-            Err(error) if error.is_refusal() && !error.is_not_found() => {
-                Drift::refused(manifest, &object, &desired, manifest.redact(&WriteError::from(error).to_string()))
-            }
-            Err(error) => return Err(failed(manifest.redact(&error.to_string()))),
-        };
-        return Ok(Answer::Compared { desired: subject.entry.desired, live: Live::of(id, object).whole, drift });
+    /// One read, and one dry run if there is a manifest to compare with.
+    async fn ask(
+        &self,
+        subject: &Subject,
+        endpoint: &Endpoint,
+        manifest: Option<&Manifest>,
+        autoscalers: &Autoscalers,
+    ) -> Result<Answer, DeployError> {
+        let (id, mask) = (&subject.id, self.mask(&subject.id));
+        let describe = |error| self.drift_redactor.request_error(mask, id, error);
+        let failed = |cause: String| DeployError::Objects(vec![format!("cannot check {id}: {cause}")]);
+        for _ in 0..ATTEMPTS {
+            let object = endpoint.get(&key_of(id)).await.map_err(|error| failed(error.to_string()))?;
+            let (object, manifest) = match (object, manifest.filter(|_| subject.live.is_some())) {
+                (None, None) => return Ok(Answer::Missing),
+                (Some(object), None) if object.label(bundle_model::api::keys::OWNER).is_none() => {
+                    return Ok(Answer::Unmarked { recheck_at: time() + RECHECK });
+                }
+                (Some(object), Some(manifest)) => (object, manifest),
+                // The watch is behind.
+                _ => break,
+            };
+            let mut desired = autoscalers.overlay(manifest, &object);
+            subject.exemption.concede(&mut desired, &object);
+            let drift = match apply(endpoint, desired.clone(), version_of(&object), Effect::DryRun).await {
+                Ok(prediction) => Drift::predicted(mask, &object, &prediction, &subject.exemption),
+                Err(error) if error.is_conflict() => continue,
+                Err(error) if error.is_refusal() && !error.is_not_found() => {
+                    Drift::refused(mask, &object, &desired, describe(error))
+                }
+                Err(error) => return Err(failed(describe(error))),
+            };
+            return Ok(Answer::Compared { desired: subject.entry.desired, live: Live::of(id, object).whole, drift });
+        }
+        Err(DeployError::Moved(id.clone().into()))
     }
-    Err(DeployError::Moved(id.clone().into()))
 }

@@ -19,6 +19,7 @@ mod namespace;
 mod pass;
 mod prune;
 mod record;
+mod redactor;
 mod release;
 mod retention;
 mod sight;
@@ -53,7 +54,8 @@ pub use self::{
     impact::ImpactReader,
     inventories::read_inventories,
     record::read_render,
-    writer::{WriteError, apply},
+    redactor::Redactor,
+    writer::apply,
 };
 use self::{
     inventories::Inventories,

@@ -11,6 +11,7 @@ use bundle_model::{
     deploy::{
         Answer, Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, dependency_cycle,
     },
+    mask::Mask,
     names,
     object::ObjectId,
     render::{Release, Rendered},
@@ -27,6 +28,7 @@ use super::{
     error::{DeployError, LONGEST_RETRY},
     inputs::InputMemory,
     inventories::Stored,
+    redactor::Redactor,
     retention::UsageCheck,
     watches::KindWatch,
 };
@@ -89,6 +91,10 @@ pub struct Pass<'a> {
     pub rendered: Option<Arc<Rendered>>,
     pub namespace_prepared: bool,
     pub exemptions: Exemptions,
+    /// For why a version cannot be deployed. What it withholds is kept in the inventory.
+    pub redactor: Redactor,
+    /// For why drift cannot be checked or corrected, which the command line can find out again.
+    pub drift_redactor: Redactor,
     tenant: Result<Kube, TenantError>,
     stored: Option<Arc<Stored>>,
     wake_at: Option<Instant>,
@@ -122,6 +128,8 @@ impl<'a> Pass<'a> {
             release: Release::of(&bundle, &deployment.spec.options),
             inventory: inventory.ok().flatten().unwrap_or_default(),
             neighbours: deployer.neighbours_of(&bundle),
+            redactor: Redactor::new(Some(format!("ballast status {bundle} --reveal"))),
+            drift_redactor: Redactor::new(Some(format!("ballast drift {bundle} --reveal"))),
             rendered: None,
             namespace_prepared: false,
             wake_at: None,
@@ -145,6 +153,7 @@ impl<'a> Pass<'a> {
             return Ok(true);
         }
         self.note_expired_jobs();
+        self.infer_sensitivity().await;
         self.forget_retained().await;
         let progress = self.advance().await?;
         if matches!(progress, Progress::Failed(_)) {
@@ -188,6 +197,11 @@ impl<'a> Pass<'a> {
             }
             earlier => {
                 let result = self.work().await;
+                // A run that has stopped goes on giving its old error, and so keeps that one's text.
+                let withheld = self.redactor.take_withheld();
+                if !withheld.is_empty() || matches!(result, Ok(Progress::Complete) | Err(_)) {
+                    self.inventory.withheld = withheld;
+                }
                 // Whatever was applied before a failure need not be applied again.
                 let saved = self.save().await;
                 let error = match (result, saved) {
@@ -335,6 +349,10 @@ impl<'a> Pass<'a> {
     pub fn wake_by(&mut self, deadline: Time) {
         const LONGEST_SLEEP: Duration = Duration::from_hours(24);
         self.wake_after(time().until(deadline).min(LONGEST_SLEEP));
+    }
+
+    pub fn mask(&self, id: &ObjectId) -> Mask {
+        Mask::of(id, self.inventory.is_sensitive())
     }
 
     /// The connection for every request on the bundle's behalf.

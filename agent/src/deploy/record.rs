@@ -10,10 +10,12 @@ use bundle_model::{
     object::ObjectId,
     render::{Draft, RenderError, Rendered},
     status::Progress,
+    values::Inputs,
 };
 use kube::ResourceExt;
 
 use super::{draft::Drafted, error::DeployError, pass::Pass, watches::key_of};
+use crate::render::SecretReads;
 use crate::shared::{
     api::{ApiError, Key, Kube},
     blobs::{self, ReadError},
@@ -29,7 +31,7 @@ const VALUES_LAG: Duration = Duration::from_secs(5);
 impl Pass<'_> {
     pub async fn record(&mut self) -> Result<Progress, DeployError> {
         let deployment = self.deployment.clone();
-        let (deployment_id, options) = (&deployment.spec.deployment_id, &deployment.spec.options);
+        let deployment_id = &deployment.spec.deployment_id;
         let versions = self.follow_inputs().await?;
         let is_recorded = self.inventory.records(deployment_id)
             && self.deployer.renders.has(&self.render_key(&self.inventory.render));
@@ -65,7 +67,20 @@ impl Pass<'_> {
             return Ok(waiting);
         }
 
-        let (draft, is_upgrade) = match self.draft(&inputs).await? {
+        let secret_reads = SecretReads::default();
+        let progress = self.render_and_begin(&inputs, &secret_reads).await;
+        let progress =
+            progress.map_err(|error| if secret_reads.any() { self.redactor.render_error(error) } else { error })?;
+        if progress == Progress::Complete {
+            self.memory.inputs.recorded = versions;
+        }
+        Ok(progress)
+    }
+
+    async fn render_and_begin(&mut self, inputs: &Inputs, secret_reads: &SecretReads) -> Result<Progress, DeployError> {
+        let deployment = self.deployment.clone();
+        let options = &deployment.spec.options;
+        let (draft, is_upgrade) = match self.draft(inputs, secret_reads).await? {
             Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
             Drafted::NeedsDefinitions(definitions) => return self.install_definitions(definitions).await,
         };
@@ -75,9 +90,7 @@ impl Pass<'_> {
         let served = self.scopes_for(&draft).await?;
         let rendered = Arc::new(draft.finish(&self.bundle, options, &served)?);
         let name = self.store_render(rendered.clone()).await?;
-        let progress = self.begin(rendered, name, inputs.digest(), is_upgrade).await?;
-        self.memory.inputs.recorded = versions;
-        Ok(progress)
+        self.begin(rendered, name, inputs.digest(), is_upgrade).await
     }
 
     async fn begin(

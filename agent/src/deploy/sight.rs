@@ -59,7 +59,7 @@ impl Pass<'_> {
     }
 
     pub fn live(&self, id: &ObjectId, entry: &Entry) -> Option<Arc<Live>> {
-        self.watch_of(id, entry)?.get(id)
+        Some(self.watch_of(id, entry)?.get(id)?.masked(self.inventory.is_sensitive()))
     }
 
     pub fn release_unused_watches(&mut self) {

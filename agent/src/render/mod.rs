@@ -7,17 +7,17 @@ mod window;
 use bundle_model::{
     api::HelmOptions,
     render::{self, AddedKinds, Draft, Plan, Release, RenderError},
-    values::Inputs,
+    values::{Input, Inputs},
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
 use tokio::process::Command;
 
-pub use self::turns::SLOW;
 use self::{
     tool::Tool,
     turns::Turns,
     window::{Proxied, Upstream, Window},
 };
+pub use self::{turns::SLOW, window::SecretReads};
 use crate::shared::{
     api::{ApiError, Kube},
     off_thread,
@@ -27,7 +27,12 @@ use crate::shared::{
 #[derive(Debug, thiserror::Error)]
 pub enum RendererError {
     #[error("{program}: {cause}")]
-    Program { program: &'static str, cause: String },
+    Program {
+        program: &'static str,
+        cause: String,
+        /// The file and line of the chart that the cause names.
+        place: Option<String>,
+    },
     /// The fault is the machine's, such as a full disk, and not the bundle's.
     #[error("{program}: {cause}")]
     Prepare { program: &'static str, cause: ProcessError },
@@ -49,6 +54,8 @@ pub struct Job<'a> {
     pub inputs: &'a Inputs,
     pub is_upgrade: bool,
     pub view: View<'a>,
+    /// Tells whether the render read a Secret, also if it fails.
+    pub secret_reads: &'a SecretReads,
 }
 
 /// What a chart sees of the cluster.
@@ -73,23 +80,23 @@ impl Renderer {
     }
 
     pub async fn draft(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
-        let redact = |error| match error {
-            RendererError::Program { program, cause } => {
-                RendererError::Program { program, cause: job.inputs.redact(&cause) }
-            }
-            other => other,
-        };
         let Output { mut draft, refusal } = if plan.chart.is_none() && plan.kustomization.is_none() {
             Output { draft: plan.draft, refusal: None }
         } else {
+            if Input::has_secret(job.options) {
+                job.secret_reads.note();
+            }
             self.turns.take(|| self.run(plan.clone(), job)).await.map_err(|error| match error {
                 RendererError::Render(error) => plan.trace_ciphertext(error).into(),
-                error => redact(error),
+                RendererError::Program { program, cause, .. } => {
+                    RendererError::Program { program, place: plan.place_of(&cause), cause }
+                }
+                error => error,
             })?
         };
-        draft.manifests.iter_mut().for_each(|manifest| job.inputs.mark(manifest));
+        draft.is_sensitive = job.secret_reads.any();
         draft.manifests.extend_from_slice(&job.inputs.copies);
-        Ok(Output { draft, refusal: refusal.map(redact) })
+        Ok(Output { draft, refusal })
     }
 
     async fn run(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
@@ -165,15 +172,15 @@ impl Helm<'_> {
     }
 
     async fn through_proxy(&self, upstream: Upstream, added: AddedKinds) -> Result<Draft, RendererError> {
-        let proxied = Proxied { upstream, added };
+        let proxied = Proxied { upstream, added, secret_reads: self.job.secret_reads.clone() };
         let window = Window::open(proxied, self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
         let mut command = self.template();
         // Ownership is judged when each object is applied, and the server validates it then.
         command.args(["--dry-run=server", "--take-ownership", "--disable-openapi-validation", "--kubeconfig"]);
         command.arg(&window.kubeconfig);
         self.run(command).await.map_err(|error| match error {
-            RendererError::Program { program, cause } => {
-                RendererError::Program { program, cause: window.conceal(&cause) }
+            RendererError::Program { program, cause, place } => {
+                RendererError::Program { program, cause: window.conceal(&cause), place }
             }
             other => other,
         })

@@ -51,7 +51,11 @@ impl Tool {
 
     pub fn failure(&self, error: &impl ToString) -> RendererError {
         let cause = render::tool_failure(&error.to_string(), &self.bundle().to_string_lossy());
-        RendererError::Program { program: self.name, cause: cause.replace(&*self.home().to_string_lossy(), "..") }
+        RendererError::Program {
+            program: self.name,
+            cause: cause.replace(&*self.home().to_string_lossy(), ".."),
+            place: None,
+        }
     }
 }
 

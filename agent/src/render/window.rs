@@ -7,7 +7,10 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use axum::{Router, body::Body, extract::State};
@@ -37,6 +40,21 @@ pub enum Upstream {
 pub struct Proxied {
     pub upstream: Upstream,
     pub added: AddedKinds,
+    pub secret_reads: SecretReads,
+}
+
+/// Whether a render has read a Secret so far.
+#[derive(Clone, Default)]
+pub struct SecretReads(Arc<AtomicBool>);
+
+impl SecretReads {
+    pub(super) fn note(&self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+
+    pub fn any(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
+    }
 }
 
 pub struct Window {
@@ -82,7 +100,7 @@ async fn forward(
 ) -> Result<Response<Body>, StatusCode> {
     let target = request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix(&prefix));
     let target = target.filter(|_| request.method() == Method::GET).ok_or(StatusCode::FORBIDDEN)?;
-    let (Proxied { upstream, added }, path) = (&*proxied, target.split('?').next().unwrap_or_default());
+    let (Proxied { upstream, added, secret_reads }, path) = (&*proxied, target.split('?').next().unwrap_or_default());
     let kube = match upstream {
         Upstream::Cluster(kube) if added.are_listed_at(path) => {
             let served = found(kube.get::<Value>(path).await).map_err(|_| StatusCode::BAD_GATEWAY)?;
@@ -98,7 +116,16 @@ async fn forward(
         upstream = upstream.header(ACCEPT, accept);
     }
     let upstream = upstream.body(kube::client::Body::empty()).map_err(|_| StatusCode::BAD_REQUEST)?;
-    Ok(kube.client.send(upstream).await.map_err(|_| StatusCode::BAD_GATEWAY)?.map(Body::new))
+    let response = kube.client.send(upstream).await.map_err(|_| StatusCode::BAD_GATEWAY)?;
+    if response.status().is_success() && is_of_secrets(path) {
+        secret_reads.note();
+    }
+    Ok(response.map(Body::new))
+}
+
+fn is_of_secrets(path: &str) -> bool {
+    let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty()).collect();
+    matches!(parts[..], ["api", _, "secrets", ..] | ["api", _, "namespaces", _, "secrets", ..])
 }
 
 fn reply(document: &Value) -> Result<Response<Body>, StatusCode> {

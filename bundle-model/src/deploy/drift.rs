@@ -5,14 +5,13 @@ use serde_json::{Map, Value};
 use super::{Exemption, fields};
 use crate::{
     api::is_zero,
-    manifest::Manifest,
+    mask::Mask,
     object::{Lookup, set},
-    text::{json_len, mask},
+    text::json_len,
 };
 
 /// The longest patch in a status.
 pub const MAX_PATCH: usize = 4096;
-const MASK: &str = "***";
 
 /// Secret values are masked and long ones cut on the way in, so a `Drift` is always small and harmless.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,18 +24,18 @@ pub struct Drift {
 
 impl Drift {
     /// From the server's prediction of what applying Git would give. Only fields that we would own count.
-    pub fn predicted(manifest: &Manifest, live: &Value, prediction: &Value, exemption: &Exemption) -> Self {
+    pub fn predicted(mask: Mask, live: &Value, prediction: &Value, exemption: &Exemption) -> Self {
         let fields = fields::compared(prediction);
         let (live, prediction) = (exemption.strip(live), exemption.strip(prediction));
         let patch = if fields::is_leaf(&fields) { None } else { owned_patch(&live, &prediction, &fields) };
-        Self { patch: presentable(manifest, patch), refusal: None }
+        Self { patch: presentable(mask, patch), refusal: None }
     }
 
     /// When the server refuses to predict, the object is modified for certain; the patch is our best guess.
-    pub fn refused(manifest: &Manifest, live: &Value, desired: &Value, refusal: String) -> Self {
+    pub fn refused(mask: Mask, live: &Value, desired: &Value, refusal: String) -> Self {
         let mut desired = desired.clone();
         desired.remove("/spec", "replicas");
-        Self { patch: presentable(manifest, guessed_patch(live, &desired)), refusal: Some(refusal) }
+        Self { patch: presentable(mask, guessed_patch(live, &desired)), refusal: Some(refusal) }
     }
 
     /// Adds the replica count, which no prediction covers.
@@ -98,22 +97,10 @@ fn changed<'a>(entries: impl Iterator<Item = (&'a str, Option<Value>)>) -> Optio
     (!map.is_empty()).then_some(map.into())
 }
 
-fn presentable(manifest: &Manifest, patch: Option<Value>) -> Map<String, Value> {
-    let Some(Value::Object(mut patch)) = patch else { return Map::new() };
-    if let Some(Value::Object(data)) = patch.get_mut("data").filter(|_| manifest.id.is_secret()) {
-        data.values_mut().filter(|value| !value.is_null()).for_each(|value| *value = MASK.into());
-    }
-    patch.values_mut().for_each(|value| conceal(value, &manifest.secrets));
-    shrink(patch)
-}
-
-fn conceal(value: &mut Value, secrets: &[String]) {
-    match value {
-        Value::Object(map) => map.values_mut().for_each(|inner| conceal(inner, secrets)),
-        Value::Array(items) => items.iter_mut().for_each(|inner| conceal(inner, secrets)),
-        Value::String(text) => *text = mask(text, secrets.into()),
-        _ if secrets.contains(&value.to_string()) => *value = MASK.into(),
-        _ => {}
+fn presentable(mask: Mask, patch: Option<Value>) -> Map<String, Value> {
+    match patch.map(|patch| mask.value("", &patch)) {
+        Some(Value::Object(patch)) => shrink(patch),
+        _ => Map::new(),
     }
 }
 

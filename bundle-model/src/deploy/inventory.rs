@@ -57,6 +57,12 @@ pub struct Inventory {
     pub undone: Option<String>,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub has_delete_hooks: bool,
+    /// That of the render. See [`Self::is_sensitive`].
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub sensitive: Option<bool>,
+    /// The full text of the errors that the status gives without their quotes.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub withheld: Vec<String>,
     /// Set once the bundle has been removed. The inventory then lasts for as long as it retains objects.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub removed: Option<RemovedBundle>,
@@ -190,6 +196,11 @@ impl Inventory {
         self.deployment_id == deployment_id && !self.provisional
     }
 
+    /// Whether the render read a Secret. One that did not record that is taken to have, until the agent has found out.
+    pub fn is_sensitive(&self) -> bool {
+        self.sensitive.unwrap_or(!self.render.is_empty())
+    }
+
     pub fn wants(&self, id: &ObjectId) -> bool {
         self.entries.get(id).is_some_and(Entry::is_wanted)
     }
@@ -239,7 +250,7 @@ impl Inventory {
         self.has_delete_hooks =
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
         self.notes.clone_from(&rendered.notes);
-        self.removed = None;
+        (self.sensitive, self.removed) = (rendered.is_sensitive, None);
     }
 
     /// After [`Self::want`]: an object that is ignored as a whole stays as it is, or missing, until Git changes it.
@@ -283,6 +294,9 @@ impl Inventory {
     /// Adds the definitions that a chart needs before it can be rendered. Nothing else changes.
     pub fn want_also(&mut self, definitions: &Rendered) {
         self.provisional = true;
+        if definitions.is_sensitive == Some(true) {
+            self.sensitive = Some(true);
+        }
         for manifest in &definitions.manifests {
             let fresh = Entry::pending(manifest);
             if self.entries.get(&manifest.id).is_none_or(|entry| entry.desired != fresh.desired || !entry.is_wanted()) {

@@ -1,5 +1,7 @@
 //! What is kept of a live object.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{fields, ownership::is_gitops_controller, protection::is_protected};
@@ -24,6 +26,8 @@ pub struct Live {
     pub keep: bool,
     pub replicas: Option<i64>,
     pub health: Health,
+    /// What a sensitive render shows in place of `health`, if that may quote a value.
+    pub health_without_quotes: Option<Box<Health>>,
     pub deleted: bool,
     /// Of the fields that we own, and of which they are. Whoever changes one takes it from us, so this
     /// moves even when the value we gave was an empty one that the server never stored.
@@ -68,7 +72,10 @@ impl Live {
         let steerers = objects::steerers(&object).count();
         let has_strays = fields::managers(&object).any(|entry| is_stray(entry) || is_gitops_controller(entry));
         let health = Health::of(id, &object);
+        let may_quote = matches!(health, Health::InProgress(_) | Health::Failed(_));
+        let without_quotes = may_quote.then(|| Health::without_quotes(id, object.clone()));
         Self {
+            health_without_quotes: without_quotes.filter(|plain| *plain != health).map(Box::new),
             hook_run: object.annotation(keys::HOOK_RUN).map(Into::into),
             work: Work::of(id, &object, &health),
             uid: object.text("/metadata/uid").to_owned(),
@@ -84,6 +91,14 @@ impl Live {
             is_repointing: !object.text("/status/canary/repointedAt").is_empty(),
             owned: Digest::of(&owned_part(&object)),
             whole: Digest::of(&settings(object)),
+        }
+    }
+
+    /// The object as a bundle may speak of it.
+    pub fn masked(self: Arc<Self>, is_sensitive: bool) -> Arc<Self> {
+        match self.health_without_quotes.as_deref().filter(|_| is_sensitive) {
+            Some(health) => Self { health: health.clone(), ..(*self).clone() }.into(),
+            None => self,
         }
     }
 

@@ -49,6 +49,27 @@ impl Rejection {
         self.0.iter().map(|cause| format!("{}: {}", cause.field, cause.brief())).sorted().dedup().join("; ")
     }
 
+    /// The fields and our own word for what is wrong with each. The server's messages quote values, and its paths map keys.
+    pub fn without_quotes(&self) -> String {
+        let describe = |cause: &Cause| {
+            let is_index = |rest: &str| rest.split_once(']').is_some_and(|(index, _)| index.parse::<u8>().is_ok());
+            let parts = cause.field.split('[').enumerate();
+            let field =
+                parts.take_while(|(position, rest)| *position == 0 || is_index(rest)).map(|(_, part)| part).join("[");
+            let fault = match cause.reason.as_str() {
+                _ if cause.is_immutable() => "is immutable",
+                "FieldValueRequired" => "is required",
+                "FieldValueForbidden" => "is forbidden",
+                "FieldValueDuplicate" => "is a duplicate",
+                "FieldValueTooLong" | "FieldValueTooMany" => "is too long",
+                "FieldValueTypeInvalid" => "has the wrong type",
+                _ => "is not valid",
+            };
+            format!("{field} {fault}")
+        };
+        self.0.iter().map(describe).sorted().dedup().join("; ")
+    }
+
     /// A Job's template is immutable, so a changed Job is a new Job. Anything else is replaced only by
     /// `force`, and never if it holds data or other objects.
     pub fn calls_for_recreation(&self, id: &ObjectId, live: &Live, force: bool) -> bool {

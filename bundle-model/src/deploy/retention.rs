@@ -135,6 +135,7 @@ impl Inventory {
         };
         (!self.entries.is_empty()).then(|| Self {
             entries: self.entries.clone(),
+            sensitive: Some(self.is_sensitive()),
             removed: Some(removed),
             ..Self::default()
         })

@@ -6,13 +6,11 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{
-    Mask,
-    place::{Author, Place},
-};
+use super::place::{Author, Place};
 use crate::{
     api::{ComparePatch, ResourceRef},
     deploy::{Exemption, fields},
+    mask::Mask,
     object::Lookup,
 };
 
@@ -46,7 +44,7 @@ pub struct Comparison<'a> {
     /// The server's answer to that. If it refused, the fields are compared as they are written.
     pub prediction: Option<&'a Value>,
     pub exemption: &'a Exemption,
-    pub mask: &'a Mask,
+    pub mask: Mask,
 }
 
 /// One place in the three versions of an object.
@@ -127,11 +125,11 @@ impl Comparison<'_> {
 
     fn change(&self, place: &Place<'_>, live: &Value, git: &Value) -> FieldChange {
         FieldChange {
-            path: self.mask.text(&place.path),
+            path: place.path.clone(),
             git: self.mask.value(&place.pointer, git),
-            live: self.mask.live_value(&place.pointer, live, git),
+            live: self.mask.value(&place.pointer, live),
             changed_by: place.author().filter(|_| !live.is_null()),
-            pointer: self.mask.text(place.unsteady_list.as_ref().unwrap_or(&place.pointer)),
+            pointer: place.unsteady_list.as_ref().unwrap_or(&place.pointer).clone(),
         }
     }
 
@@ -164,7 +162,7 @@ impl Comparison<'_> {
                 items.iter().enumerate().for_each(|(index, item)| within(place.item(index, item), item, found));
             }
             _ if place.ours.is_empty() => found.push(Addition {
-                path: self.mask.text(&place.path),
+                path: place.path.clone(),
                 live: self.mask.value(&place.pointer, live),
                 added_by: place.author(),
             }),

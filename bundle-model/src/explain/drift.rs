@@ -3,11 +3,12 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Addition, Comparison, DryRun, FieldChange, Mask, State, ignore_rule};
+use super::{Addition, Comparison, DryRun, FieldChange, State, ignore_rule};
 use crate::{
     api::{ComparePatch, ResourceRef},
     deploy::{EntryState, Exemption, Subject},
     manifest::Manifest,
+    mask::Mask,
 };
 
 #[derive(Default, Serialize)]
@@ -50,8 +51,8 @@ impl ObjectDrift {
         live: &Value,
         desired: &Value,
         dry_run: &DryRun,
+        mask: Mask,
     ) -> Self {
-        let mask = &Mask::of(manifest, None);
         let comparison = Comparison { live, desired, prediction: dry_run.prediction(), exemption, mask };
         let (object, fields) = (manifest.id.reference(manifest.api_version()), comparison.changes());
         let is_clean = fields.is_empty() && !matches!(dry_run, DryRun::Refused { .. });

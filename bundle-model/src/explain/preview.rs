@@ -6,13 +6,14 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Comparison, DryRun, FieldChange, Mask};
+use super::{Comparison, DryRun, FieldChange};
 use crate::{
     api::{GitRepo, ResourceRef, is_zero, keys},
     deploy::{
         Decision, Deletion, DeletionCause, Exemption, Impact, Inventory, Live, PruneContext, Removal, plan_prune,
     },
     manifest::Manifest,
+    mask::Mask,
     object::{Lookup, ObjectId},
     render::{HookEvent, Rendered},
     source::same_repository,
@@ -68,8 +69,8 @@ impl Step {
     }
 
     /// The body is shown without the marks that every object gets.
-    pub fn create(manifest: &Manifest) -> Self {
-        let mut body = Mask::of(manifest, None).value("", &manifest.body);
+    pub fn create(manifest: &Manifest, mask: Mask) -> Self {
+        let mut body = mask.value("", &manifest.body);
         for (map, key) in [("labels", keys::OWNER), ("labels", keys::SET_HASH), ("annotations", keys::SET_ID)] {
             body.remove(&format!("/metadata/{map}"), key);
             if body["metadata"][map].as_object().is_some_and(serde_json::Map::is_empty) {
@@ -89,8 +90,7 @@ impl Step {
 /// A manifest, the object that it would be applied over, and what the server says to that.
 pub struct Overwrite<'a> {
     pub manifest: &'a Manifest,
-    /// The version that is deployed.
-    pub earlier: Option<&'a Manifest>,
+    pub mask: Mask,
     pub live: &'a Value,
     pub desired: &'a Value,
     pub dry_run: DryRun,
@@ -106,7 +106,7 @@ impl Overwrite<'_> {
         const GUESSED: &str =
             "there was no dry run, so it is compared as it is written, and removed fields are not shown";
         let Self { manifest, live, desired, .. } = self;
-        let (exemption, mask) = (&Exemption::default(), &Mask::of(manifest, self.earlier));
+        let (exemption, mask) = (&Exemption::default(), self.mask);
         let fields = Comparison { live, desired, prediction: self.dry_run.prediction(), exemption, mask }.changes();
         let change = Step::change(manifest, fields);
         let or_bare =

@@ -47,9 +47,6 @@ pub struct Manifest {
     /// From a chart's `crds/`: a definition that the chart needs, but that another may provide.
     pub chart_crd: bool,
     pub body: Value,
-    /// Text in it that came from a Secret through `valuesFrom`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub secrets: Vec<String>,
 }
 
 impl Manifest {
@@ -86,7 +83,7 @@ impl Manifest {
             return Err(Problem::Encrypted(ciphertext));
         }
         tidy::tidy(&id, &mut body)?;
-        Ok(Self { id, origin: origin.into(), chart_crd: false, body, secrets: Vec::new() })
+        Ok(Self { id, origin: origin.into(), chart_crd: false, body })
     }
 
     pub fn api_version(&self) -> &str {
@@ -105,12 +102,6 @@ impl Manifest {
     /// Whether the cluster deletes it once it has run. To bring it back would run it again.
     pub fn expires(&self) -> bool {
         self.id.group_kind() == ("batch", "Job") && self.body.integer("/spec/ttlSecondsAfterFinished").is_some()
-    }
-
-    /// Removes this object's secrets from a text: all its values, if it is a Secret. Servers and webhooks quote what they refuse.
-    pub fn redact(&self, text: &str) -> String {
-        let own = if self.id.is_secret() { tidy::secret_spellings(&self.body) } else { Vec::new() };
-        crate::text::mask(text, [own, self.secrets.clone()].concat())
     }
 }
 

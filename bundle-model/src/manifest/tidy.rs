@@ -1,7 +1,7 @@
 //! Rewrites what server-side apply would refuse, or would claim to no purpose.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::Problem;
 use crate::object::{Lookup, ObjectId, set};
@@ -93,17 +93,6 @@ fn decode(value: &Value) -> Option<Vec<u8>> {
     use base64::engine::{GeneralPurpose, general_purpose::PAD};
     let lenient = GeneralPurpose::new(&base64::alphabet::STANDARD, PAD.with_decode_allow_trailing_bits(true));
     lenient.decode(value.text("").replace(['\n', '\r'], "")).ok()
-}
-
-/// Each value of a Secret, encoded, plain and quoted. Shorter ones than this would match ordinary words.
-pub(super) fn secret_spellings(secret: &Value) -> Vec<String> {
-    const SHORTEST: usize = 4;
-    let values = secret["data"].as_object().into_iter().flat_map(Map::values);
-    let spellings = values.flat_map(|value| {
-        let plain = String::from_utf8_lossy(&decode(value).unwrap_or_default()).trim().to_owned();
-        [value.text("").to_owned(), plain.escape_debug().to_string(), plain]
-    });
-    spellings.filter(|spelling| spelling.len() >= SHORTEST).collect()
 }
 
 /// Charts leave an empty `caBundle`, or one newline, for an injector to fill in.

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     api::{HealthSummary, keys},
-    object::{Lookup, ObjectId},
+    object::{Lookup, ObjectId, set},
     text::clip,
 };
 
@@ -41,6 +41,23 @@ impl Health {
             return stale;
         }
         built_in::judge(id, object).unwrap_or_else(|| by_conditions(id, object))
+    }
+
+    /// The same verdict without the messages of controllers, which may quote any value of the object.
+    pub fn without_quotes(id: &ObjectId, mut object: Value) -> Self {
+        let has = |kind| condition_with(&object, kind, "True").is_some();
+        // Otherwise a Rollout's message has only its step and its weight.
+        if object.text("/status/phase") == "Degraded" || has("InvalidSpec") || has("ReplicaFailure") {
+            let news = if object["status"]["abort"] == true { "aborted" } else { "its own status says what is wrong" };
+            set(&mut object, &["status", "message"], news);
+        }
+        for condition in object.pointer_mut("/status/conditions").and_then(Value::as_array_mut).into_iter().flatten() {
+            condition.remove("", "message");
+            if !condition.text("/reason").chars().all(|c| c.is_ascii_alphabetic()) {
+                condition.remove("", "reason");
+            }
+        }
+        Self::of(id, &object)
     }
 
     /// Why the object is not ready, if it is not.

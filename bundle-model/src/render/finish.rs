@@ -33,6 +33,9 @@ pub struct Rendered {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Hook>,
     pub notes: Vec<String>,
+    /// Whether it read a Secret. An earlier release did not record that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_sensitive: Option<bool>,
 }
 
 impl Rendered {
@@ -70,7 +73,11 @@ impl Draft {
     /// Only the CustomResourceDefinitions that define something the cluster does not serve.
     pub fn missing_definitions(&self, served: &Scopes) -> Self {
         let is_missing = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| !served.contains_key(&kind));
-        Self { manifests: self.manifests.iter().filter(is_missing).cloned().collect(), ..Self::default() }
+        Self {
+            manifests: self.manifests.iter().filter(is_missing).cloned().collect(),
+            is_sensitive: self.is_sensitive,
+            ..Self::default()
+        }
     }
 
     /// The definitions to install before a chart's final render. Helm installs crds/ ahead of the
@@ -138,7 +145,13 @@ impl Draft {
         }
         // A hook that is also an object of the release must not be deleted from under it.
         hooks.iter_mut().filter(|hook| by_id.contains_key(&hook.manifest.id)).for_each(|hook| hook.policies.clear());
-        Ok(Rendered { bundle: bundle.into(), manifests: by_id.into_values().collect(), hooks, notes: self.notes })
+        Ok(Rendered {
+            bundle: bundle.into(),
+            manifests: by_id.into_values().collect(),
+            hooks,
+            notes: self.notes,
+            is_sensitive: Some(self.is_sensitive),
+        })
     }
 
     /// Tests are dropped without a word, as `helm install` drops them.

@@ -93,6 +93,28 @@ pub enum RenderError {
     Emptied,
 }
 
+impl RenderError {
+    /// The message without what it quotes of the rendered text, if it may quote any.
+    pub fn without_quotes(&self) -> Option<String> {
+        use crate::manifest::Problem::{Invalid, NotAString, NotBase64};
+        Some(match self {
+            Self::Yaml { file, line, problem: Problem::Syntax(_) } => format!("{file}:{line}: invalid YAML"),
+            Self::Manifest(ManifestError { origin, problem }) => match problem {
+                Invalid { field, .. } => format!("{origin}: {field} is not valid"),
+                NotAString { field, .. } => format!("{origin}: a value of {field} must be a string"),
+                NotBase64(_) => format!("{origin}: a value of data is not base64"),
+                _ => return None,
+            },
+            Self::UnknownKind { origin, .. } => format!("{origin}: the cluster does not serve an object's kind"),
+            Self::Rollout { origin, .. } => format!("{origin}: InvalidSpec"),
+            Self::Canary { deployment, .. } => {
+                format!("fleet.yaml: the canary of the Deployment {deployment:?} is not valid")
+            }
+            _ => return None,
+        })
+    }
+}
+
 /// The Helm release that a bundle stands for. No release record is kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Release {
@@ -133,6 +155,8 @@ pub struct Draft {
     pub notes: Vec<String>,
     /// Nothing was found to render, as opposed to a chart that chose to render nothing.
     pub found_nothing: bool,
+    /// It read a Secret, so any of its values may be secret.
+    pub is_sensitive: bool,
 }
 
 impl Draft {

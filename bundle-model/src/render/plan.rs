@@ -111,6 +111,24 @@ impl Plan {
         error
     }
 
+    /// The file of the chart, and the line, that Helm's error names first. Nothing else of that text is repeated.
+    pub fn place_of(&self, error: &str) -> Option<String> {
+        let chart = self.chart.as_ref()?;
+        error.split(|c: char| c.is_whitespace() || "\"()".contains(c)).find_map(|word| {
+            let mut parts = word.split(':');
+            // Helm puts the chart's name first.
+            let file = parts.next()?.split_once('/')?.1;
+            let line = parts.next().and_then(|line| line.parse::<u16>().ok()).map(|line| format!(":{line}"));
+            self.files.contains(&path::join(chart, file)).then(|| format!("{file}{}", line.unwrap_or_default()))
+        })
+    }
+
+    /// Whether its chart may read the cluster at all, going by its text alone.
+    pub fn mentions_lookup(&self) -> bool {
+        let mut files = self.chart.iter().flat_map(|chart| self.files.below(chart));
+        files.any(|(name, bytes)| is_chart_source(name) && String::from_utf8_lossy(bytes).contains("lookup"))
+    }
+
     /// A template that seems to call `lookup`.
     pub fn use_of_lookup(&self) -> Option<&str> {
         let calls_it = |(name, bytes): &(&str, &[u8])| {

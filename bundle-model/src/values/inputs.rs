@@ -6,11 +6,10 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    api::{KeyRef, Options},
+    api::{HelmOptions, KeyRef, Options},
     digest::Digest,
     manifest::{Manifest, ManifestError},
     names,
@@ -84,6 +83,11 @@ impl Input {
         )
     }
 
+    /// Whether `valuesFrom` names a Secret.
+    pub fn has_secret(helm: &HelmOptions) -> bool {
+        helm.values_from.iter().any(|from| from.secret_key_ref.is_some())
+    }
+
     fn checked(all: BTreeSet<Self>) -> Result<BTreeSet<Self>, InputError> {
         let is_valid = |input: &Self| {
             names::is_dns_subdomain(&input.name)
@@ -149,7 +153,6 @@ pub struct Inputs {
     values: Map<String, Value>,
     /// The copies to deploy with the bundle.
     pub copies: Vec<Manifest>,
-    secrets: BTreeSet<String>,
 }
 
 impl Inputs {
@@ -171,7 +174,6 @@ impl Inputs {
             };
             let fault = |(line, cause)| InputError::Values { input: input.clone(), key: key.into(), line, cause };
             let values = super::parse(&bytes).map_err(fault)?;
-            inputs.secrets.extend(spellings(&values).filter(|_| input.kind == InputKind::Secret));
             merge_maps(&mut inputs.values, &values);
         }
         Ok(Self { sent: parcel.values, copies: parcel.copies, ..inputs })
@@ -189,43 +191,6 @@ impl Inputs {
     pub fn digest(&self) -> Option<Digest> {
         (!self.values.is_empty()).then(|| Digest::of(&json!(self.values)))
     }
-
-    /// Removes what came from a Secret from a renderer's message.
-    pub fn redact(&self, message: &str) -> String {
-        crate::text::mask(message, self.secrets.iter().cloned().collect())
-    }
-
-    /// Tells an object which of those secrets it holds, so that its drift and its errors do not show them.
-    pub fn mark(&self, manifest: &mut Manifest) {
-        if !self.secrets.is_empty() && !manifest.id.is_secret() {
-            let json = manifest.body.to_string();
-            let is_held = |secret: &&String| json.contains(Value::from(secret.as_str()).to_string().trim_matches('"'));
-            manifest.secrets = self.secrets.iter().filter(is_held).cloned().collect();
-        }
-    }
-}
-
-/// Each value, plain, quoted and encoded. Shorter ones than this would match ordinary words.
-fn spellings(values: &Map<String, Value>) -> impl Iterator<Item = String> {
-    const SHORTEST: usize = 4;
-    const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    let (mut open, mut found): (Vec<&Value>, Vec<String>) = (values.values().collect(), Vec::new());
-    while let Some(value) = open.pop() {
-        match value {
-            Value::Object(map) => open.extend(map.values()),
-            Value::Array(items) => open.extend(items),
-            Value::String(text) => {
-                found.extend([BASE64_STANDARD.encode(text), text.escape_debug().to_string()]);
-                found.push(Value::from(text.as_str()).to_string().trim_matches('"').into());
-                let in_url = utf8_percent_encode(text, IN_QUERY).to_string();
-                found.extend([in_url.replace("%20", "+"), in_url]);
-                found.extend(text.lines().map(|line| line.trim().to_owned()));
-            }
-            Value::Number(number) => found.push(number.to_string()),
-            Value::Bool(_) | Value::Null => {}
-        }
-    }
-    found.into_iter().filter(|spelling| spelling.len() >= SHORTEST)
 }
 
 fn entry(kind: InputKind, object: &Value, key: &str) -> Option<Vec<u8>> {

@@ -6,6 +6,7 @@ use std::{
 use bundle_model::{
     api::{BundleDeployment, Options},
     deploy::*,
+    mask::Mask,
     object::ObjectId,
     readiness::Health,
     render::Release,
@@ -164,7 +165,7 @@ fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
     let deep = (0..50).fold(json!("é".repeat(9000)), |inner, _| json!([inner]));
     for data in [many, json!({"long": "é".repeat(9000)}), json!({"deep": deep})] {
         let drift = Drift::predicted(
-            &manifest(&config_map("a")),
+            Mask::of(&id("a"), false),
             &json!({"data": {}}),
             &owning(&json!({"f:data": {}}), json!({"data": data})),
             &Exemption::default(),
@@ -179,11 +180,11 @@ fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
 
 #[test]
 fn a_refused_dry_run_is_never_clean_and_shows_no_secret() {
-    let secret = manifest("{apiVersion: v1, kind: Secret, metadata: {name: s}}");
-    assert!(!Drift::refused(&secret, &json!({}), &json!({}), "no".into()).is_clean());
+    let secret = Mask::of(&ObjectId::new("", "Secret", "default", "s"), false);
+    assert!(!Drift::refused(secret, &json!({}), &json!({}), "no".into()).is_clean());
     for live in [json!({}), json!({"data": {"k": "old"}})] {
         assert_eq!(
-            Drift::refused(&secret, &live, &json!({"data": {"k": "new"}}), "no".into()).patch(),
+            Drift::refused(secret, &live, &json!({"data": {"k": "new"}}), "no".into()).patch(),
             r#"{"data":{"k":"***"}}"#
         );
     }

@@ -3,8 +3,8 @@ use std::time::Duration;
 use bundle_model::{
     api::{BundleDeployment, BundleDeploymentStatus, GitRepo, GitRepoSpec},
     deploy::Exemption,
-    explain::{Comparison, Course, Mask, Survey, Wanted, pod_trouble, preview::repos_reached},
-    manifest::Manifest,
+    explain::{Comparison, Course, Survey, Wanted, pod_trouble, preview::repos_reached},
+    mask::Mask,
     source::Amendment,
     status::{Eventful, Reason, repo_status},
 };
@@ -83,27 +83,16 @@ fn an_event_marks_a_transition_and_not_a_new_message() {
 }
 
 #[test]
-fn a_value_from_a_secret_is_masked_and_so_is_whatever_took_its_place() {
-    let object =
-        |url: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"url": url}});
-    let with_secret = |secret: &str| Manifest {
-        secrets: vec![secret.into()],
-        ..Manifest::from_document(object(&format!("db://{secret}@host")), "").unwrap().remove(0)
+fn a_sensitive_render_shows_paths_and_no_value_on_either_side() {
+    let object = |url: &str| json!({"kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"url": url}});
+    let shown = |is_sensitive| {
+        let (live, desired, mask) =
+            (&object("by-hand"), &object("from-git"), Mask::of(&crate::support::id("a"), is_sensitive));
+        let changes = Comparison { live, desired, prediction: None, exemption: &Exemption::default(), mask }.changes();
+        changes.into_iter().map(|change| json!([change.path, change.live, change.git])).collect::<Value>()
     };
-    let shown = |manifest: &Manifest, earlier, live: &str| {
-        let (live, mask) = (object(live), Mask::of(manifest, earlier));
-        let comparison = Comparison {
-            live: &live,
-            desired: &manifest.body,
-            prediction: None,
-            exemption: &Exemption::default(),
-            mask: &mask,
-        };
-        comparison.changes().into_iter().map(|change| json!([change.live, change.git])).collect::<Value>()
-    };
-    assert_eq!(shown(&with_secret("new-one"), None, "db://by-hand@host"), json!([["***", "db://***@host"]]));
-    let plain = Manifest::from_document(object("none"), "").unwrap().remove(0);
-    assert_eq!(shown(&plain, Some(&with_secret("old-one")), "db://old-one@host"), json!([["db://***@host", "none"]]));
+    assert_eq!(shown(true), json!([["data.url", "***", "***"]]));
+    assert_eq!(shown(false), json!([["data.url", "by-hand", "from-git"]]));
 }
 
 #[test]

@@ -21,7 +21,7 @@ use self::versions::Pusher;
 use super::{
     CliError, Verdict,
     connection::{Breadth, Session},
-    examiner::Examiner,
+    examiner::{Examiner, Reveal},
     fields::{Side, draw_pair, draw_value},
     offline::open_tree,
     parsers,
@@ -50,6 +50,8 @@ pub struct Arguments {
     /// The kubeconfig context of that cluster
     #[arg(long, value_name = "NAME", requires = "cluster")]
     cluster_context: Option<String>,
+    #[command(flatten)]
+    reveal: Reveal,
     #[command(flatten)]
     output: Output,
 }
@@ -98,7 +100,7 @@ impl Arguments {
             None => None,
         };
         let place = remote.as_ref().unwrap_or(session);
-        let examiner = Examiner::new(place).await?;
+        let examiner = Examiner::new(place, self.reveal).await?;
         let mut pushes = Vec::new();
         for repo in &repos {
             let cluster = self.cluster_for(session, repo).await?;

@@ -12,6 +12,7 @@ use bundle_model::{
         preview::{self, Action, Overwrite, Step, hooks},
     },
     manifest::Manifest,
+    mask::Mask,
     object::{Lookup, ObjectId},
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -78,19 +79,22 @@ struct Forecast<'a> {
 impl Forecast<'_> {
     async fn steps(&self) -> Result<Vec<Step>, CliError> {
         let (Version { inventory, deployment, next, .. }, mut steps) = (self.version, Vec::new());
-        let earlier = self.examiner.render(inventory).await?;
         if let Some(Next { rendered, hooks: events }) = next {
             let namespace = self.if_absent(self.prospect.implied_namespace(rendered)).await?;
             steps.extend(namespace.map(|id| Step::new(Action::Create, id.reference("v1"))));
             let autoscalers = self.examiner.autoscalers.clone().after(inventory, rendered);
-            let writes = rendered.manifests.iter().map(|manifest| {
-                self.write(manifest, earlier.as_ref().and_then(|earlier| earlier.get(&manifest.id)), &autoscalers)
-            });
+            // The live objects still have the values of the version that is deployed.
+            let is_sensitive = rendered.is_sensitive != Some(false) || inventory.is_sensitive();
+            let writes = rendered
+                .manifests
+                .iter()
+                .map(|it| self.write(it, self.examiner.mask(&it.id, is_sensitive), &autoscalers));
             let writes: Vec<Option<Step>> = stream::iter(writes).buffered(CONCURRENCY).try_collect().await?;
             steps.extend(writes.into_iter().flatten());
             steps.extend(events.iter().flat_map(|events| hooks(rendered, *events)));
-        } else if let Some(earlier) =
-            earlier.filter(|_| !deployment.skips_delete_hooks() && inventory.needs_delete_hooks(&self.context))
+        } else if !deployment.skips_delete_hooks()
+            && inventory.needs_delete_hooks(&self.context)
+            && let Some(earlier) = self.examiner.render(inventory).await?
         {
             steps.extend(hooks(&earlier, Operation::Delete.hook_events()));
         }
@@ -134,7 +138,7 @@ impl Forecast<'_> {
     async fn write(
         &self,
         manifest: &Manifest,
-        earlier: Option<&Manifest>,
+        mask: Mask,
         autoscalers: &Autoscalers,
     ) -> Result<Option<Step>, CliError> {
         let (id, prospect) = (&manifest.id, self.prospect);
@@ -143,7 +147,7 @@ impl Forecast<'_> {
             return Ok(None);
         }
         let Some(live) = &self.examiner.live(id, manifest.api_version()).await? else {
-            return if prospect.would_create(id) { self.create(manifest).await.map(Some) } else { Ok(None) };
+            return if prospect.would_create(id) { self.create(manifest, mask).await.map(Some) } else { Ok(None) };
         };
         match prospect.claim(manifest, live, self.context.neighbours) {
             Claim::Granted => {}
@@ -151,21 +155,23 @@ impl Forecast<'_> {
             Claim::Denied(cause) => return Ok(Some(Step::fail(manifest, &cause))),
         }
         let desired = &Examiner::desired(autoscalers, manifest, live, &kept);
-        let dry_run = self.examiner.predict(manifest, desired).await?;
+        let dry_run = self.examiner.predict(manifest, desired, mask).await?;
         let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
         let can_clear = self.can_clear(manifest, repaired).await?;
         let (is_unchanged, force) = (prospect.is_unchanged(id), prospect.deployment.spec.options.helm.force);
-        Ok(Overwrite { manifest, earlier, live, desired, dry_run, is_unchanged, force, can_clear }.step())
+        Ok(Overwrite { manifest, mask, live, desired, dry_run, is_unchanged, force, can_clear }.step())
     }
 
-    async fn create(&self, manifest: &Manifest) -> Result<Step, CliError> {
+    async fn create(&self, manifest: &Manifest, mask: Mask) -> Result<Step, CliError> {
         if let Some(ObjectId { name, .. }) = self.if_absent(self.outlook.namespace_needed_by(&manifest.id)).await? {
             return Ok(Step::fail(manifest, &format!("the namespace {name} does not exist, and nothing creates it")));
         }
-        Ok(match self.examiner.predict(manifest, &manifest.body).await? {
+        Ok(match self.examiner.predict(manifest, &manifest.body, mask).await? {
             DryRun::Refused { cause, .. } => Step::fail(manifest, &cause),
-            DryRun::Unknown => Step::create(manifest).because("there was no dry run, so the server may yet refuse it"),
-            DryRun::Predicted(_) => Step::create(manifest),
+            DryRun::Unknown => {
+                Step::create(manifest, mask).because("there was no dry run, so the server may yet refuse it")
+            }
+            DryRun::Predicted(_) => Step::create(manifest, mask),
         })
     }
 

@@ -20,7 +20,7 @@ use super::{BundlePreview, DiffError};
 use crate::{
     cli::{CliError, connection::Session, examiner::Examiner, offline::renderer},
     deploy::{DeployError, Drafted, Drafter},
-    render::{Job, RendererError, View},
+    render::{Job, SecretReads, View},
     shared::{
         api::{ApiError, Key, Kube},
         inputs::{endpoint, key_of},
@@ -67,8 +67,6 @@ enum VersionError {
     Content(#[from] ContentError),
     #[error(transparent)]
     Render(#[from] RenderError),
-    #[error(transparent)]
-    Renderer(#[from] RendererError),
     #[error(transparent)]
     Input(#[from] InputError),
     #[error(transparent)]
@@ -164,38 +162,11 @@ impl Pusher<'_> {
             return Ok(stored.map(|rendered| Next { rendered, hooks: None }));
         }
         let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
-        let Examiner { kube, discovery, .. } = self.examiner;
-        let drafter = Drafter { renderer: &renderer(), discovery, kube, bundle: &bundle.name, options, inventory };
-        let (draft, is_upgrade) = match drafter.draft(plan, &inputs).await.map_err(Box::new)? {
-            Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
-            Drafted::NeedsDefinitions(_) => self.draft_offline(bundle, archive, options, &inputs, inventory).await?,
-        };
-        if draft.would_empty(inventory, options) {
-            return Err(RenderError::Emptied.into());
-        }
-        let served = discovery.scopes(draft.kinds(options).into_iter().collect()).await.map_err(Box::new)?;
-        let hooks = if is_upgrade { Operation::Upgrade } else { Operation::Install }.hook_events();
-        Ok(Some(Next { rendered: draft.finish(&bundle.name, options, &served)?.into(), hooks: Some(hooks) }))
-    }
-
-    /// The agent would install a chart's definitions and then render it, which a preview cannot.
-    async fn draft_offline(
-        &self,
-        bundle: &ScannedBundle,
-        archive: &[u8],
-        options: &Options,
-        inputs: &Inputs,
-        inventory: &Inventory,
-    ) -> Result<(Draft, bool), VersionError> {
-        let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
-        let (release, version) =
-            (Release::of(&bundle.name, options), self.examiner.kube.get::<Info>("/version").await?);
-        let (is_upgrade, view) =
-            (inventory.is_upgraded_by(&release), View::Offline { kube_version: &version.git_version });
-        let job = Job { release: &release, options: &options.helm, inputs, is_upgrade, view };
-        let mut draft = renderer().draft(plan, job).await?.draft;
-        draft.notes.push("its CRDs are not installed yet, so it was rendered without the cluster and `lookup`".into());
-        Ok((draft, is_upgrade))
+        let (Examiner { kube, discovery, redactor, .. }, secret_reads) = (self.examiner, &SecretReads::default());
+        let drafter =
+            Drafter { renderer: &renderer(), discovery, kube, bundle: &bundle.name, options, inventory, secret_reads };
+        let next = next_version(&drafter, plan, &inputs).await;
+        Ok(Some(next.map_err(|error| Box::new(if secret_reads.any() { redactor.render_error(error) } else { error }))?))
     }
 
     async fn read(
@@ -210,6 +181,31 @@ impl Pusher<'_> {
         }
         Ok(objects)
     }
+}
+
+async fn next_version(drafter: &Drafter<'_>, plan: Plan, inputs: &Inputs) -> Result<Next, DeployError> {
+    let Drafter { discovery, bundle, options, inventory, .. } = *drafter;
+    let (draft, is_upgrade) = match drafter.draft(plan.clone(), inputs).await? {
+        Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
+        Drafted::NeedsDefinitions(_) => draft_offline(drafter, plan, inputs).await?,
+    };
+    if draft.would_empty(inventory, options) {
+        return Err(RenderError::Emptied.into());
+    }
+    let served = discovery.scopes(draft.kinds(options).into_iter().collect()).await?;
+    let hooks = if is_upgrade { Operation::Upgrade } else { Operation::Install }.hook_events();
+    Ok(Next { rendered: draft.finish(bundle, options, &served)?.into(), hooks: Some(hooks) })
+}
+
+/// The agent would install a chart's definitions and then render it, which a preview cannot.
+async fn draft_offline(drafter: &Drafter<'_>, plan: Plan, inputs: &Inputs) -> Result<(Draft, bool), DeployError> {
+    let Drafter { renderer, kube, bundle, options, inventory, secret_reads, .. } = *drafter;
+    let (release, version) = (Release::of(bundle, options), kube.get::<Info>("/version").await?);
+    let (is_upgrade, view) = (inventory.is_upgraded_by(&release), View::Offline { kube_version: &version.git_version });
+    let job = Job { release: &release, options: &options.helm, inputs, is_upgrade, view, secret_reads };
+    let mut draft = renderer.draft(plan, job).await?.draft;
+    draft.notes.push("its CRDs are not installed yet, so it was rendered without the cluster and `lookup`".into());
+    Ok((draft, is_upgrade))
 }
 
 /// A downstream agent's copies say which Cluster it is.

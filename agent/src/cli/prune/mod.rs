@@ -13,7 +13,7 @@ use self::data::Retained;
 use super::{
     CliError,
     connection::{Breadth, Session},
-    examiner::Examiner,
+    examiner::{Examiner, Reveal},
     follow::Patience,
     parsers,
     status::{Holdings, not_found},
@@ -53,7 +53,7 @@ impl Arguments {
         let survey = holdings.survey();
         let (local, remote): (Vec<&BundleDeployment>, Vec<_>) =
             survey.deployments.iter().partition(|it| survey.is_local(it));
-        let examiner = Examiner::new(session).await?;
+        let examiner = Examiner::new(session, Reveal::default()).await?;
         let retained = data::find(session, &examiner, local.into_iter().cloned().collect(), &self.name).await?;
 
         if !retained.is_empty() {
