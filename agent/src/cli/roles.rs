@@ -100,7 +100,7 @@ impl Arguments {
                 let uplink = async {
                     // Until then the statuses may be as old as the agent's absence, and would open a gate.
                     let _ = tokio::time::timeout(CATCH_UP, deployer.caught_up()).await;
-                    Uplink::new(kube.clone(), copies, settings).run().await;
+                    Uplink::new(kube.clone(), copies, deployer.removed_bundles(), settings).run().await;
                 };
                 tokio::join!(uplink, self.deploy(&kube, deployer.clone()));
             }
@@ -114,16 +114,14 @@ impl Arguments {
                     name: self.cluster_name.clone(),
                     labels: self.cluster_labels.iter().cloned().collect(),
                 };
-                let registrar = Registrar { wanted, agent_namespace: self.namespace.clone() };
-                registrar.register(&hub).await?;
                 let cluster_namespace = names::cluster_namespace(WORKSPACE, &self.cluster_name);
                 let upstream = Upstream { deployments: hub.deployments.clone(), cluster_namespace, is_mirror: false };
+                let deployer = self.deployer(&kube, upstream);
+                let removed_bundles = deployer.removed_bundles();
+                let registrar = Registrar { wanted, agent_namespace: self.namespace.clone(), removed_bundles };
+                registrar.register(&hub).await?;
                 info!(cluster = self.cluster_name, "running");
-                tokio::join!(
-                    registrar.keep_alive(&hub),
-                    self.release(hub.clone()),
-                    self.deploy(&kube, self.deployer(&kube, upstream))
-                );
+                tokio::join!(registrar.keep_alive(&hub), self.release(hub.clone()), self.deploy(&kube, deployer));
             }
         }
         Ok(())

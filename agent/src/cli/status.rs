@@ -6,6 +6,7 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, GitRepo, ResourceRef, keys},
     explain::{AgentStatus, Node, State, Survey, pod_selector, pod_trouble},
     object::qualified_name,
+    status::describe_retained,
 };
 use clap::Args;
 use itertools::Itertools;
@@ -229,7 +230,8 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
         ("GitRepo", Detail::Bundles) | (_, Detail::Everything) => true,
         _ => false,
     };
-    let is_quiet = |child: &Node| child.state <= State::Unknown && child.warnings.is_empty();
+    let is_quiet =
+        |child: &Node| child.state <= State::Unknown && child.warnings.is_empty() && child.retained.is_empty();
     let (hidden, shown): (Vec<&Node>, Vec<&Node>) =
         node.children.iter().partition(|child| !shows_ready && is_quiet(child));
 
@@ -271,6 +273,16 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
     node.warnings
         .iter()
         .for_each(|warning| page.flow(&beside, &continued, &[(WARNING, "warning: "), (PLAIN, warning)]));
+    for bundle in &node.retained {
+        let (lead, objects) =
+            (format!("Retained from {}: ", bundle.name), describe_retained(std::slice::from_ref(bundle)));
+        page.flow(&beside, &continued, &[(WARNING, &lead), (PLAIN, &objects)]);
+        if bundle.has_data() {
+            let elsewhere = if node.is_local { String::new() } else { format!(" --context <{}>", node.object.name) };
+            let command = format!("ballast prune {}{elsewhere}", bundle.name);
+            page.flow(&beside, &continued, &[(FAINT, "to delete the data: "), (STRONG, &command)]);
+        }
+    }
     if !node.next.is_empty() {
         page.flow(&beside, &continued, &[(FAINT, "next: "), (STRONG, &node.next)]);
     }

@@ -28,6 +28,12 @@ pub struct Stored {
     pub inventory: Result<Arc<Inventory>, String>,
 }
 
+impl Stored {
+    pub fn is_of_removed_bundle(&self) -> bool {
+        self.inventory.as_ref().is_ok_and(|inventory| inventory.removed.is_some())
+    }
+}
+
 pub struct Inventories {
     secrets: Endpoint,
     namespace: String,

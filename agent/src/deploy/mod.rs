@@ -35,11 +35,12 @@ use std::{
 };
 
 use bundle_model::{
-    api::BundleDeployment,
+    api::{BundleDeployment, RetainingBundle},
     blob::BlobKind,
     deploy::{Agent, Autoscaler, EntryState, Live, Neighbours},
     object::ObjectId,
     readiness::Health,
+    status::removed_bundles,
 };
 use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ServiceAccount};
 use kube::api::{DynamicObject, PartialObjectMeta};
@@ -110,6 +111,7 @@ pub struct Deployer {
     graces: Graces,
     /// The bundles whose status still dates from before this process. `None` until they are known.
     unvisited: watch::Sender<Option<BTreeSet<String>>>,
+    removed_bundles: watch::Sender<Option<Vec<RetainingBundle>>>,
 }
 
 /// What makes a bundle's next pass happen. Keys are bundle names.
@@ -185,6 +187,7 @@ impl Deployer {
             memories: Mutex::default(),
             graces: Graces::default(),
             unvisited: watch::Sender::new(None),
+            removed_bundles: watch::Sender::new(None),
             upstream,
             kube,
             agent,
@@ -198,6 +201,7 @@ impl Deployer {
         self.autoscalers.listed_eventually().await;
         self.accounts.listed_eventually().await;
         self.subscribe();
+        self.publish_removed_bundles();
         let deployments = self.upstream.deployments.entries().into_iter().map(|(key, _)| key);
         let bundles = deployments.filter(|key| key.namespace == self.upstream.cluster_namespace).map(|key| key.name);
         self.unvisited.send_replace(Some(bundles.inspect(|bundle| self.triggers.queue.add(bundle.clone())).collect()));
@@ -211,6 +215,21 @@ impl Deployer {
             }
         };
         self.triggers.queue.run(WORKERS, visit).await;
+    }
+
+    /// The bundles that have been removed and still retain objects, for the Cluster's status. `None` until they are known.
+    pub fn removed_bundles(&self) -> watch::Receiver<Option<Vec<RetainingBundle>>> {
+        self.removed_bundles.subscribe()
+    }
+
+    fn publish_removed_bundles(&self) {
+        // Read under the channel's lock, so that an older list never replaces a newer one.
+        self.removed_bundles.send_if_modified(|published| {
+            let stored = self.inventories.cache.select(|_, stored| stored.is_of_removed_bundle());
+            let inventories = stored.iter().filter_map(|it| Some((it.bundle.as_str(), &**it.inventory.as_ref().ok()?)));
+            let removed = Some(removed_bundles(inventories));
+            std::mem::replace(published, removed.clone()) != removed
+        });
     }
 
     /// Returns once every bundle that it started with has had a pass.
@@ -281,13 +300,19 @@ impl Deployer {
         if is_removed {
             self.graces.forget(&key);
         }
-        let Some(deployment) = existing.or_else(|| self.stand_in_for(&key)) else {
+        let stand_in = self.stand_in_for(&key);
+        let was_removed = stand_in.is_some();
+        let Some(deployment) = existing.or(stand_in) else {
+            self.publish_removed_bundles();
             self.triggers.finished_jobs.lock().remove(&bundle);
             self.triggers.unsettled.lock().remove(&bundle);
             self.triggers.prompted.lock().remove(&bundle);
             return Ok(None);
         };
         let result = Pass::run(&self, deployment, is_removed, &mut memory).await;
+        if was_removed || self.stand_in_for(&key).is_some() {
+            self.publish_removed_bundles();
+        }
         if result.as_ref().is_ok_and(|outcome| outcome.settled) {
             self.triggers.unsettled.lock().remove(&bundle);
         }

@@ -28,7 +28,6 @@ use bundle_model::{
     api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, Outcome, keys},
     source::Policy,
     status::{SyncReport, repo_status, rollup_grace},
-    target::namespace_of,
 };
 pub use child::serve_fetch;
 use parking_lot::Mutex;
@@ -147,7 +146,7 @@ impl Source {
         });
         let (chores, repos) = (self.chores.clone(), self.hub.repos.clone());
         self.hub.clusters.on_change(move |change| {
-            if change.alters(Cluster::is_silent) {
+            if change.alters(Cluster::is_silent) || change.alters(Cluster::removed_bundles) {
                 repos
                     .in_namespace(&change.key.namespace)
                     .iter()
@@ -210,16 +209,9 @@ impl Source {
                 return Ok(());
             }
             let (bundles, deployments) = (self.hub.bundles_of(key), self.hub.deployments_of(key));
-            let silent = self
-                .hub
-                .clusters
-                .in_namespace(&key.namespace)
-                .iter()
-                .filter(|c| c.is_silent())
-                .map(|c| namespace_of(c))
-                .collect();
+            let clusters = self.hub.clusters.in_namespace(&key.namespace);
             let report = sync.map(|(synced, report)| (synced.metadata.generation.unwrap_or_default(), report));
-            let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &silent, &now());
+            let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &refs(&clusters), &now());
             match self.hub.repos.announce(&repo, &status).await {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
                     let is_newer =

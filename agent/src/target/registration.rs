@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{AgentStatus, Cluster, ClusterGroup},
+    api::{AgentStatus, Cluster, ClusterGroup, RetainingBundle},
     status::cluster_status,
     target::{ClusterRecord, Registration, namespace_of},
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::json;
+use tokio::sync::watch;
 use tracing::warn;
 
 use super::records;
@@ -25,6 +26,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 pub struct Registrar {
     pub wanted: Registration,
     pub agent_namespace: String,
+    pub removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
 }
 
 impl Registrar {
@@ -41,11 +43,16 @@ impl Registrar {
         }
     }
 
-    /// Checks in once a minute, and at once if the Cluster is deleted.
+    /// Checks in once a minute, and at once if the Cluster is deleted or its removed bundles change.
     pub async fn keep_alive(&self, hub: &Hub) {
         let key = Key::new(&self.wanted.workspace, &self.wanted.name);
+        let mut removed = self.removed_bundles.clone();
         loop {
-            let _ = tokio::time::timeout(HEARTBEAT, hub.clusters.until_entry(&key, |cluster| cluster.is_none())).await;
+            let shown = hub.clusters.get(&key).map(|cluster| cluster.removed_bundles().to_vec());
+            tokio::select! {
+                _ = tokio::time::timeout(HEARTBEAT, hub.clusters.until_entry(&key, |cluster| cluster.is_none())) => {}
+                Ok(()) = removed.changed() => if *removed.borrow() == shown { continue },
+            }
             if let Err(error) = self.register(hub).await {
                 warn!("cannot check in: {}", printable(&error));
                 tokio::time::sleep(LONGEST_RETRY).await;
@@ -59,8 +66,12 @@ impl Registrar {
         for former in hub.clusters.select(|_, other| self.wanted.replaces(other)) {
             self.take_over(hub, &former, &cluster).await?;
         }
-        let mut status =
-            cluster_status(&cluster, &refs(&hub.deployments.in_namespace(&namespace_of(&cluster))), None, time());
+        let mut reported = cluster.clone();
+        if let Some(removed) = self.removed_bundles.borrow().clone() {
+            reported.status.get_or_insert_default().removed_bundles = removed;
+        }
+        let deployments = hub.deployments.in_namespace(&namespace_of(&cluster));
+        let mut status = cluster_status(&reported, &refs(&deployments), None, time());
         status.agent = AgentStatus { last_seen: now(), namespace: self.agent_namespace.clone() };
         hub.clusters.set_status(&cluster, &status).await
     }

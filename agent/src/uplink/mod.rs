@@ -12,11 +12,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use bundle_model::{api::BundleDeployment, blob::BlobKind, hub::AGENT};
+use bundle_model::{
+    api::{BundleDeployment, RetainingBundle},
+    blob::BlobKind,
+    hub::{AGENT, Pulse},
+};
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 use tokio::{
-    sync::{Mutex, Notify},
+    sync::{Mutex, Notify, watch},
     time::sleep,
 };
 use tracing::{info, warn};
@@ -68,6 +72,7 @@ pub struct Uplink {
     local: Kube,
     settings: Settings,
     copies: Arc<Store<BundleDeployment>>,
+    removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
     contents: Blobs,
     parcels: Parcels,
     changed: Arc<Notify>,
@@ -76,7 +81,12 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub fn new(local: Kube, copies: Arc<Store<BundleDeployment>>, settings: Settings) -> Self {
+    pub fn new(
+        local: Kube,
+        copies: Arc<Store<BundleDeployment>>,
+        removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
+        settings: Settings,
+    ) -> Self {
         let namespace = Some(settings.mirror_namespace.as_str());
         let (contents, parcels) =
             (Blobs::watch(&local, BlobKind::Content, namespace), Parcels::watch(&local, namespace));
@@ -84,7 +94,7 @@ impl Uplink {
         copies.notify(&changed);
         contents.parts.notify(&changed);
         parcels.labels.notify(&changed);
-        Self { local, settings, copies, contents, parcels, changed, copies_lock: Mutex::default() }
+        Self { local, settings, copies, removed_bundles, contents, parcels, changed, copies_lock: Mutex::default() }
     }
 
     pub async fn run(self) {
@@ -144,10 +154,15 @@ impl Uplink {
             }
         };
         let heartbeats = async {
+            let mut removed = self.removed_bundles.clone();
             loop {
-                self.beat(&credential).await?;
+                let reported = removed.borrow_and_update().clone();
+                self.beat(&credential, reported).await?;
                 on_contact();
-                sleep(self.settings.heartbeat).await;
+                tokio::select! {
+                    () = sleep(self.settings.heartbeat) => {}
+                    Ok(()) = removed.changed() => {}
+                }
                 if credential.renew(&self.local, &self.settings).await? {
                     return Ok(());
                 }
@@ -159,17 +174,21 @@ impl Uplink {
         }
     }
 
-    async fn beat(&self, credential: &Credential) -> Result<(), ApiError> {
+    async fn beat(
+        &self,
+        credential: &Credential,
+        removed_bundles: Option<Vec<RetainingBundle>>,
+    ) -> Result<(), ApiError> {
         let spec = json!({
             "holderIdentity": self.settings.agent_namespace,
             "leaseDurationSeconds": (self.settings.heartbeat * MISSED_BEATS).as_secs().max(1),
             "renewTime": humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
         });
-        credential
-            .hub
-            .endpoint::<Lease>()
-            .merge_patch(&Key::new(&credential.namespace, AGENT), &json!({"spec": spec}))
-            .await
-            .map(drop)
+        let mut patch = json!({"spec": spec});
+        if let Some(removed) = removed_bundles {
+            let json = (!removed.is_empty()).then(|| json!(removed).to_string());
+            patch["metadata"] = json!({"annotations": {Pulse::REMOVED_BUNDLES: json}});
+        }
+        credential.hub.endpoint::<Lease>().merge_patch(&Key::new(&credential.namespace, AGENT), &patch).await.map(drop)
     }
 }

@@ -145,7 +145,7 @@ pub struct BundleStatus {
     /// The generation of the spec that has been handed to the clusters.
     #[serde_with(skip_apply)]
     pub observed_generation: i64,
-    /// Ready; Held and Supported when they have something to say.
+    /// Ready; Held, Retained and Supported when they have something to say.
     pub conditions: Vec<Condition>,
     /// Its BundleDeployments, counted by state.
     #[serde_with(skip_apply)]

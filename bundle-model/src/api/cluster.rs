@@ -3,7 +3,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{BundleState, Condition, ConditionType, LabelSelector, ResourceCounts, Summary, free_form_map, is_zero};
+use super::{
+    BundleState, Condition, ConditionType, LabelSelector, ResourceCounts, RetainedResource, Summary, free_form_map,
+    is_zero,
+};
 
 /// Settings for one cluster.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
@@ -62,7 +65,7 @@ pub struct ClusterStatus {
     pub namespace: String,
     /// The agent's heartbeat.
     pub agent: AgentStatus,
-    /// Ready and Supported, and Connected for a cluster that has joined a hub.
+    /// Ready, Supported and Retained, and Connected for a cluster that has joined a hub.
     pub conditions: Vec<Condition>,
     /// Its BundleDeployments, counted by state.
     #[serde_with(skip_apply)]
@@ -70,6 +73,8 @@ pub struct ClusterStatus {
     /// Its objects, counted by state.
     #[serde_with(skip_apply)]
     pub resource_counts: ResourceCounts,
+    /// The bundles that have been removed, and whose objects are still retained.
+    pub removed_bundles: Vec<RetainingBundle>,
     /// GitRepos whose bundles are all Ready here.
     #[serde_with(skip_apply)]
     pub ready_git_repos: i64,
@@ -78,6 +83,21 @@ pub struct ClusterStatus {
     pub desired_ready_git_repos: i64,
     /// Texts for tables.
     pub display: ClusterDisplay,
+}
+
+/// What one bundle retains in one cluster.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RetainingBundle {
+    /// The bundle.
+    pub name: String,
+    /// Its GitRepo.
+    pub repo: String,
+    /// The first ten objects.
+    pub retained: Vec<RetainedResource>,
+    /// How many there are in all.
+    pub retained_count: i64,
 }
 
 /// The agent's heartbeat.

@@ -149,7 +149,7 @@ pub struct GitRepoStatus {
     pub resource_counts: ResourceCounts,
     /// The same counts for each cluster.
     pub per_cluster_resource_counts: BTreeMap<String, ResourceCounts>,
-    /// Ready, Accepted, GitPolling, Reconciling and Stalled; Held and Supported when they have something to say.
+    /// Ready, Accepted, GitPolling, Reconciling and Stalled; Held, Retained and Supported when they have something to say.
     pub conditions: Vec<Condition>,
     /// Texts for tables.
     pub display: GitRepoDisplay,

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleState, Cluster, Condition, ConditionStatus, ConditionType, GitRepo,
-        HealthSummary, ModifiedStatus, ResourceRef, ResourceState, is_zero, keys,
+        HealthSummary, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle, is_zero, keys,
     },
     deploy::is_dependency_wait,
     object::qualified_name,
@@ -84,6 +84,8 @@ pub struct Node {
     pub paused: bool,
     pub causes: Vec<String>,
     pub warnings: Vec<String>,
+    /// Of a Cluster, the objects that have left Git and stay.
+    pub retained: Vec<RetainingBundle>,
     /// A command that says more, or moves it on.
     pub next: String,
     pub children: Vec<Node>,
@@ -103,6 +105,7 @@ pub struct Survey<'a> {
 
 impl Survey<'_> {
     /// The GitRepos, and then the bundles that have none here: those made by hand, and those that a hub sent.
+    /// Last come the Clusters in which removed bundles retain objects.
     pub fn tree(&self) -> Vec<Node> {
         let mut placed: BTreeMap<(&str, &str), Vec<&BundleDeployment>> = BTreeMap::new();
         for deployment in &self.deployments {
@@ -129,6 +132,11 @@ impl Survey<'_> {
             })
             .collect();
         roots.extend(by_repo.into_values().flatten().chain(sent));
+        roots.extend(self.clusters.iter().filter(|cluster| !cluster.removed_bundles().is_empty()).map(|cluster| {
+            let (namespace, name) = identity(*cluster);
+            let (object, retained) = (reference("Cluster", namespace, name), cluster.removed_bundles().to_vec());
+            Node { object, retained, is_local: !cluster.is_joined(), ..Node::default() }
+        }));
         roots
     }
 
@@ -151,6 +159,7 @@ impl Survey<'_> {
         let object = reference("Cluster", deployment.label(keys::CLUSTER_NAMESPACE), deployment.label(keys::CLUSTER));
         let mut node =
             Node { object, state: state_of(deployment).into(), is_local: self.is_local(deployment), ..Node::default() };
+        node.retained.extend(RetainingBundle::of(deployment));
         let connection = self.cluster_of(deployment).and_then(|cluster| cluster.status.as_ref());
         if let Some(silence) = connection.and_then(|status| ConditionType::Connected.complaint(&status.conditions)) {
             return Node { state: State::Silent, causes: vec![silence.into()], ..node };
@@ -221,11 +230,15 @@ impl Node {
         Self { object, state, children, ..Self::default() }
     }
 
-    /// This node or those below it that are the GitRepo or Bundle of a name.
-    pub fn named(self, name: &str) -> Vec<Self> {
+    /// This node or those below it that are the GitRepo or Bundle of a name, or what that retains since its removal.
+    pub fn named(mut self, name: &str) -> Vec<Self> {
         match self.object.kind.as_str() {
             "GitRepo" | "Bundle" if self.object.name == name => vec![self],
             "GitRepo" => self.children.into_iter().flat_map(|bundle| bundle.named(name)).collect(),
+            "Cluster" => {
+                self.retained.retain(|bundle| bundle.name == name || bundle.repo == name);
+                if self.retained.is_empty() { Vec::new() } else { vec![self] }
+            }
             _ => Vec::new(),
         }
     }

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::{api::Time, object::Lookup};
+use crate::{
+    api::{RetainingBundle, Time},
+    object::Lookup,
+    status::MAX_ROLLUP_BYTES,
+    text::within_budget,
+};
 
 const LONGEST_TERM: Duration = Duration::from_hours(1);
 
@@ -14,6 +19,7 @@ pub struct Pulse {
     /// By the cluster's clock. `None` if its agent has never checked in.
     pub renewed: Option<Time>,
     pub agent_namespace: String,
+    pub removed_bundles: Vec<RetainingBundle>,
     term: Duration,
     /// By the hub's clock.
     heard: Time,
@@ -21,6 +27,8 @@ pub struct Pulse {
 
 impl Pulse {
     pub const STORE: &str = "pulse";
+    /// Annotation on the lease: [`Self::removed_bundles`] as JSON. A removed bundle has no BundleDeployment to report in.
+    pub const REMOVED_BUNDLES: &str = "ballast.dev/removed-bundles";
 
     /// A renewal that is seen as it happens is dated by the hub's clock, so the cluster's may be wrong.
     /// One that is found on starting has only its own date.
@@ -33,7 +41,16 @@ impl Pulse {
             None => renewed.unwrap_or_default().min(now),
         };
         let agent_namespace = crate::text::clip(lease.text("/spec/holderIdentity"), 63);
-        Self { renewed, agent_namespace, term: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_TERM), heard }
+        let reported =
+            lease.annotation(Self::REMOVED_BUNDLES).and_then(|json| serde_json::from_str::<Vec<_>>(json).ok());
+        let removed_bundles = within_budget(reported.unwrap_or_default(), MAX_ROLLUP_BYTES);
+        Self {
+            renewed,
+            agent_namespace,
+            removed_bundles,
+            term: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_TERM),
+            heard,
+        }
     }
 
     pub fn last_heard(&self) -> Option<Time> {

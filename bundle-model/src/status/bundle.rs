@@ -10,7 +10,9 @@ use super::{
     rollup::{Member, Rollup},
 };
 use crate::{
-    api::{Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, keys},
+    api::{
+        Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, RetainingBundle, keys,
+    },
     target::{HeldRemoval, Hold, Release},
     text::{count, within_budget},
 };
@@ -62,6 +64,8 @@ pub fn bundle_status(
         ConditionType::Supported,
         own.into_iter().chain(from_file).chain(from_clusters).map(Into::into).chain(empty),
     );
+
+    conditions.retained(members.iter().filter_map(|member| RetainingBundle::of(member.deployment?)));
 
     let stages = release.partitions.iter().filter(|_| bundle.spec.rollout_strategy.is_some());
     let partitions = stages.clone().map(|stage| PartitionStatus {

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{
         AgentStatus, BundleDeployment, BundleState, Cluster, ClusterDisplay, ClusterGroup, ClusterGroupDisplay,
-        ClusterGroupStatus, ClusterStatus, ConditionType, Time, keys,
+        ClusterGroupStatus, ClusterStatus, ConditionType, RetainingBundle, Time, keys,
     },
     hub::Pulse,
     support, target,
@@ -23,7 +23,7 @@ use crate::{
 /// How far `lastSeen` may lag while a cluster is heard from. Each heartbeat would otherwise cost a second write.
 const LAST_SEEN_LAG: Duration = Duration::from_mins(5);
 
-/// A cluster that has joined a hub has a `pulse`. Any other's heartbeat is its agent's to write.
+/// A cluster that has joined a hub has a `pulse`. Any other's heartbeat and removed bundles are its agent's to write.
 pub fn cluster_status(
     cluster: &Cluster,
     deployments: &[&BundleDeployment],
@@ -60,6 +60,10 @@ pub fn cluster_status(
     conditions
         .warn(ConditionType::Supported, support::ignored_in_cluster(&cluster.spec).into_iter().map(support::no_effect));
 
+    let removed_bundles = pulse.map_or(previous.removed_bundles, |pulse| pulse.removed_bundles.clone());
+    conditions
+        .retained(deployments.iter().filter_map(|it| RetainingBundle::of(it)).chain(removed_bundles.iter().cloned()));
+
     let repos = |chosen: &dyn Fn(BundleState) -> bool| {
         let names =
             deployments.iter().filter(|d| chosen(state_of(d))).map(|deployment| deployment.label(keys::REPO_NAME));
@@ -69,6 +73,7 @@ pub fn cluster_status(
         namespace: target::namespace_of(cluster),
         conditions: conditions.finish_at(cluster.metadata.generation),
         agent,
+        removed_bundles,
         resource_counts: total_counts(deployments.iter().copied()),
         ready_git_repos: repos(&|_| true) - repos(&|state| is_silent || state != BundleState::Ready),
         desired_ready_git_repos: repos(&|_| true),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use kube_core::ResourceExt;
 
 use super::{MAX_LISTED, MAX_RESOURCES_BYTES, conditions::Conditions};
@@ -10,7 +9,7 @@ use crate::{
     api::{
         BundleDeployment, BundleDeploymentDisplay, BundleDeploymentSpec, BundleDeploymentStatus, BundleState,
         Condition, ConditionStatus, ConditionType, DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts,
-        ResourceRef,
+        ResourceRef, RetainingBundle,
     },
     deploy::{Drift, EntryState, Inventory, Live},
     support,
@@ -111,11 +110,9 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
     let ignored = support::ignored_options(&spec.options).into_iter().map(support::no_effect);
     conditions.warn(ConditionType::Supported, ignored.chain(notes).chain(inventory.notes.iter().cloned()));
     conditions.warn(ConditionType::Exclusive, rival_claims);
-    // Data comes first, since only a person can deal with it.
-    let retained = inventory.retained().sorted_by_key(|it| it.used_by.is_some());
-    status.retained_count = count(retained.len());
-    status.retained = retained.take(MAX_LISTED).collect();
-    conditions.retained(&status.retained, status.retained_count, &deployment.name_any());
+    let retaining = RetainingBundle::of_inventory(&deployment.name_any(), "", inventory);
+    (status.retained, status.retained_count) = (retaining.retained.clone(), retaining.retained_count);
+    conditions.retained([retaining]);
     status.conditions = conditions.finish();
 
     status.display = BundleDeploymentDisplay {

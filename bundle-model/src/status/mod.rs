@@ -25,6 +25,7 @@ pub use events::{Event, Eventful, Fact, Reason};
 pub use passing::{rollup_grace, status_grace};
 pub(crate) use repo::PAUSED;
 pub use repo::{SyncReport, repo_status};
+pub use retained::{describe_retained, removed_bundles};
 pub use rollup::Member;
 
 /// How many entries `modifiedStatus`, `nonReadyStatus` and `nonReadyResources` keep.

@@ -16,10 +16,11 @@ use super::{
 };
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleState, ConditionStatus, ConditionType, Departure, GitJobStatus, GitRepo,
-        GitRepoDisplay, GitRepoStatus, ResourceCounts, keys,
+        Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, Departure, GitJobStatus,
+        GitRepo, GitRepoDisplay, GitRepoStatus, ResourceCounts, RetainingBundle, keys,
     },
     support,
+    target::namespace_of,
     text::{MAX_MESSAGE, clip, count, some_of, within_budget},
 };
 
@@ -50,18 +51,18 @@ pub enum SyncReport {
 }
 
 /// Rolls up a GitRepo's Bundles and their BundleDeployments. With a `sync` of the given generation it
-/// also reports that; otherwise what was last said about the source stands. `silent` are the namespaces
-/// of the clusters that are not heard from.
+/// also reports that; otherwise what was last said about the source stands. `clusters` are those of its namespace.
 pub fn repo_status(
     repo: &GitRepo,
     sync: Option<(i64, &SyncReport)>,
     bundles: &[&Bundle],
     deployments: &[&BundleDeployment],
-    silent: &BTreeSet<String>,
+    clusters: &[&Cluster],
     now: &str,
 ) -> GitRepoStatus {
     use ConditionType::{Accepted, GitPolling, Held, Ready, Reconciling, Stalled, Supported};
 
+    let silent: &BTreeSet<String> = &clusters.iter().filter(|it| it.is_silent()).map(|it| namespace_of(it)).collect();
     let previous = repo.status.clone().unwrap_or_default();
     let mut status = previous.clone();
     let mut conditions = Conditions::new(&previous.conditions, now);
@@ -107,6 +108,8 @@ pub fn repo_status(
         Some(format!("bundle {}: {}", bundle.name_any(), Supported.complaint(&bundle.status.as_ref()?.conditions)?))
     });
     conditions.warn(Supported, support::notes_on_repo(&repo.spec).chain(from_bundles));
+    let removed = clusters.iter().flat_map(|cluster| cluster.removed_bundles()).filter(|it| it.repo == repo.name_any());
+    conditions.retained(deployments.iter().filter_map(|it| RetainingBundle::of(it)).chain(removed.cloned()));
     status.conditions = conditions.finish();
 
     let awaits_confirmation = bundles.iter().any(|bundle| held_for(bundle, UNCONFIRMED).is_some());

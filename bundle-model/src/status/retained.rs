@@ -1,11 +1,15 @@
-//! The `Retained` condition.
+//! Retained objects in statuses: the `Retained` condition at every level, and the list of a Cluster's removed bundles.
 
 use std::fmt;
 
-use super::conditions::Conditions;
+use itertools::Itertools;
+use kube_core::ResourceExt;
+
+use super::{MAX_LISTED, MAX_ROLLUP_BYTES, conditions::Conditions};
 use crate::{
-    api::{ConditionStatus, ConditionType, RetainedResource},
-    text::count,
+    api::{BundleDeployment, Cluster, ConditionStatus, ConditionType, RetainedResource, RetainingBundle, keys},
+    deploy::Inventory,
+    text::{count, within_budget},
 };
 
 impl fmt::Display for RetainedResource {
@@ -17,23 +21,64 @@ impl fmt::Display for RetainedResource {
     }
 }
 
+impl RetainingBundle {
+    /// Data comes first, since only a person can deal with it.
+    pub fn of_inventory(name: &str, repo: &str, inventory: &Inventory) -> Self {
+        let all = inventory.retained().sorted_by_key(|it| it.used_by.is_some());
+        let retained_count = count(all.len());
+        Self { name: name.into(), repo: repo.into(), retained: all.take(MAX_LISTED).collect(), retained_count }
+    }
+
+    /// As its status last said. `None` if it retains nothing.
+    pub fn of(deployment: &BundleDeployment) -> Option<Self> {
+        let status = deployment.status.as_ref().filter(|status| !status.retained.is_empty())?;
+        let (name, repo) = (deployment.name_any(), deployment.label(keys::REPO_NAME).into());
+        Some(Self { name, repo, retained: status.retained.clone(), retained_count: status.retained_count })
+    }
+
+    pub fn has_data(&self) -> bool {
+        self.retained.iter().any(|it| it.used_by.is_none())
+    }
+}
+
+/// The objects of some bundles, each named once, and how many more there are.
+pub fn describe_retained(bundles: &[RetainingBundle]) -> String {
+    let listed = bundles.iter().flat_map(|bundle| &bundle.retained).sorted_by_key(|it| (it.used_by.is_some(), *it));
+    let mut listed = listed.dedup();
+    let named = listed.by_ref().take(MAX_LISTED).join(", ");
+    let unlisted = bundles.iter().map(|it| it.retained_count.saturating_sub(count(it.retained.len())).max(0));
+    match unlisted.fold(count(listed.count()), i64::saturating_add) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// What a cluster reports of its inventories, which are given by bundle in the order of their names.
+pub fn removed_bundles<'a>(inventories: impl Iterator<Item = (&'a str, &'a Inventory)>) -> Vec<RetainingBundle> {
+    let removed = inventories.filter_map(|(name, inventory)| {
+        Some(RetainingBundle::of_inventory(name, &inventory.removed.as_ref()?.repo, inventory))
+    });
+    within_budget(removed.filter(|bundle| bundle.retained_count > 0), MAX_ROLLUP_BYTES)
+}
+
+impl Cluster {
+    pub fn removed_bundles(&self) -> &[RetainingBundle] {
+        self.status.as_ref().map_or(&[], |status| &status.removed_bundles)
+    }
+}
+
 impl Conditions<'_> {
-    /// Names the first of `total` retained objects. `name` is what `ballast prune` takes to delete them.
-    pub(super) fn retained(&mut self, listed: &[RetainedResource], total: i64, name: &str) {
-        if listed.is_empty() {
-            return;
+    /// Present while any of these bundles retains anything.
+    pub(super) fn retained(&mut self, bundles: impl IntoIterator<Item = RetainingBundle>) {
+        let bundles: Vec<RetainingBundle> = bundles.into_iter().filter(|it| !it.retained.is_empty()).collect();
+        let with_data = bundles.iter().filter(|bundle| bundle.has_data()).map(|bundle| &bundle.name).min();
+        let (reason, advice) = match with_data {
+            Some(name) => ("Data", format!("; `ballast prune {name}` deletes that bundle's data")),
+            None => ("InUse", String::new()),
+        };
+        if !bundles.is_empty() {
+            let message = format!("no longer in Git, and retained: {}{advice}", describe_retained(&bundles));
+            self.set(ConditionType::Retained, ConditionStatus::True, reason, &message);
         }
-        let objects = itertools::join(listed, ", ");
-        let more = match total.saturating_sub(count(listed.len())) {
-            ..=0 => String::new(),
-            more => format!(" and {more} more"),
-        };
-        let (reason, advice) = if listed.iter().any(|it| it.used_by.is_none()) {
-            ("Data", format!("; `ballast prune {name}` deletes the data"))
-        } else {
-            ("InUse", String::new())
-        };
-        let message = format!("no longer in Git, and retained: {objects}{more}{advice}");
-        self.set(ConditionType::Retained, ConditionStatus::True, reason, &message);
     }
 }

@@ -93,7 +93,8 @@ fn now() -> Time {
 fn add(usage: &mut Usage, kind: &str, name: &str, owner: &str, rest: &Value) {
     let mut object = json!({"metadata": {"name": name, "namespace": "default", "uid": name}});
     if !owner.is_empty() {
-        object["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Any", "name": owner, "uid": owner}]);
+        object["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": "Any", "name": owner, "uid": owner}]);
     }
     bundle_model::object::merge(&mut object, rest);
     usage.add_workload("apps/v1", kind, &object, now());
@@ -114,7 +115,9 @@ fn every_way_in_which_a_pod_names_an_object_keeps_it() {
         ("ServiceAccount", "serviceAccount: a"),
         ("PersistentVolumeClaim", "volumes: [{persistentVolumeClaim: {claimName: a}}]"),
     ] {
-        let custom = format!("{{apiVersion: x.io/v1, kind: X, metadata: {{name: x, namespace: default}}, spec: {{jobs: [{{containers: [], {pod}}}]}}}}");
+        let custom = format!(
+            "{{apiVersion: x.io/v1, kind: X, metadata: {{name: x, namespace: default}}, spec: {{jobs: [{{containers: [], {pod}}}]}}}}"
+        );
         let (mut impact, other) = (Impact::default(), ObjectId { name: "b".into(), ..named(kind) });
         [&named(kind), &other].into_iter().for_each(|id| impact.usage.seek(id));
         impact.usage.add_manifest(&manifest(&custom));
@@ -152,7 +155,8 @@ fn only_what_runs_a_pod_or_may_start_one_is_a_user() {
 
 #[test]
 fn a_generated_secret_keeps_its_owner_unless_only_the_operators_own_pods_use_it() {
-    let (owner, pod) = (ObjectId::new("x.io", "X", "default", "x"), yaml("spec: {containers: [], imagePullSecrets: [{name: a}]}"));
+    let (owner, pod) =
+        (ObjectId::new("x.io", "X", "default", "x"), yaml("spec: {containers: [], imagePullSecrets: [{name: a}]}"));
     for (made_by, is_kept) in [("", true), ("x", false)] {
         let mut usage = Usage::default();
         usage.seek_generated(named("Secret"), &owner);
@@ -170,7 +174,9 @@ fn deleting_a_definition_releases_the_claims_of_its_instances() {
     let impact = Impact { owned_data: vec![data], ..Impact::default() };
     let released = |name| {
         let id = &ObjectId::new("apiextensions.k8s.io", "CustomResourceDefinition", "", name);
-        let Decision::Delete(permit) = (Deletion { id, live: &live("app"), cause: PRUNE }).decide(&impact) else { panic!() };
+        let Decision::Delete(permit) = (Deletion { id, live: &live("app"), cause: PRUNE }).decide(&impact) else {
+            panic!()
+        };
         permit.owned_data.len()
     };
     assert_eq!(["xs.x.io", "ys.x.io"].map(released), [1, 0]);

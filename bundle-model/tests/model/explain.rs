@@ -160,9 +160,8 @@ fn a_failure_is_found_among_all_bundles_and_a_wait_for_a_dependency_is_none() {
     };
     let mut all: Vec<_> =
         (0..11).map(|n| failing(&format!("app-{n}"), "dependent bundle(s) are not ready: [base]")).collect();
-    let failure = |all: &[BundleDeployment]| {
-        repo_status(&repo(&json!({})), None, &[], &Vec::from_iter(all), &[].into(), "").failure
-    };
+    let failure =
+        |all: &[BundleDeployment]| repo_status(&repo(&json!({})), None, &[], &Vec::from_iter(all), &[], "").failure;
     assert_eq!(failure(&all), "");
     all.push(failing("base", "broken"));
     assert_eq!(failure(&all), "bundle base: broken");

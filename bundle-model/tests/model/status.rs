@@ -114,7 +114,7 @@ proptest! {
     ) {
         let bytes = |members: Vec<(usize, u8)>| {
             let deployments: Vec<_> = members.into_iter().map(|(n, sort)| reporting(&format!("b{n}"), vec![sighting(n % 7, sort)])).collect();
-            serde_json::to_string(&repo_status(&repo_and_bundle(2).0, None, &[], &deployments.iter().collect::<Vec<_>>(), &[].into(), "now")).unwrap()
+            serde_json::to_string(&repo_status(&repo_and_bundle(2).0, None, &[], &deployments.iter().collect::<Vec<_>>(), &[], "now")).unwrap()
         };
         prop_assert_eq!(bytes(ordered), bytes(shuffled));
     }
@@ -168,7 +168,7 @@ fn an_old_ready_never_speaks_for_a_new_version() {
     let is_ready = |observed, deployment: &BundleDeployment| {
         let (repo, bundle) = repo_and_bundle(observed);
         ConditionType::Ready
-            .complaint(&repo_status(&repo, None, &[&bundle], &[deployment], &[].into(), "now").conditions)
+            .complaint(&repo_status(&repo, None, &[&bundle], &[deployment], &[], "now").conditions)
             .is_none()
     };
     assert!(is_ready(2, &deployment));
@@ -183,7 +183,7 @@ fn ten_thousand_objects_stay_within_the_budgets() {
     let status = deployment.status.as_ref().unwrap();
     assert!(json_len(&status.resources) <= MAX_RESOURCES_BYTES);
     assert_eq!(status.resources.len() + usize::try_from(status.omitted_resources).unwrap(), 10_000);
-    let rolled_up = repo_status(&repo_and_bundle(2).0, None, &[], &[&deployment], &[].into(), "now");
+    let rolled_up = repo_status(&repo_and_bundle(2).0, None, &[], &[&deployment], &[], "now");
     assert!(json_len(&rolled_up.resources) <= MAX_ROLLUP_BYTES);
     assert_eq!(
         (
