@@ -17,6 +17,7 @@ mod liveness;
 mod offline;
 mod parsers;
 mod prune;
+mod remove;
 mod render;
 mod repair;
 mod reveal;
@@ -69,7 +70,7 @@ enum Operation {
     Add(add::Arguments),
     /// Delete a GitRepo, with or without its workloads
     #[command(alias = "delete")]
-    Remove(steer::Remove),
+    Remove(remove::Arguments),
     /// Delete the data that has left Git and was retained
     Prune(prune::Arguments),
     /// Show what is deployed, and why anything is not Ready

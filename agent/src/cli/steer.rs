@@ -1,11 +1,10 @@
-//! `ballast sync`, `pause`, `resume` and `remove`.
+//! `ballast sync`, `pause` and `resume`.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bundle_model::{api::GitRepo, explain::Course, object::Lookup};
 use clap::Args;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
 
 use super::{
     CliError,
@@ -116,43 +115,4 @@ async fn set_paused(session: &Session, name: &str, paused: bool, patience: Patie
     };
     session.confirm(&what, patience.timeout, is_observed).await?;
     Ok((key, repo.spec.paused))
-}
-
-#[derive(Args)]
-pub struct Remove {
-    /// The GitRepo
-    #[arg(value_parser = parsers::name)]
-    name: String,
-    /// Delete all that it deployed
-    #[arg(long, conflicts_with = "keep_workloads")]
-    delete_workloads: bool,
-    /// Leave all that it deployed running
-    #[arg(long)]
-    keep_workloads: bool,
-    #[command(flatten)]
-    patience: Patience,
-}
-
-impl Remove {
-    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let (repo, repos) = (session.repo(&self.name).await?, session.kube.endpoint::<GitRepo>());
-        let (key, bundles) = (Key::of(&repo), repo.status.as_ref().map_or(0, |status| status.summary.desired_ready));
-        if self.keep_workloads {
-            repos.merge_patch(&key, &json!({"spec": {"keepResources": true}})).await?;
-        } else if bundles > 0 && !self.delete_workloads {
-            let next = "Say what becomes of them, with --delete-workloads or --keep-workloads.".into();
-            return Err(CliError::Failed { cause: format!("the GitRepo {key} has deployed bundles"), next });
-        }
-        repos.delete_if_present(&key).await?;
-        let deadline = Instant::now() + self.patience.timeout;
-        while repos.get(&key).await?.is_some() {
-            if Instant::now() >= deadline {
-                let next = format!("The agent carries on. `ballast status {}` shows what it waits for.", self.name);
-                return Err(CliError::Failed { cause: format!("the GitRepo {key} is still being removed"), next });
-            }
-            sleep(Duration::from_millis(250)).await;
-        }
-        let kept = if self.keep_workloads || repo.spec.keep_resources { " Its workloads keep running." } else { "" };
-        Ok(terminal::say(PLAIN, &format!("{} is removed.{kept}", self.name))?)
-    }
 }

@@ -47,6 +47,8 @@ pub enum Departure {
     Removed,
     /// The GitRepo is being deleted, and every sibling with it.
     WholeRepo,
+    /// The same, and it has `deleteData`, which may never have reached its bundles.
+    WholeRepoAndData,
     /// The objects are to stay.
     Keep,
     /// The bundle is back in Git. Its successor carries on from its inventory.
@@ -64,7 +66,15 @@ impl Departure {
     }
 
     pub fn of_repo(repo: &super::GitRepo) -> Self {
-        if repo.spec.keep_resources { Self::Keep } else { Self::WholeRepo }
+        match (repo.spec.keep_resources, repo.spec.delete_data) {
+            (true, _) => Self::Keep,
+            (false, true) => Self::WholeRepoAndData,
+            (false, false) => Self::WholeRepo,
+        }
+    }
+
+    pub fn is_of_whole_repo(self) -> bool {
+        matches!(self, Self::WholeRepo | Self::WholeRepoAndData)
     }
 }
 
@@ -132,7 +142,7 @@ impl BundleDeployment {
     /// Whether the release namespace is to go with it now.
     pub fn deletes_namespace(&self) -> bool {
         self.spec.options.delete_namespace
-            && Departure::of(self) == Some(Departure::WholeRepo)
+            && Departure::of(self).is_some_and(Departure::is_of_whole_repo)
             && !self.keeps_resources()
     }
 

@@ -47,7 +47,7 @@ pub fn await_dependencies(own: &BundleDeployment, all: &[&BundleDeployment]) -> 
 /// A bundle of another GitRepo is waited for only if it is being removed too, so that no team can hold up another's removal.
 pub fn await_dependents(context: &PruneContext<'_>) -> Option<String> {
     let (own, all) = (context.deployment, context.others);
-    let is_going = |deployment: &BundleDeployment| deployment.metadata.deletion_timestamp.is_some();
+    let is_going = BundleDeployment::is_being_removed;
     if !is_going(own) || dependency_cycle(own, all).is_some() {
         return None;
     }

@@ -203,8 +203,9 @@ fn occupied(namespace: &str, inventory: &Inventory, context: &PruneContext<'_>) 
     let may_move_out = |name: &str| {
         context.others.iter().filter(|other| other.name_any() == name).any(|other| {
             other.metadata.deletion_timestamp.is_some()
-                || Sibling::of(own, other, context.neighbours)
-                    .is_some_and(|sibling| sibling.is_rendering() || Departure::of(own) == Some(Departure::WholeRepo))
+                || Sibling::of(own, other, context.neighbours).is_some_and(|sibling| {
+                    sibling.is_rendering() || Departure::of(own).is_some_and(Departure::is_of_whole_repo)
+                })
         })
     };
     let mut occupants = context.neighbours.occupants(namespace);

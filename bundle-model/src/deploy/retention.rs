@@ -48,6 +48,7 @@ impl BundleDeployment {
     /// Whether data that leaves it is deleted. The request must stand in the newest options too.
     pub fn deletes_data(&self) -> bool {
         self.spec.options.delete_data && self.spec.staged_options.delete_data
+            || self.is_being_removed() && Departure::of(self) == Some(Departure::WholeRepoAndData)
     }
 }
 
@@ -113,8 +114,8 @@ impl Inventory {
         let own = context.deployment;
         let deadline = Time::parse(&own.metadata.deletion_timestamp.as_ref()?.0.to_string())? + REMOVAL_WAIT;
         let is_going = |other: &&BundleDeployment| {
-            other.metadata.deletion_timestamp.is_some()
-                || Departure::of(own) == Some(Departure::WholeRepo)
+            other.is_being_removed()
+                || Departure::of(own).is_some_and(Departure::is_of_whole_repo)
                     && other.label(keys::REPO_NAME) == own.label(keys::REPO_NAME)
         };
         let goes_too = |user: &User| {

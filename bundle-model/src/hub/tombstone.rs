@@ -32,7 +32,9 @@ impl Tombstone {
     /// `earlier` is the one that is stored for this deployment, if any.
     pub fn of(bundle: &Bundle, deployment: &BundleDeployment, earlier: Option<&Self>) -> Self {
         let departure = match Departure::of(bundle).filter(|stated| *stated != Departure::Removed) {
-            Some(Departure::WholeRepo) | None if bundle.spec.options.keep_resources => Some(Departure::Keep),
+            Some(Departure::WholeRepo | Departure::WholeRepoAndData) | None if bundle.spec.options.keep_resources => {
+                Some(Departure::Keep)
+            }
             departure => departure,
         };
         let commit = bundle.labels().get(keys::COMMIT).cloned();
