@@ -9,7 +9,7 @@ use crate::{
     metadata,
 };
 
-const RELAYED: [&str; 3] = [keys::HOLD_DEPLOY, keys::HOLD_PRUNE, keys::SKIP_HOOKS];
+const RELAYED: [&str; 4] = [keys::HOLD_DEPLOY, keys::HOLD_PRUNE, keys::REPAIR, keys::SKIP_HOOKS];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct MirrorPlan<'a> {
