@@ -71,7 +71,7 @@ enum Operation {
     /// Delete a GitRepo, with or without its workloads
     #[command(alias = "delete")]
     Remove(remove::Arguments),
-    /// Delete the data that has left Git and was retained
+    /// Delete retained data, or confirm a removal that looks like a slip
     Prune(prune::Arguments),
     /// Show what is deployed, and why anything is not Ready
     Status(status::Arguments),

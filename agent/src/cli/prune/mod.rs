@@ -1,15 +1,20 @@
 //! `ballast prune`. It lists what Ballast will not delete unasked, asks, and deletes it.
 
 mod data;
+mod removals;
 
 use std::io::{self, IsTerminal};
 
-use bundle_model::api::{BundleDeployment, keys};
+use bundle_model::{
+    api::{RetainingBundle, keys},
+    explain::Survey,
+    text::some_of,
+};
 use clap::Args;
 use itertools::Itertools;
 use kube::ResourceExt;
 
-use self::data::Retained;
+use self::{data::Retained, removals::Removal};
 use super::{
     CliError,
     connection::{Breadth, Session},
@@ -19,6 +24,7 @@ use super::{
     status::{Holdings, not_found},
     terminal::{self, BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
 };
+use crate::shared::api::Key;
 
 const HERE: Breadth = Breadth { all_namespaces: false };
 
@@ -51,17 +57,54 @@ impl Arguments {
     pub async fn prune(&self, session: &Session) -> Result<bool, CliError> {
         let holdings = Holdings::read(session, Breadth { all_namespaces: true }).await?;
         let survey = holdings.survey();
-        let (local, remote): (Vec<&BundleDeployment>, Vec<_>) =
-            survey.deployments.iter().partition(|it| survey.is_local(it));
-        let examiner = Examiner::new(session, Reveal::default()).await?;
-        let retained = data::find(session, &examiner, local.into_iter().cloned().collect(), &self.name).await?;
-
-        if !retained.is_empty() {
-            Output::default().print(&(), |page| {
-                draw(page, &retained);
-                Ok(())
-            })?;
+        let removals = removals::find(session, &survey, &self.name).await?;
+        if !removals.is_empty() {
+            return self.remove(session, &removals).await.map(|()| true);
         }
+        let has_deleted = self.delete_data(session, &survey).await?;
+        match some_of(self.other_clusters(session, &survey), ", ") {
+            clusters if clusters.is_empty() => Ok(has_deleted),
+            clusters => Err(CliError::Failed {
+                cause: format!("{} retains data in other clusters: {clusters}", self.name),
+                next: "Run `ballast prune` in each, with --context.".into(),
+            }),
+        }
+    }
+
+    /// The data that this leaves is a matter for another run, which can list it.
+    async fn remove(&self, session: &Session, removals: &[Removal<'_>]) -> Result<(), CliError> {
+        Output::default().print(&(), |page| {
+            for Removal { bundle, held, deployments } in removals {
+                let (bundle, from) =
+                    (format!("Bundle {}", bundle.name_any()), format!(" from {}", some_of(&held.clusters, ", ")));
+                page.flow("", "    ", &[(BAD, "- remove "), (STRONG, &bundle), (PLAIN, &from)]);
+                let fate = if deployments.iter().any(|it| it.deletes_data()) {
+                    "deleted, since deleteData is set"
+                } else {
+                    "retained"
+                };
+                page.flow(
+                    "    ",
+                    "      ",
+                    &[(PLAIN, &format!("its targets no longer match there; its data is {fate}"))],
+                );
+            }
+            Ok(())
+        })?;
+        self.confirm(&format!("Remove {}?", counted(removals.len(), "bundle")))?;
+        removals::confirm(session, removals, self.patience.timeout).await?;
+        let next = format!("`ballast prune {}` lists any data that is retained.", self.name);
+        Ok(terminal::say(PLAIN, &format!("Removed {}. {next}", counted(removals.len(), "bundle")))?)
+    }
+
+    async fn delete_data(&self, session: &Session, survey: &Survey<'_>) -> Result<bool, CliError> {
+        let local = survey.deployments.iter().copied().filter(|it| survey.is_local(it)).cloned().collect();
+        let examiner = Examiner::new(session, Reveal::default()).await?;
+        let retained = data::find(session, &examiner, local, &self.name).await?;
+        Output::default().print(&(), |page| {
+            draw(page, &retained);
+            Ok(())
+        })?;
         let deletable = retained.iter().filter(|it| it.permit.is_ok()).count();
         if deletable > 0 {
             self.confirm(&format!("Delete {}? Git cannot bring the data back.", counted(deletable, "object")))?;
@@ -75,20 +118,20 @@ impl Arguments {
                 next: "Each one's reason is above. Run this again once that has ended.".into(),
             });
         }
+        Ok(deletable > 0)
+    }
 
-        let retains = |it: &&BundleDeployment| {
-            (it.name_any() == self.name || it.label(keys::REPO_NAME) == self.name)
-                && session.covers(HERE, it.label(keys::BUNDLE_NAMESPACE))
-                && it.status.as_ref().is_some_and(|status| status.retained_count > 0)
-        };
-        let elsewhere = remote.into_iter().filter(retains).map(|it| it.label(keys::CLUSTER)).sorted().dedup();
-        match bundle_model::text::some_of(elsewhere, ", ") {
-            clusters if clusters.is_empty() => Ok(!retained.is_empty()),
-            clusters => Err(CliError::Failed {
-                cause: format!("{} retains objects in other clusters: {clusters}", self.name),
-                next: "Run this again in each, with --context.".into(),
-            }),
-        }
+    /// The joined clusters in which it retains data. A hub holds no credential for them.
+    fn other_clusters(&self, session: &Session, survey: &Survey<'_>) -> Vec<String> {
+        let is_named = |it: &RetainingBundle| it.has_data() && (it.name == self.name || it.repo == self.name);
+        let living = survey
+            .deployments
+            .iter()
+            .filter(|it| !survey.is_local(it) && RetainingBundle::of(it).as_ref().is_some_and(is_named));
+        let living = living.map(|it| Key::new(it.label(keys::CLUSTER_NAMESPACE), it.label(keys::CLUSTER)));
+        let removed = survey.clusters.iter().filter(|it| it.is_joined() && it.removed_bundles().iter().any(is_named));
+        let clusters = living.chain(removed.map(|it| Key::of(*it))).filter(|key| session.covers(HERE, &key.namespace));
+        clusters.map(|key| key.name).sorted().dedup().collect()
     }
 
     fn confirm(&self, question: &str) -> Result<(), CliError> {
