@@ -121,7 +121,7 @@ impl Pusher<'_> {
                     let mut deployment = current.cloned().unwrap_or_else(|| BundleDeployment::blank("", &bundle.name));
                     (deployment.spec.staged_options, deployment.spec.options) = (options.clone(), options);
                     let held = bundle.config.paused.then(|| "its fleet.yaml pauses it, so this waits".into());
-                    let begun = next.hooks.is_none().then(|| {
+                    let begun = (next.hooks.is_none() && !inventory.is_settled()).then(|| {
                         "the cluster has this version, but has not finished with it; see `ballast status`".into()
                     });
                     let warnings =
@@ -158,7 +158,9 @@ impl Pusher<'_> {
         let id = deployment_id(&bundle.contents_id, options, &parcel.copies);
         let inputs = Inputs::of(options, parcel, &self.read(&self.examiner.kube, Input::in_cluster(options)?).await?)?;
         if inventory.is_of(&id, inputs.digest()) {
-            let stored = if inventory.is_settled() { None } else { self.examiner.render(inventory).await? };
+            let frees_data = options.delete_data && inventory.retained().any(|it| it.used_by.is_none());
+            let stored =
+                if inventory.is_settled() && !frees_data { None } else { self.examiner.render(inventory).await? };
             return Ok(stored.map(|rendered| Next { rendered, hooks: None }));
         }
         let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
