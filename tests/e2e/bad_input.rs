@@ -17,7 +17,7 @@ fn a_broken_bundle_names_its_fault_and_holds_up_no_other() -> Result<()> {
         ("a/cm.yaml", format!("{good}---\napiVersion: v1\nmetadata: {{name: x}}"), "cm.yaml:8: kind is missing"),
         ("a/cm.yaml", good.replace("\ndata:", "\ndta:"), "ConfigMap default/kept (cm.yaml:1): "),
         ("a/cm.yaml", good.replace("\"1\"", "1"), "cm.yaml:1: the value of data.value must be a string"),
-        ("a/cm.yaml", String::new(), "no longer has any manifest"),
+        ("a/cm.yaml", String::new(), "no longer renders any object"),
         (
             "a/fleet.yaml",
             "helm: {chart: lost}".into(),
@@ -80,11 +80,11 @@ fn case_17_a_mistaken_gitrepo_or_a_lost_chart_deletes_nothing() -> Result<()> {
     }
 
     repo.remove("helm/templates")?.push()?;
-    await_error(&world, "app-helm", "no longer has any manifest or chart")?;
+    await_error(&world, "app-helm", "no longer renders any object")?;
     repo.write(files[3].0, &files[3].1)?.write("helm/values.yaml", "a: b")?.remove("helm/Chart.yaml")?.push()?;
     await_error(&world, "app-helm", "has templates/ and values.yaml but no Chart.yaml")?;
     repo.remove("helm/templates")?.push()?;
-    await_error(&world, "app-helm", "no longer has any manifest or chart")?;
+    await_error(&world, "app-helm", "no longer renders any object")?;
     repo.remove("helm")?.push()?;
     await_repo_error(&world, "app", "no resource found at path \"helm\"")?;
     files.iter().try_for_each(|(name, content)| repo.write(name, content).map(drop))?;

@@ -222,3 +222,35 @@ fn an_object_is_still_watched_when_its_version_is_no_longer_served() -> Result<(
     wait_for("the new version", || world.kubectl("delete widgets.v2.example.com one"))?;
     world.await_deployment("app", |_, status| status.resource_counts.missing == 1).map(drop)
 }
+
+#[test]
+fn a_repair_writes_one_bundles_drifted_objects_and_renders_nothing() -> Result<()> {
+    let files = [
+        ("web/fleet.yaml", ""),
+        ("web/Chart.yaml", CHART),
+        ("web/templates/cm.yaml", &documents(&[&config_maps(3, "{{ randAlphaNum 9 }}"), &config_map("fixed", "1")])),
+        ("db/fleet.yaml", ""),
+        ("db/cm.yaml", &config_map("other", "1")),
+    ];
+    let (world, _) = deployed(&files)?;
+    let values = || ["cm-00", "cm-01", "cm-02"].map(|name| world.object(&format!("configmap/{name}"))["data"].clone());
+    let rendered = values();
+    for name in ["cm-00", "other"] {
+        world.patch(&format!("configmap {name}"), &json!({"data": {"value": "edited"}}))?;
+    }
+    world.kubectl("delete configmap cm-01")?;
+    world.await_deployment("app-web", |_, status| status.modified_status.len() == 2)?;
+    world.cli("drift app-web")?.expect(1, &["`ballast repair app-web`"])?;
+    world.cli("repair app")?.expect(1, &["app is a GitRepo", "app-db, app-web"])?;
+
+    let audit = world.audit()?;
+    world.cli("repair app-web")?.expect(0, &["2 objects written again"])?;
+    assert_eq!(values(), rendered);
+    assert_eq!(audit.matching(|request| request.is_write() && request.is_on("configmaps"))?.len(), 2);
+    assert_eq!(world.object("configmap/other").text("/data/value"), "edited");
+
+    world.patch("configmap fixed", &json!({"immutable": true, "data": {"value": "edited"}}))?;
+    world.await_state("app-web", Modified)?;
+    world.cli("repair app-web")?.expect(1, &["not repaired", "ConfigMap default/fixed", "immutable"])?;
+    Ok(())
+}

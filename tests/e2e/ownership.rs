@@ -171,3 +171,28 @@ fn a_chart_whose_definition_someone_else_has_in_an_older_form_deploys_and_rests(
     assert_eq!(world.object("crd/widgets.example.com").items("/spec/versions").len(), 1);
     Ok(())
 }
+
+#[test]
+fn taking_over_from_flux_or_argo_moves_their_fields() -> Result<()> {
+    let world = world()?;
+    let with = |name: &str, variables: &[&str]| {
+        let env: Vec<Value> = variables.iter().map(|name| json!({"name": name, "value": "1"})).collect();
+        deployment(
+            name,
+            "",
+            &json!({"template": {"spec": {"containers": [{"name": "main", "image": "web:1", "env": env}]}}}),
+        )
+    };
+    world
+        .kubectl_with("apply --server-side --field-manager=kustomize-controller", &with("flux", &["KEEP", "DEBUG"]))?;
+    world.kubectl_with("apply --field-manager=argocd-controller", &with("argo", &["KEEP", "DEBUG"]))?;
+    let both = |variables| documents(&[&with("flux", variables), &with("argo", variables)]);
+    let files = [("fleet.yaml", "helm: {takeOwnership: true}"), ("all.yaml", &both(&["KEEP", "DEBUG"]))];
+    let (repo, commit) = publish(&world, "app", &files)?;
+    world.await_ready("app", &commit)?;
+    world.await_ready("app", &repo.write("all.yaml", both(&["KEEP"]))?.push()?)?;
+    for object in ["deployment/flux", "deployment/argo"] {
+        assert_eq!(world.object(object).items("/spec/template/spec/containers/0/env").len(), 1, "{object}");
+    }
+    Ok(())
+}

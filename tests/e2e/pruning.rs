@@ -1,5 +1,8 @@
 //! What leaves Git leaves the cluster, and nothing else does.
 
+mod data;
+mod in_use;
+
 use crate::{fixtures::*, slips::confirm_removal};
 
 #[test]

@@ -147,3 +147,88 @@ fn what_has_no_effect_is_named() -> Result<()> {
     });
     status.map(drop)
 }
+
+#[test]
+fn a_chart_with_argos_kinds_sees_the_true_capabilities_and_can_look_up() -> Result<()> {
+    let world = world()?;
+    world.kubectl("create configmap found --from-literal=value=here")?;
+    let has = ["networking.k8s.io/v1/NetworkPolicy", "policy/v1beta1"]
+        .map(|api| format!("{{{{ .Capabilities.APIVersions.Has `{api}` }}}}"));
+    let seen = format!("{} {} {{{{ (lookup `v1` `ConfigMap` `default` `found`).data }}}}", has[0], has[1]);
+    let mut rollout: Value = serde_json::from_str(&deployment("web", "web:1", &json!({"strategy": {"canary": {}}})))?;
+    (rollout["apiVersion"], rollout["kind"]) = ("argoproj.io/v1alpha1".into(), "Rollout".into());
+    let files = [
+        ("Chart.yaml", CHART),
+        ("templates/web.yaml", &rollout.to_string()),
+        ("templates/cm.yaml", &config_map("seen", &seen)),
+    ];
+    let (_, commit) = publish(&world, "app", &files)?;
+    world.await_ready("app", &commit)?;
+    assert_eq!(world.object("configmap/seen").text("/data/value"), "true false map[value:here]");
+    world.cli("render work/app")?.expect(0, &["true false", "kind: Rollout"]).map(drop)
+}
+
+#[test]
+fn the_commands_render_a_chart_from_a_repository() -> Result<()> {
+    let (world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
+    let server = ballast_harness::WebServer::start(&world)?;
+    world.publish_chart("web", "1.2.3")?;
+    repo.remove("cm.yaml")?.write("fleet.yaml", format!("helm: {{repo: '{}files', chart: web}}", server.url))?;
+    for (command, code, text) in
+        [("render", 0, "1.2.3"), ("validate", 0, ""), ("diff", 1, "+ create ConfigMap default/app-web")]
+    {
+        let mut command = world.cli_command(&format!("{command} work/app"));
+        ballast_harness::Run::of(command.env("SSL_CERT_FILE", &server.authority_file))?.expect(code, &[text])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn ciphertext_is_never_applied_and_data_files_keep_their_bytes() -> Result<()> {
+    const VALUE: &str = "ENC[AES256_GCM,data:c2VjcmV0,iv:aXZpdml2aXY=,tag:dGFndGFn,type:str]";
+    let metadata = format!("sops: {{mac: '{}', version: 3.9.0}}", VALUE.replace("c2VjcmV0", "bWFjbWFj"));
+    let secret =
+        |kind: &str| format!("{{apiVersion: {kind}, metadata: {{name: s}}, stringData: {{a: '{VALUE}'}}, {metadata}}}");
+    let template = config_map("cm", "{{ .Values.password | sha256sum }}");
+    let files = [
+        ("raw/fleet.yaml", ""),
+        ("raw/db.sops.yaml", &*secret("v1, kind: Secret")),
+        ("dotenv/fleet.yaml", ""),
+        ("dotenv/kustomization.yaml", "secretGenerator: [{name: db, envs: [db.env]}]"),
+        ("dotenv/db.env", &format!("PASSWORD={VALUE}\n")),
+        ("own/fleet.yaml", ""),
+        ("own/Chart.yaml", CHART),
+        ("own/values.yaml", &format!("password: {VALUE}\n{metadata}")),
+        ("own/templates/cm.yaml", &template),
+        ("values/fleet.yaml", "helm: {valuesFiles: [secrets.yaml]}"),
+        ("values/Chart.yaml", CHART),
+        ("values/secrets.yaml", &format!("password: {VALUE}\n{metadata}")),
+        ("values/templates/cm.yaml", &template),
+        ("operator/fleet.yaml", ""),
+        ("operator/s.yaml", &secret("example.com/v1, kind: SopsSecret")),
+    ];
+    let world = world()?;
+    let (repo, _) = publish(&world, "app", &files)?;
+    for (bundle, file) in [("raw", "db.sops.yaml"), ("dotenv", "db.env"), ("own", "values.yaml")] {
+        let error = await_error(&world, &format!("app-{bundle}"), "encrypted with SOPS")?;
+        assert!(error.starts_with(file), "{error}");
+    }
+    world.await_repo("app", |status| {
+        status.failure.contains("secrets.yaml") && status.failure.contains("encrypted with SOPS")
+    })?;
+    assert_eq!(world.kubectl("get secrets,configmaps -o name")?, "");
+    world.cli("render work/app/operator")?.expect(0, &[VALUE])?;
+
+    let utf16 = |text: &str| {
+        "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect::<Vec<u8>>()
+    };
+    repo.write(
+        "bytes/kustomization.yaml",
+        utf16("{resources: [cm.yaml], secretGenerator: [{name: k, files: [a.json]}]}"),
+    )?;
+    repo.write("bytes/cm.yaml", utf16(&config_map("parsed", "1")))?.write("bytes/a.json", utf16("{}"))?;
+    world.cli("render work/app/bytes")?.expect(0, &["name: parsed", "a.json: //57AH0A"])?;
+    repo.write("files/Chart.yaml", CHART)?.write("files/a.json", utf16("{}"))?;
+    repo.write("files/templates/cm.yaml", utf16(&config_map("cm", "{{ .Files.Get `a.json` | b64enc }}")))?;
+    world.cli("render work/app/files")?.expect(0, &["//57AH0A"]).map(drop)
+}

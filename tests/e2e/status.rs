@@ -2,6 +2,8 @@
 
 use bundle_model::{status::MAX_ROLLUP_BYTES, text::json_len};
 
+mod secrets;
+
 use crate::fixtures::*;
 
 #[test]
@@ -140,5 +142,27 @@ spec: {policyName: chatty, validationActions: [Deny]}
         await_repo_error(&world, "app", cause)?;
         assert_discreet();
     }
+    Ok(())
+}
+
+#[test]
+fn an_object_whose_version_was_not_applied_is_not_ready() -> Result<()> {
+    let frozen = |value| format!("{}immutable: true", config_map("frozen", value));
+    let (world, repo) =
+        deployed(&[("cm.yaml", &frozen("1")), ("web.yaml", &web("web:1")), ("same.yaml", &config_map("same", "1"))])?;
+    repo.write("cm.yaml", frozen("2"))?.write("web.yaml", web("web:2"))?.push()?;
+    await_error(&world, "app", "immutable")?;
+    let counts = world.await_state("app", ErrApplied)?.resource_counts;
+    assert_eq!((counts.ready, counts.wait_applied, counts.desired_ready), (1, 2, 3));
+    let objects = [
+        "ConfigMap default/frozen  WaitApplied",
+        "ConfigMap default/same  Ready",
+        "Deployment default/web  WaitApplied",
+    ];
+    world.cli("status app")?.expect(0, &objects)?;
+
+    repo.write("cm.yaml", "kind: [")?.push()?;
+    await_error(&world, "app", "invalid YAML")?;
+    assert_eq!(world.await_state("app", ErrApplied)?.resource_counts.ready, 0);
     Ok(())
 }

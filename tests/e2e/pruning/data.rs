@@ -1,0 +1,285 @@
+//! Data is retained, whatever takes it out of Git, until someone asks for it to be deleted.
+
+use bundle_model::api::Condition;
+
+use crate::fixtures::*;
+
+const CLAIM_SPEC: &str = "{accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
+
+pub fn claim(name: &str) -> String {
+    format!("{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: '{name}'}}, spec: {CLAIM_SPEC}}}")
+}
+
+/// There is no provisioner.
+pub fn bind(world: &World, claim: &str) -> Result<()> {
+    wait_for("the claim", || {
+        world.patch(&format!("pvc {claim} --subresource=status"), &json!({"status": {"phase": "Bound"}}))
+    })
+}
+
+pub fn retained(conditions: &[Condition]) -> &str {
+    ConditionType::Retained.find(conditions).map_or("", |condition| &condition.message)
+}
+
+pub fn await_retained(world: &World, bundle: &str, text: &str) -> Result<()> {
+    world.await_deployment(bundle, |_, status| retained(&status.conditions).contains(text)).map(drop)
+}
+
+pub fn await_event(world: &World, reason: &str, text: &str) -> Result<()> {
+    wait_for(&format!("an Event {reason} about {text}"), || {
+        let messages =
+            world.kubectl(&format!("get events -A --field-selector reason={reason} -o jsonpath={{..message}}"))?;
+        anyhow::ensure!(messages.contains(text), "{messages}");
+        Ok(())
+    })
+}
+
+/// Its UID, unless it is being deleted.
+fn intact(world: &World, object: &str) -> String {
+    let live = world.object(object);
+    assert_eq!(live.text("/metadata/deletionTimestamp"), "", "{object}");
+    live.text("/metadata/uid").into()
+}
+
+fn mounting(claim: &str) -> String {
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
+    deployment("db", "db:1", &json!({"template": {"spec": {"volumes": volumes}}}))
+}
+
+#[test]
+fn a_claim_outlives_an_emptied_file_and_a_force_push_and_goes_only_on_request() -> Result<()> {
+    let mut world = world()?;
+    let (repo, first) = publish(&world, "app", &[("web/fleet.yaml", ""), ("web/cm.yaml", &config_map("web", "1"))])?;
+    repo.write("db/fleet.yaml", "")?.write("db/claim.yaml", claim("data"))?.write("db/db.yaml", mounting("data"))?;
+    let good = repo.push()?;
+    bind(&world, "data")?;
+    world.await_ready("app", &good)?;
+    let uid = world.uid("persistentvolumeclaim/data");
+
+    repo.write("db/claim.yaml", "")?;
+    let preview = world.cli("diff work/app")?;
+    world.await_ready("app", &repo.push()?)?;
+    assert_eq!(intact(&world, "persistentvolumeclaim/data"), uid);
+    preview.expect(1, &["= retain PersistentVolumeClaim default/data", "1 to retain."])?;
+    await_retained(&world, "app-db", "PersistentVolumeClaim default/data (data)")?;
+    await_event(&world, "Retained", "PersistentVolumeClaim default/data")?;
+    world
+        .cli("status app")?
+        .expect(0, &["Retained from app-db: PersistentVolumeClaim default/data", "ballast prune app-db"])?;
+    world
+        .cli("prune app --yes")?
+        .expect(1, &["= retain PersistentVolumeClaim default/data", "Deployment default/db uses it"])?;
+
+    world.await_ready("app", &repo.write("db/claim.yaml", claim("data"))?.push()?)?;
+    let status = world.await_state("app-db", Ready)?;
+    assert_eq!((retained(&status.conditions), status.resource_counts.ready), ("", 2));
+
+    repo.git(&format!("reset --hard {first}"))?;
+    world.await_ready("app", &repo.push()?)?;
+    world.await_absent(&Cluster::deployment_path("app-db"))?;
+    assert!(!world.exists("deployment/db"));
+    await_event(&world, "Deleted", "Deployment default/db")?;
+    await_event(&world, "Removed", "removed from the cluster")?;
+    world.start_agent(|_| {})?;
+    world.await_repo("app", |status| retained(&status.conditions).contains("PersistentVolumeClaim default/data"))?;
+    world
+        .cli("status")?
+        .expect(0, &["GitRepo app", "Ready", "PersistentVolumeClaim default/data", "ballast prune app-db"])?;
+
+    world
+        .cli("remove app --delete-workloads")?
+        .expect(0, &["PersistentVolumeClaim default/data", "ballast prune app"])?;
+    world.cli("status")?.expect(0, &["PersistentVolumeClaim default/data"])?;
+    world
+        .cli("prune app")?
+        .expect(1, &["- delete PersistentVolumeClaim default/data", "nothing was deleted", "--yes"])?;
+    assert_eq!(intact(&world, "persistentvolumeclaim/data"), uid);
+    world.cli("prune app --yes")?.expect(0, &["Deleted 1 object."])?;
+    assert!(!world.exists("persistentvolumeclaim/data"));
+    await_event(&world, "Deleted", "`ballast prune` deleted PersistentVolumeClaim default/data")?;
+    wait_for("the records to go", || {
+        let cluster: bundle_model::api::Cluster = world.get(&Cluster::fleet_path("clusters", "local"))?;
+        anyhow::ensure!(
+            world.stored("inventory").is_empty() && retained(&cluster.status.unwrap().conditions).is_empty()
+        );
+        Ok(())
+    })
+}
+
+#[test]
+fn a_renamed_release_keeps_its_old_claim_and_delete_data_is_a_request() -> Result<()> {
+    let world = world()?;
+    let chart = |folder: &str| {
+        [
+            ("fleet.yaml", String::new()),
+            ("Chart.yaml", CHART.into()),
+            ("templates/claim.yaml", claim("{{ .Release.Name }}")),
+        ]
+        .map(|(name, content)| (format!("{folder}/{name}"), content))
+    };
+    let files = chart("db");
+    let (repo, commit) = publish(&world, "app", &files.each_ref().map(|(name, content)| (&**name, &**content)))?;
+    bind(&world, "app-db")?;
+    world.await_ready("app", &commit)?;
+    repo.git("mv db postgres")?;
+    let commit = repo.write("postgres/templates/scratch.yaml", claim("scratch"))?.push()?;
+    ["app-postgres", "scratch"].iter().try_for_each(|name| bind(&world, name))?;
+    world.await_ready("app", &commit)?;
+    intact(&world, "persistentvolumeclaim/app-db");
+
+    world.await_ready("app", &repo.remove("postgres/templates/scratch.yaml")?.push()?)?;
+    await_retained(&world, "app-postgres", "default/scratch")?;
+    repo.write("postgres/fleet.yaml", "deleteData: true")?;
+    world.cli("diff work/app")?.expect(1, &["- prune PersistentVolumeClaim default/scratch"])?;
+    repo.push()?;
+    world.await_absent(&path("persistentvolumeclaim/scratch"))?;
+    intact(&world, "persistentvolumeclaim/app-db");
+
+    world.await_ready("app", &repo.write("postgres/fleet.yaml", "")?.push()?)?;
+    world.cli("remove app --delete-data")?.expect(0, &["app is removed"])?;
+    assert!(!world.exists("persistentvolumeclaim/app-postgres") && !world.exists("persistentvolumeclaim/app-db"));
+    Ok(())
+}
+
+#[test]
+fn a_namespace_with_objects_of_others_is_retained_and_the_marks_of_peers_protect() -> Result<()> {
+    let world = world()?;
+    let namespace = |name| format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {name}}}}}");
+    for name in ["shop", "vault", "empty"] {
+        world.kubectl(&format!("create namespace {name}"))?;
+    }
+    world.kubectl_with("create -n shop", &claim("by-hand"))?;
+    world.kubectl("create secret generic by-hand -n vault --from-literal=a=b")?;
+    let marks = [
+        "annotations: {kustomize.toolkit.fluxcd.io/prune: disabled}",
+        "labels: {kustomize.toolkit.fluxcd.io/prune: Disabled}",
+        "annotations: {argocd.argoproj.io/sync-options: 'Replace=true, Prune=false'}",
+        "annotations: {argocd.argoproj.io/sync-options: Delete=confirm}",
+    ];
+    let marked = marks.iter().enumerate().map(|(index, mark)| {
+        config_map(&format!("marked-{index}"), "1").replace("  name:", &format!("  {mark}\n  name:"))
+    });
+    let leaving: Vec<String> = marked.chain(["shop", "vault", "empty"].map(namespace)).collect();
+    let files = [
+        ("a/fleet.yaml", ""),
+        ("a/all.yaml", &leaving.join("\n---\n")),
+        ("b/fleet.yaml", ""),
+        ("b/cm.yaml", &config_map("b", "1")),
+    ];
+    let (repo, commit) = publish(&world, "app", &files)?;
+    world.await_ready("app", &commit)?;
+
+    repo.remove("a")?;
+    let preview = world.cli("diff work/app")?;
+    world.await_ready("app", &repo.push()?)?;
+    world.await_absent(&Cluster::deployment_path("app-a"))?;
+    assert!(!world.exists("namespace/empty"));
+    for object in ["persistentvolumeclaim/shop/by-hand", "secret/vault/by-hand", "namespace/shop", "namespace/vault"] {
+        intact(&world, object);
+    }
+    assert!((0..marks.len()).all(|index| world.exists(&format!("configmap/marked-{index}"))));
+    preview
+        .expect(1, &["- prune Namespace empty", "= retain Namespace shop", "it holds PersistentVolumeClaim by-hand"])?;
+
+    world
+        .cli("prune app-a --yes")?
+        .expect(0, &["- delete Namespace vault", "with Secret by-hand", "Deleted 2 objects."])?;
+    assert!(!world.exists("namespace/shop") && world.exists("configmap/marked-0"));
+    Ok(())
+}
+
+fn stateful_set(size: &str) -> String {
+    let mut set: Value = serde_json::from_str(&deployment("db", "db:1", &json!({"serviceName": "db"}))).unwrap();
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
+    set["kind"] = "StatefulSet".into();
+    set["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": spec}]);
+    set["spec"]["persistentVolumeClaimRetentionPolicy"] = json!({"whenDeleted": "Delete"});
+    set.to_string()
+}
+
+#[test]
+fn claims_are_released_from_an_owner_that_is_replaced_or_pruned() -> Result<()> {
+    let world = world()?;
+    let files = [
+        ("fleet.yaml", "helm: {force: true}"),
+        ("db.yaml", &stateful_set("1Gi")),
+        ("crd.yaml", WIDGET_CRD),
+        ("widget.yaml", WIDGET),
+        ("cm.yaml", &config_map("stays", "1")),
+    ];
+    let (repo, commit) = publish(&world, "app", &files)?;
+    world.await_ready("app", &commit)?;
+    world.await_field("persistentvolumeclaim/data-db-0", "/metadata/ownerReferences/0/kind", "StatefulSet")?;
+    // As an operator would make them: the Widget owns an object that owns the claim.
+    let owned_by = |manifest: &str, owner: &str| {
+        let (owner, mut object) =
+            (world.object(owner), bundle_model::yaml::documents(manifest.as_bytes()).unwrap().remove(0).value);
+        let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+        object["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid}]);
+        world.apply(&object.to_string())
+    };
+    owned_by(&config_map("between", "1"), "widget/one")?;
+    owned_by(&claim("operated"), "configmap/between")?;
+    let claims = ["persistentvolumeclaim/data-db-0", "persistentvolumeclaim/operated"];
+    let (uids, set, pod) = (claims.map(|claim| world.uid(claim)), world.uid("statefulset/db"), world.uid("pod/db-0"));
+
+    world.await_ready("app", &repo.write("db.yaml", stateful_set("2Gi"))?.push()?)?;
+    assert!(world.uid("statefulset/db") != set && world.uid("pod/db-0") != pod);
+    assert_eq!(intact(&world, claims[0]), uids[0]);
+
+    repo.remove("db.yaml")?.remove("widget.yaml")?;
+    world
+        .cli("diff work/app")?
+        .expect(1, &["= retain PersistentVolumeClaim default/operated", "it is the data of Widget"])?;
+    world.await_ready("app", &repo.push()?)?;
+    world.await_absent(&path("pod/db-0"))?;
+    world.await_absent(&path("configmap/between"))?;
+    // The garbage collector has judged the claim once it has dropped the dead owner.
+    world.await_field(claims[1], "/metadata/ownerReferences/0/kind", "Namespace")?;
+    assert_eq!(claims.map(|claim| intact(&world, claim)), uids);
+    await_retained(&world, "app", "default/data-db-0 (data), PersistentVolumeClaim default/operated (data)")?;
+
+    world.await_ready("app", &repo.write("db.yaml", stateful_set("2Gi"))?.push()?)?;
+    await_retained(&world, "app", "retained: PersistentVolumeClaim default/operated (data);")
+}
+
+#[test]
+fn neither_atomic_nor_a_hook_policy_deletes_a_claim() -> Result<()> {
+    let world = world()?;
+    let as_hook =
+        claim("hooked").replace("metadata: {", "metadata: {annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}, ");
+    let files = [
+        ("fleet.yaml", "helm: {atomic: true}"),
+        ("all.yaml", &documents(&[&claim("data"), &as_hook, &config_map("cm", "1")])),
+        ("hook.yaml", &hook("check", "failing", "post-install")),
+    ];
+    let (repo, _) = publish(&world, "app", &files)?;
+    bind(&world, "data")?;
+    await_outcome(&world, "app", "uninstalled, since helm.atomic is set")?;
+    let claims = ["persistentvolumeclaim/data", "persistentvolumeclaim/hooked"];
+    let uids = claims.map(|claim| intact(&world, claim));
+    assert!(!world.exists("configmap/cm"));
+
+    world.await_ready("app", &repo.remove("hook.yaml")?.push()?)?;
+    assert_eq!(claims.map(|claim| intact(&world, claim)), uids);
+    Ok(())
+}
+
+#[test]
+fn a_chart_that_renders_nothing_is_an_error_unless_that_is_allowed() -> Result<()> {
+    let template = format!("{{{{ if .Values.enabled }}}}\n{}{{{{ end }}}}", config_map("cm", "1"));
+    let files = [
+        ("fleet.yaml", "helm: {values: {enabled: true}}"),
+        ("Chart.yaml", CHART),
+        ("crds/widget.yaml", WIDGET_CRD),
+        ("templates/cm.yaml", &template),
+    ];
+    let (world, repo) = deployed(&files)?;
+    let commit = repo.write("fleet.yaml", "")?.push()?;
+    world.cli(&format!("wait app --commit {commit}"))?.expect(1, &["no longer renders any object", "allowEmpty"])?;
+    assert!(world.exists("configmap/cm"));
+    world.await_ready("app", &repo.write("fleet.yaml", "allowEmpty: true")?.push()?)?;
+    assert!(!world.exists("configmap/cm"));
+    Ok(())
+}
