@@ -249,8 +249,8 @@ spec:
                 type: string
               conditions:
                 description: >-
-                  Ready, Accepted, GitPolling, Reconciling and Stalled; Held and Supported when
-                  they have something to say.
+                  Ready, Accepted, GitPolling, Reconciling and Stalled; Held, Retained and
+                  Supported when they have something to say.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -2197,7 +2197,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready; Held and Supported when they have something to say.
+                description: Ready; Held, Retained and Supported when they have something to say.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -4177,7 +4177,9 @@ spec:
                     type: string
                 type: object
               conditions:
-                description: Ready and Supported, and Connected for a cluster that has joined a hub.
+                description: >-
+                  Ready, Supported and Retained, and Connected for a cluster that has joined a
+                  hub.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -4246,6 +4248,61 @@ spec:
                 description: GitRepos whose bundles are all Ready here.
                 format: int64
                 type: integer
+              removedBundles:
+                description: The bundles that have been removed, and whose objects are still retained.
+                items:
+                  description: What one bundle retains in one cluster.
+                  properties:
+                    name:
+                      description: The bundle.
+                      type: string
+                    repo:
+                      description: Its GitRepo.
+                      type: string
+                    retained:
+                      description: The first ten objects.
+                      items:
+                        description: An object that has left Git, and stays in the cluster.
+                        properties:
+                          apiVersion:
+                            description: Its API version.
+                            type: string
+                          kind:
+                            description: Its kind.
+                            type: string
+                          name:
+                            description: Its name.
+                            type: string
+                          namespace:
+                            description: Its namespace.
+                            type: string
+                          usedBy:
+                            description: >-
+                              The workload or pod that still refers to it. Without one, it is retained as
+                              data.
+                            nullable: true
+                            properties:
+                              apiVersion:
+                                description: Its API version.
+                                type: string
+                              kind:
+                                description: Its kind.
+                                type: string
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: Its namespace.
+                                type: string
+                            type: object
+                        type: object
+                      type: array
+                    retainedCount:
+                      description: How many there are in all.
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
               resourceCounts:
                 default:
                   desiredReady: 0
