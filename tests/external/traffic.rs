@@ -74,6 +74,11 @@ impl Trial {
         self.expect("its promotion", 0, &[("v2", 4)])?;
         self.cluster.await_ready("traffic", &commit)?;
 
+        // Stable has one pod left, and its new ones need the ConfigMap that has left Git.
+        self.advance_to_75("v2a")?;
+        self.command("abort")?;
+        self.expect("an abort after a change of hashed configuration", 0, &[("v2", 4)])?;
+
         self.advance_to_75("v3")?;
         self.push("v4", 4)?;
         self.expect("a third revision at 75%", 25, &[("v2", 3), ("v4", 1)])?;
@@ -83,9 +88,6 @@ impl Trial {
         self.advance_to_75("v5")?;
         self.push("v2", 4)?;
         self.expect("a revert", 0, &[("v2", 4)])?;
-        self.advance_to_75("v6")?;
-        self.command("abort")?;
-        self.expect("an abort", 0, &[("v2", 4)])?;
 
         self.advance_to_75("v7")?;
         self.push("v7", 8)?;
@@ -119,23 +121,31 @@ impl Trial {
         agent.await_log("running").map(|_| agent)
     }
 
+    /// Each version serves its name from a ConfigMap of its own, which kustomize names by its hash.
+    ///
     /// The pods keep serving for a moment after they are told to stop, as any behind a Service must.
     fn push(&self, version: &str, replicas: i64) -> Result<String> {
-        let serve =
-            format!("echo {version} > /tmp/index.html; httpd -p 8080 -h /tmp; trap exit TERM; sleep 9999 & wait");
+        let generator = json!({"name": "page", "literals": [format!("index.html={version}")]});
+        let kustomization = json!({"resources": ["web.json", "network.yaml"], "configMapGenerator": [generator]});
         let container = json!({
             "name": "web",
             "image": self.busybox,
-            "command": ["sh", "-c", serve],
+            "command": ["sh", "-c", "httpd -p 8080 -h /page; trap exit TERM; sleep 9999 & wait"],
+            "volumeMounts": [{"name": "page", "mountPath": "/page"}],
             "readinessProbe": {"httpGet": {"port": if version == "broken" { 9 } else { 8080 }}, "periodSeconds": 1, "timeoutSeconds": 5},
             "lifecycle": {"preStop": {"sleep": {"seconds": 4}}},
         });
-        let pod =
-            json!({"metadata": {"labels": {"app": "web", "version": version}}, "spec": {"containers": [container]}});
+        let pod = json!({
+            "metadata": {"labels": {"app": "web", "version": version}},
+            "spec": {"containers": [container], "volumes": [{"name": "page", "configMap": {"name": "page"}}]},
+        });
         let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": pod});
         let deployment =
             json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec});
-        self.repo.write("web.json", deployment.to_string())?.push()
+        self.repo
+            .write("kustomization.yaml", kustomization.to_string())?
+            .write("web.json", deployment.to_string())?
+            .push()
     }
 
     fn command(&self, verb: &str) -> Result<()> {
