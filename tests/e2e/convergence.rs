@@ -76,7 +76,10 @@ impl Step {
                 repo.git(&format!("push --force origin {commit}:refs/heads/trunk"))?;
                 world.add_repo("app", &repo.url, json!({"pollingInterval": "500ms"}))
             }
-            Self::Promote => world.ballast("rollout promote web").map(drop),
+            // What `rollout promote` writes. The command would wait for an agent that may be cut off just now.
+            Self::Promote => {
+                world.patch("rollout web --subresource=status", &json!({"status": {"pauseConditions": null}}))
+            }
             Self::Delete => world.kubectl("delete gitrepo -n fleet-local app --wait=false").map(drop),
         }
     }
