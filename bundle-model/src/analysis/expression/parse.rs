@@ -195,7 +195,9 @@ impl<'a> Parser<'a> {
         while let Some(c) = chars.next() {
             match c {
                 '\\' => {
-                    text.push(unescape(&mut chars).ok_or_else(|| ExpressionError::Syntax("escape in a string".into()))?)
+                    text.push(
+                        unescape(&mut chars).ok_or_else(|| ExpressionError::Syntax("escape in a string".into()))?,
+                    );
                 }
                 _ if c == quote => {
                     self.rest = chars.as_str().trim_start();
