@@ -8,7 +8,7 @@ use bundle_model::{
     deploy::{Inventory, Operation},
     render::{Draft, HookEvent, Plan, Release, RenderError, Rendered},
     source::{self, ScannedBundle, Scope},
-    target::{Parcel, deployment_id, namespace_of, options_for},
+    target::{HeldRemoval, Parcel, deployment_id, namespace_of, options_for},
     values::{Input, InputError, Inputs, copies_of},
 };
 use itertools::Itertools;
@@ -81,6 +81,8 @@ impl Pusher<'_> {
     pub async fn push(&self) -> Result<Push, CliError> {
         let (Key { namespace, name }, tree) = (Key::of(self.repo), self.tree);
         let groups: Vec<ClusterGroup> = self.hub.list(&namespace, "").await?;
+        let clusters: Vec<Cluster> = self.hub.list(&namespace, "").await?;
+        let (groups, clusters) = (groups.iter().collect_vec(), clusters.iter().collect_vec());
         let bundles: Vec<Bundle> = self.hub.list(&namespace, "").await?;
         let deployments: Vec<BundleDeployment> = self.hub.list(&namespace_of(self.cluster), "").await?;
         let mut left: BTreeMap<String, &BundleDeployment> =
@@ -112,7 +114,16 @@ impl Pusher<'_> {
                 continue;
             }
             let spec = source::bundle_spec(&self.repo.spec, &bundle);
-            let Some(options) = options_for(&spec, self.cluster, &groups.iter().collect_vec()) else { continue };
+            let Some(options) = options_for(&spec, self.cluster, &groups) else {
+                let pushed = namesake.map(|current| Bundle { spec, ..current.clone() });
+                let held =
+                    pushed.and_then(|it| HeldRemoval::of(&it, &deployments.iter().collect_vec(), &clusters, &groups));
+                if let Some(held) = held.filter(|held| held.clusters.contains(&self.cluster.name_any())) {
+                    left.remove(&bundle.name);
+                    remarks.push(BundlePreview { error: Some(held.to_string()), ..about(&bundle.name) });
+                }
+                continue;
+            };
             let current = left.remove(&bundle.name);
             let inventory = self.examiner.inventory(&bundle.name, current)?;
             match self.render(&bundle, &archive.unwrap_or_default(), &options, &inventory).await {
