@@ -11,7 +11,8 @@ use bundle_model::{
 
 use crate::{
     fixtures::*,
-    slips::{await_replaced, confirm_removal},
+    pruning::data::{bind, claim},
+    slips::await_replaced,
 };
 
 const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
@@ -256,8 +257,7 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
             return Ok(());
         }
         await_status(&hub, "gitrepos/app", |status| status.text("/failure").contains("keeps running in edge"))?;
-        let [bundle, cluster] = ["bundles/app-shop", "clusters/edge"].map(|it| format!("{FLEET}/fleet-default/{it}"));
-        confirm_removal(&hub, &bundle, &cluster)
+        hub.ballast("prune app --yes").map(drop)
     };
     relabel("no")?;
     edge.await_absent(&path("configmap/shop"))?;
@@ -422,4 +422,37 @@ fn one_cluster_cannot_reach_anothers(hub: &World) -> Result<()> {
         assert!(refusal.contains("is forbidden"), "{refusal}");
     }
     Ok(())
+}
+
+#[test]
+fn a_joined_cluster_repairs_on_request_and_tells_the_hub_what_it_retains() -> Result<()> {
+    let [mut hub, mut edge] = worlds();
+    install_hub(&mut hub)?;
+    join(&hub, &mut edge, "edge", "env=prod")?;
+    let repo = hub.git.create("app")?;
+    for bundle in ["db", "web"] {
+        repo.write(&format!("{bundle}/fleet.yaml"), "")?;
+        repo.write(&format!("{bundle}/all.yaml"), documents(&[&claim(bundle), &config_map(bundle, "1")]))?;
+    }
+    let commit = repo.push()?;
+    add_repo(&hub, &repo.url, json!({}))?;
+    ["db", "web"].iter().try_for_each(|claim| bind(&edge, claim))?;
+    await_released(&hub, &commit)?;
+
+    edge.patch("configmap web", &json!({"data": {"value": "edited"}}))?;
+    await_status(&hub, "gitrepos/app", |status| status["display"]["state"] == "Modified")?;
+    hub.cli("repair app-web")?.expect(0, &["app-web in the cluster edge: 1 object written again"])?;
+    assert_eq!(edge.object("configmap/web").text("/data/value"), "1");
+
+    await_released(&hub, &repo.remove("db")?.push()?)?;
+    let names_it =
+        |condition: &Value| condition["type"] == "Retained" && condition.text("/message").contains("default/db (data)");
+    await_status(&hub, "gitrepos/app", |status| status.items("/conditions").iter().any(names_it))?;
+    await_status(&hub, "clusters/edge", |status| status.text("/removedBundles/0/name") == "app-db")?;
+    hub.cli("prune app --yes")?.expect(1, &["retains data in other clusters: edge"])?;
+
+    hub.cli("remove app --delete-data")?.expect(1, &["app is removed", "retains data in other clusters: edge"])?;
+    assert!(!edge.exists("persistentvolumeclaim/web") && edge.exists("persistentvolumeclaim/db"));
+    edge.cli("prune app --yes")?.expect(0, &["Deleted 1 object."])?;
+    await_status(&hub, "clusters/edge", |status| status["removedBundles"].is_null())
 }

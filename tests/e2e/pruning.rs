@@ -1,9 +1,9 @@
 //! What leaves Git leaves the cluster, and nothing else does.
 
-mod data;
+pub mod data;
 mod in_use;
 
-use crate::{fixtures::*, slips::confirm_removal};
+use crate::fixtures::*;
 
 #[test]
 fn only_what_left_git_and_still_carries_our_mark_is_pruned() -> Result<()> {
@@ -90,7 +90,7 @@ fn case_16_removing_renaming_or_retargeting_leaves_nothing_behind() -> Result<()
     world.await_ready("app", &commit)?;
     assert_eq!(world.uid("configmap/fixed"), uid);
     world.kubectl("label -n fleet-local clusters.fleet.cattle.io local env=prod --overwrite")?;
-    confirm_removal(&world, &Cluster::fleet_path("bundles", "app-chart"), &Cluster::fleet_path("clusters", "local"))?;
+    world.ballast("prune app --yes")?;
     world.await_absent(&Cluster::deployment_path("app-chart"))?;
     assert!(!world.exists("configmap/fixed") && !world.exists("configmap/new"));
     Ok(())

@@ -2,23 +2,8 @@
 
 use anyhow::{Context, ensure};
 use ballast_harness::Fault;
-use bundle_model::{
-    api::{self, Bundle, BundleDeployment},
-    target::HeldRemoval,
-};
 
 use crate::fixtures::*;
-
-/// Does what `ballast prune` does for a held removal, with the Bundle, Cluster and BundleDeployment of one name each.
-pub fn confirm_removal(world: &World, bundle: &str, cluster: &str) -> Result<()> {
-    wait_for("a held removal", || {
-        let (held, cluster): (Bundle, api::Cluster) = (world.get(bundle)?, world.get(cluster)?);
-        let name = held.metadata.name.clone().unwrap();
-        let deployment = BundleDeployment::blank(&bundle_model::target::namespace_of(&cluster), &name);
-        let removal = HeldRemoval::of(&held, &[&deployment], &[&cluster], &[]).context("none is held")?;
-        world.merge_patch(bundle, &json!({"metadata": removal.confirmation()}))
-    })
-}
 
 /// Waits until the object at an API path is there with another UID than `before`, and returns it.
 pub fn await_replaced(world: &World, path: &str, before: &Value) -> Result<Value> {
@@ -52,8 +37,10 @@ fn targets_that_match_no_cluster_remove_nothing_until_that_is_confirmed() -> Res
     // A confirmation covers one removal, and not the same slip made again.
     target(&world, typo())?;
     world.cli("wait app")?.expect(1, &["match no cluster"])?;
-    confirm_removal(&world, &Cluster::fleet_path("bundles", "app"), &Cluster::fleet_path("clusters", "local"))?;
-    world.await_absent(&path("configmap/cm"))?;
+    world.cli("diff work/app")?.expect(2, &["match no cluster"])?;
+    world.cli("prune app")?.expect(1, &["- remove Bundle app from local", "nothing was deleted"])?;
+    world.cli("prune app --yes")?.expect(0, &["Removed 1 bundle."])?;
+    assert!(!world.exists("configmap/cm"));
     target(&world, named())?;
     world.await_ready("app", &commit)?;
     target(&world, typo())?;

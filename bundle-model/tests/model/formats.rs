@@ -25,10 +25,12 @@ const INVENTORY_1: &str = r#"{"deploymentId":"s-1:2","render":"r-3","release":"d
 #[test]
 fn version_1_of_a_render_and_its_inventory_still_describe_the_same_object() {
     let rendered: Rendered = serde_json::from_str(RENDER_1).unwrap();
-    assert_eq!(rendered, render(&[("m.yaml", &config_map("a"))], &Options::default()).unwrap());
+    let fresh = render(&[("m.yaml", &config_map("a"))], &Options::default()).unwrap();
+    assert_eq!(rendered, Rendered { is_sensitive: None, ..fresh });
 
     let inventory = Inventory::decode("1", &blob::compress(INVENTORY_1.as_bytes()).unwrap()).unwrap();
     let live = "{data: {k: v}, metadata: {managedFields: [{manager: ballast, operation: Apply, fieldsV1: {'f:data': {'f:k': {}}}}]}}";
+    assert!(inventory.is_sensitive(), "it does not say whether it read a Secret");
     let entry = &inventory.entries[&id("a")];
     assert_eq!(
         (entry.desired, entry.state),
