@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bundle_model::{
-    deploy::{Ancestor, Contents, Deletion, Impact, OwnedData, Usage, User, WORKLOAD_KINDS, owners_of},
+    deploy::{Ancestor, Consumer, Contents, Deletion, Impact, OwnedData, Usage, WORKLOAD_KINDS, owners_of},
     manifest::Manifest,
     object::{Lookup, ObjectId},
     render::Scope,
@@ -34,7 +34,7 @@ pub struct ImpactReader<'a> {
     /// What Git wants of the bundle, or of the whole push.
     wanted: Vec<&'a Manifest>,
     /// The objects that are already known to be in use.
-    in_use: Vec<(&'a ObjectId, &'a User)>,
+    in_use: Vec<(&'a ObjectId, &'a Consumer)>,
     /// Which live objects will still be there by the time of the deletions.
     remains: &'a (dyn Fn(&Value) -> bool + Sync),
 }
@@ -48,7 +48,7 @@ impl<'a> ImpactReader<'a> {
         Self { wanted: manifests.into_iter().collect(), ..self }
     }
 
-    pub fn knowing(self, in_use: impl Iterator<Item = (&'a ObjectId, &'a User)>) -> Self {
+    pub fn knowing(self, in_use: impl Iterator<Item = (&'a ObjectId, &'a Consumer)>) -> Self {
         Self { in_use: in_use.collect(), ..self }
     }
 

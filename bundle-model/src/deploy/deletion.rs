@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Contents, Live, OwnedData, Usage, User};
+use super::{Consumer, Contents, Live, OwnedData, Usage};
 use crate::object::ObjectId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub enum Decision {
     /// It stays until someone asks for data to be deleted.
     RetainData,
     /// It stays until nothing refers to it.
-    RetainInUse(User),
+    RetainInUse(Consumer),
 }
 
 /// Leave to delete one version of one object.
@@ -103,7 +103,9 @@ impl Deletion<'_> {
                 Some(contents) if contents.has_protected => return Decision::Keep,
                 Some(_) if self.deletes_data() => {}
                 Some(contents) if !contents.data.is_empty() => return Decision::RetainData,
-                Some(Contents { deployed: Some(object), .. }) => return Decision::RetainInUse(User::occupant(object)),
+                Some(Contents { deployed: Some(object), .. }) => {
+                    return Decision::RetainInUse(Consumer::occupant(object));
+                }
                 Some(_) => {}
             }
         }

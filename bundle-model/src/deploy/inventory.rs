@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Autoscalers, Exemptions, Live, Neighbours, RemovedBundle, Run, User};
+use super::{Autoscalers, Consumer, Exemptions, Live, Neighbours, RemovedBundle, Run};
 use crate::{
     api::is_zero,
     blob::{self, BlobError},
@@ -90,7 +90,7 @@ pub struct Entry {
     pub is_repair: bool,
     /// What keeps a retained object in use. Without it, the object is retained as data.
     #[serde(default, skip_serializing_if = "is_zero")]
-    pub used_by: Option<User>,
+    pub used_by: Option<Consumer>,
     /// The pruned object that owned this data, which was never in Git itself.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub released_from: Option<ObjectId>,

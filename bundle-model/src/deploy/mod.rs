@@ -54,4 +54,4 @@ pub use revision::Revision;
 pub use run::{Attempt, Operation, Patience, Phase, Recovery, Run, Verdict, await_readiness};
 pub use stage::{Agent, Stage, Step, next_step};
 pub use tenant::{DEFAULT_ACCOUNT, TenantError};
-pub use usage::{Usage, User, WORKLOAD_KINDS};
+pub use usage::{Consumer, Usage, WORKLOAD_KINDS};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, EntryState, Inventory, Neighbours, PruneContext, User, ownership::wants_in};
+use super::{Consumer, Entry, EntryState, Inventory, Neighbours, PruneContext, ownership::wants_in};
 use crate::{
     api::{BundleDeployment, Departure, RetainedResource, Time, keys},
     digest::Digest,
@@ -61,12 +61,12 @@ impl Inventory {
     }
 
     /// The retained objects that go once nothing uses them.
-    pub fn in_use(&self) -> impl Iterator<Item = (&ObjectId, &User)> {
+    pub fn in_use(&self) -> impl Iterator<Item = (&ObjectId, &Consumer)> {
         self.in_state(EntryState::Retained).filter_map(|(id, entry)| Some((id, entry.used_by.as_ref()?)))
     }
 
     /// Without a user, the object is retained as data.
-    pub fn retain(&mut self, id: &ObjectId, used_by: Option<User>) {
+    pub fn retain(&mut self, id: &ObjectId, used_by: Option<Consumer>) {
         if let Some(entry) = self.entries.get_mut(id) {
             (entry.state, entry.used_by) = (EntryState::Retained, used_by);
         }
@@ -118,7 +118,7 @@ impl Inventory {
                 || Departure::of(own).is_some_and(Departure::is_of_whole_repo)
                     && other.label(keys::REPO_NAME) == own.label(keys::REPO_NAME)
         };
-        let goes_too = |user: &User| {
+        let goes_too = |user: &Consumer| {
             !user.is_lasting || context.others.iter().any(|other| other.metadata.name == user.bundle && is_going(other))
         };
         let (id, user) = self.in_use().find(|(_, user)| goes_too(user)).filter(|_| now < deadline)?;

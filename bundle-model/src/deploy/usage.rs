@@ -38,7 +38,7 @@ pub const WORKLOAD_KINDS: [(&str, &str, &str); 11] = [
 /// What keeps an object in use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct User {
+pub struct Consumer {
     pub object: ResourceRef,
     /// It has no owner and is not being deleted, so it will not go by itself.
     pub is_lasting: bool,
@@ -47,7 +47,7 @@ pub struct User {
     pub bundle: Option<String>,
 }
 
-impl User {
+impl Consumer {
     /// An object in a Namespace, as the user of that Namespace.
     pub(super) fn occupant(object: &ResourceRef) -> Self {
         Self { object: object.clone(), is_lasting: true, bundle: None }
@@ -60,7 +60,7 @@ pub struct Usage {
     sought: BTreeMap<ObjectId, BTreeSet<ObjectId>>,
     /// The same for ConfigMaps and Secrets that a controller made: the objects that own them stay.
     generated: BTreeMap<ObjectId, BTreeSet<ObjectId>>,
-    users: BTreeMap<ObjectId, User>,
+    users: BTreeMap<ObjectId, Consumer>,
     /// The UIDs of the workloads that no operator made.
     declared: BTreeSet<String>,
     /// The revisions that may be scaled up though they have no pod: by the UID of their owner, a hash or a name.
@@ -153,8 +153,11 @@ impl Usage {
     fn note(&mut self, id: &ObjectId, api_version: &str, object: &Value, is_declared: bool) {
         let is_lasting = object.items("/metadata/ownerReferences").is_empty()
             && object.text("/metadata/deletionTimestamp").is_empty();
-        let user =
-            User { object: id.reference(api_version), is_lasting, bundle: object.label(keys::OWNER).map(Into::into) };
+        let user = Consumer {
+            object: id.reference(api_version),
+            is_lasting,
+            bundle: object.label(keys::OWNER).map(Into::into),
+        };
         for need in needs_of(&id.namespace, object) {
             let generators = self.generated.get(&need).filter(|_| is_declared);
             for held in self.sought.get(&need).into_iter().chain(generators).flatten() {
@@ -166,12 +169,12 @@ impl Usage {
     }
 
     /// Adds what an earlier look has found.
-    pub fn add_known(&mut self, id: &ObjectId, user: &User) {
+    pub fn add_known(&mut self, id: &ObjectId, user: &Consumer) {
         self.users.insert(id.clone(), user.clone());
     }
 
     /// The first lasting user that was added, or else the first of any. A Namespace is in use if an object in it is.
-    pub fn user_of(&self, id: &ObjectId) -> Option<&User> {
+    pub fn user_of(&self, id: &ObjectId) -> Option<&Consumer> {
         let within = || self.users.iter().find(|(used, _)| id.is_namespace() && used.namespace == id.name);
         self.users.get(id).or_else(|| Some(within()?.1))
     }
