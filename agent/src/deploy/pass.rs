@@ -9,7 +9,8 @@ use std::{
 use bundle_model::{
     api::{BundleDeployment, BundleState, ComparePatch, ConditionType, Time, keys},
     deploy::{
-        Answer, Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, dependency_cycle,
+        Answer, Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, UsageCheck,
+        dependency_cycle,
     },
     mask::Mask,
     names,
@@ -29,7 +30,6 @@ use super::{
     inputs::InputMemory,
     inventories::Stored,
     redactor::Redactor,
-    retention::UsageCheck,
     watches::KindWatch,
 };
 use crate::shared::{

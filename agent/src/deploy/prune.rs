@@ -21,9 +21,7 @@ use crate::shared::{api::Key, refs, store::is_deleted};
 impl Pass<'_> {
     /// Each round shelters, retains or deletes something, or is the last.
     pub async fn prune(&mut self) -> Result<Progress, DeployError> {
-        if self.inventory.retained().next().is_none() || self.hold().is_none() {
-            self.reconsider_retained();
-        }
+        self.reconsider_retained();
         while self.inventory.in_state(EntryState::Leaving).next().is_some() {
             self.neighbours = self.deployer.neighbours_of(&self.bundle);
             let hold = self.hold();
@@ -50,11 +48,11 @@ impl Pass<'_> {
             break;
         }
         self.inventory.heirs.clear();
-        Ok(self.await_users())
+        Ok(self.finish_prune())
     }
 
     /// Why nothing may be deleted yet.
-    fn hold(&self) -> Option<PruneHold> {
+    pub fn hold(&self) -> Option<PruneHold> {
         let for_dependents = |reason| PruneHold { reason, heirs: self.inventory.heirs.clone() };
         prune_hold(&self.deployment, &self.inventory.heirs, &self.siblings())
             .or_else(|| self.with_prune_context(await_dependents).map(for_dependents))

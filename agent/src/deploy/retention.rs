@@ -1,85 +1,71 @@
 //! Follows the objects that a bundle retains, also after the bundle has gone.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use bundle_model::{
-    deploy::{Entry, EntryState, Inventory},
-    digest::Digest,
-    object::ObjectId,
-    readiness::Health,
+    api::keys,
+    deploy::{Entry, EntryState, Inventory, UsageCheck},
+    object::Lookup,
     status::{Event, Progress, Reason},
 };
-use tokio::time::Instant;
 use tracing::info;
 
-use super::{error::DeployError, pass::Pass};
-use crate::shared::{backoff::Backoff, printable, time};
-
-const FIRST_RECHECK: Duration = Duration::from_millis(500);
-const LONGEST_RECHECK: Duration = Duration::from_mins(5);
-
-/// When to ask again whether retained objects are in use. No watch shows pods, so it is whenever one of
-/// the bundle's own objects changes, and otherwise ever more rarely.
-pub struct UsageCheck {
-    /// The bundle's own objects at the last check.
-    seen: Vec<(Digest, Health)>,
-    due: Instant,
-    backoff: Backoff,
-}
+use super::{
+    error::DeployError,
+    pass::{Pass, RECHECK},
+    watches::key_of,
+};
+use crate::shared::{printable, time};
 
 impl Pass<'_> {
-    /// Drops the retained objects that have been deleted, or taken by another bundle.
+    /// Drops the retained objects that have been deleted, or taken by another bundle. In doubt it drops none.
     pub async fn forget_retained(&mut self) {
         // A kind that cannot be watched is reported when the bundle is inspected.
-        if self.watch(|_, entry| entry.state == EntryState::Retained).await.is_ok() {
-            let mut inventory = std::mem::take(&mut self.inventory);
-            let is_ours =
-                |id: &ObjectId, entry: &Entry| self.live(id, entry).is_some_and(|it| it.is_owned_by(&self.bundle));
-            inventory.forget_retained(&self.neighbours, is_ours);
-            self.inventory = inventory;
+        if self.watch(|_, entry| entry.state == EntryState::Retained).await.is_err() {
+            return;
         }
+        let mut lost = BTreeSet::new();
+        for (id, entry) in self.inventory.in_state(EntryState::Retained) {
+            let is_lost = match self.watch_of(id, entry) {
+                None => true,
+                Some(watch) if watch.get(id).is_some_and(|live| live.is_owned_by(&self.bundle)) => false,
+                // The watch may have yet to show a claim that was just labelled.
+                Some(watch) => (watch.endpoint(&self.deployer.kube).get(&key_of(id)).await)
+                    .is_ok_and(|object| object.is_none_or(|object| object.label(keys::OWNER) != Some(&self.bundle))),
+            };
+            lost.extend(is_lost.then(|| id.clone()));
+        }
+        self.inventory.forget_retained(&self.neighbours, &lost);
     }
 
     /// Hands the retained objects that may have become free to delete back to the prune.
     pub fn reconsider_retained(&mut self) {
-        let is_due = self.is_usage_check_due();
         let deletes_data = self.deployment.deletes_data();
-        self.inventory.reconsider(|entry| if entry.used_by.is_some() { is_due } else { deletes_data });
-    }
-
-    /// If it is, the next one is scheduled.
-    fn is_usage_check_due(&mut self) -> bool {
-        if self.inventory.in_use().next().is_none() && self.inventory.in_state(EntryState::Leaving).next().is_none() {
+        let may_go = |entry: &Entry| entry.used_by.is_some() || deletes_data;
+        let has_candidates = self.inventory.in_state(EntryState::Retained).any(|(_, entry)| may_go(entry));
+        let is_held = has_candidates && self.hold().is_some();
+        if is_held {
+            self.wake_after(RECHECK);
+        }
+        if is_held || !has_candidates && self.inventory.in_state(EntryState::Leaving).next().is_none() {
             self.memory.usage_check = None;
-            return false;
+            return;
         }
         let wanted = self.inventory.entries.iter().filter(|(_, entry)| entry.is_wanted());
-        let seen: Vec<_> =
+        let seen =
             wanted.filter_map(|(id, entry)| self.live(id, entry)).map(|it| (it.whole, it.health.clone())).collect();
-        let mut backoff = match self.memory.usage_check.take().filter(|check| check.seen == seen) {
-            Some(check) if Instant::now() < check.due || !self.has_unwatched_users() => {
-                self.memory.usage_check = Some(check);
-                return false;
-            }
-            Some(check) => check.backoff,
-            None => Backoff::new(FIRST_RECHECK, LONGEST_RECHECK),
-        };
-        self.memory.usage_check = Some(UsageCheck { seen, due: Instant::now() + backoff.next_delay(), backoff });
-        true
-    }
-
-    fn has_unwatched_users(&self) -> bool {
-        self.inventory.in_use().any(|(_, user)| !self.inventory.wants(&(&user.object).into()))
+        let check =
+            UsageCheck::next(self.memory.usage_check.as_ref(), seen, self.inventory.has_unwatched_consumers(), time());
+        self.inventory.reconsider(|entry| if entry.used_by.is_some() { check.is_some() } else { deletes_data });
+        self.memory.usage_check = check.or(self.memory.usage_check.take());
     }
 
     /// How a prune ends that has nothing more to delete now.
-    pub fn await_users(&mut self) -> Progress {
-        if let Some(due) =
-            self.memory.usage_check.as_ref().map(|check| check.due).filter(|_| self.has_unwatched_users())
-        {
-            self.wake_at(due);
+    pub fn finish_prune(&mut self) -> Progress {
+        if let Some(check) = self.memory.usage_check.as_ref().filter(|_| self.inventory.has_unwatched_consumers()) {
+            self.wake_by(check.next_at());
         }
-        match self.with_prune_context(|context| self.inventory.await_users(context, time())) {
+        match self.with_prune_context(|context| self.inventory.await_consumers(context, time())) {
             Some((cause, deadline)) => {
                 self.wake_by(deadline);
                 Progress::Pruning(cause)

@@ -32,6 +32,7 @@ mod run;
 mod stage;
 mod tenant;
 mod usage;
+mod usage_check;
 
 pub use autoscaler::{Autoscaler, Autoscalers};
 pub use contents::Contents;
@@ -55,3 +56,4 @@ pub use run::{Attempt, Operation, Patience, Phase, Recovery, Run, Verdict, await
 pub use stage::{Agent, Stage, Step, next_step};
 pub use tenant::{DEFAULT_ACCOUNT, TenantError};
 pub use usage::{Consumer, Usage, WORKLOAD_KINDS};
+pub use usage_check::UsageCheck;

@@ -1,6 +1,6 @@
 //! The entries of an inventory that have left Git and stay in the cluster, also after their bundle has gone.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -65,7 +65,12 @@ impl Inventory {
         self.in_state(EntryState::Retained).filter_map(|(id, entry)| Some((id, entry.used_by.as_ref()?)))
     }
 
-    /// Without a user, the object is retained as data.
+    /// Whether some consumer is none of the bundle's own objects, so that no watch shows it change.
+    pub fn has_unwatched_consumers(&self) -> bool {
+        self.in_use().any(|(_, consumer)| !self.wants(&(&consumer.object).into()))
+    }
+
+    /// Without a consumer, the object is retained as data.
     pub fn retain(&mut self, id: &ObjectId, used_by: Option<Consumer>) {
         if let Some(entry) = self.entries.get_mut(id) {
             (entry.state, entry.used_by) = (EntryState::Retained, used_by);
@@ -93,24 +98,24 @@ impl Inventory {
         is_free
     }
 
-    /// Drops the retained objects that are no longer the bundle's, and those that have a purpose again: released data
+    /// Drops the retained objects that are `lost` to the bundle, and those that have a purpose again: released data
     /// whose owner is back in Git, and a Namespace that a bundle deploys to.
-    pub fn forget_retained(&mut self, neighbours: &Neighbours, is_ours: impl Fn(&ObjectId, &Entry) -> bool) {
+    pub fn forget_retained(&mut self, neighbours: &Neighbours, lost: &BTreeSet<ObjectId>) {
         let is_back = |owner: &ObjectId| self.wants(owner) || neighbours.claimants_of(owner).next().is_some();
         let is_lived_in = |name: &str| wants_in(self, name) || neighbours.occupants(name).any(|(_, wants)| wants);
-        let lost = self.in_state(EntryState::Retained);
-        let lost = lost.filter(|(id, entry)| {
-            !is_ours(id, entry)
+        let over = self.in_state(EntryState::Retained);
+        let over = over.filter(|(id, entry)| {
+            lost.contains(id)
                 || entry.released_from.as_ref().is_some_and(is_back)
                 || id.is_namespace() && is_lived_in(&id.name)
         });
-        for id in lost.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+        for id in over.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             self.entries.remove(&id);
         }
     }
 
     /// What a removal waits for before it ends, and until when: an object whose user is about to go too.
-    pub fn await_users(&self, context: &PruneContext<'_>, now: Time) -> Option<(String, Time)> {
+    pub fn await_consumers(&self, context: &PruneContext<'_>, now: Time) -> Option<(String, Time)> {
         let own = context.deployment;
         let deadline = Time::parse(&own.metadata.deletion_timestamp.as_ref()?.0.to_string())? + REMOVAL_WAIT;
         let is_going = |other: &&BundleDeployment| {

@@ -1,6 +1,6 @@
 //! What may be deleted, and what stays.
 
-use bundle_model::{api::Time, deploy::*, object::ObjectId};
+use bundle_model::{api::Time, deploy::*, object::ObjectId, readiness::Health};
 use serde_json::{Value, json};
 
 use crate::support::{id, live, manifest, yaml};
@@ -180,4 +180,19 @@ fn deleting_a_definition_releases_the_claims_of_its_instances() {
         permit.owned_data.len()
     };
     assert_eq!(["xs.x.io", "ys.x.io"].map(released), [1, 0]);
+}
+
+#[test]
+fn usage_is_asked_about_when_the_bundle_changes_and_otherwise_ever_more_rarely() {
+    let seen = |health| vec![(live("app").whole, health)];
+    let mut last = UsageCheck::next(None, seen(Health::Ready), true, now()).unwrap();
+    assert_eq!(UsageCheck::next(Some(&last), seen(Health::Ready), true, now()), None);
+    assert_eq!(UsageCheck::next(Some(&last), seen(Health::Ready), false, last.next_at()), None);
+    assert!(UsageCheck::next(Some(&last), seen(Health::Removing), false, now()).is_some());
+    let delays = [(); 11].map(|()| {
+        let at = last.next_at();
+        last = UsageCheck::next(Some(&last), seen(Health::Ready), true, at).unwrap();
+        at.until(last.next_at()).as_secs()
+    });
+    assert_eq!(delays, [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
 }
