@@ -79,11 +79,15 @@ impl Discovery {
         Ok(scopes)
     }
 
-    /// Every kind whose objects are deleted with their Namespace, in one version each.
-    pub async fn namespaced_kinds(&self) -> Result<Vec<ApiResource>, DeployError> {
+    /// Every API version that is served, but the core group's.
+    pub async fn group_versions(&self) -> Result<Vec<String>, DeployError> {
         let groups: APIGroupList = self.kube.get("/apis").await?;
-        let versions = groups.groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version);
-        let lists = versions.chain(["v1".into()]).map(|api_version| async move {
+        Ok(groups.groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version).collect())
+    }
+
+    /// The kinds of some API versions whose objects are deleted with their Namespace, in one version each.
+    pub async fn namespaced_kinds(&self, api_versions: Vec<String>) -> Result<Vec<ApiResource>, DeployError> {
+        let lists = api_versions.into_iter().map(|api_version| async move {
             Ok::<_, DeployError>((self.resources_of(&api_version).await?, api_version))
         });
         let lists: Vec<_> = stream::iter(lists.collect::<Vec<_>>()).buffered(REQUESTS_PER_BUNDLE).try_collect().await?;

@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bundle_model::{
-    deploy::{Ancestor, Consumer, Contents, Deletion, Impact, OwnedData, Usage, WORKLOAD_KINDS, owners_of},
+    deploy::{
+        Ancestor, Contents, Deletion, EntryState, Impact, Inventory, OwnedData, Usage, WORKLOAD_KINDS, owners_of,
+    },
     manifest::Manifest,
     object::{Lookup, ObjectId},
     render::Scope,
@@ -33,23 +35,23 @@ pub struct ImpactReader<'a> {
     discovery: &'a Discovery,
     /// What Git wants of the bundle, or of the whole push.
     wanted: Vec<&'a Manifest>,
-    /// The objects that are already known to be in use.
-    in_use: Vec<(&'a ObjectId, &'a Consumer)>,
+    /// Of the bundle, for what else is leaving it, and what is already known to be in use.
+    inventory: Option<&'a Inventory>,
     /// Which live objects will still be there by the time of the deletions.
     remains: &'a (dyn Fn(&Value) -> bool + Sync),
 }
 
 impl<'a> ImpactReader<'a> {
     pub fn new(kube: &'a Kube, discovery: &'a Discovery) -> Self {
-        Self { kube, discovery, wanted: Vec::new(), in_use: Vec::new(), remains: &|_| true }
+        Self { kube, discovery, wanted: Vec::new(), inventory: None, remains: &|_| true }
     }
 
     pub fn wanting(self, manifests: impl IntoIterator<Item = &'a Manifest>) -> Self {
         Self { wanted: manifests.into_iter().collect(), ..self }
     }
 
-    pub fn knowing(self, in_use: impl Iterator<Item = (&'a ObjectId, &'a Consumer)>) -> Self {
-        Self { in_use: in_use.collect(), ..self }
+    pub fn of_bundle(self, inventory: &'a Inventory) -> Self {
+        Self { inventory: Some(inventory), ..self }
     }
 
     /// For a preview, in which other steps of the push come first.
@@ -61,27 +63,43 @@ impl<'a> ImpactReader<'a> {
         let open: Vec<Deletion<'_>> = deletions.iter().copied().filter(|it| it.refusal().is_none()).collect();
         let pruned: Vec<Deletion<'_>> = open.iter().copied().filter(Deletion::depends_on_usage).collect();
         let usage = self.usage(&pruned).await?;
-        let unused: Vec<&ObjectId> = open.iter().map(|it| it.id).filter(|id| usage.user_of(id).is_none()).collect();
+        let unused: Vec<Deletion<'_>> = open.into_iter().filter(|it| usage.user_of(it.id).is_none()).collect();
         let mut contents = BTreeMap::new();
-        for id in unused.iter().filter(|id| id.is_namespace()) {
-            contents.insert(id.name.clone(), self.contents(&id.name).await?);
+        for deletion in unused.iter().filter(|it| it.id.is_namespace()) {
+            contents.insert(deletion.id.name.clone(), self.contents(deletion).await?);
         }
         Ok(Impact { owned_data: self.owned_data(&unused).await?, usage, contents })
     }
 
+    /// Some whole objects, of built-in kinds that have a version `v1`.
+    async fn objects<'d>(&self, ids: Vec<&'d ObjectId>) -> Result<Vec<(&'d ObjectId, Value)>, DeployError> {
+        let mut objects = Vec::new();
+        for id in ids {
+            let api_version = bundle_model::path::join(&id.group, "v1");
+            if let Some((endpoint, _)) = self.discovery.find(&(api_version, id.kind.clone())).await? {
+                objects.extend(endpoint.through(self.kube).get(&key_of(id)).await?.map(|object| (id, object)));
+            }
+        }
+        Ok(objects)
+    }
+
     async fn usage(&self, pruned: &[Deletion<'_>]) -> Result<Usage, DeployError> {
         let mut usage = Usage::default();
-        self.in_use.iter().for_each(|(id, user)| usage.add_known(id, user));
-        pruned.iter().for_each(|deletion| usage.seek(deletion.id));
-        if pruned.iter().any(|deletion| deletion.id.kind == "ServiceAccount") {
-            for Deletion { id, .. } in pruned.iter().filter(|deletion| Usage::is_binding(deletion.id)) {
-                let Some((endpoint, _)) = self.discovery.find(&(format!("{}/v1", id.group), id.kind.clone())).await?
-                else {
-                    continue;
-                };
-                let binding = endpoint.through(self.kube).get(&key_of(id)).await?;
-                binding.iter().for_each(|binding| usage.seek_binding(id, binding));
-            }
+        if let Some(inventory) = self.inventory {
+            inventory.in_use().for_each(|(id, consumer)| usage.add_known(id, consumer));
+            inventory.in_state(EntryState::Leaving).for_each(|(id, _)| usage.add_leaving(id));
+        }
+        for deletion in pruned {
+            usage.seek(deletion.id);
+        }
+        let has_accounts = pruned.iter().any(|deletion| deletion.id.kind == "ServiceAccount");
+        let bindings = pruned.iter().map(|it| it.id).filter(|id| has_accounts && Usage::is_binding(id)).collect();
+        for (id, binding) in self.objects(bindings).await? {
+            usage.seek_binding(id, &binding);
+        }
+        let volumes = pruned.iter().map(|it| it.id).filter(|id| id.group_kind() == ("", "PersistentVolume")).collect();
+        for (id, volume) in self.objects(volumes).await? {
+            usage.seek_volume(id, &volume);
         }
         let custom: BTreeMap<&str, &ObjectId> =
             pruned.iter().filter(|it| !it.id.is_built_in()).map(|it| (it.live.uid.as_str(), it.id)).collect();
@@ -111,16 +129,19 @@ impl<'a> ImpactReader<'a> {
         Ok(usage)
     }
 
-    async fn owned_data(&self, owners: &[&ObjectId]) -> Result<Vec<OwnedData>, DeployError> {
+    async fn owned_data(&self, deletions: &[Deletion<'_>]) -> Result<Vec<OwnedData>, DeployError> {
+        let sets = deletions.iter().filter(|it| it.depends_on_usage() && it.id.group_kind() == ("apps", "StatefulSet"));
+        let sets = self.objects(sets.map(|it| it.id).collect()).await?.into_iter().map(|(_, set)| set).collect_vec();
         let mut found = Vec::new();
-        for namespace in namespaces_of(owners.iter().copied()) {
+        for namespace in namespaces_of(deletions.iter().filter(|it| it.may_own_data()).map(|it| it.id)) {
             let mut kinds = vec![ApiResource::erase::<PersistentVolumeClaim>(&())];
             // Only a cluster-scoped object can own these.
             if namespace.is_empty() {
                 kinds.extend([ApiResource::erase::<PersistentVolume>(&()), ApiResource::erase::<Namespace>(&())]);
             }
             for kind in kinds {
-                self.each_metadata(&kind, namespace, |id, object| found.extend(OwnedData::of(id, object))).await?;
+                self.each_metadata(&kind, namespace, |id, object| found.extend(OwnedData::of(id, object, &sets)))
+                    .await?;
             }
         }
         let mut known = BTreeMap::new();
@@ -160,8 +181,23 @@ impl<'a> ImpactReader<'a> {
         Ok((Ancestor { uid, definition }, object.as_ref().map(owners_of).unwrap_or_default()))
     }
 
-    async fn contents(&self, namespace: &str) -> Result<Contents, DeployError> {
-        let (kinds, contents) = (self.discovery.namespaced_kinds().await?, Mutex::new(Contents::default()));
+    async fn contents(&self, deletion: &Deletion<'_>) -> Result<Contents, DeployError> {
+        let (namespace, contents) = (&deletion.id.name, Mutex::new(Contents::default()));
+        self.add_contents(namespace, &self.discovery.namespaced_kinds(vec!["v1".into()]).await?, &contents).await?;
+        // The other APIs are not asked once it is known to stay, so that one which is down holds nothing up.
+        if deletion.deletes_data() || contents.lock().data.is_empty() {
+            let kinds = self.discovery.namespaced_kinds(self.discovery.group_versions().await?).await?;
+            self.add_contents(namespace, &kinds, &contents).await?;
+        }
+        Ok(contents.into_inner())
+    }
+
+    async fn add_contents(
+        &self,
+        namespace: &str,
+        kinds: &[ApiResource],
+        contents: &Mutex<Contents>,
+    ) -> Result<(), DeployError> {
         let mut lists = Vec::new();
         for kind in kinds.iter().filter(|kind| Contents::counts_kind(&kind.group, &kind.kind)) {
             lists.push(self.each_metadata(kind, namespace, |id: ObjectId, object: &Value| {
@@ -170,8 +206,7 @@ impl<'a> ImpactReader<'a> {
                 }
             }));
         }
-        stream::iter(lists).buffered(REQUESTS_PER_BUNDLE).try_collect::<()>().await?;
-        Ok(contents.into_inner())
+        stream::iter(lists).buffered(REQUESTS_PER_BUNDLE).try_collect().await
     }
 
     async fn each_metadata(

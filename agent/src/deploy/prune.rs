@@ -70,8 +70,7 @@ impl Pass<'_> {
         let has_custom = self.inventory.entries.iter().any(|(id, entry)| entry.is_wanted() && !id.is_built_in());
         let rendered = if has_custom { Some(self.load_render().await?) } else { None };
         let wanted = rendered.iter().flat_map(|rendered| &rendered.manifests).filter(|it| self.inventory.wants(&it.id));
-        let impact =
-            self.deployer.impact_reader().wanting(wanted).knowing(self.inventory.in_use()).read(&deletions).await?;
+        let impact = self.deployer.impact_reader().wanting(wanted).of_bundle(&self.inventory).read(&deletions).await?;
         let mut permits = Vec::new();
         for deletion in deletions {
             match deletion.decide(&impact) {

@@ -89,6 +89,11 @@ impl Deletion<'_> {
         matches!(self.cause, DeletionCause::Prune { .. })
     }
 
+    /// Whether [`Impact::owned_data`] bears on it. The other cluster-scoped kinds of Kubernetes own no data.
+    pub fn may_own_data(&self) -> bool {
+        !self.id.namespace.is_empty() || !self.id.is_built_in() || self.id.is_crd() || self.id.is_namespace()
+    }
+
     pub fn decide(&self, impact: &Impact) -> Decision {
         let Self { id, live, .. } = *self;
         if let Some(refusal) = self.refusal() {
@@ -104,7 +109,7 @@ impl Deletion<'_> {
                 Some(_) if self.deletes_data() => {}
                 Some(contents) if !contents.data.is_empty() => return Decision::RetainData,
                 Some(Contents { deployed: Some(object), .. }) => {
-                    return Decision::RetainInUse(Consumer::occupant(object));
+                    return Decision::RetainInUse(Consumer::lasting(object));
                 }
                 Some(_) => {}
             }

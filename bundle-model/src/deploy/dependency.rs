@@ -57,7 +57,9 @@ pub fn await_dependents(context: &PruneContext<'_>) -> Option<String> {
     };
     // Namespaces do not count: a bundle may be waiting for this one to leave them.
     let has_objects = |inventory: &Inventory| {
-        let is_deployed = |entry: &Entry| !matches!(entry.state, EntryState::Retained | EntryState::Borrowed);
+        let is_deployed = |entry: &Entry| {
+            entry.used_by.is_some() || !matches!(entry.state, EntryState::Retained | EntryState::Borrowed)
+        };
         inventory.entries.iter().any(|(id, entry)| !id.is_namespace() && is_deployed(entry))
             || inventory.run.as_ref().is_some_and(|run| run.cursor().is_some())
     };

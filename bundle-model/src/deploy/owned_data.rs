@@ -1,17 +1,19 @@
 //! Data that the garbage collector would delete with its owner, such as the claims of a StatefulSet
-//! with `whenDeleted: Delete`, or those of an operator's database.
+//! with `whenDeleted: Delete`, or those of an operator's database. A StatefulSet's claims count even if it does not own
+//! them, so that they are listed when it is pruned.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
+use super::pod_needs::is_claim_of;
 use crate::{
     api::keys,
     object::{Lookup, ObjectId},
 };
 
-/// A claim, volume or Namespace that has an owner.
+/// A claim, volume or Namespace that belongs to another object.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OwnedData {
     pub id: ObjectId,
@@ -38,12 +40,19 @@ pub(super) fn is_ephemeral(object: &Value) -> bool {
 }
 
 impl OwnedData {
-    /// `None` if no deletion of another object can cost it. The caller fills in the ancestors.
-    pub fn of(id: ObjectId, object: &Value) -> Option<Self> {
-        let owners = owners_of(object);
+    /// `None` if it belongs to nothing: it has no owner, and none of the `stateful_sets` made it. The caller adds its owners to the ancestors.
+    pub fn of(id: ObjectId, object: &Value, stateful_sets: &[Value]) -> Option<Self> {
+        let makers = stateful_sets.iter().filter(|set| is_claim_of(set, &id));
+        let ancestors: BTreeSet<Ancestor> =
+            makers.map(|set| Ancestor { uid: set.text("/metadata/uid").into(), definition: String::new() }).collect();
+        let (owners, resource_version) = (owners_of(object), object.text("/metadata/resourceVersion").into());
         let is_lasting = object.text("/metadata/deletionTimestamp").is_empty() && !is_ephemeral(object);
-        let resource_version = object.text("/metadata/resourceVersion").into();
-        (is_lasting && !owners.is_empty()).then(|| Self { id, resource_version, owners, ancestors: BTreeSet::new() })
+        (is_lasting && !(owners.is_empty() && ancestors.is_empty())).then_some(Self {
+            id,
+            resource_version,
+            owners,
+            ancestors,
+        })
     }
 
     pub(super) fn goes_with(&self, id: &ObjectId, uid: &str) -> bool {
@@ -70,7 +79,10 @@ impl OwnedData {
             ..OwnerReference::default()
         };
         let others = self.owners.iter().filter(|owner| owner.uid != from && owner.uid != lasting.uid);
-        let mut metadata = json!({"ownerReferences": others.chain([&lasting]).collect::<Vec<_>>()});
+        let mut metadata = json!({});
+        if !self.owners.is_empty() {
+            metadata["ownerReferences"] = json!(others.chain([&lasting]).collect::<Vec<_>>());
+        }
         if let Some(bundle) = bundle {
             metadata["labels"] = json!({keys::OWNER: bundle});
         }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     owners_of,
-    pod_needs::{can_be_needed, needs_of},
+    pod_needs::{can_be_needed, is_claim_of, needs_of},
 };
 use crate::{
     api::{ResourceRef, Time, is_zero, keys},
@@ -48,8 +48,7 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    /// An object in a Namespace, as the user of that Namespace.
-    pub(super) fn occupant(object: &ResourceRef) -> Self {
+    pub(super) fn lasting(object: &ResourceRef) -> Self {
         Self { object: object.clone(), is_lasting: true, bundle: None }
     }
 }
@@ -61,7 +60,9 @@ pub struct Usage {
     /// The same for ConfigMaps and Secrets that a controller made: the objects that own them stay.
     generated: BTreeMap<ObjectId, BTreeSet<ObjectId>>,
     users: BTreeMap<ObjectId, Consumer>,
-    /// The UIDs of the workloads that no operator made.
+    /// The workloads that are being pruned too.
+    leaving: BTreeSet<ObjectId>,
+    /// The UIDs of the workloads that no operator made, and that stay.
     declared: BTreeSet<String>,
     /// The revisions that may be scaled up though they have no pod: by the UID of their owner, a hash or a name.
     stable_revisions: BTreeSet<(String, String)>,
@@ -99,6 +100,22 @@ impl Usage {
         self.generated.entry(generated).or_default().insert(owner.clone());
     }
 
+    /// Keeps a PersistentVolume for as long as the claim that it is bound to.
+    pub fn seek_volume(&mut self, id: &ObjectId, volume: &Value) {
+        let (namespace, name) = (volume.text("/spec/claimRef/namespace"), volume.text("/spec/claimRef/name"));
+        let claim = ObjectId::new("", "PersistentVolumeClaim", namespace, name);
+        match self.sought.get_mut(&claim) {
+            _ if volume.text("/status/phase") != "Bound" => {}
+            Some(held) => drop(held.insert(id.clone())),
+            None => self.add_known(id, &Consumer::lasting(&claim.reference("v1"))),
+        }
+    }
+
+    /// Notes a workload that is pruned at a later stage. It keeps no custom resource, which must go before its operator.
+    pub fn add_leaving(&mut self, id: &ObjectId) {
+        self.leaving.insert(id.clone());
+    }
+
     /// The namespaces whose workloads must be added. The empty one stands for all.
     pub fn namespaces(&self) -> BTreeSet<String> {
         let all: BTreeSet<String> =
@@ -118,7 +135,7 @@ impl Usage {
         let name = object.text("/metadata/name");
         let id = ObjectId::new(group_of(api_version), kind, object.text("/metadata/namespace"), name);
         let (uid, owners) = (object.text("/metadata/uid"), owners_of(object));
-        let is_declared = owners.iter().all(|owner| self.declared.contains(&owner.uid));
+        let is_declared = !self.leaving.contains(&id) && owners.iter().all(|owner| self.declared.contains(&owner.uid));
         if is_declared && kind != "Pod" {
             self.declared.insert(uid.into());
         }
@@ -158,7 +175,11 @@ impl Usage {
             is_lasting,
             bundle: object.label(keys::OWNER).map(Into::into),
         };
-        for need in needs_of(&id.namespace, object) {
+        let mut needs = needs_of(&id.namespace, object);
+        if id.kind == "StatefulSet" {
+            needs.extend(self.sought.keys().filter(|claim| is_claim_of(object, claim)).cloned());
+        }
+        for need in needs {
             let generators = self.generated.get(&need).filter(|_| is_declared);
             for held in self.sought.get(&need).into_iter().chain(generators).flatten() {
                 if self.users.get(held).is_none_or(|known| user.is_lasting && !known.is_lasting) {

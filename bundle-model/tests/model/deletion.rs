@@ -154,12 +154,15 @@ fn only_what_runs_a_pod_or_may_start_one_is_a_user() {
 }
 
 #[test]
-fn a_generated_secret_keeps_its_owner_unless_only_the_operators_own_pods_use_it() {
+fn a_generated_secret_keeps_its_owner_unless_its_users_are_the_operators_own_or_are_pruned_too() {
     let (owner, pod) =
         (ObjectId::new("x.io", "X", "default", "x"), yaml("spec: {containers: [], imagePullSecrets: [{name: a}]}"));
-    for (made_by, is_kept) in [("", true), ("x", false)] {
+    for (made_by, is_leaving, is_kept) in [("", false, true), ("x", false, false), ("", true, false)] {
         let mut usage = Usage::default();
         usage.seek_generated(named("Secret"), &owner);
+        if is_leaving {
+            usage.add_leaving(&ObjectId::new("apps", "StatefulSet", "default", "set"));
+        }
         add(&mut usage, "StatefulSet", "set", made_by, &json!({}));
         add(&mut usage, "Pod", "pod", "set", &pod);
         assert_eq!(usage.user_of(&owner).is_some(), is_kept);
@@ -169,7 +172,7 @@ fn a_generated_secret_keeps_its_owner_unless_only_the_operators_own_pods_use_it(
 #[test]
 fn deleting_a_definition_releases_the_claims_of_its_instances() {
     let claim = yaml("metadata: {ownerReferences: [{apiVersion: x.io/v1, kind: X, name: x, uid: x}]}");
-    let mut data = OwnedData::of(named("PersistentVolumeClaim"), &claim).unwrap();
+    let mut data = OwnedData::of(named("PersistentVolumeClaim"), &claim, &[]).unwrap();
     data.ancestors.insert(Ancestor { uid: "x".into(), definition: "xs.x.io".into() });
     let impact = Impact { owned_data: vec![data], ..Impact::default() };
     let released = |name| {
@@ -195,4 +198,30 @@ fn usage_is_asked_about_when_the_bundle_changes_and_otherwise_ever_more_rarely()
         at.until(last.next_at()).as_secs()
     });
     assert_eq!(delays, [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
+}
+
+#[test]
+fn a_bound_volume_and_the_claim_of_an_idle_stateful_set_are_in_use() {
+    let claim = |name| ObjectId::new("", "PersistentVolumeClaim", "default", name);
+    let volume = |name| ObjectId::new("", "PersistentVolume", "", name);
+    let mut usage = Usage::default();
+    for name in ["data-db-0", "data-db-old", "unused"] {
+        usage.seek(&claim(name));
+    }
+    for (name, phase) in [("data-db-0", "Bound"), ("unused", "Bound"), ("wanted", "Bound"), ("gone", "Released")] {
+        usage.seek_volume(
+            &volume(name),
+            &yaml(&format!("{{spec: {{claimRef: {{namespace: default, name: {name}}}}}, status: {{phase: {phase}}}}}")),
+        );
+    }
+    add(
+        &mut usage,
+        "StatefulSet",
+        "db",
+        "",
+        &yaml("spec: {replicas: 0, volumeClaimTemplates: [{metadata: {name: data}}]}"),
+    );
+    assert_eq!(["data-db-0", "data-db-old"].map(|name| usage.user_of(&claim(name)).is_some()), [true, false]);
+    let volumes = ["data-db-0", "unused", "wanted", "gone"].map(|name| usage.user_of(&volume(name)).is_some());
+    assert_eq!(volumes, [true, false, true, false]);
 }

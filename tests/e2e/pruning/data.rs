@@ -122,6 +122,7 @@ fn a_renamed_release_keeps_its_old_claim_and_delete_data_is_a_request() -> Resul
     bind(&world, "app-db")?;
     world.await_ready("app", &commit)?;
     repo.git("mv db postgres")?;
+    repo.write("postgres/templates/set.yaml", stateful_set("1Gi").replace("Delete", "Retain"))?;
     let commit = repo.write("postgres/templates/scratch.yaml", claim("scratch"))?.push()?;
     ["app-postgres", "scratch"].iter().try_for_each(|name| bind(&world, name))?;
     world.await_ready("app", &commit)?;
@@ -136,9 +137,17 @@ fn a_renamed_release_keeps_its_old_claim_and_delete_data_is_a_request() -> Resul
     intact(&world, "persistentvolumeclaim/app-db");
 
     world.await_ready("app", &repo.write("postgres/fleet.yaml", "")?.push()?)?;
+    // A GitRepo that is named like a bundle of this one has no say over that bundle's data.
+    world.add_repo("app-db", &repo.url, json!({"paths": ["none"]}))?;
+    world.cli("remove app-db --delete-data")?.expect(0, &["app-db is removed"])?;
+    intact(&world, "persistentvolumeclaim/app-db");
+
     world.cli("remove app --delete-data")?.expect(0, &["app is removed"])?;
-    assert!(!world.exists("persistentvolumeclaim/app-postgres") && !world.exists("persistentvolumeclaim/app-db"));
-    Ok(())
+    wait_for("every claim to go, the StatefulSet's too", || {
+        let left = world.kubectl("get pvc -o name")?;
+        anyhow::ensure!(left.is_empty(), "{left}");
+        Ok(())
+    })
 }
 
 #[test]
