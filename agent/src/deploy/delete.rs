@@ -63,7 +63,7 @@ impl Deployer {
         ids: impl IntoIterator<Item = &'a ObjectId>,
     ) {
         let lead = match cause {
-            DeletionCause::Prune { .. } => "deleted",
+            DeletionCause::Prune { .. } | DeletionCause::DeleteNamespace => "deleted",
             DeletionCause::Replace => "deleted, to be created again:",
             DeletionCause::Hook { .. } => "deleted the hook",
         };

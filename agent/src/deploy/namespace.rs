@@ -38,7 +38,7 @@ impl Pass<'_> {
                 return Ok(Progress::Pruning(format!("waiting for bundle {occupant} to leave Namespace {key}")));
             }
             Removal::Delete => {
-                let deletion = Deletion { id, live: &live, cause: DeletionCause::Prune { deletes_data: true } };
+                let deletion = Deletion { id, live: &live, cause: DeletionCause::DeleteNamespace };
                 match self.deployer.try_delete(&self.deployment, &namespaces, deletion).await {
                     Err(DeployError::Api(error)) => return Err(failed(error)),
                     Ok(true) => self.inventory.entries.retain(|other, _| other != id && other.namespace != id.name),

@@ -1,6 +1,6 @@
 //! What deleting a Namespace would delete with it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -19,8 +19,8 @@ pub struct Contents {
     pub data: BTreeSet<ObjectId>,
     /// How many of those there are in all.
     pub data_count: usize,
-    /// The first other object that a bundle deployed, and that has yet to be pruned.
-    pub deployed: Option<ResourceRef>,
+    /// For each bundle, the first object that it has here: retained, or yet to be pruned.
+    pub deployed: BTreeMap<String, ResourceRef>,
     pub has_protected: bool,
 }
 
@@ -54,14 +54,18 @@ impl Contents {
             return;
         }
         self.has_protected |= is_protected(object);
-        if is_data || object.label(keys::OWNER).is_none() {
+        let bundle = object.label(keys::OWNER);
+        if let Some(bundle) = bundle.filter(|_| is_data || object.annotation(keys::HOOK_RUN).is_none()) {
+            let reference = id.reference(api_version);
+            let first = self.deployed.entry(bundle.into()).or_insert_with(|| reference.clone());
+            *first = reference.min(first.clone());
+        }
+        if is_data || bundle.is_none() {
             self.data_count += 1;
             self.data.insert(id);
             if self.data.len() > MAX_NAMED {
                 self.data.pop_last();
             }
-        } else if object.annotation(keys::HOOK_RUN).is_none() {
-            self.deployed = self.deployed.take().into_iter().chain([id.reference(api_version)]).min();
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Whether a deployed object may be deleted. Every deletion is decided here, whatever its cause: only
-//! [`Deletion::decide`] makes a [`Permit`], and the agent deletes nothing that it deployed without one.
+//! The last word on deleting a deployed object, whatever the cause: only [`Deletion::decide`] makes a [`Permit`], and the
+//! agent deletes nothing that it deployed without one. Which objects a prune puts forward, and when, is for [`super::plan_prune`].
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,8 @@ use crate::object::ObjectId;
 pub enum DeletionCause {
     /// It has left Git, its bundle is being removed, or `atomic` takes it back.
     Prune { deletes_data: bool },
+    /// `deleteNamespace` asks for the Namespace with all that is in it.
+    DeleteNamespace,
     /// An immutable field changed, and it is to be created again.
     Replace,
     /// A hook's deletion policy asks for it.
@@ -59,6 +61,7 @@ impl Deletion<'_> {
     pub fn deletes_data(&self) -> bool {
         match self.cause {
             DeletionCause::Prune { deletes_data } | DeletionCause::Hook { deletes_data } => deletes_data,
+            DeletionCause::DeleteNamespace => true,
             DeletionCause::Replace => false,
         }
     }
@@ -68,7 +71,7 @@ impl Deletion<'_> {
         let Self { id, live, cause } = *self;
         let holds_objects = id.is_crd() || id.is_namespace();
         let stays = match cause {
-            DeletionCause::Prune { .. } => live.keep,
+            DeletionCause::Prune { .. } | DeletionCause::DeleteNamespace => live.keep,
             // A changed Job is always a new Job. A Rollout would take its serving pods with it.
             DeletionCause::Replace => match id.group_kind() {
                 ("batch", "Job") => false,
@@ -94,6 +97,23 @@ impl Deletion<'_> {
         !self.id.namespace.is_empty() || !self.id.is_built_in() || self.id.is_crd() || self.id.is_namespace()
     }
 
+    /// The decision on a Namespace, if it stays for what it holds.
+    fn refusal_for(&self, contents: Option<&Contents>) -> Option<Decision> {
+        let Some(contents) = contents else { return Some(Decision::RetainData) };
+        if contents.has_protected {
+            return Some(Decision::Keep);
+        }
+        if !self.deletes_data() && !contents.data.is_empty() {
+            return Some(Decision::RetainData);
+        }
+        // One bundle's request to delete data does not cover what another retains.
+        let is_covered = |bundle: &str| {
+            self.cause == DeletionCause::DeleteNamespace || self.deletes_data() && self.live.is_owned_by(bundle)
+        };
+        let (_, object) = contents.deployed.iter().find(|(bundle, _)| !is_covered(bundle))?;
+        Some(Decision::RetainInUse(Consumer::lasting(object)))
+    }
+
     pub fn decide(&self, impact: &Impact) -> Decision {
         let Self { id, live, .. } = *self;
         if let Some(refusal) = self.refusal() {
@@ -102,17 +122,10 @@ impl Deletion<'_> {
         if let Some(user) = impact.usage.user_of(id).filter(|_| self.depends_on_usage()) {
             return Decision::RetainInUse(user.clone());
         }
-        if id.is_namespace() {
-            match impact.contents.get(&id.name) {
-                None => return Decision::RetainData,
-                Some(contents) if contents.has_protected => return Decision::Keep,
-                Some(_) if self.deletes_data() => {}
-                Some(contents) if !contents.data.is_empty() => return Decision::RetainData,
-                Some(Contents { deployed: Some(object), .. }) => {
-                    return Decision::RetainInUse(Consumer::lasting(object));
-                }
-                Some(_) => {}
-            }
+        if id.is_namespace()
+            && let Some(decision) = self.refusal_for(impact.contents.get(&id.name))
+        {
+            return decision;
         }
         Decision::Delete(Permit {
             id: id.clone(),

@@ -73,6 +73,7 @@ fn a_namespace_is_judged_by_what_it_holds() {
         ("PersistentVolumeClaim", "of-a-set", &owner("Service"), "rd"),
         ("PersistentVolumeClaim", "ephemeral", &owner("Pod"), "dd"),
         ("PersistentVolumeClaim", "retained", "labels: {ballast.dev/bundle: app}", "rd"),
+        ("PersistentVolumeClaim", "anothers", "labels: {ballast.dev/bundle: other}", "ru"),
         ("ConfigMap", "in-use", "labels: {ballast.dev/bundle: app}", "ud"),
         ("ConfigMap", "hook", "labels: {ballast.dev/bundle: app}, annotations: {ballast.dev/hook-run: x}", "dd"),
         ("ConfigMap", "kept", "annotations: {helm.sh/resource-policy: keep}", "kk"),
