@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::GitRepo,
+    explain::Selection,
     status::{describe_retained, removed_bundles},
 };
 use clap::Args;
@@ -65,8 +66,9 @@ impl Arguments {
         terminal::say(PLAIN, &format!("{} is removed.{kept}", self.name))?;
         if self.delete_data {
             // Bundles that left Git earlier have no BundleDeployment to carry the request.
-            let request = prune::Arguments { name: self.name.clone(), yes: true, patience: self.patience };
-            return request.prune(session).await.map(drop);
+            let selection = &Selection { workspace: key.namespace, name: key.name, is_repo: true };
+            let request = prune::Request { session, selection, yes: true, timeout: self.patience.timeout };
+            return request.delete_data().await.map(drop);
         }
         self.say_what_is_retained(session, &key).await
     }

@@ -16,6 +16,7 @@ mod outlook;
 mod place;
 mod pods;
 pub mod preview;
+mod selection;
 mod tree;
 mod trial;
 
@@ -28,5 +29,6 @@ pub use liveness::{AgentStatus, LeaseState, Liveness};
 pub use outlook::{Claim, Outlook, Prospect};
 pub use place::Author;
 pub use pods::{pod_selector, pod_trouble};
+pub use selection::{BundleOrigin, Selection};
 pub use tree::{Node, State, Survey};
 pub use trial::{Trial, dependency_faults, trials};

@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bundle_model::{
-    api::{BundleDeployment, keys},
+    api::BundleDeployment,
     deploy::{
         Agent, Decision, Deletion, DeletionCause, EntryState, Inventory, Live, Permit, PruneContext, Removal,
         plan_prune,
     },
-    explain::Outlook,
+    explain::{BundleOrigin, Outlook, Selection, Survey},
     object::{Lookup, ObjectId},
     status::{Event, Reason},
 };
@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep};
 use crate::{
     cli::{
         CliError,
-        connection::{Breadth, Session},
-        examiner::Examiner,
+        connection::Session,
+        examiner::{Examiner, Reveal},
         run::{AGENT_NAME, WORKSPACE},
         terminal,
     },
@@ -47,13 +47,14 @@ impl Retained {
     }
 }
 
-/// What the GitRepo or bundle of a name retains, with Namespaces last. `local` are this cluster's BundleDeployments.
+/// What a selection retains, with Namespaces last.
 pub async fn find(
     session: &Session,
-    examiner: &Examiner,
-    local: Vec<BundleDeployment>,
-    name: &str,
-) -> Result<Vec<Retained>, CliError> {
+    survey: &Survey<'_>,
+    selection: &Selection,
+) -> Result<(Examiner, Vec<Retained>), CliError> {
+    let examiner = Examiner::new(session, Reveal::default()).await?;
+    let local = survey.deployments.iter().copied().filter(|it| survey.is_local(it)).cloned().collect();
     let inventories = examiner.inventories.iter().map(|(bundle, inventory)| (bundle.clone(), inventory.clone().ok()));
     let outlook = Outlook::new(local, inventories.collect());
     let (others, mut found) = (outlook.deployments(), Vec::new());
@@ -63,26 +64,34 @@ pub async fn find(
         work_namespaces: vec![WORKSPACE.into()],
         requires_account: false,
     };
-    for (bundle, inventory) in &examiner.inventories {
-        let removed = inventory.as_ref().ok().and_then(|inventory| inventory.removed.as_ref());
+    let deployments = examiner.inventories.iter().filter_map(|(bundle, inventory)| {
         let existing = others.iter().find(|it| it.name_any() == *bundle).map(|it| (*it).clone());
-        let Some(deployment) = existing.or_else(|| Some(removed?.stand_in(bundle))) else { continue };
-        let is_named = bundle == name || deployment.label(keys::REPO_NAME) == name;
-        if is_named && session.covers(Breadth { all_namespaces: false }, deployment.label(keys::BUNDLE_NAMESPACE)) {
-            let neighbours = &outlook.neighbours_of(bundle);
-            let context = PruneContext { bundle, deployment: &deployment, agent: &agent, neighbours, others: &others };
-            found.extend(judge(examiner, &*examiner.inventory(bundle, None)?, &context).await?);
-        }
+        existing.or_else(|| Some(inventory.as_ref().ok()?.removed.as_ref()?.stand_in(bundle)))
+    });
+    let selected: Vec<BundleDeployment> = deployments.filter(|it| selection.covers(BundleOrigin::of(it))).collect();
+    let bundles: Vec<String> = selected.iter().map(ResourceExt::name_any).collect();
+    for (deployment, bundle) in selected.iter().zip(&bundles) {
+        let neighbours = &outlook.neighbours_of(bundle);
+        let context = PruneContext { bundle, deployment, agent: &agent, neighbours, others: &others };
+        found.extend(judge(&examiner, &*examiner.inventory(bundle, None)?, &context, &bundles).await?);
     }
     found.sort_by_key(|retained| retained.id.is_namespace());
-    Ok(found)
+    // A Namespace would take with it what has to stay.
+    let staying: Vec<ObjectId> = found.iter().filter(|it| it.permit.is_err()).map(|it| it.id.clone()).collect();
+    for namespace in found.iter_mut().filter(|it| it.id.is_namespace() && it.permit.is_ok()) {
+        if let Some(inside) = staying.iter().find(|id| id.namespace == namespace.id.name) {
+            namespace.permit = Err(format!("it holds {inside}"));
+        }
+    }
+    Ok((examiner, found))
 }
 
-/// As the agent would judge them under `deleteData`.
+/// As the agent would judge them if each of the `selected` bundles had `deleteData`.
 async fn judge(
     examiner: &Examiner,
     inventory: &Inventory,
     context: &PruneContext<'_>,
+    selected: &[String],
 ) -> Result<Vec<Retained>, CliError> {
     let (mut live, mut api_versions) = (BTreeMap::new(), BTreeMap::new());
     for (id, entry) in inventory.in_state(EntryState::Retained) {
@@ -93,7 +102,12 @@ async fn judge(
     leaving.reconsider(|_| true);
     let (plan, cause) = (plan_prune(&leaving, &live, context), DeletionCause::Prune { deletes_data: true });
     let deletions: Vec<Deletion<'_>> = live.iter().map(|(id, live)| Deletion { id, live, cause }).collect();
-    let impact = ImpactReader::new(&examiner.kube, &examiner.discovery).read(&deletions).await?;
+    let rendered = if deletions.is_empty() { None } else { examiner.render(inventory).await? };
+    let wanted = rendered.iter().flat_map(|rendered| &rendered.manifests).filter(|it| inventory.wants(&it.id));
+    let mut impact = ImpactReader::new(&examiner.kube, &examiner.discovery).wanting(wanted).read(&deletions).await?;
+    for contents in impact.contents.values_mut() {
+        contents.deployed.retain(|bundle, _| !selected.contains(bundle));
+    }
 
     let judged = deletions.into_iter().filter_map(|deletion| {
         let id = deletion.id;

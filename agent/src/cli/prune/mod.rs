@@ -3,28 +3,30 @@
 mod data;
 mod removals;
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use bundle_model::{
-    api::{RetainingBundle, keys},
-    explain::Survey,
+    api::{Cluster, RetainingBundle, keys},
+    explain::{BundleOrigin, Selection, Survey},
     text::some_of,
 };
 use clap::Args;
 use itertools::Itertools;
 use kube::ResourceExt;
 
-use self::{data::Retained, removals::Removal};
+use self::{data::Retained, removals::Unconfirmed};
 use super::{
     CliError,
     connection::{Breadth, Session},
-    examiner::{Examiner, Reveal},
     follow::Patience,
     parsers,
     status::{Holdings, not_found},
     terminal::{self, BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
 };
-use crate::shared::api::Key;
+use crate::deploy::read_inventories;
 
 const HERE: Breadth = Breadth { all_namespaces: false };
 
@@ -33,48 +35,75 @@ const HERE: Breadth = Breadth { all_namespaces: false };
 pub struct Arguments {
     /// A GitRepo or a bundle, also one that has been removed
     #[arg(value_parser = parsers::name)]
-    pub name: String,
+    name: String,
     /// Do not ask
     #[arg(long, short)]
-    pub yes: bool,
+    yes: bool,
     #[command(flatten)]
-    pub patience: Patience,
+    patience: Patience,
 }
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        if self.prune(session).await? {
-            return Ok(());
+        let holdings = Holdings::read(session, HERE).await?;
+        let survey = holdings.survey();
+        let selection = self.select(session, &survey).await?;
+        let request = Request { session, selection: &selection, yes: self.yes, timeout: self.patience.timeout };
+        let removals = removals::find(session, &survey, &selection).await?;
+        if !removals.is_empty() {
+            return request.remove(&removals).await;
         }
-        let roots = Holdings::read(session, HERE).await?.survey().tree();
-        if roots.into_iter().all(|root| root.named(&self.name).is_empty()) {
-            return Err(not_found(session, HERE, &self.name));
+        if !request.delete_data().await? {
+            terminal::say(PLAIN, &format!("{} retains nothing.", self.name))?;
         }
-        Ok(terminal::say(PLAIN, &format!("{} retains nothing.", self.name))?)
+        Ok(())
     }
 
-    /// Returns whether there was anything to prune.
-    pub async fn prune(&self, session: &Session) -> Result<bool, CliError> {
-        let holdings = Holdings::read(session, Breadth { all_namespaces: true }).await?;
-        let survey = holdings.survey();
-        let removals = removals::find(session, &survey, &self.name).await?;
-        if !removals.is_empty() {
-            return self.remove(session, &removals).await.map(|()| true);
-        }
-        let has_deleted = self.delete_data(session, &survey).await?;
-        match some_of(self.other_clusters(session, &survey), ", ") {
-            clusters if clusters.is_empty() => Ok(has_deleted),
-            clusters => Err(CliError::Failed {
-                cause: format!("{} retains data in other clusters: {clusters}", self.name),
-                next: "Run `ballast prune` in each, with --context.".into(),
+    async fn select(&self, session: &Session, survey: &Survey<'_>) -> Result<Selection, CliError> {
+        // A joined cluster has no other record of its removed bundles. Confirming a removal needs no right to these.
+        let inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await.unwrap_or_default();
+        let recorded = inventories.iter().filter_map(|(bundle, inventory)| {
+            let removed = inventory.as_ref().ok()?.removed.as_ref()?;
+            Some(BundleOrigin { workspace: &removed.workspace, repo: &removed.repo, bundle })
+        });
+        let repos =
+            survey.repos.iter().map(|it| BundleOrigin::of(*it)).map(|it| BundleOrigin { repo: it.bundle, ..it });
+        let known = (survey.bundles.iter().map(|it| BundleOrigin::of(*it)))
+            .chain(survey.deployments.iter().map(|it| BundleOrigin::of(*it)))
+            .chain(
+                survey.clusters.iter().flat_map(|it| it.removed_bundles().iter().map(|removed| origin_in(it, removed))),
+            )
+            .chain(repos)
+            .chain(recorded);
+        let named = Selection::named(&self.name, known.filter(|it| session.covers(HERE, it.workspace)));
+        match named.into_iter().at_most_one() {
+            Ok(selection) => selection.ok_or_else(|| not_found(session, HERE, &self.name)),
+            Err(all) => Err(CliError::Ambiguous {
+                name: self.name.clone(),
+                namespaces: all.map(|it| it.workspace).join(" and "),
             }),
         }
     }
+}
 
+fn origin_in<'a>(cluster: &'a Cluster, removed: &'a RetainingBundle) -> BundleOrigin<'a> {
+    let workspace = cluster.metadata.namespace.as_deref().unwrap_or_default();
+    BundleOrigin { workspace, repo: &removed.repo, bundle: &removed.name }
+}
+
+pub struct Request<'a> {
+    pub session: &'a Session,
+    pub selection: &'a Selection,
+    /// Do not ask.
+    pub yes: bool,
+    pub timeout: Duration,
+}
+
+impl Request<'_> {
     /// The data that this leaves is a matter for another run, which can list it.
-    async fn remove(&self, session: &Session, removals: &[Removal<'_>]) -> Result<(), CliError> {
+    async fn remove(&self, removals: &[Unconfirmed<'_>]) -> Result<(), CliError> {
         Output::default().print(&(), |page| {
-            for Removal { bundle, held, deployments } in removals {
+            for Unconfirmed { bundle, held, deployments } in removals {
                 let (bundle, from) =
                     (format!("Bundle {}", bundle.name_any()), format!(" from {}", some_of(&held.clusters, ", ")));
                 page.flow("", "    ", &[(BAD, "- remove "), (STRONG, &bundle), (PLAIN, &from)]);
@@ -92,46 +121,64 @@ impl Arguments {
             Ok(())
         })?;
         self.confirm(&format!("Remove {}?", counted(removals.len(), "bundle")))?;
-        removals::confirm(session, removals, self.patience.timeout).await?;
-        let next = format!("`ballast prune {}` lists any data that is retained.", self.name);
+        removals::confirm(self.session, removals, self.timeout).await?;
+        let next = format!("`ballast prune {}` lists any data that is retained.", self.selection.name);
         Ok(terminal::say(PLAIN, &format!("Removed {}. {next}", counted(removals.len(), "bundle")))?)
     }
 
-    async fn delete_data(&self, session: &Session, survey: &Survey<'_>) -> Result<bool, CliError> {
-        let local = survey.deployments.iter().copied().filter(|it| survey.is_local(it)).cloned().collect();
-        let examiner = Examiner::new(session, Reveal::default()).await?;
-        let retained = data::find(session, &examiner, local, &self.name).await?;
+    /// Returns whether there was any.
+    pub async fn delete_data(&self) -> Result<bool, CliError> {
+        let holdings = Holdings::read(self.session, Breadth { all_namespaces: true }).await?;
+        let (mut examiner, mut retained) = data::find(self.session, &holdings.survey(), self.selection).await?;
         Output::default().print(&(), |page| {
             draw(page, &retained);
             Ok(())
         })?;
-        let deletable = retained.iter().filter(|it| it.permit.is_ok()).count();
-        if deletable > 0 {
-            self.confirm(&format!("Delete {}? Git cannot bring the data back.", counted(deletable, "object")))?;
-            data::delete(&examiner, &retained, self.patience.timeout).await?;
-            terminal::say(PLAIN, &format!("Deleted {}.", counted(deletable, "object")))?;
+        let shown: Vec<String> = retained.iter().filter_map(|it| Some(it.permit.as_ref().ok()?.uid.clone())).collect();
+        let mut left = retained.len() - shown.len();
+        if !shown.is_empty() {
+            self.confirm(&format!("Delete {}? Git cannot bring the data back.", counted(shown.len(), "object")))?;
+            if !self.yes {
+                // The answer may take any time, in which a revert may have brought some of it back.
+                let holdings = Holdings::read(self.session, Breadth { all_namespaces: true }).await?;
+                (examiner, retained) = data::find(self.session, &holdings.survey(), self.selection).await?;
+            }
+            retained.retain(|it| it.permit.as_ref().is_ok_and(|permit| shown.contains(&permit.uid)));
+            left += shown.len() - retained.len();
+            data::delete(&examiner, &retained, self.timeout).await?;
+            terminal::say(PLAIN, &format!("Deleted {}.", counted(retained.len(), "object")))?;
         }
-        if deletable < retained.len() {
-            let cause = format!("{} could not be deleted", counted(retained.len() - deletable, "object"));
-            return Err(CliError::Failed {
-                cause,
-                next: "Each one's reason is above. Run this again once that has ended.".into(),
-            });
+        if left > 0 {
+            let cause =
+                format!("{} could not be deleted, being in use, protected or back in Git", counted(left, "object"));
+            return Err(CliError::Failed { cause, next: "Run this again once that has ended.".into() });
         }
-        Ok(deletable > 0)
+        match some_of(self.other_clusters(&holdings.survey()), ", ") {
+            clusters if clusters.is_empty() => Ok(!shown.is_empty()),
+            clusters => Err(CliError::Failed {
+                cause: format!("{} retains data in other clusters: {clusters}", self.selection.name),
+                next: "Run `ballast prune` in each, with --context.".into(),
+            }),
+        }
     }
 
     /// The joined clusters in which it retains data. A hub holds no credential for them.
-    fn other_clusters(&self, session: &Session, survey: &Survey<'_>) -> Vec<String> {
-        let is_named = |it: &RetainingBundle| it.has_data() && (it.name == self.name || it.repo == self.name);
-        let living = survey
-            .deployments
-            .iter()
-            .filter(|it| !survey.is_local(it) && RetainingBundle::of(it).as_ref().is_some_and(is_named));
-        let living = living.map(|it| Key::new(it.label(keys::CLUSTER_NAMESPACE), it.label(keys::CLUSTER)));
-        let removed = survey.clusters.iter().filter(|it| it.is_joined() && it.removed_bundles().iter().any(is_named));
-        let clusters = living.chain(removed.map(|it| Key::of(*it))).filter(|key| session.covers(HERE, &key.namespace));
-        clusters.map(|key| key.name).sorted().dedup().collect()
+    fn other_clusters(&self, survey: &Survey<'_>) -> Vec<String> {
+        let living = survey.deployments.iter().filter(|it| {
+            !survey.is_local(it)
+                && self.selection.covers(BundleOrigin::of(**it))
+                && RetainingBundle::of(it).is_some_and(|it| it.has_data())
+        });
+        let removed = survey.clusters.iter().filter(|cluster| {
+            let is_selected = |it: &RetainingBundle| it.has_data() && self.selection.covers(origin_in(cluster, it));
+            cluster.is_joined() && cluster.removed_bundles().iter().any(is_selected)
+        });
+        living
+            .map(|it| it.label(keys::CLUSTER).into())
+            .chain(removed.map(|it| it.name_any()))
+            .sorted()
+            .dedup()
+            .collect()
     }
 
     fn confirm(&self, question: &str) -> Result<(), CliError> {

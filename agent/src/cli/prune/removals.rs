@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, ClusterGroup, keys},
-    explain::Survey,
+    explain::{BundleOrigin, Selection, Survey},
     target::{HeldRemoval, namespace_of},
 };
 use itertools::Itertools;
@@ -16,20 +16,20 @@ use crate::{
     shared::api::Key,
 };
 
-pub struct Removal<'a> {
+pub struct Unconfirmed<'a> {
     pub bundle: &'a Bundle,
     pub held: HeldRemoval,
     /// The BundleDeployments that would go.
     pub deployments: Vec<&'a BundleDeployment>,
 }
 
-/// Those of the GitRepo or Bundle of a name.
-pub async fn find<'a>(session: &Session, survey: &Survey<'a>, name: &str) -> Result<Vec<Removal<'a>>, CliError> {
+pub async fn find<'a>(
+    session: &Session,
+    survey: &Survey<'a>,
+    selection: &Selection,
+) -> Result<Vec<Unconfirmed<'a>>, CliError> {
     let groups: Vec<ClusterGroup> = session.list_in_workspaces(HERE).await?;
-    let is_named = |bundle: &&Bundle| {
-        (bundle.name_any() == name || bundle.labels().get(keys::REPO_NAME).is_some_and(|repo| repo == name))
-            && session.covers(HERE, &Key::of(*bundle).namespace)
-    };
+    let is_named = |bundle: &&Bundle| selection.covers(BundleOrigin::of(*bundle));
     let removals = survey.bundles.iter().copied().filter(is_named).filter_map(|bundle| {
         let clusters = survey.clusters.iter().copied().filter(|it| it.namespace() == bundle.namespace()).collect_vec();
         let groups = groups.iter().filter(|it| it.namespace() == bundle.namespace()).collect_vec();
@@ -37,15 +37,15 @@ pub async fn find<'a>(session: &Session, survey: &Survey<'a>, name: &str) -> Res
         let left = clusters.iter().filter(|cluster| held.clusters.contains(&cluster.name_any()));
         let keys = left.map(|cluster| Key::new(namespace_of(cluster), bundle.name_any())).collect_vec();
         let deployments = survey.deployments.iter().copied().filter(|it| keys.contains(&Key::of(*it))).collect();
-        Some(Removal { bundle, held, deployments })
+        Some(Unconfirmed { bundle, held, deployments })
     });
     Ok(removals.collect())
 }
 
 /// Returns once the agent has carried them out.
-pub async fn confirm(session: &Session, removals: &[Removal<'_>], timeout: Duration) -> Result<(), CliError> {
+pub async fn confirm(session: &Session, removals: &[Unconfirmed<'_>], timeout: Duration) -> Result<(), CliError> {
     // A confirmation names the targets that were shown, so it covers nothing else if they have changed meanwhile.
-    for Removal { bundle, held, .. } in removals {
+    for Unconfirmed { bundle, held, .. } in removals {
         let patch = serde_json::json!({"metadata": held.confirmation()});
         session.kube.endpoint::<Bundle>().merge_patch(&Key::of(*bundle), &patch).await?;
     }

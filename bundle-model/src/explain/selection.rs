@@ -1,0 +1,49 @@
+//! What a name on the command line stands for, where it may be that of a GitRepo or of a bundle.
+
+use itertools::Itertools;
+use kube_core::ResourceExt;
+
+use crate::api::keys;
+
+/// Where a bundle comes from.
+#[derive(Clone, Copy)]
+pub struct BundleOrigin<'a> {
+    pub workspace: &'a str,
+    pub repo: &'a str,
+    pub bundle: &'a str,
+}
+
+impl<'a> BundleOrigin<'a> {
+    /// Of a Bundle or a BundleDeployment.
+    pub fn of(object: &'a impl ResourceExt) -> Self {
+        let (meta, label) = (object.meta(), |key| object.labels().get(key).map(String::as_str));
+        Self {
+            workspace: label(keys::BUNDLE_NAMESPACE).or(meta.namespace.as_deref()).unwrap_or_default(),
+            repo: label(keys::REPO_NAME).unwrap_or_default(),
+            bundle: meta.name.as_deref().unwrap_or_default(),
+        }
+    }
+}
+
+/// One GitRepo or one bundle.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Selection {
+    pub workspace: String,
+    pub name: String,
+    pub is_repo: bool,
+}
+
+impl Selection {
+    /// Each selection that the name may stand for. A GitRepo hides a bundle of its name in its namespace.
+    pub fn named<'a>(name: &str, known: impl Iterator<Item = BundleOrigin<'a>>) -> Vec<Self> {
+        let matches = known.filter(|it| it.repo == name || it.bundle == name).map(|it| (it.workspace, it.repo == name));
+        let by_workspace = matches.sorted().rev().dedup_by(|a, b| a.0 == b.0);
+        by_workspace
+            .map(|(workspace, is_repo)| Self { workspace: workspace.into(), name: name.into(), is_repo })
+            .collect()
+    }
+
+    pub fn covers(&self, bundle: BundleOrigin<'_>) -> bool {
+        bundle.workspace == self.workspace && self.name == if self.is_repo { bundle.repo } else { bundle.bundle }
+    }
+}
