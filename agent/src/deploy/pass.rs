@@ -202,6 +202,7 @@ impl<'a> Pass<'a> {
                 if !withheld.is_empty() || matches!(result, Ok(Progress::Complete) | Err(_)) {
                     self.inventory.withheld = withheld;
                 }
+                self.inventory.was_sensitive &= !matches!(result, Ok(Progress::Complete));
                 // Whatever was applied before a failure need not be applied again.
                 let saved = self.save().await;
                 let error = match (result, saved) {

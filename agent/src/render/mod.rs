@@ -100,11 +100,12 @@ impl Renderer {
     }
 
     async fn run(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
+        let mentions_lookup = plan.mentions_lookup();
         let Plan { mut files, mut draft, chart, skips_schema, kustomization } = plan;
         let mut refusal = None;
         if let Some(folder) = &chart {
             let tool = Tool::prepare("helm", files.clone(), self.bounds).await?;
-            let mut output = Helm { tool, folder, skips_schema, job }.render().await?;
+            let mut output = Helm { tool, folder, skips_schema, mentions_lookup, job }.render().await?;
             output.draft.review_chart(&files, folder);
             draft.absorb(output.draft);
             refusal = output.refusal;
@@ -126,6 +127,7 @@ struct Helm<'a> {
     tool: Tool,
     folder: &'a str,
     skips_schema: bool,
+    mentions_lookup: bool,
     job: Job<'a>,
 }
 
@@ -172,7 +174,12 @@ impl Helm<'_> {
     }
 
     async fn through_proxy(&self, upstream: Upstream, added: AddedKinds) -> Result<Draft, RendererError> {
-        let proxied = Proxied { upstream, added, secret_reads: self.job.secret_reads.clone() };
+        let proxied = Proxied {
+            upstream,
+            added,
+            secret_reads: self.job.secret_reads.clone(),
+            counts_misses: self.mentions_lookup,
+        };
         let window = Window::open(proxied, self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
         let mut command = self.template();
         // Ownership is judged when each object is applied, and the server validates it then.

@@ -41,6 +41,9 @@ pub struct Proxied {
     pub upstream: Upstream,
     pub added: AddedKinds,
     pub secret_reads: SecretReads,
+    /// Whether asking for a Secret that does not exist counts as a read. A chart that finds none makes up what it will
+    /// read next time; but Helm itself asks for every object that it is about to install.
+    pub counts_misses: bool,
 }
 
 /// Whether a render has read a Secret so far.
@@ -100,7 +103,8 @@ async fn forward(
 ) -> Result<Response<Body>, StatusCode> {
     let target = request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix(&prefix));
     let target = target.filter(|_| request.method() == Method::GET).ok_or(StatusCode::FORBIDDEN)?;
-    let (Proxied { upstream, added, secret_reads }, path) = (&*proxied, target.split('?').next().unwrap_or_default());
+    let (Proxied { upstream, added, secret_reads, counts_misses }, path) =
+        (&*proxied, target.split('?').next().unwrap_or_default());
     let kube = match upstream {
         Upstream::Cluster(kube) if added.are_listed_at(path) => {
             let served = found(kube.get::<Value>(path).await).map_err(|_| StatusCode::BAD_GATEWAY)?;
@@ -117,7 +121,9 @@ async fn forward(
     }
     let upstream = upstream.body(kube::client::Body::empty()).map_err(|_| StatusCode::BAD_REQUEST)?;
     let response = kube.client.send(upstream).await.map_err(|_| StatusCode::BAD_GATEWAY)?;
-    if response.status().is_success() && is_of_secrets(path) {
+    if (response.status().is_success() || *counts_misses && response.status() == StatusCode::NOT_FOUND)
+        && is_of_secrets(path)
+    {
         secret_reads.note();
     }
     Ok(response.map(Body::new))

@@ -60,6 +60,9 @@ pub struct Inventory {
     /// That of the render. See [`Self::is_sensitive`].
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sensitive: Option<bool>,
+    /// The cluster may still have the values of an earlier render that was sensitive.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub was_sensitive: bool,
     /// The full text of the errors that the status gives without their quotes.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub withheld: Vec<String>,
@@ -198,7 +201,7 @@ impl Inventory {
 
     /// Whether the render read a Secret. One that did not record that is taken to have, until the agent has found out.
     pub fn is_sensitive(&self) -> bool {
-        self.sensitive.unwrap_or(!self.render.is_empty())
+        self.was_sensitive || self.sensitive.unwrap_or(!self.render.is_empty())
     }
 
     pub fn wants(&self, id: &ObjectId) -> bool {
@@ -250,6 +253,8 @@ impl Inventory {
         self.has_delete_hooks =
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
         self.notes.clone_from(&rendered.notes);
+        self.was_sensitive =
+            (self.was_sensitive || self.sensitive == Some(true)) && rendered.is_sensitive != Some(true);
         (self.sensitive, self.removed) = (rendered.is_sensitive, None);
     }
 

@@ -96,21 +96,39 @@ pub enum RenderError {
 impl RenderError {
     /// The message without what it quotes of the rendered text, if it may quote any.
     pub fn without_quotes(&self) -> Option<String> {
-        use crate::manifest::Problem::{Invalid, NotAString, NotBase64};
+        use crate::manifest::Problem::{Encrypted, Invalid, Missing, NotAMap, NotAString, NotAnObject, NotBase64};
         Some(match self {
             Self::Yaml { file, line, problem: Problem::Syntax(_) } => format!("{file}:{line}: invalid YAML"),
             Self::Manifest(ManifestError { origin, problem }) => match problem {
                 Invalid { field, .. } => format!("{origin}: {field} is not valid"),
                 NotAString { field, .. } => format!("{origin}: a value of {field} must be a string"),
                 NotBase64(_) => format!("{origin}: a value of data is not base64"),
-                _ => return None,
+                NotAnObject | Missing(_) | NotAMap(_) | Encrypted(_) => return None,
             },
             Self::UnknownKind { origin, .. } => format!("{origin}: the cluster does not serve an object's kind"),
             Self::Rollout { origin, .. } => format!("{origin}: InvalidSpec"),
             Self::Canary { deployment, .. } => {
                 format!("fleet.yaml: the canary of the Deployment {deployment:?} is not valid")
             }
-            _ => return None,
+            // These quote at most the bundle's files and options, or the names of objects.
+            Self::Values(_)
+            | Self::ChartSource(_)
+            | Self::NotPulled
+            | Self::LostChart
+            | Self::Content(_)
+            | Self::Archive { .. }
+            | Self::Patch { .. }
+            | Self::BadOption { .. }
+            | Self::NotFound { .. }
+            | Self::Yaml { .. }
+            | Self::OutsideBundle { .. }
+            | Self::Misspelt { .. }
+            | Self::NoSuchFile { .. }
+            | Self::RemoteReference { .. }
+            | Self::ClusterScoped { .. }
+            | Self::Duplicate { .. }
+            | Self::TooManyObjects
+            | Self::Emptied => return None,
         })
     }
 }

@@ -151,3 +151,14 @@ fn a_secret_passed_through_any_template_functions_shows_nowhere() -> Result<()> 
     world.cli("drift app-b16 --reveal")?.expect(1, &["web:edited"])?;
     Ok(())
 }
+
+#[test]
+fn a_password_that_a_chart_makes_up_until_it_can_look_it_up_is_masked_too() -> Result<()> {
+    let password = r#"{{ $password := (lookup "v1" "Secret" "default" "db").data | default (dict "a" (randAlphaNum 12 | b64enc)) }}"#;
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db}, data: {a: '{{ $password.a }}'}}";
+    let template = documents(&[password, secret, &config_map("url", "db://{{ $password.a }}@host")]);
+    let (world, _) = deployed(&[("Chart.yaml", CHART), ("templates/all.yaml", &template)])?;
+    world.patch("configmap url", &json!({"data": {"value": "edited"}}))?;
+    assert_eq!(world.await_state("app", Modified)?.modified_status[0].patch, r#"{"data":{"value":"***"}}"#);
+    Ok(())
+}

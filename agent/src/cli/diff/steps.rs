@@ -83,8 +83,7 @@ impl Forecast<'_> {
             let namespace = self.if_absent(self.prospect.implied_namespace(rendered)).await?;
             steps.extend(namespace.map(|id| Step::new(Action::Create, id.reference("v1"))));
             let autoscalers = self.examiner.autoscalers.clone().after(inventory, rendered);
-            // The live objects still have the values of the version that is deployed.
-            let is_sensitive = rendered.is_sensitive != Some(false) || inventory.is_sensitive();
+            let is_sensitive = rendered.is_sensitive.unwrap_or_else(|| inventory.is_sensitive());
             let writes = rendered
                 .manifests
                 .iter()
@@ -154,6 +153,10 @@ impl Forecast<'_> {
             Claim::Waived => return Ok(None),
             Claim::Denied(cause) => return Ok(Some(Step::fail(manifest, &cause))),
         }
+        // The live object has the values of the version that is deployed, which may be of another bundle.
+        let former = live.label(keys::OWNER).and_then(|bundle| self.examiner.inventories.get(bundle));
+        let was_sensitive = former.is_some_and(|inventory| inventory.as_ref().map_or(true, |it| it.is_sensitive()));
+        let mask = if was_sensitive { self.examiner.mask(id, true) } else { mask };
         let desired = &Examiner::desired(autoscalers, manifest, live, &kept);
         let dry_run = self.examiner.predict(manifest, desired, mask).await?;
         let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
