@@ -249,6 +249,15 @@ fn a_repair_writes_one_bundles_drifted_objects_and_renders_nothing() -> Result<(
     assert_eq!(audit.matching(|request| request.is_write() && request.is_on("configmaps"))?.len(), 2);
     assert_eq!(world.object("configmap/other").text("/data/value"), "edited");
 
+    // The request is not carried out again for a BundleDeployment that takes this one's place.
+    world.patch("configmap cm-00", &json!({"data": {"value": "edited again"}}))?;
+    let deployment = Cluster::deployment_path("app-web");
+    let before: Value = world.get(&deployment)?;
+    world.kubectl(&format!("delete --raw {deployment}"))?;
+    crate::slips::await_replaced(&world, &deployment, &before)?;
+    world.await_deployment("app-web", |_, status| !status.last_repair.is_empty())?;
+    assert_eq!(world.object("configmap/cm-00").text("/data/value"), "edited again");
+
     world.patch("configmap fixed", &json!({"immutable": true, "data": {"value": "edited"}}))?;
     world.await_state("app-web", Modified)?;
     world.cli("repair app-web")?.expect(1, &["not repaired", "ConfigMap default/fixed", "immutable"])?;

@@ -33,8 +33,12 @@ pub struct Correction {
 impl Pass<'_> {
     pub async fn inspect_and_correct(&mut self) -> Result<Vec<Sighting>, DeployError> {
         let mut sightings = self.inspect().await?;
-        if self.repair_request().is_some() {
+        if let Some(request) =
+            self.deployment.annotations().get(keys::REPAIR).filter(|it| **it != self.inventory.last_repair).cloned()
+        {
             sightings = self.repair(sightings).await?;
+            self.inventory.last_repair = request;
+            self.save().await?;
         }
         if !self.deployment.corrects_drift() || is_deleted(&*self.deployment) || self.inventory.render.is_empty() {
             self.memory.corrections.clear();
@@ -59,12 +63,6 @@ impl Pass<'_> {
             }
         }
         Ok(sightings.into_iter().map(|(_, sighting)| sighting).collect())
-    }
-
-    /// The request of `ballast repair` that the status does not confirm yet.
-    pub fn repair_request(&self) -> Option<String> {
-        let done = self.deployment.status.as_ref().map(|status| &status.last_repair);
-        self.deployment.annotations().get(keys::REPAIR).filter(|request| Some(*request) != done).cloned()
     }
 
     /// Corrects every drifted object once, also in a paused bundle, and says what kept any from being written.

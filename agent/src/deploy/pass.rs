@@ -295,10 +295,8 @@ impl<'a> Pass<'a> {
         if !self.deployment.spec.depends_on.is_empty() {
             notes.extend(dependency_cycle(&self.deployment, &refs(&self.deployer.deployments())));
         }
-        let repaired = self.repair_request().filter(|_| sightings.is_ok());
         let report = Report { inventory: &self.inventory, progress, sightings, rival_claims, notes };
-        let mut status = deployment_status(&self.deployment, report, &now());
-        status.last_repair = repaired.unwrap_or(status.last_repair);
+        let status = deployment_status(&self.deployment, report, &now());
         if let Some(left) =
             self.deployer.graces.left(&Key::of(&*self.deployment), status_grace(&self.deployment, &status))
         {

@@ -66,6 +66,9 @@ pub struct Inventory {
     /// The full text of the errors that the status gives without their quotes.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub withheld: Vec<String>,
+    /// The last request of `ballast repair` that has been carried out. A status would be lost with its BundleDeployment.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub last_repair: String,
     /// Set once the bundle has been removed. The inventory then lasts for as long as it retains objects.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub removed: Option<RemovedBundle>,
