@@ -62,7 +62,13 @@ fn a_tenant_has_its_accounts_rights_in_every_read_and_write() -> Result<()> {
         ),
     ] {
         repo.write("fleet.yaml", format!("{options}{more_options}"))?.write(file, content)?.push()?;
-        assert!(await_error(&world, "app", refused)?.contains(TENANT));
+        // The chart reads Secrets, so what Helm and the server say of it is withheld from the status.
+        wait_for(refused, || {
+            let said = complaint(ConditionType::Deployed, &world.await_state("app", ErrApplied)?.conditions).to_owned()
+                + &world.ballast("status app --reveal")?;
+            anyhow::ensure!(said.contains(refused) && said.contains(TENANT), "{said}");
+            Ok(())
+        })?;
     }
     world.await_ready("app", &repo.write("fleet.yaml", &options)?.push()?)?;
     assert!(!world.exists("configmap/kube-system/planted") && !world.exists("configmap/kube-system/hook"));

@@ -50,7 +50,7 @@ impl Arguments {
         } else if self.delete_data {
             repos.merge_patch(&key, &json!({"spec": {"deleteData": true}})).await?;
         } else if bundles > 0 && !self.delete_workloads {
-            let next = "Say what becomes of them, with --delete-workloads, --delete-data or --keep-workloads.".into();
+            let next = "Say what becomes of them, with --delete-workloads or --keep-workloads. Data goes only with --delete-data.".into();
             return Err(CliError::Failed { cause: format!("the GitRepo {key} has deployed bundles"), next });
         }
         repos.delete_if_present(&key).await?;
