@@ -10,7 +10,7 @@ use itertools::Itertools;
 use kube_core::ResourceExt;
 use serde_json::{Value, json};
 
-use super::matches;
+use super::{Choice, choice, matches};
 use crate::{
     api::{Bundle, Cluster, ClusterGroup, ClusterMatch},
     digest::sha256_hex,
@@ -21,7 +21,7 @@ const RESOLVED: &str = "ballast.dev/resolved";
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LostReference {
     #[error(
-        "the partition {0} no longer matches any Cluster, so it would gate nothing; nothing is released until it \
+        "the partition {0} no longer matches any targeted Cluster, so it would gate nothing; nothing is released until it \
          matches one, or is taken out of rolloutStrategy"
     )]
     Partition(String),
@@ -43,10 +43,14 @@ impl References {
     /// `clusters` and `groups` are all those of the Bundle's namespace.
     pub fn of(bundle: &Bundle, clusters: &[&Cluster], groups: &[&ClusterGroup]) -> Self {
         let spec = &bundle.spec;
+        // A cluster that the targets have lost gates nothing, though it is still there. `doNotDeploy` says that this is meant.
+        let is_targeted =
+            |cluster: &Cluster| !cluster.is_draining() && !matches!(choice(spec, cluster, groups), Choice::Unmatched);
+        let gating: Vec<&Cluster> = clusters.iter().copied().filter(|cluster| is_targeted(cluster)).collect();
         let partitions = spec.rollout_strategy.iter().flat_map(|strategy| &strategy.partitions).enumerate();
         let partitions = partitions.map(|(index, partition)| {
             let name = if partition.name.is_empty() { index.to_string() } else { partition.name.clone() };
-            let selects = clusters.iter().any(|cluster| matches(&partition.clusters, cluster, groups));
+            let selects = gating.iter().any(|cluster| matches(&partition.clusters, cluster, groups));
             (key(&json!(["partition", name])), selects, LostReference::Partition(name))
         });
         let customizations = spec.targets.iter().filter(|target| {

@@ -141,6 +141,10 @@ fn a_partition_or_customization_that_stops_selecting_anything_stops_the_release(
         let found = References::of(&bundle, clusters, groups);
         assert_eq!((found.lost, found.patch), (lost, None));
     }
+    let mut mistyped = bundle.clone();
+    mistyped.spec.target_restrictions = typed("[{clusterName: canry}]");
+    assert_eq!(References::of(&mistyped, &[&canary], &[&large]).lost, Some(LostReference::Partition("canary".into())));
+
     bundle.spec.rollout_strategy = None;
     let without_gate = References::of(&bundle, &[], &[&large]);
     assert!(without_gate.lost.is_none() && without_gate.patch.is_some());
