@@ -39,7 +39,7 @@ fn targets_that_match_no_cluster_remove_nothing_until_that_is_confirmed() -> Res
     world.cli("wait app")?.expect(1, &["match no cluster"])?;
     world.cli("diff work/app")?.expect(2, &["match no cluster"])?;
     world.cli("prune app")?.expect(1, &["- remove Bundle app from local", "nothing was deleted"])?;
-    world.cli("prune app --yes")?.expect(0, &["Removed 1 bundle."])?;
+    world.cli("prune app --yes")?.expect(0, &["Confirmed for 1 bundle."])?;
     assert!(!world.exists("configmap/cm"));
     target(&world, named())?;
     world.await_ready("app", &commit)?;
@@ -182,7 +182,8 @@ fn a_slip_in_the_repository_or_a_deleted_group_keeps_the_running_version_and_fai
     world.kubectl("delete clustergroup -n fleet-local shops")?;
     world.await_repo("app", |status| status.failure.contains("the ClusterGroup of the target customization shop"))?;
     assert!(world.object("configmap/shop/cm") == before && !world.exists("configmap/cm"));
-    Ok(())
+    world.cli("prune app --yes")?.expect(0, &["release Bundle app-app without the target customization shop"])?;
+    world.await_field("configmap/cm", "/data/value", "1")
 }
 
 #[test]

@@ -22,12 +22,12 @@ const RESOLVED: &str = "ballast.dev/resolved";
 pub enum LostReference {
     #[error(
         "the partition {0} no longer matches any targeted Cluster, so it would gate nothing; nothing is released until it \
-         matches one, or is taken out of rolloutStrategy"
+         matches one, is taken out of rolloutStrategy, or `ballast prune` confirms that"
     )]
     Partition(String),
     #[error(
-        "the ClusterGroup of the target customization {0} is gone; nothing is released until it is back, or the \
-         customization is taken out"
+        "the ClusterGroup of the target customization {0} is gone; nothing is released until it is back, the \
+         customization is taken out, or `ballast prune` confirms that"
     )]
     Group(String),
 }
@@ -37,6 +37,8 @@ pub struct References {
     pub lost: Option<LostReference>,
     /// The merge patch of the Bundle's metadata that brings the annotation up to date.
     pub patch: Option<Value>,
+    /// The one that accepts every loss, and so lets the release go on.
+    pub confirmation: Value,
 }
 
 impl References {
@@ -65,15 +67,22 @@ impl References {
 
         let recorded = bundle.annotations().get(RESOLVED);
         let before: BTreeSet<&str> = recorded.iter().flat_map(|keys| keys.split(',')).collect();
-        let (mut resolved, mut lost) = (BTreeSet::new(), None);
+        let (mut resolved, mut selecting, mut lost) = (BTreeSet::new(), BTreeSet::new(), None);
         for (key, selects, loss) in partitions.chain(customizations) {
             if selects || before.contains(key.as_str()) {
                 lost = lost.or((!selects).then_some(loss));
+                selecting.extend(selects.then(|| key.clone()));
                 resolved.insert(key);
             }
         }
-        let resolved = Some(resolved.iter().join(",")).filter(|keys| !keys.is_empty());
-        Self { lost, patch: (resolved.as_ref() != recorded).then(|| json!({"annotations": {RESOLVED: resolved}})) }
+        let [resolved, selecting] =
+            [resolved, selecting].map(|keys| Some(keys.iter().join(",")).filter(|keys| !keys.is_empty()));
+        let patch_to = |keys: &Option<String>| json!({"annotations": {RESOLVED: keys}});
+        Self {
+            lost,
+            patch: (resolved.as_ref() != recorded).then(|| patch_to(&resolved)),
+            confirmation: patch_to(&selecting),
+        }
     }
 }
 

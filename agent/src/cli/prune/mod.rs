@@ -1,7 +1,7 @@
 //! `ballast prune`. It lists what Ballast will not delete unasked, asks, and deletes it.
 
 mod data;
-mod removals;
+mod slips;
 
 use std::{
     io::{self, IsTerminal},
@@ -17,7 +17,7 @@ use clap::Args;
 use itertools::Itertools;
 use kube::ResourceExt;
 
-use self::{data::Retained, removals::Unconfirmed};
+use self::{data::Retained, slips::Slip};
 use super::{
     CliError,
     connection::{Breadth, Session},
@@ -49,9 +49,9 @@ impl Arguments {
         let survey = holdings.survey();
         let selection = self.select(session, &survey).await?;
         let request = Request { session, selection: &selection, yes: self.yes, timeout: self.patience.timeout };
-        let removals = removals::find(session, &survey, &selection).await?;
-        if !removals.is_empty() {
-            return request.remove(&removals).await;
+        let slips = slips::find(session, &survey, &selection).await?;
+        if !slips.is_empty() {
+            return request.confirm_slips(&slips).await;
         }
         if !request.delete_data().await? {
             terminal::say(PLAIN, &format!("{} retains nothing.", self.name))?;
@@ -101,29 +101,18 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     /// The data that this leaves is a matter for another run, which can list it.
-    async fn remove(&self, removals: &[Unconfirmed<'_>]) -> Result<(), CliError> {
+    async fn confirm_slips(&self, slips: &[Slip<'_>]) -> Result<(), CliError> {
         Output::default().print(&(), |page| {
-            for Unconfirmed { bundle, held, deployments } in removals {
-                let (bundle, from) =
-                    (format!("Bundle {}", bundle.name_any()), format!(" from {}", some_of(&held.clusters, ", ")));
-                page.flow("", "    ", &[(BAD, "- remove "), (STRONG, &bundle), (PLAIN, &from)]);
-                let fate = if deployments.iter().any(|it| it.deletes_data()) {
-                    "deleted, since deleteData is set"
-                } else {
-                    "retained"
-                };
-                page.flow(
-                    "    ",
-                    "      ",
-                    &[(PLAIN, &format!("its targets no longer match there; its data is {fate}"))],
-                );
+            for Slip { action, cause, .. } in slips {
+                page.flow("", "    ", &[(BAD, "- "), (STRONG, action)]);
+                page.flow("    ", "      ", &[(PLAIN, cause)]);
             }
             Ok(())
         })?;
-        self.confirm(&format!("Remove {}?", counted(removals.len(), "bundle")))?;
-        removals::confirm(self.session, removals, self.timeout).await?;
+        self.confirm("Is that meant?")?;
+        slips::confirm(self.session, slips, self.timeout).await?;
         let next = format!("`ballast prune {}` lists any data that is retained.", self.selection.name);
-        Ok(terminal::say(PLAIN, &format!("Removed {}. {next}", counted(removals.len(), "bundle")))?)
+        Ok(terminal::say(PLAIN, &format!("Confirmed for {}. {next}", counted(slips.len(), "bundle")))?)
     }
 
     /// Returns whether there was any.

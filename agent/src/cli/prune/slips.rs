@@ -1,0 +1,87 @@
+//! Finds and confirms what the agent holds because it looks like a slip: targets that no longer match, and partitions
+//! or customizations that no longer select anything.
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::{Bundle, BundleDeployment, ClusterGroup, keys},
+    explain::{BundleOrigin, Selection, Survey},
+    target::{HeldRemoval, LostReference, References, namespace_of},
+    text::some_of,
+};
+use itertools::Itertools;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::HERE;
+use crate::{
+    cli::{CliError, connection::Session},
+    shared::api::Key,
+};
+
+pub struct Slip<'a> {
+    bundle: &'a Bundle,
+    /// What a confirmation does, and then why it is needed.
+    pub action: String,
+    pub cause: String,
+    /// The patch of the Bundle's metadata.
+    confirmation: Value,
+    /// The BundleDeployments that would go.
+    leaving: Vec<&'a BundleDeployment>,
+}
+
+pub async fn find<'a>(
+    session: &Session,
+    survey: &Survey<'a>,
+    selection: &Selection,
+) -> Result<Vec<Slip<'a>>, CliError> {
+    let groups: Vec<ClusterGroup> = session.list_in_workspaces(HERE).await?;
+    let selected = survey.bundles.iter().copied().filter(|bundle| selection.covers(BundleOrigin::of(*bundle)));
+    let slips = selected.filter_map(|bundle| {
+        let clusters = survey.clusters.iter().copied().filter(|it| it.namespace() == bundle.namespace()).collect_vec();
+        let groups = groups.iter().filter(|it| it.namespace() == bundle.namespace()).collect_vec();
+        let name = bundle.name_any();
+        if let Some(held) = HeldRemoval::of(bundle, &survey.deployments, &clusters, &groups) {
+            let left = clusters.iter().filter(|cluster| held.clusters.contains(&cluster.name_any()));
+            let keys = left.map(|cluster| Key::new(namespace_of(cluster), &name)).collect_vec();
+            let leaving = survey.deployments.iter().copied().filter(|it| keys.contains(&Key::of(*it))).collect_vec();
+            let fate = if leaving.iter().any(|it| it.deletes_data()) {
+                "deleted, since deleteData is set"
+            } else {
+                "retained"
+            };
+            let action = format!("remove Bundle {name} from {}", some_of(&held.clusters, ", "));
+            let cause = format!("its targets no longer match there; its data is {fate}");
+            return Some(Slip { bundle, action, cause, confirmation: held.confirmation(), leaving });
+        }
+        let References { lost, confirmation, .. } = References::of(bundle, &clusters, &groups);
+        let (what, cause) = match lost? {
+            LostReference::Partition(name) => {
+                (format!("partition {name}"), "it no longer matches any targeted Cluster")
+            }
+            LostReference::Group(name) => (format!("target customization {name}"), "its ClusterGroup is gone"),
+        };
+        let action = format!("release Bundle {name} without the {what}");
+        Some(Slip { bundle, action, cause: cause.into(), confirmation, leaving: Vec::new() })
+    });
+    Ok(slips.collect())
+}
+
+/// Returns once the agent has carried out the removals, or has been seen alive if there are none.
+pub async fn confirm(session: &Session, slips: &[Slip<'_>], timeout: Duration) -> Result<(), CliError> {
+    // That of a removal names the targets that were shown, so it covers nothing else if they have changed meanwhile.
+    for Slip { bundle, confirmation, .. } in slips {
+        session.kube.endpoint::<Bundle>().merge_patch(&Key::of(*bundle), &json!({"metadata": confirmation})).await?;
+    }
+    let (endpoint, leaving) =
+        (session.kube.endpoint::<BundleDeployment>(), slips.iter().flat_map(|slip| &slip.leaving).collect_vec());
+    if leaving.is_empty() {
+        return session.require_agent("that the release goes on", timeout).await;
+    }
+    for deployment in leaving {
+        let what = format!("the removal of {} from {}", deployment.name_any(), deployment.label(keys::CLUSTER));
+        let is_gone = async |_| Ok(endpoint.get(&Key::of(*deployment)).await?.is_none().then_some(()));
+        session.confirm(&what, timeout, is_gone).await?;
+    }
+    Ok(())
+}
