@@ -255,7 +255,8 @@ fn a_repair_writes_one_bundles_drifted_objects_and_renders_nothing() -> Result<(
     let before: Value = world.get(&deployment)?;
     world.kubectl(&format!("delete --raw {deployment}"))?;
     crate::slips::await_replaced(&world, &deployment, &before)?;
-    world.await_deployment("app-web", |_, status| !status.last_repair.is_empty())?;
+    world.kubectl("delete configmap cm-02")?;
+    world.await_deployment("app-web", |_, status| status.modified_status.iter().any(|entry| entry.missing))?;
     assert_eq!(world.object("configmap/cm-00").text("/data/value"), "edited again");
 
     world.patch("configmap fixed", &json!({"immutable": true, "data": {"value": "edited"}}))?;

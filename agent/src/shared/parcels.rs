@@ -83,7 +83,10 @@ impl Parcels {
     /// Deletes what a BundleDeployment that has been written no longer needs.
     pub async fn settle(&self, written: &BundleDeployment) -> Result<(), ApiError> {
         let key = Key::of(written);
-        if written.spec.values_hash.is_empty() {
+        if written.spec.deployment_id.is_empty() {
+            // It may stand in for one that was lost, whose version the cluster still runs.
+            Ok(())
+        } else if written.spec.values_hash.is_empty() {
             self.remove(&key).await
         } else if self.lacks(written) {
             Ok(())

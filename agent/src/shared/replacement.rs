@@ -15,7 +15,14 @@ pub async fn replace(store: &Store<BundleDeployment>, deleted: &BundleDeployment
     let key = Key::of(deleted);
     if store.get(&key).is_none() {
         info!("BundleDeployment {key} was deleted, but no removal was ordered; its objects stay");
-        unless_terminating(store.create(&deleted.replacement()).await)?;
+        let created = async {
+            let created = store.create(&deleted.replacement()).await?;
+            match deleted.status_for_replacement() {
+                Some(status) => store.set_status(&created, &status).await,
+                None => Ok(()),
+            }
+        };
+        unless_terminating(created.await)?;
     }
     Ok(())
 }

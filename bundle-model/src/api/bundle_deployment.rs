@@ -110,6 +110,12 @@ impl BundleDeployment {
         new
     }
 
+    /// Its status, for that replacement. Without one a cluster would count as broken, and be exempt from `maxUnavailable`.
+    pub fn status_for_replacement(&self) -> Option<BundleDeploymentStatus> {
+        let status = self.status.clone().filter(|_| self.reports_its_version())?;
+        Some(BundleDeploymentStatus { observed_generation: 1, ..status })
+    }
+
     /// Whether the status is of the version that should run, whatever has been staged since.
     pub fn reports_its_version(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.observed_generation >= self.spec.deployment_generation)
