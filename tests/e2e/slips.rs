@@ -210,3 +210,27 @@ fn a_cluster_that_stays_at_its_version_after_a_failed_update_keeps_its_values() 
     world.await_field("configmap/cm", "/data/value", "two")?;
     wait_for("the backup to go", || (world.stored("values") == ["app"]).then_some(()).context("it is there"))
 }
+
+#[test]
+fn a_deployment_that_is_put_back_has_its_status_before_any_cluster_reports() -> Result<()> {
+    let (mut world, _) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
+    // As a hub, the agent deploys nothing and so writes no status of its own.
+    world.start_agent(|agent| _ = agent.arg("--role=hub"))?;
+    let deployment = Cluster::deployment_path("app");
+    let before: Value = world.get(&deployment)?;
+    world.kubectl(&format!("delete --raw {deployment}"))?;
+    await_replaced(&world, &deployment, &before)?;
+    world.await_state("app", Ready).map(drop)
+}
+
+#[test]
+fn a_pause_reaches_a_bundle_that_cannot_be_read() -> Result<()> {
+    let (world, repo) = deployed(&[("fleet.yaml", ""), ("cm.yaml", &config_map("cm", "1"))])?;
+    repo.write("fleet.yaml", "defaultNamespce: shop")?.push()?;
+    await_repo_error(&world, "app", "defaultNamespce")?;
+    world.cli("pause app")?.expect(0, &["is paused"])?;
+    assert_eq!(world.get::<Value>(&Cluster::fleet_path("bundles", "app"))?["spec"]["paused"], true);
+    world.cli("resume app")?.expect(1, &["stay paused until the repository can be read: app"])?;
+    world.await_ready("app", &repo.write("fleet.yaml", "")?.push()?)?;
+    world.await_deployment("app", |deployment, _| !deployment.spec.paused).map(drop)
+}

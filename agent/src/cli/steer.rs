@@ -2,7 +2,12 @@
 
 use std::time::SystemTime;
 
-use bundle_model::{api::GitRepo, explain::Course, object::Lookup};
+use bundle_model::{
+    api::{Bundle, GitJobStatus, GitRepo, keys},
+    explain::Course,
+    object::Lookup,
+    text::some_of,
+};
 use clap::Args;
 use serde_json::json;
 
@@ -89,12 +94,29 @@ impl Pause {
 impl Resume {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
         let (key, was_paused) = set_paused(session, &self.name, false, self.patience).await?;
+        require_resumed(session, &key).await?;
         terminal::say(PLAIN, &format!("{} {}.", self.name, if was_paused { "is resumed" } else { "was not paused" }))?;
         if self.wait {
             let follower = Follower { session, repo: &key, patience: self.patience, output: Output::default() };
             follower.until(|repo| Course::of(repo, None)).await?;
         }
         Ok(())
+    }
+}
+
+/// A Bundle is resumed only when its fleet.yaml has been read.
+async fn require_resumed(session: &Session, repo: &Key) -> Result<(), CliError> {
+    let status = session.repo(&repo.name).await?.status.unwrap_or_default();
+    if status.git_job_status != Some(GitJobStatus::Failed) {
+        return Ok(());
+    }
+    let bundles: Vec<Bundle> = session.list(&repo.namespace, &format!("{}={}", keys::REPO_NAME, repo.name)).await?;
+    match some_of(bundles.iter().filter(|bundle| bundle.spec.paused).map(|bundle| Key::of(bundle).name), ", ") {
+        paused if paused.is_empty() => Ok(()),
+        paused => Err(CliError::Failed {
+            cause: format!("these bundles stay paused until the repository can be read: {paused}"),
+            next: format!("They resume by themselves then. `ballast status {}` shows the fault.", repo.name),
+        }),
     }
 }
 

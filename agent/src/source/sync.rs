@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::{Bundle, Departure, GitRepo, keys},
-    source::{BundleChange, Findings, Scan, ScannedBundle, Written, placeholders, plan_sync},
+    source::{BundleChange, Findings, Scan, ScannedBundle, Written, placeholders, plan_pause, plan_sync},
     status::SyncReport,
 };
 use kube::ResourceExt;
@@ -32,6 +32,7 @@ impl Source {
             return self.remove(&key, &repo).await.map(|()| None);
         }
         let repo = self.hub.repos.add_finalizer(repo, keys::GIT_REPO_FINALIZER).await?;
+        self.carry_out(plan_pause(&repo, &refs(&self.hub.bundles_of(&key)))).await.map_err(|(_, error)| error)?;
         let (remote, interval) = match self.settings.policy.accept(&repo) {
             Ok(accepted) => accepted,
             Err(error) => {

@@ -35,7 +35,7 @@ pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
 pub use locate::literal_path;
 pub use polling::{Findings, NextPoll, Occasion, RefCheckBackoff, Scan, Written};
 pub use remote::{Policy, Reference, Remote, SpecError, frozen_commit, polling_interval};
-pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_sync};
+pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 

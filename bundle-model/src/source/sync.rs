@@ -121,6 +121,15 @@ pub fn plan_sync(
     plan
 }
 
+/// The changes that bring a GitRepo's pause to its Bundles, which must not wait until the repository can be read.
+/// Resuming does wait, since a fleet.yaml may have a pause of its own.
+pub fn plan_pause(repo: &GitRepo, own: &[&Bundle]) -> Vec<BundleChange> {
+    let running = own.iter().filter(|bundle| repo.spec.paused && !bundle.spec.paused && !is_going(bundle));
+    let pause =
+        |bundle: &&Bundle| Bundle { spec: BundleSpec { paused: true, ..bundle.spec.clone() }, ..(*bundle).clone() };
+    running.map(pause).map(BundleChange::Update).collect()
+}
+
 /// Empty Bundles for the GitRepo's BundleDeployments that have none, and will get none from `scanned`.
 ///
 /// That happens when a Bundle is deleted by hand and leaves Git before it is back. Only a Bundle's removal takes
