@@ -85,10 +85,12 @@ fn is_deployable(name: &str, bytes: &[u8]) -> bool {
     if name.starts_with("templates/") && text.contains("{{") && !text.contains("${{") {
         return true;
     }
-    (text.contains("apiVersion") || text.contains("metadata"))
+    // A manifest that does not parse is the bundle's to report, with its line.
+    let may_be_one = text.contains("apiVersion") || text.contains("kind:");
+    (may_be_one || text.contains("metadata"))
         && match (bytes.len() <= MAX_PARSED_BYTES).then(|| yaml::documents(bytes)) {
             Some(Ok(documents)) => documents.iter().any(|document| is_manifest(&document.value)),
-            _ => text.contains("apiVersion"),
+            _ => may_be_one,
         }
 }
 
