@@ -44,7 +44,9 @@ pub async fn run(session: &Session, name: &str, breadth: Breadth, output: Output
         for Withheld { bundle, errors } in &items {
             page.blank();
             page.line(&[(PLAIN, "Bundle "), (STRONG, bundle)]);
-            errors.iter().for_each(|error| page.flow("  ", "    ", &[(BAD, "error: "), (PLAIN, error)]));
+            for error in errors {
+                page.flow("  ", "    ", &[(BAD, "error: "), (PLAIN, error)]);
+            }
         }
         if items.is_empty() {
             page.line(&[(PLAIN, "No error's text has been withheld.")]);

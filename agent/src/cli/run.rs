@@ -204,7 +204,7 @@ async fn serve(arguments: Arguments, connection: &Connection) -> Result<(), RunE
         election.win().await?;
         let control = async {
             election.enter_directory().await?;
-            arguments.control(kube.clone(), watched).await
+            Box::pin(arguments.control(kube.clone(), watched)).await
         };
         tokio::select! {
             () = election.hold() => Err(RunError::LeaseLost),

@@ -64,7 +64,9 @@ impl Arguments {
                 )),
             }
         }
-        bundles.iter().for_each(|bundle| checker.check_rollouts(bundle));
+        for bundle in &bundles {
+            checker.check_rollouts(bundle);
+        }
         let (mut report, mut faults) = (checker.report, dependency_faults(&bundles.iter().collect_vec()));
         for bundle in &bundles {
             let site = site(&workbench, Some(bundle));

@@ -120,7 +120,8 @@ fn every_way_in_which_a_pod_names_an_object_keeps_it() {
             "{{apiVersion: x.io/v1, kind: X, metadata: {{name: x, namespace: default}}, spec: {{jobs: [{{containers: [], {pod}}}]}}}}"
         );
         let (mut impact, other) = (Impact::default(), ObjectId { name: "b".into(), ..named(kind) });
-        [&named(kind), &other].into_iter().for_each(|id| impact.usage.seek(id));
+        impact.usage.seek(&named(kind));
+        impact.usage.seek(&other);
         impact.usage.add_manifest(&manifest(&custom));
         assert_eq!([named(kind), other].map(|id| verdict(&id, &live("app"), ON_REQUEST, &impact)), ['u', 'd'], "{pod}");
     }

@@ -122,7 +122,7 @@ fn a_renamed_release_keeps_its_old_claim_and_delete_data_is_a_request() -> Resul
     bind(&world, "app-db")?;
     world.await_ready("app", &commit)?;
     repo.git("mv db postgres")?;
-    repo.write("postgres/templates/set.yaml", stateful_set("1Gi").replace("Delete", "Retain"))?;
+    repo.write("postgres/templates/set.yaml", stateful_set("1Gi").replace(r#""Delete""#, r#""Retain""#))?;
     let commit = repo.write("postgres/templates/scratch.yaml", claim("scratch"))?.push()?;
     ["app-postgres", "scratch"].iter().try_for_each(|name| bind(&world, name))?;
     world.await_ready("app", &commit)?;

@@ -1,5 +1,7 @@
 //! What a chart makes of a secret reaches no status, Event or log.
 
+use std::fmt::Write;
+
 use proptest::{
     prelude::*,
     strategy::ValueTree,
@@ -95,7 +97,7 @@ fn a_secret_passed_through_any_template_functions_shows_nowhere() -> Result<()> 
         let template = sinks[index / 2].replace("NAME", &format!("b{index}")).replace("VALUE", expression);
         repo.write(&format!("b{index}/fleet.yaml"), if index % 2 == 0 { values_from } else { "" })?;
         repo.write(&format!("b{index}/Chart.yaml"), CHART)?.write(&format!("b{index}/templates/it.yaml"), template)?;
-        oracle += &format!("  b{index}: {{{{ {expression} | toJson }}}}\n");
+        writeln!(oracle, "  b{index}: {{{{ {expression} | toJson }}}}")?;
     }
     // Helm itself says what each expression gives.
     repo.write("oracle/fleet.yaml", values_from)?

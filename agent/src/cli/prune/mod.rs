@@ -191,6 +191,8 @@ fn draw(page: &mut Page, retained: &[Retained]) {
         let (tone, verb) = if it.permit.is_ok() { (BAD, "- delete ") } else { (PLAIN, "= retain ") };
         page.flow("", "    ", &[(tone, verb), (STRONG, &id), (FAINT, &bundle)]);
         let detail = it.permit.as_ref().err().cloned().or_else(|| Some(format!("with {}", it.contents.as_ref()?)));
-        detail.iter().for_each(|detail| page.flow("    ", "      ", &[(PLAIN, detail)]));
+        if let Some(detail) = &detail {
+            page.flow("    ", "      ", &[(PLAIN, detail)]);
+        }
     }
 }
