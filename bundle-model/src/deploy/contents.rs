@@ -21,6 +21,8 @@ pub struct Contents {
     pub data_count: usize,
     /// For each bundle, the first object that it has here: retained, or yet to be pruned.
     pub deployed: BTreeMap<String, ResourceRef>,
+    /// The first long-running workload that no bundle deployed.
+    pub workload: Option<ResourceRef>,
     pub has_protected: bool,
 }
 
@@ -59,6 +61,11 @@ impl Contents {
             let reference = id.reference(api_version);
             let first = self.deployed.entry(bundle.into()).or_insert_with(|| reference.clone());
             *first = reference.min(first.clone());
+        }
+        if bundle.is_none()
+            && matches!(id.kind.as_str(), "Deployment" | "StatefulSet" | "DaemonSet" | "CronJob" | "Rollout")
+        {
+            self.workload = self.workload.take().into_iter().chain([id.reference(api_version)]).min();
         }
         if is_data || bundle.is_none() {
             self.data_count += 1;

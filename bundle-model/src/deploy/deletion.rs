@@ -106,12 +106,13 @@ impl Deletion<'_> {
         if !self.deletes_data() && !contents.data.is_empty() {
             return Some(Decision::RetainData);
         }
-        // One bundle's request to delete data does not cover what another retains.
-        let is_covered = |bundle: &str| {
-            self.cause == DeletionCause::DeleteNamespace || self.deletes_data() && self.live.is_owned_by(bundle)
-        };
-        let (_, object) = contents.deployed.iter().find(|(bundle, _)| !is_covered(bundle))?;
-        Some(Decision::RetainInUse(Consumer::lasting(object)))
+        if self.cause == DeletionCause::DeleteNamespace {
+            return None;
+        }
+        // One bundle's request to delete data covers neither what another retains, nor what others run here.
+        let is_covered = |bundle: &str| self.deletes_data() && self.live.is_owned_by(bundle);
+        let uncovered = contents.deployed.iter().find(|(bundle, _)| !is_covered(bundle)).map(|(_, object)| object);
+        Some(Decision::RetainInUse(Consumer::lasting(uncovered.or(contents.workload.as_ref())?)))
     }
 
     pub fn decide(&self, impact: &Impact) -> Decision {

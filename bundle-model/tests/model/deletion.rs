@@ -68,6 +68,7 @@ fn a_namespace_is_judged_by_what_it_holds() {
         ("ServiceAccount", "default", "", "dd"),
         ("ConfigMap", "kube-root-ca.crt", "", "dd"),
         ("Secret", "by-hand", "", "rd"),
+        ("Deployment", "theirs", "", "ru"),
         ("Secret", "going", "deletionTimestamp: now", "dd"),
         ("Secret", "generated", &owner("Service"), "dd"),
         ("PersistentVolumeClaim", "of-a-set", &owner("Service"), "rd"),
