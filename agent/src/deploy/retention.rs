@@ -18,7 +18,7 @@ use super::{
 use crate::shared::{printable, time};
 
 impl Pass<'_> {
-    /// Drops the retained objects that have been deleted, or taken by another bundle. In doubt it drops none.
+    /// Drops the retained objects that have been deleted, protected, or taken by another bundle. In doubt it drops none.
     pub async fn forget_retained(&mut self) {
         // A kind that cannot be watched is reported when the bundle is inspected.
         if self.watch(|_, entry| entry.state == EntryState::Retained).await.is_err() {
@@ -28,7 +28,9 @@ impl Pass<'_> {
         for (id, entry) in self.inventory.in_state(EntryState::Retained) {
             let is_lost = match self.watch_of(id, entry) {
                 None => true,
-                Some(watch) if watch.get(id).is_some_and(|live| live.is_owned_by(&self.bundle)) => false,
+                Some(watch) if watch.get(id).is_some_and(|live| live.is_owned_by(&self.bundle)) => {
+                    watch.get(id).is_some_and(|live| live.keep)
+                }
                 // The watch may have yet to show a claim that was just labelled.
                 Some(watch) => (watch.endpoint(&self.deployer.kube).get(&key_of(id)).await)
                     .is_ok_and(|object| object.is_none_or(|object| object.label(keys::OWNER) != Some(&self.bundle))),

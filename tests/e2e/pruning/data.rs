@@ -190,10 +190,16 @@ fn a_namespace_with_objects_of_others_is_retained_and_the_marks_of_peers_protect
     preview
         .expect(1, &["- prune Namespace empty", "= retain Namespace shop", "it holds PersistentVolumeClaim by-hand"])?;
 
+    world.kubectl("annotate namespace shop helm.sh/resource-policy=keep")?;
+    world.await_repo("app", |status| retained(&status.conditions).contains("retained: Namespace vault (data);"))?;
     world
         .cli("prune app-a --yes")?
-        .expect(0, &["- delete Namespace vault", "with Secret by-hand", "Deleted 2 objects."])?;
-    assert!(!world.exists("namespace/shop") && world.exists("configmap/marked-0"));
+        .expect(0, &["- delete Namespace vault", "with Secret by-hand", "Deleted 1 object."])?;
+    assert!(
+        !world.exists("namespace/vault")
+            && world.exists("persistentvolumeclaim/shop/by-hand")
+            && world.exists("configmap/marked-0")
+    );
     Ok(())
 }
 
