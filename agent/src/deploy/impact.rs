@@ -68,7 +68,8 @@ impl<'a> ImpactReader<'a> {
         for deletion in unused.iter().filter(|it| it.id.is_namespace()) {
             contents.insert(deletion.id.name.clone(), self.contents(deletion).await?);
         }
-        Ok(Impact { owned_data: self.owned_data(&unused).await?, usage, contents })
+        let has_secrets_of_data = self.inventory.is_some_and(Inventory::has_secrets_of_data);
+        Ok(Impact { owned_data: self.owned_data(&unused).await?, has_secrets_of_data, usage, contents })
     }
 
     /// Some whole objects, of built-in kinds that have a version `v1`.

@@ -31,6 +31,8 @@ pub struct Impact {
     pub usage: Usage,
     /// The data that has an owner, and would be deleted with it.
     pub owned_data: Vec<OwnedData>,
+    /// See [`super::Inventory::has_secrets_of_data`].
+    pub has_secrets_of_data: bool,
     /// By Namespace. One that is missing here is taken to hold data.
     pub contents: BTreeMap<String, Contents>,
 }
@@ -119,6 +121,9 @@ impl Deletion<'_> {
         let Self { id, live, .. } = *self;
         if let Some(refusal) = self.refusal() {
             return refusal;
+        }
+        if id.is_secret() && impact.has_secrets_of_data && !self.deletes_data() {
+            return Decision::RetainData;
         }
         if let Some(user) = impact.usage.user_of(id).filter(|_| self.depends_on_usage()) {
             return Decision::RetainInUse(user.clone());

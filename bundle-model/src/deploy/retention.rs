@@ -65,6 +65,12 @@ impl Inventory {
         self.in_state(EntryState::Retained).filter_map(|(id, entry)| Some((id, entry.used_by.as_ref()?)))
     }
 
+    /// Whether the Secrets that are leaving count as data: storage leaves with them, and the chart reads Secrets. Such a
+    /// chart makes up a password once and looks it up ever after, and a revert could not open the storage without it.
+    pub fn has_secrets_of_data(&self) -> bool {
+        self.is_sensitive() && self.in_state(EntryState::Leaving).any(|(id, _)| id.is_storage())
+    }
+
     /// Whether some consumer is none of the bundle's own objects, so that no watch shows it change.
     pub fn has_unwatched_consumers(&self) -> bool {
         self.in_use().any(|(_, consumer)| !self.wants(&(&consumer.object).into()))

@@ -298,3 +298,25 @@ fn a_chart_that_renders_nothing_is_an_error_unless_that_is_allowed() -> Result<(
     assert!(!world.exists("configmap/cm"));
     Ok(())
 }
+
+#[test]
+fn a_revert_finds_the_generated_password_of_a_retained_claim() -> Result<()> {
+    let data =
+        r#"{{ (lookup "v1" "Secret" "default" "db").data | default (dict "a" (randAlphaNum 12 | b64enc)) | toJson }}"#;
+    let secret = format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: db}}\ndata: {data}");
+    let files = [
+        ("web/fleet.yaml", ""),
+        ("web/cm.yaml", &*config_map("web", "1")),
+        ("db/fleet.yaml", ""),
+        ("db/Chart.yaml", CHART),
+        ("db/templates/all.yaml", &documents(&[&secret, &stateful_set("1Gi")])),
+    ];
+    let (world, repo) = deployed(&files)?;
+    let password = world.object("secret/db")["data"].clone();
+    world.await_ready("app", &repo.remove("db")?.push()?)?;
+    world.await_absent(&Cluster::deployment_path("app-db"))?;
+    repo.git("revert --no-edit HEAD")?;
+    world.await_ready("app", &repo.push()?)?;
+    assert_eq!(world.object("secret/db")["data"], password);
+    Ok(())
+}

@@ -119,7 +119,9 @@ impl Forecast<'_> {
                 && (!object.label(keys::OWNER).is_some_and(is_pushed) || is_protected(object))
         };
         let wanted = self.push.iter().flat_map(|version| &version.next).flat_map(|next| &next.rendered.manifests);
-        let reader = ImpactReader::new(&self.examiner.kube, &self.examiner.discovery).wanting(wanted);
+        let reader = ImpactReader::new(&self.examiner.kube, &self.examiner.discovery)
+            .wanting(wanted)
+            .of_bundle(&self.prospect.inventory);
         match reader.counting_only(&remains).read(deletions).await {
             Err(error @ DeployError::Impact { .. }) => {
                 terminal::warn(&format!("{error}; so more may be retained than is shown"));
