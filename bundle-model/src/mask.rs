@@ -11,7 +11,8 @@ const MASK: &str = "***";
 /// kubectl's copy of a whole manifest, whatever that held.
 const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
 /// What names an object is shown in every list of objects anyway.
-const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace"];
+const IDENTITY: [&str; 5] =
+    ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/labels/ballast.dev~1bundle"];
 /// Tools copy a Secret's values into its annotations.
 const IN_SECRET: [&str; 3] = ["/data", "/stringData", "/metadata/annotations"];
 

@@ -4096,6 +4096,11 @@ spec:
                 description: How many there are in all.
                 format: int64
                 type: integer
+              sensitive:
+                description: >-
+                  The render read a Secret, so its values and what others say of them are
+                  withheld.
+                type: boolean
               syncGeneration:
                 description: The forceSyncGeneration that was last applied.
                 format: int64

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, GitRepo, ResourceRef, keys},
     explain::{AgentStatus, Node, State, Survey, pod_selector, pod_trouble},
-    object::qualified_name,
+    object::{Lookup, qualified_name},
     status::describe_retained,
 };
 use clap::Args;
@@ -30,7 +30,7 @@ use crate::shared::{
     store::Store,
 };
 
-/// Each costs two requests.
+/// Each costs three requests.
 const MAX_WORKLOADS: usize = 20;
 /// With more clusters than this in a bundle, those that are Ready are only counted.
 const MAX_READY_CLUSTERS: usize = 3;
@@ -188,13 +188,22 @@ async fn ask_pods(kube: &Kube, roots: &mut [Node]) {
         .await;
 }
 
-/// Whoever may not read pods is told nothing of them.
+/// Whoever may not read pods is told nothing of them, and whoever may not read its bundle only their reasons.
 pub async fn trouble_of(kube: &Kube, workload: &ResourceRef) -> Option<String> {
     let (group, version) = workload.api_version.split_once('/')?;
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &workload.kind));
     let live =
         Endpoint { kube: kube.clone(), resource }.get(&Key::new(&workload.namespace, &workload.name)).await.ok()??;
-    pod_trouble(&kube.endpoint::<Pod>().list(&workload.namespace, &pod_selector(&live)?).await.ok()?)
+    let pods = kube.endpoint::<Pod>().list(&workload.namespace, &pod_selector(&live)?).await.ok()?;
+    let is_sensitive = match live.label(keys::OWNER) {
+        Some(bundle) => {
+            let deployments =
+                kube.endpoint::<BundleDeployment>().list("", &format!("{}={bundle}", keys::BUNDLE_NAME)).await;
+            deployments.map_or(true, |all| all.iter().any(|it| it["status"]["sensitive"] == true))
+        }
+        None => false,
+    };
+    pod_trouble(&pods, is_sensitive)
 }
 
 /// How much of what is Ready is drawn.

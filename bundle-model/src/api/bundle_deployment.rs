@@ -171,6 +171,7 @@ impl BundleDeployment {
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
 pub struct BundleDeploymentStatus {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
@@ -201,6 +202,8 @@ pub struct BundleDeploymentStatus {
     pub retained: Vec<RetainedResource>,
     /// How many there are in all.
     pub retained_count: i64,
+    /// The render read a Secret, so its values and what others say of them are withheld.
+    pub sensitive: bool,
     /// The last request of `ballast repair` that has been carried out.
     pub last_repair: String,
     /// Every object, counted by state.

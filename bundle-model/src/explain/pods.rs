@@ -10,17 +10,19 @@ pub fn pod_selector(workload: &Value) -> Option<String> {
     Some(selector.to_string()).filter(|selector| !selector.is_empty())
 }
 
-/// What is wrong with the newest pod that has something wrong.
-pub fn pod_trouble(pods: &[Value]) -> Option<String> {
+/// What is wrong with the newest pod that has something wrong. Messages quote a pod's values, so if it
+/// `is_sensitive`, only reasons are given.
+pub fn pod_trouble(pods: &[Value], is_sensitive: bool) -> Option<String> {
     let living = pods.iter().filter(|pod| pod.text("/metadata/deletionTimestamp").is_empty());
-    let troubled = living
-        .filter_map(|pod| Some((pod.text("/metadata/creationTimestamp"), pod.text("/metadata/name"), trouble(pod)?)));
+    let troubled = living.filter_map(|pod| {
+        Some((pod.text("/metadata/creationTimestamp"), pod.text("/metadata/name"), trouble(pod, is_sensitive)?))
+    });
     troubled.max().map(|(_, name, trouble)| format!("pod {name}: {trouble}"))
 }
 
-fn trouble(pod: &Value) -> Option<String> {
+fn trouble(pod: &Value, is_sensitive: bool) -> Option<String> {
     let told = |report: &Value| match (report.text("/reason"), report.text("/message")) {
-        (reason, "") => reason.to_owned(),
+        (reason, message) if message.is_empty() || is_sensitive => reason.to_owned(),
         (reason, message) => format!("{reason}: {message}"),
     };
     let mut containers =

@@ -8,7 +8,7 @@ use super::{Draft, Hook, HookEvent, MAX_OBJECTS, RenderError, canary};
 use crate::{
     api::{Options, keys},
     deploy::Inventory,
-    manifest::Manifest,
+    manifest::{Manifest, ManifestError, Problem},
     names,
     object::{Lookup, ObjectId, set},
     text::some_of,
@@ -120,6 +120,9 @@ impl Draft {
                 });
             };
             place(manifest, *scope, options)?;
+            if self.is_sensitive {
+                require_valid_name(manifest)?;
+            }
         }
         let mut hooks: Vec<Hook> =
             self.manifests.extract_if(.., |manifest| Hook::is_one(manifest)).map(Hook::of).collect();
@@ -195,4 +198,16 @@ fn place(manifest: &mut Manifest, scope: Scope, options: &Options) -> Result<(),
         }
     }
     Ok(())
+}
+
+/// Names are shown, as Kubernetes shows them to all who may list. One that the server would refuse never gets that far.
+fn require_valid_name(manifest: &Manifest) -> Result<(), ManifestError> {
+    let ObjectId { group, namespace, name, .. } = &manifest.id;
+    if namespace.is_empty() || group == "rbac.authorization.k8s.io" || names::is_dns_subdomain(name) {
+        return Ok(());
+    }
+    Err(ManifestError {
+        origin: manifest.origin.clone(),
+        problem: Problem::Invalid { field: "metadata.name", value: name.clone() },
+    })
 }

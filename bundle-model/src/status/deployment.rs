@@ -67,6 +67,7 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
     let spec = &deployment.spec;
     let mut status = previous.clone();
     status.observed_generation = deployment.metadata.generation.unwrap_or_default();
+    status.sensitive = inventory.is_sensitive();
     status.last_repair.clone_from(&inventory.last_repair);
     if progress == Progress::Complete {
         status.applied_deployment_id.clone_from(&spec.deployment_id);

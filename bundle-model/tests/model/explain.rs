@@ -97,7 +97,7 @@ fn a_sensitive_render_shows_paths_and_no_value_on_either_side() {
 
 #[test]
 fn a_pod_says_what_holds_it_up() {
-    let trouble = |status: Value| pod_trouble(&[json!({"metadata": {"name": "p"}, "status": status})]);
+    let trouble = |status: Value| pod_trouble(&[json!({"metadata": {"name": "p"}, "status": status})], false);
     let container = |state: Value| json!({"phase": "Running", "containerStatuses": [{"name": "main", "state": state}]});
     let unscheduled =
         json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no node"});
@@ -114,6 +114,11 @@ fn a_pod_says_what_holds_it_up() {
         "pod p: Unschedulable: no node"
     );
     assert_eq!(trouble(container(json!({"running": {}}))), None);
+    let quoting = container(json!({"waiting": {"reason": "RunContainerError", "message": "exec: /hunter2"}}));
+    assert_eq!(
+        pod_trouble(&[json!({"metadata": {"name": "p"}, "status": quoting})], true).unwrap(),
+        "pod p: RunContainerError"
+    );
 }
 
 #[test]

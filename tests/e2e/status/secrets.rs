@@ -39,6 +39,8 @@ fn sinks() -> Vec<String> {
         object("ConfigMap", "data:\n  a: *{{ VALUE }}"),
         object("ConfigMap", "  labels:\n    a: {{ VALUE | printf \"%s!\" | toJson }}"),
         object("ConfigMap", "  namespace: {{ VALUE | printf \"%s!\" | toJson }}"),
+        object("ConfigMap", "")
+            .replace("NAME", "{{ VALUE | replace `/` `` | replace `%` `` | printf `BAD_%s` | toJson }}"),
         object("Service", &format!("spec:\n  ports: [{{port: {value}}}]")),
         object("Service", &format!("spec:\n  ports: [{{port: 80, protocol: {value}}}]")),
         object("ConfigMap", &format!("  annotations: {{helm.sh/hook: pre-install, refuse: {value}}}")),
@@ -123,7 +125,7 @@ fn a_secret_passed_through_any_template_functions_shows_nowhere() -> Result<()> 
     }
     world.await_repo("app", |status| status.summary.modified == 2 && status.summary.not_ready == 2)?;
 
-    repo.write("b16/templates/new.yaml", config_map("new", "{{ .Values.password | b64enc }}"))?;
+    repo.write("b18/templates/new.yaml", config_map("new", "{{ .Values.password | b64enc }}"))?;
     let shown = [
         world.kubectl("get gitrepos,bundles,bundledeployments,clusters.fleet.cattle.io,events -A -o json")?,
         world.sandbox.log("agent"),
@@ -149,8 +151,8 @@ fn a_secret_passed_through_any_template_functions_shows_nowhere() -> Result<()> 
     )?;
     await_error(&world, "app-b5", "metadata.labels is not valid")?;
     world.cli("status app-b0 --reveal")?.expect(0, &[&value_of("b0")])?;
-    world.cli("drift app-b16")?.expect(1, &["containers[name=main].image", "***"])?;
-    world.cli("drift app-b16 --reveal")?.expect(1, &["web:edited"])?;
+    world.cli("drift app-b18")?.expect(1, &["containers[name=main].image", "***"])?;
+    world.cli("drift app-b18 --reveal")?.expect(1, &["web:edited"])?;
     Ok(())
 }
 
