@@ -63,6 +63,7 @@ impl RenderError {
             }
             Self::LostChart
             | Self::Misspelt { .. }
+            | Self::Extension { .. }
             | Self::RemoteReference { .. }
             | Self::ClusterScoped { .. }
             | Self::Emptied => "",

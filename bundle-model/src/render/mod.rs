@@ -67,6 +67,8 @@ pub enum RenderError {
     OutsideBundle { file: String, reference: String },
     #[error("{file}: this is not a manifest; name it {meant}, or list it in .fleetignore")]
     Misspelt { file: String, meant: &'static str },
+    #[error("{file}: this manifest is not read, for its extension; name it .yaml, or list it in .fleetignore")]
+    Extension { file: String },
     #[error("{file}: it lists {reference:?}, which does not exist")]
     NoSuchFile { file: String, reference: String },
     #[error(
@@ -123,6 +125,7 @@ impl RenderError {
             | Self::Yaml { .. }
             | Self::OutsideBundle { .. }
             | Self::Misspelt { .. }
+            | Self::Extension { .. }
             | Self::NoSuchFile { .. }
             | Self::RemoteReference { .. }
             | Self::ClusterScoped { .. }

@@ -11,6 +11,8 @@ use crate::{
     yaml::{Document, Room},
 };
 
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
 /// Reads every manifest file, except in `overlays/` and in folders that are bundles or charts of their own.
 pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
     let marks_a_folder = |(_, base): &(&str, &str)| matches!(*base, "fleet.yaml" | "fleet.yml" | "Chart.yaml");
@@ -21,7 +23,13 @@ pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
     let mut draft = Draft::default();
     let (mut skipped, mut room) = (Vec::new(), Room::default());
     for (name, bytes) in files.iter() {
-        if !path::has_extension(name, &["yaml", "yml", "json"]) || path::ancestors(name).any(|up| apart.contains(up)) {
+        if path::ancestors(name).any(|up| apart.contains(up)) {
+            continue;
+        }
+        if !path::has_extension(name, &EXTENSIONS) {
+            if has_mistyped_extension(name, bytes) {
+                return Err(RenderError::Extension { file: name.into() });
+            }
             continue;
         }
         let documents = documents_within(name, bytes, &mut room)?;
@@ -52,4 +60,16 @@ fn misspelling(name: &str) -> Option<&'static str> {
     ["kustomization.yaml", "Chart.yaml", "fleet.yaml"]
         .into_iter()
         .find(|meant| meant.to_lowercase().strip_suffix(".yaml") == Some(&stem))
+}
+
+/// Whether a manifest is one letter away from being read. Skipping it would prune its objects.
+fn has_mistyped_extension(name: &str, bytes: &[u8]) -> bool {
+    let extension =
+        path::split(name).1.rsplit_once('.').map_or(String::new(), |(_, extension)| extension.to_lowercase());
+    let is_manifest = |document: &Document| {
+        ["/apiVersion", "/kind", "/metadata/name"].iter().all(|key| document.value.pointer(key).is_some())
+    };
+    extension.chars().all(|c| c.is_ascii_alphabetic())
+        && EXTENSIONS.iter().any(|known| strsim::osa_distance(known, &extension) == 1)
+        && crate::yaml::documents(bytes).is_ok_and(|documents| documents.iter().any(is_manifest))
 }

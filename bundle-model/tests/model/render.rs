@@ -163,3 +163,10 @@ fn a_patch_cannot_take_unbounded_memory_stack_or_time() {
         assert!(error.starts_with("overlays/one/a_patch.yaml: line ") && error.contains(problem), "{error}");
     }
 }
+
+#[test]
+fn a_manifest_whose_extension_is_mistyped_is_an_error_and_one_set_aside_is_not() {
+    let is_refused = |name| render(&[("a.yaml", &config_map("a")), (name, &config_map("b"))], &typed("{}")).is_err();
+    assert_eq!(["b.yam", "b.ymal", "b.jsn"].map(is_refused), [true; 3]);
+    assert_eq!(["b.yaml.off", "b.yaml~", "b.txt", "b"].map(is_refused), [false; 4]);
+}
