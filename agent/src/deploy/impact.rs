@@ -63,7 +63,7 @@ impl<'a> ImpactReader<'a> {
         let open: Vec<Deletion<'_>> = deletions.iter().copied().filter(|it| it.refusal().is_none()).collect();
         let pruned: Vec<Deletion<'_>> = open.iter().copied().filter(Deletion::depends_on_usage).collect();
         let usage = self.usage(&pruned).await?;
-        let unused: Vec<Deletion<'_>> = open.into_iter().filter(|it| usage.user_of(it.id).is_none()).collect();
+        let unused: Vec<Deletion<'_>> = open.into_iter().filter(|it| usage.consumer_of(it.id).is_none()).collect();
         let mut contents = BTreeMap::new();
         for deletion in unused.iter().filter(|it| it.id.is_namespace()) {
             contents.insert(deletion.id.name.clone(), self.contents(deletion).await?);

@@ -26,13 +26,11 @@ impl Pass<'_> {
         }
         let mut lost = BTreeSet::new();
         for (id, entry) in self.inventory.in_state(EntryState::Retained) {
-            let is_lost = match self.watch_of(id, entry) {
+            let is_lost = match self.watch_of(id, entry).map(|watch| (watch, watch.get(id))) {
                 None => true,
-                Some(watch) if watch.get(id).is_some_and(|live| live.is_owned_by(&self.bundle)) => {
-                    watch.get(id).is_some_and(|live| live.keep)
-                }
+                Some((_, Some(live))) if live.is_owned_by(&self.bundle) => live.keep,
                 // The watch may have yet to show a claim that was just labelled.
-                Some(watch) => (watch.endpoint(&self.deployer.kube).get(&key_of(id)).await)
+                Some((watch, _)) => (watch.endpoint(&self.deployer.kube).get(&key_of(id)).await)
                     .is_ok_and(|object| object.is_none_or(|object| object.label(keys::OWNER) != Some(&self.bundle))),
             };
             lost.extend(is_lost.then(|| id.clone()));

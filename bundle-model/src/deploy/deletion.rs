@@ -125,8 +125,8 @@ impl Deletion<'_> {
         if id.is_secret() && impact.has_secrets_of_data && !self.deletes_data() {
             return Decision::RetainData;
         }
-        if let Some(user) = impact.usage.user_of(id).filter(|_| self.depends_on_usage()) {
-            return Decision::RetainInUse(user.clone());
+        if let Some(consumer) = impact.usage.consumer_of(id).filter(|_| self.depends_on_usage()) {
+            return Decision::RetainInUse(consumer.clone());
         }
         if id.is_namespace()
             && let Some(decision) = self.refusal_for(impact.contents.get(&id.name))

@@ -56,7 +56,7 @@ impl Inventory {
     pub fn retained(&self) -> impl Iterator<Item = RetainedResource> {
         self.in_state(EntryState::Retained).map(|(id, entry)| RetainedResource {
             object: id.reference(&entry.api_version),
-            used_by: entry.used_by.as_ref().map(|user| user.object.clone()),
+            used_by: entry.used_by.as_ref().map(|consumer| consumer.object.clone()),
         })
     }
 
@@ -120,7 +120,7 @@ impl Inventory {
         }
     }
 
-    /// What a removal waits for before it ends, and until when: an object whose user is about to go too.
+    /// What a removal waits for before it ends, and until when: an object whose consumer is about to go too.
     pub fn await_consumers(&self, context: &PruneContext<'_>, now: Time) -> Option<(String, Time)> {
         let own = context.deployment;
         let deadline = Time::parse(&own.metadata.deletion_timestamp.as_ref()?.0.to_string())? + REMOVAL_WAIT;
@@ -129,11 +129,12 @@ impl Inventory {
                 || Departure::of(own).is_some_and(Departure::is_of_whole_repo)
                     && other.label(keys::REPO_NAME) == own.label(keys::REPO_NAME)
         };
-        let goes_too = |user: &Consumer| {
-            !user.is_lasting || context.others.iter().any(|other| other.metadata.name == user.bundle && is_going(other))
+        let goes_too = |consumer: &Consumer| {
+            !consumer.is_lasting
+                || context.others.iter().any(|other| other.metadata.name == consumer.bundle && is_going(other))
         };
-        let (id, user) = self.in_use().find(|(_, user)| goes_too(user)).filter(|_| now < deadline)?;
-        Some((format!("waiting for {} to stop using {id}", user.object.title()), deadline))
+        let (id, consumer) = self.in_use().find(|(_, consumer)| goes_too(consumer)).filter(|_| now < deadline)?;
+        Some((format!("waiting for {} to stop using {id}", consumer.object.title()), deadline))
     }
 
     /// What is left to record once the bundle has been removed, if anything. Should it return, it is installed anew.

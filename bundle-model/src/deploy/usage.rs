@@ -59,7 +59,7 @@ pub struct Usage {
     sought: BTreeMap<ObjectId, BTreeSet<ObjectId>>,
     /// The same for ConfigMaps and Secrets that a controller made: the objects that own them stay.
     generated: BTreeMap<ObjectId, BTreeSet<ObjectId>>,
-    users: BTreeMap<ObjectId, Consumer>,
+    consumers: BTreeMap<ObjectId, Consumer>,
     /// The workloads that are being pruned too.
     leaving: BTreeSet<ObjectId>,
     /// The UIDs of the workloads that no operator made, and that stay.
@@ -170,7 +170,7 @@ impl Usage {
     fn note(&mut self, id: &ObjectId, api_version: &str, object: &Value, is_declared: bool) {
         let is_lasting = object.items("/metadata/ownerReferences").is_empty()
             && object.text("/metadata/deletionTimestamp").is_empty();
-        let user = Consumer {
+        let consumer = Consumer {
             object: id.reference(api_version),
             is_lasting,
             bundle: object.label(keys::OWNER).map(Into::into),
@@ -182,21 +182,21 @@ impl Usage {
         for need in needs {
             let generators = self.generated.get(&need).filter(|_| is_declared);
             for held in self.sought.get(&need).into_iter().chain(generators).flatten() {
-                if self.users.get(held).is_none_or(|known| user.is_lasting && !known.is_lasting) {
-                    self.users.insert(held.clone(), user.clone());
+                if self.consumers.get(held).is_none_or(|known| consumer.is_lasting && !known.is_lasting) {
+                    self.consumers.insert(held.clone(), consumer.clone());
                 }
             }
         }
     }
 
     /// Adds what an earlier look has found.
-    pub fn add_known(&mut self, id: &ObjectId, user: &Consumer) {
-        self.users.insert(id.clone(), user.clone());
+    pub fn add_known(&mut self, id: &ObjectId, consumer: &Consumer) {
+        self.consumers.insert(id.clone(), consumer.clone());
     }
 
-    /// The first lasting user that was added, or else the first of any. A Namespace is in use if an object in it is.
-    pub fn user_of(&self, id: &ObjectId) -> Option<&Consumer> {
-        let within = || self.users.iter().find(|(used, _)| id.is_namespace() && used.namespace == id.name);
-        self.users.get(id).or_else(|| Some(within()?.1))
+    /// The first lasting consumer that was added, or else the first of any. A Namespace is in use if an object in it is.
+    pub fn consumer_of(&self, id: &ObjectId) -> Option<&Consumer> {
+        let within = || self.consumers.iter().find(|(used, _)| id.is_namespace() && used.namespace == id.name);
+        self.consumers.get(id).or_else(|| Some(within()?.1))
     }
 }

@@ -131,7 +131,7 @@ fn every_way_in_which_a_pod_names_an_object_keeps_it() {
 #[test]
 fn only_what_runs_a_pod_or_may_start_one_is_a_user() {
     let hash = |hash| json!({"spec": {"replicas": 0}, "metadata": {"labels": {"rollouts-pod-template-hash": hash}}});
-    for (kind, name, owner, rest, is_user) in [
+    for (kind, name, owner, rest, is_consumer) in [
         ("Deployment", "idle", "", json!({"spec": {"replicas": 0}}), true),
         ("ReplicaSet", "old", "deployment", json!({"spec": {"replicas": 1}}), true),
         ("ReplicaSet", "history", "deployment", json!({"spec": {"replicas": 0}}), false),
@@ -152,7 +152,7 @@ fn only_what_runs_a_pod_or_may_start_one_is_a_user() {
         let mut object = yaml("spec: {template: {spec: {containers: [], volumes: [{configMap: {name: a}}]}}}");
         bundle_model::object::merge(&mut object, &rest);
         add(&mut usage, kind, name, owner, &object);
-        assert_eq!(usage.user_of(&id("a")).is_some(), is_user, "{kind} {name}");
+        assert_eq!(usage.consumer_of(&id("a")).is_some(), is_consumer, "{kind} {name}");
     }
 }
 
@@ -168,7 +168,7 @@ fn a_generated_secret_keeps_its_owner_unless_its_users_are_the_operators_own_or_
         }
         add(&mut usage, "StatefulSet", "set", made_by, &json!({}));
         add(&mut usage, "Pod", "pod", "set", &pod);
-        assert_eq!(usage.user_of(&owner).is_some(), is_kept);
+        assert_eq!(usage.consumer_of(&owner).is_some(), is_kept);
     }
 }
 
@@ -224,7 +224,7 @@ fn a_bound_volume_and_the_claim_of_an_idle_stateful_set_are_in_use() {
         "",
         &yaml("spec: {replicas: 0, volumeClaimTemplates: [{metadata: {name: data}}]}"),
     );
-    assert_eq!(["data-db-0", "data-db-old"].map(|name| usage.user_of(&claim(name)).is_some()), [true, false]);
-    let volumes = ["data-db-0", "unused", "wanted", "gone"].map(|name| usage.user_of(&volume(name)).is_some());
+    assert_eq!(["data-db-0", "data-db-old"].map(|name| usage.consumer_of(&claim(name)).is_some()), [true, false]);
+    let volumes = ["data-db-0", "unused", "wanted", "gone"].map(|name| usage.consumer_of(&volume(name)).is_some());
     assert_eq!(volumes, [true, false, true, false]);
 }
