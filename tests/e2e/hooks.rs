@@ -112,7 +112,7 @@ fn a_failed_hook_stops_its_revision_and_is_not_run_again() -> Result<()> {
     // A rename hands the objects on, which is no deletion.
     repo.write("fleet.yaml", "name: renamed")?;
     assert!(!world.cli("diff work/app")?.expect(1, &["default/cm"])?.mentions("pre-delete"));
-    repo.write("fleet.yaml", "overrideTargets: []")?;
+    repo.write("fleet.yaml", "targetCustomizations: [{clusterName: local, doNotDeploy: true}]")?;
     world.cli("diff work/app")?.expect(1, &["a pre-delete hook"])?;
 
     world.kubectl("delete gitrepo -n fleet-local app --wait=false")?;
