@@ -108,6 +108,20 @@ kind: ClusterGroup
 metadata: {name: production, namespace: fleet-default}
 spec: {selector: {matchLabels: {env: prod}}}
 ";
+const FROZEN_STATUS: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: frozen}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [fleet.cattle.io], apiVersions: ['*'], operations: ['*'], resources: [clusters/status]}]
+  validations: [{expression: 'false'}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: frozen}
+spec: {policyName: frozen, validationActions: [Deny]}
+";
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
 #[test]
@@ -188,7 +202,16 @@ fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outa
     await_status(&hub, "clusters/west", |status| status["display"]["state"] == "Silent")?;
     await_held(&hub, "maxUnavailable is reached: west is silent")?;
     assert_eq!(given(&hub, "east"), good);
+
+    // The lease alone resumes the release: a silence may be too short for the Cluster's status to show.
+    hub.apply(FROZEN_STATUS)?;
+    wait_for("the policy", || {
+        let write = "-n fleet-default patch clusters.fleet.cattle.io west --subresource=status --type=merge -p {}";
+        hub.kubectl(write).err().filter(|error| error.to_string().contains("frozen")).context("it is not in force")
+    })?;
     start_downstream(&mut west)?;
+    east.await_field("rollout/web", IMAGE, "web:4")?;
+    hub.kubectl("delete validatingadmissionpolicybinding frozen")?;
     await_released(&hub, &commit)?;
     for (cluster, before) in [&east, &west].into_iter().zip(before) {
         assert_eq!(cluster.object("rollout/web").text(IMAGE), "web:4");

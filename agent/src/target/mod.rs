@@ -37,6 +37,7 @@ use crate::shared::{
     queue::{Queue, Revisit},
     refs,
     store::is_deleted,
+    time,
     tombstones::Tombstones,
 };
 
@@ -206,7 +207,8 @@ impl Targeter {
             };
             for cluster in this.hub.clusters.select(|_, cluster| is_it(cluster)) {
                 let key = Key::of(&*cluster);
-                if change.old.is_none() {
+                // A bundle may have seen a silence that was too short for the Cluster's status to show.
+                if change.old.is_none_or(|pulse| pulse.is_silent(time())) {
                     this.queue_bundles(&key.namespace, |_| true);
                 }
                 this.queue.add(Work::Cluster(key));
