@@ -1,11 +1,15 @@
 //! Keeps secrets out of the values that are shown.
 //!
 //! A chart may turn a secret into anything, so values are masked by where they come from and never by searching
-//! for known text. A render is *sensitive* if it read a Secret, and then none of its values is shown.
+//! for known text. A render is *sensitive* if it read a Secret, and then none of its values is shown. Nor is
+//! any key that does not stand in Git, since a template may make a key of a secret.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
 
-use crate::object::ObjectId;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{content::Files, manifest::Manifest, object::ObjectId};
 
 const MASK: &str = "***";
 /// kubectl's copy of a whole manifest, whatever that held.
@@ -16,17 +20,70 @@ const IDENTITY: [&str; 5] =
 /// Tools copy a Secret's values into its annotations.
 const IN_SECRET: [&str; 3] = ["/data", "/stringData", "/metadata/annotations"];
 
-/// What may be shown of one object.
-#[derive(Clone, Copy, Debug)]
-pub struct Mask {
-    is_secret: bool,
-    is_sensitive: bool,
+/// The map keys, and the names of list items, that a sensitive render has and its sources in Git do not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GeneratedKeys(BTreeSet<String>);
+
+impl GeneratedKeys {
+    pub const NONE: Self = Self(BTreeSet::new());
+
+    /// `files` and `values` are what the `manifests` were rendered from, without anything read from the cluster.
+    pub fn of(manifests: &[Manifest], files: &Files, values: &Map<String, Value>) -> Self {
+        let (mut keys, mut open) = (BTreeSet::new(), Vec::from_iter(manifests.iter().map(|it| &it.body)));
+        while let Some(value) = open.pop() {
+            match value {
+                Value::Object(map) => {
+                    keys.extend(map.keys().map(String::as_str));
+                    open.extend(map.values());
+                }
+                Value::Array(items) => {
+                    keys.extend(items.iter().filter_map(|item| item["name"].as_str()));
+                    open.extend(items);
+                }
+                _ => {}
+            }
+        }
+        let mut strike_out = |text: &str| {
+            for word in text.split(|c: char| !c.is_alphanumeric() && !"._/-".contains(c)) {
+                keys.remove(word);
+            }
+        };
+        for (name, bytes) in files.iter() {
+            strike_out(crate::path::split(name).1);
+            strike_out(&String::from_utf8_lossy(bytes));
+        }
+        strike_out(&Value::from(values.clone()).to_string());
+        Self(keys.into_iter().map(Into::into).collect())
+    }
+
+    pub fn union(&self, other: &Self) -> Self {
+        Self(&self.0 | &other.0)
+    }
 }
 
-impl Mask {
-    /// `is_sensitive` is true of the render that the object is from.
-    pub fn of(id: &ObjectId, is_sensitive: bool) -> Self {
-        Self { is_secret: id.is_secret(), is_sensitive }
+/// What may be shown of one object.
+#[derive(Clone, Copy, Debug)]
+pub struct Mask<'a> {
+    is_secret: bool,
+    is_sensitive: bool,
+    generated: &'a GeneratedKeys,
+}
+
+impl<'a> Mask<'a> {
+    /// `is_sensitive` and `generated` are those of the render that the object is from.
+    pub fn of(id: &ObjectId, is_sensitive: bool, generated: &'a GeneratedKeys) -> Self {
+        Self { is_secret: id.is_secret(), is_sensitive, generated }
+    }
+
+    /// A map key, or the name of a list item, as it may be shown.
+    pub fn key(self, key: &str) -> &str {
+        if self.is_sensitive && self.generated.0.contains(key) { MASK } else { key }
+    }
+
+    /// A dotted field path from the API server, up to its first key that may not be shown.
+    pub fn field(self, path: &str) -> &str {
+        let hidden = self.generated.0.iter().filter(|_| self.is_sensitive);
+        hidden.filter_map(|key| path.find(&format!(".{key}"))).min().map_or(path, |end| &path[..end])
     }
 
     /// Whether text from Helm, the API server or a webhook must be withheld too. They quote what they refuse.
@@ -40,7 +97,7 @@ impl Mask {
             Value::Null => Value::Null,
             Value::Object(map) => {
                 let inner = |key: &str| format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
-                map.iter().map(|(key, value)| (key, self.value(&inner(key), value))).collect()
+                map.iter().map(|(key, value)| (self.key(key), self.value(&inner(key), value))).collect()
             }
             Value::Array(items) => items.iter().map(|item| self.value(pointer, item)).collect(),
             _ if self.hides(pointer) => MASK.into(),

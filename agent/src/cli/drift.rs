@@ -100,7 +100,14 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
             rendered.as_ref().and_then(|rendered| rendered.get(id)).filter(|it| it.digest() == entry.desired);
         match (ObjectDrift::at_a_glance(&subject, &bundle), manifest.zip(object)) {
             (None, Some((manifest, object))) => {
-                compare(examiner, &subject, manifest, &object, examiner.mask(id, inventory.is_sensitive())).await
+                compare(
+                    examiner,
+                    &subject,
+                    manifest,
+                    &object,
+                    examiner.mask(id, inventory.is_sensitive(), &inventory.generated_keys),
+                )
+                .await
             }
             (obvious, _) => Ok(obvious.unwrap_or_else(|| ObjectDrift::clean(&subject))),
         }
@@ -121,7 +128,7 @@ async fn compare(
     subject: &Subject,
     manifest: &Manifest,
     object: &Value,
-    mask: Mask,
+    mask: Mask<'_>,
 ) -> Result<ObjectDrift, CliError> {
     let Subject { id, entry, live, exemption, .. } = subject;
     let desired = Examiner::desired(&examiner.autoscalers, manifest, object, exemption);

@@ -7,7 +7,7 @@ use bundle_model::{
     deploy::{Autoscaler, Autoscalers, Exemption, Inventory},
     explain::DryRun,
     manifest::Manifest,
-    mask::Mask,
+    mask::{GeneratedKeys, Mask},
     object::ObjectId,
     render::Rendered,
 };
@@ -87,11 +87,11 @@ impl Examiner {
         desired
     }
 
-    pub fn mask(&self, id: &ObjectId, is_sensitive: bool) -> Mask {
-        Mask::of(id, is_sensitive && !self.reveals)
+    pub fn mask<'a>(&self, id: &ObjectId, is_sensitive: bool, generated: &'a GeneratedKeys) -> Mask<'a> {
+        Mask::of(id, is_sensitive && !self.reveals, generated)
     }
 
-    pub async fn predict(&self, manifest: &Manifest, desired: &Value, mask: Mask) -> Result<DryRun, CliError> {
+    pub async fn predict(&self, manifest: &Manifest, desired: &Value, mask: Mask<'_>) -> Result<DryRun, CliError> {
         let describe = |error| self.redactor.request_error(mask, &manifest.id, error);
         let kind = (manifest.api_version().into(), manifest.id.kind.clone());
         let Some((endpoint, _)) = self.discovery.find(&kind).await? else { return Ok(DryRun::Unknown) };

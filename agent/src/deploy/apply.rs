@@ -171,7 +171,7 @@ impl Pass<'_> {
                     let redactor = if purpose == Purpose::Correct { &self.drift_redactor } else { &self.redactor };
                     hindered.push((
                         manifest,
-                        hindrance(redactor.request_error(self.mask(&manifest.id), &manifest.id, error)),
+                        hindrance(redactor.request_error(self.inventory.mask(&manifest.id), &manifest.id, error)),
                     ));
                 }
             }

@@ -6,10 +6,12 @@ use bundle_model::{
     content::Files,
     deploy::{Inventory, continues_release},
     manifest::Manifest,
+    mask::GeneratedKeys,
     render::{Draft, Hook, Plan, Release, Scope, Scopes},
     target::content_name,
     values::{Input, Inputs},
 };
+use serde_json::Map;
 use tracing::info;
 
 use super::{Discovery, error::DeployError, pass::Pass};
@@ -61,8 +63,12 @@ impl Pass<'_> {
             && self.inventory.undone.is_none()
             && let Ok(plan) = self.plan().await
         {
-            self.inventory.sensitive =
-                Some(Input::has_secret(&self.deployment.spec.options.helm) || plan.mentions_lookup());
+            let is_sensitive = Input::has_secret(&self.deployment.spec.options.helm) || plan.mentions_lookup();
+            if is_sensitive {
+                let Ok(rendered) = self.load_render().await else { return };
+                self.inventory.generated_keys = GeneratedKeys::of(&rendered.manifests, &plan.files, &Map::new());
+            }
+            self.inventory.sensitive = Some(is_sensitive);
         }
     }
 

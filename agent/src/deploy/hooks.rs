@@ -225,7 +225,7 @@ impl Pass<'_> {
             return error.into();
         }
         let (Manifest { id, origin, .. }, is_refusal) = (&hook.manifest, error.is_refusal());
-        let cause = self.redactor.request_error(self.mask(id), id, error);
+        let cause = self.redactor.request_error(self.inventory.mask(id), id, error);
         DeployError::of_objects(vec![format!("hook {id} ({origin}): {cause}")], is_refusal)
     }
 }

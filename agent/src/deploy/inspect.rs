@@ -100,7 +100,7 @@ impl Pass<'_> {
         manifest: Option<&Manifest>,
         autoscalers: &Autoscalers,
     ) -> Result<Answer, DeployError> {
-        let (id, mask) = (&subject.id, self.mask(&subject.id));
+        let (id, mask) = (&subject.id, self.inventory.mask(&subject.id));
         let describe = |error| self.drift_redactor.request_error(mask, id, error);
         let failed = |cause: String| DeployError::Objects(vec![format!("cannot check {id}: {cause}")]);
         for _ in 0..ATTEMPTS {

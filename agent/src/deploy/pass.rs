@@ -12,7 +12,6 @@ use bundle_model::{
         Answer, Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, UsageCheck,
         dependency_cycle,
     },
-    mask::Mask,
     names,
     object::ObjectId,
     render::{Release, Rendered},
@@ -348,10 +347,6 @@ impl<'a> Pass<'a> {
     pub fn wake_by(&mut self, deadline: Time) {
         const LONGEST_SLEEP: Duration = Duration::from_hours(24);
         self.wake_after(time().until(deadline).min(LONGEST_SLEEP));
-    }
-
-    pub fn mask(&self, id: &ObjectId) -> Mask {
-        Mask::of(id, self.inventory.is_sensitive())
     }
 
     /// The connection for every request on the bundle's behalf.

@@ -205,8 +205,10 @@ impl Pass<'_> {
                 Err(error) if error.is_conflict() => moved = Some(id),
                 Err(error) => {
                     is_refused |= error.is_refusal();
-                    failures
-                        .push(format!("cannot delete {id}: {}", self.redactor.request_error(self.mask(id), id, error)));
+                    failures.push(format!(
+                        "cannot delete {id}: {}",
+                        self.redactor.request_error(self.inventory.mask(id), id, error)
+                    ));
                 }
             }
         }

@@ -21,10 +21,15 @@ impl Redactor {
     }
 
     /// Why a request about an object failed.
-    pub fn request_error(&self, mask: Mask, subject: &impl std::fmt::Display, error: impl Into<WriteError>) -> String {
+    pub fn request_error(
+        &self,
+        mask: Mask<'_>,
+        subject: &impl std::fmt::Display,
+        error: impl Into<WriteError>,
+    ) -> String {
         let error = error.into();
         let without_quotes = match &error {
-            WriteError::Api(error) if mask.hides_quotes() => without_quotes(error),
+            WriteError::Api(error) if mask.hides_quotes() => without_quotes(error, mask),
             _ => None,
         };
         let shown = without_quotes.and_then(|shown| self.withhold(&shown, &format!("{subject}: {error}")));
@@ -62,9 +67,9 @@ impl Redactor {
 }
 
 /// `None` if the error is in our own words already.
-fn without_quotes(error: &ApiError) -> Option<String> {
+fn without_quotes(error: &ApiError, mask: Mask<'_>) -> Option<String> {
     if let Some(rejection) = error.rejection() {
-        return Some(rejection.without_quotes());
+        return Some(rejection.without_quotes(mask));
     }
     Some(match error.code()? {
         403 if error.is_unauthorized() => "the request is forbidden to this account".into(),

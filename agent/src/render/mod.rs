@@ -6,6 +6,7 @@ mod window;
 
 use bundle_model::{
     api::HelmOptions,
+    mask::GeneratedKeys,
     render::{self, AddedKinds, Draft, Plan, Release, RenderError},
     values::{Input, Inputs},
 };
@@ -94,7 +95,11 @@ impl Renderer {
                 error => error,
             })?
         };
-        draft.is_sensitive = job.secret_reads.any();
+        if job.secret_reads.any() {
+            draft.is_sensitive = true;
+            let values = job.inputs.public(&job.options.values);
+            draft.generated_keys = GeneratedKeys::of(&draft.manifests, &plan.files, &values);
+        }
         draft.manifests.extend_from_slice(&job.inputs.copies);
         Ok(Output { draft, refusal })
     }

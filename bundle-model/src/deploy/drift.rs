@@ -24,7 +24,7 @@ pub struct Drift {
 
 impl Drift {
     /// From the server's prediction of what applying Git would give. Only fields that we would own count.
-    pub fn predicted(mask: Mask, live: &Value, prediction: &Value, exemption: &Exemption) -> Self {
+    pub fn predicted(mask: Mask<'_>, live: &Value, prediction: &Value, exemption: &Exemption) -> Self {
         let fields = fields::compared(prediction);
         let (live, prediction) = (exemption.strip(live), exemption.strip(prediction));
         let patch = if fields::is_leaf(&fields) { None } else { owned_patch(&live, &prediction, &fields) };
@@ -32,7 +32,7 @@ impl Drift {
     }
 
     /// When the server refuses to predict, the object is modified for certain; the patch is our best guess.
-    pub fn refused(mask: Mask, live: &Value, desired: &Value, refusal: String) -> Self {
+    pub fn refused(mask: Mask<'_>, live: &Value, desired: &Value, refusal: String) -> Self {
         let mut desired = desired.clone();
         desired.remove("/spec", "replicas");
         Self { patch: presentable(mask, guessed_patch(live, &desired)), refusal: Some(refusal) }
@@ -97,7 +97,7 @@ fn changed<'a>(entries: impl Iterator<Item = (&'a str, Option<Value>)>) -> Optio
     (!map.is_empty()).then_some(map.into())
 }
 
-fn presentable(mask: Mask, patch: Option<Value>) -> Map<String, Value> {
+fn presentable(mask: Mask<'_>, patch: Option<Value>) -> Map<String, Value> {
     match patch.map(|patch| mask.value("", &patch)) {
         Some(Value::Object(patch)) => shrink(patch),
         _ => Map::new(),

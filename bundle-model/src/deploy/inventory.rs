@@ -13,6 +13,7 @@ use crate::{
     blob::{self, BlobError},
     digest::Digest,
     manifest::Manifest,
+    mask::{GeneratedKeys, Mask},
     object::{Lookup, ObjectId},
     render::{HookEvent, Rendered},
 };
@@ -60,6 +61,9 @@ pub struct Inventory {
     /// That of the render. See [`Self::is_sensitive`].
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sensitive: Option<bool>,
+    /// Those of the render.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generated_keys: GeneratedKeys,
     /// The cluster may still have the values of an earlier render that was sensitive.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub was_sensitive: bool,
@@ -207,6 +211,10 @@ impl Inventory {
         self.was_sensitive || self.sensitive.unwrap_or(!self.render.is_empty())
     }
 
+    pub fn mask(&self, id: &ObjectId) -> Mask<'_> {
+        Mask::of(id, self.is_sensitive(), &self.generated_keys)
+    }
+
     pub fn wants(&self, id: &ObjectId) -> bool {
         self.entries.get(id).is_some_and(Entry::is_wanted)
     }
@@ -256,6 +264,7 @@ impl Inventory {
         self.has_delete_hooks =
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
         self.notes.clone_from(&rendered.notes);
+        self.generated_keys.clone_from(&rendered.generated_keys);
         self.was_sensitive =
             (self.was_sensitive || self.sensitive == Some(true)) && rendered.is_sensitive != Some(true);
         (self.sensitive, self.removed) = (rendered.is_sensitive, None);

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{Deletion, DeletionCause, Live};
 use crate::{
+    mask::Mask,
     object::{Lookup, ObjectId},
     yaml::{Step, dotted},
 };
@@ -20,6 +21,13 @@ pub struct Cause {
 }
 
 impl Cause {
+    /// The field, up to the first map key in brackets.
+    pub fn field_without_keys(&self) -> String {
+        let is_index = |rest: &str| rest.split_once(']').is_some_and(|(index, _)| index.parse::<u8>().is_ok());
+        let parts = self.field.split('[').enumerate();
+        parts.take_while(|(position, rest)| *position == 0 || is_index(rest)).map(|(_, part)| part).join("[")
+    }
+
     fn is_immutable(&self) -> bool {
         ["immutable", "may not change", "updates to", "cannot change"]
             .iter()
@@ -50,12 +58,8 @@ impl Rejection {
     }
 
     /// The fields and our own word for what is wrong with each. The server's messages quote values, and its paths map keys.
-    pub fn without_quotes(&self) -> String {
+    pub fn without_quotes(&self, mask: Mask<'_>) -> String {
         let describe = |cause: &Cause| {
-            let is_index = |rest: &str| rest.split_once(']').is_some_and(|(index, _)| index.parse::<u8>().is_ok());
-            let parts = cause.field.split('[').enumerate();
-            let field =
-                parts.take_while(|(position, rest)| *position == 0 || is_index(rest)).map(|(_, part)| part).join("[");
             let fault = match cause.reason.as_str() {
                 _ if cause.is_immutable() => "is immutable",
                 "FieldValueRequired" => "is required",
@@ -65,7 +69,7 @@ impl Rejection {
                 "FieldValueTypeInvalid" => "has the wrong type",
                 _ => "is not valid",
             };
-            format!("{field} {fault}")
+            format!("{} {fault}", mask.field(&cause.field_without_keys()))
         };
         self.0.iter().map(describe).sorted().dedup().join("; ")
     }

@@ -44,7 +44,7 @@ pub struct Comparison<'a> {
     /// The server's answer to that. If it refused, the fields are compared as they are written.
     pub prediction: Option<&'a Value>,
     pub exemption: &'a Exemption,
-    pub mask: Mask,
+    pub mask: Mask<'a>,
 }
 
 /// One place in the three versions of an object.
@@ -62,7 +62,7 @@ impl Comparison<'_> {
         let owners: Vec<&Value> = self.prediction.into_iter().flat_map(|prediction| [prediction, self.live]).collect();
         if let Some(predicted) = self.prediction.or(guess.as_ref()) {
             let sides = Sides { live: self.live, predicted, desired: self.desired };
-            self.compare(&Place::root(self.live, &owners), sides, &mut found);
+            self.compare(&Place::root(self.live, &owners, self.mask), sides, &mut found);
         }
         found
     }
@@ -135,7 +135,7 @@ impl Comparison<'_> {
 
     pub fn additions(&self) -> Vec<Addition> {
         let mut found = Vec::new();
-        let root = Place::root(self.live, &[self.prediction.unwrap_or(self.live)]);
+        let root = Place::root(self.live, &[self.prediction.unwrap_or(self.live)], self.mask);
         self.find_additions(&root, self.live, &mut found);
         let changes = self.changes();
         found.retain(|addition| {

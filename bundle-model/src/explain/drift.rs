@@ -51,7 +51,7 @@ impl ObjectDrift {
         live: &Value,
         desired: &Value,
         dry_run: &DryRun,
-        mask: Mask,
+        mask: Mask<'_>,
     ) -> Self {
         let comparison = Comparison { live, desired, prediction: dry_run.prediction(), exemption, mask };
         let (object, fields) = (manifest.id.reference(manifest.api_version()), comparison.changes());

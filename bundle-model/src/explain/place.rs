@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::{
     api::{is_zero, keys::FIELD_MANAGER},
     deploy::fields,
+    mask::Mask,
     object::Lookup,
 };
 
@@ -26,17 +27,19 @@ pub(super) struct Place<'a> {
     pub path: String,
     /// Into the live object.
     pub pointer: String,
-    /// If an index does not name the same item in Git and in the cluster, the pointer of that list.
+    /// The pointer of a list in which an index does not name the same item in Git and in the cluster, or of a map
+    /// whose key is masked.
     pub unsteady_list: Option<String>,
     /// Our field sets here.
     pub ours: Vec<&'a Value>,
     /// The other managers' entries, each with its field set here.
     pub others: Vec<(&'a Value, &'a Value)>,
+    pub mask: Mask<'a>,
 }
 
 impl<'a> Place<'a> {
     /// `ours` are the versions of the object whose fields count as ours. With none, all do.
-    pub fn root(live: &'a Value, ours: &[&'a Value]) -> Self {
+    pub fn root(live: &'a Value, ours: &[&'a Value], mask: Mask<'a>) -> Self {
         let is_other = |entry: &&Value| {
             !entry.text("/manager").starts_with(FIELD_MANAGER) && entry.text("/subresource") != "status"
         };
@@ -47,17 +50,20 @@ impl<'a> Place<'a> {
             unsteady_list: None,
             ours: if ours.is_empty() { vec![&WHOLE] } else { ours.iter().filter_map(|it| fields::ours(it)).collect() },
             others: others.map(|entry| (entry, &entry["fieldsV1"])).collect(),
+            mask,
         }
     }
 
     pub fn key(&self, key: &str) -> Self {
-        let is_plain = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        let shown = self.mask.key(key);
+        let is_plain = !shown.is_empty() && shown.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         let step = match (is_plain, self.path.is_empty()) {
-            (true, true) => key.into(),
-            (true, false) => format!(".{key}"),
-            (false, _) => format!("[{}]", Value::from(key)),
+            (true, true) => shown.into(),
+            (true, false) => format!(".{shown}"),
+            (false, _) => format!("[{}]", Value::from(shown)),
         };
-        self.below(&step, &key.replace('~', "~0").replace('/', "~1"), |set| set.get(format!("f:{key}")))
+        let place = self.below(&step, &key.replace('~', "~0").replace('/', "~1"), |set| set.get(format!("f:{key}")));
+        if shown == key { place } else { place.unsteady(self) }
     }
 
     /// The item at `index` of the live list, or that is missing from it.
@@ -65,7 +71,8 @@ impl<'a> Place<'a> {
         let selector = self.selector_of(item);
         let label = match &selector {
             Some(Value::Object(keys)) => {
-                let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+                let plain =
+                    |value: &Value| value.as_str().map_or_else(|| value.to_string(), |it| self.mask.key(it).into());
                 keys.iter().map(|(key, value)| format!("{key}={}", plain(value))).collect::<Vec<_>>().join(",")
             }
             _ => index.to_string(),
@@ -93,6 +100,7 @@ impl<'a> Place<'a> {
             unsteady_list: self.unsteady_list.clone(),
             ours: self.ours.iter().filter_map(|set| descend(set)).collect(),
             others: self.others.iter().filter_map(|(entry, set)| Some((*entry, descend(set)?))).collect(),
+            mask: self.mask,
         }
     }
 

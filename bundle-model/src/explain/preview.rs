@@ -69,7 +69,7 @@ impl Step {
     }
 
     /// The body is shown without the marks that every object gets.
-    pub fn create(manifest: &Manifest, mask: Mask) -> Self {
+    pub fn create(manifest: &Manifest, mask: Mask<'_>) -> Self {
         let mut body = mask.value("", &manifest.body);
         for (map, key) in [("labels", keys::OWNER), ("labels", keys::SET_HASH), ("annotations", keys::SET_ID)] {
             body.remove(&format!("/metadata/{map}"), key);
@@ -90,7 +90,7 @@ impl Step {
 /// A manifest, the object that it would be applied over, and what the server says to that.
 pub struct Overwrite<'a> {
     pub manifest: &'a Manifest,
-    pub mask: Mask,
+    pub mask: Mask<'a>,
     pub live: &'a Value,
     pub desired: &'a Value,
     pub dry_run: DryRun,

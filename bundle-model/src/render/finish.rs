@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Draft, Hook, HookEvent, MAX_OBJECTS, RenderError, canary};
 use crate::{
-    api::{Options, keys},
+    api::{Options, is_zero, keys},
     deploy::Inventory,
     manifest::{Manifest, ManifestError, Problem},
+    mask::GeneratedKeys,
     names,
     object::{Lookup, ObjectId, set},
     text::some_of,
@@ -36,6 +37,8 @@ pub struct Rendered {
     /// Whether it read a Secret. An earlier release did not record that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub is_sensitive: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub generated_keys: GeneratedKeys,
 }
 
 impl Rendered {
@@ -154,6 +157,7 @@ impl Draft {
             hooks,
             notes: self.notes,
             is_sensitive: Some(self.is_sensitive),
+            generated_keys: self.generated_keys,
         })
     }
 

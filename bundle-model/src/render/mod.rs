@@ -30,6 +30,7 @@ use crate::{
     content::ContentError,
     deploy::Inventory,
     manifest::{Manifest, ManifestError},
+    mask::GeneratedKeys,
     names,
     object::ObjectId,
     yaml::{self, Problem},
@@ -178,6 +179,7 @@ pub struct Draft {
     pub found_nothing: bool,
     /// It read a Secret, so any of its values may be secret.
     pub is_sensitive: bool,
+    pub generated_keys: GeneratedKeys,
 }
 
 impl Draft {

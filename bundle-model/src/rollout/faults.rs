@@ -76,7 +76,7 @@ impl TemplateFault {
                 "FieldValueNotFound" => "Not found",
                 _ => "Invalid value",
             };
-            format!("{}: {problem}", cause.field)
+            format!("{}: {problem}", cause.field_without_keys())
         });
         Self { summary: fields.sorted().dedup().join("; "), detail: rejection.describe() }
     }

@@ -179,10 +179,16 @@ impl Inputs {
         Ok(Self { sent: parcel.values, copies: parcel.copies, ..inputs })
     }
 
-    /// The values that Helm is given.
-    pub fn over(&self, values: &Map<String, Value>) -> Map<String, Value> {
+    /// The values from Git and the Cluster, which no Secret of the user's went into.
+    pub fn public(&self, values: &Map<String, Value>) -> Map<String, Value> {
         let mut all = values.clone();
         merge_maps(&mut all, &self.sent);
+        all
+    }
+
+    /// The values that Helm is given.
+    pub fn over(&self, values: &Map<String, Value>) -> Map<String, Value> {
+        let mut all = self.public(values);
         merge_maps(&mut all, &self.values);
         all
     }

@@ -6,7 +6,7 @@ use std::{
 use bundle_model::{
     api::{BundleDeployment, Options},
     deploy::*,
-    mask::Mask,
+    mask::{GeneratedKeys, Mask},
     object::ObjectId,
     readiness::Health,
     render::Release,
@@ -14,6 +14,8 @@ use bundle_model::{
 use serde_json::{Value, json};
 
 use crate::support::{config_map, id, live, manifest, render, typed, yaml};
+
+static NO_KEYS: GeneratedKeys = GeneratedKeys::NONE;
 
 const CRD: &str =
     "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: ws.example.com},
@@ -165,7 +167,7 @@ fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
     let deep = (0..50).fold(json!("é".repeat(9000)), |inner, _| json!([inner]));
     for data in [many, json!({"long": "é".repeat(9000)}), json!({"deep": deep})] {
         let drift = Drift::predicted(
-            Mask::of(&id("a"), false),
+            Mask::of(&id("a"), false, &NO_KEYS),
             &json!({"data": {}}),
             &owning(&json!({"f:data": {}}), json!({"data": data})),
             &Exemption::default(),
@@ -180,7 +182,7 @@ fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
 
 #[test]
 fn a_refused_dry_run_is_never_clean_and_shows_no_secret() {
-    let secret = Mask::of(&ObjectId::new("", "Secret", "default", "s"), false);
+    let secret = Mask::of(&ObjectId::new("", "Secret", "default", "s"), false, &NO_KEYS);
     assert!(!Drift::refused(secret, &json!({}), &json!({}), "no".into()).is_clean());
     for live in [json!({}), json!({"data": {"k": "old"}})] {
         assert_eq!(

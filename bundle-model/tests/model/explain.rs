@@ -4,11 +4,13 @@ use bundle_model::{
     api::{BundleDeployment, BundleDeploymentStatus, GitRepo, GitRepoSpec},
     deploy::Exemption,
     explain::{Comparison, Course, Survey, Wanted, pod_trouble, preview::repos_reached},
-    mask::Mask,
+    mask::{GeneratedKeys, Mask},
     source::Amendment,
     status::{Eventful, Reason, repo_status},
 };
 use serde_json::{Value, json};
+
+static NO_KEYS: GeneratedKeys = GeneratedKeys::NONE;
 
 fn repo(status: &Value) -> GitRepo {
     let mut all = json!({"observedGeneration": 1, "commit": "aaaaaaa1", "pollingCommit": "aaaaaaa1"});
@@ -87,7 +89,7 @@ fn a_sensitive_render_shows_paths_and_no_value_on_either_side() {
     let object = |url: &str| json!({"kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"url": url}});
     let shown = |is_sensitive| {
         let (live, desired, mask) =
-            (&object("by-hand"), &object("from-git"), Mask::of(&crate::support::id("a"), is_sensitive));
+            (&object("by-hand"), &object("from-git"), Mask::of(&crate::support::id("a"), is_sensitive, &NO_KEYS));
         let changes = Comparison { live, desired, prediction: None, exemption: &Exemption::default(), mask }.changes();
         changes.into_iter().map(|change| json!([change.path, change.live, change.git])).collect::<Value>()
     };

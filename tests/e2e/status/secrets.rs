@@ -166,3 +166,31 @@ fn a_password_that_a_chart_makes_up_until_it_can_look_it_up_is_masked_too() -> R
     assert_eq!(world.await_state("app", Modified)?.modified_status[0].patch, r#"{"data":{"value":"***"}}"#);
     Ok(())
 }
+
+#[test]
+fn a_key_that_is_made_of_a_secret_is_masked_and_one_from_git_is_not() -> Result<()> {
+    let world = world()?;
+    world.kubectl("create secret generic db --from-literal=token=hunter2token")?;
+    let token = r#"{{ (lookup "v1" "Secret" "default" "db").data.token | b64dec }}"#;
+    let tokens =
+        format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: tokens}}\ndata:\n  plain: a\n  {token}: a");
+    let workload =
+        web("web:1").replace(r#""image":"#, &format!(r#""env":[{{"name":"{token}","value":"a"}}],"image":"#));
+    let (repo, commit) =
+        publish(&world, "app", &[("Chart.yaml", CHART), ("templates/all.yaml", &documents(&[&tokens, &workload]))])?;
+    world.await_ready("app", &commit)?;
+    world.patch("configmap tokens", &json!({"data": {"plain": "b", "hunter2token": "b"}}))?;
+    world.kubectl("set env deployment/web hunter2token=b")?;
+    world.await_repo("app", |status| status.resource_counts.modified == 2)?;
+
+    repo.write("templates/all.yaml", tokens.replace(token, "other"))?;
+    let shown = [
+        world.kubectl("get gitrepos,bundles,bundledeployments,clusters.fleet.cattle.io,events -A -o json")?,
+        world.sandbox.log("agent"),
+        format!("{:?}", world.cli("drift app")?.expect(1, &["data.plain"])?),
+        format!("{:?}", world.cli("drift app -o json")?),
+        format!("{:?}", world.cli("diff work/app")?.expect(1, &["data.other"])?),
+    ];
+    assert_eq!(shown.iter().find(|text| text.contains("hunter2")), None);
+    world.cli("drift app --reveal")?.expect(1, &["data.hunter2token"]).map(drop)
+}

@@ -14,6 +14,7 @@ use bundle_model::{
     manifest::Manifest,
     mask::Mask,
     object::{Lookup, ObjectId},
+    render::Rendered,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
@@ -83,11 +84,7 @@ impl Forecast<'_> {
             let namespace = self.if_absent(self.prospect.implied_namespace(rendered)).await?;
             steps.extend(namespace.map(|id| Step::new(Action::Create, id.reference("v1"))));
             let autoscalers = self.examiner.autoscalers.clone().after(inventory, rendered);
-            let is_sensitive = rendered.is_sensitive.unwrap_or_else(|| inventory.is_sensitive());
-            let writes = rendered
-                .manifests
-                .iter()
-                .map(|it| self.write(it, self.examiner.mask(&it.id, is_sensitive), &autoscalers));
+            let writes = rendered.manifests.iter().map(|it| self.write(it, rendered, &autoscalers));
             let writes: Vec<Option<Step>> = stream::iter(writes).buffered(CONCURRENCY).try_collect().await?;
             steps.extend(writes.into_iter().flatten());
             steps.extend(events.iter().flat_map(|events| hooks(rendered, *events)));
@@ -139,10 +136,12 @@ impl Forecast<'_> {
     async fn write(
         &self,
         manifest: &Manifest,
-        mask: Mask,
+        rendered: &Rendered,
         autoscalers: &Autoscalers,
     ) -> Result<Option<Step>, CliError> {
         let (id, prospect) = (&manifest.id, self.prospect);
+        let is_sensitive = rendered.is_sensitive.unwrap_or_else(|| self.version.inventory.is_sensitive());
+        let mask = self.examiner.mask(id, is_sensitive, &rendered.generated_keys);
         let kept = prospect.kept_fields(id);
         if kept.is_total {
             return Ok(None);
@@ -158,7 +157,9 @@ impl Forecast<'_> {
         // The live object has the values of the version that is deployed, which may be of another bundle.
         let former = live.label(keys::OWNER).and_then(|bundle| self.examiner.inventories.get(bundle));
         let was_sensitive = former.is_some_and(|inventory| inventory.as_ref().map_or(true, |it| it.is_sensitive()));
-        let mask = if was_sensitive { self.examiner.mask(id, true) } else { mask };
+        let former_keys = former.and_then(|it| it.as_ref().ok()).map(|it| &it.generated_keys);
+        let keys = former_keys.unwrap_or(&rendered.generated_keys).union(&rendered.generated_keys);
+        let mask = self.examiner.mask(id, is_sensitive || was_sensitive, &keys);
         let desired = &Examiner::desired(autoscalers, manifest, live, &kept);
         let dry_run = self.examiner.predict(manifest, desired, mask).await?;
         let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
@@ -167,7 +168,7 @@ impl Forecast<'_> {
         Ok(Overwrite { manifest, mask, live, desired, dry_run, is_unchanged, force, can_clear }.step())
     }
 
-    async fn create(&self, manifest: &Manifest, mask: Mask) -> Result<Step, CliError> {
+    async fn create(&self, manifest: &Manifest, mask: Mask<'_>) -> Result<Step, CliError> {
         if let Some(ObjectId { name, .. }) = self.if_absent(self.outlook.namespace_needed_by(&manifest.id)).await? {
             return Ok(Step::fail(manifest, &format!("the namespace {name} does not exist, and nothing creates it")));
         }
