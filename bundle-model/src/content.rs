@@ -93,6 +93,16 @@ impl Files {
         }
     }
 
+    pub fn filtered(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        Self(
+            self.0
+                .iter()
+                .filter(|(name, _)| is_kept(name))
+                .map(|(name, bytes)| (name.clone(), bytes.clone()))
+                .collect(),
+        )
+    }
+
     pub fn size(&self) -> usize {
         self.0.values().map(Vec::len).sum()
     }

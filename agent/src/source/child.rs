@@ -160,4 +160,8 @@ impl Supply for Fetching<'_> {
     fn stored(&self, recipe: &str) -> Option<String> {
         self.request.recipes.get(recipe).cloned()
     }
+
+    fn has(&self, content: &str) -> bool {
+        self.request.stored.contains(content)
+    }
 }

@@ -124,4 +124,8 @@ impl Supply for WorkingTree {
     fn stored(&self, _: &str) -> Option<String> {
         None
     }
+
+    fn has(&self, _: &str) -> bool {
+        false
+    }
 }

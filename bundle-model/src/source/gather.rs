@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{FleetYaml, MAX_BUNDLE_BYTES, MAX_CHARTS, ScanError, files::unreadable, load::Loader};
+use super::{
+    FleetYaml, MAX_BUNDLE_BYTES, MAX_CHARTS, ScanError, files::unreadable, load::Loader, locate::OPTIONS_FILES,
+};
 use crate::{
     api::{CustomizationMode, Options},
     chart::{self, ChartSource, Dependency, Origin, RemoteChart, SourceError},
@@ -159,6 +161,26 @@ impl<'a> Gathering<'a> {
         }
         Ok(())
     }
+}
+
+/// A bundle's files without those of the bundles nested in it, which other clusters may get and its own must not see.
+/// `None` if it has none. A chart keeps its whole folder, since a template may read any file there. What a
+/// kustomization reads is added again by [`Gathering::start`].
+pub(super) fn without_nested_bundles(own: &Files, config: &FleetYaml) -> Option<Files> {
+    let is_options = |name: &str| OPTIONS_FILES.contains(&path::split(name).1);
+    let is_overlay = |name: &str| ["overlays", "templates"].iter().any(|folder| path::below(name, folder).is_some());
+    let options = own.iter().map(|(name, _)| name).filter(|name| is_options(name) && !is_overlay(name));
+    let nested: BTreeSet<&str> = options.map(|name| path::split(name).0).collect();
+    let charts = variants(config)?.into_iter().filter_map(|options| match ChartSource::of(&options.helm) {
+        Ok(ChartSource::Folder(named)) => path::resolve("", &named),
+        _ => None,
+    });
+    let charts: Vec<String> = charts.filter(|chart| own.contains(&path::join(chart, chart::MANIFEST))).collect();
+    let is_kept = |name: &str| {
+        !path::ancestors(name).any(|folder| nested.contains(folder))
+            || !is_options(name) && charts.iter().any(|chart| path::below(name, chart).is_some())
+    };
+    (!nested.is_empty()).then(|| own.filtered(is_kept))
 }
 
 /// Each chart and kustomization that some cluster may come to use, or `None` if they are too many.

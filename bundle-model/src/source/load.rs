@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     FleetYaml, MAX_OPTIONS_BYTES, ScanError, Tree,
-    gather::Gathering,
+    gather::{self, Gathering},
     locate::{self, BundleRoot, OPTIONS_FILES},
     slips,
     tree::Reached,
@@ -55,6 +55,8 @@ pub trait Supply {
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String>;
     /// The name of the stored content that was made by this recipe.
     fn stored(&self, recipe: &str) -> Option<String>;
+    /// Whether content of this name is stored.
+    fn has(&self, content: &str) -> bool;
 }
 
 /// Everything about a GitRepo that decides what a scan finds.
@@ -92,6 +94,13 @@ pub fn scan<'a>(
         }
     });
     errors.into_iter().map(Err).chain(bundles)
+}
+
+struct Content {
+    name: String,
+    /// `None` if it is stored already.
+    archive: Option<Vec<u8>>,
+    recipe: Option<String>,
 }
 
 pub(super) struct Loader<'a> {
@@ -154,16 +163,7 @@ impl Loader<'_> {
         }
         let options_file = options_file.map(|file| file.path);
         left_out.extend(options_file.clone());
-        let gathering = Gathering::start(self, folder, self.files(folder, &left_out)?, &config)?;
-
-        let recipe = self.recipe(&gathering);
-        let (contents_id, archive) = if let Some(stored) = recipe.as_ref().and_then(|recipe| self.supply.stored(recipe))
-        {
-            (stored, None)
-        } else {
-            let archive = gathering.finish()?.to_archive();
-            (BlobKind::Content.name(&archive), Some(archive))
-        };
+        let Content { name: contents_id, archive, recipe } = self.content(folder, &left_out, &config)?;
         let name = if config.name.is_empty() { root.derived_name(&self.scope.repo_name) } else { config.name.clone() };
         Ok((
             ScannedBundle {
@@ -178,6 +178,30 @@ impl Loader<'_> {
             },
             archive,
         ))
+    }
+
+    fn content(&self, folder: &str, left_out: &BTreeSet<String>, config: &FleetYaml) -> Result<Content, ScanError> {
+        let mut own = self.files(folder, left_out)?;
+        if let Some(without_nested) = gather::without_nested_bundles(&own, config) {
+            // Release d8a45e1 stored nested bundles with their parent. That content stays until its files change,
+            // since a new name would render the bundle again and make its random values anew.
+            let whole = Gathering::start(self, folder, std::mem::replace(&mut own, without_nested), config)?;
+            let recipe = self.recipe(&whole);
+            let name = match &recipe {
+                Some(recipe) => self.supply.stored(recipe),
+                None => Some(BlobKind::Content.name(&whole.finish()?.to_archive())).filter(|it| self.supply.has(it)),
+            };
+            if let Some(name) = name {
+                return Ok(Content { name, archive: None, recipe });
+            }
+        }
+        let gathering = Gathering::start(self, folder, own, config)?;
+        let recipe = self.recipe(&gathering);
+        if let Some(name) = recipe.as_ref().and_then(|recipe| self.supply.stored(recipe)) {
+            return Ok(Content { name, archive: None, recipe });
+        }
+        let archive = gathering.finish()?.to_archive();
+        Ok(Content { name: BlobKind::Content.name(&archive), archive: Some(archive), recipe })
     }
 
     /// A range is resolved once for each commit, so that a restart of the agent upgrades no chart.

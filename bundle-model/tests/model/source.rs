@@ -29,6 +29,10 @@ impl Supply for Entries<'_> {
     fn stored(&self, _: &str) -> Option<String> {
         None
     }
+
+    fn has(&self, content: &str) -> bool {
+        self.0.contains(&(".stored", content))
+    }
 }
 
 /// Content that starts with `-> ` makes a symlink.
@@ -66,11 +70,8 @@ fn a_folder_is_a_bundle_if_it_has_options_or_unclaimed_manifests() {
         (".github/ci.yml", ""),
         ("package.json", ""),
     ];
-    assert_eq!(outline(&nested, "{}"), ["repo-a: b/fleet.yml b/y.yaml x.yaml", "repo-a-b: y.yaml"]);
-    assert_eq!(
-        outline(&[("a/fleet.yaml", ""), ("deep/er/x.yml", "")], "{}"),
-        ["repo: a/fleet.yaml deep/er/x.yml", "repo-a: "]
-    );
+    assert_eq!(outline(&nested, "{}"), ["repo-a: x.yaml", "repo-a-b: y.yaml"]);
+    assert_eq!(outline(&[("a/fleet.yaml", ""), ("deep/er/x.yml", "")], "{}"), ["repo: deep/er/x.yml", "repo-a: "]);
     assert_eq!(outline(&[("only.json", "")], "{}"), ["repo: only.json"]);
 }
 
@@ -442,4 +443,31 @@ fn a_dependency_stays_in_the_repository_and_a_circle_ends() {
 fn a_mistyped_gate_is_an_error() {
     let error = FleetYaml::parse("fleet.yaml", b"rolloutStrategy:\n  maxUnavailible: 1").unwrap_err().to_string();
     assert!(error.starts_with("fleet.yaml:2") && error.ends_with("the nearest is maxUnavailable"), "{error}");
+}
+
+#[test]
+fn a_nested_bundle_is_no_part_of_its_parent_unless_that_uses_its_files() {
+    let nested = [("prod/fleet.yaml", "helm: {valuesFiles: [private.yaml]}"), ("prod/private.yaml", "a: b")];
+    let base = [("prod/kustomization.yaml", "resources: [x.yaml]"), ("prod/x.yaml", "")];
+    for (parent, files) in [
+        (&[("own.yaml", "")][..], "own.yaml"),
+        (&[("kustomization.yaml", "resources: [prod]")], "kustomization.yaml prod/kustomization.yaml prod/x.yaml"),
+        (&[("fleet.yaml", "helm: {chart: web}"), ("web/Chart.yaml", "name: web")], "web/Chart.yaml"),
+        (&[("Chart.yaml", "name: web")], "Chart.yaml prod/kustomization.yaml prod/private.yaml prod/x.yaml"),
+    ] {
+        assert_eq!(outline(&[parent, &nested, &base].concat(), "{}")[0], format!("repo: {files}"));
+    }
+}
+
+#[test]
+fn content_that_was_stored_with_its_nested_bundles_keeps_its_name_until_it_changes() {
+    let entries = [("own.yaml", "kind: A"), ("prod/fleet.yaml", "paused: true")];
+    let stored = bundle_model::blob::BlobKind::Content.name(&files(&entries).to_archive());
+    for (nested, is_kept) in [("paused: true", true), ("paused: false", false)] {
+        let entries = [("fleet.yaml", ""), entries[0], (entries[1].0, nested), (".stored", &stored)];
+        let tree = Tree(entries.iter().map(|(path, _)| ((*path).into(), Node::File { size: 1 })).collect());
+        let scope = Scope::new("repo", &GitRepoSpec::default());
+        let (bundle, _) = scan(&tree, "c1", &scope, &Entries(&entries)).next().unwrap().unwrap();
+        assert_eq!(bundle.contents_id == stored, is_kept);
+    }
 }
