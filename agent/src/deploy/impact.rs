@@ -84,7 +84,7 @@ impl<'a> ImpactReader<'a> {
         Ok(objects)
     }
 
-    async fn usage(&self, pruned: &[Deletion<'_>]) -> Result<Usage, DeployError> {
+    pub async fn usage(&self, pruned: &[Deletion<'_>]) -> Result<Usage, DeployError> {
         let mut usage = Usage::default();
         if let Some(inventory) = self.inventory {
             inventory.in_use().for_each(|(id, consumer)| usage.add_known(id, consumer));

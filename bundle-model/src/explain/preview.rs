@@ -10,7 +10,7 @@ use super::{Comparison, DryRun, FieldChange};
 use crate::{
     api::{GitRepo, ResourceRef, is_zero, keys},
     deploy::{
-        Decision, Deletion, DeletionCause, Exemption, Impact, Inventory, Live, PruneContext, Removal, plan_prune,
+        Decision, Deletion, DeletionCause, Exemption, Impact, Inventory, Live, PruneContext, Removal, Usage, plan_prune,
     },
     manifest::Manifest,
     mask::Mask,
@@ -158,8 +158,9 @@ pub fn removals<'a>(
     (steps, deletions)
 }
 
-/// The steps for one such deletion: its own, and one for each claim that it would release.
-pub fn deletion(inventory: &Inventory, deletion: Deletion<'_>, impact: &Impact) -> Vec<Step> {
+/// The steps for one such deletion: its own, and one for each claim that it would release. `impact` is as it will be
+/// once the push has rolled out, and `usage` as it is now.
+pub fn deletion(inventory: &Inventory, deletion: Deletion<'_>, impact: &Impact, usage: &Usage) -> Vec<Step> {
     const ON_REQUEST: &str = "`ballast prune` or deleteData deletes it";
     let (id, step) = (deletion.id, |action| Step::new(action, reference(inventory, deletion.id)));
     let contents = impact.contents.get(&id.name).filter(|contents| id.is_namespace() && !contents.data.is_empty());
@@ -181,7 +182,9 @@ pub fn deletion(inventory: &Inventory, deletion: Deletion<'_>, impact: &Impact) 
                 };
                 Step::new(action, data.id.reference("v1")).because(format!("it is the data of {id}; {fate}"))
             });
-            [step(Action::Prune).because(holds.unwrap_or_default())].into_iter().chain(released).collect()
+            let wait =
+                usage.consumer_of(id).map(|it| format!("it stays until {} no longer uses it", it.object.title()));
+            [step(Action::Prune).because(holds.or(wait).unwrap_or_default())].into_iter().chain(released).collect()
         }
     }
 }

@@ -44,7 +44,9 @@ fn a_rolling_update_keeps_what_its_old_pods_need_until_they_have_gone() -> Resul
     let (world, repo) = deployed(&[("web.yaml", &versioned("one", 2))])?;
     world.kubelet.hold("web:two");
     repo.write("web.yaml", versioned("two", 2))?;
-    world.cli("diff work/app")?.expect(1, &["- prune ConfigMap default/one"])?;
+    world
+        .cli("diff work/app")?
+        .expect(1, &["- prune ConfigMap default/one\n    it stays until Deployment default/web no longer uses it"])?;
     let commit = repo.push()?;
     world.await_absent(&path("configmap/unused-one"))?;
     world.await_state("app", NotReady)?;

@@ -103,8 +103,11 @@ impl Forecast<'_> {
         }
         let (certain, deletions) = preview::removals(&self.prospect.inventory, &live, &self.context);
         let impact = self.impact(&deletions).await?;
+        // A failure has been warned of above.
+        let now = ImpactReader::new(&self.examiner.kube, &self.examiner.discovery).usage(&deletions).await;
+        let (now, inventory) = (now.unwrap_or_default(), &self.prospect.inventory);
         steps.extend(certain);
-        steps.extend(deletions.into_iter().flat_map(|it| preview::deletion(&self.prospect.inventory, it, &impact)));
+        steps.extend(deletions.into_iter().flat_map(|it| preview::deletion(inventory, it, &impact, &now)));
         Ok(steps)
     }
 
