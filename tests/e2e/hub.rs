@@ -479,3 +479,18 @@ fn a_joined_cluster_repairs_on_request_and_tells_the_hub_what_it_retains() -> Re
     edge.cli("prune app --yes")?.expect(0, &["Deleted 1 object."])?;
     await_status(&hub, "clusters/edge", |status| status["removedBundles"].is_null())
 }
+
+#[test]
+fn wait_needs_a_heartbeat_from_a_cluster_that_the_hub_still_takes_for_alive() -> Result<()> {
+    let [mut hub, mut east] = worlds();
+    install_hub(&mut hub)?;
+    join(&hub, &mut east, "east", "env=prod")?;
+    east.start_agent(|agent| _ = agent.args(["--role=downstream", "--hub-kubeconfig=hub.kubeconfig"]))?;
+    let repo = hub.git.create("app")?;
+    let commit = repo.write("cm.yaml", config_map("cm", "1"))?.push()?;
+    add_repo(&hub, &repo.url, json!({"targets": [{"clusterName": "east"}]}))?;
+    await_released(&hub, &commit)?;
+    hub.cli("wait app --timeout 20s")?.expect(0, &["is ready"])?;
+    east.agent = None;
+    hub.cli("wait app --timeout 1s")?.expect(1, &["no agent has confirmed", "no heartbeat from east"]).map(drop)
+}

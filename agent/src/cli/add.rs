@@ -10,7 +10,6 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::{
     api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, keys},
-    explain::Course,
     names,
     object::Lookup,
     source::{Access, AccessError, Amendment, Entries, Remote, Risk, SpecError, entries_of},
@@ -165,9 +164,7 @@ impl Arguments {
         if self.no_wait {
             return Ok(());
         }
-        Follower { session, repo: &key, patience: self.patience, output: self.output }
-            .until(|repo| Course::of(repo, None))
-            .await
+        Follower { session, repo: &key, patience: self.patience, output: self.output }.until_ready(None).await
     }
 
     /// The GitRepo, and the entries of its Secret. A login in the URL moves to the Secret.

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bundle_model::{
     api::{ConditionType, GitRepo},
     explain::{Course, Ending, LeaseState, State, Wanted},
+    text::some_of,
 };
 use clap::Args;
 use kube::api::DynamicObject;
@@ -14,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    CliError,
+    CliError, check_in,
     connection::Session,
     liveness::{AgentWatch, WithAgent},
     parsers,
@@ -71,7 +72,7 @@ impl Arguments {
         let (repo, since) = (Key::of(&found), found.status.unwrap_or_default().last_webhook_time);
         let wanted = self.commit.as_deref().map(|commit| Wanted { commit, since: &since });
         let follower = Follower { session, repo: &repo, patience: self.patience, output: self.output };
-        follower.until(|repo| Course::of(repo, wanted)).await
+        follower.until_ready(wanted).await
     }
 }
 
@@ -83,8 +84,25 @@ pub struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    pub async fn until(&self, judge: impl Fn(&GitRepo) -> Course) -> Result<(), CliError> {
-        let outcome = self.watch(judge).await;
+    pub async fn until_fetched(&self) -> Result<(), CliError> {
+        self.report(self.watch(Course::of_fetch).await).await
+    }
+
+    pub async fn until_ready(&self, wanted: Option<Wanted<'_>>) -> Result<(), CliError> {
+        let start = Instant::now();
+        let mut outcome = self.watch(|repo| Course::of(repo, wanted)).await;
+        if let Ok(news) = &outcome {
+            let left = self.patience.timeout.saturating_sub(start.elapsed());
+            let silent = check_in::silent_clusters(self.session, self.repo, left).await?;
+            if !silent.is_empty() {
+                let why = format!("There was no heartbeat from {}; see the agent there.", some_of(silent, ", "));
+                outcome = Err(Failure::Unconfirmed { news: news.clone(), why });
+            }
+        }
+        self.report(outcome).await
+    }
+
+    async fn report(&self, outcome: Result<String, Failure>) -> Result<(), CliError> {
         let needs_tree = outcome.is_err() || self.output.format.is_some();
         let tree = if needs_tree { status::tree_of(self.session, self.repo).await } else { None };
         if self.output.format.is_some() {

@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// The least time between two readings of the Lease.
 const LEASE_POLL: Duration = Duration::from_millis(250);
 /// A living agent renews its Lease within this time, so a shorter `--timeout` cannot tell.
-const RENEWAL: Duration = Duration::from_secs(8);
+pub const RENEWAL: Duration = Duration::from_secs(8);
 
 /// Follows the Lease while a command waits.
 pub struct AgentWatch<'a> {

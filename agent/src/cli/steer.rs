@@ -4,7 +4,6 @@ use std::time::SystemTime;
 
 use bundle_model::{
     api::{Bundle, GitJobStatus, GitRepo, keys},
-    explain::Course,
     object::Lookup,
     text::some_of,
 };
@@ -70,7 +69,7 @@ impl Sync {
             terminal::warn(&format!("it is paused, so nothing is deployed until `ballast resume {}`", self.name));
         }
         let follower = Follower { session, repo: &key, patience: self.patience, output: Output::default() };
-        follower.until(|repo| if self.wait { Course::of(repo, None) } else { Course::of_fetch(repo) }).await
+        if self.wait { follower.until_ready(None).await } else { follower.until_fetched().await }
     }
 }
 
@@ -98,7 +97,7 @@ impl Resume {
         terminal::say(PLAIN, &format!("{} {}.", self.name, if was_paused { "is resumed" } else { "was not paused" }))?;
         if self.wait {
             let follower = Follower { session, repo: &key, patience: self.patience, output: Output::default() };
-            follower.until(|repo| Course::of(repo, None)).await?;
+            follower.until_ready(None).await?;
         }
         Ok(())
     }

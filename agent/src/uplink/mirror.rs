@@ -10,6 +10,7 @@ use bundle_model::{
     text::some_of,
 };
 use kube::ResourceExt;
+use tokio::sync::Notify;
 use tracing::warn;
 
 use super::{LinkError, Uplink};
@@ -60,6 +61,18 @@ impl<'a> Mirror<'a> {
         originals.listed().await.map_err(LinkError::Watch)?;
         tombstones.cache.listed().await.map_err(LinkError::Watch)?;
         Ok(Self { uplink, hub, namespace, originals, tombstones, backoff: None, orphans: Vec::new() })
+    }
+
+    /// Notified whenever someone on the hub asks for a heartbeat.
+    pub fn heartbeat_requests(&self) -> Arc<Notify> {
+        let requests = Arc::new(Notify::new());
+        let notify = requests.clone();
+        self.originals.on_change(move |change| {
+            if change.old.is_some() && change.alters(|original| original.annotations().get(keys::CHECK_IN)) {
+                notify.notify_one();
+            }
+        });
+        requests
     }
 
     /// Sends up every status that the hub lacks.

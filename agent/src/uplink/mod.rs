@@ -148,6 +148,7 @@ impl Uplink {
         let mut mirror = Mirror::open(self, &credential.hub, &credential.namespace).await?;
         // Statuses go first, so that the hub does not take an old Ready for the word of a cluster that is back.
         mirror.report().await?;
+        let requests = mirror.heartbeat_requests();
         let reflections = async {
             loop {
                 let _ = tokio::time::timeout(mirror.reflect().await, self.changed.notified()).await;
@@ -161,6 +162,7 @@ impl Uplink {
                 on_contact();
                 tokio::select! {
                     () = sleep(self.settings.heartbeat) => {}
+                    () = requests.notified() => {}
                     Ok(()) = removed.changed() => {}
                 }
                 if credential.renew(&self.local, &self.settings).await? {

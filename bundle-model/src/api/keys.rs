@@ -42,6 +42,8 @@ pub const HOLD_DEPLOY: &str = "ballast.dev/hold-deploy";
 pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
 /// Annotation that `ballast repair` puts on a BundleDeployment. Each new value asks for one correction of its drift.
 pub const REPAIR: &str = "ballast.dev/repair";
+/// Annotation that `ballast wait` puts on a BundleDeployment. Each new value asks the joined cluster for a heartbeat.
+pub const CHECK_IN: &str = "ballast.dev/check-in";
 /// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
 /// one of them may take over an object that this one dropped.
 pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
