@@ -320,3 +320,41 @@ fn a_revert_finds_the_generated_password_of_a_retained_claim() -> Result<()> {
     assert_eq!(world.object("secret/db")["data"], password);
     Ok(())
 }
+
+#[test]
+fn a_claim_that_returns_to_git_while_prune_asks_is_not_deleted() -> Result<()> {
+    let world = world()?;
+    let (repo, commit) =
+        publish(&world, "app", &[("cm.yaml", &config_map("cm", "1")), ("claim.yaml", &claim("data"))])?;
+    bind(&world, "data")?;
+    world.await_ready("app", &commit)?;
+    world.await_ready("app", &repo.remove("claim.yaml")?.push()?)?;
+    let revert = || world.await_ready("app", &repo.write("claim.yaml", claim("data"))?.push()?).map(drop);
+    ballast_harness::Run::confirming(world.cli_command("prune app"), revert)?.expect(1, &["back in Git"])?;
+    intact(&world, "persistentvolumeclaim/data");
+    Ok(())
+}
+
+/// No check can tell these from a change that is meant. Each deploys the bundle to `default`, and not to `shop`.
+#[test]
+fn a_slip_that_moves_a_bundle_to_another_namespace_is_undone_by_a_revert() -> Result<()> {
+    let world = world()?;
+    let customized = |name| format!("targetCustomizations: [{{clusterName: {name}, defaultNamespace: shop}}]");
+    let (repo, _) = publish(&world, "app", &[("fleet.yaml", &customized("local")), ("claim.yaml", &claim("data"))])?;
+    let original = "persistentvolumeclaim/shop/data";
+    world.await_field(original, "/metadata/name", "data")?;
+    let uid = world.uid(original);
+    for slip in [
+        &*customized("locl"),
+        "",
+        "defaultNamespace: shop\ndefaultNamespace: default",
+        "helm:\n  values:\n    defaultNamespace: shop",
+    ] {
+        repo.write("fleet.yaml", slip)?.push()?;
+        await_retained(&world, "app", "PersistentVolumeClaim shop/data")?;
+        repo.write("fleet.yaml", customized("local"))?.push()?;
+        await_retained(&world, "app", "PersistentVolumeClaim default/data")?;
+        assert_eq!(intact(&world, original), uid, "{slip}");
+    }
+    Ok(())
+}
