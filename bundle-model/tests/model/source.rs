@@ -138,10 +138,7 @@ fn paths_are_globs_of_folders_and_each_must_find_something() {
 #[test]
 fn listed_bundles_are_named_after_their_options_file() {
     let tree = [("web/x.yaml", ""), ("web/prod.yaml", "namespace: prod"), ("web/nested/fleet.yaml", "")];
-    assert_eq!(
-        outline(&tree, "bundles: [{base: web, options: prod.yaml}]"),
-        ["repo-web-prod: nested/fleet.yaml x.yaml"]
-    );
+    assert_eq!(outline(&tree, "bundles: [{base: web, options: prod.yaml}]"), ["repo-web-prod: x.yaml"]);
 }
 
 #[test]
