@@ -29,7 +29,8 @@ impl GeneratedKeys {
 
     /// `files` and `values` are what the `manifests` were rendered from, without anything read from the cluster.
     pub fn of(manifests: &[Manifest], files: &Files, values: &Map<String, Value>) -> Self {
-        let (mut keys, mut open) = (BTreeSet::new(), Vec::from_iter(manifests.iter().map(|it| &it.body)));
+        let mut keys = BTreeSet::new();
+        let mut open: Vec<&Value> = manifests.iter().map(|it| &it.body).collect();
         while let Some(value) = open.pop() {
             match value {
                 Value::Object(map) => {

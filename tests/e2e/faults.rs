@@ -4,7 +4,6 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
 use ballast_harness::{Call, Fault, Proxy, Repo, Signal, WebServer};
-
 use bundle_model::api::BundleDeploymentStatus;
 
 use crate::fixtures::*;

@@ -63,16 +63,18 @@ use self::{
     pass::{Memory, Pass},
     watches::Watches,
 };
-use crate::render::Renderer;
-use crate::shared::{
-    api::{Key, Kube, to_json},
-    blobs::Blobs,
-    cache::{Cache, Change},
-    grace::Graces,
-    inputs::InputWatches,
-    process::Bounds,
-    queue::{Queue, Revisit},
-    store::Store,
+use crate::{
+    render::Renderer,
+    shared::{
+        api::{Key, Kube, to_json},
+        blobs::Blobs,
+        cache::{Cache, Change},
+        grace::Graces,
+        inputs::InputWatches,
+        process::Bounds,
+        queue::{Queue, Revisit},
+        store::Store,
+    },
 };
 
 const WORKERS: usize = 32;

@@ -15,11 +15,13 @@ use bundle_model::{
 use kube::ResourceExt;
 
 use super::{draft::Drafted, error::DeployError, pass::Pass, watches::key_of};
-use crate::render::SecretReads;
-use crate::shared::{
-    api::{ApiError, Key, Kube},
-    blobs::{self, ReadError},
-    off_thread, refs, time,
+use crate::{
+    render::SecretReads,
+    shared::{
+        api::{ApiError, Key, Kube},
+        blobs::{self, ReadError},
+        off_thread, refs, time,
+    },
 };
 
 /// Discovery lists a kind a moment after its definition is established, and no watch tells when.

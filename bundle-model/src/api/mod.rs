@@ -23,17 +23,16 @@ pub use bundle_deployment::*;
 pub use cluster::*;
 pub use condition::*;
 pub use git_repo::*;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_core::CustomResourceExt;
 pub use options::*;
 pub use rollout::*;
 pub use rollout_status::*;
+use schemars::{Schema, SchemaGenerator, json_schema};
 pub use selector::*;
+use serde_json::{Value, json};
 pub use summary::*;
 pub use time::*;
-
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_core::CustomResourceExt;
-use schemars::{Schema, SchemaGenerator, json_schema};
-use serde_json::{Value, json};
 
 use crate::object::Lookup;
 

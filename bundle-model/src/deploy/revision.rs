@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{EntryState, Inventory, Operation, Patience, Phase, PruneContext, Run, Started};
 use crate::{
-    api::BundleDeploymentSpec,
-    api::{HelmOptions, Time},
+    api::{BundleDeploymentSpec, HelmOptions, Time},
     digest::Digest,
     object::ObjectId,
     render::{Release, Rendered},

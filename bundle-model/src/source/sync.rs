@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube_core::{Resource, ResourceExt};
 
 use super::ScannedBundle;
-use crate::api::{
-    Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, Departure, GitRepo, GitRepoSpec,
-    Options, keys,
+use crate::{
+    api::{
+        Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, Departure, GitRepo,
+        GitRepoSpec, Options, keys,
+    },
+    metadata, push, target,
 };
-use crate::{metadata, push, target};
 
 #[derive(Debug, PartialEq)]
 pub enum BundleChange {

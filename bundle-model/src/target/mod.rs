@@ -10,10 +10,9 @@ mod registration;
 mod release;
 mod withdrawal;
 
-use kube_core::ResourceExt;
-
 pub(crate) use held::CONFIRMED;
 pub use held::HeldRemoval;
+use kube_core::ResourceExt;
 pub(crate) use options::customize;
 pub use options::{content_name, deployment_id};
 pub use parcel::Parcel;

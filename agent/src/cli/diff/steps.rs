@@ -23,13 +23,15 @@ use super::{
     BundlePreview,
     versions::{Next, Push, Version},
 };
-use crate::cli::{
-    CliError,
-    examiner::{CONCURRENCY, Examiner},
-    run::{AGENT_NAME, WORKSPACE},
-    terminal,
+use crate::{
+    cli::{
+        CliError,
+        examiner::{CONCURRENCY, Examiner},
+        run::{AGENT_NAME, WORKSPACE},
+        terminal,
+    },
+    deploy::{DeployError, ImpactReader},
 };
-use crate::deploy::{DeployError, ImpactReader};
 
 pub async fn preview(
     examiner: &Examiner,
