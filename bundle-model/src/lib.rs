@@ -2,7 +2,7 @@
 //!
 //! The modules follow a push on its way to the cluster:
 //!
-//! - [`source`] splits a commit into bundles, and [`target`] matches them to clusters.
+//! - [`source`] splits a commit into bundles, and [`targeting`] matches them to clusters.
 //! - [`hub`] carries them to clusters that have joined one.
 //! - [`chart`] finds a bundle's charts, and [`values`] computes their values.
 //! - [`render`] turns a bundle's files into [`manifest`]s, reading [`yaml`] as kubectl does.
@@ -37,7 +37,7 @@ mod sops;
 pub mod source;
 pub mod status;
 pub mod support;
-pub mod target;
+pub mod targeting;
 pub mod text;
 pub mod values;
 mod version;

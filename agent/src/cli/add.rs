@@ -22,12 +22,15 @@ use super::{
     CliError, MANAGER,
     connection::{Breadth, Session},
     follow::{Follower, Patience},
-    parsers,
-    run::{HUB_WORKSPACE, WORKSPACE},
     steer::call_for_fetch,
-    terminal::{self, Output},
+    terminal,
+    terminal::Output,
 };
-use crate::shared::api::{Effect, Key};
+use crate::{
+    daemon::{HUB_WORKSPACE, WORKSPACE},
+    flags,
+    runtime::client::{Effect, Key},
+};
 
 /// A Secret holds no more.
 const MAX_CREDENTIAL: u64 = 1 << 20;
@@ -38,7 +41,7 @@ pub struct Arguments {
     /// The repository, such as https://git.example.com/shop.git or git@git.example.com:shop.git
     url: String,
     /// The GitRepo's name, from which bundles take theirs [default: the URL's last part]
-    #[arg(long, value_parser = parsers::name)]
+    #[arg(long, value_parser = flags::name)]
     name: Option<String>,
     /// A folder, or a glob of folders, to search for bundles; may be repeated [default: the root]
     #[arg(long = "path", value_name = "PATH")]
@@ -50,10 +53,10 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "branch")]
     revision: Option<String>,
     /// How often to look for a new commit [default: 15s]
-    #[arg(long, value_name = "DURATION", value_parser = parsers::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     interval: Option<Duration>,
     /// Put every object in this namespace
-    #[arg(long, value_name = "NAME", value_parser = parsers::dns_label)]
+    #[arg(long, value_name = "NAME", value_parser = flags::dns_label)]
     target_namespace: Option<String>,
     /// Deploy with the rights of this account of the agent's namespace
     #[arg(long, value_name = "NAME")]

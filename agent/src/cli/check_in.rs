@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bundle_model::{
     api::{BundleDeployment, Cluster, Time, keys},
     hub::{AGENT, Pulse},
-    target::namespace_of,
+    targeting::namespace_of,
     text::some_of,
 };
 use k8s_openapi::api::coordination::v1::Lease;
@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{CliError, connection::Session, liveness::RENEWAL, terminal};
-use crate::shared::{api::Key, attempt_all, time};
+use crate::runtime::{attempt_all, client::Key, time};
 
 const POLL: Duration = Duration::from_millis(500);
 const CONCURRENT_REQUESTS: usize = 16;

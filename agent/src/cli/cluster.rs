@@ -29,14 +29,17 @@ use tokio::time::{Instant, sleep};
 use super::{
     CliError, MANAGER,
     connection::Session,
-    parsers::{dns_label, duration, label},
-    run::HUB_WORKSPACE,
-    terminal::{self, print, to_yaml},
+    terminal,
+    terminal::{print, to_yaml},
 };
-use crate::shared::{
-    api::{ApiError, Effect, Key, Kube},
-    store::decode,
-    tombstones::Tombstones,
+use crate::{
+    daemon::HUB_WORKSPACE,
+    flags::{dns_label, duration, label},
+    runtime::{
+        client::{ApiError, Effect, Key, Kube},
+        store::decode,
+    },
+    storage::tombstones::Tombstones,
 };
 
 const POLL: Duration = Duration::from_millis(500);

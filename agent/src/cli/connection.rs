@@ -13,14 +13,14 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{
-    CliError,
-    parsers::dns_label,
-    run::{AGENT_NAME, HUB_WORKSPACE, WORKSPACE},
-};
-use crate::shared::{
-    api::{ApiError, Key, Kube, found},
-    store::decode,
+use super::CliError;
+use crate::{
+    daemon::{AGENT_NAME, HUB_WORKSPACE, WORKSPACE},
+    flags::dns_label,
+    runtime::{
+        client::{ApiError, Key, Kube, found},
+        store::decode,
+    },
 };
 
 #[derive(Args, Clone)]

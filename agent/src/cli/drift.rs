@@ -22,16 +22,16 @@ use super::{
     connection::{Breadth, Session},
     examiner::{CONCURRENCY, Examiner, Reveal},
     fields::{Side, describe, draw_pair, draw_value},
-    parsers,
     status::{Holdings, not_found},
     terminal::{FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted, to_yaml},
 };
+use crate::flags;
 
 #[derive(Args)]
 #[command(after_help = "Exits with 0 if nothing has drifted, 1 if something has, and 2 on trouble.")]
 pub struct Arguments {
     /// A GitRepo or a bundle [default: all]
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: Option<String>,
     #[command(flatten)]
     breadth: Breadth,

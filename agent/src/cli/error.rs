@@ -2,10 +2,8 @@
 
 use std::{error::Error, io, path::PathBuf};
 
-use super::{
-    add::AddError, cluster::ClusterError, diff::DiffError, install::InstallError, rollout::RolloutError, run::RunError,
-};
-use crate::{deploy::DeployError, shared::api::ApiError};
+use super::{add::AddError, cluster::ClusterError, diff::DiffError, install::InstallError, rollout::RolloutError};
+use crate::{controllers::deploy::DeployError, daemon::run::RunError, runtime::client::ApiError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {

@@ -17,8 +17,11 @@ use serde_json::Value;
 
 use super::{CliError, connection::Session};
 use crate::{
-    deploy::{self, Discovery, Redactor},
-    shared::api::{Effect, Key, Kube},
+    controllers::{
+        deploy,
+        deploy::{Discovery, Redactor},
+    },
+    runtime::client::{Effect, Key, Kube},
 };
 
 /// Objects that are asked about at once.
@@ -48,7 +51,7 @@ impl Examiner {
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().list("", "").await?;
         Ok(Self {
             autoscalers: Autoscalers(autoscalers.iter().map(|found| Autoscaler::of(found).into()).collect()),
-            inventories: deploy::read_inventories(&kube, &agent_namespace).await?,
+            inventories: crate::storage::inventories::read_inventories(&kube, &agent_namespace).await?,
             discovery: Discovery::new(kube.clone()),
             redactor: Redactor::new((!reveal).then(|| "--reveal".into())),
             reveals: reveal,

@@ -18,15 +18,19 @@ use super::{
     CliError, check_in,
     connection::Session,
     liveness::{AgentWatch, WithAgent},
-    parsers,
-    status::{self, Detail},
+    status,
+    status::Detail,
     steer::call_for_fetch,
-    terminal::{self, GOOD, Output},
+    terminal,
+    terminal::{GOOD, Output},
 };
-use crate::shared::{
-    api::{Key, to_json},
-    cache::Cache,
-    store::decode,
+use crate::{
+    flags,
+    runtime::{
+        cache::Cache,
+        client::{Key, to_json},
+        store::decode,
+    },
 };
 
 /// The least time between two lines of progress.
@@ -48,10 +52,10 @@ enum Failure {
 #[derive(Args)]
 pub struct Arguments {
     /// The GitRepo
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: String,
     /// The commit: at least 7 digits of its hash, or a name such as HEAD [default: the newest that the agent knows]
-    #[arg(long, value_name = "SHA", value_parser = parsers::commit)]
+    #[arg(long, value_name = "SHA", value_parser = flags::commit)]
     commit: Option<String>,
     #[command(flatten)]
     patience: Patience,
@@ -62,7 +66,7 @@ pub struct Arguments {
 #[derive(Args, Clone, Copy)]
 pub struct Patience {
     /// Give up after this long
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parsers::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = flags::duration)]
     pub timeout: Duration,
 }
 

@@ -7,14 +7,15 @@ use itertools::Itertools;
 use super::{
     CliError,
     connection::Session,
-    parsers,
-    terminal::{self, BAD, FAINT, GOOD, List, Output, PLAIN, WARNING, age, roughly},
+    terminal,
+    terminal::{BAD, FAINT, GOOD, List, Output, PLAIN, WARNING, age, roughly},
 };
+use crate::flags;
 
 #[derive(Args)]
 pub struct Arguments {
     /// The GitRepo
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: String,
     #[command(flatten)]
     output: Output,

@@ -15,7 +15,7 @@ use super::{
     connection::Session,
     terminal::{PLAIN, Page, WARNING, roughly},
 };
-use crate::shared::time;
+use crate::runtime::time;
 
 const POLL: Duration = Duration::from_millis(100);
 /// The least time between two readings of the Lease.

@@ -16,15 +16,12 @@ mod history;
 mod install;
 mod liveness;
 mod offline;
-mod parsers;
 mod prune;
 mod remove;
 mod render;
 mod repair;
 mod reveal;
-mod roles;
 mod rollout;
-mod run;
 mod simulate;
 mod status;
 mod steer;
@@ -36,6 +33,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use self::{connection::Connection, error::CliError};
+use crate::daemon::run;
 
 /// The field manager of what a command writes.
 const MANAGER: &str = "ballast-cli";
@@ -126,8 +124,11 @@ pub fn main() -> ExitCode {
     let compares =
         matches!(&command, Command::Operator(it) if matches!(**it, Operation::Diff(_) | Operation::Drift(_)));
     let result = match command {
-        Command::Run(arguments) => run::run(*arguments, &connection).map(|()| Verdict::Clean).map_err(Into::into),
-        Command::Fetch => crate::source::serve_fetch().map(|()| Verdict::Clean).map_err(Into::into),
+        Command::Run(arguments) => {
+            let namespaces = (connection.namespace.as_deref(), connection.agent_namespace.as_str());
+            run::run(*arguments, namespaces, connection.config()).map(|()| Verdict::Clean).map_err(Into::into)
+        }
+        Command::Fetch => crate::fetch::serve_fetch().map(|()| Verdict::Clean).map_err(Into::into),
         Command::Operator(operation) => match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => runtime.block_on(operation.run(&connection)),
             Err(error) => Err(error.into()),

@@ -17,15 +17,13 @@ use bundle_model::{
 };
 use clap::Args;
 
-use super::{
-    CliError,
-    parsers::{dns_label, label},
-    run::WORKSPACE,
-};
+use super::CliError;
 use crate::{
+    daemon::WORKSPACE,
+    fetch::WorkingTree,
+    flags::{dns_label, label},
     render::{Job, Renderer, RendererError, SecretReads, View},
-    shared::process::Bounds,
-    source::WorkingTree,
+    runtime::process::Bounds,
 };
 
 const TIMEOUT: Duration = Duration::from_mins(2);

@@ -15,15 +15,15 @@ use super::{
     CliError,
     connection::Session,
     follow::Patience,
-    parsers, prune,
-    terminal::{self, PLAIN, WARNING},
+    prune, terminal,
+    terminal::{PLAIN, WARNING},
 };
-use crate::{deploy::read_inventories, shared::api::Key};
+use crate::{flags, runtime::client::Key, storage::inventories::read_inventories};
 
 #[derive(Args)]
 pub struct Arguments {
     /// The GitRepo
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: String,
     /// Delete all that it deployed, but retain its data
     #[arg(long, conflicts_with = "keep_workloads")]

@@ -5,7 +5,7 @@ use std::io;
 use bundle_model::{
     render::Rendered,
     source::{self, ScannedBundle},
-    target::options_for,
+    targeting::options_for,
 };
 use itertools::Itertools;
 

@@ -10,19 +10,22 @@ use super::{
     CliError,
     connection::{Breadth, Session},
     follow::Patience,
-    parsers,
     status::Holdings,
-    terminal::{self, GOOD, counted},
+    terminal,
+    terminal::{GOOD, counted},
 };
-use crate::shared::{api::Key, random_token, store::decode};
+use crate::{
+    flags,
+    runtime::{client::Key, random_token, store::decode},
+};
 
 #[derive(Args)]
 pub struct Arguments {
     /// The bundle, as `ballast drift` names it
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     bundle: String,
     /// On a hub, only in this Cluster [default: every cluster that has the bundle]
-    #[arg(long, value_name = "NAME", value_parser = parsers::name)]
+    #[arg(long, value_name = "NAME", value_parser = flags::name)]
     cluster: Option<String>,
     #[command(flatten)]
     patience: Patience,

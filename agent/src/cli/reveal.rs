@@ -10,7 +10,7 @@ use super::{
     status::{Holdings, not_found},
     terminal::{BAD, List, Output, PLAIN, STRONG},
 };
-use crate::deploy::read_inventories;
+use crate::storage::inventories::read_inventories;
 
 #[derive(Serialize)]
 struct Withheld {

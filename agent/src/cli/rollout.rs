@@ -22,8 +22,8 @@ use super::{
     status::trouble_of,
     terminal::{List, Output, PLAIN, STRONG, print, say},
 };
-use crate::shared::{
-    api::{ApiError, Endpoint, Key, to_json},
+use crate::runtime::{
+    client::{ApiError, Endpoint, Key, to_json},
     printable,
     store::decode,
 };
@@ -42,7 +42,7 @@ pub enum Command {
         #[arg(long, short, conflicts_with = "format")]
         watch: bool,
         /// Give up watching after this long
-        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = super::parsers::duration)]
+        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = crate::flags::duration)]
         timeout: Duration,
         #[command(flatten)]
         output: Output,
@@ -86,7 +86,7 @@ pub struct Order {
     #[arg(long, value_name = "N")]
     step: Option<usize>,
     /// Give up after this long, if the agent has not confirmed it
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = super::parsers::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = crate::flags::duration)]
     timeout: Duration,
 }
 
@@ -186,7 +186,7 @@ impl<'a> Handle<'a> {
     async fn show(&self, output: Output) -> Result<(), RolloutError> {
         let (_, rollout) = self.read().await?;
         let status = rollout.status.clone().unwrap_or_default();
-        let mut sets = crate::rollout::sets_of(&self.rollouts.kube, &rollout)
+        let mut sets = crate::controllers::rollout::sets_of(&self.rollouts.kube, &rollout)
             .await?
             .iter()
             .map(|set| {

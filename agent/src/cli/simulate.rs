@@ -11,7 +11,7 @@ use bundle_model::{
 use clap::Args;
 use itertools::Itertools;
 
-use crate::shared::printable;
+use crate::runtime::printable;
 
 const MAX_ROUNDS: usize = 10_000;
 
@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(long, value_name = "VERSION", value_parser = ["v2", "v3"])]
     never_ready: Option<String>,
     /// How long a pod takes to become available
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = super::parsers::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = crate::flags::duration)]
     pod_start: Duration,
 }
 

@@ -21,13 +21,16 @@ use super::{
     CliError,
     connection::{Breadth, Session},
     liveness::{WithAgent, draw_warning},
-    parsers,
-    terminal::{self, BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
+    terminal,
+    terminal::{BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
-use crate::shared::{
-    api::{Endpoint, Key, Kube},
-    refs,
-    store::Store,
+use crate::{
+    flags,
+    runtime::{
+        client::{Endpoint, Key, Kube},
+        refs,
+        store::Store,
+    },
 };
 
 /// Each costs three requests.
@@ -41,7 +44,7 @@ const LONGEST_FRAME: Duration = Duration::from_secs(5);
 #[derive(Args)]
 pub struct Arguments {
     /// A GitRepo or a bundle, to see all its objects [default: all, with only the objects that are not Ready]
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: Option<String>,
     /// Keep it up to date until interrupted
     #[arg(long, short)]

@@ -14,15 +14,15 @@ use super::{
     CliError,
     connection::Session,
     follow::{Follower, Patience},
-    parsers,
-    terminal::{self, Output, PLAIN},
+    terminal,
+    terminal::{Output, PLAIN},
 };
-use crate::shared::api::Key;
+use crate::{flags, runtime::client::Key};
 
 #[derive(Args)]
 pub struct Sync {
     /// The GitRepo
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: String,
     /// Also render every bundle again and undo its drift. Charts make their random values anew
     #[arg(long)]
@@ -37,7 +37,7 @@ pub struct Sync {
 #[derive(Args)]
 pub struct Pause {
     /// The GitRepo
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: String,
     #[command(flatten)]
     patience: Patience,
@@ -46,7 +46,7 @@ pub struct Pause {
 #[derive(Args)]
 pub struct Resume {
     /// The GitRepo
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: String,
     /// Wait until it is Ready
     #[arg(long)]

@@ -268,7 +268,7 @@ pub fn roughly(duration: Duration) -> String {
 }
 
 pub fn age(time: &str) -> Option<String> {
-    Some(roughly(Time::parse(time)?.until(crate::shared::time())))
+    Some(roughly(Time::parse(time)?.until(crate::runtime::time())))
 }
 
 /// `1 bundle`, `2 bundles`.

@@ -10,7 +10,7 @@ use bundle_model::{
     path,
     rollout::lint::{self, Finding, Folder},
     source::{self, ScannedBundle},
-    target::plan_release,
+    targeting::plan_release,
 };
 use clap::Args;
 use itertools::Itertools;
@@ -21,7 +21,7 @@ use super::{
     offline::{self, BundleError, Workbench},
     terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
-use crate::{render::RendererError, shared::process::ProcessError};
+use crate::{render::RendererError, runtime::process::ProcessError};
 
 #[derive(Args)]
 #[command(

@@ -1,8 +1,8 @@
 //! Carries out a render's [`Plan`] with the real `helm` and `kustomize`, for the agent and for `ballast render`.
 
+mod api_proxy;
+mod limiter;
 mod tool;
-mod turns;
-mod window;
 
 use bundle_model::{
     api::HelmOptions,
@@ -13,14 +13,14 @@ use bundle_model::{
 use k8s_openapi::apimachinery::pkg::version::Info;
 use tokio::process::Command;
 
+pub use self::{api_proxy::SecretReads, limiter::SLOW};
 use self::{
+    api_proxy::{Proxied, Upstream, Window},
+    limiter::Turns,
     tool::Tool,
-    turns::Turns,
-    window::{Proxied, Upstream, Window},
 };
-pub use self::{turns::SLOW, window::SecretReads};
-use crate::shared::{
-    api::{ApiError, Kube},
+use crate::runtime::{
+    client::{ApiError, Kube},
     off_thread,
     process::{Bounds, ProcessError},
 };

@@ -9,9 +9,9 @@ use bundle_model::{content::Files, render};
 use tokio::process::Command;
 
 use super::RendererError;
-use crate::shared::{
-    off_thread,
-    process::{self, Bounds, ProcessError},
+use crate::runtime::{
+    off_thread, process,
+    process::{Bounds, ProcessError},
     scratch::Scratch,
 };
 

@@ -6,7 +6,6 @@
 //! - [`Diagnostic`] gives a fault in a repository its file, its line and a hint.
 
 mod comparison;
-mod course;
 mod diagnostic;
 mod drift;
 mod dry_run;
@@ -16,12 +15,12 @@ mod outlook;
 mod place;
 mod pods;
 pub mod preview;
+mod progress;
 mod selection;
 mod tree;
 mod trial;
 
 pub use comparison::{Addition, Comparison, FieldChange, ignore_rule};
-pub use course::{Course, Ending, Wanted};
 pub use diagnostic::{Diagnostic, Severity, Site};
 pub use drift::ObjectDrift;
 pub use dry_run::DryRun;
@@ -32,3 +31,5 @@ pub use pods::{pod_selector, pod_trouble};
 pub use selection::{BundleOrigin, Selection};
 pub use tree::{Node, State, Survey};
 pub use trial::{Trial, dependency_faults, trials};
+
+pub use self::progress::{Course, Ending, Wanted};

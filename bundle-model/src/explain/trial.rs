@@ -8,8 +8,9 @@ use crate::{
     api::{BundleDeployment, BundleSpec, BundleTarget, Cluster, LabelOperator, LabelSelector, Options},
     deploy::dependency_cycle,
     source::ScannedBundle,
-    target::customize,
-    values::{self, ExpandError},
+    targeting::customize,
+    values,
+    values::ExpandError,
 };
 
 pub struct Trial {

@@ -5,16 +5,17 @@
 //! A [`Pulse`] says whether it is still there. Each cluster has one agent, with one [`Identity`].
 
 mod grant;
+mod heartbeat;
 mod identity;
 mod membership;
 pub mod mirror;
-mod pulse;
 mod token;
 mod tombstone;
 
 pub use grant::Grant;
 pub use identity::{Identity, Rival};
 pub use membership::{AGENT, Membership};
-pub use pulse::Pulse;
 pub use token::renewal_time;
 pub use tombstone::Tombstone;
+
+pub use self::heartbeat::Pulse;

@@ -17,6 +17,7 @@
 //! guardrails, aborts, reverts and scaling then follow the spec that is [`InForce`].
 
 pub mod basic;
+mod cleanup;
 mod command;
 mod fallback;
 mod faults;
@@ -28,7 +29,6 @@ mod observed;
 mod planner;
 mod policy;
 mod references;
-mod release;
 mod report;
 mod restart;
 mod revision;
@@ -45,11 +45,11 @@ pub use faults::{Faults, ReferenceFault, TemplateFault};
 pub use observed::{Observed, Pod, RouteReading, Run, Set};
 pub use planner::plan;
 pub use policy::{InvalidSpec, Policy};
-pub use release::{Release, plan_release};
 pub use restart::restart_is_due;
 pub use revision::{hash_of, template_digest};
 pub use simulation::Simulation;
 
+pub use self::cleanup::{Release, plan_release};
 use crate::api::{RolloutStatus, Steered};
 
 /// Write the status first, and only if that succeeds the rest, in order. Stopping anywhere is safe.

@@ -8,11 +8,12 @@ use super::{
 };
 use crate::{
     api::{CustomizationMode, Options},
-    chart::{self, ChartSource, Dependency, Origin, RemoteChart, SourceError},
+    chart,
+    chart::{ChartSource, Dependency, Origin, RemoteChart, SourceError},
     content::Files,
     path,
     render::kustomization,
-    target::customize,
+    targeting::customize,
 };
 
 pub(super) struct Gathering<'a> {

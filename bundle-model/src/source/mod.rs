@@ -9,9 +9,9 @@ mod address;
 mod amendment;
 mod files;
 mod fleet_yaml;
-mod gap;
 mod gather;
 mod ignore;
+mod incomplete;
 mod load;
 mod locate;
 mod near_miss;
@@ -30,7 +30,6 @@ pub use access::{
 pub use address::{same_repository, secret_parts, without_login};
 pub use amendment::{Amendment, Risk};
 pub use fleet_yaml::FleetYaml;
-pub use gap::Gap;
 pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
 pub use locate::literal_path;
 pub use polling::{Findings, NextPoll, Occasion, RefCheckBackoff, Scan, Written};
@@ -38,6 +37,8 @@ pub use remote::{Policy, Reference, Remote, SpecError, frozen_commit, polling_in
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
+
+pub use self::incomplete::Gap;
 
 pub const MAX_FILES: usize = 200_000;
 pub const MAX_BUNDLE_BYTES: u64 = 64 << 20;

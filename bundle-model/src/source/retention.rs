@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Bundle, BundleDeployment, keys},
-    target::content_name,
+    targeting::content_name,
 };
 
 impl Bundle {

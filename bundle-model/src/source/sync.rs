@@ -10,7 +10,7 @@ use crate::{
         Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, Departure, GitRepo,
         GitRepoSpec, Options, keys,
     },
-    metadata, push, target,
+    metadata, push, targeting,
 };
 
 #[derive(Debug, PartialEq)]
@@ -166,7 +166,7 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.join("\n"))));
-    annotations.retain(|key, _| ![keys::RECIPE, keys::DEPARTURE, target::CONFIRMED].contains(&key.as_str()));
+    annotations.retain(|key, _| ![keys::RECIPE, keys::DEPARTURE, targeting::CONFIRMED].contains(&key.as_str()));
     // Left by a removal that was called off before the deletion.
     bundle.annotations_mut().remove(keys::DEPARTURE);
     annotations.extend(found.recipe.clone().map(|recipe| (keys::RECIPE.into(), recipe)));

@@ -13,7 +13,7 @@ use crate::{
     api::{
         Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, RetainingBundle, keys,
     },
-    target::{HeldRemoval, Hold, Release},
+    targeting::{HeldRemoval, Hold, Release},
     text::{count, within_budget},
 };
 

@@ -16,7 +16,7 @@ use crate::{
         ClusterGroupStatus, ClusterStatus, ConditionType, RetainingBundle, Time, keys,
     },
     hub::Pulse,
-    support, target,
+    support, targeting,
     text::{count, some_of},
 };
 
@@ -70,7 +70,7 @@ pub fn cluster_status(
         count(names.filter(|name| !name.is_empty()).collect::<BTreeSet<_>>().len())
     };
     ClusterStatus {
-        namespace: target::namespace_of(cluster),
+        namespace: targeting::namespace_of(cluster),
         conditions: conditions.finish_at(cluster.metadata.generation),
         agent,
         removed_bundles,

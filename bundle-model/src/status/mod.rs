@@ -3,13 +3,13 @@
 //! state gives the same bytes, and the agent can skip the write.
 
 pub(crate) mod bundle;
-mod census;
 mod cluster;
 mod conditions;
+mod counts;
+mod debounce;
 mod deployment;
 mod events;
 pub(crate) mod history;
-mod passing;
 mod repo;
 pub(crate) mod resources;
 mod retained;
@@ -17,16 +17,19 @@ mod rollup;
 mod wording;
 
 pub use bundle::{BundleFault, bundle_status};
-pub use census::Census;
 pub use cluster::{cluster_status, group_status};
 pub(crate) use conditions::Conditions;
 pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, running_state, state_of};
 pub use events::{Event, Eventful, Fact, Reason};
-pub use passing::{rollup_grace, status_grace};
 pub(crate) use repo::PAUSED;
 pub use repo::{SyncReport, repo_status};
 pub use retained::{describe_retained, removed_bundles};
 pub use rollup::Member;
+
+pub use self::{
+    counts::Census,
+    debounce::{rollup_grace, status_grace},
+};
 
 /// How many entries `modifiedStatus`, `nonReadyStatus` and `nonReadyResources` keep.
 pub const MAX_LISTED: usize = 10;

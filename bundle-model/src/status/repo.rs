@@ -20,7 +20,7 @@ use crate::{
         GitRepo, GitRepoDisplay, GitRepoStatus, ResourceCounts, RetainingBundle, keys,
     },
     support,
-    target::namespace_of,
+    targeting::namespace_of,
     text::{MAX_MESSAGE, clip, count, some_of, within_budget},
 };
 

@@ -14,7 +14,7 @@ use crate::{
     manifest::{Manifest, ManifestError},
     names,
     object::{Lookup, merge_maps},
-    target::Parcel,
+    targeting::Parcel,
 };
 
 /// Each has a watch.

@@ -6,14 +6,14 @@
 
 mod expand;
 mod inputs;
-mod sealed;
+mod stored;
 pub mod template;
 
 pub use expand::{ExpandError, expand};
 pub use inputs::{Input, InputError, InputKind, Inputs, Origin, copies_of};
-pub use sealed::SealedValues;
 use serde_json::{Map, Value};
 
+pub use self::stored::SealedValues;
 use crate::{sops, yaml};
 
 /// The first document of a file of values. The error never quotes the file.

@@ -4,16 +4,17 @@
 //! the ecosystem. Values are therefore built here from parser events. Errors never quote the input,
 //! which may be a Secret.
 
+mod budget;
 mod locate;
-mod room;
 mod scalar;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
 use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 pub use locate::{Step, dotted, line_of, repeated_keys};
-pub(crate) use room::{Room, content_size, height, whole_size};
 use serde_json::{Map, Value};
+
+pub(crate) use self::budget::{Room, content_size, height, whole_size};
 
 /// Below the 128 levels at which serde_json stops reading, with room for the wrappers of a stored render.
 const MAX_DEPTH: usize = 110;
@@ -47,7 +48,7 @@ pub enum Problem {
     TooDeep,
     #[error("aliases expand to more than {} MiB", MAX_ALIAS_BYTES >> 20)]
     TooManyAliases,
-    #[error("the documents up to here would take more than {} MiB of memory; split the bundle", room::MAX_BYTES >> 20)]
+    #[error("the documents up to here would take more than {} MiB of memory; split the bundle", budget::MAX_BYTES >> 20)]
     TooLarge,
 }
 
@@ -171,7 +172,7 @@ impl<'a> Reader<'a> {
             (Event::SequenceStart { .. }, _) => self.sequence(depth + 1)?,
             _ => self.mapping(depth + 1)?,
         };
-        self.take_room(room::own_size(&value))?;
+        self.take_room(budget::own_size(&value))?;
         if let Some(anchor) = event.anchor_id() {
             self.charge(&value, depth)?;
             self.anchors.insert(anchor, value.clone());

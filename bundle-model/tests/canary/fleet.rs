@@ -14,7 +14,7 @@ use std::collections::{HashSet, VecDeque};
 
 use bundle_model::{
     api::RolloutStrategy,
-    target::{Member, Standing, plan_release},
+    targeting::{Member, Standing, plan_release},
 };
 use serde_json::json;
 

@@ -7,7 +7,7 @@ use bundle_model::{
     deploy::{EntryState, Inventory, Live},
     digest::sha256_hex,
     render::Rendered,
-    target::deployment_id,
+    targeting::deployment_id,
 };
 
 use crate::support::{config_map, id, render, typed, yaml};

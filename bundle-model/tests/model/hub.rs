@@ -3,7 +3,7 @@ use std::time::Duration;
 use bundle_model::{
     api::{BundleDeployment, Time},
     hub::{Grant, Pulse, Tombstone, mirror},
-    target::Parcel,
+    targeting::Parcel,
 };
 use serde_json::json;
 

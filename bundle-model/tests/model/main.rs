@@ -18,6 +18,6 @@ mod run;
 mod source;
 mod status;
 mod support;
-mod target;
+mod targeting;
 mod values;
 mod yaml;

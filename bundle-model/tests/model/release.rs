@@ -1,7 +1,7 @@
 use bundle_model::{
     api::{Bundle, Cluster, ClusterGroup, ConditionType, RolloutStrategy},
     status::{self, bundle_status, group_status},
-    target::{
+    targeting::{
         Hold, LostReference, Member, References, Release, Standing, StrategyError, check_partitions, plan_release,
     },
     text::json_len,

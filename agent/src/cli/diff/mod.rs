@@ -24,13 +24,14 @@ use super::{
     examiner::{Examiner, Reveal},
     fields::{Side, draw_pair, draw_value},
     offline::open_tree,
-    parsers,
-    run::WORKSPACE,
-    terminal::{self, BAD, FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING},
+    terminal,
+    terminal::{BAD, FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING},
 };
 use crate::{
-    shared::api::{Key, Kube},
-    source::WorkingTree,
+    daemon::WORKSPACE,
+    fetch::WorkingTree,
+    flags,
+    runtime::client::{Key, Kube},
 };
 
 #[derive(Args)]
@@ -42,10 +43,10 @@ pub struct Arguments {
     #[arg(default_value = ".")]
     dir: PathBuf,
     /// The GitRepo. If there is none of this name, a new one for DIR [default: those with the URL of one of the tree's remotes]
-    #[arg(long, value_name = "NAME", value_parser = parsers::name)]
+    #[arg(long, value_name = "NAME", value_parser = flags::name)]
     repo: Option<String>,
     /// On a hub, the Cluster to compare with
-    #[arg(long, value_name = "NAME", value_parser = parsers::name, requires = "cluster_context")]
+    #[arg(long, value_name = "NAME", value_parser = flags::name, requires = "cluster_context")]
     cluster: Option<String>,
     /// The kubeconfig context of that cluster
     #[arg(long, value_name = "NAME", requires = "cluster")]

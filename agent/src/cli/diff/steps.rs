@@ -27,10 +27,10 @@ use crate::{
     cli::{
         CliError,
         examiner::{CONCURRENCY, Examiner},
-        run::{AGENT_NAME, WORKSPACE},
         terminal,
     },
-    deploy::{DeployError, ImpactReader},
+    controllers::deploy::{DeployError, ImpactReader},
+    daemon::{AGENT_NAME, WORKSPACE},
 };
 
 pub async fn preview(

@@ -8,7 +8,7 @@ use bundle_model::{
     deploy::{Inventory, Operation},
     render::{Draft, HookEvent, Plan, Release, RenderError, Rendered},
     source::{self, ScannedBundle, Scope},
-    target::{HeldRemoval, Parcel, deployment_id, namespace_of, options_for},
+    targeting::{HeldRemoval, Parcel, deployment_id, namespace_of, options_for},
     values::{Input, InputError, Inputs, copies_of},
 };
 use itertools::Itertools;
@@ -19,13 +19,11 @@ use serde_json::Value;
 use super::{BundlePreview, DiffError};
 use crate::{
     cli::{CliError, connection::Session, examiner::Examiner, offline::renderer},
-    deploy::{DeployError, Drafted, Drafter},
+    controllers::deploy::{DeployError, Drafted, Drafter},
+    fetch::WorkingTree,
     render::{Job, SecretReads, View},
-    shared::{
-        api::{ApiError, Key, Kube},
-        inputs::{endpoint, key_of},
-    },
-    source::WorkingTree,
+    runtime::client::{ApiError, Key, Kube},
+    storage::inputs::{endpoint, key_of},
 };
 
 /// One GitRepo's part of a push.

@@ -26,13 +26,15 @@ use self::settings::Settings;
 use super::{
     Cli, CliError, Command, MANAGER,
     connection::{Connection, Session},
-    parsers,
-    roles::Role,
-    run::AGENT_NAME,
     status::trouble_of,
-    terminal::{self, GOOD},
+    terminal,
+    terminal::GOOD,
 };
-use crate::shared::api::{Effect, Endpoint, Key, Kube};
+use crate::{
+    daemon::{AGENT_NAME, roles::Role},
+    flags,
+    runtime::client::{Effect, Endpoint, Key, Kube},
+};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -48,7 +50,7 @@ pub struct Arguments {
     #[arg(long)]
     export: bool,
     /// How long the agent may take to become ready
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parsers::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
     timeout: Duration,
     /// Drop the agent flags that are not given. A dropped --cluster-label leaves the Cluster
     #[arg(long)]

@@ -25,15 +25,16 @@ use crate::{
     cli::{
         CliError,
         connection::{Connection, Session},
-        parsers,
+        terminal,
+        terminal::{GOOD, counted},
+    },
+    controllers::targeting::records,
+    daemon::{
+        election::{TERM, directory},
         roles::Role,
-        terminal::{self, GOOD, counted},
     },
-    shared::{
-        api::{ApiError, Endpoint, Key, Kube, found},
-        leader::{TERM, directory},
-    },
-    target::records,
+    flags,
+    runtime::client::{ApiError, Endpoint, Key, Kube, found},
 };
 
 const ATTEMPTS: usize = 5;
@@ -44,7 +45,7 @@ pub struct Removal {
     #[arg(long)]
     purge: bool,
     /// How long the agent may take to stop
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = parsers::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = flags::duration)]
     timeout: Duration,
 }
 

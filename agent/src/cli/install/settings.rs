@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    cli::{CliError, MANAGER, connection::Session, roles::Role},
-    shared::api::{ApiError, Effect, Key},
+    cli::{CliError, MANAGER, connection::Session},
+    daemon::roles::Role,
+    runtime::client::{ApiError, Effect, Key},
 };
 
 const RECORD: &str = "ballast-settings";

@@ -20,11 +20,11 @@ use crate::{
         CliError,
         connection::Session,
         examiner::{Examiner, Reveal},
-        run::{AGENT_NAME, WORKSPACE},
         terminal,
     },
-    deploy::{self, ImpactReader},
-    shared::{api::Key, events},
+    controllers::{deploy, deploy::ImpactReader},
+    daemon::{AGENT_NAME, WORKSPACE},
+    runtime::{client::Key, events},
 };
 
 const POLL: Duration = Duration::from_millis(250);

@@ -22,11 +22,11 @@ use super::{
     CliError,
     connection::{Breadth, Session},
     follow::Patience,
-    parsers,
     status::{Holdings, not_found},
-    terminal::{self, BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
+    terminal,
+    terminal::{BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
 };
-use crate::deploy::read_inventories;
+use crate::{flags, storage::inventories::read_inventories};
 
 const HERE: Breadth = Breadth { all_namespaces: false };
 
@@ -34,7 +34,7 @@ const HERE: Breadth = Breadth { all_namespaces: false };
 #[group(id = "prune")]
 pub struct Arguments {
     /// A GitRepo or a bundle, also one that has been removed
-    #[arg(value_parser = parsers::name)]
+    #[arg(value_parser = flags::name)]
     name: String,
     /// Do not ask
     #[arg(long, short)]

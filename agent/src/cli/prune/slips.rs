@@ -6,7 +6,7 @@ use std::time::Duration;
 use bundle_model::{
     api::{Bundle, BundleDeployment, ClusterGroup, keys},
     explain::{BundleOrigin, Selection, Survey},
-    target::{HeldRemoval, LostReference, References, namespace_of},
+    targeting::{HeldRemoval, LostReference, References, namespace_of},
     text::some_of,
 };
 use itertools::Itertools;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::HERE;
 use crate::{
     cli::{CliError, connection::Session},
-    shared::api::Key,
+    runtime::client::Key,
 };
 
 pub struct Slip<'a> {

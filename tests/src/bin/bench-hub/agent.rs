@@ -17,7 +17,7 @@ use bundle_model::{
     deploy::Inventory,
     hub::{AGENT, Tombstone},
     status::{Progress, Report, deployment_status, state_of},
-    target::content_name,
+    targeting::content_name,
 };
 use futures::StreamExt;
 use k8s_openapi::api::{

@@ -1,0 +1,82 @@
+//! Words errors without what Helm and the API server quote, wherever that may be secret, and keeps their full text.
+
+use bundle_model::{mask::Mask, text::clip};
+use parking_lot::Mutex;
+
+use super::{error::DeployError, writer::WriteError};
+use crate::{render::RendererError, runtime::client::ApiError};
+
+const MAX_KEPT: usize = 10;
+const MAX_LENGTH: usize = 8192;
+
+pub struct Redactor {
+    /// The command that shows the full text. Without one, nothing is withheld.
+    reveal_with: Option<String>,
+    withheld: Mutex<Vec<String>>,
+}
+
+impl Redactor {
+    pub fn new(reveal_with: Option<String>) -> Self {
+        Self { reveal_with, withheld: Mutex::default() }
+    }
+
+    /// Why a request about an object failed.
+    pub fn request_error(
+        &self,
+        mask: Mask<'_>,
+        subject: &impl std::fmt::Display,
+        error: impl Into<WriteError>,
+    ) -> String {
+        let error = error.into();
+        let without_quotes = match &error {
+            WriteError::Api(error) if mask.hides_quotes() => without_quotes(error, mask),
+            _ => None,
+        };
+        let shown = without_quotes.and_then(|shown| self.withhold(&shown, &format!("{subject}: {error}")));
+        shown.unwrap_or_else(|| error.to_string())
+    }
+
+    /// The error of a render that has read a Secret.
+    pub fn render_error(&self, error: DeployError) -> DeployError {
+        let without_quotes = match &error {
+            DeployError::Render(error) | DeployError::Renderer(RendererError::Render(error)) => error.without_quotes(),
+            DeployError::Renderer(RendererError::Program { program, place, .. }) => Some(format!(
+                "{program} failed{}",
+                place.as_ref().map(|place| format!(" in {place}")).unwrap_or_default()
+            )),
+            _ => None,
+        };
+        match without_quotes.and_then(|shown| self.withhold(&shown, &error.to_string())) {
+            Some(shown) => DeployError::Withheld { shown, longest_retry: error.longest_retry() },
+            None => error,
+        }
+    }
+
+    fn withhold(&self, shown: &str, full: &str) -> Option<String> {
+        let (command, mut withheld) = (self.reveal_with.as_ref()?, self.withheld.lock());
+        if withheld.len() < MAX_KEPT {
+            withheld.push(clip(full, MAX_LENGTH));
+        }
+        Some(format!("{shown} (the full text may quote a Secret; `{command}` shows it)"))
+    }
+
+    /// The full texts since the last call.
+    pub fn take_withheld(&self) -> Vec<String> {
+        std::mem::take(&mut self.withheld.lock())
+    }
+}
+
+/// `None` if the error is in our own words already.
+fn without_quotes(error: &ApiError, mask: Mask<'_>) -> Option<String> {
+    if let Some(rejection) = error.rejection() {
+        return Some(rejection.without_quotes(mask));
+    }
+    Some(match error.code()? {
+        403 if error.is_unauthorized() => "the request is forbidden to this account".into(),
+        400 | 403 | 422 => "the API server or its admission control refused it".into(),
+        404 => "its namespace or its kind does not exist".into(),
+        413 => "it is too large".into(),
+        _ if error.is_refusal() => "a field is unknown, or has the wrong type".into(),
+        code => format!("the API server answered {code}"),
+    })
+}

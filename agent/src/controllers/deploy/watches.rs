@@ -1,0 +1,79 @@
+//! One watch for each kind in use, shared by all bundles and selected by our label. A watch ends when
+//! the last bundle lets go of it.
+
+use std::sync::Arc;
+
+use bundle_model::{
+    api::keys,
+    deploy::Live,
+    object::{ObjectId, group_of},
+};
+use kube::api::{ApiResource, DynamicObject};
+
+use super::discovery::Kind;
+use crate::runtime::{
+    cache::{Cache, Change},
+    client::{Endpoint, Key, Kube, to_json},
+    pool::Pool,
+};
+
+type Listener = dyn Fn(&ObjectId, &Change<'_, Live>) + Send + Sync;
+
+pub struct KindWatch {
+    /// With the agent's own rights, so private.
+    endpoint: Endpoint,
+    pub cache: Cache<Live>,
+}
+
+impl KindWatch {
+    pub fn endpoint(&self, tenant: &Kube) -> Endpoint {
+        self.endpoint.through(tenant)
+    }
+
+    pub fn api_version(&self) -> &str {
+        &self.endpoint.resource.api_version
+    }
+
+    pub fn get(&self, id: &ObjectId) -> Option<Arc<Live>> {
+        self.cache.get(&key_of(id))
+    }
+}
+
+pub fn key_of(id: &ObjectId) -> Key {
+    Key::new(&id.namespace, &id.name)
+}
+
+fn id_of(resource: &ApiResource, key: &Key) -> ObjectId {
+    ObjectId::new(&resource.group, &resource.kind, &key.namespace, &key.name)
+}
+
+pub struct Watches {
+    running: Pool<Kind, KindWatch>,
+    listener: Arc<Listener>,
+}
+
+impl Watches {
+    pub fn new(listener: impl Fn(&ObjectId, &Change<'_, Live>) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { running: Pool::default(), listener: Arc::new(listener) })
+    }
+
+    pub fn of(&self, endpoint: Endpoint) -> Arc<KindWatch> {
+        let kind = (endpoint.resource.api_version.clone(), endpoint.resource.kind.clone());
+        self.running.share(kind, || self.start(endpoint))
+    }
+
+    fn start(&self, endpoint: Endpoint) -> KindWatch {
+        let resource = endpoint.resource.clone();
+        let reduce = move |object: DynamicObject| Ok(Live::of(&id_of(&resource, &Key::of(&object)), to_json(object)?));
+        let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), keys::OWNER, reduce);
+        let (listener, resource) = (self.listener.clone(), endpoint.resource.clone());
+        cache.on_change(move |change| listener(&id_of(&resource, change.key), change));
+        KindWatch { endpoint, cache }
+    }
+
+    pub fn owner_of(&self, id: &ObjectId) -> Option<String> {
+        let of_kind =
+            self.running.select(|(api_version, kind)| (group_of(api_version), kind.as_str()) == id.group_kind());
+        of_kind.iter().find_map(|watch| watch.get(id)?.owner.clone())
+    }
+}

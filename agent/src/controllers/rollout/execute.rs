@@ -1,0 +1,108 @@
+//! Carries out the planner's writes.
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::{AnalysisRun, Rollout, Steered, SteeredKind},
+    object::{Lookup, set},
+    rollout::{InForce, Side, Write, objects},
+};
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use kube::{Resource, ResourceExt};
+use serde_json::Value;
+use tracing::debug;
+
+use super::{MANAGER, Steerer, observe::Snapshot};
+use crate::runtime::client::{ApiError, Endpoint, Key};
+
+const EVICTION_RETRY: Duration = Duration::from_secs(10);
+
+impl Steerer {
+    /// Returns how soon to plan again.
+    pub(super) async fn execute(
+        &self,
+        InForce { rollout, policy, .. }: &InForce<'_>,
+        snapshot: &Snapshot,
+        write: &Write,
+    ) -> Result<Duration, ApiError> {
+        let rollout: &Rollout = rollout;
+        let Key { namespace, name } = Key::of(rollout);
+        debug!(rollout = %Key::of(rollout), ?write);
+        let (sets, runs) = (self.kube.endpoint::<ReplicaSet>(), &self.analyst.runs);
+        let steer = async |object: Option<Steered>, edit: &(dyn Fn(&mut Value) + Sync)| match object {
+            Some(object) => self.rewrite(&self.endpoint_of(object.kind), snapshot.steered.get(&object), edit).await,
+            None => Ok(()),
+        };
+        match write {
+            Write::Create { hash, revision } => drop(sets.create(&objects::new_set(rollout, hash, *revision)).await?),
+            Write::Revise { hash, revision } => {
+                self.rewrite(&sets, snapshot.sets.get(hash), |live| objects::revise(live, rollout, *revision)).await?;
+            }
+            Write::Scale { hash, size } => {
+                self.rewrite(&sets, snapshot.sets.get(hash), |live| set(live, &["spec", "replicas"], *size)).await?;
+            }
+            Write::Delete { hash } => {
+                if let Some(live) = snapshot.sets.get(hash) {
+                    let version = live.text("/metadata/resourceVersion");
+                    sets.delete(
+                        &Key::new(namespace, live.text("/metadata/name")),
+                        live.text("/metadata/uid"),
+                        Some(version),
+                    )
+                    .await?;
+                }
+            }
+            Write::Select { side, hash } => {
+                let service =
+                    if *side == Side::Stable { &policy.stable_service } else { &policy.canary_service }.clone();
+                let service = service.map(|name| Steered { kind: SteeredKind::Service, name });
+                if let Some(pods) = snapshot.sets.get(hash) {
+                    steer(service, &|live| objects::select(live, &name, pods)).await?;
+                }
+            }
+            Write::Route { weight } => {
+                if let Some(route) = &policy.route {
+                    steer(Some(route.object()), &|live| objects::weigh(live, &name, route, *weight)).await?;
+                }
+            }
+            Write::Release(object) => steer(Some(object.clone()), &|live| objects::let_go(live, &name)).await?,
+            Write::Evict { pod } => match self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)).await {
+                Err(error) if error.code() == Some(429) => return Ok(EVICTION_RETRY),
+                result => result?,
+            },
+            Write::StartAnalysis { name: run_name, step } => {
+                if let Some(spec) = snapshot.analyses.get(step) {
+                    let mut run = AnalysisRun::new(run_name, spec.clone());
+                    run.metadata.namespace = Some(namespace);
+                    run.owner_references_mut().extend(rollout.controller_owner_ref(&()));
+                    run.labels_mut().insert(objects::ROLLOUT.into(), name.clone());
+                    runs.create(&run).await?;
+                }
+            }
+            Write::SuspendAnalysis { name, suspend } => {
+                runs.change(&Key::new(namespace, name), |run| run.spec.suspend = *suspend).await?;
+            }
+            Write::StopAnalysis { name } => {
+                runs.change(&Key::new(namespace, name), |run| run.spec.terminate = true).await?;
+            }
+            Write::DeleteAnalysis { name } => {
+                if let Some(run) = runs.get(&Key::new(namespace, name)) {
+                    runs.delete(&run).await?;
+                }
+            }
+        }
+        Ok(Duration::ZERO)
+    }
+
+    /// Conditional on the version that was read.
+    pub(super) async fn rewrite(
+        &self,
+        endpoint: &Endpoint,
+        read: Option<&Value>,
+        edit: impl FnOnce(&mut Value),
+    ) -> Result<(), ApiError> {
+        let Some(mut object) = read.cloned() else { return Ok(()) };
+        edit(&mut object);
+        endpoint.replace(&object, MANAGER).await.map(drop)
+    }
+}

@@ -1,0 +1,167 @@
+//! The rollout controller: Rollout to ReplicaSets, Services and routes.
+//!
+//! A pass [`observe`]s, asks the planner, writes the status and then [`execute`]s. Watches only say
+//! when to look. What is planned from is read from the API server itself: one guardrail spans a
+//! ReplicaSet, a Service and a route, and three caches that lag by different amounts could together
+//! show a state that never was.
+
+mod execute;
+mod observe;
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+
+use bundle_model::{
+    api::{Rollout, SteeredKind},
+    object::Lookup,
+    rollout::{Faults, InForce, Policy, Release, objects, plan, plan_release},
+    status::Census,
+};
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Service};
+use kube::{
+    ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+};
+pub use observe::sets_of;
+use parking_lot::Mutex;
+use tracing::info;
+
+use super::analysis::Analyst;
+use crate::runtime::{
+    cache::Cache,
+    client::{ApiError, Endpoint, Key, Kube, to_json},
+    metrics::METRICS,
+    queue::{Queue, Revisit},
+    refs,
+    store::{Store, is_deleted},
+    time,
+};
+
+const WORKERS: usize = 16;
+/// The least time before a Rollout is looked at again unprompted, so that nothing can make it spin.
+const SHORTEST_REVISIT: Duration = Duration::from_millis(20);
+/// How often to look again at a Rollout with [`Faults`], since no watch shows a missing object arrive.
+const RECHECK: Duration = Duration::from_secs(5);
+/// The field manager of the selectors and weights.
+const MANAGER: &str = "ballast-rollouts";
+
+/// All that is kept of a watched object: whom it concerns, and that it changed.
+#[derive(PartialEq)]
+struct Concern {
+    rollouts: Vec<String>,
+    version: String,
+}
+
+pub struct Steerer {
+    kube: Kube,
+    rollouts: Arc<Store<Rollout>>,
+    analyst: Arc<Analyst>,
+    queue: Arc<Queue<Key>>,
+    /// A route's kind is watched once it has been found to exist.
+    watches: Mutex<BTreeMap<SteeredKind, Cache<Concern>>>,
+}
+
+impl Steerer {
+    pub fn new(kube: Kube, analyst: Arc<Analyst>) -> Arc<Self> {
+        Arc::new(Self { rollouts: Store::watch(&kube), kube, analyst, queue: Queue::new(), watches: Mutex::default() })
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        self.rollouts.listed_eventually().await;
+        self.analyst.runs.listed_eventually().await;
+        let rollouts = self.rollouts.clone();
+        METRICS.count_at_scrape(move || vec![Census::of_rollouts(&refs(&rollouts.all()))]);
+        let _sets = self.watch(&self.kube.endpoint::<ReplicaSet>(), objects::ROLLOUT);
+        let queue = self.queue.clone();
+        self.rollouts.on_change(move |change| queue.add(change.key.clone()));
+        let queue = self.queue.clone();
+        self.analyst.runs.on_change(move |change| {
+            for owner in change.sides().filter_map(|run| run.labels().get(objects::ROLLOUT)) {
+                queue.add(Key::new(&change.key.namespace, owner));
+            }
+        });
+        self.rollouts.entries().into_iter().for_each(|(key, _)| self.queue.add(key));
+        self.queue.run(WORKERS, |key| self.clone().reconcile(key)).await;
+    }
+
+    fn watch(&self, endpoint: &Endpoint, label: &str) -> Cache<Concern> {
+        let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), label, |object: DynamicObject| {
+            let object = to_json(object)?;
+            let rollouts = objects::steerers(&object).map(|(name, _)| name).chain(object.label(objects::ROLLOUT));
+            Ok(Concern {
+                rollouts: rollouts.map(Into::into).collect(),
+                version: object.text("/metadata/resourceVersion").into(),
+            })
+        });
+        let queue = self.queue.clone();
+        cache.on_change(move |change| {
+            change
+                .sides()
+                .flat_map(|concern| &concern.rollouts)
+                .for_each(|name| queue.add(Key::new(&change.key.namespace, name)));
+        });
+        cache
+    }
+
+    fn ensure_watch(&self, kind: SteeredKind) {
+        self.watches.lock().entry(kind).or_insert_with(|| self.watch(&self.endpoint_of(kind), objects::STEERED));
+    }
+
+    fn endpoint_of(&self, kind: SteeredKind) -> Endpoint {
+        let version = match kind {
+            SteeredKind::Service => return self.kube.endpoint::<Service>(),
+            SteeredKind::HttpRoute => "v1",
+            // Served by every release of Istio from 1.5 on.
+            SteeredKind::VirtualService => "v1beta1",
+        };
+        Endpoint {
+            kube: self.kube.clone(),
+            resource: ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group(), version, kind.name())),
+        }
+    }
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Revisit, ApiError> {
+        let Some(mut rollout) = self.rollouts.get(&key) else { return Ok(None) };
+        if is_deleted(&*rollout) {
+            return self.release(&rollout).await;
+        }
+        if Policy::of(&rollout).is_ok_and(|policy| !policy.steered().is_empty()) {
+            rollout = self.rollouts.add_finalizer(rollout, objects::FINALIZER).await?;
+        }
+
+        let mut subject = Cow::Borrowed(&*rollout);
+        let snapshot = self.observe(&mut subject).await?;
+        let plan = plan(&subject, &snapshot.observed, time());
+        self.rollouts.announce(&rollout, &plan.status).await?;
+        let before = rollout.status.as_ref().map(|status| (status.phase, &status.message));
+        if let Some(phase) = plan.status.phase.filter(|_| before != Some((plan.status.phase, &plan.status.message))) {
+            info!(rollout = %key, ?phase, "{}", plan.status.message);
+        }
+        let recheck = (snapshot.observed.faults != Faults::default()).then_some(RECHECK);
+        let mut revisit = plan.revisit.into_iter().chain(recheck).min();
+        if let Some(in_force) = InForce::of(&subject, &snapshot.observed.faults) {
+            for write in &plan.writes {
+                revisit = Some(self.execute(&in_force, &snapshot, write).await?);
+            }
+        }
+        Ok(revisit.map(|delay| delay.max(SHORTEST_REVISIT)))
+    }
+
+    async fn release(&self, rollout: &Rollout) -> Result<Revisit, ApiError> {
+        let recorded = rollout.status.as_ref().map(|status| status.canary.steered.as_slice()).unwrap_or_default();
+        let marked = self.read_marked(rollout, recorded.iter()).await?;
+        match plan_release(rollout, marked.keys().cloned().collect(), time()) {
+            Release::Objects(chosen) => {
+                for (object, live) in marked.iter().filter(|(object, _)| chosen.contains(object)) {
+                    self.rewrite(&self.endpoint_of(object.kind), Some(live), |live| {
+                        objects::let_go(live, &rollout.name_any());
+                    })
+                    .await?;
+                }
+            }
+            Release::Record(status) => self.rollouts.set_status(rollout, &status).await?,
+            Release::Wait(delay) => return Ok(Some(delay.max(SHORTEST_REVISIT))),
+            Release::Done => return self.rollouts.remove_finalizer(rollout, objects::FINALIZER).await.map(|()| None),
+        }
+        Ok(Some(SHORTEST_REVISIT))
+    }
+}

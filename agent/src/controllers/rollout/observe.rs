@@ -1,0 +1,204 @@
+//! Reads all that the planner needs to know about one Rollout.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use bundle_model::{
+    analysis::{Analysis, AnalysisFault, analyses_of, templates_of},
+    api::{AnalysisRunSpec, AnalysisTemplate, ClusterAnalysisTemplate, Rollout, Steered},
+    object::Lookup,
+    rollout::{
+        Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, objects, recover_spec,
+        restart_is_due, template_digest,
+    },
+};
+use itertools::Itertools;
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+use kube::ResourceExt;
+use serde_json::Value;
+use tracing::warn;
+
+use super::Steerer;
+use crate::runtime::{
+    client::{ApiError, Key, Kube},
+    store::is_deleted,
+    time,
+};
+
+/// What was observed, and the objects as they were read. Writes are conditional on those versions.
+#[derive(Default)]
+pub struct Snapshot {
+    pub observed: Observed,
+    pub sets: BTreeMap<String, Value>,
+    pub steered: BTreeMap<Steered, Value>,
+    /// By step; `None` is the background.
+    pub analyses: BTreeMap<Option<usize>, AnalysisRunSpec>,
+}
+
+impl Snapshot {
+    fn add_set(&mut self, set: Set, object: Value) {
+        self.sets.insert(set.hash.clone(), object);
+        self.observed.sets.push(set);
+    }
+
+    /// A check that the server fails to answer must not keep a running Rollout from an abort or a failover.
+    fn leave_unchecked(&mut self, rollout: &Rollout, error: ApiError) -> Result<(), ApiError> {
+        if rollout.status.as_ref().is_none_or(|status| status.stable_rs.is_empty()) {
+            return Err(error);
+        }
+        warn!(rollout = %Key::of(rollout), code = error.code(), "cannot check its templates");
+        self.observed.faults.unchecked = true;
+        Ok(())
+    }
+}
+
+pub async fn sets_of(kube: &Kube, rollout: &Rollout) -> Result<Vec<Value>, ApiError> {
+    let selector = format!("{}={}", objects::ROLLOUT, rollout.name_any());
+    let mut sets = kube.endpoint::<ReplicaSet>().list(&Key::of(rollout).namespace, &selector).await?;
+    sets.retain(|set| objects::is_child_of(set, rollout) && set.text("/metadata/deletionTimestamp").is_empty());
+    Ok(sets)
+}
+
+impl Steerer {
+    /// Observes by the spec that is in force. If a last valid spec has to be recovered, `rollout` gains it.
+    pub(super) async fn observe(&self, rollout: &mut Cow<'_, Rollout>) -> Result<Snapshot, ApiError> {
+        let mut faults = Faults::default();
+        if let Some(own) = InForce::own(rollout, &faults) {
+            let snapshot = self.read(&own).await?;
+            if InForce::own(rollout, &snapshot.observed.faults).is_some() {
+                return Ok(snapshot);
+            }
+            faults = snapshot.observed.faults;
+        }
+        if let Some(status) = rollout.status.as_ref().filter(|status| status.last_valid_spec.is_none()) {
+            let recovered = recover_spec(rollout, &self.read_marked(rollout, status.canary.steered.iter()).await?);
+            rollout.to_mut().status.get_or_insert_default().last_valid_spec = recovered;
+        }
+        let mut snapshot = match InForce::last_valid(rollout) {
+            Some(last_valid) => self.read(&last_valid).await?,
+            None => Snapshot::default(),
+        };
+        snapshot.observed.faults = faults.or(snapshot.observed.faults);
+        Ok(snapshot)
+    }
+
+    async fn read(&self, InForce { rollout, policy, .. }: &InForce<'_>) -> Result<Snapshot, ApiError> {
+        let mut snapshot = Snapshot::default();
+        self.read_analyses(rollout, &mut snapshot).await?;
+        self.read_steered(rollout, policy, &mut snapshot).await?;
+        // Last, since pods are what may change by the time of the write.
+        self.read_sets(rollout, &mut snapshot).await?;
+        Ok(snapshot)
+    }
+
+    async fn read_sets(&self, rollout: &Rollout, snapshot: &mut Snapshot) -> Result<(), ApiError> {
+        for object in sets_of(&self.kube, rollout).await? {
+            snapshot.add_set(objects::read_set(&object), object);
+        }
+        let digest = template_digest(rollout);
+        if snapshot.observed.sets.iter().all(|set| set.digest != digest) {
+            // Only the server can say whether a pod template is valid.
+            match self.kube.endpoint::<ReplicaSet>().try_create(&objects::new_set(rollout, &hash_of(rollout), 1)).await
+            {
+                Ok(()) => {}
+                Err(error) if error.is_conflict() => match self.own_set_named_for_template(rollout, &digest).await? {
+                    // Revision 0 makes the planner write our marks again.
+                    Some(object) => snapshot.add_set(Set { revision: 0, ..objects::read_set(&object) }, object),
+                    None => snapshot.observed.name_taken = true,
+                },
+                Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                    let fault = TemplateFault::new(error.rejection().as_ref(), error.to_string());
+                    snapshot.observed.faults.template = Some(fault);
+                }
+                Err(error) => snapshot.leave_unchecked(rollout, error)?,
+            }
+        }
+        if restart_is_due(rollout, time()) && !snapshot.sets.is_empty() {
+            let selector = format!("{} in ({})", objects::HASH, snapshot.sets.keys().join(","));
+            let pods = self.kube.endpoint::<Pod>().list(&Key::of(rollout).namespace, &selector).await?;
+            let is_ours = |pod: &&Value| {
+                snapshot.sets.values().any(|set| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
+            };
+            snapshot.observed.pods = Some(pods.iter().filter(is_ours).filter_map(objects::read_pod).collect());
+        }
+        Ok(())
+    }
+
+    /// The same owner and the same template is an earlier create of ours that the list did not show. Anything else is a collision.
+    async fn own_set_named_for_template(&self, rollout: &Rollout, digest: &str) -> Result<Option<Value>, ApiError> {
+        let key = Key::new(Key::of(rollout).namespace, objects::set_name(rollout, &hash_of(rollout)));
+        let is_ours = |set: &Value| {
+            objects::is_child_of(set, rollout)
+                && objects::read_set(set).digest == digest
+                && set.text("/metadata/deletionTimestamp").is_empty()
+        };
+        Ok(self.kube.endpoint::<ReplicaSet>().get(&key).await?.filter(is_ours))
+    }
+
+    async fn read_steered(&self, rollout: &Rollout, policy: &Policy, snapshot: &mut Snapshot) -> Result<(), ApiError> {
+        let (namespace, wanted) = (Key::of(rollout).namespace, policy.steered());
+        let recorded = rollout.status.iter().flat_map(|status| &status.canary.steered);
+        snapshot.steered = self.read_marked(rollout, recorded.filter(|object| !wanted.contains(object))).await?;
+        snapshot.observed.leftovers = snapshot.steered.keys().cloned().collect();
+        for object in wanted {
+            if let Some(live) = self.endpoint_of(object.kind).get(&Key::new(&namespace, &object.name)).await? {
+                self.ensure_watch(object.kind);
+                snapshot.steered.insert(object, live);
+            }
+        }
+        snapshot.observed.read_references(rollout, policy, |object| snapshot.steered.get(object));
+        Ok(())
+    }
+
+    /// Those of some objects that carry this Rollout's mark.
+    pub(super) async fn read_marked(
+        &self,
+        rollout: &Rollout,
+        candidates: impl Iterator<Item = &Steered>,
+    ) -> Result<BTreeMap<Steered, Value>, ApiError> {
+        let Key { namespace, name } = Key::of(rollout);
+        let mut marked = BTreeMap::new();
+        for object in candidates {
+            let live = self.endpoint_of(object.kind).get(&Key::new(&namespace, &object.name)).await?;
+            marked.extend(live.filter(|live| objects::is_steered_by(live, &name)).map(|live| (object.clone(), live)));
+        }
+        Ok(marked)
+    }
+
+    async fn read_analyses(&self, rollout: &Rollout, snapshot: &mut Snapshot) -> Result<(), ApiError> {
+        let uid = rollout.uid().unwrap_or_default();
+        let mut runs = self
+            .analyst
+            .runs
+            .select(|_, run| run.owner_references().iter().any(|owner| owner.uid == uid) && !is_deleted(run));
+        runs.sort_by_key(|run| run.creation_timestamp());
+        snapshot.observed.runs = runs.iter().map(|run| run.as_ref().into()).collect();
+
+        let mut templates = BTreeMap::new();
+        for template in templates_of(rollout) {
+            let (endpoint, namespace) = if template.cluster_scope {
+                (self.kube.endpoint::<ClusterAnalysisTemplate>(), String::new())
+            } else {
+                (self.kube.endpoint::<AnalysisTemplate>(), Key::of(rollout).namespace)
+            };
+            match endpoint.get(&Key::new(namespace, &template.template_name)).await {
+                Ok(found) => templates.extend(found.map(|object| (template.clone(), object))),
+                Err(error) => return snapshot.leave_unchecked(rollout, error),
+            }
+        }
+        for analysis in analyses_of(rollout, |template| templates.get(template)) {
+            match analysis.and_then(|analysis| self.check_hosts(analysis)) {
+                Ok(Analysis { step, spec, .. }) => drop(snapshot.analyses.insert(step, spec)),
+                Err(fault) => _ = snapshot.observed.faults.analysis.get_or_insert(fault),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_hosts(&self, analysis: Analysis) -> Result<Analysis, AnalysisFault> {
+        let refused = analysis.checks.iter().find_map(|check| {
+            let problem = self.analyst.http.forbids(&check.probe.request()?.url)?.to_string();
+            Some(InvalidSpec { field: format!("metric {}:", check.name), problem })
+        });
+        refused.map_or(Ok(analysis), |invalid| Err(invalid.into()))
+    }
+}

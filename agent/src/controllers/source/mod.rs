@@ -1,0 +1,249 @@
+//! The source controller: GitRepo to Bundles, and their status back.
+//!
+//! It has two queues, so that a slow remote never holds up a status. [`sync`] polls and writes
+//! Bundles; the other rolls up statuses and collects unused content.
+
+mod background;
+mod poll;
+mod sync;
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use bundle_model::{
+    api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, Outcome, keys},
+    source::Policy,
+    status::{SyncReport, repo_status, rollup_grace},
+};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use crate::{
+    fetch::{credentials::Keyring, fetcher::Fetcher},
+    runtime::{
+        client::{ApiError, Key},
+        debounce::Graces,
+        metrics::METRICS,
+        now,
+        pool::Pool,
+        printable,
+        queue::{Queue, Revisit},
+        refs,
+    },
+    storage::hub::{Hub, repo_of_bundle, repo_of_deployment},
+};
+
+/// Many BundleDeployments change at once; this is how long a roll-up waits to take them together.
+const COALESCE: Duration = Duration::from_millis(25);
+const COLLECT_AFTER: Duration = Duration::from_secs(1);
+/// A sync that waits for its remote costs little; the [`fetcher`] bounds the processes.
+const SYNC_WORKERS: usize = 1024;
+const CONCURRENT_WRITES: usize = 8;
+const STATUS_ATTEMPTS: usize = 5;
+
+pub struct Settings {
+    pub policy: Policy,
+    pub timeout: Duration,
+    pub agent_namespace: String,
+}
+
+pub struct Source {
+    hub: Arc<Hub>,
+    settings: Settings,
+    fetcher: Fetcher,
+    keyring: Keyring,
+    polls: Mutex<BTreeMap<Key, poll::Poll>>,
+    /// The commit that is on its way to Ready, and when the fetch that found it began.
+    arrivals: Mutex<BTreeMap<Key, (String, Instant)>>,
+    syncs: Arc<Queue<Key>>,
+    chores: Arc<Queue<Chore>>,
+    graces: Graces,
+    /// Both queues write a GitRepo's status, and take turns.
+    status_turns: Pool<Key, tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Chore {
+    RollUp(Key),
+    Collect { namespace: String },
+}
+
+impl fmt::Display for Chore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RollUp(repo) => write!(f, "status of GitRepo {repo}"),
+            Self::Collect { namespace } => write!(f, "unused content in {namespace}"),
+        }
+    }
+}
+
+impl Source {
+    pub fn new(hub: Arc<Hub>, settings: Settings) -> Arc<Self> {
+        let syncs = Queue::new();
+        let keyring = Keyring::new(&hub.kube, settings.agent_namespace.clone(), &syncs);
+        Arc::new(Self {
+            hub,
+            settings,
+            keyring,
+            syncs,
+            fetcher: Fetcher::new(),
+            polls: Mutex::default(),
+            arrivals: Mutex::default(),
+            chores: Queue::new(),
+            graces: Graces::default(),
+            status_turns: Pool::default(),
+        })
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        let syncs = &self.syncs;
+        self.subscribe(syncs);
+        self.hub.repos.entries().into_iter().for_each(|(key, _)| syncs.add(key));
+        self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| collect_soon(&self.chores, &key.namespace));
+        tokio::join!(
+            syncs.run(SYNC_WORKERS, |key| self.clone().sync(key)),
+            self.chores.run(4, |chore| self.clone().do_chore(chore)),
+        );
+    }
+
+    fn subscribe(&self, syncs: &Arc<Queue<Key>>) {
+        let queue = syncs.clone();
+        self.hub.repos.on_change(move |change| {
+            if change.alters(|repo| (&repo.metadata.uid, repo.metadata.generation, &repo.metadata.finalizers))
+                || change.alters(|repo| {
+                    repo.status.as_ref().map(|status| &status.last_webhook_time).filter(|time| !time.is_empty())
+                })
+            {
+                queue.add(change.key.clone());
+            }
+        });
+        let (queue, chores) = (syncs.clone(), self.chores.clone());
+        self.hub.bundles.on_change(move |change| {
+            for repo in change.sides().filter_map(repo_of_bundle) {
+                chores.add_after(Chore::RollUp(repo.clone()), COALESCE);
+                if change.alters(|bundle| bundle.metadata.generation) {
+                    queue.add(repo);
+                }
+            }
+            if change.alters(|bundle| (&bundle.spec.contents_id, &bundle.spec.values_hash)) {
+                collect_soon(&chores, &change.key.namespace);
+            }
+        });
+        let (chores, repos) = (self.chores.clone(), self.hub.repos.clone());
+        self.hub.clusters.on_change(move |change| {
+            if change.alters(Cluster::is_silent) || change.alters(Cluster::removed_bundles) {
+                repos
+                    .in_namespace(&change.key.namespace)
+                    .iter()
+                    .for_each(|repo| chores.add_after(Chore::RollUp(Key::of(&**repo)), COLLECT_AFTER));
+            }
+        });
+        let (chores, hub) = (self.chores.clone(), self.hub.clone());
+        self.hub.deployments.on_change(move |change| {
+            for deployment in change.sides() {
+                if let Some(repo) = repo_of_deployment(deployment) {
+                    chores.add_after(Chore::RollUp(repo), COALESCE + hub.settling_time());
+                }
+                if change.alters(|deployment| deployment.metadata.generation) {
+                    collect_soon(&chores, deployment.label(keys::BUNDLE_NAMESPACE));
+                }
+            }
+        });
+        let (queue, repos) = (syncs.clone(), self.hub.repos.clone());
+        self.hub.contents.parts.on_change(move |change| {
+            if change.new.is_none() {
+                repos.in_namespace(&change.key.namespace).iter().for_each(|repo| queue.add(Key::of(&**repo)));
+            }
+        });
+    }
+
+    async fn do_chore(self: Arc<Self>, chore: Chore) -> Result<Revisit, ApiError> {
+        match chore {
+            Chore::RollUp(repo) => {
+                let shown = self.hub.repos.get(&repo).and_then(|repo| Some(repo.status.as_ref()?.summary.clone()));
+                let grace = rollup_grace(
+                    shown.as_ref(),
+                    &refs(&self.hub.bundles_of(&repo)),
+                    &refs(&self.hub.deployments_of(&repo)),
+                );
+                if let Some(left) = self.graces.left(&repo, grace) {
+                    return Ok(Some(left));
+                }
+                self.write_status(&repo, None).await?;
+            }
+            Chore::Collect { namespace } => {
+                self.hub.contents.collect(&namespace, |part| self.is_in_use(&namespace, &part.blob)).await?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_in_use(&self, namespace: &str, content: &str) -> bool {
+        self.hub.bundles.any(|_, bundle| bundle.needs_content(namespace, content))
+            || self.hub.deployments.any(|_, deployment| deployment.needs_content(namespace, content))
+    }
+
+    /// A webhook may stamp this status at any time, so a conflict is expected, and is settled here.
+    async fn write_status(&self, key: &Key, sync: Option<(&GitRepo, &SyncReport)>) -> Result<(), ApiError> {
+        let turns = self.status_turns.share(key.clone(), Default::default);
+        let _turn = turns.lock().await;
+        let mut attempts = 1..STATUS_ATTEMPTS;
+        loop {
+            let Some(repo) = self.hub.repos.get(key) else { return Ok(()) };
+            if sync.is_some_and(|(synced, _)| synced.metadata.uid != repo.metadata.uid) {
+                return Ok(());
+            }
+            let (bundles, deployments) = (self.hub.bundles_of(key), self.hub.deployments_of(key));
+            let clusters = self.hub.clusters.in_namespace(&key.namespace);
+            let report = sync.map(|(synced, report)| (synced.metadata.generation.unwrap_or_default(), report));
+            let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &refs(&clusters), &now());
+            match self.hub.repos.announce(&repo, &status).await {
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {
+                    let is_newer =
+                        |cached: &GitRepo| cached.metadata.resource_version != repo.metadata.resource_version;
+                    self.hub.repos.catch_up_entry(key, is_newer).await?;
+                }
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    self.time_arrival(key, &status);
+                    let is_news = repo.status.as_ref().is_none_or(|old| source_news(old) != source_news(&status));
+                    if let Some((_, report)) = sync.filter(|_| is_news) {
+                        log(key, report);
+                    }
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn time_arrival(&self, repo: &Key, status: &GitRepoStatus) {
+        let Some(head) = status.history.first().filter(|head| head.outcome == Outcome::Ready) else { return };
+        if let Entry::Occupied(arrival) = self.arrivals.lock().entry(repo.clone())
+            && arrival.get().0 == head.commit
+        {
+            METRICS.push_to_ready.observe(arrival.remove().1.elapsed().as_secs_f64());
+        }
+    }
+}
+
+fn collect_soon(chores: &Queue<Chore>, namespace: &str) {
+    chores.add_after(Chore::Collect { namespace: namespace.into() }, COLLECT_AFTER);
+}
+
+fn source_news(status: &GitRepoStatus) -> (&str, Option<&Condition>) {
+    (&status.commit, ConditionType::Stalled.find(&status.conditions))
+}
+
+fn log(repo: &Key, report: &SyncReport) {
+    match report {
+        SyncReport::Invalid(cause) | SyncReport::FetchFailed { cause, .. } => warn!(%repo, "{}", printable(cause)),
+        SyncReport::Done { commit, errors, .. } if errors.is_empty() => info!(%repo, commit, "synced"),
+        SyncReport::Done { commit, errors, .. } => warn!(%repo, commit, "{}", printable(&errors.join("; "))),
+        SyncReport::Writing { .. } => {}
+    }
+}

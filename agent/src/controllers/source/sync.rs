@@ -1,0 +1,139 @@
+//! One pass over a GitRepo: poll if it is time, then make the Bundles match.
+
+use std::sync::Arc;
+
+use bundle_model::{
+    api::{Bundle, Departure, GitRepo, keys},
+    source::{BundleChange, Findings, Scan, ScannedBundle, Written, placeholders, plan_pause, plan_sync},
+    status::SyncReport,
+};
+use kube::ResourceExt;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::{CONCURRENT_WRITES, Source, collect_soon, poll::Poll};
+use crate::{
+    fetch::child::Subject,
+    runtime::{
+        attempt_all,
+        client::{ApiError, Key},
+        queue::Revisit,
+        refs,
+        store::is_deleted,
+    },
+    storage::replacement::unless_terminating,
+};
+
+impl Source {
+    pub(super) async fn sync(self: Arc<Self>, key: Key) -> Result<Revisit, ApiError> {
+        let known = self.polls.lock().remove(&key);
+        let Some(repo) = self.hub.repos.get(&key) else {
+            self.arrivals.lock().remove(&key);
+            return Ok(None);
+        };
+        if is_deleted(&*repo) {
+            return self.remove(&key, &repo).await.map(|()| None);
+        }
+        let repo = self.hub.repos.add_finalizer(repo, keys::GIT_REPO_FINALIZER).await?;
+        self.carry_out(plan_pause(&repo, &refs(&self.hub.bundles_of(&key)))).await.map_err(|(_, error)| error)?;
+        let (remote, interval) = match self.settings.policy.accept(&repo) {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                return self
+                    .write_status(&key, Some((&repo, &SyncReport::Invalid(error.to_string()))))
+                    .await
+                    .map(|()| None);
+            }
+        };
+
+        let subject = Subject::new(remote, &repo);
+        let mut poll = known.filter(|poll| poll.subject == subject).unwrap_or_else(|| Poll::new(subject));
+        let mut result = Ok(());
+        if let Ok(pins) = self.poll(&repo, interval, &mut poll).await {
+            let current = Some((repo.resource_version(), self.hub.bundles.stamp()));
+            if poll.compared_with != current {
+                result = self.write_bundles(&key, &repo, &poll.findings).await;
+                poll.compared_with = current.filter(|_| result.is_ok());
+            }
+            if !pins.is_empty() {
+                collect_soon(&self.chores, &key.namespace);
+            }
+        }
+        let revisit = poll.next.map(|next| next.saturating_duration_since(Instant::now()));
+        self.polls.lock().insert(key, poll);
+        result.map(|()| revisit)
+    }
+
+    async fn write_bundles(&self, key: &Key, repo: &GitRepo, findings: &Findings) -> Result<(), ApiError> {
+        let report = async |report: SyncReport| self.write_status(key, Some((repo, &report))).await;
+        let (mut written, mut retry) = (Written::default(), Ok(()));
+        if let Some(Scan { commit, bundles, errors, .. }) = &findings.scan {
+            if errors.is_empty() {
+                self.create_placeholders(key, repo, bundles).await?;
+            }
+            let existing = self.hub.bundles.in_namespace(&key.namespace);
+            let plan = plan_sync(repo, commit, bundles, errors, &refs(&existing));
+            if plan.needs_notice(repo) {
+                report(SyncReport::Writing { commit: commit.clone() }).await?;
+            }
+            written = Written { has_changes: !plan.changes.is_empty(), errors: plan.errors, withheld: plan.withheld };
+            if let Err((name, error)) = self.carry_out(plan.changes).await {
+                if error.is_conflict() {
+                    return Err(error);
+                }
+                written.errors.push(format!("cannot write the Bundle {name}: {error}"));
+                retry = Err(error);
+            }
+        }
+        for outcome in findings.reports(written) {
+            report(outcome).await?;
+        }
+        retry
+    }
+
+    async fn create_placeholders(&self, key: &Key, repo: &GitRepo, scanned: &[ScannedBundle]) -> Result<(), ApiError> {
+        // In this order, since a Bundle that is being removed outlasts its BundleDeployments.
+        let existing = self.hub.bundles.in_namespace(&key.namespace);
+        for bundle in placeholders(repo, scanned, &refs(&existing), &refs(&self.hub.deployments_of(key))) {
+            unless_terminating(self.hub.bundles.create(&bundle).await)?;
+        }
+        Ok(())
+    }
+
+    /// One Bundle that the server refuses does not stop the others, but it does stop removals.
+    async fn carry_out(&self, changes: Vec<BundleChange>) -> Result<(), (String, ApiError)> {
+        for batch in BundleChange::in_batches(changes) {
+            attempt_all(batch.into_iter().map(|change| self.change_bundle(change)).collect(), CONCURRENT_WRITES)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn change_bundle(&self, change: BundleChange) -> Result<(), (String, ApiError)> {
+        let bundles = &self.hub.bundles;
+        let (bundle, result): (&Bundle, _) = match &change {
+            BundleChange::Create(bundle) => (bundle, bundles.create(bundle).await.map(drop)),
+            BundleChange::Update(bundle) => (bundle, bundles.update(bundle).await.map(drop)),
+            BundleChange::Remove(bundle) => {
+                (bundle, async { bundles.delete(&bundles.update(bundle).await?).await }.await)
+            }
+        };
+        result.map_err(|error| (bundle.name_any(), error))
+    }
+
+    /// The GitRepo goes last, so that `kubectl delete` returns when all that it deployed has gone.
+    async fn remove(&self, key: &Key, repo: &GitRepo) -> Result<(), ApiError> {
+        self.create_placeholders(key, repo, &[]).await?;
+        let bundles = self.hub.bundles_of(key);
+        if bundles.is_empty() {
+            return self.hub.repos.remove_finalizer(repo, keys::GIT_REPO_FINALIZER).await;
+        }
+        for bundle in bundles {
+            let told = json!({"annotations": {keys::DEPARTURE: Departure::of_repo(repo)}});
+            if Departure::of(&*bundle) != Some(Departure::of_repo(repo)) || !is_deleted(&*bundle) {
+                self.hub.bundles.delete(&self.hub.bundles.patch_metadata(&bundle, told).await?).await?;
+            }
+        }
+        Ok(())
+    }
+}

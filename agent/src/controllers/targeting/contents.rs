@@ -1,0 +1,125 @@
+//! What a Bundle's versions are made of besides its spec: its files, its values and what it copies.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bundle_model::{
+    api::{Bundle, BundleSpec, Options},
+    blob::{self, BlobKind},
+    content::Files,
+    deploy::DEFAULT_ACCOUNT,
+    manifest::Manifest,
+    values::{Input, SealedValues, copies_of},
+};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::ResourceExt;
+
+use super::{Targeter, placement::PlaceError};
+use crate::{
+    runtime::client::Key,
+    storage::{
+        blobs,
+        blobs::Pin,
+        inputs::{Following, Versions, endpoint},
+    },
+};
+
+/// What is remembered of a Bundle between passes. Losing it costs requests, never correctness.
+#[derive(Default)]
+pub struct Memory {
+    values: Option<(String, Arc<SealedValues>)>,
+    following: Following<Key>,
+    /// By the account that read them, and the versions of the originals.
+    copies: BTreeMap<(String, Versions), Vec<Manifest>>,
+}
+
+impl Targeter {
+    /// The name of the Bundle's files. Those written into the Bundle itself are stored first.
+    pub(super) async fn content_of(&self, bundle: &Bundle) -> Result<(String, Option<Pin>), PlaceError> {
+        if !bundle.spec.contents_id.is_empty() {
+            return Ok((bundle.spec.contents_id.clone(), None));
+        }
+        let archive = Files::from_resources(&bundle.spec.resources)?.to_archive();
+        let key = Key::new(bundle.namespace().unwrap_or_default(), BlobKind::Content.name(&archive));
+        let pin = self.hub.contents.pin(key.clone());
+        if !self.hub.contents.has(&key) {
+            self.hub.contents.put(&key, &blob::compress(&archive)?, None).await?;
+        }
+        Ok((key.name, Some(pin)))
+    }
+
+    /// The spec with its values put back.
+    pub(super) async fn unsealed(&self, bundle: &Bundle, memory: &mut Memory) -> Result<BundleSpec, PlaceError> {
+        let (mut spec, name) = (bundle.spec.clone(), &bundle.spec.values_hash);
+        memory.values.take_if(|(remembered, _)| remembered != name);
+        if !name.is_empty() && memory.values.is_none() {
+            let archive =
+                blobs::read(&self.hub.kube, BlobKind::Content, &Key::new(bundle.namespace().unwrap_or_default(), name))
+                    .await?;
+            memory.values = Some((name.clone(), SealedValues::from_archive(&archive)?.into()));
+        }
+        memory.values.iter().for_each(|(_, values)| values.restore(&mut spec));
+        Ok(spec)
+    }
+
+    /// For each of these options, the copies of its `downstreamResources`, or why it may have none.
+    pub(super) async fn copies(
+        &self,
+        bundle: &Key,
+        all: &[&Options],
+        memory: &mut Memory,
+    ) -> Result<Vec<Result<Vec<Manifest>, String>>, PlaceError> {
+        let wanted = all.iter().filter_map(|options| Input::copied(options).ok()).flatten().collect();
+        let versions = self
+            .inputs
+            .follow(wanted, &bundle.namespace, bundle, &mut memory.following)
+            .await
+            .map_err(PlaceError::Watch)?;
+        memory
+            .copies
+            .retain(|(_, read_at), _| read_at.iter().all(|(input, version)| versions.get(input) == Some(version)));
+        let (mut results, mut refusals) = (Vec::new(), BTreeMap::new());
+        for options in all {
+            let inputs = match Input::copied(options) {
+                Ok(inputs) if !inputs.is_empty() => inputs,
+                other => {
+                    results.push(other.map(|_| Vec::new()).map_err(|error| error.to_string()));
+                    continue;
+                }
+            };
+            let read_at = versions.clone().into_iter().filter(|(input, _)| inputs.contains(input)).collect();
+            let key = (options.service_account.clone(), read_at);
+            if !memory.copies.contains_key(&key) && !refusals.contains_key(&key) {
+                match self.read_copies(&bundle.namespace, options, &key.1).await? {
+                    Ok(copies) => drop(memory.copies.insert(key.clone(), copies)),
+                    Err(cause) => drop(refusals.insert(key.clone(), cause)),
+                }
+            }
+            results
+                .push(memory.copies.get(&key).cloned().ok_or_else(|| refusals.get(&key).cloned().unwrap_or_default()));
+        }
+        Ok(results)
+    }
+
+    /// As the bundle's account. On a hub that need not exist; only its bindings count.
+    async fn read_copies(
+        &self,
+        namespace: &str,
+        options: &Options,
+        inputs: &Versions,
+    ) -> Result<Result<Vec<Manifest>, String>, PlaceError> {
+        let default =
+            self.hub.kube.endpoint::<ServiceAccount>().get(&Key::new(&self.agent.namespace, DEFAULT_ACCOUNT)).await?;
+        let tenant = match self.agent.user_for(options, |name| name != DEFAULT_ACCOUNT || default.is_some()) {
+            Ok(user) => self.hub.kube.acting_as(user),
+            Err(error) => return Ok(Err(error.to_string())),
+        };
+        let mut objects = BTreeMap::new();
+        for input in inputs.keys() {
+            match endpoint(&tenant, input.kind).get(&Key::new(namespace, &input.name)).await {
+                Err(error) if error.is_refusal() => return Ok(Err(format!("{input}: {error}"))),
+                found => objects.extend(found?.map(|object| (input.clone(), object))),
+            }
+        }
+        Ok(copies_of(options, &objects).map_err(|error| error.to_string()))
+    }
+}

@@ -1,0 +1,312 @@
+//! The target controller: Bundle to BundleDeployments, and their status back to Bundles and Clusters.
+
+mod clusters;
+mod contents;
+mod grants;
+mod placement;
+pub mod records;
+mod registration;
+mod undeploy;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
+
+use bundle_model::{
+    api::{Bundle, BundleDeployment, Cluster, keys},
+    deploy::Agent,
+    hub::Pulse,
+    targeting::{ClusterRecord, Push, namespace_of},
+};
+use kube::ResourceExt;
+use parking_lot::Mutex;
+pub use registration::Registrar;
+
+use self::{contents::Memory, grants::Grants};
+use crate::{
+    runtime::{
+        attempt_all,
+        cache::Cache,
+        client::{ApiError, Key},
+        debounce::Graces,
+        queue::{Queue, Revisit},
+        refs,
+        store::is_deleted,
+        time,
+    },
+    storage::{
+        hub::{Hub, repo_of_bundle, repo_of_deployment},
+        inputs::InputWatches,
+        tombstones::Tombstones,
+        values::Parcels,
+    },
+};
+
+const WORKERS: usize = 16;
+/// For one Bundle.
+const CONCURRENT_WRITES: usize = 8;
+/// A Cluster's status changes with every one of its bundles, and nothing waits for it.
+const COALESCE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Work {
+    Bundle(Key),
+    /// A BundleDeployment that was deleted by hand, in case it has no Bundle.
+    Deleted(Key),
+    Cluster(Key),
+    Groups {
+        namespace: String,
+    },
+    /// Let go of what waited for the whole of a GitRepo's push to arrive.
+    Push(Key),
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bundle(key) => write!(f, "Bundle {key}"),
+            Self::Deleted(key) => write!(f, "BundleDeployment {key}"),
+            Self::Cluster(key) => write!(f, "Cluster {key}"),
+            Self::Groups { namespace } => write!(f, "ClusterGroups in {namespace}"),
+            Self::Push(key) => write!(f, "bundles of GitRepo {key}"),
+        }
+    }
+}
+
+pub struct Targeter {
+    hub: Arc<Hub>,
+    agent: Agent,
+    queue: Arc<Queue<Work>>,
+    pulses: Cache<Pulse>,
+    records: Cache<ClusterRecord>,
+    parcels: Parcels,
+    tombstones: Tombstones,
+    grants: Grants,
+    inputs: InputWatches<Key>,
+    memories: Mutex<BTreeMap<Key, Memory>>,
+    /// Bundles with a BundleDeployment to delete once their push has arrived, each after its GitRepo.
+    deferred: Mutex<BTreeSet<(Key, Key)>>,
+    bundle_graces: Graces,
+    cluster_graces: Graces,
+}
+
+impl Targeter {
+    pub fn new(hub: Arc<Hub>, agent: Agent) -> Arc<Self> {
+        let queue = Queue::new();
+        let waker = queue.clone();
+        Arc::new(Self {
+            pulses: clusters::watch_pulses(&hub.kube),
+            records: records::watch(&hub.kube, &agent.namespace),
+            parcels: Parcels::watch(&hub.kube, None),
+            tombstones: Tombstones::watch(&hub.kube, None),
+            grants: Grants::watch(&hub.kube),
+            inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
+            memories: Mutex::default(),
+            deferred: Mutex::default(),
+            bundle_graces: Graces::default(),
+            cluster_graces: Graces::default(),
+            hub,
+            agent,
+            queue,
+        })
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        self.pulses.listed_eventually().await;
+        self.records.listed_eventually().await;
+        self.parcels.labels.listed_eventually().await;
+        self.tombstones.cache.listed_eventually().await;
+        for (_, written) in &self.grants.0 {
+            written.listed_eventually().await;
+        }
+        self.follow_resources();
+        self.follow_records();
+        self.hub.clusters.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Cluster(key)));
+        self.records.all().iter().for_each(|record| self.queue.add(Work::Cluster(Key::of(&record.0))));
+        self.hub
+            .groups
+            .entries()
+            .into_iter()
+            .for_each(|(key, _)| self.queue.add(Work::Groups { namespace: key.namespace }));
+        self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
+        self.hub.repos.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Push(key)));
+        self.queue_deleted(|_| true);
+        self.queue.run(WORKERS, |work| self.clone().work(work)).await;
+    }
+
+    fn follow_resources(self: &Arc<Self>) {
+        let this = self.clone();
+        self.hub.bundles.on_change(move |change| {
+            if change.alters(|bundle| {
+                (&bundle.metadata.uid, bundle.metadata.generation, bundle.labels(), bundle.annotations())
+            }) {
+                this.queue.add(Work::Bundle(change.key.clone()));
+            }
+            if change.new.is_none() {
+                this.queue_deleted(|deployment| deployment.name == change.key.name);
+            }
+            if change.alters(Bundle::is_handed_on) {
+                change.sides().filter_map(repo_of_bundle).for_each(|repo| this.queue.add(Work::Push(repo)));
+            }
+        });
+        let this = self.clone();
+        self.hub.repos.on_change(move |change| {
+            if change.alters(|repo| {
+                (
+                    repo.metadata.generation,
+                    repo.status.as_ref().map(|status| (status.partial_sync, status.git_job_status)),
+                )
+            }) {
+                this.queue.add(Work::Push(change.key.clone()));
+            }
+            if change.new.is_none() {
+                this.queue_bundles(&change.key.namespace, is_deleted);
+            }
+        });
+        let this = self.clone();
+        self.hub
+            .deployments
+            .on_change(move |change| change.sides().for_each(|deployment| this.deployment_changed(deployment)));
+        let this = self.clone();
+        self.hub.clusters.on_change(move |change| {
+            if change.alters(|cluster| (&cluster.metadata.uid, &cluster.spec, cluster.labels(), cluster.annotations()))
+            {
+                this.queue.add(Work::Cluster(change.key.clone()));
+                this.queue_bundles(&change.key.namespace, |_| true);
+            } else if change.alters(Cluster::is_silent) {
+                this.queue_bundles(&change.key.namespace, |_| true);
+            }
+            this.queue.add_after(
+                Work::Groups { namespace: change.key.namespace.clone() },
+                COALESCE + this.hub.settling_time(),
+            );
+        });
+        let this = self.clone();
+        self.hub.groups.on_change(move |change| {
+            if change.alters(|group| (&group.spec, group.labels())) {
+                this.queue.add(Work::Groups { namespace: change.key.namespace.clone() });
+                this.queue_bundles(&change.key.namespace, |_| true);
+            }
+        });
+    }
+
+    /// What the hub keeps beside its resources. If some of it is lost, it is written again.
+    fn follow_records(self: &Arc<Self>) {
+        let this = self.clone();
+        self.hub.contents.parts.on_change(move |change| match (change.old, change.new) {
+            (_, None) => this.queue_bundles(&change.key.namespace, |bundle| bundle.spec.contents_id.is_empty()),
+            (None, Some(part)) => {
+                this.queue_bundles(&change.key.namespace, |bundle| bundle.spec.contents_id == part.blob);
+            }
+            _ => {}
+        });
+        let this = self.clone();
+        self.pulses.on_change(move |change| {
+            let is_it = |cluster: &Cluster| match &cluster.status {
+                Some(status) => status.namespace == change.key.namespace,
+                None => namespace_of(cluster) == change.key.namespace,
+            };
+            for cluster in this.hub.clusters.select(|_, cluster| is_it(cluster)) {
+                let key = Key::of(&*cluster);
+                // A bundle may have seen a silence that was too short for the Cluster's status to show.
+                if change.old.is_none_or(|pulse| pulse.is_silent(time())) {
+                    this.queue_bundles(&key.namespace, |_| true);
+                }
+                this.queue.add(Work::Cluster(key));
+            }
+        });
+        let this = self.clone();
+        self.records.on_change(move |change| {
+            if let (Some(ClusterRecord(cluster)), None) = (change.old, change.new) {
+                let key = Key::of(cluster);
+                this.queue_bundles(&key.namespace, |_| true);
+                this.queue.add(Work::Cluster(key));
+            }
+        });
+        let this = self.clone();
+        self.parcels.labels.on_change(move |change| this.record_changed(change.key));
+        let this = self.clone();
+        self.tombstones.cache.on_change(move |change| {
+            change
+                .sides()
+                .for_each(|stored| this.record_changed(&Key::new(&change.key.namespace, &stored.tombstone.bundle)));
+        });
+        for (_, written) in &self.grants.0 {
+            let queue = self.queue.clone();
+            written.on_change(move |change| {
+                change
+                    .sides()
+                    .for_each(|grant| queue.add(Work::Bundle(Key::new(&change.key.namespace, &grant.bundle))));
+            });
+        }
+    }
+
+    fn record_changed(&self, deployment: &Key) {
+        self.hub.deployments.get(deployment).iter().for_each(|deployment| self.deployment_changed(deployment));
+    }
+
+    fn deployment_changed(&self, deployment: &BundleDeployment) {
+        let (named, settled) =
+            (|namespace, name| Key::new(deployment.label(namespace), deployment.label(name)), self.hub.settling_time());
+        self.queue.add_after(Work::Bundle(named(keys::BUNDLE_NAMESPACE, keys::BUNDLE_NAME)), settled);
+        self.queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), COALESCE + settled * 4);
+        if deployment.is_being_replaced() {
+            self.queue.add(Work::Deleted(Key::of(deployment)));
+        }
+        if let Some(repo) =
+            repo_of_deployment(deployment).filter(|_| deployment.holds_prune() || deployment.holds_deploy())
+        {
+            self.queue.add_after(Work::Push(repo), settled);
+        }
+    }
+
+    fn queue_deleted(&self, test: impl Fn(&Key) -> bool) {
+        for deployment in self.hub.deployments.select(|key, deployment| test(key) && deployment.is_being_replaced()) {
+            self.queue.add(Work::Deleted(Key::of(&*deployment)));
+        }
+    }
+
+    fn queue_bundles(&self, namespace: &str, test: impl Fn(&Bundle) -> bool) {
+        for bundle in self.hub.bundles.in_namespace(namespace).iter().filter(|bundle| test(bundle)) {
+            self.queue.add_after(Work::Bundle(Key::of(&**bundle)), self.hub.settling_time());
+        }
+    }
+
+    async fn work(self: Arc<Self>, work: Work) -> Result<Revisit, ApiError> {
+        match work {
+            Work::Bundle(key) => self.place(&key).await,
+            Work::Deleted(key) => self.release_orphan(&key).await.map(|()| None),
+            Work::Cluster(key) => {
+                let recorded = self.keep_record(&key).await;
+                self.roll_up_cluster(&key).await.and_then(|revisit| recorded.map(|()| revisit))
+            }
+            Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),
+            Work::Push(key) => self.release_holds(&key).await.map(|()| None),
+        }
+    }
+
+    /// The GitRepo is read first. Its status is written after its Bundles, so they are then at least as new.
+    fn push_of(&self, repo: &Key, except: Option<&str>) -> Push {
+        let cached = self.hub.repos.get(repo);
+        Push::of(cached.as_deref(), &refs(&self.hub.bundles_of(repo)), except)
+    }
+
+    async fn release_holds(&self, repo: &Key) -> Result<(), ApiError> {
+        // Read before the check: a hold that a later push sets meanwhile then fails the precondition below.
+        let deployments = self.hub.deployments_of(repo);
+        let push = self.push_of(repo, None);
+        if push == Push::Arrived {
+            let deferred: Vec<_> = self.deferred.lock().extract_if(.., |(waited_for, _)| waited_for == repo).collect();
+            for (_, bundle) in deferred {
+                self.queue.add(Work::Bundle(bundle));
+            }
+        }
+        let releases = deployments
+            .iter()
+            .filter_map(|deployment| Some(self.hub.deployments.patch_metadata(deployment, push.release(deployment)?)));
+        attempt_all(releases.collect(), CONCURRENT_WRITES).await
+    }
+}

@@ -1,0 +1,297 @@
+//! One pass over a Bundle: plan its release, write its BundleDeployments, and report.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use bundle_model::{
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, keys},
+    blob::BlobError,
+    content::ContentError,
+    hub::Grant,
+    status::{self, BundleFault, bundle_status, rollup_grace},
+    targeting::{
+        self, BundleDeletion, HeldRemoval, Placement, Push, References, Release, StrategyError, TargetError,
+        content_name, namespace_of, plan_release,
+    },
+};
+use kube::ResourceExt;
+
+use super::{CONCURRENT_WRITES, Targeter, contents::Memory};
+use crate::{
+    runtime::{
+        attempt_all,
+        client::{ApiError, Key},
+        now,
+        queue::Revisit,
+        refs,
+        store::is_deleted,
+    },
+    storage::{blobs::ReadError, hub::repo_of_bundle},
+};
+
+/// For what no watch of ours would show: an account being given the right to read, or lost values coming back.
+const RECHECK: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlaceError {
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    #[error(transparent)]
+    Strategy(#[from] StrategyError),
+    #[error("{0}")]
+    Held(HeldRemoval),
+    #[error("spec.resources: {0}")]
+    Resources(#[from] ContentError),
+    #[error("spec.resources: {0}")]
+    Blob(#[from] BlobError),
+    #[error("cannot read the bundle's values: {0}")]
+    Values(#[from] ReadError),
+    #[error("{0}")]
+    Watch(String),
+    #[error("cannot write the BundleDeployment: {0}")]
+    Api(#[from] ApiError),
+}
+
+/// The BundleDeployments of one Bundle, by namespace.
+pub type Placed = BTreeMap<String, Arc<BundleDeployment>>;
+
+/// What a pass has to report.
+#[derive(Default)]
+struct Outcome<'a> {
+    /// In the order of the release's members.
+    targeted: Vec<&'a Cluster>,
+    release: Release,
+    /// Every targeted cluster has a BundleDeployment that names the newest version.
+    is_handed_on: bool,
+    revisit: Revisit,
+}
+
+impl Targeter {
+    pub(super) async fn place(&self, key: &Key) -> Result<Revisit, ApiError> {
+        let mut memory = self.memories.lock().remove(key).unwrap_or_default();
+        let Some(bundle) = self.hub.bundles.get(key) else {
+            self.bundle_graces.forget(key);
+            return Ok(None);
+        };
+        let mut bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
+        let clusters = self.clusters_in(&key.namespace);
+        let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
+        let has_repo = repo_of_bundle(&bundle).is_some_and(|repo| self.hub.repos.get(&repo).is_some());
+        let result = if let Some(deletion) = BundleDeletion::of(&bundle, has_repo) {
+            if self.wind_up(&bundle, deletion, &clusters).await? {
+                return self.hub.bundles.remove_finalizer(&bundle, keys::BUNDLE_FINALIZER).await.map(|()| None);
+            }
+            Ok(())
+        } else {
+            self.replace_deleted(key, &clusters).await?;
+            let (placed, groups) = (self.placed(key), self.hub.groups.in_namespace(&key.namespace));
+            let placed: Vec<&BundleDeployment> = placed.values().map(AsRef::as_ref).collect();
+            if let Some(revocation) = HeldRemoval::revocation(&bundle, &placed, &clusters, &refs(&groups)) {
+                bundle = self.hub.bundles.patch_metadata(&bundle, revocation).await?.into();
+            }
+            if let Some(patch) = References::of(&bundle, &clusters, &refs(&groups)).patch {
+                bundle = self.hub.bundles.patch_metadata(&bundle, patch).await?.into();
+            }
+            self.hand_on(&bundle, &clusters, &refs(&groups), &mut memory, &mut outcome).await
+        };
+        self.memories.lock().insert(key.clone(), memory);
+        match result {
+            Err(PlaceError::Api(error)) if error.is_conflict() => Err(error),
+            result => {
+                let grace = self.report(&bundle, &outcome, result.as_ref().err()).await?;
+                match result {
+                    Err(PlaceError::Api(error)) => Err(error),
+                    Err(PlaceError::Values(_) | PlaceError::Watch(_)) => Ok(Some(RECHECK)),
+                    // A fault in the Bundle is in its status, and waits for a new spec.
+                    _ => Ok(grace.or(outcome.revisit)),
+                }
+            }
+        }
+    }
+
+    pub(super) fn placed(&self, bundle: &Key) -> Placed {
+        let found = self.hub.deployments.select(|key, deployment| {
+            key.name == bundle.name && deployment.label(keys::BUNDLE_NAMESPACE) == bundle.namespace
+        });
+        found.into_iter().map(|deployment| (deployment.namespace().unwrap_or_default(), deployment)).collect()
+    }
+
+    async fn hand_on<'a>(
+        &self,
+        bundle: &Bundle,
+        clusters: &[&'a Cluster],
+        groups: &[&ClusterGroup],
+        memory: &mut Memory,
+        outcome: &mut Outcome<'a>,
+    ) -> Result<(), PlaceError> {
+        let key = Key::of(bundle);
+        let doubt = targeting::doubt(bundle, groups);
+        if doubt == Some(TargetError::LongName) {
+            outcome.is_handed_on = true;
+            return Err(TargetError::LongName.into());
+        }
+        let spec = self.unsealed(bundle, memory).await?;
+        let (targeted, options): (Vec<&Cluster>, Vec<_>) = clusters
+            .iter()
+            .filter_map(|cluster| Some((*cluster, targeting::options_for(&spec, cluster, groups)?)))
+            .unzip();
+        outcome.targeted.clone_from(&targeted);
+        let stored = if targeted.is_empty() { Ok(Default::default()) } else { self.content_of(bundle).await };
+        outcome.is_handed_on = matches!(stored, Err(PlaceError::Resources(_) | PlaceError::Blob(_)));
+        let (content, _pin) = stored?;
+        let copies = self.copies(&key, &options.iter().collect::<Vec<_>>(), memory).await?;
+        outcome.revisit = copies.iter().any(Result::is_err).then_some(RECHECK);
+
+        let placed = self.placed(&key);
+        let held = HeldRemoval::of(bundle, &placed.values().map(AsRef::as_ref).collect::<Vec<_>>(), clusters, groups);
+        let placements = itertools::izip!(&targeted, options, copies).map(|(cluster, options, copies)| {
+            (
+                Placement::new(bundle, cluster, &content, options, copies),
+                placed.get(&namespace_of(cluster)).map(AsRef::as_ref),
+            )
+        });
+        let placements: Vec<(Placement<'_>, Option<&BundleDeployment>)> = placements.collect();
+        let lost = References::of(bundle, clusters, groups).lost.filter(|_| !placements.is_empty());
+        let plan = |placed: &Placed| {
+            let members = placements.iter().map(|(placement, _)| {
+                let current = placed.get(&namespace_of(placement.cluster)).map(AsRef::as_ref);
+                placement.member(current, groups, self.is_silent(placement.cluster))
+            });
+            targeting::check_partitions(bundle, groups)?;
+            lost.clone().map_or(Ok(()), Err)?;
+            plan_release(bundle.spec.rollout_strategy.as_ref(), &members.collect::<Vec<_>>())
+        };
+        let planned = plan(&placed);
+        outcome.release = planned.as_ref().cloned().unwrap_or_default();
+
+        // Clusters that keep running a bundle with no target left also keep their right to its files.
+        if !placements.is_empty() || held.is_none() && doubt.is_none() {
+            self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
+        }
+        outcome.is_handed_on = self.write_all(bundle, &placements, &outcome.release).await?;
+        if !outcome.release.promoted.is_empty() {
+            // The status counts those just promoted, or it would be written again at once.
+            outcome.release = plan(&self.placed(&key))?;
+        }
+        let is_held = |cluster: Option<&Cluster>| {
+            cluster.is_some_and(|cluster| {
+                doubt.is_some() && !cluster.is_draining()
+                    || held.as_ref().is_some_and(|held| held.clusters.contains(&cluster.name_any()))
+            })
+        };
+        self.withdraw_from(bundle, clusters, &targeted, &is_held).await?;
+        planned?;
+        doubt.map(PlaceError::from).or(held.map(PlaceError::Held)).map_or(Ok(()), Err)
+    }
+
+    fn grant(
+        &self,
+        namespace: &str,
+        content: &str,
+        placements: &[(Placement<'_>, Option<&BundleDeployment>)],
+    ) -> Grant {
+        let joined = || placements.iter().filter(|(placement, _)| placement.cluster.is_joined());
+        let running = joined().filter_map(|(_, current)| Some(content_name(&current.as_ref()?.spec.deployment_id)));
+        let contents: std::collections::BTreeSet<&str> = running.chain([content]).collect();
+        Grant {
+            secrets: contents
+                .into_iter()
+                .flat_map(|name| self.hub.contents.secrets_of(&Key::new(namespace, name)))
+                .collect(),
+            readers: joined().map(|(placement, _)| namespace_of(placement.cluster)).collect(),
+        }
+    }
+
+    /// Returns whether every cluster has its BundleDeployment. Each that is created brings another pass.
+    async fn write_all(
+        &self,
+        bundle: &Bundle,
+        placements: &[(Placement<'_>, Option<&BundleDeployment>)],
+        release: &Release,
+    ) -> Result<bool, ApiError> {
+        let push =
+            repo_of_bundle(bundle).map_or(Push::Arrived, |repo| self.push_of(&repo, bundle.metadata.name.as_deref()));
+        let (mut writes, mut missing) = (Vec::new(), 0);
+        for (index, (placement, current)) in placements.iter().enumerate() {
+            if current.is_none() && self.has_lost_its_namespace(placement.cluster) {
+                continue;
+            }
+            missing += usize::from(current.is_none());
+            if current.is_some() || missing <= targeting::max_new(bundle) {
+                let wanted = placement.deployment(*current, release.promoted.contains(&index), push);
+                writes.push(self.write(placement, wanted, *current));
+            }
+        }
+        attempt_all(writes, CONCURRENT_WRITES).await.map(|()| missing <= targeting::max_new(bundle))
+    }
+
+    async fn write(
+        &self,
+        placement: &Placement<'_>,
+        wanted: BundleDeployment,
+        current: Option<&BundleDeployment>,
+    ) -> Result<(), ApiError> {
+        let (deployments, key) = (&self.hub.deployments, Key::of(&wanted));
+        // It is created again once it has gone.
+        if let Some(current) = current.filter(|current| is_deleted(*current)) {
+            let is_under_removal = self.is_under_removal(current);
+            return if is_under_removal { self.let_go(Some(placement.cluster), current).await } else { Ok(()) };
+        }
+        self.tombstones.remove(&key.namespace, &key.name).await?;
+        let store = || async {
+            self.parcels.prepare(current, &wanted, &placement.parcel).await?;
+            match current {
+                Some(current) if *current == wanted => Ok(()),
+                Some(_) => deployments.update(&wanted).await.map(drop),
+                None => deployments.create(&wanted).await.map(drop),
+            }
+        };
+        match store().await {
+            Err(error) if error.is_not_found() && !placement.cluster.is_joined() => {
+                self.hub.kube.ensure_namespace(&key.namespace).await?;
+                store().await?;
+            }
+            stored => stored?,
+        }
+        self.parcels.settle(&wanted).await
+    }
+
+    /// Returns when to come back, if the status is kept back.
+    async fn report(
+        &self,
+        bundle: &Bundle,
+        outcome: &Outcome<'_>,
+        error: Option<&PlaceError>,
+    ) -> Result<Revisit, ApiError> {
+        let placed = self.placed(&Key::of(bundle));
+        // The rest of a push waits to hear that this Bundle has been handed on.
+        let may_wait = error.is_none() && bundle.is_handed_on();
+        let shown = bundle.status.as_ref().map(|status| &status.summary);
+        let grace =
+            rollup_grace(shown, &[], &placed.values().map(AsRef::as_ref).collect::<Vec<_>>()).filter(|_| may_wait);
+        if let Some(left) = self.bundle_graces.left(&Key::of(bundle), grace) {
+            return Ok(Some(left));
+        }
+        let mut left: BTreeMap<&str, &BundleDeployment> =
+            placed.iter().map(|(namespace, placed)| (namespace.as_str(), &**placed)).collect();
+        let member = |cluster: &&Cluster| status::Member {
+            name: Key::of(*cluster).to_string(),
+            deployment: left.remove(namespace_of(cluster).as_str()),
+            is_silent: self.is_silent(cluster),
+        };
+        let mut members: Vec<_> = outcome.targeted.iter().map(member).collect();
+        members.extend(left.into_values().map(|deployment| status::Member {
+            name: deployment.cluster_id(),
+            deployment: Some(deployment),
+            is_silent: false,
+        }));
+        let fault = error.map(|error| match error {
+            PlaceError::Held(removal) => BundleFault::RemovalHeld(removal),
+            other => BundleFault::Error(other.to_string()),
+        });
+        let mut status = bundle_status(bundle, &members, &outcome.release, fault.as_ref(), &now());
+        if !outcome.is_handed_on && !is_deleted(bundle) {
+            status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);
+        }
+        self.hub.bundles.announce(bundle, &status).await.map(|()| None)
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps a record of each Cluster, and puts back a joined one that was deleted by hand.
+
+use std::sync::Arc;
+
+use bundle_model::{
+    api::{Cluster, keys},
+    hub::AGENT,
+    names,
+    object::Lookup,
+    targeting::{ClusterRecord, namespace_of},
+};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use kube::{ResourceExt, api::DynamicObject};
+use tracing::info;
+
+use super::Targeter;
+use crate::{
+    runtime::{
+        cache::Cache,
+        client::{ApiError, BOOKKEEPER, Effect, Key, Kube, to_json},
+    },
+    storage::replacement::unless_terminating,
+};
+
+pub fn watch(kube: &Kube, agent_namespace: &str) -> Cache<ClusterRecord> {
+    let read = |object: DynamicObject| ClusterRecord::read(&to_json(object)?).ok_or(ApiError::Unreadable);
+    Cache::watch("records of Clusters", kube.endpoint::<ConfigMap>().api(Some(agent_namespace)), &selector(), read)
+}
+
+pub fn selector() -> String {
+    format!("{}={}", keys::STORE, ClusterRecord::STORE)
+}
+
+/// Where the record of a Cluster is.
+pub fn key_of(agent_namespace: &str, cluster: &Key) -> Key {
+    Key::new(agent_namespace, names::cluster_namespace(&cluster.namespace, &cluster.name))
+}
+
+impl Targeter {
+    /// A workspace's Clusters by name, with those that are about to be put back. Were such a one left out, its
+    /// partition would count as finished.
+    pub(super) fn clusters_in(&self, workspace: &str) -> Vec<Arc<Cluster>> {
+        let mut clusters = self.hub.clusters.in_namespace(workspace);
+        let recorded = self.records.select(|_, record| record.0.metadata.namespace.as_deref() == Some(workspace));
+        let is_listed = |cluster: &Cluster| {
+            clusters.binary_search_by(|listed| listed.metadata.name.cmp(&cluster.metadata.name)).is_ok()
+        };
+        let deleted = recorded.iter().map(|record| &record.0).filter(|it| !is_listed(it) && self.is_member(it));
+        let deleted: Vec<Arc<Cluster>> = deleted.map(|cluster| cluster.clone().into()).collect();
+        clusters.extend(deleted);
+        clusters.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        clusters
+    }
+
+    fn is_member(&self, cluster: &Cluster) -> bool {
+        cluster.is_joined() && self.pulses.get(&Key::new(namespace_of(cluster), AGENT)).is_some()
+    }
+
+    /// Brings the record up to date with the Cluster or, if that has been deleted, the Cluster with the record.
+    pub(super) async fn keep_record(&self, key: &Key) -> Result<(), ApiError> {
+        let (config_maps, place) = (self.hub.kube.endpoint::<ConfigMap>(), key_of(&self.agent.namespace, key));
+        let stored = self.records.get(&place);
+        match (self.hub.clusters.get(key), stored) {
+            (Some(cluster), stored) => match ClusterRecord::of(&cluster) {
+                Some(record) if stored.as_deref() != Some(&record) => {
+                    let record = record.config_map(&place.namespace);
+                    self.records.catch_up(&config_maps.apply(&record, BOOKKEEPER, Effect::Real).await?).await
+                }
+                _ => Ok(()),
+            },
+            (None, Some(record)) if record.0.is_joined() => {
+                // `ballast cluster remove` deletes the cluster's namespace first.
+                let namespace = self.hub.kube.endpoint::<Namespace>().get(&Key::new("", &place.name)).await?;
+                if namespace.is_none_or(|namespace| !namespace.text("/metadata/deletionTimestamp").is_empty()) {
+                    return config_maps.delete_if_present(&place).await;
+                }
+                info!(
+                    "Cluster {key} was deleted; putting it back. `ballast cluster remove {}` removes it",
+                    record.0.name_any()
+                );
+                unless_terminating(self.hub.clusters.create(&record.0).await)
+            }
+            // The agent's own Cluster is put back when it checks in.
+            (None, _) => Ok(()),
+        }
+    }
+}

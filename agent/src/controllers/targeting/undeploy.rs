@@ -1,0 +1,200 @@
+//! Takes a Bundle out of the clusters that it no longer targets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bundle_model::{
+    api::{Bundle, BundleDeployment, Cluster, keys},
+    hub::{AGENT, Tombstone},
+    object::Lookup,
+    targeting::{BundleDeletion, Leaving, Push, Withdrawal, is_being_removed_by_agent, namespace_of},
+};
+use k8s_openapi::{
+    api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::{CONCURRENT_WRITES, Targeter, Work};
+use crate::{
+    runtime::{
+        attempt_all,
+        client::{ApiError, Key},
+        store::is_deleted,
+    },
+    storage::{hub::repo_of_bundle, replacement::replace},
+};
+
+impl Targeter {
+    /// Returns whether the deleted Bundle may go.
+    pub(super) async fn wind_up(
+        &self,
+        bundle: &Bundle,
+        deletion: BundleDeletion,
+        clusters: &[&Cluster],
+    ) -> Result<bool, ApiError> {
+        let is_removal = deletion == BundleDeletion::Removal;
+        self.withdraw_from(bundle, clusters, &[], &|_| !is_removal).await?;
+        let placed = self.placed(&Key::of(bundle));
+        Ok(match deletion {
+            BundleDeletion::Replacement => !placed.values().any(|deployment| self.is_under_removal(deployment)),
+            BundleDeletion::Removal | BundleDeletion::Undecided => placed.is_empty(),
+        })
+    }
+
+    /// Whether a cluster has been told to remove it.
+    pub(super) fn is_under_removal(&self, deployment: &BundleDeployment) -> bool {
+        let key = Key::of(deployment);
+        deployment.is_being_removed()
+            || is_deleted(deployment) && self.tombstones.get(&key.namespace, &key.name).is_some()
+    }
+
+    /// Puts back those of a Bundle's BundleDeployments that were deleted by hand.
+    pub(super) async fn replace_deleted(&self, bundle: &Key, clusters: &[&Cluster]) -> Result<(), ApiError> {
+        let mut deleted = self.placed(bundle);
+        deleted.retain(|_, deployment| is_deleted(&**deployment) && !self.is_under_removal(deployment));
+        let replacements = deleted.iter().map(|(namespace, deployment)| async move {
+            if clusters.iter().any(|cluster| namespace_of(cluster) == *namespace) {
+                replace(&self.hub.deployments, deployment).await
+            } else {
+                self.let_go(None, deployment).await
+            }
+        });
+        attempt_all(replacements.collect(), CONCURRENT_WRITES).await
+    }
+
+    /// Lets go of a BundleDeployment that was deleted by hand and has no Bundle to put it back. Its objects stay.
+    pub(super) async fn release_orphan(&self, key: &Key) -> Result<(), ApiError> {
+        let is_orphan = |deployment: &BundleDeployment| {
+            self.hub.bundles.get(&Key::new(deployment.label(keys::BUNDLE_NAMESPACE), &key.name)).is_none()
+        };
+        match self.hub.deployments.get(key) {
+            Some(deployment) if deployment.is_being_replaced() && is_orphan(&deployment) => {
+                self.let_go(None, &deployment).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes the Bundle out of every cluster but the `targeted`. `is_held` says where that may be a slip.
+    pub(super) async fn withdraw_from(
+        &self,
+        bundle: &Bundle,
+        clusters: &[&Cluster],
+        targeted: &[&Cluster],
+        is_held: &(dyn Fn(Option<&Cluster>) -> bool + Sync),
+    ) -> Result<(), ApiError> {
+        let kept: BTreeSet<String> = targeted.iter().map(|cluster| namespace_of(cluster)).collect();
+        let others: BTreeMap<String, &Cluster> = clusters
+            .iter()
+            .map(|cluster| (namespace_of(cluster), *cluster))
+            .filter(|(namespace, _)| !kept.contains(namespace))
+            .collect();
+        let mut leaving = self.placed(&Key::of(bundle));
+        leaving.retain(|namespace, _| !kept.contains(namespace));
+        for namespace in others.keys().filter(|namespace| !leaving.contains_key(*namespace)) {
+            self.parcels.remove(&Key::new(namespace, bundle.name_any())).await?;
+        }
+
+        let may_order_removal = leaving.iter().any(|(namespace, placed)| {
+            !self.is_under_removal(placed) && (is_deleted(bundle) || !is_held(others.get(namespace).copied()))
+        });
+        let is_dismantling = may_order_removal && self.is_being_dismantled(bundle).await?;
+        let is_underway = |repo| self.push_of(&repo, bundle.metadata.name.as_deref()) != Push::Arrived;
+        let (others, is_underway) = (&others, &is_underway);
+        let withdrawals = leaving.iter().map(|(namespace, deployment)| async move {
+            let cluster = others.get(namespace).copied();
+            let leaving = Leaving {
+                bundle,
+                deployment,
+                cluster,
+                has_pulse: self.pulses.get(&Key::new(namespace, AGENT)).is_some(),
+                has_tombstone: self.tombstones.get(namespace, &bundle.name_any()).is_some(),
+                is_dismantling,
+                is_held: is_held(cluster),
+                // Asking reads every Bundle of the GitRepo, and one that is going already waits for no push.
+                is_push_underway: !self.is_under_removal(deployment) && repo_of_bundle(bundle).is_some_and(is_underway),
+            };
+            self.withdraw(leaving).await
+        });
+        attempt_all(withdrawals.collect(), CONCURRENT_WRITES).await
+    }
+
+    /// Whether the workspace or one of our CRDs is being deleted.
+    async fn is_being_dismantled(&self, bundle: &Bundle) -> Result<bool, ApiError> {
+        let (namespaces, definitions) =
+            (self.hub.kube.endpoint::<Namespace>(), self.hub.kube.endpoint::<CustomResourceDefinition>());
+        let kinds = ["gitrepos", "bundles", "clusters", "clustergroups"]
+            .map(|plural| (&definitions, format!("{plural}.fleet.cattle.io")));
+        for (endpoint, name) in kinds.into_iter().chain([(&namespaces, bundle.namespace().unwrap_or_default())]) {
+            if endpoint
+                .get(&Key::new("", name))
+                .await?
+                .is_none_or(|found| !found.text("/metadata/deletionTimestamp").is_empty())
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn withdraw(&self, leaving: Leaving<'_>) -> Result<(), ApiError> {
+        let Leaving { bundle, deployment, cluster, .. } = leaving;
+        let (deployments, key) = (&self.hub.deployments, Key::of(deployment));
+        let earlier = self.tombstones.get(&key.namespace, &key.name);
+        let tombstone = Tombstone::of(bundle, deployment, earlier.as_ref());
+        let farewell = tombstone.farewell(deployment);
+        let write = async |wanted: BundleDeployment| {
+            if wanted == *deployment { Ok(()) } else { deployments.update(&wanted).await.map(drop) }
+        };
+        match leaving.next() {
+            Withdrawal::AwaitCluster => Ok(()),
+            Withdrawal::Keep => write(leaving.kept()).await,
+            Withdrawal::AwaitResume => write(leaving.staged()).await,
+            Withdrawal::Forget if is_deleted(deployment) => self.let_go(None, deployment).await,
+            Withdrawal::Forget => {
+                let unexplained = json!({"annotations": {keys::DEPARTURE: null}});
+                deployments.delete(&deployments.patch_metadata(deployment, unexplained).await?).await
+            }
+            Withdrawal::AwaitPush => {
+                if let Some(repo) = repo_of_bundle(bundle) {
+                    self.deferred.lock().insert((repo.clone(), Key::of(bundle)));
+                    self.queue.add(Work::Push(repo));
+                }
+                Ok(())
+            }
+            Withdrawal::Delete { leaves_tombstone } => {
+                if leaves_tombstone {
+                    self.tombstones.put(&key.namespace, &tombstone).await?;
+                }
+                match farewell {
+                    Some(patch) => deployments.delete(&deployments.patch_metadata(deployment, patch).await?).await,
+                    None => deployments.delete(deployment).await,
+                }
+            }
+            Withdrawal::Finish => {
+                if earlier.is_some() {
+                    self.tombstones.put(&key.namespace, &tombstone).await?;
+                }
+                match farewell {
+                    Some(patch) => deployments.patch_metadata(deployment, patch).await.map(drop),
+                    None => self.let_go(cluster, deployment).await,
+                }
+            }
+        }
+    }
+
+    /// Releases a deleted BundleDeployment unless an agent is at work on it.
+    pub(super) async fn let_go(
+        &self,
+        cluster: Option<&Cluster>,
+        deployment: &BundleDeployment,
+    ) -> Result<(), ApiError> {
+        let key = Key::of(deployment);
+        let has_tombstone = self.tombstones.get(&key.namespace, &key.name).is_some();
+        if cluster.is_some_and(|cluster| is_being_removed_by_agent(cluster, has_tombstone, self.is_silent(cluster))) {
+            return Ok(());
+        }
+        self.parcels.remove(&key).await?;
+        self.hub.deployments.remove_finalizer(deployment, keys::BUNDLE_DEPLOYMENT_FINALIZER).await
+    }
+}

@@ -1,0 +1,198 @@
+//! Carries out the mirror's plan: versions down, with their files and values, and statuses up.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use bundle_model::{
+    api::{BundleDeployment, keys},
+    blob::{self, BlobError, BlobKind},
+    hub::{Tombstone, mirror},
+    targeting::content_name,
+    text::some_of,
+};
+use kube::ResourceExt;
+use tokio::sync::Notify;
+use tracing::warn;
+
+use super::{LinkError, Uplink};
+use crate::{
+    runtime::{
+        attempt_all,
+        backoff::Backoff,
+        client::{ApiError, Key, Kube},
+        off_thread, printable, refs,
+        store::{Store, decode, is_deleted},
+    },
+    storage::{blobs, blobs::ReadError, tombstones::Tombstones, values},
+};
+
+const CONCURRENT_BUNDLES: usize = 4;
+/// With nothing to retry, only a change brings the next pass.
+const AT_REST: Duration = Duration::from_hours(24);
+
+#[derive(Debug, thiserror::Error)]
+enum MirrorError {
+    #[error("cannot read a bundle's files from the hub: {0}")]
+    Files(#[from] ReadError),
+    #[error("cannot store a bundle's files: {0}")]
+    Store(#[from] BlobError),
+    #[error("the hub has yet to send the values of {0}")]
+    Values(String),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+pub struct Mirror<'a> {
+    uplink: &'a Uplink,
+    hub: &'a Kube,
+    namespace: &'a str,
+    originals: Arc<Store<BundleDeployment>>,
+    tombstones: Tombstones,
+    backoff: Option<Backoff>,
+    orphans: Vec<String>,
+}
+
+impl<'a> Mirror<'a> {
+    /// Returns once the hub has given a complete list.
+    pub(super) async fn open(uplink: &'a Uplink, hub: &'a Kube, namespace: &'a str) -> Result<Self, LinkError> {
+        // A request of its own says at once, and exactly, why the hub cannot be used.
+        hub.endpoint::<k8s_openapi::api::core::v1::ConfigMap>().list(namespace, &Tombstones::selector()).await?;
+        let (originals, tombstones) = (Store::watch_in(hub, Some(namespace)), Tombstones::watch(hub, Some(namespace)));
+        originals.notify(&uplink.changed);
+        tombstones.cache.notify(&uplink.changed);
+        originals.listed().await.map_err(LinkError::Watch)?;
+        tombstones.cache.listed().await.map_err(LinkError::Watch)?;
+        Ok(Self { uplink, hub, namespace, originals, tombstones, backoff: None, orphans: Vec::new() })
+    }
+
+    /// Notified whenever someone on the hub asks for a heartbeat.
+    pub fn heartbeat_requests(&self) -> Arc<Notify> {
+        let requests = Arc::new(Notify::new());
+        let notify = requests.clone();
+        self.originals.on_change(move |change| {
+            if change.old.is_some() && change.alters(|original| original.annotations().get(keys::CHECK_IN)) {
+                notify.notify_one();
+            }
+        });
+        requests
+    }
+
+    /// Sends up every status that the hub lacks.
+    pub async fn report(&self) -> Result<(), ApiError> {
+        let Uplink { copies, settings, .. } = self.uplink;
+        let (originals, local) =
+            (self.originals.in_namespace(self.namespace), copies.in_namespace(&settings.mirror_namespace));
+        let plan = mirror::plan(&refs(&originals), &refs(&local), &[], &settings.mirror_namespace);
+        self.send_up(&plan).await
+    }
+
+    async fn send_up(&self, plan: &mirror::MirrorPlan<'_>) -> Result<(), ApiError> {
+        let ups = plan.reports.iter().map(|(original, status)| self.originals.set_status(original, status));
+        attempt_all(ups.collect(), CONCURRENT_BUNDLES).await
+    }
+
+    /// One pass. Returns how long the next may wait.
+    pub async fn reflect(&mut self) -> Duration {
+        let Err(error) = self.pass().await else {
+            self.backoff = None;
+            return AT_REST;
+        };
+        let delay = self
+            .backoff
+            .get_or_insert_with(|| Backoff::new(Duration::from_millis(100), Duration::from_secs(30)))
+            .next_delay();
+        // The first few are routine: a conflict, or a grant that has yet to take effect.
+        if delay > Duration::from_secs(1) {
+            warn!("cannot keep up with the hub: {}", printable(&error));
+        }
+        delay
+    }
+
+    async fn pass(&mut self) -> Result<(), MirrorError> {
+        let Uplink { copies, settings, copies_lock, .. } = self.uplink;
+        let _lock = copies_lock.lock().await;
+        if self.backoff.is_some() {
+            // The last pass may have failed because it was deleted.
+            self.uplink.local.ensure_namespace(&settings.mirror_namespace).await?;
+        }
+        let (stored, local) =
+            (self.tombstones.cache.in_namespace(self.namespace), copies.in_namespace(&settings.mirror_namespace));
+        let tombstones: Vec<&Tombstone> = stored.iter().map(|stored| &stored.tombstone).collect();
+        let mut originals = self.originals.in_namespace(self.namespace);
+        // Two watches may be out of step, so a removal is planned from a list that is later than its tombstone.
+        if !mirror::plan(&refs(&originals), &refs(&local), &tombstones, &settings.mirror_namespace).removals.is_empty()
+        {
+            let listed = self.hub.endpoint::<BundleDeployment>().list(self.namespace, "").await?;
+            originals = listed.into_iter().map(|json| decode(json).map(Arc::new)).collect::<Result<_, _>>()?;
+            originals.sort_by_key(|original| original.name_any());
+        }
+        let plan = mirror::plan(&refs(&originals), &refs(&local), &tombstones, &settings.mirror_namespace);
+        if !plan.orphans.is_empty() && plan.orphans != self.orphans {
+            warn!("the hub neither has nor has removed these bundles, so they stay: {}", some_of(&plan.orphans, ", "));
+        }
+        self.orphans.clone_from(&plan.orphans);
+
+        let reported = self.send_up(&plan).await;
+        let mut downs = Vec::new();
+        for original in originals.iter().filter(|original| !is_deleted(&***original) || !plan.writes.is_empty()) {
+            downs.push(
+                self.bring_down(original, plan.writes.iter().find(|copy| copy.metadata.name == original.metadata.name)),
+            );
+        }
+
+        let brought_down = attempt_all(downs, CONCURRENT_BUNDLES).await;
+        for (copy, tombstone) in plan.removals {
+            match tombstone.farewell(copy) {
+                Some(patch) => copies.delete(&copies.patch_metadata(copy, patch).await?).await?,
+                None => copies.delete(copy).await?,
+            }
+        }
+        for tombstone in plan.spent {
+            self.tombstones.remove(self.namespace, &tombstone.bundle).await?;
+        }
+        brought_down?;
+        self.collect(&refs(&originals)).await?;
+        Ok(reported?)
+    }
+
+    /// The files and values come before the copy that needs them, and again if they are lost.
+    async fn bring_down(
+        &self,
+        original: &BundleDeployment,
+        copy: Option<&BundleDeployment>,
+    ) -> Result<(), MirrorError> {
+        let Uplink { copies, contents, parcels, settings, .. } = self.uplink;
+        let content = Key::new(&settings.mirror_namespace, content_name(&original.spec.deployment_id));
+        if !content.name.is_empty() && !is_deleted(original) && !contents.has(&content) {
+            let there = Key::new(original.label(keys::BUNDLE_NAMESPACE), &content.name);
+            let archive = blobs::read(self.hub, BlobKind::Content, &there).await?;
+            contents.put(&content, &off_thread(move || blob::compress(&archive)).await?, None).await?;
+        }
+        let mut here = original.clone();
+        here.metadata.namespace = Some(settings.mirror_namespace.clone());
+        if parcels.lacks(&here) && !is_deleted(original) {
+            let parcel =
+                values::read(self.hub, original).await?.ok_or_else(|| MirrorError::Values(original.name_any()))?;
+            parcels.put(&here, &parcel).await?;
+        }
+        match copy {
+            Some(copy) if copy.metadata.uid.is_some() => drop(copies.update(copy).await?),
+            Some(copy) => drop(copies.create(copy).await?),
+            None => {}
+        }
+        Ok(())
+    }
+
+    async fn collect(&self, originals: &[&BundleDeployment]) -> Result<(), ApiError> {
+        let Uplink { copies, contents, parcels, settings, .. } = self.uplink;
+        let local = copies.in_namespace(&settings.mirror_namespace);
+        let specs = || refs(&local).into_iter().chain(originals.iter().copied());
+        let in_use: BTreeSet<&str> = specs().map(|deployment| content_name(&deployment.spec.deployment_id)).collect();
+        contents.collect(&settings.mirror_namespace, |part| in_use.contains(part.blob.as_str())).await?;
+        let with_values: BTreeSet<String> =
+            specs().filter(|deployment| !deployment.spec.values_hash.is_empty()).map(ResourceExt::name_any).collect();
+        for (key, _) in parcels.labels.entries().into_iter().filter(|(key, _)| !with_values.contains(&key.name)) {
+            parcels.remove(&key).await?;
+        }
+        Ok(())
+    }
+}

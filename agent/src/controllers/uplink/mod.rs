@@ -1,0 +1,196 @@
+//! A downstream agent's link to its hub. It only dials out.
+//!
+//! It keeps a [`mirror`] of the cluster's BundleDeployments, from which the deploy controller works, and
+//! relays their statuses back. Without the hub it merely tries again; nothing else notices.
+
+mod credential;
+mod mirror;
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use bundle_model::{
+    api::{BundleDeployment, RetainingBundle},
+    blob::BlobKind,
+    hub::{AGENT, Pulse},
+};
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::sleep,
+};
+use tracing::{info, warn};
+
+use self::{credential::Credential, mirror::Mirror};
+use crate::{
+    runtime::{
+        backoff::Backoff,
+        client::{ApiError, Key, Kube},
+        printable,
+        store::Store,
+    },
+    storage::{blobs::Blobs, replacement::replace, values::Parcels},
+};
+
+/// How many heartbeats the hub may miss before it counts the cluster as silent.
+const MISSED_BEATS: u32 = 3;
+const RETRY_REPLACEMENT: Duration = Duration::from_secs(5);
+
+pub struct Settings {
+    pub kubeconfig: PathBuf,
+    pub agent_namespace: String,
+    pub mirror_namespace: String,
+    pub heartbeat: Duration,
+    pub token_rotation: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum LinkError {
+    #[error("{0}: {1}")]
+    Kubeconfig(String, String),
+    #[error("{0}")]
+    Watch(String),
+    #[error(
+        "the hub does not accept this cluster's token; if it was removed or away too long, run `ballast cluster add` again"
+    )]
+    Revoked,
+    #[error(transparent)]
+    Api(ApiError),
+}
+
+impl From<ApiError> for LinkError {
+    fn from(error: ApiError) -> Self {
+        if error.code() == Some(401) { Self::Revoked } else { Self::Api(error) }
+    }
+}
+
+pub struct Uplink {
+    local: Kube,
+    settings: Settings,
+    copies: Arc<Store<BundleDeployment>>,
+    removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
+    contents: Blobs,
+    parcels: Parcels,
+    changed: Arc<Notify>,
+    /// Held while the copies are read or written as a whole. One that is being put back is absent for a moment.
+    copies_lock: Mutex<()>,
+}
+
+impl Uplink {
+    pub fn new(
+        local: Kube,
+        copies: Arc<Store<BundleDeployment>>,
+        removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
+        settings: Settings,
+    ) -> Self {
+        let namespace = Some(settings.mirror_namespace.as_str());
+        let (contents, parcels) =
+            (Blobs::watch(&local, BlobKind::Content, namespace), Parcels::watch(&local, namespace));
+        let changed = Arc::new(Notify::new());
+        copies.notify(&changed);
+        contents.parts.notify(&changed);
+        parcels.labels.notify(&changed);
+        Self { local, settings, copies, removed_bundles, contents, parcels, changed, copies_lock: Mutex::default() }
+    }
+
+    pub async fn run(self) {
+        self.contents.parts.listed_eventually().await;
+        self.parcels.labels.listed_eventually().await;
+        tokio::join!(self.replace_deleted_copies(), self.follow_hub());
+    }
+
+    /// Puts back each copy that is deleted by hand. That needs no hub.
+    async fn replace_deleted_copies(&self) {
+        let changed = Arc::new(Notify::new());
+        self.copies.notify(&changed);
+        loop {
+            let mut has_failed = false;
+            for copy in self.copies.select(|_, copy| copy.is_being_replaced()) {
+                let _lock = self.copies_lock.lock().await;
+                if let Err(error) = replace(&self.copies, &copy).await {
+                    warn!("cannot put back the BundleDeployment {}: {}", Key::of(&*copy), printable(&error));
+                    has_failed = true;
+                }
+            }
+            if has_failed { sleep(RETRY_REPLACEMENT).await } else { changed.notified().await }
+        }
+    }
+
+    async fn follow_hub(&self) {
+        let new_backoff = || Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+        let (mut backoff, mut trouble) = (new_backoff(), Some(String::new()));
+        loop {
+            let on_contact = || {
+                backoff = new_backoff();
+                if trouble.take().is_some() {
+                    info!("connected to the hub");
+                }
+            };
+            if let Err(error) = self.session(on_contact).await {
+                let news = printable(&error);
+                if trouble.as_ref() != Some(&news) {
+                    warn!("carrying on without the hub: {news}");
+                }
+                trouble = Some(news);
+                sleep(backoff.next_delay()).await;
+            }
+        }
+    }
+
+    /// Lasts until the credential changes or a heartbeat fails. The next session starts from a new list.
+    async fn session(&self, mut on_contact: impl FnMut()) -> Result<(), LinkError> {
+        self.local.ensure_namespace(&self.settings.mirror_namespace).await?;
+        let credential = Credential::load(&self.local, &self.settings).await?;
+        let mut mirror = Mirror::open(self, &credential.hub, &credential.namespace).await?;
+        // Statuses go first, so that the hub does not take an old Ready for the word of a cluster that is back.
+        mirror.report().await?;
+        let requests = mirror.heartbeat_requests();
+        let reflections = async {
+            loop {
+                let _ = tokio::time::timeout(mirror.reflect().await, self.changed.notified()).await;
+            }
+        };
+        let heartbeats = async {
+            let mut removed = self.removed_bundles.clone();
+            loop {
+                let reported = removed.borrow_and_update().clone();
+                self.beat(&credential, reported).await?;
+                on_contact();
+                tokio::select! {
+                    () = sleep(self.settings.heartbeat) => {}
+                    () = requests.notified() => {}
+                    Ok(()) = removed.changed() => {}
+                }
+                if credential.renew(&self.local, &self.settings).await? {
+                    return Ok(());
+                }
+            }
+        };
+        tokio::select! {
+            ended = reflections => ended,
+            ended = heartbeats => ended,
+        }
+    }
+
+    async fn beat(
+        &self,
+        credential: &Credential,
+        removed_bundles: Option<Vec<RetainingBundle>>,
+    ) -> Result<(), ApiError> {
+        let spec = json!({
+            "holderIdentity": self.settings.agent_namespace,
+            "leaseDurationSeconds": (self.settings.heartbeat * MISSED_BEATS).as_secs().max(1),
+            "renewTime": humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+        });
+        let mut patch = json!({"spec": spec});
+        if let Some(removed) = removed_bundles {
+            let json = (!removed.is_empty()).then(|| json!(removed).to_string());
+            patch["metadata"] = json!({"annotations": {Pulse::REMOVED_BUNDLES: json}});
+        }
+        credential.hub.endpoint::<Lease>().merge_patch(&Key::new(&credential.namespace, AGENT), &patch).await.map(drop)
+    }
+}

@@ -1,0 +1,166 @@
+//! Which controllers an agent runs, and how they are wired.
+
+use std::{sync::Arc, time::Duration};
+
+use bundle_model::{
+    api::BundleDeployment, deploy::Agent, names, source::Policy, status::Census, targeting::Registration,
+};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use tracing::info;
+
+use super::{
+    AGENT_NAME, WORKSPACE,
+    run::{Arguments, RunError},
+};
+use crate::{
+    controllers::{
+        analysis::Analyst,
+        deploy,
+        deploy::{Deployer, Upstream},
+        rollout::Steerer,
+        source,
+        source::Source,
+        targeting::{Registrar, Targeter},
+        uplink,
+        uplink::Uplink,
+    },
+    runtime::{client::Kube, metrics::METRICS, process::Bounds, refs, store::Store},
+    storage::hub::Hub,
+};
+
+const CATCH_UP: Duration = Duration::from_mins(2);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Role {
+    /// Pull from Git, and deploy to this cluster
+    #[default]
+    Standalone,
+    /// Pull from Git, and release to the clusters that have joined
+    Hub,
+    /// Deploy what a hub releases to this cluster
+    Downstream,
+}
+
+/// What a role watches before it leads.
+#[derive(Clone)]
+pub enum Watched {
+    Hub(Arc<Hub>),
+    Mirror(Arc<Store<BundleDeployment>>),
+}
+
+impl Watched {
+    fn census(&self) -> Vec<Census> {
+        match self {
+            Self::Mirror(copies) => Census::of_deployments(&refs(&copies.all())).into(),
+            Self::Hub(hub) => {
+                let mut all = Vec::from(Census::of_deployments(&refs(&hub.deployments.all())));
+                all.push(Census::of_repos(&refs(&hub.repos.all())));
+                all.push(Census::of_held_releases(&refs(&hub.bundles.all())));
+                all.push(Census::of_clusters(&refs(&hub.clusters.all())));
+                all
+            }
+        }
+    }
+}
+
+impl Arguments {
+    fn mirror_namespace(&self) -> String {
+        format!("{:.56}-mirror", self.namespace)
+    }
+
+    fn agent(&self, work_namespaces: Vec<String>) -> Agent {
+        Agent {
+            namespace: self.namespace.clone(),
+            name: AGENT_NAME.into(),
+            work_namespaces,
+            requires_account: self.require_service_account,
+        }
+    }
+
+    pub(super) async fn watch(&self, kube: &Kube) -> Watched {
+        if self.role == Role::Downstream {
+            let copies = Store::watch_in(kube, Some(&self.mirror_namespace()));
+            copies.listed_eventually().await;
+            return Watched::Mirror(copies);
+        }
+        let hub = Hub::watch(kube);
+        hub.synced().await;
+        Watched::Hub(hub)
+    }
+
+    pub(super) async fn control(&self, kube: Kube, watched: Watched) -> Result<(), RunError> {
+        METRICS.leader.set(1);
+        let counted = watched.clone();
+        METRICS.count_at_scrape(move || counted.census());
+        match watched {
+            Watched::Mirror(copies) => {
+                let settings = uplink::Settings {
+                    kubeconfig: self.hub_kubeconfig.clone().unwrap_or_default(),
+                    agent_namespace: self.namespace.clone(),
+                    mirror_namespace: self.mirror_namespace(),
+                    heartbeat: self.heartbeat,
+                    token_rotation: self.token_rotation,
+                };
+                let upstream = Upstream {
+                    deployments: copies.clone(),
+                    cluster_namespace: self.mirror_namespace(),
+                    is_mirror: true,
+                };
+                info!("running downstream");
+                let deployer = self.deployer(&kube, upstream);
+                let uplink = async {
+                    // Until then the statuses may be as old as the agent's absence, and would open a gate.
+                    let _ = tokio::time::timeout(CATCH_UP, deployer.caught_up()).await;
+                    Uplink::new(kube.clone(), copies, deployer.removed_bundles(), settings).run().await;
+                };
+                tokio::join!(uplink, self.deploy(&kube, deployer.clone()));
+            }
+            Watched::Hub(hub) if self.role == Role::Hub => {
+                info!("running as a hub");
+                self.release(hub).await;
+            }
+            Watched::Hub(hub) => {
+                let wanted = Registration {
+                    workspace: WORKSPACE.into(),
+                    name: self.cluster_name.clone(),
+                    labels: self.cluster_labels.iter().cloned().collect(),
+                };
+                let cluster_namespace = names::cluster_namespace(WORKSPACE, &self.cluster_name);
+                let upstream = Upstream { deployments: hub.deployments.clone(), cluster_namespace, is_mirror: false };
+                let deployer = self.deployer(&kube, upstream);
+                let removed_bundles = deployer.removed_bundles();
+                let registrar = Registrar { wanted, agent_namespace: self.namespace.clone(), removed_bundles };
+                registrar.register(&hub).await?;
+                info!(cluster = self.cluster_name, "running");
+                tokio::join!(registrar.keep_alive(&hub), self.release(hub.clone()), self.deploy(&kube, deployer));
+            }
+        }
+        Ok(())
+    }
+
+    /// The source and target controllers.
+    async fn release(&self, hub: Arc<Hub>) {
+        let settings = source::Settings {
+            policy: Policy { allow_local: self.allow_local_repos, requires_account: self.require_service_account },
+            timeout: self.git_timeout,
+            agent_namespace: self.namespace.clone(),
+        };
+        tokio::join!(Source::new(hub.clone(), settings).run(), Targeter::new(hub, self.agent(Vec::new())).run());
+    }
+
+    fn deployer(&self, kube: &Kube, upstream: Upstream) -> Arc<Deployer> {
+        let settings = deploy::Settings {
+            agent: self.agent(vec![WORKSPACE.into(), upstream.cluster_namespace.clone()]),
+            render_bounds: Bounds { time: self.render_timeout, mebibytes: self.render_memory },
+            renderers: self.renderers.get().into(),
+        };
+        Deployer::new(upstream, kube.clone(), settings)
+    }
+
+    /// The deploy and rollout controllers.
+    async fn deploy(&self, kube: &Kube, deployer: Arc<Deployer>) {
+        let analyst = Analyst::new(kube.clone(), self.analysis_hosts.clone());
+        tokio::join!(Steerer::new(kube.clone(), analyst.clone()).run(), analyst.run(), deployer.run());
+    }
+}

@@ -1,0 +1,156 @@
+//! One commit of a remote, with its submodules.
+//!
+//! Each fetch takes a single commit into a new, bare repository. With no history kept, a force-push
+//! is no special case, and there is no cache to grow or be corrupted. Nothing is checked out, so a
+//! symlink is only ever text.
+
+use std::{collections::BTreeMap, ops::Range, path::Path};
+
+use bundle_model::{
+    path,
+    source::{Access, MAX_FILES, MAX_SUBMODULES, Node, Remote, Tree},
+};
+use git2::{FileMode, ObjectType, Oid, Repository};
+
+use super::git::{Connection, GitError};
+
+const FETCHED: &str = "refs/fetched";
+const LONGEST_LINK: usize = 4096;
+
+pub struct Checkout {
+    pub commit: String,
+    pub tree: Tree,
+    repositories: Vec<Repository>,
+    /// Each file, with the index of its repository.
+    blobs: BTreeMap<String, (usize, Oid)>,
+    budget: Range<usize>,
+}
+
+impl Checkout {
+    /// Downloads into `home`. Returns `None` if the remote is at `known_commit`.
+    pub fn open(
+        remote: &Remote,
+        access: &Access,
+        known_commit: Option<&str>,
+        home: &Path,
+    ) -> Result<Option<Self>, GitError> {
+        let connection = Connection::new(remote, access, home)?;
+        let advertised = connection.advertised()?;
+        let Some(wanted) = unknown_hash(remote, advertised.as_ref(), known_commit)? else { return Ok(None) };
+        let (repository, revision) = match advertised {
+            _ if remote.host.is_none() => (Repository::open(remote.url.trim_start_matches("file://"))?, wanted),
+            // The ref may have moved since it was listed; whatever it is now is what gets deployed.
+            Some((name, _)) => {
+                connection.download(&[&format!("+{name}:{FETCHED}")], 1)?;
+                (connection.repository, FETCHED.into())
+            }
+            None => {
+                connection.download_commit(&wanted)?;
+                (connection.repository, wanted)
+            }
+        };
+        let (commit, root) = peel(&repository, &revision, remote)?;
+        let mut checkout = Self {
+            commit,
+            tree: Tree::default(),
+            repositories: Vec::new(),
+            blobs: BTreeMap::new(),
+            budget: 0..MAX_FILES,
+        };
+        let submodules = checkout.list(repository, root, "")?;
+        checkout.descend(remote, access, "", submodules, home, &mut (0..MAX_SUBMODULES))?;
+        Ok(Some(checkout))
+    }
+
+    pub fn is_at(remote: &Remote, access: &Access, known_commit: Option<&str>, home: &Path) -> Result<bool, GitError> {
+        Ok(unknown_hash(remote, Connection::new(remote, access, home)?.advertised()?.as_ref(), known_commit)?.is_none())
+    }
+
+    pub fn read(&self, path: &str) -> Result<Vec<u8>, String> {
+        let (repository, id) = self.blobs.get(path).ok_or("not a file")?;
+        self.repositories[*repository]
+            .find_blob(*id)
+            .map(|blob| blob.content().to_vec())
+            .map_err(|error| error.message().into())
+    }
+
+    /// A submodule that cannot be fetched is a fault only for the bundles that may need it.
+    fn descend(
+        &mut self,
+        parent: &Remote,
+        access: &Access,
+        folder: &str,
+        submodules: Vec<(String, Oid)>,
+        home: &Path,
+        budget: &mut Range<usize>,
+    ) -> Result<(), GitError> {
+        let gitmodules = self.read(&path::join(folder, ".gitmodules")).unwrap_or_default();
+        for (path, commit) in submodules {
+            budget.next().ok_or(GitError::TooManySubmodules)?;
+            let commit = commit.to_string();
+            let remote = parent.submodule(&gitmodules, path::below(&path, folder).unwrap_or_default(), &commit);
+            let fetched = remote.map_err(String::from).and_then(|remote| {
+                let access = access.for_submodule(parent, &remote);
+                let download = || {
+                    let connection = Connection::new(&remote, &access, home)?;
+                    connection.download_commit(&commit)?;
+                    Ok::<_, GitError>((peel(&connection.repository, &commit, &remote)?.1, connection.repository))
+                };
+                download().map_err(|error| format!("{}: {error}", remote.url)).map(|found| (found, remote, access))
+            });
+            match fetched {
+                Ok(((root, repository), remote, access)) => {
+                    let inner = self.list(repository, root, &path)?;
+                    self.descend(&remote, &access, &path, inner, home, budget)?;
+                }
+                Err(cause) => drop(self.tree.0.insert(path, Node::Submodule { cause })),
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a commit's files below a folder, and returns its submodules.
+    fn list(&mut self, repository: Repository, root: Oid, folder: &str) -> Result<Vec<(String, Oid)>, GitError> {
+        let (mut open, mut submodules) = (vec![(folder.to_owned(), root)], Vec::new());
+        while let Some((folder, tree)) = open.pop() {
+            let objects = repository.odb()?;
+            for entry in &repository.find_tree(tree)? {
+                self.budget.next().ok_or(GitError::TooManyFiles)?;
+                let path = path::join(&folder, &String::from_utf8_lossy(entry.name_bytes()));
+                match entry.kind() {
+                    Some(ObjectType::Tree) => open.push((path, entry.id())),
+                    Some(ObjectType::Blob) if entry.filemode() == i32::from(FileMode::Link) => {
+                        let blob = repository.find_blob(entry.id())?;
+                        let target = String::from_utf8_lossy(&blob.content()[..blob.size().min(LONGEST_LINK)]).into();
+                        self.tree.0.insert(path, Node::Symlink { target });
+                    }
+                    Some(ObjectType::Blob) => {
+                        self.blobs.insert(path.clone(), (self.repositories.len(), entry.id()));
+                        self.tree.0.insert(path, Node::File { size: objects.read_header(entry.id())?.0 as u64 });
+                    }
+                    _ => submodules.push((path, entry.id())),
+                }
+            }
+        }
+        self.repositories.push(repository);
+        Ok(submodules)
+    }
+}
+
+/// The hash that the remote's reference stands for, or its start, unless that is `known`.
+fn unknown_hash(
+    remote: &Remote,
+    advertised: Option<&(String, Oid)>,
+    known: Option<&str>,
+) -> Result<Option<String>, GitError> {
+    let hash = advertised.map(|(_, commit)| commit.to_string()).or_else(|| remote.reference.hash());
+    let hash = hash.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
+    Ok(Some(hash).filter(|hash| known.is_none_or(|known| !known.starts_with(hash))))
+}
+
+/// The commit that a revision names, and its tree.
+fn peel(repository: &Repository, revision: &str, remote: &Remote) -> Result<(String, Oid), GitError> {
+    let commit = repository.revparse_single(revision).and_then(|object| object.peel_to_commit());
+    let commit = commit.map_err(|_| GitError::NoSuchReference(remote.reference.clone()))?;
+    Ok((commit.id().to_string(), commit.tree_id()))
+}

@@ -1,0 +1,167 @@
+//! The child's side of a fetch. It reads a [`Request`] from standard input, leaves new content in its
+//! working folder, and prints a [`Reply`].
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    env, fs, io,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use bundle_model::{
+    api::GitRepo,
+    blob::{self, BlobKind},
+    chart::RemoteChart,
+    content::Files,
+    source::{self, Access, ChartAccess, Gap, Reference, Remote, Scan, Scope, Supply},
+    values::SealedValues,
+};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::{charts::Puller, checkout::Checkout, git::GitError};
+
+/// How long a hurried scan waits for one chart.
+const HURRIED: Duration = Duration::from_secs(5);
+
+/// What to fetch, and what to look for there.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub remote: Remote,
+    scope: Scope,
+}
+
+impl Subject {
+    pub fn new(remote: Remote, repo: &GitRepo) -> Self {
+        Self { remote, scope: Scope::new(&repo.name_any(), &repo.spec) }
+    }
+
+    /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
+    pub fn frozen_for(&self, repo: &GitRepo) -> Self {
+        let mut subject = self.clone();
+        if let Some(commit) = source::frozen_commit(repo) {
+            subject.remote.reference = Reference::Revision(commit.into());
+        }
+        subject
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub subject: Subject,
+    pub access: Access,
+    pub chart_access: ChartAccess,
+    pub known_commit: Option<String>,
+    /// The content that the cluster already has.
+    pub stored: BTreeSet<String>,
+    /// Some of that content, by its recipe.
+    pub recipes: BTreeMap<String, String>,
+    pub helm: Option<PathBuf>,
+    pub timeout: Duration,
+    pub effort: Effort,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Effort {
+    /// Only ask whether the remote is still at `known_commit`.
+    Glance,
+    /// Put off any chart that does not come quickly.
+    Hurried,
+    Patient,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// A glance saw another commit, or nothing.
+    Unsure,
+    Unchanged,
+    Scanned(Scan),
+    Failed(String),
+}
+
+pub fn serve_fetch() -> io::Result<()> {
+    let request: Request = serde_json::from_reader(io::stdin().lock())?;
+    // The agent enforces the timeout. This is for when the agent itself has been killed.
+    let lifetime = request.timeout + Duration::from_secs(5);
+    std::thread::spawn(move || {
+        std::thread::sleep(lifetime);
+        std::process::exit(1);
+    });
+    let reply = answer(&request).unwrap_or_else(|error| Reply::Failed(request.access.redact(&error.to_string())));
+    io::Write::write_all(&mut io::stdout(), &serde_json::to_vec(&reply)?)
+}
+
+fn answer(request: &Request) -> Result<Reply, GitError> {
+    let Request { subject: Subject { remote, scope }, access, timeout, .. } = request;
+    let home = env::current_dir()?;
+    if request.effort == Effort::Glance {
+        let is_unchanged = Checkout::is_at(remote, access, request.known_commit.as_deref(), &home).unwrap_or(false);
+        return Ok(if is_unchanged { Reply::Unchanged } else { Reply::Unsure });
+    }
+    let is_hurried = request.effort == Effort::Hurried;
+    let puller = Puller {
+        access: &request.chart_access,
+        helm: request.helm.as_deref(),
+        home: &home,
+        patience: if is_hurried { HURRIED.min(*timeout / 4) } else { *timeout / 2 },
+        deadline: Instant::now() + *timeout * 4 / 5,
+    };
+    let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
+        return Ok(Reply::Unchanged);
+    };
+    let supply = Fetching { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
+    let mut scan = Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), gap: None };
+    let mut has_transient_error = false;
+    for found in source::scan(&checkout.tree, &checkout.commit, scope, &supply) {
+        match found {
+            Ok((mut bundle, archive)) => {
+                let values = SealedValues::seal(&mut bundle.config);
+                bundle.values_id = values.as_ref().map(|values| BlobKind::Content.name(values)).unwrap_or_default();
+                for (name, archive) in [(&bundle.contents_id, archive), (&bundle.values_id, values)] {
+                    if let Some(archive) = archive.filter(|_| !request.stored.contains(name)) {
+                        fs::write(name, blob::compress(&archive).map_err(io::Error::other)?)?;
+                    }
+                }
+                scan.bundles.push(bundle);
+            }
+            Err(error) => {
+                has_transient_error |= error.is_transient();
+                scan.errors.push(access.redact(&error.to_string()));
+            }
+        }
+    }
+    scan.gap = Gap::of(is_hurried, has_transient_error, !supply.slow_servers.borrow().is_empty());
+    Ok(Reply::Scanned(scan))
+}
+
+struct Fetching<'a> {
+    checkout: &'a Checkout,
+    puller: Puller<'a>,
+    request: &'a Request,
+    slow_servers: RefCell<BTreeSet<String>>,
+}
+
+impl Supply for Fetching<'_> {
+    fn read(&self, path: &str) -> Result<Vec<u8>, String> {
+        self.checkout.read(path)
+    }
+
+    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
+        let (server, began) = (chart.url().split('/').nth(2).unwrap_or(chart.url()), Instant::now());
+        if self.request.effort == Effort::Hurried && self.slow_servers.borrow().contains(server) {
+            return Err("its server is slow".into());
+        }
+        self.puller.pull(folder, chart).inspect_err(|_| {
+            self.slow_servers.borrow_mut().extend((began.elapsed() >= self.puller.patience).then(|| server.into()));
+        })
+    }
+
+    fn stored(&self, recipe: &str) -> Option<String> {
+        self.request.recipes.get(recipe).cloned()
+    }
+
+    fn has(&self, content: &str) -> bool {
+        self.request.stored.contains(content)
+    }
+}

@@ -1,0 +1,87 @@
+//! The Secrets that GitRepos name. They are watched, so a poll costs no request and a new password is used at once.
+
+use std::sync::Arc;
+
+use bundle_model::{
+    api::GitRepo,
+    source::{Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Remote},
+};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+
+use crate::runtime::{
+    client::{Key, Kube},
+    named::{Followed, Named},
+    queue::Queue,
+};
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum KeyringError {
+    #[error(transparent)]
+    Access(#[from] AccessError),
+    #[error("{0}")]
+    Watch(String),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Credentials {
+    pub git: Access,
+    pub app: Option<GitHubApp>,
+    pub charts: ChartAccess,
+}
+
+/// Keeps one GitRepo's watches going.
+pub type Held = Vec<Arc<Followed<Entries, Key>>>;
+
+pub struct Keyring {
+    secrets: Named<Entries, Key>,
+    config_maps: Named<Entries, Key>,
+    agent_namespace: String,
+}
+
+impl Keyring {
+    pub fn new(kube: &Kube, agent_namespace: String, syncs: &Arc<Queue<Key>>) -> Self {
+        let waker = |syncs: Arc<Queue<Key>>| move |repo: &Key| syncs.add(repo.clone());
+        Self {
+            secrets: Named::entries(kube.endpoint::<Secret>(), waker(syncs.clone())),
+            config_maps: Named::entries(kube.endpoint::<ConfigMap>(), waker(syncs.clone())),
+            agent_namespace,
+        }
+    }
+
+    pub async fn credentials(
+        &self,
+        repo: &GitRepo,
+        remote: &Remote,
+        held: &mut Held,
+    ) -> Result<Credentials, KeyringError> {
+        let (key, spec) = (Key::of(repo), &repo.spec);
+        let _still_watched = std::mem::take(held);
+        let mut read = async |named: &Named<Entries, Key>, namespace: &str, name: &str| {
+            let followed = named.follow(Key::new(namespace, name), key.clone());
+            held.push(followed.clone());
+            followed.current().await.map_err(KeyringError::Watch)
+        };
+        let mut secrets = [None, None, None];
+        let fields = [
+            ("clientSecretName", &spec.client_secret_name),
+            ("helmSecretName", &spec.helm_secret_name),
+            ("helmSecretNameForPaths", &spec.helm_secret_name_for_paths),
+        ];
+        for (secret, (field, name)) in secrets.iter_mut().zip(fields).filter(|(_, (_, name))| !name.is_empty()) {
+            let found = read(&self.secrets, &key.namespace, name).await?;
+            *secret = Some(found.ok_or_else(|| AccessError::NoSecret { field, name: name.clone() })?);
+        }
+        let [mut git, helm, helm_for_paths] = secrets;
+        if git.is_none() {
+            git = read(&self.secrets, &key.namespace, DEFAULT_GIT_SECRET).await?;
+        }
+        let hosts = read(&self.config_maps, &self.agent_namespace, KNOWN_HOSTS).await?;
+
+        let access = Access::for_git(spec, git.as_deref(), hosts.as_deref())?;
+        Ok(Credentials {
+            app: git.map(|secret| GitHubApp::of(&secret, remote)).transpose()?.flatten(),
+            charts: ChartAccess::new(spec, &access, helm.as_deref(), helm_for_paths.as_deref())?,
+            git: Access { login: access.login.or_else(|| remote.login.clone()), ..access },
+        })
+    }
+}

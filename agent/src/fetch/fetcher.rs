@@ -1,0 +1,103 @@
+//! Runs fetches in child processes. libgit2 blocks with no timeout, and a process is the only thing
+//! that can be stopped for certain; its memory goes with it, too.
+
+use std::{env, io};
+
+use bundle_model::source::Scan;
+use tokio::sync::Semaphore;
+
+use super::{
+    child::{Effort, Reply, Request},
+    trust,
+};
+use crate::runtime::{
+    pool::Pool,
+    process,
+    process::{Bounds, ProcessError},
+    scratch::Scratch,
+};
+
+const MAX_FETCHES: usize = 32;
+/// So that one host that hangs cannot take every place.
+const MAX_FETCHES_PER_HOST: usize = 8;
+/// Apart from the others, since they wait for a chart's server and not for the Git host.
+const MAX_STRAGGLERS: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot fetch {url}: {cause}")]
+pub struct FetchError {
+    url: String,
+    cause: ProcessError,
+}
+
+/// A scanned commit, with the content that the cluster does not have yet.
+pub struct Fetched {
+    pub scan: Scan,
+    folder: Scratch,
+}
+
+impl Fetched {
+    /// A bundle's compressed archive, or `None` if it was already stored.
+    pub async fn content(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        match tokio::fs::read(self.folder.path().join(name)).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+pub struct Fetcher {
+    places: Semaphore,
+    stragglers: Semaphore,
+    hosts: Pool<Option<String>, Semaphore>,
+}
+
+impl Fetcher {
+    pub fn new() -> Self {
+        Self { places: Semaphore::new(MAX_FETCHES), stragglers: Semaphore::new(MAX_STRAGGLERS), hosts: Pool::default() }
+    }
+
+    /// Returns `None` if the remote is still at `known_commit`.
+    pub async fn fetch(&self, request: &Request) -> Result<Option<Fetched>, FetchError> {
+        Ok(match self.ask(request).await? {
+            (Reply::Scanned(scan), folder) => Some(Fetched { scan, folder }),
+            _ => None,
+        })
+    }
+
+    /// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.
+    pub async fn glance(&self, request: &Request) -> Result<bool, FetchError> {
+        let request = Request { effort: Effort::Glance, ..request.clone() };
+        Ok(matches!(self.ask(&request).await?, (Reply::Unchanged, _)))
+    }
+
+    async fn ask(&self, request: &Request) -> Result<(Reply, Scratch), FetchError> {
+        let remote = &request.subject.remote;
+        let host = self.hosts.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
+        let _places = match request.effort {
+            Effort::Patient => vec![self.stragglers.acquire().await],
+            Effort::Glance | Effort::Hurried => vec![host.acquire().await, self.places.acquire().await],
+        };
+        Self::run(request).await.map_err(|cause| FetchError { url: remote.url.clone(), cause })
+    }
+
+    /// Credentials go through the child's input, where no other process can see them.
+    async fn run(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
+        let folder = Scratch::new()?;
+        let mut command = process::command(&env::current_exe()?, folder.path());
+        // So that a helm that it runs ends with it.
+        command.process_group(0);
+        let trust = if request.effort == Effort::Glance { trust::configure_lightly } else { trust::configure };
+        trust(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
+        let output = process::run(
+            command,
+            &serde_json::to_vec(request).map_err(io::Error::from)?,
+            Bounds::of_time(request.timeout),
+        )
+        .await?;
+        match serde_json::from_slice(&output).map_err(io::Error::from)? {
+            Reply::Failed(cause) => Err(ProcessError::Failed(cause.replace(&*folder.path().to_string_lossy(), "."))),
+            reply => Ok((reply, folder)),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Trades a GitHub App's key for an installation token.
+
+use std::time::{Duration, SystemTime};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use bundle_model::source::{Access, GitHubApp, Login};
+use ring::{rand::SystemRandom, rsa::KeyPair, signature::RSA_PKCS1_SHA256};
+use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::trust;
+use crate::runtime::unblock;
+
+/// GitHub's tokens last an hour.
+const RENEW_AFTER: Duration = Duration::from_mins(50);
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REPLY: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("github_app_private_key is not an RSA key of at least 2048 bits in PEM")]
+    Key,
+    #[error("cannot get a token for the GitHub App: {0}")]
+    Request(#[from] ureq::Error),
+    #[error("cannot get a token for the GitHub App: the reply has none")]
+    Reply,
+}
+
+pub struct Token {
+    app: GitHubApp,
+    renew_at: Instant,
+    pub login: Login,
+}
+
+impl Token {
+    pub fn serves(&self, app: &GitHubApp) -> bool {
+        self.app == *app && Instant::now() < self.renew_at
+    }
+
+    pub async fn request(app: GitHubApp, access: Access) -> Result<Self, TokenError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            token: String,
+        }
+
+        unblock(move || {
+            let request =
+                trust::client(&access, TIMEOUT).post(&app.token_url).header("accept", "application/vnd.github+json");
+            let proof = assertion(&app).ok_or(TokenError::Key)?;
+            let mut reply = request.header("authorization", format!("Bearer {proof}")).send_empty()?;
+            let body = reply.body_mut().with_config().limit(MAX_REPLY).read_to_vec()?;
+            let Reply { token } = serde_json::from_slice(&body).map_err(|_| TokenError::Reply)?;
+            let login = Login { username: "x-access-token".into(), password: token };
+            Ok(Self { app, renew_at: Instant::now() + RENEW_AFTER, login })
+        })
+        .await
+    }
+}
+
+/// A JSON web token. It is dated back, since GitHub refuses one from its own future.
+fn assertion(app: &GitHubApp) -> Option<String> {
+    let key = match PrivateKeyDer::from_pem_slice(app.private_key.as_bytes()).ok()? {
+        PrivateKeyDer::Pkcs1(der) => KeyPair::from_der(der.secret_pkcs1_der()),
+        other => KeyPair::from_pkcs8(other.secret_der()),
+    };
+    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
+    let claims = json!({"iss": app.id.to_string(), "iat": now.saturating_sub(60), "exp": now + 300});
+    let [header, claims] =
+        [json!({"alg": "RS256", "typ": "JWT"}), claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
+    let (key, message) = (key.ok()?, format!("{header}.{claims}"));
+    let mut signature = vec![0; key.public().modulus_len()];
+    key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), message.as_bytes(), &mut signature).ok()?;
+    Some(format!("{message}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
+}

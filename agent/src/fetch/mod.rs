@@ -1,0 +1,14 @@
+//! Fetches commits from Git, and charts from Helm repositories and registries.
+
+mod charts;
+mod checkout;
+pub mod child;
+pub mod credentials;
+pub mod fetcher;
+mod git;
+pub mod github;
+mod trust;
+mod working_tree;
+
+pub use child::serve_fetch;
+pub use working_tree::WorkingTree;

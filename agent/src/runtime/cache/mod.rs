@@ -1,0 +1,262 @@
+//! What a watch has seen. Nothing else writes a cache: a writer that needs to see its own write waits for it.
+
+mod follow;
+
+use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
+
+use bundle_model::object::Lookup;
+use futures::StreamExt;
+use kube::{Api, Resource, runtime::watcher};
+use parking_lot::RwLock;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::{
+    sync::Notify,
+    task::AbortHandle,
+    time::{Instant, timeout},
+};
+
+use super::client::{ApiError, Key};
+
+/// Objects in one page of a list. Each may be a megabyte.
+const PAGE: u32 = 100;
+/// The server ends each watch after this long, and the client gives up on it 5 s later. Nothing
+/// else tells a connection that has silently died from a kind that is quiet.
+const WATCH_SECONDS: u32 = 45;
+/// A watch that owes us a write, and says nothing for this long, has stalled.
+const MAX_SILENCE: Duration = Duration::from_secs(5);
+/// How many of those a writer waits through.
+const MAX_SILENCES: usize = 4;
+const FIRST_LIST: Duration = Duration::from_secs(30);
+
+/// One object appeared, changed or went.
+pub struct Change<'a, V> {
+    pub key: &'a Key,
+    pub old: Option<&'a V>,
+    pub new: Option<&'a V>,
+}
+
+impl<'a, V> Change<'a, V> {
+    /// The old and the new value, of those that exist.
+    pub fn sides(&self) -> impl Iterator<Item = &'a V> + use<'a, V> {
+        self.old.into_iter().chain(self.new)
+    }
+
+    /// Whether some part differs. It does when the object appears or goes.
+    pub fn alters<T: PartialEq>(&self, part: impl Fn(&'a V) -> T) -> bool {
+        self.old.map(&part) != self.new.map(&part)
+    }
+}
+
+/// Differs after any change to a cache.
+#[derive(PartialEq, Eq)]
+pub struct Stamp(u64, Instant);
+
+type Listener<V> = Box<dyn Fn(&Change<'_, V>) + Send + Sync>;
+
+/// Holds a value for each watched object. The watch ends when this is dropped.
+pub struct Cache<V> {
+    shared: Arc<Shared<V>>,
+    watch: AbortHandle,
+}
+
+struct Shared<V> {
+    /// What is watched, for messages.
+    what: String,
+    state: RwLock<State<V>>,
+    listeners: RwLock<Vec<Listener<V>>>,
+    changed: Notify,
+    stalled: Notify,
+}
+
+struct State<V> {
+    objects: BTreeMap<Key, Arc<V>>,
+    /// The newest resourceVersion seen. A watch delivers in order, so every older write has been seen too.
+    version: u64,
+    listed: bool,
+    /// When the last whole list was asked for. It showed every write before then.
+    listed_as_of: Instant,
+    /// When the watch last spoke. `None` during a list.
+    heard: Option<Instant>,
+    /// Why the first list keeps failing.
+    trouble: Option<String>,
+}
+
+impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
+    /// `reduce` says what to keep of an object. If it fails, what was kept before stays.
+    pub fn watch<K>(
+        what: &str,
+        api: Api<K>,
+        label_selector: &str,
+        reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static,
+    ) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let mut config = watcher::Config::default().page_size(PAGE);
+        config.label_selector = Some(label_selector.to_owned()).filter(|selector| !selector.is_empty());
+        Self::start(what.into(), api, config, reduce)
+    }
+
+    /// Watches the object of one name.
+    pub fn watch_one<K>(key: &Key, api: Api<K>, reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let name = key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Self::start(
+            super::printable(key),
+            api,
+            watcher::Config::default().fields(&format!("metadata.name={name}")),
+            reduce,
+        )
+    }
+
+    fn start<K>(
+        what: String,
+        api: Api<K>,
+        config: watcher::Config,
+        reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static,
+    ) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let state = State {
+            objects: BTreeMap::new(),
+            version: 0,
+            listed: false,
+            listed_as_of: Instant::now(),
+            heard: None,
+            trouble: None,
+        };
+        let shared = Arc::new(Shared {
+            what,
+            state: state.into(),
+            listeners: RwLock::default(),
+            changed: Notify::new(),
+            stalled: Notify::new(),
+        });
+        let events = move || watcher::watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed();
+        Self { watch: tokio::spawn(shared.clone().follow(events, reduce)).abort_handle(), shared }
+    }
+
+    /// The listener runs on the watch's task, after the cache has changed. It should only queue work.
+    pub fn on_change(&self, listener: impl Fn(&Change<'_, V>) + Send + Sync + 'static) {
+        self.shared.listeners.write().push(Box::new(listener));
+    }
+
+    pub fn notify(&self, changed: &Arc<Notify>) {
+        let changed = changed.clone();
+        self.on_change(move |_| changed.notify_one());
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<V>> {
+        self.shared.state.read().objects.get(key).cloned()
+    }
+
+    /// Every entry, in key order.
+    pub fn entries(&self) -> Vec<(Key, Arc<V>)> {
+        self.shared.state.read().objects.iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    pub fn all(&self) -> Vec<Arc<V>> {
+        self.select(|_, _| true)
+    }
+
+    /// The values that pass a test, in key order.
+    pub fn select(&self, test: impl Fn(&Key, &V) -> bool) -> Vec<Arc<V>> {
+        let state = self.shared.state.read();
+        state.objects.iter().filter(|(key, value)| test(key, value)).map(|(_, value)| value.clone()).collect()
+    }
+
+    pub fn any(&self, test: impl Fn(&Key, &V) -> bool) -> bool {
+        self.shared.state.read().objects.iter().any(|(key, value)| test(key, value))
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<V>> {
+        let state = self.shared.state.read();
+        let within = state.objects.range(Key::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
+        within.map(|(_, value)| value.clone()).collect()
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        let state = self.shared.state.read();
+        Stamp(state.version, state.listed_as_of)
+    }
+
+    pub fn count(&self) -> usize {
+        self.shared.state.read().objects.len()
+    }
+
+    /// Waits for the first complete list. Until then an absent key means nothing.
+    pub async fn listed(&self) -> Result<(), String> {
+        let _ = timeout(FIRST_LIST, self.until(|state| state.listed || state.trouble.is_some())).await;
+        let state = self.shared.state.read();
+        if state.listed {
+            Ok(())
+        } else {
+            Err(state.trouble.clone().unwrap_or_else(|| "the list is taking too long".into()))
+        }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        let state = self.shared.state.read();
+        !state.listed && state.trouble.is_some()
+    }
+
+    /// Waits for the first complete list, however long that takes. The watch logs why it does not come.
+    pub async fn listed_eventually(&self) {
+        self.until(|state| state.listed).await;
+    }
+
+    /// Waits until the write that gave this reply has been seen. After an error the cache is older
+    /// than our own write, and the pass must end.
+    pub async fn catch_up(&self, reply: &Value) -> Result<(), ApiError> {
+        self.catch_up_to(reply.text("/metadata/resourceVersion")).await
+    }
+
+    pub async fn catch_up_to(&self, resource_version: &str) -> Result<(), ApiError> {
+        let written = resource_version.parse().unwrap_or(0);
+        self.catch_up_until(|state| state.version >= written).await
+    }
+
+    /// The same for a write that returns no version: until an entry is gone or passes a test.
+    pub async fn catch_up_entry(&self, key: &Key, shows_it: impl Fn(&V) -> bool) -> Result<(), ApiError> {
+        self.catch_up_until(|state| state.objects.get(key).is_none_or(|value| shows_it(value))).await
+    }
+
+    /// Waits without a bound.
+    pub async fn until_entry(&self, key: &Key, test: impl Fn(Option<&V>) -> bool) {
+        self.until(|state| test(state.objects.get(key).map(AsRef::as_ref))).await;
+    }
+
+    async fn catch_up_until(&self, shows_it: impl Fn(&State<V>) -> bool) -> Result<(), ApiError> {
+        let written = Instant::now();
+        for _ in 0..MAX_SILENCES {
+            if timeout(MAX_SILENCE, self.until(|state| shows_it(state) || state.listed_as_of > written)).await.is_ok() {
+                return Ok(());
+            }
+            if self.shared.state.read().heard.is_some_and(|heard| heard.elapsed() >= MAX_SILENCE) {
+                self.shared.stalled.notify_waiters();
+            }
+        }
+        Err(ApiError::Lagging(self.shared.what.clone()))
+    }
+
+    async fn until(&self, test: impl Fn(&State<V>) -> bool) {
+        loop {
+            let mut changed = pin!(self.shared.changed.notified());
+            changed.as_mut().enable();
+            if test(&self.shared.state.read()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+}
+
+impl<V> Drop for Cache<V> {
+    fn drop(&mut self) {
+        self.watch.abort();
+    }
+}

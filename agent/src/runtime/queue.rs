@@ -1,0 +1,133 @@
+//! A work queue. It holds each key at most once, so it is bounded by the number of objects, and no
+//! key is worked on twice at a time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::JoinSet, time::Instant};
+use tracing::{debug, error, warn};
+
+use super::{
+    backoff::Backoff,
+    client::ApiError,
+    metrics::{METRICS, Stage},
+};
+
+/// When to look at a key again if nothing changes before then.
+pub type Revisit = Option<Duration>;
+
+/// An error that ends a pass.
+pub trait Setback: Display {
+    /// The pass planned from an old state. That is routine, and not worth a warning.
+    fn is_stale(&self) -> bool;
+}
+
+impl Setback for ApiError {
+    fn is_stale(&self) -> bool {
+        self.is_conflict()
+    }
+}
+
+pub struct Queue<K> {
+    schedule: Mutex<Schedule<K>>,
+    changed: Notify,
+}
+
+struct Schedule<K> {
+    due: BTreeMap<K, Instant>,
+    order: BTreeSet<(Instant, K)>,
+}
+
+impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
+    pub fn new() -> Arc<Self> {
+        let schedule = Schedule { due: BTreeMap::new(), order: BTreeSet::new() };
+        Arc::new(Self { schedule: schedule.into(), changed: Notify::new() })
+    }
+
+    pub fn add(&self, key: K) {
+        self.add_after(key, Duration::ZERO);
+    }
+
+    /// Of two times for one key the earlier stands, so a pass must ask again for any later one that it needs.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        let time = Instant::now() + delay;
+        let mut schedule = self.schedule.lock();
+        if schedule.due.get(&key).is_some_and(|earlier| *earlier <= time) {
+            return;
+        }
+        if let Some(later) = schedule.due.insert(key.clone(), time) {
+            schedule.order.remove(&(later, key.clone()));
+        }
+        schedule.order.insert((time, key));
+        self.changed.notify_one();
+    }
+
+    /// Runs passes, at most `workers` at once, until it is dropped. A pass that fails is repeated
+    /// after 50 ms, doubling to a minute.
+    pub async fn run<F, E>(&self, workers: usize, pass: impl Fn(K) -> F)
+    where
+        F: Future<Output = Result<Revisit, E>> + Send + 'static,
+        E: Setback + Send + 'static,
+    {
+        let mut tasks = JoinSet::new();
+        let mut running = BTreeSet::new();
+        let mut backoffs: BTreeMap<K, Backoff> = BTreeMap::new();
+        loop {
+            let next = (running.len() < workers).then(|| self.take_due(&running));
+            let alarm = match next {
+                Some(Ok(key)) => {
+                    running.insert(key.clone());
+                    tasks.spawn(AssertUnwindSafe(pass(key.clone())).catch_unwind().map(|result| (key, result)));
+                    continue;
+                }
+                Some(Err(alarm)) => alarm,
+                None => None,
+            };
+            let (key, result) = tokio::select! {
+                Some(Ok(finished)) = tasks.join_next() => finished,
+                () = self.changed.notified() => continue,
+                () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => continue,
+            };
+            running.remove(&key);
+            match result {
+                Ok(Ok(revisit)) => {
+                    backoffs.remove(&key);
+                    if let Some(delay) = revisit {
+                        self.add_after(key, delay);
+                    }
+                    continue;
+                }
+                Ok(Err(setback)) if setback.is_stale() => debug!("{key}: planning again: {setback}"),
+                Ok(Err(setback)) => {
+                    METRICS.count_error(Stage::Pass);
+                    warn!("{key}: {}", super::printable(&setback));
+                }
+                Err(_) => {
+                    METRICS.count_error(Stage::Pass);
+                    error!("{key}: the pass panicked; this is a bug");
+                }
+            }
+            let new_backoff = || Backoff::new(Duration::from_millis(50), Duration::from_mins(1));
+            self.add_after(key.clone(), backoffs.entry(key).or_insert_with(new_backoff).next_delay());
+        }
+    }
+
+    /// A key that is due and idle, or else when the next one will be.
+    fn take_due(&self, running: &BTreeSet<K>) -> Result<K, Option<Instant>> {
+        let mut schedule = self.schedule.lock();
+        let entry = schedule.order.iter().find(|(_, key)| !running.contains(key)).cloned().ok_or(None)?;
+        if entry.0 > Instant::now() {
+            return Err(Some(entry.0));
+        }
+        schedule.order.remove(&entry);
+        schedule.due.remove(&entry.1);
+        Ok(entry.1)
+    }
+}

@@ -1,0 +1,9 @@
+//! What the agent stores in Kubernetes: its own resources, and the Secrets and ConfigMaps beside them.
+
+pub mod blobs;
+pub mod hub;
+pub mod inputs;
+pub mod inventories;
+pub mod replacement;
+pub mod tombstones;
+pub mod values;

@@ -1,0 +1,166 @@
+//! From a Bundle to a BundleDeployment for each cluster that it targets.
+
+mod held;
+mod options;
+mod placement;
+mod record;
+mod references;
+mod registration;
+mod release;
+mod undeploy;
+mod values_secret;
+
+pub(crate) use held::CONFIRMED;
+pub use held::HeldRemoval;
+use kube_core::ResourceExt;
+pub(crate) use options::customize;
+pub use options::{content_name, deployment_id};
+pub use placement::Placement;
+pub use record::ClusterRecord;
+pub use references::{LostReference, References};
+pub use registration::Registration;
+pub use release::{Hold, Member, Release, Stage, Standing, StrategyError, check_partitions, max_new, plan_release};
+
+pub use self::{
+    undeploy::{BundleDeletion, Leaving, Withdrawal, is_being_removed_by_agent},
+    values_secret::Parcel,
+};
+use crate::{
+    api::{
+        Bundle, BundleDeployment, BundleSpec, BundleTarget, Cluster, ClusterGroup, ClusterMatch, CustomizationMode,
+        GitJobStatus, GitRepo, Options, keys,
+    },
+    names, values,
+};
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TargetError {
+    #[error("the Bundle's name labels its objects, so it must be at most 63 characters")]
+    LongName,
+    #[error("the targets name the ClusterGroup {0:?}, which does not exist in this namespace")]
+    NoSuchGroup(String),
+}
+
+/// Why a Bundle's targets cannot be taken at their word. Nothing is removed from a cluster meanwhile.
+pub fn doubt(bundle: &Bundle, groups: &[&ClusterGroup]) -> Option<TargetError> {
+    if !names::is_short_name(&bundle.name_any()) {
+        return Some(TargetError::LongName);
+    }
+    missing_group(choosing(&bundle.spec), groups).map(TargetError::NoSuchGroup)
+}
+
+/// The targets that choose clusters, as opposed to those that only customize them.
+fn choosing(spec: &BundleSpec) -> Vec<&ClusterMatch> {
+    if spec.target_restrictions.is_empty() {
+        spec.targets.iter().map(|target| &target.clusters).collect()
+    } else {
+        spec.target_restrictions.iter().map(|target| &target.clusters).collect()
+    }
+}
+
+fn missing_group<'a>(choosing: impl IntoIterator<Item = &'a ClusterMatch>, groups: &[&ClusterGroup]) -> Option<String> {
+    let mut named = choosing.into_iter().map(|clusters| &clusters.cluster_group).filter(|name| !name.is_empty());
+    named.find(|name| groups.iter().all(|group| group.name_any() != **name)).cloned()
+}
+
+/// What a Bundle's targets say of one cluster.
+enum Choice<'a> {
+    /// With these targets' options, in order.
+    Deploy(Vec<&'a BundleTarget>),
+    /// Left out on purpose: by `doNotDeploy`, or because the cluster is being removed with its workloads.
+    Excluded,
+    Unmatched,
+}
+
+fn choice<'a>(spec: &'a BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup]) -> Choice<'a> {
+    let chooses = |clusters: &ClusterMatch| matches(clusters, cluster, groups);
+    let wanted = match spec.target_customization_mode {
+        CustomizationMode::FirstMatch => 1,
+        CustomizationMode::AllMatches => usize::MAX,
+    };
+    let matching: Vec<_> = spec.targets.iter().filter(|target| chooses(&target.clusters)).take(wanted).collect();
+    if cluster.is_draining() || matching.iter().any(|target| target.do_not_deploy) {
+        Choice::Excluded
+    } else if matching.is_empty() || !choosing(spec).into_iter().any(chooses) {
+        Choice::Unmatched
+    } else {
+        Choice::Deploy(matching)
+    }
+}
+
+/// The options with which a bundle deploys to a cluster, or `None` if it does not.
+///
+/// If its values cannot be expanded, `valuesError` says where and why, and quotes none of them.
+pub fn options_for(spec: &BundleSpec, cluster: &Cluster, groups: &[&ClusterGroup]) -> Option<Options> {
+    let Choice::Deploy(matching) = choice(spec, cluster, groups) else { return None };
+    let mut options = matching.iter().fold(spec.options.clone(), |base, target| customize(base, &target.options));
+    // The fault travels with the options, so that it stops this cluster alone, as a failed render does.
+    if let Err(error) = values::expand(&mut options.helm, cluster) {
+        options.helm.template_values.clear();
+        options.values_error = crate::text::clip(&error.redacted(), crate::text::MAX_MESSAGE);
+    }
+    Some(options)
+}
+
+fn matches(wanted: &ClusterMatch, cluster: &Cluster, groups: &[&ClusterGroup]) -> bool {
+    let labels = cluster.labels();
+    let is_named = || {
+        cluster.name_any() == wanted.cluster_name
+            || labels.get(keys::CLUSTER_DISPLAY_NAME) == Some(&wanted.cluster_name)
+    };
+    let is_in_group = || {
+        groups.iter().any(|group| {
+            group.spec.selector.as_ref().is_some_and(|members| members.matches(labels)) && chooses_group(wanted, group)
+        })
+    };
+    *wanted != ClusterMatch::default()
+        && (wanted.cluster_name.is_empty() || is_named())
+        && wanted.cluster_selector.as_ref().is_none_or(|selector| selector.matches(labels))
+        && (wanted.cluster_group.is_empty() && wanted.cluster_group_selector.is_none() || is_in_group())
+}
+
+fn chooses_group(wanted: &ClusterMatch, group: &ClusterGroup) -> bool {
+    (wanted.cluster_group.is_empty() || group.name_any() == wanted.cluster_group)
+        && wanted.cluster_group_selector.as_ref().is_none_or(|selector| selector.matches(group.labels()))
+}
+
+/// The namespace of a cluster's BundleDeployments.
+pub fn namespace_of(cluster: &Cluster) -> String {
+    names::cluster_namespace(&cluster.namespace().unwrap_or_default(), &cluster.name_any())
+}
+
+/// How far a GitRepo's last push has got on its way to the BundleDeployments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Push {
+    /// A bundle that still shows the old version may be about to change.
+    Underway,
+    /// Some bundle could not be read, and an object that another dropped may yet turn up in it.
+    Partial,
+    Arrived,
+}
+
+impl Push {
+    /// The Bundle `except` is disregarded.
+    pub fn of(repo: Option<&GitRepo>, siblings: &[&Bundle], except: Option<&str>) -> Self {
+        let Some(repo) = repo.filter(|repo| repo.metadata.deletion_timestamp.is_none()) else { return Self::Arrived };
+        let is_handed_on = |bundle: &&Bundle| bundle.is_handed_on() || bundle.metadata.name.as_deref() == except;
+        match &repo.status {
+            _ if !siblings.iter().all(is_handed_on) => Self::Underway,
+            Some(status) if status.git_job_status == Some(GitJobStatus::InProgress) => Self::Underway,
+            Some(status) if status.partial_sync => Self::Partial,
+            _ => Self::Arrived,
+        }
+    }
+
+    /// The patch of a BundleDeployment's metadata that lifts the holds which this push no longer needs.
+    pub fn release(self, deployment: &BundleDeployment) -> Option<serde_json::Value> {
+        let annotations = match self {
+            Self::Arrived if deployment.holds_prune() => {
+                serde_json::json!({keys::HOLD_DEPLOY: null, keys::HOLD_PRUNE: null})
+            }
+            Self::Arrived | Self::Partial if deployment.holds_deploy() => serde_json::json!({keys::HOLD_DEPLOY: null}),
+            _ => return None,
+        };
+        Some(serde_json::json!({"annotations": annotations}))
+    }
+}
