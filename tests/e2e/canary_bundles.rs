@@ -39,7 +39,7 @@ fn report_17_19_a_canary_is_never_drift_and_correction_never_disturbs_it() -> Re
     let paused = "rollout.ballast.dev default/web [progressing] step 2/2, weight 50; paused until promoted";
     let await_pause = || {
         world.await_deployment("app", |_, status| {
-            complaint(ConditionType::Ready, &status.conditions) == paused && status.non_modified
+            false_message(ConditionType::Ready, &status.conditions) == paused && status.non_modified
         })
     };
     await_pause()?;
@@ -83,7 +83,7 @@ fn report_17_19_a_canary_is_never_drift_and_correction_never_disturbs_it() -> Re
 
     world.ballast("rollout abort web")?;
     world.await_deployment("app", |_, status| {
-        complaint(ConditionType::Ready, &status.conditions).ends_with("[error] aborted: aborted by request")
+        false_message(ConditionType::Ready, &status.conditions).ends_with("[error] aborted: aborted by request")
     })?;
     world.ballast("rollout promote web --full")?;
     world.await_state("app", Ready)?;
@@ -105,7 +105,7 @@ fn report_06_18_20_adding_and_removing_the_key_hands_pods_over_without_a_dip() -
     world.await_field("deployment/web", "/status/availableReplicas", 3)?;
     let await_handover = |world: &World, to: &str| {
         world.await_deployment("app", |_, status| {
-            complaint(ConditionType::Ready, &status.conditions)
+            false_message(ConditionType::Ready, &status.conditions)
                 .starts_with(&format!("waiting for {to} default/web to take over"))
         })
     };

@@ -104,7 +104,10 @@ fn an_edit_or_a_deletion_shows_as_fleet_shows_it() -> Result<()> {
     rest.iter().enumerate().for_each(|(index, rest)| bundle_model::object::merge(&mut expected[index], rest));
     assert_eq!(json!(status.modified_status), expected);
     let message = r#"deployment.apps default/web modified {"spec":{"replicas":1}}"#;
-    assert_eq!((status.display.state, complaint(ConditionType::Ready, &status.conditions)), (Some(Modified), message));
+    assert_eq!(
+        (status.display.state, false_message(ConditionType::Ready, &status.conditions)),
+        (Some(Modified), message)
+    );
     world.await_repo("app", |status| status.display.state == "Modified" && status.display.message.contains(message))?;
 
     // Any new version puts right whatever has drifted.

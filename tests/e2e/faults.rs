@@ -58,7 +58,7 @@ fn a_passing_fault_is_no_error_and_hanging_bundles_hold_up_no_other() -> Result<
 
     // A kind that can no longer be watched must not stay Ready on old knowledge.
     let is_blind =
-        |status: &BundleDeploymentStatus| complaint(ConditionType::Monitored, &status.conditions).contains("503");
+        |status: &BundleDeploymentStatus| false_message(ConditionType::Monitored, &status.conditions).contains("503");
     proxy.inject(|call| is_of_managed_config_maps(call).then_some(Fault::Refuse(503)));
     world.kubectl("annotate configmap b touched=true")?;
     world.await_deployment("app-b", |_, status| is_blind(status))?;

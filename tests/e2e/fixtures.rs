@@ -100,13 +100,13 @@ impl Objects for World {
     }
 }
 
-pub fn complaint(kind: ConditionType, conditions: &[Condition]) -> &str {
-    kind.complaint(conditions).unwrap_or_default()
+pub fn false_message(kind: ConditionType, conditions: &[Condition]) -> &str {
+    kind.false_message(conditions).unwrap_or_default()
 }
 
 /// Waits until a bundle fails with a message that has this text, and returns the message.
 pub fn await_error(world: &World, bundle: &str, text: &str) -> Result<String> {
-    let error = |status: &BundleDeploymentStatus| complaint(ConditionType::Deployed, &status.conditions).to_owned();
+    let error = |status: &BundleDeploymentStatus| false_message(ConditionType::Deployed, &status.conditions).to_owned();
     let status = world.await_deployment(bundle, |_, status| error(status).contains(text))?;
     assert_eq!(status.display.state, Some(ErrApplied));
     Ok(error(&status))
@@ -115,7 +115,9 @@ pub fn await_error(world: &World, bundle: &str, text: &str) -> Result<String> {
 /// As [`await_error`], for a message that starts with the text.
 pub fn await_outcome(world: &World, bundle: &str, text: &str) -> Result<()> {
     world
-        .await_deployment(bundle, |_, status| complaint(ConditionType::Deployed, &status.conditions).starts_with(text))
+        .await_deployment(bundle, |_, status| {
+            false_message(ConditionType::Deployed, &status.conditions).starts_with(text)
+        })
         .map(drop)
 }
 

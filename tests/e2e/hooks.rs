@@ -19,7 +19,7 @@ fn story(audit: &AuditLog) -> Vec<String> {
 
 fn await_wait(world: &World, bundle: &str, text: &str) -> Result<()> {
     world
-        .await_deployment(bundle, |_, status| complaint(ConditionType::Ready, &status.conditions).contains(text))
+        .await_deployment(bundle, |_, status| false_message(ConditionType::Ready, &status.conditions).contains(text))
         .map(drop)
 }
 

@@ -5,7 +5,7 @@ use std::{path::Path, thread, time::SystemTime};
 use anyhow::{Context, ensure};
 use bundle_model::{
     api::{Bundle, Time, keys},
-    hub::Pulse,
+    hub::Heartbeat,
     names,
 };
 
@@ -196,7 +196,7 @@ fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outa
         hub.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/agent", namespace("west")))?;
     wait_for("its lease to run out", || {
         let now = Time::from_system(SystemTime::now());
-        Pulse::of(&lease, None, now).is_silent(now).then_some(()).context("it still runs")
+        Heartbeat::of(&lease, None, now).is_silent(now).then_some(()).context("it still runs")
     })?;
     start_hub(&mut hub)?;
     await_status(&hub, "clusters/west", |status| status["display"]["state"] == "Silent")?;

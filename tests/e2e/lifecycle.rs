@@ -98,7 +98,7 @@ ignore:
     assert_eq!(world.object("deployment/web").integer("/spec/replicas"), Some(3));
     let status = world.await_state("app", Ready)?;
     assert_eq!(
-        complaint(ConditionType::Supported, &status.conditions),
+        false_message(ConditionType::Supported, &status.conditions),
         "diff.comparePatches[4] matches no object of the bundle"
     );
 

@@ -43,7 +43,7 @@ fn an_object_that_moves_to_a_broken_bundle_waits_for_it() -> Result<()> {
         world.await_field("configmap/a", "/data/value", value)?;
         world.await_deployment("app-a", |deployment, status| {
             Some(status.observed_generation) == deployment.metadata.generation
-                && complaint(ConditionType::Ready, &status.conditions).contains(cause)
+                && false_message(ConditionType::Ready, &status.conditions).contains(cause)
         })
     };
 
@@ -88,7 +88,7 @@ fn two_bundles_that_claim_one_object_report_it_and_do_not_fight() -> Result<()> 
         status.modified_status.iter().any(|entry| entry.missing && entry.exist)
     })?;
     world.await_deployment("app", |_, status| {
-        complaint(ConditionType::Exclusive, &status.conditions)
+        false_message(ConditionType::Exclusive, &status.conditions)
             == "ConfigMap default/cm is also claimed by bundle rival"
     })?;
     let requests = audit.until_at_rest()?;
@@ -138,7 +138,7 @@ fn reverting_a_broken_move_or_rename_deletes_nothing() -> Result<()> {
     let uid = world.uid("configmap/x");
     let await_hold = || {
         world.await_deployment("app-a", |_, status| {
-            complaint(ConditionType::Ready, &status.conditions).contains("waits for app-b")
+            false_message(ConditionType::Ready, &status.conditions).contains("waits for app-b")
         })
     };
     repo.git("mv a b")?;

@@ -18,7 +18,7 @@ fn only_what_left_git_and_still_carries_our_mark_is_pruned() -> Result<()> {
     let commit = repo.remove("leaves.yaml")?.push()?;
     world.await_deployment("app", |_, status| {
         status.resource_counts.orphaned == 1
-            && complaint(ConditionType::Ready, &status.conditions) == "configmap.v1 default/stuck extra"
+            && false_message(ConditionType::Ready, &status.conditions) == "configmap.v1 default/stuck extra"
     })?;
     world.patch("configmap stuck", &json!({"metadata": {"finalizers": null}}))?;
     world.await_ready("app", &commit)?;

@@ -143,7 +143,7 @@ fn what_has_no_effect_is_named() -> Result<()> {
     ])?;
     let names = ["fleet.yaml:2: owner", "imageScans", "helm.maxHistory", "ConfigMap migrate"];
     let status = world.await_repo("app", |status| {
-        names.iter().all(|name| complaint(ConditionType::Supported, &status.conditions).contains(name))
+        names.iter().all(|name| false_message(ConditionType::Supported, &status.conditions).contains(name))
     });
     status.map(drop)
 }

@@ -64,7 +64,8 @@ fn a_tenant_has_its_accounts_rights_in_every_read_and_write() -> Result<()> {
         repo.write("fleet.yaml", format!("{options}{more_options}"))?.write(file, content)?.push()?;
         // The chart reads Secrets, so what Helm and the server say of it is withheld from the status.
         wait_for(refused, || {
-            let said = complaint(ConditionType::Deployed, &world.await_state("app", ErrApplied)?.conditions).to_owned()
+            let said = false_message(ConditionType::Deployed, &world.await_state("app", ErrApplied)?.conditions)
+                .to_owned()
                 + &world.ballast("status app --reveal")?;
             anyhow::ensure!(said.contains(refused) && said.contains(TENANT), "{said}");
             Ok(())
@@ -126,7 +127,7 @@ fn a_chart_cannot_read_the_agents_files_or_environment() -> Result<()> {
     world.await_ready("app", &repo.remove("values.schema.json")?.write("charts/sub-1.0.0.tgz", packed)?.push()?)?;
     let status = world.await_state("app", Ready)?;
     assert!(
-        complaint(ConditionType::Supported, &status.conditions)
+        false_message(ConditionType::Supported, &status.conditions)
             .contains("charts/sub-1.0.0/values.schema.json: values are not checked")
     );
 

@@ -111,7 +111,7 @@ fn adopted_objects_keep_their_uid_and_lose_what_leaves_git() -> Result<()> {
     world.await_ready("chart", &publish(&world, "chart", &files)?.1)?;
     assert_eq!(world.object("configmap/kube-public/by-helm").text("/data/value"), "true 1");
     world.await_deployment("chart", |_, status| {
-        complaint(ConditionType::Supported, &status.conditions).contains(".Release.Revision")
+        false_message(ConditionType::Supported, &status.conditions).contains(".Release.Revision")
     })?;
 
     // Once the release's records are gone, Helm can no longer take the objects with it.

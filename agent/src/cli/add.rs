@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use super::{
     CliError, MANAGER,
     connection::{Breadth, Session},
-    follow::{Follower, Patience},
+    follow::{Follower, Timeout},
     steer::call_for_fetch,
     terminal,
     terminal::Output,
@@ -71,7 +71,7 @@ pub struct Arguments {
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
-    patience: Patience,
+    limit: Timeout,
     #[command(flatten)]
     output: Output,
     /// The user name for HTTPS
@@ -167,7 +167,7 @@ impl Arguments {
         if self.no_wait {
             return Ok(());
         }
-        Follower { session, repo: &key, patience: self.patience, output: self.output }.until_ready(None).await
+        Follower { session, repo: &key, limit: self.limit, output: self.output }.until_ready(None).await
     }
 
     /// The GitRepo, and the entries of its Secret. A login in the URL moves to the Secret.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bundle_model::{
     api::{BundleDeployment, Cluster, Time, keys},
-    hub::{AGENT, Pulse},
+    hub::{AGENT, Heartbeat},
     targeting::namespace_of,
     text::some_of,
 };
@@ -65,7 +65,7 @@ async fn await_heartbeats(session: &Session, repo: &Key, deadline: Instant) -> R
 
 /// By the namespace of each cluster.
 async fn renewals(session: &Session) -> Result<BTreeMap<String, Option<Time>>, CliError> {
-    let leases = session.kube.endpoint::<Lease>().list("", &format!("{}={}", keys::STORE, Pulse::STORE)).await?;
+    let leases = session.kube.endpoint::<Lease>().list("", &format!("{}={}", keys::STORE, Heartbeat::STORE)).await?;
     let of_agents = leases.iter().filter(|lease| Key::of_json(lease).name == AGENT);
-    Ok(of_agents.map(|lease| (Key::of_json(lease).namespace, Pulse::of(lease, None, time()).renewed)).collect())
+    Ok(of_agents.map(|lease| (Key::of_json(lease).namespace, Heartbeat::of(lease, None, time()).renewed)).collect())
 }

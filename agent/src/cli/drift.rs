@@ -4,7 +4,7 @@ use std::io;
 
 use bundle_model::{
     api::{BundleDeployment, ComparePatch, DiffOptions, Options, ResourceRef, keys},
-    deploy::{EntryState, Exemptions, Live, Subject},
+    deploy::{EntryState, IgnoreRules, Live, Subject},
     explain::{Addition, DryRun, FieldChange, ObjectDrift, State},
     manifest::Manifest,
     mask::Mask,
@@ -22,7 +22,7 @@ use super::{
     connection::{Breadth, Session},
     examiner::{CONCURRENCY, Examiner, Reveal},
     fields::{Side, describe, draw_pair, draw_value},
-    status::{Holdings, not_found},
+    status::{Snapshot, not_found},
     terminal::{FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted, to_yaml},
 };
 use crate::flags;
@@ -54,20 +54,22 @@ struct BundleDrift {
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<Verdict, CliError> {
-        let holdings = Holdings::read(session, self.breadth).await?;
-        let survey = holdings.survey();
+        let snapshot = Snapshot::read(session, self.breadth).await?;
+        let resource_tree = snapshot.resource_tree();
         let is_named = |deployment: &&BundleDeployment| {
             self.name
                 .as_deref()
                 .is_none_or(|name| deployment.name_any() == name || deployment.label(keys::REPO_NAME) == name)
         };
         let (local, remote): (Vec<_>, Vec<_>) =
-            survey.deployments.iter().copied().filter(is_named).partition(|it| survey.is_local(it));
+            resource_tree.deployments.iter().copied().filter(is_named).partition(|it| resource_tree.is_local(it));
         match &self.name {
             name if local.is_empty() && !remote.is_empty() => {
                 return Err(CliError::Elsewhere(name.clone().unwrap_or_else(|| "every bundle".into())));
             }
-            Some(name) if local.is_empty() && survey.tree().into_iter().all(|root| root.named(name).is_empty()) => {
+            Some(name)
+                if local.is_empty() && resource_tree.tree().into_iter().all(|root| root.named(name).is_empty()) =>
+            {
                 return Err(not_found(session, self.breadth, name));
             }
             _ => {}
@@ -85,8 +87,8 @@ impl Arguments {
 async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<BundleDrift, CliError> {
     let bundle = deployment.name_any();
     let inventory = examiner.inventory(&bundle, Some(deployment))?;
-    let (rendered, exemptions) =
-        (examiner.render(&inventory).await?, Exemptions::new(&deployment.spec.options.diff.compare_patches));
+    let (rendered, ignore_rules) =
+        (examiner.render(&inventory).await?, IgnoreRules::new(&deployment.spec.options.diff.compare_patches));
     let entries = inventory
         .entries
         .iter()
@@ -95,7 +97,7 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
         let object = examiner.live(id, &entry.api_version).await?;
         let live = object.clone().map(|object| Live::of(id, object).into());
         let subject =
-            Subject { id: id.clone(), entry: entry.clone(), is_served: true, live, exemption: exemptions.of(id) };
+            Subject { id: id.clone(), entry: entry.clone(), is_served: true, live, ignore_rule: ignore_rules.of(id) };
         let manifest =
             rendered.as_ref().and_then(|rendered| rendered.get(id)).filter(|it| it.digest() == entry.desired);
         match (ObjectDrift::at_a_glance(&subject, &bundle), manifest.zip(object)) {
@@ -130,8 +132,8 @@ async fn compare(
     object: &Value,
     mask: Mask<'_>,
 ) -> Result<ObjectDrift, CliError> {
-    let Subject { id, entry, live, exemption, .. } = subject;
-    let desired = Examiner::desired(&examiner.autoscalers, manifest, object, exemption);
+    let Subject { id, entry, live, ignore_rule, .. } = subject;
+    let desired = Examiner::desired(&examiner.autoscalers, manifest, object, ignore_rule);
     let is_as_applied =
         |live: &Live| entry.matches(live) && examiner.autoscalers.replica_drift(id, entry, live).is_none();
     let dry_run = if live.as_deref().is_some_and(is_as_applied) {
@@ -139,7 +141,7 @@ async fn compare(
     } else {
         examiner.predict(manifest, &desired, mask).await?
     };
-    Ok(ObjectDrift::compared(manifest, exemption, object, &desired, &dry_run, mask))
+    Ok(ObjectDrift::compared(manifest, ignore_rule, object, &desired, &dry_run, mask))
 }
 
 fn draw(page: &mut Page, bundles: &[BundleDrift]) -> io::Result<()> {

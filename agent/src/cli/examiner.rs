@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
     api::BundleDeployment,
-    deploy::{Autoscaler, Autoscalers, Exemption, Inventory},
+    deploy::{Autoscaler, Autoscalers, IgnoreRule, Inventory},
     explain::DryRun,
     manifest::Manifest,
     mask::{GeneratedKeys, Mask},
@@ -84,7 +84,7 @@ impl Examiner {
     }
 
     /// What the agent would apply over a live object, with the disregarded paths `kept`.
-    pub fn desired(autoscalers: &Autoscalers, manifest: &Manifest, live: &Value, kept: &Exemption) -> Value {
+    pub fn desired(autoscalers: &Autoscalers, manifest: &Manifest, live: &Value, kept: &IgnoreRule) -> Value {
         let mut desired = autoscalers.overlay(manifest, live);
         kept.concede(&mut desired, live);
         desired

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{ConditionType, GitRepo},
-    explain::{Course, Ending, LeaseState, State, Wanted},
+    explain::{CommitProgress, Ending, LeaseState, State, Wanted},
     text::some_of,
 };
 use clap::Args;
@@ -58,13 +58,13 @@ pub struct Arguments {
     #[arg(long, value_name = "SHA", value_parser = flags::commit)]
     commit: Option<String>,
     #[command(flatten)]
-    patience: Patience,
+    limit: Timeout,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Patience {
+pub struct Timeout {
     /// Give up after this long
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = flags::duration)]
     pub timeout: Duration,
@@ -75,7 +75,7 @@ impl Arguments {
         let found = session.repo(&self.name).await?;
         let (repo, since) = (Key::of(&found), found.status.unwrap_or_default().last_webhook_time);
         let wanted = self.commit.as_deref().map(|commit| Wanted { commit, since: &since });
-        let follower = Follower { session, repo: &repo, patience: self.patience, output: self.output };
+        let follower = Follower { session, repo: &repo, limit: self.limit, output: self.output };
         follower.until_ready(wanted).await
     }
 }
@@ -83,20 +83,20 @@ impl Arguments {
 pub struct Follower<'a> {
     pub session: &'a Session,
     pub repo: &'a Key,
-    pub patience: Patience,
+    pub limit: Timeout,
     pub output: Output,
 }
 
 impl Follower<'_> {
     pub async fn until_fetched(&self) -> Result<(), CliError> {
-        self.report(self.watch(Course::of_fetch).await).await
+        self.report(self.watch(CommitProgress::of_fetch).await).await
     }
 
     pub async fn until_ready(&self, wanted: Option<Wanted<'_>>) -> Result<(), CliError> {
         let start = Instant::now();
-        let mut outcome = self.watch(|repo| Course::of(repo, wanted)).await;
+        let mut outcome = self.watch(|repo| CommitProgress::of(repo, wanted)).await;
         if let Ok(news) = &outcome {
-            let left = self.patience.timeout.saturating_sub(start.elapsed());
+            let left = self.limit.timeout.saturating_sub(start.elapsed());
             let silent = check_in::silent_clusters(self.session, self.repo, left).await?;
             if !silent.is_empty() {
                 let why = format!("There was no heartbeat from {}; see the agent there.", some_of(silent, ", "));
@@ -150,27 +150,27 @@ impl Follower<'_> {
 
     /// A success counts if it arrives during the wait, since only an agent can have written it. One
     /// that was there from the start counts once an agent has been seen alive.
-    async fn watch(&self, judge: impl Fn(&GitRepo) -> Course) -> Result<String, Failure> {
+    async fn watch(&self, judge: impl Fn(&GitRepo) -> CommitProgress) -> Result<String, Failure> {
         let api = self.session.kube.endpoint::<GitRepo>().api(Some(&self.repo.namespace));
         let cache = Cache::watch_one(self.repo, api, |object: DynamicObject| decode::<GitRepo>(to_json(object)?));
         let (changed, start) = (Arc::new(Notify::new()), Instant::now());
         cache.notify(&changed);
         cache.listed().await.map_err(Failure::Failed)?;
-        let (mut said, mut standing, mut has_asked) = (String::new(), None::<(Result<String, String>, Instant)>, false);
+        let (mut said, mut health, mut has_asked) = (String::new(), None::<(Result<String, String>, Instant)>, false);
         let (mut has_called, mut has_seen_other, mut first_call) = (false, false, None);
         let mut agent = AgentWatch::new(self.session);
         loop {
             let repo = cache.get(self.repo).ok_or_else(|| Failure::Failed("the GitRepo has been deleted".into()))?;
-            let Course { news, ending, needs_fetch } = judge(&repo);
+            let CommitProgress { news, ending, needs_fetch } = judge(&repo);
             if needs_fetch
                 && !std::mem::replace(&mut has_called, true)
                 && call_for_fetch(self.session, self.repo).await.is_err()
             {
                 terminal::warn("you may not ask for a fetch, so this waits for a webhook or `ballast sync`");
             }
-            standing
+            health
                 .take_if(|(outcome, _)| ending.as_ref().is_none_or(|ending| ending.outcome.is_ok() != outcome.is_ok()));
-            let is_late = start.elapsed() >= self.patience.timeout;
+            let is_late = start.elapsed() >= self.limit.timeout;
             let is_success = ending.as_ref().is_some_and(|ending| ending.outcome.is_ok());
             let answered_call = repo.status.as_ref().map(|status| status.tried_webhook_time.clone());
             has_seen_other |= !is_success || *first_call.get_or_insert_with(|| answered_call.clone()) != answered_call;
@@ -189,15 +189,15 @@ impl Follower<'_> {
                     let _ = call_for_fetch(self.session, self.repo).await;
                 }
             } else if let Some(Ending { outcome, after }) = ending
-                && (standing.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
+                && (health.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
                     || is_late && outcome.is_err())
             {
                 let notes =
-                    repo.status.as_ref().and_then(|status| ConditionType::Supported.complaint(&status.conditions));
+                    repo.status.as_ref().and_then(|status| ConditionType::Supported.false_message(&status.conditions));
                 notes.filter(|_| outcome.is_ok()).iter().for_each(|notes| terminal::warn(notes));
                 return outcome.map_err(Failure::Failed);
             } else if is_late {
-                let waited = humantime::format_duration(self.patience.timeout);
+                let waited = humantime::format_duration(self.limit.timeout);
                 return Err(Failure::TimedOut(format!("timed out after {waited}: {news}")));
             } else if news != said {
                 terminal::progress(&news);

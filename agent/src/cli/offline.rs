@@ -10,7 +10,7 @@ use bundle_model::{
     api::{BundlePath, Cluster, ClusterGroup, ClusterSpec, GitRepoSpec, Options},
     content::{ContentError, Files},
     names,
-    render::{Plan, Release, RenderError, Rendered},
+    render::{HelmRelease, Plan, RenderError, Rendered},
     source::{self, Loaded, ScanError, Scope},
     support,
     values::{self, Input, Inputs},
@@ -160,7 +160,7 @@ impl Workbench<'_> {
             plan.use_of_lookup().map(|file| format!("{file}: lookup finds nothing, since there is no cluster")),
         );
         let job = Job {
-            release: &Release::of(bundle, options),
+            release: &HelmRelease::of(bundle, options),
             options: &options.helm,
             inputs: &Inputs::default(),
             is_upgrade: false,

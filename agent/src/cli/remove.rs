@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     CliError,
     connection::Session,
-    follow::Patience,
+    follow::Timeout,
     prune, terminal,
     terminal::{PLAIN, WARNING},
 };
@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(long)]
     keep_workloads: bool,
     #[command(flatten)]
-    patience: Patience,
+    limit: Timeout,
 }
 
 impl Arguments {
@@ -54,7 +54,7 @@ impl Arguments {
             return Err(CliError::Failed { cause: format!("the GitRepo {key} has deployed bundles"), next });
         }
         repos.delete_if_present(&key).await?;
-        let deadline = Instant::now() + self.patience.timeout;
+        let deadline = Instant::now() + self.limit.timeout;
         while repos.get(&key).await?.is_some() {
             if Instant::now() >= deadline {
                 let next = format!("The agent carries on. `ballast status {}` shows what it waits for.", self.name);
@@ -67,7 +67,7 @@ impl Arguments {
         if self.delete_data {
             // Bundles that left Git earlier have no BundleDeployment to carry the request.
             let selection = &Selection { workspace: key.namespace, name: key.name, is_repo: true };
-            let request = prune::Request { session, selection, yes: true, timeout: self.patience.timeout };
+            let request = prune::Request { session, selection, yes: true, timeout: self.limit.timeout };
             return request.delete_data().await.map(drop);
         }
         self.say_what_is_retained(session, &key).await

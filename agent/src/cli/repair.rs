@@ -9,8 +9,8 @@ use serde_json::json;
 use super::{
     CliError,
     connection::{Breadth, Session},
-    follow::Patience,
-    status::Holdings,
+    follow::Timeout,
+    status::Snapshot,
     terminal,
     terminal::{GOOD, counted},
 };
@@ -28,14 +28,14 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", value_parser = flags::name)]
     cluster: Option<String>,
     #[command(flatten)]
-    patience: Patience,
+    limit: Timeout,
 }
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
         let breadth = Breadth { all_namespaces: false };
-        let holdings = Holdings::read(session, breadth).await?;
-        let deployments = holdings.survey().deployments;
+        let snapshot = Snapshot::read(session, breadth).await?;
+        let deployments = snapshot.resource_tree().deployments;
         let is_in_cluster =
             |it: &&BundleDeployment| self.cluster.as_deref().is_none_or(|name| it.label(keys::CLUSTER) == name);
         let chosen =
@@ -69,7 +69,7 @@ impl Arguments {
                     endpoint.get(&Key::of(deployment)).await?.map(decode).transpose()?;
                 Ok(now.and_then(|it| it.status).filter(|status| status.last_repair == request))
             };
-            let after = session.confirm(&format!("the repair of {place}"), self.patience.timeout, report).await?;
+            let after = session.confirm(&format!("the repair of {place}"), self.limit.timeout, report).await?;
             failures.extend(drifted(&after).map(|entry| match entry.message.as_str() {
                 "" => format!("{place}: {}", entry.plainly()),
                 cause => format!("{place}: {} ({cause})", entry.plainly()),

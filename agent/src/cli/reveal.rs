@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{
     CliError,
     connection::{Breadth, Session},
-    status::{Holdings, not_found},
+    status::{Snapshot, not_found},
     terminal::{BAD, List, Output, PLAIN, STRONG},
 };
 use crate::storage::inventories::read_inventories;
@@ -20,10 +20,11 @@ struct Withheld {
 
 /// The text is in the inventories, so only a caller who may read the agent's Secrets gets it.
 pub async fn run(session: &Session, name: &str, breadth: Breadth, output: Output) -> Result<(), CliError> {
-    let holdings = Holdings::read(session, breadth).await?;
-    let survey = holdings.survey();
-    let named = survey.deployments.iter().filter(|it| it.name_any() == name || it.label(keys::REPO_NAME) == name);
-    let (local, remote): (Vec<_>, Vec<_>) = named.copied().partition(|it| survey.is_local(it));
+    let snapshot = Snapshot::read(session, breadth).await?;
+    let resource_tree = snapshot.resource_tree();
+    let named =
+        resource_tree.deployments.iter().filter(|it| it.name_any() == name || it.label(keys::REPO_NAME) == name);
+    let (local, remote): (Vec<_>, Vec<_>) = named.copied().partition(|it| resource_tree.is_local(it));
     if local.is_empty() {
         return Err(if remote.is_empty() {
             not_found(session, breadth, name)

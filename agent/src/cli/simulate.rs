@@ -101,7 +101,7 @@ pub fn run(arguments: &Arguments) -> Result<String, SimulateError> {
             story.note("", "> the analysis succeeds");
         } else if plan.status.controller_pause && policy.awaits_promotion_at(plan.status.current_step_index) {
             story.command(Command::Promote, "> promote");
-        } else if let Some(delay) = plan.revisit {
+        } else if let Some(delay) = plan.requeue_after {
             story.world.wait(delay);
         } else {
             return Ok(story.text);

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, GitRepo, ResourceRef, keys},
-    explain::{AgentStatus, Node, State, Survey, pod_selector, pod_trouble},
+    explain::{AgentStatus, Node, ResourceTree, State, pod_selector, pod_trouble},
     object::{Lookup, qualified_name},
     status::describe_retained,
 };
@@ -63,7 +63,7 @@ impl Arguments {
         if let Some(name) = self.name.as_ref().filter(|_| self.reveal) {
             return super::reveal::run(session, name, self.breadth, self.output).await;
         }
-        let roots = self.chosen(session, Holdings::read(session, self.breadth).await?.survey().tree()).await;
+        let roots = self.chosen(session, Snapshot::read(session, self.breadth).await?.resource_tree().tree()).await;
         match &self.name {
             _ if self.watch => return self.follow(session).await,
             Some(name) if roots.is_empty() => return Err(not_found(session, self.breadth, name)),
@@ -98,13 +98,13 @@ impl Arguments {
         clusters.notify(&changed);
         let mut last = None;
         while !terminal::is_closed() {
-            let holdings = Holdings {
+            let snapshot = Snapshot {
                 repos: repos.all(),
                 bundles: bundles.all(),
                 deployments: deployments.all(),
                 clusters: clusters.all(),
             };
-            let (roots, agent) = (self.chosen(session, holdings.survey().tree()).await, session.agent().await);
+            let (roots, agent) = (self.chosen(session, snapshot.resource_tree().tree()).await, session.agent().await);
             let frame = Some((roots, agent.lease));
             if let Some((roots, _)) = frame.as_ref().filter(|_| frame != last) {
                 self.print(roots, &agent)?;
@@ -138,14 +138,14 @@ pub fn not_found(session: &Session, breadth: Breadth, name: &str) -> CliError {
     CliError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: session.place(breadth) }
 }
 
-pub struct Holdings {
+pub struct Snapshot {
     repos: Vec<Arc<GitRepo>>,
     bundles: Vec<Arc<Bundle>>,
     deployments: Vec<Arc<BundleDeployment>>,
     clusters: Vec<Arc<Cluster>>,
 }
 
-impl Holdings {
+impl Snapshot {
     pub async fn read(session: &Session, breadth: Breadth) -> Result<Self, CliError> {
         fn shared<T>(objects: Vec<T>) -> Vec<Arc<T>> {
             objects.into_iter().map(Arc::new).collect()
@@ -165,8 +165,8 @@ impl Holdings {
         })
     }
 
-    pub fn survey(&self) -> Survey<'_> {
-        Survey {
+    pub fn resource_tree(&self) -> ResourceTree<'_> {
+        ResourceTree {
             repos: refs(&self.repos),
             bundles: refs(&self.bundles),
             deployments: refs(&self.deployments),
@@ -177,7 +177,7 @@ impl Holdings {
 
 /// The tree of one GitRepo, if this user may read it.
 pub async fn tree_of(session: &Session, repo: &Key) -> Option<Node> {
-    let roots = Holdings::read(session, Breadth { all_namespaces: false }).await.ok()?.survey().tree();
+    let roots = Snapshot::read(session, Breadth { all_namespaces: false }).await.ok()?.resource_tree().tree();
     let is_it =
         |root: &Node| root.object.kind == "GitRepo" && Key::new(&root.object.namespace, &root.object.name) == *repo;
     let mut found = [roots.into_iter().find(is_it)?];

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{
     CliError,
     connection::Session,
-    follow::{Follower, Patience},
+    follow::{Follower, Timeout},
     terminal,
     terminal::{Output, PLAIN},
 };
@@ -31,7 +31,7 @@ pub struct Sync {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    patience: Patience,
+    limit: Timeout,
 }
 
 #[derive(Args)]
@@ -40,7 +40,7 @@ pub struct Pause {
     #[arg(value_parser = flags::name)]
     name: String,
     #[command(flatten)]
-    patience: Patience,
+    limit: Timeout,
 }
 
 #[derive(Args)]
@@ -52,7 +52,7 @@ pub struct Resume {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    patience: Patience,
+    limit: Timeout,
 }
 
 impl Sync {
@@ -68,7 +68,7 @@ impl Sync {
         if repo.spec.paused {
             terminal::warn(&format!("it is paused, so nothing is deployed until `ballast resume {}`", self.name));
         }
-        let follower = Follower { session, repo: &key, patience: self.patience, output: Output::default() };
+        let follower = Follower { session, repo: &key, limit: self.limit, output: Output::default() };
         if self.wait { follower.until_ready(None).await } else { follower.until_fetched().await }
     }
 }
@@ -81,7 +81,7 @@ pub async fn call_for_fetch(session: &Session, repo: &Key) -> Result<(), CliErro
 
 impl Pause {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let (name, (_, was_paused)) = (&self.name, set_paused(session, &self.name, true, self.patience).await?);
+        let (name, (_, was_paused)) = (&self.name, set_paused(session, &self.name, true, self.limit).await?);
         let state = if was_paused { "was already paused" } else { "is paused" };
         let meaning = format!(
             "New commits and drift correction wait for `ballast resume {name}`. A canary that has begun goes on."
@@ -92,11 +92,11 @@ impl Pause {
 
 impl Resume {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let (key, was_paused) = set_paused(session, &self.name, false, self.patience).await?;
+        let (key, was_paused) = set_paused(session, &self.name, false, self.limit).await?;
         require_resumed(session, &key).await?;
         terminal::say(PLAIN, &format!("{} {}.", self.name, if was_paused { "is resumed" } else { "was not paused" }))?;
         if self.wait {
-            let follower = Follower { session, repo: &key, patience: self.patience, output: Output::default() };
+            let follower = Follower { session, repo: &key, limit: self.limit, output: Output::default() };
             follower.until_ready(None).await?;
         }
         Ok(())
@@ -120,7 +120,7 @@ async fn require_resumed(session: &Session, repo: &Key) -> Result<(), CliError> 
 }
 
 /// Returns once the agent has acted on it, with whether it was paused before.
-async fn set_paused(session: &Session, name: &str, paused: bool, patience: Patience) -> Result<(Key, bool), CliError> {
+async fn set_paused(session: &Session, name: &str, paused: bool, limit: Timeout) -> Result<(Key, bool), CliError> {
     let (repo, repos) = (session.repo(name).await?, session.kube.endpoint::<GitRepo>());
     let (key, is_change) = (Key::of(&repo), repo.spec.paused != paused);
     let generation = if is_change {
@@ -134,6 +134,6 @@ async fn set_paused(session: &Session, name: &str, paused: bool, patience: Patie
         let observed = repos.get(&key).await?.and_then(|live| live.integer("/status/observedGeneration"));
         Ok((observed >= generation && (is_change || is_alive)).then_some(()))
     };
-    session.confirm(&what, patience.timeout, is_observed).await?;
+    session.confirm(&what, limit.timeout, is_observed).await?;
     Ok((key, repo.spec.paused))
 }

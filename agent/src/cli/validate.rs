@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bundle_model::{
-    deploy::{Autoscalers, Exemptions, Inventory},
+    deploy::{Autoscalers, IgnoreRules, Inventory},
     explain::{Diagnostic, Severity, Site, Trial, dependency_faults, trials},
     manifest::Manifest,
     object::ObjectId,
@@ -92,7 +92,7 @@ impl Arguments {
 fn site<'a>(workbench: &'a Workbench<'_>, bundle: Option<&'a ScannedBundle>) -> Site<'a> {
     Site {
         tree: &workbench.tree.tree,
-        supply: &workbench.tree,
+        reader: &workbench.tree,
         bundle: bundle.map_or("", |bundle| &bundle.name),
         folders: bundle.map(|bundle| bundle.folder.clone()).into_iter().collect(),
         options_file: bundle.and_then(|bundle| bundle.options_file.clone()),
@@ -194,7 +194,7 @@ impl Checker<'_> {
         let mut inventory = Inventory::default();
         inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
         let notes =
-            rendered.notes.iter().cloned().chain(Exemptions::new(&options.diff.compare_patches).notes(&inventory));
+            rendered.notes.iter().cloned().chain(IgnoreRules::new(&options.diff.compare_patches).notes(&inventory));
         let mut found: Vec<Diagnostic> = notes.map(|note| site.diagnose(Severity::Warning, &note, "")).collect();
         for manifest in rendered.manifests.iter().filter(|manifest| trial.target.is_empty() && !manifest.chart_crd) {
             let owner = self.owners.entry(manifest.id.clone()).or_insert_with(|| bundle.name.clone());

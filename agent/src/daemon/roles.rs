@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::BundleDeployment, deploy::Agent, names, source::Policy, status::Census, targeting::Registration,
+    api::BundleDeployment, deploy::Agent, names, source::Policy, status::StateCounts, targeting::Registration,
 };
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -15,13 +15,13 @@ use super::{
 };
 use crate::{
     controllers::{
-        analysis::Analyst,
+        analysis::AnalysisController,
         deploy,
-        deploy::{Deployer, Upstream},
-        rollout::Steerer,
+        deploy::{DeployController, Upstream},
+        rollout::RolloutController,
         source,
-        source::Source,
-        targeting::{Registrar, Targeter},
+        source::SourceController,
+        targeting::{Registrar, TargetController},
         uplink,
         uplink::Uplink,
     },
@@ -50,14 +50,14 @@ pub enum Watched {
 }
 
 impl Watched {
-    fn census(&self) -> Vec<Census> {
+    fn state_counts(&self) -> Vec<StateCounts> {
         match self {
-            Self::Mirror(copies) => Census::of_deployments(&refs(&copies.all())).into(),
+            Self::Mirror(copies) => StateCounts::of_deployments(&refs(&copies.all())).into(),
             Self::Hub(hub) => {
-                let mut all = Vec::from(Census::of_deployments(&refs(&hub.deployments.all())));
-                all.push(Census::of_repos(&refs(&hub.repos.all())));
-                all.push(Census::of_held_releases(&refs(&hub.bundles.all())));
-                all.push(Census::of_clusters(&refs(&hub.clusters.all())));
+                let mut all = Vec::from(StateCounts::of_deployments(&refs(&hub.deployments.all())));
+                all.push(StateCounts::of_repos(&refs(&hub.repos.all())));
+                all.push(StateCounts::of_held_releases(&refs(&hub.bundles.all())));
+                all.push(StateCounts::of_clusters(&refs(&hub.clusters.all())));
                 all
             }
         }
@@ -92,7 +92,7 @@ impl Arguments {
     pub(super) async fn control(&self, kube: Kube, watched: Watched) -> Result<(), RunError> {
         METRICS.leader.set(1);
         let counted = watched.clone();
-        METRICS.count_at_scrape(move || counted.census());
+        METRICS.count_at_scrape(move || counted.state_counts());
         match watched {
             Watched::Mirror(copies) => {
                 let settings = uplink::Settings {
@@ -146,21 +146,24 @@ impl Arguments {
             timeout: self.git_timeout,
             agent_namespace: self.namespace.clone(),
         };
-        tokio::join!(Source::new(hub.clone(), settings).run(), Targeter::new(hub, self.agent(Vec::new())).run());
+        tokio::join!(
+            SourceController::new(hub.clone(), settings).run(),
+            TargetController::new(hub, self.agent(Vec::new())).run()
+        );
     }
 
-    fn deployer(&self, kube: &Kube, upstream: Upstream) -> Arc<Deployer> {
+    fn deployer(&self, kube: &Kube, upstream: Upstream) -> Arc<DeployController> {
         let settings = deploy::Settings {
             agent: self.agent(vec![WORKSPACE.into(), upstream.cluster_namespace.clone()]),
             render_bounds: Bounds { time: self.render_timeout, mebibytes: self.render_memory },
             renderers: self.renderers.get().into(),
         };
-        Deployer::new(upstream, kube.clone(), settings)
+        DeployController::new(upstream, kube.clone(), settings)
     }
 
     /// The deploy and rollout controllers.
-    async fn deploy(&self, kube: &Kube, deployer: Arc<Deployer>) {
-        let analyst = Analyst::new(kube.clone(), self.analysis_hosts.clone());
-        tokio::join!(Steerer::new(kube.clone(), analyst.clone()).run(), analyst.run(), deployer.run());
+    async fn deploy(&self, kube: &Kube, deployer: Arc<DeployController>) {
+        let analysis = AnalysisController::new(kube.clone(), self.analysis_hosts.clone());
+        tokio::join!(RolloutController::new(kube.clone(), analysis.clone()).run(), analysis.run(), deployer.run());
     }
 }

@@ -14,8 +14,8 @@ use bundle_model::{
     blob::{self, BlobKind},
     chart::RemoteChart,
     content::Files,
-    source::{self, Access, ChartAccess, Gap, Reference, Remote, Scan, Scope, Supply},
-    values::SealedValues,
+    source::{self, Access, ChartAccess, IncompleteScan, Reference, Remote, Scan, Scope, SourceReader},
+    values::StoredValues,
 };
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -59,13 +59,13 @@ pub struct Request {
     pub recipes: BTreeMap<String, String>,
     pub helm: Option<PathBuf>,
     pub timeout: Duration,
-    pub effort: Effort,
+    pub fetch_mode: FetchMode,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Effort {
+pub enum FetchMode {
     /// Only ask whether the remote is still at `known_commit`.
-    Glance,
+    LsRemote,
     /// Put off any chart that does not come quickly.
     Hurried,
     Patient,
@@ -95,11 +95,11 @@ pub fn serve_fetch() -> io::Result<()> {
 fn answer(request: &Request) -> Result<Reply, GitError> {
     let Request { subject: Subject { remote, scope }, access, timeout, .. } = request;
     let home = env::current_dir()?;
-    if request.effort == Effort::Glance {
+    if request.fetch_mode == FetchMode::LsRemote {
         let is_unchanged = Checkout::is_at(remote, access, request.known_commit.as_deref(), &home).unwrap_or(false);
         return Ok(if is_unchanged { Reply::Unchanged } else { Reply::Unsure });
     }
-    let is_hurried = request.effort == Effort::Hurried;
+    let is_hurried = request.fetch_mode == FetchMode::Hurried;
     let puller = Puller {
         access: &request.chart_access,
         helm: request.helm.as_deref(),
@@ -110,13 +110,13 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
     let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
         return Ok(Reply::Unchanged);
     };
-    let supply = Fetching { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
-    let mut scan = Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), gap: None };
+    let reader = Fetching { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
+    let mut scan = Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), incomplete: None };
     let mut has_transient_error = false;
-    for found in source::scan(&checkout.tree, &checkout.commit, scope, &supply) {
+    for found in source::scan(&checkout.tree, &checkout.commit, scope, &reader) {
         match found {
             Ok((mut bundle, archive)) => {
-                let values = SealedValues::seal(&mut bundle.config);
+                let values = StoredValues::seal(&mut bundle.config);
                 bundle.values_id = values.as_ref().map(|values| BlobKind::Content.name(values)).unwrap_or_default();
                 for (name, archive) in [(&bundle.contents_id, archive), (&bundle.values_id, values)] {
                     if let Some(archive) = archive.filter(|_| !request.stored.contains(name)) {
@@ -131,7 +131,7 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
             }
         }
     }
-    scan.gap = Gap::of(is_hurried, has_transient_error, !supply.slow_servers.borrow().is_empty());
+    scan.incomplete = IncompleteScan::of(is_hurried, has_transient_error, !reader.slow_servers.borrow().is_empty());
     Ok(Reply::Scanned(scan))
 }
 
@@ -142,14 +142,14 @@ struct Fetching<'a> {
     slow_servers: RefCell<BTreeSet<String>>,
 }
 
-impl Supply for Fetching<'_> {
+impl SourceReader for Fetching<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, String> {
         self.checkout.read(path)
     }
 
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
         let (server, began) = (chart.url().split('/').nth(2).unwrap_or(chart.url()), Instant::now());
-        if self.request.effort == Effort::Hurried && self.slow_servers.borrow().contains(server) {
+        if self.request.fetch_mode == FetchMode::Hurried && self.slow_servers.borrow().contains(server) {
             return Err("its server is slow".into());
         }
         self.puller.pull(folder, chart).inspect_err(|_| {
@@ -157,8 +157,8 @@ impl Supply for Fetching<'_> {
         })
     }
 
-    fn stored(&self, recipe: &str) -> Option<String> {
-        self.request.recipes.get(recipe).cloned()
+    fn stored(&self, cache_key: &str) -> Option<String> {
+        self.request.recipes.get(cache_key).cloned()
     }
 
     fn has(&self, content: &str) -> bool {

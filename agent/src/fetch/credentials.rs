@@ -15,7 +15,7 @@ use crate::runtime::{
 };
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum KeyringError {
+pub enum CredentialError {
     #[error(transparent)]
     Access(#[from] AccessError),
     #[error("{0}")]
@@ -32,13 +32,13 @@ pub struct Credentials {
 /// Keeps one GitRepo's watches going.
 pub type Held = Vec<Arc<Followed<Entries, Key>>>;
 
-pub struct Keyring {
+pub struct CredentialStore {
     secrets: Named<Entries, Key>,
     config_maps: Named<Entries, Key>,
     agent_namespace: String,
 }
 
-impl Keyring {
+impl CredentialStore {
     pub fn new(kube: &Kube, agent_namespace: String, syncs: &Arc<Queue<Key>>) -> Self {
         let waker = |syncs: Arc<Queue<Key>>| move |repo: &Key| syncs.add(repo.clone());
         Self {
@@ -53,13 +53,13 @@ impl Keyring {
         repo: &GitRepo,
         remote: &Remote,
         held: &mut Held,
-    ) -> Result<Credentials, KeyringError> {
+    ) -> Result<Credentials, CredentialError> {
         let (key, spec) = (Key::of(repo), &repo.spec);
         let _still_watched = std::mem::take(held);
         let mut read = async |named: &Named<Entries, Key>, namespace: &str, name: &str| {
             let followed = named.follow(Key::new(namespace, name), key.clone());
             held.push(followed.clone());
-            followed.current().await.map_err(KeyringError::Watch)
+            followed.current().await.map_err(CredentialError::Watch)
         };
         let mut secrets = [None, None, None];
         let fields = [

@@ -7,7 +7,7 @@ use bundle_model::source::Scan;
 use tokio::sync::Semaphore;
 
 use super::{
-    child::{Effort, Reply, Request},
+    child::{FetchMode, Reply, Request},
     trust,
 };
 use crate::runtime::{
@@ -66,17 +66,17 @@ impl Fetcher {
     }
 
     /// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.
-    pub async fn glance(&self, request: &Request) -> Result<bool, FetchError> {
-        let request = Request { effort: Effort::Glance, ..request.clone() };
+    pub async fn ls_remote(&self, request: &Request) -> Result<bool, FetchError> {
+        let request = Request { fetch_mode: FetchMode::LsRemote, ..request.clone() };
         Ok(matches!(self.ask(&request).await?, (Reply::Unchanged, _)))
     }
 
     async fn ask(&self, request: &Request) -> Result<(Reply, Scratch), FetchError> {
         let remote = &request.subject.remote;
         let host = self.hosts.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
-        let _places = match request.effort {
-            Effort::Patient => vec![self.stragglers.acquire().await],
-            Effort::Glance | Effort::Hurried => vec![host.acquire().await, self.places.acquire().await],
+        let _places = match request.fetch_mode {
+            FetchMode::Patient => vec![self.stragglers.acquire().await],
+            FetchMode::LsRemote | FetchMode::Hurried => vec![host.acquire().await, self.places.acquire().await],
         };
         Self::run(request).await.map_err(|cause| FetchError { url: remote.url.clone(), cause })
     }
@@ -87,7 +87,7 @@ impl Fetcher {
         let mut command = process::command(&env::current_exe()?, folder.path());
         // So that a helm that it runs ends with it.
         command.process_group(0);
-        let trust = if request.effort == Effort::Glance { trust::configure_lightly } else { trust::configure };
+        let trust = if request.fetch_mode == FetchMode::LsRemote { trust::configure_lightly } else { trust::configure };
         trust(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
         let output = process::run(
             command,

@@ -10,7 +10,7 @@ use bundle_model::{
     chart::RemoteChart,
     content::Files,
     path,
-    source::{ChartAccess, MAX_FILES, Node, Supply, Tree},
+    source::{ChartAccess, MAX_FILES, Node, SourceReader, Tree},
 };
 use git2::Repository;
 
@@ -95,7 +95,7 @@ fn list(root: &Path, repository: Option<&Repository>) -> io::Result<Tree> {
     Ok(tree)
 }
 
-impl Supply for WorkingTree {
+impl SourceReader for WorkingTree {
     fn read(&self, path: &str) -> Result<Vec<u8>, String> {
         // A name that is not UTF-8 is in the tree under its nearest spelling.
         let find = |folder: PathBuf, name: &str| {

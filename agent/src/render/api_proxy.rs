@@ -60,14 +60,14 @@ impl SecretReads {
     }
 }
 
-pub struct Window {
+pub struct ReadOnlyApiProxy {
     pub kubeconfig: PathBuf,
     address: String,
     prefix: String,
     server: AbortHandle,
 }
 
-impl Window {
+impl ReadOnlyApiProxy {
     pub async fn open(proxied: Proxied, folder: &Path) -> io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let (address, prefix) = (listener.local_addr()?.to_string(), format!("/{}", random_token()?));
@@ -91,7 +91,7 @@ impl Window {
     }
 }
 
-impl Drop for Window {
+impl Drop for ReadOnlyApiProxy {
     fn drop(&mut self) {
         self.server.abort();
     }

@@ -6,12 +6,12 @@ use tokio::{sync::Semaphore, time::sleep};
 
 pub const SLOW: Duration = Duration::from_secs(10);
 
-pub struct Turns {
+pub struct RenderLimiter {
     places: Semaphore,
     slow_places: Semaphore,
 }
 
-impl Turns {
+impl RenderLimiter {
     pub fn new(places: usize) -> Self {
         Self { places: Semaphore::new(places), slow_places: Semaphore::new(places.saturating_sub(1).max(1)) }
     }

@@ -7,7 +7,7 @@ mod tool;
 use bundle_model::{
     api::HelmOptions,
     mask::GeneratedKeys,
-    render::{self, AddedKinds, Draft, Plan, Release, RenderError},
+    render::{self, AddedKinds, HelmRelease, Plan, RawRender, RenderError},
     values::{Input, Inputs},
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
@@ -15,8 +15,8 @@ use tokio::process::Command;
 
 pub use self::{api_proxy::SecretReads, limiter::SLOW};
 use self::{
-    api_proxy::{Proxied, Upstream, Window},
-    limiter::Turns,
+    api_proxy::{Proxied, ReadOnlyApiProxy, Upstream},
+    limiter::RenderLimiter,
     tool::Tool,
 };
 use crate::runtime::{
@@ -45,12 +45,12 @@ pub enum RendererError {
 
 pub struct Renderer {
     bounds: Bounds,
-    turns: Turns,
+    limiter: RenderLimiter,
 }
 
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
-    pub release: &'a Release,
+    pub release: &'a HelmRelease,
     pub options: &'a HelmOptions,
     pub inputs: &'a Inputs,
     pub is_upgrade: bool,
@@ -69,7 +69,7 @@ pub enum View<'a> {
 }
 
 pub struct Output {
-    pub draft: Draft,
+    pub draft: RawRender,
     /// Helm refused the rendered objects, most often for want of a kind. The draft was then made
     /// without the cluster, and is good only for finding the definitions to install, or the fault.
     pub refusal: Option<RendererError>,
@@ -77,7 +77,7 @@ pub struct Output {
 
 impl Renderer {
     pub fn new(bounds: Bounds, renderers: usize) -> Self {
-        Self { bounds, turns: Turns::new(renderers) }
+        Self { bounds, limiter: RenderLimiter::new(renderers) }
     }
 
     pub async fn draft(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
@@ -87,7 +87,7 @@ impl Renderer {
             if Input::has_secret(job.options) {
                 job.secret_reads.note();
             }
-            self.turns.take(|| self.run(plan.clone(), job)).await.map_err(|error| match error {
+            self.limiter.take(|| self.run(plan.clone(), job)).await.map_err(|error| match error {
                 RendererError::Render(error) => plan.trace_ciphertext(error).into(),
                 RendererError::Program { program, cause, .. } => {
                     RendererError::Program { program, place: plan.place_of(&cause), cause }
@@ -168,7 +168,7 @@ impl Helm<'_> {
     }
 
     /// Against a cluster that has Kubernetes' own kinds, and if that fails, the custom kinds that the chart turns out to use.
-    async fn render_offline(&self, version: &str) -> Result<Draft, RendererError> {
+    async fn render_offline(&self, version: &str) -> Result<RawRender, RendererError> {
         let (empty, built_in) = (Upstream::Empty { version: version.into() }, AddedKinds::built_in());
         if let Ok(draft) = self.through_proxy(empty.clone(), built_in.clone()).await {
             return Ok(draft);
@@ -178,28 +178,29 @@ impl Helm<'_> {
         Ok(self.through_proxy(empty, built_in.and_custom_kinds_of(&unchecked)).await.unwrap_or(unchecked))
     }
 
-    async fn through_proxy(&self, upstream: Upstream, added: AddedKinds) -> Result<Draft, RendererError> {
+    async fn through_proxy(&self, upstream: Upstream, added: AddedKinds) -> Result<RawRender, RendererError> {
         let proxied = Proxied {
             upstream,
             added,
             secret_reads: self.job.secret_reads.clone(),
             counts_misses: self.mentions_lookup,
         };
-        let window = Window::open(proxied, self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
+        let proxy =
+            ReadOnlyApiProxy::open(proxied, self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
         let mut command = self.template();
         // Ownership is judged when each object is applied, and the server validates it then.
         command.args(["--dry-run=server", "--take-ownership", "--disable-openapi-validation", "--kubeconfig"]);
-        command.arg(&window.kubeconfig);
+        command.arg(&proxy.kubeconfig);
         self.run(command).await.map_err(|error| match error {
             RendererError::Program { program, cause, place } => {
-                RendererError::Program { program, cause: window.conceal(&cause), place }
+                RendererError::Program { program, cause: proxy.conceal(&cause), place }
             }
             other => other,
         })
     }
 
     /// Helm then takes any kind, claims every API version that it has heard of, and finds nothing with `lookup`.
-    async fn unchecked(&self, kube_version: &str) -> Result<Draft, RendererError> {
+    async fn unchecked(&self, kube_version: &str) -> Result<RawRender, RendererError> {
         let mut command = self.template();
         command.arg(format!("--kube-version={kube_version}"));
         self.run(command).await
@@ -220,7 +221,7 @@ impl Helm<'_> {
         command
     }
 
-    async fn run(&self, command: Command) -> Result<Draft, RendererError> {
+    async fn run(&self, command: Command) -> Result<RawRender, RendererError> {
         let values = self.job.inputs.over(&self.job.options.values);
         let output = self.tool.run(command, bundle_model::yaml::to_yaml_safe_json(&values.into()).as_bytes()).await?;
         Ok(off_thread(move || render::from_helm(&output)).await?)

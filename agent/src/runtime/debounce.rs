@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use super::client::Key;
 
 #[derive(Default)]
-pub struct Graces(Mutex<BTreeMap<Key, Instant>>);
+pub struct StatusDebouncer(Mutex<BTreeMap<Key, Instant>>);
 
-impl Graces {
+impl StatusDebouncer {
     /// What is left of an object's grace, which began when it was first asked about. `None` means
     /// write now; the next grace then starts afresh.
     pub fn left(&self, key: &Key, grace: Option<Duration>) -> Option<Duration> {

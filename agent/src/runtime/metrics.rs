@@ -9,7 +9,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use bundle_model::status::{Census, Reason};
+use bundle_model::status::{Reason, StateCounts};
 use futures::{FutureExt, future::BoxFuture};
 use http::{Method, Request, Response};
 use parking_lot::RwLock;
@@ -29,7 +29,7 @@ type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABEL
 
 /// Where an error arose.
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum ErrorSource {
     Fetch,
     Deploy,
     /// Any other pass of a controller.
@@ -37,7 +37,7 @@ pub enum Stage {
     Watch,
 }
 
-impl Stage {
+impl ErrorSource {
     const ALL: [Self; 4] = [Self::Fetch, Self::Deploy, Self::Pass, Self::Watch];
 
     fn label(self) -> [(&'static str, &'static str); 1] {
@@ -77,7 +77,7 @@ impl Metrics {
             requests: Family::default(),
         };
         // A series that starts at 1 shows no increase.
-        for stage in Stage::ALL {
+        for stage in ErrorSource::ALL {
             drop(metrics.errors.get_or_create(&stage.label()));
         }
         let mut registry = metrics.registry.write();
@@ -95,7 +95,7 @@ impl Metrics {
         metrics
     }
 
-    pub fn count_error(&self, stage: Stage) {
+    pub fn count_error(&self, stage: ErrorSource) {
         self.errors.get_or_create(&stage.label()).inc();
     }
 
@@ -122,7 +122,7 @@ impl Metrics {
         self.requests.get_or_create(&[("verb", verb), ("code", code)]).inc();
     }
 
-    pub fn count_at_scrape(&self, count: impl Fn() -> Vec<Census> + Send + Sync + 'static) {
+    pub fn count_at_scrape(&self, count: impl Fn() -> Vec<StateCounts> + Send + Sync + 'static) {
         self.registry.write().register_collector(Box::new(Counting(count)));
     }
 
@@ -177,9 +177,9 @@ impl<F> fmt::Debug for Counting<F> {
     }
 }
 
-impl<F: Fn() -> Vec<Census> + Send + Sync + 'static> Collector for Counting<F> {
+impl<F: Fn() -> Vec<StateCounts> + Send + Sync + 'static> Collector for Counting<F> {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for Census { name, help, counts } in (self.0)() {
+        for StateCounts { name, help, counts } in (self.0)() {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (state, count) in counts {
                 family.encode_family(&[("state", state)])?.encode_gauge(&count)?;

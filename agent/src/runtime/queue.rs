@@ -17,19 +17,19 @@ use tracing::{debug, error, warn};
 use super::{
     backoff::Backoff,
     client::ApiError,
-    metrics::{METRICS, Stage},
+    metrics::{ErrorSource, METRICS},
 };
 
 /// When to look at a key again if nothing changes before then.
-pub type Revisit = Option<Duration>;
+pub type RequeueAfter = Option<Duration>;
 
 /// An error that ends a pass.
-pub trait Setback: Display {
+pub trait ReconcileError: Display {
     /// The pass planned from an old state. That is routine, and not worth a warning.
     fn is_stale(&self) -> bool;
 }
 
-impl Setback for ApiError {
+impl ReconcileError for ApiError {
     fn is_stale(&self) -> bool {
         self.is_conflict()
     }
@@ -73,8 +73,8 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
     /// after 50 ms, doubling to a minute.
     pub async fn run<F, E>(&self, workers: usize, pass: impl Fn(K) -> F)
     where
-        F: Future<Output = Result<Revisit, E>> + Send + 'static,
-        E: Setback + Send + 'static,
+        F: Future<Output = Result<RequeueAfter, E>> + Send + 'static,
+        E: ReconcileError + Send + 'static,
     {
         let mut tasks = JoinSet::new();
         let mut running = BTreeSet::new();
@@ -97,20 +97,20 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
             };
             running.remove(&key);
             match result {
-                Ok(Ok(revisit)) => {
+                Ok(Ok(requeue_after)) => {
                     backoffs.remove(&key);
-                    if let Some(delay) = revisit {
+                    if let Some(delay) = requeue_after {
                         self.add_after(key, delay);
                     }
                     continue;
                 }
-                Ok(Err(setback)) if setback.is_stale() => debug!("{key}: planning again: {setback}"),
-                Ok(Err(setback)) => {
-                    METRICS.count_error(Stage::Pass);
-                    warn!("{key}: {}", super::printable(&setback));
+                Ok(Err(error)) if error.is_stale() => debug!("{key}: planning again: {error}"),
+                Ok(Err(error)) => {
+                    METRICS.count_error(ErrorSource::Pass);
+                    warn!("{key}: {}", super::printable(&error));
                 }
                 Err(_) => {
-                    METRICS.count_error(Stage::Pass);
+                    METRICS.count_error(ErrorSource::Pass);
                     error!("{key}: the pass panicked; this is a bug");
                 }
             }

@@ -101,7 +101,7 @@ where
     }
 
     /// Writes a status, and an Event for each transition from the one before.
-    pub async fn announce(&self, object: &K, status: &K::Status) -> Result<(), ApiError>
+    pub async fn update_status(&self, object: &K, status: &K::Status) -> Result<(), ApiError>
     where
         K: HasStatus<Status: Serialize + PartialEq + Eventful>,
     {

@@ -23,7 +23,7 @@ use super::listener;
 use crate::runtime::{
     client::{ApiError, Endpoint, Key, Kube, found},
     named::{Followed, Named},
-    queue::{Queue, Revisit},
+    queue::{Queue, RequeueAfter},
     store::Store,
 };
 
@@ -110,7 +110,7 @@ impl Webhooks {
         followed
     }
 
-    async fn stamp(self: Arc<Self>, repo: Key) -> Result<Revisit, ApiError> {
+    async fn stamp(self: Arc<Self>, repo: Key) -> Result<RequeueAfter, ApiError> {
         let Some(commit) = self.claims.lock().remove(&repo) else { return Ok(None) };
         let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let stamped = self.endpoint.patch_status(&repo, json!({"lastWebhookTime": now, "webhookCommit": commit})).await;

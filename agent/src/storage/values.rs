@@ -3,7 +3,7 @@
 use bundle_model::{
     api::{BundleDeployment, keys},
     object::set,
-    targeting::Parcel,
+    targeting::ValuesSecret,
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -22,22 +22,22 @@ pub struct Label {
     hash: String,
 }
 
-pub struct Parcels {
+pub struct ValuesSecrets {
     secrets: Endpoint,
     pub labels: Cache<Label>,
 }
 
-impl Parcels {
+impl ValuesSecrets {
     pub fn watch(kube: &Kube, namespace: Option<&str>) -> Self {
         let secrets = kube.endpoint::<Secret>();
         let reduce = |secret: PartialObjectMeta<DynamicObject>| {
             Ok(Label {
                 uid: secret.uid().unwrap_or_default(),
-                hash: secret.annotations().get(Parcel::HASH).cloned().unwrap_or_default(),
+                hash: secret.annotations().get(ValuesSecret::HASH).cloned().unwrap_or_default(),
             })
         };
         let labels =
-            Cache::watch("values", secrets.api(namespace), &format!("{}={}", keys::STORE, Parcel::STORE), reduce);
+            Cache::watch("values", secrets.api(namespace), &format!("{}={}", keys::STORE, ValuesSecret::STORE), reduce);
         Self { secrets, labels }
     }
 
@@ -47,8 +47,10 @@ impl Parcels {
         !hash.is_empty() && self.labels.get(&Key::of(deployment)).is_none_or(|label| label.hash != *hash)
     }
 
-    pub async fn put(&self, deployment: &BundleDeployment, parcel: &Parcel) -> Result<(), ApiError> {
-        self.labels.catch_up(&self.secrets.apply(&parcel.secret(deployment), BOOKKEEPER, Effect::Real).await?).await
+    pub async fn put(&self, deployment: &BundleDeployment, values_secret: &ValuesSecret) -> Result<(), ApiError> {
+        self.labels
+            .catch_up(&self.secrets.apply(&values_secret.secret(deployment), BOOKKEEPER, Effect::Real).await?)
+            .await
     }
 
     /// Stores what `wanted` needs, before `wanted` itself is written. `newest` are the values of the Bundle's
@@ -60,7 +62,7 @@ impl Parcels {
         &self,
         current: Option<&BundleDeployment>,
         wanted: &BundleDeployment,
-        newest: &Parcel,
+        newest: &ValuesSecret,
     ) -> Result<(), ApiError> {
         if !self.lacks(wanted) {
             return Ok(());
@@ -109,19 +111,20 @@ impl Parcels {
 }
 
 fn backup_of(key: &Key) -> Key {
-    Key::new(&key.namespace, Parcel::backup_name(&key.name))
+    Key::new(&key.namespace, ValuesSecret::backup_name(&key.name))
 }
 
 /// `None` while no Secret has the values of this BundleDeployment: one of the two is about to be written.
-pub async fn read(kube: &Kube, deployment: &BundleDeployment) -> Result<Option<Parcel>, ApiError> {
+pub async fn read(kube: &Kube, deployment: &BundleDeployment) -> Result<Option<ValuesSecret>, ApiError> {
     if deployment.spec.values_hash.is_empty() {
-        return Ok(Some(Parcel::default()));
+        return Ok(Some(ValuesSecret::default()));
     }
     let key = Key::of(deployment);
     for key in [key.clone(), backup_of(&key)] {
         let secret = kube.endpoint::<Secret>().get(&key).await?;
-        if let Some(parcel) = secret.and_then(|secret| Parcel::open(&secret, &deployment.spec.values_hash)) {
-            return Ok(Some(parcel));
+        if let Some(values_secret) = secret.and_then(|secret| ValuesSecret::open(&secret, &deployment.spec.values_hash))
+        {
+            return Ok(Some(values_secret));
         }
     }
     Ok(None)

@@ -44,7 +44,7 @@ pub struct BundleSpec {
 
 impl Bundle {
     /// Whether the BundleDeployments reflect this generation of the spec, or no longer need to.
-    pub fn is_handed_on(&self) -> bool {
+    pub fn is_propagated(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
             || self.status.as_ref().map(|status| status.observed_generation) == self.metadata.generation
     }

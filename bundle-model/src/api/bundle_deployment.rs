@@ -42,7 +42,7 @@ pub struct BundleDeploymentSpec {
 
 /// The stated reason for deleting a Bundle or BundleDeployment. Without one, no object is touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Departure {
+pub enum DeletionReason {
     /// The bundle has left Git, or no longer targets the cluster.
     Removed,
     /// The GitRepo is being deleted, and every sibling with it.
@@ -55,9 +55,9 @@ pub enum Departure {
     Returning,
 }
 
-impl Departure {
+impl DeletionReason {
     pub fn of(object: &impl ResourceExt) -> Option<Self> {
-        serde_json::from_value(object.annotations().get(keys::DEPARTURE)?.as_str().into()).ok()
+        serde_json::from_value(object.annotations().get(keys::DELETION_REASON)?.as_str().into()).ok()
     }
 
     /// The value of the annotation.
@@ -89,7 +89,7 @@ impl BundleDeployment {
     /// Whether it was deleted in order to take the bundle out of the cluster.
     pub fn is_being_removed(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
-            && Departure::of(self).is_some_and(|departure| departure != Departure::Returning)
+            && DeletionReason::of(self).is_some_and(|deletion_reason| deletion_reason != DeletionReason::Returning)
     }
 
     /// Whether it was deleted for no such reason, as by hand. The deploy controller must then leave its objects,
@@ -104,7 +104,7 @@ impl BundleDeployment {
         let mut new = Self::blank(&self.namespace().unwrap_or_default(), &self.name_any());
         new.metadata.labels.clone_from(&self.metadata.labels);
         new.metadata.annotations.clone_from(&self.metadata.annotations);
-        new.annotations_mut().remove(keys::DEPARTURE);
+        new.annotations_mut().remove(keys::DELETION_REASON);
         let deployment_generation = i64::from(!self.spec.deployment_id.is_empty());
         new.spec = BundleDeploymentSpec { deployment_generation, ..self.spec.clone() };
         new
@@ -136,7 +136,7 @@ impl BundleDeployment {
 
     /// Whether its objects stay when it goes. Its own options may be older than the Bundle's.
     pub fn keeps_resources(&self) -> bool {
-        Departure::of(self) == Some(Departure::Keep)
+        DeletionReason::of(self) == Some(DeletionReason::Keep)
             || self.spec.options.keep_resources
             || self.spec.staged_options.keep_resources
     }
@@ -148,7 +148,7 @@ impl BundleDeployment {
     /// Whether the release namespace is to go with it now.
     pub fn deletes_namespace(&self) -> bool {
         self.spec.options.delete_namespace
-            && Departure::of(self).is_some_and(Departure::is_of_whole_repo)
+            && DeletionReason::of(self).is_some_and(DeletionReason::is_of_whole_repo)
             && !self.keeps_resources()
     }
 

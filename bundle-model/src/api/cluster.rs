@@ -52,7 +52,7 @@ impl Cluster {
 
     /// As its status last said.
     pub fn is_silent(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| ConditionType::Connected.complaint(&status.conditions).is_some())
+        self.status.as_ref().is_some_and(|status| ConditionType::Connected.false_message(&status.conditions).is_some())
     }
 }
 

@@ -77,7 +77,7 @@ impl ConditionType {
     }
 
     /// The condition's message, if it is present and False.
-    pub fn complaint(self, conditions: &[Condition]) -> Option<&str> {
+    pub fn false_message(self, conditions: &[Condition]) -> Option<&str> {
         self.find(conditions).filter(|found| found.status == ConditionStatus::False).map(|found| found.message.as_str())
     }
 }

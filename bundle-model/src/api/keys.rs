@@ -35,7 +35,7 @@ pub const FORMAT: &str = "ballast.dev/format";
 /// Annotation on a Bundle: what its fleet.yaml says that has no effect, one note to a line.
 pub const IGNORED: &str = "ballast.dev/ignored";
 /// Annotation on a Bundle with downloaded charts: a digest of all that decided its content.
-pub const RECIPE: &str = "ballast.dev/recipe";
+pub const CONTENT_CACHE_KEY: &str = "ballast.dev/recipe";
 /// Annotation on a BundleDeployment: the bundles that it depends on may not have heard of this push yet.
 pub const HOLD_DEPLOY: &str = "ballast.dev/hold-deploy";
 /// Annotation that a person puts on a BundleDeployment to let it go although a delete hook has failed.
@@ -47,10 +47,10 @@ pub const CHECK_IN: &str = "ballast.dev/check-in";
 /// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
 /// one of them may take over an object that this one dropped.
 pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
-/// Annotation on a Bundle or BundleDeployment that is being deleted: the name of a [`super::Departure`].
-pub const DEPARTURE: &str = "ballast.dev/departure";
+/// Annotation on a Bundle or BundleDeployment that is being deleted: the name of a [`super::DeletionReason`].
+pub const DELETION_REASON: &str = "ballast.dev/departure";
 /// Annotation on a Namespace that must not be pruned, since it holds what is not ours to delete.
-pub const SHELTER: &str = "ballast.dev/shelter";
+pub const PRUNE_PROTECTION: &str = "ballast.dev/shelter";
 
 /// Label on every deployed object: the bundle that owns it. Watches select on it.
 pub const OWNER: &str = "ballast.dev/bundle";

@@ -120,7 +120,7 @@ pub struct CanaryStatus {
     /// The stable Service has been taken over.
     pub taken_over: bool,
     /// The Services and routes that carry this Rollout's marks.
-    pub steered: Vec<Steered>,
+    pub steered: Vec<TrafficObject>,
     /// When a deleted Rollout's Services had been let go.
     pub released_at: Option<Time>,
     /// The analysis of the current step.
@@ -189,22 +189,22 @@ pub struct RevisionLoad {
 
 /// A Service or route in the Rollout's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Steered {
+pub struct TrafficObject {
     /// Its kind.
-    pub kind: SteeredKind,
+    pub kind: TrafficKind,
     /// Its name.
     pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-pub enum SteeredKind {
+pub enum TrafficKind {
     Service,
     #[serde(rename = "HTTPRoute")]
     HttpRoute,
     VirtualService,
 }
 
-impl SteeredKind {
+impl TrafficKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Service => "Service",

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Exemption, fields};
+use super::{IgnoreRule, fields};
 use crate::{
     api::is_zero,
     mask::Mask,
@@ -24,9 +24,9 @@ pub struct Drift {
 
 impl Drift {
     /// From the server's prediction of what applying Git would give. Only fields that we would own count.
-    pub fn predicted(mask: Mask<'_>, live: &Value, prediction: &Value, exemption: &Exemption) -> Self {
+    pub fn predicted(mask: Mask<'_>, live: &Value, prediction: &Value, ignore_rule: &IgnoreRule) -> Self {
         let fields = fields::compared(prediction);
-        let (live, prediction) = (exemption.strip(live), exemption.strip(prediction));
+        let (live, prediction) = (ignore_rule.strip(live), ignore_rule.strip(prediction));
         let patch = if fields::is_leaf(&fields) { None } else { owned_patch(&live, &prediction, &fields) };
         Self { patch: presentable(mask, patch), refusal: None }
     }

@@ -15,54 +15,54 @@ use crate::{
 
 /// What is disregarded in one object.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Exemption {
+pub struct IgnoreRule {
     /// The object may differ in any way, or be missing.
     pub is_total: bool,
     pointers: Vec<String>,
 }
 
-pub struct Exemptions(Vec<Rule>);
+pub struct IgnoreRules(Vec<Rule>);
 
 struct Rule {
     given: ComparePatch,
-    exemption: Exemption,
+    ignored: IgnoreRule,
     /// Only a rule that ignores whole objects reads its name as a regular expression.
     name: Option<Regex>,
 }
 
-impl Exemptions {
+impl IgnoreRules {
     pub fn new(rules: &[ComparePatch]) -> Self {
         let rules = rules.iter().map(|given| {
             let (ignoring, operations): (Vec<_>, Vec<_>) =
                 given.operations.iter().partition(|step| step.op == "ignore");
             let pointers = given.json_pointers.iter().chain(operations.into_iter().map(|step| &step.path));
-            let exemption = Exemption { is_total: !ignoring.is_empty(), pointers: pointers.cloned().collect() };
+            let ignored = IgnoreRule { is_total: !ignoring.is_empty(), pointers: pointers.cloned().collect() };
             Rule {
-                name: exemption.is_total.then(|| Regex::new(&given.name).ok()).flatten(),
+                name: ignored.is_total.then(|| Regex::new(&given.name).ok()).flatten(),
                 given: given.clone(),
-                exemption,
+                ignored,
             }
         });
         Self(rules.collect())
     }
 
-    pub fn of(&self, id: &ObjectId) -> Exemption {
-        self.0.iter().filter(|rule| rule.matches(id)).fold(Exemption::default(), |mut all, rule| {
-            all.is_total |= rule.exemption.is_total;
-            all.pointers.extend_from_slice(&rule.exemption.pointers);
+    pub fn of(&self, id: &ObjectId) -> IgnoreRule {
+        self.0.iter().filter(|rule| rule.matches(id)).fold(IgnoreRule::default(), |mut all, rule| {
+            all.is_total |= rule.ignored.is_total;
+            all.pointers.extend_from_slice(&rule.ignored.pointers);
             all
         })
     }
 
     /// What an apply leaves as it is. Fields that are not drift are not reset either, unless Git has changed the object.
-    pub fn kept(&self, id: &ObjectId, is_repair: bool) -> Exemption {
-        if is_repair { self.of(id) } else { Exemption::default() }
+    pub fn kept(&self, id: &ObjectId, is_repair: bool) -> IgnoreRule {
+        if is_repair { self.of(id) } else { IgnoreRule::default() }
     }
 
     /// A note for each rule that cannot do what its author meant.
     pub fn notes(&self, inventory: &Inventory) -> Vec<String> {
         let faults = self.0.iter().enumerate().filter_map(|(index, rule)| {
-            let fault = match rule.exemption.pointers.iter().find(|pointer| !pointer.starts_with('/')) {
+            let fault = match rule.ignored.pointers.iter().find(|pointer| !pointer.starts_with('/')) {
                 Some(pointer) => format!("has the path {pointer:?}, which must start with /"),
                 None if inventory.entries.keys().any(|id| rule.matches(id)) || inventory.entries.is_empty() => {
                     return None;
@@ -87,7 +87,7 @@ impl Rule {
     }
 }
 
-impl Exemption {
+impl IgnoreRule {
     pub fn has_paths(&self) -> bool {
         !self.pointers.is_empty()
     }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Autoscalers, Drift, Entry, EntryState, Exemption, Live};
+use super::{Autoscalers, Drift, Entry, EntryState, IgnoreRule, Live};
 use crate::{
     api::Time,
     digest::Digest,
     object::ObjectId,
-    status::{Finding, Sighting},
+    status::{Finding, ResourceStatus},
 };
 
 /// What the server said of an object that was not as recorded.
@@ -36,13 +36,13 @@ pub struct Subject {
     pub entry: Entry,
     pub is_served: bool,
     pub live: Option<Arc<Live>>,
-    pub exemption: Exemption,
+    pub ignore_rule: IgnoreRule,
 }
 
 impl Subject {
     /// Whether only the server can say how it stands.
     pub fn is_suspect(&self, bundle: &str) -> bool {
-        !self.exemption.is_total
+        !self.ignore_rule.is_total
             && self.entry.is_applied()
             && self.live.as_ref().is_none_or(|live| live.is_owned_by(bundle) && !self.entry.matches(live))
     }
@@ -60,17 +60,17 @@ impl Subject {
     }
 
     /// `None` for an object that a status leaves out. `denial` is why it could not be taken over.
-    pub fn sighting(
+    pub fn resource_status(
         self,
         bundle: &str,
         answer: Option<&Answer>,
         denial: Option<&String>,
         autoscalers: &Autoscalers,
-    ) -> Option<Sighting> {
-        let Self { id, entry, is_served, live, exemption } = self;
+    ) -> Option<ResourceStatus> {
+        let Self { id, entry, is_served, live, ignore_rule } = self;
         let (finding, obstacle) = match (entry.state, live) {
             (EntryState::Borrowed | EntryState::Expired | EntryState::Retained, _) => return None,
-            (EntryState::Applied(_), None) if exemption.is_total => return None,
+            (EntryState::Applied(_), None) if ignore_rule.is_total => return None,
             (EntryState::Leaving, live) => {
                 (live.filter(|live| live.is_owned_by(bundle)).map(|_| Finding::Extra)?, None)
             }
@@ -81,7 +81,7 @@ impl Subject {
             (EntryState::Applied(_), Some(live)) => {
                 let drift =
                     if let Some(Answer::Compared { drift, .. }) = answer { drift.clone() } else { Drift::default() };
-                let replicas = autoscalers.replica_drift(&id, &entry, &live).filter(|_| !exemption.covers_replicas());
+                let replicas = autoscalers.replica_drift(&id, &entry, &live).filter(|_| !ignore_rule.covers_replicas());
                 (Finding::Present(live, drift.with_replicas(replicas)), None)
             }
             (_, None) if denial.is_some() || matches!(answer, Some(Answer::Unmarked { .. })) => {
@@ -92,7 +92,7 @@ impl Subject {
             }
             (_, None) => (Finding::Missing, (!is_served).then(|| "the cluster does not serve its kind".into())),
         };
-        Some(Sighting { object: id.reference(&entry.api_version), finding, obstacle })
+        Some(ResourceStatus { object: id.reference(&entry.api_version), finding, obstacle })
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Autoscalers, Consumer, Exemptions, Live, Neighbours, RemovedBundle, Run};
+use super::{Autoscalers, Consumer, IgnoreRules, Live, Neighbours, RemovedBundle, Run};
 use crate::{
     api::is_zero,
     blob::{self, BlobError},
@@ -271,8 +271,9 @@ impl Inventory {
     }
 
     /// After [`Self::want`]: an object that is ignored as a whole stays as it is, or missing, until Git changes it.
-    pub fn spare_ignored(&mut self, exemptions: &Exemptions) {
-        for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| exemptions.kept(id, entry.is_repair).is_total) {
+    pub fn spare_ignored(&mut self, ignore_rules: &IgnoreRules) {
+        for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| ignore_rules.kept(id, entry.is_repair).is_total)
+        {
             (entry.state, entry.is_repair) = (EntryState::unvouched(), false);
         }
     }

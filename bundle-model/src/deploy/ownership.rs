@@ -11,7 +11,7 @@ use crate::{
     manifest::Manifest,
     names,
     object::{Lookup, ObjectId, merge, set},
-    render::Release,
+    render::HelmRelease,
 };
 
 /// The field managers of the tools that Ballast takes over from. `kubectl edit`, `kubectl scale` and
@@ -87,7 +87,7 @@ pub(super) fn wants_in(inventory: &Inventory, namespace: &str) -> bool {
 #[derive(Clone, Copy)]
 pub struct Claimant<'a> {
     pub bundle: &'a str,
-    pub release: &'a Release,
+    pub release: &'a HelmRelease,
     pub take_ownership: bool,
     pub neighbours: &'a Neighbours,
 }
@@ -135,19 +135,19 @@ impl Claimant<'_> {
 }
 
 /// Whether a first version carries on from an earlier release, judged by some of its objects as they are now.
-pub fn continues_release(release: &Release, witnesses: &[Option<Value>]) -> bool {
+pub fn continues_release(release: &HelmRelease, witnesses: &[Option<Value>]) -> bool {
     let is_helms = |live: &Value| live.annotation("meta.helm.sh/release-name") == Some(&release.name);
     let is_a_bundles = |live: &Option<Value>| live.as_ref().is_some_and(|live| live.label(keys::OWNER).is_some());
     witnesses.iter().flatten().any(is_helms) || !witnesses.is_empty() && witnesses.iter().all(is_a_bundles)
 }
 
 /// Whether a Namespace that is being adopted was made by something that may keep objects of its own there.
-pub fn needs_shelter(id: &ObjectId, live: &Value) -> bool {
+pub fn needs_prune_protection(id: &ObjectId, live: &Value) -> bool {
     let is_familiar =
         |manager: &str| manager.starts_with(keys::FIELD_MANAGER) || manager != "helm" && DEPLOYERS.contains(&manager);
     id.is_namespace()
         && live.label(keys::OWNER).is_none()
-        && live.annotation(keys::SHELTER).is_none()
+        && live.annotation(keys::PRUNE_PROTECTION).is_none()
         && !fields::managers(live).any(|entry| is_familiar(entry.text("/manager")))
 }
 

@@ -16,5 +16,5 @@ pub fn is_protected(object: &Value) -> bool {
         || says(object.annotation(FLUX_PRUNE), "disabled")
         || says(object.label(FLUX_PRUNE), "disabled")
         || options.any(|option| ARGO_OPTIONS.iter().any(|known| says(Some(option), known)))
-        || object.annotation(keys::SHELTER).is_some()
+        || object.annotation(keys::PRUNE_PROTECTION).is_some()
 }

@@ -7,7 +7,7 @@ use kube_core::ResourceExt;
 
 use super::{Agent, Entry, EntryState, Inventory, Live, Neighbours, ownership::wants_in};
 use crate::{
-    api::{BundleDeployment, BundleState, Departure, keys},
+    api::{BundleDeployment, BundleState, DeletionReason, keys},
     object::ObjectId,
     push,
     readiness::Health,
@@ -204,7 +204,7 @@ fn occupied(namespace: &str, inventory: &Inventory, context: &PruneContext<'_>) 
         context.others.iter().filter(|other| other.name_any() == name).any(|other| {
             other.metadata.deletion_timestamp.is_some()
                 || Sibling::of(own, other, context.neighbours).is_some_and(|sibling| {
-                    sibling.is_rendering() || Departure::of(own).is_some_and(Departure::is_of_whole_repo)
+                    sibling.is_rendering() || DeletionReason::of(own).is_some_and(DeletionReason::is_of_whole_repo)
                 })
         })
     };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Consumer, Entry, EntryState, Inventory, Neighbours, PruneContext, ownership::wants_in};
 use crate::{
-    api::{BundleDeployment, Departure, RetainedResource, Time, keys},
+    api::{BundleDeployment, DeletionReason, RetainedResource, Time, keys},
     digest::Digest,
     object::ObjectId,
 };
@@ -48,7 +48,7 @@ impl BundleDeployment {
     /// Whether data that leaves it is deleted. The request must stand in the newest options too.
     pub fn deletes_data(&self) -> bool {
         self.spec.options.delete_data && self.spec.staged_options.delete_data
-            || self.is_being_removed() && Departure::of(self) == Some(Departure::WholeRepoAndData)
+            || self.is_being_removed() && DeletionReason::of(self) == Some(DeletionReason::WholeRepoAndData)
     }
 }
 
@@ -126,7 +126,7 @@ impl Inventory {
         let deadline = Time::parse(&own.metadata.deletion_timestamp.as_ref()?.0.to_string())? + REMOVAL_WAIT;
         let is_going = |other: &&BundleDeployment| {
             other.is_being_removed()
-                || Departure::of(own).is_some_and(Departure::is_of_whole_repo)
+                || DeletionReason::of(own).is_some_and(DeletionReason::is_of_whole_repo)
                     && other.label(keys::REPO_NAME) == own.label(keys::REPO_NAME)
         };
         let goes_too = |consumer: &Consumer| {

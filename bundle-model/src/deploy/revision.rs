@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{EntryState, Inventory, Operation, Patience, Phase, PruneContext, Run, Started};
+use super::{EntryState, Inventory, Operation, Phase, PruneContext, Run, Started, WaitOptions};
 use crate::{
     api::{BundleDeploymentSpec, HelmOptions, Time},
     digest::Digest,
     object::ObjectId,
-    render::{Release, Rendered},
+    render::{HelmRelease, Rendered},
     status::Progress,
 };
 
@@ -17,7 +17,7 @@ pub struct Revision<'a> {
     pub inputs: Option<Digest>,
     /// The name under which it is stored.
     pub render: String,
-    pub release: &'a Release,
+    pub release: &'a HelmRelease,
     pub is_upgrade: bool,
     /// Of the BundleDeployment, so that a bundle that returns does not take old hooks for its own.
     pub uid: &'a str,
@@ -46,7 +46,7 @@ impl Inventory {
     }
 
     /// Under another name or in another namespace it is a new release, which needs its install hooks.
-    pub fn is_upgraded_by(&self, release: &Release) -> bool {
+    pub fn is_upgraded_by(&self, release: &HelmRelease) -> bool {
         self.is_installed() && self.release == release.to_string()
     }
 
@@ -69,7 +69,7 @@ impl Inventory {
         if !self.is_of(deployment_id, inputs) || self.undone.is_some() || self.is_deleting() {
             self.revision += 1;
             let operation = if is_upgrade { Operation::Upgrade } else { Operation::Install };
-            let mut run = Run::new(operation, Patience::of(helm), self.token(uid), now);
+            let mut run = Run::new(operation, WaitOptions::of(helm), self.token(uid), now);
             if helm.atomic {
                 run.fallback = self.last_good();
                 run.adopted = match self.run.take() {
@@ -126,7 +126,7 @@ impl Inventory {
         self.spare(&failed.adopted);
         self.render = render;
         self.undone = Some(format!("rolled back, since helm.atomic is set: {cause}"));
-        self.run = Some(Run::new(Operation::Rollback, failed.patience, failed.token, now));
+        self.run = Some(Run::new(Operation::Rollback, failed.wait_options, failed.token, now));
     }
 
     /// Removes what a first revision has created.
@@ -159,7 +159,7 @@ impl Inventory {
             return;
         }
         let runs_hooks = !skips_hooks && self.needs_delete_hooks(context);
-        self.run = runs_hooks.then(|| Run::new(Operation::Delete, Patience::of(helm), self.token(uid), now));
+        self.run = runs_hooks.then(|| Run::new(Operation::Delete, WaitOptions::of(helm), self.token(uid), now));
         self.provisional |= runs_hooks;
         (self.has_delete_hooks, self.undone) = (false, None);
     }

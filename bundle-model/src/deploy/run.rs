@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Exemptions, HookCursor, Inventory, Live, Work};
+use super::{HookCursor, IgnoreRules, Inventory, Live, Work};
 use crate::{
     api::{HelmOptions, Time},
     object::ObjectId,
@@ -55,7 +55,8 @@ pub enum Phase {
 pub struct Run {
     pub operation: Operation,
     pub phase: Phase,
-    pub patience: Patience,
+    #[serde(rename = "patience")]
+    pub wait_options: WaitOptions,
     /// When the run last moved on. `None` while the bundle is paused.
     pub since: Option<Time>,
     /// Tells this run's hook objects from those of any other.
@@ -101,13 +102,13 @@ pub enum Verdict {
 /// The options that govern a run. It keeps its own, so that it can end while a newer version is held up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Patience {
+pub struct WaitOptions {
     timeout_seconds: Option<u64>,
     pub atomic: bool,
     wait_for_jobs: bool,
 }
 
-impl Patience {
+impl WaitOptions {
     pub fn of(helm: &HelmOptions) -> Self {
         let timeout_seconds = u64::try_from(helm.timeout_seconds).ok().filter(|seconds| *seconds > 0);
         Self { timeout_seconds, atomic: helm.atomic, wait_for_jobs: helm.wait_for_jobs }
@@ -123,14 +124,14 @@ impl Patience {
 }
 
 impl Run {
-    pub fn new(operation: Operation, patience: Patience, token: String, now: Time) -> Self {
+    pub fn new(operation: Operation, wait_options: WaitOptions, token: String, now: Time) -> Self {
         let phase = Phase::Before(HookCursor::default());
-        Self { operation, phase, patience, since: Some(now), token, fallback: None, adopted: BTreeSet::new() }
+        Self { operation, phase, wait_options, since: Some(now), token, fallback: None, adopted: BTreeSet::new() }
     }
 
     pub fn is_needed(&self, rendered: &Rendered) -> bool {
         let is_for_deletion = |event: &HookEvent| matches!(event, HookEvent::PreDelete | HookEvent::PostDelete);
-        self.patience.for_readiness().is_some()
+        self.wait_options.for_readiness().is_some()
             || !rendered.hooks.iter().flat_map(|hook| &hook.events).all(is_for_deletion)
     }
 
@@ -152,7 +153,7 @@ impl Run {
     pub fn advanced(self, now: Time) -> Option<Self> {
         let phase = match self.phase {
             Phase::Before(_) => Phase::Write,
-            Phase::Write if self.moves_forward() && self.patience.for_readiness().is_some() => Phase::Wait,
+            Phase::Write if self.moves_forward() && self.wait_options.for_readiness().is_some() => Phase::Wait,
             Phase::Write | Phase::Wait => Phase::After(HookCursor::default()),
             Phase::After(_) | Phase::Failed(_) => return None,
         };
@@ -164,7 +165,7 @@ impl Run {
     }
 
     pub fn is_atomic(&self) -> bool {
-        self.patience.atomic && self.moves_forward()
+        self.wait_options.atomic && self.moves_forward()
     }
 
     /// After the objects have gone there is nothing left to protect, and a hook may have lost its namespace or its kind.
@@ -180,11 +181,11 @@ impl Run {
             (Attempt::Refused(cause), _) if gives_up => return Verdict::Recover(self.recovery(), cause),
             // A hook that has started has a deadline of its own.
             (Attempt::Waiting(cause), Some(cursor)) => {
-                (cause, cursor.started.is_none().then(|| self.patience.for_hook()))
+                (cause, cursor.started.is_none().then(|| self.wait_options.for_hook()))
             }
-            (Attempt::Waiting(cause), None) if self.phase == Phase::Wait => (cause, self.patience.for_readiness()),
+            (Attempt::Waiting(cause), None) if self.phase == Phase::Wait => (cause, self.wait_options.for_readiness()),
             (Attempt::Waiting(cause) | Attempt::Faulted(cause), _) if gives_up => {
-                (cause, self.patience.for_readiness().or(Some(ATOMIC_TIMEOUT)))
+                (cause, self.wait_options.for_readiness().or(Some(ATOMIC_TIMEOUT)))
             }
             _ => return Verdict::Stay(None),
         };
@@ -212,15 +213,15 @@ impl Run {
 /// Whether the wait for readiness is over, and if not, the first object that it is for.
 pub fn await_readiness(
     inventory: &Inventory,
-    patience: Patience,
-    exemptions: &Exemptions,
+    wait_options: WaitOptions,
+    ignore_rules: &IgnoreRules,
     live: impl Fn(&ObjectId) -> Option<Arc<Live>>,
 ) -> Attempt {
     let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
-    let awaited = applied.filter(|(id, _)| patience.wait_for_jobs || id.group_kind() != ("batch", "Job"));
+    let awaited = applied.filter(|(id, _)| wait_options.wait_for_jobs || id.group_kind() != ("batch", "Job"));
     let unready = awaited.filter_map(|(id, entry)| {
         let Some(live) = live(id) else {
-            let may_be_missing = entry.expires || exemptions.of(id).is_total;
+            let may_be_missing = entry.expires || ignore_rules.of(id).is_total;
             return (!may_be_missing).then(|| Attempt::Waiting(format!("waiting for {id}: it is missing")));
         };
         let cause = format!("{id}: {}", live.health.summary()?.message.join(", "));

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::place::{Author, Place};
 use crate::{
     api::{ComparePatch, ResourceRef},
-    deploy::{Exemption, fields},
+    deploy::{IgnoreRule, fields},
     mask::Mask,
     object::Lookup,
 };
@@ -43,7 +43,7 @@ pub struct Comparison<'a> {
     pub desired: &'a Value,
     /// The server's answer to that. If it refused, the fields are compared as they are written.
     pub prediction: Option<&'a Value>,
-    pub exemption: &'a Exemption,
+    pub ignore_rule: &'a IgnoreRule,
     pub mask: Mask<'a>,
 }
 
@@ -69,7 +69,7 @@ impl Comparison<'_> {
 
     fn compare(&self, place: &Place<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
         let Sides { live, predicted, desired } = sides;
-        if live == predicted || place.ours.is_empty() || self.exemption.covers(&place.pointer) {
+        if live == predicted || place.ours.is_empty() || self.ignore_rule.covers(&place.pointer) {
             return;
         }
         let keys: BTreeSet<&String> =
@@ -112,7 +112,7 @@ impl Comparison<'_> {
                 let desired =
                     position(sides.desired.items(""), &selector).map_or(&Value::Null, |at| &sides.desired[at]);
                 self.compare(&place, Sides { live, predicted, desired }, found);
-            } else if !place.ours.is_empty() && !self.exemption.covers(&place.pointer) {
+            } else if !place.ours.is_empty() && !self.ignore_rule.covers(&place.pointer) {
                 found.push(self.change(&place, live, predicted));
             }
         }

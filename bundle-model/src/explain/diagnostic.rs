@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::{
     api::is_zero,
     path,
-    source::{Supply, Tree},
+    source::{SourceReader, Tree},
     yaml::{self, Step},
 };
 
@@ -52,7 +52,7 @@ impl Diagnostic {
 /// Where to look for the file that a message names. Renderers name it from the bundle, the chart or the root.
 pub struct Site<'a> {
     pub tree: &'a Tree,
-    pub supply: &'a dyn Supply,
+    pub reader: &'a dyn SourceReader,
     pub bundle: &'a str,
     /// The bundle's own first.
     pub folders: Vec<String>,
@@ -98,7 +98,7 @@ impl Site<'_> {
         let Some(file) = self.options_file.clone() else {
             return (self.folders.first().cloned().unwrap_or_default(), 0);
         };
-        let bytes = self.supply.read(&file).unwrap_or_default();
+        let bytes = self.reader.read(&file).unwrap_or_default();
         let options = yaml::documents(&bytes).ok().and_then(|documents| documents.into_iter().next());
         let steps = |word: &str| word.split('.').map(|key| Step::Key(key.into())).collect::<Vec<_>>();
         let is_option = |word: &&str| {

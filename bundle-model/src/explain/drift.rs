@@ -3,10 +3,10 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Addition, Comparison, DryRun, FieldChange, State, ignore_rule};
+use super::{Addition, Comparison, DryRun, FieldChange, State};
 use crate::{
     api::{ComparePatch, ResourceRef},
-    deploy::{EntryState, Exemption, Subject},
+    deploy::{EntryState, IgnoreRule, Subject},
     manifest::Manifest,
     mask::Mask,
 };
@@ -35,7 +35,7 @@ impl ObjectDrift {
         let (state, message) = match (subject.entry.state, &subject.live) {
             (EntryState::Leaving, Some(_)) => (State::Removing, "It has left Git, and is still in the cluster."),
             (EntryState::Pending, _) => (State::WaitApplied, "Its version has not been applied yet."),
-            (state, _) if subject.exemption.is_total || state == EntryState::Leaving => (State::Ready, ""),
+            (state, _) if subject.ignore_rule.is_total || state == EntryState::Leaving => (State::Ready, ""),
             (_, None) => (State::Missing, "It is in Git, but not in the cluster."),
             (_, Some(live)) if !live.is_owned_by(bundle) => {
                 (State::Missing, "It exists, but without this bundle's label.")
@@ -47,13 +47,13 @@ impl ObjectDrift {
 
     pub fn compared(
         manifest: &Manifest,
-        exemption: &Exemption,
+        ignore_rule: &IgnoreRule,
         live: &Value,
         desired: &Value,
         dry_run: &DryRun,
         mask: Mask<'_>,
     ) -> Self {
-        let comparison = Comparison { live, desired, prediction: dry_run.prediction(), exemption, mask };
+        let comparison = Comparison { live, desired, prediction: dry_run.prediction(), ignore_rule, mask };
         let (object, fields) = (manifest.id.reference(manifest.api_version()), comparison.changes());
         let is_clean = fields.is_empty() && !matches!(dry_run, DryRun::Refused { .. });
         Self {
@@ -63,7 +63,7 @@ impl ObjectDrift {
                 DryRun::Refused { cause, .. } => format!("The server refuses to apply Git over it: {cause}"),
                 DryRun::Unknown => "You may not ask for a dry run, so it is compared as it is written.".into(),
             },
-            ignore_rule: ignore_rule(&object, &fields),
+            ignore_rule: super::ignore_rule(&object, &fields),
             added_by_others: comparison.additions(),
             object,
             fields,

@@ -1,8 +1,8 @@
 //! What the command line tells an operator. Each serializable type here is also the shape of its `-o json`.
 //!
-//! - [`Survey`] arranges statuses as a tree, and [`Course`] follows one commit.
+//! - [`ResourceTree`] arranges statuses as a tree, and [`CommitProgress`] follows one commit.
 //! - [`Comparison`] says field by field how an object differs from Git, for drift and for a [`preview`].
-//! - [`Outlook`] is the cluster as a push would leave it.
+//! - [`PredictedCluster`] is the cluster as a push would leave it.
 //! - [`Diagnostic`] gives a fault in a repository its file, its line and a hint.
 
 mod comparison;
@@ -25,11 +25,11 @@ pub use diagnostic::{Diagnostic, Severity, Site};
 pub use drift::ObjectDrift;
 pub use dry_run::DryRun;
 pub use liveness::{AgentStatus, LeaseState, Liveness};
-pub use outlook::{Claim, Outlook, Prospect};
+pub use outlook::{Claim, PredictedBundle, PredictedCluster};
 pub use place::Author;
 pub use pods::{pod_selector, pod_trouble};
 pub use selection::{BundleOrigin, Selection};
-pub use tree::{Node, State, Survey};
+pub use tree::{Node, ResourceTree, State};
 pub use trial::{Trial, dependency_faults, trials};
 
-pub use self::progress::{Course, Ending, Wanted};
+pub use self::progress::{CommitProgress, Ending, Wanted};

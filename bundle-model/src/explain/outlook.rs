@@ -10,21 +10,21 @@ use serde_json::Value;
 
 use crate::{
     api::BundleDeployment,
-    deploy::{Autoscalers, Claimant, EntryState, Exemption, Exemptions, Inventory, Neighbours},
+    deploy::{Autoscalers, Claimant, EntryState, IgnoreRule, IgnoreRules, Inventory, Neighbours},
     manifest::Manifest,
     object::ObjectId,
-    render::{Release, Rendered},
+    render::{HelmRelease, Rendered},
 };
 
 /// Every bundle is taken forward before any is judged, so that an object which moves between two is not taken for pruned.
-pub struct Outlook {
+pub struct PredictedCluster {
     deployments: BTreeMap<String, BundleDeployment>,
     inventories: Neighbours,
     /// Those that the push sees to.
     namespaces: BTreeSet<String>,
 }
 
-impl Outlook {
+impl PredictedCluster {
     /// The cluster as it is. An inventory is `None` if it cannot be read.
     pub fn new(deployments: Vec<BundleDeployment>, mut inventories: BTreeMap<String, Option<Arc<Inventory>>>) -> Self {
         let deployments: BTreeMap<_, _> = deployments.into_iter().map(|it| (it.name_any(), it)).collect();
@@ -39,13 +39,13 @@ impl Outlook {
         mut inventory: Inventory,
         next: Option<&Rendered>,
         autoscalers: &Autoscalers,
-    ) -> Prospect {
+    ) -> PredictedBundle {
         match next {
             Some(rendered) => inventory.want(rendered, autoscalers, |_, _| None),
             None => inventory.want_nothing(),
         }
         inventory.reconsider(|entry| entry.used_by.is_none() && deployment.deletes_data());
-        let prospect = Prospect { deployment: deployment.clone(), inventory: Arc::new(inventory) };
+        let prospect = PredictedBundle { deployment: deployment.clone(), inventory: Arc::new(inventory) };
         if let Some(rendered) = next {
             let declared = rendered.manifests.iter().map(|manifest| &manifest.id).filter(|id| id.is_namespace());
             self.namespaces.extend(declared.chain(&prospect.release_namespace()).map(|id| id.name.clone()));
@@ -72,12 +72,12 @@ impl Outlook {
 }
 
 /// One bundle as it would be.
-pub struct Prospect {
+pub struct PredictedBundle {
     pub deployment: BundleDeployment,
     pub inventory: Arc<Inventory>,
 }
 
-impl Prospect {
+impl PredictedBundle {
     /// The Namespace that the agent creates if it is absent, though no manifest asks for it.
     pub fn implied_namespace(&self, rendered: &Rendered) -> Option<ObjectId> {
         self.release_namespace().filter(|id| rendered.get(id).is_none())
@@ -98,13 +98,13 @@ impl Prospect {
         self.inventory.entries.get(id).is_some_and(|entry| entry.is_repair)
     }
 
-    pub fn kept_fields(&self, id: &ObjectId) -> Exemption {
-        Exemptions::new(&self.deployment.spec.options.diff.compare_patches).kept(id, self.is_unchanged(id))
+    pub fn kept_fields(&self, id: &ObjectId) -> IgnoreRule {
+        IgnoreRules::new(&self.deployment.spec.options.diff.compare_patches).kept(id, self.is_unchanged(id))
     }
 
     pub fn claim(&self, manifest: &Manifest, live: &Value, neighbours: &Neighbours) -> Claim {
         let (bundle, options) = (&self.deployment.name_any(), &self.deployment.spec.options);
-        let (release, take_ownership) = (&Release::of(bundle, options), options.helm.take_ownership);
+        let (release, take_ownership) = (&HelmRelease::of(bundle, options), options.helm.take_ownership);
         match (Claimant { bundle, release, take_ownership, neighbours }).claim(manifest, live) {
             Ok(()) => Claim::Granted,
             Err(_) if manifest.chart_crd => Claim::Waived,

@@ -10,7 +10,8 @@ use super::{Comparison, DryRun, FieldChange};
 use crate::{
     api::{GitRepo, ResourceRef, is_zero, keys},
     deploy::{
-        Decision, Deletion, DeletionCause, Exemption, Impact, Inventory, Live, PruneContext, Removal, Usage, plan_prune,
+        Decision, Deletion, DeletionCause, IgnoreRule, Impact, Inventory, Live, PruneContext, Removal, Usage,
+        plan_prune,
     },
     manifest::Manifest,
     mask::Mask,
@@ -106,8 +107,8 @@ impl Overwrite<'_> {
         const GUESSED: &str =
             "there was no dry run, so it is compared as it is written, and removed fields are not shown";
         let Self { manifest, live, desired, .. } = self;
-        let (exemption, mask) = (&Exemption::default(), self.mask);
-        let fields = Comparison { live, desired, prediction: self.dry_run.prediction(), exemption, mask }.changes();
+        let (ignore_rule, mask) = (&IgnoreRule::default(), self.mask);
+        let fields = Comparison { live, desired, prediction: self.dry_run.prediction(), ignore_rule, mask }.changes();
         let change = Step::change(manifest, fields);
         let or_bare =
             |change: Option<Step>, action| Step { action, ..change.unwrap_or_else(|| Step::on(action, manifest)) };

@@ -18,7 +18,7 @@ const RETRIES: Duration = Duration::from_secs(5);
 const OTHERS: Duration = Duration::from_mins(1);
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Course {
+pub struct CommitProgress {
     /// Where things stand, in one line.
     pub news: String,
     pub ending: Option<Ending>,
@@ -41,7 +41,7 @@ pub struct Wanted<'a> {
     pub since: &'a str,
 }
 
-impl Course {
+impl CommitProgress {
     /// Without a `wanted` commit, the newest is followed.
     pub fn of(repo: &GitRepo, wanted: Option<Wanted<'_>>) -> Self {
         if repo.metadata.deletion_timestamp.is_some() {
@@ -54,7 +54,7 @@ impl Course {
         let has_arrived = wanted.is_some() && is_whole && head.is_some_and(|head| head.outcome == Outcome::Ready);
         match (source_fault(status), wanted) {
             (Some(_), _) if has_arrived => Self::ready(status),
-            (Some(cause), Some(_)) if ConditionType::Accepted.complaint(&status.conditions).is_none() => {
+            (Some(cause), Some(_)) if ConditionType::Accepted.false_message(&status.conditions).is_none() => {
                 Self::failed(cause, OTHERS)
             }
             (Some(cause), _) => Self::failed(cause, Duration::ZERO),
@@ -151,7 +151,7 @@ impl Course {
 /// The status, once the agent has acted on this spec and on the last call for a fetch.
 fn answered_status(repo: &GitRepo) -> Option<&GitRepoStatus> {
     let status = repo.status.as_ref().filter(|status| Some(status.observed_generation) == repo.metadata.generation)?;
-    let is_invalid = ConditionType::Accepted.complaint(&status.conditions).is_some();
+    let is_invalid = ConditionType::Accepted.false_message(&status.conditions).is_some();
     (is_invalid || status.tried_webhook_time == status.last_webhook_time).then_some(status)
 }
 

@@ -96,14 +96,14 @@ pub struct Node {
 }
 
 /// What one cluster holds of our kinds, each in the order of its names.
-pub struct Survey<'a> {
+pub struct ResourceTree<'a> {
     pub repos: Vec<&'a GitRepo>,
     pub bundles: Vec<&'a Bundle>,
     pub deployments: Vec<&'a BundleDeployment>,
     pub clusters: Vec<&'a Cluster>,
 }
 
-impl Survey<'_> {
+impl ResourceTree<'_> {
     /// The GitRepos, and then the bundles that have none here: those made by hand, and those that a hub sent.
     /// Last come the Clusters in which removed bundles retain objects.
     pub fn tree(&self) -> Vec<Node> {
@@ -161,7 +161,8 @@ impl Survey<'_> {
             Node { object, state: state_of(deployment).into(), is_local: self.is_local(deployment), ..Node::default() };
         node.retained.extend(RetainingBundle::of(deployment));
         let connection = self.cluster_of(deployment).and_then(|cluster| cluster.status.as_ref());
-        if let Some(silence) = connection.and_then(|status| ConditionType::Connected.complaint(&status.conditions)) {
+        if let Some(silence) = connection.and_then(|status| ConditionType::Connected.false_message(&status.conditions))
+        {
             return Node { state: State::Silent, causes: vec![silence.into()], ..node };
         }
         let current =
@@ -298,7 +299,7 @@ fn bundle_node(bundle: &Bundle, clusters: Vec<Node>) -> Node {
     node.state = node.state.max(match own {
         _ if bundle.metadata.deletion_timestamp.is_some() => State::Removing,
         Some(_) => State::Failed,
-        None if !bundle.is_handed_on() => State::Pending,
+        None if !bundle.is_propagated() => State::Pending,
         None => State::Ready,
     });
     node

@@ -15,7 +15,7 @@ const LONGEST_TERM: Duration = Duration::from_hours(1);
 
 /// What a cluster's lease says, and when the hub heard it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pulse {
+pub struct Heartbeat {
     /// By the cluster's clock. `None` if its agent has never checked in.
     pub renewed: Option<Time>,
     pub agent_namespace: String,
@@ -25,7 +25,7 @@ pub struct Pulse {
     heard: Time,
 }
 
-impl Pulse {
+impl Heartbeat {
     pub const STORE: &str = "pulse";
     /// Annotation on the lease: [`Self::removed_bundles`] as JSON. A removed bundle has no BundleDeployment to report in.
     pub const REMOVED_BUNDLES: &str = "ballast.dev/removed-bundles";

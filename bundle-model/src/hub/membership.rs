@@ -22,7 +22,7 @@ impl Membership<'_> {
     pub fn objects(&self) -> [Value; 5] {
         let namespace = self.namespace();
         let labels = json!({keys::CLUSTER: self.name, keys::CLUSTER_NAMESPACE: self.workspace});
-        let lease = json!({"namespace": namespace, "name": AGENT, "labels": {keys::STORE: super::Pulse::STORE}});
+        let lease = json!({"namespace": namespace, "name": AGENT, "labels": {keys::STORE: super::Heartbeat::STORE}});
         let metadata = json!({"namespace": namespace, "name": AGENT, "labels": labels});
         let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
         let own = |mut rule: Value| {

@@ -5,7 +5,7 @@ use kube_core::ResourceExt;
 
 use super::Tombstone;
 use crate::{
-    api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, Departure, keys},
+    api::{BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, DeletionReason, keys},
     metadata,
 };
 
@@ -80,10 +80,10 @@ pub fn plan<'a>(
         match find(copies, &tombstone.bundle) {
             None => plan.spent.push(tombstone),
             // This one only stops a removal that has begun.
-            Some(copy) if is_live(&copy) && tombstone.departure == Some(Departure::Returning) => {
+            Some(copy) if is_live(&copy) && tombstone.deletion_reason == Some(DeletionReason::Returning) => {
                 plan.spent.push(tombstone);
             }
-            Some(copy) if plan.writes.is_empty() && (is_live(&copy) || tombstone.farewell(copy).is_some()) => {
+            Some(copy) if plan.writes.is_empty() && (is_live(&copy) || tombstone.deletion_patch(copy).is_some()) => {
                 plan.removals.push((copy, tombstone));
             }
             Some(_) => {}
@@ -103,7 +103,7 @@ fn reflect(original: &BundleDeployment, copy: Option<&BundleDeployment>, namespa
     annotations.retain(|key, _| RELAYED.contains(&key.as_str()));
     wanted
         .annotations_mut()
-        .retain(|key, _| ![keys::HOLD_DEPLOY, keys::HOLD_PRUNE, keys::DEPARTURE].contains(&key.as_str()));
+        .retain(|key, _| ![keys::HOLD_DEPLOY, keys::HOLD_PRUNE, keys::DELETION_REASON].contains(&key.as_str()));
     metadata::inherit(&mut wanted.metadata, original.labels(), &annotations);
     wanted
 }

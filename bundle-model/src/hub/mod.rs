@@ -2,7 +2,7 @@
 //!
 //! [`Membership`] is the identity that a cluster gets, and a [`Grant`] lets it read one bundle's files. Its
 //! agent keeps a [`mirror`] of its BundleDeployments, and removes one only on the word of a [`Tombstone`].
-//! A [`Pulse`] says whether it is still there. Each cluster has one agent, with one [`Identity`].
+//! A [`Heartbeat`] says whether it is still there. Each cluster has one agent, with one [`Identity`].
 
 mod grant;
 mod heartbeat;
@@ -18,4 +18,4 @@ pub use membership::{AGENT, Membership};
 pub use token::renewal_time;
 pub use tombstone::Tombstone;
 
-pub use self::heartbeat::Pulse;
+pub use self::heartbeat::Heartbeat;

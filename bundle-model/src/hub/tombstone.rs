@@ -10,7 +10,7 @@ use kube_core::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Bundle, BundleDeployment, Departure, keys},
+    api::{Bundle, BundleDeployment, DeletionReason, keys},
     object::Lookup,
     push,
 };
@@ -18,8 +18,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tombstone {
     pub bundle: String,
-    /// `None` stands for [`Departure::Removed`].
-    pub departure: Option<Departure>,
+    /// `None` stands for [`DeletionReason::Removed`].
+    pub deletion_reason: Option<DeletionReason>,
     /// The commit that dropped the bundle.
     pub commit: Option<String>,
     /// The objects may have moved to bundles that changed in this push or later. See [`keys::FIRST_PUSH`].
@@ -31,26 +31,28 @@ impl Tombstone {
 
     /// `earlier` is the one that is stored for this deployment, if any.
     pub fn of(bundle: &Bundle, deployment: &BundleDeployment, earlier: Option<&Self>) -> Self {
-        let departure = match Departure::of(bundle).filter(|stated| *stated != Departure::Removed) {
-            Some(Departure::WholeRepo | Departure::WholeRepoAndData) | None if bundle.spec.options.keep_resources => {
-                Some(Departure::Keep)
+        let deletion_reason = match DeletionReason::of(bundle).filter(|stated| *stated != DeletionReason::Removed) {
+            Some(DeletionReason::WholeRepo | DeletionReason::WholeRepoAndData) | None
+                if bundle.spec.options.keep_resources =>
+            {
+                Some(DeletionReason::Keep)
             }
-            departure => departure,
+            deletion_reason => deletion_reason,
         };
         let commit = bundle.labels().get(keys::COMMIT).cloned();
         let first_push =
             earlier.map_or_else(|| push::first_undeployed(deployment, bundle), |earlier| earlier.first_push.clone());
-        Self { bundle: bundle.name_any(), departure, commit, first_push }
+        Self { bundle: bundle.name_any(), deletion_reason, commit, first_push }
     }
 
     /// What a BundleDeployment must be told before it is deleted, as a patch of its metadata. Its own
     /// options may be older than the Bundle's.
-    pub fn farewell(&self, deployment: &impl ResourceExt) -> Option<Value> {
+    pub fn deletion_patch(&self, deployment: &impl ResourceExt) -> Option<Value> {
         let labels = BTreeMap::from([(keys::COMMIT, &self.commit), (keys::FIRST_PUSH, &self.first_push)]);
         let is_labelled = labels.iter().all(|(key, value)| deployment.labels().get(*key) == value.as_ref());
-        let departure = self.departure.unwrap_or(Departure::Removed);
-        (Departure::of(deployment) != Some(departure) || !is_labelled)
-            .then(|| json!({"labels": labels, "annotations": {keys::DEPARTURE: departure}}))
+        let deletion_reason = self.deletion_reason.unwrap_or(DeletionReason::Removed);
+        (DeletionReason::of(deployment) != Some(deletion_reason) || !is_labelled)
+            .then(|| json!({"labels": labels, "annotations": {keys::DELETION_REASON: deletion_reason}}))
     }
 
     pub fn name(bundle: &str) -> String {
@@ -66,7 +68,7 @@ impl Tombstone {
         });
         let mut data = json!({
             "bundle": self.bundle,
-            "departure": self.departure,
+            "departure": self.deletion_reason,
             "commit": self.commit,
             "firstPush": self.first_push,
         });
@@ -79,7 +81,7 @@ impl Tombstone {
         let data = Some(&config_map["data"]).filter(|_| config_map.annotation(keys::FORMAT) == Some("1"))?;
         Some(Self {
             bundle: data["bundle"].as_str()?.into(),
-            departure: serde_json::from_value(data["departure"].clone()).ok()?,
+            deletion_reason: serde_json::from_value(data["departure"].clone()).ok()?,
             commit: data["commit"].as_str().map(Into::into),
             first_push: data["firstPush"].as_str().map(Into::into),
         })

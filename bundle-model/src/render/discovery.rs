@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Draft, Scope, Scopes, canary, offline::assumed_scope};
+use super::{RawRender, Scope, Scopes, canary, offline::assumed_scope};
 use crate::object::{Lookup, group_of, is_built_in};
 
 /// What Kubernetes 1.34 serves by default, and Ballast's own kinds.
@@ -63,7 +63,7 @@ impl AddedKinds {
     }
 
     /// With the custom kinds that a draft uses too, which a cluster that it is deployed to must have.
-    pub fn and_custom_kinds_of(self, draft: &Draft) -> Self {
+    pub fn and_custom_kinds_of(self, draft: &RawRender) -> Self {
         let kinds = draft.manifests.iter().map(|manifest| (manifest.api_version(), manifest.id.kind.as_str()));
         self.with(kinds.filter(|(api_version, _)| !is_built_in(group_of(api_version))))
     }

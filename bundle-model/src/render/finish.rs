@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Hook, HookEvent, MAX_OBJECTS, RenderError, canary};
+use super::{Hook, HookEvent, MAX_OBJECTS, RawRender, RenderError, canary};
 use crate::{
     api::{Options, is_zero, keys},
     deploy::Inventory,
@@ -57,7 +57,7 @@ impl Rendered {
     }
 }
 
-impl Draft {
+impl RawRender {
     /// The API versions and kinds whose scope [`Self::finish`] needs to know.
     pub fn kinds(&self, options: &Options) -> BTreeSet<(String, String)> {
         let implied = canary::implied_kinds().filter(|_| !options.canary.is_empty() || self.mentions_argo());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Draft, RenderError, documents};
+use super::{RawRender, RenderError, documents};
 use crate::{
     content::Files,
     object::{Lookup, set},
@@ -24,7 +24,7 @@ const CHART_OUTPUT: &str = "fleet-manifests.yaml";
 
 /// Hands what Helm rendered, if it ran, to the kustomization in `folder`, and checks that. As under Helm,
 /// a chart's `crds/` pass it by, and stay in the draft.
-pub fn prepare(files: &mut Files, folder: &str, chart: Option<&mut Draft>) -> Result<(), RenderError> {
+pub fn prepare(files: &mut Files, folder: &str, chart: Option<&mut RawRender>) -> Result<(), RenderError> {
     if let Some(chart) = chart {
         let passed_on = chart.manifests.extract_if(.., |manifest| !manifest.chart_crd);
         let output: Vec<String> = passed_on.map(|manifest| to_yaml_safe_json(&manifest.body)).collect();

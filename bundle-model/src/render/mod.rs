@@ -1,7 +1,7 @@
 //! From a bundle's files to the objects that it deploys.
 //!
 //! [`Plan::of`] chooses the renderers. Raw manifests are read here; for Helm and kustomize the agent
-//! runs the real program and hands back its output. [`Draft::finish`] then gives each object its
+//! runs the real program and hands back its output. [`RawRender::finish`] then gives each object its
 //! namespace and marks, and the result is stored as a [`Rendered`].
 
 mod canary;
@@ -139,18 +139,18 @@ impl RenderError {
 
 /// The Helm release that a bundle stands for. No release record is kept.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Release {
+pub struct HelmRelease {
     pub namespace: String,
     pub name: String,
 }
 
-impl std::fmt::Display for Release {
+impl std::fmt::Display for HelmRelease {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 
-impl Release {
+impl HelmRelease {
     pub fn of(bundle: &str, options: &Options) -> Self {
         let named = &options.helm.release_name;
         let name = if named.is_empty() { names::release_name(bundle) } else { named.clone() };
@@ -171,7 +171,7 @@ impl Release {
 
 /// Objects as their renderer gave them.
 #[derive(Clone, Debug, Default)]
-pub struct Draft {
+pub struct RawRender {
     pub manifests: Vec<Manifest>,
     /// What was left out, and why.
     pub notes: Vec<String>,
@@ -182,7 +182,7 @@ pub struct Draft {
     pub generated_keys: GeneratedKeys,
 }
 
-impl Draft {
+impl RawRender {
     /// Whether it has no objects where the version before has some, which is most often a slip such as a lost value.
     /// Hooks, copies and a chart's `crds/` do not count, since they are there whatever the templates give.
     pub fn would_empty(&self, inventory: &Inventory, options: &Options) -> bool {
@@ -202,11 +202,15 @@ impl Draft {
 }
 
 fn documents(file: &str, bytes: &[u8]) -> Result<Vec<yaml::Document>, RenderError> {
-    documents_within(file, bytes, &mut yaml::Room::default())
+    documents_within(file, bytes, &mut yaml::MemoryBudget::default())
 }
 
-fn documents_within(file: &str, bytes: &[u8], room: &mut yaml::Room) -> Result<Vec<yaml::Document>, RenderError> {
-    yaml::documents_within(bytes, room).map_err(|error| RenderError::Yaml {
+fn documents_within(
+    file: &str,
+    bytes: &[u8],
+    budget: &mut yaml::MemoryBudget,
+) -> Result<Vec<yaml::Document>, RenderError> {
+    yaml::documents_within(bytes, budget).map_err(|error| RenderError::Yaml {
         file: file.into(),
         line: error.line,
         problem: error.problem,

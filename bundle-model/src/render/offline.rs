@@ -1,6 +1,6 @@
 //! Scopes with no cluster to ask.
 
-use super::{Draft, Scope, Scopes};
+use super::{RawRender, Scope, Scopes};
 use crate::{
     api::Options,
     object::{group_of, is_built_in},
@@ -12,7 +12,7 @@ const CLUSTER_SCOPED: &str = "APIService CertificateSigningRequest CSIDriver CSI
     RuntimeClass ServiceCIDR StorageClass ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding \
     ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass";
 
-impl Draft {
+impl RawRender {
     /// The scopes in a cluster that has Ballast's kinds and not Argo's, and the kinds for which they are a guess.
     pub fn assumed_scopes(&self, options: &Options) -> (Scopes, Vec<String>) {
         let (mut scopes, mut guessed) = (self.defined_kinds(), Vec::new());

@@ -1,11 +1,11 @@
 //! What Helm and kustomize print.
 
-use super::{Draft, RenderError, documents, documents_within};
-use crate::{content::Files, manifest::Manifest, path, yaml::Room};
+use super::{RawRender, RenderError, documents, documents_within};
+use crate::{content::Files, manifest::Manifest, path, yaml::MemoryBudget};
 
 /// Reads `helm template`, which heads the output of each file with a comment that names it.
-pub fn from_helm(output: &str) -> Result<Draft, RenderError> {
-    let (mut draft, mut room) = (Draft::default(), Room::default());
+pub fn from_helm(output: &str) -> Result<RawRender, RenderError> {
+    let (mut draft, mut budget) = (RawRender::default(), MemoryBudget::default());
     for section in format!("\n{output}").split("\n---\n# Source: ").skip(1) {
         let (source, text) = section.split_once('\n').unwrap_or((section, ""));
         let in_chart = source.split_once('/').map_or(source, |(_, rest)| rest);
@@ -13,7 +13,7 @@ pub fn from_helm(output: &str) -> Result<Draft, RenderError> {
             && !path::ancestors(in_chart).any(|folder| path::split(folder).1 == "templates");
         // The separator took the section's last line break, which a block scalar may need.
         let text = if output.ends_with(section) { text.to_owned() } else { format!("{text}\n") };
-        for document in documents_within(&format!("the output of {in_chart}"), text.as_bytes(), &mut room)? {
+        for document in documents_within(&format!("the output of {in_chart}"), text.as_bytes(), &mut budget)? {
             let manifests = Manifest::from_document(document.value, in_chart)?;
             draft.manifests.extend(manifests.into_iter().map(|manifest| Manifest { chart_crd, ..manifest }));
         }
@@ -22,13 +22,13 @@ pub fn from_helm(output: &str) -> Result<Draft, RenderError> {
 }
 
 /// Reads `helm show crds`.
-pub fn from_helm_crds(output: &str) -> Result<Draft, RenderError> {
+pub fn from_helm_crds(output: &str) -> Result<RawRender, RenderError> {
     from_helm(&format!("---\n# Source: chart/crds/*\n{output}"))
 }
 
-pub fn from_kustomize(output: &str, folder: &str) -> Result<Draft, RenderError> {
+pub fn from_kustomize(output: &str, folder: &str) -> Result<RawRender, RenderError> {
     let origin = path::join(folder, "kustomization.yaml");
-    let mut draft = Draft::default();
+    let mut draft = RawRender::default();
     for document in documents(&format!("the output of {origin}"), output.as_bytes())? {
         draft.manifests.extend(Manifest::from_document(document.value, &origin)?);
     }
@@ -36,7 +36,7 @@ pub fn from_kustomize(output: &str, folder: &str) -> Result<Draft, RenderError> 
     Ok(draft)
 }
 
-impl Draft {
+impl RawRender {
     /// Adds what only a chart's own files can tell.
     pub fn review_chart(&mut self, files: &Files, folder: &str) {
         let below = |inner| {

@@ -8,7 +8,7 @@ use crate::{
     content::Files,
     object::{Lookup, group_of, is_built_in},
     path,
-    yaml::{Room, to_yaml_safe_json, whole_size},
+    yaml::{MemoryBudget, to_yaml_safe_json, whole_size},
 };
 
 /// Each is matched against every object of its file.
@@ -18,7 +18,7 @@ const MAX_COPIED_BYTES: usize = 16 << 20;
 /// What the patches of one bundle have used.
 #[derive(Default)]
 struct Spent {
-    room: Room,
+    budget: MemoryBudget,
     copied: usize,
 }
 
@@ -56,8 +56,8 @@ fn patch_file(
     let fault = |problem: String| RenderError::Patch { file: file.into(), problem };
     let base = base.ok_or_else(|| fault(format!("failed to find base file {target} to patch")))?;
     let mut objects: Vec<Value> =
-        documents_within(target, base, &mut spent.room)?.into_iter().map(|document| document.value).collect();
-    let patches = documents_within(file, patch, &mut spent.room)?;
+        documents_within(target, base, &mut spent.budget)?.into_iter().map(|document| document.value).collect();
+    let patches = documents_within(file, patch, &mut spent.budget)?;
     if let Some(excess) = patches.get(MAX_PATCHES) {
         return Err(fault(format!("line {}: a file may hold at most {MAX_PATCHES} patches", excess.line)));
     }
@@ -108,7 +108,7 @@ fn operate(object: &mut Value, operation: &PatchOperation, spent: &mut Spent) ->
         if spent.copied > MAX_COPIED_BYTES {
             return Err(format!("copy operations add more than {} MiB", MAX_COPIED_BYTES >> 20));
         }
-        spent.room.place(value, operation.path().count()).map_err(|problem| problem.to_string())?;
+        spent.budget.place(value, operation.path().count()).map_err(|problem| problem.to_string())?;
     }
     json_patch::patch(object, std::slice::from_ref(operation))
         .map_err(|error| format!("the operation on {} failed: {}", error.path, error.kind))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{Draft, Release, RenderError, kustomization, overlay, raw};
+use super::{HelmRelease, RawRender, RenderError, kustomization, overlay, raw};
 use crate::{
     api::Options,
     chart::{self, ChartSource},
@@ -18,7 +18,7 @@ use crate::{
 pub struct Plan {
     pub files: Files,
     /// Raw manifests, which need no program.
-    pub draft: Draft,
+    pub draft: RawRender,
     pub chart: Option<String>,
     pub skips_schema: bool,
     pub kustomization: Option<String>,
@@ -30,7 +30,7 @@ impl Plan {
         if !options.values_error.is_empty() {
             return Err(RenderError::Values(options.values_error.clone()));
         }
-        Release::of(bundle, options).check()?;
+        HelmRelease::of(bundle, options).check()?;
         let (files, root) = content.into_layout();
         let find = |option, named: &str, file| {
             let rule = "a folder inside the repository";
@@ -53,7 +53,7 @@ impl Plan {
         let kustomization = find("kustomize.dir", &options.kustomize.dir, kustomization::FILE_NAMES[0])?;
 
         let skips_schema = options.helm.skip_schema_validation;
-        let mut plan = Self { files, draft: Draft::default(), chart, skips_schema, kustomization };
+        let mut plan = Self { files, draft: RawRender::default(), chart, skips_schema, kustomization };
         if plan.chart.is_none() && plan.kustomization.is_none() {
             plan.read_raw(&root, &options.yaml.overlays, bundle, commit)?;
         } else if !options.yaml.overlays.is_empty() {

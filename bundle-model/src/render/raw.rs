@@ -2,26 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use super::{Draft, RenderError, documents_within};
+use super::{RawRender, RenderError, documents_within};
 use crate::{
     content::Files,
     manifest::Manifest,
     path,
     text::some_of,
-    yaml::{Document, Room},
+    yaml::{Document, MemoryBudget},
 };
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Reads every manifest file, except in `overlays/` and in folders that are bundles or charts of their own.
-pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
+pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
     let marks_a_folder = |(_, base): &(&str, &str)| matches!(*base, "fleet.yaml" | "fleet.yml" | "Chart.yaml");
     let mut apart: BTreeSet<&str> =
         files.iter().map(|(name, _)| path::split(name)).filter(marks_a_folder).map(|(folder, _)| folder).collect();
     apart.insert("overlays");
 
-    let mut draft = Draft::default();
-    let (mut skipped, mut room) = (Vec::new(), Room::default());
+    let mut draft = RawRender::default();
+    let (mut skipped, mut budget) = (Vec::new(), MemoryBudget::default());
     for (name, bytes) in files.iter() {
         if path::ancestors(name).any(|up| apart.contains(up)) {
             continue;
@@ -32,7 +32,7 @@ pub fn from_raw(files: &Files) -> Result<Draft, RenderError> {
             }
             continue;
         }
-        let documents = documents_within(name, bytes, &mut room)?;
+        let documents = documents_within(name, bytes, &mut budget)?;
         let is_object = |document: &Document| document.value.pointer("/metadata/name").is_some();
         if let Some(meant) = misspelling(name).filter(|_| !documents.iter().any(is_object)) {
             return Err(RenderError::Misspelt { file: name.into(), meant });

@@ -41,10 +41,10 @@ pub fn target(policy: &Policy, weight: i64) -> Split {
 /// One move towards a split, within the surge and unavailability limits. `old` is the size of all other revisions.
 pub fn next_sizes(policy: &Policy, target: Split, size: Split, serving: Split, old: i64) -> Split {
     let limit = policy.replicas + policy.surge;
-    let mut room = (limit - size.canary - size.stable - old).max(0);
+    let mut budget = (limit - size.canary - size.stable - old).max(0);
     let mut grow = |size: i64, target: i64| {
-        let growth = (target - size).clamp(0, room);
-        room -= growth;
+        let growth = (target - size).clamp(0, budget);
+        budget -= growth;
         size + growth
     };
     let stable = grow(size.stable, target.stable);

@@ -12,8 +12,8 @@ use super::{
     router::{Route, Router},
 };
 use crate::api::{
-    CanaryStep, CanaryStrategy, GatewayRouting, IstioRouting, Rollout, RolloutSpec, RolloutStatus, Steered,
-    SteeredKind, Strategy, TrafficRouting, Unsupported, VirtualServiceRef,
+    CanaryStep, CanaryStrategy, GatewayRouting, IstioRouting, Rollout, RolloutSpec, RolloutStatus, Strategy,
+    TrafficKind, TrafficObject, TrafficRouting, Unsupported, VirtualServiceRef,
 };
 
 /// Bounds what [`recover_spec`] builds from a step index.
@@ -85,7 +85,7 @@ pub(super) fn recorded_part(spec: &RolloutSpec) -> Box<RolloutSpec> {
 ///
 /// The Services and the route are those that carry its marks, and the steps keep the weight that it
 /// has. The other settings are the spec's if they are valid, and else the defaults.
-pub fn recover_spec(rollout: &Rollout, marked: &BTreeMap<Steered, Value>) -> Option<Box<RolloutSpec>> {
+pub fn recover_spec(rollout: &Rollout, marked: &BTreeMap<TrafficObject, Value>) -> Option<Box<RolloutSpec>> {
     let status = rollout.status.as_ref().filter(|status| !status.stable_rs.is_empty())?;
     let written = rollout.spec.strategy.canary.clone().unwrap_or_default();
     let route = marked.values().find_map(|object| objects::marked_route(object, &rollout.name_any()));
@@ -139,12 +139,12 @@ fn holding_steps(status: &RolloutStatus) -> Vec<CanaryStep> {
 fn services_without_route(
     written: &CanaryStrategy,
     status: &RolloutStatus,
-    marked: &BTreeMap<Steered, Value>,
+    marked: &BTreeMap<TrafficObject, Value>,
 ) -> (String, String) {
-    let services = marked.iter().filter(|(object, _)| object.kind == SteeredKind::Service);
+    let services = marked.iter().filter(|(object, _)| object.kind == TrafficKind::Service);
     let is_named = |name: &String| [&written.stable_service, &written.canary_service].contains(&name);
     let (mut stable, mut canary) = (String::new(), String::new());
-    for (Steered { name, .. }, live) in services.sorted_by_key(|(object, _)| !is_named(&object.name)) {
+    for (TrafficObject { name, .. }, live) in services.sorted_by_key(|(object, _)| !is_named(&object.name)) {
         let is_stable = if is_named(name) {
             *name == written.stable_service
         } else {

@@ -4,7 +4,7 @@
 use itertools::Itertools;
 
 use super::router::MissingBackend;
-use crate::{analysis::AnalysisFault, api::Steered, deploy::Rejection};
+use crate::{analysis::AnalysisFault, api::TrafficObject, deploy::Rejection};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Faults {
@@ -42,7 +42,7 @@ impl Faults {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum ReferenceFault {
     #[error("the {} {} does not exist", .0.kind.name(), .0.name)]
-    Missing(Steered),
+    Missing(TrafficObject),
     #[error(transparent)]
     Backend(#[from] MissingBackend),
     #[error("the Service {service} is steered by the Rollout {rollout}")]

@@ -81,7 +81,7 @@ impl<'a> Planner<'a> {
         }
 
         let history = &self.rollout.spec.analysis;
-        let mut room = [history.unsuccessful_run_history_limit, history.successful_run_history_limit]
+        let mut budget = [history.unsuccessful_run_history_limit, history.successful_run_history_limit]
             .map(|limit| limit.unwrap_or(5));
         for run in self
             .observed
@@ -90,14 +90,14 @@ impl<'a> Planner<'a> {
             .rev()
             .filter(|run| wanted.iter().all(|(name, _)| name.as_ref() != Some(&run.name)))
         {
-            let (name, room) = (run.name.clone(), &mut room[usize::from(run.phase == AnalysisPhase::Successful)]);
+            let (name, budget) = (run.name.clone(), &mut budget[usize::from(run.phase == AnalysisPhase::Successful)]);
             match run.phase {
                 AnalysisPhase::Running if run.terminated => {}
                 // A recovered spec may not name the run that the real one is waiting for.
                 AnalysisPhase::Running
                     if self.is_fallback && self.is_blocked() && self.heading() == Heading::Forward => {}
                 AnalysisPhase::Running => self.writes.push(Write::StopAnalysis { name }),
-                _ if *room > 0 => *room -= 1,
+                _ if *budget > 0 => *budget -= 1,
                 _ => self.writes.push(Write::DeleteAnalysis { name }),
             }
         }

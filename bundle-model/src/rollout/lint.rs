@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Observed, Policy, ReferenceFault, objects, router::Route};
 use crate::{
     analysis::{AnalysisFault, analyses_of, templates_of},
-    api::{Rollout, Steered, SteeredKind, TemplateRef},
+    api::{Rollout, TemplateRef, TrafficKind, TrafficObject},
     explain::Severity,
     manifest::Manifest,
     object::ObjectId,
@@ -37,7 +37,7 @@ pub fn is_rollout(id: &ObjectId) -> bool {
 
 /// Whether an object is a Rollout, or of a kind that one can name.
 pub fn is_relevant(id: &ObjectId) -> bool {
-    let steered = [SteeredKind::Service, SteeredKind::HttpRoute, SteeredKind::VirtualService];
+    let steered = [TrafficKind::Service, TrafficKind::HttpRoute, TrafficKind::VirtualService];
     id.group == GROUP || steered.iter().any(|kind| id.group_kind() == (kind.group(), kind.name()))
 }
 
@@ -54,12 +54,12 @@ impl<'a> Folder<'a> {
             Err(finding) => return vec![finding],
         };
         let namespace = manifest.id.namespace.as_str();
-        let find = |object: &Steered| self.find(&id_of(object, namespace));
+        let find = |object: &TrafficObject| self.find(&id_of(object, namespace));
         let references = Observed::default().read_references(&rollout, &policy, find);
         let references = references.into_iter().filter_map(|fault| match &fault {
             ReferenceFault::Missing(object) => {
                 self.missing(&id_of(object, namespace), &fault, |other| match &policy.route {
-                    Some(route) if object.kind != SteeredKind::Service => {
+                    Some(route) if object.kind != TrafficKind::Service => {
                         Route { canary: route.stable.clone(), ..route.clone() }.read(other).is_ok()
                     }
                     _ => objects::check_service(other, &rollout).is_ok(),
@@ -130,7 +130,7 @@ fn named_by(manifest: &Manifest) -> Vec<ObjectId> {
     steered.chain(templates_of(&rollout).into_iter().map(|template| template_id(template, namespace))).collect()
 }
 
-fn id_of(object: &Steered, namespace: &str) -> ObjectId {
+fn id_of(object: &TrafficObject, namespace: &str) -> ObjectId {
     ObjectId::new(object.kind.group(), object.kind.name(), namespace, &object.name)
 }
 

@@ -49,8 +49,8 @@ pub use restart::restart_is_due;
 pub use revision::{hash_of, template_digest};
 pub use simulation::Simulation;
 
-pub use self::cleanup::{Release, plan_release};
-use crate::api::{RolloutStatus, Steered};
+pub use self::cleanup::{Cleanup, plan_cleanup};
+use crate::api::{RolloutStatus, TrafficObject};
 
 /// Write the status first, and only if that succeeds the rest, in order. Stopping anywhere is safe.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,7 +59,7 @@ pub struct Plan {
     pub writes: Vec<Write>,
     pub hold: Option<Hold>,
     /// When a timer runs out. Never zero.
-    pub revisit: Option<Duration>,
+    pub requeue_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -96,7 +96,7 @@ pub enum Write {
         weight: i64,
     },
     /// Takes our marks off an object that the spec no longer names.
-    Release(Steered),
+    Cleanup(TrafficObject),
     Evict {
         pod: String,
     },

@@ -1,7 +1,7 @@
 //! What the planner is told about the cluster.
 
 use super::{Faults, Side};
-use crate::api::{AnalysisPhase, Steered, Time};
+use crate::api::{AnalysisPhase, Time, TrafficObject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Observed {
@@ -17,7 +17,7 @@ pub struct Observed {
     /// The pods that are not being deleted. Read only while a restart is due.
     pub pods: Option<Vec<Pod>>,
     /// Objects that the spec no longer names, and that still carry our marks.
-    pub leftovers: Vec<Steered>,
+    pub leftovers: Vec<TrafficObject>,
     /// Something else has the name that the current template's ReplicaSet would get.
     pub name_taken: bool,
     /// The sides whose Service is gone, or is not ours to steer. They serve nothing.

@@ -33,7 +33,7 @@ pub(super) struct Planner<'a> {
     pub overloaded: Option<Side>,
     /// The step's weight and pods are all there (G6).
     pub established: bool,
-    pub revisit: Option<Duration>,
+    pub requeue_after: Option<Duration>,
 }
 
 /// The next status and writes for a Rollout.
@@ -60,7 +60,7 @@ pub fn plan(rollout: &Rollout, observed: &Observed, now: Time) -> Plan {
         hold: None,
         overloaded: None,
         established: false,
-        revisit: None,
+        requeue_after: None,
     };
     planner.run();
     planner.finish()
@@ -168,7 +168,7 @@ impl Planner<'_> {
     pub fn has_elapsed(&mut self, since: Time, delay: Duration) -> bool {
         let left = self.now.until(since + delay);
         if !left.is_zero() {
-            self.revisit = Some(self.revisit.map_or(left, |sooner| sooner.min(left)));
+            self.requeue_after = Some(self.requeue_after.map_or(left, |sooner| sooner.min(left)));
         }
         left.is_zero()
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::router::{Route, Router};
 use crate::{
     api::{
-        AnalysisUse, CanaryStep, CanaryStrategy, Rollout, RolloutSpec, Steered, SteeredKind, TrafficRouting,
+        AnalysisUse, CanaryStep, CanaryStrategy, Rollout, RolloutSpec, TrafficKind, TrafficObject, TrafficRouting,
         Unsupported,
     },
     budget::Allowance,
@@ -154,9 +154,9 @@ impl Policy {
     }
 
     /// The Services and the route that the spec names, sorted.
-    pub fn steered(&self) -> Vec<Steered> {
+    pub fn steered(&self) -> Vec<TrafficObject> {
         let services = [&self.stable_service, &self.canary_service].into_iter().flatten();
-        let services = services.map(|name| Steered { kind: SteeredKind::Service, name: name.clone() });
+        let services = services.map(|name| TrafficObject { kind: TrafficKind::Service, name: name.clone() });
         itertools::sorted(services.chain(self.route.as_ref().map(Route::object))).collect()
     }
 }

@@ -5,7 +5,7 @@ use kube_core::ResourceExt;
 use serde_json::Value;
 
 use super::{Observed, Policy, ReferenceFault, RouteReading, Side, objects};
-use crate::api::{Rollout, Steered, SteeredKind};
+use crate::api::{Rollout, TrafficKind, TrafficObject};
 
 impl Observed {
     /// Notes what each object says, or that it cannot be steered. Returns every fault, and keeps the first.
@@ -13,13 +13,13 @@ impl Observed {
         &mut self,
         rollout: &Rollout,
         policy: &Policy,
-        find: impl Fn(&Steered) -> Option<&'a Value>,
+        find: impl Fn(&TrafficObject) -> Option<&'a Value>,
     ) -> Vec<ReferenceFault> {
         let (name, mut faults) = (rollout.name_any(), Vec::new());
-        let find = |object: Steered| find(&object).ok_or(ReferenceFault::Missing(object));
+        let find = |object: TrafficObject| find(&object).ok_or(ReferenceFault::Missing(object));
         for (side, service) in [(Side::Stable, &policy.stable_service), (Side::Canary, &policy.canary_service)] {
             let Some(service) = service.clone() else { continue };
-            let found = find(Steered { kind: SteeredKind::Service, name: service });
+            let found = find(TrafficObject { kind: TrafficKind::Service, name: service });
             let fault = found.clone().and_then(|live| objects::check_service(live, rollout)).err();
             // The template's labels may be what is wrong. The Service still selects the revision that it did.
             let is_usable = |live: &&Value| fault.is_none() || objects::is_steered_by(live, &name);

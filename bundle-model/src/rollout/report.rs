@@ -32,7 +32,7 @@ pub(super) fn invalid(rollout: &Rollout, cause: &str, faults: &Faults, now: Time
         awaiting_progress_since: None,
         ..previous.clone()
     };
-    Plan { status, writes: Vec::new(), hold: None, revisit: None }
+    Plan { status, writes: Vec::new(), hold: None, requeue_after: None }
 }
 
 /// A cause with the API server's own words, if it has any.
@@ -59,7 +59,7 @@ impl Planner<'_> {
         (self.status.phase, self.status.steps_blocked) = (Some(phase), self.is_blocked());
         self.status.observed_generation = self.rollout.metadata.generation.unwrap_or_default().to_string();
         self.set_conditions(timed_out, is_paused);
-        Plan { status: self.status, writes: self.writes, hold: self.hold, revisit: self.revisit }
+        Plan { status: self.status, writes: self.writes, hold: self.hold, requeue_after: self.requeue_after }
     }
 
     fn count_pods(&mut self) {
@@ -162,7 +162,7 @@ impl Planner<'_> {
             conditions.set(kind, if holds { ConditionStatus::True } else { ConditionStatus::False }, reason, message);
         };
         let status = &self.status;
-        let setback = if status.abort {
+        let error = if status.abort {
             "RolloutAborted"
         } else if timed_out {
             "ProgressDeadlineExceeded"
@@ -175,7 +175,7 @@ impl Planner<'_> {
             "",
             "",
         );
-        flag(ConditionType::Progressing, setback.is_empty(), setback, &status.abort_reason);
+        flag(ConditionType::Progressing, error.is_empty(), error, &status.abort_reason);
         flag(ConditionType::Paused, is_paused, "", "");
         flag(ConditionType::Completed, self.heading() == Heading::Rest, "", "");
         for kind in [ConditionType::Healthy, ConditionType::Ready] {

@@ -152,7 +152,7 @@ impl Planner<'_> {
         }
         let (stable, replicas) = (self.stable().to_owned(), self.policy.replicas);
         if self.serving(&stable) >= replicas || self.status.promote_full && self.serving(self.current()) >= replicas {
-            self.writes.extend(self.observed.leftovers.iter().cloned().map(Write::Release));
+            self.writes.extend(self.observed.leftovers.iter().cloned().map(Write::Cleanup));
             return true;
         }
         if !self.status.promote_full {

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::RouteReading;
 use crate::{
-    api::{Steered, SteeredKind},
+    api::{TrafficKind, TrafficObject},
     object::{Lookup, set},
 };
 
@@ -94,7 +94,7 @@ impl<'a> ParentRef<'a> {
     fn of(reference: &'a Value, route_namespace: &'a str) -> Self {
         let or = |key: &str, default| reference[key].as_str().unwrap_or(default);
         Self {
-            group: or("group", SteeredKind::HttpRoute.group()),
+            group: or("group", TrafficKind::HttpRoute.group()),
             kind: or("kind", "Gateway"),
             namespace: or("namespace", route_namespace),
             name: or("name", ""),
@@ -124,9 +124,9 @@ pub struct MissingBackend {
 }
 
 impl Route {
-    pub fn object(&self) -> Steered {
-        let kind = if self.router == Router::Gateway { SteeredKind::HttpRoute } else { SteeredKind::VirtualService };
-        Steered { kind, name: self.name.clone() }
+    pub fn object(&self) -> TrafficObject {
+        let kind = if self.router == Router::Gateway { TrafficKind::HttpRoute } else { TrafficKind::VirtualService };
+        TrafficObject { kind, name: self.name.clone() }
     }
 
     pub fn read(&self, route: &Value) -> Result<RouteReading, MissingBackend> {

@@ -86,7 +86,7 @@ impl Simulation {
             Write::Select { side: Side::Stable, hash } => observed.stable_selects = Some(hash),
             Write::Select { side: Side::Canary, hash } => observed.canary_selects = Some(hash),
             Write::Route { weight } => (observed.route.weight, observed.route.exact) = (weight, true),
-            Write::Release(object) => observed.leftovers.retain(|leftover| *leftover != object),
+            Write::Cleanup(object) => observed.leftovers.retain(|leftover| *leftover != object),
             Write::Evict { pod } => observed.pods.iter_mut().for_each(|pods| pods.retain(|other| other.name != pod)),
             Write::StartAnalysis { name, .. } => observed.runs.push(Run { name, ..Run::default() }),
             Write::SuspendAnalysis { name, suspend } => {
@@ -127,7 +127,7 @@ impl Simulation {
     pub fn settle(&mut self) -> Option<Plan> {
         for _ in 0..MAX_PASSES {
             let plan = self.converge()?;
-            match plan.revisit {
+            match plan.requeue_after {
                 _ if self.run_pods() => {}
                 Some(delay) => self.wait(delay),
                 None => return Some(plan),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     MAX_BUNDLE_BYTES, ScanError, Tree,
-    ignore::{self, IgnoreRules},
+    ignore::{self, FleetIgnore},
     locate::{OPTIONS_FILES, is_hidden},
     tree::Reached,
 };
@@ -21,7 +21,7 @@ impl Tree {
     /// By their path from the folder. Those `left_out` are named from the repository's root.
     pub fn files(&self, folder: &str, left_out: &BTreeSet<String>, read: Read<'_>) -> Result<Files, ScanError> {
         let listing = self.list(folder)?;
-        let mut rules = IgnoreRules::default();
+        let mut rules = FleetIgnore::default();
         for (name, file) in listing.iter().filter(|(name, _)| path::split(name).1 == ignore::FILE_NAME) {
             let file = file.as_ref().map_err(|fault| unreadable(&path::join(folder, name), fault))?;
             rules.add(name, &file.path, &file.load(read)?)?;

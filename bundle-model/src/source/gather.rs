@@ -65,7 +65,7 @@ impl<'a> Gathering<'a> {
     /// Downloads the charts, and then what they in turn lack. Returns the bundle's content.
     pub fn finish(mut self) -> Result<Files, ScanError> {
         while let Some((destination, remote)) = self.pulls.pop() {
-            let pulled = self.loader.supply.pull(self.folder, &remote);
+            let pulled = self.loader.reader.pull(self.folder, &remote);
             let failed = |cause| ScanError::Pull { folder: self.folder.into(), chart: remote.to_string(), cause };
             self.add(&destination, pulled.map_err(failed)?)?;
             self.complete(&destination, None)?;

@@ -8,7 +8,7 @@ use crate::path;
 pub(super) const FILE_NAME: &str = ".fleetignore";
 
 #[derive(Default)]
-pub(super) struct IgnoreRules(Vec<Rule>);
+pub(super) struct FleetIgnore(Vec<Rule>);
 
 struct Rule {
     /// The folder of the file that has the rule, with a trailing slash unless it is the root.
@@ -17,7 +17,7 @@ struct Rule {
     folders_only: bool,
 }
 
-impl IgnoreRules {
+impl FleetIgnore {
     /// Adds the rules of the file `name` of a bundle, which is at `real_path` in the repository.
     pub fn add(&mut self, name: &str, real_path: &str, bytes: &[u8]) -> Result<(), ScanError> {
         for (index, line) in encoding_rs::UTF_8.decode(bytes).0.lines().map(str::trim).enumerate() {

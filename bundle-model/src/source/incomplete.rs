@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Gap {
+pub enum IncompleteScan {
     /// Something failed quickly, so the next poll can afford to try again.
     Failed,
     /// A chart was given only a moment, so the scan's errors mean nothing yet.
@@ -14,7 +14,7 @@ pub enum Gap {
     Lasting,
 }
 
-impl Gap {
+impl IncompleteScan {
     pub fn of(is_hurried: bool, has_transient_error: bool, met_slow_server: bool) -> Option<Self> {
         match (is_hurried, met_slow_server) {
             (true, true) => Some(Self::PutOff),

@@ -34,7 +34,7 @@ pub struct ScannedBundle {
     /// The name of its stored values, once they have been taken out of `config`.
     pub values_id: String,
     /// If charts were downloaded for it, a digest of all that decided the content.
-    pub recipe: Option<String>,
+    pub cache_key: Option<String>,
 }
 
 impl ScannedBundle {
@@ -48,13 +48,13 @@ impl ScannedBundle {
 pub type Loaded = (ScannedBundle, Option<Vec<u8>>);
 
 /// The I/O that a scan needs.
-pub trait Supply {
+pub trait SourceReader {
     /// The bytes of a file of the tree.
     fn read(&self, path: &str) -> Result<Vec<u8>, String>;
     /// Downloads a chart for the bundle in `folder`.
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String>;
     /// The name of the stored content that was made by this recipe.
-    fn stored(&self, recipe: &str) -> Option<String>;
+    fn stored(&self, cache_key: &str) -> Option<String>;
     /// Whether content of this name is stored.
     fn has(&self, content: &str) -> bool;
 }
@@ -81,9 +81,9 @@ pub fn scan<'a>(
     tree: &'a Tree,
     commit: &'a str,
     scope: &'a Scope,
-    supply: &'a dyn Supply,
+    reader: &'a dyn SourceReader,
 ) -> impl Iterator<Item = Result<Loaded, ScanError>> + use<'a> {
-    let loader = Loader { tree, supply, commit, scope };
+    let loader = Loader { tree, reader, commit, scope };
     let (roots, errors) = loader.locate();
     let mut folders_by_name = BTreeMap::new();
     let bundles = roots.into_iter().map(move |root| {
@@ -100,12 +100,12 @@ struct Content {
     name: String,
     /// `None` if it is stored already.
     archive: Option<Vec<u8>>,
-    recipe: Option<String>,
+    cache_key: Option<String>,
 }
 
 pub(super) struct Loader<'a> {
     pub tree: &'a Tree,
-    pub supply: &'a dyn Supply,
+    pub reader: &'a dyn SourceReader,
     commit: &'a str,
     scope: &'a Scope,
 }
@@ -163,7 +163,7 @@ impl Loader<'_> {
         }
         let options_file = options_file.map(|file| file.path);
         left_out.extend(options_file.clone());
-        let Content { name: contents_id, archive, recipe } = self.content(folder, &left_out, &config)?;
+        let Content { name: contents_id, archive, cache_key } = self.content(folder, &left_out, &config)?;
         let name = if config.name.is_empty() { root.derived_name(&self.scope.repo_name) } else { config.name.clone() };
         Ok((
             ScannedBundle {
@@ -174,7 +174,7 @@ impl Loader<'_> {
                 notes,
                 contents_id,
                 values_id: String::new(),
-                recipe,
+                cache_key,
             },
             archive,
         ))
@@ -186,30 +186,30 @@ impl Loader<'_> {
             // Release d8a45e1 stored nested bundles with their parent. That content stays until its files change,
             // since a new name would render the bundle again and make its random values anew.
             let whole = Gathering::start(self, folder, std::mem::replace(&mut own, without_nested), config)?;
-            let recipe = self.recipe(&whole);
-            let name = match &recipe {
-                Some(recipe) => self.supply.stored(recipe),
-                None => Some(BlobKind::Content.name(&whole.finish()?.to_archive())).filter(|it| self.supply.has(it)),
+            let cache_key = self.cache_key(&whole);
+            let name = match &cache_key {
+                Some(cache_key) => self.reader.stored(cache_key),
+                None => Some(BlobKind::Content.name(&whole.finish()?.to_archive())).filter(|it| self.reader.has(it)),
             };
             if let Some(name) = name {
-                return Ok(Content { name, archive: None, recipe });
+                return Ok(Content { name, archive: None, cache_key });
             }
         }
         let gathering = Gathering::start(self, folder, own, config)?;
-        let recipe = self.recipe(&gathering);
-        if let Some(name) = recipe.as_ref().and_then(|recipe| self.supply.stored(recipe)) {
-            return Ok(Content { name, archive: None, recipe });
+        let cache_key = self.cache_key(&gathering);
+        if let Some(name) = cache_key.as_ref().and_then(|cache_key| self.reader.stored(cache_key)) {
+            return Ok(Content { name, archive: None, cache_key });
         }
         let archive = gathering.finish()?.to_archive();
-        Ok(Content { name: BlobKind::Content.name(&archive), archive: Some(archive), recipe })
+        Ok(Content { name: BlobKind::Content.name(&archive), archive: Some(archive), cache_key })
     }
 
     /// A range is resolved once for each commit, so that a restart of the agent upgrades no chart.
-    fn recipe(&self, gathering: &Gathering<'_>) -> Option<String> {
+    fn cache_key(&self, gathering: &Gathering<'_>) -> Option<String> {
         let Gathering { files, pulls, .. } = gathering;
         let commit = pulls.iter().any(|(_, chart)| chart.floats()).then_some(self.commit);
-        let recipe = || json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]);
-        (!pulls.is_empty()).then(|| sha256_hex(recipe().to_string()))
+        let cache_key = || json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]);
+        (!pulls.is_empty()).then(|| sha256_hex(cache_key().to_string()))
     }
 
     /// Merges each `valuesFiles` into the values beside it. Returns those files.
@@ -252,7 +252,7 @@ impl Loader<'_> {
     }
 
     pub fn files(&self, folder: &str, left_out: &BTreeSet<String>) -> Result<Files, ScanError> {
-        self.tree.files(folder, left_out, &|path| self.supply.read(path))
+        self.tree.files(folder, left_out, &|path| self.reader.read(path))
     }
 
     /// What these files say travels in resources, and is copied for each cluster.
@@ -261,6 +261,6 @@ impl Loader<'_> {
     }
 
     pub fn read(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
-        file.load(&|path| self.supply.read(path))
+        file.load(&|path| self.reader.read(path))
     }
 }

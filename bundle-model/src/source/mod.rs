@@ -30,15 +30,15 @@ pub use access::{
 pub use address::{same_repository, secret_parts, without_login};
 pub use amendment::{Amendment, Risk};
 pub use fleet_yaml::FleetYaml;
-pub use load::{Loaded, ScannedBundle, Scope, Supply, scan};
+pub use load::{Loaded, ScannedBundle, Scope, SourceReader, scan};
 pub use locate::literal_path;
-pub use polling::{Findings, NextPoll, Occasion, RefCheckBackoff, Scan, Written};
+pub use polling::{Findings, NextPoll, PollTrigger, RefCheckBackoff, Scan, Written};
 pub use remote::{Policy, Reference, Remote, SpecError, frozen_commit, polling_interval};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 
-pub use self::incomplete::Gap;
+pub use self::incomplete::IncompleteScan;
 
 pub const MAX_FILES: usize = 200_000;
 pub const MAX_BUNDLE_BYTES: u64 = 64 << 20;

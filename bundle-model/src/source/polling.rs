@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gap, ScannedBundle};
+use super::{IncompleteScan, ScannedBundle};
 use crate::{api::GitRepo, status::SyncReport};
 
 /// What one commit holds for a GitRepo.
@@ -13,7 +13,7 @@ pub struct Scan {
     pub commit: String,
     pub bundles: Vec<ScannedBundle>,
     pub errors: Vec<String>,
-    pub gap: Option<Gap>,
+    pub incomplete: Option<IncompleteScan>,
 }
 
 impl Scan {
@@ -24,13 +24,13 @@ impl Scan {
 
 /// The state of a GitRepo that a poll answers for. Any other calls for a poll of its own.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Occasion {
+pub struct PollTrigger {
     uid: Option<String>,
     generation: Option<i64>,
     webhook: String,
 }
 
-impl Occasion {
+impl PollTrigger {
     pub fn of(repo: &GitRepo) -> Self {
         let webhook = repo.status.as_ref().map(|status| status.last_webhook_time.clone()).unwrap_or_default();
         Self { uid: repo.metadata.uid.clone(), generation: repo.metadata.generation, webhook }
@@ -46,7 +46,7 @@ impl Occasion {
 #[derive(Debug, Default)]
 pub struct Findings {
     /// Of the last poll.
-    pub occasion: Occasion,
+    pub trigger: PollTrigger,
     /// The last commit read. It outlasts a failure, so that it still takes changes to the spec, such as `paused`.
     pub scan: Option<Scan>,
     /// Of the last poll.
@@ -58,19 +58,22 @@ pub enum NextPoll {
     /// After a pause that grows, up to this.
     Retry(Duration),
     After(Duration),
-    /// Only for a new [`Occasion`].
+    /// Only for a new [`PollTrigger`].
     OnDemand,
 }
 
 impl Findings {
     /// Whether to poll now, whatever the time.
     pub fn are_outdated(&self, repo: &GitRepo) -> bool {
-        self.occasion != Occasion::of(repo) || self.scan.is_none() && self.failure.is_none()
+        self.trigger != PollTrigger::of(repo) || self.scan.is_none() && self.failure.is_none()
     }
 
     /// The commit that a poll need not scan again.
     pub fn known_commit(&self) -> Option<&str> {
-        self.scan.as_ref().filter(|scan| scan.gap != Some(Gap::Failed)).map(|scan| scan.commit.as_str())
+        self.scan
+            .as_ref()
+            .filter(|scan| scan.incomplete != Some(IncompleteScan::Failed))
+            .map(|scan| scan.commit.as_str())
     }
 
     /// Takes a slow scan that has ended. If a push has overtaken it, that push is to be scanned again.
@@ -81,12 +84,12 @@ impl Findings {
 
     /// Whether the next poll is likely to find nothing, as it is not after a webhook or a failure.
     pub fn expect_no_news(&self, repo: &GitRepo) -> bool {
-        self.known_commit().is_some() && self.failure.is_none() && self.occasion.webhook == Occasion::of(repo).webhook
+        self.known_commit().is_some() && self.failure.is_none() && self.trigger.webhook == PollTrigger::of(repo).webhook
     }
 
     /// What is incomplete is tried again even with polling off.
     pub fn next_poll(&self, repo: &GitRepo, interval: Duration) -> NextPoll {
-        if self.failure.is_some() || self.scan.as_ref().is_none_or(|scan| scan.gap.is_some()) {
+        if self.failure.is_some() || self.scan.as_ref().is_none_or(|scan| scan.incomplete.is_some()) {
             NextPoll::Retry(interval)
         } else if repo.spec.disable_polling {
             NextPoll::OnDemand
@@ -97,9 +100,9 @@ impl Findings {
 
     /// What to report, in order, once the scan's Bundles have been `written`.
     pub fn reports(&self, written: Written) -> Vec<SyncReport> {
-        let (has_answered, webhook) = (self.failure.is_none(), &self.occasion.webhook);
-        let of_scan = self.scan.as_ref().and_then(|Scan { commit, gap, .. }| match gap {
-            Some(Gap::PutOff) => has_answered.then(|| SyncReport::Writing { commit: commit.clone() }),
+        let (has_answered, webhook) = (self.failure.is_none(), &self.trigger.webhook);
+        let of_scan = self.scan.as_ref().and_then(|Scan { commit, incomplete, .. }| match incomplete {
+            Some(IncompleteScan::PutOff) => has_answered.then(|| SyncReport::Writing { commit: commit.clone() }),
             // With the remote down and nothing written, this would only make the failure flicker.
             _ => (has_answered || written.has_changes).then(|| SyncReport::Done {
                 commit: commit.clone(),

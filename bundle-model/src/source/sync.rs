@@ -7,7 +7,7 @@ use kube_core::{Resource, ResourceExt};
 use super::ScannedBundle;
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, Departure, GitRepo,
+        Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, DeletionReason, GitRepo,
         GitRepoSpec, Options, keys,
     },
     metadata, push, targeting,
@@ -92,8 +92,8 @@ pub fn plan_sync(
             // It is created again once it has gone. Until then it must not prune, nor may the bundles that it may take from.
             Some(current) if is_going(current) => {
                 plan.awaits_return = true;
-                if is_ours(current) && matches!(Departure::of(*current), None | Some(Departure::Removed)) {
-                    plan.changes.push(BundleChange::Update(departing(current, Departure::Returning)));
+                if is_ours(current) && matches!(DeletionReason::of(*current), None | Some(DeletionReason::Removed)) {
+                    plan.changes.push(BundleChange::Update(departing(current, DeletionReason::Returning)));
                 }
             }
             Some(current) if !is_ours(current) => plan.errors.extend(name_conflict(repo, found, current)),
@@ -110,13 +110,13 @@ pub fn plan_sync(
         let found: BTreeSet<&String> = scanned.iter().map(|bundle| &bundle.name).collect();
         let dropped = by_name.iter().filter(|(name, bundle)| is_ours(bundle) && !found.contains(name));
         for (name, bundle) in dropped {
-            if is_going(bundle) && !matches!(Departure::of(*bundle), None | Some(Departure::Returning)) {
+            if is_going(bundle) && !matches!(DeletionReason::of(*bundle), None | Some(DeletionReason::Returning)) {
                 continue;
             }
             if repo.spec.paused && !is_going(bundle) {
                 plan.withheld.push(name.clone());
             } else {
-                plan.changes.push(BundleChange::Remove(at_commit(departing(bundle, Departure::Removed))));
+                plan.changes.push(BundleChange::Remove(at_commit(departing(bundle, DeletionReason::Removed))));
             }
         }
     }
@@ -148,9 +148,9 @@ pub fn placeholders(
     running.difference(&known.collect()).map(|name| blank(repo, name)).collect()
 }
 
-fn departing(bundle: &Bundle, departure: Departure) -> Bundle {
+fn departing(bundle: &Bundle, deletion_reason: DeletionReason) -> Bundle {
     let mut bundle = bundle.clone();
-    bundle.annotations_mut().insert(keys::DEPARTURE.into(), departure.name());
+    bundle.annotations_mut().insert(keys::DELETION_REASON.into(), deletion_reason.name());
     bundle
 }
 
@@ -166,10 +166,12 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.join("\n"))));
-    annotations.retain(|key, _| ![keys::RECIPE, keys::DEPARTURE, targeting::CONFIRMED].contains(&key.as_str()));
+    annotations.retain(|key, _| {
+        ![keys::CONTENT_CACHE_KEY, keys::DELETION_REASON, targeting::CONFIRMED].contains(&key.as_str())
+    });
     // Left by a removal that was called off before the deletion.
-    bundle.annotations_mut().remove(keys::DEPARTURE);
-    annotations.extend(found.recipe.clone().map(|recipe| (keys::RECIPE.into(), recipe)));
+    bundle.annotations_mut().remove(keys::DELETION_REASON);
+    annotations.extend(found.cache_key.clone().map(|cache_key| (keys::CONTENT_CACHE_KEY.into(), cache_key)));
     metadata::inherit(&mut bundle.metadata, &found.config.labels, &annotations);
     bundle.labels_mut().insert(keys::REPO_NAME.into(), repo.name_any());
     bundle.spec = bundle_spec(&repo.spec, found);

@@ -13,7 +13,7 @@ use crate::{
     api::{
         Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, RetainingBundle, keys,
     },
-    targeting::{HeldRemoval, Hold, Release},
+    targeting::{HeldRemoval, Hold, StagedRollout},
     text::{count, within_budget},
 };
 
@@ -30,7 +30,7 @@ pub enum BundleFault<'a> {
 pub fn bundle_status(
     bundle: &Bundle,
     members: &[Member<'_>],
-    release: &Release,
+    release: &StagedRollout,
     fault: Option<&BundleFault<'_>>,
     now: &str,
 ) -> BundleStatus {
@@ -56,7 +56,7 @@ pub fn bundle_status(
     let from_file = bundle.annotations().get(keys::IGNORED).into_iter().flat_map(|notes| notes.lines());
     let statuses = members.iter().filter_map(|member| member.deployment?.status.as_ref());
     let from_clusters: BTreeSet<&str> =
-        statuses.filter_map(|s| ConditionType::Supported.complaint(&s.conditions)).collect();
+        statuses.filter_map(|s| ConditionType::Supported.false_message(&s.conditions)).collect();
     let own = (members.is_empty() && error.is_none()).then_some("its targets match no cluster");
     let empty = release.partitions.iter().filter(|stage| stage.members.is_empty() && own.is_none());
     let empty = empty.map(|stage| format!("the partition {} has no cluster, so it gates nothing", stage.name));
@@ -90,5 +90,5 @@ pub fn bundle_status(
 
 /// Why a Bundle is not Ready, unless that only repeats what its clusters said, which may be out of date.
 pub(crate) fn own_fault(status: &BundleStatus) -> Option<&str> {
-    ConditionType::Ready.complaint(&status.conditions).filter(|cause| !cause.contains(") [Cluster "))
+    ConditionType::Ready.false_message(&status.conditions).filter(|cause| !cause.contains(") [Cluster "))
 }

@@ -15,7 +15,7 @@ use crate::{
         AgentStatus, BundleDeployment, BundleState, Cluster, ClusterDisplay, ClusterGroup, ClusterGroupDisplay,
         ClusterGroupStatus, ClusterStatus, ConditionType, RetainingBundle, Time, keys,
     },
-    hub::Pulse,
+    hub::Heartbeat,
     support, targeting,
     text::{count, some_of},
 };
@@ -27,10 +27,10 @@ const LAST_SEEN_LAG: Duration = Duration::from_mins(5);
 pub fn cluster_status(
     cluster: &Cluster,
     deployments: &[&BundleDeployment],
-    pulse: Option<&Pulse>,
+    heartbeat: Option<&Heartbeat>,
     now: Time,
 ) -> ClusterStatus {
-    let is_silent = pulse.is_some_and(|pulse| pulse.is_silent(now));
+    let is_silent = heartbeat.is_some_and(|heartbeat| heartbeat.is_silent(now));
     let members = deployments.iter().map(|deployment| Member {
         name: deployment.name_any(),
         deployment: Some(deployment),
@@ -40,10 +40,10 @@ pub fn cluster_status(
     let (previous, stamp) = (cluster.status.clone().unwrap_or_default(), now.to_seconds());
 
     let mut agent = previous.agent;
-    if let Some((pulse, heard)) = pulse.and_then(|pulse| Some((pulse, pulse.last_heard()?))) {
+    if let Some((heartbeat, heard)) = heartbeat.and_then(|heartbeat| Some((heartbeat, heartbeat.last_heard()?))) {
         let is_recent = Time::parse(&agent.last_seen).is_some_and(|shown| heard < shown + LAST_SEEN_LAG);
         if is_silent != cluster.is_silent() || !is_recent {
-            agent = AgentStatus { last_seen: heard.to_seconds(), namespace: pulse.agent_namespace.clone() };
+            agent = AgentStatus { last_seen: heard.to_seconds(), namespace: heartbeat.agent_namespace.clone() };
         }
     }
     let silence = is_silent.then(|| match agent.last_seen.as_str() {
@@ -54,13 +54,13 @@ pub fn cluster_status(
     let draining =
         cluster.is_draining().then_some("it is being removed with its workloads; `ballast cluster add` takes it back");
     conditions.check(ConditionType::Ready, draining.or(silence.as_deref()).or(rollup.complaint.as_deref()));
-    if pulse.is_some() {
+    if heartbeat.is_some() {
         conditions.check(ConditionType::Connected, silence.as_deref());
     }
     conditions
         .warn(ConditionType::Supported, support::ignored_in_cluster(&cluster.spec).into_iter().map(support::no_effect));
 
-    let removed_bundles = pulse.map_or(previous.removed_bundles, |pulse| pulse.removed_bundles.clone());
+    let removed_bundles = heartbeat.map_or(previous.removed_bundles, |heartbeat| heartbeat.removed_bundles.clone());
     conditions
         .retained(deployments.iter().filter_map(|it| RetainingBundle::of(it)).chain(removed_bundles.iter().cloned()));
 

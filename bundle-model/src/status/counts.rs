@@ -7,13 +7,13 @@ use crate::{
 };
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Census {
+pub struct StateCounts {
     pub name: &'static str,
     pub help: &'static str,
     pub counts: Vec<(&'static str, i64)>,
 }
 
-impl Census {
+impl StateCounts {
     fn tally<'a>(
         name: &'static str,
         help: &'static str,

@@ -30,7 +30,7 @@ impl Progress {
 
 /// How long a BundleDeployment's new status may be kept back. Only the first status of a new version may:
 /// until then the old one says nothing, so nobody is misled meanwhile.
-pub fn status_grace(deployment: &BundleDeployment, new: &BundleDeploymentStatus) -> Option<Duration> {
+pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStatus) -> Option<Duration> {
     let is_first = deployment.status.as_ref().is_none_or(|old| old.observed_generation != new.observed_generation);
     let has_failed = new.non_ready_status.iter().any(|object| object.summary.error);
     (is_first
@@ -42,7 +42,7 @@ pub fn status_grace(deployment: &BundleDeployment, new: &BundleDeploymentStatus)
 
 /// How long a roll-up may be kept back, if some of what it covers is on its way. Members that
 /// are already `shown` to be do not count, or one that never gets ready would delay news of all the others.
-pub fn rollup_grace(
+pub fn rollup_debounce(
     shown: Option<&Summary>,
     bundles: &[&Bundle],
     deployments: &[&BundleDeployment],
@@ -54,6 +54,6 @@ pub fn rollup_grace(
     let is_in_flux =
         moving > 0 && shown.is_none_or(|shown| shown.wait_applied.saturating_add(shown.not_ready) != moving);
     let members = u32::try_from(bundles.len().max(deployments.len())).unwrap_or(u32::MAX);
-    (is_in_flux || bundles.iter().any(|bundle| !bundle.is_handed_on()))
+    (is_in_flux || bundles.iter().any(|bundle| !bundle.is_propagated()))
         .then(|| (LEAST + PER_MEMBER * members).min(MOST))
 }

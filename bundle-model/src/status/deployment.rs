@@ -43,7 +43,7 @@ pub enum Finding {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct ResourceStatus {
     pub object: ResourceRef,
     pub finding: Finding,
     /// Why a difference persists.
@@ -55,14 +55,14 @@ pub struct Report<'a> {
     pub inventory: &'a Inventory,
     pub progress: Progress,
     /// In any order; or why the cluster could not be inspected.
-    pub sightings: Result<Vec<Sighting>, String>,
+    pub statuses: Result<Vec<ResourceStatus>, String>,
     pub rival_claims: Vec<String>,
     /// What the options say that cannot work as meant.
     pub notes: Vec<String>,
 }
 
 pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now: &str) -> BundleDeploymentStatus {
-    let Report { inventory, progress, sightings, rival_claims, notes } = report;
+    let Report { inventory, progress, statuses, rival_claims, notes } = report;
     let previous = deployment.status.clone().unwrap_or_default();
     let spec = &deployment.spec;
     let mut status = previous.clone();
@@ -75,7 +75,7 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         status.sync_generation = Some(spec.options.force_sync_generation);
     }
     let is_recorded = inventory.records(&spec.deployment_id) && inventory.undone.is_none();
-    let blind = sightings.map(|sightings| tally(&mut status, sightings, is_recorded)).err();
+    let blind = statuses.map(|statuses| tally(&mut status, statuses, is_recorded)).err();
     // Until this version has been applied, an aborted canary is that of the one before, which it may be about to mend.
     if !inventory.records(&spec.deployment_id) || inventory.in_state(EntryState::Pending).next().is_some() {
         status.aborted_canary.clear();
@@ -126,11 +126,11 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
 }
 
 /// Fills in the lists and counts. Until the version `is_recorded`, no object is known to be as in Git.
-fn tally(status: &mut BundleDeploymentStatus, mut sightings: Vec<Sighting>, is_recorded: bool) {
-    sightings.sort_by_cached_key(|sighting| sighting.object.sort_key());
+fn tally(status: &mut BundleDeploymentStatus, mut statuses: Vec<ResourceStatus>, is_recorded: bool) {
+    statuses.sort_by_cached_key(|resource_status| resource_status.object.sort_key());
     let (mut modified, mut non_ready, mut resources) = (Vec::new(), Vec::new(), Vec::new());
     let mut counts = ResourceCounts::default();
-    for Sighting { object, finding, obstacle } in sightings {
+    for ResourceStatus { object, finding, obstacle } in statuses {
         let entry = |message: Option<String>| {
             let message = clip(&message.unwrap_or_default(), MAX_ENTRY_MESSAGE);
             ModifiedStatus { object: object.clone(), message, ..ModifiedStatus::default() }

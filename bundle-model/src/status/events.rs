@@ -174,7 +174,7 @@ impl Eventful for BundleDeploymentStatus {
         let release = &self.release;
         let deployed =
             (!release.is_empty()).then(|| Fact::new(Reason::Deployed, release, format!("applied {release}")));
-        let failed = ConditionType::Deployed.complaint(&self.conditions).filter(|cause| !is_dependency_wait(cause));
+        let failed = ConditionType::Deployed.false_message(&self.conditions).filter(|cause| !is_dependency_wait(cause));
         let failed = failed.map(|cause| Fact::new(Reason::DeployFailed, self.observed_generation.to_string(), cause));
         let broken = self.non_ready_status.iter().find(|entry| entry.summary.error);
         let broken = broken.map(|entry| Fact::new(Reason::ObjectFailed, "", entry.plainly()));
@@ -193,7 +193,7 @@ impl Eventful for BundleDeploymentStatus {
 
 impl Eventful for ClusterStatus {
     fn facts(&self) -> Vec<Fact> {
-        vec![match ConditionType::Connected.complaint(&self.conditions) {
+        vec![match ConditionType::Connected.false_message(&self.conditions) {
             Some(cause) => Fact::new(Reason::ClusterSilent, "", cause),
             None => Fact::ending(Reason::ClusterSilent, Reason::ClusterConnected, "its agent is heard from"),
         }]

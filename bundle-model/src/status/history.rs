@@ -44,5 +44,7 @@ pub(crate) fn is_ready(status: &GitRepoStatus) -> bool {
 
 /// Why no commit can be fetched.
 pub(crate) fn source_fault(status: &GitRepoStatus) -> Option<&str> {
-    [ConditionType::Accepted, ConditionType::GitPolling].into_iter().find_map(|kind| kind.complaint(&status.conditions))
+    [ConditionType::Accepted, ConditionType::GitPolling]
+        .into_iter()
+        .find_map(|kind| kind.false_message(&status.conditions))
 }

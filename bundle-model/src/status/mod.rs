@@ -19,7 +19,7 @@ mod wording;
 pub use bundle::{BundleFault, bundle_status};
 pub use cluster::{cluster_status, group_status};
 pub(crate) use conditions::Conditions;
-pub use deployment::{Finding, Progress, Report, Sighting, deployment_status, running_state, state_of};
+pub use deployment::{Finding, Progress, Report, ResourceStatus, deployment_status, running_state, state_of};
 pub use events::{Event, Eventful, Fact, Reason};
 pub(crate) use repo::PAUSED;
 pub use repo::{SyncReport, repo_status};
@@ -27,8 +27,8 @@ pub use retained::{describe_retained, removed_bundles};
 pub use rollup::Member;
 
 pub use self::{
-    counts::Census,
-    debounce::{rollup_grace, status_grace},
+    counts::StateCounts,
+    debounce::{rollup_debounce, status_debounce},
 };
 
 /// How many entries `modifiedStatus`, `nonReadyStatus` and `nonReadyResources` keep.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, Departure, GitJobStatus,
+        Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, DeletionReason, GitJobStatus,
         GitRepo, GitRepoDisplay, GitRepoStatus, ResourceCounts, RetainingBundle, keys,
     },
     support,
@@ -105,7 +105,7 @@ pub fn repo_status(
         .or_else(|| bundles.iter().find_map(|bundle| untargeted(bundle)));
     conditions.check(Ready, complaint.as_deref());
     let from_bundles = bundles.iter().filter_map(|bundle| {
-        Some(format!("bundle {}: {}", bundle.name_any(), Supported.complaint(&bundle.status.as_ref()?.conditions)?))
+        Some(format!("bundle {}: {}", bundle.name_any(), Supported.false_message(&bundle.status.as_ref()?.conditions)?))
     });
     conditions.warn(Supported, support::notes_on_repo(&repo.spec).chain(from_bundles));
     let removed = clusters.iter().flat_map(|cluster| cluster.removed_bundles()).filter(|it| it.repo == repo.name_any());
@@ -124,7 +124,7 @@ pub fn repo_status(
                 .map(|state| state.to_string())
                 .unwrap_or_default()
         },
-        message: Ready.complaint(&status.conditions).unwrap_or_default().into(),
+        message: Ready.false_message(&status.conditions).unwrap_or_default().into(),
         error: stalled.is_some()
             || halt.is_some()
             || awaits_confirmation
@@ -191,7 +191,7 @@ fn members<'a>(
     silent: &BTreeSet<String>,
 ) -> Vec<Member<'a>> {
     let behind: BTreeSet<String> =
-        bundles.iter().filter(|b| !b.is_handed_on()).map(|bundle| bundle.name_any()).collect();
+        bundles.iter().filter(|b| !b.is_propagated()).map(|bundle| bundle.name_any()).collect();
     let placed: BTreeSet<String> = deployments.iter().map(|deployment| deployment.name_any()).collect();
     let existing = deployments.iter().map(|deployment| {
         let name = deployment.name_any();
@@ -211,7 +211,7 @@ pub(super) fn is_in(deployment: &BundleDeployment, namespaces: &BTreeSet<String>
 }
 
 fn held_for(bundle: &Bundle, reason: &str) -> Option<String> {
-    let held = ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_handed_on())?.conditions)?;
+    let held = ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_propagated())?.conditions)?;
     (held.reason == reason).then(|| format!("bundle {}: {}", bundle.name_any(), held.message))
 }
 
@@ -219,7 +219,7 @@ fn held_for(bundle: &Bundle, reason: &str) -> Option<String> {
 fn untargeted(bundle: &Bundle) -> Option<String> {
     let status = bundle.status.as_ref()?;
     let cause = match bundle.metadata.deletion_timestamp {
-        Some(_) if matches!(Departure::of(bundle), None | Some(Departure::Returning)) => {
+        Some(_) if matches!(DeletionReason::of(bundle), None | Some(DeletionReason::Returning)) => {
             "it was deleted by hand, and comes back unless it has left Git"
         }
         Some(_) => "it is being removed",

@@ -33,7 +33,7 @@ impl Member<'_> {
         let status = self.deployment?.status.as_ref()?;
         match state {
             BundleState::ErrApplied => ConditionType::Deployed
-                .complaint(&status.conditions)
+                .false_message(&status.conditions)
                 .filter(|cause| !is_dependency_wait(cause))
                 .map(Into::into),
             BundleState::NotReady => {

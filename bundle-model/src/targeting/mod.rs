@@ -19,11 +19,13 @@ pub use placement::Placement;
 pub use record::ClusterRecord;
 pub use references::{LostReference, References};
 pub use registration::Registration;
-pub use release::{Hold, Member, Release, Stage, Standing, StrategyError, check_partitions, max_new, plan_release};
+pub use release::{
+    ClusterHealth, Hold, Member, PartitionPlan, StagedRollout, StrategyError, check_partitions, max_new, plan_release,
+};
 
 pub use self::{
-    undeploy::{BundleDeletion, Leaving, Withdrawal, is_being_removed_by_agent},
-    values_secret::Parcel,
+    undeploy::{BundleDeletion, Leaving, Undeploy, is_being_removed_by_agent},
+    values_secret::ValuesSecret,
 };
 use crate::{
     api::{
@@ -143,9 +145,9 @@ impl Push {
     /// The Bundle `except` is disregarded.
     pub fn of(repo: Option<&GitRepo>, siblings: &[&Bundle], except: Option<&str>) -> Self {
         let Some(repo) = repo.filter(|repo| repo.metadata.deletion_timestamp.is_none()) else { return Self::Arrived };
-        let is_handed_on = |bundle: &&Bundle| bundle.is_handed_on() || bundle.metadata.name.as_deref() == except;
+        let is_propagated = |bundle: &&Bundle| bundle.is_propagated() || bundle.metadata.name.as_deref() == except;
         match &repo.status {
-            _ if !siblings.iter().all(is_handed_on) => Self::Underway,
+            _ if !siblings.iter().all(is_propagated) => Self::Underway,
             Some(status) if status.git_job_status == Some(GitJobStatus::InProgress) => Self::Underway,
             Some(status) if status.partial_sync => Self::Partial,
             _ => Self::Arrived,

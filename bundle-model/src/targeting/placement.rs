@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kube_core::ResourceExt;
 
-use super::{Member, Parcel, Push, Standing, content_name, deployment_id, matches, namespace_of};
+use super::{ClusterHealth, Member, Push, ValuesSecret, content_name, deployment_id, matches, namespace_of};
 use crate::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, Options, keys},
     manifest::Manifest,
@@ -15,7 +15,7 @@ use crate::{
 pub struct Placement<'a> {
     pub bundle: &'a Bundle,
     pub cluster: &'a Cluster,
-    pub parcel: Parcel,
+    pub values_secret: ValuesSecret,
     id: String,
     /// Without what is in the parcel.
     options: Options,
@@ -36,12 +36,12 @@ impl<'a> Placement<'a> {
         });
         let id = deployment_id(content, &options, &copies);
         hide_templates(&mut options);
-        let mut parcel = Parcel { values: std::mem::take(&mut options.helm.values), copies };
-        if !parcel.fits() {
+        let mut values_secret = ValuesSecret { values: std::mem::take(&mut options.helm.values), copies };
+        if !values_secret.fits() {
             options.values_error = "the Helm values and downstreamResources are larger than 1 MiB together".into();
-            parcel = Parcel::default();
+            values_secret = ValuesSecret::default();
         }
-        Self { bundle, cluster, parcel, id, options }
+        Self { bundle, cluster, values_secret, id, options }
     }
 
     fn is_paused(&self) -> bool {
@@ -55,7 +55,7 @@ impl<'a> Placement<'a> {
         Member {
             name: self.cluster.name_any(),
             partition: partitions.position(|partition| matches(&partition.clusters, self.cluster, groups)),
-            standing: Standing::of(current),
+            health: ClusterHealth::of(current),
             is_current: current.is_some_and(|current| current.spec.deployment_id == self.id),
             is_silent,
             is_paused: self.is_paused(),
@@ -72,7 +72,11 @@ impl<'a> Placement<'a> {
             current.cloned().unwrap_or_else(|| BundleDeployment::blank(&namespace_of(cluster), &bundle.name_any()));
         push::stage(&mut deployment, bundle, &self.id);
         // Left by a removal that was called off before the deletion.
-        deployment.metadata.annotations.iter_mut().for_each(|annotations| drop(annotations.remove(keys::DEPARTURE)));
+        deployment
+            .metadata
+            .annotations
+            .iter_mut()
+            .for_each(|annotations| drop(annotations.remove(keys::DELETION_REASON)));
 
         let spec = &mut deployment.spec;
         spec.paused = self.is_paused();
@@ -87,7 +91,7 @@ impl<'a> Placement<'a> {
         }
         if spec.deployment_id == self.id && !spec.paused {
             spec.depends_on.clone_from(&bundle.spec.depends_on);
-            (spec.options, spec.values_hash) = (self.options.clone(), self.parcel.hash());
+            (spec.options, spec.values_hash) = (self.options.clone(), self.values_secret.hash());
         }
 
         let own_labels = [

@@ -39,7 +39,7 @@ pub fn check_partitions(bundle: &Bundle, groups: &[&ClusterGroup]) -> Result<(),
 
 /// What a cluster last reported of the version that it has been given.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Standing {
+pub enum ClusterHealth {
     /// It has been given none, and has yet to say whether it runs one that an earlier hub gave it.
     Unheard,
     /// It runs none.
@@ -52,7 +52,7 @@ pub enum Standing {
     Ready,
 }
 
-impl Standing {
+impl ClusterHealth {
     pub fn of(deployment: Option<&BundleDeployment>) -> Self {
         let Some(deployment) = deployment else { return Self::Unheard };
         if deployment.spec.deployment_id.is_empty() {
@@ -76,7 +76,7 @@ pub struct Member {
     pub name: String,
     /// The first of the strategy's partitions that chooses it.
     pub partition: Option<usize>,
-    pub standing: Standing,
+    pub health: ClusterHealth,
     /// It has been given the newest version.
     pub is_current: bool,
     pub is_silent: bool,
@@ -85,11 +85,11 @@ pub struct Member {
 
 impl Member {
     fn is_placed(&self) -> bool {
-        !matches!(self.standing, Standing::Unheard | Standing::Unplaced)
+        !matches!(self.health, ClusterHealth::Unheard | ClusterHealth::Unplaced)
     }
 
     fn is_broken(&self) -> bool {
-        matches!(self.standing, Standing::Unavailable | Standing::Aborted(_))
+        matches!(self.health, ClusterHealth::Unavailable | ClusterHealth::Aborted(_))
     }
 
     fn awaits_fix(&self) -> bool {
@@ -101,15 +101,15 @@ impl Member {
     }
 
     fn is_done(&self) -> bool {
-        self.is_current && self.standing == Standing::Ready && !self.is_silent
+        self.is_current && self.health == ClusterHealth::Ready && !self.is_silent
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Release {
+pub struct StagedRollout {
     /// The indexes of the members that take the newest version now.
     pub promoted: BTreeSet<usize>,
-    pub partitions: Vec<Stage>,
+    pub partitions: Vec<PartitionPlan>,
     pub unavailable: i64,
     pub max_unavailable: i64,
     pub max_unfinished: i64,
@@ -118,7 +118,7 @@ pub struct Release {
 
 /// One partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stage {
+pub struct PartitionPlan {
     pub name: String,
     pub members: Vec<usize>,
     pub unavailable: i64,
@@ -134,7 +134,7 @@ pub enum Hold {
 }
 
 /// `members` are in the order of their names. Without a strategy nothing is held back.
-pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> Result<Release, StrategyError> {
+pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> Result<StagedRollout, StrategyError> {
     let unlimited = RolloutStrategy { auto_partition_threshold: Some(i64::MAX), ..RolloutStrategy::default() };
     let rules = strategy.unwrap_or(&unlimited);
     let partitions = partition(rules, members)?;
@@ -143,7 +143,7 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
     let max_unfinished = allowance("maxUnavailablePartitions", rules.max_unavailable_partitions.as_ref())?;
     let max_unfinished = max_unfinished.map_or(0, |allowed| allowed.rounded_down(count(partitions.len())));
     let halt = members.iter().filter(|member| member.is_current && strategy.is_some()).find_map(|member| {
-        let Standing::Aborted(cause) = &member.standing else { return None };
+        let ClusterHealth::Aborted(cause) = &member.health else { return None };
         Some(Hold::Halted(format!(
             "the release is halted, since a canary was aborted in cluster {}: {cause}",
             member.name
@@ -175,7 +175,7 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
                 _ if halt.is_some() => halt.clone(),
                 Some(gate) => Some(await_partition(gate, members)),
                 // These make no cluster unavailable that is not so already.
-                _ if member.is_broken() || member.standing == Standing::Unplaced || strategy.is_none() => None,
+                _ if member.is_broken() || member.health == ClusterHealth::Unplaced || strategy.is_none() => None,
                 // After an outage of the hub every cluster is silent, and all would update at once on their return.
                 _ if member.is_silent => {
                     Some(Hold::Waiting(format!("waiting for cluster {}, which is silent", member.name)))
@@ -195,7 +195,7 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
         }
     }
     let unavailable = unavailable(members, &everyone);
-    Ok(Release { promoted, partitions, unavailable, max_unavailable, max_unfinished, hold: halt.or(hold) })
+    Ok(StagedRollout { promoted, partitions, unavailable, max_unavailable, max_unfinished, hold: halt.or(hold) })
 }
 
 /// How many BundleDeployments one pass may create.
@@ -214,7 +214,7 @@ fn room(members: &[Member], chosen: &[usize], max_unavailable: i64) -> i64 {
     spare(number(Member::is_available), number(Member::is_placed), max_unavailable)
 }
 
-fn await_partition(stage: &Stage, members: &[Member]) -> Hold {
+fn await_partition(stage: &PartitionPlan, members: &[Member]) -> Hold {
     let undone = stage.members.iter().map(|index| &members[*index]).filter(|member| !member.is_done());
     Hold::Waiting(format!("waiting for partition {}: {}", stage.name, some_of(undone.map(describe), ", ")))
 }
@@ -227,17 +227,17 @@ fn await_budget(members: &[Member], chosen: &[usize]) -> Hold {
 }
 
 fn describe(member: &Member) -> String {
-    let state = match member.standing {
+    let state = match member.health {
         _ if member.is_silent => "silent",
         _ if member.is_paused => "paused",
-        Standing::Drifted if member.is_current => "modified",
+        ClusterHealth::Drifted if member.is_current => "modified",
         _ if member.is_current || member.is_broken() => "not ready",
         _ => "not updated",
     };
     format!("{} is {state}", member.name)
 }
 
-fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Stage>, StrategyError> {
+fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<PartitionPlan>, StrategyError> {
     let fallback = strategy.max_unavailable.as_ref();
     let stage = |name: String, chosen: Vec<usize>, field: &str, allowed: Option<&Value>| {
         let max_unavailable = limit(field, allowed, chosen.len())?;
@@ -249,7 +249,7 @@ fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Stage
             && count(undone.len()) < max_unavailable
             && undone.iter().all(|member| member.is_silent || member.is_paused);
         let (unavailable, is_finished) = (unavailable(members, &chosen), undone.is_empty() || is_excused);
-        Ok::<_, StrategyError>(Stage { name, members: chosen, unavailable, max_unavailable, is_finished })
+        Ok::<_, StrategyError>(PartitionPlan { name, members: chosen, unavailable, max_unavailable, is_finished })
     };
     let chosen_by =
         |partition| (0..members.len()).filter(|index| members[*index].partition == partition).collect::<Vec<_>>();

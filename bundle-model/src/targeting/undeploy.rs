@@ -1,7 +1,7 @@
 //! How a BundleDeployment leaves a cluster that its Bundle no longer targets.
 
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster, Departure},
+    api::{Bundle, BundleDeployment, Cluster, DeletionReason},
     push,
 };
 
@@ -19,8 +19,8 @@ pub enum BundleDeletion {
 impl BundleDeletion {
     /// `None` if it is not deleted. Without a GitRepo, the Bundle itself is the desired state.
     pub fn of(bundle: &Bundle, has_repo: bool) -> Option<Self> {
-        bundle.metadata.deletion_timestamp.as_ref().map(|_| match Departure::of(bundle) {
-            Some(Departure::Returning) => Self::Replacement,
+        bundle.metadata.deletion_timestamp.as_ref().map(|_| match DeletionReason::of(bundle) {
+            Some(DeletionReason::Returning) => Self::Replacement,
             None if has_repo => Self::Undecided,
             _ => Self::Removal,
         })
@@ -35,7 +35,7 @@ pub struct Leaving<'a> {
     /// `None` if the Cluster has been deleted.
     pub cluster: Option<&'a Cluster>,
     /// The cluster's namespace has the lease of a downstream agent.
-    pub has_pulse: bool,
+    pub has_heartbeat: bool,
     pub has_tombstone: bool,
     /// The workspace or one of our CRDs is being deleted. What is deleted with them must remove no workload.
     pub is_dismantling: bool,
@@ -46,7 +46,7 @@ pub struct Leaving<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Withdrawal {
+pub enum Undeploy {
     /// Its removal has begun, and it may be let go once the agent has finished.
     Finish,
     /// Delete it and leave its objects running.
@@ -95,27 +95,27 @@ impl Leaving<'_> {
         let Some(cluster) = self.cluster.filter(|cluster| !cluster.is_draining()) else { return false };
         match self.bundle.metadata.deletion_timestamp {
             None => cluster.spec.paused || self.bundle.spec.paused,
-            Some(_) => cluster.spec.paused && Departure::of(self.bundle) == Some(Departure::Removed),
+            Some(_) => cluster.spec.paused && DeletionReason::of(self.bundle) == Some(DeletionReason::Removed),
         }
     }
 
-    pub fn next(&self) -> Withdrawal {
+    pub fn next(&self) -> Undeploy {
         let is_bundle_deleted = self.bundle.metadata.deletion_timestamp.is_some();
         let is_deleted = self.deployment.metadata.deletion_timestamp.is_some();
         if self.deployment.is_being_removed() || is_deleted && self.has_tombstone {
-            Withdrawal::Finish
-        } else if self.is_dismantling && is_bundle_deleted || self.cluster.is_none() && self.has_pulse {
-            Withdrawal::Forget
+            Undeploy::Finish
+        } else if self.is_dismantling && is_bundle_deleted || self.cluster.is_none() && self.has_heartbeat {
+            Undeploy::Forget
         } else if self.is_dismantling || self.is_held {
-            Withdrawal::Keep
+            Undeploy::Keep
         } else if self.cluster.is_none() && !is_bundle_deleted {
-            Withdrawal::AwaitCluster
+            Undeploy::AwaitCluster
         } else if self.is_held_by_pause() {
-            Withdrawal::AwaitResume
+            Undeploy::AwaitResume
         } else if self.is_push_underway && !self.cluster.is_some_and(Cluster::is_draining) {
-            Withdrawal::AwaitPush
+            Undeploy::AwaitPush
         } else {
-            Withdrawal::Delete { leaves_tombstone: self.is_joined() }
+            Undeploy::Delete { leaves_tombstone: self.is_joined() }
         }
     }
 }

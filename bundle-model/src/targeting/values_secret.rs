@@ -14,13 +14,13 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Parcel {
+pub struct ValuesSecret {
     pub values: Map<String, Value>,
     /// Of the `downstreamResources`.
     pub copies: Vec<Manifest>,
 }
 
-impl Parcel {
+impl ValuesSecret {
     /// Fleet's type for the same Secret.
     const TYPE: &str = "fleet.cattle.io/bundle-deployment/v1alpha1";
     /// Annotation on the Secret: the `valuesHash` that it serves.
@@ -66,12 +66,12 @@ impl Parcel {
     /// `None` unless the Secret holds exactly what the hash names.
     pub fn open(secret: &Value, hash: &str) -> Option<Self> {
         let json = |key| BASE64_STANDARD.decode(secret["data"].get(key)?.text("")).ok();
-        let parcel = Self {
+        let values_secret = Self {
             values: serde_json::from_slice(&json("values")?).ok()?,
             copies: json("resources").map_or(Some(Vec::new()), |copies| serde_json::from_slice(&copies).ok())?,
         };
         // The hash is of the bytes, since a number need not be written again as it was read.
         let bytes = [json("resources").unwrap_or_default(), json("values")?].concat();
-        (sha256_hex(bytes) == hash).then_some(parcel)
+        (sha256_hex(bytes) == hash).then_some(values_secret)
     }
 }

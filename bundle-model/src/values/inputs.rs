@@ -14,7 +14,7 @@ use crate::{
     manifest::{Manifest, ManifestError},
     names,
     object::{Lookup, merge_maps},
-    targeting::Parcel,
+    targeting::ValuesSecret,
 };
 
 /// Each has a watch.
@@ -156,13 +156,22 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn of(options: &Options, parcel: Parcel, objects: &BTreeMap<Input, Value>) -> Result<Self, InputError> {
+    pub fn of(
+        options: &Options,
+        values_secret: ValuesSecret,
+        objects: &BTreeMap<Input, Value>,
+    ) -> Result<Self, InputError> {
         let object = |input: &Input| {
             let is_it = |copy: &&Manifest| {
                 copy.id.name == input.name && copy.id.is_secret() == (input.kind == InputKind::Secret)
             };
             let copy = || {
-                parcel.copies.iter().find(is_it).filter(|_| input.origin == Origin::BesideBundle).map(|copy| &copy.body)
+                values_secret
+                    .copies
+                    .iter()
+                    .find(is_it)
+                    .filter(|_| input.origin == Origin::BesideBundle)
+                    .map(|copy| &copy.body)
             };
             objects.get(input).or_else(copy).ok_or_else(|| InputError::Missing(input.clone()))
         };
@@ -176,7 +185,7 @@ impl Inputs {
             let values = super::parse(&bytes).map_err(fault)?;
             merge_maps(&mut inputs.values, &values);
         }
-        Ok(Self { sent: parcel.values, copies: parcel.copies, ..inputs })
+        Ok(Self { sent: values_secret.values, copies: values_secret.copies, ..inputs })
     }
 
     /// The values from Git and the Cluster, which no Secret of the user's went into.

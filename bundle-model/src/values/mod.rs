@@ -13,7 +13,7 @@ pub use expand::{ExpandError, expand};
 pub use inputs::{Input, InputError, InputKind, Inputs, Origin, copies_of};
 use serde_json::{Map, Value};
 
-pub use self::stored::SealedValues;
+pub use self::stored::StoredValues;
 use crate::{sops, yaml};
 
 /// The first document of a file of values. The error never quotes the file.

@@ -16,12 +16,12 @@ const TEMPLATES: &str = "templates.json";
 
 /// Each list has the bundle's own, then those of each target in order.
 #[derive(Debug)]
-pub struct SealedValues {
+pub struct StoredValues {
     values: Vec<Map<String, Value>>,
     templates: Vec<BTreeMap<String, String>>,
 }
 
-impl SealedValues {
+impl StoredValues {
     /// Takes `values` and `templateValues` out of the options. Returns their archive, if there are any.
     pub fn seal(config: &mut FleetYaml) -> Option<Vec<u8>> {
         let targets =

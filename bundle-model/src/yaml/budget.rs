@@ -12,15 +12,15 @@ const MAPPING: usize = 640;
 
 /// How many bytes are left.
 #[derive(Clone, Copy)]
-pub(crate) struct Room(usize);
+pub(crate) struct MemoryBudget(usize);
 
-impl Default for Room {
+impl Default for MemoryBudget {
     fn default() -> Self {
         Self(MAX_BYTES)
     }
 }
 
-impl Room {
+impl MemoryBudget {
     pub(super) fn take(&mut self, bytes: usize) -> Option<()> {
         self.0.checked_sub(bytes).map(|left| self.0 = left)
     }

@@ -14,7 +14,7 @@ use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, S
 pub use locate::{Step, dotted, line_of, repeated_keys};
 use serde_json::{Map, Value};
 
-pub(crate) use self::budget::{Room, content_size, height, whole_size};
+pub(crate) use self::budget::{MemoryBudget, content_size, height, whole_size};
 
 /// Below the 128 levels at which serde_json stops reading, with room for the wrappers of a stored render.
 const MAX_DEPTH: usize = 110;
@@ -61,21 +61,21 @@ pub struct Document {
 
 /// Every document of a file that is not empty.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Document>, YamlError> {
-    documents_within(bytes, &mut Room::default())
+    documents_within(bytes, &mut MemoryBudget::default())
 }
 
 /// The same, for one of several files that are held together.
-pub(crate) fn documents_within(bytes: &[u8], room: &mut Room) -> Result<Vec<Document>, YamlError> {
+pub(crate) fn documents_within(bytes: &[u8], budget: &mut MemoryBudget) -> Result<Vec<Document>, YamlError> {
     let text = decode(bytes).ok_or_else(|| YamlError { line: first_bad_line(bytes), problem: Problem::Encoding })?;
     if text.trim_start().starts_with('{') {
-        let left = room.after_json(&text).map_err(|line| YamlError { line, problem: Problem::TooLarge })?;
+        let left = budget.after_json(&text).map_err(|line| YamlError { line, problem: Problem::TooLarge })?;
         if let Some(documents) = json_stream(&text) {
-            *room = left;
+            *budget = left;
             return Ok(documents);
         }
     }
     let parser = Parser::new_from_str_with_options(&text, parser_options());
-    Reader { parser, line: 1, anchors: BTreeMap::new(), copied: 0, room }.documents()
+    Reader { parser, line: 1, anchors: BTreeMap::new(), copied: 0, budget }.documents()
 }
 
 fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
@@ -124,7 +124,7 @@ struct Reader<'a> {
     line: usize,
     anchors: BTreeMap<usize, Value>,
     copied: usize,
-    room: &'a mut Room,
+    budget: &'a mut MemoryBudget,
 }
 
 impl<'a> Reader<'a> {
@@ -185,11 +185,11 @@ impl<'a> Reader<'a> {
         if self.copied > MAX_ALIAS_BYTES {
             return Err(self.fail(Problem::TooManyAliases));
         }
-        self.room.place(copy, depth).map_err(|problem| self.fail(problem))
+        self.budget.place(copy, depth).map_err(|problem| self.fail(problem))
     }
 
     fn take_room(&mut self, bytes: usize) -> Result<(), YamlError> {
-        self.room.take(bytes).ok_or_else(|| self.fail(Problem::TooLarge))
+        self.budget.take(bytes).ok_or_else(|| self.fail(Problem::TooLarge))
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, YamlError> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bundle_model::{
     analysis::AnalysisFault,
-    api::{AnalysisPhase, ConditionType, RolloutPhase::*, Steered, SteeredKind, TemplateRef},
+    api::{AnalysisPhase, ConditionType, RolloutPhase::*, TemplateRef, TrafficKind, TrafficObject},
     deploy::{Cause, Rejection},
     rollout::{
         Command, CommandError, Faults, Policy, Position, ReferenceFault, RouteReading, Side, TemplateFault, Write,
@@ -24,7 +24,7 @@ fn set_strategy(stage: &mut Stage, parts: &[&str]) {
 }
 
 fn missing_service(name: &str) -> ReferenceFault {
-    ReferenceFault::Missing(Steered { kind: SteeredKind::Service, name: name.into() })
+    ReferenceFault::Missing(TrafficObject { kind: TrafficKind::Service, name: name.into() })
 }
 
 fn lose_template(stage: &mut Stage) {

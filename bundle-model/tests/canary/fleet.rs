@@ -14,7 +14,7 @@ use std::collections::{HashSet, VecDeque};
 
 use bundle_model::{
     api::RolloutStrategy,
-    targeting::{Member, Standing, plan_release},
+    targeting::{ClusterHealth, Member, plan_release},
 };
 use serde_json::json;
 
@@ -30,26 +30,26 @@ type Distortion = fn(Member) -> Member;
 struct Cluster {
     has_joined: bool,
     given: Option<u8>,
-    standing: Standing,
+    health: ClusterHealth,
     is_silent: bool,
     is_paused: bool,
 }
 
 impl Cluster {
     fn serves(&self) -> bool {
-        self.standing == Standing::Ready && !self.is_silent
+        self.health == ClusterHealth::Ready && !self.is_silent
     }
 
     fn is_broken(&self) -> bool {
-        matches!(self.standing, Standing::Unavailable | Standing::Aborted(_))
+        matches!(self.health, ClusterHealth::Unavailable | ClusterHealth::Aborted(_))
     }
 
     fn report(&mut self) {
-        self.standing = match self.given {
-            None => Standing::Unplaced,
-            Some(ABORTING) => Standing::Aborted(String::new()),
-            Some(CRASHING) => Standing::Unavailable,
-            Some(_) => Standing::Ready,
+        self.health = match self.given {
+            None => ClusterHealth::Unplaced,
+            Some(ABORTING) => ClusterHealth::Aborted(String::new()),
+            Some(CRASHING) => ClusterHealth::Unavailable,
+            Some(_) => ClusterHealth::Ready,
         };
     }
 }
@@ -83,7 +83,7 @@ impl Search {
         let member = |(index, cluster): (usize, &Cluster)| Member {
             name: String::new(),
             partition: Some(usize::from(index != CANARY)),
-            standing: cluster.standing.clone(),
+            health: cluster.health.clone(),
             is_current: fleet.has_newest(cluster),
             is_silent: cluster.is_silent,
             is_paused: cluster.is_paused,
@@ -106,10 +106,10 @@ impl Search {
             index == CANARY && other.is_broken() && !fleet.has_newest(other) && !other.is_silent && !other.is_paused
         };
         let out = fleet.clusters.iter().filter(|it| it.given.is_some() && !it.serves() && !awaits_canary(it)).count();
-        if cluster.standing == Standing::Ready && (out >= self.budget || cluster.is_silent) {
+        if cluster.health == ClusterHealth::Ready && (out >= self.budget || cluster.is_silent) {
             return Err(format!("cluster {index} goes over the budget in {fleet:#?}"));
         }
-        (fleet.clusters[index].given, fleet.clusters[index].standing) = (Some(fleet.newest), Standing::Unavailable);
+        (fleet.clusters[index].given, fleet.clusters[index].health) = (Some(fleet.newest), ClusterHealth::Unavailable);
         Ok(())
     }
 
@@ -120,7 +120,7 @@ impl Search {
             may_go && cluster.is_broken() && !fleet.has_newest(cluster) && !promoted.contains(&index)
         };
         let is_halted =
-            fleet.clusters.iter().any(|it| fleet.has_newest(it) && matches!(it.standing, Standing::Aborted(_)));
+            fleet.clusters.iter().any(|it| fleet.has_newest(it) && matches!(it.health, ClusterHealth::Aborted(_)));
         if is_halted && !promoted.is_empty() {
             return Err(format!("an aborted version spreads in {fleet:#?}"));
         }
@@ -153,7 +153,7 @@ impl Search {
                 vary(index, 0, Cluster::report);
             }
             if cluster.serves() {
-                vary(index, 1, |cluster| cluster.standing = Standing::Unavailable);
+                vary(index, 1, |cluster| cluster.health = ClusterHealth::Unavailable);
             }
         }
         if let Some(pushes_left) = fleet.pushes_left.checked_sub(1) {
@@ -185,8 +185,8 @@ fn search(budget: usize, distort: Distortion) -> Result<usize, String> {
     let strategy = json!({"maxUnavailable": budget, "partitions": partitions});
     let search = Search { budget, strategy: serde_json::from_value(strategy).unwrap(), distort };
     let running =
-        Cluster { has_joined: true, given: Some(0), standing: Standing::Ready, is_silent: false, is_paused: false };
-    let newcomer = Cluster { has_joined: false, given: None, standing: Standing::Unheard, ..running.clone() };
+        Cluster { has_joined: true, given: Some(0), health: ClusterHealth::Ready, is_silent: false, is_paused: false };
+    let newcomer = Cluster { has_joined: false, given: None, health: ClusterHealth::Unheard, ..running.clone() };
     let clusters = [running.clone(), running.clone(), running, newcomer];
     let start = Fleet { clusters, newest: 0, pushes_left: 2, faults_left: 2 };
     let (mut seen, mut queue) = (HashSet::from([start.clone()]), VecDeque::from([start]));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{AnalysisPhase, RolloutPhase::*, Steered, SteeredKind, Time},
+    api::{AnalysisPhase, RolloutPhase::*, Time, TrafficKind, TrafficObject},
     rollout::{
         Command, CommandError, Hold, Pod, Position, Write, hash_of, objects,
         router::{Route, Router},
@@ -181,9 +181,9 @@ fn an_aborted_revision_gets_through_neither_the_rollback_window_nor_a_deleted_st
 #[test]
 fn a_service_that_leaves_the_spec_is_let_go_before_stable_shrinks() {
     let mut stage = Stage::resting(4, &[&pausing_at(&[75])]);
-    stage.world.observed.leftovers = vec![Steered { kind: SteeredKind::Service, name: "web".into() }];
+    stage.world.observed.leftovers = vec![TrafficObject { kind: TrafficKind::Service, name: "web".into() }];
     stage.world.push("v2");
-    assert!(matches!(stage.settle().writes[..], [Write::Create { .. }, Write::Release(_), ..]), "{:?}", stage.writes);
+    assert!(matches!(stage.settle().writes[..], [Write::Create { .. }, Write::Cleanup(_), ..]), "{:?}", stage.writes);
 }
 
 #[test]

@@ -105,7 +105,7 @@ fn report_11_an_abort_does_not_wait_on_itself() {
 fn report_12_expired_timers_leave_nothing_to_wake_for() {
     let mut stage = Stage::under_way(2, &[ROUTED, "minPodsPerReplicaSet: 5", &pausing_at(&[50])]);
     let plan = stage.push_broken("v3").settle().converge();
-    assert_eq!((plan.revisit, plan.status.phase), (None, Some(RolloutPhase::Degraded)));
+    assert_eq!((plan.requeue_after, plan.status.phase), (None, Some(RolloutPhase::Degraded)));
 }
 
 #[test]

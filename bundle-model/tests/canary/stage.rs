@@ -66,7 +66,7 @@ impl Stage {
         for _ in 0..100 {
             let plan = self.world.plan();
             if plan.writes.is_empty() && self.world.rollout.status.as_ref() == Some(&plan.status) {
-                assert_ne!(plan.revisit, Some(Duration::ZERO));
+                assert_ne!(plan.requeue_after, Some(Duration::ZERO));
                 return plan;
             }
             self.world.rollout.status = Some(plan.status.clone());
@@ -147,7 +147,7 @@ impl Stage {
     /// Also lets every timer run out.
     pub fn settle(&mut self) -> &mut Self {
         for _ in 0..100 {
-            let Some(delay) = self.run_pods().converge().revisit else { return self };
+            let Some(delay) = self.run_pods().converge().requeue_after else { return self };
             self.world.wait(delay);
         }
         panic!("timers keep coming: {:#?}", self.world.plan());

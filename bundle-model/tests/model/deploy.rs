@@ -9,7 +9,7 @@ use bundle_model::{
     mask::{GeneratedKeys, Mask},
     object::ObjectId,
     readiness::Health,
-    render::Release,
+    render::HelmRelease,
 };
 use serde_json::{Value, json};
 
@@ -130,7 +130,7 @@ fn a_sibling_of_a_later_push_may_have_taken_what_ours_dropped() {
 
 #[test]
 fn an_unmarked_object_is_adopted_only_from_a_deployer_of_the_same_release() {
-    let release = Release { namespace: "default".into(), name: "app".into() };
+    let release = HelmRelease { namespace: "default".into(), name: "app".into() };
     let neighbours = Neighbours(BTreeMap::from([("unreadable".into(), None)]));
     let claimant = Claimant { bundle: "app", release: &release, take_ownership: false, neighbours: &neighbours };
     let claim =
@@ -170,7 +170,7 @@ fn a_patch_stays_json_and_within_its_budget_whatever_changed() {
             Mask::of(&id("a"), false, &NO_KEYS),
             &json!({"data": {}}),
             &owning(&json!({"f:data": {}}), json!({"data": data})),
-            &Exemption::default(),
+            &IgnoreRule::default(),
         );
         let patch = drift.with_replicas(Some(1)).patch();
         assert!(
@@ -211,7 +211,7 @@ fn a_service_that_a_rollout_steers_is_not_pruned() {
 
 #[test]
 fn an_ignored_object_that_has_gone_is_neither_applied_again_nor_waited_for() {
-    let ignoring = Exemptions::new(&[typed("{name: a, operations: [{op: ignore}]}")]);
+    let ignoring = IgnoreRules::new(&[typed("{name: a, operations: [{op: ignore}]}")]);
     let mut inventory = wanting(&[&config_map("a")]);
     inventory.spare_ignored(&ignoring);
     assert!(!inventory.is_settled(), "it has yet to be created");
@@ -221,6 +221,6 @@ fn an_ignored_object_that_has_gone_is_neither_applied_again_nor_waited_for() {
     inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
     inventory.spare_ignored(&ignoring);
     assert!(inventory.is_settled());
-    let is_over = |rules| matches!(await_readiness(&inventory, Patience::default(), rules, |_| None), Attempt::Done);
-    assert_eq!([is_over(&ignoring), is_over(&Exemptions::new(&[]))], [true, false]);
+    let is_over = |rules| matches!(await_readiness(&inventory, WaitOptions::default(), rules, |_| None), Attempt::Done);
+    assert_eq!([is_over(&ignoring), is_over(&IgnoreRules::new(&[]))], [true, false]);
 }

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{BundleDeployment, BundleDeploymentStatus, GitRepo, GitRepoSpec},
-    deploy::Exemption,
-    explain::{Comparison, Course, Survey, Wanted, pod_trouble, preview::repos_reached},
+    deploy::IgnoreRule,
+    explain::{CommitProgress, Comparison, ResourceTree, Wanted, pod_trouble, preview::repos_reached},
     mask::{GeneratedKeys, Mask},
     source::Amendment,
     status::{Eventful, Reason, repo_status},
@@ -35,7 +35,8 @@ fn only_a_failure_that_stands_ends_a_wait() {
     ];
     for (bundles, failure, seconds) in cases {
         let ending =
-            Course::of(&repo(&json!({"failure": failure, "summary": {"nonReadyResources": bundles}})), None).ending;
+            CommitProgress::of(&repo(&json!({"failure": failure, "summary": {"nonReadyResources": bundles}})), None)
+                .ending;
         assert_eq!(
             ending.map(|it| (it.outcome.is_ok(), it.after)),
             seconds.map(|s| (false, Duration::from_secs(s))),
@@ -50,7 +51,7 @@ fn a_ready_status_answers_only_for_its_own_commit_spec_and_fetch() {
         let mut repo = repo(&status);
         repo.status.as_mut().unwrap().conditions =
             serde_json::from_value(json!([{"type": "Ready", "status": "True"}])).unwrap();
-        Course::of(&repo, wanted.map(|commit| Wanted { commit, since: "" }))
+        CommitProgress::of(&repo, wanted.map(|commit| Wanted { commit, since: "" }))
             .ending
             .is_some_and(|ending| ending.after.is_zero())
     };
@@ -90,7 +91,8 @@ fn a_sensitive_render_shows_paths_and_no_value_on_either_side() {
     let shown = |is_sensitive| {
         let (live, desired, mask) =
             (&object("by-hand"), &object("from-git"), Mask::of(&crate::support::id("a"), is_sensitive, &NO_KEYS));
-        let changes = Comparison { live, desired, prediction: None, exemption: &Exemption::default(), mask }.changes();
+        let changes =
+            Comparison { live, desired, prediction: None, ignore_rule: &IgnoreRule::default(), mask }.changes();
         changes.into_iter().map(|change| json!([change.path, change.live, change.git])).collect::<Value>()
     };
     assert_eq!(shown(true), json!([["data.url", "***", "***"]]));
@@ -180,8 +182,8 @@ fn a_capped_status_counts_the_objects_that_are_being_removed() {
         "resourceCounts": {"desiredReady": 3, "ready": 2, "orphaned": 12}});
     let deployment: BundleDeployment =
         serde_json::from_value(json!({"metadata": {"generation": 1}, "spec": {}, "status": status})).unwrap();
-    let survey =
-        Survey { repos: Vec::new(), bundles: Vec::new(), deployments: vec![&deployment], clusters: Vec::new() };
-    let warning = &survey.tree()[0].children[0].warnings[0];
+    let resource_tree =
+        ResourceTree { repos: Vec::new(), bundles: Vec::new(), deployments: vec![&deployment], clusters: Vec::new() };
+    let warning = &resource_tree.tree()[0].children[0].warnings[0];
     assert!(warning.starts_with("13 objects are not Ready"), "{warning}");
 }

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{BundleDeployment, Time},
-    hub::{Grant, Pulse, Tombstone, mirror},
-    targeting::Parcel,
+    hub::{Grant, Heartbeat, Tombstone, mirror},
+    targeting::ValuesSecret,
 };
 use serde_json::json;
 
@@ -14,7 +14,7 @@ fn deployment(name: &str, version: &str) -> BundleDeployment {
 }
 
 fn tombstone(bundle: &str) -> Tombstone {
-    Tombstone { bundle: bundle.into(), departure: None, commit: Some("abc".into()), first_push: None }
+    Tombstone { bundle: bundle.into(), deletion_reason: None, commit: Some("abc".into()), first_push: None }
 }
 
 #[test]
@@ -55,14 +55,14 @@ fn a_status_goes_up_only_for_the_spec_that_the_hub_has() {
 fn silence_is_judged_by_the_hubs_clock() {
     let at = |seconds| Time::parse("2030-01-01T00:00:00Z").unwrap() + Duration::from_secs(seconds);
     let lease = |renewed| json!({"spec": {"renewTime": renewed, "leaseDurationSeconds": 30}});
-    let never = Pulse::of(&json!({}), None, at(0));
+    let never = Heartbeat::of(&json!({}), None, at(0));
     assert!(never.is_silent(at(0)));
     for renewed in ["2001-01-01T00:00:00Z", "2099-01-01T00:00:00Z"] {
-        let heard = Pulse::of(&lease(renewed), Some(&never), at(0));
-        let listed_again = Pulse::of(&lease(renewed), Some(&heard), at(20));
+        let heard = Heartbeat::of(&lease(renewed), Some(&never), at(0));
+        let listed_again = Heartbeat::of(&lease(renewed), Some(&heard), at(20));
         assert_eq!([29, 30].map(|seconds| listed_again.is_silent(at(seconds))), [false, true]);
     }
-    assert!(Pulse::of(&lease("2001-01-01T00:00:00Z"), None, at(0)).is_silent(at(0)));
+    assert!(Heartbeat::of(&lease("2001-01-01T00:00:00Z"), None, at(0)).is_silent(at(0)));
 }
 
 #[test]
@@ -82,10 +82,13 @@ fn stored_tombstones_and_values_open_as_they_were_written() {
     let numbered = Tombstone { first_push: Some("7".into()), ..tombstone("app") };
     assert_eq!(Tombstone::read(&numbered.config_map("edge")), Some(numbered));
 
-    let parcel = Parcel { values: typed("{a: 1}"), copies: Vec::new() };
+    let values_secret = ValuesSecret { values: typed("{a: 1}"), copies: Vec::new() };
     let secret = json!({"data": {"values": "eyJhIjoxfQ=="}});
-    assert_eq!(parcel.secret(&deployment("app", "v1"))["data"], secret["data"]);
-    assert_eq!([Parcel::open(&secret, &parcel.hash()), Parcel::open(&secret, "another")], [Some(parcel), None]);
+    assert_eq!(values_secret.secret(&deployment("app", "v1"))["data"], secret["data"]);
+    assert_eq!(
+        [ValuesSecret::open(&secret, &values_secret.hash()), ValuesSecret::open(&secret, "another")],
+        [Some(values_secret), None]
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bundle_model::{
     api::{BundleDeployment, Options},
     deploy::{Autoscalers, EntryState, Inventory},
-    explain::{Claim, Outlook, Prospect},
+    explain::{Claim, PredictedBundle, PredictedCluster},
     object::ObjectId,
     render::Rendered,
 };
@@ -27,8 +27,8 @@ fn applied(text: &str) -> Inventory {
     inventory
 }
 
-fn pushed(options: &str, inventory: Inventory, next: Option<&str>) -> (Outlook, Prospect) {
-    let mut outlook = Outlook::new(Vec::new(), BTreeMap::new());
+fn pushed(options: &str, inventory: Inventory, next: Option<&str>) -> (PredictedCluster, PredictedBundle) {
+    let mut outlook = PredictedCluster::new(Vec::new(), BTreeMap::new());
     let next = next.map(rendered);
     let prospect = outlook.advance(&deployment("app", options), inventory, next.as_ref(), &Autoscalers::default());
     (outlook, prospect)
@@ -53,12 +53,13 @@ fn only_a_namespace_that_the_push_still_wants_counts_as_created() {
 fn an_object_may_be_claimed_once_its_bundle_lets_it_go() {
     let (moving, other) = (config_map("moving"), deployment("other", "{}"));
     let inventories = BTreeMap::from([("other".into(), Some(Arc::new(applied(&moving))))]);
-    let mut outlook = Outlook::new(vec![other.clone()], inventories);
+    let mut outlook = PredictedCluster::new(vec![other.clone()], inventories);
     let (mut next, autoscalers) = (rendered(&moving), Autoscalers::default());
     let prospect = outlook.advance(&deployment("app", "{}"), Inventory::default(), Some(&next), &autoscalers);
     let object = yaml("metadata: {labels: {ballast.dev/bundle: other}}");
-    let claim =
-        |outlook: &Outlook, next: &Rendered| prospect.claim(&next.manifests[0], &object, &outlook.neighbours_of("app"));
+    let claim = |outlook: &PredictedCluster, next: &Rendered| {
+        prospect.claim(&next.manifests[0], &object, &outlook.neighbours_of("app"))
+    };
 
     assert!(matches!(claim(&outlook, &next), Claim::Denied(cause) if cause.contains("other")));
     next.manifests[0].chart_crd = true;

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::GitRepo,
-    source::{Findings, Gap, NextPoll, Occasion, RefCheckBackoff, Scan, Written},
+    source::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, Written},
     status::SyncReport,
 };
 
@@ -16,14 +16,14 @@ fn repo(uid: &str, generation: u32, webhook: &str) -> GitRepo {
     ))
 }
 
-fn scan(commit: &str, gap: Option<Gap>) -> Scan {
-    Scan { commit: commit.into(), bundles: Vec::new(), errors: Vec::new(), gap }
+fn scan(commit: &str, incomplete: Option<IncompleteScan>) -> Scan {
+    Scan { commit: commit.into(), bundles: Vec::new(), errors: Vec::new(), incomplete }
 }
 
-fn found(gap: Option<Gap>, failure: Option<&str>) -> Findings {
+fn found(incomplete: Option<IncompleteScan>, failure: Option<&str>) -> Findings {
     Findings {
-        occasion: Occasion::of(&repo("a", 1, "noon")),
-        scan: Some(scan("c1", gap)),
+        trigger: PollTrigger::of(&repo("a", 1, "noon")),
+        scan: Some(scan("c1", incomplete)),
         failure: failure.map(Into::into),
     }
 }
@@ -38,7 +38,7 @@ fn a_webhook_brings_a_poll_forward_and_only_a_new_spec_ends_one() {
         (repo("b", 1, "noon"), true, true),
     ] {
         assert_eq!(
-            (findings.are_outdated(&now), findings.occasion.is_superseded_by(&now)),
+            (findings.are_outdated(&now), findings.trigger.is_superseded_by(&now)),
             (is_outdated, is_superseded)
         );
     }
@@ -50,7 +50,7 @@ fn news_is_expected_after_a_webhook_or_any_failure() {
         (found(None, None), "noon", true),
         (found(None, None), "dusk", false),
         (found(None, Some("down")), "noon", false),
-        (found(Some(Gap::Failed), None), "noon", false),
+        (found(Some(IncompleteScan::Failed), None), "noon", false),
     ] {
         assert_eq!(findings.expect_no_news(&repo("a", 1, webhook)), is_routine, "{findings:?} at {webhook}");
     }
@@ -59,10 +59,10 @@ fn news_is_expected_after_a_webhook_or_any_failure() {
 #[test]
 fn a_slow_scan_never_takes_the_place_of_a_later_push() {
     for (commit, known) in [("c1", Some("c1")), ("c0", None)] {
-        let mut findings = found(Some(Gap::PutOff), None);
+        let mut findings = found(Some(IncompleteScan::PutOff), None);
         findings.take_late(scan(commit, None));
         assert_eq!(findings.known_commit(), known);
-        assert!(findings.scan.is_none_or(|scan| scan.gap.is_none()));
+        assert!(findings.scan.is_none_or(|scan| scan.incomplete.is_none()));
     }
 }
 
@@ -81,8 +81,8 @@ fn what_is_incomplete_is_tried_again_even_with_polling_off() {
         (found(None, None), NextPoll::OnDemand, Some("c1")),
         (found(None, Some("down")), NextPoll::Retry(INTERVAL), Some("c1")),
         (Findings::default(), NextPoll::Retry(INTERVAL), None),
-        (found(Some(Gap::Failed), None), NextPoll::Retry(INTERVAL), None),
-        (found(Some(Gap::Lasting), None), NextPoll::Retry(INTERVAL), Some("c1")),
+        (found(Some(IncompleteScan::Failed), None), NextPoll::Retry(INTERVAL), None),
+        (found(Some(IncompleteScan::Lasting), None), NextPoll::Retry(INTERVAL), Some("c1")),
     ] {
         assert_eq!((findings.next_poll(&repo, INTERVAL), findings.known_commit()), (next, known_commit));
     }
@@ -102,8 +102,8 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
         (found(None, Some("down")), false, vec![failed()]),
         (Findings { scan: None, ..found(None, Some("down")) }, false, vec![failed()]),
         (found(None, Some("down")), true, vec![done(None), failed()]),
-        (found(Some(Gap::PutOff), None), true, vec![SyncReport::Writing { commit: "c1".into() }]),
-        (found(Some(Gap::PutOff), Some("down")), true, vec![failed()]),
+        (found(Some(IncompleteScan::PutOff), None), true, vec![SyncReport::Writing { commit: "c1".into() }]),
+        (found(Some(IncompleteScan::PutOff), Some("down")), true, vec![failed()]),
     ] {
         let written = Written { has_changes, errors: vec!["broken".into()], withheld: vec!["paused".into()] };
         assert_eq!(findings.reports(written), reports);

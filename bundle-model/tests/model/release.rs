@@ -2,7 +2,8 @@ use bundle_model::{
     api::{Bundle, Cluster, ClusterGroup, ConditionType, RolloutStrategy},
     status::{self, bundle_status, group_status},
     targeting::{
-        Hold, LostReference, Member, References, Release, Standing, StrategyError, check_partitions, plan_release,
+        ClusterHealth, Hold, LostReference, Member, References, StagedRollout, StrategyError, check_partitions,
+        plan_release,
     },
     text::json_len,
 };
@@ -19,13 +20,13 @@ fn members(picture: &str) -> Vec<Member> {
     let member = |(index, (partition, letter)): (usize, (usize, char))| Member {
         name: format!("c{index}"),
         partition: picture.contains('|').then_some(partition),
-        standing: match letter.to_ascii_lowercase() {
-            'u' => Standing::Unavailable,
-            'a' => Standing::Aborted("too slow".into()),
-            'm' => Standing::Drifted,
-            'n' => Standing::Unplaced,
-            'q' => Standing::Unheard,
-            _ => Standing::Ready,
+        health: match letter.to_ascii_lowercase() {
+            'u' => ClusterHealth::Unavailable,
+            'a' => ClusterHealth::Aborted("too slow".into()),
+            'm' => ClusterHealth::Drifted,
+            'n' => ClusterHealth::Unplaced,
+            'q' => ClusterHealth::Unheard,
+            _ => ClusterHealth::Ready,
         },
         is_current: letter.is_ascii_uppercase(),
         is_silent: letter.eq_ignore_ascii_case(&'s'),
@@ -34,7 +35,7 @@ fn members(picture: &str) -> Vec<Member> {
     letters.enumerate().map(member).collect()
 }
 
-fn plan(strategy: &str, picture: &str) -> Release {
+fn plan(strategy: &str, picture: &str) -> StagedRollout {
     plan_release(Some(&typed(strategy)), &members(picture)).unwrap()
 }
 
@@ -106,7 +107,7 @@ fn roll_ups_of_ten_thousand_clusters_stay_small() {
     let cluster: Cluster = typed("{metadata: {name: edge}, spec: {}, status: {display: {state: Silent}}}");
     let status = group_status(&ClusterGroup::everyone("fleet"), &vec![&cluster; 10_000], "now");
     assert_eq!((status.non_ready_cluster_count, status.non_ready_clusters.len()), (10_000, 10));
-    assert!(ConditionType::Ready.complaint(&status.conditions).is_some() && json_len(&status) < 2 << 10);
+    assert!(ConditionType::Ready.false_message(&status.conditions).is_some() && json_len(&status) < 2 << 10);
 }
 
 #[test]
@@ -117,7 +118,7 @@ fn a_partition_that_chooses_nobody_does_not_pass_in_silence() {
     let member = status::Member { name: "c0".into(), deployment: None, is_silent: false };
     let status = bundle_status(&bundle, &[member], &plan(TWO, "|r"), None, "now");
     assert_eq!(
-        ConditionType::Supported.complaint(&status.conditions),
+        ConditionType::Supported.false_message(&status.conditions),
         Some("the partition first has no cluster, so it gates nothing")
     );
 }
@@ -152,9 +153,14 @@ fn a_partition_or_customization_that_stops_selecting_anything_stops_the_release(
 
 #[test]
 fn what_a_cluster_runs_from_an_earlier_hub_counts() {
-    let standing = |status| {
-        Standing::of(Some(&typed(&format!("{{metadata: {{}}, spec: {{stagedDeploymentID: new}}, status: {status}}}"))))
+    let health = |status| {
+        ClusterHealth::of(Some(&typed(&format!(
+            "{{metadata: {{}}, spec: {{stagedDeploymentID: new}}, status: {status}}}"
+        ))))
     };
     let running = "{appliedDeploymentID: old, ready: true, conditions: [{type: Deployed, status: 'True'}]}";
-    assert_eq!(["null", "{}", running].map(standing), [Standing::Unheard, Standing::Unplaced, Standing::Ready]);
+    assert_eq!(
+        ["null", "{}", running].map(health),
+        [ClusterHealth::Unheard, ClusterHealth::Unplaced, ClusterHealth::Ready]
+    );
 }

@@ -3,7 +3,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bundle_model::{
     api::{BundleDeployment, Options, Time},
     deploy::*,
-    render::Release,
+    render::HelmRelease,
 };
 
 use crate::support::{config_map, id, render, typed};
@@ -11,7 +11,7 @@ use crate::support::{config_map, id, render, typed};
 fn begin(inventory: &mut Inventory, version: &str, helm: &str) {
     let hook = config_map("h, annotations: {helm.sh/hook: 'post-install,pre-delete'}");
     let rendered = render(&[("a.yaml", &config_map("a")), ("h.yaml", &hook)], &Options::default()).unwrap();
-    let release = Release { namespace: "default".into(), name: "app".into() };
+    let release = HelmRelease { namespace: "default".into(), name: "app".into() };
     let is_upgrade = inventory.is_upgraded_by(&release);
     let revision = Revision {
         deployment_id: version,

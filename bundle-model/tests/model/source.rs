@@ -3,7 +3,7 @@ use bundle_model::{
     chart::RemoteChart,
     content::Files,
     source::{
-        BundleChange, FleetYaml, Node, Policy, Remote, ScannedBundle, Scope, SpecError, Supply, SyncPlan, Tree,
+        BundleChange, FleetYaml, Node, Policy, Remote, ScannedBundle, Scope, SourceReader, SpecError, SyncPlan, Tree,
         frozen_commit, plan_sync, scan,
     },
 };
@@ -14,7 +14,7 @@ use crate::support::{config_map, files, typed};
 /// An empty file stands for a manifest, unless it is a fleet.yaml or .fleetignore.
 struct Entries<'a>(&'a [(&'a str, &'a str)]);
 
-impl Supply for Entries<'_> {
+impl SourceReader for Entries<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, String> {
         let content = self.0.iter().find(|(name, _)| *name == path).unwrap().1;
         let is_manifest = content.is_empty() && !path.contains("fleet");

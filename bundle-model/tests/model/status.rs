@@ -18,7 +18,7 @@ fn deployment(name: &str) -> BundleDeployment {
     ))
 }
 
-fn sighting(index: usize, sort: u8) -> Sighting {
+fn resource_status(index: usize, sort: u8) -> ResourceStatus {
     let present = |health, replicas| {
         Finding::Present(Arc::new(Live { health, ..live("app") }), Drift::default().with_replicas(replicas))
     };
@@ -30,32 +30,26 @@ fn sighting(index: usize, sort: u8) -> Sighting {
         4 => Finding::NotOurs,
         _ => Finding::Extra,
     };
-    Sighting { object: id(&format!("object-{index}")).reference("v1"), finding, obstacle: None }
+    ResourceStatus { object: id(&format!("object-{index}")).reference("v1"), finding, obstacle: None }
 }
 
 fn status(
     deployment: &BundleDeployment,
     progress: Progress,
-    sightings: Vec<Sighting>,
+    statuses: Vec<ResourceStatus>,
     now: &str,
 ) -> BundleDeploymentStatus {
     let inventory = Inventory { deployment_id: "a".into(), ..Inventory::default() };
     deployment_status(
         deployment,
-        Report {
-            inventory: &inventory,
-            progress,
-            sightings: Ok(sightings),
-            rival_claims: Vec::new(),
-            notes: Vec::new(),
-        },
+        Report { inventory: &inventory, progress, statuses: Ok(statuses), rival_claims: Vec::new(), notes: Vec::new() },
         now,
     )
 }
 
-fn reporting(name: &str, sightings: Vec<Sighting>) -> BundleDeployment {
+fn reporting(name: &str, statuses: Vec<ResourceStatus>) -> BundleDeployment {
     let mut deployment = deployment(name);
-    deployment.status = Some(status(&deployment, Progress::Complete, sightings, "then"));
+    deployment.status = Some(status(&deployment, Progress::Complete, statuses, "then"));
     deployment
 }
 
@@ -72,9 +66,9 @@ fn in_two_orders<T: Clone + std::fmt::Debug>(
     items.prop_flat_map(|items| (Just(items.clone()), Just(items).prop_shuffle()))
 }
 
-fn any_sightings() -> impl Strategy<Value = Vec<Sighting>> {
+fn any_sightings() -> impl Strategy<Value = Vec<ResourceStatus>> {
     prop::collection::vec(0..6_u8, 0..60)
-        .prop_map(|sorts| sorts.into_iter().enumerate().map(|(index, sort)| sighting(index, sort)).collect())
+        .prop_map(|sorts| sorts.into_iter().enumerate().map(|(index, sort)| resource_status(index, sort)).collect())
 }
 
 proptest! {
@@ -82,30 +76,30 @@ proptest! {
 
     #[test]
     fn any_order_of_objects_gives_the_same_bytes((ordered, shuffled) in in_two_orders(any_sightings())) {
-        let bytes = |sightings| serde_json::to_string(&status(&deployment("app"), Progress::Complete, sightings, "now")).unwrap();
+        let bytes = |statuses| serde_json::to_string(&status(&deployment("app"), Progress::Complete, statuses, "now")).unwrap();
         prop_assert_eq!(bytes(ordered), bytes(shuffled));
     }
 
     #[test]
-    fn lists_are_the_first_ten_of_the_whole_and_counts_cover_everything(sightings in any_sightings()) {
-        let is_modified = |s: &&Sighting| !matches!(&s.finding, Finding::Present(_, drift) if drift.is_clean());
-        let mut modified: Vec<_> = sightings.iter().filter(is_modified).map(|s| s.object.name.clone()).collect();
+    fn lists_are_the_first_ten_of_the_whole_and_counts_cover_everything(statuses in any_sightings()) {
+        let is_modified = |s: &&ResourceStatus| !matches!(&s.finding, Finding::Present(_, drift) if drift.is_clean());
+        let mut modified: Vec<_> = statuses.iter().filter(is_modified).map(|s| s.object.name.clone()).collect();
         modified.sort();
-        let unready = sightings.iter().filter(|s| matches!(&s.finding, Finding::Present(live, _) if live.health != Health::Ready)).count();
-        let status = status(&deployment("app"), Progress::Complete, sightings.clone(), "now");
+        let unready = statuses.iter().filter(|s| matches!(&s.finding, Finding::Present(live, _) if live.health != Health::Ready)).count();
+        let status = status(&deployment("app"), Progress::Complete, statuses.clone(), "now");
 
         prop_assert!(status.modified_status.iter().map(|entry| &entry.object.name).eq(modified.iter().take(10)));
         prop_assert_eq!(status.non_ready_status.len(), unready.min(10));
         prop_assert_eq!(status.incomplete_state, modified.len() > 10 || unready > 10);
         let counts = status.resource_counts;
         prop_assert_eq!(counts.ready + counts.not_ready + counts.modified + counts.missing, counts.desired_ready);
-        prop_assert_eq!(usize::try_from(counts.desired_ready + counts.orphaned).unwrap(), sightings.len());
+        prop_assert_eq!(usize::try_from(counts.desired_ready + counts.orphaned).unwrap(), statuses.len());
     }
 
     #[test]
-    fn the_passing_of_time_changes_no_status(sightings in any_sightings()) {
-        let deployment = reporting("app", sightings.clone());
-        prop_assert_eq!(Some(status(&deployment, Progress::Complete, sightings, "later")), deployment.status);
+    fn the_passing_of_time_changes_no_status(statuses in any_sightings()) {
+        let deployment = reporting("app", statuses.clone());
+        prop_assert_eq!(Some(status(&deployment, Progress::Complete, statuses, "later")), deployment.status);
     }
 
     #[test]
@@ -113,7 +107,7 @@ proptest! {
         (ordered, shuffled) in in_two_orders(prop::collection::vec(0..6_u8, 0..25).prop_map(|sorts| sorts.into_iter().enumerate().collect()))
     ) {
         let bytes = |members: Vec<(usize, u8)>| {
-            let deployments: Vec<_> = members.into_iter().map(|(n, sort)| reporting(&format!("b{n}"), vec![sighting(n % 7, sort)])).collect();
+            let deployments: Vec<_> = members.into_iter().map(|(n, sort)| reporting(&format!("b{n}"), vec![resource_status(n % 7, sort)])).collect();
             serde_json::to_string(&repo_status(&repo_and_bundle(2).0, None, &[], &deployments.iter().collect::<Vec<_>>(), &[], "now")).unwrap()
         };
         prop_assert_eq!(bytes(ordered), bytes(shuffled));
@@ -123,8 +117,8 @@ proptest! {
 #[test]
 fn the_state_is_the_first_that_applies() {
     let state = |progress, sorts: &[u8]| {
-        let sightings = sorts.iter().enumerate().map(|(index, sort)| sighting(index, *sort)).collect();
-        status(&deployment("app"), progress, sightings, "now").display.state.unwrap()
+        let statuses = sorts.iter().enumerate().map(|(index, sort)| resource_status(index, *sort)).collect();
+        status(&deployment("app"), progress, statuses, "now").display.state.unwrap()
     };
     assert_eq!(state(Progress::Failed("no".into()), &[1, 3]), BundleState::ErrApplied);
     assert_eq!(state(Progress::Waiting("soon".into()), &[1, 3]), BundleState::WaitApplied);
@@ -135,23 +129,24 @@ fn the_state_is_the_first_that_applies() {
 
 #[test]
 fn only_the_first_unready_status_of_a_spec_may_wait() {
-    let (fresh, starting) = (deployment("app"), || vec![sighting(0, 1)]);
-    let may_wait = |deployment: &BundleDeployment, progress, sightings| {
-        bundle_model::status::status_grace(deployment, &status(deployment, progress, sightings, "now")).is_some()
+    let (fresh, starting) = (deployment("app"), || vec![resource_status(0, 1)]);
+    let may_wait = |deployment: &BundleDeployment, progress, statuses| {
+        bundle_model::status::status_debounce(deployment, &status(deployment, progress, statuses, "now")).is_some()
     };
     assert!(may_wait(&fresh, Progress::Complete, starting()));
-    assert!(!may_wait(&reporting("app", vec![sighting(0, 0)]), Progress::Complete, starting()), "it was Ready");
+    assert!(!may_wait(&reporting("app", vec![resource_status(0, 0)]), Progress::Complete, starting()), "it was Ready");
     assert!(!may_wait(&fresh, Progress::Failed("refused".into()), starting()));
     for sort in [0, 2, 3] {
-        assert!(!may_wait(&fresh, Progress::Complete, vec![sighting(0, sort)]), "{sort}");
+        assert!(!may_wait(&fresh, Progress::Complete, vec![resource_status(0, sort)]), "{sort}");
     }
 }
 
 #[test]
 fn a_member_that_stays_unready_keeps_no_roll_up_back() {
-    let (stuck, fresh, ready) = (reporting("a", vec![sighting(0, 1)]), deployment("b"), reporting("b", Vec::new()));
+    let (stuck, fresh, ready) =
+        (reporting("a", vec![resource_status(0, 1)]), deployment("b"), reporting("b", Vec::new()));
     let may_wait = |shown, members: &[&BundleDeployment]| {
-        bundle_model::status::rollup_grace(
+        bundle_model::status::rollup_debounce(
             Some(&bundle_model::api::Summary { not_ready: shown, ..bundle_model::api::Summary::default() }),
             &[],
             members,
@@ -164,11 +159,11 @@ fn a_member_that_stays_unready_keeps_no_roll_up_back() {
 
 #[test]
 fn an_old_ready_never_speaks_for_a_new_version() {
-    let mut deployment = reporting("app", vec![sighting(0, 0)]);
+    let mut deployment = reporting("app", vec![resource_status(0, 0)]);
     let is_ready = |observed, deployment: &BundleDeployment| {
         let (repo, bundle) = repo_and_bundle(observed);
         ConditionType::Ready
-            .complaint(&repo_status(&repo, None, &[&bundle], &[deployment], &[], "now").conditions)
+            .false_message(&repo_status(&repo, None, &[&bundle], &[deployment], &[], "now").conditions)
             .is_none()
     };
     assert!(is_ready(2, &deployment));
@@ -179,7 +174,7 @@ fn an_old_ready_never_speaks_for_a_new_version() {
 
 #[test]
 fn ten_thousand_objects_stay_within_the_budgets() {
-    let deployment = reporting("app", (0..10_000).map(|index| sighting(index, 0)).collect());
+    let deployment = reporting("app", (0..10_000).map(|index| resource_status(index, 0)).collect());
     let status = deployment.status.as_ref().unwrap();
     assert!(json_len(&status.resources) <= MAX_RESOURCES_BYTES);
     assert_eq!(status.resources.len() + usize::try_from(status.omitted_resources).unwrap(), 10_000);

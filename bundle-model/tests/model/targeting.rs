@@ -2,8 +2,8 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, Options},
     hub::Tombstone,
     source::FleetYaml,
-    targeting::{HeldRemoval, Leaving, Placement, Push, Withdrawal, deployment_id, namespace_of, options_for},
-    values::SealedValues,
+    targeting::{HeldRemoval, Leaving, Placement, Push, Undeploy, deployment_id, namespace_of, options_for},
+    values::StoredValues,
 };
 use serde_json::json;
 
@@ -55,10 +55,10 @@ fn template_values_are_stored_apart_and_the_deployment_id_is_the_same() {
             Placement::new(&bundle, &cluster, "s-1", options, Ok(Vec::new())).deployment(None, true, Push::Arrived)
         };
         let mut config: FleetYaml = typed(&text);
-        let archive = SealedValues::seal(&mut config).unwrap();
+        let archive = StoredValues::seal(&mut config).unwrap();
         let mut stored: BundleSpec = serde_json::from_value(json!(config)).unwrap();
         assert!(!json!(stored).to_string().contains("hunter2"));
-        SealedValues::from_archive(&archive).unwrap().restore(&mut stored);
+        StoredValues::from_archive(&archive).unwrap().restore(&mut stored);
         let expected = deployment_id("s-1", &options_for(&typed(&text), &cluster, &[]).unwrap(), &[]);
         assert_eq!(deployment(&stored).spec.deployment_id, expected);
         assert!(!json!(deployment(&stored)).to_string().contains("hunter2"));
@@ -67,9 +67,9 @@ fn template_values_are_stored_apart_and_the_deployment_id_is_the_same() {
     // An archive without them leaves those that are in the Bundle.
     let mut earlier: BundleSpec = typed("helm: {templateValues: {a: b}}");
     let archive = files(&[("values.json", r#"[{"c":1}]"#)]).to_archive();
-    SealedValues::from_archive(&archive).unwrap().restore(&mut earlier);
+    StoredValues::from_archive(&archive).unwrap().restore(&mut earlier);
     assert_eq!(earlier, typed("helm: {values: {c: 1}, templateValues: {a: b}}"));
-    assert_eq!(SealedValues::seal(&mut typed("helm: {values: {c: 1}}")), Some(archive));
+    assert_eq!(StoredValues::seal(&mut typed("helm: {values: {c: 1}}")), Some(archive));
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn leaving<'a>(bundle: &'a Bundle, deployment: &'a BundleDeployment, cluster: Op
         bundle,
         deployment,
         cluster,
-        has_pulse: false,
+        has_heartbeat: false,
         has_tombstone: false,
         is_dismantling: false,
         is_held: false,
@@ -122,13 +122,13 @@ fn a_deployment_is_withdrawn_after_its_push_and_never_for_a_deleted_workspace() 
     let cluster: Cluster = typed("{metadata: {name: local}, spec: {}}");
     let usual = || leaving(&bundle, &deployment, Some(&cluster));
     for (case, expected) in [
-        (usual(), Withdrawal::Delete { leaves_tombstone: false }),
-        (Leaving { is_push_underway: true, ..usual() }, Withdrawal::AwaitPush),
-        (Leaving { is_held: true, ..usual() }, Withdrawal::Keep),
-        (Leaving { is_dismantling: true, ..usual() }, Withdrawal::Keep),
-        (Leaving { is_dismantling: true, is_push_underway: true, bundle: &deleted, ..usual() }, Withdrawal::Forget),
-        (Leaving { cluster: None, ..usual() }, Withdrawal::AwaitCluster),
-        (Leaving { cluster: None, has_pulse: true, ..usual() }, Withdrawal::Forget),
+        (usual(), Undeploy::Delete { leaves_tombstone: false }),
+        (Leaving { is_push_underway: true, ..usual() }, Undeploy::AwaitPush),
+        (Leaving { is_held: true, ..usual() }, Undeploy::Keep),
+        (Leaving { is_dismantling: true, ..usual() }, Undeploy::Keep),
+        (Leaving { is_dismantling: true, is_push_underway: true, bundle: &deleted, ..usual() }, Undeploy::Forget),
+        (Leaving { cluster: None, ..usual() }, Undeploy::AwaitCluster),
+        (Leaving { cluster: None, has_heartbeat: true, ..usual() }, Undeploy::Forget),
     ] {
         assert_eq!(case.next(), expected);
     }
@@ -186,7 +186,7 @@ fn a_pause_holds_back_a_removal_that_comes_from_git() {
         let text = |(metadata, paused)| format!("{{metadata: {metadata}, spec: {{paused: {paused}}}}}");
         let next =
             leaving(&typed(&text(bundle)), &typed("{metadata: {}, spec: {}}"), Some(&typed(&text(cluster)))).next();
-        assert_eq!(next == Withdrawal::AwaitResume, is_held, "{bundle:?} {cluster:?}");
+        assert_eq!(next == Undeploy::AwaitResume, is_held, "{bundle:?} {cluster:?}");
     }
 }
 

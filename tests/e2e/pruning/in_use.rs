@@ -90,7 +90,7 @@ fn an_abort_finds_the_configuration_of_a_stable_side_that_has_no_pod() -> Result
     repo.write("web.yaml", versioned("two", 2))?.push()?;
     await_sets(&world, &["web:two=2"])?;
     world.await_deployment("app", |_, status| {
-        complaint(ConditionType::Ready, &status.conditions).contains("until promoted")
+        false_message(ConditionType::Ready, &status.conditions).contains("until promoted")
     })?;
     // A change of the bundle has it look again, now that stable has no pod.
     repo.write("marker.yaml", config_map("marker", "1"))?.push()?;
@@ -127,7 +127,7 @@ fn an_operator_is_removed_after_the_bundle_that_depends_on_it() -> Result<()> {
         Ok(())
     })?;
     world.await_deployment("app-base", |_, status| {
-        complaint(ConditionType::Ready, &status.conditions).contains("dependsOn: app-usage")
+        false_message(ConditionType::Ready, &status.conditions).contains("dependsOn: app-usage")
     })?;
     assert_eq!(world.uid("deployment/operator"), uid);
     world.patch("widget one", &json!({"metadata": {"finalizers": null}}))?;

@@ -8,7 +8,7 @@ use bundle_model::{
         Agent, Autoscalers, Deletion, EntryState, Impact, Inventory, Live, Operation, PruneContext, is_protected,
     },
     explain::{
-        Claim, DryRun, Outlook, Prospect,
+        Claim, DryRun, PredictedBundle, PredictedCluster,
         preview::{self, Action, Overwrite, Step, hooks},
     },
     manifest::Manifest,
@@ -45,12 +45,12 @@ pub async fn preview(
         deployments.extend(push.deployments);
     }
     let inventories = examiner.inventories.iter().map(|(bundle, inventory)| (bundle.clone(), inventory.clone().ok()));
-    let mut outlook = Outlook::new(deployments, inventories.collect());
+    let mut outlook = PredictedCluster::new(deployments, inventories.collect());
     let advance = |Version { deployment, inventory, next, .. }: &Version| {
         let rendered = next.as_ref().map(|next| &*next.rendered);
         outlook.advance(deployment, Inventory::clone(inventory), rendered, &examiner.autoscalers)
     };
-    let prospects: Vec<Prospect> = versions.iter().map(advance).collect();
+    let prospects: Vec<PredictedBundle> = versions.iter().map(advance).collect();
 
     let agent = &Agent {
         namespace: agent_namespace.into(),
@@ -74,8 +74,8 @@ struct Forecast<'a> {
     version: &'a Version,
     /// Every version of the push.
     push: &'a [Version],
-    outlook: &'a Outlook,
-    prospect: &'a Prospect,
+    outlook: &'a PredictedCluster,
+    prospect: &'a PredictedBundle,
     context: PruneContext<'a>,
 }
 

@@ -6,9 +6,9 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, Options, keys},
     content::{ContentError, Files},
     deploy::{Inventory, Operation},
-    render::{Draft, HookEvent, Plan, Release, RenderError, Rendered},
+    render::{HelmRelease, HookEvent, Plan, RawRender, RenderError, Rendered},
     source::{self, ScannedBundle, Scope},
-    targeting::{HeldRemoval, Parcel, deployment_id, namespace_of, options_for},
+    targeting::{HeldRemoval, ValuesSecret, deployment_id, namespace_of, options_for},
     values::{Input, InputError, Inputs, copies_of},
 };
 use itertools::Itertools;
@@ -19,7 +19,7 @@ use serde_json::Value;
 use super::{BundlePreview, DiffError};
 use crate::{
     cli::{CliError, connection::Session, examiner::Examiner, offline::renderer},
-    controllers::deploy::{DeployError, Drafted, Drafter},
+    controllers::deploy::{BundleRenderer, DeployError, RenderOutcome},
     fetch::WorkingTree,
     render::{Job, SecretReads, View},
     runtime::client::{ApiError, Key, Kube},
@@ -163,9 +163,10 @@ impl Pusher<'_> {
         inventory: &Inventory,
     ) -> Result<Option<Next>, VersionError> {
         let originals = self.read(&self.hub.kube, Input::copied(options)?).await?;
-        let parcel = Parcel { copies: copies_of(options, &originals)?, ..Parcel::default() };
-        let id = deployment_id(&bundle.contents_id, options, &parcel.copies);
-        let inputs = Inputs::of(options, parcel, &self.read(&self.examiner.kube, Input::in_cluster(options)?).await?)?;
+        let values_secret = ValuesSecret { copies: copies_of(options, &originals)?, ..ValuesSecret::default() };
+        let id = deployment_id(&bundle.contents_id, options, &values_secret.copies);
+        let inputs =
+            Inputs::of(options, values_secret, &self.read(&self.examiner.kube, Input::in_cluster(options)?).await?)?;
         if inventory.is_of(&id, inputs.digest()) {
             let frees_data = options.delete_data && inventory.retained().any(|it| it.used_by.is_none());
             let stored =
@@ -174,9 +175,16 @@ impl Pusher<'_> {
         }
         let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
         let (Examiner { kube, discovery, redactor, .. }, secret_reads) = (self.examiner, &SecretReads::default());
-        let drafter =
-            Drafter { renderer: &renderer(), discovery, kube, bundle: &bundle.name, options, inventory, secret_reads };
-        let next = next_version(&drafter, plan, &inputs).await;
+        let bundle_renderer = BundleRenderer {
+            renderer: &renderer(),
+            discovery,
+            kube,
+            bundle: &bundle.name,
+            options,
+            inventory,
+            secret_reads,
+        };
+        let next = next_version(&bundle_renderer, plan, &inputs).await;
         Ok(Some(next.map_err(|error| Box::new(if secret_reads.any() { redactor.render_error(error) } else { error }))?))
     }
 
@@ -194,11 +202,11 @@ impl Pusher<'_> {
     }
 }
 
-async fn next_version(drafter: &Drafter<'_>, plan: Plan, inputs: &Inputs) -> Result<Next, DeployError> {
-    let Drafter { discovery, bundle, options, inventory, .. } = *drafter;
-    let (draft, is_upgrade) = match drafter.draft(plan.clone(), inputs).await? {
-        Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
-        Drafted::NeedsDefinitions(_) => draft_offline(drafter, plan, inputs).await?,
+async fn next_version(bundle_renderer: &BundleRenderer<'_>, plan: Plan, inputs: &Inputs) -> Result<Next, DeployError> {
+    let BundleRenderer { discovery, bundle, options, inventory, .. } = *bundle_renderer;
+    let (draft, is_upgrade) = match bundle_renderer.draft(plan.clone(), inputs).await? {
+        RenderOutcome::Objects { draft, is_upgrade } => (draft, is_upgrade),
+        RenderOutcome::NeedsDefinitions(_) => draft_offline(bundle_renderer, plan, inputs).await?,
     };
     if draft.would_empty(inventory, options) {
         return Err(RenderError::Emptied.into());
@@ -209,9 +217,13 @@ async fn next_version(drafter: &Drafter<'_>, plan: Plan, inputs: &Inputs) -> Res
 }
 
 /// The agent would install a chart's definitions and then render it, which a preview cannot.
-async fn draft_offline(drafter: &Drafter<'_>, plan: Plan, inputs: &Inputs) -> Result<(Draft, bool), DeployError> {
-    let Drafter { renderer, kube, bundle, options, inventory, secret_reads, .. } = *drafter;
-    let (release, version) = (Release::of(bundle, options), kube.get::<Info>("/version").await?);
+async fn draft_offline(
+    bundle_renderer: &BundleRenderer<'_>,
+    plan: Plan,
+    inputs: &Inputs,
+) -> Result<(RawRender, bool), DeployError> {
+    let BundleRenderer { renderer, kube, bundle, options, inventory, secret_reads, .. } = *bundle_renderer;
+    let (release, version) = (HelmRelease::of(bundle, options), kube.get::<Info>("/version").await?);
     let (is_upgrade, view) = (inventory.is_upgraded_by(&release), View::Offline { kube_version: &version.git_version });
     let job = Job { release: &release, options: &options.helm, inputs, is_upgrade, view, secret_reads };
     let mut draft = renderer.draft(plan, job).await?.draft;

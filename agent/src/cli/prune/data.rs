@@ -8,7 +8,7 @@ use bundle_model::{
         Agent, Decision, Deletion, DeletionCause, EntryState, Inventory, Live, Permit, PruneContext, Removal,
         plan_prune,
     },
-    explain::{BundleOrigin, Outlook, Selection, Survey},
+    explain::{BundleOrigin, PredictedCluster, ResourceTree, Selection},
     object::{Lookup, ObjectId},
     status::{Event, Reason},
 };
@@ -50,13 +50,13 @@ impl Retained {
 /// What a selection retains, with Namespaces last.
 pub async fn find(
     session: &Session,
-    survey: &Survey<'_>,
+    resource_tree: &ResourceTree<'_>,
     selection: &Selection,
 ) -> Result<(Examiner, Vec<Retained>), CliError> {
     let examiner = Examiner::new(session, Reveal::default()).await?;
-    let local = survey.deployments.iter().copied().filter(|it| survey.is_local(it)).cloned().collect();
+    let local = resource_tree.deployments.iter().copied().filter(|it| resource_tree.is_local(it)).cloned().collect();
     let inventories = examiner.inventories.iter().map(|(bundle, inventory)| (bundle.clone(), inventory.clone().ok()));
-    let outlook = Outlook::new(local, inventories.collect());
+    let outlook = PredictedCluster::new(local, inventories.collect());
     let (others, mut found) = (outlook.deployments(), Vec::new());
     let agent = Agent {
         namespace: session.flags.agent_namespace.clone(),

@@ -10,7 +10,7 @@ use std::{
 
 use bundle_model::{
     api::{Cluster, RetainingBundle, keys},
-    explain::{BundleOrigin, Selection, Survey},
+    explain::{BundleOrigin, ResourceTree, Selection},
     text::some_of,
 };
 use clap::Args;
@@ -21,8 +21,8 @@ use self::{data::Retained, slips::Slip};
 use super::{
     CliError,
     connection::{Breadth, Session},
-    follow::Patience,
-    status::{Holdings, not_found},
+    follow::Timeout,
+    status::{Snapshot, not_found},
     terminal,
     terminal::{BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
 };
@@ -40,16 +40,16 @@ pub struct Arguments {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    patience: Patience,
+    limit: Timeout,
 }
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let holdings = Holdings::read(session, HERE).await?;
-        let survey = holdings.survey();
-        let selection = self.select(session, &survey).await?;
-        let request = Request { session, selection: &selection, yes: self.yes, timeout: self.patience.timeout };
-        let slips = slips::find(session, &survey, &selection).await?;
+        let snapshot = Snapshot::read(session, HERE).await?;
+        let resource_tree = snapshot.resource_tree();
+        let selection = self.select(session, &resource_tree).await?;
+        let request = Request { session, selection: &selection, yes: self.yes, timeout: self.limit.timeout };
+        let slips = slips::find(session, &resource_tree, &selection).await?;
         if !slips.is_empty() {
             return request.confirm_slips(&slips).await;
         }
@@ -59,7 +59,7 @@ impl Arguments {
         Ok(())
     }
 
-    async fn select(&self, session: &Session, survey: &Survey<'_>) -> Result<Selection, CliError> {
+    async fn select(&self, session: &Session, resource_tree: &ResourceTree<'_>) -> Result<Selection, CliError> {
         // A joined cluster has no other record of its removed bundles. Confirming a removal needs no right to these.
         let inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await.unwrap_or_default();
         let recorded = inventories.iter().filter_map(|(bundle, inventory)| {
@@ -67,11 +67,14 @@ impl Arguments {
             Some(BundleOrigin { workspace: &removed.workspace, repo: &removed.repo, bundle })
         });
         let repos =
-            survey.repos.iter().map(|it| BundleOrigin::of(*it)).map(|it| BundleOrigin { repo: it.bundle, ..it });
-        let known = (survey.bundles.iter().map(|it| BundleOrigin::of(*it)))
-            .chain(survey.deployments.iter().map(|it| BundleOrigin::of(*it)))
+            resource_tree.repos.iter().map(|it| BundleOrigin::of(*it)).map(|it| BundleOrigin { repo: it.bundle, ..it });
+        let known = (resource_tree.bundles.iter().map(|it| BundleOrigin::of(*it)))
+            .chain(resource_tree.deployments.iter().map(|it| BundleOrigin::of(*it)))
             .chain(
-                survey.clusters.iter().flat_map(|it| it.removed_bundles().iter().map(|removed| origin_in(it, removed))),
+                resource_tree
+                    .clusters
+                    .iter()
+                    .flat_map(|it| it.removed_bundles().iter().map(|removed| origin_in(it, removed))),
             )
             .chain(repos)
             .chain(recorded);
@@ -117,8 +120,8 @@ impl Request<'_> {
 
     /// Returns whether there was any.
     pub async fn delete_data(&self) -> Result<bool, CliError> {
-        let holdings = Holdings::read(self.session, Breadth { all_namespaces: true }).await?;
-        let (mut examiner, mut retained) = data::find(self.session, &holdings.survey(), self.selection).await?;
+        let snapshot = Snapshot::read(self.session, Breadth { all_namespaces: true }).await?;
+        let (mut examiner, mut retained) = data::find(self.session, &snapshot.resource_tree(), self.selection).await?;
         Output::default().print(&(), |page| {
             draw(page, &retained);
             Ok(())
@@ -129,8 +132,8 @@ impl Request<'_> {
             self.confirm(&format!("Delete {}? Git cannot bring the data back.", counted(shown.len(), "object")))?;
             if !self.yes {
                 // The answer may take any time, in which a revert may have brought some of it back.
-                let holdings = Holdings::read(self.session, Breadth { all_namespaces: true }).await?;
-                (examiner, retained) = data::find(self.session, &holdings.survey(), self.selection).await?;
+                let snapshot = Snapshot::read(self.session, Breadth { all_namespaces: true }).await?;
+                (examiner, retained) = data::find(self.session, &snapshot.resource_tree(), self.selection).await?;
             }
             retained.retain(|it| it.permit.as_ref().is_ok_and(|permit| shown.contains(&permit.uid)));
             left += shown.len() - retained.len();
@@ -142,7 +145,7 @@ impl Request<'_> {
                 format!("{} could not be deleted, being in use, protected or back in Git", counted(left, "object"));
             return Err(CliError::Failed { cause, next: "Run this again once that has ended.".into() });
         }
-        match some_of(self.other_clusters(&holdings.survey()), ", ") {
+        match some_of(self.other_clusters(&snapshot.resource_tree()), ", ") {
             clusters if clusters.is_empty() => Ok(!shown.is_empty()),
             clusters => Err(CliError::Failed {
                 cause: format!("{} retains data in other clusters: {clusters}", self.selection.name),
@@ -152,13 +155,13 @@ impl Request<'_> {
     }
 
     /// The joined clusters in which it retains data. A hub holds no credential for them.
-    fn other_clusters(&self, survey: &Survey<'_>) -> Vec<String> {
-        let living = survey.deployments.iter().filter(|it| {
-            !survey.is_local(it)
+    fn other_clusters(&self, resource_tree: &ResourceTree<'_>) -> Vec<String> {
+        let living = resource_tree.deployments.iter().filter(|it| {
+            !resource_tree.is_local(it)
                 && self.selection.covers(BundleOrigin::of(**it))
                 && RetainingBundle::of(it).is_some_and(|it| it.has_data())
         });
-        let removed = survey.clusters.iter().filter(|cluster| {
+        let removed = resource_tree.clusters.iter().filter(|cluster| {
             let is_selected = |it: &RetainingBundle| it.has_data() && self.selection.covers(origin_in(cluster, it));
             cluster.is_joined() && cluster.removed_bundles().iter().any(is_selected)
         });

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, ClusterGroup, keys},
-    explain::{BundleOrigin, Selection, Survey},
+    explain::{BundleOrigin, ResourceTree, Selection},
     targeting::{HeldRemoval, LostReference, References, namespace_of},
     text::some_of,
 };
@@ -32,19 +32,21 @@ pub struct Slip<'a> {
 
 pub async fn find<'a>(
     session: &Session,
-    survey: &Survey<'a>,
+    resource_tree: &ResourceTree<'a>,
     selection: &Selection,
 ) -> Result<Vec<Slip<'a>>, CliError> {
     let groups: Vec<ClusterGroup> = session.list_in_workspaces(HERE).await?;
-    let selected = survey.bundles.iter().copied().filter(|bundle| selection.covers(BundleOrigin::of(*bundle)));
+    let selected = resource_tree.bundles.iter().copied().filter(|bundle| selection.covers(BundleOrigin::of(*bundle)));
     let slips = selected.filter_map(|bundle| {
-        let clusters = survey.clusters.iter().copied().filter(|it| it.namespace() == bundle.namespace()).collect_vec();
+        let clusters =
+            resource_tree.clusters.iter().copied().filter(|it| it.namespace() == bundle.namespace()).collect_vec();
         let groups = groups.iter().filter(|it| it.namespace() == bundle.namespace()).collect_vec();
         let name = bundle.name_any();
-        if let Some(held) = HeldRemoval::of(bundle, &survey.deployments, &clusters, &groups) {
+        if let Some(held) = HeldRemoval::of(bundle, &resource_tree.deployments, &clusters, &groups) {
             let left = clusters.iter().filter(|cluster| held.clusters.contains(&cluster.name_any()));
             let keys = left.map(|cluster| Key::new(namespace_of(cluster), &name)).collect_vec();
-            let leaving = survey.deployments.iter().copied().filter(|it| keys.contains(&Key::of(*it))).collect_vec();
+            let leaving =
+                resource_tree.deployments.iter().copied().filter(|it| keys.contains(&Key::of(*it))).collect_vec();
             let fate = if leaving.iter().any(|it| it.deletes_data()) {
                 "deleted, since deleteData is set"
             } else {

@@ -19,7 +19,7 @@ use self::http::Http;
 use crate::runtime::{
     client::{ApiError, Key, Kube},
     printable,
-    queue::{Queue, Revisit},
+    queue::{Queue, RequeueAfter},
     store::{Store, decode, is_deleted},
     time,
 };
@@ -27,13 +27,13 @@ use crate::runtime::{
 const WORKERS: usize = 64;
 const JOB_POLL: Duration = Duration::from_secs(1);
 
-pub struct Analyst {
+pub struct AnalysisController {
     kube: Kube,
     pub runs: Arc<Store<AnalysisRun>>,
     pub http: Http,
 }
 
-impl Analyst {
+impl AnalysisController {
     pub fn new(kube: Kube, hosts: Vec<HostPattern>) -> Arc<Self> {
         Arc::new(Self { runs: Store::watch(&kube), http: Http::new(hosts), kube })
     }
@@ -48,7 +48,7 @@ impl Analyst {
     }
 
     /// A measurement counts only if the run was not changed meanwhile, say by being suspended.
-    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Revisit, ApiError> {
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<RequeueAfter, ApiError> {
         let Some(run) = self.runs.get(&key).filter(|run| !is_deleted(&**run)) else { return Ok(None) };
         let mut status = run.status.clone().unwrap_or_default();
         if status.phase != AnalysisPhase::Running {

@@ -21,7 +21,7 @@ use super::{
 };
 
 /// Why one object was not written.
-pub enum Hindrance {
+pub enum ApplyFailure {
     /// Only a change to another bundle can help, and that wakes this one.
     HeldBy(String),
     Terminating,
@@ -30,7 +30,7 @@ pub enum Hindrance {
     Failed(String),
 }
 
-impl Hindrance {
+impl ApplyFailure {
     pub fn describe(&self) -> String {
         match self {
             Self::HeldBy(owner) => Denial::HeldBy(owner.clone()).to_string(),
@@ -91,11 +91,11 @@ impl Pass<'_> {
 
             let (mut failures, mut is_refused, mut terminating) = (Vec::new(), false, None);
             for (manifest, hindrance) in self.write_all(manifests, &autoscalers, Purpose::Deploy).await? {
-                is_refused |= matches!(hindrance, Hindrance::Refused(_));
+                is_refused |= matches!(hindrance, ApplyFailure::Refused(_));
                 match hindrance {
-                    Hindrance::HeldBy(owner) => held.push((manifest.id.clone(), owner)),
-                    Hindrance::Terminating => terminating = terminating.or(Some(&manifest.id)),
-                    Hindrance::Refused(cause) | Hindrance::Failed(cause) => {
+                    ApplyFailure::HeldBy(owner) => held.push((manifest.id.clone(), owner)),
+                    ApplyFailure::Terminating => terminating = terminating.or(Some(&manifest.id)),
+                    ApplyFailure::Refused(cause) | ApplyFailure::Failed(cause) => {
                         failures.push(format!("{} ({}): {cause}", manifest.id, manifest.origin));
                     }
                 }
@@ -118,7 +118,7 @@ impl Pass<'_> {
         manifests: Vec<&'m Manifest>,
         autoscalers: &Autoscalers,
         purpose: Purpose,
-    ) -> Result<Vec<(&'m Manifest, Hindrance)>, DeployError> {
+    ) -> Result<Vec<(&'m Manifest, ApplyFailure)>, DeployError> {
         let spec = &self.deployment.spec;
         let force = spec.options.helm.force
             || purpose == Purpose::Correct && spec.correct_drift.as_ref().is_some_and(|drift| drift.force);
@@ -138,7 +138,7 @@ impl Pass<'_> {
                 self.predecessor_of(manifest).and_then(|predecessor| autoscalers.inherit_count(manifest, &predecessor));
             let is_repair = purpose == Purpose::Correct
                 || self.inventory.entries.get(&manifest.id).is_some_and(|entry| entry.is_repair);
-            let kept = self.exemptions.kept(&manifest.id, is_repair);
+            let kept = self.ignore_rules.kept(&manifest.id, is_repair);
             writes.extend(watch.cloned().map(|watch| async move {
                 (manifest, writer.write(heir.as_ref().unwrap_or(manifest), &watch, &kept).await, watch, kept)
             }));
@@ -160,14 +160,14 @@ impl Pass<'_> {
                 }
                 Ok(Written::Repaired(version)) => unseen.push((watch, version)),
                 Ok(Written::Denied(_)) if manifest.chart_crd => entry.state = EntryState::Borrowed,
-                Ok(Written::Denied(Denial::HeldBy(owner))) => hindered.push((manifest, Hindrance::HeldBy(owner))),
+                Ok(Written::Denied(Denial::HeldBy(owner))) => hindered.push((manifest, ApplyFailure::HeldBy(owner))),
                 Ok(Written::Denied(foreign)) => {
                     self.memory.foreign.insert(manifest.id.clone(), foreign.to_string());
-                    hindered.push((manifest, Hindrance::Refused(foreign.to_string())));
+                    hindered.push((manifest, ApplyFailure::Refused(foreign.to_string())));
                 }
-                Ok(Written::Terminating) => hindered.push((manifest, Hindrance::Terminating)),
+                Ok(Written::Terminating) => hindered.push((manifest, ApplyFailure::Terminating)),
                 Err(error) => {
-                    let hindrance = if error.is_refusal() { Hindrance::Refused } else { Hindrance::Failed };
+                    let hindrance = if error.is_refusal() { ApplyFailure::Refused } else { ApplyFailure::Failed };
                     let redactor = if purpose == Purpose::Correct { &self.drift_redactor } else { &self.redactor };
                     hindered.push((
                         manifest,

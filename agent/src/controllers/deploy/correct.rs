@@ -9,7 +9,7 @@ use bundle_model::{
     api::keys,
     manifest::Manifest,
     object::ObjectId,
-    status::{Event, Finding, Reason, Sighting},
+    status::{Event, Finding, Reason, ResourceStatus},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -31,66 +31,70 @@ pub struct Correction {
 }
 
 impl Pass<'_> {
-    pub async fn inspect_and_correct(&mut self) -> Result<Vec<Sighting>, DeployError> {
-        let mut sightings = self.inspect().await?;
+    pub async fn inspect_and_correct(&mut self) -> Result<Vec<ResourceStatus>, DeployError> {
+        let mut statuses = self.inspect().await?;
         if let Some(request) =
             self.deployment.annotations().get(keys::REPAIR).filter(|it| **it != self.inventory.last_repair).cloned()
         {
-            sightings = self.repair(sightings).await?;
+            statuses = self.repair(statuses).await?;
             self.inventory.last_repair = request;
             self.save().await?;
         }
         if !self.deployment.corrects_drift() || is_deleted(&*self.deployment) || self.inventory.render.is_empty() {
             self.memory.corrections.clear();
-            return Ok(sightings.into_iter().map(|(_, sighting)| sighting).collect());
+            return Ok(statuses.into_iter().map(|(_, resource_status)| resource_status).collect());
         }
         let now = Instant::now();
         self.memory.corrections.retain(|_, correction| now < correction.not_before + FORGOTTEN_AFTER);
         let is_due =
             |id: &ObjectId| self.memory.corrections.get(id).is_none_or(|correction| correction.not_before <= now);
-        let due = self.drifted(&sightings, is_due);
+        let due = self.drifted(&statuses, is_due);
         if !due.is_empty() {
             self.correct(&due).await?;
-            sightings = self.inspect().await?;
+            statuses = self.inspect().await?;
         }
 
-        for (id, sighting) in &mut sightings {
-            if self.has_drifted(id, sighting) {
+        for (id, resource_status) in &mut statuses {
+            if self.has_drifted(id, resource_status) {
                 let Some(correction) = self.memory.corrections.get(id) else { continue };
                 let fought = || "correction is backing off, since the change keeps coming back".into();
-                sighting.obstacle = Some(correction.hindrance.clone().unwrap_or_else(fought));
+                resource_status.obstacle = Some(correction.hindrance.clone().unwrap_or_else(fought));
                 self.wake_at(correction.not_before);
             }
         }
-        Ok(sightings.into_iter().map(|(_, sighting)| sighting).collect())
+        Ok(statuses.into_iter().map(|(_, resource_status)| resource_status).collect())
     }
 
     /// Corrects every drifted object once, also in a paused bundle, and says what kept any from being written.
-    async fn repair(&mut self, sightings: Vec<(ObjectId, Sighting)>) -> Result<Vec<(ObjectId, Sighting)>, DeployError> {
-        let drifted = self.drifted(&sightings, |_| true);
+    async fn repair(
+        &mut self,
+        statuses: Vec<(ObjectId, ResourceStatus)>,
+    ) -> Result<Vec<(ObjectId, ResourceStatus)>, DeployError> {
+        let drifted = self.drifted(&statuses, |_| true);
         if drifted.is_empty() || is_deleted(&*self.deployment) || self.inventory.render.is_empty() {
-            return Ok(sightings);
+            return Ok(statuses);
         }
         self.correct(&drifted).await?;
-        let mut sightings = self.inspect().await?;
-        for (id, sighting) in &mut sightings {
+        let mut statuses = self.inspect().await?;
+        for (id, resource_status) in &mut statuses {
             let hindrance = self.memory.corrections.get(id).and_then(|correction| correction.hindrance.clone());
-            sighting.obstacle = hindrance.or(sighting.obstacle.take());
+            resource_status.obstacle = hindrance.or(resource_status.obstacle.take());
         }
-        Ok(sightings)
+        Ok(statuses)
     }
 
     fn drifted(
         &self,
-        sightings: &[(ObjectId, Sighting)],
+        statuses: &[(ObjectId, ResourceStatus)],
         chosen: impl Fn(&ObjectId) -> bool,
     ) -> BTreeMap<ObjectId, Finding> {
-        let drifted = sightings.iter().filter(|(id, sighting)| self.has_drifted(id, sighting) && chosen(id));
-        drifted.map(|(id, sighting)| (id.clone(), sighting.finding.clone())).collect()
+        let drifted =
+            statuses.iter().filter(|(id, resource_status)| self.has_drifted(id, resource_status) && chosen(id));
+        drifted.map(|(id, resource_status)| (id.clone(), resource_status.finding.clone())).collect()
     }
 
-    fn has_drifted(&self, id: &ObjectId, sighting: &Sighting) -> bool {
-        self.inventory.entries.get(id).is_some_and(|entry| entry.needs_correction(&sighting.finding))
+    fn has_drifted(&self, id: &ObjectId, resource_status: &ResourceStatus) -> bool {
+        self.inventory.entries.get(id).is_some_and(|entry| entry.needs_correction(&resource_status.finding))
     }
 
     async fn correct(&mut self, drifted: &BTreeMap<ObjectId, Finding>) -> Result<(), DeployError> {

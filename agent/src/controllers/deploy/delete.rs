@@ -9,7 +9,7 @@ use bundle_model::{
 use kube::ResourceExt;
 use tracing::info;
 
-use super::{Deployer, discovery::api_resource, error::DeployError, impact::ImpactReader, watches::key_of};
+use super::{DeployController, discovery::api_resource, error::DeployError, impact::ImpactReader, watches::key_of};
 use crate::runtime::{
     client::{ApiError, Endpoint, Kube},
     printable,
@@ -37,7 +37,7 @@ async fn release(kube: &Kube, data: &OwnedData, from: &str, bundle: Option<&str>
     endpoint.patch_metadata(&key_of(&data.id), &data.resource_version, patch).await.map(drop)
 }
 
-impl Deployer {
+impl DeployController {
     pub(super) fn impact_reader(&self) -> ImpactReader<'_> {
         ImpactReader::new(&self.kube, &self.discovery)
     }

@@ -7,7 +7,7 @@ use bundle_model::{
     deploy::{Inventory, continues_release},
     manifest::Manifest,
     mask::GeneratedKeys,
-    render::{Draft, Hook, Plan, Release, Scope, Scopes},
+    render::{HelmRelease, Hook, Plan, RawRender, Scope, Scopes},
     targeting::content_name,
     values::{Input, Inputs},
 };
@@ -28,19 +28,19 @@ use crate::{
 /// How many objects are asked whether an earlier release made them.
 const WITNESSES: usize = 5;
 
-pub enum Drafted {
+pub enum RenderOutcome {
     Objects {
-        draft: Draft,
+        draft: RawRender,
         is_upgrade: bool,
     },
     /// The chart cannot be rendered until these are served.
-    NeedsDefinitions(Draft),
+    NeedsDefinitions(RawRender),
 }
 
 impl Pass<'_> {
-    pub async fn draft(&self, inputs: &Inputs, secret_reads: &SecretReads) -> Result<Drafted, DeployError> {
+    pub async fn draft(&self, inputs: &Inputs, secret_reads: &SecretReads) -> Result<RenderOutcome, DeployError> {
         let (plan, options) = (self.plan().await?, &self.deployment.spec.options);
-        let drafter = Drafter {
+        let bundle_renderer = BundleRenderer {
             renderer: &self.deployer.renderer,
             discovery: &self.deployer.discovery,
             kube: self.tenant()?,
@@ -50,7 +50,7 @@ impl Pass<'_> {
             secret_reads,
         };
         tokio::select! {
-            drafted = drafter.draft(plan, inputs) => drafted,
+            drafted = bundle_renderer.draft(plan, inputs) => drafted,
             () = self.slow_and_unwanted() => Err(DeployError::Superseded),
         }
     }
@@ -99,13 +99,13 @@ impl Pass<'_> {
         .await
     }
 
-    pub async fn scopes_for(&self, draft: &Draft) -> Result<Scopes, DeployError> {
+    pub async fn scopes_for(&self, draft: &RawRender) -> Result<Scopes, DeployError> {
         self.deployer.discovery.scopes(draft.kinds(&self.deployment.spec.options).into_iter().collect()).await
     }
 }
 
 /// For the agent, and for `ballast diff`.
-pub struct Drafter<'a> {
+pub struct BundleRenderer<'a> {
     pub renderer: &'a Renderer,
     pub discovery: &'a Discovery,
     pub kube: &'a Kube,
@@ -115,9 +115,9 @@ pub struct Drafter<'a> {
     pub secret_reads: &'a SecretReads,
 }
 
-impl Drafter<'_> {
-    pub async fn draft(&self, plan: Plan, inputs: &Inputs) -> Result<Drafted, DeployError> {
-        let (has_chart, release) = (plan.chart.is_some(), Release::of(self.bundle, self.options));
+impl BundleRenderer<'_> {
+    pub async fn draft(&self, plan: Plan, inputs: &Inputs) -> Result<RenderOutcome, DeployError> {
+        let (has_chart, release) = (plan.chart.is_some(), HelmRelease::of(self.bundle, self.options));
         let mut job = Job {
             release: &release,
             options: &self.options.helm,
@@ -142,15 +142,19 @@ impl Drafter<'_> {
         if has_chart {
             return self.settle_chart(output, job.is_upgrade).await;
         }
-        Ok(Drafted::Objects { draft: output.draft, is_upgrade: job.is_upgrade })
+        Ok(RenderOutcome::Objects { draft: output.draft, is_upgrade: job.is_upgrade })
     }
 
     /// Helm sees the real cluster, so a chart's own kinds must be served before its final render.
-    async fn settle_chart(&self, Output { draft, refusal }: Output, is_upgrade: bool) -> Result<Drafted, DeployError> {
+    async fn settle_chart(
+        &self,
+        Output { draft, refusal }: Output,
+        is_upgrade: bool,
+    ) -> Result<RenderOutcome, DeployError> {
         let served = self.discovery.scopes(draft.kinds(self.options).into_iter().collect()).await?;
         let missing = draft.prerequisites(&served, self.inventory, refusal.is_some());
         match refusal {
-            _ if !missing.manifests.is_empty() => return Ok(Drafted::NeedsDefinitions(missing)),
+            _ if !missing.manifests.is_empty() => return Ok(RenderOutcome::NeedsDefinitions(missing)),
             None => {}
             // Our own error names the template; Helm's is for when ours finds nothing wrong.
             Some(refusal) => {
@@ -158,11 +162,11 @@ impl Drafter<'_> {
                 return Err(finished.map_or_else(Into::into, |_| refusal.into()));
             }
         }
-        Ok(Drafted::Objects { draft, is_upgrade })
+        Ok(RenderOutcome::Objects { draft, is_upgrade })
     }
 
     /// Whether Helm, Fleet or another bundle installed this release before. Its records may be gone, so its objects are asked.
-    async fn continues(&self, release: &Release, draft: &Draft) -> Result<bool, DeployError> {
+    async fn continues(&self, release: &HelmRelease, draft: &RawRender) -> Result<bool, DeployError> {
         let mut witnesses = Vec::new();
         let is_own =
             |manifest: &&Manifest| !manifest.precedes_hooks() && !Hook::is_one(manifest) && !manifest.id.is_crd();

@@ -15,7 +15,7 @@ use bundle_model::{
 use super::pass::RECHECK;
 use crate::{
     render::RendererError,
-    runtime::{client::ApiError, queue::Setback},
+    runtime::{client::ApiError, queue::ReconcileError},
     storage::blobs::ReadError,
 };
 
@@ -119,7 +119,7 @@ impl DeployError {
     }
 }
 
-impl Setback for DeployError {
+impl ReconcileError for DeployError {
     fn is_stale(&self) -> bool {
         match self {
             Self::Api(cause) | Self::Namespace { cause, .. } => cause.is_conflict(),

@@ -136,8 +136,8 @@ impl Pass<'_> {
         {
             step = HookStep::Apply;
         }
-        let patience = self.inventory.run.as_ref().map(|run| run.patience).unwrap_or_default();
-        let started = Started::new(hook, time() + patience.for_hook());
+        let wait_options = self.inventory.run.as_ref().map(|run| run.wait_options).unwrap_or_default();
+        let started = Started::new(hook, time() + wait_options.for_hook());
         match step {
             HookStep::Apply => {
                 let version = object.as_ref().map_or(CREATE_ONLY, version_of);

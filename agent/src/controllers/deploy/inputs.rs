@@ -29,13 +29,13 @@ impl Pass<'_> {
 
     /// `None` while the values that were sent are not those of this version.
     pub async fn read_inputs(&self, versions: &Versions) -> Result<Option<Inputs>, DeployError> {
-        let Some(parcel) = values::read(&self.deployer.kube, &self.deployment).await? else { return Ok(None) };
+        let Some(values_secret) = values::read(&self.deployer.kube, &self.deployment).await? else { return Ok(None) };
         let mut objects = BTreeMap::new();
         for input in versions.keys() {
             let object = endpoint(self.tenant()?, input.kind).get(&key_of(input, "")).await;
             let object = object.map_err(|cause| DeployError::ReadInput { input: input.clone(), cause })?;
             objects.extend(object.map(|object| (input.clone(), object)));
         }
-        Ok(Some(Inputs::of(&self.deployment.spec.options, parcel, &objects)?))
+        Ok(Some(Inputs::of(&self.deployment.spec.options, values_secret, &objects)?))
     }
 }

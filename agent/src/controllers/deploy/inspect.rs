@@ -7,7 +7,7 @@ use bundle_model::{
     deploy::{Answer, Autoscalers, Drift, Live, Subject},
     manifest::Manifest,
     object::{Lookup, ObjectId},
-    status::Sighting,
+    status::ResourceStatus,
 };
 use futures::{StreamExt, stream};
 
@@ -26,7 +26,7 @@ use crate::runtime::{
 const ATTEMPTS: usize = 3;
 
 impl Pass<'_> {
-    pub async fn inspect(&mut self) -> Result<Vec<(ObjectId, Sighting)>, DeployError> {
+    pub async fn inspect(&mut self) -> Result<Vec<(ObjectId, ResourceStatus)>, DeployError> {
         self.watch(|_, _| true).await?;
         let subjects: Vec<Subject> = (self.inventory.entries.iter())
             .map(|(id, entry)| Subject {
@@ -34,7 +34,7 @@ impl Pass<'_> {
                 entry: entry.clone(),
                 is_served: self.watch_of(id, entry).is_some(),
                 live: self.live(id, entry),
-                exemption: self.exemptions.of(id),
+                ignore_rule: self.ignore_rules.of(id),
             })
             .collect();
         if subjects.iter().any(|subject| !subject.is_served && subject.entry.is_applied()) {
@@ -45,7 +45,7 @@ impl Pass<'_> {
         let sight = |subject: Subject| {
             let id = subject.id.clone();
             let (answer, denial) = (self.memory.answers.get(&id), self.memory.foreign.get(&id));
-            Some((id, subject.sighting(&self.bundle, answer, denial, &autoscalers)?))
+            Some((id, subject.resource_status(&self.bundle, answer, denial, &autoscalers)?))
         };
         Ok(subjects.into_iter().filter_map(sight).collect())
     }
@@ -115,9 +115,9 @@ impl Pass<'_> {
                 _ => break,
             };
             let mut desired = autoscalers.overlay(manifest, &object);
-            subject.exemption.concede(&mut desired, &object);
+            subject.ignore_rule.concede(&mut desired, &object);
             let drift = match apply(endpoint, desired.clone(), version_of(&object), Effect::DryRun).await {
-                Ok(prediction) => Drift::predicted(mask, &object, &prediction, &subject.exemption),
+                Ok(prediction) => Drift::predicted(mask, &object, &prediction, &subject.ignore_rule),
                 Err(error) if error.is_conflict() => continue,
                 Err(error) if error.is_refusal() && !error.is_not_found() => {
                     Drift::refused(mask, &object, &desired, describe(error))

@@ -49,7 +49,7 @@ use tokio::sync::watch;
 pub use self::{
     delete::delete,
     discovery::Discovery,
-    draft::{Drafted, Drafter},
+    draft::{BundleRenderer, RenderOutcome},
     error::DeployError,
     impact::ImpactReader,
     record::read_render,
@@ -65,9 +65,9 @@ use crate::{
     runtime::{
         cache::{Cache, Change},
         client::{Key, Kube, to_json},
-        debounce::Graces,
+        debounce::StatusDebouncer,
         process::Bounds,
-        queue::{Queue, Revisit},
+        queue::{Queue, RequeueAfter},
         store::Store,
     },
     storage::{blobs::Blobs, inputs::InputWatches, inventories::Inventories},
@@ -91,7 +91,7 @@ pub struct Upstream {
     pub cluster_namespace: String,
 }
 
-pub struct Deployer {
+pub struct DeployController {
     upstream: Upstream,
     kube: Kube,
     agent: Agent,
@@ -106,7 +106,7 @@ pub struct Deployer {
     renderer: Renderer,
     triggers: Arc<Triggers>,
     memories: Mutex<BTreeMap<String, Memory>>,
-    graces: Graces,
+    debouncer: StatusDebouncer,
     /// The bundles whose status still dates from before this process. `None` until they are known.
     unvisited: watch::Sender<Option<BTreeSet<String>>>,
     removed_bundles: watch::Sender<Option<Vec<RetainingBundle>>>,
@@ -158,7 +158,7 @@ impl Triggers {
     }
 }
 
-impl Deployer {
+impl DeployController {
     pub fn new(upstream: Upstream, kube: Kube, settings: Settings) -> Arc<Self> {
         let Settings { agent, render_bounds, renderers } = settings;
         let triggers = Arc::new(Triggers {
@@ -183,7 +183,7 @@ impl Deployer {
             inputs: InputWatches::new(&kube, move |bundle: &String| prompter.prompt(bundle)),
             renderer: Renderer::new(render_bounds, renderers),
             memories: Mutex::default(),
-            graces: Graces::default(),
+            debouncer: StatusDebouncer::default(),
             unvisited: watch::Sender::new(None),
             removed_bundles: watch::Sender::new(None),
             upstream,
@@ -207,9 +207,9 @@ impl Deployer {
         let visit = |bundle: String| {
             let this = self.clone();
             async move {
-                let revisit = this.clone().reconcile(bundle.clone()).await;
+                let requeue_after = this.clone().reconcile(bundle.clone()).await;
                 this.unvisited.send_if_modified(|left| left.as_mut().is_some_and(|left| left.remove(&bundle)));
-                revisit
+                requeue_after
             }
         };
         self.triggers.queue.run(WORKERS, visit).await;
@@ -288,7 +288,7 @@ impl Deployer {
         Some(stored.inventory.as_ref().ok()?.removed.as_ref()?.stand_in(&key.name).into())
     }
 
-    async fn reconcile(self: Arc<Self>, bundle: String) -> Result<Revisit, DeployError> {
+    async fn reconcile(self: Arc<Self>, bundle: String) -> Result<RequeueAfter, DeployError> {
         let mut memory = self.memories.lock().remove(&bundle).unwrap_or_default();
         // Before anything is read, so that no change between the read and the end of the pass is missed.
         self.triggers.unsettled.lock().insert(bundle.clone());
@@ -296,7 +296,7 @@ impl Deployer {
         let existing = self.upstream.deployments.get(&key);
         let is_removed = existing.is_none();
         if is_removed {
-            self.graces.forget(&key);
+            self.debouncer.forget(&key);
         }
         let stand_in = self.stand_in_for(&key);
         let was_removed = stand_in.is_some();
@@ -315,6 +315,6 @@ impl Deployer {
             self.triggers.unsettled.lock().remove(&bundle);
         }
         self.memories.lock().insert(bundle, memory);
-        result.map(|outcome| outcome.revisit)
+        result.map(|outcome| outcome.requeue_after)
     }
 }

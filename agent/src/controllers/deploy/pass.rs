@@ -9,20 +9,20 @@ use std::{
 use bundle_model::{
     api::{BundleDeployment, BundleState, ComparePatch, ConditionType, Time, keys},
     deploy::{
-        Answer, Autoscalers, Entry, EntryState, Exemptions, Inventory, Neighbours, TenantError, UsageCheck,
+        Answer, Autoscalers, Entry, EntryState, IgnoreRules, Inventory, Neighbours, TenantError, UsageCheck,
         dependency_cycle,
     },
     names,
     object::ObjectId,
-    render::{Release, Rendered},
-    status::{Event, Finding, Progress, Reason, Report, Sighting, deployment_status, status_grace},
+    render::{HelmRelease, Rendered},
+    status::{Event, Finding, Progress, Reason, Report, ResourceStatus, deployment_status, status_debounce},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{
-    Deployer,
+    DeployController,
     correct::Correction,
     discovery::Kind,
     error::{DeployError, LONGEST_RETRY},
@@ -34,9 +34,9 @@ use crate::{
     runtime::{
         backoff::Backoff,
         client::{Key, Kube},
-        metrics::{METRICS, Stage},
+        metrics::{ErrorSource, METRICS},
         now,
-        queue::{Revisit, Setback},
+        queue::{ReconcileError, RequeueAfter},
         refs,
         store::is_deleted,
         time,
@@ -77,21 +77,21 @@ struct Failure {
 pub struct Outcome {
     /// Nothing is left to apply or prune.
     pub settled: bool,
-    pub revisit: Revisit,
+    pub requeue_after: RequeueAfter,
 }
 
 pub struct Pass<'a> {
-    pub deployer: &'a Deployer,
+    pub deployer: &'a DeployController,
     pub deployment: Arc<BundleDeployment>,
     pub bundle: String,
-    pub release: Release,
+    pub release: HelmRelease,
     pub memory: &'a mut Memory,
     pub inventory: Inventory,
     pub neighbours: Neighbours,
     /// The render that the inventory names, once it has been needed.
     pub rendered: Option<Arc<Rendered>>,
     pub namespace_prepared: bool,
-    pub exemptions: Exemptions,
+    pub ignore_rules: IgnoreRules,
     /// For why a version cannot be deployed. What it withholds is kept in the inventory.
     pub redactor: Redactor,
     /// For why drift cannot be checked or corrected, which the command line can find out again.
@@ -104,7 +104,7 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     /// For a bundle that `is_removed`, the BundleDeployment is a stand-in.
     pub async fn run(
-        deployer: &'a Deployer,
+        deployer: &'a DeployController,
         deployment: Arc<BundleDeployment>,
         is_removed: bool,
         memory: &'a mut Memory,
@@ -125,8 +125,8 @@ impl<'a> Pass<'a> {
                 .agent
                 .user_for(&deployment.spec.options, has_account)
                 .map(|user| deployer.kube.acting_as(user)),
-            exemptions: Exemptions::new(&deployment.spec.options.diff.compare_patches),
-            release: Release::of(&bundle, &deployment.spec.options),
+            ignore_rules: IgnoreRules::new(&deployment.spec.options.diff.compare_patches),
+            release: HelmRelease::of(&bundle, &deployment.spec.options),
             inventory: inventory.ok().flatten().unwrap_or_default(),
             neighbours: deployer.neighbours_of(&bundle),
             redactor: Redactor::new(Some(format!("ballast status {bundle} --reveal"))),
@@ -145,7 +145,7 @@ impl<'a> Pass<'a> {
             None if is_removed => pass.prune_after_removal().await?,
             None => pass.reconcile().await?,
         };
-        Ok(Outcome { settled, revisit: pass.wake_at.map(|time| time.saturating_duration_since(Instant::now())) })
+        Ok(Outcome { settled, requeue_after: pass.wake_at.map(|time| time.saturating_duration_since(Instant::now())) })
     }
 
     /// Returns whether the bundle is settled.
@@ -164,12 +164,13 @@ impl<'a> Pass<'a> {
         if is_deleted(&*self.deployment) && progress == Progress::Complete {
             return self.depart().await.map(|()| true);
         }
-        let sightings = self.inspect_and_correct().await;
-        let is_dispossessed = sightings.iter().flatten().any(|sighting| sighting.finding == Finding::NotOurs);
+        let statuses = self.inspect_and_correct().await;
+        let is_dispossessed =
+            statuses.iter().flatten().any(|resource_status| resource_status.finding == Finding::NotOurs);
         let settled = progress == Progress::Complete && self.inventory.is_settled() && !is_dispossessed;
         self.release_unused_watches();
-        match sightings {
-            Ok(sightings) => self.report(progress, Ok(sightings)).await.map(|()| settled),
+        match statuses {
+            Ok(statuses) => self.report(progress, Ok(statuses)).await.map(|()| settled),
             Err(error) if error.is_stale() => Err(error),
             Err(error) => self.report(progress, Err(error.to_string())).await.and(Err(error)),
         }
@@ -213,7 +214,7 @@ impl<'a> Pass<'a> {
                 if error.is_stale() {
                     return Err(error);
                 }
-                METRICS.count_error(Stage::Deploy);
+                METRICS.count_error(ErrorSource::Deploy);
                 let attempts = earlier.as_ref().map_or(1, |failure| failure.attempts.saturating_add(1));
                 let mut backoff =
                     earlier.map_or_else(|| Backoff::new(FIRST_RETRY, LONGEST_RETRY), |failure| failure.backoff);
@@ -289,26 +290,26 @@ impl<'a> Pass<'a> {
     async fn report(
         &mut self,
         progress: Progress,
-        sightings: Result<Vec<Sighting>, String>,
+        statuses: Result<Vec<ResourceStatus>, String>,
     ) -> Result<(), DeployError> {
         let rival_claims = self.neighbours.rival_claims(&self.inventory);
-        let mut notes = self.exemptions.notes(&self.inventory);
+        let mut notes = self.ignore_rules.notes(&self.inventory);
         if !self.deployment.spec.depends_on.is_empty() {
             notes.extend(dependency_cycle(&self.deployment, &refs(&self.deployer.deployments())));
         }
-        let report = Report { inventory: &self.inventory, progress, sightings, rival_claims, notes };
+        let report = Report { inventory: &self.inventory, progress, statuses, rival_claims, notes };
         let status = deployment_status(&self.deployment, report, &now());
         if let Some(left) =
-            self.deployer.graces.left(&Key::of(&*self.deployment), status_grace(&self.deployment, &status))
+            self.deployer.debouncer.left(&Key::of(&*self.deployment), status_debounce(&self.deployment, &status))
         {
             self.wake_after(left);
             return Ok(());
         }
-        self.deployer.upstream.deployments.announce(&self.deployment, &status).await?;
+        self.deployer.upstream.deployments.update_status(&self.deployment, &status).await?;
 
         let previous = self.deployment.status.as_ref();
         let is_news = previous.is_none_or(|old| old.display != status.display || old.release != status.release);
-        let cause = ConditionType::Ready.complaint(&status.conditions).unwrap_or_default();
+        let cause = ConditionType::Ready.false_message(&status.conditions).unwrap_or_default();
         match status.display.state.filter(|_| is_news) {
             Some(state @ BundleState::ErrApplied) => warn!(bundle = self.bundle, %state, "{cause}"),
             Some(state) => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bundle_model::{
-    api::keys::{OWNER, SHELTER},
+    api::keys::{OWNER, PRUNE_PROTECTION},
     deploy::{
         Decision, Deletion, DeletionCause, EntryState, Live, Permit, PruneContext, PruneHold, Removal, Sibling,
         await_dependents, plan_prune, prune_hold, prune_wait,
@@ -102,11 +102,11 @@ impl Pass<'_> {
         let mut marked = false;
         for key in kept.map(|(id, _)| Key::new("", &id.namespace)).collect::<BTreeSet<_>>() {
             let exposed = namespaces.get(&key).await?.filter(|live| {
-                (live.label(OWNER).is_some() || may_be_deleted(live)) && live.annotation(SHELTER).is_none()
+                (live.label(OWNER).is_some() || may_be_deleted(live)) && live.annotation(PRUNE_PROTECTION).is_none()
             });
             if let Some(live) = exposed {
                 namespaces
-                    .patch_metadata(&key, version_of(&live), json!({"annotations": {SHELTER: "kept objects"}}))
+                    .patch_metadata(&key, version_of(&live), json!({"annotations": {PRUNE_PROTECTION: "kept objects"}}))
                     .await?;
                 marked = true;
             }

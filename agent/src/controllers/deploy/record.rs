@@ -8,13 +8,13 @@ use bundle_model::{
     deploy::{Revision, await_dependencies},
     digest::Digest,
     object::ObjectId,
-    render::{Draft, RenderError, Rendered},
+    render::{RawRender, RenderError, Rendered},
     status::Progress,
     values::Inputs,
 };
 use kube::ResourceExt;
 
-use super::{draft::Drafted, error::DeployError, pass::Pass, watches::key_of};
+use super::{draft::RenderOutcome, error::DeployError, pass::Pass, watches::key_of};
 use crate::{
     render::SecretReads,
     runtime::{
@@ -83,8 +83,8 @@ impl Pass<'_> {
         let deployment = self.deployment.clone();
         let options = &deployment.spec.options;
         let (draft, is_upgrade) = match self.draft(inputs, secret_reads).await? {
-            Drafted::Objects { draft, is_upgrade } => (draft, is_upgrade),
-            Drafted::NeedsDefinitions(definitions) => return self.install_definitions(definitions).await,
+            RenderOutcome::Objects { draft, is_upgrade } => (draft, is_upgrade),
+            RenderOutcome::NeedsDefinitions(definitions) => return self.install_definitions(definitions).await,
         };
         if draft.would_empty(&self.inventory, options) {
             return Err(RenderError::Emptied.into());
@@ -129,7 +129,7 @@ impl Pass<'_> {
         let autoscalers = self.autoscalers().after(&self.inventory, &rendered);
         let mut inventory = self.inventory.clone();
         inventory.want(&rendered, &autoscalers, |id, entry| self.live(id, entry));
-        inventory.spare_ignored(&self.exemptions);
+        inventory.spare_ignored(&self.ignore_rules);
         (self.inventory, self.rendered) = (inventory, Some(rendered));
         self.memory.corrections.clear();
     }
@@ -148,7 +148,7 @@ impl Pass<'_> {
         Ok(found)
     }
 
-    async fn install_definitions(&mut self, definitions: Draft) -> Result<Progress, DeployError> {
+    async fn install_definitions(&mut self, definitions: RawRender) -> Result<Progress, DeployError> {
         let served = self.scopes_for(&definitions).await?;
         let definitions = definitions.finish(&self.bundle, &self.deployment.spec.options, &served)?;
         self.inventory.want_also(&definitions);

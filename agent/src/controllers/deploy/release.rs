@@ -9,7 +9,7 @@ use bundle_model::{
 use tracing::warn;
 
 use super::{error::DeployError, pass::Pass};
-use crate::runtime::{printable, queue::Setback, time};
+use crate::runtime::{printable, queue::ReconcileError, time};
 
 impl Pass<'_> {
     pub async fn install(&mut self) -> Result<Progress, DeployError> {
@@ -126,7 +126,7 @@ impl Pass<'_> {
         }
         self.watch(|_, entry| entry.is_wanted()).await?;
         let live = |id: &_| self.live(id, self.inventory.entries.get(id)?);
-        match await_readiness(&self.inventory, run.patience, &self.exemptions, live) {
+        match await_readiness(&self.inventory, run.wait_options, &self.ignore_rules, live) {
             Attempt::Done => Ok(Progress::Complete),
             Attempt::Waiting(cause) => Ok(Progress::Waiting(cause)),
             Attempt::Faulted(cause) | Attempt::Refused(cause) | Attempt::Failed(cause) => {

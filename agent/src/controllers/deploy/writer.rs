@@ -3,16 +3,19 @@
 use bundle_model::{
     api::{
         BundleDeployment,
-        keys::{FIELD_MANAGER, SHELTER},
+        keys::{FIELD_MANAGER, PRUNE_PROTECTION},
     },
-    deploy::{Autoscalers, Claimant, Deletion, DeletionCause, Denial, Exemption, Live, inherit_fields, needs_shelter},
+    deploy::{
+        Autoscalers, Claimant, Deletion, DeletionCause, Denial, IgnoreRule, Live, inherit_fields,
+        needs_prune_protection,
+    },
     manifest::Manifest,
     object::{Lookup, set},
 };
 use serde_json::{Value, json};
 
 use super::{
-    Deployer,
+    DeployController,
     error::DeployError,
     watches::{KindWatch, key_of},
 };
@@ -63,7 +66,7 @@ impl WriteError {
 
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
-    pub deployer: &'a Deployer,
+    pub deployer: &'a DeployController,
     pub deployment: &'a BundleDeployment,
     pub tenant: &'a Kube,
     pub claimant: Claimant<'a>,
@@ -75,7 +78,7 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     /// The paths that are `kept` stay as they are in the cluster.
-    pub async fn write(self, manifest: &Manifest, watch: &KindWatch, kept: &Exemption) -> Result<Written, WriteError> {
+    pub async fn write(self, manifest: &Manifest, watch: &KindWatch, kept: &IgnoreRule) -> Result<Written, WriteError> {
         let (id, endpoint) = (&manifest.id, &watch.endpoint(self.tenant));
         let cached = watch.get(id);
         let is_plain = |live: &Live| {
@@ -110,7 +113,7 @@ impl Writer<'_> {
         self,
         manifest: &Manifest,
         endpoint: &Endpoint,
-        kept: &Exemption,
+        kept: &IgnoreRule,
     ) -> Result<Option<Written>, WriteError> {
         let (id, key) = (&manifest.id, key_of(&manifest.id));
         let applied = |reply| Some(Written::Applied(Live::of(id, reply).into()));
@@ -125,9 +128,10 @@ impl Writer<'_> {
         if let Err(denial) = (Claimant { neighbours: &neighbours, ..self.claimant }).claim(manifest, &live) {
             return Ok(Some(Written::Denied(denial)));
         }
-        if needs_shelter(id, &live) {
-            live =
-                endpoint.patch_metadata(&key, version_of(&live), json!({"annotations": {SHELTER: "adopted"}})).await?;
+        if needs_prune_protection(id, &live) {
+            live = endpoint
+                .patch_metadata(&key, version_of(&live), json!({"annotations": {PRUNE_PROTECTION: "adopted"}}))
+                .await?;
         }
         if let Some(managers) = inherit_fields(manifest, &live, self.claimant.take_ownership) {
             live = endpoint.patch_metadata(&key, version_of(&live), json!({"managedFields": managers})).await?;

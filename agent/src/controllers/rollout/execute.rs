@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{AnalysisRun, Rollout, Steered, SteeredKind},
+    api::{AnalysisRun, Rollout, TrafficKind, TrafficObject},
     object::{Lookup, set},
     rollout::{InForce, Side, Write, objects},
 };
@@ -12,37 +12,39 @@ use kube::{Resource, ResourceExt};
 use serde_json::Value;
 use tracing::debug;
 
-use super::{MANAGER, Steerer, observe::Snapshot};
+use super::{MANAGER, RolloutController, observe::Observations};
 use crate::runtime::client::{ApiError, Endpoint, Key};
 
 const EVICTION_RETRY: Duration = Duration::from_secs(10);
 
-impl Steerer {
+impl RolloutController {
     /// Returns how soon to plan again.
     pub(super) async fn execute(
         &self,
         InForce { rollout, policy, .. }: &InForce<'_>,
-        snapshot: &Snapshot,
+        observations: &Observations,
         write: &Write,
     ) -> Result<Duration, ApiError> {
         let rollout: &Rollout = rollout;
         let Key { namespace, name } = Key::of(rollout);
         debug!(rollout = %Key::of(rollout), ?write);
-        let (sets, runs) = (self.kube.endpoint::<ReplicaSet>(), &self.analyst.runs);
-        let steer = async |object: Option<Steered>, edit: &(dyn Fn(&mut Value) + Sync)| match object {
-            Some(object) => self.rewrite(&self.endpoint_of(object.kind), snapshot.steered.get(&object), edit).await,
+        let (sets, runs) = (self.kube.endpoint::<ReplicaSet>(), &self.analysis.runs);
+        let steer = async |object: Option<TrafficObject>, edit: &(dyn Fn(&mut Value) + Sync)| match object {
+            Some(object) => self.rewrite(&self.endpoint_of(object.kind), observations.steered.get(&object), edit).await,
             None => Ok(()),
         };
         match write {
             Write::Create { hash, revision } => drop(sets.create(&objects::new_set(rollout, hash, *revision)).await?),
             Write::Revise { hash, revision } => {
-                self.rewrite(&sets, snapshot.sets.get(hash), |live| objects::revise(live, rollout, *revision)).await?;
+                self.rewrite(&sets, observations.sets.get(hash), |live| objects::revise(live, rollout, *revision))
+                    .await?;
             }
             Write::Scale { hash, size } => {
-                self.rewrite(&sets, snapshot.sets.get(hash), |live| set(live, &["spec", "replicas"], *size)).await?;
+                self.rewrite(&sets, observations.sets.get(hash), |live| set(live, &["spec", "replicas"], *size))
+                    .await?;
             }
             Write::Delete { hash } => {
-                if let Some(live) = snapshot.sets.get(hash) {
+                if let Some(live) = observations.sets.get(hash) {
                     let version = live.text("/metadata/resourceVersion");
                     sets.delete(
                         &Key::new(namespace, live.text("/metadata/name")),
@@ -55,8 +57,8 @@ impl Steerer {
             Write::Select { side, hash } => {
                 let service =
                     if *side == Side::Stable { &policy.stable_service } else { &policy.canary_service }.clone();
-                let service = service.map(|name| Steered { kind: SteeredKind::Service, name });
-                if let Some(pods) = snapshot.sets.get(hash) {
+                let service = service.map(|name| TrafficObject { kind: TrafficKind::Service, name });
+                if let Some(pods) = observations.sets.get(hash) {
                     steer(service, &|live| objects::select(live, &name, pods)).await?;
                 }
             }
@@ -65,13 +67,13 @@ impl Steerer {
                     steer(Some(route.object()), &|live| objects::weigh(live, &name, route, *weight)).await?;
                 }
             }
-            Write::Release(object) => steer(Some(object.clone()), &|live| objects::let_go(live, &name)).await?,
+            Write::Cleanup(object) => steer(Some(object.clone()), &|live| objects::let_go(live, &name)).await?,
             Write::Evict { pod } => match self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)).await {
                 Err(error) if error.code() == Some(429) => return Ok(EVICTION_RETRY),
                 result => result?,
             },
             Write::StartAnalysis { name: run_name, step } => {
-                if let Some(spec) = snapshot.analyses.get(step) {
+                if let Some(spec) = observations.analyses.get(step) {
                     let mut run = AnalysisRun::new(run_name, spec.clone());
                     run.metadata.namespace = Some(namespace);
                     run.owner_references_mut().extend(rollout.controller_owner_ref(&()));

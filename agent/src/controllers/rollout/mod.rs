@@ -11,10 +11,10 @@ mod observe;
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Rollout, SteeredKind},
+    api::{Rollout, TrafficKind},
     object::Lookup,
-    rollout::{Faults, InForce, Policy, Release, objects, plan, plan_release},
-    status::Census,
+    rollout::{Cleanup, Faults, InForce, Policy, objects, plan, plan_cleanup},
+    status::StateCounts,
 };
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Service};
 use kube::{
@@ -25,12 +25,12 @@ pub use observe::sets_of;
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::analysis::Analyst;
+use super::analysis::AnalysisController;
 use crate::runtime::{
     cache::Cache,
     client::{ApiError, Endpoint, Key, Kube, to_json},
     metrics::METRICS,
-    queue::{Queue, Revisit},
+    queue::{Queue, RequeueAfter},
     refs,
     store::{Store, is_deleted},
     time,
@@ -38,7 +38,7 @@ use crate::runtime::{
 
 const WORKERS: usize = 16;
 /// The least time before a Rollout is looked at again unprompted, so that nothing can make it spin.
-const SHORTEST_REVISIT: Duration = Duration::from_millis(20);
+const SHORTEST_REQUEUE: Duration = Duration::from_millis(20);
 /// How often to look again at a Rollout with [`Faults`], since no watch shows a missing object arrive.
 const RECHECK: Duration = Duration::from_secs(5);
 /// The field manager of the selectors and weights.
@@ -51,30 +51,30 @@ struct Concern {
     version: String,
 }
 
-pub struct Steerer {
+pub struct RolloutController {
     kube: Kube,
     rollouts: Arc<Store<Rollout>>,
-    analyst: Arc<Analyst>,
+    analysis: Arc<AnalysisController>,
     queue: Arc<Queue<Key>>,
     /// A route's kind is watched once it has been found to exist.
-    watches: Mutex<BTreeMap<SteeredKind, Cache<Concern>>>,
+    watches: Mutex<BTreeMap<TrafficKind, Cache<Concern>>>,
 }
 
-impl Steerer {
-    pub fn new(kube: Kube, analyst: Arc<Analyst>) -> Arc<Self> {
-        Arc::new(Self { rollouts: Store::watch(&kube), kube, analyst, queue: Queue::new(), watches: Mutex::default() })
+impl RolloutController {
+    pub fn new(kube: Kube, analysis: Arc<AnalysisController>) -> Arc<Self> {
+        Arc::new(Self { rollouts: Store::watch(&kube), kube, analysis, queue: Queue::new(), watches: Mutex::default() })
     }
 
     pub async fn run(self: Arc<Self>) {
         self.rollouts.listed_eventually().await;
-        self.analyst.runs.listed_eventually().await;
+        self.analysis.runs.listed_eventually().await;
         let rollouts = self.rollouts.clone();
-        METRICS.count_at_scrape(move || vec![Census::of_rollouts(&refs(&rollouts.all()))]);
+        METRICS.count_at_scrape(move || vec![StateCounts::of_rollouts(&refs(&rollouts.all()))]);
         let _sets = self.watch(&self.kube.endpoint::<ReplicaSet>(), objects::ROLLOUT);
         let queue = self.queue.clone();
         self.rollouts.on_change(move |change| queue.add(change.key.clone()));
         let queue = self.queue.clone();
-        self.analyst.runs.on_change(move |change| {
+        self.analysis.runs.on_change(move |change| {
             for owner in change.sides().filter_map(|run| run.labels().get(objects::ROLLOUT)) {
                 queue.add(Key::new(&change.key.namespace, owner));
             }
@@ -102,16 +102,16 @@ impl Steerer {
         cache
     }
 
-    fn ensure_watch(&self, kind: SteeredKind) {
+    fn ensure_watch(&self, kind: TrafficKind) {
         self.watches.lock().entry(kind).or_insert_with(|| self.watch(&self.endpoint_of(kind), objects::STEERED));
     }
 
-    fn endpoint_of(&self, kind: SteeredKind) -> Endpoint {
+    fn endpoint_of(&self, kind: TrafficKind) -> Endpoint {
         let version = match kind {
-            SteeredKind::Service => return self.kube.endpoint::<Service>(),
-            SteeredKind::HttpRoute => "v1",
+            TrafficKind::Service => return self.kube.endpoint::<Service>(),
+            TrafficKind::HttpRoute => "v1",
             // Served by every release of Istio from 1.5 on.
-            SteeredKind::VirtualService => "v1beta1",
+            TrafficKind::VirtualService => "v1beta1",
         };
         Endpoint {
             kube: self.kube.clone(),
@@ -119,7 +119,7 @@ impl Steerer {
         }
     }
 
-    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Revisit, ApiError> {
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<RequeueAfter, ApiError> {
         let Some(mut rollout) = self.rollouts.get(&key) else { return Ok(None) };
         if is_deleted(&*rollout) {
             return self.release(&rollout).await;
@@ -129,28 +129,28 @@ impl Steerer {
         }
 
         let mut subject = Cow::Borrowed(&*rollout);
-        let snapshot = self.observe(&mut subject).await?;
-        let plan = plan(&subject, &snapshot.observed, time());
-        self.rollouts.announce(&rollout, &plan.status).await?;
+        let observations = self.observe(&mut subject).await?;
+        let plan = plan(&subject, &observations.observed, time());
+        self.rollouts.update_status(&rollout, &plan.status).await?;
         let before = rollout.status.as_ref().map(|status| (status.phase, &status.message));
         if let Some(phase) = plan.status.phase.filter(|_| before != Some((plan.status.phase, &plan.status.message))) {
             info!(rollout = %key, ?phase, "{}", plan.status.message);
         }
-        let recheck = (snapshot.observed.faults != Faults::default()).then_some(RECHECK);
-        let mut revisit = plan.revisit.into_iter().chain(recheck).min();
-        if let Some(in_force) = InForce::of(&subject, &snapshot.observed.faults) {
+        let recheck = (observations.observed.faults != Faults::default()).then_some(RECHECK);
+        let mut requeue_after = plan.requeue_after.into_iter().chain(recheck).min();
+        if let Some(in_force) = InForce::of(&subject, &observations.observed.faults) {
             for write in &plan.writes {
-                revisit = Some(self.execute(&in_force, &snapshot, write).await?);
+                requeue_after = Some(self.execute(&in_force, &observations, write).await?);
             }
         }
-        Ok(revisit.map(|delay| delay.max(SHORTEST_REVISIT)))
+        Ok(requeue_after.map(|delay| delay.max(SHORTEST_REQUEUE)))
     }
 
-    async fn release(&self, rollout: &Rollout) -> Result<Revisit, ApiError> {
+    async fn release(&self, rollout: &Rollout) -> Result<RequeueAfter, ApiError> {
         let recorded = rollout.status.as_ref().map(|status| status.canary.steered.as_slice()).unwrap_or_default();
         let marked = self.read_marked(rollout, recorded.iter()).await?;
-        match plan_release(rollout, marked.keys().cloned().collect(), time()) {
-            Release::Objects(chosen) => {
+        match plan_cleanup(rollout, marked.keys().cloned().collect(), time()) {
+            Cleanup::Objects(chosen) => {
                 for (object, live) in marked.iter().filter(|(object, _)| chosen.contains(object)) {
                     self.rewrite(&self.endpoint_of(object.kind), Some(live), |live| {
                         objects::let_go(live, &rollout.name_any());
@@ -158,10 +158,10 @@ impl Steerer {
                     .await?;
                 }
             }
-            Release::Record(status) => self.rollouts.set_status(rollout, &status).await?,
-            Release::Wait(delay) => return Ok(Some(delay.max(SHORTEST_REVISIT))),
-            Release::Done => return self.rollouts.remove_finalizer(rollout, objects::FINALIZER).await.map(|()| None),
+            Cleanup::Record(status) => self.rollouts.set_status(rollout, &status).await?,
+            Cleanup::Wait(delay) => return Ok(Some(delay.max(SHORTEST_REQUEUE))),
+            Cleanup::Done => return self.rollouts.remove_finalizer(rollout, objects::FINALIZER).await.map(|()| None),
         }
-        Ok(Some(SHORTEST_REVISIT))
+        Ok(Some(SHORTEST_REQUEUE))
     }
 }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use bundle_model::{
     analysis::{Analysis, AnalysisFault, analyses_of, templates_of},
-    api::{AnalysisRunSpec, AnalysisTemplate, ClusterAnalysisTemplate, Rollout, Steered},
+    api::{AnalysisRunSpec, AnalysisTemplate, ClusterAnalysisTemplate, Rollout, TrafficObject},
     object::Lookup,
     rollout::{
         Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, objects, recover_spec,
@@ -17,7 +17,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 use tracing::warn;
 
-use super::Steerer;
+use super::RolloutController;
 use crate::runtime::{
     client::{ApiError, Key, Kube},
     store::is_deleted,
@@ -26,15 +26,15 @@ use crate::runtime::{
 
 /// What was observed, and the objects as they were read. Writes are conditional on those versions.
 #[derive(Default)]
-pub struct Snapshot {
+pub struct Observations {
     pub observed: Observed,
     pub sets: BTreeMap<String, Value>,
-    pub steered: BTreeMap<Steered, Value>,
+    pub steered: BTreeMap<TrafficObject, Value>,
     /// By step; `None` is the background.
     pub analyses: BTreeMap<Option<usize>, AnalysisRunSpec>,
 }
 
-impl Snapshot {
+impl Observations {
     fn add_set(&mut self, set: Set, object: Value) {
         self.sets.insert(set.hash.clone(), object);
         self.observed.sets.push(set);
@@ -58,67 +58,70 @@ pub async fn sets_of(kube: &Kube, rollout: &Rollout) -> Result<Vec<Value>, ApiEr
     Ok(sets)
 }
 
-impl Steerer {
+impl RolloutController {
     /// Observes by the spec that is in force. If a last valid spec has to be recovered, `rollout` gains it.
-    pub(super) async fn observe(&self, rollout: &mut Cow<'_, Rollout>) -> Result<Snapshot, ApiError> {
+    pub(super) async fn observe(&self, rollout: &mut Cow<'_, Rollout>) -> Result<Observations, ApiError> {
         let mut faults = Faults::default();
         if let Some(own) = InForce::own(rollout, &faults) {
-            let snapshot = self.read(&own).await?;
-            if InForce::own(rollout, &snapshot.observed.faults).is_some() {
-                return Ok(snapshot);
+            let observations = self.read(&own).await?;
+            if InForce::own(rollout, &observations.observed.faults).is_some() {
+                return Ok(observations);
             }
-            faults = snapshot.observed.faults;
+            faults = observations.observed.faults;
         }
         if let Some(status) = rollout.status.as_ref().filter(|status| status.last_valid_spec.is_none()) {
             let recovered = recover_spec(rollout, &self.read_marked(rollout, status.canary.steered.iter()).await?);
             rollout.to_mut().status.get_or_insert_default().last_valid_spec = recovered;
         }
-        let mut snapshot = match InForce::last_valid(rollout) {
+        let mut observations = match InForce::last_valid(rollout) {
             Some(last_valid) => self.read(&last_valid).await?,
-            None => Snapshot::default(),
+            None => Observations::default(),
         };
-        snapshot.observed.faults = faults.or(snapshot.observed.faults);
-        Ok(snapshot)
+        observations.observed.faults = faults.or(observations.observed.faults);
+        Ok(observations)
     }
 
-    async fn read(&self, InForce { rollout, policy, .. }: &InForce<'_>) -> Result<Snapshot, ApiError> {
-        let mut snapshot = Snapshot::default();
-        self.read_analyses(rollout, &mut snapshot).await?;
-        self.read_steered(rollout, policy, &mut snapshot).await?;
+    async fn read(&self, InForce { rollout, policy, .. }: &InForce<'_>) -> Result<Observations, ApiError> {
+        let mut observations = Observations::default();
+        self.read_analyses(rollout, &mut observations).await?;
+        self.read_steered(rollout, policy, &mut observations).await?;
         // Last, since pods are what may change by the time of the write.
-        self.read_sets(rollout, &mut snapshot).await?;
-        Ok(snapshot)
+        self.read_sets(rollout, &mut observations).await?;
+        Ok(observations)
     }
 
-    async fn read_sets(&self, rollout: &Rollout, snapshot: &mut Snapshot) -> Result<(), ApiError> {
+    async fn read_sets(&self, rollout: &Rollout, observations: &mut Observations) -> Result<(), ApiError> {
         for object in sets_of(&self.kube, rollout).await? {
-            snapshot.add_set(objects::read_set(&object), object);
+            observations.add_set(objects::read_set(&object), object);
         }
         let digest = template_digest(rollout);
-        if snapshot.observed.sets.iter().all(|set| set.digest != digest) {
+        if observations.observed.sets.iter().all(|set| set.digest != digest) {
             // Only the server can say whether a pod template is valid.
             match self.kube.endpoint::<ReplicaSet>().try_create(&objects::new_set(rollout, &hash_of(rollout), 1)).await
             {
                 Ok(()) => {}
                 Err(error) if error.is_conflict() => match self.own_set_named_for_template(rollout, &digest).await? {
                     // Revision 0 makes the planner write our marks again.
-                    Some(object) => snapshot.add_set(Set { revision: 0, ..objects::read_set(&object) }, object),
-                    None => snapshot.observed.name_taken = true,
+                    Some(object) => observations.add_set(Set { revision: 0, ..objects::read_set(&object) }, object),
+                    None => observations.observed.name_taken = true,
                 },
                 Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
                     let fault = TemplateFault::new(error.rejection().as_ref(), error.to_string());
-                    snapshot.observed.faults.template = Some(fault);
+                    observations.observed.faults.template = Some(fault);
                 }
-                Err(error) => snapshot.leave_unchecked(rollout, error)?,
+                Err(error) => observations.leave_unchecked(rollout, error)?,
             }
         }
-        if restart_is_due(rollout, time()) && !snapshot.sets.is_empty() {
-            let selector = format!("{} in ({})", objects::HASH, snapshot.sets.keys().join(","));
+        if restart_is_due(rollout, time()) && !observations.sets.is_empty() {
+            let selector = format!("{} in ({})", objects::HASH, observations.sets.keys().join(","));
             let pods = self.kube.endpoint::<Pod>().list(&Key::of(rollout).namespace, &selector).await?;
             let is_ours = |pod: &&Value| {
-                snapshot.sets.values().any(|set| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
+                observations
+                    .sets
+                    .values()
+                    .any(|set| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
             };
-            snapshot.observed.pods = Some(pods.iter().filter(is_ours).filter_map(objects::read_pod).collect());
+            observations.observed.pods = Some(pods.iter().filter(is_ours).filter_map(objects::read_pod).collect());
         }
         Ok(())
     }
@@ -134,18 +137,23 @@ impl Steerer {
         Ok(self.kube.endpoint::<ReplicaSet>().get(&key).await?.filter(is_ours))
     }
 
-    async fn read_steered(&self, rollout: &Rollout, policy: &Policy, snapshot: &mut Snapshot) -> Result<(), ApiError> {
+    async fn read_steered(
+        &self,
+        rollout: &Rollout,
+        policy: &Policy,
+        observations: &mut Observations,
+    ) -> Result<(), ApiError> {
         let (namespace, wanted) = (Key::of(rollout).namespace, policy.steered());
         let recorded = rollout.status.iter().flat_map(|status| &status.canary.steered);
-        snapshot.steered = self.read_marked(rollout, recorded.filter(|object| !wanted.contains(object))).await?;
-        snapshot.observed.leftovers = snapshot.steered.keys().cloned().collect();
+        observations.steered = self.read_marked(rollout, recorded.filter(|object| !wanted.contains(object))).await?;
+        observations.observed.leftovers = observations.steered.keys().cloned().collect();
         for object in wanted {
             if let Some(live) = self.endpoint_of(object.kind).get(&Key::new(&namespace, &object.name)).await? {
                 self.ensure_watch(object.kind);
-                snapshot.steered.insert(object, live);
+                observations.steered.insert(object, live);
             }
         }
-        snapshot.observed.read_references(rollout, policy, |object| snapshot.steered.get(object));
+        observations.observed.read_references(rollout, policy, |object| observations.steered.get(object));
         Ok(())
     }
 
@@ -153,8 +161,8 @@ impl Steerer {
     pub(super) async fn read_marked(
         &self,
         rollout: &Rollout,
-        candidates: impl Iterator<Item = &Steered>,
-    ) -> Result<BTreeMap<Steered, Value>, ApiError> {
+        candidates: impl Iterator<Item = &TrafficObject>,
+    ) -> Result<BTreeMap<TrafficObject, Value>, ApiError> {
         let Key { namespace, name } = Key::of(rollout);
         let mut marked = BTreeMap::new();
         for object in candidates {
@@ -164,14 +172,14 @@ impl Steerer {
         Ok(marked)
     }
 
-    async fn read_analyses(&self, rollout: &Rollout, snapshot: &mut Snapshot) -> Result<(), ApiError> {
+    async fn read_analyses(&self, rollout: &Rollout, observations: &mut Observations) -> Result<(), ApiError> {
         let uid = rollout.uid().unwrap_or_default();
         let mut runs = self
-            .analyst
+            .analysis
             .runs
             .select(|_, run| run.owner_references().iter().any(|owner| owner.uid == uid) && !is_deleted(run));
         runs.sort_by_key(|run| run.creation_timestamp());
-        snapshot.observed.runs = runs.iter().map(|run| run.as_ref().into()).collect();
+        observations.observed.runs = runs.iter().map(|run| run.as_ref().into()).collect();
 
         let mut templates = BTreeMap::new();
         for template in templates_of(rollout) {
@@ -182,13 +190,13 @@ impl Steerer {
             };
             match endpoint.get(&Key::new(namespace, &template.template_name)).await {
                 Ok(found) => templates.extend(found.map(|object| (template.clone(), object))),
-                Err(error) => return snapshot.leave_unchecked(rollout, error),
+                Err(error) => return observations.leave_unchecked(rollout, error),
             }
         }
         for analysis in analyses_of(rollout, |template| templates.get(template)) {
             match analysis.and_then(|analysis| self.check_hosts(analysis)) {
-                Ok(Analysis { step, spec, .. }) => drop(snapshot.analyses.insert(step, spec)),
-                Err(fault) => _ = snapshot.observed.faults.analysis.get_or_insert(fault),
+                Ok(Analysis { step, spec, .. }) => drop(observations.analyses.insert(step, spec)),
+                Err(fault) => _ = observations.observed.faults.analysis.get_or_insert(fault),
             }
         }
         Ok(())
@@ -196,7 +204,7 @@ impl Steerer {
 
     fn check_hosts(&self, analysis: Analysis) -> Result<Analysis, AnalysisFault> {
         let refused = analysis.checks.iter().find_map(|check| {
-            let problem = self.analyst.http.forbids(&check.probe.request()?.url)?.to_string();
+            let problem = self.analysis.http.forbids(&check.probe.request()?.url)?.to_string();
             Some(InvalidSpec { field: format!("metric {}:", check.name), problem })
         });
         refused.map_or(Ok(analysis), |invalid| Err(invalid.into()))

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use tokio::{sync::oneshot, task::AbortHandle};
 
-use super::Source;
+use super::SourceController;
 use crate::{
     fetch::{
-        child::{Effort, Request},
+        child::{FetchMode, Request},
         fetcher::{FetchError, Fetched},
     },
     runtime::client::Key,
@@ -17,16 +17,16 @@ use crate::{
 type Outcome = Result<Option<Fetched>, FetchError>;
 
 /// It ends when this is dropped.
-pub struct Straggler {
+pub struct BackgroundChartFetch {
     outcome: oneshot::Receiver<Outcome>,
     task: AbortHandle,
 }
 
-impl Straggler {
+impl BackgroundChartFetch {
     /// The GitRepo gets a pass when it has ended.
-    pub fn start(source: Arc<Source>, repo: Key, poll: Request) -> Self {
+    pub fn start(source: Arc<SourceController>, repo: Key, poll: Request) -> Self {
         // What is stored now may be collected before it ends.
-        let request = Request { effort: Effort::Patient, known_commit: None, stored: [].into(), ..poll };
+        let request = Request { fetch_mode: FetchMode::Patient, known_commit: None, stored: [].into(), ..poll };
         let (sender, outcome) = oneshot::channel();
         let task = tokio::spawn(async move {
             if sender.send(source.fetcher.fetch(&request).await).is_ok() {
@@ -45,7 +45,7 @@ impl Straggler {
     }
 }
 
-impl Drop for Straggler {
+impl Drop for BackgroundChartFetch {
     fn drop(&mut self) {
         self.task.abort();
     }

@@ -17,22 +17,22 @@ use std::{
 use bundle_model::{
     api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, Outcome, keys},
     source::Policy,
-    status::{SyncReport, repo_status, rollup_grace},
+    status::{SyncReport, repo_status, rollup_debounce},
 };
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::{
-    fetch::{credentials::Keyring, fetcher::Fetcher},
+    fetch::{credentials::CredentialStore, fetcher::Fetcher},
     runtime::{
         client::{ApiError, Key},
-        debounce::Graces,
+        debounce::StatusDebouncer,
         metrics::METRICS,
         now,
         pool::Pool,
         printable,
-        queue::{Queue, Revisit},
+        queue::{Queue, RequeueAfter},
         refs,
     },
     storage::hub::{Hub, repo_of_bundle, repo_of_deployment},
@@ -52,17 +52,17 @@ pub struct Settings {
     pub agent_namespace: String,
 }
 
-pub struct Source {
+pub struct SourceController {
     hub: Arc<Hub>,
     settings: Settings,
     fetcher: Fetcher,
-    keyring: Keyring,
+    credential_store: CredentialStore,
     polls: Mutex<BTreeMap<Key, poll::Poll>>,
     /// The commit that is on its way to Ready, and when the fetch that found it began.
     arrivals: Mutex<BTreeMap<Key, (String, Instant)>>,
     syncs: Arc<Queue<Key>>,
     chores: Arc<Queue<Chore>>,
-    graces: Graces,
+    debouncer: StatusDebouncer,
     /// Both queues write a GitRepo's status, and take turns.
     status_turns: Pool<Key, tokio::sync::Mutex<()>>,
 }
@@ -82,20 +82,20 @@ impl fmt::Display for Chore {
     }
 }
 
-impl Source {
+impl SourceController {
     pub fn new(hub: Arc<Hub>, settings: Settings) -> Arc<Self> {
         let syncs = Queue::new();
-        let keyring = Keyring::new(&hub.kube, settings.agent_namespace.clone(), &syncs);
+        let credential_store = CredentialStore::new(&hub.kube, settings.agent_namespace.clone(), &syncs);
         Arc::new(Self {
             hub,
             settings,
-            keyring,
+            credential_store,
             syncs,
             fetcher: Fetcher::new(),
             polls: Mutex::default(),
             arrivals: Mutex::default(),
             chores: Queue::new(),
-            graces: Graces::default(),
+            debouncer: StatusDebouncer::default(),
             status_turns: Pool::default(),
         })
     }
@@ -162,16 +162,16 @@ impl Source {
         });
     }
 
-    async fn do_chore(self: Arc<Self>, chore: Chore) -> Result<Revisit, ApiError> {
+    async fn do_chore(self: Arc<Self>, chore: Chore) -> Result<RequeueAfter, ApiError> {
         match chore {
             Chore::RollUp(repo) => {
                 let shown = self.hub.repos.get(&repo).and_then(|repo| Some(repo.status.as_ref()?.summary.clone()));
-                let grace = rollup_grace(
+                let delay = rollup_debounce(
                     shown.as_ref(),
                     &refs(&self.hub.bundles_of(&repo)),
                     &refs(&self.hub.deployments_of(&repo)),
                 );
-                if let Some(left) = self.graces.left(&repo, grace) {
+                if let Some(left) = self.debouncer.left(&repo, delay) {
                     return Ok(Some(left));
                 }
                 self.write_status(&repo, None).await?;
@@ -202,7 +202,7 @@ impl Source {
             let clusters = self.hub.clusters.in_namespace(&key.namespace);
             let report = sync.map(|(synced, report)| (synced.metadata.generation.unwrap_or_default(), report));
             let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &refs(&clusters), &now());
-            match self.hub.repos.announce(&repo, &status).await {
+            match self.hub.repos.update_status(&repo, &status).await {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
                     let is_newer =
                         |cached: &GitRepo| cached.metadata.resource_version != repo.metadata.resource_version;

@@ -8,17 +8,17 @@ use std::{
 
 use bundle_model::{
     api::{GitRepo, keys},
-    source::{Access, Findings, NextPoll, Occasion, RefCheckBackoff, Scan},
+    source::{Access, Findings, NextPoll, PollTrigger, RefCheckBackoff, Scan},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, Source, background::Straggler};
+use super::{CONCURRENT_WRITES, SourceController, background::BackgroundChartFetch};
 use crate::{
     fetch::{
-        child::{Effort, Request, Subject},
-        credentials::{Credentials, Held, KeyringError},
+        child::{FetchMode, Request, Subject},
+        credentials::{CredentialError, Credentials, Held},
         fetcher::{FetchError, Fetched},
         github::Token,
     },
@@ -27,7 +27,7 @@ use crate::{
         backoff::Backoff,
         cache::Stamp,
         client::Key,
-        metrics::{METRICS, Stage},
+        metrics::{ErrorSource, METRICS},
         process,
     },
     storage::blobs::Pin,
@@ -40,11 +40,11 @@ pub struct Poll {
     pub subject: Subject,
     pub findings: Findings,
     pub next: Option<Instant>,
-    credentials: Option<Result<Credentials, KeyringError>>,
+    credentials: Option<Result<Credentials, CredentialError>>,
     held: Held,
     token: Option<Token>,
     backoff: Backoff,
-    straggler: Option<Straggler>,
+    background_fetch: Option<BackgroundChartFetch>,
     ref_checks: RefCheckBackoff,
     /// The GitRepo and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
     pub compared_with: Option<(Option<String>, Stamp)>,
@@ -63,7 +63,7 @@ impl Poll {
             held: Held::new(),
             token: None,
             backoff: retry_backoff(),
-            straggler: None,
+            background_fetch: None,
             ref_checks: RefCheckBackoff::default(),
             compared_with: None,
         }
@@ -97,7 +97,7 @@ fn retry_backoff() -> Backoff {
     Backoff::new(Duration::from_secs(1), LONGEST_RETRY)
 }
 
-impl Source {
+impl SourceController {
     /// Returns pins on new content, to hold until Bundles refer to it.
     pub(super) async fn poll(
         self: &Arc<Self>,
@@ -105,22 +105,22 @@ impl Source {
         interval: Duration,
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, Superseded> {
-        let (key, occasion) = (Key::of(repo), Occasion::of(repo));
+        let (key, trigger) = (Key::of(repo), PollTrigger::of(repo));
         let is_stored = |scan: &Scan| scan.blobs().all(|name| self.hub.contents.has(&Key::new(&key.namespace, name)));
         poll.findings.scan.take_if(|scan| !is_stored(scan));
-        let credentials = self.keyring.credentials(repo, &poll.subject.remote, &mut poll.held).await;
+        let credentials = self.credential_store.credentials(repo, &poll.subject.remote, &mut poll.held).await;
         let has_new_credentials = poll.credentials.as_ref() != Some(&credentials);
-        poll.straggler.take_if(|_| has_new_credentials);
+        poll.background_fetch.take_if(|_| has_new_credentials);
         let is_due = has_new_credentials
             || poll.findings.are_outdated(repo)
-            || poll.straggler.as_ref().is_some_and(Straggler::has_ended)
+            || poll.background_fetch.as_ref().is_some_and(BackgroundChartFetch::has_ended)
             || poll.next.is_some_and(|next| next <= Instant::now());
         if !is_due {
             return Ok(Vec::new());
         }
 
         let superseded =
-            self.hub.repos.until_entry(&key, |cached| cached.is_none_or(|now| occasion.is_superseded_by(now)));
+            self.hub.repos.until_entry(&key, |cached| cached.is_none_or(|now| trigger.is_superseded_by(now)));
         let outcome = match &credentials {
             Ok(credentials) => tokio::select! {
                 outcome = self.fetch(repo, credentials, poll) => outcome,
@@ -130,7 +130,7 @@ impl Source {
         };
         // A fetch leaves out what was stored when it began. If that has been collected since, it must be repeated.
         poll.findings.scan.take_if(|scan| !is_stored(scan));
-        (poll.findings.occasion, poll.credentials) = (Occasion::of(repo), Some(credentials));
+        (poll.findings.trigger, poll.credentials) = (PollTrigger::of(repo), Some(credentials));
         if poll.findings.failure.is_some() || outcome.is_err() {
             poll.compared_with = None;
         }
@@ -138,7 +138,7 @@ impl Source {
         if outcome.is_err() {
             poll.token = None;
             super::collect_soon(&self.chores, &key.namespace);
-            METRICS.count_error(Stage::Fetch);
+            METRICS.count_error(ErrorSource::Fetch);
         }
         poll.schedule(poll.findings.next_poll(repo, interval));
         Ok(outcome.unwrap_or_default())
@@ -151,14 +151,17 @@ impl Source {
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, String> {
         let (key, start) = (Key::of(repo), Instant::now());
-        let straggler = poll.straggler.take_if(|straggler| straggler.has_ended());
-        let one_just_ended = straggler.is_some();
+        let background_fetch = poll.background_fetch.take_if(|background_fetch| background_fetch.has_ended());
+        let one_just_ended = background_fetch.is_some();
         let (mut pins, mut recipes) = (Vec::new(), BTreeMap::new());
-        if let Some(late) = straggler.map_or(Ok(None), Straggler::outcome).map_err(|error| error.to_string())? {
+        if let Some(late) =
+            background_fetch.map_or(Ok(None), BackgroundChartFetch::outcome).map_err(|error| error.to_string())?
+        {
             pins = self.store(&key.namespace, &late).await?;
             // A push that has overtaken it may need the same charts.
-            recipes
-                .extend(late.scan.bundles.iter().filter_map(|it| Some((it.recipe.clone()?, it.contents_id.clone()))));
+            recipes.extend(
+                late.scan.bundles.iter().filter_map(|it| Some((it.cache_key.clone()?, it.contents_id.clone()))),
+            );
             poll.findings.take_late(late.scan);
             poll.compared_with = None;
         }
@@ -171,7 +174,7 @@ impl Source {
             stored: BTreeSet::new(),
             helm: process::find("helm").ok(),
             timeout: self.settings.timeout,
-            effort: Effort::Hurried,
+            fetch_mode: FetchMode::Hurried,
         };
         if let Some(fetched) = self.news(repo, &request, poll).await.map_err(|error| error.to_string())? {
             pins.extend(self.store(&key.namespace, &fetched).await?);
@@ -180,12 +183,13 @@ impl Source {
             }
             (poll.findings.scan, poll.compared_with) = (Some(fetched.scan), None);
         }
-        let gap = poll.findings.scan.as_ref().and_then(|scan| scan.gap);
-        if gap.is_some_and(|gap| gap.calls_for_straggler(one_just_ended)) {
-            poll.straggler
-                .get_or_insert_with(|| Straggler::start(self.clone(), key.clone(), self.sparing_stored(&key, request)));
+        let incomplete = poll.findings.scan.as_ref().and_then(|scan| scan.incomplete);
+        if incomplete.is_some_and(|incomplete| incomplete.calls_for_straggler(one_just_ended)) {
+            poll.background_fetch.get_or_insert_with(|| {
+                BackgroundChartFetch::start(self.clone(), key.clone(), self.sparing_stored(&key, request))
+            });
         } else {
-            poll.straggler = None;
+            poll.background_fetch = None;
         }
         Ok(pins)
     }
@@ -193,7 +197,7 @@ impl Source {
     /// Most polls find nothing, and a glance tells that.
     async fn news(&self, repo: &GitRepo, request: &Request, poll: &mut Poll) -> Result<Option<Fetched>, FetchError> {
         let glances = poll.findings.expect_no_news(repo) && poll.ref_checks.is_due();
-        if glances && self.fetcher.glance(request).await? {
+        if glances && self.fetcher.ls_remote(request).await? {
             poll.ref_checks.succeeded();
             return Ok(None);
         }
@@ -209,9 +213,9 @@ impl Source {
         request.stored = self.hub.contents.names_in(&repo.namespace);
         let bundles = self.hub.bundles_of(repo);
         let whole = bundles.iter().filter(|bundle| request.stored.contains(&bundle.spec.contents_id));
-        request.recipes.extend(
-            whole.filter_map(|it| Some((it.annotations().get(keys::RECIPE)?.clone(), it.spec.contents_id.clone()))),
-        );
+        request.recipes.extend(whole.filter_map(|it| {
+            Some((it.annotations().get(keys::CONTENT_CACHE_KEY)?.clone(), it.spec.contents_id.clone()))
+        }));
         request
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bundle_model::{
-    api::{Bundle, Departure, GitRepo, keys},
+    api::{Bundle, DeletionReason, GitRepo, keys},
     source::{BundleChange, Findings, Scan, ScannedBundle, Written, placeholders, plan_pause, plan_sync},
     status::SyncReport,
 };
@@ -11,21 +11,21 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, Source, collect_soon, poll::Poll};
+use super::{CONCURRENT_WRITES, SourceController, collect_soon, poll::Poll};
 use crate::{
     fetch::child::Subject,
     runtime::{
         attempt_all,
         client::{ApiError, Key},
-        queue::Revisit,
+        queue::RequeueAfter,
         refs,
         store::is_deleted,
     },
     storage::replacement::unless_terminating,
 };
 
-impl Source {
-    pub(super) async fn sync(self: Arc<Self>, key: Key) -> Result<Revisit, ApiError> {
+impl SourceController {
+    pub(super) async fn sync(self: Arc<Self>, key: Key) -> Result<RequeueAfter, ApiError> {
         let known = self.polls.lock().remove(&key);
         let Some(repo) = self.hub.repos.get(&key) else {
             self.arrivals.lock().remove(&key);
@@ -59,9 +59,9 @@ impl Source {
                 collect_soon(&self.chores, &key.namespace);
             }
         }
-        let revisit = poll.next.map(|next| next.saturating_duration_since(Instant::now()));
+        let requeue_after = poll.next.map(|next| next.saturating_duration_since(Instant::now()));
         self.polls.lock().insert(key, poll);
-        result.map(|()| revisit)
+        result.map(|()| requeue_after)
     }
 
     async fn write_bundles(&self, key: &Key, repo: &GitRepo, findings: &Findings) -> Result<(), ApiError> {
@@ -129,8 +129,8 @@ impl Source {
             return self.hub.repos.remove_finalizer(repo, keys::GIT_REPO_FINALIZER).await;
         }
         for bundle in bundles {
-            let told = json!({"annotations": {keys::DEPARTURE: Departure::of_repo(repo)}});
-            if Departure::of(&*bundle) != Some(Departure::of_repo(repo)) || !is_deleted(&*bundle) {
+            let told = json!({"annotations": {keys::DELETION_REASON: DeletionReason::of_repo(repo)}});
+            if DeletionReason::of(&*bundle) != Some(DeletionReason::of_repo(repo)) || !is_deleted(&*bundle) {
                 self.hub.bundles.delete(&self.hub.bundles.patch_metadata(&bundle, told).await?).await?;
             }
         }

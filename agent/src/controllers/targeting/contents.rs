@@ -8,12 +8,12 @@ use bundle_model::{
     content::Files,
     deploy::DEFAULT_ACCOUNT,
     manifest::Manifest,
-    values::{Input, SealedValues, copies_of},
+    values::{Input, StoredValues, copies_of},
 };
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 
-use super::{Targeter, placement::PlaceError};
+use super::{TargetController, placement::PlaceError};
 use crate::{
     runtime::client::Key,
     storage::{
@@ -26,13 +26,13 @@ use crate::{
 /// What is remembered of a Bundle between passes. Losing it costs requests, never correctness.
 #[derive(Default)]
 pub struct Memory {
-    values: Option<(String, Arc<SealedValues>)>,
+    values: Option<(String, Arc<StoredValues>)>,
     following: Following<Key>,
     /// By the account that read them, and the versions of the originals.
     copies: BTreeMap<(String, Versions), Vec<Manifest>>,
 }
 
-impl Targeter {
+impl TargetController {
     /// The name of the Bundle's files. Those written into the Bundle itself are stored first.
     pub(super) async fn content_of(&self, bundle: &Bundle) -> Result<(String, Option<Pin>), PlaceError> {
         if !bundle.spec.contents_id.is_empty() {
@@ -48,14 +48,18 @@ impl Targeter {
     }
 
     /// The spec with its values put back.
-    pub(super) async fn unsealed(&self, bundle: &Bundle, memory: &mut Memory) -> Result<BundleSpec, PlaceError> {
+    pub(super) async fn spec_with_values(
+        &self,
+        bundle: &Bundle,
+        memory: &mut Memory,
+    ) -> Result<BundleSpec, PlaceError> {
         let (mut spec, name) = (bundle.spec.clone(), &bundle.spec.values_hash);
         memory.values.take_if(|(remembered, _)| remembered != name);
         if !name.is_empty() && memory.values.is_none() {
             let archive =
                 blobs::read(&self.hub.kube, BlobKind::Content, &Key::new(bundle.namespace().unwrap_or_default(), name))
                     .await?;
-            memory.values = Some((name.clone(), SealedValues::from_archive(&archive)?.into()));
+            memory.values = Some((name.clone(), StoredValues::from_archive(&archive)?.into()));
         }
         memory.values.iter().for_each(|(_, values)| values.restore(&mut spec));
         Ok(spec)

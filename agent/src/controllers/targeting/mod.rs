@@ -18,7 +18,7 @@ use std::{
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     deploy::Agent,
-    hub::Pulse,
+    hub::Heartbeat,
     targeting::{ClusterRecord, Push, namespace_of},
 };
 use kube::ResourceExt;
@@ -31,8 +31,8 @@ use crate::{
         attempt_all,
         cache::Cache,
         client::{ApiError, Key},
-        debounce::Graces,
-        queue::{Queue, Revisit},
+        debounce::StatusDebouncer,
+        queue::{Queue, RequeueAfter},
         refs,
         store::is_deleted,
         time,
@@ -41,7 +41,7 @@ use crate::{
         hub::{Hub, repo_of_bundle, repo_of_deployment},
         inputs::InputWatches,
         tombstones::Tombstones,
-        values::Parcels,
+        values::ValuesSecrets,
     },
 };
 
@@ -76,38 +76,38 @@ impl fmt::Display for Work {
     }
 }
 
-pub struct Targeter {
+pub struct TargetController {
     hub: Arc<Hub>,
     agent: Agent,
     queue: Arc<Queue<Work>>,
-    pulses: Cache<Pulse>,
+    heartbeats: Cache<Heartbeat>,
     records: Cache<ClusterRecord>,
-    parcels: Parcels,
+    values_secrets: ValuesSecrets,
     tombstones: Tombstones,
     grants: Grants,
     inputs: InputWatches<Key>,
     memories: Mutex<BTreeMap<Key, Memory>>,
     /// Bundles with a BundleDeployment to delete once their push has arrived, each after its GitRepo.
     deferred: Mutex<BTreeSet<(Key, Key)>>,
-    bundle_graces: Graces,
-    cluster_graces: Graces,
+    bundle_debouncer: StatusDebouncer,
+    cluster_debouncer: StatusDebouncer,
 }
 
-impl Targeter {
+impl TargetController {
     pub fn new(hub: Arc<Hub>, agent: Agent) -> Arc<Self> {
         let queue = Queue::new();
         let waker = queue.clone();
         Arc::new(Self {
-            pulses: clusters::watch_pulses(&hub.kube),
+            heartbeats: clusters::watch_heartbeats(&hub.kube),
             records: records::watch(&hub.kube, &agent.namespace),
-            parcels: Parcels::watch(&hub.kube, None),
+            values_secrets: ValuesSecrets::watch(&hub.kube, None),
             tombstones: Tombstones::watch(&hub.kube, None),
             grants: Grants::watch(&hub.kube),
             inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
             memories: Mutex::default(),
             deferred: Mutex::default(),
-            bundle_graces: Graces::default(),
-            cluster_graces: Graces::default(),
+            bundle_debouncer: StatusDebouncer::default(),
+            cluster_debouncer: StatusDebouncer::default(),
             hub,
             agent,
             queue,
@@ -115,9 +115,9 @@ impl Targeter {
     }
 
     pub async fn run(self: Arc<Self>) {
-        self.pulses.listed_eventually().await;
+        self.heartbeats.listed_eventually().await;
         self.records.listed_eventually().await;
-        self.parcels.labels.listed_eventually().await;
+        self.values_secrets.labels.listed_eventually().await;
         self.tombstones.cache.listed_eventually().await;
         for (_, written) in &self.grants.0 {
             written.listed_eventually().await;
@@ -148,7 +148,7 @@ impl Targeter {
             if change.new.is_none() {
                 this.queue_deleted(|deployment| deployment.name == change.key.name);
             }
-            if change.alters(Bundle::is_handed_on) {
+            if change.alters(Bundle::is_propagated) {
                 change.sides().filter_map(repo_of_bundle).for_each(|repo| this.queue.add(Work::Push(repo)));
             }
         });
@@ -204,7 +204,7 @@ impl Targeter {
             _ => {}
         });
         let this = self.clone();
-        self.pulses.on_change(move |change| {
+        self.heartbeats.on_change(move |change| {
             let is_it = |cluster: &Cluster| match &cluster.status {
                 Some(status) => status.namespace == change.key.namespace,
                 None => namespace_of(cluster) == change.key.namespace,
@@ -212,7 +212,7 @@ impl Targeter {
             for cluster in this.hub.clusters.select(|_, cluster| is_it(cluster)) {
                 let key = Key::of(&*cluster);
                 // A bundle may have seen a silence that was too short for the Cluster's status to show.
-                if change.old.is_none_or(|pulse| pulse.is_silent(time())) {
+                if change.old.is_none_or(|heartbeat| heartbeat.is_silent(time())) {
                     this.queue_bundles(&key.namespace, |_| true);
                 }
                 this.queue.add(Work::Cluster(key));
@@ -227,7 +227,7 @@ impl Targeter {
             }
         });
         let this = self.clone();
-        self.parcels.labels.on_change(move |change| this.record_changed(change.key));
+        self.values_secrets.labels.on_change(move |change| this.record_changed(change.key));
         let this = self.clone();
         self.tombstones.cache.on_change(move |change| {
             change
@@ -275,13 +275,13 @@ impl Targeter {
         }
     }
 
-    async fn work(self: Arc<Self>, work: Work) -> Result<Revisit, ApiError> {
+    async fn work(self: Arc<Self>, work: Work) -> Result<RequeueAfter, ApiError> {
         match work {
             Work::Bundle(key) => self.place(&key).await,
             Work::Deleted(key) => self.release_orphan(&key).await.map(|()| None),
             Work::Cluster(key) => {
                 let recorded = self.keep_record(&key).await;
-                self.roll_up_cluster(&key).await.and_then(|revisit| recorded.map(|()| revisit))
+                self.roll_up_cluster(&key).await.and_then(|requeue_after| recorded.map(|()| requeue_after))
             }
             Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),
             Work::Push(key) => self.release_holds(&key).await.map(|()| None),

@@ -7,21 +7,21 @@ use bundle_model::{
     blob::BlobError,
     content::ContentError,
     hub::Grant,
-    status::{self, BundleFault, bundle_status, rollup_grace},
+    status::{self, BundleFault, bundle_status, rollup_debounce},
     targeting::{
-        self, BundleDeletion, HeldRemoval, Placement, Push, References, Release, StrategyError, TargetError,
+        self, BundleDeletion, HeldRemoval, Placement, Push, References, StagedRollout, StrategyError, TargetError,
         content_name, namespace_of, plan_release,
     },
 };
 use kube::ResourceExt;
 
-use super::{CONCURRENT_WRITES, Targeter, contents::Memory};
+use super::{CONCURRENT_WRITES, TargetController, contents::Memory};
 use crate::{
     runtime::{
         attempt_all,
         client::{ApiError, Key},
         now,
-        queue::Revisit,
+        queue::RequeueAfter,
         refs,
         store::is_deleted,
     },
@@ -59,17 +59,17 @@ pub type Placed = BTreeMap<String, Arc<BundleDeployment>>;
 struct Outcome<'a> {
     /// In the order of the release's members.
     targeted: Vec<&'a Cluster>,
-    release: Release,
+    release: StagedRollout,
     /// Every targeted cluster has a BundleDeployment that names the newest version.
-    is_handed_on: bool,
-    revisit: Revisit,
+    is_propagated: bool,
+    requeue_after: RequeueAfter,
 }
 
-impl Targeter {
-    pub(super) async fn place(&self, key: &Key) -> Result<Revisit, ApiError> {
+impl TargetController {
+    pub(super) async fn place(&self, key: &Key) -> Result<RequeueAfter, ApiError> {
         let mut memory = self.memories.lock().remove(key).unwrap_or_default();
         let Some(bundle) = self.hub.bundles.get(key) else {
-            self.bundle_graces.forget(key);
+            self.bundle_debouncer.forget(key);
             return Ok(None);
         };
         let mut bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
@@ -91,18 +91,18 @@ impl Targeter {
             if let Some(patch) = References::of(&bundle, &clusters, &refs(&groups)).patch {
                 bundle = self.hub.bundles.patch_metadata(&bundle, patch).await?.into();
             }
-            self.hand_on(&bundle, &clusters, &refs(&groups), &mut memory, &mut outcome).await
+            self.propagate(&bundle, &clusters, &refs(&groups), &mut memory, &mut outcome).await
         };
         self.memories.lock().insert(key.clone(), memory);
         match result {
             Err(PlaceError::Api(error)) if error.is_conflict() => Err(error),
             result => {
-                let grace = self.report(&bundle, &outcome, result.as_ref().err()).await?;
+                let delay = self.report(&bundle, &outcome, result.as_ref().err()).await?;
                 match result {
                     Err(PlaceError::Api(error)) => Err(error),
                     Err(PlaceError::Values(_) | PlaceError::Watch(_)) => Ok(Some(RECHECK)),
                     // A fault in the Bundle is in its status, and waits for a new spec.
-                    _ => Ok(grace.or(outcome.revisit)),
+                    _ => Ok(delay.or(outcome.requeue_after)),
                 }
             }
         }
@@ -115,7 +115,7 @@ impl Targeter {
         found.into_iter().map(|deployment| (deployment.namespace().unwrap_or_default(), deployment)).collect()
     }
 
-    async fn hand_on<'a>(
+    async fn propagate<'a>(
         &self,
         bundle: &Bundle,
         clusters: &[&'a Cluster],
@@ -126,20 +126,20 @@ impl Targeter {
         let key = Key::of(bundle);
         let doubt = targeting::doubt(bundle, groups);
         if doubt == Some(TargetError::LongName) {
-            outcome.is_handed_on = true;
+            outcome.is_propagated = true;
             return Err(TargetError::LongName.into());
         }
-        let spec = self.unsealed(bundle, memory).await?;
+        let spec = self.spec_with_values(bundle, memory).await?;
         let (targeted, options): (Vec<&Cluster>, Vec<_>) = clusters
             .iter()
             .filter_map(|cluster| Some((*cluster, targeting::options_for(&spec, cluster, groups)?)))
             .unzip();
         outcome.targeted.clone_from(&targeted);
         let stored = if targeted.is_empty() { Ok(Default::default()) } else { self.content_of(bundle).await };
-        outcome.is_handed_on = matches!(stored, Err(PlaceError::Resources(_) | PlaceError::Blob(_)));
+        outcome.is_propagated = matches!(stored, Err(PlaceError::Resources(_) | PlaceError::Blob(_)));
         let (content, _pin) = stored?;
         let copies = self.copies(&key, &options.iter().collect::<Vec<_>>(), memory).await?;
-        outcome.revisit = copies.iter().any(Result::is_err).then_some(RECHECK);
+        outcome.requeue_after = copies.iter().any(Result::is_err).then_some(RECHECK);
 
         let placed = self.placed(&key);
         let held = HeldRemoval::of(bundle, &placed.values().map(AsRef::as_ref).collect::<Vec<_>>(), clusters, groups);
@@ -167,7 +167,7 @@ impl Targeter {
         if !placements.is_empty() || held.is_none() && doubt.is_none() {
             self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
         }
-        outcome.is_handed_on = self.write_all(bundle, &placements, &outcome.release).await?;
+        outcome.is_propagated = self.write_all(bundle, &placements, &outcome.release).await?;
         if !outcome.release.promoted.is_empty() {
             // The status counts those just promoted, or it would be written again at once.
             outcome.release = plan(&self.placed(&key))?;
@@ -178,7 +178,7 @@ impl Targeter {
                     || held.as_ref().is_some_and(|held| held.clusters.contains(&cluster.name_any()))
             })
         };
-        self.withdraw_from(bundle, clusters, &targeted, &is_held).await?;
+        self.undeploy_from(bundle, clusters, &targeted, &is_held).await?;
         planned?;
         doubt.map(PlaceError::from).or(held.map(PlaceError::Held)).map_or(Ok(()), Err)
     }
@@ -206,7 +206,7 @@ impl Targeter {
         &self,
         bundle: &Bundle,
         placements: &[(Placement<'_>, Option<&BundleDeployment>)],
-        release: &Release,
+        release: &StagedRollout,
     ) -> Result<bool, ApiError> {
         let push =
             repo_of_bundle(bundle).map_or(Push::Arrived, |repo| self.push_of(&repo, bundle.metadata.name.as_deref()));
@@ -238,7 +238,7 @@ impl Targeter {
         }
         self.tombstones.remove(&key.namespace, &key.name).await?;
         let store = || async {
-            self.parcels.prepare(current, &wanted, &placement.parcel).await?;
+            self.values_secrets.prepare(current, &wanted, &placement.values_secret).await?;
             match current {
                 Some(current) if *current == wanted => Ok(()),
                 Some(_) => deployments.update(&wanted).await.map(drop),
@@ -252,7 +252,7 @@ impl Targeter {
             }
             stored => stored?,
         }
-        self.parcels.settle(&wanted).await
+        self.values_secrets.settle(&wanted).await
     }
 
     /// Returns when to come back, if the status is kept back.
@@ -261,14 +261,14 @@ impl Targeter {
         bundle: &Bundle,
         outcome: &Outcome<'_>,
         error: Option<&PlaceError>,
-    ) -> Result<Revisit, ApiError> {
+    ) -> Result<RequeueAfter, ApiError> {
         let placed = self.placed(&Key::of(bundle));
         // The rest of a push waits to hear that this Bundle has been handed on.
-        let may_wait = error.is_none() && bundle.is_handed_on();
+        let may_wait = error.is_none() && bundle.is_propagated();
         let shown = bundle.status.as_ref().map(|status| &status.summary);
-        let grace =
-            rollup_grace(shown, &[], &placed.values().map(AsRef::as_ref).collect::<Vec<_>>()).filter(|_| may_wait);
-        if let Some(left) = self.bundle_graces.left(&Key::of(bundle), grace) {
+        let delay =
+            rollup_debounce(shown, &[], &placed.values().map(AsRef::as_ref).collect::<Vec<_>>()).filter(|_| may_wait);
+        if let Some(left) = self.bundle_debouncer.left(&Key::of(bundle), delay) {
             return Ok(Some(left));
         }
         let mut left: BTreeMap<&str, &BundleDeployment> =
@@ -289,9 +289,9 @@ impl Targeter {
             other => BundleFault::Error(other.to_string()),
         });
         let mut status = bundle_status(bundle, &members, &outcome.release, fault.as_ref(), &now());
-        if !outcome.is_handed_on && !is_deleted(bundle) {
+        if !outcome.is_propagated && !is_deleted(bundle) {
             status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);
         }
-        self.hub.bundles.announce(bundle, &status).await.map(|()| None)
+        self.hub.bundles.update_status(bundle, &status).await.map(|()| None)
     }
 }

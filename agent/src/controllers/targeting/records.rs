@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{ResourceExt, api::DynamicObject};
 use tracing::info;
 
-use super::Targeter;
+use super::TargetController;
 use crate::{
     runtime::{
         cache::Cache,
@@ -36,7 +36,7 @@ pub fn key_of(agent_namespace: &str, cluster: &Key) -> Key {
     Key::new(agent_namespace, names::cluster_namespace(&cluster.namespace, &cluster.name))
 }
 
-impl Targeter {
+impl TargetController {
     /// A workspace's Clusters by name, with those that are about to be put back. Were such a one left out, its
     /// partition would count as finished.
     pub(super) fn clusters_in(&self, workspace: &str) -> Vec<Arc<Cluster>> {
@@ -53,7 +53,7 @@ impl Targeter {
     }
 
     fn is_member(&self, cluster: &Cluster) -> bool {
-        cluster.is_joined() && self.pulses.get(&Key::new(namespace_of(cluster), AGENT)).is_some()
+        cluster.is_joined() && self.heartbeats.get(&Key::new(namespace_of(cluster), AGENT)).is_some()
     }
 
     /// Brings the record up to date with the Cluster or, if that has been deleted, the Cluster with the record.

@@ -85,8 +85,10 @@ impl Registrar {
         for deployment in hub.deployments.in_namespace(&namespace_of(former)) {
             let moved = Registration::moved(&deployment, cluster);
             if hub.deployments.get(&Key::of(&moved)).is_none() {
-                if let Some(parcel) = values::read(&hub.kube, &deployment).await?.filter(|it| !it.hash().is_empty()) {
-                    secrets.apply(&parcel.secret(&moved), BOOKKEEPER, Effect::Real).await?;
+                if let Some(values_secret) =
+                    values::read(&hub.kube, &deployment).await?.filter(|it| !it.hash().is_empty())
+                {
+                    secrets.apply(&values_secret.secret(&moved), BOOKKEEPER, Effect::Real).await?;
                 }
                 hub.deployments.create(&moved).await?;
             }

@@ -6,7 +6,7 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     hub::{AGENT, Tombstone},
     object::Lookup,
-    targeting::{BundleDeletion, Leaving, Push, Withdrawal, is_being_removed_by_agent, namespace_of},
+    targeting::{BundleDeletion, Leaving, Push, Undeploy, is_being_removed_by_agent, namespace_of},
 };
 use k8s_openapi::{
     api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -14,7 +14,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{CONCURRENT_WRITES, Targeter, Work};
+use super::{CONCURRENT_WRITES, TargetController, Work};
 use crate::{
     runtime::{
         attempt_all,
@@ -24,7 +24,7 @@ use crate::{
     storage::{hub::repo_of_bundle, replacement::replace},
 };
 
-impl Targeter {
+impl TargetController {
     /// Returns whether the deleted Bundle may go.
     pub(super) async fn wind_up(
         &self,
@@ -33,7 +33,7 @@ impl Targeter {
         clusters: &[&Cluster],
     ) -> Result<bool, ApiError> {
         let is_removal = deletion == BundleDeletion::Removal;
-        self.withdraw_from(bundle, clusters, &[], &|_| !is_removal).await?;
+        self.undeploy_from(bundle, clusters, &[], &|_| !is_removal).await?;
         let placed = self.placed(&Key::of(bundle));
         Ok(match deletion {
             BundleDeletion::Replacement => !placed.values().any(|deployment| self.is_under_removal(deployment)),
@@ -76,7 +76,7 @@ impl Targeter {
     }
 
     /// Takes the Bundle out of every cluster but the `targeted`. `is_held` says where that may be a slip.
-    pub(super) async fn withdraw_from(
+    pub(super) async fn undeploy_from(
         &self,
         bundle: &Bundle,
         clusters: &[&Cluster],
@@ -92,7 +92,7 @@ impl Targeter {
         let mut leaving = self.placed(&Key::of(bundle));
         leaving.retain(|namespace, _| !kept.contains(namespace));
         for namespace in others.keys().filter(|namespace| !leaving.contains_key(*namespace)) {
-            self.parcels.remove(&Key::new(namespace, bundle.name_any())).await?;
+            self.values_secrets.remove(&Key::new(namespace, bundle.name_any())).await?;
         }
 
         let may_order_removal = leaving.iter().any(|(namespace, placed)| {
@@ -101,22 +101,22 @@ impl Targeter {
         let is_dismantling = may_order_removal && self.is_being_dismantled(bundle).await?;
         let is_underway = |repo| self.push_of(&repo, bundle.metadata.name.as_deref()) != Push::Arrived;
         let (others, is_underway) = (&others, &is_underway);
-        let withdrawals = leaving.iter().map(|(namespace, deployment)| async move {
+        let undeploys = leaving.iter().map(|(namespace, deployment)| async move {
             let cluster = others.get(namespace).copied();
             let leaving = Leaving {
                 bundle,
                 deployment,
                 cluster,
-                has_pulse: self.pulses.get(&Key::new(namespace, AGENT)).is_some(),
+                has_heartbeat: self.heartbeats.get(&Key::new(namespace, AGENT)).is_some(),
                 has_tombstone: self.tombstones.get(namespace, &bundle.name_any()).is_some(),
                 is_dismantling,
                 is_held: is_held(cluster),
                 // Asking reads every Bundle of the GitRepo, and one that is going already waits for no push.
                 is_push_underway: !self.is_under_removal(deployment) && repo_of_bundle(bundle).is_some_and(is_underway),
             };
-            self.withdraw(leaving).await
+            self.undeploy(leaving).await
         });
-        attempt_all(withdrawals.collect(), CONCURRENT_WRITES).await
+        attempt_all(undeploys.collect(), CONCURRENT_WRITES).await
     }
 
     /// Whether the workspace or one of our CRDs is being deleted.
@@ -137,45 +137,45 @@ impl Targeter {
         Ok(false)
     }
 
-    async fn withdraw(&self, leaving: Leaving<'_>) -> Result<(), ApiError> {
+    async fn undeploy(&self, leaving: Leaving<'_>) -> Result<(), ApiError> {
         let Leaving { bundle, deployment, cluster, .. } = leaving;
         let (deployments, key) = (&self.hub.deployments, Key::of(deployment));
         let earlier = self.tombstones.get(&key.namespace, &key.name);
         let tombstone = Tombstone::of(bundle, deployment, earlier.as_ref());
-        let farewell = tombstone.farewell(deployment);
+        let deletion_patch = tombstone.deletion_patch(deployment);
         let write = async |wanted: BundleDeployment| {
             if wanted == *deployment { Ok(()) } else { deployments.update(&wanted).await.map(drop) }
         };
         match leaving.next() {
-            Withdrawal::AwaitCluster => Ok(()),
-            Withdrawal::Keep => write(leaving.kept()).await,
-            Withdrawal::AwaitResume => write(leaving.staged()).await,
-            Withdrawal::Forget if is_deleted(deployment) => self.let_go(None, deployment).await,
-            Withdrawal::Forget => {
-                let unexplained = json!({"annotations": {keys::DEPARTURE: null}});
+            Undeploy::AwaitCluster => Ok(()),
+            Undeploy::Keep => write(leaving.kept()).await,
+            Undeploy::AwaitResume => write(leaving.staged()).await,
+            Undeploy::Forget if is_deleted(deployment) => self.let_go(None, deployment).await,
+            Undeploy::Forget => {
+                let unexplained = json!({"annotations": {keys::DELETION_REASON: null}});
                 deployments.delete(&deployments.patch_metadata(deployment, unexplained).await?).await
             }
-            Withdrawal::AwaitPush => {
+            Undeploy::AwaitPush => {
                 if let Some(repo) = repo_of_bundle(bundle) {
                     self.deferred.lock().insert((repo.clone(), Key::of(bundle)));
                     self.queue.add(Work::Push(repo));
                 }
                 Ok(())
             }
-            Withdrawal::Delete { leaves_tombstone } => {
+            Undeploy::Delete { leaves_tombstone } => {
                 if leaves_tombstone {
                     self.tombstones.put(&key.namespace, &tombstone).await?;
                 }
-                match farewell {
+                match deletion_patch {
                     Some(patch) => deployments.delete(&deployments.patch_metadata(deployment, patch).await?).await,
                     None => deployments.delete(deployment).await,
                 }
             }
-            Withdrawal::Finish => {
+            Undeploy::Finish => {
                 if earlier.is_some() {
                     self.tombstones.put(&key.namespace, &tombstone).await?;
                 }
-                match farewell {
+                match deletion_patch {
                     Some(patch) => deployments.patch_metadata(deployment, patch).await.map(drop),
                     None => self.let_go(cluster, deployment).await,
                 }
@@ -194,7 +194,7 @@ impl Targeter {
         if cluster.is_some_and(|cluster| is_being_removed_by_agent(cluster, has_tombstone, self.is_silent(cluster))) {
             return Ok(());
         }
-        self.parcels.remove(&key).await?;
+        self.values_secrets.remove(&key).await?;
         self.hub.deployments.remove_finalizer(deployment, keys::BUNDLE_DEPLOYMENT_FINALIZER).await
     }
 }

@@ -141,7 +141,7 @@ impl<'a> Mirror<'a> {
 
         let brought_down = attempt_all(downs, CONCURRENT_BUNDLES).await;
         for (copy, tombstone) in plan.removals {
-            match tombstone.farewell(copy) {
+            match tombstone.deletion_patch(copy) {
                 Some(patch) => copies.delete(&copies.patch_metadata(copy, patch).await?).await?,
                 None => copies.delete(copy).await?,
             }
@@ -160,7 +160,7 @@ impl<'a> Mirror<'a> {
         original: &BundleDeployment,
         copy: Option<&BundleDeployment>,
     ) -> Result<(), MirrorError> {
-        let Uplink { copies, contents, parcels, settings, .. } = self.uplink;
+        let Uplink { copies, contents, values_secrets, settings, .. } = self.uplink;
         let content = Key::new(&settings.mirror_namespace, content_name(&original.spec.deployment_id));
         if !content.name.is_empty() && !is_deleted(original) && !contents.has(&content) {
             let there = Key::new(original.label(keys::BUNDLE_NAMESPACE), &content.name);
@@ -169,10 +169,10 @@ impl<'a> Mirror<'a> {
         }
         let mut here = original.clone();
         here.metadata.namespace = Some(settings.mirror_namespace.clone());
-        if parcels.lacks(&here) && !is_deleted(original) {
-            let parcel =
+        if values_secrets.lacks(&here) && !is_deleted(original) {
+            let values_secret =
                 values::read(self.hub, original).await?.ok_or_else(|| MirrorError::Values(original.name_any()))?;
-            parcels.put(&here, &parcel).await?;
+            values_secrets.put(&here, &values_secret).await?;
         }
         match copy {
             Some(copy) if copy.metadata.uid.is_some() => drop(copies.update(copy).await?),
@@ -183,15 +183,16 @@ impl<'a> Mirror<'a> {
     }
 
     async fn collect(&self, originals: &[&BundleDeployment]) -> Result<(), ApiError> {
-        let Uplink { copies, contents, parcels, settings, .. } = self.uplink;
+        let Uplink { copies, contents, values_secrets, settings, .. } = self.uplink;
         let local = copies.in_namespace(&settings.mirror_namespace);
         let specs = || refs(&local).into_iter().chain(originals.iter().copied());
         let in_use: BTreeSet<&str> = specs().map(|deployment| content_name(&deployment.spec.deployment_id)).collect();
         contents.collect(&settings.mirror_namespace, |part| in_use.contains(part.blob.as_str())).await?;
         let with_values: BTreeSet<String> =
             specs().filter(|deployment| !deployment.spec.values_hash.is_empty()).map(ResourceExt::name_any).collect();
-        for (key, _) in parcels.labels.entries().into_iter().filter(|(key, _)| !with_values.contains(&key.name)) {
-            parcels.remove(&key).await?;
+        for (key, _) in values_secrets.labels.entries().into_iter().filter(|(key, _)| !with_values.contains(&key.name))
+        {
+            values_secrets.remove(&key).await?;
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use std::{
 use bundle_model::{
     api::{BundleDeployment, RetainingBundle},
     blob::BlobKind,
-    hub::{AGENT, Pulse},
+    hub::{AGENT, Heartbeat},
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
@@ -33,7 +33,7 @@ use crate::{
         printable,
         store::Store,
     },
-    storage::{blobs::Blobs, replacement::replace, values::Parcels},
+    storage::{blobs::Blobs, replacement::replace, values::ValuesSecrets},
 };
 
 /// How many heartbeats the hub may miss before it counts the cluster as silent.
@@ -74,7 +74,7 @@ pub struct Uplink {
     copies: Arc<Store<BundleDeployment>>,
     removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
     contents: Blobs,
-    parcels: Parcels,
+    values_secrets: ValuesSecrets,
     changed: Arc<Notify>,
     /// Held while the copies are read or written as a whole. One that is being put back is absent for a moment.
     copies_lock: Mutex<()>,
@@ -88,18 +88,27 @@ impl Uplink {
         settings: Settings,
     ) -> Self {
         let namespace = Some(settings.mirror_namespace.as_str());
-        let (contents, parcels) =
-            (Blobs::watch(&local, BlobKind::Content, namespace), Parcels::watch(&local, namespace));
+        let (contents, values_secrets) =
+            (Blobs::watch(&local, BlobKind::Content, namespace), ValuesSecrets::watch(&local, namespace));
         let changed = Arc::new(Notify::new());
         copies.notify(&changed);
         contents.parts.notify(&changed);
-        parcels.labels.notify(&changed);
-        Self { local, settings, copies, removed_bundles, contents, parcels, changed, copies_lock: Mutex::default() }
+        values_secrets.labels.notify(&changed);
+        Self {
+            local,
+            settings,
+            copies,
+            removed_bundles,
+            contents,
+            values_secrets,
+            changed,
+            copies_lock: Mutex::default(),
+        }
     }
 
     pub async fn run(self) {
         self.contents.parts.listed_eventually().await;
-        self.parcels.labels.listed_eventually().await;
+        self.values_secrets.labels.listed_eventually().await;
         tokio::join!(self.replace_deleted_copies(), self.follow_hub());
     }
 
@@ -189,7 +198,7 @@ impl Uplink {
         let mut patch = json!({"spec": spec});
         if let Some(removed) = removed_bundles {
             let json = (!removed.is_empty()).then(|| json!(removed).to_string());
-            patch["metadata"] = json!({"annotations": {Pulse::REMOVED_BUNDLES: json}});
+            patch["metadata"] = json!({"annotations": {Heartbeat::REMOVED_BUNDLES: json}});
         }
         credential.hub.endpoint::<Lease>().merge_patch(&Key::new(&credential.namespace, AGENT), &patch).await.map(drop)
     }

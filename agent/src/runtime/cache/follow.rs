@@ -15,7 +15,7 @@ use super::{Change, Shared};
 use crate::runtime::{
     backoff::Backoff,
     client::{ApiError, Key},
-    metrics::{METRICS, Stage},
+    metrics::{ErrorSource, METRICS},
 };
 
 /// A kind that has only just been defined may refuse the first list or two.
@@ -62,7 +62,7 @@ impl<V: PartialEq> Shared<V> {
                 () = tokio::time::sleep(PAGE_DEADLINE), if is_listing => None,
             };
             let Some(event) = event else {
-                METRICS.count_error(Stage::Watch);
+                METRICS.count_error(ErrorSource::Watch);
                 warn!("the watch of {what} has stalled, so they are listed again");
                 events = start();
                 continue;
@@ -107,7 +107,7 @@ impl<V: PartialEq> Shared<V> {
             debug!("cannot watch {what}: {cause}");
         }
         if failures >= TOLERATED_FAILURES {
-            METRICS.count_error(Stage::Watch);
+            METRICS.count_error(ErrorSource::Watch);
             self.state.write().trouble = Some(cause.into());
             self.changed.notify_waiters();
         }
@@ -135,7 +135,7 @@ impl<V: PartialEq> Shared<V> {
             None => state.objects.remove(key),
         };
         drop(state);
-        self.announce(&Change { key, old: old.as_deref(), new: new.map(AsRef::as_ref) });
+        self.update_status(&Change { key, old: old.as_deref(), new: new.map(AsRef::as_ref) });
         self.changed.notify_waiters();
     }
 
@@ -148,7 +148,7 @@ impl<V: PartialEq> Shared<V> {
         for pair in old.iter().merge_join_by(new, |(left, _), (right, _)| (*left).cmp(right)) {
             let (old, new) = pair.left_and_right();
             let Some(key) = old.map(|(key, _)| key).or(new.as_ref().map(|(key, _)| key)) else { continue };
-            self.announce(&Change {
+            self.update_status(&Change {
                 key,
                 old: old.map(|(_, value)| &**value),
                 new: new.as_ref().map(|(_, value)| &**value),
@@ -157,7 +157,7 @@ impl<V: PartialEq> Shared<V> {
         self.changed.notify_waiters();
     }
 
-    fn announce(&self, change: &Change<'_, V>) {
+    fn update_status(&self, change: &Change<'_, V>) {
         if change.old != change.new {
             self.listeners.read().iter().for_each(|listener| listener(change));
         }

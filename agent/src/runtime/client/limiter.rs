@@ -9,12 +9,12 @@ const MAX_RECENT: usize = 32;
 const MAX_LINGERING: usize = 256;
 const RECENT: Duration = Duration::from_secs(2);
 
-pub struct Places {
+pub struct RequestLimiter {
     recent: Semaphore,
     lingering: Semaphore,
 }
 
-impl Places {
+impl RequestLimiter {
     pub fn new() -> Self {
         Self { recent: Semaphore::new(MAX_RECENT), lingering: Semaphore::new(MAX_LINGERING) }
     }

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tower::layer::layer_fn;
 
-use self::limiter::Places;
+use self::limiter::RequestLimiter;
 use super::{leadership::Leadership, metrics::Counted};
 
 /// Longer than the 30 s that an admission webhook may take, so that its own error is the one reported.
@@ -63,7 +63,7 @@ impl fmt::Display for Key {
 #[derive(Clone)]
 pub struct Kube {
     pub client: Client,
-    places: Arc<Places>,
+    limiter: Arc<RequestLimiter>,
     leadership: Option<Leadership>,
     deadline: Duration,
     patience: Duration,
@@ -94,7 +94,7 @@ impl Kube {
         config.default_retry = false;
         Ok(Self {
             client: ClientBuilder::try_from(config)?.with_layer(&layer_fn(Counted)).build(),
-            places: Arc::new(Places::new()),
+            limiter: Arc::new(RequestLimiter::new()),
             leadership,
             deadline,
             patience: PATIENCE,
@@ -146,7 +146,7 @@ impl Kube {
             let request = self.request(method.clone(), path).header(CONTENT_TYPE, content_type).body(body.to_vec());
             // On the heap, or it would swell every future that makes a request.
             let exchange = Box::pin(self.exchange(request.map_err(kube::Error::HttpError)?));
-            let reply = self.places.hold(exchange).await?;
+            let reply = self.limiter.hold(exchange).await?;
             if reply.status.is_success() {
                 return Ok(reply.body);
             }

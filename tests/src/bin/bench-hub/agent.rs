@@ -97,7 +97,7 @@ impl Agent {
         let report = Report {
             inventory: &Inventory { deployment_id: id, ..Inventory::default() },
             progress: Progress::Complete,
-            sightings: Ok(Vec::new()),
+            statuses: Ok(Vec::new()),
             rival_claims: Vec::new(),
             notes: Vec::new(),
         };
