@@ -244,6 +244,11 @@ spec:
             description: What was fetched, and how its deployments fare.
             nullable: true
             properties:
+              bundlesDigest:
+                description: >-
+                  A digest of the Bundles as the last sync left them. It is empty while they are
+                  being written.
+                type: string
               commit:
                 description: The commit that was last split into bundles.
                 type: string

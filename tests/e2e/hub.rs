@@ -335,7 +335,7 @@ fn a_cluster_that_catches_up_on_several_pushes_keeps_an_object_that_is_moving() 
         let path = format!("{FLEET}/{}/bundledeployments/app-{bundle}", namespace("edge"));
         wait_for("the hub to hand the push on", || {
             let given: Value = hub.get(&path)?;
-            ensure!(given.label(keys::COMMIT) == Some(&commit) && given.annotation(keys::HOLD_PRUNE).is_none());
+            ensure!(given.label(keys::COMMIT) == Some(commit.as_str()));
             Ok(())
         })
     };
@@ -353,10 +353,6 @@ fn a_cluster_that_catches_up_on_several_pushes_keeps_an_object_that_is_moving() 
     start_downstream(&mut edge)?;
     await_status(&hub, "bundles/app-heir", |status| status["display"]["state"] == "ErrApplied")?;
     await_status(&hub, "bundles/app-giver", |status| status.to_string().contains("waits for app-heir to render"))?;
-
-    // What a later push removes cannot have moved there.
-    repo.remove("spare")?.push()?;
-    edge.await_absent(&path("configmap/spare"))?;
 
     await_released(&hub, &repo.remove("heir/broken.yaml")?.push()?)?;
     assert_eq!(uids(&edge), before);

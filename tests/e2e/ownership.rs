@@ -1,7 +1,5 @@
 //! One object, more than one claimant.
 
-use bundle_model::api::BundleState;
-
 use crate::fixtures::*;
 
 #[test]
@@ -57,14 +55,7 @@ fn an_object_that_moves_to_a_broken_bundle_waits_for_it() -> Result<()> {
 
     world.await_ready("app", &repo.remove("b/broken.yaml")?.push()?)?;
     assert_eq!(world.uid("configmap/moving"), uid);
-
-    // A bundle that was broken before a push does not hold up what that push drops.
-    repo.write("b/broken.yaml", "[")?.write("a/extra.yaml", config_map("extra", "1"))?.push()?;
-    await_error(&world, "app-b", "broken.yaml")?;
-    world.await_field("configmap/extra", "/data/value", "1")?;
-    world.await_state("app-a", BundleState::Ready)?;
-    repo.remove("a/extra.yaml")?.push()?;
-    world.await_absent(&path("configmap/extra"))
+    Ok(())
 }
 
 #[test]

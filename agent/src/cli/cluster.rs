@@ -11,7 +11,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::{
     api::{BundleDeployment, Cluster, ClusterGroup, keys},
-    hub::{AGENT, Membership},
+    hub::{AGENT, Membership, Tombstone},
     object::Lookup,
     text::some_of,
 };
@@ -19,7 +19,7 @@ use clap::{Args, Subcommand};
 use itertools::Itertools;
 use k8s_openapi::api::{
     coordination::v1::Lease,
-    core::v1::{ConfigMap, Namespace, ServiceAccount},
+    core::v1::{Namespace, ServiceAccount},
     rbac::v1::{Role, RoleBinding},
 };
 use kube::Config;
@@ -39,7 +39,7 @@ use crate::{
         client::{ApiError, Effect, Key, Kube},
         store::decode,
     },
-    storage::tombstones::Tombstones,
+    storage::records::Records,
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -179,11 +179,11 @@ impl Target {
         loop {
             // In this order, since a tombstone is written before its BundleDeployment goes.
             let deployments = hub.endpoint::<BundleDeployment>().list(namespace, "").await?;
-            let tombstones = hub.endpoint::<ConfigMap>().list(namespace, &Tombstones::selector()).await?;
+            let tombstones = Records::<Tombstone>::list(hub, namespace).await?;
             let names = deployments
                 .iter()
                 .map(|found| found.text("/metadata/name"))
-                .chain(tombstones.iter().map(|found| found.text("/data/bundle")));
+                .chain(tombstones.iter().map(|found| found.bundle.as_str()));
             match some_of(names.unique(), ", ") {
                 left if left.is_empty() => return Ok(()),
                 left if Instant::now() >= deadline => return Err(ClusterError::Undrained(left)),

@@ -26,7 +26,7 @@ use crate::{
         uplink::Uplink,
     },
     runtime::{client::Kube, metrics::METRICS, process::Bounds, refs, store::Store},
-    storage::hub::Hub,
+    storage::{hub::Hub, records::Records},
 };
 
 const CATCH_UP: Duration = Duration::from_mins(2);
@@ -102,8 +102,11 @@ impl Arguments {
                     heartbeat: self.heartbeat,
                     token_rotation: self.token_rotation,
                 };
+                let indexes = Records::watch(&kube, Some(&self.mirror_namespace()));
+                indexes.cache.listed_eventually().await;
                 let upstream = Upstream {
                     deployments: copies.clone(),
+                    indexes: indexes.clone(),
                     cluster_namespace: self.mirror_namespace(),
                     is_mirror: true,
                 };
@@ -112,7 +115,7 @@ impl Arguments {
                 let uplink = async {
                     // Until then the statuses may be as old as the agent's absence, and would open a gate.
                     let _ = tokio::time::timeout(CATCH_UP, deployer.caught_up()).await;
-                    Uplink::new(kube.clone(), copies, deployer.removed_bundles(), settings).run().await;
+                    Uplink::new(kube.clone(), copies, indexes, deployer.removed_bundles(), settings).run().await;
                 };
                 tokio::join!(uplink, self.deploy(&kube, deployer.clone()));
             }
@@ -127,7 +130,12 @@ impl Arguments {
                     labels: self.cluster_labels.iter().cloned().collect(),
                 };
                 let cluster_namespace = names::cluster_namespace(WORKSPACE, &self.cluster_name);
-                let upstream = Upstream { deployments: hub.deployments.clone(), cluster_namespace, is_mirror: false };
+                let upstream = Upstream {
+                    deployments: hub.deployments.clone(),
+                    indexes: hub.indexes.clone(),
+                    cluster_namespace,
+                    is_mirror: false,
+                };
                 let deployer = self.deployer(&kube, upstream);
                 let removed_bundles = deployer.removed_bundles();
                 let registrar = Registrar { wanted, agent_namespace: self.namespace.clone(), removed_bundles };

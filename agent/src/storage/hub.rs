@@ -5,10 +5,11 @@ use std::{sync::Arc, time::Duration};
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, keys},
     blob::BlobKind,
+    index::Index,
 };
 use kube::{Resource, ResourceExt};
 
-use super::blobs::Blobs;
+use super::{blobs::Blobs, records::Records};
 use crate::runtime::{
     client::{Key, Kube},
     store::Store,
@@ -22,6 +23,7 @@ pub struct Hub {
     pub clusters: Arc<Store<Cluster>>,
     pub groups: Arc<Store<ClusterGroup>>,
     pub contents: Blobs,
+    pub indexes: Arc<Records<Index>>,
 }
 
 impl Hub {
@@ -34,6 +36,7 @@ impl Hub {
             clusters: Store::watch(kube),
             groups: Store::watch(kube),
             contents: Blobs::watch(kube, BlobKind::Content, None),
+            indexes: Records::watch(kube, None),
         })
     }
 
@@ -44,6 +47,7 @@ impl Hub {
         self.clusters.listed_eventually().await;
         self.groups.listed_eventually().await;
         self.contents.parts.listed_eventually().await;
+        self.indexes.cache.listed_eventually().await;
     }
 
     /// How long to gather changes before a pass over many clusters. It grows as the pass does, so that

@@ -4,6 +4,6 @@ pub mod blobs;
 pub mod hub;
 pub mod inputs;
 pub mod inventories;
+pub mod records;
 pub mod replacement;
-pub mod tombstones;
 pub mod values;

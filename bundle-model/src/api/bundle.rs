@@ -1,11 +1,13 @@
+use itertools::Itertools;
 use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     BundleState, ClusterMatch, ClusterTarget, Condition, LabelSelector, Options, Summary, int_or_string, is_zero,
 };
+use crate::digest::sha256_hex;
 
 /// Files, options and targets.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
@@ -43,6 +45,13 @@ pub struct BundleSpec {
 }
 
 impl Bundle {
+    /// A digest of the names and specs of those Bundles that are not deleted. A pause does not change it.
+    pub fn digest_of<'a>(bundles: impl IntoIterator<Item = &'a Self>) -> String {
+        let live = bundles.into_iter().filter(|bundle| bundle.metadata.deletion_timestamp.is_none());
+        let specs = live.map(|bundle| (&bundle.metadata.name, BundleSpec { paused: false, ..bundle.spec.clone() }));
+        sha256_hex(json!(specs.sorted_by_key(|(name, _)| *name).collect_vec()).to_string())
+    }
+
     /// Whether the BundleDeployments reflect this generation of the spec, or no longer need to.
     pub fn is_propagated(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()

@@ -98,7 +98,7 @@ impl BundleDeployment {
         self.metadata.deletion_timestamp.is_some() && !self.is_being_removed()
     }
 
-    /// A new BundleDeployment with the same running and staged versions, labels and holds.
+    /// A new BundleDeployment with the same running and staged versions, labels and annotations.
     #[must_use]
     pub fn replacement(&self) -> Self {
         let mut new = Self::blank(&self.namespace().unwrap_or_default(), &self.name_any());
@@ -124,14 +124,6 @@ impl BundleDeployment {
     /// The value of a label, or the empty string.
     pub fn label(&self, key: &str) -> &str {
         self.labels().get(key).map_or("", String::as_str)
-    }
-
-    pub fn holds_prune(&self) -> bool {
-        self.annotations().contains_key(keys::HOLD_PRUNE)
-    }
-
-    pub fn holds_deploy(&self) -> bool {
-        self.annotations().contains_key(keys::HOLD_DEPLOY)
     }
 
     /// Whether its objects stay when it goes. Its own options may be older than the Bundle's.

@@ -135,6 +135,8 @@ pub struct GitRepoStatus {
     pub git_job_status: Option<GitJobStatus>,
     /// The Bundles do not yet reflect one whole commit, so nothing of theirs is pruned.
     pub partial_sync: bool,
+    /// A digest of the Bundles as the last sync left them. It is empty while they are being written.
+    pub bundles_digest: String,
     /// The fewest ready clusters of any bundle.
     #[serde_with(skip_apply)]
     pub ready_clusters: i64,

@@ -4,10 +4,6 @@
 pub const REPO_NAME: &str = "fleet.cattle.io/repo-name";
 /// Label on Bundles and BundleDeployments: the commit that last changed the bundle.
 pub const COMMIT: &str = "fleet.cattle.io/commit";
-/// Label beside [`COMMIT`]: a number that puts the commits of one GitRepo's bundles in the order of their arrival.
-pub const PUSH: &str = "ballast.dev/push";
-/// Label on a BundleDeployment: the earliest [`PUSH`] that its cluster had yet to deploy when it last changed.
-pub const FIRST_PUSH: &str = "ballast.dev/first-push";
 pub const BUNDLE_NAME: &str = "fleet.cattle.io/bundle-name";
 pub const BUNDLE_NAMESPACE: &str = "fleet.cattle.io/bundle-namespace";
 pub const CLUSTER: &str = "fleet.cattle.io/cluster";
@@ -36,17 +32,14 @@ pub const FORMAT: &str = "ballast.dev/format";
 pub const IGNORED: &str = "ballast.dev/ignored";
 /// Annotation on a Bundle with downloaded charts: a digest of all that decided its content.
 pub const CONTENT_CACHE_KEY: &str = "ballast.dev/recipe";
-/// Annotation on a BundleDeployment: the bundles that it depends on may not have heard of this push yet.
-pub const HOLD_DEPLOY: &str = "ballast.dev/hold-deploy";
+/// Annotation on a BundleDeployment: a resourceVersion from when its newest version was staged.
+pub const STAGED_AT: &str = "ballast.dev/staged-at";
 /// Annotation that a person puts on a BundleDeployment to let it go although a delete hook has failed.
 pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
 /// Annotation that `ballast repair` puts on a BundleDeployment. Each new value asks for one correction of its drift.
 pub const REPAIR: &str = "ballast.dev/repair";
 /// Annotation that `ballast wait` puts on a BundleDeployment. Each new value asks the joined cluster for a heartbeat.
 pub const CHECK_IN: &str = "ballast.dev/check-in";
-/// Annotation on a BundleDeployment: other bundles of the same push are still on their way, and
-/// one of them may take over an object that this one dropped.
-pub const HOLD_PRUNE: &str = "ballast.dev/hold-prune";
 /// Annotation on a Bundle or BundleDeployment that is being deleted: the name of a [`super::DeletionReason`].
 pub const DELETION_REASON: &str = "ballast.dev/departure";
 /// Annotation on a Namespace that must not be pruned, since it holds what is not ours to delete.

@@ -8,6 +8,7 @@ use kube_core::ResourceExt;
 use super::{Entry, EntryState, Inventory, PruneContext};
 use crate::{
     api::{BundleDeployment, BundleRef, BundleState, keys},
+    index::Index,
     status::{Progress, running_state},
     text::some_of,
 };
@@ -20,9 +21,16 @@ pub fn is_dependency_wait(message: &str) -> bool {
     message.starts_with(UNREADY)
 }
 
-/// Whether a new version may be rendered. `all` are the cluster's BundleDeployments.
-pub fn await_dependencies(own: &BundleDeployment, all: &[&BundleDeployment]) -> Progress {
-    if own.holds_deploy() {
+/// Whether a new version may be rendered.
+pub fn await_dependencies(context: &PruneContext<'_>) -> Progress {
+    let (own, all) = (context.deployment, context.others);
+    // Until the whole commit is here, a dependency may still show its old version as Ready.
+    let has_arrived = |index: &Index| {
+        let is_staged = |name: &str, id: &str| context.other(name).is_some_and(|it| it.spec.staged_deployment_id == id);
+        index.is_current_for(own) && index.bundles.iter().all(|(name, version)| is_staged(name, &version.id))
+    };
+    let has_index = !own.label(keys::REPO_NAME).is_empty() && own.annotations().contains_key(keys::STAGED_AT);
+    if has_index && !context.index.is_some_and(has_arrived) {
         return Progress::Waiting("waiting for the other bundles of the commit to be read".into());
     }
     let mut unready = Vec::new();

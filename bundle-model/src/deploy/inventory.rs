@@ -1,9 +1,6 @@
 //! The record of what a bundle has put, or is about to put, in the cluster.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,8 +43,6 @@ pub struct Inventory {
     pub provisional: bool,
     /// What the render left out.
     pub notes: Vec<String>,
-    /// Bundles that have failed to render since some of these objects were dropped. They may have taken them.
-    pub heirs: BTreeSet<String>,
     /// Of the ConfigMaps and Secrets that went into the render.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub inputs: Option<Digest>,
@@ -98,6 +93,9 @@ pub struct Entry {
     /// It is pending only because it has drifted; Git has not changed it.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_repair: bool,
+    /// The version that `atomic` last undid wanted it, so it has moved to no other bundle.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub is_undone: bool,
     /// What keeps a retained object in use. Without it, the object is retained as data.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub used_by: Option<Consumer>,
@@ -145,6 +143,7 @@ impl Entry {
             expires: false,
             steerers: 0,
             is_repair: false,
+            is_undone: false,
             used_by: None,
             released_from: None,
             state: EntryState::Pending,

@@ -10,7 +10,6 @@
 
 mod autoscaler;
 mod contents;
-mod contest;
 mod deletion;
 mod dependency;
 mod drift;
@@ -29,6 +28,7 @@ mod rejection;
 mod retention;
 mod revision;
 mod run;
+mod siblings;
 mod stage;
 mod tenant;
 mod usage;
@@ -36,7 +36,6 @@ mod usage_check;
 
 pub use autoscaler::{Autoscaler, Autoscalers};
 pub use contents::Contents;
-pub use contest::contested;
 pub use deletion::{Decision, Deletion, DeletionCause, Impact, Permit};
 pub use dependency::{await_dependencies, await_dependents, dependency_cycle, is_dependency_wait};
 pub use drift::Drift;
@@ -47,11 +46,12 @@ pub use live::{Live, Work};
 pub use owned_data::{Ancestor, OwnedData, owners_of};
 pub use ownership::{Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_prune_protection};
 pub use protection::is_protected;
-pub use prune::{PruneContext, PruneHold, Removal, Sibling, namespace_removal, plan_prune, prune_hold, prune_wait};
+pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};
 pub use rejection::{Cause, Rejection};
 pub use retention::RemovedBundle;
 pub use revision::Revision;
 pub use run::{Attempt, Operation, Phase, Recovery, Run, Verdict, WaitOptions, await_readiness};
+pub use siblings::PruneContext;
 pub use stage::{Agent, Stage, Step, next_step};
 pub use tenant::{DEFAULT_ACCOUNT, TenantError};
 pub use usage::{Consumer, Usage, WORKLOAD_KINDS};

@@ -1,114 +1,17 @@
 //! What becomes of an object that has left Git.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use kube_core::ResourceExt;
 
-use super::{Agent, Entry, EntryState, Inventory, Live, Neighbours, ownership::wants_in};
+use super::{Entry, EntryState, Inventory, Live, PruneContext, ownership::wants_in};
 use crate::{
-    api::{BundleDeployment, BundleState, DeletionReason, keys},
+    api::{BundleDeployment, DeletionReason},
     object::ObjectId,
-    push,
     readiness::Health,
-    status::state_of,
-    text::some_of,
 };
 
 const SYSTEM_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
-
-/// Another BundleDeployment of the same GitRepo in this cluster.
-#[derive(Debug)]
-pub struct Sibling {
-    pub name: String,
-    /// Its inventory names the objects of its current version.
-    pub recorded: bool,
-    /// It has tried, and failed, to deploy that version.
-    pub failed: bool,
-    /// Its Bundle changed in one of the pushes that we are deploying, or later.
-    pub since_our_push: bool,
-}
-
-impl Sibling {
-    /// Nobody knows yet which objects it wants.
-    pub fn has_stumbled_since_our_push(&self) -> bool {
-        self.since_our_push && self.failed && !self.recorded
-    }
-
-    pub fn is_rendering(&self) -> bool {
-        !self.recorded && !self.failed
-    }
-
-    pub fn of(own: &BundleDeployment, other: &BundleDeployment, neighbours: &Neighbours) -> Option<Self> {
-        let name = other.metadata.name.clone()?;
-        let repo = own.label(keys::REPO_NAME);
-        let related =
-            !repo.is_empty() && other.label(keys::REPO_NAME) == repo && own.metadata.name != other.metadata.name;
-        (related && other.metadata.deletion_timestamp.is_none()).then(|| Self {
-            recorded: neighbours
-                .0
-                .get(&name)
-                .and_then(Option::as_ref)
-                .is_some_and(|i| i.records(&other.spec.staged_deployment_id)),
-            // Nor will it render a version that is only staged.
-            failed: other.spec.paused
-                || other.spec.deployment_id != other.spec.staged_deployment_id
-                || state_of(other) == BundleState::ErrApplied,
-            since_our_push: push::has_changed_since(other, own),
-            name,
-        })
-    }
-}
-
-/// Why nothing may be pruned yet: an object that moved to another bundle must keep its UID.
-#[derive(Debug, PartialEq, Eq)]
-pub struct PruneHold {
-    pub reason: String,
-    /// The new value of [`Inventory::heirs`].
-    pub heirs: BTreeSet<String>,
-}
-
-/// A sibling that has been broken since an earlier push cannot have taken what this push dropped, so it holds nothing up.
-pub fn prune_hold(own: &BundleDeployment, heirs: &BTreeSet<String>, siblings: &[Sibling]) -> Option<PruneHold> {
-    if own.holds_prune() && own.metadata.deletion_timestamp.is_none() {
-        let reason = "pruning waits until every bundle of the commit has been read; see the GitRepo's status".into();
-        return Some(PruneHold { reason, heirs: heirs.clone() });
-    }
-    let may_inherit = |sibling: &Sibling| sibling.since_our_push || heirs.contains(&sibling.name);
-    let awaited: Vec<_> = siblings.iter().filter(|s| !s.recorded && (!s.failed || may_inherit(s))).collect();
-    (!awaited.is_empty()).then(|| PruneHold {
-        reason: format!(
-            "pruning waits for {} to render, since objects may have moved there",
-            some_of(awaited.iter().map(|sibling| &sibling.name), ", ")
-        ),
-        heirs: awaited.iter().filter(|s| s.failed && may_inherit(s)).map(|sibling| sibling.name.clone()).collect(),
-    })
-}
-
-pub struct PruneContext<'a> {
-    pub bundle: &'a str,
-    pub deployment: &'a BundleDeployment,
-    pub agent: &'a Agent,
-    pub neighbours: &'a Neighbours,
-    /// The cluster's other BundleDeployments.
-    pub others: &'a [&'a BundleDeployment],
-}
-
-impl PruneContext<'_> {
-    /// The bundle that is to take an object over. Another GitRepo's tenant is not waited for: it can
-    /// name any object, whether or not it may ever write it.
-    pub(super) fn heir_of(&self, id: &ObjectId) -> Option<&str> {
-        let is_stranger = |other: &BundleDeployment| {
-            let account = &other.spec.options.service_account;
-            !account.is_empty()
-                && *account != self.deployment.spec.options.service_account
-                && other.label(keys::REPO_NAME) != self.deployment.label(keys::REPO_NAME)
-        };
-        self.neighbours
-            .claimants_of(id)
-            .find(|name| !self.others.iter().any(|other| other.name_any() == *name && is_stranger(other)))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Removal {
@@ -199,14 +102,12 @@ pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &PruneCont
 
 /// Deleting a Namespace deletes all that is in it.
 fn occupied(namespace: &str, inventory: &Inventory, context: &PruneContext<'_>) -> Option<Removal> {
-    let own = context.deployment;
+    let is_whole_repo = DeletionReason::of(context.deployment).is_some_and(DeletionReason::is_of_whole_repo);
     let may_move_out = |name: &str| {
-        context.others.iter().filter(|other| other.name_any() == name).any(|other| {
-            other.metadata.deletion_timestamp.is_some()
-                || Sibling::of(own, other, context.neighbours).is_some_and(|sibling| {
-                    sibling.is_rendering() || DeletionReason::of(own).is_some_and(DeletionReason::is_of_whole_repo)
-                })
-        })
+        let is_going = |other: &BundleDeployment| {
+            other.metadata.deletion_timestamp.is_some() || is_whole_repo && context.is_sibling(other)
+        };
+        context.other(name).is_some_and(is_going) || context.may_change(name)
     };
     let mut occupants = context.neighbours.occupants(namespace);
     if SYSTEM_NAMESPACES.contains(&namespace)

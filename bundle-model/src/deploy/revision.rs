@@ -119,6 +119,11 @@ impl Inventory {
         self.run = self.run.take().map(|run| Run { phase: Phase::Failed(cause), ..run });
     }
 
+    /// Marks the objects of the version that `atomic` is about to undo.
+    pub fn mark_undone(&mut self) {
+        self.entries.values_mut().for_each(|entry| entry.is_undone = entry.is_wanted());
+    }
+
     /// Goes back to an earlier render, whose objects [`Self::want`] has taken. The version stays that
     /// of the failure, so that it is not tried again.
     pub fn roll_back(&mut self, render: String, cause: &str, now: Time) {
@@ -132,6 +137,7 @@ impl Inventory {
     /// Removes what a first revision has created.
     pub fn undo_install(&mut self, cause: &str) {
         let Some(failed) = self.run.take() else { return };
+        self.mark_undone();
         self.let_all_go();
         self.spare(&failed.adopted);
         self.has_delete_hooks = false;

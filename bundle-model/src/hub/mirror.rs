@@ -1,6 +1,8 @@
 //! A downstream cluster's own copy of its BundleDeployments. The deploy controller works from that copy
 //! alone, so nothing it does depends on the hub being there.
 
+use std::collections::BTreeMap;
+
 use kube_core::ResourceExt;
 
 use super::Tombstone;
@@ -9,7 +11,7 @@ use crate::{
     metadata,
 };
 
-const RELAYED: [&str; 4] = [keys::HOLD_DEPLOY, keys::HOLD_PRUNE, keys::REPAIR, keys::SKIP_HOOKS];
+const RELAYED: [&str; 3] = [keys::REPAIR, keys::SKIP_HOOKS, keys::STAGED_AT];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct MirrorPlan<'a> {
@@ -36,42 +38,26 @@ pub fn plan<'a>(
         among.binary_search_by(|other| other.metadata.name.as_deref().cmp(&Some(name))).ok().map(|index| among[index])
     };
     let is_live = |deployment: &&BundleDeployment| deployment.metadata.deletion_timestamp.is_none();
-    let pairs = || originals.iter().copied().map(|original| (original, find(copies, &original.name_any())));
-    let is_new_version = |(original, copy): &(&BundleDeployment, Option<&BundleDeployment>)| {
-        is_live(original)
-            && copy.is_none_or(|copy| {
-                copy.spec.staged_deployment_id != original.spec.staged_deployment_id
-                    || copy.spec.deployment_id != spec_for(original, Some(copy)).deployment_id
-            })
-    };
-    // The hub has lifted its holds once the whole push is there. It is not all here until the last of these is written.
-    let is_partial = pairs().filter(is_new_version).count() > 1;
+    let has_tombstone = |name: &str| tombstones.iter().any(|tombstone| tombstone.bundle == name);
 
     let mut plan = MirrorPlan::default();
-    for pair @ (original, copy) in pairs() {
+    for original in originals.iter().copied() {
+        let copy = find(copies, &original.name_any());
         plan.reports.extend(copy.and_then(|copy| report(original, copy)).map(|status| (original, status)));
-        let mut wanted = reflect(original, copy, namespace);
-        if is_partial && is_new_version(&pair) {
-            hold(&mut wanted, copy.is_some());
-        }
-        // One that is going is created again once it has gone.
-        let is_writable = is_live(&original) && copy.is_none_or(|copy| is_live(&copy));
-        if is_writable && copy != Some(&wanted) {
-            plan.writes.push(wanted);
-        } else if let Some(copy) = copy.filter(|copy| {
-            wanted.annotations().contains_key(keys::SKIP_HOOKS) && !copy.annotations().contains_key(keys::SKIP_HOOKS)
-        }) {
-            let mut told = copy.clone();
-            told.annotations_mut().insert(keys::SKIP_HOOKS.into(), "true".into());
-            plan.writes.push(told);
-        }
-    }
-    if pairs().any(|pair| is_new_version(&pair) && pair.1.is_none_or(|copy| is_live(&copy))) {
-        // No hold is lifted while some version is still to arrive.
-        plan.writes.retain(|wanted| {
-            let copy = find(copies, &wanted.name_any());
-            !copy.is_some_and(|copy| copy.spec == wanted.spec && (copy.holds_prune() || copy.holds_deploy()))
-        });
+        let wanted = match copy {
+            // Only its annotations change. If it is wanted again, its removal is called off.
+            Some(copy) if !is_live(&copy) => {
+                let mut wanted = copy.clone();
+                wanted.annotations_mut().extend(relayed(original));
+                if is_live(&original) && copy.is_being_removed() && !has_tombstone(&original.name_any()) {
+                    wanted.annotations_mut().insert(keys::DELETION_REASON.into(), DeletionReason::Returning.name());
+                }
+                wanted
+            }
+            _ if is_live(&original) => reflect(original, copy, namespace),
+            _ => continue,
+        };
+        plan.writes.extend((copy != Some(&wanted)).then_some(wanted));
     }
 
     for tombstone in
@@ -90,22 +76,20 @@ pub fn plan<'a>(
         }
     }
     let names = copies.iter().copied().filter(is_live).map(ResourceExt::name_any);
-    let is_accounted_for =
-        |name: &String| find(originals, name).is_some() || tombstones.iter().any(|t| t.bundle == *name);
-    plan.orphans = names.filter(|name| !is_accounted_for(name)).collect();
+    plan.orphans = names.filter(|name| find(originals, name).is_none() && !has_tombstone(name)).collect();
     plan
 }
 
 fn reflect(original: &BundleDeployment, copy: Option<&BundleDeployment>, namespace: &str) -> BundleDeployment {
     let mut wanted = copy.cloned().unwrap_or_else(|| BundleDeployment::blank(namespace, &original.name_any()));
     wanted.spec = spec_for(original, copy);
-    let mut annotations = original.annotations().clone();
-    annotations.retain(|key, _| RELAYED.contains(&key.as_str()));
+    wanted.annotations_mut().remove(keys::DELETION_REASON);
+    metadata::inherit(&mut wanted.metadata, original.labels(), &relayed(original));
     wanted
-        .annotations_mut()
-        .retain(|key, _| ![keys::HOLD_DEPLOY, keys::HOLD_PRUNE, keys::DELETION_REASON].contains(&key.as_str()));
-    metadata::inherit(&mut wanted.metadata, original.labels(), &annotations);
-    wanted
+}
+
+fn relayed(original: &BundleDeployment) -> BTreeMap<String, String> {
+    original.annotations().clone().into_iter().filter(|(key, _)| RELAYED.contains(&key.as_str())).collect()
 }
 
 fn spec_for(original: &BundleDeployment, copy: Option<&BundleDeployment>) -> BundleDeploymentSpec {
@@ -123,12 +107,6 @@ fn spec_for(original: &BundleDeployment, copy: Option<&BundleDeployment>) -> Bun
         copy.and_then(|copy| copy.metadata.generation).unwrap_or(0) + 1
     };
     spec
-}
-
-fn hold(copy: &mut BundleDeployment, has_objects: bool) {
-    let holds = [(keys::HOLD_PRUNE, has_objects), (keys::HOLD_DEPLOY, !copy.spec.depends_on.is_empty())];
-    copy.annotations_mut()
-        .extend(holds.into_iter().filter(|(_, is_needed)| *is_needed).map(|(key, _)| (key.into(), "true".into())));
 }
 
 /// A status goes up only if it describes the very spec that the hub has now.

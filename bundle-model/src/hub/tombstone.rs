@@ -1,89 +1,51 @@
-//! The hub's word that a bundle is to be removed from a cluster.
+//! The hub's order to remove a bundle from a cluster.
 //!
 //! A BundleDeployment that is merely absent proves nothing: the hub may have been emptied, restored or
 //! rebuilt. The tombstone is a ConfigMap in the cluster's namespace, and outlasts the BundleDeployment
-//! for as long as the agent is away. The agent deletes it when it has done.
-
-use std::collections::BTreeMap;
+//! for as long as the agent is away. The agent deletes it once the bundle is removed.
 
 use kube_core::ResourceExt;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Bundle, BundleDeployment, DeletionReason, keys},
-    object::Lookup,
-    push,
+    api::{Bundle, DeletionReason, keys},
+    record::Record,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tombstone {
     pub bundle: String,
     /// `None` stands for [`DeletionReason::Removed`].
+    #[serde(rename = "departure")]
     pub deletion_reason: Option<DeletionReason>,
     /// The commit that dropped the bundle.
     pub commit: Option<String>,
-    /// The objects may have moved to bundles that changed in this push or later. See [`keys::FIRST_PUSH`].
-    pub first_push: Option<String>,
+}
+
+impl Record for Tombstone {
+    const STORE: &str = "tombstone";
+    const PREFIX: &str = "removed-";
+
+    fn subject(&self) -> &str {
+        &self.bundle
+    }
 }
 
 impl Tombstone {
-    pub const STORE: &str = "tombstone";
-
-    /// `earlier` is the one that is stored for this deployment, if any.
-    pub fn of(bundle: &Bundle, deployment: &BundleDeployment, earlier: Option<&Self>) -> Self {
-        let deletion_reason = match DeletionReason::of(bundle).filter(|stated| *stated != DeletionReason::Removed) {
-            Some(DeletionReason::WholeRepo | DeletionReason::WholeRepoAndData) | None
-                if bundle.spec.options.keep_resources =>
-            {
-                Some(DeletionReason::Keep)
-            }
-            deletion_reason => deletion_reason,
-        };
-        let commit = bundle.labels().get(keys::COMMIT).cloned();
-        let first_push =
-            earlier.map_or_else(|| push::first_undeployed(deployment, bundle), |earlier| earlier.first_push.clone());
-        Self { bundle: bundle.name_any(), deletion_reason, commit, first_push }
+    pub fn of(bundle: &Bundle) -> Self {
+        let stated = DeletionReason::of(bundle).filter(|stated| *stated != DeletionReason::Removed);
+        let keeps = bundle.spec.options.keep_resources && stated.is_none_or(DeletionReason::is_of_whole_repo);
+        let deletion_reason = if keeps { Some(DeletionReason::Keep) } else { stated };
+        Self { bundle: bundle.name_any(), deletion_reason, commit: bundle.labels().get(keys::COMMIT).cloned() }
     }
 
-    /// What a BundleDeployment must be told before it is deleted, as a patch of its metadata. Its own
-    /// options may be older than the Bundle's.
+    /// The patch of a BundleDeployment's metadata that states the reason for its deletion, unless it has that already.
     pub fn deletion_patch(&self, deployment: &impl ResourceExt) -> Option<Value> {
-        let labels = BTreeMap::from([(keys::COMMIT, &self.commit), (keys::FIRST_PUSH, &self.first_push)]);
-        let is_labelled = labels.iter().all(|(key, value)| deployment.labels().get(*key) == value.as_ref());
-        let deletion_reason = self.deletion_reason.unwrap_or(DeletionReason::Removed);
-        (DeletionReason::of(deployment) != Some(deletion_reason) || !is_labelled)
-            .then(|| json!({"labels": labels, "annotations": {keys::DELETION_REASON: deletion_reason}}))
-    }
-
-    pub fn name(bundle: &str) -> String {
-        format!("removed-{bundle}")
-    }
-
-    pub fn config_map(&self, namespace: &str) -> Value {
-        let metadata = json!({
-            "namespace": namespace,
-            "name": Self::name(&self.bundle),
-            "labels": {keys::STORE: Self::STORE},
-            "annotations": {keys::FORMAT: "1"},
-        });
-        let mut data = json!({
-            "bundle": self.bundle,
-            "departure": self.deletion_reason,
-            "commit": self.commit,
-            "firstPush": self.first_push,
-        });
-        data.as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
-    }
-
-    /// `None` for one that this release cannot read, which then removes nothing.
-    pub fn read(config_map: &Value) -> Option<Self> {
-        let data = Some(&config_map["data"]).filter(|_| config_map.annotation(keys::FORMAT) == Some("1"))?;
-        Some(Self {
-            bundle: data["bundle"].as_str()?.into(),
-            deletion_reason: serde_json::from_value(data["departure"].clone()).ok()?,
-            commit: data["commit"].as_str().map(Into::into),
-            first_push: data["firstPush"].as_str().map(Into::into),
-        })
+        let reason = self.deletion_reason.unwrap_or(DeletionReason::Removed);
+        (DeletionReason::of(deployment) != Some(reason)
+            || deployment.labels().get(keys::COMMIT) != self.commit.as_ref())
+        .then(|| json!({"labels": {keys::COMMIT: self.commit}, "annotations": {keys::DELETION_REASON: reason}}))
     }
 }

@@ -108,6 +108,7 @@ impl Findings {
                 commit: commit.clone(),
                 errors: written.errors,
                 withheld: written.withheld,
+                digest: written.digest,
                 fresh_since: has_answered.then(|| webhook.clone()),
             }),
         });
@@ -153,4 +154,5 @@ pub struct Written {
     pub has_changes: bool,
     pub errors: Vec<String>,
     pub withheld: Vec<String>,
+    pub digest: String,
 }

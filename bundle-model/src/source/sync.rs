@@ -10,7 +10,7 @@ use crate::{
         Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, DeletionReason, GitRepo,
         GitRepoSpec, Options, keys,
     },
-    metadata, push, targeting,
+    metadata, targeting,
 };
 
 #[derive(Debug, PartialEq)]
@@ -30,18 +30,14 @@ pub struct SyncPlan {
     pub awaits_return: bool,
     /// The Bundles that have left Git, and stay while the GitRepo is paused.
     pub withheld: Vec<String>,
+    /// [`Bundle::digest_of`] the commit's Bundles.
+    pub digest: String,
 }
 
 impl SyncPlan {
-    /// Whether some Bundle will have its new version while another has not. The GitRepo's status must
-    /// say so first, or an object on its way between the two would be pruned.
-    pub fn has_partial_states(&self) -> bool {
-        self.changes.len() > 1 || !self.changes.is_empty() && !self.errors.is_empty()
-    }
-
-    /// Whether `partialSync` must be set before these changes are written.
+    /// Whether the GitRepo's status is to say first that several Bundles are being written.
     pub fn needs_notice(&self, repo: &GitRepo) -> bool {
-        self.has_partial_states() && !repo.status.as_ref().is_some_and(|status| status.partial_sync)
+        self.changes.len() > 1 && !repo.status.as_ref().is_some_and(|status| status.partial_sync)
     }
 }
 
@@ -77,14 +73,13 @@ pub fn plan_sync(
     let repo_name = repo.name_any();
     let is_ours = |bundle: &Bundle| bundle.labels().get(keys::REPO_NAME) == Some(&repo_name);
     let by_name: BTreeMap<String, &Bundle> = existing.iter().map(|bundle| (bundle.name_any(), *bundle)).collect();
-    let staying = existing.iter().copied().filter(|bundle| is_ours(bundle) && !is_going(bundle));
-    let number = push::number_for(repo, commit, staying);
     let at_commit = |mut bundle: Bundle| {
-        bundle.labels_mut().extend([(keys::COMMIT.into(), commit.into()), (keys::PUSH.into(), number.to_string())]);
+        bundle.labels_mut().insert(keys::COMMIT.into(), commit.into());
         bundle
     };
 
-    let mut plan = SyncPlan { errors: scan_errors.to_vec(), ..SyncPlan::default() };
+    let wanted: Vec<Bundle> = scanned.iter().map(|it| Bundle::new(&it.name, bundle_spec(&repo.spec, it))).collect();
+    let mut plan = SyncPlan { errors: scan_errors.to_vec(), digest: Bundle::digest_of(&wanted), ..SyncPlan::default() };
     let mut creations = Vec::new();
     for found in scanned {
         match by_name.get(&found.name) {

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Progress, state_of};
+use super::{Progress, deployment::is_pruning, state_of};
 use crate::{
     api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, Summary},
     text::count,
@@ -33,11 +33,8 @@ impl Progress {
 pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStatus) -> Option<Duration> {
     let is_first = deployment.status.as_ref().is_none_or(|old| old.observed_generation != new.observed_generation);
     let has_failed = new.non_ready_status.iter().any(|object| object.summary.error);
-    (is_first
-        && state_of(deployment) == BundleState::WaitApplied
-        && new.display.state == Some(BundleState::NotReady)
-        && !has_failed)
-        .then_some(LEAST)
+    let is_passing = new.display.state == Some(BundleState::NotReady) || is_pruning(new);
+    (is_first && state_of(deployment) == BundleState::WaitApplied && is_passing && !has_failed).then_some(LEAST)
 }
 
 /// How long a roll-up may be kept back, if some of what it covers is on its way. Members that

@@ -200,14 +200,17 @@ pub fn state_of(deployment: &BundleDeployment) -> BundleState {
 pub fn running_state(deployment: &BundleDeployment) -> BundleState {
     let is_current = deployment.reports_its_version() && deployment.metadata.deletion_timestamp.is_none();
     let Some(status) = deployment.status.as_ref().filter(|_| is_current) else { return BundleState::WaitApplied };
-    let is_pruning =
-        ConditionType::Deployed.find(&status.conditions).is_some_and(|deployed| deployed.reason == PRUNING);
+    let is_pruning = is_pruning(status);
     match state(&deployment.spec, status) {
         BundleState::WaitApplied if is_pruning && !status.ready => BundleState::NotReady,
         state if state != BundleState::OutOfSync && !is_pruning => state,
         _ if status.resource_counts.modified > 0 || status.resource_counts.missing > 0 => BundleState::Modified,
         _ => BundleState::Ready,
     }
+}
+
+pub(super) fn is_pruning(status: &BundleDeploymentStatus) -> bool {
+    ConditionType::Deployed.find(&status.conditions).is_some_and(|deployed| deployed.reason == PRUNING)
 }
 
 fn state(spec: &BundleDeploymentSpec, status: &BundleDeploymentStatus) -> BundleState {

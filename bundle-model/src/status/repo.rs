@@ -45,6 +45,8 @@ pub enum SyncReport {
         errors: Vec<String>,
         /// The Bundles whose removal a pause holds back.
         withheld: Vec<String>,
+        /// [`Bundle::digest_of`] the commit's Bundles.
+        digest: String,
         /// If the remote answered for this generation of the spec, the last webhook before it was asked.
         fresh_since: Option<String>,
     },
@@ -77,6 +79,7 @@ pub fn repo_status(
             {
                 status.tried_webhook_time.clone_from(webhook);
             }
+            record_bundles(&mut status, report, bundles);
             report_sync(&mut status, &mut conditions, report, now);
         }
         None => [Accepted, GitPolling, Reconciling, Stalled, Held].into_iter().for_each(|kind| conditions.keep(kind)),
@@ -135,6 +138,17 @@ pub fn repo_status(
     status
 }
 
+/// Records which Bundles the sync left, and whether they are those of one whole commit.
+fn record_bundles(status: &mut GitRepoStatus, report: &SyncReport, bundles: &[&Bundle]) {
+    let found = || Bundle::digest_of(bundles.iter().copied());
+    let (expected, found) = match report {
+        SyncReport::Writing { .. } => (None, String::new()),
+        SyncReport::Done { digest, errors, .. } => (errors.is_empty().then_some(digest), found()),
+        _ => ((!status.partial_sync).then_some(&status.bundles_digest), found()),
+    };
+    (status.partial_sync, status.bundles_digest) = (expected != Some(&found), found);
+}
+
 fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, report: &SyncReport, now: &str) {
     let (mut invalid, mut unreachable) = (None, None);
     let failure = match report {
@@ -145,7 +159,6 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
     };
     let writing = matches!(report, SyncReport::Writing { .. });
     if let SyncReport::Writing { commit } | SyncReport::Done { commit, .. } = report {
-        status.partial_sync = writing || failure.is_some();
         if status.polling_commit != *commit {
             (status.polling_commit, status.last_polling_triggered) = (commit.clone(), now.into());
         }

@@ -1,6 +1,7 @@
 //! From a Bundle to a BundleDeployment for each cluster that it targets.
 
 mod held;
+mod indexes;
 mod options;
 mod placement;
 mod record;
@@ -12,6 +13,7 @@ mod values_secret;
 
 pub(crate) use held::CONFIRMED;
 pub use held::HeldRemoval;
+pub use indexes::{Staging, clusters_digest, plan_indexes};
 use kube_core::ResourceExt;
 pub(crate) use options::customize;
 pub use options::{content_name, deployment_id};
@@ -28,10 +30,7 @@ pub use self::{
     values_secret::ValuesSecret,
 };
 use crate::{
-    api::{
-        Bundle, BundleDeployment, BundleSpec, BundleTarget, Cluster, ClusterGroup, ClusterMatch, CustomizationMode,
-        GitJobStatus, GitRepo, Options, keys,
-    },
+    api::{Bundle, BundleSpec, BundleTarget, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, Options, keys},
     names, values,
 };
 
@@ -129,40 +128,4 @@ fn chooses_group(wanted: &ClusterMatch, group: &ClusterGroup) -> bool {
 /// The namespace of a cluster's BundleDeployments.
 pub fn namespace_of(cluster: &Cluster) -> String {
     names::cluster_namespace(&cluster.namespace().unwrap_or_default(), &cluster.name_any())
-}
-
-/// How far a GitRepo's last push has got on its way to the BundleDeployments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Push {
-    /// A bundle that still shows the old version may be about to change.
-    Underway,
-    /// Some bundle could not be read, and an object that another dropped may yet turn up in it.
-    Partial,
-    Arrived,
-}
-
-impl Push {
-    /// The Bundle `except` is disregarded.
-    pub fn of(repo: Option<&GitRepo>, siblings: &[&Bundle], except: Option<&str>) -> Self {
-        let Some(repo) = repo.filter(|repo| repo.metadata.deletion_timestamp.is_none()) else { return Self::Arrived };
-        let is_propagated = |bundle: &&Bundle| bundle.is_propagated() || bundle.metadata.name.as_deref() == except;
-        match &repo.status {
-            _ if !siblings.iter().all(is_propagated) => Self::Underway,
-            Some(status) if status.git_job_status == Some(GitJobStatus::InProgress) => Self::Underway,
-            Some(status) if status.partial_sync => Self::Partial,
-            _ => Self::Arrived,
-        }
-    }
-
-    /// The patch of a BundleDeployment's metadata that lifts the holds which this push no longer needs.
-    pub fn release(self, deployment: &BundleDeployment) -> Option<serde_json::Value> {
-        let annotations = match self {
-            Self::Arrived if deployment.holds_prune() => {
-                serde_json::json!({keys::HOLD_DEPLOY: null, keys::HOLD_PRUNE: null})
-            }
-            Self::Arrived | Self::Partial if deployment.holds_deploy() => serde_json::json!({keys::HOLD_DEPLOY: null}),
-            _ => return None,
-        };
-        Some(serde_json::json!({"annotations": annotations}))
-    }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use kube_core::ResourceExt;
 
-use super::{ClusterHealth, Member, Push, ValuesSecret, content_name, deployment_id, matches, namespace_of};
+use super::{ClusterHealth, Member, ValuesSecret, content_name, deployment_id, matches, namespace_of};
 use crate::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, Options, keys},
     manifest::Manifest,
-    metadata, push,
+    metadata,
     text::{MAX_MESSAGE, clip},
 };
 
@@ -16,7 +16,7 @@ pub struct Placement<'a> {
     pub bundle: &'a Bundle,
     pub cluster: &'a Cluster,
     pub values_secret: ValuesSecret,
-    id: String,
+    pub id: String,
     /// Without what is in the parcel.
     options: Options,
 }
@@ -66,11 +66,11 @@ impl<'a> Placement<'a> {
     ///
     /// A cluster whose turn has not come gets one too, with the version only staged. Its other bundles
     /// then know that objects may be about to move there.
-    pub fn deployment(&self, current: Option<&BundleDeployment>, is_promoted: bool, push: Push) -> BundleDeployment {
+    pub fn deployment(&self, current: Option<&BundleDeployment>, is_promoted: bool) -> BundleDeployment {
         let Self { bundle, cluster, .. } = self;
         let mut deployment =
             current.cloned().unwrap_or_else(|| BundleDeployment::blank(&namespace_of(cluster), &bundle.name_any()));
-        push::stage(&mut deployment, bundle, &self.id);
+        deployment.stage(&self.id, bundle);
         // Left by a removal that was called off before the deletion.
         deployment
             .metadata
@@ -83,9 +83,7 @@ impl<'a> Placement<'a> {
         hide_templates(&mut spec.options);
         spec.correct_drift.clone_from(&self.options.correct_drift);
         spec.staged_options.clone_from(&self.options);
-        let moves_on = is_promoted && spec.deployment_id != self.id;
-        let replaces_a_version = moves_on && !spec.deployment_id.is_empty();
-        if moves_on {
+        if is_promoted && spec.deployment_id != self.id {
             spec.deployment_id.clone_from(&self.id);
             spec.deployment_generation = deployment.metadata.generation.unwrap_or(0) + 1;
         }
@@ -104,12 +102,6 @@ impl<'a> Placement<'a> {
         ];
         metadata::inherit(&mut deployment.metadata, bundle.labels(), &BTreeMap::new());
         deployment.labels_mut().extend(own_labels.map(|(key, value)| (key.into(), value)));
-        if moves_on && push == Push::Underway && !bundle.spec.depends_on.is_empty() {
-            deployment.annotations_mut().insert(keys::HOLD_DEPLOY.into(), "true".into());
-        }
-        if replaces_a_version && push != Push::Arrived {
-            deployment.annotations_mut().insert(keys::HOLD_PRUNE.into(), "true".into());
-        }
         deployment
     }
 }

@@ -1,9 +1,6 @@
 //! How a BundleDeployment leaves a cluster that its Bundle no longer targets.
 
-use crate::{
-    api::{Bundle, BundleDeployment, Cluster, DeletionReason},
-    push,
-};
+use crate::api::{Bundle, BundleDeployment, Cluster, DeletionReason};
 
 /// What the deletion of a Bundle means for its BundleDeployments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +38,8 @@ pub struct Leaving<'a> {
     pub is_dismantling: bool,
     /// The removal may be a slip: the targets are in doubt, or it has not been confirmed.
     pub is_held: bool,
-    /// Other Bundles of the same push have yet to be handed on.
-    pub is_push_underway: bool,
+    /// The cluster's index is not yet that of the Bundles as they are.
+    pub is_index_old: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -55,8 +52,8 @@ pub enum Undeploy {
     Keep,
     /// The agent's own Cluster is registered again as soon as it is deleted.
     AwaitCluster,
-    /// Those that may inherit its objects must exist first.
-    AwaitPush,
+    /// An old index may leave the bundle out too, and would let it prune what has moved. So the new one comes first.
+    AwaitIndex,
     /// A pause holds back a change of targets like any other. Until it ends, write [`Leaving::staged`].
     AwaitResume,
     Delete {
@@ -72,7 +69,7 @@ impl Leaving<'_> {
     /// The BundleDeployment paused, with nothing staged: it is out of sync until it may go.
     pub fn staged(&self) -> BundleDeployment {
         let mut deployment = self.deployment.clone();
-        push::stage(&mut deployment, self.bundle, "");
+        deployment.stage("", self.bundle);
         deployment.spec.paused = true;
         deployment
     }
@@ -81,7 +78,7 @@ impl Leaving<'_> {
     pub fn kept(&self) -> BundleDeployment {
         let mut deployment = self.deployment.clone();
         if deployment.has_removal_staged() {
-            push::stage(&mut deployment, self.bundle, &self.deployment.spec.deployment_id);
+            deployment.stage(&self.deployment.spec.deployment_id, self.bundle);
         }
         if let Some(cluster) = self.cluster {
             deployment.spec.paused = cluster.spec.paused || self.bundle.spec.paused;
@@ -112,8 +109,8 @@ impl Leaving<'_> {
             Undeploy::AwaitCluster
         } else if self.is_held_by_pause() {
             Undeploy::AwaitResume
-        } else if self.is_push_underway && !self.cluster.is_some_and(Cluster::is_draining) {
-            Undeploy::AwaitPush
+        } else if self.is_index_old {
+            Undeploy::AwaitIndex
         } else {
             Undeploy::Delete { leaves_tombstone: self.is_joined() }
         }

@@ -68,6 +68,7 @@ fn removals(
         agent: &agent(),
         neighbours,
         others: &[],
+        index: None,
     };
     plan_prune(inventory, &live, &context).into_values().collect()
 }
@@ -96,36 +97,6 @@ fn an_object_that_another_bundle_wants_is_handed_over() {
     inventory.want_nothing();
     assert_eq!(removals(&inventory, &neighbours, |_| Some(live("app"))), [Removal::AwaitHandover("heir".into())]);
     assert_eq!(removals(&inventory, &neighbours, |_| Some(live("heir"))), [Removal::Forget]);
-}
-
-#[test]
-fn pruning_waits_only_for_siblings_that_may_have_taken_something() {
-    let holds = |recorded, failed, since_our_push, heirs: &[&str]| {
-        let heirs = heirs.iter().map(ToString::to_string).collect();
-        prune_hold(
-            &BundleDeployment::default(),
-            &heirs,
-            &[Sibling { name: "b".into(), recorded, failed, since_our_push }],
-        )
-        .is_some()
-    };
-    assert!(!holds(true, true, true, &["b"]), "its inventory says what it wants");
-    assert!(holds(false, false, false, &[]), "it is still rendering");
-    assert!(holds(false, true, true, &[]), "it broke in this push");
-    assert!(holds(false, true, false, &["b"]), "it broke in the push that dropped the object");
-    assert!(!holds(false, true, false, &[]), "it was broken all along");
-}
-
-#[test]
-fn a_sibling_of_a_later_push_may_have_taken_what_ours_dropped() {
-    let at = |name, label, push| -> BundleDeployment {
-        let labels = format!("{{fleet.cattle.io/repo-name: app, ballast.dev/{label}: '{push}'}}");
-        typed(&format!("{{metadata: {{name: {name}, labels: {labels}}}, spec: {{}}}}"))
-    };
-    let is_since = |push| {
-        Sibling::of(&at("a", "first-push", 9), &at("b", "push", push), &Neighbours::default()).unwrap().since_our_push
-    };
-    assert_eq!([8, 9, 10].map(is_since), [false, true, true]);
 }
 
 #[test]

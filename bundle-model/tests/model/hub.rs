@@ -1,8 +1,9 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{BundleDeployment, Time},
+    api::{BundleDeployment, DeletionReason, Time},
     hub::{Grant, Heartbeat, Tombstone, mirror},
+    record::Record,
     targeting::ValuesSecret,
 };
 use serde_json::json;
@@ -14,7 +15,7 @@ fn deployment(name: &str, version: &str) -> BundleDeployment {
 }
 
 fn tombstone(bundle: &str) -> Tombstone {
-    Tombstone { bundle: bundle.into(), deletion_reason: None, commit: Some("abc".into()), first_push: None }
+    Tombstone { bundle: bundle.into(), deletion_reason: None, commit: Some("abc".into()) }
 }
 
 #[test]
@@ -30,15 +31,12 @@ fn a_copy_is_removed_only_by_a_tombstone_and_after_its_heirs_have_arrived() {
 }
 
 #[test]
-fn nothing_is_pruned_until_every_version_of_a_push_is_here() {
-    let ([a, b], [new_a, new_b]) =
-        (["a", "b"].map(|name| deployment(name, "v1")), ["a", "b"].map(|name| deployment(name, "v2")));
-    let first = mirror::plan(&[&new_a, &new_b], &[&a, &b], &[], "here").writes;
-    assert!(first.len() == 2 && first.iter().all(BundleDeployment::holds_prune));
-    let half = mirror::plan(&[&new_a, &new_b], &[&first[0], &b], &[], "here").writes;
-    assert_eq!(half.iter().map(|copy| copy.metadata.name.as_deref()).collect::<Vec<_>>(), [Some("b")]);
-    let whole = mirror::plan(&[&new_a, &new_b], &[&first[0], &first[1]], &[], "here").writes;
-    assert!(whole.len() == 2 && !whole.iter().any(BundleDeployment::holds_prune));
+fn a_removal_is_called_off_when_the_hub_has_the_bundle_again() {
+    let (original, mut copy) = (deployment("app", "v1"), deployment("app", "v1"));
+    copy.metadata =
+        typed("{name: app, deletionTimestamp: '2026-01-01T00:00:00Z', annotations: {ballast.dev/departure: Removed}}");
+    assert!(mirror::plan(&[&original], &[&copy], &[], "here").writes[0].is_being_replaced());
+    assert_eq!(mirror::plan(&[&original], &[&copy], &[&tombstone("app")], "here").writes, [], "the original is stale");
 }
 
 #[test]
@@ -75,12 +73,12 @@ fn a_grant_of_no_files_allows_no_secret() {
 fn stored_tombstones_and_values_open_as_they_were_written() {
     let stored = |format| {
         yaml(&format!(
-            "{{metadata: {{annotations: {{ballast.dev/format: '{format}'}}}}, data: {{bundle: app, commit: abc}}}}"
+            "{{metadata: {{annotations: {{ballast.dev/format: '{format}'}}}}, data: {{bundle: app, commit: abc, firstPush: '7'}}}}"
         ))
     };
     assert_eq!([1, 2].map(|format| Tombstone::read(&stored(format))), [Some(tombstone("app")), None]);
-    let numbered = Tombstone { first_push: Some("7".into()), ..tombstone("app") };
-    assert_eq!(Tombstone::read(&numbered.config_map("edge")), Some(numbered));
+    let kept = Tombstone { deletion_reason: Some(DeletionReason::Keep), ..tombstone("app") };
+    assert_eq!(kept.config_map("edge")["data"], json!({"bundle": "app", "commit": "abc", "departure": "Keep"}));
 
     let values_secret = ValuesSecret { values: typed("{a: 1}"), copies: Vec::new() };
     let secret = json!({"data": {"values": "eyJhIjoxfQ=="}});

@@ -91,6 +91,7 @@ fn what_is_incomplete_is_tried_again_even_with_polling_off() {
 #[test]
 fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
     let done = |fresh_since: Option<&str>| SyncReport::Done {
+        digest: String::new(),
         commit: "c1".into(),
         errors: vec!["broken".into()],
         withheld: vec!["paused".into()],

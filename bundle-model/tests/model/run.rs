@@ -91,6 +91,7 @@ fn only_a_bundle_that_could_take_over_suppresses_delete_hooks() {
             agent: &agent,
             neighbours: &neighbours,
             others: &[&other],
+            index: None,
         };
         inventory.begin_removal(&context, false, Time::default());
         inventory.is_deleting()

@@ -270,31 +270,6 @@ fn a_sync_writes_what_changed_and_removes_only_after_a_clean_scan() {
 }
 
 #[test]
-fn a_commit_gets_the_next_number_unless_it_completes_an_earlier_one() {
-    let mut stored: Vec<Bundle> = Vec::new();
-    let mut store_one = |status, commit, [a, b]: [&str; 2]| {
-        let repo = GitRepo { status: Some(typed(status)), ..repo("{}") };
-        let (_, bundle) = sync(&repo, commit, &[("a/fleet.yaml", a), ("b/fleet.yaml", b)], &stored).0.remove(0);
-        stored.retain(|other| other.name_any() != bundle.name_any());
-        stored.push(bundle.clone());
-        format!("{} {}", bundle.name_any(), bundle.labels()[keys::PUSH])
-    };
-    let (plain, paused) = (["", ""], ["", "paused: true"]);
-    assert_eq!([store_one("{}", "c1", plain), store_one("{}", "c1", plain)], ["repo-a 1", "repo-b 1"]);
-    assert_eq!(store_one("{}", "c2", paused), "repo-b 2");
-    assert_eq!(store_one("{}", "c1", plain), "repo-b 3", "a commit that comes back is a new push");
-
-    let writing = "{partialSync: true, gitJobStatus: InProgress, pollingCommit: c3}";
-    assert_eq!(store_one(writing, "c3", paused), "repo-b 4", "its own notice is no earlier push");
-    assert_eq!(store_one(writing, "c4", plain), "repo-b 4");
-    assert_eq!(store_one("{partialSync: true, gitJobStatus: Failed, pollingCommit: c5}", "c5", paused), "repo-b 4");
-
-    stored[1].metadata.deletion_timestamp = typed("'2026-01-01T00:00:00Z'");
-    let (_, next) = sync(&repo("{}"), "c6", &[("a/fleet.yaml", "paused: true")], &stored).0.remove(0);
-    assert_eq!(next.labels()[keys::PUSH], "2", "a Bundle counts no more while it is going than once it has gone");
-}
-
-#[test]
 fn several_changes_are_announced_once_and_removals_come_in_a_later_batch() {
     let (create, remove) = (|| BundleChange::Create(Bundle::default()), || BundleChange::Remove(Bundle::default()));
     for (changes, is_announced, needs_notice) in [

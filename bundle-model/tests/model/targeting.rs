@@ -111,7 +111,7 @@ fn leaving<'a>(bundle: &'a Bundle, deployment: &'a BundleDeployment, cluster: Op
         has_tombstone: false,
         is_dismantling: false,
         is_held: false,
-        is_push_underway: false,
+        is_index_old: false,
     }
 }
 
@@ -123,10 +123,10 @@ fn a_deployment_is_withdrawn_after_its_push_and_never_for_a_deleted_workspace() 
     let usual = || leaving(&bundle, &deployment, Some(&cluster));
     for (case, expected) in [
         (usual(), Undeploy::Delete { leaves_tombstone: false }),
-        (Leaving { is_push_underway: true, ..usual() }, Undeploy::AwaitPush),
+        (Leaving { is_index_old: true, ..usual() }, Undeploy::AwaitIndex),
         (Leaving { is_held: true, ..usual() }, Undeploy::Keep),
         (Leaving { is_dismantling: true, ..usual() }, Undeploy::Keep),
-        (Leaving { is_dismantling: true, is_push_underway: true, bundle: &deleted, ..usual() }, Undeploy::Forget),
+        (Leaving { is_dismantling: true, is_index_old: true, bundle: &deleted, ..usual() }, Undeploy::Forget),
         (Leaving { cluster: None, ..usual() }, Undeploy::AwaitCluster),
         (Leaving { cluster: None, has_heartbeat: true, ..usual() }, Undeploy::Forget),
     ] {
@@ -188,28 +188,4 @@ fn a_pause_holds_back_a_removal_that_comes_from_git() {
             leaving(&typed(&text(bundle)), &typed("{metadata: {}, spec: {}}"), Some(&typed(&text(cluster)))).next();
         assert_eq!(next == Undeploy::AwaitResume, is_held, "{bundle:?} {cluster:?}");
     }
-}
-
-#[test]
-fn a_removal_counts_from_the_first_push_that_its_cluster_has_not_deployed() {
-    let at =
-        |push| -> Bundle { typed(&format!("{{metadata: {{labels: {{ballast.dev/push: '{push}'}}}}, spec: {{}}}}")) };
-    let reporting = |status| -> BundleDeployment {
-        let spec = "{deploymentID: v2, stagedDeploymentID: v2, deploymentGeneration: 3}";
-        typed(&format!("{{metadata: {{labels: {{ballast.dev/first-push: '1'}}}}, spec: {spec}, status: {status}}}"))
-    };
-    let first = |push, deployment: &_, earlier| Tombstone::of(&at(push), deployment, earlier).first_push.unwrap();
-    let caught_up = reporting("{appliedDeploymentID: v2, observedGeneration: 3}");
-    assert_eq!(first(5, &caught_up, None), "5");
-    assert_eq!(first(5, &reporting("{appliedDeploymentID: v1, observedGeneration: 3}"), None), "1");
-    assert_eq!(first(5, &reporting("{appliedDeploymentID: v2, observedGeneration: 1}"), None), "1", "v2 is a revert");
-
-    // Later pushes leave the number alone, wherever the removal has got to.
-    let (bundle, deployment) = (&at(5), &caught_up);
-    let stored = Tombstone::of(bundle, deployment, None);
-    assert_eq!(first(9, deployment, Some(&stored)), "5");
-    assert_eq!(first(9, &leaving(bundle, deployment, None).staged(), None), "5");
-    let mut deleted = caught_up.clone();
-    deleted.metadata.deletion_timestamp = typed("'2026-01-01T00:00:00Z'");
-    assert_eq!(first(9, &deleted, None), "1");
 }

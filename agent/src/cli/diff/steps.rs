@@ -61,7 +61,8 @@ pub async fn preview(
     let others = &outlook.deployments();
     for (version, prospect) in versions.iter().zip(&prospects) {
         let (bundle, deployment) = (&version.preview.bundle, &version.deployment);
-        let context = PruneContext { bundle, deployment, agent, neighbours: &outlook.neighbours_of(bundle), others };
+        let context =
+            PruneContext { bundle, deployment, agent, neighbours: &outlook.neighbours_of(bundle), others, index: None };
         let steps =
             Forecast { examiner, version, push: &versions, outlook: &outlook, prospect, context }.steps().await?;
         previews.push(BundlePreview { steps, ..version.preview.clone() });

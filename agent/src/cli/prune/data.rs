@@ -72,7 +72,7 @@ pub async fn find(
     let bundles: Vec<String> = selected.iter().map(ResourceExt::name_any).collect();
     for (deployment, bundle) in selected.iter().zip(&bundles) {
         let neighbours = &outlook.neighbours_of(bundle);
-        let context = PruneContext { bundle, deployment, agent: &agent, neighbours, others: &others };
+        let context = PruneContext { bundle, deployment, agent: &agent, neighbours, others: &others, index: None };
         found.extend(judge(&examiner, &*examiner.inventory(bundle, None)?, &context, &bundles).await?);
     }
     found.sort_by_key(|retained| retained.id.is_namespace());

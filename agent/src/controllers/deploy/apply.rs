@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bundle_model::{
-    deploy::{Autoscalers, Claimant, Denial, EntryState, Live, Step, contested, next_step},
+    deploy::{Autoscalers, Claimant, Denial, EntryState, Live, Step, next_step},
     manifest::Manifest,
     object::ObjectId,
     readiness::Health,
@@ -201,7 +201,7 @@ impl Pass<'_> {
     }
 
     fn contested(&self, held: &[(ObjectId, String)]) -> Progress {
-        contested(&self.deployment, held, || self.siblings())
+        self.with_prune_context(|context| context.contested(held))
     }
 
     async fn reclaim(&mut self) {

@@ -37,6 +37,7 @@ use bundle_model::{
     api::{BundleDeployment, RetainingBundle},
     blob::BlobKind,
     deploy::{Agent, Autoscaler, EntryState, Live, Neighbours},
+    index::Index,
     object::ObjectId,
     readiness::Health,
     status::removed_bundles,
@@ -70,7 +71,7 @@ use crate::{
         queue::{Queue, RequeueAfter},
         store::Store,
     },
-    storage::{blobs::Blobs, inputs::InputWatches, inventories::Inventories},
+    storage::{blobs::Blobs, inputs::InputWatches, inventories::Inventories, records::Records},
 };
 
 const WORKERS: usize = 32;
@@ -88,6 +89,7 @@ pub struct Upstream {
     /// Their files are then beside them, and not beside their Bundles.
     pub is_mirror: bool,
     pub deployments: Arc<Store<BundleDeployment>>,
+    pub indexes: Arc<Records<Index>>,
     pub cluster_namespace: String,
 }
 
@@ -258,6 +260,8 @@ impl DeployController {
         self.autoscalers.on_change(move |change| {
             change.sides().filter_map(|hpa| watches.owner_of(&hpa.target)).for_each(|owner| triggers.queue.add(owner));
         });
+        let triggers = self.triggers.clone();
+        self.upstream.indexes.cache.on_change(move |_| triggers.wake_unsettled());
         let triggers = self.triggers.clone();
         self.accounts.on_change(move |_| {
             triggers.foundations.fetch_add(1, Ordering::Relaxed);

@@ -158,7 +158,6 @@ impl<'a> Pass<'a> {
         self.forget_retained().await;
         let progress = self.advance().await?;
         if matches!(progress, Progress::Failed(_)) {
-            self.note_heirs();
             self.save().await?;
         }
         if is_deleted(&*self.deployment) && progress == Progress::Complete {

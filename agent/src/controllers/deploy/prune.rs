@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use bundle_model::{
     api::keys::{OWNER, PRUNE_PROTECTION},
     deploy::{
-        Decision, Deletion, DeletionCause, EntryState, Live, Permit, PruneContext, PruneHold, Removal, Sibling,
-        await_dependents, plan_prune, prune_hold, prune_wait,
+        Decision, Deletion, DeletionCause, EntryState, Live, Permit, PruneContext, Removal, await_dependents,
+        plan_prune, prune_wait,
     },
     object::{Lookup, ObjectId},
     status::Progress,
@@ -32,11 +32,13 @@ impl Pass<'_> {
             }
             self.inventory.entries.retain(|id, _| !matches!(plan.get(id), Some(Removal::Forget | Removal::Keep)));
 
-            let due: Vec<_> = live.iter().filter(|(id, _)| plan.get(id) == Some(&Removal::Delete)).collect();
+            let mut due: Vec<_> = live.iter().filter(|(id, _)| plan.get(id) == Some(&Removal::Delete)).collect();
             if !due.is_empty() {
                 if let Some(hold) = hold {
-                    self.inventory.heirs = hold.heirs;
-                    return Ok(Progress::Pruning(hold.reason));
+                    due.retain(|(id, _)| self.inventory.undone.is_some() && self.inventory.entries[*id].is_undone);
+                    if due.is_empty() {
+                        return Ok(Progress::Pruning(hold));
+                    }
                 }
                 let permits = self.decide(&due).await?;
                 self.delete(&permits).await?;
@@ -47,15 +49,12 @@ impl Pass<'_> {
             }
             break;
         }
-        self.inventory.heirs.clear();
         Ok(self.finish_prune())
     }
 
     /// Why nothing may be deleted yet.
-    pub fn hold(&self) -> Option<PruneHold> {
-        let for_dependents = |reason| PruneHold { reason, heirs: self.inventory.heirs.clone() };
-        prune_hold(&self.deployment, &self.inventory.heirs, &self.siblings())
-            .or_else(|| self.with_prune_context(await_dependents).map(for_dependents))
+    pub fn hold(&self) -> Option<String> {
+        self.with_prune_context(|context| context.await_siblings(&self.inventory).or_else(|| await_dependents(context)))
     }
 
     fn prune_cause(&self) -> DeletionCause {
@@ -83,14 +82,6 @@ impl Pass<'_> {
         Ok(permits)
     }
 
-    /// A sibling that fails while this bundle does may have taken what its next good version drops.
-    pub fn note_heirs(&mut self) {
-        if !self.inventory.entries.is_empty() && !self.inventory.records(&self.deployment.spec.deployment_id) {
-            let suspects = self.siblings().into_iter().filter(Sibling::has_stumbled_since_our_push);
-            self.inventory.heirs.extend(suspects.map(|sibling| sibling.name));
-        }
-    }
-
     /// Marks the Namespaces of kept objects, which no inventory will know of any longer. Returns whether it marked any.
     async fn shelter(&self, plan: &BTreeMap<ObjectId, Removal>) -> Result<bool, DeployError> {
         let kept = plan.iter().filter(|(id, removal)| **removal == Removal::Keep && !id.namespace.is_empty());
@@ -112,14 +103,6 @@ impl Pass<'_> {
             }
         }
         Ok(marked)
-    }
-
-    pub fn siblings(&self) -> Vec<Sibling> {
-        self.deployer
-            .deployments()
-            .iter()
-            .filter_map(|other| Sibling::of(&self.deployment, other, &self.neighbours))
-            .collect()
     }
 
     /// The leaving objects that still exist, and the workloads that take over from them.
@@ -157,13 +140,17 @@ impl Pass<'_> {
     }
 
     pub fn with_prune_context<T>(&self, decide: impl FnOnce(&PruneContext<'_>) -> T) -> T {
-        let others = self.deployer.deployments();
+        let (others, upstream) = (self.deployer.deployments(), &self.deployer.upstream);
+        let index = upstream
+            .indexes
+            .get(&upstream.cluster_namespace, self.deployment.label(bundle_model::api::keys::REPO_NAME));
         decide(&PruneContext {
             bundle: &self.bundle,
             deployment: &self.deployment,
             agent: &self.deployer.agent,
             neighbours: &self.neighbours,
             others: &refs(&others),
+            index: index.as_deref(),
         })
     }
 

@@ -19,7 +19,7 @@ use crate::{
     render::SecretReads,
     runtime::{
         client::{ApiError, Key, Kube},
-        off_thread, refs, time,
+        off_thread, time,
     },
     storage::{blobs, blobs::ReadError},
 };
@@ -41,7 +41,7 @@ impl Pass<'_> {
             return Ok(Progress::Complete);
         }
         if self.inventory.deployment_id != *deployment_id && !deployment.spec.depends_on.is_empty() {
-            match await_dependencies(&deployment, &refs(&self.deployer.deployments())) {
+            match self.with_prune_context(await_dependencies) {
                 Progress::Complete => {}
                 held_up => return Ok(held_up),
             }

@@ -3,7 +3,7 @@
 
 use bundle_model::{
     api::keys,
-    deploy::{Attempt, Operation, Phase, Recovery, Run, Verdict, await_dependents, await_readiness, prune_hold},
+    deploy::{Attempt, Operation, Phase, Recovery, Run, Verdict, await_dependents, await_readiness},
     status::Progress,
 };
 use tracing::warn;
@@ -40,10 +40,9 @@ impl Pass<'_> {
             if let Some(waiting) = self.await_running_hook().await? {
                 return Ok(waiting);
             }
-            let hold = prune_hold(&deployment, &self.inventory.heirs, &self.siblings());
+            let hold = self.with_prune_context(|context| context.await_siblings(&self.inventory));
             if let Some(hold) = hold.filter(|_| self.inventory.has_delete_hooks) {
-                self.inventory.heirs = hold.heirs;
-                return Ok(Progress::Pruning(hold.reason));
+                return Ok(Progress::Pruning(hold));
             }
             let dependents = self.with_prune_context(|context| {
                 self.inventory.needs_delete_hooks(context).then(|| await_dependents(context)).flatten()
@@ -145,6 +144,7 @@ impl Pass<'_> {
             Recovery::Uninstall => self.inventory.undo_install(&cause),
             Recovery::RollBackTo(render) => {
                 let rendered = self.read_render(&render).await?;
+                self.inventory.mark_undone();
                 self.want(rendered).await;
                 self.inventory.roll_back(render, &cause, time());
             }

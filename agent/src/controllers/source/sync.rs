@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::{Bundle, DeletionReason, GitRepo, keys},
-    source::{BundleChange, Findings, Scan, ScannedBundle, Written, placeholders, plan_pause, plan_sync},
+    source::{BundleChange, Findings, Scan, ScannedBundle, SyncPlan, Written, placeholders, plan_pause, plan_sync},
     status::SyncReport,
 };
 use kube::ResourceExt;
@@ -76,8 +76,9 @@ impl SourceController {
             if plan.needs_notice(repo) {
                 report(SyncReport::Writing { commit: commit.clone() }).await?;
             }
-            written = Written { has_changes: !plan.changes.is_empty(), errors: plan.errors, withheld: plan.withheld };
-            if let Err((name, error)) = self.carry_out(plan.changes).await {
+            let SyncPlan { changes, errors, withheld, digest, .. } = plan;
+            written = Written { has_changes: !changes.is_empty(), errors, withheld, digest };
+            if let Err((name, error)) = self.carry_out(changes).await {
                 if error.is_conflict() {
                     return Err(error);
                 }

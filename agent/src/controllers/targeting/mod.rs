@@ -3,23 +3,19 @@
 mod clusters;
 mod contents;
 mod grants;
+mod indexes;
 mod placement;
 pub mod records;
 mod registration;
 mod undeploy;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     deploy::Agent,
-    hub::Heartbeat,
-    targeting::{ClusterRecord, Push, namespace_of},
+    hub::{Heartbeat, Tombstone},
+    targeting::{ClusterRecord, Staging, namespace_of},
 };
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -28,19 +24,17 @@ pub use registration::Registrar;
 use self::{contents::Memory, grants::Grants};
 use crate::{
     runtime::{
-        attempt_all,
         cache::Cache,
         client::{ApiError, Key},
         debounce::StatusDebouncer,
         queue::{Queue, RequeueAfter},
-        refs,
         store::is_deleted,
         time,
     },
     storage::{
         hub::{Hub, repo_of_bundle, repo_of_deployment},
         inputs::InputWatches,
-        tombstones::Tombstones,
+        records::Records,
         values::ValuesSecrets,
     },
 };
@@ -60,8 +54,8 @@ enum Work {
     Groups {
         namespace: String,
     },
-    /// Let go of what waited for the whole of a GitRepo's push to arrive.
-    Push(Key),
+    /// Of a GitRepo.
+    Indexes(Key),
 }
 
 impl fmt::Display for Work {
@@ -71,7 +65,7 @@ impl fmt::Display for Work {
             Self::Deleted(key) => write!(f, "BundleDeployment {key}"),
             Self::Cluster(key) => write!(f, "Cluster {key}"),
             Self::Groups { namespace } => write!(f, "ClusterGroups in {namespace}"),
-            Self::Push(key) => write!(f, "bundles of GitRepo {key}"),
+            Self::Indexes(key) => write!(f, "indexes of GitRepo {key}"),
         }
     }
 }
@@ -83,12 +77,12 @@ pub struct TargetController {
     heartbeats: Cache<Heartbeat>,
     records: Cache<ClusterRecord>,
     values_secrets: ValuesSecrets,
-    tombstones: Tombstones,
+    tombstones: Arc<Records<Tombstone>>,
     grants: Grants,
     inputs: InputWatches<Key>,
     memories: Mutex<BTreeMap<Key, Memory>>,
-    /// Bundles with a BundleDeployment to delete once their push has arrived, each after its GitRepo.
-    deferred: Mutex<BTreeSet<(Key, Key)>>,
+    /// By Bundle. They are made again after a restart.
+    stagings: Mutex<BTreeMap<Key, Arc<Staging>>>,
     bundle_debouncer: StatusDebouncer,
     cluster_debouncer: StatusDebouncer,
 }
@@ -101,11 +95,11 @@ impl TargetController {
             heartbeats: clusters::watch_heartbeats(&hub.kube),
             records: records::watch(&hub.kube, &agent.namespace),
             values_secrets: ValuesSecrets::watch(&hub.kube, None),
-            tombstones: Tombstones::watch(&hub.kube, None),
+            tombstones: Records::watch(&hub.kube, None),
             grants: Grants::watch(&hub.kube),
             inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
             memories: Mutex::default(),
-            deferred: Mutex::default(),
+            stagings: Mutex::default(),
             bundle_debouncer: StatusDebouncer::default(),
             cluster_debouncer: StatusDebouncer::default(),
             hub,
@@ -132,7 +126,7 @@ impl TargetController {
             .into_iter()
             .for_each(|(key, _)| self.queue.add(Work::Groups { namespace: key.namespace }));
         self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
-        self.hub.repos.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Push(key)));
+        self.hub.indexes.all().iter().for_each(|index| self.index_changed(index));
         self.queue_deleted(|_| true);
         self.queue.run(WORKERS, |work| self.clone().work(work)).await;
     }
@@ -148,28 +142,28 @@ impl TargetController {
             if change.new.is_none() {
                 this.queue_deleted(|deployment| deployment.name == change.key.name);
             }
-            if change.alters(Bundle::is_propagated) {
-                change.sides().filter_map(repo_of_bundle).for_each(|repo| this.queue.add(Work::Push(repo)));
+            if change.alters(is_deleted) {
+                change.sides().filter_map(repo_of_bundle).for_each(|repo| this.queue_indexes(repo));
             }
         });
         let this = self.clone();
         self.hub.repos.on_change(move |change| {
-            if change.alters(|repo| {
-                (
-                    repo.metadata.generation,
-                    repo.status.as_ref().map(|status| (status.partial_sync, status.git_job_status)),
-                )
-            }) {
-                this.queue.add(Work::Push(change.key.clone()));
+            if change
+                .alters(|repo| (is_deleted(repo), repo.status.as_ref().map(|it| (it.partial_sync, &it.bundles_digest))))
+            {
+                this.queue_indexes(change.key.clone());
             }
             if change.new.is_none() {
                 this.queue_bundles(&change.key.namespace, is_deleted);
             }
         });
         let this = self.clone();
-        self.hub
-            .deployments
-            .on_change(move |change| change.sides().for_each(|deployment| this.deployment_changed(deployment)));
+        self.hub.deployments.on_change(move |change| {
+            change.sides().for_each(|deployment| this.deployment_changed(deployment));
+            if change.alters(BundleDeployment::staged_version) {
+                change.sides().filter_map(repo_of_deployment).for_each(|repo| this.queue_indexes(repo));
+            }
+        });
         let this = self.clone();
         self.hub.clusters.on_change(move |change| {
             if change.alters(|cluster| (&cluster.metadata.uid, &cluster.spec, cluster.labels(), cluster.annotations()))
@@ -230,10 +224,13 @@ impl TargetController {
         self.values_secrets.labels.on_change(move |change| this.record_changed(change.key));
         let this = self.clone();
         self.tombstones.cache.on_change(move |change| {
-            change
-                .sides()
-                .for_each(|stored| this.record_changed(&Key::new(&change.key.namespace, &stored.tombstone.bundle)));
+            change.sides().for_each(|it| this.record_changed(&Key::new(&change.key.namespace, &it.record.bundle)));
         });
+        let this = self.clone();
+        self.hub
+            .indexes
+            .cache
+            .on_change(move |change| change.old.into_iter().for_each(|it| this.index_changed(&it.record)));
         for (_, written) in &self.grants.0 {
             let queue = self.queue.clone();
             written.on_change(move |change| {
@@ -255,11 +252,6 @@ impl TargetController {
         self.queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), COALESCE + settled * 4);
         if deployment.is_being_replaced() {
             self.queue.add(Work::Deleted(Key::of(deployment)));
-        }
-        if let Some(repo) =
-            repo_of_deployment(deployment).filter(|_| deployment.holds_prune() || deployment.holds_deploy())
-        {
-            self.queue.add_after(Work::Push(repo), settled);
         }
     }
 
@@ -284,29 +276,7 @@ impl TargetController {
                 self.roll_up_cluster(&key).await.and_then(|requeue_after| recorded.map(|()| requeue_after))
             }
             Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),
-            Work::Push(key) => self.release_holds(&key).await.map(|()| None),
+            Work::Indexes(key) => self.write_indexes(&key).await.map(|()| None),
         }
-    }
-
-    /// The GitRepo is read first. Its status is written after its Bundles, so they are then at least as new.
-    fn push_of(&self, repo: &Key, except: Option<&str>) -> Push {
-        let cached = self.hub.repos.get(repo);
-        Push::of(cached.as_deref(), &refs(&self.hub.bundles_of(repo)), except)
-    }
-
-    async fn release_holds(&self, repo: &Key) -> Result<(), ApiError> {
-        // Read before the check: a hold that a later push sets meanwhile then fails the precondition below.
-        let deployments = self.hub.deployments_of(repo);
-        let push = self.push_of(repo, None);
-        if push == Push::Arrived {
-            let deferred: Vec<_> = self.deferred.lock().extract_if(.., |(waited_for, _)| waited_for == repo).collect();
-            for (_, bundle) in deferred {
-                self.queue.add(Work::Bundle(bundle));
-            }
-        }
-        let releases = deployments
-            .iter()
-            .filter_map(|deployment| Some(self.hub.deployments.patch_metadata(deployment, push.release(deployment)?)));
-        attempt_all(releases.collect(), CONCURRENT_WRITES).await
     }
 }

@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, keys},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DeletionReason, keys},
     blob::BlobError,
     content::ContentError,
-    hub::Grant,
+    hub::{Grant, Tombstone},
     status::{self, BundleFault, bundle_status, rollup_debounce},
     targeting::{
-        self, BundleDeletion, HeldRemoval, Placement, Push, References, StagedRollout, StrategyError, TargetError,
-        content_name, namespace_of, plan_release,
+        self, BundleDeletion, HeldRemoval, Placement, References, StagedRollout, Staging, StrategyError, TargetError,
+        clusters_digest, content_name, namespace_of, plan_release,
     },
 };
 use kube::ResourceExt;
@@ -62,6 +62,8 @@ struct Outcome<'a> {
     release: StagedRollout,
     /// Every targeted cluster has a BundleDeployment that names the newest version.
     is_propagated: bool,
+    /// The version of each targeted cluster is known.
+    is_staged: bool,
     requeue_after: RequeueAfter,
 }
 
@@ -70,6 +72,7 @@ impl TargetController {
         let mut memory = self.memories.lock().remove(key).unwrap_or_default();
         let Some(bundle) = self.hub.bundles.get(key) else {
             self.bundle_debouncer.forget(key);
+            self.stagings.lock().remove(key);
             return Ok(None);
         };
         let mut bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
@@ -91,7 +94,11 @@ impl TargetController {
             if let Some(patch) = References::of(&bundle, &clusters, &refs(&groups)).patch {
                 bundle = self.hub.bundles.patch_metadata(&bundle, patch).await?.into();
             }
-            self.propagate(&bundle, &clusters, &refs(&groups), &mut memory, &mut outcome).await
+            let result = self.propagate(&bundle, &clusters, &refs(&groups), &mut memory, &mut outcome).await;
+            if result.is_err() && !outcome.is_staged {
+                self.note_staging(&bundle, Staging::new(&bundle, clusters_digest(&clusters, &refs(&groups)), None));
+            }
+            result
         };
         self.memories.lock().insert(key.clone(), memory);
         match result {
@@ -167,7 +174,14 @@ impl TargetController {
         if !placements.is_empty() || held.is_none() && doubt.is_none() {
             self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
         }
-        outcome.is_propagated = self.write_all(bundle, &placements, &outcome.release).await?;
+        let written = self.write_all(bundle, &placements, &outcome.release).await;
+        // While more BundleDeployments are to be created, their indexes would only be written twice.
+        outcome.is_staged = true;
+        if !matches!(written, Ok(false)) {
+            let ids = placements.iter().map(|(it, _)| (namespace_of(it.cluster), it.id.clone())).collect();
+            self.note_staging(bundle, Staging::new(bundle, clusters_digest(clusters, groups), Some(ids)));
+        }
+        outcome.is_propagated = written?;
         if !outcome.release.promoted.is_empty() {
             // The status counts those just promoted, or it would be written again at once.
             outcome.release = plan(&self.placed(&key))?;
@@ -208,8 +222,6 @@ impl TargetController {
         placements: &[(Placement<'_>, Option<&BundleDeployment>)],
         release: &StagedRollout,
     ) -> Result<bool, ApiError> {
-        let push =
-            repo_of_bundle(bundle).map_or(Push::Arrived, |repo| self.push_of(&repo, bundle.metadata.name.as_deref()));
         let (mut writes, mut missing) = (Vec::new(), 0);
         for (index, (placement, current)) in placements.iter().enumerate() {
             if current.is_none() && self.has_lost_its_namespace(placement.cluster) {
@@ -217,7 +229,7 @@ impl TargetController {
             }
             missing += usize::from(current.is_none());
             if current.is_some() || missing <= targeting::max_new(bundle) {
-                let wanted = placement.deployment(*current, release.promoted.contains(&index), push);
+                let wanted = placement.deployment(*current, release.promoted.contains(&index));
                 writes.push(self.write(placement, wanted, *current));
             }
         }
@@ -231,10 +243,12 @@ impl TargetController {
         current: Option<&BundleDeployment>,
     ) -> Result<(), ApiError> {
         let (deployments, key) = (&self.hub.deployments, Key::of(&wanted));
-        // It is created again once it has gone.
+        // Its removal is called off, and it is created again once it has gone.
         if let Some(current) = current.filter(|current| is_deleted(*current)) {
+            let back =
+                Tombstone { deletion_reason: Some(DeletionReason::Returning), ..Tombstone::of(placement.bundle) };
             let is_under_removal = self.is_under_removal(current);
-            return if is_under_removal { self.let_go(Some(placement.cluster), current).await } else { Ok(()) };
+            return if is_under_removal { self.finish(Some(placement.cluster), current, &back).await } else { Ok(()) };
         }
         self.tombstones.remove(&key.namespace, &key.name).await?;
         let store = || async {
@@ -263,7 +277,7 @@ impl TargetController {
         error: Option<&PlaceError>,
     ) -> Result<RequeueAfter, ApiError> {
         let placed = self.placed(&Key::of(bundle));
-        // The rest of a push waits to hear that this Bundle has been handed on.
+        // The GitRepo counts this Bundle as Pending until it has heard of the new generation.
         let may_wait = error.is_none() && bundle.is_propagated();
         let shown = bundle.status.as_ref().map(|status| &status.summary);
         let delay =

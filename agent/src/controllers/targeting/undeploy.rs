@@ -6,7 +6,7 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     hub::{AGENT, Tombstone},
     object::Lookup,
-    targeting::{BundleDeletion, Leaving, Push, Undeploy, is_being_removed_by_agent, namespace_of},
+    targeting::{BundleDeletion, Leaving, Undeploy, is_being_removed_by_agent, namespace_of},
 };
 use k8s_openapi::{
     api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -14,11 +14,12 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{CONCURRENT_WRITES, TargetController, Work};
+use super::{CONCURRENT_WRITES, TargetController};
 use crate::{
     runtime::{
         attempt_all,
         client::{ApiError, Key},
+        refs,
         store::is_deleted,
     },
     storage::{hub::repo_of_bundle, replacement::replace},
@@ -99,8 +100,16 @@ impl TargetController {
             !self.is_under_removal(placed) && (is_deleted(bundle) || !is_held(others.get(namespace).copied()))
         });
         let is_dismantling = may_order_removal && self.is_being_dismantled(bundle).await?;
-        let is_underway = |repo| self.push_of(&repo, bundle.metadata.name.as_deref()) != Push::Arrived;
-        let (others, is_underway) = (&others, &is_underway);
+        let repo = repo_of_bundle(bundle).filter(|_| may_order_removal);
+        let indexes = repo.as_ref().and_then(|repo| self.wanted_indexes(repo, &refs(&self.hub.deployments_of(repo))));
+        let is_index_old = |namespace: &str| {
+            repo.as_ref().is_some_and(|repo| {
+                indexes
+                    .as_ref()
+                    .is_none_or(|it| it.get(namespace) != self.hub.indexes.get(namespace, &repo.name).as_deref())
+            })
+        };
+        let (others, is_index_old) = (&others, &is_index_old);
         let undeploys = leaving.iter().map(|(namespace, deployment)| async move {
             let cluster = others.get(namespace).copied();
             let leaving = Leaving {
@@ -111,8 +120,7 @@ impl TargetController {
                 has_tombstone: self.tombstones.get(namespace, &bundle.name_any()).is_some(),
                 is_dismantling,
                 is_held: is_held(cluster),
-                // Asking reads every Bundle of the GitRepo, and one that is going already waits for no push.
-                is_push_underway: !self.is_under_removal(deployment) && repo_of_bundle(bundle).is_some_and(is_underway),
+                is_index_old: is_index_old(namespace),
             };
             self.undeploy(leaving).await
         });
@@ -140,14 +148,12 @@ impl TargetController {
     async fn undeploy(&self, leaving: Leaving<'_>) -> Result<(), ApiError> {
         let Leaving { bundle, deployment, cluster, .. } = leaving;
         let (deployments, key) = (&self.hub.deployments, Key::of(deployment));
-        let earlier = self.tombstones.get(&key.namespace, &key.name);
-        let tombstone = Tombstone::of(bundle, deployment, earlier.as_ref());
-        let deletion_patch = tombstone.deletion_patch(deployment);
+        let tombstone = Tombstone::of(bundle);
         let write = async |wanted: BundleDeployment| {
             if wanted == *deployment { Ok(()) } else { deployments.update(&wanted).await.map(drop) }
         };
         match leaving.next() {
-            Undeploy::AwaitCluster => Ok(()),
+            Undeploy::AwaitCluster | Undeploy::AwaitIndex => Ok(()),
             Undeploy::Keep => write(leaving.kept()).await,
             Undeploy::AwaitResume => write(leaving.staged()).await,
             Undeploy::Forget if is_deleted(deployment) => self.let_go(None, deployment).await,
@@ -155,31 +161,33 @@ impl TargetController {
                 let unexplained = json!({"annotations": {keys::DELETION_REASON: null}});
                 deployments.delete(&deployments.patch_metadata(deployment, unexplained).await?).await
             }
-            Undeploy::AwaitPush => {
-                if let Some(repo) = repo_of_bundle(bundle) {
-                    self.deferred.lock().insert((repo.clone(), Key::of(bundle)));
-                    self.queue.add(Work::Push(repo));
-                }
-                Ok(())
-            }
             Undeploy::Delete { leaves_tombstone } => {
                 if leaves_tombstone {
                     self.tombstones.put(&key.namespace, &tombstone).await?;
                 }
-                match deletion_patch {
+                match tombstone.deletion_patch(deployment) {
                     Some(patch) => deployments.delete(&deployments.patch_metadata(deployment, patch).await?).await,
                     None => deployments.delete(deployment).await,
                 }
             }
-            Undeploy::Finish => {
-                if earlier.is_some() {
-                    self.tombstones.put(&key.namespace, &tombstone).await?;
-                }
-                match deletion_patch {
-                    Some(patch) => deployments.patch_metadata(deployment, patch).await.map(drop),
-                    None => self.let_go(cluster, deployment).await,
-                }
-            }
+            Undeploy::Finish => self.finish(cluster, deployment, &tombstone).await,
+        }
+    }
+
+    /// Keeps the reason for a removal that has begun up to date, and releases the BundleDeployment when it has ended.
+    pub(super) async fn finish(
+        &self,
+        cluster: Option<&Cluster>,
+        deployment: &BundleDeployment,
+        tombstone: &Tombstone,
+    ) -> Result<(), ApiError> {
+        let key = Key::of(deployment);
+        if self.tombstones.get(&key.namespace, &key.name).is_some() {
+            self.tombstones.put(&key.namespace, tombstone).await?;
+        }
+        match tombstone.deletion_patch(deployment) {
+            Some(patch) => self.hub.deployments.patch_metadata(deployment, patch).await.map(drop),
+            None => self.let_go(cluster, deployment).await,
         }
     }
 

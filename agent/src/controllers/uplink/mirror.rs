@@ -6,6 +6,7 @@ use bundle_model::{
     api::{BundleDeployment, keys},
     blob::{self, BlobError, BlobKind},
     hub::{Tombstone, mirror},
+    index::Index,
     targeting::content_name,
     text::some_of,
 };
@@ -22,7 +23,7 @@ use crate::{
         off_thread, printable, refs,
         store::{Store, decode, is_deleted},
     },
-    storage::{blobs, blobs::ReadError, tombstones::Tombstones, values},
+    storage::{blobs, blobs::ReadError, records::Records, values},
 };
 
 const CONCURRENT_BUNDLES: usize = 4;
@@ -46,7 +47,8 @@ pub struct Mirror<'a> {
     hub: &'a Kube,
     namespace: &'a str,
     originals: Arc<Store<BundleDeployment>>,
-    tombstones: Tombstones,
+    tombstones: Arc<Records<Tombstone>>,
+    indexes: Arc<Records<Index>>,
     backoff: Option<Backoff>,
     orphans: Vec<String>,
 }
@@ -55,13 +57,15 @@ impl<'a> Mirror<'a> {
     /// Returns once the hub has given a complete list.
     pub(super) async fn open(uplink: &'a Uplink, hub: &'a Kube, namespace: &'a str) -> Result<Self, LinkError> {
         // A request of its own says at once, and exactly, why the hub cannot be used.
-        hub.endpoint::<k8s_openapi::api::core::v1::ConfigMap>().list(namespace, &Tombstones::selector()).await?;
-        let (originals, tombstones) = (Store::watch_in(hub, Some(namespace)), Tombstones::watch(hub, Some(namespace)));
+        Records::<Tombstone>::list(hub, namespace).await?;
+        let originals = Store::watch_in(hub, Some(namespace));
+        let (tombstones, indexes) = (Records::watch(hub, Some(namespace)), Records::watch(hub, Some(namespace)));
         originals.notify(&uplink.changed);
         tombstones.cache.notify(&uplink.changed);
-        originals.listed().await.map_err(LinkError::Watch)?;
-        tombstones.cache.listed().await.map_err(LinkError::Watch)?;
-        Ok(Self { uplink, hub, namespace, originals, tombstones, backoff: None, orphans: Vec::new() })
+        indexes.cache.notify(&uplink.changed);
+        tokio::try_join!(originals.listed(), tombstones.cache.listed(), indexes.cache.listed())
+            .map_err(LinkError::Watch)?;
+        Ok(Self { uplink, hub, namespace, originals, tombstones, indexes, backoff: None, orphans: Vec::new() })
     }
 
     /// Notified whenever someone on the hub asks for a heartbeat.
@@ -114,16 +118,17 @@ impl<'a> Mirror<'a> {
             // The last pass may have failed because it was deleted.
             self.uplink.local.ensure_namespace(&settings.mirror_namespace).await?;
         }
-        let (stored, local) =
-            (self.tombstones.cache.in_namespace(self.namespace), copies.in_namespace(&settings.mirror_namespace));
-        let tombstones: Vec<&Tombstone> = stored.iter().map(|stored| &stored.tombstone).collect();
+        let (stored, local) = (self.tombstones.all(), copies.in_namespace(&settings.mirror_namespace));
+        let (tombstones, indexes) = (refs(&stored), self.indexes.all());
         let mut originals = self.originals.in_namespace(self.namespace);
-        // Two watches may be out of step, so a removal is planned from a list that is later than its tombstone.
+        let mut has_newest_indexes = false;
+        // The watches may be out of step, so a removal is planned from lists that are later than its tombstone.
         if !mirror::plan(&refs(&originals), &refs(&local), &tombstones, &settings.mirror_namespace).removals.is_empty()
         {
             let listed = self.hub.endpoint::<BundleDeployment>().list(self.namespace, "").await?;
             originals = listed.into_iter().map(|json| decode(json).map(Arc::new)).collect::<Result<_, _>>()?;
             originals.sort_by_key(|original| original.name_any());
+            has_newest_indexes = Records::<Index>::list(self.hub, self.namespace).await?.iter().eq(refs(&indexes));
         }
         let plan = mirror::plan(&refs(&originals), &refs(&local), &tombstones, &settings.mirror_namespace);
         if !plan.orphans.is_empty() && plan.orphans != self.orphans {
@@ -140,7 +145,8 @@ impl<'a> Mirror<'a> {
         }
 
         let brought_down = attempt_all(downs, CONCURRENT_BUNDLES).await;
-        for (copy, tombstone) in plan.removals {
+        self.copy_indexes(&indexes).await?;
+        for (copy, tombstone) in plan.removals.into_iter().filter(|_| has_newest_indexes) {
             match tombstone.deletion_patch(copy) {
                 Some(patch) => copies.delete(&copies.patch_metadata(copy, patch).await?).await?,
                 None => copies.delete(copy).await?,
@@ -152,6 +158,14 @@ impl<'a> Mirror<'a> {
         brought_down?;
         self.collect(&refs(&originals)).await?;
         Ok(reported?)
+    }
+
+    async fn copy_indexes(&self, originals: &[Arc<Index>]) -> Result<(), ApiError> {
+        let (copies, namespace) = (&self.uplink.indexes, &self.uplink.settings.mirror_namespace);
+        for copy in copies.all().iter().filter(|copy| originals.iter().all(|it| it.repo != copy.repo)) {
+            copies.remove(namespace, &copy.repo).await?;
+        }
+        attempt_all(originals.iter().map(|index| copies.put(namespace, index)).collect(), CONCURRENT_BUNDLES).await
     }
 
     /// The files and values come before the copy that needs them, and again if they are lost.

@@ -16,6 +16,7 @@ use bundle_model::{
     api::{BundleDeployment, RetainingBundle},
     blob::BlobKind,
     hub::{AGENT, Heartbeat},
+    index::Index,
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
@@ -33,7 +34,7 @@ use crate::{
         printable,
         store::Store,
     },
-    storage::{blobs::Blobs, replacement::replace, values::ValuesSecrets},
+    storage::{blobs::Blobs, records::Records, replacement::replace, values::ValuesSecrets},
 };
 
 /// How many heartbeats the hub may miss before it counts the cluster as silent.
@@ -72,6 +73,7 @@ pub struct Uplink {
     local: Kube,
     settings: Settings,
     copies: Arc<Store<BundleDeployment>>,
+    indexes: Arc<Records<Index>>,
     removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
     contents: Blobs,
     values_secrets: ValuesSecrets,
@@ -84,6 +86,7 @@ impl Uplink {
     pub fn new(
         local: Kube,
         copies: Arc<Store<BundleDeployment>>,
+        indexes: Arc<Records<Index>>,
         removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
         settings: Settings,
     ) -> Self {
@@ -92,12 +95,14 @@ impl Uplink {
             (Blobs::watch(&local, BlobKind::Content, namespace), ValuesSecrets::watch(&local, namespace));
         let changed = Arc::new(Notify::new());
         copies.notify(&changed);
+        indexes.cache.notify(&changed);
         contents.parts.notify(&changed);
         values_secrets.labels.notify(&changed);
         Self {
             local,
             settings,
             copies,
+            indexes,
             removed_bundles,
             contents,
             values_secrets,

@@ -16,6 +16,7 @@ use bundle_model::{
     blob,
     deploy::Inventory,
     hub::{AGENT, Tombstone},
+    record::Record,
     status::{Progress, Report, deployment_status, state_of},
     targeting::content_name,
 };

@@ -1,0 +1,73 @@
+//! Keeps the index of each GitRepo in each of its clusters.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bundle_model::{
+    api::{Bundle, BundleDeployment},
+    index::Index,
+    targeting::{Staging, plan_indexes},
+};
+
+use super::{CONCURRENT_WRITES, TargetController, Work};
+use crate::{
+    runtime::{
+        attempt_all,
+        client::{ApiError, Key},
+        refs,
+        store::is_deleted,
+    },
+    storage::{hub::repo_of_bundle, replacement::unless_terminating},
+};
+
+impl TargetController {
+    pub(super) fn queue_indexes(&self, repo: Key) {
+        self.queue.add_after(Work::Indexes(repo), self.hub.settling_time());
+    }
+
+    /// Has a stored index checked, in case it was edited, deleted or left behind.
+    pub(super) fn index_changed(&self, index: &Index) {
+        self.queue_indexes(Key::new(&index.workspace, &index.repo));
+    }
+
+    pub(super) fn note_staging(&self, bundle: &Bundle, staging: Staging) {
+        let Some(repo) = repo_of_bundle(bundle) else { return };
+        let staging = Arc::new(staging);
+        if self.stagings.lock().insert(Key::of(bundle), staging.clone()) != Some(staging) {
+            self.queue_indexes(repo);
+        }
+    }
+
+    /// See [`plan_indexes`].
+    pub(super) fn wanted_indexes(
+        &self,
+        repo: &Key,
+        deployments: &[&BundleDeployment],
+    ) -> Option<BTreeMap<String, Index>> {
+        let (bundles, groups) = (self.hub.bundles_of(repo), self.hub.groups.in_namespace(&repo.namespace));
+        let clusters = self.clusters_in(&repo.namespace);
+        let stagings: Vec<_> = bundles.iter().map(|it| self.stagings.lock().get(&Key::of(&**it)).cloned()).collect();
+        let staged: Vec<_> = bundles.iter().zip(&stagings).map(|(bundle, it)| (&**bundle, it.as_deref())).collect();
+        plan_indexes(self.hub.repos.get(repo).as_deref(), &staged, &refs(&clusters), &refs(&groups), deployments)
+    }
+
+    pub(super) async fn write_indexes(&self, repo: &Key) -> Result<(), ApiError> {
+        let (stored, deployments) = (&self.hub.indexes, self.hub.deployments_of(repo));
+        let Some(wanted) = self.wanted_indexes(repo, &refs(&deployments)) else { return Ok(()) };
+        let writes =
+            wanted.iter().map(async |(namespace, index)| unless_terminating(stored.put(namespace, index).await));
+        let written = attempt_all(writes.collect(), CONCURRENT_WRITES).await;
+        for (key, old) in stored.cache.entries() {
+            if Key::new(&old.record.workspace, &old.record.repo) == *repo && !wanted.contains_key(&key.namespace) {
+                stored.remove(&key.namespace, &repo.name).await?;
+            }
+        }
+        // The removal of those that are left out has waited for this.
+        for deployment in deployments.iter().filter(|deployment| !is_deleted(&***deployment)) {
+            let Key { namespace, name } = Key::of(&**deployment);
+            if wanted.get(&namespace).is_none_or(|index| !index.bundles.contains_key(&name)) {
+                self.queue.add(Work::Bundle(Key::new(&repo.namespace, name)));
+            }
+        }
+        written
+    }
+}

@@ -1,0 +1,111 @@
+//! What a bundle waits for from its siblings: the other bundles of its GitRepo in the same cluster.
+
+use kube_core::ResourceExt;
+
+use super::{Agent, Inventory, Neighbours};
+use crate::{
+    api::{BundleDeployment, BundleState, DeletionReason, keys},
+    index::Index,
+    object::ObjectId,
+    status::{Progress, state_of},
+    text::some_of,
+};
+
+/// One bundle among the others of its cluster.
+pub struct PruneContext<'a> {
+    pub bundle: &'a str,
+    pub deployment: &'a BundleDeployment,
+    pub agent: &'a Agent,
+    pub neighbours: &'a Neighbours,
+    /// The cluster's other BundleDeployments.
+    pub others: &'a [&'a BundleDeployment],
+    /// That of the bundle's GitRepo.
+    pub index: Option<&'a Index>,
+}
+
+impl PruneContext<'_> {
+    /// The bundle that is to take an object over. Another GitRepo's tenant is not waited for: it can
+    /// name any object, whether or not it may ever write it.
+    pub(super) fn heir_of(&self, id: &ObjectId) -> Option<&str> {
+        let is_stranger = |other: &BundleDeployment| {
+            let account = &other.spec.options.service_account;
+            !account.is_empty()
+                && *account != self.deployment.spec.options.service_account
+                && other.label(keys::REPO_NAME) != self.deployment.label(keys::REPO_NAME)
+        };
+        self.neighbours
+            .claimants_of(id)
+            .find(|name| !self.others.iter().any(|other| other.name_any() == *name && is_stranger(other)))
+    }
+
+    pub(super) fn is_sibling(&self, other: &BundleDeployment) -> bool {
+        let repo = self.deployment.label(keys::REPO_NAME);
+        !repo.is_empty() && other.label(keys::REPO_NAME) == repo && other.metadata.name.as_deref() != Some(self.bundle)
+    }
+
+    pub(super) fn other(&self, name: &str) -> Option<&BundleDeployment> {
+        self.others.iter().copied().find(|other| other.metadata.name.as_deref() == Some(name))
+    }
+
+    /// Whether a bundle's inventory names the objects of this version. After `atomic` has undone it, it does not.
+    fn has_recorded(&self, bundle: &str, id: &str) -> bool {
+        let inventory = self.neighbours.0.get(bundle).and_then(Option::as_ref);
+        inventory.is_some_and(|inventory| inventory.records(id) && inventory.undone.is_none())
+    }
+
+    /// Whether a bundle has been given this version and has not failed at it.
+    fn is_deploying(&self, bundle: &str, id: &str) -> bool {
+        self.other(bundle).is_some_and(|other| {
+            other.spec.deployment_id == id && !other.spec.paused && state_of(other) != BundleState::ErrApplied
+        })
+    }
+
+    /// Whether a sibling may be about to give up objects, since a commit is still on its way.
+    pub(super) fn may_change(&self, sibling: &str) -> bool {
+        let index = self.index.filter(|index| index.is_current_for(self.deployment));
+        self.other(sibling).is_some_and(|other| self.is_sibling(other))
+            && (index.and_then(|index| index.bundles.get(sibling)))
+                .is_none_or(|it| !self.has_recorded(sibling, &it.id) && self.is_deploying(sibling, &it.id))
+    }
+
+    /// Why nothing may be pruned yet, if an object may have moved to a sibling. See [`Index`].
+    pub fn await_siblings(&self, inventory: &Inventory) -> Option<String> {
+        let own = self.deployment;
+        let is_deleted = |deployment: &BundleDeployment| deployment.metadata.deletion_timestamp.is_some();
+        // An index goes with the last of a GitRepo's BundleDeployments.
+        let is_last = is_deleted(own)
+            && self.index.is_none()
+            && self.others.iter().all(|it| !self.is_sibling(it) || is_deleted(it));
+        if is_last
+            || own.label(keys::REPO_NAME).is_empty()
+            || DeletionReason::of(own).is_some_and(DeletionReason::is_of_whole_repo)
+        {
+            return None;
+        }
+        if !is_deleted(own) && inventory.deployment_id != own.spec.staged_deployment_id {
+            return Some("pruning waits for the bundle's newest version".into());
+        }
+        let Some(index) = self.index.filter(|index| index.is_current_for(own)) else {
+            return Some("pruning waits for the rest of the commit to arrive".into());
+        };
+        if index.partial {
+            return Some(
+                "pruning waits until every bundle of the commit has been read; see the GitRepo's status".into(),
+            );
+        }
+        let awaited =
+            index.bundles.iter().filter(|(name, it)| *name != self.bundle && !self.has_recorded(name, &it.id));
+        let names = some_of(awaited.map(|(name, _)| name), ", ");
+        (!names.is_empty()).then(|| format!("pruning waits for {names} to render, since objects may have moved there"))
+    }
+
+    /// What to report of objects that other bundles hold. It is an error, unless a commit may be moving them here.
+    pub fn contested(&self, held: &[(ObjectId, String)]) -> Progress {
+        let claims = some_of(held.iter().map(|(id, owner)| format!("{id} belongs to bundle {owner}")), "; ");
+        match held {
+            [] => Progress::Complete,
+            _ if held.iter().all(|(_, owner)| self.may_change(owner)) => Progress::Waiting(claims),
+            _ => Progress::Failed(claims),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The [`Index`] that each of a GitRepo's clusters should have.
+
+use std::collections::BTreeMap;
+
+use kube_core::ResourceExt;
+use serde_json::json;
+
+use super::namespace_of;
+use crate::{
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, keys},
+    digest::Digest,
+    index::{Index, Version},
+};
+
+/// The versions that the target controller made of a Bundle, and what it made them from.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Staging {
+    source: (Option<String>, Option<i64>, Digest),
+    /// The ID for each targeted cluster, by its namespace. `None` if they could not be computed.
+    ids: Option<BTreeMap<String, String>>,
+}
+
+impl Staging {
+    /// `clusters` is the [`clusters_digest`] of the Bundle's namespace.
+    pub fn new(bundle: &Bundle, clusters: Digest, ids: Option<BTreeMap<String, String>>) -> Self {
+        Self { source: (bundle.uid(), bundle.metadata.generation, clusters), ids }
+    }
+}
+
+/// A digest of all that decides a Bundle's targets and options, besides the Bundle.
+pub fn clusters_digest(clusters: &[&Cluster], groups: &[&ClusterGroup]) -> Digest {
+    let clusters = clusters.iter().map(|it| json!([it.name_any(), it.labels(), it.annotations(), it.spec]));
+    Digest::of(&clusters.chain(groups.iter().map(|it| json!([it.name_any(), it.labels(), it.spec]))).collect())
+}
+
+/// Returns an index for each namespace that has one of the GitRepo's `deployments`. Returns `None` while the `bundles`
+/// are not as the last sync left them, or one of them has yet to be staged for the `clusters` as they are.
+pub fn plan_indexes(
+    repo: Option<&GitRepo>,
+    bundles: &[(&Bundle, Option<&Staging>)],
+    clusters: &[&Cluster],
+    groups: &[&ClusterGroup],
+    deployments: &[&BundleDeployment],
+) -> Option<BTreeMap<String, Index>> {
+    let mut indexes = BTreeMap::new();
+    if repo.is_some_and(|repo| repo.metadata.deletion_timestamp.is_some()) {
+        return Some(indexes);
+    }
+    let (mut staged, digest) = (Vec::new(), clusters_digest(clusters, groups));
+    for (bundle, staging) in bundles.iter().filter(|(bundle, _)| bundle.metadata.deletion_timestamp.is_none()) {
+        let staging = staging.filter(|it| it.source == Staging::new(bundle, digest, None).source)?;
+        staged.push((bundle.name_any(), staging.ids.as_ref()));
+    }
+    let mut partial = staged.iter().any(|(_, ids)| ids.is_none());
+    if let Some(repo) = repo {
+        let digest = Bundle::digest_of(bundles.iter().map(|(bundle, _)| *bundle));
+        partial |= repo.status.as_ref().filter(|status| status.bundles_digest == digest)?.partial_sync;
+    }
+    // A cluster that is being emptied wants nothing, whatever Git says.
+    let draining: Vec<String> = clusters.iter().filter(|it| it.is_draining()).map(|it| namespace_of(it)).collect();
+    for deployment in deployments {
+        let index = indexes.entry(deployment.namespace()?).or_insert_with_key(|namespace| {
+            let ids = staged.iter().filter_map(|(name, ids)| Some((name.clone(), (*ids)?.get(namespace)?.clone())));
+            let bundles = ids.map(|(name, id)| (name, Version { id, stamp: String::new() })).collect();
+            let [workspace, repo] = [keys::BUNDLE_NAMESPACE, keys::REPO_NAME].map(|key| deployment.label(key).into());
+            Index { workspace, repo, bundles, partial: partial && !draining.contains(namespace) }
+        });
+        if let Some(version) = index.bundles.get_mut(&deployment.name_any()) {
+            version.stamp = deployment.staged_version().stamp;
+        }
+    }
+    Some(indexes)
+}
