@@ -9,7 +9,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use bundle_model::status::{Reason, StateCounts};
+use bundle_model::status::{EventReason, StateCounts};
 use futures::{FutureExt, future::BoxFuture};
 use http::{Method, Request, Response};
 use parking_lot::RwLock;
@@ -99,11 +99,11 @@ impl Metrics {
         self.errors.get_or_create(&stage.label()).inc();
     }
 
-    pub fn count_transition(&self, reason: Reason) {
+    pub fn count_transition(&self, reason: EventReason) {
         match reason {
-            Reason::Drifted => self.drifts.inc(),
-            Reason::DriftCorrected => self.corrections.inc(),
-            Reason::RolloutHeld => self.holds.inc(),
+            EventReason::Drifted => self.drifts.inc(),
+            EventReason::DriftCorrected => self.corrections.inc(),
+            EventReason::RolloutHeld => self.holds.inc(),
             _ => return,
         };
     }

@@ -47,7 +47,7 @@ pub use owned_data::{Ancestor, OwnedData, owners_of};
 pub use ownership::{Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_prune_protection};
 pub use protection::is_protected;
 pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};
-pub use rejection::{Cause, Rejection};
+pub use rejection::{FieldCause, Rejection};
 pub use retention::RemovedBundle;
 pub use revision::Revision;
 pub use run::{Attempt, Operation, Phase, Recovery, Run, Verdict, WaitOptions, await_readiness};

@@ -12,7 +12,7 @@ use crate::{
 
 /// One entry of a refusal's `details.causes`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cause {
+pub struct FieldCause {
     /// Such as `spec.ports[1].name`.
     pub field: String,
     /// Such as `FieldValueForbidden`.
@@ -20,7 +20,7 @@ pub struct Cause {
     pub message: String,
 }
 
-impl Cause {
+impl FieldCause {
     /// The field, up to the first map key in brackets.
     pub fn field_without_keys(&self) -> String {
         let is_index = |rest: &str| rest.split_once(']').is_some_and(|(index, _)| index.parse::<u8>().is_ok());
@@ -49,7 +49,7 @@ impl Cause {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rejection(pub Vec<Cause>);
+pub struct Rejection(pub Vec<FieldCause>);
 
 impl Rejection {
     /// Sorted, since the server lists causes in the order of a hash map.
@@ -59,7 +59,7 @@ impl Rejection {
 
     /// The fields and our own word for what is wrong with each. The server's messages quote values, and its paths map keys.
     pub fn without_quotes(&self, mask: Mask<'_>) -> String {
-        let describe = |cause: &Cause| {
+        let describe = |cause: &FieldCause| {
             let fault = match cause.reason.as_str() {
                 _ if cause.is_immutable() => "is immutable",
                 "FieldValueRequired" => "is required",
@@ -81,7 +81,7 @@ impl Rejection {
         // A changed template also fails to match the generated selector; those causes follow from the first.
         (id.group_kind() == ("batch", "Job") || force)
             && may_go
-            && self.0.iter().any(Cause::is_immutable)
+            && self.0.iter().any(FieldCause::is_immutable)
             && self
                 .0
                 .iter()
@@ -91,7 +91,7 @@ impl Rejection {
     /// The body without the nulls that its schema forbids, if there are any. A create would prune
     /// them from a custom resource, but an apply refuses them.
     pub fn without_nulls(&self, body: &Value) -> Option<Value> {
-        fn prune(value: &mut Value, place: &mut Vec<Step>, causes: &[Cause]) {
+        fn prune(value: &mut Value, place: &mut Vec<Step>, causes: &[FieldCause]) {
             let mut visit = |step, child: &mut Value| {
                 place.push(step);
                 prune(child, place, causes);
@@ -119,7 +119,7 @@ impl Rejection {
     /// An apply only adds to what others own. So an edited Service port ends up beside ours, and a
     /// defaulted `rollingUpdate` beside `Recreate`. Each place that the server names is reset to Git.
     pub fn without_leftovers(&self, desired: &Value, live: &Value) -> Option<Value> {
-        if self.0.iter().any(Cause::is_immutable) {
+        if self.0.iter().any(FieldCause::is_immutable) {
             return None;
         }
         let mut repaired = live.clone();
@@ -149,7 +149,7 @@ fn steps(field: &str) -> Vec<Step> {
 
 /// Resets the smallest part that holds both sides of the conflict: the map or list item around the
 /// field, or the whole list when its items clash with each other.
-fn reset(live: &mut Value, desired: &Value, path: &[Step], cause: &Cause) {
+fn reset(live: &mut Value, desired: &Value, path: &[Step], cause: &FieldCause) {
     let [Step::Key(key), rest @ ..] = path else { return };
     match (rest, live.get_mut(key)) {
         ([Step::Key(_), _, ..], Some(inner)) => return reset(inner, &desired[key], rest, cause),

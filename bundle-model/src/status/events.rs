@@ -17,7 +17,7 @@ use crate::{
 const MAX_NOTE: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
+pub enum EventReason {
     NewCommit,
     CommitReady,
     CommitFailed,
@@ -45,7 +45,7 @@ pub enum Reason {
     ClusterConnected,
 }
 
-impl Reason {
+impl EventReason {
     pub fn is_warning(self) -> bool {
         matches!(
             self,
@@ -68,7 +68,7 @@ impl Reason {
     }
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for EventReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }
@@ -76,17 +76,17 @@ impl fmt::Display for Reason {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
-    pub reason: Reason,
+    pub reason: EventReason,
     pub note: String,
 }
 
 impl Event {
-    pub fn new(reason: Reason, note: impl AsRef<str>) -> Self {
+    pub fn new(reason: EventReason, note: impl AsRef<str>) -> Self {
         Self { reason, note: clip(note.as_ref(), MAX_NOTE) }
     }
 
     /// As few Events as it takes to name every item after `lead`.
-    pub fn listing(reason: Reason, lead: &str, items: impl IntoIterator<Item = impl fmt::Display>) -> Vec<Self> {
+    pub fn listing(reason: EventReason, lead: &str, items: impl IntoIterator<Item = impl fmt::Display>) -> Vec<Self> {
         let mut notes: Vec<String> = Vec::new();
         for item in items {
             match (notes.last_mut(), format!(", {item}")) {
@@ -121,19 +121,19 @@ pub struct Fact {
     /// Tells it from another fact of the same reason. A new note alone is no transition.
     subject: String,
     /// It is news only as the end of this trouble.
-    ends: Option<Reason>,
+    ends: Option<EventReason>,
 }
 
 impl Fact {
-    fn new(reason: Reason, subject: impl Into<String>, note: impl AsRef<str>) -> Self {
+    fn new(reason: EventReason, subject: impl Into<String>, note: impl AsRef<str>) -> Self {
         Self { event: Event::new(reason, note), subject: subject.into(), ends: None }
     }
 
-    fn ending(trouble: Reason, reason: Reason, note: &str) -> Self {
+    fn ending(trouble: EventReason, reason: EventReason, note: &str) -> Self {
         Self { ends: Some(trouble), ..Self::new(reason, "", note) }
     }
 
-    fn while_present(kind: ConditionType, conditions: &[Condition], reason: Reason) -> Option<Self> {
+    fn while_present(kind: ConditionType, conditions: &[Condition], reason: EventReason) -> Option<Self> {
         kind.find(conditions).map(|condition| Self::new(reason, "", &condition.message))
     }
 }
@@ -141,16 +141,16 @@ impl Fact {
 impl Eventful for GitRepoStatus {
     fn facts(&self) -> Vec<Fact> {
         let mut facts = vec![match source_fault(self) {
-            Some(cause) => Fact::new(Reason::FetchFailed, "", cause),
-            None => Fact::ending(Reason::FetchFailed, Reason::FetchRestored, "the remote answers again"),
+            Some(cause) => Fact::new(EventReason::FetchFailed, "", cause),
+            None => Fact::ending(EventReason::FetchFailed, EventReason::FetchRestored, "the remote answers again"),
         }];
         if let Some(head) = self.history.first() {
             let about =
                 |reason, news: &str| Fact::new(reason, &head.commit, format!("commit {:.7} {news}", head.commit));
-            facts.push(about(Reason::NewCommit, "was fetched"));
+            facts.push(about(EventReason::NewCommit, "was fetched"));
             match head.outcome {
-                Outcome::Ready => facts.push(about(Reason::CommitReady, "is ready")),
-                Outcome::Failed => facts.push(about(Reason::CommitFailed, &format!("failed: {}", head.message))),
+                Outcome::Ready => facts.push(about(EventReason::CommitReady, "is ready")),
+                Outcome::Failed => facts.push(about(EventReason::CommitFailed, &format!("failed: {}", head.message))),
                 Outcome::Progressing | Outcome::Superseded => {}
             }
         }
@@ -161,8 +161,8 @@ impl Eventful for GitRepoStatus {
 impl Eventful for BundleStatus {
     fn facts(&self) -> Vec<Fact> {
         let held = ConditionType::Held.find(&self.conditions).and_then(|held| match held.reason.as_str() {
-            "Halted" => Some(Fact::new(Reason::ReleaseHalted, "", &held.message)),
-            UNCONFIRMED => Some(Fact::new(Reason::RemovalHeld, "", &held.message)),
+            "Halted" => Some(Fact::new(EventReason::ReleaseHalted, "", &held.message)),
+            UNCONFIRMED => Some(Fact::new(EventReason::RemovalHeld, "", &held.message)),
             _ => None,
         });
         held.into_iter().collect()
@@ -173,19 +173,20 @@ impl Eventful for BundleDeploymentStatus {
     fn facts(&self) -> Vec<Fact> {
         let release = &self.release;
         let deployed =
-            (!release.is_empty()).then(|| Fact::new(Reason::Deployed, release, format!("applied {release}")));
+            (!release.is_empty()).then(|| Fact::new(EventReason::Deployed, release, format!("applied {release}")));
         let failed = ConditionType::Deployed.false_message(&self.conditions).filter(|cause| !is_dependency_wait(cause));
-        let failed = failed.map(|cause| Fact::new(Reason::DeployFailed, self.observed_generation.to_string(), cause));
+        let failed =
+            failed.map(|cause| Fact::new(EventReason::DeployFailed, self.observed_generation.to_string(), cause));
         let broken = self.non_ready_status.iter().find(|entry| entry.summary.error);
-        let broken = broken.map(|entry| Fact::new(Reason::ObjectFailed, "", entry.plainly()));
+        let broken = broken.map(|entry| Fact::new(EventReason::ObjectFailed, "", entry.plainly()));
         // What is missing from a version that is still being applied has not drifted.
         let is_applied = matches!(
             self.display.state,
             Some(BundleState::Ready | BundleState::NotReady | BundleState::OutOfSync | BundleState::Modified)
         );
         let drift = is_applied.then(|| match self.modified_status.iter().find(|entry| !entry.delete) {
-            Some(entry) => Fact::new(Reason::Drifted, "", entry.plainly()),
-            None => Fact::ending(Reason::Drifted, Reason::DriftResolved, "every object is as in Git again"),
+            Some(entry) => Fact::new(EventReason::Drifted, "", entry.plainly()),
+            None => Fact::ending(EventReason::Drifted, EventReason::DriftResolved, "every object is as in Git again"),
         });
         [deployed, failed, broken, drift].into_iter().flatten().collect()
     }
@@ -194,8 +195,8 @@ impl Eventful for BundleDeploymentStatus {
 impl Eventful for ClusterStatus {
     fn facts(&self) -> Vec<Fact> {
         vec![match ConditionType::Connected.false_message(&self.conditions) {
-            Some(cause) => Fact::new(Reason::ClusterSilent, "", cause),
-            None => Fact::ending(Reason::ClusterSilent, Reason::ClusterConnected, "its agent is heard from"),
+            Some(cause) => Fact::new(EventReason::ClusterSilent, "", cause),
+            None => Fact::ending(EventReason::ClusterSilent, EventReason::ClusterConnected, "its agent is heard from"),
         }]
     }
 }
@@ -208,18 +209,23 @@ impl Eventful for RolloutStatus {
         let is = |phase| self.phase == Some(phase);
         let position = format!("{attempt}/{step}");
         [
-            fact(is_updating, Reason::RolloutStarted, &attempt, format!("updating to revision {hash}")),
-            fact(is_updating && step > 0, Reason::RolloutStepCompleted, &position, format!("step {step} is complete")),
-            fact(is(RolloutPhase::Paused), Reason::RolloutPaused, &position, self.message.clone()),
-            fact(is(RolloutPhase::Degraded), Reason::RolloutDegraded, &attempt, self.message.clone()),
+            fact(is_updating, EventReason::RolloutStarted, &attempt, format!("updating to revision {hash}")),
+            fact(
+                is_updating && step > 0,
+                EventReason::RolloutStepCompleted,
+                &position,
+                format!("step {step} is complete"),
+            ),
+            fact(is(RolloutPhase::Paused), EventReason::RolloutPaused, &position, self.message.clone()),
+            fact(is(RolloutPhase::Degraded), EventReason::RolloutDegraded, &attempt, self.message.clone()),
             fact(
                 !hash.is_empty() && *hash == self.stable_rs,
-                Reason::RolloutCompleted,
+                EventReason::RolloutCompleted,
                 hash,
                 format!("revision {hash} is stable"),
             ),
-            Fact::while_present(ConditionType::Held, &self.conditions, Reason::RolloutHeld),
-            Fact::while_present(ConditionType::Overloaded, &self.conditions, Reason::RolloutOverloaded),
+            Fact::while_present(ConditionType::Held, &self.conditions, EventReason::RolloutHeld),
+            Fact::while_present(ConditionType::Overloaded, &self.conditions, EventReason::RolloutOverloaded),
         ]
         .into_iter()
         .flatten()

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bundle_model::{
     analysis::AnalysisFault,
     api::{AnalysisPhase, ConditionType, RolloutPhase::*, TemplateRef, TrafficKind, TrafficObject},
-    deploy::{Cause, Rejection},
+    deploy::{FieldCause, Rejection},
     rollout::{
         Command, CommandError, Faults, Policy, Position, ReferenceFault, RouteReading, Side, TemplateFault, Write,
         objects, recover_spec,
@@ -193,8 +193,11 @@ fn a_rollout_with_no_recorded_spec_gets_one_from_its_marks_and_status() {
 
 #[test]
 fn a_value_that_the_server_refuses_is_only_in_the_condition() {
-    let cause =
-        Cause { field: "spec.x".into(), reason: "FieldValueInvalid".into(), message: "Invalid value: hunter2".into() };
+    let cause = FieldCause {
+        field: "spec.x".into(),
+        reason: "FieldValueInvalid".into(),
+        message: "Invalid value: hunter2".into(),
+    };
     let mut stage = Stage::resting(2, &[ROUTED]);
     stage.world.observed.faults.template = Some(TemplateFault::new(Some(&Rejection(vec![cause])), String::new()));
     assert_eq!(stage.push("v2").status().message, "InvalidSpec: spec.x: Invalid value");

@@ -6,7 +6,7 @@ use bundle_model::{
     explain::{CommitProgress, Comparison, ResourceTree, Wanted, pod_trouble, preview::repos_reached},
     mask::{GeneratedKeys, Mask},
     source::Amendment,
-    status::{Eventful, Reason, repo_status},
+    status::{EventReason, Eventful, repo_status},
 };
 use serde_json::{Value, json};
 
@@ -70,9 +70,9 @@ fn an_event_marks_a_transition_and_not_a_new_message() {
     let story = [
         (status("WaitApplied", json!([{"missing": true}])), vec![]),
         (status("Ready", json!([])), vec![]),
-        (status("Modified", json!([{"patch": "1"}])), vec![Reason::Drifted]),
+        (status("Modified", json!([{"patch": "1"}])), vec![EventReason::Drifted]),
         (status("Modified", json!([{"patch": "2"}])), vec![]),
-        (status("Ready", json!([])), vec![Reason::DriftResolved]),
+        (status("Ready", json!([])), vec![EventReason::DriftResolved]),
         (status("Modified", json!([{"delete": true}])), vec![]),
     ];
     story.into_iter().fold(BundleDeploymentStatus::default(), |before, (after, expected)| {

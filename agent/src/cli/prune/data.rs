@@ -10,7 +10,7 @@ use bundle_model::{
     },
     explain::{BundleOrigin, PredictedCluster, ResourceTree, Selection},
     object::{Lookup, ObjectId},
-    status::{Event, Reason},
+    status::{Event, EventReason},
 };
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
@@ -139,7 +139,8 @@ pub async fn delete(examiner: &Examiner, retained: &[Retained], timeout: Duratio
         let kind = (api_version.clone(), id.kind.clone());
         let Some((endpoint, _)) = examiner.discovery.find_any_version(&kind).await? else { continue };
         deploy::delete(&examiner.kube, &endpoint, permit, |_| None).await?;
-        let event = events::body(deployment, &Event::new(Reason::Deleted, format!("`ballast prune` deleted {id}")));
+        let event =
+            events::body(deployment, &Event::new(EventReason::Deleted, format!("`ballast prune` deleted {id}")));
         if let Err(error) = examiner.kube.endpoint::<k8s_openapi::api::core::v1::Event>().create(&event).await {
             terminal::warn(&format!(
                 "{id} is deleted, but no Event says so in {}: {error}",

@@ -9,7 +9,7 @@ use bundle_model::{
     api::keys,
     manifest::Manifest,
     object::ObjectId,
-    status::{Event, Finding, Reason, ResourceStatus},
+    status::{Event, EventReason, Finding, ResourceStatus},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -141,7 +141,7 @@ impl Pass<'_> {
             };
             if correction.hindrance.is_none() {
                 info!(bundle = self.bundle, "corrected {}", printable(id));
-                let event = Event::new(Reason::DriftCorrected, format!("{id} was rewritten from Git"));
+                let event = Event::new(EventReason::DriftCorrected, format!("{id} was rewritten from Git"));
                 self.deployer.upstream.deployments.events.record(&*self.deployment, &event);
             }
             self.memory.corrections.insert(id.clone(), correction);

@@ -4,7 +4,7 @@ use bundle_model::{
     api::BundleDeployment,
     deploy::{Decision, Deletion, DeletionCause, OwnedData, Permit},
     object::{Lookup, ObjectId},
-    status::{Event, Reason},
+    status::{Event, EventReason},
 };
 use kube::ResourceExt;
 use tracing::info;
@@ -68,7 +68,7 @@ impl DeployController {
             DeletionCause::Hook { .. } => "deleted the hook",
         };
         let ids = ids.into_iter().inspect(|id| info!(bundle = deployment.name_any(), "{lead} {}", printable(id)));
-        for event in Event::listing(Reason::Deleted, lead, ids) {
+        for event in Event::listing(EventReason::Deleted, lead, ids) {
             self.upstream.deployments.events.record(deployment, &event);
         }
     }

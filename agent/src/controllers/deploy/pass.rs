@@ -15,7 +15,7 @@ use bundle_model::{
     names,
     object::ObjectId,
     render::{HelmRelease, Rendered},
-    status::{Event, Finding, Progress, Reason, Report, ResourceStatus, deployment_status, status_debounce},
+    status::{Event, EventReason, Finding, Progress, Report, ResourceStatus, deployment_status, status_debounce},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -274,7 +274,7 @@ impl<'a> Pass<'a> {
             .await?;
         info!(bundle = self.bundle, "removed");
         let kept = if self.deployment.keeps_resources() { ", and its objects keep running" } else { "" };
-        let event = Event::new(Reason::Removed, format!("the bundle was removed from the cluster{kept}"));
+        let event = Event::new(EventReason::Removed, format!("the bundle was removed from the cluster{kept}"));
         self.deployer.upstream.deployments.events.record(&*self.deployment, &event);
         Ok(())
     }

@@ -6,7 +6,7 @@ use bundle_model::{
     api::keys,
     deploy::{Entry, EntryState, Inventory, UsageCheck},
     object::Lookup,
-    status::{Event, Progress, Reason},
+    status::{Event, EventReason, Progress},
 };
 use tracing::info;
 
@@ -79,7 +79,7 @@ impl Pass<'_> {
         let known: Vec<_> = before.retained().map(|it| (it.object, it.used_by.is_some())).collect();
         let new = self.inventory.retained().filter(|it| !known.contains(&(it.object.clone(), it.used_by.is_some())));
         let new = new.inspect(|it| info!(bundle = self.bundle, "retained {}", printable(it)));
-        for event in Event::listing(Reason::Retained, "no longer in Git, and retained:", new) {
+        for event in Event::listing(EventReason::Retained, "no longer in Git, and retained:", new) {
             self.deployer.upstream.deployments.events.record(&*self.deployment, &event);
         }
     }

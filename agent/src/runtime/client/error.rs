@@ -1,6 +1,6 @@
 //! Why a request failed, and what the server meant by it.
 
-use bundle_model::deploy::{Cause, Rejection};
+use bundle_model::deploy::{FieldCause, Rejection};
 use http::StatusCode;
 use kube::core::Status;
 
@@ -79,8 +79,8 @@ impl ApiError {
     pub fn rejection(&self) -> Option<Rejection> {
         let Self::Refused(status) = self else { return None };
         let causes = status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty());
-        let causes: Vec<Cause> = causes
-            .map(|cause| Cause {
+        let causes: Vec<FieldCause> = causes
+            .map(|cause| FieldCause {
                 field: cause.field.clone(),
                 reason: cause.reason.clone(),
                 message: cause.message.clone(),
