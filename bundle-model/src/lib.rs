@@ -17,6 +17,7 @@ pub mod analysis;
 pub mod api;
 pub mod blob;
 pub mod budget;
+pub mod cause;
 pub mod chart;
 pub mod content;
 pub mod deploy;

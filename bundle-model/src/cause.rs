@@ -1,0 +1,100 @@
+//! Why something is not as it should be. Code looks at the [`Reason`]; text is made at the edge and never read back.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{object::ObjectId, text::some_of};
+
+/// The `reason` of a condition. Programs rely on these names, which docs/status.md lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// Work is under way, and needs nobody's help.
+    Waiting,
+    Paused,
+    /// Everything is applied, and what has left Git is about to be deleted.
+    Pruning,
+    /// The same, but another bundle of the commit is broken or held back, and objects may have moved to it.
+    PruneBlocked,
+    DependencyNotReady,
+    InvalidSpec,
+    /// A Secret or ConfigMap with Helm values is missing or malformed.
+    InputFailed,
+    RenderFailed,
+    KindNotServed,
+    /// The API server, or whoever made an object, will not have it written.
+    Refused,
+    /// The bundle's account lacks a right.
+    Forbidden,
+    /// Another bundle wants the same object.
+    Contested,
+    /// A hook or a Job has failed or timed out. Only a new version goes on from there.
+    ReleaseFailed,
+    /// `helm.timeoutSeconds` has passed, and the objects may yet become ready.
+    TimedOut,
+    /// `helm.atomic` has undone the version.
+    RolledBack,
+    /// One of the agent's own records is gone.
+    RecordMissing,
+    /// One of the agent's own records is damaged or too large.
+    RecordInvalid,
+    /// The API server or the agent's machine is at fault, not the bundle.
+    Unavailable,
+    /// Something changed between a read and a write, so the work is planned again.
+    Conflict,
+    NotReady,
+    Modified,
+    OutOfSync,
+}
+
+impl Reason {
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+}
+
+/// It is shown as `object (place): message`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub reason: Reason,
+    pub object: Option<Box<ObjectId>>,
+    /// The file that the object comes from, with the line where that is known.
+    pub place: Option<String>,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
+        Self { reason, object: None, place: None, message: message.to_string() }
+    }
+
+    pub fn about(self, object: &ObjectId) -> Self {
+        Self { object: Some(object.clone().into()), ..self }
+    }
+
+    pub fn at(self, place: &str) -> Self {
+        Self { place: Some(place.into()), ..self }
+    }
+
+    /// Several causes as one, led by the first that is not an outage. Returns `None` if there are none.
+    pub fn join(mut causes: Vec<Self>) -> Option<Self> {
+        causes.sort_by_key(|cause| (cause.reason == Reason::Conflict, cause.reason == Reason::Unavailable));
+        let (first, rest) = causes.split_first()?;
+        let messages = std::iter::once(first.message.clone()).chain(rest.iter().map(Self::to_string));
+        Some(Self { message: some_of(messages, "; "), ..first.clone() })
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.object, &self.place) {
+            (Some(object), Some(place)) => write!(f, "{object} ({place}): ")?,
+            (Some(object), None) => write!(f, "{object}: ")?,
+            (None, Some(place)) => write!(f, "{place}: ")?,
+            (None, None) => {}
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Cause {}
