@@ -45,6 +45,8 @@ pub enum Reason {
     NotReady,
     Modified,
     OutOfSync,
+    /// Nothing more exact is known. Earlier releases gave this reason for every failure.
+    Error,
 }
 
 impl Reason {

@@ -13,6 +13,7 @@ use crate::{
     api::{
         Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, RetainingBundle, keys,
     },
+    cause::{Cause, Reason},
     targeting::{HeldRemoval, Hold, StagedRollout},
     text::{count, within_budget},
 };
@@ -42,7 +43,10 @@ pub fn bundle_status(
         BundleFault::RemovalHeld(removal) => removal.to_string(),
         BundleFault::Error(cause) => cause.clone(),
     });
-    conditions.check(ConditionType::Ready, error.as_deref().or(halt).or(rollup.complaint.as_deref()));
+    conditions.check(
+        ConditionType::Ready,
+        error.as_deref().or(halt).or(rollup.complaint.as_deref()).map(|text| Cause::new(Reason::Error, text)).as_ref(),
+    );
     match &release.hold {
         None | Some(Hold::Waiting(_)) if matches!(fault, Some(BundleFault::RemovalHeld(_))) => {
             let cause = error.as_deref().unwrap_or_default();

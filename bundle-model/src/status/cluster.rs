@@ -15,6 +15,7 @@ use crate::{
         AgentStatus, BundleDeployment, BundleState, Cluster, ClusterDisplay, ClusterGroup, ClusterGroupDisplay,
         ClusterGroupStatus, ClusterStatus, ConditionType, RetainingBundle, Time, keys,
     },
+    cause::{Cause, Reason},
     hub::Heartbeat,
     support, targeting,
     text::{count, some_of},
@@ -53,9 +54,17 @@ pub fn cluster_status(
     let mut conditions = Conditions::new(&previous.conditions, &stamp);
     let draining =
         cluster.is_draining().then_some("it is being removed with its workloads; `ballast cluster add` takes it back");
-    conditions.check(ConditionType::Ready, draining.or(silence.as_deref()).or(rollup.complaint.as_deref()));
+    conditions.check(
+        ConditionType::Ready,
+        draining
+            .or(silence.as_deref())
+            .or(rollup.complaint.as_deref())
+            .map(|text| Cause::new(Reason::Error, text))
+            .as_ref(),
+    );
     if heartbeat.is_some() {
-        conditions.check(ConditionType::Connected, silence.as_deref());
+        conditions
+            .check(ConditionType::Connected, silence.as_deref().map(|text| Cause::new(Reason::Error, text)).as_ref());
     }
     conditions
         .warn(ConditionType::Supported, support::ignored_in_cluster(&cluster.spec).into_iter().map(support::no_effect));
@@ -103,7 +112,13 @@ pub fn group_status(group: &ClusterGroup, clusters: &[&Cluster], now: &str) -> C
     let previous = group.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let mut conditions = Conditions::new(previous, now);
     let complaint = some_of(unready.iter().map(|(name, state)| format!("{name} is {state}")), ", ");
-    conditions.check(ConditionType::Ready, Some(complaint.as_str()).filter(|complaint| !complaint.is_empty()));
+    conditions.check(
+        ConditionType::Ready,
+        Some(complaint.as_str())
+            .filter(|complaint| !complaint.is_empty())
+            .map(|text| Cause::new(Reason::Error, text))
+            .as_ref(),
+    );
     ClusterGroupStatus {
         conditions: conditions.finish_at(group.metadata.generation),
         non_ready_cluster_count: count(unready.len()),

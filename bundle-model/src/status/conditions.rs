@@ -2,6 +2,7 @@
 
 use crate::{
     api::{Condition, ConditionStatus, ConditionType},
+    cause::Cause,
     text::{MAX_MESSAGE, clip, some_of},
 };
 
@@ -31,11 +32,11 @@ impl<'a> Conditions<'a> {
         });
     }
 
-    /// True, or False with the complaint.
-    pub fn check(&mut self, kind: ConditionType, complaint: Option<&str>) {
-        match complaint {
+    /// Sets the condition to False with the cause's reason and text, or to True if there is no cause.
+    pub fn check(&mut self, kind: ConditionType, cause: Option<&Cause>) {
+        match cause {
             None => self.set(kind, ConditionStatus::True, "", ""),
-            Some(message) => self.set(kind, ConditionStatus::False, "Error", message),
+            Some(cause) => self.set(kind, ConditionStatus::False, &cause.reason.name(), &cause.to_string()),
         }
     }
 

@@ -11,6 +11,7 @@ use crate::{
         Condition, ConditionStatus, ConditionType, DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts,
         ResourceRef, RetainingBundle,
     },
+    cause::{Cause, Reason},
     deploy::{Drift, EntryState, Inventory, Live},
     support,
     text::{clip, count, within_budget},
@@ -94,8 +95,9 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
             conditions.set(ConditionType::Deployed, ConditionStatus::Unknown, reason, cause);
         }
         Progress::Failed(error) => {
-            conditions.check(ConditionType::Installed, Some(&format!("not installed: {error}")));
-            conditions.check(ConditionType::Deployed, Some(error));
+            conditions
+                .check(ConditionType::Installed, Some(&Cause::new(Reason::Error, format!("not installed: {error}"))));
+            conditions.check(ConditionType::Deployed, Some(&Cause::new(Reason::Error, error)));
         }
     }
     let unready = match progress {
@@ -107,8 +109,8 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
             .or_else(|| deployment.has_removal_staged().then(|| "its removal is staged".into()))
             .or_else(|| (spec.deployment_id != spec.staged_deployment_id).then(|| "a newer version is staged".into())),
     };
-    conditions.check(ConditionType::Ready, unready.as_deref());
-    conditions.check(ConditionType::Monitored, blind.as_deref());
+    conditions.check(ConditionType::Ready, unready.as_deref().map(|text| Cause::new(Reason::Error, text)).as_ref());
+    conditions.check(ConditionType::Monitored, blind.as_deref().map(|text| Cause::new(Reason::Error, text)).as_ref());
     let ignored = support::ignored_options(&spec.options).into_iter().map(support::no_effect);
     conditions.warn(ConditionType::Supported, ignored.chain(notes).chain(inventory.notes.iter().cloned()));
     conditions.warn(ConditionType::Exclusive, rival_claims);

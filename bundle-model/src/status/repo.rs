@@ -19,6 +19,7 @@ use crate::{
         Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, DeletionReason, GitJobStatus,
         GitRepo, GitRepoDisplay, GitRepoStatus, ResourceCounts, RetainingBundle, keys,
     },
+    cause::{Cause, Reason},
     support,
     targeting::namespace_of,
     text::{MAX_MESSAGE, clip, count, some_of, within_budget},
@@ -106,7 +107,7 @@ pub fn repo_status(
         .or_else(|| rollup.complaint.clone())
         .or_else(|| held.clone())
         .or_else(|| bundles.iter().find_map(|bundle| untargeted(bundle)));
-    conditions.check(Ready, complaint.as_deref());
+    conditions.check(Ready, complaint.as_deref().map(|text| Cause::new(Reason::Error, text)).as_ref());
     let from_bundles = bundles.iter().filter_map(|bundle| {
         Some(format!("bundle {}: {}", bundle.name_any(), Supported.false_message(&bundle.status.as_ref()?.conditions)?))
     });
@@ -172,10 +173,11 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
         None => GitJobStatus::Current,
     });
 
-    conditions.check(ConditionType::Accepted, invalid);
+    conditions.check(ConditionType::Accepted, invalid.map(|text| Cause::new(Reason::Error, text)).as_ref());
     match invalid {
         Some(_) => conditions.keep(ConditionType::GitPolling),
-        None => conditions.check(ConditionType::GitPolling, unreachable),
+        None => conditions
+            .check(ConditionType::GitPolling, unreachable.map(|text| Cause::new(Reason::Error, text)).as_ref()),
     }
     conditions.set(
         ConditionType::Reconciling,
