@@ -106,7 +106,12 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
         (found(Some(IncompleteScan::PutOff), None), true, vec![SyncReport::Writing { commit: "c1".into() }]),
         (found(Some(IncompleteScan::PutOff), Some("down")), true, vec![failed()]),
     ] {
-        let written = Written { has_changes, errors: vec!["broken".into()], withheld: vec!["paused".into()] };
+        let written = Written {
+            has_changes,
+            errors: vec!["broken".into()],
+            withheld: vec!["paused".into()],
+            digest: String::new(),
+        };
         assert_eq!(findings.reports(written), reports);
     }
 }

@@ -1,8 +1,7 @@
 use bundle_model::{
     api::{Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, Options},
-    hub::Tombstone,
     source::FleetYaml,
-    targeting::{HeldRemoval, Leaving, Placement, Push, Undeploy, deployment_id, namespace_of, options_for},
+    targeting::{HeldRemoval, Leaving, Placement, Undeploy, deployment_id, namespace_of, options_for},
     values::StoredValues,
 };
 use serde_json::json;
@@ -52,7 +51,7 @@ fn template_values_are_stored_apart_and_the_deployment_id_is_the_same() {
             format!("{{helm: {helm}, targets: [{{clusterName: edge, helm: {{templateValues: {{b: hunter2}}}}}}]}}");
         let deployment = |spec: &BundleSpec| {
             let (bundle, options) = (Bundle::new("app", spec.clone()), options_for(spec, &cluster, &[]).unwrap());
-            Placement::new(&bundle, &cluster, "s-1", options, Ok(Vec::new())).deployment(None, true, Push::Arrived)
+            Placement::new(&bundle, &cluster, "s-1", options, Ok(Vec::new())).deployment(None, true)
         };
         let mut config: FleetYaml = typed(&text);
         let archive = StoredValues::seal(&mut config).unwrap();
