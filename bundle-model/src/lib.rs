@@ -23,6 +23,7 @@ pub mod content;
 pub mod deploy;
 pub mod digest;
 pub mod explain;
+pub mod http;
 pub mod hub;
 pub mod index;
 pub mod manifest;

@@ -84,7 +84,7 @@ fn a_github_app_trades_its_key_for_one_token() -> Result<()> {
         &format!("{}app", server.url),
         json!({"caBundle": server.ca_bundle(), "clientSecretName": "app"}),
     )?;
-    await_repo_error(&world, "app", "cannot get a token for the GitHub App: http status: 401")?;
+    await_repo_error(&world, "app", "cannot get a token for the GitHub App: the server answered 401")?;
 
     world.put_secret("app", &secret("7"))?;
     world.await_ready("app", &commit)?;
@@ -140,6 +140,7 @@ fn charts_come_from_a_repository_by_range_with_their_dependencies() -> Result<()
 
     add(&world, "")?;
     await_repo_error(&world, "app", "no credentials were sent, since helmRepoURLRegex does not match")?;
+    await_repo_error(&world, "app", "/files/index.yaml : 401 Unauthorized")?;
     world.await_state("top", Ready)?;
     assert!(private.visits().iter().all(|visit| visit.authorization.is_none()));
     add(&world, &private.url.replace('.', r"\."))?;

@@ -3,8 +3,7 @@
 
 use std::{
     fs, io,
-    path::{Path, PathBuf},
-    sync::mpsc,
+    path::Path,
     thread,
     time::{Duration, Instant},
 };
@@ -13,14 +12,18 @@ use bundle_model::{
     blob,
     chart::{self, ArchiveError, RemoteChart},
     content::Files,
+    http::HttpError,
     render::tool_failure,
     source::{self, Access, ChartAccess, Remote, ScanError},
     text::mask,
 };
 use serde_json::json;
 
-use super::{checkout::Checkout, git::GitError, trust};
-use crate::runtime::{process, process::ProcessError};
+use super::{checkout::Checkout, git::GitError};
+use crate::runtime::{
+    http::{self, Http},
+    process::{self, Bounds, ProcessError},
+};
 
 #[derive(Debug, thiserror::Error)]
 enum PullError {
@@ -28,12 +31,10 @@ enum PullError {
     Helm(String),
     #[error("the fetch has run out of time, and goes on from here when it is repeated")]
     OutOfTime,
-    #[error("the server did not answer in time")]
-    Timeout,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
-    Http(#[from] ureq::Error),
+    Http(#[from] HttpError),
     #[error(transparent)]
     Git(#[from] GitError),
     #[error(transparent)]
@@ -48,12 +49,12 @@ pub struct Puller<'a> {
     /// A private folder. For a chart that is reached by SSH, it must be this process's home.
     pub home: &'a Path,
     /// For one chart, so that a server that hangs leaves time for the others.
-    pub patience: Duration,
+    pub chart_timeout: Duration,
     pub deadline: Instant,
 }
 
 impl Puller<'_> {
-    /// The error is free of credentials.
+    /// Downloads a chart for the bundle in `folder`. The error is free of credentials.
     pub fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
         let (access, is_withheld) = self.access.for_url(folder, chart.url());
         let hint = if is_withheld {
@@ -61,46 +62,47 @@ impl Puller<'_> {
         } else {
             ""
         };
-        let timeout = self.patience.min(self.deadline.saturating_duration_since(Instant::now()));
-        self.download(chart, &access, timeout).map_err(|error| {
+        let timeout = self.chart_timeout.min(self.deadline.saturating_duration_since(Instant::now()));
+        block_on(self.download(chart, &access, timeout), timeout).map_err(|error| {
             let message = access.redact(&error.to_string());
             format!("{}{hint}", mask(&message, source::secret_parts(chart.url())))
         })
     }
 
-    fn download(&self, chart: &RemoteChart, access: &Access, timeout: Duration) -> Result<Files, PullError> {
-        if timeout < self.patience / 10 {
+    async fn download(&self, chart: &RemoteChart, access: &Access, timeout: Duration) -> Result<Files, PullError> {
+        if timeout < self.chart_timeout / 10 {
             return Err(PullError::OutOfTime);
         }
         let helm = || Helm::new(self.helm, self.home, access, timeout);
         match chart {
-            RemoteChart::Indexed { repository, name, version } => {
-                let helm = helm()?;
-                if let Err(failure) = helm.read_index(repository) {
-                    // Helm does not put the cause in its error, so the server is asked once more.
-                    let (path, query) = repository.split_at(repository.find('?').unwrap_or(repository.len()));
-                    get(&format!("{path}/index.yaml{query}"), access, helm.time_left())?;
-                    return Err(failure);
-                }
-                helm.pull(&format!("source/{name}"), version)
+            RemoteChart::Indexed { repository, name, version } => helm()?.pull_indexed(repository, name, version).await,
+            RemoteChart::Oci { url, version } => helm()?.pull_oci(url, version).await,
+            RemoteChart::Git { remote, folder } => {
+                let access = Access { login: access.login.clone().or_else(|| remote.login.clone()), ..access.clone() };
+                let (remote, folder, home) = (remote.clone(), folder.clone(), self.home.to_owned());
+                let reading = tokio::task::spawn_blocking(move || read_git(&remote, &folder, &access, &home));
+                reading.await.map_err(io::Error::from)?
             }
-            RemoteChart::Oci { url, version } => helm()?.pull_oci(url, version),
-            RemoteChart::Git { remote, folder } => self.pull_git(remote, folder, access, timeout),
             RemoteChart::Archive { url, folder } => {
-                let packed = get(url, access, timeout)?.with_config().limit(blob::MAX_BYTES as u64).read_to_vec()?;
-                Ok(chart::unpack(&packed, folder)?)
+                Ok(chart::unpack(&Http::download(url, access, timeout, blob::MAX_BYTES).await?, folder)?)
             }
         }
     }
+}
 
-    /// libgit2 cannot be interrupted. A thread that hangs in it is left to end with this process.
-    fn pull_git(&self, remote: &Remote, folder: &str, access: &Access, timeout: Duration) -> Result<Files, PullError> {
-        let access = Access { login: access.login.clone().or_else(|| remote.login.clone()), ..access.clone() };
-        let (remote, folder, home) = (remote.clone(), folder.to_owned(), self.home.to_owned());
-        let (sender, receiver) = mpsc::channel();
-        thread::Builder::new().spawn(move || sender.send(read_git(&remote, &folder, &access, &home)).is_ok())?;
-        receiver.recv_timeout(timeout).unwrap_or(Err(PullError::Timeout))
-    }
+/// Waits for a download. It runs on a thread of its own, since a command scans inside its runtime, and runtimes do not nest.
+fn block_on(
+    download: impl Future<Output = Result<Files, PullError>> + Send,
+    timeout: Duration,
+) -> Result<Files, PullError> {
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async { tokio::time::timeout(timeout, download).await });
+        // libgit2 and name lookups cannot be interrupted. A thread that hangs in one is left to end with this process.
+        runtime.shutdown_background();
+        outcome.map_err(|_| HttpError::Timeout)?
+    };
+    thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn read_git(remote: &Remote, folder: &str, access: &Access, home: &Path) -> Result<Files, PullError> {
@@ -114,39 +116,32 @@ fn read_git(remote: &Remote, folder: &str, access: &Access, home: &Path) -> Resu
     }
 }
 
-fn get(url: &str, access: &Access, timeout: Duration) -> Result<ureq::Body, ureq::Error> {
-    let mut request = trust::client(access, timeout).get(url);
-    if let Some(login) = &access.login {
-        request = request.header("authorization", format!("Basic {}", login.basic()));
-    }
-    Ok(request.call()?.into_body())
-}
-
 /// Helm with a home of its own, which knows of one repository or registry.
 struct Helm<'a> {
-    program: PathBuf,
+    program: &'a Path,
     home: tempfile::TempDir,
     access: &'a Access,
-    deadline: Instant,
+    timeout: Duration,
 }
 
 impl<'a> Helm<'a> {
-    fn new(program: Option<&Path>, within: &Path, access: &'a Access, timeout: Duration) -> Result<Self, PullError> {
-        let program = program.ok_or_else(|| PullError::Helm(ProcessError::NotInstalled.to_string()))?.into();
-        Ok(Self { program, home: tempfile::tempdir_in(within)?, access, deadline: Instant::now() + timeout })
+    fn new(program: Option<&'a Path>, within: &Path, access: &'a Access, timeout: Duration) -> Result<Self, PullError> {
+        let program = program.ok_or_else(|| PullError::Helm(ProcessError::NotInstalled.to_string()))?;
+        Ok(Self { program, home: tempfile::tempdir_in(within)?, access, timeout })
     }
 
-    fn read_index(&self, repository: &str) -> Result<(), PullError> {
+    async fn pull_indexed(&self, repository: &str, name: &str, version: &str) -> Result<Files, PullError> {
         let mut entry =
             json!({"name": "source", "url": repository, "insecure_skip_tls_verify": self.access.skips_verification});
         if let Some(login) = &self.access.login {
             (entry["username"], entry["password"]) = (login.username.as_str().into(), login.password.as_str().into());
         }
         fs::write(self.home.path().join("repositories"), json!({"repositories": [entry]}).to_string())?;
-        self.run(&["repo", "update"])
+        self.run(&["repo", "update"]).await?;
+        self.pull(&format!("source/{name}"), version).await
     }
 
-    fn pull_oci(&self, url: &str, version: &str) -> Result<Files, PullError> {
+    async fn pull_oci(&self, url: &str, version: &str) -> Result<Files, PullError> {
         if let Some(login) = &self.access.login {
             let host = url.trim_start_matches("oci://").split('/').next().unwrap_or_default();
             // Docker Hub's credentials are looked up under an older name.
@@ -156,10 +151,10 @@ impl<'a> Helm<'a> {
                 json!({"auths": {host: {"auth": login.basic()}}}).to_string(),
             )?;
         }
-        self.pull(url, version)
+        self.pull(url, version).await
     }
 
-    fn pull(&self, chart: &str, version: &str) -> Result<Files, PullError> {
+    async fn pull(&self, chart: &str, version: &str) -> Result<Files, PullError> {
         let destination = self.home.path().join("pulled");
         fs::create_dir(&destination)?;
         let (version, insecure, plain) = (
@@ -167,7 +162,7 @@ impl<'a> Helm<'a> {
             format!("--insecure-skip-tls-verify={}", self.access.skips_verification),
             format!("--plain-http={}", self.access.plain_http),
         );
-        self.run(&["pull", "--destination=pulled", &version, &insecure, &plain, "--", chart])?;
+        self.run(&["pull", "--destination=pulled", &version, &insecure, &plain, "--", chart]).await?;
         let packed = fs::read_dir(destination)?.next().ok_or(ArchiveError::NoChart)??;
         if packed.metadata()?.len() > blob::MAX_BYTES as u64 {
             return Err(ArchiveError::Gzip(blob::BlobError::TooLarge).into());
@@ -175,30 +170,23 @@ impl<'a> Helm<'a> {
         Ok(chart::unpack(&fs::read(packed.path())?, "")?)
     }
 
-    fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
-    }
-
-    fn run(&self, arguments: &[&str]) -> Result<(), PullError> {
+    async fn run(&self, arguments: &[&str]) -> Result<(), PullError> {
         let home = self.home.path();
         let mut command = process::command(&self.program, home);
-        trust::configure(&mut command, home, &self.access.authorities)?;
+        http::configure_child(&mut command, home, &self.access.authorities)?;
         command
             .env("HELM_REPOSITORY_CONFIG", home.join("repositories"))
             .env("HELM_REGISTRY_CONFIG", home.join("registries"));
         command.args(arguments);
-        let bounds = process::Bounds::of_time(self.time_left());
-        // On a thread of its own, since a command scans inside its runtime, and runtimes do not nest.
-        let run = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(process::run(command, b"", bounds))
+        let cause = match process::run(command, b"", Bounds::of_time(self.timeout)).await {
+            Ok(_) => return Ok(()),
+            Err(ProcessError::Timeout(_)) => return Err(HttpError::Timeout.into()),
+            // `repo update` prints why it failed on standard output, after a tab, and leaves that out of its error.
+            Err(ProcessError::Failed { errors, output }) => {
+                String::from_utf8_lossy(&output).split_once("\n\t").map_or(errors, |(_, cause)| cause.into())
+            }
+            Err(error) => error.to_string(),
         };
-        match std::thread::scope(|scope| scope.spawn(run).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        {
-            Ok(_) => Ok(()),
-            Err(ProcessError::Timeout(_)) => Err(PullError::Helm("the server did not answer in time".into())),
-            Err(error) => Err(PullError::Helm(tool_failure(&error.to_string(), &home.to_string_lossy()))),
-        }
+        Err(PullError::Helm(tool_failure(&cause, &home.to_string_lossy())))
     }
 }

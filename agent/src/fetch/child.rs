@@ -104,7 +104,7 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
         access: &request.chart_access,
         helm: request.helm.as_deref(),
         home: &home,
-        patience: if is_hurried { HURRIED.min(*timeout / 4) } else { *timeout / 2 },
+        chart_timeout: if is_hurried { HURRIED.min(*timeout / 4) } else { *timeout / 2 },
         deadline: Instant::now() + *timeout * 4 / 5,
     };
     let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
@@ -153,7 +153,9 @@ impl SourceReader for Fetching<'_> {
             return Err("its server is slow".into());
         }
         self.puller.pull(folder, chart).inspect_err(|_| {
-            self.slow_servers.borrow_mut().extend((began.elapsed() >= self.puller.patience).then(|| server.into()));
+            self.slow_servers
+                .borrow_mut()
+                .extend((began.elapsed() >= self.puller.chart_timeout).then(|| server.into()));
         })
     }
 

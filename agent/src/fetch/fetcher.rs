@@ -6,11 +6,9 @@ use std::{env, io};
 use bundle_model::source::Scan;
 use tokio::sync::Semaphore;
 
-use super::{
-    child::{FetchMode, Reply, Request},
-    trust,
-};
+use super::child::{FetchMode, Reply, Request};
 use crate::runtime::{
+    http,
     pool::Pool,
     process,
     process::{Bounds, ProcessError},
@@ -87,8 +85,11 @@ impl Fetcher {
         let mut command = process::command(&env::current_exe()?, folder.path());
         // So that a helm that it runs ends with it.
         command.process_group(0);
-        let trust = if request.fetch_mode == FetchMode::LsRemote { trust::configure_lightly } else { trust::configure };
-        trust(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
+        let configure = match request.fetch_mode {
+            FetchMode::LsRemote => http::configure_child_without_ca_file,
+            FetchMode::Hurried | FetchMode::Patient => http::configure_child,
+        };
+        configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
         let output = process::run(
             command,
             &serde_json::to_vec(request).map_err(io::Error::from)?,
@@ -96,7 +97,7 @@ impl Fetcher {
         )
         .await?;
         match serde_json::from_slice(&output).map_err(io::Error::from)? {
-            Reply::Failed(cause) => Err(ProcessError::Failed(cause.replace(&*folder.path().to_string_lossy(), "."))),
+            Reply::Failed(cause) => Err(io::Error::other(cause.replace(&*folder.path().to_string_lossy(), ".")).into()),
             reply => Ok((reply, folder)),
         }
     }

@@ -3,27 +3,28 @@
 use std::time::{Duration, SystemTime};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use bundle_model::source::{Access, GitHubApp, Login};
+use bundle_model::{
+    http::{HttpError, HttpRequest},
+    source::{Access, GitHubApp, Login},
+};
 use ring::{rand::SystemRandom, rsa::KeyPair, signature::RSA_PKCS1_SHA256};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
-use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::trust;
-use crate::runtime::unblock;
+use crate::runtime::http::Http;
 
 /// GitHub's tokens last an hour.
 const RENEW_AFTER: Duration = Duration::from_mins(50);
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_REPLY: u64 = 1 << 20;
+const MAX_REPLY: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
     #[error("github_app_private_key is not an RSA key of at least 2048 bits in PEM")]
     Key,
     #[error("cannot get a token for the GitHub App: {0}")]
-    Request(#[from] ureq::Error),
+    Request(#[from] HttpError),
     #[error("cannot get a token for the GitHub App: the reply has none")]
     Reply,
 }
@@ -39,27 +40,26 @@ impl Token {
         self.app == *app && Instant::now() < self.renew_at
     }
 
-    pub async fn request(app: GitHubApp, access: Access) -> Result<Self, TokenError> {
-        #[derive(Deserialize)]
-        struct Reply {
-            token: String,
+    pub async fn request(app: GitHubApp, access: &Access) -> Result<Self, TokenError> {
+        let request = HttpRequest::new("POST", &app.token_url, TIMEOUT)
+            .with_header("accept", "application/vnd.github+json".into())
+            .with_header("content-length", "0".into())
+            .with_header("authorization", format!("Bearer {}", assertion(&app).ok_or(TokenError::Key)?));
+        let (status, body) = Http::new(access)?.send(&request, MAX_REPLY).await?;
+        if !(200..300).contains(&status) {
+            return Err(HttpError::Status(status).into());
         }
-
-        unblock(move || {
-            let request =
-                trust::client(&access, TIMEOUT).post(&app.token_url).header("accept", "application/vnd.github+json");
-            let proof = assertion(&app).ok_or(TokenError::Key)?;
-            let mut reply = request.header("authorization", format!("Bearer {proof}")).send_empty()?;
-            let body = reply.body_mut().with_config().limit(MAX_REPLY).read_to_vec()?;
-            let Reply { token } = serde_json::from_slice(&body).map_err(|_| TokenError::Reply)?;
-            let login = Login { username: "x-access-token".into(), password: token };
-            Ok(Self { app, renew_at: Instant::now() + RENEW_AFTER, login })
+        let reply: Value = serde_json::from_slice(&body).map_err(|_| TokenError::Reply)?;
+        let password = reply["token"].as_str().ok_or(TokenError::Reply)?.into();
+        Ok(Self {
+            app,
+            renew_at: Instant::now() + RENEW_AFTER,
+            login: Login { username: "x-access-token".into(), password },
         })
-        .await
     }
 }
 
-/// A JSON web token. It is dated back, since GitHub refuses one from its own future.
+/// A JSON web token. It is dated a minute back, since GitHub refuses one whose time is ahead of GitHub's clock.
 fn assertion(app: &GitHubApp) -> Option<String> {
     let key = match PrivateKeyDer::from_pem_slice(app.private_key.as_bytes()).ok()? {
         PrivateKeyDer::Pkcs1(der) => KeyPair::from_der(der.secret_pkcs1_der()),

@@ -7,7 +7,6 @@ pub mod credentials;
 pub mod fetcher;
 mod git;
 pub mod github;
-mod trust;
 mod working_tree;
 
 pub use child::serve_fetch;

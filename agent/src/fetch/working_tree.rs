@@ -115,7 +115,7 @@ impl SourceReader for WorkingTree {
             access: &self.access,
             helm: helm.as_deref(),
             home: home.path(),
-            patience: self.timeout,
+            chart_timeout: self.timeout,
             deadline: Instant::now() + self.timeout,
         };
         puller.pull(folder, chart)

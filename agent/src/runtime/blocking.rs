@@ -3,17 +3,13 @@
 use tokio::sync::Semaphore;
 
 /// Few, since the limits on memory are for each bundle.
-static HEAVY_PLACES: Semaphore = Semaphore::const_new(3);
+static HEAVY_PERMITS: Semaphore = Semaphore::const_new(3);
 
-/// Runs heavy work, such as parsing or compressing. It keeps its place until it ends, even if nobody waits any more.
+/// Runs heavy work, such as parsing or compressing. It keeps its permit until it ends, even if nobody waits any more.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let place = HEAVY_PLACES.acquire().await;
-    unblock(move || (work(), place).0).await
-}
-
-/// The same for work that mostly waits, and so has no bound here.
-pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+    let permit = HEAVY_PERMITS.acquire().await;
+    match tokio::task::spawn_blocking(move || (work(), permit).0).await.map_err(tokio::task::JoinError::try_into_panic)
+    {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.

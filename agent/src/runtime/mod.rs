@@ -6,6 +6,7 @@ pub mod cache;
 pub mod client;
 pub mod debounce;
 pub mod events;
+pub mod http;
 pub mod leadership;
 pub mod metrics;
 pub mod named;
@@ -17,7 +18,7 @@ pub mod store;
 
 use std::{collections::BTreeMap, io, sync::Arc, time::SystemTime};
 
-pub use blocking::{off_thread, unblock};
+pub use blocking::off_thread;
 use futures::{FutureExt, StreamExt, stream};
 
 /// The time, as statuses write it.

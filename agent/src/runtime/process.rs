@@ -47,9 +47,9 @@ pub enum ProcessError {
     TooMuchOutput,
     #[error("it needs more than {0} MiB of memory")]
     TooMuchMemory(u32),
-    /// What it wrote to standard error.
-    #[error("{0}")]
-    Failed(String),
+    /// What it wrote to standard error, and to standard output.
+    #[error("{errors}")]
+    Failed { errors: String, output: Vec<u8> },
 }
 
 /// Looks a program up now, since the child gets no PATH.
@@ -102,13 +102,13 @@ pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<V
         group.0.take_if(|_| status.code().is_some());
         match status {
             status if status.success() => Ok(output),
-            status if errors.trim().is_empty() => Err(ProcessError::Failed(status.to_string())),
+            status if errors.trim().is_empty() => Err(ProcessError::Failed { errors: status.to_string(), output }),
             _ if OUT_OF_MEMORY.iter().any(|sign| errors.to_lowercase().contains(sign))
                 && !errors.starts_with("Error: ") =>
             {
                 Err(ProcessError::TooMuchMemory(bounds.mebibytes))
             }
-            _ => Err(ProcessError::Failed(errors)),
+            _ => Err(ProcessError::Failed { errors, output }),
         }
     };
     tokio::time::timeout(bounds.time, finished).await.map_err(|_| ProcessError::Timeout(bounds.time))?

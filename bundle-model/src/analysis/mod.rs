@@ -9,7 +9,7 @@ mod uses;
 
 pub use expression::{Datum, Expression, ExpressionError};
 pub use hosts::HostPattern;
-pub use provider::{HttpRequest, Probe, ProbeError, job_outcome};
+pub use provider::{Probe, ProbeError, job_outcome};
 pub use run::{Check, Due, assess, record};
 pub use template::{Arguments, run_spec};
 pub use uses::{Analysis, AnalysisFault, analyses_of, templates_of};

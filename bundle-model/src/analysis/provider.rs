@@ -8,6 +8,7 @@ use super::Datum;
 use crate::{
     api::{AnalysisPhase, AnalysisRun, Header, JobTemplate, PrometheusQuery, Provider, Time, WebQuery},
     digest::sha256_hex,
+    http::{HttpError, HttpRequest},
     object::{Lookup, set},
     rollout::{InvalidSpec, objects::child_metadata},
 };
@@ -16,15 +17,6 @@ const LONGEST_TIMEOUT: i64 = 300;
 const LONGEST_START: Duration = Duration::from_mins(10);
 const CANNOT_START: [&str; 4] =
     ["ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"];
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct HttpRequest {
-    pub method: String,
-    pub url: String,
-    pub headers: Vec<Header>,
-    pub body: String,
-    pub timeout: Duration,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Probe {
@@ -38,18 +30,8 @@ pub enum Probe {
 pub enum ProbeError {
     #[error("analysis may not call {0}; list it with the agent's flag --analysis-host")]
     Forbidden(String),
-    #[error("the URL, method or a header is not valid")]
-    Malformed,
-    #[error("cannot load the trusted certificates: {0}")]
-    Certificates(String),
-    #[error("the request failed: {0}")]
-    Request(String),
-    #[error("the reply was cut short, or is larger than 1 MiB")]
-    Body,
-    #[error("the server did not answer in time")]
-    Timeout,
-    #[error("the server answered {0}")]
-    Status(u16),
+    #[error(transparent)]
+    Http(#[from] HttpError),
     #[error("Prometheus says: {0}")]
     Prometheus(String),
     #[error("the reply is not a scalar, vector or matrix")]
@@ -65,16 +47,10 @@ impl ProbeError {
     pub(super) fn without_details(&self) -> String {
         let reason = match self {
             Self::Forbidden(_) => "analysis may not call its host; list it with the agent's flag --analysis-host",
-            Self::Request(_) => "the request failed",
+            Self::Http(HttpError::Transport(_)) => "the request failed",
             Self::Prometheus(_) => "Prometheus refused the query",
             Self::NothingAt(_) => "the reply has nothing at its jsonPath",
-            Self::Malformed
-            | Self::Certificates(_)
-            | Self::Body
-            | Self::Timeout
-            | Self::Status(_)
-            | Self::NotSamples
-            | Self::NotJson => return self.to_string(),
+            Self::Http(_) | Self::NotSamples | Self::NotJson => return self.to_string(),
         };
         format!("{reason} (details are withheld, since the metric uses a Secret)")
     }
@@ -105,7 +81,7 @@ impl Probe {
             (Self::Prometheus(_), Ok(reply)) if reply["status"] == "error" => {
                 Err(ProbeError::Prometheus(reply.text("/error").into()))
             }
-            _ if !(200..300).contains(&status) => Err(ProbeError::Status(status)),
+            _ if !(200..300).contains(&status) => Err(HttpError::Status(status).into()),
             (Self::Prometheus(_), Ok(reply)) => samples(&reply["data"]).ok_or(ProbeError::NotSamples),
             (Self::Web { json_path, .. }, Ok(reply)) => {
                 follow_path(&reply, json_path).map(Into::into).ok_or_else(|| ProbeError::NothingAt(json_path.clone()))
@@ -128,13 +104,7 @@ fn prometheus(query: &PrometheusQuery, field: &str) -> Result<HttpRequest, Inval
     InvalidSpec::unless(!query.address.is_empty() && !query.query.is_empty(), field, "needs an address and a query")?;
     let encoded = percent_encoding::utf8_percent_encode(&query.query, percent_encoding::NON_ALPHANUMERIC);
     let url = format!("{}/api/v1/query?query={encoded}", query.address.trim_end_matches('/'));
-    Ok(HttpRequest {
-        method: "GET".into(),
-        url,
-        headers: query.headers.clone(),
-        body: String::new(),
-        timeout: timeout(query.timeout, 30),
-    })
+    Ok(HttpRequest { headers: query.headers.clone(), ..HttpRequest::new("GET", &url, timeout(query.timeout, 30)) })
 }
 
 fn web(query: &WebQuery, field: &str) -> Result<Probe, InvalidSpec> {
@@ -155,13 +125,8 @@ fn web(query: &WebQuery, field: &str) -> Result<Probe, InvalidSpec> {
     InvalidSpec::unless(body.is_empty() || method != "GET", field, "cannot have a body with GET")?;
     let is_plain = !query.json_path.contains(['*', '?', '@']) && !query.json_path.contains("..");
     InvalidSpec::unless(is_plain, &format!("{field}.jsonPath"), "supports only fields and indexes")?;
-    let request = HttpRequest {
-        method: method.into(),
-        url: query.url.clone(),
-        headers,
-        body,
-        timeout: timeout(query.timeout_seconds, 10),
-    };
+    let request =
+        HttpRequest { headers, body, ..HttpRequest::new(method, &query.url, timeout(query.timeout_seconds, 10)) };
     Ok(Probe::Web { request, json_path: query.json_path.clone() })
 }
 

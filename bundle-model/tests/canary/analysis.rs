@@ -195,7 +195,7 @@ fn a_metric_that_uses_a_secret_records_nothing_that_came_from_it_or_from_the_ser
     for (fields, reply) in [
         (web(HEADER), Ok(echo.as_str())),
         (web(HEADER), Ok(ECHO)),
-        (web(HEADER), Err(ProbeError::Request(ECHO.into()))),
+        (web(HEADER), Err(bundle_model::http::HttpError::Transport(ECHO.into()).into())),
         (web(HEADER), Err(ProbeError::Forbidden(ECHO.into()))),
         (web("jsonPath: '{{args.s}}'"), Ok(&echo)),
         (web("method: POST, jsonBody: {a: ['{{args.s}}']}"), Ok(&echo)),

@@ -2,62 +2,68 @@
 
 use std::sync::OnceLock;
 
-use axum::body::{Body, Bytes};
-use bundle_model::analysis::{HostPattern, HttpRequest, ProbeError};
-use http::{Request, Uri};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
+use axum::body::Bytes;
+use bundle_model::{
+    analysis::{HostPattern, ProbeError},
+    http::{HttpError, HttpRequest},
+    source::Access,
 };
+use reqwest::Url;
 
-use crate::runtime::root_cause;
+use crate::runtime::http::Http;
 
 const MAX_REPLY: usize = 1 << 20;
 
-pub struct Http {
+pub struct GuardedHttp {
     hosts: Vec<HostPattern>,
     /// Made on first use, since loading the trusted certificates costs memory.
-    client: OnceLock<Result<Client<HttpsConnector<HttpConnector>, Body>, String>>,
+    client: OnceLock<Result<Http, HttpError>>,
 }
 
-impl Http {
+impl GuardedHttp {
     pub fn new(hosts: Vec<HostPattern>) -> Self {
         Self { hosts, client: OnceLock::new() }
     }
 
-    /// Why a URL may not be called. One without a host cannot be called at all.
+    /// Why a URL may not be called. It is parsed as the client parses it, so one that has no host and port here
+    /// cannot be called at all.
     pub fn forbids(&self, url: &str) -> Option<ProbeError> {
-        let uri: Uri = url.parse().ok()?;
-        let usual_port = if uri.scheme()?.as_str() == "https" { 443 } else { 80 };
-        let (host, port) = (uri.host()?, uri.port_u16().unwrap_or(usual_port));
+        let url = Url::parse(url).ok()?;
+        let (host, port) = (url.host_str()?, url.port_or_known_default()?);
         let is_listed = self.hosts.iter().any(|pattern| pattern.allows(host, port));
         (!is_listed).then(|| ProbeError::Forbidden(format!("{host}:{port}")))
     }
 
-    #[expect(deprecated, reason = "it takes the process's TLS provider, which is the one that kube uses")]
     pub async fn send(&self, request: &HttpRequest) -> Result<(u16, Bytes), ProbeError> {
         self.forbids(&request.url).map_or(Ok(()), Err)?;
-        let builder = Request::builder().method(request.method.as_str()).uri(&request.url);
-        let builder =
-            request.headers.iter().fold(builder, |builder, header| builder.header(&header.key, &header.value));
-        let outgoing =
-            builder.body(Body::from(request.body.clone())).ok().filter(|outgoing| outgoing.uri().scheme().is_some());
-        let outgoing = outgoing.ok_or(ProbeError::Malformed)?;
+        let client = self.client.get_or_init(|| Http::new(&Access::default()));
+        Ok(client.as_ref().map_err(Clone::clone)?.send(request, MAX_REPLY).await?)
+    }
+}
 
-        let client = self.client.get_or_init(|| {
-            let connector = HttpsConnectorBuilder::new().with_native_roots().map_err(|error| error.to_string())?;
-            Ok(Client::builder(TokioExecutor::new()).build(connector.https_or_http().enable_http1().build()))
-        });
-        let client = client.as_ref().map_err(|cause| ProbeError::Certificates(cause.clone()))?;
-        let exchange = async {
-            let reply = client.request(outgoing).await.map_err(|error| ProbeError::Request(root_cause(&error)))?;
-            let status = reply.status().as_u16();
-            Ok((
-                status,
-                axum::body::to_bytes(Body::new(reply.into_body()), MAX_REPLY).await.map_err(|_| ProbeError::Body)?,
-            ))
-        };
-        tokio::time::timeout(request.timeout, exchange).await.map_err(|_| ProbeError::Timeout)?
+#[cfg(test)]
+mod tests {
+    use std::{net::TcpListener, time::Duration};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn no_spelling_of_an_unlisted_host_is_called() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let (port, http) =
+            (listener.local_addr().unwrap().port(), GuardedHttp::new(vec!["localhost:1".parse().unwrap()]));
+        for url in [
+            format!("http://127.0.0.1:{port}"),
+            format!("http://localhost:{port}"),
+            format!("http://localhost:1@127.0.0.1:{port}"),
+            format!("http://127.0.0.1:{port}\\@localhost:1"),
+            format!("http:0x7f.1:{port}"),
+            format!("other://127.0.0.1:{port}"),
+        ] {
+            let refusal = http.send(&HttpRequest::new("GET", &url, Duration::from_secs(1))).await;
+            assert!(matches!(refusal, Err(ProbeError::Forbidden(_))), "{url}");
+        }
+        assert!(listener.accept().is_err());
     }
 }

@@ -15,7 +15,7 @@ use k8s_openapi::api::{
 };
 use serde_json::Value;
 
-use self::http::Http;
+use self::http::GuardedHttp;
 use crate::runtime::{
     client::{ApiError, Key, Kube},
     printable,
@@ -30,12 +30,12 @@ const JOB_POLL: Duration = Duration::from_secs(1);
 pub struct AnalysisController {
     kube: Kube,
     pub runs: Arc<Store<AnalysisRun>>,
-    pub http: Http,
+    pub http: GuardedHttp,
 }
 
 impl AnalysisController {
     pub fn new(kube: Kube, hosts: Vec<HostPattern>) -> Arc<Self> {
-        Arc::new(Self { runs: Store::watch(&kube), http: Http::new(hosts), kube })
+        Arc::new(Self { runs: Store::watch(&kube), http: GuardedHttp::new(hosts), kube })
     }
 
     pub async fn run(self: Arc<Self>) {

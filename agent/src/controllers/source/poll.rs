@@ -84,8 +84,7 @@ impl Poll {
         let mut access = credentials.git.clone();
         if let Some(app) = &credentials.app {
             if !self.token.as_ref().is_some_and(|token| token.serves(app)) {
-                self.token =
-                    Some(Token::request(app.clone(), access.clone()).await.map_err(|error| error.to_string())?);
+                self.token = Some(Token::request(app.clone(), &access).await.map_err(|error| error.to_string())?);
             }
             access.login = self.token.as_ref().map(|token| token.login.clone());
         }
