@@ -45,6 +45,34 @@ pub enum Reason {
     NotReady,
     Modified,
     OutOfSync,
+    /// A deployed object has failed, as opposed to being on its way.
+    ObjectFailed,
+    /// A Rollout is at a pause step that has no duration.
+    AwaitingPromotion,
+    /// A Rollout's update was aborted.
+    Aborted,
+    /// The GitRepo's remote does not answer, or lacks the branch or revision.
+    FetchFailed,
+    /// Part of a commit could not be turned into Bundles.
+    SyncFailed,
+    /// The Bundle's targets name a missing ClusterGroup, or its name is too long to label its objects.
+    InvalidTargets,
+    /// The Bundle's `rolloutStrategy` cannot be followed.
+    InvalidStrategy,
+    /// The files in the Bundle's `spec.resources` cannot be stored.
+    InvalidResources,
+    /// The Bundle's values could not be read, or its BundleDeployments could not be written.
+    PropagationFailed,
+    /// A removal looks like a mistake, and waits for `ballast prune`.
+    RemovalUnconfirmed,
+    /// A staged release has stopped, because a canary was aborted.
+    Halted,
+    /// The Bundle or Cluster is being deleted.
+    Removing,
+    /// A joined cluster's agent has stopped sending heartbeats.
+    ClusterSilent,
+    /// Something was accepted, but has no effect or may not work as meant.
+    Warning,
     /// Nothing more exact is known. Earlier releases gave this reason for every failure.
     Error,
 }
@@ -52,6 +80,19 @@ pub enum Reason {
 impl Reason {
     pub fn name(self) -> String {
         format!("{self:?}")
+    }
+
+    /// Returns `None` for a name that this release does not know, such as one from a newer agent.
+    pub fn named(name: &str) -> Option<Self> {
+        serde_json::from_value(name.into()).ok()
+    }
+
+    /// Whether something has gone wrong, as opposed to being unfinished or held back on purpose.
+    pub fn is_failure(self) -> bool {
+        use Reason as R;
+        let is_under_way = matches!(self, R::Waiting | R::Pruning | R::Removing | R::Conflict | R::DependencyNotReady);
+        let is_held = matches!(self, R::Paused | R::PruneBlocked | R::OutOfSync | R::AwaitingPromotion);
+        !is_under_way && !is_held && !matches!(self, R::NotReady | R::Modified | R::Warning)
     }
 }
 
@@ -76,6 +117,11 @@ impl Cause {
 
     pub fn at(self, place: &str) -> Self {
         Self { place: Some(place.into()), ..self }
+    }
+
+    /// Starts the message with the name of what it concerns, as a roll-up does when it quotes a member.
+    pub fn of_member(self, member: impl fmt::Display) -> Self {
+        Self::new(self.reason, format!("{member}: {self}"))
     }
 
     /// Several causes as one, led by the first that is not an outage. Returns `None` if there are none.

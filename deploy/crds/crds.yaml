@@ -275,7 +275,7 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: Error for a failure; empty on success.
+                      description: The cause, as a stable word for programs. Empty on success.
                       type: string
                     status:
                       default: Unknown
@@ -650,6 +650,9 @@ spec:
                                     items:
                                       type: string
                                     type: array
+                                  reason:
+                                    description: For a Rollout that needs a person, AwaitingPromotion or Aborted.
+                                    type: string
                                   state:
                                     description: A word for its state.
                                     type: string
@@ -662,6 +665,9 @@ spec:
                                 type: string
                             type: object
                           type: array
+                        reason:
+                          description: Why it is not Ready, as a stable word for programs.
+                          type: string
                       type: object
                     type: array
                   notReady:
@@ -2222,7 +2228,7 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: Error for a failure; empty on success.
+                      description: The cause, as a stable word for programs. Empty on success.
                       type: string
                     status:
                       default: Unknown
@@ -2397,6 +2403,9 @@ spec:
                                           items:
                                             type: string
                                           type: array
+                                        reason:
+                                          description: For a Rollout that needs a person, AwaitingPromotion or Aborted.
+                                          type: string
                                         state:
                                           description: A word for its state.
                                           type: string
@@ -2409,6 +2418,9 @@ spec:
                                       type: string
                                   type: object
                                 type: array
+                              reason:
+                                description: Why it is not Ready, as a stable word for programs.
+                                type: string
                             type: object
                           type: array
                         notReady:
@@ -2551,6 +2563,9 @@ spec:
                                     items:
                                       type: string
                                     type: array
+                                  reason:
+                                    description: For a Rollout that needs a person, AwaitingPromotion or Aborted.
+                                    type: string
                                   state:
                                     description: A word for its state.
                                     type: string
@@ -2563,6 +2578,9 @@ spec:
                                 type: string
                             type: object
                           type: array
+                        reason:
+                          description: Why it is not Ready, as a stable word for programs.
+                          type: string
                       type: object
                     type: array
                   notReady:
@@ -3843,7 +3861,7 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: Error for a failure; empty on success.
+                      description: The cause, as a stable word for programs. Empty on success.
                       type: string
                     status:
                       default: Unknown
@@ -3955,6 +3973,9 @@ spec:
                           items:
                             type: string
                           type: array
+                        reason:
+                          description: For a Rollout that needs a person, AwaitingPromotion or Aborted.
+                          type: string
                         state:
                           description: A word for its state.
                           type: string
@@ -4209,7 +4230,7 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: Error for a failure; empty on success.
+                      description: The cause, as a stable word for programs. Empty on success.
                       type: string
                     status:
                       default: Unknown
@@ -4474,6 +4495,9 @@ spec:
                                     items:
                                       type: string
                                     type: array
+                                  reason:
+                                    description: For a Rollout that needs a person, AwaitingPromotion or Aborted.
+                                    type: string
                                   state:
                                     description: A word for its state.
                                     type: string
@@ -4486,6 +4510,9 @@ spec:
                                 type: string
                             type: object
                           type: array
+                        reason:
+                          description: Why it is not Ready, as a stable word for programs.
+                          type: string
                       type: object
                     type: array
                   notReady:
@@ -4625,7 +4652,7 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: Error for a failure; empty on success.
+                      description: The cause, as a stable word for programs. Empty on success.
                       type: string
                     status:
                       default: Unknown
@@ -4835,6 +4862,9 @@ spec:
                                     items:
                                       type: string
                                     type: array
+                                  reason:
+                                    description: For a Rollout that needs a person, AwaitingPromotion or Aborted.
+                                    type: string
                                   state:
                                     description: A word for its state.
                                     type: string
@@ -4847,6 +4877,9 @@ spec:
                                 type: string
                             type: object
                           type: array
+                        reason:
+                          description: Why it is not Ready, as a stable word for programs.
+                          type: string
                       type: object
                     type: array
                   notReady:
@@ -5543,7 +5576,7 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: Error for a failure; empty on success.
+                      description: The cause, as a stable word for programs. Empty on success.
                       type: string
                     status:
                       default: Unknown

@@ -3,7 +3,11 @@ use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BundleRef, BundleState, Condition, CorrectDrift, Options, ResourceCounts, is_zero, keys};
+use super::{
+    BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, Options, ResourceCounts, is_zero,
+    keys,
+};
+use crate::cause::{Cause, Reason};
 
 /// What should run in one cluster.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
@@ -116,6 +120,11 @@ impl BundleDeployment {
         Some(BundleDeploymentStatus { observed_generation: 1, ..status })
     }
 
+    /// Its status, unless that describes an older spec.
+    pub fn current_status(&self) -> Option<&BundleDeploymentStatus> {
+        self.status.as_ref().filter(|status| Some(status.observed_generation) == self.metadata.generation)
+    }
+
     /// Whether the status is of the version that should run, whatever has been staged since.
     pub fn reports_its_version(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.observed_generation >= self.spec.deployment_generation)
@@ -207,6 +216,20 @@ pub struct BundleDeploymentStatus {
     pub sync_generation: Option<i64>,
 }
 
+impl BundleDeploymentStatus {
+    /// Why it could not be deployed. A wait for `dependsOn` is left out: Fleet reports it as an error, and so does
+    /// the `Deployed` condition, but it needs nobody's help.
+    pub fn deploy_failure(&self) -> Option<Cause> {
+        let cause = ConditionType::Deployed.cause_if(ConditionStatus::False, &self.conditions);
+        cause.filter(|cause| cause.reason != Reason::DependencyNotReady)
+    }
+
+    /// The first listed object that has failed.
+    pub fn failed_object(&self) -> Option<&NonReadyStatus> {
+        self.non_ready_status.iter().find(|object| object.summary.error)
+    }
+}
+
 /// Names an object.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -263,6 +286,8 @@ pub struct NonReadyStatus {
 pub struct HealthSummary {
     /// A word for its state.
     pub state: String,
+    /// For a Rollout that needs a person, AwaitingPromotion or Aborted.
+    pub reason: String,
     /// It has failed.
     pub error: bool,
     /// It may yet become ready unaided.

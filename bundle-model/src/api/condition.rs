@@ -2,6 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::is_zero;
+use crate::cause::{Cause, Reason};
 
 /// One aspect of a resource's state.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
@@ -14,7 +15,7 @@ pub struct Condition {
     /// True, False or Unknown.
     #[serde_with(skip_apply)]
     pub status: ConditionStatus,
-    /// Error for a failure; empty on success.
+    /// The cause, as a stable word for programs. Empty on success.
     pub reason: String,
     /// The cause, for people.
     pub message: String,
@@ -24,6 +25,13 @@ pub struct Condition {
     pub last_update_time: String,
     /// When the status last changed.
     pub last_transition_time: String,
+}
+
+impl Condition {
+    /// Its reason and message. A reason that this release does not know becomes [`Reason::Error`].
+    pub fn cause(&self) -> Cause {
+        Cause::new(Reason::named(&self.reason).unwrap_or(Reason::Error), &self.message)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +82,11 @@ impl ConditionType {
     pub fn find(self, conditions: &[Condition]) -> Option<&Condition> {
         let name = self.name();
         conditions.iter().find(|condition| condition.kind == name)
+    }
+
+    /// The condition's cause, if it is present and has this status.
+    pub fn cause_if(self, status: ConditionStatus, conditions: &[Condition]) -> Option<Cause> {
+        self.find(conditions).filter(|found| found.status == status).map(Condition::cause)
     }
 
     /// The condition's message, if it is present and False.

@@ -90,6 +90,8 @@ pub struct NonReadyResource {
     pub name: String,
     /// Its state.
     pub bundle_state: Option<BundleState>,
+    /// Why it is not Ready, as a stable word for programs.
+    pub reason: String,
     /// Its error, or what it waits for.
     pub message: String,
     /// Its modified objects.

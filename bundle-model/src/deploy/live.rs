@@ -72,7 +72,7 @@ impl Live {
         let steerers = objects::steerers(&object).count();
         let has_strays = fields::managers(&object).any(|entry| is_stray(entry) || is_gitops_controller(entry));
         let health = Health::of(id, &object);
-        let may_quote = matches!(health, Health::InProgress(_) | Health::Failed(_));
+        let may_quote = !matches!(health, Health::Ready | Health::Unjudged | Health::Removing);
         let without_quotes = may_quote.then(|| Health::without_quotes(id, object.clone()));
         Self {
             health_without_quotes: without_quotes.filter(|plain| *plain != health).map(Box::new),

@@ -7,7 +7,7 @@ use crate::{
     api::{
         BundleState, ConditionType, GitRepo, GitRepoStatus, ModifiedStatus, NonReadyResource, NonReadyStatus, Outcome,
     },
-    deploy::is_dependency_wait,
+    cause::Reason,
     status::history::{is_ready, source_fault},
     text::count,
 };
@@ -117,7 +117,7 @@ impl CommitProgress {
         let drift = listed.iter().find(is_drifted).filter(|_| !is_busy);
         let trouble = Some(status.failure.clone()).filter(|cause| !cause.is_empty()).or_else(|| drift.map(describe));
 
-        let awaited = listed.iter().min_by_key(|bundle| is_dependency_wait(&bundle.message));
+        let awaited = listed.iter().min_by_key(|bundle| bundle.reason == Reason::DependencyNotReady.name());
         let detail = match (&trouble, awaited) {
             (Some(trouble), _) => trouble.clone(),
             _ if repo.spec.paused => "the GitRepo is paused".into(),

@@ -15,10 +15,10 @@ use crate::{
         Bundle, BundleDeployment, BundleState, Cluster, Condition, ConditionStatus, ConditionType, GitRepo,
         HealthSummary, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle, is_zero, keys,
     },
-    deploy::is_dependency_wait,
+    cause::Reason,
     object::qualified_name,
     source::without_login,
-    status::{PAUSED, bundle::own_fault, history::is_ready, resources::states, state_of},
+    status::{bundle::bundle_error, history::is_ready, resources::states, state_of},
 };
 
 /// Declared from best to worst.
@@ -86,16 +86,16 @@ pub struct Node {
     pub warnings: Vec<String>,
     /// Of a Cluster, the objects that have left Git and stay.
     pub retained: Vec<RetainingBundle>,
-    /// A command that says more, or moves it on.
+    /// A command to run next, for details or to unblock it.
     pub next: String,
     pub children: Vec<Node>,
-    /// It is a cluster whose objects are in the cluster that was asked.
+    /// Of a Cluster: its objects are in the cluster that was queried, and not in one that has joined it.
     #[serde(skip)]
     #[serde_with(skip_apply)]
     pub is_local: bool,
 }
 
-/// What one cluster holds of our kinds, each in the order of its names.
+/// The GitRepos, Bundles, BundleDeployments and Clusters of one cluster, each sorted by name.
 pub struct ResourceTree<'a> {
     pub repos: Vec<&'a GitRepo>,
     pub bundles: Vec<&'a Bundle>,
@@ -140,7 +140,8 @@ impl ResourceTree<'_> {
         roots
     }
 
-    /// A downstream agent's copies name a Cluster that is not here.
+    /// Whether a BundleDeployment's objects are in this cluster. Those that a hub sent name a Cluster that exists
+    /// only on the hub, and count as local.
     pub fn is_local(&self, deployment: &BundleDeployment) -> bool {
         self.cluster_of(deployment).is_none_or(|cluster| !cluster.is_joined())
     }
@@ -165,9 +166,7 @@ impl ResourceTree<'_> {
         {
             return Node { state: State::Silent, causes: vec![silence.into()], ..node };
         }
-        let current =
-            deployment.status.as_ref().filter(|it| Some(it.observed_generation) == deployment.metadata.generation);
-        let Some(status) = current else {
+        let Some(status) = deployment.current_status() else {
             let cause = if deployment.metadata.deletion_timestamp.is_some() { "it is being removed" } else { UNSEEN };
             return Node { causes: vec![cause.into()], ..node };
         };
@@ -176,8 +175,7 @@ impl ResourceTree<'_> {
         node.causes = told.into_iter().flatten().dedup().collect();
         node.warnings.extend(message(ConditionType::Exclusive, &status.conditions));
         match node.state {
-            State::ErrApplied if node.causes.iter().any(|cause| is_dependency_wait(cause)) => {}
-            State::ErrApplied => node.next = "ballast diff .".into(),
+            State::ErrApplied if status.deploy_failure().is_some() => node.next = "ballast diff .".into(),
             State::OutOfSync if deployment.has_removal_staged() => {
                 node.causes.push("it no longer targets this cluster, and is removed when the pause ends".into());
             }
@@ -199,7 +197,7 @@ impl ResourceTree<'_> {
         }
         let unapplied: BTreeSet<_> =
             status.resources.iter().filter(|it| it.wait_applied).map(|it| &it.object).collect();
-        // None is while the version has not rendered: those of the one before run on, and may or may not be as in Git.
+        // No object counts as ready until the version has rendered, since the old objects may differ from Git.
         let counts_some_as_ready = status.resource_counts.ready > 0;
         for (object, (state, health)) in states(status, state_of(deployment)) {
             let modified = status.modified_status.iter().find(|entry| entry.object == *object);
@@ -231,7 +229,8 @@ impl Node {
         Self { object, state, children, ..Self::default() }
     }
 
-    /// This node or those below it that are the GitRepo or Bundle of a name, or what that retains since its removal.
+    /// The GitRepo or Bundle nodes with this name, at or below this node. For one that has been removed, the Cluster
+    /// node with the objects that it retains.
     pub fn named(mut self, name: &str) -> Vec<Self> {
         match self.object.kind.as_str() {
             "GitRepo" | "Bundle" if self.object.name == name => vec![self],
@@ -244,7 +243,7 @@ impl Node {
         }
     }
 
-    /// The objects in the cluster that was asked whose pods may explain why they are not ready.
+    /// The local workloads that are not ready, whose pods may tell why.
     pub fn unready_workloads(&mut self) -> Vec<&mut Self> {
         let has_pods = |node: &&mut Self| {
             let is_workload = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "Rollout"]
@@ -281,7 +280,7 @@ fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
         (node.state, node.causes) = (node.state.max(state), vec![cause]);
     }
     // A Bundle that has left Git looks like any other, so only this tells that resuming removes it.
-    let held = ConditionType::Held.find(&status.conditions).filter(|held| held.reason == PAUSED);
+    let held = ConditionType::Held.find(&status.conditions).filter(|held| held.cause().reason == Reason::Paused);
     let held = held.map(|held| held.message.clone()).filter(|held| !node.causes.contains(held));
     node.warnings = crate::support::notes_on_repo(&repo.spec).chain(held).collect();
     node
@@ -292,9 +291,8 @@ fn bundle_node(bundle: &Bundle, clusters: Vec<Node>) -> Node {
     let mut node = Node::over(clusters, reference("Bundle", namespace, name));
     (node.commit, node.paused) = (bundle.labels().get(keys::COMMIT).cloned().unwrap_or_default(), bundle.spec.paused);
     let status = bundle.status.clone().unwrap_or_default();
-    let own = own_fault(&status);
-    node.causes =
-        own.map(Into::into).into_iter().chain(message(ConditionType::Held, &status.conditions)).dedup().collect();
+    let own = bundle_error(&status).map(|error| error.message);
+    node.causes = own.clone().into_iter().chain(message(ConditionType::Held, &status.conditions)).dedup().collect();
     node.warnings.extend(message(ConditionType::Supported, &status.conditions));
     node.state = node.state.max(match own {
         _ if bundle.metadata.deletion_timestamp.is_some() => State::Removing,
@@ -323,12 +321,11 @@ fn object_node(
     };
     let unready = health.map(|health| health.message.join(", "));
     let mut node = Node { object: object.clone(), state, ..Node::default() };
-    if let Some(news) =
-        unready.as_ref().filter(|_| object.kind == "Rollout" && object.api_version.starts_with("ballast.dev/"))
+    if let Some(health) = health.filter(|_| object.kind == "Rollout" && object.api_version.starts_with("ballast.dev/"))
     {
-        let verb = match news {
-            news if news.contains("until promoted") => "promote",
-            news if news.starts_with("aborted") => "retry",
+        let verb = match Reason::named(&health.reason) {
+            Some(Reason::AwaitingPromotion) => "promote",
+            Some(Reason::Aborted) => "retry",
             _ => "status",
         };
         node.next = format!("ballast rollout {verb} {} -n {}{elsewhere}", object.name, object.namespace);

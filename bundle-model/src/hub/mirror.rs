@@ -111,7 +111,7 @@ fn spec_for(original: &BundleDeployment, copy: Option<&BundleDeployment>) -> Bun
 
 /// A status goes up only if it describes the very spec that the hub has now.
 fn report(original: &BundleDeployment, copy: &BundleDeployment) -> Option<BundleDeploymentStatus> {
-    let current = copy.status.as_ref().filter(|status| Some(status.observed_generation) == copy.metadata.generation)?;
+    let current = copy.current_status()?;
     let status = BundleDeploymentStatus { observed_generation: original.metadata.generation?, ..current.clone() };
     (copy.spec == spec_for(original, Some(copy)) && original.status.as_ref() != Some(&status)).then_some(status)
 }

@@ -127,10 +127,23 @@ fn definition(object: &Value) -> Check {
 fn rollout(object: &Value) -> Check {
     let generation = object.integer("/metadata/generation").unwrap_or_default().to_string();
     require(object.text("/status/observedGeneration") == generation, "Waiting for its controller to observe it")?;
+    let message = object.text("/status/message").into();
     match object.text("/status/phase") {
-        "Degraded" => Err(Health::Failed(object.text("/status/message").into())),
-        phase => require(phase == "Healthy", object.text("/status/message")),
+        "Healthy" => Ok(()),
+        "Degraded" if object["status"]["abort"] == true => Err(Health::Aborted(message)),
+        "Degraded" => Err(Health::Failed(message)),
+        _ if awaits_promotion(object) => Err(Health::AwaitingPromotion(message)),
+        _ => Err(Health::InProgress(message)),
     }
+}
+
+/// Whether all that pauses a Rollout is a pause step with no duration.
+fn awaits_promotion(rollout: &Value) -> bool {
+    let index = counted(rollout, "currentStepIndex");
+    let pause = rollout.pointer(&format!("/spec/strategy/canary/steps/{index}/pause"));
+    matches!(rollout.items("/status/pauseConditions"), [only] if only["reason"] == "CanaryPauseStep")
+        && pause.is_some_and(|pause| pause["duration"].is_null())
+        && rollout["spec"]["paused"] != true
 }
 
 fn wanted(object: &Value) -> i64 {

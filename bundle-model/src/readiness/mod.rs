@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::{
     api::{HealthSummary, keys},
+    cause::Reason,
     object::{Lookup, ObjectId, set},
     text::clip,
 };
@@ -24,7 +25,11 @@ pub enum Health {
     /// No rule applies, as for a ConfigMap. It holds nothing up.
     Unjudged,
     InProgress(String),
+    /// A Rollout is in progress, and goes no further until it is promoted.
+    AwaitingPromotion(String),
     Failed(String),
+    /// A Rollout has failed because its update was aborted.
+    Aborted(String),
     Removing,
 }
 
@@ -62,15 +67,18 @@ impl Health {
 
     /// Why the object is not ready, if it is not.
     pub fn summary(&self) -> Option<HealthSummary> {
-        let (state, message) = match self {
+        let (state, reason, message) = match self {
             Self::Ready | Self::Unjudged => return None,
-            Self::InProgress(message) => ("in-progress", message.as_str()),
-            Self::Failed(message) => ("error", message.as_str()),
-            Self::Removing => ("removing", "Resource scheduled for deletion"),
+            Self::InProgress(message) => ("in-progress", None, message.as_str()),
+            Self::AwaitingPromotion(message) => ("in-progress", Some(Reason::AwaitingPromotion), message.as_str()),
+            Self::Failed(message) => ("error", None, message.as_str()),
+            Self::Aborted(message) => ("error", Some(Reason::Aborted), message.as_str()),
+            Self::Removing => ("removing", None, "Resource scheduled for deletion"),
         };
-        let error = matches!(self, Self::Failed(_));
+        let error = matches!(self, Self::Failed(_) | Self::Aborted(_));
         Some(HealthSummary {
             state: state.into(),
+            reason: reason.map(Reason::name).unwrap_or_default(),
             error,
             transitioning: !error,
             message: vec![clip(message, MAX_REASON)],
@@ -115,9 +123,19 @@ fn by_conditions(id: &ObjectId, object: &Value) -> Health {
     match (verdict, condition_with(object, "Failed", "True")) {
         (Some(verdict), _) if verdict.text("/status") == "True" => Health::Ready,
         (_, Some(failed)) => Health::Failed(explain(failed)),
-        (Some(verdict), None) if verdict.text("/reason") == "Error" => Health::Failed(explain(verdict)),
+        (Some(verdict), None) if is_failure(id, verdict.text("/reason")) => Health::Failed(explain(verdict)),
         (Some(verdict), None) => Health::InProgress(explain(verdict)),
         (None, None) => Health::Unjudged,
+    }
+}
+
+/// Whether the reason of a False condition says that the object has failed. Ballast's own kinds give a [`Reason`].
+/// For others, only `Error` is known to mean that.
+fn is_failure(id: &ObjectId, reason: &str) -> bool {
+    if id.group == "fleet.cattle.io" {
+        Reason::named(reason).is_some_and(Reason::is_failure)
+    } else {
+        reason == "Error"
     }
 }
 

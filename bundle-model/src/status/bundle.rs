@@ -14,48 +14,31 @@ use crate::{
         Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, RetainingBundle, keys,
     },
     cause::{Cause, Reason},
-    targeting::{HeldRemoval, Hold, StagedRollout},
+    targeting::{Hold, StagedRollout},
     text::{count, within_budget},
 };
 
-/// The reason of a Bundle's `Held` condition while a removal waits for `ballast prune`.
-pub(super) const UNCONFIRMED: &str = "RemovalUnconfirmed";
-
-/// Why a Bundle is not Ready, whatever its clusters say.
-pub enum BundleFault<'a> {
-    RemovalHeld(&'a HeldRemoval),
-    Error(String),
-}
-
-/// `members` are first those that the release was planned for, in its order, and then any that are being left.
+/// Rolls up a Bundle's BundleDeployments. `members` are first those that the release was planned for, in its order,
+/// and then those of clusters that it no longer targets. `error` is a fault of the Bundle itself, with one of the
+/// reasons that [`bundle_error`] lists.
 pub fn bundle_status(
     bundle: &Bundle,
     members: &[Member<'_>],
     release: &StagedRollout,
-    fault: Option<&BundleFault<'_>>,
+    error: Option<&Cause>,
     now: &str,
 ) -> BundleStatus {
     let rollup = Rollup::of(members.to_vec(), "Cluster");
     let previous = bundle.status.clone().unwrap_or_default();
     let mut conditions = Conditions::new(&previous.conditions, now);
-    let halt = if let Some(Hold::Halted(cause)) = &release.hold { Some(cause.as_str()) } else { None };
-    let error = fault.map(|fault| match fault {
-        BundleFault::RemovalHeld(removal) => removal.to_string(),
-        BundleFault::Error(cause) => cause.clone(),
-    });
-    conditions.check(
-        ConditionType::Ready,
-        error.as_deref().or(halt).or(rollup.complaint.as_deref()).map(|text| Cause::new(Reason::Error, text)).as_ref(),
-    );
-    match &release.hold {
-        None | Some(Hold::Waiting(_)) if matches!(fault, Some(BundleFault::RemovalHeld(_))) => {
-            let cause = error.as_deref().unwrap_or_default();
-            conditions.set(ConditionType::Held, ConditionStatus::True, UNCONFIRMED, cause);
-        }
-        Some(Hold::Halted(cause)) => conditions.set(ConditionType::Held, ConditionStatus::True, "Halted", cause),
-        Some(Hold::Waiting(cause)) => conditions.set(ConditionType::Held, ConditionStatus::True, "Waiting", cause),
-        None => {}
-    }
+    let (halt, wait) = match &release.hold {
+        Some(Hold::Halted(message)) => (Some(Cause::new(Reason::Halted, message)), None),
+        Some(Hold::Waiting(message)) => (None, Some(Cause::new(Reason::Waiting, message))),
+        None => (None, None),
+    };
+    let unconfirmed = error.filter(|error| error.reason == Reason::RemovalUnconfirmed);
+    conditions.check(ConditionType::Ready, error.or(halt.as_ref()).or(rollup.cause.as_ref()));
+    conditions.raise(ConditionType::Held, halt.as_ref().or(unconfirmed).or(wait.as_ref()));
 
     let from_file = bundle.annotations().get(keys::IGNORED).into_iter().flat_map(|notes| notes.lines());
     let statuses = members.iter().filter_map(|member| member.deployment?.status.as_ref());
@@ -92,7 +75,10 @@ pub fn bundle_status(
     }
 }
 
-/// Why a Bundle is not Ready, unless that only repeats what its clusters said, which may be out of date.
-pub(crate) fn own_fault(status: &BundleStatus) -> Option<&str> {
-    ConditionType::Ready.false_message(&status.conditions).filter(|cause| !cause.contains(") [Cluster "))
+/// Why a Bundle is not Ready, if the fault is its own. Any other reason only repeats what a cluster reported, which
+/// may be out of date.
+pub(crate) fn bundle_error(status: &BundleStatus) -> Option<Cause> {
+    use Reason::{Halted, InvalidResources, InvalidStrategy, InvalidTargets, PropagationFailed, RemovalUnconfirmed};
+    let own = [InvalidTargets, InvalidStrategy, InvalidResources, PropagationFailed, RemovalUnconfirmed, Halted];
+    ConditionType::Ready.cause_if(ConditionStatus::False, &status.conditions).filter(|it| own.contains(&it.reason))
 }

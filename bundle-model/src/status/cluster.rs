@@ -23,8 +23,10 @@ use crate::{
 
 /// How far `lastSeen` may lag while a cluster is heard from. Each heartbeat would otherwise cost a second write.
 const LAST_SEEN_LAG: Duration = Duration::from_mins(5);
+const DRAINING: &str = "it is being removed with its workloads; `ballast cluster add` takes it back";
 
-/// A cluster that has joined a hub has a `pulse`. Any other's heartbeat and removed bundles are its agent's to write.
+/// Rolls up a Cluster's BundleDeployments. Only a cluster that has joined a hub has a `heartbeat`. For any other,
+/// the agent writes `agent` and `removedBundles` itself, so they are carried over.
 pub fn cluster_status(
     cluster: &Cluster,
     deployments: &[&BundleDeployment],
@@ -51,20 +53,12 @@ pub fn cluster_status(
         "" => "its agent has not checked in yet".into(),
         last_seen => format!("its agent has been silent since {last_seen}"),
     });
+    let silence = silence.map(|message: String| Cause::new(Reason::ClusterSilent, message));
     let mut conditions = Conditions::new(&previous.conditions, &stamp);
-    let draining =
-        cluster.is_draining().then_some("it is being removed with its workloads; `ballast cluster add` takes it back");
-    conditions.check(
-        ConditionType::Ready,
-        draining
-            .or(silence.as_deref())
-            .or(rollup.complaint.as_deref())
-            .map(|text| Cause::new(Reason::Error, text))
-            .as_ref(),
-    );
+    let draining = cluster.is_draining().then(|| Cause::new(Reason::Removing, DRAINING));
+    conditions.check(ConditionType::Ready, draining.as_ref().or(silence.as_ref()).or(rollup.cause.as_ref()));
     if heartbeat.is_some() {
-        conditions
-            .check(ConditionType::Connected, silence.as_deref().map(|text| Cause::new(Reason::Error, text)).as_ref());
+        conditions.check(ConditionType::Connected, silence.as_ref());
     }
     conditions
         .warn(ConditionType::Supported, support::ignored_in_cluster(&cluster.spec).into_iter().map(support::no_effect));
@@ -94,7 +88,8 @@ pub fn cluster_status(
     }
 }
 
-/// From the statuses of the Clusters in its namespace, which are in the order of their names.
+/// Rolls up a group's Clusters. `clusters` are all those of its namespace, in the order of their names. The reason of
+/// the Ready condition is that of the first member in the worst state.
 pub fn group_status(group: &ClusterGroup, clusters: &[&Cluster], now: &str) -> ClusterGroupStatus {
     let is_member =
         |cluster: &&&Cluster| group.spec.selector.as_ref().is_some_and(|selector| selector.matches(cluster.labels()));
@@ -105,20 +100,16 @@ pub fn group_status(group: &ClusterGroup, clusters: &[&Cluster], now: &str) -> C
         status.summary.add_counts(&own.summary);
         status.resource_counts += own.resource_counts;
         status.display.state = status.display.state.max(own.display.state);
-        unready.extend(
-            own.display.state.filter(|state| *state != BundleState::Ready).map(|state| (cluster.name_any(), state)),
-        );
+        if let Some(state) = own.display.state.filter(|state| *state != BundleState::Ready) {
+            unready.push((cluster.name_any(), state, ConditionType::Ready.find(&own.conditions)));
+        }
     }
     let previous = group.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let mut conditions = Conditions::new(previous, now);
-    let complaint = some_of(unready.iter().map(|(name, state)| format!("{name} is {state}")), ", ");
-    conditions.check(
-        ConditionType::Ready,
-        Some(complaint.as_str())
-            .filter(|complaint| !complaint.is_empty())
-            .map(|text| Cause::new(Reason::Error, text))
-            .as_ref(),
-    );
+    let message = some_of(unready.iter().map(|(name, state, _)| format!("{name} is {state}")), ", ");
+    let worst = unready.iter().find(|(_, state, _)| Some(*state) == status.display.state);
+    let reason = worst.map(|(.., ready)| ready.map_or(Reason::Waiting, |ready| ready.cause().reason));
+    conditions.check(ConditionType::Ready, reason.map(|reason| Cause::new(reason, message)).as_ref());
     ClusterGroupStatus {
         conditions: conditions.finish_at(group.metadata.generation),
         non_ready_cluster_count: count(unready.len()),
@@ -127,7 +118,7 @@ pub fn group_status(group: &ClusterGroup, clusters: &[&Cluster], now: &str) -> C
             ready_bundles: format!("{}/{}", status.summary.ready, status.summary.desired_ready),
             state: status.display.state,
         },
-        non_ready_clusters: unready.into_iter().take(MAX_LISTED).map(|(name, _)| name).collect(),
+        non_ready_clusters: unready.into_iter().take(MAX_LISTED).map(|(name, ..)| name).collect(),
         ..status
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Condition, ConditionStatus, ConditionType},
-    cause::Cause,
+    cause::{Cause, Reason},
     text::{MAX_MESSAGE, clip, some_of},
 };
 
@@ -40,14 +40,22 @@ impl<'a> Conditions<'a> {
         }
     }
 
-    /// False with the notes, or absent if there are none.
-    pub fn warn(&mut self, kind: ConditionType, notes: impl IntoIterator<Item = String>) {
-        let message = some_of(notes, "; ");
-        if !message.is_empty() {
-            self.set(kind, ConditionStatus::False, "Warning", &message);
+    /// Sets a condition that is True only while there is a cause, such as `Held`. Without one it is left out.
+    pub fn raise(&mut self, kind: ConditionType, cause: Option<&Cause>) {
+        if let Some(cause) = cause {
+            self.set(kind, ConditionStatus::True, &cause.reason.name(), &cause.to_string());
         }
     }
 
+    /// Sets the condition to False with the notes. Without any it is left out.
+    pub fn warn(&mut self, kind: ConditionType, notes: impl IntoIterator<Item = String>) {
+        let message = some_of(notes, "; ");
+        if !message.is_empty() {
+            self.set(kind, ConditionStatus::False, &Reason::Warning.name(), &message);
+        }
+    }
+
+    /// Carries the condition over from the previous status.
     pub fn keep(&mut self, kind: ConditionType) {
         self.next.extend(kind.find(self.previous).cloned());
     }

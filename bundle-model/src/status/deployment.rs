@@ -97,7 +97,9 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         Progress::Failed(error) => {
             conditions
                 .check(ConditionType::Installed, Some(&Cause::new(Reason::Error, format!("not installed: {error}"))));
-            conditions.check(ConditionType::Deployed, Some(&Cause::new(Reason::Error, error)));
+            let reason =
+                if crate::deploy::is_dependency_wait(error) { Reason::DependencyNotReady } else { Reason::Error };
+            conditions.check(ConditionType::Deployed, Some(&Cause::new(reason, error)));
         }
     }
     let unready = match progress {
@@ -185,7 +187,7 @@ fn tally(status: &mut BundleDeploymentStatus, mut statuses: Vec<ResourceStatus>,
 
 fn shown(condition: Option<&Condition>) -> String {
     match condition {
-        Some(condition) if condition.reason == "Error" => format!("Error: {}", condition.message),
+        Some(condition) if condition.status == ConditionStatus::False => format!("Error: {}", condition.message),
         _ => format!("{:?}", condition.map(|condition| condition.status).unwrap_or_default()),
     }
 }

@@ -3,13 +3,13 @@
 
 use std::fmt;
 
-use super::{bundle::UNCONFIRMED, history::source_fault};
+use super::history::source_fault;
 use crate::{
     api::{
         BundleDeploymentStatus, BundleState, BundleStatus, ClusterStatus, Condition, ConditionType, GitRepoStatus,
         Outcome, RolloutPhase, RolloutStatus,
     },
-    deploy::is_dependency_wait,
+    cause::Reason,
     text::clip,
 };
 
@@ -100,10 +100,10 @@ impl Event {
 
 /// A status whose changes are announced.
 pub trait Eventful: Default {
-    /// What is so now, in words that stay the same for as long as it does.
+    /// What is true of this status. A fact keeps its reason and subject for as long as it holds.
     fn facts(&self) -> Vec<Fact>;
 
-    /// What came true between two statuses.
+    /// The Events for the facts that hold now and did not hold before.
     fn events_since(&self, before: &Self) -> Vec<Event> {
         let known = before.facts();
         let was = |reason, subject: Option<&str>| {
@@ -120,7 +120,7 @@ pub struct Fact {
     event: Event,
     /// Tells it from another fact of the same reason. A new note alone is no transition.
     subject: String,
-    /// It is news only as the end of this trouble.
+    /// If set, it is announced only when it follows a fact with this reason, as a recovery follows a failure.
     ends: Option<EventReason>,
 }
 
@@ -160,9 +160,9 @@ impl Eventful for GitRepoStatus {
 
 impl Eventful for BundleStatus {
     fn facts(&self) -> Vec<Fact> {
-        let held = ConditionType::Held.find(&self.conditions).and_then(|held| match held.reason.as_str() {
-            "Halted" => Some(Fact::new(EventReason::ReleaseHalted, "", &held.message)),
-            UNCONFIRMED => Some(Fact::new(EventReason::RemovalHeld, "", &held.message)),
+        let held = ConditionType::Held.find(&self.conditions).and_then(|held| match held.cause().reason {
+            Reason::Halted => Some(Fact::new(EventReason::ReleaseHalted, "", &held.message)),
+            Reason::RemovalUnconfirmed => Some(Fact::new(EventReason::RemovalHeld, "", &held.message)),
             _ => None,
         });
         held.into_iter().collect()
@@ -174,11 +174,9 @@ impl Eventful for BundleDeploymentStatus {
         let release = &self.release;
         let deployed =
             (!release.is_empty()).then(|| Fact::new(EventReason::Deployed, release, format!("applied {release}")));
-        let failed = ConditionType::Deployed.false_message(&self.conditions).filter(|cause| !is_dependency_wait(cause));
-        let failed =
-            failed.map(|cause| Fact::new(EventReason::DeployFailed, self.observed_generation.to_string(), cause));
-        let broken = self.non_ready_status.iter().find(|entry| entry.summary.error);
-        let broken = broken.map(|entry| Fact::new(EventReason::ObjectFailed, "", entry.plainly()));
+        let generation = self.observed_generation.to_string();
+        let failed = self.deploy_failure().map(|cause| Fact::new(EventReason::DeployFailed, generation, cause.message));
+        let broken = self.failed_object().map(|entry| Fact::new(EventReason::ObjectFailed, "", entry.plainly()));
         // What is missing from a version that is still being applied has not drifted.
         let is_applied = matches!(
             self.display.state,

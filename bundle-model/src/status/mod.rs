@@ -16,12 +16,11 @@ mod retained;
 mod rollup;
 mod wording;
 
-pub use bundle::{BundleFault, bundle_status};
+pub use bundle::bundle_status;
 pub use cluster::{cluster_status, group_status};
 pub(crate) use conditions::Conditions;
 pub use deployment::{Finding, Progress, Report, ResourceStatus, deployment_status, running_state, state_of};
 pub use events::{Event, EventReason, Eventful, Fact};
-pub(crate) use repo::PAUSED;
 pub use repo::{SyncReport, repo_status};
 pub use retained::{describe_retained, removed_bundles};
 pub use rollup::Member;

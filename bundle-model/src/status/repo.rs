@@ -7,7 +7,7 @@ use kube_core::ResourceExt;
 
 use super::{
     MAX_ROLLUP_BYTES,
-    bundle::{UNCONFIRMED, own_fault},
+    bundle::bundle_error,
     conditions::Conditions,
     history,
     resources::repo_resources,
@@ -24,9 +24,6 @@ use crate::{
     targeting::namespace_of,
     text::{MAX_MESSAGE, clip, count, some_of, within_budget},
 };
-
-/// The reason of a GitRepo's `Held` condition when a pause withholds removals.
-pub(crate) const PAUSED: &str = "Paused";
 
 /// How an attempt to turn a GitRepo into Bundles went.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,7 +51,7 @@ pub enum SyncReport {
 }
 
 /// Rolls up a GitRepo's Bundles and their BundleDeployments. With a `sync` of the given generation it
-/// also reports that; otherwise what was last said about the source stands. `clusters` are those of its namespace.
+/// also reports that; otherwise the conditions about the source are kept. `clusters` are those of its namespace.
 pub fn repo_status(
     repo: &GitRepo,
     sync: Option<(i64, &SyncReport)>,
@@ -93,21 +90,19 @@ pub fn repo_status(
     count_clusters(&mut status, &deployments, silent);
     (status.resources, status.omitted_resources) = repo_resources(&deployments, silent);
 
-    let stalled =
-        Stalled.find(conditions.so_far()).filter(|c| c.status == ConditionStatus::True).map(|c| c.message.clone());
+    let [stalled, held] = [Stalled, Held].map(|kind| kind.cause_if(ConditionStatus::True, conditions.so_far()));
     let updating = status.git_job_status != Some(GitJobStatus::Current);
-    let halt = bundles.iter().find_map(|bundle| held_for(bundle, "Halted"));
-    let held = Held.find(conditions.so_far()).map(|held| held.message.clone());
-    let fault = bundles.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).find_map(|it| untargeted(it));
-    status.failure = clip(&stalled.clone().or(rollup.failure.clone()).or(fault).unwrap_or_default(), MAX_MESSAGE);
-    let complaint = stalled
-        .clone()
-        .or_else(|| updating.then(|| "the bundles are being updated".into()))
+    let halt = bundles.iter().find_map(|bundle| held_for(bundle, Reason::Halted));
+    let fault = bundles.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).find_map(|it| bundle_cause(it));
+    let failure = stalled.as_ref().map(Cause::to_string).or(rollup.failure.clone()).or(fault.map(|it| it.message));
+    status.failure = clip(&failure.unwrap_or_default(), MAX_MESSAGE);
+    let unready = (stalled.clone())
+        .or_else(|| updating.then(|| Cause::new(Reason::Waiting, "the bundles are being updated")))
         .or_else(|| halt.clone())
-        .or_else(|| rollup.complaint.clone())
+        .or_else(|| rollup.cause.clone())
         .or_else(|| held.clone())
-        .or_else(|| bundles.iter().find_map(|bundle| untargeted(bundle)));
-    conditions.check(Ready, complaint.as_deref().map(|text| Cause::new(Reason::Error, text)).as_ref());
+        .or_else(|| bundles.iter().find_map(|bundle| bundle_cause(bundle)));
+    conditions.check(Ready, unready.as_ref());
     let from_bundles = bundles.iter().filter_map(|bundle| {
         Some(format!("bundle {}: {}", bundle.name_any(), Supported.false_message(&bundle.status.as_ref()?.conditions)?))
     });
@@ -116,7 +111,7 @@ pub fn repo_status(
     conditions.retained(deployments.iter().filter_map(|it| RetainingBundle::of(it)).chain(removed.cloned()));
     status.conditions = conditions.finish();
 
-    let awaits_confirmation = bundles.iter().any(|bundle| held_for(bundle, UNCONFIRMED).is_some());
+    let awaits_confirmation = bundles.iter().any(|bundle| held_for(bundle, Reason::RemovalUnconfirmed).is_some());
     status.display = GitRepoDisplay {
         ready_bundle_deployments: rollup.ratio(),
         state: if updating {
@@ -151,12 +146,13 @@ fn record_bundles(status: &mut GitRepoStatus, report: &SyncReport, bundles: &[&B
 }
 
 fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, report: &SyncReport, now: &str) {
-    let (mut invalid, mut unreachable) = (None, None);
     let failure = match report {
-        SyncReport::Invalid(cause) => Some(invalid.insert(cause.as_str()).to_owned()),
-        SyncReport::FetchFailed { cause, .. } => Some(unreachable.insert(cause.as_str()).to_owned()),
-        SyncReport::Writing { .. } => None,
-        SyncReport::Done { errors, .. } => (!errors.is_empty()).then(|| some_of(errors, "; ")),
+        SyncReport::Invalid(message) => Some(Cause::new(Reason::InvalidSpec, message)),
+        SyncReport::FetchFailed { cause, .. } => Some(Cause::new(Reason::FetchFailed, cause)),
+        SyncReport::Done { errors, .. } if !errors.is_empty() => {
+            Some(Cause::new(Reason::SyncFailed, some_of(errors, "; ")))
+        }
+        SyncReport::Done { .. } | SyncReport::Writing { .. } => None,
     };
     let writing = matches!(report, SyncReport::Writing { .. });
     if let SyncReport::Writing { commit } | SyncReport::Done { commit, .. } = report {
@@ -173,33 +169,30 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
         None => GitJobStatus::Current,
     });
 
-    conditions.check(ConditionType::Accepted, invalid.map(|text| Cause::new(Reason::Error, text)).as_ref());
-    match invalid {
-        Some(_) => conditions.keep(ConditionType::GitPolling),
-        None => conditions
-            .check(ConditionType::GitPolling, unreachable.map(|text| Cause::new(Reason::Error, text)).as_ref()),
+    let failure_for = |reason| failure.as_ref().filter(|cause| cause.reason == reason);
+    conditions.check(ConditionType::Accepted, failure_for(Reason::InvalidSpec));
+    match report {
+        SyncReport::Invalid(_) => conditions.keep(ConditionType::GitPolling),
+        _ => conditions.check(ConditionType::GitPolling, failure_for(Reason::FetchFailed)),
     }
-    conditions.set(
-        ConditionType::Reconciling,
-        if writing { ConditionStatus::True } else { ConditionStatus::False },
-        "",
-        "",
-    );
-    match failure {
-        Some(cause) => conditions.set(ConditionType::Stalled, ConditionStatus::True, "Error", &cause),
+    let reconciling = if writing { ConditionStatus::True } else { ConditionStatus::False };
+    conditions.set(ConditionType::Reconciling, reconciling, "", "");
+    match &failure {
+        Some(cause) => conditions.raise(ConditionType::Stalled, Some(cause)),
         None => conditions.set(ConditionType::Stalled, ConditionStatus::False, "", ""),
     }
     match report {
         SyncReport::Done { withheld, .. } if withheld.is_empty() => {}
         SyncReport::Done { withheld, .. } => {
             let message = format!("the pause holds back the removal of {}", some_of(withheld, ", "));
-            conditions.set(ConditionType::Held, ConditionStatus::True, PAUSED, &message);
+            conditions.raise(ConditionType::Held, Some(&Cause::new(Reason::Paused, message)));
         }
         _ => conditions.keep(ConditionType::Held),
     }
 }
 
-/// Until a Bundle's new spec has been handed on, its BundleDeployments speak of the old one, and count as Pending.
+/// The members of the roll-up. Those of a Bundle whose new spec is not yet propagated count as Pending, since their
+/// statuses describe the old one.
 fn members<'a>(
     bundles: &[&Bundle],
     deployments: &[&'a BundleDeployment],
@@ -225,22 +218,23 @@ pub(super) fn is_in(deployment: &BundleDeployment, namespaces: &BTreeSet<String>
     deployment.metadata.namespace.as_ref().is_some_and(|namespace| namespaces.contains(namespace))
 }
 
-fn held_for(bundle: &Bundle, reason: &str) -> Option<String> {
-    let held = ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_propagated())?.conditions)?;
-    (held.reason == reason).then(|| format!("bundle {}: {}", bundle.name_any(), held.message))
+fn held_for(bundle: &Bundle, reason: Reason) -> Option<Cause> {
+    let held =
+        ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_propagated())?.conditions)?.cause();
+    (held.reason == reason).then(|| held.of_member(format_args!("bundle {}", bundle.name_any())))
 }
 
-/// What keeps a Bundle from Ready when none of its BundleDeployments does: it is going, or its targets are in doubt.
-fn untargeted(bundle: &Bundle) -> Option<String> {
+/// Why a Bundle is not Ready, whatever its BundleDeployments say: it is being deleted, or has an error of its own.
+fn bundle_cause(bundle: &Bundle) -> Option<Cause> {
     let status = bundle.status.as_ref()?;
     let cause = match bundle.metadata.deletion_timestamp {
         Some(_) if matches!(DeletionReason::of(bundle), None | Some(DeletionReason::Returning)) => {
-            "it was deleted by hand, and comes back unless it has left Git"
+            Cause::new(Reason::Removing, "it was deleted by hand, and comes back unless it has left Git")
         }
-        Some(_) => "it is being removed",
-        None => own_fault(status)?,
+        Some(_) => Cause::new(Reason::Removing, "it is being removed"),
+        None => bundle_error(status)?,
     };
-    Some(format!("bundle {}: {cause}", bundle.name_any()))
+    Some(cause.of_member(format_args!("bundle {}", bundle.name_any())))
 }
 
 fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment], silent: &BTreeSet<String>) {

@@ -6,12 +6,15 @@ use itertools::Itertools;
 
 use super::{MAX_LISTED, MAX_ROLLUP_BYTES, state_of};
 use crate::{
-    api::{BundleDeployment, BundleState, ConditionType, NonReadyResource, NonReadyStatus, ResourceCounts, Summary},
-    deploy::is_dependency_wait,
+    api::{
+        BundleDeployment, BundleState, Condition, ConditionType, NonReadyResource, NonReadyStatus, ResourceCounts,
+        Summary,
+    },
+    cause::{Cause, Reason},
     text::{count, within_budget},
 };
 
-/// One place where a bundle should run. Without a BundleDeployment it is Pending.
+/// One bundle in one cluster. Without a BundleDeployment it is Pending.
 #[derive(Clone)]
 pub struct Member<'a> {
     pub name: String,
@@ -29,55 +32,62 @@ impl Member<'_> {
         self.deployment?.metadata.namespace.as_deref()
     }
 
+    /// What has gone wrong, as opposed to being unfinished.
     fn failure(&self, state: BundleState) -> Option<String> {
         let status = self.deployment?.status.as_ref()?;
         match state {
-            BundleState::ErrApplied => ConditionType::Deployed
-                .false_message(&status.conditions)
-                .filter(|cause| !is_dependency_wait(cause))
-                .map(Into::into),
-            BundleState::NotReady => {
-                status.non_ready_status.iter().find(|object| object.summary.error).map(NonReadyStatus::plainly)
-            }
+            BundleState::ErrApplied => status.deploy_failure().map(|cause| cause.message),
+            BundleState::NotReady => status.failed_object().map(NonReadyStatus::plainly),
             _ => None,
         }
     }
 
-    fn entry(&self) -> NonReadyResource {
-        let mut entry =
-            NonReadyResource { name: self.name.clone(), bundle_state: Some(self.state()), ..Default::default() };
-        let current = |deployment: &'_ BundleDeployment| {
-            deployment
-                .status
-                .clone()
-                .filter(|status| Some(status.observed_generation) == deployment.metadata.generation)
-        };
+    /// Why it is not Ready. An error or a wait in its conditions comes first, and then the state of its objects.
+    fn cause(&self) -> Cause {
         if self.is_silent {
-            entry.message = self
-                .deployment
-                .map(|deployment| format!("cluster {} is not heard from", deployment.cluster_id()))
-                .unwrap_or_default();
-        } else if let Some(status) = self.deployment.and_then(current) {
-            let causes = [ConditionType::Deployed, ConditionType::Monitored].map(|kind| kind.find(&status.conditions));
-            entry.message =
-                causes.into_iter().flatten().map(|c| c.message.clone()).find(|m| !m.is_empty()).unwrap_or_default();
-            (entry.modified_status, entry.non_ready_status) = (status.modified_status, status.non_ready_status);
+            let message = self.deployment.map(|it| format!("cluster {} is not heard from", it.cluster_id()));
+            return Cause::new(Reason::ClusterSilent, message.unwrap_or_default());
         }
-        entry
+        let Some(status) = self.deployment.and_then(BundleDeployment::current_status) else {
+            return Cause::new(Reason::Waiting, "");
+        };
+        let reason = match self.state() {
+            BundleState::NotReady if status.failed_object().is_some() => Reason::ObjectFailed,
+            BundleState::NotReady => Reason::NotReady,
+            BundleState::OutOfSync => Reason::OutOfSync,
+            BundleState::Modified => Reason::Modified,
+            _ => Reason::Waiting,
+        };
+        let conditions = [ConditionType::Deployed, ConditionType::Monitored].map(|kind| kind.find(&status.conditions));
+        let reported = conditions.into_iter().flatten().find(|condition| !condition.message.is_empty());
+        reported.map_or_else(|| Cause::new(reason, ""), Condition::cause)
+    }
+
+    fn entry(&self) -> NonReadyResource {
+        let Cause { reason, message, .. } = self.cause();
+        let status = self.deployment.filter(|_| !self.is_silent).and_then(BundleDeployment::current_status);
+        NonReadyResource {
+            name: self.name.clone(),
+            bundle_state: Some(self.state()),
+            reason: reason.name(),
+            message,
+            modified_status: status.map(|it| it.modified_status.clone()).unwrap_or_default(),
+            non_ready_status: status.map(|it| it.non_ready_status.clone()).unwrap_or_default(),
+        }
     }
 }
 
 pub(super) struct Rollup {
     pub summary: Summary,
     pub worst: Option<BundleState>,
-    /// The message of the Ready condition, unless all is Ready.
-    pub complaint: Option<String>,
-    /// The first member that has failed, of all and not only of those listed.
+    /// Why not all is Ready. The message quotes one member in each state, and the reason is that of the worst.
+    pub cause: Option<Cause>,
+    /// The first member that has failed, also if the summary does not list it.
     pub failure: Option<String>,
 }
 
 impl Rollup {
-    /// `noun` is what a member's name names.
+    /// `noun` is the kind that the members are named after: Cluster or Bundle.
     pub fn of(mut members: Vec<Member<'_>>, noun: &str) -> Self {
         members.sort_by(|a, b| a.name.cmp(&b.name).then_with(|| a.namespace().cmp(&b.namespace())));
         let judged: Vec<(BundleState, &Member<'_>)> = members.iter().map(|member| (member.state(), member)).collect();
@@ -89,7 +99,10 @@ impl Rollup {
             Summary { non_ready_resources: within_budget(listed, MAX_ROLLUP_BYTES), ..Self::counts(&members) };
 
         let states: BTreeSet<BundleState> = unready().map(|(state, _)| *state).collect();
-        let firsts = states.into_iter().filter_map(|state| Some((state, in_state(state).next()?.entry())));
+        // A member that only waits for a dependency would hide the one that has failed.
+        let quoted = |state| in_state(state).min_by_key(|member| member.cause().reason == Reason::DependencyNotReady);
+        let reason = states.last().and_then(|worst| quoted(*worst)).map(|member| member.cause().reason);
+        let firsts = states.into_iter().filter_map(|state| Some((state, quoted(state)?.entry())));
         let parts = firsts.flat_map(|(state, first)| {
             let cause = if first.message.is_empty() { String::new() } else { format!(": {}", first.message) };
             let heading = format!("{state}({}) [{noun} {}{cause}]", number(state), first.name);
@@ -97,11 +110,11 @@ impl Rollup {
             let non_ready = first.non_ready_status.iter().take(4).map(ToString::to_string);
             modified.chain(non_ready).chain([heading]).collect_vec()
         });
-        let complaint = Some(parts.sorted().join("; ")).filter(|message| !message.is_empty());
+        let cause = reason.map(|reason| Cause::new(reason, parts.sorted().join("; ")));
         let failure = judged.iter().find_map(|(state, member)| {
             Some(format!("{} {}: {}", noun.to_lowercase(), member.name, member.failure(*state)?))
         });
-        Self { summary, failure, worst: judged.iter().map(|(state, _)| *state).max(), complaint }
+        Self { summary, failure, worst: judged.iter().map(|(state, _)| *state).max(), cause }
     }
 
     pub fn counts<'a>(members: impl IntoIterator<Item = &'a Member<'a>>) -> Summary {

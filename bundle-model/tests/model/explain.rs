@@ -21,8 +21,10 @@ fn repo(status: &Value) -> GitRepo {
 #[test]
 fn only_a_failure_that_stands_ends_a_wait() {
     let bundle = |state: &str, message: &str| json!({"name": "b", "bundleState": state, "message": message});
-    let (failed, dependent) =
-        (bundle("ErrApplied", "no such kind"), bundle("ErrApplied", "dependent bundle(s) are not ready: [a]"));
+    let (failed, dependent) = (
+        bundle("ErrApplied", "no such kind"),
+        json!({"name": "b", "bundleState": "ErrApplied", "reason": "DependencyNotReady"}),
+    );
     let with = |objects: &str, entry: Value| json!({"name": "a", "bundleState": if objects == "modifiedStatus" { "Modified" } else { "NotReady" }, objects: [entry]});
     let starting = with("nonReadyStatus", json!({"summary": {"transitioning": true}}));
     let cases = [
@@ -161,18 +163,17 @@ fn credentials_stay_with_their_server_when_a_repository_is_added_again() {
 
 #[test]
 fn a_failure_is_found_among_all_bundles_and_a_wait_for_a_dependency_is_none() {
-    let failing = |name: &str, cause: &str| -> BundleDeployment {
-        let status =
-            json!({"observedGeneration": 1, "conditions": [{"type": "Deployed", "status": "False", "message": cause}]});
+    let failing = |name: &str, reason: &str| -> BundleDeployment {
+        let deployed = json!({"type": "Deployed", "status": "False", "reason": reason, "message": "broken"});
+        let status = json!({"observedGeneration": 1, "conditions": [deployed]});
         serde_json::from_value(json!({"metadata": {"name": name, "generation": 1}, "spec": {}, "status": status}))
             .unwrap()
     };
-    let mut all: Vec<_> =
-        (0..11).map(|n| failing(&format!("app-{n}"), "dependent bundle(s) are not ready: [base]")).collect();
+    let mut all: Vec<_> = (0..11).map(|n| failing(&format!("app-{n}"), "DependencyNotReady")).collect();
     let failure =
         |all: &[BundleDeployment]| repo_status(&repo(&json!({})), None, &[], &Vec::from_iter(all), &[], "").failure;
     assert_eq!(failure(&all), "");
-    all.push(failing("base", "broken"));
+    all.push(failing("base", "RenderFailed"));
     assert_eq!(failure(&all), "bundle base: broken");
 }
 

@@ -12,6 +12,7 @@ mod outlook;
 mod parsers;
 mod polling;
 mod readiness;
+mod reasons;
 mod release;
 mod render;
 mod run;

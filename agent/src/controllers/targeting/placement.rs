@@ -5,9 +5,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DeletionReason, keys},
     blob::BlobError,
+    cause::{Cause, Reason},
     content::ContentError,
     hub::{Grant, Tombstone},
-    status::{self, BundleFault, bundle_status, rollup_debounce},
+    status::{self, bundle_status, rollup_debounce},
     targeting::{
         self, BundleDeletion, HeldRemoval, Placement, References, StagedRollout, Staging, StrategyError, TargetError,
         clusters_digest, content_name, namespace_of, plan_release,
@@ -49,6 +50,19 @@ pub enum PlaceError {
     Watch(String),
     #[error("cannot write the BundleDeployment: {0}")]
     Api(#[from] ApiError),
+}
+
+impl PlaceError {
+    fn cause(&self) -> Cause {
+        let reason = match self {
+            Self::Target(_) => Reason::InvalidTargets,
+            Self::Strategy(_) => Reason::InvalidStrategy,
+            Self::Held(_) => Reason::RemovalUnconfirmed,
+            Self::Resources(_) | Self::Blob(_) => Reason::InvalidResources,
+            Self::Values(_) | Self::Watch(_) | Self::Api(_) => Reason::PropagationFailed,
+        };
+        Cause::new(reason, self)
+    }
 }
 
 /// The BundleDeployments of one Bundle, by namespace.
@@ -298,11 +312,8 @@ impl TargetController {
             deployment: Some(deployment),
             is_silent: false,
         }));
-        let fault = error.map(|error| match error {
-            PlaceError::Held(removal) => BundleFault::RemovalHeld(removal),
-            other => BundleFault::Error(other.to_string()),
-        });
-        let mut status = bundle_status(bundle, &members, &outcome.release, fault.as_ref(), &now());
+        let error = error.map(PlaceError::cause);
+        let mut status = bundle_status(bundle, &members, &outcome.release, error.as_ref(), &now());
         if !outcome.is_propagated && !is_deleted(bundle) {
             status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);
         }
