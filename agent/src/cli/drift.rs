@@ -100,7 +100,7 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
             Subject { id: id.clone(), entry: entry.clone(), is_served: true, live, ignore_rule: ignore_rules.of(id) };
         let manifest =
             rendered.as_ref().and_then(|rendered| rendered.get(id)).filter(|it| it.digest() == entry.desired);
-        match (ObjectDrift::at_a_glance(&subject, &bundle), manifest.zip(object)) {
+        match (ObjectDrift::without_comparison(&subject, &bundle), manifest.zip(object)) {
             (None, Some((manifest, object))) => {
                 compare(
                     examiner,

@@ -138,7 +138,7 @@ pub fn main() -> ExitCode {
         Ok(Verdict::Clean) => ExitCode::SUCCESS,
         Ok(Verdict::Found) => ExitCode::FAILURE,
         Err(error) => {
-            terminal::complain(&error.to_string());
+            terminal::error(&error.to_string());
             ExitCode::from(if compares { 2 } else { 1 })
         }
     }

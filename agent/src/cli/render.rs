@@ -30,7 +30,7 @@ pub async fn run(arguments: &Arguments) -> Result<(), CliError> {
             Ok(rendered) => rendered.iter().try_for_each(print)?,
             Err(cause) => {
                 failures += 1;
-                terminal::complain(&cause.replace('\n', " "));
+                terminal::error(&cause.replace('\n', " "));
             }
         }
     }

@@ -231,8 +231,8 @@ pub fn warn(text: &str) {
     aside(|page| page.line(&[(WARNING, "warning: "), (PLAIN, text)]));
 }
 
-/// A last line of its own is advice.
-pub fn complain(text: &str) {
+/// Prints an error. If it has several lines, the last is advice and is printed on its own.
+pub fn error(text: &str) {
     let (cause, advice) = text.rsplit_once('\n').unwrap_or((text, ""));
     aside(|page| {
         page.line(&[(BAD, "error: "), (PLAIN, cause)]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bundle_model::{
     deploy::{Autoscalers, IgnoreRules, Inventory},
-    explain::{Diagnostic, Severity, Site, Trial, dependency_faults, trials},
+    explain::{Diagnostic, Locator, Severity, Variant, dependency_faults, variants},
     manifest::Manifest,
     object::ObjectId,
     path,
@@ -57,7 +57,7 @@ impl Arguments {
                     checker.check(&bundle, &archive.unwrap_or_default()).await;
                     bundles.push(bundle);
                 }
-                Err(error) => checker.report.diagnostics.push(site(&workbench, None).diagnose(
+                Err(error) => checker.report.diagnostics.push(locator(&workbench, None).diagnose(
                     Severity::Error,
                     &error.to_string(),
                     error.hint(),
@@ -69,14 +69,14 @@ impl Arguments {
         }
         let (mut report, mut faults) = (checker.report, dependency_faults(&bundles.iter().collect_vec()));
         for bundle in &bundles {
-            let site = site(&workbench, Some(bundle));
+            let locator = locator(&workbench, Some(bundle));
             report.diagnostics.extend(faults.remove(&bundle.name).map(|fault| match fault {
-                Ok(absent) => site.diagnose(
+                Ok(absent) => locator.diagnose(
                     Severity::Warning,
                     &absent,
                     "names start with the GitRepo's; give that with --repo-name",
                 ),
-                Err(cycle) => site.diagnose(Severity::Error, &cycle, "take one of these out of dependsOn"),
+                Err(cycle) => locator.diagnose(Severity::Error, &cycle, "take one of these out of dependsOn"),
             }));
         }
         report.diagnostics.sort();
@@ -89,8 +89,8 @@ impl Arguments {
     }
 }
 
-fn site<'a>(workbench: &'a Workbench<'_>, bundle: Option<&'a ScannedBundle>) -> Site<'a> {
-    Site {
+fn locator<'a>(workbench: &'a Workbench<'_>, bundle: Option<&'a ScannedBundle>) -> Locator<'a> {
+    Locator {
         tree: &workbench.tree.tree,
         reader: &workbench.tree,
         bundle: bundle.map_or("", |bundle| &bundle.name),
@@ -121,20 +121,21 @@ struct Render {
 
 impl Checker<'_> {
     async fn check(&mut self, bundle: &ScannedBundle, archive: &[u8]) {
-        let (spec, site) = (source::bundle_spec(&self.workbench.repo, bundle), site(self.workbench, Some(bundle)));
-        let notes = bundle.notes.iter().map(|note| site.diagnose(Severity::Warning, note, ""));
+        let (spec, locator) =
+            (source::bundle_spec(&self.workbench.repo, bundle), locator(self.workbench, Some(bundle)));
+        let notes = bundle.notes.iter().map(|note| locator.diagnose(Severity::Warning, note, ""));
         let strategy = plan_release(spec.rollout_strategy.as_ref(), &[]).err();
         self.report
             .diagnostics
-            .extend(notes.chain(strategy.map(|error| site.diagnose(Severity::Error, &error.to_string(), ""))));
+            .extend(notes.chain(strategy.map(|error| locator.diagnose(Severity::Error, &error.to_string(), ""))));
 
-        let (trials, mut found) =
-            (trials(bundle, &spec, &self.workbench.cluster), BTreeMap::<Diagnostic, Vec<String>>::new());
-        let count = trials.len();
-        for trial in trials {
+        let (variants, mut found) =
+            (variants(bundle, &spec, &self.workbench.cluster), BTreeMap::<Diagnostic, Vec<String>>::new());
+        let count = variants.len();
+        for variant in variants {
             self.report.renders += 1;
-            for diagnostic in self.attempt(bundle, archive, &trial).await {
-                found.entry(diagnostic).or_default().push(trial.target.clone());
+            for diagnostic in self.attempt(bundle, archive, &variant).await {
+                found.entry(diagnostic).or_default().push(variant.target.clone());
             }
         }
         self.report.diagnostics.extend(found.into_iter().map(|(diagnostic, targets)| diagnostic.under(targets, count)));
@@ -144,7 +145,7 @@ impl Checker<'_> {
         let (own, others): (Vec<&Render>, Vec<&Render>) = self.renders.iter().partition(|it| it.bundle == bundle.name);
         let mut found = BTreeMap::<Diagnostic, Vec<String>>::new();
         for render in &own {
-            let site = Site { folders: render.folders.clone(), ..site(self.workbench, Some(bundle)) };
+            let locator = Locator { folders: render.folders.clone(), ..locator(self.workbench, Some(bundle)) };
             let folder =
                 Folder { own: &render.manifests, others: others.iter().flat_map(|it| &it.manifests).collect() };
             for rollout in render.manifests.iter().filter(|manifest| lint::is_rollout(&manifest.id)) {
@@ -154,7 +155,7 @@ impl Checker<'_> {
                     format!("{}: {}", rollout.origin, rollout.id)
                 };
                 for Finding { severity, message, hint } in folder.check(rollout) {
-                    let diagnostic = site.diagnose(severity, &format!("{place}: {message}"), &hint);
+                    let diagnostic = locator.diagnose(severity, &format!("{place}: {message}"), &hint);
                     found.entry(diagnostic).or_default().push(render.target.clone());
                 }
             }
@@ -163,24 +164,24 @@ impl Checker<'_> {
         self.report.diagnostics.extend(found);
     }
 
-    async fn attempt(&mut self, bundle: &ScannedBundle, archive: &[u8], trial: &Trial) -> Vec<Diagnostic> {
-        let mut site = site(self.workbench, Some(bundle));
-        let options = match &trial.options {
+    async fn attempt(&mut self, bundle: &ScannedBundle, archive: &[u8], variant: &Variant) -> Vec<Diagnostic> {
+        let mut locator = locator(self.workbench, Some(bundle));
+        let options = match &variant.options {
             Ok(options) => options,
             Err(error) if error.lacks_a_key() => {
                 let hint =
                     "the rest was not checked; give --cluster-label or --cluster-values as a real Cluster has them";
-                return vec![site.diagnose(Severity::Warning, &error.to_string(), hint)];
+                return vec![locator.diagnose(Severity::Warning, &error.to_string(), hint)];
             }
             Err(error) => {
-                return vec![site.diagnose(
+                return vec![locator.diagnose(
                     Severity::Error,
                     &error.to_string(),
                     "templates in values are Go's, between ${ and }",
                 )];
             }
         };
-        site.folders.extend(
+        locator.folders.extend(
             [&options.helm.chart, &options.kustomize.dir]
                 .into_iter()
                 .filter_map(|inner| path::resolve(&bundle.folder, inner)),
@@ -188,19 +189,19 @@ impl Checker<'_> {
         let mut blind_spots = Vec::new();
         let rendered = match self.workbench.render(&bundle.name, archive, options, &mut blind_spots).await {
             Ok(rendered) => rendered,
-            Err(error) => return vec![diagnose(&site, &error, &blind_spots)],
+            Err(error) => return vec![diagnose(&locator, &error, &blind_spots)],
         };
 
         let mut inventory = Inventory::default();
         inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
         let notes =
             rendered.notes.iter().cloned().chain(IgnoreRules::new(&options.diff.compare_patches).notes(&inventory));
-        let mut found: Vec<Diagnostic> = notes.map(|note| site.diagnose(Severity::Warning, &note, "")).collect();
-        for manifest in rendered.manifests.iter().filter(|manifest| trial.target.is_empty() && !manifest.chart_crd) {
+        let mut found: Vec<Diagnostic> = notes.map(|note| locator.diagnose(Severity::Warning, &note, "")).collect();
+        for manifest in rendered.manifests.iter().filter(|manifest| variant.target.is_empty() && !manifest.chart_crd) {
             let owner = self.owners.entry(manifest.id.clone()).or_insert_with(|| bundle.name.clone());
             if *owner != bundle.name {
                 let message = format!("{}: {} is also in the bundle {owner}", manifest.origin, manifest.id);
-                found.push(site.diagnose(
+                found.push(locator.diagnose(
                     Severity::Warning,
                     &message,
                     "in a cluster that has both, the second fails; keep it in one",
@@ -209,8 +210,8 @@ impl Checker<'_> {
         }
         self.renders.push(Render {
             bundle: bundle.name.clone(),
-            target: trial.target.clone(),
-            folders: site.folders,
+            target: variant.target.clone(),
+            folders: locator.folders,
             canaries: options.canary.iter().map(|canary| canary.deployment.clone()).collect(),
             manifests: rendered.manifests.into_iter().filter(|manifest| lint::is_relevant(&manifest.id)).collect(),
         });
@@ -218,7 +219,7 @@ impl Checker<'_> {
     }
 }
 
-fn diagnose(site: &Site<'_>, error: &BundleError, blind_spots: &[String]) -> Diagnostic {
+fn diagnose(locator: &Locator<'_>, error: &BundleError, blind_spots: &[String]) -> Diagnostic {
     let message = error.to_string();
     let hint = match error {
         BundleError::Render(cause) | BundleError::Renderer(RendererError::Render(cause)) => cause.hint(),
@@ -229,7 +230,7 @@ fn diagnose(site: &Site<'_>, error: &BundleError, blind_spots: &[String]) -> Dia
             let is_malformed = cause.contains("parse error");
             match (blind_spots.first(), *program) {
                 (Some(blind_spot), "helm") if !is_malformed => {
-                    return site.diagnose(
+                    return locator.diagnose(
                         Severity::Warning,
                         &message,
                         &format!("a cluster may mend this, for {blind_spot}"),
@@ -241,7 +242,7 @@ fn diagnose(site: &Site<'_>, error: &BundleError, blind_spots: &[String]) -> Dia
         }
         _ => "",
     };
-    site.diagnose(Severity::Error, &message, hint)
+    locator.diagnose(Severity::Error, &message, hint)
 }
 
 fn draw(page: &mut Page, Report { bundles, renders, diagnostics }: &Report) {

@@ -7,7 +7,7 @@ use super::{Deletion, DeletionCause, Live};
 use crate::{
     mask::Mask,
     object::{Lookup, ObjectId},
-    yaml::{Step, dotted},
+    yaml::{Segment, dotted},
 };
 
 /// One entry of a refusal's `details.causes`.
@@ -91,7 +91,7 @@ impl Rejection {
     /// The body without the nulls that its schema forbids, if there are any. A create would prune
     /// them from a custom resource, but an apply refuses them.
     pub fn without_nulls(&self, body: &Value) -> Option<Value> {
-        fn prune(value: &mut Value, place: &mut Vec<Step>, causes: &[FieldCause]) {
+        fn prune(value: &mut Value, place: &mut Vec<Segment>, causes: &[FieldCause]) {
             let mut visit = |step, child: &mut Value| {
                 place.push(step);
                 prune(child, place, causes);
@@ -100,10 +100,10 @@ impl Rejection {
                 !refused
             };
             match value {
-                Value::Object(map) => map.retain(|key, child| visit(Step::Key(key.clone()), child)),
+                Value::Object(map) => map.retain(|key, child| visit(Segment::Key(key.clone()), child)),
                 Value::Array(items) => {
                     for (index, item) in items.iter_mut().enumerate() {
-                        visit(Step::Index(index), item);
+                        visit(Segment::Index(index), item);
                     }
                 }
                 _ => {}
@@ -125,12 +125,12 @@ impl Rejection {
         let mut repaired = live.clone();
         for cause in &self.0 {
             let path = steps(&cause.field);
-            if let [Step::Key(top), rest @ ..] = path.as_slice()
+            if let [Segment::Key(top), rest @ ..] = path.as_slice()
                 && top != "metadata"
             {
                 match rest {
                     [] => {}
-                    [Step::Index(_), ..] => reset(&mut repaired, desired, &path, cause),
+                    [Segment::Index(_), ..] => reset(&mut repaired, desired, &path, cause),
                     _ => repaired.get_mut(top).into_iter().for_each(|part| reset(part, &desired[top], rest, cause)),
                 }
             }
@@ -139,21 +139,21 @@ impl Rejection {
     }
 }
 
-fn steps(field: &str) -> Vec<Step> {
+fn steps(field: &str) -> Vec<Segment> {
     let parts = field.split(['.', '[']).map(|part| match part.strip_suffix(']').map(str::parse) {
-        Some(Ok(index)) => Step::Index(index),
-        _ => Step::Key(part.trim_end_matches(']').into()),
+        Some(Ok(index)) => Segment::Index(index),
+        _ => Segment::Key(part.trim_end_matches(']').into()),
     });
     parts.collect()
 }
 
 /// Resets the smallest part that holds both sides of the conflict: the map or list item around the
 /// field, or the whole list when its items clash with each other.
-fn reset(live: &mut Value, desired: &Value, path: &[Step], cause: &FieldCause) {
-    let [Step::Key(key), rest @ ..] = path else { return };
+fn reset(live: &mut Value, desired: &Value, path: &[Segment], cause: &FieldCause) {
+    let [Segment::Key(key), rest @ ..] = path else { return };
     match (rest, live.get_mut(key)) {
-        ([Step::Key(_), _, ..], Some(inner)) => return reset(inner, &desired[key], rest, cause),
-        ([Step::Index(index), within @ ..], Some(Value::Array(items))) => {
+        ([Segment::Key(_), _, ..], Some(inner)) => return reset(inner, &desired[key], rest, cause),
+        ([Segment::Index(index), within @ ..], Some(Value::Array(items))) => {
             let items_clash =
                 within.len() <= 1 && matches!(cause.reason.as_str(), "FieldValueDuplicate" | "FieldValueRequired");
             let item = items.get_mut(*index).filter(|item| !items_clash && !item.text("/name").is_empty());

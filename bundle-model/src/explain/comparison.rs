@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::place::{Author, Place};
+use super::field::{Author, Field};
 use crate::{
     api::{ComparePatch, ResourceRef},
     deploy::{IgnoreRule, fields},
@@ -62,12 +62,12 @@ impl Comparison<'_> {
         let owners: Vec<&Value> = self.prediction.into_iter().flat_map(|prediction| [prediction, self.live]).collect();
         if let Some(predicted) = self.prediction.or(guess.as_ref()) {
             let sides = Sides { live: self.live, predicted, desired: self.desired };
-            self.compare(&Place::root(self.live, &owners, self.mask), sides, &mut found);
+            self.compare(&Field::root(self.live, &owners, self.mask), sides, &mut found);
         }
         found
     }
 
-    fn compare(&self, place: &Place<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
+    fn compare(&self, place: &Field<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
         let Sides { live, predicted, desired } = sides;
         if live == predicted || place.ours.is_empty() || self.ignore_rule.covers(&place.pointer) {
             return;
@@ -96,7 +96,7 @@ impl Comparison<'_> {
     }
 
     /// Items are paired by their keys, so that one changed among twenty is one change.
-    fn compare_keyed(&self, list: &Place<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
+    fn compare_keyed(&self, list: &Field<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
         let (have, want, before) = (sides.live.items(""), sides.predicted.items(""), found.len());
         let position = |items: &[Value], selector: &Value| items.iter().position(|it| fields::selects(selector, it));
         let selectors = want.iter().chain(have).filter_map(|item| list.selector_of(item)).unique_by(Value::to_string);
@@ -123,7 +123,7 @@ impl Comparison<'_> {
         }
     }
 
-    fn change(&self, place: &Place<'_>, live: &Value, git: &Value) -> FieldChange {
+    fn change(&self, place: &Field<'_>, live: &Value, git: &Value) -> FieldChange {
         FieldChange {
             path: place.path.clone(),
             git: self.mask.value(&place.pointer, git),
@@ -135,7 +135,7 @@ impl Comparison<'_> {
 
     pub fn additions(&self) -> Vec<Addition> {
         let mut found = Vec::new();
-        let root = Place::root(self.live, &[self.prediction.unwrap_or(self.live)], self.mask);
+        let root = Field::root(self.live, &[self.prediction.unwrap_or(self.live)], self.mask);
         self.find_additions(&root, self.live, &mut found);
         let changes = self.changes();
         found.retain(|addition| {
@@ -146,12 +146,12 @@ impl Comparison<'_> {
         found
     }
 
-    fn find_additions(&self, place: &Place<'_>, live: &Value, found: &mut Vec<Addition>) {
+    fn find_additions(&self, place: &Field<'_>, live: &Value, found: &mut Vec<Addition>) {
         let is_split = place.others.iter().any(|(_, set)| !fields::is_leaf(set));
         // Where we own an empty map, others own the keys that they have put in it.
-        let within = |inner: Place<'_>, live, found: &mut _| {
+        let within = |inner: Field<'_>, live, found: &mut _| {
             let ours = if place.ours.iter().all(|set| fields::is_leaf(set)) { Vec::new() } else { inner.ours.clone() };
-            self.find_additions(&Place { ours, ..inner }, live, found);
+            self.find_additions(&Field { ours, ..inner }, live, found);
         };
         match live {
             _ if place.others.is_empty() || place.pointer == "/status" => {}

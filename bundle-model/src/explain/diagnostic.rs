@@ -6,7 +6,7 @@ use crate::{
     api::is_zero,
     path,
     source::{SourceReader, Tree},
-    yaml::{self, Step},
+    yaml::{self, Segment},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -33,7 +33,7 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    /// Says under which of a bundle's `count` trials it arose. What befalls only a cluster that matches
+    /// Says under which of a bundle's `count` variants it arose. What befalls only a cluster that matches
     /// no customization is a warning, since there may be no such cluster.
     pub fn under(mut self, targets: Vec<String>, count: usize) -> Self {
         if targets.len() < count {
@@ -50,7 +50,7 @@ impl Diagnostic {
 }
 
 /// Where to look for the file that a message names. Renderers name it from the bundle, the chart or the root.
-pub struct Site<'a> {
+pub struct Locator<'a> {
     pub tree: &'a Tree,
     pub reader: &'a dyn SourceReader,
     pub bundle: &'a str,
@@ -59,7 +59,7 @@ pub struct Site<'a> {
     pub options_file: Option<String>,
 }
 
-impl Site<'_> {
+impl Locator<'_> {
     pub fn diagnose(&self, severity: Severity, message: &str, hint: &str) -> Diagnostic {
         let is_separator = |c: char| c.is_whitespace() || "\"'(),;".contains(c);
         let whole = message.split(": ").next().and_then(|start| Some((start, self.locate(start)?)));
@@ -100,7 +100,7 @@ impl Site<'_> {
         };
         let bytes = self.reader.read(&file).unwrap_or_default();
         let options = yaml::documents(&bytes).ok().and_then(|documents| documents.into_iter().next());
-        let steps = |word: &str| word.split('.').map(|key| Step::Key(key.into())).collect::<Vec<_>>();
+        let steps = |word: &str| word.split('.').map(|key| Segment::Key(key.into())).collect::<Vec<_>>();
         let is_option = |word: &&str| {
             options
                 .as_ref()

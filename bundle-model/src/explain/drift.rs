@@ -30,8 +30,8 @@ impl ObjectDrift {
         Self { object: subject.id.reference(&subject.entry.api_version), ..Self::default() }
     }
 
-    /// `None` if its fields have to be compared.
-    pub fn at_a_glance(subject: &Subject, bundle: &str) -> Option<Self> {
+    /// The verdict that follows from its state and owner alone. Returns `None` if its fields have to be compared.
+    pub fn without_comparison(subject: &Subject, bundle: &str) -> Option<Self> {
         let (state, message) = match (subject.entry.state, &subject.live) {
             (EntryState::Leaving, Some(_)) => (State::Removing, "It has left Git, and is still in the cluster."),
             (EntryState::Pending, _) => (State::WaitApplied, "Its version has not been applied yet."),

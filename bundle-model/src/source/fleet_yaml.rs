@@ -15,7 +15,7 @@ use crate::{
     names,
     object::Lookup,
     support,
-    yaml::{self, Step},
+    yaml::{self, Segment},
 };
 
 /// How the files of one folder are deployed.
@@ -76,7 +76,7 @@ impl FleetYaml {
     /// The options, and a note for each key that has no effect. A key that looks like a slip is an error.
     pub fn parse(path: &str, bytes: &[u8]) -> Result<(Self, Vec<String>), ScanError> {
         let bad = |line, cause| ScanError::BadFile { path: path.into(), line, cause };
-        let bad_at = |place: &[Step], cause| bad(yaml::line_of(bytes, place), cause);
+        let bad_at = |place: &[Segment], cause| bad(yaml::line_of(bytes, place), cause);
 
         let mut documents =
             yaml::documents(bytes).map_err(|error| bad(error.line, error.problem.to_string()))?.into_iter();
@@ -89,10 +89,11 @@ impl FleetYaml {
         let config: Self = serde_json::from_value(value).map_err(|error| bad(1, error.to_string()))?;
         if !config.name.is_empty() && !names::is_short_name(&config.name) {
             let cause = "name must be at most 63 lower-case letters, digits, dashes and dots";
-            return Err(bad_at(&[Step::Key("name".into())], cause.into()));
+            return Err(bad_at(&[Segment::Key("name".into())], cause.into()));
         }
 
-        let is_a_gate = |place: &[Step]| matches!(place.first(), Some(Step::Key(key)) if key == "rolloutStrategy");
+        let is_a_gate =
+            |place: &[Segment]| matches!(place.first(), Some(Segment::Key(key)) if key == "rolloutStrategy");
         for Unknown { place, nearest, near_miss } in &check.unknown {
             let key = yaml::dotted(place);
             if is_a_gate(place) {
@@ -153,14 +154,14 @@ fn for_editors(schema: &mut Value) {
 #[derive(Default)]
 struct Conformance {
     /// Where the check is; after a failure, where it failed.
-    place: Vec<Step>,
+    place: Vec<Segment>,
     /// The schemas of the mappings around that place, from the outermost.
     enclosing: Vec<&'static Value>,
     unknown: Vec<Unknown>,
 }
 
 struct Unknown {
-    place: Vec<Step>,
+    place: Vec<Segment>,
     /// The known key that it is most like.
     nearest: Option<String>,
     near_miss: Option<NearMiss>,
@@ -188,14 +189,14 @@ impl Conformance {
                 self.enclosing.push(schema);
                 for (key, field) in map {
                     if let Some(field_schema) = schema["properties"].get(key).or(schema.get("additionalProperties")) {
-                        self.step(Step::Key(key.clone()), field, field_schema)?;
+                        self.step(Segment::Key(key.clone()), field, field_schema)?;
                     }
                 }
                 self.enclosing.pop();
             }
             ("array", Value::Array(items)) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.step(Step::Index(index), item, &schema["items"])?;
+                    self.step(Segment::Index(index), item, &schema["items"])?;
                 }
             }
             ("string", word) if schema["enum"].is_array() && !schema.items("/enum").contains(word) => {
@@ -218,14 +219,14 @@ impl Conformance {
         let unknown = map.iter().filter(|(key, field)| !is_known(key) && !field.is_null());
         for (key, _) in unknown.take(MAX_UNKNOWN_KEYS.saturating_sub(self.unknown.len())) {
             self.unknown.push(Unknown {
-                place: [self.place.as_slice(), &[Step::Key(key.clone())]].concat(),
+                place: [self.place.as_slice(), &[Segment::Key(key.clone())]].concat(),
                 nearest: if is_deliberate(key) { None } else { nearest(key, schema) },
                 near_miss: NearMiss::of(key, map, schema, &self.enclosing),
             });
         }
     }
 
-    fn step(&mut self, step: Step, value: &mut Value, schema: &'static Value) -> Result<(), String> {
+    fn step(&mut self, step: Segment, value: &mut Value, schema: &'static Value) -> Result<(), String> {
         self.place.push(step);
         self.conform(value, schema)?;
         self.place.pop();

@@ -9,7 +9,7 @@ use super::template::{Evaluator, TemplateError};
 use crate::{
     api::{Cluster, HelmOptions},
     object::Lookup,
-    yaml::{self, Step},
+    yaml::{self, Segment},
 };
 
 const LABEL_PREFIX: &str = "global.fleet.clusterLabels.";
@@ -71,13 +71,13 @@ pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandErr
     });
     let mut expansion = Expansion {
         evaluator: Evaluator::new(&context),
-        place: vec![Step::Key("values".into())],
+        place: vec![Segment::Key("values".into())],
         reads_cluster: false,
     };
     let outcome = expansion.map(std::mem::take(&mut helm.values)).and_then(|values| {
         helm.values = values;
         std::mem::take(&mut helm.template_values).into_iter().try_for_each(|(key, template)| {
-            expansion.place = vec![Step::Key("templateValues".into()), Step::Key(key.clone())];
+            expansion.place = vec![Segment::Key("templateValues".into()), Segment::Key(key.clone())];
             helm.values.insert(key, one_value(&expansion.render(&template)?)?);
             Ok(())
         })
@@ -121,7 +121,7 @@ fn substitute_labels(values: &mut Map<String, Value>, labels: &BTreeMap<&str, &s
 struct Expansion<'a> {
     evaluator: Evaluator<'a>,
     /// Where the expansion is; after a failure, where it failed.
-    place: Vec<Step>,
+    place: Vec<Segment>,
     /// Whether the last template refers to the Cluster.
     reads_cluster: bool,
 }
@@ -134,20 +134,20 @@ impl Expansion<'_> {
 
     fn map(&mut self, values: Map<String, Value>) -> Result<Map<String, Value>, Problem> {
         let entry = |(key, value): (String, Value)| {
-            let value = self.within(Step::Key(key.clone()), value)?;
+            let value = self.within(Segment::Key(key.clone()), value)?;
             Ok((self.render(&key)?, value))
         };
         values.into_iter().map(entry).collect()
     }
 
-    fn within(&mut self, step: Step, value: Value) -> Result<Value, Problem> {
-        let lead = if matches!(step, Step::Index(_)) { "- " } else { "v: " };
+    fn within(&mut self, step: Segment, value: Value) -> Result<Value, Problem> {
+        let lead = if matches!(step, Segment::Index(_)) { "- " } else { "v: " };
         self.place.push(step);
         let expanded = match value {
             Value::Object(map) => self.map(map)?.into(),
             Value::Array(items) => {
                 let items = items.into_iter().enumerate();
-                items.map(|(index, item)| self.within(Step::Index(index), item)).collect::<Result<_, _>>()?
+                items.map(|(index, item)| self.within(Segment::Index(index), item)).collect::<Result<_, _>>()?
             }
             Value::String(template) if template.contains("${") => {
                 let text = self.render(&template)?;

@@ -4,30 +4,30 @@ use std::collections::BTreeSet;
 
 use granit_parser::{Event, Parser};
 
-/// A step into a mapping or a sequence.
+/// One part of a field path: a key of a mapping, or an index of a sequence.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Segment {
     Key(String),
     Index(usize),
 }
 
 /// A path as people write it: `targets[0].name`.
-pub fn dotted(path: &[Step]) -> String {
+pub fn dotted(path: &[Segment]) -> String {
     let parts = path.iter().map(|step| match step {
-        Step::Key(key) => format!(".{key}"),
-        Step::Index(index) => format!("[{index}]"),
+        Segment::Key(key) => format!(".{key}"),
+        Segment::Index(index) => format!("[{index}]"),
     });
     parts.collect::<String>().trim_start_matches('.').to_owned()
 }
 
 /// The line of the deepest step of `path` that is written out in the file's first document.
-pub fn line_of(bytes: &[u8], path: &[Step]) -> usize {
+pub fn line_of(bytes: &[u8], path: &[Segment]) -> usize {
     let text = super::decode(bytes).unwrap_or_default();
     let mut events = events_of(&text).peekable();
     let mut line = 1;
     for step in path {
         match (step, events.next()) {
-            (Step::Key(wanted), Some((Event::MappingStart { .. }, _))) => loop {
+            (Segment::Key(wanted), Some((Event::MappingStart { .. }, _))) => loop {
                 let Some((key, key_line)) = events.next().filter(|(event, _)| event.is_node()) else { return line };
                 if key.scalar().is_some_and(|(text, _)| text == wanted) {
                     line = key_line;
@@ -35,7 +35,7 @@ pub fn line_of(bytes: &[u8], path: &[Step]) -> usize {
                 }
                 skip_node(&mut events);
             },
-            (Step::Index(index), Some((Event::SequenceStart { .. }, _))) => {
+            (Segment::Index(index), Some((Event::SequenceStart { .. }, _))) => {
                 (0..*index).for_each(|_| skip_node(&mut events));
                 line = events.peek().map_or(line, |(_, item_line)| *item_line);
             }

@@ -11,7 +11,7 @@ mod scalar;
 use std::{borrow::Cow, collections::BTreeMap};
 
 use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
-pub use locate::{Step, dotted, line_of, repeated_keys};
+pub use locate::{Segment, dotted, line_of, repeated_keys};
 use serde_json::{Map, Value};
 
 pub(crate) use self::budget::{MemoryBudget, content_size, height, whole_size};

@@ -13,24 +13,26 @@ use crate::{
     values::ExpandError,
 };
 
-pub struct Trial {
+/// A bundle's options under one of its `targetCustomizations`, or under none.
+pub struct Variant {
     /// The name of the customization. It is empty for a cluster that matches none.
     pub target: String,
     pub options: Result<Options, ExpandError>,
 }
 
-/// One for each customization, on `cluster` with the name and labels that it asks for, and one for no customization.
-pub fn trials(bundle: &ScannedBundle, spec: &BundleSpec, cluster: &Cluster) -> Vec<Trial> {
+/// Returns one variant for no customization, and one for each customization. The values of each are expanded for
+/// `cluster`, with the name and labels that the customization selects.
+pub fn variants(bundle: &ScannedBundle, spec: &BundleSpec, cluster: &Cluster) -> Vec<Variant> {
     let count = bundle.config.targets.len() + bundle.config.target_customizations.len();
     let customizations = || spec.targets.iter().take(count);
     let takes_all = |target: &BundleTarget| target.clusters.cluster_selector == Some(LabelSelector::default());
     let plain = (!customizations().any(takes_all)).then(BundleTarget::default);
-    let trial = |target: &BundleTarget| {
+    let variant = |target: &BundleTarget| {
         let mut options = customize(spec.options.clone(), &target.options);
         let expanded = values::expand(&mut options.helm, &chosen_by(target, cluster.clone()));
-        Trial { target: target.name.clone(), options: expanded.map(|()| options) }
+        Variant { target: target.name.clone(), options: expanded.map(|()| options) }
     };
-    plain.iter().chain(customizations().filter(|target| !target.do_not_deploy)).map(trial).collect()
+    plain.iter().chain(customizations().filter(|target| !target.do_not_deploy)).map(variant).collect()
 }
 
 fn chosen_by(target: &BundleTarget, mut cluster: Cluster) -> Cluster {

@@ -1,4 +1,4 @@
-//! A place in an object, with its spellings and with who owns it by `managedFields`.
+//! A field of a live object: its path, its JSON pointer, and the managers that own it by `managedFields`.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -22,7 +22,7 @@ pub struct Author {
 }
 
 #[derive(Clone)]
-pub(super) struct Place<'a> {
+pub(super) struct Field<'a> {
     /// For people: `spec.containers[name=web].image`.
     pub path: String,
     /// Into the live object.
@@ -37,7 +37,7 @@ pub(super) struct Place<'a> {
     pub mask: Mask<'a>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> Field<'a> {
     /// `ours` are the versions of the object whose fields count as ours. With none, all do.
     pub fn root(live: &'a Value, ours: &[&'a Value], mask: Mask<'a>) -> Self {
         let is_other = |entry: &&Value| {
@@ -104,7 +104,7 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// The latest of the other managers that own this place.
+    /// The latest of the other managers that own this field.
     pub fn author(&self) -> Option<Author> {
         let (entry, _) = self.others.iter().max_by_key(|(entry, _)| entry.text("/time"))?;
         let manager = match (entry.text("/manager"), entry.text("/subresource")) {
