@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{object::ObjectId, text::some_of};
+use crate::{object::ObjectId, text::some_of, yaml::Segment};
 
 /// The `reason` of a condition. Programs rely on these names, which docs/status.md lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,27 +96,91 @@ impl Reason {
     }
 }
 
+/// Where in a repository a fault is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// From the repository's root, the bundle's folder or the chart's, whichever the step that failed works in.
+    pub file: String,
+    /// From 1, or 0 if it is not known.
+    pub line: usize,
+    /// The path of a field in the file, from which its line can be found.
+    pub field: Vec<Segment>,
+    /// The item of a `List` document, such as `item 2`.
+    pub item: Option<String>,
+}
+
+impl Place {
+    /// Stands for the bundle's options file, whatever that is called.
+    pub const OPTIONS_FILE: &str = "fleet.yaml";
+
+    pub fn new(file: &str, line: usize) -> Self {
+        Self { file: file.into(), line, ..Self::default() }
+    }
+
+    /// An option of the bundle, such as `helm.chart`.
+    pub fn option(path: &str) -> Self {
+        Self {
+            field: path.split('.').map(|key| Segment::Key(key.into())).collect(),
+            ..Self::new(Self::OPTIONS_FILE, 0)
+        }
+    }
+
+    /// Decodes the `origin` that a stored render has for each manifest: `file[:line][, item N]`.
+    pub fn of_origin(origin: &str) -> Self {
+        let (document, item) = origin.split_once(", item ").map_or((origin, None), |(start, rest)| (start, Some(rest)));
+        let numbered = document.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
+        let (file, line) = numbered.unwrap_or((document, 0));
+        Self { item: item.map(|index| format!("item {index}")), ..Self::new(file, line) }
+    }
+}
+
+/// The field is left out, since messages name it.
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.file)?;
+        if self.line > 0 {
+            write!(f, ":{}", self.line)?;
+        }
+        self.item.iter().try_for_each(|item| write!(f, ", {item}"))
+    }
+}
+
 /// It is shown as `object (place): message`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cause {
     pub reason: Reason,
     pub object: Option<Box<ObjectId>>,
-    /// The file that the object comes from, with the line where that is known.
-    pub place: Option<String>,
+    pub place: Option<Box<Place>>,
+    /// False if the message itself says where the fault is, so that the place is not shown twice.
+    pub shows_place: bool,
     pub message: String,
 }
 
 impl Cause {
     pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        Self { reason, object: None, place: None, message: message.to_string() }
+        Self { reason, object: None, place: None, shows_place: false, message: message.to_string() }
+    }
+
+    pub fn warning(message: impl fmt::Display) -> Self {
+        Self::new(Reason::Warning, message)
     }
 
     pub fn about(self, object: &ObjectId) -> Self {
         Self { object: Some(object.clone().into()), ..self }
     }
 
-    pub fn at(self, place: &str) -> Self {
-        Self { place: Some(place.into()), ..self }
+    /// Places it at the `origin` of a manifest.
+    pub fn at(self, origin: &str) -> Self {
+        self.in_place(Place::of_origin(origin))
+    }
+
+    pub fn in_place(self, place: Place) -> Self {
+        Self { place: Some(place.into()), shows_place: true, ..self }
+    }
+
+    /// Records a place that the message already names in its own words.
+    pub fn naming(self, place: Place) -> Self {
+        Self { shows_place: false, ..self.in_place(place) }
     }
 
     /// Starts the message with the name of what it concerns, as a roll-up does when it quotes a member.
@@ -135,7 +199,7 @@ impl Cause {
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.object, &self.place) {
+        match (&self.object, self.place.as_ref().filter(|_| self.shows_place)) {
             (Some(object), Some(place)) => write!(f, "{object} ({place}): ")?,
             (Some(object), None) => write!(f, "{object}: ")?,
             (None, Some(place)) => write!(f, "{place}: ")?,

@@ -8,7 +8,8 @@ use std::{
 
 use bundle_model::{
     api::{BundlePath, Cluster, ClusterGroup, ClusterSpec, GitRepoSpec, Options},
-    content::{ContentError, Files},
+    cause::{Cause, Place},
+    content::Files,
     names,
     render::{HelmRelease, Plan, RenderError, Rendered},
     source::{self, Loaded, ScanError, Scope},
@@ -71,18 +72,6 @@ pub struct Arguments {
     kube_version: String,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum BundleError {
-    #[error(transparent)]
-    Content(#[from] ContentError),
-    #[error(transparent)]
-    Render(#[from] RenderError),
-    #[error(transparent)]
-    Renderer(#[from] RendererError),
-    #[error(transparent)]
-    Inputs(#[from] values::InputError),
-}
-
 pub fn open_tree(folder: &Path, root: Option<&Path>) -> Result<(WorkingTree, String), CliError> {
     if !folder.exists() {
         let next = "Give one folder of a working tree, such as `.`; all below it is searched.".into();
@@ -125,8 +114,8 @@ impl Arguments {
         cluster.metadata.annotations = Some(self.cluster_annotations.iter().cloned().collect());
         if let Some(file) = &self.cluster_values {
             let bytes = std::fs::read(file).map_err(|error| CliError::File(file.clone(), error.to_string()))?;
-            let bad = |(line, cause)| CliError::File(file.clone(), format!("line {line}: {cause}"));
-            cluster.spec.template_values = values::parse(&bytes).map_err(bad)?;
+            let values = values::parse(&bytes).map_err(|error| CliError::File(file.clone(), error.to_string()))?;
+            cluster.spec.template_values = values;
         }
         Ok(cluster)
     }
@@ -144,18 +133,24 @@ impl Workbench<'_> {
         named.chain([everyone.clone()]).collect()
     }
 
-    /// `blind_spots` gains what only a cluster could tell. It does so even if the render fails, which it may explain.
+    /// Renders a bundle, and returns it with its notes, which are taken out of it. `blind_spots` gains what only a
+    /// cluster could tell, also if the render fails, since that may be why.
     pub async fn render(
         &self,
         bundle: &str,
         archive: &[u8],
         options: &Options,
         blind_spots: &mut Vec<String>,
-    ) -> Result<Rendered, BundleError> {
-        let inputs = [Input::copied(options)?, Input::in_cluster(options)?];
+    ) -> Result<(Rendered, Vec<Cause>), RendererError> {
+        let invalid = |option| move |cause| RenderError::Inputs { option, cause: Box::new(cause) };
+        let inputs = [
+            Input::copied(options).map_err(invalid("downstreamResources"))?,
+            Input::in_cluster(options).map_err(invalid("helm.valuesFrom"))?,
+        ];
         blind_spots
             .extend(inputs.iter().flatten().map(|input| format!("{input} is left out, since there is no cluster")));
-        let plan = Plan::of(bundle, &self.tree.commit, Files::from_archive(archive)?, options)?;
+        let files = Files::from_archive(archive).map_err(RenderError::from)?;
+        let plan = Plan::of(bundle, &self.tree.commit, files, options)?;
         blind_spots.extend(
             plan.use_of_lookup().map(|file| format!("{file}: lookup finds nothing, since there is no cluster")),
         );
@@ -167,14 +162,17 @@ impl Workbench<'_> {
             secret_reads: &SecretReads::default(),
             view: View::Offline { kube_version: &self.arguments.kube_version },
         };
-        let draft = renderer().draft(plan, job).await?.draft;
+        let mut draft = renderer().draft(plan, job).await?.draft;
         let (scopes, guessed) = draft.assumed_scopes(options);
         if !guessed.is_empty() {
             blind_spots
                 .push(format!("only the cluster knows whether these kinds have a namespace: {}", guessed.join(", ")));
         }
+        let mut notes = std::mem::take(&mut draft.notes);
         let mut rendered = draft.finish(bundle, options, &scopes)?;
-        rendered.notes.extend(support::ignored_options(options).into_iter().map(support::no_effect));
-        Ok(rendered)
+        notes.extend(rendered.notes.drain(..).map(Cause::warning));
+        let ignored = |option| Cause::warning(support::no_effect(option)).naming(Place::option(option));
+        notes.extend(support::ignored_options(options).into_iter().map(ignored));
+        Ok((rendered, notes))
     }
 }

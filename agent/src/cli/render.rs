@@ -1,6 +1,6 @@
 //! `ballast render`.
 
-use std::io;
+use std::{fmt::Display, io};
 
 use bundle_model::{
     render::Rendered,
@@ -11,9 +11,10 @@ use itertools::Itertools;
 
 use super::{
     CliError,
-    offline::{Arguments, BundleError, Workbench},
+    offline::{Arguments, Workbench},
     terminal::{self, inert, to_yaml},
 };
+use crate::render::RendererError;
 
 /// A bundle that fails does not hide the others, but it does fail the command.
 pub async fn run(arguments: &Arguments) -> Result<(), CliError> {
@@ -41,18 +42,20 @@ async fn render(
     workbench: &Workbench<'_>,
     bundle: &ScannedBundle,
     archive: &[u8],
-) -> Result<Option<Rendered>, BundleError> {
-    let (spec, groups, mut notes) =
-        (source::bundle_spec(&workbench.repo, bundle), workbench.groups(), bundle.notes.clone());
-    let rendered = if let Some(options) = options_for(&spec, &workbench.cluster, &groups.iter().collect_vec()) {
-        workbench.render(&bundle.name, archive, &options, &mut notes).await.map(Some)
-    } else {
-        notes.push("it does not target this cluster".into());
-        Ok(None)
+) -> Result<Option<Rendered>, RendererError> {
+    let warn = |note: &dyn Display| terminal::warn(&format!("{}: {note}", bundle.name));
+    bundle.notes.iter().for_each(|note| warn(note));
+    let (spec, groups) = (source::bundle_spec(&workbench.repo, bundle), workbench.groups());
+    let Some(options) = options_for(&spec, &workbench.cluster, &groups.iter().collect_vec()) else {
+        warn(&"it does not target this cluster");
+        return Ok(None);
     };
-    let all = notes.iter().chain(rendered.iter().flatten().flat_map(|rendered| &rendered.notes));
-    all.for_each(|note| terminal::warn(&format!("{}: {note}", bundle.name)));
-    rendered
+    let mut blind_spots = Vec::new();
+    let outcome = workbench.render(&bundle.name, archive, &options, &mut blind_spots).await;
+    blind_spots.iter().for_each(|note| warn(note));
+    let (rendered, notes) = outcome?;
+    notes.iter().for_each(|note| warn(note));
+    Ok(Some(rendered))
 }
 
 fn print(rendered: &Rendered) -> io::Result<()> {

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use bundle_model::{
+    cause::{Cause, Place, Reason},
     deploy::{Autoscalers, IgnoreRules, Inventory},
     explain::{Diagnostic, Locator, Severity, Variant, dependency_faults, variants},
     manifest::Manifest,
     object::ObjectId,
     path,
+    render::ToolFault,
     rollout::lint::{self, Finding, Folder},
     source::{self, ScannedBundle},
     targeting::plan_release,
@@ -18,7 +20,7 @@ use serde::Serialize;
 
 use super::{
     CliError, Verdict,
-    offline::{self, BundleError, Workbench},
+    offline::{self, Workbench},
     terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
 use crate::{render::RendererError, runtime::process::ProcessError};
@@ -57,28 +59,23 @@ impl Arguments {
                     checker.check(&bundle, &archive.unwrap_or_default()).await;
                     bundles.push(bundle);
                 }
-                Err(error) => checker.report.diagnostics.push(locator(&workbench, None).diagnose(
-                    Severity::Error,
-                    &error.to_string(),
-                    error.hint(),
-                )),
+                Err(error) => {
+                    checker.report.diagnostics.push(locator(&workbench, None).diagnose(&error.cause(), error.hint()))
+                }
             }
         }
+        let mut faults = dependency_faults(&bundles.iter().collect_vec());
         for bundle in &bundles {
             checker.check_rollouts(bundle);
+            if let Some(cause) = faults.remove(&bundle.name) {
+                let hint = match cause.reason {
+                    Reason::Warning => "names start with the GitRepo's; give that with --repo-name",
+                    _ => "take one of these out of dependsOn",
+                };
+                checker.report.diagnostics.push(locator(&workbench, Some(bundle)).diagnose(&cause, hint));
+            }
         }
-        let (mut report, mut faults) = (checker.report, dependency_faults(&bundles.iter().collect_vec()));
-        for bundle in &bundles {
-            let locator = locator(&workbench, Some(bundle));
-            report.diagnostics.extend(faults.remove(&bundle.name).map(|fault| match fault {
-                Ok(absent) => locator.diagnose(
-                    Severity::Warning,
-                    &absent,
-                    "names start with the GitRepo's; give that with --repo-name",
-                ),
-                Err(cycle) => locator.diagnose(Severity::Error, &cycle, "take one of these out of dependsOn"),
-            }));
-        }
+        let mut report = checker.report;
         report.diagnostics.sort();
         self.output.print(&report, |page| {
             draw(page, &report);
@@ -123,11 +120,10 @@ impl Checker<'_> {
     async fn check(&mut self, bundle: &ScannedBundle, archive: &[u8]) {
         let (spec, locator) =
             (source::bundle_spec(&self.workbench.repo, bundle), locator(self.workbench, Some(bundle)));
-        let notes = bundle.notes.iter().map(|note| locator.diagnose(Severity::Warning, note, ""));
         let strategy = plan_release(spec.rollout_strategy.as_ref(), &[]).err();
-        self.report
-            .diagnostics
-            .extend(notes.chain(strategy.map(|error| locator.diagnose(Severity::Error, &error.to_string(), ""))));
+        let strategy =
+            strategy.map(|it| Cause::new(Reason::InvalidStrategy, it).naming(Place::option("rolloutStrategy")));
+        self.report.diagnostics.extend(bundle.notes.iter().chain(&strategy).map(|cause| locator.diagnose(cause, "")));
 
         let (variants, mut found) =
             (variants(bundle, &spec, &self.workbench.cluster), BTreeMap::<Diagnostic, Vec<String>>::new());
@@ -149,13 +145,14 @@ impl Checker<'_> {
             let folder =
                 Folder { own: &render.manifests, others: others.iter().flat_map(|it| &it.manifests).collect() };
             for rollout in render.manifests.iter().filter(|manifest| lint::is_rollout(&manifest.id)) {
-                let place = if render.canaries.contains(&rollout.id.name) {
-                    format!("fleet.yaml: canary for {}", rollout.id.name)
+                let (subject, place) = if render.canaries.contains(&rollout.id.name) {
+                    (format!("canary for {}", rollout.id.name), Place::option("canary"))
                 } else {
-                    format!("{}: {}", rollout.origin, rollout.id)
+                    (rollout.id.to_string(), Place::of_origin(&rollout.origin))
                 };
-                for Finding { severity, message, hint } in folder.check(rollout) {
-                    let diagnostic = locator.diagnose(severity, &format!("{place}: {message}"), &hint);
+                for Finding { reason, message, hint } in folder.check(rollout) {
+                    let cause = Cause::new(reason, format!("{subject}: {message}")).in_place(place.clone());
+                    let diagnostic = locator.diagnose(&cause, &hint);
                     found.entry(diagnostic).or_default().push(render.target.clone());
                 }
             }
@@ -171,14 +168,10 @@ impl Checker<'_> {
             Err(error) if error.lacks_a_key() => {
                 let hint =
                     "the rest was not checked; give --cluster-label or --cluster-values as a real Cluster has them";
-                return vec![locator.diagnose(Severity::Warning, &error.to_string(), hint)];
+                return vec![locator.diagnose(&Cause { reason: Reason::Warning, ..error.cause() }, hint)];
             }
             Err(error) => {
-                return vec![locator.diagnose(
-                    Severity::Error,
-                    &error.to_string(),
-                    "templates in values are Go's, between ${ and }",
-                )];
+                return vec![locator.diagnose(&error.cause(), "templates in values are Go's, between ${ and }")];
             }
         };
         locator.folders.extend(
@@ -187,25 +180,23 @@ impl Checker<'_> {
                 .filter_map(|inner| path::resolve(&bundle.folder, inner)),
         );
         let mut blind_spots = Vec::new();
-        let rendered = match self.workbench.render(&bundle.name, archive, options, &mut blind_spots).await {
+        let (rendered, mut notes) = match self.workbench.render(&bundle.name, archive, options, &mut blind_spots).await
+        {
             Ok(rendered) => rendered,
             Err(error) => return vec![diagnose(&locator, &error, &blind_spots)],
         };
 
         let mut inventory = Inventory::default();
         inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
-        let notes =
-            rendered.notes.iter().cloned().chain(IgnoreRules::new(&options.diff.compare_patches).notes(&inventory));
-        let mut found: Vec<Diagnostic> = notes.map(|note| locator.diagnose(Severity::Warning, &note, "")).collect();
+        let unused_rules = IgnoreRules::new(&options.diff.compare_patches).notes(&inventory);
+        notes.extend(unused_rules.iter().map(|note| Cause::warning(note).naming(Place::option("diff.comparePatches"))));
+        let mut found: Vec<Diagnostic> = notes.iter().map(|note| locator.diagnose(note, "")).collect();
         for manifest in rendered.manifests.iter().filter(|manifest| variant.target.is_empty() && !manifest.chart_crd) {
             let owner = self.owners.entry(manifest.id.clone()).or_insert_with(|| bundle.name.clone());
             if *owner != bundle.name {
-                let message = format!("{}: {} is also in the bundle {owner}", manifest.origin, manifest.id);
-                found.push(locator.diagnose(
-                    Severity::Warning,
-                    &message,
-                    "in a cluster that has both, the second fails; keep it in one",
-                ));
+                let cause = Cause::warning(format!("{} is also in the bundle {owner}", manifest.id));
+                let hint = "in a cluster that has both, the second fails; keep it in one";
+                found.push(locator.diagnose(&cause.at(&manifest.origin), hint));
             }
         }
         self.renders.push(Render {
@@ -219,22 +210,18 @@ impl Checker<'_> {
     }
 }
 
-fn diagnose(locator: &Locator<'_>, error: &BundleError, blind_spots: &[String]) -> Diagnostic {
-    let message = error.to_string();
+/// A failure of Helm is only a warning if the lack of a cluster may explain it.
+fn diagnose(locator: &Locator<'_>, error: &RendererError, blind_spots: &[String]) -> Diagnostic {
+    let mut cause = Cause::new(Reason::RenderFailed, error);
     let hint = match error {
-        BundleError::Render(cause) | BundleError::Renderer(RendererError::Render(cause)) => cause.hint(),
-        BundleError::Renderer(RendererError::Prepare { cause: ProcessError::NotInstalled, .. }) => {
-            "install it; the agent's image has its own"
-        }
-        BundleError::Renderer(RendererError::Program { program, cause, .. }) => {
-            let is_malformed = cause.contains("parse error");
+        RendererError::Render(error) => return locator.diagnose(&error.cause(), error.hint()),
+        RendererError::Prepare { cause: ProcessError::NotInstalled, .. } => "install it; the agent's image has its own",
+        RendererError::Program { program, fault, place, .. } => {
+            cause.place.clone_from(place);
             match (blind_spots.first(), *program) {
-                (Some(blind_spot), "helm") if !is_malformed => {
-                    return locator.diagnose(
-                        Severity::Warning,
-                        &message,
-                        &format!("a cluster may mend this, for {blind_spot}"),
-                    );
+                (Some(blind_spot), "helm") if *fault != ToolFault::Syntax => {
+                    cause.reason = Reason::Warning;
+                    &format!("a cluster may mend this, for {blind_spot}")
                 }
                 (_, "helm") => "check the template, and the values that fleet.yaml gives it",
                 _ => "`kustomize build` on that folder shows the same",
@@ -242,7 +229,7 @@ fn diagnose(locator: &Locator<'_>, error: &BundleError, blind_spots: &[String]) 
         }
         _ => "",
     };
-    locator.diagnose(Severity::Error, &message, hint)
+    locator.diagnose(&cause, hint)
 }
 
 fn draw(page: &mut Page, Report { bundles, renders, diagnostics }: &Report) {

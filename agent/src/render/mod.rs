@@ -6,8 +6,9 @@ mod tool;
 
 use bundle_model::{
     api::HelmOptions,
+    cause::Place,
     mask::GeneratedKeys,
-    render::{self, AddedKinds, HelmRelease, Plan, RawRender, RenderError},
+    render::{self, AddedKinds, HelmRelease, Plan, RawRender, RenderError, ToolFault},
     values::{Input, Inputs},
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
@@ -31,8 +32,9 @@ pub enum RendererError {
     Program {
         program: &'static str,
         cause: String,
-        /// The file and line of the chart that the cause names.
-        place: Option<String>,
+        fault: ToolFault,
+        /// The file and line that the cause names.
+        place: Option<Box<Place>>,
     },
     /// The fault is the machine's, such as a full disk, and not the bundle's.
     #[error("{program}: {cause}")]
@@ -89,8 +91,9 @@ impl Renderer {
             }
             self.limiter.take(|| self.run(plan.clone(), job)).await.map_err(|error| match error {
                 RendererError::Render(error) => plan.trace_ciphertext(error).into(),
-                RendererError::Program { program, cause, .. } => {
-                    RendererError::Program { program, place: plan.place_of(&cause), cause }
+                RendererError::Program { program, cause, fault, .. } => {
+                    let place = render::failure_place(&cause, &plan).map(Box::new);
+                    RendererError::Program { program, cause, fault, place }
                 }
                 error => error,
             })?
@@ -147,14 +150,13 @@ impl Helm<'_> {
     }
 
     async fn render_in(&self, kube: &Kube) -> Result<Output, RendererError> {
-        let lacks_a_kind = |error: &RendererError| error.to_string().contains("unable to build kubernetes objects");
         let mut outcome = self.through_proxy(Upstream::Cluster(kube.clone()), AddedKinds::default()).await;
         // Argo's kinds are added only for a chart that insists on them, so that no other takes Argo to be installed.
-        if outcome.as_ref().is_err_and(|error| lacks_a_kind(error) && error.to_string().contains("argoproj.io")) {
+        if let Err(RendererError::Program { fault: ToolFault::MissingKind { is_argo: true }, .. }) = outcome {
             outcome = self.through_proxy(Upstream::Cluster(kube.clone()), AddedKinds::argo()).await;
         }
         let refusal = match outcome {
-            Err(refusal) if lacks_a_kind(&refusal) => Some(refusal),
+            Err(refusal @ RendererError::Program { fault: ToolFault::MissingKind { .. }, .. }) => Some(refusal),
             outcome => return Ok(Output { draft: outcome?, refusal: None }),
         };
         if let Ok(draft) = self.unchecked(&kube.get::<Info>("/version").await?.git_version).await {
@@ -191,15 +193,15 @@ impl Helm<'_> {
         // Ownership is judged when each object is applied, and the server validates it then.
         command.args(["--dry-run=server", "--take-ownership", "--disable-openapi-validation", "--kubeconfig"]);
         command.arg(&proxy.kubeconfig);
-        self.run(command).await.map_err(|error| match error {
-            RendererError::Program { program, cause, place } => {
-                RendererError::Program { program, cause: proxy.conceal(&cause), place }
-            }
-            other => other,
-        })
+        let mut outcome = self.run(command).await;
+        if let Err(RendererError::Program { cause, .. }) = &mut outcome {
+            *cause = proxy.conceal(cause);
+        }
+        outcome
     }
 
-    /// Helm then takes any kind, claims every API version that it has heard of, and finds nothing with `lookup`.
+    /// Renders with no cluster at all. Helm then takes any kind, claims every API version that it has heard of,
+    /// and finds nothing with `lookup`.
     async fn unchecked(&self, kube_version: &str) -> Result<RawRender, RendererError> {
         let mut command = self.template();
         command.arg(format!("--kube-version={kube_version}"));

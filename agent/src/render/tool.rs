@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bundle_model::{content::Files, render};
+use bundle_model::{
+    content::Files,
+    render::{self, ToolFault},
+};
 use tokio::process::Command;
 
 use super::RendererError;
@@ -51,11 +54,8 @@ impl Tool {
 
     pub fn failure(&self, error: &impl ToString) -> RendererError {
         let cause = render::tool_failure(&error.to_string(), &self.bundle().to_string_lossy());
-        RendererError::Program {
-            program: self.name,
-            cause: cause.replace(&*self.home().to_string_lossy(), ".."),
-            place: None,
-        }
+        let cause = cause.replace(&*self.home().to_string_lossy(), "..");
+        RendererError::Program { program: self.name, fault: ToolFault::of(&cause), cause, place: None }
     }
 }
 

@@ -1,6 +1,10 @@
 //! What to try about each fault. A hint is empty where the message already says that.
 
-use crate::{render::RenderError, source::ScanError, yaml::Problem};
+use crate::{
+    render::RenderError,
+    source::ScanError,
+    yaml::{Problem, YamlError},
+};
 
 impl ScanError {
     pub fn hint(&self) -> &'static str {
@@ -22,8 +26,8 @@ impl ScanError {
             Self::NoSuchFile { .. } => "the path is taken from the bundle's folder; check it and .gitignore",
             Self::LfsPointer(_) => "commit the file itself, or list it in .fleetignore",
             Self::Unreadable { .. } => "check the file's permissions",
-            Self::BadFile { cause, .. } if cause.starts_with("invalid YAML") => SYNTAX,
-            Self::BadFile { .. } => "`ballast schema` gives an editor every key and its type",
+            Self::Yaml { error: YamlError { problem: Problem::Syntax(_), .. }, .. } => SYNTAX,
+            Self::Yaml { .. } | Self::BadFile { .. } => "`ballast schema` gives an editor every key and its type",
             Self::NameClash { .. } | Self::MisnamedOptions(_) => "",
         }
     }
@@ -34,9 +38,7 @@ const SYNTAX: &str = "check the indentation, quotes and brackets on this line an
 impl RenderError {
     pub fn hint(&self) -> &'static str {
         match self {
-            Self::Yaml { file, .. } if file.starts_with("the output of") => {
-                "the line is one of the rendered text; `helm template --debug` shows it"
-            }
+            Self::Output { .. } => "the line is one of the rendered text; `helm template --debug` shows it",
             Self::Yaml { problem: Problem::Syntax(_), .. } => SYNTAX,
             Self::Yaml { .. } => "kubectl would refuse this file too; if it is no manifest, list it in .fleetignore",
             Self::Manifest(_) => {
@@ -62,6 +64,7 @@ impl RenderError {
                 "`kubectl explain rollouts.spec.strategy.canary` describes each field"
             }
             Self::LostChart
+            | Self::Inputs { .. }
             | Self::Misspelt { .. }
             | Self::Extension { .. }
             | Self::RemoteReference { .. }

@@ -6,6 +6,7 @@ use kube_core::ResourceExt;
 
 use crate::{
     api::{BundleDeployment, BundleSpec, BundleTarget, Cluster, LabelOperator, LabelSelector, Options},
+    cause::{Cause, Place, Reason},
     deploy::dependency_cycle,
     source::ScannedBundle,
     targeting::customize,
@@ -47,8 +48,9 @@ fn chosen_by(target: &BundleTarget, mut cluster: Cluster) -> Cluster {
     cluster
 }
 
-/// By bundle, a cycle (`Err`) or a name that none of these has (`Ok`), which another repository may provide.
-pub fn dependency_faults(bundles: &[&ScannedBundle]) -> BTreeMap<String, Result<String, String>> {
+/// The faults in `dependsOn`, by bundle. A cycle is an error. A name that none of these bundles has is a warning,
+/// since another repository may provide it.
+pub fn dependency_faults(bundles: &[&ScannedBundle]) -> BTreeMap<String, Cause> {
     let stand_in = |bundle: &&ScannedBundle| {
         let mut deployment = BundleDeployment::blank("", &bundle.name);
         deployment.metadata.labels = Some(bundle.config.labels.clone());
@@ -60,8 +62,10 @@ pub fn dependency_faults(bundles: &[&ScannedBundle]) -> BTreeMap<String, Result<
     let fault = |own: &&BundleDeployment| {
         let mut names = own.spec.depends_on.iter().map(|wanted| &wanted.name).filter(|name| !name.is_empty());
         let absent = names.find(|name| bundles.iter().all(|bundle| bundle.name != **name));
-        let absent = absent.map(|name| Ok(format!("dependsOn names {name}, which is not among these bundles")));
-        Some((own.name_any(), dependency_cycle(own, &all).map(Err).or(absent)?))
+        let absent =
+            absent.map(|name| Cause::warning(format!("dependsOn names {name}, which is not among these bundles")));
+        let cycle = dependency_cycle(own, &all).map(|cycle| Cause::new(Reason::InvalidSpec, cycle));
+        Some((own.name_any(), cycle.or(absent)?.naming(Place::option("dependsOn"))))
     };
     all.iter().filter_map(fault).collect()
 }

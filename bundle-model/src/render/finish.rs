@@ -92,9 +92,10 @@ impl RawRender {
     }
 
     pub fn finish(mut self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {
-        self.drop_idle_hooks();
+        let mut notes: Vec<String> = self.notes.iter().map(ToString::to_string).collect();
+        notes.extend(self.drop_idle_hooks());
         if self.found_nothing {
-            self.notes.push("the bundle has no manifest or chart".into());
+            notes.push("the bundle has no manifest or chart".into());
         }
         if self.manifests.len() > MAX_OBJECTS {
             return Err(RenderError::TooManyObjects);
@@ -155,19 +156,18 @@ impl RawRender {
             bundle: bundle.into(),
             manifests: by_id.into_values().collect(),
             hooks,
-            notes: self.notes,
+            notes,
             is_sensitive: Some(self.is_sensitive),
             generated_keys: self.generated_keys,
         })
     }
 
-    /// Tests are dropped without a word, as `helm install` drops them.
-    fn drop_idle_hooks(&mut self) {
+    /// Drops the hooks that no event runs, and returns a note on them. Tests get none, as with `helm install`.
+    fn drop_idle_hooks(&mut self) -> Option<String> {
         let idle = self.manifests.extract_if(.., |manifest| Hook::is_idle(manifest));
         let unrun: BTreeSet<ObjectId> = idle.filter(|hook| !Hook::is_test(hook)).map(|hook| hook.id).collect();
-        if !unrun.is_empty() {
-            self.notes.push(format!("helm.sh/hook names no known event, so these never run: {}", some_of(unrun, ", ")));
-        }
+        let names = some_of(&unrun, ", ");
+        (!unrun.is_empty()).then(|| format!("helm.sh/hook names no known event, so these never run: {names}"))
     }
 }
 

@@ -1,7 +1,13 @@
-//! What Helm and kustomize print.
+//! Parses what Helm and kustomize print: their objects, and their errors.
 
-use super::{RawRender, RenderError, documents, documents_within};
-use crate::{content::Files, manifest::Manifest, path, yaml::MemoryBudget};
+use super::{Plan, RawRender, RenderError};
+use crate::{
+    cause::{Cause, Place},
+    content::Files,
+    manifest::Manifest,
+    path,
+    yaml::{self, Document, MemoryBudget, YamlError},
+};
 
 /// Reads `helm template`, which heads the output of each file with a comment that names it.
 pub fn from_helm(output: &str) -> Result<RawRender, RenderError> {
@@ -13,7 +19,7 @@ pub fn from_helm(output: &str) -> Result<RawRender, RenderError> {
             && !path::ancestors(in_chart).any(|folder| path::split(folder).1 == "templates");
         // The separator took the section's last line break, which a block scalar may need.
         let text = if output.ends_with(section) { text.to_owned() } else { format!("{text}\n") };
-        for document in documents_within(&format!("the output of {in_chart}"), text.as_bytes(), &mut budget)? {
+        for document in documents(in_chart, &text, &mut budget)? {
             let manifests = Manifest::from_document(document.value, in_chart)?;
             draft.manifests.extend(manifests.into_iter().map(|manifest| Manifest { chart_crd, ..manifest }));
         }
@@ -29,11 +35,16 @@ pub fn from_helm_crds(output: &str) -> Result<RawRender, RenderError> {
 pub fn from_kustomize(output: &str, folder: &str) -> Result<RawRender, RenderError> {
     let origin = path::join(folder, "kustomization.yaml");
     let mut draft = RawRender::default();
-    for document in documents(&format!("the output of {origin}"), output.as_bytes())? {
+    for document in documents(&origin, output, &mut MemoryBudget::default())? {
         draft.manifests.extend(Manifest::from_document(document.value, &origin)?);
     }
     draft.found_nothing = draft.manifests.is_empty();
     Ok(draft)
+}
+
+fn documents(file: &str, output: &str, budget: &mut MemoryBudget) -> Result<Vec<Document>, RenderError> {
+    let fault = |YamlError { line, problem }| RenderError::Output { file: file.into(), line, problem };
+    yaml::documents_within(output.as_bytes(), budget).map_err(fault)
 }
 
 impl RawRender {
@@ -47,7 +58,7 @@ impl RawRender {
         if let Some((name, _)) =
             below("templates/").find(|(_, bytes)| String::from_utf8_lossy(bytes).contains(".Release.Revision"))
         {
-            self.notes.push(format!("{name}: .Release.Revision is always 1"));
+            self.notes.push(Cause::warning(".Release.Revision is always 1").at(name));
         }
     }
 }
@@ -68,4 +79,45 @@ pub fn tool_failure(stderr: &str, work_folder: &str) -> String {
         .trim()
         .trim_end_matches(':')
         .to_owned()
+}
+
+/// The failures of Helm that Ballast acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ToolFault {
+    /// A template, or the YAML that it gave, does not parse.
+    Syntax,
+    /// The cluster does not serve a kind that the chart rendered.
+    MissingKind {
+        is_argo: bool,
+    },
+    Other,
+}
+
+impl ToolFault {
+    pub fn of(error: &str) -> Self {
+        if error.contains("unable to build kubernetes objects") {
+            Self::MissingKind { is_argo: error.contains("argoproj.io") }
+        } else if error.contains("parse error") {
+            Self::Syntax
+        } else {
+            Self::Other
+        }
+    }
+}
+
+/// The first file of the chart or kustomization that a renderer's error names, and its line. It can be shown where
+/// the error itself may quote a Secret, since it has only the name of a file that exists and a small number.
+pub fn failure_place(error: &str, plan: &Plan) -> Option<Place> {
+    let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u16>().ok();
+    let folders = || plan.chart.iter().chain(&plan.kustomization);
+    let exists = |file: &String| folders().any(|folder| plan.files.contains(&path::join(folder, file)));
+    error.split(|c: char| c.is_whitespace() || "\"'(),;".contains(c)).find_map(|word| {
+        let (name, line) = word.split_once(':').unwrap_or((word, ""));
+        // Helm puts the chart's name first.
+        let spellings = name.split_once('/').map(|(_, rest)| rest).into_iter().chain([name]);
+        let file = spellings.filter_map(|name| path::resolve("", name)).find(exists)?;
+        // YAML parsers give the line apart from the file.
+        let line = number(line).or_else(|| number(error.split_once("yaml: line ")?.1));
+        Some(Place::new(&file, line.unwrap_or(0).into()))
+    })
 }

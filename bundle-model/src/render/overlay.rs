@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{RenderError, documents_within, strategic};
 use crate::{
+    cause::{Cause, Place},
     content::Files,
     object::{Lookup, group_of, is_built_in},
     path,
@@ -23,13 +24,14 @@ struct Spent {
 }
 
 /// Returns a note for each overlay that does not exist.
-pub(super) fn apply(files: &mut Files, overlays: &[String]) -> Result<Vec<String>, RenderError> {
+pub(super) fn apply(files: &mut Files, overlays: &[String]) -> Result<Vec<Cause>, RenderError> {
     let (mut notes, mut spent) = (Vec::new(), Spent::default());
     for overlay in overlays {
         let folder = path::join("overlays", overlay);
         let layer = files.within(&folder);
         if layer.is_empty() {
-            notes.push(format!("yaml.overlays: there is no folder {folder}"));
+            let note = Cause::warning(format!("yaml.overlays: there is no folder {folder}"));
+            notes.push(note.naming(Place::option("yaml.overlays")));
         }
         // By name a file comes before its own patch.
         for (name, bytes) in layer.iter() {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{HelmRelease, RawRender, RenderError, kustomization, overlay, raw};
 use crate::{
     api::Options,
+    cause::{Cause, Place},
     chart::{self, ChartSource},
     content::Files,
     manifest::{ManifestError, Problem},
@@ -57,7 +58,8 @@ impl Plan {
         if plan.chart.is_none() && plan.kustomization.is_none() {
             plan.read_raw(&root, &options.yaml.overlays, bundle, commit)?;
         } else if !options.yaml.overlays.is_empty() {
-            plan.draft.notes.push("yaml.overlays has no effect on a chart or kustomization".into());
+            let note = Cause::warning("yaml.overlays has no effect on a chart or kustomization");
+            plan.draft.notes.push(note.naming(Place::option("yaml.overlays")));
         }
         if let Some(folder) = &plan.chart {
             chart::unpack_dependencies(&mut plan.files, folder)
@@ -69,9 +71,8 @@ impl Plan {
             plan.chart.as_ref().filter(|_| !skips_schema).and_then(|at| chart::outward_schema(&plan.files, at))
         {
             plan.skips_schema = true;
-            plan.draft
-                .notes
-                .push(format!("{schema}: values are not checked, since the schema refers to another file or a URL"));
+            let note = Cause::warning("values are not checked, since the schema refers to another file or a URL");
+            plan.draft.notes.push(note.at(&schema));
         }
         Ok(plan)
     }
@@ -109,18 +110,6 @@ impl Plan {
             *origin = name.into();
         }
         error
-    }
-
-    /// The file of the chart, and the line, that Helm's error names first. Nothing else of that text is repeated.
-    pub fn place_of(&self, error: &str) -> Option<String> {
-        let chart = self.chart.as_ref()?;
-        error.split(|c: char| c.is_whitespace() || "\"()".contains(c)).find_map(|word| {
-            let mut parts = word.split(':');
-            // Helm puts the chart's name first.
-            let file = parts.next()?.split_once('/')?.1;
-            let line = parts.next().and_then(|line| line.parse::<u16>().ok()).map(|line| format!(":{line}"));
-            self.files.contains(&path::join(chart, file)).then(|| format!("{file}{}", line.unwrap_or_default()))
-        })
     }
 
     /// Whether its chart may read the cluster at all, going by its text alone.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{RawRender, RenderError, documents_within};
 use crate::{
+    cause::{Cause, Place},
     content::Files,
     manifest::Manifest,
     path,
@@ -47,8 +48,9 @@ pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
             draft.manifests.extend(Manifest::from_document(document.value, &format!("{name}:{}", document.line))?);
         }
     }
-    if !skipped.is_empty() {
-        draft.notes.push(format!("not deployed, having no apiVersion or kind: {}", some_of(skipped, ", ")));
+    if let Some(first) = skipped.first() {
+        let note = format!("not deployed, having no apiVersion or kind: {}", some_of(&skipped, ", "));
+        draft.notes.push(Cause::warning(note).naming(Place::new(first, 0)));
     }
     draft.found_nothing = draft.manifests.is_empty();
     Ok(draft)

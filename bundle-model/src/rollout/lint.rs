@@ -10,7 +10,7 @@ use super::{Observed, Policy, ReferenceFault, objects, router::Route};
 use crate::{
     analysis::{AnalysisFault, analyses_of, templates_of},
     api::{Rollout, TemplateRef, TrafficKind, TrafficObject},
-    explain::Severity,
+    cause::Reason,
     manifest::Manifest,
     object::ObjectId,
 };
@@ -19,7 +19,8 @@ const GROUP: &str = "ballast.dev";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Finding {
-    pub severity: Severity,
+    /// `InvalidSpec`, or `Warning`.
+    pub reason: Reason,
     pub message: String,
     pub hint: String,
 }
@@ -27,7 +28,7 @@ pub struct Finding {
 impl Finding {
     fn error(fault: &impl ToString) -> Self {
         let hint = "`kubectl explain rollouts.spec.strategy.canary` describes each field".into();
-        Self { severity: Severity::Error, message: fault.to_string(), hint }
+        Self { reason: Reason::InvalidSpec, message: fault.to_string(), hint }
     }
 }
 
@@ -98,13 +99,14 @@ impl<'a> Folder<'a> {
                 && !named.contains(&other.id)
                 && fits(&other.body)
         };
-        let (severity, hint) = match self.all().find(is_meant) {
-            Some(meant) => {
-                (Severity::Error, format!("the folder has the {} {}, which no Rollout names", id.kind, meant.id.name))
-            }
-            None => (Severity::Warning, "that is no fault if the cluster gets it from elsewhere".into()),
+        let (reason, hint) = match self.all().find(is_meant) {
+            Some(meant) => (
+                Reason::InvalidSpec,
+                format!("the folder has the {} {}, which no Rollout names", id.kind, meant.id.name),
+            ),
+            None => (Reason::Warning, "that is no fault if the cluster gets it from elsewhere".into()),
         };
-        Some(Finding { severity, message: format!("{} in this folder", fault.to_string()), hint })
+        Some(Finding { reason, message: format!("{} in this folder", fault.to_string()), hint })
     }
 
     fn shared_service(&self, manifest: &Manifest) -> Option<Finding> {

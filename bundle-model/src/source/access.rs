@@ -194,8 +194,7 @@ impl ChartAccess {
         Regex::new(&access.allowed).map_err(|_| AccessError::Regex)?;
         if let Some(secret) = for_paths {
             let text = secret.get("secrets-path.yaml").ok_or_else(|| AccessError::Paths("it is absent".into()))?;
-            let entries = values::parse(text.as_bytes())
-                .map_err(|(line, cause)| AccessError::Paths(format!("line {line}: {cause}")))?;
+            let entries = values::parse(text.as_bytes()).map_err(|error| AccessError::Paths(error.to_string()))?;
             let by_path = entries.iter().map(|(key, entry)| (path::resolve("", key.trim_start_matches('/')), entry));
             access.by_path = by_path.filter_map(|(key, entry)| Some((key?, Access::from_entry(entry)))).collect();
         }

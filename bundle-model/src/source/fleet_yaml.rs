@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     api::{BundleRef, BundleTarget, ClusterTarget, CustomizationMode, Options, RolloutStrategy, is_zero},
+    cause::{Cause, Place},
     names,
     object::Lookup,
     support,
@@ -74,12 +75,13 @@ impl FleetYaml {
     }
 
     /// The options, and a note for each key that has no effect. A key that looks like a slip is an error.
-    pub fn parse(path: &str, bytes: &[u8]) -> Result<(Self, Vec<String>), ScanError> {
+    pub fn parse(path: &str, bytes: &[u8]) -> Result<(Self, Vec<Cause>), ScanError> {
         let bad = |line, cause| ScanError::BadFile { path: path.into(), line, cause };
-        let bad_at = |place: &[Segment], cause| bad(yaml::line_of(bytes, place), cause);
+        let line_of = |place: &[Segment]| yaml::line_of(bytes, place).max(1);
+        let bad_at = |place: &[Segment], cause| bad(line_of(place), cause);
 
         let mut documents =
-            yaml::documents(bytes).map_err(|error| bad(error.line, error.problem.to_string()))?.into_iter();
+            yaml::documents(bytes).map_err(|error| ScanError::Yaml { path: path.into(), error })?.into_iter();
         let Some(yaml::Document { mut value, .. }) = documents.next() else { return Ok(Default::default()) };
         let mut check = Conformance::default();
         if let Err(expected) = check.conform(&mut value, &SCHEMA) {
@@ -114,14 +116,14 @@ impl FleetYaml {
                 Some(nearest) => format!("{key} is not a known key; the nearest is {nearest}"),
                 None => support::no_effect(&key),
             };
-            (yaml::line_of(bytes, place), note)
+            (line_of(place), note)
         });
         let later = later.map(|document| (document.line, support::no_effect("a second document")));
         let repeated = yaml::repeated_keys(bytes).into_iter().take(20);
         let repeated =
             repeated.map(|(key, line)| (line, format!("{key} is given twice, and only the last counts; join the two")));
-        let notes = unknown.chain(repeated).chain(later).map(|(line, note)| format!("{path}:{line}: {note}"));
-        Ok((config, notes.collect()))
+        let notes = unknown.chain(repeated).chain(later);
+        Ok((config, notes.map(|(line, note)| Cause::warning(note).in_place(Place::new(path, line))).collect()))
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{BundlePath, GitRepoSpec},
     blob::BlobKind,
+    cause::{Cause, Place},
     chart::RemoteChart,
     content::Files,
     digest::sha256_hex,
@@ -29,7 +30,7 @@ pub struct ScannedBundle {
     pub options_file: Option<String>,
     pub config: FleetYaml,
     /// What the options file says that has no effect.
-    pub notes: Vec<String>,
+    pub notes: Vec<Cause>,
     pub contents_id: String,
     /// The name of its stored values, once they have been taken out of `config`.
     pub values_id: String,
@@ -157,9 +158,9 @@ impl Loader<'_> {
         let mut left_out: BTreeSet<String> = namesakes.chain(used.clone()).collect();
         let defaults = path::join(folder, "values.yaml");
         if left_out.contains(&defaults) && !used.contains(&defaults) && self.tree.file(&defaults)?.is_some() {
-            notes.push(format!(
-                "{defaults} is left out, as in Fleet, since a file in helm.valuesFiles has the same name"
-            ));
+            let note =
+                format!("{defaults} is left out, as in Fleet, since a file in helm.valuesFiles has the same name");
+            notes.push(Cause::warning(note).naming(Place::new(&defaults, 0)));
         }
         let options_file = options_file.map(|file| file.path);
         left_out.extend(options_file.clone());
@@ -219,7 +220,7 @@ impl Loader<'_> {
         for options in targets.map(|target| &mut target.options).chain([&mut config.options]) {
             for named in std::mem::take(&mut options.helm.values_files) {
                 let file = self.named_file(folder, &named, "helm.valuesFiles")?;
-                let bad = |(line, cause)| ScanError::BadFile { path: file.path.clone(), line, cause };
+                let bad = |error| ScanError::Yaml { path: file.path.clone(), error };
                 merge_maps(&mut options.helm.values, &values::parse(&self.read_options(&file)?).map_err(bad)?);
                 used.insert(file.path);
             }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use kube_core::{Resource, ResourceExt};
 
 use super::ScannedBundle;
@@ -160,7 +161,7 @@ fn blank(repo: &GitRepo, name: &str) -> Bundle {
 fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
-    annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.join("\n"))));
+    annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.iter().join("\n"))));
     annotations.retain(|key, _| {
         ![keys::CONTENT_CACHE_KEY, keys::DELETION_REASON, targeting::CONFIRMED].contains(&key.as_str())
     });

@@ -1,6 +1,6 @@
 //! Fills in the values that depend on the Cluster.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use kube_core::ResourceExt;
 use serde_json::{Map, Value, json};
@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::template::{Evaluator, TemplateError};
 use crate::{
     api::{Cluster, HelmOptions},
+    cause::{Cause, Place, Reason},
     object::Lookup,
     yaml::{self, Segment},
 };
@@ -15,15 +16,25 @@ use crate::{
 const LABEL_PREFIX: &str = "global.fleet.clusterLabels.";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("fleet.yaml: helm.{place}: {problem}")]
+#[error("{}", self.cause())]
 pub struct ExpandError {
-    place: String,
+    /// The path of the value in fleet.yaml.
+    field: Vec<Segment>,
     problem: Problem,
     /// The text refers to the Cluster, so it is surely a template and not a password that happens to contain `${`.
     reads_cluster: bool,
 }
 
 impl ExpandError {
+    pub fn cause(&self) -> Cause {
+        self.described_as(&self.problem)
+    }
+
+    fn described_as(&self, problem: impl fmt::Display) -> Cause {
+        let place = Place { field: self.field.clone(), ..Place::new(Place::OPTIONS_FILE, 0) };
+        Cause::new(Reason::RenderFailed, format!("{}: {problem}", yaml::dotted(&self.field))).in_place(place)
+    }
+
     /// The message for a status. It has no text from a value, except the key that a template lacks in the Cluster.
     pub fn redacted(&self) -> String {
         const ESCAPE: &str = "if this is no template, write ${`${`} for ${, or set helm.disablePreProcess";
@@ -36,7 +47,7 @@ impl ExpandError {
             Problem::Template(TemplateError::Syntax(_) | TemplateError::Arguments(_) | TemplateError::TooLarge)
             | Problem::NotYaml => return self.to_string(),
         };
-        format!("fleet.yaml: helm.{}: {cause}. `ballast validate` shows more", self.place)
+        self.described_as(format!("{cause}. `ballast validate` shows more")).to_string()
     }
 
     /// Whether another Cluster might have the label or value that this one lacks.
@@ -83,7 +94,7 @@ pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandErr
         })
     });
     outcome.map_err(|problem| ExpandError {
-        place: yaml::dotted(&expansion.place),
+        field: [vec![Segment::Key("helm".into())], expansion.place].concat(),
         problem,
         reads_cluster: expansion.reads_cluster,
     })

@@ -15,6 +15,7 @@ use crate::{
     names,
     object::{Lookup, merge_maps},
     targeting::ValuesSecret,
+    yaml::YamlError,
 };
 
 /// Each has a watch.
@@ -32,8 +33,8 @@ pub enum InputError {
     Missing(Input),
     #[error("{input} has no key {key:?}")]
     NoKey { input: Input, key: String },
-    #[error("{input}, key {key:?}, line {line}: {cause}")]
-    Values { input: Input, key: String, line: usize, cause: String },
+    #[error("{input}, key {key:?}, {cause}")]
+    Values { input: Input, key: String, cause: YamlError },
     #[error(transparent)]
     Copy(#[from] ManifestError),
 }
@@ -181,7 +182,7 @@ impl Inputs {
             let Some(bytes) = entry(input.kind, object(&input)?, key) else {
                 return Err(InputError::NoKey { input, key: key.into() });
             };
-            let fault = |(line, cause)| InputError::Values { input: input.clone(), key: key.into(), line, cause };
+            let fault = |cause| InputError::Values { input: input.clone(), key: key.into(), cause };
             let values = super::parse(&bytes).map_err(fault)?;
             merge_maps(&mut inputs.values, &values);
         }

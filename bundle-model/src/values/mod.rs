@@ -14,16 +14,17 @@ pub use inputs::{Input, InputError, InputKind, Inputs, Origin, copies_of};
 use serde_json::{Map, Value};
 
 pub use self::stored::StoredValues;
-use crate::{sops, yaml};
+use crate::{
+    sops,
+    yaml::{self, Document, Problem, YamlError},
+};
 
 /// The first document of a file of values. The error never quotes the file.
-pub fn parse(bytes: &[u8]) -> Result<Map<String, Value>, (usize, String)> {
-    match yaml::documents(bytes).map_err(|error| (error.line, error.problem.to_string()))?.into_iter().next() {
-        None => Ok(Map::new()),
-        Some(yaml::Document { value: Value::Object(values), line }) if sops::is_encrypted(&values) => {
-            Err((line, sops::REFUSAL.into()))
-        }
-        Some(yaml::Document { value: Value::Object(values), .. }) => Ok(values),
-        Some(document) => Err((document.line, "values must be a mapping".into())),
+pub fn parse(bytes: &[u8]) -> Result<Map<String, Value>, YamlError> {
+    let Some(Document { value, line }) = yaml::documents(bytes)?.into_iter().next() else { return Ok(Map::new()) };
+    match value {
+        Value::Object(values) if sops::is_encrypted(&values) => Err(YamlError { line, problem: Problem::Encrypted }),
+        Value::Object(values) => Ok(values),
+        _ => Err(YamlError { line, problem: Problem::NotValues }),
     }
 }

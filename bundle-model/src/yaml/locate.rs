@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use granit_parser::{Event, Parser};
+use serde::{Deserialize, Serialize};
 
 /// One part of a field path: a key of a mapping, or an index of a sequence.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Segment {
     Key(String),
     Index(usize),
@@ -20,11 +21,11 @@ pub fn dotted(path: &[Segment]) -> String {
     parts.collect::<String>().trim_start_matches('.').to_owned()
 }
 
-/// The line of the deepest step of `path` that is written out in the file's first document.
+/// The line of the deepest segment of `path` that is written out in the file's first document, or 0 if none is.
 pub fn line_of(bytes: &[u8], path: &[Segment]) -> usize {
     let text = super::decode(bytes).unwrap_or_default();
     let mut events = events_of(&text).peekable();
-    let mut line = 1;
+    let mut line = 0;
     for step in path {
         match (step, events.next()) {
             (Segment::Key(wanted), Some((Event::MappingStart { .. }, _))) => loop {

@@ -50,6 +50,10 @@ pub enum Problem {
     TooManyAliases,
     #[error("the documents up to here would take more than {} MiB of memory; split the bundle", budget::MAX_BYTES >> 20)]
     TooLarge,
+    #[error("values must be a mapping")]
+    NotValues,
+    #[error("{}", crate::sops::REFUSAL)]
+    Encrypted,
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,7 +1,7 @@
 //! What `ballast validate` finds in Rollouts.
 
 use bundle_model::{
-    explain::Severity::{Error, Warning},
+    cause::Reason::{InvalidSpec, Warning},
     manifest::Manifest,
     rollout::lint::Folder,
 };
@@ -36,21 +36,21 @@ fn a_rollout_is_checked_as_the_agent_checks_it_and_a_typo_is_told_from_an_outsid
     let none = Vec::new();
     for (canary, others, expected) in [
         (ROUTED.into(), &network, None),
-        (pausing_at(&[500]), &none, Some((Error, "must have a weight from 0 to 100"))),
+        (pausing_at(&[500]), &none, Some((InvalidSpec, "must have a weight from 0 to 100"))),
         (ROUTED.into(), &none, Some((Warning, "the Service stable does not exist"))),
-        (ROUTED.replace(": stable", ": typo"), &network, Some((Error, "the Service typo does not exist"))),
-        (ROUTED.replace(": web", ": typo"), &network, Some((Error, "the HTTPRoute typo does not exist"))),
-        ("stableService: db".into(), &network, Some((Error, "does not match the template's labels"))),
+        (ROUTED.replace(": stable", ": typo"), &network, Some((InvalidSpec, "the Service typo does not exist"))),
+        (ROUTED.replace(": web", ": typo"), &network, Some((InvalidSpec, "the HTTPRoute typo does not exist"))),
+        ("stableService: db".into(), &network, Some((InvalidSpec, "does not match the template's labels"))),
         (step("t"), &sound, None),
-        (step("typo"), &sound, Some((Error, "the AnalysisTemplate typo does not exist"))),
+        (step("typo"), &sound, Some((InvalidSpec, "the AnalysisTemplate typo does not exist"))),
         (step("t"), &none, Some((Warning, "the AnalysisTemplate t does not exist"))),
-        (step("t"), &endless, Some((Error, "would never end"))),
-        (step("t"), &broken, Some((Error, "successCondition is not valid"))),
+        (step("t"), &endless, Some((InvalidSpec, "would never end"))),
+        (step("t"), &broken, Some((InvalidSpec, "successCondition is not valid"))),
     ] {
         let own = Manifest::from_document(json!(rollout(2, &canary)), "file").unwrap();
         let findings = Folder { own: &own, others: others.iter().collect() }.check(&own[0]);
         let is_expected = match (findings.first(), expected) {
-            (Some(found), Some((severity, text))) => found.severity == severity && found.message.contains(text),
+            (Some(found), Some((reason, text))) => found.reason == reason && found.message.contains(text),
             (found, expected) => found.is_none() && expected.is_none(),
         };
         assert!(is_expected, "{canary}: {findings:?}");

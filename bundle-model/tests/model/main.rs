@@ -10,6 +10,7 @@ mod formats;
 mod hub;
 mod outlook;
 mod parsers;
+mod places;
 mod polling;
 mod readiness;
 mod reasons;

@@ -137,7 +137,10 @@ fn overlays_add_replace_and_patch_in_order() {
         json!(shown),
         json!([["a", null, null], ["b", {"k": "v"}, null], ["w", null, {"env": [{"name": "b"}, {"name": "c"}]}]])
     );
-    assert_eq!(draft.notes, ["yaml.overlays: there is no folder overlays/typo"]);
+    assert_eq!(
+        Vec::from_iter(draft.notes.iter().map(ToString::to_string)),
+        ["yaml.overlays: there is no folder overlays/typo"]
+    );
     assert_eq!(
         plan("[lost]").err().unwrap().to_string(),
         "overlays/lost/b_patch.yaml: failed to find base file b.yaml to patch"

@@ -199,7 +199,10 @@ fn fleet_yaml_faults_and_unknown_keys_have_a_line() {
     }
     let (config, notes) = parse("LABELS: {tier: 1}\nkustomize:\nhelm:\n  values: {gone: null}\n  debug: true").unwrap();
     assert_eq!((config.labels["tier"].as_str(), config.options.helm.values.len()), ("1", 1));
-    assert!(notes.len() == 1 && notes[0].starts_with("fleet.yaml:5: helm.debug is not a known key"), "{notes:?}");
+    assert!(
+        notes.len() == 1 && notes[0].to_string().starts_with("fleet.yaml:5: helm.debug is not a known key"),
+        "{notes:?}"
+    );
 }
 
 fn repo(spec: &str) -> GitRepo {

@@ -124,8 +124,9 @@ impl Pusher<'_> {
             };
             let current = left.remove(&bundle.name);
             let inventory = self.examiner.inventory(&bundle.name, current)?;
+            let notes = bundle.notes.iter().map(ToString::to_string);
             match self.render(&bundle, &archive.unwrap_or_default(), &options, &inventory).await {
-                Ok(None) => remarks.push(BundlePreview { warnings: bundle.notes.clone(), ..about(&bundle.name) }),
+                Ok(None) => remarks.push(BundlePreview { warnings: notes.collect(), ..about(&bundle.name) }),
                 Ok(Some(next)) => {
                     let mut deployment = current.cloned().unwrap_or_else(|| BundleDeployment::blank("", &bundle.name));
                     (deployment.spec.staged_options, deployment.spec.options) = (options.clone(), options);
@@ -133,8 +134,7 @@ impl Pusher<'_> {
                     let begun = (next.hooks.is_none() && !inventory.is_settled()).then(|| {
                         "the cluster has this version, but has not finished with it; see `ballast status`".into()
                     });
-                    let warnings =
-                        bundle.notes.iter().chain(&next.rendered.notes).cloned().chain(held).chain(begun).collect();
+                    let warnings = notes.chain(next.rendered.notes.clone()).chain(held).chain(begun).collect();
                     let preview = BundlePreview { warnings, ..about(&bundle.name) };
                     versions.push(Version { preview, deployment, inventory, next: Some(next) });
                 }
@@ -227,7 +227,8 @@ async fn draft_offline(
     let (is_upgrade, view) = (inventory.is_upgraded_by(&release), View::Offline { kube_version: &version.git_version });
     let job = Job { release: &release, options: &options.helm, inputs, is_upgrade, view, secret_reads };
     let mut draft = renderer.draft(plan, job).await?.draft;
-    draft.notes.push("its CRDs are not installed yet, so it was rendered without the cluster and `lookup`".into());
+    let note = "its CRDs are not installed yet, so it was rendered without the cluster and `lookup`";
+    draft.notes.push(bundle_model::cause::Cause::warning(note));
     Ok((draft, is_upgrade))
 }
 
