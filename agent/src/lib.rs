@@ -8,6 +8,7 @@
 //! Each module uses only those below it:
 //!
 //! - `cli` has the commands, and `daemon` wires up the agent.
+//! - `query` has the reads that the commands share. It knows nothing of flags or terminals.
 //! - `controllers` has one folder for each controller, and `server` the HTTP endpoints.
 //! - `fetch` talks to Git and chart servers, and `render` runs Helm and kustomize.
 //! - `storage` reads and writes the agent's records.
@@ -18,6 +19,7 @@ mod controllers;
 mod daemon;
 mod fetch;
 mod flags;
+mod query;
 mod render;
 mod runtime;
 mod server;

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use super::{
     CliError, MANAGER,
-    connection::{Breadth, Session},
+    connection::Session,
     follow::{Follower, Timeout},
     steer::call_for_fetch,
     terminal,
@@ -29,6 +29,7 @@ use super::{
 use crate::{
     daemon::{HUB_WORKSPACE, WORKSPACE},
     flags,
+    query::Scope,
     runtime::client::{Effect, Key},
 };
 
@@ -225,7 +226,7 @@ impl Arguments {
 
 /// The first namespace that has a Cluster to deploy to.
 async fn workspace(session: &Session) -> Result<String, CliError> {
-    let clusters = session.list_in_workspaces::<Cluster>(Breadth { all_namespaces: false }).await?;
+    let clusters = session.list_in_workspaces::<Cluster>(Scope::Workspaces).await?;
     match (clusters.first(), session.flags.namespace.as_deref()) {
         (Some(cluster), _) => Ok(Key::of(cluster).namespace),
         (None, None) => Ok(WORKSPACE.into()),

@@ -1,26 +1,23 @@
-//! The flags that choose a cluster and a namespace, as kubectl has them, and the reads that commands share.
+//! The flags that choose a cluster and a namespace, as kubectl has them.
 
-use std::{error::Error, path::PathBuf};
+use std::{error::Error, ops::Deref, path::PathBuf};
 
 use bundle_model::api::GitRepo;
 use clap::Args;
 use itertools::Itertools;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
-    Config, Resource,
+    Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::CliError;
 use crate::{
     daemon::{AGENT_NAME, HUB_WORKSPACE, WORKSPACE},
     flags::dns_label,
-    runtime::{
-        client::{ApiError, Key, Kube, found},
-        store::decode,
-    },
+    query::{Query, Scope},
+    runtime::client::{ApiError, Key, Kube},
 };
 
 #[derive(Args, Clone)]
@@ -66,12 +63,19 @@ impl Connection {
         if let Some(cause) = reply.err().filter(|cause| matches!(cause, ApiError::Transport(_))) {
             return Err(CliError::Unreachable { server: config.cluster_url.to_string(), cause });
         }
-        Ok(Session { kube: Kube::for_command(config.clone()).map_err(unusable)?, config, flags: self.clone() })
+        // GitRepos are seldom in the context's namespace, so the two usual ones are searched too.
+        let workspaces = match &self.namespace {
+            Some(namespace) => vec![namespace.clone()],
+            None => [&config.default_namespace, WORKSPACE, HUB_WORKSPACE].into_iter().unique().map_into().collect(),
+        };
+        let query = Query { kube: Kube::for_command(config.clone()).map_err(unusable)?, workspaces };
+        Ok(Session { query, config, flags: self.clone() })
     }
 }
 
+/// A connection to one cluster. It dereferences to the [`Query`] that reads it.
 pub struct Session {
-    pub kube: Kube,
+    query: Query,
     pub config: Config,
     pub flags: Connection,
 }
@@ -83,59 +87,37 @@ pub struct Breadth {
     pub all_namespaces: bool,
 }
 
+impl From<Breadth> for Scope {
+    fn from(flag: Breadth) -> Self {
+        if flag.all_namespaces { Self::Everywhere } else { Self::Workspaces }
+    }
+}
+
+impl Deref for Session {
+    type Target = Query;
+
+    fn deref(&self) -> &Query {
+        &self.query
+    }
+}
+
 impl Session {
     pub async fn in_context(&self, context: &str) -> Result<Self, CliError> {
         Connection { context: Some(context.into()), ..self.flags.clone() }.open().await
     }
 
-    /// Where GitRepos are looked for. They are seldom in the context's namespace, so the two usual ones count too.
-    pub fn workspaces(&self) -> Vec<&str> {
-        match &self.flags.namespace {
-            Some(namespace) => vec![namespace],
-            None => [&self.config.default_namespace, WORKSPACE, HUB_WORKSPACE].into_iter().unique().collect(),
+    /// Names the namespaces of a scope, for a message.
+    pub fn place(&self, scope: impl Into<Scope>) -> String {
+        match scope.into() {
+            Scope::Everywhere => "any namespace".into(),
+            Scope::Workspaces => {
+                self.workspaces.join(" or ").replacen(" or ", ", ", self.workspaces.len().saturating_sub(2))
+            }
         }
-    }
-
-    pub fn covers(&self, breadth: Breadth, namespace: &str) -> bool {
-        breadth.all_namespaces || self.workspaces().contains(&namespace)
-    }
-
-    /// Those, for a message.
-    pub fn place(&self, breadth: Breadth) -> String {
-        if breadth.all_namespaces {
-            "any namespace".into()
-        } else {
-            self.workspaces().join(" or ").replacen(" or ", ", ", self.workspaces().len().saturating_sub(2))
-        }
-    }
-
-    /// One of our kinds. An empty namespace is all.
-    pub async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(
-        &self,
-        namespace: &str,
-        selector: &str,
-    ) -> Result<Vec<K>, CliError> {
-        let objects =
-            found(self.kube.endpoint::<K>().list(namespace, selector).await)?.ok_or(CliError::NotInstalled)?;
-        Ok(objects.into_iter().map(decode).try_collect()?)
-    }
-
-    /// One of our kinds in the workspaces. One that was only guessed may be closed to this user.
-    pub async fn list_in_workspaces<K: Resource<DynamicType = ()> + DeserializeOwned>(
-        &self,
-        breadth: Breadth,
-    ) -> Result<Vec<K>, CliError> {
-        let namespaces = if breadth.all_namespaces { vec![""] } else { self.workspaces() };
-        let lists = futures::future::join_all(namespaces.iter().map(|namespace| self.list(namespace, ""))).await;
-        let is_closed =
-            |list: &Result<Vec<K>, CliError>| matches!(list, Err(CliError::Api(error)) if error.code() == Some(403));
-        let is_any_open = !lists.iter().all(is_closed);
-        lists.into_iter().filter(|list| !(is_any_open && is_closed(list))).flatten_ok().collect()
     }
 
     pub async fn find_repo(&self, name: &str) -> Result<Option<GitRepo>, CliError> {
-        let mut repos = self.list_in_workspaces::<GitRepo>(Breadth { all_namespaces: false }).await?;
-        repos.retain(|repo| Key::of(repo).name == name);
+        let repos = self.repos_named(name).await?;
         repos.into_iter().at_most_one().map_err(|repos| CliError::Ambiguous {
             name: name.into(),
             namespaces: repos.map(|repo| Key::of(&repo).namespace).join(" and "),
@@ -143,7 +125,7 @@ impl Session {
     }
 
     pub async fn repo(&self, name: &str) -> Result<GitRepo, CliError> {
-        let place = self.place(Breadth { all_namespaces: false });
+        let place = self.place(Scope::Workspaces);
         self.find_repo(name).await?.ok_or(CliError::NotFound { kind: "GitRepo", name: name.into(), place })
     }
 

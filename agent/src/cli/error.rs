@@ -3,7 +3,7 @@
 use std::{error::Error, io, path::PathBuf};
 
 use super::{add::AddError, cluster::ClusterError, diff::DiffError, install::InstallError, rollout::RolloutError};
-use crate::{controllers::deploy::DeployError, daemon::run::RunError, runtime::client::ApiError};
+use crate::{controllers::deploy::DeployError, daemon::run::RunError, query::QueryError, runtime::client::ApiError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {
@@ -13,9 +13,7 @@ pub enum CliError {
     Config(Box<dyn Error + Send + Sync>),
     #[error("{server}: {cause}\nCheck the cluster with `kubectl cluster-info`, or choose another with --context.")]
     Unreachable { server: String, cause: ApiError },
-    #[error(
-        "Ballast is not installed in this cluster\nRun `ballast install`, or choose another cluster with --context."
-    )]
+    #[error("{}\nRun `ballast install`, or choose another cluster with --context.", QueryError::NotInstalled)]
     NotInstalled,
     #[error("there is no {kind} named {name} in {place}\n`ballast status -A` lists those that there are.")]
     NotFound { kind: &'static str, name: String, place: String },
@@ -56,6 +54,15 @@ pub enum CliError {
 impl From<DeployError> for CliError {
     fn from(error: DeployError) -> Self {
         Box::new(error).into()
+    }
+}
+
+impl From<QueryError> for CliError {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::NotInstalled => Self::NotInstalled,
+            QueryError::Api(error) => Self::Api(error),
+        }
     }
 }
 

@@ -108,7 +108,7 @@ impl Follower<'_> {
 
     async fn report(&self, outcome: Result<String, Failure>) -> Result<(), CliError> {
         let needs_tree = outcome.is_err() || self.output.format.is_some();
-        let tree = if needs_tree { status::tree_of(self.session, self.repo).await } else { None };
+        let tree = if needs_tree { self.session.tree_of(self.repo).await } else { None };
         if self.output.format.is_some() {
             let agent = self.session.agent().await;
             self.output.print(&tree.as_ref().map(|data| WithAgent { data, agent: &agent }), |_| Ok(()))?;

@@ -8,14 +8,14 @@ use serde_json::json;
 
 use super::{
     CliError,
-    connection::{Breadth, Session},
+    connection::Session,
     follow::Timeout,
-    status::Snapshot,
     terminal,
     terminal::{GOOD, counted},
 };
 use crate::{
     flags,
+    query::{Scope, Snapshot},
     runtime::{client::Key, random_token, store::decode},
 };
 
@@ -33,8 +33,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let breadth = Breadth { all_namespaces: false };
-        let snapshot = Snapshot::read(session, breadth).await?;
+        let snapshot = Snapshot::read(session, Scope::Workspaces).await?;
         let deployments = snapshot.resource_tree().deployments;
         let is_in_cluster =
             |it: &&BundleDeployment| self.cluster.as_deref().is_none_or(|name| it.label(keys::CLUSTER) == name);
@@ -44,8 +43,10 @@ impl Arguments {
             let of_repo = deployments.iter().filter(|it| it.label(keys::REPO_NAME) == self.bundle);
             let bundles = bundle_model::text::some_of(of_repo.map(|it| it.name_any()).unique(), ", ");
             return Err(if bundles.is_empty() || self.cluster.is_some() {
-                let place =
-                    self.cluster.as_ref().map_or_else(|| session.place(breadth), |name| format!("the cluster {name}"));
+                let place = self
+                    .cluster
+                    .as_ref()
+                    .map_or_else(|| session.place(Scope::Workspaces), |name| format!("the cluster {name}"));
                 CliError::NotFound { kind: "deployed bundle", name: self.bundle.clone(), place }
             } else {
                 CliError::Failed {

@@ -3,10 +3,10 @@
 use std::{io, time::Duration};
 
 use bundle_model::{
-    api::{ConditionType, Rollout, RolloutPhase, RolloutStatus},
+    api::{ConditionType, Rollout, RolloutPhase},
     explain::LeaseState,
     object::{Lookup, ObjectId, set},
-    rollout::{self, CommandError, Position, objects},
+    rollout::{self, CommandError, Position},
 };
 use clap::{Args, Subcommand};
 use futures::StreamExt;
@@ -19,13 +19,15 @@ use super::{
     connection::{Connection, Session},
     liveness::{WithAgent, draw_warning},
     simulate,
-    status::trouble_of,
     terminal::{List, Output, PLAIN, STRONG, print, say},
 };
-use crate::runtime::{
-    client::{ApiError, Endpoint, Key, to_json},
-    printable,
-    store::decode,
+use crate::{
+    query::{Revision, trouble_of},
+    runtime::{
+        client::{ApiError, Endpoint, Key, to_json},
+        printable,
+        store::decode,
+    },
 };
 
 const ATTEMPTS: usize = 10;
@@ -146,8 +148,15 @@ async fn list(session: &Session, output: Output) -> Result<(), CliError> {
     })?)
 }
 
-fn short_image(image: &str) -> String {
-    format!("{:.24}", image.rsplit('/').next().unwrap_or(image))
+fn cells(Revision { set, role, load, images }: Revision) -> [String; 7] {
+    let traffic = match load {
+        None => "-".into(),
+        Some(load) if load.draining_from > 0 => format!("{}, draining from {}", load.weight, load.draining_from),
+        Some(load) => load.weight.to_string(),
+    };
+    let images = images.iter().map(|image| format!("{:.24}", image.rsplit('/').next().unwrap_or(image))).join(",");
+    let [number, pods, available] = [set.revision, set.size, set.available].map(|count| count.to_string());
+    [number, set.hash, role.into(), pods, available, traffic, images]
 }
 
 struct Handle<'a> {
@@ -186,43 +195,8 @@ impl<'a> Handle<'a> {
     async fn show(&self, output: Output) -> Result<(), RolloutError> {
         let (_, rollout) = self.read().await?;
         let status = rollout.status.clone().unwrap_or_default();
-        let mut sets = crate::controllers::rollout::sets_of(&self.rollouts.kube, &rollout)
-            .await?
-            .iter()
-            .map(|set| {
-                (
-                    objects::read_set(set),
-                    set.items("/spec/template/spec/containers")
-                        .iter()
-                        .map(|it| short_image(it.text("/image")))
-                        .join(","),
-                )
-            })
-            .collect::<Vec<_>>();
-        sets.sort_by_key(|(set, _)| -set.revision);
         let mut rows = vec![["NUMBER", "REVISION", "ROLE", "PODS", "AVAILABLE", "TRAFFIC", "IMAGES"].map(String::from)];
-        for (set, images) in sets.iter().filter(|(set, _)| set.size + set.pods > 0 || role(&status, &set.hash) != "old")
-        {
-            let load =
-                status.canary.revisions.iter().find(|revision| revision.pod_template_hash == set.hash).map(|r| &r.load);
-            let traffic = match load {
-                _ if status.canary.weights.is_none() => "-".into(),
-                Some(load) if load.draining_from > 0 => {
-                    format!("{}, draining from {}", load.weight, load.draining_from)
-                }
-                _ => load.map_or(0, |load| load.weight).to_string(),
-            };
-            let role = role(&status, &set.hash).into();
-            rows.push([
-                set.revision.to_string(),
-                set.hash.clone(),
-                role,
-                set.size.to_string(),
-                set.available.to_string(),
-                traffic,
-                images.clone(),
-            ]);
-        }
+        rows.extend(self.session.revisions(&rollout).await?.into_iter().map(cells));
         let object = ObjectId::new("ballast.dev", "Rollout", &self.key.namespace, &self.key.name)
             .reference("ballast.dev/v1alpha1");
         let trouble = trouble_of(&self.rollouts.kube, &object).await;
@@ -363,13 +337,5 @@ fn headline(rollout: &Rollout) -> (RolloutPhase, String) {
     match status.map_or("waiting for the agent", |status| &status.message) {
         "" => (phase, format!("{phase:?}")),
         message => (phase, format!("{phase:?}: {}", printable(&message))),
-    }
-}
-
-fn role(status: &RolloutStatus, hash: &str) -> &'static str {
-    match hash {
-        _ if hash == status.stable_rs => "stable",
-        _ if hash == status.current_pod_hash => "canary",
-        _ => "old",
     }
 }

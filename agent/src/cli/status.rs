@@ -3,15 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, GitRepo, ResourceRef, keys},
-    explain::{AgentStatus, Node, ResourceTree, State, pod_selector, pod_trouble},
-    object::{Lookup, qualified_name},
+    api::ResourceRef,
+    explain::{AgentStatus, Node, State},
+    object::qualified_name,
     status::describe_retained,
 };
 use clap::Args;
 use itertools::Itertools;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, GroupVersionKind};
 use tokio::{
     sync::Notify,
     time::{sleep, timeout},
@@ -24,17 +22,9 @@ use super::{
     terminal,
     terminal::{BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
-use crate::{
-    flags,
-    runtime::{
-        client::{Endpoint, Key, Kube},
-        refs,
-        store::Store,
-    },
-};
+pub use crate::query::Snapshot;
+use crate::{flags, query::SnapshotWatch};
 
-/// Each costs three requests.
-const MAX_WORKLOADS: usize = 20;
 /// With more clusters than this in a bundle, those that are Ready are only counted.
 const MAX_READY_CLUSTERS: usize = 3;
 const SHORTEST_FRAME: Duration = Duration::from_millis(250);
@@ -63,7 +53,8 @@ impl Arguments {
         if let Some(name) = self.name.as_ref().filter(|_| self.reveal) {
             return super::reveal::run(session, name, self.breadth, self.output).await;
         }
-        let roots = self.chosen(session, Snapshot::read(session, self.breadth).await?.resource_tree().tree()).await;
+        let snapshot = Snapshot::read(session, self.breadth).await?;
+        let roots = session.trees(&snapshot, self.breadth.into(), self.name.as_deref()).await;
         match &self.name {
             _ if self.watch => return self.follow(session).await,
             Some(name) if roots.is_empty() => return Err(not_found(session, self.breadth, name)),
@@ -76,35 +67,15 @@ impl Arguments {
         Ok(self.print(&roots, &session.agent().await)?)
     }
 
-    async fn chosen(&self, session: &Session, mut roots: Vec<Node>) -> Vec<Node> {
-        roots.retain(|root| session.covers(self.breadth, &root.object.namespace));
-        if let Some(name) = &self.name {
-            roots = roots.into_iter().flat_map(|root| root.named(name)).collect();
-        }
-        ask_pods(&session.kube, &mut roots).await;
-        roots
-    }
-
     async fn follow(&self, session: &Session) -> Result<(), CliError> {
-        let (kube, changed) = (&session.kube, Arc::new(Notify::new()));
+        let changed = Arc::new(Notify::new());
         let namespace = session.flags.namespace.as_deref().filter(|_| !self.breadth.all_namespaces);
-        let (repos, bundles) = (Store::watch_in(kube, namespace), Store::watch_in(kube, namespace));
-        let (deployments, clusters) = (Store::watch(kube), Store::watch_in(kube, namespace));
-        let listed = tokio::try_join!(repos.listed(), bundles.listed(), deployments.listed(), clusters.listed());
-        listed.map_err(|cause| CliError::Failed { cause, next: "Give -n, or leave out --watch.".into() })?;
-        repos.notify(&changed);
-        bundles.notify(&changed);
-        deployments.notify(&changed);
-        clusters.notify(&changed);
+        let watch = SnapshotWatch::start(&session.kube, namespace, &changed).await;
+        let watch = watch.map_err(|cause| CliError::Failed { cause, next: "Give -n, or leave out --watch.".into() })?;
         let mut last = None;
         while !terminal::is_closed() {
-            let snapshot = Snapshot {
-                repos: repos.all(),
-                bundles: bundles.all(),
-                deployments: deployments.all(),
-                clusters: clusters.all(),
-            };
-            let (roots, agent) = (self.chosen(session, snapshot.resource_tree().tree()).await, session.agent().await);
+            let roots = session.trees(&watch.snapshot(), self.breadth.into(), self.name.as_deref()).await;
+            let agent = session.agent().await;
             let frame = Some((roots, agent.lease));
             if let Some((roots, _)) = frame.as_ref().filter(|_| frame != last) {
                 self.print(roots, &agent)?;
@@ -136,77 +107,6 @@ impl Arguments {
 
 pub fn not_found(session: &Session, breadth: Breadth, name: &str) -> CliError {
     CliError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: session.place(breadth) }
-}
-
-pub struct Snapshot {
-    repos: Vec<Arc<GitRepo>>,
-    bundles: Vec<Arc<Bundle>>,
-    deployments: Vec<Arc<BundleDeployment>>,
-    clusters: Vec<Arc<Cluster>>,
-}
-
-impl Snapshot {
-    pub async fn read(session: &Session, breadth: Breadth) -> Result<Self, CliError> {
-        fn shared<T>(objects: Vec<T>) -> Vec<Arc<T>> {
-            objects.into_iter().map(Arc::new).collect()
-        }
-        let selector = format!("{} in ({})", keys::BUNDLE_NAMESPACE, session.workspaces().join(","));
-        let (repos, bundles, clusters, deployments) = tokio::try_join!(
-            session.list_in_workspaces(breadth),
-            session.list_in_workspaces(breadth),
-            session.list_in_workspaces(breadth),
-            session.list("", if breadth.all_namespaces { "" } else { &selector }),
-        )?;
-        Ok(Self {
-            repos: shared(repos),
-            bundles: shared(bundles),
-            deployments: shared(deployments),
-            clusters: shared(clusters),
-        })
-    }
-
-    pub fn resource_tree(&self) -> ResourceTree<'_> {
-        ResourceTree {
-            repos: refs(&self.repos),
-            bundles: refs(&self.bundles),
-            deployments: refs(&self.deployments),
-            clusters: refs(&self.clusters),
-        }
-    }
-}
-
-/// The tree of one GitRepo, if this user may read it.
-pub async fn tree_of(session: &Session, repo: &Key) -> Option<Node> {
-    let roots = Snapshot::read(session, Breadth { all_namespaces: false }).await.ok()?.resource_tree().tree();
-    let is_it =
-        |root: &Node| root.object.kind == "GitRepo" && Key::new(&root.object.namespace, &root.object.name) == *repo;
-    let mut found = [roots.into_iter().find(is_it)?];
-    ask_pods(&session.kube, &mut found).await;
-    found.into_iter().next()
-}
-
-async fn ask_pods(kube: &Kube, roots: &mut [Node]) {
-    let workloads = roots.iter_mut().flat_map(Node::unready_workloads).take(MAX_WORKLOADS);
-    futures::future::join_all(workloads.map(async |node| node.causes.extend(trouble_of(kube, &node.object).await)))
-        .await;
-}
-
-/// Whoever may not read pods is told nothing of them, and whoever may not read its bundle only their reasons.
-pub async fn trouble_of(kube: &Kube, workload: &ResourceRef) -> Option<String> {
-    let (group, version) = workload.api_version.split_once('/')?;
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &workload.kind));
-    let live =
-        Endpoint { kube: kube.clone(), resource }.get(&Key::new(&workload.namespace, &workload.name)).await.ok()??;
-    let pods = kube.endpoint::<Pod>().list(&workload.namespace, &pod_selector(&live)?).await.ok()?;
-    let is_sensitive = match live.label(keys::OWNER) {
-        Some(bundle) => {
-            let deployments =
-                kube.endpoint::<BundleDeployment>().list("", &format!("{}={bundle}", keys::BUNDLE_NAME)).await;
-            deployments.map_or(true, |all| all.iter().any(|it| it["status"]["sensitive"] == true))
-        }
-        None => false,
-    };
-    pod_trouble(&pods, is_sensitive)
 }
 
 /// How much of what is Ready is drawn.

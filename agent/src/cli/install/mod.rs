@@ -26,13 +26,13 @@ use self::settings::Settings;
 use super::{
     Cli, CliError, Command, MANAGER,
     connection::{Connection, Session},
-    status::trouble_of,
     terminal,
     terminal::GOOD,
 };
 use crate::{
     daemon::{AGENT_NAME, roles::Role},
     flags,
+    query::trouble_of,
     runtime::client::{Effect, Endpoint, Key, Kube},
 };
 

@@ -1,0 +1,80 @@
+//! Reads Ballast's resources for whoever presents them, such as the command line. Nothing here writes to a cluster,
+//! parses a flag or prints.
+
+mod pods;
+mod rollout;
+mod snapshot;
+
+use bundle_model::api::GitRepo;
+use itertools::Itertools;
+use kube::Resource;
+use serde::de::DeserializeOwned;
+
+pub use self::{
+    pods::trouble_of,
+    rollout::Revision,
+    snapshot::{Snapshot, SnapshotWatch},
+};
+use crate::runtime::{
+    client::{ApiError, Key, Kube, found},
+    store::decode,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueryError {
+    #[error("Ballast is not installed in this cluster")]
+    NotInstalled,
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+/// Which namespaces a read covers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Workspaces,
+    Everywhere,
+}
+
+/// Reads one cluster with the rights of one user.
+pub struct Query {
+    pub kube: Kube,
+    /// The namespaces in which GitRepos are looked for.
+    pub workspaces: Vec<String>,
+}
+
+impl Query {
+    pub fn covers(&self, scope: impl Into<Scope>, namespace: &str) -> bool {
+        scope.into() == Scope::Everywhere || self.workspaces.iter().any(|workspace| workspace == namespace)
+    }
+
+    /// Lists one of our kinds. An empty namespace means all.
+    pub async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<K>, QueryError> {
+        let objects = found(self.kube.endpoint::<K>().list(namespace, selector).await)?;
+        Ok(objects.ok_or(QueryError::NotInstalled)?.into_iter().map(decode).try_collect()?)
+    }
+
+    /// Lists one of our kinds in each workspace. One that this user may not read is skipped, unless all are forbidden,
+    /// since the workspaces may only be a guess.
+    pub async fn list_in_workspaces<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        scope: impl Into<Scope>,
+    ) -> Result<Vec<K>, QueryError> {
+        if scope.into() == Scope::Everywhere {
+            return self.list("", "").await;
+        }
+        let lists = futures::future::join_all(self.workspaces.iter().map(|namespace| self.list(namespace, ""))).await;
+        let is_forbidden = |list: &Result<Vec<K>, QueryError>| matches!(list, Err(QueryError::Api(error)) if error.code() == Some(403));
+        let is_any_open = !lists.iter().all(is_forbidden);
+        lists.into_iter().filter(|list| !(is_any_open && is_forbidden(list))).flatten_ok().collect()
+    }
+
+    /// The GitRepos of this name in the workspaces. The status of each has the history of its commits.
+    pub async fn repos_named(&self, name: &str) -> Result<Vec<GitRepo>, QueryError> {
+        let repos: Vec<GitRepo> = self.list_in_workspaces(Scope::Workspaces).await?;
+        Ok(repos.into_iter().filter(|repo| Key::of(repo).name == name).collect())
+    }
+}
