@@ -115,16 +115,12 @@ pub enum ClusterError {
     Undrained(String),
     #[error("cannot write {0}: {1}. Run this again, or `ballast cluster remove` to undo it")]
     Output(String, io::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Api(#[from] ApiError),
 }
 
 impl Command {
     pub async fn run(self, session: &Session) -> Result<(), CliError> {
         let namespace = session.flags.namespace.clone().unwrap_or_else(|| HUB_WORKSPACE.into());
-        Ok(match self {
+        match self {
             Self::Add(mut addition) => {
                 addition.target.namespace = namespace;
                 addition.run(session).await
@@ -132,7 +128,7 @@ impl Command {
             Self::Remove { target, delete_workloads, timeout } => {
                 Target { namespace, ..target }.remove(&session.kube, delete_workloads.then_some(timeout)).await
             }
-        }?)
+        }
     }
 }
 
@@ -150,13 +146,13 @@ impl Target {
     }
 
     /// The account goes first, which ends every token at once. Nothing tells the agent to remove anything.
-    async fn remove(&self, hub: &Kube, drain_within: Option<Duration>) -> Result<(), ClusterError> {
+    async fn remove(&self, hub: &Kube, drain_within: Option<Duration>) -> Result<(), CliError> {
         let namespace = self.membership().namespace();
         let (cluster, account) = (self.cluster(hub).await?, Key::new(&namespace, AGENT));
         if !cluster.as_ref().is_some_and(Cluster::is_joined)
             && hub.endpoint::<ServiceAccount>().get(&account).await?.is_none()
         {
-            return Err(ClusterError::Unknown(self.key()));
+            return Err(ClusterError::Unknown(self.key()).into());
         }
         if let Some(timeout) = drain_within {
             self.drain(hub, &namespace, timeout).await?;
@@ -171,7 +167,7 @@ impl Target {
         Ok(print(&format!("Cluster {} has no more access. {fate}.\n", self.key()))?)
     }
 
-    async fn drain(&self, hub: &Kube, namespace: &str, timeout: Duration) -> Result<(), ClusterError> {
+    async fn drain(&self, hub: &Kube, namespace: &str, timeout: Duration) -> Result<(), CliError> {
         let deadline = Instant::now() + timeout;
         hub.endpoint::<Cluster>()
             .merge_patch(&self.key(), &json!({"metadata": {"annotations": {keys::DRAINING: "true"}}}))
@@ -186,7 +182,7 @@ impl Target {
                 .chain(tombstones.iter().map(|found| found.bundle.as_str()));
             match some_of(names.unique(), ", ") {
                 left if left.is_empty() => return Ok(()),
-                left if Instant::now() >= deadline => return Err(ClusterError::Undrained(left)),
+                left if Instant::now() >= deadline => return Err(ClusterError::Undrained(left).into()),
                 _ => sleep(POLL).await,
             }
         }
@@ -195,11 +191,11 @@ impl Target {
 
 impl Addition {
     /// Running it again gives a new token, and changes only the labels that are named.
-    async fn run(&self, session: &Session) -> Result<(), ClusterError> {
+    async fn run(&self, session: &Session) -> Result<(), CliError> {
         let target = &self.target;
         let (hub, membership) = (&session.kube, target.membership());
         if target.cluster(hub).await?.is_some_and(|cluster| cluster.has_agent() && !cluster.is_joined()) {
-            return Err(ClusterError::Local(target.key()));
+            return Err(ClusterError::Local(target.key()).into());
         }
         if target.namespace != HUB_WORKSPACE
             && hub.endpoint::<Namespace>().get(&Key::new("", &target.namespace)).await?.is_none()
@@ -211,7 +207,7 @@ impl Addition {
         }
         hub.ensure_namespace(&target.namespace).await?;
         match hub.endpoint::<ClusterGroup>().create(&json!(ClusterGroup::everyone(&target.namespace))).await {
-            Err(error) if error.is_not_found() => return Err(ClusterError::NotAHub),
+            Err(error) if error.is_not_found() => return Err(ClusterError::NotAHub.into()),
             Err(error) if !error.is_conflict() => return Err(error.into()),
             _ => {}
         }
@@ -224,7 +220,7 @@ impl Addition {
         ];
         for (endpoint, object) in endpoints.iter().zip(membership.objects()) {
             if !endpoint.apply(&object, MANAGER, Effect::Real).await?.text("/metadata/deletionTimestamp").is_empty() {
-                return Err(ClusterError::Leaving(target.key()));
+                return Err(ClusterError::Leaving(target.key()).into());
             }
         }
         let token = hub

@@ -8,7 +8,6 @@ use bundle_model::{
     text::some_of,
 };
 use clap::Args;
-use kube::api::DynamicObject;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
@@ -24,14 +23,7 @@ use super::{
     terminal,
     terminal::{GOOD, Output},
 };
-use crate::{
-    flags,
-    runtime::{
-        cache::Cache,
-        client::{Key, to_json},
-        store::decode,
-    },
-};
+use crate::{flags, runtime::client::Key};
 
 /// The least time between two lines of progress.
 const SPACING: Duration = Duration::from_millis(500);
@@ -151,8 +143,7 @@ impl Follower<'_> {
     /// A success counts if it arrives during the wait, since only an agent can have written it. One
     /// that was there from the start counts once an agent has been seen alive.
     async fn watch(&self, judge: impl Fn(&GitRepo) -> CommitProgress) -> Result<String, Failure> {
-        let api = self.session.kube.endpoint::<GitRepo>().api(Some(&self.repo.namespace));
-        let cache = Cache::watch_one(self.repo, api, |object: DynamicObject| decode::<GitRepo>(to_json(object)?));
+        let cache = self.session.watch::<GitRepo>(self.repo);
         let (changed, start) = (Arc::new(Notify::new()), Instant::now());
         cache.notify(&changed);
         cache.listed().await.map_err(Failure::Failed)?;

@@ -1,5 +1,6 @@
 //! `ballast history`.
 
+use anstyle::Style;
 use bundle_model::api::{Outcome, PastCommit, Time};
 use clap::Args;
 use itertools::Itertools;
@@ -29,18 +30,7 @@ impl Arguments {
             return Ok(());
         }
         Ok(self.output.print(&List { items: &history }, |page| {
-            let cells: Vec<[String; 4]> = history.iter().map(cells).collect();
-            let mut rows = vec![["COMMIT", "AGE", "TOOK", "OUTCOME"].map(|heading| (PLAIN, heading)).to_vec()];
-            for (past, [commit, age, took, outcome]) in history.iter().zip(&cells) {
-                let tone = match past.outcome {
-                    Outcome::Ready => GOOD,
-                    Outcome::Failed => BAD,
-                    Outcome::Progressing => WARNING,
-                    Outcome::Superseded => FAINT,
-                };
-                rows.push(vec![(PLAIN, commit), (PLAIN, age), (PLAIN, took), (tone, outcome)]);
-            }
-            page.table(&rows);
+            page.table(["COMMIT", "AGE", "TOOK", "OUTCOME"], history.iter().map(cells));
             for past in history.iter().filter(|past| !past.message.is_empty()).unique_by(|past| &past.message) {
                 page.blank();
                 page.line(&[(BAD, &format!("{:.7}: ", past.commit)), (PLAIN, &past.message)]);
@@ -50,9 +40,15 @@ impl Arguments {
     }
 }
 
-fn cells(past: &PastCommit) -> [String; 4] {
+fn cells(past: &PastCommit) -> [(Style, String); 4] {
+    let tone = match past.outcome {
+        Outcome::Ready => GOOD,
+        Outcome::Failed => BAD,
+        Outcome::Progressing => WARNING,
+        Outcome::Superseded => FAINT,
+    };
     let took =
         Time::parse(&past.started_at).zip(Time::parse(&past.finished_at)).map(|(start, end)| roughly(start.until(end)));
     let [age, took] = [age(&past.started_at), took].map(|cell| cell.unwrap_or_else(|| "-".into()));
-    [format!("{:.7}", past.commit), age, took, format!("{:?}", past.outcome)]
+    [(PLAIN, format!("{:.7}", past.commit)), (PLAIN, age), (PLAIN, took), (tone, format!("{:?}", past.outcome))]
 }

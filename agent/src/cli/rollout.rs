@@ -1,6 +1,6 @@
 //! `ballast rollout`.
 
-use std::{io, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{ConditionType, Rollout, RolloutPhase},
@@ -9,10 +9,9 @@ use bundle_model::{
     rollout::{self, CommandError, Position},
 };
 use clap::{Args, Subcommand};
-use futures::StreamExt;
 use itertools::Itertools;
-use kube::{api::DynamicObject, runtime::watcher};
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use super::{
     CliError, MANAGER,
@@ -24,13 +23,14 @@ use super::{
 use crate::{
     query::{Revision, trouble_of},
     runtime::{
-        client::{ApiError, Endpoint, Key, to_json},
+        client::{ApiError, Endpoint, Key},
         printable,
         store::decode,
     },
 };
 
 const ATTEMPTS: usize = 10;
+const HEADINGS: [&str; 7] = ["NUMBER", "REVISION", "ROLE", "PODS", "AVAILABLE", "TRAFFIC", "IMAGES"];
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -52,7 +52,7 @@ pub enum Command {
     /// End a pause, or skip the current step
     Promote {
         #[command(flatten)]
-        order: Order,
+        request: Request,
         /// Skip every remaining step and analysis
         #[arg(long)]
         full: bool,
@@ -60,13 +60,13 @@ pub enum Command {
     /// Return to the stable revision
     Abort {
         #[command(flatten)]
-        order: Order,
+        request: Request,
         /// Move all traffic at once, even if the stable side has too few pods for it
         #[arg(long)]
         now: bool,
     },
     /// Start an aborted update again from its first step
-    Retry(Order),
+    Retry(Request),
     /// Run the planner on a file, with no cluster
     Simulate(simulate::Arguments),
 }
@@ -78,7 +78,7 @@ pub struct Target {
 }
 
 #[derive(Args)]
-pub struct Order {
+pub struct Request {
     #[command(flatten)]
     target: Target,
     /// Act only on this revision [default: the one that the command finds]
@@ -103,7 +103,7 @@ pub enum RolloutError {
     )]
     Timeout,
     #[error("cannot follow the rollout: {0}")]
-    Watch(Box<watcher::Error>),
+    Watch(String),
     #[error(transparent)]
     Refused(#[from] CommandError),
     #[error(transparent)]
@@ -116,7 +116,7 @@ pub enum RolloutError {
 
 impl Command {
     pub async fn run(self, connection: &Connection) -> Result<(), CliError> {
-        let (order, command, done) = match self {
+        let (request, command, done) = match self {
             Self::List(output) => return list(&connection.open().await?, output).await,
             Self::Simulate(arguments) => return Ok(print(&simulate::run(&arguments).map_err(RolloutError::from)?)?),
             Self::Status { target, watch, timeout, output } => {
@@ -124,12 +124,12 @@ impl Command {
                 let handle = Handle::new(&session, &target);
                 return if watch { handle.await_healthy(timeout).await } else { Ok(handle.show(output).await?) };
             }
-            Self::Promote { order, full: false } => (order, rollout::Command::Promote, "promoted"),
-            Self::Promote { order, .. } => (order, rollout::Command::PromoteFull, "promoted in full"),
-            Self::Abort { order, now } => (order, rollout::Command::Abort { now }, "aborted"),
-            Self::Retry(order) => (order, rollout::Command::Retry, "restarted"),
+            Self::Promote { request, full: false } => (request, rollout::Command::Promote, "promoted"),
+            Self::Promote { request, .. } => (request, rollout::Command::PromoteFull, "promoted in full"),
+            Self::Abort { request, now } => (request, rollout::Command::Abort { now }, "aborted"),
+            Self::Retry(request) => (request, rollout::Command::Retry, "restarted"),
         };
-        order.give(&Handle::new(&connection.open().await?, &order.target), command, done).await
+        request.send(&Handle::new(&connection.open().await?, &request.target), command, done).await
     }
 }
 
@@ -195,8 +195,7 @@ impl<'a> Handle<'a> {
     async fn show(&self, output: Output) -> Result<(), RolloutError> {
         let (_, rollout) = self.read().await?;
         let status = rollout.status.clone().unwrap_or_default();
-        let mut rows = vec![["NUMBER", "REVISION", "ROLE", "PODS", "AVAILABLE", "TRAFFIC", "IMAGES"].map(String::from)];
-        rows.extend(self.session.revisions(&rollout).await?.into_iter().map(cells));
+        let revisions = self.session.revisions(&rollout).await?;
         let object = ObjectId::new("ballast.dev", "Rollout", &self.key.namespace, &self.key.name)
             .reference("ballast.dev/v1alpha1");
         let trouble = trouble_of(&self.rollouts.kube, &object).await;
@@ -210,15 +209,13 @@ impl<'a> Handle<'a> {
                 .flatten()
                 .for_each(|line| page.line(&[(PLAIN, line)]));
             page.blank();
-            page.table(
-                &rows.iter().map(|row| row.iter().map(|cell| (PLAIN, cell.as_str())).collect()).collect::<Vec<_>>(),
-            );
+            page.table(HEADINGS, revisions.into_iter().map(|revision| cells(revision).map(|cell| (PLAIN, cell))));
             draw_warning(page, &agent);
             Ok(())
         })?)
     }
 
-    /// A Rollout that is Healthy from the start may be so only because no agent is there to say otherwise.
+    /// Waits until it is Healthy. If it is so from the start, an agent must be seen alive, or the status may be stale.
     async fn await_healthy(&self, timeout: Duration) -> Result<(), CliError> {
         if headline(&self.read().await?.1).0 == RolloutPhase::Healthy {
             self.session.require_agent("that it is Healthy", timeout).await?;
@@ -227,22 +224,12 @@ impl<'a> Handle<'a> {
     }
 
     async fn follow(&self) -> Result<(), RolloutError> {
-        let only_this = watcher::Config::default().fields(&format!("metadata.name={}", self.key.name));
-        let mut events = watcher(self.rollouts.api::<DynamicObject>(Some(&self.key.namespace)), only_this).boxed();
-        let (mut last, mut failures) = (String::new(), 0..ATTEMPTS);
-        while let Some(event) = events.next().await {
-            let object = match event {
-                Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => object,
-                Ok(watcher::Event::Delete(_)) => break,
-                Ok(_) => continue,
-                Err(error) => {
-                    failures.next().ok_or(RolloutError::Watch(error.into()))?;
-                    tokio::time::sleep(Duration::from_secs(2)).await;
-                    continue;
-                }
-            };
-            failures = 0..ATTEMPTS;
-            let (phase, line) = headline(&decode(to_json(object)?)?);
+        let (cache, changed) = (self.session.watch::<Rollout>(&self.key), Arc::new(Notify::new()));
+        cache.notify(&changed);
+        cache.listed().await.map_err(RolloutError::Watch)?;
+        let mut last = String::new();
+        while let Some(rollout) = cache.get(&self.key) {
+            let (phase, line) = headline(&rollout);
             if line != last {
                 say(PLAIN, &line)?;
             }
@@ -251,17 +238,18 @@ impl<'a> Handle<'a> {
                 RolloutPhase::Degraded => return Err(RolloutError::Degraded),
                 _ => last = line,
             }
+            changed.notified().await;
         }
         Err(RolloutError::NotFound(self.key.clone()))
     }
 }
 
-impl Order {
+impl Request {
     /// Writes the command, and reports success once the agent has carried it out.
-    async fn give(&self, handle: &Handle<'_>, command: rollout::Command, done: &str) -> Result<(), CliError> {
+    async fn send(&self, handle: &Handle<'_>, command: rollout::Command, done: &str) -> Result<(), CliError> {
         let (session, key, (_, seen)) = (handle.session, &handle.key, handle.read().await?);
         let is_abort = matches!(command, rollout::Command::Abort { .. });
-        // An abort is worth leaving for an agent that returns. Anything else would come as a surprise by then.
+        // With no agent running, only an abort is written. Any other command would take effect later, unexpectedly.
         if !is_abort && matches!(session.agent().await.lease, LeaseState::Lapsed | LeaseState::Released) {
             session.require_agent("that it is running, so nothing was done", self.timeout).await?;
         }
@@ -329,7 +317,7 @@ impl Order {
     }
 }
 
-/// A status that is behind its spec says nothing yet.
+/// The phase, and one line that describes the Rollout. A status of an older spec counts as Progressing.
 fn headline(rollout: &Rollout) -> (RolloutPhase, String) {
     let generation = rollout.metadata.generation.unwrap_or_default().to_string();
     let status = rollout.status.as_ref().filter(|status| status.observed_generation == generation);

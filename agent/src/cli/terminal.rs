@@ -138,10 +138,10 @@ impl Page {
     }
 
     /// Columns as kubectl aligns them, under a heading.
-    pub fn table(&mut self, rows: &[Vec<Span<'_>>]) {
-        let width =
-            |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|(_, text)| inert(text).width()).max();
-        for row in rows {
+    pub fn table<const N: usize>(&mut self, headings: [&str; N], rows: impl Iterator<Item = [(Style, String); N]>) {
+        let rows: Vec<_> = [headings.map(|heading| (PLAIN, heading.into()))].into_iter().chain(rows).collect();
+        let width = |column: usize| rows.iter().map(|row| inert(&row[column].1).width()).max();
+        for row in &rows {
             for (column, (style, text)) in row.iter().enumerate() {
                 let text = inert(text);
                 self.put(*style, &text);

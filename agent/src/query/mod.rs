@@ -7,7 +7,7 @@ mod snapshot;
 
 use bundle_model::api::GitRepo;
 use itertools::Itertools;
-use kube::Resource;
+use kube::{Resource, api::DynamicObject};
 use serde::de::DeserializeOwned;
 
 pub use self::{
@@ -16,7 +16,8 @@ pub use self::{
     snapshot::{Snapshot, SnapshotWatch},
 };
 use crate::runtime::{
-    client::{ApiError, Key, Kube, found},
+    cache::Cache,
+    client::{ApiError, Key, Kube, found, to_json},
     store::decode,
 };
 
@@ -70,6 +71,15 @@ impl Query {
         let is_forbidden = |list: &Result<Vec<K>, QueryError>| matches!(list, Err(QueryError::Api(error)) if error.code() == Some(403));
         let is_any_open = !lists.iter().all(is_forbidden);
         lists.into_iter().filter(|list| !(is_any_open && is_forbidden(list))).flatten_ok().collect()
+    }
+
+    /// Watches one object of one of our kinds.
+    pub fn watch<K>(&self, key: &Key) -> Cache<K>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned + PartialEq + Send + Sync + 'static,
+    {
+        let api = self.kube.endpoint::<K>().api(Some(&key.namespace));
+        Cache::watch_one(key, api, |object: DynamicObject| decode(to_json(object)?))
     }
 
     /// The GitRepos of this name in the workspaces. The status of each has the history of its commits.
