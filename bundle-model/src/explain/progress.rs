@@ -22,14 +22,14 @@ pub struct CommitProgress {
     /// Where things stand, in one line.
     pub news: String,
     pub ending: Option<Ending>,
-    /// Only a fetch that starts now can tell.
+    /// The outcome is unknown until the agent fetches again.
     pub needs_fetch: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ending {
     pub outcome: Result<String, String>,
-    /// It counts once it has stood for this long.
+    /// How long the outcome must last before the wait ends with it.
     pub after: Duration,
 }
 
@@ -78,7 +78,8 @@ impl CommitProgress {
         Self::ending(Ok(format!("commit {:.7} is ready", status.commit)), Duration::ZERO)
     }
 
-    /// An old commit may be coming back, so its old outcome counts only once a new fetch has passed it over.
+    /// The progress of a commit other than the agent's current one. The branch may have been reset to it, so its past
+    /// outcome counts only after a new fetch has found another commit.
     fn elsewhere(repo: &GitRepo, status: &GitRepoStatus, Wanted { commit: wanted, since }: Wanted<'_>) -> Self {
         let now_at = format!("{:.7}", status.commit);
         let Some(past) = status.history.iter().find(|past| past.commit.starts_with(wanted)) else {
@@ -89,7 +90,7 @@ impl CommitProgress {
         if status.last_webhook_time == since || status.polling_commit != status.commit {
             let waiting =
                 Self::underway(&format!("the agent has moved on to commit {now_at}; waiting for its next fetch"));
-            // Where polling is off, a fetch is a release, and is not for a wait to start.
+            // Where polling is off, a fetch releases new commits, so a wait must not start one.
             return Self { needs_fetch: !repo.spec.disable_polling, ..waiting };
         }
         let outcome = match past.outcome {

@@ -202,13 +202,8 @@ impl ResourceTree<'_> {
         for (object, (state, health)) in states(status, state_of(deployment)) {
             let modified = status.modified_status.iter().find(|entry| entry.object == *object);
             let is_unaffected = state == ResourceState::WaitApplied && counts_some_as_ready && !status.incomplete_state;
-            let mut child = object_node(
-                object,
-                if is_unaffected { ResourceState::Ready } else { state },
-                health,
-                modified,
-                &elsewhere,
-            );
+            let state = if is_unaffected { ResourceState::Ready } else { state };
+            let mut child = object_node(object, state, health, modified, &elsewhere);
             if unapplied.contains(object) {
                 child.state = child.state.max(State::WaitApplied);
                 child.causes.insert(0, "its new version has not been applied".into());

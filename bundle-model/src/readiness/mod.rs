@@ -143,7 +143,7 @@ fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     object.items("/status/conditions").iter().find(|condition| condition.text("/type") == kind)
 }
 
-fn condition_with<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
+pub(crate) fn condition_with<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
     condition(object, kind).filter(|condition| condition.text("/status") == status)
 }
 

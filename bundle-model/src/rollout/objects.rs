@@ -10,6 +10,7 @@ use super::{Pod, ReferenceFault, Set, router::Route, template_digest};
 use crate::{
     api::{Rollout, Time},
     object::{Lookup, set},
+    readiness::condition_with,
 };
 
 /// Label on a ReplicaSet, its pods and a Service's selector. The name is Argo's, which queries rely on.
@@ -60,10 +61,7 @@ pub fn revise(object: &mut Value, rollout: &Rollout, revision: i64) {
 
 pub fn read_set(object: &Value) -> Set {
     let count = |pointer| object.integer(pointer).unwrap_or(0);
-    let failure = object
-        .items("/status/conditions")
-        .iter()
-        .find(|c| c.text("/type") == "ReplicaFailure" && c.text("/status") == "True");
+    let failure = condition_with(object, "ReplicaFailure", "True");
     Set {
         hash: object.label(HASH).unwrap_or_default().into(),
         digest: object.annotation(DIGEST).unwrap_or_default().into(),
@@ -85,10 +83,7 @@ pub fn read_pod(object: &Value) -> Option<Pod> {
     object.text("/metadata/deletionTimestamp").is_empty().then(|| Pod {
         name: object.text("/metadata/name").into(),
         hash: object.label(HASH).unwrap_or_default().into(),
-        ready: object
-            .items("/status/conditions")
-            .iter()
-            .any(|c| c.text("/type") == "Ready" && c.text("/status") == "True"),
+        ready: condition_with(object, "Ready", "True").is_some(),
         created_at: Time::parse(object.text("/metadata/creationTimestamp")).unwrap_or_default(),
     })
 }

@@ -2,7 +2,7 @@
 
 use super::{history::is_ready, rollup::total_counts, state_of};
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, Rollout, RolloutPhase, Summary},
+    api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, Rollout, RolloutPhase},
     text::count,
 };
 
@@ -14,15 +14,15 @@ pub struct StateCounts {
 }
 
 impl StateCounts {
-    fn tally<'a>(
+    fn tally<T: ToString>(
         name: &'static str,
         help: &'static str,
         states: &[&'static str],
-        members: impl Iterator<Item = &'a str>,
+        members: impl Iterator<Item = T>,
     ) -> Self {
-        let members: Vec<&str> = members.collect();
-        let number = |state| count(members.iter().filter(|member| **member == state).count());
-        Self { name, help, counts: states.iter().map(|state| (*state, number(*state))).collect() }
+        let members: Vec<String> = members.map(|member| member.to_string()).collect();
+        let number = |state: &str| count(members.iter().filter(|member| **member == state).count());
+        Self { name, help, counts: states.iter().map(|state| (*state, number(state))).collect() }
     }
 
     pub fn of_repos(repos: &[&GitRepo]) -> Self {
@@ -64,18 +64,8 @@ impl StateCounts {
 
     /// The BundleDeployments, and their objects.
     pub fn of_deployments(deployments: &[&BundleDeployment]) -> [Self; 2] {
-        let (mut summary, objects) = (Summary::default(), total_counts(deployments.iter().copied()));
-        for deployment in deployments {
-            summary.count(state_of(deployment));
-        }
-        let by_state = vec![
-            ("Ready", summary.ready),
-            ("NotReady", summary.not_ready),
-            ("OutOfSync", summary.out_of_sync),
-            ("Modified", summary.modified),
-            ("WaitApplied", summary.wait_applied),
-            ("ErrApplied", summary.err_applied),
-        ];
+        let states = ["Ready", "NotReady", "OutOfSync", "Modified", "WaitApplied", "ErrApplied"];
+        let (members, objects) = (deployments.iter().copied().map(state_of), total_counts(deployments.iter().copied()));
         let objects = vec![
             ("Ready", objects.ready),
             ("NotReady", objects.not_ready),
@@ -84,7 +74,7 @@ impl StateCounts {
             ("Orphaned", objects.orphaned),
         ];
         [
-            Self { name: "bundle_deployments", help: "BundleDeployments by state.", counts: by_state },
+            Self::tally("bundle_deployments", "BundleDeployments by state.", &states, members),
             Self { name: "objects", help: "Deployed objects by state.", counts: objects },
         ]
     }

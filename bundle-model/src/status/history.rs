@@ -8,8 +8,8 @@ use crate::{
 
 const MAX_CAUSE: usize = 256;
 
-/// The history, brought up to the rest of the status. A commit that has been Ready stays so: what
-/// befalls the cluster afterwards is not that commit's outcome.
+/// Updates the history from the rest of the status. A commit that has been Ready stays so, since a later failure in
+/// the cluster is not that commit's outcome.
 pub(super) fn advance(status: &GitRepoStatus, now: &str) -> Vec<PastCommit> {
     let mut history = status.history.clone();
     if !status.commit.is_empty() && history.first().is_none_or(|head| head.commit != status.commit) {
@@ -25,7 +25,7 @@ pub(super) fn advance(status: &GitRepoStatus, now: &str) -> Vec<PastCommit> {
     if let Some(head) = history.first_mut().filter(|head| is_about_it && head.outcome != Outcome::Ready) {
         let (outcome, cause) = match status.failure.as_str() {
             "" if is_ready(status) => (Outcome::Ready, String::new()),
-            // A pause or a retry hides the error, and mends nothing.
+            // A pause or a retry clears the failure without fixing it, so the commit stays Failed.
             "" if head.outcome == Outcome::Failed => return history,
             "" => (Outcome::Progressing, String::new()),
             cause => (Outcome::Failed, clip(cause, MAX_CAUSE)),

@@ -13,37 +13,31 @@ use crate::{
 
 /// The list within its budget, and how many objects that left out. `deployments` must be sorted.
 pub(super) fn repo_resources(deployments: &[&BundleDeployment], silent: &BTreeSet<String>) -> (Vec<RepoResource>, i64) {
-    let mut by_key: BTreeMap<String, Vec<Sight<'_>>> = BTreeMap::new();
+    let mut by_key: BTreeMap<String, Vec<Occurrence<'_>>> = BTreeMap::new();
     let mut omitted_below = 0;
     for (deployment, status) in deployments.iter().filter_map(|d| Some((*d, d.status.as_ref()?))) {
         omitted_below = status.omitted_resources.saturating_add(omitted_below);
         for (object, (state, health)) in states(status, state_of(deployment)) {
             let state = if is_in(deployment, silent) { ResourceState::Unknown } else { state };
             let key = [type_name(object), qualified_name(&object.namespace, &object.name)].join("/");
-            by_key.entry(key).or_default().push(Sight {
-                deployment,
-                is_incomplete: status.incomplete_state,
-                object,
-                state,
-                health,
-            });
+            by_key.entry(key).or_default().push(Occurrence { deployment, object, state, health });
         }
     }
     // Most of a large repository does not fit, and is never described.
-    let listed = within_budget(by_key.values().filter_map(|sights| describe(sights)), MAX_ROLLUP_BYTES);
+    let listed = within_budget(by_key.values().filter_map(|occurrences| describe(occurrences)), MAX_ROLLUP_BYTES);
     let omitted = omitted_below.saturating_add(count(by_key.len() - listed.len()));
     (listed, omitted)
 }
 
 /// One object in one cluster.
-struct Sight<'a> {
+struct Occurrence<'a> {
     deployment: &'a BundleDeployment,
-    is_incomplete: bool,
     object: &'a ResourceRef,
     state: ResourceState,
     health: Option<&'a HealthSummary>,
 }
 
+/// The state of each object that a status names, with its health if it is not ready.
 pub(crate) fn states(
     status: &BundleDeploymentStatus,
     bundle_state: BundleState,
@@ -68,14 +62,15 @@ pub(crate) fn states(
     states
 }
 
-fn describe(sights: &[Sight<'_>]) -> Option<RepoResource> {
-    let object = sights.first()?.object;
+fn describe(occurrences: &[Occurrence<'_>]) -> Option<RepoResource> {
+    let object = occurrences.first()?.object;
     let (type_name, id) = (type_name(object), qualified_name(&object.namespace, &object.name));
     let ResourceRef { api_version, kind, namespace, name } = object.clone();
     let mut resource = RepoResource { api_version, kind, namespace, name, type_name, id, ..RepoResource::default() };
-    for &Sight { deployment, is_incomplete, state, health, .. } in sights {
+    for &Occurrence { deployment, state, health, .. } in occurrences {
         resource.state = resource.state.max(Some(state));
         let clusters = resource.per_cluster_state.entry(key_of(state)).or_default();
+        let is_incomplete = deployment.status.as_ref().is_some_and(|status| status.incomplete_state);
         resource.incomplete_state |= is_incomplete || clusters.len() == MAX_LISTED;
         clusters.extend((clusters.len() < MAX_LISTED).then(|| deployment.cluster_id()));
         if let Some(health) = health.filter(|_| resource.message.is_empty()) {
