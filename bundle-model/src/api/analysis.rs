@@ -3,214 +3,234 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{KeyRef, Time, Unsupported, free_form_map, int_or_string, is_zero};
+use super::{KeyRef, Time, Unsupported, free_form_map, int_or_string};
 
-/// What to measure.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[kube(group = "ballast.dev", version = "v1alpha1", category = "ballast")]
-#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
-#[kube(kind = "AnalysisTemplate", namespaced, doc = "Measurements that judge a canary.")]
-pub struct AnalysisTemplateSpec {
-    /// Arguments, which metrics use as {{args.name}}.
-    pub args: Vec<Argument>,
-    /// The metrics. The worst decides.
-    pub metrics: Vec<Metric>,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub other: Unsupported,
-}
+api_structs!(
+    /// What to measure.
+    #[derive(CustomResource)]
+    #[kube(group = "ballast.dev", version = "v1alpha1", category = "ballast")]
+    #[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+    #[kube(kind = "AnalysisTemplate", namespaced, doc = "Measurements that judge a canary.")]
+    pub struct AnalysisTemplateSpec {
+        /// Arguments, which metrics use as {{args.name}}.
+        pub args: Vec<Argument>,
+        /// The metrics. The worst decides.
+        pub metrics: Vec<Metric>,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub other: Unsupported,
+    }
 
-/// What to measure.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[kube(group = "ballast.dev", version = "v1alpha1", category = "ballast")]
-#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
-#[kube(kind = "ClusterAnalysisTemplate", doc = "An AnalysisTemplate for every namespace.")]
-pub struct ClusterAnalysisTemplateSpec {
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub template: AnalysisTemplateSpec,
-}
+    /// What to measure.
+    #[derive(CustomResource)]
+    #[kube(group = "ballast.dev", version = "v1alpha1", category = "ballast")]
+    #[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+    #[kube(kind = "ClusterAnalysisTemplate", doc = "An AnalysisTemplate for every namespace.")]
+    pub struct ClusterAnalysisTemplateSpec {
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub template: AnalysisTemplateSpec,
+    }
 
-/// What to measure, this once.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[kube(group = "ballast.dev", version = "v1alpha1", category = "ballast")]
-#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
-#[kube(kind = "AnalysisRun", namespaced, status = "AnalysisRunStatus", doc = "One use of AnalysisTemplates.")]
-#[kube(
-    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.phase"}"#,
-    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message"}"#
-)]
-pub struct AnalysisRunSpec {
-    /// Arguments, each with a value or a Secret.
-    pub args: Vec<Argument>,
-    /// The metrics.
-    pub metrics: Vec<Metric>,
-    /// Stop, and judge by what has been measured.
-    pub terminate: bool,
-    /// Start no measurement for now.
-    pub suspend: bool,
-}
+    /// What to measure, this once.
+    #[derive(CustomResource)]
+    #[kube(group = "ballast.dev", version = "v1alpha1", category = "ballast")]
+    #[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+    #[kube(kind = "AnalysisRun", namespaced, status = "AnalysisRunStatus", doc = "One use of AnalysisTemplates.")]
+    #[kube(
+        printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.phase"}"#,
+        printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.message"}"#
+    )]
+    pub struct AnalysisRunSpec {
+        /// Arguments, each with a value or a Secret.
+        pub args: Vec<Argument>,
+        /// The metrics.
+        pub metrics: Vec<Metric>,
+        /// Stop, and judge by what has been measured.
+        pub terminate: bool,
+        /// Start no measurement for now.
+        pub suspend: bool,
+    }
 
-/// An argument.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Argument {
-    /// Its name.
-    pub name: String,
-    /// Its value.
-    pub value: Option<String>,
-    /// Or where to find that.
-    pub value_from: Option<ArgumentSource>,
-}
+    /// An argument.
+    pub struct Argument {
+        /// Its name.
+        pub name: String,
+        /// Its value.
+        pub value: Option<String>,
+        /// Or where to find that.
+        pub value_from: Option<ArgumentSource>,
+    }
 
-/// Where an argument's value is.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ArgumentSource {
-    /// In a Secret of the run's namespace.
-    pub secret_key_ref: Option<KeyRef>,
-    /// In a field of the Rollout.
-    pub field_ref: Option<FieldRef>,
-    /// It is the hash of a revision: Stable or Latest.
-    pub pod_template_hash_value: String,
-}
+    /// Where an argument's value is.
+    pub struct ArgumentSource {
+        /// In a Secret of the run's namespace.
+        pub secret_key_ref: Option<KeyRef>,
+        /// In a field of the Rollout.
+        pub field_ref: Option<FieldRef>,
+        /// It is the hash of a revision: Stable or Latest.
+        pub pod_template_hash_value: String,
+    }
 
-/// A field of the Rollout.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct FieldRef {
-    /// Such as `metadata.name` or `metadata.labels['app']`.
-    pub field_path: String,
-}
+    /// A field of the Rollout.
+    pub struct FieldRef {
+        /// Such as `metadata.name` or `metadata.labels['app']`.
+        pub field_path: String,
+    }
 
-/// One thing to measure.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metric {
-    /// Its name.
-    pub name: String,
-    /// How long after the run's start to measure first.
-    pub initial_delay: String,
-    /// How long to wait between measurements.
-    pub interval: String,
-    /// How many to take. If unset, one; or without end, given an interval.
-    #[schemars(schema_with = "int_or_string")]
-    pub count: Option<Value>,
-    /// How many may fail. 0 if unset; -1 for any number.
-    #[schemars(schema_with = "int_or_string")]
-    pub failure_limit: Option<Value>,
-    /// How many may be inconclusive. 0 if unset.
-    #[schemars(schema_with = "int_or_string")]
-    pub inconclusive_limit: Option<Value>,
-    /// How many errors in a row are borne. 4 if unset.
-    #[schemars(schema_with = "int_or_string")]
-    pub consecutive_error_limit: Option<Value>,
-    /// Succeed after this many successes in a row.
-    #[schemars(schema_with = "int_or_string")]
-    pub consecutive_success_limit: Option<Value>,
-    /// An expression over result.
-    pub success_condition: String,
-    /// An expression over result. It wins over the other.
-    pub failure_condition: String,
-    /// How to measure.
-    pub provider: Provider,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub other: Unsupported,
-}
+    /// One thing to measure.
+    pub struct Metric {
+        /// Its name.
+        pub name: String,
+        /// How long after the run's start to measure first.
+        pub initial_delay: String,
+        /// How long to wait between measurements.
+        pub interval: String,
+        /// How many to take. If unset, one; or without end, given an interval.
+        #[schemars(schema_with = "int_or_string")]
+        pub count: Option<Value>,
+        /// How many may fail. 0 if unset; -1 for any number.
+        #[schemars(schema_with = "int_or_string")]
+        pub failure_limit: Option<Value>,
+        /// How many may be inconclusive. 0 if unset.
+        #[schemars(schema_with = "int_or_string")]
+        pub inconclusive_limit: Option<Value>,
+        /// How many errors in a row are borne. 4 if unset.
+        #[schemars(schema_with = "int_or_string")]
+        pub consecutive_error_limit: Option<Value>,
+        /// Succeed after this many successes in a row.
+        #[schemars(schema_with = "int_or_string")]
+        pub consecutive_success_limit: Option<Value>,
+        /// An expression over result.
+        pub success_condition: String,
+        /// An expression over result. It wins over the other.
+        pub failure_condition: String,
+        /// How to measure.
+        pub provider: Provider,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub other: Unsupported,
+    }
 
-/// How to measure. It has exactly one key.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Provider {
-    /// By a Prometheus query.
-    pub prometheus: Option<PrometheusQuery>,
-    /// By an HTTP request.
-    pub web: Option<WebQuery>,
-    /// By a Job.
-    pub job: Option<JobTemplate>,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub other: Unsupported,
-}
+    /// How to measure. It has exactly one key.
+    pub struct Provider {
+        /// By a Prometheus query.
+        pub prometheus: Option<PrometheusQuery>,
+        /// By an HTTP request.
+        pub web: Option<WebQuery>,
+        /// By a Job.
+        pub job: Option<JobTemplate>,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub other: Unsupported,
+    }
 
-/// A Prometheus query.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PrometheusQuery {
-    /// The server's URL.
-    pub address: String,
-    /// The query.
-    pub query: String,
-    /// Seconds to wait. 30 if unset.
-    pub timeout: Option<i64>,
-    /// Headers to send.
-    pub headers: Vec<Header>,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub other: Unsupported,
-}
+    /// A Prometheus query.
+    pub struct PrometheusQuery {
+        /// The server's URL.
+        pub address: String,
+        /// The query.
+        pub query: String,
+        /// Seconds to wait. 30 if unset.
+        pub timeout: Option<i64>,
+        /// Headers to send.
+        pub headers: Vec<Header>,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub other: Unsupported,
+    }
 
-/// An HTTP request.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct WebQuery {
-    /// The URL.
-    pub url: String,
-    /// GET, POST or PUT. GET if unset.
-    pub method: String,
-    /// Headers to send.
-    pub headers: Vec<Header>,
-    /// The body.
-    pub body: String,
-    /// The body, as JSON.
-    #[schemars(schema_with = "free_form_map")]
-    pub json_body: Map<String, Value>,
-    /// Seconds to wait. 10 if unset.
-    pub timeout_seconds: Option<i64>,
-    /// The part of the reply that is the result, such as {$.data.ok}.
-    pub json_path: String,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub other: Unsupported,
-}
+    /// An HTTP request.
+    pub struct WebQuery {
+        /// The URL.
+        pub url: String,
+        /// GET, POST or PUT. GET if unset.
+        pub method: String,
+        /// Headers to send.
+        pub headers: Vec<Header>,
+        /// The body.
+        pub body: String,
+        /// The body, as JSON.
+        #[schemars(schema_with = "free_form_map")]
+        pub json_body: Map<String, Value>,
+        /// Seconds to wait. 10 if unset.
+        pub timeout_seconds: Option<i64>,
+        /// The part of the reply that is the result, such as {$.data.ok}.
+        pub json_path: String,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub other: Unsupported,
+    }
 
-/// An HTTP header.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Header {
-    /// Its name.
-    pub key: String,
-    /// Its value.
-    pub value: String,
-}
+    /// An HTTP header.
+    pub struct Header {
+        /// Its name.
+        pub key: String,
+        /// Its value.
+        pub value: String,
+    }
 
-/// A Job. The measurement succeeds if it completes.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct JobTemplate {
-    /// Its labels and annotations.
-    #[schemars(schema_with = "free_form_map")]
-    pub metadata: Map<String, Value>,
-    /// Its spec.
-    #[schemars(schema_with = "free_form_map")]
-    pub spec: Map<String, Value>,
-}
+    /// A Job. The measurement succeeds if it completes.
+    pub struct JobTemplate {
+        /// Its labels and annotations.
+        #[schemars(schema_with = "free_form_map")]
+        pub metadata: Map<String, Value>,
+        /// Its spec.
+        #[schemars(schema_with = "free_form_map")]
+        pub spec: Map<String, Value>,
+    }
+
+    /// What has been measured.
+    pub struct AnalysisRunStatus {
+        /// The verdict.
+        #[serde_with(skip_apply)]
+        pub phase: AnalysisPhase,
+        /// Why it is not Successful.
+        pub message: String,
+        /// When the run began.
+        pub started_at: Option<Time>,
+        /// The results of each metric.
+        pub metric_results: Vec<MetricResult>,
+    }
+
+    /// The results of one metric.
+    pub struct MetricResult {
+        /// The metric's name.
+        pub name: String,
+        /// Its verdict.
+        #[serde_with(skip_apply)]
+        pub phase: AnalysisPhase,
+        /// Measurements taken, errors apart.
+        pub count: i64,
+        /// Those that succeeded.
+        pub successful: i64,
+        /// Those that failed.
+        pub failed: i64,
+        /// Those that were inconclusive.
+        pub inconclusive: i64,
+        /// Attempts that gave an error.
+        pub error: i64,
+        /// The errors since the last measurement.
+        pub consecutive_error: i64,
+        /// The successes since the last other outcome.
+        pub consecutive_success: i64,
+        /// The last ten.
+        pub measurements: Vec<Measurement>,
+    }
+
+    /// One measurement.
+    pub struct Measurement {
+        /// Its outcome.
+        #[serde_with(skip_apply)]
+        pub phase: AnalysisPhase,
+        /// What was measured.
+        pub value: String,
+        /// What went wrong.
+        pub message: String,
+        /// When it ended.
+        pub finished_at: Option<Time>,
+    }
+);
 
 // Declared so that a run's verdict is the maximum of its metrics'.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -221,64 +241,4 @@ pub enum AnalysisPhase {
     Inconclusive,
     Error,
     Failed,
-}
-
-/// What has been measured.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct AnalysisRunStatus {
-    /// The verdict.
-    #[serde_with(skip_apply)]
-    pub phase: AnalysisPhase,
-    /// Why it is not Successful.
-    pub message: String,
-    /// When the run began.
-    pub started_at: Option<Time>,
-    /// The results of each metric.
-    pub metric_results: Vec<MetricResult>,
-}
-
-/// The results of one metric.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct MetricResult {
-    /// The metric's name.
-    pub name: String,
-    /// Its verdict.
-    #[serde_with(skip_apply)]
-    pub phase: AnalysisPhase,
-    /// Measurements taken, errors apart.
-    pub count: i64,
-    /// Those that succeeded.
-    pub successful: i64,
-    /// Those that failed.
-    pub failed: i64,
-    /// Those that were inconclusive.
-    pub inconclusive: i64,
-    /// Attempts that gave an error.
-    pub error: i64,
-    /// The errors since the last measurement.
-    pub consecutive_error: i64,
-    /// The successes since the last other outcome.
-    pub consecutive_success: i64,
-    /// The last ten.
-    pub measurements: Vec<Measurement>,
-}
-
-/// One measurement.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Measurement {
-    /// Its outcome.
-    #[serde_with(skip_apply)]
-    pub phase: AnalysisPhase,
-    /// What was measured.
-    pub value: String,
-    /// What went wrong.
-    pub message: String,
-    /// When it ended.
-    pub finished_at: Option<Time>,
 }

@@ -4,45 +4,159 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{
-    BundleState, ClusterMatch, ClusterTarget, Condition, LabelSelector, Options, Summary, int_or_string, is_zero,
-};
+use super::{BundleState, ClusterMatch, ClusterTarget, Condition, LabelSelector, Options, Summary, int_or_string};
 use crate::digest::sha256_hex;
 
-/// Files, options and targets.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
-#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
-#[kube(kind = "Bundle", status = "BundleStatus", doc = "Files that are deployed together.")]
-#[kube(
-    printcolumn = r#"{"name":"BundleDeployments-Ready","type":"string","jsonPath":".status.display.readyClusters"}"#,
-    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
-)]
-pub struct BundleSpec {
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub options: Options,
-    /// The name of the stored files. They live in Secrets beside the Bundle.
-    pub contents_id: String,
-    /// The name of the stored Helm values, which are then absent here. They too live in Secrets.
-    pub values_hash: String,
-    /// The files themselves, for a Bundle written by hand.
-    pub resources: Vec<BundleResource>,
-    /// Stage new versions without deploying them.
-    pub paused: bool,
+api_structs!(
+    /// Files, options and targets.
+    #[derive(CustomResource)]
+    #[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
+    #[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+    #[kube(kind = "Bundle", status = "BundleStatus", doc = "Files that are deployed together.")]
+    #[kube(
+        printcolumn = r#"{"name":"BundleDeployments-Ready","type":"string","jsonPath":".status.display.readyClusters"}"#,
+        printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+    )]
+    pub struct BundleSpec {
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub options: Options,
+        /// The name of the stored files. They live in Secrets beside the Bundle.
+        pub contents_id: String,
+        /// The name of the stored Helm values, which are then absent here. They too live in Secrets.
+        pub values_hash: String,
+        /// The files themselves, for a Bundle written by hand.
+        pub resources: Vec<BundleResource>,
+        /// Stage new versions without deploying them.
+        pub paused: bool,
+        /// How a new version spreads across clusters.
+        pub rollout_strategy: Option<RolloutStrategy>,
+        /// Bundles to wait for.
+        pub depends_on: Vec<BundleRef>,
+        /// Clusters, each with options of its own.
+        pub targets: Vec<BundleTarget>,
+        /// If set, only clusters that also match one of these are deployed to.
+        pub target_restrictions: Vec<ClusterTarget>,
+        /// Whether a cluster takes the first matching target or all of them.
+        pub target_customization_mode: CustomizationMode,
+    }
+
+    /// A file.
+    pub struct BundleResource {
+        /// Its path in the bundle.
+        pub name: String,
+        /// Its content.
+        pub content: String,
+        /// Empty, base64 or base64+gz.
+        pub encoding: String,
+    }
+
+    /// Options for some clusters.
+    pub struct BundleTarget {
+        /// A name for people.
+        pub name: String,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub clusters: ClusterMatch,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub options: Options,
+        /// Skip these clusters.
+        pub do_not_deploy: bool,
+    }
+
+    /// Other bundles.
+    pub struct BundleRef {
+        /// A bundle's name.
+        pub name: String,
+        /// Labels of bundles.
+        pub selector: Option<LabelSelector>,
+        /// The states that count as done. Ready if unset.
+        pub accepted_states: Vec<BundleState>,
+    }
+
     /// How a new version spreads across clusters.
-    pub rollout_strategy: Option<RolloutStrategy>,
-    /// Bundles to wait for.
-    pub depends_on: Vec<BundleRef>,
-    /// Clusters, each with options of its own.
-    pub targets: Vec<BundleTarget>,
-    /// If set, only clusters that also match one of these are deployed to.
-    pub target_restrictions: Vec<ClusterTarget>,
-    /// Whether a cluster takes the first matching target or all of them.
-    pub target_customization_mode: CustomizationMode,
-}
+    pub struct RolloutStrategy {
+        /// How many clusters may be unavailable at once, as a number or percentage.
+        #[schemars(schema_with = "int_or_string")]
+        pub max_unavailable: Option<Value>,
+        /// How many partitions may be unfinished when a later one starts.
+        #[schemars(schema_with = "int_or_string")]
+        pub max_unavailable_partitions: Option<Value>,
+        /// The size of automatic partitions.
+        #[schemars(schema_with = "int_or_string")]
+        pub auto_partition_size: Option<Value>,
+        /// How many clusters it takes to partition automatically.
+        pub auto_partition_threshold: Option<i64>,
+        /// How many BundleDeployments to create in one pass.
+        pub max_new: Option<i64>,
+        /// Partitions, in order.
+        pub partitions: Vec<Partition>,
+    }
+
+    /// Clusters that are updated together.
+    pub struct Partition {
+        /// A name for people.
+        pub name: String,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub clusters: ClusterMatch,
+        /// How many of them may be unavailable at once.
+        #[schemars(schema_with = "int_or_string")]
+        pub max_unavailable: Option<Value>,
+    }
+
+    /// How the bundle's deployments fare.
+    pub struct BundleStatus {
+        /// The generation of the spec that has been handed to the clusters.
+        #[serde_with(skip_apply)]
+        pub observed_generation: i64,
+        /// Ready; Held, Retained and Supported when they have something to say.
+        pub conditions: Vec<Condition>,
+        /// Its BundleDeployments, counted by state.
+        #[serde_with(skip_apply)]
+        pub summary: Summary,
+        /// Clusters that are being updated or are not ready.
+        #[serde_with(skip_apply)]
+        pub unavailable: i64,
+        /// How many may be.
+        #[serde_with(skip_apply)]
+        pub max_unavailable: i64,
+        /// Partitions that are not yet Ready at the newest version.
+        #[serde_with(skip_apply)]
+        pub unavailable_partitions: i64,
+        /// How many may be.
+        #[serde_with(skip_apply)]
+        pub max_unavailable_partitions: i64,
+        /// The partitions of the rolloutStrategy, in order.
+        pub partitions: Vec<PartitionStatus>,
+        /// Texts for tables.
+        pub display: BundleDisplay,
+    }
+
+    /// How one partition fares.
+    pub struct PartitionStatus {
+        /// Its name.
+        pub name: String,
+        /// How many clusters it has.
+        pub count: i64,
+        /// How many of them may be unavailable.
+        pub max_unavailable: i64,
+        /// How many are.
+        pub unavailable: i64,
+        /// Its clusters, counted by state.
+        #[serde_with(skip_apply)]
+        pub summary: Summary,
+    }
+
+    /// Texts for tables.
+    pub struct BundleDisplay {
+        /// Ready clusters out of all, as n/m.
+        pub ready_clusters: String,
+        /// The worst state in any cluster.
+        pub state: Option<BundleState>,
+    }
+);
 
 impl Bundle {
     /// A digest of the names and specs of those Bundles that are not deleted. A pause does not change it.
@@ -59,149 +173,9 @@ impl Bundle {
     }
 }
 
-/// A file.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BundleResource {
-    /// Its path in the bundle.
-    pub name: String,
-    /// Its content.
-    pub content: String,
-    /// Empty, base64 or base64+gz.
-    pub encoding: String,
-}
-
-/// Options for some clusters.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BundleTarget {
-    /// A name for people.
-    pub name: String,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub clusters: ClusterMatch,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub options: Options,
-    /// Skip these clusters.
-    pub do_not_deploy: bool,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CustomizationMode {
     #[default]
     FirstMatch,
     AllMatches,
-}
-
-/// Other bundles.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BundleRef {
-    /// A bundle's name.
-    pub name: String,
-    /// Labels of bundles.
-    pub selector: Option<LabelSelector>,
-    /// The states that count as done. Ready if unset.
-    pub accepted_states: Vec<BundleState>,
-}
-
-/// How a new version spreads across clusters.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct RolloutStrategy {
-    /// How many clusters may be unavailable at once, as a number or percentage.
-    #[schemars(schema_with = "int_or_string")]
-    pub max_unavailable: Option<Value>,
-    /// How many partitions may be unfinished when a later one starts.
-    #[schemars(schema_with = "int_or_string")]
-    pub max_unavailable_partitions: Option<Value>,
-    /// The size of automatic partitions.
-    #[schemars(schema_with = "int_or_string")]
-    pub auto_partition_size: Option<Value>,
-    /// How many clusters it takes to partition automatically.
-    pub auto_partition_threshold: Option<i64>,
-    /// How many BundleDeployments to create in one pass.
-    pub max_new: Option<i64>,
-    /// Partitions, in order.
-    pub partitions: Vec<Partition>,
-}
-
-/// Clusters that are updated together.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Partition {
-    /// A name for people.
-    pub name: String,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub clusters: ClusterMatch,
-    /// How many of them may be unavailable at once.
-    #[schemars(schema_with = "int_or_string")]
-    pub max_unavailable: Option<Value>,
-}
-
-/// How the bundle's deployments fare.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BundleStatus {
-    /// The generation of the spec that has been handed to the clusters.
-    #[serde_with(skip_apply)]
-    pub observed_generation: i64,
-    /// Ready; Held, Retained and Supported when they have something to say.
-    pub conditions: Vec<Condition>,
-    /// Its BundleDeployments, counted by state.
-    #[serde_with(skip_apply)]
-    pub summary: Summary,
-    /// Clusters that are being updated or are not ready.
-    #[serde_with(skip_apply)]
-    pub unavailable: i64,
-    /// How many may be.
-    #[serde_with(skip_apply)]
-    pub max_unavailable: i64,
-    /// Partitions that are not yet Ready at the newest version.
-    #[serde_with(skip_apply)]
-    pub unavailable_partitions: i64,
-    /// How many may be.
-    #[serde_with(skip_apply)]
-    pub max_unavailable_partitions: i64,
-    /// The partitions of the rolloutStrategy, in order.
-    pub partitions: Vec<PartitionStatus>,
-    /// Texts for tables.
-    pub display: BundleDisplay,
-}
-
-/// How one partition fares.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PartitionStatus {
-    /// Its name.
-    pub name: String,
-    /// How many clusters it has.
-    pub count: i64,
-    /// How many of them may be unavailable.
-    pub max_unavailable: i64,
-    /// How many are.
-    pub unavailable: i64,
-    /// Its clusters, counted by state.
-    #[serde_with(skip_apply)]
-    pub summary: Summary,
-}
-
-/// Texts for tables.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BundleDisplay {
-    /// Ready clusters out of all, as n/m.
-    pub ready_clusters: String,
-    /// The worst state in any cluster.
-    pub state: Option<BundleState>,
 }

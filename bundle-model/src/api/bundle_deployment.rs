@@ -1,48 +1,177 @@
 use kube_core::ResourceExt;
 use kube_derive::CustomResource;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, Options, ResourceCounts, is_zero,
-    keys,
+    BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, Options, ResourceCounts, keys,
 };
 use crate::cause::{Cause, Reason};
 
-/// What should run in one cluster.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
-#[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
-#[kube(kind = "BundleDeployment", status = "BundleDeploymentStatus", doc = "A Bundle in one cluster.")]
-#[kube(
-    printcolumn = r#"{"name":"Deployed","type":"string","jsonPath":".status.display.deployed"}"#,
-    printcolumn = r#"{"name":"Monitored","type":"string","jsonPath":".status.display.monitored"}"#,
-    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
-)]
-pub struct BundleDeploymentSpec {
-    /// The version that should run: the content's name and a hash of the options.
-    #[serde(rename = "deploymentID")]
-    pub deployment_id: String,
-    /// Its options.
-    pub options: Options,
-    /// The generation of this spec at which deploymentID last changed. An older status is of another version.
-    pub deployment_generation: i64,
-    /// If set, that version's Helm values are in the Secret of this name, and this is their SHA-256.
-    pub values_hash: String,
-    /// The newest version.
-    #[serde(rename = "stagedDeploymentID")]
-    pub staged_deployment_id: String,
-    /// Its options.
-    pub staged_options: Options,
-    /// Write nothing to the bundle's objects.
-    pub paused: bool,
-    /// Bundles to wait for.
-    pub depends_on: Vec<BundleRef>,
-    /// Whether to undo changes made in the cluster.
-    pub correct_drift: Option<CorrectDrift>,
-}
+api_structs!(
+    /// What should run in one cluster.
+    #[derive(CustomResource)]
+    #[kube(group = "fleet.cattle.io", version = "v1alpha1", namespaced, category = "fleet")]
+    #[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
+    #[kube(kind = "BundleDeployment", status = "BundleDeploymentStatus", doc = "A Bundle in one cluster.")]
+    #[kube(
+        printcolumn = r#"{"name":"Deployed","type":"string","jsonPath":".status.display.deployed"}"#,
+        printcolumn = r#"{"name":"Monitored","type":"string","jsonPath":".status.display.monitored"}"#,
+        printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+    )]
+    pub struct BundleDeploymentSpec {
+        /// The version that should run: the content's name and a hash of the options.
+        #[serde(rename = "deploymentID")]
+        pub deployment_id: String,
+        /// Its options.
+        pub options: Options,
+        /// The generation of this spec at which deploymentID last changed. An older status is of another version.
+        pub deployment_generation: i64,
+        /// If set, that version's Helm values are in the Secret of this name, and this is their SHA-256.
+        pub values_hash: String,
+        /// The newest version.
+        #[serde(rename = "stagedDeploymentID")]
+        pub staged_deployment_id: String,
+        /// Its options.
+        pub staged_options: Options,
+        /// Write nothing to the bundle's objects.
+        pub paused: bool,
+        /// Bundles to wait for.
+        pub depends_on: Vec<BundleRef>,
+        /// Whether to undo changes made in the cluster.
+        pub correct_drift: Option<CorrectDrift>,
+    }
+
+    /// How the cluster differs from Git.
+    #[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
+    pub struct BundleDeploymentStatus {
+        /// The generation of the spec that this status describes.
+        pub observed_generation: i64,
+        /// Installed, Deployed, Ready and Monitored; Supported, Exclusive and Retained when they have something to say.
+        pub conditions: Vec<Condition>,
+        /// The version that was last applied in full.
+        #[serde(rename = "appliedDeploymentID")]
+        pub applied_deployment_id: String,
+        /// Namespace, release name and revision, as namespace/name:revision.
+        pub release: String,
+        /// No object is in a state other than ready.
+        pub ready: bool,
+        /// No object is modified, missing or extra.
+        pub non_modified: bool,
+        /// The first ten objects that are not ready.
+        pub non_ready_status: Vec<NonReadyStatus>,
+        /// The first ten objects that are modified, missing or extra.
+        pub modified_status: Vec<ModifiedStatus>,
+        /// The first canary that was aborted, and why. It halts a staged release.
+        pub aborted_canary: String,
+        /// One of the two lists was cut.
+        pub incomplete_state: bool,
+        /// The deployed objects, as far as a byte budget allows.
+        pub resources: Vec<DeployedResource>,
+        /// How many objects the budget left out of resources.
+        pub omitted_resources: i64,
+        /// The first ten objects that have left Git and are retained.
+        pub retained: Vec<RetainedResource>,
+        /// How many there are in all.
+        pub retained_count: i64,
+        /// The render read a Secret, so its values and what others say of them are withheld.
+        pub sensitive: bool,
+        /// The last request of `ballast repair` that has been carried out.
+        pub last_repair: String,
+        /// Every object, counted by state.
+        #[serde_with(skip_apply)]
+        pub resource_counts: ResourceCounts,
+        /// Texts for tables.
+        pub display: BundleDeploymentDisplay,
+        /// The forceSyncGeneration that was last applied.
+        pub sync_generation: Option<i64>,
+    }
+
+    /// Names an object.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct ResourceRef {
+        /// Its API version.
+        pub api_version: String,
+        /// Its kind.
+        pub kind: String,
+        /// Its namespace.
+        pub namespace: String,
+        /// Its name.
+        pub name: String,
+    }
+
+    /// An object that differs from Git.
+    pub struct ModifiedStatus {
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub object: ResourceRef,
+        /// It is in Git, but this bundle has no such object in the cluster.
+        pub missing: bool,
+        /// With missing: it exists, but is not this bundle's.
+        pub exist: bool,
+        /// It has left Git, but is still in the cluster.
+        pub delete: bool,
+        /// A JSON merge patch from the cluster to Git. Secret values are masked, and long ones cut.
+        pub patch: String,
+        /// Why the difference persists, where that is known.
+        pub message: String,
+    }
+
+    /// An object that is not ready.
+    pub struct NonReadyStatus {
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub object: ResourceRef,
+        /// Its UID.
+        pub uid: String,
+        /// Why it is not ready.
+        pub summary: HealthSummary,
+    }
+
+    /// Why an object is not ready.
+    pub struct HealthSummary {
+        /// A word for its state.
+        pub state: String,
+        /// For a Rollout that needs a person, AwaitingPromotion or Aborted.
+        pub reason: String,
+        /// It has failed.
+        pub error: bool,
+        /// It may yet become ready unaided.
+        pub transitioning: bool,
+        /// The causes.
+        pub message: Vec<String>,
+    }
+
+    /// An object that the bundle deployed.
+    pub struct DeployedResource {
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub object: ResourceRef,
+        /// When it was created.
+        pub created_at: String,
+        /// It is still in the form of an earlier version.
+        pub wait_applied: bool,
+    }
+
+    /// An object that has left Git, and stays in the cluster.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct RetainedResource {
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub object: ResourceRef,
+        /// The workload or pod that still refers to it. Without one, it is retained as data.
+        pub used_by: Option<ResourceRef>,
+    }
+
+    /// Texts for tables.
+    pub struct BundleDeploymentDisplay {
+        /// The status of the Deployed condition, or its error.
+        pub deployed: String,
+        /// The status of the Monitored condition, or its error.
+        pub monitored: String,
+        /// The state in one word.
+        pub state: Option<BundleState>,
+    }
+);
 
 /// The stated reason for deleting a Bundle or BundleDeployment. Without one, no object is touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,54 +297,6 @@ impl BundleDeployment {
     }
 }
 
-/// How the cluster differs from Git.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
-pub struct BundleDeploymentStatus {
-    /// The generation of the spec that this status describes.
-    pub observed_generation: i64,
-    /// Installed, Deployed, Ready and Monitored; Supported, Exclusive and Retained when they have something to say.
-    pub conditions: Vec<Condition>,
-    /// The version that was last applied in full.
-    #[serde(rename = "appliedDeploymentID")]
-    pub applied_deployment_id: String,
-    /// Namespace, release name and revision, as namespace/name:revision.
-    pub release: String,
-    /// No object is in a state other than ready.
-    pub ready: bool,
-    /// No object is modified, missing or extra.
-    pub non_modified: bool,
-    /// The first ten objects that are not ready.
-    pub non_ready_status: Vec<NonReadyStatus>,
-    /// The first ten objects that are modified, missing or extra.
-    pub modified_status: Vec<ModifiedStatus>,
-    /// The first canary that was aborted, and why. It halts a staged release.
-    pub aborted_canary: String,
-    /// One of the two lists was cut.
-    pub incomplete_state: bool,
-    /// The deployed objects, as far as a byte budget allows.
-    pub resources: Vec<DeployedResource>,
-    /// How many objects the budget left out of resources.
-    pub omitted_resources: i64,
-    /// The first ten objects that have left Git and are retained.
-    pub retained: Vec<RetainedResource>,
-    /// How many there are in all.
-    pub retained_count: i64,
-    /// The render read a Secret, so its values and what others say of them are withheld.
-    pub sensitive: bool,
-    /// The last request of `ballast repair` that has been carried out.
-    pub last_repair: String,
-    /// Every object, counted by state.
-    #[serde_with(skip_apply)]
-    pub resource_counts: ResourceCounts,
-    /// Texts for tables.
-    pub display: BundleDeploymentDisplay,
-    /// The forceSyncGeneration that was last applied.
-    pub sync_generation: Option<i64>,
-}
-
 impl BundleDeploymentStatus {
     /// Why it could not be deployed. A wait for `dependsOn` is left out: Fleet reports it as an error, and so does
     /// the `Deployed` condition, but it needs nobody's help.
@@ -228,109 +309,4 @@ impl BundleDeploymentStatus {
     pub fn failed_object(&self) -> Option<&NonReadyStatus> {
         self.non_ready_status.iter().find(|object| object.summary.error)
     }
-}
-
-/// Names an object.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ResourceRef {
-    /// Its API version.
-    pub api_version: String,
-    /// Its kind.
-    pub kind: String,
-    /// Its namespace.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-}
-
-/// An object that differs from Git.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ModifiedStatus {
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub object: ResourceRef,
-    /// It is in Git, but this bundle has no such object in the cluster.
-    pub missing: bool,
-    /// With missing: it exists, but is not this bundle's.
-    pub exist: bool,
-    /// It has left Git, but is still in the cluster.
-    pub delete: bool,
-    /// A JSON merge patch from the cluster to Git. Secret values are masked, and long ones cut.
-    pub patch: String,
-    /// Why the difference persists, where that is known.
-    pub message: String,
-}
-
-/// An object that is not ready.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NonReadyStatus {
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub object: ResourceRef,
-    /// Its UID.
-    pub uid: String,
-    /// Why it is not ready.
-    pub summary: HealthSummary,
-}
-
-/// Why an object is not ready.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct HealthSummary {
-    /// A word for its state.
-    pub state: String,
-    /// For a Rollout that needs a person, AwaitingPromotion or Aborted.
-    pub reason: String,
-    /// It has failed.
-    pub error: bool,
-    /// It may yet become ready unaided.
-    pub transitioning: bool,
-    /// The causes.
-    pub message: Vec<String>,
-}
-
-/// An object that the bundle deployed.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DeployedResource {
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub object: ResourceRef,
-    /// When it was created.
-    pub created_at: String,
-    /// It is still in the form of an earlier version.
-    pub wait_applied: bool,
-}
-
-/// An object that has left Git, and stays in the cluster.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct RetainedResource {
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub object: ResourceRef,
-    /// The workload or pod that still refers to it. Without one, it is retained as data.
-    pub used_by: Option<ResourceRef>,
-}
-
-/// Texts for tables.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BundleDeploymentDisplay {
-    /// The status of the Deployed condition, or its error.
-    pub deployed: String,
-    /// The status of the Monitored condition, or its error.
-    pub monitored: String,
-    /// The state in one word.
-    pub state: Option<BundleState>,
 }

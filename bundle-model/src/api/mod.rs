@@ -3,6 +3,17 @@
 //! As in Go, zero values are left out of the JSON; `skip_apply` marks the fields that Fleet always writes.
 //! Doc comments here are what `kubectl explain` prints.
 
+/// Declares structs of the API. Each has camelCase keys, takes a default for a missing field, and leaves zero values
+/// out of its JSON. Call it with parentheses, within which rustfmt still formats.
+macro_rules! api_structs {
+    ($($declaration:item)*) => {$(
+        #[serde_with::apply(_ => #[serde(skip_serializing_if = "crate::api::is_zero")])]
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(default, rename_all = "camelCase")]
+        $declaration
+    )*};
+}
+
 mod analysis;
 mod bundle;
 mod bundle_deployment;

@@ -1,61 +1,187 @@
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{CanaryPolicy, free_form_map, is_zero};
+use super::{CanaryPolicy, free_form_map};
 
-/// How a bundle is rendered and deployed.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
-pub struct Options {
-    /// The namespace of objects that name none.
-    pub default_namespace: String,
-    /// The namespace of every object. A cluster-scoped object then fails the deployment.
-    pub namespace: String,
-    /// Whether to create the release namespace. True if unset.
-    pub create_namespace: Option<bool>,
-    /// Labels for the release namespace.
-    pub namespace_labels: BTreeMap<String, String>,
-    /// Annotations for the release namespace.
-    pub namespace_annotations: BTreeMap<String, String>,
-    /// The ServiceAccount, in the agent's namespace, to act as.
-    pub service_account: String,
-    /// Leave the objects in place when the bundle is removed.
-    pub keep_resources: bool,
-    /// Delete CustomResourceDefinitions, and so their instances, like any other object.
-    #[serde(rename = "deleteCRDResources")]
-    pub delete_crd_resources: bool,
-    /// Delete the release namespace when the GitRepo is deleted.
-    pub delete_namespace: bool,
-    /// Delete volume claims, volumes and Namespaces that hold data, instead of retaining them.
-    pub delete_data: bool,
-    /// Accept a version that has no objects, and prune those of the one before.
-    pub allow_empty: bool,
-    /// Whether to undo changes made in the cluster.
-    pub correct_drift: Option<CorrectDrift>,
+api_structs!(
+    /// How a bundle is rendered and deployed.
+    #[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
+    pub struct Options {
+        /// The namespace of objects that name none.
+        pub default_namespace: String,
+        /// The namespace of every object. A cluster-scoped object then fails the deployment.
+        pub namespace: String,
+        /// Whether to create the release namespace. True if unset.
+        pub create_namespace: Option<bool>,
+        /// Labels for the release namespace.
+        pub namespace_labels: BTreeMap<String, String>,
+        /// Annotations for the release namespace.
+        pub namespace_annotations: BTreeMap<String, String>,
+        /// The ServiceAccount, in the agent's namespace, to act as.
+        pub service_account: String,
+        /// Leave the objects in place when the bundle is removed.
+        pub keep_resources: bool,
+        /// Delete CustomResourceDefinitions, and so their instances, like any other object.
+        #[serde(rename = "deleteCRDResources")]
+        pub delete_crd_resources: bool,
+        /// Delete the release namespace when the GitRepo is deleted.
+        pub delete_namespace: bool,
+        /// Delete volume claims, volumes and Namespaces that hold data, instead of retaining them.
+        pub delete_data: bool,
+        /// Accept a version that has no objects, and prune those of the one before.
+        pub allow_empty: bool,
+        /// Whether to undo changes made in the cluster.
+        pub correct_drift: Option<CorrectDrift>,
+        /// Differences that are not drift.
+        pub diff: DiffOptions,
+        /// What readiness disregards.
+        pub ignore: IgnoreOptions,
+        /// Raise it to render and apply again.
+        pub force_sync_generation: i64,
+        /// Secrets and ConfigMaps to copy into the release namespace.
+        pub downstream_resources: Vec<DownstreamResource>,
+        /// Options for raw manifests.
+        pub yaml: YamlOptions,
+        /// Options for kustomize.
+        pub kustomize: KustomizeOptions,
+        /// Options for Helm.
+        pub helm: HelmOptions,
+        /// Deployments to update by canary.
+        pub canary: Vec<CanaryPolicy>,
+        /// Set by Ballast: why the values could not be computed for this cluster.
+        pub values_error: String,
+    }
+
+    /// Drift correction.
+    pub struct CorrectDrift {
+        /// Rewrite an object that no longer matches Git.
+        pub enabled: bool,
+        /// Delete and create again an object whose immutable fields differ.
+        pub force: bool,
+        /// Keep failed corrections in the release history.
+        pub keep_fail_history: bool,
+    }
+
     /// Differences that are not drift.
-    pub diff: DiffOptions,
+    pub struct DiffOptions {
+        /// One rule for each object or set of objects.
+        pub compare_patches: Vec<ComparePatch>,
+    }
+
+    /// Fields to disregard in the objects that match.
+    pub struct ComparePatch {
+        /// The objects' API version.
+        pub api_version: String,
+        /// The objects' kind.
+        pub kind: String,
+        /// The objects' namespace.
+        pub namespace: String,
+        /// The object's name.
+        pub name: String,
+        /// Paths to disregard.
+        pub json_pointers: Vec<String>,
+        /// JSON patch operations applied to both sides before comparing.
+        pub operations: Vec<PatchOperation>,
+    }
+
+    /// A JSON patch operation.
+    pub struct PatchOperation {
+        /// The operation, usually remove.
+        pub op: String,
+        /// A JSON pointer.
+        pub path: String,
+        /// The operand.
+        pub value: String,
+    }
+
     /// What readiness disregards.
-    pub ignore: IgnoreOptions,
-    /// Raise it to render and apply again.
-    pub force_sync_generation: i64,
-    /// Secrets and ConfigMaps to copy into the release namespace.
-    pub downstream_resources: Vec<DownstreamResource>,
+    pub struct IgnoreOptions {
+        /// A condition that has every pair of one of these maps is disregarded.
+        pub conditions: Vec<BTreeMap<String, String>>,
+    }
+
+    /// An object beside the Bundle.
+    pub struct DownstreamResource {
+        /// Secret or ConfigMap.
+        pub kind: String,
+        /// The object's name.
+        pub name: String,
+    }
+
     /// Options for raw manifests.
-    pub yaml: YamlOptions,
+    pub struct YamlOptions {
+        /// Folders under overlays/ to lay over the bundle, in order.
+        pub overlays: Vec<String>,
+    }
+
     /// Options for kustomize.
-    pub kustomize: KustomizeOptions,
+    pub struct KustomizeOptions {
+        /// The folder of kustomization.yaml. The bundle's root if unset.
+        pub dir: String,
+    }
+
     /// Options for Helm.
-    pub helm: HelmOptions,
-    /// Deployments to update by canary.
-    pub canary: Vec<CanaryPolicy>,
-    /// Set by Ballast: why the values could not be computed for this cluster.
-    pub values_error: String,
-}
+    #[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
+    pub struct HelmOptions {
+        /// The chart's folder, archive or URL, or its name in the repository. The bundle's root if unset.
+        pub chart: String,
+        /// The URL of a chart repository.
+        pub repo: String,
+        /// The chart's version, or a range.
+        pub version: String,
+        /// The release name. Derived from the bundle's name if unset.
+        pub release_name: String,
+        /// Values, laid over the chart's own.
+        #[schemars(schema_with = "free_form_map")]
+        pub values: Map<String, Value>,
+        /// Files of values, in order.
+        pub values_files: Vec<String>,
+        /// Values computed from the Cluster.
+        pub template_values: BTreeMap<String, String>,
+        /// Values from ConfigMaps and Secrets.
+        pub values_from: Vec<ValuesFrom>,
+        /// How long each hook may take, and how long to wait for readiness.
+        pub timeout_seconds: i64,
+        /// Wait for Jobs too.
+        pub wait_for_jobs: bool,
+        /// Roll back on failure.
+        pub atomic: bool,
+        /// Delete and create again an object whose immutable fields differ.
+        pub force: bool,
+        /// Adopt existing objects, whoever made them.
+        pub take_ownership: bool,
+        /// How many revisions to keep.
+        pub max_history: i64,
+        /// Do not expand templates in values.
+        pub disable_pre_process: bool,
+        /// Deny DNS look-ups to the chart.
+        #[serde(rename = "disableDNS")]
+        pub disable_dns: bool,
+        /// Do not check values against the chart's schema.
+        pub skip_schema_validation: bool,
+        /// Do not fetch the chart's dependencies.
+        pub disable_dependency_update: bool,
+    }
+
+    /// A source of values in the cluster.
+    pub struct ValuesFrom {
+        /// A key of a ConfigMap.
+        pub config_map_key_ref: Option<KeyRef>,
+        /// A key of a Secret.
+        pub secret_key_ref: Option<KeyRef>,
+    }
+
+    /// A key of a ConfigMap or Secret.
+    pub struct KeyRef {
+        /// The object's name.
+        pub name: String,
+        /// The object's namespace. The release namespace if unset.
+        pub namespace: String,
+        /// The key. values.yaml if unset.
+        pub key: String,
+    }
+);
 
 impl Options {
     /// Where an object goes that names this namespace, or none.
@@ -66,166 +192,4 @@ impl Options {
     pub fn release_namespace(&self) -> &str {
         [&self.namespace, &self.default_namespace].into_iter().find(|name| !name.is_empty()).map_or("default", |n| n)
     }
-}
-
-/// Drift correction.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct CorrectDrift {
-    /// Rewrite an object that no longer matches Git.
-    pub enabled: bool,
-    /// Delete and create again an object whose immutable fields differ.
-    pub force: bool,
-    /// Keep failed corrections in the release history.
-    pub keep_fail_history: bool,
-}
-
-/// Differences that are not drift.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DiffOptions {
-    /// One rule for each object or set of objects.
-    pub compare_patches: Vec<ComparePatch>,
-}
-
-/// Fields to disregard in the objects that match.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ComparePatch {
-    /// The objects' API version.
-    pub api_version: String,
-    /// The objects' kind.
-    pub kind: String,
-    /// The objects' namespace.
-    pub namespace: String,
-    /// The object's name.
-    pub name: String,
-    /// Paths to disregard.
-    pub json_pointers: Vec<String>,
-    /// JSON patch operations applied to both sides before comparing.
-    pub operations: Vec<PatchOperation>,
-}
-
-/// A JSON patch operation.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PatchOperation {
-    /// The operation, usually remove.
-    pub op: String,
-    /// A JSON pointer.
-    pub path: String,
-    /// The operand.
-    pub value: String,
-}
-
-/// What readiness disregards.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct IgnoreOptions {
-    /// A condition that has every pair of one of these maps is disregarded.
-    pub conditions: Vec<BTreeMap<String, String>>,
-}
-
-/// An object beside the Bundle.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DownstreamResource {
-    /// Secret or ConfigMap.
-    pub kind: String,
-    /// The object's name.
-    pub name: String,
-}
-
-/// Options for raw manifests.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct YamlOptions {
-    /// Folders under overlays/ to lay over the bundle, in order.
-    pub overlays: Vec<String>,
-}
-
-/// Options for kustomize.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct KustomizeOptions {
-    /// The folder of kustomization.yaml. The bundle's root if unset.
-    pub dir: String,
-}
-
-/// Options for Helm.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-#[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
-pub struct HelmOptions {
-    /// The chart's folder, archive or URL, or its name in the repository. The bundle's root if unset.
-    pub chart: String,
-    /// The URL of a chart repository.
-    pub repo: String,
-    /// The chart's version, or a range.
-    pub version: String,
-    /// The release name. Derived from the bundle's name if unset.
-    pub release_name: String,
-    /// Values, laid over the chart's own.
-    #[schemars(schema_with = "free_form_map")]
-    pub values: Map<String, Value>,
-    /// Files of values, in order.
-    pub values_files: Vec<String>,
-    /// Values computed from the Cluster.
-    pub template_values: BTreeMap<String, String>,
-    /// Values from ConfigMaps and Secrets.
-    pub values_from: Vec<ValuesFrom>,
-    /// How long each hook may take, and how long to wait for readiness.
-    pub timeout_seconds: i64,
-    /// Wait for Jobs too.
-    pub wait_for_jobs: bool,
-    /// Roll back on failure.
-    pub atomic: bool,
-    /// Delete and create again an object whose immutable fields differ.
-    pub force: bool,
-    /// Adopt existing objects, whoever made them.
-    pub take_ownership: bool,
-    /// How many revisions to keep.
-    pub max_history: i64,
-    /// Do not expand templates in values.
-    pub disable_pre_process: bool,
-    /// Deny DNS look-ups to the chart.
-    #[serde(rename = "disableDNS")]
-    pub disable_dns: bool,
-    /// Do not check values against the chart's schema.
-    pub skip_schema_validation: bool,
-    /// Do not fetch the chart's dependencies.
-    pub disable_dependency_update: bool,
-}
-
-/// A source of values in the cluster.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ValuesFrom {
-    /// A key of a ConfigMap.
-    pub config_map_key_ref: Option<KeyRef>,
-    /// A key of a Secret.
-    pub secret_key_ref: Option<KeyRef>,
-}
-
-/// A key of a ConfigMap or Secret.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct KeyRef {
-    /// The object's name.
-    pub name: String,
-    /// The object's namespace. The release namespace if unset.
-    pub namespace: String,
-    /// The key. values.yaml if unset.
-    pub key: String,
 }

@@ -3,7 +3,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ModifiedStatus, NonReadyStatus, is_zero};
+use super::{ModifiedStatus, NonReadyStatus};
 
 // Declared from best to worst: a roll-up takes the maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -24,34 +24,49 @@ impl fmt::Display for BundleState {
     }
 }
 
-/// BundleDeployments, counted by state.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Summary {
-    /// Applied, ready and unmodified.
-    #[serde_with(skip_apply)]
-    pub ready: i64,
-    /// All of them.
-    #[serde_with(skip_apply)]
-    pub desired_ready: i64,
-    /// Applied, with objects that are not ready.
-    pub not_ready: i64,
-    /// Being applied.
-    pub wait_applied: i64,
-    /// Failed to render or apply.
-    pub err_applied: i64,
-    /// Behind a staged version.
-    pub out_of_sync: i64,
-    /// Changed in the cluster.
-    pub modified: i64,
-    /// Not yet created.
-    pub pending: i64,
-    /// In a cluster that is not heard from.
-    pub silent: i64,
-    /// The first ten that are not Ready, by name.
-    pub non_ready_resources: Vec<NonReadyResource>,
-}
+api_structs!(
+    /// BundleDeployments, counted by state.
+    pub struct Summary {
+        /// Applied, ready and unmodified.
+        #[serde_with(skip_apply)]
+        pub ready: i64,
+        /// All of them.
+        #[serde_with(skip_apply)]
+        pub desired_ready: i64,
+        /// Applied, with objects that are not ready.
+        pub not_ready: i64,
+        /// Being applied.
+        pub wait_applied: i64,
+        /// Failed to render or apply.
+        pub err_applied: i64,
+        /// Behind a staged version.
+        pub out_of_sync: i64,
+        /// Changed in the cluster.
+        pub modified: i64,
+        /// Not yet created.
+        pub pending: i64,
+        /// In a cluster that is not heard from.
+        pub silent: i64,
+        /// The first ten that are not Ready, by name.
+        pub non_ready_resources: Vec<NonReadyResource>,
+    }
+
+    /// A BundleDeployment that is not Ready.
+    pub struct NonReadyResource {
+        /// The cluster (on a Bundle) or the bundle (elsewhere).
+        pub name: String,
+        /// Its state.
+        pub bundle_state: Option<BundleState>,
+        /// Why it is not Ready, as a stable word for programs.
+        pub reason: String,
+        /// Its error, or what it waits for.
+        pub message: String,
+        /// Its modified objects.
+        pub modified_status: Vec<ModifiedStatus>,
+        /// Its objects that are not ready.
+        pub non_ready_status: Vec<NonReadyStatus>,
+    }
+);
 
 impl Summary {
     pub fn count(&mut self, state: BundleState) {
@@ -79,25 +94,6 @@ impl Summary {
         self.pending += other.pending;
         self.silent += other.silent;
     }
-}
-
-/// A BundleDeployment that is not Ready.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct NonReadyResource {
-    /// The cluster (on a Bundle) or the bundle (elsewhere).
-    pub name: String,
-    /// Its state.
-    pub bundle_state: Option<BundleState>,
-    /// Why it is not Ready, as a stable word for programs.
-    pub reason: String,
-    /// Its error, or what it waits for.
-    pub message: String,
-    /// Its modified objects.
-    pub modified_status: Vec<ModifiedStatus>,
-    /// Its objects that are not ready.
-    pub non_ready_status: Vec<NonReadyStatus>,
 }
 
 /// Objects, each counted once.
