@@ -12,7 +12,7 @@ use std::{
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
-use tracing::{debug, error, warn};
+use tracing::{Instrument, debug, error, error_span, warn};
 
 use super::{
     backoff::Backoff,
@@ -23,9 +23,9 @@ use super::{
 /// When to look at a key again if nothing changes before then.
 pub type RequeueAfter = Option<Duration>;
 
-/// An error that ends a pass.
+/// An error that ends a reconcile.
 pub trait ReconcileError: Display {
-    /// The pass planned from an old state. That is routine, and not worth a warning.
+    /// The reconcile planned from an old state. That is routine, and not worth a warning.
     fn is_stale(&self) -> bool;
 }
 
@@ -55,7 +55,7 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
         self.add_after(key, Duration::ZERO);
     }
 
-    /// Of two times for one key the earlier stands, so a pass must ask again for any later one that it needs.
+    /// Of two times for one key the earlier stands, so a reconcile must ask again for any later one that it needs.
     pub fn add_after(&self, key: K, delay: Duration) {
         let time = Instant::now() + delay;
         let mut schedule = self.schedule.lock();
@@ -69,9 +69,9 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
         self.changed.notify_one();
     }
 
-    /// Runs passes, at most `workers` at once, until it is dropped. A pass that fails is repeated
-    /// after 50 ms, doubling to a minute.
-    pub async fn run<F, E>(&self, workers: usize, pass: impl Fn(K) -> F)
+    /// Reconciles keys, at most `workers` at once, until it is dropped. Each reconcile runs in a span with the
+    /// `controller` and the key. One that fails is repeated after 50 ms, doubling to a minute.
+    pub async fn run<F, E>(&self, controller: &'static str, workers: usize, reconcile: impl Fn(K) -> F)
     where
         F: Future<Output = Result<RequeueAfter, E>> + Send + 'static,
         E: ReconcileError + Send + 'static,
@@ -84,38 +84,34 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
             let alarm = match next {
                 Some(Ok(key)) => {
                     running.insert(key.clone());
-                    tasks.spawn(AssertUnwindSafe(pass(key.clone())).catch_unwind().map(|result| (key, result)));
+                    // At this level the span shows whichever level is logged.
+                    let span = error_span!("reconcile", controller, %key);
+                    let task = log_failure(reconcile(key.clone())).instrument(span);
+                    tasks.spawn(task.map(|outcome| (key, outcome)));
                     continue;
                 }
                 Some(Err(alarm)) => alarm,
                 None => None,
             };
-            let (key, result) = tokio::select! {
+            let (key, outcome) = tokio::select! {
                 Some(Ok(finished)) = tasks.join_next() => finished,
                 () = self.changed.notified() => continue,
                 () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => continue,
             };
             running.remove(&key);
-            match result {
-                Ok(Ok(requeue_after)) => {
+            let requeue_after = match outcome {
+                Ok(requeue_after) => {
                     backoffs.remove(&key);
-                    if let Some(delay) = requeue_after {
-                        self.add_after(key, delay);
-                    }
-                    continue;
+                    requeue_after
                 }
-                Ok(Err(error)) if error.is_stale() => debug!("{key}: planning again: {error}"),
-                Ok(Err(error)) => {
-                    METRICS.count_error(ErrorSource::Pass);
-                    warn!("{key}: {}", super::printable(&error));
+                Err(Failed) => {
+                    let new_backoff = || Backoff::new(Duration::from_millis(50), Duration::from_mins(1));
+                    Some(backoffs.entry(key.clone()).or_insert_with(new_backoff).next_delay())
                 }
-                Err(_) => {
-                    METRICS.count_error(ErrorSource::Pass);
-                    error!("{key}: the pass panicked; this is a bug");
-                }
+            };
+            if let Some(delay) = requeue_after {
+                self.add_after(key, delay);
             }
-            let new_backoff = || Backoff::new(Duration::from_millis(50), Duration::from_mins(1));
-            self.add_after(key.clone(), backoffs.entry(key).or_insert_with(new_backoff).next_delay());
         }
     }
 
@@ -130,4 +126,23 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
         schedule.due.remove(&entry.1);
         Ok(entry.1)
     }
+}
+
+/// A reconcile returned an error or panicked, and that has been logged.
+struct Failed;
+
+async fn log_failure<E: ReconcileError>(
+    reconcile: impl Future<Output = Result<RequeueAfter, E>>,
+) -> Result<RequeueAfter, Failed> {
+    match AssertUnwindSafe(reconcile).catch_unwind().await {
+        Ok(Ok(requeue_after)) => return Ok(requeue_after),
+        Ok(Err(error)) if error.is_stale() => {
+            debug!("planning again: {error}");
+            return Err(Failed);
+        }
+        Ok(Err(error)) => warn!("{}", super::printable(&error)),
+        Err(_) => error!("the reconcile panicked; this is a bug"),
+    }
+    METRICS.count_error(ErrorSource::Pass);
+    Err(Failed)
 }

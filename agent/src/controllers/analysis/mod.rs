@@ -44,7 +44,7 @@ impl AnalysisController {
         let listener = queue.clone();
         self.runs.on_change(move |change| listener.add(change.key.clone()));
         self.runs.entries().into_iter().for_each(|(key, _)| queue.add(key));
-        queue.run(WORKERS, |key| self.clone().reconcile(key)).await;
+        queue.run("analysis", WORKERS, |key| self.clone().reconcile(key)).await;
     }
 
     /// A measurement counts only if the run was not changed meanwhile, say by being suspended.

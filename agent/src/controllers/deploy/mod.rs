@@ -214,7 +214,7 @@ impl DeployController {
                 requeue_after
             }
         };
-        self.triggers.queue.run(WORKERS, visit).await;
+        self.triggers.queue.run("deploy", WORKERS, visit).await;
     }
 
     /// The bundles that have been removed and still retain objects, for the Cluster's status. `None` until they are known.

@@ -80,7 +80,7 @@ impl RolloutController {
             }
         });
         self.rollouts.entries().into_iter().for_each(|(key, _)| self.queue.add(key));
-        self.queue.run(WORKERS, |key| self.clone().reconcile(key)).await;
+        self.queue.run("rollout", WORKERS, |key| self.clone().reconcile(key)).await;
     }
 
     fn watch(&self, endpoint: &Endpoint, label: &str) -> Cache<Concern> {

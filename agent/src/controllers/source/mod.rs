@@ -106,8 +106,8 @@ impl SourceController {
         self.hub.repos.entries().into_iter().for_each(|(key, _)| syncs.add(key));
         self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| collect_soon(&self.chores, &key.namespace));
         tokio::join!(
-            syncs.run(SYNC_WORKERS, |key| self.clone().sync(key)),
-            self.chores.run(4, |chore| self.clone().do_chore(chore)),
+            syncs.run("source", SYNC_WORKERS, |key| self.clone().sync(key)),
+            self.chores.run("source", 4, |chore| self.clone().do_chore(chore)),
         );
     }
 

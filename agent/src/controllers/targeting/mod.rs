@@ -128,7 +128,7 @@ impl TargetController {
         self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
         self.hub.indexes.all().iter().for_each(|index| self.index_changed(index));
         self.queue_deleted(|_| true);
-        self.queue.run(WORKERS, |work| self.clone().work(work)).await;
+        self.queue.run("targeting", WORKERS, |work| self.clone().work(work)).await;
     }
 
     fn follow_resources(self: &Arc<Self>) {
