@@ -11,7 +11,7 @@ const MAX_LABEL: usize = 63;
 
 /// The name of the bundle at a path such as `repo/apps/web`, and the default release name of a bundle.
 pub fn release_name(path: &str) -> String {
-    let md5 = |text: &str, digits: usize| hex(&Md5::digest(text))[..digits].to_owned();
+    let md5 = |text: &str, digits: usize| hex(Md5::digest(text))[..digits].to_owned();
     let mut name = path.replace('/', "-");
     if !name.chars().all(|c| is_label_char(c) || c == '-') {
         name = format!("{name}-{}", md5(&name, 8));
@@ -37,7 +37,7 @@ pub fn set_id(bundle: &str) -> String {
 
 /// The value of Fleet's label on a bundle's objects.
 pub fn set_hash(bundle: &str) -> String {
-    hex(&Sha1::digest(set_id(bundle)))
+    hex(Sha1::digest(set_id(bundle)))
 }
 
 fn shorten(name: String) -> String {

@@ -1,14 +1,13 @@
 //! The identity of a Kubernetes object, and access to the JSON of one whose kind is not known in advance.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::api::ResourceRef;
 
 /// Identifies an object whatever API version it is read through.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
+#[display("{kind} {}", qualified_name(namespace, name))]
 pub struct ObjectId {
     pub group: String,
     pub kind: String,
@@ -65,12 +64,6 @@ impl ObjectId {
 impl From<&ResourceRef> for ObjectId {
     fn from(object: &ResourceRef) -> Self {
         Self::new(group_of(&object.api_version), &object.kind, &object.namespace, &object.name)
-    }
-}
-
-impl fmt::Display for ObjectId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, qualified_name(&self.namespace, &self.name))
     }
 }
 

@@ -73,13 +73,13 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>, definitions: &str) -> Result<(Cluste
     let mut kubeconfig_for = |user: &str| {
         let mut token = [0; 16];
         getrandom::fill(&mut token).map_err(|error| anyhow!("{error}"))?;
-        tokens.push(format!("{},{user},{user},system:masters\n", hex(&token)));
+        tokens.push(format!("{},{user},{user},system:masters\n", hex(token)));
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "throwaway",
             "clusters": [{"name": "throwaway", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": authority}}],
-            "users": [{"name": user, "user": {"token": hex(&token)}}],
+            "users": [{"name": user, "user": {"token": hex(token)}}],
             "contexts": [{"name": "throwaway", "context": {"cluster": "throwaway", "user": user}}],
         });
         sandbox.write(&format!("{user}.kubeconfig"), config.to_string())

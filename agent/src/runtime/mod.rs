@@ -33,7 +33,7 @@ pub fn time() -> bundle_model::api::Time {
 pub fn random_token() -> io::Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(bundle_model::digest::hex(&bytes))
+    Ok(bundle_model::digest::hex(bytes))
 }
 
 /// Runs all of the work, `at_once` at a time, even if some fails. The error is that of the first in order,

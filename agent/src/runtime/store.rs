@@ -4,7 +4,7 @@
 //! controller therefore never plans from a state older than its own last write, and controllers that
 //! share a store see each other's writes in the order in which they were made.
 
-use std::{ops::Deref, sync::Arc};
+use std::sync::Arc;
 
 use bundle_model::status::Eventful;
 use kube::{Resource, ResourceExt, api::DynamicObject, core::object::HasStatus};
@@ -17,18 +17,12 @@ use super::{
     events::Recorder,
 };
 
+#[derive(derive_more::Deref)]
 pub struct Store<K> {
     endpoint: Endpoint,
+    #[deref]
     cache: Cache<K>,
     pub events: Recorder,
-}
-
-impl<K> Deref for Store<K> {
-    type Target = Cache<K>;
-
-    fn deref(&self) -> &Cache<K> {
-        &self.cache
-    }
 }
 
 impl<K> Store<K>

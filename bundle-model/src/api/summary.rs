@@ -1,12 +1,12 @@
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ModifiedStatus, NonReadyStatus};
 
 // Declared from best to worst: a roll-up takes the maximum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, derive_more::Display,
+)]
 pub enum BundleState {
     Ready,
     NotReady,
@@ -16,12 +16,6 @@ pub enum BundleState {
     WaitApplied,
     Silent,
     ErrApplied,
-}
-
-impl fmt::Display for BundleState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 api_structs!(

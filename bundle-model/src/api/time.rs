@@ -1,16 +1,17 @@
 use std::{
     borrow::Cow,
-    fmt,
     ops::Add,
     time::{Duration, SystemTime},
 };
 
 use k8s_openapi::jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize};
 
 /// An instant, to the millisecond. It is written as RFC 3339.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display,
+)]
 pub struct Time(Timestamp);
 
 impl Time {
@@ -39,24 +40,6 @@ impl Add<Duration> for Time {
     fn add(self, duration: Duration) -> Self {
         let millis = self.0.as_millisecond().saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX));
         Self(Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX))
-    }
-}
-
-impl fmt::Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl Serialize for Time {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Time {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::parse(&String::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("not an RFC 3339 time"))
     }
 }
 

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{manifest::Manifest, object::Lookup};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum HookEvent {
     PreInstall,
     PostInstall,
@@ -17,12 +18,6 @@ pub enum HookEvent {
     PostRollback,
     PreDelete,
     PostDelete,
-}
-
-impl std::fmt::Display for HookEvent {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

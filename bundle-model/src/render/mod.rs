@@ -40,16 +40,11 @@ use crate::{
 pub const MAX_OBJECTS: usize = 10_000;
 
 /// The Helm release that a bundle stands for. No release record is kept.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{namespace}/{name}")]
 pub struct HelmRelease {
     pub namespace: String,
     pub name: String,
-}
-
-impl std::fmt::Display for HelmRelease {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
 }
 
 impl HelmRelease {

@@ -37,7 +37,7 @@ pub mod router;
 mod simulation;
 mod steps;
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 pub use command::{Command, CommandError, Position};
 pub use fallback::{InForce, recover_spec};
@@ -62,7 +62,8 @@ pub struct Plan {
     pub requeue_after: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Side {
     Stable,
     Canary,
@@ -118,34 +119,15 @@ pub enum Write {
 }
 
 /// What a guardrail is waiting for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Hold {
-    Capacity {
-        side: Side,
-        needed: i64,
-        present: i64,
-    },
+    #[display("the {side} side has {present} of the {needed} available pods it needs")]
+    Capacity { side: Side, needed: i64, present: i64 },
+    #[display("the gateway has not accepted the route")]
     Acceptance,
     /// Proxies may still be following an earlier change.
+    #[display("waiting for proxies to follow the last change")]
     Drain,
+    #[display("the background analysis has no successful measurement yet")]
     Evidence,
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Stable { "stable" } else { "canary" })
-    }
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Capacity { side, needed, present } => {
-                write!(f, "the {side} side has {present} of the {needed} available pods it needs")
-            }
-            Self::Acceptance => f.write_str("the gateway has not accepted the route"),
-            Self::Drain => f.write_str("waiting for proxies to follow the last change"),
-            Self::Evidence => f.write_str("the background analysis has no successful measurement yet"),
-        }
-    }
 }

@@ -3,8 +3,6 @@
 //! An ignored key deploys the bundle without that option, perhaps to another namespace. A slip is therefore an
 //! error. Other unknown keys are only reported, since Fleet ignores them and repositories have them.
 
-use std::fmt;
-
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
@@ -25,27 +23,20 @@ pub(super) fn is_deliberate(key: &str) -> bool {
     key.starts_with("x-") || NEVER_MEANT.contains(&key)
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, derive_more::Display)]
 pub(super) enum NearMiss {
     /// The known key, as a path from the same mapping.
+    #[display("the nearest is {_0}")]
     Nearest(String),
     /// It is known in a mapping that encloses this one.
+    #[display("{_0} belongs further out, so check its indentation")]
     TooDeep(String),
     /// It is in a label selector, which would select everything without it.
+    #[display("a selector has only matchLabels and matchExpressions")]
     InSelector,
     /// It follows this known key, which was left empty.
+    #[display("{_0} is empty, so check whether this belongs under it")]
     Outdented(String),
-}
-
-impl fmt::Display for NearMiss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nearest(known) => write!(f, "the nearest is {known}"),
-            Self::TooDeep(known) => write!(f, "{known} belongs further out, so check its indentation"),
-            Self::InSelector => write!(f, "a selector has only matchLabels and matchExpressions"),
-            Self::Outdented(known) => write!(f, "{known} is empty, so check whether this belongs under it"),
-        }
-    }
 }
 
 impl NearMiss {

@@ -1,6 +1,6 @@
 //! What a GitRepo asks to be fetched.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -42,11 +42,14 @@ pub struct Remote {
     pub reference: Reference,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 pub enum Reference {
+    #[display("default branch")]
     DefaultBranch,
+    #[display("branch {_0:?}")]
     Branch(String),
     /// A tag, or a commit's hash in full or in part.
+    #[display("tag or commit {_0:?}")]
     Revision(String),
 }
 
@@ -122,16 +125,6 @@ impl Reference {
     pub fn hash(&self) -> Option<String> {
         let Self::Revision(name) = self else { return None };
         ((4..=40).contains(&name.len()) && name.chars().all(|c| c.is_ascii_hexdigit())).then(|| name.to_lowercase())
-    }
-}
-
-impl fmt::Display for Reference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::DefaultBranch => f.write_str("default branch"),
-            Self::Branch(name) => write!(f, "branch {name:?}"),
-            Self::Revision(name) => write!(f, "tag or commit {name:?}"),
-        }
     }
 }
 

@@ -98,7 +98,7 @@ impl<'a> Call<'a> {
         let key = |name| secret.get(name).map(|key| key.trim_end_matches(['\r', '\n'])).filter(|key| !key.is_empty());
         let signed = |name, prefix| {
             let mac = Hmac::<Sha256>::new_from_slice(key(name)?.as_bytes()).ok()?;
-            Some(format!("{prefix}{}", hex(&mac.chain_update(self.body).finalize().into_bytes())))
+            Some(format!("{prefix}{}", hex(mac.chain_update(self.body).finalize().into_bytes())))
         };
         let basic = || Some(Login { username: key("azure-username")?.into(), password: key("azure-password")?.into() });
         let (header, proof) = match self.provider {

@@ -9,7 +9,6 @@ mod sync;
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
-    fmt,
     sync::Arc,
     time::Duration,
 };
@@ -67,19 +66,12 @@ pub struct SourceController {
     status_turns: Pool<Key, tokio::sync::Mutex<()>>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 enum Chore {
+    #[display("status of GitRepo {_0}")]
     RollUp(Key),
+    #[display("unused content in {namespace}")]
     Collect { namespace: String },
-}
-
-impl fmt::Display for Chore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::RollUp(repo) => write!(f, "status of GitRepo {repo}"),
-            Self::Collect { namespace } => write!(f, "unused content in {namespace}"),
-        }
-    }
 }
 
 impl SourceController {

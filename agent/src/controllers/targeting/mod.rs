@@ -9,7 +9,7 @@ pub mod records;
 mod registration;
 mod undeploy;
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
@@ -45,29 +45,20 @@ const CONCURRENT_WRITES: usize = 8;
 /// A Cluster's status changes with every one of its bundles, and nothing waits for it.
 const COALESCE: Duration = Duration::from_millis(250);
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 enum Work {
+    #[display("Bundle {_0}")]
     Bundle(Key),
     /// A BundleDeployment that was deleted by hand, in case it has no Bundle.
+    #[display("BundleDeployment {_0}")]
     Deleted(Key),
+    #[display("Cluster {_0}")]
     Cluster(Key),
-    Groups {
-        namespace: String,
-    },
+    #[display("ClusterGroups in {namespace}")]
+    Groups { namespace: String },
     /// Of a GitRepo.
+    #[display("indexes of GitRepo {_0}")]
     Indexes(Key),
-}
-
-impl fmt::Display for Work {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bundle(key) => write!(f, "Bundle {key}"),
-            Self::Deleted(key) => write!(f, "BundleDeployment {key}"),
-            Self::Cluster(key) => write!(f, "Cluster {key}"),
-            Self::Groups { namespace } => write!(f, "ClusterGroups in {namespace}"),
-            Self::Indexes(key) => write!(f, "indexes of GitRepo {key}"),
-        }
-    }
 }
 
 pub struct TargetController {

@@ -5,7 +5,7 @@ mod endpoint;
 mod error;
 mod limiter;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bundle_model::object::{Lookup, qualified_name};
 pub use endpoint::{Effect, Endpoint, to_json};
@@ -32,7 +32,8 @@ pub const BOOKKEEPER: &str = "ballast-agent";
 const JSON: &str = "application/json";
 
 /// Names an object of a known kind. The namespace is empty for a cluster-scoped one.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{}", qualified_name(namespace, name))]
 pub struct Key {
     pub namespace: String,
     pub name: String,
@@ -50,12 +51,6 @@ impl Key {
 
     pub fn of_json(object: &Value) -> Self {
         Self::new(object.text("/metadata/namespace"), object.text("/metadata/name"))
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&qualified_name(&self.namespace, &self.name))
     }
 }
 

@@ -3,7 +3,7 @@
 mod evaluate;
 mod parse;
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -23,13 +23,16 @@ pub enum ExpressionError {
 }
 
 /// A JSON value that may also be NaN or infinite, as Prometheus' are.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Datum {
+    #[display("nil")]
     Nil,
     Bool(bool),
     Number(f64),
     Text(String),
+    #[display("[{}]", _0.iter().format(","))]
     List(Vec<Datum>),
+    #[display("{{{}}}", _0.iter().map(|(key, item)| format!("{key}:{item}")).format(","))]
     Map(BTreeMap<String, Datum>),
 }
 
@@ -42,21 +45,6 @@ impl From<&Value> for Datum {
             Value::String(text) => Self::Text(text.clone()),
             Value::Array(items) => Self::List(items.iter().map(Into::into).collect()),
             Value::Object(map) => Self::Map(map.iter().map(|(key, item)| (key.clone(), item.into())).collect()),
-        }
-    }
-}
-
-impl fmt::Display for Datum {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nil => f.write_str("nil"),
-            Self::Bool(flag) => flag.fmt(f),
-            Self::Number(number) => number.fmt(f),
-            Self::Text(text) => f.write_str(text),
-            Self::List(items) => write!(f, "[{}]", items.iter().format(",")),
-            Self::Map(map) => {
-                write!(f, "{{{}}}", map.iter().format_with(",", |(key, item), f| f(&format_args!("{key}:{item}"))))
-            }
         }
     }
 }

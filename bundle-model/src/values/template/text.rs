@@ -148,7 +148,7 @@ pub(super) fn encodings(name: &str, arguments: &[Value]) -> Option<Value> {
         ("fromJson", [Text(json)]) => serde_json::from_str(json).unwrap_or_default(),
         ("b64enc", [Text(text)]) => BASE64_STANDARD.encode(text).into(),
         ("b64dec", [Text(text)]) => String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok()?.into(),
-        ("sha1sum", [Text(text)]) => hex(&Sha1::digest(text)).into(),
+        ("sha1sum", [Text(text)]) => hex(Sha1::digest(text)).into(),
         ("sha256sum", [Text(text)]) => sha256_hex(text).into(),
         _ => return None,
     })
