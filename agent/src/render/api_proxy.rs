@@ -1,8 +1,8 @@
 //! Helm's view of the cluster: a read-only proxy on loopback that lasts for one render.
 //!
 //! Helm then needs no credential of ours, whatever way the agent signs in, cannot write, and
-//! reads with the rights of the bundle's account. The
-//! proxy answers only below a random path, which is all that keeps other local users out.
+//! reads with the rights of the bundle's account. The proxy answers only
+//! below a random path, which is all that keeps other local users out.
 
 use std::{
     io,
@@ -20,7 +20,8 @@ use http::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, task::AbortHandle};
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::runtime::{
     client::{Kube, found},
@@ -41,8 +42,8 @@ pub struct Proxied {
     pub upstream: Upstream,
     pub added: AddedKinds,
     pub secret_reads: SecretReads,
-    /// Whether asking for a Secret that does not exist counts as a read. A chart that finds none makes up what it will
-    /// read next time; but Helm itself asks for every object that it is about to install.
+    /// Whether asking for a Secret that does not exist counts as a read. It does for a chart that uses `lookup`, which
+    /// may then generate the Secret. Otherwise it is only Helm asking for each object that it is about to install.
     pub counts_misses: bool,
 }
 
@@ -64,7 +65,7 @@ pub struct ReadOnlyApiProxy {
     pub kubeconfig: PathBuf,
     address: String,
     prefix: String,
-    server: AbortHandle,
+    _server: AbortOnDropHandle<io::Result<()>>,
 }
 
 impl ReadOnlyApiProxy {
@@ -81,19 +82,13 @@ impl ReadOnlyApiProxy {
         let kubeconfig = folder.join("kubeconfig");
         tokio::fs::write(&kubeconfig, config.to_string()).await?;
         let routes = Router::new().fallback(forward).with_state((Arc::new(proxied), prefix.clone()));
-        let server = tokio::spawn(axum::serve(listener, routes).into_future()).abort_handle();
-        Ok(Self { kubeconfig, address, prefix, server })
+        let server = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
+        Ok(Self { kubeconfig, address, prefix, _server: server })
     }
 
     /// A message without the proxy's address, which differs on every run.
     pub fn conceal(&self, message: &str) -> String {
         message.replace(&self.prefix, "").replace(&self.address, "cluster")
-    }
-}
-
-impl Drop for ReadOnlyApiProxy {
-    fn drop(&mut self) {
-        self.server.abort();
     }
 }
 

@@ -3,15 +3,12 @@
 
 use std::sync::Arc;
 
-use tokio::{sync::oneshot, task::AbortHandle};
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::SourceController;
-use crate::{
-    fetch::{
-        child::{FetchMode, Request},
-        fetcher::{FetchError, Fetched},
-    },
-    runtime::client::Key,
+use crate::fetch::{
+    child::{FetchMode, Request},
+    fetcher::{FetchError, Fetched, Fetcher},
 };
 
 type Outcome = Result<Option<Fetched>, FetchError>;
@@ -19,21 +16,21 @@ type Outcome = Result<Option<Fetched>, FetchError>;
 /// It ends when this is dropped.
 pub struct BackgroundChartFetch {
     outcome: oneshot::Receiver<Outcome>,
-    task: AbortHandle,
+    task: AbortOnDropHandle<()>,
 }
 
 impl BackgroundChartFetch {
-    /// The GitRepo gets a pass when it has ended.
-    pub fn start(source: Arc<SourceController>, repo: Key, poll: Request) -> Self {
+    /// Repeats a poll's request, and calls `on_end` once there is an outcome.
+    pub fn start(fetcher: Arc<Fetcher>, poll: Request, on_end: impl FnOnce() + Send + 'static) -> Self {
         // What is stored now may be collected before it ends.
         let request = Request { fetch_mode: FetchMode::Patient, known_commit: None, stored: [].into(), ..poll };
         let (sender, outcome) = oneshot::channel();
         let task = tokio::spawn(async move {
-            if sender.send(source.fetcher.fetch(&request).await).is_ok() {
-                source.syncs.add(repo);
+            if sender.send(fetcher.fetch(&request).await).is_ok() {
+                on_end();
             }
         });
-        Self { outcome, task: task.abort_handle() }
+        Self { outcome, task: AbortOnDropHandle::new(task) }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -42,11 +39,5 @@ impl BackgroundChartFetch {
 
     pub fn outcome(mut self) -> Outcome {
         self.outcome.try_recv().unwrap_or(Ok(None))
-    }
-}
-
-impl Drop for BackgroundChartFetch {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }

@@ -54,7 +54,7 @@ pub struct Settings {
 pub struct SourceController {
     hub: Arc<Hub>,
     settings: Settings,
-    fetcher: Fetcher,
+    fetcher: Arc<Fetcher>,
     credential_store: CredentialStore,
     polls: Mutex<BTreeMap<Key, poll::Poll>>,
     /// The commit that is on its way to Ready, and when the fetch that found it began.
@@ -83,7 +83,7 @@ impl SourceController {
             settings,
             credential_store,
             syncs,
-            fetcher: Fetcher::new(),
+            fetcher: Fetcher::new().into(),
             polls: Mutex::default(),
             arrivals: Mutex::default(),
             chores: Queue::new(),

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
@@ -99,7 +98,7 @@ fn retry_backoff() -> Backoff {
 impl SourceController {
     /// Returns pins on new content, to hold until Bundles refer to it.
     pub(super) async fn poll(
-        self: &Arc<Self>,
+        &self,
         repo: &GitRepo,
         interval: Duration,
         poll: &mut Poll,
@@ -143,12 +142,7 @@ impl SourceController {
         Ok(outcome.unwrap_or_default())
     }
 
-    async fn fetch(
-        self: &Arc<Self>,
-        repo: &GitRepo,
-        credentials: &Credentials,
-        poll: &mut Poll,
-    ) -> Result<Vec<Pin>, String> {
+    async fn fetch(&self, repo: &GitRepo, credentials: &Credentials, poll: &mut Poll) -> Result<Vec<Pin>, String> {
         let (key, start) = (Key::of(repo), Instant::now());
         let background_fetch = poll.background_fetch.take_if(|background_fetch| background_fetch.has_ended());
         let one_just_ended = background_fetch.is_some();
@@ -185,7 +179,8 @@ impl SourceController {
         let incomplete = poll.findings.scan.as_ref().and_then(|scan| scan.incomplete);
         if incomplete.is_some_and(|incomplete| incomplete.calls_for_straggler(one_just_ended)) {
             poll.background_fetch.get_or_insert_with(|| {
-                BackgroundChartFetch::start(self.clone(), key.clone(), self.sparing_stored(&key, request))
+                let (request, syncs) = (self.sparing_stored(&key, request), self.syncs.clone());
+                BackgroundChartFetch::start(self.fetcher.clone(), request, move || syncs.add(key))
             });
         } else {
             poll.background_fetch = None;
