@@ -26,6 +26,10 @@ impl<K: Ord, V> Pool<K, V> {
         })
     }
 
+    pub fn contains(&self, key: &K) -> bool {
+        self.0.lock().get(key).is_some_and(|value| value.strong_count() > 0)
+    }
+
     pub fn select(&self, test: impl Fn(&K) -> bool) -> Vec<Arc<V>> {
         self.0.lock().iter().filter(|(key, _)| test(key)).filter_map(|(_, value)| value.upgrade()).collect()
     }

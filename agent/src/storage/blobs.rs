@@ -15,13 +15,13 @@ use kube::{
     ResourceExt,
     api::{DynamicObject, PartialObjectMeta},
 };
-use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::runtime::{
     cache::Cache,
     client::{ApiError, Endpoint, Key, Kube},
     off_thread,
+    pool::Pool,
 };
 
 /// Label on a render or an inventory: the bundle that it belongs to.
@@ -59,20 +59,11 @@ pub struct Blobs {
     kind: BlobKind,
     secrets: Endpoint,
     pub parts: Cache<Part>,
-    pins: Arc<Mutex<Vec<Key>>>,
+    pins: Pool<Key, ()>,
 }
 
-/// Keeps a blob from collection between its upload and the write that refers to it.
-pub struct Pin(Key, Arc<Mutex<Vec<Key>>>);
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        let mut pins = self.1.lock();
-        if let Some(index) = pins.iter().position(|pinned| *pinned == self.0) {
-            pins.swap_remove(index);
-        }
-    }
-}
+/// While it is held, keeps a blob from collection. That is needed between its upload and the write that refers to it.
+pub type Pin = Arc<()>;
 
 impl Blobs {
     pub fn watch(kube: &Kube, kind: BlobKind, namespace: Option<&str>) -> Self {
@@ -90,12 +81,11 @@ impl Blobs {
         let secrets = kube.endpoint::<Secret>();
         let parts =
             Cache::watch("stored Secrets", secrets.api(namespace), &format!("{STORE}={}", store_name(kind)), reduce);
-        Self { kind, secrets, parts, pins: Arc::default() }
+        Self { kind, secrets, parts, pins: Pool::default() }
     }
 
     pub fn pin(&self, blob: Key) -> Pin {
-        self.pins.lock().push(blob.clone());
-        Pin(blob, self.pins.clone())
+        self.pins.share(blob, || ())
     }
 
     /// Whether every part is there.
@@ -150,7 +140,7 @@ impl Blobs {
     pub async fn collect(&self, namespace: &str, in_use: impl Fn(&Part) -> bool) -> Result<(), ApiError> {
         for part in self.parts.select(|key, part| key.namespace == namespace && !in_use(part)) {
             let key = Key::new(namespace, &part.secret);
-            let pinned = self.pins.lock().contains(&Key::new(namespace, &part.blob));
+            let pinned = self.pins.contains(&Key::new(namespace, &part.blob));
             if !pinned && !in_use(&part) {
                 self.secrets.delete(&key, &part.uid, None).await?;
                 self.parts.catch_up_entry(&key, |cached| cached.uid != part.uid).await?;
