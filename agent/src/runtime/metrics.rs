@@ -17,7 +17,7 @@ use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, text},
     metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge, histogram::Histogram, info::Info},
-    registry::Registry,
+    registry::{Metric, Registry},
 };
 use tower::Service;
 
@@ -25,10 +25,11 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 const PUSH_BUCKETS: [f64; 12] = [0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
 
-type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
+type Counters<Value, const LABELS: usize> = Family<[(&'static str, Value); LABELS], Counter>;
 
 /// Where an error arose.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum ErrorSource {
     Fetch,
     Deploy,
@@ -40,14 +41,8 @@ pub enum ErrorSource {
 impl ErrorSource {
     const ALL: [Self; 4] = [Self::Fetch, Self::Deploy, Self::Pass, Self::Watch];
 
-    fn label(self) -> [(&'static str, &'static str); 1] {
-        let name = match self {
-            Self::Fetch => "fetch",
-            Self::Deploy => "deploy",
-            Self::Pass => "pass",
-            Self::Watch => "watch",
-        };
-        [("stage", name)]
+    fn label(self) -> [(&'static str, String); 1] {
+        [("stage", self.to_string())]
     }
 }
 
@@ -59,40 +54,33 @@ pub struct Metrics {
     drifts: Counter,
     corrections: Counter,
     holds: Counter,
-    errors: Counters<1>,
-    requests: Counters<2>,
+    errors: Counters<String, 1>,
+    requests: Counters<&'static str, 2>,
 }
 
 impl Metrics {
     fn new() -> Self {
-        let metrics = Self {
-            registry: Registry::with_prefix("ballast").into(),
-            leader: Gauge::default(),
-            push_to_ready: Histogram::new(PUSH_BUCKETS),
-            dropped_events: Counter::default(),
-            drifts: Counter::default(),
-            corrections: Counter::default(),
-            holds: Counter::default(),
-            errors: Family::default(),
-            requests: Family::default(),
-        };
+        let mut registry = Registry::with_prefix("ballast");
+        registry.register("build", "The agent's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        let errors: Counters<String, 1> = register(&mut registry, "errors", "Attempts that failed");
         // A series that starts at 1 shows no increase.
         for stage in ErrorSource::ALL {
-            drop(metrics.errors.get_or_create(&stage.label()));
+            drop(errors.get_or_create(&stage.label()));
         }
-        let mut registry = metrics.registry.write();
-        registry.register("build", "The agent's version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
-        registry.register("leader", "Whether this agent holds the lease", metrics.leader.clone());
+        let push_to_ready = Histogram::new(PUSH_BUCKETS);
         let help = "Time from the start of the fetch that found a commit until all of it was Ready";
-        registry.register("push_to_ready_seconds", help, metrics.push_to_ready.clone());
-        registry.register("drifts", "Times that a bundle began to differ from Git", metrics.drifts.clone());
-        registry.register("drift_corrections", "Objects that drift correction rewrote", metrics.corrections.clone());
-        registry.register("guardrail_holds", "Times that a guardrail began to hold a canary", metrics.holds.clone());
-        registry.register("errors", "Attempts that failed", metrics.errors.clone());
-        registry.register("api_requests", "Requests to an API server", metrics.requests.clone());
-        registry.register("dropped_events", "Events that were not written", metrics.dropped_events.clone());
-        drop(registry);
-        metrics
+        registry.register("push_to_ready_seconds", help, push_to_ready.clone());
+        Self {
+            leader: register(&mut registry, "leader", "Whether this agent holds the lease"),
+            drifts: register(&mut registry, "drifts", "Times that a bundle began to differ from Git"),
+            corrections: register(&mut registry, "drift_corrections", "Objects that drift correction rewrote"),
+            holds: register(&mut registry, "guardrail_holds", "Times that a guardrail began to hold a canary"),
+            requests: register(&mut registry, "api_requests", "Requests to an API server"),
+            dropped_events: register(&mut registry, "dropped_events", "Events that were not written"),
+            errors,
+            push_to_ready,
+            registry: registry.into(),
+        }
     }
 
     pub fn count_error(&self, stage: ErrorSource) {
@@ -132,6 +120,12 @@ impl Metrics {
     }
 }
 
+fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
 /// A client's stack that counts its requests.
 pub struct Counted<S>(pub S);
 
@@ -169,13 +163,8 @@ fn verb_of<Body>(request: &Request<Body>) -> &'static str {
     }
 }
 
-struct Counting<F>(F);
-
-impl<F> fmt::Debug for Counting<F> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Counting")
-    }
-}
+#[derive(derive_more::Debug)]
+struct Counting<F>(#[debug(skip)] F);
 
 impl<F: Fn() -> Vec<StateCounts> + Send + Sync + 'static> Collector for Counting<F> {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
