@@ -1,5 +1,6 @@
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use kube_core::{Expression, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -34,8 +35,9 @@ pub struct ClusterTarget {
 
 /// A Kubernetes label selector.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, derive_more::Display)]
 #[serde(default, rename_all = "camelCase")]
+#[display("{}", self.selector())]
 pub struct LabelSelector {
     /// Labels that must have exactly these values.
     pub match_labels: BTreeMap<String, String>,
@@ -65,31 +67,18 @@ pub enum LabelOperator {
 
 impl LabelSelector {
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| {
-                let value = labels.get(&requirement.key);
-                let listed = value.is_some_and(|value| requirement.values.contains(value));
-                match requirement.operator {
-                    LabelOperator::In => listed,
-                    LabelOperator::NotIn => !listed,
-                    LabelOperator::Exists => value.is_some(),
-                    LabelOperator::DoesNotExist => value.is_none(),
-                }
-            })
+        self.selector().matches(labels)
     }
-}
 
-/// As a query string spells it.
-impl fmt::Display for LabelSelector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+    fn selector(&self) -> Selector {
+        let labels = self.match_labels.clone().into_iter().map(|(key, value)| Expression::Equal(key, value));
         let expressions =
-            self.match_expressions.iter().map(|LabelRequirement { key, operator, values }| match operator {
-                LabelOperator::In => format!("{key} in ({})", values.join(",")),
-                LabelOperator::NotIn => format!("{key} notin ({})", values.join(",")),
-                LabelOperator::Exists => key.clone(),
-                LabelOperator::DoesNotExist => format!("!{key}"),
+            self.match_expressions.iter().cloned().map(|LabelRequirement { key, operator, values }| match operator {
+                LabelOperator::In => Expression::In(key, values.into_iter().collect()),
+                LabelOperator::NotIn => Expression::NotIn(key, values.into_iter().collect()),
+                LabelOperator::Exists => Expression::Exists(key),
+                LabelOperator::DoesNotExist => Expression::DoesNotExist(key),
             });
-        f.write_str(&labels.chain(expressions).collect::<Vec<_>>().join(","))
+        labels.chain(expressions).collect()
     }
 }
