@@ -2,6 +2,7 @@
 
 mod expression;
 mod hosts;
+mod json_path;
 mod provider;
 mod run;
 mod template;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Datum;
+use super::{Datum, json_path};
 use crate::{
     api::{AnalysisPhase, AnalysisRun, Header, JobTemplate, PrometheusQuery, Provider, Time, WebQuery},
     digest::sha256_hex,
@@ -83,9 +83,9 @@ impl Probe {
             }
             _ if !(200..300).contains(&status) => Err(HttpError::Status(status).into()),
             (Self::Prometheus(_), Ok(reply)) => samples(&reply["data"]).ok_or(ProbeError::NotSamples),
-            (Self::Web { json_path, .. }, Ok(reply)) => {
-                follow_path(&reply, json_path).map(Into::into).ok_or_else(|| ProbeError::NothingAt(json_path.clone()))
-            }
+            (Self::Web { json_path, .. }, Ok(reply)) => json_path::find(&reply, json_path)
+                .map(Into::into)
+                .ok_or_else(|| ProbeError::NothingAt(json_path.clone())),
             // With a jsonPath, text is no result: a login page would pass every failureCondition.
             (Self::Web { json_path, .. }, Err(_)) if json_path.is_empty() => {
                 Ok(Datum::Text(String::from_utf8_lossy(body).into()))
@@ -123,7 +123,7 @@ fn web(query: &WebQuery, field: &str) -> Result<Probe, InvalidSpec> {
         headers.push(Header { key: "Content-Type".into(), value: "application/json".into() });
     }
     InvalidSpec::unless(body.is_empty() || method != "GET", field, "cannot have a body with GET")?;
-    let is_plain = !query.json_path.contains(['*', '?', '@']) && !query.json_path.contains("..");
+    let is_plain = json_path::parse(&query.json_path).is_some();
     InvalidSpec::unless(is_plain, &format!("{field}.jsonPath"), "supports only fields and indexes")?;
     let request =
         HttpRequest { headers, body, ..HttpRequest::new(method, &query.url, timeout(query.timeout_seconds, 10)) };
@@ -139,26 +139,6 @@ fn samples(data: &Value) -> Option<Datum> {
         "matrix" => series.flat_map(|one| one.items("/values")).map(number).collect::<Option<_>>().map(Datum::List),
         _ => None,
     }
-}
-
-/// Follows `{$.a.b[0]['c.d']}`. The braces and the dollar are optional.
-pub(super) fn follow_path<'a>(mut value: &'a Value, path: &str) -> Option<&'a Value> {
-    let mut rest = path.trim().trim_start_matches(['{', '$']).trim_end_matches('}');
-    while !rest.is_empty() {
-        let (key, after) = if let Some(bracketed) = rest.strip_prefix('[') {
-            bracketed.split_once(']').map(|(key, after)| (key.trim_matches(['\'', '"']), after))?
-        } else {
-            let dotted = rest.trim_start_matches('.');
-            dotted.split_at(dotted.find(['.', '[']).unwrap_or(dotted.len()))
-        };
-        value = match value {
-            _ if key.is_empty() => value,
-            Value::Array(items) => items.get(key.parse::<usize>().ok()?)?,
-            _ => value.get(key)?,
-        };
-        rest = after;
-    }
-    Some(value)
 }
 
 impl JobTemplate {

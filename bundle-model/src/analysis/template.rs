@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Check, Probe};
+use super::{Check, Probe, json_path};
 use crate::{
     api::{AnalysisRunSpec, AnalysisTemplateSpec, AnalysisUse, Argument, Metric, Rollout},
     rollout::InvalidSpec,
@@ -135,7 +135,7 @@ fn resolve(rollout: &Rollout, argument: &Argument) -> Result<Argument, InvalidSp
     let value = match (source.pod_template_hash_value.as_str(), &source.field_ref) {
         ("Stable", None) => Some(status.stable_rs),
         ("Latest", None) => Some(status.current_pod_hash),
-        ("", Some(field)) => super::provider::follow_path(&json!(rollout), &field.field_path)
+        ("", Some(field)) => json_path::find(&json!(rollout), &field.field_path)
             .map(|found| found.as_str().map_or_else(|| found.to_string(), Into::into)),
         _ => None,
     };
