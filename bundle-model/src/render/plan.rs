@@ -130,9 +130,8 @@ impl Plan {
     fn read_raw(&mut self, root: &str, overlays: &[String], bundle: &str, commit: &str) -> Result<(), RenderError> {
         let mut files = if root.is_empty() { std::mem::take(&mut self.files) } else { self.files.within(root) };
         let notes = overlay::apply(&mut files, overlays)?;
-        // UTF-16 has a zero byte between the braces.
-        let is_template =
-            |(_, bytes): (&str, &[u8])| bytes.windows(3).any(|three| matches!(three, b"{\0{" | [b'{', b'{', _]));
+        files.rewrite(|name, bytes| path::below(name, "templates").and_then(|_| yaml::from_utf16(bytes)));
+        let is_template = |(_, bytes): (&str, &[u8])| bytes.windows(2).any(|pair| pair == b"{{");
         self.files = Files::default();
         if files.below("templates").any(is_template) {
             // Rendered without the values that it was written for, a chart may leave out half its objects.

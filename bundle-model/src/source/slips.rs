@@ -80,8 +80,7 @@ fn is_deployable(name: &str, bytes: &[u8]) -> bool {
     } else if matches!(stem.as_str(), "chart" | "kustomization" | "kustomisation") {
         return true;
     }
-    let decoded = yaml::from_utf16(bytes);
-    let text = String::from_utf8_lossy(decoded.as_deref().unwrap_or(bytes));
+    let text = encoding_rs::UTF_8.decode(bytes).0;
     if name.starts_with("templates/") && text.contains("{{") && !text.contains("${{") {
         return true;
     }

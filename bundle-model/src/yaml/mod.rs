@@ -82,6 +82,7 @@ pub(crate) fn documents_within(bytes: &[u8], budget: &mut MemoryBudget) -> Resul
     Reader { parser, line: 1, anchors: BTreeMap::new(), copied: 0, budget }.documents()
 }
 
+/// The text of a file in UTF-8, or in UTF-16 with a byte order mark.
 fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     (!malformed).then_some(text)
