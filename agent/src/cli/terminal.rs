@@ -2,6 +2,7 @@
 //! sequences that reach a terminal are our own.
 
 use std::{
+    collections::BTreeSet,
     env,
     fmt::Write as _,
     io::{self, ErrorKind, IsTerminal, Write},
@@ -247,10 +248,22 @@ fn to_json(data: &impl Serialize) -> io::Result<String> {
     Ok(serde_json::to_string_pretty(data)?.chars().chain(['\n']).map(escape).collect())
 }
 
-/// JSON is YAML too, and serves where the YAML writer leaves a character unescaped.
+/// YAML in which every character that a terminal acts on is escaped.
+///
+/// The writer escapes control characters, but not those that change the direction of text. Each of these is therefore
+/// given to it after a byte order mark, which makes it write a double-quoted string, where an escape can replace both.
 pub fn to_yaml(data: &impl Serialize) -> io::Result<String> {
-    let yaml = serde_saphyr::to_string(data).map_err(io::Error::other)?;
-    if yaml.contains(|c| !matches!(c, '\n' | '\t') && is_active(c)) { to_json(data) } else { Ok(yaml) }
+    let is_directional = |c: &char| is_active(*c) && !c.is_control();
+    let mut yaml = serde_saphyr::to_string(data).map_err(io::Error::other)?;
+    let unescaped: BTreeSet<char> = yaml.chars().filter(is_directional).collect();
+    if !unescaped.is_empty() {
+        let json =
+            unescaped.iter().fold(serde_json::to_string(data)?, |json, c| json.replace(*c, &format!("\u{feff}{c}")));
+        yaml = serde_saphyr::to_string(&serde_json::from_str::<serde_json::Value>(&json)?).map_err(io::Error::other)?;
+    }
+    Ok(unescaped
+        .iter()
+        .fold(yaml, |yaml, c| yaml.replace(&format!("\\uFEFF{c}"), &format!("\\u{:04x}", u32::from(*c)))))
 }
 
 pub fn to_documents(documents: &[impl Serialize]) -> io::Result<String> {
@@ -274,4 +287,23 @@ pub fn age(time: &str) -> Option<String> {
 /// `1 bundle`, `2 bundles`.
 pub fn counted(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{is_active, to_yaml};
+
+    #[test]
+    fn yaml_stays_yaml_and_has_nothing_that_a_terminal_acts_on() {
+        for c in ('\0'..'\u{2100}').filter(|c| is_active(*c) && !matches!(c, '\n' | '\t')) {
+            let texts =
+                [format!("a{c}"), format!("a\n{c}b\n"), format!("\\uFEFF{c}\u{feff}{c}"), format!("{c}a ").repeat(99)];
+            let data = json!({"texts": texts, format!("key{c}"): 1});
+            let yaml = to_yaml(&data).unwrap();
+            assert!(!yaml.starts_with('{') && !yaml.contains(c), "{yaml:?}");
+            assert_eq!(bundle_model::yaml::documents(yaml.as_bytes()).unwrap()[0].value, data, "{yaml:?}");
+        }
+    }
 }
