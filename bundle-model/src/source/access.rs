@@ -1,6 +1,6 @@
 //! The credentials of a GitRepo, and where each may be sent. None of these types prints its secrets.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use itertools::Itertools;
@@ -8,7 +8,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Remote, address::Address, ignore::shell_glob};
+use super::{Login, Remote, address::Address, ignore::shell_glob};
 use crate::{api::GitRepoSpec, object::Lookup, path, text::mask, values};
 
 /// The entries of a Secret or ConfigMap.
@@ -33,33 +33,6 @@ pub enum AccessError {
     Regex,
     #[error("the Secret of spec.helmSecretNameForPaths needs the key secrets-path.yaml, a mapping by path: {0}")]
     Paths(String),
-}
-
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Login {
-    pub username: String,
-    pub password: String,
-}
-
-impl Login {
-    /// A token on its own is sent as the user name.
-    pub fn new(username: String, password: String) -> Option<Self> {
-        match (username.is_empty(), password.is_empty()) {
-            (true, true) => None,
-            (true, false) => Some(Self { username: password, password: username }),
-            (false, _) => Some(Self { username, password }),
-        }
-    }
-
-    pub fn basic(&self) -> String {
-        BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password))
-    }
-}
-
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Login(***)")
-    }
 }
 
 /// How to reach one server.

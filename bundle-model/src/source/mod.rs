@@ -15,6 +15,7 @@ mod ignore;
 mod incomplete;
 mod load;
 mod locate;
+mod login;
 mod near_miss;
 mod polling;
 mod remote;
@@ -25,15 +26,14 @@ mod sync;
 mod tree;
 mod webhook;
 
-pub use access::{
-    Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Login, entries_of,
-};
+pub use access::{Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, entries_of};
 pub use address::{same_repository, secret_parts, without_login};
 pub use amendment::{Amendment, Risk};
 pub use error::ScanError;
 pub use fleet_yaml::FleetYaml;
 pub use load::{Loaded, ScannedBundle, Scope, SourceReader, scan};
 pub use locate::literal_path;
+pub use login::Login;
 pub use polling::{Findings, NextPoll, PollTrigger, RefCheckBackoff, Scan, Written};
 pub use remote::{Policy, Reference, Remote, SpecError, frozen_commit, polling_interval};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
