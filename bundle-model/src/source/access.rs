@@ -8,7 +8,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Login, Remote, address::Address, ignore::shell_glob};
+use super::{Login, Remote, address::same_server, ignore::shell_glob};
 use crate::{api::GitRepoSpec, object::Lookup, path, text::mask, values};
 
 /// The entries of a Secret or ConfigMap.
@@ -110,10 +110,7 @@ impl Access {
 
     /// A submodule's URL comes from the repository, so only one on the same server gets the credentials.
     pub fn for_submodule(&self, parent: &Remote, submodule: &Remote) -> Self {
-        let server = |remote: &Remote| {
-            Address::parse(&remote.url).map(|at| (at.scheme.replace("ssh", ""), at.host.to_lowercase()))
-        };
-        if server(parent) == server(submodule) { self.clone() } else { self.anonymous() }
+        if same_server(&parent.url, &submodule.url) { self.clone() } else { self.anonymous() }
     }
 
     /// The host keys in the form that libssh2 reads. It knows no markers, so a revoked key is left out.

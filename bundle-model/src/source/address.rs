@@ -1,77 +1,78 @@
 //! The URLs of Git repositories, in all their spellings.
 
 use percent_encoding::percent_decode_str;
+use url::{Position, Url};
 
 use super::Login;
 use crate::path;
 
-#[derive(Debug, PartialEq, Eq)]
+/// A URL, or the scp form `user@host:path`.
+#[derive(Clone)]
 pub(super) struct Address<'a> {
-    /// Empty in the spelling `user@host:path`.
-    pub scheme: &'a str,
-    userinfo: &'a str,
-    /// With its port.
-    pub host: &'a str,
+    /// The scheme, login, host and port. The scheme of the scp form is `ssh`.
+    origin: Url,
+    /// As it was written, since an SSH server does not decode what `Url` would escape.
     path: &'a str,
+    is_scp: bool,
 }
 
 impl<'a> Address<'a> {
+    /// `None` unless the scheme is one that Git is fetched by.
     pub fn parse(url: &'a str) -> Option<Self> {
-        let (scheme, authority, path) = if let Some((scheme, rest)) = url.split_once("://") {
-            let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-            (scheme, authority, path)
+        let is_scp = !url.contains("://");
+        let (origin, path) = if is_scp {
+            let (authority, path) = url.split_once(':')?;
+            (Url::parse(&format!("ssh://{authority}")).ok()?, path)
         } else {
-            let (authority, path) = url.split_once(':').filter(|(authority, _)| !authority.contains('/'))?;
-            ("", authority, path)
+            let (origin, path) = url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at));
+            (Url::parse(origin).ok()?, path)
         };
-        let (userinfo, host) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let is_host = host.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '[')
-            && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
-        let is_plain = !path.starts_with([':', '-']) && !url.contains(char::is_control);
-        (is_host && is_plain).then_some(Self { scheme, userinfo, host, path })
+        // Anything after the port was meant as part of the login or the host, so the host found is not the one meant.
+        let is_whole = matches!(&origin[Position::AfterPort..], "" | "/") && (!is_scp || origin.path().is_empty());
+        let is_git = matches!(origin.scheme(), "https" | "http" | "git" | "ssh");
+        // Neither the host nor the path may pass for a flag or name a transport, as in `ext::`.
+        let is_plain =
+            !origin.host_str()?.starts_with('-') && !path.starts_with([':', '-']) && !url.contains(char::is_control);
+        (is_whole && is_git && is_plain).then_some(Self { origin, path, is_scp })
     }
 
     pub fn is_ssh(&self) -> bool {
-        matches!(self.scheme, "" | "ssh")
+        self.origin.scheme() == "ssh"
+    }
+
+    /// The host in lower case, with its port unless that is the usual one.
+    pub fn host(&self) -> String {
+        self.origin[Position::BeforeHost..Position::AfterPort].to_lowercase()
     }
 
     /// The URL to connect to, and to show. Only SSH keeps its user there.
     pub fn url(&self) -> String {
-        let Self { scheme, userinfo, host, path } = self;
-        let user = userinfo.split(':').next().filter(|user| !user.is_empty()).unwrap_or("git");
-        match *scheme {
-            "" => format!("{user}@{host}:{path}"),
+        let (host, path) = (&self.origin[Position::BeforeHost..Position::AfterPort], self.path);
+        let user = Some(self.origin.username()).filter(|user| !user.is_empty()).unwrap_or("git");
+        match self.origin.scheme() {
+            "ssh" if self.is_scp => format!("{}@{host}:{path}", decoded(user)),
             "ssh" => format!("ssh://{user}@{host}{path}"),
-            _ => format!("{scheme}://{host}{path}"),
+            scheme => format!("{scheme}://{host}{path}"),
         }
     }
 
     pub fn login(&self) -> Option<Login> {
-        let (username, password) = self.userinfo.split_once(':').unwrap_or((self.userinfo, ""));
-        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let (username, password) = (self.origin.username(), self.origin.password().unwrap_or_default());
         Login::new(decoded(username), decoded(password)).filter(|_| !self.is_ssh())
-    }
-
-    pub fn host_name(&self) -> String {
-        self.host
-            .rsplit_once(':')
-            .filter(|(_, port)| !port.ends_with(']'))
-            .map_or(self.host, |(name, _)| name)
-            .to_lowercase()
     }
 
     /// A submodule's URL, which may be relative to this one.
     pub fn join(&self, relative: &str) -> Option<String> {
         let root = if self.path.starts_with('/') { "/" } else { "" };
         let path = format!("{root}{}", path::resolve(self.path, relative)?);
-        Some(Address { path: &path, ..*self }.url())
+        Some(Address { path: &path, ..self.clone() }.url())
     }
 
     /// The same for every URL of one repository, whatever its case, scheme, port or `.git`.
     pub fn identity(&self) -> String {
-        let path = percent_decode_str(self.path).decode_utf8_lossy().to_lowercase();
+        let path = decoded(self.path).to_lowercase();
         let path = path.trim_matches('/').trim_end_matches(".git");
-        let host = self.host_name();
+        let host = self.origin.host_str().unwrap_or_default().to_lowercase();
         // Azure DevOps has an older host for each organization, and other hosts and paths for SSH.
         let azure = match host.strip_suffix(".visualstudio.com") {
             None if host == "dev.azure.com" => path.into(),
@@ -83,6 +84,16 @@ impl<'a> Address<'a> {
     }
 }
 
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into()
+}
+
+/// Whether two URLs have one scheme, host and port, and so may have the same credentials.
+pub(super) fn same_server(one: &str, other: &str) -> bool {
+    let server = |url| Address::parse(url).map(|address| (address.origin.scheme().to_owned(), address.host()));
+    server(one) == server(other)
+}
+
 /// Whether two URLs or paths name one repository.
 pub fn same_repository(one: &str, other: &str) -> bool {
     let identity = |url: &str| {
@@ -92,30 +103,22 @@ pub fn same_repository(one: &str, other: &str) -> bool {
     identity(one) == identity(other)
 }
 
-/// Any URL, as a message may show it.
-pub fn without_login(url: &str) -> String {
-    match url.split_once("://") {
-        Some((scheme, rest)) => {
-            let authority = rest.split('/').next().unwrap_or_default();
-            format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
-        }
-        None => url.into(),
-    }
+/// What a URL has between its scheme and its host, with the `@`. This is found in the text, since messages also
+/// show URLs that cannot be parsed.
+fn userinfo(url: &str) -> &str {
+    let authority = url.split_once("://").and_then(|(_, rest)| rest.split('/').next()).unwrap_or_default();
+    authority.rfind('@').map_or("", |at| &authority[..=at])
 }
 
-/// The parts of any URL that may be a credential: what is before its host, and each value of its query.
+/// Any URL, as a message may show it.
+pub fn without_login(url: &str) -> String {
+    url.replacen(&format!("://{}", userinfo(url)), "://", 1)
+}
+
+/// The parts of any URL that may be a credential: its login unless that is SSH's user, and each value of its query.
 pub fn secret_parts(url: &str) -> Vec<String> {
-    let userinfo = Address::parse(url).filter(|address| !address.is_ssh()).map(|address| address.userinfo);
-    let values = url
-        .split_once('?')
-        .into_iter()
-        .flat_map(|(_, query)| query.split('&'))
-        .map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-    userinfo
-        .into_iter()
-        .flat_map(|userinfo| userinfo.split(':'))
-        .chain(values)
-        .filter(|part| part.len() >= 4)
-        .map(Into::into)
-        .collect()
+    let login = if url.starts_with("ssh://") { "" } else { userinfo(url).trim_end_matches('@') };
+    let query = url.split_once('?').map_or("", |(_, query)| query);
+    let values = query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
+    login.split(':').chain(values).filter(|part| part.len() >= 4).map(Into::into).collect()
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Entries, address::Address, same_repository};
+use super::{Entries, address::same_server, same_repository};
 use crate::{
     api::{GitRepo, GitRepoSpec},
     object::merge,
@@ -49,7 +49,8 @@ impl Amendment<'_> {
         given
     }
 
-    /// There is none in mending a URL that never answered, or a path before anything has been deployed.
+    /// What the change could remove. Correcting a URL that never answered risks nothing, and neither does
+    /// correcting a path before anything has been deployed.
     pub fn risk(&self) -> Option<Risk> {
         let status = self.existing.status.clone().unwrap_or_default();
         if status.commit.is_empty() && source_fault(&status).is_some() {
@@ -59,13 +60,12 @@ impl Amendment<'_> {
         }
         let (before, mut after) = (json!(self.existing.spec), json!(self.existing.spec));
         merge(&mut after, &self.patch());
-        let weighty = ["paths", "branch", "revision", "targetNamespace", "serviceAccount"];
-        let fields = weighty.into_iter().filter(|field| before[field] != after[field]).join(" and ");
+        let risky = ["paths", "branch", "revision", "targetNamespace", "serviceAccount"];
+        let fields = risky.into_iter().filter(|field| before[field] != after[field]).join(" and ");
         (!fields.is_empty() && status.summary.desired_ready > 0).then_some(Risk::Fields(fields))
     }
 
     fn is_same_server(&self) -> bool {
-        let server = |url| Address::parse(url).map(|address| (address.scheme, address.host.to_lowercase()));
-        server(&self.existing.spec.repo) == server(&self.wanted.repo)
+        same_server(&self.existing.spec.repo, &self.wanted.repo)
     }
 }

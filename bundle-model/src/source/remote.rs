@@ -86,10 +86,8 @@ impl Remote {
                 .then(|| Self { url: url.into(), host: None, login: None, reference })
                 .ok_or(SpecError::LocalPath);
         }
-        let address = Address::parse(url)
-            .filter(|address| address.is_ssh() || matches!(address.scheme, "https" | "http" | "git"));
-        let address = address.ok_or(SpecError::UnsupportedUrl)?;
-        Ok(Self { url: address.url(), host: Some(address.host.to_lowercase()), login: address.login(), reference })
+        let address = Address::parse(url).ok_or(SpecError::UnsupportedUrl)?;
+        Ok(Self { url: address.url(), host: Some(address.host()), login: address.login(), reference })
     }
 
     pub fn is_ssh(&self) -> bool {

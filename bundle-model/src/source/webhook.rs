@@ -61,11 +61,9 @@ impl<'a> Call<'a> {
             .find(|(header, _)| headers.contains_key(*header))
             .ok_or(CallError::UnknownProvider)?;
         // Unless told otherwise, GitHub sends its JSON as a form.
-        let json = body.strip_prefix(b"payload=").map(|form| {
-            let spaced: Vec<u8> = form.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
-            percent_encoding::percent_decode(&spaced).collect::<Vec<u8>>()
-        });
-        let payload: Value = serde_json::from_slice(json.as_deref().unwrap_or(body)).map_err(|_| CallError::Body)?;
+        let form = url::form_urlencoded::parse(body).next().filter(|(key, _)| key == "payload");
+        let json = form.as_ref().map_or(body, |(_, payload)| payload.as_bytes());
+        let payload: Value = serde_json::from_slice(json).map_err(|_| CallError::Body)?;
         let (urls, refs, commit) = provider.claims(&payload);
         let is_commit = commit.len() <= 64 && commit.chars().all(|c| c.is_ascii_hexdigit());
         Ok(Self {

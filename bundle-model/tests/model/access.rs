@@ -41,6 +41,32 @@ fn helm_credentials_go_only_where_the_regex_covers_the_whole_host() {
 }
 
 #[test]
+fn a_git_url_is_split_into_a_login_and_what_may_be_shown() {
+    for (written, url, host, password) in [
+        ("https://me:p%40s:s@Git.Example.com:443/a b", "https://git.example.com/a b", "git.example.com", "p@s:s"),
+        ("http://[::1]:8080", "http://[::1]:8080", "[::1]:8080", ""),
+        ("ssh://a.example:2222/~me/r", "ssh://git@a.example:2222/~me/r", "a.example:2222", ""),
+        ("me@corp@a.example:/srv/r", "me@corp@a.example:/srv/r", "a.example", ""),
+    ] {
+        let remote = remote(written);
+        let found = remote.login.map(|login| login.password).unwrap_or_default();
+        assert_eq!((remote.url.as_str(), remote.host.as_deref(), found.as_str()), (url, Some(host), password));
+    }
+    for url in [
+        "https://tok#en@a.example/r",
+        "https://tok?en@a.example/r",
+        r"https://a.example\@b.example/r",
+        "https://a.example:99999/r",
+        "https:///r",
+        "ssh://-oProxyCommand=x/r",
+        "ftp://a.example/r",
+        "./a:b",
+    ] {
+        assert!(Remote::new(url, Reference::DefaultBranch, false).is_err(), "{url}");
+    }
+}
+
+#[test]
 fn a_submodule_has_the_credentials_only_on_the_same_server_and_is_never_local() {
     let access = Access::for_git(&GitRepoSpec::default(), Some(&typed("{password: token}")), None).unwrap();
     let parent = remote("https://git.example.com/team/app.git");
