@@ -12,7 +12,10 @@ use bundle_model::{
 };
 use git2::{FileMode, ObjectType, Oid, Repository};
 
-use super::git::{Connection, GitError};
+use super::{
+    git::{Connection, GitError},
+    gitmodules,
+};
 
 const FETCHED: &str = "refs/fetched";
 const LONGEST_LINK: usize = 4096;
@@ -88,7 +91,8 @@ impl Checkout {
         for (path, commit) in submodules {
             budget.next().ok_or(GitError::TooManySubmodules)?;
             let commit = commit.to_string();
-            let remote = parent.submodule(&gitmodules, path::below(&path, folder).unwrap_or_default(), &commit);
+            let url = gitmodules::url_of(&gitmodules, path::below(&path, folder).unwrap_or_default(), home);
+            let remote = url.and_then(|url| parent.submodule(&url, &commit));
             let fetched = remote.map_err(String::from).and_then(|remote| {
                 let access = access.for_submodule(parent, &remote);
                 let download = || {
@@ -137,7 +141,7 @@ impl Checkout {
     }
 }
 
-/// The hash that the remote's reference stands for, or its start, unless that is `known`.
+/// The hash of the remote's reference, which may be abbreviated. `None` if that is the `known` commit.
 fn unknown_hash(
     remote: &Remote,
     advertised: Option<&(String, Oid)>,

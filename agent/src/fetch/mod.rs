@@ -7,6 +7,7 @@ pub mod credentials;
 pub mod fetcher;
 mod git;
 pub mod github;
+mod gitmodules;
 mod working_tree;
 
 pub use child::serve_fetch;

@@ -21,7 +21,6 @@ mod polling;
 mod remote;
 mod retention;
 mod slips;
-mod submodule;
 mod sync;
 mod tree;
 mod webhook;

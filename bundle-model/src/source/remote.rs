@@ -90,6 +90,16 @@ impl Remote {
         Ok(Self { url: address.url(), host: Some(address.host()), login: address.login(), reference })
     }
 
+    /// The remote of one of this repository's submodules. It is never one on the agent's disk.
+    pub fn submodule(&self, url: &str, commit: &str) -> Result<Self, &'static str> {
+        let url = if url.starts_with("./") || url.starts_with("../") {
+            Address::parse(&self.url).and_then(|parent| parent.join(url)).ok_or("its relative URL leads nowhere")?
+        } else {
+            url.into()
+        };
+        Self::new(&url, Reference::Revision(commit.into()), false).map_err(|_| "its URL is not HTTP, Git or SSH")
+    }
+
     pub fn is_ssh(&self) -> bool {
         Address::parse(&self.url).is_some_and(|address| address.is_ssh())
     }

@@ -70,9 +70,7 @@ fn a_git_url_is_split_into_a_login_and_what_may_be_shown() {
 fn a_submodule_has_the_credentials_only_on_the_same_server_and_is_never_local() {
     let access = Access::for_git(&GitRepoSpec::default(), Some(&typed("{password: token}")), None).unwrap();
     let parent = remote("https://git.example.com/team/app.git");
-    let submodule = |url: &str| {
-        parent.submodule(format!("[submodule \"x\"]\n\tpath = lib\n\turl = {url}\n").as_bytes(), "lib", "abcd")
-    };
+    let submodule = |url: &str| parent.submodule(url, "abcd");
     assert_eq!(submodule("../lib.git").unwrap().url, "https://git.example.com/team/lib.git");
     for (url, is_trusted) in
         [("../../other/lib", true), ("http://git.example.com/lib", false), ("https://git.example.com:1/lib", false)]
@@ -82,10 +80,7 @@ fn a_submodule_has_the_credentials_only_on_the_same_server_and_is_never_local() 
     for url in ["/var/run", "file:///var/run", "ext::sh -c x", "-oProxyCommand=x:y", "../../../up"] {
         assert!(submodule(url).is_err(), "{url}");
     }
-    assert_eq!(
-        remote("git.example.com:team/app").submodule(b"[submodule]\npath=a\nurl=../b", "a", "abcd").unwrap().url,
-        "git@git.example.com:team/b"
-    );
+    assert_eq!(remote("git.example.com:team/app").submodule("../b", "abcd").unwrap().url, "git@git.example.com:team/b");
 }
 
 #[test]
