@@ -11,8 +11,14 @@ use kube::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{ApiError, BOOKKEEPER, JSON, Key, Kube, found};
+use super::{
+    connection::{JSON, Kube},
+    error::{ApiError, found},
+    key::Key,
+};
 
+/// The field manager of the agent's own records, as opposed to the objects that it deploys.
+pub const BOOKKEEPER: &str = "ballast-agent";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const PAGE: usize = 250;
 
@@ -27,6 +33,24 @@ pub enum Effect {
 pub struct Endpoint {
     pub kube: Kube,
     pub resource: ApiResource,
+}
+
+impl Kube {
+    pub fn endpoint<K: Resource<DynamicType = ()>>(&self) -> Endpoint {
+        Endpoint { kube: self.clone(), resource: ApiResource::erase::<K>(&()) }
+    }
+
+    /// Creates a namespace, unless it exists.
+    pub async fn ensure_namespace(&self, name: &str) -> Result<(), ApiError> {
+        let namespaces = self.endpoint::<k8s_openapi::api::core::v1::Namespace>();
+        if namespaces.get(&Key::new("", name)).await?.is_some() {
+            return Ok(());
+        }
+        match namespaces.create(&json!({"metadata": {"name": name}})).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Endpoint {

@@ -1,0 +1,143 @@
+//! A connection to one cluster, and the deadline, bound and leader check that its requests pass through.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{
+    Method, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
+};
+use kube::{Client, Config, client::ClientBuilder};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+use tower::layer::layer_fn;
+
+use super::{error::ApiError, limiter::RequestLimiter};
+use crate::runtime::{leadership::Leadership, metrics::Counted};
+
+/// Longer than the 30 s that an admission webhook may take, so that its own error is the one reported.
+const DEADLINE: Duration = Duration::from_secs(45);
+/// How long one request waits in all when it is told to come back later.
+const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const JSON: &str = "application/json";
+
+/// A connection to one cluster.
+#[derive(Clone)]
+pub struct Kube {
+    pub client: Client,
+    limiter: Arc<RequestLimiter>,
+    leadership: Option<Leadership>,
+    deadline: Duration,
+    patience: Duration,
+    /// The user whose rights its requests have, if not the agent's own.
+    impersonated: Option<Arc<str>>,
+    /// The media type to ask for, if not the whole object.
+    accept: Option<&'static str>,
+}
+
+impl Kube {
+    pub fn for_leader(config: Config, leadership: Leadership) -> Result<Self, kube::Error> {
+        Self::new(config, Some(leadership), DEADLINE)
+    }
+
+    pub fn for_command(config: Config) -> Result<Self, kube::Error> {
+        Self::new(config, None, DEADLINE)
+    }
+
+    /// For webhooks, and for the lease, which must neither queue behind deployments nor outwait its own term.
+    pub fn direct(config: Config) -> Result<Self, kube::Error> {
+        Ok(Self::new(config, None, Duration::from_secs(5))?.impatient())
+    }
+
+    fn new(mut config: Config, leadership: Option<Leadership>, deadline: Duration) -> Result<Self, kube::Error> {
+        let user_agent = http::HeaderValue::from_static(concat!("ballast/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((http::header::USER_AGENT, user_agent));
+        // The library would repeat a write without asking whether this agent still leads.
+        config.default_retry = false;
+        Ok(Self {
+            client: ClientBuilder::try_from(config)?.with_layer(&layer_fn(Counted)).build(),
+            limiter: Arc::new(RequestLimiter::new()),
+            leadership,
+            deadline,
+            patience: PATIENCE,
+            impersonated: None,
+            accept: None,
+        })
+    }
+
+    /// The same connection with another user's rights. Watches do not go through this, and keep the agent's.
+    pub fn acting_as(&self, user: Option<String>) -> Self {
+        Self { impersonated: user.map(Into::into), ..self.clone() }
+    }
+
+    /// The same connection, on which a list holds only the metadata of its items.
+    pub fn for_metadata(&self) -> Self {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        Self { accept: Some(accept), ..self.clone() }
+    }
+
+    /// The same connection, on which being told to come back later is an error.
+    pub(super) fn impatient(&self) -> Self {
+        Self { patience: Duration::ZERO, ..self.clone() }
+    }
+
+    /// A connection that writes under the same lease.
+    pub fn to_another_cluster(&self, config: Config) -> Result<Self, kube::Error> {
+        Self::new(config, self.leadership.clone(), self.deadline)
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> http::request::Builder {
+        let request = http::Request::builder().method(method).uri(path);
+        let request = self.accept.iter().fold(request, |request, accept| request.header(ACCEPT, *accept));
+        self.impersonated.iter().fold(request, |request, user| request.header("impersonate-user", &**user))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        Ok(serde_json::from_slice(&self.send(Method::GET, path, JSON, b"").await?)?)
+    }
+
+    /// Repeats a request only when the server names a time for that. Any other failure is for the
+    /// caller's next pass, which plans afresh and holds no worker meanwhile.
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &[u8],
+    ) -> Result<Vec<u8>, ApiError> {
+        let mut patience = self.patience;
+        loop {
+            let request = self.request(method.clone(), path).header(CONTENT_TYPE, content_type).body(body.to_vec());
+            // On the heap, or it would swell every future that makes a request.
+            let exchange = Box::pin(self.exchange(request.map_err(kube::Error::HttpError)?));
+            let reply = self.limiter.hold(exchange).await?;
+            if reply.status.is_success() {
+                return Ok(reply.body);
+            }
+            let Some(pause) = reply.retry_after.filter(|pause| *pause <= patience) else {
+                return Err(ApiError::refusal(reply.status, &reply.body));
+            };
+            patience = patience.saturating_sub(pause);
+            tokio::time::sleep(pause).await;
+        }
+    }
+
+    async fn exchange(&self, request: http::Request<Vec<u8>>) -> Result<Reply, ApiError> {
+        if request.method() != Method::GET && self.leadership.as_ref().is_some_and(|leadership| !leadership.is_held()) {
+            return Err(ApiError::NotLeader);
+        }
+        let exchange = async {
+            let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
+            let seconds = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+            let seconds = seconds.or((head.status == StatusCode::TOO_MANY_REQUESTS).then_some(1));
+            let retry_after = seconds.map(|seconds| Duration::from_secs(seconds.max(1)));
+            Ok(Reply { status: head.status, retry_after, body: body.collect_bytes().await?.into() })
+        };
+        timeout(self.deadline, exchange).await.map_err(|_| ApiError::Timeout)?
+    }
+}
+
+struct Reply {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+    body: Vec<u8>,
+}
