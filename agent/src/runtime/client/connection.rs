@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::{
     Method, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
+    header::{ACCEPT, RETRY_AFTER},
 };
 use kube::{Client, Config, client::ClientBuilder};
 use serde::de::DeserializeOwned;
@@ -12,13 +12,14 @@ use tokio::time::timeout;
 use tower::layer::layer_fn;
 
 use super::{error::ApiError, limiter::RequestLimiter};
-use crate::runtime::{leadership::Leadership, metrics::Counted};
+use crate::runtime::{http::USER_AGENT, leadership::Leadership, metrics::Counted};
 
 /// Longer than the 30 s that an admission webhook may take, so that its own error is the one reported.
 const DEADLINE: Duration = Duration::from_secs(45);
 /// How long one request waits in all when it is told to come back later.
-const PATIENCE: Duration = Duration::from_secs(30);
-pub(super) const JSON: &str = "application/json";
+const RETRY_BUDGET: Duration = Duration::from_secs(30);
+
+pub(super) type Request = http::Request<Vec<u8>>;
 
 /// A connection to one cluster.
 #[derive(Clone)]
@@ -27,7 +28,7 @@ pub struct Kube {
     limiter: Arc<RequestLimiter>,
     leadership: Option<Leadership>,
     deadline: Duration,
-    patience: Duration,
+    retry_budget: Duration,
     /// The user whose rights its requests have, if not the agent's own.
     impersonated: Option<Arc<str>>,
     /// The media type to ask for, if not the whole object.
@@ -45,11 +46,11 @@ impl Kube {
 
     /// For webhooks, and for the lease, which must neither queue behind deployments nor outwait its own term.
     pub fn direct(config: Config) -> Result<Self, kube::Error> {
-        Ok(Self::new(config, None, Duration::from_secs(5))?.impatient())
+        Ok(Self::new(config, None, Duration::from_secs(5))?.without_retries())
     }
 
     fn new(mut config: Config, leadership: Option<Leadership>, deadline: Duration) -> Result<Self, kube::Error> {
-        let user_agent = http::HeaderValue::from_static(concat!("ballast/", env!("CARGO_PKG_VERSION")));
+        let user_agent = http::HeaderValue::from_static(USER_AGENT);
         config.headers.push((http::header::USER_AGENT, user_agent));
         // The library would repeat a write without asking whether this agent still leads.
         config.default_retry = false;
@@ -58,7 +59,7 @@ impl Kube {
             limiter: Arc::new(RequestLimiter::new()),
             leadership,
             deadline,
-            patience: PATIENCE,
+            retry_budget: RETRY_BUDGET,
             impersonated: None,
             accept: None,
         })
@@ -76,8 +77,8 @@ impl Kube {
     }
 
     /// The same connection, on which being told to come back later is an error.
-    pub(super) fn impatient(&self) -> Self {
-        Self { patience: Duration::ZERO, ..self.clone() }
+    pub(super) fn without_retries(&self) -> Self {
+        Self { retry_budget: Duration::ZERO, ..self.clone() }
     }
 
     /// A connection that writes under the same lease.
@@ -92,36 +93,35 @@ impl Kube {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        Ok(serde_json::from_slice(&self.send(Method::GET, path, JSON, b"").await?)?)
+        self.json(http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?).await
+    }
+
+    pub(super) async fn json<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        Ok(serde_json::from_slice(&self.send(request).await?)?)
     }
 
     /// Repeats a request only when the server names a time for that. Any other failure is for the
-    /// caller's next pass, which plans afresh and holds no worker meanwhile.
-    pub(super) async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: &[u8],
-    ) -> Result<Vec<u8>, ApiError> {
-        let mut patience = self.patience;
+    /// caller's next reconcile, which plans afresh and holds no worker meanwhile.
+    pub(super) async fn send(&self, mut request: Request) -> Result<Vec<u8>, ApiError> {
+        // The headers of this connection: whom it acts as, and what it accepts.
+        let own = self.request(Method::GET, "/").body(()).map_err(kube::Error::HttpError)?;
+        request.headers_mut().extend(own.into_parts().0.headers);
+        let mut retry_budget = self.retry_budget;
         loop {
-            let request = self.request(method.clone(), path).header(CONTENT_TYPE, content_type).body(body.to_vec());
             // On the heap, or it would swell every future that makes a request.
-            let exchange = Box::pin(self.exchange(request.map_err(kube::Error::HttpError)?));
-            let reply = self.limiter.hold(exchange).await?;
+            let reply = self.limiter.hold(Box::pin(self.exchange(request.clone()))).await?;
             if reply.status.is_success() {
                 return Ok(reply.body);
             }
-            let Some(pause) = reply.retry_after.filter(|pause| *pause <= patience) else {
+            let Some(pause) = reply.retry_after.filter(|pause| *pause <= retry_budget) else {
                 return Err(ApiError::refusal(reply.status, &reply.body));
             };
-            patience = patience.saturating_sub(pause);
+            retry_budget = retry_budget.saturating_sub(pause);
             tokio::time::sleep(pause).await;
         }
     }
 
-    async fn exchange(&self, request: http::Request<Vec<u8>>) -> Result<Reply, ApiError> {
+    async fn exchange(&self, request: Request) -> Result<Reply, ApiError> {
         if request.method() != Method::GET && self.leadership.as_ref().is_some_and(|leadership| !leadership.is_held()) {
             return Err(ApiError::NotLeader);
         }

@@ -3,24 +3,25 @@
 use std::time::Duration;
 
 use bundle_model::object::Lookup;
-use http::Method;
 use kube::{
     Api, Resource,
-    api::{ApiResource, DynamicObject, ObjectList},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, ObjectList, Patch, PatchParams, PostParams,
+        Preconditions,
+    },
 };
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::{
-    connection::{JSON, Kube},
+    connection::{Kube, Request},
     error::{ApiError, found},
     key::Key,
 };
 
 /// The field manager of the agent's own records, as opposed to the objects that it deploys.
 pub const BOOKKEEPER: &str = "ballast-agent";
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-const PAGE: usize = 250;
+const PAGE: u32 = 250;
+const DRY_RUN: PostParams = PostParams { dry_run: true, field_manager: None };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
@@ -71,27 +72,27 @@ impl Endpoint {
     }
 
     pub async fn get(&self, key: &Key) -> Result<Option<Value>, ApiError> {
-        found(self.kube.get(&self.path(key)).await)?.map(to_json).transpose()
+        // The builder refuses a name that no object can have.
+        let Ok(request) = self.within(&key.namespace).get(&key.name, &GetParams::default()) else { return Ok(None) };
+        found(self.object(request).await)
     }
 
     pub async fn list(&self, namespace: &str, label_selector: &str) -> Result<Vec<Value>, ApiError> {
-        let path =
-            format!("{}?labelSelector={}", self.collection(namespace), utf8_percent_encode(label_selector, RESERVED));
-        self.kube.get::<ObjectList<DynamicObject>>(&path).await?.items.into_iter().map(to_json).collect()
+        let request = self.within(namespace).list(&ListParams::default().labels(label_selector))?;
+        self.kube.json::<ObjectList<DynamicObject>>(request).await?.items.into_iter().map(to_json).collect()
     }
 
     /// Shows `visit` every object, reading a page at a time. A kind that is not served has none.
     pub async fn for_each(&self, namespace: &str, mut visit: impl FnMut(Value)) -> Result<(), ApiError> {
-        let mut token = String::new();
+        let mut params = ListParams::default().limit(PAGE);
         loop {
-            let resume = utf8_percent_encode(&token, RESERVED).to_string();
-            let path = format!("{}?limit={PAGE}&continue={resume}", self.collection(namespace));
-            let Some(page) = found(self.kube.get::<ObjectList<DynamicObject>>(&path).await)? else { return Ok(()) };
+            let page = self.kube.json::<ObjectList<DynamicObject>>(self.within(namespace).list(&params)?).await;
+            let Some(page) = found(page)? else { return Ok(()) };
             for object in page.items {
                 visit(to_json(object)?);
             }
-            token = page.metadata.continue_.unwrap_or_default();
-            if token.is_empty() {
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
                 return Ok(());
             }
         }
@@ -99,46 +100,35 @@ impl Endpoint {
 
     /// Asks whether a create would succeed. A field that the kind does not have is an error.
     pub async fn try_create(&self, object: &Value) -> Result<(), ApiError> {
-        let path = format!("{}?dryRun=All&fieldValidation=Strict", self.collection(object.text("/metadata/namespace")));
-        self.write(Method::POST, &path, JSON, object).await.map(drop)
+        let request = self.within(object.text("/metadata/namespace")).create(&DRY_RUN, body(object))?;
+        self.object(strict(request)?).await.map(drop)
     }
 
     /// Asks whether a replace would succeed.
     pub async fn try_replace(&self, object: &Value) -> Result<(), ApiError> {
-        self.write(Method::PUT, &format!("{}?dryRun=All", self.path(&Key::of_json(object))), JSON, object)
-            .await
-            .map(drop)
+        let Key { namespace, name } = Key::of_json(object);
+        self.object(self.within(&namespace).replace(&name, &DRY_RUN, body(object))?).await.map(drop)
     }
 
     /// Removes a pod. A disruption budget that forbids it answers 429.
     pub async fn evict(&self, pod: &Key) -> Result<(), ApiError> {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name, "namespace": pod.namespace}});
-        let path = format!("{}/eviction", self.path(pod));
-        found(self.kube.impatient().send(Method::POST, &path, JSON, eviction.to_string().as_bytes()).await).map(drop)
-    }
-
-    /// CRDs older than the agent would drop a field in silence, such as the one that names a chart's values.
-    fn validation(&self) -> &'static str {
-        if self.resource.group == "fleet.cattle.io" { "&fieldValidation=Strict" } else { "" }
+        let request = self.create_subresource(pod, "eviction", &eviction)?;
+        found(self.kube.without_retries().send(request).await).map(drop)
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value, ApiError> {
-        let path = format!(
-            "{}?fieldManager={BOOKKEEPER}{}",
-            self.collection(object.text("/metadata/namespace")),
-            self.validation()
-        );
-        self.write(Method::POST, &path, JSON, object).await
+        self.put(self.within(object.text("/metadata/namespace")).create(&managed_by(BOOKKEEPER), body(object))?).await
     }
 
     pub async fn replace(&self, object: &Value, manager: &str) -> Result<Value, ApiError> {
-        let path = format!("{}?fieldManager={manager}{}", self.path(&Key::of_json(object)), self.validation());
-        self.write(Method::PUT, &path, JSON, object).await
+        let Key { namespace, name } = Key::of_json(object);
+        self.put(self.within(&namespace).replace(&name, &managed_by(manager), body(object))?).await
     }
 
     pub async fn replace_status(&self, object: &Value) -> Result<Value, ApiError> {
-        let path = format!("{}/status?fieldManager={BOOKKEEPER}", self.path(&Key::of_json(object)));
-        self.write(Method::PUT, &path, JSON, object).await
+        let (Key { namespace, name }, params) = (Key::of_json(object), managed_by(BOOKKEEPER));
+        self.object(self.within(&namespace).replace_subresource("status", &name, &params, body(object))?).await
     }
 
     /// A JSON merge patch of the metadata alone, conditional on a version.
@@ -148,39 +138,37 @@ impl Endpoint {
     }
 
     pub async fn merge_patch(&self, key: &Key, patch: &Value) -> Result<Value, ApiError> {
-        let path = format!("{}?fieldManager={BOOKKEEPER}", self.path(key));
-        self.write(Method::PATCH, &path, "application/merge-patch+json", patch).await
+        let params = PatchParams::apply(BOOKKEEPER);
+        self.object(self.within(&key.namespace).patch(&key.name, &params, &Patch::Merge(patch))?).await
     }
 
     /// A new token of a ServiceAccount. The server may shorten its life.
     pub async fn request_token(&self, account: &Key, lifetime: Duration) -> Result<String, ApiError> {
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": lifetime.as_secs()}});
-        Ok(self
-            .write(Method::POST, &format!("{}/token", self.path(account)), JSON, &request)
-            .await?
-            .text("/status/token")
-            .into())
+        Ok(self.object(self.create_subresource(account, "token", &request)?).await?.text("/status/token").into())
     }
 
     /// A JSON merge patch of the status, on no condition.
     pub async fn patch_status(&self, key: &Key, status: Value) -> Result<Value, ApiError> {
-        let path = format!("{}/status?fieldManager={BOOKKEEPER}", self.path(key));
-        self.write(Method::PATCH, &path, "application/merge-patch+json", &json!({"status": status})).await
+        let (params, patch) = (PatchParams::apply(BOOKKEEPER), Patch::Merge(json!({"status": status})));
+        self.object(self.within(&key.namespace).patch_subresource("status", &key.name, &params, &patch)?).await
     }
 
     /// A forced server-side apply.
     pub async fn apply(&self, object: &Value, manager: &str, effect: Effect) -> Result<Value, ApiError> {
-        let dry_run = if effect == Effect::DryRun { "&dryRun=All" } else { "" };
-        let path = format!("{}?fieldManager={manager}&force=true{dry_run}", self.path(&Key::of_json(object)));
-        self.write(Method::PATCH, &path, "application/apply-patch+yaml", object).await
+        let Key { namespace, name } = Key::of_json(object);
+        let params = PatchParams { dry_run: effect == Effect::DryRun, ..PatchParams::apply(manager).force() };
+        // The server reads this body as YAML, for which the builder's JSON is not always valid.
+        self.object(self.within(&namespace).patch(&name, &params, &Patch::Apply(()))?.map(|_| body(object))).await
     }
 
     /// Deletes the object with this UID, and at this version if one is given. That it is gone already is no error.
     pub async fn delete(&self, key: &Key, uid: &str, version: Option<&str>) -> Result<(), ApiError> {
+        let preconditions = Preconditions { uid: Some(uid.into()), resource_version: version.map(Into::into) };
         // Background is not the default for a Job, whose pods would be left behind.
-        let options =
-            json!({"propagationPolicy": "Background", "preconditions": {"uid": uid, "resourceVersion": version}});
-        found(self.kube.send(Method::DELETE, &self.path(key), JSON, options.to_string().as_bytes()).await).map(drop)
+        let params = DeleteParams::background().preconditions(preconditions);
+        let Ok(request) = self.within(&key.namespace).delete(&key.name, &params) else { return Ok(()) };
+        found(self.kube.send(request).await).map(drop)
     }
 
     /// Deletes whichever object has this name.
@@ -193,19 +181,47 @@ impl Endpoint {
         }
     }
 
-    async fn write(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, ApiError> {
-        let json = bundle_model::yaml::to_yaml_safe_json(body);
-        to_json(serde_json::from_slice(&self.kube.send(method, path, content_type, json.as_bytes()).await?)?)
+    /// Builds the requests for a namespace, or for all if it is empty. Names are escaped.
+    fn within(&self, namespace: &str) -> kube::core::Request {
+        kube::core::Request::new(DynamicObject::url_path(
+            &self.resource,
+            Some(namespace).filter(|name| !name.is_empty()),
+        ))
     }
 
-    fn collection(&self, namespace: &str) -> String {
-        let namespace = utf8_percent_encode(namespace, RESERVED).to_string();
-        DynamicObject::url_path(&self.resource, Some(namespace.as_str()).filter(|name| !name.is_empty()))
+    fn create_subresource(&self, key: &Key, subresource: &str, object: &Value) -> Result<Request, ApiError> {
+        Ok(self.within(&key.namespace).create_subresource(
+            subresource,
+            &key.name,
+            &PostParams::default(),
+            body(object),
+        )?)
     }
 
-    fn path(&self, key: &Key) -> String {
-        format!("{}/{}", self.collection(&key.namespace), utf8_percent_encode(&key.name, RESERVED))
+    /// Writes a whole object. Our own kinds are validated strictly, since CRDs older than the agent would drop a
+    /// field in silence, such as the one that names a chart's values.
+    async fn put(&self, request: Request) -> Result<Value, ApiError> {
+        self.object(if self.resource.group == "fleet.cattle.io" { strict(request)? } else { request }).await
     }
+
+    async fn object(&self, request: Request) -> Result<Value, ApiError> {
+        to_json(self.kube.json(request).await?)
+    }
+}
+
+fn managed_by(manager: &str) -> PostParams {
+    PostParams { dry_run: false, field_manager: Some(manager.into()) }
+}
+
+fn body(object: &Value) -> Vec<u8> {
+    bundle_model::yaml::to_yaml_safe_json(object).into()
+}
+
+/// Makes an unknown field an error. `PostParams` has no such option.
+fn strict(mut request: Request) -> Result<Request, ApiError> {
+    let uri = format!("{}&fieldValidation=Strict", request.uri()).parse::<http::Uri>();
+    *request.uri_mut() = uri.map_err(|error| kube::Error::HttpError(error.into()))?;
+    Ok(request)
 }
 
 /// Replies and watch events both pass through here, so that one object always gives the same JSON.
@@ -216,4 +232,30 @@ pub fn to_json(object: DynamicObject) -> Result<Value, ApiError> {
         (json["apiVersion"], json["kind"]) = (types.api_version.into(), types.kind.into());
     }
     Ok(json)
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::Router;
+    use k8s_openapi::api::core::v1::Secret;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_name_cannot_change_the_path_or_the_query() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        let echo = async |uri: http::Uri| json!({"metadata": {}, "asked": uri.to_string()}).to_string();
+        tokio::spawn(axum::serve(listener, Router::new().fallback(echo)).into_future());
+        let secrets = Kube::for_command(config).unwrap().endpoint::<Secret>();
+
+        let found = secrets.get(&Key::new("a/b?c", "d?e#f g")).await.unwrap().unwrap();
+        assert_eq!(found["asked"], "/api/v1/namespaces/a%2Fb%3Fc/secrets/d%3Fe%23f%20g");
+        for name in ["", "..", "a/status", "a%2Fstatus"] {
+            assert_eq!(secrets.get(&Key::new("a", name)).await.unwrap(), None);
+            let refusal = secrets.apply(&json!({"metadata": {"name": name}}), "test", Effect::Real).await.unwrap_err();
+            assert!(refusal.is_refusal(), "{refusal}");
+        }
+    }
 }

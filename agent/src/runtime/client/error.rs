@@ -33,6 +33,13 @@ impl From<kube::Error> for ApiError {
     }
 }
 
+/// A request that cannot be built, as for a name with a slash, is refused as the server would refuse it.
+impl From<kube::core::request::Error> for ApiError {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::refusal(StatusCode::BAD_REQUEST, error.to_string().as_bytes())
+    }
+}
+
 impl From<serde_json::Error> for ApiError {
     fn from(_: serde_json::Error) -> Self {
         Self::Unreadable
