@@ -55,8 +55,8 @@ pub struct Request {
     pub known_commit: Option<String>,
     /// The content that the cluster already has.
     pub stored: BTreeSet<String>,
-    /// Some of that content, by its recipe.
-    pub recipes: BTreeMap<String, String>,
+    /// Some of that content, by its cache key.
+    pub by_cache_key: BTreeMap<String, String>,
     pub helm: Option<PathBuf>,
     pub timeout: Duration,
     pub fetch_mode: FetchMode,
@@ -68,12 +68,13 @@ pub enum FetchMode {
     LsRemote,
     /// Put off any chart that does not come quickly.
     Hurried,
+    /// Wait for each chart, up to half of the timeout.
     Patient,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// A glance saw another commit, or nothing.
+    /// Listing the refs showed another commit, or failed.
     Unsure,
     Unchanged,
     Scanned(Scan),
@@ -110,7 +111,7 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
     let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
         return Ok(Reply::Unchanged);
     };
-    let reader = Fetching { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
+    let reader = CheckoutReader { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
     let mut scan = Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), incomplete: None };
     let mut has_transient_error = false;
     for found in source::scan(&checkout.tree, &checkout.commit, scope, &reader) {
@@ -135,14 +136,14 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
     Ok(Reply::Scanned(scan))
 }
 
-struct Fetching<'a> {
+struct CheckoutReader<'a> {
     checkout: &'a Checkout,
     puller: Puller<'a>,
     request: &'a Request,
     slow_servers: RefCell<BTreeSet<String>>,
 }
 
-impl SourceReader for Fetching<'_> {
+impl SourceReader for CheckoutReader<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, String> {
         self.checkout.read(path)
     }
@@ -160,7 +161,7 @@ impl SourceReader for Fetching<'_> {
     }
 
     fn stored(&self, cache_key: &str) -> Option<String> {
-        self.request.recipes.get(cache_key).cloned()
+        self.request.by_cache_key.get(cache_key).cloned()
     }
 
     fn has(&self, content: &str) -> bool {

@@ -16,10 +16,10 @@ use crate::runtime::{
 };
 
 const MAX_FETCHES: usize = 32;
-/// So that one host that hangs cannot take every place.
+/// So that one host that hangs cannot take every permit.
 const MAX_FETCHES_PER_HOST: usize = 8;
 /// Apart from the others, since they wait for a chart's server and not for the Git host.
-const MAX_STRAGGLERS: usize = 8;
+const MAX_BACKGROUND_FETCHES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot fetch {url}: {cause}")]
@@ -45,14 +45,18 @@ impl Fetched {
 }
 
 pub struct Fetcher {
-    places: Semaphore,
-    stragglers: Semaphore,
+    permits: Semaphore,
+    background_permits: Semaphore,
     hosts: Pool<Option<String>, Semaphore>,
 }
 
 impl Fetcher {
     pub fn new() -> Self {
-        Self { places: Semaphore::new(MAX_FETCHES), stragglers: Semaphore::new(MAX_STRAGGLERS), hosts: Pool::default() }
+        Self {
+            permits: Semaphore::new(MAX_FETCHES),
+            background_permits: Semaphore::new(MAX_BACKGROUND_FETCHES),
+            hosts: Pool::default(),
+        }
     }
 
     /// Returns `None` if the remote is still at `known_commit`.
@@ -72,9 +76,9 @@ impl Fetcher {
     async fn ask(&self, request: &Request) -> Result<(Reply, Scratch), FetchError> {
         let remote = &request.subject.remote;
         let host = self.hosts.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
-        let _places = match request.fetch_mode {
-            FetchMode::Patient => vec![self.stragglers.acquire().await],
-            FetchMode::LsRemote | FetchMode::Hurried => vec![host.acquire().await, self.places.acquire().await],
+        let _permits = match request.fetch_mode {
+            FetchMode::Patient => vec![self.background_permits.acquire().await],
+            FetchMode::LsRemote | FetchMode::Hurried => vec![host.acquire().await, self.permits.acquire().await],
         };
         Self::run(request).await.map_err(|cause| FetchError { url: remote.url.clone(), cause })
     }

@@ -1,4 +1,4 @@
-//! Who may run helm or kustomize. Slow renders never have every place, unless there is only one.
+//! Bounds how many renders run at once. Slow renders never have every permit, unless there is only one.
 
 use std::{future::pending, time::Duration};
 
@@ -7,29 +7,29 @@ use tokio::{sync::Semaphore, time::sleep};
 pub const SLOW: Duration = Duration::from_secs(10);
 
 pub struct RenderLimiter {
-    places: Semaphore,
-    slow_places: Semaphore,
+    permits: Semaphore,
+    slow_permits: Semaphore,
 }
 
 impl RenderLimiter {
-    pub fn new(places: usize) -> Self {
-        Self { places: Semaphore::new(places), slow_places: Semaphore::new(places.saturating_sub(1).max(1)) }
+    pub fn new(permits: usize) -> Self {
+        Self { permits: Semaphore::new(permits), slow_permits: Semaphore::new(permits.saturating_sub(1).max(1)) }
     }
 
     /// A render that proves slow when too many others are is dropped, and starts again once one of those ends.
     pub async fn take<F: Future>(&self, render: impl Fn() -> F) -> F::Output {
-        let place = self.places.acquire().await;
+        let permit = self.permits.acquire().await;
         let too_slow = async {
             sleep(SLOW).await;
-            if let Ok(_slow_place) = self.slow_places.try_acquire() {
+            if let Ok(_slow_permit) = self.slow_permits.try_acquire() {
                 pending::<()>().await;
             }
         };
         tokio::select! {
             output = render() => return output,
-            () = too_slow => drop(place),
+            () = too_slow => drop(permit),
         }
-        let _places = (self.slow_places.acquire().await, self.places.acquire().await);
+        let _permits = (self.slow_permits.acquire().await, self.permits.acquire().await);
         render().await
     }
 }

@@ -1,4 +1,4 @@
-//! Serves HTTP to strangers. Connections that they leave open must not use up the agent's files.
+//! Serves HTTP to untrusted clients. Connections that they leave open must not use up the agent's files.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,15 +13,15 @@ const MAX_CONNECTIONS: usize = 256;
 const LIFETIME: Duration = Duration::from_secs(20);
 
 pub async fn serve(mut listener: TcpListener, routes: Router) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let (stream, _) = Listener::accept(&mut listener).await;
         let service = TowerToHyperService::new(routes.clone());
         let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
         tokio::spawn(async move {
-            // A connection that fails is the caller's affair.
+            // A failed connection concerns only its client, so it is not logged.
             let _ = timeout(LIFETIME, connection).await;
-            drop(place);
+            drop(permit);
         });
     }
 }

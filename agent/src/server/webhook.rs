@@ -40,12 +40,12 @@ pub struct Webhooks {
     endpoint: Endpoint,
     agent_namespace: String,
     secrets: Named<Entries, ()>,
-    /// The Secret of each GitRepo that has been called for. Watched, so that a stranger's calls cause no requests.
+    /// The Secret of each GitRepo that has been called for. Watched, so that calls from anyone cause no requests.
     held: Mutex<BTreeMap<Key, Arc<Followed<Entries, ()>>>>,
     /// The commit last claimed for each GitRepo that is yet to be stamped.
     claims: Mutex<BTreeMap<Key, String>>,
     stamps: Arc<Queue<Key>>,
-    places: Semaphore,
+    permits: Semaphore,
 }
 
 impl Webhooks {
@@ -59,7 +59,7 @@ impl Webhooks {
             held: Mutex::default(),
             claims: Mutex::default(),
             stamps: Queue::new(),
-            places: Semaphore::new(MAX_CALLS),
+            permits: Semaphore::new(MAX_CALLS),
         })
     }
 
@@ -73,8 +73,8 @@ impl Webhooks {
 
     async fn take(&self, headers: &HeaderMap, body: Body) -> Result<(), Reply> {
         let refuse = |status: StatusCode, why: &str| (status, format!("{why}\n"));
-        let _place =
-            self.places.try_acquire().map_err(|_| refuse(StatusCode::TOO_MANY_REQUESTS, "too many calls at once"))?;
+        let _permit =
+            self.permits.try_acquire().map_err(|_| refuse(StatusCode::TOO_MANY_REQUESTS, "too many calls at once"))?;
         let body = tokio::time::timeout(READ_TIMEOUT, axum::body::to_bytes(body, MAX_BODY)).await;
         let body = body.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
         let body =

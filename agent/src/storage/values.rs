@@ -41,7 +41,7 @@ impl ValuesSecrets {
         Self { secrets, labels }
     }
 
-    /// Whether the BundleDeployment needs a parcel that is not there.
+    /// Whether the BundleDeployment needs a values Secret that is not there.
     pub fn lacks(&self, deployment: &BundleDeployment) -> bool {
         let hash = &deployment.spec.values_hash;
         !hash.is_empty() && self.labels.get(&Key::of(deployment)).is_none_or(|label| label.hash != *hash)

@@ -1,6 +1,6 @@
-//! What a scan lacks through the fault of another server, and who goes back for it.
+//! What a scan lacks through the fault of another server, and which fetch tries again.
 //!
-//! A poll is hurried: it waits only a moment for a chart. A straggler waits in full, in the background.
+//! A poll is hurried: it waits only a moment for a chart. A background fetch waits in full.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ pub enum IncompleteScan {
     Failed,
     /// A chart was given only a moment, so the scan's errors mean nothing yet.
     PutOff,
-    /// A straggler failed. A poll would only put the same chart off again, and hide the error.
+    /// A background fetch failed. A poll would only put the same chart off again, and hide the error.
     Lasting,
 }
 
@@ -23,8 +23,8 @@ impl IncompleteScan {
         }
     }
 
-    /// Whether to start a straggler now. One that has just failed is repeated with the next poll, after a pause.
-    pub fn calls_for_straggler(self, one_just_ended: bool) -> bool {
+    /// Whether to start a background fetch now. One that has just failed is repeated with the next poll, after a pause.
+    pub fn needs_background_fetch(self, one_just_ended: bool) -> bool {
         self == Self::PutOff || self == Self::Lasting && !one_just_ended
     }
 }

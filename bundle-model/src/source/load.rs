@@ -54,7 +54,7 @@ pub trait SourceReader {
     fn read(&self, path: &str) -> Result<Vec<u8>, String>;
     /// Downloads a chart for the bundle in `folder`.
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String>;
-    /// The name of the stored content that was made by this recipe.
+    /// The name of the stored content that was made for this cache key.
     fn stored(&self, cache_key: &str) -> Option<String>;
     /// Whether content of this name is stored.
     fn has(&self, content: &str) -> bool;

@@ -60,14 +60,14 @@ pub struct SourceController {
     /// The commit that is on its way to Ready, and when the fetch that found it began.
     arrivals: Mutex<BTreeMap<Key, (String, Instant)>>,
     syncs: Arc<Queue<Key>>,
-    chores: Arc<Queue<Chore>>,
+    tasks: Arc<Queue<Task>>,
     debouncer: StatusDebouncer,
-    /// Both queues write a GitRepo's status, and take turns.
-    status_turns: Pool<Key, tokio::sync::Mutex<()>>,
+    /// Both queues write a GitRepo's status, one at a time.
+    status_locks: Pool<Key, tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
-enum Chore {
+enum Task {
     #[display("status of GitRepo {_0}")]
     RollUp(Key),
     #[display("unused content in {namespace}")]
@@ -86,9 +86,9 @@ impl SourceController {
             fetcher: Fetcher::new().into(),
             polls: Mutex::default(),
             arrivals: Mutex::default(),
-            chores: Queue::new(),
+            tasks: Queue::new(),
             debouncer: StatusDebouncer::default(),
-            status_turns: Pool::default(),
+            status_locks: Pool::default(),
         })
     }
 
@@ -96,10 +96,10 @@ impl SourceController {
         let syncs = &self.syncs;
         self.subscribe(syncs);
         self.hub.repos.entries().into_iter().for_each(|(key, _)| syncs.add(key));
-        self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| collect_soon(&self.chores, &key.namespace));
+        self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| collect_soon(&self.tasks, &key.namespace));
         tokio::join!(
             syncs.run("source", SYNC_WORKERS, |key| self.clone().sync(key)),
-            self.chores.run("source", 4, |chore| self.clone().do_chore(chore)),
+            self.tasks.run("source", 4, |task| self.clone().run_task(task)),
         );
     }
 
@@ -114,35 +114,35 @@ impl SourceController {
                 queue.add(change.key.clone());
             }
         });
-        let (queue, chores) = (syncs.clone(), self.chores.clone());
+        let (queue, tasks) = (syncs.clone(), self.tasks.clone());
         self.hub.bundles.on_change(move |change| {
             for repo in change.sides().filter_map(repo_of_bundle) {
-                chores.add_after(Chore::RollUp(repo.clone()), COALESCE);
+                tasks.add_after(Task::RollUp(repo.clone()), COALESCE);
                 if change.alters(|bundle| bundle.metadata.generation) {
                     queue.add(repo);
                 }
             }
             if change.alters(|bundle| (&bundle.spec.contents_id, &bundle.spec.values_hash)) {
-                collect_soon(&chores, &change.key.namespace);
+                collect_soon(&tasks, &change.key.namespace);
             }
         });
-        let (chores, repos) = (self.chores.clone(), self.hub.repos.clone());
+        let (tasks, repos) = (self.tasks.clone(), self.hub.repos.clone());
         self.hub.clusters.on_change(move |change| {
             if change.alters(Cluster::is_silent) || change.alters(Cluster::removed_bundles) {
                 repos
                     .in_namespace(&change.key.namespace)
                     .iter()
-                    .for_each(|repo| chores.add_after(Chore::RollUp(Key::of(&**repo)), COLLECT_AFTER));
+                    .for_each(|repo| tasks.add_after(Task::RollUp(Key::of(&**repo)), COLLECT_AFTER));
             }
         });
-        let (chores, hub) = (self.chores.clone(), self.hub.clone());
+        let (tasks, hub) = (self.tasks.clone(), self.hub.clone());
         self.hub.deployments.on_change(move |change| {
             for deployment in change.sides() {
                 if let Some(repo) = repo_of_deployment(deployment) {
-                    chores.add_after(Chore::RollUp(repo), COALESCE + hub.settling_time());
+                    tasks.add_after(Task::RollUp(repo), COALESCE + hub.settling_time());
                 }
                 if change.alters(|deployment| deployment.metadata.generation) {
-                    collect_soon(&chores, deployment.label(keys::BUNDLE_NAMESPACE));
+                    collect_soon(&tasks, deployment.label(keys::BUNDLE_NAMESPACE));
                 }
             }
         });
@@ -154,9 +154,9 @@ impl SourceController {
         });
     }
 
-    async fn do_chore(self: Arc<Self>, chore: Chore) -> Result<RequeueAfter, ApiError> {
-        match chore {
-            Chore::RollUp(repo) => {
+    async fn run_task(self: Arc<Self>, task: Task) -> Result<RequeueAfter, ApiError> {
+        match task {
+            Task::RollUp(repo) => {
                 let shown = self.hub.repos.get(&repo).and_then(|repo| Some(repo.status.as_ref()?.summary.clone()));
                 let delay = rollup_debounce(
                     shown.as_ref(),
@@ -168,7 +168,7 @@ impl SourceController {
                 }
                 self.write_status(&repo, None).await?;
             }
-            Chore::Collect { namespace } => {
+            Task::Collect { namespace } => {
                 self.hub.contents.collect(&namespace, |part| self.is_in_use(&namespace, &part.blob)).await?;
             }
         }
@@ -182,8 +182,8 @@ impl SourceController {
 
     /// A webhook may stamp this status at any time, so a conflict is expected, and is settled here.
     async fn write_status(&self, key: &Key, sync: Option<(&GitRepo, &SyncReport)>) -> Result<(), ApiError> {
-        let turns = self.status_turns.share(key.clone(), Default::default);
-        let _turn = turns.lock().await;
+        let lock = self.status_locks.share(key.clone(), Default::default);
+        let _guard = lock.lock().await;
         let mut attempts = 1..STATUS_ATTEMPTS;
         loop {
             let Some(repo) = self.hub.repos.get(key) else { return Ok(()) };
@@ -223,8 +223,8 @@ impl SourceController {
     }
 }
 
-fn collect_soon(chores: &Queue<Chore>, namespace: &str) {
-    chores.add_after(Chore::Collect { namespace: namespace.into() }, COLLECT_AFTER);
+fn collect_soon(tasks: &Queue<Task>, namespace: &str) {
+    tasks.add_after(Task::Collect { namespace: namespace.into() }, COLLECT_AFTER);
 }
 
 fn source_news(status: &GitRepoStatus) -> (&str, Option<&Condition>) {

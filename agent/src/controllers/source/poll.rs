@@ -49,7 +49,7 @@ pub struct Poll {
     pub compared_with: Option<(Option<String>, Stamp)>,
 }
 
-/// A new spec ended the fetch, and has a pass of its own.
+/// A new spec ended the fetch, and has a reconcile of its own.
 pub struct Superseded;
 
 impl Poll {
@@ -135,7 +135,7 @@ impl SourceController {
         poll.findings.failure = outcome.as_ref().err().cloned();
         if outcome.is_err() {
             poll.token = None;
-            super::collect_soon(&self.chores, &key.namespace);
+            super::collect_soon(&self.tasks, &key.namespace);
             METRICS.count_error(ErrorSource::Fetch);
         }
         poll.schedule(poll.findings.next_poll(repo, interval));
@@ -146,13 +146,13 @@ impl SourceController {
         let (key, start) = (Key::of(repo), Instant::now());
         let background_fetch = poll.background_fetch.take_if(|background_fetch| background_fetch.has_ended());
         let one_just_ended = background_fetch.is_some();
-        let (mut pins, mut recipes) = (Vec::new(), BTreeMap::new());
+        let (mut pins, mut by_cache_key) = (Vec::new(), BTreeMap::new());
         if let Some(late) =
             background_fetch.map_or(Ok(None), BackgroundChartFetch::outcome).map_err(|error| error.to_string())?
         {
             pins = self.store(&key.namespace, &late).await?;
             // A push that has overtaken it may need the same charts.
-            recipes.extend(
+            by_cache_key.extend(
                 late.scan.bundles.iter().filter_map(|it| Some((it.cache_key.clone()?, it.contents_id.clone()))),
             );
             poll.findings.take_late(late.scan);
@@ -163,13 +163,13 @@ impl SourceController {
             access: poll.access(credentials).await?,
             chart_access: credentials.charts.clone(),
             known_commit: poll.findings.known_commit().map(Into::into),
-            recipes,
+            by_cache_key,
             stored: BTreeSet::new(),
             helm: process::find("helm").ok(),
             timeout: self.settings.timeout,
             fetch_mode: FetchMode::Hurried,
         };
-        if let Some(fetched) = self.news(repo, &request, poll).await.map_err(|error| error.to_string())? {
+        if let Some(fetched) = self.fetch_if_changed(repo, &request, poll).await.map_err(|error| error.to_string())? {
             pins.extend(self.store(&key.namespace, &fetched).await?);
             if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
                 self.arrivals.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
@@ -177,9 +177,9 @@ impl SourceController {
             (poll.findings.scan, poll.compared_with) = (Some(fetched.scan), None);
         }
         let incomplete = poll.findings.scan.as_ref().and_then(|scan| scan.incomplete);
-        if incomplete.is_some_and(|incomplete| incomplete.calls_for_straggler(one_just_ended)) {
+        if incomplete.is_some_and(|incomplete| incomplete.needs_background_fetch(one_just_ended)) {
             poll.background_fetch.get_or_insert_with(|| {
-                let (request, syncs) = (self.sparing_stored(&key, request), self.syncs.clone());
+                let (request, syncs) = (self.with_stored_content(&key, request), self.syncs.clone());
                 BackgroundChartFetch::start(self.fetcher.clone(), request, move || syncs.add(key))
             });
         } else {
@@ -188,26 +188,31 @@ impl SourceController {
         Ok(pins)
     }
 
-    /// Most polls find nothing, and a glance tells that.
-    async fn news(&self, repo: &GitRepo, request: &Request, poll: &mut Poll) -> Result<Option<Fetched>, FetchError> {
-        let glances = poll.findings.expect_no_news(repo) && poll.ref_checks.is_due();
-        if glances && self.fetcher.ls_remote(request).await? {
+    /// Fetches, unless a list of the remote's refs shows that nothing has changed, as it does for most polls.
+    async fn fetch_if_changed(
+        &self,
+        repo: &GitRepo,
+        request: &Request,
+        poll: &mut Poll,
+    ) -> Result<Option<Fetched>, FetchError> {
+        let lists_refs = poll.findings.expect_no_news(repo) && poll.ref_checks.is_due();
+        if lists_refs && self.fetcher.ls_remote(request).await? {
             poll.ref_checks.succeeded();
             return Ok(None);
         }
-        let fetched = self.fetcher.fetch(&self.sparing_stored(&Key::of(repo), request.clone())).await?;
-        if glances && fetched.is_none() {
+        let fetched = self.fetcher.fetch(&self.with_stored_content(&Key::of(repo), request.clone())).await?;
+        if lists_refs && fetched.is_none() {
             poll.ref_checks.failed();
         }
         Ok(fetched)
     }
 
     /// Tells a fetch what it need neither pack nor download.
-    fn sparing_stored(&self, repo: &Key, mut request: Request) -> Request {
+    fn with_stored_content(&self, repo: &Key, mut request: Request) -> Request {
         request.stored = self.hub.contents.names_in(&repo.namespace);
         let bundles = self.hub.bundles_of(repo);
         let whole = bundles.iter().filter(|bundle| request.stored.contains(&bundle.spec.contents_id));
-        request.recipes.extend(whole.filter_map(|it| {
+        request.by_cache_key.extend(whole.filter_map(|it| {
             Some((it.annotations().get(keys::CONTENT_CACHE_KEY)?.clone(), it.spec.contents_id.clone()))
         }));
         request
@@ -225,7 +230,7 @@ impl SourceController {
                 return Ok(());
             };
             match self.hub.contents.put(&Key::new(namespace, name), &compressed, None).await {
-                // Another GitRepo is storing the same files. The next pass checks that they are all there.
+                // Another GitRepo is storing the same files. The next reconcile checks that they are all there.
                 Err(error) if !error.is_conflict() => Err(error.to_string()),
                 _ => Ok(()),
             }

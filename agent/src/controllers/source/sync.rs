@@ -1,4 +1,4 @@
-//! One pass over a GitRepo: poll if it is time, then make the Bundles match.
+//! One reconcile of a GitRepo: poll if it is time, then make the Bundles match.
 
 use std::sync::Arc;
 
@@ -56,7 +56,7 @@ impl SourceController {
                 poll.compared_with = current.filter(|_| result.is_ok());
             }
             if !pins.is_empty() {
-                collect_soon(&self.chores, &key.namespace);
+                collect_soon(&self.tasks, &key.namespace);
             }
         }
         let requeue_after = poll.next.map(|next| next.saturating_duration_since(Instant::now()));
