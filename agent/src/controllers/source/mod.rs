@@ -5,6 +5,7 @@
 
 mod background;
 mod poll;
+mod poll_state;
 mod sync;
 
 use std::{
@@ -56,7 +57,7 @@ pub struct SourceController {
     settings: Settings,
     fetcher: Arc<Fetcher>,
     credential_store: CredentialStore,
-    polls: Mutex<BTreeMap<Key, poll::Poll>>,
+    polls: Mutex<BTreeMap<Key, poll_state::Poll>>,
     /// The commit that is on its way to Ready, and when the fetch that found it began.
     arrivals: Mutex<BTreeMap<Key, (String, Instant)>>,
     syncs: Arc<Queue<Key>>,

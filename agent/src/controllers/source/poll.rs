@@ -7,24 +7,21 @@ use std::{
 
 use bundle_model::{
     api::{GitRepo, keys},
-    source::{Access, Findings, NextPoll, PollTrigger, RefCheckBackoff, Scan},
+    source::{PollTrigger, Scan},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, SourceController, background::BackgroundChartFetch};
+use super::{CONCURRENT_WRITES, SourceController, background::BackgroundChartFetch, poll_state::Poll};
 use crate::{
     fetch::{
-        child::{FetchMode, Request, Subject},
-        credentials::{CredentialError, Credentials, Held},
+        child::{FetchMode, Request},
+        credentials::Credentials,
         fetcher::{FetchError, Fetched},
-        github::Token,
     },
     runtime::{
         attempt_all,
-        backoff::Backoff,
-        cache::Stamp,
         client::Key,
         metrics::{ErrorSource, METRICS},
         process,
@@ -32,68 +29,8 @@ use crate::{
     storage::blobs::Pin,
 };
 
-const LONGEST_RETRY: Duration = Duration::from_mins(5);
-
-/// What polling has learnt about one GitRepo. Losing it costs one fetch.
-pub struct Poll {
-    pub subject: Subject,
-    pub findings: Findings,
-    pub next: Option<Instant>,
-    credentials: Option<Result<Credentials, CredentialError>>,
-    held: Held,
-    token: Option<Token>,
-    backoff: Backoff,
-    background_fetch: Option<BackgroundChartFetch>,
-    ref_checks: RefCheckBackoff,
-    /// The GitRepo and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
-    pub compared_with: Option<(Option<String>, Stamp)>,
-}
-
 /// A new spec ended the fetch, and has a reconcile of its own.
 pub struct Superseded;
-
-impl Poll {
-    pub fn new(subject: Subject) -> Self {
-        Self {
-            subject,
-            findings: Findings::default(),
-            next: None,
-            credentials: None,
-            held: Held::new(),
-            token: None,
-            backoff: retry_backoff(),
-            background_fetch: None,
-            ref_checks: RefCheckBackoff::default(),
-            compared_with: None,
-        }
-    }
-
-    fn schedule(&mut self, next: NextPoll) {
-        if !matches!(next, NextPoll::Retry(_)) {
-            self.backoff = retry_backoff();
-        }
-        self.next = match next {
-            NextPoll::Retry(longest) => Some(Instant::now() + self.backoff.next_delay().min(longest)),
-            NextPoll::After(interval) => Some(Instant::now() + interval),
-            NextPoll::OnDemand => None,
-        };
-    }
-
-    async fn access(&mut self, credentials: &Credentials) -> Result<Access, String> {
-        let mut access = credentials.git.clone();
-        if let Some(app) = &credentials.app {
-            if !self.token.as_ref().is_some_and(|token| token.serves(app)) {
-                self.token = Some(Token::request(app.clone(), &access).await.map_err(|error| error.to_string())?);
-            }
-            access.login = self.token.as_ref().map(|token| token.login.clone());
-        }
-        Ok(access)
-    }
-}
-
-fn retry_backoff() -> Backoff {
-    Backoff::new(Duration::from_secs(1), LONGEST_RETRY)
-}
 
 impl SourceController {
     /// Returns pins on new content, to hold until Bundles refer to it.

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, SourceController, collect_soon, poll::Poll};
+use super::{CONCURRENT_WRITES, SourceController, collect_soon, poll_state::Poll};
 use crate::{
     fetch::child::Subject,
     runtime::{
