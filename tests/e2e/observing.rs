@@ -101,6 +101,9 @@ fn transitions_reach_events_alerts_and_the_dashboard_and_rest_is_silent() -> Res
         log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok_and(|entry| entry["message"].is_string())),
         "{log}"
     );
+    let mut entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let synced = entries.find(|entry| entry["message"] == "synced").unwrap();
+    assert_eq!((&synced["span"]["controller"], &synced["span"]["key"]), (&"source".into(), &synced["repo"]));
     assert_eq!(reasons(&world, "GitRepo")?, ["NewCommit", "CommitReady", "NewCommit", "FetchFailed"]);
     assert_eq!(reasons(&world, "BundleDeployment")?, ["Deployed", "Drifted", "Deployed", "Deployed"]);
     let of_rollout: BTreeSet<String> = reasons(&world, "Rollout")?.into_iter().collect();

@@ -119,6 +119,17 @@ fn a_misnamed_file_does_not_turn_into_a_deletion() {
 }
 
 #[test]
+fn a_raw_file_in_templates_goes_to_helm_only_if_its_text_has_an_action() {
+    // In UTF-16, the bytes of U+7B7B are those of two braces.
+    for (value, is_template) in [("'{{ .Values.name }}'", true), ("a # \u{7b7b}\n", false)] {
+        let text = format!("\u{feff}apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {value}");
+        let mut named = files(&[]);
+        named.insert("templates/a.yaml".into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()).unwrap();
+        assert_eq!(Plan::of("app", "", named, &typed("{}")).unwrap().chart.is_some(), is_template, "{value}");
+    }
+}
+
+#[test]
 fn overlays_add_replace_and_patch_in_order() {
     let widget = "{apiVersion: example.com/v1, kind: W, metadata: {name: w}, spec: {env: [{name: a}], gone: 1}}";
     let named = files(&[
