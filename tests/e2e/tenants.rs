@@ -35,7 +35,7 @@ fn a_tenant_has_its_accounts_rights_in_every_read_and_write() -> Result<()> {
     world.await_field("configmap/team/cm", "/data/value", "0")?;
 
     // The agent's own rights serve only the watch that says when the values have changed, and the lists before a deletion.
-    let is_the_agents = |uri: &str| uri.contains("fieldSelector") || uri.contains("?limit=250&continue=");
+    let is_the_agents = |uri: &str| uri.contains("fieldSelector") || uri.contains("limit=250");
     let requests = audit.matching(|request| request.object_ref.namespace == "team" && !is_the_agents(&request.uri))?;
     assert!(requests.iter().all(|request| request.impersonated_user.username == TENANT), "{requests:#?}");
     for verb in ["get", "list", "patch", "delete"] {

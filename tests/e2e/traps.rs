@@ -133,7 +133,7 @@ fn the_agent_applies_its_own_deployment_last_and_never_prunes_itself() -> Result
     let audit = world.audit()?;
     world.add_repo("app", &repo.url, json!({}))?;
     world.await_ready("app", &commit)?;
-    let applies = audit.matching(|request| request.is_write() && request.uri.contains("fieldManager=ballast&"))?;
+    let applies = audit.matching(|request| request.is_write() && request.uri.ends_with("fieldManager=ballast"))?;
     assert!(
         applies.last().is_some_and(|last| last.is_on("deployments") && last.object_ref.name == "ballast"),
         "{applies:#?}"
