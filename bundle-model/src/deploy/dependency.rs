@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
-use super::{Entry, EntryState, Inventory, PruneContext};
+use super::{BundleContext, Entry, EntryState, Inventory};
 use crate::{
     api::{BundleDeployment, BundleRef, BundleState, keys},
+    deploy::Progress,
     index::Index,
-    status::{Progress, running_state},
+    status::running_state,
     text::some_of,
 };
 
@@ -22,7 +23,7 @@ pub fn is_dependency_wait(message: &str) -> bool {
 }
 
 /// Whether a new version may be rendered.
-pub fn await_dependencies(context: &PruneContext<'_>) -> Progress {
+pub fn await_dependencies(context: &BundleContext<'_>) -> Progress {
     let (own, all) = (context.deployment, context.others);
     // Until the whole commit is here, a dependency may still show its old version as Ready.
     let has_arrived = |index: &Index| {
@@ -53,7 +54,7 @@ pub fn await_dependencies(context: &PruneContext<'_>) -> Progress {
 /// What the removal of a bundle waits for: those that depend on it go first, since they may need its operator to finish.
 ///
 /// A bundle of another GitRepo is waited for only if it is being removed too, so that no team can hold up another's removal.
-pub fn await_dependents(context: &PruneContext<'_>) -> Option<String> {
+pub fn await_dependents(context: &BundleContext<'_>) -> Option<String> {
     let (own, all) = (context.deployment, context.others);
     let is_going = BundleDeployment::is_being_removed;
     if !is_going(own) || dependency_cycle(own, all).is_some() {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::{Autoscalers, Drift, Entry, EntryState, IgnoreRule, Live};
 use crate::{
     api::Time,
+    deploy::{Finding, ResourceStatus},
     digest::Digest,
     object::ObjectId,
-    status::{Finding, ResourceStatus},
 };
 
 /// What the server said of an object that was not as recorded.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::{Entry, EntryState, Inventory, Live, PruneContext, ownership::wants_in};
+use super::{BundleContext, Entry, EntryState, Inventory, Live, ownership::wants_in};
 use crate::{
     api::{BundleDeployment, DeletionReason},
     object::ObjectId,
@@ -39,7 +39,7 @@ pub enum Removal {
 pub fn plan_prune(
     inventory: &Inventory,
     live: &BTreeMap<ObjectId, Live>,
-    context: &PruneContext<'_>,
+    context: &BundleContext<'_>,
 ) -> BTreeMap<ObjectId, Removal> {
     let leaving = inventory.in_state(EntryState::Leaving);
     let mut plan: BTreeMap<_, _> =
@@ -71,7 +71,7 @@ fn removal(
     entry: &Entry,
     live: Option<&Live>,
     inventory: &Inventory,
-    context: &PruneContext<'_>,
+    context: &BundleContext<'_>,
 ) -> Removal {
     let Some(live) = live.filter(|live| live.is_owned_by(context.bundle)) else { return Removal::Forget };
     let deployment = context.deployment;
@@ -90,7 +90,7 @@ fn removal(
 }
 
 /// What `deleteNamespace` makes of the release namespace, once the bundle's own objects are gone.
-pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &PruneContext<'_>) -> Removal {
+pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &BundleContext<'_>) -> Removal {
     let name = context.deployment.spec.options.release_namespace();
     let id = ObjectId::new("", "Namespace", "", name);
     if live.keep || live.is_terminating() || context.agent.depends_on(&id) {
@@ -101,7 +101,7 @@ pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &PruneCont
 }
 
 /// Deleting a Namespace deletes all that is in it.
-fn occupied(namespace: &str, inventory: &Inventory, context: &PruneContext<'_>) -> Option<Removal> {
+fn occupied(namespace: &str, inventory: &Inventory, context: &BundleContext<'_>) -> Option<Removal> {
     let is_whole_repo = DeletionReason::of(context.deployment).is_some_and(DeletionReason::is_of_whole_repo);
     let may_move_out = |name: &str| {
         let is_going = |other: &BundleDeployment| {

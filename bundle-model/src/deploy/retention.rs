@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Consumer, Entry, EntryState, Inventory, Neighbours, PruneContext, ownership::wants_in};
+use super::{BundleContext, Consumer, Entry, EntryState, Inventory, Neighbours, ownership::wants_in};
 use crate::{
     api::{BundleDeployment, DeletionReason, RetainedResource, Time, keys},
     digest::Digest,
@@ -121,7 +121,7 @@ impl Inventory {
     }
 
     /// What a removal waits for before it ends, and until when: an object whose consumer is about to go too.
-    pub fn await_consumers(&self, context: &PruneContext<'_>, now: Time) -> Option<(String, Time)> {
+    pub fn await_consumers(&self, context: &BundleContext<'_>, now: Time) -> Option<(String, Time)> {
         let own = context.deployment;
         let deadline = Time::parse(&own.metadata.deletion_timestamp.as_ref()?.0.to_string())? + REMOVAL_WAIT;
         let is_going = |other: &&BundleDeployment| {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{EntryState, Inventory, Operation, Phase, PruneContext, Run, Started, WaitOptions};
+use super::{BundleContext, EntryState, Inventory, Operation, Phase, Run, Started, WaitOptions};
 use crate::{
     api::{BundleDeploymentSpec, HelmOptions, Time},
+    deploy::Progress,
     digest::Digest,
     object::ObjectId,
     render::{HelmRelease, Rendered},
-    status::Progress,
 };
 
 /// A render, and what it was made from.
@@ -150,7 +150,7 @@ impl Inventory {
 
     /// Delete hooks clean up after a release, so they do not run if another bundle carries on with its
     /// objects, or if it never had any.
-    pub fn needs_delete_hooks(&self, context: &PruneContext<'_>) -> bool {
+    pub fn needs_delete_hooks(&self, context: &BundleContext<'_>) -> bool {
         let deployed = || self.entries.iter().filter(|(_, entry)| entry.state != EntryState::Retained);
         let own = || deployed().filter(|(id, entry)| !id.is_namespace() && !entry.chart_crd);
         self.has_delete_hooks
@@ -158,7 +158,7 @@ impl Inventory {
             && own().any(|(_, entry)| entry.state != EntryState::Pending || self.is_installed())
     }
 
-    pub fn begin_removal(&mut self, context: &PruneContext<'_>, skips_hooks: bool, now: Time) {
+    pub fn begin_removal(&mut self, context: &BundleContext<'_>, skips_hooks: bool, now: Time) {
         let (helm, uid) =
             (&context.deployment.spec.options.helm, context.deployment.metadata.uid.as_deref().unwrap_or_default());
         if self.is_deleting() && !skips_hooks {

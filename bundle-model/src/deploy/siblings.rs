@@ -5,14 +5,15 @@ use kube_core::ResourceExt;
 use super::{Agent, Inventory, Neighbours};
 use crate::{
     api::{BundleDeployment, BundleState, DeletionReason, keys},
+    deploy::Progress,
     index::Index,
     object::ObjectId,
-    status::{Progress, state_of},
+    status::state_of,
     text::some_of,
 };
 
 /// One bundle among the others of its cluster.
-pub struct PruneContext<'a> {
+pub struct BundleContext<'a> {
     pub bundle: &'a str,
     pub deployment: &'a BundleDeployment,
     pub agent: &'a Agent,
@@ -23,7 +24,7 @@ pub struct PruneContext<'a> {
     pub index: Option<&'a Index>,
 }
 
-impl PruneContext<'_> {
+impl BundleContext<'_> {
     /// The bundle that is to take an object over. Another GitRepo's tenant is not waited for: it can
     /// name any object, whether or not it may ever write it.
     pub(super) fn heir_of(&self, id: &ObjectId) -> Option<&str> {

@@ -10,7 +10,7 @@ use super::{Comparison, DryRun, FieldChange};
 use crate::{
     api::{GitRepo, ResourceRef, is_zero, keys},
     deploy::{
-        Decision, Deletion, DeletionCause, IgnoreRule, Impact, Inventory, Live, PruneContext, Removal, Usage,
+        BundleContext, Decision, Deletion, DeletionCause, IgnoreRule, Impact, Inventory, Live, Removal, Usage,
         plan_prune,
     },
     manifest::Manifest,
@@ -142,7 +142,7 @@ pub fn hooks(rendered: &Rendered, events: [HookEvent; 2]) -> Vec<Step> {
 pub fn removals<'a>(
     inventory: &Inventory,
     live: &'a BTreeMap<ObjectId, Live>,
-    context: &PruneContext<'_>,
+    context: &BundleContext<'_>,
 ) -> (Vec<Step>, Vec<Deletion<'a>>) {
     let (plan, cause) = (
         plan_prune(inventory, live, context),

@@ -7,23 +7,24 @@ mod cluster;
 mod conditions;
 mod counts;
 mod debounce;
-mod deployment;
 mod events;
 pub(crate) mod history;
 mod repo;
 pub(crate) mod resources;
 mod retained;
 mod rollup;
+mod state;
 mod wording;
 
 pub use bundle::bundle_status;
 pub use cluster::{cluster_status, group_status};
 pub(crate) use conditions::Conditions;
-pub use deployment::{Finding, Progress, Report, ResourceStatus, deployment_status, running_state, state_of};
 pub use events::{Event, EventReason, Eventful, Fact};
 pub use repo::{SyncReport, repo_status};
 pub use retained::{describe_retained, removed_bundles};
 pub use rollup::Member;
+pub(crate) use state::{PRUNING, state};
+pub use state::{running_state, state_of};
 
 pub use self::{
     counts::StateCounts,

@@ -69,7 +69,7 @@ impl Cluster {
 
 impl Conditions<'_> {
     /// Present while any of these bundles retains anything.
-    pub(super) fn retained(&mut self, bundles: impl IntoIterator<Item = RetainingBundle>) {
+    pub fn retained(&mut self, bundles: impl IntoIterator<Item = RetainingBundle>) {
         let bundles: Vec<RetainingBundle> = bundles.into_iter().filter(|it| !it.retained.is_empty()).collect();
         let with_data = bundles.iter().filter(|bundle| bundle.has_data()).map(|bundle| &bundle.name).min();
         let (reason, advice) = match with_data {

@@ -62,7 +62,7 @@ fn removals(
     live_of: impl Fn(&ObjectId) -> Option<Live>,
 ) -> Vec<Removal> {
     let live = inventory.entries.keys().filter_map(|id| Some((id.clone(), live_of(id)?))).collect();
-    let context = PruneContext {
+    let context = BundleContext {
         bundle: "app",
         deployment: &BundleDeployment::default(),
         agent: &agent(),

@@ -85,7 +85,7 @@ fn only_a_bundle_that_could_take_over_suppresses_delete_hooks() {
         ));
         let agent =
             Agent { namespace: "n".into(), name: "b".into(), work_namespaces: Vec::new(), requires_account: false };
-        let context = PruneContext {
+        let context = BundleContext {
             bundle: "app",
             deployment: &BundleDeployment::default(),
             agent: &agent,

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, ConditionType, GitRepo},
-    deploy::{Drift, Inventory, Live},
+    deploy::{Drift, Finding, Inventory, Live, Progress, Report, ResourceStatus, deployment_status},
     readiness::Health,
     status::*,
     text::json_len,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bundle_model::{
     api::keys,
     deploy::{
-        Agent, Autoscalers, Deletion, EntryState, Impact, Inventory, Live, Operation, PruneContext, is_protected,
+        Agent, Autoscalers, BundleContext, Deletion, EntryState, Impact, Inventory, Live, Operation, is_protected,
     },
     explain::{
         Claim, DryRun, PredictedBundle, PredictedCluster,
@@ -61,8 +61,14 @@ pub async fn preview(
     let others = &outlook.deployments();
     for (version, prospect) in versions.iter().zip(&prospects) {
         let (bundle, deployment) = (&version.preview.bundle, &version.deployment);
-        let context =
-            PruneContext { bundle, deployment, agent, neighbours: &outlook.neighbours_of(bundle), others, index: None };
+        let context = BundleContext {
+            bundle,
+            deployment,
+            agent,
+            neighbours: &outlook.neighbours_of(bundle),
+            others,
+            index: None,
+        };
         let steps =
             Forecast { examiner, version, push: &versions, outlook: &outlook, prospect, context }.steps().await?;
         previews.push(BundlePreview { steps, ..version.preview.clone() });
@@ -77,7 +83,7 @@ struct Forecast<'a> {
     push: &'a [Version],
     outlook: &'a PredictedCluster,
     prospect: &'a PredictedBundle,
-    context: PruneContext<'a>,
+    context: BundleContext<'a>,
 }
 
 impl Forecast<'_> {

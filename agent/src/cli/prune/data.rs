@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bundle_model::{
     api::BundleDeployment,
     deploy::{
-        Agent, Decision, Deletion, DeletionCause, EntryState, Inventory, Live, Permit, PruneContext, Removal,
+        Agent, BundleContext, Decision, Deletion, DeletionCause, EntryState, Inventory, Live, Permit, Removal,
         plan_prune,
     },
     explain::{BundleOrigin, PredictedCluster, ResourceTree, Selection},
@@ -72,7 +72,7 @@ pub async fn find(
     let bundles: Vec<String> = selected.iter().map(ResourceExt::name_any).collect();
     for (deployment, bundle) in selected.iter().zip(&bundles) {
         let neighbours = &outlook.neighbours_of(bundle);
-        let context = PruneContext { bundle, deployment, agent: &agent, neighbours, others: &others, index: None };
+        let context = BundleContext { bundle, deployment, agent: &agent, neighbours, others: &others, index: None };
         found.extend(judge(&examiner, &*examiner.inventory(bundle, None)?, &context, &bundles).await?);
     }
     found.sort_by_key(|retained| retained.id.is_namespace());
@@ -90,7 +90,7 @@ pub async fn find(
 async fn judge(
     examiner: &Examiner,
     inventory: &Inventory,
-    context: &PruneContext<'_>,
+    context: &BundleContext<'_>,
     selected: &[String],
 ) -> Result<Vec<Retained>, CliError> {
     let (mut live, mut api_versions) = (BTreeMap::new(), BTreeMap::new());

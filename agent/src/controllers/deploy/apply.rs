@@ -3,12 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bundle_model::{
-    deploy::{Autoscalers, Claimant, Denial, EntryState, Live, Step, next_step},
+    deploy::{Autoscalers, Claimant, Denial, EntryState, Live, Progress, Step, next_step},
     manifest::Manifest,
     object::ObjectId,
     readiness::Health,
     render::Rendered,
-    status::Progress,
 };
 use futures::{StreamExt, stream};
 

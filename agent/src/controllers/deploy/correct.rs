@@ -7,9 +7,10 @@ use std::{
 
 use bundle_model::{
     api::keys,
+    deploy::{Finding, ResourceStatus},
     manifest::Manifest,
     object::ObjectId,
-    status::{Event, EventReason, Finding, ResourceStatus},
+    status::{Event, EventReason},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;

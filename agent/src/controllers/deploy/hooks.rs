@@ -5,11 +5,12 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::keys::{FIELD_MANAGER, HOOK_RUN},
-    deploy::{Deletion, DeletionCause, Denial, HookCursor, HookStep, Live, Started, Tidying, Work, is_at_work},
+    deploy::{
+        Deletion, DeletionCause, Denial, HookCursor, HookStep, Live, Progress, Started, Tidying, Work, is_at_work,
+    },
     manifest::Manifest,
     object::Lookup,
     render::{Hook, HookEvent},
-    status::Progress,
 };
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;

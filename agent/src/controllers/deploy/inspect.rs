@@ -4,10 +4,9 @@
 use std::collections::BTreeMap;
 
 use bundle_model::{
-    deploy::{Answer, Autoscalers, Drift, Live, Subject},
+    deploy::{Answer, Autoscalers, Drift, Live, ResourceStatus, Subject},
     manifest::Manifest,
     object::{Lookup, ObjectId},
-    status::ResourceStatus,
 };
 use futures::{StreamExt, stream};
 

@@ -1,10 +1,9 @@
 //! The release namespace. It is created on demand, but is no part of the bundle and goes only by `deleteNamespace`.
 
 use bundle_model::{
-    deploy::{Deletion, DeletionCause, Live, Removal, namespace_removal},
+    deploy::{Deletion, DeletionCause, Live, Progress, Removal, namespace_removal},
     object::{Lookup, ObjectId, set},
     render::Rendered,
-    status::Progress,
 };
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;

@@ -9,13 +9,13 @@ use std::{
 use bundle_model::{
     api::{BundleDeployment, BundleState, ComparePatch, ConditionType, Time, keys},
     deploy::{
-        Answer, Autoscalers, Entry, EntryState, IgnoreRules, Inventory, Neighbours, TenantError, UsageCheck,
-        dependency_cycle,
+        Answer, Autoscalers, Entry, EntryState, Finding, IgnoreRules, Inventory, Neighbours, Progress, Report,
+        ResourceStatus, TenantError, UsageCheck, dependency_cycle, deployment_status,
     },
     names,
     object::ObjectId,
     render::{HelmRelease, Rendered},
-    status::{Event, EventReason, Finding, Progress, Report, ResourceStatus, deployment_status, status_debounce},
+    status::{Event, EventReason, status_debounce},
 };
 use kube::ResourceExt;
 use tokio::time::Instant;

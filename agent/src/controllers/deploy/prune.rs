@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use bundle_model::{
     api::keys::{OWNER, PRUNE_PROTECTION},
     deploy::{
-        Decision, Deletion, DeletionCause, EntryState, Live, Permit, PruneContext, Removal, await_dependents,
-        plan_prune, prune_wait,
+        BundleContext, Decision, Deletion, DeletionCause, EntryState, Live, Permit, Progress, Removal,
+        await_dependents, plan_prune, prune_wait,
     },
     object::{Lookup, ObjectId},
-    status::Progress,
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Namespace;
@@ -139,12 +138,12 @@ impl Pass<'_> {
         Ok(live)
     }
 
-    pub fn with_prune_context<T>(&self, decide: impl FnOnce(&PruneContext<'_>) -> T) -> T {
+    pub fn with_prune_context<T>(&self, decide: impl FnOnce(&BundleContext<'_>) -> T) -> T {
         let (others, upstream) = (self.deployer.deployments(), &self.deployer.upstream);
         let index = upstream
             .indexes
             .get(&upstream.cluster_namespace, self.deployment.label(bundle_model::api::keys::REPO_NAME));
-        decide(&PruneContext {
+        decide(&BundleContext {
             bundle: &self.bundle,
             deployment: &self.deployment,
             agent: &self.deployer.agent,

@@ -5,11 +5,10 @@ use std::{io, sync::Arc, time::Duration};
 
 use bundle_model::{
     blob::{self, BlobError, BlobKind},
-    deploy::{Revision, await_dependencies},
+    deploy::{Progress, Revision, await_dependencies},
     digest::Digest,
     object::ObjectId,
     render::{RawRender, RenderError, Rendered},
-    status::Progress,
     values::Inputs,
 };
 use kube::ResourceExt;

@@ -3,8 +3,7 @@
 
 use bundle_model::{
     api::keys,
-    deploy::{Attempt, Operation, Phase, Recovery, Run, Verdict, await_dependents, await_readiness},
-    status::Progress,
+    deploy::{Attempt, Operation, Phase, Progress, Recovery, Run, Verdict, await_dependents, await_readiness},
 };
 use tracing::warn;
 

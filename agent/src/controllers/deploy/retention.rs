@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use bundle_model::{
     api::keys,
-    deploy::{Entry, EntryState, Inventory, UsageCheck},
+    deploy::{Entry, EntryState, Inventory, Progress, UsageCheck},
     object::Lookup,
-    status::{Event, EventReason, Progress},
+    status::{Event, EventReason},
 };
 use tracing::info;
 

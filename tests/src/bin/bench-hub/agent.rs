@@ -14,10 +14,10 @@ use anyhow::Result;
 use bundle_model::{
     api::{BundleDeployment, BundleState, keys},
     blob,
-    deploy::Inventory,
+    deploy::{Inventory, Progress, Report, deployment_status},
     hub::{AGENT, Tombstone},
     record::Record,
-    status::{Progress, Report, deployment_status, state_of},
+    status::state_of,
     targeting::content_name,
 };
 use futures::StreamExt;

@@ -4,21 +4,19 @@ use std::sync::Arc;
 
 use kube_core::ResourceExt;
 
-use super::{MAX_LISTED, MAX_RESOURCES_BYTES, conditions::Conditions};
+use super::{Drift, EntryState, Inventory, Live};
 use crate::{
     api::{
-        BundleDeployment, BundleDeploymentDisplay, BundleDeploymentSpec, BundleDeploymentStatus, BundleState,
-        Condition, ConditionStatus, ConditionType, DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts,
-        ResourceRef, RetainingBundle,
+        BundleDeployment, BundleDeploymentDisplay, BundleDeploymentStatus, Condition, ConditionStatus, ConditionType,
+        DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts, ResourceRef, RetainingBundle,
     },
     cause::{Cause, Reason},
-    deploy::{Drift, EntryState, Inventory, Live},
+    status::{Conditions, MAX_LISTED, MAX_RESOURCES_BYTES, PRUNING, state},
     support,
     text::{clip, count, within_budget},
 };
 
 const MAX_ENTRY_MESSAGE: usize = 512;
-const PRUNING: &str = "Pruning";
 
 /// How far the current version has got.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -189,42 +187,5 @@ fn shown(condition: Option<&Condition>) -> String {
     match condition {
         Some(condition) if condition.status == ConditionStatus::False => format!("Error: {}", condition.message),
         _ => format!("{:?}", condition.map(|condition| condition.status).unwrap_or_default()),
-    }
-}
-
-/// A BundleDeployment's state now. A status that describes an older spec says nothing about this one.
-pub fn state_of(deployment: &BundleDeployment) -> BundleState {
-    let current =
-        deployment.status.as_ref().filter(|status| Some(status.observed_generation) == deployment.metadata.generation);
-    current.map_or(BundleState::WaitApplied, |status| state(&deployment.spec, status))
-}
-
-/// The state of the version that should run, as a gate sees it. What is staged is disregarded. So is
-/// a wait to prune, since it may be a wait for the very bundle or cluster behind that gate.
-pub fn running_state(deployment: &BundleDeployment) -> BundleState {
-    let is_current = deployment.reports_its_version() && deployment.metadata.deletion_timestamp.is_none();
-    let Some(status) = deployment.status.as_ref().filter(|_| is_current) else { return BundleState::WaitApplied };
-    let is_pruning = is_pruning(status);
-    match state(&deployment.spec, status) {
-        BundleState::WaitApplied if is_pruning && !status.ready => BundleState::NotReady,
-        state if state != BundleState::OutOfSync && !is_pruning => state,
-        _ if status.resource_counts.modified > 0 || status.resource_counts.missing > 0 => BundleState::Modified,
-        _ => BundleState::Ready,
-    }
-}
-
-pub(super) fn is_pruning(status: &BundleDeploymentStatus) -> bool {
-    ConditionType::Deployed.find(&status.conditions).is_some_and(|deployed| deployed.reason == PRUNING)
-}
-
-fn state(spec: &BundleDeploymentSpec, status: &BundleDeploymentStatus) -> BundleState {
-    match ConditionType::Deployed.find(&status.conditions).map(|deployed| deployed.status) {
-        Some(ConditionStatus::False) => BundleState::ErrApplied,
-        Some(ConditionStatus::Unknown) | None => BundleState::WaitApplied,
-        _ if status.applied_deployment_id != spec.deployment_id => BundleState::WaitApplied,
-        _ if !status.ready => BundleState::NotReady,
-        _ if spec.deployment_id != spec.staged_deployment_id => BundleState::OutOfSync,
-        _ if !status.non_modified => BundleState::Modified,
-        _ => BundleState::Ready,
     }
 }
