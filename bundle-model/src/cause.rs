@@ -165,6 +165,10 @@ impl Cause {
         Self::new(Reason::Warning, message)
     }
 
+    pub fn kind_not_served((api_version, kind): &crate::object::Kind) -> Self {
+        Self::new(Reason::KindNotServed, format!("the cluster does not serve the kind {kind} in {api_version}"))
+    }
+
     pub fn about(self, object: &ObjectId) -> Self {
         Self { object: Some(object.clone().into()), ..self }
     }
@@ -183,9 +187,9 @@ impl Cause {
         Self { shows_place: false, ..self.in_place(place) }
     }
 
-    /// Starts the message with the name of what it concerns, as a roll-up does when it quotes a member.
-    pub fn of_member(self, member: impl fmt::Display) -> Self {
-        Self::new(self.reason, format!("{member}: {self}"))
+    /// Starts the text with what was being done, or with the member that a roll-up quotes.
+    pub fn prefixed(self, prefix: impl fmt::Display) -> Self {
+        Self::new(self.reason, format!("{prefix}: {self}"))
     }
 
     /// Several causes as one, led by the first that is not an outage. Returns `None` if there are none.

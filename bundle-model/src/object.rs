@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use crate::api::ResourceRef;
 
+/// An API version and a kind.
+pub type Kind = (String, String);
+
 /// Identifies an object whatever API version it is read through.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 #[display("{kind} {}", qualified_name(namespace, name))]
@@ -19,6 +22,14 @@ pub struct ObjectId {
 impl ObjectId {
     pub fn new(group: &str, kind: &str, namespace: &str, name: &str) -> Self {
         Self { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn namespace(name: &str) -> Self {
+        Self::new("", "Namespace", "", name)
+    }
+
+    pub fn kind_in(&self, api_version: &str) -> Kind {
+        (api_version.into(), self.kind.clone())
     }
 
     pub fn group_kind(&self) -> (&str, &str) {

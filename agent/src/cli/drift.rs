@@ -98,8 +98,7 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
         let live = object.clone().map(|object| Live::of(id, object).into());
         let subject =
             Subject { id: id.clone(), entry: entry.clone(), is_served: true, live, ignore_rule: ignore_rules.of(id) };
-        let manifest =
-            rendered.as_ref().and_then(|rendered| rendered.get(id)).filter(|it| it.digest() == entry.desired);
+        let manifest = rendered.as_ref().and_then(|rendered| subject.manifest_in(rendered));
         match (ObjectDrift::without_comparison(&subject, &bundle), manifest.zip(object)) {
             (None, Some((manifest, object))) => {
                 compare(
@@ -133,7 +132,7 @@ async fn compare(
     mask: Mask<'_>,
 ) -> Result<ObjectDrift, CliError> {
     let Subject { id, entry, live, ignore_rule, .. } = subject;
-    let desired = Examiner::desired(&examiner.autoscalers, manifest, object, ignore_rule);
+    let desired = examiner.autoscalers.desired(manifest, object, ignore_rule);
     let is_as_applied =
         |live: &Live| entry.matches(live) && examiner.autoscalers.replica_drift(id, entry, live).is_none();
     let dry_run = if live.as_deref().is_some_and(is_as_applied) {

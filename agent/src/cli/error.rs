@@ -36,6 +36,8 @@ pub enum CliError {
     #[error(transparent)]
     Deploy(#[from] Box<DeployError>),
     #[error(transparent)]
+    Cause(#[from] bundle_model::cause::Cause),
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
     Add(#[from] AddError),

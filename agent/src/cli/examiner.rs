@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
     api::BundleDeployment,
-    deploy::{Autoscaler, Autoscalers, IgnoreRule, Inventory},
+    deploy::{Agent, Autoscaler, Autoscalers, Inventory},
     explain::DryRun,
     manifest::Manifest,
     mask::{GeneratedKeys, Mask},
@@ -21,6 +21,7 @@ use crate::{
         deploy,
         deploy::{Discovery, Redactor},
     },
+    daemon::{AGENT_NAME, WORKSPACE},
     runtime::client::{Effect, Key, Kube},
 };
 
@@ -35,7 +36,7 @@ pub struct Examiner {
     pub inventories: BTreeMap<String, Result<Arc<Inventory>, String>>,
     pub redactor: Redactor,
     reveals: bool,
-    agent_namespace: String,
+    pub agent: Agent,
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -56,7 +57,12 @@ impl Examiner {
             redactor: Redactor::new((!reveal).then(|| "--reveal".into())),
             reveals: reveal,
             kube,
-            agent_namespace,
+            agent: Agent {
+                namespace: agent_namespace,
+                name: AGENT_NAME.into(),
+                work_namespaces: vec![WORKSPACE.into()],
+                requires_account: false,
+            },
         })
     }
 
@@ -64,7 +70,7 @@ impl Examiner {
     pub fn inventory(&self, bundle: &str, deployment: Option<&BundleDeployment>) -> Result<Arc<Inventory>, CliError> {
         let has_applied = deployment.and_then(|it| it.status.as_ref()).is_some_and(|status| !status.release.is_empty());
         let absent =
-            || if has_applied { Err(format!("there is none in {}", self.agent_namespace)) } else { Ok(Arc::default()) };
+            || if has_applied { Err(format!("there is none in {}", self.agent.namespace)) } else { Ok(Arc::default()) };
         let inventory = self.inventories.get(bundle).cloned().unwrap_or_else(absent);
         inventory.map_err(|cause| CliError::Inventory { bundle: bundle.into(), cause })
     }
@@ -73,7 +79,11 @@ impl Examiner {
         if inventory.render.is_empty() {
             return Ok(None);
         }
-        Ok(Some(deploy::read_render(&self.kube, Key::new(&self.agent_namespace, &inventory.render)).await?))
+        self.read_render(&inventory.render).await.map(Some)
+    }
+
+    pub async fn read_render(&self, name: &str) -> Result<Arc<Rendered>, CliError> {
+        Ok(deploy::read_render(&self.kube, Key::new(&self.agent.namespace, name)).await?)
     }
 
     pub async fn live(&self, id: &ObjectId, api_version: &str) -> Result<Option<Value>, CliError> {
@@ -83,21 +93,13 @@ impl Examiner {
         }
     }
 
-    /// What the agent would apply over a live object, with the disregarded paths `kept`.
-    pub fn desired(autoscalers: &Autoscalers, manifest: &Manifest, live: &Value, kept: &IgnoreRule) -> Value {
-        let mut desired = autoscalers.overlay(manifest, live);
-        kept.concede(&mut desired, live);
-        desired
-    }
-
     pub fn mask<'a>(&self, id: &ObjectId, is_sensitive: bool, generated: &'a GeneratedKeys) -> Mask<'a> {
         Mask::of(id, is_sensitive && !self.reveals, generated)
     }
 
     pub async fn predict(&self, manifest: &Manifest, desired: &Value, mask: Mask<'_>) -> Result<DryRun, CliError> {
-        let describe = |error| self.redactor.request_error(mask, &manifest.id, error);
-        let kind = (manifest.api_version().into(), manifest.id.kind.clone());
-        let Some((endpoint, _)) = self.discovery.find(&kind).await? else { return Ok(DryRun::Unknown) };
+        let describe = |error| self.redactor.request_error(mask, &manifest.id, error).message;
+        let Some((endpoint, _)) = self.discovery.find(&manifest.kind()).await? else { return Ok(DryRun::Unknown) };
         match deploy::apply(&endpoint, desired.clone(), "", Effect::DryRun).await {
             Ok(prediction) => Ok(DryRun::Predicted(prediction)),
             Err(error) if error.is_not_found() || error.is_unauthorized() => Ok(DryRun::Unknown),

@@ -187,7 +187,7 @@ impl Checker<'_> {
         };
 
         let mut inventory = Inventory::default();
-        inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
+        inventory.want(&rendered, &Autoscalers::default(), &BTreeMap::new());
         let unused_rules = IgnoreRules::new(&options.diff.compare_patches).notes(&inventory);
         notes.extend(unused_rules.iter().map(|note| Cause::warning(note).naming(Place::option("diff.comparePatches"))));
         let mut found: Vec<Diagnostic> = notes.iter().map(|note| locator.diagnose(note, "")).collect();

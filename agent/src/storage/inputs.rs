@@ -1,12 +1,9 @@
 //! Follows the ConfigMaps and Secrets that bundles name. Only their versions are watched; their content
 //! is for the bundle's account to read.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use bundle_model::values::{Input, InputKind, Origin};
+use bundle_model::values::{Input, InputKind, Origin, Versions};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
 use crate::runtime::{
@@ -14,8 +11,6 @@ use crate::runtime::{
     named::{Followed, Named},
 };
 
-/// The resourceVersion of each input that exists.
-pub type Versions = BTreeMap<Input, Option<Arc<String>>>;
 /// Keeps one bundle's watches going.
 pub type Following<Bundle> = Vec<Arc<Followed<String, Bundle>>>;
 

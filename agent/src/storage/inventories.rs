@@ -11,12 +11,9 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
 use super::blobs::STORED_FOR;
-use crate::{
-    controllers::deploy::DeployError,
-    runtime::{
-        cache::Cache,
-        client::{ApiError, BOOKKEEPER, Endpoint, Key, Kube, to_json},
-    },
+use crate::runtime::{
+    cache::Cache,
+    client::{ApiError, BOOKKEEPER, Endpoint, Key, Kube, to_json},
 };
 
 const DATA: &str = "inventory";
@@ -55,12 +52,7 @@ impl Inventories {
     }
 
     /// Writes over exactly the version that was read, or where there was none.
-    pub async fn save(
-        &self,
-        bundle: &str,
-        inventory: &Inventory,
-        over: Option<&Stored>,
-    ) -> Result<Arc<Stored>, DeployError> {
+    pub async fn save(&self, bundle: &str, encoded: Vec<u8>, over: Option<&Stored>) -> Result<Arc<Stored>, ApiError> {
         let Key { namespace, name } = self.key(bundle);
         let secret = json!({
             "metadata": {
@@ -71,7 +63,7 @@ impl Inventories {
                 "annotations": {FORMAT: Inventory::FORMAT},
             },
             "type": "ballast.dev/inventory",
-            "data": {DATA: ByteString(inventory.encode()?)},
+            "data": {DATA: ByteString(encoded)},
         });
         let reply = if over.is_some() {
             self.secrets.replace(&secret, BOOKKEEPER).await?

@@ -36,6 +36,8 @@ pub const CONTENT_CACHE_KEY: &str = "ballast.dev/recipe";
 pub const STAGED_AT: &str = "ballast.dev/staged-at";
 /// Annotation that a person puts on a BundleDeployment to let it go although a delete hook has failed.
 pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
+/// Annotation that `ballast prune` puts on a BundleDeployment, so that one version does not wait for its siblings.
+pub const PRUNE_NOW: &str = "ballast.dev/prune-now";
 /// Annotation that `ballast repair` puts on a BundleDeployment. Each new value asks for one correction of its drift.
 pub const REPAIR: &str = "ballast.dev/repair";
 /// Annotation that `ballast wait` puts on a BundleDeployment. Each new value asks the joined cluster for a heartbeat.

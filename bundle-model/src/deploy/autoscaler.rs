@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Entry, Inventory, Live, fields};
+use super::{Entry, IgnoreRule, Inventory, Live, fields};
 use crate::{
     manifest::Manifest,
     object::{Lookup, ObjectId, group_of, set},
@@ -41,7 +41,7 @@ impl Autoscaler {
 }
 
 /// Every autoscaler in the cluster, whoever made it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Autoscalers(pub Vec<Arc<Autoscaler>>);
 
 impl Autoscalers {
@@ -73,9 +73,9 @@ impl Autoscalers {
         Some(heir)
     }
 
-    /// What to apply over a live object: Git, with what a Rollout or an autoscaler owns. Any apply would reset the autoscaler's count, and so would
-    /// leaving out one that we own; so it carries the live count, brought into range.
-    pub fn overlay(&self, manifest: &Manifest, live: &Value) -> Value {
+    /// What to apply over a live object: the manifest, with the live values of the `kept` fields and of what a Rollout
+    /// or an autoscaler owns. Leaving out a replica count that we own would reset it, so the live one is carried along.
+    pub fn desired(&self, manifest: &Manifest, live: &Value, kept: &IgnoreRule) -> Value {
         let mut body = manifest.body.clone();
         objects::overlay(&mut body, live);
         let touches_count = body.integer("/spec/replicas").is_some() || fields::owns_replicas(live);
@@ -89,6 +89,7 @@ impl Autoscalers {
                 if as_in_git { count } else { count.clamp(autoscaler.min, autoscaler.max) },
             );
         }
+        kept.concede(&mut body, live);
         body
     }
 }

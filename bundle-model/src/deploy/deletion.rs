@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::{Consumer, Contents, Live, OwnedData, Usage};
 use crate::object::ObjectId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DeletionCause {
     /// It has left Git, its bundle is being removed, or `atomic` takes it back.
     Prune { deletes_data: bool },
@@ -37,7 +37,7 @@ pub struct Impact {
     pub contents: BTreeMap<String, Contents>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Delete(Permit),
     /// It is protected: it stays, and is no longer the bundle's concern.
@@ -48,8 +48,8 @@ pub enum Decision {
     RetainInUse(Consumer),
 }
 
-/// Leave to delete one version of one object.
-#[derive(Debug, PartialEq)]
+/// Permission to delete one version of one object.
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Permit {
     pub id: ObjectId,

@@ -8,19 +8,12 @@ use kube_core::ResourceExt;
 use super::{BundleContext, Entry, EntryState, Inventory};
 use crate::{
     api::{BundleDeployment, BundleRef, BundleState, keys},
+    cause::{Cause, Reason},
     deploy::Progress,
     index::Index,
     status::running_state,
     text::some_of,
 };
-
-/// As Fleet words it.
-const UNREADY: &str = "dependent bundle(s) are not ready";
-
-/// Fleet reports this wait as an error, and so does a status. It is not one to whoever follows a push.
-pub fn is_dependency_wait(message: &str) -> bool {
-    message.starts_with(UNREADY)
-}
 
 /// Whether a new version may be rendered.
 pub fn await_dependencies(context: &BundleContext<'_>) -> Progress {
@@ -32,7 +25,7 @@ pub fn await_dependencies(context: &BundleContext<'_>) -> Progress {
     };
     let has_index = !own.label(keys::REPO_NAME).is_empty() && own.annotations().contains_key(keys::STAGED_AT);
     if has_index && !context.index.is_some_and(has_arrived) {
-        return Progress::Waiting("waiting for the other bundles of the commit to be read".into());
+        return Progress::waiting("waiting for the other bundles of the commit to be read");
     }
     let mut unready = Vec::new();
     for wanted in &own.spec.depends_on {
@@ -40,7 +33,7 @@ pub fn await_dependencies(context: &BundleContext<'_>) -> Progress {
             if wanted.accepted_states.is_empty() { &[BundleState::Ready] } else { wanted.accepted_states.as_slice() };
         let matches = matching(own, wanted, all).collect_vec();
         if matches.is_empty() {
-            return Progress::Failed(describe_absent(own, wanted));
+            return Progress::Failed(Cause::new(Reason::InvalidSpec, describe_absent(own, wanted)));
         }
         unready.extend(matches.into_iter().filter(|other| !accepted.contains(&state_of_dependency(other))));
     }
@@ -48,13 +41,17 @@ pub fn await_dependencies(context: &BundleContext<'_>) -> Progress {
         return Progress::Complete;
     }
     let names = some_of(unready.iter().map(|other| other.name_any()).sorted().dedup(), " ");
-    Progress::Failed(dependency_cycle(own, all).unwrap_or_else(|| format!("{UNREADY}: [{names}]")))
+    Progress::Failed(match dependency_cycle(own, all) {
+        Some(cycle) => Cause::new(Reason::InvalidSpec, cycle),
+        // As Fleet words it. Fleet reports this wait as an error, and so does a status.
+        None => Cause::new(Reason::DependencyNotReady, format!("dependent bundle(s) are not ready: [{names}]")),
+    })
 }
 
 /// What the removal of a bundle waits for: those that depend on it go first, since they may need its operator to finish.
 ///
 /// A bundle of another GitRepo is waited for only if it is being removed too, so that no team can hold up another's removal.
-pub fn await_dependents(context: &BundleContext<'_>) -> Option<String> {
+pub fn await_dependents(context: &BundleContext<'_>) -> Option<Cause> {
     let (own, all) = (context.deployment, context.others);
     let is_going = BundleDeployment::is_being_removed;
     if !is_going(own) || dependency_cycle(own, all).is_some() {
@@ -79,7 +76,15 @@ pub fn await_dependents(context: &BundleContext<'_>) -> Option<String> {
             && inventory.is_some_and(|inventory| inventory.as_deref().is_none_or(has_objects))
     });
     let names = some_of(dependents.map(|other| other.name_any()), ", ");
-    (!names.is_empty()).then(|| format!("removal waits for the bundles that name it in dependsOn: {names}"))
+    let message = format!("removal waits for the bundles that name it in dependsOn: {names}");
+    (!names.is_empty()).then(|| Cause::new(Reason::Pruning, message))
+}
+
+impl BundleContext<'_> {
+    /// What the bundle waits for before it deletes anything.
+    pub fn await_others(&self, inventory: &Inventory) -> Option<Cause> {
+        self.await_siblings(inventory).or_else(|| await_dependents(self))
+    }
 }
 
 /// One that has yet to be given its newest version is not what its dependents expect.

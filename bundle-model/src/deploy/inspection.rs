@@ -4,11 +4,33 @@ use std::sync::Arc;
 
 use super::{Autoscalers, Drift, Entry, EntryState, IgnoreRule, Live};
 use crate::{
-    api::Time,
-    deploy::{Finding, ResourceStatus},
+    api::{ResourceRef, Time},
     digest::Digest,
+    manifest::Manifest,
     object::ObjectId,
+    render::Rendered,
 };
+
+/// What stands in the cluster for one entry of the inventory.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Present(Arc<Live>, Drift),
+    /// It is still in the form of an earlier version.
+    Unapplied(Arc<Live>),
+    Missing,
+    /// It exists without this bundle's mark.
+    NotOurs,
+    /// It has left Git.
+    Extra,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResourceStatus {
+    pub object: ResourceRef,
+    pub finding: Finding,
+    /// Why a difference persists.
+    pub obstacle: Option<String>,
+}
 
 /// What the server said of an object that was not as recorded.
 pub enum Answer {
@@ -31,6 +53,7 @@ impl Answer {
 }
 
 /// One entry of a bundle's inventory, and what the watch showed of it.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
     pub id: ObjectId,
     pub entry: Entry,
@@ -45,6 +68,11 @@ impl Subject {
         !self.ignore_rule.is_total
             && self.entry.is_applied()
             && self.live.as_ref().is_none_or(|live| live.is_owned_by(bundle) && !self.entry.matches(live))
+    }
+
+    /// Its manifest, if the render has the one that the entry records.
+    pub fn manifest_in<'r>(&self, rendered: &'r Rendered) -> Option<&'r Manifest> {
+        rendered.get(&self.id).filter(|manifest| manifest.digest() == self.entry.desired)
     }
 
     /// Whether an earlier answer is still about the object as it is.

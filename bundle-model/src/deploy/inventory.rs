@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Autoscalers, Consumer, IgnoreRules, Live, Neighbours, RemovedBundle, Run};
+use super::{Autoscalers, Consumer, IgnoreRule, IgnoreRules, Live, Neighbours, RemovedBundle, Run};
 use crate::{
     api::is_zero,
     blob::{self, BlobError},
@@ -168,18 +168,14 @@ impl Entry {
         self.state == EntryState::Applied(live.owned)
     }
 
-    /// Notes the reply to an apply. Unless an autoscaler had a say, its count is Git's after admission.
-    pub fn applied(&mut self, reply: &Live, autoscaled: bool) {
-        (self.state, self.steerers, self.is_repair) = (EntryState::Applied(reply.owned), reply.steerers, false);
-        if self.replicas.is_some() && !autoscaled {
+    /// Notes the reply to an apply that `kept` some live values, or none. If it did, the reply is not Git's form, and no
+    /// digest may vouch for the object. The reply's replica count is Git's after admission, unless an autoscaler set it.
+    pub fn applied(&mut self, reply: &Live, kept: &IgnoreRule, is_autoscaled: bool) {
+        self.state = if kept.has_paths() { EntryState::unvouched() } else { EntryState::Applied(reply.owned) };
+        (self.steerers, self.is_repair) = (reply.steerers, false);
+        if self.replicas.is_some() && !is_autoscaled && !kept.has_paths() {
             self.replicas = reply.replicas;
         }
-    }
-
-    /// Notes an apply that kept some live values. Its reply is not Git's form, so no digest may vouch for the object.
-    pub fn applied_in_part(&mut self, reply: &Live) {
-        self.applied(reply, true);
-        self.state = EntryState::unvouched();
     }
 }
 
@@ -230,26 +226,21 @@ impl Inventory {
     }
 
     /// Makes the entries those of a render. An object needs no apply if it is unchanged both in Git and in the cluster.
-    pub fn want(
-        &mut self,
-        rendered: &Rendered,
-        autoscalers: &Autoscalers,
-        live: impl Fn(&ObjectId, &Entry) -> Option<Arc<Live>>,
-    ) {
+    pub fn want(&mut self, rendered: &Rendered, autoscalers: &Autoscalers, live: &BTreeMap<ObjectId, Arc<Live>>) {
         let mut wanted = BTreeMap::new();
         for manifest @ Manifest { id, .. } in &rendered.manifests {
             let fresh = Entry::pending(manifest);
             let is_current = |entry: &Entry| {
                 let has_run = entry.expires && matches!(entry.state, EntryState::Applied(_) | EntryState::Expired);
-                let intact = |live: Arc<Live>| {
-                    entry.matches(&live)
+                let intact = |live: &Arc<Live>| {
+                    entry.matches(live)
                         && !live.is_terminating()
-                        && autoscalers.replica_drift(id, entry, &live).is_none()
+                        && autoscalers.replica_drift(id, entry, live).is_none()
                 };
                 entry.desired == fresh.desired
                     && entry.chart_crd == fresh.chart_crd
                     && rendered.hooks.iter().all(|hook| hook.manifest.id != *id)
-                    && live(id, entry).map_or(has_run, intact)
+                    && live.get(id).map_or(has_run, intact)
             };
             let earlier = self.entries.remove(id);
             let was_applied = |entry: &Entry| entry.is_repair || entry.is_applied();
@@ -278,13 +269,13 @@ impl Inventory {
     }
 
     /// An object that a Rollout has let go of, or that another bundle is handing back, is to be applied again.
-    pub fn reclaim(&mut self, neighbours: &Neighbours, live: impl Fn(&ObjectId, &Entry) -> Option<Arc<Live>>) {
+    pub fn reclaim(&mut self, neighbours: &Neighbours, live: &BTreeMap<ObjectId, Arc<Live>>) {
         for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.is_applied()) {
-            let is_offered = |live: Arc<Live>| {
+            let is_offered = |live: &Arc<Live>| {
                 live.steerers < entry.steerers
                     || live.owner.as_ref().is_some_and(|owner| neighbours.is_leaving(owner, id))
             };
-            if live(id, entry).is_some_and(is_offered) {
+            if live.get(id).is_some_and(is_offered) {
                 entry.state = EntryState::Pending;
             }
         }

@@ -1,9 +1,10 @@
 //! What to apply, adopt and prune, and what has drifted.
 //!
-//! An [`Inventory`] records what a bundle wants and how far each object has got. A [`Live`] is what a
-//! watch keeps of an object. From those two, [`next_step`] and [`plan_prune`] say what to write, and
-//! [`Entry::matches`] says what needs no second look. Only an object that fails that test costs a
-//! request: the agent asks the server what an apply would change, and [`Drift`] reads the answer.
+//! [`planner::plan`] decides the order of everything. The other modules hold what it decides with.
+//!
+//! An [`Inventory`] records what a bundle wants and how far each object has got. A [`Live`] is what a watch keeps of an
+//! object, and [`Entry::matches`] tells from the two that it has not drifted. Only an object that fails that test costs
+//! a request: the agent asks the server what an apply would change, and [`Drift`] reads the answer.
 //!
 //! Whatever is to be deleted goes through [`Deletion::decide`] first, which retains data and what is in use.
 //! Hooks and the wait for readiness put a [`Run`] around the writes.
@@ -21,7 +22,9 @@ mod inventory;
 mod live;
 mod owned_data;
 mod ownership;
+pub mod planner;
 mod pod_needs;
+mod progress;
 mod protection;
 mod prune;
 mod rejection;
@@ -38,23 +41,24 @@ mod usage_check;
 pub use autoscaler::{Autoscaler, Autoscalers};
 pub use contents::Contents;
 pub use deletion::{Decision, Deletion, DeletionCause, Impact, Permit};
-pub use dependency::{await_dependencies, await_dependents, dependency_cycle, is_dependency_wait};
+pub use dependency::{await_dependencies, await_dependents, dependency_cycle};
 pub use drift::Drift;
 pub use hook::{HookCursor, HookStep, Started, Tidying, is_at_work};
-pub use inspection::{Answer, Subject};
+pub use inspection::{Answer, Finding, ResourceStatus, Subject};
 pub use inventory::{Entry, EntryState, Inventory, InventoryError};
 pub use live::{Live, Work};
 pub use owned_data::{Ancestor, OwnedData, owners_of};
 pub use ownership::{Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_prune_protection};
+pub use progress::Progress;
 pub use protection::is_protected;
 pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};
 pub use rejection::{FieldCause, Rejection};
-pub use report::{Finding, Progress, Report, ResourceStatus, deployment_status};
+pub use report::{Report, deployment_status};
 pub use retention::RemovedBundle;
 pub use revision::Revision;
 pub use run::{Attempt, Operation, Phase, Recovery, Run, Verdict, WaitOptions, await_readiness};
 pub use siblings::BundleContext;
-pub use stage::{Agent, Stage, Step, next_step};
+pub use stage::{Agent, Stage};
 pub use tenant::{DEFAULT_ACCOUNT, TenantError};
 pub use usage::{Consumer, Usage, WORKLOAD_KINDS};
 pub use usage_check::UsageCheck;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Entry, EntryState, Inventory, fields, live::is_stray};
 use crate::{
-    api::keys,
+    api::{Options, keys},
     manifest::Manifest,
     names,
     object::{Lookup, ObjectId, merge, set},
@@ -39,6 +39,16 @@ pub(super) fn is_gitops_controller(entry: &Value) -> bool {
 pub struct Neighbours(pub BTreeMap<String, Option<Arc<Inventory>>>);
 
 impl Neighbours {
+    /// Leaves out the bundle's own inventory, and those whose BundleDeployment has gone: they claim nothing.
+    pub fn of<'a>(
+        bundle: &str,
+        inventories: impl IntoIterator<Item = (&'a String, &'a Result<Arc<Inventory>, String>)>,
+        exists: impl Fn(&str) -> bool,
+    ) -> Self {
+        let others = inventories.into_iter().filter(|(name, _)| *name != bundle && exists(name));
+        Self(others.map(|(name, inventory)| (name.clone(), inventory.clone().ok())).collect())
+    }
+
     fn readable(&self) -> impl Iterator<Item = (&str, &Inventory)> {
         self.0.iter().filter_map(|(name, inventory)| Some((name.as_str(), inventory.as_deref()?)))
     }
@@ -84,12 +94,11 @@ pub(super) fn wants_in(inventory: &Inventory, namespace: &str) -> bool {
 }
 
 /// The bundle that wants to write.
-#[derive(Clone, Copy)]
 pub struct Claimant<'a> {
-    pub bundle: &'a str,
-    pub release: &'a HelmRelease,
-    pub take_ownership: bool,
-    pub neighbours: &'a Neighbours,
+    bundle: &'a str,
+    release: HelmRelease,
+    take_ownership: bool,
+    neighbours: &'a Neighbours,
 }
 
 /// Why an object may not be written.
@@ -103,7 +112,16 @@ pub enum Denial {
     Foreign(String),
 }
 
-impl Claimant<'_> {
+impl<'a> Claimant<'a> {
+    pub fn new(bundle: &'a str, options: &Options, neighbours: &'a Neighbours) -> Self {
+        Self {
+            bundle,
+            release: HelmRelease::of(bundle, options),
+            take_ownership: options.helm.take_ownership,
+            neighbours,
+        }
+    }
+
     /// Whether another bundle, whose mark an object carries, still wants it.
     pub fn is_held_by(&self, id: &ObjectId, owner: &str) -> bool {
         owner != self.bundle && self.neighbours.is_wanted_by(owner, id)

@@ -1,12 +1,13 @@
 //! What becomes of an object that has left Git.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
 
 use super::{BundleContext, Entry, EntryState, Inventory, Live, ownership::wants_in};
 use crate::{
     api::{BundleDeployment, DeletionReason},
+    cause::{Cause, Reason},
     object::ObjectId,
     readiness::Health,
 };
@@ -38,12 +39,13 @@ pub enum Removal {
 /// Decides for every leaving entry, given the live objects of those that still exist and of their counterparts.
 pub fn plan_prune(
     inventory: &Inventory,
-    live: &BTreeMap<ObjectId, Live>,
+    live: &BTreeMap<ObjectId, Arc<Live>>,
     context: &BundleContext<'_>,
 ) -> BTreeMap<ObjectId, Removal> {
     let leaving = inventory.in_state(EntryState::Leaving);
-    let mut plan: BTreeMap<_, _> =
-        leaving.map(|(id, entry)| (id.clone(), removal(id, entry, live.get(id), inventory, context))).collect();
+    let mut plan: BTreeMap<_, _> = leaving
+        .map(|(id, entry)| (id.clone(), removal(id, entry, live.get(id).map(Arc::as_ref), inventory, context)))
+        .collect();
     for (id, removal) in plan.iter_mut().filter(|(_, removal)| **removal == Removal::Delete) {
         let has_taken_over = |successor: &ObjectId| {
             live.get(successor).is_some_and(|live| live.health == Health::Ready && !live.is_repointing)
@@ -92,7 +94,7 @@ fn removal(
 /// What `deleteNamespace` makes of the release namespace, once the bundle's own objects are gone.
 pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &BundleContext<'_>) -> Removal {
     let name = context.deployment.spec.options.release_namespace();
-    let id = ObjectId::new("", "Namespace", "", name);
+    let id = ObjectId::namespace(name);
     if live.keep || live.is_terminating() || context.agent.depends_on(&id) {
         return Removal::Keep;
     }
@@ -120,18 +122,19 @@ fn occupied(namespace: &str, inventory: &Inventory, context: &BundleContext<'_>)
 }
 
 /// What a plan with nothing to delete waits for. A finalizer that holds up nothing else shows as an extra object instead.
-pub fn prune_wait(plan: &BTreeMap<ObjectId, Removal>, uninstalling: bool) -> Option<String> {
+pub fn prune_wait(plan: &BTreeMap<ObjectId, Removal>, uninstalling: bool) -> Option<Cause> {
     let is_blocking = uninstalling
         || plan.keys().any(|id| id.kind == "Rollout")
         || plan.values().any(|removal| *removal == Removal::AwaitTurn);
     // A successor that is being waited for is the cause of the rest.
     let mut by_cause = plan.iter().sorted_by_key(|(_, removal)| !matches!(removal, Removal::AwaitSuccessor(_)));
-    by_cause.find_map(|(id, removal)| match removal {
+    let message = by_cause.find_map(|(id, removal)| match removal {
         Removal::AwaitHandover(heir) => Some(format!("waiting for bundle {heir} to take over {id}")),
         Removal::AwaitSuccessor(successor) => Some(format!("waiting for {successor} to take over from {id}")),
         Removal::AwaitRelease => Some(format!("waiting for a Rollout to let go of {id}")),
         Removal::AwaitVacancy(occupant) => Some(format!("waiting for bundle {occupant} to leave {id}")),
         Removal::AwaitDeletion if is_blocking => Some(format!("waiting for the finalizers of {id}")),
         _ => None,
-    })
+    });
+    Some(Cause::new(Reason::Pruning, message?))
 }

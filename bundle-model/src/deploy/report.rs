@@ -1,60 +1,27 @@
 //! The status of a BundleDeployment.
 
-use std::sync::Arc;
-
 use kube_core::ResourceExt;
 
-use super::{Drift, EntryState, Inventory, Live};
+use super::{EntryState, Finding, Inventory, Progress, ResourceStatus};
 use crate::{
     api::{
         BundleDeployment, BundleDeploymentDisplay, BundleDeploymentStatus, Condition, ConditionStatus, ConditionType,
-        DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts, ResourceRef, RetainingBundle,
+        DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts, RetainingBundle,
     },
     cause::{Cause, Reason},
-    status::{Conditions, MAX_LISTED, MAX_RESOURCES_BYTES, PRUNING, state},
+    status::{Conditions, MAX_LISTED, MAX_RESOURCES_BYTES, state},
     support,
     text::{clip, count, within_budget},
 };
 
 const MAX_ENTRY_MESSAGE: usize = 512;
 
-/// How far the current version has got.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
-    Complete,
-    Waiting(String),
-    /// All is applied, and what has left Git cannot be deleted yet.
-    Pruning(String),
-    Failed(String),
-}
-
-/// What stands in the cluster for one entry of the inventory.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Finding {
-    Present(Arc<Live>, Drift),
-    /// It is still in the form of an earlier version.
-    Unapplied(Arc<Live>),
-    Missing,
-    /// It exists without this bundle's mark.
-    NotOurs,
-    /// It has left Git.
-    Extra,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ResourceStatus {
-    pub object: ResourceRef,
-    pub finding: Finding,
-    /// Why a difference persists.
-    pub obstacle: Option<String>,
-}
-
-/// What one pass over a bundle found.
+/// What one reconcile of a bundle found.
 pub struct Report<'a> {
     pub inventory: &'a Inventory,
     pub progress: Progress,
     /// In any order; or why the cluster could not be inspected.
-    pub statuses: Result<Vec<ResourceStatus>, String>,
+    pub statuses: Result<Vec<ResourceStatus>, Cause>,
     pub rival_claims: Vec<String>,
     /// What the options say that cannot work as meant.
     pub notes: Vec<String>,
@@ -74,12 +41,12 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         status.sync_generation = Some(spec.options.force_sync_generation);
     }
     let is_recorded = inventory.records(&spec.deployment_id) && inventory.undone.is_none();
-    let blind = statuses.map(|statuses| tally(&mut status, statuses, is_recorded)).err();
+    let uninspected = statuses.map(|statuses| tally(&mut status, statuses, is_recorded)).err();
     // Until this version has been applied, an aborted canary is that of the one before, which it may be about to mend.
     if !inventory.records(&spec.deployment_id) || inventory.in_state(EntryState::Pending).next().is_some() {
         status.aborted_canary.clear();
     }
-    status.ready &= blind.is_none() && !inventory.deployment_id.is_empty();
+    status.ready &= uninspected.is_none() && !inventory.deployment_id.is_empty();
 
     let mut conditions = Conditions::new(&previous.conditions, now);
     match &progress {
@@ -87,30 +54,18 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
             conditions.check(ConditionType::Installed, None);
             conditions.check(ConditionType::Deployed, None);
         }
-        Progress::Waiting(cause) | Progress::Pruning(cause) => {
-            let reason = if matches!(progress, Progress::Pruning(_)) { PRUNING } else { "Waiting" };
-            conditions.set(ConditionType::Installed, ConditionStatus::Unknown, reason, "");
-            conditions.set(ConditionType::Deployed, ConditionStatus::Unknown, reason, cause);
+        Progress::Waiting(cause) => {
+            conditions.set(ConditionType::Installed, ConditionStatus::Unknown, &cause.reason.name(), "");
+            conditions.set(ConditionType::Deployed, ConditionStatus::Unknown, &cause.reason.name(), &cause.to_string());
         }
-        Progress::Failed(error) => {
-            conditions
-                .check(ConditionType::Installed, Some(&Cause::new(Reason::Error, format!("not installed: {error}"))));
-            let reason =
-                if crate::deploy::is_dependency_wait(error) { Reason::DependencyNotReady } else { Reason::Error };
-            conditions.check(ConditionType::Deployed, Some(&Cause::new(reason, error)));
+        Progress::Failed(cause) => {
+            conditions.check(ConditionType::Installed, Some(&cause.clone().prefixed("not installed")));
+            conditions.check(ConditionType::Deployed, Some(cause));
         }
     }
-    let unready = match progress {
-        Progress::Waiting(cause) | Progress::Pruning(cause) | Progress::Failed(cause) => Some(cause),
-        Progress::Complete => blind
-            .clone()
-            .or_else(|| status.non_ready_status.first().map(ToString::to_string))
-            .or_else(|| status.modified_status.first().map(ToString::to_string))
-            .or_else(|| deployment.has_removal_staged().then(|| "its removal is staged".into()))
-            .or_else(|| (spec.deployment_id != spec.staged_deployment_id).then(|| "a newer version is staged".into())),
-    };
-    conditions.check(ConditionType::Ready, unready.as_deref().map(|text| Cause::new(Reason::Error, text)).as_ref());
-    conditions.check(ConditionType::Monitored, blind.as_deref().map(|text| Cause::new(Reason::Error, text)).as_ref());
+    let unready = progress.cause().or(uninspected.as_ref()).cloned().or_else(|| difference(deployment, &status));
+    conditions.check(ConditionType::Ready, unready.as_ref());
+    conditions.check(ConditionType::Monitored, uninspected.as_ref());
     let ignored = support::ignored_options(&spec.options).into_iter().map(support::no_effect);
     conditions.warn(ConditionType::Supported, ignored.chain(notes).chain(inventory.notes.iter().cloned()));
     conditions.warn(ConditionType::Exclusive, rival_claims);
@@ -125,6 +80,17 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         state: Some(state(spec, &status)),
     };
     status
+}
+
+/// The first thing that keeps a fully applied version from being Ready.
+fn difference(deployment: &BundleDeployment, status: &BundleDeploymentStatus) -> Option<Cause> {
+    let is_behind = deployment.spec.deployment_id != deployment.spec.staged_deployment_id;
+    match (status.non_ready_status.first(), status.modified_status.first()) {
+        (Some(object), _) => Some(Cause::new(Reason::NotReady, object)),
+        (_, Some(object)) => Some(Cause::new(Reason::Modified, object)),
+        _ if deployment.has_removal_staged() => Some(Cause::new(Reason::OutOfSync, "its removal is staged")),
+        _ => is_behind.then(|| Cause::new(Reason::OutOfSync, "a newer version is staged")),
+    }
 }
 
 /// Fills in the lists and counts. Until the version `is_recorded`, no object is known to be as in Git.

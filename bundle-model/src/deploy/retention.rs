@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{BundleContext, Consumer, Entry, EntryState, Inventory, Neighbours, ownership::wants_in};
 use crate::{
     api::{BundleDeployment, DeletionReason, RetainedResource, Time, keys},
+    cause::{Cause, Reason},
     digest::Digest,
     object::ObjectId,
 };
@@ -121,7 +122,7 @@ impl Inventory {
     }
 
     /// What a removal waits for before it ends, and until when: an object whose consumer is about to go too.
-    pub fn await_consumers(&self, context: &BundleContext<'_>, now: Time) -> Option<(String, Time)> {
+    pub fn await_consumers(&self, context: &BundleContext<'_>, now: Time) -> Option<(Cause, Time)> {
         let own = context.deployment;
         let deadline = Time::parse(&own.metadata.deletion_timestamp.as_ref()?.0.to_string())? + REMOVAL_WAIT;
         let is_going = |other: &&BundleDeployment| {
@@ -134,7 +135,10 @@ impl Inventory {
                 || context.others.iter().any(|other| other.metadata.name == consumer.bundle && is_going(other))
         };
         let (id, consumer) = self.in_use().find(|(_, consumer)| goes_too(consumer)).filter(|_| now < deadline)?;
-        Some((format!("waiting for {} to stop using {id}", consumer.object.title()), deadline))
+        Some((
+            Cause::new(Reason::Pruning, format!("waiting for {} to stop using {id}", consumer.object.title())),
+            deadline,
+        ))
     }
 
     /// What is left to record once the bundle has been removed, if anything. Should it return, it is installed anew.

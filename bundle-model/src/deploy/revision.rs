@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{BundleContext, EntryState, Inventory, Operation, Phase, Run, Started, WaitOptions};
 use crate::{
     api::{BundleDeploymentSpec, HelmOptions, Time},
+    cause::{Cause, Reason},
     deploy::Progress,
     digest::Digest,
     object::ObjectId,
@@ -33,8 +34,8 @@ impl Inventory {
         self.set_clock(None);
         Some(match spec.paused {
             _ if has_version && self.records(&spec.deployment_id) && self.is_settled() => Progress::Complete,
-            true => Progress::Waiting("the bundle is paused".into()),
-            false => Progress::Waiting("waiting for its turn in the staged release".into()),
+            true => Progress::Waiting(Cause::new(Reason::Paused, "the bundle is paused")),
+            false => Progress::waiting("waiting for its turn in the staged release"),
         })
     }
 
@@ -103,8 +104,8 @@ impl Inventory {
     }
 
     /// The stored renders that must stay.
-    pub fn renders(&self) -> Vec<&str> {
-        self.run.iter().flat_map(|run| &run.fallback).chain([&self.render]).map(String::as_str).collect()
+    pub fn renders(&self) -> Vec<String> {
+        self.run.iter().flat_map(|run| &run.fallback).chain([&self.render]).cloned().collect()
     }
 
     /// A pause stops the run's clock, and its end starts it afresh.

@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{HookCursor, IgnoreRules, Inventory, Live, Work};
+use super::{HookCursor, IgnoreRules, Inventory, Live, Progress, Work};
 use crate::{
     api::{HelmOptions, Time},
+    cause::{Cause, Reason},
     object::ObjectId,
     render::{HookEvent, Rendered},
 };
@@ -87,6 +88,22 @@ pub enum Attempt {
     Refused(String),
     /// A hook or a Job has failed.
     Failed(String),
+}
+
+impl Attempt {
+    /// `None` if the attempt was made from an old state, and so says nothing.
+    pub fn of(result: &Result<Progress, Cause>) -> Option<Self> {
+        Some(match result {
+            Ok(Progress::Complete) => Self::Done,
+            Ok(Progress::Waiting(cause)) => Self::Waiting(cause.to_string()),
+            Ok(Progress::Failed(cause)) | Err(cause) => match cause.reason {
+                Reason::Conflict => return None,
+                Reason::ReleaseFailed => Self::Failed(cause.to_string()),
+                Reason::Refused | Reason::Forbidden | Reason::KindNotServed => Self::Refused(cause.to_string()),
+                _ => Self::Faulted(cause.to_string()),
+            },
+        })
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -216,20 +233,20 @@ pub fn await_readiness(
     wait_options: WaitOptions,
     ignore_rules: &IgnoreRules,
     live: impl Fn(&ObjectId) -> Option<Arc<Live>>,
-) -> Attempt {
+) -> Result<Progress, Cause> {
     let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
-    let awaited = applied.filter(|(id, _)| wait_options.wait_for_jobs || id.group_kind() != ("batch", "Job"));
-    let unready = awaited.filter_map(|(id, entry)| {
-        let Some(live) = live(id) else {
-            let may_be_missing = entry.expires || ignore_rules.of(id).is_total;
-            return (!may_be_missing).then(|| Attempt::Waiting(format!("waiting for {id}: it is missing")));
+    let mut first = None;
+    for (id, entry) in applied.filter(|(id, _)| wait_options.wait_for_jobs || id.group_kind() != ("batch", "Job")) {
+        let live = live(id);
+        let message = match &live {
+            Some(live) => live.health.summary().map(|summary| summary.message.join(", ")),
+            None => (!entry.expires && !ignore_rules.of(id).is_total).then(|| "it is missing".into()),
         };
-        let cause = format!("{id}: {}", live.health.summary()?.message.join(", "));
-        Some(if live.work == Work::Failed {
-            Attempt::Failed(cause)
-        } else {
-            Attempt::Waiting(format!("waiting for {cause}"))
-        })
-    });
-    unready.min_by_key(|attempt| !matches!(attempt, Attempt::Failed(_))).unwrap_or(Attempt::Done)
+        let Some(message) = message else { continue };
+        if live.is_some_and(|live| live.work == Work::Failed) {
+            return Err(Cause::new(Reason::ReleaseFailed, message).about(id));
+        }
+        first.get_or_insert_with(|| Progress::waiting(format!("waiting for {id}: {message}")));
+    }
+    Ok(first.unwrap_or(Progress::Complete))
 }

@@ -5,8 +5,9 @@ use kube_core::ResourceExt;
 use super::{Agent, Inventory, Neighbours};
 use crate::{
     api::{BundleDeployment, BundleState, DeletionReason, keys},
+    cause::{Cause, Reason},
     deploy::Progress,
-    index::Index,
+    index::{Index, Version},
     object::ObjectId,
     status::state_of,
     text::some_of,
@@ -70,7 +71,7 @@ impl BundleContext<'_> {
     }
 
     /// Why nothing may be pruned yet, if an object may have moved to a sibling. See [`Index`].
-    pub fn await_siblings(&self, inventory: &Inventory) -> Option<String> {
+    pub fn await_siblings(&self, inventory: &Inventory) -> Option<Cause> {
         let own = self.deployment;
         let is_deleted = |deployment: &BundleDeployment| deployment.metadata.deletion_timestamp.is_some();
         // An index goes with the last of a GitRepo's BundleDeployments.
@@ -83,30 +84,59 @@ impl BundleContext<'_> {
         {
             return None;
         }
+        let wait = |reason, what: &str| Some(Cause::new(reason, format!("pruning waits {what}")));
         if !is_deleted(own) && inventory.deployment_id != own.spec.staged_deployment_id {
-            return Some("pruning waits for the bundle's newest version".into());
+            return wait(Reason::Pruning, "for the bundle's newest version");
         }
-        let Some(index) = self.index.filter(|index| index.is_current_for(own)) else {
-            return Some("pruning waits for the rest of the commit to arrive".into());
-        };
-        if index.partial {
-            return Some(
-                "pruning waits until every bundle of the commit has been read; see the GitRepo's status".into(),
+        if own.annotations().get(keys::PRUNE_NOW) == Some(&own.prune_token()) {
+            return None;
+        }
+        let advice = format!("`ballast prune {}` prunes without waiting", self.bundle);
+        let Some(index) = self.index else {
+            return wait(
+                Reason::PruneBlocked,
+                &format!("for the index of its GitRepo, which this cluster lacks; {advice}"),
             );
+        };
+        if !index.is_current_for(own) {
+            return wait(Reason::Pruning, "for the rest of the commit to arrive");
+        }
+        if index.partial {
+            let what = format!("until every bundle of the commit has been read; see the GitRepo's status, or {advice}");
+            return wait(Reason::PruneBlocked, &what);
         }
         let awaited =
             index.bundles.iter().filter(|(name, it)| *name != self.bundle && !self.has_recorded(name, &it.id));
-        let names = some_of(awaited.map(|(name, _)| name), ", ");
-        (!names.is_empty()).then(|| format!("pruning waits for {names} to render, since objects may have moved there"))
+        let (deploying, stuck): (Vec<_>, Vec<_>) = awaited.partition(|(name, it)| self.is_deploying(name, &it.id));
+        let what = |bundles: &[(&String, _)]| {
+            format!(
+                "for {} to render, since objects may have moved there",
+                some_of(bundles.iter().map(|it| it.0), ", ")
+            )
+        };
+        match (&stuck[..], &deploying[..]) {
+            ([], []) => None,
+            ([], deploying) => wait(Reason::Pruning, &what(deploying)),
+            (stuck, _) => wait(Reason::PruneBlocked, &format!("{}; {advice}", what(stuck))),
+        }
     }
 
     /// What to report of objects that other bundles hold. It is an error, unless a commit may be moving them here.
-    pub fn contested(&self, held: &[(ObjectId, String)]) -> Progress {
+    pub fn contested(&self, held: &[(&ObjectId, &str)]) -> Progress {
         let claims = some_of(held.iter().map(|(id, owner)| format!("{id} belongs to bundle {owner}")), "; ");
         match held {
             [] => Progress::Complete,
-            _ if held.iter().all(|(_, owner)| self.may_change(owner)) => Progress::Waiting(claims),
-            _ => Progress::Failed(claims),
+            _ if held.iter().all(|(_, owner)| self.may_change(owner)) => Progress::waiting(claims),
+            _ => Progress::Failed(Cause::new(Reason::Contested, claims)),
         }
+    }
+}
+
+impl BundleDeployment {
+    /// The value of [`keys::PRUNE_NOW`] that lets the staged version, or the removal, prune without waiting for its
+    /// siblings. It holds for nothing that is pushed later.
+    pub fn prune_token(&self) -> String {
+        let Version { id, stamp } = self.staged_version();
+        format!("{id}@{stamp}{}", if self.metadata.deletion_timestamp.is_some() { "/removed" } else { "" })
     }
 }

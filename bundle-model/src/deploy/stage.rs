@@ -1,9 +1,6 @@
 //! The order in which objects are applied. They are pruned in reverse.
 
-use std::collections::BTreeSet;
-
-use super::{EntryState, Inventory};
-use crate::{object::ObjectId, readiness::Health};
+use crate::object::ObjectId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -55,31 +52,5 @@ impl Agent {
             _ if id.is_built_in() => Stage::Configuration,
             _ => Stage::CustomResources,
         }
-    }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Step {
-    /// Apply these, in any order or all at once.
-    Apply(Vec<ObjectId>),
-    /// This definition is not established, so nothing later can be applied yet.
-    AwaitDefinition(ObjectId),
-    Done,
-}
-
-/// The earliest stage with objects to apply, leaving out those that are `set_aside`.
-pub fn next_step(
-    inventory: &Inventory,
-    agent: &Agent,
-    set_aside: &BTreeSet<ObjectId>,
-    health: impl Fn(&ObjectId) -> Option<Health>,
-) -> Step {
-    let pending = || inventory.in_state(EntryState::Pending).map(|(id, _)| id).filter(|id| !set_aside.contains(id));
-    let Some(stage) = pending().map(|id| agent.stage_of(id)).min() else { return Step::Done };
-    let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
-    let mut definitions = applied.map(|(id, _)| id).filter(|id| id.is_crd() && stage > Stage::Foundations);
-    match definitions.find(|id| health(id).is_some_and(|health| health != Health::Ready)) {
-        Some(definition) => Step::AwaitDefinition(definition.clone()),
-        None => Step::Apply(pending().filter(|id| agent.stage_of(id) == stage).cloned().collect()),
     }
 }

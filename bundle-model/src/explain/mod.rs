@@ -2,7 +2,6 @@
 //!
 //! - [`ResourceTree`] arranges statuses as a tree, and [`CommitProgress`] follows one commit.
 //! - [`Comparison`] says field by field how an object differs from Git, for drift and for a [`preview`].
-//! - [`PredictedCluster`] is the cluster as a push would leave it.
 //! - [`Diagnostic`] gives a fault in a repository its file, its line and a hint.
 
 mod comparison;
@@ -12,7 +11,6 @@ mod dry_run;
 mod field;
 mod hints;
 mod liveness;
-mod outlook;
 mod pods;
 pub mod preview;
 mod progress;
@@ -26,7 +24,6 @@ pub use drift::ObjectDrift;
 pub use dry_run::DryRun;
 pub use field::Author;
 pub use liveness::{AgentStatus, LeaseState, Liveness};
-pub use outlook::{Claim, PredictedBundle, PredictedCluster};
 pub use pods::{pod_selector, pod_trouble};
 pub use selection::{BundleOrigin, Selection};
 pub use tree::{Node, ResourceTree, State};

@@ -1,7 +1,5 @@
 //! What a push would do to a cluster.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
@@ -9,14 +7,10 @@ use serde_json::Value;
 use super::{Comparison, DryRun, FieldChange};
 use crate::{
     api::{GitRepo, ResourceRef, is_zero, keys},
-    deploy::{
-        BundleContext, Decision, Deletion, DeletionCause, IgnoreRule, Impact, Inventory, Live, Removal, Usage,
-        plan_prune,
-    },
+    deploy::{Decision, Deletion, IgnoreRule, Impact, Live, Usage},
     manifest::Manifest,
     mask::Mask,
-    object::{Lookup, ObjectId},
-    render::{HookEvent, Rendered},
+    object::Lookup,
     source::same_repository,
 };
 
@@ -129,41 +123,11 @@ impl Overwrite<'_> {
     }
 }
 
-pub fn hooks(rendered: &Rendered, events: [HookEvent; 2]) -> Vec<Step> {
-    let steps = |event| {
-        let hooks = rendered.hooks_for(event).into_iter();
-        hooks.map(move |hook| Step::on(Action::RunHook, &hook.manifest).because(format!("a {event} hook")))
-    };
-    events.into_iter().flat_map(steps).collect()
-}
-
-/// What the agent's own planner makes of the objects that would leave a bundle: the steps that are certain, and the
-/// deletions that have yet to be decided.
-pub fn removals<'a>(
-    inventory: &Inventory,
-    live: &'a BTreeMap<ObjectId, Live>,
-    context: &BundleContext<'_>,
-) -> (Vec<Step>, Vec<Deletion<'a>>) {
-    let (plan, cause) = (
-        plan_prune(inventory, live, context),
-        DeletionCause::Prune { deletes_data: context.deployment.deletes_data() },
-    );
-    let (mut steps, mut deletions) = (Vec::new(), Vec::new());
-    for (id, live) in live {
-        match plan.get(id) {
-            None | Some(Removal::Forget | Removal::AwaitDeletion | Removal::AwaitHandover(_)) => {}
-            Some(Removal::Keep) => steps.push(Step::new(Action::Keep, reference(inventory, id))),
-            Some(_) => deletions.push(Deletion { id, live, cause }),
-        }
-    }
-    (steps, deletions)
-}
-
-/// The steps for one such deletion: its own, and one for each claim that it would release. `impact` is as it will be
+/// The steps for a deletion that the planner puts forward: its own, and one for each claim that it would release. `impact` is as it will be
 /// once the push has rolled out, and `usage` as it is now.
-pub fn deletion(inventory: &Inventory, deletion: Deletion<'_>, impact: &Impact, usage: &Usage) -> Vec<Step> {
+pub fn deletion(object: &ResourceRef, deletion: Deletion<'_>, impact: &Impact, usage: &Usage) -> Vec<Step> {
     const ON_REQUEST: &str = "`ballast prune` or deleteData deletes it";
-    let (id, step) = (deletion.id, |action| Step::new(action, reference(inventory, deletion.id)));
+    let (id, step) = (deletion.id, |action| Step::new(action, object.clone()));
     let contents = impact.contents.get(&id.name).filter(|contents| id.is_namespace() && !contents.data.is_empty());
     let holds = contents.map(|contents| format!("it holds {}", contents.describe_data()));
     match deletion.decide(impact) {
@@ -188,10 +152,6 @@ pub fn deletion(inventory: &Inventory, deletion: Deletion<'_>, impact: &Impact, 
             [step(Action::Prune).because(holds.or(wait).unwrap_or_default())].into_iter().chain(released).collect()
         }
     }
-}
-
-fn reference(inventory: &Inventory, id: &ObjectId) -> ResourceRef {
-    id.reference(inventory.entries.get(id).map_or("", |entry| &entry.api_version))
 }
 
 /// Of the GitRepos with the URL of one of a working tree's remotes, those that a push of `branch` may

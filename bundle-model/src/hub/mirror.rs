@@ -11,7 +11,7 @@ use crate::{
     metadata,
 };
 
-const RELAYED: [&str; 3] = [keys::REPAIR, keys::SKIP_HOOKS, keys::STAGED_AT];
+const RELAYED: [&str; 4] = [keys::PRUNE_NOW, keys::REPAIR, keys::SKIP_HOOKS, keys::STAGED_AT];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct MirrorPlan<'a> {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     digest::Digest,
     names,
-    object::{Lookup, ObjectId, group_of},
+    object::{Kind, Lookup, ObjectId, group_of},
     sops,
 };
 
@@ -84,6 +84,10 @@ impl Manifest {
         }
         tidy::tidy(&id, &mut body)?;
         Ok(Self { id, origin: origin.into(), chart_crd: false, body })
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.id.kind_in(self.api_version())
     }
 
     pub fn api_version(&self) -> &str {

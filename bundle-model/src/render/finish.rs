@@ -52,7 +52,7 @@ impl Rendered {
 
     /// The CustomResourceDefinition of an object, if the bundle brings it.
     pub fn definition_of(&self, object: &Manifest) -> Option<&ObjectId> {
-        let defines = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| kind == kind_of(object));
+        let defines = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| kind == object.kind());
         self.manifests.iter().find(defines).map(|crd| &crd.id)
     }
 }
@@ -61,7 +61,7 @@ impl RawRender {
     /// The API versions and kinds whose scope [`Self::finish`] needs to know.
     pub fn kinds(&self, options: &Options) -> BTreeSet<(String, String)> {
         let implied = canary::implied_kinds().filter(|_| !options.canary.is_empty() || self.mentions_argo());
-        self.manifests.iter().map(kind_of).chain(self.defined_kinds().into_keys()).chain(implied).collect()
+        self.manifests.iter().map(Manifest::kind).chain(self.defined_kinds().into_keys()).chain(implied).collect()
     }
 
     fn mentions_argo(&self) -> bool {
@@ -115,7 +115,7 @@ impl RawRender {
         }
         canary::convert_argo(&mut self.manifests, |kind| served.contains_key(kind) || defined.contains_key(kind))?;
         for manifest in &mut self.manifests {
-            let kind = kind_of(manifest);
+            let kind = manifest.kind();
             let Some(scope) = served.get(&kind).or(defined.get(&kind)) else {
                 return Err(RenderError::UnknownKind {
                     origin: manifest.origin.clone(),
@@ -169,10 +169,6 @@ impl RawRender {
         let names = some_of(&unrun, ", ");
         (!unrun.is_empty()).then(|| format!("helm.sh/hook names no known event, so these never run: {names}"))
     }
-}
-
-fn kind_of(manifest: &Manifest) -> (String, String) {
-    (manifest.api_version().into(), manifest.id.kind.clone())
 }
 
 fn kinds_defined_by(manifest: &Manifest) -> impl Iterator<Item = ((String, String), Scope)> {

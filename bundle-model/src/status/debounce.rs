@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::{state::is_pruning, state_of};
 use crate::{
     api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, Summary},
-    deploy::Progress,
     text::count,
 };
 
@@ -14,20 +13,6 @@ const LEAST: Duration = Duration::from_millis(750);
 /// A roll-up costs more the more it covers.
 const PER_MEMBER: Duration = Duration::from_millis(5);
 const MOST: Duration = Duration::from_secs(3);
-
-/// An error fails pipelines and halts staged releases, which one lost request must not.
-const TOLERATED_OUTAGES: u32 = 2;
-
-impl Progress {
-    /// After this many failed attempts in a row.
-    pub fn after_failure(cause: &str, is_outage: bool, attempts: u32) -> Self {
-        if is_outage && attempts <= TOLERATED_OUTAGES {
-            Self::Waiting(format!("trying again: {cause}"))
-        } else {
-            Self::Failed(cause.into())
-        }
-    }
-}
 
 /// How long a BundleDeployment's new status may be kept back. Only the first status of a new version may:
 /// until then the old one says nothing, so nobody is misled meanwhile.

@@ -23,7 +23,7 @@ pub use events::{Event, EventReason, Eventful, Fact};
 pub use repo::{SyncReport, repo_status};
 pub use retained::{describe_retained, removed_bundles};
 pub use rollup::Member;
-pub(crate) use state::{PRUNING, state};
+pub(crate) use state::state;
 pub use state::{running_state, state_of};
 
 pub use self::{

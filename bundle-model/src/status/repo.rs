@@ -221,7 +221,7 @@ pub(super) fn is_in(deployment: &BundleDeployment, namespaces: &BTreeSet<String>
 fn held_for(bundle: &Bundle, reason: Reason) -> Option<Cause> {
     let held =
         ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_propagated())?.conditions)?.cause();
-    (held.reason == reason).then(|| held.of_member(format_args!("bundle {}", bundle.name_any())))
+    (held.reason == reason).then(|| held.prefixed(format_args!("bundle {}", bundle.name_any())))
 }
 
 /// Why a Bundle is not Ready, whatever its BundleDeployments say: it is being deleted, or has an error of its own.
@@ -234,7 +234,7 @@ fn bundle_cause(bundle: &Bundle) -> Option<Cause> {
         Some(_) => Cause::new(Reason::Removing, "it is being removed"),
         None => bundle_error(status)?,
     };
-    Some(cause.of_member(format_args!("bundle {}", bundle.name_any())))
+    Some(cause.prefixed(format_args!("bundle {}", bundle.name_any())))
 }
 
 fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment], silent: &BTreeSet<String>) {

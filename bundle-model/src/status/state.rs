@@ -1,10 +1,11 @@
 //! The state of a BundleDeployment in one word.
 
-use crate::api::{
-    BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, BundleState, ConditionStatus, ConditionType,
+use crate::{
+    api::{
+        BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, BundleState, ConditionStatus, ConditionType,
+    },
+    cause::Reason,
 };
-
-pub(crate) const PRUNING: &str = "Pruning";
 
 /// A BundleDeployment's state now. A status that describes an older spec says nothing about this one.
 pub fn state_of(deployment: &BundleDeployment) -> BundleState {
@@ -28,7 +29,9 @@ pub fn running_state(deployment: &BundleDeployment) -> BundleState {
 }
 
 pub(super) fn is_pruning(status: &BundleDeploymentStatus) -> bool {
-    ConditionType::Deployed.find(&status.conditions).is_some_and(|deployed| deployed.reason == PRUNING)
+    let deployed = ConditionType::Deployed.find(&status.conditions);
+    deployed
+        .is_some_and(|deployed| [Reason::Pruning, Reason::PruneBlocked].map(Reason::name).contains(&deployed.reason))
 }
 
 pub(crate) fn state(spec: &BundleDeploymentSpec, status: &BundleDeploymentStatus) -> BundleState {

@@ -12,7 +12,7 @@ use crate::{
 
 impl ResourceRef {
     /// Fleet's order: bytewise on the joined fields.
-    pub(super) fn sort_key(&self) -> String {
+    pub(crate) fn sort_key(&self) -> String {
         format!("{}/{}/{}/{}", self.api_version, self.kind, self.namespace, self.name)
     }
 }

@@ -146,7 +146,7 @@ pub fn copies_of(options: &Options, originals: &BTreeMap<Input, Value>) -> Resul
 }
 
 /// What those objects give a render.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inputs {
     /// Those that came with the version.
     sent: Map<String, Value>,
@@ -216,3 +216,6 @@ fn entry(kind: InputKind, object: &Value, key: &str) -> Option<Vec<u8>> {
         InputKind::Secret => BASE64_STANDARD.decode(text).ok(),
     }
 }
+
+/// The resourceVersion of each input that exists.
+pub type Versions = BTreeMap<Input, Option<std::sync::Arc<String>>>;

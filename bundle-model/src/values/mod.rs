@@ -10,7 +10,7 @@ mod stored;
 pub mod template;
 
 pub use expand::{ExpandError, expand};
-pub use inputs::{Input, InputError, InputKind, Inputs, Origin, copies_of};
+pub use inputs::{Input, InputError, InputKind, Inputs, Origin, Versions, copies_of};
 use serde_json::{Map, Value};
 
 pub use self::stored::StoredValues;

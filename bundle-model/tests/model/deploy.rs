@@ -1,19 +1,17 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
     api::{BundleDeployment, Options},
     deploy::*,
     mask::{GeneratedKeys, Mask},
     object::ObjectId,
-    readiness::Health,
-    render::HelmRelease,
 };
 use serde_json::{Value, json};
 
-use crate::support::{config_map, id, live, manifest, render, typed, yaml};
+use crate::{
+    cluster::agent,
+    support::{config_map, id, live, manifest, render, typed, yaml},
+};
 
 static NO_KEYS: GeneratedKeys = GeneratedKeys::NONE;
 
@@ -23,37 +21,14 @@ const CRD: &str =
 const INSTANCE: &str = "{apiVersion: example.com/v1, kind: W, metadata: {name: w}}";
 const OPERATOR: &str = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: operator}}";
 
-fn agent() -> Agent {
-    Agent {
-        namespace: "ballast-system".into(),
-        name: "ballast".into(),
-        work_namespaces: Vec::new(),
-        requires_account: false,
-    }
-}
-
 fn wanting(documents: &[&str]) -> Inventory {
     let mut inventory = Inventory::default();
     inventory.want(
         &render(&[("m.yaml", &documents.join("\n---\n"))], &Options::default()).unwrap(),
         &Autoscalers::default(),
-        |_, _| None,
+        &BTreeMap::new(),
     );
     inventory
-}
-
-#[test]
-fn stages_go_in_order_and_wait_for_definitions() {
-    let mut inventory = wanting(&[INSTANCE, OPERATOR, &config_map("a"), CRD]);
-    let mut order = Vec::new();
-    while let Step::Apply(ids) = next_step(&inventory, &agent(), &BTreeSet::new(), |_| Some(Health::Ready)) {
-        order.push(ids[0].kind.clone());
-        inventory.entries.get_mut(&ids[0]).unwrap().applied(&live("app"), false);
-        let unestablished =
-            next_step(&inventory, &agent(), &BTreeSet::new(), |_| Some(Health::InProgress(String::new())));
-        assert!(matches!(unestablished, Step::AwaitDefinition(_) | Step::Done));
-    }
-    assert_eq!(order, ["CustomResourceDefinition", "ConfigMap", "Deployment", "W"]);
 }
 
 fn removals(
@@ -61,7 +36,7 @@ fn removals(
     neighbours: &Neighbours,
     live_of: impl Fn(&ObjectId) -> Option<Live>,
 ) -> Vec<Removal> {
-    let live = inventory.entries.keys().filter_map(|id| Some((id.clone(), live_of(id)?))).collect();
+    let live = inventory.entries.keys().filter_map(|id| Some((id.clone(), live_of(id)?.into()))).collect();
     let context = BundleContext {
         bundle: "app",
         deployment: &BundleDeployment::default(),
@@ -101,9 +76,8 @@ fn an_object_that_another_bundle_wants_is_handed_over() {
 
 #[test]
 fn an_unmarked_object_is_adopted_only_from_a_deployer_of_the_same_release() {
-    let release = HelmRelease { namespace: "default".into(), name: "app".into() };
     let neighbours = Neighbours(BTreeMap::from([("unreadable".into(), None)]));
-    let claimant = Claimant { bundle: "app", release: &release, take_ownership: false, neighbours: &neighbours };
+    let claimant = Claimant::new("app", &Options::default(), &neighbours);
     let claim =
         |metadata: &str| claimant.claim(&manifest(&config_map("a")), &yaml(&format!("metadata: {{{metadata}}}")));
     assert_eq!(claim("managedFields: [{manager: kubectl-client-side-apply}]"), Ok(()));
@@ -187,11 +161,11 @@ fn an_ignored_object_that_has_gone_is_neither_applied_again_nor_waited_for() {
     inventory.spare_ignored(&ignoring);
     assert!(!inventory.is_settled(), "it has yet to be created");
 
-    inventory.entries.values_mut().for_each(|entry| entry.applied(&live("app"), false));
+    inventory.entries.values_mut().for_each(|entry| entry.applied(&live("app"), &IgnoreRule::default(), false));
     let rendered = render(&[("m.yaml", &config_map("a"))], &Options::default()).unwrap();
-    inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
+    inventory.want(&rendered, &Autoscalers::default(), &BTreeMap::new());
     inventory.spare_ignored(&ignoring);
     assert!(inventory.is_settled());
-    let is_over = |rules| matches!(await_readiness(&inventory, WaitOptions::default(), rules, |_| None), Attempt::Done);
+    let is_over = |rules| matches!(await_readiness(&inventory, WaitOptions::default(), rules, |_| None), Ok(Progress::Complete));
     assert_eq!([is_over(&ignoring), is_over(&IgnoreRules::new(&[]))], [true, false]);
 }

@@ -3,14 +3,15 @@
 #![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
 
 mod access;
+mod cluster;
 mod deletion;
 mod deploy;
 mod explain;
 mod formats;
 mod hub;
-mod outlook;
 mod parsers;
 mod places;
+mod planner;
 mod polling;
 mod readiness;
 mod reasons;

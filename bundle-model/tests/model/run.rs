@@ -22,7 +22,7 @@ fn begin(inventory: &mut Inventory, version: &str, helm: &str) {
         uid: "u",
     };
     inventory.begin(revision, &rendered, &typed(helm), Time::default());
-    inventory.want(&rendered, &Autoscalers::default(), |_, _| None);
+    inventory.want(&rendered, &Autoscalers::default(), &BTreeMap::new());
 }
 
 #[test]

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, ConditionType, GitRepo},
+    cause::{Cause, Reason},
     deploy::{Drift, Finding, Inventory, Live, Progress, Report, ResourceStatus, deployment_status},
     readiness::Health,
     status::*,
@@ -120,8 +121,8 @@ fn the_state_is_the_first_that_applies() {
         let statuses = sorts.iter().enumerate().map(|(index, sort)| resource_status(index, *sort)).collect();
         status(&deployment("app"), progress, statuses, "now").display.state.unwrap()
     };
-    assert_eq!(state(Progress::Failed("no".into()), &[1, 3]), BundleState::ErrApplied);
-    assert_eq!(state(Progress::Waiting("soon".into()), &[1, 3]), BundleState::WaitApplied);
+    assert_eq!(state(Progress::Failed(Cause::new(Reason::Refused, "no")), &[1, 3]), BundleState::ErrApplied);
+    assert_eq!(state(Progress::waiting("soon"), &[1, 3]), BundleState::WaitApplied);
     assert_eq!(state(Progress::Complete, &[1, 3]), BundleState::NotReady);
     assert_eq!(state(Progress::Complete, &[0, 3]), BundleState::Modified);
     assert_eq!(state(Progress::Complete, &[0]), BundleState::Ready);
@@ -135,7 +136,7 @@ fn only_the_first_unready_status_of_a_spec_may_wait() {
     };
     assert!(may_wait(&fresh, Progress::Complete, starting()));
     assert!(!may_wait(&reporting("app", vec![resource_status(0, 0)]), Progress::Complete, starting()), "it was Ready");
-    assert!(!may_wait(&fresh, Progress::Failed("refused".into()), starting()));
+    assert!(!may_wait(&fresh, Progress::Failed(Cause::new(Reason::Refused, "refused")), starting()));
     for sort in [0, 2, 3] {
         assert!(!may_wait(&fresh, Progress::Complete, vec![resource_status(0, sort)]), "{sort}");
     }

@@ -33,6 +33,7 @@ pub fn files(named: &[(&str, &str)]) -> Files {
 pub fn served() -> Scopes {
     let kinds = [
         ("v1", "ConfigMap", Scope::Namespaced),
+        ("v1", "PersistentVolumeClaim", Scope::Namespaced),
         ("v1", "Secret", Scope::Namespaced),
         ("v1", "Namespace", Scope::Cluster),
         ("apps/v1", "Deployment", Scope::Namespaced),

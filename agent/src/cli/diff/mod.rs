@@ -1,31 +1,33 @@
-//! `ballast diff`. The working tree is scanned and rendered as the agent would ([`versions`]), and the
-//! server is asked what applying that would do ([`steps`]).
+//! `ballast diff`. The working tree is scanned as the agent would scan a commit (`versions`), and the agent's own planner
+//! deploys the result to a `simulation` of the cluster, in which each apply is a `dry_run`.
 
-mod steps;
+mod dry_run;
+mod report;
+mod simulation;
 mod versions;
 
-use std::{io, path::PathBuf};
+use std::path::PathBuf;
 
 use bundle_model::{
-    api::{Cluster, GitRepo, GitRepoSpec, ResourceRef},
-    explain::preview::{Action, Step, repos_reached},
-    object::qualified_name,
+    api::{BundleDeployment, Cluster, GitRepo, GitRepoSpec, keys},
+    explain::preview::{Action, repos_reached},
     source::literal_path,
     text::some_of,
 };
 use clap::Args;
 use itertools::Itertools;
-use serde::Serialize;
 
-use self::versions::Pusher;
+use self::{
+    report::draw,
+    versions::{Push, Pusher},
+};
 use super::{
     CliError, Verdict,
     connection::{Breadth, Session},
     examiner::{Examiner, Reveal},
-    fields::{Side, draw_pair, draw_value},
     offline::open_tree,
     terminal,
-    terminal::{BAD, FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING},
+    terminal::{List, Output},
 };
 use crate::{
     daemon::WORKSPACE,
@@ -81,17 +83,6 @@ fn describe_choice(repos: &[Key]) -> String {
     format!("no GitRepo follows this working tree's remotes and branch; {known}")
 }
 
-/// What a push would do to one bundle. A fault that belongs to no bundle has no name.
-#[derive(Clone, Default, Serialize)]
-struct BundlePreview {
-    repo: String,
-    bundle: String,
-    steps: Vec<Step>,
-    warnings: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-}
-
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<Verdict, CliError> {
         let (mut tree, folder) = open_tree(&self.dir, None)?;
@@ -102,17 +93,18 @@ impl Arguments {
         };
         let place = remote.as_ref().unwrap_or(session);
         let examiner = Examiner::new(place, self.reveal).await?;
-        let mut pushes = Vec::new();
+        let mut push = Push::default();
         for repo in &repos {
             let cluster = self.cluster_for(session, repo).await?;
             tree.access = chart_access(&session.kube, repo).await;
-            pushes
-                .push(Pusher { hub: session, examiner: &examiner, tree: &tree, repo, cluster: &cluster }.push().await?);
+            Pusher { hub: session, examiner: &examiner, tree: &tree, repo, cluster: &cluster }
+                .add_to(&mut push)
+                .await?;
         }
         if let Some((remote, name)) = remote.as_ref().zip(self.cluster.as_ref()) {
-            versions::confirm_identity(remote, name).await?;
+            confirm_identity(remote, name).await?;
         }
-        let mut previews = steps::preview(&examiner, &place.flags.agent_namespace, pushes).await?;
+        let mut previews = simulation::preview(&examiner, push).await?;
         previews.retain(|preview| !preview.steps.is_empty() || !preview.warnings.is_empty() || preview.error.is_some());
         self.output.print(&List { items: &previews }, |page| draw(page, &previews))?;
 
@@ -182,63 +174,11 @@ async fn chart_access(kube: &Kube, repo: &GitRepo) -> bundle_model::source::Char
     ChartAccess::new(&repo.spec, &git, secret.as_ref(), for_paths.as_ref()).unwrap_or_default()
 }
 
-fn draw(page: &mut Page, previews: &[BundlePreview]) -> io::Result<()> {
-    for BundlePreview { repo, bundle, steps, warnings, error } in previews {
-        page.blank();
-        let (kind, name) = if bundle.is_empty() { ("GitRepo ", repo) } else { ("Bundle ", bundle) };
-        page.line(&[(PLAIN, kind), (STRONG, name)]);
-        if let Some(error) = error {
-            page.flow("  ", "    ", &[(BAD, "error: "), (PLAIN, error)]);
-        }
-        for warning in warnings {
-            page.flow("  ", "    ", &[(WARNING, "warning: "), (PLAIN, warning)]);
-        }
-        steps.iter().try_for_each(|step| draw_step(page, step))?;
-    }
-    let actions =
-        previews.iter().flat_map(|preview| &preview.steps).map(|step| step.action).sorted().dedup_with_count();
-    let summary = actions.map(|(number, action)| format!("{number} to {}", wording(action).2)).join(", ");
-    if !summary.is_empty() {
-        page.blank();
-        page.line(&[(STRONG, &format!("{summary}."))]);
-    } else if previews.iter().all(|preview| preview.error.is_none()) {
-        page.blank();
-        page.line(&[(GOOD, "A push would change nothing.")]);
-    }
-    Ok(())
-}
-
-fn draw_step(page: &mut Page, Step { action, object, message, fields, manifest }: &Step) -> io::Result<()> {
-    let (ResourceRef { kind, namespace, name, .. }, (tone, sign, verb)) = (object, wording(*action));
-    page.flow(
-        "",
-        "    ",
-        &[(tone, &format!("{sign} {verb} ")), (STRONG, &format!("{kind} {}", qualified_name(namespace, name)))],
-    );
-    if !message.is_empty() {
-        page.flow("    ", "      ", &[(FAINT, message)]);
-    }
-    for field in fields {
-        page.flow("    ", "      ", &[(PLAIN, &field.path)]);
-        let (before, after) = (Side { label: "- ", value: &field.live }, Side { label: "+ ", value: &field.git });
-        match (field.live.is_null(), field.git.is_null()) {
-            (true, _) => draw_value(page, "      ", GOOD, &after)?,
-            (_, true) => draw_value(page, "      ", BAD, &before)?,
-            _ => draw_pair(page, "      ", &before, &after)?,
-        }
-    }
-    if manifest.is_null() { Ok(()) } else { draw_value(page, "    ", GOOD, &Side { label: "+ ", value: manifest }) }
-}
-
-fn wording(action: Action) -> (anstyle::Style, char, &'static str) {
-    match action {
-        Action::Create => (GOOD, '+', "create"),
-        Action::Change => (WARNING, '~', "change"),
-        Action::Replace => (BAD, '~', "replace"),
-        Action::Prune => (BAD, '-', "prune"),
-        Action::Keep => (PLAIN, '=', "leave behind"),
-        Action::Retain => (WARNING, '=', "retain"),
-        Action::RunHook => (WARNING, '>', "run"),
-        Action::Fail => (BAD, '!', "fail"),
+/// Checks that a context is that of the named Cluster, as a downstream agent's copies say.
+async fn confirm_identity(remote: &Session, cluster: &str) -> Result<(), CliError> {
+    let copies: Vec<BundleDeployment> = remote.list("", "").await?;
+    match copies.iter().map(|copy| copy.label(keys::CLUSTER)).find(|name| *name != cluster) {
+        Some(other) => Err(DiffError::OtherCluster(other.into()).into()),
+        None => Ok(()),
     }
 }

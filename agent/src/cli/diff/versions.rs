@@ -1,32 +1,31 @@
 //! The new version of each bundle that a push would change.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, Options, keys},
-    content::{ContentError, Files},
-    deploy::{Inventory, Operation},
-    render::{HelmRelease, HookEvent, Plan, RawRender, RenderError, Rendered},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DeletionReason, GitRepo, Options, keys},
+    cause::Cause,
+    content::Files,
+    deploy::{Inventory, planner::Render},
+    render::{HelmRelease, Plan},
     source::{self, ScannedBundle, Scope},
     targeting::{HeldRemoval, ValuesSecret, deployment_id, namespace_of, options_for},
-    values::{Input, InputError, Inputs, copies_of},
+    values::{Input, Inputs, copies_of},
 };
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::ResourceExt;
-use serde_json::Value;
 
-use super::{BundlePreview, DiffError};
+use super::report::BundlePreview;
 use crate::{
     cli::{CliError, connection::Session, examiner::Examiner, offline::renderer},
-    controllers::deploy::{BundleRenderer, DeployError, RenderOutcome},
+    controllers::deploy::{BundleRenderer, DeployError, read_input_objects},
     fetch::WorkingTree,
     render::{Job, SecretReads, View},
-    runtime::client::{ApiError, Key, Kube},
-    storage::inputs::{endpoint, key_of},
+    runtime::client::Key,
 };
 
-/// One GitRepo's part of a push.
+#[derive(Default)]
 pub struct Push {
     /// Every BundleDeployment of the cluster, as it is now.
     pub deployments: Vec<BundleDeployment>,
@@ -35,20 +34,13 @@ pub struct Push {
     pub remarks: Vec<BundlePreview>,
 }
 
+/// One bundle after the push.
 pub struct Version {
     pub preview: BundlePreview,
-    /// As it would be.
+    /// As it would be, with nothing left to wait for. It is deleted if the bundle would leave the cluster.
     pub deployment: BundleDeployment,
-    /// As it is.
-    pub inventory: Arc<Inventory>,
-    /// `None` if the bundle would leave the cluster.
-    pub next: Option<Next>,
-}
-
-pub struct Next {
-    pub rendered: Arc<Rendered>,
-    /// Those that would run. It is `None` for a version that the cluster has already begun.
-    pub hooks: Option<[HookEvent; 2]>,
+    pub inputs: Inputs,
+    archive: Vec<u8>,
 }
 
 pub struct Pusher<'a> {
@@ -59,24 +51,9 @@ pub struct Pusher<'a> {
     pub cluster: &'a Cluster,
 }
 
-#[derive(Debug, thiserror::Error)]
-enum VersionError {
-    #[error(transparent)]
-    Content(#[from] ContentError),
-    #[error(transparent)]
-    Render(#[from] RenderError),
-    #[error(transparent)]
-    Input(#[from] InputError),
-    #[error(transparent)]
-    Deploy(#[from] Box<DeployError>),
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error(transparent)]
-    Stored(#[from] CliError),
-}
-
 impl Pusher<'_> {
-    pub async fn push(&self) -> Result<Push, CliError> {
+    /// Adds one GitRepo's part of a push.
+    pub async fn add_to(&self, push: &mut Push) -> Result<(), CliError> {
         let (Key { namespace, name }, tree) = (Key::of(self.repo), self.tree);
         let groups: Vec<ClusterGroup> = self.hub.list(&namespace, "").await?;
         let clusters: Vec<Cluster> = self.hub.list(&namespace, "").await?;
@@ -87,7 +64,7 @@ impl Pusher<'_> {
             deployments.iter().filter(|it| it.label(keys::REPO_NAME) == name).map(|it| (it.name_any(), it)).collect();
         let about =
             |bundle: &str| BundlePreview { repo: name.clone(), bundle: bundle.into(), ..BundlePreview::default() };
-        let (mut versions, mut remarks, mut is_whole) = (Vec::new(), Vec::new(), true);
+        let (versions, remarks, mut is_whole) = (&mut push.versions, &mut push.remarks, true);
         if self.repo.spec.paused {
             remarks.push(BundlePreview {
                 warnings: vec![format!("it is paused, so this waits for `ballast resume {name}`")],
@@ -123,120 +100,81 @@ impl Pusher<'_> {
                 continue;
             };
             let current = left.remove(&bundle.name);
-            let inventory = self.examiner.inventory(&bundle.name, current)?;
-            let notes = bundle.notes.iter().map(ToString::to_string);
-            match self.render(&bundle, &archive.unwrap_or_default(), &options, &inventory).await {
-                Ok(None) => remarks.push(BundlePreview { warnings: notes.collect(), ..about(&bundle.name) }),
-                Ok(Some(next)) => {
+            self.examiner.inventory(&bundle.name, current)?;
+            match self.read_inputs(&bundle, &options).await {
+                Ok((id, inputs)) => {
                     let mut deployment = current.cloned().unwrap_or_else(|| BundleDeployment::blank("", &bundle.name));
+                    deployment.metadata.deletion_timestamp = None;
+                    deployment.labels_mut().insert(keys::COMMIT.into(), tree.commit.clone());
+                    (deployment.spec.staged_deployment_id, deployment.spec.deployment_id) = (id.clone(), id);
                     (deployment.spec.staged_options, deployment.spec.options) = (options.clone(), options);
                     let held = bundle.config.paused.then(|| "its fleet.yaml pauses it, so this waits".into());
-                    let begun = (next.hooks.is_none() && !inventory.is_settled()).then(|| {
-                        "the cluster has this version, but has not finished with it; see `ballast status`".into()
-                    });
-                    let warnings = notes.chain(next.rendered.notes.clone()).chain(held).chain(begun).collect();
+                    let warnings = bundle.notes.iter().map(ToString::to_string).chain(held).collect();
                     let preview = BundlePreview { warnings, ..about(&bundle.name) };
-                    versions.push(Version { preview, deployment, inventory, next: Some(next) });
+                    versions.push(Version::new(preview, deployment, inputs, archive.unwrap_or_default()));
                 }
                 Err(error) => remarks.push(BundlePreview { error: Some(error.to_string()), ..about(&bundle.name) }),
             }
         }
         // As for the agent, a bundle that was not found may only be unreadable.
         for (bundle, current) in left.into_iter().filter(|_| is_whole) {
-            let (inventory, mut deployment) = (self.examiner.inventory(&bundle, Some(current))?, current.clone());
+            self.examiner.inventory(&bundle, Some(current))?;
+            let mut deployment = current.clone();
             deployment.metadata.deletion_timestamp.clone_from(&current.metadata.creation_timestamp);
-            let preview = BundlePreview {
-                warnings: vec!["the push has no bundle of this name for this cluster".into()],
-                ..about(&bundle)
-            };
-            versions.push(Version { preview, deployment, inventory, next: None });
+            deployment.annotations_mut().insert(keys::DELETION_REASON.into(), DeletionReason::Removed.name());
+            let warnings = vec!["the push has no bundle of this name for this cluster".into()];
+            versions.push(Version::new(
+                BundlePreview { warnings, ..about(&bundle) },
+                deployment,
+                Inputs::default(),
+                Vec::new(),
+            ));
         }
-        Ok(Push { deployments, versions, remarks })
+        push.deployments.extend(deployments);
+        Ok(())
     }
 
-    /// `None` if that version runs in full. The agent would not render it again, so its random values stay.
-    async fn render(
-        &self,
-        bundle: &ScannedBundle,
-        archive: &[u8],
-        options: &Options,
-        inventory: &Inventory,
-    ) -> Result<Option<Next>, VersionError> {
-        let originals = self.read(&self.hub.kube, Input::copied(options)?).await?;
+    /// The ID of a bundle's version, and its inputs.
+    async fn read_inputs(&self, bundle: &ScannedBundle, options: &Options) -> Result<(String, Inputs), DeployError> {
+        let originals =
+            read_input_objects(&self.hub.kube, Input::copied(options)?, &Key::of(self.repo).namespace).await?;
         let values_secret = ValuesSecret { copies: copies_of(options, &originals)?, ..ValuesSecret::default() };
         let id = deployment_id(&bundle.contents_id, options, &values_secret.copies);
-        let inputs =
-            Inputs::of(options, values_secret, &self.read(&self.examiner.kube, Input::in_cluster(options)?).await?)?;
-        if inventory.is_of(&id, inputs.digest()) {
-            let frees_data = options.delete_data && inventory.retained().any(|it| it.used_by.is_none());
-            let stored =
-                if inventory.is_settled() && !frees_data { None } else { self.examiner.render(inventory).await? };
-            return Ok(stored.map(|rendered| Next { rendered, hooks: None }));
-        }
-        let plan = Plan::of(&bundle.name, &self.tree.commit, Files::from_archive(archive)?, options)?;
-        let (Examiner { kube, discovery, redactor, .. }, secret_reads) = (self.examiner, &SecretReads::default());
-        let bundle_renderer = BundleRenderer {
-            renderer: &renderer(),
-            discovery,
-            kube,
-            bundle: &bundle.name,
-            options,
-            inventory,
-            secret_reads,
+        let objects = read_input_objects(&self.examiner.kube, Input::in_cluster(options)?, "").await?;
+        Ok((id, Inputs::of(options, values_secret, &objects)?))
+    }
+}
+
+impl Version {
+    fn new(preview: BundlePreview, mut deployment: BundleDeployment, inputs: Inputs, archive: Vec<u8>) -> Self {
+        (deployment.spec.paused, deployment.spec.depends_on) = (false, Vec::new());
+        let token = deployment.prune_token();
+        deployment.annotations_mut().insert(keys::PRUNE_NOW.into(), token);
+        Self { preview, deployment, inputs, archive }
+    }
+
+    pub async fn render(&self, examiner: &Examiner, inventory: &Inventory) -> Result<Render, Cause> {
+        let (Examiner { kube, discovery, redactor, .. }, secret_reads) = (examiner, &SecretReads::default());
+        let (renderer, bundle, options) = (&renderer(), &self.preview.bundle, &self.deployment.spec.options);
+        let in_cluster = BundleRenderer { renderer, discovery, kube, bundle, options, inventory, secret_reads };
+        let render = async {
+            let plan =
+                Plan::of(bundle, self.deployment.label(keys::COMMIT), Files::from_archive(&self.archive)?, options)?;
+            if let objects @ Render::Objects { .. } = in_cluster.render(plan.clone(), &self.inputs).await? {
+                return Ok(objects);
+            }
+            // The agent would install the chart's definitions and then render it, which a preview cannot.
+            let (release, version) = (&HelmRelease::of(bundle, options), kube.get::<Info>("/version").await?);
+            let (is_upgrade, view) =
+                (inventory.is_upgraded_by(release), View::Offline { kube_version: &version.git_version });
+            let job = Job { release, options: &options.helm, inputs: &self.inputs, is_upgrade, view, secret_reads };
+            let mut draft = renderer.draft(plan, job).await?.draft;
+            draft.notes.push(Cause::warning(
+                "its CRDs are not installed yet, so it was rendered without the cluster and `lookup`",
+            ));
+            let served = in_cluster.scopes(&draft).await?;
+            in_cluster.finish(draft, &served, is_upgrade)
         };
-        let next = next_version(&bundle_renderer, plan, &inputs).await;
-        Ok(Some(next.map_err(|error| Box::new(if secret_reads.any() { redactor.render_error(error) } else { error }))?))
-    }
-
-    async fn read(
-        &self,
-        kube: &Kube,
-        inputs: impl IntoIterator<Item = Input>,
-    ) -> Result<BTreeMap<Input, Value>, ApiError> {
-        let mut objects = BTreeMap::new();
-        for input in inputs {
-            let object = endpoint(kube, input.kind).get(&key_of(&input, &Key::of(self.repo).namespace)).await?;
-            objects.extend(object.map(|object| (input, object)));
-        }
-        Ok(objects)
-    }
-}
-
-async fn next_version(bundle_renderer: &BundleRenderer<'_>, plan: Plan, inputs: &Inputs) -> Result<Next, DeployError> {
-    let BundleRenderer { discovery, bundle, options, inventory, .. } = *bundle_renderer;
-    let (draft, is_upgrade) = match bundle_renderer.draft(plan.clone(), inputs).await? {
-        RenderOutcome::Objects { draft, is_upgrade } => (draft, is_upgrade),
-        RenderOutcome::NeedsDefinitions(_) => draft_offline(bundle_renderer, plan, inputs).await?,
-    };
-    if draft.would_empty(inventory, options) {
-        return Err(RenderError::Emptied.into());
-    }
-    let served = discovery.scopes(draft.kinds(options).into_iter().collect()).await?;
-    let hooks = if is_upgrade { Operation::Upgrade } else { Operation::Install }.hook_events();
-    Ok(Next { rendered: draft.finish(bundle, options, &served)?.into(), hooks: Some(hooks) })
-}
-
-/// The agent would install a chart's definitions and then render it, which a preview cannot.
-async fn draft_offline(
-    bundle_renderer: &BundleRenderer<'_>,
-    plan: Plan,
-    inputs: &Inputs,
-) -> Result<(RawRender, bool), DeployError> {
-    let BundleRenderer { renderer, kube, bundle, options, inventory, secret_reads, .. } = *bundle_renderer;
-    let (release, version) = (HelmRelease::of(bundle, options), kube.get::<Info>("/version").await?);
-    let (is_upgrade, view) = (inventory.is_upgraded_by(&release), View::Offline { kube_version: &version.git_version });
-    let job = Job { release: &release, options: &options.helm, inputs, is_upgrade, view, secret_reads };
-    let mut draft = renderer.draft(plan, job).await?.draft;
-    let note = "its CRDs are not installed yet, so it was rendered without the cluster and `lookup`";
-    draft.notes.push(bundle_model::cause::Cause::warning(note));
-    Ok((draft, is_upgrade))
-}
-
-/// A downstream agent's copies say which Cluster it is.
-pub async fn confirm_identity(remote: &Session, cluster: &str) -> Result<(), CliError> {
-    let copies: Vec<BundleDeployment> = remote.list("", "").await?;
-    match copies.iter().map(|copy| copy.label(keys::CLUSTER)).find(|name| *name != cluster) {
-        Some(other) => Err(DiffError::OtherCluster(other.into()).into()),
-        None => Ok(()),
+        render.await.map_err(|error| redactor.render_error(error, secret_reads))
     }
 }

@@ -1,14 +1,14 @@
 //! Finds and deletes the objects that bundles retain in this cluster, with the caller's own rights.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
     api::BundleDeployment,
     deploy::{
-        Agent, BundleContext, Decision, Deletion, DeletionCause, EntryState, Inventory, Live, Permit, Removal,
+        BundleContext, Decision, Deletion, DeletionCause, EntryState, Inventory, Live, Neighbours, Permit, Removal,
         plan_prune,
     },
-    explain::{BundleOrigin, PredictedCluster, ResourceTree, Selection},
+    explain::{BundleOrigin, ResourceTree, Selection},
     object::{Lookup, ObjectId},
     status::{Event, EventReason},
 };
@@ -23,7 +23,6 @@ use crate::{
         terminal,
     },
     controllers::{deploy, deploy::ImpactReader},
-    daemon::{AGENT_NAME, WORKSPACE},
     runtime::{client::Key, events},
 };
 
@@ -54,16 +53,8 @@ pub async fn find(
     selection: &Selection,
 ) -> Result<(Examiner, Vec<Retained>), CliError> {
     let examiner = Examiner::new(session, Reveal::default()).await?;
-    let local = resource_tree.deployments.iter().copied().filter(|it| resource_tree.is_local(it)).cloned().collect();
-    let inventories = examiner.inventories.iter().map(|(bundle, inventory)| (bundle.clone(), inventory.clone().ok()));
-    let outlook = PredictedCluster::new(local, inventories.collect());
-    let (others, mut found) = (outlook.deployments(), Vec::new());
-    let agent = Agent {
-        namespace: session.flags.agent_namespace.clone(),
-        name: AGENT_NAME.into(),
-        work_namespaces: vec![WORKSPACE.into()],
-        requires_account: false,
-    };
+    let others: Vec<_> = resource_tree.deployments.iter().copied().filter(|it| resource_tree.is_local(it)).collect();
+    let mut found = Vec::new();
     let deployments = examiner.inventories.iter().filter_map(|(bundle, inventory)| {
         let existing = others.iter().find(|it| it.name_any() == *bundle).map(|it| (*it).clone());
         existing.or_else(|| Some(inventory.as_ref().ok()?.removed.as_ref()?.stand_in(bundle)))
@@ -71,8 +62,10 @@ pub async fn find(
     let selected: Vec<BundleDeployment> = deployments.filter(|it| selection.covers(BundleOrigin::of(it))).collect();
     let bundles: Vec<String> = selected.iter().map(ResourceExt::name_any).collect();
     for (deployment, bundle) in selected.iter().zip(&bundles) {
-        let neighbours = &outlook.neighbours_of(bundle);
-        let context = BundleContext { bundle, deployment, agent: &agent, neighbours, others: &others, index: None };
+        let neighbours =
+            &Neighbours::of(bundle, &examiner.inventories, |name| others.iter().any(|it| it.name_any() == name));
+        let context =
+            BundleContext { bundle, deployment, agent: &examiner.agent, neighbours, others: &others, index: None };
         found.extend(judge(&examiner, &*examiner.inventory(bundle, None)?, &context, &bundles).await?);
     }
     found.sort_by_key(|retained| retained.id.is_namespace());
@@ -95,7 +88,9 @@ async fn judge(
 ) -> Result<Vec<Retained>, CliError> {
     let (mut live, mut api_versions) = (BTreeMap::new(), BTreeMap::new());
     for (id, entry) in inventory.in_state(EntryState::Retained) {
-        live.extend(examiner.live(id, &entry.api_version).await?.map(|object| (id.clone(), Live::of(id, object))));
+        live.extend(
+            examiner.live(id, &entry.api_version).await?.map(|object| (id.clone(), Arc::new(Live::of(id, object)))),
+        );
         api_versions.insert(id, &entry.api_version);
     }
     let mut leaving = inventory.clone();

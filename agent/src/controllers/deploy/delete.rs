@@ -2,14 +2,14 @@
 
 use bundle_model::{
     api::BundleDeployment,
-    deploy::{Decision, Deletion, DeletionCause, OwnedData, Permit},
+    deploy::{DeletionCause, OwnedData, Permit},
     object::{Lookup, ObjectId},
     status::{Event, EventReason},
 };
 use kube::ResourceExt;
 use tracing::info;
 
-use super::{DeployController, discovery::api_resource, error::DeployError, impact::ImpactReader, watches::key_of};
+use super::{context::Context, discovery::api_resource, watches::key_of};
 use crate::runtime::{
     client::{ApiError, Endpoint, Kube},
     printable,
@@ -37,39 +37,20 @@ async fn release(kube: &Kube, data: &OwnedData, from: &str, bundle: Option<&str>
     endpoint.patch_metadata(&key_of(&data.id), &data.resource_version, patch).await.map(drop)
 }
 
-impl DeployController {
-    pub(super) fn impact_reader(&self) -> ImpactReader<'_> {
-        ImpactReader::new(&self.kube, &self.discovery)
-    }
-
-    /// Decides on one object and, if it may go, deletes it. Returns whether it did.
-    pub(super) async fn try_delete(
-        &self,
-        deployment: &BundleDeployment,
-        endpoint: &Endpoint,
-        deletion: Deletion<'_>,
-    ) -> Result<bool, DeployError> {
-        let impact = self.impact_reader().read(&[deletion]).await?;
-        let Decision::Delete(permit) = deletion.decide(&impact) else { return Ok(false) };
-        delete(&self.kube, endpoint, &permit, |_| None).await?;
-        self.record_deletions(deployment, deletion.cause, [deletion.id]);
-        Ok(true)
-    }
-
-    pub(super) fn record_deletions<'a>(
-        &self,
-        deployment: &BundleDeployment,
-        cause: DeletionCause,
-        ids: impl IntoIterator<Item = &'a ObjectId>,
-    ) {
-        let lead = match cause {
-            DeletionCause::Prune { .. } | DeletionCause::DeleteNamespace => "deleted",
-            DeletionCause::Replace => "deleted, to be created again:",
-            DeletionCause::Hook { .. } => "deleted the hook",
-        };
-        let ids = ids.into_iter().inspect(|id| info!(bundle = deployment.name_any(), "{lead} {}", printable(id)));
-        for event in Event::listing(EventReason::Deleted, lead, ids) {
-            self.upstream.deployments.events.record(deployment, &event);
-        }
+/// Logs deletions, and leaves Events for them.
+pub fn record_deletions<'a>(
+    context: &Context,
+    deployment: &BundleDeployment,
+    cause: DeletionCause,
+    ids: impl IntoIterator<Item = &'a ObjectId>,
+) {
+    let lead = match cause {
+        DeletionCause::Prune { .. } | DeletionCause::DeleteNamespace => "deleted",
+        DeletionCause::Replace => "deleted, to be created again:",
+        DeletionCause::Hook { .. } => "deleted the hook",
+    };
+    let ids = ids.into_iter().inspect(|id| info!(bundle = deployment.name_any(), "{lead} {}", printable(id)));
+    for event in Event::listing(EventReason::Deleted, lead, ids) {
+        context.record_event(deployment, &event);
     }
 }

@@ -4,20 +4,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
-    object::group_of,
+    object::{Kind, group_of},
     render::{Scope, Scopes},
 };
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResource, APIResourceList};
 use kube::api::{ApiResource, GroupVersionKind};
 use parking_lot::Mutex;
 
-use super::{REQUESTS_PER_BUNDLE, error::DeployError};
+use super::{batch::run_all, error::DeployError};
 use crate::runtime::client::{Endpoint, Kube, found};
-
-/// An API version and a kind.
-pub type Kind = (String, String);
 
 pub struct Discovery {
     kube: Kube,
@@ -90,7 +86,7 @@ impl Discovery {
         let lists = api_versions.into_iter().map(|api_version| async move {
             Ok::<_, DeployError>((self.resources_of(&api_version).await?, api_version))
         });
-        let lists: Vec<_> = stream::iter(lists.collect::<Vec<_>>()).buffered(REQUESTS_PER_BUNDLE).try_collect().await?;
+        let lists: Vec<_> = run_all(lists.collect()).await.into_iter().try_collect()?;
         let is_stored = |it: &&APIResource| {
             it.namespaced && ["list", "delete"].iter().all(|verb| it.verbs.iter().any(|served| served == verb))
         };

@@ -11,7 +11,6 @@ use bundle_model::{
     object::{Lookup, ObjectId},
     render::Scope,
 };
-use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Namespace, PersistentVolume, PersistentVolumeClaim, Secret},
@@ -21,7 +20,12 @@ use kube::api::ApiResource;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Discovery, REQUESTS_PER_BUNDLE, discovery::api_resource, error::DeployError, watches::key_of};
+use super::{
+    batch::run_all,
+    discovery::{Discovery, api_resource},
+    error::DeployError,
+    watches::key_of,
+};
 use crate::runtime::{
     client::{ApiError, Endpoint, Key, Kube},
     time,
@@ -207,7 +211,7 @@ impl<'a> ImpactReader<'a> {
                 }
             }));
         }
-        stream::iter(lists).buffered(REQUESTS_PER_BUNDLE).try_collect().await
+        run_all(lists).await.into_iter().collect()
     }
 
     async fn each_metadata(

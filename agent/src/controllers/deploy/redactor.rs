@@ -1,10 +1,13 @@
 //! Words errors without what Helm and the API server quote, wherever that may be secret, and keeps their full text.
 
-use bundle_model::{mask::Mask, text::clip};
+use bundle_model::{cause::Cause, mask::Mask, object::ObjectId, text::clip};
 use parking_lot::Mutex;
 
-use super::{error::DeployError, writer::WriteError};
-use crate::{render::RendererError, runtime::client::ApiError};
+use super::error::DeployError;
+use crate::{
+    render::{RendererError, SecretReads},
+    runtime::client::ApiError,
+};
 
 const MAX_KEPT: usize = 10;
 const MAX_LENGTH: usize = 8192;
@@ -21,24 +24,20 @@ impl Redactor {
     }
 
     /// Why a request about an object failed.
-    pub fn request_error(
-        &self,
-        mask: Mask<'_>,
-        subject: &impl std::fmt::Display,
-        error: impl Into<WriteError>,
-    ) -> String {
+    pub fn request_error(&self, mask: Mask<'_>, id: &ObjectId, error: impl Into<DeployError>) -> Cause {
         let error = error.into();
         let without_quotes = match &error {
-            WriteError::Api(error) if mask.hides_quotes() => without_quotes(error, mask),
+            DeployError::Api(error) if mask.hides_quotes() => without_quotes(error, mask),
             _ => None,
         };
-        let shown = without_quotes.and_then(|shown| self.withhold(&shown, &format!("{subject}: {error}")));
-        shown.unwrap_or_else(|| error.to_string())
+        let shown = without_quotes.and_then(|shown| self.withhold(&shown, &format!("{id}: {error}")));
+        Cause::new(error.reason(), shown.unwrap_or_else(|| error.to_string()))
     }
 
-    /// The error of a render that has read a Secret.
-    pub fn render_error(&self, error: DeployError) -> DeployError {
+    /// Why a render failed. Nothing is withheld unless it has read a Secret.
+    pub fn render_error(&self, error: DeployError, secret_reads: &SecretReads) -> Cause {
         let without_quotes = match &error {
+            _ if !secret_reads.any() => None,
             DeployError::Render(error) | DeployError::Renderer(RendererError::Render(error)) => error.without_quotes(),
             DeployError::Renderer(RendererError::Program { program, place, .. }) => Some(format!(
                 "{program} failed{}",
@@ -47,8 +46,8 @@ impl Redactor {
             _ => None,
         };
         match without_quotes.and_then(|shown| self.withhold(&shown, &error.to_string())) {
-            Some(shown) => DeployError::Withheld { shown, longest_retry: error.longest_retry() },
-            None => error,
+            Some(shown) => Cause::new(error.reason(), shown),
+            None => error.into(),
         }
     }
 
@@ -60,9 +59,9 @@ impl Redactor {
         Some(format!("{shown} (the full text may quote a Secret; `{command}` shows it)"))
     }
 
-    /// The full texts since the last call.
-    pub fn take_withheld(&self) -> Vec<String> {
-        std::mem::take(&mut self.withheld.lock())
+    /// The full texts.
+    pub fn withheld(&self) -> Vec<String> {
+        self.withheld.lock().clone()
     }
 }
 

@@ -1,74 +1,58 @@
-//! The watches that one pass holds, and what they show.
+//! The watches that one bundle holds.
 
-use std::{collections::BTreeSet, sync::Arc};
-
-use bundle_model::{
-    deploy::{Entry, EntryState, Live},
-    object::ObjectId,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
-use super::{discovery::Kind, error::DeployError, pass::Pass, watches::KindWatch};
+use bundle_model::object::Kind;
 
-impl Pass<'_> {
-    /// Starts the watches of some entries, and waits for their lists. A kind that is not served gets none.
-    pub async fn watch(&mut self, chosen: impl Fn(&ObjectId, &Entry) -> bool) -> Result<(), DeployError> {
-        let entries = self
-            .inventory
-            .entries
-            .iter()
-            .filter(|(id, entry)| entry.state != EntryState::Borrowed && chosen(id, entry));
-        let kinds = entries.map(|(id, entry)| kind_of(id, entry)).collect();
-        self.watch_kinds(kinds).await
+use super::{
+    discovery::Discovery,
+    error::DeployError,
+    watches::{KindWatch, Watches},
+};
+
+/// Each has been listed. It is of another API version than its kind's if only that is served.
+#[derive(Default)]
+pub struct WatchSet(BTreeMap<Kind, Arc<KindWatch>>);
+
+impl WatchSet {
+    pub fn get(&self, kind: &Kind) -> Option<&KindWatch> {
+        self.0.get(kind).map(Arc::as_ref)
     }
 
-    pub async fn watch_kind(&mut self, kind: Kind) -> Result<Option<Arc<KindWatch>>, DeployError> {
-        self.watch_kinds([kind.clone()].into()).await?;
-        Ok(self.memory.watches.get(&kind).cloned())
+    pub fn versions(&self) -> BTreeMap<Kind, String> {
+        self.0.iter().map(|(kind, watch)| (kind.clone(), watch.api_version().into())).collect()
     }
 
-    async fn watch_kinds(&mut self, kinds: BTreeSet<Kind>) -> Result<(), DeployError> {
-        for kind in &kinds {
-            // The kind may be served in another version now, or not at all.
-            if self.memory.watches.get(kind).is_some_and(|watch| watch.cache.is_broken()) {
-                self.forget_watch(kind);
-            }
-            if !self.memory.watches.contains_key(kind)
-                && let Some((endpoint, _)) = self.deployer.discovery.find_any_version(kind).await?
-            {
-                self.memory.watches.insert(kind.clone(), self.deployer.watches.of(endpoint));
-            }
-        }
+    /// Starts watches, and waits for their lists. A kind that is not served gets none.
+    pub async fn watch(
+        &mut self,
+        kinds: &BTreeSet<Kind>,
+        discovery: &Discovery,
+        all: &Watches,
+    ) -> Result<(), DeployError> {
+        let mut started = Vec::new();
         for kind in kinds {
-            let Some(watch) = self.memory.watches.get(&kind) else { continue };
+            started.extend(discovery.find_any_version(kind).await?.map(|(endpoint, _)| (kind, all.of(endpoint))));
+        }
+        for (kind, watch) in started {
             if let Err(cause) = watch.cache.listed().await {
-                self.forget_watch(&kind);
-                return Err(DeployError::Watch { kind: kind.1, cause });
+                discovery.forget(&kind.0);
+                return Err(DeployError::Watch { kind: kind.1.clone(), cause });
             }
+            self.0.insert(kind.clone(), watch);
         }
         Ok(())
     }
 
-    /// Makes the next pass ask the server about a kind afresh.
-    pub fn forget_watch(&mut self, kind: &Kind) {
-        self.deployer.discovery.forget(&kind.0);
-        self.memory.watches.remove(kind);
+    /// The kind of a broken watch may be served in another version now, or not at all.
+    pub fn drop_broken(&mut self, discovery: &Discovery) {
+        self.0.extract_if(.., |_, watch| watch.cache.is_broken()).for_each(|(kind, _)| discovery.forget(&kind.0));
     }
 
-    pub fn watch_of(&self, id: &ObjectId, entry: &Entry) -> Option<&Arc<KindWatch>> {
-        self.memory.watches.get(&kind_of(id, entry))
+    pub fn retain(&mut self, used: &BTreeSet<Kind>) {
+        self.0.retain(|kind, _| used.contains(kind));
     }
-
-    pub fn live(&self, id: &ObjectId, entry: &Entry) -> Option<Arc<Live>> {
-        Some(self.watch_of(id, entry)?.get(id)?.masked(self.inventory.is_sensitive()))
-    }
-
-    pub fn release_unused_watches(&mut self) {
-        let mut used: BTreeSet<Kind> = self.inventory.entries.iter().map(|(id, entry)| kind_of(id, entry)).collect();
-        used.extend(self.inventory.started_hook().map(|hook| (hook.api_version.clone(), hook.id.kind.clone())));
-        self.memory.watches.retain(|kind, _| used.contains(kind));
-    }
-}
-
-fn kind_of(id: &ObjectId, entry: &Entry) -> Kind {
-    (entry.api_version.clone(), id.kind.clone())
 }

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use bundle_model::{
     api::keys,
     deploy::Live,
-    object::{ObjectId, group_of},
+    object::{Kind, ObjectId, group_of},
 };
 use kube::api::{ApiResource, DynamicObject};
 
-use super::discovery::Kind;
 use crate::runtime::{
     cache::{Cache, Change},
     client::{Endpoint, Key, Kube, to_json},

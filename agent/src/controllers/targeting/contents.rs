@@ -8,7 +8,7 @@ use bundle_model::{
     content::Files,
     deploy::DEFAULT_ACCOUNT,
     manifest::Manifest,
-    values::{Input, StoredValues, copies_of},
+    values::{Input, StoredValues, Versions, copies_of},
 };
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
@@ -19,7 +19,7 @@ use crate::{
     storage::{
         blobs,
         blobs::Pin,
-        inputs::{Following, Versions, endpoint},
+        inputs::{Following, endpoint},
     },
 };
 

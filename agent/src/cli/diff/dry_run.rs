@@ -1,0 +1,81 @@
+//! What applying one manifest would do, as the server's dry run tells it.
+
+use bundle_model::{
+    api::keys,
+    deploy::{BundleContext, Claimant, IgnoreRule, Inventory, planner::Batch},
+    explain::{
+        DryRun,
+        preview::{Overwrite, Step},
+    },
+    manifest::Manifest,
+    object::{Lookup, ObjectId},
+};
+use serde_json::Value;
+
+use crate::cli::{CliError, examiner::Examiner};
+
+pub struct DryRunner<'a> {
+    pub examiner: &'a Examiner,
+    pub context: &'a BundleContext<'a>,
+    pub inventory: &'a Inventory,
+    pub batch: &'a Batch,
+    /// Whether the push creates a Namespace.
+    pub creates: &'a dyn Fn(&ObjectId) -> bool,
+}
+
+impl DryRunner<'_> {
+    /// `None` if nothing would change.
+    pub async fn step(&self, manifest: &Manifest, kept: &IgnoreRule) -> Result<Option<Step>, CliError> {
+        let (id, BundleContext { bundle, deployment, neighbours, .. }) = (&manifest.id, self.context);
+        let Some(live) = &self.examiner.live(id, manifest.api_version()).await? else {
+            return self.create(manifest).await.map(Some);
+        };
+        if let Err(denial) = Claimant::new(bundle, &deployment.spec.options, neighbours).claim(manifest, live) {
+            // A chart's definition that another has installed serves as well.
+            return Ok((!manifest.chart_crd).then(|| Step::fail(manifest, &denial.to_string())));
+        }
+        // The live object has the values of the version that is deployed, which may be of another bundle.
+        let former = live.label(keys::OWNER).and_then(|bundle| self.examiner.inventories.get(bundle));
+        let was_sensitive = former.is_some_and(|inventory| inventory.as_ref().map_or(true, |it| it.is_sensitive()));
+        let former = former.and_then(|it| it.as_deref().ok()).unwrap_or(self.inventory);
+        let keys = former.generated_keys.union(&self.inventory.generated_keys);
+        let mask = self.examiner.mask(id, self.inventory.is_sensitive() || was_sensitive, &keys);
+
+        let desired = &self.batch.autoscalers.desired(manifest, live, kept);
+        let dry_run = self.examiner.predict(manifest, desired, mask).await?;
+        let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
+        let can_clear = self.can_clear(manifest, repaired).await?;
+        let (is_unchanged, force) = (self.inventory.entries.get(id).is_some_and(|it| it.is_repair), self.batch.force);
+        Ok(Overwrite { manifest, mask, live, desired, dry_run, is_unchanged, force, can_clear }.step())
+    }
+
+    async fn create(&self, manifest: &Manifest) -> Result<Step, CliError> {
+        let (id, namespace) = (&manifest.id, &ObjectId::namespace(&manifest.id.namespace));
+        if !id.namespace.is_empty()
+            && !(self.creates)(namespace)
+            && self.examiner.live(namespace, "v1").await?.is_none()
+        {
+            return Ok(Step::fail(
+                manifest,
+                &format!("the namespace {} does not exist, and nothing creates it", id.namespace),
+            ));
+        }
+        let mask = self.examiner.mask(id, self.inventory.is_sensitive(), &self.inventory.generated_keys);
+        Ok(match self.examiner.predict(manifest, &manifest.body, mask).await? {
+            DryRun::Refused { cause, .. } => Step::fail(manifest, &cause),
+            DryRun::Unknown => {
+                Step::create(manifest, mask).because("there was no dry run, so the server may yet refuse it")
+            }
+            DryRun::Predicted(_) => Step::create(manifest, mask),
+        })
+    }
+
+    /// Whether the server takes the object once the leftovers that block an apply are gone.
+    async fn can_clear(&self, manifest: &Manifest, repaired: Option<Value>) -> Result<bool, CliError> {
+        let (Some(repaired), Some((endpoint, _))) = (repaired, self.examiner.discovery.find(&manifest.kind()).await?)
+        else {
+            return Ok(false);
+        };
+        Ok(endpoint.try_replace(&repaired).await.is_ok())
+    }
+}

@@ -1,0 +1,293 @@
+//! An executor for the deploy planner that changes nothing. It reads the real cluster, notes each write as a step of the
+//! preview, and replies as if the write had succeeded and the object were ready, so that the planner goes on to the end.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use bundle_model::{
+    api::{BundleDeployment, ResourceRef, keys},
+    deploy::{
+        BundleContext, DeletionCause, EntryState, Impact, Inventory, Live, Neighbours, Progress, Work, is_protected,
+        planner::{self, Action, Candidate, MAX_STEPS, Memory, Observed, Plan, Render, Reply, State, Written},
+    },
+    explain::preview::{self, Step},
+    object::{Lookup, ObjectId},
+    readiness::Health,
+    render::Rendered,
+    values::Input,
+};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{
+    dry_run::DryRunner,
+    report::BundlePreview,
+    versions::{Push, Version},
+};
+use crate::{
+    cli::{
+        CliError,
+        examiner::{CONCURRENCY, Examiner},
+        terminal,
+    },
+    controllers::deploy::{DeployError, ImpactReader},
+    runtime::time,
+};
+
+/// How often each bundle is deployed after all are recorded. One may wait for another to take an object over, or to
+/// leave a Namespace.
+const ROUNDS: usize = 3;
+
+struct Simulation<'a> {
+    examiner: &'a Examiner,
+    deployments: BTreeMap<String, BundleDeployment>,
+    inventories: BTreeMap<String, Result<Arc<Inventory>, String>>,
+    /// The objects that have been read or written. `None` is one that does not exist.
+    objects: BTreeMap<ObjectId, Option<Arc<Live>>>,
+    /// By bundle, what the push makes of those that it changes.
+    renders: BTreeMap<String, Arc<Rendered>>,
+}
+
+pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePreview>, CliError> {
+    let Push { deployments, mut versions, remarks } = push;
+    let deployments = deployments.into_iter().chain(versions.iter().map(|version| version.deployment.clone()));
+    let mut simulation = Simulation {
+        examiner,
+        deployments: deployments.map(|deployment| (deployment.name_any(), deployment)).collect(),
+        inventories: examiner.inventories.clone(),
+        objects: BTreeMap::new(),
+        renders: BTreeMap::new(),
+    };
+    // Every new version is recorded before anything is applied or pruned, as the index sees to in a cluster.
+    let is_removed = |version: &&mut Version| version.deployment.is_being_removed();
+    for version in versions.iter_mut().filter(|version| !is_removed(version)) {
+        simulation.reconcile(version, true).await?;
+    }
+    for _ in 0..ROUNDS {
+        for version in versions.iter_mut().sorted_by_key(|version| !is_removed(version)) {
+            simulation.reconcile(version, false).await?;
+        }
+    }
+    Ok(remarks.into_iter().chain(versions.into_iter().map(|version| simulation.finish(version.preview))).collect())
+}
+
+impl Simulation<'_> {
+    async fn reconcile(&mut self, version: &mut Version, only_records: bool) -> Result<(), CliError> {
+        let (bundle, deployment) = (&version.preview.bundle.clone(), &version.deployment.clone());
+        let stored = self.inventories.get(bundle).cloned().and_then(Result::ok).unwrap_or_default();
+        let mut state = State::new(Ok(stored), Memory::default());
+        let (others, agent) = (self.deployments.clone(), &self.examiner.agent);
+        let neighbours = &Neighbours::of(bundle, &self.inventories, |name| others.contains_key(name));
+        let context = BundleContext {
+            bundle,
+            deployment,
+            agent,
+            neighbours,
+            others: &others.values().collect_vec(),
+            index: None,
+        };
+        for _ in 0..MAX_STEPS {
+            let observed = self.observe(&context, &state).await?;
+            let plan = planner::plan(&context, &observed, &mut state, time());
+            let (Plan::Act(actions), None, None) = (plan, &state.progress, &version.preview.error) else { break };
+            for action in actions {
+                let is_write =
+                    matches!(action, Action::Apply(_) | Action::ApplyHook { .. } | Action::ReadImpact { .. });
+                if only_records && is_write {
+                    return Ok(());
+                }
+                match self.execute(&action, &context, &state, version).await {
+                    Ok(reply) => drop(state.record(action, Ok(reply))),
+                    Err(CliError::Cause(cause)) => version.preview.error = Some(cause.to_string()),
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        if let (Some(Progress::Failed(cause)), false) = (state.progress, only_records) {
+            version.preview.error.get_or_insert_with(|| cause.to_string());
+        }
+        Ok(())
+    }
+
+    /// Other bundles' objects are left out, so that the planner tries to apply them and the dry run says why it cannot.
+    async fn observe(&mut self, context: &BundleContext<'_>, state: &State) -> Result<Observed, CliError> {
+        let unread =
+            state.objects().filter(|(id, _)| !self.objects.contains_key(id)).map(async |(id, (api_version, _))| {
+                Ok::<_, CliError>((
+                    id.clone(),
+                    self.examiner.live(id, &api_version).await?.map(|object| settled(id, object)),
+                ))
+            });
+        let read: Vec<_> = stream::iter(unread).buffered(CONCURRENCY).try_collect().await?;
+        self.objects.extend(read);
+        let own = state.objects().filter_map(|(id, _)| {
+            let live = self.objects.get(id)?.clone().filter(|live| live.is_owned_by(context.bundle))?;
+            // A Rollout lets go of a Service that leaves Git with it.
+            let is_wanted = state.inventory.wants(id);
+            Some((id.clone(), if is_wanted { live } else { Live { steerers: 0, ..(*live).clone() }.into() }))
+        });
+        let inputs = Input::in_cluster(&context.deployment.spec.options).unwrap_or_default();
+        Ok(Observed {
+            kinds: state.objects().map(|(_, kind)| (kind.clone(), kind.0)).collect(),
+            live: own.collect(),
+            autoscalers: self.examiner.autoscalers.clone(),
+            has_render: !state.inventory.render.is_empty(),
+            input_versions: inputs.into_iter().map(|input| (input, None)).collect(),
+            ..Observed::default()
+        })
+    }
+
+    async fn execute(
+        &mut self,
+        action: &Action,
+        context: &BundleContext<'_>,
+        state: &State,
+        version: &mut Version,
+    ) -> Result<Reply, CliError> {
+        let (examiner, bundle, inventory) = (self.examiner, context.bundle, &state.inventory);
+        let steps = &mut version.preview.steps;
+        Ok(match action {
+            // The planner has seen every object of the bundle's own, and a hook is made afresh.
+            Action::Read(_, objects) => Reply::Objects(objects.iter().map(|_| Ok(None)).collect()),
+            Action::ReadInputs => Reply::Inputs(Some(version.inputs.clone())),
+            Action::Render => {
+                let mut render = version.render(examiner, inventory).await?;
+                if let Render::Objects { rendered, name, .. } = &mut render {
+                    bundle.clone_into(name);
+                    version.preview.warnings.extend_from_slice(&rendered.notes);
+                    self.renders.insert(bundle.into(), rendered.clone());
+                }
+                Reply::NewRender(render)
+            }
+            Action::ReadRender(name) => match self.renders.get(name) {
+                Some(rendered) => Reply::StoredRender(rendered.clone()),
+                None => Reply::StoredRender(examiner.read_render(name).await?),
+            },
+            Action::SaveInventory => {
+                self.inventories.insert(bundle.into(), Ok(inventory.clone().into()));
+                Reply::Done
+            }
+            Action::PrepareNamespace { is_declared: false } => {
+                let options = &context.deployment.spec.options;
+                let id = ObjectId::namespace(options.release_namespace());
+                if options.create_namespace != Some(false)
+                    && !self.has(&id)
+                    && examiner.live(&id, "v1").await?.is_none()
+                {
+                    steps.push(Step::new(preview::Action::Create, id.reference("v1")));
+                    self.objects.insert(id.clone(), Some(settled(&id, json!({}))));
+                }
+                Reply::Done
+            }
+            Action::Apply(batch) => {
+                let creates =
+                    &|id: &ObjectId| self.has(id) || self.inventories.values().flatten().any(|it| it.wants(id));
+                let runner = DryRunner { examiner, context, inventory, batch, creates };
+                let dry_runs = stream::iter(batch.writes()).map(|(manifest, kept)| runner.step(manifest, kept));
+                steps.extend(dry_runs.buffered(CONCURRENCY).try_collect::<Vec<_>>().await?.into_iter().flatten());
+                let written = batch.writes().map(|(manifest, _)| {
+                    let live = settled(&manifest.id, manifest.body.clone());
+                    self.objects.insert(manifest.id.clone(), Some(live.clone()));
+                    Written::Applied((*live).clone().into())
+                });
+                Reply::Written(written.collect())
+            }
+            Action::ApplyHook { manifest, version } => {
+                let event =
+                    inventory.run.clone().and_then(|mut run| Some(run.hooks()?.0)).filter(|_| !version.is_empty());
+                steps.extend(
+                    event.map(|event| Step::on(preview::Action::RunHook, manifest).because(format!("a {event} hook"))),
+                );
+                let mut object = manifest.body.clone();
+                object["status"] =
+                    json!({"phase": "Succeeded", "conditions": [{"type": "Complete", "status": "True"}]});
+                self.objects.insert(manifest.id.clone(), Some(settled(&manifest.id, object.clone())));
+                Reply::Hook(object)
+            }
+            Action::ReadImpact { candidates, cause: cause @ DeletionCause::Prune { .. }, .. } => {
+                Reply::Impact(self.note_prune(candidates, *cause, inventory, steps).await?.into())
+            }
+            Action::ReadImpact { .. } => Reply::Impact(Box::default()),
+            Action::Delete { permits, .. } => {
+                self.objects.extend(permits.iter().map(|(permit, _)| (permit.id.clone(), None)));
+                Reply::Deleted(vec![Ok(()); permits.len()])
+            }
+            _ => Reply::Done,
+        })
+    }
+
+    fn has(&self, id: &ObjectId) -> bool {
+        self.objects.get(id).is_some_and(Option::is_some)
+    }
+
+    /// Judges deletions as the cluster will be once the push has rolled out: the workloads of its bundles are as in
+    /// Git, and their old pods gone.
+    async fn note_prune(
+        &self,
+        candidates: &[Candidate],
+        cause: DeletionCause,
+        inventory: &Inventory,
+        steps: &mut Vec<Step>,
+    ) -> Result<Impact, CliError> {
+        let is_pushed = |bundle: &str| {
+            self.renders.contains_key(bundle)
+                || self.deployments.get(bundle).is_some_and(BundleDeployment::is_being_removed)
+        };
+        let remains = |object: &Value| {
+            object.items("/metadata/ownerReferences").is_empty()
+                && (!object.label(keys::OWNER).is_some_and(is_pushed) || is_protected(object))
+        };
+        let reader = || ImpactReader::new(&self.examiner.kube, &self.examiner.discovery);
+        let deletions = candidates.iter().map(|candidate| candidate.deletion(cause)).collect_vec();
+        let wanted = self.renders.values().flat_map(|rendered| &rendered.manifests);
+        let impact = match reader().wanting(wanted).of_bundle(inventory).counting_only(&remains).read(&deletions).await
+        {
+            Err(error @ DeployError::Impact { .. }) => {
+                terminal::warn(&format!("{error}; so more may be retained than is shown"));
+                Impact::default()
+            }
+            impact => impact?,
+        };
+        // A failure has been warned of above.
+        let now = reader().usage(&deletions).await.unwrap_or_default();
+        for (candidate, deletion) in candidates.iter().zip(deletions) {
+            steps.extend(preview::deletion(&candidate.id.reference(&candidate.api_version), deletion, &impact, &now));
+        }
+        Ok(impact)
+    }
+
+    /// Adds the objects that the planner left behind, and drops the steps that repeat one or are no news.
+    fn finish(&self, mut preview: BundlePreview) -> BundlePreview {
+        let bundle = &preview.bundle;
+        let (Some(Ok(before)), Some(Ok(after))) = (self.examiner.inventories.get(bundle), self.inventories.get(bundle))
+        else {
+            return preview;
+        };
+        if !before.is_settled() && !self.renders.contains_key(bundle) && before.revision == after.revision {
+            let warning = "the cluster has this version, but has not finished with it; see `ballast status`";
+            preview.warnings.push(warning.into());
+        }
+        let is_left = |id: &ObjectId| {
+            !after.entries.contains_key(id)
+                && self.objects.get(id).into_iter().flatten().any(|it| it.is_owned_by(bundle))
+        };
+        let left = before.entries.iter().filter(|(id, entry)| entry.state != EntryState::Retained && is_left(id));
+        preview
+            .steps
+            .extend(left.map(|(id, entry)| Step::new(preview::Action::Keep, id.reference(&entry.api_version))));
+        let mut seen: BTreeSet<ResourceRef> =
+            before.retained().filter(|it| it.used_by.is_some()).map(|it| it.object).collect();
+        let is_removal = |step: &Step| matches!(step.action, preview::Action::Prune | preview::Action::Retain);
+        preview.steps.retain(|step| !is_removal(step) || seen.insert(step.object.clone()));
+        preview
+    }
+}
+
+/// An object as it is once it has become ready, or has run.
+fn settled(id: &ObjectId, object: Value) -> Arc<Live> {
+    Live { health: Health::Ready, work: Work::Succeeded, is_repointing: false, ..Live::of(id, object) }.into()
+}

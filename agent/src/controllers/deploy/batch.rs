@@ -1,0 +1,11 @@
+//! Runs one bundle's requests side by side.
+
+use futures::{StreamExt, stream};
+
+/// A quarter of the requests that may be in flight, so that one large bundle cannot take them all.
+const REQUESTS_PER_BUNDLE: usize = 8;
+
+/// Returns the results in the order of the requests.
+pub async fn run_all<T>(requests: Vec<impl Future<Output = T>>) -> Vec<T> {
+    stream::iter(requests).buffered(REQUESTS_PER_BUNDLE).collect().await
+}

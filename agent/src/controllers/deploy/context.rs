@@ -1,0 +1,71 @@
+//! What the reconciles of all bundles share: connections, caches and stores.
+
+use std::sync::Arc;
+
+use bundle_model::{
+    api::BundleDeployment,
+    deploy::{Agent, Autoscaler, Neighbours},
+    index::Index,
+    status::Event,
+};
+
+use super::{discovery::Discovery, impact::ImpactReader, watches::Watches};
+use crate::{
+    render::Renderer,
+    runtime::{
+        cache::Cache,
+        client::{Key, Kube},
+        debounce::StatusDebouncer,
+        store::Store,
+    },
+    storage::{blobs::Blobs, inputs::InputWatches, inventories::Inventories, records::Records},
+};
+
+/// The cluster's BundleDeployments: the originals, or in a downstream cluster their mirror.
+pub struct Upstream {
+    /// Their files are then beside them, and not beside their Bundles.
+    pub is_mirror: bool,
+    pub deployments: Arc<Store<BundleDeployment>>,
+    pub indexes: Arc<Records<Index>>,
+    pub cluster_namespace: String,
+}
+
+pub struct Context {
+    pub upstream: Upstream,
+    pub kube: Kube,
+    pub agent: Agent,
+    pub discovery: Discovery,
+    pub watches: Arc<Watches>,
+    pub inventories: Inventories,
+    pub renders: Blobs,
+    pub autoscalers: Cache<Autoscaler>,
+    /// The ServiceAccounts of the agent's namespace.
+    pub accounts: Cache<()>,
+    pub inputs: InputWatches<String>,
+    pub renderer: Renderer,
+    pub debouncer: StatusDebouncer,
+}
+
+impl Context {
+    pub fn deployment(&self, bundle: &str) -> Option<Arc<BundleDeployment>> {
+        self.upstream.deployments.get(&Key::new(&self.upstream.cluster_namespace, bundle))
+    }
+
+    pub fn neighbours_of(&self, bundle: &str) -> Neighbours {
+        let stored = self.inventories.cache.all();
+        Neighbours::of(bundle, stored.iter().map(|it| (&it.bundle, &it.inventory)), |it| self.deployment(it).is_some())
+    }
+
+    /// Names one of the agent's own objects.
+    pub fn own_key(&self, name: &str) -> Key {
+        Key::new(&self.agent.namespace, name)
+    }
+
+    pub fn impact_reader(&self) -> ImpactReader<'_> {
+        ImpactReader::new(&self.kube, &self.discovery)
+    }
+
+    pub fn record_event(&self, deployment: &BundleDeployment, event: &Event) {
+        self.upstream.deployments.events.record(deployment, event);
+    }
+}

@@ -1,0 +1,104 @@
+//! From a version's files to its objects, with the cluster as the bundle's account sees it.
+
+use bundle_model::{
+    api::Options,
+    deploy::{Inventory, continues_release, planner::Render},
+    manifest::Manifest,
+    render::{HelmRelease, Hook, Plan, RawRender, RenderError, Scope, Scopes},
+    values::Inputs,
+};
+
+use super::{discovery::Discovery, error::DeployError};
+use crate::{
+    render::{Job, Output, Renderer, SecretReads, View},
+    runtime::client::{Key, Kube},
+};
+
+/// How many objects are read to tell whether an earlier release made them.
+const WITNESSES: usize = 5;
+
+/// For the agent, and for `ballast diff`.
+pub struct BundleRenderer<'a> {
+    pub renderer: &'a Renderer,
+    pub discovery: &'a Discovery,
+    pub kube: &'a Kube,
+    pub bundle: &'a str,
+    pub options: &'a Options,
+    pub inventory: &'a Inventory,
+    pub secret_reads: &'a SecretReads,
+}
+
+impl BundleRenderer<'_> {
+    /// The render is not stored yet, so it has no name.
+    pub async fn render(&self, plan: Plan, inputs: &Inputs) -> Result<Render, DeployError> {
+        let (has_chart, release) = (plan.chart.is_some(), HelmRelease::of(self.bundle, self.options));
+        let mut job = Job {
+            release: &release,
+            options: &self.options.helm,
+            inputs,
+            is_upgrade: self.inventory.is_upgraded_by(&release),
+            view: View::Cluster(self.kube),
+            secret_reads: self.secret_reads,
+        };
+        let again = (has_chart && !job.is_upgrade).then(|| plan.clone());
+        let mut output = self.renderer.draft(plan, job).await?;
+        let may_tell = has_chart || job.options.atomic || output.draft.manifests.iter().any(Hook::is_one);
+        if !job.is_upgrade
+            && may_tell
+            && self.inventory.revision == 0
+            && self.continues(&release, &output.draft).await?
+        {
+            job.is_upgrade = true;
+            if let Some(plan) = again {
+                output = self.renderer.draft(plan, job).await?;
+            }
+        }
+        let Output { draft, refusal } = output;
+        // Helm sees the real cluster, so a chart's own kinds must be served before its final render.
+        let served = self.scopes(&draft).await?;
+        let missing = if has_chart {
+            draft.prerequisites(&served, self.inventory, refusal.is_some())
+        } else {
+            RawRender::default()
+        };
+        if !missing.manifests.is_empty() {
+            let served = self.scopes(&missing).await?;
+            return Ok(Render::NeedsDefinitions(missing.finish(self.bundle, self.options, &served)?.into()));
+        }
+        match refusal {
+            // Our own error names the template; Helm's is for when ours finds nothing wrong.
+            Some(refusal) => {
+                Err(draft.finish(self.bundle, self.options, &served).map_or_else(Into::into, |_| refusal.into()))
+            }
+            None => self.finish(draft, &served, job.is_upgrade),
+        }
+    }
+
+    pub async fn scopes(&self, draft: &RawRender) -> Result<Scopes, DeployError> {
+        self.discovery.scopes(draft.kinds(self.options).into_iter().collect()).await
+    }
+
+    pub fn finish(&self, draft: RawRender, served: &Scopes, is_upgrade: bool) -> Result<Render, DeployError> {
+        if draft.would_empty(self.inventory, self.options) {
+            return Err(RenderError::Emptied.into());
+        }
+        let rendered = draft.finish(self.bundle, self.options, served)?.into();
+        Ok(Render::Objects { rendered, name: String::new(), is_upgrade })
+    }
+
+    /// Whether Helm, Fleet or another bundle installed this release before. Its records may be gone, so its objects are asked.
+    async fn continues(&self, release: &HelmRelease, draft: &RawRender) -> Result<bool, DeployError> {
+        let mut witnesses = Vec::new();
+        let is_own =
+            |manifest: &&Manifest| !manifest.precedes_hooks() && !Hook::is_one(manifest) && !manifest.id.is_crd();
+        for manifest in draft.manifests.iter().filter(is_own).take(WITNESSES) {
+            let Some((endpoint, scope)) = self.discovery.find(&manifest.kind()).await? else { continue };
+            let namespace = match scope {
+                Scope::Namespaced => self.options.namespace_for(&manifest.id.namespace),
+                Scope::Cluster => "",
+            };
+            witnesses.push(endpoint.through(self.kube).get(&Key::new(namespace, &manifest.id.name)).await?);
+        }
+        Ok(continues_release(release, &witnesses))
+    }
+}

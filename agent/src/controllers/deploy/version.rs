@@ -1,0 +1,149 @@
+//! Reads the files and values of a BundleDeployment's version, renders them, and stores the render.
+
+use std::{collections::BTreeMap, io, sync::Arc};
+
+use bundle_model::{
+    api::{BundleDeployment, keys},
+    blob::{self, BlobError, BlobKind},
+    cause::Cause,
+    content::Files,
+    deploy::{
+        Inventory,
+        planner::{Render, State},
+    },
+    mask::GeneratedKeys,
+    render::{Plan, Rendered},
+    targeting::content_name,
+    values::{Input, Inputs},
+};
+use serde_json::Map;
+use tracing::info;
+
+use super::{context::Context, error::DeployError, redactor::Redactor, render::BundleRenderer};
+use crate::{
+    render::{SLOW, SecretReads},
+    runtime::{
+        client::{ApiError, Key, Kube},
+        off_thread,
+        store::is_deleted,
+    },
+    storage::{
+        blobs::{self, ReadError},
+        inputs::{endpoint, key_of},
+        values,
+    },
+};
+
+pub struct Version<'a> {
+    pub context: &'a Context,
+    pub deployment: &'a BundleDeployment,
+    pub bundle: &'a str,
+}
+
+impl Version<'_> {
+    /// `None` while the values that were sent are not those of this version.
+    pub async fn read_inputs(&self, tenant: &Kube) -> Result<Option<Inputs>, DeployError> {
+        let Some(values_secret) = values::read(&self.context.kube, self.deployment).await? else { return Ok(None) };
+        let options = &self.deployment.spec.options;
+        let objects = read_input_objects(tenant, Input::in_cluster(options)?, "").await?;
+        Ok(Some(Inputs::of(options, values_secret, &objects)?))
+    }
+
+    pub async fn render(&self, tenant: &Kube, state: &State, redactor: &Redactor) -> Result<Render, Cause> {
+        let Context { renderer, discovery, .. } = self.context;
+        let (options, inventory, secret_reads) =
+            (&self.deployment.spec.options, &state.inventory, &SecretReads::default());
+        let renderer =
+            BundleRenderer { renderer, discovery, kube: tenant, bundle: self.bundle, options, inventory, secret_reads };
+        let (plan, inputs) = (self.plan().await?, state.inputs.clone().unwrap_or_default());
+        let mut render = tokio::select! {
+            render = renderer.render(plan, &inputs) => render.map_err(|error| redactor.render_error(error, secret_reads))?,
+            () = self.slow_and_unwanted() => return Err(DeployError::Superseded.into()),
+        };
+        if let Render::Objects { rendered, name, .. } = &mut render {
+            *name = self.store_render(rendered.clone(), inventory).await?;
+        }
+        Ok(render)
+    }
+
+    /// Migrates an inventory that does not say whether its render read a Secret. Rendering again would change generated
+    /// values, so it goes by what the chart could have read. Until that is known, the render counts as sensitive.
+    pub async fn infer_sensitivity(&self, inventory: &mut Inventory) {
+        let is_unknown = inventory.sensitive.is_none() && !inventory.render.is_empty();
+        if is_unknown
+            && inventory.deployment_id == self.deployment.spec.deployment_id
+            && inventory.undone.is_none()
+            && let Ok(plan) = self.plan().await
+        {
+            let is_sensitive = Input::has_secret(&self.deployment.spec.options.helm) || plan.mentions_lookup();
+            if is_sensitive {
+                let Ok(rendered) = self.read_render(&inventory.render).await else { return };
+                inventory.generated_keys = GeneratedKeys::of(&rendered.manifests, &plan.files, &Map::new());
+            }
+            inventory.sensitive = Some(is_sensitive);
+        }
+    }
+
+    /// A revert must not wait for the render that it reverts. Quick ones finish, or steady pushes would starve them all.
+    async fn slow_and_unwanted(&self) {
+        tokio::time::sleep(SLOW).await;
+        info!(bundle = self.bundle, "still rendering, or waiting for a renderer");
+        let has_moved_on = |now: Option<&BundleDeployment>| {
+            now.is_none_or(|now| is_deleted(now) || now.spec.deployment_id != self.deployment.spec.deployment_id)
+        };
+        self.context.upstream.deployments.until_entry(&Key::of(self.deployment), has_moved_on).await;
+    }
+
+    async fn plan(&self) -> Result<Plan, DeployError> {
+        let (upstream, spec) = (&self.context.upstream, &self.deployment.spec);
+        let workspace =
+            Some(self.deployment.label(keys::BUNDLE_NAMESPACE)).filter(|it| !it.is_empty() && !upstream.is_mirror);
+        let content = Key::new(workspace.unwrap_or(&upstream.cluster_namespace), content_name(&spec.deployment_id));
+        let archive =
+            blobs::read(&self.context.kube, BlobKind::Content, &content).await.map_err(DeployError::ReadContent)?;
+        let (bundle, commit) = (self.bundle.to_owned(), self.deployment.label(keys::COMMIT).to_owned());
+        let options = spec.options.clone();
+        off_thread(move || Ok(Plan::of(&bundle, &commit, Files::from_archive(&archive)?, &options)?)).await
+    }
+
+    async fn store_render(&self, rendered: Arc<Rendered>, inventory: &Inventory) -> Result<String, DeployError> {
+        let (name, compressed) = off_thread(move || {
+            let json = serde_json::to_vec(&*rendered).map_err(io::Error::from)?;
+            Ok::<_, BlobError>((BlobKind::Render.name(&json), blob::compress(&json)?))
+        })
+        .await?;
+        // What an earlier attempt left would otherwise pile up, if the chart renders differently each time.
+        self.collect_renders(&[inventory.renders(), vec![name.clone()]].concat()).await?;
+        self.context.renders.put(&self.context.own_key(&name), &compressed, Some(self.bundle)).await?;
+        Ok(name)
+    }
+
+    pub async fn read_render(&self, name: &str) -> Result<Arc<Rendered>, DeployError> {
+        read_render(&self.context.kube, self.context.own_key(name)).await
+    }
+
+    pub async fn collect_renders(&self, except: &[String]) -> Result<(), ApiError> {
+        let keep = |part: &blobs::Part| part.stored_for != self.bundle || except.contains(&part.blob);
+        self.context.renders.collect(&self.context.agent.namespace, keep).await
+    }
+}
+
+pub async fn read_render(kube: &Kube, key: Key) -> Result<Arc<Rendered>, DeployError> {
+    let json = blobs::read(kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
+    off_thread(move || serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))).await
+}
+
+/// Reads those of some Secrets and ConfigMaps that exist. `workspace` has the ones that are copied to the cluster.
+pub async fn read_input_objects(
+    kube: &Kube,
+    inputs: impl IntoIterator<Item = Input>,
+    workspace: &str,
+) -> Result<BTreeMap<Input, serde_json::Value>, DeployError> {
+    let mut objects = BTreeMap::new();
+    for input in inputs {
+        let object = endpoint(kube, input.kind).get(&key_of(&input, workspace)).await;
+        let object = object.map_err(|cause| DeployError::ReadInput { input: input.clone(), cause })?;
+        objects.extend(object.map(|object| (input, object)));
+    }
+    Ok(objects)
+}

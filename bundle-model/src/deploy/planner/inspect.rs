@@ -1,0 +1,62 @@
+//! Compares the cluster with the inventory. An object whose digest is as recorded costs nothing. Any
+//! other is put to the server once, and its answer is kept until the object changes again.
+
+use std::collections::BTreeMap;
+
+use super::{
+    action::Action,
+    context::{Planner, RECHECK, Step},
+};
+use crate::{
+    deploy::{Answer, ResourceStatus, Subject},
+    object::ObjectId,
+};
+
+pub fn inspect(p: &mut Planner<'_>) -> Step<BTreeMap<ObjectId, ResourceStatus>> {
+    p.watch(|_, _| true)?;
+    let mut subjects = Vec::new();
+    for (id, entry) in &p.state.inventory.entries {
+        let live = p.state.compared.get(id).cloned().unwrap_or_else(|| Ok(p.live(id)))?;
+        let (is_served, ignore_rule) = (p.is_watched(id, entry), p.ignore_rules.of(id));
+        subjects.push(Subject { id: id.clone(), entry: entry.clone(), is_served, live, ignore_rule });
+    }
+    if subjects.iter().any(|subject| !subject.is_served && subject.entry.is_applied()) {
+        p.requeue_after(RECHECK);
+    }
+    compare_suspects(p, &subjects)?;
+    if let Some(time) = p.state.memory.answers.values().filter_map(Answer::expiry).min() {
+        p.requeue_at(time);
+    }
+    let status = |subject: Subject| {
+        let (id, memory) = (subject.id.clone(), &p.state.memory);
+        let (answer, denial) = (memory.answers.get(&id), memory.foreign.get(&id));
+        Some((id, subject.resource_status(p.context.bundle, answer, denial, &p.observed.autoscalers)?))
+    };
+    Ok(subjects.into_iter().filter_map(status).collect())
+}
+
+/// Leaves an answer in memory for every suspect, and for nothing else.
+fn compare_suspects(p: &mut Planner<'_>, subjects: &[Subject]) -> Step<()> {
+    let (memory, rules) = (&mut p.state.memory, &p.deployment.spec.options.diff.compare_patches);
+    let mut earlier = std::mem::take(&mut memory.answers);
+    if memory.compare_patches != *rules {
+        (earlier, memory.compare_patches) = (BTreeMap::new(), rules.clone());
+    }
+    let mut open = Vec::new();
+    for subject in subjects.iter().filter(|subject| subject.is_served && subject.is_suspect(p.context.bundle)) {
+        let holds =
+            |answer: &Answer| p.state.compared.contains_key(&subject.id) || subject.is_answered_by(answer, p.now);
+        match earlier.remove(&subject.id).filter(holds) {
+            Some(answer) => drop(memory.answers.insert(subject.id.clone(), answer)),
+            None => open.push(subject.clone()),
+        }
+    }
+
+    let needs_render = open.iter().any(|subject| subject.live.is_some()) && !p.state.inventory.render.is_empty();
+    let rendered = needs_render.then(|| p.render()).transpose()?;
+    // A definition installed ahead of its chart is in no stored render, and waits for that to be judged.
+    open.retain(|subject| {
+        subject.live.is_none() || rendered.as_ref().is_some_and(|it| subject.manifest_in(it).is_some())
+    });
+    if open.is_empty() { Ok(()) } else { Err(p.request(Action::Compare { subjects: open, rendered })) }
+}

@@ -1,0 +1,183 @@
+//! An executor for the deploy planner over objects in memory.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bundle_model::{
+    api::{BundleDeployment, Time},
+    cause::{Cause, Reason},
+    deploy::{
+        Agent, Answer, BundleContext, Claimant, Drift, IgnoreRule, Inventory, Live, Neighbours,
+        planner::{Action, MAX_STEPS, Memory, Observed, Outcome, Plan, Render, Reply, State, Written, plan},
+    },
+    index::Index,
+    manifest::Manifest,
+    object::ObjectId,
+    render::{Rendered, from_raw},
+    values::Inputs,
+};
+use serde_json::{Value, json};
+
+use crate::support::{files, served};
+
+pub fn agent() -> Agent {
+    Agent {
+        namespace: "ballast-system".into(),
+        name: "ballast".into(),
+        work_namespaces: Vec::new(),
+        requires_account: false,
+    }
+}
+
+/// The ID of a version is the text of its manifests.
+#[derive(Clone, Default)]
+pub struct Cluster {
+    pub deployments: BTreeMap<String, BundleDeployment>,
+    pub index: Option<Index>,
+    pub inventories: BTreeMap<String, Result<Arc<Inventory>, String>>,
+    pub objects: BTreeMap<ObjectId, Value>,
+    pub now: Time,
+    /// Every write that has succeeded, such as `apply a` or `save`.
+    pub writes: Vec<String>,
+    /// The writes that fail, spelled in the same way.
+    pub refused: Vec<String>,
+    /// The agent crashes once it has made this many writes in all.
+    pub crash_after: Option<usize>,
+}
+
+impl Cluster {
+    /// Returns `None` if the agent crashed.
+    pub fn reconcile(&mut self, bundle: &str, memory: &mut Memory) -> Option<Outcome> {
+        let deployments = self.deployments.clone();
+        let (others, index) = (deployments.values().collect::<Vec<_>>(), self.index.clone());
+        let neighbours = &Neighbours::of(bundle, &self.inventories, |name| deployments.contains_key(name));
+        let deployment = &deployments[bundle];
+        let context =
+            BundleContext { bundle, deployment, agent: &agent(), neighbours, others: &others, index: index.as_ref() };
+        let stored = self.inventories.get(bundle).cloned().map(Result::unwrap).unwrap_or_default();
+        let mut state = State::new(Ok(stored), std::mem::take(memory));
+        for _ in 0..MAX_STEPS {
+            let observed = self.observe(&state);
+            match plan(&context, &observed, &mut state, self.now) {
+                Plan::Done(outcome) => {
+                    *memory = state.memory;
+                    return Some(*outcome);
+                }
+                Plan::Act(actions) => {
+                    for action in actions {
+                        let result = self.execute(&action, &context, &state);
+                        if self.crash_after.is_some_and(|limit| self.writes.len() >= limit) {
+                            return None;
+                        }
+                        if !state.record(action, result) {
+                            break;
+                        }
+                    }
+                }
+            }
+        }
+        panic!("the reconcile does not end: {:?}", self.writes);
+    }
+
+    fn observe(&self, state: &State) -> Observed {
+        let live = |id: &ObjectId| Some((id.clone(), Live::of(id, self.objects.get(id)?.clone()).into()));
+        Observed {
+            kinds: state.objects().map(|(_, kind)| (kind.clone(), kind.0)).collect(),
+            live: state.objects().filter_map(|(id, _)| live(id)).collect(),
+            has_render: !state.inventory.render.is_empty(),
+            ..Observed::default()
+        }
+    }
+
+    fn execute(&mut self, action: &Action, context: &BundleContext<'_>, state: &State) -> Result<Reply, Cause> {
+        let (bundle, spec) = (context.bundle, &context.deployment.spec);
+        let render = |text: &str| -> Result<Arc<Rendered>, Cause> {
+            let rendered =
+                from_raw(&files(&[("m.yaml", text)])).and_then(|raw| raw.finish(bundle, &spec.options, &served()));
+            rendered.map(Arc::new).map_err(|error| Cause::new(Reason::RenderFailed, error))
+        };
+        Ok(match action {
+            Action::Read(_, objects) => {
+                Reply::Objects(objects.iter().map(|it| Ok(self.objects.get(&it.into()).cloned())).collect())
+            }
+            Action::ReadInputs => Reply::Inputs(Some(Inputs::default())),
+            Action::Render => {
+                let (name, is_upgrade) = (spec.deployment_id.clone(), state.inventory.revision > 0);
+                Reply::NewRender(Render::Objects { rendered: render(&name)?, name, is_upgrade })
+            }
+            Action::ReadRender(name) => Reply::StoredRender(render(name)?),
+            Action::ReadImpact { .. } => Reply::Impact(Box::default()),
+            Action::SaveInventory => {
+                self.write("save".into())?;
+                self.inventories.insert(bundle.into(), Ok(state.inventory.clone().into()));
+                Reply::Done
+            }
+            Action::DeleteInventory => {
+                self.write("forget".into())?;
+                self.inventories.remove(bundle);
+                Reply::Done
+            }
+            Action::RemoveFinalizer => {
+                self.write("finalize".into())?;
+                self.deployments.remove(bundle);
+                Reply::Done
+            }
+            Action::Apply(batch) => Reply::Written(batch.writes().map(|(it, _)| self.apply(it, context)).collect()),
+            Action::ApplyHook { manifest, .. } => Reply::Hook(self.store("run", manifest)?),
+            Action::Delete { permits, .. } => {
+                let mut delete =
+                    |id: &ObjectId| self.write(format!("delete {}", id.name)).map(|()| drop(self.objects.remove(id)));
+                Reply::Deleted(permits.iter().map(|(permit, _)| delete(&permit.id)).collect())
+            }
+            Action::Compare { subjects, rendered } => {
+                let answers = subjects.iter().map(|subject| {
+                    let Some(live) = &subject.live else { return Ok(Answer::Missing) };
+                    let prediction = as_stored(subject.manifest_in(rendered.as_ref().unwrap()).unwrap());
+                    let (mask, object) = (state.inventory.mask(&subject.id), &self.objects[&subject.id]);
+                    let drift = Drift::predicted(mask, object, &prediction, &IgnoreRule::default());
+                    Ok(Answer::Compared { desired: subject.entry.desired, live: live.whole, drift })
+                });
+                Reply::Compared(answers.collect())
+            }
+            _ => Reply::Done,
+        })
+    }
+
+    fn apply(&mut self, manifest: &Manifest, context: &BundleContext<'_>) -> Written {
+        let claimant = Claimant::new(context.bundle, &context.deployment.spec.options, context.neighbours);
+        if let Some(Err(denial)) = self.objects.get(&manifest.id).map(|live| claimant.claim(manifest, live)) {
+            return Written::Denied(denial);
+        }
+        self.store("apply", manifest)
+            .map_or_else(Written::Failed, |it| Written::Applied(Live::of(&manifest.id, it).into()))
+    }
+
+    fn store(&mut self, verb: &str, manifest: &Manifest) -> Result<Value, Cause> {
+        self.write(format!("{verb} {}", manifest.id.name))?;
+        self.objects.insert(manifest.id.clone(), as_stored(manifest));
+        Ok(as_stored(manifest))
+    }
+
+    fn write(&mut self, what: String) -> Result<(), Cause> {
+        if self.refused.contains(&what) {
+            return Err(Cause::new(Reason::Refused, format!("no {what}")));
+        }
+        self.writes.push(what);
+        Ok(())
+    }
+
+    /// Makes a text the version of a bundle.
+    pub fn push(&mut self, bundle: &str, text: &str) -> &mut BundleDeployment {
+        let deployment =
+            self.deployments.entry(bundle.into()).or_insert_with(|| BundleDeployment::blank("cluster", bundle));
+        *deployment.metadata.generation.get_or_insert(0) += 1;
+        (deployment.spec.deployment_id, deployment.spec.staged_deployment_id) = (text.into(), text.into());
+        deployment
+    }
+}
+
+fn as_stored(manifest: &Manifest) -> Value {
+    let mut object = manifest.body.clone();
+    object["metadata"]["managedFields"] =
+        json!([{"manager": "ballast", "operation": "Apply", "fieldsV1": {"f:data": {}}}]);
+    object
+}

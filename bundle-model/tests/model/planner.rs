@@ -1,0 +1,236 @@
+//! The order of a deploy, and what a failure or a crash makes of it.
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::{ConditionType, DeletionReason, keys},
+    deploy::planner::Memory,
+    index::Index,
+    object::ObjectId,
+};
+use kube_core::ResourceExt;
+use serde_json::json;
+
+use crate::{
+    cluster::Cluster,
+    support::{config_map, id, typed},
+};
+
+const CRD: &str =
+    "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: ws.example.com},
+    spec: {group: example.com, names: {kind: W}, versions: [{name: v1, served: true}]}}";
+const INSTANCE: &str = "{apiVersion: example.com/v1, kind: W, metadata: {name: instance}}";
+const OPERATOR: &str = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: operator}}";
+
+fn hook(kind: &str, name: &str, events: &str) -> String {
+    let api_version = if kind == "Job" { "batch/v1" } else { "v1" };
+    format!(
+        "{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: {name}, annotations: {{helm.sh/hook: '{events}'}}}}}}"
+    )
+}
+
+fn with_data(name: &str, value: &str) -> String {
+    format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{key: {value}}}}}")
+}
+
+/// One bundle, `app`, and the agent's memory of it.
+#[derive(Default)]
+struct App {
+    cluster: Cluster,
+    memory: Memory,
+    /// Of the `Ready` condition that the last reconcile gave.
+    reason: String,
+}
+
+impl App {
+    fn push(&mut self, documents: &[&str]) -> &mut Self {
+        self.cluster.push("app", &documents.join("\n---\n"));
+        self
+    }
+
+    fn edit(&mut self) -> &mut bundle_model::api::BundleDeployment {
+        self.cluster.deployments.get_mut("app").unwrap()
+    }
+
+    /// Returns the writes other than to the inventory.
+    fn reconcile(&mut self) -> Vec<String> {
+        let status = self.cluster.reconcile("app", &mut self.memory).unwrap().status.unwrap_or_default();
+        self.reason = ConditionType::Ready.find(&status.conditions).map(|it| it.reason.clone()).unwrap_or_default();
+        self.cluster.writes.drain(..).filter(|write| write != "save").collect()
+    }
+
+    fn set_condition(&mut self, name: &str, condition: &str) {
+        let object = self.cluster.objects.iter_mut().find(|(id, _)| id.name == name).unwrap().1;
+        object["status"] = json!({"conditions": [{"type": condition, "status": "True"}]});
+    }
+
+    fn wait(&mut self, duration: Duration) -> &mut Self {
+        self.cluster.now = self.cluster.now + duration;
+        self
+    }
+}
+
+const NOTHING: [&str; 0] = [];
+
+#[test]
+fn stages_are_applied_in_order_once_definitions_are_established_and_pruned_in_reverse() {
+    let mut app = App::default();
+    assert_eq!(app.push(&[INSTANCE, OPERATOR, &config_map("settings"), CRD]).reconcile(), ["apply ws.example.com"]);
+    assert_eq!(app.reason, "Waiting");
+    app.set_condition("ws.example.com", "Established");
+    assert_eq!(app.reconcile(), ["apply settings", "apply operator", "apply instance"]);
+    assert_eq!(app.reason, "NotReady");
+    assert_eq!(app.push(&[CRD]).reconcile(), ["delete instance", "delete operator", "delete settings"]);
+}
+
+#[test]
+fn a_bundle_at_rest_writes_nothing() {
+    let mut app = App::default();
+    app.push(&[&config_map("a"), &hook("ConfigMap", "after", "post-install")]).reconcile();
+    let outcome = app.cluster.reconcile("app", &mut Memory::default()).unwrap();
+    assert_eq!((app.cluster.writes.len(), outcome.is_settled, outcome.requeue_at), (0, true, None));
+}
+
+#[test]
+fn a_refusal_stops_later_stages_and_the_prune_and_is_retried_after_a_backoff() {
+    let mut app = App::default();
+    app.push(&[&config_map("old")]).reconcile();
+    app.cluster.refused.push("apply bad".into());
+    assert_eq!(app.push(&[&config_map("bad"), &config_map("good"), OPERATOR]).reconcile(), ["apply good"]);
+    assert_eq!(app.reason, "Refused");
+    app.cluster.refused.clear();
+    assert_eq!(app.wait(Duration::from_millis(499)).reconcile(), NOTHING);
+    assert_eq!(app.wait(Duration::from_millis(1)).reconcile(), ["apply bad", "apply operator", "delete old"]);
+}
+
+#[test]
+fn nothing_is_applied_that_the_stored_inventory_does_not_name() {
+    let mut app = App::default();
+    app.cluster.refused.push("save".into());
+    assert_eq!(app.push(&[&config_map("a")]).reconcile(), NOTHING);
+    assert_eq!(app.reason, "Refused");
+}
+
+#[test]
+fn a_failed_render_keeps_the_running_version() {
+    let mut app = App::default();
+    app.push(&[&config_map("a")]).reconcile();
+    assert_eq!(app.push(&["["]).reconcile(), NOTHING);
+    assert_eq!(app.reason, "RenderFailed");
+}
+
+#[test]
+fn a_job_hook_holds_back_the_objects_until_it_succeeds_and_stops_them_if_it_fails() {
+    for (end, writes, reason) in [("Complete", &["apply a", "run after"][..], ""), ("Failed", &[], "ReleaseFailed")] {
+        let mut app = App::default();
+        app.push(&[
+            &config_map("a"),
+            &hook("Job", "migrate", "pre-install"),
+            &hook("ConfigMap", "after", "post-install"),
+        ]);
+        assert_eq!(app.reconcile(), ["run migrate"]);
+        assert_eq!(app.reconcile(), NOTHING);
+        app.set_condition("migrate", end);
+        assert_eq!(app.reconcile(), writes);
+        assert_eq!(app.reason, reason);
+    }
+}
+
+#[test]
+fn atomic_rolls_back_a_version_that_is_not_ready_in_time_and_does_not_try_it_again() {
+    let mut app = App::default();
+    app.push(&[&with_data("a", "old"), &config_map("dropped")]).reconcile();
+    app.push(&[&with_data("a", "new"), OPERATOR]).edit().spec.options.helm = typed("{atomic: true, timeoutSeconds: 9}");
+    assert_eq!(app.reconcile(), ["apply a", "apply operator"]);
+    assert_eq!(app.wait(Duration::from_secs(9)).reconcile(), ["apply a", "apply dropped", "delete operator"]);
+    assert_eq!((app.reason.as_str(), &app.cluster.objects[&id("a")]["data"]["key"]), ("RolledBack", &json!("old")));
+    assert_eq!(app.wait(Duration::from_hours(1)).reconcile(), NOTHING);
+}
+
+#[test]
+fn a_crash_after_any_write_ends_in_the_same_objects_with_each_hook_run_once() {
+    let upgrade = |crash_after| {
+        let mut app = App::default();
+        app.push(&[&with_data("a", "old"), &config_map("dropped")]).reconcile();
+        let hooks = [hook("ConfigMap", "before", "pre-upgrade"), hook("ConfigMap", "after", "post-upgrade")];
+        app.push(&[&with_data("a", "new"), OPERATOR, &hooks[0], &hooks[1]]).cluster.crash_after = Some(crash_after);
+        let has_crashed = app.cluster.reconcile("app", &mut app.memory).is_none();
+        app.cluster.crash_after = None;
+        let runs: Vec<String> = app.reconcile().into_iter().filter(|write| write.starts_with("run")).collect();
+        assert_eq!(runs, ["run before", "run after"], "after {crash_after} writes");
+        (has_crashed, app.cluster.objects)
+    };
+    let (_, expected) = upgrade(usize::MAX);
+    let crashes: Vec<_> = (1..).map(upgrade).take_while(|(has_crashed, _)| *has_crashed).collect();
+    assert!(crashes.len() > 6 && crashes.iter().all(|(_, objects)| *objects == expected));
+}
+
+#[test]
+fn drift_is_corrected_on_request_or_ever_more_rarely() {
+    let mut app = App::default();
+    app.push(&[&with_data("a", "git")]).reconcile();
+    let edit = |app: &mut App| app.cluster.objects.get_mut(&id("a")).unwrap()["data"]["key"] = "edited".into();
+    edit(&mut app);
+    assert_eq!((app.reconcile().len(), app.reason.as_str()), (0, "Modified"));
+    app.edit().annotations_mut().insert(keys::REPAIR.into(), "once".into());
+    assert_eq!(app.reconcile(), ["apply a"]);
+    edit(&mut app);
+    assert_eq!(app.reconcile(), NOTHING);
+
+    app.edit().spec.correct_drift = typed("enabled: true");
+    let corrected = (0..8).filter(|_| {
+        edit(&mut app);
+        !app.wait(Duration::from_secs(1)).reconcile().is_empty()
+    });
+    assert_eq!(corrected.collect::<Vec<_>>(), [0, 1, 3, 7]);
+}
+
+#[test]
+fn a_removal_runs_its_hooks_around_the_deletions_and_releases_the_finalizer_last() {
+    let mut app = App::default();
+    app.push(&[
+        &config_map("a"),
+        &hook("ConfigMap", "before", "pre-delete"),
+        &hook("ConfigMap", "after", "post-delete"),
+    ]);
+    app.reconcile();
+    app.edit().metadata.deletion_timestamp = typed("'1970-01-01T00:00:00Z'");
+    assert_eq!(app.reconcile(), NOTHING, "it was deleted for no stated reason");
+    app.edit().annotations_mut().insert(keys::DELETION_REASON.into(), DeletionReason::Removed.name());
+    assert_eq!(app.reconcile(), ["run before", "delete a", "run after", "forget", "finalize"]);
+}
+
+#[test]
+fn a_prune_that_waits_for_a_paused_sibling_says_so_and_an_override_covers_one_version() {
+    let mut app = App::default();
+    app.push(&[&config_map("a"), &config_map("b"), &config_map("c")]).reconcile();
+    let push = |app: &mut App, documents: &[&str]| {
+        app.push(documents).cluster.push("sibling", "");
+        let deployments = app.cluster.deployments.iter_mut();
+        let bundles = deployments.map(|(name, it)| {
+            it.labels_mut().insert(keys::REPO_NAME.into(), "repo".into());
+            (name.clone(), it.staged_version())
+        });
+        app.cluster.index = Some(Index { bundles: bundles.collect(), ..Index::default() });
+        app.reconcile()
+    };
+    assert_eq!((push(&mut app, &[&config_map("a"), &config_map("b")]).len(), app.reason.as_str()), (0, "Pruning"));
+    app.cluster.deployments.get_mut("sibling").unwrap().spec.paused = true;
+    assert_eq!((app.reconcile().len(), app.reason.as_str()), (0, "PruneBlocked"));
+
+    let token = app.edit().prune_token();
+    app.edit().annotations_mut().insert(keys::PRUNE_NOW.into(), token);
+    assert_eq!(app.reconcile(), ["delete c"]);
+    assert_eq!((push(&mut app, &[&config_map("a")]).len(), app.reason.as_str()), (0, "PruneBlocked"));
+}
+
+#[test]
+fn a_claim_that_leaves_git_is_retained_and_the_bundle_is_ready() {
+    let mut app = App::default();
+    app.push(&[&config_map("a"), "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}}"]).reconcile();
+    assert_eq!((app.push(&[&config_map("a")]).reconcile().len(), app.reason.as_str()), (0, ""));
+    app.edit().spec.options.delete_data = true;
+    app.edit().spec.staged_options.delete_data = true;
+    assert_eq!(app.reconcile(), ["delete data"]);
+    assert!(!app.cluster.objects.contains_key(&ObjectId::new("", "PersistentVolumeClaim", "default", "data")));
+}
