@@ -32,6 +32,23 @@ fn an_object_that_moves_between_bundles_keeps_its_uid() -> Result<()> {
 }
 
 #[test]
+fn prune_overrides_the_wait_for_a_broken_sibling() -> Result<()> {
+    let files = [("a/fleet.yaml", ""), ("a/own.yaml", &config_map("a", "1")), ("a/old.yaml", &config_map("old", "1"))];
+    let (world, repo) = deployed(&files)?;
+    repo.remove("a/old.yaml")?.write("b/fleet.yaml", "")?.write("b/broken.yaml", "[")?.push()?;
+    await_error(&world, "app-b", "broken.yaml")?;
+    world.await_deployment("app-a", |_, status| {
+        let deployed = ConditionType::Deployed.find(&status.conditions);
+        deployed.is_some_and(|it| it.reason == "PruneBlocked" && it.message.contains("app-b to render"))
+    })?;
+
+    world.cli("prune app-a")?.expect(1, &["ConfigMap default/old", "nothing was deleted"])?;
+    world.await_field("configmap/old", "/data/value", "1")?;
+    world.cli("prune app-a --yes")?.expect(0, &["Pruning goes on for 1 bundle."])?;
+    world.await_absent(&path("configmap/old"))
+}
+
+#[test]
 fn an_object_that_moves_to_a_broken_bundle_waits_for_it() -> Result<()> {
     let moving = config_map("moving", "1");
     let own = |value| config_map("a", value);

@@ -1,5 +1,6 @@
 //! `ballast prune`. It lists what Ballast will not delete unasked, asks, and deletes it.
 
+mod blocked;
 mod data;
 mod slips;
 
@@ -17,7 +18,7 @@ use clap::Args;
 use itertools::Itertools;
 use kube::ResourceExt;
 
-use self::{data::Retained, slips::Slip};
+use self::data::Retained;
 use super::{
     CliError,
     connection::{Breadth, Session},
@@ -51,7 +52,18 @@ impl Arguments {
         let request = Request { session, selection: &selection, yes: self.yes, timeout: self.limit.timeout };
         let slips = slips::find(session, &resource_tree, &selection).await?;
         if !slips.is_empty() {
-            return request.confirm_slips(&slips).await;
+            request
+                .ask(&slips.iter().map(|it| (it.action.clone(), it.cause.clone())).collect_vec(), "Is that meant?")?;
+            slips::confirm(session, &slips, request.timeout).await?;
+            return request.done("Confirmed", slips.len());
+        }
+        let selected = resource_tree.deployments.iter().copied().filter(|it| selection.covers(BundleOrigin::of(*it)));
+        let (blocked, items): (Vec<_>, Vec<_>) = selected.filter_map(|it| Some((it, blocked::describe(it)?))).unzip();
+        if !blocked.is_empty() {
+            request
+                .ask(&items, "An object that is moving to another bundle would be deleted, and made anew. Prune?")?;
+            blocked::release(session, &blocked, request.timeout).await?;
+            return request.done("Pruning goes on", blocked.len());
         }
         if !request.delete_data().await? {
             terminal::say(PLAIN, &format!("{} retains nothing.", self.name))?;
@@ -103,19 +115,22 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// The data that this leaves is a matter for another run, which can list it.
-    async fn confirm_slips(&self, slips: &[Slip<'_>]) -> Result<(), CliError> {
+    /// Lists actions, each with its cause, and asks whether to take them.
+    fn ask(&self, items: &[(String, String)], question: &str) -> Result<(), CliError> {
         Output::default().print(&(), |page| {
-            for Slip { action, cause, .. } in slips {
+            for (action, cause) in items {
                 page.flow("", "    ", &[(BAD, "- "), (STRONG, action)]);
                 page.flow("    ", "      ", &[(PLAIN, cause)]);
             }
             Ok(())
         })?;
-        self.confirm("Is that meant?")?;
-        slips::confirm(self.session, slips, self.timeout).await?;
+        self.confirm(question)
+    }
+
+    /// The data that those actions leave is a matter for another run, which can list it.
+    fn done(&self, what: &str, bundles: usize) -> Result<(), CliError> {
         let next = format!("`ballast prune {}` lists any data that is retained.", self.selection.name);
-        Ok(terminal::say(PLAIN, &format!("Confirmed for {}. {next}", counted(slips.len(), "bundle")))?)
+        Ok(terminal::say(PLAIN, &format!("{what} for {}. {next}", counted(bundles, "bundle")))?)
     }
 
     /// Returns whether there was any.

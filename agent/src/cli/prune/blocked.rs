@@ -1,0 +1,52 @@
+//! Finds the prunes that wait for a broken sibling, and lets them go ahead.
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::{BundleDeployment, Condition, ConditionType, keys},
+    cause::Reason,
+    text::some_of,
+};
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::{
+    cli::{CliError, connection::Session},
+    runtime::{client::Key, store::decode},
+};
+
+fn blocking_condition(deployment: &BundleDeployment) -> Option<&Condition> {
+    let status =
+        deployment.status.as_ref().filter(|it| Some(it.observed_generation) == deployment.metadata.generation)?;
+    ConditionType::Deployed.find(&status.conditions).filter(|it| it.reason == Reason::PruneBlocked.name())
+}
+
+/// What going ahead does, and why it has not been done. `None` if the prune is not blocked.
+pub fn describe(deployment: &BundleDeployment) -> Option<(String, String)> {
+    let (condition, status) = (blocking_condition(deployment)?, deployment.status.as_ref()?);
+    let leaving = some_of(status.modified_status.iter().filter(|it| it.delete).map(|it| it.object.title()), ", ");
+    let objects = match status.resource_counts.orphaned {
+        0 => "its objects".into(),
+        count => format!("{count} that left Git ({leaving})"),
+    };
+    let (bundle, cluster) = (deployment.name_any(), deployment.label(keys::CLUSTER));
+    Some((format!("let {bundle} prune {objects} in the cluster {cluster}"), condition.message.clone()))
+}
+
+/// Returns once the agents have stopped waiting. The annotation names the version that was shown, and covers no other.
+pub async fn release(session: &Session, blocked: &[&BundleDeployment], timeout: Duration) -> Result<(), CliError> {
+    let endpoint = session.kube.endpoint::<BundleDeployment>();
+    for deployment in blocked {
+        let patch = json!({"metadata": {"annotations": {keys::PRUNE_NOW: deployment.prune_token()}}});
+        endpoint.merge_patch(&Key::of(*deployment), &patch).await?;
+    }
+    for deployment in blocked {
+        let what = format!("the prune of {} in {}", deployment.name_any(), deployment.label(keys::CLUSTER));
+        let has_gone_on = async |_| {
+            let now: Option<BundleDeployment> = endpoint.get(&Key::of(*deployment)).await?.map(decode).transpose()?;
+            Ok(now.as_ref().and_then(blocking_condition).is_none().then_some(()))
+        };
+        session.confirm(&what, timeout, has_gone_on).await?;
+    }
+    Ok(())
+}
