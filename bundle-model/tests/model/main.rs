@@ -9,6 +9,7 @@ mod deploy;
 mod explain;
 mod formats;
 mod hub;
+mod moves;
 mod parsers;
 mod places;
 mod planner;
