@@ -8,6 +8,7 @@ use std::{
 
 use bundle_model::{
     api::{BundleDeployment, ResourceRef, keys},
+    cause::Reason,
     deploy::{
         BundleContext, DeletionCause, EntryState, Impact, Inventory, Live, Neighbours, Progress, Work, is_protected,
         planner::{self, Action, Candidate, MAX_STEPS, Memory, Observed, Plan, Render, Reply, State, Written},
@@ -107,7 +108,10 @@ impl Simulation<'_> {
                 }
             }
         }
-        if let (Some(Progress::Failed(cause)), false) = (state.progress, only_records) {
+        // A run that has already failed in the cluster is no fault of the push, and gets a warning instead.
+        if let Some(Progress::Failed(cause)) = state.progress
+            && !matches!(cause.reason, Reason::ReleaseFailed | Reason::RolledBack)
+        {
             version.preview.error.get_or_insert_with(|| cause.to_string());
         }
         Ok(())

@@ -100,8 +100,14 @@ impl Pusher<'_> {
                 continue;
             };
             let current = left.remove(&bundle.name);
-            self.examiner.inventory(&bundle.name, current)?;
+            let inventory = self.examiner.inventory(&bundle.name, current)?;
+            let notes = bundle.notes.iter().map(ToString::to_string);
+            let frees_data = options.delete_data && inventory.retained().any(|it| it.used_by.is_none());
             match self.read_inputs(&bundle, &options).await {
+                // That version runs in full, so its objects need not be read.
+                Ok((id, inputs)) if inventory.is_of(&id, inputs.digest()) && inventory.is_settled() && !frees_data => {
+                    remarks.push(BundlePreview { warnings: notes.collect(), ..about(&bundle.name) });
+                }
                 Ok((id, inputs)) => {
                     let mut deployment = current.cloned().unwrap_or_else(|| BundleDeployment::blank("", &bundle.name));
                     deployment.metadata.deletion_timestamp = None;
@@ -109,7 +115,7 @@ impl Pusher<'_> {
                     (deployment.spec.staged_deployment_id, deployment.spec.deployment_id) = (id.clone(), id);
                     (deployment.spec.staged_options, deployment.spec.options) = (options.clone(), options);
                     let held = bundle.config.paused.then(|| "its fleet.yaml pauses it, so this waits".into());
-                    let warnings = bundle.notes.iter().map(ToString::to_string).chain(held).collect();
+                    let warnings = notes.chain(held).collect();
                     let preview = BundlePreview { warnings, ..about(&bundle.name) };
                     versions.push(Version::new(preview, deployment, inputs, archive.unwrap_or_default()));
                 }
