@@ -14,15 +14,17 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{CliError, connection::Session, liveness::RENEWAL, terminal};
+use super::{CliError, connection::Session, terminal};
 use crate::runtime::{attempt_all, client::Key, time};
 
 const POLL: Duration = Duration::from_millis(500);
+/// A living cluster answers within this time, so a shorter `--timeout` cannot tell.
+const LEAST_WAIT: Duration = Duration::from_secs(8);
 const CONCURRENT_REQUESTS: usize = 16;
 
 /// Returns the joined clusters of a GitRepo that did not renew their Lease within the timeout.
 pub async fn silent_clusters(session: &Session, repo: &Key, timeout: Duration) -> Result<Vec<String>, CliError> {
-    match await_heartbeats(session, repo, Instant::now() + timeout.max(RENEWAL)).await {
+    match await_heartbeats(session, repo, Instant::now() + timeout.max(LEAST_WAIT)).await {
         Err(CliError::Api(error)) if error.code() == Some(403) => {
             terminal::warn(
                 "you may not list Clusters, BundleDeployments and Leases, so a joined cluster counts as alive until the hub finds it silent",

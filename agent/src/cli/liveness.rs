@@ -20,8 +20,8 @@ use crate::runtime::time;
 const POLL: Duration = Duration::from_millis(100);
 /// The least time between two readings of the Lease.
 const LEASE_POLL: Duration = Duration::from_millis(250);
-/// A living agent renews its Lease within this time, so a shorter `--timeout` cannot tell.
-pub const RENEWAL: Duration = Duration::from_secs(8);
+/// A command waits this much longer than one renewal, since a shorter `--timeout` cannot tell whether an agent lives.
+const SLACK: Duration = Duration::from_secs(3);
 
 /// Follows the Lease while a command waits.
 pub struct AgentWatch<'a> {
@@ -47,7 +47,7 @@ impl<'a> AgentWatch<'a> {
 
     /// Whether to stop waiting for a sign of life, given that the command's own time is up or not.
     pub fn gives_up(&self, is_late: bool) -> bool {
-        self.liveness.is_gone() || is_late && self.start.elapsed() >= RENEWAL
+        self.liveness.is_gone() || is_late && self.start.elapsed() >= self.liveness.latest.term.renewal() + SLACK
     }
 
     /// Why no agent was seen, as a sentence.
@@ -84,7 +84,7 @@ impl Session {
         status
     }
 
-    /// Returns once an agent has been seen to renew its Lease, which takes up to 5 s. `what` is as for [`Self::confirm`].
+    /// Returns once an agent has been seen to renew its Lease, by default within 5 s. `what` is as for [`Self::confirm`].
     pub async fn require_agent(&self, what: &str, timeout: Duration) -> Result<(), CliError> {
         self.confirm(what, timeout, async |is_alive| Ok(is_alive.then_some(()))).await
     }

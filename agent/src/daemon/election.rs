@@ -1,8 +1,8 @@
 //! Leader election on a Lease.
 //!
 //! Clocks are never compared across machines: a standby takes over once it has itself seen the Lease
-//! unchanged for a whole term, and the leader starts no write later than [`TRUSTED`] after it last
-//! asked to renew.
+//! unchanged for the whole term that it states, and the leader starts no write later than five sixths
+//! of a term after it last asked to renew.
 //!
 //! The Lease also says what its holder runs as. An agent that sees one of another [`Identity`] renew it gives up.
 //! To be found from other namespaces, the leader names its own in a second Lease, [`directory`].
@@ -14,6 +14,7 @@ use std::{
 
 use bundle_model::{
     api::Time,
+    explain::Term,
     hub::{Identity, Rival},
     object::{Lookup, set},
 };
@@ -23,14 +24,12 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 
+use super::AGENT_NAME;
 use crate::runtime::{
     client::{ApiError, BOOKKEEPER, Endpoint, Key, Kube},
     leadership::Leadership,
 };
 
-pub const TERM: Duration = Duration::from_secs(30);
-const TRUSTED: Duration = Duration::from_secs(25);
-const RENEW_EVERY: Duration = Duration::from_secs(5);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// A rival's Lease that is older than this by our own clock is not watched for a term.
 const LONG_ABANDONED: Duration = Duration::from_mins(10);
@@ -72,6 +71,7 @@ pub struct Election {
     key: Key,
     holder: String,
     identity: Identity,
+    term: Term,
     observed: Mutex<BTreeMap<Key, Observation>>,
     leadership: Leadership,
     /// The Lease as we last wrote it, which saves a read before each renewal.
@@ -79,12 +79,13 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(kube: &Kube, name: &str, holder: String, identity: Identity, leadership: Leadership) -> Self {
+    pub fn new(kube: &Kube, holder: String, identity: Identity, term: Term, leadership: Leadership) -> Self {
         Self {
             leases: kube.endpoint::<Lease>(),
-            key: Key::new(&identity.namespace, name),
+            key: Key::new(&identity.namespace, AGENT_NAME),
             holder,
             identity,
+            term,
             observed: Mutex::default(),
             leadership,
             written: Mutex::default(),
@@ -180,7 +181,7 @@ impl Election {
         let now = Observation { version: version.into(), since: Instant::now(), was_rivals: rival.is_some() };
         let (key, mut observed) = (Key::of_json(lease), self.observed.lock());
         match (observed.get(&key), rival) {
-            (Some(before), _) if before.version == version => Ok(before.since.elapsed() < TERM),
+            (Some(before), _) if before.version == version => Ok(before.since.elapsed() < Term::of(lease).0),
             (Some(before), Some(rival)) if before.was_rivals => {
                 Err(AttemptError::SecondAgent(SecondAgent { rival, own: self.identity.clone() }.into()))
             }
@@ -207,7 +208,7 @@ impl Election {
 
     /// Renews the Lease, and returns once it is lost.
     pub async fn hold(&self) {
-        let mut pause = RENEW_EVERY;
+        let mut pause = self.term.renewal();
         loop {
             let Some(until) = *self.leadership.until.lock() else { return };
             let renewal = async {
@@ -215,7 +216,7 @@ impl Election {
                 self.renew().await
             };
             pause = match timeout_at(until, renewal).await {
-                Ok(Ok(true)) => RENEW_EVERY,
+                Ok(Ok(true)) => self.term.renewal(),
                 Ok(Err(error)) => {
                     warn!("cannot renew the lease: {error}");
                     RETRY_EVERY
@@ -236,7 +237,8 @@ impl Election {
     async fn claim(&self, current: Option<Value>) -> Result<(), ApiError> {
         let asked = Instant::now();
         let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
-        let spec = json!({"holderIdentity": self.holder, "leaseDurationSeconds": TERM.as_secs(), "renewTime": now});
+        let spec =
+            json!({"holderIdentity": self.holder, "leaseDurationSeconds": self.term.0.as_secs(), "renewTime": now});
         let exists = current.is_some();
         let mut lease =
             current.unwrap_or_else(|| json!({"metadata": {"namespace": self.key.namespace, "name": self.key.name}}));
@@ -245,7 +247,7 @@ impl Election {
         let reply =
             if exists { self.leases.replace(&lease, BOOKKEEPER).await? } else { self.leases.create(&lease).await? };
         *self.written.lock() = Some(reply);
-        *self.leadership.until.lock() = Some(asked + TRUSTED);
+        *self.leadership.until.lock() = Some(asked + self.term.renewal() * 5);
         Ok(())
     }
 

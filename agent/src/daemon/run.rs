@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use bundle_model::{analysis::HostPattern, hub::Identity, names};
+use bundle_model::{analysis::HostPattern, explain::Term, hub::Identity, names};
 use clap::{Args, ValueEnum};
 use tokio::{
     net::TcpListener,
@@ -18,7 +18,6 @@ use tracing::info;
 use tracing_subscriber::EnvFilter;
 
 use super::{
-    AGENT_NAME,
     election::{Election, SecondAgent},
     roles::{Role, Watched},
 };
@@ -86,12 +85,20 @@ pub struct Arguments {
     /// Who holds the lease. No two running agents may share it [default: a random name]
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     identity: Option<String>,
+    /// How long the lease lasts. The leader renews it six times as often
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = term)]
+    lease_duration: Term,
     /// What to log: error, warn, info or debug
     #[arg(long, env = "BALLAST_LOG", value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
     /// How to write the log
     #[arg(long, env = "BALLAST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+}
+
+fn term(text: &str) -> Result<Term, &'static str> {
+    let fits = |term: &Duration| term.subsec_nanos() == 0 && (6..=300).contains(&term.as_secs());
+    duration(text).ok().filter(fits).map(Term).ok_or("give whole seconds from 6s to 5m")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -189,7 +196,7 @@ async fn serve(arguments: Arguments, config: kube::Config) -> Result<(), RunErro
     let kube = Kube::for_leader(config.clone(), leadership.clone()).map_err(unusable)?;
     let holder = arguments.identity.clone().map_or_else(crate::runtime::random_token, Ok)?;
     let direct = Kube::direct(config.clone()).map_err(unusable)?;
-    let election = Election::new(&direct, AGENT_NAME, holder, arguments.runs_as(), leadership);
+    let election = Election::new(&direct, holder, arguments.runs_as(), arguments.lease_duration, leadership);
 
     let lead = async {
         let watched = arguments.watch(&kube).await;

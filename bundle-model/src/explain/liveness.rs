@@ -13,10 +13,31 @@ use crate::{
     object::Lookup,
 };
 
-/// How long to wait for a renewal of a Lease that looks current: its term, and one renewal more.
-const WAIT_IF_CURRENT: Duration = Duration::from_secs(35);
-/// The same for one that looks abandoned, which a wrong clock or a restart can cause: two renewals.
-const WAIT_IF_ABANDONED: Duration = Duration::from_secs(10);
+/// How late a renewal may be before it is overdue.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// How long a Lease lasts without a renewal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term(pub Duration);
+
+impl Default for Term {
+    fn default() -> Self {
+        Self(Duration::from_secs(30))
+    }
+}
+
+impl Term {
+    /// The term that a Lease states, or else the default.
+    pub fn of(lease: &Value) -> Self {
+        let seconds = lease.integer("/spec/leaseDurationSeconds").and_then(|seconds| seconds.try_into().ok());
+        seconds.map(Duration::from_secs).map(Self).unwrap_or_default()
+    }
+
+    /// The time between two renewals.
+    pub fn renewal(self) -> Duration {
+        self.0 / 6
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum LeaseState {
@@ -44,6 +65,9 @@ pub struct AgentStatus {
     pub lease: LeaseState,
     pub holder: String,
     pub renew_time: Option<Time>,
+    #[serde_with(skip_apply)]
+    #[serde(skip)]
+    pub term: Term,
     /// For people, if statuses may be out of date.
     pub warning: String,
 }
@@ -54,14 +78,14 @@ impl AgentStatus {
             return Self { alive: Some(false), lease: LeaseState::Missing, ..Self::default() };
         };
         let (holder, renew_time) = (lease.text("/spec/holderIdentity"), Time::parse(lease.text("/spec/renewTime")));
-        let seconds = lease.integer("/spec/leaseDurationSeconds").and_then(|seconds| seconds.try_into().ok());
+        let term = Term::of(lease);
         let state = match renew_time {
             _ if holder.is_empty() => LeaseState::Released,
-            Some(time) if now <= time + Duration::from_secs(seconds.unwrap_or(0)) => LeaseState::Held,
+            Some(time) if now <= time + term.0 => LeaseState::Held,
             _ => LeaseState::Lapsed,
         };
         let alive = Some(state == LeaseState::Held);
-        Self { alive, lease: state, holder: holder.into(), renew_time, warning: String::new() }
+        Self { alive, lease: state, holder: holder.into(), renew_time, term, warning: String::new() }
     }
 }
 
@@ -89,12 +113,14 @@ impl Liveness {
 
     /// Whether an agent has been seen to renew the Lease, and is not overdue to do so again.
     pub fn is_alive(&self) -> bool {
-        self.renewed.is_some() && self.silence() < WAIT_IF_ABANDONED
+        self.renewed.is_some() && self.silence() < self.latest.term.renewal() + GRACE
     }
 
-    /// Whether a living agent would have renewed the Lease by now.
+    /// Whether a living agent would have renewed the Lease by now. One that looks abandoned gets a short wait too,
+    /// since a wrong clock or a restart can cause that.
     pub fn is_gone(&self) -> bool {
-        self.silence() >= if self.latest.alive == Some(false) { WAIT_IF_ABANDONED } else { WAIT_IF_CURRENT }
+        let term = self.latest.term;
+        self.silence() >= term.renewal() + if self.latest.alive == Some(false) { GRACE } else { term.0 }
     }
 
     fn silence(&self) -> Duration {
@@ -118,6 +144,19 @@ mod tests {
     fn a_lease_lapses_when_its_term_ends_and_is_released_at_once() {
         let states = [reading("a", 0, 30), reading("a", 0, 31), reading("", 0, 0)].map(|status| status.lease);
         assert_eq!(states, [LeaseState::Held, LeaseState::Lapsed, LeaseState::Released]);
+    }
+
+    #[test]
+    fn the_wait_for_a_renewal_follows_the_term_that_the_lease_states() {
+        for (term, wait) in [(12, 14), (120, 140)] {
+            let spec = json!({"holderIdentity": "a", "renewTime": Time::default(), "leaseDurationSeconds": term});
+            let is_gone_after = |seconds| {
+                let (mut liveness, lease) = (Liveness::default(), json!({"spec": spec}));
+                liveness.observe(AgentStatus::of(Some(&lease), Time::default()), Duration::from_secs(seconds));
+                liveness.is_gone()
+            };
+            assert_eq!([wait - 1, wait].map(is_gone_after), [false, true], "{term}");
+        }
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub use diagnostic::{Diagnostic, Locator, Severity};
 pub use drift::ObjectDrift;
 pub use dry_run::DryRun;
 pub use field::Author;
-pub use liveness::{AgentStatus, LeaseState, Liveness};
+pub use liveness::{AgentStatus, LeaseState, Liveness, Term};
 pub use pods::{pod_selector, pod_trouble};
 pub use selection::{BundleOrigin, Selection};
 pub use tree::{Node, ResourceTree, State};

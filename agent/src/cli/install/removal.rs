@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, GitRepo, Rollout, keys},
+    explain::Term,
     object::Lookup,
     rollout::objects,
     text::some_of,
@@ -29,10 +30,7 @@ use crate::{
         terminal::{GOOD, counted},
     },
     controllers::targeting::records,
-    daemon::{
-        election::{TERM, directory},
-        roles::Role,
-    },
+    daemon::{election::directory, roles::Role},
     flags,
     runtime::client::{ApiError, Endpoint, Key, Kube, found},
 };
@@ -121,7 +119,7 @@ impl Removal {
             let (holder, version) = (lease.text("/spec/holderIdentity"), lease.text("/metadata/resourceVersion"));
             if pods.is_empty() {
                 let (seen, since) = last_seen.get_or_insert_with(|| (version.into(), Instant::now()));
-                if holder.is_empty() || since.elapsed() > TERM {
+                if holder.is_empty() || since.elapsed() > Term::of(&lease).0 {
                     return Ok(());
                 } else if seen != version {
                     return Err(InstallError::StillRunning(holder.into()).into());
