@@ -15,7 +15,7 @@ for crate in "$work"/package/*.crate; do
   tar -xzf "$crate" -C "$work"
 done
 agent=$(echo "$work"/ballast-[0-9]*) model=$(echo "$work"/bundle-model-[0-9]*)
-for file in $(grep -oh 'file!("[^"]*")' "$agent/src/cli/install/manifests.rs" | cut -d'"' -f2); do
+grep -oh 'file!("[^"]*")' "$agent/src/cli/install/manifests.rs" | cut -d'"' -f2 | while read -r file; do
   cmp "$agent/deploy/$file" "deploy/$file"
 done
 if [[ ${1:-} == --contents ]]; then exit; fi
