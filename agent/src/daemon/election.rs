@@ -266,3 +266,6 @@ impl Election {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -146,3 +146,6 @@ async fn log_failure<E: ReconcileError>(
     METRICS.count_error(ErrorSource::Pass);
     Err(Failed)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,11 +1,13 @@
 //! What a watch has seen. Nothing else writes a cache: a writer that needs to see its own write waits for it.
 
 mod follow;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
 use bundle_model::object::Lookup;
-use futures::StreamExt;
+use futures::{StreamExt, stream::BoxStream};
 use kube::{Api, Resource, runtime::watcher};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
@@ -121,6 +123,16 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     {
+        let events = move || watcher::watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed();
+        Self::from_events(what, events, reduce)
+    }
+
+    /// `events` starts a new watch each time that it is called.
+    fn from_events<K: Resource + Send + 'static>(
+        what: String,
+        events: impl Fn() -> BoxStream<'static, watcher::Result<watcher::Event<K>>> + Send + 'static,
+        reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static,
+    ) -> Self {
         let state = State {
             objects: BTreeMap::new(),
             version: 0,
@@ -136,7 +148,6 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
             changed: Notify::new(),
             stalled: Notify::new(),
         });
-        let events = move || watcher::watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed();
         Self { watch: tokio::spawn(shared.clone().follow(events, reduce)).abort_handle(), shared }
     }
 
