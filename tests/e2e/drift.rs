@@ -189,15 +189,17 @@ fn case_13_a_changed_service_port_is_corrected_in_one_write() -> Result<()> {
 fn case_13_correction_backs_off_from_a_writer_that_fights_back() -> Result<()> {
     let (world, _) = deployed(&[("fleet.yaml", CORRECTING), ("cm.yaml", &config_map("cm", "1"))])?;
     let audit = world.audit()?;
-    let fight = || world.patch("configmap cm", &json!({"data": {"value": "theirs"}}));
-    wait_for("correction to stay away for a whole renewal of the lease", || {
+    let fight = || world.merge_patch(&path("configmap/cm"), &json!({"data": {"value": "theirs"}}));
+    wait_for("correction to stay away for a whole renewal of the lease, and to say so", || {
         fight()?;
         let writes =
             audit.matching(|request| request.is_write() && (request.is_on("configmaps") || request.is_on("leases")))?;
         anyhow::ensure!(writes.len() > 3 && writes.iter().rev().take(2).all(|write| write.is_on("leases")));
+        let status = world.await_deployment("app", |_, _| true)?;
+        anyhow::ensure!(status.display.state == Some(Modified), "{status:?}");
+        anyhow::ensure!(status.modified_status[0].message.contains("backing off"), "{status:?}");
         Ok(())
     })?;
-    assert!(world.await_state("app", Modified)?.modified_status[0].message.contains("backing off"));
     // It has the last word once the other stops.
     world.await_field("configmap/cm", "/data/value", "1")
 }

@@ -1,6 +1,6 @@
 //! Faults of the cluster and of the remote, one at a time.
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use ballast_harness::{Call, Fault, Proxy, Repo, Signal, WebServer};
@@ -114,7 +114,7 @@ fn a_watch_that_stalls_in_silence_is_replaced_and_misleads_nobody() -> Result<()
 
 #[test]
 fn a_leader_frozen_past_its_lease_is_replaced_and_writes_nothing_when_it_wakes() -> Result<()> {
-    let mut world = World::without_agent(Path::new(BINARY))?;
+    let mut world = world_without_agent()?;
     let direct = world.agent_kubeconfig.clone();
     let proxy = world.interpose()?;
     world.start_agent(|_| {})?;
@@ -125,9 +125,9 @@ fn a_leader_frozen_past_its_lease_is_replaced_and_writes_nothing_when_it_wakes()
     standby.await_log("agent holds the lease")?;
 
     // It is frozen while it waits to repeat a write, which is long due when it wakes.
-    once(&proxy, Fault::Throttle(20), writes_to("a"));
+    once(&proxy, Fault::Throttle(8), writes_to("a"));
     world.kubectl("delete configmap a")?;
-    await_fault(&proxy, Fault::Throttle(20))?;
+    await_fault(&proxy, Fault::Throttle(8))?;
     let mut leader = world.agent.take().unwrap();
     leader.signal(Signal::STOP)?;
     standby.await_log("running")?;
@@ -172,7 +172,7 @@ fn a_push_during_a_restart_of_the_api_server_arrives_and_drift_is_seen_again() -
     let mut world = world()?;
     let repo = two_bundles(&world)?;
     let uid = world.uid("configmap/moving");
-    world.stop_api_server();
+    world.stop_api_server()?;
     repo.git("mv a/moving.yaml b")?;
     let commit = repo.remove("a/a.yaml")?.write("a/new.yaml", config_map("new", "1"))?.push()?;
     world.start_api_server()?;
@@ -201,7 +201,7 @@ spec:
 
 #[test]
 fn a_broken_api_a_rejecting_webhook_or_a_lost_crd_stops_only_the_bundle_that_needs_it() -> Result<()> {
-    let mut world = World::without_agent(Path::new(BINARY))?;
+    let mut world = world_without_agent()?;
     world.apply(&documents(&[BROKEN_API, WIDGET_CRD]))?;
     wait_for("the API", || world.kubectl("wait --for=condition=Available=false apiservice v1.broken.example.com"))?;
     world.start_agent(|_| {})?;
@@ -297,7 +297,7 @@ fn a_download_that_is_cut_short_deploys_no_part_and_a_killed_agent_leaves_no_fil
 
 #[test]
 fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes() -> Result<()> {
-    let mut world = World::without_agent(Path::new(BINARY))?;
+    let mut world = world_without_agent()?;
     world.start_agent(|agent| _ = agent.arg("--git-timeout=10m"))?;
     let (server, repo) = (WebServer::start(&world)?, world.git.create("app")?);
     world.publish_chart("web", "1.0.0")?;

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 pub use anyhow::Result;
 pub use ballast_harness::{Cluster, World, wait_for};
@@ -13,8 +13,27 @@ pub use serde_json::{Value, json};
 pub const BINARY: &str = env!("CARGO_BIN_EXE_ballast");
 pub const CORRECTING: &str = "correctDrift: {enabled: true}\n";
 
+/// The agent renews such a lease every 2 s, which is the pace of `until_at_rest` and of the commands that wait for a
+/// sign of life. It loses the lease after 10 s without a renewal, so a shorter one would not survive a loaded machine.
+const SHORT_LEASE: Duration = Duration::from_secs(12);
+
+/// Clusters whose agents are not started, and will have a short lease.
+pub fn worlds<const N: usize>() -> Result<[World; N]> {
+    let mut worlds = World::pooled(Path::new(BINARY))?;
+    for world in &mut worlds {
+        world.lease_duration = Some(SHORT_LEASE);
+    }
+    Ok(worlds)
+}
+
+pub fn world_without_agent() -> Result<World> {
+    worlds().map(|[world]| world)
+}
+
 pub fn world() -> Result<World> {
-    World::new(Path::new(BINARY))
+    let mut world = world_without_agent()?;
+    world.start_agent(|_| {})?;
+    Ok(world)
 }
 
 /// A world in which the GitRepo `app` has deployed these files.
@@ -27,7 +46,7 @@ pub fn deployed(files: &[(&str, &str)]) -> Result<(World, Repo)> {
 
 /// A world whose agent goes through a proxy.
 pub fn proxied() -> Result<(World, Proxy)> {
-    let mut world = World::without_agent(Path::new(BINARY))?;
+    let mut world = world_without_agent()?;
     let proxy = world.interpose()?;
     world.start_agent(|_| {})?;
     Ok((world, proxy))

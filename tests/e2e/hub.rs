@@ -1,8 +1,9 @@
 //! A hub and the clusters that join it, each with a control plane of its own.
 
-use std::{path::Path, thread, time::SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
+use ballast_harness::Repo;
 use bundle_model::{
     api::{Bundle, Time, keys},
     hub::Heartbeat,
@@ -17,14 +18,6 @@ use crate::{
 
 const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
-
-fn worlds<const N: usize>() -> [World; N] {
-    thread::scope(|scope| {
-        [(); N]
-            .map(|()| scope.spawn(|| World::without_agent(Path::new(BINARY))))
-            .map(|world| world.join().unwrap().unwrap())
-    })
-}
 
 /// The hub's agent has the rights of `deploy/hub`, and no others.
 fn install_hub(hub: &mut World) -> Result<()> {
@@ -53,10 +46,8 @@ fn start_downstream(cluster: &mut World) -> Result<()> {
 fn add_repo(hub: &World, url: &str, mut spec: Value) -> Result<()> {
     (spec["repo"], spec["pollingInterval"]) = (url.into(), "200ms".into());
     let metadata = json!({"name": "app", "namespace": "fleet-default"});
-    hub.apply(
-        &json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": metadata, "spec": spec})
-            .to_string(),
-    )
+    let repo = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": metadata, "spec": spec});
+    hub.apply_at(&format!("{FLEET}/fleet-default/gitrepos/app"), &repo)
 }
 
 fn await_status(hub: &World, object: &str, test: impl Fn(&Value) -> bool) -> Result<()> {
@@ -124,27 +115,34 @@ spec: {policyName: frozen, validationActions: [Deny]}
 ";
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
-#[test]
-fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outage() -> Result<()> {
-    let [mut hub, mut first, mut east, mut west] = worlds();
+fn push_image(repo: &Repo, image: &str) -> Result<String> {
+    repo.write("web.yaml", deployment("web", image, &json!({"replicas": 2})))?.push()
+}
+
+/// A hub, the canary cluster `first`, and the production clusters `east` and `west`, which all run this image.
+fn staged_fleet(image: &str) -> Result<([World; 4], Repo)> {
+    let [mut hub, mut first, mut east, mut west] = worlds()?;
     install_hub(&mut hub)?;
     join(&hub, &mut first, "first", "env=canary")?;
     join(&hub, &mut east, "east", "env=prod")?;
     join(&hub, &mut west, "west", "env=prod")?;
     hub.apply(PRODUCTION)?;
     let repo = hub.git.create("app")?;
-    let push = |image| repo.write("web.yaml", deployment("web", image, &json!({"replicas": 2})))?.push();
     repo.write("fleet.yaml", STAGED)?.write("cm.yaml", config_map("settings", "from-git"))?;
-    let commit = push("web:1")?;
+    let commit = push_image(&repo, image)?;
     add_repo(&hub, &repo.url, json!({}))?;
     await_released(&hub, &commit)?;
     await_status(&hub, "clustergroups/production", |status| status["display"]["readyClusters"] == "2/2")?;
+    Ok(([hub, first, east, west], repo))
+}
 
-    // A good release: the canary cluster, and then production, one cluster at a time.
+#[test]
+fn a_release_reaches_the_canary_cluster_and_then_production_one_cluster_at_a_time() -> Result<()> {
+    let ([hub, first, east, west], repo) = staged_fleet("web:1")?;
     let old = given(&hub, "west");
     first.kubelet.hold("web:2");
     east.kubelet.hold("web:2");
-    let commit = push("web:2")?;
+    let commit = push_image(&repo, "web:2")?;
     first.await_field("rollout/web", IMAGE, "web:2")?;
     await_held(&hub, "waiting for partition canary: first is not ready")?;
     assert_eq!([given(&hub, "east"), given(&hub, "west")], [old.clone(), old.clone()]);
@@ -154,11 +152,15 @@ fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outa
     east.kubelet.release("web:2");
     await_released(&hub, &commit)?;
     assert_eq!(west.object("rollout/web").text(IMAGE), "web:2");
+    Ok(())
+}
 
-    // A bad one stops at the first cluster, and a revert heals it.
+#[test]
+fn a_bad_release_stops_at_the_first_cluster_and_a_revert_heals_it() -> Result<()> {
+    let ([hub, first, _east, _west], repo) = staged_fleet("web:2")?;
     let good = given(&hub, "west");
     first.kubelet.hold("web:3");
-    push("web:3")?;
+    push_image(&repo, "web:3")?;
     first.await_field("rollout/web", IMAGE, "web:3")?;
     first.await_field("rollout/web", "/status/currentStepIndex", 0)?;
     first.ballast("rollout abort web")?;
@@ -169,18 +171,25 @@ fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outa
         })
     })?;
     assert_eq!([given(&hub, "east"), given(&hub, "west")], [good.clone(), good.clone()]);
-    await_released(&hub, &push("web:2")?)?;
+    await_released(&hub, &push_image(&repo, "web:2")?)?;
     assert_eq!(given(&hub, "first"), good);
+    Ok(())
+}
+
+#[test]
+fn a_release_survives_an_outage_of_the_hub_and_waits_for_a_silent_cluster() -> Result<()> {
+    let ([mut hub, mut first, east, mut west], repo) = staged_fleet("web:2")?;
+    let good = given(&hub, "west");
 
     // The hub goes away while the first cluster is in mid-canary.
     let uids = || [&east, &west].map(|cluster| [cluster.uid("rollout/web"), cluster.uid("configmap/settings")]);
     let before = uids();
     first.kubelet.hold("web:4");
-    let commit = push("web:4")?;
+    let commit = push_image(&repo, "web:4")?;
     first.await_field("rollout/web", IMAGE, "web:4")?;
     // Its agent too, which would outlive a short outage and go on while west's lease still runs.
     hub.agent = None;
-    hub.stop_api_server();
+    hub.stop_api_server()?;
     start_downstream(&mut first)?;
     first.agent.as_ref().unwrap().await_log("carrying on without the hub")?;
     first.patch("configmap settings", &json!({"data": {"value": "by-hand"}}))?;
@@ -220,13 +229,12 @@ fn a_release_passes_through_partitions_stops_when_bad_heals_and_survives_an_outa
     Ok(())
 }
 
-#[test]
-fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> Result<()> {
-    let [mut hub, mut edge] = worlds();
+/// A hub and the cluster `edge`, which runs the charts `shop` and `base`. The chart `keys` targets only the cluster
+/// `vault`, which has no agent.
+fn shop() -> Result<([World; 2], Repo)> {
+    let [mut hub, mut edge] = worlds()?;
     install_hub(&mut hub)?;
-    let printed = join(&hub, &mut edge, "edge", "shop=yes")?;
-    edge.apply(&printed)?;
-    edge.kubectl(&format!("apply --dry-run=server -k {DEPLOY}/downstream"))?;
+    join(&hub, &mut edge, "edge", "shop=yes")?;
     hub.ballast("cluster add vault --kubeconfig-out vault.kubeconfig")?;
 
     let repo = hub.git.create("app")?;
@@ -246,10 +254,20 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
     add_repo(&hub, &repo.url, json!({}))?;
     edge.await_field("configmap/shop", "/data/value", "hunter2-shop")?;
     edge.await_field("configmap/base", "/data/value", "hunter2-base")?;
+    Ok(([hub, edge], repo))
+}
+
+#[test]
+fn a_cluster_has_only_what_targets_it_and_no_resource_shows_its_values() -> Result<()> {
+    let ([hub, edge], _) = shop()?;
     assert!(!hub.kubectl("get bundles,bundledeployments -A -o json")?.contains("hunter2"));
     assert!(!edge.kubectl("get bundledeployments -A -o json")?.contains("hunter2"));
-    one_cluster_cannot_reach_anothers(&hub)?;
+    one_cluster_cannot_reach_anothers(&hub)
+}
 
+#[test]
+fn an_object_moves_back_and_forth_between_the_bundles_of_a_joined_cluster() -> Result<()> {
+    let ([_hub, edge], repo) = shop()?;
     let (mut holder, mut uid) = ("base", None);
     for next in ["shop", "base", "shop", "base"] {
         repo.write(&format!("{holder}/templates/mover.yaml"), "")?;
@@ -258,8 +276,17 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
         assert_eq!(edge.uid("configmap/mover"), *uid.get_or_insert_with(|| edge.uid("configmap/mover")));
         holder = next;
     }
+    Ok(())
+}
 
-    // The first token is replaced at first contact, and each later one when it is due.
+#[test]
+fn the_token_that_cluster_add_prints_is_replaced_at_first_contact_and_each_later_one_when_it_is_due() -> Result<()> {
+    let [mut hub, mut edge] = worlds()?;
+    install_hub(&mut hub)?;
+    let printed = join(&hub, &mut edge, "edge", "shop=yes")?;
+    edge.apply(&printed)?;
+    edge.kubectl(&format!("apply --dry-run=server -k {DEPLOY}/downstream"))?;
+
     let token = |edge: &World| {
         edge.get::<Value>(&path("secret/ballast-system/hub-token")).map(|secret| secret["data"]["token"].clone())
     };
@@ -273,7 +300,16 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
         ]);
     })?;
     wait_for("the next token", || Some(token(&edge)?).filter(|third| *third != second).context("it is the same"))?;
+    // The hub accepts the tokens that follow.
+    let repo = hub.git.create("app")?;
+    let commit = repo.write("cm.yaml", config_map("cm", "1"))?.push()?;
+    add_repo(&hub, &repo.url, json!({"targets": [{"clusterName": "edge"}]}))?;
+    await_released(&hub, &commit)
+}
 
+#[test]
+fn a_bundle_that_no_longer_targets_a_cluster_is_removed_even_if_the_cluster_is_away() -> Result<()> {
+    let ([hub, mut edge], _) = shop()?;
     let relabel = |value| {
         hub.kubectl(&format!("-n fleet-default label clusters.fleet.cattle.io edge --overwrite shop={value}"))?;
         if value == "yes" {
@@ -294,9 +330,12 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
     assert!(edge.exists("configmap/shop"));
     start_downstream(&mut edge)?;
     edge.await_absent(&path("configmap/shop"))?;
-    hub.await_absent(&path(&format!("configmap/{}/removed-app-shop", namespace("edge"))))?;
+    hub.await_absent(&path(&format!("configmap/{}/removed-app-shop", namespace("edge"))))
+}
 
-    // An emptied hub removes nothing, and one that is rebuilt takes the cluster back.
+#[test]
+fn an_emptied_hub_removes_nothing_and_one_that_is_rebuilt_takes_the_cluster_back() -> Result<()> {
+    let ([hub, mut edge], repo) = shop()?;
     let uid = edge.uid("configmap/base");
     hub.kubectl("delete namespace fleet-default --wait=false")?;
     edge.agent.as_ref().unwrap().await_log("so they stay: app-base")?;
@@ -305,7 +344,13 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
     add_repo(&hub, &repo.url, json!({}))?;
     await_status(&hub, "clusters/edge", |status| status["display"]["readyBundles"] == "2/2")?;
     assert_eq!(edge.uid("configmap/base"), uid);
+    Ok(())
+}
 
+#[test]
+fn a_removed_cluster_keeps_its_workloads_unless_they_are_to_be_deleted() -> Result<()> {
+    let ([hub, mut edge], _) = shop()?;
+    let uid = edge.uid("configmap/base");
     hub.ballast("cluster remove edge")?;
     edge.agent.as_ref().unwrap().await_log("does not accept this cluster's token")?;
     hub.await_absent(&path(&format!("namespace/{}", namespace("edge"))))?;
@@ -319,7 +364,7 @@ fn a_cluster_has_only_what_targets_it_and_loses_only_what_the_hub_removes() -> R
 
 #[test]
 fn a_cluster_that_catches_up_on_several_pushes_keeps_an_object_that_is_moving() -> Result<()> {
-    let [mut hub, mut edge] = worlds();
+    let [mut hub, mut edge] = worlds()?;
     install_hub(&mut hub)?;
     join(&hub, &mut edge, "edge", "shop=yes")?;
     let repo = hub.git.create("app")?;
@@ -361,7 +406,7 @@ fn a_cluster_that_catches_up_on_several_pushes_keeps_an_object_that_is_moving() 
 
 #[test]
 fn what_is_deleted_by_hand_on_either_side_comes_back_and_no_object_is_touched() -> Result<()> {
-    let [mut hub, mut edge] = worlds();
+    let [mut hub, mut edge] = worlds()?;
     install_hub(&mut hub)?;
     join(&hub, &mut edge, "edge", "shop=yes")?;
     let repo = hub.git.create("app")?;
@@ -445,7 +490,7 @@ fn one_cluster_cannot_reach_anothers(hub: &World) -> Result<()> {
 
 #[test]
 fn a_joined_cluster_repairs_on_request_and_tells_the_hub_what_it_retains() -> Result<()> {
-    let [mut hub, mut edge] = worlds();
+    let [mut hub, mut edge] = worlds()?;
     install_hub(&mut hub)?;
     join(&hub, &mut edge, "edge", "env=prod")?;
     let repo = hub.git.create("app")?;
@@ -478,7 +523,7 @@ fn a_joined_cluster_repairs_on_request_and_tells_the_hub_what_it_retains() -> Re
 
 #[test]
 fn wait_needs_a_heartbeat_from_a_cluster_that_the_hub_still_takes_for_alive() -> Result<()> {
-    let [mut hub, mut east] = worlds();
+    let [mut hub, mut east] = worlds()?;
     install_hub(&mut hub)?;
     join(&hub, &mut east, "east", "env=prod")?;
     east.start_agent(|agent| _ = agent.args(["--role=downstream", "--hub-kubeconfig=hub.kubeconfig"]))?;

@@ -111,7 +111,7 @@ fn kubectl_explain_has_a_description_for_every_field() {
 
 #[test]
 fn install_waits_for_the_agent_keeps_its_settings_and_leaves_a_real_fleet_alone() -> Result<()> {
-    let world = World::without_agent(Path::new(BINARY))?;
+    let world = world_without_agent()?;
     world.kubectl("delete crds --all")?;
     world.cli("status")?.expect(1, &["not installed", "ballast install"])?;
     let theirs = loose_crd("fleet.cattle.io", "v1alpha1", "GitRepo");

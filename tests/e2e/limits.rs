@@ -82,7 +82,7 @@ fn each_limit_is_named_and_harms_no_other_bundle() -> Result<()> {
 
 #[test]
 fn endless_renders_leave_a_renderer_free_and_end_when_git_drops_them() -> Result<()> {
-    let mut world = World::without_agent(BINARY.as_ref())?;
+    let mut world = world_without_agent()?;
     world.start_agent(|agent| _ = agent.arg("--render-timeout=10m"))?;
     let repo = world.git.create("app")?;
     let chart = |name: &str, template: &str| {

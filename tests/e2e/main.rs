@@ -1,6 +1,7 @@
-//! The control-plane tier. Each test gets its own API server, Git server and agent.
+//! The control-plane tier. Each test has an API server, a Git server and an agent to itself while it runs.
 //!
-//! A name that starts with `case_N` is that scenario of docs/testing.md: a failure that Fleet's users reported.
+//! A test named `case_N` reproduces a failure that Fleet's users reported, and `report_N` one that users of canary
+//! controllers did. Tests with the same number cover the same failure.
 
 #![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
 
@@ -18,6 +19,7 @@ mod format;
 mod hooks;
 mod hub;
 mod installing;
+mod isolation;
 mod lifecycle;
 mod limits;
 mod liveness;

@@ -1,6 +1,6 @@
 //! Events, logs, and metrics as a real Prometheus sees them.
 
-use std::{collections::BTreeSet, io::Read, path::Path};
+use std::{collections::BTreeSet, io::Read};
 
 use anyhow::ensure;
 
@@ -34,7 +34,9 @@ fn reasons(world: &World, kind: &str) -> Result<Vec<String>> {
 
 #[test]
 fn transitions_reach_events_alerts_and_the_dashboard_and_rest_is_silent() -> Result<()> {
-    let mut world = World::without_agent(Path::new(BINARY))?;
+    let mut world = world_without_agent()?;
+    // The default lease makes `until_at_rest` watch for long enough to see a repeated fetch.
+    world.lease_duration = None;
     let [agent, prometheus] = [world.sandbox.port()?, world.sandbox.port()?].map(|port| format!("127.0.0.1:{port}"));
     world.start_agent(|command| _ = command.args(["--listen", &agent, "--log-format=json"]))?;
     let config = json!({

@@ -3,7 +3,6 @@
 use std::{
     io::{Read, Write},
     net::TcpStream,
-    path::Path,
 };
 
 use crate::fixtures::*;
@@ -41,7 +40,7 @@ fn a_leader_whose_lease_is_taken_stops() -> Result<()> {
 
 #[test]
 fn without_its_crds_the_agent_says_so_and_waits() -> Result<()> {
-    let world = World::without_agent(Path::new(BINARY))?;
+    let world = world_without_agent()?;
     world.kubectl("delete crd bundles.fleet.cattle.io")?;
     let port = world.sandbox.port()?;
     let agent = world.spawn_agent("agent", |agent| _ = agent.arg(format!("--listen=127.0.0.1:{port}")))?;
@@ -65,7 +64,7 @@ fn renaming_the_cluster_restarts_nothing() -> Result<()> {
 
 #[test]
 fn a_second_agent_of_another_identity_refuses_to_start_unless_it_is_a_rolling_update() -> Result<()> {
-    let mut world = World::without_agent(Path::new(BINARY))?;
+    let mut world = world_without_agent()?;
     world.start_agent(|agent| _ = agent.env("POD_NAME", "ballast-6d4cf56db6-x2x7k"))?;
     let flags = ["--role=hub", "--namespace=elsewhere", "--cluster-name=other"];
     let seconds = flags.map(|flag| world.spawn_agent(&flag[2..6], |agent| _ = agent.arg(flag)));

@@ -2,6 +2,14 @@
 
 use crate::fixtures::*;
 
+/// With the default lease, `until_at_rest` watches for 5 to 10 s, and so sees a loop that repeats every 5 s.
+fn world_with_default_lease() -> Result<World> {
+    let mut world = world_without_agent()?;
+    world.lease_duration = None;
+    world.start_agent(|_| {})?;
+    Ok(world)
+}
+
 fn one_of_each(world: &World) -> Result<()> {
     let (_, commit) = publish(
         world,
@@ -27,7 +35,7 @@ fn one_of_each(world: &World) -> Result<()> {
 
 #[test]
 fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Result<()> {
-    let mut world = world()?;
+    let mut world = world_with_default_lease()?;
     one_of_each(&world)?;
 
     let audit = world.audit()?;
@@ -62,7 +70,7 @@ fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Resu
 
 #[test]
 fn a_restart_writes_nothing_and_reads_only_the_object_that_drifted() -> Result<()> {
-    let mut world = world()?;
+    let mut world = world_with_default_lease()?;
     one_of_each(&world)?;
     let audit = world.audit()?;
     world.start_agent(|_| {})?;

@@ -97,6 +97,13 @@ impl Cluster {
         .map(drop)
     }
 
+    /// As [`Self::apply`], for one object at an API path. It saves the start of kubectl, which nearly every test would pay.
+    pub fn apply_at(&self, path: &str, object: &Value) -> Result<()> {
+        let request = Request::patch(format!("{path}?fieldManager=kubectl&force=true&fieldValidation=Strict"));
+        let body = bundle_model::yaml::to_yaml_safe_json(object).into_bytes();
+        self.send(request.header("content-type", "application/apply-patch+yaml").body(body)?).map(drop)
+    }
+
     pub fn create(&self, collection: &str, object: &Value) -> Result<()> {
         let request = Request::post(collection).header("content-type", "application/json");
         self.send(request.body(object.to_string().into())?).map(drop)
@@ -106,7 +113,7 @@ impl Cluster {
         self.send(Request::get(path).body(Vec::new())?)
     }
 
-    fn send(&self, request: Request<Vec<u8>>) -> Result<String> {
+    pub(crate) fn send(&self, request: Request<Vec<u8>>) -> Result<String> {
         let reply = async { tokio::time::timeout(Duration::from_secs(30), self.client.request_text(request)).await };
         Ok(self.runtime.block_on(reply)??)
     }
@@ -201,6 +208,6 @@ impl Cluster {
         }
         let metadata = serde_json::json!({"name": name, "namespace": "fleet-local"});
         let repo = serde_json::json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": metadata, "spec": spec});
-        self.apply(&repo.to_string())
+        self.apply_at(&Self::fleet_path("gitrepos", name), &repo)
     }
 }

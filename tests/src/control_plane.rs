@@ -1,7 +1,7 @@
 //! Starts etcd, kube-apiserver and kube-controller-manager.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command},
     sync::{Arc, OnceLock},
 };
@@ -11,59 +11,107 @@ use bundle_model::digest::hex;
 use serde_json::json;
 
 use crate::{
-    Cluster, Sandbox, Tools,
+    AuditLog, Cluster, Sandbox, Tools,
     etcd::{Etcd, Snapshot},
     pki::Identity,
+    sandbox::output,
     wait_for,
 };
 
+pub(crate) const ADMIN_USER: &str = "admin";
 /// The user that the agent signs in as, and the only one whose requests are audited.
-const AGENT_USER: &str = "agent";
-pub(crate) const AUDIT_LOG: &str = "audit.jsonl";
+pub(crate) const AGENT_USER: &str = "agent";
+const AUDIT_LOG: &str = "audit.jsonl";
 /// There is no node, and no metric for an autoscaler to act on.
 const CONTROLLERS: &str = "clusterrole-aggregation,daemonset,deployment,disruption,endpoint,endpointslice,garbagecollector,job,\
                            namespace,pvc-protection,replicaset,serviceaccount,statefulset,ttl-after-finished";
 
-/// Some CRDs, and a new cluster that has them.
+/// Some CRDs, and a new cluster that has them. An API server that finds its roles and CRDs in place starts sooner.
 static SEED: OnceLock<(String, Snapshot)> = OnceLock::new();
 
-/// It can be stopped and started again, on the same port and data.
-pub(crate) struct ApiServer {
-    command: Command,
-    process: Option<Child>,
+/// etcd and an API server. They have their own sandbox, so that they can outlive a test.
+pub(crate) struct ControlPlane {
     pub etcd: Etcd,
+    /// The cluster as its administrator sees it.
+    pub cluster: Cluster,
+    command: Command,
+    api_server: Option<Child>,
+    sandbox: Arc<Sandbox>,
 }
 
-impl ApiServer {
-    pub fn start(&mut self, sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
-        self.stop();
-        self.process = Some(sandbox.spawn("kube-apiserver", &mut self.command)?);
-        let logs = || format!("etcd:\n{}\nkube-apiserver:\n{}", sandbox.log("etcd"), sandbox.log("kube-apiserver"));
-        wait_for("the API server", || cluster.text("/readyz")).map(drop).with_context(logs)
+impl ControlPlane {
+    /// Starts a cluster with the CRDs that `binary` prints.
+    pub fn start(binary: &Path) -> Result<Self> {
+        let sandbox = Arc::new(Sandbox::new()?);
+        let definitions = output(sandbox.command(binary).arg("crds"))?;
+        let (etcd, port) = (Etcd::start(&sandbox)?, sandbox.port()?);
+        let seed = SEED.get().filter(|(seeded, _)| *seeded == definitions);
+        seed.iter().try_for_each(|(_, snapshot)| etcd.restore(snapshot))?;
+
+        let cluster = Cluster::connect(sandbox.clone(), write_credentials(&sandbox, port)?)?;
+        let command = api_server_command(&sandbox, &etcd, port)?;
+        let mut plane = Self { etcd, cluster, command, api_server: None, sandbox };
+        plane.start_api_server()?;
+        if seed.is_none() {
+            plane.cluster.kubectl_with("create --validate=false", &definitions)?;
+            plane.cluster.await_definitions()?;
+            let snapshot = plane.etcd.snapshot()?;
+            SEED.get_or_init(|| (definitions, snapshot));
+        }
+        Ok(plane)
     }
 
-    pub fn stop(&mut self) {
-        if let Some(mut process) = self.process.take() {
+    /// Starts the API server, or restarts it on the same port and data.
+    pub fn start_api_server(&mut self) -> Result<()> {
+        self.stop_api_server();
+        let sandbox = &self.sandbox;
+        self.api_server = Some(sandbox.spawn("kube-apiserver", &mut self.command)?);
+        let logs = || format!("etcd:\n{}\nkube-apiserver:\n{}", sandbox.log("etcd"), sandbox.log("kube-apiserver"));
+        wait_for("the API server", || self.cluster.text("/readyz")).map(drop).with_context(logs)
+    }
+
+    pub fn stop_api_server(&mut self) {
+        if let Some(mut process) = self.api_server.take() {
             // It may have exited already.
             let _ = process.kill();
             let _ = process.wait();
         }
     }
-}
 
-impl Drop for ApiServer {
-    fn drop(&mut self) {
-        self.stop();
+    /// Copies a user's kubeconfig into another sandbox, where it may be edited.
+    pub fn copy_kubeconfig(&self, user: &str, sandbox: &Sandbox) -> Result<PathBuf> {
+        let name = format!("{user}.kubeconfig");
+        sandbox.write(&name, std::fs::read(self.sandbox.folder().join(&name))?)
+    }
+
+    /// The agent's requests from now on.
+    pub fn audit(&self) -> Result<AuditLog> {
+        AuditLog::from_now(self.sandbox.folder().join(AUDIT_LOG))
     }
 }
 
-/// Returns the cluster as its administrator sees it, and a kubeconfig for the agent.
-pub(crate) fn start(sandbox: &Arc<Sandbox>, definitions: &str) -> Result<(Cluster, PathBuf, ApiServer)> {
-    let tools = Tools::get()?;
-    let (etcd, port) = (Etcd::start(sandbox)?, sandbox.port()?);
-    let seed = SEED.get().filter(|(seeded, _)| seeded == definitions);
-    seed.iter().try_for_each(|(_, snapshot)| etcd.restore(snapshot))?;
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        self.stop_api_server();
+    }
+}
 
+/// Runs kube-controller-manager for as long as the sandbox.
+pub(crate) fn start_controllers(sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
+    sandbox.daemon(
+        "kube-controller-manager",
+        cluster.command("kube-controller-manager")?.arg("--kubeconfig").arg(cluster.kubeconfig()).args([
+            &format!("--controllers={CONTROLLERS}"),
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        ]),
+    )
+}
+
+/// Writes the server's certificate, and a token and a kubeconfig for each user. Returns the administrator's kubeconfig.
+fn write_credentials(sandbox: &Sandbox, port: u16) -> Result<PathBuf> {
     let identity = Identity::generate()?;
     sandbox.write("server.crt", identity.certificate.pem())?;
     sandbox.write("server.key", identity.key.serialize_pem())?;
@@ -84,14 +132,19 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>, definitions: &str) -> Result<(Cluste
         });
         sandbox.write(&format!("{user}.kubeconfig"), config.to_string())
     };
-    let (admin, agent) = (kubeconfig_for("admin")?, kubeconfig_for(AGENT_USER)?);
+    let admin = kubeconfig_for(ADMIN_USER)?;
+    kubeconfig_for(AGENT_USER)?;
     sandbox.write("tokens.csv", tokens.concat())?;
+    Ok(admin)
+}
+
+fn api_server_command(sandbox: &Sandbox, etcd: &Etcd, port: u16) -> Result<Command> {
     let audited = json!([{"level": "Metadata", "users": [AGENT_USER]}]);
     let policy =
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": audited});
     sandbox.write("audit-policy.json", policy.to_string())?;
 
-    let mut command = sandbox.command(tools.path("kube-apiserver")?);
+    let mut command = sandbox.command(Tools::get()?.path("kube-apiserver")?);
     command.args([
         &format!("--etcd-servers={}", etcd.url),
         &format!("--secure-port={port}"),
@@ -111,25 +164,5 @@ pub(crate) fn start(sandbox: &Arc<Sandbox>, definitions: &str) -> Result<(Cluste
         "--service-account-signing-key-file=server.key",
         "--service-cluster-ip-range=10.96.0.0/16",
     ]);
-    let (cluster, mut api_server) =
-        (Cluster::connect(sandbox.clone(), admin)?, ApiServer { command, process: None, etcd });
-    api_server.start(sandbox, &cluster)?;
-    if seed.is_none() {
-        cluster.kubectl_with("create --validate=false", definitions)?;
-        cluster.await_definitions()?;
-        let snapshot = api_server.etcd.snapshot()?;
-        SEED.get_or_init(|| (definitions.into(), snapshot));
-    }
-
-    sandbox.daemon(
-        "kube-controller-manager",
-        sandbox.command(tools.path("kube-controller-manager")?).arg("--kubeconfig").arg(cluster.kubeconfig()).args([
-            &format!("--controllers={CONTROLLERS}"),
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=200",
-            "--kube-api-burst=400",
-        ]),
-    )?;
-    Ok((cluster, agent, api_server))
+    Ok(command)
 }

@@ -1,6 +1,8 @@
-//! etcd, and copies of what it holds. An API server that finds its roles and CRDs in place starts in half the time.
+//! etcd, read and written without the API server.
 
-use anyhow::Result;
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
 use axum::http::Request;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::object::{Lookup, group_of, is_built_in, qualified_name};
@@ -16,6 +18,7 @@ const KEYS_AT_ONCE: usize = 16;
 
 pub(crate) struct Etcd {
     pub url: String,
+    client: Client,
     runtime: Runtime,
 }
 
@@ -24,11 +27,14 @@ pub(crate) struct Snapshot {
     kvs: Vec<Entry>,
 }
 
-/// Both in base64.
+/// The key and the value are in base64.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     key: String,
+    #[serde(default)]
     value: String,
+    #[serde(skip_serializing)]
+    mod_revision: String,
     /// Set on what expires.
     #[serde(skip_serializing)]
     lease: Option<String>,
@@ -51,15 +57,33 @@ impl Etcd {
                 &format!("--initial-cluster=default={peer}"),
             ]),
         )?;
-        Ok(Self { url, runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()? })
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let client = runtime.block_on(async { anyhow::Ok(Client::try_from(Config::new(url.parse()?))?) })?;
+        Ok(Self { url, client, runtime })
     }
 
+    /// Everything that does not expire.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let [key, end] = ["/registry/", "/registry0"].map(|key| BASE64_STANDARD.encode(key));
-        let mut snapshot: Snapshot =
-            serde_json::from_str(&self.call("range", &json!({"key": key, "range_end": end}))?)?;
+        let mut snapshot = self.range(false)?;
         snapshot.kvs.retain(|entry| entry.lease.is_none());
         Ok(snapshot)
+    }
+
+    /// Every key, with the revision of its last change.
+    pub fn revisions(&self) -> Result<BTreeMap<String, String>> {
+        let decode = |entry: Entry| Ok((String::from_utf8(BASE64_STANDARD.decode(entry.key)?)?, entry.mod_revision));
+        self.range(true)?.kvs.into_iter().map(decode).collect()
+    }
+
+    /// Gives one key the value that it has in a snapshot, or deletes it if it has none. Returns the new revision.
+    pub fn revert(&self, key: &str, snapshot: &Snapshot) -> Result<String> {
+        let key = BASE64_STANDARD.encode(key);
+        let reply = match snapshot.kvs.iter().find(|entry| entry.key == key) {
+            Some(entry) => self.call("put", &json!(entry))?,
+            None => self.call("deleterange", &json!({"key": key}))?,
+        };
+        let reply: Value = serde_json::from_str(&reply)?;
+        reply["header"]["revision"].as_str().map(Into::into).context("etcd named no revision")
     }
 
     pub fn restore(&self, snapshot: &Snapshot) -> Result<()> {
@@ -84,9 +108,14 @@ impl Etcd {
         self.call("put", &json!({"key": key, "value": value})).map(drop)
     }
 
+    fn range(&self, keys_only: bool) -> Result<Snapshot> {
+        let [key, end] = ["/registry/", "/registry0"].map(|key| BASE64_STANDARD.encode(key));
+        let reply = self.call("range", &json!({"key": key, "range_end": end, "keys_only": keys_only}))?;
+        Ok(serde_json::from_str(&reply)?)
+    }
+
     fn call(&self, method: &str, body: &Value) -> Result<String> {
         let request = Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes())?;
-        self.runtime
-            .block_on(async { Ok(Client::try_from(Config::new(self.url.parse()?))?.request_text(request).await?) })
+        Ok(self.runtime.block_on(self.client.request_text(request))?)
     }
 }

@@ -6,6 +6,7 @@
 
 mod agent;
 mod audit;
+mod baseline;
 mod build;
 mod cli;
 mod cluster;
@@ -14,6 +15,7 @@ mod etcd;
 mod git;
 mod kubelet;
 mod pki;
+mod pool;
 mod proxy;
 mod sandbox;
 mod services;

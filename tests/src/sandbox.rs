@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 /// Waits for its input to close, which the kernel sees to when we die, and then cleans up.
 const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"; rm -rf "$2" 2>/dev/null || { sleep 1; rm -rf "$2"; }"#;
@@ -77,6 +78,13 @@ impl Sandbox {
         let child = self.spawn(name, command)?;
         self.daemons.lock().unwrap_or_else(PoisonError::into_inner).push(child);
         Ok(())
+    }
+
+    /// Kills every process of the sandbox, and waits for its daemons to end. The files stay.
+    pub(crate) fn kill_processes(&self) {
+        // It fails only if none is left.
+        let _ = kill_process_group(Pid::from_child(&self.anchor), Signal::KILL);
+        self.daemons.lock().unwrap_or_else(PoisonError::into_inner).iter_mut().for_each(|child| drop(child.wait()));
     }
 
     pub fn log_path(&self, name: &str) -> PathBuf {

@@ -4,20 +4,18 @@ use std::{
     ops::Deref,
     path::{Path, PathBuf},
     process::Command,
-    sync::{Arc, Condvar, Mutex, PoisonError},
+    sync::Arc,
+    time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::{
     Agent, AuditLog, Cluster, GitServer, Kubelet, Proxy, Run, Sandbox, Tools,
-    control_plane::{self, ApiServer},
+    control_plane::{ADMIN_USER, AGENT_USER, ControlPlane, start_controllers},
+    pool::{Loan, Permit},
     sandbox::output,
 };
-
-/// Each takes half a gigabyte, however many cores the test runner sees.
-const MAX_WORLDS: usize = 6;
-static WORLDS: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
 
 pub struct World {
     /// `None` while it is stopped.
@@ -25,12 +23,14 @@ pub struct World {
     pub git: GitServer,
     pub kubelet: Kubelet,
     cluster: Cluster,
-    api_server: ApiServer,
     pub sandbox: Arc<Sandbox>,
     binary: PathBuf,
     /// Requests made with it are audited.
     pub agent_kubeconfig: PathBuf,
-    _place: Place,
+    /// The `--lease-duration` of the agents that start from now on, if not the default.
+    pub lease_duration: Option<Duration>,
+    /// Last, so that the clients above have ended when the control plane is returned.
+    loan: Loan,
 }
 
 impl Deref for World {
@@ -42,26 +42,36 @@ impl Deref for World {
 }
 
 impl World {
-    /// A cluster with the CRDs that `binary` prints. The agent is not started.
+    /// A new cluster with the CRDs that `binary` prints. The agent is not started.
     pub fn without_agent(binary: &Path) -> Result<Self> {
-        let tools = Tools::get()?;
-        let place = Place::take();
+        let [permit] = Permit::take();
+        Self::on(Loan::unpooled(binary, permit)?, binary)
+    }
+
+    /// As [`Self::without_agent`], but etcd and the API server may have served an earlier test, whose changes are undone.
+    /// A test that needs several clusters must ask for them in one call.
+    pub fn pooled<const N: usize>(binary: &Path) -> Result<[Self; N]> {
+        let worlds = Permit::take::<N>().into_iter().map(|permit| Self::on(Loan::pooled(binary, permit)?, binary));
+        worlds.collect::<Result<Vec<_>>>()?.try_into().map_err(|_| anyhow!("there is not one world for each permit"))
+    }
+
+    fn on(loan: Loan, binary: &Path) -> Result<Self> {
         let sandbox = Arc::new(Sandbox::new()?);
-        tools.link_into(&sandbox.folder().join("bin"))?;
+        Tools::get()?.link_into(&sandbox.folder().join("bin"))?;
         std::os::unix::fs::symlink(binary, sandbox.folder().join("bin/ballast"))?;
-        let definitions = output(sandbox.command(binary).arg("crds"))?;
-        let (cluster, agent_kubeconfig, api_server) = control_plane::start(&sandbox, &definitions)?;
-        let (git, kubelet) = (GitServer::start(sandbox.clone(), "127.0.0.1")?, Kubelet::start(&cluster));
+        let agent_kubeconfig = loan.plane()?.copy_kubeconfig(AGENT_USER, &sandbox)?;
+        let cluster = Cluster::connect(sandbox.clone(), loan.plane()?.copy_kubeconfig(ADMIN_USER, &sandbox)?)?;
+        start_controllers(&sandbox, &cluster)?;
         Ok(Self {
             agent: None,
-            git,
-            kubelet,
+            git: GitServer::start(sandbox.clone(), "127.0.0.1")?,
+            kubelet: Kubelet::start(&cluster),
             cluster,
-            api_server,
             sandbox,
             binary: binary.into(),
             agent_kubeconfig,
-            _place: place,
+            lease_duration: None,
+            loan,
         })
     }
 
@@ -86,23 +96,24 @@ impl World {
     }
 
     /// Kills the API server. Its data stays.
-    pub fn stop_api_server(&mut self) {
-        self.api_server.stop();
+    pub fn stop_api_server(&mut self) -> Result<()> {
+        self.loan.plane_to_disturb().map(ControlPlane::stop_api_server)
     }
 
     pub fn start_api_server(&mut self) -> Result<()> {
-        self.api_server.start(&self.sandbox, &self.cluster)
+        self.loan.plane_to_disturb()?.start_api_server()
     }
 
     /// Puts an object straight into etcd, so that it keeps the UID, generation, field managers and status that a create would reset.
     pub fn restore(&self, object: &serde_json::Value) -> Result<()> {
-        self.api_server.etcd.put(object)
+        self.loan.plane()?.etcd.put(object)
     }
 
     /// One more agent. It may have to wait for the lease.
     pub fn spawn_agent(&self, identity: &str, configure: impl FnOnce(&mut Command)) -> Result<Agent> {
         let mut command = self.sandbox.command(&self.binary);
         command.args(["run", "--identity", identity, "--kubeconfig"]).arg(&self.agent_kubeconfig);
+        command.args(self.lease_duration.map(|duration| format!("--lease-duration={}s", duration.as_secs())));
         command.env("PATH", self.programs());
         configure(&mut command);
         Agent::spawn(self.sandbox.clone(), identity, &mut command)
@@ -147,32 +158,16 @@ impl World {
 
     /// The agent's requests from now on.
     pub fn audit(&self) -> Result<AuditLog> {
-        AuditLog::from_now(self.sandbox.folder().join(control_plane::AUDIT_LOG))
+        self.loan.plane()?.audit()
     }
 }
 
 impl Drop for World {
-    /// The test runner shows this only for a test that failed.
     fn drop(&mut self) {
+        self.sandbox.kill_processes();
+        // The test runner shows this only for a test that failed.
         if std::thread::current().name().is_some_and(|test| test.contains("::")) || std::thread::panicking() {
             eprintln!("--- the agent's log ---\n{}", self.sandbox.log("agent"));
         }
-    }
-}
-
-struct Place;
-
-impl Place {
-    fn take() -> Self {
-        let running = WORLDS.0.lock().unwrap_or_else(PoisonError::into_inner);
-        *WORLDS.1.wait_while(running, |running| *running >= MAX_WORLDS).unwrap_or_else(PoisonError::into_inner) += 1;
-        Self
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        *WORLDS.0.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
-        WORLDS.1.notify_one();
     }
 }

@@ -49,7 +49,7 @@ fn workloads(world: &World, namespaces: &[&str]) -> Result<BTreeMap<String, Valu
 
 /// The cluster of the fixture, with its pods running and no agent.
 fn restored() -> Result<(World, Repo)> {
-    let world = World::without_agent(Path::new(BINARY))?;
+    let world = world_without_agent()?;
     add_routers(&world)?;
     let repo = push_history(&world, |_, _| Ok(()))?;
     let fixture = std::fs::read_to_string(FIXTURE)?.replace(URL, &repo.url);
