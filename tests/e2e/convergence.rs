@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use ballast_harness::{AuditLog, Call, Fault, Proxy, Repo, Request};
+use bundle_model::api::keys;
 
 use crate::{canaries::*, fixtures::*};
 
@@ -267,6 +268,7 @@ fn collection(world: &World, path: &str) -> Result<BTreeMap<String, Value>> {
         let incidental: &[_] = match plural(path) {
             "jobs" => &[("", "metadata"), ("", "spec")],
             "secrets" => &[("", "data")],
+            "bundledeployments" => &[("/metadata/annotations", keys::STAGED_AT)],
             _ => &[("/spec", "clusterIP"), ("/spec", "clusterIPs")],
         };
         for (parent, key) in incidental {

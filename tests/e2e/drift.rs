@@ -139,7 +139,7 @@ fn case_9_an_edit_that_cannot_be_undone_is_a_steady_modified() -> Result<()> {
 
     let audit = world.audit()?;
     wait_for("two more attempts", || {
-        let attempts = audit.matching(|request| request.verb == "get" && request.is_on("configmaps"))?;
+        let attempts = audit.matching(|request| request.verb == "get" && request.is_on_deployed("configmaps"))?;
         anyhow::ensure!(attempts.len() >= 2);
         Ok(())
     })?;
@@ -192,8 +192,9 @@ fn case_13_correction_backs_off_from_a_writer_that_fights_back() -> Result<()> {
     let fight = || world.merge_patch(&path("configmap/cm"), &json!({"data": {"value": "theirs"}}));
     wait_for("correction to stay away for a whole renewal of the lease, and to say so", || {
         fight()?;
-        let writes =
-            audit.matching(|request| request.is_write() && (request.is_on("configmaps") || request.is_on("leases")))?;
+        let writes = audit.matching(|request| {
+            request.is_write() && (request.is_on_deployed("configmaps") || request.is_on("leases"))
+        })?;
         anyhow::ensure!(writes.len() > 3 && writes.iter().rev().take(2).all(|write| write.is_on("leases")));
         let status = world.await_deployment("app", |_, _| true)?;
         anyhow::ensure!(status.display.state == Some(Modified), "{status:?}");
@@ -251,7 +252,7 @@ fn a_repair_writes_one_bundles_drifted_objects_and_renders_nothing() -> Result<(
     let audit = world.audit()?;
     world.cli("repair app-web")?.expect(0, &["2 objects written again"])?;
     assert_eq!(values(), rendered);
-    assert_eq!(audit.matching(|request| request.is_write() && request.is_on("configmaps"))?.len(), 2);
+    assert_eq!(audit.matching(|request| request.is_write() && request.is_on_deployed("configmaps"))?.len(), 2);
     assert_eq!(world.object("configmap/other").text("/data/value"), "edited");
 
     // The request is not carried out again for a BundleDeployment that takes this one's place.

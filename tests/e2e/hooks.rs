@@ -7,7 +7,7 @@ use crate::fixtures::*;
 /// What has been created and deleted, in order.
 fn story(audit: &AuditLog) -> Vec<String> {
     let is_told = |request: &ballast_harness::Request| {
-        ["jobs", "configmaps", "serviceaccounts"].iter().any(|kind| request.is_on(kind))
+        ["jobs", "configmaps", "serviceaccounts"].iter().any(|kind| request.is_on_deployed(kind))
             && request.is_write()
             && request.succeeded()
             && (request.verb == "delete" || request.response_status.code == 201)

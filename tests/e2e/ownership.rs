@@ -100,7 +100,7 @@ fn two_bundles_that_claim_one_object_report_it_and_do_not_fight() -> Result<()> 
             == "ConfigMap default/cm is also claimed by bundle rival"
     })?;
     let requests = audit.until_at_rest()?;
-    assert!(!requests.iter().any(|r| r.is_on("configmaps") && r.is_write() && r.succeeded()), "{requests:#?}");
+    assert!(!requests.iter().any(|r| r.is_on_deployed("configmaps") && r.is_write() && r.succeeded()), "{requests:#?}");
     assert!(world.exists("deployment/web"), "the rest of the rival's objects are deployed");
 
     world.await_ready("app", &first.remove("cm.yaml")?.push()?)?;
@@ -134,7 +134,8 @@ fn bundles_that_claim_objects_in_the_same_instant_settle_who_has_each() -> Resul
     world.await_repo("app", |status| {
         status.summary.err_applied > 0 && status.summary.wait_applied + status.summary.modified == 0
     })?;
-    let writes = audit.until_at_rest()?.into_iter().filter(|r| r.is_on("configmaps") && r.is_write() && r.succeeded());
+    let writes =
+        audit.until_at_rest()?.into_iter().filter(|r| r.is_on_deployed("configmaps") && r.is_write() && r.succeeded());
     assert!(writes.count() <= 30, "an object was taken from the bundle that had just created it");
     world.await_ready("app", &repo.remove("a")?.push()?).map(drop)
 }

@@ -92,7 +92,9 @@ fn a_new_object_costs_one_request() -> Result<()> {
     let (_, commit) = publish(&world, "app", &[("cms.yaml", &config_maps(30, "1"))])?;
     world.await_ready("app", &commit)?;
     assert_eq!(
-        audit.matching(|request| request.is_on("configmaps") && request.object_ref.name.starts_with("cm-"))?.len(),
+        audit
+            .matching(|request| request.is_on_deployed("configmaps") && request.object_ref.name.starts_with("cm-"))?
+            .len(),
         30
     );
     Ok(())
@@ -120,7 +122,7 @@ fn one_changed_file_costs_one_object_and_a_few_records() -> Result<()> {
     audit.until_at_rest()?;
     let writes = audit.matching(|request| request.is_write() && !request.is_on("leases"))?;
     let of_objects: Vec<_> =
-        writes.iter().filter(|write| write.is_on("configmaps")).map(|write| &write.object_ref.name).collect();
+        writes.iter().filter(|write| write.is_on_deployed("configmaps")).map(|write| &write.object_ref.name).collect();
     assert_eq!(of_objects, ["one"]);
     // A webhook adds one.
     assert!(writes.len() < 20, "{writes:#?}");

@@ -85,7 +85,8 @@ fn a_bundle_or_its_deployment_deleted_by_hand_comes_back_and_no_object_is_touche
     world.agent = None;
     world.merge_patch(&Cluster::fleet_path("bundles", "app-b"), &json!({"metadata": {"finalizers": null}}))?;
     world.kubectl("delete bundle -n fleet-local app-b")?;
-    repo.remove("b")?.push()?;
+    // A paused sibling with a staged version would delay the pruning, so `a` returns to the version that it runs.
+    repo.remove("b")?.write("a/fleet.yaml", "helm: {values: {word: one}}")?.push()?;
     let pause = |world: &World, paused| {
         world.merge_patch(&Cluster::fleet_path("clusters", "local"), &json!({"spec": {"paused": paused}}))
     };

@@ -116,7 +116,7 @@ fn a_push_rewrites_only_the_bundle_that_it_changed() -> Result<()> {
     let edited = config_maps(3, "1").replacen("\"1\"", "\"2\"", 1);
     world.await_ready("app", &repo.write("apps/one/cm.yaml", edited)?.push()?)?;
     let writes: Vec<_> = audit.until_at_rest()?.into_iter().filter(ballast_harness::Request::is_write).collect();
-    assert_eq!(writes.iter().filter(|write| write.is_on("configmaps")).count(), 1, "{writes:#?}");
+    assert_eq!(writes.iter().filter(|write| write.is_on_deployed("configmaps")).count(), 1, "{writes:#?}");
     assert!(writes.len() <= 20, "{writes:#?}");
     let untouched = bundle_model::names::release_name("app/apps/v1.2");
     assert!(!writes.iter().any(|write| write.object_ref.name.contains(&untouched)), "{writes:#?}");

@@ -58,6 +58,11 @@ impl Request {
         self.object_ref.resource == resource
     }
 
+    /// As [`Self::is_on`], but not for the records that Ballast keeps in a Cluster's namespace, such as an index.
+    pub fn is_on_deployed(&self, resource: &str) -> bool {
+        self.is_on(resource) && !self.object_ref.namespace.starts_with("cluster-fleet-")
+    }
+
     /// What the agent may do at rest: watch, and keep up its lease and heartbeat.
     pub fn is_upkeep(&self) -> bool {
         self.verb == "watch"
