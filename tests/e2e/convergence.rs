@@ -75,7 +75,7 @@ impl Step {
         match self {
             Self::Push(commit) | Self::Canary(commit) => {
                 repo.git(&format!("push --force origin {commit}:refs/heads/trunk"))?;
-                world.add_repo("app", &repo.url, json!({"pollingInterval": "500ms"}))
+                world.add_repo("app", &repo.url, json!({}))
             }
             // What `rollout promote` writes. The command would wait for an agent that may be cut off just now.
             Self::Promote => {

@@ -44,7 +44,7 @@ fn start_downstream(cluster: &mut World) -> Result<()> {
 }
 
 fn add_repo(hub: &World, url: &str, mut spec: Value) -> Result<()> {
-    (spec["repo"], spec["pollingInterval"]) = (url.into(), "200ms".into());
+    (spec["repo"], spec["pollingInterval"]) = (url.into(), "1s".into());
     let metadata = json!({"name": "app", "namespace": "fleet-default"});
     let repo = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": metadata, "spec": spec});
     hub.apply_at(&format!("{FLEET}/fleet-default/gitrepos/app"), &repo)

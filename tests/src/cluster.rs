@@ -200,11 +200,11 @@ impl Cluster {
         )
     }
 
-    /// Creates or changes a GitRepo in `fleet-local`. Unless the spec says otherwise, it polls five times a second.
+    /// Creates or changes a GitRepo in `fleet-local`. Unless the spec says otherwise, it polls once a second.
     pub fn add_repo(&self, name: &str, url: &str, mut spec: Value) -> Result<()> {
         spec["repo"] = url.into();
         if spec["pollingInterval"].is_null() {
-            spec["pollingInterval"] = "200ms".into();
+            spec["pollingInterval"] = "1s".into();
         }
         let metadata = serde_json::json!({"name": name, "namespace": "fleet-local"});
         let repo = serde_json::json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": metadata, "spec": spec});

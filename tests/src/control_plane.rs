@@ -41,8 +41,8 @@ pub(crate) struct ControlPlane {
 
 impl ControlPlane {
     /// Starts a cluster with the CRDs that `binary` prints.
-    pub fn start(binary: &Path) -> Result<Self> {
-        let sandbox = Arc::new(Sandbox::new()?);
+    pub fn start(binary: &Path, sandbox: Sandbox) -> Result<Self> {
+        let sandbox = Arc::new(sandbox);
         let definitions = output(sandbox.command(binary).arg("crds"))?;
         let (etcd, port) = (Etcd::start(&sandbox)?, sandbox.port()?);
         let seed = SEED.get().filter(|(seeded, _)| *seeded == definitions);

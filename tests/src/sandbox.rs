@@ -22,6 +22,7 @@ pub struct Sandbox {
     janitor: Child,
     daemons: Mutex<Vec<Child>>,
     reservations: Mutex<Vec<UdpSocket>>,
+    is_single_threaded: bool,
 }
 
 impl Sandbox {
@@ -42,7 +43,21 @@ impl Sandbox {
                 .arg(&folder)
                 .stdin(Stdio::piped()),
         )?;
-        Ok(Self { folder, anchor, janitor, daemons: Mutex::default(), reservations: Mutex::default() })
+        Ok(Self {
+            folder,
+            anchor,
+            janitor,
+            daemons: Mutex::default(),
+            reservations: Mutex::default(),
+            is_single_threaded: false,
+        })
+    }
+
+    /// A sandbox whose Go programs use one thread each. That takes less processor time when many run at once.
+    pub(crate) fn single_threaded() -> Result<Self> {
+        let mut sandbox = Self::new()?;
+        sandbox.is_single_threaded = true;
+        Ok(sandbox)
     }
 
     pub fn folder(&self) -> &Path {
@@ -63,6 +78,7 @@ impl Sandbox {
         command.env("HOME", &self.folder).env("TMPDIR", &self.folder).env("GIT_CONFIG_NOSYSTEM", "1");
         // Go programs spend much of a short life collecting garbage.
         command.env("GOGC", "400").env("GOMEMLIMIT", "4GiB");
+        command.envs(self.is_single_threaded.then_some(("GOMAXPROCS", "1")));
         command.current_dir(&self.folder).stdin(Stdio::null()).process_group(self.anchor.id().cast_signed());
         command
     }

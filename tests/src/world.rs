@@ -45,18 +45,20 @@ impl World {
     /// A new cluster with the CRDs that `binary` prints. The agent is not started.
     pub fn without_agent(binary: &Path) -> Result<Self> {
         let [permit] = Permit::take();
-        Self::on(Loan::unpooled(binary, permit)?, binary)
+        Self::on(Loan::unpooled(binary, permit)?, binary, Sandbox::new()?)
     }
 
     /// As [`Self::without_agent`], but etcd and the API server may have served an earlier test, whose changes are undone.
     /// A test that needs several clusters must ask for them in one call.
     pub fn pooled<const N: usize>(binary: &Path) -> Result<[Self; N]> {
-        let worlds = Permit::take::<N>().into_iter().map(|permit| Self::on(Loan::pooled(binary, permit)?, binary));
+        let worlds = Permit::take::<N>()
+            .into_iter()
+            .map(|permit| Self::on(Loan::pooled(binary, permit)?, binary, Sandbox::single_threaded()?));
         worlds.collect::<Result<Vec<_>>>()?.try_into().map_err(|_| anyhow!("there is not one world for each permit"))
     }
 
-    fn on(loan: Loan, binary: &Path) -> Result<Self> {
-        let sandbox = Arc::new(Sandbox::new()?);
+    fn on(loan: Loan, binary: &Path, sandbox: Sandbox) -> Result<Self> {
+        let sandbox = Arc::new(sandbox);
         Tools::get()?.link_into(&sandbox.folder().join("bin"))?;
         std::os::unix::fs::symlink(binary, sandbox.folder().join("bin/ballast"))?;
         let agent_kubeconfig = loan.plane()?.copy_kubeconfig(AGENT_USER, &sandbox)?;
