@@ -1,5 +1,5 @@
-//! Failures that users of other canary controllers reported, numbered as in docs/testing.md. Those
-//! that need an API server or a bundle are in the control-plane tier.
+//! Failures that users of other canary controllers reported. Those that need an API server or a bundle
+//! are in the control-plane tier, where a test with the same number covers the same failure.
 
 use std::time::Duration;
 
