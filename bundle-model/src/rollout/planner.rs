@@ -22,6 +22,8 @@ pub(super) struct Planner<'a> {
     pub is_fallback: bool,
     /// What the Rollout's author must mend.
     pub fault: Option<String>,
+    /// If that fault is a refused pod template, the API server's own words.
+    pub fault_detail: Option<&'a str>,
     /// The current revision is the template's, and not one that stays because the template's cannot start.
     pub follows_template: bool,
     pub observed: &'a Observed,
@@ -41,17 +43,21 @@ pub fn plan(rollout: &Rollout, observed: &Observed, now: Time) -> Plan {
     let in_force = InForce::of(rollout, &observed.faults);
     let is_own = in_force.as_ref().is_some_and(|in_force| !in_force.is_fallback);
     let invalid = if is_own { None } else { Policy::of(rollout).err() };
+    let template =
+        observed.faults.template.as_ref().filter(|_| invalid.is_none() && observed.faults.reference.is_none());
+    let fault_detail = template.map(|fault| fault.detail.as_str());
     let fault = invalid.map(|invalid| invalid.to_string()).or_else(|| observed.faults.cause());
     let status = rollout.status.clone().unwrap_or_default();
     let has_revision = !status.current_pod_hash.is_empty() || observed.faults.template.is_none();
     let Some(InForce { rollout: effective, policy, is_fallback }) = in_force.filter(|_| has_revision) else {
-        return report::invalid(rollout, &fault.unwrap_or_default(), &observed.faults, now);
+        return report::invalid(rollout, &fault.unwrap_or_default(), fault_detail, now);
     };
     let mut planner = Planner {
         rollout: &effective,
         policy,
         is_fallback,
         fault,
+        fault_detail,
         follows_template: true,
         observed,
         now,

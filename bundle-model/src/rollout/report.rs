@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{
-    Faults, Hold, Plan, Set, Side,
+    Hold, Plan, Set, Side,
     planner::{Heading, Planner},
     policy::Step,
 };
@@ -16,11 +16,11 @@ use crate::{
 const UNCHECKED: &str = "the API server has not answered about its templates";
 
 /// The plan for a Rollout that has never had a valid spec, and so has nothing to look after.
-pub(super) fn invalid(rollout: &Rollout, cause: &str, faults: &Faults, now: Time) -> Plan {
+pub(super) fn invalid(rollout: &Rollout, cause: &str, detail: Option<&str>, now: Time) -> Plan {
     let previous = rollout.status.clone().unwrap_or_default();
     let time = now.to_string();
     let mut conditions = Conditions::new(&previous.conditions, &time);
-    conditions.set(ConditionType::InvalidSpec, ConditionStatus::True, "InvalidSpec", in_full(cause, faults));
+    conditions.set(ConditionType::InvalidSpec, ConditionStatus::True, "InvalidSpec", detail.unwrap_or(cause));
     for kind in [ConditionType::Healthy, ConditionType::Ready] {
         conditions.set(kind, ConditionStatus::False, "InvalidSpec", "");
     }
@@ -33,11 +33,6 @@ pub(super) fn invalid(rollout: &Rollout, cause: &str, faults: &Faults, now: Time
         ..previous.clone()
     };
     Plan { status, writes: Vec::new(), hold: None, requeue_after: None }
-}
-
-/// A cause with the API server's own words, if it has any.
-fn in_full<'a>(cause: &'a str, faults: &'a Faults) -> &'a str {
-    faults.template.as_ref().filter(|fault| fault.summary == cause).map_or(cause, |fault| &fault.detail)
 }
 
 impl Planner<'_> {
@@ -183,7 +178,7 @@ impl Planner<'_> {
             flag(kind, status.phase == Some(RolloutPhase::Healthy), reason, "");
         }
         if let Some(cause) = &self.fault {
-            flag(ConditionType::InvalidSpec, true, "InvalidSpec", in_full(cause, &self.observed.faults));
+            flag(ConditionType::InvalidSpec, true, "InvalidSpec", self.fault_detail.unwrap_or(cause));
         }
         if let Some(hold) = &self.hold {
             flag(ConditionType::Held, true, "Guardrail", &hold.to_string());
