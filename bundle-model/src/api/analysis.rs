@@ -17,7 +17,6 @@ api_structs!(
         /// The metrics. The worst decides.
         pub metrics: Vec<Metric>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -28,7 +27,6 @@ api_structs!(
     #[kube(kind = "ClusterAnalysisTemplate", doc = "An AnalysisTemplate for every namespace.")]
     pub struct ClusterAnalysisTemplateSpec {
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub template: AnalysisTemplateSpec,
     }
 
@@ -108,7 +106,6 @@ api_structs!(
         /// How to measure.
         pub provider: Provider,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -121,7 +118,6 @@ api_structs!(
         /// By a Job.
         pub job: Option<JobTemplate>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -136,7 +132,6 @@ api_structs!(
         /// Headers to send.
         pub headers: Vec<Header>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -158,7 +153,6 @@ api_structs!(
         /// The part of the reply that is the result, such as {$.data.ok}.
         pub json_path: String,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 

@@ -19,7 +19,6 @@ api_structs!(
     )]
     pub struct BundleSpec {
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub options: Options,
         /// The name of the stored files. They live in Secrets beside the Bundle.
         pub contents_id: String,
@@ -56,10 +55,8 @@ api_structs!(
         /// A name for people.
         pub name: String,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub clusters: ClusterMatch,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub options: Options,
         /// Skip these clusters.
         pub do_not_deploy: bool,
@@ -99,7 +96,6 @@ api_structs!(
         /// A name for people.
         pub name: String,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub clusters: ClusterMatch,
         /// How many of them may be unavailable at once.
         #[schemars(schema_with = "int_or_string")]

@@ -102,7 +102,6 @@ api_structs!(
     /// An object that differs from Git.
     pub struct ModifiedStatus {
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub object: ResourceRef,
         /// It is in Git, but this bundle has no such object in the cluster.
         pub missing: bool,
@@ -119,7 +118,6 @@ api_structs!(
     /// An object that is not ready.
     pub struct NonReadyStatus {
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub object: ResourceRef,
         /// Its UID.
         pub uid: String,
@@ -144,7 +142,6 @@ api_structs!(
     /// An object that the bundle deployed.
     pub struct DeployedResource {
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub object: ResourceRef,
         /// When it was created.
         pub created_at: String,
@@ -156,7 +153,6 @@ api_structs!(
     #[derive(Eq, PartialOrd, Ord)]
     pub struct RetainedResource {
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub object: ResourceRef,
         /// The workload or pod that still refers to it. Without one, it is retained as data.
         pub used_by: Option<ResourceRef>,

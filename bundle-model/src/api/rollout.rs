@@ -54,7 +54,6 @@ api_structs!(
         /// How to update.
         pub strategy: Strategy,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -77,7 +76,6 @@ api_structs!(
         /// By canary.
         pub canary: Option<CanaryStrategy>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -110,7 +108,6 @@ api_structs!(
         /// An analysis that runs beside the steps.
         pub analysis: Option<AnalysisUse>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -119,7 +116,6 @@ api_structs!(
         /// The Deployment's name.
         pub deployment: String,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub strategy: CanaryStrategy,
     }
 
@@ -134,7 +130,6 @@ api_structs!(
         /// Go on only if this analysis succeeds.
         pub analysis: Option<AnalysisUse>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -144,7 +139,6 @@ api_structs!(
         #[schemars(schema_with = "int_or_string")]
         pub duration: Option<Value>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -167,7 +161,6 @@ api_structs!(
         /// In the background: the step at which to start.
         pub starting_step: i64,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -192,7 +185,6 @@ api_structs!(
         /// The weight of all traffic. 100 if unset.
         pub max_traffic_weight: Option<i64>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -203,7 +195,6 @@ api_structs!(
         /// Its namespace, which must be the Rollout's.
         pub namespace: String,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -212,7 +203,6 @@ api_structs!(
         /// The VirtualService.
         pub virtual_service: VirtualServiceRef,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 
@@ -223,7 +213,6 @@ api_structs!(
         /// Its HTTP routes to steer. If unset, all that have the stable Service.
         pub routes: Vec<String>,
         #[serde(flatten)]
-        #[serde_with(skip_apply)]
         pub other: Unsupported,
     }
 );
