@@ -1,9 +1,10 @@
-//! Labels and annotations that one resource passes on to another.
+//! Metadata that one resource passes on to another: labels, annotations and ownership.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use kube_core::ObjectMeta;
+use kube_core::{ObjectMeta, Resource, ResourceExt};
+use serde_json::{Value, json};
 
 /// Annotations that list the keys which were passed on, so that they can be taken back.
 const LABELS: &str = "ballast.dev/inherited-labels";
@@ -27,4 +28,9 @@ pub(crate) fn inherit(
     let lists = [(LABELS, labels), (ANNOTATIONS, annotations)].into_iter().filter(|(_, map)| !map.is_empty());
     own.extend(lists.map(|(list, map)| (list.into(), map.keys().join(","))));
     metadata.annotations = Some(own).filter(|own| !own.is_empty());
+}
+
+/// The metadata of an object that is deleted with its owner.
+pub(crate) fn child_metadata<K: Resource<DynamicType = ()>>(owner: &K, name: &str) -> Value {
+    json!({"name": name, "namespace": owner.namespace(), "ownerReferences": owner.controller_owner_ref(&()).as_slice()})
 }

@@ -1,16 +1,16 @@
 //! Analysis: what to measure next, and what the measurements add up to. No evidence is never a pass.
 
+mod arguments;
 mod expression;
 mod hosts;
 mod json_path;
 mod provider;
 mod run;
 mod template;
-mod uses;
 
+pub use arguments::Arguments;
 pub use expression::{Datum, Expression, ExpressionError};
 pub use hosts::HostPattern;
 pub use provider::{Probe, ProbeError, job_outcome};
 pub use run::{Check, Due, assess, record};
-pub use template::{Arguments, run_spec};
-pub use uses::{Analysis, AnalysisFault, analyses_of, templates_of};
+pub use template::{Analysis, AnalysisFault, analyses_of, run_spec, templates_of};

@@ -9,8 +9,9 @@ use crate::{
     api::{AnalysisPhase, AnalysisRun, Header, JobTemplate, PrometheusQuery, Provider, Time, WebQuery},
     digest::sha256_hex,
     http::{HttpError, HttpRequest},
+    invalid_spec::InvalidSpec,
+    metadata::child_metadata,
     object::{Lookup, set},
-    rollout::{InvalidSpec, objects::child_metadata},
 };
 
 const LONGEST_TIMEOUT: i64 = 300;

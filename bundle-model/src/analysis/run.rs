@@ -10,7 +10,7 @@ use crate::{
         AnalysisPhase::{self, Error, Failed, Inconclusive, Running, Successful},
         AnalysisRun, AnalysisRunStatus, Measurement, Metric, MetricResult, Time,
     },
-    rollout::{InvalidSpec, Run},
+    invalid_spec::InvalidSpec,
     text::clip,
 };
 
@@ -216,18 +216,4 @@ pub fn record(result: &mut MetricResult, mut measurement: Measurement) {
     }
     result.measurements.push(measurement);
     result.measurements.drain(..result.measurements.len().saturating_sub(KEPT_MEASUREMENTS));
-}
-
-impl From<&AnalysisRun> for Run {
-    fn from(run: &AnalysisRun) -> Self {
-        let AnalysisRunStatus { phase, message, metric_results, .. } = run.status.clone().unwrap_or_default();
-        Self {
-            name: run.metadata.name.clone().unwrap_or_default(),
-            has_evidence: !metric_results.is_empty() && metric_results.iter().all(|result| result.successful > 0),
-            terminated: run.spec.terminate,
-            suspended: run.spec.suspend,
-            phase,
-            message,
-        }
-    }
 }

@@ -1,80 +1,71 @@
-//! From templates to the spec of a run, and from arguments to values.
+//! Builds the spec of each analysis that a Rollout uses from its templates, and checks it before it is due.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Check, Probe, json_path};
+use super::{Arguments, Check, Probe, json_path};
 use crate::{
-    api::{AnalysisRunSpec, AnalysisTemplateSpec, AnalysisUse, Argument, Metric, Rollout},
-    rollout::InvalidSpec,
+    api::{AnalysisRunSpec, AnalysisTemplateSpec, AnalysisUse, Argument, Metric, Rollout, TemplateRef},
+    invalid_spec::InvalidSpec,
 };
 
 const MAX_METRICS: usize = 32;
 
-/// The values of a run's arguments.
-#[derive(Default)]
-pub struct Arguments(BTreeMap<String, Filled>);
-
-/// A text with its origin.
-#[derive(Default)]
-struct Filled {
-    text: String,
-    is_secret: bool,
+/// Why an analysis cannot be started.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum AnalysisFault {
+    #[error("the {} {} does not exist", .0.kind(), .0.template_name)]
+    Missing(TemplateRef),
+    #[error(transparent)]
+    Invalid(#[from] InvalidSpec),
 }
 
-impl Arguments {
-    pub fn insert(&mut self, name: &str, text: String, is_secret: bool) {
-        self.0.insert(name.into(), Filled { text, is_secret });
-    }
+/// An analysis that can be started.
+pub struct Analysis {
+    /// `None` is the background.
+    pub step: Option<usize>,
+    pub spec: AnalysisRunSpec,
+    /// Good only for finding faults early: see [`run_spec`].
+    pub checks: Vec<Check>,
+}
 
-    /// Whether any string in a part of a metric uses an argument that came from a Secret.
-    pub(super) fn uses_secret(&self, part: &impl Serialize) -> bool {
-        self.fill_value(&mut json!(part)).unwrap_or(true)
-    }
+fn uses(rollout: &Rollout) -> impl Iterator<Item = (Option<usize>, &AnalysisUse)> {
+    rollout.spec.strategy.canary.iter().flat_map(|canary| {
+        let steps = canary.steps.iter().enumerate();
+        let steps = steps.filter_map(|(index, step)| Some((Some(index), step.analysis.as_ref()?)));
+        steps.chain(canary.analysis.iter().map(|using| (None, using)))
+    })
+}
 
-    /// Replaces `{{args.name}}` inside each string, so a value cannot change the metric's structure.
-    pub(super) fn fill(&self, metric: &Metric) -> Result<Metric, String> {
-        let mut json = json!(metric);
-        self.fill_value(&mut json)?;
-        serde_json::from_value(json).map_err(|_| "its arguments do not fit".into())
-    }
+/// Every template that a Rollout names.
+pub fn templates_of(rollout: &Rollout) -> BTreeSet<&TemplateRef> {
+    uses(rollout).flat_map(|(_, using)| &using.templates).collect()
+}
 
-    /// Returns whether it used a Secret.
-    fn fill_value(&self, value: &mut Value) -> Result<bool, String> {
-        let fill = |so_far: bool, item| Ok(self.fill_value(item)? || so_far);
-        match value {
-            Value::String(text) => {
-                let filled = self.fill_text(text)?;
-                *text = filled.text;
-                Ok(filled.is_secret)
-            }
-            Value::Array(items) => items.iter_mut().try_fold(false, fill),
-            Value::Object(map) => map.values_mut().try_fold(false, fill),
-            _ => Ok(false),
+/// Each analysis of a Rollout, given its templates as whole objects.
+pub fn analyses_of<'a>(
+    rollout: &Rollout,
+    find: impl Fn(&TemplateRef) -> Option<&'a Value>,
+) -> Vec<Result<Analysis, AnalysisFault>> {
+    let read = |template: &TemplateRef| -> Result<AnalysisTemplateSpec, AnalysisFault> {
+        let object = find(template).ok_or_else(|| AnalysisFault::Missing(template.clone()))?;
+        serde_json::from_value(object["spec"].clone()).map_err(|error| {
+            let field = format!("the {} {}", template.kind(), template.template_name);
+            InvalidSpec { field, problem: format!("cannot be read: {error}") }.into()
+        })
+    };
+    let prepare = |(step, using): (Option<usize>, &AnalysisUse)| {
+        let templates = using.templates.iter().map(&read).collect::<Result<Vec<_>, _>>()?;
+        let (spec, checks) = run_spec(rollout, using, &templates)?;
+        for check in &checks {
+            let problem = "has no count, so the step that uses it would never end";
+            InvalidSpec::unless(step.is_none() || check.ends(), &format!("metric {}", check.name), problem)?;
         }
-    }
-
-    fn fill_text(&self, mut text: &str) -> Result<Filled, String> {
-        let mut filled = Filled::default();
-        while let Some((inside, after)) = text.split_once("}}") {
-            match inside.rsplit_once("{{").and_then(|(before, name)| Some((before, name.trim().strip_prefix("args.")?)))
-            {
-                Some((before, name)) => {
-                    let value =
-                        self.0.get(name).ok_or_else(|| format!("uses the argument {name}, which has no value"))?;
-                    filled.text.extend([before, &value.text]);
-                    filled.is_secret |= value.is_secret;
-                }
-                None => filled.text.extend([inside, "}}"]),
-            }
-            text = after;
-        }
-        filled.text.push_str(text);
-        Ok(filled)
-    }
+        Ok(Analysis { step, spec, checks })
+    };
+    uses(rollout).map(prepare).collect()
 }
 
 /// Merges templates and gives them a Rollout's arguments. Secrets stay references, so the checks

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::{Consumer, Contents, Live, OwnedData, Usage};
-use crate::object::ObjectId;
+use crate::{object::ObjectId, rejection::Rejection};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DeletionCause {
@@ -139,5 +139,14 @@ impl Deletion<'_> {
             resource_version: live.resource_version.clone(),
             owned_data: impact.owned_data.iter().filter(|data| data.goes_with(id, &live.uid)).cloned().collect(),
         })
+    }
+}
+
+impl Rejection {
+    /// Whether the object is to be deleted and created again. A Job's template is immutable, so a changed Job is a new
+    /// Job. Anything else is replaced only by `force`, and never if it holds data or other objects.
+    pub fn calls_for_recreation(&self, id: &ObjectId, live: &Live, force: bool) -> bool {
+        let may_go = Deletion { id, live, cause: DeletionCause::Replace }.refusal().is_none();
+        (id.group_kind() == ("batch", "Job") || force) && may_go && self.is_for_immutable_fields()
     }
 }

@@ -27,7 +27,6 @@ mod pod_needs;
 mod progress;
 mod protection;
 mod prune;
-mod rejection;
 mod report;
 mod retention;
 mod revision;
@@ -52,7 +51,6 @@ pub use ownership::{Claimant, Denial, Neighbours, continues_release, inherit_fie
 pub use progress::Progress;
 pub use protection::is_protected;
 pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};
-pub use rejection::{FieldCause, Rejection};
 pub use report::{Report, deployment_status};
 pub use retention::RemovedBundle;
 pub use revision::Revision;
@@ -64,3 +62,4 @@ pub use usage::{Consumer, Usage, WORKLOAD_KINDS};
 pub use usage_check::UsageCheck;
 
 pub use self::ignore::{IgnoreRule, IgnoreRules};
+pub use crate::rejection::{FieldCause, Rejection};

@@ -7,8 +7,8 @@ use kube_core::ResourceExt;
 use serde_json::{Map, Value};
 
 use super::{
-    Faults, Policy, hash_of, objects,
-    revision::step_hash,
+    Faults, Policy,
+    objects::{self, hash_of, step_hash},
     router::{Route, Router},
 };
 use crate::api::{

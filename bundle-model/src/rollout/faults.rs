@@ -4,7 +4,7 @@
 use itertools::Itertools;
 
 use super::router::MissingBackend;
-use crate::{analysis::AnalysisFault, api::TrafficObject, deploy::Rejection};
+use crate::{analysis::AnalysisFault, api::TrafficObject, rejection::Rejection};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Faults {

@@ -28,6 +28,7 @@ pub mod objects;
 mod observed;
 mod planner;
 mod policy;
+mod reconcile;
 mod references;
 mod report;
 mod restart;
@@ -42,15 +43,17 @@ use std::time::Duration;
 pub use command::{Command, CommandError, Position};
 pub use fallback::{InForce, recover_spec};
 pub use faults::{Faults, ReferenceFault, TemplateFault};
-pub use observed::{Observed, Pod, RouteReading, Run, Set};
-pub use planner::plan;
-pub use policy::{InvalidSpec, Policy};
+pub use objects::{hash_of, template_digest};
+pub use observed::{Observed, Pod, Run, Set};
+pub use policy::Policy;
+pub use reconcile::plan;
 pub use restart::restart_is_due;
-pub use revision::{hash_of, template_digest};
+pub use router::RouteReading;
 pub use simulation::Simulation;
 
 pub use self::cleanup::{Cleanup, plan_cleanup};
 use crate::api::{RolloutStatus, TrafficObject};
+pub use crate::invalid_spec::InvalidSpec;
 
 /// Write the status first, and only if that succeeds the rest, in order. Stopping anywhere is safe.
 #[derive(Clone, Debug, PartialEq)]

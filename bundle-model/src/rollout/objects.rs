@@ -6,9 +6,11 @@
 use kube_core::ResourceExt;
 use serde_json::{Map, Value, json};
 
-use super::{Pod, ReferenceFault, Set, router::Route, template_digest};
+use super::{Pod, ReferenceFault, Set, router::Route};
 use crate::{
     api::{Rollout, Time},
+    digest::sha256_hex,
+    metadata::child_metadata,
     object::{Lookup, set},
     readiness::condition_with,
 };
@@ -25,13 +27,25 @@ const OWN_SELECTOR: &str = "ballast.dev/own-selector";
 const REVISION: &str = "ballast.dev/revision";
 const DIGEST: &str = "ballast.dev/template-digest";
 
-pub fn set_name(rollout: &Rollout, hash: &str) -> String {
-    format!("{}-{hash}", rollout.name_any())
+/// Identifies a pod template. The prefix is the version of this method: a ReplicaSet is found again
+/// by this value, so changing how it is computed would restart every pod.
+pub fn template_digest(rollout: &Rollout) -> String {
+    format!("1:{}", sha256_hex(json!(rollout.spec.template).to_string()))
 }
 
-/// The metadata of an object that is deleted with its owner.
-pub fn child_metadata<K: kube_core::Resource<DynamicType = ()>>(owner: &K, name: &str) -> Value {
-    json!({"name": name, "namespace": owner.namespace(), "ownerReferences": owner.controller_owner_ref(&()).as_slice()})
+/// The hash that a new ReplicaSet for the template gets.
+pub fn hash_of(rollout: &Rollout) -> String {
+    let collisions = rollout.status.as_ref().map_or(0, |status| status.collision_count);
+    sha256_hex(format!("{}/{collisions}", template_digest(rollout)))[..10].to_owned()
+}
+
+pub(super) fn step_hash(rollout: &Rollout) -> String {
+    let steps = rollout.spec.strategy.canary.as_ref().map(|canary| &canary.steps);
+    sha256_hex(json!(steps).to_string())[..10].to_owned()
+}
+
+pub fn set_name(rollout: &Rollout, hash: &str) -> String {
+    format!("{}-{hash}", rollout.name_any())
 }
 
 pub fn is_child_of(object: &Value, owner: &impl kube_core::Resource) -> bool {

@@ -1,7 +1,7 @@
 //! What the planner is told about the cluster.
 
-use super::{Faults, Side};
-use crate::api::{AnalysisPhase, Time, TrafficObject};
+use super::{Faults, RouteReading, Side};
+use crate::api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, Time, TrafficObject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Observed {
@@ -41,22 +41,6 @@ pub struct Set {
     pub failure: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RouteReading {
-    /// The canary Service's share of the full weight.
-    pub weight: i64,
-    /// The route gives exactly that weight, in every rule, and carries our marks.
-    pub exact: bool,
-    pub accepted: bool,
-    /// The route is gone or lacks a backend, so it cannot be written.
-    pub missing: bool,
-}
-
-impl RouteReading {
-    /// Stable must be able to carry everything. Nothing is accepted, so no other revision counts as drained.
-    pub const MISSING: Self = Self { weight: 0, exact: true, accepted: false, missing: true };
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Run {
     pub name: String,
@@ -66,6 +50,20 @@ pub struct Run {
     pub suspended: bool,
     /// Every metric has a successful measurement.
     pub has_evidence: bool,
+}
+
+impl From<&AnalysisRun> for Run {
+    fn from(run: &AnalysisRun) -> Self {
+        let AnalysisRunStatus { phase, message, metric_results, .. } = run.status.clone().unwrap_or_default();
+        Self {
+            name: run.metadata.name.clone().unwrap_or_default(),
+            has_evidence: !metric_results.is_empty() && metric_results.iter().all(|result| result.successful > 0),
+            terminated: run.spec.terminate,
+            suspended: run.spec.suspend,
+            phase,
+            message,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -6,11 +6,9 @@ use serde_json::Value;
 
 use super::router::{Route, Router};
 use crate::{
-    api::{
-        AnalysisUse, CanaryStep, CanaryStrategy, Rollout, RolloutSpec, TrafficKind, TrafficObject, TrafficRouting,
-        Unsupported,
-    },
+    api::{AnalysisUse, CanaryStep, CanaryStrategy, Rollout, RolloutSpec, TrafficKind, TrafficObject, TrafficRouting},
     budget::Allowance,
+    invalid_spec::InvalidSpec,
     names,
     object::Lookup,
 };
@@ -19,25 +17,6 @@ const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
 const CANARY: &str = "strategy.canary";
 /// Keeps every product of a count and a weight far inside 64 bits.
 const LARGEST: i64 = 1_000_000_000;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[error("{field} {problem}")]
-pub struct InvalidSpec {
-    pub field: String,
-    pub problem: String,
-}
-
-impl InvalidSpec {
-    pub(crate) fn unless(holds: bool, field: &str, problem: &str) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self { field: field.into(), problem: problem.into() }) }
-    }
-
-    /// Refuses the first field that Ballast lacks, unless it says nothing.
-    pub(crate) fn if_any(other: &Unsupported, parent: &str) -> Result<(), Self> {
-        let set = other.iter().find(|(_, value)| !value.is_null() && **value != false);
-        set.map_or(Ok(()), |(key, _)| Self::unless(false, &format!("{parent}.{key}"), "is not supported"))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {

@@ -1,33 +1,15 @@
 //! Which revision is current and which is stable, and the history of the others.
 
 use itertools::Itertools;
-use serde_json::json;
 
 use super::{
     Write,
+    objects::{hash_of, step_hash, template_digest},
     planner::{Heading, Planner},
 };
-use crate::{api::Rollout, digest::sha256_hex};
 
 /// The widest rollback window.
 const REMEMBERED: usize = 32;
-
-/// Identifies a pod template. The prefix is the version of this method: a ReplicaSet is found again
-/// by this value, so changing how it is computed would restart every pod.
-pub fn template_digest(rollout: &Rollout) -> String {
-    format!("1:{}", sha256_hex(json!(rollout.spec.template).to_string()))
-}
-
-/// The hash that a new ReplicaSet for the template gets.
-pub fn hash_of(rollout: &Rollout) -> String {
-    let collisions = rollout.status.as_ref().map_or(0, |status| status.collision_count);
-    sha256_hex(format!("{}/{collisions}", template_digest(rollout)))[..10].to_owned()
-}
-
-pub(super) fn step_hash(rollout: &Rollout) -> String {
-    let steps = rollout.spec.strategy.canary.as_ref().map(|canary| &canary.steps);
-    sha256_hex(json!(steps).to_string())[..10].to_owned()
-}
 
 impl Planner<'_> {
     pub(super) fn follow_template(&mut self) {

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::RouteReading;
 use crate::{
     api::{TrafficKind, TrafficObject},
     object::{Lookup, set},
@@ -121,6 +120,23 @@ pub struct Route {
 pub struct MissingBackend {
     route: String,
     service: String,
+}
+
+/// What a live route says about the canary's weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RouteReading {
+    /// The canary Service's share of the full weight.
+    pub weight: i64,
+    /// The route gives exactly that weight, in every rule, and carries our marks.
+    pub exact: bool,
+    pub accepted: bool,
+    /// The route is gone or lacks a backend, so it cannot be written.
+    pub missing: bool,
+}
+
+impl RouteReading {
+    /// Stable must be able to carry everything. Nothing is accepted, so no other revision counts as drained.
+    pub const MISSING: Self = Self { weight: 0, exact: true, accepted: false, missing: true };
 }
 
 impl Route {

@@ -3,10 +3,9 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Deletion, DeletionCause, Live};
 use crate::{
     mask::Mask,
-    object::{Lookup, ObjectId},
+    object::Lookup,
     yaml::{Segment, dotted},
 };
 
@@ -74,18 +73,11 @@ impl Rejection {
         self.0.iter().map(describe).sorted().dedup().join("; ")
     }
 
-    /// A Job's template is immutable, so a changed Job is a new Job. Anything else is replaced only by
-    /// `force`, and never if it holds data or other objects.
-    pub fn calls_for_recreation(&self, id: &ObjectId, live: &Live, force: bool) -> bool {
-        let may_go = Deletion { id, live, cause: DeletionCause::Replace }.refusal().is_none();
+    /// Whether the write was refused only because it changes immutable fields.
+    pub(crate) fn is_for_immutable_fields(&self) -> bool {
         // A changed template also fails to match the generated selector; those causes follow from the first.
-        (id.group_kind() == ("batch", "Job") || force)
-            && may_go
-            && self.0.iter().any(FieldCause::is_immutable)
-            && self
-                .0
-                .iter()
-                .all(|cause| cause.is_immutable() || cause.field.starts_with("spec.template.metadata.labels"))
+        let follows = |cause: &FieldCause| cause.field.starts_with("spec.template.metadata.labels");
+        self.0.iter().any(FieldCause::is_immutable) && self.0.iter().all(|cause| cause.is_immutable() || follows(cause))
     }
 
     /// The body without the nulls that its schema forbids, if there are any. A create would prune
