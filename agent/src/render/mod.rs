@@ -1,49 +1,26 @@
 //! Carries out a render's [`Plan`] with the real `helm` and `kustomize`, for the agent and for `ballast render`.
 
 mod api_proxy;
+mod error;
 mod limiter;
 mod tool;
 
 use bundle_model::{
     api::HelmOptions,
-    cause::Place,
     mask::GeneratedKeys,
-    render::{self, AddedKinds, HelmRelease, Plan, RawRender, RenderError, ToolFault},
+    render::{self, AddedKinds, HelmRelease, Plan, RawRender, ToolFault},
     values::{Input, Inputs},
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
 use tokio::process::Command;
 
-pub use self::{api_proxy::SecretReads, limiter::SLOW};
+pub use self::{api_proxy::SecretReads, error::RendererError, limiter::SLOW};
 use self::{
     api_proxy::{Proxied, ReadOnlyApiProxy, Upstream},
     limiter::RenderLimiter,
     tool::Tool,
 };
-use crate::runtime::{
-    client::{ApiError, Kube},
-    off_thread,
-    process::{Bounds, ProcessError},
-};
-
-#[derive(Debug, thiserror::Error)]
-pub enum RendererError {
-    #[error("{program}: {cause}")]
-    Program {
-        program: &'static str,
-        cause: String,
-        fault: ToolFault,
-        /// The file and line that the cause names.
-        place: Option<Box<Place>>,
-    },
-    /// The fault is the machine's, such as a full disk, and not the bundle's.
-    #[error("{program}: {cause}")]
-    Prepare { program: &'static str, cause: ProcessError },
-    #[error(transparent)]
-    Render(#[from] RenderError),
-    #[error(transparent)]
-    Api(#[from] ApiError),
-}
+use crate::runtime::{client::Kube, off_thread, process::Bounds};
 
 pub struct Renderer {
     bounds: Bounds,

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
-use super::{BundleContext, Entry, EntryState, Inventory};
+use super::{BundleContext, Entry, EntryState, Inventory, Progress};
 use crate::{
     api::{BundleDeployment, BundleRef, BundleState, keys},
     cause::{Cause, Reason},
-    deploy::Progress,
     index::Index,
     status::running_state,
     text::some_of,

@@ -16,6 +16,19 @@ pub(super) fn is_our_apply(entry: &Value) -> bool {
     entry.text("/manager") == FIELD_MANAGER && entry.text("/operation") == "Apply"
 }
 
+/// Whether an entry records a write of ours other than an apply.
+pub(super) fn is_stray(entry: &Value) -> bool {
+    entry.text("/manager") == FIELD_MANAGER && !is_our_apply(entry)
+}
+
+/// The field managers of Flux and Argo CD. They may still be running, so their objects are not adopted unasked.
+const GITOPS_CONTROLLERS: [&str; 4] =
+    ["argocd-application-controller", "argocd-controller", "helm-controller", "kustomize-controller"];
+
+pub(super) fn is_gitops_controller(entry: &Value) -> bool {
+    GITOPS_CONTROLLERS.contains(&entry.text("/manager"))
+}
+
 /// The fields that our applies own, but for the replica count, which is compared on its own.
 pub(super) fn compared(object: &Value) -> Value {
     let mut fields = ours(object).cloned().unwrap_or_else(|| Map::new().into());

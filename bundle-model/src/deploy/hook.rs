@@ -107,13 +107,6 @@ impl HookCursor {
     }
 }
 
-/// Whether any container of a pod runs, be it only an init container.
-pub fn is_at_work(pod: &Value) -> bool {
-    let mut containers =
-        pod.items("/status/initContainerStatuses").iter().chain(pod.items("/status/containerStatuses"));
-    containers.any(|container| container["state"]["running"].is_object())
-}
-
 impl Hook {
     /// The object as one run makes it.
     pub fn body(&self, token: &str) -> Value {

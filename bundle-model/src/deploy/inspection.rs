@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Autoscalers, Drift, Entry, EntryState, IgnoreRule, Live};
+use super::{
+    Autoscalers, Drift, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Progress, WaitOptions, Work,
+};
 use crate::{
     api::{ResourceRef, Time},
+    cause::{Cause, Reason},
     digest::Digest,
     manifest::Manifest,
     object::ObjectId,
@@ -135,4 +138,28 @@ impl Entry {
                 Finding::NotOurs | Finding::Extra => true,
             }
     }
+}
+
+/// Whether the wait for readiness is over, and if not, the first object that it is for.
+pub fn await_readiness(
+    inventory: &Inventory,
+    wait_options: WaitOptions,
+    ignore_rules: &IgnoreRules,
+    live: impl Fn(&ObjectId) -> Option<Arc<Live>>,
+) -> Result<Progress, Cause> {
+    let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
+    let mut first = None;
+    for (id, entry) in applied.filter(|(id, _)| wait_options.wait_for_jobs || id.group_kind() != ("batch", "Job")) {
+        let live = live(id);
+        let message = match &live {
+            Some(live) => live.health.summary().map(|summary| summary.message.join(", ")),
+            None => (!entry.expires && !ignore_rules.of(id).is_total).then(|| "it is missing".into()),
+        };
+        let Some(message) = message else { continue };
+        if live.is_some_and(|live| live.work == Work::Failed) {
+            return Err(Cause::new(Reason::ReleaseFailed, message).about(id));
+        }
+        first.get_or_insert_with(|| Progress::waiting(format!("waiting for {id}: {message}")));
+    }
+    Ok(first.unwrap_or(Progress::Complete))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{fields, ownership::is_gitops_controller, protection::is_protected};
+use super::{fields, protection::is_protected};
 use crate::{
     api::keys,
     digest::Digest,
@@ -60,17 +60,25 @@ impl Work {
         match (id.group_kind(), object.text("/status/phase"), health) {
             (("", "Pod"), "Succeeded", _) | (("batch", "Job"), _, Health::Ready) => Self::Succeeded,
             (("", "Pod"), "Failed", _) | (("batch", "Job"), _, Health::Failed(_)) => Self::Failed,
-            (("", "Pod"), _, health) if *health == Health::Ready || super::is_at_work(object) => Self::Running,
+            (("", "Pod"), _, health) if *health == Health::Ready || is_at_work(object) => Self::Running,
             (("batch", "Job"), ..) if object.integer("/status/ready") > Some(0) => Self::Running,
             _ => Self::Idle,
         }
     }
 }
 
+/// Whether any container of a pod runs, be it only an init container.
+pub fn is_at_work(pod: &Value) -> bool {
+    let mut containers =
+        pod.items("/status/initContainerStatuses").iter().chain(pod.items("/status/containerStatuses"));
+    containers.any(|container| container["state"]["running"].is_object())
+}
+
 impl Live {
     pub fn of(id: &ObjectId, object: Value) -> Self {
         let steerers = objects::steerers(&object).count();
-        let has_strays = fields::managers(&object).any(|entry| is_stray(entry) || is_gitops_controller(entry));
+        let has_strays =
+            fields::managers(&object).any(|entry| fields::is_stray(entry) || fields::is_gitops_controller(entry));
         let health = Health::of(id, &object);
         let may_quote = !matches!(health, Health::Ready | Health::Unjudged | Health::Removing);
         let without_quotes = may_quote.then(|| Health::without_quotes(id, object.clone()));
@@ -129,8 +137,4 @@ fn settings(mut object: Value) -> Value {
         object.remove("/spec", "replicas");
     }
     object
-}
-
-pub(super) fn is_stray(entry: &Value) -> bool {
-    entry.text("/manager") == keys::FIELD_MANAGER && !fields::is_our_apply(entry)
 }

@@ -9,11 +9,13 @@
 //! Whatever is to be deleted goes through [`Deletion::decide`] first, which retains data and what is in use.
 //! Hooks and the wait for readiness put a [`Run`] around the writes.
 
+mod agent;
 mod autoscaler;
 mod contents;
 mod deletion;
 mod dependency;
 mod drift;
+mod entries;
 pub(crate) mod fields;
 mod hook;
 mod ignore;
@@ -32,32 +34,28 @@ mod retention;
 mod revision;
 mod run;
 mod siblings;
-mod stage;
-mod tenant;
 mod usage;
 mod usage_check;
 
+pub use agent::{Agent, DEFAULT_ACCOUNT, Stage, TenantError};
 pub use autoscaler::{Autoscaler, Autoscalers};
 pub use contents::Contents;
 pub use deletion::{Decision, Deletion, DeletionCause, Impact, Permit};
 pub use dependency::{await_dependencies, await_dependents, dependency_cycle};
 pub use drift::Drift;
-pub use hook::{HookCursor, HookStep, Started, Tidying, is_at_work};
-pub use inspection::{Answer, Finding, ResourceStatus, Subject};
-pub use inventory::{Entry, EntryState, Inventory, InventoryError};
-pub use live::{Live, Work};
+pub use hook::{HookCursor, HookStep, Started, Tidying};
+pub use inspection::{Answer, Finding, ResourceStatus, Subject, await_readiness};
+pub use inventory::{Entry, EntryState, Inventory, InventoryError, RemovedBundle};
+pub use live::{Live, Work, is_at_work};
 pub use owned_data::{Ancestor, OwnedData, owners_of};
 pub use ownership::{Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_prune_protection};
 pub use progress::Progress;
 pub use protection::is_protected;
 pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};
 pub use report::{Report, deployment_status};
-pub use retention::RemovedBundle;
 pub use revision::Revision;
-pub use run::{Attempt, Operation, Phase, Recovery, Run, Verdict, WaitOptions, await_readiness};
+pub use run::{Attempt, Operation, Phase, Recovery, Run, Verdict, WaitOptions};
 pub use siblings::BundleContext;
-pub use stage::{Agent, Stage};
-pub use tenant::{DEFAULT_ACCOUNT, TenantError};
 pub use usage::{Consumer, Usage, WORKLOAD_KINDS};
 pub use usage_check::UsageCheck;
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Entry, EntryState, Inventory, fields, live::is_stray};
+use super::{Entry, EntryState, Inventory, fields};
 use crate::{
     api::{Options, keys},
     manifest::Manifest,
@@ -25,14 +25,6 @@ const DEPLOYERS: [&str; 7] = [
     "kubectl-create",
     "kubectl-replace",
 ];
-
-/// The field managers of Flux and Argo CD. They may still be running, so their objects are not adopted unasked.
-const GITOPS_CONTROLLERS: [&str; 4] =
-    ["argocd-application-controller", "argocd-controller", "helm-controller", "kustomize-controller"];
-
-pub(super) fn is_gitops_controller(entry: &Value) -> bool {
-    GITOPS_CONTROLLERS.contains(&entry.text("/manager"))
-}
 
 /// The inventories of the cluster's other bundles, by name. `None` is one that cannot be read.
 #[derive(Debug, Default)]
@@ -180,9 +172,9 @@ pub fn inherit_fields(manifest: &Manifest, live: &Value, take_ownership: bool) -
     let replaces_gitops = take_ownership || adopting && !manifest.id.is_namespace();
     let is_inherited = |entry: &Value| {
         entry.text("/subresource").is_empty()
-            && (is_stray(entry)
+            && (fields::is_stray(entry)
                 || adopting && is_deployer(entry.text("/manager"))
-                || replaces_gitops && is_gitops_controller(entry))
+                || replaces_gitops && fields::is_gitops_controller(entry))
     };
     let entries = live.items("/metadata/managedFields");
     let first = entries.iter().find(|entry| is_inherited(entry))?;

@@ -3,9 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use kube_core::ResourceExt;
-use serde::{Deserialize, Serialize};
 
-use super::{BundleContext, Consumer, Entry, EntryState, Inventory, Neighbours, ownership::wants_in};
+use super::{BundleContext, Consumer, Entry, EntryState, Inventory, Neighbours, RemovedBundle, ownership::wants_in};
 use crate::{
     api::{BundleDeployment, DeletionReason, RetainedResource, Time, keys},
     cause::{Cause, Reason},
@@ -15,20 +14,6 @@ use crate::{
 
 /// How long a removal waits for pods to let go of the bundle's objects. What is in use after that is pruned later.
 const REMOVAL_WAIT: Duration = Duration::from_mins(1);
-
-/// What an inventory keeps of a bundle that has been removed, to go on pruning for it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RemovedBundle {
-    /// The namespace of its BundleDeployment, where its Events go.
-    pub namespace: String,
-    /// The namespace of its Bundle.
-    pub workspace: String,
-    /// Empty for a Bundle written by hand.
-    pub repo: String,
-    pub service_account: String,
-    pub deletes_data: bool,
-}
 
 impl RemovedBundle {
     /// A deleted BundleDeployment with the rights and options that the real one had.

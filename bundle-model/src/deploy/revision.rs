@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{BundleContext, EntryState, Inventory, Operation, Phase, Run, Started, WaitOptions};
+use super::{BundleContext, EntryState, Inventory, Operation, Phase, Progress, Run, Started, WaitOptions};
 use crate::{
     api::{BundleDeploymentSpec, HelmOptions, Time},
     cause::{Cause, Reason},
-    deploy::Progress,
     digest::Digest,
     object::ObjectId,
     render::{HelmRelease, Rendered},

@@ -1,11 +1,11 @@
 //! The course of one revision, for a bundle that has hooks or waits for readiness. It is kept in the
 //! inventory, so a restart carries on where it was. A bundle with neither has no run.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{HookCursor, IgnoreRules, Inventory, Live, Progress, Work};
+use super::{HookCursor, Progress};
 use crate::{
     api::{HelmOptions, Time},
     cause::{Cause, Reason},
@@ -122,7 +122,7 @@ pub enum Verdict {
 pub struct WaitOptions {
     timeout_seconds: Option<u64>,
     pub atomic: bool,
-    wait_for_jobs: bool,
+    pub(super) wait_for_jobs: bool,
 }
 
 impl WaitOptions {
@@ -225,28 +225,4 @@ impl Run {
             _ => Recovery::Stop,
         }
     }
-}
-
-/// Whether the wait for readiness is over, and if not, the first object that it is for.
-pub fn await_readiness(
-    inventory: &Inventory,
-    wait_options: WaitOptions,
-    ignore_rules: &IgnoreRules,
-    live: impl Fn(&ObjectId) -> Option<Arc<Live>>,
-) -> Result<Progress, Cause> {
-    let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
-    let mut first = None;
-    for (id, entry) in applied.filter(|(id, _)| wait_options.wait_for_jobs || id.group_kind() != ("batch", "Job")) {
-        let live = live(id);
-        let message = match &live {
-            Some(live) => live.health.summary().map(|summary| summary.message.join(", ")),
-            None => (!entry.expires && !ignore_rules.of(id).is_total).then(|| "it is missing".into()),
-        };
-        let Some(message) = message else { continue };
-        if live.is_some_and(|live| live.work == Work::Failed) {
-            return Err(Cause::new(Reason::ReleaseFailed, message).about(id));
-        }
-        first.get_or_insert_with(|| Progress::waiting(format!("waiting for {id}: {message}")));
-    }
-    Ok(first.unwrap_or(Progress::Complete))
 }

@@ -2,11 +2,10 @@
 
 use kube_core::ResourceExt;
 
-use super::{Agent, Inventory, Neighbours};
+use super::{Agent, Inventory, Neighbours, Progress};
 use crate::{
     api::{BundleDeployment, BundleState, DeletionReason, keys},
     cause::{Cause, Reason},
-    deploy::Progress,
     index::{Index, Version},
     object::ObjectId,
     status::state_of,

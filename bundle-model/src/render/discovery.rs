@@ -8,8 +8,11 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{RawRender, Scope, Scopes, canary, offline::assumed_scope};
-use crate::object::{Lookup, group_of, is_built_in};
+use super::{RawRender, Scope, Scopes, canary};
+use crate::{
+    api::Options,
+    object::{Lookup, group_of, is_built_in},
+};
 
 /// What Kubernetes 1.34 serves by default, and Ballast's own kinds.
 const BUILT_IN: [(&str, &str); 23] = [
@@ -47,6 +50,12 @@ const BUILT_IN: [(&str, &str); 23] = [
     ("scheduling.k8s.io/v1", "PriorityClass"),
     ("storage.k8s.io/v1", "CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment VolumeAttributesClass"),
 ];
+
+const CLUSTER_SCOPED: &str = "APIService CertificateSigningRequest CSIDriver CSINode CustomResourceDefinition DeviceClass \
+    FlowSchema GatewayClass IngressClass IPAddress MutatingAdmissionPolicy MutatingAdmissionPolicyBinding \
+    MutatingWebhookConfiguration Namespace Node PersistentVolume PriorityClass PriorityLevelConfiguration ResourceSlice \
+    RuntimeClass ServiceCIDR StorageClass ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding \
+    ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AddedKinds(Scopes);
@@ -138,4 +147,25 @@ pub fn version_document(version: &str) -> Value {
     let version = version.trim_start_matches('v');
     let mut parts = version.split('.');
     json!({"major": parts.next(), "minor": parts.next(), "gitVersion": format!("v{version}")})
+}
+
+impl RawRender {
+    /// The scopes in a cluster that has Ballast's kinds and not Argo's, and the kinds for which they are a guess.
+    pub fn assumed_scopes(&self, options: &Options) -> (Scopes, Vec<String>) {
+        let (mut scopes, mut guessed) = (self.defined_kinds(), Vec::new());
+        for (api_version, kind) in self.kinds(options) {
+            let (group, key) = (group_of(&api_version), (api_version.clone(), kind.clone()));
+            if scopes.contains_key(&key) || canary::is_converted(&api_version, &kind) {
+                continue;
+            }
+            scopes.insert(key, assumed_scope(&kind));
+            guessed.extend((!is_built_in(group) && group != "ballast.dev").then_some(kind));
+        }
+        (scopes, guessed)
+    }
+}
+
+fn assumed_scope(kind: &str) -> Scope {
+    let is_cluster_scoped = kind.starts_with("Cluster") || CLUSTER_SCOPED.split_whitespace().any(|known| known == kind);
+    if is_cluster_scoped { Scope::Cluster } else { Scope::Namespaced }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use super::MAX_OBJECTS;
 use crate::{
     cause::{Cause, Place, Reason},
     chart::{ArchiveError, SourceError},
@@ -12,6 +11,8 @@ use crate::{
     values::InputError,
     yaml::Problem,
 };
+
+pub const MAX_OBJECTS: usize = 10_000;
 
 const LOST_CHART: &str =
     "the bundle has templates/ and values.yaml but no Chart.yaml; add one, or list values.yaml in helm.valuesFiles";

@@ -4,25 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Hook, HookEvent, MAX_OBJECTS, RawRender, RenderError, canary};
+use super::{Hook, HookEvent, MAX_OBJECTS, RawRender, RenderError, Scope, Scopes, canary};
 use crate::{
     api::{Options, is_zero, keys},
-    deploy::Inventory,
     manifest::{Manifest, ManifestError, Problem},
     mask::GeneratedKeys,
     names,
     object::{Lookup, ObjectId, set},
     text::some_of,
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Namespaced,
-    Cluster,
-}
-
-/// The scope of each kind that the cluster serves, by API version and kind.
-pub type Scopes = BTreeMap<(String, String), Scope>;
 
 /// The objects of one version of a bundle, exactly as they are applied. Stored as JSON.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -73,22 +63,13 @@ impl RawRender {
         self.manifests.iter().flat_map(kinds_defined_by).collect()
     }
 
-    /// Only the CustomResourceDefinitions that define something the cluster does not serve.
-    pub fn missing_definitions(&self, served: &Scopes) -> Self {
-        let is_missing = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| !served.contains_key(&kind));
-        Self {
-            manifests: self.manifests.iter().filter(is_missing).cloned().collect(),
-            is_sensitive: self.is_sensitive,
-            ..Self::default()
-        }
-    }
-
     /// The definitions to install before a chart's final render. Helm installs crds/ ahead of the
     /// templates; others must go first only if it has refused to render without them.
-    pub fn prerequisites(&self, served: &Scopes, inventory: &Inventory, was_refused: bool) -> Self {
-        let mut missing = self.missing_definitions(served);
-        missing.manifests.retain(|crd| (crd.chart_crd || was_refused) && !inventory.has_just_borrowed(&crd.id));
-        missing
+    pub fn prerequisites(&self, served: &Scopes, was_refused: bool, is_borrowed: impl Fn(&ObjectId) -> bool) -> Self {
+        let is_missing = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| !served.contains_key(&kind));
+        let goes_first = |crd: &&Manifest| (crd.chart_crd || was_refused) && !is_borrowed(&crd.id);
+        let manifests = self.manifests.iter().filter(is_missing).filter(goes_first).cloned().collect();
+        Self { manifests, is_sensitive: self.is_sensitive, ..Self::default() }
     }
 
     pub fn finish(mut self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {

@@ -10,16 +10,17 @@ mod error;
 mod finish;
 mod hook;
 pub(crate) mod kustomization;
-mod offline;
 mod output;
 mod overlay;
 mod plan;
 mod raw;
 mod strategic;
 
+use std::collections::BTreeMap;
+
 pub use discovery::{AddedKinds, version_document};
-pub use error::RenderError;
-pub use finish::{Rendered, Scope, Scopes};
+pub use error::{MAX_OBJECTS, RenderError};
+pub use finish::Rendered;
 pub use hook::{DeletePolicy, Hook, HookEvent};
 pub use kustomization::prepare as prepare_kustomization;
 pub use output::{ToolFault, failure_place, from_helm, from_helm_crds, from_kustomize, tool_failure};
@@ -29,15 +30,20 @@ pub use raw::from_raw;
 use crate::{
     api::Options,
     cause::Cause,
-    deploy::Inventory,
     manifest::Manifest,
     mask::GeneratedKeys,
     names,
-    object::ObjectId,
     yaml::{self, YamlError},
 };
 
-pub const MAX_OBJECTS: usize = 10_000;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Namespaced,
+    Cluster,
+}
+
+/// The scope of each kind that the cluster serves, by API version and kind.
+pub type Scopes = BTreeMap<(String, String), Scope>;
 
 /// The Helm release that a bundle stands for. No release record is kept.
 #[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
@@ -80,16 +86,6 @@ pub struct RawRender {
 }
 
 impl RawRender {
-    /// Whether it has no objects where the version before has some, which is most often a slip such as a lost value.
-    /// Hooks, copies and a chart's `crds/` do not count, since they are there whatever the templates give.
-    pub fn would_empty(&self, inventory: &Inventory, options: &Options) -> bool {
-        let is_constant = |it: &Manifest| it.chart_crd || it.origin == Manifest::COPIED || Hook::is_one(it);
-        let is_kept = |id: &ObjectId| self.manifests.iter().any(|it| it.id.kind == id.kind && it.id.name == id.name);
-        !options.allow_empty
-            && self.manifests.iter().all(is_constant)
-            && inventory.entries.iter().any(|(id, entry)| entry.is_wanted() && !entry.chart_crd && !is_kept(id))
-    }
-
     /// Adds what the next renderer gave.
     pub fn absorb(&mut self, next: Self) {
         self.manifests.extend(next.manifests);

@@ -57,7 +57,7 @@ impl BundleRenderer<'_> {
         // Helm sees the real cluster, so a chart's own kinds must be served before its final render.
         let served = self.scopes(&draft).await?;
         let missing = if has_chart {
-            draft.prerequisites(&served, self.inventory, refusal.is_some())
+            draft.prerequisites(&served, refusal.is_some(), |id| self.inventory.has_just_borrowed(id))
         } else {
             RawRender::default()
         };
@@ -79,7 +79,7 @@ impl BundleRenderer<'_> {
     }
 
     pub fn finish(&self, draft: RawRender, served: &Scopes, is_upgrade: bool) -> Result<Render, DeployError> {
-        if draft.would_empty(self.inventory, self.options) {
+        if self.inventory.would_be_emptied_by(&draft, self.options) {
             return Err(RenderError::Emptied.into());
         }
         let rendered = draft.finish(self.bundle, self.options, served)?.into();
