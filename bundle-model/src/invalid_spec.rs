@@ -10,13 +10,17 @@ pub struct InvalidSpec {
 }
 
 impl InvalidSpec {
+    pub(crate) fn new(field: &str, problem: &str) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+
     pub(crate) fn unless(holds: bool, field: &str, problem: &str) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self { field: field.into(), problem: problem.into() }) }
+        if holds { Ok(()) } else { Err(Self::new(field, problem)) }
     }
 
     /// Refuses the first field that Ballast lacks, unless it says nothing.
     pub(crate) fn if_any(other: &Unsupported, parent: &str) -> Result<(), Self> {
         let set = other.iter().find(|(_, value)| !value.is_null() && **value != false);
-        set.map_or(Ok(()), |(key, _)| Self::unless(false, &format!("{parent}.{key}"), "is not supported"))
+        set.map_or(Ok(()), |(key, _)| Err(Self::new(&format!("{parent}.{key}"), "is not supported")))
     }
 }

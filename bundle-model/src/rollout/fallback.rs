@@ -9,11 +9,10 @@ use serde_json::{Map, Value};
 use super::{
     Faults, Policy,
     objects::{self, hash_of, step_hash},
-    router::{Route, Router},
+    router::Route,
 };
 use crate::api::{
-    CanaryStep, CanaryStrategy, GatewayRouting, IstioRouting, Rollout, RolloutSpec, RolloutStatus, Strategy,
-    TrafficKind, TrafficObject, TrafficRouting, Unsupported, VirtualServiceRef,
+    CanaryStep, CanaryStrategy, Rollout, RolloutSpec, RolloutStatus, Strategy, TrafficKind, TrafficObject, Unsupported,
 };
 
 /// Bounds what [`recover_spec`] builds from a step index.
@@ -97,7 +96,7 @@ pub fn recover_spec(rollout: &Rollout, marked: &BTreeMap<TrafficObject, Value>) 
         if step_hash(rollout) == status.current_step_hash { written.steps.clone() } else { holding_steps(status) };
     let core = CanaryStrategy {
         dynamic_stable_scale: written.dynamic_stable_scale && route.is_some(),
-        traffic_routing: route.map(routing_of),
+        traffic_routing: route.map(Route::into_routing),
         stable_service,
         canary_service,
         steps,
@@ -153,16 +152,4 @@ fn services_without_route(
         name.clone_into(if is_stable { &mut stable } else { &mut canary });
     }
     (stable, canary)
-}
-
-fn routing_of(Route { router, name, rules, full, .. }: Route) -> TrafficRouting {
-    let mut routing = TrafficRouting { max_traffic_weight: Some(full), ..TrafficRouting::default() };
-    match router {
-        Router::Gateway => routing.gateway_api = Some(GatewayRouting { http_route: name, ..GatewayRouting::default() }),
-        Router::Istio => {
-            let virtual_service = VirtualServiceRef { name, routes: rules, ..VirtualServiceRef::default() };
-            routing.istio = Some(IstioRouting { virtual_service, ..IstioRouting::default() });
-        }
-    }
-    routing
 }

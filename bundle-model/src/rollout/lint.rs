@@ -38,8 +38,7 @@ pub fn is_rollout(id: &ObjectId) -> bool {
 
 /// Whether an object is a Rollout, or of a kind that one can name.
 pub fn is_relevant(id: &ObjectId) -> bool {
-    let steered = [TrafficKind::Service, TrafficKind::HttpRoute, TrafficKind::VirtualService];
-    id.group == GROUP || steered.iter().any(|kind| id.group_kind() == (kind.group(), kind.name()))
+    id.group == GROUP || TrafficKind::ALL.iter().any(|kind| id.group_kind() == (kind.group(), kind.name()))
 }
 
 /// The relevant objects of one render, and those of the folder's other bundles.

@@ -4,16 +4,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
-use super::router::{Route, Router};
+use super::router::Route;
 use crate::{
-    api::{AnalysisUse, CanaryStep, CanaryStrategy, Rollout, RolloutSpec, TrafficKind, TrafficObject, TrafficRouting},
+    api::{AnalysisUse, CanaryStep, CanaryStrategy, Rollout, RolloutSpec, TrafficKind, TrafficObject},
     budget::Allowance,
     invalid_spec::InvalidSpec,
     names,
     object::Lookup,
 };
 
-const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
 const CANARY: &str = "strategy.canary";
 /// Keeps every product of a count and a weight far inside 64 bits.
 const LARGEST: i64 = 1_000_000_000;
@@ -67,12 +66,13 @@ impl Policy {
         InvalidSpec::unless(names::is_short_name(name), "metadata.name", "must be at most 63 characters")?;
         InvalidSpec::if_any(&spec.other, "spec")?;
         InvalidSpec::if_any(&spec.strategy.other, "strategy")?;
-        let canary = spec.strategy.canary.as_ref().ok_or_else(|| invalid(CANARY, "is required"))?;
+        let canary = spec.strategy.canary.as_ref().ok_or_else(|| InvalidSpec::new(CANARY, "is required"))?;
         InvalidSpec::if_any(&canary.other, CANARY)?;
 
         let replicas = bounded("spec.replicas", spec.replicas.unwrap_or(1))?;
         let routing = canary.traffic_routing.as_ref();
-        let route = routing.map(|routing| route(routing, canary, rollout.metadata.namespace.as_deref())).transpose()?;
+        let route =
+            routing.map(|routing| Route::of(routing, canary, rollout.metadata.namespace.as_deref())).transpose()?;
         let full = route.as_ref().map_or(100, |route| route.full);
         check_routed_only(canary)?;
         let steps = canary.steps.iter().enumerate();
@@ -140,10 +140,6 @@ impl Policy {
     }
 }
 
-fn invalid(field: &str, problem: &str) -> InvalidSpec {
-    InvalidSpec { field: field.into(), problem: problem.into() }
-}
-
 fn bounded(field: &str, value: i64) -> Result<i64, InvalidSpec> {
     InvalidSpec::unless((0..=LARGEST).contains(&value), field, "is negative or too large").map(|()| value)
 }
@@ -188,7 +184,7 @@ fn allowances(canary: &CanaryStrategy, replicas: i64) -> Result<(i64, i64), Inva
         value
             .as_ref()
             .map_or(Some(Allowance::Percent(25)), Allowance::parse)
-            .ok_or_else(|| invalid(field, "must be a number or a percentage"))
+            .ok_or_else(|| InvalidSpec::new(field, "must be a number or a percentage"))
     };
     let (surge, unavailable) = (read("maxSurge", &canary.max_surge)?, read("maxUnavailable", &canary.max_unavailable)?);
     InvalidSpec::unless(
@@ -212,25 +208,26 @@ fn step(step: &CanaryStep, field: &str, full: i64, routed: bool) -> Result<Step,
         (Some(share), None, None, None) => weight(share).map(Step::Weight),
         (None, Some(pause), None, None) => {
             InvalidSpec::if_any(&pause.other, &format!("{field}.pause"))?;
-            let read =
-                |value| parse_duration(value).ok_or_else(|| invalid(field, "must have a duration such as 30s or 10m"));
+            let read = |value| {
+                parse_duration(value).ok_or_else(|| InvalidSpec::new(field, "must have a duration such as 30s or 10m"))
+            };
             pause.duration.as_ref().map(read).transpose().map(Step::Pause)
         }
         (None, None, Some(_), None) if !routed => {
-            Err(invalid(&format!("{field}.setCanaryScale"), "needs trafficRouting"))
+            Err(InvalidSpec::new(&format!("{field}.setCanaryScale"), "needs trafficRouting"))
         }
         (None, None, Some(scale), None) => {
             Ok(Step::Scale(match (scale.replicas, scale.weight, scale.match_traffic_weight) {
                 (Some(pods), None, false) => Some(FixedScale::Pods(bounded(field, pods)?)),
                 (None, Some(share), false) => Some(FixedScale::Weight(weight(share)?)),
                 (None, None, true) => None,
-                _ => return Err(invalid(field, "must set one of replicas, weight and matchTrafficWeight")),
+                _ => return Err(InvalidSpec::new(field, "must set one of replicas, weight and matchTrafficWeight")),
             }))
         }
         (None, None, None, Some(analysis)) => {
             check_analysis(analysis, &format!("{field}.analysis")).map(|()| Step::Analysis)
         }
-        _ => Err(invalid(field, "must have exactly one of setWeight, pause, setCanaryScale and analysis")),
+        _ => Err(InvalidSpec::new(field, "must have exactly one of setWeight, pause, setCanaryScale and analysis")),
     }
 }
 
@@ -248,44 +245,5 @@ fn check_analysis(analysis: &AnalysisUse, field: &str) -> Result<(), InvalidSpec
 fn background(analysis: &AnalysisUse, steps: usize) -> Result<usize, InvalidSpec> {
     check_analysis(analysis, "strategy.canary.analysis")?;
     let first = usize::try_from(analysis.starting_step).ok().filter(|first| *first < steps.max(1));
-    first.ok_or_else(|| invalid("strategy.canary.analysis.startingStep", "must be the index of a step"))
-}
-
-fn route(routing: &TrafficRouting, canary: &CanaryStrategy, namespace: Option<&str>) -> Result<Route, InvalidSpec> {
-    const FIELD: &str = "trafficRouting";
-    InvalidSpec::if_any(&routing.other, FIELD)?;
-    if let Some(plugin) = routing.plugins.keys().find(|name| *name != GATEWAY_PLUGIN) {
-        return Err(invalid(&format!("{FIELD}.plugins.{plugin}"), "is not supported"));
-    }
-    let (router, name, rules) = match (&routing.gateway_api, routing.plugins.get(GATEWAY_PLUGIN), &routing.istio) {
-        (Some(gateway), None, None) | (None, Some(gateway), None) => {
-            InvalidSpec::if_any(&gateway.other, "trafficRouting.gatewayAPI")?;
-            let is_local = gateway.namespace.is_empty() || namespace.is_none_or(|own| own == gateway.namespace);
-            InvalidSpec::unless(is_local, "trafficRouting.gatewayAPI.namespace", "must be the Rollout's own")?;
-            (Router::Gateway, &gateway.http_route, Vec::new())
-        }
-        (None, None, Some(istio)) => {
-            InvalidSpec::if_any(&istio.other, "trafficRouting.istio")?;
-            InvalidSpec::if_any(&istio.virtual_service.other, "trafficRouting.istio.virtualService")?;
-            (Router::Istio, &istio.virtual_service.name, istio.virtual_service.routes.clone())
-        }
-        _ => return Err(invalid(FIELD, "must have exactly one router")),
-    };
-    InvalidSpec::unless(names::is_dns_subdomain(name), FIELD, "must name its route")?;
-    let has_services = !canary.stable_service.is_empty() && !canary.canary_service.is_empty();
-    InvalidSpec::unless(has_services, FIELD, "needs stableService and canaryService")?;
-    let full = routing.max_traffic_weight.unwrap_or(100);
-    InvalidSpec::unless(
-        (1..=1_000_000).contains(&full),
-        "trafficRouting.maxTrafficWeight",
-        "must be from 1 to 1000000",
-    )?;
-    Ok(Route {
-        router,
-        name: name.clone(),
-        rules,
-        stable: canary.stable_service.clone(),
-        canary: canary.canary_service.clone(),
-        full,
-    })
+    first.ok_or_else(|| InvalidSpec::new("strategy.canary.analysis.startingStep", "must be the index of a step"))
 }

@@ -1,12 +1,37 @@
-//! Reads and writes the weights of a route. Only the two named backends are ever touched.
+//! The traffic routers. Reads and writes the weights of a route, of which only the two named backends are touched.
+//!
+//! To add a router, declare its options in [`TrafficRouting`] and the kind of its route in [`TrafficKind`]. Then add a
+//! variant to [`Router`], a row to [`TrafficKind::ALL`] and a case to [`Route::of`]. The compiler points to the rest,
+//! all of which is in this file.
 
+use kube_core::GroupVersionKind;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    api::{TrafficKind, TrafficObject},
+    api::{
+        CanaryStrategy, GatewayRouting, IstioRouting, TrafficKind, TrafficObject, TrafficRouting, VirtualServiceRef,
+    },
+    invalid_spec::InvalidSpec,
+    names,
     object::{Lookup, set},
 };
+
+const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
+
+impl TrafficKind {
+    pub(super) const ALL: [Self; 3] = [Self::Service, Self::HttpRoute, Self::VirtualService];
+
+    /// The API group, version and kind through which it is read and written.
+    pub fn gvk(self) -> GroupVersionKind {
+        let version = match self {
+            Self::Service | Self::HttpRoute => "v1",
+            // Served by every release of Istio from 1.5 on.
+            Self::VirtualService => "v1beta1",
+        };
+        GroupVersionKind::gvk(self.group(), version, self.name())
+    }
+}
 
 /// All that differs between routers is where a rule keeps its backends, how one is named, and how a route is accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,33 +74,45 @@ impl Router {
     }
 
     fn weight(self, backend: &Value) -> i64 {
-        backend.integer("/weight").unwrap_or(i64::from(self == Self::Gateway)).clamp(0, 1_000_000)
+        let default = match self {
+            Self::Gateway => 1,
+            Self::Istio => 0,
+        };
+        backend.integer("/weight").unwrap_or(default).clamp(0, 1_000_000)
     }
 
-    /// Istio reports nothing, so the drain delay is all the assurance that there is.
     fn is_accepted(self, route: &Value) -> bool {
-        let holds = |parent: &Value, kind: &str| {
-            parent.items("/conditions").iter().any(|condition| {
-                (condition.text("/type"), condition.text("/status")) == (kind, "True")
-                    && condition.integer("/observedGeneration") == route.integer("/metadata/generation")
-            })
-        };
-        let reports = route.items("/status/parents");
-        let namespace = route.text("/metadata/namespace");
-        let accepts = |parent: &Value| {
-            let about = |parent: ParentRef<'_>| -> Vec<&Value> {
-                reports.iter().filter(|report| ParentRef::of(&report["parentRef"], namespace) == parent).collect()
-            };
-            let parent = ParentRef::of(parent, namespace);
-            // A gateway that does not support ports in a reference may leave the port out of its report.
-            let own = Some(about(parent))
-                .filter(|own| !own.is_empty())
-                .unwrap_or_else(|| about(ParentRef { port: None, ..parent }));
-            !own.is_empty() && own.iter().all(|report| holds(report, "Accepted") && holds(report, "ResolvedRefs"))
-        };
-        let parents = route.items("/spec/parentRefs");
-        self == Self::Istio || !parents.is_empty() && parents.iter().all(accepts)
+        match self {
+            Self::Gateway => is_accepted_by_gateways(route),
+            // Istio reports nothing, so only the drain delay gives its proxies time to follow.
+            Self::Istio => true,
+        }
     }
+}
+
+/// Whether every parent of a Gateway API route has accepted its current generation.
+fn is_accepted_by_gateways(route: &Value) -> bool {
+    let holds = |parent: &Value, kind: &str| {
+        parent.items("/conditions").iter().any(|condition| {
+            (condition.text("/type"), condition.text("/status")) == (kind, "True")
+                && condition.integer("/observedGeneration") == route.integer("/metadata/generation")
+        })
+    };
+    let reports = route.items("/status/parents");
+    let namespace = route.text("/metadata/namespace");
+    let accepts = |parent: &Value| {
+        let about = |parent: ParentRef<'_>| -> Vec<&Value> {
+            reports.iter().filter(|report| ParentRef::of(&report["parentRef"], namespace) == parent).collect()
+        };
+        let parent = ParentRef::of(parent, namespace);
+        // A gateway that does not support ports in a reference may leave the port out of its report.
+        let own = Some(about(parent))
+            .filter(|own| !own.is_empty())
+            .unwrap_or_else(|| about(ParentRef { port: None, ..parent }));
+        !own.is_empty() && own.iter().all(|report| holds(report, "Accepted") && holds(report, "ResolvedRefs"))
+    };
+    let parents = route.items("/spec/parentRefs");
+    !parents.is_empty() && parents.iter().all(accepts)
 }
 
 /// What identifies a parent of a Gateway API route, with the defaults filled in.
@@ -140,8 +177,71 @@ impl RouteReading {
 }
 
 impl Route {
+    /// Checks `trafficRouting`, and reads the route that it names.
+    pub(super) fn of(
+        routing: &TrafficRouting,
+        canary: &CanaryStrategy,
+        namespace: Option<&str>,
+    ) -> Result<Self, InvalidSpec> {
+        const FIELD: &str = "trafficRouting";
+        InvalidSpec::if_any(&routing.other, FIELD)?;
+        if let Some(plugin) = routing.plugins.keys().find(|name| *name != GATEWAY_PLUGIN) {
+            return Err(InvalidSpec::new(&format!("{FIELD}.plugins.{plugin}"), "is not supported"));
+        }
+        let (router, name, rules) = match (&routing.gateway_api, routing.plugins.get(GATEWAY_PLUGIN), &routing.istio) {
+            (Some(gateway), None, None) | (None, Some(gateway), None) => {
+                InvalidSpec::if_any(&gateway.other, "trafficRouting.gatewayAPI")?;
+                let is_local = gateway.namespace.is_empty() || namespace.is_none_or(|own| own == gateway.namespace);
+                InvalidSpec::unless(is_local, "trafficRouting.gatewayAPI.namespace", "must be the Rollout's own")?;
+                (Router::Gateway, &gateway.http_route, Vec::new())
+            }
+            (None, None, Some(istio)) => {
+                InvalidSpec::if_any(&istio.other, "trafficRouting.istio")?;
+                InvalidSpec::if_any(&istio.virtual_service.other, "trafficRouting.istio.virtualService")?;
+                (Router::Istio, &istio.virtual_service.name, istio.virtual_service.routes.clone())
+            }
+            _ => return Err(InvalidSpec::new(FIELD, "must have exactly one router")),
+        };
+        InvalidSpec::unless(names::is_dns_subdomain(name), FIELD, "must name its route")?;
+        let has_services = !canary.stable_service.is_empty() && !canary.canary_service.is_empty();
+        InvalidSpec::unless(has_services, FIELD, "needs stableService and canaryService")?;
+        let full = routing.max_traffic_weight.unwrap_or(100);
+        InvalidSpec::unless(
+            (1..=1_000_000).contains(&full),
+            "trafficRouting.maxTrafficWeight",
+            "must be from 1 to 1000000",
+        )?;
+        Ok(Self {
+            router,
+            name: name.clone(),
+            rules,
+            stable: canary.stable_service.clone(),
+            canary: canary.canary_service.clone(),
+            full,
+        })
+    }
+
+    /// The reverse of [`Self::of`].
+    pub(super) fn into_routing(self) -> TrafficRouting {
+        let Self { router, name, rules, full, .. } = self;
+        let mut routing = TrafficRouting { max_traffic_weight: Some(full), ..TrafficRouting::default() };
+        match router {
+            Router::Gateway => {
+                routing.gateway_api = Some(GatewayRouting { http_route: name, ..GatewayRouting::default() });
+            }
+            Router::Istio => {
+                let virtual_service = VirtualServiceRef { name, routes: rules, ..VirtualServiceRef::default() };
+                routing.istio = Some(IstioRouting { virtual_service, ..IstioRouting::default() });
+            }
+        }
+        routing
+    }
+
     pub fn object(&self) -> TrafficObject {
-        let kind = if self.router == Router::Gateway { TrafficKind::HttpRoute } else { TrafficKind::VirtualService };
+        let kind = match self.router {
+            Router::Gateway => TrafficKind::HttpRoute,
+            Router::Istio => TrafficKind::VirtualService,
+        };
         TrafficObject { kind, name: self.name.clone() }
     }
 

@@ -16,10 +16,10 @@ use bundle_model::{
     rollout::{Cleanup, Faults, InForce, Policy, objects, plan, plan_cleanup},
     status::StateCounts,
 };
-use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Service};
+use k8s_openapi::api::apps::v1::ReplicaSet;
 use kube::{
     ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
+    api::{ApiResource, DynamicObject},
 };
 pub use observe::sets_of;
 use parking_lot::Mutex;
@@ -107,16 +107,7 @@ impl RolloutController {
     }
 
     fn endpoint_of(&self, kind: TrafficKind) -> Endpoint {
-        let version = match kind {
-            TrafficKind::Service => return self.kube.endpoint::<Service>(),
-            TrafficKind::HttpRoute => "v1",
-            // Served by every release of Istio from 1.5 on.
-            TrafficKind::VirtualService => "v1beta1",
-        };
-        Endpoint {
-            kube: self.kube.clone(),
-            resource: ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group(), version, kind.name())),
-        }
+        Endpoint { kube: self.kube.clone(), resource: ApiResource::from_gvk(&kind.gvk()) }
     }
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<RequeueAfter, ApiError> {
