@@ -48,28 +48,15 @@ impl RenderError {
             Self::ChartSource(_) | Self::NotPulled => {
                 "give helm.chart a folder or a URL, or a name together with helm.repo"
             }
-            Self::BadOption { .. } => "set it in fleet.yaml",
-            Self::NotFound { .. } | Self::NoSuchFile { .. } => {
-                "paths are case-sensitive, and leave out what .fleetignore and .gitignore list"
-            }
-            Self::OutsideBundle { .. } => "move it into the repository; --root says where that starts",
+            Self::Source { hint, .. } => hint,
             Self::Content(_) | Self::TooManyObjects => "split the bundle",
-            Self::Archive { .. } => "pack the chart again with `helm package`",
-            Self::Patch { .. } => "a patch is named after the file that it changes, as in web_patch.yaml",
             Self::UnknownKind { .. } => {
                 "install its CustomResourceDefinition first, or in a bundle that dependsOn names"
             }
-            Self::Duplicate { .. } => "keep one of the two, or rename one",
             Self::Rollout { .. } | Self::Canary { .. } => {
                 "`kubectl explain rollouts.spec.strategy.canary` describes each field"
             }
-            Self::LostChart
-            | Self::Inputs { .. }
-            | Self::Misspelt { .. }
-            | Self::Extension { .. }
-            | Self::RemoteReference { .. }
-            | Self::ClusterScoped { .. }
-            | Self::Emptied => "",
+            Self::Inputs { .. } | Self::Emptied => "",
         }
     }
 }

@@ -4,21 +4,16 @@ use std::fmt::Display;
 
 use crate::{
     cause::{Cause, Place, Reason},
-    chart::{ArchiveError, SourceError},
+    chart::SourceError,
     content::ContentError,
     manifest::ManifestError,
-    object::ObjectId,
     values::InputError,
     yaml::Problem,
 };
 
 pub const MAX_OBJECTS: usize = 10_000;
 
-const LOST_CHART: &str =
-    "the bundle has templates/ and values.yaml but no Chart.yaml; add one, or list values.yaml in helm.valuesFiles";
-const REMOTE_REFERENCE: &str =
-    "it refers to a URL, and only files in the repository can be used; a submodule can bring others in";
-const CLUSTER_SCOPED: &str = "is cluster-scoped, which `namespace` and `targetNamespace` forbid; use defaultNamespace";
+pub(super) const PATH_HINT: &str = "paths are case-sensitive, and leave out what .fleetignore and .gitignore list";
 const EMPTIED: &str = "the bundle no longer renders any object; to remove what it deployed, delete its folder or set allowEmpty: true in its fleet.yaml";
 
 #[derive(Debug, thiserror::Error)]
@@ -27,26 +22,12 @@ pub enum RenderError {
     Values(String),
     ChartSource(#[from] SourceError),
     NotPulled,
-    LostChart,
+    /// A fault in the bundle. Of what was rendered, its message may quote only names of objects.
+    Source {
+        cause: Cause,
+        hint: &'static str,
+    },
     Content(#[from] ContentError),
-    Archive {
-        file: String,
-        cause: ArchiveError,
-    },
-    Patch {
-        file: String,
-        problem: String,
-    },
-    BadOption {
-        option: &'static str,
-        value: String,
-        rule: &'static str,
-    },
-    NotFound {
-        option: &'static str,
-        folder: String,
-        file: &'static str,
-    },
     Yaml {
         file: String,
         line: usize,
@@ -64,37 +45,10 @@ pub enum RenderError {
         cause: Box<InputError>,
     },
     Manifest(#[from] ManifestError),
-    OutsideBundle {
-        file: String,
-        reference: String,
-    },
-    Misspelt {
-        file: String,
-        meant: &'static str,
-    },
-    Extension {
-        file: String,
-    },
-    NoSuchFile {
-        file: String,
-        reference: String,
-    },
-    RemoteReference {
-        file: String,
-    },
     UnknownKind {
         origin: String,
         api_version: String,
         kind: String,
-    },
-    ClusterScoped {
-        origin: String,
-        object: Box<ObjectId>,
-    },
-    Duplicate {
-        object: Box<ObjectId>,
-        first: String,
-        second: String,
     },
     Rollout {
         origin: String,
@@ -109,6 +63,20 @@ pub enum RenderError {
 }
 
 impl RenderError {
+    pub(super) fn in_file(file: &str, message: impl Display, hint: &'static str) -> Self {
+        Self::Source { cause: Cause::new(Reason::RenderFailed, message).at(file), hint }
+    }
+
+    /// For a message that names its place itself.
+    pub(super) fn naming(place: Place, message: impl Display, hint: &'static str) -> Self {
+        Self::Source { cause: Cause::new(Reason::RenderFailed, message).naming(place), hint }
+    }
+
+    pub(super) fn bad_option(option: &'static str, value: &str, rule: &str) -> Self {
+        let message = format!("{option} {value:?} is not valid: it must be {rule}");
+        Self::naming(Place::option(option), message, "set it in fleet.yaml")
+    }
+
     pub fn cause(&self) -> Cause {
         let reason =
             if matches!(self, Self::UnknownKind { .. }) { Reason::KindNotServed } else { Reason::RenderFailed };
@@ -120,41 +88,16 @@ impl RenderError {
             Self::NotPulled => {
                 say(&"the chart is not among the bundle's files; only a GitRepo downloads and unpacks charts")
             }
-            Self::LostChart => say(&LOST_CHART).naming(Place::new("values.yaml", 0)),
+            Self::Source { cause, .. } => cause.clone(),
             Self::Content(cause) => say(cause),
-            Self::Archive { file, cause } => at(file, cause),
-            Self::Patch { file, problem } => at(file, problem),
-            Self::BadOption { option, value, rule } => {
-                say(&format!("{option} {value:?} is not valid: it must be {rule}")).naming(Place::option(option))
-            }
-            Self::NotFound { option, folder, file } => {
-                say(&format!("{option} is {folder:?}, but the bundle has no {file} there"))
-                    .naming(Place::option(option))
-            }
             Self::Yaml { file, line, problem } => say(problem).in_place(Place::new(file, *line)),
             Self::Output { file, line, problem } => {
                 say(&format!("the output of {file}:{line}: {problem}")).naming(Place::new(file, *line))
             }
             Self::Inputs { option, cause } => say(cause).naming(Place::option(option)),
             Self::Manifest(ManifestError { origin, problem }) => at(origin, problem),
-            Self::OutsideBundle { file, reference } => {
-                at(file, &format!("{reference:?} is outside the repository, and only files inside it can be used"))
-            }
-            Self::Misspelt { file, meant } => {
-                at(file, &format!("this is not a manifest; name it {meant}, or list it in .fleetignore"))
-            }
-            Self::Extension { file } => {
-                at(file, &"this manifest is not read, for its extension; name it .yaml, or list it in .fleetignore")
-            }
-            Self::NoSuchFile { file, reference } => at(file, &format!("it lists {reference:?}, which does not exist")),
-            Self::RemoteReference { file } => at(file, &REMOTE_REFERENCE),
             Self::UnknownKind { origin, api_version, kind } => {
                 at(origin, &format!("the cluster does not serve the kind {kind} in {api_version}"))
-            }
-            Self::ClusterScoped { origin, object } => at(origin, &format!("{object} {CLUSTER_SCOPED}")),
-            Self::Duplicate { object, first, second } => {
-                say(&format!("{object} is defined twice, differently: in {first} and in {second}"))
-                    .naming(Place::of_origin(first))
             }
             Self::Rollout { origin, problem } => at(origin, &format!("InvalidSpec: {problem}")),
             Self::Canary { deployment, problem } => {
@@ -188,22 +131,11 @@ impl RenderError {
             Self::Values(_)
             | Self::ChartSource(_)
             | Self::NotPulled
-            | Self::LostChart
+            | Self::Source { .. }
             | Self::Content(_)
-            | Self::Archive { .. }
-            | Self::Patch { .. }
-            | Self::BadOption { .. }
-            | Self::NotFound { .. }
             | Self::Yaml { .. }
             | Self::Output { .. }
             | Self::Inputs { .. }
-            | Self::OutsideBundle { .. }
-            | Self::Misspelt { .. }
-            | Self::Extension { .. }
-            | Self::NoSuchFile { .. }
-            | Self::RemoteReference { .. }
-            | Self::ClusterScoped { .. }
-            | Self::Duplicate { .. }
             | Self::TooManyObjects
             | Self::Emptied => return None,
         })

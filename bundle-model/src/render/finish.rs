@@ -7,12 +7,15 @@ use serde::{Deserialize, Serialize};
 use super::{Hook, HookEvent, MAX_OBJECTS, RawRender, RenderError, Scope, Scopes, canary};
 use crate::{
     api::{Options, is_zero, keys},
+    cause::Place,
     manifest::{Manifest, ManifestError, Problem},
     mask::GeneratedKeys,
     names,
     object::{Lookup, ObjectId, set},
     text::some_of,
 };
+
+const CLUSTER_SCOPED: &str = "is cluster-scoped, which `namespace` and `targetNamespace` forbid; use defaultNamespace";
 
 /// The objects of one version of a bundle, exactly as they are applied. Stored as JSON.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -126,8 +129,10 @@ impl RawRender {
                 // Subcharts often ship the same definition, and Helm installs the first.
                 Entry::Occupied(first) if first.get().body == manifest.body || manifest.chart_crd => {}
                 Entry::Occupied(first) => {
-                    let (object, first) = (Box::new(manifest.id), first.remove().origin);
-                    return Err(RenderError::Duplicate { object, first, second: manifest.origin });
+                    let (first, Manifest { id, origin, .. }) = (&first.get().origin, manifest);
+                    let message = format!("{id} is defined twice, differently: in {first} and in {origin}");
+                    let hint = "keep one of the two, or rename one";
+                    return Err(RenderError::naming(Place::of_origin(first), message, hint));
                 }
             }
         }
@@ -170,8 +175,7 @@ fn place(manifest: &mut Manifest, scope: Scope, options: &Options) -> Result<(),
             set(&mut manifest.body, &["metadata", "namespace"], manifest.id.namespace.as_str());
         }
         Scope::Cluster if forced && !(manifest.chart_crd && manifest.id.is_crd()) => {
-            let (origin, object) = (manifest.origin.clone(), Box::new(manifest.id.clone()));
-            return Err(RenderError::ClusterScoped { origin, object });
+            return Err(RenderError::in_file(&manifest.origin, format!("{} {CLUSTER_SCOPED}", manifest.id), ""));
         }
         Scope::Cluster => {
             manifest.id.namespace.clear();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{RawRender, RenderError, documents};
+use super::{RawRender, RenderError, documents, error::PATH_HINT};
 use crate::{
     content::Files,
     object::{Lookup, set},
@@ -18,6 +18,9 @@ const FOLDER_LISTS: [&str; 6] = ["resources", "bases", "components", "generators
 /// Keys, at any depth of a kustomization or a built-in plugin's configuration, that name files.
 const FILE_KEYS: [&str; 9] =
     ["path", "paths", "files", "env", "envs", "crds", "configurations", "patchesStrategicMerge", "targetFilePath"];
+
+const REMOTE_REFERENCE: &str =
+    "it refers to a URL, and only files in the repository can be used; a submodule can bring others in";
 
 /// Where a chart's output goes when a kustomization follows it.
 const CHART_OUTPUT: &str = "fleet-manifests.yaml";
@@ -136,14 +139,16 @@ fn is_inline(list: &str, entry: &str) -> bool {
 /// Checks one entry of a list, and returns it if it is a folder to check in turn.
 fn follow(files: &Files, file: &str, reference: &str) -> Result<Option<String>, RenderError> {
     if reference.contains("://") || reference.starts_with("git@") || reference.starts_with("github.com") {
-        return Err(RenderError::RemoteReference { file: file.into() });
+        return Err(RenderError::in_file(file, REMOTE_REFERENCE, ""));
     }
-    let outside = || RenderError::OutsideBundle { file: file.into(), reference: reference.into() };
-    let target = path::resolve(path::split(file).0, reference).ok_or_else(outside)?;
+    let Some(target) = path::resolve(path::split(file).0, reference) else {
+        let message = format!("{reference:?} is outside the repository, and only files inside it can be used");
+        return Err(RenderError::in_file(file, message, "move it into the repository; --root says where that starts"));
+    };
     match files.get(&target) {
         Some(bytes) => check_plugins(&target, bytes).map(|()| None),
         None if FILE_NAMES.iter().any(|name| files.contains(&path::join(&target, name))) => Ok(Some(target)),
-        None => Err(RenderError::NoSuchFile { file: file.into(), reference: reference.into() }),
+        None => Err(RenderError::in_file(file, format!("it lists {reference:?}, which does not exist"), PATH_HINT)),
     }
 }
 
@@ -155,7 +160,7 @@ fn check_plugins(file: &str, bytes: &[u8]) -> Result<(), RenderError> {
 
 fn refuse_urls(file: &str, value: &Value) -> Result<(), RenderError> {
     let has_url = named_files(value, false).iter().any(|named| named.contains("://"));
-    if has_url { Err(RenderError::RemoteReference { file: file.into() }) } else { Ok(()) }
+    if has_url { Err(RenderError::in_file(file, REMOTE_REFERENCE, "")) } else { Ok(()) }
 }
 
 fn named_files(value: &Value, names_a_file: bool) -> Vec<&str> {

@@ -61,7 +61,7 @@ impl HelmRelease {
     }
 
     fn check(&self) -> Result<(), RenderError> {
-        let bad = |option, value: &str, rule| Err(RenderError::BadOption { option, value: value.into(), rule });
+        let bad = |option, value, rule| Err(RenderError::bad_option(option, value, rule));
         if !names::is_dns_label(&self.namespace) {
             return bad("the namespace", &self.namespace, "at most 63 lower-case letters, digits and dashes");
         }

@@ -55,7 +55,8 @@ fn patch_file(
     patch: &[u8],
     spent: &mut Spent,
 ) -> Result<String, RenderError> {
-    let fault = |problem: String| RenderError::Patch { file: file.into(), problem };
+    let hint = "a patch is named after the file that it changes, as in web_patch.yaml";
+    let fault = |problem: String| RenderError::in_file(file, problem, hint);
     let base = base.ok_or_else(|| fault(format!("failed to find base file {target} to patch")))?;
     let mut objects: Vec<Value> =
         documents_within(target, base, &mut spent.budget)?.into_iter().map(|document| document.value).collect();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{HelmRelease, RawRender, RenderError, kustomization, overlay, raw};
+use super::{HelmRelease, RawRender, RenderError, error::PATH_HINT, kustomization, overlay, raw};
 use crate::{
     api::Options,
     cause::{Cause, Place},
@@ -13,6 +13,9 @@ use crate::{
     manifest::{ManifestError, Problem},
     path, sops, yaml,
 };
+
+const LOST_CHART: &str =
+    "the bundle has templates/ and values.yaml but no Chart.yaml; add one, or list values.yaml in helm.valuesFiles";
 
 /// The steps of a render, in order. Folders are paths of `files`.
 #[derive(Clone)]
@@ -34,16 +37,14 @@ impl Plan {
         HelmRelease::of(bundle, options).check()?;
         let (files, root) = content.into_layout();
         let find = |option, named: &str, file| {
-            let rule = "a folder inside the repository";
-            let folder = path::resolve(&root, named).ok_or_else(|| RenderError::BadOption {
-                option,
-                value: named.into(),
-                rule,
-            })?;
-            match files.contains(&path::join(&folder, file)) {
-                false if folder != root => Err(RenderError::NotFound { option, folder: named.into(), file }),
-                found => Ok(found.then_some(folder)),
+            let outside = || RenderError::bad_option(option, named, "a folder inside the repository");
+            let folder = path::resolve(&root, named).ok_or_else(outside)?;
+            let exists = files.contains(&path::join(&folder, file));
+            if !exists && folder != root {
+                let message = format!("{option} is {named:?}, but the bundle has no {file} there");
+                return Err(RenderError::naming(Place::option(option), message, PATH_HINT));
             }
+            Ok(exists.then_some(folder))
         };
         let chart = match ChartSource::of(&options.helm)? {
             ChartSource::Folder(named) => find("helm.chart", &named, chart::MANIFEST)?,
@@ -62,8 +63,9 @@ impl Plan {
             plan.draft.notes.push(note.naming(Place::option("yaml.overlays")));
         }
         if let Some(folder) = &plan.chart {
-            chart::unpack_dependencies(&mut plan.files, folder)
-                .map_err(|(file, cause)| RenderError::Archive { file, cause })?;
+            chart::unpack_dependencies(&mut plan.files, folder).map_err(|(file, cause)| {
+                RenderError::in_file(&file, cause, "pack the chart again with `helm package`")
+            })?;
         }
         plan.transcode_sources();
         plan.refuse_encrypted_values()?;
@@ -136,7 +138,7 @@ impl Plan {
         if files.below("templates").any(is_template) {
             // Rendered without the values that it was written for, a chart may leave out half its objects.
             if files.contains("values.yaml") {
-                return Err(RenderError::LostChart);
+                return Err(RenderError::naming(Place::new("values.yaml", 0), LOST_CHART, ""));
             }
             self.files = files.extract("templates");
             let version = format!("v0.0.0+git-{commit:.12}");

@@ -29,14 +29,16 @@ pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
         }
         if !path::has_extension(name, &EXTENSIONS) {
             if has_mistyped_extension(name, bytes) {
-                return Err(RenderError::Extension { file: name.into() });
+                let message = "this manifest is not read, for its extension; name it .yaml, or list it in .fleetignore";
+                return Err(RenderError::in_file(name, message, ""));
             }
             continue;
         }
         let documents = documents_within(name, bytes, &mut budget)?;
         let is_object = |document: &Document| document.value.pointer("/metadata/name").is_some();
         if let Some(meant) = misspelling(name).filter(|_| !documents.iter().any(is_object)) {
-            return Err(RenderError::Misspelt { file: name.into(), meant });
+            let message = format!("this is not a manifest; name it {meant}, or list it in .fleetignore");
+            return Err(RenderError::in_file(name, message, ""));
         }
         // One such key anywhere makes it a manifest file, so that a slip in one document cannot drop the others.
         let claims_to_be_one = |key: &&str| documents.iter().any(|document| document.value.get(key).is_some());
