@@ -25,15 +25,11 @@ impl Autoscaler {
     pub fn of(object: &Value) -> Self {
         let namespace = object.text("/metadata/namespace");
         let target = &object["spec"]["scaleTargetRef"];
+        let group = group_of(target.text("/apiVersion"));
         let min = object.integer("/spec/minReplicas").unwrap_or(1);
         Self {
             id: ObjectId::new("autoscaling", "HorizontalPodAutoscaler", namespace, object.text("/metadata/name")),
-            target: ObjectId::new(
-                group_of(target.text("/apiVersion")),
-                target.text("/kind"),
-                namespace,
-                target.text("/name"),
-            ),
+            target: ObjectId::new(group, target.text("/kind"), namespace, target.text("/name")),
             min,
             max: object.integer("/spec/maxReplicas").unwrap_or(min).max(min),
         }
@@ -78,16 +74,12 @@ impl Autoscalers {
     pub fn desired(&self, manifest: &Manifest, live: &Value, kept: &IgnoreRule) -> Value {
         let mut body = manifest.body.clone();
         objects::overlay(&mut body, live);
-        let touches_count = body.integer("/spec/replicas").is_some() || fields::owns_replicas(live);
-        if let (true, Some(autoscaler), Some(count)) =
-            (touches_count, self.of(&manifest.id), live.integer("/spec/replicas"))
+        let in_git = body.integer("/spec/replicas");
+        if let Some((autoscaler, count)) = self.of(&manifest.id).zip(live.integer("/spec/replicas"))
+            && (in_git.is_some() || fields::owns_replicas(live))
         {
-            let as_in_git = body.integer("/spec/replicas") == Some(count);
-            set(
-                &mut body,
-                &["spec", "replicas"],
-                if as_in_git { count } else { count.clamp(autoscaler.min, autoscaler.max) },
-            );
+            let count = if in_git == Some(count) { count } else { count.clamp(autoscaler.min, autoscaler.max) };
+            set(&mut body, &["spec", "replicas"], count);
         }
         kept.concede(&mut body, live);
         body

@@ -123,10 +123,9 @@ fn matching<'a>(
     all: &'a [&'a BundleDeployment],
 ) -> impl Iterator<Item = &'a BundleDeployment> {
     all.iter().copied().filter(move |other| {
-        let name = other.metadata.name.as_deref().unwrap_or_default();
-        let is_chosen = match &wanted.name {
-            named if !named.is_empty() => name == named,
-            _ => wanted.selector.is_some() && other.metadata.name != own.metadata.name,
+        let is_chosen = match wanted.name.as_str() {
+            "" => wanted.selector.is_some() && other.metadata.name != own.metadata.name,
+            name => other.metadata.name.as_deref() == Some(name),
         };
         is_chosen && wanted.selector.as_ref().is_none_or(|selector| selector.matches(other.labels()))
     })

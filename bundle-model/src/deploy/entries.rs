@@ -24,7 +24,9 @@ impl Entry {
             replicas: manifest.body.integer("/spec/replicas"),
             chart_crd: manifest.chart_crd,
             expires: manifest.expires(),
-            ..Self::blank(manifest.api_version(), manifest.digest())
+            api_version: manifest.api_version().into(),
+            desired: manifest.digest(),
+            ..Self::default()
         }
     }
 

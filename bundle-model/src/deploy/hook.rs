@@ -61,31 +61,25 @@ impl Started {
 
     pub fn judge(&self, token: &str, live: Option<&Live>, now: Time) -> HookStep {
         let live = live.filter(|live| live.hook_run.as_deref() == Some(token));
-        let cause = || {
-            live.and_then(|live| live.health.summary())
-                .map_or("it is running".into(), |summary| summary.message.join(", "))
-        };
+        let summary = live.and_then(|live| live.health.summary());
+        let cause = summary.map_or("it is running".into(), |summary| summary.message.join(", "));
         match live.map(|live| live.work) {
             None => HookStep::Failed("it was deleted before it was seen to succeed".into()),
             Some(Work::Succeeded) => HookStep::Succeeded,
-            Some(Work::Failed) => HookStep::Failed(cause()),
-            Some(_) if now >= self.deadline => HookStep::Failed(format!("timed out: {}", cause())),
-            Some(_) => HookStep::Await(cause()),
+            Some(Work::Failed) => HookStep::Failed(cause),
+            Some(_) if now >= self.deadline => HookStep::Failed(format!("timed out: {cause}")),
+            Some(_) => HookStep::Await(cause),
         }
     }
 }
 
 impl HookCursor {
     pub fn step(&self, hook: &Hook, token: &str, live: Option<&Live>, now: Time) -> HookStep {
+        let is_of_this_run = live.is_some_and(|live| live.hook_run.as_deref() == Some(token));
         match (&self.started, live) {
             (Some(started), _) => started.judge(token, live, now),
-            (None, Some(live)) if live.hook_run.as_deref() == Some(token) => {
-                if hook.is_work() {
-                    HookStep::NoteStart
-                } else {
-                    HookStep::Succeeded
-                }
-            }
+            (None, Some(_)) if is_of_this_run && hook.is_work() => HookStep::NoteStart,
+            (None, Some(_)) if is_of_this_run => HookStep::Succeeded,
             (None, Some(live)) if live.is_terminating() => HookStep::AwaitDeletion,
             // Work cannot be done again in place, whatever its policy.
             (None, Some(_)) if hook.is_work() || hook.policies.contains(&DeletePolicy::BeforeHookCreation) => {

@@ -37,11 +37,8 @@ impl IgnoreRules {
                 given.operations.iter().partition(|step| step.op == "ignore");
             let pointers = given.json_pointers.iter().chain(operations.into_iter().map(|step| &step.path));
             let ignored = IgnoreRule { is_total: !ignoring.is_empty(), pointers: pointers.cloned().collect() };
-            Rule {
-                name: ignored.is_total.then(|| Regex::new(&given.name).ok()).flatten(),
-                given: given.clone(),
-                ignored,
-            }
+            let name = ignored.is_total.then(|| Regex::new(&given.name).ok()).flatten();
+            Rule { given: given.clone(), ignored, name }
         });
         Self(rules.collect())
     }
@@ -62,11 +59,10 @@ impl IgnoreRules {
     /// A note for each rule that cannot do what its author meant.
     pub fn notes(&self, inventory: &Inventory) -> Vec<String> {
         let faults = self.0.iter().enumerate().filter_map(|(index, rule)| {
+            let is_used = inventory.entries.is_empty() || inventory.entries.keys().any(|id| rule.matches(id));
             let fault = match rule.ignored.pointers.iter().find(|pointer| !pointer.starts_with('/')) {
                 Some(pointer) => format!("has the path {pointer:?}, which must start with /"),
-                None if inventory.entries.keys().any(|id| rule.matches(id)) || inventory.entries.is_empty() => {
-                    return None;
-                }
+                None if is_used => return None,
                 None => "matches no object of the bundle".into(),
             };
             Some(format!("diff.comparePatches[{index}] {fault}"))
@@ -97,10 +93,6 @@ impl IgnoreRule {
         let is_within =
             |rule: &String| pointer.strip_prefix(rule).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
         self.is_total || self.pointers.iter().filter(|rule| !rule.is_empty()).any(is_within)
-    }
-
-    pub fn covers_replicas(&self) -> bool {
-        self.covers("/spec/replicas")
     }
 
     /// Gives a manifest the live values at the disregarded paths, so that applying it leaves them alone.

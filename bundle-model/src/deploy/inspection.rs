@@ -112,7 +112,8 @@ impl Subject {
             (EntryState::Applied(_), Some(live)) => {
                 let drift =
                     if let Some(Answer::Compared { drift, .. }) = answer { drift.clone() } else { Drift::default() };
-                let replicas = autoscalers.replica_drift(&id, &entry, &live).filter(|_| !ignore_rule.covers_replicas());
+                let is_compared = !ignore_rule.covers("/spec/replicas");
+                let replicas = autoscalers.replica_drift(&id, &entry, &live).filter(|_| is_compared);
                 (Finding::Present(live, drift.with_replicas(replicas)), None)
             }
             (_, None) if denial.is_some() || matches!(answer, Some(Answer::Unmarked { .. })) => {

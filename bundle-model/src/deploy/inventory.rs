@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{As, Same, Seq};
 
 use super::{Consumer, Live, Run};
 use crate::{
@@ -69,11 +70,12 @@ pub struct Inventory {
     /// Set once the bundle has been removed. The inventory then lasts for as long as it retains objects.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub removed: Option<RemovedBundle>,
-    #[serde(with = "as_pairs")]
+    /// Stored as a list of pairs, since JSON keys are strings.
+    #[serde(with = "As::<Seq<(Same, Same)>>")]
     pub entries: BTreeMap<ObjectId, Entry>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     pub api_version: String,
@@ -103,10 +105,11 @@ pub struct Entry {
     pub state: EntryState,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum EntryState {
     /// Wanted, and not yet applied in this form.
+    #[default]
     Pending,
     /// Holds [`Live::owned`] of the server's reply.
     Applied(Digest),
@@ -137,22 +140,6 @@ pub struct RemovedBundle {
 impl Entry {
     pub fn is_applied(&self) -> bool {
         matches!(self.state, EntryState::Applied(_))
-    }
-
-    pub(super) fn blank(api_version: &str, desired: Digest) -> Self {
-        Self {
-            api_version: api_version.into(),
-            desired,
-            replicas: None,
-            chart_crd: false,
-            expires: false,
-            steerers: 0,
-            is_repair: false,
-            is_undone: false,
-            used_by: None,
-            released_from: None,
-            state: EntryState::Pending,
-        }
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -209,20 +196,5 @@ impl Inventory {
         self.run.is_none()
             && self.undone.is_none()
             && !self.entries.values().any(|entry| matches!(entry.state, EntryState::Pending | EntryState::Leaving))
-    }
-}
-
-/// JSON keys are strings, so a map with structured keys is stored as a list of pairs.
-mod as_pairs {
-    use serde::{Deserializer, Serializer};
-
-    use super::{BTreeMap, Deserialize, Entry, ObjectId};
-
-    pub fn serialize<S: Serializer>(entries: &BTreeMap<ObjectId, Entry>, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(entries)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<ObjectId, Entry>, D::Error> {
-        Ok(Vec::deserialize(deserializer)?.into_iter().collect())
     }
 }

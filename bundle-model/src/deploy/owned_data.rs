@@ -47,12 +47,8 @@ impl OwnedData {
             makers.map(|set| Ancestor { uid: set.text("/metadata/uid").into(), definition: String::new() }).collect();
         let (owners, resource_version) = (owners_of(object), object.text("/metadata/resourceVersion").into());
         let is_lasting = object.text("/metadata/deletionTimestamp").is_empty() && !is_ephemeral(object);
-        (is_lasting && !(owners.is_empty() && ancestors.is_empty())).then_some(Self {
-            id,
-            resource_version,
-            owners,
-            ancestors,
-        })
+        let is_owned = !owners.is_empty() || !ancestors.is_empty();
+        (is_lasting && is_owned).then_some(Self { id, resource_version, owners, ancestors })
     }
 
     pub(super) fn goes_with(&self, id: &ObjectId, uid: &str) -> bool {

@@ -61,13 +61,11 @@ impl Neighbours {
 
     /// The bundles that may have objects to keep or prune in a namespace, each with whether it still wants one.
     pub(super) fn occupants(&self, namespace: &str) -> impl Iterator<Item = (&str, bool)> {
-        self.0.iter().filter_map(move |(name, inventory)| match inventory {
-            Some(inventory) => inventory
-                .entries
-                .iter()
-                .any(|(id, entry)| id.namespace == namespace && entry.state != EntryState::Retained)
-                .then(|| (name.as_str(), wants_in(inventory, namespace))),
-            None => Some((name.as_str(), true)),
+        self.0.iter().filter_map(move |(name, inventory)| {
+            let Some(inventory) = inventory else { return Some((name.as_str(), true)) };
+            let mut within = inventory.entries.iter().filter(|(id, _)| id.namespace == namespace);
+            let has_objects = within.any(|(_, entry)| entry.state != EntryState::Retained);
+            has_objects.then(|| (name.as_str(), wants_in(inventory, namespace)))
         })
     }
 
@@ -106,12 +104,8 @@ pub enum Denial {
 
 impl<'a> Claimant<'a> {
     pub fn new(bundle: &'a str, options: &Options, neighbours: &'a Neighbours) -> Self {
-        Self {
-            bundle,
-            release: HelmRelease::of(bundle, options),
-            take_ownership: options.helm.take_ownership,
-            neighbours,
-        }
+        let release = HelmRelease::of(bundle, options);
+        Self { bundle, release, take_ownership: options.helm.take_ownership, neighbours }
     }
 
     /// Whether another bundle, whose mark an object carries, still wants it.

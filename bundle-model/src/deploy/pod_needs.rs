@@ -71,9 +71,8 @@ fn references(pod: &Value) -> Vec<((&'static str, &'static str), &str)> {
         }
         // Each volume plugin names its Secret in one of these ways.
         for plugin in volume.as_object().into_iter().flat_map(serde_json::Map::values) {
-            found.extend(
-                ["/secretName", "/secretRef/name", "/nodePublishSecretRef/name"].map(|at| (SECRET, plugin.text(at))),
-            );
+            let fields = ["/secretName", "/secretRef/name", "/nodePublishSecretRef/name"];
+            found.extend(fields.map(|field| (SECRET, plugin.text(field))));
         }
     }
     for container in ["/initContainers", "/containers", "/ephemeralContainers"].iter().flat_map(|list| pod.items(list))

@@ -50,9 +50,7 @@ pub fn plan_prune(
         let has_taken_over = |successor: &ObjectId| {
             live.get(successor).is_some_and(|live| live.health == Health::Ready && !live.is_repointing)
         };
-        if let Some(successor) =
-            id.counterpart().filter(|successor| inventory.wants(successor) && !has_taken_over(successor))
-        {
+        if let Some(successor) = id.counterpart().filter(|it| inventory.wants(it) && !has_taken_over(it)) {
             *removal = Removal::AwaitSuccessor(successor);
         }
     }

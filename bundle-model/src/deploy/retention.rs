@@ -84,7 +84,9 @@ impl Inventory {
             self.entries.entry(id.clone()).or_insert_with(|| Entry {
                 state: EntryState::Leaving,
                 released_from: Some(owner.clone()),
-                ..Entry::blank("v1", Digest::of(&serde_json::Value::Null))
+                api_version: "v1".into(),
+                desired: Digest::of(&serde_json::Value::Null),
+                ..Entry::default()
             });
         }
         is_free
@@ -95,8 +97,7 @@ impl Inventory {
     pub fn forget_retained(&mut self, neighbours: &Neighbours, lost: &BTreeSet<ObjectId>) {
         let is_back = |owner: &ObjectId| self.wants(owner) || neighbours.claimants_of(owner).next().is_some();
         let is_lived_in = |name: &str| wants_in(self, name) || neighbours.occupants(name).any(|(_, wants)| wants);
-        let over = self.in_state(EntryState::Retained);
-        let over = over.filter(|(id, entry)| {
+        let over = self.in_state(EntryState::Retained).filter(|(id, entry)| {
             lost.contains(id)
                 || entry.released_from.as_ref().is_some_and(is_back)
                 || id.is_namespace() && is_lived_in(&id.name)
@@ -120,10 +121,8 @@ impl Inventory {
                 || context.others.iter().any(|other| other.metadata.name == consumer.bundle && is_going(other))
         };
         let (id, consumer) = self.in_use().find(|(_, consumer)| goes_too(consumer)).filter(|_| now < deadline)?;
-        Some((
-            Cause::new(Reason::Pruning, format!("waiting for {} to stop using {id}", consumer.object.title())),
-            deadline,
-        ))
+        let message = format!("waiting for {} to stop using {id}", consumer.object.title());
+        Some((Cause::new(Reason::Pruning, message), deadline))
     }
 
     /// What is left to record once the bundle has been removed, if anything. Should it return, it is installed anew.

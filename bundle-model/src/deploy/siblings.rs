@@ -34,9 +34,7 @@ impl BundleContext<'_> {
                 && *account != self.deployment.spec.options.service_account
                 && other.label(keys::REPO_NAME) != self.deployment.label(keys::REPO_NAME)
         };
-        self.neighbours
-            .claimants_of(id)
-            .find(|name| !self.others.iter().any(|other| other.name_any() == *name && is_stranger(other)))
+        self.neighbours.claimants_of(id).find(|name| !self.other(name).is_some_and(is_stranger))
     }
 
     pub(super) fn is_sibling(&self, other: &BundleDeployment) -> bool {
@@ -92,10 +90,8 @@ impl BundleContext<'_> {
         }
         let advice = format!("`ballast prune {}` prunes without waiting", self.bundle);
         let Some(index) = self.index else {
-            return wait(
-                Reason::PruneBlocked,
-                &format!("for the index of its GitRepo, which this cluster lacks; {advice}"),
-            );
+            let what = format!("for the index of its GitRepo, which this cluster lacks; {advice}");
+            return wait(Reason::PruneBlocked, &what);
         };
         if !index.is_current_for(own) {
             return wait(Reason::Pruning, "for the rest of the commit to arrive");
@@ -108,10 +104,8 @@ impl BundleContext<'_> {
             index.bundles.iter().filter(|(name, it)| *name != self.bundle && !self.has_recorded(name, &it.id));
         let (deploying, stuck): (Vec<_>, Vec<_>) = awaited.partition(|(name, it)| self.is_deploying(name, &it.id));
         let what = |bundles: &[(&String, _)]| {
-            format!(
-                "for {} to render, since objects may have moved there",
-                some_of(bundles.iter().map(|it| it.0), ", ")
-            )
+            let names = some_of(bundles.iter().map(|(name, _)| name), ", ");
+            format!("for {names} to render, since objects may have moved there")
         };
         match (&stuck[..], &deploying[..]) {
             ([], []) => None,

@@ -87,9 +87,8 @@ impl Usage {
             ObjectId::new(RBAC, kind, if kind == "Role" { &id.namespace } else { "" }, binding.text("/roleRef/name"));
         for subject in binding.items("/subjects").iter().filter(|subject| subject["kind"] == "ServiceAccount") {
             let namespace = subject["namespace"].as_str().unwrap_or(&id.namespace);
-            if let Some(held) =
-                self.sought.get_mut(&ObjectId::new("", "ServiceAccount", namespace, subject.text("/name")))
-            {
+            let account = ObjectId::new("", "ServiceAccount", namespace, subject.text("/name"));
+            if let Some(held) = self.sought.get_mut(&account) {
                 held.extend([id.clone(), role.clone()]);
             }
         }
@@ -170,11 +169,8 @@ impl Usage {
     fn note(&mut self, id: &ObjectId, api_version: &str, object: &Value, is_declared: bool) {
         let is_lasting = object.items("/metadata/ownerReferences").is_empty()
             && object.text("/metadata/deletionTimestamp").is_empty();
-        let consumer = Consumer {
-            object: id.reference(api_version),
-            is_lasting,
-            bundle: object.label(keys::OWNER).map(Into::into),
-        };
+        let bundle = object.label(keys::OWNER).map(Into::into);
+        let consumer = Consumer { object: id.reference(api_version), is_lasting, bundle };
         let mut needs = needs_of(&id.namespace, object);
         if id.kind == "StatefulSet" {
             needs.extend(self.sought.keys().filter(|claim| is_claim_of(object, claim)).cloned());

@@ -7,7 +7,7 @@ use crate::{
     api::{CanaryPolicy, Rollout},
     manifest::Manifest,
     object::{Lookup, ObjectId, group_of, set},
-    rollout::Policy,
+    rollout::{Policy, router::Route},
 };
 
 const OURS: &str = "ballast.dev/v1alpha1";
@@ -25,11 +25,8 @@ pub(super) fn converted_kinds() -> impl Iterator<Item = (&'static str, &'static 
 }
 
 pub(super) fn mentions_argo(manifest: &Manifest) -> bool {
-    is_argo(manifest) || manifest.body.text("/spec/scaleTargetRef/apiVersion") == ARGO
-}
-
-fn is_argo(manifest: &Manifest) -> bool {
     is_converted(manifest.api_version(), &manifest.id.kind)
+        || manifest.body.text("/spec/scaleTargetRef/apiVersion") == ARGO
 }
 
 pub(super) fn is_converted(api_version: &str, kind: &str) -> bool {
@@ -43,7 +40,7 @@ pub(super) fn convert_argo(
 ) -> Result<(), RenderError> {
     let is_orphan = |kind: &str| !is_served(&(ARGO.into(), kind.into()));
     for manifest in manifests {
-        if is_argo(manifest) && is_orphan(&manifest.id.kind) {
+        if is_converted(manifest.api_version(), &manifest.id.kind) && is_orphan(&manifest.id.kind) {
             let kind = manifest.id.kind.clone();
             become_ours(manifest, &kind);
             if kind == "Rollout" {
@@ -90,26 +87,18 @@ pub(super) fn apply_policy(
     become_ours(workload, "Rollout");
     let (policy, namespace) = (check(workload).map_err(|problem| fault(&problem))?, workload.id.namespace.clone());
 
-    let service = |manifests: &[Manifest], name: &str| {
-        manifests.iter().find(|m| m.id == ObjectId::new("", "Service", &namespace, name)).cloned()
-    };
-    if let Some(stable) =
-        service(manifests, &strategy.stable_service).filter(|_| service(manifests, &strategy.canary_service).is_none())
-    {
-        manifests.push(derive_service(stable, &strategy.canary_service));
+    let service = |name: &str| manifests.iter().find(|m| m.id == ObjectId::new("", "Service", &namespace, name));
+    if let (Some(stable), None) = (service(&strategy.stable_service), service(&strategy.canary_service)) {
+        manifests.push(derive_service(stable.clone(), &strategy.canary_service));
     }
+    let is_workload = |target: &Value| match (target.text("/apiVersion"), target.text("/kind")) {
+        ("", kind) => matches!(kind, "" | "Deployment"),
+        (api_version, kind) => group_of(api_version) == "apps" && kind == "Deployment",
+    };
     for manifest in manifests.iter_mut().filter(|manifest| manifest.id.namespace == namespace) {
-        retarget(manifest, |target| {
-            (group_of(target.text("/apiVersion")), target.text("/kind"), target.text("/name"))
-                == ("apps", "Deployment", &canary.deployment)
-                || (target.text("/apiVersion"), target.text("/name")) == ("", &canary.deployment)
-                    && matches!(target.text("/kind"), "" | "Deployment")
-        });
-        let route = policy
-            .route
-            .as_ref()
-            .filter(|route| route.name == manifest.id.name && json!(route.object().kind) == manifest.id.kind);
-        if let Some(route) = route {
+        retarget(manifest, |target| is_workload(target) && target.text("/name") == canary.deployment);
+        let is_this = |route: &&Route| route.name == manifest.id.name && route.object().kind.name() == manifest.id.kind;
+        if let Some(route) = policy.route.as_ref().filter(is_this) {
             route.write(&mut manifest.body, 0);
             route.read(&manifest.body).map_err(|missing| fault(&missing.to_string()))?;
         }

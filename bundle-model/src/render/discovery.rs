@@ -119,11 +119,8 @@ impl AddedKinds {
         let added: BTreeSet<_> = self.0.keys().filter_map(|(api_version, _)| api_version.split_once('/')).collect();
         for (name, version) in added {
             let entry = json!({"groupVersion": format!("{name}/{version}"), "version": version});
-            match groups
-                .iter_mut()
-                .find(|group| group["name"] == name)
-                .and_then(|group| group["versions"].as_array_mut())
-            {
+            let group = groups.iter_mut().find(|group| group["name"] == name);
+            match group.and_then(|group| group["versions"].as_array_mut()) {
                 Some(versions) if versions.contains(&entry) => {}
                 Some(versions) => versions.push(entry),
                 None => groups.push(json!({"name": name, "versions": [entry], "preferredVersion": entry})),

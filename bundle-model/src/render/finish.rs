@@ -53,12 +53,9 @@ impl Rendered {
 impl RawRender {
     /// The API versions and kinds whose scope [`Self::finish`] needs to know.
     pub fn kinds(&self, options: &Options) -> BTreeSet<(String, String)> {
-        let implied = canary::implied_kinds().filter(|_| !options.canary.is_empty() || self.mentions_argo());
+        let has_canary = !options.canary.is_empty() || self.manifests.iter().any(canary::mentions_argo);
+        let implied = canary::implied_kinds().filter(|_| has_canary);
         self.manifests.iter().map(Manifest::kind).chain(self.defined_kinds().into_keys()).chain(implied).collect()
-    }
-
-    fn mentions_argo(&self) -> bool {
-        self.manifests.iter().any(canary::mentions_argo)
     }
 
     /// The kinds that the draft's own CustomResourceDefinitions serve.
@@ -91,21 +88,15 @@ impl RawRender {
             ("annotations", keys::SET_ID, names::set_id(bundle)),
         ];
         if !options.ignore.conditions.is_empty() {
-            marks.push((
-                "annotations",
-                keys::IGNORED_CONDITIONS,
-                serde_json::json!(options.ignore.conditions).to_string(),
-            ));
+            let ignored = serde_json::json!(options.ignore.conditions).to_string();
+            marks.push(("annotations", keys::IGNORED_CONDITIONS, ignored));
         }
         canary::convert_argo(&mut self.manifests, |kind| served.contains_key(kind) || defined.contains_key(kind))?;
         for manifest in &mut self.manifests {
             let kind = manifest.kind();
             let Some(scope) = served.get(&kind).or(defined.get(&kind)) else {
-                return Err(RenderError::UnknownKind {
-                    origin: manifest.origin.clone(),
-                    api_version: kind.0,
-                    kind: kind.1,
-                });
+                let (api_version, kind) = kind;
+                return Err(RenderError::UnknownKind { origin: manifest.origin.clone(), api_version, kind });
             };
             place(manifest, *scope, options)?;
             if self.is_sensitive {
@@ -191,8 +182,6 @@ fn require_valid_name(manifest: &Manifest) -> Result<(), ManifestError> {
     if namespace.is_empty() || group == "rbac.authorization.k8s.io" || names::is_dns_subdomain(name) {
         return Ok(());
     }
-    Err(ManifestError {
-        origin: manifest.origin.clone(),
-        problem: Problem::Invalid { field: "metadata.name", value: name.clone() },
-    })
+    let problem = Problem::Invalid { field: "metadata.name", value: name.clone() };
+    Err(ManifestError { origin: manifest.origin.clone(), problem })
 }

@@ -33,7 +33,7 @@ use crate::{
     manifest::Manifest,
     mask::GeneratedKeys,
     names,
-    yaml::{self, YamlError},
+    yaml::{self, Document, MemoryBudget, YamlError},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,15 +94,11 @@ impl RawRender {
     }
 }
 
-fn documents(file: &str, bytes: &[u8]) -> Result<Vec<yaml::Document>, RenderError> {
-    documents_within(file, bytes, &mut yaml::MemoryBudget::default())
+fn documents(file: &str, bytes: &[u8]) -> Result<Vec<Document>, RenderError> {
+    documents_within(file, bytes, &mut MemoryBudget::default())
 }
 
-fn documents_within(
-    file: &str,
-    bytes: &[u8],
-    budget: &mut yaml::MemoryBudget,
-) -> Result<Vec<yaml::Document>, RenderError> {
+fn documents_within(file: &str, bytes: &[u8], budget: &mut MemoryBudget) -> Result<Vec<Document>, RenderError> {
     let fault = |YamlError { line, problem }| RenderError::Yaml { file: file.into(), line, problem };
     yaml::documents_within(bytes, budget).map_err(fault)
 }

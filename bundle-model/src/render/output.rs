@@ -73,12 +73,8 @@ pub fn tool_failure(stderr: &str, work_folder: &str) -> String {
         return "kustomization.yaml: each of a generator's literals must be key=value".into();
     }
     let end = DUMPS.iter().filter_map(|dump| error.find(dump)).min().unwrap_or(error.len());
-    error[..end]
-        .replace(&format!("{work_folder}/"), "")
-        .replace(work_folder, ".")
-        .trim()
-        .trim_end_matches(':')
-        .to_owned()
+    let cause = error[..end].replace(&format!("{work_folder}/"), "").replace(work_folder, ".");
+    cause.trim().trim_end_matches(':').to_owned()
 }
 
 /// The failures of Helm that Ballast acts on.

@@ -74,10 +74,9 @@ impl Merger<'_> {
     ) -> Result<Map<String, Value>, String> {
         for (key, change) in changes {
             if let Some(list) = key.strip_prefix("$deleteFromPrimitiveList/") {
-                map.get_mut(list)
-                    .and_then(Value::as_array_mut)
-                    .into_iter()
-                    .for_each(|items| items.retain(|item| !change.items("").contains(item)));
+                if let Some(Value::Array(items)) = map.get_mut(list) {
+                    items.retain(|item| !change.items("").contains(item));
+                }
             } else if key == "$retainKeys" {
                 map.retain(|kept, _| change.items("").iter().any(|named| named == kept));
             } else if change.is_null() {
