@@ -146,6 +146,11 @@ impl Lookup for Value {
     }
 }
 
+/// The statuses of a pod's init containers, then of its other containers.
+pub(crate) fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    pod.items("/status/initContainerStatuses").iter().chain(pod.items("/status/containerStatuses"))
+}
+
 /// Sets a nested field, creating maps on the way and replacing whatever else stands there.
 pub fn set(object: &mut Value, keys: &[&str], value: impl Into<Value>) {
     let mut place = object;

@@ -158,12 +158,8 @@ impl Helm<'_> {
     }
 
     async fn through_proxy(&self, upstream: Upstream, added: AddedKinds) -> Result<RawRender, RendererError> {
-        let proxied = Proxied {
-            upstream,
-            added,
-            secret_reads: self.job.secret_reads.clone(),
-            counts_misses: self.mentions_lookup,
-        };
+        let secret_reads = self.job.secret_reads.clone();
+        let proxied = Proxied { upstream, added, secret_reads, counts_misses: self.mentions_lookup };
         let proxy =
             ReadOnlyApiProxy::open(proxied, self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
         let mut command = self.template();

@@ -11,7 +11,7 @@ use crate::{
     http::{HttpError, HttpRequest},
     invalid_spec::InvalidSpec,
     metadata::child_metadata,
-    object::{Lookup, set},
+    object::{Lookup, container_statuses, set},
 };
 
 const LONGEST_TIMEOUT: i64 = 300;
@@ -64,10 +64,7 @@ impl Probe {
             (Some(query), None, None) => prometheus(query, &format!("{field}.prometheus")).map(Self::Prometheus),
             (None, Some(query), None) => web(query, &format!("{field}.web")),
             (None, None, Some(job)) => Ok(Self::Job(job.clone())),
-            _ => Err(InvalidSpec {
-                field: field.into(),
-                problem: "must have exactly one of prometheus, web and job".into(),
-            }),
+            _ => Err(InvalidSpec::new(field, "must have exactly one of prometheus, web and job")),
         }
     }
 
@@ -112,11 +109,8 @@ fn web(query: &WebQuery, field: &str) -> Result<Probe, InvalidSpec> {
     InvalidSpec::if_any(&query.other, field)?;
     let method = if query.method.is_empty() { "GET" } else { &query.method };
     let (mut headers, mut body) = (query.headers.clone(), query.body.clone());
-    InvalidSpec::unless(
-        !query.url.is_empty() && matches!(method, "GET" | "POST" | "PUT"),
-        field,
-        "needs a url, and GET, POST or PUT",
-    )?;
+    let is_complete = !query.url.is_empty() && matches!(method, "GET" | "POST" | "PUT");
+    InvalidSpec::unless(is_complete, field, "needs a url, and GET, POST or PUT")?;
     InvalidSpec::unless(body.is_empty() || query.json_body.is_empty(), field, "cannot have both body and jsonBody")?;
     if !query.json_body.is_empty() {
         body = json!(query.json_body).to_string();
@@ -165,13 +159,9 @@ pub fn job_outcome(job: &Value, pods: &[Value], now: Time) -> Option<(AnalysisPh
     let name = job.text("/metadata/name");
     let has =
         |kind| job.items("/status/conditions").iter().any(|c| c.text("/type") == kind && c.text("/status") == "True");
-    let containers = pods
-        .iter()
-        .flat_map(|pod| [pod.items("/status/initContainerStatuses"), pod.items("/status/containerStatuses")]);
-    let stuck = containers
-        .flatten()
-        .map(|container| container.text("/state/waiting/reason"))
-        .find(|why| CANNOT_START.contains(why));
+    let containers = pods.iter().flat_map(container_statuses);
+    let stuck =
+        containers.map(|container| container.text("/state/waiting/reason")).find(|why| CANNOT_START.contains(why));
     let has_started = pods.iter().any(|pod| pod.text("/status/phase") != "Pending");
     let is_overdue =
         Time::parse(job.text("/metadata/creationTimestamp")).is_some_and(|created| created + LONGEST_START <= now);

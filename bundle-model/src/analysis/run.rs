@@ -177,15 +177,11 @@ pub fn assess(run: &AnalysisRun, status: &mut AnalysisRunStatus, checks: &[Check
     if status.phase != Running || run.spec.suspend {
         return Vec::new();
     }
-    let running =
-        checks.iter().zip(&status.metric_results).enumerate().filter(|(_, (_, result))| result.phase == Running);
-    running
-        .map(|(index, (check, result))| Due {
-            check: index,
-            number: result.count + result.error,
-            at: check.next_time(result, started_at),
-        })
-        .collect()
+    let due = |(index, (check, result)): (usize, (&Check, &MetricResult))| {
+        let at = check.next_time(result, started_at);
+        (result.phase == Running).then_some(Due { check: index, number: result.count + result.error, at })
+    };
+    checks.iter().zip(&status.metric_results).enumerate().filter_map(due).collect()
 }
 
 fn explain(result: &MetricResult) -> String {

@@ -86,11 +86,8 @@ pub fn run_spec(
     }
     let metrics: Vec<Metric> = templates.iter().flat_map(|template| template.metrics.clone()).collect();
     let are_distinct = metrics.iter().map(|metric| &metric.name).all_unique();
-    InvalidSpec::unless(
-        are_distinct && (1..=MAX_METRICS).contains(&metrics.len()),
-        "an analysis",
-        "must have 1 to 32 metrics with distinct names",
-    )?;
+    let are_valid = are_distinct && (1..=MAX_METRICS).contains(&metrics.len());
+    InvalidSpec::unless(are_valid, "an analysis", "must have 1 to 32 metrics with distinct names")?;
 
     // Two numbers stand in for the Secrets' values. Whatever then differs depends on a Secret.
     let mut checks = check_with(&args, &metrics, "1")?;
@@ -108,12 +105,8 @@ fn check_with(args: &BTreeMap<&str, Argument>, metrics: &[Metric], stand_in: &st
     let mut known = Arguments::default();
     for (name, argument) in args {
         let value = argument.value.clone().or(argument.value_from.as_ref().map(|_| stand_in.into()));
-        known.insert(
-            name,
-            value
-                .ok_or_else(|| InvalidSpec { field: format!("the argument {name}"), problem: "has no value".into() })?,
-            argument.value_from.is_some(),
-        );
+        let value = value.ok_or_else(|| InvalidSpec::new(&format!("the argument {name}"), "has no value"))?;
+        known.insert(name, value, argument.value_from.is_some());
     }
     metrics.iter().map(|metric| Check::of(metric, &known)).collect()
 }
@@ -130,10 +123,7 @@ fn resolve(rollout: &Rollout, argument: &Argument) -> Result<Argument, InvalidSp
             .map(|found| found.as_str().map_or_else(|| found.to_string(), Into::into)),
         _ => None,
     };
-    InvalidSpec::unless(
-        value.is_some(),
-        &format!("the argument {}", argument.name),
-        "has a valueFrom that finds nothing",
-    )?;
+    let field = format!("the argument {}", argument.name);
+    InvalidSpec::unless(value.is_some(), &field, "has a valueFrom that finds nothing")?;
     Ok(Argument { name: argument.name.clone(), value, value_from: None })
 }

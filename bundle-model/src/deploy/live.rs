@@ -8,7 +8,7 @@ use super::{fields, protection::is_protected};
 use crate::{
     api::keys,
     digest::Digest,
-    object::{Lookup, ObjectId},
+    object::{Lookup, ObjectId, container_statuses},
     readiness::Health,
     rollout::objects,
 };
@@ -69,9 +69,7 @@ impl Work {
 
 /// Whether any container of a pod runs, be it only an init container.
 pub fn is_at_work(pod: &Value) -> bool {
-    let mut containers =
-        pod.items("/status/initContainerStatuses").iter().chain(pod.items("/status/containerStatuses"));
-    containers.any(|container| container["state"]["running"].is_object())
+    container_statuses(pod).any(|container| container["state"]["running"].is_object())
 }
 
 impl Live {

@@ -117,21 +117,13 @@ impl Planner<'_> {
         let (stable, current) = (self.stable(), self.current());
         let is_forward = self.heading() == Heading::Forward;
         let is_outgrown = self.serving(current) >= self.serving(stable) || self.selected(Side::Stable) == Some(current);
-        let sides = [
-            (
-                Side::Stable,
-                &self.policy.stable_service,
-                if is_forward && wanted.stable == 0 && is_outgrown { current } else { stable },
-            ),
-            (Side::Canary, &self.policy.canary_service, if is_forward { current } else { stable }),
-        ];
-        sides.into_iter().filter(|(side, service, _)| service.is_some() && self.has_service(*side)).find_map(
-            |(side, _, hash)| {
-                let needed =
-                    if self.selected(side).is_none() { self.policy.replicas } else { self.policy.replicas.min(1) };
-                (self.selected(side) != Some(hash) && self.serving(hash) >= needed)
-                    .then(|| Write::Select { side, hash: hash.into() })
-            },
-        )
+        let stable_side = if is_forward && wanted.stable == 0 && is_outgrown { current } else { stable };
+        let canary_side = if is_forward { current } else { stable };
+        [(Side::Stable, stable_side), (Side::Canary, canary_side)].into_iter().find_map(|(side, hash)| {
+            let exists = self.policy.service(side).is_some() && self.has_service(side);
+            let needed = if self.selected(side).is_none() { self.policy.replicas } else { self.policy.replicas.min(1) };
+            let moves = exists && self.selected(side) != Some(hash) && self.serving(hash) >= needed;
+            moves.then(|| Write::Select { side, hash: hash.into() })
+        })
     }
 }

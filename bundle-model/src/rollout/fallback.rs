@@ -72,11 +72,7 @@ pub(super) fn recorded_part(spec: &RolloutSpec) -> Box<RolloutSpec> {
         paused: false,
         restart_at: None,
         other: Unsupported::new(),
-        selector: spec.selector.clone(),
-        strategy: spec.strategy.clone(),
-        analysis: spec.analysis.clone(),
-        rollback_window: spec.rollback_window.clone(),
-        ..*spec
+        ..spec.clone()
     })
 }
 
@@ -113,14 +109,10 @@ pub fn recover_spec(rollout: &Rollout, marked: &BTreeMap<TrafficObject, Value>) 
     let held = CanaryStrategy { steps: holding_steps(status), ..core.clone() };
     let plain = || RolloutSpec { selector: rollout.spec.selector.clone(), ..RolloutSpec::default() };
     let own = || *recorded_part(&rollout.spec);
-    [(own(), tuned), (own(), core.clone()), (plain(), core), (plain(), held)]
-        .into_iter()
-        .map(|(spec, canary)| RolloutSpec {
-            strategy: Strategy { canary: Some(canary), ..Strategy::default() },
-            ..spec
-        })
-        .find(|spec| InForce::with_spec(rollout, spec.clone()).is_some())
-        .map(Box::new)
+    let with_canary =
+        |(spec, canary)| RolloutSpec { strategy: Strategy { canary: Some(canary), ..Strategy::default() }, ..spec };
+    let candidates = [(own(), tuned), (own(), core.clone()), (plain(), core), (plain(), held)].map(with_canary);
+    candidates.into_iter().find(|spec| InForce::with_spec(rollout, spec.clone()).is_some()).map(Box::new)
 }
 
 /// Steps that keep both the step index and the share of the traffic.

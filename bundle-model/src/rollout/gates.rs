@@ -83,13 +83,8 @@ impl<'a> Planner<'a> {
         let history = &self.rollout.spec.analysis;
         let mut budget = [history.unsuccessful_run_history_limit, history.successful_run_history_limit]
             .map(|limit| limit.unwrap_or(5));
-        for run in self
-            .observed
-            .runs
-            .iter()
-            .rev()
-            .filter(|run| wanted.iter().all(|(name, _)| name.as_ref() != Some(&run.name)))
-        {
+        let is_wanted = |run: &Run| wanted.iter().any(|(name, _)| name.as_ref() == Some(&run.name));
+        for run in self.observed.runs.iter().rev().filter(|run| !is_wanted(run)) {
             let (name, budget) = (run.name.clone(), &mut budget[usize::from(run.phase == AnalysisPhase::Successful)]);
             match run.phase {
                 AnalysisPhase::Running if run.terminated => {}

@@ -98,14 +98,13 @@ impl<'a> Folder<'a> {
                 && !named.contains(&other.id)
                 && fits(&other.body)
         };
-        let (reason, hint) = match self.all().find(is_meant) {
-            Some(meant) => (
-                Reason::InvalidSpec,
-                format!("the folder has the {} {}, which no Rollout names", id.kind, meant.id.name),
-            ),
-            None => (Reason::Warning, "that is no fault if the cluster gets it from elsewhere".into()),
+        let message = format!("{} in this folder", fault.to_string());
+        let Some(meant) = self.all().find(is_meant) else {
+            let hint = "that is no fault if the cluster gets it from elsewhere".into();
+            return Some(Finding { reason: Reason::Warning, message, hint });
         };
-        Some(Finding { reason, message: format!("{} in this folder", fault.to_string()), hint })
+        let hint = format!("the folder has the {} {}, which no Rollout names", id.kind, meant.id.name);
+        Some(Finding { reason: Reason::InvalidSpec, message, hint })
     }
 
     fn shared_service(&self, manifest: &Manifest) -> Option<Finding> {

@@ -39,11 +39,7 @@ impl<'a> Planner<'a> {
     }
 
     fn share_through(&self, chosen: impl Fn(Option<&str>) -> bool) -> i64 {
-        [Side::Stable, Side::Canary]
-            .into_iter()
-            .filter(|side| chosen(self.selected(*side)))
-            .map(|side| self.weight_of(side))
-            .sum()
+        Side::BOTH.into_iter().filter(|side| chosen(self.selected(*side))).map(|side| self.weight_of(side)).sum()
     }
 
     pub(super) fn load_of(&self, hash: &str) -> Option<&RevisionLoad> {
@@ -99,9 +95,8 @@ impl<'a> Planner<'a> {
     }
 
     fn side_status(&mut self, side: Side, before: &Load) -> SideStatus {
-        let service = if side == Side::Stable { &self.policy.stable_service } else { &self.policy.canary_service };
         SideStatus {
-            service_name: service.clone().unwrap_or_default(),
+            service_name: self.policy.service(side).map(|service| service.name).unwrap_or_default(),
             pod_template_hash: self.selected(side).unwrap_or_default().into(),
             load: self.follow(before, self.weight_of(side)),
         }

@@ -72,6 +72,10 @@ pub enum Side {
     Canary,
 }
 
+impl Side {
+    const BOTH: [Self; 2] = [Self::Stable, Self::Canary];
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Write {
     /// The ReplicaSet of the current template, with no pods.

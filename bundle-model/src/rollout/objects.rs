@@ -48,13 +48,6 @@ pub fn set_name(rollout: &Rollout, hash: &str) -> String {
     format!("{}-{hash}", rollout.name_any())
 }
 
-pub fn is_child_of(object: &Value, owner: &impl kube_core::Resource) -> bool {
-    object
-        .items("/metadata/ownerReferences")
-        .iter()
-        .any(|reference| reference["uid"].as_str() == owner.meta().uid.as_deref())
-}
-
 pub fn new_set(rollout: &Rollout, hash: &str, revision: i64) -> Value {
     let spec = json!({"replicas": 0, "selector": rollout.spec.selector, "template": rollout.spec.template});
     let mut object = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "spec": spec});
@@ -75,7 +68,7 @@ pub fn revise(object: &mut Value, rollout: &Rollout, revision: i64) {
 
 pub fn read_set(object: &Value) -> Set {
     let count = |pointer| object.integer(pointer).unwrap_or(0);
-    let failure = condition_with(object, "ReplicaFailure", "True");
+    let failure = condition_with(object, "ReplicaFailure", "True").map(|condition| condition.text("/message"));
     Set {
         hash: object.label(HASH).unwrap_or_default().into(),
         digest: object.annotation(DIGEST).unwrap_or_default().into(),
@@ -86,9 +79,7 @@ pub fn read_set(object: &Value) -> Set {
         ready: count("/status/readyReplicas"),
         available: count("/status/availableReplicas"),
         // The message names a new pod on each attempt, which would rewrite the status as often.
-        failure: failure
-            .map(|failure| failure.text("/message"))
-            .map(|text| text.split_once(" is forbidden: ").map_or(text, |(_, why)| why).into()),
+        failure: failure.map(|text| text.split_once(" is forbidden: ").map_or(text, |(_, why)| why).into()),
     }
 }
 
@@ -162,10 +153,6 @@ pub fn weigh(object: &mut Value, rollout: &str, route: &Route, weight: i64) {
 /// How a Rollout last steered a route.
 pub fn marked_route(object: &Value, rollout: &str) -> Option<Route> {
     steerers(object).find(|(name, _)| *name == rollout).and_then(|(_, mark)| serde_json::from_str(mark).ok())
-}
-
-pub fn is_marked_for(object: &Value, rollout: &str, route: &Route) -> bool {
-    marked_route(object, rollout).as_ref() == Some(route)
 }
 
 fn mark(object: &mut Value, rollout: &str, mark: &str) {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
-use super::router::Route;
+use super::{Side, router::Route};
 use crate::{
     api::{AnalysisUse, CanaryStep, CanaryStrategy, Rollout, RolloutSpec, TrafficKind, TrafficObject},
     budget::Allowance,
@@ -120,11 +120,8 @@ impl Policy {
     /// The weight in force at a step: the latest so far, and everything after the last step.
     pub fn weight_at(&self, index: usize) -> i64 {
         let Some(so_far) = self.steps.get(..=index) else { return self.full };
-        so_far
-            .iter()
-            .rev()
-            .find_map(|step| if let Step::Weight(weight) = step { Some(*weight) } else { None })
-            .unwrap_or(0)
+        let weight = |step: &Step| if let Step::Weight(weight) = step { Some(*weight) } else { None };
+        so_far.iter().rev().find_map(weight).unwrap_or(0)
     }
 
     /// Whether a step is a pause that only a person ends.
@@ -132,10 +129,14 @@ impl Policy {
         self.steps.get(index) == Some(&Step::Pause(None))
     }
 
+    pub fn service(&self, side: Side) -> Option<TrafficObject> {
+        let name = if side == Side::Stable { &self.stable_service } else { &self.canary_service };
+        Some(TrafficObject { kind: TrafficKind::Service, name: name.clone()? })
+    }
+
     /// The Services and the route that the spec names, sorted.
     pub fn steered(&self) -> Vec<TrafficObject> {
-        let services = [&self.stable_service, &self.canary_service].into_iter().flatten();
-        let services = services.map(|name| TrafficObject { kind: TrafficKind::Service, name: name.clone() });
+        let services = Side::BOTH.into_iter().filter_map(|side| self.service(side));
         itertools::sorted(services.chain(self.route.as_ref().map(Route::object))).collect()
     }
 }
@@ -155,11 +156,8 @@ fn check_template(spec: &RolloutSpec) -> Result<(), InvalidSpec> {
     let labels = spec.template.get("metadata").and_then(|metadata| metadata["labels"].as_object());
     let labels: BTreeMap<_, _> =
         labels.into_iter().flatten().map(|(key, value)| (key.clone(), value.text("").into())).collect();
-    InvalidSpec::unless(
-        selector.is_some_and(|selector| selector.matches(&labels)),
-        "spec.selector",
-        "must match the template's labels",
-    )
+    let selects_template = selector.is_some_and(|selector| selector.matches(&labels));
+    InvalidSpec::unless(selects_template, "spec.selector", "must match the template's labels")
 }
 
 fn check_routed_only(canary: &CanaryStrategy) -> Result<(), InvalidSpec> {
@@ -181,17 +179,12 @@ fn check_routed_only(canary: &CanaryStrategy) -> Result<(), InvalidSpec> {
 /// Surge and unavailability in pods. One of them is always above zero, or nothing could move.
 fn allowances(canary: &CanaryStrategy, replicas: i64) -> Result<(i64, i64), InvalidSpec> {
     let read = |field, value: &Option<Value>| {
-        value
-            .as_ref()
-            .map_or(Some(Allowance::Percent(25)), Allowance::parse)
-            .ok_or_else(|| InvalidSpec::new(field, "must be a number or a percentage"))
+        let allowance = value.as_ref().map_or(Some(Allowance::Percent(25)), Allowance::parse);
+        allowance.ok_or_else(|| InvalidSpec::new(field, "must be a number or a percentage"))
     };
     let (surge, unavailable) = (read("maxSurge", &canary.max_surge)?, read("maxUnavailable", &canary.max_unavailable)?);
-    InvalidSpec::unless(
-        surge.rounded_up(100) + unavailable.rounded_up(100) > 0,
-        "maxUnavailable",
-        "cannot be 0 when maxSurge is",
-    )?;
+    let can_move = surge.rounded_up(100) + unavailable.rounded_up(100) > 0;
+    InvalidSpec::unless(can_move, "maxUnavailable", "cannot be 0 when maxSurge is")?;
     Ok(match (surge.rounded_up(replicas), unavailable.rounded_down(replicas)) {
         (0, 0) => (0, replicas.min(1)),
         (surge, unavailable) => (surge, unavailable.min(replicas)),

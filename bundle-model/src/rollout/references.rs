@@ -5,7 +5,7 @@ use kube_core::ResourceExt;
 use serde_json::Value;
 
 use super::{Observed, Policy, ReferenceFault, RouteReading, Side, objects};
-use crate::api::{Rollout, TrafficKind, TrafficObject};
+use crate::api::{Rollout, TrafficObject};
 
 impl Observed {
     /// Notes what each object says, or that it cannot be steered. Returns every fault, and keeps the first.
@@ -17,9 +17,8 @@ impl Observed {
     ) -> Vec<ReferenceFault> {
         let (name, mut faults) = (rollout.name_any(), Vec::new());
         let find = |object: TrafficObject| find(&object).ok_or(ReferenceFault::Missing(object));
-        for (side, service) in [(Side::Stable, &policy.stable_service), (Side::Canary, &policy.canary_service)] {
-            let Some(service) = service.clone() else { continue };
-            let found = find(TrafficObject { kind: TrafficKind::Service, name: service });
+        for side in Side::BOTH {
+            let Some(found) = policy.service(side).map(&find) else { continue };
             let fault = found.clone().and_then(|live| objects::check_service(live, rollout)).err();
             // The template's labels may be what is wrong. The Service still selects the revision that it did.
             let is_usable = |live: &&Value| fault.is_none() || objects::is_steered_by(live, &name);
@@ -32,7 +31,7 @@ impl Observed {
         if let Some(route) = &policy.route {
             match find(route.object()).and_then(|live| Ok((live, route.read(live)?))) {
                 Ok((live, reading)) => {
-                    let is_marked = objects::is_marked_for(live, &name, route);
+                    let is_marked = objects::marked_route(live, &name).as_ref() == Some(route);
                     self.route = RouteReading { exact: reading.exact && is_marked, ..reading };
                     // Marked for other Services, whose backends must be given back their weights first.
                     self.leftovers.extend((!is_marked && objects::is_steered_by(live, &name)).then(|| route.object()));

@@ -119,17 +119,16 @@ impl Planner<'_> {
     }
 
     fn message(&self, position: Option<&str>, timed_out: bool) -> String {
-        let inconclusive = self
-            .paused_since(PauseReason::InconclusiveAnalysisRun)
-            .map(|_| "paused: an analysis is inconclusive; promote or abort".into());
-        let activity = inconclusive.or_else(|| match (self.step(), self.paused_since(PauseReason::CanaryPauseStep)) {
+        let is_inconclusive = self.paused_since(PauseReason::InconclusiveAnalysisRun).is_some();
+        let activity = match (self.step(), self.paused_since(PauseReason::CanaryPauseStep)) {
+            _ if is_inconclusive => Some("paused: an analysis is inconclusive; promote or abort".into()),
             _ if self.rollout.spec.paused => Some("paused by spec.paused".into()),
             (Some(Step::Pause(None)), Some(_)) => Some("paused until promoted".into()),
             (Some(Step::Pause(Some(duration))), Some(_)) => {
                 Some(format!("paused for {}", humantime::format_duration(duration)))
             }
             _ => self.step_run().map(|run| format!("analysis {} is running", run.name)),
-        });
+        };
         let failure =
             self.observed.sets.iter().filter(|set| self.is_active(&set.hash)).find_map(|set| set.failure.clone());
         let (position, fault) =
@@ -157,19 +156,13 @@ impl Planner<'_> {
             conditions.set(kind, if holds { ConditionStatus::True } else { ConditionStatus::False }, reason, message);
         };
         let status = &self.status;
-        let error = if status.abort {
-            "RolloutAborted"
-        } else if timed_out {
-            "ProgressDeadlineExceeded"
-        } else {
-            ""
+        let error = match (status.abort, timed_out) {
+            (true, _) => "RolloutAborted",
+            (false, true) => "ProgressDeadlineExceeded",
+            (false, false) => "",
         };
-        flag(
-            ConditionType::Available,
-            status.available_replicas >= self.policy.replicas - self.policy.unavailable,
-            "",
-            "",
-        );
+        let is_available = status.available_replicas >= self.policy.replicas - self.policy.unavailable;
+        flag(ConditionType::Available, is_available, "", "");
         flag(ConditionType::Progressing, error.is_empty(), error, &status.abort_reason);
         flag(ConditionType::Paused, is_paused, "", "");
         flag(ConditionType::Completed, self.heading() == Heading::Rest, "", "");

@@ -17,11 +17,8 @@ pub fn restart_is_due(rollout: &Rollout, now: Time) -> bool {
 impl<'a> Planner<'a> {
     fn pods_to_restart(&self) -> impl Iterator<Item = &'a Pod> {
         let cutoff = self.rollout.spec.restart_at.filter(|_| restart_is_due(self.rollout, self.now));
-        self.observed
-            .pods
-            .iter()
-            .flatten()
-            .filter(move |pod| Some(pod.created_at) < cutoff && self.is_active(&pod.hash))
+        let pods = self.observed.pods.iter().flatten();
+        pods.filter(move |pod| Some(pod.created_at) < cutoff && self.is_active(&pod.hash))
     }
 
     pub(super) fn has_pod_to_restart(&self, hash: &str) -> bool {

@@ -87,15 +87,8 @@ impl Planner<'_> {
     /// Returns whether the current revision's ReplicaSet is as it should be.
     pub(super) fn ensure_current_set(&mut self) -> bool {
         let hash = self.current().to_owned();
-        let next = self
-            .observed
-            .sets
-            .iter()
-            .filter(|set| set.hash != hash)
-            .map(|set| set.revision)
-            .max()
-            .unwrap_or(0)
-            .saturating_add(1);
+        let others = self.observed.sets.iter().filter(|set| set.hash != hash);
+        let next = others.map(|set| set.revision).max().unwrap_or(0).saturating_add(1);
         match self.observed.set(&hash) {
             _ if self.observed.name_taken && self.follows_template => self.status.collision_count += 1,
             None if !self.follows_template || !self.is_template_accepted() => return true,
@@ -109,18 +102,10 @@ impl Planner<'_> {
     }
 
     pub(super) fn tidy_history(&mut self) {
-        let is_named = |hash: &str| {
-            let selected = [&self.observed.stable_selects, &self.observed.canary_selects];
-            hash == self.stable()
-                || hash == self.current()
-                || selected.iter().any(|selects| selects.as_deref() == Some(hash))
-        };
-        let old = self
-            .observed
-            .sets
-            .iter()
-            .filter(|set| !is_named(&set.hash))
-            .sorted_by_key(|set| (-set.revision, &set.hash));
+        let selected = [self.observed.stable_selects.as_deref(), self.observed.canary_selects.as_deref()];
+        let is_named = |hash: &str| hash == self.stable() || hash == self.current() || selected.contains(&Some(hash));
+        let old = self.observed.sets.iter().filter(|set| !is_named(&set.hash));
+        let old = old.sorted_by_key(|set| (-set.revision, &set.hash));
         let limit = usize::try_from(self.rollout.spec.revision_history_limit.unwrap_or(10)).unwrap_or(0);
         let surplus = old.skip(limit).filter(|set| set.size == 0 && set.pods == 0);
         self.writes.extend(surplus.map(|set| Write::Delete { hash: set.hash.clone() }));

@@ -123,12 +123,8 @@ impl Planner<'_> {
 
     fn canary_target(&self) -> i64 {
         let so_far = self.policy.steps.get(..=self.step_in_force()).unwrap_or_default();
-        match so_far
-            .iter()
-            .rev()
-            .find_map(|step| if let Step::Scale(scale) = step { Some(*scale) } else { None })
-            .flatten()
-        {
+        let scale = |step: &Step| if let Step::Scale(scale) = step { Some(*scale) } else { None };
+        match so_far.iter().rev().find_map(scale).flatten() {
             _ if self.awaits_analysis() => 0,
             Some(FixedScale::Pods(pods)) if !self.policy.dynamic => pods,
             Some(FixedScale::Pods(pods)) => self.at_least_min(pods),

@@ -206,19 +206,10 @@ impl Route {
         let has_services = !canary.stable_service.is_empty() && !canary.canary_service.is_empty();
         InvalidSpec::unless(has_services, FIELD, "needs stableService and canaryService")?;
         let full = routing.max_traffic_weight.unwrap_or(100);
-        InvalidSpec::unless(
-            (1..=1_000_000).contains(&full),
-            "trafficRouting.maxTrafficWeight",
-            "must be from 1 to 1000000",
-        )?;
-        Ok(Self {
-            router,
-            name: name.clone(),
-            rules,
-            stable: canary.stable_service.clone(),
-            canary: canary.canary_service.clone(),
-            full,
-        })
+        let is_in_range = (1..=1_000_000).contains(&full);
+        InvalidSpec::unless(is_in_range, "trafficRouting.maxTrafficWeight", "must be from 1 to 1000000")?;
+        let (stable, canary) = (canary.stable_service.clone(), canary.canary_service.clone());
+        Ok(Self { router, name: name.clone(), rules, stable, canary, full })
     }
 
     /// The reverse of [`Self::of`].
@@ -247,28 +238,19 @@ impl Route {
 
     pub fn read(&self, route: &Value) -> Result<RouteReading, MissingBackend> {
         let (rules, backends) = self.router.layout();
-        let missing = |service: &String| MissingBackend { route: self.name.clone(), service: service.clone() };
+        let missing = |service: &str| MissingBackend { route: self.name.clone(), service: service.into() };
+        let namespace = route.text("/metadata/namespace");
         let mut splits = Vec::new();
-        for rule in route.items(rules).iter().filter(|rule| self.steers(rule, route.text("/metadata/namespace"))) {
+        for rule in route.items(rules).iter().filter(|rule| self.steers(rule, namespace)) {
             let weight = |service| {
-                let backend = rule[backends]
-                    .items("")
-                    .iter()
-                    .find(|b| self.router.names(b, service, route.text("/metadata/namespace")));
-                backend.map(|backend| self.router.weight(backend))
+                let backend = rule[backends].items("").iter().find(|it| self.router.names(it, service, namespace));
+                backend.map(|backend| self.router.weight(backend)).ok_or_else(|| missing(service))
             };
-            splits.push((
-                weight(&self.canary).ok_or_else(|| missing(&self.canary))?,
-                weight(&self.stable).ok_or_else(|| missing(&self.stable))?,
-            ));
+            splits.push((weight(&self.canary)?, weight(&self.stable)?));
         }
         let share = |(canary, stable): &(i64, i64)| (canary * self.full).checked_div(canary + stable).unwrap_or(0);
-        let weight = splits
-            .iter()
-            .map(share)
-            .max()
-            .filter(|_| splits.len() >= self.rules.len())
-            .ok_or_else(|| missing(&self.stable))?;
+        let has_every_rule = splits.len() >= self.rules.len();
+        let weight = splits.iter().map(share).max().filter(|_| has_every_rule).ok_or_else(|| missing(&self.stable))?;
         let exact = splits.iter().all(|split| *split == (weight, self.full - weight));
         Ok(RouteReading { weight, exact, accepted: self.router.is_accepted(route), missing: false })
     }
@@ -299,10 +281,8 @@ impl Route {
     /// A rule that has only the canary Service, such as one for a preview header, is not ours to change.
     fn steers(&self, rule: &Value, namespace: &str) -> bool {
         if self.rules.is_empty() {
-            rule[self.router.layout().1]
-                .items("")
-                .iter()
-                .any(|backend| self.router.names(backend, &self.stable, namespace))
+            let backends = rule[self.router.layout().1].items("");
+            backends.iter().any(|backend| self.router.names(backend, &self.stable, namespace))
         } else {
             self.rules.iter().any(|name| name == rule.text("/name"))
         }

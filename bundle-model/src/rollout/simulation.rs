@@ -24,10 +24,8 @@ impl Simulation {
     /// A Rollout that has just been created.
     pub fn new(mut rollout: Rollout) -> Self {
         (rollout.status, rollout.metadata.generation) = (None, Some(1));
-        let observed = Observed {
-            route: RouteReading { weight: 0, exact: true, accepted: true, missing: false },
-            ..Observed::default()
-        };
+        let route = RouteReading { weight: 0, exact: true, accepted: true, missing: false };
+        let observed = Observed { route, ..Observed::default() };
         Self { rollout, observed, now: Time::default(), broken: BTreeSet::new() }
     }
 
@@ -66,13 +64,8 @@ impl Simulation {
             (&mut self.observed, in_force.unwrap_or(&self.rollout.spec).min_ready_seconds);
         match write.clone() {
             Write::Create { hash, revision } => {
-                observed.sets.push(Set {
-                    hash,
-                    digest: template_digest(&self.rollout),
-                    revision,
-                    min_ready_seconds,
-                    ..Set::default()
-                });
+                let digest = template_digest(&self.rollout);
+                observed.sets.push(Set { hash, digest, revision, min_ready_seconds, ..Set::default() });
             }
             Write::Revise { hash, revision } => {
                 for set in observed.sets.iter_mut().filter(|set| set.hash == hash) {
@@ -111,11 +104,8 @@ impl Simulation {
 
     /// Every running analysis succeeds. Returns whether there was one.
     pub fn pass_analyses(&mut self) -> bool {
-        let running = self
-            .observed
-            .runs
-            .iter_mut()
-            .filter(|run| run.phase == AnalysisPhase::Running && (run.terminated || !run.suspended));
+        let can_end = |run: &&mut Run| run.phase == AnalysisPhase::Running && (run.terminated || !run.suspended);
+        let running = self.observed.runs.iter_mut().filter(can_end);
         running.map(|run| (run.phase, run.has_evidence) = (AnalysisPhase::Successful, true)).count() > 0
     }
 

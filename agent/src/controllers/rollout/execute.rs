@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{AnalysisRun, Rollout, TrafficKind, TrafficObject},
+    api::{AnalysisRun, Rollout, TrafficObject},
     object::{Lookup, set},
-    rollout::{InForce, Side, Write, objects},
+    rollout::{InForce, Write, objects},
 };
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use kube::{Resource, ResourceExt};
@@ -16,6 +16,8 @@ use super::{MANAGER, RolloutController, observe::Observations};
 use crate::runtime::client::{ApiError, Endpoint, Key};
 
 const EVICTION_RETRY: Duration = Duration::from_secs(10);
+
+type Edit<'a> = &'a (dyn Fn(&mut Value) + Sync);
 
 impl RolloutController {
     /// Returns how soon to plan again.
@@ -29,45 +31,33 @@ impl RolloutController {
         let Key { namespace, name } = Key::of(rollout);
         debug!(rollout = %Key::of(rollout), ?write);
         let (sets, runs) = (self.kube.endpoint::<ReplicaSet>(), &self.analysis.runs);
-        let steer = async |object: Option<TrafficObject>, edit: &(dyn Fn(&mut Value) + Sync)| match object {
-            Some(object) => self.rewrite(&self.endpoint_of(object.kind), observations.steered.get(&object), edit).await,
-            None => Ok(()),
+        let edit_set = async |hash: &String, edit: Edit<'_>| rewrite(&sets, observations.sets.get(hash), edit).await;
+        let steer = async |object: &TrafficObject, edit: Edit<'_>| {
+            rewrite(&self.endpoint_of(object.kind), observations.steered.get(object), edit).await
         };
         match write {
             Write::Create { hash, revision } => drop(sets.create(&objects::new_set(rollout, hash, *revision)).await?),
             Write::Revise { hash, revision } => {
-                self.rewrite(&sets, observations.sets.get(hash), |live| objects::revise(live, rollout, *revision))
-                    .await?;
+                edit_set(hash, &|live| objects::revise(live, rollout, *revision)).await?;
             }
-            Write::Scale { hash, size } => {
-                self.rewrite(&sets, observations.sets.get(hash), |live| set(live, &["spec", "replicas"], *size))
-                    .await?;
-            }
+            Write::Scale { hash, size } => edit_set(hash, &|live| set(live, &["spec", "replicas"], *size)).await?,
             Write::Delete { hash } => {
                 if let Some(live) = observations.sets.get(hash) {
                     let version = live.text("/metadata/resourceVersion");
-                    sets.delete(
-                        &Key::new(namespace, live.text("/metadata/name")),
-                        live.text("/metadata/uid"),
-                        Some(version),
-                    )
-                    .await?;
+                    sets.delete(&Key::of_json(live), live.text("/metadata/uid"), Some(version)).await?;
                 }
             }
             Write::Select { side, hash } => {
-                let service =
-                    if *side == Side::Stable { &policy.stable_service } else { &policy.canary_service }.clone();
-                let service = service.map(|name| TrafficObject { kind: TrafficKind::Service, name });
-                if let Some(pods) = observations.sets.get(hash) {
-                    steer(service, &|live| objects::select(live, &name, pods)).await?;
+                if let Some((service, pods)) = policy.service(*side).zip(observations.sets.get(hash)) {
+                    steer(&service, &|live| objects::select(live, &name, pods)).await?;
                 }
             }
             Write::Route { weight } => {
                 if let Some(route) = &policy.route {
-                    steer(Some(route.object()), &|live| objects::weigh(live, &name, route, *weight)).await?;
+                    steer(&route.object(), &|live| objects::weigh(live, &name, route, *weight)).await?;
                 }
             }
-            Write::Cleanup(object) => steer(Some(object.clone()), &|live| objects::let_go(live, &name)).await?,
+            Write::Cleanup(object) => steer(object, &|live| objects::let_go(live, &name)).await?,
             Write::Evict { pod } => match self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)).await {
                 Err(error) if error.code() == Some(429) => return Ok(EVICTION_RETRY),
                 result => result?,
@@ -96,15 +86,15 @@ impl RolloutController {
         Ok(Duration::ZERO)
     }
 
-    /// Conditional on the version that was read.
-    pub(super) async fn rewrite(
-        &self,
-        endpoint: &Endpoint,
-        read: Option<&Value>,
-        edit: impl FnOnce(&mut Value),
-    ) -> Result<(), ApiError> {
-        let Some(mut object) = read.cloned() else { return Ok(()) };
-        edit(&mut object);
-        endpoint.replace(&object, MANAGER).await.map(drop)
+    /// Gives up a Service or route of a Rollout that is being deleted.
+    pub(super) async fn unmark(&self, object: &TrafficObject, live: &Value, rollout: &str) -> Result<(), ApiError> {
+        rewrite(&self.endpoint_of(object.kind), Some(live), &|live| objects::let_go(live, rollout)).await
     }
+}
+
+/// Replaces an object with an edited copy, on condition that it is still the version that was read.
+async fn rewrite(endpoint: &Endpoint, read: Option<&Value>, edit: Edit<'_>) -> Result<(), ApiError> {
+    let Some(mut object) = read.cloned() else { return Ok(()) };
+    edit(&mut object);
+    endpoint.replace(&object, MANAGER).await.map(drop)
 }

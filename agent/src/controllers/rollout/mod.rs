@@ -87,17 +87,14 @@ impl RolloutController {
         let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), label, |object: DynamicObject| {
             let object = to_json(object)?;
             let rollouts = objects::steerers(&object).map(|(name, _)| name).chain(object.label(objects::ROLLOUT));
-            Ok(Concern {
-                rollouts: rollouts.map(Into::into).collect(),
-                version: object.text("/metadata/resourceVersion").into(),
-            })
+            let version = object.text("/metadata/resourceVersion").into();
+            Ok(Concern { rollouts: rollouts.map(Into::into).collect(), version })
         });
         let queue = self.queue.clone();
         cache.on_change(move |change| {
-            change
-                .sides()
-                .flat_map(|concern| &concern.rollouts)
-                .for_each(|name| queue.add(Key::new(&change.key.namespace, name)));
+            for name in change.sides().flat_map(|watched| &watched.rollouts) {
+                queue.add(Key::new(&change.key.namespace, name));
+            }
         });
         cache
     }
@@ -143,10 +140,7 @@ impl RolloutController {
         match plan_cleanup(rollout, marked.keys().cloned().collect(), time()) {
             Cleanup::Objects(chosen) => {
                 for (object, live) in marked.iter().filter(|(object, _)| chosen.contains(object)) {
-                    self.rewrite(&self.endpoint_of(object.kind), Some(live), |live| {
-                        objects::let_go(live, &rollout.name_any());
-                    })
-                    .await?;
+                    self.unmark(object, live, &rollout.name_any()).await?;
                 }
             }
             Cleanup::Record(status) => self.rollouts.set_status(rollout, &status).await?,

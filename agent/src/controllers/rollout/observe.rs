@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use bundle_model::{
     analysis::{Analysis, AnalysisFault, analyses_of, templates_of},
-    api::{AnalysisRunSpec, AnalysisTemplate, ClusterAnalysisTemplate, Rollout, TrafficObject},
+    api::{AnalysisRun, AnalysisRunSpec, AnalysisTemplate, ClusterAnalysisTemplate, Rollout, TrafficObject},
     object::Lookup,
     rollout::{
         Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, objects, recover_spec,
@@ -51,10 +51,16 @@ impl Observations {
     }
 }
 
+/// Whether a ReplicaSet belongs to the Rollout, and is not being deleted.
+fn is_own_set(set: &Value, rollout: &Rollout) -> bool {
+    let is_owner = |reference: &Value| reference["uid"].as_str() == rollout.metadata.uid.as_deref();
+    set.items("/metadata/ownerReferences").iter().any(is_owner) && set.text("/metadata/deletionTimestamp").is_empty()
+}
+
 pub async fn sets_of(kube: &Kube, rollout: &Rollout) -> Result<Vec<Value>, ApiError> {
     let selector = format!("{}={}", objects::ROLLOUT, rollout.name_any());
     let mut sets = kube.endpoint::<ReplicaSet>().list(&Key::of(rollout).namespace, &selector).await?;
-    sets.retain(|set| objects::is_child_of(set, rollout) && set.text("/metadata/deletionTimestamp").is_empty());
+    sets.retain(|set| is_own_set(set, rollout));
     Ok(sets)
 }
 
@@ -115,12 +121,8 @@ impl RolloutController {
         if restart_is_due(rollout, time()) && !observations.sets.is_empty() {
             let selector = format!("{} in ({})", objects::HASH, observations.sets.keys().join(","));
             let pods = self.kube.endpoint::<Pod>().list(&Key::of(rollout).namespace, &selector).await?;
-            let is_ours = |pod: &&Value| {
-                observations
-                    .sets
-                    .values()
-                    .any(|set| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"])
-            };
+            let uids = observations.sets.values().map(|set| &set["metadata"]["uid"]).collect_vec();
+            let is_ours = |pod: &&Value| uids.contains(&&pod["metadata"]["ownerReferences"][0]["uid"]);
             observations.observed.pods = Some(pods.iter().filter(is_ours).filter_map(objects::read_pod).collect());
         }
         Ok(())
@@ -129,11 +131,7 @@ impl RolloutController {
     /// The same owner and the same template is an earlier create of ours that the list did not show. Anything else is a collision.
     async fn own_set_named_for_template(&self, rollout: &Rollout, digest: &str) -> Result<Option<Value>, ApiError> {
         let key = Key::new(Key::of(rollout).namespace, objects::set_name(rollout, &hash_of(rollout)));
-        let is_ours = |set: &Value| {
-            objects::is_child_of(set, rollout)
-                && objects::read_set(set).digest == digest
-                && set.text("/metadata/deletionTimestamp").is_empty()
-        };
+        let is_ours = |set: &Value| is_own_set(set, rollout) && objects::read_set(set).digest == digest;
         Ok(self.kube.endpoint::<ReplicaSet>().get(&key).await?.filter(is_ours))
     }
 
@@ -174,10 +172,8 @@ impl RolloutController {
 
     async fn read_analyses(&self, rollout: &Rollout, observations: &mut Observations) -> Result<(), ApiError> {
         let uid = rollout.uid().unwrap_or_default();
-        let mut runs = self
-            .analysis
-            .runs
-            .select(|_, run| run.owner_references().iter().any(|owner| owner.uid == uid) && !is_deleted(run));
+        let is_ours = |run: &AnalysisRun| run.owner_references().iter().any(|owner| owner.uid == uid);
+        let mut runs = self.analysis.runs.select(|_, run| is_ours(run) && !is_deleted(run));
         runs.sort_by_key(|run| run.creation_timestamp());
         observations.observed.runs = runs.iter().map(|run| run.as_ref().into()).collect();
 

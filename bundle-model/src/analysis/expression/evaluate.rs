@@ -37,12 +37,8 @@ impl<'a> Scope<'a> {
             Expression::Result => return Ok(Cow::Borrowed(self.result)),
             Expression::Item => return Ok(Cow::Borrowed(self.item)),
             Expression::List(items) => {
-                return items
-                    .iter()
-                    .map(|item| self.value(item).map(Cow::into_owned))
-                    .collect::<Result<_, _>>()
-                    .map(List)
-                    .map(Cow::Owned);
+                let values = items.iter().map(|item| self.value(item).map(Cow::into_owned));
+                return Ok(Cow::Owned(List(values.collect::<Result<_, _>>()?)));
             }
             Expression::Apply(name, operands) => (*name, operands.as_slice()),
         };

@@ -150,10 +150,8 @@ impl<'a> Parser<'a> {
                 let known = FUNCTIONS.into_iter().find(|(name, _)| *name == word).filter(|_| self.eat("("));
                 let (name, arity) = known.ok_or_else(|| ExpressionError::Unknown(word.into()))?;
                 let arguments = Some(self.list(")")?).filter(|arguments| arguments.len() == arity);
-                Ok(Expression::Apply(
-                    name,
-                    arguments.ok_or_else(|| ExpressionError::Syntax(format!("number of arguments to {name}")))?,
-                ))
+                let miscounted = || ExpressionError::Syntax(format!("number of arguments to {name}"));
+                Ok(Expression::Apply(name, arguments.ok_or_else(miscounted)?))
             }
         }
     }
@@ -182,23 +180,17 @@ impl<'a> Parser<'a> {
             c.is_ascii_digit() || matches!(c, '.' | '_' | 'e' | 'E') || is_exponent_sign
         };
         let error = self.unexpected();
-        self.take_while(continues)
-            .replace('_', "")
-            .parse()
-            .map(|number| Expression::Literal(Datum::Number(number)))
-            .map_err(|_| error)
+        let number = self.take_while(continues).replace('_', "").parse().map_err(|_| error)?;
+        Ok(Expression::Literal(Datum::Number(number)))
     }
 
     fn text(&mut self, quote: char) -> Result<Expression, ExpressionError> {
+        let bad_escape = || ExpressionError::Syntax("escape in a string".into());
         let mut text = String::new();
         let mut chars = self.rest[1..].chars();
         while let Some(c) = chars.next() {
             match c {
-                '\\' => {
-                    text.push(
-                        unescape(&mut chars).ok_or_else(|| ExpressionError::Syntax("escape in a string".into()))?,
-                    );
-                }
+                '\\' => text.push(unescape(&mut chars).ok_or_else(bad_escape)?),
                 _ if c == quote => {
                     self.rest = chars.as_str().trim_start();
                     return Ok(Expression::Literal(Datum::Text(text)));
