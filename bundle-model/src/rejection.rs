@@ -83,12 +83,12 @@ impl Rejection {
     /// The body without the nulls that its schema forbids, if there are any. A create would prune
     /// them from a custom resource, but an apply refuses them.
     pub fn without_nulls(&self, body: &Value) -> Option<Value> {
-        fn prune(value: &mut Value, place: &mut Vec<Segment>, causes: &[FieldCause]) {
+        fn prune(value: &mut Value, path: &mut Vec<Segment>, causes: &[FieldCause]) {
             let mut visit = |step, child: &mut Value| {
-                place.push(step);
-                prune(child, place, causes);
-                let refused = child.is_null() && causes.iter().any(|cause| cause.field == dotted(place));
-                place.pop();
+                path.push(step);
+                prune(child, path, causes);
+                let refused = child.is_null() && causes.iter().any(|cause| cause.field == dotted(path));
+                path.pop();
                 !refused
             };
             match value {

@@ -16,7 +16,8 @@ impl RenderLimiter {
         Self { permits: Semaphore::new(permits), slow_permits: Semaphore::new(permits.saturating_sub(1).max(1)) }
     }
 
-    /// A render that proves slow when too many others are is dropped, and starts again once one of those ends.
+    /// Runs a render under a permit. If it proves slow while too many others are slow, it is cancelled, and starts
+    /// again once one of those ends.
     pub async fn take<F: Future>(&self, render: impl Fn() -> F) -> F::Output {
         let permit = self.permits.acquire().await;
         let too_slow = async {

@@ -49,8 +49,8 @@ pub enum View<'a> {
 
 pub struct Output {
     pub draft: RawRender,
-    /// Helm refused the rendered objects, most often for want of a kind. The draft was then made
-    /// without the cluster, and is good only for finding the definitions to install, or the fault.
+    /// Helm refused the rendered objects, most often for want of a kind. They were then rendered
+    /// without the cluster, and are good only for finding the definitions to install, or the fault.
     pub refusal: Option<RendererError>,
 }
 

@@ -1,4 +1,4 @@
-//! Analysis: what to measure next, and what the measurements add up to. No evidence is never a pass.
+//! Analysis: what to measure next, and what the measurements add up to. An analysis never succeeds without evidence.
 
 mod arguments;
 mod expression;

@@ -58,7 +58,7 @@ impl Check {
         };
         let condition = |field, text: &str, unfilled: &String| {
             let parsed = (!text.trim().is_empty()).then(|| text.parse()).transpose();
-            // The parser quotes what it stumbles on.
+            // The parser quotes the text that it cannot read.
             let detail = |error| if arguments.uses_secret(unfilled) { String::new() } else { format!(": {error}") };
             parsed.map_err(|error| invalid(field, format!("is not valid{}", detail(error))))
         };
@@ -114,7 +114,8 @@ impl Check {
         }
     }
 
-    /// NaN fails every comparison, and an empty list passes every `all`. That is a pass only if a condition says so.
+    /// Whether the result is NaN or empty, and no condition tests for that. NaN fails every comparison and an empty
+    /// list passes every `all`, so either could succeed by accident.
     fn overlooks_absence(&self, result: &Datum) -> bool {
         let asks = |functions: &[&str]| {
             [&self.success, &self.failure].into_iter().flatten().any(|condition| condition.calls(functions))

@@ -54,7 +54,7 @@ impl Autoscalers {
         self.0.iter().find(|autoscaler| autoscaler.target == *workload).map(AsRef::as_ref)
     }
 
-    /// The count in Git, if the live one differs from it without an autoscaler's leave.
+    /// The count in Git, if the live one differs from it and no autoscaler's range allows that.
     pub fn replica_drift(&self, id: &ObjectId, entry: &Entry, live: &Live) -> Option<i64> {
         let actual = live.replicas?;
         let allowed = self.of(id).is_some_and(|autoscaler| (autoscaler.min..=autoscaler.max).contains(&actual));
@@ -64,9 +64,9 @@ impl Autoscalers {
     /// A workload that takes over from its counterpart starts at the count that the autoscaler had reached.
     pub fn inherit_count(&self, manifest: &Manifest, predecessor: &Live) -> Option<Manifest> {
         let (autoscaler, count) = self.of(&manifest.id).zip(predecessor.replicas)?;
-        let mut heir = manifest.clone();
-        set(&mut heir.body, &["spec", "replicas"], count.clamp(autoscaler.min, autoscaler.max));
-        Some(heir)
+        let mut successor = manifest.clone();
+        set(&mut successor.body, &["spec", "replicas"], count.clamp(autoscaler.min, autoscaler.max));
+        Some(successor)
     }
 
     /// What to apply over a live object: the manifest, with the live values of the `kept` fields and of what a Rollout
@@ -81,7 +81,7 @@ impl Autoscalers {
             let count = if in_git == Some(count) { count } else { count.clamp(autoscaler.min, autoscaler.max) };
             set(&mut body, &["spec", "replicas"], count);
         }
-        kept.concede(&mut body, live);
+        kept.keep_live_values(&mut body, live);
         body
     }
 }

@@ -41,7 +41,7 @@ impl Contents {
         }
     }
 
-    /// Takes note of one object, of which only the metadata is read.
+    /// Adds one object, of which only the metadata is read.
     pub fn add(&mut self, id: ObjectId, api_version: &str, object: &Value) {
         if !object.text("/metadata/deletionTimestamp").is_empty() {
             return;

@@ -1,4 +1,6 @@
-//! The last word on deleting a deployed object, whatever the cause: only [`Deletion::decide`] makes a [`Permit`], and the
+//! Decides whether a deployed object may be deleted, whatever the cause.
+//!
+//! Only [`Deletion::decide`] makes a [`Permit`], and the
 //! agent deletes nothing that it deployed without one. Which objects a prune puts forward, and when, is for [`super::plan_prune`].
 
 use std::collections::BTreeMap;
@@ -40,7 +42,7 @@ pub struct Impact {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Delete(Permit),
-    /// It is protected: it stays, and is no longer the bundle's concern.
+    /// It is protected: it stays, and the bundle stops tracking it.
     Keep,
     /// It stays until someone asks for data to be deleted.
     RetainData,

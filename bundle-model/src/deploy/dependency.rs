@@ -86,7 +86,7 @@ impl BundleContext<'_> {
     }
 }
 
-/// One that has yet to be given its newest version is not what its dependents expect.
+/// The state of a dependency. It counts as OutOfSync until it has been given its newest version.
 fn state_of_dependency(other: &BundleDeployment) -> BundleState {
     match running_state(other) {
         BundleState::Ready | BundleState::Modified if other.spec.deployment_id != other.spec.staged_deployment_id => {
@@ -96,7 +96,7 @@ fn state_of_dependency(other: &BundleDeployment) -> BundleState {
     }
 }
 
-/// The shortest way from a bundle back to itself, if there is one.
+/// Describes the shortest `dependsOn` cycle through a bundle, if there is one.
 pub fn dependency_cycle(own: &BundleDeployment, all: &[&BundleDeployment]) -> Option<String> {
     let mut reached_from: BTreeMap<String, String> = BTreeMap::new();
     let mut open = VecDeque::from([own]);
@@ -116,7 +116,7 @@ pub fn dependency_cycle(own: &BundleDeployment, all: &[&BundleDeployment]) -> Op
     None
 }
 
-/// A selector does not make a bundle wait for itself.
+/// The bundles that one `dependsOn` entry names. A selector never matches the bundle itself.
 fn matching<'a>(
     own: &'a BundleDeployment,
     wanted: &'a BundleRef,

@@ -13,7 +13,7 @@ use crate::{
 
 impl EntryState {
     /// Applied, with a digest that no live object matches.
-    fn unvouched() -> Self {
+    fn unverified() -> Self {
         Self::Applied(Digest::of(&serde_json::Value::Null))
     }
 }
@@ -30,10 +30,11 @@ impl Entry {
         }
     }
 
-    /// Notes the reply to an apply that `kept` some live values, or none. If it did, the reply is not Git's form, and no
-    /// digest may vouch for the object. The reply's replica count is Git's after admission, unless an autoscaler set it.
+    /// Records the server's reply to an apply. If the apply `kept` live values, the reply differs from Git, so its
+    /// digest is not recorded.
+    /// The reply's replica count is Git's after admission, unless an autoscaler set it.
     pub fn applied(&mut self, reply: &Live, kept: &IgnoreRule, is_autoscaled: bool) {
-        self.state = if kept.has_paths() { EntryState::unvouched() } else { EntryState::Applied(reply.owned) };
+        self.state = if kept.has_paths() { EntryState::unverified() } else { EntryState::Applied(reply.owned) };
         (self.steerers, self.is_repair) = (reply.steerers, false);
         if self.replicas.is_some() && !is_autoscaled && !kept.has_paths() {
             self.replicas = reply.replicas;
@@ -74,7 +75,7 @@ impl Inventory {
             let is_repair = earlier.as_ref().is_some_and(|entry| entry.desired == fresh.desired && was_applied(entry));
             wanted.insert(id.clone(), earlier.filter(is_current).unwrap_or(Entry { is_repair, ..fresh }));
         }
-        self.let_all_go();
+        self.mark_all_leaving();
         // An object that has become a hook is the hook's to replace, and must not be pruned from under it.
         self.entries.retain(|id, _| rendered.hooks.iter().all(|hook| hook.manifest.id != *id));
         self.entries.extend(wanted);
@@ -91,11 +92,11 @@ impl Inventory {
     pub fn spare_ignored(&mut self, ignore_rules: &IgnoreRules) {
         for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| ignore_rules.kept(id, entry.is_repair).is_total)
         {
-            (entry.state, entry.is_repair) = (EntryState::unvouched(), false);
+            (entry.state, entry.is_repair) = (EntryState::unverified(), false);
         }
     }
 
-    /// An object that a Rollout has let go of, or that another bundle is handing back, is to be applied again.
+    /// Marks as pending each object that a Rollout has released, or that another bundle is handing back.
     pub fn reclaim(&mut self, neighbours: &Neighbours, live: &BTreeMap<ObjectId, Arc<Live>>) {
         for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.is_applied()) {
             let is_offered = |live: &Arc<Live>| {
@@ -111,10 +112,10 @@ impl Inventory {
     /// Marks every object for removal. Should the bundle return, its version must be recorded anew.
     pub fn want_nothing(&mut self) {
         self.provisional |= !self.entries.is_empty();
-        self.let_all_go();
+        self.mark_all_leaving();
     }
 
-    pub(super) fn let_all_go(&mut self) {
+    pub(super) fn mark_all_leaving(&mut self) {
         self.entries.retain(|_, entry| entry.state != EntryState::Borrowed);
         for entry in self.entries.values_mut().filter(|entry| entry.state != EntryState::Retained) {
             entry.state = EntryState::Leaving;

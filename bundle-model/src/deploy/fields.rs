@@ -17,7 +17,7 @@ pub(super) fn is_our_apply(entry: &Value) -> bool {
 }
 
 /// Whether an entry records a write of ours other than an apply.
-pub(super) fn is_stray(entry: &Value) -> bool {
+pub(super) fn is_our_update(entry: &Value) -> bool {
     entry.text("/manager") == FIELD_MANAGER && !is_our_apply(entry)
 }
 

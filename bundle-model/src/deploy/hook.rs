@@ -81,7 +81,7 @@ impl HookCursor {
             (None, Some(_)) if is_of_this_run && hook.is_work() => HookStep::NoteStart,
             (None, Some(_)) if is_of_this_run => HookStep::Succeeded,
             (None, Some(live)) if live.is_terminating() => HookStep::AwaitDeletion,
-            // Work cannot be done again in place, whatever its policy.
+            // A Job or Pod cannot be run again in place, whatever its policy.
             (None, Some(_)) if hook.is_work() || hook.policies.contains(&DeletePolicy::BeforeHookCreation) => {
                 HookStep::Clear
             }
@@ -89,7 +89,7 @@ impl HookCursor {
         }
     }
 
-    /// Last first, so that a Job goes before the account that it ran as.
+    /// The cleanup of each hook that ran, in reverse order, so that a Job is deleted before the account that it ran as.
     pub fn tidying<'h>(&self, hooks: &[&'h Hook]) -> Vec<(&'h Hook, Tidying)> {
         let reached = hooks.iter().enumerate().take(self.done + usize::from(self.failure.is_some()));
         let tidyings = reached.rev().filter_map(|(index, hook)| {
@@ -102,14 +102,14 @@ impl HookCursor {
 }
 
 impl Hook {
-    /// The object as one run makes it.
+    /// The object to apply, annotated with the token of the run.
     pub fn body(&self, token: &str) -> Value {
         let mut body = self.manifest.body.clone();
         set(&mut body, &["metadata", "annotations", keys::HOOK_RUN], token);
         body
     }
 
-    /// Without its TTL, which could remove it before its outcome has been seen.
+    /// The object without its TTL, which could remove it before its outcome has been seen.
     pub fn lasting_body(&self, token: &str) -> Value {
         let mut body = self.body(token);
         if self.manifest.expires() {

@@ -96,7 +96,7 @@ impl IgnoreRule {
     }
 
     /// Gives a manifest the live values at the disregarded paths, so that applying it leaves them alone.
-    pub fn concede(&self, desired: &mut Value, live: &Value) {
+    pub fn keep_live_values(&self, desired: &mut Value, live: &Value) {
         let pointers = self.pointers.iter().flat_map(|pointer| match pointer.as_str() {
             // The rest of it is the object's identity, or the server's own.
             "/metadata" => vec!["/metadata/labels", "/metadata/annotations"],

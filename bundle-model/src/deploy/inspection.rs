@@ -1,4 +1,4 @@
-//! What to say of each object of an inventory, and which are worth a question to the server.
+//! The status of each object of an inventory, and which objects need a request to the server to find it.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::{
     render::Rendered,
 };
 
-/// What stands in the cluster for one entry of the inventory.
+/// What the cluster has for one entry of the inventory.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
     Present(Arc<Live>, Drift),
@@ -66,7 +66,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// Whether only the server can say how it stands.
+    /// Whether it may have drifted or gone, which only a request to the server can confirm.
     pub fn is_suspect(&self, bundle: &str) -> bool {
         !self.ignore_rule.is_total
             && self.entry.is_applied()

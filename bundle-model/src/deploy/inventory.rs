@@ -42,7 +42,7 @@ pub struct Inventory {
     pub provisional: bool,
     /// What the render left out.
     pub notes: Vec<String>,
-    /// Of the ConfigMaps and Secrets that went into the render.
+    /// The digest of the ConfigMaps and Secrets that went into the render.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub inputs: Option<Digest>,
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -52,10 +52,10 @@ pub struct Inventory {
     pub undone: Option<String>,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub has_delete_hooks: bool,
-    /// That of the render. See [`Self::is_sensitive`].
+    /// Whether the render read a Secret, if that is known. See [`Self::is_sensitive`].
     #[serde(default, skip_serializing_if = "is_zero")]
     pub sensitive: Option<bool>,
-    /// Those of the render.
+    /// Copied from the render.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub generated_keys: GeneratedKeys,
     /// The cluster may still have the values of an earlier render that was sensitive.
@@ -79,7 +79,7 @@ pub struct Inventory {
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     pub api_version: String,
-    /// Of the manifest.
+    /// The digest of the manifest.
     pub desired: Digest,
     /// The replica count that the manifest gives.
     pub replicas: Option<i64>,

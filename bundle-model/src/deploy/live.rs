@@ -1,4 +1,4 @@
-//! What is kept of a live object.
+//! The summary of a live object that the watch cache keeps.
 
 use std::sync::Arc;
 
@@ -29,16 +29,16 @@ pub struct Live {
     /// What a sensitive render shows in place of `health`, if that may quote a value.
     pub health_without_quotes: Option<Box<Health>>,
     pub deleted: bool,
-    /// Of the fields that we own, and of which they are. Whoever changes one takes it from us, so this
+    /// The digest of the fields that we own: their names and values. Whoever changes one takes it from us, so this
     /// moves even when the value we gave was an empty one that the server never stored.
     pub owned: Digest,
-    /// Of everything that could bear on drift. A verdict of the server holds while this does.
+    /// The digest of all that can affect drift. A dry run's result stays valid while this is unchanged.
     pub whole: Digest,
     /// It has fields that we may have to inherit: from a change of ours other than an apply, or from Flux or Argo CD.
     pub has_strays: bool,
-    /// How many Rollouts steer this Service or route.
+    /// How many Rollouts manage this Service or route.
     pub steerers: usize,
-    /// A Rollout whose Service proxies may still be following to its pods.
+    /// It is a Rollout that has just pointed its Service at its pods, and proxies may not have caught up.
     pub is_repointing: bool,
     /// The run that made it, if it is a hook.
     pub hook_run: Option<String>,
@@ -74,9 +74,9 @@ pub fn is_at_work(pod: &Value) -> bool {
 
 impl Live {
     pub fn of(id: &ObjectId, object: Value) -> Self {
-        let steerers = objects::steerers(&object).count();
+        let steerers = objects::marks(&object).count();
         let has_strays =
-            fields::managers(&object).any(|entry| fields::is_stray(entry) || fields::is_gitops_controller(entry));
+            fields::managers(&object).any(|entry| fields::is_our_update(entry) || fields::is_gitops_controller(entry));
         let health = Health::of(id, &object);
         let may_quote = !matches!(health, Health::Ready | Health::Unjudged | Health::Removing);
         let without_quotes = may_quote.then(|| Health::without_quotes(id, object.clone()));
@@ -100,7 +100,7 @@ impl Live {
         }
     }
 
-    /// The object as a bundle may speak of it.
+    /// The object with a health message that quotes no values, if the bundle `is_sensitive`.
     pub fn masked(self: Arc<Self>, is_sensitive: bool) -> Arc<Self> {
         match self.health_without_quotes.as_deref().filter(|_| is_sensitive) {
             Some(health) => Self { health: health.clone(), ..(*self).clone() }.into(),

@@ -45,7 +45,7 @@ impl Neighbours {
         self.0.iter().filter_map(|(name, inventory)| Some((name.as_str(), inventory.as_deref()?)))
     }
 
-    /// An unreadable inventory may want anything.
+    /// Whether a bundle wants an object. One whose inventory cannot be read is assumed to.
     pub fn is_wanted_by(&self, bundle: &str, id: &ObjectId) -> bool {
         self.0.get(bundle).is_some_and(|inventory| inventory.as_ref().is_none_or(|inventory| inventory.wants(id)))
     }
@@ -94,7 +94,7 @@ pub struct Claimant<'a> {
 /// Why an object may not be written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denial {
-    /// Another bundle has the object and still wants it. Not even `takeOwnership` starts that fight.
+    /// Another bundle has the object and still wants it. `takeOwnership` does not override that.
     #[error("it belongs to bundle {0}")]
     HeldBy(String),
     /// Something that is not a deployer of this release made it; the text says what.
@@ -119,9 +119,9 @@ impl<'a> Claimant<'a> {
             return if self.is_held_by(id, owner) { Err(Denial::HeldBy(owner.into())) } else { Ok(()) };
         }
         let managers = || fields::managers(live).map(|entry| entry.text("/manager"));
-        let is_ambient = id.is_namespace() || id.group_kind() == ("", "ServiceAccount") && id.name == "default";
+        let is_shared = id.is_namespace() || id.group_kind() == ("", "ServiceAccount") && id.name == "default";
         if self.take_ownership
-            || is_ambient
+            || is_shared
             || managers().contains(keys::FIELD_MANAGER)
             || live.annotation(keys::SET_ID) == Some(&names::set_id(self.bundle))
         {
@@ -139,10 +139,10 @@ impl<'a> Claimant<'a> {
 }
 
 /// Whether a first version carries on from an earlier release, judged by some of its objects as they are now.
-pub fn continues_release(release: &HelmRelease, witnesses: &[Option<Value>]) -> bool {
+pub fn continues_release(release: &HelmRelease, samples: &[Option<Value>]) -> bool {
     let is_helms = |live: &Value| live.annotation("meta.helm.sh/release-name") == Some(&release.name);
     let is_a_bundles = |live: &Option<Value>| live.as_ref().is_some_and(|live| live.label(keys::OWNER).is_some());
-    witnesses.iter().flatten().any(is_helms) || !witnesses.is_empty() && witnesses.iter().all(is_a_bundles)
+    samples.iter().flatten().any(is_helms) || !samples.is_empty() && samples.iter().all(is_a_bundles)
 }
 
 /// Whether a Namespace that is being adopted was made by something that may keep objects of its own there.
@@ -166,7 +166,7 @@ pub fn inherit_fields(manifest: &Manifest, live: &Value, take_ownership: bool) -
     let replaces_gitops = take_ownership || adopting && !manifest.id.is_namespace();
     let is_inherited = |entry: &Value| {
         entry.text("/subresource").is_empty()
-            && (fields::is_stray(entry)
+            && (fields::is_our_update(entry)
                 || adopting && is_deployer(entry.text("/manager"))
                 || replaces_gitops && fields::is_gitops_controller(entry))
     };

@@ -20,11 +20,11 @@ pub enum Removal {
     Forget,
     /// Drop the entry and leave the object, and with it its Namespace.
     Keep,
-    /// Its turn has come, and [`super::Deletion::decide`] has the last word.
+    /// Its turn has come, and [`super::Deletion::decide`] makes the final decision.
     Delete,
     /// It has been deleted, and its finalizers are running.
     AwaitDeletion,
-    /// This bundle wants it. The entry stays until that bundle's mark is on it, so that it is never nobody's.
+    /// This bundle wants it. The entry stays until that bundle's mark is on it, so that it always has an owner.
     AwaitHandover(String),
     /// This bundle is about to take its objects out of the Namespace.
     AwaitVacancy(String),
@@ -79,10 +79,10 @@ fn removal(
         || deployment.keeps_resources() && deployment.metadata.deletion_timestamp.is_some()
         || id.is_crd() && (entry.chart_crd || !deployment.spec.options.delete_crd_resources)
         || context.agent.depends_on(id);
-    match context.heir_of(id) {
+    match context.next_owner_of(id) {
         _ if stays => Removal::Keep,
         _ if live.is_terminating() => Removal::AwaitDeletion,
-        Some(heir) => Removal::AwaitHandover(heir.into()),
+        Some(successor) => Removal::AwaitHandover(successor.into()),
         None if live.steerers > 0 && deployment.metadata.deletion_timestamp.is_none() => Removal::AwaitRelease,
         None if id.is_namespace() => occupied(&id.name, inventory, context).unwrap_or(Removal::Delete),
         None => Removal::Delete,
@@ -96,11 +96,11 @@ pub fn namespace_removal(live: &Live, inventory: &Inventory, context: &BundleCon
     if live.keep || live.is_terminating() || context.agent.depends_on(&id) {
         return Removal::Keep;
     }
-    let is_declared_elsewhere = context.heir_of(&id).is_some();
+    let is_declared_elsewhere = context.next_owner_of(&id).is_some();
     occupied(name, inventory, context).unwrap_or(if is_declared_elsewhere { Removal::Keep } else { Removal::Delete })
 }
 
-/// Deleting a Namespace deletes all that is in it.
+/// Why a Namespace cannot be deleted now, if it is a system one or a bundle has objects in it.
 fn occupied(namespace: &str, inventory: &Inventory, context: &BundleContext<'_>) -> Option<Removal> {
     let is_whole_repo = DeletionReason::of(context.deployment).is_some_and(DeletionReason::is_of_whole_repo);
     let may_move_out = |name: &str| {
@@ -127,7 +127,7 @@ pub fn prune_wait(plan: &BTreeMap<ObjectId, Removal>, uninstalling: bool) -> Opt
     // A successor that is being waited for is the cause of the rest.
     let mut by_cause = plan.iter().sorted_by_key(|(_, removal)| !matches!(removal, Removal::AwaitSuccessor(_)));
     let message = by_cause.find_map(|(id, removal)| match removal {
-        Removal::AwaitHandover(heir) => Some(format!("waiting for bundle {heir} to take over {id}")),
+        Removal::AwaitHandover(successor) => Some(format!("waiting for bundle {successor} to take over {id}")),
         Removal::AwaitSuccessor(successor) => Some(format!("waiting for {successor} to take over from {id}")),
         Removal::AwaitRelease => Some(format!("waiting for a Rollout to let go of {id}")),
         Removal::AwaitVacancy(occupant) => Some(format!("waiting for bundle {occupant} to leave {id}")),

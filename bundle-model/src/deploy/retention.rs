@@ -12,7 +12,7 @@ use crate::{
     object::ObjectId,
 };
 
-/// How long a removal waits for pods to let go of the bundle's objects. What is in use after that is pruned later.
+/// How long a removal waits for pods to stop using the bundle's objects. What is in use after that is pruned later.
 const REMOVAL_WAIT: Duration = Duration::from_mins(1);
 
 impl RemovedBundle {
@@ -62,14 +62,14 @@ impl Inventory {
         self.in_use().any(|(_, consumer)| !self.wants(&(&consumer.object).into()))
     }
 
-    /// Without a consumer, the object is retained as data.
+    /// Marks an object as retained: for its consumer, or as data if it has none.
     pub fn retain(&mut self, id: &ObjectId, used_by: Option<Consumer>) {
         if let Some(entry) = self.entries.get_mut(id) {
             (entry.state, entry.used_by) = (EntryState::Retained, used_by);
         }
     }
 
-    /// Has some retained objects judged again by the next prune.
+    /// Marks some retained objects as leaving, so that the next prune decides about them again.
     pub fn reconsider(&mut self, chosen: impl Fn(&Entry) -> bool) {
         for entry in self.entries.values_mut().filter(|entry| entry.state == EntryState::Retained && chosen(entry)) {
             (entry.state, entry.used_by) = (EntryState::Leaving, None);

@@ -19,7 +19,7 @@ pub struct Revision<'a> {
     pub render: String,
     pub release: &'a HelmRelease,
     pub is_upgrade: bool,
-    /// Of the BundleDeployment, so that a bundle that returns does not take old hooks for its own.
+    /// The BundleDeployment's UID, so that a bundle that returns does not take old hooks for its own.
     pub uid: &'a str,
 }
 
@@ -38,14 +38,14 @@ impl Inventory {
         })
     }
 
-    /// Whether some revision has got through.
+    /// Whether some revision has been installed successfully.
     fn is_installed(&self) -> bool {
         let is_installing = self.run.as_ref().is_some_and(|run| run.operation == Operation::Install);
         let was_uninstalled = self.undone.is_some() && !self.entries.values().any(super::Entry::is_wanted);
         self.revision > 0 && !is_installing && !was_uninstalled
     }
 
-    /// Under another name or in another namespace it is a new release, which needs its install hooks.
+    /// Whether this is an upgrade. Under another name or namespace it is a new release, which needs its install hooks.
     pub fn is_upgraded_by(&self, release: &HelmRelease) -> bool {
         self.is_installed() && self.release == release.to_string()
     }
@@ -138,7 +138,7 @@ impl Inventory {
     pub fn undo_install(&mut self, cause: &str) {
         let Some(failed) = self.run.take() else { return };
         self.mark_undone();
-        self.let_all_go();
+        self.mark_all_leaving();
         self.spare(&failed.adopted);
         self.has_delete_hooks = false;
         self.undone = Some(format!("uninstalled, since helm.atomic is set: {cause}"));
@@ -154,7 +154,7 @@ impl Inventory {
         let deployed = || self.entries.iter().filter(|(_, entry)| entry.state != EntryState::Retained);
         let own = || deployed().filter(|(id, entry)| !id.is_namespace() && !entry.chart_crd);
         self.has_delete_hooks
-            && own().all(|(id, _)| context.heir_of(id).is_none())
+            && own().all(|(id, _)| context.next_owner_of(id).is_none())
             && own().any(|(_, entry)| entry.state != EntryState::Pending || self.is_installed())
     }
 

@@ -1,4 +1,4 @@
-//! The course of one revision, for a bundle that has hooks or waits for readiness. It is kept in the
+//! The progress of one revision, for a bundle that has hooks or waits for readiness. It is kept in the
 //! inventory, so a restart carries on where it was. A bundle with neither has no run.
 
 use std::{collections::BTreeSet, time::Duration};
@@ -185,7 +185,8 @@ impl Run {
         self.wait_options.atomic && self.moves_forward()
     }
 
-    /// After the objects have gone there is nothing left to protect, and a hook may have lost its namespace or its kind.
+    /// Whether a failure is ignored, as that of a post-delete hook is. The objects are gone by then, and the hook's
+    /// namespace or kind may be too.
     fn is_dispensable(&self) -> bool {
         self.operation == Operation::Delete && matches!(self.phase, Phase::After(_))
     }
@@ -215,7 +216,7 @@ impl Run {
         }
     }
 
-    /// An upgrade of what another tool deployed has nothing to go back to.
+    /// What to do after a failure. An upgrade of what another tool deployed has nothing to roll back to.
     fn recovery(&self) -> Recovery {
         match (self.operation, &self.fallback) {
             _ if self.is_dispensable() => Recovery::Disregard,

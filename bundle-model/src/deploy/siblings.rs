@@ -20,14 +20,14 @@ pub struct BundleContext<'a> {
     pub neighbours: &'a Neighbours,
     /// The cluster's other BundleDeployments.
     pub others: &'a [&'a BundleDeployment],
-    /// That of the bundle's GitRepo.
+    /// The index of the bundle's GitRepo.
     pub index: Option<&'a Index>,
 }
 
 impl BundleContext<'_> {
     /// The bundle that is to take an object over. Another GitRepo's tenant is not waited for: it can
     /// name any object, whether or not it may ever write it.
-    pub(super) fn heir_of(&self, id: &ObjectId) -> Option<&str> {
+    pub(super) fn next_owner_of(&self, id: &ObjectId) -> Option<&str> {
         let is_stranger = |other: &BundleDeployment| {
             let account = &other.spec.options.service_account;
             !account.is_empty()

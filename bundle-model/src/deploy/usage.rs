@@ -165,6 +165,7 @@ impl Usage {
         }
     }
 
+    /// Records an object as the consumer of what its pods need.
     /// An operator's own pods do not keep the resource that they were made for, or it could never be deleted.
     fn note(&mut self, id: &ObjectId, api_version: &str, object: &Value, is_declared: bool) {
         let is_lasting = object.items("/metadata/ownerReferences").is_empty()
@@ -185,7 +186,7 @@ impl Usage {
         }
     }
 
-    /// Adds what an earlier look has found.
+    /// Adds what an earlier check has found.
     pub fn add_known(&mut self, id: &ObjectId, consumer: &Consumer) {
         self.consumers.insert(id.clone(), consumer.clone());
     }

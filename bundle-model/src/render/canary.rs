@@ -33,20 +33,20 @@ pub(super) fn is_converted(api_version: &str, kind: &str) -> bool {
     api_version == ARGO && CONVERTED.contains(&kind)
 }
 
-/// Makes Argo's kinds ours, where Argo is not there to act on them.
+/// Converts Argo's kinds to Ballast's, unless the cluster serves Argo's.
 pub(super) fn convert_argo(
     manifests: &mut [Manifest],
     is_served: impl Fn(&(String, String)) -> bool,
 ) -> Result<(), RenderError> {
-    let is_orphan = |kind: &str| !is_served(&(ARGO.into(), kind.into()));
+    let is_unserved = |kind: &str| !is_served(&(ARGO.into(), kind.into()));
     for manifest in manifests {
-        if is_converted(manifest.api_version(), &manifest.id.kind) && is_orphan(&manifest.id.kind) {
+        if is_converted(manifest.api_version(), &manifest.id.kind) && is_unserved(&manifest.id.kind) {
             let kind = manifest.id.kind.clone();
-            become_ours(manifest, &kind);
+            convert_to_ours(manifest, &kind);
             if kind == "Rollout" {
                 check(manifest).map_err(|problem| RenderError::Rollout { origin: manifest.origin.clone(), problem })?;
             }
-        } else if is_orphan("Rollout") {
+        } else if is_unserved("Rollout") {
             retarget(manifest, |target| target.text("/apiVersion") == ARGO && target.text("/kind") == "Rollout");
         }
     }
@@ -84,7 +84,7 @@ pub(super) fn apply_policy(
     strategy.max_unavailable =
         strategy.max_unavailable.or_else(|| rolling.pointer("/rollingUpdate/maxUnavailable").cloned());
     set(&mut workload.body, &["spec", "strategy", "canary"], json!(strategy));
-    become_ours(workload, "Rollout");
+    convert_to_ours(workload, "Rollout");
     let (policy, namespace) = (check(workload).map_err(|problem| fault(&problem))?, workload.id.namespace.clone());
 
     let service = |name: &str| manifests.iter().find(|m| m.id == ObjectId::new("", "Service", &namespace, name));
@@ -106,12 +106,12 @@ pub(super) fn apply_policy(
     Ok(())
 }
 
-fn become_ours(manifest: &mut Manifest, kind: &str) {
+fn convert_to_ours(manifest: &mut Manifest, kind: &str) {
     (manifest.id.group, manifest.id.kind) = (group_of(OURS).into(), kind.into());
     (manifest.body["apiVersion"], manifest.body["kind"]) = (OURS.into(), kind.into());
 }
 
-/// A fault found here stops the bundle before it hands anything over.
+/// Validates a Rollout during the render, so that an invalid one fails the bundle before it replaces a Deployment.
 fn check(manifest: &Manifest) -> Result<Policy, String> {
     let rollout: Rollout = serde_json::from_value(manifest.body.clone()).map_err(|error| error.to_string())?;
     Policy::of(&rollout).map_err(|error| error.to_string())

@@ -71,9 +71,9 @@ impl AddedKinds {
         Self::default().with(kinds)
     }
 
-    /// With the custom kinds that a draft uses too, which a cluster that it is deployed to must have.
-    pub fn and_custom_kinds_of(self, draft: &RawRender) -> Self {
-        let kinds = draft.manifests.iter().map(|manifest| (manifest.api_version(), manifest.id.kind.as_str()));
+    /// With the custom kinds that a render uses, since any cluster that it is deployed to must serve them.
+    pub fn and_custom_kinds_of(self, raw: &RawRender) -> Self {
+        let kinds = raw.manifests.iter().map(|manifest| (manifest.api_version(), manifest.id.kind.as_str()));
         self.with(kinds.filter(|(api_version, _)| !is_built_in(group_of(api_version))))
     }
 
@@ -134,7 +134,7 @@ fn path_of(api_version: &str) -> String {
     format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" })
 }
 
-/// It need only agree with the paths that Helm then asks for.
+/// The plural of an added kind. It need only agree with the paths that Helm then asks for.
 fn plural(kind: &str) -> String {
     format!("{}s", kind.to_lowercase())
 }

@@ -1,4 +1,4 @@
-//! Gives drafted objects their namespace and marks.
+//! Gives rendered objects their namespace and marks.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
@@ -58,7 +58,7 @@ impl RawRender {
         self.manifests.iter().map(Manifest::kind).chain(self.defined_kinds().into_keys()).chain(implied).collect()
     }
 
-    /// The kinds that the draft's own CustomResourceDefinitions serve.
+    /// The kinds that the render's own CustomResourceDefinitions serve.
     pub fn defined_kinds(&self) -> Scopes {
         self.manifests.iter().flat_map(kinds_defined_by).collect()
     }
@@ -98,7 +98,7 @@ impl RawRender {
                 let (api_version, kind) = kind;
                 return Err(RenderError::UnknownKind { origin: manifest.origin.clone(), api_version, kind });
             };
-            place(manifest, *scope, options)?;
+            set_namespace(manifest, *scope, options)?;
             if self.is_sensitive {
                 require_valid_name(manifest)?;
             }
@@ -158,7 +158,7 @@ fn kinds_defined_by(manifest: &Manifest) -> impl Iterator<Item = ((String, Strin
     })
 }
 
-fn place(manifest: &mut Manifest, scope: Scope, options: &Options) -> Result<(), RenderError> {
+fn set_namespace(manifest: &mut Manifest, scope: Scope, options: &Options) -> Result<(), RenderError> {
     let forced = !options.namespace.is_empty();
     match scope {
         Scope::Namespaced => {
@@ -176,7 +176,8 @@ fn place(manifest: &mut Manifest, scope: Scope, options: &Options) -> Result<(),
     Ok(())
 }
 
-/// Names are shown, as Kubernetes shows them to all who may list. One that the server would refuse never gets that far.
+/// Refuses an invalid name in a sensitive render. Names are not masked, since anyone who may list objects sees them.
+/// An invalid one would never reach the cluster, and may be a Secret's value.
 fn require_valid_name(manifest: &Manifest) -> Result<(), ManifestError> {
     let ObjectId { group, namespace, name, .. } = &manifest.id;
     if namespace.is_empty() || group == "rbac.authorization.k8s.io" || names::is_dns_subdomain(name) {

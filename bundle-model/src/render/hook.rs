@@ -70,7 +70,7 @@ impl Hook {
         (self.weight, !self.manifest.id.is_namespace(), self.is_work(), self.manifest.id.name.clone())
     }
 
-    /// Whether it has to run to an end. Any other kind is done once it exists.
+    /// Whether it is a Job or a Pod, which must run to completion. Any other kind is done once it exists.
     pub fn is_work(&self) -> bool {
         matches!(self.manifest.id.group_kind(), ("batch", "Job") | ("", "Pod"))
     }

@@ -26,7 +26,7 @@ const REMOTE_REFERENCE: &str =
 const CHART_OUTPUT: &str = "fleet-manifests.yaml";
 
 /// Hands what Helm rendered, if it ran, to the kustomization in `folder`, and checks that. As under Helm,
-/// a chart's `crds/` pass it by, and stay in the draft.
+/// a chart's `crds/` do not go through kustomize, and stay in `chart`.
 pub fn prepare(files: &mut Files, folder: &str, chart: Option<&mut RawRender>) -> Result<(), RenderError> {
     if let Some(chart) = chart {
         let passed_on = chart.manifests.extract_if(.., |manifest| !manifest.chart_crd);

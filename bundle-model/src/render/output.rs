@@ -11,7 +11,7 @@ use crate::{
 
 /// Reads `helm template`, which heads the output of each file with a comment that names it.
 pub fn from_helm(output: &str) -> Result<RawRender, RenderError> {
-    let (mut draft, mut budget) = (RawRender::default(), MemoryBudget::default());
+    let (mut raw, mut budget) = (RawRender::default(), MemoryBudget::default());
     for section in format!("\n{output}").split("\n---\n# Source: ").skip(1) {
         let (source, text) = section.split_once('\n').unwrap_or((section, ""));
         let in_chart = source.split_once('/').map_or(source, |(_, rest)| rest);
@@ -21,10 +21,10 @@ pub fn from_helm(output: &str) -> Result<RawRender, RenderError> {
         let text = if output.ends_with(section) { text.to_owned() } else { format!("{text}\n") };
         for document in documents(in_chart, &text, &mut budget)? {
             let manifests = Manifest::from_document(document.value, in_chart)?;
-            draft.manifests.extend(manifests.into_iter().map(|manifest| Manifest { chart_crd, ..manifest }));
+            raw.manifests.extend(manifests.into_iter().map(|manifest| Manifest { chart_crd, ..manifest }));
         }
     }
-    Ok(draft)
+    Ok(raw)
 }
 
 /// Reads `helm show crds`.
@@ -34,12 +34,12 @@ pub fn from_helm_crds(output: &str) -> Result<RawRender, RenderError> {
 
 pub fn from_kustomize(output: &str, folder: &str) -> Result<RawRender, RenderError> {
     let origin = path::join(folder, "kustomization.yaml");
-    let mut draft = RawRender::default();
+    let mut raw = RawRender::default();
     for document in documents(&origin, output, &mut MemoryBudget::default())? {
-        draft.manifests.extend(Manifest::from_document(document.value, &origin)?);
+        raw.manifests.extend(Manifest::from_document(document.value, &origin)?);
     }
-    draft.found_nothing = draft.manifests.is_empty();
-    Ok(draft)
+    raw.found_nothing = raw.manifests.is_empty();
+    Ok(raw)
 }
 
 fn documents(file: &str, output: &str, budget: &mut MemoryBudget) -> Result<Vec<Document>, RenderError> {

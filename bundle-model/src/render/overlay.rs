@@ -18,14 +18,14 @@ const MAX_COPIED_BYTES: usize = 16 << 20;
 
 /// What the patches of one bundle have used.
 #[derive(Default)]
-struct Spent {
+struct PatchBudget {
     budget: MemoryBudget,
     copied: usize,
 }
 
 /// Returns a note for each overlay that does not exist.
 pub(super) fn apply(files: &mut Files, overlays: &[String]) -> Result<Vec<Cause>, RenderError> {
-    let (mut notes, mut spent) = (Vec::new(), Spent::default());
+    let (mut notes, mut spent) = (Vec::new(), PatchBudget::default());
     for overlay in overlays {
         let folder = path::join("overlays", overlay);
         let layer = files.within(&folder);
@@ -53,7 +53,7 @@ fn patch_file(
     base: Option<&[u8]>,
     file: &str,
     patch: &[u8],
-    spent: &mut Spent,
+    spent: &mut PatchBudget,
 ) -> Result<String, RenderError> {
     let hint = "a patch is named after the file that it changes, as in web_patch.yaml";
     let fault = |problem: String| RenderError::in_file(file, problem, hint);
@@ -79,7 +79,7 @@ fn patch_file(
     Ok(objects.iter().map(to_yaml_safe_json).collect::<Vec<_>>().join("\n---\n"))
 }
 
-fn patch_object(object: &mut Value, patch: Value, spent: &mut Spent) -> Result<(), String> {
+fn patch_object(object: &mut Value, patch: Value, spent: &mut PatchBudget) -> Result<(), String> {
     match patch {
         Value::Array(_) => {
             let operations: json_patch::Patch =
@@ -95,8 +95,9 @@ fn patch_object(object: &mut Value, patch: Value, spent: &mut Spent) -> Result<(
     }
 }
 
+/// Applies one JSON patch operation, within the budget.
 /// A copy into itself doubles an object and its depth, so a few lines could exhaust the memory or the stack.
-fn operate(object: &mut Value, operation: &PatchOperation, spent: &mut Spent) -> Result<(), String> {
+fn operate(object: &mut Value, operation: &PatchOperation, spent: &mut PatchBudget) -> Result<(), String> {
     let placed = match operation {
         PatchOperation::Add(AddOperation { value, .. }) | PatchOperation::Replace(ReplaceOperation { value, .. }) => {
             Some(value)

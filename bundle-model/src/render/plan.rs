@@ -90,7 +90,7 @@ impl Plan {
         self.files.rewrite(|name, bytes| is_source(name).then(|| yaml::from_utf16(bytes))?);
     }
 
-    /// A template may change an encrypted value beyond recognition, so a chart's own values are looked at beforehand.
+    /// Refuses SOPS-encrypted values files before the render, since a template may transform a value past detection.
     fn refuse_encrypted_values(&self) -> Result<(), RenderError> {
         let own = self.chart.iter().flat_map(|chart| self.files.below(chart));
         for (name, bytes) in own.filter(|(name, _)| path::split(name).1 == "values.yaml" && is_chart_source(name)) {
@@ -103,7 +103,7 @@ impl Plan {
         Ok(())
     }
 
-    /// Has an error about an encrypted value name the file that holds it, and not the one that used it.
+    /// Points an error about an encrypted value at the file that holds the value, and not the one that used it.
     pub fn trace_ciphertext(&self, mut error: RenderError) -> RenderError {
         if let RenderError::Manifest(ManifestError { origin, problem: Problem::Encrypted(ciphertext) }) = &mut error
             && let Some((name, _)) =

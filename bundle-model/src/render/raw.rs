@@ -21,7 +21,7 @@ pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
         files.iter().map(|(name, _)| path::split(name)).filter(marks_a_folder).map(|(folder, _)| folder).collect();
     apart.insert("overlays");
 
-    let mut draft = RawRender::default();
+    let mut raw = RawRender::default();
     let (mut skipped, mut budget) = (Vec::new(), MemoryBudget::default());
     for (name, bytes) in files.iter() {
         if path::ancestors(name).any(|up| apart.contains(up)) {
@@ -40,25 +40,26 @@ pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
             let message = format!("this is not a manifest; name it {meant}, or list it in .fleetignore");
             return Err(RenderError::in_file(name, message, ""));
         }
-        // One such key anywhere makes it a manifest file, so that a slip in one document cannot drop the others.
+        // One such key anywhere makes it a manifest file, so that a mistake in one document cannot drop the others.
         let claims_to_be_one = |key: &&str| documents.iter().any(|document| document.value.get(key).is_some());
         if !["apiVersion", "kind"].iter().any(claims_to_be_one) {
             skipped.extend((!documents.is_empty()).then_some(name));
             continue;
         }
         for document in documents {
-            draft.manifests.extend(Manifest::from_document(document.value, &format!("{name}:{}", document.line))?);
+            raw.manifests.extend(Manifest::from_document(document.value, &format!("{name}:{}", document.line))?);
         }
     }
     if let Some(first) = skipped.first() {
         let note = format!("not deployed, having no apiVersion or kind: {}", some_of(&skipped, ", "));
-        draft.notes.push(Cause::warning(note).naming(Place::new(first, 0)));
+        raw.notes.push(Cause::warning(note).naming(Place::new(first, 0)));
     }
-    draft.found_nothing = draft.manifests.is_empty();
-    Ok(draft)
+    raw.found_nothing = raw.manifests.is_empty();
+    Ok(raw)
 }
 
-/// With the file that decides how a bundle is rendered misnamed, deploying the rest as raw would deploy something else.
+/// The special file name that this one misspells, if any. Such a file decides how the bundle is rendered, so
+/// deploying the rest as raw manifests would deploy something else.
 fn misspelling(name: &str) -> Option<&'static str> {
     let stem = name.rsplit_once('.')?.0.to_lowercase().replace("isation", "ization");
     ["kustomization.yaml", "Chart.yaml", "fleet.yaml"]

@@ -114,9 +114,9 @@ impl Merger<'_> {
             }
         }
         // Patched items keep the patch's order. An untouched one precedes only those that it preceded before.
-        let place = |item: &Value| original.iter().position(|known| *known == identity(item));
+        let position = |item: &Value| original.iter().position(|known| *known == identity(item));
         let precedes =
-            |untouched: &Value, patched: &Value| place(patched).is_some_and(|at| place(untouched) < Some(at));
+            |untouched: &Value, patched: &Value| position(patched).is_some_and(|at| position(untouched) < Some(at));
         Ok(itertools::Itertools::merge_by(items.into_iter(), patched, precedes).collect())
     }
 }

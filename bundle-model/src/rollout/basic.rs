@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{
     Policy, Side, Write,
-    planner::{Heading, Planner},
+    planner::{Direction, Planner},
 };
 use crate::budget::spare;
 
@@ -68,10 +68,10 @@ pub fn next_sizes(policy: &Policy, target: Split, size: Split, serving: Split, o
 }
 
 impl Planner<'_> {
-    pub(super) fn split(&mut self) {
+    pub(super) fn plan_without_route(&mut self) {
         let (stable, current) = (self.stable().to_owned(), self.current().to_owned());
         let mut wanted = target(&self.policy, self.wanted_weight());
-        if self.heading() == Heading::Rest {
+        if self.direction() == Direction::Rest {
             // One pod more is what lets a restart evict another.
             wanted.stable += i64::from(self.policy.unavailable == 0 && self.has_pod_to_restart(&stable));
         }
@@ -97,13 +97,13 @@ impl Planner<'_> {
             budget -= taken;
             sizes.push((set.hash.clone(), self.serving(&set.hash) - taken));
         }
-        // A sick stable side could otherwise keep the room that the new revision needs to replace old pods.
+        // Unavailable stable pods could otherwise use up the surge that the new revision needs to replace old pods.
         if !old.is_empty() && next.canary < wanted.canary && next == size {
             sizes[0].1 = size.stable.min(serving.stable.max(wanted.stable));
         }
         self.resize(sizes);
 
-        if self.heading() == Heading::Forward {
+        if self.direction() == Direction::Forward {
             let has_pods = self.require(Side::Canary, &current, wanted.canary);
             if !old.is_empty() || size != wanted {
                 self.require(Side::Stable, &stable, wanted.stable);
@@ -115,7 +115,7 @@ impl Planner<'_> {
     /// Services are optional here. Each follows its side once that has pods, and the first takeover waits for all of them.
     fn select_without_route(&self, wanted: Split) -> Option<Write> {
         let (stable, current) = (self.stable(), self.current());
-        let is_forward = self.heading() == Heading::Forward;
+        let is_forward = self.direction() == Direction::Forward;
         let is_outgrown = self.serving(current) >= self.serving(stable) || self.selected(Side::Stable) == Some(current);
         let stable_side = if is_forward && wanted.stable == 0 && is_outgrown { current } else { stable };
         let canary_side = if is_forward { current } else { stable };

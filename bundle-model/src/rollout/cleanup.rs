@@ -1,4 +1,4 @@
-//! Lets go of a deleted Rollout's Services and route, before its pods go with it.
+//! Releases a deleted Rollout's Services and route, before its pods go with it.
 
 use std::time::Duration;
 

@@ -23,7 +23,7 @@ pub struct InForce<'a> {
     /// With the spec that is in force.
     pub rollout: Cow<'a, Rollout>,
     pub policy: Policy,
-    /// That is the last valid spec, and not the Rollout's own.
+    /// Whether the spec in force is the last valid one, and not the Rollout's own.
     pub is_fallback: bool,
 }
 

@@ -19,7 +19,7 @@ pub struct Faults {
 }
 
 impl Faults {
-    /// These, and of each other sort that of `other`.
+    /// Merges two sets of faults. Where both have one of a sort, this one's wins.
     #[must_use]
     pub fn or(self, other: Self) -> Self {
         Self {
@@ -30,7 +30,7 @@ impl Faults {
         }
     }
 
-    /// The first that the Rollout's author must mend.
+    /// The first fault that the Rollout's author must fix.
     pub(super) fn cause(&self) -> Option<String> {
         let reference = self.reference.as_ref().map(ToString::to_string);
         let template = || self.template.as_ref().map(|fault| fault.summary.clone());

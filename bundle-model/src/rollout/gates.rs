@@ -2,7 +2,7 @@
 
 use super::{
     Run, Write,
-    planner::{Heading, Planner},
+    planner::{Direction, Planner},
     policy::Step,
 };
 use crate::api::{AnalysisPhase, PauseReason, RunRef};
@@ -21,14 +21,14 @@ impl<'a> Planner<'a> {
 
     fn step_run_name(&self) -> Option<String> {
         let is_due =
-            self.heading() == Heading::Forward && self.step() == Some(Step::Analysis) && !self.skips_analysis();
+            self.direction() == Direction::Forward && self.step() == Some(Step::Analysis) && !self.skips_analysis();
         is_due.then(|| self.run_name(&self.status.current_step_index.to_string()))
     }
 
     fn background_run_name(&self) -> Option<String> {
         let status = &self.status;
         let is_due = self.policy.background_from.is_some_and(|first| first <= status.current_step_index)
-            && self.heading() == Heading::Forward
+            && self.direction() == Direction::Forward
             && !status.promote_full
             && !self.skips_analysis()
             && !status.canary.background_analysis_waived;
@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
         self.run_named(&self.background_run_name()?)
     }
 
-    /// No evidence is never a pass.
+    /// Whether the background analysis has yet to measure a success. The update cannot finish until it has.
     pub(super) fn lacks_background_evidence(&self) -> bool {
         self.background_run_name().is_some() && !self.background_run().is_some_and(|run| run.has_evidence)
     }
@@ -90,7 +90,7 @@ impl<'a> Planner<'a> {
                 AnalysisPhase::Running if run.terminated => {}
                 // A recovered spec may not name the run that the real one is waiting for.
                 AnalysisPhase::Running
-                    if self.is_fallback && self.is_blocked() && self.heading() == Heading::Forward => {}
+                    if self.is_fallback && self.is_blocked() && self.direction() == Direction::Forward => {}
                 AnalysisPhase::Running => self.writes.push(Write::StopAnalysis { name }),
                 _ if *budget > 0 => *budget -= 1,
                 _ => self.writes.push(Write::DeleteAnalysis { name }),

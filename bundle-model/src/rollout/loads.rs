@@ -1,11 +1,11 @@
-//! The ledger of who has traffic, and who may still have it from a proxy that lags (G4).
+//! Records which revisions have traffic, and which may still get it from a proxy that lags (G4).
 //!
-//! The status is written before anything else in a pass, and a pass makes at most one change to
-//! traffic. So every share that the route ever gave is in the ledger before it can drop.
+//! The status is written before anything else in a reconcile, which makes at most one change to
+//! traffic. So every share that the route ever gave is recorded before it can drop.
 
 use super::{
     Side,
-    planner::{Heading, Planner},
+    planner::{Direction, Planner},
 };
 use crate::api::{Load, RevisionLoad, SideStatus, Weights};
 
@@ -55,9 +55,9 @@ impl<'a> Planner<'a> {
         weights.map_or(0, |weights| if side == Side::Stable { &weights.stable } else { &weights.canary }.load.carried())
     }
 
-    pub(super) fn note_loads(&mut self) {
+    pub(super) fn record_loads(&mut self) {
         let before = self.status.canary.weights.take().unwrap_or_default();
-        self.note_repointing(&before.stable.pod_template_hash);
+        self.record_repointing(&before.stable.pod_template_hash);
         if self.policy.route.is_none() {
             self.status.canary.revisions.clear();
             return;
@@ -73,7 +73,8 @@ impl<'a> Planner<'a> {
             let load = self.follow(&before.load, if set.size == 0 { self.share(&set.hash) } else { share });
             let is_idle = !self.is_active(&set.hash) && load.weight == 0 && set.size > 0;
             // An aborted revision is the fallback until the stable one is whole.
-            let may_start = self.heading() != Heading::Aborted || self.serving(self.stable()) >= self.policy.replicas;
+            let may_start =
+                self.direction() != Direction::Aborted || self.serving(self.stable()) >= self.policy.replicas;
             let idle_since = before.idle_since.or(may_start.then_some(self.now)).filter(|_| is_idle);
             if load.carried() > 0 || idle_since.is_some() {
                 revisions.push(RevisionLoad { pod_template_hash: set.hash.clone(), load, idle_since });
@@ -83,7 +84,7 @@ impl<'a> Planner<'a> {
         self.status.canary.revisions = revisions;
     }
 
-    fn note_repointing(&mut self, before: &str) {
+    fn record_repointing(&mut self, before: &str) {
         let canary = &mut self.status.canary;
         let is_new = |hash: &String| if self.policy.route.is_some() { hash != before } else { !canary.taken_over };
         if self.observed.stable_selects.as_ref().is_some_and(is_new) {

@@ -2,7 +2,7 @@
 //!
 //! [`plan`] takes a Rollout, what was [`Observed`] and the time, and returns the next status and
 //! writes. The agent, [`Simulation`] and the state search all call it. There is no scaling mode or any
-//! other mode: each pass derives every target afresh, and all that it remembers is in the status.
+//! other mode: each reconcile derives every target afresh, and all that it remembers is in the status.
 //!
 //! The guardrails, by the names that comments use:
 //!

@@ -93,14 +93,14 @@ pub fn read_pod(object: &Value) -> Option<Pod> {
     })
 }
 
-/// The Rollouts that steer an object, each with its mark.
-pub fn steerers(object: &Value) -> impl Iterator<Item = (&str, &str)> {
+/// The marks on a Service or route, each with the name of the Rollout that left it.
+pub fn marks(object: &Value) -> impl Iterator<Item = (&str, &str)> {
     let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
     annotations.filter_map(|(key, mark)| Some((key.strip_prefix(STEERED_BY)?, mark.as_str()?)))
 }
 
 pub fn is_steered_by(object: &Value, rollout: &str) -> bool {
-    steerers(object).any(|(name, _)| name == rollout)
+    marks(object).any(|(name, _)| name == rollout)
 }
 
 pub fn selected_hash(service: &Value) -> Option<&str> {
@@ -110,7 +110,7 @@ pub fn selected_hash(service: &Value) -> Option<&str> {
 /// Whether a Rollout can steer a Service.
 pub fn check_service(service: &Value, rollout: &Rollout) -> Result<(), ReferenceFault> {
     let name = service.text("/metadata/name").to_owned();
-    if let Some((other, _)) = steerers(service).find(|(other, _)| *other != rollout.name_any()) {
+    if let Some((other, _)) = marks(service).find(|(other, _)| *other != rollout.name_any()) {
         return Err(ReferenceFault::Taken { service: name, rollout: other.into() });
     }
     let labels = rollout.spec.template.get("metadata").map_or(&Value::Null, |metadata| &metadata["labels"]);
@@ -152,7 +152,7 @@ pub fn weigh(object: &mut Value, rollout: &str, route: &Route, weight: i64) {
 
 /// How a Rollout last steered a route.
 pub fn marked_route(object: &Value, rollout: &str) -> Option<Route> {
-    steerers(object).find(|(name, _)| *name == rollout).and_then(|(_, mark)| serde_json::from_str(mark).ok())
+    marks(object).find(|(name, _)| *name == rollout).and_then(|(_, mark)| serde_json::from_str(mark).ok())
 }
 
 fn mark(object: &mut Value, rollout: &str, mark: &str) {
@@ -161,7 +161,7 @@ fn mark(object: &mut Value, rollout: &str, mark: &str) {
 }
 
 /// Undoes [`select`] or [`weigh`].
-pub fn let_go(object: &mut Value, rollout: &str) {
+pub fn unmark(object: &mut Value, rollout: &str) {
     let mark = object.remove("/metadata/annotations", &format!("{STEERED_BY}{rollout}")).unwrap_or_default();
     if let Ok(route) = serde_json::from_str::<Route>(mark.text("")) {
         route.write(object, 0);
@@ -170,7 +170,7 @@ pub fn let_go(object: &mut Value, rollout: &str) {
         set(object, &["spec", "selector"], own);
         object.remove("/metadata/annotations", OWN_SELECTOR);
     }
-    if steerers(object).next().is_none() {
+    if marks(object).next().is_none() {
         object.remove("/metadata/labels", STEERED);
     }
 }
@@ -178,7 +178,7 @@ pub fn let_go(object: &mut Value, rollout: &str) {
 /// Lays what Rollouts own in a live Service or route over its Git version, so that an apply leaves
 /// it be and a comparison does not see it.
 pub fn overlay(desired: &mut Value, live: &Value) {
-    for (_, mark) in steerers(live) {
+    for (_, mark) in marks(live) {
         if let Ok(route) = serde_json::from_str::<Route>(mark) {
             route.read(live).into_iter().for_each(|reading| route.write(desired, reading.weight));
         } else if selected_hash(live).is_some() && desired["spec"]["selector"].is_object() {

@@ -29,7 +29,7 @@ pub struct Observed {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Set {
     pub hash: String,
-    /// Of the template that it was made from.
+    /// The digest of the template that it was made from.
     pub digest: String,
     pub revision: i64,
     pub min_ready_seconds: i64,

@@ -7,7 +7,7 @@ use crate::api::{Rollout, RolloutStatus, Time};
 
 /// Where the pods and the traffic are going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Heading {
+pub(super) enum Direction {
     /// The current revision is the stable one.
     Rest,
     Forward,
@@ -18,9 +18,9 @@ pub(super) struct Planner<'a> {
     /// With the spec that is in force.
     pub rollout: &'a Rollout,
     pub policy: Policy,
-    /// That is the last valid spec, and not the Rollout's own.
+    /// Whether the spec in force is the last valid one, and not the Rollout's own.
     pub is_fallback: bool,
-    /// What the Rollout's author must mend.
+    /// The fault that the Rollout's author must fix, if any.
     pub fault: Option<String>,
     /// If that fault is a refused pod template, the API server's own words.
     pub fault_detail: Option<&'a str>,
@@ -39,12 +39,12 @@ pub(super) struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    pub fn heading(&self) -> Heading {
+    pub fn direction(&self) -> Direction {
         match &self.status {
-            status if status.stable_rs == status.current_pod_hash => Heading::Rest,
+            status if status.stable_rs == status.current_pod_hash => Direction::Rest,
             // A retry counts once it has been taken up, which clears the time.
-            status if status.abort || status.aborted_at.is_some() => Heading::Aborted,
-            _ => Heading::Forward,
+            status if status.abort || status.aborted_at.is_some() => Direction::Aborted,
+            _ => Direction::Forward,
         }
     }
 
@@ -56,7 +56,7 @@ impl Planner<'_> {
     /// Whether a fault keeps the update at its step.
     pub fn is_blocked(&self) -> bool {
         let has_fault = self.fault.is_some() && !self.is_rollback() || self.observed.faults.unchecked;
-        has_fault && self.heading() != Heading::Rest && !self.status.promote_full
+        has_fault && self.direction() != Direction::Rest && !self.status.promote_full
     }
 
     /// Whether the update has yet to begin, and cannot be analysed. It then gets no pod and no traffic.
@@ -77,9 +77,9 @@ impl Planner<'_> {
         self.observed.serving(hash)
     }
 
-    /// Whether a revision is wanted for its own sake, and not just until its traffic has gone.
+    /// Whether a revision is the stable one or an advancing canary. Any other is kept only while it drains.
     pub fn is_active(&self, hash: &str) -> bool {
-        hash == self.stable() || hash == self.current() && self.heading() == Heading::Forward
+        hash == self.stable() || hash == self.current() && self.direction() == Direction::Forward
     }
 
     /// The step whose weight and scale apply. The last one's do until the background analysis has evidence.
@@ -94,14 +94,14 @@ impl Planner<'_> {
 
     /// The canary weight that the steps ask for.
     pub fn wanted_weight(&self) -> i64 {
-        if self.heading() == Heading::Forward && !self.awaits_analysis() {
+        if self.direction() == Direction::Forward && !self.awaits_analysis() {
             self.policy.weight_at(self.step_in_force())
         } else {
             0
         }
     }
 
-    /// Whether a delay has run out. If not, the next pass is when it does.
+    /// Whether a delay has run out. If not, a reconcile is queued for when it does.
     pub fn has_elapsed(&mut self, since: Time, delay: Duration) -> bool {
         let left = self.now.until(since + delay);
         if !left.is_zero() {
@@ -110,7 +110,7 @@ impl Planner<'_> {
         left.is_zero()
     }
 
-    /// The first hold of a pass is the one that is reported.
+    /// Records a hold. Only the first of a reconcile is reported.
     pub fn hold(&mut self, hold: Hold) {
         self.hold.get_or_insert(hold);
     }
@@ -127,7 +127,7 @@ impl Planner<'_> {
     /// Shrinking goes first, so that stopping halfway never exceeds a surge limit.
     pub fn resize(&mut self, sizes: Vec<(String, i64)>) {
         // A pause holds an update or a first install. The way back to stable and a failover need their pods.
-        let is_advancing = self.heading() == Heading::Forward || self.status.stable_history.is_empty();
+        let is_advancing = self.direction() == Direction::Forward || self.status.stable_history.is_empty();
         if self.rollout.spec.paused && is_advancing && self.overloaded.is_none() {
             return;
         }

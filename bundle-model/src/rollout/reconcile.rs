@@ -49,7 +49,7 @@ impl Planner<'_> {
         self.follow_template();
         self.follow_commands();
         self.follow_verdicts();
-        self.note_loads();
+        self.record_loads();
         if !self.ensure_current_set() || self.release_leftovers() {
             return;
         }
@@ -58,9 +58,9 @@ impl Planner<'_> {
             return self.writes.push(Write::Select { side, hash });
         }
         if self.policy.route.is_some() {
-            self.steer();
+            self.plan_with_route();
         } else {
-            self.split();
+            self.plan_without_route();
         }
         // Each of these trusts the counts that were read, so none may follow a write that changes them.
         if self.writes.is_empty() {
@@ -68,7 +68,7 @@ impl Planner<'_> {
         }
         if self.writes.is_empty() {
             self.take_step();
-            self.tidy_history();
+            self.prune_history();
         }
         self.manage_runs();
     }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{
     Hold, Plan, Set, Side,
-    planner::{Heading, Planner},
+    planner::{Direction, Planner},
     policy::Step,
 };
 use crate::{
@@ -37,7 +37,7 @@ pub(super) fn invalid(rollout: &Rollout, cause: &str, detail: Option<&str>, now:
 
 impl Planner<'_> {
     pub(super) fn finish(mut self) -> Plan {
-        if self.heading() != Heading::Forward {
+        if self.direction() != Direction::Forward {
             self.hold_for_stable();
         }
         self.count_pods();
@@ -74,21 +74,23 @@ impl Planner<'_> {
         let (index, steps) = (self.status.current_step_index, self.policy.steps.len());
         let weight = if self.policy.route.is_some() { self.observed.route.weight } else { self.wanted_weight() };
         let is_unselected = self.policy.stable_service.is_some() && self.selected(Side::Stable) != Some(self.stable());
-        Some(match self.heading() {
-            Heading::Aborted if weight == 0 => format!("aborted: {}", self.status.abort_reason),
-            Heading::Aborted => format!("aborted: {}; weight {weight}", self.status.abort_reason),
-            Heading::Forward if index < steps => format!("step {}/{steps}, weight {weight}", index + 1),
-            Heading::Forward => format!("promoting, weight {weight}"),
-            Heading::Rest if self.hold.is_some() || self.observed.set(self.stable()).is_none() => {
+        Some(match self.direction() {
+            Direction::Aborted if weight == 0 => format!("aborted: {}", self.status.abort_reason),
+            Direction::Aborted => format!("aborted: {}; weight {weight}", self.status.abort_reason),
+            Direction::Forward if index < steps => format!("step {}/{steps}, weight {weight}", index + 1),
+            Direction::Forward => format!("promoting, weight {weight}"),
+            Direction::Rest if self.hold.is_some() || self.observed.set(self.stable()).is_none() => {
                 "waiting for pods".into()
             }
-            Heading::Rest if self.has_pod_to_restart(self.stable()) => "restarting pods".into(),
-            Heading::Rest if is_unselected => "moving the stable Service".into(),
-            Heading::Rest if self.policy.route.is_none() && self.status.replicas > self.status.updated_replicas => {
+            Direction::Rest if self.has_pod_to_restart(self.stable()) => "restarting pods".into(),
+            Direction::Rest if is_unselected => "moving the stable Service".into(),
+            Direction::Rest if self.policy.route.is_none() && self.status.replicas > self.status.updated_replicas => {
                 "waiting for old pods to go".into()
             }
-            Heading::Rest if !self.follows_template && self.fault.is_none() => "waiting to start a new revision".into(),
-            Heading::Rest => return None,
+            Direction::Rest if !self.follows_template && self.fault.is_none() => {
+                "waiting to start a new revision".into()
+            }
+            Direction::Rest => return None,
         })
     }
 
@@ -110,7 +112,7 @@ impl Planner<'_> {
         let since = is_due.then(|| status.awaiting_progress_since.filter(|_| !has_progressed).unwrap_or(self.now));
         self.status.awaiting_progress_since = since;
         let timed_out = since.is_some_and(|since| self.has_elapsed(since, self.policy.deadline));
-        if timed_out && self.rollout.spec.progress_deadline_abort && self.heading() == Heading::Forward {
+        if timed_out && self.rollout.spec.progress_deadline_abort && self.direction() == Direction::Forward {
             let cause = self.hold.as_ref().map(|hold| format!(" ({hold})")).unwrap_or_default();
             self.abort(format!("the progress deadline passed{cause}"));
             self.writes.clear();
@@ -134,7 +136,7 @@ impl Planner<'_> {
         let (position, fault) =
             (position.map(String::from), self.fault.as_ref().map(|cause| format!("InvalidSpec: {cause}")));
         let (first, second) =
-            if self.heading() == Heading::Aborted { (&position, &fault) } else { (&fault, &position) };
+            if self.direction() == Direction::Aborted { (&position, &fault) } else { (&fault, &position) };
         let parts = [
             first.clone(),
             second.clone(),
@@ -165,7 +167,7 @@ impl Planner<'_> {
         flag(ConditionType::Available, is_available, "", "");
         flag(ConditionType::Progressing, error.is_empty(), error, &status.abort_reason);
         flag(ConditionType::Paused, is_paused, "", "");
-        flag(ConditionType::Completed, self.heading() == Heading::Rest, "", "");
+        flag(ConditionType::Completed, self.direction() == Direction::Rest, "", "");
         for kind in [ConditionType::Healthy, ConditionType::Ready] {
             let reason = if self.fault.is_some() { "InvalidSpec" } else { "" };
             flag(kind, status.phase == Some(RolloutPhase::Healthy), reason, "");

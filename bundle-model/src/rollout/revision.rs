@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{
     Write,
     objects::{hash_of, step_hash, template_digest},
-    planner::{Heading, Planner},
+    planner::{Direction, Planner},
 };
 
 /// The widest rollback window.
@@ -20,7 +20,7 @@ impl Planner<'_> {
         self.follows_template = !is_new || self.may_start(&hash);
         let steps = if self.is_fallback { self.status.current_step_hash.clone() } else { step_hash(self.rollout) };
         // New steps restart an update, but not one that was aborted: its revision is as bad as before.
-        let has_new_steps = steps != self.status.current_step_hash && self.heading() != Heading::Aborted;
+        let has_new_steps = steps != self.status.current_step_hash && self.direction() != Direction::Aborted;
         self.status.current_step_hash = steps;
         if is_new && self.follows_template {
             self.status.current_pod_hash = hash;
@@ -101,7 +101,7 @@ impl Planner<'_> {
         false
     }
 
-    pub(super) fn tidy_history(&mut self) {
+    pub(super) fn prune_history(&mut self) {
         let selected = [self.observed.stable_selects.as_deref(), self.observed.canary_selects.as_deref()];
         let is_named = |hash: &str| hash == self.stable() || hash == self.current() || selected.contains(&Some(hash));
         let old = self.observed.sets.iter().filter(|set| !is_named(&set.hash));
@@ -111,8 +111,10 @@ impl Planner<'_> {
         self.writes.extend(surplus.map(|set| Write::Delete { hash: set.hash.clone() }));
     }
 
-    /// A Service that is let go selects every pod, and a route sends all to the stable Service. So
-    /// stable is made whole first, and no step is taken meanwhile. Returns whether the pass must end.
+    /// Releases what the spec no longer names.
+    ///
+    /// A released Service selects every pod, and a route sends all to the stable Service. So
+    /// stable is made whole first, and no step is taken meanwhile. Returns whether the reconcile must end.
     pub(super) fn release_leftovers(&mut self) -> bool {
         if self.observed.leftovers.is_empty() {
             return false;

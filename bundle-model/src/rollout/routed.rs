@@ -1,13 +1,13 @@
-//! A canary whose traffic a route splits. A pass changes either one thing about traffic, or sizes.
+//! A canary whose traffic a route splits. A reconcile changes either one thing about traffic, or sizes.
 
 use super::{
     Hold, Set, Side, Write,
-    planner::{Heading, Planner},
+    planner::{Direction, Planner},
     policy::{FixedScale, Step},
 };
 
 impl Planner<'_> {
-    pub(super) fn steer(&mut self) {
+    pub(super) fn plan_with_route(&mut self) {
         let may_start = self.canary_may_start();
         let forced = if self.observed.route.missing { None } else { self.forced_weight() };
         let change = match forced {
@@ -24,7 +24,7 @@ impl Planner<'_> {
 
         let sizes = self.observed.sets.iter().map(|set| (set.hash.clone(), self.size_for(set, may_start))).collect();
         self.resize(sizes);
-        if self.heading() == Heading::Forward {
+        if self.direction() == Direction::Forward {
             self.established = self.is_established(may_start);
         }
     }
@@ -37,7 +37,7 @@ impl Planner<'_> {
             self.selected(Side::Stable) == Some(self.stable()) && !self.observed.sets.iter().any(is_draining);
         let canary_side_is_free =
             self.observed.route.weight == 0 || canary_side.is_some_and(|hash| self.serving(hash) == 0);
-        self.heading() == Heading::Forward
+        self.direction() == Direction::Forward
             && (is_clear
                 || canary_side == Some(self.current())
                 || self.status.promote_full
@@ -53,7 +53,7 @@ impl Planner<'_> {
         }
     }
 
-    /// G3.
+    /// The weight that gives all traffic to one side, if only that side has serving pods (G3).
     fn forced_weight(&mut self) -> Option<i64> {
         let serves = |side| self.selected(side).map(|hash| self.serving(hash) > 0);
         let (side, weight) = match (serves(Side::Stable)?, serves(Side::Canary)?) {
@@ -88,7 +88,7 @@ impl Planner<'_> {
         .then_some(Write::Select { side: Side::Canary, hash: current })
     }
 
-    /// G5.
+    /// Whether a side's Service may be pointed at a revision (G5).
     fn may_point(&mut self, side: Side, to: &str) -> bool {
         let serving = self.serving(to);
         if serving == 0 && self.policy.replicas > 0 || !self.has_service(side) {
@@ -99,7 +99,7 @@ impl Planner<'_> {
         moved == 0 || has_nothing_to_lose || self.policy.need(self.share(to) + moved) <= serving
     }
 
-    /// G1 and G2.
+    /// The write that moves the weight towards its goal, as far as serving pods allow (G1 and G2).
     fn shift(&mut self) -> Option<Write> {
         let (stable_side, canary_side) = (self.selected(Side::Stable)?, self.selected(Side::Canary)?);
         let (now, goal, full) = (self.observed.route.weight, self.goal(), self.policy.full);
@@ -134,7 +134,7 @@ impl Planner<'_> {
     }
 
     fn stable_target(&self) -> i64 {
-        let has_canary = self.heading() == Heading::Forward
+        let has_canary = self.direction() == Direction::Forward
             && self.selected(Side::Canary) == Some(self.current())
             && self.serving(self.current()) > 0;
         if self.policy.dynamic && has_canary {
@@ -153,7 +153,7 @@ impl Planner<'_> {
         let target = match set.hash.as_str() {
             hash if hash == self.stable() => self.stable_target(),
             hash if self.is_active(hash) && may_start => self.canary_target(),
-            hash if self.is_active(hash) || self.lingers(set) => set.size,
+            hash if self.is_active(hash) || self.is_within_scale_down_delay(set) => set.size,
             _ => 0,
         };
         let needed = target.max(self.policy.need(self.share(&set.hash)));
@@ -165,7 +165,7 @@ impl Planner<'_> {
     }
 
     /// Whether a revision that is no longer wanted is within its scale-down delay.
-    fn lingers(&mut self, set: &Set) -> bool {
+    fn is_within_scale_down_delay(&mut self, set: &Set) -> bool {
         let delay =
             if set.hash == self.current() { self.policy.abort_delay } else { Some(self.policy.scale_down_delay) };
         let idle_since = self.load_of(&set.hash).and_then(|revision| revision.idle_since);
@@ -174,7 +174,7 @@ impl Planner<'_> {
         })
     }
 
-    /// G6.
+    /// Whether the step has its pods, and the route its weight (G6). If not, records the hold.
     fn is_established(&mut self, may_start: bool) -> bool {
         let (stable, current, wanted) = (self.stable().to_owned(), self.current().to_owned(), self.wanted_weight());
         let weight = self.observed.route.weight;

@@ -241,7 +241,7 @@ impl Route {
         let missing = |service: &str| MissingBackend { route: self.name.clone(), service: service.into() };
         let namespace = route.text("/metadata/namespace");
         let mut splits = Vec::new();
-        for rule in route.items(rules).iter().filter(|rule| self.steers(rule, namespace)) {
+        for rule in route.items(rules).iter().filter(|rule| self.manages(rule, namespace)) {
             let weight = |service| {
                 let backend = rule[backends].items("").iter().find(|it| self.router.names(it, service, namespace));
                 backend.map(|backend| self.router.weight(backend)).ok_or_else(|| missing(service))
@@ -261,7 +261,7 @@ impl Route {
         let (rules, key) = self.router.layout();
         let rules = route.pointer_mut(rules).and_then(Value::as_array_mut).into_iter().flatten();
         for backends in
-            rules.filter(|rule| self.steers(rule, &namespace)).filter_map(|rule| rule.get_mut(key)?.as_array_mut())
+            rules.filter(|rule| self.manages(rule, &namespace)).filter_map(|rule| rule.get_mut(key)?.as_array_mut())
         {
             let find = |backends: &[Value], service| {
                 backends.iter().position(|backend| self.router.names(backend, service, &namespace))
@@ -279,7 +279,7 @@ impl Route {
     }
 
     /// A rule that has only the canary Service, such as one for a preview header, is not ours to change.
-    fn steers(&self, rule: &Value, namespace: &str) -> bool {
+    fn manages(&self, rule: &Value, namespace: &str) -> bool {
         if self.rules.is_empty() {
             let backends = rule[self.router.layout().1].items("");
             backends.iter().any(|backend| self.router.names(backend, &self.stable, namespace))

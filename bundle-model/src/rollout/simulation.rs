@@ -1,4 +1,4 @@
-//! A cluster in miniature for the real planner to act on.
+//! A simulated cluster for the real planner to act on.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -8,8 +8,8 @@ use crate::{
     object::set,
 };
 
-/// The longest run of passes without a pod or a timer to wait for. Only a planner that loops reaches it.
-const MAX_PASSES: usize = 1000;
+/// The most reconciles in a row without a pod or a timer to wait for. Only a planner that loops reaches it.
+const MAX_RECONCILES: usize = 1000;
 
 #[derive(Clone, Debug)]
 pub struct Simulation {
@@ -54,7 +54,7 @@ impl Simulation {
 
     /// Plans and executes until nothing changes, and returns the last plan; or `None` if that never happens.
     pub fn converge(&mut self) -> Option<Plan> {
-        (0..MAX_PASSES).find_map(|_| Some(self.plan()).filter(|plan| !self.execute(plan)))
+        (0..MAX_RECONCILES).find_map(|_| Some(self.plan()).filter(|plan| !self.execute(plan)))
     }
 
     /// One write. ReplicaSets' statuses follow only in [`Self::run_pods`], as they lag in a real cluster.
@@ -115,7 +115,7 @@ impl Simulation {
 
     /// Lets pods start and timers run out until nothing more happens without a person. Returns the last plan.
     pub fn settle(&mut self) -> Option<Plan> {
-        for _ in 0..MAX_PASSES {
+        for _ in 0..MAX_RECONCILES {
             let plan = self.converge()?;
             match plan.requeue_after {
                 _ if self.run_pods() => {}

@@ -2,7 +2,7 @@
 
 use super::{
     Hold,
-    planner::{Heading, Planner},
+    planner::{Direction, Planner},
     policy::Step,
 };
 use crate::api::{AnalysisPhase, PauseCondition, PauseReason, Time};
@@ -15,14 +15,14 @@ impl Planner<'_> {
     /// Acts on what a command wrote into the status.
     pub(super) fn follow_commands(&mut self) {
         let last = self.policy.steps.len();
-        if self.heading() == Heading::Rest || self.status.promote_full {
-            let skips = self.heading() != Heading::Rest;
+        if self.direction() == Direction::Rest || self.status.promote_full {
+            let skips = self.direction() != Direction::Rest;
             self.clear_controls();
             (self.status.current_step_index, self.status.promote_full) = (last, skips);
         } else if self.status.abort && self.status.aborted_at.is_none() {
             self.abort("aborted by request".into());
         } else if self.is_blocked() {
-            // A retry or a promotion waits until the fault is mended.
+            // A retry or a promotion waits until the fault is fixed.
         } else if !self.status.abort && self.status.aborted_at.is_some() {
             self.start_over();
         } else if self.status.controller_pause && self.status.pause_conditions.is_empty() {

@@ -213,7 +213,7 @@ fn a_selector_that_changes_with_the_template_keeps_finding_pods() {
     objects::select(&mut applied, "web", &new);
     assert_eq!(applied["spec"]["selector"], json!({"app": "web", "v": "b", objects::HASH: "h2"}));
     objects::select(&mut applied, "web", &old);
-    objects::let_go(&mut applied, "web");
+    objects::unmark(&mut applied, "web");
     assert_eq!(applied["spec"]["selector"], json!({"app": "web", "v": "b"}));
 }
 

@@ -32,7 +32,7 @@ impl RolloutController {
         debug!(rollout = %Key::of(rollout), ?write);
         let (sets, runs) = (self.kube.endpoint::<ReplicaSet>(), &self.analysis.runs);
         let edit_set = async |hash: &String, edit: Edit<'_>| rewrite(&sets, observations.sets.get(hash), edit).await;
-        let steer = async |object: &TrafficObject, edit: Edit<'_>| {
+        let edit_traffic = async |object: &TrafficObject, edit: Edit<'_>| {
             rewrite(&self.endpoint_of(object.kind), observations.steered.get(object), edit).await
         };
         match write {
@@ -49,15 +49,15 @@ impl RolloutController {
             }
             Write::Select { side, hash } => {
                 if let Some((service, pods)) = policy.service(*side).zip(observations.sets.get(hash)) {
-                    steer(&service, &|live| objects::select(live, &name, pods)).await?;
+                    edit_traffic(&service, &|live| objects::select(live, &name, pods)).await?;
                 }
             }
             Write::Route { weight } => {
                 if let Some(route) = &policy.route {
-                    steer(&route.object(), &|live| objects::weigh(live, &name, route, *weight)).await?;
+                    edit_traffic(&route.object(), &|live| objects::weigh(live, &name, route, *weight)).await?;
                 }
             }
-            Write::Cleanup(object) => steer(object, &|live| objects::let_go(live, &name)).await?,
+            Write::Cleanup(object) => edit_traffic(object, &|live| objects::unmark(live, &name)).await?,
             Write::Evict { pod } => match self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)).await {
                 Err(error) if error.code() == Some(429) => return Ok(EVICTION_RETRY),
                 result => result?,
@@ -88,7 +88,7 @@ impl RolloutController {
 
     /// Gives up a Service or route of a Rollout that is being deleted.
     pub(super) async fn unmark(&self, object: &TrafficObject, live: &Value, rollout: &str) -> Result<(), ApiError> {
-        rewrite(&self.endpoint_of(object.kind), Some(live), &|live| objects::let_go(live, rollout)).await
+        rewrite(&self.endpoint_of(object.kind), Some(live), &|live| objects::unmark(live, rollout)).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! The rollout controller: Rollout to ReplicaSets, Services and routes.
 //!
-//! A pass [`observe`]s, asks the planner, writes the status and then [`execute`]s. Watches only say
+//! A reconcile [`observe`]s, asks the planner, writes the status and then [`execute`]s. Watches only say
 //! when to look. What is planned from is read from the API server itself: one guardrail spans a
 //! ReplicaSet, a Service and a route, and three caches that lag by different amounts could together
 //! show a state that never was.
@@ -44,9 +44,9 @@ const RECHECK: Duration = Duration::from_secs(5);
 /// The field manager of the selectors and weights.
 const MANAGER: &str = "ballast-rollouts";
 
-/// All that is kept of a watched object: whom it concerns, and that it changed.
+/// What is cached of a watched object: the Rollouts to reconcile when it changes, and its version.
 #[derive(PartialEq)]
-struct Concern {
+struct WatchedObject {
     rollouts: Vec<String>,
     version: String,
 }
@@ -57,7 +57,7 @@ pub struct RolloutController {
     analysis: Arc<AnalysisController>,
     queue: Arc<Queue<Key>>,
     /// A route's kind is watched once it has been found to exist.
-    watches: Mutex<BTreeMap<TrafficKind, Cache<Concern>>>,
+    watches: Mutex<BTreeMap<TrafficKind, Cache<WatchedObject>>>,
 }
 
 impl RolloutController {
@@ -83,12 +83,12 @@ impl RolloutController {
         self.queue.run("rollout", WORKERS, |key| self.clone().reconcile(key)).await;
     }
 
-    fn watch(&self, endpoint: &Endpoint, label: &str) -> Cache<Concern> {
+    fn watch(&self, endpoint: &Endpoint, label: &str) -> Cache<WatchedObject> {
         let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), label, |object: DynamicObject| {
             let object = to_json(object)?;
-            let rollouts = objects::steerers(&object).map(|(name, _)| name).chain(object.label(objects::ROLLOUT));
+            let rollouts = objects::marks(&object).map(|(name, _)| name).chain(object.label(objects::ROLLOUT));
             let version = object.text("/metadata/resourceVersion").into();
-            Ok(Concern { rollouts: rollouts.map(Into::into).collect(), version })
+            Ok(WatchedObject { rollouts: rollouts.map(Into::into).collect(), version })
         });
         let queue = self.queue.clone();
         cache.on_change(move |change| {

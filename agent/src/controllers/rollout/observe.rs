@@ -40,7 +40,8 @@ impl Observations {
         self.observed.sets.push(set);
     }
 
-    /// A check that the server fails to answer must not keep a running Rollout from an abort or a failover.
+    /// Records that the server failed to answer a check.
+    /// That must not keep a running Rollout from an abort or a failover.
     fn leave_unchecked(&mut self, rollout: &Rollout, error: ApiError) -> Result<(), ApiError> {
         if rollout.status.as_ref().is_none_or(|status| status.stable_rs.is_empty()) {
             return Err(error);
@@ -128,7 +129,8 @@ impl RolloutController {
         Ok(())
     }
 
-    /// The same owner and the same template is an earlier create of ours that the list did not show. Anything else is a collision.
+    /// The ReplicaSet that has the template's name, if it has our owner and template: an earlier create that the list
+    /// did not show. Any other is a name collision.
     async fn own_set_named_for_template(&self, rollout: &Rollout, digest: &str) -> Result<Option<Value>, ApiError> {
         let key = Key::new(Key::of(rollout).namespace, objects::set_name(rollout, &hash_of(rollout)));
         let is_ours = |set: &Value| is_own_set(set, rollout) && objects::read_set(set).digest == digest;

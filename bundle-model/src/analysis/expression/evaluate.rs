@@ -85,10 +85,11 @@ impl<'a> Scope<'a> {
 fn index<'a>(whole: &'a Datum, key: &Datum) -> Result<&'a Datum, ExpressionError> {
     match (whole, key) {
         (Map(map), Text(key)) => Ok(map.get(key).unwrap_or(&Nil)),
-        (List(items), Number(place)) => {
-            let place: isize = place.to_string().parse().map_err(|_| ExpressionError::Index)?;
-            let place = if place < 0 { items.len().checked_add_signed(place) } else { Some(place.unsigned_abs()) };
-            place.and_then(|place| items.get(place)).ok_or(ExpressionError::Index)
+        (List(items), Number(position)) => {
+            let position: isize = position.to_string().parse().map_err(|_| ExpressionError::Index)?;
+            let position =
+                if position < 0 { items.len().checked_add_signed(position) } else { Some(position.unsigned_abs()) };
+            position.and_then(|position| items.get(position)).ok_or(ExpressionError::Index)
         }
         _ => Err(ExpressionError::Type("indexing")),
     }
