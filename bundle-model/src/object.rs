@@ -3,8 +3,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::api::ResourceRef;
-
 /// An API version and a kind.
 pub type Kind = (String, String);
 
@@ -64,17 +62,6 @@ impl ObjectId {
 
     pub fn is_built_in(&self) -> bool {
         is_built_in(&self.group)
-    }
-
-    pub fn reference(&self, api_version: &str) -> ResourceRef {
-        let Self { kind, namespace, name, .. } = self.clone();
-        ResourceRef { api_version: api_version.into(), kind, namespace, name }
-    }
-}
-
-impl From<&ResourceRef> for ObjectId {
-    fn from(object: &ResourceRef) -> Self {
-        Self::new(group_of(&object.api_version), &object.kind, &object.namespace, &object.name)
     }
 }
 

@@ -3,7 +3,8 @@ use kube_derive::CustomResource;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, Options, ResourceCounts, keys,
+    BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, DeployedResource, ModifiedStatus,
+    NonReadyStatus, Options, ResourceCounts, RetainedResource, git_repo::GitRepo, keys,
 };
 use crate::cause::{Cause, Reason};
 
@@ -86,78 +87,6 @@ api_structs!(
         pub sync_generation: Option<i64>,
     }
 
-    /// Names an object.
-    #[derive(Eq, PartialOrd, Ord)]
-    pub struct ResourceRef {
-        /// Its API version.
-        pub api_version: String,
-        /// Its kind.
-        pub kind: String,
-        /// Its namespace.
-        pub namespace: String,
-        /// Its name.
-        pub name: String,
-    }
-
-    /// An object that differs from Git.
-    pub struct ModifiedStatus {
-        #[serde(flatten)]
-        pub object: ResourceRef,
-        /// It is in Git, but this bundle has no such object in the cluster.
-        pub missing: bool,
-        /// With missing: it exists, but is not this bundle's.
-        pub exist: bool,
-        /// It has left Git, but is still in the cluster.
-        pub delete: bool,
-        /// A JSON merge patch from the cluster to Git. Secret values are masked, and long ones cut.
-        pub patch: String,
-        /// Why the difference persists, where that is known.
-        pub message: String,
-    }
-
-    /// An object that is not ready.
-    pub struct NonReadyStatus {
-        #[serde(flatten)]
-        pub object: ResourceRef,
-        /// Its UID.
-        pub uid: String,
-        /// Why it is not ready.
-        pub summary: HealthSummary,
-    }
-
-    /// Why an object is not ready.
-    pub struct HealthSummary {
-        /// A word for its state.
-        pub state: String,
-        /// For a Rollout that needs a person, AwaitingPromotion or Aborted.
-        pub reason: String,
-        /// It has failed.
-        pub error: bool,
-        /// It may yet become ready unaided.
-        pub transitioning: bool,
-        /// The causes.
-        pub message: Vec<String>,
-    }
-
-    /// An object that the bundle deployed.
-    pub struct DeployedResource {
-        #[serde(flatten)]
-        pub object: ResourceRef,
-        /// When it was created.
-        pub created_at: String,
-        /// It is still in the form of an earlier version.
-        pub wait_applied: bool,
-    }
-
-    /// An object that has left Git, and stays in the cluster.
-    #[derive(Eq, PartialOrd, Ord)]
-    pub struct RetainedResource {
-        #[serde(flatten)]
-        pub object: ResourceRef,
-        /// The workload or pod that still refers to it. Without one, it is retained as data.
-        pub used_by: Option<ResourceRef>,
-    }
-
     /// Texts for tables.
     pub struct BundleDeploymentDisplay {
         /// The status of the Deployed condition, or its error.
@@ -194,7 +123,7 @@ impl DeletionReason {
         format!("{self:?}")
     }
 
-    pub fn of_repo(repo: &super::GitRepo) -> Self {
+    pub fn of_repo(repo: &GitRepo) -> Self {
         match (repo.spec.keep_resources, repo.spec.delete_data) {
             (true, _) => Self::Keep,
             (false, true) => Self::WholeRepoAndData,

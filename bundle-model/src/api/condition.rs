@@ -1,31 +1,29 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_zero;
 use crate::cause::{Cause, Reason};
 
-/// One aspect of a resource's state.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    /// The aspect, such as Ready.
-    #[serde(rename = "type")]
-    pub kind: String,
-    /// True, False or Unknown.
-    #[serde_with(skip_apply)]
-    pub status: ConditionStatus,
-    /// The cause, as a stable word for programs. Empty on success.
-    pub reason: String,
-    /// The cause, for people.
-    pub message: String,
-    /// The generation of the spec that it describes, on a kind whose status gives no such number itself.
-    pub observed_generation: i64,
-    /// When the status or the message last changed.
-    pub last_update_time: String,
-    /// When the status last changed.
-    pub last_transition_time: String,
-}
+api_structs!(
+    /// One aspect of a resource's state.
+    pub struct Condition {
+        /// The aspect, such as Ready.
+        #[serde(rename = "type")]
+        pub kind: String,
+        /// True, False or Unknown.
+        #[serde_with(skip_apply)]
+        pub status: ConditionStatus,
+        /// The cause, as a stable word for programs. Empty on success.
+        pub reason: String,
+        /// The cause, for people.
+        pub message: String,
+        /// The generation of the spec that it describes, on a kind whose status gives no such number itself.
+        pub observed_generation: i64,
+        /// When the status or the message last changed.
+        pub last_update_time: String,
+        /// When the status last changed.
+        pub last_transition_time: String,
+    }
+);
 
 impl Condition {
     /// Its reason and message. A reason that this release does not know becomes [`Reason::Error`].

@@ -19,11 +19,12 @@ mod bundle;
 mod bundle_deployment;
 mod cluster;
 mod condition;
+mod fields;
 mod git_repo;
 pub mod keys;
 mod options;
+mod resource;
 mod rollout;
-mod rollout_status;
 mod selector;
 mod summary;
 mod time;
@@ -33,13 +34,15 @@ pub use bundle::*;
 pub use bundle_deployment::*;
 pub use cluster::*;
 pub use condition::*;
+pub use fields::Unsupported;
+pub(crate) use fields::is_zero;
+use fields::{free_form_map, int_or_string};
 pub use git_repo::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
 pub use options::*;
+pub use resource::*;
 pub use rollout::*;
-pub use rollout_status::*;
-use schemars::{Schema, SchemaGenerator, json_schema};
 pub use selector::*;
 use serde_json::{Value, json};
 pub use summary::*;
@@ -72,16 +75,4 @@ pub fn is_our_crd(crd: &Value) -> bool {
     let is_same =
         |ours: Value| ours["metadata"]["name"] == crd["metadata"]["name"] && description(&ours) == description(crd);
     crd.label(keys::APPLICATION) == Some("ballast") || crds().iter().map(|ours| json!(ours)).any(is_same)
-}
-
-pub(crate) fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-fn free_form_map(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-fn int_or_string(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"x-kubernetes-int-or-string": true})
 }

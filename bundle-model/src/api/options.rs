@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{CanaryPolicy, free_form_map};
+use super::{CanaryPolicy, KeyRef, free_form_map};
 
 api_structs!(
     /// How a bundle is rendered and deployed.
@@ -170,16 +170,6 @@ api_structs!(
         pub config_map_key_ref: Option<KeyRef>,
         /// A key of a Secret.
         pub secret_key_ref: Option<KeyRef>,
-    }
-
-    /// A key of a ConfigMap or Secret.
-    pub struct KeyRef {
-        /// The object's name.
-        pub name: String,
-        /// The object's namespace. The release namespace if unset.
-        pub namespace: String,
-        /// The key. values.yaml if unset.
-        pub key: String,
     }
 );
 

@@ -1,12 +1,11 @@
 use std::collections::BTreeMap;
 
 use kube_derive::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Argument, LabelSelector, RolloutStatus, Time, free_form_map, int_or_string};
-
-/// The fields of Argo's API that Ballast lacks. The schema keeps them, so that they can be refused by name.
-pub type Unsupported = BTreeMap<String, Value>;
+use super::{AnalysisPhase, Argument, Condition, LabelSelector, Time, Unsupported, free_form_map, int_or_string};
 
 api_structs!(
     /// Pods, and how a new version of them takes over.
@@ -215,10 +214,228 @@ api_structs!(
         #[serde(flatten)]
         pub other: Unsupported,
     }
+
+    /// Where the rollout is. It is all that the planner remembers.
+    #[expect(clippy::struct_excessive_bools, reason = "Argo's API")]
+    pub struct RolloutStatus {
+        /// The generation of the spec that this status describes.
+        pub observed_generation: String,
+        /// The state in one word.
+        pub phase: Option<RolloutPhase>,
+        /// The step, the weight and what is being waited for.
+        pub message: String,
+        /// InvalidSpec, Available, Progressing, Paused, Completed, Healthy, Ready, Held and Overloaded.
+        pub conditions: Vec<Condition>,
+        /// The revision that the template describes.
+        pub current_pod_hash: String,
+        /// The revision that was last promoted.
+        #[serde(rename = "stableRS")]
+        pub stable_rs: String,
+        /// The last revisions that served as stable, oldest first.
+        pub stable_history: Vec<String>,
+        /// The step, from 0. It is the number of steps once all are done.
+        #[serde_with(skip_apply)]
+        pub current_step_index: usize,
+        /// A hash of the steps.
+        pub current_step_hash: String,
+        /// How often a ReplicaSet's name was found taken.
+        pub collision_count: i64,
+        /// Counts the starts from the first step, so that each has AnalysisRuns of its own.
+        pub attempt: i64,
+        /// Pods of every revision.
+        #[serde_with(skip_apply)]
+        pub replicas: i64,
+        /// Pods of the current revision.
+        #[serde_with(skip_apply)]
+        pub updated_replicas: i64,
+        /// Ready pods of every revision.
+        #[serde_with(skip_apply)]
+        pub ready_replicas: i64,
+        /// Available pods of every revision.
+        #[serde_with(skip_apply)]
+        pub available_replicas: i64,
+        /// The count that an autoscaler sees.
+        #[serde(rename = "HPAReplicas")]
+        #[serde_with(skip_apply)]
+        pub hpa_replicas: i64,
+        /// The selector that an autoscaler sees.
+        pub selector: String,
+        /// The replica count that was last asked for.
+        pub desired_replicas: i64,
+        /// Since when progress has been due. Unset while none is.
+        pub awaiting_progress_since: Option<Time>,
+        /// Return to the stable revision.
+        pub abort: bool,
+        /// With abort: move all traffic at once, whether or not there are pods enough.
+        pub abort_now: bool,
+        /// When the abort began.
+        pub aborted_at: Option<Time>,
+        /// Why.
+        pub abort_reason: String,
+        /// Skip the remaining steps and all analysis.
+        pub promote_full: bool,
+        /// The controller has paused. It goes on when pauseConditions is emptied.
+        pub controller_pause: bool,
+        /// Why it has paused.
+        pub pause_conditions: Vec<PauseCondition>,
+        /// The restartAt that was last carried out.
+        pub restarted_at: Option<Time>,
+        /// Traffic and analysis.
+        pub canary: CanaryStatus,
+        /// The last spec that was valid, without its template and replica count. It stays in force while the spec is not.
+        #[schemars(schema_with = "free_form_map")]
+        pub last_valid_spec: Option<Box<RolloutSpec>>,
+        /// No step is taken until the fault in the message is mended.
+        pub steps_blocked: bool,
+    }
+
+    /// Traffic and analysis.
+    #[derive(Eq, Hash)]
+    pub struct CanaryStatus {
+        /// The route, as it was last read.
+        pub weights: Option<Weights>,
+        /// The traffic of each revision that has some, had some of late, or is about to go.
+        pub revisions: Vec<RevisionLoad>,
+        /// When the stable Service last changed its revision, until proxies have had time to follow.
+        pub repointed_at: Option<Time>,
+        /// The revision that it had before.
+        pub repointed_from: String,
+        /// The stable Service has been taken over.
+        pub taken_over: bool,
+        /// The Services and routes that carry this Rollout's marks.
+        pub steered: Vec<TrafficObject>,
+        /// When a deleted Rollout's Services had been let go.
+        pub released_at: Option<Time>,
+        /// The analysis of the current step.
+        pub current_step_analysis_run_status: Option<RunRef>,
+        /// The analysis that runs beside the steps.
+        pub current_background_analysis_run_status: Option<RunRef>,
+        /// Somebody promoted past an inconclusive background analysis.
+        pub background_analysis_waived: bool,
+    }
+
+    /// The two sides of a route.
+    #[derive(Eq, Hash)]
+    pub struct Weights {
+        /// The canary Service.
+        pub canary: SideStatus,
+        /// The stable Service.
+        pub stable: SideStatus,
+        /// The router has accepted these weights.
+        #[serde_with(skip_apply)]
+        pub verified: bool,
+    }
+
+    /// One side of a route.
+    #[derive(Eq, Hash)]
+    pub struct SideStatus {
+        /// The Service.
+        pub service_name: String,
+        /// The revision that it selects.
+        pub pod_template_hash: String,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub load: Load,
+    }
+
+    /// A share of the traffic.
+    #[derive(Eq, Hash)]
+    pub struct Load {
+        /// The share that the route gives.
+        #[serde_with(skip_apply)]
+        pub weight: i64,
+        /// A higher share that lagging proxies may still give.
+        pub draining_from: i64,
+        /// When the router accepted the last drop.
+        pub dropped_at: Option<Time>,
+    }
+
+    /// The traffic of one revision.
+    #[derive(Eq, Hash)]
+    pub struct RevisionLoad {
+        /// The revision.
+        pub pod_template_hash: String,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub load: Load,
+        /// Since when it has been of no use. Its scale-down delay runs from then.
+        pub idle_since: Option<Time>,
+    }
+
+    /// An AnalysisRun.
+    #[derive(Eq, Hash)]
+    pub struct RunRef {
+        /// Its name.
+        pub name: String,
+        /// Its phase.
+        #[serde_with(skip_apply)]
+        pub status: AnalysisPhase,
+        /// Its message.
+        pub message: String,
+    }
 );
 
 impl TemplateRef {
     pub fn kind(&self) -> &'static str {
         if self.cluster_scope { "ClusterAnalysisTemplate" } else { "AnalysisTemplate" }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum RolloutPhase {
+    Healthy,
+    Progressing,
+    Paused,
+    Degraded,
+}
+
+/// A reason for a pause.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PauseCondition {
+    /// The reason.
+    pub reason: PauseReason,
+    /// When it arose.
+    pub start_time: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum PauseReason {
+    CanaryPauseStep,
+    InconclusiveAnalysisRun,
+}
+
+/// A Service or route in the Rollout's namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct TrafficObject {
+    /// Its kind.
+    pub kind: TrafficKind,
+    /// Its name.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum TrafficKind {
+    Service,
+    #[serde(rename = "HTTPRoute")]
+    HttpRoute,
+    VirtualService,
+}
+
+impl TrafficKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Service => "Service",
+            Self::HttpRoute => "HTTPRoute",
+            Self::VirtualService => "VirtualService",
+        }
+    }
+
+    pub fn group(self) -> &'static str {
+        match self {
+            Self::Service => "",
+            Self::HttpRoute => "gateway.networking.k8s.io",
+            Self::VirtualService => "networking.istio.io",
+        }
     }
 }

@@ -6,44 +6,48 @@ use serde::{Deserialize, Serialize};
 
 use super::is_zero;
 
-/// Chooses clusters. Every field that is set must match; with none set, nothing matches.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClusterMatch {
-    /// The name of a Cluster.
-    pub cluster_name: String,
-    /// The name of a ClusterGroup.
-    pub cluster_group: String,
-    /// Labels of Clusters. An empty selector matches all.
-    pub cluster_selector: Option<LabelSelector>,
-    /// Labels of ClusterGroups.
-    pub cluster_group_selector: Option<LabelSelector>,
-}
+api_structs!(
+    /// Chooses clusters. Every field that is set must match; with none set, nothing matches.
+    pub struct ClusterMatch {
+        /// The name of a Cluster.
+        pub cluster_name: String,
+        /// The name of a ClusterGroup.
+        pub cluster_group: String,
+        /// Labels of Clusters. An empty selector matches all.
+        pub cluster_selector: Option<LabelSelector>,
+        /// Labels of ClusterGroups.
+        pub cluster_group_selector: Option<LabelSelector>,
+    }
 
-/// A named choice of clusters.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ClusterTarget {
-    /// A name for people.
-    pub name: String,
-    #[serde(flatten)]
-    #[serde_with(skip_apply)]
-    pub clusters: ClusterMatch,
-}
+    /// A named choice of clusters.
+    pub struct ClusterTarget {
+        /// A name for people.
+        pub name: String,
+        #[serde(flatten)]
+        #[serde_with(skip_apply)]
+        pub clusters: ClusterMatch,
+    }
 
-/// A Kubernetes label selector.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_zero")])]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, derive_more::Display)]
-#[serde(default, rename_all = "camelCase")]
-#[display("{}", self.selector())]
-pub struct LabelSelector {
-    /// Labels that must have exactly these values.
-    pub match_labels: BTreeMap<String, String>,
-    /// Further requirements, all of which must hold.
-    pub match_expressions: Vec<LabelRequirement>,
-}
+    /// A Kubernetes label selector.
+    #[derive(derive_more::Display)]
+    #[display("{}", self.selector())]
+    pub struct LabelSelector {
+        /// Labels that must have exactly these values.
+        pub match_labels: BTreeMap<String, String>,
+        /// Further requirements, all of which must hold.
+        pub match_expressions: Vec<LabelRequirement>,
+    }
+
+    /// A key of a ConfigMap or Secret.
+    pub struct KeyRef {
+        /// The object's name.
+        pub name: String,
+        /// The object's namespace. The release namespace if unset.
+        pub namespace: String,
+        /// The key. values.yaml if unset.
+        pub key: String,
+    }
+);
 
 /// A requirement on one label.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -14,7 +14,6 @@ pub(crate) mod resources;
 mod retained;
 mod rollup;
 mod state;
-mod wording;
 
 pub use bundle::bundle_status;
 pub use cluster::{cluster_status, group_status};

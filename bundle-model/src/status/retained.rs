@@ -1,25 +1,14 @@
 //! Retained objects in statuses: the `Retained` condition at every level, and the list of a Cluster's removed bundles.
 
-use std::fmt;
-
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
 use super::{MAX_LISTED, MAX_ROLLUP_BYTES, conditions::Conditions};
 use crate::{
-    api::{BundleDeployment, Cluster, ConditionStatus, ConditionType, RetainedResource, RetainingBundle, keys},
+    api::{BundleDeployment, Cluster, ConditionStatus, ConditionType, RetainingBundle, keys},
     deploy::Inventory,
     text::{count, within_budget},
 };
-
-impl fmt::Display for RetainedResource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.used_by {
-            Some(user) => write!(f, "{} (in use by {})", self.object.title(), user.title()),
-            None => write!(f, "{} (data)", self.object.title()),
-        }
-    }
-}
 
 impl RetainingBundle {
     /// Data comes first, since only a person can deal with it.
