@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Health, condition_with, explain};
+use super::health::{Health, condition_with, explain};
 use crate::object::{Lookup, ObjectId};
 
 /// `Err` is the first reason that the object is not ready.

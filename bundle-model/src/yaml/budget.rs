@@ -3,9 +3,8 @@
 
 use serde_json::Value;
 
-use super::{MAX_DEPTH, Problem};
+use super::error::{MAX_BYTES, MAX_DEPTH, Problem};
 
-pub(super) const MAX_BYTES: usize = 256 << 20;
 const NODE: usize = size_of::<Value>();
 /// The least that a mapping allocates: one node of a B-tree, with places for eleven entries.
 const MAPPING: usize = 640;

@@ -5,56 +5,19 @@
 //! which may be a Secret.
 
 mod budget;
+mod error;
 mod locate;
 mod scalar;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use error::{MAX_ALIAS_BYTES, MAX_DEPTH};
+pub use error::{Problem, YamlError};
 use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 pub use locate::{Segment, dotted, line_of, repeated_keys};
 use serde_json::{Map, Value};
 
 pub(crate) use self::budget::{MemoryBudget, content_size, height, whole_size};
-
-/// Below the 128 levels at which serde_json stops reading, with room for the wrappers of a stored render.
-const MAX_DEPTH: usize = 110;
-/// The memory that anchors and aliases may copy in one file.
-const MAX_ALIAS_BYTES: usize = 64 << 20;
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {problem}")]
-pub struct YamlError {
-    pub line: usize,
-    pub problem: Problem,
-}
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Problem {
-    #[error("invalid YAML: {0}")]
-    Syntax(String),
-    #[error("the text is neither UTF-8 nor UTF-16 with a byte order mark")]
-    Encoding,
-    #[error("infinity and NaN cannot be written in JSON; quote the value if it is text")]
-    NotFinite,
-    #[error("the value does not fit its tag")]
-    Tag,
-    #[error("a key must be a string, number or boolean")]
-    Key,
-    #[error("a merge key (<<) needs a mapping or a list of mappings")]
-    Merge,
-    #[error("an alias refers to the node that contains it")]
-    Cycle,
-    #[error("the document is nested more than {MAX_DEPTH} levels deep")]
-    TooDeep,
-    #[error("aliases expand to more than {} MiB", MAX_ALIAS_BYTES >> 20)]
-    TooManyAliases,
-    #[error("the documents up to here would take more than {} MiB of memory; split the bundle", budget::MAX_BYTES >> 20)]
-    TooLarge,
-    #[error("values must be a mapping")]
-    NotValues,
-    #[error("{}", crate::sops::REFUSAL)]
-    Encrypted,
-}
 
 #[derive(Debug, PartialEq)]
 pub struct Document {

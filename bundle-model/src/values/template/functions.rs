@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 
 use itertools::Itertools;
 use serde_json::{
-    Map,
-    Value::{self, Array, Bool, Null, Object, String as Text},
+    Map, Value,
+    Value::{Array, Bool, Null, Object, String as Text},
 };
 
-use super::{TemplateError, format::display, text};
+use super::{TemplateError, format::display, text, text::size};
 use crate::object::merge_maps;
 
 /// Every function, so that a call with wrong arguments can be told from one to no function at all.
@@ -124,10 +124,6 @@ fn sequence(start: i64, end: i64, step: i64) -> Value {
         .take_while(|number| step != 0 && end.cmp(number) == step.cmp(&0))
         .take(super::MAX_BYTES / size_of::<Value>())
         .collect()
-}
-
-pub(super) fn size(value: &Value) -> Option<usize> {
-    value.as_u64()?.try_into().ok()
 }
 
 fn lists(name: &str, arguments: &[Value]) -> Option<Value> {

@@ -3,41 +3,20 @@
 //! A missing key is an error. No function reads a clock, the environment or a source of randomness,
 //! so one cluster always gives the same values. Errors name functions and keys, never values.
 
+mod error;
 mod format;
 mod functions;
 mod parse;
 mod text;
 
+pub use error::{MAX_BYTES, TemplateError};
 use serde_json::Value;
 
 use self::parse::{Node, Operand, Pipeline};
 use crate::yaml;
 
-/// The bytes that all templates of one bundle may produce for one cluster, intermediate results included.
-pub const MAX_BYTES: usize = 8 << 20;
-
 /// What a call of a `regex` or `mustRegex` function counts as, since it compiles its pattern.
 const PATTERN_COST: usize = 32 << 10;
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum TemplateError {
-    #[error("the template is not valid: {0}")]
-    Syntax(&'static str),
-    #[error("there is no key {0:?}; use get or dig for one that may be absent")]
-    MissingKey(String),
-    #[error("the variable ${0} is not defined")]
-    UnknownVariable(String),
-    #[error(
-        "the function {0:?} is not supported; if this is no template, write ${{`${{`}} for ${{, or set helm.disablePreProcess"
-    )]
-    UnknownFunction(String),
-    #[error("{0} was given arguments of the wrong number, type or form")]
-    Arguments(String),
-    #[error("{0}")]
-    Failed(String),
-    #[error("the templates produce more than {} MiB", MAX_BYTES >> 20)]
-    TooLarge,
-}
 
 /// Runs templates against one context, within one budget.
 pub struct Evaluator<'a> {

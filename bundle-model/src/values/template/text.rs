@@ -3,13 +3,15 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use itertools::Itertools;
 use regex::{NoExpand, Regex, RegexBuilder};
-use serde_json::Value::{self, Array, Bool, String as Text};
+use serde_json::{
+    Value,
+    Value::{Array, Bool, String as Text},
+};
 use sha1::{Digest, Sha1};
 
 use super::{
     MAX_BYTES,
     format::{display, print, printf, quoted},
-    functions::size,
 };
 use crate::digest::{hex, sha256_hex};
 
@@ -152,4 +154,8 @@ pub(super) fn encodings(name: &str, arguments: &[Value]) -> Option<Value> {
         ("sha256sum", [Text(text)]) => sha256_hex(text).into(),
         _ => return None,
     })
+}
+
+pub(super) fn size(value: &Value) -> Option<usize> {
+    value.as_u64()?.try_into().ok()
 }
