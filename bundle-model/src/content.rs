@@ -13,6 +13,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{api::BundleResource, blob, path};
 
+/// The most files in one bundle or chart.
+pub const MAX_FILES: usize = 200_000;
 const HEADER: &[u8] = b"ballast-content 1\n";
 const BORROWED: &str = ".repo";
 const FOLDER: &str = ".folder";

@@ -36,6 +36,7 @@ pub mod path;
 pub mod readiness;
 pub mod record;
 mod rejection;
+mod remote;
 pub mod render;
 pub mod rollout;
 mod sops;

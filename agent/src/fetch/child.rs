@@ -117,7 +117,7 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
     for found in source::scan(&checkout.tree, &checkout.commit, scope, &reader) {
         match found {
             Ok((mut bundle, archive)) => {
-                let values = StoredValues::seal(&mut bundle.config);
+                let values = StoredValues::extract(bundle.config.options_mut());
                 bundle.values_id = values.as_ref().map(|values| BlobKind::Content.name(values)).unwrap_or_default();
                 for (name, archive) in [(&bundle.contents_id, archive), (&bundle.values_id, values)] {
                     if let Some(archive) = archive.filter(|_| !request.stored.contains(name)) {

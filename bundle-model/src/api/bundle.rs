@@ -155,6 +155,12 @@ api_structs!(
 );
 
 impl Bundle {
+    /// Whether it refers to this stored content. What nothing refers to is garbage collected.
+    pub fn needs_content(&self, workspace: &str, content: &str) -> bool {
+        (self.spec.contents_id == content || self.spec.values_hash == content)
+            && self.metadata.namespace.as_deref() == Some(workspace)
+    }
+
     /// A digest of the names and specs of those Bundles that are not deleted. A pause does not change it.
     pub fn digest_of<'a>(bundles: impl IntoIterator<Item = &'a Self>) -> String {
         let live = bundles.into_iter().filter(|bundle| bundle.metadata.deletion_timestamp.is_none());

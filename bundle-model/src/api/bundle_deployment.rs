@@ -212,6 +212,12 @@ impl BundleDeployment {
         self.spec.paused && self.spec.staged_deployment_id.is_empty()
     }
 
+    /// Whether its running or staged version uses this stored content, which its Bundle may no longer name.
+    pub fn needs_content(&self, workspace: &str, content: &str) -> bool {
+        let ids = [&self.spec.deployment_id, &self.spec.staged_deployment_id];
+        ids.iter().any(|id| content_name(id) == content) && self.label(keys::BUNDLE_NAMESPACE) == workspace
+    }
+
     pub fn corrects_drift(&self) -> bool {
         !self.spec.paused && self.spec.correct_drift.as_ref().is_some_and(|correct| correct.enabled)
     }
@@ -234,4 +240,9 @@ impl BundleDeploymentStatus {
     pub fn failed_object(&self) -> Option<&NonReadyStatus> {
         self.non_ready_status.iter().find(|object| object.summary.error)
     }
+}
+
+/// The name of the stored files that a deployment ID refers to.
+pub fn content_name(deployment_id: &str) -> &str {
+    deployment_id.split(':').next().unwrap_or_default()
 }

@@ -44,6 +44,8 @@ pub const REPAIR: &str = "ballast.dev/repair";
 pub const CHECK_IN: &str = "ballast.dev/check-in";
 /// Annotation on a Bundle or BundleDeployment that is being deleted: the name of a [`super::DeletionReason`].
 pub const DELETION_REASON: &str = "ballast.dev/departure";
+/// Annotation on a Bundle: a digest of the targets under which its removal was confirmed.
+pub const CONFIRMED_REMOVAL: &str = "ballast.dev/confirmed-removal";
 /// Annotation on a Namespace that must not be pruned, since it holds what is not ours to delete.
 pub const PRUNE_PROTECTION: &str = "ballast.dev/shelter";
 

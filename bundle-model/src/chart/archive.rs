@@ -1,12 +1,12 @@
 //! Packed charts. They are opened in memory, so no name in one ever meets a file system.
 
-use std::io::{self, Read};
+use std::{io, io::Read};
 
 use crate::{
-    blob::{self, BlobError},
-    content::Files,
+    blob,
+    blob::BlobError,
+    content::{Files, MAX_FILES},
     path,
-    source::MAX_FILES,
 };
 
 const MAX_PACKED: usize = 256;

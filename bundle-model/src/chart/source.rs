@@ -8,7 +8,7 @@ use crate::{
     api::HelmOptions,
     digest::sha256_hex,
     path,
-    source::{Reference, Remote, without_login},
+    remote::{Reference, Remote, without_login},
     version,
 };
 

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use kube_core::ResourceExt;
 
 use crate::{
-    api::{BundleDeployment, BundleSpec, BundleTarget, Cluster, LabelOperator, LabelSelector, Options},
+    api::{BundleDeployment, BundleSpec, BundleTarget, Cluster, LabelOperator, LabelSelector, Options, customize},
     cause::{Cause, Place, Reason},
     deploy::dependency_cycle,
     source::ScannedBundle,
-    targeting::customize,
     values,
     values::ExpandError,
 };

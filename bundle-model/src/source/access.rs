@@ -8,8 +8,15 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Login, Remote, address::same_server, ignore::shell_glob};
-use crate::{api::GitRepoSpec, object::Lookup, path, text::mask, values};
+use super::ignore::shell_glob;
+use crate::{
+    api::GitRepoSpec,
+    object::Lookup,
+    path,
+    remote::{Login, Remote, same_server},
+    text::mask,
+    values,
+};
 
 /// The entries of a Secret or ConfigMap.
 pub type Entries = BTreeMap<String, String>;

@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Entries, address::same_server, same_repository};
+use super::Entries;
 use crate::{
     api::{GitRepo, GitRepoSpec},
     object::merge,
+    remote::{same_repository, same_server},
     status::history::source_fault,
 };
 

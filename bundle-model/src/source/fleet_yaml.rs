@@ -68,6 +68,12 @@ impl FleetYaml {
         schema
     }
 
+    /// The bundle's own options, then those of each target in order.
+    pub fn options_mut(&mut self) -> impl Iterator<Item = &mut Options> {
+        let targets = self.targets.iter_mut().chain(&mut self.target_customizations);
+        [&mut self.options].into_iter().chain(targets.map(|target| &mut target.options))
+    }
+
     /// Whether most keys of a document are those of a fleet.yaml.
     pub(super) fn resembles(document: &Value) -> bool {
         let keys: Vec<&String> = document.as_object().into_iter().flat_map(serde_json::Map::keys).collect();

@@ -7,13 +7,12 @@ use super::{
     FleetYaml, MAX_BUNDLE_BYTES, MAX_CHARTS, ScanError, files::unreadable, load::Loader, locate::OPTIONS_FILES,
 };
 use crate::{
-    api::{CustomizationMode, Options},
+    api::{CustomizationMode, Options, customize},
     chart,
     chart::{ChartSource, Dependency, Origin, RemoteChart, SourceError},
     content::Files,
     path,
     render::kustomization,
-    targeting::customize,
 };
 
 pub(super) struct Gathering<'a> {

@@ -5,7 +5,6 @@
 //! rules, and [`plan_sync`] compares them with the Bundles that exist.
 
 mod access;
-mod address;
 mod amendment;
 mod error;
 mod files;
@@ -15,33 +14,33 @@ mod ignore;
 mod incomplete;
 mod load;
 mod locate;
-mod login;
 mod near_miss;
 mod polling;
-mod remote;
-mod retention;
 mod slips;
 mod sync;
 mod tree;
 mod webhook;
 
 pub use access::{Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, entries_of};
-pub use address::{same_repository, secret_parts, without_login};
 pub use amendment::{Amendment, Risk};
 pub use error::ScanError;
 pub use fleet_yaml::FleetYaml;
 pub use load::{Loaded, ScannedBundle, Scope, SourceReader, scan};
 pub use locate::literal_path;
-pub use login::Login;
 pub use polling::{Findings, NextPoll, PollTrigger, RefCheckBackoff, Scan, Written};
-pub use remote::{Policy, Reference, Remote, SpecError, frozen_commit, polling_interval};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 
 pub use self::incomplete::IncompleteScan;
+pub use crate::{
+    content::MAX_FILES,
+    remote::{
+        Login, Policy, Reference, Remote, SpecError, frozen_commit, polling_interval, same_repository, secret_parts,
+        without_login,
+    },
+};
 
-pub const MAX_FILES: usize = 200_000;
 pub const MAX_BUNDLE_BYTES: u64 = 64 << 20;
 const MAX_OPTIONS_BYTES: u64 = 4 << 20;
 pub const MAX_SUBMODULES: usize = 64;

@@ -11,7 +11,7 @@ use crate::{
         Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, DeletionReason, GitRepo,
         GitRepoSpec, Options, keys,
     },
-    metadata, targeting,
+    metadata,
 };
 
 #[derive(Debug, PartialEq)]
@@ -163,7 +163,7 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.iter().join("\n"))));
     annotations.retain(|key, _| {
-        ![keys::CONTENT_CACHE_KEY, keys::DELETION_REASON, targeting::CONFIRMED].contains(&key.as_str())
+        ![keys::CONTENT_CACHE_KEY, keys::DELETION_REASON, keys::CONFIRMED_REMOVAL].contains(&key.as_str())
     });
     // Left by a removal that was called off before the deletion.
     bundle.annotations_mut().remove(keys::DELETION_REASON);

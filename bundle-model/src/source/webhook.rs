@@ -7,8 +7,13 @@ use serde_json::Value;
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
-use super::{Entries, Login, address::Address};
-use crate::{api::GitRepoSpec, digest::hex, object::Lookup};
+use super::Entries;
+use crate::{
+    api::GitRepoSpec,
+    digest::hex,
+    object::Lookup,
+    remote::{Address, Login},
+};
 
 /// The Secret, in the agent's namespace, for every GitRepo that has no `webhookSecret`.
 pub const DEFAULT_WEBHOOK_SECRET: &str = "gitjob-webhook";

@@ -12,9 +12,6 @@ use crate::{
     text::some_of,
 };
 
-/// Annotation on a Bundle: a digest of the targets under which its removal was confirmed.
-pub(crate) const CONFIRMED: &str = "ballast.dev/confirmed-removal";
-
 /// A Bundle runs in clusters that its targets no longer match, and that may not be what was meant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HeldRemoval {
@@ -48,7 +45,7 @@ impl HeldRemoval {
     /// The merge patch of the Bundle's metadata that lets this removal go ahead. Make it conditional on the
     /// resourceVersion that was read.
     pub fn confirmation(&self) -> Value {
-        json!({"annotations": {CONFIRMED: self.targets}})
+        json!({"annotations": {keys::CONFIRMED_REMOVAL: self.targets}})
     }
 
     /// The patch that takes back a confirmation whose removal is over or called off, so that it covers no later one.
@@ -60,12 +57,12 @@ impl HeldRemoval {
     ) -> Option<Value> {
         let is_in_force =
             || Self::pending(bundle, deployments, clusters, groups).is_some_and(|removal| removal.is_confirmed(bundle));
-        (bundle.annotations().contains_key(CONFIRMED) && !is_in_force())
-            .then(|| json!({"annotations": {CONFIRMED: null}}))
+        (bundle.annotations().contains_key(keys::CONFIRMED_REMOVAL) && !is_in_force())
+            .then(|| json!({"annotations": {keys::CONFIRMED_REMOVAL: null}}))
     }
 
     fn is_confirmed(&self, bundle: &Bundle) -> bool {
-        bundle.annotations().get(CONFIRMED) == Some(&self.targets)
+        bundle.annotations().get(keys::CONFIRMED_REMOVAL) == Some(&self.targets)
     }
 
     fn pending(

@@ -2,35 +2,31 @@
 
 mod held;
 mod indexes;
-mod options;
 mod placement;
 mod record;
 mod references;
 mod registration;
 mod release;
 mod undeploy;
-mod values_secret;
 
-pub(crate) use held::CONFIRMED;
 pub use held::HeldRemoval;
 pub use indexes::{Staging, clusters_digest, plan_indexes};
 use kube_core::ResourceExt;
-pub(crate) use options::customize;
-pub use options::{content_name, deployment_id};
-pub use placement::Placement;
+pub use placement::{Placement, deployment_id};
 pub use record::ClusterRecord;
 pub use references::{LostReference, References};
 pub use registration::Registration;
 pub use release::{
     ClusterHealth, Hold, Member, PartitionPlan, StagedRollout, StrategyError, check_partitions, max_new, plan_release,
 };
+pub use undeploy::{BundleDeletion, Leaving, Undeploy, is_being_removed_by_agent};
 
-pub use self::{
-    undeploy::{BundleDeletion, Leaving, Undeploy, is_being_removed_by_agent},
-    values_secret::ValuesSecret,
-};
+pub use crate::{api::content_name, values::ValuesSecret};
 use crate::{
-    api::{Bundle, BundleSpec, BundleTarget, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, Options, keys},
+    api::{
+        Bundle, BundleSpec, BundleTarget, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, Options, customize,
+        keys,
+    },
     names, values,
 };
 

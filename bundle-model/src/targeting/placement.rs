@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use kube_core::ResourceExt;
 
-use super::{ClusterHealth, Member, ValuesSecret, content_name, deployment_id, matches, namespace_of};
+use super::{ClusterHealth, Member, ValuesSecret, content_name, matches, namespace_of};
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, Options, keys},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DiffOptions, Options, keys},
+    digest::sha256_hex,
     manifest::Manifest,
     metadata,
     text::{MAX_MESSAGE, clip},
@@ -109,4 +110,24 @@ impl<'a> Placement<'a> {
 /// With `disablePreProcess`, `templateValues` are not expanded and have no effect. Their keys stay, for the status to say so.
 fn hide_templates(options: &mut Options) {
     options.helm.template_values.values_mut().for_each(String::clear);
+}
+
+/// Names one version of a bundle. How drift is judged and corrected, and what a removal spares, are no part of it.
+pub fn deployment_id(content: &str, options: &Options, copies: &[Manifest]) -> String {
+    let options = Options {
+        diff: DiffOptions::default(),
+        correct_drift: None,
+        keep_resources: false,
+        delete_namespace: false,
+        delete_crd_resources: false,
+        delete_data: false,
+        allow_empty: false,
+        ..options.clone()
+    };
+    // Through a Value, so that keys are sorted and the order of the structs' fields is free to change.
+    let mut identity = serde_json::json!(options);
+    if !copies.is_empty() {
+        identity["copies"] = copies.iter().map(|copy| copy.body.clone()).collect();
+    }
+    format!("{content}:{}", sha256_hex(identity.to_string()))
 }

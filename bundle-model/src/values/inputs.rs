@@ -8,13 +8,13 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
+use super::ValuesSecret;
 use crate::{
     api::{HelmOptions, KeyRef, Options},
     digest::Digest,
     manifest::{Manifest, ManifestError},
     names,
     object::{Lookup, merge_maps},
-    targeting::ValuesSecret,
     yaml::YamlError,
 };
 

@@ -6,14 +6,16 @@
 
 mod expand;
 mod inputs;
+mod secret;
 mod stored;
 pub mod template;
 
 pub use expand::{ExpandError, expand};
 pub use inputs::{Input, InputError, InputKind, Inputs, Origin, Versions, copies_of};
+pub use secret::ValuesSecret;
 use serde_json::{Map, Value};
+pub use stored::StoredValues;
 
-pub use self::stored::StoredValues;
 use crate::{
     sops,
     yaml::{self, Document, Problem, YamlError},

@@ -1,13 +1,12 @@
 //! A Bundle's values. They may be secret, so they are stored as its files are, and not in the Bundle.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 use serde_json::{Map, Value};
 
 use crate::{
-    api::BundleSpec,
+    api::{BundleSpec, Options},
     content::{ContentError, Files},
-    source::FleetYaml,
 };
 
 const VALUES: &str = "values.json";
@@ -23,16 +22,9 @@ pub struct StoredValues {
 
 impl StoredValues {
     /// Takes `values` and `templateValues` out of the options. Returns their archive, if there are any.
-    pub fn seal(config: &mut FleetYaml) -> Option<Vec<u8>> {
-        let targets =
-            config.targets.iter_mut().chain(&mut config.target_customizations).map(|target| &mut target.options);
-        let (values, templates): (Vec<_>, Vec<_>) = [&mut config.options]
-            .into_iter()
-            .chain(targets)
-            .map(|options| {
-                (std::mem::take(&mut options.helm.values), std::mem::take(&mut options.helm.template_values))
-            })
-            .unzip();
+    pub fn extract<'a>(options: impl Iterator<Item = &'a mut Options>) -> Option<Vec<u8>> {
+        let taken = options.map(|it| (mem::take(&mut it.helm.values), mem::take(&mut it.helm.template_values)));
+        let (values, templates): (Vec<_>, Vec<_>) = taken.unzip();
         let has_templates = templates.iter().any(|templates| !templates.is_empty());
         let mut files = Files::default();
         files.insert(VALUES.into(), serde_json::to_vec(&values).ok()?).ok()?;

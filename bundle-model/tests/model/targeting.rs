@@ -54,7 +54,7 @@ fn template_values_are_stored_apart_and_the_deployment_id_is_the_same() {
             Placement::new(&bundle, &cluster, "s-1", options, Ok(Vec::new())).deployment(None, true)
         };
         let mut config: FleetYaml = typed(&text);
-        let archive = StoredValues::seal(&mut config).unwrap();
+        let archive = StoredValues::extract(config.options_mut()).unwrap();
         let mut stored: BundleSpec = serde_json::from_value(json!(config)).unwrap();
         assert!(!json!(stored).to_string().contains("hunter2"));
         StoredValues::from_archive(&archive).unwrap().restore(&mut stored);
@@ -68,7 +68,7 @@ fn template_values_are_stored_apart_and_the_deployment_id_is_the_same() {
     let archive = files(&[("values.json", r#"[{"c":1}]"#)]).to_archive();
     StoredValues::from_archive(&archive).unwrap().restore(&mut earlier);
     assert_eq!(earlier, typed("helm: {values: {c: 1}, templateValues: {a: b}}"));
-    assert_eq!(StoredValues::seal(&mut typed("helm: {values: {c: 1}}")), Some(archive));
+    assert_eq!(StoredValues::extract(typed::<FleetYaml>("helm: {values: {c: 1}}").options_mut()), Some(archive));
 }
 
 #[test]

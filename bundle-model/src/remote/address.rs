@@ -1,14 +1,15 @@
-//! The URLs of Git repositories, in all their spellings.
+//! The URLs of Git repositories, in all their spellings, and the logins in them.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
-use super::Login;
 use crate::path;
 
 /// A URL, or the scp form `user@host:path`.
 #[derive(Clone)]
-pub(super) struct Address<'a> {
+pub(crate) struct Address<'a> {
     /// The scheme, login, host and port. The scheme of the scp form is `ssh`.
     origin: Url,
     /// As it was written, since an SSH server does not decode what `Url` would escape.
@@ -89,7 +90,7 @@ fn decoded(text: &str) -> String {
 }
 
 /// Whether two URLs have one scheme, host and port, and so may have the same credentials.
-pub(super) fn same_server(one: &str, other: &str) -> bool {
+pub(crate) fn same_server(one: &str, other: &str) -> bool {
     let server = |url| Address::parse(url).map(|address| (address.origin.scheme().to_owned(), address.host()));
     server(one) == server(other)
 }
@@ -121,4 +122,27 @@ pub fn secret_parts(url: &str) -> Vec<String> {
     let query = url.split_once('?').map_or("", |(_, query)| query);
     let values = query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
     login.split(':').chain(values).filter(|part| part.len() >= 4).map(Into::into).collect()
+}
+
+/// A user name and password. `Debug` does not show them.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
+#[debug("Login(***)")]
+pub struct Login {
+    pub username: String,
+    pub password: String,
+}
+
+impl Login {
+    /// A token on its own is sent as the user name.
+    pub fn new(username: String, password: String) -> Option<Self> {
+        match (username.is_empty(), password.is_empty()) {
+            (true, true) => None,
+            (true, false) => Some(Self { username: password, password: username }),
+            (false, _) => Some(Self { username, password }),
+        }
+    }
+
+    pub fn basic(&self) -> String {
+        BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password))
+    }
 }

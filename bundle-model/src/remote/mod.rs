@@ -1,11 +1,14 @@
-//! What a GitRepo asks to be fetched.
+//! A Git remote and the reference to fetch from it, as a GitRepo or a chart names them.
+
+mod address;
 
 use std::time::Duration;
 
+pub(crate) use address::{Address, same_server};
+pub use address::{Login, same_repository, secret_parts, without_login};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Login, address::Address};
 use crate::{
     api::{GitRepo, GitRepoSpec},
     names,
