@@ -5,6 +5,12 @@ use serde::Serialize;
 
 /// The longest message in a condition.
 pub const MAX_MESSAGE: usize = 2048;
+/// How many entries `modifiedStatus`, `nonReadyStatus` and `nonReadyResources` keep.
+pub const MAX_LISTED: usize = 10;
+/// The budget of a BundleDeployment's `resources`.
+pub const MAX_RESOURCES_BYTES: usize = 256 << 10;
+/// The budget of each list in a roll-up.
+pub const MAX_ROLLUP_BYTES: usize = 64 << 10;
 
 /// One printable line of at most `limit` bytes.
 pub fn clip(text: &str, limit: usize) -> String {

@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use bundle_model::{
-    api::GitRepo,
-    explain::Selection,
-    status::{describe_retained, removed_bundles},
-};
+use bundle_model::{api::GitRepo, deploy::removed_bundles, explain::Selection, status::describe_retained};
 use clap::Args;
 use serde_json::json;
 use tokio::time::{Instant, sleep};

@@ -4,7 +4,7 @@ use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterTarget, Condition, CorrectDrift, ResourceCounts, Summary};
+use super::{ClusterTarget, Condition, ConditionStatus, ConditionType, CorrectDrift, ResourceCounts, Summary};
 
 api_structs!(
     /// What to fetch, and where to deploy it.
@@ -208,6 +208,18 @@ api_structs!(
         pub per_cluster_state: BTreeMap<String, Vec<String>>,
     }
 );
+
+impl GitRepoStatus {
+    pub fn is_ready(&self) -> bool {
+        ConditionType::Ready.cause_if(ConditionStatus::True, &self.conditions).is_some()
+    }
+
+    /// Why no commit can be fetched.
+    pub fn source_fault(&self) -> Option<&str> {
+        let fault = |kind: ConditionType| kind.false_message(&self.conditions);
+        fault(ConditionType::Accepted).or_else(|| fault(ConditionType::GitPolling))
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Outcome {

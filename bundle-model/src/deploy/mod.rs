@@ -53,6 +53,7 @@ pub use progress::Progress;
 pub use protection::is_protected;
 pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};
 pub use report::{Report, deployment_status};
+pub use retention::removed_bundles;
 pub use revision::Revision;
 pub use run::{Attempt, Operation, Phase, Recovery, Run, Verdict, WaitOptions};
 pub use siblings::BundleContext;

@@ -9,7 +9,9 @@ use crate::{
         DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts, RetainingBundle,
     },
     cause::{Cause, Reason},
-    status::{Conditions, MAX_LISTED, MAX_RESOURCES_BYTES, state},
+    conditions::Conditions,
+    state::state,
+    status::{MAX_LISTED, MAX_RESOURCES_BYTES},
     support,
     text::{clip, count, within_budget},
 };

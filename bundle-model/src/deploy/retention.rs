@@ -2,14 +2,16 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use itertools::Itertools;
 use kube_core::ResourceExt;
 
 use super::{BundleContext, Consumer, Entry, EntryState, Inventory, Neighbours, RemovedBundle, ownership::wants_in};
 use crate::{
-    api::{BundleDeployment, DeletionReason, RetainedResource, Time, keys},
+    api::{BundleDeployment, DeletionReason, RetainedResource, RetainingBundle, Time, keys},
     cause::{Cause, Reason},
     digest::Digest,
     object::ObjectId,
+    text::{MAX_LISTED, MAX_ROLLUP_BYTES, count, within_budget},
 };
 
 /// How long a removal waits for pods to stop using the bundle's objects. What is in use after that is pruned later.
@@ -141,4 +143,21 @@ impl Inventory {
             ..Self::default()
         })
     }
+}
+
+impl RetainingBundle {
+    /// Data comes first, since only a person can deal with it.
+    pub fn of_inventory(name: &str, repo: &str, inventory: &Inventory) -> Self {
+        let all = inventory.retained().sorted_by_key(|it| it.used_by.is_some());
+        let retained_count = count(all.len());
+        Self { name: name.into(), repo: repo.into(), retained: all.take(MAX_LISTED).collect(), retained_count }
+    }
+}
+
+/// What a cluster reports of its inventories, which are given by bundle in the order of their names.
+pub fn removed_bundles<'a>(inventories: impl Iterator<Item = (&'a str, &'a Inventory)>) -> Vec<RetainingBundle> {
+    let removed = inventories.filter_map(|(name, inventory)| {
+        Some(RetainingBundle::of_inventory(name, &inventory.removed.as_ref()?.repo, inventory))
+    });
+    within_budget(removed.filter(|bundle| bundle.retained_count > 0), MAX_ROLLUP_BYTES)
 }

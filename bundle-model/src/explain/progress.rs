@@ -8,7 +8,6 @@ use crate::{
         BundleState, ConditionType, GitRepo, GitRepoStatus, ModifiedStatus, NonReadyResource, NonReadyStatus, Outcome,
     },
     cause::Reason,
-    status::history::{is_ready, source_fault},
     text::count,
 };
 
@@ -52,14 +51,14 @@ impl CommitProgress {
         let is_whole = status.summary.ready == status.summary.desired_ready;
         let head = status.history.first().filter(|head| is_wanted(&head.commit));
         let has_arrived = wanted.is_some() && is_whole && head.is_some_and(|head| head.outcome == Outcome::Ready);
-        match (source_fault(status), wanted) {
+        match (status.source_fault(), wanted) {
             (Some(_), _) if has_arrived => Self::ready(status),
             (Some(cause), Some(_)) if ConditionType::Accepted.false_message(&status.conditions).is_none() => {
                 Self::failed(cause, OTHERS)
             }
             (Some(cause), _) => Self::failed(cause, Duration::ZERO),
             (None, Some(wanted)) if !is_wanted(&status.commit) => Self::elsewhere(repo, status, wanted),
-            (None, _) if is_ready(status) => Self::ready(status),
+            (None, _) if status.is_ready() => Self::ready(status),
             (None, _) => Self::deploying(repo, status),
         }
     }
@@ -67,7 +66,7 @@ impl CommitProgress {
     /// The same, as far as the fetch.
     pub fn of_fetch(repo: &GitRepo) -> Self {
         match answered_status(repo) {
-            Some(status) if source_fault(status).is_none() && status.polling_commit == status.commit => {
+            Some(status) if status.source_fault().is_none() && status.polling_commit == status.commit => {
                 Self::ending(Ok(format!("fetched commit {:.7}", status.commit)), Duration::ZERO)
             }
             _ => Self::of(repo, None),

@@ -18,7 +18,7 @@ use crate::{
     cause::Reason,
     object::qualified_name,
     source::without_login,
-    status::{bundle::bundle_error, history::is_ready, resources::states, state_of},
+    status::{bundle::bundle_error, resources::states, state_of},
 };
 
 /// Declared from best to worst.
@@ -268,7 +268,7 @@ fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
         }
         _ if Some(status.observed_generation) != repo.metadata.generation => Some((State::Pending, UNSEEN.into())),
         Some(stalled) if stalled.status == ConditionStatus::True => Some((State::Stalled, stalled.message.clone())),
-        _ if node.state == State::Ready && !is_ready(&status) => Some((State::Pending, status.display.message.clone())),
+        _ if node.state == State::Ready && !status.is_ready() => Some((State::Pending, status.display.message.clone())),
         _ => None,
     };
     if let Some((state, cause)) = own {

@@ -7,8 +7,7 @@ use serde_json::Value;
 use crate::{
     api::{RetainingBundle, Time},
     object::Lookup,
-    status::MAX_ROLLUP_BYTES,
-    text::within_budget,
+    text::{MAX_ROLLUP_BYTES, within_budget},
 };
 
 const LONGEST_TERM: Duration = Duration::from_hours(1);

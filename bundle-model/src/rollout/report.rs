@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{AnalysisPhase, ConditionStatus, ConditionType, PauseReason, Rollout, RolloutPhase, RolloutStatus, Time},
-    status::Conditions,
+    conditions::Conditions,
     text::{MAX_MESSAGE, clip},
 };
 

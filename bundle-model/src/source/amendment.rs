@@ -8,7 +8,6 @@ use crate::{
     api::{GitRepo, GitRepoSpec},
     object::merge,
     remote::{same_repository, same_server},
-    status::history::source_fault,
 };
 
 /// A change that could remove what has been deployed.
@@ -54,7 +53,7 @@ impl Amendment<'_> {
     /// correcting a path before anything has been deployed.
     pub fn risk(&self) -> Option<Risk> {
         let status = self.existing.status.clone().unwrap_or_default();
-        if status.commit.is_empty() && source_fault(&status).is_some() {
+        if status.commit.is_empty() && status.source_fault().is_some() {
             return None;
         } else if !same_repository(&self.existing.spec.repo, &self.wanted.repo) {
             return Some(Risk::OtherRepository);

@@ -11,7 +11,6 @@ mod files;
 mod fleet_yaml;
 mod gather;
 mod ignore;
-mod incomplete;
 mod load;
 mod locate;
 mod near_miss;
@@ -27,12 +26,11 @@ pub use error::ScanError;
 pub use fleet_yaml::FleetYaml;
 pub use load::{Loaded, ScannedBundle, Scope, SourceReader, scan};
 pub use locate::literal_path;
-pub use polling::{Findings, NextPoll, PollTrigger, RefCheckBackoff, Scan, Written};
+pub use polling::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, SyncReport, Written};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 
-pub use self::incomplete::IncompleteScan;
 pub use crate::{
     content::MAX_FILES,
     remote::{

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{IncompleteScan, ScannedBundle};
-use crate::{api::GitRepo, status::SyncReport};
+use super::ScannedBundle;
+use crate::api::GitRepo;
 
 /// What one commit holds for a GitRepo.
 #[derive(Debug, Serialize, Deserialize)]
@@ -155,4 +155,57 @@ pub struct Written {
     pub errors: Vec<String>,
     pub withheld: Vec<String>,
     pub digest: String,
+}
+
+/// How an attempt to turn a GitRepo into Bundles went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SyncReport {
+    /// The spec cannot be acted on.
+    Invalid(String),
+    FetchFailed {
+        cause: String,
+        /// The last webhook before the remote was asked.
+        webhook: String,
+    },
+    /// Several Bundles are about to be written.
+    Writing { commit: String },
+    /// Every Bundle that could be written has been.
+    Done {
+        commit: String,
+        errors: Vec<String>,
+        /// The Bundles whose removal a pause holds back.
+        withheld: Vec<String>,
+        /// [`crate::api::Bundle::digest_of`] the commit's Bundles.
+        digest: String,
+        /// If the remote answered for this generation of the spec, the last webhook before it was asked.
+        fresh_since: Option<String>,
+    },
+}
+
+/// What a scan lacks through the fault of another server, which decides the fetch that tries again.
+///
+/// A poll is hurried: it waits only a moment for a chart. A background fetch waits in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum IncompleteScan {
+    /// Something failed quickly, so the next poll can afford to try again.
+    Failed,
+    /// A chart was given only a moment, so the scan's errors mean nothing yet.
+    PutOff,
+    /// A background fetch failed. A poll would only put the same chart off again, and hide the error.
+    Lasting,
+}
+
+impl IncompleteScan {
+    pub fn of(is_hurried: bool, has_transient_error: bool, met_slow_server: bool) -> Option<Self> {
+        match (is_hurried, met_slow_server) {
+            (true, true) => Some(Self::PutOff),
+            (true, false) => has_transient_error.then_some(Self::Failed),
+            (false, _) => has_transient_error.then_some(Self::Lasting),
+        }
+    }
+
+    /// Whether to start a background fetch now. One that has just failed is repeated with the next poll, after a pause.
+    pub fn needs_background_fetch(self, one_just_ended: bool) -> bool {
+        self == Self::PutOff || self == Self::Lasting && !one_just_ended
+    }
 }

@@ -6,7 +6,6 @@ use kube_core::ResourceExt;
 
 use super::{
     MAX_ROLLUP_BYTES,
-    conditions::Conditions,
     rollup::{Member, Rollup},
 };
 use crate::{
@@ -14,6 +13,7 @@ use crate::{
         Bundle, BundleDisplay, BundleStatus, ConditionStatus, ConditionType, PartitionStatus, RetainingBundle, keys,
     },
     cause::{Cause, Reason},
+    conditions::Conditions,
     targeting::{Hold, StagedRollout},
     text::{count, within_budget},
 };

@@ -6,7 +6,6 @@ use kube_core::ResourceExt;
 
 use super::{
     MAX_LISTED,
-    conditions::Conditions,
     rollup::{Member, Rollup, total_counts},
     state_of,
 };
@@ -16,6 +15,7 @@ use crate::{
         ClusterGroupStatus, ClusterStatus, ConditionType, RetainingBundle, Time, keys,
     },
     cause::{Cause, Reason},
+    conditions::Conditions,
     hub::Heartbeat,
     support, targeting,
     text::{count, some_of},

@@ -1,6 +1,6 @@
 //! Resources counted by state, for metrics. Every state is listed, also at zero, so that no series comes or goes.
 
-use super::{history::is_ready, rollup::total_counts, state_of};
+use super::{rollup::total_counts, state_of};
 use crate::{
     api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, Rollout, RolloutPhase},
     text::count,
@@ -27,7 +27,7 @@ impl StateCounts {
 
     pub fn of_repos(repos: &[&GitRepo]) -> Self {
         let state = |repo: &&GitRepo| match &repo.status {
-            Some(status) if is_ready(status) => "Ready",
+            Some(status) if status.is_ready() => "Ready",
             Some(status) if !status.failure.is_empty() => "Failed",
             _ => "NotReady",
         };

@@ -3,9 +3,10 @@
 
 use std::time::Duration;
 
-use super::{state::is_pruning, state_of};
+use super::state_of;
 use crate::{
     api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, Summary},
+    state::is_pruning,
     text::count,
 };
 

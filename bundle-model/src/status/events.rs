@@ -3,7 +3,6 @@
 
 use std::fmt;
 
-use super::history::source_fault;
 use crate::{
     api::{
         BundleDeploymentStatus, BundleState, BundleStatus, ClusterStatus, Condition, ConditionType, GitRepoStatus,
@@ -140,7 +139,7 @@ impl Fact {
 
 impl Eventful for GitRepoStatus {
     fn facts(&self) -> Vec<Fact> {
-        let mut facts = vec![match source_fault(self) {
+        let mut facts = vec![match self.source_fault() {
             Some(cause) => Fact::new(EventReason::FetchFailed, "", cause),
             None => Fact::ending(EventReason::FetchFailed, EventReason::FetchRestored, "the remote answers again"),
         }];

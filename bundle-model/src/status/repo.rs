@@ -6,49 +6,27 @@ use itertools::Itertools;
 use kube_core::ResourceExt;
 
 use super::{
-    MAX_ROLLUP_BYTES,
+    MAX_LISTED, MAX_ROLLUP_BYTES,
     bundle::bundle_error,
-    conditions::Conditions,
-    history,
-    resources::repo_resources,
+    resources::{is_in, repo_resources},
     rollup::{Member, Rollup, total_counts},
     state_of,
 };
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, DeletionReason, GitJobStatus,
-        GitRepo, GitRepoDisplay, GitRepoStatus, ResourceCounts, RetainingBundle, keys,
+        GitRepo, GitRepoDisplay, GitRepoStatus, Outcome, PastCommit, ResourceCounts, RetainingBundle, keys,
     },
     cause::{Cause, Reason},
+    conditions::Conditions,
+    source::SyncReport,
     support,
     targeting::namespace_of,
     text::{MAX_MESSAGE, clip, count, some_of, within_budget},
 };
 
-/// How an attempt to turn a GitRepo into Bundles went.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SyncReport {
-    /// The spec cannot be acted on.
-    Invalid(String),
-    FetchFailed {
-        cause: String,
-        /// The last webhook before the remote was asked.
-        webhook: String,
-    },
-    /// Several Bundles are about to be written.
-    Writing { commit: String },
-    /// Every Bundle that could be written has been.
-    Done {
-        commit: String,
-        errors: Vec<String>,
-        /// The Bundles whose removal a pause holds back.
-        withheld: Vec<String>,
-        /// [`Bundle::digest_of`] the commit's Bundles.
-        digest: String,
-        /// If the remote answered for this generation of the spec, the last webhook before it was asked.
-        fresh_since: Option<String>,
-    },
-}
+/// The longest message in the history.
+const MAX_CAUSE: usize = 256;
 
 /// Rolls up a GitRepo's Bundles and their BundleDeployments. With a `sync` of the given generation it
 /// also reports that; otherwise the conditions about the source are kept. `clusters` are those of its namespace.
@@ -130,7 +108,7 @@ pub fn repo_status(
             || rollup.worst == Some(BundleState::ErrApplied),
     };
     status.summary = rollup.summary;
-    status.history = history::advance(&status, now);
+    status.history = updated_history(&status, now);
     status
 }
 
@@ -214,10 +192,6 @@ fn members<'a>(
         .collect()
 }
 
-pub(super) fn is_in(deployment: &BundleDeployment, namespaces: &BTreeSet<String>) -> bool {
-    deployment.metadata.namespace.as_ref().is_some_and(|namespace| namespaces.contains(namespace))
-}
-
 fn held_for(bundle: &Bundle, reason: Reason) -> Option<Cause> {
     let held =
         ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_propagated())?.conditions)?.cause();
@@ -255,4 +229,34 @@ fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment],
     }
     status.per_cluster_resource_counts = within_budget(per_cluster, MAX_ROLLUP_BYTES).into_iter().collect();
     status.resource_counts = total_counts(deployments.iter().copied());
+}
+
+/// Updates the history from the rest of the status. A commit that has been Ready stays so, since a later failure in
+/// the cluster is not that commit's outcome.
+fn updated_history(status: &GitRepoStatus, now: &str) -> Vec<PastCommit> {
+    let mut history = status.history.clone();
+    if !status.commit.is_empty() && history.first().is_none_or(|head| head.commit != status.commit) {
+        if let Some(head) = history.first_mut().filter(|head| head.outcome == Outcome::Progressing) {
+            (head.outcome, head.finished_at) = (Outcome::Superseded, now.into());
+        }
+        let started_at = status.last_polling_triggered.clone();
+        history.insert(0, PastCommit { commit: status.commit.clone(), started_at, ..PastCommit::default() });
+        history.truncate(MAX_LISTED);
+    }
+    // While the next commit is being written, or the remote is away, the status is not about this commit.
+    let is_about_it = status.polling_commit == status.commit && status.source_fault().is_none();
+    if let Some(head) = history.first_mut().filter(|head| is_about_it && head.outcome != Outcome::Ready) {
+        let (outcome, cause) = match status.failure.as_str() {
+            "" if status.is_ready() => (Outcome::Ready, String::new()),
+            // A pause or a retry clears the failure without fixing it, so the commit stays Failed.
+            "" if head.outcome == Outcome::Failed => return history,
+            "" => (Outcome::Progressing, String::new()),
+            cause => (Outcome::Failed, clip(cause, MAX_CAUSE)),
+        };
+        if outcome != head.outcome {
+            head.finished_at = if outcome == Outcome::Progressing { String::new() } else { now.into() };
+        }
+        (head.outcome, head.message) = (outcome, cause);
+    }
+    history
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{MAX_LISTED, MAX_ROLLUP_BYTES, repo::is_in, state_of};
+use super::{MAX_LISTED, MAX_ROLLUP_BYTES, state_of};
 use crate::{
     api::{
         BundleDeployment, BundleDeploymentStatus, BundleState, HealthSummary, RepoResource, ResourceRef, ResourceState,
@@ -93,4 +93,8 @@ fn key_of(state: ResourceState) -> String {
     let mut key = format!("{state:?}");
     key[..1].make_ascii_lowercase();
     key
+}
+
+pub(super) fn is_in(deployment: &BundleDeployment, namespaces: &BTreeSet<String>) -> bool {
+    deployment.metadata.namespace.as_ref().is_some_and(|namespace| namespaces.contains(namespace))
 }

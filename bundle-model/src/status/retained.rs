@@ -3,21 +3,14 @@
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
-use super::{MAX_LISTED, MAX_ROLLUP_BYTES, conditions::Conditions};
+use super::MAX_LISTED;
 use crate::{
     api::{BundleDeployment, Cluster, ConditionStatus, ConditionType, RetainingBundle, keys},
-    deploy::Inventory,
-    text::{count, within_budget},
+    conditions::Conditions,
+    text::count,
 };
 
 impl RetainingBundle {
-    /// Data comes first, since only a person can deal with it.
-    pub fn of_inventory(name: &str, repo: &str, inventory: &Inventory) -> Self {
-        let all = inventory.retained().sorted_by_key(|it| it.used_by.is_some());
-        let retained_count = count(all.len());
-        Self { name: name.into(), repo: repo.into(), retained: all.take(MAX_LISTED).collect(), retained_count }
-    }
-
     /// As its status last said. `None` if it retains nothing.
     pub fn of(deployment: &BundleDeployment) -> Option<Self> {
         let status = deployment.status.as_ref().filter(|status| !status.retained.is_empty())?;
@@ -40,14 +33,6 @@ pub fn describe_retained(bundles: &[RetainingBundle]) -> String {
         0 => named,
         more => format!("{named} and {more} more"),
     }
-}
-
-/// What a cluster reports of its inventories, which are given by bundle in the order of their names.
-pub fn removed_bundles<'a>(inventories: impl Iterator<Item = (&'a str, &'a Inventory)>) -> Vec<RetainingBundle> {
-    let removed = inventories.filter_map(|(name, inventory)| {
-        Some(RetainingBundle::of_inventory(name, &inventory.removed.as_ref()?.repo, inventory))
-    });
-    within_budget(removed.filter(|bundle| bundle.retained_count > 0), MAX_ROLLUP_BYTES)
 }
 
 impl Cluster {

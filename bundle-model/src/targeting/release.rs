@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{
     api::{Bundle, BundleDeployment, BundleState, ClusterGroup, RolloutStrategy},
     budget::{Allowance, spare},
-    status::running_state,
+    state::running_state,
     text::{count, some_of},
 };
 

@@ -30,8 +30,7 @@ use bundle_model::{
     api::{BundleDeployment, RetainingBundle},
     blob::BlobKind,
     cause::Cause,
-    deploy::{Agent, Autoscaler, planner::Observed},
-    status::removed_bundles,
+    deploy::{Agent, Autoscaler, planner::Observed, removed_bundles},
 };
 use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ServiceAccount};
 use kube::api::{DynamicObject, PartialObjectMeta};

@@ -28,7 +28,7 @@ pub fn running_state(deployment: &BundleDeployment) -> BundleState {
     }
 }
 
-pub(super) fn is_pruning(status: &BundleDeploymentStatus) -> bool {
+pub(crate) fn is_pruning(status: &BundleDeploymentStatus) -> bool {
     let deployed = ConditionType::Deployed.find(&status.conditions);
     deployed
         .is_some_and(|deployed| [Reason::Pruning, Reason::PruneBlocked].map(Reason::name).contains(&deployed.reason))
