@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{
-    MAX_BUNDLE_BYTES, ScanError, Tree,
-    ignore::{self, FleetIgnore},
-    locate::{OPTIONS_FILES, is_hidden},
+    MAX_BUNDLE_BYTES, MAX_OPTIONS_BYTES, ScanError, Tree, ignore,
+    ignore::FleetIgnore,
+    locate::{BundleRoot, OPTIONS_FILES, Scope, is_hidden},
     tree::Reached,
 };
-use crate::{content::Files, path};
+use crate::{chart::RemoteChart, content::Files, path};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 /// A pointer in place of one of these, beside the manifests, does no harm.
@@ -60,4 +60,63 @@ impl Reached {
 
 pub(super) fn unreadable(path: &str, cause: &impl ToString) -> ScanError {
     ScanError::Unreadable { path: path.into(), cause: cause.to_string() }
+}
+
+/// The I/O that a scan needs.
+pub trait SourceReader {
+    /// The bytes of a file of the tree.
+    fn read(&self, path: &str) -> Result<Vec<u8>, String>;
+    /// Downloads a chart for the bundle in `folder`.
+    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String>;
+    /// The name of the stored content that was made for this cache key.
+    fn stored(&self, cache_key: &str) -> Option<String>;
+    /// Whether content of this name is stored.
+    fn has(&self, content: &str) -> bool;
+}
+
+/// Reads the files of one commit for a scan.
+pub(super) struct Loader<'a> {
+    pub tree: &'a Tree,
+    pub reader: &'a dyn SourceReader,
+    pub commit: &'a str,
+    pub scope: &'a Scope,
+}
+
+impl Loader<'_> {
+    pub fn named_file(&self, folder: &str, named: &str, option: &'static str) -> Result<Reached, ScanError> {
+        let path =
+            path::resolve(folder, named.trim_start_matches('/')).ok_or_else(|| ScanError::PathEscapes(named.into()))?;
+        self.tree.file(&path)?.ok_or_else(|| ScanError::NoSuchFile {
+            folder: folder.into(),
+            option,
+            file: named.into(),
+        })
+    }
+
+    pub fn options_file(&self, root: &BundleRoot) -> Result<Option<Reached>, ScanError> {
+        if let Some(named) = &root.options {
+            return self.tree.file(named)?.map(Some).ok_or_else(|| ScanError::NothingAtPath(named.clone()));
+        }
+        for candidate in OPTIONS_FILES.map(|name| path::join(&root.folder, name)) {
+            match self.tree.file(&candidate)? {
+                None if self.tree.0.contains_key(&candidate) => return Err(ScanError::LinkDangles(candidate)),
+                None => {}
+                found => return Ok(found),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn files(&self, folder: &str, left_out: &BTreeSet<String>) -> Result<Files, ScanError> {
+        self.tree.files(folder, left_out, &|path| self.reader.read(path))
+    }
+
+    /// What these files say travels in resources, and is copied for each cluster.
+    pub fn read_options(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
+        if file.size > MAX_OPTIONS_BYTES { Err(ScanError::OptionsTooLarge(file.path.clone())) } else { self.read(file) }
+    }
+
+    pub fn read(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
+        file.load(&|path| self.reader.read(path))
+    }
 }

@@ -4,7 +4,9 @@
 use std::collections::BTreeSet;
 
 use super::{
-    FleetYaml, MAX_BUNDLE_BYTES, MAX_CHARTS, ScanError, files::unreadable, load::Loader, locate::OPTIONS_FILES,
+    FleetYaml, MAX_BUNDLE_BYTES, MAX_CHARTS, ScanError,
+    files::{Loader, unreadable},
+    locate::OPTIONS_FILES,
 };
 use crate::{
     api::{CustomizationMode, Options, customize},

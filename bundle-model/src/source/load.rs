@@ -6,18 +6,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    FleetYaml, MAX_OPTIONS_BYTES, ScanError, Tree,
-    gather::{self, Gathering},
-    locate::{self, BundleRoot, OPTIONS_FILES},
+    FleetYaml, ScanError, Tree,
+    files::{Loader, SourceReader},
+    gather,
+    gather::Gathering,
+    locate,
+    locate::{BundleRoot, Scope},
     slips,
-    tree::Reached,
 };
 use crate::{
-    api::{BundlePath, GitRepoSpec},
     blob::BlobKind,
     cause::{Cause, Place},
-    chart::RemoteChart,
-    content::Files,
     digest::sha256_hex,
     object::merge_maps,
     path, values,
@@ -48,34 +47,6 @@ impl ScannedBundle {
 /// A bundle, and the archive of its files unless that is stored already.
 pub type Loaded = (ScannedBundle, Option<Vec<u8>>);
 
-/// The I/O that a scan needs.
-pub trait SourceReader {
-    /// The bytes of a file of the tree.
-    fn read(&self, path: &str) -> Result<Vec<u8>, String>;
-    /// Downloads a chart for the bundle in `folder`.
-    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String>;
-    /// The name of the stored content that was made for this cache key.
-    fn stored(&self, cache_key: &str) -> Option<String>;
-    /// Whether content of this name is stored.
-    fn has(&self, content: &str) -> bool;
-}
-
-/// Everything about a GitRepo that decides what a scan finds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Scope {
-    pub repo_name: String,
-    pub paths: Vec<String>,
-    pub bundles: Vec<BundlePath>,
-    pub force_sync_generation: i64,
-}
-
-impl Scope {
-    pub fn new(repo_name: &str, spec: &GitRepoSpec) -> Self {
-        let GitRepoSpec { paths, bundles, force_sync_generation, .. } = spec.clone();
-        Self { repo_name: repo_name.into(), paths, bundles, force_sync_generation }
-    }
-}
-
 /// The bundles of a commit, one at a time so that only one's files are in memory. A faulty bundle
 /// does not hide the others.
 pub fn scan<'a>(
@@ -102,13 +73,6 @@ struct Content {
     /// `None` if it is stored already.
     archive: Option<Vec<u8>>,
     cache_key: Option<String>,
-}
-
-pub(super) struct Loader<'a> {
-    pub tree: &'a Tree,
-    pub reader: &'a dyn SourceReader,
-    commit: &'a str,
-    scope: &'a Scope,
 }
 
 impl Loader<'_> {
@@ -226,42 +190,5 @@ impl Loader<'_> {
             }
         }
         Ok(used)
-    }
-
-    pub fn named_file(&self, folder: &str, named: &str, option: &'static str) -> Result<Reached, ScanError> {
-        let path =
-            path::resolve(folder, named.trim_start_matches('/')).ok_or_else(|| ScanError::PathEscapes(named.into()))?;
-        self.tree.file(&path)?.ok_or_else(|| ScanError::NoSuchFile {
-            folder: folder.into(),
-            option,
-            file: named.into(),
-        })
-    }
-
-    pub fn options_file(&self, root: &BundleRoot) -> Result<Option<Reached>, ScanError> {
-        if let Some(named) = &root.options {
-            return self.tree.file(named)?.map(Some).ok_or_else(|| ScanError::NothingAtPath(named.clone()));
-        }
-        for candidate in OPTIONS_FILES.map(|name| path::join(&root.folder, name)) {
-            match self.tree.file(&candidate)? {
-                None if self.tree.0.contains_key(&candidate) => return Err(ScanError::LinkDangles(candidate)),
-                None => {}
-                found => return Ok(found),
-            }
-        }
-        Ok(None)
-    }
-
-    pub fn files(&self, folder: &str, left_out: &BTreeSet<String>) -> Result<Files, ScanError> {
-        self.tree.files(folder, left_out, &|path| self.reader.read(path))
-    }
-
-    /// What these files say travels in resources, and is copied for each cluster.
-    pub fn read_options(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
-        if file.size > MAX_OPTIONS_BYTES { Err(ScanError::OptionsTooLarge(file.path.clone())) } else { self.read(file) }
-    }
-
-    pub fn read(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
-        file.load(&|path| self.reader.read(path))
     }
 }

@@ -3,9 +3,13 @@
 use std::collections::BTreeSet;
 
 use glob::MatchOptions;
+use serde::{Deserialize, Serialize};
 
 use super::{ScanError, Tree, ignore::shell_glob};
-use crate::{api::BundlePath, names, path};
+use crate::{
+    api::{BundlePath, GitRepoSpec},
+    names, path,
+};
 
 pub(super) const OPTIONS_FILES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
 
@@ -82,4 +86,20 @@ fn bundles_in<'a>(tree: &'a Tree, folder: &str) -> BTreeSet<&'a str> {
 
 pub(super) fn is_hidden(name: &str) -> bool {
     name.split('/').any(|part| part.starts_with('.'))
+}
+
+/// Everything about a GitRepo that decides what a scan finds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    pub repo_name: String,
+    pub paths: Vec<String>,
+    pub bundles: Vec<BundlePath>,
+    pub force_sync_generation: i64,
+}
+
+impl Scope {
+    pub fn new(repo_name: &str, spec: &GitRepoSpec) -> Self {
+        let GitRepoSpec { paths, bundles, force_sync_generation, .. } = spec.clone();
+        Self { repo_name: repo_name.into(), paths, bundles, force_sync_generation }
+    }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     FleetYaml, ScanError,
-    load::Loader,
+    files::Loader,
     locate::{BundleRoot, OPTIONS_FILES, is_hidden},
 };
 use crate::{
