@@ -1,5 +1,7 @@
 //! Slash-separated relative paths, as Git stores them. The root is the empty string.
 
+use glob::Pattern;
+
 /// `relative` as seen from the folder `base`, or `None` if it is absolute or climbs above the root.
 pub fn resolve(base: &str, relative: &str) -> Option<String> {
     if relative.starts_with('/') {
@@ -43,6 +45,13 @@ pub fn has_extension(path: &str, extensions: &[&str]) -> bool {
 /// Whether a path stays below the folder that it is joined to.
 pub fn is_plain(path: &str) -> bool {
     !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// A glob as Go reads it: `**` is no more than `*`, and `[^a]` negates.
+pub(crate) fn shell_glob(text: &str) -> Result<Pattern, &'static str> {
+    let mut chars: Vec<char> = text.replace("[^", "[!").chars().collect();
+    chars.dedup_by(|a, b| *a == '*' && *b == '*');
+    Pattern::new(&String::from_iter(chars)).map_err(|error| error.msg)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::field::{Author, Field};
 use crate::{
     api::{ComparePatch, ResourceRef},
-    deploy::{IgnoreRule, fields},
+    deploy::{IgnoreRule, Rejection, fields},
     mask::Mask,
     object::Lookup,
 };
@@ -198,4 +198,26 @@ pub fn ignore_rule(object: &ResourceRef, changes: &[FieldChange]) -> Option<Comp
         json_pointers,
         operations: Vec::new(),
     })
+}
+
+/// What the server makes of an apply that changes nothing.
+pub enum DryRun {
+    Predicted(Value),
+    /// The cause has no secret in it.
+    Refused {
+        cause: String,
+        rejection: Option<Rejection>,
+    },
+    /// The kind or the namespace is yet to be created, or this user may not write, which a dry run needs too.
+    Unknown,
+}
+
+impl DryRun {
+    pub fn prediction(&self) -> Option<&Value> {
+        if let Self::Predicted(prediction) = self { Some(prediction) } else { None }
+    }
+
+    pub fn rejection(&self) -> Option<&Rejection> {
+        if let Self::Refused { rejection, .. } = self { rejection.as_ref() } else { None }
+    }
 }

@@ -7,7 +7,6 @@
 mod comparison;
 mod diagnostic;
 mod drift;
-mod dry_run;
 mod field;
 mod hints;
 mod liveness;
@@ -18,15 +17,13 @@ mod selection;
 mod tree;
 mod variants;
 
-pub use comparison::{Addition, Comparison, FieldChange, ignore_rule};
+pub use comparison::{Addition, Comparison, DryRun, FieldChange, ignore_rule};
 pub use diagnostic::{Diagnostic, Locator, Severity};
 pub use drift::ObjectDrift;
-pub use dry_run::DryRun;
 pub use field::Author;
 pub use liveness::{AgentStatus, LeaseState, Liveness, Term};
 pub use pods::{pod_selector, pod_trouble};
+pub use progress::{CommitProgress, Ending, Wanted};
 pub use selection::{BundleOrigin, Selection};
 pub use tree::{Node, ResourceTree, State};
 pub use variants::{Variant, dependency_faults, variants};
-
-pub use self::progress::{CommitProgress, Ending, Wanted};

@@ -4,18 +4,13 @@
 //! agent keeps a [`mirror`] of its BundleDeployments, and removes one only on the word of a [`Tombstone`].
 //! A [`Heartbeat`] says whether it is still there. Each cluster has one agent, with one [`Identity`].
 
-mod grant;
 mod heartbeat;
 mod identity;
 mod membership;
 pub mod mirror;
-mod token;
 mod tombstone;
 
-pub use grant::Grant;
+pub use heartbeat::Heartbeat;
 pub use identity::{Identity, Rival};
-pub use membership::{AGENT, Membership};
-pub use token::renewal_time;
+pub use membership::{AGENT, Grant, Membership, renewal_time};
 pub use tombstone::Tombstone;
-
-pub use self::heartbeat::Heartbeat;

@@ -8,11 +8,11 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ignore::shell_glob;
 use crate::{
     api::GitRepoSpec,
     object::Lookup,
     path,
+    path::shell_glob,
     remote::{Login, Remote, same_server},
     text::mask,
     values,

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use glob::Pattern;
+
 use super::{
-    MAX_BUNDLE_BYTES, MAX_OPTIONS_BYTES, ScanError, Tree, ignore,
-    ignore::FleetIgnore,
+    MAX_BUNDLE_BYTES, MAX_OPTIONS_BYTES, ScanError, Tree,
     locate::{BundleRoot, OPTIONS_FILES, Scope, is_hidden},
     tree::Reached,
 };
-use crate::{chart::RemoteChart, content::Files, path};
+use crate::{chart::RemoteChart, content::Files, path, path::shell_glob};
 
+const IGNORE_FILE: &str = ".fleetignore";
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 /// A pointer in place of one of these, beside the manifests, does no harm.
 const PICTURES: [&str; 6] = ["png", "jpg", "jpeg", "gif", "svg", "pdf"];
@@ -22,7 +24,7 @@ impl Tree {
     pub fn files(&self, folder: &str, left_out: &BTreeSet<String>, read: Read<'_>) -> Result<Files, ScanError> {
         let listing = self.list(folder)?;
         let mut rules = FleetIgnore::default();
-        for (name, file) in listing.iter().filter(|(name, _)| path::split(name).1 == ignore::FILE_NAME) {
+        for (name, file) in listing.iter().filter(|(name, _)| path::split(name).1 == IGNORE_FILE) {
             let file = file.as_ref().map_err(|fault| unreadable(&path::join(folder, name), fault))?;
             rules.add(name, &file.path, &file.load(read)?)?;
         }
@@ -118,5 +120,44 @@ impl Loader<'_> {
 
     pub fn read(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
         file.load(&|path| self.reader.read(path))
+    }
+}
+
+/// The rules of `.fleetignore`. Unlike in Git, a pattern is tested against base names only.
+#[derive(Default)]
+struct FleetIgnore(Vec<Rule>);
+
+struct Rule {
+    /// The folder of the file that has the rule, with a trailing slash unless it is the root.
+    below: String,
+    pattern: Pattern,
+    folders_only: bool,
+}
+
+impl FleetIgnore {
+    /// Adds the rules of the file `name` of a bundle, which is at `real_path` in the repository.
+    pub fn add(&mut self, name: &str, real_path: &str, bytes: &[u8]) -> Result<(), ScanError> {
+        for (index, line) in encoding_rs::UTF_8.decode(bytes).0.lines().map(str::trim).enumerate() {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let folder = line.strip_suffix("/*");
+            let pattern = shell_glob(folder.unwrap_or(line)).map_err(|cause| ScanError::BadFile {
+                path: real_path.into(),
+                line: index + 1,
+                cause: cause.into(),
+            })?;
+            let below = name.trim_end_matches(IGNORE_FILE).to_owned();
+            self.0.push(Rule { below, pattern, folders_only: folder.is_some() });
+        }
+        Ok(())
+    }
+
+    pub fn ignores(&self, name: &str) -> bool {
+        self.0.iter().any(|rule| {
+            let Some(relative) = name.strip_prefix(&rule.below) else { return false };
+            let tested = if rule.folders_only { path::split(relative).0 } else { relative };
+            !tested.is_empty() && tested.split('/').any(|part| rule.pattern.matches(part))
+        })
     }
 }

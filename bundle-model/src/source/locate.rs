@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use glob::MatchOptions;
 use serde::{Deserialize, Serialize};
 
-use super::{ScanError, Tree, ignore::shell_glob};
+use super::{ScanError, Tree};
 use crate::{
     api::{BundlePath, GitRepoSpec},
     names, path,
+    path::shell_glob,
 };
 
 pub(super) const OPTIONS_FILES: [&str; 2] = ["fleet.yaml", "fleet.yml"];

@@ -10,7 +10,6 @@ mod error;
 mod files;
 mod fleet_yaml;
 mod gather;
-mod ignore;
 mod load;
 mod locate;
 mod near_miss;

@@ -3,7 +3,6 @@
 mod held;
 mod indexes;
 mod placement;
-mod record;
 mod references;
 mod registration;
 mod release;
@@ -13,9 +12,8 @@ pub use held::HeldRemoval;
 pub use indexes::{Staging, clusters_digest, plan_indexes};
 use kube_core::ResourceExt;
 pub use placement::{Placement, deployment_id};
-pub use record::ClusterRecord;
 pub use references::{LostReference, References};
-pub use registration::Registration;
+pub use registration::{ClusterRecord, Registration};
 pub use release::{
     ClusterHealth, Hold, Member, PartitionPlan, StagedRollout, StrategyError, check_partitions, max_new, plan_release,
 };
