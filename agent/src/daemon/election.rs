@@ -15,7 +15,7 @@ use std::{
 use bundle_model::{
     api::Time,
     explain::Term,
-    hub::{Identity, Rival},
+    hub::Identity,
     object::{Lookup, set},
 };
 use k8s_openapi::api::coordination::v1::Lease;
@@ -46,7 +46,7 @@ pub fn directory() -> Key {
      Stop the other first, or change it with `ballast install`"
 )]
 pub struct SecondAgent {
-    rival: Rival,
+    rival: String,
     own: Identity,
 }
 

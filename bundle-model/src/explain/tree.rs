@@ -1,10 +1,7 @@
 //! Repositories, their bundles, the clusters of each and their objects, as one tree. A cause is
 //! given once, at the node where it arises.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use kube_core::ResourceExt;
@@ -22,7 +19,7 @@ use crate::{
 };
 
 /// Declared from best to worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, derive_more::Display)]
 pub enum State {
     #[default]
     Ready,
@@ -45,12 +42,6 @@ pub enum State {
 impl State {
     pub fn is_failure(self) -> bool {
         self >= Self::Silent
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

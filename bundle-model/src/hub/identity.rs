@@ -20,14 +20,6 @@ pub struct Identity {
     pub deployment: Option<String>,
 }
 
-/// The holder of a Lease, who runs as something else.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rival {
-    holder: String,
-    namespace: String,
-    identity: Option<Identity>,
-}
-
 impl Identity {
     /// Annotation on an agent's Lease: its holder's identity, as JSON.
     pub const ANNOTATION: &str = "ballast.dev/identity";
@@ -37,10 +29,10 @@ impl Identity {
         pod.rsplitn(3, '-').nth(2).map(Into::into)
     }
 
-    /// `None` if this agent, which holds leases as `name`, may follow the holder of this Lease.
+    /// Describes the holder of a Lease, unless this agent, which holds leases as `name`, may take over from it.
     ///
     /// A pod of the same Deployment may: a rolling update that changes the flags starts it before it stops the old one.
-    pub fn rival(&self, name: &str, lease: &Value) -> Option<Rival> {
+    pub fn rival(&self, name: &str, lease: &Value) -> Option<String> {
         let (holder, namespace) = (lease.text("/spec/holderIdentity"), lease.text("/metadata/namespace"));
         let identity: Option<Self> =
             lease.annotation(Self::ANNOTATION).and_then(|json| serde_json::from_str(json).ok());
@@ -49,10 +41,9 @@ impl Identity {
                 || self.deployment.is_some() && other.deployment == self.deployment
         };
         let may_follow = namespace == self.namespace && (holder == name || identity.as_ref().is_none_or(is_compatible));
-        (!holder.is_empty() && !may_follow).then(|| Rival {
-            holder: holder.into(),
-            namespace: namespace.into(),
-            identity,
+        (!holder.is_empty() && !may_follow).then(|| match identity {
+            Some(identity) => format!("{holder}, with {identity}"),
+            None => format!("{holder}, in the namespace {namespace}"),
         })
     }
 }
@@ -61,14 +52,5 @@ impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "--role {} --namespace {}", self.role, self.namespace)?;
         self.cluster_name.iter().try_for_each(|name| write!(f, " --cluster-name {name}"))
-    }
-}
-
-impl fmt::Display for Rival {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.identity {
-            Some(identity) => write!(f, "{}, with {identity}", self.holder),
-            None => write!(f, "{}, in the namespace {}", self.holder, self.namespace),
-        }
     }
 }

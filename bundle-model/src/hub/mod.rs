@@ -11,6 +11,6 @@ pub mod mirror;
 mod tombstone;
 
 pub use heartbeat::Heartbeat;
-pub use identity::{Identity, Rival};
+pub use identity::Identity;
 pub use membership::{AGENT, Grant, Membership, renewal_time};
 pub use tombstone::Tombstone;

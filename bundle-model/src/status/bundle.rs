@@ -14,7 +14,7 @@ use crate::{
     },
     cause::{Cause, Reason},
     conditions::Conditions,
-    targeting::{Hold, StagedRollout},
+    targeting::StagedRollout,
     text::{count, within_budget},
 };
 
@@ -31,14 +31,10 @@ pub fn bundle_status(
     let rollup = Rollup::of(members.to_vec(), "Cluster");
     let previous = bundle.status.clone().unwrap_or_default();
     let mut conditions = Conditions::new(&previous.conditions, now);
-    let (halt, wait) = match &release.hold {
-        Some(Hold::Halted(message)) => (Some(Cause::new(Reason::Halted, message)), None),
-        Some(Hold::Waiting(message)) => (None, Some(Cause::new(Reason::Waiting, message))),
-        None => (None, None),
-    };
+    let halt = release.hold.as_ref().filter(|hold| hold.reason == Reason::Halted);
     let unconfirmed = error.filter(|error| error.reason == Reason::RemovalUnconfirmed);
-    conditions.check(ConditionType::Ready, error.or(halt.as_ref()).or(rollup.cause.as_ref()));
-    conditions.raise(ConditionType::Held, halt.as_ref().or(unconfirmed).or(wait.as_ref()));
+    conditions.check(ConditionType::Ready, error.or(halt).or(rollup.cause.as_ref()));
+    conditions.raise(ConditionType::Held, halt.or(unconfirmed).or(release.hold.as_ref()));
 
     let from_file = bundle.annotations().get(keys::IGNORED).into_iter().flat_map(|notes| notes.lines());
     let statuses = members.iter().filter_map(|member| member.deployment?.status.as_ref());

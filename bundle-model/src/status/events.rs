@@ -15,7 +15,7 @@ use crate::{
 /// The API server's own limit.
 const MAX_NOTE: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum EventReason {
     NewCommit,
     CommitReady,
@@ -64,12 +64,6 @@ impl EventReason {
     /// Whether it is the only record that an object was deleted or left behind.
     pub fn records_a_removal(self) -> bool {
         matches!(self, Self::Deleted | Self::Retained | Self::Removed)
-    }
-}
-
-impl fmt::Display for EventReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A removal that looks like a slip, and so waits for `ballast prune`.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
 use kube_core::ResourceExt;
 use serde_json::{Value, json};
@@ -13,20 +13,19 @@ use crate::{
 };
 
 /// A Bundle runs in clusters that its targets no longer match, and that may not be what was meant.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(
+    "{cause}, so it keeps running in {}; correct the targets or the labels, or confirm the removal with \
+     `ballast prune {subject}`",
+    some_of(clusters, ", ")
+)]
 pub struct HeldRemoval {
     /// The names of the Clusters in which it goes on running, sorted.
     pub clusters: BTreeSet<String>,
-    cause: Cause,
+    cause: &'static str,
     /// The Bundle's GitRepo, or else the Bundle: what `ballast prune` takes.
     subject: String,
     targets: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Cause {
-    NoCluster,
-    NoGroup,
 }
 
 impl HeldRemoval {
@@ -78,9 +77,9 @@ impl HeldRemoval {
         let (spec, name) = (&bundle.spec, bundle.name_any());
         let mut group_selectors = choosing(spec).into_iter().filter_map(|it| it.cluster_group_selector.as_ref());
         let cause = if !clusters.iter().any(|cluster| matches!(choice(spec, cluster, groups), Choice::Deploy(_))) {
-            Cause::NoCluster
+            "its targets now match no cluster"
         } else if group_selectors.any(|selector| !groups.iter().any(|group| selector.matches(group.labels()))) {
-            Cause::NoGroup
+            "a clusterGroupSelector of its targets matches no ClusterGroup"
         } else {
             return None;
         };
@@ -96,21 +95,5 @@ impl HeldRemoval {
             subject: bundle.labels().get(keys::REPO_NAME).cloned().unwrap_or(name),
             targets: sha256_hex(json!([bundle.uid(), choosing(spec)]).to_string()),
         })
-    }
-}
-
-impl fmt::Display for HeldRemoval {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cause = match self.cause {
-            Cause::NoCluster => "its targets now match no cluster",
-            Cause::NoGroup => "a clusterGroupSelector of its targets matches no ClusterGroup",
-        };
-        write!(
-            f,
-            "{cause}, so it keeps running in {}; correct the targets or the labels, or confirm the removal with \
-             `ballast prune {}`",
-            some_of(&self.clusters, ", "),
-            self.subject
-        )
     }
 }

@@ -15,7 +15,7 @@ pub use placement::{Placement, deployment_id};
 pub use references::{LostReference, References};
 pub use registration::{ClusterRecord, Registration};
 pub use release::{
-    ClusterHealth, Hold, Member, PartitionPlan, StagedRollout, StrategyError, check_partitions, max_new, plan_release,
+    ClusterHealth, Member, PartitionPlan, StagedRollout, StrategyError, check_partitions, max_new, plan_release,
 };
 pub use undeploy::{BundleDeletion, Leaving, Undeploy, is_being_removed_by_agent};
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::{
     api::{Bundle, BundleDeployment, BundleState, ClusterGroup, RolloutStrategy},
     budget::{Allowance, spare},
+    cause::{Cause, Reason},
     state::running_state,
     text::{count, some_of},
 };
@@ -113,7 +114,8 @@ pub struct StagedRollout {
     pub unavailable: i64,
     pub max_unavailable: i64,
     pub max_unfinished: i64,
-    pub hold: Option<Hold>,
+    /// Why some cluster does not have the newest version yet. Its reason is `Halted` or `Waiting`.
+    pub hold: Option<Cause>,
 }
 
 /// One partition.
@@ -124,13 +126,6 @@ pub struct PartitionPlan {
     pub unavailable: i64,
     pub max_unavailable: i64,
     pub is_finished: bool,
-}
-
-/// Why some cluster does not have the newest version yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Hold {
-    Halted(String),
-    Waiting(String),
 }
 
 /// `members` are in the order of their names. Without a strategy nothing is held back.
@@ -144,10 +139,8 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
     let max_unfinished = max_unfinished.map_or(0, |allowed| allowed.rounded_down(count(partitions.len())));
     let halt = members.iter().filter(|member| member.is_current && strategy.is_some()).find_map(|member| {
         let ClusterHealth::Aborted(cause) = &member.health else { return None };
-        Some(Hold::Halted(format!(
-            "the release is halted, since a canary was aborted in cluster {}: {cause}",
-            member.name
-        )))
+        let message = format!("the release is halted, since a canary was aborted in cluster {}: {cause}", member.name);
+        Some(Cause::new(Reason::Halted, message))
     });
 
     let gate_of = |position: usize| {
@@ -177,12 +170,8 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
                 // These make no cluster unavailable that is not so already.
                 _ if member.is_broken() || member.health == ClusterHealth::Unplaced || strategy.is_none() => None,
                 // After an outage of the hub every cluster is silent, and all would update at once on their return.
-                _ if member.is_silent => {
-                    Some(Hold::Waiting(format!("waiting for cluster {}, which is silent", member.name)))
-                }
-                _ if !member.is_placed() => {
-                    Some(Hold::Waiting(format!("waiting for cluster {} to say what it runs", member.name)))
-                }
+                _ if member.is_silent => Some(await_cluster(member, ", which is silent")),
+                _ if !member.is_placed() => Some(await_cluster(member, " to say what it runs")),
                 _ if budget == 0 => Some(await_budget(members, &budgeted)),
                 _ if own_budget == 0 => Some(await_budget(members, &stage.members)),
                 _ => {
@@ -214,16 +203,20 @@ fn room(members: &[Member], chosen: &[usize], max_unavailable: i64) -> i64 {
     spare(number(Member::is_available), number(Member::is_placed), max_unavailable)
 }
 
-fn await_partition(stage: &PartitionPlan, members: &[Member]) -> Hold {
-    let undone = stage.members.iter().map(|index| &members[*index]).filter(|member| !member.is_done());
-    Hold::Waiting(format!("waiting for partition {}: {}", stage.name, some_of(undone.map(describe), ", ")))
+fn await_cluster(member: &Member, detail: &str) -> Cause {
+    Cause::new(Reason::Waiting, format!("waiting for cluster {}{detail}", member.name))
 }
 
-fn await_budget(members: &[Member], chosen: &[usize]) -> Hold {
+fn await_partition(stage: &PartitionPlan, members: &[Member]) -> Cause {
+    let undone = stage.members.iter().map(|index| &members[*index]).filter(|member| !member.is_done());
+    let undone = some_of(undone.map(describe), ", ");
+    Cause::new(Reason::Waiting, format!("waiting for partition {}: {undone}", stage.name))
+}
+
+fn await_budget(members: &[Member], chosen: &[usize]) -> Cause {
     let out = chosen.iter().map(|index| &members[*index]).filter(|member| member.is_placed() && !member.is_available());
-    Hold::Waiting(
-        format!("maxUnavailable is reached: {}", some_of(out.map(describe), ", ")).trim_end_matches(": ").into(),
-    )
+    let message = format!("maxUnavailable is reached: {}", some_of(out.map(describe), ", "));
+    Cause::new(Reason::Waiting, message.trim_end_matches(": "))
 }
 
 fn describe(member: &Member) -> String {

@@ -7,7 +7,7 @@ use bundle_model::{
     object::{ObjectId, merge},
     readiness::Health,
     status::{Member, SyncReport, bundle_status, cluster_status, group_status, repo_status},
-    targeting::{Hold, StagedRollout},
+    targeting::StagedRollout,
 };
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ fn repo() -> GitRepo {
     typed("{metadata: {name: repo}, spec: {}, status: {gitJobStatus: Current}}")
 }
 
-fn bundle(members: &[Member<'_>], hold: Option<Hold>, error: Option<&Cause>) -> Bundle {
+fn bundle(members: &[Member<'_>], hold: Option<Cause>, error: Option<&Cause>) -> Bundle {
     let bundle: Bundle = typed("{metadata: {name: app, generation: 1}, spec: {}}");
     let release = StagedRollout { hold, ..StagedRollout::default() };
     Bundle { status: Some(bundle_status(&bundle, members, &release, error, "now")), ..bundle }
@@ -120,7 +120,7 @@ fn only_a_bundles_own_error_fails_its_git_repo_whatever_the_message_says() {
     assert_eq!(seen_from_repo(invalid), ["absent", "InvalidTargets", quoted]);
     let unconfirmed = bundle(&[], None, Some(&error(Reason::RemovalUnconfirmed)));
     assert_eq!(seen_from_repo(unconfirmed), ["RemovalUnconfirmed", "RemovalUnconfirmed", quoted]);
-    let halted = bundle(&[], Some(Hold::Halted("no".into())), None);
+    let halted = bundle(&[], Some(Cause::new(Reason::Halted, "no")), None);
     assert_eq!(seen_from_repo(halted), ["Halted", "Halted", "bundle app: no"]);
     let failed = deployment("app", &undeployed("False", "RenderFailed"));
     assert_eq!(seen_from_repo(bundle(&[member(&failed)], None, None)), ["absent", "", ""]);

@@ -1,9 +1,9 @@
 use bundle_model::{
     api::{Bundle, Cluster, ClusterGroup, ConditionType, RolloutStrategy},
+    cause::{Cause, Reason},
     status::{self, bundle_status, group_status},
     targeting::{
-        ClusterHealth, Hold, LostReference, Member, References, StagedRollout, StrategyError, check_partitions,
-        plan_release,
+        ClusterHealth, LostReference, Member, References, StagedRollout, StrategyError, check_partitions, plan_release,
     },
     text::json_len,
 };
@@ -85,8 +85,8 @@ fn who_goes_next() {
 #[test]
 fn a_hold_names_the_cluster_and_the_cause() {
     let halted = "the release is halted, since a canary was aborted in cluster c0: too slow";
-    assert_eq!(plan(TWO, "A|r").hold, Some(Hold::Halted(halted.into())));
-    assert_eq!(plan(TWO, "S|r").hold, Some(Hold::Waiting("waiting for partition first: c0 is silent".into())));
+    assert_eq!(plan(TWO, "A|r").hold, Some(Cause::new(Reason::Halted, halted)));
+    assert_eq!(plan(TWO, "S|r").hold, Some(Cause::new(Reason::Waiting, "waiting for partition first: c0 is silent")));
     assert_eq!(plan(TWO, "R|U").hold, None);
     let error = plan_release(Some(&typed("partitions: [{maxUnavailable: few}]")), &members("r")).unwrap_err();
     assert!(error.to_string().starts_with("rolloutStrategy.partitions[0].maxUnavailable must be"), "{error}");
