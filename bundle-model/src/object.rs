@@ -1,7 +1,7 @@
 //! The identity of a Kubernetes object, and access to the JSON of one whose kind is not known in advance.
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
 
 /// An API version and a kind.
 pub type Kind = (String, String);
@@ -103,6 +103,8 @@ pub trait Lookup {
     fn items(&self, pointer: &str) -> &[Value];
     fn label(&self, key: &str) -> Option<&str>;
     fn annotation(&self, key: &str) -> Option<&str>;
+    /// An annotation that holds JSON. `None` if that is not of this type.
+    fn json_annotation<T: DeserializeOwned>(&self, key: &str) -> Option<T>;
     /// Removes a map's entry, if there is one.
     fn remove(&mut self, pointer: &str, key: &str) -> Option<Value>;
 }
@@ -128,6 +130,10 @@ impl Lookup for Value {
         self["metadata"]["annotations"][key].as_str()
     }
 
+    fn json_annotation<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.annotation(key)?).ok()
+    }
+
     fn remove(&mut self, pointer: &str, key: &str) -> Option<Value> {
         self.pointer_mut(pointer)?.as_object_mut()?.remove(key)
     }
@@ -143,7 +149,7 @@ pub fn set(object: &mut Value, keys: &[&str], value: impl Into<Value>) {
     let mut place = object;
     for key in keys {
         if !place.is_object() {
-            *place = Value::Object(serde_json::Map::new());
+            *place = Value::Object(Map::new());
         }
         place = &mut place[*key];
     }
@@ -158,8 +164,14 @@ pub fn merge(base: &mut Value, over: &Value) {
     }
 }
 
-pub fn merge_maps(base: &mut serde_json::Map<String, Value>, over: &serde_json::Map<String, Value>) {
+pub fn merge_maps(base: &mut Map<String, Value>, over: &Map<String, Value>) {
     for (key, value) in over {
         merge(base.entry(key).or_insert(Value::Null), value);
     }
+}
+
+/// [`merge_maps`] for a map that is passed by value.
+pub fn merged(mut base: Map<String, Value>, over: &Map<String, Value>) -> Map<String, Value> {
+    merge_maps(&mut base, over);
+    base
 }

@@ -1,6 +1,6 @@
 //! Slash-separated relative paths, as Git stores them. The root is the empty string.
 
-use glob::Pattern;
+use glob::{MatchOptions, Pattern};
 
 /// `relative` as seen from the folder `base`, or `None` if it is absolute or climbs above the root.
 pub fn resolve(base: &str, relative: &str) -> Option<String> {
@@ -52,6 +52,11 @@ pub(crate) fn shell_glob(text: &str) -> Result<Pattern, &'static str> {
     let mut chars: Vec<char> = text.replace("[^", "[!").chars().collect();
     chars.dedup_by(|a, b| *a == '*' && *b == '*');
     Pattern::new(&String::from_iter(chars)).map_err(|error| error.msg)
+}
+
+/// Whether a glob matches a whole path. No wildcard matches a slash.
+pub(crate) fn glob_matches(glob: &Pattern, path: &str) -> bool {
+    glob.matches_with(path, MatchOptions { require_literal_separator: true, ..MatchOptions::new() })
 }
 
 #[cfg(test)]

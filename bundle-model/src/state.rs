@@ -9,15 +9,13 @@ use crate::{
 
 /// A BundleDeployment's state now. A status that describes an older spec says nothing about this one.
 pub fn state_of(deployment: &BundleDeployment) -> BundleState {
-    let current =
-        deployment.status.as_ref().filter(|status| Some(status.observed_generation) == deployment.metadata.generation);
-    current.map_or(BundleState::WaitApplied, |status| state(&deployment.spec, status))
+    deployment.current_status().map_or(BundleState::WaitApplied, |status| state(&deployment.spec, status))
 }
 
 /// The state of the version that should run, as a gate sees it. What is staged is disregarded. So is
 /// a wait to prune, since it may be a wait for the very bundle or cluster behind that gate.
 pub fn running_state(deployment: &BundleDeployment) -> BundleState {
-    let is_current = deployment.reports_its_version() && deployment.metadata.deletion_timestamp.is_none();
+    let is_current = deployment.reports_its_version() && !deployment.is_deleted();
     let Some(status) = deployment.status.as_ref().filter(|_| is_current) else { return BundleState::WaitApplied };
     let is_pruning = is_pruning(status);
     match state(&deployment.spec, status) {
@@ -29,9 +27,8 @@ pub fn running_state(deployment: &BundleDeployment) -> BundleState {
 }
 
 pub(crate) fn is_pruning(status: &BundleDeploymentStatus) -> bool {
-    let deployed = ConditionType::Deployed.find(&status.conditions);
-    deployed
-        .is_some_and(|deployed| [Reason::Pruning, Reason::PruneBlocked].map(Reason::name).contains(&deployed.reason))
+    let reason = ConditionType::Deployed.find(&status.conditions).and_then(|deployed| Reason::named(&deployed.reason));
+    matches!(reason, Some(Reason::Pruning | Reason::PruneBlocked))
 }
 
 pub(crate) fn state(spec: &BundleDeploymentSpec, status: &BundleDeploymentStatus) -> BundleState {

@@ -155,6 +155,10 @@ api_structs!(
 );
 
 impl Bundle {
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
     /// Whether it refers to this stored content. What nothing refers to is garbage collected.
     pub fn needs_content(&self, workspace: &str, content: &str) -> bool {
         (self.spec.contents_id == content || self.spec.values_hash == content)
@@ -163,15 +167,14 @@ impl Bundle {
 
     /// A digest of the names and specs of those Bundles that are not deleted. A pause does not change it.
     pub fn digest_of<'a>(bundles: impl IntoIterator<Item = &'a Self>) -> String {
-        let live = bundles.into_iter().filter(|bundle| bundle.metadata.deletion_timestamp.is_none());
+        let live = bundles.into_iter().filter(|bundle| !bundle.is_deleted());
         let specs = live.map(|bundle| (&bundle.metadata.name, BundleSpec { paused: false, ..bundle.spec.clone() }));
         sha256_hex(json!(specs.sorted_by_key(|(name, _)| *name).collect_vec()).to_string())
     }
 
     /// Whether the BundleDeployments reflect this generation of the spec, or no longer need to.
     pub fn is_propagated(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
-            || self.status.as_ref().map(|status| status.observed_generation) == self.metadata.generation
+        self.is_deleted() || self.status.as_ref().map(|status| status.observed_generation) == self.metadata.generation
     }
 }
 

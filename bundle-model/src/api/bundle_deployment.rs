@@ -144,16 +144,19 @@ impl BundleDeployment {
         blank
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
     /// Whether it was deleted in order to take the bundle out of the cluster.
     pub fn is_being_removed(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
-            && DeletionReason::of(self).is_some_and(|deletion_reason| deletion_reason != DeletionReason::Returning)
+        self.is_deleted() && DeletionReason::of(self).is_some_and(|reason| reason != DeletionReason::Returning)
     }
 
     /// Whether it was deleted for no such reason, as by hand. The deploy controller must then leave its objects,
     /// inventory and finalizer alone; the controller that wrote it puts a [`Self::replacement`] in its place.
     pub fn is_being_replaced(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some() && !self.is_being_removed()
+        self.is_deleted() && !self.is_being_removed()
     }
 
     /// A new BundleDeployment with the same running and staged versions, labels and annotations.

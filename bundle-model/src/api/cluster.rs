@@ -1,8 +1,10 @@
+use kube_core::ResourceExt;
 use kube_derive::CustomResource;
 use serde_json::{Map, Value};
 
 use super::{
     BundleState, Condition, ConditionType, LabelSelector, ResourceCounts, RetainedResource, Summary, free_form_map,
+    keys,
 };
 
 api_structs!(
@@ -136,12 +138,12 @@ api_structs!(
 
 impl Cluster {
     pub fn is_joined(&self) -> bool {
-        self.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(super::keys::JOINED))
+        self.annotations().contains_key(keys::JOINED)
     }
 
     /// Whether every bundle is to be removed from it.
     pub fn is_draining(&self) -> bool {
-        self.metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(super::keys::DRAINING))
+        self.annotations().contains_key(keys::DRAINING)
     }
 
     /// Whether an agent has been set up for it, here or elsewhere.

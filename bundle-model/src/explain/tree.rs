@@ -158,7 +158,7 @@ impl ResourceTree<'_> {
             return Node { state: State::Silent, causes: vec![silence.into()], ..node };
         }
         let Some(status) = deployment.current_status() else {
-            let cause = if deployment.metadata.deletion_timestamp.is_some() { "it is being removed" } else { UNSEEN };
+            let cause = if deployment.is_deleted() { "it is being removed" } else { UNSEEN };
             return Node { causes: vec![cause.into()], ..node };
         };
 
@@ -281,7 +281,7 @@ fn bundle_node(bundle: &Bundle, clusters: Vec<Node>) -> Node {
     node.causes = own.clone().into_iter().chain(message(ConditionType::Held, &status.conditions)).dedup().collect();
     node.warnings.extend(message(ConditionType::Supported, &status.conditions));
     node.state = node.state.max(match own {
-        _ if bundle.metadata.deletion_timestamp.is_some() => State::Removing,
+        _ if bundle.is_deleted() => State::Removing,
         Some(_) => State::Failed,
         None if !bundle.is_propagated() => State::Pending,
         None => State::Ready,

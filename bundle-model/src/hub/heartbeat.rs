@@ -40,16 +40,9 @@ impl Heartbeat {
             None => renewed.unwrap_or_default().min(now),
         };
         let agent_namespace = crate::text::clip(lease.text("/spec/holderIdentity"), 63);
-        let reported =
-            lease.annotation(Self::REMOVED_BUNDLES).and_then(|json| serde_json::from_str::<Vec<_>>(json).ok());
-        let removed_bundles = within_budget(reported.unwrap_or_default(), MAX_ROLLUP_BYTES);
-        Self {
-            renewed,
-            agent_namespace,
-            removed_bundles,
-            term: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_TERM),
-            heard,
-        }
+        let reported: Vec<_> = lease.json_annotation(Self::REMOVED_BUNDLES).unwrap_or_default();
+        let term = Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_TERM);
+        Self { renewed, agent_namespace, removed_bundles: within_budget(reported, MAX_ROLLUP_BYTES), term, heard }
     }
 
     pub fn last_heard(&self) -> Option<Time> {

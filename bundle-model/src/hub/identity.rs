@@ -34,8 +34,7 @@ impl Identity {
     /// A pod of the same Deployment may: a rolling update that changes the flags starts it before it stops the old one.
     pub fn rival(&self, name: &str, lease: &Value) -> Option<String> {
         let (holder, namespace) = (lease.text("/spec/holderIdentity"), lease.text("/metadata/namespace"));
-        let identity: Option<Self> =
-            lease.annotation(Self::ANNOTATION).and_then(|json| serde_json::from_str(json).ok());
+        let identity: Option<Self> = lease.json_annotation(Self::ANNOTATION);
         let is_compatible = |other: &Self| {
             (&other.role, &other.cluster_name) == (&self.role, &self.cluster_name)
                 || self.deployment.is_some() && other.deployment == self.deployment

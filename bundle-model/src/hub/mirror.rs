@@ -37,7 +37,7 @@ pub fn plan<'a>(
     let find = |among: &[&'a BundleDeployment], name: &str| {
         among.binary_search_by(|other| other.metadata.name.as_deref().cmp(&Some(name))).ok().map(|index| among[index])
     };
-    let is_live = |deployment: &&BundleDeployment| deployment.metadata.deletion_timestamp.is_none();
+    let is_live = |deployment: &&BundleDeployment| !deployment.is_deleted();
     let has_tombstone = |name: &str| tombstones.iter().any(|tombstone| tombstone.bundle == name);
 
     let mut plan = MirrorPlan::default();

@@ -54,8 +54,8 @@ impl Health {
 }
 
 fn without_ignored_conditions(object: &Value) -> Cow<'_, Value> {
-    let rules = object.annotation(keys::IGNORED_CONDITIONS).and_then(|json| serde_json::from_str(json).ok());
-    let Some::<Vec<BTreeMap<String, String>>>(rules) = rules else { return Cow::Borrowed(object) };
+    let rules: Option<Vec<BTreeMap<String, String>>> = object.json_annotation(keys::IGNORED_CONDITIONS);
+    let Some(rules) = rules else { return Cow::Borrowed(object) };
     let is_ignored = |condition: &Value| {
         // An unquoted `status: False` reaches here as "false".
         let has = |(key, value): (&String, &String)| condition[key].text("").eq_ignore_ascii_case(value);

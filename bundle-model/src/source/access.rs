@@ -186,8 +186,7 @@ impl ChartAccess {
     /// How the bundle in `folder` reaches a URL, and whether credentials were withheld from it.
     pub fn for_url(&self, folder: &str, url: &str) -> (Access, bool) {
         let by_glob = |folder| {
-            let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-            let matches = |pattern: &str| shell_glob(pattern).is_ok_and(|glob| glob.matches_with(folder, options));
+            let matches = |pattern: &str| shell_glob(pattern).is_ok_and(|glob| path::glob_matches(&glob, folder));
             self.by_path.iter().find(|(pattern, _)| matches(pattern)).map(|(_, access)| access)
         };
         let mut nearest_first = [folder].into_iter().chain(path::ancestors(folder)).chain([""]);

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use glob::MatchOptions;
 use serde::{Deserialize, Serialize};
 
 use super::{ScanError, Tree};
@@ -49,8 +48,7 @@ pub(super) fn searched(tree: &Tree, entry: &str) -> Result<(Vec<String>, Vec<Bun
     tree.unfetched().filter(overlaps).try_for_each(|submodule| tree.follow(submodule).map(drop))?;
     let folders = if pattern.contains(['*', '?', '[']) {
         let glob = shell_glob(&pattern).map_err(|cause| ScanError::BadGlob { pattern: entry.into(), cause })?;
-        let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        tree.folders().into_iter().filter(|folder| glob.matches_with(folder, options)).collect()
+        tree.folders().into_iter().filter(|folder| path::glob_matches(&glob, folder)).collect()
     } else {
         vec![pattern.as_str()]
     };

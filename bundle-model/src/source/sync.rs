@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use kube_core::{Resource, ResourceExt};
+use kube_core::ResourceExt;
 
 use super::ScannedBundle;
 use crate::{
@@ -52,14 +52,10 @@ impl BundleChange {
 /// Why a bundle cannot have its name, if the Bundle that has it is another's and is there to stay.
 pub fn name_conflict(repo: &GitRepo, found: &ScannedBundle, namesake: &Bundle) -> Option<String> {
     let owner = namesake.labels().get(keys::REPO_NAME);
-    (owner != Some(&repo.name_any()) && !is_going(namesake)).then(|| {
+    (owner != Some(&repo.name_any()) && !namesake.is_deleted()).then(|| {
         let owner = owner.map_or("a Bundle made by hand".into(), |owner| format!("GitRepo {owner}"));
         format!("{:?}: the bundle name {} is taken by {owner}", found.folder, found.name)
     })
-}
-
-fn is_going(bundle: &Bundle) -> bool {
-    bundle.meta().deletion_timestamp.is_some()
 }
 
 /// Compares a commit's bundles with those in the GitRepo's namespace. Unless the scan was free of
@@ -86,7 +82,7 @@ pub fn plan_sync(
         match by_name.get(&found.name) {
             None => creations.push(BundleChange::Create(at_commit(updated(&blank(repo, &found.name), repo, found)))),
             // It is created again once it has gone. Until then it must not prune, nor may the bundles that it may take from.
-            Some(current) if is_going(current) => {
+            Some(current) if current.is_deleted() => {
                 plan.awaits_return = true;
                 if is_ours(current) && matches!(DeletionReason::of(*current), None | Some(DeletionReason::Removed)) {
                     plan.changes.push(BundleChange::Update(departing(current, DeletionReason::Returning)));
@@ -106,10 +102,10 @@ pub fn plan_sync(
         let found: BTreeSet<&String> = scanned.iter().map(|bundle| &bundle.name).collect();
         let dropped = by_name.iter().filter(|(name, bundle)| is_ours(bundle) && !found.contains(name));
         for (name, bundle) in dropped {
-            if is_going(bundle) && !matches!(DeletionReason::of(*bundle), None | Some(DeletionReason::Returning)) {
+            if bundle.is_deleted() && !matches!(DeletionReason::of(*bundle), None | Some(DeletionReason::Returning)) {
                 continue;
             }
-            if repo.spec.paused && !is_going(bundle) {
+            if repo.spec.paused && !bundle.is_deleted() {
                 plan.withheld.push(name.clone());
             } else {
                 plan.changes.push(BundleChange::Remove(at_commit(departing(bundle, DeletionReason::Removed))));
@@ -122,7 +118,7 @@ pub fn plan_sync(
 /// The changes that bring a GitRepo's pause to its Bundles, which must not wait until the repository can be read.
 /// Resuming does wait, since a fleet.yaml may have a pause of its own.
 pub fn plan_pause(repo: &GitRepo, own: &[&Bundle]) -> Vec<BundleChange> {
-    let running = own.iter().filter(|bundle| repo.spec.paused && !bundle.spec.paused && !is_going(bundle));
+    let running = own.iter().filter(|bundle| repo.spec.paused && !bundle.spec.paused && !bundle.is_deleted());
     let pause =
         |bundle: &&Bundle| Bundle { spec: BundleSpec { paused: true, ..bundle.spec.clone() }, ..(*bundle).clone() };
     running.map(pause).map(BundleChange::Update).collect()
@@ -139,7 +135,7 @@ pub fn placeholders(
     deployments: &[&BundleDeployment],
 ) -> Vec<Bundle> {
     let known = existing.iter().map(|bundle| bundle.name_any()).chain(scanned.iter().map(|found| found.name.clone()));
-    let running = deployments.iter().filter(|deployment| deployment.metadata.deletion_timestamp.is_none());
+    let running = deployments.iter().filter(|deployment| !deployment.is_deleted());
     let running: BTreeSet<String> = running.map(|deployment| deployment.name_any()).collect();
     running.difference(&known.collect()).map(|name| blank(repo, name)).collect()
 }

@@ -71,7 +71,7 @@ pub fn repo_status(
     let [stalled, held] = [Stalled, Held].map(|kind| kind.cause_if(ConditionStatus::True, conditions.so_far()));
     let updating = status.git_job_status != Some(GitJobStatus::Current);
     let halt = bundles.iter().find_map(|bundle| held_for(bundle, Reason::Halted));
-    let fault = bundles.iter().filter(|it| it.metadata.deletion_timestamp.is_none()).find_map(|it| bundle_cause(it));
+    let fault = bundles.iter().filter(|it| !it.is_deleted()).find_map(|it| bundle_cause(it));
     let failure = stalled.as_ref().map(Cause::to_string).or(rollup.failure.clone()).or(fault.map(|it| it.message));
     status.failure = clip(&failure.unwrap_or_default(), MAX_MESSAGE);
     let unready = (stalled.clone())

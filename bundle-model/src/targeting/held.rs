@@ -71,7 +71,7 @@ impl HeldRemoval {
         groups: &[&ClusterGroup],
     ) -> Option<Self> {
         // Targets that are in doubt remove nothing, whoever confirms.
-        if bundle.metadata.deletion_timestamp.is_some() || doubt(bundle, groups).is_some() {
+        if bundle.is_deleted() || doubt(bundle, groups).is_some() {
             return None;
         }
         let (spec, name) = (&bundle.spec, bundle.name_any());

@@ -47,7 +47,7 @@ pub fn plan_indexes(
         return Some(indexes);
     }
     let (mut staged, digest) = (Vec::new(), clusters_digest(clusters, groups));
-    for (bundle, staging) in bundles.iter().filter(|(bundle, _)| bundle.metadata.deletion_timestamp.is_none()) {
+    for (bundle, staging) in bundles.iter().filter(|(bundle, _)| !bundle.is_deleted()) {
         let staging = staging.filter(|it| it.source == Staging::new(bundle, digest, None).source)?;
         staged.push((bundle.name_any(), staging.ids.as_ref()));
     }

@@ -52,7 +52,7 @@ impl<'a> Placement<'a> {
     /// The cluster as the release's planner takes it.
     pub fn member(&self, current: Option<&BundleDeployment>, groups: &[&ClusterGroup], is_silent: bool) -> Member {
         let mut partitions = self.bundle.spec.rollout_strategy.iter().flat_map(|strategy| &strategy.partitions);
-        let current = current.filter(|current| current.metadata.deletion_timestamp.is_none());
+        let current = current.filter(|current| !current.is_deleted());
         Member {
             name: self.cluster.name_any(),
             partition: partitions.position(|partition| matches(&partition.clusters, self.cluster, groups)),

@@ -97,8 +97,8 @@ impl Leaving<'_> {
     }
 
     pub fn next(&self) -> Undeploy {
-        let is_bundle_deleted = self.bundle.metadata.deletion_timestamp.is_some();
-        let is_deleted = self.deployment.metadata.deletion_timestamp.is_some();
+        let is_bundle_deleted = self.bundle.is_deleted();
+        let is_deleted = self.deployment.is_deleted();
         if self.deployment.is_being_removed() || is_deleted && self.has_tombstone {
             Undeploy::Finish
         } else if self.is_dismantling && is_bundle_deleted || self.cluster.is_none() && self.has_heartbeat {

@@ -14,7 +14,7 @@ use crate::{
     digest::Digest,
     manifest::{Manifest, ManifestError},
     names,
-    object::{Lookup, merge_maps},
+    object::{Lookup, ObjectId, merge_maps, merged},
     yaml::YamlError,
 };
 
@@ -79,14 +79,19 @@ impl Input {
     /// The objects of `valuesFrom` that are not among those.
     pub fn in_cluster(options: &Options) -> Result<BTreeSet<Self>, InputError> {
         let copied = copied(options)?;
-        Self::checked(
-            references(options, &copied).map(|(input, _)| input).filter(|input| !copied.contains(input)).collect(),
-        )
+        let inputs = references(options, &copied).map(|(input, _)| input);
+        Self::checked(inputs.filter(|input| !copied.contains(input)).collect())
     }
 
     /// Whether `valuesFrom` names a Secret.
     pub fn has_secret(helm: &HelmOptions) -> bool {
         helm.values_from.iter().any(|from| from.secret_key_ref.is_some())
+    }
+
+    fn is_copied_as(&self, id: &ObjectId) -> bool {
+        self.origin == Origin::BesideBundle
+            && id.name == self.name
+            && id.is_secret() == (self.kind == InputKind::Secret)
     }
 
     fn checked(all: BTreeSet<Self>) -> Result<BTreeSet<Self>, InputError> {
@@ -157,50 +162,28 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn of(
-        options: &Options,
-        values_secret: ValuesSecret,
-        objects: &BTreeMap<Input, Value>,
-    ) -> Result<Self, InputError> {
-        let object = |input: &Input| {
-            let is_it = |copy: &&Manifest| {
-                copy.id.name == input.name && copy.id.is_secret() == (input.kind == InputKind::Secret)
-            };
-            let copy = || {
-                values_secret
-                    .copies
-                    .iter()
-                    .find(is_it)
-                    .filter(|_| input.origin == Origin::BesideBundle)
-                    .map(|copy| &copy.body)
-            };
-            objects.get(input).or_else(copy).ok_or_else(|| InputError::Missing(input.clone()))
-        };
-        let copied = copied(options)?;
-        let mut inputs = Self::default();
-        for (input, key) in references(options, &copied) {
-            let Some(bytes) = entry(input.kind, object(&input)?, key) else {
+    pub fn of(options: &Options, sent: ValuesSecret, objects: &BTreeMap<Input, Value>) -> Result<Self, InputError> {
+        let mut values = Map::new();
+        for (input, key) in references(options, &copied(options)?) {
+            let copy = || sent.copies.iter().find(|copy| input.is_copied_as(&copy.id)).map(|copy| &copy.body);
+            let Some(object) = objects.get(&input).or_else(copy) else { return Err(InputError::Missing(input)) };
+            let Some(bytes) = entry(input.kind, object, key) else {
                 return Err(InputError::NoKey { input, key: key.into() });
             };
-            let fault = |cause| InputError::Values { input: input.clone(), key: key.into(), cause };
-            let values = super::parse(&bytes).map_err(fault)?;
-            merge_maps(&mut inputs.values, &values);
+            let fault = |cause| InputError::Values { input, key: key.into(), cause };
+            merge_maps(&mut values, &super::parse(&bytes).map_err(fault)?);
         }
-        Ok(Self { sent: values_secret.values, copies: values_secret.copies, ..inputs })
+        Ok(Self { sent: sent.values, values, copies: sent.copies })
     }
 
     /// The values from Git and the Cluster, which no Secret of the user's went into.
     pub fn public(&self, values: &Map<String, Value>) -> Map<String, Value> {
-        let mut all = values.clone();
-        merge_maps(&mut all, &self.sent);
-        all
+        merged(values.clone(), &self.sent)
     }
 
     /// The values that Helm is given.
     pub fn over(&self, values: &Map<String, Value>) -> Map<String, Value> {
-        let mut all = self.public(values);
-        merge_maps(&mut all, &self.values);
-        all
+        merged(self.public(values), &self.values)
     }
 
     /// Of what the version's identity does not cover. It changes only with the values, so a new label or a comment deploys nothing.

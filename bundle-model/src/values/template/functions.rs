@@ -9,7 +9,7 @@ use serde_json::{
 };
 
 use super::{TemplateError, format::display, text, text::size};
-use crate::object::merge_maps;
+use crate::object::merged;
 
 /// Every function, so that a call with wrong arguments can be told from one to no function at all.
 const NAMES: &str = "add add1 all and any append atoi b64dec b64enc camelcase cat ceil coalesce compact concat contains \
@@ -174,13 +174,7 @@ fn dictionaries(name: &str, arguments: &[Value]) -> Option<Value> {
             map.clone().into_iter().filter(|(key, _)| is_kept(key)).collect()
         }
         ("merge", _) => maps()?.into_iter().fold(Map::new(), filled).into(),
-        ("mergeOverwrite", _) => maps()?
-            .into_iter()
-            .fold(Map::new(), |mut all, map| {
-                merge_maps(&mut all, map);
-                all
-            })
-            .into(),
+        ("mergeOverwrite", _) => maps()?.into_iter().fold(Map::new(), merged).into(),
         _ => return None,
     })
 }
