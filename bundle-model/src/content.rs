@@ -96,13 +96,8 @@ impl Files {
     }
 
     pub fn filtered(&self, is_kept: impl Fn(&str) -> bool) -> Self {
-        Self(
-            self.0
-                .iter()
-                .filter(|(name, _)| is_kept(name))
-                .map(|(name, bytes)| (name.clone(), bytes.clone()))
-                .collect(),
-        )
+        let kept = self.iter().filter(|(name, _)| is_kept(name));
+        Self(kept.map(|(name, bytes)| (name.into(), bytes.into())).collect())
     }
 
     pub fn size(&self) -> usize {

@@ -56,14 +56,14 @@ impl Manifest {
     pub fn from_document(mut document: Value, origin: &str) -> Result<Vec<Self>, ManifestError> {
         let is_list = document.text("/kind").ends_with("List")
             && (document.get("items").is_some_and(Value::is_array) || document.text("/kind") == "List");
+        let fail = |problem| ManifestError { origin: origin.into(), problem };
         if !is_list {
-            let manifest = Self::new(document, origin);
-            return manifest.map(|one| vec![one]).map_err(|problem| ManifestError { origin: origin.into(), problem });
+            return Ok(vec![Self::new(document, origin).map_err(fail)?]);
         }
         let items = match document.remove("", "items") {
             Some(Value::Array(items)) => items,
             Some(Value::Null) => Vec::new(),
-            _ => return Err(ManifestError { origin: origin.into(), problem: Problem::Missing("items") }),
+            _ => return Err(fail(Problem::Missing("items"))),
         };
         let mut manifests = Vec::new();
         for (index, item) in items.into_iter().enumerate() {

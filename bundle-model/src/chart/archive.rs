@@ -59,10 +59,8 @@ pub fn unpack(tgz: &[u8], folder: &str) -> Result<Files, ArchiveError> {
 pub(crate) fn unpack_dependencies(files: &mut Files, chart: &str) -> Result<(), (String, ArchiveError)> {
     let is_packed = |name: &&str| path::has_extension(name, &["tgz"]) && path::split(path::split(name).0).1 == "charts";
     for unpacked in 0.. {
-        let Some(name) = files.below(chart).map(|(name, _)| name).find(is_packed).map(|name| path::join(chart, name))
-        else {
-            break;
-        };
+        let packed = files.below(chart).map(|(name, _)| name).find(is_packed);
+        let Some(name) = packed.map(|name| path::join(chart, name)) else { break };
         let inner = unpack(&files.remove(&name).unwrap_or_default(), "").map_err(|error| (name.clone(), error))?;
         if files.add_below(&name[..name.len() - ".tgz".len()], inner).is_err()
             || unpacked == MAX_PACKED

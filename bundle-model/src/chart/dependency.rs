@@ -40,11 +40,8 @@ pub(crate) fn missing_dependencies(files: &Files, chart: &str) -> Vec<Dependency
             None => RemoteChart::in_repository(repository, name, version).map(Origin::Remote),
         };
         // Helm tells dependencies apart by what their own Chart.yaml says, not by their folder.
-        Some(Dependency {
-            name: name.into(),
-            destination: path::join(chart, &format!("charts/dependency-{index}")),
-            origin,
-        })
+        let destination = path::join(chart, &format!("charts/dependency-{index}"));
+        Some(Dependency { name: name.into(), destination, origin })
     });
     wanted.collect()
 }

@@ -53,11 +53,8 @@ impl ChartSource {
         if is_hosted || chart.contains("://") || chart.contains('@') && chart.contains(':') {
             return RemoteChart::at_url(chart, is_hosted).map(Self::Remote).ok_or(SourceError::Chart);
         }
-        Ok(if path::has_extension(chart, &["tgz", "gz"]) {
-            Self::Packed(chart.into())
-        } else {
-            Self::Folder(chart.into())
-        })
+        let is_packed = path::has_extension(chart, &["tgz", "gz"]);
+        Ok(if is_packed { Self::Packed(chart.into()) } else { Self::Folder(chart.into()) })
     }
 
     /// Where a scan leaves a chart that is no folder of the repository, from the bundle's folder.

@@ -105,12 +105,12 @@ impl Comparison<'_> {
             let [live, predicted] =
                 [(have, at), (want, to)].map(|(items, at)| at.map_or(&Value::Null, |at| &items[at]));
             let mut place = list.item(at.unwrap_or(have.len()), if at.is_some() { live } else { predicted });
-            if at != to || at != position(sides.desired.items(""), &selector) {
+            let in_git = position(sides.desired.items(""), &selector);
+            if at != to || at != in_git {
                 place = place.unsteady(list);
             }
             if at.is_some() && to.is_some() {
-                let desired =
-                    position(sides.desired.items(""), &selector).map_or(&Value::Null, |at| &sides.desired[at]);
+                let desired = in_git.map_or(&Value::Null, |at| &sides.desired[at]);
                 self.compare(&place, Sides { live, predicted, desired }, found);
             } else if !place.ours.is_empty() && !self.ignore_rule.covers(&place.pointer) {
                 found.push(self.change(&place, live, predicted));
@@ -138,11 +138,8 @@ impl Comparison<'_> {
         let root = Field::root(self.live, &[self.prediction.unwrap_or(self.live)], self.mask);
         self.find_additions(&root, self.live, &mut found);
         let changes = self.changes();
-        found.retain(|addition| {
-            changes
-                .iter()
-                .all(|change| !change.path.starts_with(&addition.path) && !addition.path.starts_with(&change.path))
-        });
+        let overlap = |one: &str, other: &str| one.starts_with(other) || other.starts_with(one);
+        found.retain(|addition| !changes.iter().any(|change| overlap(&change.path, &addition.path)));
         found
     }
 
@@ -190,14 +187,8 @@ fn overlaid(live: &Value, desired: &Value) -> Value {
 pub fn ignore_rule(object: &ResourceRef, changes: &[FieldChange]) -> Option<ComparePatch> {
     let ResourceRef { api_version, kind, namespace, name } = object.clone();
     let json_pointers: Vec<String> = changes.iter().map(|change| change.pointer.clone()).unique().collect();
-    (!changes.is_empty()).then_some(ComparePatch {
-        api_version,
-        kind,
-        namespace,
-        name,
-        json_pointers,
-        operations: Vec::new(),
-    })
+    let rule = ComparePatch { api_version, kind, namespace, name, json_pointers, operations: Vec::new() };
+    (!changes.is_empty()).then_some(rule)
 }
 
 /// What the server makes of an apply that changes nothing.

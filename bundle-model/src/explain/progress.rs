@@ -124,14 +124,10 @@ impl CommitProgress {
             (None, Some(bundle)) => describe(bundle),
             (None, None) => status.display.message.clone(),
         };
-        Self {
-            news: format!(
-                "commit {:.7}: {}/{} ready; {detail}",
-                status.polling_commit, summary.ready, summary.desired_ready
-            ),
-            needs_fetch: false,
-            ending: trouble.map(|cause| Ending { outcome: Err(cause), after: if is_busy { OTHERS } else { RETRIES } }),
-        }
+        let news =
+            format!("commit {:.7}: {}/{} ready; {detail}", status.polling_commit, summary.ready, summary.desired_ready);
+        let after = if is_busy { OTHERS } else { RETRIES };
+        Self { news, needs_fetch: false, ending: trouble.map(|cause| Ending { outcome: Err(cause), after }) }
     }
 
     fn underway(news: &str) -> Self {
@@ -157,10 +153,8 @@ fn answered_status(repo: &GitRepo) -> Option<&GitRepoStatus> {
 
 fn describe(bundle: &NonReadyResource) -> String {
     let unready = bundle.non_ready_status.iter().map(NonReadyStatus::plainly);
-    let mut causes = [bundle.message.clone()]
-        .into_iter()
-        .chain(unready)
-        .chain(bundle.modified_status.iter().map(ModifiedStatus::plainly));
+    let modified = bundle.modified_status.iter().map(ModifiedStatus::plainly);
+    let mut causes = [bundle.message.clone()].into_iter().chain(unready).chain(modified);
     match (causes.find(|cause| !cause.is_empty()), bundle.bundle_state) {
         (Some(cause), _) => format!("bundle {}: {cause}", bundle.name),
         (None, Some(BundleState::OutOfSync)) => format!("bundle {} is paused, or waits for its turn", bundle.name),

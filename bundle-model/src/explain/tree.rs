@@ -103,25 +103,19 @@ impl ResourceTree<'_> {
             let bundle = (deployment.label(keys::BUNDLE_NAMESPACE), deployment.label(keys::BUNDLE_NAME));
             placed.entry(bundle).or_default().push(deployment);
         }
-        let mut by_repo: BTreeMap<(String, String), Vec<Node>> = BTreeMap::new();
+        let mut by_repo: BTreeMap<(&str, &str), Vec<Node>> = BTreeMap::new();
         for bundle in &self.bundles {
             let (namespace, name) = identity(*bundle);
             let node = bundle_node(bundle, self.cluster_nodes(&placed.remove(&(namespace, name)).unwrap_or_default()));
-            let repo = bundle.labels().get(keys::REPO_NAME).cloned().unwrap_or_default();
-            by_repo.entry((namespace.into(), repo)).or_default().push(node);
+            let repo = bundle.labels().get(keys::REPO_NAME).map_or("", String::as_str);
+            by_repo.entry((namespace, repo)).or_default().push(node);
         }
         let sent = placed.into_iter().map(|((namespace, name), deployments)| Node {
             commit: deployments.first().map(|first| first.label(keys::COMMIT).into()).unwrap_or_default(),
             ..Node::over(self.cluster_nodes(&deployments), reference("Bundle", namespace, name))
         });
-        let mut roots: Vec<Node> = (self.repos.iter())
-            .map(|repo| {
-                repo_node(
-                    repo,
-                    by_repo.remove(&(repo.namespace().unwrap_or_default(), repo.name_any())).unwrap_or_default(),
-                )
-            })
-            .collect();
+        let repos = self.repos.iter().map(|repo| repo_node(repo, by_repo.remove(&identity(*repo)).unwrap_or_default()));
+        let mut roots: Vec<Node> = repos.collect();
         roots.extend(by_repo.into_values().flatten().chain(sent));
         roots.extend(self.clusters.iter().filter(|cluster| !cluster.removed_bundles().is_empty()).map(|cluster| {
             let (namespace, name) = identity(*cluster);
@@ -231,10 +225,9 @@ impl Node {
 
     /// The local workloads that are not ready, whose pods may tell why.
     pub fn unready_workloads(&mut self) -> Vec<&mut Self> {
+        const KINDS: [&str; 6] = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "Rollout"];
         let has_pods = |node: &&mut Self| {
-            let is_workload = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "Rollout"]
-                .contains(&node.object.kind.as_str());
-            is_workload && matches!(node.state, State::NotReady | State::Failed)
+            KINDS.contains(&node.object.kind.as_str()) && matches!(node.state, State::NotReady | State::Failed)
         };
         if self.is_local {
             self.children.iter_mut().filter(has_pods).collect()

@@ -57,10 +57,8 @@ impl Membership<'_> {
 
 /// Binds a Role to the agents of the clusters that have these namespaces.
 fn binding<'a>(metadata: &Value, role: &str, namespaces: impl IntoIterator<Item = &'a str>) -> Value {
-    let subjects: Value = namespaces
-        .into_iter()
-        .map(|namespace| json!({"kind": "ServiceAccount", "namespace": namespace, "name": AGENT}))
-        .collect();
+    let account = |namespace| json!({"kind": "ServiceAccount", "namespace": namespace, "name": AGENT});
+    let subjects: Value = namespaces.into_iter().map(account).collect();
     let role = json!({"apiGroup": RBAC, "kind": "Role", "name": role});
     json!({"apiVersion": format!("{RBAC}/v1"), "kind": "RoleBinding", "metadata": metadata, "roleRef": role, "subjects": subjects})
 }

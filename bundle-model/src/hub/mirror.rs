@@ -37,7 +37,6 @@ pub fn plan<'a>(
     let find = |among: &[&'a BundleDeployment], name: &str| {
         among.binary_search_by(|other| other.metadata.name.as_deref().cmp(&Some(name))).ok().map(|index| among[index])
     };
-    let is_live = |deployment: &&BundleDeployment| !deployment.is_deleted();
     let has_tombstone = |name: &str| tombstones.iter().any(|tombstone| tombstone.bundle == name);
 
     let mut plan = MirrorPlan::default();
@@ -46,36 +45,37 @@ pub fn plan<'a>(
         plan.reports.extend(copy.and_then(|copy| report(original, copy)).map(|status| (original, status)));
         let wanted = match copy {
             // Only its annotations change. If it is wanted again, its removal is called off.
-            Some(copy) if !is_live(&copy) => {
+            Some(copy) if copy.is_deleted() => {
                 let mut wanted = copy.clone();
                 wanted.annotations_mut().extend(relayed(original));
-                if is_live(&original) && copy.is_being_removed() && !has_tombstone(&original.name_any()) {
+                if !original.is_deleted() && copy.is_being_removed() && !has_tombstone(&original.name_any()) {
                     wanted.annotations_mut().insert(keys::DELETION_REASON.into(), DeletionReason::Returning.name());
                 }
                 wanted
             }
-            _ if is_live(&original) => reflect(original, copy, namespace),
+            _ if !original.is_deleted() => reflect(original, copy, namespace),
             _ => continue,
         };
         plan.writes.extend((copy != Some(&wanted)).then_some(wanted));
     }
 
-    for tombstone in
-        tombstones.iter().filter(|tombstone| !find(originals, &tombstone.bundle).as_ref().is_some_and(is_live))
-    {
+    let is_unwanted = |name: &str| find(originals, name).is_none_or(BundleDeployment::is_deleted);
+    for tombstone in tombstones.iter().filter(|tombstone| is_unwanted(&tombstone.bundle)) {
         match find(copies, &tombstone.bundle) {
             None => plan.spent.push(tombstone),
             // This one only stops a removal that has begun.
-            Some(copy) if is_live(&copy) && tombstone.deletion_reason == Some(DeletionReason::Returning) => {
+            Some(copy) if !copy.is_deleted() && tombstone.deletion_reason == Some(DeletionReason::Returning) => {
                 plan.spent.push(tombstone);
             }
-            Some(copy) if plan.writes.is_empty() && (is_live(&copy) || tombstone.deletion_patch(copy).is_some()) => {
+            Some(copy)
+                if plan.writes.is_empty() && (!copy.is_deleted() || tombstone.deletion_patch(copy).is_some()) =>
+            {
                 plan.removals.push((copy, tombstone));
             }
             Some(_) => {}
         }
     }
-    let names = copies.iter().copied().filter(is_live).map(ResourceExt::name_any);
+    let names = copies.iter().copied().filter(|copy| !copy.is_deleted()).map(ResourceExt::name_any);
     plan.orphans = names.filter(|name| find(originals, name).is_none() && !has_tombstone(name)).collect();
     plan
 }

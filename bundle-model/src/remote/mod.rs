@@ -85,9 +85,8 @@ impl Remote {
     pub fn new(url: &str, reference: Reference, allow_local: bool) -> Result<Self, SpecError> {
         let url = url.trim();
         if url.starts_with("file:///") || url.starts_with('/') {
-            return allow_local
-                .then(|| Self { url: url.into(), host: None, login: None, reference })
-                .ok_or(SpecError::LocalPath);
+            let local = Self { url: url.into(), host: None, login: None, reference };
+            return if allow_local { Ok(local) } else { Err(SpecError::LocalPath) };
         }
         let address = Address::parse(url).ok_or(SpecError::UnsupportedUrl)?;
         Ok(Self { url: address.url(), host: Some(address.host()), login: address.login(), reference })

@@ -162,20 +162,17 @@ impl ChartAccess {
         secret: Option<&Entries>,
         for_paths: Option<&Entries>,
     ) -> Result<Self, AccessError> {
-        let mut access = Self {
-            allowed: spec.helm_repo_url_regex.clone(),
-            by_path: BTreeMap::new(),
-            otherwise: secret.map(Access::from_secret).unwrap_or_default(),
-            git: git.anonymous(),
-        };
-        Regex::new(&access.allowed).map_err(|_| AccessError::Regex)?;
+        let allowed = spec.helm_repo_url_regex.clone();
+        Regex::new(&allowed).map_err(|_| AccessError::Regex)?;
+        let mut by_path = BTreeMap::new();
         if let Some(secret) = for_paths {
             let text = secret.get("secrets-path.yaml").ok_or_else(|| AccessError::Paths("it is absent".into()))?;
-            let entries = values::parse(text.as_bytes()).map_err(|error| AccessError::Paths(error.to_string()))?;
-            let by_path = entries.iter().map(|(key, entry)| (path::resolve("", key.trim_start_matches('/')), entry));
-            access.by_path = by_path.filter_map(|(key, entry)| Some((key?, Access::from_entry(entry)))).collect();
+            for (key, entry) in values::parse(text.as_bytes()).map_err(|error| AccessError::Paths(error.to_string()))? {
+                by_path.extend(path::resolve("", key.trim_start_matches('/')).zip(Some(Access::from_entry(&entry))));
+            }
         }
-        Ok(access)
+        let otherwise = secret.map(Access::from_secret).unwrap_or_default();
+        Ok(Self { allowed, by_path, otherwise, git: git.anonymous() })
     }
 
     /// Every authority that is trusted for some URL. libgit2 has one list for a whole process.
@@ -190,9 +187,8 @@ impl ChartAccess {
             self.by_path.iter().find(|(pattern, _)| matches(pattern)).map(|(_, access)| access)
         };
         let mut nearest_first = [folder].into_iter().chain(path::ancestors(folder)).chain([""]);
-        let own = nearest_first
-            .find_map(|folder| self.by_path.get(folder).or_else(|| by_glob(folder)))
-            .unwrap_or(&self.otherwise);
+        let nearest = nearest_first.find_map(|folder| self.by_path.get(folder).or_else(|| by_glob(folder)));
+        let own = nearest.unwrap_or(&self.otherwise);
         let mut access = if self.allows(url) { own.clone() } else { own.anonymous() };
         access.authorities = [&own.authorities, &self.git.authorities].iter().join("\n");
         if access.known_hosts.is_empty() {
@@ -237,14 +233,10 @@ impl GitHubApp {
         let number = |key| secret.get(key).and_then(|text| text.trim().parse::<u64>().ok()).ok_or(AccessError::App);
         let is_hosted = host == "github.com" || host.ends_with(".ghe.com");
         let api = if is_hosted { format!("api.{host}") } else { format!("{host}/api/v3") };
-        Ok(Some(Self {
-            id: number(Self::ID)?,
-            private_key: secret.get("github_app_private_key").ok_or(AccessError::App)?.clone(),
-            token_url: format!(
-                "https://{api}/app/installations/{}/access_tokens",
-                number("github_app_installation_id")?
-            ),
-        }))
+        let private_key = secret.get("github_app_private_key").ok_or(AccessError::App)?.clone();
+        let installation = number("github_app_installation_id")?;
+        let token_url = format!("https://{api}/app/installations/{installation}/access_tokens");
+        Ok(Some(Self { id: number(Self::ID)?, private_key, token_url }))
     }
 }
 

@@ -88,11 +88,8 @@ impl Loader<'_> {
     pub fn named_file(&self, folder: &str, named: &str, option: &'static str) -> Result<Reached, ScanError> {
         let path =
             path::resolve(folder, named.trim_start_matches('/')).ok_or_else(|| ScanError::PathEscapes(named.into()))?;
-        self.tree.file(&path)?.ok_or_else(|| ScanError::NoSuchFile {
-            folder: folder.into(),
-            option,
-            file: named.into(),
-        })
+        let missing = || ScanError::NoSuchFile { folder: folder.into(), option, file: named.into() };
+        self.tree.file(&path)?.ok_or_else(missing)
     }
 
     pub fn options_file(&self, root: &BundleRoot) -> Result<Option<Reached>, ScanError> {
@@ -142,11 +139,8 @@ impl FleetIgnore {
                 continue;
             }
             let folder = line.strip_suffix("/*");
-            let pattern = shell_glob(folder.unwrap_or(line)).map_err(|cause| ScanError::BadFile {
-                path: real_path.into(),
-                line: index + 1,
-                cause: cause.into(),
-            })?;
+            let bad = |cause: &str| ScanError::BadFile { path: real_path.into(), line: index + 1, cause: cause.into() };
+            let pattern = shell_glob(folder.unwrap_or(line)).map_err(bad)?;
             let below = name.trim_end_matches(IGNORE_FILE).to_owned();
             self.0.push(Rule { below, pattern, folders_only: folder.is_some() });
         }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{CustomizationMode, Options, customize},
     chart,
-    chart::{ChartSource, Dependency, Origin, RemoteChart, SourceError},
+    chart::{ChartSource, Dependency, Origin, RemoteChart},
     content::Files,
     path,
     render::kustomization,
@@ -109,9 +109,8 @@ impl<'a> Gathering<'a> {
             }
             let bytes = self.files.get(&target).filter(|_| may_name_more).unwrap_or_default();
             for (reference, is_configuration) in kustomization::references(bytes) {
-                open.extend(
-                    self.resolve(&named_from, &reference).map(|next| (named_from.clone(), next, is_configuration)),
-                );
+                let next = self.resolve(&named_from, &reference);
+                open.extend(next.map(|next| (named_from.clone(), next, is_configuration)));
             }
         }
         Ok(())
@@ -128,10 +127,8 @@ impl<'a> Gathering<'a> {
 
     fn unpack(&mut self, named: &str, destination: &str) -> Result<(), ScanError> {
         let file = self.loader.named_file(self.folder, named, "helm.chart")?;
-        self.add(
-            destination,
-            chart::unpack(&self.loader.read(&file)?, "").map_err(|fault| unreadable(&file.path, &fault))?,
-        )?;
+        let files = chart::unpack(&self.loader.read(&file)?, "").map_err(|fault| unreadable(&file.path, &fault))?;
+        self.add(destination, files)?;
         self.complete(destination, None)
     }
 
@@ -147,7 +144,7 @@ impl<'a> Gathering<'a> {
             let manifest = path::join(original.unwrap_or(self.folder), chart::MANIFEST);
             let fault =
                 |cause: &dyn ToString| unreadable(&manifest, &format!("dependency {name:?}: {}", cause.to_string()));
-            match origin.map_err(|error: SourceError| fault(&error))? {
+            match origin.map_err(|error| fault(&error))? {
                 Origin::Remote(remote) => self.pulls.push((destination, remote)),
                 Origin::Folder(relative) => {
                     let folder = original.and_then(|original| path::resolve(original, &relative));

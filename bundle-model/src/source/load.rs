@@ -130,19 +130,9 @@ impl Loader<'_> {
         left_out.extend(options_file.clone());
         let Content { name: contents_id, archive, cache_key } = self.content(folder, &left_out, &config)?;
         let name = if config.name.is_empty() { root.derived_name(&self.scope.repo_name) } else { config.name.clone() };
-        Ok((
-            ScannedBundle {
-                name,
-                folder: folder.clone(),
-                options_file,
-                config,
-                notes,
-                contents_id,
-                values_id: String::new(),
-                cache_key,
-            },
-            archive,
-        ))
+        let folder = folder.clone();
+        let values_id = String::new();
+        Ok((ScannedBundle { name, folder, options_file, config, notes, contents_id, values_id, cache_key }, archive))
     }
 
     fn content(&self, folder: &str, left_out: &BTreeSet<String>, config: &FleetYaml) -> Result<Content, ScanError> {

@@ -70,10 +70,8 @@ impl Findings {
 
     /// The commit that a poll need not scan again.
     pub fn known_commit(&self) -> Option<&str> {
-        self.scan
-            .as_ref()
-            .filter(|scan| scan.incomplete != Some(IncompleteScan::Failed))
-            .map(|scan| scan.commit.as_str())
+        let scan = self.scan.as_ref()?;
+        (scan.incomplete != Some(IncompleteScan::Failed)).then_some(scan.commit.as_str())
     }
 
     /// Takes a slow scan that has ended. If a push has overtaken it, that push is to be scanned again.

@@ -173,19 +173,12 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
 /// The GitRepo's targets choose the clusters. Those of fleet.yaml come first and only customize them.
 pub fn bundle_spec(repo: &GitRepoSpec, found: &ScannedBundle) -> BundleSpec {
     let config = found.config.clone();
-    let restrictions = config.override_targets.unwrap_or_else(|| {
-        let clusters = ClusterMatch { cluster_group: "default".into(), ..ClusterMatch::default() };
-        if repo.targets.is_empty() {
-            vec![ClusterTarget { name: "default".into(), clusters }]
-        } else {
-            repo.targets.clone()
-        }
-    });
-    let chosen = restrictions.iter().cloned().map(|ClusterTarget { name, clusters }| BundleTarget {
-        name,
-        clusters,
-        ..BundleTarget::default()
-    });
+    let clusters = ClusterMatch { cluster_group: "default".into(), ..ClusterMatch::default() };
+    let default_group = vec![ClusterTarget { name: "default".into(), clusters }];
+    let of_repo = if repo.targets.is_empty() { default_group } else { repo.targets.clone() };
+    let restrictions = config.override_targets.unwrap_or(of_repo);
+    let without_options = |ClusterTarget { name, clusters }| BundleTarget { name, clusters, ..BundleTarget::default() };
+    let chosen = restrictions.iter().cloned().map(without_options);
     // With no restriction at all, a customization would choose clusters.
     let customizations =
         config.targets.into_iter().chain(config.target_customizations).filter(|_| !restrictions.is_empty());

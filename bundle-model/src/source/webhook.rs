@@ -61,10 +61,8 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn read(headers: &'a BTreeMap<String, String>, body: &'a [u8]) -> Result<Self, CallError> {
-        let (_, provider) = PROVIDERS
-            .into_iter()
-            .find(|(header, _)| headers.contains_key(*header))
-            .ok_or(CallError::UnknownProvider)?;
+        let known = PROVIDERS.into_iter().find(|(header, _)| headers.contains_key(*header));
+        let (_, provider) = known.ok_or(CallError::UnknownProvider)?;
         // Unless told otherwise, GitHub sends its JSON as a form.
         let form = url::form_urlencoded::parse(body).next().filter(|(key, _)| key == "payload");
         let json = form.as_ref().map_or(body, |(_, payload)| payload.as_bytes());
@@ -87,12 +85,9 @@ impl<'a> Call<'a> {
 
     /// Whether the push may have moved what the GitRepo follows.
     pub fn may_move(&self, spec: &GitRepoSpec) -> bool {
-        let is_followed = |name: &String| {
-            *name == spec.branch
-                || name
-                    .strip_prefix("refs/heads/")
-                    .is_some_and(|branch| spec.branch.is_empty() || branch == spec.branch)
-        };
+        let follows_branch = |branch: &str| spec.branch.is_empty() || branch == spec.branch;
+        let is_followed =
+            |name: &String| *name == spec.branch || name.strip_prefix("refs/heads/").is_some_and(follows_branch);
         spec.revision.is_empty() && self.refs.iter().any(is_followed)
     }
 
@@ -114,10 +109,8 @@ impl<'a> Call<'a> {
         };
         // Digests are compared, so that not even the length of a secret shows in the time taken.
         let digest = |bytes: &[u8]| <Sha256 as sha2::Digest>::digest(bytes);
-        self.headers
-            .get(header)
-            .zip(proof)
-            .is_some_and(|(given, proof)| digest(given.as_bytes()).ct_eq(&digest(proof.as_bytes())).into())
+        let Some((given, proof)) = self.headers.get(header).zip(proof) else { return false };
+        digest(given.as_bytes()).ct_eq(&digest(proof.as_bytes())).into()
     }
 }
 
@@ -126,18 +119,14 @@ impl Provider {
     fn claims(self, payload: &Value) -> (Vec<&str>, Vec<String>, &str) {
         let texts = |pointers: &[&str]| pointers.iter().map(|pointer| payload.text(pointer)).collect();
         let each = |list, pointer| payload.items(list).iter().map(move |item| item.text(pointer));
-        let only_ref = || vec![payload.text("/ref").into()];
+        let one_ref = |urls: &[&str], commit| (texts(urls), vec![payload.text("/ref").into()], payload.text(commit));
         match self {
-            Self::Gogs | Self::GitHub => (
-                texts(&["/repository/html_url", "/repository/clone_url", "/repository/ssh_url"]),
-                only_ref(),
-                payload.text("/after"),
-            ),
-            Self::GitLab => (
-                texts(&["/project/web_url", "/project/git_http_url", "/project/git_ssh_url"]),
-                only_ref(),
-                payload.text("/checkout_sha"),
-            ),
+            Self::Gogs | Self::GitHub => {
+                one_ref(&["/repository/html_url", "/repository/clone_url", "/repository/ssh_url"], "/after")
+            }
+            Self::GitLab => {
+                one_ref(&["/project/web_url", "/project/git_http_url", "/project/git_ssh_url"], "/checkout_sha")
+            }
             Self::BitbucketCloud => {
                 let branches =
                     payload.items("/push/changes").iter().filter(|change| change.text("/new/type") == "branch");

@@ -43,10 +43,8 @@ pub fn bundle_status(
     let own = (members.is_empty() && error.is_none()).then_some("its targets match no cluster");
     let empty = release.partitions.iter().filter(|stage| stage.members.is_empty() && own.is_none());
     let empty = empty.map(|stage| format!("the partition {} has no cluster, so it gates nothing", stage.name));
-    conditions.warn(
-        ConditionType::Supported,
-        own.into_iter().chain(from_file).chain(from_clusters).map(Into::into).chain(empty),
-    );
+    let notes = own.into_iter().chain(from_file).chain(from_clusters).map(Into::into).chain(empty);
+    conditions.warn(ConditionType::Supported, notes);
 
     conditions.retained(members.iter().filter_map(|member| RetainingBundle::of(member.deployment?)));
 

@@ -34,11 +34,7 @@ pub fn cluster_status(
     now: Time,
 ) -> ClusterStatus {
     let is_silent = heartbeat.is_some_and(|heartbeat| heartbeat.is_silent(now));
-    let members = deployments.iter().map(|deployment| Member {
-        name: deployment.name_any(),
-        deployment: Some(deployment),
-        is_silent,
-    });
+    let members = deployments.iter().map(|it| Member { name: it.name_any(), deployment: Some(it), is_silent });
     let rollup = Rollup::of(members.collect(), "Bundle");
     let (previous, stamp) = (cluster.status.clone().unwrap_or_default(), now.to_seconds());
 
@@ -72,6 +68,7 @@ pub fn cluster_status(
             deployments.iter().filter(|d| chosen(state_of(d))).map(|deployment| deployment.label(keys::REPO_NAME));
         count(names.filter(|name| !name.is_empty()).collect::<BTreeSet<_>>().len())
     };
+    let state = rollup.worst.max(is_silent.then_some(BundleState::Silent));
     ClusterStatus {
         namespace: targeting::namespace_of(cluster),
         conditions: conditions.finish_at(cluster.metadata.generation),
@@ -80,10 +77,7 @@ pub fn cluster_status(
         resource_counts: total_counts(deployments.iter().copied()),
         ready_git_repos: repos(&|_| true) - repos(&|state| is_silent || state != BundleState::Ready),
         desired_ready_git_repos: repos(&|_| true),
-        display: ClusterDisplay {
-            ready_bundles: rollup.ratio(),
-            state: rollup.worst.max(is_silent.then_some(BundleState::Silent)),
-        },
+        display: ClusterDisplay { ready_bundles: rollup.ratio(), state },
         summary: rollup.summary,
     }
 }

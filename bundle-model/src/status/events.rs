@@ -195,31 +195,25 @@ impl Eventful for ClusterStatus {
 impl Eventful for RolloutStatus {
     fn facts(&self) -> Vec<Fact> {
         let (hash, step) = (&self.current_pod_hash, self.current_step_index);
-        let (attempt, is_updating) = (format!("{hash}/{}", self.attempt), *hash != self.stable_rs && !self.abort);
-        let fact = |holds: bool, reason, subject: &str, note: String| holds.then(|| Fact::new(reason, subject, note));
-        let is = |phase| self.phase == Some(phase);
+        let attempt = format!("{hash}/{}", self.attempt);
         let position = format!("{attempt}/{step}");
-        [
-            fact(is_updating, EventReason::RolloutStarted, &attempt, format!("updating to revision {hash}")),
-            fact(
-                is_updating && step > 0,
-                EventReason::RolloutStepCompleted,
-                &position,
-                format!("step {step} is complete"),
-            ),
-            fact(is(RolloutPhase::Paused), EventReason::RolloutPaused, &position, self.message.clone()),
-            fact(is(RolloutPhase::Degraded), EventReason::RolloutDegraded, &attempt, self.message.clone()),
-            fact(
-                !hash.is_empty() && *hash == self.stable_rs,
-                EventReason::RolloutCompleted,
-                hash,
-                format!("revision {hash} is stable"),
-            ),
-            Fact::while_present(ConditionType::Held, &self.conditions, EventReason::RolloutHeld),
-            Fact::while_present(ConditionType::Overloaded, &self.conditions, EventReason::RolloutOverloaded),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        let mut facts = Vec::new();
+        if *hash != self.stable_rs && !self.abort {
+            facts.push(Fact::new(EventReason::RolloutStarted, &attempt, format!("updating to revision {hash}")));
+            if step > 0 {
+                facts.push(Fact::new(EventReason::RolloutStepCompleted, &position, format!("step {step} is complete")));
+            }
+        }
+        match self.phase {
+            Some(RolloutPhase::Paused) => facts.push(Fact::new(EventReason::RolloutPaused, position, &self.message)),
+            Some(RolloutPhase::Degraded) => facts.push(Fact::new(EventReason::RolloutDegraded, attempt, &self.message)),
+            _ => {}
+        }
+        if !hash.is_empty() && *hash == self.stable_rs {
+            facts.push(Fact::new(EventReason::RolloutCompleted, hash, format!("revision {hash} is stable")));
+        }
+        facts.extend(Fact::while_present(ConditionType::Held, &self.conditions, EventReason::RolloutHeld));
+        facts.extend(Fact::while_present(ConditionType::Overloaded, &self.conditions, EventReason::RolloutOverloaded));
+        facts
     }
 }

@@ -90,22 +90,13 @@ pub fn repo_status(
     status.conditions = conditions.finish();
 
     let awaits_confirmation = bundles.iter().any(|bundle| held_for(bundle, Reason::RemovalUnconfirmed).is_some());
+    let worst = rollup.worst.max((held.is_some() || awaits_confirmation).then_some(BundleState::OutOfSync));
+    let has_failed = stalled.is_some() || halt.is_some() || rollup.worst == Some(BundleState::ErrApplied);
     status.display = GitRepoDisplay {
         ready_bundle_deployments: rollup.ratio(),
-        state: if updating {
-            "GitUpdating".into()
-        } else {
-            let worst = rollup.worst.max(held.map(|_| BundleState::OutOfSync));
-            worst
-                .max(awaits_confirmation.then_some(BundleState::OutOfSync))
-                .map(|state| state.to_string())
-                .unwrap_or_default()
-        },
+        state: if updating { "GitUpdating".into() } else { worst.map(|state| state.to_string()).unwrap_or_default() },
         message: Ready.false_message(&status.conditions).unwrap_or_default().into(),
-        error: stalled.is_some()
-            || halt.is_some()
-            || awaits_confirmation
-            || rollup.worst == Some(BundleState::ErrApplied),
+        error: has_failed || awaits_confirmation,
     };
     status.summary = rollup.summary;
     status.history = updated_history(&status, now);
@@ -181,15 +172,12 @@ fn members<'a>(
     let placed: BTreeSet<String> = deployments.iter().map(|deployment| deployment.name_any()).collect();
     let existing = deployments.iter().map(|deployment| {
         let name = deployment.name_any();
-        Member {
-            deployment: (!behind.contains(&name)).then_some(*deployment),
-            is_silent: is_in(deployment, silent),
-            name,
-        }
+        let is_silent = is_in(deployment, silent);
+        Member { deployment: (!behind.contains(&name)).then_some(*deployment), is_silent, name }
     });
-    existing
-        .chain(behind.difference(&placed).map(|name| Member { name: name.clone(), deployment: None, is_silent: false }))
-        .collect()
+    let unplaced =
+        behind.difference(&placed).map(|name| Member { name: name.clone(), deployment: None, is_silent: false });
+    existing.chain(unplaced).collect()
 }
 
 fn held_for(bundle: &Bundle, reason: Reason) -> Option<Cause> {
@@ -212,13 +200,9 @@ fn bundle_cause(bundle: &Bundle) -> Option<Cause> {
 }
 
 fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment], silent: &BTreeSet<String>) {
-    let by_bundle = deployments.iter().chunk_by(|deployment| deployment.label(keys::BUNDLE_NAME));
-    let sizes = by_bundle.into_iter().map(|(_, group)| {
-        let ready = group
-            .map(|deployment| state_of(deployment) == BundleState::Ready && !is_in(deployment, silent))
-            .collect_vec();
-        (ready.iter().filter(|is_ready| **is_ready).count(), ready.len())
-    });
+    let by_bundle = deployments.chunk_by(|a, b| a.label(keys::BUNDLE_NAME) == b.label(keys::BUNDLE_NAME));
+    let is_ready = |it: &&BundleDeployment| state_of(it) == BundleState::Ready && !is_in(it, silent);
+    let sizes = by_bundle.map(|group| (group.iter().copied().filter(is_ready).count(), group.len()));
     let (ready, placed): (Vec<_>, Vec<_>) = sizes.unzip();
     status.ready_clusters = count(ready.into_iter().min().unwrap_or(0));
     status.desired_ready_clusters = count(placed.into_iter().max().unwrap_or(0));

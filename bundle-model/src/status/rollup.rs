@@ -130,9 +130,8 @@ impl Rollup {
 
 pub(super) fn total_counts<'a>(deployments: impl IntoIterator<Item = &'a BundleDeployment>) -> ResourceCounts {
     let mut total = ResourceCounts::default();
-    deployments
-        .into_iter()
-        .filter_map(|deployment| deployment.status.as_ref())
-        .for_each(|s| total += s.resource_counts);
+    for status in deployments.into_iter().filter_map(|deployment| deployment.status.as_ref()) {
+        total += status.resource_counts;
+    }
     total
 }

@@ -73,11 +73,7 @@ impl<'a> Placement<'a> {
             current.cloned().unwrap_or_else(|| BundleDeployment::blank(&namespace_of(cluster), &bundle.name_any()));
         deployment.stage(&self.id, bundle);
         // Left by a removal that was called off before the deletion.
-        deployment
-            .metadata
-            .annotations
-            .iter_mut()
-            .for_each(|annotations| drop(annotations.remove(keys::DELETION_REASON)));
+        deployment.annotations_mut().remove(keys::DELETION_REASON);
 
         let spec = &mut deployment.spec;
         spec.paused = self.is_paused();

@@ -78,11 +78,8 @@ impl References {
         let [resolved, selecting] =
             [resolved, selecting].map(|keys| Some(keys.iter().join(",")).filter(|keys| !keys.is_empty()));
         let patch_to = |keys: &Option<String>| json!({"annotations": {RESOLVED: keys}});
-        Self {
-            lost,
-            patch: (resolved.as_ref() != recorded).then(|| patch_to(&resolved)),
-            confirmation: patch_to(&selecting),
-        }
+        let patch = (resolved.as_ref() != recorded).then(|| patch_to(&resolved));
+        Self { lost, patch, confirmation: patch_to(&selecting) }
     }
 }
 

@@ -60,10 +60,8 @@ impl Registration {
         wanted.entry("name".into()).or_insert_with(|| self.name.clone());
         let flags = wanted.iter().map(|(key, value)| format!("{key}={value}")).join(",");
         let earlier = current.annotations().get(REGISTERED).map_or("", String::as_str);
-        let untouched = earlier
-            .split(',')
-            .filter_map(|pair| pair.split_once('='))
-            .filter(|(key, value)| current.labels().get(*key).is_some_and(|now| now == value));
+        let pairs = earlier.split(',').filter_map(|pair| pair.split_once('='));
+        let untouched = pairs.filter(|(key, value)| current.labels().get(*key).is_some_and(|now| now == value));
         let mut labels: Map<String, Value> = untouched.map(|(key, _)| (key.into(), Value::Null)).collect();
         labels.extend(wanted.into_iter().map(|(key, value)| (key, value.into())));
         (earlier != flags).then(|| json!({"labels": labels, "annotations": {REGISTERED: flags}}))

@@ -33,9 +33,8 @@ pub enum StrategyError {
 /// A partition whose group is missing would be empty, and so finished, and its clusters would go last.
 pub fn check_partitions(bundle: &Bundle, groups: &[&ClusterGroup]) -> Result<(), StrategyError> {
     let partitions = bundle.spec.rollout_strategy.iter().flat_map(|strategy| &strategy.partitions);
-    super::missing_group(partitions.map(|partition| &partition.clusters), groups)
-        .map(StrategyError::NoSuchGroup)
-        .map_or(Ok(()), Err)
+    let missing = super::missing_group(partitions.map(|partition| &partition.clusters), groups);
+    missing.map_or(Ok(()), |group| Err(StrategyError::NoSuchGroup(group)))
 }
 
 /// What a cluster last reported of the version that it has been given.
@@ -250,10 +249,8 @@ fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Parti
     let mut stages = Vec::new();
     for (index, given) in strategy.partitions.iter().enumerate() {
         let name = if given.name.is_empty() { index.to_string() } else { given.name.clone() };
-        let field = given
-            .max_unavailable
-            .as_ref()
-            .map_or("maxUnavailable".into(), |_| format!("partitions[{index}].maxUnavailable"));
+        let prefix = if given.max_unavailable.is_some() { format!("partitions[{index}].") } else { String::new() };
+        let field = format!("{prefix}maxUnavailable");
         stages.push(stage(name, chosen_by(Some(index)), &field, given.max_unavailable.as_ref().or(fallback))?);
     }
     let rest = chosen_by(None);
@@ -262,14 +259,9 @@ fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Parti
         && size != Allowance::Count(0)
         && count(rest.len()) >= strategy.auto_partition_threshold.unwrap_or(AUTO_THRESHOLD);
     let size = if is_split { usize::try_from(size.rounded_down(count(rest.len()))).unwrap_or(1) } else { rest.len() };
+    let unsplit_name = if stages.is_empty() { "All" } else { "Others" };
     for (index, chunk) in rest.chunks(size.max(1)).enumerate() {
-        let name = if is_split {
-            format!("Partition {}", index + 1)
-        } else if stages.is_empty() {
-            "All".into()
-        } else {
-            "Others".into()
-        };
+        let name = if is_split { format!("Partition {}", index + 1) } else { unsplit_name.into() };
         stages.push(stage(name, chunk.into(), "maxUnavailable", fallback)?);
     }
     Ok(stages)

@@ -97,15 +97,13 @@ impl Leaving<'_> {
     }
 
     pub fn next(&self) -> Undeploy {
-        let is_bundle_deleted = self.bundle.is_deleted();
-        let is_deleted = self.deployment.is_deleted();
-        if self.deployment.is_being_removed() || is_deleted && self.has_tombstone {
+        if self.deployment.is_being_removed() || self.deployment.is_deleted() && self.has_tombstone {
             Undeploy::Finish
-        } else if self.is_dismantling && is_bundle_deleted || self.cluster.is_none() && self.has_heartbeat {
+        } else if self.is_dismantling && self.bundle.is_deleted() || self.cluster.is_none() && self.has_heartbeat {
             Undeploy::Forget
         } else if self.is_dismantling || self.is_held {
             Undeploy::Keep
-        } else if self.cluster.is_none() && !is_bundle_deleted {
+        } else if self.cluster.is_none() && !self.bundle.is_deleted() {
             Undeploy::AwaitCluster
         } else if self.is_held_by_pause() {
             Undeploy::AwaitResume

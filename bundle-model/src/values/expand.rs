@@ -66,9 +66,7 @@ enum Problem {
 
 /// Leaves the values for one cluster in `values`, and nothing in `template_values`.
 pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandError> {
-    let labels = visible(cluster.labels(), |key| {
-        key.starts_with("fleet.cattle.io/") || key.starts_with("management.cattle.io/")
-    });
+    let labels = visible(cluster.labels(), &["fleet.cattle.io/", "management.cattle.io/"]);
     substitute_labels(&mut helm.values, &labels);
     if helm.disable_pre_process {
         return Ok(());
@@ -77,14 +75,11 @@ pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandErr
         "ClusterName": cluster.name_any(),
         "ClusterNamespace": cluster.namespace().unwrap_or_default(),
         "ClusterLabels": labels,
-        "ClusterAnnotations": visible(cluster.annotations(), |_| false),
+        "ClusterAnnotations": visible(cluster.annotations(), &[]),
         "ClusterValues": cluster.spec.template_values,
     });
-    let mut expansion = Expansion {
-        evaluator: Evaluator::new(&context),
-        place: vec![Segment::Key("values".into())],
-        reads_cluster: false,
-    };
+    let place = vec![Segment::Key("values".into())];
+    let mut expansion = Expansion { evaluator: Evaluator::new(&context), place, reads_cluster: false };
     let outcome = expansion.map(std::mem::take(&mut helm.values)).and_then(|values| {
         helm.values = values;
         std::mem::take(&mut helm.template_values).into_iter().try_for_each(|(key, template)| {
@@ -101,12 +96,12 @@ pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandErr
 }
 
 /// Bookkeeping keys are hidden, since they change for reasons that are no cause to deploy.
-fn visible(map: &BTreeMap<String, String>, is_exempt: impl Fn(&str) -> bool) -> BTreeMap<&str, &str> {
+fn visible<'a>(map: &'a BTreeMap<String, String>, exempt_prefixes: &[&str]) -> BTreeMap<&'a str, &'a str> {
     let is_hidden = |key: &str| {
         key.starts_with("kubectl.kubernetes.io/") || key.starts_with("ballast.dev/") || key.contains("cattle.io/")
     };
     let pairs = map.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-    pairs.filter(|(key, _)| is_exempt(key) || !is_hidden(key)).collect()
+    pairs.filter(|(key, _)| exempt_prefixes.iter().any(|prefix| key.starts_with(prefix)) || !is_hidden(key)).collect()
 }
 
 /// Only the values of mappings are replaced, not the items of lists.
@@ -183,11 +178,8 @@ fn needs_quotes(text: &str) -> bool {
 
 fn one_value(text: &str) -> Result<Value, Problem> {
     let mut documents = yaml::documents(text.as_bytes()).map_err(|_| Problem::NotYaml)?;
-    if documents.len() > 1 {
-        Err(Problem::NotYaml)
-    } else {
-        Ok(documents.pop().map(|only| only.value).unwrap_or_default())
-    }
+    let last = documents.pop().map(|document| document.value).unwrap_or_default();
+    if documents.is_empty() { Ok(last) } else { Err(Problem::NotYaml) }
 }
 
 fn only_entry(mut collection: Value) -> Result<Value, Problem> {

@@ -39,11 +39,8 @@ impl ValuesSecret {
 
     /// Empty if there is nothing to carry.
     pub fn hash(&self) -> String {
-        if *self == Self::default() {
-            String::new()
-        } else {
-            sha256_hex(self.entries().into_values().collect::<String>())
-        }
+        let content: String = self.entries().into_values().collect();
+        if *self == Self::default() { String::new() } else { sha256_hex(content) }
     }
 
     /// The name of the Secret that keeps a BundleDeployment's values while they are being replaced. It is longer

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::error::{MAX_BYTES, MAX_DEPTH, Problem};
+use super::error::{MAX_BYTES, MAX_DEPTH, Problem, YamlError};
 
 const NODE: usize = size_of::<Value>();
 /// The least that a mapping allocates: one node of a B-tree, with places for eleven entries.
@@ -20,8 +20,8 @@ impl Default for MemoryBudget {
 }
 
 impl MemoryBudget {
-    pub(super) fn take(&mut self, bytes: usize) -> Option<()> {
-        self.0.checked_sub(bytes).map(|left| self.0 = left)
+    pub(super) fn take(&mut self, bytes: usize) -> Result<(), Problem> {
+        self.0.checked_sub(bytes).map(|left| self.0 = left).ok_or(Problem::TooLarge)
     }
 
     /// Makes room for a copy of a value, this many levels down in a document.
@@ -29,11 +29,11 @@ impl MemoryBudget {
         if depth + height(value) > MAX_DEPTH {
             return Err(Problem::TooDeep);
         }
-        self.take(whole_size(value)).ok_or(Problem::TooLarge)
+        self.take(whole_size(value))
     }
 
     /// What would be left after this JSON, judged without reading it; or the line at which nothing is.
-    pub(super) fn after_json(mut self, text: &str) -> Result<Self, usize> {
+    pub(super) fn after_json(mut self, text: &str) -> Result<Self, YamlError> {
         let (mut line, mut is_quoted, mut is_escaped) = (1, false, false);
         for byte in text.bytes() {
             let bytes = match byte {
@@ -41,7 +41,7 @@ impl MemoryBudget {
                 b',' | b':' | b'[' if !is_quoted => NODE,
                 _ => 1,
             };
-            self.take(bytes).ok_or(line)?;
+            self.take(bytes).map_err(|problem| YamlError { line, problem })?;
             line += usize::from(byte == b'\n');
             is_quoted ^= byte == b'"' && !is_escaped;
             is_escaped = byte == b'\\' && !is_escaped;

@@ -35,7 +35,7 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Document>, YamlError> {
 pub(crate) fn documents_within(bytes: &[u8], budget: &mut MemoryBudget) -> Result<Vec<Document>, YamlError> {
     let text = decode(bytes).ok_or_else(|| YamlError { line: first_bad_line(bytes), problem: Problem::Encoding })?;
     if text.trim_start().starts_with('{') {
-        let left = budget.after_json(&text).map_err(|line| YamlError { line, problem: Problem::TooLarge })?;
+        let left = budget.after_json(&text)?;
         if let Some(documents) = json_stream(&text) {
             *budget = left;
             return Ok(documents);
@@ -140,7 +140,7 @@ impl<'a> Reader<'a> {
             (Event::SequenceStart { .. }, _) => self.sequence(depth + 1)?,
             _ => self.mapping(depth + 1)?,
         };
-        self.take_room(budget::own_size(&value))?;
+        self.budget.take(budget::own_size(&value)).map_err(|problem| self.fail(problem))?;
         if let Some(anchor) = event.anchor_id() {
             self.charge(&value, depth)?;
             self.anchors.insert(anchor, value.clone());
@@ -154,10 +154,6 @@ impl<'a> Reader<'a> {
             return Err(self.fail(Problem::TooManyAliases));
         }
         self.budget.place(copy, depth).map_err(|problem| self.fail(problem))
-    }
-
-    fn take_room(&mut self, bytes: usize) -> Result<(), YamlError> {
-        self.budget.take(bytes).ok_or_else(|| self.fail(Problem::TooLarge))
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, YamlError> {

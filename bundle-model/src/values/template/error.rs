@@ -22,3 +22,5 @@ pub enum TemplateError {
     #[error("the templates produce more than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
 }
+
+pub(super) type Result<T> = std::result::Result<T, TemplateError>;

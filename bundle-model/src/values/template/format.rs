@@ -40,8 +40,8 @@ pub(super) fn printf(format: &str, arguments: &[Value]) -> Option<String> {
             output.push('%');
             continue;
         }
-        let (width, precision) =
-            flags.trim_start_matches('-').split_once('.').unwrap_or((flags.trim_start_matches('-'), ""));
+        let sizes = flags.trim_start_matches('-');
+        let (width, precision) = sizes.split_once('.').unwrap_or((sizes, ""));
         let size = |digits: &str| digits.parse::<u8>().ok().map(usize::from);
         let text = match (verb, arguments.next()?, size(precision)) {
             ("s" | "v" | "t", value, limit) => display(value).chars().take(limit.unwrap_or(usize::MAX)).collect(),

@@ -8,7 +8,7 @@ use serde_json::{
     Value::{Array, Bool, Null, Object, String as Text},
 };
 
-use super::{TemplateError, format::display, text, text::size};
+use super::{TemplateError, error::Result, format::display, text, text::size};
 use crate::object::merged;
 
 /// Every function, so that a call with wrong arguments can be told from one to no function at all.
@@ -20,7 +20,7 @@ const NAMES: &str = "add add1 all and any append atoi b64dec b64enc camelcase ca
     split splitList squote sub substr ternary title toJson toPrettyJson toRawJson toString toStrings trim trimAll \
     trimPrefix trimSuffix trunc uniq until untilStep upper values without";
 
-pub(super) fn call(name: &str, arguments: &[Value]) -> Result<Value, TemplateError> {
+pub(super) fn call(name: &str, arguments: &[Value]) -> Result<Value> {
     if let ("fail", [Text(message)]) = (name, arguments) {
         return Err(TemplateError::Failed(message.clone()));
     }

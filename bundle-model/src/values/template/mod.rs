@@ -12,7 +12,10 @@ mod text;
 pub use error::{MAX_BYTES, TemplateError};
 use serde_json::Value;
 
-use self::parse::{Node, Operand, Pipeline};
+use self::{
+    error::Result,
+    parse::{Node, Operand, Pipeline},
+};
 use crate::yaml;
 
 /// What a call of a `regex` or `mustRegex` function counts as, since it compiles its pattern.
@@ -30,7 +33,7 @@ impl<'a> Evaluator<'a> {
         Self { context, variables: Vec::new(), budget: MAX_BYTES }
     }
 
-    pub fn render(&mut self, template: &str) -> Result<String, TemplateError> {
+    pub fn render(&mut self, template: &str) -> Result<String> {
         let mut output = String::new();
         self.variables.clear();
         self.block(&parse::parse(template)?, self.context, &mut output)?;
@@ -38,12 +41,12 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Every step costs something, so the budget bounds time as well.
-    fn spend(&mut self, bytes: usize) -> Result<(), TemplateError> {
+    fn spend(&mut self, bytes: usize) -> Result<()> {
         self.budget = self.budget.checked_sub(bytes.saturating_add(8)).ok_or(TemplateError::TooLarge)?;
         Ok(())
     }
 
-    fn block(&mut self, nodes: &[Node], dot: &Value, output: &mut String) -> Result<(), TemplateError> {
+    fn block(&mut self, nodes: &[Node], dot: &Value, output: &mut String) -> Result<()> {
         let scope = self.variables.len();
         self.spend(0)?;
         nodes.iter().try_for_each(|node| self.node(node, dot, output))?;
@@ -51,7 +54,7 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn node(&mut self, node: &Node, dot: &Value, output: &mut String) -> Result<(), TemplateError> {
+    fn node(&mut self, node: &Node, dot: &Value, output: &mut String) -> Result<()> {
         match node {
             Node::Text(text) => {
                 self.spend(text.len())?;
@@ -91,7 +94,7 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn bind(&mut self, pipeline: &Pipeline, dot: &Value) -> Result<Value, TemplateError> {
+    fn bind(&mut self, pipeline: &Pipeline, dot: &Value) -> Result<Value> {
         let value = self.pipeline(pipeline, dot)?;
         for name in &pipeline.variables {
             if pipeline.declares {
@@ -103,12 +106,12 @@ impl<'a> Evaluator<'a> {
         Ok(value)
     }
 
-    fn variable(&mut self, name: &str) -> Result<&mut Value, TemplateError> {
+    fn variable(&mut self, name: &str) -> Result<&mut Value> {
         let found = self.variables.iter_mut().rev().find(|(known, _)| known == name);
         found.map(|(_, value)| value).ok_or_else(|| TemplateError::UnknownVariable(name.into()))
     }
 
-    fn pipeline(&mut self, pipeline: &Pipeline, dot: &Value) -> Result<Value, TemplateError> {
+    fn pipeline(&mut self, pipeline: &Pipeline, dot: &Value) -> Result<Value> {
         let mut piped = None;
         for command in &pipeline.commands {
             piped = Some(match (command.as_slice(), piped) {
@@ -120,13 +123,7 @@ impl<'a> Evaluator<'a> {
         Ok(piped.unwrap_or_default())
     }
 
-    fn call(
-        &mut self,
-        name: &str,
-        given: &[Operand],
-        piped: Option<Value>,
-        dot: &Value,
-    ) -> Result<Value, TemplateError> {
+    fn call(&mut self, name: &str, given: &[Operand], piped: Option<Value>, dot: &Value) -> Result<Value> {
         let mut arguments = Vec::new();
         for operand in given {
             let value = self.operand(operand, dot)?;
@@ -137,12 +134,12 @@ impl<'a> Evaluator<'a> {
             arguments.push(value);
         }
         arguments.extend(piped);
-        self.spend(if name.contains("egex") { PATTERN_COST } else { 0 })?;
+        self.spend(if name.to_lowercase().contains("regex") { PATTERN_COST } else { 0 })?;
         let result = functions::call(name, &arguments)?;
         self.charged(result)
     }
 
-    fn operand(&mut self, operand: &Operand, dot: &Value) -> Result<Value, TemplateError> {
+    fn operand(&mut self, operand: &Operand, dot: &Value) -> Result<Value> {
         let value = match operand {
             Operand::Literal(value) => value.clone(),
             Operand::Function(name) => return self.call(name, &[], None, dot),
@@ -154,13 +151,13 @@ impl<'a> Evaluator<'a> {
         self.charged(value)
     }
 
-    fn charged(&mut self, value: Value) -> Result<Value, TemplateError> {
+    fn charged(&mut self, value: Value) -> Result<Value> {
         self.spend(if yaml::height(&value) > parse::MAX_DEPTH { MAX_BYTES } else { yaml::content_size(&value) })?;
         Ok(value)
     }
 }
 
-fn descend(start: &Value, fields: &[String]) -> Result<Value, TemplateError> {
+fn descend(start: &Value, fields: &[String]) -> Result<Value> {
     let missing = |field: &String| TemplateError::MissingKey(field.clone());
     fields.iter().try_fold(start, |value, field| value.get(field).ok_or_else(|| missing(field))).cloned()
 }

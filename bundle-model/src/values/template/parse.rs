@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::TemplateError::{self, Syntax};
+use super::{TemplateError::Syntax, error::Result};
 
 pub(super) const MAX_DEPTH: usize = 48;
 
@@ -42,7 +42,7 @@ pub(super) enum Operand {
     Group(Pipeline, Vec<String>),
 }
 
-pub(super) fn parse(template: &str) -> Result<Vec<Node>, TemplateError> {
+pub(super) fn parse(template: &str) -> Result<Vec<Node>> {
     match (Parser { rest: template }).block(0)? {
         (nodes, Ending::Input) => Ok(nodes),
         _ => Err(Syntax("there is an else or end with nothing to close")),
@@ -62,7 +62,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn block(&mut self, depth: usize) -> Result<(Vec<Node>, Ending), TemplateError> {
+    fn block(&mut self, depth: usize) -> Result<(Vec<Node>, Ending)> {
         let mut nodes = Vec::new();
         while let Some((mut text, action)) = self.rest.split_once("${") {
             self.rest = action;
@@ -89,7 +89,7 @@ impl<'a> Parser<'a> {
     }
 
     /// An `if`, `with` or `range`, up to and including its `end`.
-    fn control(&mut self, depth: usize) -> Result<Option<Node>, TemplateError> {
+    fn control(&mut self, depth: usize) -> Result<Option<Node>> {
         let Some(keyword) = ["if", "with", "range"].into_iter().find(|word| self.keyword(word)) else {
             return Ok(None);
         };
@@ -112,7 +112,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn pipeline(&mut self, depth: usize) -> Result<Pipeline, TemplateError> {
+    fn pipeline(&mut self, depth: usize) -> Result<Pipeline> {
         if depth > MAX_DEPTH {
             return Err(Syntax("it is nested too deeply"));
         }
@@ -148,7 +148,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn operand(&mut self, depth: usize) -> Result<Option<Operand>, TemplateError> {
+    fn operand(&mut self, depth: usize) -> Result<Option<Operand>> {
         self.rest = self.rest.trim_start();
         let is_number = self.rest.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit());
         Ok(Some(if self.eat("(") {
@@ -179,14 +179,14 @@ impl<'a> Parser<'a> {
     }
 
     /// JSON spells numbers and strings as Go does, but for a few rare escapes.
-    fn json_literal(&mut self) -> Result<Value, TemplateError> {
+    fn json_literal(&mut self) -> Result<Value> {
         let text = if self.rest.starts_with('"') {
             self.rest
         } else {
             self.rest.split(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c)).next().unwrap_or_default()
         };
         let mut stream = serde_json::Deserializer::from_str(text).into_iter();
-        let value = stream.next().and_then(Result::ok).ok_or(Syntax("a string or number is malformed"))?;
+        let value = stream.next().and_then(serde_json::Result::ok).ok_or(Syntax("a string or number is malformed"))?;
         self.rest = &self.rest[stream.byte_offset()..];
         Ok(value)
     }
@@ -200,7 +200,7 @@ impl<'a> Parser<'a> {
         fields
     }
 
-    fn close(&mut self) -> Result<(), TemplateError> {
+    fn close(&mut self) -> Result<()> {
         if self.eat("-}") {
             self.rest = self.rest.trim_start();
         } else if !self.eat("}") {
