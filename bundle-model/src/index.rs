@@ -22,7 +22,7 @@ pub struct Index {
     pub workspace: String,
     pub repo: String,
     #[serde_as(as = "JsonString")]
-    pub bundles: BTreeMap<String, Version>,
+    pub bundles: BTreeMap<String, StagedVersion>,
     /// Some bundle of the commit could not be read, so it may want any object.
     #[serde_as(as = "DisplayFromStr")]
     pub partial: bool,
@@ -30,7 +30,7 @@ pub struct Index {
 
 /// One staging of a version in a BundleDeployment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Version {
+pub struct StagedVersion {
     pub id: String,
     /// See [`keys::STAGED_AT`]. A revert brings back an old ID, and must not match an old index.
     pub stamp: String,
@@ -54,9 +54,9 @@ impl Index {
 }
 
 impl BundleDeployment {
-    pub fn staged_version(&self) -> Version {
+    pub fn staged_version(&self) -> StagedVersion {
         let stamp = self.annotations().get(keys::STAGED_AT).cloned().unwrap_or_default();
-        Version { id: self.spec.staged_deployment_id.clone(), stamp }
+        StagedVersion { id: self.spec.staged_deployment_id.clone(), stamp }
     }
 
     /// Makes `id` the staged version, with a stamp that this BundleDeployment has never had.

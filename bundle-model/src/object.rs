@@ -146,14 +146,14 @@ pub(crate) fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
 
 /// Sets a nested field, creating maps on the way and replacing whatever else stands there.
 pub fn set(object: &mut Value, keys: &[&str], value: impl Into<Value>) {
-    let mut place = object;
+    let mut field = object;
     for key in keys {
-        if !place.is_object() {
-            *place = Value::Object(Map::new());
+        if !field.is_object() {
+            *field = Value::Object(Map::new());
         }
-        place = &mut place[*key];
+        field = &mut field[*key];
     }
-    *place = value.into();
+    *field = value.into();
 }
 
 /// Lays one value over another: maps merge at every depth, and anything else is replaced.

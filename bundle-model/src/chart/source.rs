@@ -77,14 +77,15 @@ impl RemoteChart {
     /// The spelling of go-getter, which Fleet follows: `[git::]URL[//folder][?ref=name]`.
     fn at_url(text: &str, is_hosted: bool) -> Option<Self> {
         let (forced, text) = text.split_once("::").filter(|(word, _)| !word.contains('/')).unwrap_or(("", text));
-        let (place, query) = text.split_once('?').unwrap_or((text, ""));
-        let after_scheme = place.find("://").map_or(0, |at| at + 3);
-        let (url, folder) = match place[after_scheme..].find("//") {
-            Some(at) => (&place[..after_scheme + at], &place[after_scheme + at + 2..]),
-            None if is_hosted && !place.starts_with("gitlab") => {
-                place.match_indices('/').nth(2).map_or((place, ""), |(at, _)| (&place[..at], &place[at + 1..]))
-            }
-            None => (place, ""),
+        let (location, query) = text.split_once('?').unwrap_or((text, ""));
+        let after_scheme = location.find("://").map_or(0, |at| at + 3);
+        let (url, folder) = match location[after_scheme..].find("//") {
+            Some(at) => (&location[..after_scheme + at], &location[after_scheme + at + 2..]),
+            None if is_hosted && !location.starts_with("gitlab") => location
+                .match_indices('/')
+                .nth(2)
+                .map_or((location, ""), |(at, _)| (&location[..at], &location[at + 1..])),
+            None => (location, ""),
         };
         let folder = path::resolve("", folder)?;
         if url.starts_with("http") && !matches!(forced, "git" | "ssh") {

@@ -6,7 +6,7 @@ use super::{Agent, Inventory, Neighbours, Progress};
 use crate::{
     api::{BundleDeployment, BundleState, DeletionReason, keys},
     cause::{Cause, Reason},
-    index::{Index, Version},
+    index::{Index, StagedVersion},
     object::ObjectId,
     status::state_of,
     text::some_of,
@@ -129,7 +129,7 @@ impl BundleDeployment {
     /// The value of [`keys::PRUNE_NOW`] that lets the staged version, or the removal, prune without waiting for its
     /// siblings. It holds for nothing that is pushed later.
     pub fn prune_token(&self) -> String {
-        let Version { id, stamp } = self.staged_version();
+        let StagedVersion { id, stamp } = self.staged_version();
         format!("{id}@{stamp}{}", if self.metadata.deletion_timestamp.is_some() { "/removed" } else { "" })
     }
 }

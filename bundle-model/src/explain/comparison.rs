@@ -67,9 +67,9 @@ impl Comparison<'_> {
         found
     }
 
-    fn compare(&self, place: &Field<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
+    fn compare(&self, field: &Field<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
         let Sides { live, predicted, desired } = sides;
-        if live == predicted || place.ours.is_empty() || self.ignore_rule.covers(&place.pointer) {
+        if live == predicted || field.ours.is_empty() || self.ignore_rule.covers(&field.pointer) {
             return;
         }
         let keys: BTreeSet<&String> =
@@ -78,20 +78,20 @@ impl Comparison<'_> {
             (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) if !keys.is_empty() => {
                 for key in keys {
                     let inner = Sides { live: &live[key], predicted: &predicted[key], desired: &desired[key] };
-                    self.compare(&place.key(key), inner, found);
+                    self.compare(&field.key(key), inner, found);
                 }
             }
             (Value::Array(have), Value::Array(want))
-                if self.prediction.is_some() && have.iter().chain(want).any(|it| place.selector_of(it).is_some()) =>
+                if self.prediction.is_some() && have.iter().chain(want).any(|it| field.selector_of(it).is_some()) =>
             {
-                self.compare_keyed(place, sides, found);
+                self.compare_keyed(field, sides, found);
             }
             (Value::Array(have), Value::Array(want)) if have.len() == want.len() => {
                 for (index, (live, predicted)) in have.iter().zip(want).enumerate() {
-                    self.compare(&place.item(index, live), Sides { live, predicted, desired: &desired[index] }, found);
+                    self.compare(&field.item(index, live), Sides { live, predicted, desired: &desired[index] }, found);
                 }
             }
-            _ => found.push(self.change(place, live, predicted)),
+            _ => found.push(self.change(field, live, predicted)),
         }
     }
 
@@ -104,16 +104,16 @@ impl Comparison<'_> {
             let (at, to) = (position(have, &selector), position(want, &selector));
             let [live, predicted] =
                 [(have, at), (want, to)].map(|(items, at)| at.map_or(&Value::Null, |at| &items[at]));
-            let mut place = list.item(at.unwrap_or(have.len()), if at.is_some() { live } else { predicted });
+            let mut field = list.item(at.unwrap_or(have.len()), if at.is_some() { live } else { predicted });
             let in_git = position(sides.desired.items(""), &selector);
             if at != to || at != in_git {
-                place = place.unsteady(list);
+                field = field.ignored_as_whole(list);
             }
             if at.is_some() && to.is_some() {
                 let desired = in_git.map_or(&Value::Null, |at| &sides.desired[at]);
-                self.compare(&place, Sides { live, predicted, desired }, found);
-            } else if !place.ours.is_empty() && !self.ignore_rule.covers(&place.pointer) {
-                found.push(self.change(&place, live, predicted));
+                self.compare(&field, Sides { live, predicted, desired }, found);
+            } else if !field.ours.is_empty() && !self.ignore_rule.covers(&field.pointer) {
+                found.push(self.change(&field, live, predicted));
             }
         }
         let order = |items: &[Value]| items.iter().filter_map(|item| list.selector_of(item)).collect::<Value>();
@@ -123,13 +123,13 @@ impl Comparison<'_> {
         }
     }
 
-    fn change(&self, place: &Field<'_>, live: &Value, git: &Value) -> FieldChange {
+    fn change(&self, field: &Field<'_>, live: &Value, git: &Value) -> FieldChange {
         FieldChange {
-            path: place.path.clone(),
-            git: self.mask.value(&place.pointer, git),
-            live: self.mask.value(&place.pointer, live),
-            changed_by: place.author().filter(|_| !live.is_null()),
-            pointer: place.unsteady_list.as_ref().unwrap_or(&place.pointer).clone(),
+            path: field.path.clone(),
+            git: self.mask.value(&field.pointer, git),
+            live: self.mask.value(&field.pointer, live),
+            changed_by: field.author().filter(|_| !live.is_null()),
+            pointer: field.rule_pointer.as_ref().unwrap_or(&field.pointer).clone(),
         }
     }
 
@@ -143,25 +143,25 @@ impl Comparison<'_> {
         found
     }
 
-    fn find_additions(&self, place: &Field<'_>, live: &Value, found: &mut Vec<Addition>) {
-        let is_split = place.others.iter().any(|(_, set)| !fields::is_leaf(set));
+    fn find_additions(&self, field: &Field<'_>, live: &Value, found: &mut Vec<Addition>) {
+        let is_split = field.others.iter().any(|(_, set)| !fields::is_leaf(set));
         // Where we own an empty map, others own the keys that they have put in it.
         let within = |inner: Field<'_>, live, found: &mut _| {
-            let ours = if place.ours.iter().all(|set| fields::is_leaf(set)) { Vec::new() } else { inner.ours.clone() };
+            let ours = if field.ours.iter().all(|set| fields::is_leaf(set)) { Vec::new() } else { inner.ours.clone() };
             self.find_additions(&Field { ours, ..inner }, live, found);
         };
         match live {
-            _ if place.others.is_empty() || place.pointer == "/status" => {}
-            Value::Object(map) if is_split && !(place.ours.is_empty() && place.path.ends_with(']')) => {
-                map.iter().for_each(|(key, inner)| within(place.key(key), inner, found));
+            _ if field.others.is_empty() || field.pointer == "/status" => {}
+            Value::Object(map) if is_split && !(field.ours.is_empty() && field.path.ends_with(']')) => {
+                map.iter().for_each(|(key, inner)| within(field.key(key), inner, found));
             }
             Value::Array(items) if is_split => {
-                items.iter().enumerate().for_each(|(index, item)| within(place.item(index, item), item, found));
+                items.iter().enumerate().for_each(|(index, item)| within(field.item(index, item), item, found));
             }
-            _ if place.ours.is_empty() => found.push(Addition {
-                path: place.path.clone(),
-                live: self.mask.value(&place.pointer, live),
-                added_by: place.author(),
+            _ if field.ours.is_empty() => found.push(Addition {
+                path: field.path.clone(),
+                live: self.mask.value(&field.pointer, live),
+                added_by: field.author(),
             }),
             _ => {}
         }

@@ -29,7 +29,7 @@ pub(super) struct Field<'a> {
     pub pointer: String,
     /// The pointer of a list in which an index does not name the same item in Git and in the cluster, or of a map
     /// whose key is masked.
-    pub unsteady_list: Option<String>,
+    pub rule_pointer: Option<String>,
     /// Our field sets here.
     pub ours: Vec<&'a Value>,
     /// The other managers' entries, each with its field set here.
@@ -47,7 +47,7 @@ impl<'a> Field<'a> {
         Self {
             path: String::new(),
             pointer: String::new(),
-            unsteady_list: None,
+            rule_pointer: None,
             ours: if ours.is_empty() { vec![&WHOLE] } else { ours.iter().filter_map(|it| fields::ours(it)).collect() },
             others: others.map(|entry| (entry, &entry["fieldsV1"])).collect(),
             mask,
@@ -57,13 +57,13 @@ impl<'a> Field<'a> {
     pub fn key(&self, key: &str) -> Self {
         let shown = self.mask.key(key);
         let is_plain = !shown.is_empty() && shown.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        let step = match (is_plain, self.path.is_empty()) {
+        let segment = match (is_plain, self.path.is_empty()) {
             (true, true) => shown.into(),
             (true, false) => format!(".{shown}"),
             (false, _) => format!("[{}]", Value::from(shown)),
         };
-        let place = self.below(&step, &key.replace('~', "~0").replace('/', "~1"), |set| set.get(format!("f:{key}")));
-        if shown == key { place } else { place.unsteady(self) }
+        let field = self.below(&segment, &key.replace('~', "~0").replace('/', "~1"), |set| set.get(format!("f:{key}")));
+        if shown == key { field } else { field.ignored_as_whole(self) }
     }
 
     /// The item at `index` of the live list, or that is missing from it.
@@ -87,17 +87,17 @@ impl<'a> Field<'a> {
         sets.flat_map(|set| fields::items(set)).map(|(selector, _)| selector).find(|it| fields::selects(it, item))
     }
 
-    pub fn unsteady(self, list: &Self) -> Self {
-        Self { unsteady_list: list.unsteady_list.clone().or_else(|| Some(list.pointer.clone())), ..self }
+    pub fn ignored_as_whole(self, list: &Self) -> Self {
+        Self { rule_pointer: list.rule_pointer.clone().or_else(|| Some(list.pointer.clone())), ..self }
     }
 
-    fn below(&self, step: &str, token: &str, inner: impl Fn(&'a Value) -> Option<&'a Value>) -> Self {
+    fn below(&self, segment: &str, token: &str, inner: impl Fn(&'a Value) -> Option<&'a Value>) -> Self {
         let descend =
             |set: &'a Value| if set.as_object().is_none_or(serde_json::Map::is_empty) { Some(set) } else { inner(set) };
         Self {
-            path: format!("{}{step}", self.path),
+            path: format!("{}{segment}", self.path),
             pointer: format!("{}/{token}", self.pointer),
-            unsteady_list: self.unsteady_list.clone(),
+            rule_pointer: self.rule_pointer.clone(),
             ours: self.ours.iter().filter_map(|set| descend(set)).collect(),
             others: self.others.iter().filter_map(|(entry, set)| Some((*entry, descend(set)?))).collect(),
             mask: self.mask,

@@ -112,7 +112,7 @@ fn operate(object: &mut Value, operation: &PatchOperation, spent: &mut PatchBudg
         if spent.copied > MAX_COPIED_BYTES {
             return Err(format!("copy operations add more than {} MiB", MAX_COPIED_BYTES >> 20));
         }
-        spent.budget.place(value, operation.path().count()).map_err(|problem| problem.to_string())?;
+        spent.budget.reserve_copy(value, operation.path().count()).map_err(|problem| problem.to_string())?;
     }
     json_patch::patch(object, std::slice::from_ref(operation))
         .map_err(|error| format!("the operation on {} failed: {}", error.path, error.kind))

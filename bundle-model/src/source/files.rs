@@ -7,7 +7,7 @@ use glob::Pattern;
 use super::{
     MAX_BUNDLE_BYTES, MAX_OPTIONS_BYTES, ScanError, Tree,
     locate::{BundleRoot, OPTIONS_FILES, Scope, is_hidden},
-    tree::Reached,
+    tree::ResolvedFile,
 };
 use crate::{chart::RemoteChart, content::Files, path, path::shell_glob};
 
@@ -49,7 +49,7 @@ impl Tree {
     }
 }
 
-impl Reached {
+impl ResolvedFile {
     pub(super) fn load(&self, read: Read<'_>) -> Result<Vec<u8>, ScanError> {
         if self.size > MAX_BUNDLE_BYTES {
             return Err(ScanError::TooLarge(self.path.clone()));
@@ -85,14 +85,14 @@ pub(super) struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    pub fn named_file(&self, folder: &str, named: &str, option: &'static str) -> Result<Reached, ScanError> {
+    pub fn named_file(&self, folder: &str, named: &str, option: &'static str) -> Result<ResolvedFile, ScanError> {
         let path =
             path::resolve(folder, named.trim_start_matches('/')).ok_or_else(|| ScanError::PathEscapes(named.into()))?;
         let missing = || ScanError::NoSuchFile { folder: folder.into(), option, file: named.into() };
         self.tree.file(&path)?.ok_or_else(missing)
     }
 
-    pub fn options_file(&self, root: &BundleRoot) -> Result<Option<Reached>, ScanError> {
+    pub fn options_file(&self, root: &BundleRoot) -> Result<Option<ResolvedFile>, ScanError> {
         if let Some(named) = &root.options {
             return self.tree.file(named)?.map(Some).ok_or_else(|| ScanError::NothingAtPath(named.clone()));
         }
@@ -111,11 +111,11 @@ impl Loader<'_> {
     }
 
     /// What these files say travels in resources, and is copied for each cluster.
-    pub fn read_options(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
+    pub fn read_options(&self, file: &ResolvedFile) -> Result<Vec<u8>, ScanError> {
         if file.size > MAX_OPTIONS_BYTES { Err(ScanError::OptionsTooLarge(file.path.clone())) } else { self.read(file) }
     }
 
-    pub fn read(&self, file: &Reached) -> Result<Vec<u8>, ScanError> {
+    pub fn read(&self, file: &ResolvedFile) -> Result<Vec<u8>, ScanError> {
         file.load(&|path| self.reader.read(path))
     }
 }

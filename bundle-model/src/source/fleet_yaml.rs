@@ -83,16 +83,16 @@ impl FleetYaml {
     /// The options, and a note for each key that has no effect. A key that looks like a slip is an error.
     pub fn parse(path: &str, bytes: &[u8]) -> Result<(Self, Vec<Cause>), ScanError> {
         let bad = |line, cause| ScanError::BadFile { path: path.into(), line, cause };
-        let line_of = |place: &[Segment]| yaml::line_of(bytes, place).max(1);
-        let bad_at = |place: &[Segment], cause| bad(line_of(place), cause);
+        let line_of = |key_path: &[Segment]| yaml::line_of(bytes, key_path).max(1);
+        let bad_at = |key_path: &[Segment], cause| bad(line_of(key_path), cause);
 
         let mut documents =
             yaml::documents(bytes).map_err(|error| ScanError::Yaml { path: path.into(), error })?.into_iter();
         let Some(yaml::Document { mut value, .. }) = documents.next() else { return Ok(Default::default()) };
-        let mut check = Conformance::default();
+        let mut check = SchemaCheck::default();
         if let Err(expected) = check.conform(&mut value, &SCHEMA) {
-            let field = if check.place.is_empty() { "the file".into() } else { yaml::dotted(&check.place) };
-            return Err(bad_at(&check.place, format!("{field} must be {expected}")));
+            let field = if check.key_path.is_empty() { "the file".into() } else { yaml::dotted(&check.key_path) };
+            return Err(bad_at(&check.key_path, format!("{field} must be {expected}")));
         }
         let config: Self = serde_json::from_value(value).map_err(|error| bad(1, error.to_string()))?;
         if !config.name.is_empty() && !names::is_short_name(&config.name) {
@@ -101,14 +101,14 @@ impl FleetYaml {
         }
 
         let is_a_gate =
-            |place: &[Segment]| matches!(place.first(), Some(Segment::Key(key)) if key == "rolloutStrategy");
-        for Unknown { place, nearest, near_miss } in &check.unknown {
-            let key = yaml::dotted(place);
-            if is_a_gate(place) {
+            |key_path: &[Segment]| matches!(key_path.first(), Some(Segment::Key(key)) if key == "rolloutStrategy");
+        for UnknownKey { key_path, nearest, near_miss } in &check.unknown {
+            let key = yaml::dotted(key_path);
+            if is_a_gate(key_path) {
                 let hint = nearest.as_ref().map(|nearest| format!("; the nearest is {nearest}")).unwrap_or_default();
-                return Err(bad_at(place, format!("{key} is not a known key, and might be a gate{hint}")));
+                return Err(bad_at(key_path, format!("{key} is not a known key, and might be a gate{hint}")));
             } else if let Some(near_miss) = near_miss {
-                return Err(bad_at(place, format!("{key} is not a known key; {near_miss}")));
+                return Err(bad_at(key_path, format!("{key} is not a known key; {near_miss}")));
             }
         }
         let later = documents.next();
@@ -116,13 +116,13 @@ impl FleetYaml {
             return Err(bad(document.line, "these options are in a second document; remove the --- above them".into()));
         }
 
-        let unknown = check.unknown.iter().take(20).map(|Unknown { place, nearest, .. }| {
-            let key = yaml::dotted(place);
+        let unknown = check.unknown.iter().take(20).map(|UnknownKey { key_path, nearest, .. }| {
+            let key = yaml::dotted(key_path);
             let note = match nearest {
                 Some(nearest) => format!("{key} is not a known key; the nearest is {nearest}"),
                 None => support::no_effect(&key),
             };
-            (line_of(place), note)
+            (line_of(key_path), note)
         });
         let later = later.map(|document| (document.line, support::no_effect("a second document")));
         let repeated = yaml::repeated_keys(bytes).into_iter().take(20);
@@ -160,22 +160,22 @@ fn for_editors(schema: &mut Value) {
 /// Checks a value against the schema of its type. Serde alone could not say where a fault is, since
 /// flattened structs lose the path.
 #[derive(Default)]
-struct Conformance {
+struct SchemaCheck {
     /// Where the check is; after a failure, where it failed.
-    place: Vec<Segment>,
+    key_path: Vec<Segment>,
     /// The schemas of the mappings around that place, from the outermost.
     enclosing: Vec<&'static Value>,
-    unknown: Vec<Unknown>,
+    unknown: Vec<UnknownKey>,
 }
 
-struct Unknown {
-    place: Vec<Segment>,
+struct UnknownKey {
+    key_path: Vec<Segment>,
     /// The known key that it is most like.
     nearest: Option<String>,
     near_miss: Option<NearMiss>,
 }
 
-impl Conformance {
+impl SchemaCheck {
     /// As in Go, keys match in any case, a null is an absent key, and a number or boolean will do for a string.
     fn conform(&mut self, value: &mut Value, schema: &'static Value) -> Result<(), String> {
         // An optional field's type is a list, with null last.
@@ -197,14 +197,14 @@ impl Conformance {
                 self.enclosing.push(schema);
                 for (key, field) in map {
                     if let Some(field_schema) = schema["properties"].get(key).or(schema.get("additionalProperties")) {
-                        self.step(Segment::Key(key.clone()), field, field_schema)?;
+                        self.descend(Segment::Key(key.clone()), field, field_schema)?;
                     }
                 }
                 self.enclosing.pop();
             }
             ("array", Value::Array(items)) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.step(Segment::Index(index), item, &schema["items"])?;
+                    self.descend(Segment::Index(index), item, &schema["items"])?;
                 }
             }
             ("string", word) if schema["enum"].is_array() && !schema.items("/enum").contains(word) => {
@@ -226,18 +226,18 @@ impl Conformance {
         let is_known = |key: &str| schema["properties"].get(key).or(schema.get("additionalProperties")).is_some();
         let unknown = map.iter().filter(|(key, field)| !is_known(key) && !field.is_null());
         for (key, _) in unknown.take(MAX_UNKNOWN_KEYS.saturating_sub(self.unknown.len())) {
-            self.unknown.push(Unknown {
-                place: [self.place.as_slice(), &[Segment::Key(key.clone())]].concat(),
+            self.unknown.push(UnknownKey {
+                key_path: [self.key_path.as_slice(), &[Segment::Key(key.clone())]].concat(),
                 nearest: if is_deliberate(key) { None } else { nearest(key, schema) },
                 near_miss: NearMiss::of(key, map, schema, &self.enclosing),
             });
         }
     }
 
-    fn step(&mut self, step: Segment, value: &mut Value, schema: &'static Value) -> Result<(), String> {
-        self.place.push(step);
+    fn descend(&mut self, segment: Segment, value: &mut Value, schema: &'static Value) -> Result<(), String> {
+        self.key_path.push(segment);
         self.conform(value, schema)?;
-        self.place.pop();
+        self.key_path.pop();
         Ok(())
     }
 }

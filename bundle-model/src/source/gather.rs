@@ -24,7 +24,7 @@ pub(super) struct Gathering<'a> {
     /// The charts still to download, each with its destination.
     pub pulls: Vec<(String, RemoteChart)>,
     /// Some path leaves the bundle's folder, so a render must know where that lies.
-    climbs: bool,
+    leaves_folder: bool,
     charts: usize,
     fetches_dependencies: bool,
 }
@@ -38,7 +38,7 @@ impl<'a> Gathering<'a> {
             folder,
             files: Files::default(),
             pulls: Vec::new(),
-            climbs: false,
+            leaves_folder: false,
             charts: 0,
             fetches_dependencies,
         };
@@ -71,13 +71,13 @@ impl<'a> Gathering<'a> {
             self.add(&destination, pulled.map_err(failed)?)?;
             self.complete(&destination, None)?;
         }
-        Ok(self.files.into_content(self.folder, self.climbs))
+        Ok(self.files.into_content(self.folder, self.leaves_folder))
     }
 
     fn resolve(&mut self, from: &str, relative: &str) -> Option<String> {
         let target = path::resolve(from, relative)?;
         let within = path::below(&format!("{from}/"), self.folder).and_then(|from| path::resolve(from, relative));
-        self.climbs |= within.is_none();
+        self.leaves_folder |= within.is_none();
         Some(target)
     }
 
@@ -184,17 +184,17 @@ pub(super) fn without_nested_bundles(own: &Files, config: &FleetYaml) -> Option<
 
 /// Each chart and kustomization that some cluster may come to use, or `None` if they are too many.
 fn variants(config: &FleetYaml) -> Option<Vec<Options>> {
-    let essence = |options: &Options| {
-        let mut essence = Options { kustomize: options.kustomize.clone(), ..Options::default() };
-        let (helm, from) = (&mut essence.helm, options.helm.clone());
+    let sources_of = |options: &Options| {
+        let mut sources = Options { kustomize: options.kustomize.clone(), ..Options::default() };
+        let (helm, from) = (&mut sources.helm, options.helm.clone());
         (helm.chart, helm.repo, helm.version) = (from.chart, from.repo, from.version);
-        essence
+        sources
     };
-    let mut variants = vec![essence(&config.options)];
+    let mut variants = vec![sources_of(&config.options)];
     for target in config.targets.iter().chain(&config.target_customizations).filter(|target| !target.do_not_deploy) {
         let bases = if config.target_customization_mode == CustomizationMode::AllMatches { variants.len() } else { 1 };
         for index in 0..bases {
-            let variant = customize(variants[index].clone(), &essence(&target.options));
+            let variant = customize(variants[index].clone(), &sources_of(&target.options));
             if !variants.contains(&variant) {
                 variants.push(variant);
             }

@@ -26,7 +26,7 @@ pub use files::SourceReader;
 pub use fleet_yaml::FleetYaml;
 pub use load::{Loaded, ScannedBundle, scan};
 pub use locate::{Scope, literal_path};
-pub use polling::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, SyncReport, Written};
+pub use polling::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, SyncOutcome, SyncReport};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};

@@ -97,7 +97,7 @@ impl Findings {
     }
 
     /// What to report, in order, once the scan's Bundles have been `written`.
-    pub fn reports(&self, written: Written) -> Vec<SyncReport> {
+    pub fn reports(&self, written: SyncOutcome) -> Vec<SyncReport> {
         let (has_answered, webhook) = (self.failure.is_none(), &self.trigger.webhook);
         let of_scan = self.scan.as_ref().and_then(|Scan { commit, incomplete, .. }| match incomplete {
             Some(IncompleteScan::PutOff) => has_answered.then(|| SyncReport::Writing { commit: commit.clone() }),
@@ -148,7 +148,7 @@ impl RefCheckBackoff {
 
 /// How a [`SyncPlan`](super::SyncPlan) went.
 #[derive(Debug, Default)]
-pub struct Written {
+pub struct SyncOutcome {
     pub has_changes: bool,
     pub errors: Vec<String>,
     pub withheld: Vec<String>,

@@ -85,7 +85,7 @@ pub fn plan_sync(
             Some(current) if current.is_deleted() => {
                 plan.awaits_return = true;
                 if is_ours(current) && matches!(DeletionReason::of(*current), None | Some(DeletionReason::Removed)) {
-                    plan.changes.push(BundleChange::Update(departing(current, DeletionReason::Returning)));
+                    plan.changes.push(BundleChange::Update(with_deletion_reason(current, DeletionReason::Returning)));
                 }
             }
             Some(current) if !is_ours(current) => plan.errors.extend(name_conflict(repo, found, current)),
@@ -108,7 +108,8 @@ pub fn plan_sync(
             if repo.spec.paused && !bundle.is_deleted() {
                 plan.withheld.push(name.clone());
             } else {
-                plan.changes.push(BundleChange::Remove(at_commit(departing(bundle, DeletionReason::Removed))));
+                plan.changes
+                    .push(BundleChange::Remove(at_commit(with_deletion_reason(bundle, DeletionReason::Removed))));
             }
         }
     }
@@ -140,7 +141,7 @@ pub fn placeholders(
     running.difference(&known.collect()).map(|name| blank(repo, name)).collect()
 }
 
-fn departing(bundle: &Bundle, deletion_reason: DeletionReason) -> Bundle {
+fn with_deletion_reason(bundle: &Bundle, deletion_reason: DeletionReason) -> Bundle {
     let mut bundle = bundle.clone();
     bundle.annotations_mut().insert(keys::DELETION_REASON.into(), deletion_reason.name());
     bundle

@@ -25,13 +25,13 @@ pub enum Node {
 pub struct Tree(pub BTreeMap<String, Node>);
 
 /// A file as a bundle sees it: under the name of any symlink that leads to it.
-pub(super) struct Reached {
+pub(super) struct ResolvedFile {
     pub path: String,
     pub size: u64,
 }
 
 /// Files by their path below some folder. A fault stays with its path, which may yet be ignored.
-pub(super) type Listing = BTreeMap<String, Result<Reached, ScanError>>;
+pub(super) type Listing = BTreeMap<String, Result<ResolvedFile, ScanError>>;
 
 impl Tree {
     /// Everything below a folder, by relative path.
@@ -74,9 +74,9 @@ impl Tree {
     }
 
     /// The file at a path, if there is one.
-    pub(super) fn file(&self, at: &str) -> Result<Option<Reached>, ScanError> {
+    pub(super) fn file(&self, at: &str) -> Result<Option<ResolvedFile>, ScanError> {
         let path = self.follow(at)?;
-        Ok(if let Some(&Node::File { size }) = self.0.get(&path) { Some(Reached { path, size }) } else { None })
+        Ok(if let Some(&Node::File { size }) = self.0.get(&path) { Some(ResolvedFile { path, size }) } else { None })
     }
 
     /// The files below a folder, with linked folders opened up.

@@ -41,27 +41,27 @@ pub fn bundle_status(
     let from_clusters: BTreeSet<&str> =
         statuses.filter_map(|s| ConditionType::Supported.false_message(&s.conditions)).collect();
     let own = (members.is_empty() && error.is_none()).then_some("its targets match no cluster");
-    let empty = release.partitions.iter().filter(|stage| stage.members.is_empty() && own.is_none());
-    let empty = empty.map(|stage| format!("the partition {} has no cluster, so it gates nothing", stage.name));
+    let empty = release.partitions.iter().filter(|plan| plan.members.is_empty() && own.is_none());
+    let empty = empty.map(|plan| format!("the partition {} has no cluster, so it gates nothing", plan.name));
     let notes = own.into_iter().chain(from_file).chain(from_clusters).map(Into::into).chain(empty);
     conditions.warn(ConditionType::Supported, notes);
 
     conditions.retained(members.iter().filter_map(|member| RetainingBundle::of(member.deployment?)));
 
-    let stages = release.partitions.iter().filter(|_| bundle.spec.rollout_strategy.is_some());
-    let partitions = stages.clone().map(|stage| PartitionStatus {
-        name: stage.name.clone(),
-        count: count(stage.members.len()),
-        max_unavailable: stage.max_unavailable,
-        unavailable: stage.unavailable,
-        summary: Rollup::counts(stage.members.iter().filter_map(|index| members.get(*index))),
+    let plans = release.partitions.iter().filter(|_| bundle.spec.rollout_strategy.is_some());
+    let partitions = plans.clone().map(|plan| PartitionStatus {
+        name: plan.name.clone(),
+        count: count(plan.members.len()),
+        max_unavailable: plan.max_unavailable,
+        unavailable: plan.unavailable,
+        summary: Rollup::counts(plan.members.iter().filter_map(|index| members.get(*index))),
     });
     BundleStatus {
         observed_generation: bundle.metadata.generation.unwrap_or_default(),
         conditions: conditions.finish(),
         unavailable: release.unavailable,
         max_unavailable: release.max_unavailable,
-        unavailable_partitions: count(stages.filter(|stage| !stage.is_finished).count()),
+        unavailable_partitions: count(plans.filter(|plan| !plan.is_finished).count()),
         max_unavailable_partitions: release.max_unfinished,
         partitions: within_budget(partitions, MAX_ROLLUP_BYTES),
         display: BundleDisplay { ready_clusters: rollup.ratio(), state: rollup.worst },

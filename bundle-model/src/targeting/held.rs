@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube_core::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{Choice, choice, choosing, doubt, namespace_of};
+use super::{Choice, choice, choosing, namespace_of, target_error};
 use crate::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, keys},
     digest::sha256_hex,
@@ -71,7 +71,7 @@ impl HeldRemoval {
         groups: &[&ClusterGroup],
     ) -> Option<Self> {
         // Targets that are in doubt remove nothing, whoever confirms.
-        if bundle.is_deleted() || doubt(bundle, groups).is_some() {
+        if bundle.is_deleted() || target_error(bundle, groups).is_some() {
             return None;
         }
         let (spec, name) = (&bundle.spec, bundle.name_any());

@@ -9,7 +9,7 @@ use super::namespace_of;
 use crate::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, keys},
     digest::Digest,
-    index::{Index, Version},
+    index::{Index, StagedVersion},
 };
 
 /// The versions that the target controller made of a Bundle, and what it made them from.
@@ -61,7 +61,7 @@ pub fn plan_indexes(
     for deployment in deployments {
         let index = indexes.entry(deployment.namespace()?).or_insert_with_key(|namespace| {
             let ids = staged.iter().filter_map(|(name, ids)| Some((name.clone(), (*ids)?.get(namespace)?.clone())));
-            let bundles = ids.map(|(name, id)| (name, Version { id, stamp: String::new() })).collect();
+            let bundles = ids.map(|(name, id)| (name, StagedVersion { id, stamp: String::new() })).collect();
             let [workspace, repo] = [keys::BUNDLE_NAMESPACE, keys::REPO_NAME].map(|key| deployment.label(key).into());
             Index { workspace, repo, bundles, partial: partial && !draining.contains(namespace) }
         });

@@ -37,7 +37,7 @@ pub enum TargetError {
 }
 
 /// Why a Bundle's targets cannot be taken at their word. Nothing is removed from a cluster meanwhile.
-pub fn doubt(bundle: &Bundle, groups: &[&ClusterGroup]) -> Option<TargetError> {
+pub fn target_error(bundle: &Bundle, groups: &[&ClusterGroup]) -> Option<TargetError> {
     if !names::is_short_name(&bundle.name_any()) {
         return Some(TargetError::LongName);
     }

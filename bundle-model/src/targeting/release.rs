@@ -150,16 +150,16 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
     let open = (0..partitions.len()).find(|position| gate_of(*position).is_some()).unwrap_or(partitions.len());
     let gate = partitions.get(open).and_then(|_| gate_of(open));
     // A broken cluster behind the gate waits for its fix to pass the earlier partitions, so it must not use up their budget.
-    let behind_gate = partitions[open..].iter().flat_map(|stage| &stage.members);
+    let behind_gate = partitions[open..].iter().flat_map(|plan| &plan.members);
     let awaiting_fix: BTreeSet<&usize> = behind_gate.filter(|index| members[**index].awaits_fix()).collect();
     let budgeted: Vec<usize> = everyone.iter().filter(|index| !awaiting_fix.contains(index)).copied().collect();
 
     let (mut promoted, mut hold) = (BTreeSet::new(), None);
-    let mut budget = room(members, &budgeted, max_unavailable);
-    for (position, stage) in partitions.iter().enumerate() {
+    let mut budget = spare_budget(members, &budgeted, max_unavailable);
+    for (position, plan) in partitions.iter().enumerate() {
         let gate = gate.filter(|_| position >= open);
-        let mut own_budget = room(members, &stage.members, stage.max_unavailable);
-        for &index in &stage.members {
+        let mut own_budget = spare_budget(members, &plan.members, plan.max_unavailable);
+        for &index in &plan.members {
             let member = &members[index];
             let obstacle = match gate {
                 _ if member.is_current || member.is_paused => continue,
@@ -172,7 +172,7 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
                 _ if member.is_silent => Some(await_cluster(member, ", which is silent")),
                 _ if !member.is_placed() => Some(await_cluster(member, " to say what it runs")),
                 _ if budget == 0 => Some(await_budget(members, &budgeted)),
-                _ if own_budget == 0 => Some(await_budget(members, &stage.members)),
+                _ if own_budget == 0 => Some(await_budget(members, &plan.members)),
                 _ => {
                     (budget, own_budget) = (budget - 1, own_budget - 1);
                     None
@@ -197,7 +197,7 @@ fn unavailable(members: &[Member], chosen: &[usize]) -> i64 {
 }
 
 /// A cluster that has yet to be given the bundle has no service to lose, and does not count.
-fn room(members: &[Member], chosen: &[usize], max_unavailable: i64) -> i64 {
+fn spare_budget(members: &[Member], chosen: &[usize], max_unavailable: i64) -> i64 {
     let number = |test: fn(&Member) -> bool| count(chosen.iter().filter(|index| test(&members[**index])).count());
     spare(number(Member::is_available), number(Member::is_placed), max_unavailable)
 }
@@ -206,10 +206,10 @@ fn await_cluster(member: &Member, detail: &str) -> Cause {
     Cause::new(Reason::Waiting, format!("waiting for cluster {}{detail}", member.name))
 }
 
-fn await_partition(stage: &PartitionPlan, members: &[Member]) -> Cause {
-    let undone = stage.members.iter().map(|index| &members[*index]).filter(|member| !member.is_done());
+fn await_partition(plan: &PartitionPlan, members: &[Member]) -> Cause {
+    let undone = plan.members.iter().map(|index| &members[*index]).filter(|member| !member.is_done());
     let undone = some_of(undone.map(describe), ", ");
-    Cause::new(Reason::Waiting, format!("waiting for partition {}: {undone}", stage.name))
+    Cause::new(Reason::Waiting, format!("waiting for partition {}: {undone}", plan.name))
 }
 
 fn await_budget(members: &[Member], chosen: &[usize]) -> Cause {
@@ -231,7 +231,7 @@ fn describe(member: &Member) -> String {
 
 fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<PartitionPlan>, StrategyError> {
     let fallback = strategy.max_unavailable.as_ref();
-    let stage = |name: String, chosen: Vec<usize>, field: &str, allowed: Option<&Value>| {
+    let plan_of = |name: String, chosen: Vec<usize>, field: &str, allowed: Option<&Value>| {
         let max_unavailable = limit(field, allowed, chosen.len())?;
         let (done, undone): (Vec<&Member>, Vec<&Member>) =
             chosen.iter().map(|index| &members[*index]).partition(|m| m.is_done());
@@ -246,25 +246,25 @@ fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Parti
     let chosen_by =
         |partition| (0..members.len()).filter(|index| members[*index].partition == partition).collect::<Vec<_>>();
 
-    let mut stages = Vec::new();
+    let mut plans = Vec::new();
     for (index, given) in strategy.partitions.iter().enumerate() {
         let name = if given.name.is_empty() { index.to_string() } else { given.name.clone() };
         let prefix = if given.max_unavailable.is_some() { format!("partitions[{index}].") } else { String::new() };
         let field = format!("{prefix}maxUnavailable");
-        stages.push(stage(name, chosen_by(Some(index)), &field, given.max_unavailable.as_ref().or(fallback))?);
+        plans.push(plan_of(name, chosen_by(Some(index)), &field, given.max_unavailable.as_ref().or(fallback))?);
     }
     let rest = chosen_by(None);
     let size = allowance("autoPartitionSize", strategy.auto_partition_size.as_ref())?.unwrap_or(Allowance::Percent(25));
-    let is_split = stages.is_empty()
+    let is_split = plans.is_empty()
         && size != Allowance::Count(0)
         && count(rest.len()) >= strategy.auto_partition_threshold.unwrap_or(AUTO_THRESHOLD);
     let size = if is_split { usize::try_from(size.rounded_down(count(rest.len()))).unwrap_or(1) } else { rest.len() };
-    let unsplit_name = if stages.is_empty() { "All" } else { "Others" };
+    let unsplit_name = if plans.is_empty() { "All" } else { "Others" };
     for (index, chunk) in rest.chunks(size.max(1)).enumerate() {
         let name = if is_split { format!("Partition {}", index + 1) } else { unsplit_name.into() };
-        stages.push(stage(name, chunk.into(), "maxUnavailable", fallback)?);
+        plans.push(plan_of(name, chunk.into(), "maxUnavailable", fallback)?);
     }
-    Ok(stages)
+    Ok(plans)
 }
 
 fn allowance(field: &str, given: Option<&Value>) -> Result<Option<Allowance>, StrategyError> {

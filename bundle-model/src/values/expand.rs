@@ -78,18 +78,18 @@ pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandErr
         "ClusterAnnotations": visible(cluster.annotations(), &[]),
         "ClusterValues": cluster.spec.template_values,
     });
-    let place = vec![Segment::Key("values".into())];
-    let mut expansion = Expansion { evaluator: Evaluator::new(&context), place, reads_cluster: false };
+    let path = vec![Segment::Key("values".into())];
+    let mut expansion = Expansion { evaluator: Evaluator::new(&context), path, reads_cluster: false };
     let outcome = expansion.map(std::mem::take(&mut helm.values)).and_then(|values| {
         helm.values = values;
         std::mem::take(&mut helm.template_values).into_iter().try_for_each(|(key, template)| {
-            expansion.place = vec![Segment::Key("templateValues".into()), Segment::Key(key.clone())];
+            expansion.path = vec![Segment::Key("templateValues".into()), Segment::Key(key.clone())];
             helm.values.insert(key, one_value(&expansion.render(&template)?)?);
             Ok(())
         })
     });
     outcome.map_err(|problem| ExpandError {
-        field: [vec![Segment::Key("helm".into())], expansion.place].concat(),
+        field: [vec![Segment::Key("helm".into())], expansion.path].concat(),
         problem,
         reads_cluster: expansion.reads_cluster,
     })
@@ -127,7 +127,7 @@ fn substitute_labels(values: &mut Map<String, Value>, labels: &BTreeMap<&str, &s
 struct Expansion<'a> {
     evaluator: Evaluator<'a>,
     /// Where the expansion is; after a failure, where it failed.
-    place: Vec<Segment>,
+    path: Vec<Segment>,
     /// Whether the last template refers to the Cluster.
     reads_cluster: bool,
 }
@@ -146,9 +146,9 @@ impl Expansion<'_> {
         values.into_iter().map(entry).collect()
     }
 
-    fn within(&mut self, step: Segment, value: Value) -> Result<Value, Problem> {
-        let lead = if matches!(step, Segment::Index(_)) { "- " } else { "v: " };
-        self.place.push(step);
+    fn within(&mut self, segment: Segment, value: Value) -> Result<Value, Problem> {
+        let lead = if matches!(segment, Segment::Index(_)) { "- " } else { "v: " };
+        self.path.push(segment);
         let expanded = match value {
             Value::Object(map) => self.map(map)?.into(),
             Value::Array(items) => {
@@ -161,7 +161,7 @@ impl Expansion<'_> {
             }
             other => other,
         };
-        self.place.pop();
+        self.path.pop();
         Ok(expanded)
     }
 }

@@ -25,7 +25,7 @@ impl MemoryBudget {
     }
 
     /// Makes room for a copy of a value, this many levels down in a document.
-    pub(crate) fn place(&mut self, value: &Value, depth: usize) -> Result<(), Problem> {
+    pub(crate) fn reserve_copy(&mut self, value: &Value, depth: usize) -> Result<(), Problem> {
         if depth + height(value) > MAX_DEPTH {
             return Err(Problem::TooDeep);
         }

@@ -14,7 +14,7 @@ pub enum Segment {
 
 /// A path as people write it: `targets[0].name`.
 pub fn dotted(path: &[Segment]) -> String {
-    let parts = path.iter().map(|step| match step {
+    let parts = path.iter().map(|segment| match segment {
         Segment::Key(key) => format!(".{key}"),
         Segment::Index(index) => format!("[{index}]"),
     });
@@ -26,8 +26,8 @@ pub fn line_of(bytes: &[u8], path: &[Segment]) -> usize {
     let text = super::decode(bytes).unwrap_or_default();
     let mut events = events_of(&text).peekable();
     let mut line = 0;
-    for step in path {
-        match (step, events.next()) {
+    for segment in path {
+        match (segment, events.next()) {
             (Segment::Key(wanted), Some((Event::MappingStart { .. }, _))) => loop {
                 let Some((key, key_line)) = events.next().filter(|(event, _)| event.is_node()) else { return line };
                 if key.scalar().is_some_and(|(text, _)| text == wanted) {

@@ -153,7 +153,7 @@ impl<'a> Reader<'a> {
         if self.copied > MAX_ALIAS_BYTES {
             return Err(self.fail(Problem::TooManyAliases));
         }
-        self.budget.place(copy, depth).map_err(|problem| self.fail(problem))
+        self.budget.reserve_copy(copy, depth).map_err(|problem| self.fail(problem))
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, YamlError> {

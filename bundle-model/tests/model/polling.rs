@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::GitRepo,
-    source::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, Written},
+    source::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, SyncOutcome},
     status::SyncReport,
 };
 
@@ -106,7 +106,7 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
         (found(Some(IncompleteScan::PutOff), None), true, vec![SyncReport::Writing { commit: "c1".into() }]),
         (found(Some(IncompleteScan::PutOff), Some("down")), true, vec![failed()]),
     ] {
-        let written = Written {
+        let written = SyncOutcome {
             has_changes,
             errors: vec!["broken".into()],
             withheld: vec!["paused".into()],

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::{Bundle, DeletionReason, GitRepo, keys},
-    source::{BundleChange, Findings, Scan, ScannedBundle, SyncPlan, Written, placeholders, plan_pause, plan_sync},
+    source::{BundleChange, Findings, Scan, ScannedBundle, SyncOutcome, SyncPlan, placeholders, plan_pause, plan_sync},
     status::SyncReport,
 };
 use kube::ResourceExt;
@@ -66,7 +66,7 @@ impl SourceController {
 
     async fn write_bundles(&self, key: &Key, repo: &GitRepo, findings: &Findings) -> Result<(), ApiError> {
         let report = async |report: SyncReport| self.write_status(key, Some((repo, &report))).await;
-        let (mut written, mut retry) = (Written::default(), Ok(()));
+        let (mut written, mut retry) = (SyncOutcome::default(), Ok(()));
         if let Some(Scan { commit, bundles, errors, .. }) = &findings.scan {
             if errors.is_empty() {
                 self.create_placeholders(key, repo, bundles).await?;
@@ -77,7 +77,7 @@ impl SourceController {
                 report(SyncReport::Writing { commit: commit.clone() }).await?;
             }
             let SyncPlan { changes, errors, withheld, digest, .. } = plan;
-            written = Written { has_changes: !changes.is_empty(), errors, withheld, digest };
+            written = SyncOutcome { has_changes: !changes.is_empty(), errors, withheld, digest };
             if let Err((name, error)) = self.carry_out(changes).await {
                 if error.is_conflict() {
                     return Err(error);

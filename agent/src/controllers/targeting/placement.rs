@@ -145,7 +145,7 @@ impl TargetController {
         outcome: &mut Outcome<'a>,
     ) -> Result<(), PlaceError> {
         let key = Key::of(bundle);
-        let doubt = targeting::doubt(bundle, groups);
+        let doubt = targeting::target_error(bundle, groups);
         if doubt == Some(TargetError::LongName) {
             outcome.is_propagated = true;
             return Err(TargetError::LongName.into());

@@ -52,7 +52,7 @@ pub type Commit = [Folder; 2];
 pub struct Staged(pub Version, pub u8);
 
 impl Staged {
-    pub fn of(version: &index::Version) -> Self {
+    pub fn of(version: &index::StagedVersion) -> Self {
         Self(Version::of(&version.id), version.stamp.parse().unwrap())
     }
 
@@ -74,7 +74,7 @@ pub struct StoredIndex {
 
 impl StoredIndex {
     pub fn index(self) -> Index {
-        let version = |Staged(version, stamp)| index::Version { id: version.id(), stamp: stamp.to_string() };
+        let version = |Staged(version, stamp)| index::StagedVersion { id: version.id(), stamp: stamp.to_string() };
         let bundles = NAMES.iter().zip(self.bundles).filter_map(|(name, it)| Some(((*name).into(), version(it?))));
         Index { bundles: bundles.collect(), partial: self.partial, ..Index::default() }
     }
