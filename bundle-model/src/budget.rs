@@ -1,4 +1,4 @@
-//! The rule that guards whatever is updated in turns: nothing healthy is taken out of service while
+//! Disruption budgets, shared by staged releases and canaries: nothing healthy is taken out of service while
 //! the allowed number is already unavailable.
 
 use serde_json::Value;

@@ -22,7 +22,7 @@ pub enum Reason {
     InputFailed,
     RenderFailed,
     KindNotServed,
-    /// The API server, or whoever made an object, will not have it written.
+    /// The API server rejects the object, or the object belongs to someone else.
     Refused,
     /// The bundle's account lacks a right.
     Forbidden,

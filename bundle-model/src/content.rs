@@ -104,14 +104,14 @@ impl Files {
         self.0.values().map(Vec::len).sum()
     }
 
-    /// From paths of the repository to those of the bundle in `folder`.
+    /// Converts paths from the repository's root into those stored for the bundle in `folder`.
     pub(crate) fn into_content(self, folder: &str, names_folder: bool) -> Self {
         let renamed = |name: &str| path::below(name, folder).map_or_else(|| path::join(BORROWED, name), Into::into);
         let files = self.0.into_iter().map(|(name, bytes)| (renamed(&name), bytes));
         Self(files.chain(names_folder.then(|| (FOLDER.into(), folder.into()))).collect())
     }
 
-    /// The files as they lie in the repository, as far as that matters, and the bundle's folder among them.
+    /// Undoes [`Self::into_content`]: returns the files by their paths in the repository, and the bundle's folder.
     pub(crate) fn into_layout(mut self) -> (Self, String) {
         let folder = self.0.remove(FOLDER).and_then(|bytes| String::from_utf8(bytes).ok());
         let Some(folder) = folder.filter(|folder| path::is_plain(folder)) else { return (self, String::new()) };

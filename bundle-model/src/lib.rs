@@ -8,8 +8,11 @@
 //! - [`render`] turns a bundle's files into [`manifest`]s, reading [`yaml`] as kubectl does.
 //! - [`deploy`] decides what to apply, adopt and prune, and what has drifted.
 //! - [`rollout`] plans canaries, and [`analysis`] judges them.
-//! - [`readiness`] judges one live object, and [`status`] says it all in the types of [`api`].
-//! - [`explain`] says it again for the command line.
+//! - [`readiness`] judges one live object, and [`status`] builds the statuses that [`api`] declares.
+//! - [`explain`] builds the command line's reports.
+//!
+//! No two modules import each other. From the lowest: the small helpers, `api`, `manifest` and `readiness`, `chart`
+//! and `values`, `analysis`, `rollout`, `render`, `source`, `targeting` and `hub`, `status`, `deploy`, `explain`.
 //!
 //! Whatever reaches a status, a hash or a plan is held in ordered collections.
 

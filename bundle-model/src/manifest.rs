@@ -102,7 +102,7 @@ impl Manifest {
         self.id.is_namespace() || self.chart_crd || self.origin == Self::COPIED
     }
 
-    /// Whether the cluster deletes it once it has run. To bring it back would run it again.
+    /// Whether the cluster deletes it once it has run. It must not be created again, which would repeat the run.
     pub fn expires(&self) -> bool {
         self.id.group_kind() == ("batch", "Job") && self.body.integer("/spec/ttlSecondsAfterFinished").is_some()
     }

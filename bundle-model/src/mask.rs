@@ -2,7 +2,7 @@
 //!
 //! A chart may turn a secret into anything, so values are masked by where they come from and never by searching
 //! for known text. A render is *sensitive* if it read a Secret, and then none of its values is shown. Nor is
-//! any key that does not stand in Git, since a template may make a key of a secret.
+//! any key that does not appear in Git, since a template may use a secret as a key.
 
 use std::collections::BTreeSet;
 

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 const LABELS: &str = "ballast.dev/inherited-labels";
 const ANNOTATIONS: &str = "ballast.dev/inherited-annotations";
 
-/// Replaces what was passed on before. Other keys stay: were an admission webhook's removed, it would
-/// put them back, and the object would be rewritten for ever.
+/// Replaces what was passed on before. Other keys stay: if one set by an admission webhook were removed, the
+/// webhook would add it again, and the object would be rewritten for ever.
 pub(crate) fn inherit(
     metadata: &mut ObjectMeta,
     labels: &BTreeMap<String, String>,

@@ -1,4 +1,4 @@
-//! Recognises what SOPS has encrypted. Ballast does not decrypt it, and applied as it is, it would become the live password.
+//! Recognises what SOPS has encrypted. Ballast does not decrypt, so the ciphertext would be applied as the password.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};

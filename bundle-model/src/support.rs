@@ -1,4 +1,4 @@
-//! The fields of Fleet's API that Ballast accepts but does not act on. None is ignored in silence.
+//! The fields of Fleet's API that Ballast accepts but does not act on. Each is reported in the `Supported` condition.
 
 use crate::api::{ClusterSpec, GitRepoSpec, Options};
 
@@ -11,7 +11,7 @@ pub fn no_effect(field: &str) -> String {
     format!("{field} is not supported and has no effect")
 }
 
-/// The first two size Helm's history, and there is none. Only a scan can read the third.
+/// The options that are set and have no effect. Ballast keeps no Helm history, and only a scan reads `valuesFiles`.
 pub fn ignored_options(options: &Options) -> Vec<&'static str> {
     those_set([
         ("correctDrift.keepFailHistory", options.correct_drift.as_ref().is_some_and(|drift| drift.keep_fail_history)),

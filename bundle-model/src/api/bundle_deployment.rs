@@ -109,7 +109,7 @@ pub enum DeletionReason {
     WholeRepoAndData,
     /// The objects are to stay.
     Keep,
-    /// The bundle is back in Git. Its successor carries on from its inventory.
+    /// The bundle is back in Git. The BundleDeployment that replaces this one takes over its inventory.
     Returning,
 }
 
@@ -192,7 +192,7 @@ impl BundleDeployment {
         self.labels().get(key).map_or("", String::as_str)
     }
 
-    /// Whether its objects stay when it goes. Its own options may be older than the Bundle's.
+    /// Whether its objects stay when it is deleted. Its own options may be older than the Bundle's.
     pub fn keeps_resources(&self) -> bool {
         DeletionReason::of(self) == Some(DeletionReason::Keep)
             || self.spec.options.keep_resources
@@ -203,7 +203,7 @@ impl BundleDeployment {
         self.keeps_resources() || self.annotations().contains_key(keys::SKIP_HOOKS)
     }
 
-    /// Whether the release namespace is to go with it now.
+    /// Whether the release namespace is to be deleted with it now.
     pub fn deletes_namespace(&self) -> bool {
         self.spec.options.delete_namespace
             && DeletionReason::of(self).is_some_and(DeletionReason::is_of_whole_repo)

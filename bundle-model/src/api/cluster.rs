@@ -151,7 +151,7 @@ impl Cluster {
         self.is_joined() || self.status.as_ref().is_some_and(|status| !status.agent.last_seen.is_empty())
     }
 
-    /// As its status last said.
+    /// Whether its status says that its agent has stopped sending heartbeats.
     pub fn is_silent(&self) -> bool {
         self.status.as_ref().is_some_and(|status| ConditionType::Connected.false_message(&status.conditions).is_some())
     }

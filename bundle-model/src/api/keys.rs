@@ -34,7 +34,7 @@ pub const IGNORED: &str = "ballast.dev/ignored";
 pub const CONTENT_CACHE_KEY: &str = "ballast.dev/recipe";
 /// Annotation on a BundleDeployment: a resourceVersion from when its newest version was staged.
 pub const STAGED_AT: &str = "ballast.dev/staged-at";
-/// Annotation that a person puts on a BundleDeployment to let it go although a delete hook has failed.
+/// Annotation that a person puts on a BundleDeployment to let its deletion finish although a delete hook has failed.
 pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
 /// Annotation that `ballast prune` puts on a BundleDeployment, so that one version does not wait for its siblings.
 pub const PRUNE_NOW: &str = "ballast.dev/prune-now";
@@ -56,7 +56,7 @@ pub const HOOK_RUN: &str = "ballast.dev/hook-run";
 /// Annotation on a deployed object: its bundle's `ignore.conditions`, as JSON. A watch serves every
 /// bundle, so an object has to carry what its readiness is judged by.
 pub const IGNORED_CONDITIONS: &str = "ballast.dev/ignored-conditions";
-/// Fleet's marks on a deployed object, kept for the scripts that read them.
+/// Fleet's annotation and label on a deployed object, kept for the scripts that read them.
 pub const SET_ID: &str = "objectset.rio.cattle.io/id";
 pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";
 

@@ -97,7 +97,7 @@ impl From<&ResourceRef> for ObjectId {
 }
 
 impl ResourceRef {
-    /// As our own messages name it.
+    /// `Kind namespace/name`, as Ballast's own messages name it. `Display` gives Fleet's form.
     pub fn title(&self) -> String {
         format!("{} {}", self.kind, qualified_name(&self.namespace, &self.name))
     }
@@ -141,7 +141,7 @@ impl NonReadyStatus {
 }
 
 impl ModifiedStatus {
-    /// What is the matter with it, with the fields of its patch and not their values.
+    /// Describes how it differs from Git. It names the fields of its patch, and not their values.
     pub fn difference(&self) -> String {
         fn paths(patch: &Value, above: &str) -> Vec<String> {
             let Some(map) = patch.as_object().filter(|map| !map.is_empty()) else { return vec![above.into()] };

@@ -1,4 +1,4 @@
-//! Packed charts. They are opened in memory, so no name in one ever meets a file system.
+//! Packed charts. They are opened in memory, so no name in one is ever used as a path on disk.
 
 use std::{io, io::Read};
 

@@ -105,7 +105,7 @@ impl RemoteChart {
         }
     }
 
-    /// Whether asking again later may give another chart.
+    /// Whether a later download may give another chart, as for a version range or a branch.
     pub fn floats(&self) -> bool {
         match self {
             Self::Indexed { version, .. } | Self::Oci { version, .. } => !version::is_exact(version),

@@ -47,7 +47,7 @@ pub struct Comparison<'a> {
     pub mask: Mask<'a>,
 }
 
-/// One place in the three versions of an object.
+/// One field in the three versions of an object.
 #[derive(Clone, Copy)]
 struct Sides<'a> {
     live: &'a Value,
@@ -191,7 +191,7 @@ pub fn ignore_rule(object: &ResourceRef, changes: &[FieldChange]) -> Option<Comp
     (!changes.is_empty()).then_some(rule)
 }
 
-/// What the server makes of an apply that changes nothing.
+/// The API server's answer to a dry-run apply.
 pub enum DryRun {
     Predicted(Value),
     /// The cause has no secret in it.

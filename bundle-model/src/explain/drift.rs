@@ -1,4 +1,4 @@
-//! How one deployed object stands against Git, in full.
+//! The full drift report of one deployed object.
 
 use serde::Serialize;
 use serde_json::Value;

@@ -27,8 +27,8 @@ pub(super) struct Field<'a> {
     pub path: String,
     /// Into the live object.
     pub pointer: String,
-    /// The pointer of a list in which an index does not name the same item in Git and in the cluster, or of a map
-    /// whose key is masked.
+    /// Set if an ignore rule must name an enclosing field: a list in which an index does not name the same item in
+    /// Git and in the cluster, or a map whose key is masked.
     pub rule_pointer: Option<String>,
     /// Our field sets here.
     pub ours: Vec<&'a Value>,

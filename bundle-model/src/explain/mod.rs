@@ -1,4 +1,4 @@
-//! What the command line tells an operator. Each serializable type here is also the shape of its `-o json`.
+//! The reports of the command line. Each serializable type here is also the shape of its `-o json`.
 //!
 //! - [`ResourceTree`] arranges statuses as a tree, and [`CommitProgress`] follows one commit.
 //! - [`Comparison`] says field by field how an object differs from Git, for drift and for a [`preview`].

@@ -63,7 +63,7 @@ impl Step {
         Self::on(Action::Fail, manifest).because(format!("{}: {cause}", manifest.origin))
     }
 
-    /// The body is shown without the marks that every object gets.
+    /// The body is shown without the labels and annotation that Ballast adds to every object.
     pub fn create(manifest: &Manifest, mask: Mask<'_>) -> Self {
         let mut body = mask.value("", &manifest.body);
         for (map, key) in [("labels", keys::OWNER), ("labels", keys::SET_HASH), ("annotations", keys::SET_ID)] {
@@ -75,7 +75,7 @@ impl Step {
         Self { manifest: body, ..Self::on(Action::Create, manifest) }
     }
 
-    /// Of Fleet's two marks nothing is said: they only follow our own label.
+    /// Fleet's label and annotation are left out, since they change only with our own label.
     pub fn change(manifest: &Manifest, mut fields: Vec<FieldChange>) -> Option<Self> {
         fields.retain(|field| ![keys::SET_HASH, keys::SET_ID].iter().any(|mark| field.path.contains(mark)));
         (!fields.is_empty()).then(|| Self { fields, ..Self::on(Action::Change, manifest) })

@@ -1,5 +1,5 @@
-//! Whether a commit has arrived, is on its way or has failed, from one GitRepo alone. That is one
-//! object, so it never mixes this commit with the statuses of the one before.
+//! Whether a commit is ready, in progress or failed. Only the GitRepo is read, so statuses of two commits are
+//! never mixed.
 
 use std::time::Duration;
 

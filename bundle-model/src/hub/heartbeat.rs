@@ -29,8 +29,8 @@ impl Heartbeat {
     /// Annotation on the lease: [`Self::removed_bundles`] as JSON. A removed bundle has no BundleDeployment to report in.
     pub const REMOVED_BUNDLES: &str = "ballast.dev/removed-bundles";
 
-    /// A renewal that is seen as it happens is dated by the hub's clock, so the cluster's may be wrong.
-    /// One that is found on starting has only its own date.
+    /// Reads a lease. A renewal seen by the watch is dated by the hub's clock, since the cluster's may be wrong.
+    /// One found at startup has only its own `renewTime`.
     pub fn of(lease: &Value, previous: Option<&Self>, now: Time) -> Self {
         let renewed = Time::parse(lease.text("/spec/renewTime"));
         let seconds = lease.integer("/spec/leaseDurationSeconds").and_then(|seconds| seconds.try_into().ok());

@@ -109,7 +109,7 @@ fn spec_for(original: &BundleDeployment, copy: Option<&BundleDeployment>) -> Bun
     spec
 }
 
-/// A status goes up only if it describes the very spec that the hub has now.
+/// The status to write to the hub, if it has changed and describes the spec that the hub has now.
 fn report(original: &BundleDeployment, copy: &BundleDeployment) -> Option<BundleDeploymentStatus> {
     let current = copy.current_status()?;
     let status = BundleDeploymentStatus { observed_generation: original.metadata.generation?, ..current.clone() };

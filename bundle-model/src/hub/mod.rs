@@ -1,8 +1,8 @@
 //! What passes between a hub and the clusters that have joined it.
 //!
 //! [`Membership`] is the identity that a cluster gets, and a [`Grant`] lets it read one bundle's files. Its
-//! agent keeps a [`mirror`] of its BundleDeployments, and removes one only on the word of a [`Tombstone`].
-//! A [`Heartbeat`] says whether it is still there. Each cluster has one agent, with one [`Identity`].
+//! agent keeps a [`mirror`] of its BundleDeployments, and removes one only if it finds a [`Tombstone`].
+//! A [`Heartbeat`] says whether it is still connected. Each cluster has one agent, with one [`Identity`].
 
 mod heartbeat;
 mod identity;

@@ -66,7 +66,7 @@ pub struct Policy {
 impl Policy {
     /// Returns what to poll, and how often.
     pub fn accept(self, repo: &GitRepo) -> Result<(Remote, Duration), SpecError> {
-        // Were it left to fleet.yaml, whoever can push could choose any account.
+        // If fleet.yaml could set the account, whoever can push could choose any account.
         if self.requires_account && repo.spec.service_account.is_empty() {
             return Err(SpecError::NoAccount);
         }

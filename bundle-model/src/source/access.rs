@@ -91,7 +91,7 @@ impl Access {
         }
     }
 
-    /// One entry of `secrets-path.yaml`, in which what Go holds as bytes is base64.
+    /// Reads one entry of `secrets-path.yaml`. Its keys and certificates are base64, as Go encodes bytes.
     fn from_entry(entry: &Value) -> Self {
         let word = |key| {
             entry[key].as_str().map_or_else(|| entry.get(key).map(Value::to_string).unwrap_or_default(), Into::into)

@@ -13,14 +13,14 @@ use crate::{chart::RemoteChart, content::Files, path, path::shell_glob};
 
 const IGNORE_FILE: &str = ".fleetignore";
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
-/// A pointer in place of one of these, beside the manifests, does no harm.
+/// Files with these extensions are never deployed, so they may be LFS pointers.
 const PICTURES: [&str; 6] = ["png", "jpg", "jpeg", "gif", "svg", "pdf"];
 
 /// Gives the bytes of a file of the tree.
 type Read<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
 
 impl Tree {
-    /// By their path from the folder. Those `left_out` are named from the repository's root.
+    /// Reads a folder's files, by their path from it. Those `left_out` are named from the repository's root.
     pub fn files(&self, folder: &str, left_out: &BTreeSet<String>, read: Read<'_>) -> Result<Files, ScanError> {
         let listing = self.list(folder)?;
         let mut rules = FleetIgnore::default();
@@ -110,7 +110,7 @@ impl Loader<'_> {
         self.tree.files(folder, left_out, &|path| self.reader.read(path))
     }
 
-    /// What these files say travels in resources, and is copied for each cluster.
+    /// Reads a file of options or values. Its limit is lower, since its content is copied for each cluster.
     pub fn read_options(&self, file: &ResolvedFile) -> Result<Vec<u8>, ScanError> {
         if file.size > MAX_OPTIONS_BYTES { Err(ScanError::OptionsTooLarge(file.path.clone())) } else { self.read(file) }
     }

@@ -80,7 +80,7 @@ impl FleetYaml {
         2 * keys.iter().filter(|key| SCHEMA["properties"].get(key).is_some()).count() > keys.len()
     }
 
-    /// The options, and a note for each key that has no effect. A key that looks like a slip is an error.
+    /// The options, and a note for each key that has no effect. A key that looks like a typo is an error.
     pub fn parse(path: &str, bytes: &[u8]) -> Result<(Self, Vec<Cause>), ScanError> {
         let bad = |line, cause| ScanError::BadFile { path: path.into(), line, cause };
         let line_of = |key_path: &[Segment]| yaml::line_of(bytes, key_path).max(1);

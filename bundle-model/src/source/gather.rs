@@ -30,7 +30,7 @@ pub(super) struct Gathering<'a> {
 }
 
 impl<'a> Gathering<'a> {
-    /// Everything that the repository itself can give.
+    /// Collects everything that is in the repository, and lists the charts to download.
     pub fn start(loader: &'a Loader<'a>, folder: &'a str, own: Files, config: &FleetYaml) -> Result<Self, ScanError> {
         let fetches_dependencies = !config.options.helm.disable_dependency_update;
         let mut this = Self {

@@ -94,7 +94,7 @@ impl Loader<'_> {
         for entry in entries.iter().filter(|_| bundles.is_empty()) {
             let found = locate::searched(self.tree, entry).and_then(|(folders, found)| {
                 let files: Vec<String> = folders.iter().flat_map(|folder| self.misnamed_options(folder)).collect();
-                // Finding nothing may be a slip of the hand, and would remove all that the entry deployed.
+                // Finding nothing may be a mistake, and would remove all that the entry deployed.
                 if files.is_empty() && found.iter().all(|root| self.has_only_stray_files(root)) {
                     return Err(ScanError::NothingAtPath(entry.clone()));
                 }

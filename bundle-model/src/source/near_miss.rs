@@ -1,6 +1,6 @@
-//! Tells a key of fleet.yaml that is a slip from one that is merely unknown.
+//! Tells a misspelt or wrongly indented key of fleet.yaml from one that is merely unknown.
 //!
-//! An ignored key deploys the bundle without that option, perhaps to another namespace. A slip is therefore an
+//! An ignored key deploys the bundle without that option, perhaps to another namespace. A near miss is therefore an
 //! error. Other unknown keys are only reported, since Fleet ignores them and repositories have them.
 
 use itertools::Itertools;
@@ -48,7 +48,7 @@ impl NearMiss {
         let key = normalized(key);
         let misspelt = fields(schema).filter(|(known, _)| is_misspelling(&key, known));
         let misspelt = misspelt.min_by_key(|(known, _)| strsim::damerau_levenshtein(&key, &normalized(known)));
-        // Without its parent in sight, a common word such as `kind` is no slip of indentation.
+        // If its parent key is absent, a common word such as `kind` is unlikely to be wrongly indented.
         let inner = || {
             fields(schema).sorted_by_key(|(parent, _)| !mapping.contains_key(*parent)).find_map(|(parent, inner)| {
                 let depth = if mapping.contains_key(parent) { 3 } else { u8::from(inner["items"].is_null()) };

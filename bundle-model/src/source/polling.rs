@@ -1,4 +1,4 @@
-//! When to ask a remote for news, and what its answers let a GitRepo's status say.
+//! When to poll a remote, and what to report of each poll in the GitRepo's status.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ impl Scan {
     }
 }
 
-/// The state of a GitRepo that a poll answers for. Any other calls for a poll of its own.
+/// The generation and last webhook of a GitRepo when it was polled. A change to either triggers a new poll.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PollTrigger {
     uid: Option<String>,
@@ -36,7 +36,7 @@ impl PollTrigger {
         Self { uid: repo.metadata.uid.clone(), generation: repo.metadata.generation, webhook }
     }
 
-    /// A new spec ends a fetch. A webhook lets it finish, or frequent pushes would leave none finished.
+    /// Whether to cancel a running fetch. A new spec does. A webhook does not, or frequent pushes would starve it.
     pub fn is_superseded_by(&self, repo: &GitRepo) -> bool {
         (&self.uid, self.generation) != (&repo.metadata.uid, repo.metadata.generation)
     }
@@ -47,7 +47,7 @@ impl PollTrigger {
 pub struct Findings {
     /// Of the last poll.
     pub trigger: PollTrigger,
-    /// The last commit read. It outlasts a failure, so that it still takes changes to the spec, such as `paused`.
+    /// The last commit read. It is kept after a failed poll, so that spec changes such as `paused` still apply.
     pub scan: Option<Scan>,
     /// Of the last poll.
     pub failure: Option<String>,
@@ -74,18 +74,18 @@ impl Findings {
         (scan.incomplete != Some(IncompleteScan::Failed)).then_some(scan.commit.as_str())
     }
 
-    /// Takes a slow scan that has ended. If a push has overtaken it, that push is to be scanned again.
+    /// Takes the result of a background fetch. If a newer commit was found meanwhile, that one is scanned again.
     pub fn take_late(&mut self, late: Scan) {
         let is_current = self.scan.as_ref().is_some_and(|scan| scan.commit == late.commit);
         self.scan = is_current.then_some(late);
     }
 
-    /// Whether the next poll is likely to find nothing, as it is not after a webhook or a failure.
+    /// Whether the next poll is likely to find no new commit. That is not so after a webhook or a failure.
     pub fn expect_no_news(&self, repo: &GitRepo) -> bool {
         self.known_commit().is_some() && self.failure.is_none() && self.trigger.webhook == PollTrigger::of(repo).webhook
     }
 
-    /// What is incomplete is tried again even with polling off.
+    /// When to poll next. A failed or incomplete scan is retried even with polling off.
     pub fn next_poll(&self, repo: &GitRepo, interval: Duration) -> NextPoll {
         if self.failure.is_some() || self.scan.as_ref().is_none_or(|scan| scan.incomplete.is_some()) {
             NextPoll::Retry(interval)
@@ -146,7 +146,7 @@ impl RefCheckBackoff {
     }
 }
 
-/// How a [`SyncPlan`](super::SyncPlan) went.
+/// The result of carrying out a [`SyncPlan`](super::SyncPlan).
 #[derive(Debug, Default)]
 pub struct SyncOutcome {
     pub has_changes: bool,

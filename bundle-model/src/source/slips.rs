@@ -1,4 +1,5 @@
-//! Folders whose files look like a slip: taken at face value, they would remove a bundle or reset its options.
+//! Detects likely mistakes that would remove a bundle or reset its options: a folder with nothing to deploy, and
+//! a misnamed fleet.yaml.
 
 use std::collections::BTreeSet;
 

@@ -49,7 +49,7 @@ impl BundleChange {
     }
 }
 
-/// Why a bundle cannot have its name, if the Bundle that has it is another's and is there to stay.
+/// The error for a bundle whose name is taken by a Bundle that has another owner and is not being deleted.
 pub fn name_conflict(repo: &GitRepo, found: &ScannedBundle, namesake: &Bundle) -> Option<String> {
     let owner = namesake.labels().get(keys::REPO_NAME);
     (owner != Some(&repo.name_any()) && !namesake.is_deleted()).then(|| {
@@ -58,8 +58,8 @@ pub fn name_conflict(repo: &GitRepo, found: &ScannedBundle, namesake: &Bundle) -
     })
 }
 
-/// Compares a commit's bundles with those in the GitRepo's namespace. Unless the scan was free of
-/// errors, a Bundle that it did not find may only be unreadable, and stays. So it does while paused.
+/// Compares a commit's bundles with those in the GitRepo's namespace. A Bundle that the scan did not find
+/// is removed, unless the GitRepo is paused or the scan had errors, in which case it may only be unreadable.
 pub fn plan_sync(
     repo: &GitRepo,
     commit: &str,
@@ -211,7 +211,7 @@ pub fn bundle_spec(repo: &GitRepoSpec, found: &ScannedBundle) -> BundleSpec {
     }
 }
 
-/// What the GitRepo's owner decides, no file in the repository may undo.
+/// Applies the GitRepo's namespace, account and drift correction, which no file in the repository may override.
 fn impose(repo: &GitRepoSpec, options: &mut Options) {
     if !repo.target_namespace.is_empty() {
         options.namespace.clone_from(&repo.target_namespace);

@@ -24,13 +24,13 @@ pub enum Node {
 #[derive(Debug, Default)]
 pub struct Tree(pub BTreeMap<String, Node>);
 
-/// A file as a bundle sees it: under the name of any symlink that leads to it.
+/// A file's real path, with symlinks followed, and its size.
 pub(super) struct ResolvedFile {
     pub path: String,
     pub size: u64,
 }
 
-/// Files by their path below some folder. A fault stays with its path, which may yet be ignored.
+/// Files by their path below some folder. Errors are kept by path, since `.fleetignore` may exclude the file.
 pub(super) type Listing = BTreeMap<String, Result<ResolvedFile, ScanError>>;
 
 impl Tree {

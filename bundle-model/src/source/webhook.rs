@@ -91,7 +91,7 @@ impl<'a> Call<'a> {
         spec.revision.is_empty() && self.refs.iter().any(is_followed)
     }
 
-    /// A Secret that has no key for this provider proves nothing.
+    /// Checks the call's signature or token. It fails if the Secret has no key for this provider.
     pub fn is_proven_by(&self, secret: &Entries) -> bool {
         let key = |name| secret.get(name).map(|key| key.trim_end_matches(['\r', '\n'])).filter(|key| !key.is_empty());
         let signed = |name, prefix| {

@@ -15,7 +15,7 @@ const LEAST: Duration = Duration::from_millis(750);
 const PER_MEMBER: Duration = Duration::from_millis(5);
 const MOST: Duration = Duration::from_secs(3);
 
-/// How long a BundleDeployment's new status may be kept back. Only the first status of a new version may:
+/// How long a BundleDeployment's new status may be delayed. Only the first status of a new version may:
 /// until then the old one says nothing, so nobody is misled meanwhile.
 pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStatus) -> Option<Duration> {
     let is_first = deployment.status.as_ref().is_none_or(|old| old.observed_generation != new.observed_generation);
@@ -24,7 +24,7 @@ pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStat
     (is_first && state_of(deployment) == BundleState::WaitApplied && is_passing && !has_failed).then_some(LEAST)
 }
 
-/// How long a roll-up may be kept back, if some of what it covers is on its way. Members that
+/// How long a roll-up may be delayed while some members are progressing. Members that
 /// are already `shown` to be do not count, or one that never gets ready would delay news of all the others.
 pub fn rollup_debounce(
     shown: Option<&Summary>,

@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl RetainingBundle {
-    /// As its status last said. `None` if it retains nothing.
+    /// Reads the BundleDeployment's status. `None` if it retains nothing.
     pub fn of(deployment: &BundleDeployment) -> Option<Self> {
         let status = deployment.status.as_ref().filter(|status| !status.retained.is_empty())?;
         let (name, repo) = (deployment.name_any(), deployment.label(keys::REPO_NAME).into());

@@ -1,4 +1,4 @@
-//! A removal that looks like a slip, and so waits for `ballast prune`.
+//! A removal that looks like a mistake, and so waits for `ballast prune`.
 
 use std::collections::BTreeSet;
 
@@ -70,7 +70,7 @@ impl HeldRemoval {
         clusters: &[&Cluster],
         groups: &[&ClusterGroup],
     ) -> Option<Self> {
-        // Targets that are in doubt remove nothing, whoever confirms.
+        // Invalid targets remove nothing, so there is nothing to confirm.
         if bundle.is_deleted() || target_error(bundle, groups).is_some() {
             return None;
         }

@@ -36,7 +36,7 @@ pub enum TargetError {
     NoSuchGroup(String),
 }
 
-/// Why a Bundle's targets cannot be taken at their word. Nothing is removed from a cluster meanwhile.
+/// Why a Bundle's targets are invalid. Nothing is removed from a cluster meanwhile.
 pub fn target_error(bundle: &Bundle, groups: &[&ClusterGroup]) -> Option<TargetError> {
     if !names::is_short_name(&bundle.name_any()) {
         return Some(TargetError::LongName);

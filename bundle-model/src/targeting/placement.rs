@@ -18,7 +18,7 @@ pub struct Placement<'a> {
     pub cluster: &'a Cluster,
     pub values_secret: ValuesSecret,
     pub id: String,
-    /// Without what is in the parcel.
+    /// Without the Helm values, which are in `values_secret`.
     options: Options,
 }
 
@@ -108,7 +108,7 @@ fn hide_templates(options: &mut Options) {
     options.helm.template_values.values_mut().for_each(String::clear);
 }
 
-/// Names one version of a bundle. How drift is judged and corrected, and what a removal spares, are no part of it.
+/// The ID of one version of a bundle. It leaves out the options for drift and for removal, which change no object.
 pub fn deployment_id(content: &str, options: &Options, copies: &[Manifest]) -> String {
     let options = Options {
         diff: DiffOptions::default(),

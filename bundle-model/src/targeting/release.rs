@@ -163,7 +163,7 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
             let member = &members[index];
             let obstacle = match gate {
                 _ if member.is_current || member.is_paused => continue,
-                // A version that has been aborted is no fix.
+                // A halt also holds for broken clusters, since an aborted version would not fix them.
                 _ if halt.is_some() => halt.clone(),
                 Some(gate) => Some(await_partition(gate, members)),
                 // These make no cluster unavailable that is not so already.
@@ -186,7 +186,7 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
     Ok(StagedRollout { promoted, partitions, unavailable, max_unavailable, max_unfinished, hold: halt.or(hold) })
 }
 
-/// How many BundleDeployments one pass may create.
+/// How many BundleDeployments one reconcile may create.
 pub fn max_new(bundle: &Bundle) -> usize {
     let given = bundle.spec.rollout_strategy.as_ref().and_then(|strategy| usize::try_from(strategy.max_new?).ok());
     given.filter(|most| *most > 0).unwrap_or(MAX_NEW)

@@ -36,7 +36,7 @@ pub struct Leaving<'a> {
     pub has_tombstone: bool,
     /// The workspace or one of our CRDs is being deleted. What is deleted with them must remove no workload.
     pub is_dismantling: bool,
-    /// The removal may be a slip: the targets are in doubt, or it has not been confirmed.
+    /// The removal may be a mistake: the targets are invalid, or it has not been confirmed.
     pub is_held: bool,
     /// The cluster's index is not yet that of the Bundles as they are.
     pub is_index_old: bool,
@@ -44,7 +44,7 @@ pub struct Leaving<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Undeploy {
-    /// Its removal has begun, and it may be let go once the agent has finished.
+    /// Its removal has begun, and its finalizer may be removed once the agent has finished.
     Finish,
     /// Delete it and leave its objects running.
     Forget,
@@ -115,7 +115,8 @@ impl Leaving<'_> {
     }
 }
 
-/// Whether an agent is at work on a deleted BundleDeployment. A silent cluster is not waited for: its tombstone does that.
+/// Whether an agent is at work on a deleted BundleDeployment. A silent cluster is not waited for: it acts on
+/// the tombstone when it returns.
 pub fn is_being_removed_by_agent(cluster: &Cluster, has_tombstone: bool, is_silent: bool) -> bool {
     if cluster.is_joined() { has_tombstone && !is_silent } else { cluster.has_agent() }
 }

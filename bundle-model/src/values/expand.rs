@@ -95,7 +95,7 @@ pub fn expand(helm: &mut HelmOptions, cluster: &Cluster) -> Result<(), ExpandErr
     })
 }
 
-/// Bookkeeping keys are hidden, since they change for reasons that are no cause to deploy.
+/// The labels or annotations that templates see. Bookkeeping keys are hidden, so that their changes deploy nothing.
 fn visible<'a>(map: &'a BTreeMap<String, String>, exempt_prefixes: &[&str]) -> BTreeMap<&'a str, &'a str> {
     let is_hidden = |key: &str| {
         key.starts_with("kubectl.kubernetes.io/") || key.starts_with("ballast.dev/") || key.contains("cattle.io/")

@@ -18,7 +18,7 @@ use crate::{
     yaml::YamlError,
 };
 
-/// Each has a watch.
+/// Limited because each input needs a watch.
 const MAX_INPUTS: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
@@ -153,9 +153,9 @@ pub fn copies_of(options: &Options, originals: &BTreeMap<Input, Value>) -> Resul
 /// What those objects give a render.
 #[derive(Clone, Default)]
 pub struct Inputs {
-    /// Those that came with the version.
+    /// The values from the version's [`ValuesSecret`].
     sent: Map<String, Value>,
-    /// Those of `valuesFrom`.
+    /// The values from `valuesFrom`.
     values: Map<String, Value>,
     /// The copies to deploy with the bundle.
     pub copies: Vec<Manifest>,
@@ -186,7 +186,8 @@ impl Inputs {
         merged(self.public(values), &self.values)
     }
 
-    /// Of what the version's identity does not cover. It changes only with the values, so a new label or a comment deploys nothing.
+    /// A digest of the `valuesFrom` values, which the deployment ID does not cover. It is of the parsed values, so
+    /// a new label or comment causes no deployment.
     pub fn digest(&self) -> Option<Digest> {
         (!self.values.is_empty()).then(|| Digest::of(&json!(self.values)))
     }

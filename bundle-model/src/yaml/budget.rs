@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::error::{MAX_BYTES, MAX_DEPTH, Problem, YamlError};
 
 const NODE: usize = size_of::<Value>();
-/// The least that a mapping allocates: one node of a B-tree, with places for eleven entries.
+/// The least that a mapping allocates: one node of a B-tree, with slots for eleven entries.
 const MAPPING: usize = 640;
 
 /// How many bytes are left.
@@ -24,7 +24,7 @@ impl MemoryBudget {
         self.0.checked_sub(bytes).map(|left| self.0 = left).ok_or(Problem::TooLarge)
     }
 
-    /// Makes room for a copy of a value, this many levels down in a document.
+    /// Charges for a copy of a value at this depth in a document.
     pub(crate) fn reserve_copy(&mut self, value: &Value, depth: usize) -> Result<(), Problem> {
         if depth + height(value) > MAX_DEPTH {
             return Err(Problem::TooDeep);
@@ -32,7 +32,7 @@ impl MemoryBudget {
         self.take(whole_size(value))
     }
 
-    /// What would be left after this JSON, judged without reading it; or the line at which nothing is.
+    /// Estimates what is left after parsing this JSON, without parsing it. The error has the line where it runs out.
     pub(super) fn after_json(mut self, text: &str) -> Result<Self, YamlError> {
         let (mut line, mut is_quoted, mut is_escaped) = (1, false, false);
         for byte in text.bytes() {
@@ -50,7 +50,7 @@ impl MemoryBudget {
     }
 }
 
-/// Without its children.
+/// The memory of a value without its children.
 pub(super) fn own_size(value: &Value) -> usize {
     own_content(value) + if value.as_object().is_some_and(|map| !map.is_empty()) { MAPPING } else { 0 }
 }
@@ -63,7 +63,7 @@ pub(crate) fn whole_size(value: &Value) -> usize {
     total(value, own_size)
 }
 
-/// Without the spare places in its mappings, for a value that is passed on and not kept.
+/// The size without the unused slots of its mappings, for a value that is passed on and not kept.
 pub(crate) fn content_size(value: &Value) -> usize {
     total(value, own_content)
 }

@@ -40,7 +40,7 @@ impl<'a> Evaluator<'a> {
         Ok(output)
     }
 
-    /// Every step costs something, so the budget bounds time as well.
+    /// Charges the budget. Every step costs at least 8 bytes, so the budget bounds time as well.
     fn spend(&mut self, bytes: usize) -> Result<()> {
         self.budget = self.budget.checked_sub(bytes.saturating_add(8)).ok_or(TemplateError::TooLarge)?;
         Ok(())
