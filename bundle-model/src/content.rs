@@ -67,9 +67,8 @@ impl Files {
     /// The files below a folder, by relative path.
     pub fn below<'a>(&'a self, folder: &str) -> impl Iterator<Item = (&'a str, &'a [u8])> + use<'a> {
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        self.0
-            .range(prefix.clone()..)
-            .map_while(move |(name, bytes)| Some((name.strip_prefix(&prefix)?, bytes.as_slice())))
+        let onwards = self.0.range(prefix.clone()..);
+        onwards.map_while(move |(name, bytes)| Some((name.strip_prefix(&prefix)?, bytes.as_slice())))
     }
 
     /// A copy of the files below a folder, by relative path.

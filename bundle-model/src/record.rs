@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{api::keys, object::Lookup};
 
-const FORMAT: &str = "1";
+pub(crate) const FORMAT: &str = "1";
 
 /// It must serialize to a map of strings, which becomes the ConfigMap's data.
 pub trait Record: Serialize + DeserializeOwned {
@@ -18,12 +18,7 @@ pub trait Record: Serialize + DeserializeOwned {
     fn subject(&self) -> &str;
 
     fn config_map(&self, namespace: &str) -> Value {
-        let metadata = json!({
-            "namespace": namespace,
-            "name": format!("{}{}", Self::PREFIX, self.subject()),
-            "labels": {keys::STORE: Self::STORE},
-            "annotations": {keys::FORMAT: FORMAT},
-        });
+        let metadata = stored_metadata(namespace, &format!("{}{}", Self::PREFIX, self.subject()), Self::STORE);
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": self})
     }
 
@@ -31,4 +26,9 @@ pub trait Record: Serialize + DeserializeOwned {
     fn read(config_map: &Value) -> Option<Self> {
         Self::deserialize(&config_map["data"]).ok().filter(|_| config_map.annotation(keys::FORMAT) == Some(FORMAT))
     }
+}
+
+/// The metadata of a ConfigMap or Secret in which the agent stores something.
+pub(crate) fn stored_metadata(namespace: &str, name: &str, store: &str) -> Value {
+    json!({"namespace": namespace, "name": name, "labels": {keys::STORE: store}, "annotations": {keys::FORMAT: FORMAT}})
 }

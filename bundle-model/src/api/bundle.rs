@@ -165,6 +165,11 @@ impl Bundle {
             && self.metadata.namespace.as_deref() == Some(workspace)
     }
 
+    /// The partitions that its `rolloutStrategy` lists, in order.
+    pub fn partitions(&self) -> &[Partition] {
+        self.spec.rollout_strategy.as_ref().map_or(&[], |strategy| &strategy.partitions)
+    }
+
     /// A digest of the names and specs of those Bundles that are not deleted. A pause does not change it.
     pub fn digest_of<'a>(bundles: impl IntoIterator<Item = &'a Self>) -> String {
         let live = bundles.into_iter().filter(|bundle| !bundle.is_deleted());

@@ -158,6 +158,10 @@ impl Cluster {
 }
 
 impl ClusterGroup {
+    pub fn contains(&self, cluster: &Cluster) -> bool {
+        self.spec.selector.as_ref().is_some_and(|selector| selector.matches(cluster.labels()))
+    }
+
     /// The group `default`. It takes every Cluster, so that no relabelling can uninstall the GitRepos that name no target.
     pub fn everyone(workspace: &str) -> Self {
         let mut group = Self::new("default", ClusterGroupSpec { selector: Some(LabelSelector::default()) });

@@ -1,18 +1,30 @@
 use std::{
-    borrow::Cow,
     ops::Add,
     time::{Duration, SystemTime},
 };
 
 use k8s_openapi::jiff::Timestamp;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// An instant, to the millisecond. It is written as RFC 3339.
+// An instant, to the millisecond, written as RFC 3339. A doc comment here would become part of every CRD.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    derive_more::Display,
 )]
-pub struct Time(Timestamp);
+#[schemars(extend("format" = "date-time"))]
+pub struct Time(#[schemars(with = "String")] Timestamp);
 
 impl Time {
     pub fn from_system(time: SystemTime) -> Self {
@@ -40,15 +52,5 @@ impl Add<Duration> for Time {
     fn add(self, duration: Duration) -> Self {
         let millis = self.0.as_millisecond().saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX));
         Self(Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX))
-    }
-}
-
-impl JsonSchema for Time {
-    fn schema_name() -> Cow<'static, str> {
-        "Time".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "format": "date-time"})
     }
 }

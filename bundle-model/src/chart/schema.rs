@@ -8,11 +8,9 @@ use crate::{content::Files, path};
 /// The first schema of a chart or its unpacked dependencies that refers to another document. One that
 /// cannot be read here counts, since Helm may yet be able to read it.
 pub(crate) fn outward_schema(files: &Files, chart: &str) -> Option<String> {
-    let mut schemas =
-        files.below(chart).filter(|(name, bytes)| path::split(name).1 == "values.schema.json" && !bytes.is_empty());
-    schemas
-        .find(|(_, bytes)| serde_json::from_slice(bytes).map_or(true, |schema| refers_outward(&schema)))
-        .map(|(name, _)| name.into())
+    let is_outward = |bytes: &[u8]| serde_json::from_slice(bytes).map_or(true, |schema| refers_outward(&schema));
+    let mut schemas = files.below(chart).filter(|(name, _)| path::split(name).1 == "values.schema.json");
+    schemas.find(|(_, bytes)| !bytes.is_empty() && is_outward(bytes)).map(|(name, _)| name.into())
 }
 
 fn refers_outward(schema: &Value) -> bool {

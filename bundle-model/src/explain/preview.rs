@@ -139,14 +139,14 @@ pub fn deletion(object: &ResourceRef, deletion: Deletion<'_>, impact: &Impact, u
             vec![step(Action::Retain).because(format!("it stays while {} uses it", user.object.title()))]
         }
         Decision::Delete(permit) => {
-            let released = permit.owned_data.iter().map(|data| {
-                let (action, fate) = if deletion.deletes_data() {
-                    (Action::Prune, "deleteData is set")
-                } else {
-                    (Action::Retain, ON_REQUEST)
-                };
-                Step::new(action, data.id.reference("v1")).because(format!("it is the data of {id}; {fate}"))
-            });
+            let (action, fate) = if deletion.deletes_data() {
+                (Action::Prune, "deleteData is set")
+            } else {
+                (Action::Retain, ON_REQUEST)
+            };
+            let why = format!("it is the data of {id}; {fate}");
+            let released =
+                permit.owned_data.iter().map(|data| Step::new(action, data.id.reference("v1")).because(&why));
             let wait =
                 usage.consumer_of(id).map(|it| format!("it stays until {} no longer uses it", it.object.title()));
             [step(Action::Prune).because(holds.or(wait).unwrap_or_default())].into_iter().chain(released).collect()

@@ -38,9 +38,9 @@ impl Selection {
     pub fn named<'a>(name: &str, known: impl Iterator<Item = BundleOrigin<'a>>) -> Vec<Self> {
         let matches = known.filter(|it| it.repo == name || it.bundle == name).map(|it| (it.workspace, it.repo == name));
         let by_workspace = matches.sorted().rev().dedup_by(|a, b| a.0 == b.0);
-        by_workspace
-            .map(|(workspace, is_repo)| Self { workspace: workspace.into(), name: name.into(), is_repo })
-            .collect()
+        let select =
+            |(workspace, is_repo): (&str, bool)| Self { workspace: workspace.into(), name: name.into(), is_repo };
+        by_workspace.map(select).collect()
     }
 
     pub fn covers(&self, bundle: BundleOrigin<'_>) -> bool {

@@ -29,10 +29,8 @@ impl Health {
         if !object.text("/metadata/deletionTimestamp").is_empty() && !has_run {
             return Self::Removing;
         }
-        if let Some(stale) = stale(id, object, &object["status"]) {
-            return stale;
-        }
-        built_in::judge(id, object).unwrap_or_else(|| by_conditions(id, object))
+        let verdict = stale(id, object, &object["status"]).or_else(|| built_in::judge(id, object));
+        verdict.unwrap_or_else(|| by_conditions(id, object))
     }
 
     /// The same verdict without the messages of controllers, which may quote any value of the object.

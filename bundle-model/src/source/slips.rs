@@ -11,6 +11,7 @@ use super::{
     locate::{BundleRoot, OPTIONS_FILES, is_hidden},
 };
 use crate::{
+    content::Files,
     object::{Lookup, group_of},
     path, yaml,
 };
@@ -25,10 +26,8 @@ const TOOL_GROUPS: [&str; 8] =
 impl Loader<'_> {
     /// Whether a bundle has no options file and nothing to deploy, only such files as package.json or mkdocs.yml.
     pub(super) fn has_only_stray_files(&self, root: &BundleRoot) -> bool {
-        matches!(self.options_file(root), Ok(None))
-            && self
-                .files(&root.folder, &BTreeSet::new())
-                .is_ok_and(|files| !files.iter().any(|(name, bytes)| is_deployable(name, bytes)))
+        let has_nothing = |files: Files| !files.iter().any(|(name, bytes)| is_deployable(name, bytes));
+        matches!(self.options_file(root), Ok(None)) && self.files(&root.folder, &BTreeSet::new()).is_ok_and(has_nothing)
     }
 
     /// The files below a folder that have options in them and nearly the name of a fleet.yaml, where there is none.

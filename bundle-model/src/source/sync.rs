@@ -159,9 +159,8 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.iter().join("\n"))));
-    annotations.retain(|key, _| {
-        ![keys::CONTENT_CACHE_KEY, keys::DELETION_REASON, keys::CONFIRMED_REMOVAL].contains(&key.as_str())
-    });
+    let reserved = [keys::CONTENT_CACHE_KEY, keys::DELETION_REASON, keys::CONFIRMED_REMOVAL];
+    annotations.retain(|key, _| !reserved.contains(&key.as_str()));
     // Left by a removal that was called off before the deletion.
     bundle.annotations_mut().remove(keys::DELETION_REASON);
     annotations.extend(found.cache_key.clone().map(|cache_key| (keys::CONTENT_CACHE_KEY.into(), cache_key)));

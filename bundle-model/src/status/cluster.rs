@@ -85,10 +85,8 @@ pub fn cluster_status(
 /// Rolls up a group's Clusters. `clusters` are all those of its namespace, in the order of their names. The reason of
 /// the Ready condition is that of the first member in the worst state.
 pub fn group_status(group: &ClusterGroup, clusters: &[&Cluster], now: &str) -> ClusterGroupStatus {
-    let is_member =
-        |cluster: &&&Cluster| group.spec.selector.as_ref().is_some_and(|selector| selector.matches(cluster.labels()));
     let (mut status, mut unready) = (ClusterGroupStatus::default(), Vec::new());
-    for cluster in clusters.iter().filter(is_member) {
+    for cluster in clusters.iter().filter(|cluster| group.contains(cluster)) {
         status.cluster_count += 1;
         let Some(own) = &cluster.status else { continue };
         status.summary.add_counts(&own.summary);

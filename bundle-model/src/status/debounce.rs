@@ -19,7 +19,7 @@ const MOST: Duration = Duration::from_secs(3);
 /// until then the old one says nothing, so nobody is misled meanwhile.
 pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStatus) -> Option<Duration> {
     let is_first = deployment.status.as_ref().is_none_or(|old| old.observed_generation != new.observed_generation);
-    let has_failed = new.non_ready_status.iter().any(|object| object.summary.error);
+    let has_failed = new.failed_object().is_some();
     let is_passing = new.display.state == Some(BundleState::NotReady) || is_pruning(new);
     (is_first && state_of(deployment) == BundleState::WaitApplied && is_passing && !has_failed).then_some(LEAST)
 }
@@ -31,10 +31,9 @@ pub fn rollup_debounce(
     bundles: &[&Bundle],
     deployments: &[&BundleDeployment],
 ) -> Option<Duration> {
-    let is_on_its_way = |deployment: &&&BundleDeployment| {
-        matches!(state_of(deployment), BundleState::WaitApplied | BundleState::NotReady)
-    };
-    let moving = count(deployments.iter().filter(is_on_its_way).count());
+    let states = deployments.iter().map(|deployment| state_of(deployment));
+    let moving =
+        count(states.filter(|state| matches!(state, BundleState::WaitApplied | BundleState::NotReady)).count());
     let is_in_flux =
         moving > 0 && shown.is_none_or(|shown| shown.wait_applied.saturating_add(shown.not_ready) != moving);
     let members = u32::try_from(bundles.len().max(deployments.len())).unwrap_or(u32::MAX);

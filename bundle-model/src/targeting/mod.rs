@@ -103,11 +103,7 @@ fn matches(wanted: &ClusterMatch, cluster: &Cluster, groups: &[&ClusterGroup]) -
         cluster.name_any() == wanted.cluster_name
             || labels.get(keys::CLUSTER_DISPLAY_NAME) == Some(&wanted.cluster_name)
     };
-    let is_in_group = || {
-        groups.iter().any(|group| {
-            group.spec.selector.as_ref().is_some_and(|members| members.matches(labels)) && chooses_group(wanted, group)
-        })
-    };
+    let is_in_group = || groups.iter().any(|group| group.contains(cluster) && chooses_group(wanted, group));
     *wanted != ClusterMatch::default()
         && (wanted.cluster_name.is_empty() || is_named())
         && wanted.cluster_selector.as_ref().is_none_or(|selector| selector.matches(labels))

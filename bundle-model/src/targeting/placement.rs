@@ -51,7 +51,7 @@ impl<'a> Placement<'a> {
 
     /// The cluster as the release's planner takes it.
     pub fn member(&self, current: Option<&BundleDeployment>, groups: &[&ClusterGroup], is_silent: bool) -> Member {
-        let mut partitions = self.bundle.spec.rollout_strategy.iter().flat_map(|strategy| &strategy.partitions);
+        let mut partitions = self.bundle.partitions().iter();
         let current = current.filter(|current| !current.is_deleted());
         Member {
             name: self.cluster.name_any(),

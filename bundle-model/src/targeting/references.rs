@@ -49,8 +49,7 @@ impl References {
         let is_targeted =
             |cluster: &Cluster| !cluster.is_draining() && !matches!(choice(spec, cluster, groups), Choice::Unmatched);
         let gating: Vec<&Cluster> = clusters.iter().copied().filter(|cluster| is_targeted(cluster)).collect();
-        let partitions = spec.rollout_strategy.iter().flat_map(|strategy| &strategy.partitions).enumerate();
-        let partitions = partitions.map(|(index, partition)| {
+        let partitions = bundle.partitions().iter().enumerate().map(|(index, partition)| {
             let name = if partition.name.is_empty() { index.to_string() } else { partition.name.clone() };
             let selects = gating.iter().any(|cluster| matches(&partition.clusters, cluster, groups));
             (key(&json!(["partition", name])), selects, LostReference::Partition(name))

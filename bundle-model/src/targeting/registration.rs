@@ -10,6 +10,7 @@ use super::namespace_of;
 use crate::{
     api::{BundleDeployment, Cluster, ClusterSpec, keys},
     object::{Lookup, merge},
+    record::{FORMAT, stored_metadata},
 };
 
 /// Annotation on that Cluster: the labels that the agent's flags gave it. While the flags stay the same the
@@ -95,18 +96,13 @@ impl ClusterRecord {
     }
 
     pub fn config_map(&self, agent_namespace: &str) -> Value {
-        let metadata = json!({
-            "namespace": agent_namespace,
-            "name": namespace_of(&self.0),
-            "labels": {keys::STORE: Self::STORE},
-            "annotations": {keys::FORMAT: "1"},
-        });
+        let metadata = stored_metadata(agent_namespace, &namespace_of(&self.0), Self::STORE);
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"cluster": json!(self.0).to_string()}})
     }
 
     /// `None` for one that this release cannot read.
     pub fn read(config_map: &Value) -> Option<Self> {
         let cluster: Cluster = serde_json::from_str(config_map.text("/data/cluster")).ok()?;
-        (config_map.annotation(keys::FORMAT) == Some("1") && cluster.namespace().is_some()).then_some(Self(cluster))
+        (config_map.annotation(keys::FORMAT) == Some(FORMAT) && cluster.namespace().is_some()).then_some(Self(cluster))
     }
 }

@@ -32,8 +32,7 @@ pub enum StrategyError {
 
 /// A partition whose group is missing would be empty, and so finished, and its clusters would go last.
 pub fn check_partitions(bundle: &Bundle, groups: &[&ClusterGroup]) -> Result<(), StrategyError> {
-    let partitions = bundle.spec.rollout_strategy.iter().flat_map(|strategy| &strategy.partitions);
-    let missing = super::missing_group(partitions.map(|partition| &partition.clusters), groups);
+    let missing = super::missing_group(bundle.partitions().iter().map(|partition| &partition.clusters), groups);
     missing.map_or(Ok(()), |group| Err(StrategyError::NoSuchGroup(group)))
 }
 

@@ -20,7 +20,7 @@ const LABEL_PREFIX: &str = "global.fleet.clusterLabels.";
 pub struct ExpandError {
     /// The path of the value in fleet.yaml.
     field: Vec<Segment>,
-    problem: Problem,
+    problem: TemplateError,
     /// The text refers to the Cluster, so it is surely a template and not a password that happens to contain `${`.
     reads_cluster: bool,
 }
@@ -39,29 +39,23 @@ impl ExpandError {
     pub fn redacted(&self) -> String {
         const ESCAPE: &str = "if this is no template, write ${`${`} for ${, or set helm.disablePreProcess";
         let cause = match &self.problem {
-            Problem::Template(TemplateError::MissingKey(_)) if self.reads_cluster => return self.to_string(),
-            Problem::Template(TemplateError::MissingKey(_)) => format!("it reads a key that does not exist; {ESCAPE}"),
-            Problem::Template(TemplateError::UnknownVariable(_)) => format!("a variable is not defined; {ESCAPE}"),
-            Problem::Template(TemplateError::UnknownFunction(_)) => format!("a function is not supported; {ESCAPE}"),
-            Problem::Template(TemplateError::Failed(_)) => "the template called fail".into(),
-            Problem::Template(TemplateError::Syntax(_) | TemplateError::Arguments(_) | TemplateError::TooLarge)
-            | Problem::NotYaml => return self.to_string(),
+            TemplateError::MissingKey(_) if self.reads_cluster => return self.to_string(),
+            TemplateError::MissingKey(_) => format!("it reads a key that does not exist; {ESCAPE}"),
+            TemplateError::UnknownVariable(_) => format!("a variable is not defined; {ESCAPE}"),
+            TemplateError::UnknownFunction(_) => format!("a function is not supported; {ESCAPE}"),
+            TemplateError::Failed(_) => "the template called fail".into(),
+            TemplateError::Syntax(_)
+            | TemplateError::Arguments(_)
+            | TemplateError::TooLarge
+            | TemplateError::NotYaml => return self.to_string(),
         };
         self.described_as(format!("{cause}. `ballast validate` shows more")).to_string()
     }
 
     /// Whether another Cluster might have the label or value that this one lacks.
     pub fn lacks_a_key(&self) -> bool {
-        matches!(self.problem, Problem::Template(TemplateError::MissingKey(_)))
+        matches!(self.problem, TemplateError::MissingKey(_))
     }
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-enum Problem {
-    #[error(transparent)]
-    Template(#[from] TemplateError),
-    #[error("what the template gives is not one YAML value; pipe it to quote or toJson")]
-    NotYaml,
 }
 
 /// Leaves the values for one cluster in `values`, and nothing in `template_values`.
@@ -138,7 +132,7 @@ impl Expansion<'_> {
         self.evaluator.render(template)
     }
 
-    fn map(&mut self, values: Map<String, Value>) -> Result<Map<String, Value>, Problem> {
+    fn map(&mut self, values: Map<String, Value>) -> Result<Map<String, Value>, TemplateError> {
         let entry = |(key, value): (String, Value)| {
             let value = self.within(Segment::Key(key.clone()), value)?;
             Ok((self.render(&key)?, value))
@@ -146,7 +140,7 @@ impl Expansion<'_> {
         values.into_iter().map(entry).collect()
     }
 
-    fn within(&mut self, segment: Segment, value: Value) -> Result<Value, Problem> {
+    fn within(&mut self, segment: Segment, value: Value) -> Result<Value, TemplateError> {
         let lead = if matches!(segment, Segment::Index(_)) { "- " } else { "v: " };
         self.path.push(segment);
         let expanded = match value {
@@ -176,17 +170,17 @@ fn needs_quotes(text: &str) -> bool {
         || text.contains(" #")
 }
 
-fn one_value(text: &str) -> Result<Value, Problem> {
-    let mut documents = yaml::documents(text.as_bytes()).map_err(|_| Problem::NotYaml)?;
+fn one_value(text: &str) -> Result<Value, TemplateError> {
+    let mut documents = yaml::documents(text.as_bytes()).map_err(|_| TemplateError::NotYaml)?;
     let last = documents.pop().map(|document| document.value).unwrap_or_default();
-    if documents.is_empty() { Ok(last) } else { Err(Problem::NotYaml) }
+    if documents.is_empty() { Ok(last) } else { Err(TemplateError::NotYaml) }
 }
 
-fn only_entry(mut collection: Value) -> Result<Value, Problem> {
+fn only_entry(mut collection: Value) -> Result<Value, TemplateError> {
     match &mut collection {
         Value::Array(items) if items.len() == 1 => items.pop(),
         Value::Object(map) if map.len() == 1 => collection.remove("", "v"),
         _ => None,
     }
-    .ok_or(Problem::NotYaml)
+    .ok_or(TemplateError::NotYaml)
 }

@@ -6,12 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube_core::ResourceExt;
 use serde_json::{Map, Value, json};
 
-use crate::{
-    api::{BundleDeployment, keys},
-    digest::sha256_hex,
-    manifest::Manifest,
-    object::Lookup,
-};
+use crate::{api::BundleDeployment, digest::sha256_hex, manifest::Manifest, object::Lookup, record::stored_metadata};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ValuesSecret {
@@ -51,12 +46,9 @@ impl ValuesSecret {
 
     pub fn secret(&self, deployment: &BundleDeployment) -> Value {
         let data: Value = self.entries().into_iter().map(|(key, json)| (key, BASE64_STANDARD.encode(json))).collect();
-        let metadata = json!({
-            "namespace": deployment.namespace(),
-            "name": deployment.name_any(),
-            "labels": {keys::STORE: Self::STORE},
-            "annotations": {keys::FORMAT: "1", Self::HASH: self.hash()},
-        });
+        let namespace = deployment.namespace().unwrap_or_default();
+        let mut metadata = stored_metadata(&namespace, &deployment.name_any(), Self::STORE);
+        metadata["annotations"][Self::HASH] = self.hash().into();
         json!({"apiVersion": "v1", "kind": "Secret", "type": Self::TYPE, "metadata": metadata, "data": data})
     }
 

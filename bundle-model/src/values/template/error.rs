@@ -21,6 +21,8 @@ pub enum TemplateError {
     Failed(String),
     #[error("the templates produce more than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
+    #[error("what the template gives is not one YAML value; pipe it to quote or toJson")]
+    NotYaml,
 }
 
 pub(super) type Result<T> = std::result::Result<T, TemplateError>;

@@ -120,10 +120,8 @@ fn numbers(name: &str, arguments: &[Value]) -> Option<Value> {
 
 fn sequence(start: i64, end: i64, step: i64) -> Value {
     let numbers = std::iter::successors(Some(start), |number| number.checked_add(step));
-    numbers
-        .take_while(|number| step != 0 && end.cmp(number) == step.cmp(&0))
-        .take(super::MAX_BYTES / size_of::<Value>())
-        .collect()
+    let before_end = numbers.take_while(|number| step != 0 && end.cmp(number) == step.cmp(&0));
+    before_end.take(super::MAX_BYTES / size_of::<Value>()).collect()
 }
 
 fn lists(name: &str, arguments: &[Value]) -> Option<Value> {

@@ -93,15 +93,12 @@ pub(super) fn with_first<C: Iterator<Item = char>>(word: &str, change: impl Fn(c
 
 /// In lower case. A word ends at a separator, or before a capital that follows a small letter or ends an acronym.
 fn words(text: &str) -> Vec<String> {
-    let spaced = format!(" {text} ")
-        .chars()
-        .tuple_windows()
-        .flat_map(|(before, c, after)| {
-            let starts_a_word =
-                c.is_uppercase() && (before.is_lowercase() || before.is_uppercase() && after.is_lowercase());
-            starts_a_word.then_some(' ').into_iter().chain(c.to_lowercase())
-        })
-        .collect::<String>();
+    let mut spaced = String::new();
+    for (before, c, after) in format!(" {text} ").chars().tuple_windows() {
+        let starts_a_word =
+            c.is_uppercase() && (before.is_lowercase() || before.is_uppercase() && after.is_lowercase());
+        spaced.extend(starts_a_word.then_some(' ').into_iter().chain(c.to_lowercase()));
+    }
     spaced.split([' ', '_', '-']).filter(|word| !word.is_empty()).map(Into::into).collect()
 }
 
