@@ -11,8 +11,7 @@ use serde_json::Value;
 use crate::{
     api::GitRepoSpec,
     object::Lookup,
-    path,
-    path::shell_glob,
+    path::{self, shell_glob},
     remote::{Login, Remote, same_server},
     text::mask,
     values,

@@ -9,7 +9,11 @@ use super::{
     locate::{BundleRoot, OPTIONS_FILES, Scope, is_hidden},
     tree::ResolvedFile,
 };
-use crate::{chart::RemoteChart, content::Files, path, path::shell_glob};
+use crate::{
+    chart::RemoteChart,
+    content::Files,
+    path::{self, shell_glob},
+};
 
 const IGNORE_FILE: &str = ".fleetignore";
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";

@@ -10,8 +10,7 @@ use super::{
 };
 use crate::{
     api::{CustomizationMode, Options, customize},
-    chart,
-    chart::{ChartSource, Dependency, Origin, RemoteChart},
+    chart::{self, ChartSource, Dependency, Origin, RemoteChart},
     content::Files,
     path,
     render::kustomization,

@@ -8,10 +8,8 @@ use serde_json::json;
 use super::{
     FleetYaml, ScanError, Tree,
     files::{Loader, SourceReader},
-    gather,
-    gather::Gathering,
-    locate,
-    locate::{BundleRoot, Scope},
+    gather::{self, Gathering},
+    locate::{self, BundleRoot, Scope},
     slips,
 };
 use crate::{

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{ScanError, Tree};
 use crate::{
     api::{BundlePath, GitRepoSpec},
-    names, path,
-    path::shell_glob,
+    names,
+    path::{self, shell_glob},
 };
 
 pub(super) const OPTIONS_FILES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
