@@ -12,7 +12,7 @@ use bundle_model::{
     api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, keys},
     names,
     object::Lookup,
-    source::{Access, AccessError, Amendment, Entries, Remote, Risk, SpecError, entries_of},
+    source::{Access, Amendment, Entries, Remote, Risk, entries_of},
 };
 use clap::Args;
 use k8s_openapi::api::core::v1::Secret;
@@ -95,29 +95,6 @@ pub struct Arguments {
     secret: Option<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum AddError {
-    #[error("{0}\nThe agent fetches it, so give the address as the cluster reaches it.")]
-    Spec(#[from] SpecError),
-    #[error("{0}\nCheck --ca-file, and what standard input gave.")]
-    Access(#[from] AccessError),
-    #[error(
-        "the GitRepo {0} is of another repository\nGive this one another --name, or move that one with --overwrite."
-    )]
-    NameTaken(Key),
-    #[error(
-        "the GitRepo {repo} has deployed something, and this would change its {fields}\nAdd --overwrite if that is meant: \
-         what it no longer finds is removed from the cluster. For a second GitRepo, give a --name."
-    )]
-    WouldChange { repo: Key, fields: String },
-    #[error("the Secret {0} exists, and was not made by this command\nUse it with --secret, or give another --name.")]
-    SecretTaken(Key),
-    #[error(
-        "the namespace {0} has no Cluster, so a GitRepo there would deploy nothing\nLeave out -n. To put the objects in {0}, give --target-namespace."
-    )]
-    NoCluster(String),
-}
-
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
         let (mut repo, mut credentials) = self.wanted()?;
@@ -131,8 +108,16 @@ impl Arguments {
 
         let amendment = existing.as_ref().map(|existing| Amendment { existing, wanted: &repo.spec });
         match amendment.as_ref().and_then(Amendment::risk).filter(|_| !self.overwrite) {
-            Some(Risk::OtherRepository) => return Err(AddError::NameTaken(key).into()),
-            Some(Risk::Fields(fields)) => return Err(AddError::WouldChange { repo: key, fields }.into()),
+            Some(Risk::OtherRepository) => {
+                let next = "Give this one another --name, or move that one with --overwrite.";
+                return Err(CliError::failed(format!("the GitRepo {key} is of another repository"), next));
+            }
+            Some(Risk::Fields(fields)) => {
+                let cause = format!("the GitRepo {key} has deployed something, and this would change its {fields}");
+                let next = "Add --overwrite if that is meant: what it no longer finds is removed from the cluster. \
+                            For a second GitRepo, give a --name.";
+                return Err(CliError::failed(cause, next));
+            }
             None => {}
         }
 
@@ -141,7 +126,8 @@ impl Arguments {
         if !credentials.is_empty() {
             let stored = secrets.get(&secret_key).await?;
             if stored.as_ref().is_some_and(|secret| secret.label(keys::REPO_NAME) != Some(&name)) {
-                return Err(AddError::SecretTaken(secret_key).into());
+                let cause = format!("the Secret {secret_key} exists, and was not made by this command");
+                return Err(CliError::failed(cause, "Use it with --secret, or give another --name."));
             } else if let Some((amendment, stored)) = amendment.as_ref().zip(stored) {
                 credentials = amendment.credentials(credentials, &entries_of(&stored, true));
             }
@@ -198,7 +184,8 @@ impl Arguments {
         };
         let mut repo = GitRepo::new("", spec);
         repo.metadata.name = Some(self.name.clone().unwrap_or_else(|| "unnamed".into()));
-        let remote = Remote::of(&repo, true).map_err(AddError::from)?;
+        let next = "The agent fetches it, so give the address as the cluster reaches it.";
+        let remote = Remote::of(&repo, true).map_err(|error| CliError::failed(error, next))?;
         let last_part = remote.url.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
         let plain = last_part.trim_end_matches(".git").to_lowercase().replace(['_', '.'], "-");
         let name = self.name.clone().unwrap_or_else(|| names::release_name(&plain));
@@ -218,7 +205,7 @@ impl Arguments {
             repo.spec.client_secret_name = format!("{name}-git");
         }
         Access::for_git(&repo.spec, Some(&entries).filter(|entries| !entries.is_empty()), None)
-            .map_err(AddError::from)?;
+            .map_err(|error| CliError::failed(error, "Check --ca-file, and what standard input gave."))?;
         (repo.metadata.name, repo.spec.repo) = (Some(name), remote.url);
         Ok((repo, entries))
     }
@@ -231,7 +218,10 @@ async fn workspace(session: &Session) -> Result<String, CliError> {
         (Some(cluster), _) => Ok(Key::of(cluster).namespace),
         (None, None) => Ok(WORKSPACE.into()),
         (None, Some(usual @ (WORKSPACE | HUB_WORKSPACE))) => Ok(usual.into()),
-        (None, Some(other)) => Err(AddError::NoCluster(other.into()).into()),
+        (None, Some(other)) => Err(CliError::failed(
+            format!("the namespace {other} has no Cluster, so a GitRepo there would deploy nothing"),
+            format!("Leave out -n. To put the objects in {other}, give --target-namespace."),
+        )),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, Write},
+    io::Write,
     os::unix::fs::OpenOptionsExt,
     path::PathBuf,
     time::{Duration, SystemTime},
@@ -98,25 +98,6 @@ fn server(text: &str) -> Result<String, &'static str> {
     is_usable.then(|| text.into()).ok_or("give a URL such as https://hub.example.com:6443")
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ClusterError {
-    #[error("the hub does not serve Clusters; run `ballast install --role hub` there first")]
-    NotAHub,
-    #[error("there is no joined Cluster {0}; see `kubectl get clusters.fleet.cattle.io -A`")]
-    Unknown(Key),
-    #[error("the Cluster {0} is the hub's own, and cannot join it")]
-    Local(Key),
-    #[error("the Cluster {0} is still being removed; try again in a moment")]
-    Leaving(Key),
-    #[error(
-        "its agent has yet to remove {0}, and will when it can; access is not revoked. Run this again to wait, \
-         without --delete-workloads to revoke access now, or `ballast cluster add` to take the cluster back"
-    )]
-    Undrained(String),
-    #[error("cannot write {0}: {1}. Run this again, or `ballast cluster remove` to undo it")]
-    Output(String, io::Error),
-}
-
 impl Command {
     pub async fn run(self, session: &Session) -> Result<(), CliError> {
         let namespace = session.flags.namespace.clone().unwrap_or_else(|| HUB_WORKSPACE.into());
@@ -152,7 +133,8 @@ impl Target {
         if !cluster.as_ref().is_some_and(Cluster::is_joined)
             && hub.endpoint::<ServiceAccount>().get(&account).await?.is_none()
         {
-            return Err(ClusterError::Unknown(self.key()).into());
+            let hint = "see `kubectl get clusters.fleet.cattle.io -A`";
+            return Err(CliError::Failed(format!("there is no joined Cluster {}; {hint}", self.key())));
         }
         if let Some(timeout) = drain_within {
             self.drain(hub, &namespace, timeout).await?;
@@ -182,7 +164,12 @@ impl Target {
                 .chain(tombstones.iter().map(|found| found.bundle.as_str()));
             match some_of(names.unique(), ", ") {
                 left if left.is_empty() => return Ok(()),
-                left if Instant::now() >= deadline => return Err(ClusterError::Undrained(left).into()),
+                left if Instant::now() >= deadline => {
+                    return Err(CliError::Failed(format!(
+                        "its agent has yet to remove {left}, and will when it can; access is not revoked. Run this again to wait, \
+                     without --delete-workloads to revoke access now, or `ballast cluster add` to take the cluster back"
+                    )));
+                }
                 _ => sleep(POLL).await,
             }
         }
@@ -195,7 +182,7 @@ impl Addition {
         let target = &self.target;
         let (hub, membership) = (&session.kube, target.membership());
         if target.cluster(hub).await?.is_some_and(|cluster| cluster.has_agent() && !cluster.is_joined()) {
-            return Err(ClusterError::Local(target.key()).into());
+            return Err(CliError::Failed(format!("the Cluster {} is the hub's own, and cannot join it", target.key())));
         }
         if target.namespace != HUB_WORKSPACE
             && hub.endpoint::<Namespace>().get(&Key::new("", &target.namespace)).await?.is_none()
@@ -207,7 +194,10 @@ impl Addition {
         }
         hub.ensure_namespace(&target.namespace).await?;
         match hub.endpoint::<ClusterGroup>().create(&json!(ClusterGroup::everyone(&target.namespace))).await {
-            Err(error) if error.is_not_found() => return Err(ClusterError::NotAHub.into()),
+            Err(error) if error.is_not_found() => {
+                let cause = "the hub does not serve Clusters; run `ballast install --role hub` there first";
+                return Err(CliError::Failed(cause.into()));
+            }
             Err(error) if !error.is_conflict() => return Err(error.into()),
             _ => {}
         }
@@ -220,7 +210,8 @@ impl Addition {
         ];
         for (endpoint, object) in endpoints.iter().zip(membership.objects()) {
             if !endpoint.apply(&object, MANAGER, Effect::Real).await?.text("/metadata/deletionTimestamp").is_empty() {
-                return Err(ClusterError::Leaving(target.key()).into());
+                let cause = format!("the Cluster {} is still being removed; try again in a moment", target.key());
+                return Err(CliError::Failed(cause));
             }
         }
         let token = hub
@@ -231,7 +222,8 @@ impl Addition {
         if let Some(path) = &self.kubeconfig_out {
             let file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
             let written = file.and_then(|mut file| file.write_all(kubeconfig.as_bytes()));
-            written.map_err(|error| ClusterError::Output(path.display().to_string(), error))?;
+            let hint = "Run this again, or `ballast cluster remove` to undo it";
+            written.map_err(|error| CliError::Failed(format!("cannot write {}: {error}. {hint}", path.display())))?;
         }
         self.register(hub).await?;
 

@@ -61,7 +61,8 @@ impl Connection {
         let unusable = |error: kube::Error| CliError::Config(error.into());
         let reply = Kube::direct(config.clone()).map_err(unusable)?.get::<Value>("/version").await;
         if let Some(cause) = reply.err().filter(|cause| matches!(cause, ApiError::Transport(_))) {
-            return Err(CliError::Unreachable { server: config.cluster_url.to_string(), cause });
+            let next = "Check the cluster with `kubectl cluster-info`, or choose another with --context.";
+            return Err(CliError::failed(format!("{}: {cause}", config.cluster_url), next));
         }
         // GitRepos are seldom in the context's namespace, so the two usual ones are searched too.
         let workspaces = match &self.namespace {

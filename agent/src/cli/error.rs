@@ -1,8 +1,7 @@
-//! Why a command failed. Each text says what to do next.
+//! How a command ends: its verdict, or why it failed and what to do next.
 
-use std::{error::Error, io, path::PathBuf};
+use std::{error::Error, fmt::Display, io, path::PathBuf};
 
-use super::{add::AddError, cluster::ClusterError, diff::DiffError, install::InstallError, rollout::RolloutError};
 use crate::{controllers::deploy::DeployError, daemon::run::RunError, query::QueryError, runtime::client::ApiError};
 
 #[derive(Debug, thiserror::Error)]
@@ -11,10 +10,6 @@ pub enum CliError {
         "cannot read the cluster's configuration: {0}\nName a cluster with --kubeconfig or $KUBECONFIG, and --context."
     )]
     Config(Box<dyn Error + Send + Sync>),
-    #[error("{server}: {cause}\nCheck the cluster with `kubectl cluster-info`, or choose another with --context.")]
-    Unreachable { server: String, cause: ApiError },
-    #[error("{}\nRun `ballast install`, or choose another cluster with --context.", QueryError::NotInstalled)]
-    NotInstalled,
     #[error("there is no {kind} named {name} in {place}\n`ballast status -A` lists those that there are.")]
     NotFound { kind: &'static str, name: String, place: String },
     #[error("there is a GitRepo named {name} in each of {namespaces}\nChoose one with -n.")]
@@ -25,44 +20,41 @@ pub enum CliError {
         "cannot read the inventory of {bundle}: {cause}\nCheck --agent-namespace, and that this program is as new as the agent."
     )]
     Inventory { bundle: String, cause: String },
-    #[error("{cause}\n{next}")]
-    Failed { cause: String, next: String },
+    /// The whole text of a failure that no caller needs to tell from others.
+    #[error("{0}")]
+    Failed(String),
     #[error("{}: {}", .0.display(), .1)]
     File(PathBuf, String),
-    #[error("{0} of the bundles cannot be rendered\n`ballast validate` gives each fault its file and line.")]
-    Incomplete(usize),
     #[error("{0}{hint}", hint = hint_for(.0))]
     Api(#[from] ApiError),
-    #[error(transparent)]
-    Deploy(#[from] Box<DeployError>),
+
     #[error(transparent)]
     Cause(#[from] bundle_model::cause::Cause),
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
-    Add(#[from] AddError),
-    #[error(transparent)]
-    Cluster(#[from] ClusterError),
-    #[error(transparent)]
-    Diff(#[from] DiffError),
-    #[error(transparent)]
-    Install(#[from] InstallError),
-    #[error(transparent)]
-    Rollout(#[from] RolloutError),
-    #[error(transparent)]
     Run(#[from] RunError),
+}
+
+impl CliError {
+    /// `next` says what to do about it, and is printed on a line of its own.
+    pub fn failed(cause: impl Display, next: impl Display) -> Self {
+        Self::Failed(format!("{cause}\n{next}"))
+    }
 }
 
 impl From<DeployError> for CliError {
     fn from(error: DeployError) -> Self {
-        Box::new(error).into()
+        Self::Failed(error.to_string())
     }
 }
 
 impl From<QueryError> for CliError {
     fn from(error: QueryError) -> Self {
         match error {
-            QueryError::NotInstalled => Self::NotInstalled,
+            QueryError::NotInstalled => {
+                Self::failed(error, "Run `ballast install`, or choose another cluster with --context.")
+            }
             QueryError::Api(error) => Self::Api(error),
         }
     }

@@ -106,10 +106,7 @@ impl Examiner {
             Err(error) if error.is_refusal() => {
                 Ok(DryRun::Refused { rejection: error.rejection(), cause: describe(error) })
             }
-            Err(error) => Err(CliError::Failed {
-                cause: format!("{}: {}", manifest.id, describe(error)),
-                next: "Try again.".into(),
-            }),
+            Err(error) => Err(CliError::failed(format!("{}: {}", manifest.id, describe(error)), "Try again.")),
         }
     }
 }

@@ -110,7 +110,7 @@ impl Follower<'_> {
             Ok(news) if self.output.format.is_none() => Ok(terminal::say(GOOD, &format!("{name}: {news}"))?),
             Ok(_) => Ok(()),
             Err(Failure::Unconfirmed { news, why }) => {
-                Err(CliError::Failed { cause: format!("no agent has confirmed the last report: {news}"), next: why })
+                Err(CliError::failed(format!("no agent has confirmed the last report: {news}"), why))
             }
             Err(ref failure @ (Failure::Failed(ref cause) | Failure::TimedOut(ref cause))) => {
                 let is_late = matches!(failure, Failure::TimedOut(_));
@@ -131,7 +131,7 @@ impl Follower<'_> {
                     }
                     None => format!("Mend the cause; `ballast status {name} -n {namespace}` shows whether it stands."),
                 };
-                Err(CliError::Failed { cause: cause.clone(), next })
+                Err(CliError::failed(cause, next))
             }
         }
     }

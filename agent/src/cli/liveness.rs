@@ -109,12 +109,9 @@ impl Session {
             let is_late = watch.start.elapsed() >= timeout;
             if is_late && is_alive {
                 let cause = format!("timed out: the agent has not confirmed {what}");
-                return Err(CliError::Failed { cause, next: "It carries on. Wait longer with --timeout.".into() });
+                return Err(CliError::failed(cause, "It carries on. Wait longer with --timeout."));
             } else if watch.gives_up(is_late) {
-                return Err(CliError::Failed {
-                    cause: format!("no agent has confirmed {what}"),
-                    next: watch.explain(),
-                });
+                return Err(CliError::failed(format!("no agent has confirmed {what}"), watch.explain()));
             }
             sleep(POLL).await;
         }

@@ -74,8 +74,8 @@ pub struct Arguments {
 
 pub fn open_tree(folder: &Path, root: Option<&Path>) -> Result<(WorkingTree, String), CliError> {
     if !folder.exists() {
-        let next = "Give one folder of a working tree, such as `.`; all below it is searched.".into();
-        return Err(CliError::Failed { cause: format!("there is no folder {}", folder.display()), next });
+        let next = "Give one folder of a working tree, such as `.`; all below it is searched.";
+        return Err(CliError::failed(format!("there is no folder {}", folder.display()), next));
     }
     let folder = if folder.is_file() { &folder.canonicalize()?.with_file_name("") } else { folder };
     WorkingTree::open(folder, root, TIMEOUT).map_err(|error| CliError::File(folder.into(), error.to_string()))

@@ -41,20 +41,20 @@ impl Arguments {
         if self.keep_workloads {
             repos.merge_patch(&key, &json!({"spec": {"keepResources": true}})).await?;
         } else if self.delete_data && repo.spec.keep_resources {
-            let next = "Take that out of its spec first, or give --keep-workloads.".into();
-            return Err(CliError::Failed { cause: format!("the GitRepo {key} has keepResources"), next });
+            let next = "Take that out of its spec first, or give --keep-workloads.";
+            return Err(CliError::failed(format!("the GitRepo {key} has keepResources"), next));
         } else if self.delete_data {
             repos.merge_patch(&key, &json!({"spec": {"deleteData": true}})).await?;
         } else if bundles > 0 && !self.delete_workloads {
-            let next = "Say what becomes of them, with --delete-workloads or --keep-workloads. Data goes only with --delete-data.".into();
-            return Err(CliError::Failed { cause: format!("the GitRepo {key} has deployed bundles"), next });
+            let next = "Say what becomes of them, with --delete-workloads or --keep-workloads. Data goes only with --delete-data.";
+            return Err(CliError::failed(format!("the GitRepo {key} has deployed bundles"), next));
         }
         repos.delete_if_present(&key).await?;
         let deadline = Instant::now() + self.limit.timeout;
         while repos.get(&key).await?.is_some() {
             if Instant::now() >= deadline {
                 let next = format!("The agent carries on. `ballast status {}` shows what it waits for.", self.name);
-                return Err(CliError::Failed { cause: format!("the GitRepo {key} is still being removed"), next });
+                return Err(CliError::failed(format!("the GitRepo {key} is still being removed"), next));
             }
             sleep(Duration::from_millis(250)).await;
         }

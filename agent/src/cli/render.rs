@@ -35,7 +35,12 @@ pub async fn run(arguments: &Arguments) -> Result<(), CliError> {
             }
         }
     }
-    if failures == 0 { Ok(()) } else { Err(CliError::Incomplete(failures)) }
+    let cause = format!("{failures} of the bundles cannot be rendered");
+    if failures == 0 {
+        Ok(())
+    } else {
+        Err(CliError::failed(cause, "`ballast validate` gives each fault its file and line."))
+    }
 }
 
 async fn render(

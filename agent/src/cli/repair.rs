@@ -1,6 +1,9 @@
 //! `ballast repair`. It asks the agent for one round of drift correction, and waits for its report.
 
-use bundle_model::api::{BundleDeployment, BundleDeploymentStatus, ModifiedStatus, keys};
+use bundle_model::{
+    api::{BundleDeployment, BundleDeploymentStatus, ModifiedStatus, keys},
+    text::some_of,
+};
 use clap::Args;
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -41,7 +44,7 @@ impl Arguments {
             deployments.iter().copied().filter(is_in_cluster).filter(|it| it.name_any() == self.bundle).collect_vec();
         if chosen.is_empty() {
             let of_repo = deployments.iter().filter(|it| it.label(keys::REPO_NAME) == self.bundle);
-            let bundles = bundle_model::text::some_of(of_repo.map(|it| it.name_any()).unique(), ", ");
+            let bundles = some_of(of_repo.map(|it| it.name_any()).unique(), ", ");
             return Err(if bundles.is_empty() || self.cluster.is_some() {
                 let place = self
                     .cluster
@@ -49,10 +52,10 @@ impl Arguments {
                     .map_or_else(|| session.place(Scope::Workspaces), |name| format!("the cluster {name}"));
                 CliError::NotFound { kind: "deployed bundle", name: self.bundle.clone(), place }
             } else {
-                CliError::Failed {
-                    cause: format!("{} is a GitRepo", self.bundle),
-                    next: format!("Name one of its bundles: {bundles}."),
-                }
+                CliError::failed(
+                    format!("{} is a GitRepo", self.bundle),
+                    format!("Name one of its bundles: {bundles}."),
+                )
             });
         }
 
@@ -88,7 +91,7 @@ impl Arguments {
             return Ok(());
         }
         let next = format!("`ballast status {}` shows more.", self.bundle);
-        Err(CliError::Failed { cause: format!("not repaired: {}", bundle_model::text::some_of(failures, "; ")), next })
+        Err(CliError::failed(format!("not repaired: {}", some_of(failures, "; ")), next))
     }
 }
 

@@ -93,7 +93,7 @@ pub struct Request {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum RolloutError {
+enum RolloutError {
     #[error("there is no Rollout {0}; `ballast rollout list` gives the namespace of each, for -n")]
     NotFound(Key),
     #[error("the rollout is Degraded\nPush a fix, or try again with `ballast rollout retry`.")]
@@ -106,19 +106,24 @@ pub enum RolloutError {
     Watch(String),
     #[error(transparent)]
     Refused(#[from] CommandError),
-    #[error(transparent)]
-    Simulate(#[from] simulate::SimulateError),
+
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
+impl From<RolloutError> for CliError {
+    fn from(error: RolloutError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 impl Command {
     pub async fn run(self, connection: &Connection) -> Result<(), CliError> {
         let (request, command, done) = match self {
             Self::List(output) => return list(&connection.open().await?, output).await,
-            Self::Simulate(arguments) => return Ok(print(&simulate::run(&arguments).map_err(RolloutError::from)?)?),
+            Self::Simulate(arguments) => return Ok(print(&simulate::run(&arguments)?)?),
             Self::Status { target, watch, timeout, output } => {
                 let session = connection.open().await?;
                 let handle = Handle::new(&session, &target);

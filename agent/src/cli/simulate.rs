@@ -11,6 +11,7 @@ use bundle_model::{
 use clap::Args;
 use itertools::Itertools;
 
+use super::CliError;
 use crate::runtime::printable;
 
 const MAX_ROUNDS: usize = 10_000;
@@ -39,14 +40,6 @@ pub struct Arguments {
     pod_start: Duration,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum SimulateError {
-    #[error("{}: {cause}", file.display())]
-    File { file: PathBuf, cause: String },
-    #[error("the simulation does not come to an end; this is a bug")]
-    Endless,
-}
-
 #[derive(Clone, Copy)]
 enum Event {
     Push(&'static str),
@@ -54,8 +47,9 @@ enum Event {
     Scale(i64),
 }
 
-pub fn run(arguments: &Arguments) -> Result<String, SimulateError> {
-    let bad = |cause| SimulateError::File { file: arguments.file.clone(), cause };
+pub fn run(arguments: &Arguments) -> Result<String, CliError> {
+    let bad = |cause| CliError::File(arguments.file.clone(), cause);
+    let endless = || CliError::Failed("the simulation does not come to an end; this is a bug".into());
     let rollout = read(arguments).map_err(bad)?;
     let policy = Policy::of(&rollout).map_err(|error| bad(format!("InvalidSpec: {error}")))?;
     let steps = policy.steps.len();
@@ -72,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<String, SimulateError> {
 
     let mut world = Simulation::new(rollout);
     world.push("v1");
-    world.settle().ok_or(SimulateError::Endless)?;
+    world.settle().ok_or_else(endless)?;
     let mut story = Story {
         start: world.now,
         world,
@@ -107,7 +101,7 @@ pub fn run(arguments: &Arguments) -> Result<String, SimulateError> {
             return Ok(story.text);
         }
     }
-    Err(SimulateError::Endless)
+    Err(endless())
 }
 
 fn read(arguments: &Arguments) -> Result<Rollout, String> {

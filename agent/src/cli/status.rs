@@ -71,7 +71,7 @@ impl Arguments {
         let changed = Arc::new(Notify::new());
         let namespace = session.flags.namespace.as_deref().filter(|_| !self.breadth.all_namespaces);
         let watch = SnapshotWatch::start(&session.kube, namespace, &changed).await;
-        let watch = watch.map_err(|cause| CliError::Failed { cause, next: "Give -n, or leave out --watch.".into() })?;
+        let watch = watch.map_err(|cause| CliError::failed(cause, "Give -n, or leave out --watch."))?;
         let mut last = None;
         while !terminal::is_closed() {
             let roots = session.trees(&watch.snapshot(), self.breadth.into(), self.name.as_deref()).await;

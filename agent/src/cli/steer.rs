@@ -112,10 +112,10 @@ async fn require_resumed(session: &Session, repo: &Key) -> Result<(), CliError> 
     let bundles: Vec<Bundle> = session.list(&repo.namespace, &format!("{}={}", keys::REPO_NAME, repo.name)).await?;
     match some_of(bundles.iter().filter(|bundle| bundle.spec.paused).map(|bundle| Key::of(bundle).name), ", ") {
         paused if paused.is_empty() => Ok(()),
-        paused => Err(CliError::Failed {
-            cause: format!("these bundles stay paused until the repository can be read: {paused}"),
-            next: format!("They resume by themselves then. `ballast status {}` shows the fault.", repo.name),
-        }),
+        paused => Err(CliError::failed(
+            format!("these bundles stay paused until the repository can be read: {paused}"),
+            format!("They resume by themselves then. `ballast status {}` shows the fault.", repo.name),
+        )),
     }
 }
 

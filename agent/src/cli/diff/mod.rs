@@ -77,6 +77,12 @@ pub enum DiffError {
     WouldFail,
 }
 
+impl From<DiffError> for CliError {
+    fn from(error: DiffError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 fn describe_choice(repos: &[Key]) -> String {
     let known =
         if repos.is_empty() { "there is none at all".into() } else { format!("there are {}", some_of(repos, ", ")) };

@@ -60,28 +60,6 @@ pub struct Arguments {
     flags: Vec<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum InstallError {
-    #[error(
-        "this cluster has Fleet's own CRDs, which have the names of ours: {0}\nNothing was changed. Follow \"Migrating\" in docs/fleet.md, which keeps the workloads."
-    )]
-    Fleet(String),
-    #[error("the agent would refuse those flags: {0}\n`ballast run --help` lists them.")]
-    Flags(String),
-    #[error("the agent belongs to the Helm release {0}\nUse `helm upgrade`, or `helm uninstall` and then this.")]
-    Managed(String),
-    #[error("the agent is installed in {0}, and a cluster has only one\nGive -n {0}.")]
-    Elsewhere(String),
-    #[error("{what} is not ready after {}: {cause}\nLook with `kubectl describe pods -n {namespace}`. If the image cannot be pulled, run this again with --image.", humantime::format_duration(*.timeout))]
-    Late { what: String, timeout: Duration, cause: String, namespace: String },
-    #[error(
-        "deleting the CRDs would delete the pods of these Rollouts: {0}\nNothing was changed. While the agent runs, take `canary:` out of each bundle and replace the other Rollouts."
-    )]
-    Rollouts(String),
-    #[error("the agent {0} still runs, though not from a Deployment of ours\nStop it, and run this again.")]
-    StillRunning(String),
-}
-
 impl Arguments {
     pub async fn run(&self, connection: &Connection) -> Result<(), CliError> {
         let connection = connection.of_the_agent();
@@ -143,8 +121,12 @@ impl Arguments {
                 None => "it has been deleted".into(),
             };
             if Instant::now() >= deadline {
-                let namespace = session.flags.agent_namespace.clone();
-                return Err(InstallError::Late { what: id.to_string(), timeout: self.timeout, cause, namespace }.into());
+                let waited = humantime::format_duration(self.timeout);
+                let next = format!(
+                    "Look with `kubectl describe pods -n {}`. If the image cannot be pulled, run this again with --image.",
+                    session.flags.agent_namespace
+                );
+                return Err(CliError::failed(format!("{id} is not ready after {waited}: {cause}"), next));
             }
             if cause != said && !id.is_crd() {
                 terminal::progress(&format!("Waiting for {id}: {cause}"));
@@ -166,7 +148,8 @@ fn checked(settings: &Settings, namespace: &str) -> Result<Vec<Value>, CliError>
         Ok(_) => None,
         Err(error) => error.to_string().lines().next().map(|line| line.trim_start_matches("error: ").to_owned()),
     };
-    refusal.map_or(Ok(objects), |cause| Err(InstallError::Flags(cause).into()))
+    let Some(cause) = refusal else { return Ok(objects) };
+    Err(CliError::failed(format!("the agent would refuse those flags: {cause}"), "`ballast run --help` lists them."))
 }
 
 /// The definitions of our kinds that the cluster has, unless any of them is Fleet's.
@@ -178,7 +161,10 @@ async fn our_crds(kube: &Kube) -> Result<Vec<Value>, CliError> {
     let is_fleets = |crd: &&Value| crd["spec"]["group"] == "fleet.cattle.io" && !is_our_crd(crd);
     match some_of(found.iter().filter(is_fleets).map(|crd| crd.text("/metadata/name")), ", ") {
         names if names.is_empty() => Ok(found),
-        names => Err(InstallError::Fleet(names).into()),
+        names => Err(CliError::failed(
+            format!("this cluster has Fleet's own CRDs, which have the names of ours: {names}"),
+            "Nothing was changed. Follow \"Migrating\" in docs/fleet.md, which keeps the workloads.",
+        )),
     }
 }
 
@@ -188,11 +174,15 @@ async fn installed_agent(session: &Session) -> Result<Option<Value>, CliError> {
     let binding = session.kube.endpoint::<ClusterRoleBinding>().get(&Key::new("", AGENT_NAME)).await?;
     if let Some(other) = binding.as_ref().map(|it| it.text("/subjects/0/namespace")).filter(|other| other != namespace)
     {
-        return Err(InstallError::Elsewhere(other.into()).into());
+        let cause = format!("the agent is installed in {other}, and a cluster has only one");
+        return Err(CliError::failed(cause, format!("Give -n {other}.")));
     }
     let installed = session.kube.endpoint::<Deployment>().get(&Key::new(namespace, AGENT_NAME)).await?;
     match installed.as_ref().and_then(|deployment| deployment.annotation("meta.helm.sh/release-name")) {
-        Some(release) => Err(InstallError::Managed(release.into()).into()),
+        Some(release) => Err(CliError::failed(
+            format!("the agent belongs to the Helm release {release}"),
+            "Use `helm upgrade`, or `helm uninstall` and then this.",
+        )),
         None => Ok(installed),
     }
 }

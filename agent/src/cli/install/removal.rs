@@ -21,7 +21,7 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{InstallError, POLL, endpoint_of, installed_agent, manifests, our_crds, settings::Settings};
+use super::{POLL, endpoint_of, installed_agent, manifests, our_crds, settings::Settings};
 use crate::{
     cli::{
         CliError,
@@ -104,7 +104,10 @@ impl Removal {
         let rollouts = if self.purge { found(kube.endpoint::<Rollout>().list("", "").await)? } else { None };
         match some_of(rollouts.iter().flatten().map(Key::of_json), ", ") {
             names if names.is_empty() => Ok(()),
-            names => Err(InstallError::Rollouts(names).into()),
+            names => Err(CliError::failed(
+                format!("deleting the CRDs would delete the pods of these Rollouts: {names}"),
+                "Nothing was changed. While the agent runs, take `canary:` out of each bundle and replace the other Rollouts.",
+            )),
         }
     }
 
@@ -122,13 +125,14 @@ impl Removal {
                 if holder.is_empty() || since.elapsed() > Term::of(&lease).0 {
                     return Ok(());
                 } else if seen != version {
-                    return Err(InstallError::StillRunning(holder.into()).into());
+                    let cause = format!("the agent {holder} still runs, though not from a Deployment of ours");
+                    return Err(CliError::failed(cause, "Stop it, and run this again."));
                 }
             }
             if Instant::now() >= deadline {
                 let next =
                     format!("Look with `kubectl get pods -n {}`, and run this again.", session.flags.agent_namespace);
-                return Err(CliError::Failed { cause: "the agent has not stopped in time".into(), next });
+                return Err(CliError::failed("the agent has not stopped in time", next));
             }
             sleep(POLL).await;
         }

@@ -48,9 +48,11 @@ impl Settings {
         let settings = serde_json::from_str(record.text("/data/settings"))
             .ok()
             .filter(|_| record.annotation(keys::FORMAT) == Some(FORMAT));
-        settings.ok_or_else(|| CliError::Failed {
-            cause: format!("cannot read the last agent's settings in the ConfigMap {key}"),
-            next: "Use a newer ballast, or delete it and give the settings again.".into(),
+        settings.ok_or_else(|| {
+            CliError::failed(
+                format!("cannot read the last agent's settings in the ConfigMap {key}"),
+                "Use a newer ballast, or delete it and give the settings again.",
+            )
         })
     }
 

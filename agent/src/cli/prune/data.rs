@@ -147,8 +147,8 @@ pub async fn delete(examiner: &Examiner, retained: &[Retained], timeout: Duratio
     for (Retained { id, api_version, .. }, permit) in permitted() {
         while examiner.live(id, api_version).await?.is_some_and(|it| it.text("/metadata/uid") == permit.uid) {
             if Instant::now() >= deadline {
-                let next = "Kubernetes carries on. `kubectl describe` shows its finalizers.".into();
-                return Err(CliError::Failed { cause: format!("{id} is still being deleted"), next });
+                let next = "Kubernetes carries on. `kubectl describe` shows its finalizers.";
+                return Err(CliError::failed(format!("{id} is still being deleted"), next));
             }
             sleep(POLL).await;
         }

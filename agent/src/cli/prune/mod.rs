@@ -158,14 +158,14 @@ impl Request<'_> {
         if left > 0 {
             let cause =
                 format!("{} could not be deleted, being in use, protected or back in Git", counted(left, "object"));
-            return Err(CliError::Failed { cause, next: "Run this again once that has ended.".into() });
+            return Err(CliError::failed(cause, "Run this again once that has ended."));
         }
         match some_of(self.other_clusters(&snapshot.resource_tree()), ", ") {
             clusters if clusters.is_empty() => Ok(!shown.is_empty()),
-            clusters => Err(CliError::Failed {
-                cause: format!("{} retains data in other clusters: {clusters}", self.selection.name),
-                next: "Run `ballast prune` in each, with --context.".into(),
-            }),
+            clusters => Err(CliError::failed(
+                format!("{} retains data in other clusters: {clusters}", self.selection.name),
+                "Run `ballast prune` in each, with --context.",
+            )),
         }
     }
 
@@ -189,7 +189,7 @@ impl Request<'_> {
     }
 
     fn confirm(&self, question: &str) -> Result<(), CliError> {
-        let refused = |next: &str| CliError::Failed { cause: "nothing was deleted".into(), next: next.into() };
+        let refused = |next: &str| CliError::failed("nothing was deleted", next);
         if self.yes {
             return Ok(());
         }
