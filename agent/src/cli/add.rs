@@ -19,10 +19,9 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::{
-    CliError, MANAGER,
-    connection::Session,
-    follow::{Follower, Timeout},
-    steer::call_for_fetch,
+    CliError,
+    connection::{MANAGER, Session},
+    follow::{Follower, Timeout, call_for_fetch},
     terminal,
     terminal::Output,
 };

@@ -27,8 +27,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    CliError, MANAGER,
-    connection::Session,
+    CliError,
+    connection::{MANAGER, Session},
     terminal,
     terminal::{print, to_yaml},
 };

@@ -20,6 +20,9 @@ use crate::{
     runtime::client::{ApiError, Key, Kube},
 };
 
+/// The field manager of what a command writes.
+pub const MANAGER: &str = "ballast-cli";
+
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster options", next_display_order = 100)]
 pub struct Connection {
@@ -115,6 +118,10 @@ impl Session {
                 self.workspaces.join(" or ").replacen(" or ", ", ", self.workspaces.len().saturating_sub(2))
             }
         }
+    }
+
+    pub fn not_found(&self, scope: impl Into<Scope>, name: &str) -> CliError {
+        CliError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: self.place(scope) }
     }
 
     pub async fn find_repo(&self, name: &str) -> Result<Option<GitRepo>, CliError> {

@@ -22,10 +22,9 @@ use super::{
     connection::{Breadth, Session},
     examiner::{CONCURRENCY, Examiner, Reveal},
     fields::{Side, describe, draw_pair, draw_value},
-    status::{Snapshot, not_found},
     terminal::{FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted, to_yaml},
 };
-use crate::flags;
+use crate::{flags, query::Snapshot};
 
 #[derive(Args)]
 #[command(after_help = "Exits with 0 if nothing has drifted, 1 if something has, and 2 on trouble.")]
@@ -70,7 +69,7 @@ impl Arguments {
             Some(name)
                 if local.is_empty() && resource_tree.tree().into_iter().all(|root| root.named(name).is_empty()) =>
             {
-                return Err(not_found(session, self.breadth, name));
+                return Err(session.not_found(self.breadth, name));
             }
             _ => {}
         }

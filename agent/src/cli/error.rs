@@ -4,6 +4,13 @@ use std::{error::Error, fmt::Display, io, path::PathBuf};
 
 use crate::{controllers::deploy::DeployError, daemon::run::RunError, query::QueryError, runtime::client::ApiError};
 
+/// Whether a command that ran to its end found differences or faults.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Clean,
+    Found,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {
     #[error(

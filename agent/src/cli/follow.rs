@@ -1,6 +1,9 @@
 //! `ballast wait`, and the same wait for `add`, `sync` and `resume`.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use bundle_model::{
     api::{ConditionType, GitRepo},
@@ -8,6 +11,7 @@ use bundle_model::{
     text::some_of,
 };
 use clap::Args;
+use serde_json::json;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
@@ -19,7 +23,6 @@ use super::{
     liveness::{AgentWatch, WithAgent},
     status,
     status::Detail,
-    steer::call_for_fetch,
     terminal,
     terminal::{GOOD, Output},
 };
@@ -201,4 +204,10 @@ impl Follower<'_> {
             let _ = timeout(SPACING, changed.notified()).await;
         }
     }
+}
+
+/// Asks the agent to fetch now, as a webhook does. Unlike a change to the spec, it renders nothing that Git has not changed.
+pub async fn call_for_fetch(session: &Session, repo: &Key) -> Result<(), CliError> {
+    let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    Ok(session.kube.endpoint::<GitRepo>().patch_status(repo, json!({"lastWebhookTime": now})).await.map(drop)?)
 }

@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::{
-    CliError, MANAGER,
-    connection::{Connection, Session},
+    CliError,
+    connection::{Connection, MANAGER, Session},
     liveness::{WithAgent, draw_warning},
     simulate,
     terminal::{List, Output, PLAIN, STRONG, print, say},

@@ -3,13 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::ResourceRef,
+    api::{ResourceRef, keys},
     explain::{AgentStatus, Node, State},
     object::qualified_name,
     status::describe_retained,
 };
 use clap::Args;
 use itertools::Itertools;
+use kube::ResourceExt;
+use serde::Serialize;
 use tokio::{
     sync::Notify,
     time::{sleep, timeout},
@@ -22,8 +24,11 @@ use super::{
     terminal,
     terminal::{BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
-pub use crate::query::Snapshot;
-use crate::{flags, query::SnapshotWatch};
+use crate::{
+    flags,
+    query::{Snapshot, SnapshotWatch},
+    storage::inventories::read_inventories,
+};
 
 /// With more clusters than this in a bundle, those that are Ready are only counted.
 const MAX_READY_CLUSTERS: usize = 3;
@@ -51,13 +56,13 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
         if let Some(name) = self.name.as_ref().filter(|_| self.reveal) {
-            return super::reveal::run(session, name, self.breadth, self.output).await;
+            return reveal(session, name, self.breadth, self.output).await;
         }
         let snapshot = Snapshot::read(session, self.breadth).await?;
         let roots = session.trees(&snapshot, self.breadth.into(), self.name.as_deref()).await;
         match &self.name {
             _ if self.watch => return self.follow(session).await,
-            Some(name) if roots.is_empty() => return Err(not_found(session, self.breadth, name)),
+            Some(name) if roots.is_empty() => return Err(session.not_found(self.breadth, name)),
             None if roots.is_empty() && self.output.format.is_none() => terminal::progress(&format!(
                 "There is no GitRepo in {}. Deploy one with `ballast add URL`.",
                 session.place(self.breadth)
@@ -105,8 +110,50 @@ impl Arguments {
     }
 }
 
-pub fn not_found(session: &Session, breadth: Breadth, name: &str) -> CliError {
-    CliError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: session.place(breadth) }
+#[derive(Serialize)]
+struct Withheld {
+    bundle: String,
+    errors: Vec<String>,
+}
+
+/// Prints the full text of the errors that statuses give without their quotes.
+///
+/// The text is in the inventories, so only a caller who may read the agent's Secrets gets it.
+async fn reveal(session: &Session, name: &str, breadth: Breadth, output: Output) -> Result<(), CliError> {
+    let snapshot = Snapshot::read(session, breadth).await?;
+    let resource_tree = snapshot.resource_tree();
+    let named =
+        resource_tree.deployments.iter().filter(|it| it.name_any() == name || it.label(keys::REPO_NAME) == name);
+    let (local, remote): (Vec<_>, Vec<_>) = named.copied().partition(|it| resource_tree.is_local(it));
+    if local.is_empty() {
+        return Err(if remote.is_empty() {
+            session.not_found(breadth, name)
+        } else {
+            CliError::Elsewhere(name.into())
+        });
+    }
+    let (mut inventories, mut items) =
+        (read_inventories(&session.kube, &session.flags.agent_namespace).await?, Vec::new());
+    for bundle in local.into_iter().map(ResourceExt::name_any) {
+        match inventories.remove(&bundle) {
+            Some(Err(cause)) => return Err(CliError::Inventory { bundle, cause }),
+            Some(Ok(it)) if !it.withheld.is_empty() => items.push(Withheld { bundle, errors: it.withheld.clone() }),
+            _ => {}
+        }
+    }
+    Ok(output.print(&List { items: &items }, |page| {
+        for Withheld { bundle, errors } in &items {
+            page.blank();
+            page.line(&[(PLAIN, "Bundle "), (STRONG, bundle)]);
+            for error in errors {
+                page.flow("  ", "    ", &[(BAD, "error: "), (PLAIN, error)]);
+            }
+        }
+        if items.is_empty() {
+            page.line(&[(PLAIN, "No error's text has been withheld.")]);
+        }
+        Ok(())
+    })?)
 }
 
 /// How much of what is Ready is drawn.

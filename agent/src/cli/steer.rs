@@ -1,7 +1,5 @@
 //! `ballast sync`, `pause` and `resume`.
 
-use std::time::SystemTime;
-
 use bundle_model::{
     api::{Bundle, GitJobStatus, GitRepo, keys},
     object::Lookup,
@@ -13,7 +11,7 @@ use serde_json::json;
 use super::{
     CliError,
     connection::Session,
-    follow::{Follower, Timeout},
+    follow::{Follower, Timeout, call_for_fetch},
     terminal,
     terminal::{Output, PLAIN},
 };
@@ -71,12 +69,6 @@ impl Sync {
         let follower = Follower { session, repo: &key, limit: self.limit, output: Output::default() };
         if self.wait { follower.until_ready(None).await } else { follower.until_fetched().await }
     }
-}
-
-/// As a webhook does. Unlike a change to the spec, it renders nothing that Git has not changed.
-pub async fn call_for_fetch(session: &Session, repo: &Key) -> Result<(), CliError> {
-    let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    Ok(session.kube.endpoint::<GitRepo>().patch_status(repo, json!({"lastWebhookTime": now})).await.map(drop)?)
 }
 
 impl Pause {

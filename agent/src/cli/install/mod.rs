@@ -1,7 +1,7 @@
 //! `ballast install` and `uninstall`.
 
 mod manifests;
-mod removal;
+pub mod removal;
 mod settings;
 
 use std::time::Duration;
@@ -18,19 +18,18 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::api::{ApiResource, GroupVersionKind};
-pub use removal::Removal;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use self::settings::Settings;
 use super::{
-    Cli, CliError, Command, MANAGER,
-    connection::{Connection, Session},
+    CliError,
+    connection::{Connection, MANAGER, Session},
     terminal,
     terminal::GOOD,
 };
 use crate::{
-    daemon::{AGENT_NAME, roles::Role},
+    daemon::{AGENT_NAME, roles::Role, run},
     flags,
     query::trouble_of,
     runtime::client::{Effect, Endpoint, Key, Kube},
@@ -58,6 +57,16 @@ pub struct Arguments {
     /// Flags for `ballast run`, such as --cluster-label=env=prod. Those it has already stay
     #[arg(last = true, value_name = "AGENT_FLAGS")]
     flags: Vec<String>,
+}
+
+/// Run the agent
+// The flags that `ballast run` takes, so that they can be checked before they are installed.
+#[derive(Parser)]
+struct AgentFlags {
+    #[command(flatten)]
+    run: run::Arguments,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 impl Arguments {
@@ -141,11 +150,11 @@ fn checked(settings: &Settings, namespace: &str) -> Result<Vec<Value>, CliError>
     let objects = manifests::agent(settings, namespace)?;
     let arguments =
         objects.last().into_iter().flat_map(|deployment| deployment.items("/spec/template/spec/containers/0/args"));
-    let refusal = match Cli::try_parse_from(["ballast"].into_iter().chain(arguments.map(|argument| argument.text(""))))
-    {
+    // The first argument is `run`, which stands in for the name of the program.
+    let refusal = match AgentFlags::try_parse_from(arguments.map(|argument| argument.text(""))) {
         _ if settings.flags.iter().any(|flag| flag.starts_with("--role")) => Some("--role goes before the --".into()),
-        Ok(Cli { command: Command::Run(arguments), .. }) => arguments.check().err().map(|error| error.to_string()),
-        Ok(_) => None,
+        Ok(flags) => flags.run.check().err().map(|error| error.to_string()),
+
         Err(error) => error.to_string().lines().next().map(|line| line.trim_start_matches("error: ").to_owned()),
     };
     let Some(cause) = refusal else { return Ok(objects) };

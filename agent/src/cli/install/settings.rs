@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    cli::{CliError, MANAGER, connection::Session},
+    cli::{
+        CliError,
+        connection::{MANAGER, Session},
+    },
     daemon::roles::Role,
     runtime::client::{ApiError, Effect, Key},
 };

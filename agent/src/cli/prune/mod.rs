@@ -21,15 +21,16 @@ use kube::ResourceExt;
 use self::data::Retained;
 use super::{
     CliError,
-    connection::{Breadth, Session},
+    connection::Session,
     follow::Timeout,
-    status::{Snapshot, not_found},
     terminal,
     terminal::{BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
 };
-use crate::{flags, storage::inventories::read_inventories};
-
-const HERE: Breadth = Breadth { all_namespaces: false };
+use crate::{
+    flags,
+    query::{Scope, Snapshot},
+    storage::inventories::read_inventories,
+};
 
 #[derive(Args)]
 #[group(id = "prune")]
@@ -46,7 +47,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let snapshot = Snapshot::read(session, HERE).await?;
+        let snapshot = Snapshot::read(session, Scope::Workspaces).await?;
         let resource_tree = snapshot.resource_tree();
         let selection = self.select(session, &resource_tree).await?;
         let request = Request { session, selection: &selection, yes: self.yes, timeout: self.limit.timeout };
@@ -90,9 +91,9 @@ impl Arguments {
             )
             .chain(repos)
             .chain(recorded);
-        let named = Selection::named(&self.name, known.filter(|it| session.covers(HERE, it.workspace)));
+        let named = Selection::named(&self.name, known.filter(|it| session.covers(Scope::Workspaces, it.workspace)));
         match named.into_iter().at_most_one() {
-            Ok(selection) => selection.ok_or_else(|| not_found(session, HERE, &self.name)),
+            Ok(selection) => selection.ok_or_else(|| session.not_found(Scope::Workspaces, &self.name)),
             Err(all) => Err(CliError::Ambiguous {
                 name: self.name.clone(),
                 namespaces: all.map(|it| it.workspace).join(" and "),
@@ -135,7 +136,7 @@ impl Request<'_> {
 
     /// Returns whether there was any.
     pub async fn delete_data(&self) -> Result<bool, CliError> {
-        let snapshot = Snapshot::read(self.session, Breadth { all_namespaces: true }).await?;
+        let snapshot = Snapshot::read(self.session, Scope::Everywhere).await?;
         let (mut examiner, mut retained) = data::find(self.session, &snapshot.resource_tree(), self.selection).await?;
         Output::default().print(&(), |page| {
             draw(page, &retained);
@@ -147,7 +148,7 @@ impl Request<'_> {
             self.confirm(&format!("Delete {}? Git cannot bring the data back.", counted(shown.len(), "object")))?;
             if !self.yes {
                 // The answer may take any time, in which a revert may have brought some of it back.
-                let snapshot = Snapshot::read(self.session, Breadth { all_namespaces: true }).await?;
+                let snapshot = Snapshot::read(self.session, Scope::Everywhere).await?;
                 (examiner, retained) = data::find(self.session, &snapshot.resource_tree(), self.selection).await?;
             }
             retained.retain(|it| it.permit.as_ref().is_ok_and(|permit| shown.contains(&permit.uid)));

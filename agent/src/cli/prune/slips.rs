@@ -13,9 +13,9 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::HERE;
 use crate::{
     cli::{CliError, connection::Session},
+    query::Scope,
     runtime::client::Key,
 };
 
@@ -35,7 +35,7 @@ pub async fn find<'a>(
     resource_tree: &ResourceTree<'a>,
     selection: &Selection,
 ) -> Result<Vec<Slip<'a>>, CliError> {
-    let groups: Vec<ClusterGroup> = session.list_in_workspaces(HERE).await?;
+    let groups: Vec<ClusterGroup> = session.list_in_workspaces(Scope::Workspaces).await?;
     let selected = resource_tree.bundles.iter().copied().filter(|bundle| selection.covers(BundleOrigin::of(*bundle)));
     let slips = selected.filter_map(|bundle| {
         let clusters =
