@@ -36,7 +36,7 @@ use self::{
     error::{CliError, Verdict},
     terminal::{print, to_documents},
 };
-use crate::daemon::run;
+use crate::daemon::{self, run};
 
 /// Deploys what is in Git to Kubernetes, and says how the cluster differs from it.
 #[derive(Parser)]
@@ -53,7 +53,7 @@ enum Command {
     #[command(flatten)]
     Operator(Box<Operation>),
     /// Run the agent
-    Run(Box<run::Arguments>),
+    Run(Box<daemon::Arguments>),
     /// Fetch and scan one repository. The agent runs this in a child process.
     #[command(hide = true)]
     Fetch,

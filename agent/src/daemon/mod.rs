@@ -1,8 +1,11 @@
 //! The long-running agent: its flags, leader election, and which controllers each role runs.
 
+mod arguments;
 pub mod election;
-pub mod roles;
+mod roles;
 pub mod run;
+
+pub use arguments::{Arguments, Role};
 
 /// The namespace of the agent's own Cluster, and so of the GitRepos that deploy to it.
 pub const WORKSPACE: &str = "fleet-local";

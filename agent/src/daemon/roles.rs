@@ -5,13 +5,11 @@ use std::{sync::Arc, time::Duration};
 use bundle_model::{
     api::BundleDeployment, deploy::Agent, names, source::Policy, status::StateCounts, targeting::Registration,
 };
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::{
     AGENT_NAME, WORKSPACE,
-    run::{Arguments, RunError},
+    arguments::{Arguments, Role},
 };
 use crate::{
     controllers::{
@@ -25,22 +23,17 @@ use crate::{
         uplink,
         uplink::Uplink,
     },
-    runtime::{client::Kube, metrics::METRICS, process::Bounds, refs, store::Store},
+    runtime::{
+        client::{ApiError, Kube},
+        metrics::METRICS,
+        process::Bounds,
+        refs,
+        store::Store,
+    },
     storage::{hub::Hub, records::Records},
 };
 
 const CATCH_UP: Duration = Duration::from_mins(2);
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-pub enum Role {
-    /// Pull from Git, and deploy to this cluster
-    #[default]
-    Standalone,
-    /// Pull from Git, and release to the clusters that have joined
-    Hub,
-    /// Deploy what a hub releases to this cluster
-    Downstream,
-}
 
 /// What a role watches before it leads.
 #[derive(Clone)]
@@ -89,7 +82,7 @@ impl Arguments {
         Watched::Hub(hub)
     }
 
-    pub(super) async fn control(&self, kube: Kube, watched: Watched) -> Result<(), RunError> {
+    pub(super) async fn control(&self, kube: Kube, watched: Watched) -> Result<(), ApiError> {
         METRICS.leader.set(1);
         let counted = watched.clone();
         METRICS.count_at_scrape(move || counted.state_counts());

@@ -9,7 +9,7 @@ use bundle_model::{
 use serde_json::{Value, json};
 
 use super::settings::{Settings, joined};
-use crate::daemon::roles::Role;
+use crate::daemon::Role;
 
 /// `agent/deploy` is a link to the workspace's folder, so that a packaged crate has these files too.
 macro_rules! file {

@@ -29,7 +29,7 @@ use super::{
     terminal::GOOD,
 };
 use crate::{
-    daemon::{AGENT_NAME, roles::Role, run},
+    daemon::{self, AGENT_NAME, Role},
     flags,
     query::trouble_of,
     runtime::client::{Effect, Endpoint, Key, Kube},
@@ -64,7 +64,7 @@ pub struct Arguments {
 #[derive(Parser)]
 struct AgentFlags {
     #[command(flatten)]
-    run: run::Arguments,
+    run: daemon::Arguments,
     #[command(flatten)]
     connection: Connection,
 }
@@ -153,7 +153,7 @@ fn checked(settings: &Settings, namespace: &str) -> Result<Vec<Value>, CliError>
     // The first argument is `run`, which stands in for the name of the program.
     let refusal = match AgentFlags::try_parse_from(arguments.map(|argument| argument.text(""))) {
         _ if settings.flags.iter().any(|flag| flag.starts_with("--role")) => Some("--role goes before the --".into()),
-        Ok(flags) => flags.run.check().err().map(|error| error.to_string()),
+        Ok(flags) => flags.run.check().err().map(String::from),
 
         Err(error) => error.to_string().lines().next().map(|line| line.trim_start_matches("error: ").to_owned()),
     };

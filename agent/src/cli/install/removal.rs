@@ -30,7 +30,7 @@ use crate::{
         terminal::{GOOD, counted},
     },
     controllers::targeting::records,
-    daemon::{election::directory, roles::Role},
+    daemon::{Role, election::directory},
     flags,
     runtime::client::{ApiError, Endpoint, Key, Kube, found},
 };

@@ -11,7 +11,7 @@ use crate::{
         CliError,
         connection::{MANAGER, Session},
     },
-    daemon::roles::Role,
+    daemon::Role,
     runtime::client::{ApiError, Effect, Key},
 };
 

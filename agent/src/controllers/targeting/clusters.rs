@@ -12,7 +12,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::DynamicObject;
 use parking_lot::Mutex;
 
-use super::TargetController;
+use super::context::TargetController;
 use crate::runtime::{
     cache::Cache,
     client::{ApiError, Key, Kube, to_json},

@@ -1,6 +1,6 @@
 //! What a Bundle's versions are made of besides its spec: its files, its values and what it copies.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use bundle_model::{
     api::{Bundle, BundleSpec, Options},
@@ -13,24 +13,17 @@ use bundle_model::{
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 
-use super::{TargetController, placement::PlaceError};
+use super::{
+    context::{Memory, TargetController},
+    error::PlaceError,
+};
 use crate::{
     runtime::client::Key,
     storage::{
-        blobs,
-        blobs::Pin,
-        inputs::{Following, endpoint},
+        blobs::{self, Pin},
+        inputs::endpoint,
     },
 };
-
-/// What is remembered of a Bundle between passes. Losing it costs requests, never correctness.
-#[derive(Default)]
-pub struct Memory {
-    values: Option<(String, Arc<StoredValues>)>,
-    following: Following<Key>,
-    /// By the account that read them, and the versions of the originals.
-    copies: BTreeMap<(String, Versions), Vec<Manifest>>,
-}
 
 impl TargetController {
     /// The name of the Bundle's files. Those written into the Bundle itself are stored first.

@@ -8,7 +8,7 @@ use bundle_model::{
     targeting::{Staging, plan_indexes},
 };
 
-use super::{CONCURRENT_WRITES, TargetController, Work};
+use super::context::{CONCURRENT_WRITES, TargetController, Work};
 use crate::{
     runtime::{
         attempt_all,

@@ -2,6 +2,8 @@
 
 mod clusters;
 mod contents;
+mod context;
+mod error;
 mod grants;
 mod indexes;
 mod placement;
@@ -9,22 +11,20 @@ pub mod records;
 mod registration;
 mod undeploy;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     deploy::Agent,
-    hub::{Heartbeat, Tombstone},
-    targeting::{ClusterRecord, Staging, namespace_of},
+    targeting::{ClusterRecord, namespace_of},
 };
 use kube::ResourceExt;
 use parking_lot::Mutex;
-pub use registration::Registrar;
 
-use self::{contents::Memory, grants::Grants};
+pub use self::{context::TargetController, registration::Registrar};
+use self::{context::Work, grants::Grants};
 use crate::{
     runtime::{
-        cache::Cache,
         client::{ApiError, Key},
         debounce::StatusDebouncer,
         queue::{Queue, RequeueAfter},
@@ -40,43 +40,8 @@ use crate::{
 };
 
 const WORKERS: usize = 16;
-/// For one Bundle.
-const CONCURRENT_WRITES: usize = 8;
 /// A Cluster's status changes with every one of its bundles, and nothing waits for it.
 const COALESCE: Duration = Duration::from_millis(250);
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
-enum Work {
-    #[display("Bundle {_0}")]
-    Bundle(Key),
-    /// A BundleDeployment that was deleted by hand, in case it has no Bundle.
-    #[display("BundleDeployment {_0}")]
-    Deleted(Key),
-    #[display("Cluster {_0}")]
-    Cluster(Key),
-    #[display("ClusterGroups in {namespace}")]
-    Groups { namespace: String },
-    /// Of a GitRepo.
-    #[display("indexes of GitRepo {_0}")]
-    Indexes(Key),
-}
-
-pub struct TargetController {
-    hub: Arc<Hub>,
-    agent: Agent,
-    queue: Arc<Queue<Work>>,
-    heartbeats: Cache<Heartbeat>,
-    records: Cache<ClusterRecord>,
-    values_secrets: ValuesSecrets,
-    tombstones: Arc<Records<Tombstone>>,
-    grants: Grants,
-    inputs: InputWatches<Key>,
-    memories: Mutex<BTreeMap<Key, Memory>>,
-    /// By Bundle. They are made again after a restart.
-    stagings: Mutex<BTreeMap<Key, Arc<Staging>>>,
-    bundle_debouncer: StatusDebouncer,
-    cluster_debouncer: StatusDebouncer,
-}
 
 impl TargetController {
     pub fn new(hub: Arc<Hub>, agent: Agent) -> Arc<Self> {

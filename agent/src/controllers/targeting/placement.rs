@@ -4,19 +4,19 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DeletionReason, keys},
-    blob::BlobError,
-    cause::{Cause, Reason},
-    content::ContentError,
     hub::{Grant, Tombstone},
     status::{self, bundle_status, rollup_debounce},
     targeting::{
-        self, BundleDeletion, HeldRemoval, Placement, References, StagedRollout, Staging, StrategyError, TargetError,
-        clusters_digest, content_name, namespace_of, plan_release,
+        self, BundleDeletion, HeldRemoval, Placement, References, StagedRollout, Staging, TargetError, clusters_digest,
+        content_name, namespace_of, plan_release,
     },
 };
 use kube::ResourceExt;
 
-use super::{CONCURRENT_WRITES, TargetController, contents::Memory};
+use super::{
+    context::{CONCURRENT_WRITES, Memory, TargetController},
+    error::PlaceError,
+};
 use crate::{
     runtime::{
         attempt_all,
@@ -26,44 +26,11 @@ use crate::{
         refs,
         store::is_deleted,
     },
-    storage::{blobs::ReadError, hub::repo_of_bundle},
+    storage::hub::repo_of_bundle,
 };
 
 /// For what no watch of ours would show: an account being given the right to read, or lost values coming back.
 const RECHECK: Duration = Duration::from_secs(15);
-
-#[derive(Debug, thiserror::Error)]
-pub enum PlaceError {
-    #[error(transparent)]
-    Target(#[from] TargetError),
-    #[error(transparent)]
-    Strategy(#[from] StrategyError),
-    #[error("{0}")]
-    Held(HeldRemoval),
-    #[error("spec.resources: {0}")]
-    Resources(#[from] ContentError),
-    #[error("spec.resources: {0}")]
-    Blob(#[from] BlobError),
-    #[error("cannot read the bundle's values: {0}")]
-    Values(#[from] ReadError),
-    #[error("{0}")]
-    Watch(String),
-    #[error("cannot write the BundleDeployment: {0}")]
-    Api(#[from] ApiError),
-}
-
-impl PlaceError {
-    fn cause(&self) -> Cause {
-        let reason = match self {
-            Self::Target(_) => Reason::InvalidTargets,
-            Self::Strategy(_) => Reason::InvalidStrategy,
-            Self::Held(_) => Reason::RemovalUnconfirmed,
-            Self::Resources(_) | Self::Blob(_) => Reason::InvalidResources,
-            Self::Values(_) | Self::Watch(_) | Self::Api(_) => Reason::PropagationFailed,
-        };
-        Cause::new(reason, self)
-    }
-}
 
 /// The BundleDeployments of one Bundle, by namespace.
 pub type Placed = BTreeMap<String, Arc<BundleDeployment>>;

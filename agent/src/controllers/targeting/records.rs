@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{ResourceExt, api::DynamicObject};
 use tracing::info;
 
-use super::TargetController;
+use super::context::TargetController;
 use crate::{
     runtime::{
         cache::Cache,

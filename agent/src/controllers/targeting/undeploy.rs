@@ -14,7 +14,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{CONCURRENT_WRITES, TargetController};
+use super::context::{CONCURRENT_WRITES, TargetController};
 use crate::{
     runtime::{
         attempt_all,

@@ -19,7 +19,7 @@ use kube::{
 use serde_json::json;
 use tracing::info;
 
-use super::{LinkError, Settings};
+use super::context::{LinkError, Settings};
 use crate::runtime::{
     client::{ApiError, BOOKKEEPER, Effect, Key, Kube},
     time,

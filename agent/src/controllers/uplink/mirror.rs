@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use super::{LinkError, Uplink};
+use super::context::{LinkError, Uplink};
 use crate::{
     runtime::{
         attempt_all,

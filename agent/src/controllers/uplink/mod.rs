@@ -3,114 +3,40 @@
 //! It keeps a [`mirror`] of the cluster's BundleDeployments, from which the deploy controller works, and
 //! relays their statuses back. Without the hub it merely tries again; nothing else notices.
 
+mod context;
 mod credential;
 mod mirror;
 
 use std::{
-    path::PathBuf,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use bundle_model::{
-    api::{BundleDeployment, RetainingBundle},
-    blob::BlobKind,
+    api::RetainingBundle,
     hub::{AGENT, Heartbeat},
-    index::Index,
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
-use tokio::{
-    sync::{Mutex, Notify, watch},
-    time::sleep,
-};
+use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
-use self::{credential::Credential, mirror::Mirror};
+pub use self::context::{Settings, Uplink};
+use self::{context::LinkError, credential::Credential, mirror::Mirror};
 use crate::{
     runtime::{
         backoff::Backoff,
-        client::{ApiError, Key, Kube},
+        client::{ApiError, Key},
         printable,
-        store::Store,
     },
-    storage::{blobs::Blobs, records::Records, replacement::replace, values::ValuesSecrets},
+    storage::replacement::replace,
 };
 
 /// How many heartbeats the hub may miss before it counts the cluster as silent.
 const MISSED_BEATS: u32 = 3;
 const RETRY_REPLACEMENT: Duration = Duration::from_secs(5);
 
-pub struct Settings {
-    pub kubeconfig: PathBuf,
-    pub agent_namespace: String,
-    pub mirror_namespace: String,
-    pub heartbeat: Duration,
-    pub token_rotation: Duration,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum LinkError {
-    #[error("{0}: {1}")]
-    Kubeconfig(String, String),
-    #[error("{0}")]
-    Watch(String),
-    #[error(
-        "the hub does not accept this cluster's token; if it was removed or away too long, run `ballast cluster add` again"
-    )]
-    Revoked,
-    #[error(transparent)]
-    Api(ApiError),
-}
-
-impl From<ApiError> for LinkError {
-    fn from(error: ApiError) -> Self {
-        if error.code() == Some(401) { Self::Revoked } else { Self::Api(error) }
-    }
-}
-
-pub struct Uplink {
-    local: Kube,
-    settings: Settings,
-    copies: Arc<Store<BundleDeployment>>,
-    indexes: Arc<Records<Index>>,
-    removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
-    contents: Blobs,
-    values_secrets: ValuesSecrets,
-    changed: Arc<Notify>,
-    /// Held while the copies are read or written as a whole. One that is being put back is absent for a moment.
-    copies_lock: Mutex<()>,
-}
-
 impl Uplink {
-    pub fn new(
-        local: Kube,
-        copies: Arc<Store<BundleDeployment>>,
-        indexes: Arc<Records<Index>>,
-        removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
-        settings: Settings,
-    ) -> Self {
-        let namespace = Some(settings.mirror_namespace.as_str());
-        let (contents, values_secrets) =
-            (Blobs::watch(&local, BlobKind::Content, namespace), ValuesSecrets::watch(&local, namespace));
-        let changed = Arc::new(Notify::new());
-        copies.notify(&changed);
-        indexes.cache.notify(&changed);
-        contents.parts.notify(&changed);
-        values_secrets.labels.notify(&changed);
-        Self {
-            local,
-            settings,
-            copies,
-            indexes,
-            removed_bundles,
-            contents,
-            values_secrets,
-            changed,
-            copies_lock: Mutex::default(),
-        }
-    }
-
     pub async fn run(self) {
         self.contents.parts.listed_eventually().await;
         self.values_secrets.labels.listed_eventually().await;

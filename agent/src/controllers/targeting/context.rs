@@ -1,0 +1,68 @@
+//! The state that every part of the target controller shares.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bundle_model::{
+    deploy::Agent,
+    hub::{Heartbeat, Tombstone},
+    manifest::Manifest,
+    targeting::{ClusterRecord, Staging},
+    values::{StoredValues, Versions},
+};
+use parking_lot::Mutex;
+
+use super::grants::Grants;
+use crate::{
+    runtime::{cache::Cache, client::Key, debounce::StatusDebouncer, queue::Queue},
+    storage::{
+        hub::Hub,
+        inputs::{Following, InputWatches},
+        records::Records,
+        values::ValuesSecrets,
+    },
+};
+
+/// For one Bundle.
+pub const CONCURRENT_WRITES: usize = 8;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+pub(super) enum Work {
+    #[display("Bundle {_0}")]
+    Bundle(Key),
+    /// A BundleDeployment that was deleted by hand, in case it has no Bundle.
+    #[display("BundleDeployment {_0}")]
+    Deleted(Key),
+    #[display("Cluster {_0}")]
+    Cluster(Key),
+    #[display("ClusterGroups in {namespace}")]
+    Groups { namespace: String },
+    /// Of a GitRepo.
+    #[display("indexes of GitRepo {_0}")]
+    Indexes(Key),
+}
+
+pub struct TargetController {
+    pub(super) hub: Arc<Hub>,
+    pub(super) agent: Agent,
+    pub(super) queue: Arc<Queue<Work>>,
+    pub(super) heartbeats: Cache<Heartbeat>,
+    pub(super) records: Cache<ClusterRecord>,
+    pub(super) values_secrets: ValuesSecrets,
+    pub(super) tombstones: Arc<Records<Tombstone>>,
+    pub(super) grants: Grants,
+    pub(super) inputs: InputWatches<Key>,
+    pub(super) memories: Mutex<BTreeMap<Key, Memory>>,
+    /// By Bundle. They are made again after a restart.
+    pub(super) stagings: Mutex<BTreeMap<Key, Arc<Staging>>>,
+    pub(super) bundle_debouncer: StatusDebouncer,
+    pub(super) cluster_debouncer: StatusDebouncer,
+}
+
+/// What is remembered of a Bundle between passes. Losing it costs requests, never correctness.
+#[derive(Default)]
+pub struct Memory {
+    pub(super) values: Option<(String, Arc<StoredValues>)>,
+    pub(super) following: Following<Key>,
+    /// By the account that read them, and the versions of the originals.
+    pub(super) copies: BTreeMap<(String, Versions), Vec<Manifest>>,
+}
