@@ -15,7 +15,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{CliError, connection::Session, terminal};
-use crate::runtime::{attempt_all, client::Key, time};
+use crate::{
+    runtime::{attempt_all, client::Key, time},
+    storage::collection,
+};
 
 const POLL: Duration = Duration::from_millis(500);
 /// A living cluster answers within this time, so a shorter `--timeout` cannot tell.
@@ -67,7 +70,7 @@ async fn await_heartbeats(session: &Session, repo: &Key, deadline: Instant) -> R
 
 /// By the namespace of each cluster.
 async fn renewals(session: &Session) -> Result<BTreeMap<String, Option<Time>>, CliError> {
-    let leases = session.kube.endpoint::<Lease>().list("", &format!("{}={}", keys::STORE, Heartbeat::STORE)).await?;
+    let leases = session.kube.endpoint::<Lease>().list("", &collection::selector(Heartbeat::STORE)).await?;
     let of_agents = leases.iter().filter(|lease| Key::of_json(lease).name == AGENT);
     Ok(of_agents.map(|lease| (Key::of_json(lease).namespace, Heartbeat::of(lease, None, time()).renewed)).collect())
 }

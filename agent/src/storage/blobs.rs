@@ -17,9 +17,9 @@ use kube::{
 };
 use serde_json::json;
 
+use super::collection::Collection;
 use crate::runtime::{
-    cache::Cache,
-    client::{ApiError, Endpoint, Key, Kube},
+    client::{ApiError, Key, Kube},
     off_thread,
     pool::Pool,
 };
@@ -50,15 +50,15 @@ pub struct Part {
     pub blob: String,
     pub stored_for: String,
     secret: String,
-    uid: String,
+
     count: usize,
     upload: String,
 }
 
 pub struct Blobs {
     kind: BlobKind,
-    secrets: Endpoint,
-    pub parts: Cache<Part>,
+
+    pub parts: Collection<Part>,
     pins: Pool<Key, ()>,
 }
 
@@ -73,15 +73,13 @@ impl Blobs {
                 blob: text(secret.labels(), BLOB),
                 stored_for: text(secret.labels(), STORED_FOR),
                 secret: secret.name_any(),
-                uid: secret.uid().unwrap_or_default(),
+
                 count: text(secret.annotations(), PARTS).parse().unwrap_or(0),
                 upload: text(secret.annotations(), UPLOAD),
             })
         };
-        let secrets = kube.endpoint::<Secret>();
-        let parts =
-            Cache::watch("stored Secrets", secrets.api(namespace), &format!("{STORE}={}", store_name(kind)), reduce);
-        Self { kind, secrets, parts, pins: Pool::default() }
+        let parts = Collection::watch("stored Secrets", kube.endpoint::<Secret>(), namespace, store_name(kind), reduce);
+        Self { kind, parts, pins: Pool::default() }
     }
 
     pub fn pin(&self, blob: Key) -> Pin {
@@ -118,7 +116,7 @@ impl Blobs {
             let key = part_key(blob, index);
             match self.parts.get(&key) {
                 Some(part) if part.upload == upload => continue,
-                Some(part) => self.secrets.delete(&key, &part.uid, None).await?,
+                Some(part) => self.parts.endpoint.delete(&key, &part.uid, None).await?,
                 None => {}
             }
             let mut labels = BTreeMap::from([(STORE, store_name(self.kind)), (BLOB, &blob.name)]);
@@ -130,7 +128,7 @@ impl Blobs {
                 "immutable": true,
                 "data": {DATA: ByteString(bytes.to_vec())},
             });
-            self.parts.catch_up(&self.secrets.create(&secret).await?).await?;
+            self.parts.catch_up(&self.parts.endpoint.create(&secret).await?).await?;
         }
         Ok(())
     }
@@ -139,11 +137,9 @@ impl Blobs {
     /// that a reference written meanwhile counts.
     pub async fn collect(&self, namespace: &str, in_use: impl Fn(&Part) -> bool) -> Result<(), ApiError> {
         for part in self.parts.select(|key, part| key.namespace == namespace && !in_use(part)) {
-            let key = Key::new(namespace, &part.secret);
             let pinned = self.pins.contains(&Key::new(namespace, &part.blob));
             if !pinned && !in_use(&part) {
-                self.secrets.delete(&key, &part.uid, None).await?;
-                self.parts.catch_up_entry(&key, |cached| cached.uid != part.uid).await?;
+                self.parts.delete(&Key::new(namespace, &part.secret), &part).await?;
             }
         }
         Ok(())

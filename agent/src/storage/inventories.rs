@@ -10,7 +10,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
-use super::blobs::STORED_FOR;
+use super::{blobs::STORED_FOR, collection::selector};
 use crate::runtime::{
     cache::Cache,
     client::{ApiError, BOOKKEEPER, Endpoint, Key, Kube, to_json},
@@ -43,7 +43,7 @@ impl Inventories {
     pub fn watch(kube: &Kube, namespace: &str) -> Self {
         let secrets = kube.endpoint::<Secret>();
         let reduce = |object: DynamicObject| decode(to_json(object)?);
-        let cache = Cache::watch("inventories", secrets.api(Some(namespace)), &format!("{STORE}=inventory"), reduce);
+        let cache = Cache::watch("inventories", secrets.api(Some(namespace)), &selector("inventory"), reduce);
         Self { secrets, namespace: namespace.into(), cache }
     }
 
@@ -86,7 +86,7 @@ pub async fn read_inventories(
     kube: &Kube,
     namespace: &str,
 ) -> Result<BTreeMap<String, Result<Arc<Inventory>, String>>, ApiError> {
-    let secrets = kube.endpoint::<Secret>().list(namespace, &format!("{STORE}=inventory")).await?;
+    let secrets = kube.endpoint::<Secret>().list(namespace, &selector("inventory")).await?;
     secrets.into_iter().map(|secret| decode(secret).map(|stored| (stored.bundle, stored.inventory))).collect()
 }
 

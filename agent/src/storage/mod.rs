@@ -1,6 +1,7 @@
 //! What the agent stores in Kubernetes: its own resources, and the Secrets and ConfigMaps beside them.
 
 pub mod blobs;
+pub mod collection;
 pub mod hub;
 pub mod inputs;
 pub mod inventories;

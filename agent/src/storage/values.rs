@@ -1,56 +1,36 @@
 //! The Secrets in which values travel beside BundleDeployments.
 
-use bundle_model::{
-    api::{BundleDeployment, keys},
-    object::set,
-    targeting::ValuesSecret,
-};
+use bundle_model::{api::BundleDeployment, object::set, targeting::ValuesSecret};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     ResourceExt,
     api::{DynamicObject, PartialObjectMeta},
 };
 
-use crate::runtime::{
-    cache::Cache,
-    client::{ApiError, BOOKKEEPER, Effect, Endpoint, Key, Kube},
-};
-
-#[derive(PartialEq)]
-pub struct Label {
-    uid: String,
-    hash: String,
-}
+use super::collection::Collection;
+use crate::runtime::client::{ApiError, Key, Kube};
 
 pub struct ValuesSecrets {
-    secrets: Endpoint,
-    pub labels: Cache<Label>,
+    /// The hash of the values in each Secret.
+    pub hashes: Collection<String>,
 }
 
 impl ValuesSecrets {
     pub fn watch(kube: &Kube, namespace: Option<&str>) -> Self {
-        let secrets = kube.endpoint::<Secret>();
-        let reduce = |secret: PartialObjectMeta<DynamicObject>| {
-            Ok(Label {
-                uid: secret.uid().unwrap_or_default(),
-                hash: secret.annotations().get(ValuesSecret::HASH).cloned().unwrap_or_default(),
-            })
+        let hash_of = |secret: PartialObjectMeta<DynamicObject>| {
+            Ok(secret.annotations().get(ValuesSecret::HASH).cloned().unwrap_or_default())
         };
-        let labels =
-            Cache::watch("values", secrets.api(namespace), &format!("{}={}", keys::STORE, ValuesSecret::STORE), reduce);
-        Self { secrets, labels }
+        Self { hashes: Collection::watch("values", kube.endpoint::<Secret>(), namespace, ValuesSecret::STORE, hash_of) }
     }
 
     /// Whether the BundleDeployment needs a values Secret that is not there.
     pub fn lacks(&self, deployment: &BundleDeployment) -> bool {
         let hash = &deployment.spec.values_hash;
-        !hash.is_empty() && self.labels.get(&Key::of(deployment)).is_none_or(|label| label.hash != *hash)
+        !hash.is_empty() && self.hashes.get(&Key::of(deployment)).is_none_or(|stored| stored.value != *hash)
     }
 
     pub async fn put(&self, deployment: &BundleDeployment, values_secret: &ValuesSecret) -> Result<(), ApiError> {
-        self.labels
-            .catch_up(&self.secrets.apply(&values_secret.secret(deployment), BOOKKEEPER, Effect::Real).await?)
-            .await
+        self.hashes.apply(&values_secret.secret(deployment)).await
     }
 
     /// Stores what `wanted` needs, before `wanted` itself is written. `newest` are the values of the Bundle's
@@ -67,9 +47,9 @@ impl ValuesSecrets {
         if !self.lacks(wanted) {
             return Ok(());
         }
-        let (kube, backup) = (&self.secrets.kube, backup_of(&Key::of(wanted)));
+        let (kube, backup) = (&self.hashes.endpoint.kube, backup_of(&Key::of(wanted)));
         if wanted.spec.values_hash != newest.hash() {
-            let kept = if self.labels.get(&backup).is_some() { read(kube, wanted).await? } else { None };
+            let kept = if self.hashes.get(&backup).is_some() { read(kube, wanted).await? } else { None };
             return if let Some(kept) = kept { self.put(wanted, &kept).await } else { Ok(()) };
         }
         if let Some(current) = current.filter(|current| !current.spec.values_hash.is_empty() && !self.lacks(current))
@@ -77,7 +57,7 @@ impl ValuesSecrets {
         {
             let mut secret = running.secret(current);
             set(&mut secret, &["metadata", "name"], backup.name);
-            self.labels.catch_up(&self.secrets.apply(&secret, BOOKKEEPER, Effect::Real).await?).await?;
+            self.hashes.apply(&secret).await?;
         }
         self.put(wanted, newest).await
     }
@@ -93,20 +73,14 @@ impl ValuesSecrets {
         } else if self.lacks(written) {
             Ok(())
         } else {
-            self.delete(&backup_of(&key)).await
+            self.hashes.remove(&backup_of(&key)).await
         }
     }
 
     /// With its backup.
     pub async fn remove(&self, key: &Key) -> Result<(), ApiError> {
-        self.delete(&backup_of(key)).await?;
-        self.delete(key).await
-    }
-
-    async fn delete(&self, key: &Key) -> Result<(), ApiError> {
-        let Some(label) = self.labels.get(key) else { return Ok(()) };
-        self.secrets.delete(key, &label.uid, None).await?;
-        self.labels.catch_up_entry(key, |cached| cached.uid != label.uid).await
+        self.hashes.remove(&backup_of(key)).await?;
+        self.hashes.remove(key).await
     }
 }
 

@@ -8,6 +8,7 @@ use bundle_model::{
     explain::Term,
     object::Lookup,
     rollout::objects,
+    targeting::ClusterRecord,
     text::some_of,
 };
 use clap::Args;
@@ -29,10 +30,10 @@ use crate::{
         terminal,
         terminal::{GOOD, counted},
     },
-    controllers::targeting::records,
     daemon::{Role, election::directory},
     flags,
     runtime::client::{ApiError, Endpoint, Key, Kube, found},
+    storage::collection,
 };
 
 const ATTEMPTS: usize = 5;
@@ -88,7 +89,7 @@ impl Removal {
         self.refuse_to_purge_rollouts(kube).await?;
         Settings::forget(&session).await?;
         kube.endpoint::<Lease>().delete_if_present(&directory()).await?;
-        for record in kube.endpoint::<ConfigMap>().list(namespace, &records::selector()).await? {
+        for record in kube.endpoint::<ConfigMap>().list(namespace, &collection::selector(ClusterRecord::STORE)).await? {
             kube.endpoint::<ConfigMap>().delete_if_present(&Key::of_json(&record)).await?;
         }
         for crd in &crds {

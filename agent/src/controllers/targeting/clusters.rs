@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
-    api::{Cluster, keys},
+    api::Cluster,
     hub::{AGENT, Heartbeat},
     status::{cluster_status, group_status, rollup_debounce},
     targeting::namespace_of,
@@ -13,12 +13,15 @@ use kube::api::DynamicObject;
 use parking_lot::Mutex;
 
 use super::context::TargetController;
-use crate::runtime::{
-    cache::Cache,
-    client::{ApiError, Key, Kube, to_json},
-    now,
-    queue::RequeueAfter,
-    refs, time,
+use crate::{
+    runtime::{
+        cache::Cache,
+        client::{ApiError, Key, Kube, to_json},
+        now,
+        queue::RequeueAfter,
+        refs, time,
+    },
+    storage::collection::selector,
 };
 
 pub fn watch_heartbeats(kube: &Kube) -> Cache<Heartbeat> {
@@ -29,12 +32,7 @@ pub fn watch_heartbeats(kube: &Kube) -> Cache<Heartbeat> {
         earlier.insert(key, heartbeat.clone());
         Ok(heartbeat)
     };
-    Cache::watch(
-        "leases of clusters",
-        kube.endpoint::<Lease>().api(None),
-        &format!("{}={}", keys::STORE, Heartbeat::STORE),
-        reduce,
-    )
+    Cache::watch("leases of clusters", kube.endpoint::<Lease>().api(None), &selector(Heartbeat::STORE), reduce)
 }
 
 impl TargetController {

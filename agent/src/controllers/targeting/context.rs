@@ -15,6 +15,7 @@ use super::grants::Grants;
 use crate::{
     runtime::{cache::Cache, client::Key, debounce::StatusDebouncer, queue::Queue},
     storage::{
+        collection::Collection,
         hub::Hub,
         inputs::{Following, InputWatches},
         records::Records,
@@ -46,7 +47,7 @@ pub struct TargetController {
     pub(super) agent: Agent,
     pub(super) queue: Arc<Queue<Work>>,
     pub(super) heartbeats: Cache<Heartbeat>,
-    pub(super) records: Cache<ClusterRecord>,
+    pub(super) records: Collection<ClusterRecord>,
     pub(super) values_secrets: ValuesSecrets,
     pub(super) tombstones: Arc<Records<Tombstone>>,
     pub(super) grants: Grants,

@@ -9,20 +9,20 @@ use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
-use crate::runtime::{
-    cache::Cache,
-    client::{ApiError, BOOKKEEPER, Effect, Endpoint, Key, Kube},
+use crate::{
+    runtime::client::{ApiError, Key, Kube},
+    storage::collection::Collection,
 };
 
+/// What is cached of a Role or a RoleBinding.
 #[derive(PartialEq)]
-pub struct Written {
+pub struct GrantObject {
     pub bundle: String,
-    uid: String,
     terms: Digest,
 }
 
 /// Roles, and then their bindings.
-pub struct Grants(pub [(Endpoint, Cache<Written>); 2]);
+pub struct Grants(pub [Collection<GrantObject>; 2]);
 
 fn terms(object: &Value) -> Digest {
     Digest::of(&json!([object["rules"], object["subjects"]]))
@@ -32,27 +32,20 @@ impl Grants {
     pub fn watch(kube: &Kube) -> Self {
         let reduce = |object: DynamicObject| {
             let bundle = object.labels().get(keys::BUNDLE_NAME).cloned().unwrap_or_default();
-            Ok(Written { bundle, uid: object.uid().unwrap_or_default(), terms: terms(&object.data) })
+            Ok(GrantObject { bundle, terms: terms(&object.data) })
         };
-        Self([kube.endpoint::<Role>(), kube.endpoint::<RoleBinding>()].map(|endpoint| {
-            let cache =
-                Cache::watch("grants", endpoint.api(None), &format!("{}={}", keys::STORE, Grant::STORE), reduce);
-            (endpoint, cache)
-        }))
+        let endpoints = [kube.endpoint::<Role>(), kube.endpoint::<RoleBinding>()];
+        Self(endpoints.map(|endpoint| Collection::watch("grants", endpoint, None, Grant::STORE, reduce)))
     }
 
     pub async fn set(&self, bundle: &Bundle, grant: &Grant) -> Result<(), ApiError> {
         let is_void = grant.readers.is_empty() || grant.secrets.is_empty();
-        for ((endpoint, cache), object) in self.0.iter().zip(grant.objects(bundle)) {
+        for (stored, object) in self.0.iter().zip(grant.objects(bundle)) {
             let key = Key::of_json(&object);
-            match cache.get(&key) {
-                None if is_void => {}
-                Some(written) if is_void => {
-                    endpoint.delete(&key, &written.uid, None).await?;
-                    cache.catch_up_entry(&key, |cached| cached.uid != written.uid).await?;
-                }
-                Some(written) if written.terms == terms(&object) => {}
-                _ => cache.catch_up(&endpoint.apply(&object, BOOKKEEPER, Effect::Real).await?).await?,
+            if is_void {
+                stored.remove(&key).await?;
+            } else if stored.get(&key).is_none_or(|old| old.terms != terms(&object)) {
+                stored.apply(&object).await?;
             }
         }
         Ok(())

@@ -57,7 +57,7 @@ impl TargetController {
             wanted.iter().map(async |(namespace, index)| unless_terminating(stored.put(namespace, index).await));
         let written = attempt_all(writes.collect(), CONCURRENT_WRITES).await;
         for (key, old) in stored.cache.entries() {
-            if Key::new(&old.record.workspace, &old.record.repo) == *repo && !wanted.contains_key(&key.namespace) {
+            if Key::new(&old.workspace, &old.repo) == *repo && !wanted.contains_key(&key.namespace) {
                 stored.remove(&key.namespace, &repo.name).await?;
             }
         }

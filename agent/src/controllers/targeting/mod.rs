@@ -7,7 +7,7 @@ mod error;
 mod grants;
 mod indexes;
 mod placement;
-pub mod records;
+mod records;
 mod registration;
 mod undeploy;
 
@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     deploy::Agent,
-    targeting::{ClusterRecord, namespace_of},
+    targeting::namespace_of,
 };
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -67,10 +67,10 @@ impl TargetController {
     pub async fn run(self: Arc<Self>) {
         self.heartbeats.listed_eventually().await;
         self.records.listed_eventually().await;
-        self.values_secrets.labels.listed_eventually().await;
+        self.values_secrets.hashes.listed_eventually().await;
         self.tombstones.cache.listed_eventually().await;
-        for (_, written) in &self.grants.0 {
-            written.listed_eventually().await;
+        for grants in &self.grants.0 {
+            grants.listed_eventually().await;
         }
         self.follow_resources();
         self.follow_records();
@@ -170,26 +170,23 @@ impl TargetController {
         });
         let this = self.clone();
         self.records.on_change(move |change| {
-            if let (Some(ClusterRecord(cluster)), None) = (change.old, change.new) {
-                let key = Key::of(cluster);
+            if let (Some(record), None) = (change.old, change.new) {
+                let key = Key::of(&record.0);
                 this.queue_bundles(&key.namespace, |_| true);
                 this.queue.add(Work::Cluster(key));
             }
         });
         let this = self.clone();
-        self.values_secrets.labels.on_change(move |change| this.record_changed(change.key));
+        self.values_secrets.hashes.on_change(move |change| this.record_changed(change.key));
         let this = self.clone();
         self.tombstones.cache.on_change(move |change| {
-            change.sides().for_each(|it| this.record_changed(&Key::new(&change.key.namespace, &it.record.bundle)));
+            change.sides().for_each(|it| this.record_changed(&Key::new(&change.key.namespace, &it.bundle)));
         });
         let this = self.clone();
-        self.hub
-            .indexes
-            .cache
-            .on_change(move |change| change.old.into_iter().for_each(|it| this.index_changed(&it.record)));
-        for (_, written) in &self.grants.0 {
+        self.hub.indexes.cache.on_change(move |change| change.old.into_iter().for_each(|it| this.index_changed(it)));
+        for grants in &self.grants.0 {
             let queue = self.queue.clone();
-            written.on_change(move |change| {
+            grants.on_change(move |change| {
                 change
                     .sides()
                     .for_each(|grant| queue.add(Work::Bundle(Key::new(&change.key.namespace, &grant.bundle))));

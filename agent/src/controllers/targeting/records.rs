@@ -3,32 +3,26 @@
 use std::sync::Arc;
 
 use bundle_model::{
-    api::{Cluster, keys},
+    api::Cluster,
     hub::AGENT,
     names,
     object::Lookup,
     targeting::{ClusterRecord, namespace_of},
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
-use kube::{ResourceExt, api::DynamicObject};
+use kube::ResourceExt;
 use tracing::info;
 
 use super::context::TargetController;
 use crate::{
-    runtime::{
-        cache::Cache,
-        client::{ApiError, BOOKKEEPER, Effect, Key, Kube, to_json},
-    },
-    storage::replacement::unless_terminating,
+    runtime::client::{ApiError, Key, Kube, to_json},
+    storage::{collection::Collection, replacement::unless_terminating},
 };
 
-pub fn watch(kube: &Kube, agent_namespace: &str) -> Cache<ClusterRecord> {
-    let read = |object: DynamicObject| ClusterRecord::read(&to_json(object)?).ok_or(ApiError::Unreadable);
-    Cache::watch("records of Clusters", kube.endpoint::<ConfigMap>().api(Some(agent_namespace)), &selector(), read)
-}
-
-pub fn selector() -> String {
-    format!("{}={}", keys::STORE, ClusterRecord::STORE)
+pub fn watch(kube: &Kube, agent_namespace: &str) -> Collection<ClusterRecord> {
+    let read = |object| ClusterRecord::read(&to_json(object)?).ok_or(ApiError::Unreadable);
+    let config_maps = kube.endpoint::<ConfigMap>();
+    Collection::watch("records of Clusters", config_maps, Some(agent_namespace), ClusterRecord::STORE, read)
 }
 
 /// Where the record of a Cluster is.
@@ -58,21 +52,20 @@ impl TargetController {
 
     /// Brings the record up to date with the Cluster or, if that has been deleted, the Cluster with the record.
     pub(super) async fn keep_record(&self, key: &Key) -> Result<(), ApiError> {
-        let (config_maps, place) = (self.hub.kube.endpoint::<ConfigMap>(), key_of(&self.agent.namespace, key));
-        let stored = self.records.get(&place);
+        let record_key = key_of(&self.agent.namespace, key);
+        let stored = self.records.get(&record_key);
         match (self.hub.clusters.get(key), stored) {
             (Some(cluster), stored) => match ClusterRecord::of(&cluster) {
-                Some(record) if stored.as_deref() != Some(&record) => {
-                    let record = record.config_map(&place.namespace);
-                    self.records.catch_up(&config_maps.apply(&record, BOOKKEEPER, Effect::Real).await?).await
+                Some(record) if stored.is_none_or(|stored| stored.value != record) => {
+                    self.records.apply(&record.config_map(&record_key.namespace)).await
                 }
                 _ => Ok(()),
             },
             (None, Some(record)) if record.0.is_joined() => {
                 // `ballast cluster remove` deletes the cluster's namespace first.
-                let namespace = self.hub.kube.endpoint::<Namespace>().get(&Key::new("", &place.name)).await?;
+                let namespace = self.hub.kube.endpoint::<Namespace>().get(&Key::new("", &record_key.name)).await?;
                 if namespace.is_none_or(|namespace| !namespace.text("/metadata/deletionTimestamp").is_empty()) {
-                    return config_maps.delete_if_present(&place).await;
+                    return self.records.endpoint.delete_if_present(&record_key).await;
                 }
                 info!(
                     "Cluster {key} was deleted; putting it back. `ballast cluster remove {}` removes it",

@@ -73,7 +73,7 @@ impl Uplink {
         copies.notify(&changed);
         indexes.cache.notify(&changed);
         contents.parts.notify(&changed);
-        values_secrets.labels.notify(&changed);
+        values_secrets.hashes.notify(&changed);
         Self {
             local,
             settings,

@@ -204,7 +204,7 @@ impl<'a> Mirror<'a> {
         contents.collect(&settings.mirror_namespace, |part| in_use.contains(part.blob.as_str())).await?;
         let with_values: BTreeSet<String> =
             specs().filter(|deployment| !deployment.spec.values_hash.is_empty()).map(ResourceExt::name_any).collect();
-        for (key, _) in values_secrets.labels.entries().into_iter().filter(|(key, _)| !with_values.contains(&key.name))
+        for (key, _) in values_secrets.hashes.entries().into_iter().filter(|(key, _)| !with_values.contains(&key.name))
         {
             values_secrets.remove(&key).await?;
         }

@@ -39,7 +39,7 @@ const RETRY_REPLACEMENT: Duration = Duration::from_secs(5);
 impl Uplink {
     pub async fn run(self) {
         self.contents.parts.listed_eventually().await;
-        self.values_secrets.labels.listed_eventually().await;
+        self.values_secrets.hashes.listed_eventually().await;
         tokio::join!(self.replace_deleted_copies(), self.follow_hub());
     }
 
