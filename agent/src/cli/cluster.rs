@@ -35,10 +35,7 @@ use super::{
 use crate::{
     daemon::HUB_WORKSPACE,
     flags::{dns_label, duration, label},
-    runtime::{
-        client::{ApiError, Effect, Key, Kube},
-        store::decode,
-    },
+    runtime::client::{ApiError, Effect, Key, Kube},
     storage::records::Records,
 };
 
@@ -66,8 +63,6 @@ pub struct Target {
     /// The Cluster's name. It is in fleet-default, with the GitRepos that deploy to it, unless -n says otherwise
     #[arg(value_parser = dns_label)]
     name: String,
-    #[arg(skip)]
-    namespace: String,
 }
 
 #[derive(Args)]
@@ -100,78 +95,67 @@ fn server(text: &str) -> Result<String, &'static str> {
 
 impl Command {
     pub async fn run(self, session: &Session) -> Result<(), CliError> {
-        let namespace = session.flags.namespace.clone().unwrap_or_else(|| HUB_WORKSPACE.into());
         match self {
-            Self::Add(mut addition) => {
-                addition.target.namespace = namespace;
-                addition.run(session).await
-            }
+            Self::Add(addition) => addition.run(session).await,
             Self::Remove { target, delete_workloads, timeout } => {
-                Target { namespace, ..target }.remove(&session.kube, delete_workloads.then_some(timeout)).await
+                remove(session, &target.key(session), delete_workloads.then_some(timeout)).await
             }
         }
     }
 }
 
 impl Target {
-    fn key(&self) -> Key {
-        Key::new(&self.namespace, &self.name)
+    fn key(&self, session: &Session) -> Key {
+        Key::new(session.flags.namespace.as_deref().unwrap_or(HUB_WORKSPACE), &self.name)
     }
+}
 
-    fn membership(&self) -> Membership<'_> {
-        Membership { workspace: &self.namespace, name: &self.name }
+fn membership(cluster: &Key) -> Membership<'_> {
+    Membership { workspace: &cluster.namespace, name: &cluster.name }
+}
+
+/// The account goes first, which ends every token at once. Nothing tells the agent to remove anything.
+async fn remove(session: &Session, key: &Key, drain_within: Option<Duration>) -> Result<(), CliError> {
+    let (hub, namespace) = (&session.kube, membership(key).namespace());
+    let account = Key::new(&namespace, AGENT);
+    let is_joined = session.get::<Cluster>(key).await?.is_some_and(|cluster| cluster.is_joined());
+    if !is_joined && hub.endpoint::<ServiceAccount>().get(&account).await?.is_none() {
+        let hint = "see `kubectl get clusters.fleet.cattle.io -A`";
+        return Err(CliError::Failed(format!("there is no joined Cluster {key}; {hint}")));
     }
-
-    async fn cluster(&self, hub: &Kube) -> Result<Option<Cluster>, ApiError> {
-        hub.endpoint::<Cluster>().get(&self.key()).await?.map(decode).transpose()
+    if let Some(timeout) = drain_within {
+        drain(hub, key, &namespace, timeout).await?;
     }
+    hub.endpoint::<ServiceAccount>().delete_if_present(&account).await?;
+    hub.endpoint::<Namespace>().delete_if_present(&Key::new("", namespace)).await?;
+    hub.endpoint::<Cluster>().delete_if_present(key).await?;
+    let fate = match drain_within {
+        Some(_) => "Its bundles have been removed, except for what they say to keep",
+        None => "Its workloads keep running",
+    };
+    Ok(print(&format!("Cluster {key} has no more access. {fate}.\n"))?)
+}
 
-    /// The account goes first, which ends every token at once. Nothing tells the agent to remove anything.
-    async fn remove(&self, hub: &Kube, drain_within: Option<Duration>) -> Result<(), CliError> {
-        let namespace = self.membership().namespace();
-        let (cluster, account) = (self.cluster(hub).await?, Key::new(&namespace, AGENT));
-        if !cluster.as_ref().is_some_and(Cluster::is_joined)
-            && hub.endpoint::<ServiceAccount>().get(&account).await?.is_none()
-        {
-            let hint = "see `kubectl get clusters.fleet.cattle.io -A`";
-            return Err(CliError::Failed(format!("there is no joined Cluster {}; {hint}", self.key())));
-        }
-        if let Some(timeout) = drain_within {
-            self.drain(hub, &namespace, timeout).await?;
-        }
-        hub.endpoint::<ServiceAccount>().delete_if_present(&account).await?;
-        hub.endpoint::<Namespace>().delete_if_present(&Key::new("", namespace)).await?;
-        hub.endpoint::<Cluster>().delete_if_present(&self.key()).await?;
-        let fate = match drain_within {
-            Some(_) => "Its bundles have been removed, except for what they say to keep",
-            None => "Its workloads keep running",
-        };
-        Ok(print(&format!("Cluster {} has no more access. {fate}.\n", self.key()))?)
-    }
-
-    async fn drain(&self, hub: &Kube, namespace: &str, timeout: Duration) -> Result<(), CliError> {
-        let deadline = Instant::now() + timeout;
-        hub.endpoint::<Cluster>()
-            .merge_patch(&self.key(), &json!({"metadata": {"annotations": {keys::DRAINING: "true"}}}))
-            .await?;
-        loop {
-            // In this order, since a tombstone is written before its BundleDeployment goes.
-            let deployments = hub.endpoint::<BundleDeployment>().list(namespace, "").await?;
-            let tombstones = Records::<Tombstone>::list(hub, namespace).await?;
-            let names = deployments
-                .iter()
-                .map(|found| found.text("/metadata/name"))
-                .chain(tombstones.iter().map(|found| found.bundle.as_str()));
-            match some_of(names.unique(), ", ") {
-                left if left.is_empty() => return Ok(()),
-                left if Instant::now() >= deadline => {
-                    return Err(CliError::Failed(format!(
-                        "its agent has yet to remove {left}, and will when it can; access is not revoked. Run this again to wait, \
+async fn drain(hub: &Kube, key: &Key, namespace: &str, timeout: Duration) -> Result<(), CliError> {
+    let deadline = Instant::now() + timeout;
+    hub.endpoint::<Cluster>().annotate(key, keys::DRAINING, "true").await?;
+    loop {
+        // In this order, since a tombstone is written before its BundleDeployment goes.
+        let deployments = hub.endpoint::<BundleDeployment>().list(namespace, "").await?;
+        let tombstones = Records::<Tombstone>::list(hub, namespace).await?;
+        let names = deployments
+            .iter()
+            .map(|found| found.text("/metadata/name"))
+            .chain(tombstones.iter().map(|found| found.bundle.as_str()));
+        match some_of(names.unique(), ", ") {
+            left if left.is_empty() => return Ok(()),
+            left if Instant::now() >= deadline => {
+                return Err(CliError::Failed(format!(
+                    "its agent has yet to remove {left}, and will when it can; access is not revoked. Run this again to wait, \
                      without --delete-workloads to revoke access now, or `ballast cluster add` to take the cluster back"
-                    )));
-                }
-                _ => sleep(POLL).await,
+                )));
             }
+            _ => sleep(POLL).await,
         }
     }
 }
@@ -179,21 +163,21 @@ impl Target {
 impl Addition {
     /// Running it again gives a new token, and changes only the labels that are named.
     async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let target = &self.target;
-        let (hub, membership) = (&session.kube, target.membership());
-        if target.cluster(hub).await?.is_some_and(|cluster| cluster.has_agent() && !cluster.is_joined()) {
-            return Err(CliError::Failed(format!("the Cluster {} is the hub's own, and cannot join it", target.key())));
+        let key = self.target.key(session);
+        let (hub, membership) = (&session.kube, membership(&key));
+        if session.get::<Cluster>(&key).await?.is_some_and(|cluster| cluster.has_agent() && !cluster.is_joined()) {
+            return Err(CliError::Failed(format!("the Cluster {key} is the hub's own, and cannot join it")));
         }
-        if target.namespace != HUB_WORKSPACE
-            && hub.endpoint::<Namespace>().get(&Key::new("", &target.namespace)).await?.is_none()
+        if key.namespace != HUB_WORKSPACE
+            && hub.endpoint::<Namespace>().get(&Key::new("", &key.namespace)).await?.is_none()
         {
             terminal::warn(&format!(
                 "creating the namespace {}; only the GitRepos there deploy to this cluster",
-                target.namespace
+                key.namespace
             ));
         }
-        hub.ensure_namespace(&target.namespace).await?;
-        match hub.endpoint::<ClusterGroup>().create(&json!(ClusterGroup::everyone(&target.namespace))).await {
+        hub.ensure_namespace(&key.namespace).await?;
+        match hub.endpoint::<ClusterGroup>().create(&json!(ClusterGroup::everyone(&key.namespace))).await {
             Err(error) if error.is_not_found() => {
                 let cause = "the hub does not serve Clusters; run `ballast install --role hub` there first";
                 return Err(CliError::Failed(cause.into()));
@@ -210,22 +194,21 @@ impl Addition {
         ];
         for (endpoint, object) in endpoints.iter().zip(membership.objects()) {
             if !endpoint.apply(&object, MANAGER, Effect::Real).await?.text("/metadata/deletionTimestamp").is_empty() {
-                let cause = format!("the Cluster {} is still being removed; try again in a moment", target.key());
-                return Err(CliError::Failed(cause));
+                return Err(CliError::Failed(format!(
+                    "the Cluster {key} is still being removed; try again in a moment"
+                )));
             }
         }
-        let token = hub
-            .endpoint::<ServiceAccount>()
-            .request_token(&Key::new(membership.namespace(), AGENT), self.valid_for)
-            .await?;
-        let kubeconfig = to_yaml(&self.kubeconfig(&session.config, &token))?;
+        let account = Key::new(membership.namespace(), AGENT);
+        let token = hub.endpoint::<ServiceAccount>().request_token(&account, self.valid_for).await?;
+        let kubeconfig = to_yaml(&self.kubeconfig(&session.config, &account.namespace, &token))?;
         if let Some(path) = &self.kubeconfig_out {
             let file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
             let written = file.and_then(|mut file| file.write_all(kubeconfig.as_bytes()));
             let hint = "Run this again, or `ballast cluster remove` to undo it";
             written.map_err(|error| CliError::Failed(format!("cannot write {}: {error}. {hint}", path.display())))?;
         }
-        self.register(hub).await?;
+        self.register(hub, &key).await?;
 
         let secret = json!({
             "apiVersion": "v1",
@@ -236,7 +219,7 @@ impl Addition {
         Ok(print(&format!(
             "# This holds a credential. Before {}, apply in the cluster {}:\n#   kubectl apply -f THIS_FILE\n#   ballast install --role downstream\n{}",
             humantime::format_rfc3339_seconds(SystemTime::now() + self.valid_for),
-            target.name,
+            key.name,
             terminal::to_documents(&[
                 json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": session.flags.agent_namespace}}),
                 secret
@@ -245,8 +228,8 @@ impl Addition {
     }
 
     /// In one write, so that no bundle meets the Cluster without its labels.
-    async fn register(&self, hub: &Kube) -> Result<(), ApiError> {
-        let (clusters, Key { namespace, name }) = (hub.endpoint::<Cluster>(), self.target.key());
+    async fn register(&self, hub: &Kube, key: &Key) -> Result<(), ApiError> {
+        let (clusters, Key { namespace, name }) = (hub.endpoint::<Cluster>(), key);
         let labels: Value = [("name".to_owned(), name.clone())].into_iter().chain(self.labels.clone()).collect();
         let metadata =
             json!({"namespace": namespace, "name": name, "labels": labels, "annotations": {keys::JOINED: "true"}});
@@ -255,13 +238,13 @@ impl Addition {
         match clusters.create(&cluster).await {
             Err(error) if error.is_conflict() => {
                 cluster["metadata"]["annotations"][keys::DRAINING] = Value::Null;
-                clusters.merge_patch(&self.target.key(), &cluster).await.map(drop)
+                clusters.merge_patch(key, &cluster).await.map(drop)
             }
             created => created.map(drop),
         }
     }
 
-    fn kubeconfig(&self, config: &Config, token: &str) -> Value {
+    fn kubeconfig(&self, config: &Config, namespace: &str, token: &str) -> Value {
         let mut server = json!({"server": self.server.clone().unwrap_or_else(|| config.cluster_url.to_string().trim_end_matches('/').into())});
         if let Some(authorities) = &config.root_cert {
             let lines = |der: &Vec<u8>| der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).join("\n");
@@ -280,7 +263,7 @@ impl Addition {
             "current-context": "hub",
             "clusters": [{"name": "hub", "cluster": server}],
             "users": [{"name": AGENT, "user": {"token": token}}],
-            "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": AGENT, "namespace": self.target.membership().namespace()}}],
+            "contexts": [{"name": "hub", "context": {"cluster": "hub", "user": AGENT, "namespace": namespace}}],
         })
     }
 }

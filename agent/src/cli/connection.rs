@@ -1,6 +1,6 @@
 //! The flags that choose a cluster and a namespace, as kubectl has them.
 
-use std::{error::Error, ops::Deref, path::PathBuf};
+use std::{error::Error, path::PathBuf};
 
 use bundle_model::api::GitRepo;
 use clap::Args;
@@ -78,7 +78,9 @@ impl Connection {
 }
 
 /// A connection to one cluster. It dereferences to the [`Query`] that reads it.
+#[derive(derive_more::Deref)]
 pub struct Session {
+    #[deref]
     query: Query,
     pub config: Config,
     pub flags: Connection,
@@ -94,14 +96,6 @@ pub struct Breadth {
 impl From<Breadth> for Scope {
     fn from(flag: Breadth) -> Self {
         if flag.all_namespaces { Self::Everywhere } else { Self::Workspaces }
-    }
-}
-
-impl Deref for Session {
-    type Target = Query;
-
-    fn deref(&self) -> &Query {
-        &self.query
     }
 }
 
@@ -125,7 +119,8 @@ impl Session {
     }
 
     pub async fn find_repo(&self, name: &str) -> Result<Option<GitRepo>, CliError> {
-        let repos = self.repos_named(name).await?;
+        let mut repos: Vec<GitRepo> = self.list_in_workspaces(Scope::Workspaces).await?;
+        repos.retain(|repo| Key::of(repo).name == name);
         repos.into_iter().at_most_one().map_err(|repos| CliError::Ambiguous {
             name: name.into(),
             namespaces: repos.map(|repo| Key::of(&repo).namespace).join(" and "),

@@ -7,7 +7,6 @@ use bundle_model::{
 use clap::Args;
 use itertools::Itertools;
 use kube::ResourceExt;
-use serde_json::json;
 
 use super::{
     CliError,
@@ -19,7 +18,7 @@ use super::{
 use crate::{
     flags,
     query::{Scope, Snapshot},
-    runtime::{client::Key, random_token, store::decode},
+    runtime::{client::Key, random_token},
 };
 
 #[derive(Args)]
@@ -61,16 +60,13 @@ impl Arguments {
 
         let (endpoint, request) = (session.kube.endpoint::<BundleDeployment>(), random_token()?);
         for deployment in &chosen {
-            endpoint
-                .merge_patch(&Key::of(*deployment), &json!({"metadata": {"annotations": {keys::REPAIR: request}}}))
-                .await?;
+            endpoint.annotate(&Key::of(*deployment), keys::REPAIR, &request).await?;
         }
         let mut failures = Vec::new();
         for deployment in chosen {
             let place = format!("{} in the cluster {}", self.bundle, deployment.label(keys::CLUSTER));
             let report = async |_| {
-                let now: Option<BundleDeployment> =
-                    endpoint.get(&Key::of(deployment)).await?.map(decode).transpose()?;
+                let now: Option<BundleDeployment> = session.get(&Key::of(deployment)).await?;
                 Ok(now.and_then(|it| it.status).filter(|status| status.last_repair == request))
             };
             let after = session.confirm(&format!("the repair of {place}"), self.limit.timeout, report).await?;

@@ -5,7 +5,6 @@ mod pods;
 mod rollout;
 mod snapshot;
 
-use bundle_model::api::GitRepo;
 use itertools::Itertools;
 use kube::{Resource, api::DynamicObject};
 use serde::de::DeserializeOwned;
@@ -48,6 +47,14 @@ impl Query {
         scope.into() == Scope::Everywhere || self.workspaces.iter().any(|workspace| workspace == namespace)
     }
 
+    /// Reads one object of one of our kinds.
+    pub async fn get<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        key: &Key,
+    ) -> Result<Option<K>, ApiError> {
+        self.kube.endpoint::<K>().get(key).await?.map(decode).transpose()
+    }
+
     /// Lists one of our kinds. An empty namespace means all.
     pub async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(
         &self,
@@ -80,11 +87,5 @@ impl Query {
     {
         let api = self.kube.endpoint::<K>().api(Some(&key.namespace));
         Cache::watch_one(key, api, |object: DynamicObject| decode(to_json(object)?))
-    }
-
-    /// The GitRepos of this name in the workspaces. The status of each has the history of its commits.
-    pub async fn repos_named(&self, name: &str) -> Result<Vec<GitRepo>, QueryError> {
-        let repos: Vec<GitRepo> = self.list_in_workspaces(Scope::Workspaces).await?;
-        Ok(repos.into_iter().filter(|repo| Key::of(repo).name == name).collect())
     }
 }

@@ -6,9 +6,8 @@ use bundle_model::{
     object::Lookup,
 };
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, GroupVersionKind};
 
-use crate::runtime::client::{Endpoint, Key, Kube};
+use crate::runtime::client::{Key, Kube};
 
 /// Each costs three requests.
 const MAX_WORKLOADS: usize = 20;
@@ -23,10 +22,10 @@ pub(super) async fn add_pod_trouble(kube: &Kube, roots: &mut [Node]) {
 /// What is wrong with a workload's newest failing pod. Returns `None` if nothing is, or this user may not read pods.
 /// The pod's messages are left out if its bundle read a Secret, or if this user cannot tell whether it did.
 pub async fn trouble_of(kube: &Kube, workload: &ResourceRef) -> Option<String> {
-    let (group, version) = workload.api_version.split_once('/')?;
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &workload.kind));
-    let live =
-        Endpoint { kube: kube.clone(), resource }.get(&Key::new(&workload.namespace, &workload.name)).await.ok()??;
+    // No workload of the core group is looked at.
+    let api_version = Some(&workload.api_version).filter(|api_version| api_version.contains('/'))?;
+    let key = Key::new(&workload.namespace, &workload.name);
+    let live = kube.endpoint_named(api_version, &workload.kind).get(&key).await.ok()??;
     let pods = kube.endpoint::<Pod>().list(&workload.namespace, &pod_selector(&live)?).await.ok()?;
     let is_sensitive = match live.label(keys::OWNER) {
         Some(bundle) => {

@@ -74,6 +74,12 @@ where
         self.cache.catch_up_entry(&key, |cached| is_deleted(cached) || cached.uid() != object.uid()).await
     }
 
+    /// Deletes an object after merging a patch, if there is one, into its metadata.
+    pub async fn patch_and_delete(&self, object: &K, metadata: Option<Value>) -> Result<(), ApiError> {
+        let Some(metadata) = metadata else { return self.delete(object).await };
+        self.delete(&self.patch_metadata(object, metadata).await?).await
+    }
+
     /// Returns the object as it then is.
     pub async fn add_finalizer(&self, object: Arc<K>, finalizer: &str) -> Result<Arc<K>, ApiError> {
         if is_deleted(&*object) || object.finalizers().iter().any(|present| present == finalizer) {

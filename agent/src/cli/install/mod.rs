@@ -17,7 +17,6 @@ use k8s_openapi::{
     api::{apps::v1::Deployment, rbac::v1::ClusterRoleBinding},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -197,11 +196,5 @@ async fn installed_agent(session: &Session) -> Result<Option<Value>, CliError> {
 }
 
 fn endpoint_of(kube: &Kube, object: &Value) -> Endpoint {
-    let api_version = object.text("/apiVersion");
-    let kind = GroupVersionKind::gvk(
-        group_of(api_version),
-        api_version.rsplit('/').next().unwrap_or_default(),
-        object.text("/kind"),
-    );
-    Endpoint { kube: kube.clone(), resource: ApiResource::from_gvk(&kind) }
+    kube.endpoint_named(object.text("/apiVersion"), object.text("/kind"))
 }

@@ -8,11 +8,10 @@ use bundle_model::{
     text::some_of,
 };
 use kube::ResourceExt;
-use serde_json::json;
 
 use crate::{
     cli::{CliError, connection::Session},
-    runtime::{client::Key, store::decode},
+    runtime::client::Key,
 };
 
 fn blocking_condition(deployment: &BundleDeployment) -> Option<&Condition> {
@@ -37,13 +36,12 @@ pub fn describe(deployment: &BundleDeployment) -> Option<(String, String)> {
 pub async fn release(session: &Session, blocked: &[&BundleDeployment], timeout: Duration) -> Result<(), CliError> {
     let endpoint = session.kube.endpoint::<BundleDeployment>();
     for deployment in blocked {
-        let patch = json!({"metadata": {"annotations": {keys::PRUNE_NOW: deployment.prune_token()}}});
-        endpoint.merge_patch(&Key::of(*deployment), &patch).await?;
+        endpoint.annotate(&Key::of(*deployment), keys::PRUNE_NOW, &deployment.prune_token()).await?;
     }
     for deployment in blocked {
         let what = format!("the prune of {} in {}", deployment.name_any(), deployment.label(keys::CLUSTER));
         let has_gone_on = async |_| {
-            let now: Option<BundleDeployment> = endpoint.get(&Key::of(*deployment)).await?.map(decode).transpose()?;
+            let now: Option<BundleDeployment> = session.get(&Key::of(*deployment)).await?;
             Ok(now.as_ref().and_then(blocking_condition).is_none().then_some(()))
         };
         session.confirm(&what, timeout, has_gone_on).await?;

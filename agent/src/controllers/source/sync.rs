@@ -132,7 +132,7 @@ impl SourceController {
         for bundle in bundles {
             let told = json!({"annotations": {keys::DELETION_REASON: DeletionReason::of_repo(repo)}});
             if DeletionReason::of(&*bundle) != Some(DeletionReason::of_repo(repo)) || !is_deleted(&*bundle) {
-                self.hub.bundles.delete(&self.hub.bundles.patch_metadata(&bundle, told).await?).await?;
+                self.hub.bundles.patch_and_delete(&bundle, Some(told)).await?;
             }
         }
         Ok(())

@@ -2,13 +2,7 @@
 
 use std::sync::Arc;
 
-use bundle_model::{
-    api::Cluster,
-    hub::AGENT,
-    names,
-    object::Lookup,
-    targeting::{ClusterRecord, namespace_of},
-};
+use bundle_model::{api::Cluster, names, targeting::ClusterRecord};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::ResourceExt;
 use tracing::info;
@@ -39,15 +33,12 @@ impl TargetController {
         let is_listed = |cluster: &Cluster| {
             clusters.binary_search_by(|listed| listed.metadata.name.cmp(&cluster.metadata.name)).is_ok()
         };
-        let deleted = recorded.iter().map(|record| &record.0).filter(|it| !is_listed(it) && self.is_member(it));
+        let is_member = |cluster: &Cluster| cluster.is_joined() && !self.has_lost_its_namespace(cluster);
+        let deleted = recorded.iter().map(|record| &record.0).filter(|it| !is_listed(it) && is_member(it));
         let deleted: Vec<Arc<Cluster>> = deleted.map(|cluster| cluster.clone().into()).collect();
         clusters.extend(deleted);
         clusters.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         clusters
-    }
-
-    fn is_member(&self, cluster: &Cluster) -> bool {
-        cluster.is_joined() && self.heartbeats.get(&Key::new(namespace_of(cluster), AGENT)).is_some()
     }
 
     /// Brings the record up to date with the Cluster or, if that has been deleted, the Cluster with the record.
@@ -63,8 +54,8 @@ impl TargetController {
             },
             (None, Some(record)) if record.0.is_joined() => {
                 // `ballast cluster remove` deletes the cluster's namespace first.
-                let namespace = self.hub.kube.endpoint::<Namespace>().get(&Key::new("", &record_key.name)).await?;
-                if namespace.is_none_or(|namespace| !namespace.text("/metadata/deletionTimestamp").is_empty()) {
+                if self.hub.kube.endpoint::<Namespace>().get_undeleted(&Key::new("", &record_key.name)).await?.is_none()
+                {
                     return self.records.endpoint.delete_if_present(&record_key).await;
                 }
                 info!(

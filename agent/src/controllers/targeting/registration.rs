@@ -93,9 +93,7 @@ impl Registrar {
                 hub.deployments.create(&moved).await?;
             }
             secrets.delete_if_present(&Key::of(&*deployment)).await?;
-            hub.deployments
-                .delete(&hub.deployments.patch_metadata(&deployment, json!({"finalizers": null})).await?)
-                .await?;
+            hub.deployments.patch_and_delete(&deployment, Some(json!({"finalizers": null}))).await?;
         }
         let record = records::key_of(&self.agent_namespace, &Key::of(former));
         hub.kube.endpoint::<ConfigMap>().delete_if_present(&record).await?;

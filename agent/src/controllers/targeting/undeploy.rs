@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     hub::{AGENT, Tombstone},
-    object::Lookup,
     targeting::{BundleDeletion, Leaving, Undeploy, is_being_removed_by_agent, namespace_of},
 };
 use k8s_openapi::{
@@ -134,11 +133,7 @@ impl TargetController {
         let kinds = ["gitrepos", "bundles", "clusters", "clustergroups"]
             .map(|plural| (&definitions, format!("{plural}.fleet.cattle.io")));
         for (endpoint, name) in kinds.into_iter().chain([(&namespaces, bundle.namespace().unwrap_or_default())]) {
-            if endpoint
-                .get(&Key::new("", name))
-                .await?
-                .is_none_or(|found| !found.text("/metadata/deletionTimestamp").is_empty())
-            {
+            if endpoint.get_undeleted(&Key::new("", name)).await?.is_none() {
                 return Ok(true);
             }
         }
@@ -159,16 +154,13 @@ impl TargetController {
             Undeploy::Forget if is_deleted(deployment) => self.let_go(None, deployment).await,
             Undeploy::Forget => {
                 let unexplained = json!({"annotations": {keys::DELETION_REASON: null}});
-                deployments.delete(&deployments.patch_metadata(deployment, unexplained).await?).await
+                deployments.patch_and_delete(deployment, Some(unexplained)).await
             }
             Undeploy::Delete { leaves_tombstone } => {
                 if leaves_tombstone {
                     self.tombstones.put(&key.namespace, &tombstone).await?;
                 }
-                match tombstone.deletion_patch(deployment) {
-                    Some(patch) => deployments.delete(&deployments.patch_metadata(deployment, patch).await?).await,
-                    None => deployments.delete(deployment).await,
-                }
+                deployments.patch_and_delete(deployment, tombstone.deletion_patch(deployment)).await
             }
             Undeploy::Finish => self.finish(cluster, deployment, &tombstone).await,
         }

@@ -147,10 +147,7 @@ impl<'a> Mirror<'a> {
         let brought_down = attempt_all(downs, CONCURRENT_BUNDLES).await;
         self.copy_indexes(&indexes).await?;
         for (copy, tombstone) in plan.removals.into_iter().filter(|_| has_newest_indexes) {
-            match tombstone.deletion_patch(copy) {
-                Some(patch) => copies.delete(&copies.patch_metadata(copy, patch).await?).await?,
-                None => copies.delete(copy).await?,
-            }
+            copies.patch_and_delete(copy, tombstone.deletion_patch(copy)).await?;
         }
         for tombstone in plan.spent {
             self.tombstones.remove(self.namespace, &tombstone.bundle).await?;

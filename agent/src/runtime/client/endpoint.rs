@@ -6,8 +6,8 @@ use bundle_model::object::Lookup;
 use kube::{
     Api, Resource,
     api::{
-        ApiResource, DeleteParams, DynamicObject, GetParams, ListParams, ObjectList, Patch, PatchParams, PostParams,
-        Preconditions,
+        ApiResource, DeleteParams, DynamicObject, GetParams, GroupVersionKind, ListParams, ObjectList, Patch,
+        PatchParams, PostParams, Preconditions,
     },
 };
 use serde_json::{Value, json};
@@ -39,6 +39,12 @@ pub struct Endpoint {
 impl Kube {
     pub fn endpoint<K: Resource<DynamicType = ()>>(&self) -> Endpoint {
         Endpoint { kube: self.clone(), resource: ApiResource::erase::<K>(&()) }
+    }
+
+    /// For a kind that is known only by name. Its plural is guessed.
+    pub fn endpoint_named(&self, api_version: &str, kind: &str) -> Endpoint {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        Endpoint { kube: self.clone(), resource: ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)) }
     }
 
     /// Creates a namespace, unless it exists.
@@ -75,6 +81,11 @@ impl Endpoint {
         // The builder refuses a name that no object can have.
         let Ok(request) = self.within(&key.namespace).get(&key.name, &GetParams::default()) else { return Ok(None) };
         found(self.object(request).await)
+    }
+
+    /// Like [`Self::get`], but an object that is being deleted counts as absent.
+    pub async fn get_undeleted(&self, key: &Key) -> Result<Option<Value>, ApiError> {
+        Ok(self.get(key).await?.filter(|object| object.text("/metadata/deletionTimestamp").is_empty()))
     }
 
     pub async fn list(&self, namespace: &str, label_selector: &str) -> Result<Vec<Value>, ApiError> {
@@ -142,6 +153,11 @@ impl Endpoint {
         self.object(self.within(&key.namespace).patch(&key.name, &params, &Patch::Merge(patch))?).await
     }
 
+    /// Sets one annotation, on no condition.
+    pub async fn annotate(&self, key: &Key, annotation: &str, value: &str) -> Result<(), ApiError> {
+        self.merge_patch(key, &json!({"metadata": {"annotations": {annotation: value}}})).await.map(drop)
+    }
+
     /// A new token of a ServiceAccount. The server may shorten its life.
     pub async fn request_token(&self, account: &Key, lifetime: Duration) -> Result<String, ApiError> {
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": lifetime.as_secs()}});
@@ -173,29 +189,19 @@ impl Endpoint {
 
     /// Deletes whichever object has this name.
     pub async fn delete_if_present(&self, key: &Key) -> Result<(), ApiError> {
-        match self.get(key).await? {
-            Some(found) if found.text("/metadata/deletionTimestamp").is_empty() => {
-                self.delete(key, found.text("/metadata/uid"), None).await
-            }
-            _ => Ok(()),
-        }
+        let Some(object) = self.get_undeleted(key).await? else { return Ok(()) };
+        self.delete(key, object.text("/metadata/uid"), None).await
     }
 
     /// Builds the requests for a namespace, or for all if it is empty. Names are escaped.
     fn within(&self, namespace: &str) -> kube::core::Request {
-        kube::core::Request::new(DynamicObject::url_path(
-            &self.resource,
-            Some(namespace).filter(|name| !name.is_empty()),
-        ))
+        let namespace = Some(namespace).filter(|name| !name.is_empty());
+        kube::core::Request::new(DynamicObject::url_path(&self.resource, namespace))
     }
 
     fn create_subresource(&self, key: &Key, subresource: &str, object: &Value) -> Result<Request, ApiError> {
-        Ok(self.within(&key.namespace).create_subresource(
-            subresource,
-            &key.name,
-            &PostParams::default(),
-            body(object),
-        )?)
+        let params = PostParams::default();
+        Ok(self.within(&key.namespace).create_subresource(subresource, &key.name, &params, body(object))?)
     }
 
     /// Writes a whole object. Our own kinds are validated strictly, since CRDs older than the agent would drop a
