@@ -14,14 +14,6 @@ use crate::runtime::{
     queue::Queue,
 };
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum CredentialError {
-    #[error(transparent)]
-    Access(#[from] AccessError),
-    #[error("{0}")]
-    Watch(String),
-}
-
 #[derive(Clone, PartialEq)]
 pub struct Credentials {
     pub git: Access,
@@ -48,18 +40,13 @@ impl CredentialStore {
         }
     }
 
-    pub async fn credentials(
-        &self,
-        repo: &GitRepo,
-        remote: &Remote,
-        held: &mut Held,
-    ) -> Result<Credentials, CredentialError> {
+    pub async fn credentials(&self, repo: &GitRepo, remote: &Remote, held: &mut Held) -> Result<Credentials, String> {
         let (key, spec) = (Key::of(repo), &repo.spec);
         let _still_watched = std::mem::take(held);
         let mut read = async |named: &Named<Entries, Key>, namespace: &str, name: &str| {
             let followed = named.follow(Key::new(namespace, name), key.clone());
             held.push(followed.clone());
-            followed.current().await.map_err(CredentialError::Watch)
+            followed.current().await
         };
         let mut secrets = [None, None, None];
         let fields = [
@@ -69,7 +56,7 @@ impl CredentialStore {
         ];
         for (secret, (field, name)) in secrets.iter_mut().zip(fields).filter(|(_, (_, name))| !name.is_empty()) {
             let found = read(&self.secrets, &key.namespace, name).await?;
-            *secret = Some(found.ok_or_else(|| AccessError::NoSecret { field, name: name.clone() })?);
+            *secret = Some(found.ok_or_else(|| AccessError::NoSecret { field, name: name.clone() }.to_string())?);
         }
         let [mut git, helm, helm_for_paths] = secrets;
         if git.is_none() {
@@ -77,11 +64,14 @@ impl CredentialStore {
         }
         let hosts = read(&self.config_maps, &self.agent_namespace, KNOWN_HOSTS).await?;
 
-        let access = Access::for_git(spec, git.as_deref(), hosts.as_deref())?;
-        Ok(Credentials {
-            app: git.map(|secret| GitHubApp::of(&secret, remote)).transpose()?.flatten(),
-            charts: ChartAccess::new(spec, &access, helm.as_deref(), helm_for_paths.as_deref())?,
-            git: Access { login: access.login.or_else(|| remote.login.clone()), ..access },
-        })
+        let parse = || {
+            let access = Access::for_git(spec, git.as_deref(), hosts.as_deref())?;
+            Ok(Credentials {
+                app: git.map(|secret| GitHubApp::of(&secret, remote)).transpose()?.flatten(),
+                charts: ChartAccess::new(spec, &access, helm.as_deref(), helm_for_paths.as_deref())?,
+                git: Access { login: access.login.or_else(|| remote.login.clone()), ..access },
+            })
+        };
+        parse().map_err(|error: AccessError| error.to_string())
     }
 }

@@ -21,13 +21,6 @@ const MAX_FETCHES_PER_HOST: usize = 8;
 /// Apart from the others, since they wait for a chart's server and not for the Git host.
 const MAX_BACKGROUND_FETCHES: usize = 8;
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot fetch {url}: {cause}")]
-pub struct FetchError {
-    url: String,
-    cause: ProcessError,
-}
-
 /// A scanned commit, with the content that the cluster does not have yet.
 pub struct Fetched {
     pub scan: Scan,
@@ -60,7 +53,7 @@ impl Fetcher {
     }
 
     /// Returns `None` if the remote is still at `known_commit`.
-    pub async fn fetch(&self, request: &Request) -> Result<Option<Fetched>, FetchError> {
+    pub async fn fetch(&self, request: &Request) -> Result<Option<Fetched>, String> {
         Ok(match self.ask(request).await? {
             (Reply::Scanned(scan), folder) => Some(Fetched { scan, folder }),
             _ => None,
@@ -68,19 +61,19 @@ impl Fetcher {
     }
 
     /// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.
-    pub async fn ls_remote(&self, request: &Request) -> Result<bool, FetchError> {
+    pub async fn ls_remote(&self, request: &Request) -> Result<bool, String> {
         let request = Request { fetch_mode: FetchMode::LsRemote, ..request.clone() };
         Ok(matches!(self.ask(&request).await?, (Reply::Unchanged, _)))
     }
 
-    async fn ask(&self, request: &Request) -> Result<(Reply, Scratch), FetchError> {
+    async fn ask(&self, request: &Request) -> Result<(Reply, Scratch), String> {
         let remote = &request.subject.remote;
         let host = self.hosts.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
         let _permits = match request.fetch_mode {
             FetchMode::Patient => vec![self.background_permits.acquire().await],
             FetchMode::LsRemote | FetchMode::Hurried => vec![host.acquire().await, self.permits.acquire().await],
         };
-        Self::run(request).await.map_err(|cause| FetchError { url: remote.url.clone(), cause })
+        Self::run(request).await.map_err(|cause| format!("cannot fetch {}: {cause}", remote.url))
     }
 
     /// Credentials go through the child's input, where no other process can see them.
@@ -94,12 +87,8 @@ impl Fetcher {
             FetchMode::Hurried | FetchMode::Patient => http::configure_child,
         };
         configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
-        let output = process::run(
-            command,
-            &serde_json::to_vec(request).map_err(io::Error::from)?,
-            Bounds::of_time(request.timeout),
-        )
-        .await?;
+        let input = serde_json::to_vec(request).map_err(io::Error::from)?;
+        let output = process::run(command, &input, Bounds::of_time(request.timeout)).await?;
         match serde_json::from_slice(&output).map_err(io::Error::from)? {
             Reply::Failed(cause) => Err(io::Error::other(cause.replace(&*folder.path().to_string_lossy(), ".")).into()),
             reply => Ok((reply, folder)),

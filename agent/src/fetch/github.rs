@@ -18,16 +18,7 @@ use crate::runtime::http::Http;
 const RENEW_AFTER: Duration = Duration::from_mins(50);
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY: usize = 1 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum TokenError {
-    #[error("github_app_private_key is not an RSA key of at least 2048 bits in PEM")]
-    Key,
-    #[error("cannot get a token for the GitHub App: {0}")]
-    Request(#[from] HttpError),
-    #[error("cannot get a token for the GitHub App: the reply has none")]
-    Reply,
-}
+const FAILURE: &str = "cannot get a token for the GitHub App";
 
 pub struct Token {
     app: GitHubApp,
@@ -40,22 +31,22 @@ impl Token {
         self.app == *app && Instant::now() < self.renew_at
     }
 
-    pub async fn request(app: GitHubApp, access: &Access) -> Result<Self, TokenError> {
+    pub async fn request(app: GitHubApp, access: &Access) -> Result<Self, String> {
+        let assertion =
+            assertion(&app).ok_or("github_app_private_key is not an RSA key of at least 2048 bits in PEM")?;
         let request = HttpRequest::new("POST", &app.token_url, TIMEOUT)
             .with_header("accept", "application/vnd.github+json".into())
             .with_header("content-length", "0".into())
-            .with_header("authorization", format!("Bearer {}", assertion(&app).ok_or(TokenError::Key)?));
-        let (status, body) = Http::new(access)?.send(&request, MAX_REPLY).await?;
+            .with_header("authorization", format!("Bearer {assertion}"));
+        let failed = |error: HttpError| format!("{FAILURE}: {error}");
+        let (status, body) = Http::new(access).map_err(failed)?.send(&request, MAX_REPLY).await.map_err(failed)?;
         if !(200..300).contains(&status) {
-            return Err(HttpError::Status(status).into());
+            return Err(failed(HttpError::Status(status)));
         }
-        let reply: Value = serde_json::from_slice(&body).map_err(|_| TokenError::Reply)?;
-        let password = reply["token"].as_str().ok_or(TokenError::Reply)?.into();
-        Ok(Self {
-            app,
-            renew_at: Instant::now() + RENEW_AFTER,
-            login: Login { username: "x-access-token".into(), password },
-        })
+        let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let password = reply["token"].as_str().ok_or_else(|| format!("{FAILURE}: the reply has none"))?.into();
+        let login = Login { username: "x-access-token".into(), password };
+        Ok(Self { app, renew_at: Instant::now() + RENEW_AFTER, login })
     }
 }
 

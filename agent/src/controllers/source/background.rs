@@ -8,10 +8,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::fetch::{
     child::{FetchMode, Request},
-    fetcher::{FetchError, Fetched, Fetcher},
+    fetcher::{Fetched, Fetcher},
 };
 
-type Outcome = Result<Option<Fetched>, FetchError>;
+type Outcome = Result<Option<Fetched>, String>;
 
 /// It ends when this is dropped.
 pub struct BackgroundChartFetch {

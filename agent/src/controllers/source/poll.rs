@@ -18,7 +18,7 @@ use crate::{
     fetch::{
         child::{FetchMode, Request},
         credentials::Credentials,
-        fetcher::{FetchError, Fetched},
+        fetcher::Fetched,
     },
     runtime::{
         attempt_all,
@@ -61,7 +61,7 @@ impl SourceController {
                 outcome = self.fetch(repo, credentials, poll) => outcome,
                 () = superseded => return Err(Superseded),
             },
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(error.clone()),
         };
         // A fetch leaves out what was stored when it began. If that has been collected since, it must be repeated.
         poll.findings.scan.take_if(|scan| !is_stored(scan));
@@ -84,9 +84,7 @@ impl SourceController {
         let background_fetch = poll.background_fetch.take_if(|background_fetch| background_fetch.has_ended());
         let one_just_ended = background_fetch.is_some();
         let (mut pins, mut by_cache_key) = (Vec::new(), BTreeMap::new());
-        if let Some(late) =
-            background_fetch.map_or(Ok(None), BackgroundChartFetch::outcome).map_err(|error| error.to_string())?
-        {
+        if let Some(late) = background_fetch.map_or(Ok(None), BackgroundChartFetch::outcome)? {
             pins = self.store(&key.namespace, &late).await?;
             // A push that has overtaken it may need the same charts.
             by_cache_key.extend(
@@ -106,7 +104,7 @@ impl SourceController {
             timeout: self.settings.timeout,
             fetch_mode: FetchMode::Hurried,
         };
-        if let Some(fetched) = self.fetch_if_changed(repo, &request, poll).await.map_err(|error| error.to_string())? {
+        if let Some(fetched) = self.fetch_if_changed(repo, &request, poll).await? {
             pins.extend(self.store(&key.namespace, &fetched).await?);
             if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
                 self.arrivals.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
@@ -131,7 +129,7 @@ impl SourceController {
         repo: &GitRepo,
         request: &Request,
         poll: &mut Poll,
-    ) -> Result<Option<Fetched>, FetchError> {
+    ) -> Result<Option<Fetched>, String> {
         let lists_refs = poll.findings.expect_no_news(repo) && poll.ref_checks.is_due();
         if lists_refs && self.fetcher.ls_remote(request).await? {
             poll.ref_checks.succeeded();
@@ -155,12 +153,10 @@ impl SourceController {
         request
     }
 
+    /// Uploads the content that the cluster lacks, and returns pins on all that the scan names.
     async fn store(&self, namespace: &str, fetched: &Fetched) -> Result<Vec<Pin>, String> {
         let pins = fetched.scan.blobs().map(|name| self.hub.contents.pin(Key::new(namespace, name))).collect();
-        self.upload(namespace, fetched).await.map(|()| pins)
-    }
 
-    async fn upload(&self, namespace: &str, fetched: &Fetched) -> Result<(), String> {
         let names: Vec<String> = fetched.scan.blobs().cloned().unique().collect();
         let uploads = names.into_iter().map(|name| async move {
             let Some(compressed) = fetched.content(&name).await.map_err(|error| error.to_string())? else {
@@ -172,8 +168,7 @@ impl SourceController {
                 _ => Ok(()),
             }
         });
-        attempt_all(uploads.collect(), CONCURRENT_WRITES)
-            .await
-            .map_err(|cause| format!("cannot store the bundles' files: {cause}"))
+        let uploaded = attempt_all(uploads.collect(), CONCURRENT_WRITES).await;
+        uploaded.map(|()| pins).map_err(|cause| format!("cannot store the bundles' files: {cause}"))
     }
 }

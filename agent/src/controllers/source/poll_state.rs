@@ -9,7 +9,7 @@ use super::background::BackgroundChartFetch;
 use crate::{
     fetch::{
         child::Subject,
-        credentials::{CredentialError, Credentials, Held},
+        credentials::{Credentials, Held},
         github::Token,
     },
     runtime::{backoff::Backoff, cache::Stamp},
@@ -22,7 +22,7 @@ pub struct Poll {
     pub subject: Subject,
     pub findings: Findings,
     pub next: Option<Instant>,
-    pub credentials: Option<Result<Credentials, CredentialError>>,
+    pub credentials: Option<Result<Credentials, String>>,
     pub held: Held,
     pub token: Option<Token>,
     backoff: Backoff,
@@ -63,7 +63,7 @@ impl Poll {
         let mut access = credentials.git.clone();
         if let Some(app) = &credentials.app {
             if !self.token.as_ref().is_some_and(|token| token.serves(app)) {
-                self.token = Some(Token::request(app.clone(), &access).await.map_err(|error| error.to_string())?);
+                self.token = Some(Token::request(app.clone(), &access).await?);
             }
             access.login = self.token.as_ref().map(|token| token.login.clone());
         }
