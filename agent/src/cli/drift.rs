@@ -77,7 +77,7 @@ impl Arguments {
         for deployment in local {
             bundles.push(examine(&examiner, deployment).await?);
         }
-        self.output.print(&List { items: &bundles }, |page| draw(page, &bundles))?;
+        self.output.try_print(&List { items: &bundles }, |page| draw(page, &bundles))?;
         let has_drifted = bundles.iter().flat_map(|bundle| &bundle.objects).any(ObjectDrift::has_drifted);
         Ok(if has_drifted { Verdict::Found } else { Verdict::Clean })
     }

@@ -106,7 +106,7 @@ impl Follower<'_> {
         let tree = if needs_tree { self.session.tree_of(self.repo).await } else { None };
         if self.output.format.is_some() {
             let agent = self.session.agent().await;
-            self.output.print(&tree.as_ref().map(|data| WithAgent { data, agent: &agent }), |_| Ok(()))?;
+            self.output.print(&tree.as_ref().map(|data| WithAgent { data, agent: &agent }), |_| {})?;
         }
         let Key { namespace, name } = self.repo;
         match outcome {

@@ -35,7 +35,6 @@ impl Arguments {
                 page.blank();
                 page.line(&[(BAD, &format!("{:.7}: ", past.commit)), (PLAIN, &past.message)]);
             }
-            Ok(())
         })?)
     }
 }

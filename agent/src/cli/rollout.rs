@@ -149,7 +149,6 @@ async fn list(session: &Session, output: Output) -> Result<(), CliError> {
             page.line(&[(PLAIN, "There is no Rollout.")]);
         }
         draw_warning(page, &agent);
-        Ok(())
     })?)
 }
 
@@ -216,7 +215,6 @@ impl<'a> Handle<'a> {
             page.blank();
             page.table(HEADINGS, revisions.into_iter().map(|revision| cells(revision).map(|cell| (PLAIN, cell))));
             draw_warning(page, &agent);
-            Ok(())
         })?)
     }
 

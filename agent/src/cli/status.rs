@@ -105,7 +105,6 @@ impl Arguments {
             if self.watch {
                 page.clear_screen();
             }
-            Ok(())
         })
     }
 }
@@ -152,7 +151,6 @@ async fn reveal(session: &Session, name: &str, breadth: Breadth, output: Output)
         if items.is_empty() {
             page.line(&[(PLAIN, "No error's text has been withheld.")]);
         }
-        Ok(())
     })?)
 }
 

@@ -51,13 +51,22 @@ pub struct List<'a, T> {
 }
 
 impl Output {
-    pub fn print(self, data: &impl Serialize, for_people: impl FnOnce(&mut Page) -> io::Result<()>) -> io::Result<()> {
+    /// Prints `data` in the chosen format or, if there is none, what `draw` puts on a page.
+    pub fn print(self, data: &impl Serialize, draw: impl FnOnce(&mut Page)) -> io::Result<()> {
+        self.try_print(data, |page| {
+            draw(page);
+            Ok(())
+        })
+    }
+
+    /// The same, for drawing that may fail.
+    pub fn try_print(self, data: &impl Serialize, draw: impl FnOnce(&mut Page) -> io::Result<()>) -> io::Result<()> {
         match self.format {
             Some(Format::Json) => print(&to_json(data)?),
             Some(Format::Yaml) => print(&to_yaml(data)?),
             None => {
                 let mut page = Page::for_stream(&io::stdout());
-                for_people(&mut page)?;
+                draw(&mut page)?;
                 print(&page.text)
             }
         }
@@ -210,10 +219,7 @@ pub fn is_closed() -> bool {
 
 /// One line of a command's result.
 pub fn say(style: Style, text: &str) -> io::Result<()> {
-    Output::default().print(&(), |page| {
-        page.line(&[(style, text)]);
-        Ok(())
-    })
+    Output::default().print(&(), |page| page.line(&[(style, text)]))
 }
 
 /// What is beside the result goes to standard error.

@@ -77,10 +77,7 @@ impl Arguments {
         }
         let mut report = checker.report;
         report.diagnostics.sort();
-        self.output.print(&report, |page| {
-            draw(page, &report);
-            Ok(())
-        })?;
+        self.output.print(&report, |page| draw(page, &report))?;
         let fails = report.diagnostics.iter().any(|found| self.strict || found.severity == Severity::Error);
         Ok(if fails { Verdict::Found } else { Verdict::Clean })
     }

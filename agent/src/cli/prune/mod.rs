@@ -123,7 +123,6 @@ impl Request<'_> {
                 page.flow("", "    ", &[(BAD, "- "), (STRONG, action)]);
                 page.flow("    ", "      ", &[(PLAIN, cause)]);
             }
-            Ok(())
         })?;
         self.confirm(question)
     }
@@ -138,10 +137,7 @@ impl Request<'_> {
     pub async fn delete_data(&self) -> Result<bool, CliError> {
         let snapshot = Snapshot::read(self.session, Scope::Everywhere).await?;
         let (mut examiner, mut retained) = data::find(self.session, &snapshot.resource_tree(), self.selection).await?;
-        Output::default().print(&(), |page| {
-            draw(page, &retained);
-            Ok(())
-        })?;
+        Output::default().print(&(), |page| draw(page, &retained))?;
         let shown: Vec<String> = retained.iter().filter_map(|it| Some(it.permit.as_ref().ok()?.uid.clone())).collect();
         let mut left = retained.len() - shown.len();
         if !shown.is_empty() {
