@@ -3,6 +3,10 @@
 use std::{
     io::{self, IsTerminal},
     net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -25,7 +29,7 @@ use crate::{
         leadership::Leadership,
         scratch,
     },
-    server::{Webhooks, probes::Probes},
+    server::{Webhooks, probes},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -77,19 +81,21 @@ fn start_log(arguments: &Arguments) {
     }
 }
 
+async fn listen(address: Option<SocketAddr>, what: &str) -> Result<Option<TcpListener>, RunError> {
+    let Some(address) = address else { return Ok(None) };
+    let listener = TcpListener::bind(address).await.map_err(|error| RunError::Listen(address, error))?;
+    info!(address = %listener.local_addr()?, "serving {what}");
+    Ok(Some(listener))
+}
+
 /// Every step survives a crash, so stopping needs no more than to stop writing and give up the lease.
 async fn serve(arguments: Arguments, config: kube::Config) -> Result<(), RunError> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let probes = Probes::default();
-    if let Some(address) = arguments.listen {
-        probes.serve(address).await.map_err(|error| RunError::Listen(address, error))?;
+    let is_ready = Arc::new(AtomicBool::new(false));
+    if let Some(listener) = listen(arguments.listen, "probes and metrics").await? {
+        tokio::spawn(probes::serve(listener, is_ready.clone()));
     }
-    let mut webhook_listener = None;
-    if let Some(address) = arguments.webhook_listen {
-        let listener = TcpListener::bind(address).await.map_err(|error| RunError::Listen(address, error))?;
-        info!(address = %listener.local_addr()?, "serving webhooks");
-        webhook_listener = Some(listener);
-    }
+    let webhook_listener = listen(arguments.webhook_listen, "webhooks").await?;
     info!(server = %config.cluster_url, version = env!("CARGO_PKG_VERSION"), "starting");
     let leadership = Leadership::default();
     let unusable = |error: kube::Error| RunError::Config(error.into());
@@ -105,7 +111,8 @@ async fn serve(arguments: Arguments, config: kube::Config) -> Result<(), RunErro
             tokio::spawn(Webhooks::new(&kube, hub.repos.clone(), arguments.namespace.clone()).serve(listener));
         }
         election.rule_out_rivals().await?;
-        probes.set_ready();
+        // A standby is ready too. Otherwise a rolling update would wait for ever for it to lead.
+        is_ready.store(true, Ordering::Relaxed);
         election.win().await?;
         let control = async {
             election.enter_directory().await?;
