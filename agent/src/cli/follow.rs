@@ -18,9 +18,9 @@ use tokio::{
 };
 
 use super::{
-    CliError, check_in,
+    CliError,
     connection::Session,
-    liveness::{AgentWatch, WithAgent},
+    liveness::{AgentWatch, WithAgent, silent_clusters},
     status,
     status::Detail,
     terminal,
@@ -92,7 +92,7 @@ impl Follower<'_> {
         let mut outcome = self.watch(|repo| CommitProgress::of(repo, wanted)).await;
         if let Ok(news) = &outcome {
             let left = self.limit.timeout.saturating_sub(start.elapsed());
-            let silent = check_in::silent_clusters(self.session, self.repo, left).await?;
+            let silent = silent_clusters(self.session, self.repo, left).await?;
             if !silent.is_empty() {
                 let why = format!("There was no heartbeat from {}; see the agent there.", some_of(silent, ", "));
                 outcome = Err(Failure::Unconfirmed { news: news.clone(), why });

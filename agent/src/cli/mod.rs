@@ -2,7 +2,6 @@
 //! sense of it, and prints through a [`terminal::Page`].
 
 mod add;
-mod check_in;
 mod cluster;
 mod connection;
 mod diff;

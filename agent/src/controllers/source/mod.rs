@@ -3,7 +3,6 @@
 //! It has two queues, so that a slow remote never holds up a status. [`sync`] polls and writes
 //! Bundles; the other rolls up statuses and collects unused content.
 
-mod background;
 mod poll;
 mod poll_state;
 mod sync;

@@ -13,7 +13,10 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, SourceController, background::BackgroundChartFetch, poll_state::Poll};
+use super::{
+    CONCURRENT_WRITES, SourceController,
+    poll_state::{BackgroundChartFetch, Poll},
+};
 use crate::{
     fetch::{
         child::{FetchMode, Request},

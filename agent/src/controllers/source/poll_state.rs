@@ -1,15 +1,16 @@
 //! What is kept between the polls of one GitRepo.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bundle_model::source::{Access, Findings, NextPoll, RefCheckBackoff};
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::background::BackgroundChartFetch;
 use crate::{
     fetch::{
-        child::Subject,
+        child::{FetchMode, Request, Subject},
         credentials::{Credentials, Held},
+        fetcher::{Fetched, Fetcher},
         github::Token,
     },
     runtime::{backoff::Backoff, cache::Stamp},
@@ -73,4 +74,36 @@ impl Poll {
 
 fn retry_backoff() -> Backoff {
     Backoff::new(Duration::from_secs(1), LONGEST_RETRY)
+}
+
+type Outcome = Result<Option<Fetched>, String>;
+
+/// A second fetch, which waits for the charts that a poll would not. The repository's other bundles, and later
+/// pushes, go ahead meanwhile. It ends when this is dropped.
+pub struct BackgroundChartFetch {
+    outcome: oneshot::Receiver<Outcome>,
+    task: AbortOnDropHandle<()>,
+}
+
+impl BackgroundChartFetch {
+    /// Repeats a poll's request, and calls `on_end` once there is an outcome.
+    pub fn start(fetcher: Arc<Fetcher>, poll: Request, on_end: impl FnOnce() + Send + 'static) -> Self {
+        // What is stored now may be collected before it ends.
+        let request = Request { fetch_mode: FetchMode::Patient, known_commit: None, stored: [].into(), ..poll };
+        let (sender, outcome) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            if sender.send(fetcher.fetch(&request).await).is_ok() {
+                on_end();
+            }
+        });
+        Self { outcome, task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !self.outcome.is_empty() || self.task.is_finished()
+    }
+
+    pub fn outcome(mut self) -> Outcome {
+        self.outcome.try_recv().unwrap_or(Ok(None))
+    }
 }

@@ -7,7 +7,6 @@ mod error;
 mod grants;
 mod indexes;
 mod placement;
-mod records;
 mod registration;
 mod undeploy;
 
@@ -49,7 +48,7 @@ impl TargetController {
         let waker = queue.clone();
         Arc::new(Self {
             heartbeats: clusters::watch_heartbeats(&hub.kube),
-            records: records::watch(&hub.kube, &agent.namespace),
+            records: clusters::watch_records(&hub.kube, &agent.namespace),
             values_secrets: ValuesSecrets::watch(&hub.kube, None),
             tombstones: Records::watch(&hub.kube, None),
             grants: Grants::watch(&hub.kube),

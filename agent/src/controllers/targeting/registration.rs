@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::records;
+use super::clusters::record_key;
 use crate::{
     runtime::{
         backoff::Backoff,
@@ -95,7 +95,7 @@ impl Registrar {
             secrets.delete_if_present(&Key::of(&*deployment)).await?;
             hub.deployments.patch_and_delete(&deployment, Some(json!({"finalizers": null}))).await?;
         }
-        let record = records::key_of(&self.agent_namespace, &Key::of(former));
+        let record = record_key(&self.agent_namespace, &Key::of(former));
         hub.kube.endpoint::<ConfigMap>().delete_if_present(&record).await?;
         hub.clusters.delete(former).await
     }
@@ -108,7 +108,7 @@ impl Registrar {
             hub.kube.ensure_namespace(&namespace_of(&current)).await?;
             hub.clusters.patch_metadata(&current, patch).await?
         } else {
-            let record = config_maps.get(&records::key_of(&self.agent_namespace, &key)).await?;
+            let record = config_maps.get(&record_key(&self.agent_namespace, &key)).await?;
             let (record, former) =
                 (record.as_ref().and_then(ClusterRecord::read), hub.clusters.select(|_, it| self.wanted.replaces(it)));
             let cluster = self.wanted.cluster(former.first().map(AsRef::as_ref).or(record.as_ref().map(|it| &it.0)));

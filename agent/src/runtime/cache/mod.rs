@@ -1,8 +1,6 @@
 //! What a watch has seen. Nothing else writes a cache: a writer that needs to see its own write waits for it.
 
 mod follow;
-#[cfg(test)]
-mod tests;
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
@@ -271,3 +269,6 @@ impl<V> Drop for Cache<V> {
         self.watch.abort();
     }
 }
+
+#[cfg(test)]
+mod tests;
