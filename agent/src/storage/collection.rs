@@ -1,15 +1,12 @@
 //! The objects of one kind that the agent keeps under one value of the label [`STORE`].
 
-use std::fmt::Debug;
-
 use bundle_model::api::keys::STORE;
 use derive_more::Deref;
 use kube::{Resource, ResourceExt, api::ApiResource, core::DynamicResourceScope};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::runtime::{
-    cache::Cache,
+    cache::{Cache, Watchable},
     client::{ApiError, BOOKKEEPER, Effect, Endpoint, Key},
 };
 
@@ -43,8 +40,7 @@ impl<V: PartialEq + Send + Sync + 'static> Collection<V> {
         reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static,
     ) -> Self
     where
-        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
-        K: Clone + DeserializeOwned + Debug + Send + 'static,
+        K: Watchable + Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
     {
         let with_uid = move |object: K| Ok(Stored { uid: object.uid().unwrap_or_default(), value: reduce(object)? });
         Self { cache: Cache::watch(what, endpoint.api(namespace), &selector(store), with_uid), endpoint }

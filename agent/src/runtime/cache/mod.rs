@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{
     sync::Notify,
-    task::AbortHandle,
     time::{Instant, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::client::{ApiError, Key};
 
@@ -54,10 +54,15 @@ pub struct Stamp(u64, Instant);
 
 type Listener<V> = Box<dyn Fn(&Change<'_, V>) + Send + Sync>;
 
+/// An object as a watch delivers it: whole, or only its metadata.
+pub trait Watchable: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
+
+impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static> Watchable for K {}
+
 /// Holds a value for each watched object. The watch ends when this is dropped.
 pub struct Cache<V> {
     shared: Arc<Shared<V>>,
-    watch: AbortHandle,
+    _watch: AbortOnDropHandle<()>,
 }
 
 struct Shared<V> {
@@ -84,43 +89,34 @@ struct State<V> {
 
 impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     /// `reduce` says what to keep of an object. If it fails, what was kept before stays.
-    pub fn watch<K>(
+    pub fn watch<K: Watchable>(
         what: &str,
         api: Api<K>,
         label_selector: &str,
         reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static,
-    ) -> Self
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
+    ) -> Self {
         let mut config = watcher::Config::default().page_size(PAGE);
         config.label_selector = Some(label_selector.to_owned()).filter(|selector| !selector.is_empty());
         Self::start(what.into(), api, config, reduce)
     }
 
     /// Watches the object of one name.
-    pub fn watch_one<K>(key: &Key, api: Api<K>, reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static) -> Self
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
+    pub fn watch_one<K: Watchable>(
+        key: &Key,
+        api: Api<K>,
+        reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static,
+    ) -> Self {
         let name = key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        Self::start(
-            super::printable(key),
-            api,
-            watcher::Config::default().fields(&format!("metadata.name={name}")),
-            reduce,
-        )
+        let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        Self::start(super::printable(key), api, config, reduce)
     }
 
-    fn start<K>(
+    fn start<K: Watchable>(
         what: String,
         api: Api<K>,
         config: watcher::Config,
         reduce: impl Fn(K) -> Result<V, ApiError> + Send + 'static,
-    ) -> Self
-    where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
+    ) -> Self {
         let events = move || watcher::watcher(api.clone(), config.clone().timeout(WATCH_SECONDS)).boxed();
         Self::from_events(what, events, reduce)
     }
@@ -146,7 +142,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
             changed: Notify::new(),
             stalled: Notify::new(),
         });
-        Self { watch: tokio::spawn(shared.clone().follow(events, reduce)).abort_handle(), shared }
+        Self { _watch: AbortOnDropHandle::new(tokio::spawn(shared.clone().follow(events, reduce))), shared }
     }
 
     /// The listener runs on the watch's task, after the cache has changed. It should only queue work.
@@ -261,12 +257,6 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
             }
             changed.await;
         }
-    }
-}
-
-impl<V> Drop for Cache<V> {
-    fn drop(&mut self) {
-        self.watch.abort();
     }
 }
 
