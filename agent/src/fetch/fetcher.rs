@@ -1,7 +1,7 @@
 //! Runs fetches in child processes. libgit2 blocks with no timeout, and a process is the only thing
 //! that can be stopped for certain; its memory goes with it, too.
 
-use std::{env, io};
+use std::{env, io, sync::LazyLock};
 
 use bundle_model::source::Scan;
 use tokio::sync::Semaphore;
@@ -10,16 +10,16 @@ use super::child::{FetchMode, Reply, Request};
 use crate::runtime::{
     http,
     pool::Pool,
-    process,
-    process::{Bounds, ProcessError},
+    process::{self, Bounds, ProcessError},
     scratch::Scratch,
 };
 
-const MAX_FETCHES: usize = 32;
+static PERMITS: Semaphore = Semaphore::const_new(32);
 /// So that one host that hangs cannot take every permit.
 const MAX_FETCHES_PER_HOST: usize = 8;
 /// Apart from the others, since they wait for a chart's server and not for the Git host.
-const MAX_BACKGROUND_FETCHES: usize = 8;
+static BACKGROUND_PERMITS: Semaphore = Semaphore::const_new(8);
+static HOST_PERMITS: LazyLock<Pool<Option<String>, Semaphore>> = LazyLock::new(Pool::default);
 
 /// A scanned commit, with the content that the cluster does not have yet.
 pub struct Fetched {
@@ -37,61 +37,45 @@ impl Fetched {
     }
 }
 
-pub struct Fetcher {
-    permits: Semaphore,
-    background_permits: Semaphore,
-    hosts: Pool<Option<String>, Semaphore>,
+/// Returns `None` if the remote is still at `known_commit`.
+pub async fn fetch(request: &Request) -> Result<Option<Fetched>, String> {
+    Ok(match ask(request).await? {
+        (Reply::Scanned(scan), folder) => Some(Fetched { scan, folder }),
+        _ => None,
+    })
 }
 
-impl Fetcher {
-    pub fn new() -> Self {
-        Self {
-            permits: Semaphore::new(MAX_FETCHES),
-            background_permits: Semaphore::new(MAX_BACKGROUND_FETCHES),
-            hosts: Pool::default(),
-        }
-    }
+/// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.
+pub async fn ls_remote(request: &Request) -> Result<bool, String> {
+    let request = Request { fetch_mode: FetchMode::LsRemote, ..request.clone() };
+    Ok(matches!(ask(&request).await?, (Reply::Unchanged, _)))
+}
 
-    /// Returns `None` if the remote is still at `known_commit`.
-    pub async fn fetch(&self, request: &Request) -> Result<Option<Fetched>, String> {
-        Ok(match self.ask(request).await? {
-            (Reply::Scanned(scan), folder) => Some(Fetched { scan, folder }),
-            _ => None,
-        })
-    }
+async fn ask(request: &Request) -> Result<(Reply, Scratch), String> {
+    let remote = &request.subject.remote;
+    let host = HOST_PERMITS.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
+    let _permits = match request.fetch_mode {
+        FetchMode::Patient => vec![BACKGROUND_PERMITS.acquire().await],
+        FetchMode::LsRemote | FetchMode::Hurried => vec![host.acquire().await, PERMITS.acquire().await],
+    };
+    run(request).await.map_err(|cause| format!("cannot fetch {}: {cause}", remote.url))
+}
 
-    /// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.
-    pub async fn ls_remote(&self, request: &Request) -> Result<bool, String> {
-        let request = Request { fetch_mode: FetchMode::LsRemote, ..request.clone() };
-        Ok(matches!(self.ask(&request).await?, (Reply::Unchanged, _)))
-    }
-
-    async fn ask(&self, request: &Request) -> Result<(Reply, Scratch), String> {
-        let remote = &request.subject.remote;
-        let host = self.hosts.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
-        let _permits = match request.fetch_mode {
-            FetchMode::Patient => vec![self.background_permits.acquire().await],
-            FetchMode::LsRemote | FetchMode::Hurried => vec![host.acquire().await, self.permits.acquire().await],
-        };
-        Self::run(request).await.map_err(|cause| format!("cannot fetch {}: {cause}", remote.url))
-    }
-
-    /// Credentials go through the child's input, where no other process can see them.
-    async fn run(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
-        let folder = Scratch::new()?;
-        let mut command = process::command(&env::current_exe()?, folder.path());
-        // So that a helm that it runs ends with it.
-        command.process_group(0);
-        let configure = match request.fetch_mode {
-            FetchMode::LsRemote => http::configure_child_without_ca_file,
-            FetchMode::Hurried | FetchMode::Patient => http::configure_child,
-        };
-        configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
-        let input = serde_json::to_vec(request).map_err(io::Error::from)?;
-        let output = process::run(command, &input, Bounds::of_time(request.timeout)).await?;
-        match serde_json::from_slice(&output).map_err(io::Error::from)? {
-            Reply::Failed(cause) => Err(io::Error::other(cause.replace(&*folder.path().to_string_lossy(), ".")).into()),
-            reply => Ok((reply, folder)),
-        }
+/// Credentials go through the child's input, where no other process can see them.
+async fn run(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
+    let folder = Scratch::new()?;
+    let mut command = process::command(&env::current_exe()?, folder.path());
+    // So that a helm that it runs ends with it.
+    command.process_group(0);
+    let configure = match request.fetch_mode {
+        FetchMode::LsRemote => http::configure_child_without_ca_file,
+        FetchMode::Hurried | FetchMode::Patient => http::configure_child,
+    };
+    configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
+    let input = serde_json::to_vec(request).map_err(io::Error::from)?;
+    let output = process::run(command, &input, Bounds::of_time(request.timeout)).await?;
+    match serde_json::from_slice(&output).map_err(io::Error::from)? {
+        Reply::Failed(cause) => Err(io::Error::other(cause.replace(&*folder.path().to_string_lossy(), ".")).into()),
+        reply => Ok((reply, folder)),
     }
 }

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::{
-    fetch::{credentials::CredentialStore, fetcher::Fetcher},
+    fetch::credentials::CredentialStore,
     runtime::{
         client::{ApiError, Key},
         debounce::StatusDebouncer,
@@ -40,7 +40,7 @@ use crate::{
 /// Many BundleDeployments change at once; this is how long a roll-up waits to take them together.
 const COALESCE: Duration = Duration::from_millis(25);
 const COLLECT_AFTER: Duration = Duration::from_secs(1);
-/// A sync that waits for its remote costs little; the [`fetcher`] bounds the processes.
+/// A sync that waits for its remote costs little; the fetcher bounds the processes.
 const SYNC_WORKERS: usize = 1024;
 const CONCURRENT_WRITES: usize = 8;
 const STATUS_ATTEMPTS: usize = 5;
@@ -54,7 +54,7 @@ pub struct Settings {
 pub struct SourceController {
     hub: Arc<Hub>,
     settings: Settings,
-    fetcher: Arc<Fetcher>,
+
     credential_store: CredentialStore,
     polls: Mutex<BTreeMap<Key, poll_state::Poll>>,
     /// The commit that is on its way to Ready, and when the fetch that found it began.
@@ -83,7 +83,7 @@ impl SourceController {
             settings,
             credential_store,
             syncs,
-            fetcher: Fetcher::new().into(),
+
             polls: Mutex::default(),
             arrivals: Mutex::default(),
             tasks: Queue::new(),

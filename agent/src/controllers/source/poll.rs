@@ -21,7 +21,7 @@ use crate::{
     fetch::{
         child::{FetchMode, Request},
         credentials::Credentials,
-        fetcher::Fetched,
+        fetcher::{self, Fetched},
     },
     runtime::{
         attempt_all,
@@ -118,7 +118,7 @@ impl SourceController {
         if incomplete.is_some_and(|incomplete| incomplete.needs_background_fetch(one_just_ended)) {
             poll.background_fetch.get_or_insert_with(|| {
                 let (request, syncs) = (self.with_stored_content(&key, request), self.syncs.clone());
-                BackgroundChartFetch::start(self.fetcher.clone(), request, move || syncs.add(key))
+                BackgroundChartFetch::start(request, move || syncs.add(key))
             });
         } else {
             poll.background_fetch = None;
@@ -134,11 +134,11 @@ impl SourceController {
         poll: &mut Poll,
     ) -> Result<Option<Fetched>, String> {
         let lists_refs = poll.findings.expect_no_news(repo) && poll.ref_checks.is_due();
-        if lists_refs && self.fetcher.ls_remote(request).await? {
+        if lists_refs && fetcher::ls_remote(request).await? {
             poll.ref_checks.succeeded();
             return Ok(None);
         }
-        let fetched = self.fetcher.fetch(&self.with_stored_content(&Key::of(repo), request.clone())).await?;
+        let fetched = fetcher::fetch(&self.with_stored_content(&Key::of(repo), request.clone())).await?;
         if lists_refs && fetched.is_none() {
             poll.ref_checks.failed();
         }

@@ -1,6 +1,6 @@
 //! What is kept between the polls of one GitRepo.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bundle_model::source::{Access, Findings, NextPoll, RefCheckBackoff};
 use tokio::{sync::oneshot, time::Instant};
@@ -10,7 +10,7 @@ use crate::{
     fetch::{
         child::{FetchMode, Request, Subject},
         credentials::{Credentials, Held},
-        fetcher::{Fetched, Fetcher},
+        fetcher::{self, Fetched},
         github::Token,
     },
     runtime::{backoff::Backoff, cache::Stamp},
@@ -87,12 +87,12 @@ pub struct BackgroundChartFetch {
 
 impl BackgroundChartFetch {
     /// Repeats a poll's request, and calls `on_end` once there is an outcome.
-    pub fn start(fetcher: Arc<Fetcher>, poll: Request, on_end: impl FnOnce() + Send + 'static) -> Self {
+    pub fn start(poll: Request, on_end: impl FnOnce() + Send + 'static) -> Self {
         // What is stored now may be collected before it ends.
         let request = Request { fetch_mode: FetchMode::Patient, known_commit: None, stored: [].into(), ..poll };
         let (sender, outcome) = oneshot::channel();
         let task = tokio::spawn(async move {
-            if sender.send(fetcher.fetch(&request).await).is_ok() {
+            if sender.send(fetcher::fetch(&request).await).is_ok() {
                 on_end();
             }
         });
