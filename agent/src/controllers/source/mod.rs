@@ -22,8 +22,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use self::poll_state::Poll;
 use crate::{
-    fetch::credentials::CredentialStore,
+    fetch::{child::Subject, credentials::CredentialStore},
     runtime::{
         client::{ApiError, Key},
         debounce::StatusDebouncer,
@@ -56,7 +57,8 @@ pub struct SourceController {
     settings: Settings,
 
     credential_store: CredentialStore,
-    polls: Mutex<BTreeMap<Key, poll_state::Poll>>,
+    /// By GitRepo, with what was polled. Another subject starts afresh.
+    polls: Mutex<BTreeMap<Key, (Subject, Poll)>>,
     /// The commit that is on its way to Ready, and when the fetch that found it began.
     arrivals: Mutex<BTreeMap<Key, (String, Instant)>>,
     syncs: Arc<Queue<Key>>,

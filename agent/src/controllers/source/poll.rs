@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     fetch::{
-        child::{FetchMode, Request},
+        child::{FetchMode, Request, Subject},
         credentials::Credentials,
         fetcher::{self, Fetched},
     },
@@ -40,13 +40,14 @@ impl SourceController {
     pub(super) async fn poll(
         &self,
         repo: &GitRepo,
+        subject: &Subject,
         interval: Duration,
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, Superseded> {
         let (key, trigger) = (Key::of(repo), PollTrigger::of(repo));
         let is_stored = |scan: &Scan| scan.blobs().all(|name| self.hub.contents.has(&Key::new(&key.namespace, name)));
         poll.findings.scan.take_if(|scan| !is_stored(scan));
-        let credentials = self.credential_store.credentials(repo, &poll.subject.remote, &mut poll.held).await;
+        let credentials = self.credential_store.credentials(repo, &subject.remote, &mut poll.held).await;
         let has_new_credentials = poll.credentials.as_ref() != Some(&credentials);
         poll.background_fetch.take_if(|_| has_new_credentials);
         let is_due = has_new_credentials
@@ -61,7 +62,7 @@ impl SourceController {
             self.hub.repos.until_entry(&key, |cached| cached.is_none_or(|now| trigger.is_superseded_by(now)));
         let outcome = match &credentials {
             Ok(credentials) => tokio::select! {
-                outcome = self.fetch(repo, credentials, poll) => outcome,
+                outcome = self.fetch(repo, subject, credentials, poll) => outcome,
                 () = superseded => return Err(Superseded),
             },
             Err(error) => Err(error.clone()),
@@ -82,7 +83,13 @@ impl SourceController {
         Ok(outcome.unwrap_or_default())
     }
 
-    async fn fetch(&self, repo: &GitRepo, credentials: &Credentials, poll: &mut Poll) -> Result<Vec<Pin>, String> {
+    async fn fetch(
+        &self,
+        repo: &GitRepo,
+        subject: &Subject,
+        credentials: &Credentials,
+        poll: &mut Poll,
+    ) -> Result<Vec<Pin>, String> {
         let (key, start) = (Key::of(repo), Instant::now());
         let background_fetch = poll.background_fetch.take_if(|background_fetch| background_fetch.has_ended());
         let one_just_ended = background_fetch.is_some();
@@ -97,7 +104,7 @@ impl SourceController {
             poll.compared_with = None;
         }
         let request = Request {
-            subject: poll.subject.frozen_for(repo),
+            subject: subject.frozen_for(repo),
             access: poll.access(credentials).await?,
             chart_access: credentials.charts.clone(),
             known_commit: poll.findings.known_commit().map(Into::into),

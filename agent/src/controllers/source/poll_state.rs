@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     fetch::{
-        child::{FetchMode, Request, Subject},
+        child::{FetchMode, Request},
         credentials::{Credentials, Held},
         fetcher::{self, Fetched},
         github::Token,
@@ -19,14 +19,15 @@ use crate::{
 const LONGEST_RETRY: Duration = Duration::from_mins(5);
 
 /// What polling has learnt about one GitRepo. Losing it costs one fetch.
+#[derive(Default)]
 pub struct Poll {
-    pub subject: Subject,
     pub findings: Findings,
     pub next: Option<Instant>,
     pub credentials: Option<Result<Credentials, String>>,
     pub held: Held,
     pub token: Option<Token>,
-    backoff: Backoff,
+    /// `None` unless polls are being retried.
+    backoff: Option<Backoff>,
     pub background_fetch: Option<BackgroundChartFetch>,
     pub ref_checks: RefCheckBackoff,
     /// The GitRepo and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
@@ -34,30 +35,16 @@ pub struct Poll {
 }
 
 impl Poll {
-    pub fn new(subject: Subject) -> Self {
-        Self {
-            subject,
-            findings: Findings::default(),
-            next: None,
-            credentials: None,
-            held: Held::new(),
-            token: None,
-            backoff: retry_backoff(),
-            background_fetch: None,
-            ref_checks: RefCheckBackoff::default(),
-            compared_with: None,
-        }
-    }
-
     pub fn schedule(&mut self, next: NextPoll) {
         if !matches!(next, NextPoll::Retry(_)) {
-            self.backoff = retry_backoff();
+            self.backoff = None;
         }
-        self.next = match next {
-            NextPoll::Retry(longest) => Some(Instant::now() + self.backoff.next_delay().min(longest)),
-            NextPoll::After(interval) => Some(Instant::now() + interval),
+        let delay = match next {
+            NextPoll::Retry(longest) => Some(self.backoff.get_or_insert_with(retry_backoff).next_delay().min(longest)),
+            NextPoll::After(interval) => Some(interval),
             NextPoll::OnDemand => None,
         };
+        self.next = delay.map(|delay| Instant::now() + delay);
     }
 
     pub async fn access(&mut self, credentials: &Credentials) -> Result<Access, String> {

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, SourceController, collect_soon, poll_state::Poll};
+use super::{CONCURRENT_WRITES, SourceController, collect_soon};
 use crate::{
     fetch::child::Subject,
     runtime::{
@@ -47,9 +47,9 @@ impl SourceController {
         };
 
         let subject = Subject::new(remote, &repo);
-        let mut poll = known.filter(|poll| poll.subject == subject).unwrap_or_else(|| Poll::new(subject));
+        let mut poll = known.filter(|(polled, _)| *polled == subject).map(|(_, poll)| poll).unwrap_or_default();
         let mut result = Ok(());
-        if let Ok(pins) = self.poll(&repo, interval, &mut poll).await {
+        if let Ok(pins) = self.poll(&repo, &subject, interval, &mut poll).await {
             let current = Some((repo.resource_version(), self.hub.bundles.stamp()));
             if poll.compared_with != current {
                 result = self.write_bundles(&key, &repo, &poll.findings).await;
@@ -60,7 +60,7 @@ impl SourceController {
             }
         }
         let requeue_after = poll.next.map(|next| next.saturating_duration_since(Instant::now()));
-        self.polls.lock().insert(key, poll);
+        self.polls.lock().insert(key, (subject, poll));
         result.map(|()| requeue_after)
     }
 
