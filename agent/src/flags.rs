@@ -32,8 +32,6 @@ pub fn commit(text: &str) -> Result<String, &'static str> {
     let named = || {
         Some(git2::Repository::discover(".").ok()?.revparse_single(text).ok()?.peel_to_commit().ok()?.id().to_string())
     };
-    is_hash
-        .then(|| text.to_lowercase())
-        .or_else(named)
-        .ok_or("give 7 to 40 digits of a hash, or a name that Git knows here")
+    let commit = if is_hash { Some(text.to_lowercase()) } else { named() };
+    commit.ok_or("give 7 to 40 digits of a hash, or a name that Git knows here")
 }

@@ -22,8 +22,7 @@ use super::{
     CliError,
     connection::{MANAGER, Session},
     follow::{Follower, Timeout, call_for_fetch},
-    terminal,
-    terminal::Output,
+    terminal::{self, Output},
 };
 use crate::{
     daemon::{HUB_WORKSPACE, WORKSPACE},
@@ -159,26 +158,19 @@ impl Arguments {
     /// The GitRepo, and the entries of its Secret. A login in the URL moves to the Secret.
     fn wanted(&self) -> Result<(GitRepo, Entries), CliError> {
         let text = |flag: &Option<String>| flag.clone().unwrap_or_default();
+        let interval = self.interval.map(|it| humantime::format_duration(it).to_string().replace(' ', ""));
+        let authorities = self.ca_file.as_deref().map(read).transpose()?;
         let spec = GitRepoSpec {
             repo: self.url.clone(),
             paths: self.paths.clone(),
             branch: text(&self.branch),
             revision: text(&self.revision),
-            polling_interval: self
-                .interval
-                .map(|it| humantime::format_duration(it).to_string().replace(' ', ""))
-                .unwrap_or_default(),
+            polling_interval: interval.unwrap_or_default(),
             target_namespace: text(&self.target_namespace),
             service_account: text(&self.service_account),
             client_secret_name: text(&self.secret),
             correct_drift: self.correct_drift.then(|| CorrectDrift { enabled: true, ..CorrectDrift::default() }),
-            ca_bundle: self
-                .ca_file
-                .as_deref()
-                .map(read)
-                .transpose()?
-                .map(|pem| BASE64_STANDARD.encode(pem))
-                .unwrap_or_default(),
+            ca_bundle: BASE64_STANDARD.encode(authorities.unwrap_or_default()),
             ..GitRepoSpec::default()
         };
         let mut repo = GitRepo::new("", spec);

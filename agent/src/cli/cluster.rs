@@ -29,8 +29,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     CliError,
     connection::{MANAGER, Session},
-    terminal,
-    terminal::{print, to_yaml},
+    terminal::{self, print, to_yaml},
 };
 use crate::{
     daemon::HUB_WORKSPACE,
@@ -143,10 +142,8 @@ async fn drain(hub: &Kube, key: &Key, namespace: &str, timeout: Duration) -> Res
         // In this order, since a tombstone is written before its BundleDeployment goes.
         let deployments = hub.endpoint::<BundleDeployment>().list(namespace, "").await?;
         let tombstones = Records::<Tombstone>::list(hub, namespace).await?;
-        let names = deployments
-            .iter()
-            .map(|found| found.text("/metadata/name"))
-            .chain(tombstones.iter().map(|found| found.bundle.as_str()));
+        let deployed = deployments.iter().map(|found| found.text("/metadata/name"));
+        let names = deployed.chain(tombstones.iter().map(|found| found.bundle.as_str()));
         match some_of(names.unique(), ", ") {
             left if left.is_empty() => return Ok(()),
             left if Instant::now() >= deadline => {
@@ -171,10 +168,8 @@ impl Addition {
         if key.namespace != HUB_WORKSPACE
             && hub.endpoint::<Namespace>().get(&Key::new("", &key.namespace)).await?.is_none()
         {
-            terminal::warn(&format!(
-                "creating the namespace {}; only the GitRepos there deploy to this cluster",
-                key.namespace
-            ));
+            let consequence = "only the GitRepos there deploy to this cluster";
+            terminal::warn(&format!("creating the namespace {}; {consequence}", key.namespace));
         }
         hub.ensure_namespace(&key.namespace).await?;
         match hub.endpoint::<ClusterGroup>().create(&json!(ClusterGroup::everyone(&key.namespace))).await {
@@ -210,6 +205,8 @@ impl Addition {
         }
         self.register(hub, &key).await?;
 
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": session.flags.agent_namespace}});
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
@@ -220,10 +217,7 @@ impl Addition {
             "# This holds a credential. Before {}, apply in the cluster {}:\n#   kubectl apply -f THIS_FILE\n#   ballast install --role downstream\n{}",
             humantime::format_rfc3339_seconds(SystemTime::now() + self.valid_for),
             key.name,
-            terminal::to_documents(&[
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": session.flags.agent_namespace}}),
-                secret
-            ])?,
+            terminal::to_documents(&[namespace, secret])?,
         ))?)
     }
 
@@ -248,10 +242,8 @@ impl Addition {
         let mut server = json!({"server": self.server.clone().unwrap_or_else(|| config.cluster_url.to_string().trim_end_matches('/').into())});
         if let Some(authorities) = &config.root_cert {
             let lines = |der: &Vec<u8>| der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).join("\n");
-            let pem = authorities
-                .iter()
-                .map(|der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines(der)))
-                .join("");
+            let block = |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines(der));
+            let pem = authorities.iter().map(block).join("");
             server["certificate-authority-data"] = BASE64_STANDARD.encode(pem).into();
         }
         if let Some(name) = &config.tls_server_name {

@@ -3,7 +3,7 @@
 use std::io;
 
 use bundle_model::{
-    api::{BundleDeployment, ComparePatch, DiffOptions, Options, ResourceRef, keys},
+    api::{BundleDeployment, ComparePatch, DiffOptions, Options, ResourceRef},
     deploy::{EntryState, IgnoreRules, Live, Subject},
     explain::{Addition, DryRun, FieldChange, ObjectDrift, State},
     manifest::Manifest,
@@ -54,23 +54,14 @@ struct BundleDrift {
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<Verdict, CliError> {
         let snapshot = Snapshot::read(session, self.breadth).await?;
-        let resource_tree = snapshot.resource_tree();
-        let is_named = |deployment: &&BundleDeployment| {
-            self.name
-                .as_deref()
-                .is_none_or(|name| deployment.name_any() == name || deployment.label(keys::REPO_NAME) == name)
-        };
-        let (local, remote): (Vec<_>, Vec<_>) =
-            resource_tree.deployments.iter().copied().filter(is_named).partition(|it| resource_tree.is_local(it));
+        let (local, remote) = snapshot.local_and_remote(self.name.as_deref());
+        let is_unknown =
+            |name: &str| snapshot.resource_tree().tree().into_iter().all(|root| root.named(name).is_empty());
         match &self.name {
             name if local.is_empty() && !remote.is_empty() => {
                 return Err(CliError::Elsewhere(name.clone().unwrap_or_else(|| "every bundle".into())));
             }
-            Some(name)
-                if local.is_empty() && resource_tree.tree().into_iter().all(|root| root.named(name).is_empty()) =>
-            {
-                return Err(session.not_found(self.breadth, name));
-            }
+            Some(name) if local.is_empty() && is_unknown(name) => return Err(session.not_found(self.breadth, name)),
             _ => {}
         }
         let (examiner, mut bundles) = (Examiner::new(session, self.reveal).await?, Vec::new());
@@ -86,12 +77,11 @@ impl Arguments {
 async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<BundleDrift, CliError> {
     let bundle = deployment.name_any();
     let inventory = examiner.inventory(&bundle, Some(deployment))?;
-    let (rendered, ignore_rules) =
-        (examiner.render(&inventory).await?, IgnoreRules::new(&deployment.spec.options.diff.compare_patches));
-    let entries = inventory
-        .entries
-        .iter()
-        .filter(|(_, entry)| !matches!(entry.state, EntryState::Borrowed | EntryState::Expired | EntryState::Retained));
+    let rendered = examiner.render(&inventory).await?;
+    let compare_patches = &deployment.spec.options.diff.compare_patches;
+    let ignore_rules = IgnoreRules::new(compare_patches);
+    let unexamined = [EntryState::Borrowed, EntryState::Expired, EntryState::Retained];
+    let entries = inventory.entries.iter().filter(|(_, entry)| !unexamined.contains(&entry.state));
     let examinations = entries.map(async |(id, entry)| {
         let object = examiner.live(id, &entry.api_version).await?;
         let live = object.clone().map(|object| Live::of(id, object).into());
@@ -100,14 +90,8 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
         let manifest = rendered.as_ref().and_then(|rendered| subject.manifest_in(rendered));
         match (ObjectDrift::without_comparison(&subject, &bundle), manifest.zip(object)) {
             (None, Some((manifest, object))) => {
-                compare(
-                    examiner,
-                    &subject,
-                    manifest,
-                    &object,
-                    examiner.mask(id, inventory.is_sensitive(), &inventory.generated_keys),
-                )
-                .await
+                let mask = examiner.mask(id, inventory.is_sensitive(), &inventory.generated_keys);
+                compare(examiner, &subject, manifest, &object, mask).await
             }
             (obvious, _) => Ok(obvious.unwrap_or_else(|| ObjectDrift::clean(&subject))),
         }
@@ -115,12 +99,7 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
     let all: Vec<ObjectDrift> = stream::iter(examinations).buffered(CONCURRENCY).try_collect().await?;
     let examined = all.len();
     let objects = all.into_iter().filter(|object| object.state != State::Ready || !object.added_by_others.is_empty());
-    Ok(BundleDrift {
-        has_rules: !deployment.spec.options.diff.compare_patches.is_empty(),
-        bundle,
-        examined,
-        objects: objects.collect(),
-    })
+    Ok(BundleDrift { bundle, examined, has_rules: !compare_patches.is_empty(), objects: objects.collect() })
 }
 
 async fn compare(
@@ -195,11 +174,8 @@ fn draw_object(page: &mut Page, drift: &ObjectDrift) -> io::Result<()> {
         } else {
             "no other manager claims it"
         };
-        page.flow(
-            "    by:   ",
-            "          ",
-            &[(PLAIN, &changed_by.as_ref().map_or_else(|| unknown.into(), describe))],
-        );
+        let author = changed_by.as_ref().map_or_else(|| unknown.into(), describe);
+        page.flow("    by:   ", "          ", &[(PLAIN, &author)]);
     }
     for Addition { path, live, added_by } in &drift.added_by_others {
         page.flow("  ", "    ", &[(PLAIN, path), (FAINT, "  (added; not drift)")]);

@@ -17,10 +17,7 @@ use serde_json::Value;
 
 use super::{CliError, connection::Session};
 use crate::{
-    controllers::{
-        deploy,
-        deploy::{Discovery, Redactor},
-    },
+    controllers::deploy::{self, Discovery, Redactor},
     daemon::{AGENT_NAME, WORKSPACE},
     runtime::client::{Effect, Key, Kube},
 };

@@ -21,11 +21,8 @@ pub struct Side<'a> {
 
 /// Of texts with several lines, only those that differ are drawn.
 pub fn draw_pair(page: &mut Page, indent: &str, from: &Side<'_>, to: &Side<'_>) -> io::Result<()> {
-    let texts = from
-        .value
-        .as_str()
-        .zip(to.value.as_str())
-        .filter(|(old, new)| old != new && (old.contains('\n') || new.contains('\n')));
+    let texts = from.value.as_str().zip(to.value.as_str());
+    let texts = texts.filter(|(old, new)| old != new && (old.contains('\n') || new.contains('\n')));
     let Some((old, new)) = texts else {
         draw_value(page, indent, BAD, from)?;
         return draw_value(page, indent, GOOD, to);

@@ -21,10 +21,8 @@ use super::{
     CliError,
     connection::Session,
     liveness::{AgentWatch, WithAgent, silent_clusters},
-    status,
-    status::Detail,
-    terminal,
-    terminal::{GOOD, Output},
+    status::{self, Detail},
+    terminal::{self, GOOD, Output},
 };
 use crate::{flags, runtime::client::Key};
 

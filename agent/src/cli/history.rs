@@ -8,8 +8,7 @@ use itertools::Itertools;
 use super::{
     CliError,
     connection::Session,
-    terminal,
-    terminal::{BAD, FAINT, GOOD, List, Output, PLAIN, WARNING, age, roughly},
+    terminal::{self, BAD, FAINT, GOOD, List, Output, PLAIN, WARNING, age, roughly},
 };
 use crate::flags;
 

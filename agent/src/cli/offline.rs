@@ -93,10 +93,8 @@ pub struct Workbench<'a> {
 impl Arguments {
     pub fn open(&self) -> Result<Workbench<'_>, CliError> {
         let (tree, folder) = open_tree(&self.dir, self.root.as_deref())?;
-        let mut repo = GitRepoSpec {
-            target_namespace: self.target_namespace.clone().unwrap_or_default(),
-            ..GitRepoSpec::default()
-        };
+        let target_namespace = self.target_namespace.clone().unwrap_or_default();
+        let mut repo = GitRepoSpec { target_namespace, ..GitRepoSpec::default() };
         match self.options.clone() {
             Some(options) => repo.bundles.push(BundlePath { base: folder, options }),
             None => repo.paths.push(source::literal_path(&folder)),

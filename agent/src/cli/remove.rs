@@ -11,8 +11,8 @@ use super::{
     CliError,
     connection::Session,
     follow::Timeout,
-    prune, terminal,
-    terminal::{PLAIN, WARNING},
+    prune,
+    terminal::{self, PLAIN, WARNING},
 };
 use crate::{flags, runtime::client::Key, storage::inventories::read_inventories};
 

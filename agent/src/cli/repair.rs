@@ -12,8 +12,7 @@ use super::{
     CliError,
     connection::Session,
     follow::Timeout,
-    terminal,
-    terminal::{GOOD, counted},
+    terminal::{self, GOOD, counted},
 };
 use crate::{
     flags,
@@ -45,16 +44,12 @@ impl Arguments {
             let of_repo = deployments.iter().filter(|it| it.label(keys::REPO_NAME) == self.bundle);
             let bundles = some_of(of_repo.map(|it| it.name_any()).unique(), ", ");
             return Err(if bundles.is_empty() || self.cluster.is_some() {
-                let place = self
-                    .cluster
-                    .as_ref()
-                    .map_or_else(|| session.place(Scope::Workspaces), |name| format!("the cluster {name}"));
+                let cluster = self.cluster.as_ref().map(|name| format!("the cluster {name}"));
+                let place = cluster.unwrap_or_else(|| session.place(Scope::Workspaces));
                 CliError::NotFound { kind: "deployed bundle", name: self.bundle.clone(), place }
             } else {
-                CliError::failed(
-                    format!("{} is a GitRepo", self.bundle),
-                    format!("Name one of its bundles: {bundles}."),
-                )
+                let next = format!("Name one of its bundles: {bundles}.");
+                CliError::failed(format!("{} is a GitRepo", self.bundle), next)
             });
         }
 

@@ -208,10 +208,8 @@ impl<'a> Handle<'a> {
         let refusal = invalid.map(|it| it.message.clone()).filter(|detail| !status.message.contains(detail));
         let agent = self.session.agent().await;
         Ok(output.print(&WithAgent { data: &status, agent: &agent }, |page| {
-            [Some(headline(&rollout).1), refusal, trouble]
-                .iter()
-                .flatten()
-                .for_each(|line| page.line(&[(PLAIN, line)]));
+            let lines = [Some(headline(&rollout).1), refusal, trouble];
+            lines.iter().flatten().for_each(|line| page.line(&[(PLAIN, line)]));
             page.blank();
             page.table(HEADINGS, revisions.into_iter().map(|revision| cells(revision).map(|cell| (PLAIN, cell))));
             draw_warning(page, &agent);

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{ResourceRef, keys},
+    api::ResourceRef,
     explain::{AgentStatus, Node, State},
     object::qualified_name,
     status::describe_retained,
@@ -21,8 +21,7 @@ use super::{
     CliError,
     connection::{Breadth, Session},
     liveness::{WithAgent, draw_warning},
-    terminal,
-    terminal::{BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
+    terminal::{self, BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
 use crate::{
     flags,
@@ -120,19 +119,14 @@ struct Withheld {
 /// The text is in the inventories, so only a caller who may read the agent's Secrets gets it.
 async fn reveal(session: &Session, name: &str, breadth: Breadth, output: Output) -> Result<(), CliError> {
     let snapshot = Snapshot::read(session, breadth).await?;
-    let resource_tree = snapshot.resource_tree();
-    let named =
-        resource_tree.deployments.iter().filter(|it| it.name_any() == name || it.label(keys::REPO_NAME) == name);
-    let (local, remote): (Vec<_>, Vec<_>) = named.copied().partition(|it| resource_tree.is_local(it));
-    if local.is_empty() {
-        return Err(if remote.is_empty() {
-            session.not_found(breadth, name)
-        } else {
-            CliError::Elsewhere(name.into())
-        });
+    let (local, remote) = snapshot.local_and_remote(Some(name));
+    if local.is_empty() && remote.is_empty() {
+        return Err(session.not_found(breadth, name));
+    } else if local.is_empty() {
+        return Err(CliError::Elsewhere(name.into()));
     }
-    let (mut inventories, mut items) =
-        (read_inventories(&session.kube, &session.flags.agent_namespace).await?, Vec::new());
+    let mut inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await?;
+    let mut items = Vec::new();
     for bundle in local.into_iter().map(ResourceExt::name_any) {
         match inventories.remove(&bundle) {
             Some(Err(cause)) => return Err(CliError::Inventory { bundle, cause }),
@@ -167,13 +161,8 @@ pub fn draw(page: &mut Page, roots: &[Node], detail: Detail) {
     for root in roots {
         page.blank();
         let ResourceRef { namespace, name, .. } = &root.object;
-        draw_node(
-            page,
-            root,
-            &if is_spread { qualified_name(namespace, name) } else { name.clone() },
-            ("", ""),
-            detail,
-        );
+        let name = if is_spread { qualified_name(namespace, name) } else { name.clone() };
+        draw_node(page, root, &name, ("", ""), detail);
     }
 }
 
@@ -212,16 +201,8 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
     let beside = format!("{indent}{}", if shown.is_empty() { "  " } else { "│ " });
     let state = format!("{}{}  ", node.state, if node.paused { ", paused" } else { "" });
     let (title, facts) = (format!("{name}  "), facts.into_iter().flatten().join("  "));
-    page.flow(
-        lead,
-        &beside,
-        &[
-            (PLAIN, &format!("{kind} ")),
-            (if is_ours { STRONG } else { PLAIN }, &title),
-            (tone, &state),
-            (FAINT, &facts),
-        ],
-    );
+    let emphasis = if is_ours { STRONG } else { PLAIN };
+    page.flow(lead, &beside, &[(PLAIN, &format!("{kind} ")), (emphasis, &title), (tone, &state), (FAINT, &facts)]);
     let continued = format!("{beside}  ");
     if !node.url.is_empty() {
         page.flow(&beside, &continued, &[(FAINT, &node.url)]);
@@ -231,8 +212,8 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
         .iter()
         .for_each(|warning| page.flow(&beside, &continued, &[(WARNING, "warning: "), (PLAIN, warning)]));
     for bundle in &node.retained {
-        let (lead, objects) =
-            (format!("Retained from {}: ", bundle.name), describe_retained(std::slice::from_ref(bundle)));
+        let lead = format!("Retained from {}: ", bundle.name);
+        let objects = describe_retained(std::slice::from_ref(bundle));
         page.flow(&beside, &continued, &[(WARNING, &lead), (PLAIN, &objects)]);
         if bundle.has_data() {
             let elsewhere = if node.is_local { String::new() } else { format!(" --context <{}>", node.object.name) };

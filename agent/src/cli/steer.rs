@@ -12,8 +12,7 @@ use super::{
     CliError,
     connection::Session,
     follow::{Follower, Timeout, call_for_fetch},
-    terminal,
-    terminal::{Output, PLAIN},
+    terminal::{self, Output, PLAIN},
 };
 use crate::{flags, runtime::client::Key};
 

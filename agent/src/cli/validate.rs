@@ -115,15 +115,15 @@ struct Render {
 
 impl Checker<'_> {
     async fn check(&mut self, bundle: &ScannedBundle, archive: &[u8]) {
-        let (spec, locator) =
-            (source::bundle_spec(&self.workbench.repo, bundle), locator(self.workbench, Some(bundle)));
+        let spec = source::bundle_spec(&self.workbench.repo, bundle);
+        let locator = locator(self.workbench, Some(bundle));
         let strategy = plan_release(spec.rollout_strategy.as_ref(), &[]).err();
         let strategy =
             strategy.map(|it| Cause::new(Reason::InvalidStrategy, it).naming(Place::option("rolloutStrategy")));
         self.report.diagnostics.extend(bundle.notes.iter().chain(&strategy).map(|cause| locator.diagnose(cause, "")));
 
-        let (variants, mut found) =
-            (variants(bundle, &spec, &self.workbench.cluster), BTreeMap::<Diagnostic, Vec<String>>::new());
+        let variants = variants(bundle, &spec, &self.workbench.cluster);
+        let mut found = BTreeMap::<Diagnostic, Vec<String>>::new();
         let count = variants.len();
         for variant in variants {
             self.report.renders += 1;
@@ -171,11 +171,8 @@ impl Checker<'_> {
                 return vec![locator.diagnose(&error.cause(), "templates in values are Go's, between ${ and }")];
             }
         };
-        locator.folders.extend(
-            [&options.helm.chart, &options.kustomize.dir]
-                .into_iter()
-                .filter_map(|inner| path::resolve(&bundle.folder, inner)),
-        );
+        let inner_folders = [&options.helm.chart, &options.kustomize.dir];
+        locator.folders.extend(inner_folders.into_iter().filter_map(|inner| path::resolve(&bundle.folder, inner)));
         let mut blind_spots = Vec::new();
         let (rendered, mut notes) = match self.workbench.render(&bundle.name, archive, options, &mut blind_spots).await
         {

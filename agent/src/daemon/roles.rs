@@ -14,14 +14,11 @@ use super::{
 use crate::{
     controllers::{
         analysis::AnalysisController,
-        deploy,
-        deploy::{DeployController, Upstream},
+        deploy::{self, DeployController, Upstream},
         rollout::RolloutController,
-        source,
-        source::SourceController,
+        source::{self, SourceController},
         targeting::{Registrar, TargetController},
-        uplink,
-        uplink::Uplink,
+        uplink::{self, Uplink},
     },
     runtime::{
         client::{ApiError, Kube},
@@ -147,10 +144,8 @@ impl Arguments {
             timeout: self.git_timeout,
             agent_namespace: self.namespace.clone(),
         };
-        tokio::join!(
-            SourceController::new(hub.clone(), settings).run(),
-            TargetController::new(hub, self.agent(Vec::new())).run()
-        );
+        let source = SourceController::new(hub.clone(), settings);
+        tokio::join!(source.run(), TargetController::new(hub, self.agent(Vec::new())).run());
     }
 
     fn deployer(&self, kube: &Kube, upstream: Upstream) -> Arc<DeployController> {

@@ -146,10 +146,8 @@ impl<'a> Helm<'a> {
             let host = url.trim_start_matches("oci://").split('/').next().unwrap_or_default();
             // Docker Hub's credentials are looked up under an older name.
             let host = if host.ends_with("docker.io") { "https://index.docker.io/v1/" } else { host };
-            fs::write(
-                self.home.path().join("registries"),
-                json!({"auths": {host: {"auth": login.basic()}}}).to_string(),
-            )?;
+            let registries = json!({"auths": {host: {"auth": login.basic()}}});
+            fs::write(self.home.path().join("registries"), registries.to_string())?;
         }
         self.pull(url, version).await
     }
@@ -157,11 +155,9 @@ impl<'a> Helm<'a> {
     async fn pull(&self, chart: &str, version: &str) -> Result<Files, PullError> {
         let destination = self.home.path().join("pulled");
         fs::create_dir(&destination)?;
-        let (version, insecure, plain) = (
-            format!("--version={version}"),
-            format!("--insecure-skip-tls-verify={}", self.access.skips_verification),
-            format!("--plain-http={}", self.access.plain_http),
-        );
+        let version = format!("--version={version}");
+        let insecure = format!("--insecure-skip-tls-verify={}", self.access.skips_verification);
+        let plain = format!("--plain-http={}", self.access.plain_http);
         self.run(&["pull", "--destination=pulled", &version, &insecure, &plain, "--", chart]).await?;
         let packed = fs::read_dir(destination)?.next().ok_or(ArchiveError::NoChart)??;
         if packed.metadata()?.len() > blob::MAX_BYTES as u64 {
@@ -174,9 +170,8 @@ impl<'a> Helm<'a> {
         let home = self.home.path();
         let mut command = process::command(&self.program, home);
         http::configure_child(&mut command, home, &self.access.authorities)?;
-        command
-            .env("HELM_REPOSITORY_CONFIG", home.join("repositories"))
-            .env("HELM_REGISTRY_CONFIG", home.join("registries"));
+        command.env("HELM_REPOSITORY_CONFIG", home.join("repositories"));
+        command.env("HELM_REGISTRY_CONFIG", home.join("registries"));
         command.args(arguments);
         let cause = match process::run(command, b"", Bounds::of_time(self.timeout)).await {
             Ok(_) => return Ok(()),

@@ -71,10 +71,8 @@ impl Checkout {
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, String> {
         let (repository, id) = self.blobs.get(path).ok_or("not a file")?;
-        self.repositories[*repository]
-            .find_blob(*id)
-            .map(|blob| blob.content().to_vec())
-            .map_err(|error| error.message().into())
+        let blob = self.repositories[*repository].find_blob(*id).map_err(|error| error.message().to_owned())?;
+        Ok(blob.content().to_vec())
     }
 
     /// A submodule that cannot be fetched is a fault only for the bundles that may need it.

@@ -154,9 +154,9 @@ impl SourceReader for CheckoutReader<'_> {
             return Err("its server is slow".into());
         }
         self.puller.pull(folder, chart).inspect_err(|_| {
-            self.slow_servers
-                .borrow_mut()
-                .extend((began.elapsed() >= self.puller.chart_timeout).then(|| server.into()));
+            if began.elapsed() >= self.puller.chart_timeout {
+                self.slow_servers.borrow_mut().insert(server.into());
+            }
         })
     }
 

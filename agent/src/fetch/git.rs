@@ -54,9 +54,8 @@ impl<'a> Connection<'a> {
         }
         let repository = Repository::init_bare(tempfile::tempdir_in(home)?.keep())?;
         // Another host must not be able to ask for the credentials.
-        repository
-            .config()?
-            .set_str("http.followRedirects", if access.has_credentials() { "false" } else { "initial" })?;
+        let redirects = if access.has_credentials() { "false" } else { "initial" };
+        repository.config()?.set_str("http.followRedirects", redirects)?;
         Ok(Self { repository, remote, access })
     }
 
@@ -68,12 +67,8 @@ impl<'a> Connection<'a> {
         let find = |name: &str| heads.iter().find(|head| head.name() == name).map(git2::RemoteHead::oid);
         // An annotated tag is listed twice, the second time with the commit that it points at.
         let commit_of = |name: &str| find(&format!("{name}^{{}}")).or_else(|| find(name));
-        Ok(self
-            .remote
-            .reference
-            .candidates()
-            .into_iter()
-            .find_map(|name| commit_of(&name).map(|commit| (name, commit))))
+        let candidates = self.remote.reference.candidates();
+        Ok(candidates.into_iter().find_map(|name| commit_of(&name).map(|commit| (name, commit))))
     }
 
     /// Not every server lets a commit be asked for by its hash, and none by a part of one.
@@ -94,11 +89,8 @@ impl<'a> Connection<'a> {
         });
         let mut options = FetchOptions::new();
         options.remote_callbacks(callbacks).proxy_options(proxy()).download_tags(AutotagOption::None).depth(depth);
-        options.follow_redirects(if self.access.has_credentials() {
-            RemoteRedirect::None
-        } else {
-            RemoteRedirect::Initial
-        });
+        let redirects = if self.access.has_credentials() { RemoteRedirect::None } else { RemoteRedirect::Initial };
+        options.follow_redirects(redirects);
         let result = self.repository.remote_anonymous(&self.remote.url)?.fetch(refspecs, Some(&mut options), None);
         if too_large.get() { Err(GitError::TooLarge) } else { Ok(result?) }
     }
@@ -119,12 +111,9 @@ impl<'a> Connection<'a> {
         });
         // A host key is checked whatever the GitRepo says of certificates.
         callbacks.certificate_check(move |certificate, _| {
+            use CertificateCheckStatus::{CertificateOk, CertificatePassthrough};
             let is_waived = access.skips_verification && certificate.as_x509().is_some();
-            Ok(if is_waived {
-                CertificateCheckStatus::CertificateOk
-            } else {
-                CertificateCheckStatus::CertificatePassthrough
-            })
+            Ok(if is_waived { CertificateOk } else { CertificatePassthrough })
         });
         callbacks
     }

@@ -48,14 +48,12 @@ impl WorkingTree {
         let repository = Repository::open(&root).ok();
         let inner = folder.strip_prefix(&root).map_err(|_| io::Error::other("it is not below --root"))?;
         let head = repository.as_ref().and_then(|repository| repository.head().ok()?.target());
+        let branch = repository.as_ref().and_then(|it| Some(it.head().ok()?.shorthand().ok()?.to_owned()));
         let tree = Self {
             tree: list(&root, repository.as_ref())?,
             name: root.file_name().unwrap_or_default().to_string_lossy().into(),
             commit: head.map_or_else(|| "0".repeat(40), |commit| commit.to_string()),
-            branch: repository
-                .as_ref()
-                .and_then(|it| Some(it.head().ok()?.shorthand().ok()?.into()))
-                .unwrap_or_default(),
+            branch: branch.unwrap_or_default(),
             remotes: repository.as_ref().map(remotes).unwrap_or_default(),
             access: ChartAccess::default(),
             root,
@@ -101,10 +99,8 @@ impl SourceReader for WorkingTree {
         let find = |folder: PathBuf, name: &str| {
             let spelled =
                 || fs::read_dir(&folder).ok()?.flatten().find(|entry| entry.file_name().to_string_lossy() == name);
-            name.contains(char::REPLACEMENT_CHARACTER)
-                .then(spelled)
-                .flatten()
-                .map_or_else(|| folder.join(name), |entry| entry.path())
+            let entry = if name.contains(char::REPLACEMENT_CHARACTER) { spelled() } else { None };
+            entry.map_or_else(|| folder.join(name), |entry| entry.path())
         };
         fs::read(path.split('/').fold(self.root.clone(), find)).map_err(|error| error.to_string())
     }

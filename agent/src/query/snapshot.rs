@@ -6,6 +6,7 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, GitRepo, keys},
     explain::{Node, ResourceTree},
 };
+use kube::ResourceExt;
 use tokio::sync::Notify;
 
 use super::{Query, QueryError, Scope, pods::add_pod_trouble};
@@ -24,9 +25,6 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub async fn read(query: &Query, scope: impl Into<Scope>) -> Result<Self, QueryError> {
-        fn shared<T>(objects: Vec<T>) -> Vec<Arc<T>> {
-            objects.into_iter().map(Arc::new).collect()
-        }
         let scope = scope.into();
         let selector = format!("{} in ({})", keys::BUNDLE_NAMESPACE, query.workspaces.join(","));
         let (repos, bundles, clusters, deployments) = tokio::try_join!(
@@ -36,11 +34,18 @@ impl Snapshot {
             query.list("", if scope == Scope::Everywhere { "" } else { &selector }),
         )?;
         Ok(Self {
-            repos: shared(repos),
-            bundles: shared(bundles),
-            deployments: shared(deployments),
-            clusters: shared(clusters),
+            repos: repos.into_iter().map(Arc::new).collect(),
+            bundles: bundles.into_iter().map(Arc::new).collect(),
+            deployments: deployments.into_iter().map(Arc::new).collect(),
+            clusters: clusters.into_iter().map(Arc::new).collect(),
         })
+    }
+
+    /// The BundleDeployments of one GitRepo or bundle, or of all: those of this cluster, and those of others.
+    pub fn local_and_remote(&self, name: Option<&str>) -> (Vec<&BundleDeployment>, Vec<&BundleDeployment>) {
+        let (tree, mut named) = (self.resource_tree(), refs(&self.deployments));
+        named.retain(|it| name.is_none_or(|name| it.name_any() == name || it.label(keys::REPO_NAME) == name));
+        named.into_iter().partition(|it| tree.is_local(it))
     }
 
     pub fn resource_tree(&self) -> ResourceTree<'_> {

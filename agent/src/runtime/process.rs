@@ -100,14 +100,12 @@ pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<V
         let status = child.wait().await?;
         // A child that ended by itself has waited for its own children.
         group.0.take_if(|_| status.code().is_some());
+        let is_out_of_memory =
+            !errors.starts_with("Error: ") && OUT_OF_MEMORY.iter().any(|sign| errors.to_lowercase().contains(sign));
         match status {
             status if status.success() => Ok(output),
             status if errors.trim().is_empty() => Err(ProcessError::Failed { errors: status.to_string(), output }),
-            _ if OUT_OF_MEMORY.iter().any(|sign| errors.to_lowercase().contains(sign))
-                && !errors.starts_with("Error: ") =>
-            {
-                Err(ProcessError::TooMuchMemory(bounds.mebibytes))
-            }
+            _ if is_out_of_memory => Err(ProcessError::TooMuchMemory(bounds.mebibytes)),
             _ => Err(ProcessError::Failed { errors, output }),
         }
     };

@@ -68,9 +68,8 @@ where
             return Ok(());
         }
         let key = Key::of(object);
-        self.endpoint
-            .delete(&key, &object.uid().unwrap_or_default(), object.meta().resource_version.as_deref())
-            .await?;
+        let version = object.resource_version();
+        self.endpoint.delete(&key, &object.uid().unwrap_or_default(), version.as_deref()).await?;
         self.cache.catch_up_entry(&key, |cached| is_deleted(cached) || cached.uid() != object.uid()).await
     }
 

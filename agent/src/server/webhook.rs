@@ -65,10 +65,8 @@ impl Webhooks {
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         let routes = Router::new().fallback_service(post(answer).with_state(self.clone()));
-        tokio::join!(
-            listener::serve(listener, routes),
-            self.stamps.run("webhook", 64, |repo| self.clone().stamp(repo))
-        );
+        let stamping = self.stamps.run("webhook", 64, |repo| self.clone().stamp(repo));
+        tokio::join!(listener::serve(listener, routes), stamping);
     }
 
     async fn take(&self, headers: &HeaderMap, body: Body) -> Result<(), Reply> {

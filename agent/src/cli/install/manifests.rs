@@ -25,10 +25,8 @@ const DEFAULT_NAMESPACE: &str = "ballast-system";
 pub fn foundations(namespace: &str) -> io::Result<Vec<Value>> {
     let mut namespaces = file!("crds/namespaces.yaml");
     // Another namespace may hold other people's pods, so it does not get our pod security label.
-    for object in namespaces
-        .iter_mut()
-        .filter(|object| object["metadata"]["name"] == DEFAULT_NAMESPACE && namespace != DEFAULT_NAMESPACE)
-    {
+    let default = namespaces.iter_mut().find(|object| object["metadata"]["name"] == DEFAULT_NAMESPACE);
+    if let Some(object) = default.filter(|_| namespace != DEFAULT_NAMESPACE) {
         set(object, &["metadata"], json!({"name": namespace}));
     }
     Ok(bundle_model::api::crds().iter().map(|crd| json!(crd)).chain(namespaces).collect())
@@ -92,8 +90,6 @@ fn parse(bytes: &[u8]) -> io::Result<Vec<Value>> {
 }
 
 fn list<'a>(object: &'a mut Value, pointer: &str) -> io::Result<&'a mut Vec<Value>> {
-    object
-        .pointer_mut(pointer)
-        .and_then(Value::as_array_mut)
-        .ok_or_else(|| io::Error::other(format!("a built-in manifest lacks {pointer}")))
+    let list = object.pointer_mut(pointer).and_then(Value::as_array_mut);
+    list.ok_or_else(|| io::Error::other(format!("a built-in manifest lacks {pointer}")))
 }

@@ -24,8 +24,7 @@ use self::settings::Settings;
 use super::{
     CliError,
     connection::{Connection, MANAGER, Session},
-    terminal,
-    terminal::GOOD,
+    terminal::{self, GOOD},
 };
 use crate::{
     daemon::{self, AGENT_NAME, Role},
@@ -74,9 +73,8 @@ impl Arguments {
         let namespace = &connection.agent_namespace;
         if self.export {
             let agent = checked(&self.over(Settings::default()), namespace)?;
-            return Ok(terminal::print(&terminal::to_documents(
-                &[manifests::foundations(namespace)?, agent].concat(),
-            )?)?);
+            let objects = [manifests::foundations(namespace)?, agent].concat();
+            return Ok(terminal::print(&terminal::to_documents(&objects)?)?);
         }
         let (session, deadline) = (connection.open().await?, Instant::now() + self.timeout);
         our_crds(&session.kube).await?;
@@ -116,8 +114,8 @@ impl Arguments {
 
     async fn await_ready(&self, session: &Session, object: &Value, deadline: Instant) -> Result<(), CliError> {
         let (key, api_version) = (Key::of_json(object), object.text("/apiVersion"));
-        let (id, mut said) =
-            (ObjectId::new(group_of(api_version), object.text("/kind"), &key.namespace, &key.name), String::new());
+        let id = ObjectId::new(group_of(api_version), object.text("/kind"), &key.namespace, &key.name);
+        let mut said = String::new();
         loop {
             let live = endpoint_of(&session.kube, object).get(&key).await?;
             let cause = match live.map(|live| Health::of(&id, &live).summary()) {

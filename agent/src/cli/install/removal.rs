@@ -27,8 +27,7 @@ use crate::{
     cli::{
         CliError,
         connection::{Connection, Session},
-        terminal,
-        terminal::{GOOD, counted},
+        terminal::{self, GOOD, counted},
     },
     daemon::{Role, election::directory},
     flags,

@@ -48,10 +48,8 @@ impl Settings {
     pub async fn recall(session: &Session) -> Result<Self, CliError> {
         let key = Key::new(&session.flags.agent_namespace, RECORD);
         let Some(record) = session.kube.endpoint::<ConfigMap>().get(&key).await? else { return Ok(Self::default()) };
-        let settings = serde_json::from_str(record.text("/data/settings"))
-            .ok()
-            .filter(|_| record.annotation(keys::FORMAT) == Some(FORMAT));
-        settings.ok_or_else(|| {
+        let settings = serde_json::from_str(record.text("/data/settings")).ok();
+        settings.filter(|_| record.annotation(keys::FORMAT) == Some(FORMAT)).ok_or_else(|| {
             CliError::failed(
                 format!("cannot read the last agent's settings in the ConfigMap {key}"),
                 "Use a newer ballast, or delete it and give the settings again.",

@@ -88,9 +88,8 @@ async fn judge(
 ) -> Result<Vec<Retained>, CliError> {
     let (mut live, mut api_versions) = (BTreeMap::new(), BTreeMap::new());
     for (id, entry) in inventory.in_state(EntryState::Retained) {
-        live.extend(
-            examiner.live(id, &entry.api_version).await?.map(|object| (id.clone(), Arc::new(Live::of(id, object)))),
-        );
+        let object = examiner.live(id, &entry.api_version).await?;
+        live.extend(object.map(|object| (id.clone(), Arc::new(Live::of(id, object)))));
         api_versions.insert(id, &entry.api_version);
     }
     let mut leaving = inventory.clone();
@@ -137,10 +136,8 @@ pub async fn delete(examiner: &Examiner, retained: &[Retained], timeout: Duratio
         let event =
             events::body(deployment, &Event::new(EventReason::Deleted, format!("`ballast prune` deleted {id}")));
         if let Err(error) = examiner.kube.endpoint::<k8s_openapi::api::core::v1::Event>().create(&event).await {
-            terminal::warn(&format!(
-                "{id} is deleted, but no Event says so in {}: {error}",
-                Key::of(deployment).namespace
-            ));
+            let namespace = Key::of(deployment).namespace;
+            terminal::warn(&format!("{id} is deleted, but no Event says so in {namespace}: {error}"));
         }
     }
     let deadline = Instant::now() + timeout;

@@ -23,8 +23,7 @@ use super::{
     CliError,
     connection::Session,
     follow::Timeout,
-    terminal,
-    terminal::{BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
+    terminal::{self, BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
 };
 use crate::{
     flags,
@@ -81,16 +80,13 @@ impl Arguments {
         });
         let repos =
             resource_tree.repos.iter().map(|it| BundleOrigin::of(*it)).map(|it| BundleOrigin { repo: it.bundle, ..it });
-        let known = (resource_tree.bundles.iter().map(|it| BundleOrigin::of(*it)))
-            .chain(resource_tree.deployments.iter().map(|it| BundleOrigin::of(*it)))
-            .chain(
-                resource_tree
-                    .clusters
-                    .iter()
-                    .flat_map(|it| it.removed_bundles().iter().map(|removed| origin_in(it, removed))),
-            )
-            .chain(repos)
-            .chain(recorded);
+        let bundles = resource_tree.bundles.iter().map(|it| BundleOrigin::of(*it));
+        let deployments = resource_tree.deployments.iter().map(|it| BundleOrigin::of(*it));
+        let removed = resource_tree
+            .clusters
+            .iter()
+            .flat_map(|it| it.removed_bundles().iter().map(|removed| origin_in(it, removed)));
+        let known = bundles.chain(deployments).chain(removed).chain(repos).chain(recorded);
         let named = Selection::named(&self.name, known.filter(|it| session.covers(Scope::Workspaces, it.workspace)));
         match named.into_iter().at_most_one() {
             Ok(selection) => selection.ok_or_else(|| session.not_found(Scope::Workspaces, &self.name)),
@@ -177,12 +173,8 @@ impl Request<'_> {
             let is_selected = |it: &RetainingBundle| it.has_data() && self.selection.covers(origin_in(cluster, it));
             cluster.is_joined() && cluster.removed_bundles().iter().any(is_selected)
         });
-        living
-            .map(|it| it.label(keys::CLUSTER).into())
-            .chain(removed.map(|it| it.name_any()))
-            .sorted()
-            .dedup()
-            .collect()
+        let names = living.map(|it| it.label(keys::CLUSTER).into()).chain(removed.map(|it| it.name_any()));
+        names.sorted().dedup().collect()
     }
 
     fn confirm(&self, question: &str) -> Result<(), CliError> {

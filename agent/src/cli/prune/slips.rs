@@ -47,11 +47,8 @@ pub async fn find<'a>(
             let keys = left.map(|cluster| Key::new(namespace_of(cluster), &name)).collect_vec();
             let leaving =
                 resource_tree.deployments.iter().copied().filter(|it| keys.contains(&Key::of(*it))).collect_vec();
-            let fate = if leaving.iter().any(|it| it.deletes_data()) {
-                "deleted, since deleteData is set"
-            } else {
-                "retained"
-            };
+            let deletes_data = leaving.iter().any(|it| it.deletes_data());
+            let fate = if deletes_data { "deleted, since deleteData is set" } else { "retained" };
             let action = format!("remove Bundle {name} from {}", some_of(&held.clusters, ", "));
             let cause = format!("its targets no longer match there; its data is {fate}");
             return Some(Slip { bundle, action, cause, confirmation: held.confirmation(), leaving });
@@ -75,8 +72,8 @@ pub async fn confirm(session: &Session, slips: &[Slip<'_>], timeout: Duration) -
     for Slip { bundle, confirmation, .. } in slips {
         session.kube.endpoint::<Bundle>().merge_patch(&Key::of(*bundle), &json!({"metadata": confirmation})).await?;
     }
-    let (endpoint, leaving) =
-        (session.kube.endpoint::<BundleDeployment>(), slips.iter().flat_map(|slip| &slip.leaving).collect_vec());
+    let endpoint = session.kube.endpoint::<BundleDeployment>();
+    let leaving = slips.iter().flat_map(|slip| &slip.leaving).collect_vec();
     if leaving.is_empty() {
         return session.require_agent("that the release goes on", timeout).await;
     }

@@ -95,18 +95,17 @@ impl SourceController {
     }
 
     pub async fn run(self: Arc<Self>) {
-        let syncs = &self.syncs;
-        self.subscribe(syncs);
-        self.hub.repos.entries().into_iter().for_each(|(key, _)| syncs.add(key));
+        self.subscribe();
+        self.hub.repos.entries().into_iter().for_each(|(key, _)| self.syncs.add(key));
         self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| collect_soon(&self.tasks, &key.namespace));
         tokio::join!(
-            syncs.run("source", SYNC_WORKERS, |key| self.clone().sync(key)),
+            self.syncs.run("source", SYNC_WORKERS, |key| self.clone().sync(key)),
             self.tasks.run("source", 4, |task| self.clone().run_task(task)),
         );
     }
 
-    fn subscribe(&self, syncs: &Arc<Queue<Key>>) {
-        let queue = syncs.clone();
+    fn subscribe(&self) {
+        let queue = self.syncs.clone();
         self.hub.repos.on_change(move |change| {
             if change.alters(|repo| (&repo.metadata.uid, repo.metadata.generation, &repo.metadata.finalizers))
                 || change.alters(|repo| {
@@ -116,7 +115,7 @@ impl SourceController {
                 queue.add(change.key.clone());
             }
         });
-        let (queue, tasks) = (syncs.clone(), self.tasks.clone());
+        let (queue, tasks) = (self.syncs.clone(), self.tasks.clone());
         self.hub.bundles.on_change(move |change| {
             for repo in change.sides().filter_map(repo_of_bundle) {
                 tasks.add_after(Task::RollUp(repo.clone()), COALESCE);
@@ -131,10 +130,9 @@ impl SourceController {
         let (tasks, repos) = (self.tasks.clone(), self.hub.repos.clone());
         self.hub.clusters.on_change(move |change| {
             if change.alters(Cluster::is_silent) || change.alters(Cluster::removed_bundles) {
-                repos
-                    .in_namespace(&change.key.namespace)
-                    .iter()
-                    .for_each(|repo| tasks.add_after(Task::RollUp(Key::of(&**repo)), COLLECT_AFTER));
+                for repo in repos.in_namespace(&change.key.namespace) {
+                    tasks.add_after(Task::RollUp(Key::of(&*repo)), COLLECT_AFTER);
+                }
             }
         });
         let (tasks, hub) = (self.tasks.clone(), self.hub.clone());
@@ -148,7 +146,7 @@ impl SourceController {
                 }
             }
         });
-        let (queue, repos) = (syncs.clone(), self.hub.repos.clone());
+        let (queue, repos) = (self.syncs.clone(), self.hub.repos.clone());
         self.hub.contents.parts.on_change(move |change| {
             if change.new.is_none() {
                 repos.in_namespace(&change.key.namespace).iter().for_each(|repo| queue.add(Key::of(&**repo)));
@@ -160,11 +158,8 @@ impl SourceController {
         match task {
             Task::RollUp(repo) => {
                 let shown = self.hub.repos.get(&repo).and_then(|repo| Some(repo.status.as_ref()?.summary.clone()));
-                let delay = rollup_debounce(
-                    shown.as_ref(),
-                    &refs(&self.hub.bundles_of(&repo)),
-                    &refs(&self.hub.deployments_of(&repo)),
-                );
+                let (bundles, deployments) = (self.hub.bundles_of(&repo), self.hub.deployments_of(&repo));
+                let delay = rollup_debounce(shown.as_ref(), &refs(&bundles), &refs(&deployments));
                 if let Some(left) = self.debouncer.left(&repo, delay) {
                     return Ok(Some(left));
                 }

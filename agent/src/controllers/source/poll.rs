@@ -97,9 +97,8 @@ impl SourceController {
         if let Some(late) = background_fetch.map_or(Ok(None), BackgroundChartFetch::outcome)? {
             pins = self.store(&key.namespace, &late).await?;
             // A push that has overtaken it may need the same charts.
-            by_cache_key.extend(
-                late.scan.bundles.iter().filter_map(|it| Some((it.cache_key.clone()?, it.contents_id.clone()))),
-            );
+            let bundles = late.scan.bundles.iter();
+            by_cache_key.extend(bundles.filter_map(|it| Some((it.cache_key.clone()?, it.contents_id.clone()))));
             poll.findings.take_late(late.scan);
             poll.compared_with = None;
         }

@@ -39,10 +39,8 @@ impl SourceController {
         let (remote, interval) = match self.settings.policy.accept(&repo) {
             Ok(accepted) => accepted,
             Err(error) => {
-                return self
-                    .write_status(&key, Some((&repo, &SyncReport::Invalid(error.to_string()))))
-                    .await
-                    .map(|()| None);
+                let report = SyncReport::Invalid(error.to_string());
+                return self.write_status(&key, Some((&repo, &report))).await.map(|()| None);
             }
         };
 

@@ -14,7 +14,7 @@ use k8s_openapi::api::{
     coordination::v1::Lease,
     core::v1::{ConfigMap, Namespace},
 };
-use kube::{ResourceExt, api::DynamicObject};
+use kube::api::DynamicObject;
 use parking_lot::Mutex;
 use tracing::info;
 
@@ -89,10 +89,7 @@ impl TargetController {
                 {
                     return self.records.endpoint.delete_if_present(&record_key).await;
                 }
-                info!(
-                    "Cluster {key} was deleted; putting it back. `ballast cluster remove {}` removes it",
-                    record.0.name_any()
-                );
+                info!("Cluster {key} was deleted; putting it back. `ballast cluster remove {}` removes it", key.name);
                 unless_terminating(self.hub.clusters.create(&record.0).await)
             }
             // The agent's own Cluster is put back when it checks in.
@@ -118,16 +115,14 @@ impl TargetController {
             self.cluster_debouncer.forget(key);
             return Ok(None);
         };
-        let (deployments, heartbeat, now) =
-            (self.hub.deployments.in_namespace(&namespace_of(&cluster)), self.pulse_of(&cluster), time());
+        let deployments = self.hub.deployments.in_namespace(&namespace_of(&cluster));
+        let (heartbeat, now) = (self.pulse_of(&cluster), time());
         let shown = cluster.status.as_ref().map(|status| &status.summary);
         if let Some(left) = self.cluster_debouncer.left(key, rollup_debounce(shown, &[], &refs(&deployments))) {
             return Ok(Some(left));
         }
-        self.hub
-            .clusters
-            .update_status(&cluster, &cluster_status(&cluster, &refs(&deployments), heartbeat.as_deref(), now))
-            .await?;
+        let status = cluster_status(&cluster, &refs(&deployments), heartbeat.as_deref(), now);
+        self.hub.clusters.update_status(&cluster, &status).await?;
         Ok(heartbeat.filter(|heartbeat| !heartbeat.is_silent(now)).map(|heartbeat| time().until(heartbeat.lapses())))
     }
 

@@ -49,9 +49,8 @@ impl TargetController {
         let (mut spec, name) = (bundle.spec.clone(), &bundle.spec.values_hash);
         memory.values.take_if(|(remembered, _)| remembered != name);
         if !name.is_empty() && memory.values.is_none() {
-            let archive =
-                blobs::read(&self.hub.kube, BlobKind::Content, &Key::new(bundle.namespace().unwrap_or_default(), name))
-                    .await?;
+            let key = Key::new(bundle.namespace().unwrap_or_default(), name);
+            let archive = blobs::read(&self.hub.kube, BlobKind::Content, &key).await?;
             memory.values = Some((name.clone(), StoredValues::from_archive(&archive)?.into()));
         }
         memory.values.iter().for_each(|(_, values)| values.restore(&mut spec));
@@ -66,14 +65,10 @@ impl TargetController {
         memory: &mut Memory,
     ) -> Result<Vec<Result<Vec<Manifest>, String>>, PlaceError> {
         let wanted = all.iter().filter_map(|options| Input::copied(options).ok()).flatten().collect();
-        let versions = self
-            .inputs
-            .follow(wanted, &bundle.namespace, bundle, &mut memory.following)
-            .await
-            .map_err(PlaceError::Watch)?;
-        memory
-            .copies
-            .retain(|(_, read_at), _| read_at.iter().all(|(input, version)| versions.get(input) == Some(version)));
+        let versions = self.inputs.follow(wanted, &bundle.namespace, bundle, &mut memory.following).await;
+        let versions = versions.map_err(PlaceError::Watch)?;
+        let is_current = |read_at: &Versions| read_at.iter().all(|(input, it)| versions.get(input) == Some(it));
+        memory.copies.retain(|(_, read_at), _| is_current(read_at));
         let (mut results, mut refusals) = (Vec::new(), BTreeMap::new());
         for options in all {
             let inputs = match Input::copied(options) {

@@ -75,11 +75,8 @@ impl TargetController {
         self.follow_records();
         self.hub.clusters.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Cluster(key)));
         self.records.all().iter().for_each(|record| self.queue.add(Work::Cluster(Key::of(&record.0))));
-        self.hub
-            .groups
-            .entries()
-            .into_iter()
-            .for_each(|(key, _)| self.queue.add(Work::Groups { namespace: key.namespace }));
+        let groups = self.hub.groups.entries();
+        groups.into_iter().for_each(|(key, _)| self.queue.add(Work::Groups { namespace: key.namespace }));
         self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
         self.hub.indexes.all().iter().for_each(|index| self.index_changed(index));
         self.queue_deleted(|_| true);
@@ -89,9 +86,7 @@ impl TargetController {
     fn follow_resources(self: &Arc<Self>) {
         let this = self.clone();
         self.hub.bundles.on_change(move |change| {
-            if change.alters(|bundle| {
-                (&bundle.metadata.uid, bundle.metadata.generation, bundle.labels(), bundle.annotations())
-            }) {
+            if change.alters(|it| (&it.metadata.uid, it.metadata.generation, it.labels(), it.annotations())) {
                 this.queue.add(Work::Bundle(change.key.clone()));
             }
             if change.new.is_none() {
@@ -103,8 +98,8 @@ impl TargetController {
         });
         let this = self.clone();
         self.hub.repos.on_change(move |change| {
-            if change
-                .alters(|repo| (is_deleted(repo), repo.status.as_ref().map(|it| (it.partial_sync, &it.bundles_digest))))
+            if change.alters(is_deleted)
+                || change.alters(|repo| repo.status.as_ref().map(|it| (it.partial_sync, &it.bundles_digest)))
             {
                 this.queue_indexes(change.key.clone());
             }
@@ -128,10 +123,8 @@ impl TargetController {
             } else if change.alters(Cluster::is_silent) {
                 this.queue_bundles(&change.key.namespace, |_| true);
             }
-            this.queue.add_after(
-                Work::Groups { namespace: change.key.namespace.clone() },
-                COALESCE + this.hub.settling_time(),
-            );
+            let groups = Work::Groups { namespace: change.key.namespace.clone() };
+            this.queue.add_after(groups, COALESCE + this.hub.settling_time());
         });
         let this = self.clone();
         self.hub.groups.on_change(move |change| {
@@ -186,9 +179,8 @@ impl TargetController {
         for grants in &self.grants.0 {
             let queue = self.queue.clone();
             grants.on_change(move |change| {
-                change
-                    .sides()
-                    .for_each(|grant| queue.add(Work::Bundle(Key::new(&change.key.namespace, &grant.bundle))));
+                let bundles = change.sides().map(|grant| Key::new(&change.key.namespace, &grant.bundle));
+                bundles.for_each(|bundle| queue.add(Work::Bundle(bundle)));
             });
         }
     }
@@ -198,8 +190,8 @@ impl TargetController {
     }
 
     fn deployment_changed(&self, deployment: &BundleDeployment) {
-        let (named, settled) =
-            (|namespace, name| Key::new(deployment.label(namespace), deployment.label(name)), self.hub.settling_time());
+        let named = |namespace, name| Key::new(deployment.label(namespace), deployment.label(name));
+        let settled = self.hub.settling_time();
         self.queue.add_after(Work::Bundle(named(keys::BUNDLE_NAMESPACE, keys::BUNDLE_NAME)), settled);
         self.queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), COALESCE + settled * 4);
         if deployment.is_being_replaced() {

@@ -11,6 +11,7 @@ use bundle_model::{
         content_name, namespace_of, plan_release,
     },
 };
+use itertools::Itertools;
 use kube::ResourceExt;
 
 use super::{
@@ -34,6 +35,9 @@ const RECHECK: Duration = Duration::from_secs(15);
 
 /// The BundleDeployments of one Bundle, by namespace.
 pub type Placed = BTreeMap<String, Arc<BundleDeployment>>;
+
+/// What a targeted cluster is to run, and the BundleDeployment that it has now.
+type Target<'a> = (Placement<'a>, Option<&'a BundleDeployment>);
 
 /// What a pass has to report.
 #[derive(Default)]
@@ -132,12 +136,10 @@ impl TargetController {
         let placed = self.placed(&key);
         let held = HeldRemoval::of(bundle, &placed.values().map(AsRef::as_ref).collect::<Vec<_>>(), clusters, groups);
         let placements = itertools::izip!(&targeted, options, copies).map(|(cluster, options, copies)| {
-            (
-                Placement::new(bundle, cluster, &content, options, copies),
-                placed.get(&namespace_of(cluster)).map(AsRef::as_ref),
-            )
+            let current = placed.get(&namespace_of(cluster)).map(AsRef::as_ref);
+            (Placement::new(bundle, cluster, &content, options, copies), current)
         });
-        let placements: Vec<(Placement<'_>, Option<&BundleDeployment>)> = placements.collect();
+        let placements: Vec<Target<'_>> = placements.collect();
         let lost = References::of(bundle, clusters, groups).lost.filter(|_| !placements.is_empty());
         let plan = |placed: &Placed| {
             let members = placements.iter().map(|(placement, _)| {
@@ -178,20 +180,12 @@ impl TargetController {
         doubt.map(PlaceError::from).or(held.map(PlaceError::Held)).map_or(Ok(()), Err)
     }
 
-    fn grant(
-        &self,
-        namespace: &str,
-        content: &str,
-        placements: &[(Placement<'_>, Option<&BundleDeployment>)],
-    ) -> Grant {
+    fn grant(&self, namespace: &str, content: &str, placements: &[Target<'_>]) -> Grant {
         let joined = || placements.iter().filter(|(placement, _)| placement.cluster.is_joined());
         let running = joined().filter_map(|(_, current)| Some(content_name(&current.as_ref()?.spec.deployment_id)));
-        let contents: std::collections::BTreeSet<&str> = running.chain([content]).collect();
+        let contents = running.chain([content]).sorted().dedup();
         Grant {
-            secrets: contents
-                .into_iter()
-                .flat_map(|name| self.hub.contents.secrets_of(&Key::new(namespace, name)))
-                .collect(),
+            secrets: contents.flat_map(|name| self.hub.contents.secrets_of(&Key::new(namespace, name))).collect(),
             readers: joined().map(|(placement, _)| namespace_of(placement.cluster)).collect(),
         }
     }
@@ -200,7 +194,7 @@ impl TargetController {
     async fn write_all(
         &self,
         bundle: &Bundle,
-        placements: &[(Placement<'_>, Option<&BundleDeployment>)],
+        placements: &[Target<'_>],
         release: &StagedRollout,
     ) -> Result<bool, ApiError> {
         let (mut writes, mut missing) = (Vec::new(), 0);

@@ -64,7 +64,9 @@ impl Registrar {
 
     async fn check_in(&self, hub: &Hub) -> Result<(), ApiError> {
         let cluster = self.ensure_cluster(hub).await?;
-        self.ensure_group(hub).await?;
+        if hub.groups.get(&Key::new(&self.wanted.workspace, "default")).is_none() {
+            hub.groups.create(&ClusterGroup::everyone(&self.wanted.workspace)).await?;
+        }
         for former in hub.clusters.select(|_, other| self.wanted.replaces(other)) {
             self.take_over(hub, &former, &cluster).await?;
         }
@@ -85,9 +87,8 @@ impl Registrar {
         for deployment in hub.deployments.in_namespace(&namespace_of(former)) {
             let moved = Registration::moved(&deployment, cluster);
             if hub.deployments.get(&Key::of(&moved)).is_none() {
-                if let Some(values_secret) =
-                    values::read(&hub.kube, &deployment).await?.filter(|it| !it.hash().is_empty())
-                {
+                let values_secret = values::read(&hub.kube, &deployment).await?;
+                if let Some(values_secret) = values_secret.filter(|it| !it.hash().is_empty()) {
                     secrets.apply(&values_secret.secret(&moved), BOOKKEEPER, Effect::Real).await?;
                 }
                 hub.deployments.create(&moved).await?;
@@ -101,16 +102,16 @@ impl Registrar {
     }
 
     async fn ensure_cluster(&self, hub: &Hub) -> Result<Cluster, ApiError> {
-        let (key, config_maps) =
-            (Key::new(&self.wanted.workspace, &self.wanted.name), hub.kube.endpoint::<ConfigMap>());
+        let key = Key::new(&self.wanted.workspace, &self.wanted.name);
+        let config_maps = hub.kube.endpoint::<ConfigMap>();
         let cluster = if let Some(current) = hub.clusters.get(&key) {
             let Some(patch) = self.wanted.patch(&current) else { return Ok((*current).clone()) };
             hub.kube.ensure_namespace(&namespace_of(&current)).await?;
             hub.clusters.patch_metadata(&current, patch).await?
         } else {
             let record = config_maps.get(&record_key(&self.agent_namespace, &key)).await?;
-            let (record, former) =
-                (record.as_ref().and_then(ClusterRecord::read), hub.clusters.select(|_, it| self.wanted.replaces(it)));
+            let record = record.as_ref().and_then(ClusterRecord::read);
+            let former = hub.clusters.select(|_, it| self.wanted.replaces(it));
             let cluster = self.wanted.cluster(former.first().map(AsRef::as_ref).or(record.as_ref().map(|it| &it.0)));
             hub.kube.ensure_namespace(&key.namespace).await?;
             hub.kube.ensure_namespace(&namespace_of(&cluster)).await?;
@@ -120,12 +121,5 @@ impl Registrar {
             config_maps.apply(&record.config_map(&self.agent_namespace), BOOKKEEPER, Effect::Real).await?;
         }
         Ok(cluster)
-    }
-
-    async fn ensure_group(&self, hub: &Hub) -> Result<(), ApiError> {
-        if hub.groups.get(&Key::new(&self.wanted.workspace, "default")).is_some() {
-            return Ok(());
-        }
-        hub.groups.create(&ClusterGroup::everyone(&self.wanted.workspace)).await.map(drop)
     }
 }

@@ -84,11 +84,8 @@ impl TargetController {
         is_held: &(dyn Fn(Option<&Cluster>) -> bool + Sync),
     ) -> Result<(), ApiError> {
         let kept: BTreeSet<String> = targeted.iter().map(|cluster| namespace_of(cluster)).collect();
-        let others: BTreeMap<String, &Cluster> = clusters
-            .iter()
-            .map(|cluster| (namespace_of(cluster), *cluster))
-            .filter(|(namespace, _)| !kept.contains(namespace))
-            .collect();
+        let mut others: BTreeMap<String, &Cluster> = clusters.iter().map(|it| (namespace_of(it), *it)).collect();
+        others.retain(|namespace, _| !kept.contains(namespace));
         let mut leaving = self.placed(&Key::of(bundle));
         leaving.retain(|namespace, _| !kept.contains(namespace));
         for namespace in others.keys().filter(|namespace| !leaving.contains_key(*namespace)) {
@@ -102,11 +99,9 @@ impl TargetController {
         let repo = repo_of_bundle(bundle).filter(|_| may_order_removal);
         let indexes = repo.as_ref().and_then(|repo| self.wanted_indexes(repo, &refs(&self.hub.deployments_of(repo))));
         let is_index_old = |namespace: &str| {
-            repo.as_ref().is_some_and(|repo| {
-                indexes
-                    .as_ref()
-                    .is_none_or(|it| it.get(namespace) != self.hub.indexes.get(namespace, &repo.name).as_deref())
-            })
+            let Some(repo) = &repo else { return false };
+            let stored = self.hub.indexes.get(namespace, &repo.name);
+            indexes.as_ref().is_none_or(|wanted| wanted.get(namespace) != stored.as_deref())
         };
         let (others, is_index_old) = (&others, &is_index_old);
         let undeploys = leaving.iter().map(|(namespace, deployment)| async move {
@@ -128,8 +123,8 @@ impl TargetController {
 
     /// Whether the workspace or one of our CRDs is being deleted.
     async fn is_being_dismantled(&self, bundle: &Bundle) -> Result<bool, ApiError> {
-        let (namespaces, definitions) =
-            (self.hub.kube.endpoint::<Namespace>(), self.hub.kube.endpoint::<CustomResourceDefinition>());
+        let namespaces = self.hub.kube.endpoint::<Namespace>();
+        let definitions = self.hub.kube.endpoint::<CustomResourceDefinition>();
         let kinds = ["gitrepos", "bundles", "clusters", "clustergroups"]
             .map(|plural| (&definitions, format!("{plural}.fleet.cattle.io")));
         for (endpoint, name) in kinds.into_iter().chain([(&namespaces, bundle.namespace().unwrap_or_default())]) {
@@ -184,11 +179,7 @@ impl TargetController {
     }
 
     /// Releases a deleted BundleDeployment unless an agent is at work on it.
-    pub(super) async fn let_go(
-        &self,
-        cluster: Option<&Cluster>,
-        deployment: &BundleDeployment,
-    ) -> Result<(), ApiError> {
+    async fn let_go(&self, cluster: Option<&Cluster>, deployment: &BundleDeployment) -> Result<(), ApiError> {
         let key = Key::of(deployment);
         let has_tombstone = self.tombstones.get(&key.namespace, &key.name).is_some();
         if cluster.is_some_and(|cluster| is_being_removed_by_agent(cluster, has_tombstone, self.is_silent(cluster))) {

@@ -67,8 +67,8 @@ impl Uplink {
         settings: Settings,
     ) -> Self {
         let namespace = Some(settings.mirror_namespace.as_str());
-        let (contents, values_secrets) =
-            (Blobs::watch(&local, BlobKind::Content, namespace), ValuesSecrets::watch(&local, namespace));
+        let contents = Blobs::watch(&local, BlobKind::Content, namespace);
+        let values_secrets = ValuesSecrets::watch(&local, namespace);
         let changed = Arc::new(Notify::new());
         copies.notify(&changed);
         indexes.cache.notify(&changed);

@@ -21,7 +21,7 @@ use tracing::info;
 
 use super::context::{LinkError, Settings};
 use crate::runtime::{
-    client::{ApiError, BOOKKEEPER, Effect, Key, Kube},
+    client::{BOOKKEEPER, Effect, Key, Kube},
     time,
 };
 
@@ -84,18 +84,14 @@ impl Credential {
         }
         let token =
             self.hub.endpoint::<ServiceAccount>().request_token(&Key::new(&self.namespace, AGENT), LIFETIME).await?;
-        self.store(local, settings, &token).await?;
-        info!("renewed the token for the hub");
-        Ok(true)
-    }
-
-    async fn store(&self, local: &Kube, settings: &Settings, token: &str) -> Result<(), ApiError> {
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
             "metadata": {"namespace": settings.agent_namespace, "name": SECRET, "annotations": {keys::FORMAT: "1"}},
             "stringData": {"origin": self.origin, "token": token},
         });
-        local.endpoint::<Secret>().apply(&secret, BOOKKEEPER, Effect::Real).await.map(drop)
+        local.endpoint::<Secret>().apply(&secret, BOOKKEEPER, Effect::Real).await?;
+        info!("renewed the token for the hub");
+        Ok(true)
     }
 }

@@ -83,8 +83,8 @@ impl<'a> Mirror<'a> {
     /// Sends up every status that the hub lacks.
     pub async fn report(&self) -> Result<(), ApiError> {
         let Uplink { copies, settings, .. } = self.uplink;
-        let (originals, local) =
-            (self.originals.in_namespace(self.namespace), copies.in_namespace(&settings.mirror_namespace));
+        let originals = self.originals.in_namespace(self.namespace);
+        let local = copies.in_namespace(&settings.mirror_namespace);
         let plan = mirror::plan(&refs(&originals), &refs(&local), &[], &settings.mirror_namespace);
         self.send_up(&plan).await
     }
@@ -100,10 +100,8 @@ impl<'a> Mirror<'a> {
             self.backoff = None;
             return AT_REST;
         };
-        let delay = self
-            .backoff
-            .get_or_insert_with(|| Backoff::new(Duration::from_millis(100), Duration::from_secs(30)))
-            .next_delay();
+        let new_backoff = || Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+        let delay = self.backoff.get_or_insert_with(new_backoff).next_delay();
         // The first few are routine: a conflict, or a grant that has yet to take effect.
         if delay > Duration::from_secs(1) {
             warn!("cannot keep up with the hub: {}", printable(&error));
@@ -139,9 +137,8 @@ impl<'a> Mirror<'a> {
         let reported = self.send_up(&plan).await;
         let mut downs = Vec::new();
         for original in originals.iter().filter(|original| !is_deleted(&***original) || !plan.writes.is_empty()) {
-            downs.push(
-                self.bring_down(original, plan.writes.iter().find(|copy| copy.metadata.name == original.metadata.name)),
-            );
+            let copy = plan.writes.iter().find(|copy| copy.metadata.name == original.metadata.name);
+            downs.push(self.bring_down(original, copy));
         }
 
         let brought_down = attempt_all(downs, CONCURRENT_BUNDLES).await;

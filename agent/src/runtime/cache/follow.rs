@@ -119,10 +119,8 @@ impl<V: PartialEq> Shared<V> {
         if std::mem::take(&mut self.state.write().listed) {
             let objects = self.state.read().objects.clone();
             for (key, value) in &objects {
-                self.listeners
-                    .read()
-                    .iter()
-                    .for_each(|listener| listener(&Change { key, old: Some(value), new: Some(value) }));
+                let change = Change { key, old: Some(&**value), new: Some(&**value) };
+                self.listeners.read().iter().for_each(|listener| listener(&change));
             }
         }
     }
@@ -148,11 +146,8 @@ impl<V: PartialEq> Shared<V> {
         for pair in old.iter().merge_join_by(new, |(left, _), (right, _)| (*left).cmp(right)) {
             let (old, new) = pair.left_and_right();
             let Some(key) = old.map(|(key, _)| key).or(new.as_ref().map(|(key, _)| key)) else { continue };
-            self.update_status(&Change {
-                key,
-                old: old.map(|(_, value)| &**value),
-                new: new.as_ref().map(|(_, value)| &**value),
-            });
+            let (old, new) = (old.map(|(_, value)| &**value), new.as_ref().map(|(_, value)| &**value));
+            self.update_status(&Change { key, old, new });
         }
         self.changed.notify_waiters();
     }

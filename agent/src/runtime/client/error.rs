@@ -86,13 +86,8 @@ impl ApiError {
     pub fn rejection(&self) -> Option<Rejection> {
         let Self::Refused(status) = self else { return None };
         let causes = status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty());
-        let causes: Vec<FieldCause> = causes
-            .map(|cause| FieldCause {
-                field: cause.field.clone(),
-                reason: cause.reason.clone(),
-                message: cause.message.clone(),
-            })
-            .collect();
+        let causes: Vec<FieldCause> =
+            causes.cloned().map(|it| FieldCause { field: it.field, reason: it.reason, message: it.message }).collect();
         (status.code == 422 && !causes.is_empty()).then_some(Rejection(causes))
     }
 }
