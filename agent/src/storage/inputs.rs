@@ -1,13 +1,17 @@
 //! Follows the ConfigMaps and Secrets that bundles name. Only their versions are watched; their content
 //! is for the bundle's account to read.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bundle_model::values::{Input, InputKind, Origin, Versions};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use serde_json::Value;
 
 use crate::runtime::{
-    client::{Endpoint, Key, Kube},
+    client::{ApiError, Endpoint, Key, Kube},
     named::{Followed, Named},
 };
 
@@ -19,15 +23,29 @@ pub struct InputWatches<Bundle> {
     secrets: Named<String, Bundle>,
 }
 
-pub fn endpoint(kube: &Kube, kind: InputKind) -> Endpoint {
+fn endpoint(kube: &Kube, kind: InputKind) -> Endpoint {
     match kind {
         InputKind::ConfigMap => kube.endpoint::<ConfigMap>(),
         InputKind::Secret => kube.endpoint::<Secret>(),
     }
 }
 
-pub fn key_of(input: &Input, bundle_namespace: &str) -> Key {
+fn key_of(input: &Input, bundle_namespace: &str) -> Key {
     Key::new(if let Origin::Namespace(namespace) = &input.origin { namespace } else { bundle_namespace }, &input.name)
+}
+
+/// Reads those of the inputs that exist. The error names the one that could not be read.
+pub async fn read(
+    kube: &Kube,
+    inputs: Vec<Input>,
+    namespace: &str,
+) -> Result<BTreeMap<Input, Value>, (Input, ApiError)> {
+    let mut objects = BTreeMap::new();
+    for input in inputs {
+        let object = endpoint(kube, input.kind).get(&key_of(&input, namespace)).await;
+        objects.extend(object.map_err(|error| (input.clone(), error))?.map(|object| (input, object)));
+    }
+    Ok(objects)
 }
 
 impl<Bundle: Clone + Ord + Send + 'static> InputWatches<Bundle> {

@@ -29,8 +29,7 @@ use crate::{
     },
     storage::{
         blobs::{self, ReadError},
-        inputs::{endpoint, key_of},
-        values,
+        inputs, values,
     },
 };
 
@@ -139,11 +138,6 @@ pub async fn read_input_objects(
     inputs: impl IntoIterator<Item = Input>,
     workspace: &str,
 ) -> Result<BTreeMap<Input, serde_json::Value>, DeployError> {
-    let mut objects = BTreeMap::new();
-    for input in inputs {
-        let object = endpoint(kube, input.kind).get(&key_of(&input, workspace)).await;
-        let object = object.map_err(|cause| DeployError::ReadInput { input: input.clone(), cause })?;
-        objects.extend(object.map(|object| (input, object)));
-    }
-    Ok(objects)
+    let objects = inputs::read(kube, inputs.into_iter().collect(), workspace).await;
+    objects.map_err(|(input, cause)| DeployError::ReadInput { input, cause })
 }

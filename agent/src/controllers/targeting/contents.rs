@@ -21,7 +21,7 @@ use crate::{
     runtime::client::Key,
     storage::{
         blobs::{self, Pin},
-        inputs::endpoint,
+        inputs,
     },
 };
 
@@ -105,13 +105,10 @@ impl TargetController {
             Ok(user) => self.hub.kube.acting_as(user),
             Err(error) => return Ok(Err(error.to_string())),
         };
-        let mut objects = BTreeMap::new();
-        for input in inputs.keys() {
-            match endpoint(&tenant, input.kind).get(&Key::new(namespace, &input.name)).await {
-                Err(error) if error.is_refusal() => return Ok(Err(format!("{input}: {error}"))),
-                found => objects.extend(found?.map(|object| (input.clone(), object))),
-            }
+        match inputs::read(&tenant, inputs.keys().cloned().collect(), namespace).await {
+            Ok(objects) => Ok(copies_of(options, &objects).map_err(|error| error.to_string())),
+            Err((input, error)) if error.is_refusal() => Ok(Err(format!("{input}: {error}"))),
+            Err((_, error)) => Err(error.into()),
         }
-        Ok(copies_of(options, &objects).map_err(|error| error.to_string()))
     }
 }
