@@ -105,7 +105,7 @@ impl Session {
     }
 
     /// Names the namespaces of a scope, for a message.
-    pub fn place(&self, scope: impl Into<Scope>) -> String {
+    pub fn describe_scope(&self, scope: impl Into<Scope>) -> String {
         match scope.into() {
             Scope::Everywhere => "any namespace".into(),
             Scope::Workspaces => {
@@ -115,7 +115,7 @@ impl Session {
     }
 
     pub fn not_found(&self, scope: impl Into<Scope>, name: &str) -> CliError {
-        CliError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: self.place(scope) }
+        CliError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: self.describe_scope(scope) }
     }
 
     pub async fn find_repo(&self, name: &str) -> Result<Option<GitRepo>, CliError> {
@@ -128,7 +128,7 @@ impl Session {
     }
 
     pub async fn repo(&self, name: &str) -> Result<GitRepo, CliError> {
-        let place = self.place(Scope::Workspaces);
+        let place = self.describe_scope(Scope::Workspaces);
         self.find_repo(name).await?.ok_or(CliError::NotFound { kind: "GitRepo", name: name.into(), place })
     }
 

@@ -29,7 +29,7 @@ use crate::{flags, runtime::client::Key};
 /// The least time between two lines of progress.
 const SPACING: Duration = Duration::from_millis(500);
 /// After this long, it is worth asking whether there is an agent at all.
-const SUSPICION: Duration = Duration::from_secs(5);
+const AGENT_CHECK_AFTER: Duration = Duration::from_secs(5);
 
 /// Why a wait did not succeed.
 enum Failure {
@@ -148,7 +148,8 @@ impl Follower<'_> {
         let (changed, start) = (Arc::new(Notify::new()), Instant::now());
         cache.notify(&changed);
         cache.listed().await.map_err(Failure::Failed)?;
-        let (mut said, mut health, mut has_asked) = (String::new(), None::<(Result<String, String>, Instant)>, false);
+        let (mut last_printed, mut ending_since, mut has_asked) =
+            (String::new(), None::<(Result<String, String>, Instant)>, false);
         let (mut has_called, mut has_seen_other, mut first_call) = (false, false, None);
         let mut agent = AgentWatch::new(self.session);
         loop {
@@ -160,7 +161,7 @@ impl Follower<'_> {
             {
                 terminal::warn("you may not ask for a fetch, so this waits for a webhook or `ballast sync`");
             }
-            health
+            ending_since
                 .take_if(|(outcome, _)| ending.as_ref().is_none_or(|ending| ending.outcome.is_ok() != outcome.is_ok()));
             let is_late = start.elapsed() >= self.limit.timeout;
             let is_success = ending.as_ref().is_some_and(|ending| ending.outcome.is_ok());
@@ -181,7 +182,7 @@ impl Follower<'_> {
                     let _ = call_for_fetch(self.session, self.repo).await;
                 }
             } else if let Some(Ending { outcome, after }) = ending
-                && (health.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
+                && (ending_since.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
                     || is_late && outcome.is_err())
             {
                 let notes =
@@ -191,12 +192,12 @@ impl Follower<'_> {
             } else if is_late {
                 let waited = humantime::format_duration(self.limit.timeout);
                 return Err(Failure::TimedOut(format!("timed out after {waited}: {news}")));
-            } else if news != said {
+            } else if news != last_printed {
                 terminal::progress(&news);
-                said = news;
+                last_printed = news;
                 sleep(SPACING).await;
             }
-            if start.elapsed() > SUSPICION && !std::mem::replace(&mut has_asked, true) {
+            if start.elapsed() > AGENT_CHECK_AFTER && !std::mem::replace(&mut has_asked, true) {
                 self.agent_warning().await.iter().for_each(|warning| terminal::warn(warning));
             }
             let _ = timeout(SPACING, changed.notified()).await;

@@ -4,6 +4,7 @@
 mod add;
 mod cluster;
 mod connection;
+mod control;
 mod diff;
 mod drift;
 mod error;
@@ -21,7 +22,6 @@ mod repair;
 mod rollout;
 mod simulate;
 mod status;
-mod steer;
 mod terminal;
 mod validate;
 
@@ -87,12 +87,12 @@ enum Operation {
     Wait(follow::Arguments),
     /// Fetch a repository now
     #[command(alias = "reconcile")]
-    Sync(steer::Sync),
+    Sync(control::Sync),
     /// Hold back a repository's new commits
     #[command(alias = "suspend")]
-    Pause(steer::Pause),
+    Pause(control::Pause),
     /// Deploy a paused repository's commits again
-    Resume(steer::Resume),
+    Resume(control::Resume),
     /// List recent commits, and what became of each
     History(history::Arguments),
     /// Follow, steer or simulate a canary

@@ -45,7 +45,7 @@ impl Arguments {
             let bundles = some_of(of_repo.map(|it| it.name_any()).unique(), ", ");
             return Err(if bundles.is_empty() || self.cluster.is_some() {
                 let cluster = self.cluster.as_ref().map(|name| format!("the cluster {name}"));
-                let place = cluster.unwrap_or_else(|| session.place(Scope::Workspaces));
+                let place = cluster.unwrap_or_else(|| session.describe_scope(Scope::Workspaces));
                 CliError::NotFound { kind: "deployed bundle", name: self.bundle.clone(), place }
             } else {
                 let next = format!("Name one of its bundles: {bundles}.");

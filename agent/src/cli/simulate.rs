@@ -67,38 +67,38 @@ pub fn run(arguments: &Arguments) -> Result<String, CliError> {
     let mut world = Simulation::new(rollout);
     world.push("v1");
     world.settle().ok_or_else(endless)?;
-    let mut story = Story {
+    let mut transcript = Transcript {
         start: world.now,
         world,
         arguments,
         text: "TIME    PODS (available/wanted)       STATE\n".into(),
         last: String::new(),
     };
-    story.note_state();
-    story.happen(Event::Push("v2"));
+    transcript.note_state();
+    transcript.apply(Event::Push("v2"));
     for _ in 0..MAX_ROUNDS {
-        let plan = story.world.plan();
-        if story.world.execute(&plan) {
+        let plan = transcript.world.plan();
+        if transcript.world.execute(&plan) {
             continue;
         }
-        story.note_state();
-        let step = Position::of(&story.world.rollout).step;
-        let mut ahead = story.world.clone();
+        transcript.note_state();
+        let step = Position::of(&transcript.world.rollout).step;
+        let mut ahead = transcript.world.clone();
         if let Some(index) = events.iter().position(|(at, _)| *at <= step) {
-            story.happen(events.remove(index).1);
+            transcript.apply(events.remove(index).1);
         } else if ahead.run_pods() {
             let count = |world: &Simulation| world.observed.sets.iter().map(|set| set.available).collect_vec();
-            let has_started = count(&ahead).iter().zip(count(&story.world)).any(|(after, before)| *after > before);
+            let has_started = count(&ahead).iter().zip(count(&transcript.world)).any(|(after, before)| *after > before);
             ahead.wait(if has_started { arguments.pod_start } else { Duration::ZERO });
-            story.world = ahead;
-        } else if story.world.pass_analyses() {
-            story.note("", "> the analysis succeeds");
+            transcript.world = ahead;
+        } else if transcript.world.pass_analyses() {
+            transcript.note("", "> the analysis succeeds");
         } else if plan.status.controller_pause && policy.awaits_promotion_at(plan.status.current_step_index) {
-            story.command(Command::Promote, "> promote");
+            transcript.command(Command::Promote, "> promote");
         } else if let Some(delay) = plan.requeue_after {
-            story.world.wait(delay);
+            transcript.world.wait(delay);
         } else {
-            return Ok(story.text);
+            return Ok(transcript.text);
         }
     }
     Err(endless())
@@ -113,7 +113,7 @@ fn read(arguments: &Arguments) -> Result<Rollout, String> {
     serde_json::from_value(document.value).map_err(|error| format!("line {}: {error}", document.line))
 }
 
-struct Story<'a> {
+struct Transcript<'a> {
     world: Simulation,
     arguments: &'a Arguments,
     start: Time,
@@ -121,8 +121,8 @@ struct Story<'a> {
     last: String,
 }
 
-impl Story<'_> {
-    fn happen(&mut self, event: Event) {
+impl Transcript<'_> {
+    fn apply(&mut self, event: Event) {
         match event {
             Event::Push(version) => {
                 self.world.push(version);

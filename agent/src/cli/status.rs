@@ -64,7 +64,7 @@ impl Arguments {
             Some(name) if roots.is_empty() => return Err(session.not_found(self.breadth, name)),
             None if roots.is_empty() && self.output.format.is_none() => terminal::progress(&format!(
                 "There is no GitRepo in {}. Deploy one with `ballast add URL`.",
-                session.place(self.breadth)
+                session.describe_scope(self.breadth)
             )),
             _ => {}
         }

@@ -22,7 +22,7 @@ pub struct Credentials {
 }
 
 /// Keeps one GitRepo's watches going.
-pub type Held = Vec<Arc<Followed<Entries, Key>>>;
+pub type CredentialWatches = Vec<Arc<Followed<Entries, Key>>>;
 
 pub struct CredentialStore {
     secrets: Named<Entries, Key>,
@@ -40,12 +40,17 @@ impl CredentialStore {
         }
     }
 
-    pub async fn credentials(&self, repo: &GitRepo, remote: &Remote, held: &mut Held) -> Result<Credentials, String> {
+    pub async fn credentials(
+        &self,
+        repo: &GitRepo,
+        remote: &Remote,
+        watches: &mut CredentialWatches,
+    ) -> Result<Credentials, String> {
         let (key, spec) = (Key::of(repo), &repo.spec);
-        let _still_watched = std::mem::take(held);
+        let _still_watched = std::mem::take(watches);
         let mut read = async |named: &Named<Entries, Key>, namespace: &str, name: &str| {
             let followed = named.follow(Key::new(namespace, name), key.clone());
-            held.push(followed.clone());
+            watches.push(followed.clone());
             followed.current().await
         };
         let mut secrets = [None, None, None];

@@ -75,8 +75,8 @@ fn list(root: &Path, repository: Option<&Repository>) -> io::Result<Tree> {
     let is_ignored =
         |path: &str| repository.is_some_and(|repository| repository.is_path_ignored(path).unwrap_or(false));
     let (mut tree, mut open, mut budget) = (Tree::default(), vec![(String::new(), root.to_owned())], 0..MAX_FILES);
-    while let Some((folder, place)) = open.pop() {
-        for entry in fs::read_dir(place)? {
+    while let Some((folder, directory)) = open.pop() {
+        for entry in fs::read_dir(directory)? {
             budget.next().ok_or_else(|| io::Error::other(format!("it has more than {MAX_FILES} files and folders")))?;
             let entry = entry?;
             let (path, kind) = (path::join(&folder, &entry.file_name().to_string_lossy()), entry.file_type()?);

@@ -48,14 +48,14 @@ impl Recorder {
         METRICS.count_transition(event.reason);
         let key = Key::of(object);
         let is_admitted = event.reason.records_a_removal() || self.admits(&key);
-        let Some(place) = is_admitted.then(|| self.waiting.clone().try_acquire_owned().ok()).flatten() else {
+        let Some(permit) = is_admitted.then(|| self.waiting.clone().try_acquire_owned().ok()).flatten() else {
             METRICS.dropped_events.inc();
             return;
         };
         let event = body(object, event);
         let (events, in_flight) = (self.events.clone(), self.in_flight.clone());
         tokio::spawn(async move {
-            let _held = (place, in_flight.acquire().await);
+            let _held = (permit, in_flight.acquire().await);
             if let Err(error) = events.create(&event).await {
                 METRICS.dropped_events.inc();
                 debug!("cannot record an Event for {key}: {error}");

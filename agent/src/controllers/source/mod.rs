@@ -60,7 +60,7 @@ pub struct SourceController {
     /// By GitRepo, with what was polled. Another subject starts afresh.
     polls: Mutex<BTreeMap<Key, (Subject, Poll)>>,
     /// The commit that is on its way to Ready, and when the fetch that found it began.
-    arrivals: Mutex<BTreeMap<Key, (String, Instant)>>,
+    pending_commits: Mutex<BTreeMap<Key, (String, Instant)>>,
     syncs: Arc<Queue<Key>>,
     tasks: Arc<Queue<Task>>,
     debouncer: StatusDebouncer,
@@ -87,7 +87,7 @@ impl SourceController {
             syncs,
 
             polls: Mutex::default(),
-            arrivals: Mutex::default(),
+            pending_commits: Mutex::default(),
             tasks: Queue::new(),
             debouncer: StatusDebouncer::default(),
             status_locks: Pool::default(),
@@ -199,9 +199,10 @@ impl SourceController {
                 }
                 Err(error) => return Err(error),
                 Ok(()) => {
-                    self.time_arrival(key, &status);
-                    let is_news = repo.status.as_ref().is_none_or(|old| source_news(old) != source_news(&status));
-                    if let Some((_, report)) = sync.filter(|_| is_news) {
+                    self.observe_push_to_ready(key, &status);
+                    let has_changed =
+                        repo.status.as_ref().is_none_or(|old| logged_fields(old) != logged_fields(&status));
+                    if let Some((_, report)) = sync.filter(|_| has_changed) {
                         log(key, report);
                     }
                     return Ok(());
@@ -210,12 +211,12 @@ impl SourceController {
         }
     }
 
-    fn time_arrival(&self, repo: &Key, status: &GitRepoStatus) {
+    fn observe_push_to_ready(&self, repo: &Key, status: &GitRepoStatus) {
         let Some(head) = status.history.first().filter(|head| head.outcome == Outcome::Ready) else { return };
-        if let Entry::Occupied(arrival) = self.arrivals.lock().entry(repo.clone())
-            && arrival.get().0 == head.commit
+        if let Entry::Occupied(pending) = self.pending_commits.lock().entry(repo.clone())
+            && pending.get().0 == head.commit
         {
-            METRICS.push_to_ready.observe(arrival.remove().1.elapsed().as_secs_f64());
+            METRICS.push_to_ready.observe(pending.remove().1.elapsed().as_secs_f64());
         }
     }
 }
@@ -224,7 +225,7 @@ fn collect_soon(tasks: &Queue<Task>, namespace: &str) {
     tasks.add_after(Task::Collect { namespace: namespace.into() }, COLLECT_AFTER);
 }
 
-fn source_news(status: &GitRepoStatus) -> (&str, Option<&Condition>) {
+fn logged_fields(status: &GitRepoStatus) -> (&str, Option<&Condition>) {
     (&status.commit, ConditionType::Stalled.find(&status.conditions))
 }
 

@@ -47,7 +47,7 @@ impl SourceController {
         let (key, trigger) = (Key::of(repo), PollTrigger::of(repo));
         let is_stored = |scan: &Scan| scan.blobs().all(|name| self.hub.contents.has(&Key::new(&key.namespace, name)));
         poll.findings.scan.take_if(|scan| !is_stored(scan));
-        let credentials = self.credential_store.credentials(repo, &subject.remote, &mut poll.held).await;
+        let credentials = self.credential_store.credentials(repo, &subject.remote, &mut poll.watches).await;
         let has_new_credentials = poll.credentials.as_ref() != Some(&credentials);
         poll.background_fetch.take_if(|_| has_new_credentials);
         let is_due = has_new_credentials
@@ -116,7 +116,7 @@ impl SourceController {
         if let Some(fetched) = self.fetch_if_changed(repo, &request, poll).await? {
             pins.extend(self.store(&key.namespace, &fetched).await?);
             if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
-                self.arrivals.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
+                self.pending_commits.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
             }
             (poll.findings.scan, poll.compared_with) = (Some(fetched.scan), None);
         }

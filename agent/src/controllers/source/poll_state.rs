@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     fetch::{
         child::{FetchMode, Request},
-        credentials::{Credentials, Held},
+        credentials::{CredentialWatches, Credentials},
         fetcher::{self, Fetched},
         github::Token,
     },
@@ -24,7 +24,7 @@ pub struct Poll {
     pub findings: Findings,
     pub next: Option<Instant>,
     pub credentials: Option<Result<Credentials, String>>,
-    pub held: Held,
+    pub watches: CredentialWatches,
     pub token: Option<Token>,
     /// `None` unless polls are being retried.
     backoff: Option<Backoff>,

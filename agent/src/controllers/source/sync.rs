@@ -28,7 +28,7 @@ impl SourceController {
     pub(super) async fn sync(self: Arc<Self>, key: Key) -> Result<RequeueAfter, ApiError> {
         let known = self.polls.lock().remove(&key);
         let Some(repo) = self.hub.repos.get(&key) else {
-            self.arrivals.lock().remove(&key);
+            self.pending_commits.lock().remove(&key);
             return Ok(None);
         };
         if is_deleted(&*repo) {

@@ -73,7 +73,7 @@ impl TargetController {
     }
 
     /// Brings the record up to date with the Cluster or, if that has been deleted, the Cluster with the record.
-    pub(super) async fn keep_record(&self, key: &Key) -> Result<(), ApiError> {
+    pub(super) async fn sync_record(&self, key: &Key) -> Result<(), ApiError> {
         let record_key = record_key(&self.agent.namespace, key);
         let stored = self.records.get(&record_key);
         match (self.hub.clusters.get(key), stored) {
@@ -97,7 +97,7 @@ impl TargetController {
         }
     }
 
-    fn pulse_of(&self, cluster: &Cluster) -> Option<Arc<Heartbeat>> {
+    fn heartbeat_of(&self, cluster: &Cluster) -> Option<Arc<Heartbeat>> {
         cluster.is_joined().then(|| self.heartbeats.get(&Key::new(namespace_of(cluster), AGENT)).unwrap_or_default())
     }
 
@@ -107,7 +107,7 @@ impl TargetController {
     }
 
     pub(super) fn is_silent(&self, cluster: &Cluster) -> bool {
-        self.pulse_of(cluster).is_some_and(|heartbeat| heartbeat.is_silent(time()))
+        self.heartbeat_of(cluster).is_some_and(|heartbeat| heartbeat.is_silent(time()))
     }
 
     pub(super) async fn roll_up_cluster(&self, key: &Key) -> Result<RequeueAfter, ApiError> {
@@ -116,7 +116,7 @@ impl TargetController {
             return Ok(None);
         };
         let deployments = self.hub.deployments.in_namespace(&namespace_of(&cluster));
-        let (heartbeat, now) = (self.pulse_of(&cluster), time());
+        let (heartbeat, now) = (self.heartbeat_of(&cluster), time());
         let shown = cluster.status.as_ref().map(|status| &status.summary);
         if let Some(left) = self.cluster_debouncer.left(key, rollup_debounce(shown, &[], &refs(&deployments))) {
             return Ok(Some(left));

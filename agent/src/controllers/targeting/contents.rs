@@ -14,8 +14,8 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 
 use super::{
-    context::{Memory, TargetController},
-    error::PlaceError,
+    context::{BundleCache, TargetController},
+    error::PropagationError,
 };
 use crate::{
     runtime::client::Key,
@@ -27,7 +27,7 @@ use crate::{
 
 impl TargetController {
     /// The name of the Bundle's files. Those written into the Bundle itself are stored first.
-    pub(super) async fn content_of(&self, bundle: &Bundle) -> Result<(String, Option<Pin>), PlaceError> {
+    pub(super) async fn content_of(&self, bundle: &Bundle) -> Result<(String, Option<Pin>), PropagationError> {
         if !bundle.spec.contents_id.is_empty() {
             return Ok((bundle.spec.contents_id.clone(), None));
         }
@@ -44,16 +44,16 @@ impl TargetController {
     pub(super) async fn spec_with_values(
         &self,
         bundle: &Bundle,
-        memory: &mut Memory,
-    ) -> Result<BundleSpec, PlaceError> {
+        cached: &mut BundleCache,
+    ) -> Result<BundleSpec, PropagationError> {
         let (mut spec, name) = (bundle.spec.clone(), &bundle.spec.values_hash);
-        memory.values.take_if(|(remembered, _)| remembered != name);
-        if !name.is_empty() && memory.values.is_none() {
+        cached.values.take_if(|(remembered, _)| remembered != name);
+        if !name.is_empty() && cached.values.is_none() {
             let key = Key::new(bundle.namespace().unwrap_or_default(), name);
             let archive = blobs::read(&self.hub.kube, BlobKind::Content, &key).await?;
-            memory.values = Some((name.clone(), StoredValues::from_archive(&archive)?.into()));
+            cached.values = Some((name.clone(), StoredValues::from_archive(&archive)?.into()));
         }
-        memory.values.iter().for_each(|(_, values)| values.restore(&mut spec));
+        cached.values.iter().for_each(|(_, values)| values.restore(&mut spec));
         Ok(spec)
     }
 
@@ -62,13 +62,13 @@ impl TargetController {
         &self,
         bundle: &Key,
         all: &[&Options],
-        memory: &mut Memory,
-    ) -> Result<Vec<Result<Vec<Manifest>, String>>, PlaceError> {
+        cached: &mut BundleCache,
+    ) -> Result<Vec<Result<Vec<Manifest>, String>>, PropagationError> {
         let wanted = all.iter().filter_map(|options| Input::copied(options).ok()).flatten().collect();
-        let versions = self.inputs.follow(wanted, &bundle.namespace, bundle, &mut memory.following).await;
-        let versions = versions.map_err(PlaceError::Watch)?;
+        let versions = self.inputs.follow(wanted, &bundle.namespace, bundle, &mut cached.following).await;
+        let versions = versions.map_err(PropagationError::Watch)?;
         let is_current = |read_at: &Versions| read_at.iter().all(|(input, it)| versions.get(input) == Some(it));
-        memory.copies.retain(|(_, read_at), _| is_current(read_at));
+        cached.copies.retain(|(_, read_at), _| is_current(read_at));
         let (mut results, mut refusals) = (Vec::new(), BTreeMap::new());
         for options in all {
             let inputs = match Input::copied(options) {
@@ -80,14 +80,14 @@ impl TargetController {
             };
             let read_at = versions.clone().into_iter().filter(|(input, _)| inputs.contains(input)).collect();
             let key = (options.service_account.clone(), read_at);
-            if !memory.copies.contains_key(&key) && !refusals.contains_key(&key) {
+            if !cached.copies.contains_key(&key) && !refusals.contains_key(&key) {
                 match self.read_copies(&bundle.namespace, options, &key.1).await? {
-                    Ok(copies) => drop(memory.copies.insert(key.clone(), copies)),
+                    Ok(copies) => drop(cached.copies.insert(key.clone(), copies)),
                     Err(cause) => drop(refusals.insert(key.clone(), cause)),
                 }
             }
             results
-                .push(memory.copies.get(&key).cloned().ok_or_else(|| refusals.get(&key).cloned().unwrap_or_default()));
+                .push(cached.copies.get(&key).cloned().ok_or_else(|| refusals.get(&key).cloned().unwrap_or_default()));
         }
         Ok(results)
     }
@@ -98,7 +98,7 @@ impl TargetController {
         namespace: &str,
         options: &Options,
         inputs: &Versions,
-    ) -> Result<Result<Vec<Manifest>, String>, PlaceError> {
+    ) -> Result<Result<Vec<Manifest>, String>, PropagationError> {
         let default =
             self.hub.kube.endpoint::<ServiceAccount>().get(&Key::new(&self.agent.namespace, DEFAULT_ACCOUNT)).await?;
         let tenant = match self.agent.user_for(options, |name| name != DEFAULT_ACCOUNT || default.is_some()) {

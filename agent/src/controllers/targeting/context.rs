@@ -52,7 +52,7 @@ pub struct TargetController {
     pub(super) tombstones: Arc<Records<Tombstone>>,
     pub(super) grants: Grants,
     pub(super) inputs: InputWatches<Key>,
-    pub(super) memories: Mutex<BTreeMap<Key, Memory>>,
+    pub(super) bundle_caches: Mutex<BTreeMap<Key, BundleCache>>,
     /// By Bundle. They are made again after a restart.
     pub(super) stagings: Mutex<BTreeMap<Key, Arc<Staging>>>,
     pub(super) bundle_debouncer: StatusDebouncer,
@@ -61,7 +61,7 @@ pub struct TargetController {
 
 /// What is remembered of a Bundle between passes. Losing it costs requests, never correctness.
 #[derive(Default)]
-pub struct Memory {
+pub struct BundleCache {
     pub(super) values: Option<(String, Arc<StoredValues>)>,
     pub(super) following: Following<Key>,
     /// By the account that read them, and the versions of the originals.

@@ -10,7 +10,7 @@ use bundle_model::{
 use crate::{runtime::client::ApiError, storage::blobs::ReadError};
 
 #[derive(Debug, thiserror::Error)]
-pub enum PlaceError {
+pub enum PropagationError {
     #[error(transparent)]
     Target(#[from] TargetError),
     #[error(transparent)]
@@ -29,7 +29,7 @@ pub enum PlaceError {
     Api(#[from] ApiError),
 }
 
-impl PlaceError {
+impl PropagationError {
     pub fn cause(&self) -> Cause {
         let reason = match self {
             Self::Target(_) => Reason::InvalidTargets,

@@ -53,7 +53,7 @@ impl TargetController {
             tombstones: Records::watch(&hub.kube, None),
             grants: Grants::watch(&hub.kube),
             inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
-            memories: Mutex::default(),
+            bundle_caches: Mutex::default(),
             stagings: Mutex::default(),
             bundle_debouncer: StatusDebouncer::default(),
             cluster_debouncer: StatusDebouncer::default(),
@@ -169,10 +169,10 @@ impl TargetController {
             }
         });
         let this = self.clone();
-        self.values_secrets.hashes.on_change(move |change| this.record_changed(change.key));
+        self.values_secrets.hashes.on_change(move |change| this.companion_changed(change.key));
         let this = self.clone();
         self.tombstones.cache.on_change(move |change| {
-            change.sides().for_each(|it| this.record_changed(&Key::new(&change.key.namespace, &it.bundle)));
+            change.sides().for_each(|it| this.companion_changed(&Key::new(&change.key.namespace, &it.bundle)));
         });
         let this = self.clone();
         self.hub.indexes.cache.on_change(move |change| change.old.into_iter().for_each(|it| this.index_changed(it)));
@@ -185,7 +185,7 @@ impl TargetController {
         }
     }
 
-    fn record_changed(&self, deployment: &Key) {
+    fn companion_changed(&self, deployment: &Key) {
         self.hub.deployments.get(deployment).iter().for_each(|deployment| self.deployment_changed(deployment));
     }
 
@@ -213,10 +213,10 @@ impl TargetController {
 
     async fn work(self: Arc<Self>, work: Work) -> Result<RequeueAfter, ApiError> {
         match work {
-            Work::Bundle(key) => self.place(&key).await,
+            Work::Bundle(key) => self.reconcile_bundle(&key).await,
             Work::Deleted(key) => self.release_orphan(&key).await.map(|()| None),
             Work::Cluster(key) => {
-                let recorded = self.keep_record(&key).await;
+                let recorded = self.sync_record(&key).await;
                 self.roll_up_cluster(&key).await.and_then(|requeue_after| recorded.map(|()| requeue_after))
             }
             Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),

@@ -15,8 +15,8 @@ use itertools::Itertools;
 use kube::ResourceExt;
 
 use super::{
-    context::{CONCURRENT_WRITES, Memory, TargetController},
-    error::PlaceError,
+    context::{BundleCache, CONCURRENT_WRITES, TargetController},
+    error::PropagationError,
 };
 use crate::{
     runtime::{
@@ -53,8 +53,8 @@ struct Outcome<'a> {
 }
 
 impl TargetController {
-    pub(super) async fn place(&self, key: &Key) -> Result<RequeueAfter, ApiError> {
-        let mut memory = self.memories.lock().remove(key).unwrap_or_default();
+    pub(super) async fn reconcile_bundle(&self, key: &Key) -> Result<RequeueAfter, ApiError> {
+        let mut cached = self.bundle_caches.lock().remove(key).unwrap_or_default();
         let Some(bundle) = self.hub.bundles.get(key) else {
             self.bundle_debouncer.forget(key);
             self.stagings.lock().remove(key);
@@ -65,7 +65,7 @@ impl TargetController {
         let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
         let has_repo = repo_of_bundle(&bundle).is_some_and(|repo| self.hub.repos.get(&repo).is_some());
         let result = if let Some(deletion) = BundleDeletion::of(&bundle, has_repo) {
-            if self.wind_up(&bundle, deletion, &clusters).await? {
+            if self.handle_deletion(&bundle, deletion, &clusters).await? {
                 return self.hub.bundles.remove_finalizer(&bundle, keys::BUNDLE_FINALIZER).await.map(|()| None);
             }
             Ok(())
@@ -79,20 +79,20 @@ impl TargetController {
             if let Some(patch) = References::of(&bundle, &clusters, &refs(&groups)).patch {
                 bundle = self.hub.bundles.patch_metadata(&bundle, patch).await?.into();
             }
-            let result = self.propagate(&bundle, &clusters, &refs(&groups), &mut memory, &mut outcome).await;
+            let result = self.propagate(&bundle, &clusters, &refs(&groups), &mut cached, &mut outcome).await;
             if result.is_err() && !outcome.is_staged {
                 self.note_staging(&bundle, Staging::new(&bundle, clusters_digest(&clusters, &refs(&groups)), None));
             }
             result
         };
-        self.memories.lock().insert(key.clone(), memory);
+        self.bundle_caches.lock().insert(key.clone(), cached);
         match result {
-            Err(PlaceError::Api(error)) if error.is_conflict() => Err(error),
+            Err(PropagationError::Api(error)) if error.is_conflict() => Err(error),
             result => {
                 let delay = self.report(&bundle, &outcome, result.as_ref().err()).await?;
                 match result {
-                    Err(PlaceError::Api(error)) => Err(error),
-                    Err(PlaceError::Values(_) | PlaceError::Watch(_)) => Ok(Some(RECHECK)),
+                    Err(PropagationError::Api(error)) => Err(error),
+                    Err(PropagationError::Values(_) | PropagationError::Watch(_)) => Ok(Some(RECHECK)),
                     // A fault in the Bundle is in its status, and waits for a new spec.
                     _ => Ok(delay.or(outcome.requeue_after)),
                 }
@@ -112,25 +112,25 @@ impl TargetController {
         bundle: &Bundle,
         clusters: &[&'a Cluster],
         groups: &[&ClusterGroup],
-        memory: &mut Memory,
+        cached: &mut BundleCache,
         outcome: &mut Outcome<'a>,
-    ) -> Result<(), PlaceError> {
+    ) -> Result<(), PropagationError> {
         let key = Key::of(bundle);
-        let doubt = targeting::target_error(bundle, groups);
-        if doubt == Some(TargetError::LongName) {
+        let target_fault = targeting::target_error(bundle, groups);
+        if target_fault == Some(TargetError::LongName) {
             outcome.is_propagated = true;
             return Err(TargetError::LongName.into());
         }
-        let spec = self.spec_with_values(bundle, memory).await?;
+        let spec = self.spec_with_values(bundle, cached).await?;
         let (targeted, options): (Vec<&Cluster>, Vec<_>) = clusters
             .iter()
             .filter_map(|cluster| Some((*cluster, targeting::options_for(&spec, cluster, groups)?)))
             .unzip();
         outcome.targeted.clone_from(&targeted);
         let stored = if targeted.is_empty() { Ok(Default::default()) } else { self.content_of(bundle).await };
-        outcome.is_propagated = matches!(stored, Err(PlaceError::Resources(_) | PlaceError::Blob(_)));
+        outcome.is_propagated = matches!(stored, Err(PropagationError::Resources(_) | PropagationError::Blob(_)));
         let (content, _pin) = stored?;
-        let copies = self.copies(&key, &options.iter().collect::<Vec<_>>(), memory).await?;
+        let copies = self.copies(&key, &options.iter().collect::<Vec<_>>(), cached).await?;
         outcome.requeue_after = copies.iter().any(Result::is_err).then_some(RECHECK);
 
         let placed = self.placed(&key);
@@ -154,7 +154,7 @@ impl TargetController {
         outcome.release = planned.as_ref().cloned().unwrap_or_default();
 
         // Clusters that keep running a bundle with no target left also keep their right to its files.
-        if !placements.is_empty() || held.is_none() && doubt.is_none() {
+        if !placements.is_empty() || held.is_none() && target_fault.is_none() {
             self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
         }
         let written = self.write_all(bundle, &placements, &outcome.release).await;
@@ -171,13 +171,13 @@ impl TargetController {
         }
         let is_held = |cluster: Option<&Cluster>| {
             cluster.is_some_and(|cluster| {
-                doubt.is_some() && !cluster.is_draining()
+                target_fault.is_some() && !cluster.is_draining()
                     || held.as_ref().is_some_and(|held| held.clusters.contains(&cluster.name_any()))
             })
         };
         self.undeploy_from(bundle, clusters, &targeted, &is_held).await?;
         planned?;
-        doubt.map(PlaceError::from).or(held.map(PlaceError::Held)).map_or(Ok(()), Err)
+        target_fault.map(PropagationError::from).or(held.map(PropagationError::Held)).map_or(Ok(()), Err)
     }
 
     fn grant(&self, namespace: &str, content: &str, placements: &[Target<'_>]) -> Grant {
@@ -223,7 +223,11 @@ impl TargetController {
             let back =
                 Tombstone { deletion_reason: Some(DeletionReason::Returning), ..Tombstone::of(placement.bundle) };
             let is_under_removal = self.is_under_removal(current);
-            return if is_under_removal { self.finish(Some(placement.cluster), current, &back).await } else { Ok(()) };
+            return if is_under_removal {
+                self.advance_removal(Some(placement.cluster), current, &back).await
+            } else {
+                Ok(())
+            };
         }
         self.tombstones.remove(&key.namespace, &key.name).await?;
         let store = || async {
@@ -249,7 +253,7 @@ impl TargetController {
         &self,
         bundle: &Bundle,
         outcome: &Outcome<'_>,
-        error: Option<&PlaceError>,
+        error: Option<&PropagationError>,
     ) -> Result<RequeueAfter, ApiError> {
         let placed = self.placed(&Key::of(bundle));
         // The GitRepo counts this Bundle as Pending until it has heard of the new generation.
@@ -273,7 +277,7 @@ impl TargetController {
             deployment: Some(deployment),
             is_silent: false,
         }));
-        let error = error.map(PlaceError::cause);
+        let error = error.map(PropagationError::cause);
         let mut status = bundle_status(bundle, &members, &outcome.release, error.as_ref(), &now());
         if !outcome.is_propagated && !is_deleted(bundle) {
             status.observed_generation = bundle.status.as_ref().map_or(0, |previous| previous.observed_generation);

@@ -86,17 +86,17 @@ impl<'a> Mirror<'a> {
         let originals = self.originals.in_namespace(self.namespace);
         let local = copies.in_namespace(&settings.mirror_namespace);
         let plan = mirror::plan(&refs(&originals), &refs(&local), &[], &settings.mirror_namespace);
-        self.send_up(&plan).await
+        self.write_statuses(&plan).await
     }
 
-    async fn send_up(&self, plan: &mirror::MirrorPlan<'_>) -> Result<(), ApiError> {
-        let ups = plan.reports.iter().map(|(original, status)| self.originals.set_status(original, status));
-        attempt_all(ups.collect(), CONCURRENT_BUNDLES).await
+    async fn write_statuses(&self, plan: &mirror::MirrorPlan<'_>) -> Result<(), ApiError> {
+        let writes = plan.reports.iter().map(|(original, status)| self.originals.set_status(original, status));
+        attempt_all(writes.collect(), CONCURRENT_BUNDLES).await
     }
 
     /// One pass. Returns how long the next may wait.
-    pub async fn reflect(&mut self) -> Duration {
-        let Err(error) = self.pass().await else {
+    pub async fn reconcile_with_backoff(&mut self) -> Duration {
+        let Err(error) = self.reconcile().await else {
             self.backoff = None;
             return AT_REST;
         };
@@ -109,7 +109,7 @@ impl<'a> Mirror<'a> {
         delay
     }
 
-    async fn pass(&mut self) -> Result<(), MirrorError> {
+    async fn reconcile(&mut self) -> Result<(), MirrorError> {
         let Uplink { copies, settings, copies_lock, .. } = self.uplink;
         let _lock = copies_lock.lock().await;
         if self.backoff.is_some() {
@@ -134,14 +134,14 @@ impl<'a> Mirror<'a> {
         }
         self.orphans.clone_from(&plan.orphans);
 
-        let reported = self.send_up(&plan).await;
-        let mut downs = Vec::new();
+        let reported = self.write_statuses(&plan).await;
+        let mut copy_jobs = Vec::new();
         for original in originals.iter().filter(|original| !is_deleted(&***original) || !plan.writes.is_empty()) {
             let copy = plan.writes.iter().find(|copy| copy.metadata.name == original.metadata.name);
-            downs.push(self.bring_down(original, copy));
+            copy_jobs.push(self.copy_down(original, copy));
         }
 
-        let brought_down = attempt_all(downs, CONCURRENT_BUNDLES).await;
+        let copied = attempt_all(copy_jobs, CONCURRENT_BUNDLES).await;
         self.copy_indexes(&indexes).await?;
         for (copy, tombstone) in plan.removals.into_iter().filter(|_| has_newest_indexes) {
             copies.patch_and_delete(copy, tombstone.deletion_patch(copy)).await?;
@@ -149,7 +149,7 @@ impl<'a> Mirror<'a> {
         for tombstone in plan.spent {
             self.tombstones.remove(self.namespace, &tombstone.bundle).await?;
         }
-        brought_down?;
+        copied?;
         self.collect(&refs(&originals)).await?;
         Ok(reported?)
     }
@@ -163,11 +163,7 @@ impl<'a> Mirror<'a> {
     }
 
     /// The files and values come before the copy that needs them, and again if they are lost.
-    async fn bring_down(
-        &self,
-        original: &BundleDeployment,
-        copy: Option<&BundleDeployment>,
-    ) -> Result<(), MirrorError> {
+    async fn copy_down(&self, original: &BundleDeployment, copy: Option<&BundleDeployment>) -> Result<(), MirrorError> {
         let Uplink { copies, contents, values_secrets, settings, .. } = self.uplink;
         let content = Key::new(&settings.mirror_namespace, content_name(&original.spec.deployment_id));
         if !content.name.is_empty() && !is_deleted(original) && !contents.has(&content) {

@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// How many heartbeats the hub may miss before it counts the cluster as silent.
-const MISSED_BEATS: u32 = 3;
+const MISSED_HEARTBEATS: u32 = 3;
 const RETRY_REPLACEMENT: Duration = Duration::from_secs(5);
 
 impl Uplink {
@@ -62,20 +62,20 @@ impl Uplink {
 
     async fn follow_hub(&self) {
         let new_backoff = || Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
-        let (mut backoff, mut trouble) = (new_backoff(), Some(String::new()));
+        let (mut backoff, mut last_error) = (new_backoff(), Some(String::new()));
         loop {
             let on_contact = || {
                 backoff = new_backoff();
-                if trouble.take().is_some() {
+                if last_error.take().is_some() {
                     info!("connected to the hub");
                 }
             };
             if let Err(error) = self.session(on_contact).await {
                 let news = printable(&error);
-                if trouble.as_ref() != Some(&news) {
+                if last_error.as_ref() != Some(&news) {
                     warn!("carrying on without the hub: {news}");
                 }
-                trouble = Some(news);
+                last_error = Some(news);
                 sleep(backoff.next_delay()).await;
             }
         }
@@ -89,16 +89,16 @@ impl Uplink {
         // Statuses go first, so that the hub does not take an old Ready for the word of a cluster that is back.
         mirror.report().await?;
         let requests = mirror.heartbeat_requests();
-        let reflections = async {
+        let reconciles = async {
             loop {
-                let _ = tokio::time::timeout(mirror.reflect().await, self.changed.notified()).await;
+                let _ = tokio::time::timeout(mirror.reconcile_with_backoff().await, self.changed.notified()).await;
             }
         };
         let heartbeats = async {
             let mut removed = self.removed_bundles.clone();
             loop {
                 let reported = removed.borrow_and_update().clone();
-                self.beat(&credential, reported).await?;
+                self.send_heartbeat(&credential, reported).await?;
                 on_contact();
                 tokio::select! {
                     () = sleep(self.settings.heartbeat) => {}
@@ -111,19 +111,19 @@ impl Uplink {
             }
         };
         tokio::select! {
-            ended = reflections => ended,
+            ended = reconciles => ended,
             ended = heartbeats => ended,
         }
     }
 
-    async fn beat(
+    async fn send_heartbeat(
         &self,
         credential: &Credential,
         removed_bundles: Option<Vec<RetainingBundle>>,
     ) -> Result<(), ApiError> {
         let spec = json!({
             "holderIdentity": self.settings.agent_namespace,
-            "leaseDurationSeconds": (self.settings.heartbeat * MISSED_BEATS).as_secs().max(1),
+            "leaseDurationSeconds": (self.settings.heartbeat * MISSED_HEARTBEATS).as_secs().max(1),
             "renewTime": humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
         });
         let mut patch = json!({"spec": spec});

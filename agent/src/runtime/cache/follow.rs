@@ -55,7 +55,7 @@ impl<V: PartialEq> Shared<V> {
         };
         let mut events = start();
         loop {
-            let is_listing = self.state.read().heard.is_none();
+            let is_listing = self.state.read().last_event.is_none();
             let event = tokio::select! {
                 event = events.next() => event,
                 () = self.stalled.notified() => None,
@@ -68,7 +68,7 @@ impl<V: PartialEq> Shared<V> {
                 continue;
             };
             match event {
-                Ok(Event::Init) => (listing, self.state.write().heard) = (Listing::begin(), None),
+                Ok(Event::Init) => (listing, self.state.write().last_event) = (Listing::begin(), None),
                 Ok(Event::InitApply(object)) => {
                     let key = Key::of(&object);
                     listing.version = listing.version.max(version_of(&object));
@@ -89,7 +89,7 @@ impl<V: PartialEq> Shared<V> {
                     let (code, is_of_list) = (code_of(&error), matches!(error, watcher::Error::InitialListFailed(_)));
                     self.note_failure(&describe(error), failures);
                     if matches!(code, Some(403 | 404 | 500 | 503)) && !is_of_list && failures >= TOLERATED_FAILURES {
-                        self.break_off();
+                        self.invalidate();
                         events = start();
                     }
                     let least = if code == Some(429) { THROTTLED } else { Duration::ZERO };
@@ -108,14 +108,14 @@ impl<V: PartialEq> Shared<V> {
         }
         if failures >= TOLERATED_FAILURES {
             METRICS.count_error(ErrorSource::Watch);
-            self.state.write().trouble = Some(cause.into());
+            self.state.write().failure = Some(cause.into());
             self.changed.notify_waiters();
         }
     }
 
     /// The kind itself is gone or broken, so what is held can no longer be trusted until a new list.
     /// Listeners hear of every object, with nothing altered.
-    fn break_off(&self) {
+    fn invalidate(&self) {
         if std::mem::take(&mut self.state.write().listed) {
             let objects = self.state.read().objects.clone();
             for (key, value) in &objects {
@@ -127,32 +127,32 @@ impl<V: PartialEq> Shared<V> {
 
     fn replace(&self, key: &Key, new: Option<&Arc<V>>, version: u64) {
         let mut state = self.state.write();
-        (state.version, state.heard) = (state.version.max(version), Some(Instant::now()));
+        (state.version, state.last_event) = (state.version.max(version), Some(Instant::now()));
         let old = match new {
             Some(value) => state.objects.insert(key.clone(), value.clone()),
             None => state.objects.remove(key),
         };
         drop(state);
-        self.update_status(&Change { key, old: old.as_deref(), new: new.map(AsRef::as_ref) });
+        self.notify_listeners(&Change { key, old: old.as_deref(), new: new.map(AsRef::as_ref) });
         self.changed.notify_waiters();
     }
 
     fn replace_all(&self, Listing { objects: new, version, asked }: Listing<V>) {
         let mut state = self.state.write();
-        (state.version, state.listed, state.trouble) = (version, true, None);
-        (state.listed_as_of, state.heard) = (asked, Some(Instant::now()));
+        (state.version, state.listed, state.failure) = (version, true, None);
+        (state.listed_as_of, state.last_event) = (asked, Some(Instant::now()));
         let old = std::mem::replace(&mut state.objects, new.clone());
         drop(state);
         for pair in old.iter().merge_join_by(new, |(left, _), (right, _)| (*left).cmp(right)) {
             let (old, new) = pair.left_and_right();
             let Some(key) = old.map(|(key, _)| key).or(new.as_ref().map(|(key, _)| key)) else { continue };
             let (old, new) = (old.map(|(_, value)| &**value), new.as_ref().map(|(_, value)| &**value));
-            self.update_status(&Change { key, old, new });
+            self.notify_listeners(&Change { key, old, new });
         }
         self.changed.notify_waiters();
     }
 
-    fn update_status(&self, change: &Change<'_, V>) {
+    fn notify_listeners(&self, change: &Change<'_, V>) {
         if change.old != change.new {
             self.listeners.read().iter().for_each(|listener| listener(change));
         }

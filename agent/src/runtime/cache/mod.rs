@@ -82,9 +82,9 @@ struct State<V> {
     /// When the last whole list was asked for. It showed every write before then.
     listed_as_of: Instant,
     /// When the watch last spoke. `None` during a list.
-    heard: Option<Instant>,
+    last_event: Option<Instant>,
     /// Why the first list keeps failing.
-    trouble: Option<String>,
+    failure: Option<String>,
 }
 
 impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
@@ -132,8 +132,8 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
             version: 0,
             listed: false,
             listed_as_of: Instant::now(),
-            heard: None,
-            trouble: None,
+            last_event: None,
+            failure: None,
         };
         let shared = Arc::new(Shared {
             what,
@@ -195,18 +195,18 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
 
     /// Waits for the first complete list. Until then an absent key means nothing.
     pub async fn listed(&self) -> Result<(), String> {
-        let _ = timeout(FIRST_LIST, self.until(|state| state.listed || state.trouble.is_some())).await;
+        let _ = timeout(FIRST_LIST, self.until(|state| state.listed || state.failure.is_some())).await;
         let state = self.shared.state.read();
         if state.listed {
             Ok(())
         } else {
-            Err(state.trouble.clone().unwrap_or_else(|| "the list is taking too long".into()))
+            Err(state.failure.clone().unwrap_or_else(|| "the list is taking too long".into()))
         }
     }
 
     pub fn is_broken(&self) -> bool {
         let state = self.shared.state.read();
-        !state.listed && state.trouble.is_some()
+        !state.listed && state.failure.is_some()
     }
 
     /// Waits for the first complete list, however long that takes. The watch logs why it does not come.
@@ -241,7 +241,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
             if timeout(MAX_SILENCE, self.until(|state| shows_it(state) || state.listed_as_of > written)).await.is_ok() {
                 return Ok(());
             }
-            if self.shared.state.read().heard.is_some_and(|heard| heard.elapsed() >= MAX_SILENCE) {
+            if self.shared.state.read().last_event.is_some_and(|last_event| last_event.elapsed() >= MAX_SILENCE) {
                 self.shared.stalled.notify_waiters();
             }
         }
