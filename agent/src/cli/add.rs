@@ -146,7 +146,7 @@ impl Arguments {
         };
         terminal::progress(&format!("GitRepo {key} {fate}"));
         if existing.is_some() {
-            // Or else the failure of the old credentials would pass for that of the new.
+            // Without a new fetch, a failure of the old credentials would be reported for the new ones.
             call_for_fetch(session, &key).await?;
         }
         if self.no_wait {
@@ -216,7 +216,7 @@ async fn workspace(session: &Session) -> Result<String, CliError> {
     }
 }
 
-/// Once it has its `owner`, it goes when that GitRepo does.
+/// The Secret for the credentials. With an `owner`, Kubernetes deletes it with that GitRepo.
 fn secret(key: &Key, repo: &str, entries: &Entries, owner: Option<&Value>) -> Value {
     let reference = |owner: &Value| json!({"apiVersion": owner["apiVersion"], "kind": "GitRepo", "name": repo, "uid": owner["metadata"]["uid"]});
     let owners: Vec<Value> = owner.map(reference).into_iter().collect();

@@ -113,7 +113,8 @@ fn membership(cluster: &Key) -> Membership<'_> {
     Membership { workspace: &cluster.namespace, name: &cluster.name }
 }
 
-/// The account goes first, which ends every token at once. Nothing tells the agent to remove anything.
+/// Revokes a cluster's access. Its account is deleted first, which ends every token at once. Only a drain tells
+/// the agent to remove anything.
 async fn remove(session: &Session, key: &Key, drain_within: Option<Duration>) -> Result<(), CliError> {
     let (hub, namespace) = (&session.kube, membership(key).namespace());
     let account = Key::new(&namespace, AGENT);
@@ -221,7 +222,7 @@ impl Addition {
         ))?)
     }
 
-    /// In one write, so that no bundle meets the Cluster without its labels.
+    /// Creates or updates the Cluster in one write, so that it is never targeted without its labels.
     async fn register(&self, hub: &Kube, key: &Key) -> Result<(), ApiError> {
         let (clusters, Key { namespace, name }) = (hub.endpoint::<Cluster>(), key);
         let labels: Value = [("name".to_owned(), name.clone())].into_iter().chain(self.labels.clone()).collect();

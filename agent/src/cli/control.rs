@@ -94,7 +94,7 @@ impl Resume {
     }
 }
 
-/// A Bundle is resumed only when its fleet.yaml has been read.
+/// Fails if some Bundles stay paused. One is resumed only when its fleet.yaml has been read.
 async fn require_resumed(session: &Session, repo: &Key) -> Result<(), CliError> {
     let status = session.repo(&repo.name).await?.status.unwrap_or_default();
     if status.git_job_status != Some(GitJobStatus::Failed) {

@@ -63,7 +63,7 @@ impl Examiner {
         })
     }
 
-    /// It is empty for a bundle that has applied nothing. One that is absent otherwise is never taken for that.
+    /// A bundle's inventory. A missing one is empty if the bundle has applied nothing, and otherwise an error.
     pub fn inventory(&self, bundle: &str, deployment: Option<&BundleDeployment>) -> Result<Arc<Inventory>, CliError> {
         let has_applied = deployment.and_then(|it| it.status.as_ref()).is_some_and(|status| !status.release.is_empty());
         let absent =

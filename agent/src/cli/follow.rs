@@ -28,7 +28,7 @@ use crate::{flags, runtime::client::Key};
 
 /// The least time between two lines of progress.
 const SPACING: Duration = Duration::from_millis(500);
-/// After this long, it is worth asking whether there is an agent at all.
+/// After this long, a wait reads the Lease and warns if no agent runs.
 const AGENT_CHECK_AFTER: Duration = Duration::from_secs(5);
 
 /// Why a wait did not succeed.

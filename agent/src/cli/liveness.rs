@@ -1,4 +1,4 @@
-//! Whether an agent is alive. A command reports success only on the word of one that is.
+//! Whether an agent is alive. A command reports success only if a living agent confirms it.
 //!
 //! - [`Session::agent`] reads the Lease once, for a warning.
 //! - [`Session::require_agent`] returns once an agent has been seen alive.
@@ -144,7 +144,7 @@ pub struct WithAgent<'a, T> {
     pub agent: &'a AgentStatus,
 }
 
-/// The same for people. It is part of the result, so that it is not lost with standard error.
+/// Draws the warning about the agent, if there is one. It is part of the result, so that it is not lost with standard error.
 pub fn draw_warning(page: &mut Page, agent: &AgentStatus) {
     if !agent.warning.is_empty() {
         page.blank();

@@ -103,7 +103,7 @@ impl Arguments {
         Ok(Workbench { scope: Scope::new(&name, &repo), tree, repo, cluster: self.cluster()?, arguments: self })
     }
 
-    /// As the agent would register it.
+    /// The Cluster that the flags describe, as the agent would register it.
     fn cluster(&self) -> Result<Cluster, CliError> {
         let mut cluster = Cluster::new(&self.cluster_name, ClusterSpec::default());
         let mut labels = BTreeMap::from([("name".to_owned(), self.cluster_name.clone())]);

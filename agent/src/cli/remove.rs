@@ -69,7 +69,7 @@ impl Arguments {
         self.say_what_is_retained(session, &key).await
     }
 
-    /// Whoever may not read the inventories sees the same in `ballast status` a moment later.
+    /// Prints what stays. It is silent for a user who may not read inventories; `ballast status` shows the same.
     async fn say_what_is_retained(&self, session: &Session, repo: &Key) -> Result<(), CliError> {
         let inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await.unwrap_or_default();
         let own = inventories.iter().filter_map(|(bundle, inventory)| {

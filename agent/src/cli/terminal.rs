@@ -44,7 +44,7 @@ pub enum Format {
     Yaml,
 }
 
-/// As kubectl has it.
+/// A list in the shape that kubectl prints.
 #[derive(Serialize)]
 pub struct List<'a, T> {
     pub items: &'a [T],
@@ -222,7 +222,7 @@ pub fn say(style: Style, text: &str) -> io::Result<()> {
     Output::default().print(&(), |page| page.line(&[(style, text)]))
 }
 
-/// What is beside the result goes to standard error.
+/// Draws on standard error, for text that is no part of the result.
 pub fn aside(write: impl FnOnce(&mut Page)) {
     let mut page = Page::for_stream(&io::stderr());
     write(&mut page);
@@ -276,7 +276,7 @@ pub fn to_documents(documents: &[impl Serialize]) -> io::Result<String> {
     documents.iter().map(|document| Ok(format!("---\n{}", to_yaml(document)?))).collect()
 }
 
-/// In its largest unit, as kubectl gives an age.
+/// A duration in one unit, as kubectl gives an age.
 pub fn roughly(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),

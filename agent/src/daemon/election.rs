@@ -62,7 +62,7 @@ enum AttemptError {
 struct Observation {
     version: String,
     since: Instant,
-    /// It was a rival's.
+    /// An agent of another identity held it then.
     was_rivals: bool,
 }
 
@@ -132,7 +132,7 @@ impl Election {
         .await
     }
 
-    /// Until an attempt names nothing to wait for.
+    /// Repeats `attempt` until it returns `None`. Any other result is a reason to wait, and is logged.
     async fn repeat<F>(attempt: impl Fn() -> F) -> Result<(), Box<SecondAgent>>
     where
         F: Future<Output = Result<Option<String>, AttemptError>>,
@@ -192,7 +192,7 @@ impl Election {
         }
     }
 
-    /// Says who leads, if another agent does.
+    /// Claims the Lease if it is free. Otherwise returns a message that names its holder.
     async fn try_to_win(&self) -> Result<Option<String>, AttemptError> {
         let lease = self.leases.get(&self.key).await?;
         if let Some(lease) = &lease {

@@ -17,7 +17,7 @@ use crate::runtime::{
 static PERMITS: Semaphore = Semaphore::const_new(32);
 /// So that one host that hangs cannot take every permit.
 const MAX_FETCHES_PER_HOST: usize = 8;
-/// Apart from the others, since they wait for a chart's server and not for the Git host.
+/// Background fetches are counted apart, since they wait for a chart's server and not for the Git host.
 static BACKGROUND_PERMITS: Semaphore = Semaphore::const_new(8);
 static HOST_PERMITS: LazyLock<Pool<Option<String>, Semaphore>> = LazyLock::new(Pool::default);
 

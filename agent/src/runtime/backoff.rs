@@ -1,4 +1,4 @@
-//! Waits that grow.
+//! Exponential backoff.
 
 use std::time::Duration;
 

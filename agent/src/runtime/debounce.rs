@@ -1,4 +1,4 @@
-//! Times how long a status has been kept back in the hope of a lasting one.
+//! Delays the write of a status that is likely to change again soon.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -11,8 +11,8 @@ use super::client::Key;
 pub struct StatusDebouncer(Mutex<BTreeMap<Key, Instant>>);
 
 impl StatusDebouncer {
-    /// What is left of an object's grace, which began when it was first asked about. `None` means
-    /// write now; the next grace then starts afresh.
+    /// Returns how much longer to delay an object's status, counted from the first call for it. `None` means
+    /// write now; the next call then starts a new delay.
     pub fn left(&self, key: &Key, grace: Option<Duration>) -> Option<Duration> {
         let mut begun = self.0.lock();
         let left =

@@ -1,4 +1,4 @@
-//! Writes Kubernetes Events. They are a courtesy: no pass waits for one, and one that cannot be
+//! Writes Kubernetes Events. They are best effort: no reconcile waits for one, and one that cannot be
 //! written is counted and dropped.
 
 use std::{

@@ -33,7 +33,7 @@ type Counters<Value, const LABELS: usize> = Family<[(&'static str, Value); LABEL
 pub enum ErrorSource {
     Fetch,
     Deploy,
-    /// Any other pass of a controller.
+    /// Any other reconcile of a controller.
     Pass,
     Watch,
 }

@@ -65,7 +65,7 @@ impl<V: PartialEq + Send + Sync + 'static, Follower: Ord + Send + 'static> Named
 }
 
 impl<V: PartialEq + Send + Sync + 'static, Follower> Followed<V, Follower> {
-    /// `None` is the server's word that the object does not exist.
+    /// Waits for the first list, so `None` means that the object does not exist.
     pub async fn current(&self) -> Result<Option<Arc<V>>, String> {
         self.cache.listed().await.map_err(|cause| format!("cannot watch {}: {cause}", self.key))?;
         Ok(self.cache.get(&self.key))

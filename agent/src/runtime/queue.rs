@@ -55,7 +55,7 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
         self.add_after(key, Duration::ZERO);
     }
 
-    /// Of two times for one key the earlier stands, so a reconcile must ask again for any later one that it needs.
+    /// A key that is queued twice keeps the earlier time, so a reconcile must ask again for any later one that it needs.
     pub fn add_after(&self, key: K, delay: Duration) {
         let time = Instant::now() + delay;
         let mut schedule = self.schedule.lock();

@@ -32,7 +32,7 @@ impl Scratch {
         Ok(Self { folder, _lock: lock })
     }
 
-    /// It has no symlink, so messages can be rid of it.
+    /// The path is canonical, so it can be found in the messages of a child and taken out.
     pub fn path(&self) -> &Path {
         self.folder.path()
     }
@@ -44,7 +44,7 @@ pub fn sweep() {
         let is_ours =
             entry.file_name().to_string_lossy().starts_with(PREFIX) && entry.file_type().is_ok_and(|it| it.is_dir());
         if is_ours && is_abandoned(&entry.path()) {
-            // Another user's is not ours to remove.
+            // This fails for another user's folder, which should stay.
             let _ = fs::remove_dir_all(entry.path());
         }
     }

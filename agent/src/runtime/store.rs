@@ -48,7 +48,7 @@ where
         self.seen(self.endpoint.replace(&serde_json::to_value(object)?, BOOKKEEPER).await?).await
     }
 
-    /// For a spec that only we write.
+    /// Edits the cached object and writes it whole. Use it only for a spec that nobody else writes.
     pub async fn change(&self, key: &Key, edit: impl FnOnce(&mut K)) -> Result<(), ApiError>
     where
         K: Clone,

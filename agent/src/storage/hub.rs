@@ -50,7 +50,7 @@ impl Hub {
         self.indexes.cache.listed_eventually().await;
     }
 
-    /// How long to gather changes before a pass over many clusters. It grows as the pass does, so that
+    /// How long to gather changes before a reconcile over many clusters. It grows as the reconcile does, so that
     /// passes and their writes take the same share of the time at any size.
     pub fn settling_time(&self) -> Duration {
         const PER_CLUSTER: Duration = Duration::from_millis(2);

@@ -23,7 +23,7 @@ pub struct Stored {
     pub bundle: String,
     uid: String,
     resource_version: String,
-    /// One that cannot be read is never taken for an empty one.
+    /// An error if it cannot be decoded. Treating it as empty would orphan its objects.
     pub inventory: Result<Arc<Inventory>, String>,
 }
 

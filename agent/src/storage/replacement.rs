@@ -8,8 +8,8 @@ use crate::runtime::{
     store::Store,
 };
 
-/// Lets the deleted one go, and creates one with the same versions. Otherwise a cluster that is paused, or waits
-/// at a gate, would lose the record of what it runs.
+/// Releases the deleted BundleDeployment, and creates one with the same versions. Otherwise a cluster that is
+/// paused, or waits at a gate, would lose the record of what it runs.
 pub async fn replace(store: &Store<BundleDeployment>, deleted: &BundleDeployment) -> Result<(), ApiError> {
     store.remove_finalizer(deleted, keys::BUNDLE_DEPLOYMENT_FINALIZER).await?;
     let key = Key::of(deleted);

@@ -1,4 +1,4 @@
-//! The Secrets in which values travel beside BundleDeployments.
+//! The Secrets that hold each BundleDeployment's values.
 
 use bundle_model::{api::BundleDeployment, object::set, targeting::ValuesSecret};
 use k8s_openapi::api::core::v1::Secret;
@@ -77,7 +77,7 @@ impl ValuesSecrets {
         }
     }
 
-    /// With its backup.
+    /// Deletes a values Secret and its backup.
     pub async fn remove(&self, key: &Key) -> Result<(), ApiError> {
         self.hashes.remove(&backup_of(key)).await?;
         self.hashes.remove(key).await

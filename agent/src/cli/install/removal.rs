@@ -58,7 +58,7 @@ impl Removal {
             manifests::settings_of(deployment)?.remember(&session).await?;
         }
 
-        // A hub has every object that any role has. The Deployment goes first, and needs its rights to hand in the lease.
+        // A hub has every object that any role has. The Deployment goes first, and needs its rights to release the lease.
         let mut objects = manifests::agent(&Settings { role: Role::Hub, ..Settings::default() }, namespace)?;
         if let Some(deployment) = objects.pop() {
             endpoint_of(kube, &deployment).delete_if_present(&Key::of_json(&deployment)).await?;
@@ -111,7 +111,7 @@ impl Removal {
         }
     }
 
-    /// Until no pod is left, and the lease is handed in or has not been renewed for a whole term.
+    /// Waits until no pod is left, and the lease is released or has not been renewed for a whole term.
     async fn await_stop(&self, session: &Session) -> Result<(), CliError> {
         let (deadline, selector) = (Instant::now() + self.timeout, format!("{}=ballast", keys::APPLICATION));
         let mut last_seen: Option<(String, Instant)> = None;

@@ -79,7 +79,7 @@ pub async fn find(
     Ok((examiner, found))
 }
 
-/// As the agent would judge them if each of the `selected` bundles had `deleteData`.
+/// Decides which retained objects may go, as the agent would if each of the `selected` bundles had `deleteData`.
 async fn judge(
     examiner: &Examiner,
     inventory: &Inventory,

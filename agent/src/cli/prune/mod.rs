@@ -123,13 +123,13 @@ impl Request<'_> {
         self.confirm(question)
     }
 
-    /// The data that those actions leave is a matter for another run, which can list it.
+    /// Reports success. Data that those actions retain is left to another run, which can list it first.
     fn done(&self, what: &str, bundles: usize) -> Result<(), CliError> {
         let next = format!("`ballast prune {}` lists any data that is retained.", self.selection.name);
         Ok(terminal::say(PLAIN, &format!("{what} for {}. {next}", counted(bundles, "bundle")))?)
     }
 
-    /// Returns whether there was any.
+    /// Lists the retained data, asks, and deletes it. Returns whether there was any.
     pub async fn delete_data(&self) -> Result<bool, CliError> {
         let snapshot = Snapshot::read(self.session, Scope::Everywhere).await?;
         let (mut examiner, mut retained) = data::find(self.session, &snapshot.resource_tree(), self.selection).await?;

@@ -68,7 +68,7 @@ pub async fn find<'a>(
 
 /// Returns once the agent has carried out the removals, or has been seen alive if there are none.
 pub async fn confirm(session: &Session, slips: &[Slip<'_>], timeout: Duration) -> Result<(), CliError> {
-    // That of a removal names the targets that were shown, so it covers nothing else if they have changed meanwhile.
+    // The confirmation of a removal names the targets that were shown, so it covers no later change.
     for Slip { bundle, confirmation, .. } in slips {
         session.kube.endpoint::<Bundle>().merge_patch(&Key::of(*bundle), &json!({"metadata": confirmation})).await?;
     }

@@ -1,4 +1,4 @@
-//! Asks a GitRepo's remote for news when it is time, and stores the content of what it finds.
+//! Polls a GitRepo's remote when that is due, and stores the content of what it finds.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -101,7 +101,8 @@ impl TargetController {
         cluster.is_joined().then(|| self.heartbeats.get(&Key::new(namespace_of(cluster), AGENT)).unwrap_or_default())
     }
 
-    /// Such a cluster is silent until it is added again, and must not hold up the others.
+    /// Whether a joined cluster's Lease has gone, as it does with its namespace on the hub. Such a cluster is silent
+    /// until it is added again, and must not hold up the others.
     pub(super) fn has_lost_its_namespace(&self, cluster: &Cluster) -> bool {
         cluster.is_joined() && self.heartbeats.get(&Key::new(namespace_of(cluster), AGENT)).is_none()
     }

@@ -92,7 +92,8 @@ impl TargetController {
         Ok(results)
     }
 
-    /// As the bundle's account. On a hub that need not exist; only its bindings count.
+    /// Reads the originals with the rights of the bundle's account. On a hub that account need not exist; only its
+    /// bindings count. The inner error is a refusal, which goes into the status.
     async fn read_copies(
         &self,
         namespace: &str,

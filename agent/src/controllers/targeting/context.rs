@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-/// For one Bundle.
+/// How many writes one reconcile makes at once.
 pub const CONCURRENT_WRITES: usize = 8;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
@@ -37,7 +37,7 @@ pub(super) enum Work {
     Cluster(Key),
     #[display("ClusterGroups in {namespace}")]
     Groups { namespace: String },
-    /// Of a GitRepo.
+    /// The indexes of a GitRepo.
     #[display("indexes of GitRepo {_0}")]
     Indexes(Key),
 }
@@ -53,13 +53,13 @@ pub struct TargetController {
     pub(super) grants: Grants,
     pub(super) inputs: InputWatches<Key>,
     pub(super) bundle_caches: Mutex<BTreeMap<Key, BundleCache>>,
-    /// By Bundle. They are made again after a restart.
+    /// The version that each Bundle has staged in each cluster. They are computed again after a restart.
     pub(super) stagings: Mutex<BTreeMap<Key, Arc<Staging>>>,
     pub(super) bundle_debouncer: StatusDebouncer,
     pub(super) cluster_debouncer: StatusDebouncer,
 }
 
-/// What is remembered of a Bundle between passes. Losing it costs requests, never correctness.
+/// What is remembered of a Bundle between reconciles. Losing it costs requests, never correctness.
 #[derive(Default)]
 pub struct BundleCache {
     pub(super) values: Option<(String, Arc<StoredValues>)>,

@@ -61,7 +61,7 @@ impl TargetController {
                 stored.remove(&key.namespace, &repo.name).await?;
             }
         }
-        // The removal of those that are left out has waited for this.
+        // A BundleDeployment is removed only once its index leaves it out, so those Bundles can now go on.
         for deployment in deployments.iter().filter(|deployment| !is_deleted(&***deployment)) {
             let Key { namespace, name } = Key::of(&**deployment);
             if wanted.get(&namespace).is_none_or(|index| !index.bundles.contains_key(&name)) {

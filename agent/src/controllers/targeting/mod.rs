@@ -135,7 +135,7 @@ impl TargetController {
         });
     }
 
-    /// What the hub keeps beside its resources. If some of it is lost, it is written again.
+    /// Follows the Secrets, ConfigMaps, Leases and grants beside the resources, so that a lost one is written again.
     fn follow_records(self: &Arc<Self>) {
         let this = self.clone();
         self.hub.contents.parts.on_change(move |change| match (change.old, change.new) {

@@ -1,4 +1,4 @@
-//! One pass over a Bundle: plan its release, write its BundleDeployments, and report.
+//! One reconcile over a Bundle: plan its release, write its BundleDeployments, and report.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -39,7 +39,7 @@ pub type Placed = BTreeMap<String, Arc<BundleDeployment>>;
 /// What a targeted cluster is to run, and the BundleDeployment that it has now.
 type Target<'a> = (Placement<'a>, Option<&'a BundleDeployment>);
 
-/// What a pass has to report.
+/// What a reconcile has to report.
 #[derive(Default)]
 struct Outcome<'a> {
     /// In the order of the release's members.
@@ -190,7 +190,7 @@ impl TargetController {
         }
     }
 
-    /// Returns whether every cluster has its BundleDeployment. Each that is created brings another pass.
+    /// Returns whether every cluster has its BundleDeployment. Each that is created brings another reconcile.
     async fn write_all(
         &self,
         bundle: &Bundle,
@@ -248,7 +248,7 @@ impl TargetController {
         self.values_secrets.settle(&wanted).await
     }
 
-    /// Returns when to come back, if the status is kept back.
+    /// Writes the Bundle's status. If the write is debounced, returns when to try again.
     async fn report(
         &self,
         bundle: &Bundle,

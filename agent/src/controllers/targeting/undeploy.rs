@@ -25,7 +25,7 @@ use crate::{
 };
 
 impl TargetController {
-    /// Returns whether the deleted Bundle may go.
+    /// Undeploys a deleted Bundle if that is meant. Returns whether its finalizer may be removed.
     pub(super) async fn handle_deletion(
         &self,
         bundle: &Bundle,
@@ -62,7 +62,7 @@ impl TargetController {
         attempt_all(replacements.collect(), CONCURRENT_WRITES).await
     }
 
-    /// Lets go of a BundleDeployment that was deleted by hand and has no Bundle to put it back. Its objects stay.
+    /// Releases a BundleDeployment that was deleted by hand and has no Bundle to put it back. Its objects stay.
     pub(super) async fn release_orphan(&self, key: &Key) -> Result<(), ApiError> {
         let is_orphan = |deployment: &BundleDeployment| {
             self.hub.bundles.get(&Key::new(deployment.label(keys::BUNDLE_NAMESPACE), &key.name)).is_none()
@@ -75,7 +75,7 @@ impl TargetController {
         }
     }
 
-    /// Takes the Bundle out of every cluster but the `targeted`. `is_held` says where that may be a slip.
+    /// Takes the Bundle out of every cluster but the `targeted`. `is_held` says where that needs confirming.
     pub(super) async fn undeploy_from(
         &self,
         bundle: &Bundle,
@@ -178,7 +178,7 @@ impl TargetController {
         }
     }
 
-    /// Releases a deleted BundleDeployment unless an agent is at work on it.
+    /// Removes the values and the finalizer of a deleted BundleDeployment, unless an agent is still undeploying it.
     async fn release_deployment(
         &self,
         cluster: Option<&Cluster>,

@@ -26,7 +26,7 @@ use crate::runtime::{
 };
 
 const SECRET: &str = "hub-token";
-/// So also the longest that a cluster may be away.
+/// Of each token. It is also the longest that a cluster may be away.
 const LIFETIME: Duration = Duration::from_hours(24 * 30);
 
 pub struct Credential {
@@ -78,7 +78,7 @@ impl Credential {
         if sha256_hex(read(settings).await?) != self.origin {
             return Ok(true);
         }
-        // The first has passed through people's hands, and may be about to expire.
+        // The token from the file is replaced at once: people have seen it, and it may be about to expire.
         if !renewal_time(&self.token, settings.token_rotation).is_some_and(|due| self.is_from_file || due <= time()) {
             return Ok(false);
         }

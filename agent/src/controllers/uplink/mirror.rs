@@ -27,7 +27,7 @@ use crate::{
 };
 
 const CONCURRENT_BUNDLES: usize = 4;
-/// With nothing to retry, only a change brings the next pass.
+/// With nothing to retry, only a change brings the next reconcile.
 const AT_REST: Duration = Duration::from_hours(24);
 
 #[derive(Debug, thiserror::Error)]
@@ -94,7 +94,7 @@ impl<'a> Mirror<'a> {
         attempt_all(writes.collect(), CONCURRENT_BUNDLES).await
     }
 
-    /// One pass. Returns how long the next may wait.
+    /// One reconcile. Returns how long the next may wait.
     pub async fn reconcile_with_backoff(&mut self) -> Duration {
         let Err(error) = self.reconcile().await else {
             self.backoff = None;
@@ -113,7 +113,7 @@ impl<'a> Mirror<'a> {
         let Uplink { copies, settings, copies_lock, .. } = self.uplink;
         let _lock = copies_lock.lock().await;
         if self.backoff.is_some() {
-            // The last pass may have failed because it was deleted.
+            // The last reconcile may have failed because it was deleted.
             self.uplink.local.ensure_namespace(&settings.mirror_namespace).await?;
         }
         let (stored, local) = (self.tombstones.all(), copies.in_namespace(&settings.mirror_namespace));
@@ -162,7 +162,7 @@ impl<'a> Mirror<'a> {
         attempt_all(originals.iter().map(|index| copies.put(namespace, index)).collect(), CONCURRENT_BUNDLES).await
     }
 
-    /// The files and values come before the copy that needs them, and again if they are lost.
+    /// Writes one copy, after the files and values that it needs. Those are also copied again if they are lost.
     async fn copy_down(&self, original: &BundleDeployment, copy: Option<&BundleDeployment>) -> Result<(), MirrorError> {
         let Uplink { copies, contents, values_secrets, settings, .. } = self.uplink;
         let content = Key::new(&settings.mirror_namespace, content_name(&original.spec.deployment_id));

@@ -86,7 +86,7 @@ impl Uplink {
         self.local.ensure_namespace(&self.settings.mirror_namespace).await?;
         let credential = Credential::load(&self.local, &self.settings).await?;
         let mut mirror = Mirror::open(self, &credential.hub, &credential.namespace).await?;
-        // Statuses go first, so that the hub does not take an old Ready for the word of a cluster that is back.
+        // Statuses go before the heartbeat, or the hub would trust an old Ready as soon as the cluster is back.
         mirror.report().await?;
         let requests = mirror.heartbeat_requests();
         let reconciles = async {

@@ -113,8 +113,8 @@ impl<V: PartialEq> Shared<V> {
         }
     }
 
-    /// The kind itself is gone or broken, so what is held can no longer be trusted until a new list.
-    /// Listeners hear of every object, with nothing altered.
+    /// Marks the cache as unlisted, because the kind itself is gone or broken. Listeners are called for every
+    /// object, with the same old and new value.
     fn invalidate(&self) {
         if std::mem::take(&mut self.state.write().listed) {
             let objects = self.state.read().objects.clone();

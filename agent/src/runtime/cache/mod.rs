@@ -1,4 +1,4 @@
-//! What a watch has seen. Nothing else writes a cache: a writer that needs to see its own write waits for it.
+//! A cache of objects that only its watch fills. A writer that needs to see its own write waits for the watch.
 
 mod follow;
 
@@ -23,9 +23,9 @@ const PAGE: u32 = 100;
 /// The server ends each watch after this long, and the client gives up on it 5 s later. Nothing
 /// else tells a connection that has silently died from a kind that is quiet.
 const WATCH_SECONDS: u32 = 45;
-/// A watch that owes us a write, and says nothing for this long, has stalled.
+/// A watch has stalled if it delivers no event for this long while a writer waits for one.
 const MAX_SILENCE: Duration = Duration::from_secs(5);
-/// How many of those a writer waits through.
+/// How many such silences a writer waits before it fails.
 const MAX_SILENCES: usize = 4;
 const FIRST_LIST: Duration = Duration::from_secs(30);
 
@@ -81,7 +81,7 @@ struct State<V> {
     listed: bool,
     /// When the last whole list was asked for. It showed every write before then.
     listed_as_of: Instant,
-    /// When the watch last spoke. `None` during a list.
+    /// When the watch last delivered an event. `None` during a list.
     last_event: Option<Instant>,
     /// Why the first list keeps failing.
     failure: Option<String>,
@@ -215,7 +215,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     }
 
     /// Waits until the write that gave this reply has been seen. After an error the cache is older
-    /// than our own write, and the pass must end.
+    /// than our own write, and the reconcile must end.
     pub async fn catch_up(&self, reply: &Value) -> Result<(), ApiError> {
         self.catch_up_to(reply.text("/metadata/resourceVersion")).await
     }
