@@ -148,8 +148,9 @@ impl Follower<'_> {
         let (changed, start) = (Arc::new(Notify::new()), Instant::now());
         cache.notify(&changed);
         cache.listed().await.map_err(Failure::Failed)?;
-        let (mut last_printed, mut ending_since, mut has_asked) =
-            (String::new(), None::<(Result<String, String>, Instant)>, false);
+        // The outcome that the status has shown without a break, and since when.
+        let mut ending_since: Option<(Result<String, String>, Instant)> = None;
+        let (mut last_printed, mut has_asked) = (String::new(), false);
         let (mut has_called, mut has_seen_other, mut first_call) = (false, false, None);
         let mut agent = AgentWatch::new(self.session);
         loop {

@@ -255,10 +255,8 @@ impl Request {
             session.require_agent("that it is running, so nothing was done", self.timeout).await?;
         }
         let found = Position::of(&seen);
-        let position = Position {
-            revision: self.revision.clone().unwrap_or(found.revision),
-            step: self.step.unwrap_or(found.step),
-        };
+        let revision = self.revision.clone().unwrap_or(found.revision);
+        let position = Position { revision, step: self.step.unwrap_or(found.step) };
         if command == rollout::Command::Promote && seen.spec.paused && position == Position::of(&seen) {
             self.resume(handle, &seen).await?;
             return Ok(print(&format!("{key} resumed\n"))?);

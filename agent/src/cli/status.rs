@@ -208,9 +208,9 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
         page.flow(&beside, &continued, &[(FAINT, &node.url)]);
     }
     node.causes.iter().for_each(|cause| page.flow(&beside, &continued, &[(tone, cause)]));
-    node.warnings
-        .iter()
-        .for_each(|warning| page.flow(&beside, &continued, &[(WARNING, "warning: "), (PLAIN, warning)]));
+    for warning in &node.warnings {
+        page.flow(&beside, &continued, &[(WARNING, "warning: "), (PLAIN, warning)]);
+    }
     for bundle in &node.retained {
         let lead = format!("Retained from {}: ", bundle.name);
         let objects = describe_retained(std::slice::from_ref(bundle));

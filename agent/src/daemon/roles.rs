@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::BundleDeployment, deploy::Agent, names, source::Policy, status::StateCounts, targeting::Registration,
+    api::BundleDeployment, deploy::Agent, index::Index, names, source::Policy, status::StateCounts,
+    targeting::Registration,
 };
 use tracing::info;
 
@@ -74,9 +75,7 @@ impl Arguments {
             copies.listed_eventually().await;
             return Watched::Mirror(copies);
         }
-        let hub = Hub::watch(kube);
-        hub.synced().await;
-        Watched::Hub(hub)
+        Watched::Hub(Hub::watch(kube).await)
     }
 
     pub(super) async fn control(&self, kube: Kube, watched: Watched) -> Result<(), ApiError> {
@@ -94,14 +93,8 @@ impl Arguments {
                 };
                 let indexes = Records::watch(&kube, Some(&self.mirror_namespace()));
                 indexes.cache.listed_eventually().await;
-                let upstream = Upstream {
-                    deployments: copies.clone(),
-                    indexes: indexes.clone(),
-                    cluster_namespace: self.mirror_namespace(),
-                    is_mirror: true,
-                };
                 info!("running downstream");
-                let deployer = self.deployer(&kube, upstream);
+                let deployer = self.deployer(&kube, copies.clone(), indexes.clone(), self.mirror_namespace());
                 let uplink = async {
                     // Until then the statuses may be as old as the agent's absence, and would open a gate.
                     let _ = tokio::time::timeout(CATCH_UP, deployer.caught_up()).await;
@@ -120,13 +113,7 @@ impl Arguments {
                     labels: self.cluster_labels.iter().cloned().collect(),
                 };
                 let cluster_namespace = names::cluster_namespace(WORKSPACE, &self.cluster_name);
-                let upstream = Upstream {
-                    deployments: hub.deployments.clone(),
-                    indexes: hub.indexes.clone(),
-                    cluster_namespace,
-                    is_mirror: false,
-                };
-                let deployer = self.deployer(&kube, upstream);
+                let deployer = self.deployer(&kube, hub.deployments.clone(), hub.indexes.clone(), cluster_namespace);
                 let removed_bundles = deployer.removed_bundles();
                 let registrar = Registrar { wanted, agent_namespace: self.namespace.clone(), removed_bundles };
                 registrar.register(&hub).await?;
@@ -148,7 +135,14 @@ impl Arguments {
         tokio::join!(source.run(), TargetController::new(hub, self.agent(Vec::new())).run());
     }
 
-    fn deployer(&self, kube: &Kube, upstream: Upstream) -> Arc<DeployController> {
+    fn deployer(
+        &self,
+        kube: &Kube,
+        deployments: Arc<Store<BundleDeployment>>,
+        indexes: Arc<Records<Index>>,
+        cluster_namespace: String,
+    ) -> Arc<DeployController> {
+        let upstream = Upstream { deployments, indexes, cluster_namespace, is_mirror: self.role == Role::Downstream };
         let settings = deploy::Settings {
             agent: self.agent(vec![WORKSPACE.into(), upstream.cluster_namespace.clone()]),
             render_bounds: Bounds { time: self.render_timeout, mebibytes: self.render_memory },

@@ -109,11 +109,10 @@ fn read_git(remote: &Remote, folder: &str, access: &Access, home: &Path) -> Resu
     let checkout = Checkout::open(remote, access, None, home)?;
     let checkout = checkout.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
     let files = checkout.tree.files(folder, &[].into(), &|path| checkout.read(path))?;
-    if files.contains("Chart.yaml") {
-        Ok(files)
-    } else {
-        Err(ScanError::NothingAtPath(format!("{folder}/Chart.yaml")).into())
+    if !files.contains("Chart.yaml") {
+        return Err(ScanError::NothingAtPath(format!("{folder}/Chart.yaml")).into());
     }
+    Ok(files)
 }
 
 /// Helm with a home of its own, which knows of one repository or registry.

@@ -39,10 +39,8 @@ impl Fetched {
 
 /// Returns `None` if the remote is still at `known_commit`.
 pub async fn fetch(request: &Request) -> Result<Option<Fetched>, String> {
-    Ok(match ask(request).await? {
-        (Reply::Scanned(scan), folder) => Some(Fetched { scan, folder }),
-        _ => None,
-    })
+    let (Reply::Scanned(scan), folder) = ask(request).await? else { return Ok(None) };
+    Ok(Some(Fetched { scan, folder }))
 }
 
 /// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.

@@ -29,8 +29,8 @@ pub async fn trouble_of(kube: &Kube, workload: &ResourceRef) -> Option<String> {
     let pods = kube.endpoint::<Pod>().list(&workload.namespace, &pod_selector(&live)?).await.ok()?;
     let is_sensitive = match live.label(keys::OWNER) {
         Some(bundle) => {
-            let deployments =
-                kube.endpoint::<BundleDeployment>().list("", &format!("{}={bundle}", keys::BUNDLE_NAME)).await;
+            let selector = format!("{}={bundle}", keys::BUNDLE_NAME);
+            let deployments = kube.endpoint::<BundleDeployment>().list("", &selector).await;
             deployments.map_or(true, |all| all.iter().any(|it| it["status"]["sensitive"] == true))
         }
         None => false,

@@ -27,8 +27,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn watch(kube: &Kube) -> Arc<Self> {
-        Arc::new(Self {
+    /// Starts the watches, and returns once each has its first list.
+    pub async fn watch(kube: &Kube) -> Arc<Self> {
+        let hub = Self {
             kube: kube.clone(),
             repos: Store::watch(kube),
             bundles: Store::watch(kube),
@@ -37,21 +38,19 @@ impl Hub {
             groups: Store::watch(kube),
             contents: Blobs::watch(kube, BlobKind::Content, None),
             indexes: Records::watch(kube, None),
-        })
+        };
+        hub.repos.listed_eventually().await;
+        hub.bundles.listed_eventually().await;
+        hub.deployments.listed_eventually().await;
+        hub.clusters.listed_eventually().await;
+        hub.groups.listed_eventually().await;
+        hub.contents.parts.listed_eventually().await;
+        hub.indexes.cache.listed_eventually().await;
+        Arc::new(hub)
     }
 
-    pub async fn synced(&self) {
-        self.repos.listed_eventually().await;
-        self.bundles.listed_eventually().await;
-        self.deployments.listed_eventually().await;
-        self.clusters.listed_eventually().await;
-        self.groups.listed_eventually().await;
-        self.contents.parts.listed_eventually().await;
-        self.indexes.cache.listed_eventually().await;
-    }
-
-    /// How long to gather changes before a reconcile over many clusters. It grows as the reconcile does, so that
-    /// passes and their writes take the same share of the time at any size.
+    /// How long to gather changes before a reconcile over many clusters. It grows with their number, so that
+    /// reconciles and their writes take the same share of the time at any size.
     pub fn settling_time(&self) -> Duration {
         const PER_CLUSTER: Duration = Duration::from_millis(2);
         (PER_CLUSTER * u32::try_from(self.clusters.count()).unwrap_or(u32::MAX)).min(Duration::from_secs(10))

@@ -65,10 +65,9 @@ impl Inventories {
             "type": "ballast.dev/inventory",
             "data": {DATA: ByteString(encoded)},
         });
-        let reply = if over.is_some() {
-            self.secrets.replace(&secret, BOOKKEEPER).await?
-        } else {
-            self.secrets.create(&secret).await?
+        let reply = match over {
+            Some(_) => self.secrets.replace(&secret, BOOKKEEPER).await?,
+            None => self.secrets.create(&secret).await?,
         };
         self.cache.catch_up(&reply).await?;
         Ok(decode(reply)?.into())

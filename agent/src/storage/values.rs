@@ -90,14 +90,14 @@ fn backup_of(key: &Key) -> Key {
 
 /// `None` while no Secret has the values of this BundleDeployment: one of the two is about to be written.
 pub async fn read(kube: &Kube, deployment: &BundleDeployment) -> Result<Option<ValuesSecret>, ApiError> {
-    if deployment.spec.values_hash.is_empty() {
+    let hash = &deployment.spec.values_hash;
+    if hash.is_empty() {
         return Ok(Some(ValuesSecret::default()));
     }
     let key = Key::of(deployment);
     for key in [key.clone(), backup_of(&key)] {
         let secret = kube.endpoint::<Secret>().get(&key).await?;
-        if let Some(values_secret) = secret.and_then(|secret| ValuesSecret::open(&secret, &deployment.spec.values_hash))
-        {
+        if let Some(values_secret) = secret.and_then(|secret| ValuesSecret::open(&secret, hash)) {
             return Ok(Some(values_secret));
         }
     }

@@ -22,7 +22,7 @@ use crate::{
         examiner::{Examiner, Reveal},
         terminal,
     },
-    controllers::{deploy, deploy::ImpactReader},
+    controllers::deploy::{self, ImpactReader},
     runtime::{client::Key, events},
 };
 

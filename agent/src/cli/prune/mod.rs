@@ -52,8 +52,8 @@ impl Arguments {
         let request = Request { session, selection: &selection, yes: self.yes, timeout: self.limit.timeout };
         let slips = slips::find(session, &resource_tree, &selection).await?;
         if !slips.is_empty() {
-            request
-                .ask(&slips.iter().map(|it| (it.action.clone(), it.cause.clone())).collect_vec(), "Is that meant?")?;
+            let items = slips.iter().map(|it| (it.action.clone(), it.cause.clone())).collect_vec();
+            request.ask(&items, "Is that meant?")?;
             slips::confirm(session, &slips, request.timeout).await?;
             return request.done("Confirmed", slips.len());
         }
@@ -88,13 +88,11 @@ impl Arguments {
             .flat_map(|it| it.removed_bundles().iter().map(|removed| origin_in(it, removed)));
         let known = bundles.chain(deployments).chain(removed).chain(repos).chain(recorded);
         let named = Selection::named(&self.name, known.filter(|it| session.covers(Scope::Workspaces, it.workspace)));
-        match named.into_iter().at_most_one() {
-            Ok(selection) => selection.ok_or_else(|| session.not_found(Scope::Workspaces, &self.name)),
-            Err(all) => Err(CliError::Ambiguous {
-                name: self.name.clone(),
-                namespaces: all.map(|it| it.workspace).join(" and "),
-            }),
-        }
+        let selection = named.into_iter().at_most_one().map_err(|all| CliError::Ambiguous {
+            name: self.name.clone(),
+            namespaces: all.map(|it| it.workspace).join(" and "),
+        })?;
+        selection.ok_or_else(|| session.not_found(Scope::Workspaces, &self.name))
     }
 }
 

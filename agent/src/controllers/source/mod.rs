@@ -200,9 +200,8 @@ impl SourceController {
                 Err(error) => return Err(error),
                 Ok(()) => {
                     self.observe_push_to_ready(key, &status);
-                    let has_changed =
-                        repo.status.as_ref().is_none_or(|old| logged_fields(old) != logged_fields(&status));
-                    if let Some((_, report)) = sync.filter(|_| has_changed) {
+                    let is_new = repo.status.as_ref().is_none_or(|old| logged_fields(old) != logged_fields(&status));
+                    if let Some((_, report)) = sync.filter(|_| is_new) {
                         log(key, report);
                     }
                     return Ok(());

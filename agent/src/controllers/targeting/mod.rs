@@ -169,10 +169,10 @@ impl TargetController {
             }
         });
         let this = self.clone();
-        self.values_secrets.hashes.on_change(move |change| this.companion_changed(change.key));
+        self.values_secrets.hashes.on_change(move |change| this.queue_deployment(change.key));
         let this = self.clone();
         self.tombstones.cache.on_change(move |change| {
-            change.sides().for_each(|it| this.companion_changed(&Key::new(&change.key.namespace, &it.bundle)));
+            change.sides().for_each(|it| this.queue_deployment(&Key::new(&change.key.namespace, &it.bundle)));
         });
         let this = self.clone();
         self.hub.indexes.cache.on_change(move |change| change.old.into_iter().for_each(|it| this.index_changed(it)));
@@ -185,7 +185,7 @@ impl TargetController {
         }
     }
 
-    fn companion_changed(&self, deployment: &Key) {
+    fn queue_deployment(&self, deployment: &Key) {
         self.hub.deployments.get(deployment).iter().for_each(|deployment| self.deployment_changed(deployment));
     }
 

@@ -220,14 +220,12 @@ impl TargetController {
         let (deployments, key) = (&self.hub.deployments, Key::of(&wanted));
         // Its removal is called off, and it is created again once it has gone.
         if let Some(current) = current.filter(|current| is_deleted(*current)) {
-            let back =
-                Tombstone { deletion_reason: Some(DeletionReason::Returning), ..Tombstone::of(placement.bundle) };
-            let is_under_removal = self.is_under_removal(current);
-            return if is_under_removal {
-                self.advance_removal(Some(placement.cluster), current, &back).await
-            } else {
-                Ok(())
-            };
+            if self.is_under_removal(current) {
+                let back =
+                    Tombstone { deletion_reason: Some(DeletionReason::Returning), ..Tombstone::of(placement.bundle) };
+                self.advance_removal(Some(placement.cluster), current, &back).await?;
+            }
+            return Ok(());
         }
         self.tombstones.remove(&key.namespace, &key.name).await?;
         let store = || async {

@@ -56,7 +56,7 @@ impl TargetController {
             if clusters.iter().any(|cluster| namespace_of(cluster) == *namespace) {
                 replace(&self.hub.deployments, deployment).await
             } else {
-                self.release_deployment(None, deployment).await
+                self.release(None, deployment).await
             }
         });
         attempt_all(replacements.collect(), CONCURRENT_WRITES).await
@@ -69,7 +69,7 @@ impl TargetController {
         };
         match self.hub.deployments.get(key) {
             Some(deployment) if deployment.is_being_replaced() && is_orphan(&deployment) => {
-                self.release_deployment(None, &deployment).await
+                self.release(None, &deployment).await
             }
             _ => Ok(()),
         }
@@ -146,7 +146,7 @@ impl TargetController {
             Undeploy::AwaitCluster | Undeploy::AwaitIndex => Ok(()),
             Undeploy::Keep => write(leaving.kept()).await,
             Undeploy::AwaitResume => write(leaving.staged()).await,
-            Undeploy::Forget if is_deleted(deployment) => self.release_deployment(None, deployment).await,
+            Undeploy::Forget if is_deleted(deployment) => self.release(None, deployment).await,
             Undeploy::Forget => {
                 let unexplained = json!({"annotations": {keys::DELETION_REASON: null}});
                 deployments.patch_and_delete(deployment, Some(unexplained)).await
@@ -174,16 +174,12 @@ impl TargetController {
         }
         match tombstone.deletion_patch(deployment) {
             Some(patch) => self.hub.deployments.patch_metadata(deployment, patch).await.map(drop),
-            None => self.release_deployment(cluster, deployment).await,
+            None => self.release(cluster, deployment).await,
         }
     }
 
     /// Removes the values and the finalizer of a deleted BundleDeployment, unless an agent is still undeploying it.
-    async fn release_deployment(
-        &self,
-        cluster: Option<&Cluster>,
-        deployment: &BundleDeployment,
-    ) -> Result<(), ApiError> {
+    async fn release(&self, cluster: Option<&Cluster>, deployment: &BundleDeployment) -> Result<(), ApiError> {
         let key = Key::of(deployment);
         let has_tombstone = self.tombstones.get(&key.namespace, &key.name).is_some();
         if cluster.is_some_and(|cluster| is_being_removed_by_agent(cluster, has_tombstone, self.is_silent(cluster))) {

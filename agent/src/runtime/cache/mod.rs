@@ -150,6 +150,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
         self.shared.listeners.write().push(Box::new(listener));
     }
 
+    /// Notifies `changed` of every change.
     pub fn notify(&self, changed: &Arc<Notify>) {
         let changed = changed.clone();
         self.on_change(move |_| changed.notify_one());
@@ -197,11 +198,8 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     pub async fn listed(&self) -> Result<(), String> {
         let _ = timeout(FIRST_LIST, self.until(|state| state.listed || state.failure.is_some())).await;
         let state = self.shared.state.read();
-        if state.listed {
-            Ok(())
-        } else {
-            Err(state.failure.clone().unwrap_or_else(|| "the list is taking too long".into()))
-        }
+        let failure = state.failure.as_deref().unwrap_or("the list is taking too long");
+        if state.listed { Ok(()) } else { Err(failure.into()) }
     }
 
     pub fn is_broken(&self) -> bool {
