@@ -206,7 +206,8 @@ impl Follower<'_> {
     }
 }
 
-/// Asks the agent to fetch now, as a webhook does. Unlike a change to the spec, it renders nothing that Git has not changed.
+/// Asks the agent to fetch now, as a webhook does. Unlike a change to the spec, it renders nothing that Git has
+/// not changed.
 pub async fn call_for_fetch(session: &Session, repo: &Key) -> Result<(), CliError> {
     let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
     Ok(session.kube.endpoint::<GitRepo>().patch_status(repo, json!({"lastWebhookTime": now})).await.map(drop)?)

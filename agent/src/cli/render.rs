@@ -57,9 +57,13 @@ async fn render(
     };
     let mut blind_spots = Vec::new();
     let outcome = workbench.render(&bundle.name, archive, &options, &mut blind_spots).await;
-    blind_spots.iter().for_each(|note| warn(note));
+    for note in &blind_spots {
+        warn(note);
+    }
     let (rendered, notes) = outcome?;
-    notes.iter().for_each(|note| warn(note));
+    for note in &notes {
+        warn(note);
+    }
     Ok(Some(rendered))
 }
 

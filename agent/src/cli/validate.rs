@@ -60,7 +60,7 @@ impl Arguments {
                     bundles.push(bundle);
                 }
                 Err(error) => {
-                    checker.report.diagnostics.push(locator(&workbench, None).diagnose(&error.cause(), error.hint()))
+                    checker.report.diagnostics.push(locator(&workbench, None).diagnose(&error.cause(), error.hint()));
                 }
             }
         }

@@ -98,7 +98,8 @@ impl Arguments {
                 let uplink = async {
                     // Until then the statuses may be as old as the agent's absence, and would open a gate.
                     let _ = tokio::time::timeout(CATCH_UP, deployer.caught_up()).await;
-                    Uplink::new(kube.clone(), copies, indexes, deployer.removed_bundles(), settings).run().await;
+                    let uplink = Uplink::new(kube.clone(), copies, indexes, deployer.removed_bundles(), settings);
+                    Box::pin(uplink.run()).await;
                 };
                 tokio::join!(uplink, self.deploy(&kube, deployer.clone()));
             }

@@ -167,7 +167,7 @@ impl<'a> Helm<'a> {
 
     async fn run(&self, arguments: &[&str]) -> Result<(), PullError> {
         let home = self.home.path();
-        let mut command = process::command(&self.program, home);
+        let mut command = process::command(self.program, home);
         http::configure_child(&mut command, home, &self.access.authorities)?;
         command.env("HELM_REPOSITORY_CONFIG", home.join("repositories"));
         command.env("HELM_REGISTRY_CONFIG", home.join("registries"));

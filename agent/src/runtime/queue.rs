@@ -99,15 +99,12 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
                 () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => continue,
             };
             running.remove(&key);
-            let requeue_after = match outcome {
-                Ok(requeue_after) => {
-                    backoffs.remove(&key);
-                    requeue_after
-                }
-                Err(Failed) => {
-                    let new_backoff = || Backoff::new(Duration::from_millis(50), Duration::from_mins(1));
-                    Some(backoffs.entry(key.clone()).or_insert_with(new_backoff).next_delay())
-                }
+            let requeue_after = if let Ok(requeue_after) = outcome {
+                backoffs.remove(&key);
+                requeue_after
+            } else {
+                let new_backoff = || Backoff::new(Duration::from_millis(50), Duration::from_mins(1));
+                Some(backoffs.entry(key.clone()).or_insert_with(new_backoff).next_delay())
             };
             if let Some(delay) = requeue_after {
                 self.add_after(key, delay);

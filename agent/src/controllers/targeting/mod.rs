@@ -75,8 +75,9 @@ impl TargetController {
         self.follow_records();
         self.hub.clusters.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Cluster(key)));
         self.records.all().iter().for_each(|record| self.queue.add(Work::Cluster(Key::of(&record.0))));
-        let groups = self.hub.groups.entries();
-        groups.into_iter().for_each(|(key, _)| self.queue.add(Work::Groups { namespace: key.namespace }));
+        for (key, _) in self.hub.groups.entries() {
+            self.queue.add(Work::Groups { namespace: key.namespace });
+        }
         self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
         self.hub.indexes.all().iter().for_each(|index| self.index_changed(index));
         self.queue_deleted(|_| true);
