@@ -42,21 +42,22 @@ pub struct Cluster {
     pub refused: Vec<String>,
     /// The agent crashes once it has made this many writes in all.
     pub crash_after: Option<usize>,
+    /// Changes the other BundleDeployments as soon as a write has been made.
+    pub after_write: Option<fn(&mut BTreeMap<String, BundleDeployment>)>,
 }
 
 impl Cluster {
     /// Returns `None` if the agent crashed.
     pub fn reconcile(&mut self, bundle: &str, memory: &mut Memory) -> Option<Outcome> {
-        let deployments = self.deployments.clone();
-        let (others, index) = (deployments.values().collect::<Vec<_>>(), self.index.clone());
-        let neighbours = &Neighbours::of(bundle, &self.inventories, |name| deployments.contains_key(name));
-        let deployment = &deployments[bundle];
-        let context =
-            BundleContext { bundle, deployment, agent: &agent(), neighbours, others: &others, index: index.as_ref() };
+        let deployment = &self.deployments[bundle].clone();
         let stored = self.inventories.get(bundle).cloned().map(Result::unwrap).unwrap_or_default();
         let mut state = State::new(Ok(stored), std::mem::take(memory));
         for _ in 0..MAX_STEPS {
-            let observed = self.observe(&state);
+            let (observed, deployments, index) = (self.observe(&state), self.deployments.clone(), self.index.clone());
+            let neighbours = &Neighbours::of(bundle, &self.inventories, |name| deployments.contains_key(name));
+            let others = &deployments.values().collect::<Vec<_>>();
+            let context =
+                BundleContext { bundle, deployment, agent: &agent(), neighbours, others, index: index.as_ref() };
             match plan(&context, &observed, &mut state, self.now) {
                 Plan::Done(outcome) => {
                     *memory = state.memory;
@@ -162,6 +163,7 @@ impl Cluster {
             return Err(Cause::new(Reason::Refused, format!("no {what}")));
         }
         self.writes.push(what);
+        self.after_write.iter().for_each(|change| change(&mut self.deployments));
         Ok(())
     }
 

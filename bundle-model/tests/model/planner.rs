@@ -234,3 +234,20 @@ fn a_claim_that_leaves_git_is_retained_and_the_bundle_is_ready() {
     assert_eq!(app.reconcile(), ["delete data"]);
     assert!(!app.cluster.objects.contains_key(&ObjectId::new("", "PersistentVolumeClaim", "default", "data")));
 }
+
+#[test]
+fn a_version_that_gets_free_to_start_does_not_cut_short_a_hook_that_has_just_been_created() {
+    let mut app = App::default();
+    let hooks = [hook("Job", "first", "pre-install"), hook("Job", "second", "pre-install")];
+    assert_eq!(app.push(&[&config_map("a"), &hooks[0], &hooks[1]]).reconcile(), ["run first"]);
+    app.set_condition("first", "Complete");
+    app.cluster.crash_after = Some(1);
+    assert!(app.cluster.reconcile("app", &mut app.memory).is_none());
+
+    app.push(&[&config_map("b"), &hooks[1]]).edit().spec.depends_on =
+        typed("[{name: db, acceptedStates: [WaitApplied]}]");
+    app.cluster.crash_after = None;
+    app.cluster.after_write = Some(|all| drop(all.insert("db".into(), typed("{metadata: {name: db}, spec: {}}"))));
+    assert_eq!(app.reconcile(), ["run second"]);
+    assert_eq!(app.reconcile(), NOTHING);
+}

@@ -156,14 +156,20 @@ fn advance(p: &mut Planner<'_>) -> Step<Progress> {
     if let Some(progress) = p.state.inventory.stand_still(&p.deployment.spec) {
         return Ok(progress);
     }
-    let recorded = attempt(version::record(p))?;
+    let recorded = match p.state.held_up.clone() {
+        Some(held_up) => held_up,
+        None => attempt(version::record(p))?,
+    };
     if recorded == Ok(Progress::Complete) {
         return release::install(p);
     }
-    // While the new version is held up, the one before must still run its hooks or be rolled back.
-    let has_run = p.state.inventory.run.is_some() && !p.state.inventory.is_deleting();
-    if has_run && attempt(release::finish_run(p))? == Ok(Progress::Complete) {
-        p.requeue_after(Duration::ZERO);
+    // While the new version is held up, the one before must still run its hooks or be rolled back. The new one is not
+    // tried again in between, since it could not see a hook that has only just been created.
+    if p.state.held_up.is_some() || p.state.inventory.run.is_some() && !p.state.inventory.is_deleting() {
+        p.state.held_up = Some(recorded.clone());
+        if attempt(release::finish_run(p))? == Ok(Progress::Complete) {
+            p.requeue_after(Duration::ZERO);
+        }
     }
     Ok(recorded?)
 }

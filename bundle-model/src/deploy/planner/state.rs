@@ -20,6 +20,8 @@ use crate::{
     values::Inputs,
 };
 
+/// Planning starts from the top at each step. These fields keep it from repeating what must happen once, and hold the
+/// results that it has asked for.
 #[derive(Default)]
 pub struct State {
     pub inventory: Inventory,
@@ -31,24 +33,31 @@ pub struct State {
     pub has_failed: bool,
     /// Why a post-delete hook failed. That stops nothing, so it is only logged.
     pub disregarded: Option<String>,
-    pub(super) unreadable: Option<Cause>,
     /// Set once deploying has gone as far as it can.
     pub progress: Option<Progress>,
+    pub(super) unreadable: Option<Cause>,
+    /// Why the new version cannot be recorded, once the run of the one before has been taken up.
+    pub(super) held_up: Option<Result<Progress, Cause>>,
     pub(super) requeue_at: Option<Time>,
     pub(super) has_reclaimed: bool,
     pub(super) has_reconsidered: bool,
     /// The objects whose drift has had its one correction.
     pub(super) corrected: BTreeSet<ObjectId>,
 
+    /// Every action so far. An apply drops those that start watches.
     finished: Vec<(Action, Result<(), Cause>)>,
+    /// Objects as they were read. A write of one replaces or drops what the bundle read.
     pub(super) reads: BTreeMap<(Rights, ObjectId), Result<Option<Arc<Value>>, Cause>>,
     pub(super) hook_pods: Option<Vec<Value>>,
     pub(super) new_render: Option<Render>,
     pub(super) renders: BTreeMap<String, Arc<Rendered>>,
+    /// The applies that did not succeed. They are dropped when the inventory takes another render.
     pub(super) unapplied: BTreeMap<ObjectId, Written>,
+    /// Any apply or deletion drops them all, since it may change what uses what.
     pub(super) decisions: BTreeMap<(DeletionCause, ObjectId), Decision>,
+    /// The deletions that failed.
     pub(super) undeleted: BTreeMap<ObjectId, Cause>,
-    /// What the watch showed of each object when it was compared. The answer is about that.
+    /// Each compared object as the watch showed it then, which is what the server's answer describes. An apply drops it.
     pub(super) compared: BTreeMap<ObjectId, Result<Option<Arc<Live>>, Cause>>,
 }
 
