@@ -40,6 +40,8 @@ pub struct Cluster {
     pub writes: Vec<String>,
     /// The writes that fail, spelled in the same way.
     pub refused: Vec<String>,
+    /// Why the watches do not show an apply.
+    pub lag: Option<Cause>,
     /// The agent crashes once it has made this many writes in all.
     pub crash_after: Option<usize>,
     /// Changes the other BundleDeployments as soon as a write has been made.
@@ -122,7 +124,10 @@ impl Cluster {
                 self.deployments.remove(bundle);
                 Reply::Done
             }
-            Action::Apply(batch) => Reply::Written(batch.writes().map(|(it, _)| self.apply(it, context)).collect()),
+            Action::Apply(batch) => Reply::Written {
+                results: batch.writes().map(|(it, _)| self.apply(it, context)).collect(),
+                lag: self.lag.clone(),
+            },
             Action::ApplyHook { manifest, .. } => Reply::Hook(self.store("run", manifest)?),
             Action::Delete { permits, .. } => {
                 let mut delete =

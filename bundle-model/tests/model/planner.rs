@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{ConditionType, DeletionReason, keys},
+    cause::{Cause, Reason},
     deploy::planner::Memory,
     index::Index,
     object::ObjectId,
@@ -250,4 +251,13 @@ fn a_version_that_gets_free_to_start_does_not_cut_short_a_hook_that_has_just_bee
     app.cluster.after_write = Some(|all| drop(all.insert("db".into(), typed("{metadata: {name: db}, spec: {}}"))));
     assert_eq!(app.reconcile(), ["run second"]);
     assert_eq!(app.reconcile(), NOTHING);
+}
+
+#[test]
+fn an_apply_that_the_watch_does_not_show_is_recorded_and_ends_the_reconcile() {
+    let mut app = App::default();
+    app.cluster.lag = Some(Cause::new(Reason::Unavailable, "the watch is silent"));
+    assert_eq!(app.push(&[&config_map("a"), OPERATOR]).reconcile(), ["apply a"]);
+    app.cluster.lag = None;
+    assert_eq!(app.reconcile(), ["apply operator"]);
 }

@@ -198,7 +198,7 @@ impl Simulation<'_> {
                     self.objects.insert(manifest.id.clone(), Some(live.clone()));
                     Written::Applied((*live).clone().into())
                 });
-                Reply::Written(written.collect())
+                Reply::Written { results: written.collect(), lag: None }
             }
             Action::ApplyHook { manifest, version } => {
                 let event =

@@ -114,7 +114,7 @@ impl<'a> Executor<'a> {
                 let patch = json!({"annotations": {keys::PRUNE_PROTECTION: "kept objects"}});
                 namespaces.patch_metadata(&key, version, patch).await.map(|_| Reply::Done).map_err(cause_of)?
             }
-            Action::Apply(batch) => Reply::Written(self.apply(batch, inventory).await?),
+            Action::Apply(batch) => self.apply(batch, inventory).await?,
             Action::ApplyHook { manifest, version } => {
                 Reply::Hook(self.apply_hook(manifest, version, inventory).await?)
             }
@@ -181,7 +181,7 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    async fn apply(&self, batch: &Batch, inventory: &Inventory) -> Result<Vec<Written>, Cause> {
+    async fn apply(&self, batch: &Batch, inventory: &Inventory) -> Result<Reply, Cause> {
         let writer = &Writer { context: self.context, deployment: self.deployment, tenant: self.tenant()?, batch };
         let is_correction = batch.purpose == Purpose::CorrectDrift;
         let redactor = if is_correction { &self.drift_redactor } else { &self.redactor };
@@ -194,19 +194,22 @@ impl<'a> Executor<'a> {
             writer.write(manifest, watch, kept).await.unwrap_or_else(failed)
         });
         let results = run_all(writes.collect()).await;
+        let mut lag = None;
         // The next step must not judge an object by its version from before the write.
         for ((manifest, _), written) in batch.writes().zip(&results) {
             let (Some(version), Some(watch)) = (written.version(), self.watches.get(&manifest.kind())) else {
                 continue;
             };
-            watch.cache.catch_up_to(version).await.map_err(cause_of)?;
+            if lag.is_none() {
+                lag = watch.cache.catch_up_to(version).await.err().map(cause_of);
+            }
             if is_correction {
                 info!(bundle = self.bundle, "corrected {}", printable(&manifest.id));
                 let event = Event::new(EventReason::DriftCorrected, format!("{} was rewritten from Git", manifest.id));
                 self.context.record_event(self.deployment, &event);
             }
         }
-        Ok(results)
+        Ok(Reply::Written { results, lag })
     }
 
     async fn apply_hook(&self, manifest: &Manifest, version: &str, inventory: &Inventory) -> Result<Value, Cause> {

@@ -88,7 +88,11 @@ pub enum Reply {
     Inputs(Option<Inputs>),
     NewRender(Render),
     StoredRender(Arc<Rendered>),
-    Written(Vec<Written>),
+    /// `lag` is why the watches do not show them, if they do not.
+    Written {
+        results: Vec<Written>,
+        lag: Option<Cause>,
+    },
     Hook(Value),
     Impact(Box<Impact>),
     Deleted(Vec<Result<(), Cause>>),

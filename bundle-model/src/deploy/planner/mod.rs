@@ -82,6 +82,10 @@ fn reconcile(p: &mut Planner<'_>) -> Step<Outcome> {
     if let Some(cause) = p.state.unreadable.clone() {
         return Ok(report(p, Progress::Failed(cause.clone()), Err(cause)));
     }
+    if let Some(cause) = p.state.lag.clone() {
+        p.save()?;
+        return Err(cause.into());
+    }
     if p.observed.is_removed {
         return settled(uninstall::prune_after_removal(p)?);
     }

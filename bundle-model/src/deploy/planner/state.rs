@@ -36,6 +36,8 @@ pub struct State {
     /// Set once deploying has gone as far as it can.
     pub progress: Option<Progress>,
     pub(super) unreadable: Option<Cause>,
+    /// Why the watches do not show the last apply. Nothing more may be judged from them.
+    pub(super) lag: Option<Cause>,
     /// Why the new version cannot be recorded, once the run of the one before has been taken up.
     pub(super) held_up: Option<Result<Progress, Cause>>,
     pub(super) requeue_at: Option<Time>,
@@ -104,7 +106,10 @@ impl State {
             (Action::ReadRender(name), Reply::StoredRender(rendered)) => {
                 self.renders.insert(name.clone(), rendered);
             }
-            (Action::Apply(batch), Reply::Written(results)) => self.record_writes(batch, results),
+            (Action::Apply(batch), Reply::Written { results, lag }) => {
+                self.record_writes(batch, results);
+                self.lag = lag;
+            }
             (Action::ReadImpact { candidates, cause, .. }, Reply::Impact(impact)) => {
                 let decisions =
                     candidates.iter().map(|it| ((*cause, it.id.clone()), it.deletion(*cause).decide(&impact)));
