@@ -124,7 +124,8 @@ impl Deletion<'_> {
         if let Some(refusal) = self.refusal() {
             return refusal;
         }
-        if id.is_secret() && impact.has_secrets_of_data && !self.deletes_data() {
+        if id.is_secret() && impact.has_secrets_of_data && self.cause == (DeletionCause::Prune { deletes_data: false })
+        {
             return Decision::RetainData;
         }
         if let Some(consumer) = impact.usage.consumer_of(id).filter(|_| self.depends_on_usage()) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bundle_model::{
     api::{ConditionType, DeletionReason, keys},
     cause::{Cause, Reason},
-    deploy::planner::Memory,
+    deploy::{Decision, Deletion, DeletionCause, Impact, planner::Memory},
     index::Index,
     object::ObjectId,
 };
@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     cluster::Cluster,
-    support::{config_map, id, typed},
+    support::{config_map, id, live, typed},
 };
 
 const CRD: &str =
@@ -260,4 +260,13 @@ fn an_apply_that_the_watch_does_not_show_is_recorded_and_ends_the_reconcile() {
     assert_eq!(app.push(&[&config_map("a"), OPERATOR]).reconcile(), ["apply a"]);
     app.cluster.lag = None;
     assert_eq!(app.reconcile(), ["apply operator"]);
+}
+
+#[test]
+fn a_hooks_secret_is_deleted_by_its_policy_even_while_secrets_count_as_data() {
+    let impact = Impact { has_secrets_of_data: true, ..Impact::default() };
+    let (id, live) = (&ObjectId::new("", "Secret", "default", "password"), &live("app"));
+    let decide = |cause| Deletion { id, live, cause }.decide(&impact);
+    assert_eq!(decide(DeletionCause::Prune { deletes_data: false }), Decision::RetainData);
+    assert!(matches!(decide(DeletionCause::Hook { deletes_data: false }), Decision::Delete(_)));
 }
