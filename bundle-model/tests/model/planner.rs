@@ -5,7 +5,10 @@ use std::time::Duration;
 use bundle_model::{
     api::{ConditionType, DeletionReason, keys},
     cause::{Cause, Reason},
-    deploy::{Decision, Deletion, DeletionCause, Impact, planner::Memory},
+    deploy::{
+        Decision, Deletion, DeletionCause, Impact,
+        planner::{MAX_STEPS, Memory},
+    },
     index::Index,
     object::ObjectId,
 };
@@ -269,4 +272,16 @@ fn a_hooks_secret_is_deleted_by_its_policy_even_while_secrets_count_as_data() {
     let decide = |cause| Deletion { id, live, cause }.decide(&impact);
     assert_eq!(decide(DeletionCause::Prune { deletes_data: false }), Decision::RetainData);
     assert!(matches!(decide(DeletionCause::Hook { deletes_data: false }), Decision::Delete(_)));
+}
+
+#[test]
+fn more_lost_claims_than_a_reconcile_has_steps_are_forgotten() {
+    let claims =
+        (0..=MAX_STEPS).map(|n| format!("{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: c{n}}}}}"));
+    let mut app = App::default();
+    app.push(&[&claims.collect::<Vec<_>>().join("\n---\n")]).reconcile();
+    app.push(&[&config_map("a")]).reconcile();
+    app.cluster.objects.retain(|id, _| !id.is_storage());
+    app.reconcile();
+    assert_eq!(app.cluster.inventories["app"].as_ref().unwrap().entries.len(), 1);
 }

@@ -79,7 +79,9 @@ fn read_leaving(p: &Planner<'_>) -> Step<BTreeMap<ObjectId, Arc<Live>>> {
 /// Protects the Namespaces of kept objects, since no inventory will know of those objects any longer.
 fn protect_namespaces(p: &Planner<'_>, plan: &BTreeMap<ObjectId, Removal>) -> Step<()> {
     let kept = plan.iter().filter(|(id, removal)| **removal == Removal::Keep && !id.namespace.is_empty());
-    for name in kept.map(|(id, _)| &id.namespace).collect::<BTreeSet<_>>() {
+    let names: BTreeSet<&String> = kept.map(|(id, _)| &id.namespace).collect();
+    p.prefetch(Rights::Agent, names.iter().map(|name| ObjectId::namespace(name).reference("v1")))?;
+    for name in names {
         let Some(live) = p.read(Rights::Agent, &ObjectId::namespace(name), "v1")? else { continue };
         let may_be_deleted =
             live.label(OWNER).is_some() || p.deployment.spec.options.delete_namespace && *name == p.release.namespace;

@@ -19,6 +19,10 @@ pub fn forget_lost(p: &mut Planner<'_>) -> Step<()> {
         return Ok(());
     }
     let (bundle, mut lost) = (p.context.bundle, BTreeSet::new());
+    let unseen = p.state.inventory.in_state(EntryState::Retained);
+    let unseen =
+        unseen.filter(|(id, entry)| p.is_watched(id, entry) && !p.live(id).is_some_and(|it| it.is_owned_by(bundle)));
+    p.prefetch(Rights::Agent, unseen.map(|(id, entry)| id.reference(&entry.api_version)))?;
     for (id, entry) in p.state.inventory.in_state(EntryState::Retained) {
         let is_lost = match p.live(id) {
             _ if !p.is_watched(id, entry) => true,
