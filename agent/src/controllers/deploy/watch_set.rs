@@ -37,14 +37,17 @@ impl WatchSet {
         for kind in kinds {
             started.extend(discovery.find_any_version(kind).await?.map(|(endpoint, _)| (kind, all.of(endpoint))));
         }
+        let mut result = Ok(());
         for (kind, watch) in started {
-            if let Err(cause) = watch.cache.listed().await {
-                discovery.forget(&kind.0);
-                return Err(DeployError::Watch { kind: kind.1.clone(), cause });
+            match watch.cache.listed().await {
+                Ok(()) => drop(self.0.insert(kind.clone(), watch)),
+                Err(cause) => {
+                    discovery.forget(&kind.0);
+                    result = result.and(Err(DeployError::Watch { kind: kind.1.clone(), cause }));
+                }
             }
-            self.0.insert(kind.clone(), watch);
         }
-        Ok(())
+        result
     }
 
     /// The kind of a broken watch may be served in another version now, or not at all.
