@@ -18,13 +18,14 @@ use crate::{
 pub fn await_dependencies(context: &BundleContext<'_>) -> Progress {
     let (own, all) = (context.deployment, context.others);
     // Until the whole commit is here, a dependency may still show its old version as Ready.
+    let may_need = |name: &str| own.spec.depends_on.iter().any(|wanted| wanted.name.is_empty() || wanted.name == name);
     let has_arrived = |index: &Index| {
         let is_staged = |name: &str, id: &str| context.other(name).is_some_and(|it| it.spec.staged_deployment_id == id);
-        index.is_current_for(own) && index.bundles.iter().all(|(name, version)| is_staged(name, &version.id))
+        index.is_current_for(own) && index.bundles.iter().all(|(name, it)| !may_need(name) || is_staged(name, &it.id))
     };
     let has_index = !own.label(keys::REPO_NAME).is_empty() && own.annotations().contains_key(keys::STAGED_AT);
     if has_index && !context.index.is_some_and(has_arrived) {
-        return Progress::waiting("waiting for the other bundles of the commit to be read");
+        return Progress::waiting("waiting for the commit's index, and for the bundles in it that dependsOn names");
     }
     let mut unready = Vec::new();
     for wanted in &own.spec.depends_on {

@@ -1,6 +1,6 @@
 //! The order of a deploy, and what a failure or a crash makes of it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use bundle_model::{
     api::{ConditionType, DeletionReason, keys},
@@ -9,7 +9,7 @@ use bundle_model::{
         Decision, Deletion, DeletionCause, Impact,
         planner::{MAX_STEPS, Memory},
     },
-    index::Index,
+    index::{Index, Version},
     object::ObjectId,
 };
 use kube_core::ResourceExt;
@@ -284,4 +284,20 @@ fn more_lost_claims_than_a_reconcile_has_steps_are_forgotten() {
     app.cluster.objects.retain(|id, _| !id.is_storage());
     app.reconcile();
     assert_eq!(app.cluster.inventories["app"].as_ref().unwrap().entries.len(), 1);
+}
+
+#[test]
+fn depends_on_waits_for_the_indexed_version_of_its_dependency_and_of_no_other_bundle() {
+    for (absent, writes) in [("db", &[][..]), ("unrelated", &["apply a"])] {
+        let mut app = App::default();
+        let own = app.push(&[&config_map("a")]).edit();
+        own.labels_mut().insert(keys::REPO_NAME.into(), "repo".into());
+        own.annotations_mut().insert(keys::STAGED_AT.into(), "1".into());
+        own.spec.depends_on = typed("[{name: db, acceptedStates: [WaitApplied]}]");
+        let mut bundles = BTreeMap::from([("app".into(), own.staged_version())]);
+        bundles.insert("db".into(), app.cluster.push("db", "old").staged_version());
+        bundles.insert(absent.into(), Version { id: "new".into(), stamp: "2".into() });
+        app.cluster.index = Some(Index { bundles, ..Index::default() });
+        assert_eq!(app.reconcile(), writes);
+    }
 }
