@@ -14,7 +14,9 @@ pub enum Reason {
     Paused,
     /// Everything is applied, and what has left Git is about to be deleted.
     Pruning,
-    /// The same, but another bundle of the commit is broken or held back, and objects may have moved to it.
+    /// Everything is applied, and pruning waits for the rest of the commit, since objects may have moved there.
+    PruneWaiting,
+    /// The same, but another bundle of the commit is broken or held back, so the wait will not end by itself.
     PruneBlocked,
     DependencyNotReady,
     InvalidSpec,
@@ -90,7 +92,10 @@ impl Reason {
     /// Whether something has gone wrong, as opposed to being unfinished or held back on purpose.
     pub fn is_failure(self) -> bool {
         use Reason as R;
-        let is_under_way = matches!(self, R::Waiting | R::Pruning | R::Removing | R::Conflict | R::DependencyNotReady);
+        let is_under_way = matches!(
+            self,
+            R::Waiting | R::Pruning | R::PruneWaiting | R::Removing | R::Conflict | R::DependencyNotReady
+        );
         let is_held = matches!(self, R::Paused | R::PruneBlocked | R::OutOfSync | R::AwaitingPromotion);
         !is_under_way && !is_held && !matches!(self, R::NotReady | R::Modified | R::Warning)
     }

@@ -28,7 +28,7 @@ pub fn running_state(deployment: &BundleDeployment) -> BundleState {
 
 pub(crate) fn is_pruning(status: &BundleDeploymentStatus) -> bool {
     let reason = ConditionType::Deployed.find(&status.conditions).and_then(|deployed| Reason::named(&deployed.reason));
-    matches!(reason, Some(Reason::Pruning | Reason::PruneBlocked))
+    matches!(reason, Some(Reason::Pruning | Reason::PruneWaiting | Reason::PruneBlocked))
 }
 
 pub(crate) fn state(spec: &BundleDeploymentSpec, status: &BundleDeploymentStatus) -> BundleState {

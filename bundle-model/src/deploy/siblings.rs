@@ -94,7 +94,7 @@ impl BundleContext<'_> {
             return wait(Reason::PruneBlocked, &what);
         };
         if !index.is_current_for(own) {
-            return wait(Reason::Pruning, "for the rest of the commit to arrive");
+            return wait(Reason::PruneWaiting, "for the rest of the commit to arrive");
         }
         if index.partial {
             let what = format!("until every bundle of the commit has been read; see the GitRepo's status, or {advice}");
@@ -109,7 +109,7 @@ impl BundleContext<'_> {
         };
         match (&stuck[..], &deploying[..]) {
             ([], []) => None,
-            ([], deploying) => wait(Reason::Pruning, &what(deploying)),
+            ([], deploying) => wait(Reason::PruneWaiting, &what(deploying)),
             (stuck, _) => wait(Reason::PruneBlocked, &format!("{}; {advice}", what(stuck))),
         }
     }

@@ -218,7 +218,7 @@ fn a_prune_that_waits_for_a_paused_sibling_says_so_and_an_override_covers_one_ve
         app.cluster.index = Some(Index { bundles: bundles.collect(), ..Index::default() });
         app.reconcile()
     };
-    assert_eq!((push(&mut app, &[&config_map("a"), &config_map("b")]).len(), app.reason.as_str()), (0, "Pruning"));
+    assert_eq!((push(&mut app, &[&config_map("a"), &config_map("b")]).len(), app.reason.as_str()), (0, "PruneWaiting"));
     app.cluster.deployments.get_mut("sibling").unwrap().spec.paused = true;
     assert_eq!((app.reconcile().len(), app.reason.as_str()), (0, "PruneBlocked"));
 

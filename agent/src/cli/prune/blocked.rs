@@ -1,4 +1,4 @@
-//! Finds the prunes that wait for a broken sibling, and lets them go ahead.
+//! Finds the prunes that wait for a sibling or for the index, and lets them go ahead.
 
 use std::time::Duration;
 
@@ -17,7 +17,9 @@ use crate::{
 fn blocking_condition(deployment: &BundleDeployment) -> Option<&Condition> {
     let status =
         deployment.status.as_ref().filter(|it| Some(it.observed_generation) == deployment.metadata.generation)?;
-    ConditionType::Deployed.find(&status.conditions).filter(|it| it.reason == Reason::PruneBlocked.name())
+    ConditionType::Deployed
+        .find(&status.conditions)
+        .filter(|it| matches!(it.cause().reason, Reason::PruneWaiting | Reason::PruneBlocked))
 }
 
 /// What going ahead does, and why it has not been done. `None` if the prune is not blocked.
