@@ -14,6 +14,7 @@ use bundle_model::{
         planner::{self, Action, Candidate, MAX_STEPS, Memory, Observed, Plan, Render, Reply, State, Written},
     },
     explain::preview::{self, Step},
+    index::Index,
     object::{Lookup, ObjectId},
     readiness::Health,
     render::Rendered,
@@ -56,9 +57,14 @@ struct Simulation<'a> {
 pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePreview>, CliError> {
     let Push { deployments, mut versions, remarks } = push;
     let deployments = deployments.into_iter().chain(versions.iter().map(|version| version.deployment.clone()));
+    // The preview shows where the push ends, whatever it waits for on the way.
+    let without_dependencies = |mut deployment: BundleDeployment| {
+        deployment.spec.depends_on.clear();
+        (deployment.name_any(), deployment)
+    };
     let mut simulation = Simulation {
         examiner,
-        deployments: deployments.map(|deployment| (deployment.name_any(), deployment)).collect(),
+        deployments: deployments.map(without_dependencies).collect(),
         inventories: examiner.inventories.clone(),
         objects: BTreeMap::new(),
         renders: BTreeMap::new(),
@@ -66,30 +72,31 @@ pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePrevie
     // Every new version is recorded before anything is applied or pruned, as the index sees to in a cluster.
     let is_removed = |version: &&mut Version| version.deployment.is_being_removed();
     for version in versions.iter_mut().filter(|version| !is_removed(version)) {
-        simulation.reconcile(version, true).await?;
+        simulation.reconcile(version, 0).await?;
     }
-    for _ in 0..ROUNDS {
+    for round in 1..=ROUNDS {
         for version in versions.iter_mut().sorted_by_key(|version| !is_removed(version)) {
-            simulation.reconcile(version, false).await?;
+            simulation.reconcile(version, round).await?;
         }
     }
     Ok(remarks.into_iter().chain(versions.into_iter().map(|version| simulation.finish(version.preview))).collect())
 }
 
 impl Simulation<'_> {
-    async fn reconcile(&mut self, version: &mut Version, only_records: bool) -> Result<(), CliError> {
-        let (bundle, deployment) = (&version.preview.bundle.clone(), &version.deployment.clone());
+    /// Round 0 only records the version.
+    async fn reconcile(&mut self, version: &mut Version, round: usize) -> Result<(), CliError> {
+        let (bundle, all) = (&version.preview.bundle.clone(), self.deployments.clone());
         let stored = self.inventories.get(bundle).cloned().and_then(Result::ok).unwrap_or_default();
         let mut state = State::new(Ok(stored), Memory::default());
-        let (others, agent) = (self.deployments.clone(), &self.examiner.agent);
-        let neighbours = &Neighbours::of(bundle, &self.inventories, |name| others.contains_key(name));
+        let staying = all.iter().filter(|(_, deployment)| !deployment.is_being_removed());
+        let bundles = staying.map(|(name, deployment)| (name.clone(), deployment.staged_version())).collect();
         let context = BundleContext {
             bundle,
-            deployment,
-            agent,
-            neighbours,
-            others: &others.values().collect_vec(),
-            index: None,
+            deployment: &all[bundle],
+            agent: &self.examiner.agent,
+            neighbours: &Neighbours::of(bundle, &self.inventories, |name| all.contains_key(name)),
+            others: &all.values().collect_vec(),
+            index: Some(&Index { bundles, ..Index::default() }),
         };
         for _ in 0..MAX_STEPS {
             let observed = self.observe(&context, &state).await?;
@@ -98,7 +105,7 @@ impl Simulation<'_> {
             for action in actions {
                 let is_write =
                     matches!(action, Action::Apply(_) | Action::ApplyHook { .. } | Action::ReadImpact { .. });
-                if only_records && is_write {
+                if round == 0 && is_write {
                     return Ok(());
                 }
                 match self.execute(&action, &context, &state, version).await {
@@ -108,11 +115,13 @@ impl Simulation<'_> {
                 }
             }
         }
-        // A run that has already failed in the cluster is no fault of the push, and gets a warning instead.
-        if let Some(Progress::Failed(cause)) = state.progress
-            && !matches!(cause.reason, Reason::ReleaseFailed | Reason::RolledBack)
-        {
-            version.preview.error.get_or_insert_with(|| cause.to_string());
+        match state.progress.filter(|_| round == ROUNDS) {
+            // A run that has already failed in the cluster is no fault of the push, and gets a warning instead.
+            Some(Progress::Failed(cause)) if !matches!(cause.reason, Reason::ReleaseFailed | Reason::RolledBack) => {
+                version.preview.error.get_or_insert_with(|| cause.to_string());
+            }
+            Some(Progress::Waiting(cause)) => version.preview.warnings.push(format!("it would not finish: {cause}")),
+            _ => {}
         }
         Ok(())
     }
@@ -130,9 +139,11 @@ impl Simulation<'_> {
         self.objects.extend(read);
         let own = state.objects().filter_map(|(id, _)| {
             let live = self.objects.get(id)?.clone().filter(|live| live.is_owned_by(context.bundle))?;
-            // A Rollout lets go of a Service that leaves Git with it.
-            let is_wanted = state.inventory.wants(id);
-            Some((id.clone(), if is_wanted { live } else { Live { steerers: 0, ..(*live).clone() }.into() }))
+            if state.inventory.wants(id) {
+                return Some((id.clone(), live));
+            }
+            // Finalizers are taken to finish, and a Rollout to let go of a Service that leaves Git with it.
+            (!live.is_terminating()).then(|| (id.clone(), Live { steerers: 0, ..(*live).clone() }.into()))
         });
         let inputs = Input::in_cluster(&context.deployment.spec.options).unwrap_or_default();
         Ok(Observed {
@@ -275,10 +286,9 @@ impl Simulation<'_> {
             let warning = "the cluster has this version, but has not finished with it; see `ballast status`";
             preview.warnings.push(warning.into());
         }
-        let is_left = |id: &ObjectId| {
-            !after.entries.contains_key(id)
-                && self.objects.get(id).into_iter().flatten().any(|it| it.is_owned_by(bundle))
-        };
+        let is_own = |live: &Arc<Live>| live.is_owned_by(bundle) && !live.is_terminating();
+        let is_left =
+            |id: &ObjectId| !after.entries.contains_key(id) && self.objects.get(id).into_iter().flatten().any(is_own);
         let left = before.entries.iter().filter(|(id, entry)| entry.state != EntryState::Retained && is_left(id));
         preview
             .steps

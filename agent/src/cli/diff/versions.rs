@@ -153,7 +153,7 @@ impl Pusher<'_> {
 
 impl Version {
     fn new(preview: BundlePreview, mut deployment: BundleDeployment, inputs: Inputs, archive: Vec<u8>) -> Self {
-        (deployment.spec.paused, deployment.spec.depends_on) = (false, Vec::new());
+        deployment.spec.paused = false;
         let token = deployment.prune_token();
         deployment.annotations_mut().insert(keys::PRUNE_NOW.into(), token);
         Self { preview, deployment, inputs, archive }
