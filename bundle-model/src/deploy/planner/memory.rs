@@ -1,4 +1,4 @@
-//! What is remembered of a bundle between reconciles. Losing it costs requests, never correctness.
+//! What is remembered of a bundle between reconciles. Losing it costs requests, and starts each backoff afresh.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -45,7 +45,7 @@ use crate::{
     names,
 };
 
-/// How many times an executor plans in one reconcile. After that it requeues the bundle, to free its worker.
+/// How many times an executor plans in one reconcile. After that it gives up, and the bundle is reconciled again.
 pub const MAX_STEPS: usize = 2000;
 
 #[derive(Debug)]

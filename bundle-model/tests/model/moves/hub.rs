@@ -144,7 +144,10 @@ fn target(hub: Hub, without: Option<Protection>) -> Vec<Hub> {
             (Some(_), _) if hub.tombstones[bundle] => next.tombstones[bundle] = false,
             (Some(version), staged) if staged.is_none_or(|staged| staged.0 != version) => {
                 next.stagings[bundle] += u8::from(without != Some(Protection::Stamps));
-                next.deployments[bundle] = Some(Staged(version, next.stagings[bundle]));
+                let mut deployment = staged.map(|staged| staged.deployment(bundle)).unwrap_or_default();
+                deployment.metadata.resource_version = Some(next.stagings[bundle].to_string());
+                deployment.stage(&version.id(), &Bundle::default());
+                next.deployments[bundle] = Some(Staged::of(&deployment.staged_version()));
             }
             (None, Some(staged)) => {
                 let leaving = Leaving {

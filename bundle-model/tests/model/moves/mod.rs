@@ -3,6 +3,10 @@
 //! The hub, the uplink and each bundle's reconcile take one write at a time, in any order. So pushes overlap, renders are
 //! slow, and the cluster's view of each BundleDeployment and of the index is stale by any amount. A reconcile may crash
 //! after any write. The decisions are those of the product: `plan_indexes`, `Leaving::next`, `mirror::plan` and the planner.
+//!
+//! The order of the source controller's writes, and the two checks that an index is current before a removal, are the
+//! agent's, and are modelled here. Left out are pauses, staged releases, `dependsOn`, and changes between a decision and
+//! its write, which the write's precondition catches.
 
 mod downstream;
 mod hub;
