@@ -64,13 +64,10 @@ impl Locator<'_> {
     /// A cause with no place in the repository, as in a downloaded chart, is put at the options file or the folder.
     pub fn diagnose(&self, cause: &Cause, hint: &str) -> Diagnostic {
         let severity = if cause.reason == Reason::Warning { Severity::Warning } else { Severity::Error };
-        let ((file, line), message) = match cause.place.as_ref().and_then(|place| self.locate(place)) {
-            Some(found) => (found, Cause { place: None, ..cause.clone() }.to_string()),
-            None => {
-                let file = self.options_file.as_ref().or(self.folders.first());
-                ((file.cloned().unwrap_or_default(), 0), cause.to_string())
-            }
-        };
+        let found = cause.place.as_ref().and_then(|place| self.locate(place));
+        let message = Cause { shows_place: cause.shows_place && found.is_none(), ..cause.clone() }.to_string();
+        let fallback = self.options_file.as_ref().or(self.folders.first());
+        let (file, line) = found.unwrap_or_else(|| (fallback.cloned().unwrap_or_default(), 0));
         Diagnostic { file, line, severity, message, hint: hint.into(), bundle: self.bundle.into(), targets: Vec::new() }
     }
 
