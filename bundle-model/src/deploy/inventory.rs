@@ -77,6 +77,7 @@ pub struct Inventory {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "a stored format")]
 pub struct Entry {
     pub api_version: String,
     /// The digest of the manifest.

@@ -82,7 +82,9 @@ fn correct(p: &mut Planner<'_>, due: &[&ObjectId], is_any_missing: bool) -> Step
     if stage.is_empty() {
         return Ok(());
     }
-    stage.iter().for_each(|manifest| note_attempt(p, &manifest.id, None));
+    for manifest in &stage {
+        note_attempt(p, &manifest.id, None);
+    }
     Err(apply::write(p, &rendered, &stage, p.observed.autoscalers.clone(), Purpose::CorrectDrift))
 }
 

@@ -47,7 +47,9 @@ pub fn finish_run(p: &mut Planner<'_>) -> Step<Progress> {
             Verdict::Recover(recovery, cause) => recover(p, recovery, cause)?,
             Verdict::Late(cause) => return Ok(Progress::Failed(Cause::new(Reason::TimedOut, cause))),
             Verdict::Stay(deadline) => {
-                deadline.into_iter().for_each(|deadline| p.requeue_at(deadline));
+                if let Some(deadline) = deadline {
+                    p.requeue_at(deadline);
+                }
                 return Ok(result?);
             }
         }

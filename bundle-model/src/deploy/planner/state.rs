@@ -20,6 +20,9 @@ use crate::{
     values::Inputs,
 };
 
+/// What a read found.
+type Read<T> = Result<Option<Arc<T>>, Cause>;
+
 /// Planning starts from the top at each step. These fields keep it from repeating what must happen once, and hold the
 /// results that it has asked for.
 #[derive(Default)]
@@ -49,7 +52,7 @@ pub struct State {
     /// Every action so far. An apply drops those that start watches.
     finished: Vec<(Action, Result<(), Cause>)>,
     /// Objects as they were read. A write of one replaces or drops what the bundle read.
-    pub(super) reads: BTreeMap<(Rights, ObjectId), Result<Option<Arc<Value>>, Cause>>,
+    pub(super) reads: BTreeMap<(Rights, ObjectId), Read<Value>>,
     pub(super) hook_pods: Option<Vec<Value>>,
     pub(super) new_render: Option<Render>,
     pub(super) renders: BTreeMap<String, Arc<Rendered>>,
@@ -60,7 +63,7 @@ pub struct State {
     /// The deletions that failed.
     pub(super) undeleted: BTreeMap<ObjectId, Cause>,
     /// Each compared object as the watch showed it then, which is what the server's answer describes. An apply drops it.
-    pub(super) compared: BTreeMap<ObjectId, Result<Option<Arc<Live>>, Cause>>,
+    pub(super) compared: BTreeMap<ObjectId, Read<Live>>,
 }
 
 impl State {
