@@ -36,9 +36,13 @@ pub struct SyncPlan {
 }
 
 impl SyncPlan {
-    /// Whether the GitRepo's status is to say first that several Bundles are being written.
+    /// Whether the GitRepo's status must say first that its Bundles are not those of a whole commit. They could
+    /// otherwise match the digest of an earlier one, whose status is still there after a crash.
     pub fn needs_notice(&self, repo: &GitRepo) -> bool {
-        self.changes.len() > 1 && !repo.status.as_ref().is_some_and(|status| status.partial_sync)
+        let is_one_whole_step = self.changes.len() == 1 && self.errors.is_empty() && !self.awaits_return;
+        !self.changes.is_empty()
+            && !is_one_whole_step
+            && !repo.status.as_ref().is_some_and(|status| status.partial_sync)
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use bundle_model::{
     api::{Bundle, BundleDeployment, BundleSpec, Cluster, GitRepo, GitRepoStatus, keys},
     index::{self, Index},
+    source::{BundleChange, SyncPlan},
     targeting::{Leaving, Staging, Undeploy, clusters_digest, plan_indexes},
 };
 use kube_core::ResourceExt;
@@ -82,11 +83,14 @@ impl StoredIndex {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Hub {
-    /// The position in the history of the last push.
+    /// The position in the history of the last push. It goes one past the end when a Bundle is deleted by hand.
     pub commit: usize,
     pub bundles: [Option<Version>; 2],
-    /// The GitRepo's status: the Bundles that the last sync left, and whether it was partial.
-    pub synced: ([Option<Version>; 2], bool),
+    /// The Bundles whose BundleDeployments stay until the source controller has written or removed them again.
+    pub deleted_by_hand: [bool; 2],
+    /// From the GitRepo's status: the Bundles that the last sync left, and whether it was partial.
+    pub synced: Option<[Option<Version>; 2]>,
+    pub is_partial: bool,
     pub deployments: [Option<Staged>; 2],
     pub stagings: [u8; 2],
     pub tombstones: [bool; 2],
@@ -118,21 +122,37 @@ impl Steps {
     }
 }
 
-/// Writes come first, then removals unless a folder is unreadable, and then the status.
+/// The notice comes first, then writes, then removals unless a folder is unreadable, and then the status.
 fn sync(hub: Hub, commit: Commit, without: Option<Protection>) -> Vec<Hub> {
     let is_partial = commit.contains(&Folder::Unreadable);
     let (mut writes, mut removals) = (Vec::new(), Vec::new());
     for (bundle, folder) in commit.into_iter().enumerate() {
         let mut next = hub;
         next.bundles[bundle] = if let Folder::Has(version) = folder { Some(version) } else { None };
+        next.deleted_by_hand[bundle] = false;
         match folder {
             _ if next == hub => {}
             Folder::Has(_) => writes.push(next),
             _ => removals.extend((!is_partial).then_some(next)),
         }
     }
-    let status = Hub { synced: (hub.bundles, is_partial && without != Some(Protection::Partial)), ..hub };
+    let plan = SyncPlan {
+        changes: writes.iter().chain(&removals).map(|_| BundleChange::Create(Bundle::default())).collect(),
+        errors: is_partial.then(String::new).into_iter().collect(),
+        ..SyncPlan::default()
+    };
+    if plan.needs_notice(&repo(String::new(), hub.is_partial)) && without != Some(Protection::Notice) {
+        return vec![Hub { synced: None, is_partial: true, ..hub }];
+    }
+    let status = Hub { synced: Some(hub.bundles), is_partial, ..hub };
     [writes, removals, vec![status]].into_iter().find(|steps| !steps.is_empty()).unwrap()
+}
+
+fn repo(bundles_digest: String, partial_sync: bool) -> GitRepo {
+    GitRepo {
+        status: Some(GitRepoStatus { bundles_digest, partial_sync, ..GitRepoStatus::default() }),
+        ..GitRepo::default()
+    }
 }
 
 fn target(hub: Hub, without: Option<Protection>) -> Vec<Hub> {
@@ -149,7 +169,7 @@ fn target(hub: Hub, without: Option<Protection>) -> Vec<Hub> {
                 deployment.stage(&version.id(), &Bundle::default());
                 next.deployments[bundle] = Some(Staged::of(&deployment.staged_version()));
             }
-            (None, Some(staged)) => {
+            (None, Some(staged)) if !hub.deleted_by_hand[bundle] => {
                 let leaving = Leaving {
                     bundle: &typed("{metadata: {name: x, deletionTimestamp: '1970-01-01T00:00:00Z'}, spec: {}}"),
                     deployment: &staged.deployment(bundle),
@@ -186,11 +206,10 @@ fn wanted_index(hub: Hub, without: Option<Protection>) -> Option<WantedIndex> {
         };
         NAMES.into_iter().zip(versions).map(|(name, it)| Some(bundle(name, it?))).collect::<Vec<_>>()
     };
-    let (bundles, synced) =
-        (bundles_of(hub.bundles), if without == Some(Protection::BundlesDigest) { hub.bundles } else { hub.synced.0 });
-    let bundles_digest = Bundle::digest_of(bundles_of(synced).iter().flatten());
-    let status = GitRepoStatus { bundles_digest, partial_sync: hub.synced.1, ..GitRepoStatus::default() };
-    let repo = GitRepo { status: Some(status), ..GitRepo::default() };
+    let bundles = bundles_of(hub.bundles);
+    let synced = if without == Some(Protection::BundlesDigest) { Some(hub.bundles) } else { hub.synced };
+    let digest = synced.map(|synced| Bundle::digest_of(bundles_of(synced).iter().flatten())).unwrap_or_default();
+    let repo = repo(digest, hub.is_partial && without != Some(Protection::Partial));
 
     let stagings = bundles.iter().zip(hub.deployments).map(|(bundle, staged)| {
         let (bundle, id) = (bundle.as_ref()?, staged?.0.id());

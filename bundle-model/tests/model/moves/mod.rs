@@ -11,7 +11,7 @@
 mod downstream;
 mod hub;
 
-use std::collections::HashMap;
+use std::{cmp::Ordering, collections::HashMap};
 
 use itertools::{Itertools, iproduct};
 
@@ -25,6 +25,8 @@ use self::{
 pub enum Protection {
     /// An index names each staging of a version, so that a revert does not match an old one.
     Stamps,
+    /// The GitRepo's status says that a sync is partial before its Bundles are.
+    Notice,
     /// An index is made only of the Bundles that one sync has left.
     BundlesDigest,
     /// An index says that a bundle could not be read.
@@ -88,8 +90,7 @@ impl Search {
                 if successors.is_empty() {
                     self.check_end(&state)?;
                 }
-                let push = (Hub { commit: hub.commit + 1, ..hub }, downstream);
-                successors.extend((hub.commit + 1 < self.history.len()).then_some(push));
+                successors.extend(self.events(hub).map(|hub| (hub, downstream)));
                 successors.into_iter().try_for_each(|next| self.visit(next))?;
             }
         }
@@ -97,14 +98,30 @@ impl Search {
         Ok(())
     }
 
-    /// The states after one more write, other than a push.
+    /// What people do: the next push or, after the last, deleting the second Bundle by hand, once.
+    fn events(&self, hub: Hub) -> Option<Hub> {
+        let next = Hub { commit: hub.commit + 1, ..hub };
+        match self.history.len().cmp(&next.commit) {
+            Ordering::Greater => Some(next),
+            Ordering::Equal if hub.bundles[1].is_some() => {
+                Some(Hub { bundles: [hub.bundles[0], None], deleted_by_hand: [false, true], ..next })
+            }
+            _ => None,
+        }
+    }
+
+    fn pushed(&self, hub: Hub) -> &[Commit] {
+        &self.history[..self.history.len().min(hub.commit + 1)]
+    }
+
+    /// The states after one more write by an agent.
     fn successors(&mut self, &(hub, downstream): &State) -> Result<Vec<State>, Fault> {
-        let mut next =
-            self.hub_steps.of(hub, self.history[hub.commit]).into_iter().map(|it| (it, downstream)).collect_vec();
+        let commit = *self.pushed(hub).last().unwrap();
+        let mut next = self.hub_steps.of(hub, commit).into_iter().map(|it| (it, downstream)).collect_vec();
         next.extend(self.downstream_steps.uplink(hub, downstream));
         for after in self.downstream_steps.reconciles(downstream) {
             // A commit that has dropped the object justifies its deletion, even if a later one wants it again.
-            let mut pushed = self.history[..=hub.commit].iter().map(wants_object).skip_while(|wants| !wants);
+            let mut pushed = self.pushed(hub).iter().map(wants_object).skip_while(|wants| !wants);
             if downstream.owner.is_some() && after.owner.is_none() && pushed.all(|wants| wants) {
                 return Err(Fault::WantedObjectDeleted);
             }
@@ -115,7 +132,7 @@ impl Search {
     }
 
     fn check_end(&mut self, (hub, downstream): &State) -> Result<(), Fault> {
-        let commit = self.history[hub.commit];
+        let commit = *self.pushed(*hub).last().unwrap();
         if self.downstream_steps.still_writes(*downstream) {
             return Err(Fault::NeverSettles);
         }
@@ -154,10 +171,10 @@ fn no_order_of_writes_deletes_a_wanted_object_or_orphans_one_and_every_run_settl
 #[test]
 fn the_search_finds_the_fault_when_any_protection_is_taken_out() {
     use Protection::{
-        BundlesDigest, Handover, IndexBeforeRemoval, Partial, RecordFirst, SiblingWait, Stamps, UplinkOrder,
+        BundlesDigest, Handover, IndexBeforeRemoval, Notice, Partial, RecordFirst, SiblingWait, Stamps, UplinkOrder,
     };
 
-    let deleting = [Stamps, BundlesDigest, Partial, IndexBeforeRemoval, UplinkOrder, SiblingWait, Handover];
+    let deleting = [Stamps, Notice, BundlesDigest, Partial, IndexBeforeRemoval, UplinkOrder, SiblingWait, Handover];
     for (protection, fault) in
         deleting.map(|it| (it, Fault::WantedObjectDeleted)).into_iter().chain([(RecordFirst, Fault::Orphaned)])
     {
