@@ -19,6 +19,8 @@ use crate::{
 
 pub fn prune_all(p: &mut Planner<'_>) -> Step<Progress> {
     p.state.inventory.want_nothing();
+    // Should the bundle return after a crash, the inventory must not say that deleted objects are applied.
+    p.save()?;
     prune(p)
 }
 
