@@ -78,7 +78,7 @@ impl Cluster {
                 }
             }
         }
-        panic!("the reconcile does not end: {:?}", self.writes);
+        unreachable!("the reconcile does not end: {:?}", self.writes);
     }
 
     fn observe(&self, state: &State) -> Observed {

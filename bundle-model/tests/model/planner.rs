@@ -9,7 +9,7 @@ use bundle_model::{
         Decision, Deletion, DeletionCause, Impact,
         planner::{MAX_STEPS, Memory},
     },
-    index::{Index, Version},
+    index::{Index, StagedVersion},
     object::ObjectId,
 };
 use kube_core::ResourceExt;
@@ -165,7 +165,7 @@ fn a_crash_after_any_write_ends_in_the_same_objects_with_each_hook_run_once() {
         (has_crashed, app.cluster.objects)
     };
     let (_, expected) = upgrade(usize::MAX);
-    let crashes: Vec<_> = (1..).map(upgrade).take_while(|(has_crashed, _)| *has_crashed).collect();
+    let crashes: Vec<_> = (1..MAX_STEPS).map(upgrade).take_while(|(has_crashed, _)| *has_crashed).collect();
     assert!(crashes.len() > 6 && crashes.iter().all(|(_, objects)| *objects == expected));
 }
 
@@ -296,7 +296,7 @@ fn depends_on_waits_for_the_indexed_version_of_its_dependency_and_of_no_other_bu
         own.spec.depends_on = typed("[{name: db, acceptedStates: [WaitApplied]}]");
         let mut bundles = BTreeMap::from([("app".into(), own.staged_version())]);
         bundles.insert("db".into(), app.cluster.push("db", "old").staged_version());
-        bundles.insert(absent.into(), Version { id: "new".into(), stamp: "2".into() });
+        bundles.insert(absent.into(), StagedVersion { id: "new".into(), stamp: "2".into() });
         app.cluster.index = Some(Index { bundles, ..Index::default() });
         assert_eq!(app.reconcile(), writes);
     }

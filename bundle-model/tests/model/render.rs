@@ -149,7 +149,7 @@ fn overlays_add_replace_and_patch_in_order() {
         json!([["a", null, null], ["b", {"k": "v"}, null], ["w", null, {"env": [{"name": "b"}, {"name": "c"}]}]])
     );
     assert_eq!(
-        Vec::from_iter(draft.notes.iter().map(ToString::to_string)),
+        draft.notes.iter().map(ToString::to_string).collect::<Vec<_>>(),
         ["yaml.overlays: there is no folder overlays/typo"]
     );
     assert_eq!(

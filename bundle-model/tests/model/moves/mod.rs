@@ -121,7 +121,7 @@ impl Search {
         next.extend(self.downstream_steps.uplink(hub, downstream));
         for after in self.downstream_steps.reconciles(downstream) {
             // A commit that has dropped the object justifies its deletion, even if a later one wants it again.
-            let mut pushed = self.pushed(hub).iter().map(wants_object).skip_while(|wants| !wants);
+            let mut pushed = self.pushed(hub).iter().copied().map(wants_object).skip_while(|wants| !wants);
             if downstream.owner.is_some() && after.owner.is_none() && pushed.all(|wants| wants) {
                 return Err(Fault::WantedObjectDeleted);
             }
@@ -144,7 +144,7 @@ impl Search {
 }
 
 /// A bundle that is broken or unreadable has the object too, though nobody can tell yet.
-fn wants_object(commit: &Commit) -> bool {
+fn wants_object(commit: Commit) -> bool {
     commit.iter().any(|folder| !matches!(folder, Folder::Absent | Folder::Has(Version::Empty)))
 }
 
