@@ -98,12 +98,12 @@ impl Search {
         Ok(())
     }
 
-    /// What people do: the next push or, after the last, deleting the second Bundle by hand, once.
+    /// What people do: the next push or, after the last, deleting the second Bundle by hand while Git has it.
     fn events(&self, hub: Hub) -> Option<Hub> {
         let next = Hub { commit: hub.commit + 1, ..hub };
         match self.history.len().cmp(&next.commit) {
             Ordering::Greater => Some(next),
-            Ordering::Equal if hub.bundles[1].is_some() => {
+            Ordering::Equal if hub.bundles[1].is_some() && matches!(self.history[hub.commit][1], Folder::Has(_)) => {
                 Some(Hub { bundles: [hub.bundles[0], None], deleted_by_hand: [false, true], ..next })
             }
             _ => None,
