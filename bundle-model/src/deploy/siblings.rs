@@ -52,11 +52,14 @@ impl BundleContext<'_> {
         inventory.is_some_and(|inventory| inventory.records(id) && inventory.undone.is_none())
     }
 
-    /// Whether a bundle has been given this version and has not failed at it.
-    fn is_deploying(&self, bundle: &str, id: &str) -> bool {
-        self.other(bundle).is_some_and(|other| {
-            other.spec.deployment_id == id && !other.spec.paused && state_of(other) != BundleState::ErrApplied
-        })
+    /// Why a bundle will not record this version by itself, if it will not.
+    fn why_stuck(&self, bundle: &str, id: &str) -> Option<&'static str> {
+        let Some(other) = self.other(bundle) else { return Some("has not reached this cluster") };
+        match state_of(other) {
+            _ if other.spec.paused => Some("is paused"),
+            _ if other.spec.deployment_id != id => Some("has not been released to this cluster"),
+            state => (state == BundleState::ErrApplied).then_some("cannot deploy"),
+        }
     }
 
     /// Whether a sibling may be about to give up objects, since a commit is still on its way.
@@ -64,7 +67,7 @@ impl BundleContext<'_> {
         let index = self.index.filter(|index| index.is_current_for(self.deployment));
         self.other(sibling).is_some_and(|other| self.is_sibling(other))
             && (index.and_then(|index| index.bundles.get(sibling)))
-                .is_none_or(|it| !self.has_recorded(sibling, &it.id) && self.is_deploying(sibling, &it.id))
+                .is_none_or(|it| !self.has_recorded(sibling, &it.id) && self.why_stuck(sibling, &it.id).is_none())
     }
 
     /// Why nothing may be pruned yet, if an object may have moved to a sibling. See [`Index`].
@@ -102,15 +105,13 @@ impl BundleContext<'_> {
         }
         let awaited =
             index.bundles.iter().filter(|(name, it)| *name != self.bundle && !self.has_recorded(name, &it.id));
-        let (deploying, stuck): (Vec<_>, Vec<_>) = awaited.partition(|(name, it)| self.is_deploying(name, &it.id));
-        let what = |bundles: &[(&String, _)]| {
-            let names = some_of(bundles.iter().map(|(name, _)| name), ", ");
-            format!("for {names} to render, since objects may have moved there")
-        };
-        match (&stuck[..], &deploying[..]) {
-            ([], []) => None,
-            ([], deploying) => wait(Reason::PruneWaiting, &what(deploying)),
-            (stuck, _) => wait(Reason::PruneBlocked, &format!("{}; {advice}", what(stuck))),
+        let names = some_of(awaited.clone().map(|(name, _)| name), ", ");
+        let stuck = awaited.filter_map(|(name, it)| Some(format!("{name} {}", self.why_stuck(name, &it.id)?)));
+        let what = format!("for {names} to render, since objects may have moved there");
+        match some_of(stuck, ", ") {
+            _ if names.is_empty() => None,
+            stuck if stuck.is_empty() => wait(Reason::PruneWaiting, &what),
+            stuck => wait(Reason::PruneBlocked, &format!("{what}, but {stuck}; {advice}")),
         }
     }
 

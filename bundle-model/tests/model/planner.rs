@@ -44,6 +44,7 @@ struct App {
     memory: Memory,
     /// Of the `Ready` condition that the last reconcile gave.
     reason: String,
+    message: String,
 }
 
 impl App {
@@ -59,7 +60,8 @@ impl App {
     /// Returns the writes other than to the inventory.
     fn reconcile(&mut self) -> Vec<String> {
         let status = self.cluster.reconcile("app", &mut self.memory).unwrap().status.unwrap_or_default();
-        self.reason = ConditionType::Ready.find(&status.conditions).map(|it| it.reason.clone()).unwrap_or_default();
+        let ready = ConditionType::Ready.find(&status.conditions).cloned().unwrap_or_default();
+        (self.reason, self.message) = (ready.reason, ready.message);
         self.cluster.writes.drain(..).filter(|write| write != "save").collect()
     }
 
@@ -221,6 +223,7 @@ fn a_prune_that_waits_for_a_paused_sibling_says_so_and_an_override_covers_one_ve
     assert_eq!((push(&mut app, &[&config_map("a"), &config_map("b")]).len(), app.reason.as_str()), (0, "PruneWaiting"));
     app.cluster.deployments.get_mut("sibling").unwrap().spec.paused = true;
     assert_eq!((app.reconcile().len(), app.reason.as_str()), (0, "PruneBlocked"));
+    assert!(app.message.contains("but sibling is paused; `ballast prune app`"), "{}", app.message);
 
     let token = app.edit().prune_token();
     app.edit().annotations_mut().insert(keys::PRUNE_NOW.into(), token);
