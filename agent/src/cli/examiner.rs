@@ -84,10 +84,7 @@ impl Examiner {
     }
 
     pub async fn live(&self, id: &ObjectId, api_version: &str) -> Result<Option<Value>, CliError> {
-        match self.discovery.find_any_version(&(api_version.into(), id.kind.clone())).await? {
-            Some((endpoint, _)) => Ok(endpoint.get(&Key::new(&id.namespace, &id.name)).await?),
-            None => Ok(None),
-        }
+        Ok(self.discovery.get(&self.kube, id, api_version).await?)
     }
 
     pub fn mask<'a>(&self, id: &ObjectId, is_sensitive: bool, generated: &'a GeneratedKeys) -> Mask<'a> {

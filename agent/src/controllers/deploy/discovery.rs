@@ -4,16 +4,17 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
-    object::{Kind, group_of},
+    object::{Kind, ObjectId, group_of, is_built_in},
     render::{Scope, Scopes},
 };
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResource, APIResourceList};
 use kube::api::{ApiResource, GroupVersionKind};
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::{batch::run_all, error::DeployError};
-use crate::runtime::client::{Endpoint, Kube, found};
+use crate::runtime::client::{Endpoint, Key, Kube, found};
 
 pub struct Discovery {
     kube: Kube,
@@ -59,15 +60,18 @@ impl Discovery {
         Ok(None)
     }
 
+    /// Reads an object through any version that is served. One of a kind that is not served does not exist.
+    pub async fn get(&self, kube: &Kube, id: &ObjectId, api_version: &str) -> Result<Option<Value>, DeployError> {
+        let Some((endpoint, _)) = self.find_any_version(&id.kind_in(api_version)).await? else { return Ok(None) };
+        Ok(endpoint.through(kube).get(&Key::new(&id.namespace, &id.name)).await?)
+    }
+
     /// The scope of each of these kinds that is served. What is remembered is not trusted for custom
     /// kinds, whose definition may have been deleted or replaced.
     pub async fn scopes(&self, kinds: Vec<Kind>) -> Result<Scopes, DeployError> {
-        let custom = |api_version: &&String| !bundle_model::object::is_built_in(group_of(api_version));
-        kinds
-            .iter()
-            .map(|(api_version, _)| api_version)
-            .filter(custom)
-            .for_each(|api_version| self.forget(api_version));
+        for (api_version, _) in kinds.iter().filter(|(api_version, _)| !is_built_in(group_of(api_version))) {
+            self.forget(api_version);
+        }
         let mut scopes = Scopes::new();
         for kind in kinds {
             scopes.extend(self.find(&kind).await?.map(|(_, scope)| (kind, scope)));

@@ -80,10 +80,6 @@ impl<'a> Executor<'a> {
         })
     }
 
-    pub async fn infer_sensitivity(&self, inventory: &mut Inventory) {
-        self.version().infer_sensitivity(inventory).await;
-    }
-
     pub async fn execute(&mut self, action: &Action, state: &State, observed: &Observed) -> Result<Reply, Cause> {
         let (context, inventory) = (self.context, &state.inventory);
         let done = |()| Reply::Done;
@@ -146,26 +142,20 @@ impl<'a> Executor<'a> {
         self.tenant.as_ref().map_err(Cause::clone)
     }
 
-    fn version(&self) -> Version<'_> {
+    pub fn version(&self) -> Version<'_> {
         Version { context: self.context, deployment: self.deployment, bundle: &self.bundle }
     }
 
-    /// The endpoint of a kind in any version that is served.
-    async fn find(&self, kube: &Kube, kind: &Kind) -> Result<Option<Endpoint>, DeployError> {
-        Ok(match self.watches.get(kind) {
-            Some(watch) => Some(watch.endpoint(kube)),
-            None => self.context.discovery.find_any_version(kind).await?.map(|(endpoint, _)| endpoint.through(kube)),
-        })
-    }
-
+    /// The bundle's endpoint for a kind, in any version that is served.
     async fn endpoint(&self, kind: &Kind) -> Result<Endpoint, Cause> {
-        self.find(self.tenant()?, kind).await?.ok_or_else(|| Cause::kind_not_served(kind))
+        let found = self.context.discovery.find_any_version(kind).await?;
+        Ok(found.ok_or_else(|| Cause::kind_not_served(kind))?.0.through(self.tenant()?))
     }
 
     async fn read(&self, kube: &Kube, object: &ResourceRef) -> Result<Option<Value>, Cause> {
-        let id = ObjectId::from(object);
-        let Some(endpoint) = self.find(kube, &id.kind_in(&object.api_version)).await? else { return Ok(None) };
-        endpoint.get(&key_of(&id)).await.map_err(|error| cause_of(error).prefixed(format!("cannot read {id}")))
+        let id = &ObjectId::from(object);
+        let read = self.context.discovery.get(kube, id, &object.api_version).await;
+        read.map_err(|error| Cause::from(error).prefixed(format!("cannot read {id}")))
     }
 
     /// Also leaves an Event for the objects that were not retained, or not as data, in the inventory `before`.

@@ -24,7 +24,6 @@ use super::{
     batch::run_all,
     discovery::{Discovery, api_resource},
     error::DeployError,
-    watches::key_of,
 };
 use crate::runtime::{
     client::{ApiError, Endpoint, Key, Kube},
@@ -81,9 +80,7 @@ impl<'a> ImpactReader<'a> {
         let mut objects = Vec::new();
         for id in ids {
             let api_version = bundle_model::path::join(&id.group, "v1");
-            if let Some((endpoint, _)) = self.discovery.find(&(api_version, id.kind.clone())).await? {
-                objects.extend(endpoint.through(self.kube).get(&key_of(id)).await?.map(|object| (id, object)));
-            }
+            objects.extend(self.discovery.get(self.kube, id, &api_version).await?.map(|object| (id, object)));
         }
         Ok(objects)
     }

@@ -10,7 +10,7 @@ use bundle_model::{
         planner::{MAX_STEPS, Memory, Observed, Outcome, Plan, State, plan},
     },
     status::status_debounce,
-    values::Input,
+    values::{Input, Versions},
 };
 use tracing::{info, warn};
 
@@ -65,7 +65,7 @@ pub async fn reconcile(
         }
     }
     let mut state = State::new(executor.stored_inventory(), std::mem::take(&mut tracked.memory));
-    executor.infer_sensitivity(&mut state.inventory).await;
+    executor.version().infer_sensitivity(&mut state.inventory).await;
     let outcome = run(&mut executor, &mut observed, &mut state).await;
 
     let bundle = executor.bundle;
@@ -121,10 +121,7 @@ fn observe_and_plan(executor: &Executor<'_>, observed: &mut Observed, state: &mu
     plan(&context, observed, state, time())
 }
 
-async fn follow_inputs(
-    executor: &Executor<'_>,
-    following: &mut Following<String>,
-) -> Result<bundle_model::values::Versions, DeployError> {
+async fn follow_inputs(executor: &Executor<'_>, following: &mut Following<String>) -> Result<Versions, DeployError> {
     let inputs = Input::in_cluster(&executor.deployment.spec.options)?;
     executor.context.inputs.follow(inputs, "", &executor.bundle, following).await.map_err(DeployError::WatchInput)
 }
