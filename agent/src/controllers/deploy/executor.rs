@@ -27,8 +27,7 @@ use super::{
     namespace::prepare_namespace,
     redactor::Redactor,
     version::Version,
-    watch_set::WatchSet,
-    watches::key_of,
+    watches::{WatchSet, key_of},
     writer::{Writer, apply},
 };
 use crate::{

@@ -17,7 +17,6 @@ mod redactor;
 mod render;
 mod triggers;
 mod version;
-mod watch_set;
 mod watches;
 mod writer;
 

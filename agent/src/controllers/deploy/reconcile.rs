@@ -18,7 +18,7 @@ use super::{
     context::Context,
     error::{DeployError, cause_of},
     executor::Executor,
-    watch_set::WatchSet,
+    watches::WatchSet,
 };
 use crate::{
     runtime::{

@@ -1,7 +1,10 @@
 //! One watch for each kind in use, shared by all bundles and selected by our label. A watch ends when
 //! the last bundle lets go of it.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bundle_model::{
     api::keys,
@@ -10,6 +13,7 @@ use bundle_model::{
 };
 use kube::api::{ApiResource, DynamicObject};
 
+use super::{discovery::Discovery, error::DeployError};
 use crate::runtime::{
     cache::{Cache, Change},
     client::{Endpoint, Key, Kube, to_json},
@@ -27,10 +31,6 @@ pub struct KindWatch {
 impl KindWatch {
     pub fn endpoint(&self, tenant: &Kube) -> Endpoint {
         self.endpoint.through(tenant)
-    }
-
-    pub fn api_version(&self) -> &str {
-        &self.endpoint.resource.api_version
     }
 
     pub fn get(&self, id: &ObjectId) -> Option<Arc<Live>> {
@@ -74,5 +74,52 @@ impl Watches {
         let of_kind =
             self.running.select(|(api_version, kind)| (group_of(api_version), kind.as_str()) == id.group_kind());
         of_kind.iter().find_map(|watch| watch.get(id)?.owner.clone())
+    }
+}
+
+/// The watches that one bundle holds. Each has been listed, and may be of another API version if only that is served.
+#[derive(Default)]
+pub struct WatchSet(BTreeMap<Kind, Arc<KindWatch>>);
+
+impl WatchSet {
+    pub fn get(&self, kind: &Kind) -> Option<&KindWatch> {
+        self.0.get(kind).map(Arc::as_ref)
+    }
+
+    pub fn versions(&self) -> BTreeMap<Kind, String> {
+        self.0.iter().map(|(kind, watch)| (kind.clone(), watch.endpoint.resource.api_version.clone())).collect()
+    }
+
+    /// Starts watches, and waits for their lists. A kind that is not served gets none.
+    pub async fn watch(
+        &mut self,
+        kinds: &BTreeSet<Kind>,
+        discovery: &Discovery,
+        all: &Watches,
+    ) -> Result<(), DeployError> {
+        let mut started = Vec::new();
+        for kind in kinds {
+            started.extend(discovery.find_any_version(kind).await?.map(|(endpoint, _)| (kind, all.of(endpoint))));
+        }
+        let mut result = Ok(());
+        for (kind, watch) in started {
+            match watch.cache.listed().await {
+                Ok(()) => drop(self.0.insert(kind.clone(), watch)),
+                Err(cause) => {
+                    discovery.forget(&kind.0);
+                    result = result.and(Err(DeployError::Watch { kind: kind.1.clone(), cause }));
+                }
+            }
+        }
+        result
+    }
+
+    /// The kind of a broken watch may be served in another version now, or not at all.
+    pub fn drop_broken(&mut self, discovery: &Discovery) {
+        self.0.extract_if(.., |_, watch| watch.cache.is_broken()).for_each(|(kind, _)| discovery.forget(&kind.0));
+    }
+
+    pub fn retain(&mut self, used: &BTreeSet<Kind>) {
+        self.0.retain(|kind, _| used.contains(kind));
     }
 }
