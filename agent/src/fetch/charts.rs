@@ -15,7 +15,6 @@ use bundle_model::{
     http::HttpError,
     render::tool_failure,
     source::{self, Access, ChartAccess, Remote, ScanError},
-    text::mask,
 };
 use serde_json::json;
 
@@ -65,7 +64,7 @@ impl Puller<'_> {
         let timeout = self.chart_timeout.min(self.deadline.saturating_duration_since(Instant::now()));
         block_on(self.download(chart, &access, timeout), timeout).map_err(|error| {
             let message = access.redact(&error.to_string());
-            format!("{}{hint}", mask(&message, source::secret_parts(chart.url())))
+            format!("{}{hint}", source::redact_url(&message, chart.url()))
         })
     }
 

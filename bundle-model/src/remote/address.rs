@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
-use crate::path;
+use crate::{path, text::mask};
 
 /// A URL, or the scp form `user@host:path`.
 #[derive(Clone)]
@@ -116,12 +116,15 @@ pub fn without_login(url: &str) -> String {
     url.replacen(&format!("://{}", userinfo(url)), "://", 1)
 }
 
-/// The parts of any URL that may be a credential: its login unless that is SSH's user, and each value of its query.
-pub fn secret_parts(url: &str) -> Vec<String> {
+/// Another program's message about a URL, without the parts of the URL that may be a credential: its login unless that
+/// is SSH's user, and each value of its query.
+pub fn redact_url(message: &str, url: &str) -> String {
     let login = if url.starts_with("ssh://") { "" } else { userinfo(url).trim_end_matches('@') };
     let query = url.split_once('?').map_or("", |(_, query)| query);
     let values = query.split('&').map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value));
-    login.split(':').chain(values).filter(|part| part.len() >= 4).map(Into::into).collect()
+    let secrets = login.split(':').chain(values).filter(|part| part.len() >= 4).map(Into::into).collect();
+    // The program may have escaped the login in its own way.
+    mask(&message.split_inclusive(char::is_whitespace).map(without_login).collect::<String>(), secrets)
 }
 
 /// A user name and password. `Debug` does not show them.

@@ -5,7 +5,7 @@ mod address;
 use std::time::Duration;
 
 pub(crate) use address::{Address, same_server};
-pub use address::{Login, same_repository, secret_parts, without_login};
+pub use address::{Login, redact_url, same_repository, without_login};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 

@@ -34,7 +34,7 @@ pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 pub use crate::{
     content::MAX_FILES,
     remote::{
-        Login, Policy, Reference, Remote, SpecError, frozen_commit, polling_interval, same_repository, secret_parts,
+        Login, Policy, Reference, Remote, SpecError, frozen_commit, polling_interval, redact_url, same_repository,
         without_login,
     },
 };

@@ -144,3 +144,14 @@ fn a_secret_without_a_key_for_the_provider_admits_nobody() {
     let call = Call::read(&headers, b"{}").unwrap();
     assert!(!call.is_proven_by(&typed("github: x")) && !call.is_proven_by(&typed("gitlab: ''")));
 }
+
+#[test]
+fn a_login_in_a_url_is_masked_however_a_program_escapes_it() {
+    for (written, quoted) in
+        [("s3cret!pw", "s3cret%21pw"), ("s3c@ret", "s3c%40ret"), ("s3c%2fret", "s3c%2Fret"), ("s3c", "s3c")]
+    {
+        let message = format!("failed to fetch https://me:{quoted}@host/x/index.yaml?key=t0ken : 404");
+        let shown = bundle_model::source::redact_url(&message, &format!("https://me:{written}@host/x?key=t0ken"));
+        assert_eq!(shown, "failed to fetch https://host/x/index.yaml?key=*** : 404");
+    }
+}
