@@ -22,18 +22,23 @@ pub(super) fn parse(path: &str) -> Option<JpQuery> {
     }
     let steps = path.trim().trim_start_matches(['{', '$']).trim_end_matches(['}', '.']);
     // kubectl allows any name after a dot. The standard, which the parser follows, wants most in brackets.
-    let step = Regex::new(r"\.?(?:(\[[^\]]*\])|([^.\[]+))").ok()?;
-    let bracketed = step.replace_all(steps, |found: &regex::Captures<'_>| match found.get(2) {
+    let step = Regex::new(r#"\.?(?:\[([^\]'",:]+)\]|(\[[^\]]*\])|([^.\[]+))"#).ok()?;
+    let bracketed = step.replace_all(steps, |found: &regex::Captures<'_>| match found.get(1).or(found.get(3)) {
         Some(name) => format!("[{}]", Value::from(name.as_str())),
-        None => found[1].to_owned(),
+        None => found[2].to_owned(),
     });
-    let is_single = |segment: &Segment| matches!(segment, Segment::Selector(Selector::Name(_) | Selector::Index(_)));
+    let is_single = |segment: &Segment| matches!(segment, Segment::Selector(Selector::Name(_)));
     parse_json_path(&format!("${bracketed}")).ok().filter(|query| query.segments.iter().all(is_single))
 }
 
-/// The value at a path, if the path is valid and there is one.
+/// The value at a path, if the path is valid and there is one. A number is an index of an array, or a key of an object.
 pub(super) fn find<'a>(value: &'a Value, path: &str) -> Option<&'a Value> {
-    Some(js_path_process(&parse(path)?, value).ok()?.pop()?.val)
+    parse(path)?.segments.into_iter().try_fold(value, |value, segment| {
+        let Segment::Selector(Selector::Name(name)) = &segment else { return None };
+        let index = name.trim_matches(['"', '\'']).parse().ok().filter(|_| value.is_array());
+        let step = JpQuery::new(vec![index.map_or(segment, |it: i32| Segment::Selector(Selector::Index(it.into())))]);
+        Some(js_path_process(&step, value).ok()?.pop()?.val)
+    })
 }
 
 #[cfg(test)]
@@ -45,7 +50,7 @@ mod tests {
 
     #[test]
     fn fields_and_indexes_are_found_in_each_spelling() {
-        let value = json!({"a": {"b-c": [1, {"d.e": 2}], "5xx": 3}});
+        let value = json!({"a": {"b-c": [1, {"d.e": 2}], "5xx": 3, "200": 4}});
         for (path, found) in [
             ("", &value),
             ("{$}", &value),
@@ -54,6 +59,9 @@ mod tests {
             ("a.b-c[1]['d.e']", &json!(2)),
             (r#"{.a["b-c"].[-1]["d.e"]}"#, &json!(2)),
             ("$.a.5xx", &json!(3)),
+            ("$.a[5xx]", &json!(3)),
+            ("$.a[200]", &json!(4)),
+            ("$.a.b-c.0", &json!(1)),
         ] {
             assert_eq!(find(&value, path), Some(found), "{path}");
         }

@@ -119,7 +119,11 @@ fn web(query: &WebQuery, field: &str) -> Result<Probe, InvalidSpec> {
     }
     InvalidSpec::unless(body.is_empty() || method != "GET", field, "cannot have a body with GET")?;
     let is_plain = json_path::parse(&query.json_path).is_some();
-    InvalidSpec::unless(is_plain, &format!("{field}.jsonPath"), "supports only fields and indexes")?;
+    InvalidSpec::unless(
+        is_plain,
+        &format!("{field}.jsonPath"),
+        "supports only fields and indexes, in at most 1,024 bytes",
+    )?;
     let request =
         HttpRequest { headers, body, ..HttpRequest::new(method, &query.url, timeout(query.timeout_seconds, 10)) };
     Ok(Probe::Web { request, json_path: query.json_path.clone() })
