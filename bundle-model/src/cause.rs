@@ -194,7 +194,7 @@ impl Cause {
 
     /// Starts the text with what was being done, or with the member that a roll-up quotes.
     pub fn prefixed(self, prefix: impl fmt::Display) -> Self {
-        Self::new(self.reason, format!("{prefix}: {self}"))
+        Self { message: format!("{prefix}: {self}"), object: None, shows_place: false, ..self }
     }
 
     /// Several causes as one, led by the first that is not an outage. Returns `None` if there are none.

@@ -12,6 +12,7 @@ use std::{
 use bundle_model::{
     api::GitRepo,
     blob::{self, BlobKind},
+    cause::Cause,
     chart::RemoteChart,
     content::Files,
     source::{self, Access, ChartAccess, IncompleteScan, Reference, Remote, Scan, Scope, SourceReader},
@@ -128,7 +129,8 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
             }
             Err(error) => {
                 has_transient_error |= error.is_transient();
-                scan.errors.push(access.redact(&error.to_string()));
+                let cause = error.cause();
+                scan.errors.push(Cause { message: access.redact(&cause.message), ..cause });
             }
         }
     }

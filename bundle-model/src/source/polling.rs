@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ScannedBundle;
-use crate::api::GitRepo;
+use crate::{api::GitRepo, cause::Cause};
 
 /// What one commit holds for a GitRepo.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Scan {
     pub commit: String,
     pub bundles: Vec<ScannedBundle>,
-    pub errors: Vec<String>,
+    pub errors: Vec<Cause>,
     pub incomplete: Option<IncompleteScan>,
 }
 
@@ -150,7 +150,7 @@ impl RefCheckBackoff {
 #[derive(Debug, Default)]
 pub struct SyncOutcome {
     pub has_changes: bool,
-    pub errors: Vec<String>,
+    pub errors: Vec<Cause>,
     pub withheld: Vec<String>,
     pub digest: String,
 }
@@ -170,7 +170,7 @@ pub enum SyncReport {
     /// Every Bundle that could be written has been.
     Done {
         commit: String,
-        errors: Vec<String>,
+        errors: Vec<Cause>,
         /// The Bundles whose removal a pause holds back.
         withheld: Vec<String>,
         /// [`crate::api::Bundle::digest_of`] the commit's Bundles.

@@ -11,6 +11,7 @@ use crate::{
         Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, DeletionReason, GitRepo,
         GitRepoSpec, Options, keys,
     },
+    cause::{Cause, Reason},
     metadata,
 };
 
@@ -26,7 +27,7 @@ pub enum BundleChange {
 pub struct SyncPlan {
     /// Updates, then creations, then removals: by the time a Bundle goes, its successor exists.
     pub changes: Vec<BundleChange>,
-    pub errors: Vec<String>,
+    pub errors: Vec<Cause>,
     /// A bundle of the commit cannot be created until its predecessor has gone.
     pub awaits_return: bool,
     /// The Bundles that have left Git, and stay while the GitRepo is paused.
@@ -68,7 +69,7 @@ pub fn plan_sync(
     repo: &GitRepo,
     commit: &str,
     scanned: &[ScannedBundle],
-    scan_errors: &[String],
+    scan_errors: &[Cause],
     existing: &[&Bundle],
 ) -> SyncPlan {
     let repo_name = repo.name_any();
@@ -92,7 +93,9 @@ pub fn plan_sync(
                     plan.changes.push(BundleChange::Update(with_deletion_reason(current, DeletionReason::Returning)));
                 }
             }
-            Some(current) if !is_ours(current) => plan.errors.extend(name_conflict(repo, found, current)),
+            Some(current) if !is_ours(current) => {
+                plan.errors.extend(name_conflict(repo, found, current).map(|it| Cause::new(Reason::SyncFailed, it)));
+            }
             Some(current) => {
                 let wanted = updated(current, repo, found);
                 if wanted != **current {

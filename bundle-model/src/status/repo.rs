@@ -118,10 +118,10 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
     let failure = match report {
         SyncReport::Invalid(message) => Some(Cause::new(Reason::InvalidSpec, message)),
         SyncReport::FetchFailed { cause, .. } => Some(Cause::new(Reason::FetchFailed, cause)),
-        SyncReport::Done { errors, .. } if !errors.is_empty() => {
-            Some(Cause::new(Reason::SyncFailed, some_of(errors, "; ")))
+        SyncReport::Done { errors, .. } => {
+            Cause::join(errors.clone()).map(|it| Cause { reason: Reason::SyncFailed, ..it })
         }
-        SyncReport::Done { .. } | SyncReport::Writing { .. } => None,
+        SyncReport::Writing { .. } => None,
     };
     let writing = matches!(report, SyncReport::Writing { .. });
     if let SyncReport::Writing { commit } | SyncReport::Done { commit, .. } = report {

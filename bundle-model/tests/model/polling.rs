@@ -93,7 +93,7 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
     let done = |fresh_since: Option<&str>| SyncReport::Done {
         digest: String::new(),
         commit: "c1".into(),
-        errors: vec!["broken".into()],
+        errors: vec![bundle_model::cause::Cause::warning("broken")],
         withheld: vec!["paused".into()],
         fresh_since: fresh_since.map(Into::into),
     };
@@ -108,7 +108,7 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
     ] {
         let written = SyncOutcome {
             has_changes,
-            errors: vec!["broken".into()],
+            errors: vec![bundle_model::cause::Cause::warning("broken")],
             withheld: vec!["paused".into()],
             digest: String::new(),
         };

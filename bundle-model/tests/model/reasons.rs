@@ -87,7 +87,7 @@ fn a_roll_up_quotes_a_failure_before_a_wait_for_it() {
 fn a_git_repo_says_which_step_of_a_sync_failed() {
     let done = |errors: &[&str], withheld: &[&str]| SyncReport::Done {
         commit: "c".into(),
-        errors: errors.iter().map(ToString::to_string).collect(),
+        errors: errors.iter().map(Cause::warning).collect(),
         withheld: withheld.iter().map(ToString::to_string).collect(),
         digest: String::new(),
         fresh_since: None,

@@ -239,13 +239,14 @@ fn sync(
 ) -> (Vec<(&'static str, Bundle)>, Vec<String>) {
     let (bundles, errors) = scanned(tree, "{}");
     let bundles: Vec<_> = bundles.into_iter().map(|(bundle, _)| bundle).collect();
+    let errors: Vec<_> = errors.iter().map(bundle_model::cause::Cause::warning).collect();
     let plan = plan_sync(repo, commit, &bundles, &errors, &existing.iter().collect::<Vec<_>>());
     let changes = plan.changes.into_iter().map(|change| match change {
         BundleChange::Create(bundle) => ("create", bundle),
         BundleChange::Update(bundle) => ("update", bundle),
         BundleChange::Remove(bundle) => ("remove", bundle),
     });
-    (changes.collect(), plan.errors)
+    (changes.collect(), plan.errors.iter().map(ToString::to_string).collect())
 }
 
 #[test]

@@ -18,6 +18,7 @@ use bundle_model::{
     source::Policy,
     status::{SyncReport, repo_status, rollup_debounce},
 };
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -232,7 +233,7 @@ fn log(repo: &Key, report: &SyncReport) {
     match report {
         SyncReport::Invalid(cause) | SyncReport::FetchFailed { cause, .. } => warn!(%repo, "{}", printable(cause)),
         SyncReport::Done { commit, errors, .. } if errors.is_empty() => info!(%repo, commit, "synced"),
-        SyncReport::Done { commit, errors, .. } => warn!(%repo, commit, "{}", printable(&errors.join("; "))),
+        SyncReport::Done { commit, errors, .. } => warn!(%repo, commit, "{}", printable(&errors.iter().join("; "))),
         SyncReport::Writing { .. } => {}
     }
 }

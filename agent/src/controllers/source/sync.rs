@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::{Bundle, DeletionReason, GitRepo, keys},
+    cause::{Cause, Reason},
     source::{BundleChange, Findings, Scan, ScannedBundle, SyncOutcome, SyncPlan, placeholders, plan_pause, plan_sync},
     status::SyncReport,
 };
@@ -80,7 +81,7 @@ impl SourceController {
                 if error.is_conflict() {
                     return Err(error);
                 }
-                written.errors.push(format!("cannot write the Bundle {name}: {error}"));
+                written.errors.push(Cause::new(Reason::SyncFailed, format!("cannot write the Bundle {name}: {error}")));
                 retry = Err(error);
             }
         }

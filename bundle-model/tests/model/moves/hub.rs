@@ -138,7 +138,7 @@ fn sync(hub: Hub, commit: Commit, without: Option<Protection>) -> Vec<Hub> {
     }
     let plan = SyncPlan {
         changes: writes.iter().chain(&removals).map(|_| BundleChange::Create(Bundle::default())).collect(),
-        errors: is_partial.then(String::new).into_iter().collect(),
+        errors: is_partial.then(|| bundle_model::cause::Cause::warning("")).into_iter().collect(),
         ..SyncPlan::default()
     };
     if plan.needs_notice(&repo(String::new(), hub.is_partial)) && without != Some(Protection::Notice) {
