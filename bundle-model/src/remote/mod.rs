@@ -22,7 +22,9 @@ const LONGEST_INTERVAL: Duration = Duration::from_hours(24 * 365);
 pub enum SpecError {
     #[error("the GitRepo's name labels its Bundles, so it must be at most 63 characters")]
     LongName,
-    #[error("spec.repo must be an https://, http://, ssh:// or git:// URL, or user@host:path")]
+    #[error(
+        "spec.repo must be an https://, http://, ssh:// or git:// URL, or user@host:path; percent-encode any login in it"
+    )]
     UnsupportedUrl,
     #[error("spec.repo is a local path, which needs the agent's flag --allow-local-repos")]
     LocalPath,
