@@ -327,8 +327,8 @@ fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes()
     repo.write("a/fleet.yaml", format!("helm: {{repo: 'http://{}', chart: web}}", silent.local_addr()?))?.push()?;
     silent.set_nonblocking(true)?;
     let next_download = || wait_for("a download", || Ok(silent.accept()?.0));
-    let (_hurried, mut patient) = (next_download()?, next_download()?);
+    let (_foreground, mut background) = (next_download()?, next_download()?);
     world.kubectl("delete gitrepo -n fleet-local app --timeout=60s")?;
-    patient.set_read_timeout(Some(Duration::from_mins(1)))?;
-    std::io::copy(&mut patient, &mut std::io::sink()).map(drop).context("helm is still connected")
+    background.set_read_timeout(Some(Duration::from_mins(1)))?;
+    std::io::copy(&mut background, &mut std::io::sink()).map(drop).context("helm is still connected")
 }

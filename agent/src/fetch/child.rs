@@ -23,8 +23,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{charts::Puller, checkout::Checkout, git::GitError};
 
-/// How long a hurried scan waits for one chart.
-const HURRIED: Duration = Duration::from_secs(5);
+/// How long a foreground scan waits for one chart.
+const FOREGROUND_CHART_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What to fetch, and what to look for there.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -68,9 +68,9 @@ pub enum FetchMode {
     /// Only ask whether the remote is still at `known_commit`.
     LsRemote,
     /// Put off any chart that does not come quickly.
-    Hurried,
+    Foreground,
     /// Wait for each chart, up to half of the timeout.
-    Patient,
+    Background,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,12 +101,12 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
         let is_unchanged = Checkout::is_at(remote, access, request.known_commit.as_deref(), &home).unwrap_or(false);
         return Ok(if is_unchanged { Reply::Unchanged } else { Reply::Unsure });
     }
-    let is_hurried = request.fetch_mode == FetchMode::Hurried;
+    let is_foreground = request.fetch_mode == FetchMode::Foreground;
     let puller = Puller {
         access: &request.chart_access,
         helm: request.helm.as_deref(),
         home: &home,
-        chart_timeout: if is_hurried { HURRIED.min(*timeout / 4) } else { *timeout / 2 },
+        chart_timeout: if is_foreground { FOREGROUND_CHART_TIMEOUT.min(*timeout / 4) } else { *timeout / 2 },
         deadline: Instant::now() + *timeout * 4 / 5,
     };
     let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
@@ -134,7 +134,7 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
             }
         }
     }
-    scan.incomplete = IncompleteScan::of(is_hurried, has_transient_error, !reader.slow_servers.borrow().is_empty());
+    scan.incomplete = IncompleteScan::of(is_foreground, has_transient_error, !reader.slow_servers.borrow().is_empty());
     Ok(Reply::Scanned(scan))
 }
 
@@ -152,7 +152,7 @@ impl SourceReader for CheckoutReader<'_> {
 
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
         let (server, began) = (chart.url().split('/').nth(2).unwrap_or(chart.url()), Instant::now());
-        if self.request.fetch_mode == FetchMode::Hurried && self.slow_servers.borrow().contains(server) {
+        if self.request.fetch_mode == FetchMode::Foreground && self.slow_servers.borrow().contains(server) {
             return Err("its server is slow".into());
         }
         self.puller.pull(folder, chart).inspect_err(|_| {

@@ -53,8 +53,8 @@ async fn ask(request: &Request) -> Result<(Reply, Scratch), String> {
     let remote = &request.subject.remote;
     let host = HOST_PERMITS.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
     let _permits = match request.fetch_mode {
-        FetchMode::Patient => vec![BACKGROUND_PERMITS.acquire().await],
-        FetchMode::LsRemote | FetchMode::Hurried => vec![host.acquire().await, PERMITS.acquire().await],
+        FetchMode::Background => vec![BACKGROUND_PERMITS.acquire().await],
+        FetchMode::LsRemote | FetchMode::Foreground => vec![host.acquire().await, PERMITS.acquire().await],
     };
     run(request).await.map_err(|cause| format!("cannot fetch {}: {cause}", remote.url))
 }
@@ -67,7 +67,7 @@ async fn run(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
     command.process_group(0);
     let configure = match request.fetch_mode {
         FetchMode::LsRemote => http::configure_child_without_ca_file,
-        FetchMode::Hurried | FetchMode::Patient => http::configure_child,
+        FetchMode::Foreground | FetchMode::Background => http::configure_child,
     };
     configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
     let input = serde_json::to_vec(request).map_err(io::Error::from)?;

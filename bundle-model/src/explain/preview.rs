@@ -155,7 +155,7 @@ pub fn deletion(object: &ResourceRef, deletion: Deletion<'_>, impact: &Impact, u
 }
 
 /// Of the GitRepos with the URL of one of a working tree's remotes, those that a push of `branch` may
-/// reach, and the rest. A branch that none follows is taken to be on its way to the only one that some do.
+/// reach, and the rest. If they all follow one other branch, `branch` is assumed to be merged into that.
 pub fn repos_reached<'a>(
     repos: &[&'a GitRepo],
     remotes: &[String],

@@ -80,7 +80,7 @@ impl Command {
     /// Whether the agent has carried out the command, which wrote the status `written`.
     ///
     /// Only the agent writes the message and the conditions. If it has no reason to change them, as
-    /// when an abort is repeated, its silence counts once it has been seen alive.
+    /// when an abort is repeated, an unchanged status confirms the command once the agent has renewed its Lease.
     pub fn is_confirmed(
         self,
         written: &RolloutStatus,

@@ -72,7 +72,7 @@ impl<'a> Planner<'a> {
             let share = self.share_through(|selects| selects.is_none_or(|hash| hash == set.hash));
             let load = self.follow(&before.load, if set.size == 0 { self.share(&set.hash) } else { share });
             let is_idle = !self.is_active(&set.hash) && load.weight == 0 && set.size > 0;
-            // An aborted revision is the fallback until the stable one is whole.
+            // An aborted revision is the fallback until the stable one has all its replicas.
             let may_start =
                 self.direction() != Direction::Aborted || self.serving(self.stable()) >= self.policy.replicas;
             let idle_since = before.idle_since.or(may_start.then_some(self.now)).filter(|_| is_idle);

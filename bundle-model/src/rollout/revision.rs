@@ -114,7 +114,7 @@ impl Planner<'_> {
     /// Releases what the spec no longer names.
     ///
     /// A released Service selects every pod, and a route sends all to the stable Service. So
-    /// stable is made whole first, and no step is taken meanwhile. Returns whether the reconcile must end.
+    /// stable gets all its replicas first, and no step is taken meanwhile. Returns whether the reconcile must end.
     pub(super) fn release_leftovers(&mut self) -> bool {
         if self.observed.leftovers.is_empty() {
             return false;

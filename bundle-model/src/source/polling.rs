@@ -182,7 +182,7 @@ pub enum SyncReport {
 
 /// What a scan lacks through the fault of another server, which decides the fetch that tries again.
 ///
-/// A poll is hurried: it waits only a moment for a chart. A background fetch waits in full.
+/// A poll waits only a moment for a chart. A background fetch waits in full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum IncompleteScan {
     /// Something failed quickly, so the next poll can afford to try again.
@@ -194,8 +194,8 @@ pub enum IncompleteScan {
 }
 
 impl IncompleteScan {
-    pub fn of(is_hurried: bool, has_transient_error: bool, met_slow_server: bool) -> Option<Self> {
-        match (is_hurried, met_slow_server) {
+    pub fn of(is_foreground: bool, has_transient_error: bool, met_slow_server: bool) -> Option<Self> {
+        match (is_foreground, met_slow_server) {
             (true, true) => Some(Self::PutOff),
             (true, false) => has_transient_error.then_some(Self::Failed),
             (false, _) => has_transient_error.then_some(Self::Lasting),

@@ -24,8 +24,8 @@ pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStat
     (is_first && state_of(deployment) == BundleState::WaitApplied && is_passing && !has_failed).then_some(LEAST)
 }
 
-/// How long a roll-up may be delayed while some members are progressing. Members that
-/// are already `shown` to be do not count, or one that never gets ready would delay news of all the others.
+/// How long a roll-up may be delayed while some members are progressing. Those that are
+/// already `shown` as progressing are not counted, or one that never gets ready would delay news of all the others.
 pub fn rollup_debounce(
     shown: Option<&Summary>,
     bundles: &[&Bundle],

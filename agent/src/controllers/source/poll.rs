@@ -111,7 +111,7 @@ impl SourceController {
             stored: BTreeSet::new(),
             helm: process::find("helm").ok(),
             timeout: self.settings.timeout,
-            fetch_mode: FetchMode::Hurried,
+            fetch_mode: FetchMode::Foreground,
         };
         if let Some(fetched) = self.fetch_if_changed(repo, &request, poll).await? {
             pins.extend(self.store(&key.namespace, &fetched).await?);
