@@ -45,10 +45,6 @@ fn each_limit_is_named_and_harms_no_other_bundle() -> Result<()> {
         (file("it.json", format!("{{\"a\": [{}1]}}", "{\"a\":1},".repeat(3_000_000))), "more than 256 MiB of memory"),
         (file("fleet.yaml", "helm: {values: {a: '${ repeat 9999999999 `x` }'}}".into()), "more than 8 MiB"),
         (chart("charts/it.tgz", zeros_packed(100)?), "96 MiB"),
-        (
-            template("{{ range until 65 }}---\n#{{ repeat 1048576 \"x\" }}\n{{ end }}"),
-            "its output is larger than 64 MiB",
-        ),
         (template("{{ repeat 4000000000 \"x\" }}"), "helm: it needs more than 512 MiB of memory"),
     ];
     for (round, (files, limit)) in cases.into_iter().enumerate() {

@@ -141,3 +141,15 @@ async fn read_up_to(stream: impl AsyncRead + Unpin, limit: u64) -> io::Result<Ve
     stream.take(limit).read_to_end(&mut bytes).await?;
     Ok(bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_program_that_prints_without_end_is_stopped() {
+        let yes = command(&find("yes").unwrap(), &env::temp_dir());
+        let error = run(yes, b"", Bounds::of_time(Duration::from_mins(5))).await.unwrap_err();
+        assert_eq!(error.to_string(), "its output is larger than 64 MiB");
+    }
+}
