@@ -117,7 +117,11 @@ fn a_push_rewrites_only_the_bundle_that_it_changed() -> Result<()> {
     world.await_ready("app", &repo.write("apps/one/cm.yaml", edited)?.push()?)?;
     let writes: Vec<_> = audit.until_at_rest()?.into_iter().filter(ballast_harness::Request::is_write).collect();
     assert_eq!(writes.iter().filter(|write| write.is_on_deployed("configmaps")).count(), 1, "{writes:#?}");
-    assert!(writes.len() <= 20, "{writes:#?}");
+    // How many statuses and Events there are depends on how long each state lasts, so the benchmark counts those.
+    let is_report = |write: &&ballast_harness::Request| {
+        write.object_ref.subresource == "status" || write.object_ref.resource == "events"
+    };
+    assert_eq!(writes.iter().filter(|write| !is_report(write)).count(), 10, "{writes:#?}");
     let untouched = bundle_model::names::release_name("app/apps/v1.2");
     assert!(!writes.iter().any(|write| write.object_ref.name.contains(&untouched)), "{writes:#?}");
     assert_eq!(
