@@ -81,6 +81,14 @@ pub fn await_dependents(context: &BundleContext<'_>) -> Option<Cause> {
 }
 
 impl BundleContext<'_> {
+    /// The siblings whose new version waits for this bundle. They cannot give up an object until it is Ready, so it
+    /// takes from them what it wants.
+    pub fn waiting_dependents(&self) -> Vec<String> {
+        let waits = |it: &BundleDeployment| dependency_chain(it, self.deployment, self.others).is_some();
+        let dependents = self.others.iter().filter(|it| !it.spec.depends_on.is_empty() && self.is_sibling(it));
+        dependents.filter(|it| self.may_change(&it.name_any()) && waits(it)).map(|it| it.name_any()).collect()
+    }
+
     /// What the bundle waits for before it deletes anything.
     pub fn await_others(&self, inventory: &Inventory) -> Option<Cause> {
         self.await_siblings(inventory).or_else(|| await_dependents(self))
@@ -99,19 +107,23 @@ fn state_of_dependency(other: &BundleDeployment) -> BundleState {
 
 /// Describes the shortest `dependsOn` cycle through a bundle, if there is one.
 pub fn dependency_cycle(own: &BundleDeployment, all: &[&BundleDeployment]) -> Option<String> {
+    dependency_chain(own, own, all).map(|chain| format!("dependsOn forms a cycle: {chain}"))
+}
+
+/// Describes the shortest way in which one bundle depends on another, if it does.
+fn dependency_chain(own: &BundleDeployment, needed: &BundleDeployment, all: &[&BundleDeployment]) -> Option<String> {
     let mut reached_from: BTreeMap<String, String> = BTreeMap::new();
     let mut open = VecDeque::from([own]);
     while let Some(current) = open.pop_front() {
         for next in current.spec.depends_on.iter().flat_map(|wanted| matching(current, wanted, all)) {
-            if next.metadata.name == own.metadata.name {
+            if next.metadata.name == needed.metadata.name {
                 let back = std::iter::successors(Some(current.name_any()), |name| reached_from.get(name).cloned());
-                let way = back.collect_vec().into_iter().rev().chain([own.name_any()]).join(" -> ");
-                return Some(format!("dependsOn forms a cycle: {way}"));
+                return Some(back.collect_vec().into_iter().rev().chain([needed.name_any()]).join(" -> "));
             }
-            reached_from.entry(next.name_any()).or_insert_with(|| {
+            if next.metadata.name != own.metadata.name && !reached_from.contains_key(&next.name_any()) {
+                reached_from.insert(next.name_any(), current.name_any());
                 open.push_back(next);
-                current.name_any()
-            });
+            }
         }
     }
     None

@@ -89,6 +89,8 @@ pub struct Claimant<'a> {
     release: HelmRelease,
     take_ownership: bool,
     neighbours: &'a Neighbours,
+    /// The bundles whose objects it may take although they still want them.
+    overrides: &'a [String],
 }
 
 /// Why an object may not be written.
@@ -105,12 +107,16 @@ pub enum Denial {
 impl<'a> Claimant<'a> {
     pub fn new(bundle: &'a str, options: &Options, neighbours: &'a Neighbours) -> Self {
         let release = HelmRelease::of(bundle, options);
-        Self { bundle, release, take_ownership: options.helm.take_ownership, neighbours }
+        Self { bundle, release, take_ownership: options.helm.take_ownership, neighbours, overrides: &[] }
+    }
+
+    pub fn overriding(self, overrides: &'a [String]) -> Self {
+        Self { overrides, ..self }
     }
 
     /// Whether another bundle, whose mark an object carries, still wants it.
     pub fn is_held_by(&self, id: &ObjectId, owner: &str) -> bool {
-        owner != self.bundle && self.neighbours.is_wanted_by(owner, id)
+        owner != self.bundle && !self.overrides.iter().any(|it| it == owner) && self.neighbours.is_wanted_by(owner, id)
     }
 
     pub fn claim(&self, manifest: &Manifest, live: &Value) -> Result<(), Denial> {

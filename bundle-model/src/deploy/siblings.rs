@@ -4,11 +4,10 @@ use kube_core::ResourceExt;
 
 use super::{Agent, Inventory, Neighbours, Progress};
 use crate::{
-    api::{BundleDeployment, BundleState, DeletionReason, keys},
+    api::{BundleDeployment, BundleDeploymentStatus, DeletionReason, keys},
     cause::{Cause, Reason},
     index::{Index, StagedVersion},
     object::ObjectId,
-    status::state_of,
     text::some_of,
 };
 
@@ -55,10 +54,10 @@ impl BundleContext<'_> {
     /// Why a bundle will not record this version by itself, if it will not.
     fn why_stuck(&self, bundle: &str, id: &str) -> Option<&'static str> {
         let Some(other) = self.other(bundle) else { return Some("has not reached this cluster") };
-        match state_of(other) {
+        match other.current_status().and_then(BundleDeploymentStatus::deploy_failure) {
             _ if other.spec.paused => Some("is paused"),
             _ if other.spec.deployment_id != id => Some("has not been released to this cluster"),
-            state => (state == BundleState::ErrApplied).then_some("cannot deploy"),
+            failure => failure.map(|_| "cannot deploy"),
         }
     }
 

@@ -125,7 +125,7 @@ impl Cluster {
                 Reply::Done
             }
             Action::Apply(batch) => Reply::Written {
-                results: batch.writes().map(|(it, _)| self.apply(it, context)).collect(),
+                results: batch.writes().map(|(it, _)| self.apply(it, context, &batch.overrides)).collect(),
                 lag: self.lag.clone(),
             },
             Action::ApplyHook { manifest, .. } => Reply::Hook(self.store("run", manifest)?),
@@ -148,8 +148,9 @@ impl Cluster {
         })
     }
 
-    fn apply(&mut self, manifest: &Manifest, context: &BundleContext<'_>) -> Written {
-        let claimant = Claimant::new(context.bundle, &context.deployment.spec.options, context.neighbours);
+    fn apply(&mut self, manifest: &Manifest, context: &BundleContext<'_>, overrides: &[String]) -> Written {
+        let claimant =
+            Claimant::new(context.bundle, &context.deployment.spec.options, context.neighbours).overriding(overrides);
         if let Some(Err(denial)) = self.objects.get(&manifest.id).map(|live| claimant.claim(manifest, live)) {
             return Written::Denied(denial);
         }

@@ -304,3 +304,45 @@ fn depends_on_waits_for_the_indexed_version_of_its_dependency_and_of_no_other_bu
         assert_eq!(app.reconcile(), writes);
     }
 }
+
+/// Pushes one commit. Each bundle is given with its ConfigMaps and its `dependsOn`.
+fn commit(cluster: &mut Cluster, bundles: &[(&str, &[&str], &str)]) {
+    let mut index = Index::default();
+    for (name, objects, depends_on) in bundles {
+        let deployment = cluster.push(name, &objects.iter().map(|it| config_map(it)).collect::<Vec<_>>().join("---\n"));
+        deployment.labels_mut().insert(keys::REPO_NAME.into(), "repo".into());
+        deployment.spec.depends_on = typed(depends_on);
+        index.bundles.insert((*name).into(), deployment.staged_version());
+    }
+    cluster.index = Some(index);
+}
+
+/// Reconciles bundles in turn, and returns the reason of each one's `Ready` condition.
+fn reasons<const N: usize>(cluster: &mut Cluster, bundles: [&str; N]) -> [String; N] {
+    bundles.map(|bundle| {
+        let status = cluster.reconcile(bundle, &mut Memory::default()).unwrap().status.unwrap();
+        let reason = ConditionType::Ready.find(&status.conditions).unwrap().reason.clone();
+        cluster.deployments.get_mut(bundle).unwrap().status = Some(status);
+        reason
+    })
+}
+
+#[test]
+fn an_object_moves_to_a_bundle_that_its_owner_depends_on() {
+    let mut cluster = Cluster::default();
+    commit(&mut cluster, &[("web", &["page", "moved"], "[]")]);
+    reasons(&mut cluster, ["web"]);
+    commit(&mut cluster, &[("web", &["page"], "[{name: db}]"), ("db", &["moved"], "[]")]);
+    assert_eq!(reasons(&mut cluster, ["web", "db", "web"]), ["DependencyNotReady", "", ""]);
+    assert!(!cluster.writes.contains(&"delete moved".into()));
+}
+
+#[test]
+fn a_sibling_that_waits_for_a_dependency_does_not_count_as_broken() {
+    let mut cluster = Cluster::default();
+    commit(&mut cluster, &[("a", &["moved", "a"], "[]"), ("b", &["dropped"], "[]")]);
+    reasons(&mut cluster, ["a", "b"]);
+    let waits = "[{name: base}]";
+    commit(&mut cluster, &[("a", &["a"], waits), ("b", &["b"], "[]"), ("c", &["moved"], "[]"), ("base", &["x"], "[]")]);
+    assert_eq!(reasons(&mut cluster, ["a", "b", "c"]), ["DependencyNotReady", "PruneWaiting", "Waiting"]);
+}

@@ -86,7 +86,9 @@ impl Writer<'_> {
         }
         // Read after the object: whoever wrote its mark had recorded it before.
         let (bundle, options) = (&self.deployment.name_any(), &self.deployment.spec.options);
-        if let Err(denial) = Claimant::new(bundle, options, &self.context.neighbours_of(bundle)).claim(manifest, &live)
+        let neighbours = &self.context.neighbours_of(bundle);
+        if let Err(denial) =
+            Claimant::new(bundle, options, neighbours).overriding(&self.batch.overrides).claim(manifest, &live)
         {
             return Ok(Some(Written::Denied(denial)));
         }

@@ -121,6 +121,8 @@ pub struct Batch {
     /// Replace an object whose immutable fields differ.
     pub force: bool,
     pub autoscalers: Autoscalers,
+    /// See [`crate::deploy::BundleContext::waiting_dependents`].
+    pub overrides: Vec<String>,
     pub(super) writes: Vec<Write>,
     pub(super) rendered: Arc<Rendered>,
 }

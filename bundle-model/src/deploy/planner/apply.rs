@@ -36,7 +36,10 @@ pub fn apply_pending(p: &mut Planner<'_>) -> Step<Progress> {
         let owner = p.observed.live.get(id)?.owner.as_deref()?;
         (!entry.chart_crd && claimant.is_held_by(id, owner)).then_some((id, owner))
     });
-    if let Some(held) = holders.collect::<Option<Vec<_>>>() {
+    let can_take = |(_, owner): &(_, &str)| p.context.waiting_dependents().iter().any(|it| it == owner);
+    if let Some(held) =
+        holders.collect::<Option<Vec<_>>>().filter(|held| !held.iter().unique_by(|it| it.1).any(can_take))
+    {
         return Ok(p.context.contested(&held));
     }
     let rendered = p.render()?;
@@ -101,6 +104,7 @@ pub fn write(
         rendered: rendered.clone(),
         purpose,
         force,
+        overrides: if is_correction { Vec::new() } else { p.context.waiting_dependents() },
         autoscalers,
     }))
 }
