@@ -69,6 +69,16 @@ impl BundleContext<'_> {
                 .is_none_or(|it| !self.has_recorded(sibling, &it.id) && self.why_stuck(sibling, &it.id).is_none())
     }
 
+    /// A bundle of the GitRepo, this one too, whose newest version is not rendered, and so may want any object.
+    pub fn unrendered(&self, inventory: &Inventory) -> Option<String> {
+        let is_behind = |it: &BundleDeployment| match &it.spec.staged_deployment_id {
+            id if it.is_deleted() || id.is_empty() => false,
+            id if it.name_any() == self.bundle => !inventory.records(id) || inventory.undone.is_some(),
+            id => self.is_sibling(it) && !self.has_recorded(&it.name_any(), id),
+        };
+        self.others.iter().find(|it| is_behind(it)).map(|it| it.name_any())
+    }
+
     /// Why nothing may be pruned yet, if an object may have moved to a sibling. See [`Index`].
     pub fn await_siblings(&self, inventory: &Inventory) -> Option<Cause> {
         let own = self.deployment;

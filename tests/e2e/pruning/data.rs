@@ -358,3 +358,16 @@ fn a_slip_that_moves_a_bundle_to_another_namespace_is_undone_by_a_revert() -> Re
     }
     Ok(())
 }
+
+#[test]
+fn prune_deletes_no_claim_that_a_version_which_has_yet_to_render_may_need() -> Result<()> {
+    let (world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1")), ("claim.yaml", "")])?;
+    repo.write("claim.yaml", claim("data"))?.push()?;
+    bind(&world, "data")?;
+    world.await_ready("app", &repo.write("claim.yaml", "")?.push()?)?;
+    repo.write("claim.yaml", claim("data"))?.write("cm.yaml", "[")?.push()?;
+    await_error(&world, "app", "cm.yaml")?;
+    world.cli("prune app --yes")?.expect(1, &["the newest version of app is not deployed yet"])?;
+    intact(&world, "persistentvolumeclaim/data");
+    Ok(())
+}

@@ -111,7 +111,10 @@ async fn judge(
                 Err(format!("the bundle {other} needs it"))
             }
             (_, Decision::RetainInUse(user)) => Err(format!("{} uses it", user.object.title())),
-            (Removal::Delete | Removal::AwaitTurn, Decision::Delete(permit)) => Ok(permit),
+            (Removal::Delete | Removal::AwaitTurn, Decision::Delete(permit)) => match context.unrendered(inventory) {
+                Some(other) => Err(format!("the newest version of {other} is not deployed yet, and may need it")),
+                None => Ok(permit),
+            },
             _ => Err("it is protected, or holds objects that are".into()),
         };
         let contents = impact.contents.get(&id.name).filter(|it| id.is_namespace() && !it.data.is_empty());
