@@ -105,6 +105,12 @@ fn state_of_dependency(other: &BundleDeployment) -> BundleState {
     }
 }
 
+/// Why a new version would wait for ever: an entry matches no bundle, or there is a cycle.
+pub fn dependency_fault(own: &BundleDeployment, all: &[&BundleDeployment]) -> Option<String> {
+    let absent = own.spec.depends_on.iter().find(|wanted| matching(own, wanted, all).next().is_none());
+    absent.map(|wanted| describe_absent(own, wanted)).or_else(|| dependency_cycle(own, all))
+}
+
 /// Describes the shortest `dependsOn` cycle through a bundle, if there is one.
 pub fn dependency_cycle(own: &BundleDeployment, all: &[&BundleDeployment]) -> Option<String> {
     dependency_chain(own, own, all).map(|chain| format!("dependsOn forms a cycle: {chain}"))

@@ -41,7 +41,7 @@ pub use agent::{Agent, DEFAULT_ACCOUNT, Stage, TenantError};
 pub use autoscaler::{Autoscaler, Autoscalers};
 pub use contents::Contents;
 pub use deletion::{Decision, Deletion, DeletionCause, Impact, Permit};
-pub use dependency::{await_dependencies, await_dependents, dependency_cycle};
+pub use dependency::{await_dependencies, await_dependents, dependency_cycle, dependency_fault};
 pub use drift::Drift;
 pub use hook::{HookCursor, HookStep, Started, Tidying};
 pub use inspection::{Answer, Finding, ResourceStatus, Subject, await_readiness};

@@ -346,3 +346,13 @@ fn a_sibling_that_waits_for_a_dependency_does_not_count_as_broken() {
     commit(&mut cluster, &[("a", &["a"], waits), ("b", &["b"], "[]"), ("c", &["moved"], "[]"), ("base", &["x"], "[]")]);
     assert_eq!(reasons(&mut cluster, ["a", "b", "c"]), ["DependencyNotReady", "PruneWaiting", "Waiting"]);
 }
+
+#[test]
+fn a_deployed_version_warns_of_a_missing_dependency_and_follows_the_other_bundles() {
+    let mut app = App::default();
+    app.push(&[&config_map("a")]).reconcile();
+    app.edit().spec.depends_on = typed("[{name: absent}]");
+    let outcome = app.cluster.reconcile("app", &mut app.memory).unwrap();
+    let conditions = outcome.status.unwrap().conditions;
+    assert!(ConditionType::Supported.false_message(&conditions).unwrap().contains("absent") && !outcome.is_settled);
+}

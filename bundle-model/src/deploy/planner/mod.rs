@@ -37,7 +37,7 @@ use self::{
     memory::Failure,
 };
 use super::{
-    BundleContext, Entry, EntryState, Finding, Progress, Report, ResourceStatus, dependency_cycle, deployment_status,
+    BundleContext, Entry, EntryState, Finding, Progress, Report, ResourceStatus, dependency_fault, deployment_status,
 };
 use crate::{
     api::{BundleDeploymentStatus, Time},
@@ -191,9 +191,10 @@ fn note_expired_jobs(p: &mut Planner<'_>) {
 fn report(p: &Planner<'_>, progress: Progress, statuses: Result<Vec<ResourceStatus>, Cause>) -> Outcome {
     let inventory = &p.state.inventory;
     let has_all = statuses.as_ref().is_ok_and(|all| all.iter().all(|it| it.finding != Finding::NotOurs));
-    let is_settled = progress == Progress::Complete && inventory.is_settled() && has_all;
+    let fault = dependency_fault(p.deployment, p.context.others);
+    let is_settled = progress == Progress::Complete && inventory.is_settled() && has_all && fault.is_none();
     let mut notes = p.ignore_rules.notes(inventory);
-    notes.extend(dependency_cycle(p.deployment, p.context.others));
+    notes.extend(fault);
     let rival_claims = p.context.neighbours.rival_claims(inventory);
     let report = Report { inventory, progress, statuses, rival_claims, notes };
     let status = Some(deployment_status(p.deployment, report, &p.now.to_seconds()));
