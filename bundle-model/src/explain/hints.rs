@@ -40,7 +40,7 @@ impl RenderError {
         match self {
             Self::Output { .. } => "the line is one of the rendered text; `helm template --debug` shows it",
             Self::Yaml { problem: Problem::Syntax(_), .. } => SYNTAX,
-            Self::Yaml { .. } => "kubectl would refuse this file too; if it is no manifest, list it in .fleetignore",
+            Self::Yaml { .. } => "if the file is no manifest, list it in .fleetignore",
             Self::Manifest(_) => {
                 "every document needs an apiVersion, a kind and a metadata.name; list other files in .fleetignore"
             }

@@ -31,7 +31,9 @@ pub fn describe(deployment: &BundleDeployment) -> Option<(String, String)> {
         count => format!("{count} that left Git ({leaving})"),
     };
     let (bundle, cluster) = (deployment.name_any(), deployment.label(keys::CLUSTER));
-    Some((format!("let {bundle} prune {objects} in the cluster {cluster}"), condition.message.clone()))
+    let action =
+        format!("let {bundle} prune {objects} in the cluster {cluster}, even if it is moving to another bundle");
+    Some((action, condition.message.clone()))
 }
 
 /// Returns once the agents have stopped waiting. The annotation names the version that was shown, and covers no other.
