@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::{CanaryPolicy, KeyRef, free_form_map, is_zero};
-use crate::object::merge_maps;
+use crate::object::{group_of, merge_maps};
 
 api_structs!(
     /// How a bundle is rendered and deployed.
@@ -38,6 +38,11 @@ api_structs!(
         pub diff: DiffOptions,
         /// What readiness disregards.
         pub ignore: IgnoreOptions,
+        /// When objects of some kinds are ready.
+        pub health_checks: Vec<HealthCheck>,
+        /// Which of Argo CD's annotations to act on.
+        #[serde(rename = "argoCD")]
+        pub argo_cd: ArgoOptions,
         /// Raise it to render and apply again.
         pub force_sync_generation: i64,
         /// Secrets and ConfigMaps to copy into the release namespace.
@@ -100,6 +105,28 @@ api_structs!(
     pub struct IgnoreOptions {
         /// A condition that has every pair of one of these maps is disregarded.
         pub conditions: Vec<BTreeMap<String, String>>,
+    }
+
+    /// CEL expressions that judge the objects of a kind. They run in the order inProgress, failed, current.
+    pub struct HealthCheck {
+        /// The objects' API version. Only its group counts.
+        pub api_version: String,
+        /// The objects' kind. Every kind of the group if unset.
+        pub kind: String,
+        /// True while an object is on its way.
+        pub in_progress: String,
+        /// True if an object has failed.
+        pub failed: String,
+        /// True if an object is ready.
+        pub current: String,
+    }
+
+    /// Which of Argo CD's annotations to act on.
+    pub struct ArgoOptions {
+        /// Apply objects in the order of argocd.argoproj.io/sync-wave, each wave once the one before is ready.
+        pub sync_waves: bool,
+        /// Run the objects annotated argocd.argoproj.io/hook as hooks.
+        pub hooks: bool,
     }
 
     /// An object beside the Bundle.
@@ -207,6 +234,11 @@ pub(crate) fn customize(mut base: Options, target: &Options) -> Options {
         [&rule.api_version, &rule.kind, &rule.namespace, &rule.name].map(String::clone)
     });
     base.ignore.conditions.extend_from_slice(&target.ignore.conditions);
+    upsert(&mut base.health_checks, &target.health_checks, |check| {
+        (group_of(&check.api_version).to_owned(), check.kind.clone())
+    });
+    base.argo_cd.sync_waves |= target.argo_cd.sync_waves;
+    base.argo_cd.hooks |= target.argo_cd.hooks;
     upsert(&mut base.downstream_resources, &target.downstream_resources, |copy| {
         (copy.kind.to_lowercase(), copy.name.clone())
     });
