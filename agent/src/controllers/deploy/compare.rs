@@ -10,9 +10,9 @@ use bundle_model::{
 };
 
 use super::{
+    apply::{apply, version_of},
     redactor::Redactor,
     watches::key_of,
-    writer::{apply, version_of},
 };
 use crate::runtime::{
     client::{Effect, Endpoint},

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use super::{
+    apply::apply,
     batch::run_all,
     compare::compare,
     context::Context,
@@ -28,7 +29,7 @@ use super::{
     redactor::Redactor,
     version::Version,
     watches::{WatchSet, key_of},
-    writer::{Writer, apply},
+    writer::Writer,
 };
 use crate::{
     runtime::{

@@ -3,6 +3,7 @@
 //! [`bundle_model::deploy::planner`] makes every decision. `reconcile` gives it what the caches show, and `executor`
 //! carries out its actions. At rest all of that is answered from caches, with no request.
 
+mod apply;
 mod batch;
 mod compare;
 mod context;
@@ -36,13 +37,8 @@ use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use self::{
-    context::Context,
-    reconcile::{Tracked, reconcile},
-    triggers::Triggers,
-    watches::Watches,
-};
 pub use self::{
+    apply::apply,
     context::Upstream,
     delete::delete,
     discovery::Discovery,
@@ -51,7 +47,12 @@ pub use self::{
     redactor::Redactor,
     render::BundleRenderer,
     version::{read_input_objects, read_render},
-    writer::apply,
+};
+use self::{
+    context::Context,
+    reconcile::{Tracked, reconcile},
+    triggers::Triggers,
+    watches::Watches,
 };
 use crate::{
     render::Renderer,

@@ -10,18 +10,19 @@ use bundle_model::{
         planner::{Batch, CREATE_ONLY, Purpose, Written},
     },
     manifest::Manifest,
-    object::{Lookup, set},
+    object::Lookup,
 };
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
+    apply::{apply, version_of},
     context::Context,
     delete::{delete, record_deletions},
     error::DeployError,
     watches::{KindWatch, key_of},
 };
-use crate::runtime::client::{ApiError, Effect, Endpoint, Kube};
+use crate::runtime::client::{Effect, Endpoint, Kube};
 
 const ATTEMPTS: usize = 6;
 
@@ -125,21 +126,5 @@ impl Writer<'_> {
             // Git itself is invalid, and the first error says how.
             Err(_) => Err(error.into()),
         }
-    }
-}
-
-pub fn version_of(object: &Value) -> &str {
-    object.text("/metadata/resourceVersion")
-}
-
-/// Applies over one version of an object, or over any if that is empty.
-pub async fn apply(endpoint: &Endpoint, mut body: Value, version: &str, effect: Effect) -> Result<Value, ApiError> {
-    if !version.is_empty() {
-        set(&mut body, &["metadata", "resourceVersion"], version);
-    }
-    let result = endpoint.apply(&body, FIELD_MANAGER, effect).await;
-    match result.as_ref().err().and_then(|error| error.rejection()?.without_nulls(&body)) {
-        Some(pruned) => endpoint.apply(&pruned, FIELD_MANAGER, effect).await,
-        None => result,
     }
 }
