@@ -74,7 +74,7 @@ impl Rejection {
     }
 
     /// Whether the write was refused only because it changes immutable fields.
-    pub(crate) fn is_for_immutable_fields(&self) -> bool {
+    pub fn is_for_immutable_fields(&self) -> bool {
         // A changed template also fails to match the generated selector; those causes follow from the first.
         let follows = |cause: &FieldCause| cause.field.starts_with("spec.template.metadata.labels");
         self.0.iter().any(FieldCause::is_immutable) && self.0.iter().all(|cause| cause.is_immutable() || follows(cause))

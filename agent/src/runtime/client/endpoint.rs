@@ -137,6 +137,17 @@ impl Endpoint {
         self.put(self.within(&namespace).replace(&name, &managed_by(manager), body(object))?).await
     }
 
+    /// Replaces an object if it has a `resourceVersion`, and otherwise creates it.
+    pub async fn write_whole(&self, object: &Value, manager: &str, effect: Effect) -> Result<Value, ApiError> {
+        let Key { namespace, name } = Key::of_json(object);
+        let params = PostParams { dry_run: effect == Effect::DryRun, ..managed_by(manager) };
+        let request = match object.text("/metadata/resourceVersion") {
+            "" => self.within(&namespace).create(&params, body(object)),
+            _ => self.within(&namespace).replace(&name, &params, body(object)),
+        };
+        self.object(request?).await
+    }
+
     pub async fn replace_status(&self, object: &Value) -> Result<Value, ApiError> {
         let (Key { namespace, name }, params) = (Key::of_json(object), managed_by(BOOKKEEPER));
         self.object(self.within(&namespace).replace_subresource("status", &name, &params, body(object))?).await
