@@ -73,6 +73,11 @@ impl Manifest {
     }
 
     fn new(mut body: Value, origin: &str) -> Result<Self, Problem> {
+        let prefix = body.text("/metadata/generateName");
+        if !prefix.is_empty() && body.text("/metadata/name").is_empty() {
+            let name = names::generated(prefix, "");
+            set(&mut body, &["metadata", "name"], name);
+        }
         // SOPS may have encrypted the very fields that identify it.
         let id = identify(&body).map_err(|problem| match body.as_object() {
             Some(document) if sops::is_encrypted(document) => Problem::Encrypted(body.text("/sops/mac").into()),
@@ -83,6 +88,18 @@ impl Manifest {
         }
         tidy(&id, &mut body)?;
         Ok(Self { id, origin: origin.into(), chart_crd: false, body })
+    }
+
+    /// Whether it has only a `generateName`, and a placeholder for a name until [`Self::generate_name`].
+    pub fn needs_name(&self) -> bool {
+        let prefix = self.body.text("/metadata/generateName");
+        !prefix.is_empty() && self.id.name == names::generated(prefix, "")
+    }
+
+    /// Ballast makes the name, and not the server, so that it can be recorded before the object is created.
+    pub fn generate_name(&mut self, seed: &str) {
+        self.id.name = names::generated(self.body.text("/metadata/generateName"), seed);
+        set(&mut self.body, &["metadata", "name"], self.id.name.as_str());
     }
 
     pub fn kind(&self) -> Kind {

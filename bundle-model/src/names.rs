@@ -71,6 +71,11 @@ pub fn is_short_name(name: &str) -> bool {
     name.len() <= MAX_LABEL && is_dns_subdomain(name)
 }
 
+/// A name such as the API server makes from a `generateName`, with a suffix that depends only on the seed.
+pub fn generated(prefix: &str, seed: &str) -> String {
+    format!("{prefix:.58}{:.5}", crate::digest::sha256_hex(seed))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -102,6 +102,15 @@ impl HookCursor {
 }
 
 impl Hook {
+    /// The hook at some position of a run. One with `generateName` gets a new name for each run.
+    pub fn in_run(&self, token: &str, position: usize) -> Self {
+        let mut hook = self.clone();
+        if hook.manifest.needs_name() {
+            hook.manifest.generate_name(&format!("{token}/{position}"));
+        }
+        hook
+    }
+
     /// The object to apply, annotated with the token of the run.
     pub fn body(&self, token: &str) -> Value {
         let mut body = self.manifest.body.clone();

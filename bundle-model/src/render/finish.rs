@@ -106,6 +106,7 @@ impl RawRender {
         let mut hooks: Vec<Hook> =
             self.manifests.extract_if(.., |manifest| Hook::is_one(manifest)).map(Hook::of).collect();
         hooks.sort_by_cached_key(Hook::order);
+        generate_names(&mut self.manifests, bundle);
         options.canary.iter().try_for_each(|policy| canary::apply_policy(&mut self.manifests, policy, served))?;
 
         for manifest in self.manifests.iter_mut().chain(hooks.iter_mut().map(|hook| &mut hook.manifest)) {
@@ -145,6 +146,16 @@ impl RawRender {
         let unrun: BTreeSet<ObjectId> = idle.filter(|hook| !Hook::is_test(hook)).map(|hook| hook.id).collect();
         let names = some_of(&unrun, ", ");
         (!unrun.is_empty()).then(|| format!("helm.sh/hook names no known event, so these never run: {names}"))
+    }
+}
+
+/// The names are the same in every version, so that such an object is updated like any other.
+fn generate_names(manifests: &mut [Manifest], bundle: &str) {
+    let mut counts: BTreeMap<ObjectId, usize> = BTreeMap::new();
+    for manifest in manifests.iter_mut().filter(|manifest| manifest.needs_name()) {
+        let count = counts.entry(manifest.id.clone()).or_default();
+        *count += 1;
+        manifest.generate_name(&format!("{bundle}/{count}"));
     }
 }
 

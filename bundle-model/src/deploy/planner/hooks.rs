@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{
@@ -33,7 +34,9 @@ pub fn run_hooks(p: &mut Planner<'_>) -> Step<Progress> {
     }
 
     let rendered = p.render()?;
-    let hooks = rendered.hooks_for(event);
+    let hooks =
+        rendered.hooks_for(event).into_iter().enumerate().map(|(at, hook)| hook.in_run(token, at)).collect_vec();
+    let hooks = hooks.iter().collect_vec();
     let is_first = *cursor == HookCursor::default() && !hooks.is_empty();
     if is_first && matches!(event, HookEvent::PreInstall | HookEvent::PreUpgrade) {
         match apply::apply_from(p, &rendered, Manifest::precedes_hooks)? {
