@@ -47,9 +47,11 @@ impl Examiner {
     pub async fn new(session: &Session, Reveal { reveal }: Reveal) -> Result<Self, CliError> {
         let (kube, agent_namespace) = (session.kube.clone(), session.flags.agent_namespace.clone());
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().list("", "").await?;
+        let autoscalers = autoscalers.iter().map(|found| Autoscaler::of(found).into()).collect();
+        let inventories = crate::storage::inventories::read_inventories(&kube, &agent_namespace).await?;
         Ok(Self {
-            autoscalers: Autoscalers(autoscalers.iter().map(|found| Autoscaler::of(found).into()).collect()),
-            inventories: crate::storage::inventories::read_inventories(&kube, &agent_namespace).await?,
+            autoscalers: Autoscalers::new(autoscalers, inventories.values().flatten().map(Arc::as_ref)),
+            inventories,
             discovery: Discovery::new(kube.clone()),
             redactor: Redactor::new((!reveal).then(|| "--reveal".into())),
             reveals: reveal,

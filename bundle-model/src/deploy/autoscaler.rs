@@ -1,57 +1,40 @@
-//! Replica counts that a HorizontalPodAutoscaler decides.
+//! Replica counts that an autoscaler decides.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Entry, IgnoreRule, Inventory, Live, fields};
+use super::{Autoscaler, Entry, IgnoreRule, Inventory, Live, fields};
 use crate::{
     manifest::Manifest,
-    object::{Lookup, ObjectId, group_of, set},
+    object::{Lookup, ObjectId, set},
     render::Rendered,
     rollout::objects,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Autoscaler {
-    pub id: ObjectId,
-    pub target: ObjectId,
-    min: i64,
-    max: i64,
-}
-
-impl Autoscaler {
-    /// Reads any version of a HorizontalPodAutoscaler.
-    pub fn of(object: &Value) -> Self {
-        let namespace = object.text("/metadata/namespace");
-        let target = &object["spec"]["scaleTargetRef"];
-        let group = group_of(target.text("/apiVersion"));
-        let min = object.integer("/spec/minReplicas").unwrap_or(1);
-        Self {
-            id: ObjectId::new("autoscaling", "HorizontalPodAutoscaler", namespace, object.text("/metadata/name")),
-            target: ObjectId::new(group, target.text("/kind"), namespace, target.text("/name")),
-            min,
-            max: object.integer("/spec/maxReplicas").unwrap_or(min).max(min),
-        }
-    }
-}
-
-/// Every autoscaler in the cluster, whoever made it.
+/// Every HorizontalPodAutoscaler in the cluster, and the other autoscalers that bundles have deployed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Autoscalers(pub Vec<Arc<Autoscaler>>);
 
 impl Autoscalers {
+    pub fn new<'a>(mut live: Vec<Arc<Autoscaler>>, inventories: impl IntoIterator<Item = &'a Inventory>) -> Self {
+        for inventory in inventories {
+            let is_applied = |it: &&Autoscaler| inventory.entries.get(&it.id).is_some_and(Entry::is_applied);
+            live.extend(inventory.autoscalers.iter().filter(is_applied).cloned().map(Arc::new));
+        }
+        Self(live)
+    }
+
     /// The autoscalers as they will be once a render has been applied and the rest pruned.
     pub fn after(mut self, inventory: &Inventory, rendered: &Rendered) -> Self {
         self.0.retain(|live| !inventory.entries.contains_key(&live.id) && rendered.get(&live.id).is_none());
-        let declared =
-            rendered.manifests.iter().filter(|m| m.id.group_kind() == ("autoscaling", "HorizontalPodAutoscaler"));
-        self.0.extend(declared.map(|manifest| Autoscaler::of(&manifest.body).into()));
+        self.0.extend(rendered.manifests.iter().filter_map(Autoscaler::declared_by).map(Arc::new));
         self
     }
 
+    /// Of several, the one that may scale the furthest down.
     pub fn of(&self, workload: &ObjectId) -> Option<&Autoscaler> {
-        self.0.iter().find(|autoscaler| autoscaler.target == *workload).map(AsRef::as_ref)
+        self.0.iter().filter(|it| it.target == *workload).min_by_key(|it| it.min).map(AsRef::as_ref)
     }
 
     /// The count in Git, if the live one differs from it and no autoscaler's range allows that.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Autoscalers, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Neighbours};
+use super::{Autoscaler, Autoscalers, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Neighbours};
 use crate::{
     api::Options,
     digest::Digest,
@@ -81,6 +81,8 @@ impl Inventory {
         self.entries.extend(wanted);
         self.has_delete_hooks =
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
+        let custom = rendered.manifests.iter().filter(|manifest| !manifest.id.is_built_in());
+        self.autoscalers = custom.filter_map(Autoscaler::declared_by).collect();
         self.notes.clone_from(&rendered.notes);
         self.generated_keys.clone_from(&rendered.generated_keys);
         self.was_sensitive =

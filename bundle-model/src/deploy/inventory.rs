@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::{As, Same, Seq};
 
-use super::{Consumer, Live, Run};
+use super::{Autoscaler, Consumer, Live, Run};
 use crate::{
     api::is_zero,
     blob::{self, BlobError},
@@ -70,6 +70,9 @@ pub struct Inventory {
     /// Set once the bundle has been removed. The inventory then lasts for as long as it retains objects.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub removed: Option<RemovedBundle>,
+    /// Those of its objects that are autoscalers of a custom kind. No watch shows their targets.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub autoscalers: Vec<Autoscaler>,
     /// Stored as a list of pairs, since JSON keys are strings.
     #[serde(with = "As::<Seq<(Same, Same)>>")]
     pub entries: BTreeMap<ObjectId, Entry>,

@@ -107,7 +107,6 @@ fn observe_and_plan(executor: &Executor<'_>, observed: &mut Observed, state: &mu
     let Executor { context, deployment, bundle, watches, .. } = executor;
     observed.kinds = watches.versions();
     observed.live = state.objects().filter_map(|(id, kind)| Some((id.clone(), watches.get(&kind)?.get(id)?))).collect();
-    observed.autoscalers = Autoscalers(context.autoscalers.all());
     observed.has_render = context.renders.has(&context.own_key(&state.inventory.render));
     observed.withheld = executor.redactor.withheld();
 
@@ -116,6 +115,8 @@ fn observe_and_plan(executor: &Executor<'_>, observed: &mut Observed, state: &mu
     let others = upstream.deployments.in_namespace(&upstream.cluster_namespace);
     // After the objects: whoever put its label on one had recorded it before.
     let neighbours = &context.neighbours_of(bundle);
+    let inventories = neighbours.0.values().flatten().map(Arc::as_ref).chain([&state.inventory]);
+    observed.autoscalers = Autoscalers::new(context.autoscalers.all(), inventories);
     let context =
         BundleContext { bundle, deployment, agent, neighbours, others: &refs(&others), index: index.as_deref() };
     plan(&context, observed, state, time())

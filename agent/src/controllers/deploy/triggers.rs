@@ -78,7 +78,9 @@ impl Triggers {
                 this.queue.add(stored.bundle.clone());
                 // Whoever has an object that this bundle claims says so in its status.
                 let claims = stored.inventory.iter().flat_map(|inventory| inventory.in_state(EntryState::Pending));
-                claims.filter_map(|(id, _)| watches.owner_of(id)).for_each(|owner| this.queue.add(owner));
+                let scaled = stored.inventory.iter().flat_map(|inventory| &inventory.autoscalers).map(|it| &it.target);
+                let objects = claims.map(|(id, _)| id).chain(scaled);
+                objects.filter_map(|id| watches.owner_of(id)).for_each(|owner| this.queue.add(owner));
             }
             this.wake_unsettled();
         });
