@@ -43,6 +43,8 @@ pub struct Live {
     /// The run that made it, if it is a hook.
     pub hook_run: Option<String>,
     pub work: Work,
+    /// The StorageClass of a claim that is pending, and that no pod has asked for.
+    pub idle_claim_class: Option<String>,
 }
 
 /// How far a Job or a Pod has got.
@@ -93,6 +95,7 @@ impl Live {
             health,
             deleted: !object.text("/metadata/deletionTimestamp").is_empty(),
             has_strays,
+            idle_claim_class: idle_claim_class(id, &object),
             steerers,
             is_repointing: !object.text("/status/canary/repointedAt").is_empty(),
             owned: Digest::of(&owned_part(&object)),
@@ -115,6 +118,15 @@ impl Live {
     pub fn is_terminating(&self) -> bool {
         self.deleted
     }
+}
+
+fn idle_claim_class(id: &ObjectId, claim: &Value) -> Option<String> {
+    let is_idle = id.group_kind() == ("", "PersistentVolumeClaim")
+        && claim.text("/status/phase") == "Pending"
+        && claim.text("/spec/volumeName").is_empty()
+        && claim.text("/metadata/deletionTimestamp").is_empty()
+        && claim.annotation("volume.kubernetes.io/selected-node").is_none();
+    is_idle.then(|| claim.text("/spec/storageClassName").into())
 }
 
 fn owned_part(object: &Value) -> Value {

@@ -41,6 +41,8 @@ pub struct Context {
     pub autoscalers: Cache<Autoscaler>,
     /// The ServiceAccounts of the agent's namespace.
     pub accounts: Cache<()>,
+    /// Whether each StorageClass binds a claim only once a pod uses it.
+    pub storage_classes: Cache<bool>,
     pub inputs: InputWatches<String>,
     pub renderer: Renderer,
     pub debouncer: StatusDebouncer,

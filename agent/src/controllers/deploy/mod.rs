@@ -32,7 +32,7 @@ use bundle_model::{
     cause::Cause,
     deploy::{Agent, Autoscaler, planner::Observed, removed_bundles},
 };
-use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ServiceAccount};
+use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ServiceAccount, storage::v1::StorageClass};
 use kube::api::{DynamicObject, PartialObjectMeta};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -90,6 +90,7 @@ impl DeployController {
         let (listener, queue) = (triggers.clone(), triggers.queue.clone());
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().api(None);
         let accounts = kube.endpoint::<ServiceAccount>().api(Some(&agent.namespace));
+        let storage_classes = kube.endpoint::<StorageClass>().api(None);
         let context = Context {
             discovery: Discovery::new(kube.clone()),
             watches: Watches::new(move |id, change| listener.live_changed(id, change)),
@@ -99,6 +100,9 @@ impl DeployController {
                 Ok(Autoscaler::of(&to_json(hpa)?))
             }),
             accounts: Cache::watch("ServiceAccounts", accounts, "", |_: PartialObjectMeta<DynamicObject>| Ok(())),
+            storage_classes: Cache::watch("StorageClasses", storage_classes, "", |class: DynamicObject| {
+                Ok(class.data["volumeBindingMode"] == "WaitForFirstConsumer")
+            }),
             inputs: InputWatches::new(&kube, move |bundle: &String| queue.add(bundle.clone())),
             renderer: Renderer::new(render_bounds, renderers),
             debouncer: StatusDebouncer::default(),
@@ -111,11 +115,12 @@ impl DeployController {
     }
 
     pub async fn run(self: Arc<Self>) {
-        let Context { upstream, inventories, renders, autoscalers, accounts, .. } = &self.context;
+        let Context { upstream, inventories, renders, autoscalers, accounts, storage_classes, .. } = &self.context;
         inventories.cache.listed_eventually().await;
         renders.parts.listed_eventually().await;
         autoscalers.listed_eventually().await;
         accounts.listed_eventually().await;
+        storage_classes.listed_eventually().await;
         self.triggers.subscribe(&self.context);
         self.publish_removed_bundles();
         let deployments = upstream.deployments.entries().into_iter().map(|(key, _)| key);

@@ -107,6 +107,8 @@ fn observe_and_plan(executor: &Executor<'_>, observed: &mut Observed, state: &mu
     let Executor { context, deployment, bundle, watches, .. } = executor;
     observed.kinds = watches.versions();
     observed.live = state.objects().filter_map(|(id, kind)| Some((id.clone(), watches.get(&kind)?.get(id)?))).collect();
+    let late_binding = context.storage_classes.entries().into_iter().filter(|(_, binds_late)| **binds_late);
+    observed.late_binding_classes = late_binding.map(|(key, _)| key.name).collect();
     observed.has_render = context.renders.has(&context.own_key(&state.inventory.render));
     observed.withheld = executor.redactor.withheld();
 

@@ -88,6 +88,10 @@ impl Triggers {
         context.autoscalers.on_change(move |change| {
             change.sides().filter_map(|hpa| watches.owner_of(&hpa.target)).for_each(|owner| this.queue.add(owner));
         });
+        let (this, watches) = (self.clone(), context.watches.clone());
+        context.storage_classes.on_change(move |change| {
+            watches.owners_of_idle_claims(&change.key.name).into_iter().for_each(|owner| this.queue.add(owner));
+        });
         let this = self.clone();
         context.upstream.indexes.cache.on_change(move |_| this.wake_unsettled());
         let this = self.clone();

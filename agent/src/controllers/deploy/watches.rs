@@ -70,6 +70,14 @@ impl Watches {
         KindWatch { endpoint, cache }
     }
 
+    /// The bundles that have a pending claim of a StorageClass.
+    pub fn owners_of_idle_claims(&self, class: &str) -> Vec<String> {
+        let watches = self.running.select(|(_, kind)| kind == "PersistentVolumeClaim");
+        let claims =
+            watches.iter().flat_map(|it| it.cache.select(|_, live| live.idle_claim_class.as_deref() == Some(class)));
+        claims.filter_map(|live| live.owner.clone()).collect()
+    }
+
     pub fn owner_of(&self, id: &ObjectId) -> Option<String> {
         let of_kind =
             self.running.select(|(api_version, kind)| (group_of(api_version), kind.as_str()) == id.group_kind());

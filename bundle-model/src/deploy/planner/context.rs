@@ -17,6 +17,7 @@ use crate::{
     cause::Cause,
     deploy::{BundleContext, Claimant, Entry, EntryState, IgnoreRules, Live},
     object::{Kind, ObjectId},
+    readiness::Health,
     render::{HelmRelease, Rendered},
 };
 
@@ -98,8 +99,13 @@ impl<'a> Planner<'a> {
         self.observed.kinds.contains_key(&id.kind_in(&entry.api_version))
     }
 
+    /// A claim that waits for its first pod is at rest, which only its StorageClass can tell.
     pub fn live(&self, id: &ObjectId) -> Option<Arc<Live>> {
-        Some(self.observed.live.get(id)?.clone().masked(self.state.inventory.is_sensitive()))
+        let live = self.observed.live.get(id)?;
+        if live.idle_claim_class.as_ref().is_some_and(|class| self.observed.late_binding_classes.contains(class)) {
+            return Some(Live { health: Health::Ready, ..(**live).clone() }.into());
+        }
+        Some(live.clone().masked(self.state.inventory.is_sensitive()))
     }
 
     /// Has objects read together, so that [`Self::read`] then finds each.

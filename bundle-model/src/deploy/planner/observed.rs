@@ -23,6 +23,8 @@ pub struct Observed {
     /// The bundle's Jobs that were complete when they were deleted, since its last reconcile.
     pub finished_jobs: BTreeSet<ObjectId>,
     pub autoscalers: Autoscalers,
+    /// The StorageClasses that bind a claim only once a pod uses it.
+    pub late_binding_classes: BTreeSet<String>,
     /// Whether the render that the inventory names is stored.
     pub has_render: bool,
     /// Of the Secrets and ConfigMaps that `valuesFrom` names.
