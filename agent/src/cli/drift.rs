@@ -88,7 +88,10 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
         let subject =
             Subject { id: id.clone(), entry: entry.clone(), is_served: true, live, ignore_rule: ignore_rules.of(id) };
         let manifest = rendered.as_ref().and_then(|rendered| subject.manifest_in(rendered));
-        match (ObjectDrift::without_comparison(&subject, &bundle), manifest.zip(object)) {
+        match (
+            ObjectDrift::without_comparison(&subject, &bundle),
+            manifest.zip(object).filter(|_| !subject.is_left_alone()),
+        ) {
             (None, Some((manifest, object))) => {
                 let mask = examiner.mask(id, inventory.is_sensitive(), &inventory.generated_keys);
                 compare(examiner, &subject, manifest, &object, mask).await

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Autoscaler, Autoscalers, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Neighbours};
+use super::{Autoscaler, Autoscalers, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Neighbours, flux};
 use crate::{
     api::Options,
     digest::Digest,
@@ -26,6 +26,8 @@ impl Entry {
             expires: manifest.expires(),
             api_version: manifest.api_version().into(),
             desired: manifest.digest(),
+            is_create_only: manifest.is_create_only(),
+            state: if flux::is_unmanaged(&manifest.body) { EntryState::Borrowed } else { EntryState::Pending },
             ..Self::default()
         }
     }
@@ -35,10 +37,15 @@ impl Entry {
     /// The reply's replica count is Git's after admission, unless an autoscaler set it.
     pub fn applied(&mut self, reply: &Live, kept: &IgnoreRule, is_autoscaled: bool) {
         self.state = if kept.has_paths() { EntryState::unverified() } else { EntryState::Applied(reply.owned) };
-        (self.steerers, self.is_repair) = (reply.steerers, false);
+        (self.steerers, self.is_repair, self.is_skipped) = (reply.steerers, false, false);
         if self.replicas.is_some() && !is_autoscaled && !kept.has_paths() {
             self.replicas = reply.replicas;
         }
+    }
+
+    /// Records that the bundle's object exists, and that an annotation forbade applying over it.
+    pub fn skipped(&mut self) {
+        (self.state, self.is_repair, self.is_skipped) = (EntryState::unverified(), false, !self.is_create_only);
     }
 }
 
@@ -67,13 +74,15 @@ impl Inventory {
                 };
                 entry.desired == fresh.desired
                     && entry.chart_crd == fresh.chart_crd
+                    && fresh.state == EntryState::Pending
                     && rendered.hooks.iter().all(|hook| hook.manifest.id != *id)
                     && live.get(id).map_or(has_run, intact)
             };
             let earlier = self.entries.remove(id);
             let was_applied = |entry: &Entry| entry.is_repair || entry.is_applied();
             let is_repair = earlier.as_ref().is_some_and(|entry| entry.desired == fresh.desired && was_applied(entry));
-            wanted.insert(id.clone(), earlier.filter(is_current).unwrap_or(Entry { is_repair, ..fresh }));
+            let current = earlier.filter(is_current).map(|it| Entry { is_create_only: fresh.is_create_only, ..it });
+            wanted.insert(id.clone(), current.unwrap_or(Entry { is_repair, ..fresh }));
         }
         self.mark_all_leaving();
         // An object that has become a hook is the hook's to replace, and must not be pruned from under it.
@@ -92,20 +101,24 @@ impl Inventory {
 
     /// After [`Self::want`]: an object that is ignored as a whole stays as it is, or missing, until Git changes it.
     pub fn spare_ignored(&mut self, ignore_rules: &IgnoreRules) {
-        for (_, entry) in self.entries.iter_mut().filter(|(id, entry)| ignore_rules.kept(id, entry.is_repair).is_total)
+        for (_, entry) in self
+            .entries
+            .iter_mut()
+            .filter(|(id, entry)| entry.is_wanted() && ignore_rules.kept(id, entry.is_repair).is_total)
         {
             (entry.state, entry.is_repair) = (EntryState::unverified(), false);
         }
     }
 
-    /// Marks as pending each object that a Rollout has released, or that another bundle is handing back.
+    /// Marks as pending each object that a Rollout or an annotation has released, or that another bundle is handing back.
     pub fn reclaim(&mut self, neighbours: &Neighbours, live: &BTreeMap<ObjectId, Arc<Live>>) {
         for (id, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.is_applied()) {
             let is_offered = |live: &Arc<Live>| {
                 live.steerers < entry.steerers
                     || live.owner.as_ref().is_some_and(|owner| neighbours.is_leaving(owner, id))
             };
-            if live.get(id).is_some_and(is_offered) {
+            let is_released = entry.is_skipped && live.get(id).is_none_or(|live| !live.is_unmanaged);
+            if is_released || live.get(id).is_some_and(is_offered) {
                 entry.state = EntryState::Pending;
             }
         }

@@ -70,7 +70,13 @@ impl Subject {
     pub fn is_suspect(&self, bundle: &str) -> bool {
         !self.ignore_rule.is_total
             && self.entry.is_applied()
+            && !self.is_left_alone()
             && self.live.as_ref().is_none_or(|live| live.is_owned_by(bundle) && !self.entry.matches(live))
+    }
+
+    /// Whether it exists, and an annotation says that it may differ from Git.
+    pub fn is_left_alone(&self) -> bool {
+        self.live.as_ref().is_some_and(|live| live.is_unmanaged || self.entry.is_create_only)
     }
 
     /// Its manifest, if the render has the one that the entry records.
@@ -98,6 +104,7 @@ impl Subject {
         denial: Option<&String>,
         autoscalers: &Autoscalers,
     ) -> Option<ResourceStatus> {
+        let is_left_alone = self.is_left_alone();
         let Self { id, entry, is_served, live, ignore_rule } = self;
         let (finding, obstacle) = match (entry.state, live) {
             (EntryState::Borrowed | EntryState::Expired | EntryState::Retained, _) => return None,
@@ -112,7 +119,7 @@ impl Subject {
             (EntryState::Applied(_), Some(live)) => {
                 let drift =
                     if let Some(Answer::Compared { drift, .. }) = answer { drift.clone() } else { Drift::default() };
-                let is_compared = !ignore_rule.covers("/spec/replicas");
+                let is_compared = !is_left_alone && !ignore_rule.covers("/spec/replicas");
                 let replicas = autoscalers.replica_drift(&id, &entry, &live).filter(|_| is_compared);
                 (Finding::Present(live, drift.with_replicas(replicas)), None)
             }

@@ -100,6 +100,12 @@ pub struct Entry {
     /// The version that `atomic` last undid wanted it, so it has moved to no other bundle.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_undone: bool,
+    /// It is created if it is missing, and never updated.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub is_create_only: bool,
+    /// An annotation on the live object kept it from being applied, so it is due once that is removed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub is_skipped: bool,
     /// What keeps a retained object in use. Without it, the object is retained as data.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub used_by: Option<Consumer>,
@@ -117,7 +123,7 @@ pub enum EntryState {
     Pending,
     /// Holds [`Live::owned`] of the server's reply.
     Applied(Digest),
-    /// A chart's CustomResourceDefinition that someone else provides.
+    /// Someone else provides it: a chart's CustomResourceDefinition, or an object that an annotation leaves to others.
     Borrowed,
     /// A Job that was seen to succeed, and that its TTL has removed.
     Expired,

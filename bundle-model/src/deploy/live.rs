@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{fields, protection::is_protected};
+use super::{fields, flux, protection::is_protected};
 use crate::{
     api::keys,
     digest::Digest,
@@ -24,6 +24,8 @@ pub struct Live {
     pub owner: Option<String>,
     /// It carries an annotation that forbids deleting it.
     pub keep: bool,
+    /// It carries an annotation that forbids updating it.
+    pub is_unmanaged: bool,
     pub replicas: Option<i64>,
     pub health: Health,
     /// What a sensitive render shows in place of `health`, if that may quote a value.
@@ -91,6 +93,7 @@ impl Live {
             created_at: object.text("/metadata/creationTimestamp").into(),
             owner: object.label(keys::OWNER).map(Into::into),
             keep: is_protected(&object),
+            is_unmanaged: flux::is_unmanaged(&object),
             replicas: object.integer("/spec/replicas"),
             health,
             deleted: !object.text("/metadata/deletionTimestamp").is_empty(),

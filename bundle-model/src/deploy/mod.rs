@@ -18,6 +18,7 @@ mod drift;
 mod duplicates;
 mod entries;
 pub(crate) mod fields;
+mod flux;
 mod hook;
 mod ignore;
 mod inspection;

@@ -164,12 +164,13 @@ pub fn needs_prune_protection(id: &ObjectId, live: &Value) -> bool {
 /// The object's `managedFields` with those of its previous deployer made ours, if there are any.
 /// Without this, a field that later leaves Git would still have an owner, and stay.
 pub fn inherit_fields(manifest: &Manifest, live: &Value, take_ownership: bool) -> Option<Vec<Value>> {
-    let adopting = live.label(keys::OWNER).is_none() && !fields::managers(live).any(fields::is_our_apply);
+    let is_new = live.label(keys::OWNER).is_none() && !fields::managers(live).any(fields::is_our_apply);
+    let adopting = is_new && !manifest.shares_fields();
     // What kubectl did to an object of a Helm release was done by hand.
     let is_helms = live.annotation("meta.helm.sh/release-name").or(live.annotation(keys::SET_ID)).is_some();
     let is_deployer = |manager: &str| DEPLOYERS.contains(&manager) && !(is_helms && manager.starts_with("kubectl"));
     // A Namespace is adopted unasked, and may be shared with a controller that goes on running.
-    let replaces_gitops = take_ownership || adopting && !manifest.id.is_namespace();
+    let replaces_gitops = take_ownership || is_new && !manifest.id.is_namespace();
     let is_inherited = |entry: &Value| {
         entry.text("/subresource").is_empty()
             && (fields::is_our_update(entry)

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
+use super::flux;
 use crate::{api::keys, object::Lookup};
 
-const FLUX_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
 /// Under `confirm`, Argo CD waits for a person. Ballast has no such step, so it leaves the object.
 const ARGO_OPTIONS: [&str; 4] = ["Prune=false", "Delete=false", "Prune=confirm", "Delete=confirm"];
 
@@ -13,8 +13,7 @@ pub fn is_protected(object: &Value) -> bool {
     let says = |value: Option<&str>, word: &str| value.is_some_and(|value| value.trim().eq_ignore_ascii_case(word));
     let mut options = object.annotation("argocd.argoproj.io/sync-options").unwrap_or_default().split(',');
     says(object.annotation("helm.sh/resource-policy"), "keep")
-        || says(object.annotation(FLUX_PRUNE), "disabled")
-        || says(object.label(FLUX_PRUNE), "disabled")
+        || flux::forbids_pruning(object)
         || options.any(|option| ARGO_OPTIONS.iter().any(|known| says(Some(option), known)))
         || object.annotation(keys::PRUNE_PROTECTION).is_some()
 }

@@ -30,6 +30,9 @@ impl DryRunner<'_> {
         let Some(live) = &self.examiner.live(id, manifest.api_version()).await? else {
             return self.create(manifest).await.map(Some);
         };
+        if manifest.leaves_alone(live) {
+            return Ok(None);
+        }
         if let Err(denial) = Claimant::new(bundle, &deployment.spec.options, neighbours).claim(manifest, live) {
             // A chart's definition that another has installed serves as well.
             return Ok((!manifest.chart_crd).then(|| Step::fail(manifest, &denial.to_string())));
@@ -45,7 +48,8 @@ impl DryRunner<'_> {
         let dry_run = self.examiner.predict(manifest, desired, mask).await?;
         let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
         let can_clear = self.can_clear(manifest, repaired).await?;
-        let (is_unchanged, force) = (self.inventory.entries.get(id).is_some_and(|it| it.is_repair), self.batch.force);
+        let (is_unchanged, force) =
+            (self.inventory.entries.get(id).is_some_and(|it| it.is_repair), self.batch.forces(manifest));
         Ok(Overwrite { manifest, mask, live, desired, dry_run, is_unchanged, force, can_clear }.step())
     }
 

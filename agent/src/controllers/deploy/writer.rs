@@ -3,10 +3,10 @@
 use bundle_model::{
     api::{
         BundleDeployment,
-        keys::{FIELD_MANAGER, PRUNE_PROTECTION},
+        keys::{FIELD_MANAGER, OWNER, PRUNE_PROTECTION},
     },
     deploy::{
-        Claimant, Decision, Deletion, DeletionCause, IgnoreRule, Live, inherit_fields, needs_prune_protection,
+        Claimant, Decision, Deletion, DeletionCause, Denial, IgnoreRule, Live, inherit_fields, needs_prune_protection,
         planner::{Batch, CREATE_ONLY, Purpose, Written},
     },
     manifest::Manifest,
@@ -47,6 +47,8 @@ impl Writer<'_> {
             live.owner == self.deployment.metadata.name
                 && !live.is_terminating()
                 && !live.has_strays
+                && !live.is_unmanaged
+                && !manifest.is_create_only()
                 && live.steerers == 0
                 && !kept.has_paths()
                 && self.batch.autoscalers.of(id).is_none()
@@ -88,15 +90,22 @@ impl Writer<'_> {
         // Read after the object: whoever wrote its mark had recorded it before.
         let (bundle, options) = (&self.deployment.name_any(), &self.deployment.spec.options);
         let neighbours = &self.context.neighbours_of(bundle);
-        if let Err(denial) =
-            Claimant::new(bundle, options, neighbours).overriding(&self.batch.overrides).claim(manifest, &live)
-        {
-            return Ok(Some(Written::Denied(denial)));
+        match Claimant::new(bundle, options, neighbours).overriding(&self.batch.overrides).claim(manifest, &live) {
+            Err(Denial::Foreign(_)) if manifest.leaves_alone(&live) => return Ok(Some(Written::Skipped(None))),
+            Err(denial) => return Ok(Some(Written::Denied(denial))),
+            Ok(()) => {}
         }
         if needs_prune_protection(id, &live) {
             live = endpoint
                 .patch_metadata(&key, version_of(&live), json!({"annotations": {PRUNE_PROTECTION: "adopted"}}))
                 .await?;
+        }
+        if manifest.leaves_alone(&live) {
+            // Without the label no watch would show it, and the bundle that had it before would never let go.
+            if live.label(OWNER) != Some(bundle) {
+                live = endpoint.patch_metadata(&key, version_of(&live), json!({"labels": {OWNER: bundle}})).await?;
+            }
+            return Ok(Some(Written::Skipped(Some(version_of(&live).into()))));
         }
         if let Some(managers) = inherit_fields(manifest, &live, options.helm.take_ownership) {
             live = endpoint.patch_metadata(&key, version_of(&live), json!({"managedFields": managers})).await?;
@@ -109,7 +118,7 @@ impl Writer<'_> {
         };
         let Some(rejection) = error.rejection() else { return Err(error.into()) };
         let deletion = Deletion { id, live: &Live::of(id, live.clone()), cause: DeletionCause::Replace };
-        if rejection.calls_for_recreation(id, deletion.live, self.batch.force)
+        if rejection.calls_for_recreation(id, deletion.live, self.batch.forces(manifest))
             && let Decision::Delete(permit) = deletion.decide(&self.context.impact_reader().read(&[deletion]).await?)
         {
             delete(&self.context.kube, endpoint, &permit, |_| None).await?;

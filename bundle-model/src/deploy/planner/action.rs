@@ -118,8 +118,7 @@ pub enum Render {
 #[derive(Debug, PartialEq)]
 pub struct Batch {
     pub purpose: Purpose,
-    /// Replace an object whose immutable fields differ.
-    pub force: bool,
+    pub(super) force: bool,
     pub autoscalers: Autoscalers,
     /// See [`crate::deploy::BundleContext::waiting_dependents`].
     pub overrides: Vec<String>,
@@ -136,6 +135,11 @@ pub(super) struct Write {
 }
 
 impl Batch {
+    /// Whether an object is replaced if its immutable fields differ.
+    pub fn forces(&self, manifest: &Manifest) -> bool {
+        self.force || manifest.is_forced()
+    }
+
     /// Each manifest, with the fields that keep their live values.
     pub fn writes(&self) -> impl Iterator<Item = (&Manifest, &IgnoreRule)> {
         self.writes.iter().filter_map(|it| Some((it.adjusted.as_deref().or(self.rendered.get(&it.id))?, &it.kept)))
@@ -154,6 +158,8 @@ pub enum Written {
     Applied(Box<Live>),
     /// Fields that others added were removed, which was all that a correction needed. Holds the new resourceVersion.
     Repaired(String),
+    /// An annotation leaves it as it is. Holds its resourceVersion, unless it is not the bundle's to adopt.
+    Skipped(Option<String>),
     Denied(Denial),
     /// An earlier object of its name is still being deleted.
     Terminating,
@@ -165,7 +171,7 @@ impl Written {
     pub fn version(&self) -> Option<&str> {
         match self {
             Self::Applied(live) => Some(&live.resource_version),
-            Self::Repaired(version) => Some(version),
+            Self::Repaired(version) | Self::Skipped(Some(version)) => Some(version),
             _ => None,
         }
     }

@@ -194,6 +194,8 @@ fn report(p: &Planner<'_>, progress: Progress, statuses: Result<Vec<ResourceStat
     let fault = dependency_fault(p.deployment, p.context.others);
     let is_settled = progress == Progress::Complete && inventory.is_settled() && has_all && fault.is_none();
     let mut notes = p.ignore_rules.notes(inventory);
+    let unmanaged = p.observed.live.iter().filter(|(id, live)| live.is_unmanaged && inventory.wants(id));
+    notes.extend(unmanaged.map(|(id, _)| format!("{id} is not updated or checked for drift, as its annotation asks")));
     notes.extend(fault);
     let rival_claims = p.context.neighbours.rival_claims(inventory);
     let report = Report { inventory, progress, statuses, rival_claims, notes };

@@ -160,6 +160,14 @@ impl State {
                     continue;
                 }
                 Written::Repaired(_) => continue,
+                Written::Skipped(Some(_)) => {
+                    entry.skipped();
+                    continue;
+                }
+                Written::Skipped(None) => {
+                    entry.state = EntryState::Borrowed;
+                    continue;
+                }
                 Written::Denied(_) if manifest.chart_crd => {
                     entry.state = EntryState::Borrowed;
                     continue;
