@@ -26,6 +26,13 @@ pub enum Reason {
     KindNotServed,
     /// The API server rejects the object, or the object belongs to someone else.
     Refused,
+    /// An admission webhook or policy denies the object.
+    Denied,
+    /// The API server cannot call an admission webhook that guards the object.
+    WebhookUnavailable,
+    /// A ResourceQuota allows no more objects of the kind.
+    QuotaFull,
+    NamespaceMissing,
     /// The bundle's account lacks a right.
     Forbidden,
     /// Another bundle wants the same object.
@@ -87,6 +94,15 @@ impl Reason {
     /// Returns `None` for a name that this release does not know, such as one from a newer agent.
     pub fn named(name: &str) -> Option<Self> {
         serde_json::from_value(name.into()).ok()
+    }
+
+    /// Whether a server is at fault and not the bundle, so that the same request may succeed soon.
+    pub fn is_outage(self) -> bool {
+        matches!(self, Self::Unavailable | Self::WebhookUnavailable)
+    }
+
+    pub fn is_of_admission(self) -> bool {
+        matches!(self, Self::Denied | Self::WebhookUnavailable)
     }
 
     /// Whether something has gone wrong, as opposed to being unfinished or held back on purpose.
@@ -199,7 +215,7 @@ impl Cause {
 
     /// Several causes as one, led by the first that is not an outage. Returns `None` if there are none.
     pub fn join(mut causes: Vec<Self>) -> Option<Self> {
-        causes.sort_by_key(|cause| (cause.reason == Reason::Conflict, cause.reason == Reason::Unavailable));
+        causes.sort_by_key(|cause| (cause.reason == Reason::Conflict, cause.reason.is_outage()));
         let (first, rest) = causes.split_first()?;
         let messages = std::iter::once(first.message.clone()).chain(rest.iter().map(Self::to_string));
         Some(Self { message: some_of(messages, "; "), ..first.clone() })

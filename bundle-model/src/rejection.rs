@@ -4,10 +4,37 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::{
+    cause::Reason,
     mask::Mask,
     object::Lookup,
     yaml::{Segment, dotted},
 };
+
+impl Reason {
+    /// The reason for a refusal that is about the cluster and not about the object's own fields. The API server has no
+    /// code for these.
+    pub fn of_refusal(message: &str) -> Option<Self> {
+        let has = |parts: [&str; 2]| parts.iter().all(|part| message.contains(part));
+        if message.starts_with("Internal error occurred: failed calling webhook") {
+            Some(Self::WebhookUnavailable)
+        } else if has(["admission webhook \"", "denied the request"]) || has(["AdmissionPolicy '", "denied request"]) {
+            Some(Self::Denied)
+        } else if message.starts_with("namespaces \"") && message.ends_with("\" not found") {
+            Some(Self::NamespaceMissing)
+        } else {
+            is_count_used_up(message).then_some(Self::QuotaFull)
+        }
+    }
+}
+
+/// Whether a quota lacks room for just one more object, so that deleting one of its kind would do.
+fn is_count_used_up(message: &str) -> bool {
+    let figures = message.split_once("exceeded quota: ").and_then(|(_, rest)| rest.split(", ").collect_tuple());
+    let Some((_, requested, used, limited)) = figures else { return false };
+    let is_count = |amount: &str| amount.ends_with("s=1") && !amount.contains('.') || amount.starts_with("count/");
+    requested.trim_start_matches("requested: ").split(',').all(is_count)
+        && used.strip_prefix("used: ") == limited.strip_prefix("limited: ")
+}
 
 /// One entry of a refusal's `details.causes`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -99,7 +99,12 @@ impl Attempt {
             Ok(Progress::Failed(cause)) | Err(cause) => match cause.reason {
                 Reason::Conflict => return None,
                 Reason::ReleaseFailed => Self::Failed(cause.to_string()),
-                Reason::Refused | Reason::Forbidden | Reason::KindNotServed => Self::Refused(cause.to_string()),
+                Reason::Refused
+                | Reason::Denied
+                | Reason::QuotaFull
+                | Reason::NamespaceMissing
+                | Reason::Forbidden
+                | Reason::KindNotServed => Self::Refused(cause.to_string()),
                 _ => Self::Faulted(cause.to_string()),
             },
         })

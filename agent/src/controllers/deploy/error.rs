@@ -53,6 +53,11 @@ pub enum DeployError {
 
 impl DeployError {
     pub fn reason(&self) -> Reason {
+        if let Self::Api(ApiError::Refused(status)) = self
+            && let Some(reason) = Reason::of_refusal(&status.message)
+        {
+            return reason;
+        }
         match self {
             Self::Superseded => Reason::Conflict,
             Self::Api(error) if error.is_conflict() => Reason::Conflict,

@@ -55,7 +55,7 @@ impl Failure {
         let attempts = earlier.map_or(1, |earlier| earlier.attempts.saturating_add(1));
         // What can mend itself, with no push to wake the bundle, is tried often.
         let longest = match cause.reason {
-            Reason::Unavailable => Duration::from_secs(15),
+            reason if reason.is_outage() => Duration::from_secs(15),
             Reason::KindNotServed => Duration::from_secs(30),
             _ => Duration::from_mins(5),
         };
@@ -80,7 +80,7 @@ impl Failure {
     }
 
     pub fn progress(&self) -> Progress {
-        if self.cause.reason == Reason::Unavailable && self.attempts <= TOLERATED_OUTAGES {
+        if self.cause.reason.is_outage() && self.attempts <= TOLERATED_OUTAGES {
             Progress::Waiting(self.cause.clone().prefixed("trying again"))
         } else {
             Progress::Failed(self.cause.clone())
