@@ -1,24 +1,6 @@
-//! The agent's own installation, and what follows from it: whose rights a bundle has, and the order of applying.
+//! The agent's own installation, and whose rights a bundle has.
 
 use crate::{api::Options, object::ObjectId};
-
-/// The order in which objects are applied. They are pruned in reverse.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
-    /// CustomResourceDefinitions and Namespaces.
-    Foundations,
-    /// What pods need to start, and what must bind them from their first moment.
-    Configuration,
-    Workloads,
-    /// After their operator, so that on removal it is still there to finalize them.
-    CustomResources,
-    /// After the routes and templates that they refer to.
-    Rollouts,
-    /// Webhooks and aggregated APIs, which would reject the rest until their own pods run.
-    Interceptors,
-    /// Applying this may end the agent.
-    OwnDeployment,
-}
 
 /// The agent's own installation.
 #[derive(Clone, Debug)]
@@ -66,18 +48,6 @@ impl Agent {
             ("apps", "Deployment") | ("", "ServiceAccount") | ("rbac.authorization.k8s.io", _) => is_named,
             ("", "Namespace") => id.name == self.namespace || self.work_namespaces.contains(&id.name),
             _ => id.is_crd() && matches!(id.name.split_once('.'), Some((_, "fleet.cattle.io" | "ballast.dev"))),
-        }
-    }
-
-    pub fn stage_of(&self, id: &ObjectId) -> Stage {
-        match id.group_kind() {
-            _ if id.is_crd() || id.is_namespace() => Stage::Foundations,
-            ("apps", "Deployment") if self.depends_on(id) => Stage::OwnDeployment,
-            ("apps" | "batch" | "autoscaling", _) | ("", "Pod" | "ReplicationController") => Stage::Workloads,
-            ("ballast.dev", "Rollout") => Stage::Rollouts,
-            ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Stage::Interceptors,
-            _ if id.is_built_in() => Stage::Configuration,
-            _ => Stage::CustomResources,
         }
     }
 }
