@@ -56,6 +56,13 @@ impl ObjectId {
         matches!(self.group_kind(), ("", "PersistentVolumeClaim" | "PersistentVolume"))
     }
 
+    /// Whether it makes admission control check other objects.
+    pub fn is_admission_policy(&self) -> bool {
+        let engines = ["kyverno.io", "gatekeeper.sh", "policies.kubewarden.io"];
+        self.group == "admissionregistration.k8s.io"
+            || engines.iter().any(|engine| self.group.ends_with(engine)) && !self.kind.ends_with("Exception")
+    }
+
     pub fn is_secret(&self) -> bool {
         self.group_kind() == ("", "Secret")
     }

@@ -1,7 +1,10 @@
 //! The order in which a bundle's objects are applied.
 
 use super::Agent;
-use crate::object::ObjectId;
+use crate::{
+    manifest::Manifest,
+    object::{Lookup, ObjectId},
+};
 
 /// The order in which objects are applied. They are pruned in reverse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +24,29 @@ pub enum Stage {
     OwnDeployment,
 }
 
+/// The objects of one turn are applied at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    pub wave: i64,
+    pub stage: Stage,
+    /// Kubernetes treats it differently if another object of its stage is not there yet.
+    is_dependent: bool,
+}
+
 impl Agent {
+    pub fn turn_of(&self, manifest: &Manifest) -> Turn {
+        let is_dependent = match manifest.id.group_kind() {
+            // The token of an account that does not exist is deleted.
+            ("", "Secret") => manifest.body.text("/type") == "kubernetes.io/service-account-token",
+            // These are given the default class when they are created, and a claim a new volume if none fits.
+            ("", "PersistentVolumeClaim") | ("networking.k8s.io", "Ingress")
+            // A tenant may bind only a role that exists.
+            | ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => true,
+            _ => false,
+        };
+        Turn { wave: 0, stage: self.stage_of(&manifest.id), is_dependent }
+    }
+
     pub fn stage_of(&self, id: &ObjectId) -> Stage {
         match id.group_kind() {
             _ if id.is_crd() || id.is_namespace() => Stage::Foundations,

@@ -120,8 +120,8 @@ fn occupied(namespace: &str, inventory: &Inventory, context: &BundleContext<'_>)
 }
 
 /// What a plan with nothing to delete waits for. A finalizer that holds up nothing else shows as an extra object instead.
-pub fn prune_wait(plan: &BTreeMap<ObjectId, Removal>, uninstalling: bool) -> Option<Cause> {
-    let is_blocking = uninstalling
+pub fn prune_wait(plan: &BTreeMap<ObjectId, Removal>, must_be_gone: bool) -> Option<Cause> {
+    let is_blocking = must_be_gone
         || plan.keys().any(|id| id.kind == "Rollout")
         || plan.values().any(|removal| *removal == Removal::AwaitTurn);
     // A successor that is being waited for is the cause of the rest.

@@ -111,6 +111,15 @@ impl<'a> Executor<'a> {
                 namespaces.patch_metadata(&key, version, patch).await.map(|_| Reply::Done).map_err(cause_of)?
             }
             Action::Apply(batch) => self.apply(batch, inventory).await?,
+            Action::DryRun(manifest) => {
+                let endpoint = self.endpoint(&manifest.kind()).await?;
+                // The planner asks only whether it fails. The server's words may quote a Secret, and are dropped.
+                let refused = |error| Cause::new(cause_of(error).reason, "the dry run failed");
+                apply(&endpoint, manifest.body.clone(), "", Effect::DryRun)
+                    .await
+                    .map(|_| Reply::Done)
+                    .map_err(refused)?
+            }
             Action::ApplyHook { manifest, version } => {
                 Reply::Hook(self.apply_hook(manifest, version, inventory).await?)
             }

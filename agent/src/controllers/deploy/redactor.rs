@@ -53,8 +53,9 @@ impl Redactor {
 
     fn withhold(&self, shown: &str, full: &str) -> Option<String> {
         let (command, mut withheld) = (self.reveal_with.as_ref()?, self.withheld.lock());
-        if withheld.len() < MAX_KEPT {
-            withheld.push(clip(full, MAX_LENGTH));
+        let full = clip(full, MAX_LENGTH);
+        if withheld.len() < MAX_KEPT && !withheld.contains(&full) {
+            withheld.push(full);
         }
         Some(format!("{shown} (the full text may quote a Secret; `{command}` shows it)"))
     }

@@ -51,6 +51,8 @@ pub enum Action {
     },
     /// Apply objects, all at once, and wait until the watches show them: [`Reply::Written`].
     Apply(Batch),
+    /// Ask whether the server would apply an object.
+    DryRun(Box<Manifest>),
     /// Apply a hook over one version of its object, or over any if that is empty: [`Reply::Hook`].
     ApplyHook {
         manifest: Box<Manifest>,
@@ -114,7 +116,7 @@ pub enum Render {
     NeedsDefinitions(Arc<Rendered>),
 }
 
-/// The objects of one stage.
+/// The objects of one turn.
 #[derive(Debug, PartialEq)]
 pub struct Batch {
     pub purpose: Purpose,

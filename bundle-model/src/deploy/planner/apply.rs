@@ -1,16 +1,17 @@
-//! Applies the pending objects of the inventory, stage by stage.
+//! Applies the pending objects of the inventory, turn by turn.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use itertools::Itertools;
 
 use super::{
     action::{Action, Batch, Purpose, Write, Written},
     context::{DISCOVERY_LAG, Planner, Step, Stop, attempt},
+    obstacle::{self, Obstacle},
 };
 use crate::{
     cause::{Cause, Reason},
-    deploy::{Autoscalers, Denial, EntryState, Live, Progress, Stage},
+    deploy::{Autoscalers, Denial, EntryState, Holds, Live, Progress, Stage, Turn},
     manifest::Manifest,
     object::ObjectId,
     readiness::Health,
@@ -44,46 +45,94 @@ pub fn apply_pending(p: &mut Planner<'_>) -> Step<Progress> {
     }
     let rendered = p.render()?;
     p.prepare_namespace(&rendered)?;
-    apply_from(p, &rendered, |_| true)
+    apply_from(p, &rendered, &|_| true)
 }
 
-/// Applies the chosen pending objects of a render. A failure ends it after its stage, since later stages may need
-/// what failed. An object that another bundle holds does not.
-pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: impl Fn(&Manifest) -> bool) -> Step<Progress> {
+/// Applies the chosen pending objects of a render. After a failure it goes on with what [`Holds`] allows, and tries again
+/// whenever that has written something. An object that another bundle holds stops nothing.
+pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: &dyn Fn(&Manifest) -> bool) -> Step<Progress> {
     p.watch(|id, _| id.is_crd())?;
-    let (mut held, mut open) = (Vec::new(), Vec::new());
+    let (mut held, mut turns) = (Vec::new(), BTreeMap::<Turn, Vec<&Manifest>>::new());
     let pending = p.state.inventory.in_state(EntryState::Pending).filter_map(|(id, _)| rendered.get(id));
     for manifest in pending.filter(|manifest| chosen(manifest)) {
         match p.state.unapplied.get(&manifest.id) {
-            Some(Written::Denied(Denial::HeldBy(owner))) => held.push((&manifest.id, owner.as_str())),
-            _ => open.push(manifest),
+            Some(Written::Denied(Denial::HeldBy(owner))) => held.push((&manifest.id, owner.clone())),
+            _ => turns.entry(p.context.agent.turn_of(manifest)).or_default().push(manifest),
         }
     }
-    let manifests = open.into_iter().min_set_by_key(|manifest| p.context.agent.stage_of(&manifest.id));
-    let Some(first) = manifests.first() else { return Ok(p.context.contested(&held)) };
-
-    Cause::join(manifests.iter().filter_map(|manifest| failure(p, manifest)).collect()).map_or(Ok(()), Err)?;
-    if let Some(terminating) = manifests.iter().find(|manifest| p.state.unapplied.contains_key(&manifest.id)) {
-        p.requeue_after(DELETION_POLL);
-        return Ok(Progress::waiting(format!("waiting for the previous {} to be deleted", terminating.id)));
+    let mut stuck = Stuck { holds: Holds::new(rendered), obstacles: Vec::new(), wait: None };
+    for (turn, manifests) in turns {
+        if turn.stage > Stage::Foundations
+            && let Some(definition) = unestablished_definition(p)
+        {
+            require_accepted_definitions(p, rendered)?;
+            stuck.wait = Some(Progress::waiting(format!("waiting for {definition} to be established")));
+            break;
+        }
+        apply_turn(p, rendered, turn, &manifests, &mut stuck)?;
     }
-    if p.context.agent.stage_of(&first.id) > Stage::Foundations
-        && let Some(definition) = unestablished_definition(p)
-    {
-        require_accepted_definitions(p, rendered)?;
-        return Ok(Progress::waiting(format!("waiting for {definition} to be established")));
+    if std::mem::take(&mut p.state.may_retry) {
+        p.state.unapplied.retain(|_, written| !matches!(written, Written::Failed(_)));
+        return apply_from(p, rendered, chosen);
     }
-
-    let is_in_stage = |id: &ObjectId| manifests.binary_search_by(|manifest| manifest.id.cmp(id)).is_ok();
-    p.watch(|id, _| is_in_stage(id) || id.counterpart().is_some_and(|other| is_in_stage(&other)))?;
-    if let Some(unserved) = manifests.iter().find(|manifest| !is_served(p, manifest)) {
-        return await_kind(p, unserved, rendered);
-    }
-    let autoscalers = p.observed.autoscalers.clone().after(&p.state.inventory, rendered);
-    Err(write(p, rendered, &manifests, autoscalers, Purpose::Deploy))
+    let contested = p.context.contested(&held.iter().map(|(id, owner)| (*id, owner.as_str())).collect_vec());
+    let mut all = [obstacle::conclude(p, &stuck.obstacles)?, contested].into_iter().chain(stuck.wait);
+    Ok(all.find(|progress| *progress != Progress::Complete).unwrap_or(Progress::Complete))
 }
 
-/// Asks for one stage to be applied.
+/// What the earlier turns have left unapplied.
+struct Stuck<'a> {
+    holds: Holds<'a>,
+    obstacles: Vec<Obstacle>,
+    /// The first thing that is only waited for.
+    wait: Option<Progress>,
+}
+
+/// Asks for the objects of one turn to be applied. Returns only if each is held or has been tried, and adds them to `stuck`.
+fn apply_turn<'a>(
+    p: &mut Planner<'_>,
+    rendered: &Arc<Rendered>,
+    turn: Turn,
+    manifests: &[&'a Manifest],
+    stuck: &mut Stuck<'a>,
+) -> Step<()> {
+    let is_in_turn = |id: &ObjectId| manifests.binary_search_by(|manifest| manifest.id.cmp(id)).is_ok();
+    let watched = attempt(p.watch(|id, _| is_in_turn(id) || id.counterpart().is_some_and(|other| is_in_turn(&other))))?;
+    let is_held = |it: &Manifest| stuck.holds.includes(it, turn.stage, p.observed.live.contains_key(&it.id));
+    let (held, open): (Vec<&Manifest>, Vec<_>) = manifests.iter().partition(|it| is_held(it));
+    let is_due = |it: &&Manifest| !p.state.unapplied.contains_key(&it.id) && is_served(p, it);
+    let due = open.iter().copied().filter(is_due).collect_vec();
+    if !due.is_empty() {
+        let autoscalers = p.observed.autoscalers.clone().after(&p.state.inventory, rendered);
+        return Err(write(p, rendered, &due, autoscalers, Purpose::Deploy));
+    }
+    for manifest in held {
+        stuck.holds.add(manifest, turn.stage, false);
+    }
+    for manifest in open {
+        let result = match p.state.unapplied.get(&manifest.id) {
+            Some(Written::Failed(cause)) => Err(cause.clone()),
+            Some(Written::Denied(denial)) => Err(Cause::new(Reason::Refused, denial)),
+            Some(_) => {
+                p.requeue_after(DELETION_POLL);
+                Ok(Progress::waiting(format!("waiting for the previous {} to be deleted", manifest.id)))
+            }
+            None => watched.clone().and(attempt(await_kind(p, manifest, rendered))?),
+        };
+        let obstacle = match result {
+            Ok(wait) => {
+                stuck.wait.get_or_insert(wait);
+                None
+            }
+            Err(cause) => Some(Obstacle::of(p, manifest, cause)?),
+        };
+        stuck.holds.add(manifest, turn.stage, obstacle.as_ref().is_some_and(|it| !it.is_curable()));
+        stuck.obstacles.extend(obstacle);
+    }
+    Ok(())
+}
+
+/// Asks for one turn to be applied.
 pub fn write(
     p: &Planner<'_>,
     rendered: &Arc<Rendered>,
@@ -107,16 +156,6 @@ pub fn write(
         overrides: if is_correction { Vec::new() } else { p.context.waiting_dependents() },
         autoscalers,
     }))
-}
-
-/// Why the apply of an object has failed in this reconcile.
-fn failure(p: &Planner<'_>, manifest: &Manifest) -> Option<Cause> {
-    let cause = match p.state.unapplied.get(&manifest.id)? {
-        Written::Failed(cause) => cause.clone(),
-        Written::Denied(denial) => Cause::new(Reason::Refused, denial),
-        _ => return None,
-    };
-    Some(cause.about(&manifest.id).at(&manifest.origin))
 }
 
 /// The Deployment that a new Rollout replaces, or the other way round.

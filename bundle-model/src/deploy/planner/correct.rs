@@ -64,7 +64,7 @@ pub fn inspect_and_correct(p: &mut Planner<'_>) -> Step<Vec<ResourceStatus>> {
     Ok(statuses.into_values().collect())
 }
 
-/// Asks for the first stage of the drifted objects to be written. Returns only if none can be.
+/// Asks for the first turn of the drifted objects to be written. Returns only if none can be.
 fn correct(p: &mut Planner<'_>, due: &[&ObjectId], is_any_missing: bool) -> Step<()> {
     let rendered = p.render()?;
     if is_any_missing && p.state.inventory.records(&p.deployment.spec.deployment_id) {
@@ -78,14 +78,14 @@ fn correct(p: &mut Planner<'_>, due: &[&ObjectId], is_any_missing: bool) -> Step
             Some(manifest) => manifests.push(manifest),
         }
     }
-    let stage = manifests.into_iter().min_set_by_key(|manifest| p.context.agent.stage_of(&manifest.id));
-    if stage.is_empty() {
+    let turn = manifests.into_iter().min_set_by_key(|manifest| p.context.agent.turn_of(manifest));
+    if turn.is_empty() {
         return Ok(());
     }
-    for manifest in &stage {
+    for manifest in &turn {
         note_attempt(p, &manifest.id, None);
     }
-    Err(apply::write(p, &rendered, &stage, p.observed.autoscalers.clone(), Purpose::CorrectDrift))
+    Err(apply::write(p, &rendered, &turn, p.observed.autoscalers.clone(), Purpose::CorrectDrift))
 }
 
 fn note_attempt(p: &mut Planner<'_>, id: &ObjectId, obstacle: Option<&str>) {

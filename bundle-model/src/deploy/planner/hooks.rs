@@ -11,6 +11,7 @@ use super::{
     apply::{self, DELETION_POLL},
     context::{Planner, Step, attempt},
     delete,
+    obstacle::{self, Obstacle},
 };
 use crate::{
     api::keys::HOOK_RUN,
@@ -18,7 +19,7 @@ use crate::{
     deploy::{DeletionCause, HookCursor, HookStep, Live, Progress, Started, Tidying, Work, is_at_work},
     manifest::Manifest,
     object::Lookup,
-    render::{Hook, HookEvent},
+    render::{Hook, HookEvent, Rendered},
 };
 
 pub fn run_hooks(p: &mut Planner<'_>) -> Step<Progress> {
@@ -39,7 +40,7 @@ pub fn run_hooks(p: &mut Planner<'_>) -> Step<Progress> {
     let hooks = hooks.iter().collect_vec();
     let is_first = *cursor == HookCursor::default() && !hooks.is_empty();
     if is_first && matches!(event, HookEvent::PreInstall | HookEvent::PreUpgrade) {
-        match apply::apply_from(p, &rendered, Manifest::precedes_hooks)? {
+        match apply::apply_from(p, &rendered, &Manifest::precedes_hooks)? {
             Progress::Complete => {}
             held_up => return Ok(held_up),
         }
@@ -49,7 +50,11 @@ pub fn run_hooks(p: &mut Planner<'_>) -> Step<Progress> {
         let live =
             object.as_deref().map(|it| Arc::new(Live::of(id, it.clone())).masked(p.state.inventory.is_sensitive()));
         match cursor.step(hook, token, live.as_deref(), p.now) {
-            step @ (HookStep::Apply | HookStep::Clear) => start(p, hook, token, object.as_deref(), &step)?,
+            step @ (HookStep::Apply | HookStep::Clear) => {
+                if let Err(cause) = attempt(start(p, hook, token, object.as_deref(), &step))? {
+                    return after_refusal(p, &rendered, hook, cause);
+                }
+            }
             HookStep::AwaitDeletion => {
                 p.requeue_after(DELETION_POLL);
                 return Ok(Progress::waiting(format!("waiting for the previous {id} to be deleted")));
@@ -70,6 +75,17 @@ pub fn run_hooks(p: &mut Planner<'_>) -> Step<Progress> {
         tidy(p, hook, &tidying, token)?;
     }
     cursor.failure.as_ref().map_or(Ok(Progress::Complete), |cause| Err(Cause::new(Reason::ReleaseFailed, cause).into()))
+}
+
+/// A hook cannot be created. If admission control refuses it, the version's changes to admission control go first.
+fn after_refusal(p: &mut Planner<'_>, rendered: &Arc<Rendered>, hook: &Hook, cause: Cause) -> Step<Progress> {
+    let obstacle = Obstacle::of(p, &hook.manifest, cause)?;
+    if obstacle.is_of_admission() && !p.state.inventory.is_deleting() {
+        p.watch(|id, _| id.is_admission_policy())?;
+        let live = &p.observed.live;
+        attempt(apply::apply_from(p, rendered, &|it| it.id.is_admission_policy() && live.contains_key(&it.id)))?.ok();
+    }
+    obstacle::conclude(p, &[obstacle])
 }
 
 /// Holds up a new version or a removal while a hook is running: it may be half-way through a migration.

@@ -28,6 +28,10 @@ pub struct Memory {
     /// Pending objects that exist and may not be adopted, with why.
     pub(super) foreign: BTreeMap<ObjectId, String>,
     pub(super) usage_check: Option<UsageCheck>,
+    /// When a deploy last applied or deleted an object.
+    pub(super) last_write: Option<Time>,
+    /// When an obstacle was last put down to a workload that was not ready.
+    pub(super) last_seen_starting: Time,
 }
 
 /// The attempts to correct one object's drift.

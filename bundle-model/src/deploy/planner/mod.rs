@@ -16,6 +16,7 @@ mod hooks;
 mod inspect;
 mod memory;
 mod observed;
+mod obstacle;
 mod prune;
 mod release;
 mod retained;
@@ -69,6 +70,9 @@ pub struct Outcome {
 
 /// Plans the next step of one reconcile. It does no I/O, and changes only `state`.
 pub fn plan(context: &BundleContext<'_>, observed: &Observed, state: &mut State, now: Time) -> Plan {
+    if std::mem::take(&mut state.has_written) {
+        state.memory.last_write = Some(now);
+    }
     let outcome = match reconcile(&mut Planner::new(context, observed, state, now)) {
         Ok(outcome) => outcome,
         Err(Stop::Act(actions)) => return Plan::Act(actions),

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::keys::{OWNER, PRUNE_PROTECTION},
-    cause::Reason,
+    cause::{Cause, Reason},
     deploy::{Decision, DeletionCause, EntryState, Live, Progress, Removal, plan_prune, prune_wait},
     object::{Lookup, ObjectId},
 };
@@ -34,26 +34,49 @@ pub fn prune(p: &mut Planner<'_>) -> Step<Progress> {
         let inventory = &mut p.state.inventory;
         inventory.entries.retain(|id, _| !matches!(plan.get(id), Some(Removal::Forget | Removal::Keep)));
 
-        let due = live.into_iter().filter(|(id, _)| plan.get(id) == Some(&Removal::Delete));
-        let mut due: Vec<Candidate> = due
-            .map(|(id, live)| Candidate { api_version: inventory.entries[&id].api_version.clone(), id, live })
-            .collect();
+        let due = candidates(p, live, |id| plan.get(id) == Some(&Removal::Delete));
         if due.is_empty() {
             match prune_wait(&plan, p.deployment.metadata.deletion_timestamp.is_some()) {
                 Some(cause) => return Ok(Progress::Waiting(cause)),
                 None => break,
             }
         }
-        if let Some(cause) = p.context.await_others(inventory) {
-            // What `atomic` takes back is still this bundle's in Git, so it has moved to no other.
-            due.retain(|it| inventory.undone.is_some() && inventory.entries[&it.id].is_undone);
-            if due.is_empty() {
-                return Ok(Progress::Waiting(cause));
-            }
+        if let Some(cause) = delete_when_free(p, due)? {
+            return Ok(Progress::Waiting(cause));
         }
-        delete_or_retain(p, due)?;
     }
     Ok(retained::await_consumers(p))
+}
+
+/// Prunes some objects before the version is applied, out of their order. Returns what that waits for.
+pub fn prune_early(p: &mut Planner<'_>, chosen: &BTreeSet<ObjectId>) -> Step<Option<Cause>> {
+    let live = read_leaving(p)?;
+    let mut plan = plan_prune(&p.state.inventory, &live, p.context);
+    plan.retain(|id, _| chosen.contains(id));
+    let due = candidates(p, live, |id| matches!(plan.get(id), Some(Removal::Delete | Removal::AwaitTurn)));
+    if due.is_empty() { Ok(prune_wait(&plan, true)) } else { delete_when_free(p, due) }
+}
+
+fn candidates(
+    p: &Planner<'_>,
+    live: BTreeMap<ObjectId, Arc<Live>>,
+    chosen: impl Fn(&ObjectId) -> bool,
+) -> Vec<Candidate> {
+    let (entries, live) = (&p.state.inventory.entries, live.into_iter().filter(|(id, _)| chosen(id)));
+    live.map(|(id, live)| Candidate { api_version: entries[&id].api_version.clone(), id, live }).collect()
+}
+
+/// Returns what it waits for, if they may have moved to another bundle.
+fn delete_when_free(p: &mut Planner<'_>, mut due: Vec<Candidate>) -> Step<Option<Cause>> {
+    let inventory = &p.state.inventory;
+    if let Some(cause) = p.context.await_others(inventory) {
+        // What `atomic` takes back is still this bundle's in Git, so it has moved to no other.
+        due.retain(|it| inventory.undone.is_some() && inventory.entries[&it.id].is_undone);
+        if due.is_empty() {
+            return Ok(Some(cause));
+        }
+    }
+    delete_or_retain(p, due).map(|()| None)
 }
 
 /// The leaving objects that still exist, and the workloads that take over from them.

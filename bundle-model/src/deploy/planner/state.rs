@@ -26,6 +26,7 @@ type Read<T> = Result<Option<Arc<T>>, Cause>;
 /// Planning starts from the top at each step. These fields keep it from repeating what must happen once, and hold the
 /// results that it has asked for.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about one reconcile")]
 pub struct State {
     pub inventory: Inventory,
     /// The inventory as it was last read or saved.
@@ -44,6 +45,10 @@ pub struct State {
     /// Why the new version cannot be recorded, once the run of the one before has been taken up.
     pub(super) held_up: Option<Result<Progress, Cause>>,
     pub(super) requeue_at: Option<Time>,
+    /// The last action applied or deleted an object.
+    pub(super) has_written: bool,
+    /// An object has been written since an apply failed, or at the same time, so that one may succeed now.
+    pub(super) may_retry: bool,
     pub(super) has_reclaimed: bool,
     pub(super) has_reconsidered: bool,
     /// The objects whose drift has had its one correction.
@@ -110,7 +115,10 @@ impl State {
                 self.renders.insert(name.clone(), rendered);
             }
             (Action::Apply(batch), Reply::Written { results, lag }) => {
+                let has_written =
+                    batch.purpose == Purpose::Deploy && results.iter().any(|it| matches!(it, Written::Applied(_)));
                 self.record_writes(batch, results);
+                self.note_write(has_written);
                 self.lag = lag;
             }
             (Action::ReadImpact { candidates, cause, .. }, Reply::Impact(impact)) => {
@@ -120,6 +128,7 @@ impl State {
             }
             (Action::Delete { permits, .. }, Reply::Deleted(results)) => {
                 self.decisions.clear();
+                self.note_write(results.iter().any(Result::is_ok));
                 for ((permit, _), result) in permits.iter().zip(results) {
                     match result {
                         Ok(()) => drop(self.reads.insert((Rights::Bundle, permit.id.clone()), Ok(None))),
@@ -144,6 +153,11 @@ impl State {
             (_, Reply::Inputs(inputs)) => self.inputs = inputs,
             _ => {}
         }
+    }
+
+    fn note_write(&mut self, has_written: bool) {
+        self.has_written |= has_written;
+        self.may_retry |= has_written && self.unapplied.values().any(|it| matches!(it, Written::Failed(_)));
     }
 
     fn record_writes(&mut self, batch: &Batch, results: Vec<Written>) {

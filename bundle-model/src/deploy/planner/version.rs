@@ -60,7 +60,7 @@ pub fn record(p: &mut Planner<'_>) -> Step<Progress> {
         Render::Objects { rendered, name, is_upgrade } => begin(p, &rendered, name, inputs, is_upgrade),
         Render::NeedsDefinitions(definitions) => {
             p.save()?;
-            let progress = apply::apply_from(p, &definitions, |_| true)?;
+            let progress = apply::apply_from(p, &definitions, &|_| true)?;
             apply::require_accepted_definitions(p, &definitions)?;
             if progress != Progress::Complete {
                 return Ok(progress);

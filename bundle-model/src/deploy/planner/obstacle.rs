@@ -1,0 +1,127 @@
+//! Why an object cannot be applied, and what the bundle can do about it other than going on with the rest.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{
+    action::{Action, Rights},
+    context::{Planner, Step, attempt},
+    prune,
+};
+use crate::{
+    cause::{Cause, Reason},
+    deploy::{EntryState, Exclusive, Progress, Stage},
+    manifest::Manifest,
+    object::ObjectId,
+    readiness::Health,
+    text::some_of,
+};
+
+/// How long admission control, discovery or a quota may take to notice a write.
+const PROPAGATION: Duration = Duration::from_secs(5);
+/// How long after the last write an operator that is still starting excuses a missing kind or webhook.
+const STARTUP: Duration = Duration::from_mins(2);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub struct Obstacle {
+    cause: Cause,
+    /// The objects that have left Git, and without which it should go through.
+    in_the_way: BTreeSet<ObjectId>,
+}
+
+impl Obstacle {
+    pub fn of(p: &Planner<'_>, manifest: &Manifest, mut cause: Cause) -> Step<Self> {
+        let Manifest { id, origin, .. } = manifest;
+        let mut in_the_way = match cause.reason {
+            Reason::Refused | Reason::Denied => holders(p, manifest)?,
+            Reason::QuotaFull => leaving(p, |it| it.group_kind() == id.group_kind() && it.namespace == id.namespace)?,
+            _ => BTreeSet::new(),
+        };
+        if in_the_way.is_empty() && cause.reason.is_of_admission() {
+            in_the_way = leaving(p, ObjectId::is_admission_policy)?;
+        } else if !in_the_way.is_empty() {
+            cause.message = format!("{}; what it needs is held by {}", cause.message, some_of(&in_the_way, ", "));
+        }
+        Ok(Self { cause: if cause.object.is_some() { cause } else { cause.about(id).at(origin) }, in_the_way })
+    }
+
+    /// Whether another write of the bundle may remove it.
+    pub fn is_curable(&self) -> bool {
+        self.needs_pods()
+            || matches!(self.cause.reason, Reason::Denied | Reason::QuotaFull)
+            || !self.in_the_way.is_empty()
+    }
+
+    pub fn is_of_admission(&self) -> bool {
+        self.cause.reason.is_of_admission()
+    }
+
+    /// Whether an operator that starts may remove it.
+    fn needs_pods(&self) -> bool {
+        matches!(self.cause.reason, Reason::WebhookUnavailable | Reason::KindNotServed | Reason::NamespaceMissing)
+    }
+}
+
+/// The objects that have left Git and have something that the manifest asks for, if that is all that it is refused for.
+fn holders(p: &Planner<'_>, manifest: &Manifest) -> Step<BTreeSet<ObjectId>> {
+    let wanted = Exclusive::all_of(&manifest.id, &manifest.body);
+    let (mut holders, mut held) = (BTreeSet::new(), BTreeSet::new());
+    let candidates = leaving(p, |id| !wanted.is_empty() && Exclusive::can_be_held_by(id))?;
+    let api_version = |id: &ObjectId| p.state.inventory.entries[id].api_version.as_str();
+    p.prefetch(Rights::Bundle, candidates.iter().map(|id| id.reference(api_version(id))))?;
+    for id in candidates {
+        let Ok(Some(object)) = attempt(p.read(Rights::Bundle, &id, api_version(&id)))? else { continue };
+        let has = Exclusive::all_of(&id, &object);
+        if !has.is_disjoint(&wanted) {
+            held.extend(has);
+            holders.insert(id);
+        }
+    }
+    if !holders.is_empty() && attempt(p.perform(Action::DryRun(Exclusive::without(manifest, &held).into())))?.is_err() {
+        holders.clear();
+    }
+    Ok(holders)
+}
+
+/// Those of the chosen objects that have left Git and still exist.
+fn leaving(p: &Planner<'_>, chosen: impl Fn(&ObjectId) -> bool) -> Step<BTreeSet<ObjectId>> {
+    attempt(p.watch(|id, entry| entry.state == EntryState::Leaving && chosen(id)))?.ok();
+    let ids = p.state.inventory.in_state(EntryState::Leaving).map(|(id, _)| id);
+    Ok(ids.filter(|id| chosen(id) && p.observed.live.contains_key(id)).cloned().collect())
+}
+
+/// What comes of the obstacles that are left once everything else is applied.
+///
+/// Objects are pruned ahead of their time only if that clears every obstacle. Otherwise the running version would lose
+/// them to a version that may never be complete.
+pub fn conclude(p: &mut Planner<'_>, obstacles: &[Obstacle]) -> Step<Progress> {
+    let Some(cause) = Cause::join(obstacles.iter().map(|it| it.cause.clone()).collect()) else {
+        return Ok(Progress::Complete);
+    };
+    if obstacles.iter().all(|it| !it.in_the_way.is_empty()) {
+        // A policy that is being renamed stays until its successor is in force.
+        let is_renaming = p.state.inventory.in_state(EntryState::Pending).any(|(id, _)| id.is_admission_policy());
+        let in_the_way = obstacles.iter().flat_map(|it| &it.in_the_way);
+        let due = in_the_way.filter(|id| !(is_renaming && id.is_admission_policy())).cloned().collect();
+        if let Some(wait) = prune::prune_early(p, &due)? {
+            return Ok(Progress::waiting(format!("{cause}; {wait}")));
+        }
+    }
+    if obstacles.iter().all(Obstacle::is_curable) && is_cure_under_way(p, obstacles.iter().all(Obstacle::needs_pods)) {
+        p.requeue_after(RETRY);
+        return Ok(Progress::Waiting(Cause { reason: Reason::Waiting, ..cause.prefixed("trying again") }));
+    }
+    Err(cause.into())
+}
+
+/// Whether the bundle's last write may have yet to take effect. An error would fail pipelines and set off `atomic`.
+fn is_cure_under_way(p: &mut Planner<'_>, needs_pods: bool) -> bool {
+    let Some(last_write) = p.state.memory.last_write else { return false };
+    let is_starting = |id: &ObjectId| {
+        p.context.agent.stage_of(id) == Stage::Workloads
+            && p.live(id).is_some_and(|live| matches!(live.health, Health::InProgress(_)))
+    };
+    if needs_pods && p.now < last_write + STARTUP && p.state.inventory.entries.keys().any(is_starting) {
+        p.state.memory.last_seen_starting = p.now;
+    }
+    p.now < last_write.max(p.state.memory.last_seen_starting) + PROPAGATION
+}
