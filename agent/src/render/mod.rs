@@ -43,6 +43,8 @@ pub struct Job<'a> {
 pub enum View<'a> {
     /// Whatever this connection may read.
     Cluster(&'a Kube),
+    /// The same, as if it served some more kinds.
+    Expecting(&'a Kube, &'a AddedKinds),
     /// A cluster with no objects.
     Offline { kube_version: &'a str },
 }
@@ -120,6 +122,10 @@ impl Helm<'_> {
     async fn render(&self) -> Result<Output, RendererError> {
         match self.job.view {
             View::Cluster(kube) => self.render_in(kube).await,
+            View::Expecting(kube, added) => Ok(Output {
+                draft: self.through_proxy(Upstream::Cluster(kube.clone()), added.clone()).await?,
+                refusal: None,
+            }),
             View::Offline { kube_version } => {
                 Ok(Output { draft: self.render_offline(kube_version).await?, refusal: None })
             }

@@ -93,6 +93,7 @@ impl Inventory {
         let custom = rendered.manifests.iter().filter(|manifest| !manifest.id.is_built_in());
         self.autoscalers = custom.filter_map(Autoscaler::declared_by).collect();
         self.notes.clone_from(&rendered.notes);
+        self.unscoped.clone_from(&rendered.unscoped);
         self.generated_keys.clone_from(&rendered.generated_keys);
         self.was_sensitive =
             (self.was_sensitive || self.sensitive == Some(true)) && rendered.is_sensitive != Some(true);

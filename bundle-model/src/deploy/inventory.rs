@@ -1,6 +1,6 @@
 //! The record of what a bundle has put, or is about to put, in the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_with::{As, Same, Seq};
@@ -11,7 +11,7 @@ use crate::{
     blob::{self, BlobError},
     digest::Digest,
     mask::{GeneratedKeys, Mask},
-    object::ObjectId,
+    object::{Kind, ObjectId},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +73,9 @@ pub struct Inventory {
     /// Those of its objects that are autoscalers of a custom kind. No watch shows their targets.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub autoscalers: Vec<Autoscaler>,
+    /// Copied from the render.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unscoped: BTreeSet<Kind>,
     /// Stored as a list of pairs, since JSON keys are strings.
     #[serde(with = "As::<Seq<(Same, Same)>>")]
     pub entries: BTreeMap<ObjectId, Entry>,
@@ -191,6 +194,12 @@ impl Inventory {
 
     pub fn mask(&self, id: &ObjectId) -> Mask<'_> {
         Mask::of(id, self.is_sensitive(), &self.generated_keys)
+    }
+
+    /// Whether an entry may have the wrong identity, since the scope of its kind is not known yet.
+    pub fn has_unscoped_entry(&self) -> bool {
+        let is_unscoped = |(id, entry): (&ObjectId, &Entry)| self.unscoped.contains(&id.kind_in(&entry.api_version));
+        !self.unscoped.is_empty() && self.in_state(EntryState::Pending).any(is_unscoped)
     }
 
     pub fn wants(&self, id: &ObjectId) -> bool {

@@ -48,7 +48,7 @@ impl BundleContext<'_> {
     /// Whether a bundle's inventory names the objects of this version. After `atomic` has undone it, it does not.
     fn has_recorded(&self, bundle: &str, id: &str) -> bool {
         let inventory = self.neighbours.0.get(bundle).and_then(Option::as_ref);
-        inventory.is_some_and(|inventory| inventory.records(id) && inventory.undone.is_none())
+        inventory.is_some_and(|it| it.records(id) && it.undone.is_none() && !it.has_unscoped_entry())
     }
 
     /// Why a bundle will not record this version by itself, if it will not.

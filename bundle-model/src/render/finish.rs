@@ -11,14 +11,14 @@ use crate::{
     manifest::{Manifest, ManifestError, Problem},
     mask::GeneratedKeys,
     names,
-    object::{Lookup, ObjectId, set},
+    object::{Kind, Lookup, ObjectId, set},
     text::some_of,
 };
 
 const CLUSTER_SCOPED: &str = "is cluster-scoped, which `namespace` and `targetNamespace` forbid; use defaultNamespace";
 
 /// The objects of one version of a bundle, exactly as they are applied. Stored as JSON.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rendered {
     pub bundle: String,
     /// Sorted by identity.
@@ -32,11 +32,25 @@ pub struct Rendered {
     pub is_sensitive: Option<bool>,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub generated_keys: GeneratedKeys,
+    /// The custom kinds that the cluster has yet to serve. Until it does, their objects are taken to have a namespace.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unscoped: BTreeSet<Kind>,
 }
 
 impl Rendered {
     pub fn get(&self, id: &ObjectId) -> Option<&Manifest> {
         self.manifests.get(self.manifests.binary_search_by(|manifest| manifest.id.cmp(id)).ok()?)
+    }
+
+    /// The same render, with the true scope of those [`Self::unscoped`] kinds that are served by now.
+    pub fn with_scopes(mut self, served: &Scopes, options: &Options) -> Result<Self, RenderError> {
+        for manifest in self.manifests.iter_mut().chain(self.hooks.iter_mut().map(|hook| &mut hook.manifest)) {
+            if self.unscoped.contains(&manifest.kind()) && served.get(&manifest.kind()) == Some(&Scope::Cluster) {
+                set_namespace(manifest, Scope::Cluster, options)?;
+            }
+        }
+        self.unscoped.retain(|kind| !served.contains_key(kind));
+        Ok(Self { manifests: sorted_by_id(self.manifests)?, ..self })
     }
 
     pub fn hooks_for(&self, event: HookEvent) -> Vec<&Hook> {
@@ -81,7 +95,7 @@ impl RawRender {
         if self.manifests.len() > MAX_OBJECTS {
             return Err(RenderError::TooManyObjects);
         }
-        let defined = self.defined_kinds();
+        let (defined, mut unscoped) = (self.defined_kinds(), BTreeSet::new());
         let mut marks = vec![
             ("labels", keys::OWNER, bundle.to_owned()),
             ("labels", keys::SET_HASH, names::set_hash(bundle)),
@@ -94,11 +108,19 @@ impl RawRender {
         canary::convert_argo(&mut self.manifests, |kind| served.contains_key(kind) || defined.contains_key(kind))?;
         for manifest in &mut self.manifests {
             let kind = manifest.kind();
-            let Some(scope) = served.get(&kind).or(defined.get(&kind)) else {
-                let (api_version, kind) = kind;
-                return Err(RenderError::UnknownKind { origin: manifest.origin.clone(), api_version, kind });
+            let scope = match served.get(&kind).or(defined.get(&kind)) {
+                Some(scope) => *scope,
+                None if manifest.id.is_built_in() => {
+                    let (api_version, kind) = kind;
+                    return Err(RenderError::UnknownKind { origin: manifest.origin.clone(), api_version, kind });
+                }
+                // An operator may define it once the rest of the bundle is applied.
+                None => {
+                    unscoped.insert(kind);
+                    Scope::Namespaced
+                }
             };
-            set_namespace(manifest, *scope, options)?;
+            set_namespace(manifest, scope, options)?;
             if self.is_sensitive {
                 require_valid_name(manifest)?;
             }
@@ -114,25 +136,14 @@ impl RawRender {
                 set(&mut manifest.body, &["metadata", map, key], value.as_str());
             }
         }
-        let mut by_id = BTreeMap::new();
-        for manifest in self.manifests {
-            match by_id.entry(manifest.id.clone()) {
-                Entry::Vacant(vacant) => drop(vacant.insert(manifest)),
-                // Subcharts often ship the same definition, and Helm installs the first.
-                Entry::Occupied(first) if first.get().body == manifest.body || manifest.chart_crd => {}
-                Entry::Occupied(first) => {
-                    let (first, Manifest { id, origin, .. }) = (&first.get().origin, manifest);
-                    let message = format!("{id} is defined twice, differently: in {first} and in {origin}");
-                    let hint = "keep one of the two, or rename one";
-                    return Err(RenderError::naming(Place::of_origin(first), message, hint));
-                }
-            }
-        }
+        let manifests = sorted_by_id(self.manifests)?;
         // A hook that is also an object of the release must not be deleted from under it.
-        hooks.iter_mut().filter(|hook| by_id.contains_key(&hook.manifest.id)).for_each(|hook| hook.policies.clear());
+        let is_object = |id: &ObjectId| manifests.binary_search_by(|it| it.id.cmp(id)).is_ok();
+        hooks.iter_mut().filter(|hook| is_object(&hook.manifest.id)).for_each(|hook| hook.policies.clear());
         Ok(Rendered {
             bundle: bundle.into(),
-            manifests: by_id.into_values().collect(),
+            manifests,
+            unscoped,
             hooks,
             notes,
             is_sensitive: Some(self.is_sensitive),
@@ -147,6 +158,24 @@ impl RawRender {
         let names = some_of(&unrun, ", ");
         (!unrun.is_empty()).then(|| format!("helm.sh/hook names no known event, so these never run: {names}"))
     }
+}
+
+fn sorted_by_id(manifests: Vec<Manifest>) -> Result<Vec<Manifest>, RenderError> {
+    let mut by_id = BTreeMap::new();
+    for manifest in manifests {
+        match by_id.entry(manifest.id.clone()) {
+            Entry::Vacant(vacant) => drop(vacant.insert(manifest)),
+            // Subcharts often ship the same definition, and Helm installs the first.
+            Entry::Occupied(first) if first.get().body == manifest.body || manifest.chart_crd => {}
+            Entry::Occupied(first) => {
+                let (first, Manifest { id, origin, .. }) = (&first.get().origin, manifest);
+                let message = format!("{id} is defined twice, differently: in {first} and in {origin}");
+                let hint = "keep one of the two, or rename one";
+                return Err(RenderError::naming(Place::of_origin(first), message, hint));
+            }
+        }
+    }
+    Ok(by_id.into_values().collect())
 }
 
 /// The names are the same in every version, so that such an object is updated like any other.

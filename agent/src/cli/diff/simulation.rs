@@ -145,9 +145,10 @@ impl Simulation<'_> {
             // Finalizers are taken to finish, and a Rollout to let go of a Service that leaves Git with it.
             (!live.is_terminating()).then(|| (id.clone(), Live { steerers: 0, ..(*live).clone() }.into()))
         });
+        let served = state.objects().map(|(_, kind)| kind).filter(|kind| !state.inventory.unscoped.contains(kind));
         let inputs = Input::in_cluster(&context.deployment.spec.options).unwrap_or_default();
         Ok(Observed {
-            kinds: state.objects().map(|(_, kind)| (kind.clone(), kind.0)).collect(),
+            kinds: served.map(|kind| (kind.clone(), kind.0)).collect(),
             live: own.collect(),
             autoscalers: self.examiner.autoscalers.clone(),
             has_render: !state.inventory.render.is_empty(),

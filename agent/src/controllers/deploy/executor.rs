@@ -95,6 +95,12 @@ impl<'a> Executor<'a> {
             }
             Action::ReadInputs => Reply::Inputs(self.version().read_inputs(self.tenant()?).await?),
             Action::Render => Reply::NewRender(self.version().render(self.tenant()?, state, &self.redactor).await?),
+            Action::ResolveScopes(rendered) => {
+                let served = context.discovery.scopes(rendered.unscoped.iter().cloned().collect()).await?;
+                let scoped = (**rendered).clone().with_scopes(&served, &self.deployment.spec.options);
+                let scoped = Arc::new(scoped.map_err(DeployError::from)?);
+                Reply::ScopedRender(scoped.clone(), self.version().store_render(scoped, inventory).await?)
+            }
             Action::ReadRender(name) => Reply::StoredRender(self.version().read_render(name).await?),
             Action::CollectRenders(except) => done(self.version().collect_renders(except).await.map_err(cause_of)?),
             Action::SaveInventory => done(self.save(inventory, &state.stored).await?),

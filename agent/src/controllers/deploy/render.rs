@@ -4,7 +4,7 @@ use bundle_model::{
     api::Options,
     deploy::{Inventory, continues_release, planner::Render},
     manifest::Manifest,
-    render::{HelmRelease, Hook, Plan, RawRender, RenderError, Scope, Scopes},
+    render::{AddedKinds, HelmRelease, Hook, Plan, RawRender, RenderError, Scope, Scopes},
     values::Inputs,
 };
 
@@ -40,7 +40,7 @@ impl BundleRenderer<'_> {
             view: View::Cluster(self.kube),
             secret_reads: self.secret_reads,
         };
-        let again = (has_chart && !job.is_upgrade).then(|| plan.clone());
+        let again = has_chart.then(|| plan.clone());
         let mut output = self.renderer.draft(plan, job).await?;
         let may_tell = has_chart || job.options.atomic || output.draft.manifests.iter().any(Hook::is_one);
         if !job.is_upgrade
@@ -49,7 +49,7 @@ impl BundleRenderer<'_> {
             && self.continues(&release, &output.draft).await?
         {
             job.is_upgrade = true;
-            if let Some(plan) = again {
+            if let Some(plan) = again.clone() {
                 output = self.renderer.draft(plan, job).await?;
             }
         }
@@ -65,13 +65,16 @@ impl BundleRenderer<'_> {
             let served = self.scopes(&missing).await?;
             return Ok(Render::NeedsDefinitions(missing.finish(self.bundle, self.options, &served)?.into()));
         }
-        match refusal {
-            // Our own error names the template; Helm's is for when ours finds nothing wrong.
-            Some(refusal) => {
-                Err(draft.finish(self.bundle, self.options, &served).map_or_else(Into::into, |_| refusal.into()))
-            }
-            None => self.finish(draft, &served, job.is_upgrade),
+        let Some((refusal, plan)) = refusal.zip(again) else { return self.finish(draft, &served, job.is_upgrade) };
+        // Our own error names the template; Helm's is for when ours finds nothing wrong.
+        if draft.clone().finish(self.bundle, self.options, &served)?.unscoped.is_empty() {
+            return Err(refusal.into());
         }
+        // An operator of the chart may define the missing kinds.
+        let view = View::Expecting(self.kube, &AddedKinds::default().and_custom_kinds_of(&draft));
+        let draft = self.renderer.draft(plan, Job { view, ..job }).await?.draft;
+        let served = self.scopes(&draft).await?;
+        self.finish(draft, &served, job.is_upgrade)
     }
 
     pub async fn scopes(&self, draft: &RawRender) -> Result<Scopes, DeployError> {

@@ -105,7 +105,7 @@ impl Version<'_> {
         off_thread(move || Ok(Plan::of(&bundle, &commit, Files::from_archive(&archive)?, &options)?)).await
     }
 
-    async fn store_render(&self, rendered: Arc<Rendered>, inventory: &Inventory) -> Result<String, DeployError> {
+    pub async fn store_render(&self, rendered: Arc<Rendered>, inventory: &Inventory) -> Result<String, DeployError> {
         let (name, compressed) = off_thread(move || {
             let json = serde_json::to_vec(&*rendered).map_err(io::Error::from)?;
             Ok::<_, BlobError>((BlobKind::Render.name(&json), blob::compress(&json)?))

@@ -34,6 +34,8 @@ pub enum Action {
     ReadInputs,
     /// Render the version from those inputs, and store the result: [`Reply::NewRender`].
     Render,
+    /// Look up the kinds that a render lacks the scope of, and store the result: [`Reply::ScopedRender`].
+    ResolveScopes(Arc<Rendered>),
     /// Read a stored render: [`Reply::StoredRender`].
     ReadRender(String),
     /// Delete the bundle's stored renders, except these.
@@ -90,6 +92,8 @@ pub enum Reply {
     Inputs(Option<Inputs>),
     NewRender(Render),
     StoredRender(Arc<Rendered>),
+    /// With the name of the stored copy.
+    ScopedRender(Arc<Rendered>, String),
     /// `lag` is why the watches do not show them, if they do not.
     Written {
         results: Vec<Written>,

@@ -164,9 +164,10 @@ fn predecessor_of(p: &Planner<'_>, id: &ObjectId) -> Option<Arc<Live>> {
     p.live(other).filter(|_| p.live(id).is_none() && entry.state == EntryState::Leaving)
 }
 
-/// Whether the kind is served in the manifest's own version.
+/// Whether the kind is served in the manifest's own version, and was when the manifest got its scope.
 pub fn is_served(p: &Planner<'_>, manifest: &Manifest) -> bool {
-    p.observed.kinds.get(&manifest.kind()).is_some_and(|version| version == manifest.api_version())
+    let kind = manifest.kind();
+    p.observed.kinds.get(&kind) == Some(&kind.0) && !p.state.inventory.unscoped.contains(&kind)
 }
 
 fn await_kind(p: &mut Planner<'_>, manifest: &Manifest, rendered: &Rendered) -> Step<Progress> {

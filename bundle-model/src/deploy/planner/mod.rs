@@ -169,6 +169,7 @@ fn advance(p: &mut Planner<'_>) -> Step<Progress> {
         None => attempt(version::record(p))?,
     };
     if recorded == Ok(Progress::Complete) {
+        version::resolve_scopes(p)?;
         return release::install(p);
     }
     // While the new version is held up, the one before must still run its hooks or be rolled back. The new one is not

@@ -60,6 +60,8 @@ pub struct State {
     pub(super) reads: BTreeMap<(Rights, ObjectId), Read<Value>>,
     pub(super) hook_pods: Option<Vec<Value>>,
     pub(super) new_render: Option<Render>,
+    /// The name of the render that is to take the place of the inventory's.
+    pub(super) scoped_render: Option<String>,
     pub(super) renders: BTreeMap<String, Arc<Rendered>>,
     /// The applies that did not succeed. They are dropped when the inventory takes another render.
     pub(super) unapplied: BTreeMap<ObjectId, Written>,
@@ -148,6 +150,10 @@ impl State {
                     Render::NeedsDefinitions(definitions) => self.inventory.want_also(definitions),
                 }
                 self.new_render = Some(render);
+            }
+            (_, Reply::ScopedRender(rendered, name)) => {
+                self.renders.insert(name.clone(), rendered);
+                self.scoped_render = Some(name);
             }
             (_, Reply::HookPods(pods)) => self.hook_pods = Some(pods),
             (_, Reply::Inputs(inputs)) => self.inputs = inputs,

@@ -71,6 +71,27 @@ pub fn record(p: &mut Planner<'_>) -> Step<Progress> {
     }
 }
 
+/// Gives objects their true identity once their kind is served. The render is not repeated, since that would change the
+/// values that its chart generates.
+pub fn resolve_scopes(p: &mut Planner<'_>) -> Step<()> {
+    let unscoped = &p.state.inventory.unscoped;
+    if unscoped.is_empty() {
+        return Ok(());
+    }
+    // A kind that cannot be watched is reported when its turn comes.
+    attempt(p.perform(Action::Watch(unscoped.clone())))?.ok();
+    if unscoped.iter().any(|kind| p.observed.kinds.get(kind) == Some(&kind.0)) {
+        p.perform(Action::ResolveScopes(p.render()?))?;
+    }
+    if let Some(name) = p.state.scoped_render.clone().filter(|name| *name != p.state.inventory.render) {
+        let rendered = p.stored_render(&name)?;
+        watch_objects_of(p, &rendered)?;
+        (p.state.inventory.render, p.state.scoped_render) = (name, None);
+        want(p, &rendered);
+    }
+    p.save()
+}
+
 fn begin(
     p: &mut Planner<'_>,
     rendered: &Rendered,
