@@ -1,18 +1,26 @@
 //! What applying one manifest would do, as the server's dry run tells it.
 
+use std::collections::BTreeSet;
+
 use bundle_model::{
     api::keys,
-    deploy::{BundleContext, Claimant, IgnoreRule, Inventory, planner::Batch},
+    cause::Reason,
+    deploy::{BundleContext, Claimant, EntryState, Exclusive, IgnoreRule, Inventory, planner::Batch},
     explain::{
         DryRun,
         preview::{Overwrite, Step},
     },
     manifest::Manifest,
+    mask::Mask,
     object::{Lookup, ObjectId},
 };
 use serde_json::Value;
 
-use crate::cli::{CliError, examiner::Examiner};
+use crate::{
+    cli::{CliError, examiner::Examiner},
+    controllers::deploy::{DeployError, apply},
+    runtime::client::Effect,
+};
 
 pub struct DryRunner<'a> {
     pub examiner: &'a Examiner,
@@ -45,7 +53,7 @@ impl DryRunner<'_> {
         let mask = self.examiner.mask(id, self.inventory.is_sensitive() || was_sensitive, &keys);
 
         let desired = &self.batch.autoscalers.desired(manifest, live, kept);
-        let dry_run = self.examiner.predict(manifest, desired, mask).await?;
+        let dry_run = self.predict(manifest, desired, mask).await?;
         let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
         let can_clear = self.can_clear(manifest, repaired).await?;
         let (is_unchanged, force) =
@@ -65,12 +73,42 @@ impl DryRunner<'_> {
             ));
         }
         let mask = self.examiner.mask(id, self.inventory.is_sensitive(), &self.inventory.generated_keys);
-        Ok(match self.examiner.predict(manifest, &manifest.body, mask).await? {
+        Ok(match self.predict(manifest, &manifest.body, mask).await? {
             DryRun::Refused { cause, .. } => Step::fail(manifest, &cause),
             DryRun::Unknown => {
                 Step::create(manifest, mask).because("there was no dry run, so the server may yet refuse it")
             }
             DryRun::Predicted(_) => Step::create(manifest, mask),
+        })
+    }
+
+    /// The server's answer, or none if the push itself removes the reason for a refusal.
+    async fn predict(&self, manifest: &Manifest, desired: &Value, mask: Mask<'_>) -> Result<DryRun, CliError> {
+        let dry_run = self.examiner.predict(manifest, desired, mask).await;
+        if matches!(dry_run, Ok(DryRun::Predicted(_) | DryRun::Unknown)) || !self.is_cured(manifest, desired).await? {
+            return dry_run;
+        }
+        Ok(DryRun::Unknown)
+    }
+
+    async fn is_cured(&self, manifest: &Manifest, desired: &Value) -> Result<bool, CliError> {
+        let Some((endpoint, _)) = self.examiner.discovery.find(&manifest.kind()).await? else { return Ok(false) };
+        let (mut held, mut changes_policy, mut frees_quota) = (BTreeSet::new(), false, false);
+        for (id, entry) in &self.inventory.entries {
+            let is_leaving = entry.state == EntryState::Leaving;
+            let is_policy = id.is_admission_policy() && (is_leaving || entry.state == EntryState::Pending);
+            frees_quota |= is_leaving && id.kind == manifest.id.kind && id.namespace == manifest.id.namespace;
+            if (is_policy || is_leaving && Exclusive::can_be_held_by(id))
+                && let Some(live) = self.examiner.live(id, &entry.api_version).await?
+            {
+                changes_policy |= is_policy;
+                held.extend(Exclusive::all_of(id, &live));
+            }
+        }
+        let rest = Exclusive::without(&Manifest { body: desired.clone(), ..manifest.clone() }, &held);
+        Ok(match apply(&endpoint, rest.body, "", Effect::DryRun).await.map_err(|it| DeployError::from(it).reason()) {
+            Ok(_) => true,
+            Err(reason) => reason.is_of_admission() && changes_policy || reason == Reason::QuotaFull && frees_quota,
         })
     }
 
