@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
+    api::is_zero,
     digest::Digest,
     names,
     object::{Kind, Lookup, ObjectId, group_of, set},
@@ -45,6 +46,9 @@ pub struct Manifest {
     pub origin: String,
     /// From a chart's `crds/`: a definition that the chart needs, but that another may provide.
     pub chart_crd: bool,
+    /// It is applied once the objects of lower waves are ready. Only `argoCD.syncWaves` sets it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub wave: i64,
     pub body: Value,
 }
 
@@ -87,7 +91,7 @@ impl Manifest {
             return Err(Problem::Encrypted(ciphertext));
         }
         tidy(&id, &mut body)?;
-        Ok(Self { id, origin: origin.into(), chart_crd: false, body })
+        Ok(Self { id, origin: origin.into(), chart_crd: false, wave: 0, body })
     }
 
     /// Whether it has only a `generateName`, and a placeholder for a name until [`Self::generate_name`].

@@ -26,6 +26,7 @@ impl Entry {
             expires: manifest.expires(),
             api_version: manifest.api_version().into(),
             desired: manifest.digest(),
+            wave: manifest.wave,
             is_create_only: manifest.is_create_only(),
             state: if flux::is_unmanaged(&manifest.body) { EntryState::Borrowed } else { EntryState::Pending },
             ..Self::default()
@@ -53,7 +54,9 @@ impl Inventory {
     /// Whether a render has no objects where this version has some, which is most often a mistake such as a lost value.
     /// Hooks, copies and a chart's `crds/` do not count, since they are there whatever the templates give.
     pub fn would_be_emptied_by(&self, raw: &RawRender, options: &Options) -> bool {
-        let is_constant = |it: &Manifest| it.chart_crd || it.origin == Manifest::COPIED || Hook::is_one(it);
+        let is_constant = |it: &Manifest| {
+            it.chart_crd || it.origin == Manifest::COPIED || Hook::is_one(it) || options.argo_cd.is_hook(it)
+        };
         let is_kept = |id: &ObjectId| raw.manifests.iter().any(|it| it.id.kind == id.kind && it.id.name == id.name);
         !options.allow_empty
             && raw.manifests.iter().all(is_constant)
@@ -81,7 +84,11 @@ impl Inventory {
             let earlier = self.entries.remove(id);
             let was_applied = |entry: &Entry| entry.is_repair || entry.is_applied();
             let is_repair = earlier.as_ref().is_some_and(|entry| entry.desired == fresh.desired && was_applied(entry));
-            let current = earlier.filter(is_current).map(|it| Entry { is_create_only: fresh.is_create_only, ..it });
+            let current = earlier.filter(is_current).map(|it| Entry {
+                wave: fresh.wave,
+                is_create_only: fresh.is_create_only,
+                ..it
+            });
             wanted.insert(id.clone(), current.unwrap_or(Entry { is_repair, ..fresh }));
         }
         self.mark_all_leaving();

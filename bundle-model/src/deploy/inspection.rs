@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{
-    Autoscalers, Drift, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Progress, WaitOptions, Work,
-};
+use super::{Autoscalers, Drift, Entry, EntryState, IgnoreRule, IgnoreRules, Live, Progress, WaitOptions, Work};
 use crate::{
     api::{ResourceRef, Time},
     cause::{Cause, Reason},
@@ -148,14 +146,14 @@ impl Entry {
     }
 }
 
-/// Whether the wait for readiness is over, and if not, the first object that it is for.
-pub fn await_readiness(
-    inventory: &Inventory,
+/// Whether the wait for the readiness of some entries is over, and if not, the first object that it is for.
+pub fn await_readiness<'a>(
+    entries: impl IntoIterator<Item = (&'a ObjectId, &'a Entry)>,
     wait_options: WaitOptions,
     ignore_rules: &IgnoreRules,
     live: impl Fn(&ObjectId) -> Option<Arc<Live>>,
 ) -> Result<Progress, Cause> {
-    let applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
+    let applied = entries.into_iter().filter(|(_, entry)| entry.is_applied());
     let mut first = None;
     for (id, entry) in applied.filter(|(id, _)| wait_options.wait_for_jobs || id.group_kind() != ("batch", "Job")) {
         let live = live(id);
@@ -164,8 +162,11 @@ pub fn await_readiness(
             None => (!entry.expires && !ignore_rules.of(id).is_total).then(|| "it is missing".into()),
         };
         let Some(message) = message else { continue };
-        if live.is_some_and(|live| live.work == Work::Failed) {
+        if live.as_ref().is_some_and(|live| live.work == Work::Failed) {
             return Err(Cause::new(Reason::ReleaseFailed, message).about(id));
+        }
+        if wait_options.awaits_health && live.and_then(|live| live.health.summary()).is_some_and(|it| it.error) {
+            return Ok(Progress::Failed(Cause::new(Reason::ObjectFailed, message).about(id)));
         }
         first.get_or_insert_with(|| Progress::waiting(format!("waiting for {id}: {message}")));
     }

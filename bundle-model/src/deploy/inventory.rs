@@ -103,6 +103,9 @@ pub struct Entry {
     /// The version that `atomic` last undid wanted it, so it has moved to no other bundle.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_undone: bool,
+    /// Copied from the manifest. Waves are pruned in reverse.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub wave: i64,
     /// It is created if it is missing, and never updated.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_create_only: bool,

@@ -65,7 +65,7 @@ pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};
 pub use report::{Report, deployment_status};
 pub use retention::removed_bundles;
 pub use revision::Revision;
-pub use run::{Attempt, Operation, Phase, Recovery, Run, Verdict, WaitOptions};
+pub use run::{Attempt, FailureHooks, Operation, Phase, Recovery, Run, Verdict, WaitOptions};
 pub use scale_target::Autoscaler;
 pub use siblings::BundleContext;
 pub use usage::{Consumer, Usage, WORKLOAD_KINDS};

@@ -44,7 +44,7 @@ impl Agent {
             | ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => true,
             _ => false,
         };
-        Turn { wave: 0, stage: self.stage_of(&manifest.id), is_dependent }
+        Turn { wave: manifest.wave, stage: self.stage_of(&manifest.id), is_dependent }
     }
 
     pub fn stage_of(&self, id: &ObjectId) -> Stage {

@@ -32,7 +32,7 @@ pub enum Removal {
     AwaitSuccessor(ObjectId),
     /// A Rollout may still be sending traffic through it.
     AwaitRelease,
-    /// A later stage must be gone first.
+    /// A later wave or stage must be gone first.
     AwaitTurn,
 }
 
@@ -57,9 +57,10 @@ pub fn plan_prune(
     let going = plan.iter().filter(|(_, removal)| {
         matches!(removal, Removal::Delete | Removal::AwaitDeletion | Removal::AwaitSuccessor(_))
     });
-    let last_stage = going.map(|(id, _)| context.agent.stage_of(id)).max();
+    let turn_of = |id: &ObjectId| (inventory.entries[id].wave, context.agent.stage_of(id));
+    let last_turn = going.map(|(id, _)| turn_of(id)).max();
     for (id, removal) in &mut plan {
-        if *removal == Removal::Delete && Some(context.agent.stage_of(id)) < last_stage {
+        if *removal == Removal::Delete && Some(turn_of(id)) < last_turn {
             *removal = Removal::AwaitTurn;
         }
     }

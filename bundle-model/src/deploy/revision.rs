@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{BundleContext, EntryState, Inventory, Operation, Phase, Progress, Run, Started, WaitOptions};
+use super::{
+    BundleContext, EntryState, FailureHooks, Inventory, Operation, Phase, Progress, Run, Started, WaitOptions,
+};
 use crate::{
     api::{BundleDeploymentSpec, HelmOptions, Time},
     cause::{Cause, Reason},
     digest::Digest,
     object::ObjectId,
-    render::{HelmRelease, Rendered},
+    render::{HelmRelease, HookEvent, Rendered},
 };
 
 /// A render, and what it was made from.
@@ -70,6 +72,10 @@ impl Inventory {
             self.revision += 1;
             let operation = if is_upgrade { Operation::Upgrade } else { Operation::Install };
             let mut run = Run::new(operation, WaitOptions::of(helm), self.token(uid), now);
+            if !rendered.hooks_for(HookEvent::PostSync).is_empty() {
+                run.wait_options = run.wait_options.with_health();
+            }
+            run.on_failure = rendered.hooks_for(HookEvent::SyncFail).first().map(|_| FailureHooks::Waiting);
             if helm.atomic {
                 run.fallback = self.last_good();
                 run.adopted = match self.run.take() {

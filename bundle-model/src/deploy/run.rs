@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{HookCursor, Progress};
 use crate::{
-    api::{HelmOptions, Time},
+    api::{HelmOptions, Time, is_zero},
     cause::{Cause, Reason},
     object::ObjectId,
     render::{HookEvent, Rendered},
@@ -43,6 +43,8 @@ impl Operation {
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
     Before(HookCursor),
+    /// The hooks that run between the waves of objects.
+    During(HookCursor),
     /// The objects are being applied, or deleted.
     Write,
     Wait,
@@ -66,6 +68,21 @@ pub struct Run {
     pub fallback: Option<String>,
     /// Objects that were there before it, and that a rollback must therefore not delete.
     pub adopted: BTreeSet<ObjectId>,
+    /// `None` if it has no hooks for a failure, or they have run.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub on_failure: Option<FailureHooks>,
+}
+
+/// The hooks that run once if a revision fails, before anything else is made of the failure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FailureHooks {
+    Waiting,
+    /// No hook starts after the deadline.
+    Running {
+        cursor: HookCursor,
+        deadline: Time,
+    },
 }
 
 /// What follows a failure that waiting cannot mend.
@@ -99,7 +116,8 @@ impl Attempt {
             Ok(Progress::Failed(cause)) | Err(cause) => match cause.reason {
                 Reason::Conflict => return None,
                 Reason::ReleaseFailed => Self::Failed(cause.to_string()),
-                Reason::Refused
+                Reason::ObjectFailed
+                | Reason::Refused
                 | Reason::Denied
                 | Reason::QuotaFull
                 | Reason::NamespaceMissing
@@ -128,12 +146,20 @@ pub struct WaitOptions {
     timeout_seconds: Option<u64>,
     pub atomic: bool,
     pub(super) wait_for_jobs: bool,
+    /// It waits for readiness even without a timeout, and an object that fails ends the wait with an error.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) awaits_health: bool,
 }
 
 impl WaitOptions {
     pub fn of(helm: &HelmOptions) -> Self {
         let timeout_seconds = u64::try_from(helm.timeout_seconds).ok().filter(|seconds| *seconds > 0);
-        Self { timeout_seconds, atomic: helm.atomic, wait_for_jobs: helm.wait_for_jobs }
+        Self { timeout_seconds, atomic: helm.atomic, wait_for_jobs: helm.wait_for_jobs, awaits_health: false }
+    }
+
+    /// With the wait that Argo CD puts between waves, and before `PostSync` hooks.
+    pub fn with_health(self) -> Self {
+        Self { wait_for_jobs: true, awaits_health: true, ..self }
     }
 
     pub fn for_hook(self) -> Duration {
@@ -148,7 +174,16 @@ impl WaitOptions {
 impl Run {
     pub fn new(operation: Operation, wait_options: WaitOptions, token: String, now: Time) -> Self {
         let phase = Phase::Before(HookCursor::default());
-        Self { operation, phase, wait_options, since: Some(now), token, fallback: None, adopted: BTreeSet::new() }
+        Self {
+            operation,
+            phase,
+            wait_options,
+            since: Some(now),
+            token,
+            fallback: None,
+            adopted: BTreeSet::new(),
+            on_failure: None,
+        }
     }
 
     pub fn is_needed(&self, rendered: &Rendered) -> bool {
@@ -160,22 +195,30 @@ impl Run {
     /// The hooks that are being run, and how far they have got.
     pub fn hooks(&mut self) -> Option<(HookEvent, &mut HookCursor)> {
         let [before, after] = self.operation.hook_events();
-        match &mut self.phase {
-            Phase::Before(cursor) => Some((before, cursor)),
-            Phase::After(cursor) => Some((after, cursor)),
+        match (&mut self.on_failure, &mut self.phase) {
+            (Some(FailureHooks::Running { cursor, .. }), _) => Some((HookEvent::SyncFail, cursor)),
+            (_, Phase::Before(cursor)) => Some((before, cursor)),
+            (_, Phase::During(cursor)) => Some((HookEvent::Sync, cursor)),
+            (_, Phase::After(cursor)) => Some((after, cursor)),
             _ => None,
         }
     }
 
     pub fn cursor(&self) -> Option<&HookCursor> {
-        if let Phase::Before(cursor) | Phase::After(cursor) = &self.phase { Some(cursor) } else { None }
+        match (&self.on_failure, &self.phase) {
+            (Some(FailureHooks::Running { cursor, .. }), _)
+            | (_, Phase::Before(cursor) | Phase::During(cursor) | Phase::After(cursor)) => Some(cursor),
+            _ => None,
+        }
     }
 
     /// The run in its next phase, or `None` if it is over.
     pub fn advanced(self, now: Time) -> Option<Self> {
+        let waits = self.wait_options.awaits_health || self.wait_options.for_readiness().is_some();
         let phase = match self.phase {
-            Phase::Before(_) => Phase::Write,
-            Phase::Write if self.moves_forward() && self.wait_options.for_readiness().is_some() => Phase::Wait,
+            Phase::Before(_) if self.moves_forward() => Phase::During(HookCursor::default()),
+            Phase::Before(_) | Phase::During(_) => Phase::Write,
+            Phase::Write if self.moves_forward() && waits => Phase::Wait,
             Phase::Write | Phase::Wait => Phase::After(HookCursor::default()),
             Phase::After(_) | Phase::Failed(_) => return None,
         };
@@ -203,7 +246,9 @@ impl Run {
             (Attempt::Failed(cause), _) => return Verdict::Recover(self.recovery(), cause),
             (Attempt::Refused(cause), _) if gives_up => return Verdict::Recover(self.recovery(), cause),
             // A hook that has started has a deadline of its own.
-            (Attempt::Waiting(cause), Some(cursor)) => {
+            (Attempt::Waiting(cause), Some(cursor))
+                if cursor.started.is_some() || !matches!(self.phase, Phase::During(_)) =>
+            {
                 (cause, cursor.started.is_none().then(|| self.wait_options.for_hook()))
             }
             (Attempt::Waiting(cause), None) if self.phase == Phase::Wait => (cause, self.wait_options.for_readiness()),

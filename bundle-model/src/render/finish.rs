@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Hook, HookEvent, MAX_OBJECTS, RawRender, RenderError, Scope, Scopes, canary};
 use crate::{
-    api::{Options, is_zero, keys},
+    api::{ArgoOptions, Options, is_zero, keys},
     cause::Place,
     manifest::{Manifest, ManifestError, Problem},
     mask::GeneratedKeys,
@@ -54,7 +54,7 @@ impl Rendered {
     }
 
     pub fn hooks_for(&self, event: HookEvent) -> Vec<&Hook> {
-        self.hooks.iter().filter(|hook| hook.events.contains(&event)).collect()
+        self.hooks.iter().filter(|hook| hook.events.iter().any(|it| it.includes(event))).collect()
     }
 
     /// The CustomResourceDefinition of an object, if the bundle brings it.
@@ -88,7 +88,8 @@ impl RawRender {
 
     pub fn finish(mut self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {
         let mut notes: Vec<String> = self.notes.iter().map(ToString::to_string).collect();
-        notes.extend(self.drop_idle_hooks());
+        let argo = &options.argo_cd;
+        notes.extend(self.drop_idle_hooks(argo));
         if self.found_nothing {
             notes.push("the bundle has no manifest or chart".into());
         }
@@ -125,9 +126,12 @@ impl RawRender {
                 require_valid_name(manifest)?;
             }
         }
-        let mut hooks: Vec<Hook> =
-            self.manifests.extract_if(.., |manifest| Hook::is_one(manifest)).map(Hook::of).collect();
+        notes.extend(argo.notes(&self.manifests));
+        let hooks = self.manifests.extract_if(.., |manifest| Hook::is_one(manifest) || argo.is_hook(manifest));
+        let mut hooks = hooks.map(|manifest| argo.hook(manifest)).collect::<Result<Vec<_>, _>>()?;
+        hooks.retain(|hook| !hook.events.is_empty());
         hooks.sort_by_cached_key(Hook::order);
+        argo.assign_waves(&mut self.manifests, &hooks)?;
         generate_names(&mut self.manifests, bundle);
         options.canary.iter().try_for_each(|policy| canary::apply_policy(&mut self.manifests, policy, served))?;
 
@@ -152,8 +156,8 @@ impl RawRender {
     }
 
     /// Drops the hooks that no event runs, and returns a note on them. Tests get none, as with `helm install`.
-    fn drop_idle_hooks(&mut self) -> Option<String> {
-        let idle = self.manifests.extract_if(.., |manifest| Hook::is_idle(manifest));
+    fn drop_idle_hooks(&mut self, argo: &ArgoOptions) -> Option<String> {
+        let idle = self.manifests.extract_if(.., |manifest| Hook::is_idle(manifest) && !argo.is_hook(manifest));
         let unrun: BTreeSet<ObjectId> = idle.filter(|hook| !Hook::is_test(hook)).map(|hook| hook.id).collect();
         let names = some_of(&unrun, ", ");
         (!unrun.is_empty()).then(|| format!("helm.sh/hook names no known event, so these never run: {names}"))

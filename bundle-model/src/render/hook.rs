@@ -18,6 +18,22 @@ pub enum HookEvent {
     PostRollback,
     PreDelete,
     PostDelete,
+    /// This and those below are Argo CD's, which Helm's annotation cannot name.
+    PreSync,
+    Sync,
+    PostSync,
+    SyncFail,
+}
+
+impl HookEvent {
+    /// Whether a hook for this event runs at another. A sync is an install or an upgrade.
+    pub fn includes(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::PreSync, Self::PreInstall | Self::PreUpgrade)
+            | (Self::PostSync, Self::PostInstall | Self::PostUpgrade) => true,
+            _ => self == other,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,16 +61,21 @@ impl Hook {
 
     /// Whether it never runs, as a test does not under `helm install`.
     pub(super) fn is_idle(manifest: &Manifest) -> bool {
-        Self::is_one(manifest) && listed::<HookEvent>(manifest, Self::EVENTS).is_empty()
+        Self::is_one(manifest) && Self::events_of(manifest).is_empty()
     }
 
     pub(super) fn is_test(manifest: &Manifest) -> bool {
         manifest.body.annotation(Self::EVENTS).is_some_and(|events| events.trim().starts_with("test"))
     }
 
-    pub(super) fn of(manifest: Manifest) -> Self {
+    fn events_of(manifest: &Manifest) -> BTreeSet<HookEvent> {
+        listed(manifest, Self::EVENTS).into_iter().filter(|event| *event < HookEvent::PreSync).collect()
+    }
+
+    /// `policies` are those that it has besides Helm's.
+    pub(super) fn of(manifest: Manifest, mut policies: BTreeSet<DeletePolicy>) -> Self {
         let weight = manifest.body.annotation("helm.sh/hook-weight").and_then(|weight| weight.trim().parse().ok());
-        let mut policies = listed(&manifest, "helm.sh/hook-delete-policy");
+        policies.append(&mut listed(&manifest, "helm.sh/hook-delete-policy"));
         if policies.is_empty() {
             policies.insert(DeletePolicy::BeforeHookCreation);
         }
@@ -62,7 +83,7 @@ impl Hook {
         if manifest.id.is_crd() || manifest.id.is_namespace() {
             policies.clear();
         }
-        Self { events: listed(&manifest, Self::EVENTS), weight: weight.unwrap_or(0), policies, manifest }
+        Self { events: Self::events_of(&manifest), weight: weight.unwrap_or(0), policies, manifest }
     }
 
     /// Within one weight, what a Job may need comes before any Job.

@@ -4,6 +4,7 @@
 //! runs the real program and hands back its output. [`RawRender::finish`] then gives each object its
 //! namespace and marks, and the result is stored as a [`Rendered`].
 
+mod argo_cd;
 mod canary;
 mod discovery;
 mod error;

@@ -166,7 +166,8 @@ fn an_ignored_object_that_has_gone_is_neither_applied_again_nor_waited_for() {
     inventory.want(&rendered, &Autoscalers::default(), &BTreeMap::new());
     inventory.spare_ignored(&ignoring);
     assert!(inventory.is_settled());
-    let is_over =
-        |rules| matches!(await_readiness(&inventory, WaitOptions::default(), rules, |_| None), Ok(Progress::Complete));
+    let is_over = |rules| {
+        matches!(await_readiness(&inventory.entries, WaitOptions::default(), rules, |_| None), Ok(Progress::Complete))
+    };
     assert_eq!([is_over(&ignoring), is_over(&IgnoreRules::new(&[]))], [true, false]);
 }

@@ -8,6 +8,7 @@ use super::{
     action::{Action, Batch, Purpose, Write, Written},
     context::{DISCOVERY_LAG, Planner, Step, Stop, attempt},
     obstacle::{self, Obstacle},
+    waves,
 };
 use crate::{
     cause::{Cause, Reason},
@@ -61,7 +62,20 @@ pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: &dyn Fn
         }
     }
     let mut stuck = Stuck { holds: Holds::new(rendered), obstacles: Vec::new(), wait: None };
-    for (turn, manifests) in turns {
+    let mut begun = None;
+    for (turn, mut manifests) in turns {
+        if begun != Some(turn.wave) {
+            match waves::await_lower(p, rendered, turn.wave, chosen)? {
+                Progress::Complete => begun = Some(turn.wave),
+                wait => {
+                    stuck.wait.get_or_insert(wait);
+                    // A change to admission control goes ahead of its wave if it may be the cure.
+                    let may_cure = stuck.obstacles.iter().any(Obstacle::is_of_admission);
+                    p.watch(|id, _| may_cure && id.is_admission_policy())?;
+                    manifests.retain(|it| may_cure && it.id.is_admission_policy() && p.live(&it.id).is_some());
+                }
+            }
+        }
         if turn.stage > Stage::Foundations
             && let Some(definition) = unestablished_definition(p)
         {

@@ -12,6 +12,7 @@ use super::{
     context::{Planner, Step, attempt},
     delete,
     obstacle::{self, Obstacle},
+    waves,
 };
 use crate::{
     api::keys::HOOK_RUN,
@@ -46,6 +47,12 @@ pub fn run_hooks(p: &mut Planner<'_>) -> Step<Progress> {
         }
     }
     while let Some(hook) = hooks.get(cursor.done).filter(|_| cursor.failure.is_none()) {
+        if event == HookEvent::Sync && cursor.started.is_none() {
+            match apply_through(p, &rendered, hook.weight)? {
+                Progress::Complete => {}
+                held_up => return Ok(held_up),
+            }
+        }
         let (Manifest { id, origin, .. }, object) = (&hook.manifest, read(p, hook)?);
         let live =
             object.as_deref().map(|it| Arc::new(Live::of(id, it.clone())).masked(p.state.inventory.is_sensitive()));
@@ -75,6 +82,14 @@ pub fn run_hooks(p: &mut Planner<'_>) -> Step<Progress> {
         tidy(p, hook, &tidying, token)?;
     }
     cursor.failure.as_ref().map_or(Ok(Progress::Complete), |cause| Err(Cause::new(Reason::ReleaseFailed, cause).into()))
+}
+
+/// What comes before a `Sync` hook: the lower waves are ready, and the objects of its own wave are applied.
+fn apply_through(p: &mut Planner<'_>, rendered: &Arc<Rendered>, wave: i64) -> Step<Progress> {
+    match apply::apply_from(p, rendered, &|manifest| manifest.wave <= wave)? {
+        Progress::Complete => waves::await_lower(p, rendered, wave, &|_| true),
+        held_up => Ok(held_up),
+    }
 }
 
 /// A hook cannot be created. If admission control refuses it, the version's changes to admission control go first.
@@ -120,8 +135,14 @@ fn await_hook(p: &mut Planner<'_>, event: HookEvent, started: &Started, cause: &
 
 fn save_cursor(p: &mut Planner<'_>, cursor: &HookCursor) -> Step<()> {
     if let Some(run) = &mut p.state.inventory.run {
-        run.since = Some(p.now);
-        run.hooks().into_iter().for_each(|(_, saved)| saved.clone_from(cursor));
+        let event = run.hooks().map(|(event, saved)| {
+            saved.clone_from(cursor);
+            event
+        });
+        // A timeout that has set off the hooks for a failure must still stand after them.
+        if event != Some(HookEvent::SyncFail) {
+            run.since = Some(p.now);
+        }
     }
     p.save()
 }

@@ -23,6 +23,7 @@ mod retained;
 mod state;
 mod uninstall;
 mod version;
+mod waves;
 
 use std::time::Duration;
 
