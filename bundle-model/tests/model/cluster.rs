@@ -28,13 +28,16 @@ pub fn agent() -> Agent {
     }
 }
 
+pub type Objects = BTreeMap<ObjectId, Value>;
+type Admission = fn(&Objects, &Manifest) -> Result<(), Cause>;
+
 /// The ID of a version is the text of its manifests.
 #[derive(Clone, Default)]
 pub struct Cluster {
     pub deployments: BTreeMap<String, BundleDeployment>,
     pub index: Option<Index>,
     pub inventories: BTreeMap<String, Result<Arc<Inventory>, String>>,
-    pub objects: BTreeMap<ObjectId, Value>,
+    pub objects: Objects,
     pub now: Time,
     /// Every write that has succeeded, such as `apply a` or `save`.
     pub writes: Vec<String>,
@@ -46,6 +49,8 @@ pub struct Cluster {
     pub crash_after: Option<usize>,
     /// Changes the other BundleDeployments as soon as a write has been made.
     pub after_write: Option<fn(&mut BTreeMap<String, BundleDeployment>)>,
+    /// Whether the server takes an object, given those that exist.
+    pub admit: Option<Admission>,
 }
 
 impl Cluster {
@@ -128,6 +133,7 @@ impl Cluster {
                 results: batch.writes().map(|(it, _)| self.apply(it, context, &batch.overrides)).collect(),
                 lag: self.lag.clone(),
             },
+            Action::DryRun(manifest) => self.check(manifest).map(|()| Reply::Done)?,
             Action::ApplyHook { manifest, .. } => Reply::Hook(self.store("run", manifest)?),
             Action::Delete { permits, .. } => {
                 let mut delete =
@@ -154,11 +160,19 @@ impl Cluster {
         if let Some(Err(denial)) = self.objects.get(&manifest.id).map(|live| claimant.claim(manifest, live)) {
             return Written::Denied(denial);
         }
+        if self.objects.get(&manifest.id).is_some_and(|live| manifest.leaves_alone(live)) {
+            return Written::Skipped(Some(String::new()));
+        }
         self.store("apply", manifest)
             .map_or_else(Written::Failed, |it| Written::Applied(Live::of(&manifest.id, it).into()))
     }
 
+    fn check(&self, manifest: &Manifest) -> Result<(), Cause> {
+        self.admit.map_or(Ok(()), |admit| admit(&self.objects, manifest))
+    }
+
     fn store(&mut self, verb: &str, manifest: &Manifest) -> Result<Value, Cause> {
+        self.check(manifest)?;
         self.write(format!("{verb} {}", manifest.id.name))?;
         self.objects.insert(manifest.id.clone(), as_stored(manifest));
         Ok(as_stored(manifest))

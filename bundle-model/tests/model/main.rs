@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
 
 mod access;
+mod app;
 mod cluster;
 mod deletion;
 mod deploy;

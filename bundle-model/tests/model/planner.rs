@@ -16,6 +16,7 @@ use kube_core::ResourceExt;
 use serde_json::json;
 
 use crate::{
+    app::{App, NOTHING},
     cluster::Cluster,
     support::{config_map, id, live, typed},
 };
@@ -36,47 +37,6 @@ fn hook(kind: &str, name: &str, events: &str) -> String {
 fn with_data(name: &str, value: &str) -> String {
     format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{key: {value}}}}}")
 }
-
-/// One bundle, `app`, and the agent's memory of it.
-#[derive(Default)]
-struct App {
-    cluster: Cluster,
-    memory: Memory,
-    /// Of the `Ready` condition that the last reconcile gave.
-    reason: String,
-    message: String,
-}
-
-impl App {
-    fn push(&mut self, documents: &[&str]) -> &mut Self {
-        self.cluster.push("app", &documents.join("\n---\n"));
-        self
-    }
-
-    fn edit(&mut self) -> &mut bundle_model::api::BundleDeployment {
-        self.cluster.deployments.get_mut("app").unwrap()
-    }
-
-    /// Returns the writes other than to the inventory.
-    fn reconcile(&mut self) -> Vec<String> {
-        let status = self.cluster.reconcile("app", &mut self.memory).unwrap().status.unwrap_or_default();
-        let ready = ConditionType::Ready.find(&status.conditions).cloned().unwrap_or_default();
-        (self.reason, self.message) = (ready.reason, ready.message);
-        self.cluster.writes.drain(..).filter(|write| write != "save").collect()
-    }
-
-    fn set_condition(&mut self, name: &str, condition: &str) {
-        let object = self.cluster.objects.iter_mut().find(|(id, _)| id.name == name).unwrap().1;
-        object["status"] = json!({"conditions": [{"type": condition, "status": "True"}]});
-    }
-
-    fn wait(&mut self, duration: Duration) -> &mut Self {
-        self.cluster.now = self.cluster.now + duration;
-        self
-    }
-}
-
-const NOTHING: [&str; 0] = [];
 
 #[test]
 fn stages_are_applied_in_order_once_definitions_are_established_and_pruned_in_reverse() {
