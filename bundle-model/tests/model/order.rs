@@ -1,0 +1,223 @@
+//! A search over pushes whose objects get in each other's way.
+//!
+//! The server has a webhook whose backend is in the bundle, node ports, and a kind that an operator of the bundle defines.
+//! For each pair of versions, a search over all orders of the writes says whether one exists that the server takes. The
+//! planner must then finish, also after a crash at any write, and must otherwise keep the running version.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use bundle_model::{
+    api::Options,
+    cause::{Cause, Reason},
+    deploy::planner::Memory,
+    manifest::Manifest,
+    object::{Lookup, ObjectId},
+};
+use itertools::{Itertools, iproduct};
+use serde_json::{Value, json};
+
+use crate::{
+    app::{App, NOTHING},
+    cluster::Objects,
+    support::{config_map, render},
+};
+
+fn object(kind: &str, name: &str, spec: &Value) -> String {
+    let api_version = match kind {
+        "Deployment" => "apps/v1",
+        "ValidatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
+        "Rule" => "served.example.com/v1",
+        _ => "v1",
+    };
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}).to_string()
+}
+
+fn workload(name: &str, image: &str, settings: &str) -> String {
+    let container = json!({"image": image, "envFrom": [{"configMapRef": {"name": settings}}]});
+    object("Deployment", name, &json!({"containers": [container]}))
+}
+
+fn service(name: &str, is_valid: bool) -> String {
+    object("Service", name, &json!({"ports": [{"nodePort": 30_000}], "invalid": !is_valid}))
+}
+
+fn webhook(guards: &str) -> String {
+    object("ValidatingWebhookConfiguration", "webhook", &json!({"guards": guards}))
+}
+
+fn admit(objects: &Objects, Manifest { id, body, .. }: &Manifest) -> Result<(), Cause> {
+    let named = |name: &str| objects.iter().find(|(id, _)| id.name == name).map(|(_, object)| object);
+    let is_up = named("backend").is_some_and(|it| it.text("/spec/containers/0/image") == "good");
+    let port = |object: &Value| object.integer("/spec/ports/0/nodePort");
+    let reason = if id.kind == "Rule" && named("backend").is_none() {
+        Reason::KindNotServed
+    } else if body["spec"]["invalid"] == true
+        || port(body).is_some() && objects.iter().any(|(other, it)| other != id && port(it) == port(body))
+    {
+        Reason::Refused
+    } else if !is_up && named("webhook").is_some_and(|it| it.text("/spec/guards") == id.kind) {
+        Reason::WebhookUnavailable
+    } else {
+        return Ok(());
+    };
+    Err(Cause::new(reason, "no"))
+}
+
+/// Every version that may follow the running one. `app` uses `settings`.
+fn versions() -> Vec<Vec<String>> {
+    let settings = [json!({"v": 1}), json!({"v": 2}), json!({"invalid": true})];
+    let services = [service("old", true), service("new", true), service("new", false)];
+    let webhooks = [None, Some("nothing"), Some("ConfigMap"), Some("Service"), Some("Rule")];
+    let all = iproduct!(settings, services, ["good", "bad"], webhooks, [1, 2]);
+    let versions = all.map(|(settings, service, image, guards, rule)| {
+        let app = workload("app", &settings.to_string(), "settings");
+        let (settings, rule) =
+            (object("ConfigMap", "settings", &settings), object("Rule", "rule", &json!({"v": rule})));
+        [settings, app, service, workload("backend", image, ""), rule].into_iter().chain(guards.map(webhook)).collect()
+    });
+    versions.collect()
+}
+
+fn manifests(version: &[String]) -> Vec<Manifest> {
+    render(&[("m.yaml", &version.join("\n---\n"))], &Options::default()).unwrap().manifests
+}
+
+fn is_applied(objects: &Objects, manifest: &Manifest) -> bool {
+    objects.get(&manifest.id).is_some_and(|it| it["spec"] == manifest.body["spec"])
+}
+
+/// Whether some order of applies and deletions reaches the version.
+fn has_an_order(objects: &Objects, wanted: &[Manifest], seen: &mut BTreeSet<String>) -> bool {
+    if !seen.insert(objects.values().map(|it| &it["spec"]).join("") + &objects.keys().join("")) {
+        return false;
+    }
+    let open = wanted.iter().filter(|it| !is_applied(objects, it)).collect_vec();
+    let applies = open.iter().filter(|it| admit(objects, it).is_ok()).map(|it| (&it.id, Some(&it.body)));
+    let deletions = objects.keys().filter(|id| wanted.iter().all(|it| it.id != **id)).map(|id| (id, None));
+    open.is_empty()
+        || applies.chain(deletions).any(|(id, body): (&ObjectId, _)| {
+            let mut next = objects.clone();
+            match body {
+                Some(body) => next.insert(id.clone(), Value::clone(body)),
+                None => next.remove(id),
+            };
+            has_an_order(&next, wanted, seen)
+        })
+}
+
+/// Reconciles until every wait and backoff is over. Returns whether the agent crashed on the way.
+fn settle(app: &mut App, wanted: &[Manifest]) -> bool {
+    let mut has_crashed = false;
+    for _ in 0..3 {
+        if app.cluster.reconcile("app", &mut app.memory).is_none() {
+            (has_crashed, app.cluster.crash_after, app.memory) = (true, None, Memory::default());
+        }
+        let is_new = |name: &str| wanted.iter().any(|it| it.id.name == name && is_applied(&app.cluster.objects, it));
+        assert!(is_new("settings") || !is_new("app"), "a workload runs without its settings: {:?}", app.cluster.writes);
+        app.wait(Duration::from_mins(5));
+    }
+    has_crashed
+}
+
+#[test]
+fn a_push_finishes_if_any_order_of_its_writes_would_and_otherwise_deletes_nothing_that_runs() {
+    let running = |guards: &str| {
+        let settings = object("ConfigMap", "settings", &json!({"v": 1}));
+        let (app, rule) = (workload("app", r#"{"v":1}"#, "settings"), object("Rule", "rule", &json!({"v": 1})));
+        vec![settings, app, service("old", true), workload("backend", "bad", ""), rule, webhook(guards)]
+    };
+    let (mut finished, mut stuck) = (0, 0);
+    for before in [vec![config_map("first")], running("ConfigMap"), running("Service"), running("Rule")] {
+        let mut start = App::default();
+        start.cluster.admit = Some(admit);
+        start.cluster.push("app", &before.join("\n---\n"));
+        assert_eq!(start.reconcile().len(), before.len());
+        for after in versions() {
+            let wanted = manifests(&after);
+            let is_possible = has_an_order(&start.cluster.objects, &wanted, &mut BTreeSet::new());
+            for crash_after in 1.. {
+                let mut app = App { cluster: start.cluster.clone(), ..App::default() };
+                app.cluster.push("app", &after.join("\n---\n"));
+                app.cluster.crash_after = Some(crash_after);
+                let has_crashed = settle(&mut app, &wanted);
+                let (objects, story) = (&app.cluster.objects, (&before, &after, &app.cluster.writes));
+                if is_possible {
+                    assert!(
+                        wanted.iter().all(|it| is_applied(objects, it)) && objects.len() == wanted.len(),
+                        "{story:#?}"
+                    );
+                    finished += 1;
+                } else {
+                    let is_there = |id: &ObjectId| objects.contains_key(id) || id.is_admission_policy();
+                    assert!(start.cluster.objects.keys().all(is_there), "{story:#?}");
+                    stuck += 1;
+                }
+                if !has_crashed {
+                    break;
+                }
+            }
+        }
+    }
+    assert!(finished > 500 && stuck > 500, "{finished} and {stuck}");
+}
+
+#[test]
+fn a_refusal_that_a_write_may_cure_is_an_error_only_once_that_write_has_had_time() {
+    let mut app = App::default();
+    app.cluster.admit = Some(|_, it| if it.id.kind == "Rule" { Err(Cause::new(Reason::Denied, "no")) } else { Ok(()) });
+    app.push(&[&object("Rule", "rule", &json!({})), &webhook("Rule")]);
+    assert_eq!((app.reconcile(), app.reason.as_str()), (vec!["apply webhook".into()], "Waiting"));
+    assert_eq!(app.wait(Duration::from_secs(5)).reconcile(), NOTHING);
+    assert_eq!(app.reason, "Denied");
+}
+
+#[test]
+fn a_workload_waits_for_its_denied_settings_and_a_new_webhook_for_its_workload() {
+    let mut app = App::default();
+    app.cluster.admit = Some(|_, it| if it.id.name == "a" { Err(Cause::new(Reason::Denied, "no")) } else { Ok(()) });
+    app.push(&[&config_map("a"), &workload("user", "", "a"), &workload("other", "", ""), &webhook("Pod")]);
+    assert_eq!(app.reconcile(), ["apply other"]);
+}
+
+#[test]
+fn a_hook_that_the_bundles_own_webhook_refuses_runs_after_the_change_to_that_webhook() {
+    let hook = "{apiVersion: v1, kind: Secret, metadata: {name: hook, annotations: {helm.sh/hook: pre-upgrade}}}";
+    for (fix, write) in [(webhook("nothing"), "apply webhook"), (config_map("a"), "delete webhook")] {
+        let mut app = App::default();
+        app.cluster.admit = Some(admit);
+        app.push(&[&config_map("a"), &webhook("Secret")]).reconcile();
+        let mut writes = app.push(&[&config_map("a"), &fix, hook]).reconcile();
+        writes.extend(app.wait(Duration::from_secs(1)).reconcile());
+        assert_eq!(writes, [write, "run hook"]);
+    }
+}
+
+#[test]
+fn a_token_follows_its_account_and_a_full_quota_is_freed_by_what_has_left() {
+    let token = "{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: token}}";
+    let mut app = App::default();
+    app.push(&[token, &object("ServiceAccount", "account", &json!({}))]);
+    assert_eq!(app.reconcile(), ["apply account", "apply token"]);
+
+    let mut app = App::default();
+    app.cluster.admit = Some(|all, _| if all.is_empty() { Ok(()) } else { Err(Cause::new(Reason::QuotaFull, "no")) });
+    app.push(&[&config_map("old")]).reconcile();
+    assert_eq!(app.push(&[&config_map("new")]).reconcile(), ["delete old", "apply new"]);
+}
+
+#[test]
+fn refusals_are_told_apart_by_the_servers_words() {
+    let quota = |figures| format!(r#"services "a" is forbidden: exceeded quota: q, requested: {figures}"#);
+    for (message, reason) in [
+        (r#"Internal error occurred: failed calling webhook "a.b": no"#.into(), Some(Reason::WebhookUnavailable)),
+        (r#"admission webhook "a.b" denied the request: no"#.into(), Some(Reason::Denied)),
+        ("ValidatingAdmissionPolicy 'a' with binding 'b' denied request: no".into(), Some(Reason::Denied)),
+        (r#"namespaces "a" not found"#.into(), Some(Reason::NamespaceMissing)),
+        (quota("services=1, used: services=2, limited: services=2"), Some(Reason::QuotaFull)),
+        (quota("services=1, used: services=3, limited: services=2"), None),
+        (quota("requests.storage=1, used: requests.storage=2, limited: requests.storage=2"), None),
+        (r#"Service "a" is invalid: spec.ports: Required value"#.into(), None),
+    ] {
+        assert_eq!(Reason::of_refusal(&message), reason, "{message}");
+    }
+}

@@ -1,0 +1,153 @@
+//! The annotations of Argo CD and Flux, and objects with `generateName`.
+
+use std::time::Duration;
+
+use bundle_model::{api::Options, deploy::planner::Memory};
+use itertools::Itertools;
+use serde_json::json;
+
+use crate::{
+    app::{App, NOTHING},
+    support::{config_map, id, render, typed},
+};
+
+/// An object whose annotations are given without `argocd.argoproj.io/`.
+fn argo(kind: &str, name: &str, annotations: &[(&str, &str)]) -> String {
+    let annotations: serde_json::Value =
+        annotations.iter().map(|(key, value)| (format!("argocd.argoproj.io/{key}"), *value)).collect();
+    let api_version = if kind == "Job" { "batch/v1" } else { "v1" };
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "annotations": annotations}}).to_string()
+}
+
+fn flux(name: &str, annotation: &str, value: &str) -> String {
+    let metadata = format!("{{name: {name}, annotations: {{kustomize.toolkit.fluxcd.io/{annotation}}}}}");
+    format!("{{apiVersion: v1, kind: ConfigMap, metadata: {metadata}, data: {{key: {value}}}}}")
+}
+
+fn switched_on(documents: &[&str]) -> App {
+    let mut app = App::default();
+    app.push(documents).edit().spec.options = typed("argoCD: {syncWaves: true, hooks: true}");
+    app
+}
+
+#[test]
+fn a_wave_waits_until_the_one_before_is_ready_and_waves_are_pruned_in_reverse() {
+    let (first, last) =
+        (argo("Job", "first", &[("sync-wave", "-1")]), argo("ConfigMap", "last", &[("sync-wave", "10")]));
+    let mut app = switched_on(&[&last, &config_map("middle"), &first, &argo("Namespace", "default", &[])]);
+    assert_eq!(app.reconcile(), ["apply default", "apply first"]);
+    assert!(app.message.starts_with("wave 0: waiting for Job default/first"), "{}", app.message);
+    app.set_condition("first", "Complete");
+    assert_eq!(app.reconcile(), ["apply middle", "apply last"]);
+    let writes = app.push(&[&argo("Namespace", "default", &[])]).reconcile();
+    assert_eq!(writes, ["delete last", "delete middle", "delete first"]);
+}
+
+#[test]
+fn a_new_version_gets_past_a_wave_that_has_failed() {
+    let (first, last) = (argo("Job", "first", &[]), argo("ConfigMap", "last", &[("sync-wave", "1")]));
+    let mut app = switched_on(&[&first, &last]);
+    app.reconcile();
+    app.set_condition("first", "Failed");
+    assert_eq!((app.reconcile().len(), app.reason.as_str()), (0, "ReleaseFailed"));
+    assert_eq!(app.push(&[&last]).reconcile(), ["apply last", "delete first"]);
+}
+
+#[test]
+fn hooks_run_at_their_phase_and_wave_and_once_each_even_if_the_agent_restarts() {
+    let hook = |name, phase, wave| argo("ConfigMap", name, &[("hook", phase), ("sync-wave", wave)]);
+    let mut app = switched_on(&[
+        &hook("post", "PostSync", "-5"),
+        &hook("pre", "PreSync", "5"),
+        &argo("Job", "during", &[("hook", "Sync"), ("hook-delete-policy", "HookSucceeded")]),
+        &hook("failure", "SyncFail", "0"),
+        &hook("skipped", "Skip", "0"),
+        &config_map("same-wave"),
+        &argo("Job", "later", &[("sync-wave", "1")]),
+    ]);
+    assert_eq!(app.reconcile(), ["run pre", "apply same-wave", "run during"]);
+    app.set_condition("during", "Complete");
+    app.memory = Memory::default();
+    assert_eq!(app.reconcile(), ["delete during", "apply later"]);
+    assert_eq!(app.wait(Duration::from_hours(2)).reconcile(), NOTHING);
+    app.set_condition("later", "Complete");
+    assert_eq!((app.reconcile(), app.reason.as_str()), (vec!["run post".into()], ""));
+}
+
+#[test]
+fn sync_fail_hooks_run_once_after_a_failed_hook_or_a_refusal() {
+    let on_failure = argo("ConfigMap", "failure", &[("hook", "SyncFail")]);
+    let mut app = switched_on(&[&argo("Job", "pre", &[("hook", "PreSync")]), &on_failure, &config_map("a")]);
+    app.reconcile();
+    app.set_condition("pre", "Failed");
+    assert_eq!((app.reconcile(), app.reason.as_str()), (vec!["run failure".into()], "ReleaseFailed"));
+
+    let mut app = switched_on(&[&on_failure, &config_map("a")]);
+    app.cluster.refused.push("apply a".into());
+    assert_eq!((app.reconcile(), app.reason.as_str()), (vec!["run failure".into()], "Refused"));
+    assert_eq!(app.wait(Duration::from_hours(1)).reconcile(), NOTHING);
+    app.cluster.refused.clear();
+    assert_eq!(app.wait(Duration::from_hours(1)).reconcile(), ["apply a"]);
+}
+
+#[test]
+fn argos_annotations_are_reported_while_off_and_checked_while_on() {
+    let file = argo("Job", "a", &[("hook", "PreSynk"), ("sync-wave", "first")]);
+    let rendered = render(&[("a.yaml", &file)], &Options::default()).unwrap();
+    assert_eq!((rendered.manifests.len(), rendered.manifests[0].wave), (1, 0));
+    assert_eq!(
+        rendered.notes,
+        [
+            "argocd.argoproj.io/sync-wave has no effect without argoCD.syncWaves: Job default/a",
+            "argocd.argoproj.io/hook has no effect without argoCD.hooks: Job default/a"
+        ]
+    );
+    let error = |file: &str, options| render(&[("a.yaml", file)], &typed(options)).unwrap_err().to_string();
+    assert!(error(&file, "argoCD: {syncWaves: true}").ends_with("sync-wave must be a whole number"));
+    assert!(error(&file.replace("first", "1"), "argoCD: {hooks: true}").contains("hook takes only PreSync, Sync,"));
+}
+
+#[test]
+fn flux_leaves_out_what_is_ignored_and_only_creates_what_is_if_not_present() {
+    let version = |value| {
+        [
+            flux("once", "ssa: IfNotPresent", value),
+            flux("a", "ssa: ignore", value),
+            flux("b", "reconcile: disabled", value),
+        ]
+    };
+    let mut app = App::default();
+    assert_eq!(app.push(&[&version("first").join("\n---\n")]).reconcile(), ["apply once"]);
+    app.edit().spec.correct_drift = typed("enabled: true");
+    assert_eq!(app.push(&[&version("second").join("\n---\n")]).reconcile(), NOTHING);
+    assert_eq!(app.reason, "");
+    app.cluster.objects.clear();
+    assert_eq!(app.reconcile(), ["apply once"]);
+}
+
+#[test]
+fn a_live_object_with_reconcile_disabled_is_left_alone_until_that_is_removed() {
+    const KEY: &str = "kustomize.toolkit.fluxcd.io/reconcile";
+    let mut app = App::default();
+    let annotate = |app: &mut App, name, value: &str| {
+        app.cluster.objects.get_mut(&id(name)).unwrap()["metadata"]["annotations"][KEY] = value.into();
+    };
+    app.push(&[&flux("a", "ssa: Override", "first"), &config_map("b")]).reconcile();
+    annotate(&mut app, "a", "disabled");
+    annotate(&mut app, "b", "disabled");
+    assert_eq!(app.push(&[&flux("a", "ssa: Override", "second")]).reconcile(), NOTHING);
+    assert_eq!(app.reason, "");
+    annotate(&mut app, "a", "enabled");
+    assert_eq!(app.reconcile(), ["apply a"]);
+}
+
+#[test]
+fn generate_name_gives_a_hook_a_new_name_for_each_run_and_an_object_a_lasting_one() {
+    let named = |rest| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{generateName: x-, {rest}}}}}");
+    let hook = named("annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}");
+    let mut app = App::default();
+    let mut writes = app.push(&[&hook, &hook, &named(""), &named("labels: {v: a}")]).reconcile();
+    writes.extend(app.push(&[&hook, &hook, &named(""), &named("labels: {v: b}")]).reconcile());
+    let count = |verb| writes.iter().filter(|it| it.starts_with(verb)).unique().count();
+    assert_eq!((count("run x-"), count("apply x-"), writes.len()), (4, 2, 7), "{writes:?}");
+}
