@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
 
+mod accepted;
 mod access;
 mod analysis;
 mod bad_input;
@@ -24,7 +25,9 @@ mod lifecycle;
 mod limits;
 mod liveness;
 mod observing;
+mod order;
 mod ownership;
+mod peers;
 mod process;
 mod pruning;
 mod quiet;

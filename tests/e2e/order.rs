@@ -1,0 +1,104 @@
+//! Pushes whose objects get in each other's way.
+
+use crate::fixtures::*;
+
+fn node_port(name: &str, port_name: &str) -> String {
+    let spec = json!({"type": "NodePort", "ports": [{"name": port_name, "port": 80, "nodePort": 30417}]});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}).to_string()
+}
+
+/// It guards Widgets, and its Service does not exist.
+fn webhook(failure_policy: &str) -> String {
+    let rule = json!({"apiGroups": ["example.com"], "apiVersions": ["v1"], "resources": ["widgets"], "operations": ["CREATE", "UPDATE"]});
+    let hook = json!({
+        "name": "check.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "failurePolicy": failure_policy,
+        "clientConfig": {"service": {"name": "absent", "namespace": "default"}}, "rules": [rule],
+    });
+    json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "own"}, "webhooks": [hook]}).to_string()
+}
+
+#[test]
+fn a_push_mends_the_bundles_own_webhook_by_changing_or_removing_it() -> Result<()> {
+    let (world, repo) = deployed(&[("crd.yaml", WIDGET_CRD), ("widget.yaml", WIDGET)])?;
+    for (colour, fix) in [("green", webhook("Ignore")), ("blue", config_map("instead", "1"))] {
+        world.await_ready("app", &repo.write("webhook.yaml", webhook("Fail"))?.push()?)?;
+        wait_for("the webhook to be in force", || {
+            let refusal = world.kubectl("label --dry-run=server widget one a=b").err().map(|it| it.to_string());
+            anyhow::ensure!(refusal.is_some_and(|it| it.contains("failed calling webhook")), "it is not");
+            Ok(())
+        })?;
+        repo.write("widget.yaml", WIDGET.replace("red", colour))?.push()?;
+        await_error(&world, "app", "failed calling webhook")?;
+        world.await_ready("app", &repo.write("webhook.yaml", fix)?.push()?)?;
+        assert_eq!(world.object("widget/one")["spec"]["colour"], colour);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_object_follows_once_an_operator_has_defined_its_kind() -> Result<()> {
+    let world = world()?;
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: key}, stringData: {key: '{{ randAlpha 20 }}'}}";
+    let gadget = WIDGET.replace("Widget", "Gadget");
+    let files = [
+        ("chart/Chart.yaml", CHART),
+        ("chart/templates/all.yaml", &documents(&[secret, &gadget])),
+        ("raw/fleet.yaml", "{}"),
+        ("raw/all.yaml", &documents(&[&web("operator"), WIDGET])),
+        ("chart/fleet.yaml", "{}"),
+    ];
+    let (_repo, commit) = publish(&world, "app", &files)?;
+    await_error(&world, "app-chart", "does not serve the kind Gadget")?;
+    world.await_field("deployment/web", "/status/readyReplicas", 1)?;
+    let key = world.object("secret/key")["data"].clone();
+
+    // Only now does it turn out that a Gadget has no namespace.
+    let gadgets = WIDGET_CRD.replace("Widget", "Gadget").replace("widget", "gadget").replace("Namespaced", "Cluster");
+    world.apply(&documents(&[WIDGET_CRD, &gadgets]))?;
+    world.await_ready("app", &commit)?;
+    assert!(world.exists("widget/one") && world.find::<Value>("/apis/example.com/v1/gadgets/one")?.is_some());
+    assert_eq!(world.object("secret/key")["data"], key);
+    Ok(())
+}
+
+#[test]
+fn a_renamed_service_gets_its_node_port_unless_it_is_invalid_too() -> Result<()> {
+    let (world, repo) = deployed(&[("service.yaml", &node_port("old", "http"))])?;
+    repo.write("service.yaml", node_port("new", "Not a name"))?.push()?;
+    await_error(&world, "app", "Service default/new")?;
+    assert!(world.exists("service/old"));
+
+    repo.write("service.yaml", node_port("new", "http"))?;
+    let preview = ballast_harness::Run::of(world.cli_command("diff").current_dir(&repo.work))?;
+    assert!(preview.code == 1 && !preview.mentions("already allocated"), "{}{}", preview.out, preview.err);
+    world.await_ready("app", &repo.push()?)?;
+    assert_eq!(world.object("service/new")["spec"]["ports"][0]["nodePort"], 30417);
+    assert!(!world.exists("service/old"));
+    Ok(())
+}
+
+#[test]
+fn an_account_is_created_before_its_token_and_a_volume_before_its_claim() -> Result<()> {
+    let world = world()?;
+    let robot = |index| {
+        let (name, annotations) =
+            (format!("robot-{index}"), format!("{{kubernetes.io/service-account.name: robot-{index}}}"));
+        format!(
+            "{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: {name}}}}}\n---\n{{apiVersion: v1, kind: Secret, \
+             type: kubernetes.io/service-account-token, metadata: {{name: {name}, annotations: {annotations}}}}}\n---\n"
+        )
+    };
+    let volume = "{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, \
+                  spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], hostPath: {path: /disk}}}";
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: disk}, \
+                 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}";
+    let audit = world.audit()?;
+    publish(&world, "app", &[("all.yaml", &((0..12).map(robot).collect::<String>() + &documents(&[volume, claim])))])?;
+    world.await_deployment("app", |_, status| !status.release.is_empty())?;
+    let kinds = ["serviceaccounts", "persistentvolumes", "secrets", "persistentvolumeclaims"];
+    let writes = audit.matching(|it| it.is_write() && kinds.iter().any(|kind| it.is_on_deployed(kind)))?;
+    let is_dependent: Vec<bool> =
+        writes.iter().map(|it| kinds[2..].iter().any(|kind| it.is_on_deployed(kind))).collect();
+    assert_eq!(is_dependent, [[false; 13], [true; 13]].concat());
+    Ok(())
+}
