@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{api::HealthSummary, cause::Reason, object::Lookup, text::clip};
 
-const MAX_REASON: usize = 512;
+pub(super) const MAX_REASON: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {

@@ -1,3 +1,5 @@
+mod operators;
+
 use bundle_model::{
     object::{ObjectId, group_of},
     readiness::Health::{self, Failed, InProgress, Ready, Removing, Unjudged},
@@ -139,6 +141,52 @@ fn other_kinds_are_judged_by_standard_conditions_or_not_at_all() {
                 &with("{type: Ready, status: 'True', observedGeneration: 1}"),
                 waits("Deployment generation is 2, but latest observed generation is 1"),
             ),
+        ],
+    );
+}
+
+#[test]
+fn other_kinds_are_not_ready_if_they_say_so_in_a_usual_way() {
+    let with = |conditions| format!("status: {{conditions: [{conditions}]}}");
+    let failed = |reason: &str| Failed(reason.into());
+    check(
+        "example.com/v1",
+        "Widget",
+        &[
+            ("spec: {size: 1}", Unjudged),
+            ("status: {phase: Running, message: fine}", Unjudged),
+            ("status: {state: NoError}", Unjudged),
+            ("status: {phase: WaitForFirstConsumer}", Unjudged),
+            ("status: {state: {failed: 0}, ready: 0}", Unjudged),
+            ("status: {phase: Failed, message: no disk}", failed("phase is Failed: no disk")),
+            ("status: {state: CREATE_ERROR}", failed("state is CREATE_ERROR")),
+            ("status: {health: degraded}", failed("health is degraded")),
+            ("status: {status: In Progress}", waits("status is In Progress")),
+            ("status: {ready: false}", waits("ready is false")),
+            ("status: {ready: false, failureMessage: no quota}", failed("It has failed: no quota")),
+            ("status: {phase: Degraded, conditions: [{type: Available, status: 'True'}]}", failed("phase is Degraded")),
+            (&with("{type: InvalidSpec, status: 'True', message: no size}"), failed("no size")),
+            ("status: {phase: Error, conditions: [{type: Ready, status: 'False'}]}", failed("phase is Error")),
+            ("status: {phase: Pending, conditions: [{type: Ready, status: 'True'}]}", Ready),
+            (&with("{type: Degraded, status: 'False'}"), Unjudged),
+            (&with("{type: Available, status: 'True'}, {type: Degraded, status: 'True'}"), failed("Degraded is True")),
+            (&with("{type: Ready, status: 'False', severity: Error, reason: Gone}"), failed("Gone")),
+            (&with("{type: Synced, status: 'False', message: retrying}"), waits("retrying")),
+        ],
+    );
+}
+
+#[test]
+fn other_kinds_are_ready_while_they_rest_unless_they_have_failed() {
+    check(
+        "example.com/v1",
+        "Widget",
+        &[
+            ("metadata: {generation: 2}, spec: {suspend: true}, status: {observedGeneration: 1}", Ready),
+            ("spec: {replicas: 0}, status: {conditions: [{type: Available, status: 'False'}]}", Ready),
+            ("status: {conditions: [{type: Ready, status: 'False'}, {type: Stopped, status: 'True'}]}", Ready),
+            ("spec: {paused: false}, status: {phase: Pending}", waits("phase is Pending")),
+            ("spec: {paused: true}, status: {phase: Failed}", Failed("phase is Failed".into())),
         ],
     );
 }
