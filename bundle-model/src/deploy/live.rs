@@ -83,7 +83,7 @@ impl Live {
             fields::managers(&object).any(|entry| fields::is_our_update(entry) || fields::is_gitops_controller(entry));
         let health = Health::of(id, &object);
         let may_quote = !matches!(health, Health::Ready | Health::Unjudged | Health::Removing);
-        let without_quotes = may_quote.then(|| Health::without_quotes(id, object.clone()));
+        let without_quotes = may_quote.then(|| Health::without_quotes(id, &object));
         Self {
             health_without_quotes: without_quotes.filter(|plain| *plain != health).map(Box::new),
             hook_run: object.annotation(keys::HOOK_RUN).map(Into::into),
