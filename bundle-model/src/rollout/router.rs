@@ -15,6 +15,7 @@ use crate::{
     invalid_spec::InvalidSpec,
     names,
     object::{Lookup, set},
+    readiness::ParentRef,
 };
 
 const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
@@ -113,31 +114,6 @@ fn is_accepted_by_gateways(route: &Value) -> bool {
     };
     let parents = route.items("/spec/parentRefs");
     !parents.is_empty() && parents.iter().all(accepts)
-}
-
-/// What identifies a parent of a Gateway API route, with the defaults filled in.
-#[derive(Clone, Copy, PartialEq)]
-struct ParentRef<'a> {
-    group: &'a str,
-    kind: &'a str,
-    namespace: &'a str,
-    name: &'a str,
-    section: &'a str,
-    port: Option<i64>,
-}
-
-impl<'a> ParentRef<'a> {
-    fn of(reference: &'a Value, route_namespace: &'a str) -> Self {
-        let or = |key: &str, default| reference[key].as_str().unwrap_or(default);
-        Self {
-            group: or("group", TrafficKind::HttpRoute.group()),
-            kind: or("kind", "Gateway"),
-            namespace: or("namespace", route_namespace),
-            name: or("name", ""),
-            section: or("sectionName", ""),
-            port: reference.integer("/port"),
-        }
-    }
 }
 
 /// A route and the two Services that it splits traffic between. It is also the mark left on the route.
