@@ -56,6 +56,8 @@ pub const HOOK_RUN: &str = "ballast.dev/hook-run";
 /// Annotation on a deployed object: its bundle's `ignore.conditions`, as JSON. A watch serves every
 /// bundle, so an object has to carry what its readiness is judged by.
 pub const IGNORED_CONDITIONS: &str = "ballast.dev/ignored-conditions";
+/// Annotation on a deployed object: the one of its bundle's `healthChecks` that is for its kind, as JSON.
+pub const HEALTH_CHECK: &str = "ballast.dev/health-check";
 /// Fleet's annotation and label on a deployed object, kept for the scripts that read them.
 pub const SET_ID: &str = "objectset.rio.cattle.io/id";
 pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";
