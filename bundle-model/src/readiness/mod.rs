@@ -4,6 +4,7 @@
 //! check, the rule of a built-in kind, the table of operators, and last the conventions that most kinds follow.
 
 mod built_in;
+mod checks;
 mod conventions;
 mod health;
 mod operators;
@@ -12,6 +13,7 @@ mod rule;
 mod sign;
 mod subject;
 
+pub use checks::{InvalidCheck, check_for, validate_checks};
 pub use health::Health;
 pub(crate) use health::condition_with;
 pub(crate) use reports::ParentRef;
@@ -39,7 +41,7 @@ fn judge(subject: &Subject<'_>) -> Health {
     if !object.text("/metadata/deletionTimestamp").is_empty() && !has_run {
         return Health::Removing;
     }
-    match as_built_in(subject) {
+    match checks::judge(subject).or_else(|| as_built_in(subject)) {
         Some(verdict) => subject.lag(subject.status()).map_or(verdict, Health::InProgress),
         None => rule::judge(operators::RULES, subject).unwrap_or_else(|| conventions::judge(subject)),
     }
