@@ -12,6 +12,7 @@ use crate::{
     mask::GeneratedKeys,
     names,
     object::{Kind, Lookup, ObjectId, set},
+    readiness::{check_for, validate_checks},
     text::some_of,
 };
 
@@ -96,6 +97,10 @@ impl RawRender {
         if self.manifests.len() > MAX_OBJECTS {
             return Err(RenderError::TooManyObjects);
         }
+        validate_checks(&options.health_checks).map_err(|invalid| {
+            let place = Place { field: invalid.key_path(), ..Place::new(Place::OPTIONS_FILE, 0) };
+            RenderError::naming(place, format!("{}: {invalid}", Place::OPTIONS_FILE), "")
+        })?;
         let (defined, mut unscoped) = (self.defined_kinds(), BTreeSet::new());
         let mut marks = vec![
             ("labels", keys::OWNER, bundle.to_owned()),
@@ -138,6 +143,12 @@ impl RawRender {
         for manifest in self.manifests.iter_mut().chain(hooks.iter_mut().map(|hook| &mut hook.manifest)) {
             for (map, key, value) in &marks {
                 set(&mut manifest.body, &["metadata", map, key], value.as_str());
+            }
+        }
+        for manifest in &mut self.manifests {
+            if let Some(check) = check_for(&options.health_checks, &manifest.id) {
+                let check = serde_json::json!(check).to_string();
+                set(&mut manifest.body, &["metadata", "annotations", keys::HEALTH_CHECK], check);
             }
         }
         let manifests = sorted_by_id(self.manifests)?;

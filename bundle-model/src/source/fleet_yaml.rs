@@ -15,6 +15,7 @@ use crate::{
     cause::{Cause, Place},
     names,
     object::Lookup,
+    readiness::validate_checks,
     support,
     yaml::{self, Segment},
 };
@@ -74,6 +75,18 @@ impl FleetYaml {
         [&mut self.options].into_iter().chain(targets.map(|target| &mut target.options))
     }
 
+    /// The place and the cause of the first health check that is not valid.
+    fn validate_health_checks(&self) -> Result<(), (Vec<Segment>, String)> {
+        let lists = [("targets", &self.targets), ("targetCustomizations", &self.target_customizations)];
+        let of_targets = lists.into_iter().flat_map(|(key, targets)| {
+            let place = move |index| vec![Segment::Key(key.into()), Segment::Index(index)];
+            targets.iter().enumerate().map(move |(index, target)| (place(index), &target.options))
+        });
+        [(Vec::new(), &self.options)].into_iter().chain(of_targets).try_for_each(|(place, options)| {
+            validate_checks(&options.health_checks).map_err(|it| ([place, it.key_path()].concat(), it.to_string()))
+        })
+    }
+
     /// Whether most keys of a document are those of a fleet.yaml.
     pub(super) fn resembles(document: &Value) -> bool {
         let keys: Vec<&String> = document.as_object().into_iter().flat_map(serde_json::Map::keys).collect();
@@ -111,6 +124,7 @@ impl FleetYaml {
                 return Err(bad_at(key_path, format!("{key} is not a known key; {near_miss}")));
             }
         }
+        config.validate_health_checks().map_err(|(key_path, cause)| bad_at(&key_path, cause))?;
         let later = documents.next();
         if let Some(document) = later.as_ref().filter(|document| Self::resembles(&document.value)) {
             return Err(bad(document.line, "these options are in a second document; remove the --- above them".into()));
