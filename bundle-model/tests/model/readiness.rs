@@ -1,3 +1,4 @@
+mod checks;
 mod operators;
 
 use bundle_model::{
