@@ -31,6 +31,7 @@ mod peers;
 mod process;
 mod pruning;
 mod quiet;
+mod readiness;
 mod render;
 mod rollout;
 mod slips;
