@@ -1,53 +1,109 @@
-//! Versions and ranges, in the loose spelling that Helm and Sprig accept.
+//! Versions and ranges, with the spelling and meaning that they have in Helm and Sprig (Masterminds/semver 3.5).
 
-use itertools::Itertools;
-use semver::{Version, VersionReq};
+use std::{cmp::Ordering, sync::LazyLock};
+
+use regex::Regex;
+use semver::{BuildMetadata, Prerelease, Version};
+
+const MAX_VERSION_BYTES: usize = 256;
+const MAX_RANGE_BYTES: usize = 512;
+const OPERAND: &str = r"v?[0-9xX*]+(?:\.[0-9xX*]+){0,2}(?:[-+][0-9A-Za-z.+-]+)?";
+
+static HYPHEN_RANGE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(&format!(r"({OPERAND})\s+-\s+({OPERAND})")).ok());
+/// One comparison, and the separator after it.
+static COMPARISON: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(&format!(r"^(!=|[<>]=|=[<>]|~>|[=<>~^]?)\s*({OPERAND})(\s*,\s*|\s+|$)")).ok());
 
 /// Whether this names one version, as opposed to a range that may come to match a newer one.
 pub fn is_exact(version: &str) -> bool {
     Version::parse(version.trim().trim_start_matches('v')).is_ok()
 }
 
+/// Reads a version that may have a `v`, leading zeros, and no minor or patch number.
+pub fn parse(text: &str) -> Option<Version> {
+    let (numbers, suffix) = split(text);
+    let numbers: Vec<u64> = numbers.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    assemble(&numbers, suffix).filter(|_| text.len() <= MAX_VERSION_BYTES)
+}
+
 /// `None` if either cannot be read.
 pub fn satisfies(version: &str, range: &str) -> Option<bool> {
-    let mut version = Version::parse(&padded(version)).ok()?;
-    // `>=1.20-0` is the idiom for "pre-releases count too", such as `v1.30.2-gke.1`.
-    if range.contains("-0") {
-        version.pre = semver::Prerelease::EMPTY;
+    let version = parse(version).filter(|_| range.len() <= MAX_RANGE_BYTES)?;
+    let range = HYPHEN_RANGE.as_ref()?.replace_all(range, ">=$1, <=$2");
+    range.split("||").try_fold(false, |any, alternative| {
+        let all = comparisons(alternative)?;
+        // `>=1.20-0` is the idiom for "pre-releases count too", such as `v1.30.2-gke.1`.
+        let counts = version.pre.is_empty() || all.iter().any(|one| !one.bound.pre.is_empty());
+        Some(any || counts && all.iter().all(|one| one.admits(&version)))
+    })
+}
+
+/// The dotted numbers, and the pre-release and build that follow them.
+fn split(text: &str) -> (&str, &str) {
+    let text = text.strip_prefix('v').unwrap_or(text);
+    text.split_at(text.find(['-', '+']).unwrap_or(text.len()))
+}
+
+fn assemble(numbers: &[u64], suffix: &str) -> Option<Version> {
+    let (pre, build) = suffix.split_once('+').map_or((suffix, None), |(pre, build)| (pre, Some(build)));
+    if numbers.len() > 3 || pre == "-" || build == Some("") {
+        return None;
     }
-    let holds =
-        |alternative| comparisons(alternative)?.iter().try_fold(true, |all, one| Some(all && meets(&version, one)?));
-    range.split("||").try_fold(false, |any, alternative| Some(holds(alternative)? || any))
+    let [major, minor, patch] = [0, 1, 2].map(|at| numbers.get(at).copied().unwrap_or(0));
+    let pre = Prerelease::new(pre.get(1..).unwrap_or_default()).ok()?;
+    Some(Version { major, minor, patch, pre, build: BuildMetadata::new(build.unwrap_or_default()).ok()? })
 }
 
-/// `v1.2-rc` as `1.2.0-rc`.
-fn padded(version: &str) -> String {
-    let version = version.trim().trim_start_matches('v');
-    let (numbers, suffix) = version.split_at(version.find(['-', '+']).unwrap_or(version.len()));
-    format!("{numbers}{}{suffix}", ".0".repeat(2usize.saturating_sub(numbers.matches('.').count())))
+struct Comparison<'a> {
+    operator: &'a str,
+    /// With zero for each number that is left out or is a wildcard.
+    bound: Version,
+    /// How many numbers were given: 2 for `1.2` and for `1.2.x`.
+    given: usize,
 }
 
-/// The operators and operands of a range with no `||`.
-fn comparisons(range: &str) -> Option<Vec<(&str, &str)>> {
-    if let Some((low, high)) = range.split_once(" - ") {
-        return Some(vec![(">=", low.trim()), ("<=", high.trim())]);
+/// The comparisons of a range with no `||`.
+fn comparisons(range: &str) -> Option<Vec<Comparison<'_>>> {
+    let (mut all, mut rest) = (Vec::new(), range.trim());
+    loop {
+        let (whole, [operator, operand, separator]) = COMPARISON.as_ref()?.captures(rest)?.extract();
+        let (numbers, suffix) = split(operand);
+        let fixed = numbers.split('.').take_while(|part| !matches!(*part, "x" | "X" | "*"));
+        let numbers: Vec<u64> = fixed.map(|number| number.parse().ok()).collect::<Option<_>>()?;
+        all.push(Comparison { operator, bound: assemble(&numbers, suffix)?, given: numbers.len() });
+        if separator.is_empty() {
+            return Some(all);
+        }
+        rest = &rest[whole.len()..];
     }
-    let mut words = range.split([' ', ',']).filter(|word| !word.is_empty());
-    let pairs = std::iter::from_fn(|| {
-        let word = words.next()?;
-        Some(match word.split_at(word.find(|c| !"<>=!~^".contains(c)).unwrap_or(word.len())) {
-            (operator, "") => words.next().map(|operand| (operator, operand)),
-            pair => Some(pair),
-        })
-    });
-    pairs.collect::<Option<Vec<_>>>().filter(|pairs| !pairs.is_empty())
 }
 
-fn meets(version: &Version, (operator, operand): &(&str, &str)) -> Option<bool> {
-    let operand = operand.trim_start_matches('v').trim_end_matches("-0");
-    let fixed = operand.split('.').take_while(|part| !matches!(*part, "x" | "X" | "*")).join(".");
-    let plain = if matches!(*operator, "" | "!=") { "=" } else { operator };
-    let requirement =
-        if fixed.is_empty() { VersionReq::STAR } else { VersionReq::parse(&format!("{plain}{fixed}")).ok()? };
-    Some(requirement.matches(version) != (*operator == "!="))
+impl Comparison<'_> {
+    fn admits(&self, version: &Version) -> bool {
+        let numbers = |version: &Version| [version.major, version.minor, version.patch];
+        let (own, bound) = (numbers(version), numbers(&self.bound));
+        let by_first = |count: usize| own[..count].cmp(&bound[..count]);
+        let order = version.cmp_precedence(&self.bound);
+        let stays_within = |count| order.is_ge() && by_first(count) == Ordering::Equal;
+        match (self.operator, self.given) {
+            ("<", _) => order.is_lt(),
+            (">=" | "=>", _) => order.is_ge(),
+            (">", 1 | 2) => by_first(self.given).is_gt(),
+            (">", _) => order.is_gt(),
+            ("<=" | "=<", 3) => order.is_le(),
+            ("<=" | "=<", 1) => by_first(1).is_le(),
+            ("<=" | "=<", _) => by_first(2).is_le(),
+            ("!=", 1) => by_first(1).is_ne(),
+            ("!=", 2) => by_first(2).is_ne() || version.pre != self.bound.pre,
+            ("!=", _) => order.is_ne(),
+            // The first number that is not zero must stay, or else all that were given.
+            ("^", 0) => stays_within(3),
+            ("^", given) => stays_within(bound.iter().position(|number| *number > 0).map_or(given, |at| at + 1)),
+            ("" | "=", 3) => order.is_eq(),
+            // What is left is a tilde, or a version with wildcards. Helm reads `~0.0.0` as `*`.
+            (_, 0 | 3) if bound == [0; 3] => order.is_ge(),
+            (_, given) => stays_within(given.min(2)),
+        }
+    }
 }
