@@ -24,6 +24,15 @@ fn templates_give_what_go_and_sprig_give() {
 }
 
 #[test]
+fn a_complaint_that_go_would_put_in_the_result_is_an_error() {
+    for call in
+        ["printf `%d` `a`", "printf `%s`", "printf `%s` 1 2", "printf `%[2]s` 1", "b64dec `!`", "regexMatch `(` ``"]
+    {
+        assert!(matches!(render(&format!("${{ {call} }}")), Err(TemplateError::Arguments(_))), "{call}");
+    }
+}
+
+#[test]
 fn nothing_impure_or_unbounded_runs() {
     for name in ["env", "expandenv", "getHostByName", "now", "randAlpha", "uuidv4"] {
         assert_eq!(render(&format!("${{ {name} }}")), Err(TemplateError::UnknownFunction(name.into())));
@@ -35,6 +44,11 @@ fn nothing_impure_or_unbounded_runs() {
         "${ $a := list }${ range until 9999 }${ $a = list $a }${ end }",
         "${ repeat 99999999999 \"x\" }",
         "${ until 99999999999 }",
+        "${ seq 99999999999 }",
+        "${ range 99999999999 }${ end }",
+        "${ printf `%999999999d` 1 }",
+        "${ printf `%999d` (until 99999) }",
+        "${ printf (repeat 99999 `%[1]s`) (repeat 99999 `x`) }",
         "${ range until 999 }${ regexMatch `a` `a` }${ end }",
         &format!("${{ {} 1 }}", "(".repeat(100_000)),
         &"${ if 1 }".repeat(100_000),
@@ -50,6 +64,7 @@ proptest! {
     fn no_template_panics(words in prop::collection::vec(select(vec![
         "${", "${", "}", "}", "${-", "-}", " ", " ", "|", "(", ")", ".", ".L", ".V.list", "$", "$a", ":=", "\"é\"", "\"", "`", "é", "-1", "1", "9e99",
         "if", "else", "end", "range", "with", "printf", "\"%é\"", "\"%.3s\"", "trunc", "substr", "slice", "index", "div", "0", "indent", "/*", "*/",
+        "'", "\\", "\"%[1]*.*é\"", "regexFind", "`\\é[[:\\Q{`", "snakecase", "semverCompare", "abbrev", "chunk", "splitn",
     ]), 0..16)) {
         let _ = render(&words.concat());
         let _ = render(&format!("${{ {} }}", words.join(" ")));

@@ -1,4 +1,4 @@
-//! Go's built-in functions, and Sprig's for logic, numbers, lists and dictionaries.
+//! Go's built-in functions, and Sprig's for logic, lists and dictionaries.
 
 use std::cmp::Ordering;
 
@@ -8,31 +8,44 @@ use serde_json::{
     Value::{Array, Bool, Null, Object, String as Text},
 };
 
-use super::{TemplateError, error::Result, format::display, text, text::size};
+use super::{
+    TemplateError, case,
+    encodings::encodings,
+    error::Result,
+    format::display,
+    numbers::{integer, numbers},
+    patterns::patterns,
+    text,
+    text::size,
+};
 use crate::object::merged;
 
 /// Every function, so that a call with wrong arguments can be told from one to no function at all.
-const NAMES: &str = "add add1 all and any append atoi b64dec b64enc camelcase cat ceil coalesce compact concat contains \
-    default dict dig div empty eq fail first float64 floor fromJson ge get gt has hasKey hasPrefix hasSuffix indent index \
-    initial int int64 join kebabcase keys kindIs kindOf last le len list lower lt max merge mergeOverwrite min mod mul ne \
-    nindent nospace not omit or pick pluck prepend print printf quote regexFind regexFindAll regexMatch regexReplaceAll \
-    regexReplaceAllLiteral regexSplit repeat replace rest reverse semverCompare sha1sum sha256sum slice snakecase sortAlpha \
-    split splitList squote sub substr ternary title toJson toPrettyJson toRawJson toString toStrings trim trimAll \
-    trimPrefix trimSuffix trunc uniq until untilStep upper values without";
+const NAMES: &str = "\
+    abbrev add add1 all and any append atoi b64dec b64enc camelcase cat ceil chunk coalesce compact concat contains \
+    deepCopy deepEqual default dict dig div empty eq fail first float64 floor fromJson ge get gt has hasKey \
+    hasPrefix hasSuffix indent index initial initials int int64 join kebabcase keys kindIs kindOf last le len list \
+    lower lt max maxf merge mergeOverwrite min minf mod mul mustFromJson ne nindent nospace not omit or pick pluck \
+    plural prepend print printf println push quote regexFind regexFindAll regexMatch regexQuoteMeta regexReplaceAll \
+    regexReplaceAllLiteral regexSplit repeat replace rest reverse round semver semverCompare seq sha1sum sha256sum \
+    sha512sum slice snakecase sortAlpha split splitList splitn squote sub substr swapcase ternary title toDecimal \
+    toJson toPrettyJson toRawJson toString toStrings trim trimAll trimPrefix trimSuffix trunc tuple uniq until \
+    untilStep untitle upper values without";
 
 pub(super) fn call(name: &str, arguments: &[Value]) -> Result<Value> {
     if let ("fail", [Text(message)]) = (name, arguments) {
         return Err(TemplateError::Failed(message.clone()));
     }
-    // Sprig's `mustX` differs from `x` only in reporting errors, which all of these do.
-    let name = name.strip_prefix("must").map_or(name.into(), |rest| text::with_first(rest, char::to_lowercase));
+    // Sprig's `mustX` differs from `x` only in reporting errors, which all of these but `fromJson` do.
+    let plain = name.strip_prefix("must").filter(|rest| *rest != "FromJson");
+    let name = plain.map_or(name.into(), |rest| case::with_first(rest, case::lower));
     if !NAMES.split_whitespace().contains(name.as_str()) {
         return Err(TemplateError::UnknownFunction(name));
     }
     if text::overflows(&name, arguments) {
         return Err(TemplateError::TooLarge);
     }
-    let families = [logic, numbers, lists, dictionaries, text::strings, text::patterns, text::encodings];
+    let families = [logic, numbers, lists, dictionaries, text::strings, case::cases, patterns, encodings];
     families.iter().find_map(|family| family(&name, arguments)).ok_or(TemplateError::Arguments(name))
 }
 
@@ -53,24 +66,42 @@ fn logic(name: &str, arguments: &[Value]) -> Option<Value> {
         ("not" | "empty", [value]) => Bool(!is_true(value)),
         ("all", _) => Bool(arguments.iter().all(is_true)),
         ("any", _) => Bool(arguments.iter().any(is_true)),
-        ("eq", [first, others @ ..]) if !others.is_empty() => Bool(others.contains(first)),
-        ("ne", [a, b]) => Bool(a != b),
+        ("eq", [first, others @ ..]) if !others.is_empty() => Bool(
+            others
+                .iter()
+                .map(|other| equals(first, other))
+                .find(|found| *found != Some(false))
+                .unwrap_or(Some(false))?,
+        ),
+        ("ne", [a, b]) => Bool(!equals(a, b)?),
+        ("deepEqual", [a, b]) => Bool(a == b),
+        ("deepCopy", [value]) => value.clone(),
         ("lt", [a, b]) => Bool(compare(a, b)?.is_lt()),
         ("le", [a, b]) => Bool(compare(a, b)?.is_le()),
         ("gt", [a, b]) => Bool(compare(a, b)?.is_gt()),
         ("ge", [a, b]) => Bool(compare(a, b)?.is_ge()),
-        ("default", [fallback, given]) => if is_true(given) { given } else { fallback }.clone(),
+        ("default", [fallback]) => fallback.clone(),
+        ("default", [fallback, given, ..]) => if is_true(given) { given } else { fallback }.clone(),
         ("coalesce", _) => arguments.iter().find(|value| is_true(value)).cloned().unwrap_or_default(),
         ("ternary", [yes, no, Bool(test)]) => if *test { yes } else { no }.clone(),
         ("kindOf", [value]) => kind_of(value).into(),
-        ("kindIs", [Text(kind), value]) => Bool(kind == kind_of(value)),
+        ("kindIs", [Text(kind), value]) => Bool(kind == kind_of(value) || kind == "int" && value.is_i64()),
         _ => return None,
     })
+}
+
+/// `None` for values of different types, so that comparing a label with a number is an error and not just false.
+fn equals(a: &Value, b: &Value) -> Option<bool> {
+    match (a, b) {
+        (Null, _) | (_, Null) | (Bool(_), Bool(_)) => Some(a == b),
+        _ => compare(a, b).map(Ordering::is_eq),
+    }
 }
 
 fn compare(a: &Value, b: &Value) -> Option<Ordering> {
     match (a, b) {
         (Text(a), Text(b)) => Some(a.cmp(b)),
+        _ if a.is_i64() && b.is_i64() => Some(a.as_i64().cmp(&b.as_i64())),
         _ => a.as_f64()?.partial_cmp(&b.as_f64()?),
     }
 }
@@ -87,54 +118,21 @@ fn kind_of(value: &Value) -> &'static str {
     }
 }
 
-/// Sprig reads anything as a number, and what is none as zero.
-fn integer(value: &Value) -> i64 {
-    let text = display(value);
-    text.split('.').next().and_then(|whole| whole.parse().ok()).unwrap_or(i64::from(*value == true))
-}
-
-fn float(value: &Value) -> f64 {
-    display(value).parse().ok().filter(|number: &f64| number.is_finite()).unwrap_or_default()
-}
-
-fn numbers(name: &str, arguments: &[Value]) -> Option<Value> {
-    let mut all = arguments.iter().map(integer);
-    Some(match (name, arguments) {
-        ("int" | "int64" | "atoi", [value]) => integer(value).into(),
-        ("float64", [value]) => float(value).into(),
-        ("floor", [value]) => float(value).floor().into(),
-        ("ceil", [value]) => float(value).ceil().into(),
-        ("add", _) => all.try_fold(0, i64::checked_add)?.into(),
-        ("mul", _) => all.try_fold(1, i64::checked_mul)?.into(),
-        ("max", _) => all.max()?.into(),
-        ("min", _) => all.min()?.into(),
-        ("add1", [value]) => integer(value).checked_add(1)?.into(),
-        ("sub", [a, b]) => integer(a).checked_sub(integer(b))?.into(),
-        ("div", [a, b]) => integer(a).checked_div(integer(b))?.into(),
-        ("mod", [a, b]) => integer(a).checked_rem(integer(b))?.into(),
-        ("until", [end]) => sequence(0, end.as_i64()?, end.as_i64()?.signum()),
-        ("untilStep", [start, end, step]) => sequence(start.as_i64()?, end.as_i64()?, step.as_i64()?),
-        _ => return None,
-    })
-}
-
-fn sequence(start: i64, end: i64, step: i64) -> Value {
-    let numbers = std::iter::successors(Some(start), |number| number.checked_add(step));
-    let before_end = numbers.take_while(|number| step != 0 && end.cmp(number) == step.cmp(&0));
-    before_end.take(super::MAX_BYTES / size_of::<Value>()).collect()
-}
-
 fn lists(name: &str, arguments: &[Value]) -> Option<Value> {
+    let place = |value| usize::try_from(integer(value)).ok();
     Some(match (name, arguments) {
-        ("list", _) => arguments.into(),
+        ("list" | "tuple", _) => arguments.into(),
         ("len", [Array(items)]) => items.len().into(),
         ("first", [Array(items)]) => items.first().cloned().unwrap_or_default(),
         ("last", [Array(items)]) => items.last().cloned().unwrap_or_default(),
         ("rest", [Array(items)]) => items.iter().skip(1).cloned().collect(),
         ("initial", [Array(items)]) => items[..items.len().saturating_sub(1)].into(),
-        ("slice", [Array(items), start]) => items.get(size(start)?..)?.into(),
-        ("slice", [Array(items), start, end]) => items.get(size(start)?..size(end)?)?.into(),
-        ("append", [Array(items), item]) => items.iter().chain([item]).cloned().collect(),
+        ("slice", [Array(items), ..]) if items.is_empty() => Null,
+        ("slice", [items @ Array(_)]) => items.clone(),
+        ("slice", [Array(items), start]) => items.get(place(start)?..)?.into(),
+        ("slice", [Array(items), start, end]) => items.get(place(start)?..place(end)?)?.into(),
+        ("chunk", [length, Array(items)]) => items.chunks(size(length).filter(|length| *length > 0)?).collect(),
+        ("append" | "push", [Array(items), item]) => items.iter().chain([item]).cloned().collect(),
         ("prepend", [Array(items), item]) => [item].into_iter().chain(items).cloned().collect(),
         ("concat", _) if arguments.iter().all(Value::is_array) => {
             arguments.iter().filter_map(Value::as_array).flatten().cloned().collect()
@@ -147,8 +145,6 @@ fn lists(name: &str, arguments: &[Value]) -> Option<Value> {
         }
         ("has", [item, Array(items)]) => Bool(items.contains(item)),
         ("has", [_, Null]) => Bool(false),
-        ("toStrings", [Array(items)]) => items.iter().map(display).collect(),
-        ("sortAlpha", [Array(items)]) => items.iter().map(display).sorted().collect(),
         _ => return None,
     })
 }
@@ -156,12 +152,15 @@ fn lists(name: &str, arguments: &[Value]) -> Option<Value> {
 fn dictionaries(name: &str, arguments: &[Value]) -> Option<Value> {
     let maps = || arguments.iter().map(Value::as_object).collect::<Option<Vec<_>>>();
     Some(match (name, arguments) {
-        ("dict", _) => arguments.iter().tuples().map(|(key, value)| (display(key), value.clone())).collect(),
+        ("dict", _) => {
+            let entry = |pair: &[Value]| (display(&pair[0]), pair.get(1).cloned().unwrap_or_else(|| "".into()));
+            arguments.chunks(2).map(entry).collect()
+        }
         ("len", [Object(map)]) => map.len().into(),
         ("index", [start, keys @ ..]) => keys.iter().try_fold(start, index)?.clone(),
         ("get", [Object(map), Text(key)]) => map.get(key).cloned().unwrap_or_else(|| "".into()),
         ("hasKey", [Object(map), Text(key)]) => Bool(map.contains_key(key)),
-        ("dig", [keys @ .., fallback, start @ Object(_)]) => {
+        ("dig", [keys @ .., fallback, start @ Object(_)]) if !keys.is_empty() => {
             keys.iter().try_fold(start, |value, key| value.get(key.as_str()?)).unwrap_or(fallback).clone()
         }
         ("keys", _) => maps()?.into_iter().flat_map(Map::keys).cloned().collect(),
@@ -186,9 +185,9 @@ fn index<'a>(collection: &'a Value, key: &Value) -> Option<&'a Value> {
     }
 }
 
-/// Takes from `more` only what `own` lacks or leaves empty.
+/// Takes from `more` only what `own` lacks or leaves empty, and is not nil.
 fn filled(mut own: Map<String, Value>, more: &Map<String, Value>) -> Map<String, Value> {
-    for (key, value) in more {
+    for (key, value) in more.iter().filter(|(_, value)| !value.is_null()) {
         let kept = match (own.remove(key).filter(is_true), value) {
             (Some(Object(inner)), Object(deeper)) => filled(inner, deeper).into(),
             (kept, _) => kept.unwrap_or_else(|| value.clone()),

@@ -3,10 +3,16 @@
 //! A missing key is an error. No function reads a clock, the environment or a source of randomness,
 //! so one cluster always gives the same values. Errors name functions and keys, never values.
 
+mod case;
+mod encodings;
 mod error;
 mod format;
 mod functions;
+mod literal;
+mod numbers;
 mod parse;
+mod patterns;
+mod printf;
 mod text;
 
 pub use error::{MAX_BYTES, TemplateError};
@@ -74,7 +80,13 @@ impl<'a> Evaluator<'a> {
                 }
             }
             Node::Range { over, body, otherwise } => {
-                let entries: Vec<(Value, Value)> = match self.pipeline(over, dot)? {
+                let collection = match self.pipeline(over, dot)? {
+                    count if count.is_i64() => {
+                        self.charged(numbers::sequence(0, numbers::integer(&count), 1).collect())?
+                    }
+                    other => other,
+                };
+                let entries: Vec<(Value, Value)> = match collection {
                     Value::Array(items) => items.into_iter().enumerate().map(|(at, item)| (at.into(), item)).collect(),
                     Value::Object(map) => map.into_iter().map(|(key, item)| (key.into(), item)).collect(),
                     Value::Null => Vec::new(),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{TemplateError::Syntax, error::Result};
+use super::{TemplateError::Syntax, error::Result, literal};
 
 pub(super) const MAX_DEPTH: usize = 48;
 
@@ -150,12 +150,14 @@ impl<'a> Parser<'a> {
 
     fn operand(&mut self, depth: usize) -> Result<Option<Operand>> {
         self.rest = self.rest.trim_start();
-        let is_number = self.rest.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit());
+        let is_number = self.rest.trim_start_matches(['-', '+', '.']).starts_with(|c: char| c.is_ascii_digit());
         Ok(Some(if self.eat("(") {
             let inner = self.pipeline(depth + 1)?;
             self.eat(")").then(|| Operand::Group(inner, self.fields())).ok_or(Syntax("a parenthesis is not closed"))?
         } else if self.eat("$") {
             Operand::Variable(self.word().into(), self.fields())
+        } else if is_number {
+            self.literal(literal::number)?
         } else if self.rest.starts_with('.') {
             let fields = self.fields();
             if fields.is_empty() {
@@ -166,8 +168,8 @@ impl<'a> Parser<'a> {
             let (raw, rest) = self.rest.split_once('`').ok_or(Syntax("a string is not closed"))?;
             self.rest = rest;
             Operand::Literal(raw.into())
-        } else if is_number || self.rest.starts_with('"') {
-            Operand::Literal(self.json_literal()?)
+        } else if self.rest.starts_with(['"', '\'']) {
+            self.literal(literal::quoted)?
         } else {
             match self.word() {
                 "" => return Ok(None),
@@ -178,17 +180,10 @@ impl<'a> Parser<'a> {
         }))
     }
 
-    /// JSON spells numbers and strings as Go does, but for a few rare escapes.
-    fn json_literal(&mut self) -> Result<Value> {
-        let text = if self.rest.starts_with('"') {
-            self.rest
-        } else {
-            self.rest.split(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c)).next().unwrap_or_default()
-        };
-        let mut stream = serde_json::Deserializer::from_str(text).into_iter();
-        let value = stream.next().and_then(serde_json::Result::ok).ok_or(Syntax("a string or number is malformed"))?;
-        self.rest = &self.rest[stream.byte_offset()..];
-        Ok(value)
+    fn literal(&mut self, read: fn(&str) -> Option<(Value, &str)>) -> Result<Operand> {
+        let (value, rest) = read(self.rest).ok_or(Syntax("a string or number is malformed"))?;
+        self.rest = rest;
+        Ok(Operand::Literal(value))
     }
 
     fn fields(&mut self) -> Vec<String> {
