@@ -2,12 +2,14 @@
 
 mod archive;
 mod dependency;
+mod ignore;
 mod schema;
 mod source;
 
 pub(crate) use archive::unpack_dependencies;
 pub use archive::{ArchiveError, unpack};
 pub(crate) use dependency::{Dependency, Origin, missing_dependencies};
+pub(crate) use ignore::{HelmIgnore, IGNORE_FILE};
 pub(crate) use schema::outward_schema;
 pub use source::{ChartSource, RemoteChart, SourceError};
 

@@ -1,16 +1,16 @@
 //! The files that a folder contributes to a bundle.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use glob::Pattern;
 
 use super::{
     MAX_BUNDLE_BYTES, MAX_OPTIONS_BYTES, ScanError, Tree,
     locate::{BundleRoot, OPTIONS_FILES, Scope, is_hidden},
-    tree::ResolvedFile,
+    tree::{Listing, ResolvedFile},
 };
 use crate::{
-    chart::RemoteChart,
+    chart::{self, HelmIgnore, RemoteChart},
     content::Files,
     path::{self, shell_glob},
 };
@@ -25,8 +25,20 @@ type Read<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>, String>;
 
 impl Tree {
     /// Reads a folder's files, by their path from it. Those `left_out` are named from the repository's root.
+    /// If the folder is a chart, its `.helmignore` applies.
     pub fn files(&self, folder: &str, left_out: &BTreeSet<String>, read: Read<'_>) -> Result<Files, ScanError> {
+        self.files_with_charts(folder, &[String::new()], left_out, read)
+    }
+
+    fn files_with_charts(
+        &self,
+        folder: &str,
+        charts: &[String],
+        left_out: &BTreeSet<String>,
+        read: Read<'_>,
+    ) -> Result<Files, ScanError> {
         let listing = self.list(folder)?;
+        let charts = ChartRules::read(&listing, charts, read)?;
         let mut rules = FleetIgnore::default();
         for (name, file) in listing.iter().filter(|(name, _)| path::split(name).1 == IGNORE_FILE) {
             let file = file.as_ref().map_err(|fault| unreadable(&path::join(folder, name), fault))?;
@@ -36,7 +48,11 @@ impl Tree {
         let mut files = Files::default();
         let mut total = 0;
         for (name, file) in listing {
-            if is_hidden(&name) || OPTIONS_FILES.contains(&name.as_str()) || rules.ignores(&name) {
+            if is_hidden(&name)
+                || OPTIONS_FILES.contains(&name.as_str())
+                || rules.ignores(&name)
+                || charts.ignore(&name)
+            {
                 continue;
             }
             let file = file?;
@@ -114,6 +130,16 @@ impl Loader<'_> {
         self.tree.files(folder, left_out, &|path| self.reader.read(path))
     }
 
+    /// The files of a bundle that renders the `charts`, which are named from its folder.
+    pub fn bundle_files(
+        &self,
+        folder: &str,
+        charts: &[String],
+        left_out: &BTreeSet<String>,
+    ) -> Result<Files, ScanError> {
+        self.tree.files_with_charts(folder, charts, left_out, &|path| self.reader.read(path))
+    }
+
     /// Reads a file of options or values. Its limit is lower, since its content is copied for each cluster.
     pub fn read_options(&self, file: &ResolvedFile) -> Result<Vec<u8>, ScanError> {
         if file.size > MAX_OPTIONS_BYTES { Err(ScanError::OptionsTooLarge(file.path.clone())) } else { self.read(file) }
@@ -121,6 +147,34 @@ impl Loader<'_> {
 
     pub fn read(&self, file: &ResolvedFile) -> Result<Vec<u8>, ScanError> {
         file.load(&|path| self.reader.read(path))
+    }
+}
+
+/// The `.helmignore` of each chart, by its folder. They are applied here and not left to Helm, which would also
+/// apply them inside dependencies that it should see packed.
+struct ChartRules<'a>(BTreeMap<&'a str, HelmIgnore>);
+
+impl<'a> ChartRules<'a> {
+    fn read(listing: &Listing, charts: &'a [String], read: Read<'_>) -> Result<Self, ScanError> {
+        let mut rules = BTreeMap::new();
+        for folder in charts.iter().filter(|folder| listing.contains_key(&path::join(folder, chart::MANIFEST))) {
+            // Helm takes a link that leads nowhere for no file.
+            let file = listing.get(&path::join(folder, chart::IGNORE_FILE)).and_then(|file| file.as_ref().ok());
+            let bytes = file.map(|file| file.load(read)).transpose()?.unwrap_or_default();
+            let parsed = HelmIgnore::parse(&String::from_utf8_lossy(&bytes)).map_err(|(line, cause)| {
+                let path = file.map(|file| file.path.clone()).unwrap_or_default();
+                ScanError::BadFile { path, line, cause: cause.to_string() }
+            })?;
+            rules.insert(folder.as_str(), parsed);
+        }
+        Ok(Self(rules))
+    }
+
+    /// Of charts that lie in one another, the innermost decides.
+    fn ignore(&self, name: &str) -> bool {
+        let nearest =
+            path::ancestors(name).chain([""]).find_map(|folder| self.0.get(folder).zip(path::below(name, folder)));
+        nearest.is_some_and(|(rules, inner)| rules.ignores(inner))
     }
 }
 
