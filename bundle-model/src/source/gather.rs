@@ -181,6 +181,16 @@ pub(super) fn without_nested_bundles(own: &Files, config: &FleetYaml) -> Option<
     (!nested.is_empty()).then(|| own.filtered(is_kept))
 }
 
+/// The folders of the bundle in `folder` that some cluster may render as a chart, named from there.
+pub(super) fn own_charts(folder: &str, config: &FleetYaml) -> Vec<String> {
+    let own = |options: Options| {
+        let Ok(ChartSource::Folder(named)) = ChartSource::of(&options.helm) else { return None };
+        let manifest = path::join(&path::resolve(folder, &named)?, chart::MANIFEST);
+        Some(path::split(path::below(&manifest, folder)?).0.to_owned())
+    };
+    variants(config).into_iter().flatten().filter_map(own).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
 /// Each chart and kustomization that some cluster may come to use, or `None` if they are too many.
 fn variants(config: &FleetYaml) -> Option<Vec<Options>> {
     let sources_of = |options: &Options| {

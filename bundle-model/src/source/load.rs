@@ -134,7 +134,7 @@ impl Loader<'_> {
     }
 
     fn content(&self, folder: &str, left_out: &BTreeSet<String>, config: &FleetYaml) -> Result<Content, ScanError> {
-        let mut own = self.files(folder, left_out)?;
+        let mut own = self.bundle_files(folder, &gather::own_charts(folder, config), left_out)?;
         if let Some(without_nested) = gather::without_nested_bundles(&own, config) {
             // Release d8a45e1 stored nested bundles with their parent. That content stays until its files change,
             // since a new name would render the bundle again and make its random values anew.
