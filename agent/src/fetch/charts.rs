@@ -55,13 +55,28 @@ pub struct Puller<'a> {
 impl Puller<'_> {
     /// Downloads a chart for the bundle in `folder`. The error is free of credentials.
     pub fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
+        let (deadline, mut causes) = (self.deadline.min(Instant::now() + self.chart_timeout), Vec::new());
+        for candidate in chart.candidates() {
+            match self.pull_by(folder, &candidate, deadline) {
+                Ok(files) => return Ok(files),
+                Err(cause) if causes.is_empty() => causes.push(cause),
+                Err(cause) => causes.push(format!("and as {candidate}: {cause}")),
+            }
+            if Instant::now() >= deadline {
+                break;
+            }
+        }
+        Err(causes.join("; "))
+    }
+
+    fn pull_by(&self, folder: &str, chart: &RemoteChart, deadline: Instant) -> Result<Files, String> {
         let (access, is_withheld) = self.access.for_url(folder, chart.url());
         let hint = if is_withheld {
             " (no credentials were sent, since helmRepoURLRegex does not match this URL)"
         } else {
             ""
         };
-        let timeout = self.chart_timeout.min(self.deadline.saturating_duration_since(Instant::now()));
+        let timeout = deadline.saturating_duration_since(Instant::now());
         block_on(self.download(chart, &access, timeout), timeout).map_err(|error| {
             let message = access.redact(&error.to_string());
             format!("{}{hint}", source::redact_url(&message, chart.url()))
@@ -75,7 +90,9 @@ impl Puller<'_> {
         let helm = || Helm::new(self.helm, self.home, access, timeout);
         match chart {
             RemoteChart::Indexed { repository, name, version } => helm()?.pull_indexed(repository, name, version).await,
-            RemoteChart::Oci { url, version } => helm()?.pull_oci(url, version).await,
+            RemoteChart::Oci { url, version } | RemoteChart::OciOrBelow { url, version, .. } => {
+                helm()?.pull_oci(url, version).await
+            }
             RemoteChart::Git { remote, folder } => {
                 let access = Access { login: access.login.clone().or_else(|| remote.login.clone()), ..access.clone() };
                 let (remote, folder, home) = (remote.clone(), folder.clone(), self.home.to_owned());

@@ -34,15 +34,41 @@ pub enum ChartSource {
 /// An empty version is the newest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub enum RemoteChart {
-    Indexed { repository: String, name: String, version: String },
-    Oci { url: String, version: String },
-    Archive { url: String, folder: String },
-    Git { remote: Remote, folder: String },
+    Indexed {
+        repository: String,
+        name: String,
+        version: String,
+    },
+    Oci {
+        url: String,
+        version: String,
+    },
+    /// An OCI `helm.repo` beside a `helm.chart` that it does not end in. See [`Self::candidates`].
+    // A cache key has only the longer URL, so what was stored for that URL is found.
+    #[serde(rename = "Oci")]
+    OciOrBelow {
+        #[serde(skip)]
+        repository: String,
+        /// The chart's name below the repository.
+        url: String,
+        version: String,
+    },
+    Archive {
+        url: String,
+        folder: String,
+    },
+    Git {
+        remote: Remote,
+        folder: String,
+    },
 }
 
 impl ChartSource {
     pub fn of(helm: &HelmOptions) -> Result<Self, SourceError> {
         let (chart, version) = (helm.chart.trim(), helm.version.trim());
+        if helm.repo.trim().starts_with("oci://") {
+            return Ok(Self::Remote(RemoteChart::in_registry(helm.repo.trim(), chart, version)));
+        }
         if !helm.repo.is_empty() {
             return RemoteChart::in_repository(helm.repo.trim(), chart, version).map(Self::Remote);
         }
@@ -74,6 +100,25 @@ impl RemoteChart {
         }
     }
 
+    fn in_registry(repository: &str, name: &str, version: &str) -> Self {
+        let (repository, version) = (repository.trim_end_matches('/').to_owned(), version.to_owned());
+        if !path::is_plain(name) || name.contains(':') || path::split(&repository).1 == name {
+            return Self::Oci { url: repository, version };
+        }
+        Self::OciOrBelow { url: path::join(&repository, name), repository, version }
+    }
+
+    /// Where to look for it, in order. As in Fleet, an OCI `helm.repo` is the whole name of a chart. Only if the
+    /// registry has none there is `helm.chart` looked for below it.
+    pub fn candidates(&self) -> Vec<Self> {
+        match self {
+            Self::OciOrBelow { repository, url, version } => {
+                [repository, url].map(|url| Self::Oci { url: url.clone(), version: version.clone() }).into()
+            }
+            other => vec![other.clone()],
+        }
+    }
+
     /// The spelling of go-getter, which Fleet follows: `[git::]URL[//folder][?ref=name]`.
     fn at_url(text: &str, is_hosted: bool) -> Option<Self> {
         let (forced, text) = text.split_once("::").filter(|(word, _)| !word.contains('/')).unwrap_or(("", text));
@@ -101,6 +146,7 @@ impl RemoteChart {
     pub fn url(&self) -> &str {
         match self {
             Self::Indexed { repository: url, .. } | Self::Oci { url, .. } | Self::Archive { url, .. } => url,
+            Self::OciOrBelow { repository, .. } => repository,
             Self::Git { remote, .. } => &remote.url,
         }
     }
@@ -108,7 +154,9 @@ impl RemoteChart {
     /// Whether a later download may give another chart, as for a version range or a branch.
     pub fn floats(&self) -> bool {
         match self {
-            Self::Indexed { version, .. } | Self::Oci { version, .. } => !version::is_exact(version),
+            Self::Indexed { version, .. } | Self::Oci { version, .. } | Self::OciOrBelow { version, .. } => {
+                !version::is_exact(version)
+            }
             Self::Archive { .. } => true,
             Self::Git { remote, .. } => remote.reference.hash().is_none(),
         }
@@ -121,7 +169,9 @@ impl fmt::Display for RemoteChart {
         f.write_str(&without_login(self.url().split('?').next().unwrap_or_default()))?;
         match self {
             Self::Indexed { name, version, .. } => f.write_str(format!(" {name} {version}").trim_end()),
-            Self::Oci { version, .. } => f.write_str(format!(" {version}").trim_end()),
+            Self::Oci { version, .. } | Self::OciOrBelow { version, .. } => {
+                f.write_str(format!(" {version}").trim_end())
+            }
             Self::Archive { .. } | Self::Git { .. } => Ok(()),
         }
     }
