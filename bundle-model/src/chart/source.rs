@@ -121,7 +121,7 @@ impl RemoteChart {
 
     /// The spelling of go-getter, which Fleet follows: `[git::]URL[//folder][?ref=name]`.
     fn at_url(text: &str, is_hosted: bool) -> Option<Self> {
-        let (forced, text) = text.split_once("::").filter(|(word, _)| !word.contains('/')).unwrap_or(("", text));
+        let (forced, text) = text.split_once("::").filter(|(word, _)| !word.contains(['/', '['])).unwrap_or(("", text));
         let (location, query) = text.split_once('?').unwrap_or((text, ""));
         let after_scheme = location.find("://").map_or(0, |at| at + 3);
         let (url, folder) = match location[after_scheme..].find("//") {

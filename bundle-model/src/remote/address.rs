@@ -3,11 +3,11 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use url::{Position, Url};
+use url::{Host, Position, Url};
 
 use crate::{path, text::mask};
 
-/// A URL, or the scp form `user@host:path`.
+/// A URL, or the scp form `user@host:path`, which is `[user@host:port]:path` with a port.
 #[derive(Clone)]
 pub(crate) struct Address<'a> {
     /// The scheme, login, host and port. The scheme of the scp form is `ssh`.
@@ -22,7 +22,7 @@ impl<'a> Address<'a> {
     pub fn parse(url: &'a str) -> Option<Self> {
         let is_scp = !url.contains("://");
         let (origin, path) = if is_scp {
-            let (authority, path) = url.split_once(':')?;
+            let (authority, path) = split_scp(url)?;
             (Url::parse(&format!("ssh://{authority}")).ok()?, path)
         } else {
             let (origin, path) = url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at));
@@ -46,11 +46,41 @@ impl<'a> Address<'a> {
         self.origin[Position::BeforeHost..Position::AfterPort].to_lowercase()
     }
 
+    /// The host as it was written, and an IPv6 address without its brackets.
+    pub fn bare_host(&self) -> &str {
+        self.origin.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.origin.port()
+    }
+
+    /// libgit2 misreads an IPv6 address in two spellings, so those are rewritten.
+    pub fn transport_url(&self) -> String {
+        let is_ipv6 = matches!(self.origin.host(), Some(Host::Ipv6(_)));
+        if is_ipv6 && self.origin.scheme() == "git" {
+            // It names the host to the server by what precedes the first colon, and `git daemon` hangs up on a lone
+            // bracket. The protocol has no login, so one can stand in that place.
+            return self.url().replacen("://", "://ipv6:unused@", 1);
+        }
+        if !is_ipv6 || !self.is_scp {
+            return self.url();
+        }
+        // In the scp form it takes the brackets for part of a name.
+        let root = match self.path.chars().next() {
+            Some('/') => "",
+            Some('~') => "/",
+            _ => "/~/",
+        };
+        Address { path: &format!("{root}{}", self.path), is_scp: false, ..self.clone() }.url()
+    }
+
     /// The URL to connect to, and to show. Only SSH keeps its user there.
     pub fn url(&self) -> String {
         let (host, path) = (&self.origin[Position::BeforeHost..Position::AfterPort], self.path);
         let user = Some(self.origin.username()).filter(|user| !user.is_empty()).unwrap_or("git");
         match self.origin.scheme() {
+            "ssh" if self.is_scp && self.port().is_some() => format!("[{}@{host}]:{path}", decoded(user)),
             "ssh" if self.is_scp => format!("{}@{host}:{path}", decoded(user)),
             "ssh" => format!("ssh://{user}@{host}{path}"),
             scheme => format!("{scheme}://{host}{path}"),
@@ -83,6 +113,18 @@ impl<'a> Address<'a> {
         };
         format!("dev.azure.com/{}", azure.replace("/_git/", "/"))
     }
+}
+
+/// Splits the scp form at the first colon outside brackets. Only an IPv6 address keeps them.
+fn split_scp(url: &str) -> Option<(String, &str)> {
+    let (before, path) = url.split_once(':')?;
+    if !before.contains('[') {
+        return Some((before.into(), path));
+    }
+    let (inner, path) = url.split_once("]:")?;
+    let inner = inner.replacen('[', "", 1);
+    let (user, host) = inner.split_at(inner.rfind('@').map_or(0, |at| at + 1));
+    Some((if host.matches(':').count() > 1 { format!("{user}[{host}]") } else { inner.clone() }, path))
 }
 
 fn decoded(text: &str) -> String {

@@ -104,6 +104,11 @@ impl Remote {
         Self::new(&url, Reference::Revision(commit.into()), false).map_err(|_| "its URL is not HTTP, Git or SSH")
     }
 
+    /// The URL as libgit2 takes it.
+    pub fn transport_url(&self) -> String {
+        Address::parse(&self.url).map_or_else(|| self.url.clone(), |address| address.transport_url())
+    }
+
     pub fn is_ssh(&self) -> bool {
         Address::parse(&self.url).is_some_and(|address| address.is_ssh())
     }

@@ -206,7 +206,9 @@ impl ChartAccess {
         let host_start = url.find("://").map_or(0, |at| at + 3);
         let authority = url[host_start..].split('/').next().unwrap_or_default();
         let name_start = authority.rfind('@').map_or(0, |at| at + 1);
-        let name_end = authority[name_start..].find(':').map_or(authority.len(), |at| name_start + at);
+        // The colons of an IPv6 address do not start the port.
+        let search_from = name_start + authority[name_start..].find(']').unwrap_or(0);
+        let name_end = authority[search_from..].find(':').map_or(authority.len(), |at| search_from + at);
         !self.allowed.is_empty()
             && !authority.contains(['?', '#', '\\'])
             && !(host_start + 1..host_start + name_end).contains(&matched.end())
