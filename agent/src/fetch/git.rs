@@ -50,7 +50,7 @@ impl<'a> Connection<'a> {
         if remote.is_ssh() {
             access.ssh_key.as_ref().ok_or(GitError::NoKey)?;
             fs::create_dir_all(home.join(".ssh"))?;
-            fs::write(home.join(".ssh/known_hosts"), access.usable_hosts())?;
+            fs::write(home.join(".ssh/known_hosts"), remote.host_keys(&access.known_hosts))?;
         }
         let repository = Repository::init_bare(tempfile::tempdir_in(home)?.keep())?;
         // Another host must not be able to ask for the credentials.

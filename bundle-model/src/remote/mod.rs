@@ -1,6 +1,7 @@
 //! A Git remote and the reference to fetch from it, as a GitRepo or a chart names them.
 
 mod address;
+mod known_hosts;
 
 use std::time::Duration;
 

@@ -119,17 +119,6 @@ impl Access {
         if same_server(&parent.url, &submodule.url) { self.clone() } else { self.anonymous() }
     }
 
-    /// The host keys in the form that libssh2 reads. It knows no markers, so a revoked key is left out.
-    pub fn usable_hosts(&self) -> String {
-        let lines = || self.known_hosts.trim_start_matches('\u{feff}').lines().map(str::trim);
-        let revoked: Vec<&str> =
-            lines().filter_map(|line| line.strip_prefix("@revoked")?.split_whitespace().nth(2)).collect();
-        let is_usable = |line: &&str| {
-            !line.starts_with(['#', '@']) && line.split_whitespace().nth(2).is_some_and(|key| !revoked.contains(&key))
-        };
-        lines().filter(is_usable).chain([""]).join("\n")
-    }
-
     /// Removes the credentials from what a server or a program said.
     pub fn redact(&self, message: &str) -> String {
         let secrets = self.login.iter().flat_map(|login| {
@@ -244,6 +233,11 @@ impl GitHubApp {
 /// The entries of a Secret or a ConfigMap, as the API server gives it.
 pub fn entries_of(object: &Value, is_secret: bool) -> Entries {
     let entries = object["data"].as_object().into_iter().flatten();
-    let plain = |value: &Value| if is_secret { decoded(value.text("")) } else { Some(value.text("").into()) };
-    entries.filter_map(|(key, value)| Some((key.clone(), plain(value)?))).collect()
+    let plain = |key: &str, text: &str| match key {
+        _ if !is_secret => Some(text.into()),
+        // One line in another encoding must not hide the others.
+        "known_hosts" => Some(String::from_utf8_lossy(&BASE64_STANDARD.decode(text).ok()?).into()),
+        _ => decoded(text),
+    };
+    entries.filter_map(|(key, value)| Some((key.clone(), plain(key, value.text(""))?))).collect()
 }
