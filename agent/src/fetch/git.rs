@@ -1,14 +1,18 @@
 //! Talking to one Git server, through libgit2.
 
-use std::{cell::Cell, fs, io, path::Path};
+use std::{cell::Cell, collections::BTreeMap, fs, io, path::Path};
 
 use bundle_model::source::{Access, MAX_FILES, MAX_SUBMODULES, Reference, Remote};
 use git2::{
-    AutotagOption, CertificateCheckStatus, Cred, CredentialType, Direction, ErrorClass, ErrorCode, FetchOptions, Oid,
+    AutotagOption, CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, Oid,
     ProxyOptions, RemoteCallbacks, RemoteRedirect, Repository,
 };
 
+use super::ref_names::name_of;
+
 const MAX_DOWNLOAD: usize = 512 << 20;
+/// A refspec that matches no ref.
+const NOTHING: &str = "refs/ballast/nothing/*:refs/nothing/*";
 
 #[derive(Debug, thiserror::Error)]
 pub enum GitError {
@@ -32,6 +36,9 @@ fn describe(error: &git2::Error) -> String {
     let advice = match (error.code(), error.class()) {
         (ErrorCode::Certificate, ErrorClass::Ssh) => "; put the server's key in the Secret's known_hosts",
         _ if error.message().contains("certificate") => "; for a private authority, set spec.caBundle",
+        _ if error.message().contains("content-type") => {
+            "; the URL must be that of a repository on a smart HTTP server"
+        }
         _ => "",
     };
     format!("{}{advice}", error.message())
@@ -42,6 +49,8 @@ pub struct Connection<'a> {
     pub repository: Repository,
     remote: &'a Remote,
     access: &'a Access,
+    /// The login goes with each request as Basic authentication, and does not wait for the server to ask.
+    volunteers_login: Cell<bool>,
 }
 
 impl<'a> Connection<'a> {
@@ -53,20 +62,18 @@ impl<'a> Connection<'a> {
             fs::write(home.join(".ssh/known_hosts"), remote.host_keys(&access.known_hosts))?;
         }
         let repository = Repository::init_bare(tempfile::tempdir_in(home)?.keep())?;
-        // Another host must not be able to ask for the credentials.
-        let redirects = if access.has_credentials() { "false" } else { "initial" };
-        repository.config()?.set_str("http.followRedirects", redirects)?;
-        Ok(Self { repository, remote, access })
+        Ok(Self { repository, remote, access, volunteers_login: Cell::new(false) })
     }
 
     /// The remote's ref that the reference means, and its commit.
     pub fn advertised(&self) -> Result<Option<(String, Oid)>, GitError> {
-        let mut remote = self.repository.remote_anonymous(&self.remote.url)?;
-        let connection = remote.connect_auth(Direction::Fetch, Some(self.callbacks()), Some(proxy()))?;
-        let heads = connection.list()?;
-        let find = |name: &str| heads.iter().find(|head| head.name() == name).map(git2::RemoteHead::oid);
+        // A download of nothing lists the refs too, and unlike a plain connection it can send a header.
+        let heads: BTreeMap<String, Oid> = self.connect(|remote, options| {
+            remote.download(&[NOTHING], Some(options))?;
+            Ok(remote.list()?.iter().filter_map(|head| Some((name_of(head)?.to_owned(), head.oid()))).collect())
+        })?;
         // An annotated tag is listed twice, the second time with the commit that it points at.
-        let commit_of = |name: &str| find(&format!("{name}^{{}}")).or_else(|| find(name));
+        let commit_of = |name: &str| heads.get(&format!("{name}^{{}}")).or_else(|| heads.get(name)).copied();
         let candidates = self.remote.reference.candidates();
         Ok(candidates.into_iter().find_map(|name| commit_of(&name).map(|commit| (name, commit))))
     }
@@ -79,8 +86,40 @@ impl<'a> Connection<'a> {
         self.download(&["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"], 0)
     }
 
-    /// A depth of 0 is the whole history.
+    /// A depth of 0 is the whole history. That is also taken from a server that has no shallow fetch.
     pub fn download(&self, refspecs: &[&str], depth: i32) -> Result<(), GitError> {
+        match self.connect(|remote, options| remote.fetch(refspecs, Some(options.depth(depth)), None)) {
+            Err(GitError::Git(error)) if depth > 0 && error.message().ends_with("support shallow") => {
+                self.download(refspecs, 0)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// libgit2 prefers NTLM to Basic where a server offers both, though it is built without it. A server that asks
+    /// for a login in a way that libgit2 cannot answer is therefore tried once more, with Basic.
+    fn connect<T>(
+        &self,
+        exchange: impl Fn(&mut git2::Remote<'_>, &mut FetchOptions<'_>) -> Result<T, git2::Error>,
+    ) -> Result<T, GitError> {
+        let can_volunteer = self.access.login.is_some() && self.remote.url.starts_with("http");
+        match self.attempt(&exchange) {
+            Err(GitError::Git(error))
+                if (error.code() == ErrorCode::Auth
+                    || error.message().ends_with("authentication is not supported"))
+                    && can_volunteer
+                    && !self.volunteers_login.replace(true) =>
+            {
+                self.attempt(&exchange)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn attempt<T>(
+        &self,
+        exchange: impl Fn(&mut git2::Remote<'_>, &mut FetchOptions<'_>) -> Result<T, git2::Error>,
+    ) -> Result<T, GitError> {
         let too_large = Cell::new(false);
         let mut callbacks = self.callbacks();
         callbacks.transfer_progress(|progress| {
@@ -88,15 +127,19 @@ impl<'a> Connection<'a> {
             !too_large.get()
         });
         let mut options = FetchOptions::new();
-        options.remote_callbacks(callbacks).proxy_options(proxy()).download_tags(AutotagOption::None).depth(depth);
+        options.remote_callbacks(callbacks).proxy_options(proxy()).download_tags(AutotagOption::None);
+        if let Some(login) = self.access.login.as_ref().filter(|_| self.volunteers_login.get()) {
+            options.custom_headers(&[&format!("Authorization: Basic {}", login.basic())]);
+        }
+        // Another host must not get the credentials.
         let redirects = if self.access.has_credentials() { RemoteRedirect::None } else { RemoteRedirect::Initial };
         options.follow_redirects(redirects);
-        let result = self.repository.remote_anonymous(&self.remote.url)?.fetch(refspecs, Some(&mut options), None);
+        let result = exchange(&mut self.repository.remote_anonymous(&self.remote.transport_url())?, &mut options);
         if too_large.get() { Err(GitError::TooLarge) } else { Ok(result?) }
     }
 
     fn callbacks(&self) -> RemoteCallbacks<'a> {
-        let (access, mut is_first) = (self.access, true);
+        let (access, mut is_first) = (self.access, !self.volunteers_login.get());
         let mut callbacks = RemoteCallbacks::new();
         // libgit2 asks again for as long as it is given an answer, which would lock an account.
         callbacks.credentials(move |_, user, wanted| match (&access.ssh_key, &access.login) {
@@ -107,7 +150,11 @@ impl<'a> Connection<'a> {
             (_, Some(login)) if wanted.contains(CredentialType::USER_PASS_PLAINTEXT) => {
                 Cred::userpass_plaintext(&login.username, &login.password)
             }
-            _ => Err(git2::Error::from_str("it does not exist, or needs a username and password")),
+            _ => Err(git2::Error::new(
+                ErrorCode::Auth,
+                ErrorClass::Callback,
+                "it does not exist, or needs a username and password",
+            )),
         });
         // A host key is checked whatever the GitRepo says of certificates.
         callbacks.certificate_check(move |certificate, _| {

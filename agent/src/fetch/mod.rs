@@ -8,6 +8,7 @@ pub mod fetcher;
 mod git;
 pub mod github;
 mod gitmodules;
+mod ref_names;
 mod working_tree;
 
 pub use child::serve_fetch;
