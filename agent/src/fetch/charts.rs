@@ -20,6 +20,7 @@ use serde_json::json;
 
 use super::{checkout::Checkout, git::GitError};
 use crate::runtime::{
+    helm,
     http::{self, Http},
     process::{self, Bounds, ProcessError},
 };
@@ -191,6 +192,10 @@ impl<'a> Helm<'a> {
         let cause = match process::run(command, b"", Bounds::of_time(self.timeout)).await {
             Ok(_) => return Ok(()),
             Err(ProcessError::Timeout(_)) => return Err(HttpError::Timeout.into()),
+            Err(ProcessError::Failed { errors, .. }) if errors.contains("unknown flag") => {
+                let version = helm::check_version(self.program, home, Bounds::of_time(self.timeout)).await;
+                version.map_or_else(|error| error.to_string(), |()| errors)
+            }
             // `repo update` prints why it failed on standard output, after a tab, and leaves that out of its error.
             Err(ProcessError::Failed { errors, output }) => {
                 String::from_utf8_lossy(&output).split_once("\n\t").map_or(errors, |(_, cause)| cause.into())

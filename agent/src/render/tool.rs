@@ -13,7 +13,7 @@ use tokio::process::Command;
 
 use super::RendererError;
 use crate::runtime::{
-    off_thread, process,
+    helm, off_thread, process,
     process::{Bounds, ProcessError},
     scratch::Scratch,
 };
@@ -32,7 +32,12 @@ impl Tool {
             files.iter().try_for_each(|(name, bytes)| write_file(&tool.bundle(), name, bytes))?;
             Ok::<_, ProcessError>(tool)
         });
-        prepared.await.map_err(|cause| RendererError::Prepare { program: name, cause })
+        let failed = |cause| RendererError::Prepare { program: name, cause };
+        let tool = prepared.await.map_err(failed)?;
+        if name == "helm" {
+            helm::check_version(&tool.program, tool.home(), bounds).await.map_err(failed)?;
+        }
+        Ok(tool)
     }
 
     pub fn home(&self) -> &Path {

@@ -39,6 +39,8 @@ impl Bounds {
 pub enum ProcessError {
     #[error("the program is not on PATH")]
     NotInstalled,
+    #[error("the program on PATH is {found}, which is too old; install version {needed} or later")]
+    TooOld { found: String, needed: u64 },
     #[error("{0}")]
     Io(#[from] io::Error),
     #[error("timed out after {}", humantime::format_duration(*.0))]
