@@ -209,7 +209,9 @@ fn diagnose(locator: &Locator<'_>, error: &RendererError, blind_spots: &[String]
     let mut cause = Cause::new(Reason::RenderFailed, error);
     let hint = match error {
         RendererError::Render(error) => return locator.diagnose(&error.cause(), error.hint()),
-        RendererError::Prepare { cause: ProcessError::NotInstalled, .. } => "install it; the agent's image has its own",
+        RendererError::Prepare { cause: ProcessError::NotInstalled | ProcessError::TooOld { .. }, .. } => {
+            "install it; the agent's image has its own"
+        }
         RendererError::Program { program, fault, place, .. } => {
             cause.place.clone_from(place);
             match (blind_spots.first(), *program) {
