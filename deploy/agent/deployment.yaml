@@ -28,7 +28,7 @@ spec:
       containers:
         - name: ballast
           image: ballast:0.1.0
-          args: [run, --listen=0.0.0.0:8080, --webhook-listen=0.0.0.0:8081]
+          args: [run, --listen=:8080, --webhook-listen=:8081]
           env:
             - name: POD_NAME
               valueFrom:

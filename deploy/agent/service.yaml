@@ -3,6 +3,7 @@ kind: Service
 metadata:
   name: ballast-webhook
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     app.kubernetes.io/name: ballast
   ports:

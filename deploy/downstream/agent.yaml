@@ -8,7 +8,7 @@ spec:
     spec:
       containers:
         - name: ballast
-          args: [run, --role=downstream, --hub-kubeconfig=/etc/ballast/hub/kubeconfig, --listen=0.0.0.0:8080]
+          args: [run, --role=downstream, --hub-kubeconfig=/etc/ballast/hub/kubeconfig, --listen=:8080]
           ports:
             - containerPort: 8081
               $patch: delete

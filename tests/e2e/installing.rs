@@ -47,6 +47,8 @@ fn the_binary_the_kustomizations_and_the_chart_agree_in_every_role() -> Result<(
         chart.extend(foundations.clone().into_iter().filter(|(name, _)| name.starts_with("Namespace")));
         for found in [exported, chart] {
             assert_eq!(found.keys().collect::<Vec<_>>(), expected.keys().collect::<Vec<_>>(), "{role}");
+            let arguments = found["Deployment ballast"].items("/spec/template/spec/containers/0/args");
+            assert!(arguments.contains(&json!("--listen=:8080")), "{role}");
             for (name, object) in &found {
                 assert_eq!(*object, expected[name], "{role}: {name}");
             }
@@ -66,6 +68,8 @@ fn the_binary_the_kustomizations_and_the_chart_agree_in_every_role() -> Result<(
     assert!(
         run(&sandbox, "ballast", "install --export")?.mentions(concat!("image: ballast:", env!("CARGO_PKG_VERSION")))
     );
+    run(&sandbox, "ballast", "install --export -- --listen=[::]:8080")?
+        .expect(0, &["--listen=:8080", "--listen=[::]:8080"])?;
     run(&sandbox, "ballast", "install --export -- --nope")?.expect(1, &["would refuse those flags", "--nope"]).map(drop)
 }
 
@@ -129,6 +133,10 @@ fn install_waits_for_the_agent_keeps_its_settings_and_leaves_a_real_fleet_alone(
         .expect(0, &["Ballast is ready"])?;
     let installed = world.object("deployment/ballast-system/ballast");
     assert_eq!((&installed["status"]["availableReplicas"], &installed["status"]["replicas"]), (&json!(1), &json!(1)));
+    // An installed release's own address is not a flag of the user's.
+    let address =
+        json!({"op": "replace", "path": "/spec/template/spec/containers/0/args/1", "value": "--listen=0.0.0.0:8080"});
+    world.patch("deployment ballast -n ballast-system", &json!([address]))?;
     world.cli("install")?.expect(0, &["ballast cluster add"])?;
     assert_eq!(world.object("deployment/ballast-system/ballast")["spec"], installed["spec"]);
     world.cli("install -n other")?.expect(1, &["installed in ballast-system"])?;

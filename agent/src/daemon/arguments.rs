@@ -45,7 +45,7 @@ pub struct Arguments {
     /// A label for this cluster's Cluster; may be repeated
     #[arg(long = "cluster-label", value_name = "KEY=VALUE", value_parser = label)]
     pub(super) cluster_labels: Vec<(String, String)>,
-    /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:8080 or :8080 [default: not served]
+    /// Serve /healthz, /readyz and /metrics here, such as 127.0.0.1:8080, or :8080 for every IPv4 and IPv6 address [default: not served]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     pub(super) listen: Option<SocketAddr>,
     /// Serve the webhooks of Git hosts here [default: not served]

@@ -29,7 +29,7 @@ use crate::{
         leadership::Leadership,
         scratch,
     },
-    server::{Webhooks, probes},
+    server::{self, Webhooks, probes},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -83,7 +83,7 @@ fn start_log(arguments: &Arguments) {
 
 async fn listen(address: Option<SocketAddr>, what: &str) -> Result<Option<TcpListener>, RunError> {
     let Some(address) = address else { return Ok(None) };
-    let listener = TcpListener::bind(address).await.map_err(|error| RunError::Listen(address, error))?;
+    let listener = server::bind(address).await.map_err(|error| RunError::Listen(address, error))?;
     info!(address = %listener.local_addr()?, "serving {what}");
     Ok(Some(listener))
 }

@@ -38,10 +38,10 @@ spec:
             {{- if $downstream }}
             - --role=downstream
             - --hub-kubeconfig=/etc/ballast/hub/kubeconfig
-            - --listen=0.0.0.0:8080
+            - --listen=:8080
             {{- else }}
-            - --listen=0.0.0.0:8080
-            - --webhook-listen=0.0.0.0:8081
+            - --listen=:8080
+            - --webhook-listen=:8081
             {{- end }}
             {{- if eq .Values.role "hub" }}
             - --role=hub

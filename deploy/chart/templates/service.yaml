@@ -5,6 +5,7 @@ metadata:
   name: ballast-webhook
   namespace: {{ .Release.Namespace }}
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector:
     app.kubernetes.io/name: ballast
   ports:

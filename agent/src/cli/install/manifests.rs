@@ -81,7 +81,12 @@ pub fn settings_of(deployment: &Value) -> io::Result<Settings> {
     let role = role.map_or(Role::Standalone, |(_, role)| role);
     let own =
         agent(&Settings { role, ..Settings::default() }, DEFAULT_NAMESPACE)?.last().map(arguments).unwrap_or_default();
-    flags.retain(|flag| !own.contains(flag));
+    // The role's own flags come first, whatever values the installed release gave them. A repeat is the user's.
+    for name in own.iter().map(|flag| flag.split('=').next()) {
+        if let Some(at) = flags.iter().position(|flag| flag.split('=').next() == name) {
+            flags.remove(at);
+        }
+    }
     Ok(Settings { role, image: Some(deployment.text(&format!("{CONTAINER}/image")).into()), flags })
 }
 

@@ -60,6 +60,7 @@ pub struct Arguments {
 /// Run the agent
 // The flags that `ballast run` takes, so that they can be checked before they are installed.
 #[derive(Parser)]
+#[command(args_override_self = true)]
 struct AgentFlags {
     #[command(flatten)]
     run: daemon::Arguments,
