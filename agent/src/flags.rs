@@ -19,7 +19,7 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
-    if text.starts_with(':') { format!("0.0.0.0{text}").parse() } else { text.parse() }
+    if text.starts_with(':') { format!("[::]{text}").parse() } else { text.parse() }
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -39,7 +39,7 @@ use crate::daemon::{self, run};
 
 /// Deploys what is in Git to Kubernetes, and says how the cluster differs from it.
 #[derive(Parser)]
-#[command(name = "ballast", version)]
+#[command(name = "ballast", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
