@@ -1,6 +1,6 @@
 //! The flags that choose a cluster and a namespace, as kubectl has them.
 
-use std::{error::Error, path::PathBuf};
+use std::{env, error::Error, path::PathBuf};
 
 use bundle_model::api::GitRepo;
 use clap::Args;
@@ -17,7 +17,7 @@ use crate::{
     daemon::{AGENT_NAME, HUB_WORKSPACE, WORKSPACE},
     flags::dns_label,
     query::{Query, Scope},
-    runtime::client::{ApiError, Key, Kube},
+    runtime::client::{ApiError, ClusterConfig, Key, Kube},
 };
 
 /// The field manager of what a command writes.
@@ -41,9 +41,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn config(&self) -> Result<Config, Box<dyn Error + Send + Sync>> {
+    /// Reads the configuration and signs in, which may run the kubeconfig's exec plugin.
+    pub async fn config(&self) -> Result<ClusterConfig, Box<dyn Error + Send + Sync>> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(match (&self.kubeconfig, &self.context) {
+        let config = match (&self.kubeconfig, &self.context) {
             (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
             // The error is that of the kubeconfig: most people who see it are not in a pod.
@@ -51,7 +52,16 @@ impl Connection {
                 Ok(config) => config,
                 Err(_) => Config::from_kubeconfig(&options).await?,
             },
-        })
+        };
+        Ok(ClusterConfig::sign_in(config, self.files()).await?)
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        match (&self.kubeconfig, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
+            (Some(file), _) => vec![file.clone()],
+            (None, Some(list)) => env::split_paths(&list).collect(),
+            (None, None) => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        }
     }
 
     /// For the commands whose subject is the agent itself, `-n` names its namespace too.
@@ -82,7 +92,7 @@ impl Connection {
 pub struct Session {
     #[deref]
     query: Query,
-    pub config: Config,
+    pub config: ClusterConfig,
     pub flags: Connection,
 }
 

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     runtime::{
-        client::{ApiError, Kube},
+        client::{ApiError, ClusterConfig, Kube},
         leadership::Leadership,
         scratch,
     },
@@ -56,7 +56,7 @@ type ConfigError = Box<dyn std::error::Error + Send + Sync>;
 pub fn run(
     mut arguments: Arguments,
     (namespace, default_namespace): (Option<&str>, &str),
-    config: impl Future<Output = Result<kube::Config, ConfigError>>,
+    config: impl Future<Output = Result<ClusterConfig, ConfigError>>,
 ) -> Result<(), RunError> {
     let of_pod = || std::env::var("POD_NAMESPACE").ok().filter(|name| names::is_dns_label(name));
     arguments.namespace = namespace.map(Into::into).or_else(of_pod).unwrap_or_else(|| default_namespace.into());
@@ -89,7 +89,7 @@ async fn listen(address: Option<SocketAddr>, what: &str) -> Result<Option<TcpLis
 }
 
 /// Every step survives a crash, so stopping needs no more than to stop writing and give up the lease.
-async fn serve(arguments: Arguments, config: kube::Config) -> Result<(), RunError> {
+async fn serve(arguments: Arguments, config: ClusterConfig) -> Result<(), RunError> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let is_ready = Arc::new(AtomicBool::new(false));
     if let Some(listener) = listen(arguments.listen, "probes and metrics").await? {

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use tower::layer::layer_fn;
 
-use super::{error::ApiError, limiter::RequestLimiter};
+use super::{error::ApiError, limiter::RequestLimiter, sign_in::ClusterConfig};
 use crate::runtime::{http::USER_AGENT, leadership::Leadership, metrics::Counted};
 
 /// Longer than the 30 s that an admission webhook may take, so that its own error is the one reported.
@@ -36,26 +36,32 @@ pub struct Kube {
 }
 
 impl Kube {
-    pub fn for_leader(config: Config, leadership: Leadership) -> Result<Self, kube::Error> {
+    pub fn for_leader(config: impl Into<ClusterConfig>, leadership: Leadership) -> Result<Self, kube::Error> {
         Self::new(config, Some(leadership), DEADLINE)
     }
 
-    pub fn for_command(config: Config) -> Result<Self, kube::Error> {
+    pub fn for_command(config: impl Into<ClusterConfig>) -> Result<Self, kube::Error> {
         Self::new(config, None, DEADLINE)
     }
 
     /// For webhooks, and for the lease, which must neither queue behind deployments nor outwait its own term.
-    pub fn direct(config: Config) -> Result<Self, kube::Error> {
+    pub fn direct(config: impl Into<ClusterConfig>) -> Result<Self, kube::Error> {
         Ok(Self::new(config, None, Duration::from_secs(5))?.without_retries())
     }
 
-    fn new(mut config: Config, leadership: Option<Leadership>, deadline: Duration) -> Result<Self, kube::Error> {
+    fn new(
+        config: impl Into<ClusterConfig>,
+        leadership: Option<Leadership>,
+        deadline: Duration,
+    ) -> Result<Self, kube::Error> {
+        let ClusterConfig { mut config, token } = config.into();
         let user_agent = http::HeaderValue::from_static(USER_AGENT);
         config.headers.push((http::header::USER_AGENT, user_agent));
         // The library would repeat a write without asking whether this agent still leads.
         config.default_retry = false;
+        let client = ClientBuilder::try_from(config)?.with_layer(&layer_fn(Counted)).build();
         Ok(Self {
-            client: ClientBuilder::try_from(config)?.with_layer(&layer_fn(Counted)).build(),
+            client: token.into_iter().fold(client, |client, token| token.authorize(client)),
             limiter: Arc::new(RequestLimiter::new()),
             leadership,
             deadline,
