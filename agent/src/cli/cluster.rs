@@ -17,10 +17,13 @@ use bundle_model::{
 };
 use clap::{Args, Subcommand};
 use itertools::Itertools;
-use k8s_openapi::api::{
-    coordination::v1::Lease,
-    core::v1::{Namespace, ServiceAccount},
-    rbac::v1::{Role, RoleBinding},
+use k8s_openapi::{
+    api::{
+        coordination::v1::Lease,
+        core::v1::{Namespace, ServiceAccount},
+        rbac::v1::{Role, RoleBinding},
+    },
+    apimachinery::pkg::apis::meta::v1::Time,
 };
 use kube::Config;
 use serde_json::{Value, json};
@@ -34,11 +37,13 @@ use super::{
 use crate::{
     daemon::HUB_WORKSPACE,
     flags::{dns_label, duration, label},
-    runtime::client::{ApiError, Effect, Key, Kube},
+    runtime::client::{ApiError, Effect, IssuedToken, Key, Kube},
     storage::records::Records,
 };
 
 const POLL: Duration = Duration::from_millis(500);
+/// How far the hub's clock may be behind this one before a token counts as cut short.
+const CLOCK_SKEW: Duration = Duration::from_mins(5);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -196,7 +201,9 @@ impl Addition {
             }
         }
         let account = Key::new(membership.namespace(), AGENT);
-        let token = hub.endpoint::<ServiceAccount>().request_token(&account, self.valid_for).await?;
+        let IssuedToken { token, expiration_timestamp: Time(expiry) } =
+            hub.endpoint::<ServiceAccount>().request_token(&account, self.valid_for).await?;
+        self.warn_of_surprises(&session.config, expiry.into());
         let kubeconfig = to_yaml(&self.kubeconfig(&session.config, &account.namespace, &token))?;
         if let Some(path) = &self.kubeconfig_out {
             let file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
@@ -216,10 +223,26 @@ impl Addition {
         });
         Ok(print(&format!(
             "# This holds a credential. Before {}, apply in the cluster {}:\n#   kubectl apply -f THIS_FILE\n#   ballast install --role downstream\n{}",
-            humantime::format_rfc3339_seconds(SystemTime::now() + self.valid_for),
+            humantime::format_rfc3339_seconds(expiry.into()),
             key.name,
             terminal::to_documents(&[namespace, secret])?,
         ))?)
+    }
+
+    fn warn_of_surprises(&self, config: &Config, expiry: SystemTime) {
+        if expiry + CLOCK_SKEW < SystemTime::now() + self.valid_for {
+            let (asked, expiry) =
+                (humantime::format_duration(self.valid_for), humantime::format_rfc3339_seconds(expiry));
+            terminal::warn(&format!("the hub issues no token for as long as {asked}; this one expires at {expiry}"));
+        }
+        if config.accept_invalid_certs {
+            terminal::warn(
+                "your kubeconfig has insecure-skip-tls-verify, so the cluster will not check the hub's certificate either",
+            );
+        }
+        if config.proxy_url.is_some() && self.server.is_none() {
+            terminal::warn("you reach the hub through a proxy, which the cluster is not told of; see --server");
+        }
     }
 
     /// Creates or updates the Cluster in one write, so that it is never targeted without its labels.
@@ -241,7 +264,9 @@ impl Addition {
 
     fn kubeconfig(&self, config: &Config, namespace: &str, token: &str) -> Value {
         let mut server = json!({"server": self.server.clone().unwrap_or_else(|| config.cluster_url.to_string().trim_end_matches('/').into())});
-        if let Some(authorities) = &config.root_cert {
+        if config.accept_invalid_certs {
+            server["insecure-skip-tls-verify"] = true.into();
+        } else if let Some(authorities) = &config.root_cert {
             let lines = |der: &Vec<u8>| der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).join("\n");
             let block = |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines(der));
             let pem = authorities.iter().map(block).join("");

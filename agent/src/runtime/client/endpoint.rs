@@ -60,6 +60,9 @@ impl Kube {
     }
 }
 
+/// The status of a TokenRequest. The server may have cut the lifetime that was asked for.
+pub type IssuedToken = k8s_openapi::api::authentication::v1::TokenRequestStatus;
+
 impl Endpoint {
     pub fn through(&self, kube: &Kube) -> Self {
         Self { kube: kube.clone(), resource: self.resource.clone() }
@@ -170,9 +173,10 @@ impl Endpoint {
     }
 
     /// A new token of a ServiceAccount. The server may shorten its life.
-    pub async fn request_token(&self, account: &Key, lifetime: Duration) -> Result<String, ApiError> {
+    pub async fn request_token(&self, account: &Key, lifetime: Duration) -> Result<IssuedToken, ApiError> {
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": lifetime.as_secs()}});
-        Ok(self.object(self.create_subresource(account, "token", &request)?).await?.text("/status/token").into())
+        let mut reply = self.object(self.create_subresource(account, "token", &request)?).await?;
+        Ok(serde_json::from_value(reply["status"].take())?)
     }
 
     /// A JSON merge patch of the status, on no condition.

@@ -9,7 +9,7 @@ mod limiter;
 mod sign_in;
 
 pub use connection::Kube;
-pub use endpoint::{BOOKKEEPER, Effect, Endpoint, to_json};
+pub use endpoint::{BOOKKEEPER, Effect, Endpoint, IssuedToken, to_json};
 pub use error::{ApiError, found};
 pub use key::Key;
 pub use sign_in::ClusterConfig;
