@@ -82,8 +82,12 @@ impl Credential {
         if !renewal_time(&self.token, settings.token_rotation).is_some_and(|due| self.is_from_file || due <= time()) {
             return Ok(false);
         }
-        let token =
-            self.hub.endpoint::<ServiceAccount>().request_token(&Key::new(&self.namespace, AGENT), LIFETIME).await?;
+        let token = self
+            .hub
+            .endpoint::<ServiceAccount>()
+            .request_token(&Key::new(&self.namespace, AGENT), LIFETIME)
+            .await?
+            .token;
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
