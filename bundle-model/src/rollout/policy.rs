@@ -160,12 +160,19 @@ fn check_template(spec: &RolloutSpec) -> Result<(), InvalidSpec> {
     InvalidSpec::unless(selects_template, "spec.selector", "must match the template's labels")
 }
 
+/// The fields that are set and have no effect without a router. Argo accepts these, and refuses the others.
+pub(super) fn idle_fields(canary: &CanaryStrategy) -> impl Iterator<Item = &'static str> {
+    let fields = [
+        ("minPodsPerReplicaSet", canary.min_pods_per_replica_set),
+        ("abortScaleDownDelaySeconds", canary.abort_scale_down_delay_seconds),
+    ];
+    fields.into_iter().filter(|(_, value)| value.is_some() && canary.traffic_routing.is_none()).map(|(field, _)| field)
+}
+
 fn check_routed_only(canary: &CanaryStrategy) -> Result<(), InvalidSpec> {
     let routed_only = [
         ("dynamicStableScale", canary.dynamic_stable_scale),
-        ("minPodsPerReplicaSet", canary.min_pods_per_replica_set.is_some()),
         ("scaleDownDelaySeconds", canary.scale_down_delay_seconds.is_some()),
-        ("abortScaleDownDelaySeconds", canary.abort_scale_down_delay_seconds.is_some()),
     ];
     for (field, is_set) in routed_only {
         InvalidSpec::unless(!is_set || canary.traffic_routing.is_some(), field, "needs trafficRouting")?;
