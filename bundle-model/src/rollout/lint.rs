@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Observed, Policy, ReferenceFault, objects, router::Route};
+use super::{Observed, Policy, ReferenceFault, objects, policy::idle_fields, router::Route};
 use crate::{
     analysis::{AnalysisFault, analyses_of, templates_of},
     api::{Rollout, TemplateRef, TrafficKind, TrafficObject},
@@ -72,7 +72,12 @@ impl<'a> Folder<'a> {
             AnalysisFault::Missing(template) => self.missing(&template_id(template, namespace), &fault, |_| true),
             AnalysisFault::Invalid(_) => Some(Finding { hint: String::new(), ..Finding::error(&fault) }),
         });
-        references.chain(self.shared_service(manifest)).chain(analyses).dedup().collect()
+        let idle = rollout.spec.strategy.canary.iter().flat_map(idle_fields).map(|field| Finding {
+            reason: Reason::Warning,
+            message: format!("{field} has no effect without trafficRouting"),
+            hint: String::new(),
+        });
+        references.chain(self.shared_service(manifest)).chain(analyses).chain(idle).dedup().collect()
     }
 
     fn all(&self) -> impl Iterator<Item = &'a Manifest> {

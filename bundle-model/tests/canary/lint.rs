@@ -41,6 +41,8 @@ fn a_rollout_is_checked_as_the_agent_checks_it_and_a_typo_is_told_from_an_outsid
         (ROUTED.replace(": stable", ": typo"), &network, Some((InvalidSpec, "the Service typo does not exist"))),
         (ROUTED.replace(": web", ": typo"), &network, Some((InvalidSpec, "the HTTPRoute typo does not exist"))),
         ("stableService: db".into(), &network, Some((InvalidSpec, "does not match the template's labels"))),
+        ("abortScaleDownDelaySeconds: 0".into(), &none, Some((Warning, "no effect without trafficRouting"))),
+        ("minPodsPerReplicaSet: 2".into(), &none, Some((Warning, "no effect without trafficRouting"))),
         (step("t"), &sound, None),
         (step("typo"), &sound, Some((InvalidSpec, "the AnalysisTemplate typo does not exist"))),
         (step("t"), &none, Some((Warning, "the AnalysisTemplate t does not exist"))),
