@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::TcpStream,
+    net::{SocketAddr, TcpStream},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -27,7 +27,7 @@ impl GitServer {
         // Started directly, so that it is our child and not that of a `git` in between.
         let daemon = Path::new(&output(sandbox.command("git").arg("--exec-path"))?).join("git-daemon");
         sandbox.daemon("git-daemon", sandbox.command(daemon).args(["--export-all", "--reuseaddr"]).args(arguments))?;
-        let address = format!("{host}:{port}");
+        let address = SocketAddr::new(host.parse()?, port).to_string();
         wait_for("git daemon", || Ok(TcpStream::connect(&address)?))?;
         Ok(Self { sandbox, address })
     }

@@ -1,6 +1,6 @@
 //! A server over TLS: the sandbox's repositories through the real `git http-backend`, and its folder
 //! `files` as a chart repository. It also issues a GitHub App's tokens, as GitHub documents that, and
-//! `deny` is an admission webhook that admits nothing.
+//! renews an OIDC token, as RFC 6749 does. `deny` is an admission webhook that admits nothing.
 
 use std::{
     fs,
@@ -18,7 +18,7 @@ use axum::{
     extract::State,
     http::{
         HeaderMap, Method, Response, StatusCode, Uri,
-        header::{AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE},
+        header::{AUTHORIZATION, CONTENT_TYPE, HOST, LOCATION, WWW_AUTHENTICATE},
     },
 };
 use base64::{
@@ -62,23 +62,34 @@ struct Rules {
     authorization: Option<String>,
     /// The app's id, and its installation's.
     app: (u64, u64),
+    /// The schemes that a refusal offers, if not just Basic.
+    challenges: Vec<&'static str>,
+    id_token: String,
+    /// How often that has been issued. The one valid refresh token is `refresh-` and this number.
+    refreshes: usize,
     visits: Vec<Visit>,
     truncates: bool,
+    lacks_shallow_fetch: bool,
     delay: Duration,
 }
 
 impl WebServer {
     pub const APP_TOKEN: &str = "installation-token";
 
-    #[expect(deprecated, reason = "ring is the provider that kube already builds, and this server only faces a test")]
     pub fn start(world: &World) -> Result<Self> {
+        Self::start_on(world, "127.0.0.1")
+    }
+
+    /// `host` is an address of loopback.
+    #[expect(deprecated, reason = "ring is the provider that kube already builds, and this server only faces a test")]
+    pub fn start_on(world: &World, host: &str) -> Result<Self> {
         let identity = Identity::generate()?;
         let key = PrivateKeyDer::Pkcs8(identity.key.serialize_der().into());
         let config = ServerConfig::builder_with_provider(ring::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![identity.certificate.der().clone()], key)?;
-        let tcp = world.runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        let tcp = world.runtime.block_on(TcpListener::bind((host, 0)))?;
         let url = format!("https://{}/", tcp.local_addr()?);
         let authority_file =
             world.sandbox.write(&format!("authority-{}.crt", tcp.local_addr()?.port()), identity.authority_pem)?;
@@ -110,6 +121,20 @@ impl WebServer {
         Ok(fs::read_to_string(self.site.sandbox.folder().join("app.key"))?)
     }
 
+    /// Offers these schemes when it asks for a login. It still takes only Basic.
+    pub fn challenge_with(&self, schemes: &[&'static str]) {
+        self.site.rules().challenges = schemes.into();
+    }
+
+    pub fn withhold_shallow_fetch(&self) {
+        self.site.rules().lacks_shallow_fetch = true;
+    }
+
+    /// Trades the refresh token `refresh-0` for this token and `refresh-1`, and so on, for the client `cli`.
+    pub fn issue_id_token(&self, token: &str) {
+        self.site.rules().id_token = token.into();
+    }
+
     /// Whether a pack of Git objects ends halfway.
     pub fn truncate_packs(&self, truncates: bool) {
         self.site.rules().truncates = truncates;
@@ -132,6 +157,24 @@ impl Site {
 
     fn openssl(&self, line: &str) -> Result<String> {
         output(self.sandbox.command("openssl").args(line.split_whitespace()))
+    }
+
+    fn refresh(&self, form: &[u8]) -> Option<Value> {
+        let (mut rules, fields) = (self.rules(), str::from_utf8(form).ok()?.split('&'));
+        let wanted =
+            ["grant_type=refresh_token", "client_id=cli", &format!("refresh_token=refresh-{}", rules.refreshes)];
+        wanted.iter().all(|wanted| fields.clone().any(|field| field == *wanted)).then(|| {
+            rules.refreshes += 1;
+            json!({"id_token": rules.id_token, "refresh_token": format!("refresh-{}", rules.refreshes)})
+        })
+    }
+
+    fn refusal(&self) -> Result<Response<Body>, StatusCode> {
+        let mut schemes = self.rules().challenges.clone();
+        schemes.extend(schemes.is_empty().then_some("Basic realm=\"private\""));
+        let reply = Response::builder().status(StatusCode::UNAUTHORIZED);
+        let reply = schemes.into_iter().fold(reply, |reply, scheme| reply.header(WWW_AUTHENTICATE, scheme));
+        reply.body(Body::empty()).map_err(|_| StatusCode::BAD_REQUEST)
     }
 
     fn check_app(&self, path: &str, authorization: &str) -> Result<()> {
@@ -201,12 +244,19 @@ async fn serve(
         let reply = Response::builder().header(CONTENT_TYPE, "application/json").body(review.to_string().into());
         return reply.map_err(|_| StatusCode::BAD_REQUEST);
     }
+    if path == "/.well-known/openid-configuration" {
+        let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+        return Ok(Response::new(json!({"token_endpoint": format!("https://{host}/token")}).to_string().into()));
+    }
+    if path == "/token" {
+        return Ok(Response::new(site.refresh(&body).ok_or(StatusCode::BAD_REQUEST)?.to_string().into()));
+    }
     if path.starts_with("/api/") {
         site.check_app(path, &authorization.unwrap_or_default()).map_err(|_| StatusCode::UNAUTHORIZED)?;
         return Ok(Response::new(json!({"token": WebServer::APP_TOKEN}).to_string().into()));
     }
     if site.rules().authorization.as_ref().is_some_and(|wanted| Some(wanted) != authorization.as_ref()) {
-        return reply(StatusCode::UNAUTHORIZED, WWW_AUTHENTICATE, "Basic realm=\"private\"");
+        return site.refusal();
     }
     let asked = Instant::now();
     while asked.elapsed() < site.rules().delay {
@@ -226,14 +276,19 @@ async fn serve(
         ("QUERY_STRING", uri.query().unwrap_or_default()),
         ("CONTENT_TYPE", headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()),
     ]);
-    let truncates = site.rules().truncates;
-    run_cgi(backend.into(), &body, truncates).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    run_cgi(backend.into(), &body, &site).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-async fn run_cgi(mut program: tokio::process::Command, input: &[u8], truncates: bool) -> Result<Response<Body>> {
+async fn run_cgi(mut program: tokio::process::Command, input: &[u8], site: &Site) -> Result<Response<Body>> {
     let mut child = program.spawn()?;
     child.stdin.take().context("no input")?.write_all(input).await?;
-    let output = child.wait_with_output().await?.stdout;
+    let mut output = child.wait_with_output().await?.stdout;
+    if let Some(at) = output.windows(9).position(|window| window == b" shallow ")
+        && site.rules().lacks_shallow_fetch
+    {
+        // The line states its length, so the capability is renamed and not removed.
+        output[at + 1] = b'x';
+    }
     let end = output.windows(4).position(|window| window == b"\r\n\r\n").context("no headers")?;
     let mut response = Response::builder();
     for (name, value) in str::from_utf8(&output[..end])?.lines().filter_map(|line| line.split_once(": ")) {
@@ -244,6 +299,6 @@ async fn run_cgi(mut program: tokio::process::Command, input: &[u8], truncates: 
         };
     }
     let body = &output[end + 4..];
-    let is_cut = truncates && body.windows(4).any(|window| window == b"PACK");
+    let is_cut = site.rules().truncates && body.windows(4).any(|window| window == b"PACK");
     Ok(response.body(body[..if is_cut { body.len() / 2 } else { body.len() }].to_vec().into())?)
 }

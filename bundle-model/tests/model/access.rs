@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use bundle_model::{
+    analysis::HostPattern,
     api::GitRepoSpec,
     chart::{ChartSource, RemoteChart},
     source::{Access, Call, ChartAccess, Entries, GitHubApp, Reference, Remote},
@@ -24,6 +25,7 @@ fn helm_credentials_go_only_where_the_regex_covers_the_whole_host() {
     assert!(
         sends(host, "https://charts.example.com")
             && sends(host, "https://charts.example.com:8443/a")
+            && sends(r"https://\[fd00::1\]", "https://[fd00::1]:8443/a")
             && sends(".*", "oci://a.example/b")
     );
     for (regex, url) in [
@@ -34,6 +36,7 @@ fn helm_credentials_go_only_where_the_regex_covers_the_whole_host() {
         (r"https://[^/]+\.example\.com/", "https://other.example?.example.com/"),
         (host, "https://other.example/https://charts.example.com"),
         (r"https://a\.example/ours/", "https://a.example/ours/../theirs"),
+        (r"https://\[fd00::1", "https://[fd00::1:2]/a"),
         (r"git@a\.example", "git@a.example.other.example:chart"),
     ] {
         assert!(!sends(regex, url), "{regex} {url}");
@@ -47,6 +50,9 @@ fn a_git_url_is_split_into_a_login_and_what_may_be_shown() {
         ("http://[::1]:8080", "http://[::1]:8080", "[::1]:8080", ""),
         ("ssh://a.example:2222/~me/r", "ssh://git@a.example:2222/~me/r", "a.example:2222", ""),
         ("me@corp@a.example:/srv/r", "me@corp@a.example:/srv/r", "a.example", ""),
+        ("me@[FD00:0::1]:team/r", "me@[fd00::1]:team/r", "[fd00::1]", ""),
+        ("[me@fd00::1]:team/r", "me@[fd00::1]:team/r", "[fd00::1]", ""),
+        ("[me@a.example:2222]:r", "[me@a.example:2222]:r", "a.example:2222", ""),
     ] {
         let remote = remote(written);
         let found = remote.login.map(|login| login.password).unwrap_or_default();
@@ -64,6 +70,25 @@ fn a_git_url_is_split_into_a_login_and_what_may_be_shown() {
     ] {
         assert!(Remote::new(url, Reference::DefaultBranch, false).is_err(), "{url}");
     }
+}
+
+#[test]
+fn libgit2_gets_an_ipv6_address_in_a_spelling_that_it_reads() {
+    for (written, given) in [
+        ("git@[::1]:team/r", "ssh://git@[::1]/~/team/r"),
+        ("git@[::1]:/srv/r", "ssh://git@[::1]/srv/r"),
+        ("git@[::1]:~me/r", "ssh://git@[::1]/~me/r"),
+        ("git://[::1]:9418/r", "git://ipv6:unused@[::1]:9418/r"),
+        ("git@a.example:team/r", "git@a.example:team/r"),
+    ] {
+        assert_eq!(remote(written).transport_url(), given);
+    }
+}
+
+#[test]
+fn analysis_may_be_allowed_an_ipv6_address_in_any_spelling() {
+    let allows = |pattern: &str| pattern.parse::<HostPattern>().unwrap().allows("[fd00::1]", 9090);
+    assert!(["fd00::1", "[FD00:0::1]", "[fd00::01]:9090"].into_iter().all(allows) && !allows("[fd00::1]:1"));
 }
 
 #[test]
@@ -97,14 +122,17 @@ fn a_chart_is_named_in_any_of_fleets_spellings() {
         ChartSource::Remote(RemoteChart::Git { remote, folder }) => {
             format!("git {} {} {folder}", remote.url, remote.reference)
         }
-        ChartSource::Remote(chart) => chart.to_string(),
+        ChartSource::Remote(chart) => chart.candidates().iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         local => format!("{local:?}"),
     };
     for (helm, expected) in [
         ("chart: ./chart", r#"Folder("./chart")"#),
         ("chart: web-1.0.0.tgz", r#"Packed("web-1.0.0.tgz")"#),
         ("{repo: 'https://a.example/', chart: web, version: ^1}", "https://a.example web ^1"),
-        ("{repo: 'oci://a.example/charts', chart: web}", "oci://a.example/charts/web"),
+        ("{repo: 'oci://a.example/charts', chart: web}", "oci://a.example/charts, oci://a.example/charts/web"),
+        ("{repo: 'oci://a.example/charts/web/', chart: web}", "oci://a.example/charts/web"),
+        ("{repo: 'oci://a.example/charts/web', chart: 'oci://b.example/web'}", "oci://a.example/charts/web"),
+        ("chart: 'git@[::1]:repo//web'", "git git@[::1]:repo default branch web"),
         ("chart: 'https://me:secret@a.example/web.tgz?token=secret'", "https://a.example/web.tgz"),
         (
             "chart: 'git@a.example:team/repo//charts/web?ref=v1'",
