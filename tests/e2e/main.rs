@@ -26,6 +26,7 @@ mod limits;
 mod liveness;
 mod observing;
 mod order;
+mod outside;
 mod ownership;
 mod peers;
 mod process;

@@ -42,7 +42,7 @@ pub fn ssh(_: [String; 1]) -> Result<()> {
         await_error(&world, "put the server's key in the Secret's known_hosts")?;
     }
     ensure!(!world.sandbox.log("sshd").contains("Accepted publickey"), "it signed in to a host that it did not know");
-    set(ed25519, &format!("# ours\r\n{}", known(&sshd.host_keys[0])))?;
+    set(ed25519, &format!("# ours\r\nother ssh-rsa short\n|1|cut {second}\n{}", known(&sshd.host_keys[0])))?;
     world.await_ready("app", &commit)?;
 
     // The server's other key, hashed, from the shared ConfigMap.
@@ -78,6 +78,8 @@ pub fn registry(_: [String; 1]) -> Result<()> {
     let repo = world.git.create("app")?;
     repo.write("apps/a/fleet.yaml", format!("{{name: a, helm: {{repo: '{url}/web', version: '<2'}}}}"))?;
     repo.write("apps/b/fleet.yaml", format!("{{name: b, helm: {{chart: '{url}/web', version: 2.0.0}}}}"))?;
+    repo.write("apps/d/fleet.yaml", format!("{{name: d, helm: {{repo: '{url}/web', chart: other, version: 1.0.0}}}}"))?;
+    repo.write("apps/e/fleet.yaml", format!("{{name: e, helm: {{repo: '{url}', chart: web, version: 1.1.0}}}}"))?;
     let dependent = format!(
         "{{apiVersion: v2, name: c, version: 1.0.0, dependencies: [{{name: web, version: 1.0.x, repository: '{url}'}}]}}"
     );
@@ -93,8 +95,8 @@ pub fn registry(_: [String; 1]) -> Result<()> {
     await_error(&world, "401")?;
     set(Registry::PASSWORD)?;
     world.await_ready("app", &commit)?;
-    let versions = world.kubectl("get configmap a-web b-web c-web -o jsonpath={.items[*].data.value}")?;
-    ensure!(versions == "1.1.0 2.0.0 1.0.0", "{versions}");
+    let versions = world.kubectl("get configmap a-web b-web c-web d-web e-web -o jsonpath={.items[*].data.value}")?;
+    ensure!(versions == "1.1.0 2.0.0 1.0.0 1.0.0 1.1.0", "{versions}");
     ensure!(!world.sandbox.log("agent").contains("-password"));
     Ok(())
 }

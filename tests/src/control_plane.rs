@@ -162,6 +162,8 @@ fn api_server_command(sandbox: &Sandbox, etcd: &Etcd, port: u16) -> Result<Comma
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=server.pub",
         "--service-account-signing-key-file=server.key",
+        // As on hosted clusters, a token may last less long than was asked.
+        "--service-account-max-token-expiration=12h",
         "--service-cluster-ip-range=10.96.0.0/16",
     ]);
     Ok(command)

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-/// A certificate for 127.0.0.1, and the new authority that signed it.
+/// A certificate for 127.0.0.1 and ::1, and the new authority that signed it.
 pub(crate) struct Identity {
     pub authority_pem: String,
     pub certificate: rcgen::Certificate,
@@ -15,7 +15,7 @@ impl Identity {
         authority.distinguished_name.push(DnType::CommonName, "throwaway authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
-        let certificate = CertificateParams::new(["127.0.0.1".into()])?.signed_by(&key, &authority)?;
+        let certificate = CertificateParams::new(["127.0.0.1".into(), "::1".into()])?.signed_by(&key, &authority)?;
         Ok(Self { authority_pem: authority.pem(), certificate, key })
     }
 }

@@ -12,6 +12,7 @@ mod formats;
 mod hub;
 mod moves;
 mod order;
+mod outside;
 mod parsers;
 mod peers;
 mod places;
