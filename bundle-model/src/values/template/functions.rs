@@ -170,7 +170,7 @@ fn dictionaries(name: &str, arguments: &[Value]) -> Option<Value> {
             let is_kept = |key: &str| keys.iter().any(|named| named == key) == (name == "pick");
             map.clone().into_iter().filter(|(key, _)| is_kept(key)).collect()
         }
-        ("merge", _) => maps()?.into_iter().fold(Map::new(), filled).into(),
+        ("merge", [Object(first), ..]) => maps()?.into_iter().skip(1).fold(first.clone(), filled).into(),
         ("mergeOverwrite", _) => maps()?.into_iter().fold(Map::new(), merged).into(),
         _ => return None,
     })
