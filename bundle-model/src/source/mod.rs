@@ -12,7 +12,7 @@ mod fleet_yaml;
 mod gather;
 mod load;
 mod locate;
-mod near_miss;
+pub(crate) mod near_miss;
 mod polling;
 mod slips;
 mod sync;

@@ -100,12 +100,12 @@ fn find_below(key: &str, schema: &Value, depth: u8) -> Option<String> {
 }
 
 /// Without case or punctuation, and short enough to compare cheaply.
-fn normalized(key: &str) -> String {
+pub(crate) fn normalized(key: &str) -> String {
     key.chars().filter(|c| c.is_alphanumeric()).take(64).flat_map(char::to_lowercase).collect()
 }
 
 /// One edit for every four letters, from one to three.
-fn is_misspelling(key: &str, known: &str) -> bool {
+pub(crate) fn is_misspelling(key: &str, known: &str) -> bool {
     strsim::damerau_levenshtein(key, &normalized(known)) <= (known.len() / 4).clamp(1, 3)
 }
 
@@ -115,7 +115,7 @@ fn is_same_word(key: &str, known: &str) -> bool {
 }
 
 /// As `timeout` for `timeoutSeconds`, or `targetNamespace` for `namespace`.
-fn shares_an_end(key: &str, known: &str) -> bool {
+pub(crate) fn shares_an_end(key: &str, known: &str) -> bool {
     let known = normalized(known);
     let (short, long) = if key.len() < known.len() { (key, known.as_str()) } else { (known.as_str(), key) };
     short.len() >= 3 && long.starts_with(short) || short.len() >= 5 && long.ends_with(short)
