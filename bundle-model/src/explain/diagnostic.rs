@@ -27,6 +27,8 @@ pub struct Diagnostic {
     #[serde_with(skip_apply)]
     pub severity: Severity,
     pub message: String,
+    /// The path of the field at fault in its object, such as `spec.ports[0].name`.
+    pub field: String,
     pub hint: String,
     pub bundle: String,
     /// The customizations under which it arises, unless it does under all.
@@ -68,10 +70,19 @@ impl Locator<'_> {
         let message = Cause { shows_place: cause.shows_place && found.is_none(), ..cause.clone() }.to_string();
         let fallback = self.options_file.as_ref().or(self.folders.first());
         let (file, line) = found.unwrap_or_else(|| (fallback.cloned().unwrap_or_default(), 0));
-        Diagnostic { file, line, severity, message, hint: hint.into(), bundle: self.bundle.into(), targets: Vec::new() }
+        Diagnostic {
+            file,
+            line,
+            severity,
+            message,
+            hint: hint.into(),
+            bundle: self.bundle.into(),
+            ..Diagnostic::default()
+        }
     }
 
-    fn locate(&self, Place { file, line, field, .. }: &Place) -> Option<(String, usize)> {
+    /// The file from the repository's root, and the line. `None` if the repository has no such file.
+    pub fn locate(&self, Place { file, line, field, .. }: &Place) -> Option<(String, usize)> {
         let folders = self.folders.iter().map(String::as_str).chain([""]);
         let mut candidates = folders.filter_map(|folder| path::resolve(folder, file));
         let options_file = self.options_file.clone().filter(|_| file == Place::OPTIONS_FILE);

@@ -73,7 +73,7 @@ pub fn repeated_keys(bytes: &[u8]) -> Vec<(String, usize)> {
 }
 
 /// From the first node on, each with its line.
-fn events_of(text: &str) -> impl Iterator<Item = (Event<'_>, usize)> {
+pub(super) fn events_of(text: &str) -> impl Iterator<Item = (Event<'_>, usize)> {
     let events = Parser::new_from_str_with_options(text, super::parser_options()).map_while(Result::ok);
     events.map(|(event, span)| (event, span.start.line())).skip_while(|(event, _)| !event.is_node())
 }
