@@ -18,7 +18,7 @@ use bundle_model::{
 };
 use clap::Args;
 
-use super::CliError;
+use super::{CliError, chart_access};
 use crate::{
     daemon::WORKSPACE,
     fetch::WorkingTree,
@@ -67,9 +67,11 @@ pub struct Arguments {
     /// A YAML file with the Cluster's templateValues
     #[arg(long, value_name = "FILE")]
     cluster_values: Option<PathBuf>,
-    /// The Kubernetes version that charts see
+    /// The cluster's version of Kubernetes, which charts see
     #[arg(long, value_name = "VERSION", default_value = "v1.34.0")]
-    kube_version: String,
+    pub kube_version: String,
+    #[command(flatten)]
+    credentials: chart_access::Arguments,
 }
 
 pub fn open_tree(folder: &Path, root: Option<&Path>) -> Result<(WorkingTree, String), CliError> {
@@ -90,9 +92,22 @@ pub struct Workbench<'a> {
     arguments: &'a Arguments,
 }
 
+/// What only a cluster could tell a render.
+#[derive(derive_more::Display)]
+pub enum BlindSpot {
+    #[display("{_0} is left out, since there is no cluster")]
+    Input(Input),
+    /// Holds the template that calls it.
+    #[display("{_0}: lookup finds nothing, since there is no cluster")]
+    Lookup(String),
+    #[display("only the cluster knows whether these kinds have a namespace: {}", _0.join(", "))]
+    Scopes(Vec<String>),
+}
+
 impl Arguments {
     pub fn open(&self) -> Result<Workbench<'_>, CliError> {
-        let (tree, folder) = open_tree(&self.dir, self.root.as_deref())?;
+        let (mut tree, folder) = open_tree(&self.dir, self.root.as_deref())?;
+        tree.access = self.credentials.read()?;
         let target_namespace = self.target_namespace.clone().unwrap_or_default();
         let mut repo = GitRepoSpec { target_namespace, ..GitRepoSpec::default() };
         match self.options.clone() {
@@ -138,20 +153,17 @@ impl Workbench<'_> {
         bundle: &str,
         archive: &[u8],
         options: &Options,
-        blind_spots: &mut Vec<String>,
+        blind_spots: &mut Vec<BlindSpot>,
     ) -> Result<(Rendered, Vec<Cause>), RendererError> {
         let invalid = |option| move |cause| RenderError::Inputs { option, cause: Box::new(cause) };
         let inputs = [
             Input::copied(options).map_err(invalid("downstreamResources"))?,
             Input::in_cluster(options).map_err(invalid("helm.valuesFrom"))?,
         ];
-        blind_spots
-            .extend(inputs.iter().flatten().map(|input| format!("{input} is left out, since there is no cluster")));
+        blind_spots.extend(inputs.into_iter().flatten().map(BlindSpot::Input));
         let files = Files::from_archive(archive).map_err(RenderError::from)?;
         let plan = Plan::of(bundle, &self.tree.commit, files, options)?;
-        blind_spots.extend(
-            plan.use_of_lookup().map(|file| format!("{file}: lookup finds nothing, since there is no cluster")),
-        );
+        blind_spots.extend(plan.use_of_lookup().map(|file| BlindSpot::Lookup(file.into())));
         let job = Job {
             release: &HelmRelease::of(bundle, options),
             options: &options.helm,
@@ -163,8 +175,7 @@ impl Workbench<'_> {
         let mut draft = renderer().draft(plan, job).await?.draft;
         let (scopes, guessed) = draft.assumed_scopes(options);
         if !guessed.is_empty() {
-            blind_spots
-                .push(format!("only the cluster knows whether these kinds have a namespace: {}", guessed.join(", ")));
+            blind_spots.push(BlindSpot::Scopes(guessed));
         }
         let mut notes = std::mem::take(&mut draft.notes);
         let mut rendered = draft.finish(bundle, options, &scopes)?;

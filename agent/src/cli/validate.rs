@@ -1,16 +1,18 @@
 //! `ballast validate`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bundle_model::{
+    api::Options,
     cause::{Cause, Place, Reason},
     deploy::{Autoscalers, IgnoreRules, Inventory},
-    explain::{Diagnostic, Locator, Severity, Variant, dependency_faults, variants},
+    explain::{Diagnostic, FieldLocator, Locator, Severity, Variant, dependency_faults, variants},
     manifest::Manifest,
     object::ObjectId,
     path,
-    render::ToolFault,
+    render::{Rendered, ToolFault},
     rollout::lint::{self, Finding, Folder},
+    schema::{Catalog, Definition, LeftOut, NoSchema, Tolerance, definitions_in},
     source::{self, ScannedBundle},
     targeting::plan_release,
 };
@@ -20,37 +22,56 @@ use serde::Serialize;
 
 use super::{
     CliError, Verdict,
-    offline::{self, Workbench},
+    offline::{self, BlindSpot, Workbench},
     terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
 use crate::{render::RendererError, runtime::process::ProcessError};
 
 #[derive(Args)]
 #[command(
-    after_help = "Exits with 1 if there is an error. Whether the API server accepts each field is for `ballast diff` to say."
+    after_help = "Exits with 1 if there is an error. Fields are checked against their schemas; `ballast diff` asks the API server about its other rules."
 )]
 pub struct Arguments {
-    #[command(flatten)]
-    subject: offline::Arguments,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
+    /// Do not check this field, such as spec.template.spec.workloadRef or just workloadRef; may be repeated
+    #[arg(long = "skip-field", value_name = "PATH")]
+    skipped_fields: Vec<String>,
+    /// Do not check the fields of this kind, such as Widget or Widget.example.com; may be repeated
+    #[arg(long = "skip-kind", value_name = "KIND")]
+    skipped_kinds: Vec<String>,
+    #[command(flatten)]
+    subject: offline::Arguments,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Report {
     bundles: usize,
     renders: usize,
     diagnostics: Vec<Diagnostic>,
+    /// The kinds that have no CRD in the tree, each as `Kind.group`.
+    unchecked_kinds: BTreeSet<String>,
 }
 
 impl Arguments {
     pub async fn run(&self) -> Result<Verdict, CliError> {
         let workbench = self.subject.open()?;
-        let mut checker =
-            Checker { workbench: &workbench, report: Report::default(), owners: BTreeMap::new(), renders: Vec::new() };
+        let mut checker = Checker {
+            workbench: &workbench,
+            report: Report::default(),
+            owners: BTreeMap::new(),
+            renders: Vec::new(),
+            catalog: Catalog::default(),
+            tolerance: Tolerance {
+                kube_version: &self.subject.kube_version,
+                skipped_fields: &self.skipped_fields,
+                skipped_kinds: &self.skipped_kinds,
+            },
+        };
         let mut bundles = Vec::new();
         for found in workbench.scan() {
             checker.report.bundles += 1;
@@ -64,9 +85,11 @@ impl Arguments {
                 }
             }
         }
+        checker.learn_remaining_kinds();
         let mut faults = dependency_faults(&bundles.iter().collect_vec());
         for bundle in &bundles {
             checker.check_rollouts(bundle);
+            checker.check_fields(bundle);
             if let Some(cause) = faults.remove(&bundle.name) {
                 let hint = match cause.reason {
                     Reason::Warning => "names start with the GitRepo's; give that with --repo-name",
@@ -98,19 +121,24 @@ struct Checker<'a> {
     report: Report,
     /// The first bundle to have each object, without any customization.
     owners: BTreeMap<ObjectId, String>,
-    /// Kept until all are rendered, since a Rollout may name an object of another bundle.
+    /// Kept until all are rendered, since another bundle may have what a Rollout names, or an object's CRD.
     renders: Vec<Render>,
+    catalog: Catalog,
+    tolerance: Tolerance<'a>,
 }
 
-/// The Rollouts of one bundle for one target, and the objects that a Rollout can name.
+/// What is kept of one bundle's render for one target.
 struct Render {
     bundle: String,
     target: String,
     /// Where the files are that the manifests name as their origin.
     folders: Vec<String>,
-    /// The Deployments that `canary:` names.
-    canaries: Vec<String>,
+    options: Options,
+    left_out: LeftOut,
+    /// The Rollouts, and the objects that a Rollout can name.
     manifests: Vec<Manifest>,
+    /// The objects and hooks whose fields are at fault, or have yet to be checked.
+    unsettled: Vec<Manifest>,
 }
 
 impl Checker<'_> {
@@ -142,7 +170,8 @@ impl Checker<'_> {
             let folder =
                 Folder { own: &render.manifests, others: others.iter().flat_map(|it| &it.manifests).collect() };
             for rollout in render.manifests.iter().filter(|manifest| lint::is_rollout(&manifest.id)) {
-                let (subject, place) = if render.canaries.contains(&rollout.id.name) {
+                let is_canary = render.options.canary.iter().any(|canary| canary.deployment == rollout.id.name);
+                let (subject, place) = if is_canary {
                     (format!("canary for {}", rollout.id.name), Place::option("canary"))
                 } else {
                     (rollout.id.to_string(), Place::of_origin(&rollout.origin))
@@ -156,6 +185,59 @@ impl Checker<'_> {
         }
         let found = found.into_iter().map(|(diagnostic, targets)| diagnostic.under(targets, own.len()));
         self.report.diagnostics.extend(found);
+    }
+
+    /// Looks in the whole repository for the CRDs that no render has, since the folder may be only a part of it.
+    fn learn_remaining_kinds(&mut self) {
+        let objects = self.renders.iter().flat_map(|render| &render.unsettled);
+        let unknown = objects.filter(|manifest| !self.catalog.knows(manifest));
+        let kinds: BTreeSet<(&str, &str)> = unknown.map(|manifest| manifest.id.group_kind()).collect();
+        for definition in definitions_in(&self.workbench.tree.tree, &self.workbench.tree, &kinds) {
+            self.catalog.learn("", definition);
+        }
+    }
+
+    fn check_fields(&mut self, bundle: &ScannedBundle) {
+        let own = self.renders.iter().filter(|render| render.bundle == bundle.name).collect_vec();
+        let mut found = BTreeMap::<Diagnostic, Vec<String>>::new();
+        for render in &own {
+            let locator = Locator { folders: render.folders.clone(), ..locator(self.workbench, Some(bundle)) };
+            let (mut fields, mut diagnostics) = (FieldLocator::new(&locator, &render.options), BTreeSet::new());
+            for manifest in &render.unsettled {
+                let faults = self.catalog.check(&bundle.name, manifest).unwrap_or_else(|NoSchema| {
+                    self.report.unchecked_kinds.insert(format!("{}.{}", manifest.id.kind, manifest.id.group));
+                    Vec::new()
+                });
+                for fault in &faults {
+                    let certainty = self.tolerance.judge(fault, render.left_out);
+                    diagnostics.extend(certainty.map(|certainty| fields.diagnose(manifest, fault, certainty)));
+                }
+            }
+            for diagnostic in diagnostics {
+                found.entry(diagnostic).or_default().push(render.target.clone());
+            }
+        }
+        let found = found.into_iter().map(|(diagnostic, targets)| diagnostic.under(targets, own.len()));
+        self.report.diagnostics.extend(found);
+    }
+
+    /// Learns a render's CRDs, and returns its objects without those of built-in kinds that have no fault.
+    fn sift(&mut self, rendered: Rendered, locator: &Locator<'_>) -> Vec<Manifest> {
+        let Rendered { bundle, mut manifests, hooks, .. } = rendered;
+        manifests.extend(hooks.into_iter().map(|hook| hook.manifest));
+        manifests.retain(|manifest| {
+            let file = || match locator.locate(&Place::of_origin(&manifest.origin)) {
+                Some((file, _)) => file,
+                None => format!("{} of the bundle {bundle}", manifest.origin),
+            };
+            if let Some(definition) = Definition::of(manifest, file) {
+                self.catalog.learn(&bundle, definition);
+            }
+            let is_sound = self.catalog.is_built_in(&manifest.kind())
+                && self.catalog.check(&bundle, manifest).is_ok_and(|faults| faults.is_empty());
+            !is_sound && !self.tolerance.skips(&manifest.id)
+        });
+        manifests
     }
 
     async fn attempt(&mut self, bundle: &ScannedBundle, archive: &[u8], variant: &Variant) -> Vec<Diagnostic> {
@@ -193,19 +275,33 @@ impl Checker<'_> {
                 found.push(locator.diagnose(&cause.at(&manifest.origin), hint));
             }
         }
+        let manifests = rendered.manifests.iter().filter(|manifest| lint::is_relevant(&manifest.id)).cloned().collect();
+        let unsettled = self.sift(rendered, &locator);
         self.renders.push(Render {
             bundle: bundle.name.clone(),
             target: variant.target.clone(),
             folders: locator.folders,
-            canaries: options.canary.iter().map(|canary| canary.deployment.clone()).collect(),
-            manifests: rendered.manifests.into_iter().filter(|manifest| lint::is_relevant(&manifest.id)).collect(),
+            options: options.clone(),
+            left_out: left_out(options, &blind_spots),
+            manifests,
+            unsettled,
         });
         found
     }
 }
 
+fn left_out(options: &Options, blind_spots: &[BlindSpot]) -> LeftOut {
+    if !options.helm.values_from.is_empty() {
+        LeftOut::Values
+    } else if blind_spots.iter().any(|blind_spot| matches!(blind_spot, BlindSpot::Lookup(_))) {
+        LeftOut::Lookups
+    } else {
+        LeftOut::Nothing
+    }
+}
+
 /// A failure of Helm is only a warning if the lack of a cluster may explain it.
-fn diagnose(locator: &Locator<'_>, error: &RendererError, blind_spots: &[String]) -> Diagnostic {
+fn diagnose(locator: &Locator<'_>, error: &RendererError, blind_spots: &[BlindSpot]) -> Diagnostic {
     let mut cause = Cause::new(Reason::RenderFailed, error);
     let hint = match error {
         RendererError::Render(error) => return locator.diagnose(&error.cause(), error.hint()),
@@ -228,7 +324,7 @@ fn diagnose(locator: &Locator<'_>, error: &RendererError, blind_spots: &[String]
     locator.diagnose(&cause, hint)
 }
 
-fn draw(page: &mut Page, Report { bundles, renders, diagnostics }: &Report) {
+fn draw(page: &mut Page, Report { bundles, renders, diagnostics, unchecked_kinds }: &Report) {
     for Diagnostic { file, line, severity, message, hint, targets, .. } in diagnostics {
         let place = match (file.as_str(), line) {
             ("", _) => String::new(),
@@ -247,6 +343,10 @@ fn draw(page: &mut Page, Report { bundles, renders, diagnostics }: &Report) {
     let errors = diagnostics.iter().filter(|found| found.severity == Severity::Error).count();
     let found = format!("{}, {}", counted(errors, "error"), counted(diagnostics.len() - errors, "warning"));
     page.blank();
+    if !unchecked_kinds.is_empty() {
+        let line = format!("Not checked, since the tree has no CRD for them: {}.", unchecked_kinds.iter().join(", "));
+        page.flow("", "  ", &[(FAINT, &line)]);
+    }
     let checked = format!(" in {}, rendered for {}.", counted(*bundles, "bundle"), counted(*renders, "target"));
     page.line(&[(if errors == 0 { GOOD } else { BAD }, &found), (PLAIN, &checked)]);
 }
