@@ -9,10 +9,11 @@
 //! - [`deploy`] decides what to apply, adopt and prune, and what has drifted.
 //! - [`rollout`] plans canaries, and [`analysis`] judges them.
 //! - [`readiness`] judges one live object, and [`status`] builds the statuses that [`api`] declares.
-//! - [`explain`] builds the command line's reports.
+//! - [`schema`] checks objects with no cluster, and [`explain`] builds the command line's reports.
 //!
 //! No two modules import each other. From the lowest: the small helpers, `api`, `manifest` and `readiness`, `chart`
-//! and `values`, `analysis`, `rollout`, `render`, `source`, `targeting` and `hub`, `status`, `deploy`, `explain`.
+//! and `values`, `analysis`, `rollout`, `render`, `source`, `targeting` and `hub`, `status`, `deploy`, `schema`,
+//! `explain`.
 //!
 //! Whatever reaches a status, a hash or a plan is held in ordered collections.
 
@@ -43,6 +44,7 @@ mod rejection;
 mod remote;
 pub mod render;
 pub mod rollout;
+pub mod schema;
 mod sops;
 pub mod source;
 mod state;

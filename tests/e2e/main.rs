@@ -42,4 +42,5 @@ mod steering;
 mod tenants;
 mod traps;
 mod upgrade;
+mod validating;
 mod webhooks;

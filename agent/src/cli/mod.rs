@@ -2,6 +2,7 @@
 //! sense of it, and prints through a [`terminal::Page`].
 
 mod add;
+mod chart_access;
 mod cluster;
 mod connection;
 mod control;

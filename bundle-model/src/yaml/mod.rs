@@ -7,6 +7,7 @@
 mod budget;
 mod error;
 mod locate;
+mod outline;
 mod scalar;
 
 use std::{borrow::Cow, collections::BTreeMap};
@@ -17,7 +18,10 @@ use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, S
 pub use locate::{Segment, dotted, line_of, repeated_keys};
 use serde_json::{Map, Value};
 
-pub(crate) use self::budget::{MemoryBudget, content_size, height, whole_size};
+pub(crate) use self::{
+    budget::{MemoryBudget, content_size, height, whole_size},
+    outline::{Outline, Trace},
+};
 
 #[derive(Debug, PartialEq)]
 pub struct Document {
