@@ -2,13 +2,14 @@
 
 mod api_proxy;
 mod error;
+mod kustomize;
 mod limiter;
 mod tool;
 
 use bundle_model::{
     api::HelmOptions,
     mask::GeneratedKeys,
-    render::{self, AddedKinds, HelmRelease, Plan, RawRender, ToolFault},
+    render::{self, AddedKinds, Build, HelmRelease, Plan, RawRender, ToolFault},
     values::{Input, Inputs},
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
@@ -88,7 +89,7 @@ impl Renderer {
 
     async fn run(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
         let mentions_lookup = plan.mentions_lookup();
-        let Plan { mut files, mut draft, chart, skips_schema, kustomization } = plan;
+        let Plan { files, mut draft, chart, skips_schema, kustomization } = plan;
         let mut refusal = None;
         if let Some(folder) = &chart {
             let tool = Tool::prepare("helm", files.clone(), self.bounds).await?;
@@ -98,13 +99,9 @@ impl Renderer {
             refusal = output.refusal;
         }
         let has_only_definitions = refusal.is_some() && draft.manifests.iter().all(|manifest| manifest.chart_crd);
-        if let Some(folder) = kustomization.filter(|_| !has_only_definitions) {
-            render::prepare_kustomization(&mut files, &folder, chart.is_some().then_some(&mut draft))?;
-            let tool = Tool::prepare("kustomize", files, self.bounds).await?;
-            let mut command = tool.command();
-            command.arg("build").arg(tool.bundle().join(&folder));
-            let output = tool.run(command, b"").await?;
-            draft.absorb(off_thread(move || render::from_kustomize(&output, &folder)).await?);
+        if let Some(kustomization) = kustomization.filter(|_| !has_only_definitions) {
+            let build = Build::new(files, kustomization, &mut draft, chart.is_some())?;
+            draft.absorb(kustomize::build(build, self.bounds).await?);
         }
         Ok(Output { draft, refusal })
     }

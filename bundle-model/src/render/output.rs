@@ -9,6 +9,9 @@ use crate::{
     yaml::{self, Document, MemoryBudget, YamlError},
 };
 
+/// Kustomize says this after an error of Helm, and then names temporary folders.
+const HELM_RUN: &str = ": unable to run: '";
+
 /// Reads `helm template`, which heads the output of each file with a comment that names it.
 pub fn from_helm(output: &str) -> Result<RawRender, RenderError> {
     let (mut raw, mut budget) = (RawRender::default(), MemoryBudget::default());
@@ -30,16 +33,6 @@ pub fn from_helm(output: &str) -> Result<RawRender, RenderError> {
 /// Reads `helm show crds`.
 pub fn from_helm_crds(output: &str) -> Result<RawRender, RenderError> {
     from_helm(&format!("---\n# Source: chart/crds/*\n{output}"))
-}
-
-pub fn from_kustomize(output: &str, folder: &str) -> Result<RawRender, RenderError> {
-    let origin = path::join(folder, "kustomization.yaml");
-    let mut raw = RawRender::default();
-    for document in documents(&origin, output, &mut MemoryBudget::default())? {
-        raw.manifests.extend(Manifest::from_document(document.value, &origin)?);
-    }
-    raw.found_nothing = raw.manifests.is_empty();
-    Ok(raw)
 }
 
 fn documents(file: &str, output: &str, budget: &mut MemoryBudget) -> Result<Vec<Document>, RenderError> {
@@ -66,9 +59,19 @@ impl RawRender {
 /// The cause of a renderer's failure: the same on every run, and cut short where the program starts
 /// to print the input itself, which may be a Secret.
 pub fn tool_failure(stderr: &str, work_folder: &str) -> String {
-    const DUMPS: [&str; 7] =
-        ["literal source", "map[string]", " in object {", "map[", " from [", "\napiVersion:", "Use --debug flag"];
+    const DUMPS: [&str; 8] = [
+        "literal source",
+        "map[string]",
+        " in object {",
+        "map[",
+        " from [",
+        "\napiVersion:",
+        "Use --debug flag",
+        HELM_RUN,
+    ];
     let error = stderr.split_once("Error: ").map_or(stderr, |(_, error)| error);
+    // Helm's own error says all, and what kustomize puts before it may have Helm's warnings.
+    let error = error.split_once("Error: ").filter(|_| error.contains(HELM_RUN)).map_or(error, |(_, error)| error);
     if error.contains("invalid literal source") {
         return "kustomization.yaml: each of a generator's literals must be key=value".into();
     }
@@ -105,7 +108,7 @@ impl ToolFault {
 /// the error itself may quote a Secret, since it has only the name of a file that exists and a small number.
 pub fn failure_place(error: &str, plan: &Plan) -> Option<Place> {
     let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u16>().ok();
-    let folders = || plan.chart.iter().chain(&plan.kustomization);
+    let folders = || plan.chart.iter().chain(plan.kustomization.iter().map(|it| &it.folder));
     let exists = |file: &String| folders().any(|folder| plan.files.contains(&path::join(folder, file)));
     error.split(|c: char| c.is_whitespace() || "\"'(),;".contains(c)).find_map(|word| {
         let (name, line) = word.split_once(':').unwrap_or((word, ""));

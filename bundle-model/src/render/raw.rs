@@ -7,6 +7,7 @@ use crate::{
     cause::{Cause, Place},
     content::Files,
     manifest::Manifest,
+    object::{Lookup, group_of},
     path,
     text::some_of,
     yaml::{Document, MemoryBudget},
@@ -16,9 +17,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Reads every manifest file, except in `overlays/` and in folders that are bundles or charts of their own.
 pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
-    let marks_a_folder = |(_, base): &(&str, &str)| matches!(*base, "fleet.yaml" | "fleet.yml" | "Chart.yaml");
-    let mut apart: BTreeSet<&str> =
-        files.iter().map(|(name, _)| path::split(name)).filter(marks_a_folder).map(|(folder, _)| folder).collect();
+    let mut apart = separate_folders(files);
     apart.insert("overlays");
 
     let mut raw = RawRender::default();
@@ -47,6 +46,11 @@ pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
             continue;
         }
         for document in documents {
+            if group_of(document.value.text("/apiVersion")) == "kustomize.config.k8s.io" {
+                let message =
+                    "this is a kustomization, not a manifest; name it kustomization.yaml, or list it in .fleetignore";
+                return Err(RenderError::in_file(&format!("{name}:{}", document.line), message, ""));
+            }
             raw.manifests.extend(Manifest::from_document(document.value, &format!("{name}:{}", document.line))?);
         }
     }
@@ -56,6 +60,12 @@ pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
     }
     raw.found_nothing = raw.manifests.is_empty();
     Ok(raw)
+}
+
+/// The folders that are bundles or charts of their own.
+pub(crate) fn separate_folders(files: &Files) -> BTreeSet<&str> {
+    let marks_a_folder = |(_, base): &(&str, &str)| matches!(*base, "fleet.yaml" | "fleet.yml" | "Chart.yaml");
+    files.iter().map(|(name, _)| path::split(name)).filter(marks_a_folder).map(|(folder, _)| folder).collect()
 }
 
 /// The special file name that this one misspells, if any. Such a file decides how the bundle is rendered, so

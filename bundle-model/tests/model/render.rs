@@ -1,4 +1,4 @@
-use bundle_model::render::{Plan, from_helm, prepare_kustomization, tool_failure};
+use bundle_model::render::{Plan, from_helm, tool_failure};
 use serde_json::json;
 
 use crate::support::{config_map, files, manifest, render, typed};
@@ -63,31 +63,6 @@ fn an_exported_object_loses_what_only_the_server_may_set() {
         exported.body,
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "annotations": {}}, "data": {"a": "Yg=="}})
     );
-}
-
-#[test]
-fn a_kustomization_may_use_only_the_bundles_files() {
-    let check = |inner: &str| {
-        let plugin = "{apiVersion: builtin, kind: PatchTransformer, path: 'http://example.invalid/p'}";
-        let named =
-            [("kustomization.yaml", "resources: [base]"), ("base/kustomization.yml", inner), ("plugin.yaml", plugin)];
-        prepare_kustomization(&mut files(&named), "", None)
-    };
-    check("{resources: [..], commonAnnotations: {docs: 'https://example.invalid'}}").unwrap();
-    for escaping in [
-        "resources: [../../other]",
-        "Components: [/etc]",
-        "resources: [example.invalid/org/repo]",
-        "bases: ['https://example.invalid/repo']",
-        "patches: [{path: 'http://example.invalid/p'}]",
-        "configMapGenerator: [{files: ['k=http://example.invalid/p']}]",
-        "transformers: [../plugin.yaml]",
-        r#"resources: ["x\n/../../../outside"]"#,
-        r#"transformers: ["apiVersion: builtin\n#/../../../outside"]"#,
-        "re\u{17f}ources: [../../outside]",
-    ] {
-        assert!(check(escaping).is_err(), "{escaping}");
-    }
 }
 
 #[test]

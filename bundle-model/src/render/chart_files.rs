@@ -1,0 +1,46 @@
+//! Makes a chart's files ready for Helm, whether Ballast runs it or kustomize does.
+
+use super::RenderError;
+use crate::{
+    cause::Cause,
+    chart,
+    content::Files,
+    manifest::{ManifestError, Problem},
+    path, sops, yaml,
+};
+
+/// Unpacks the dependencies of the chart in `folder`, and makes UTF-8 of the UTF-16 files that Helm parses. What it
+/// only copies into an object stays byte for byte.
+pub(super) fn prepare(files: &mut Files, folder: &str) -> Result<(), RenderError> {
+    chart::unpack_dependencies(files, folder)
+        .map_err(|(file, cause)| RenderError::in_file(&file, cause, "pack the chart again with `helm package`"))?;
+    files.rewrite(|name, bytes| path::below(name, folder).is_some_and(is_source).then(|| yaml::from_utf16(bytes))?);
+    refuse_encrypted_values(files, folder)
+}
+
+/// Refuses SOPS-encrypted values files before the render, since a template may transform a value past detection.
+fn refuse_encrypted_values(files: &Files, folder: &str) -> Result<(), RenderError> {
+    for (name, bytes) in files.below(folder).filter(|(name, _)| path::split(name).1 == "values.yaml" && is_source(name))
+    {
+        let may_be = String::from_utf8_lossy(bytes).contains("sops");
+        let documents = if may_be { yaml::documents(bytes).unwrap_or_default() } else { Vec::new() };
+        if documents.iter().filter_map(|document| document.value.as_object()).any(sops::is_encrypted) {
+            return Err(ManifestError { origin: name.into(), problem: Problem::Encrypted(String::new()) }.into());
+        }
+    }
+    Ok(())
+}
+
+/// The note on a schema that is not used.
+pub(super) fn unchecked_values(schema: &str) -> Cause {
+    Cause::warning("values are not checked, since the schema refers to another file or a URL").at(schema)
+}
+
+/// Whether Helm parses the file at this path of a chart. Any other is data for `.Files`.
+pub(super) fn is_source(name: &str) -> bool {
+    match name.split_once('/') {
+        Some(("charts", rest)) => rest.split_once('/').is_some_and(|(_, inner)| is_source(inner)),
+        Some((folder, _)) => matches!(folder, "templates" | "crds"),
+        None => matches!(name, chart::MANIFEST | "values.yaml" | "values.schema.json" | "requirements.yaml"),
+    }
+}
