@@ -6,6 +6,7 @@
 
 mod argo_cd;
 mod canary;
+mod chart_files;
 mod discovery;
 mod error;
 mod finish;
@@ -23,10 +24,11 @@ pub use discovery::{AddedKinds, version_document};
 pub use error::{MAX_OBJECTS, RenderError};
 pub use finish::Rendered;
 pub use hook::{DeletePolicy, Hook, HookEvent};
-pub use kustomization::prepare as prepare_kustomization;
-pub use output::{ToolFault, failure_place, from_helm, from_helm_crds, from_kustomize, tool_failure};
+pub use kustomization::{Build, Kustomization, Run};
+pub use output::{ToolFault, failure_place, from_helm, from_helm_crds, tool_failure};
 pub use plan::Plan;
 pub use raw::from_raw;
+pub(crate) use raw::separate_folders;
 
 use crate::{
     api::Options,
