@@ -1,7 +1,7 @@
 //! Adds to a bundle's own files what it needs from elsewhere: kustomize bases and charts in other
 //! folders of the repository, and charts from other servers. Paths are from the repository's root.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use super::{
     FleetYaml, MAX_BUNDLE_BYTES, MAX_CHARTS, ScanError,
@@ -13,7 +13,7 @@ use crate::{
     chart::{self, ChartSource, Dependency, Origin, RemoteChart},
     content::Files,
     path,
-    render::kustomization,
+    render::kustomization::{self, HelmChart, Repository, Usage},
 };
 
 pub(super) struct Gathering<'a> {
@@ -26,6 +26,8 @@ pub(super) struct Gathering<'a> {
     leaves_folder: bool,
     charts: usize,
     fetches_dependencies: bool,
+    /// The folders of the charts that have been dealt with.
+    seen: BTreeSet<String>,
 }
 
 impl<'a> Gathering<'a> {
@@ -40,15 +42,19 @@ impl<'a> Gathering<'a> {
             leaves_folder: false,
             charts: 0,
             fetches_dependencies,
+            seen: BTreeSet::new(),
         };
+        let nested = kustomization::topmost(&own).into_iter().filter(|inner| !kustomization::is_in_overlays(inner));
+        let mut nested: Vec<String> = nested.map(|inner| path::join(folder, &inner)).collect();
         this.add(folder, own)?;
-        let mut seen = BTreeSet::new();
         for options in variants(config).ok_or_else(|| ScanError::TooManyCharts(folder.into()))? {
-            if let Some(root) = this.resolve(folder, &options.kustomize.dir) {
-                this.borrow_bases(&root)?;
+            if !nested.is_empty() && loader.is_plain(folder, &options) {
+                this.borrow_bases(std::mem::take(&mut nested))?;
+            } else if let Some(root) = this.resolve(folder, &options.kustomize.dir).filter(|it| !this.ignores(it)) {
+                this.borrow_bases(vec![root])?;
             }
             let stored_at = path::join(folder, &ChartSource::stored_at(&options.helm));
-            if !seen.insert(stored_at.clone()) {
+            if !this.seen.insert(stored_at.clone()) {
                 continue;
             }
             match ChartSource::of(&options.helm) {
@@ -85,34 +91,54 @@ impl<'a> Gathering<'a> {
         if self.files.size() as u64 > MAX_BUNDLE_BYTES { Err(ScanError::TooLarge(self.folder.into())) } else { Ok(()) }
     }
 
+    /// Whether a folder is the bundle's own, and `.fleetignore` hides its kustomization. As in Fleet, that takes a
+    /// name other than kustomization.yaml.
+    fn ignores(&self, folder: &str) -> bool {
+        let is_hidden =
+            |file: String| path::split(&file).1 != kustomization::FILE_NAMES[0] && !self.files.contains(&file);
+        folder == self.folder && kustomization::file_in(self.loader, folder).is_some_and(is_hidden)
+    }
+
     /// Takes exactly the files that kustomize would read, so that only a change to one of those redeploys.
-    fn borrow_bases(&mut self, root: &str) -> Result<(), ScanError> {
-        if self.loader.tree.file(&path::join(root, kustomization::FILE_NAMES[0]))?.is_none() {
-            return Ok(());
+    fn borrow_bases(&mut self, folders: Vec<String>) -> Result<(), ScanError> {
+        let Usage { files, paths, charts, .. } = Usage::of(self.loader, folders);
+        for (from, relative) in &paths {
+            self.resolve(from, relative);
         }
-        let (mut seen, mut open) = (BTreeSet::new(), vec![(root.to_owned(), root.to_owned(), true)]);
-        while let Some((named_from, target, may_name_more)) = open.pop() {
-            if !seen.insert((named_from.clone(), target.clone(), may_name_more)) {
-                continue;
-            }
-            let Some(file) = self.loader.tree.file(&target)? else {
-                let inner = kustomization::FILE_NAMES.map(|name| path::join(&target, name));
-                let present = inner.into_iter().filter(|name| self.loader.tree.file(name).is_ok_and(|f| f.is_some()));
-                open.extend(present.map(|name| (target.clone(), name, true)));
-                continue;
-            };
-            if !self.files.contains(&target) {
+        charts.iter().try_for_each(|(from, chart)| self.use_inflated(from, chart))?;
+        for target in files {
+            if let Some(file) = self.loader.tree.file(&target)?.filter(|_| !self.files.contains(&target)) {
                 let mut one = Files::default();
                 one.insert(target.clone(), self.loader.read(&file)?).map_err(|fault| unreadable(&target, &fault))?;
                 self.add("", one)?;
             }
-            let bytes = self.files.get(&target).filter(|_| may_name_more).unwrap_or_default();
-            for (reference, is_configuration) in kustomization::references(bytes) {
-                let next = self.resolve(&named_from, &reference);
-                open.extend(next.map(|next| (named_from.clone(), next, is_configuration)));
-            }
         }
         Ok(())
+    }
+
+    /// Finds a chart of the kustomization in `from`. As for kustomize, a vendored copy comes before any download.
+    fn use_inflated(&mut self, from: &str, inflated: &HelmChart) -> Result<(), ScanError> {
+        let Some(chart) = self.resolve(from, &inflated.folder()) else { return Ok(()) };
+        if self.loader.tree.file(&path::join(&chart, chart::MANIFEST))?.is_some() {
+            if self.seen.insert(chart.clone()) {
+                // It is read again as a chart, whatever the bundle's own files had of it.
+                if path::below(&format!("{}/", self.folder), &chart).is_none() {
+                    self.files.extract(&chart);
+                }
+                self.add(&chart, self.loader.files(&chart, &BTreeSet::new())?)?;
+                self.complete(&chart, Some(&chart))?;
+            }
+        } else if let Some(source) = inflated.source()
+            && let Ok(ChartSource::Remote(remote)) = ChartSource::of(&source)
+        {
+            let stored_at = path::join(self.folder, &ChartSource::stored_at(&source));
+            self.pulls.extend(self.seen.insert(stored_at.clone()).then_some((stored_at, remote)));
+        }
+        if self.charts + self.pulls.len() > MAX_CHARTS {
+            Err(ScanError::TooManyCharts(self.folder.into()))
+        } else {
+            Ok(())
+        }
     }
 
     fn use_folder(&mut self, named: &str) -> Result<(), ScanError> {
@@ -161,6 +187,33 @@ impl<'a> Gathering<'a> {
     }
 }
 
+impl Loader<'_> {
+    /// Whether a bundle with these options has no chart or kustomization of its own, so that it is made of the plain
+    /// manifests and the kustomizations below its folder.
+    pub(super) fn is_plain(&self, folder: &str, options: &Options) -> bool {
+        let is_own_folder = |named: &str| path::resolve(folder, named).as_deref() == Some(folder);
+        options.kustomize.dir.is_empty()
+            && matches!(ChartSource::of(&options.helm), Ok(ChartSource::Folder(named)) if is_own_folder(&named))
+            && !self.has_file(&path::join(folder, chart::MANIFEST))
+            && kustomization::file_in(self, folder).is_none()
+    }
+}
+
+/// A path that cannot be followed counts as a file, so that the fault is reported when that is gathered.
+impl Repository for Loader<'_> {
+    fn has_file(&self, file: &str) -> bool {
+        !matches!(self.tree.file(file), Ok(None))
+    }
+
+    fn bytes_of(&self, file: &str) -> Option<Cow<'_, [u8]>> {
+        self.read(&self.tree.file(file).ok()??).ok().map(Into::into)
+    }
+
+    fn real_path(&self, path: &str) -> String {
+        self.tree.follow(path).unwrap_or_else(|_| path.into())
+    }
+}
+
 /// A bundle's files without those of the bundles nested in it, which other clusters may get and its own must not see.
 /// `None` if it has none. A chart keeps its whole folder, since a template may read any file there. What a
 /// kustomization reads is added again by [`Gathering::start`].
@@ -192,7 +245,7 @@ pub(super) fn own_charts(folder: &str, config: &FleetYaml) -> Vec<String> {
 }
 
 /// Each chart and kustomization that some cluster may come to use, or `None` if they are too many.
-fn variants(config: &FleetYaml) -> Option<Vec<Options>> {
+pub(super) fn variants(config: &FleetYaml) -> Option<Vec<Options>> {
     let sources_of = |options: &Options| {
         let mut sources = Options { kustomize: options.kustomize.clone(), ..Options::default() };
         let (helm, from) = (&mut sources.helm, options.helm.clone());

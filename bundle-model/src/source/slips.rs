@@ -13,7 +13,9 @@ use super::{
 use crate::{
     content::Files,
     object::{Lookup, group_of},
-    path, yaml,
+    path,
+    render::kustomization::FILE_NAMES,
+    yaml,
 };
 
 /// A larger file is not parsed here.
@@ -73,9 +75,9 @@ fn is_near_options_name(base: &str) -> bool {
 }
 
 /// A manifest that cannot be parsed counts too, so that the render can say what is wrong with it.
-fn is_deployable(name: &str, bytes: &[u8]) -> bool {
+pub(super) fn is_deployable(name: &str, bytes: &[u8]) -> bool {
     let stem = path::split(name).1.split('.').next().unwrap_or_default().to_lowercase();
-    if !path::has_extension(name, &["yaml", "yml", "json"]) {
+    if !path::has_extension(name, &["yaml", "yml", "json"]) && !FILE_NAMES.contains(&path::split(name).1) {
         return false;
     } else if matches!(stem.as_str(), "chart" | "kustomization" | "kustomisation") {
         return true;
