@@ -149,6 +149,20 @@ api_structs!(
         pub resources: Vec<RepoResource>,
         /// How many objects the budget left out of resources.
         pub omitted_resources: i64,
+        /// The kustomize bases that are not deployed by themselves. One stays here when its last user leaves.
+        pub skipped_bases: Vec<SkippedBase>,
+    }
+
+    /// A kustomize base that is not deployed by itself.
+    #[derive(Eq)]
+    pub struct SkippedBase {
+        /// From the repository's root.
+        pub path: String,
+        /// Why it counts as a base.
+        #[serde_with(skip_apply)]
+        pub reason: SkipReason,
+        /// The folder of a kustomization that uses it, used it, or uses one beside it.
+        pub used_by: String,
     }
 
     /// What became of one commit.
@@ -228,6 +242,15 @@ pub enum Outcome {
     Ready,
     Failed,
     Superseded,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SkipReason {
+    #[default]
+    Base,
+    FormerBase,
+    Component,
+    AmongBases,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

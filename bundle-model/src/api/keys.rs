@@ -32,6 +32,8 @@ pub const FORMAT: &str = "ballast.dev/format";
 pub const IGNORED: &str = "ballast.dev/ignored";
 /// Annotation on a Bundle with downloaded charts: a digest of all that decided its content.
 pub const CONTENT_CACHE_KEY: &str = "ballast.dev/recipe";
+/// Annotation on a Bundle with kustomizations: those that it deploys with no fleet.yaml of their own, as a JSON list.
+pub const KUSTOMIZATIONS: &str = "ballast.dev/kustomizations";
 /// Annotation on a BundleDeployment: a resourceVersion from when its newest version was staged.
 pub const STAGED_AT: &str = "ballast.dev/staged-at";
 /// Annotation that a person puts on a BundleDeployment to let its deletion finish although a delete hook has failed.
