@@ -31,6 +31,8 @@ pub enum ScanError {
     Yaml { path: String, error: YamlError },
     BadFile { path: String, line: usize, cause: String },
     NameClash { name: String, first: String, second: String },
+    MayBeBase { folder: String, broken: String },
+    BecomesBase { folder: String, user: String },
 }
 
 impl ScanError {
@@ -76,6 +78,13 @@ impl ScanError {
             Self::NameClash { name, first, second } => {
                 say(&format!("{first:?} and {second:?} both give the bundle name {name}; set name in a fleet.yaml"))
             }
+            Self::BecomesBase { folder, user } => say(&format!(
+                "{folder:?} is deployed, and is now a base of {user:?}; give it a fleet.yaml to keep it, or list it in .fleetignore to remove it"
+            )),
+            Self::MayBeBase { folder, broken } => say(&format!(
+                "{folder:?} may be the base that {broken} fails to name, and waits; mend that file, or give the folder a fleet.yaml"
+            ))
+            .naming(Place::new(broken, 0)),
         }
     }
 

@@ -7,17 +7,21 @@ use serde_json::json;
 
 use super::{
     FleetYaml, ScanError, Tree,
+    bases::{Bases, Selection},
     files::{Loader, SourceReader},
     gather::{self, Gathering},
     locate::{self, BundleRoot, Scope},
     slips,
 };
 use crate::{
+    api::SkippedBase,
     blob::BlobKind,
     cause::{Cause, Place},
     digest::sha256_hex,
     object::merge_maps,
-    path, values,
+    path,
+    render::kustomization,
+    values,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +37,10 @@ pub struct ScannedBundle {
     pub values_id: String,
     /// If charts were downloaded for it, a digest of all that decided the content.
     pub cache_key: Option<String>,
+    /// The kustomizations that it deploys with no fleet.yaml of their own. `None` if it has no kustomization.
+    pub kustomizations: Option<BTreeSet<String>>,
+    /// It has only the bases of other bundles, and was deployed before they became that. It is never created.
+    pub is_leftover: bool,
 }
 
 impl ScannedBundle {
@@ -47,23 +55,38 @@ pub type Loaded = (ScannedBundle, Option<Vec<u8>>);
 
 /// The bundles of a commit, one at a time so that only one's files are in memory. A faulty bundle
 /// does not hide the others.
-pub fn scan<'a>(
-    tree: &'a Tree,
-    commit: &'a str,
-    scope: &'a Scope,
-    reader: &'a dyn SourceReader,
-) -> impl Iterator<Item = Result<Loaded, ScanError>> + use<'a> {
+pub struct ScannedBundles<'a> {
+    /// The kustomize bases that are not deployed by themselves.
+    pub skipped: Vec<SkippedBase>,
+    loader: Loader<'a>,
+    located: std::vec::IntoIter<Result<(BundleRoot, Selection), ScanError>>,
+    folders_by_name: BTreeMap<String, String>,
+}
+
+pub fn scan<'a>(tree: &'a Tree, commit: &'a str, scope: &'a Scope, reader: &'a dyn SourceReader) -> ScannedBundles<'a> {
     let loader = Loader { tree, reader, commit, scope };
-    let (roots, errors) = loader.locate();
-    let mut folders_by_name = BTreeMap::new();
-    let bundles = roots.into_iter().map(move |root| {
-        let (bundle, archive) = loader.load(&root)?;
-        match folders_by_name.insert(bundle.name.clone(), root.folder) {
-            Some(first) => Err(ScanError::NameClash { name: bundle.name, first, second: bundle.folder }),
-            None => Ok((bundle, archive)),
-        }
-    });
-    errors.into_iter().map(Err).chain(bundles)
+    let (mut roots, mut errors, misnamed) = loader.locate();
+    // A bundle whose options are misnamed still uses its bases.
+    let mut bases = Bases::among(&loader, &roots, !errors.is_empty() || !misnamed.is_empty());
+    errors.extend(misnamed.into_iter().map(|file| slips::reject_misnamed(file, &mut roots)));
+    let select = |root| bases.select(&root).map(|selection| selection.map(|it| (root, it))).transpose();
+    let located: Vec<_> = errors.into_iter().map(Err).chain(roots.into_iter().filter_map(select)).collect();
+    let skipped = bases.into_skipped();
+    ScannedBundles { skipped, loader, located: located.into_iter(), folders_by_name: BTreeMap::new() }
+}
+
+impl Iterator for ScannedBundles<'_> {
+    type Item = Result<Loaded, ScanError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.located.next()?.and_then(|(root, selection)| {
+            let (bundle, archive) = self.loader.load(&root, selection)?;
+            match self.folders_by_name.insert(bundle.name.clone(), root.folder) {
+                Some(first) => Err(ScanError::NameClash { name: bundle.name, first, second: bundle.folder }),
+                None => Ok((bundle, archive)),
+            }
+        }))
+    }
 }
 
 struct Content {
@@ -74,7 +97,8 @@ struct Content {
 }
 
 impl Loader<'_> {
-    fn locate(&self) -> (BTreeSet<BundleRoot>, Vec<ScanError>) {
+    /// Also returns the files that look like a misnamed fleet.yaml.
+    fn locate(&self) -> (BTreeSet<BundleRoot>, Vec<ScanError>, BTreeSet<String>) {
         let Scope { paths, bundles, .. } = self.scope;
         let (mut roots, mut errors, mut misnamed) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
         for bundle in bundles {
@@ -104,11 +128,10 @@ impl Loader<'_> {
                 Err(error) => errors.push(error),
             }
         }
-        errors.extend(misnamed.into_iter().map(|file| slips::reject_misnamed(file, &mut roots)));
-        (roots, errors)
+        (roots, errors, misnamed)
     }
 
-    fn load(&self, root: &BundleRoot) -> Result<Loaded, ScanError> {
+    fn load(&self, root: &BundleRoot, selection: Selection) -> Result<Loaded, ScanError> {
         let folder = &root.folder;
         let options_file = self.options_file(root)?;
         let (mut config, mut notes) = match &options_file {
@@ -126,15 +149,55 @@ impl Loader<'_> {
         }
         let options_file = options_file.map(|file| file.path);
         left_out.extend(options_file.clone());
-        let Content { name: contents_id, archive, cache_key } = self.content(folder, &left_out, &config)?;
+        let Selection { left_out: bases, deployed: kustomizations, is_leftover, needs_choice, notes: on_bases } =
+            selection;
+        // With its own folder named, a bundle builds nothing below that, and its render asks for a choice.
+        if needs_choice || self.has_alternatives(folder, &mut config)? {
+            config.options.kustomize.dir = ".".into();
+        }
+        notes.extend(on_bases);
+        let Content { name: contents_id, archive, cache_key } = self.content(folder, &left_out, &bases, &config)?;
         let name = if config.name.is_empty() { root.derived_name(&self.scope.repo_name) } else { config.name.clone() };
         let folder = folder.clone();
         let values_id = String::new();
-        Ok((ScannedBundle { name, folder, options_file, config, notes, contents_id, values_id, cache_key }, archive))
+        let bundle = ScannedBundle {
+            name,
+            folder,
+            options_file,
+            config,
+            notes,
+            contents_id,
+            values_id,
+            cache_key,
+            kustomizations,
+            is_leftover,
+        };
+        Ok((bundle, archive))
     }
 
-    fn content(&self, folder: &str, left_out: &BTreeSet<String>, config: &FleetYaml) -> Result<Content, ScanError> {
+    /// Whether customizations choose among kustomizations that a cluster which matches none would get all at once.
+    fn has_alternatives(&self, folder: &str, config: &mut FleetYaml) -> Result<bool, ScanError> {
+        let chosen = config.options_mut().filter_map(|options| path::resolve("", &options.kustomize.dir));
+        let chosen: Vec<String> = chosen.filter(|dir| !dir.is_empty() && !kustomization::is_in_overlays(dir)).collect();
+        if chosen.is_empty() || !self.is_plain(folder, &config.options) {
+            return Ok(false);
+        }
+        let found = kustomization::topmost(&self.files(folder, &BTreeSet::new())?);
+        Ok(chosen.iter().any(|dir| found.contains(dir) || path::ancestors(dir).any(|up| found.contains(up))))
+    }
+
+    fn content(
+        &self,
+        folder: &str,
+        left_out: &BTreeSet<String>,
+        bases: &BTreeSet<String>,
+        config: &FleetYaml,
+    ) -> Result<Content, ScanError> {
         let mut own = self.bundle_files(folder, &gather::own_charts(folder, config), left_out)?;
+        for base in bases.iter().filter_map(|base| path::below(base, folder)) {
+            own.extract(base);
+            own.remove(base);
+        }
         if let Some(without_nested) = gather::without_nested_bundles(&own, config) {
             // Release d8a45e1 stored nested bundles with their parent. That content stays until its files change,
             // since a new name would render the bundle again and make its random values anew.

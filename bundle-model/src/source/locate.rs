@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ScanError, Tree};
+use super::{History, ScanError, Tree};
 use crate::{
     api::{BundlePath, GitRepoSpec},
     names,
     path::{self, shell_glob},
+    render::kustomization::FILE_NAMES,
 };
 
 pub(super) const OPTIONS_FILES: [&str; 2] = ["fleet.yaml", "fleet.yml"];
@@ -77,7 +78,8 @@ fn bundles_in<'a>(tree: &'a Tree, folder: &str) -> BTreeSet<&'a str> {
     // A stray package.json must not turn the root of a repository of bundles into one more.
     let extensions: &[&str] = if found.is_empty() { &["yaml", "yml", "json"] } else { &["yaml", "yml"] };
     let unclaimed = |name: &str| !is_hidden(name) && !path::ancestors(name).any(|above| found.contains(above));
-    if files().any(|name| path::has_extension(name, extensions) && unclaimed(name)) {
+    let is_manifest = |name: &str| path::has_extension(name, extensions) || FILE_NAMES.contains(&path::split(name).1);
+    if files().any(|name| is_manifest(name) && unclaimed(name)) {
         found.insert("");
     }
     found
@@ -94,11 +96,13 @@ pub struct Scope {
     pub paths: Vec<String>,
     pub bundles: Vec<BundlePath>,
     pub force_sync_generation: i64,
+    /// `None` where there is no cluster to ask.
+    pub history: Option<History>,
 }
 
 impl Scope {
     pub fn new(repo_name: &str, spec: &GitRepoSpec) -> Self {
         let GitRepoSpec { paths, bundles, force_sync_generation, .. } = spec.clone();
-        Self { repo_name: repo_name.into(), paths, bundles, force_sync_generation }
+        Self { repo_name: repo_name.into(), paths, bundles, force_sync_generation, history: None }
     }
 }

@@ -6,10 +6,12 @@
 
 mod access;
 mod amendment;
+mod bases;
 mod error;
 mod files;
 mod fleet_yaml;
 mod gather;
+mod history;
 mod load;
 mod locate;
 pub(crate) mod near_miss;
@@ -24,7 +26,8 @@ pub use amendment::{Amendment, Risk};
 pub use error::ScanError;
 pub use files::SourceReader;
 pub use fleet_yaml::FleetYaml;
-pub use load::{Loaded, ScannedBundle, scan};
+pub use history::History;
+pub use load::{Loaded, ScannedBundle, ScannedBundles, scan};
 pub use locate::{Scope, literal_path};
 pub use polling::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, SyncOutcome, SyncReport};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};

@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ScannedBundle;
-use crate::{api::GitRepo, cause::Cause};
+use crate::{
+    api::{GitRepo, SkippedBase},
+    cause::Cause,
+};
 
 /// What one commit holds for a GitRepo.
 #[derive(Debug, Serialize, Deserialize)]
@@ -13,6 +16,7 @@ pub struct Scan {
     pub commit: String,
     pub bundles: Vec<ScannedBundle>,
     pub errors: Vec<Cause>,
+    pub skipped: Vec<SkippedBase>,
     pub incomplete: Option<IncompleteScan>,
 }
 
@@ -99,13 +103,14 @@ impl Findings {
     /// What to report, in order, once the scan's Bundles have been `written`.
     pub fn reports(&self, written: SyncOutcome) -> Vec<SyncReport> {
         let (has_answered, webhook) = (self.failure.is_none(), &self.trigger.webhook);
-        let of_scan = self.scan.as_ref().and_then(|Scan { commit, incomplete, .. }| match incomplete {
+        let of_scan = self.scan.as_ref().and_then(|Scan { commit, incomplete, skipped, .. }| match incomplete {
             Some(IncompleteScan::PutOff) => has_answered.then(|| SyncReport::Writing { commit: commit.clone() }),
             // With the remote down and nothing written, this would only make the failure flicker.
             _ => (has_answered || written.has_changes).then(|| SyncReport::Done {
                 commit: commit.clone(),
                 errors: written.errors,
                 withheld: written.withheld,
+                skipped: skipped.clone(),
                 digest: written.digest,
                 fresh_since: has_answered.then(|| webhook.clone()),
             }),
@@ -173,6 +178,8 @@ pub enum SyncReport {
         errors: Vec<Cause>,
         /// The Bundles whose removal a pause holds back.
         withheld: Vec<String>,
+        /// The kustomize bases that are not deployed by themselves.
+        skipped: Vec<SkippedBase>,
         /// [`crate::api::Bundle::digest_of`] the commit's Bundles.
         digest: String,
         /// If the remote answered for this generation of the spec, the last webhook before it was asked.

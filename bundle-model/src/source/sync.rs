@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use kube_core::ResourceExt;
+use serde_json::json;
 
 use super::ScannedBundle;
 use crate::{
@@ -80,6 +81,7 @@ pub fn plan_sync(
         bundle
     };
 
+    let scanned = &still_wanted(scanned, existing);
     let wanted: Vec<Bundle> = scanned.iter().map(|it| Bundle::new(&it.name, bundle_spec(&repo.spec, it))).collect();
     let mut plan = SyncPlan { errors: scan_errors.to_vec(), digest: Bundle::digest_of(&wanted), ..SyncPlan::default() };
     let mut creations = Vec::new();
@@ -142,10 +144,20 @@ pub fn placeholders(
     existing: &[&Bundle],
     deployments: &[&BundleDeployment],
 ) -> Vec<Bundle> {
-    let known = existing.iter().map(|bundle| bundle.name_any()).chain(scanned.iter().map(|found| found.name.clone()));
+    let wanted = still_wanted(scanned, existing).into_iter().map(|found| found.name.clone());
+    let known = existing.iter().map(|bundle| bundle.name_any()).chain(wanted);
     let running = deployments.iter().filter(|deployment| !deployment.is_deleted());
     let running: BTreeSet<String> = running.map(|deployment| deployment.name_any()).collect();
     running.difference(&known.collect()).map(|name| blank(repo, name)).collect()
+}
+
+/// Git does not want a leftover, so deleting its Bundle is what removes it. A placeholder, which has no content, does
+/// not bring it back.
+fn still_wanted<'a>(scanned: &'a [ScannedBundle], existing: &[&Bundle]) -> Vec<&'a ScannedBundle> {
+    let exists = |name: &str| {
+        existing.iter().any(|it| it.name_any() == name && !it.is_deleted() && !it.spec.contents_id.is_empty())
+    };
+    scanned.iter().filter(|found| !found.is_leftover || exists(&found.name)).collect()
 }
 
 fn with_deletion_reason(bundle: &Bundle, deletion_reason: DeletionReason) -> Bundle {
@@ -166,11 +178,13 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.iter().join("\n"))));
-    let reserved = [keys::CONTENT_CACHE_KEY, keys::DELETION_REASON, keys::CONFIRMED_REMOVAL];
+    let reserved = [keys::CONTENT_CACHE_KEY, keys::KUSTOMIZATIONS, keys::DELETION_REASON, keys::CONFIRMED_REMOVAL];
     annotations.retain(|key, _| !reserved.contains(&key.as_str()));
     // Left by a removal that was called off before the deletion.
     bundle.annotations_mut().remove(keys::DELETION_REASON);
     annotations.extend(found.cache_key.clone().map(|cache_key| (keys::CONTENT_CACHE_KEY.into(), cache_key)));
+    annotations
+        .extend(found.kustomizations.as_ref().map(|list| (keys::KUSTOMIZATIONS.into(), json!(list).to_string())));
     metadata::inherit(&mut bundle.metadata, &found.config.labels, &annotations);
     bundle.labels_mut().insert(keys::REPO_NAME.into(), repo.name_any());
     bundle.spec = bundle_spec(&repo.spec, found);
