@@ -136,7 +136,11 @@ impl Arguments {
 
 impl Workbench<'_> {
     pub fn scan(&self) -> impl Iterator<Item = Result<Loaded, ScanError>> {
-        source::scan(&self.tree.tree, &self.tree.commit, &self.scope, &self.tree)
+        let bundles = source::scan(&self.tree.tree, &self.tree.commit, &self.scope, &self.tree);
+        for base in &bundles.skipped {
+            super::terminal::note(&base.note());
+        }
+        bundles
     }
 
     /// The groups that the Cluster is in.

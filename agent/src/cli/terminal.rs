@@ -238,6 +238,11 @@ pub fn warn(text: &str) {
     aside(|page| page.line(&[(WARNING, "warning: "), (PLAIN, text)]));
 }
 
+/// Prints what is worth knowing, and no fault.
+pub fn note(text: &str) {
+    aside(|page| page.line(&[(FAINT, "note: "), (PLAIN, text)]));
+}
+
 /// Prints an error. If it has several lines, the last is advice and is printed on its own.
 pub fn error(text: &str) {
     let (cause, advice) = text.rsplit_once('\n').unwrap_or((text, ""));

@@ -30,7 +30,7 @@ const FOREGROUND_CHART_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
     pub remote: Remote,
-    scope: Scope,
+    pub scope: Scope,
 }
 
 impl Subject {
@@ -113,9 +113,11 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
         return Ok(Reply::Unchanged);
     };
     let reader = CheckoutReader { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
-    let mut scan = Scan { commit: checkout.commit.clone(), bundles: Vec::new(), errors: Vec::new(), incomplete: None };
+    let bundles = source::scan(&checkout.tree, &checkout.commit, scope, &reader);
+    let (commit, skipped) = (checkout.commit.clone(), bundles.skipped.clone());
+    let mut scan = Scan { commit, bundles: Vec::new(), errors: Vec::new(), skipped, incomplete: None };
     let mut has_transient_error = false;
-    for found in source::scan(&checkout.tree, &checkout.commit, scope, &reader) {
+    for found in bundles {
         match found {
             Ok((mut bundle, archive)) => {
                 let values = StoredValues::extract(bundle.config.options_mut());

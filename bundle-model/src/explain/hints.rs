@@ -28,7 +28,7 @@ impl ScanError {
             Self::Unreadable { .. } => "check the file's permissions",
             Self::Yaml { error: YamlError { problem: Problem::Syntax(_), .. }, .. } => SYNTAX,
             Self::Yaml { .. } | Self::BadFile { .. } => "`ballast schema` gives an editor every key and its type",
-            Self::NameClash { .. } | Self::MisnamedOptions(_) => "",
+            Self::NameClash { .. } | Self::MisnamedOptions(_) | Self::MayBeBase { .. } | Self::BecomesBase { .. } => "",
         }
     }
 }

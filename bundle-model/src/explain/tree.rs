@@ -261,7 +261,9 @@ fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
     // A Bundle that has left Git looks like any other, so only this tells that resuming removes it.
     let held = ConditionType::Held.find(&status.conditions).filter(|held| held.cause().reason == Reason::Paused);
     let held = held.map(|held| held.message.clone()).filter(|held| !node.causes.contains(held));
-    node.warnings = crate::support::notes_on_repo(&repo.spec).chain(held).collect();
+    let bases = repo.status.iter().flat_map(|status| &status.skipped_bases).take(crate::text::MAX_LISTED);
+    let on_bases = bases.map(crate::api::SkippedBase::note);
+    node.warnings = crate::support::notes_on_repo(&repo.spec).chain(held).chain(on_bases).collect();
     node
 }
 

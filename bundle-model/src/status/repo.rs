@@ -15,7 +15,8 @@ use super::{
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, DeletionReason, GitJobStatus,
-        GitRepo, GitRepoDisplay, GitRepoStatus, Outcome, PastCommit, ResourceCounts, RetainingBundle, keys,
+        GitRepo, GitRepoDisplay, GitRepoStatus, Outcome, PastCommit, ResourceCounts, RetainingBundle, SkippedBase,
+        keys,
     },
     cause::{Cause, Reason},
     conditions::Conditions,
@@ -84,7 +85,8 @@ pub fn repo_status(
     let from_bundles = bundles.iter().filter_map(|bundle| {
         Some(format!("bundle {}: {}", bundle.name_any(), Supported.false_message(&bundle.status.as_ref()?.conditions)?))
     });
-    conditions.warn(Supported, support::notes_on_repo(&repo.spec).chain(from_bundles));
+    let on_bases = status.skipped_bases.iter().map(SkippedBase::note);
+    conditions.warn(Supported, support::notes_on_repo(&repo.spec).chain(from_bundles).chain(on_bases));
     let removed = clusters.iter().flat_map(|cluster| cluster.removed_bundles()).filter(|it| it.repo == repo.name_any());
     conditions.retained(deployments.iter().filter_map(|it| RetainingBundle::of(it)).chain(removed.cloned()));
     status.conditions = conditions.finish();
@@ -131,6 +133,9 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
         if !writing {
             status.commit.clone_from(commit);
         }
+    }
+    if let SyncReport::Done { skipped, .. } = report {
+        status.skipped_bases = within_budget(skipped.iter().cloned(), MAX_ROLLUP_BYTES);
     }
     status.git_job_status = Some(match failure {
         Some(_) => GitJobStatus::Failed,

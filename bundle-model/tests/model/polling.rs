@@ -17,7 +17,7 @@ fn repo(uid: &str, generation: u32, webhook: &str) -> GitRepo {
 }
 
 fn scan(commit: &str, incomplete: Option<IncompleteScan>) -> Scan {
-    Scan { commit: commit.into(), bundles: Vec::new(), errors: Vec::new(), incomplete }
+    Scan { commit: commit.into(), bundles: Vec::new(), errors: Vec::new(), skipped: Vec::new(), incomplete }
 }
 
 fn found(incomplete: Option<IncompleteScan>, failure: Option<&str>) -> Findings {
@@ -95,6 +95,7 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
         commit: "c1".into(),
         errors: vec![bundle_model::cause::Cause::warning("broken")],
         withheld: vec!["paused".into()],
+        skipped: Vec::new(),
         fresh_since: fresh_since.map(Into::into),
     };
     let failed = || SyncReport::FetchFailed { cause: "down".into(), webhook: "noon".into() };

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DeletionReason, GitRepo, Options, keys},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DeletionReason, GitRepo, Options, SkippedBase, keys},
     cause::Cause,
     content::Files,
     deploy::{Inventory, planner::Render},
     render::{HelmRelease, Plan},
-    source::{self, ScannedBundle, Scope},
+    source::{self, History, ScannedBundle, Scope},
     targeting::{HeldRemoval, ValuesSecret, deployment_id, namespace_of, options_for},
     values::{Input, Inputs, copies_of},
 };
@@ -72,7 +72,13 @@ impl Pusher<'_> {
             });
         }
 
-        for found in source::scan(&tree.tree, &tree.commit, &Scope::new(&name, &self.repo.spec), tree) {
+        let history = History::of(self.repo, &bundles.iter().collect_vec(), &deployments.iter().collect_vec());
+        let scope = Scope { history: Some(history), ..Scope::new(&name, &self.repo.spec) };
+        let scanned = source::scan(&tree.tree, &tree.commit, &scope, tree);
+        let is_news = |base: &&_| self.repo.status.as_ref().is_none_or(|status| !status.skipped_bases.contains(base));
+        let warnings = scanned.skipped.iter().filter(is_news).map(SkippedBase::note).collect();
+        remarks.push(BundlePreview { warnings, ..about("") });
+        for found in scanned {
             let (bundle, archive) = match found {
                 Ok(loaded) => loaded,
                 Err(error) => {

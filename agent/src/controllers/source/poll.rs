@@ -7,7 +7,7 @@ use std::{
 
 use bundle_model::{
     api::{GitRepo, keys},
-    source::{PollTrigger, Scan},
+    source::{History, PollTrigger, Scan},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -27,7 +27,7 @@ use crate::{
         attempt_all,
         client::Key,
         metrics::{ErrorSource, METRICS},
-        process,
+        process, refs,
     },
     storage::blobs::Pin,
 };
@@ -151,10 +151,12 @@ impl SourceController {
         Ok(fetched)
     }
 
-    /// Tells a fetch what it need neither pack nor download.
+    /// Tells a fetch what it need neither pack nor download, and what is deployed so far.
     fn with_stored_content(&self, repo: &Key, mut request: Request) -> Request {
         request.stored = self.hub.contents.names_in(&repo.namespace);
-        let bundles = self.hub.bundles_of(repo);
+        let (bundles, deployments) = (self.hub.bundles_of(repo), self.hub.deployments_of(repo));
+        request.subject.scope.history =
+            self.hub.repos.get(repo).map(|repo| History::of(&repo, &refs(&bundles), &refs(&deployments)));
         let whole = bundles.iter().filter(|bundle| request.stored.contains(&bundle.spec.contents_id));
         request.by_cache_key.extend(whole.filter_map(|it| {
             Some((it.annotations().get(keys::CONTENT_CACHE_KEY)?.clone(), it.spec.contents_id.clone()))
