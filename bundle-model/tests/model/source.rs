@@ -12,7 +12,7 @@ use kube_core::ResourceExt;
 use crate::support::{config_map, files, typed};
 
 /// An empty file stands for a manifest, unless it is a fleet.yaml or .fleetignore.
-struct Entries<'a>(&'a [(&'a str, &'a str)]);
+pub struct Entries<'a>(pub &'a [(&'a str, &'a str)]);
 
 impl SourceReader for Entries<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, String> {
@@ -23,7 +23,7 @@ impl SourceReader for Entries<'_> {
 
     /// The chart's one template is named after what was asked for.
     fn pull(&self, _: &str, chart: &RemoteChart) -> Result<Files, String> {
-        Ok(files(&[(&chart.to_string().replace("https://", "").replace(' ', "+"), "")]))
+        Ok(files(&[(&chart.to_string().replace("https://", "").replace("oci://", "").replace(' ', "+"), "")]))
     }
 
     fn stored(&self, _: &str) -> Option<String> {
@@ -36,13 +36,17 @@ impl SourceReader for Entries<'_> {
 }
 
 /// Content that starts with `-> ` makes a symlink.
-fn scanned(entries: &[(&str, &str)], spec: &str) -> (Vec<(ScannedBundle, Files)>, Vec<String>) {
+pub fn tree_of(entries: &[(&str, &str)]) -> Tree {
     let node = |content: &str| match content.strip_prefix("-> ") {
         Some(target) => Node::Symlink { target: target.into() },
         None if content == "submodule" => Node::Submodule { cause: "no route".into() },
         None => Node::File { size: content.len() as u64 },
     };
-    let tree = Tree(entries.iter().map(|(path, content)| ((*path).into(), node(content))).collect());
+    Tree(entries.iter().map(|(path, content)| ((*path).into(), node(content))).collect())
+}
+
+pub fn scanned(entries: &[(&str, &str)], spec: &str) -> (Vec<(ScannedBundle, Files)>, Vec<String>) {
+    let tree = tree_of(entries);
     let (mut bundles, mut errors) = (Vec::new(), Vec::new());
     for found in scan(&tree, "c1", &Scope::new("repo", &typed::<GitRepoSpec>(spec)), &Entries(entries)) {
         match found {
