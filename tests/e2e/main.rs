@@ -21,6 +21,7 @@ mod hooks;
 mod hub;
 mod installing;
 mod isolation;
+mod kustomize;
 mod lifecycle;
 mod limits;
 mod liveness;

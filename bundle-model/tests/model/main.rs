@@ -4,6 +4,7 @@
 
 mod access;
 mod app;
+mod bases;
 mod cluster;
 mod deletion;
 mod deploy;
@@ -11,6 +12,7 @@ mod explain;
 mod field_places;
 mod formats;
 mod hub;
+mod kustomize;
 mod moves;
 mod order;
 mod outside;
