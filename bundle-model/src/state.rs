@@ -4,7 +4,7 @@ use crate::{
     api::{
         BundleDeployment, BundleDeploymentSpec, BundleDeploymentStatus, BundleState, ConditionStatus, ConditionType,
     },
-    cause::Reason,
+    cause::{Cause, Reason},
 };
 
 /// A BundleDeployment's state now. A status that describes an older spec says nothing about this one.
@@ -24,6 +24,17 @@ pub fn running_state(deployment: &BundleDeployment) -> BundleState {
         _ if status.resource_counts.modified > 0 || status.resource_counts.missing > 0 => BundleState::Modified,
         _ => BundleState::Ready,
     }
+}
+
+/// Whether the version that should run waits for the bundles that `dependsOn` names.
+pub(crate) fn awaits_dependency(deployment: &BundleDeployment) -> bool {
+    let status = deployment.status.as_ref().filter(|_| deployment.reports_its_version());
+    status.is_some_and(|status| dependency_wait(status).is_some())
+}
+
+pub(crate) fn dependency_wait(status: &BundleDeploymentStatus) -> Option<Cause> {
+    let wait = ConditionType::Deployed.cause_if(ConditionStatus::Unknown, &status.conditions);
+    wait.filter(|cause| cause.reason == Reason::DependencyNotReady)
 }
 
 pub(crate) fn is_pruning(status: &BundleDeploymentStatus) -> bool {

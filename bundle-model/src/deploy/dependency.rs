@@ -27,25 +27,47 @@ pub fn await_dependencies(context: &BundleContext<'_>) -> Progress {
     if has_index && !context.index.is_some_and(has_arrived) {
         return Progress::waiting("waiting for the commit's index, and for the bundles in it that dependsOn names");
     }
-    let mut unready = Vec::new();
-    for wanted in &own.spec.depends_on {
-        let accepted =
-            if wanted.accepted_states.is_empty() { &[BundleState::Ready] } else { wanted.accepted_states.as_slice() };
-        let matches = matching(own, wanted, all).collect_vec();
-        if matches.is_empty() {
-            return Progress::Failed(Cause::new(Reason::InvalidSpec, describe_absent(own, wanted)));
-        }
-        unready.extend(matches.into_iter().filter(|other| !accepted.contains(&state_of_dependency(other))));
+    if let Some(absent) = own.spec.depends_on.iter().find(|wanted| matching(own, wanted, all).next().is_none()) {
+        return Progress::Failed(Cause::new(Reason::InvalidSpec, describe_absent(own, absent)));
     }
+    let unready = own.unready_dependencies(all);
     if unready.is_empty() {
         return Progress::Complete;
     }
-    let names = some_of(unready.iter().map(|other| other.name_any()).sorted().dedup(), " ");
-    Progress::Failed(match dependency_cycle(own, all) {
-        Some(cycle) => Cause::new(Reason::InvalidSpec, cycle),
-        // As Fleet words it. Fleet reports this wait as an error, and so does a status.
-        None => Cause::new(Reason::DependencyNotReady, format!("dependent bundle(s) are not ready: [{names}]")),
-    })
+    if let Some(cycle) = dependency_cycle(own, all) {
+        return Progress::Failed(Cause::new(Reason::InvalidSpec, cycle));
+    }
+    let states = some_of(unready.into_iter().map(describe_unready), ", ");
+    Progress::Waiting(Cause::new(Reason::DependencyNotReady, format!("waiting for dependsOn: {states}")))
+}
+
+impl BundleDeployment {
+    /// The bundles that its `dependsOn` names and does not accept as they are, by name. `all` are those of its cluster.
+    pub fn unready_dependencies<'a>(&'a self, all: &'a [&'a Self]) -> Vec<&'a Self> {
+        let unready_of = |wanted| matching(self, wanted, all).filter(move |other| !is_accepted(wanted, other));
+        let unready = self.spec.depends_on.iter().flat_map(unready_of);
+        unready.sorted_by_key(|other| &other.metadata.name).dedup_by(|a, b| a.metadata.name == b.metadata.name).collect()
+    }
+}
+
+/// By default a dependency may have drifted, since it still serves, as long as none of its objects is missing.
+fn is_accepted(wanted: &BundleRef, other: &BundleDeployment) -> bool {
+    match state_of_dependency(other) {
+        state if !wanted.accepted_states.is_empty() => wanted.accepted_states.contains(&state),
+        BundleState::Modified => !lacks_objects(other),
+        state => state == BundleState::Ready,
+    }
+}
+
+fn lacks_objects(deployment: &BundleDeployment) -> bool {
+    deployment.status.as_ref().is_some_and(|status| status.resource_counts.missing > 0)
+}
+
+fn describe_unready(other: &BundleDeployment) -> String {
+    match state_of_dependency(other) {
+        BundleState::Modified if lacks_objects(other) => format!("{} has missing objects", other.name_any()),
+        state => format!("{} is {state}", other.name_any()),
+    }
 }
 
 /// What the removal of a bundle waits for: those that depend on it go first, since they may need its operator to finish.

@@ -109,7 +109,9 @@ impl CommitProgress {
             Some(BundleState::Modified) => bundle.modified_status.iter().all(|object| object.delete),
             _ => false,
         };
-        let is_busy = summary.wait_applied + summary.pending > 0
+        // A bundle that waits for a dependency makes no progress by itself.
+        let is_dependent = |bundle: &&NonReadyResource| bundle.reason == Reason::DependencyNotReady.name();
+        let is_busy = summary.wait_applied + summary.pending > count(listed.iter().filter(is_dependent).count())
             || listed.iter().any(is_moving)
             || summary.desired_ready - summary.ready > count(listed.len());
         let is_drifted =
@@ -117,7 +119,7 @@ impl CommitProgress {
         let drift = listed.iter().find(is_drifted).filter(|_| !is_busy);
         let trouble = Some(status.failure.clone()).filter(|cause| !cause.is_empty()).or_else(|| drift.map(describe));
 
-        let awaited = listed.iter().min_by_key(|bundle| bundle.reason == Reason::DependencyNotReady.name());
+        let awaited = listed.iter().min_by_key(is_dependent);
         let detail = match (&trouble, awaited) {
             (Some(trouble), _) => trouble.clone(),
             _ if repo.spec.paused => "the GitRepo is paused".into(),

@@ -9,6 +9,7 @@ use crate::{
         Outcome, RolloutPhase, RolloutStatus,
     },
     cause::Reason,
+    state::dependency_wait,
     text::clip,
 };
 
@@ -25,6 +26,7 @@ pub enum EventReason {
     ReleaseHalted,
     RemovalHeld,
     Deployed,
+    AwaitingDependency,
     DeployFailed,
     ObjectFailed,
     Drifted,
@@ -168,6 +170,8 @@ impl Eventful for BundleDeploymentStatus {
         let deployed =
             (!release.is_empty()).then(|| Fact::new(EventReason::Deployed, release, format!("applied {release}")));
         let generation = self.observed_generation.to_string();
+        let waiting =
+            dependency_wait(self).map(|cause| Fact::new(EventReason::AwaitingDependency, &generation, cause.message));
         let failed = self.deploy_failure().map(|cause| Fact::new(EventReason::DeployFailed, generation, cause.message));
         let broken = self.failed_object().map(|entry| Fact::new(EventReason::ObjectFailed, "", entry.plainly()));
         // What is missing from a version that is still being applied has not drifted.
@@ -179,7 +183,7 @@ impl Eventful for BundleDeploymentStatus {
             Some(entry) => Fact::new(EventReason::Drifted, "", entry.plainly()),
             None => Fact::ending(EventReason::Drifted, EventReason::DriftResolved, "every object is as in Git again"),
         });
-        [deployed, failed, broken, drift].into_iter().flatten().collect()
+        [deployed, waiting, failed, broken, drift].into_iter().flatten().collect()
     }
 }
 

@@ -80,7 +80,8 @@ impl Member<'_> {
 pub(super) struct Rollup {
     pub summary: Summary,
     pub worst: Option<BundleState>,
-    /// Why not all is Ready. The message quotes one member in each state, and the reason is that of the worst.
+    /// Why not all is Ready. The message quotes one member in each state, and the reason is that of the worst
+    /// that does not merely wait for a dependency.
     pub cause: Option<Cause>,
     /// The first member that has failed, also if the summary does not list it.
     pub failure: Option<String>,
@@ -99,9 +100,10 @@ impl Rollup {
             Summary { non_ready_resources: within_budget(listed, MAX_ROLLUP_BYTES), ..Self::counts(&members) };
 
         let states: BTreeSet<BundleState> = unready().map(|(state, _)| *state).collect();
-        // A member that only waits for a dependency would hide the one that has failed.
-        let quoted = |state| in_state(state).min_by_key(|member| member.cause().reason == Reason::DependencyNotReady);
-        let reason = states.last().and_then(|worst| quoted(*worst)).map(|member| member.cause().reason);
+        // A member that only waits for a dependency would hide the one that it waits for.
+        let is_dependent = |reason: &Reason| *reason == Reason::DependencyNotReady;
+        let quoted = |state| in_state(state).min_by_key(|member| is_dependent(&member.cause().reason));
+        let reason = states.iter().rev().filter_map(|state| Some(quoted(*state)?.cause().reason)).min_by_key(is_dependent);
         let firsts = states.into_iter().filter_map(|state| Some((state, quoted(state)?.entry())));
         let parts = firsts.flat_map(|(state, first)| {
             let cause = if first.message.is_empty() { String::new() } else { format!(": {}", first.message) };

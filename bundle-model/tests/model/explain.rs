@@ -23,7 +23,7 @@ fn only_a_failure_that_stands_ends_a_wait() {
     let bundle = |state: &str, message: &str| json!({"name": "b", "bundleState": state, "message": message});
     let (failed, dependent) = (
         bundle("ErrApplied", "no such kind"),
-        json!({"name": "b", "bundleState": "ErrApplied", "reason": "DependencyNotReady"}),
+        json!({"name": "b", "bundleState": "WaitApplied", "reason": "DependencyNotReady"}),
     );
     let with = |objects: &str, entry: Value| json!({"name": "a", "bundleState": if objects == "modifiedStatus" { "Modified" } else { "NotReady" }, objects: [entry]});
     let starting = with("nonReadyStatus", json!({"summary": {"transitioning": true}}));
@@ -31,14 +31,16 @@ fn only_a_failure_that_stands_ends_a_wait() {
         (json!([failed]), "failed", Some(5)),
         (json!([starting, failed]), "failed", Some(60)),
         (json!([starting, dependent]), "", None),
+        (json!([failed, dependent]), "failed", Some(5)),
+        (json!([failed, bundle("WaitApplied", "")]), "failed", Some(60)),
         (json!([with("modifiedStatus", json!({"patch": "{}"}))]), "", Some(5)),
         (json!([with("modifiedStatus", json!({"delete": true}))]), "", None),
         (json!([bundle("OutOfSync", "")]), "", None),
     ];
     for (bundles, failure, seconds) in cases {
-        let ending =
-            CommitProgress::of(&repo(&json!({"failure": failure, "summary": {"nonReadyResources": bundles}})), None)
-                .ending;
+        let waiting = bundles.as_array().unwrap().iter().filter(|it| it["bundleState"] == "WaitApplied").count();
+        let summary = json!({"waitApplied": waiting, "nonReadyResources": bundles});
+        let ending = CommitProgress::of(&repo(&json!({"failure": failure, "summary": summary})), None).ending;
         assert_eq!(
             ending.map(|it| (it.outcome.is_ok(), it.after)),
             seconds.map(|s| (false, Duration::from_secs(s))),
@@ -164,7 +166,8 @@ fn credentials_stay_with_their_server_when_a_repository_is_added_again() {
 #[test]
 fn a_failure_is_found_among_all_bundles_and_a_wait_for_a_dependency_is_none() {
     let failing = |name: &str, reason: &str| -> BundleDeployment {
-        let deployed = json!({"type": "Deployed", "status": "False", "reason": reason, "message": "broken"});
+        let status = if reason == "DependencyNotReady" { "Unknown" } else { "False" };
+        let deployed = json!({"type": "Deployed", "status": status, "reason": reason, "message": "broken"});
         let status = json!({"observedGeneration": 1, "conditions": [deployed]});
         serde_json::from_value(json!({"metadata": {"name": name, "generation": 1}, "spec": {}, "status": status}))
             .unwrap()

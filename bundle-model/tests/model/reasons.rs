@@ -72,15 +72,14 @@ fn every_roll_up_passes_on_the_reason_of_its_member() {
 #[test]
 fn a_roll_up_quotes_a_failure_before_a_wait_for_it() {
     let all = [
-        deployment("a", "nonModified: false"),
-        deployment("b", &undeployed("False", "DependencyNotReady")),
-        deployment("c", &undeployed("False", "Forbidden")),
+        deployment("b", &undeployed("Unknown", "DependencyNotReady")),
+        deployment("c", "{ready: false, nonReadyStatus: [{summary: {error: true}}]}"),
     ];
     let status = repo_status(&repo(), None, &[], &all.each_ref(), &[], "now");
-    assert_eq!(reason(ConditionType::Ready, &status.conditions), "Forbidden");
-    assert_eq!(status.display.message, "ErrApplied(2) [Bundle c: why]; Modified(1) [Bundle a]");
+    assert_eq!(reason(ConditionType::Ready, &status.conditions), "ObjectFailed");
+    assert_eq!((status.summary.wait_applied, status.summary.err_applied, status.display.error), (1, 0, false));
     let listed = status.summary.non_ready_resources.iter().map(|entry| &entry.reason);
-    assert!(listed.eq(["Modified", "DependencyNotReady", "Forbidden"]));
+    assert!(listed.eq(["DependencyNotReady", "ObjectFailed"]));
 }
 
 #[test]
