@@ -5,6 +5,12 @@ use crate::fixtures::*;
 #[test]
 fn case_21_a_dependency_is_awaited_as_a_state_and_a_cycle_is_named() -> Result<()> {
     let world = world()?;
+    let await_dependency = || {
+        world.await_deployment("b", |_, status| {
+            false_message(ConditionType::Ready, &status.conditions) == "waiting for dependsOn: a is NotReady"
+                && status.display.state == Some(WaitApplied)
+        })
+    };
     world.kubelet.hold("slow");
     let repo = world.git.create("app")?;
     repo.write("a/fleet.yaml", "{name: a, labels: {tier: base}}")?.write("a/web.yaml", web("slow"))?;
@@ -12,7 +18,7 @@ fn case_21_a_dependency_is_awaited_as_a_state_and_a_cycle_is_named() -> Result<(
     repo.write("b/fleet.yaml", "{name: b, dependsOn: [{selector: {matchLabels: {tier: base}}}]}")?;
     let commit = repo.write("b/cm.yaml", config_map("b", "1"))?.push()?;
     world.add_repo("app", &repo.url, json!({}))?;
-    await_error(&world, "b", "dependent bundle(s) are not ready: [a]")?;
+    await_dependency()?;
     assert!(!world.exists("configmap/b"));
     world.kubelet.release("slow");
     world.await_ready("app", &commit)?;
@@ -22,7 +28,7 @@ fn case_21_a_dependency_is_awaited_as_a_state_and_a_cycle_is_named() -> Result<(
     world.kubelet.hold("slower");
     repo.git("mv a/moving.yaml b")?;
     let commit = repo.write("a/web.yaml", web("slower"))?.write("b/cm.yaml", config_map("b", "2"))?.push()?;
-    await_error(&world, "b", "dependent bundle(s) are not ready: [a]")?;
+    await_dependency()?;
     assert_eq!(world.object("configmap/b").text("/data/value"), "1");
     world.kubelet.release("slower");
     world.await_ready("app", &commit)?;
@@ -41,7 +47,6 @@ fn case_21_a_dependency_is_awaited_as_a_state_and_a_cycle_is_named() -> Result<(
     world.await_repo("stuck", |status| status.resource_counts.not_ready == 60)?;
     world.kubectl("set image deployment/web main=drifted")?;
     world.await_state("a", Modified)?;
-    repo.write("b/fleet.yaml", "{name: b, dependsOn: [{name: a, acceptedStates: [Ready, Modified]}]}")?;
     repo.write("b/cm.yaml", config_map("b", "3"))?.push()?;
     world.await_field("configmap/b", "/data/value", "3")?;
 

@@ -68,7 +68,7 @@ api_structs!(
         pub name: String,
         /// Labels of bundles.
         pub selector: Option<LabelSelector>,
-        /// The states that count as done. Ready if unset.
+        /// The states that count as done. If unset, Ready, or Modified with no object missing.
         pub accepted_states: Vec<BundleState>,
     }
 

@@ -6,7 +6,7 @@ use super::{
     BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, DeployedResource, ModifiedStatus,
     NonReadyStatus, Options, ResourceCounts, RetainedResource, git_repo::GitRepo, keys,
 };
-use crate::cause::{Cause, Reason};
+use crate::cause::Cause;
 
 api_structs!(
     /// What should run in one cluster.
@@ -232,11 +232,9 @@ impl BundleDeployment {
 }
 
 impl BundleDeploymentStatus {
-    /// Why it could not be deployed. A wait for `dependsOn` is left out: Fleet reports it as an error, and so does
-    /// the `Deployed` condition, but it needs nobody's help.
+    /// Why it could not be deployed.
     pub fn deploy_failure(&self) -> Option<Cause> {
-        let cause = ConditionType::Deployed.cause_if(ConditionStatus::False, &self.conditions);
-        cause.filter(|cause| cause.reason != Reason::DependencyNotReady)
+        ConditionType::Deployed.cause_if(ConditionStatus::False, &self.conditions)
     }
 
     /// The first listed object that has failed.

@@ -46,7 +46,10 @@ impl BundleDeployment {
     pub fn unready_dependencies<'a>(&'a self, all: &'a [&'a Self]) -> Vec<&'a Self> {
         let unready_of = |wanted| matching(self, wanted, all).filter(move |other| !is_accepted(wanted, other));
         let unready = self.spec.depends_on.iter().flat_map(unready_of);
-        unready.sorted_by_key(|other| &other.metadata.name).dedup_by(|a, b| a.metadata.name == b.metadata.name).collect()
+        unready
+            .sorted_by_key(|other| &other.metadata.name)
+            .dedup_by(|a, b| a.metadata.name == b.metadata.name)
+            .collect()
     }
 }
 

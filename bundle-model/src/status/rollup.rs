@@ -103,7 +103,8 @@ impl Rollup {
         // A member that only waits for a dependency would hide the one that it waits for.
         let is_dependent = |reason: &Reason| *reason == Reason::DependencyNotReady;
         let quoted = |state| in_state(state).min_by_key(|member| is_dependent(&member.cause().reason));
-        let reason = states.iter().rev().filter_map(|state| Some(quoted(*state)?.cause().reason)).min_by_key(is_dependent);
+        let reason =
+            states.iter().rev().filter_map(|state| Some(quoted(*state)?.cause().reason)).min_by_key(is_dependent);
         let firsts = states.into_iter().filter_map(|state| Some((state, quoted(state)?.entry())));
         let parts = firsts.flat_map(|(state, first)| {
             let cause = if first.message.is_empty() { String::new() } else { format!(": {}", first.message) };

@@ -11,7 +11,7 @@ use crate::{
     api::{Bundle, BundleDeployment, BundleState, ClusterGroup, RolloutStrategy},
     budget::{Allowance, spare},
     cause::{Cause, Reason},
-    state::running_state,
+    state::{awaits_dependency, running_state},
     text::{count, some_of},
 };
 
@@ -47,6 +47,8 @@ pub enum ClusterHealth {
     Unavailable,
     /// The same, because a canary was aborted.
     Aborted(String),
+    /// The same, because the version waits for `dependsOn`. It may start at any moment, so it holds its place in the budget.
+    AwaitingDependency,
     Drifted,
     Ready,
 }
@@ -64,6 +66,7 @@ impl ClusterHealth {
             (_, Some(status)) if !status.aborted_canary.is_empty() => Self::Aborted(status.aborted_canary.clone()),
             (BundleState::Ready, _) => Self::Ready,
             (BundleState::Modified, _) => Self::Drifted,
+            _ if awaits_dependency(deployment) => Self::AwaitingDependency,
             _ => Self::Unavailable,
         }
     }
@@ -88,7 +91,10 @@ impl Member {
     }
 
     fn is_broken(&self) -> bool {
-        matches!(self.health, ClusterHealth::Unavailable | ClusterHealth::Aborted(_))
+        matches!(
+            self.health,
+            ClusterHealth::Unavailable | ClusterHealth::Aborted(_) | ClusterHealth::AwaitingDependency
+        )
     }
 
     fn awaits_fix(&self) -> bool {
@@ -221,6 +227,7 @@ fn describe(member: &Member) -> String {
     let state = match member.health {
         _ if member.is_silent => "silent",
         _ if member.is_paused => "paused",
+        ClusterHealth::AwaitingDependency => "waiting for a dependency",
         ClusterHealth::Drifted if member.is_current => "modified",
         _ if member.is_current || member.is_broken() => "not ready",
         _ => "not updated",
