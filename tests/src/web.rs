@@ -194,9 +194,9 @@ impl Site {
     }
 }
 
-struct TlsListener {
-    tcp: TcpListener,
-    tls: TlsAcceptor,
+pub(crate) struct TlsListener {
+    pub tcp: TcpListener,
+    pub tls: TlsAcceptor,
 }
 
 impl axum::serve::Listener for TlsListener {
