@@ -1,6 +1,8 @@
 //! Stands in for the kubelet: a pod becomes ready at once, and a Job's pod succeeds, unless its image is
 //! held. A Job's pod fails if its image is `failing`, and never ends if it is `running`.
 
+mod node;
+
 use std::{collections::BTreeSet, time::SystemTime};
 
 use futures::StreamExt;
@@ -13,6 +15,7 @@ use kube::{
 use serde_json::json;
 use tokio::sync::watch;
 
+pub use self::node::Node;
 use crate::Cluster;
 
 pub struct Kubelet {
