@@ -30,7 +30,7 @@ pub use build::build_agent;
 pub use cli::Run;
 pub use cluster::Cluster;
 pub use git::{GitServer, Repo};
-pub use kubelet::Kubelet;
+pub use kubelet::{Kubelet, Node};
 pub use proxy::{Call, Fault, Proxy};
 pub use rustix::process::Signal;
 pub use sandbox::Sandbox;
