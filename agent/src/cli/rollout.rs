@@ -96,7 +96,9 @@ pub struct Request {
 enum RolloutError {
     #[error("there is no Rollout {0}; `ballast rollout list` gives the namespace of each, for -n")]
     NotFound(Key),
-    #[error("the rollout is Degraded\nPush a fix, or try again with `ballast rollout retry`.")]
+    #[error(
+        "the rollout is Degraded\nRevert the change in Git, or push a fix. `ballast rollout status` without --watch says what its pods are doing."
+    )]
     Degraded,
     #[error(
         "the rollout is not Healthy yet\nWait longer with --timeout. Without --watch, this also says what its pods are doing."

@@ -2,15 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anstyle::Style;
 use bundle_model::{
     api::ResourceRef,
-    explain::{AgentStatus, Node, State},
+    explain::{AgentStatus, LogTail, Node, State, namespace_flag},
     object::qualified_name,
     status::describe_retained,
 };
 use clap::Args;
 use itertools::Itertools;
-use kube::ResourceExt;
 use serde::Serialize;
 use tokio::{
     sync::Notify,
@@ -25,7 +25,8 @@ use super::{
 };
 use crate::{
     flags,
-    query::{Snapshot, SnapshotWatch},
+    query::{Quotes, Snapshot, SnapshotWatch},
+    runtime::client::Key,
     storage::inventories::read_inventories,
 };
 
@@ -43,7 +44,7 @@ pub struct Arguments {
     /// Keep it up to date until interrupted
     #[arg(long, short)]
     watch: bool,
-    /// Show instead the full text of the errors that may quote a Secret. It needs to read the agent's Secrets
+    /// Show instead the errors, Events and logs that may quote a Secret. It needs to read the agent's Secrets
     #[arg(long, requires = "name", conflicts_with = "watch")]
     reveal: bool,
     #[command(flatten)]
@@ -58,7 +59,7 @@ impl Arguments {
             return reveal(session, name, self.breadth, self.output).await;
         }
         let snapshot = Snapshot::read(session, self.breadth).await?;
-        let roots = session.trees(&snapshot, self.breadth.into(), self.name.as_deref()).await;
+        let roots = session.trees(&snapshot, self.breadth.into(), self.name.as_deref(), Quotes::Withheld).await;
         match &self.name {
             _ if self.watch => return self.follow(session).await,
             Some(name) if roots.is_empty() => return Err(session.not_found(self.breadth, name)),
@@ -78,7 +79,8 @@ impl Arguments {
         let watch = watch.map_err(|cause| CliError::failed(cause, "Give -n, or leave out --watch."))?;
         let mut last = None;
         while !terminal::is_closed() {
-            let roots = session.trees(&watch.snapshot(), self.breadth.into(), self.name.as_deref()).await;
+            let roots =
+                session.trees(&watch.snapshot(), self.breadth.into(), self.name.as_deref(), Quotes::Withheld).await;
             let agent = session.agent().await;
             let frame = Some((roots, agent.lease));
             if let Some((roots, _)) = frame.as_ref().filter(|_| frame != last) {
@@ -112,11 +114,14 @@ impl Arguments {
 struct Withheld {
     bundle: String,
     errors: Vec<String>,
+    /// Its objects and hooks that are not ready, with all their evidence.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    objects: Vec<Node>,
 }
 
-/// Prints the full text of the errors that statuses give without their quotes.
+/// Prints the full text of the errors that statuses give without their quotes, and the evidence that `status` withholds.
 ///
-/// The text is in the inventories, so only a caller who may read the agent's Secrets gets it.
+/// The errors are in the inventories, so only a caller who may read the agent's Secrets gets any of it.
 async fn reveal(session: &Session, name: &str, breadth: Breadth, output: Output) -> Result<(), CliError> {
     let snapshot = Snapshot::read(session, breadth).await?;
     let (local, remote) = snapshot.local_and_remote(Some(name));
@@ -127,19 +132,34 @@ async fn reveal(session: &Session, name: &str, breadth: Breadth, output: Output)
     }
     let mut inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await?;
     let mut items = Vec::new();
-    for bundle in local.into_iter().map(ResourceExt::name_any) {
-        match inventories.remove(&bundle) {
+    let mut roots = session.trees(&snapshot, breadth.into(), Some(name), Quotes::Revealed).await;
+    let mut clusters = roots.iter_mut().flat_map(Node::local_deployments).collect_vec();
+    for deployment in local {
+        let Key { namespace, name: bundle } = Key::of(deployment);
+        let errors = match inventories.remove(&bundle) {
             Some(Err(cause)) => return Err(CliError::Inventory { bundle, cause }),
-            Some(Ok(it)) if !it.withheld.is_empty() => items.push(Withheld { bundle, errors: it.withheld.clone() }),
-            _ => {}
+            Some(Ok(inventory)) => inventory.withheld.clone(),
+            None => Vec::new(),
+        };
+        let (key, is_sensitive) =
+            (Some((namespace, bundle.clone())), deployment.status.as_ref().is_some_and(|it| it.sensitive));
+        let cluster = clusters.iter_mut().find(|cluster| is_sensitive && cluster.deployment == key);
+        let mut objects = cluster.map(|cluster| std::mem::take(&mut cluster.children)).unwrap_or_default();
+        objects.retain(|object| object.needs_evidence);
+        if !errors.is_empty() || !objects.is_empty() {
+            items.push(Withheld { bundle, errors, objects });
         }
     }
     Ok(output.print(&List { items: &items }, |page| {
-        for Withheld { bundle, errors } in &items {
+        for Withheld { bundle, errors, objects } in &items {
             page.blank();
             page.line(&[(PLAIN, "Bundle "), (STRONG, bundle)]);
             for error in errors {
                 page.flow("  ", "    ", &[(BAD, "error: "), (PLAIN, error)]);
+            }
+            for node in objects {
+                let name = qualified_name(&node.object.namespace, &node.object.name);
+                draw_node(page, node, &name, ("  ", "  "), Detail::Troubles);
             }
         }
         if items.is_empty() {
@@ -182,16 +202,17 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
         node.children.iter().partition(|child| !shows_ready && is_quiet(child));
 
     let ready = node.children.iter().filter(|child| child.state == State::Ready).count();
+    let members = node.children.iter().filter(|child| !child.hook).count();
     let noun = match kind {
         "GitRepo" => "bundle",
         "Bundle" => "cluster",
         _ => "object",
     };
-    let is_worth_counting =
-        !node.children.is_empty() && (kind == "GitRepo" || !hidden.is_empty() && node.children.len() > 1);
+    let is_worth_counting = members > 0 && (kind == "GitRepo" || !hidden.is_empty() && members > 1);
     let facts = [
+        node.hook.then(|| "hook".into()),
         (!node.commit.is_empty()).then(|| format!("{:.7}", node.commit)),
-        is_worth_counting.then(|| format!("{ready}/{} ready", counted(node.children.len(), noun))),
+        is_worth_counting.then(|| format!("{ready}/{} ready", counted(members, noun))),
     ];
     let tone = match node.state {
         State::Ready => GOOD,
@@ -199,35 +220,56 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
         _ => WARNING,
     };
     let beside = format!("{indent}{}", if shown.is_empty() { "  " } else { "│ " });
-    let state = format!("{}{}  ", node.state, if node.paused { ", paused" } else { "" });
+    let holds = [node.paused.then_some(", paused"), (!node.revision.is_empty()).then_some(", pinned")];
+    let state = format!("{}{}  ", node.state, holds.into_iter().flatten().join(""));
     let (title, facts) = (format!("{name}  "), facts.into_iter().flatten().join("  "));
     let emphasis = if is_ours { STRONG } else { PLAIN };
     page.flow(lead, &beside, &[(PLAIN, &format!("{kind} ")), (emphasis, &title), (tone, &state), (FAINT, &facts)]);
-    let continued = format!("{beside}  ");
-    if !node.url.is_empty() {
-        page.flow(&beside, &continued, &[(FAINT, &node.url)]);
-    }
-    node.causes.iter().for_each(|cause| page.flow(&beside, &continued, &[(tone, cause)]));
-    for warning in &node.warnings {
-        page.flow(&beside, &continued, &[(WARNING, "warning: "), (PLAIN, warning)]);
-    }
-    for bundle in &node.retained {
-        let lead = format!("Retained from {}: ", bundle.name);
-        let objects = describe_retained(std::slice::from_ref(bundle));
-        page.flow(&beside, &continued, &[(WARNING, &lead), (PLAIN, &objects)]);
-        if bundle.has_data() {
-            let elsewhere = if node.is_local { String::new() } else { format!(" --context <{}>", node.object.name) };
-            let command = format!("ballast prune {}{elsewhere}", bundle.name);
-            page.flow(&beside, &continued, &[(FAINT, "to delete the data: "), (STRONG, &command)]);
-        }
-    }
-    if !node.next.is_empty() {
-        page.flow(&beside, &continued, &[(FAINT, "next: "), (STRONG, &node.next)]);
-    }
+    draw_details(page, node, tone, &beside);
     for (index, child) in shown.iter().enumerate() {
         let (branch, below) = if index + 1 == shown.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
         let ResourceRef { namespace, name, .. } = &child.object;
         let name = if kind == "Cluster" { qualified_name(namespace, name) } else { name.clone() };
         draw_node(page, child, &name, (&format!("{indent}{branch}"), &format!("{indent}{below}")), detail);
+    }
+}
+
+/// The lines between a node's own and its children's. `beside` starts each.
+fn draw_details(page: &mut Page, node: &Node, tone: Style, beside: &str) {
+    let continued = format!("{beside}  ");
+    if !node.url.is_empty() {
+        page.flow(beside, &continued, &[(FAINT, &node.url)]);
+    }
+    if !node.revision.is_empty() {
+        let pin = format!("pinned to {}, so a push to a branch is not deployed", node.revision);
+        page.flow(beside, &continued, &[(WARNING, &pin)]);
+    }
+    node.causes.iter().for_each(|cause| page.flow(beside, &continued, &[(tone, cause)]));
+    if let Some(LogTail { container, lines, .. }) = &node.evidence.log {
+        let heading = format!("the log of {container} {}", if lines.is_empty() { "is empty" } else { "ends:" });
+        page.flow(beside, &continued, &[(FAINT, &heading)]);
+        for line in lines {
+            page.log_line(&format!("{beside}> "), line);
+        }
+    }
+    node.notes.iter().for_each(|note| page.flow(beside, &continued, &[(FAINT, note)]));
+    for warning in &node.warnings {
+        page.flow(beside, &continued, &[(WARNING, "warning: "), (PLAIN, warning)]);
+    }
+    for bundle in &node.retained {
+        let lead = format!("Retained from {}: ", bundle.name);
+        let objects = describe_retained(std::slice::from_ref(bundle));
+        page.flow(beside, &continued, &[(WARNING, &lead), (PLAIN, &objects)]);
+        if bundle.has_data() {
+            let elsewhere = if node.is_local { String::new() } else { format!(" --context <{}>", node.object.name) };
+            let command = format!("ballast prune {}{}{elsewhere}", bundle.name, namespace_flag(&node.object.namespace));
+            page.flow(beside, &continued, &[(FAINT, "to delete the data: "), (STRONG, &command)]);
+        }
+    }
+    if !node.advice.is_empty() {
+        page.flow(beside, &continued, &[(PLAIN, &node.advice)]);
+    }
+    if !node.next.is_empty() {
+        page.flow(beside, &continued, &[(FAINT, "next: "), (STRONG, &node.next)]);
     }
 }

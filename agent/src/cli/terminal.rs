@@ -141,6 +141,13 @@ impl Page {
         }
     }
 
+    /// One line of a log, never broken. A tab, which stack traces are full of, is shown as spaces.
+    pub fn log_line(&mut self, prefix: &str, text: &str) {
+        self.put(FAINT, &inert(prefix));
+        self.put(PLAIN, &inert(&text.replace('\t', "    ")));
+        self.end_line();
+    }
+
     pub fn blank(&mut self) {
         if !self.text.is_empty() {
             self.text.push('\n');

@@ -1,7 +1,8 @@
 //! Reads Ballast's resources for whoever presents them, such as the command line. Nothing here writes to a cluster,
 //! parses a flag or prints.
 
-mod pods;
+mod evidence;
+mod reader;
 mod rollout;
 mod snapshot;
 
@@ -10,7 +11,7 @@ use kube::{Resource, api::DynamicObject};
 use serde::de::DeserializeOwned;
 
 pub use self::{
-    pods::trouble_of,
+    evidence::{Quotes, trouble_of},
     rollout::Revision,
     snapshot::{Snapshot, SnapshotWatch},
 };

@@ -9,7 +9,10 @@ use bundle_model::{
 use kube::ResourceExt;
 use tokio::sync::Notify;
 
-use super::{Query, QueryError, Scope, pods::add_pod_trouble};
+use super::{
+    Query, QueryError, Scope,
+    evidence::{Quotes, add_evidence},
+};
 use crate::runtime::{
     client::{Key, Kube},
     refs,
@@ -91,14 +94,15 @@ impl SnapshotWatch {
 }
 
 impl Query {
-    /// The status trees within a scope, with what is wrong with their pods. With a `name`, only that GitRepo or bundle.
-    pub async fn trees(&self, snapshot: &Snapshot, scope: Scope, name: Option<&str>) -> Vec<Node> {
-        let mut roots = snapshot.resource_tree().tree();
+    /// The status trees within a scope, with the evidence for what is not ready. With a `name`, only that GitRepo or bundle.
+    pub async fn trees(&self, snapshot: &Snapshot, scope: Scope, name: Option<&str>, quotes: Quotes) -> Vec<Node> {
+        let resources = snapshot.resource_tree();
+        let mut roots = resources.tree();
         roots.retain(|root| self.covers(scope, &root.object.namespace));
         if let Some(name) = name {
             roots = roots.into_iter().flat_map(|root| root.named(name)).collect();
         }
-        add_pod_trouble(&self.kube, &mut roots).await;
+        add_evidence(&self.kube, &resources, &mut roots, quotes).await;
         roots
     }
 
@@ -106,6 +110,6 @@ impl Query {
     pub async fn tree_of(&self, repo: &Key) -> Option<Node> {
         let snapshot = Snapshot::read(self, Scope::Workspaces).await.ok()?;
         let is_it = |root: &Node| root.object.kind == "GitRepo" && root.object.namespace == repo.namespace;
-        self.trees(&snapshot, Scope::Workspaces, Some(&repo.name)).await.into_iter().find(is_it)
+        self.trees(&snapshot, Scope::Workspaces, Some(&repo.name), Quotes::Withheld).await.into_iter().find(is_it)
     }
 }

@@ -6,10 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
-use super::node::{Node, State};
+use super::{
+    hooks::HookInterest,
+    next::{Commands, Next},
+    node::{Node, State},
+};
 use crate::{
     api::{
-        Bundle, BundleDeployment, Cluster, Condition, ConditionStatus, ConditionType, GitRepo,
+        Bundle, BundleDeployment, BundleDeploymentStatus, Cluster, Condition, ConditionStatus, ConditionType, GitRepo,
         HealthSummary, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle, keys,
     },
     cause::Reason,
@@ -63,6 +67,12 @@ impl ResourceTree<'_> {
         self.cluster_of(deployment).is_none_or(|cluster| !cluster.is_joined())
     }
 
+    /// Writes the commands about a BundleDeployment, as they must be run from this cluster.
+    pub fn commands<'d>(&self, deployment: &'d BundleDeployment) -> Commands<'d> {
+        let cluster = self.cluster_of(deployment);
+        Commands { deployment, is_local: cluster.is_none_or(|it| !it.is_joined()), has_source: cluster.is_some() }
+    }
+
     fn cluster_of(&self, deployment: &BundleDeployment) -> Option<&Cluster> {
         let wanted = (deployment.label(keys::CLUSTER_NAMESPACE), deployment.label(keys::CLUSTER));
         self.clusters.iter().copied().find(|cluster| identity(*cluster) == wanted)
@@ -75,8 +85,10 @@ impl ResourceTree<'_> {
 
     fn cluster_node(&self, deployment: &BundleDeployment) -> Node {
         let object = reference("Cluster", deployment.label(keys::CLUSTER_NAMESPACE), deployment.label(keys::CLUSTER));
+        let (commands, (namespace, name)) = (self.commands(deployment), identity(deployment));
         let mut node =
-            Node { object, state: state_of(deployment).into(), is_local: self.is_local(deployment), ..Node::default() };
+            Node { object, state: state_of(deployment).into(), is_local: commands.is_local, ..Node::default() };
+        node.deployment = Some((namespace.into(), name.into()));
         node.retained.extend(RetainingBundle::of(deployment));
         let connection = self.cluster_of(deployment).and_then(|cluster| cluster.status.as_ref());
         if let Some(silence) = connection.and_then(|status| ConditionType::Connected.false_message(&status.conditions))
@@ -92,7 +104,7 @@ impl ResourceTree<'_> {
         node.causes = told.into_iter().flatten().dedup().collect();
         node.warnings.extend(message(ConditionType::Exclusive, &status.conditions));
         match node.state {
-            State::ErrApplied if status.deploy_failure().is_some() => node.next = "ballast diff .".into(),
+            State::ErrApplied | State::WaitApplied => node.suggest(self.next_for_undeployed(commands, status)),
             State::OutOfSync if deployment.has_removal_staged() => {
                 node.causes.push("it no longer targets this cluster, and is removed when the pause ends".into());
             }
@@ -102,9 +114,8 @@ impl ResourceTree<'_> {
             State::OutOfSync => node.causes.push("a newer version waits for this cluster's turn".into()),
             _ => {}
         }
-        let elsewhere = if node.is_local { String::new() } else { format!(" --context <{}>", node.object.name) };
         if status.modified_status.iter().any(|entry| !entry.delete) && node.state < State::WaitApplied {
-            node.next = format!("ballast drift {}{elsewhere}", deployment.name_any());
+            node.next = commands.about_objects("drift");
         }
         if status.incomplete_state {
             let counts = status.resource_counts;
@@ -120,7 +131,7 @@ impl ResourceTree<'_> {
             let modified = status.modified_status.iter().find(|entry| entry.object == *object);
             let is_unaffected = state == ResourceState::WaitApplied && counts_some_as_ready && !status.incomplete_state;
             let state = if is_unaffected { ResourceState::Ready } else { state };
-            let mut child = object_node(object, state, health, modified, &elsewhere);
+            let mut child = object_node(object, state, health, modified, commands);
             if unapplied.contains(object) {
                 child.state = child.state.max(State::WaitApplied);
                 child.causes.insert(0, "its new version has not been applied".into());
@@ -128,7 +139,19 @@ impl ResourceTree<'_> {
             node.children.push(child);
         }
         node.children.sort_by(|a, b| order(&a.object).cmp(&order(&b.object)));
+        let has_failed_hook = HookInterest::of(deployment) == Some(HookInterest::MayHaveFailed);
+        if !node.is_local && (has_failed_hook || node.children.iter().any(|child| child.needs_evidence)) {
+            let command = commands.about_objects("status");
+            node.notes.push(format!("its pods, Events and logs are in that cluster; `{command}` shows them"));
+        }
         node
+    }
+
+    fn next_for_undeployed(&self, commands: Commands<'_>, status: &BundleDeploymentStatus) -> Next {
+        let Some(deployed) = ConditionType::Deployed.find(&status.conditions) else { return Next::default() };
+        let is_beside = |other: &&BundleDeployment| other.metadata.namespace == commands.deployment.metadata.namespace;
+        let all = self.deployments.iter().copied().filter(is_beside).collect_vec();
+        commands.for_undeployed(deployed.cause().reason, &all)
     }
 }
 
@@ -138,6 +161,7 @@ fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
     let (namespace, name) = identity(repo);
     let mut node = Node::over(bundles, reference("GitRepo", namespace, name));
     (node.url, node.paused) = (without_login(&repo.spec.repo), repo.spec.paused);
+    node.revision.clone_from(&repo.spec.revision);
     if node.paused {
         node.next = format!("ballast resume {name} -n {namespace}");
     }
@@ -186,7 +210,7 @@ fn object_node(
     state: ResourceState,
     health: Option<&HealthSummary>,
     modified: Option<&ModifiedStatus>,
-    elsewhere: &str,
+    commands: Commands<'_>,
 ) -> Node {
     let state = match state {
         ResourceState::Ready => State::Ready,
@@ -199,14 +223,10 @@ fn object_node(
     };
     let unready = health.map(|health| health.message.join(", "));
     let mut node = Node { object: object.clone(), state, ..Node::default() };
+    node.needs_evidence = health.is_some() || state == State::Removing;
     if let Some(health) = health.filter(|_| object.kind == "Rollout" && object.api_version.starts_with("ballast.dev/"))
     {
-        let verb = match Reason::named(&health.reason) {
-            Some(Reason::AwaitingPromotion) => "promote",
-            Some(Reason::Aborted) => "retry",
-            _ => "status",
-        };
-        node.next = format!("ballast rollout {verb} {} -n {}{elsewhere}", object.name, object.namespace);
+        node.suggest(commands.for_rollout(object, health));
     }
     let obstacle = modified.map(|entry| entry.message.clone()).filter(|message| !message.is_empty());
     node.causes = modified.map(ModifiedStatus::difference).into_iter().chain(obstacle).chain(unready).collect();

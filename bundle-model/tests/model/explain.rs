@@ -1,9 +1,11 @@
+mod evidence;
+
 use std::time::Duration;
 
 use bundle_model::{
-    api::{BundleDeployment, BundleDeploymentStatus, GitRepo, GitRepoSpec},
+    api::{BundleDeployment, BundleDeploymentStatus, Cluster, GitRepo, GitRepoSpec, keys},
     deploy::IgnoreRule,
-    explain::{CommitProgress, Comparison, ResourceTree, Wanted, pod_trouble, preview::repos_reached},
+    explain::{CommitProgress, Comparison, ResourceTree, Wanted, preview::repos_reached},
     mask::{GeneratedKeys, Mask},
     source::Amendment,
     status::{EventReason, Eventful, repo_status},
@@ -104,29 +106,41 @@ fn a_sensitive_render_shows_paths_and_no_value_on_either_side() {
 }
 
 #[test]
-fn a_pod_says_what_holds_it_up() {
-    let trouble = |status: Value| pod_trouble(&[json!({"metadata": {"name": "p"}, "status": status})], false);
-    let container = |state: Value| json!({"phase": "Running", "containerStatuses": [{"name": "main", "state": state}]});
-    let unscheduled =
-        json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no node"});
+fn the_next_command_fits_the_failure_and_the_cluster_that_it_is_run_in() {
+    let next = |reason: &str, workspace: &str, cluster: Option<Value>| {
+        let labels = json!({keys::REPO_NAME: "shop", keys::BUNDLE_NAMESPACE: workspace, keys::CLUSTER_NAMESPACE: workspace, keys::CLUSTER: "edge"});
+        let status =
+            json!({"observedGeneration": 1, "conditions": [{"type": "Deployed", "status": "False", "reason": reason}]});
+        let deployment =
+            json!({"metadata": {"name": "shop-web", "generation": 1, "labels": labels}, "spec": {}, "status": status});
+        let deployment: BundleDeployment = serde_json::from_value(deployment).unwrap();
+        let cluster: Option<Cluster> = cluster.map(|annotations| {
+            let metadata = json!({"name": "edge", "namespace": workspace, "annotations": annotations});
+            serde_json::from_value(json!({"metadata": metadata, "spec": {}})).unwrap()
+        });
+        let tree = ResourceTree {
+            repos: vec![],
+            bundles: vec![],
+            deployments: vec![&deployment],
+            clusters: cluster.iter().collect(),
+        };
+        let node = tree.tree().remove(0).children.remove(0);
+        [vec![node.next], node.notes].concat().join("; ")
+    };
+    let (local, joined) = (|| Some(json!({})), || Some(json!({keys::JOINED: "true"})));
+    assert_eq!(next("ReleaseFailed", "team", local()), "ballast sync shop --force -n team");
+    assert_eq!(next("RolledBack", "fleet-default", None), "ballast sync shop --force --context <hub>");
     assert_eq!(
-        trouble(container(json!({"waiting": {"reason": "ErrImagePull", "message": "not found"}}))).unwrap(),
-        "pod p: ErrImagePull: not found"
+        next("ReleaseFailed", "fleet-default", joined()),
+        "ballast sync shop --force; its pods, Events and logs are in that cluster; `ballast status shop-web --context <edge>` shows them"
     );
+    assert_eq!(next("RenderFailed", "fleet-local", local()), "ballast diff --repo shop");
     assert_eq!(
-        trouble(container(json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}))).unwrap(),
-        "pod p: main exited with 137 (OOMKilled)"
+        next("Refused", "fleet-default", joined()),
+        "ballast diff --repo shop --cluster edge --cluster-context <edge>"
     );
-    assert_eq!(
-        trouble(json!({"phase": "Pending", "conditions": [unscheduled]})).unwrap(),
-        "pod p: Unschedulable: no node"
-    );
-    assert_eq!(trouble(container(json!({"running": {}}))), None);
-    let quoting = container(json!({"waiting": {"reason": "RunContainerError", "message": "exec: /hunter2"}}));
-    assert_eq!(
-        pod_trouble(&[json!({"metadata": {"name": "p"}, "status": quoting})], true).unwrap(),
-        "pod p: RunContainerError"
-    );
+    assert_eq!(next("Contested", "fleet-local", local()), "ballast validate --repo-name shop");
+    assert_eq!(next("Forbidden", "fleet-local", local()), "");
 }
 
 #[test]

@@ -157,7 +157,7 @@ fn the_next_command_for_a_rollout_follows_from_its_state() {
     for (status, verb) in [
         (format!("{{{paused}, currentStepIndex: 1}}"), "promote"),
         (format!("{{{paused}, currentStepIndex: 0}}"), "status"),
-        ("{phase: Degraded, abort: true}".into(), "retry"),
+        ("{phase: Degraded, abort: true}".into(), "status"),
         ("{phase: Degraded, message: aborted until promoted}".into(), "status"),
     ] {
         let mut rollout: Value = yaml(

@@ -1,3 +1,5 @@
+mod dependencies;
+
 use std::sync::Arc;
 
 use bundle_model::{
