@@ -1,4 +1,6 @@
-//! `ballast status`, `drift`, `diff` and `validate`.
+//! `ballast status`, `logs`, `drift`, `diff` and `validate`.
+
+mod causes;
 
 use std::process::Stdio;
 

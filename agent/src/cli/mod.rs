@@ -15,6 +15,7 @@ mod follow;
 mod history;
 mod install;
 mod liveness;
+mod logs;
 mod offline;
 mod prune;
 mod remove;
@@ -74,6 +75,8 @@ enum Operation {
     Prune(prune::Arguments),
     /// Show what is deployed, and why anything is not Ready
     Status(status::Arguments),
+    /// Print or follow the logs of a bundle's pods and hooks
+    Logs(logs::Arguments),
     /// Show every field that differs from Git, and who changed it
     Drift(drift::Arguments),
     /// Write a bundle's drifted objects again, as they were rendered
@@ -149,6 +152,7 @@ impl Operation {
             Self::Remove(arguments) => arguments.run(&connection.open().await?).await,
             Self::Prune(arguments) => arguments.run(&connection.open().await?).await,
             Self::Status(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Logs(arguments) => arguments.run(&connection.open().await?).await,
             Self::Repair(arguments) => arguments.run(&connection.open().await?).await,
             Self::Render(arguments) => render::run(&arguments).await,
             Self::Wait(arguments) => arguments.run(&connection.open().await?).await,

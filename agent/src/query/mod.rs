@@ -2,6 +2,7 @@
 //! parses a flag or prints.
 
 mod evidence;
+mod logs;
 mod reader;
 mod rollout;
 mod snapshot;
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::{
     evidence::{Quotes, trouble_of},
+    logs::{LogEvent, LogLine, LogOptions, LogSummary},
     rollout::Revision,
     snapshot::{Snapshot, SnapshotWatch},
 };
