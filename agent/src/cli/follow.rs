@@ -1,24 +1,26 @@
 //! `ballast wait`, and the same wait for `add`, `sync` and `resume`.
 
 use std::{
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use bundle_model::{
     api::{ConditionType, GitRepo},
-    explain::{CommitProgress, Ending, LeaseState, State, Wanted},
+    explain::{Ancestry, CommitProgress, Ending, LeaseState, State, Wanted},
     text::some_of,
 };
 use clap::Args;
 use serde_json::json;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
     CliError,
+    checkout::Checkout,
     connection::Session,
     liveness::{AgentWatch, WithAgent, silent_clusters},
     status::{self, Detail},
@@ -67,7 +69,7 @@ impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
         let found = session.repo(&self.name).await?;
         let (repo, since) = (Key::of(&found), found.status.unwrap_or_default().last_webhook_time);
-        let wanted = self.commit.as_deref().map(|commit| Wanted { commit, since: &since });
+        let wanted = self.commit.as_deref().map(|commit| Wanted { commit, since: &since, ancestry: Ancestry::Unknown });
         let follower = Follower { session, repo: &repo, limit: self.limit, output: self.output };
         follower.until_ready(wanted).await
     }
@@ -82,12 +84,18 @@ pub struct Follower<'a> {
 
 impl Follower<'_> {
     pub async fn until_fetched(&self) -> Result<(), CliError> {
-        self.report(self.watch(CommitProgress::of_fetch).await).await
+        self.report(self.watch(async |repo| CommitProgress::of_fetch(repo)).await).await
     }
 
     pub async fn until_ready(&self, wanted: Option<Wanted<'_>>) -> Result<(), CliError> {
         let start = Instant::now();
-        let mut outcome = self.watch(|repo| CommitProgress::of(repo, wanted)).await;
+        let mut history = History { checkout: wanted.and_then(|_| Checkout::around(Path::new("."))), last: None };
+        let judge = async |repo: &GitRepo| {
+            let Some(wanted) = wanted else { return CommitProgress::of(repo, None) };
+            let ancestry = history.ancestry(repo, wanted.commit, start + self.limit.timeout).await;
+            CommitProgress::of(repo, Some(Wanted { ancestry, ..wanted }))
+        };
+        let mut outcome = self.watch(judge).await;
         if let Ok(news) = &outcome {
             let left = self.limit.timeout.saturating_sub(start.elapsed());
             let silent = silent_clusters(self.session, self.repo, left).await?;
@@ -117,6 +125,7 @@ impl Follower<'_> {
                 let is_late = matches!(failure, Failure::TimedOut(_));
                 let is_stalled = tree.as_ref().is_some_and(|tree| tree.state == State::Stalled);
                 let is_paused = tree.as_ref().is_some_and(|tree| tree.paused);
+                let is_pinned = tree.as_ref().is_some_and(|tree| !tree.revision.is_empty());
                 let has_no_commit = tree.as_ref().is_some_and(|tree| is_stalled && tree.children.is_empty());
                 if let Some(tree) = tree.filter(|tree| tree.state != State::Ready && !is_stalled) {
                     terminal::aside(|page| status::draw(page, &[tree], Detail::Troubles));
@@ -130,6 +139,9 @@ impl Follower<'_> {
                     None if has_no_commit => {
                         format!("Mend it with `ballast add` again, or `ballast remove {name} -n {namespace}`.")
                     }
+                    None if is_pinned => format!(
+                        "Change its spec.revision, or follow its branch with `kubectl patch gitrepo {name} -n {namespace} --type=merge -p '{{\"spec\":{{\"revision\":null}}}}'`."
+                    ),
                     None => format!("Mend the cause; `ballast status {name} -n {namespace}` shows whether it stands."),
                 };
                 Err(CliError::failed(cause, next))
@@ -143,7 +155,7 @@ impl Follower<'_> {
 
     /// A success counts if it arrives during the wait, since only an agent can have written it. One
     /// that was there from the start counts once an agent has been seen alive.
-    async fn watch(&self, judge: impl Fn(&GitRepo) -> CommitProgress) -> Result<String, Failure> {
+    async fn watch(&self, mut judge: impl AsyncFnMut(&GitRepo) -> CommitProgress) -> Result<String, Failure> {
         let cache = self.session.watch::<GitRepo>(self.repo);
         let (changed, start) = (Arc::new(Notify::new()), Instant::now());
         cache.notify(&changed);
@@ -155,7 +167,7 @@ impl Follower<'_> {
         let mut agent = AgentWatch::new(self.session);
         loop {
             let repo = cache.get(self.repo).ok_or_else(|| Failure::Failed("the GitRepo has been deleted".into()))?;
-            let CommitProgress { news, ending, needs_fetch } = judge(&repo);
+            let CommitProgress { news, ending, needs_fetch } = judge(&repo).await;
             if needs_fetch
                 && !std::mem::replace(&mut has_called, true)
                 && call_for_fetch(self.session, self.repo).await.is_err()
@@ -184,7 +196,7 @@ impl Follower<'_> {
                 }
             } else if let Some(Ending { outcome, after }) = ending
                 && (ending_since.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
-                    || is_late && outcome.is_err())
+                    || is_late)
             {
                 let notes =
                     repo.status.as_ref().and_then(|status| ConditionType::Supported.false_message(&status.conditions));
@@ -202,6 +214,27 @@ impl Follower<'_> {
                 self.agent_warning().await.iter().for_each(|warning| terminal::warn(warning));
             }
             let _ = timeout(SPACING, changed.notified()).await;
+        }
+    }
+}
+
+/// Tells from the caller's checkout whether the agent's commit contains the wanted one.
+struct History {
+    checkout: Option<Checkout>,
+    /// The answer for the commit that was last asked about.
+    last: Option<(String, Ancestry)>,
+}
+
+impl History {
+    async fn ancestry(&mut self, repo: &GitRepo, wanted: &str, deadline: Instant) -> Ancestry {
+        let commit = repo.status.as_ref().map_or("", |status| &status.commit);
+        match (&mut self.checkout, &self.last) {
+            (_, Some((known, ancestry))) if known == commit => *ancestry,
+            (Some(checkout), _) if !commit.is_empty() && !commit.starts_with(wanted) => {
+                let ancestry = timeout_at(deadline, checkout.ancestry(&repo.spec.repo, commit, wanted)).await;
+                self.last.insert((commit.into(), ancestry.unwrap_or_default())).1
+            }
+            _ => Ancestry::Unknown,
         }
     }
 }

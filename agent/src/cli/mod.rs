@@ -3,6 +3,7 @@
 
 mod add;
 mod chart_access;
+mod checkout;
 mod cluster;
 mod connection;
 mod control;

@@ -39,7 +39,7 @@ pub use next::{Commands, namespace_flag};
 pub use node::{Node, State};
 pub use owners::{Lineage, Link};
 pub use pods::{Exit, PodTrouble, claims_of, may_have_pods, pod_selector, troubled_pods};
-pub use progress::{CommitProgress, Ending, Wanted};
+pub use progress::{Ancestry, CommitProgress, Ending, Wanted};
 pub use selection::{BundleOrigin, Selection};
 pub use tree::ResourceTree;
 pub use variants::{Variant, dependency_faults, variants};

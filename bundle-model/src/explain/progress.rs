@@ -6,8 +6,10 @@ use std::time::Duration;
 use crate::{
     api::{
         BundleState, ConditionType, GitRepo, GitRepoStatus, ModifiedStatus, NonReadyResource, NonReadyStatus, Outcome,
+        PastCommit,
     },
     cause::Reason,
+    source::Reference,
     text::count,
 };
 
@@ -38,6 +40,18 @@ pub struct Wanted<'a> {
     pub commit: &'a str,
     /// The GitRepo's `lastWebhookTime` when the wait began.
     pub since: &'a str,
+    /// Whether the GitRepo's `status.commit` contains it.
+    pub ancestry: Ancestry,
+}
+
+/// Whether one commit has another in its history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ancestry {
+    Contains,
+    Lacks,
+    /// No history with both commits is at hand.
+    #[default]
+    Unknown,
 }
 
 impl CommitProgress {
@@ -49,7 +63,8 @@ impl CommitProgress {
         let Some(status) = answered_status(repo) else { return Self::underway("waiting for the agent to fetch") };
         let is_wanted = |commit: &str| wanted.is_none_or(|wanted| commit.starts_with(wanted.commit));
         let is_whole = status.summary.ready == status.summary.desired_ready;
-        let head = status.history.first().filter(|head| is_wanted(&head.commit));
+        let is_contained = wanted.is_some_and(|wanted| wanted.ancestry == Ancestry::Contains);
+        let head = status.history.first().filter(|head| is_contained || is_wanted(&head.commit));
         let has_arrived = wanted.is_some() && is_whole && head.is_some_and(|head| head.outcome == Outcome::Ready);
         match (status.source_fault(), wanted) {
             (Some(_), _) if has_arrived => Self::ready(status),
@@ -77,21 +92,70 @@ impl CommitProgress {
         Self::ending(Ok(format!("commit {:.7} is ready", status.commit)), Duration::ZERO)
     }
 
-    /// The progress of a commit other than the agent's current one. The branch may have been reset to it, so its past
-    /// outcome counts only after a new fetch has found another commit.
-    fn elsewhere(repo: &GitRepo, status: &GitRepoStatus, Wanted { commit: wanted, since }: Wanted<'_>) -> Self {
-        let now_at = format!("{:.7}", status.commit);
-        let Some(past) = status.history.iter().find(|past| past.commit.starts_with(wanted)) else {
-            let hint =
-                if repo.spec.disable_polling { ", and does not poll; `ballast sync` makes it fetch" } else { "" };
-            return Self::underway(&format!("waiting for commit {wanted:.7}; the agent is at {now_at}{hint}"));
+    /// The progress of a commit other than the agent's current one. The branch may have been reset to it, or the tag
+    /// moved, so an outcome is sure only after a new fetch has found another commit.
+    fn elsewhere(repo: &GitRepo, status: &GitRepoStatus, wanted: Wanted<'_>) -> Self {
+        let is_fresh = status.last_webhook_time != wanted.since && status.polling_commit == status.commit;
+        let past = status.history.iter().find(|past| past.commit.starts_with(wanted.commit));
+        let is_contained = wanted.ancestry == Ancestry::Contains;
+        // That fetch may never come, and a branch is seldom reset to a commit that the agent has not seen.
+        let patience = match past {
+            _ if is_fresh => Duration::ZERO,
+            Some(_) => OTHERS,
+            None => RETRIES,
         };
-        if status.last_webhook_time == since || status.polling_commit != status.commit {
-            let waiting =
-                Self::underway(&format!("the agent has moved on to commit {now_at}; waiting for its next fetch"));
-            // Where polling is off, a fetch releases new commits, so a wait must not start one.
-            return Self { needs_fetch: !repo.spec.disable_polling, ..waiting };
+        let progress = match past {
+            Some(past) if is_contained && past.outcome == Outcome::Ready => Self::superseded(status, past, patience),
+            _ if is_contained => Self::contained(repo, status, wanted, patience),
+            _ if !repo.spec.revision.is_empty() => return Self::pinned(repo, status, wanted, is_fresh),
+            Some(past) if is_fresh => Self::superseded(status, past, Duration::ZERO),
+            Some(_) => Self::underway(&format!(
+                "the agent has moved on to commit {:.7}; waiting for its next fetch",
+                status.commit
+            )),
+            None => return Self::unseen(repo, status, wanted),
+        };
+        // Where polling is off, a fetch releases new commits, so a wait must not start one.
+        Self { needs_fetch: !is_fresh && !repo.spec.disable_polling, ..progress }
+    }
+
+    /// The agent's commit contains the wanted one, and so stands for it. An outcome must last for at least `patience`.
+    fn contained(repo: &GitRepo, status: &GitRepoStatus, wanted: Wanted<'_>, patience: Duration) -> Self {
+        if status.is_ready() {
+            let news = format!("commit {:.7} is ready, and contains {:.7}", status.commit, wanted.commit);
+            return Self::ending(Ok(news), patience);
         }
+        let progress = Self::deploying(repo, status);
+        let blame = |cause| format!("commit {:.7}, which contains {:.7}: {cause}", status.commit, wanted.commit);
+        let ending =
+            progress.ending.map(|it| Ending { outcome: it.outcome.map_err(blame), after: it.after.max(patience) });
+        Self { ending, ..progress }
+    }
+
+    fn pinned(repo: &GitRepo, status: &GitRepoStatus, wanted: Wanted<'_>, is_fresh: bool) -> Self {
+        let revision = &repo.spec.revision;
+        let is_hash = Reference::Revision(revision.clone()).hash().is_some_and(|hash| status.commit.starts_with(&hash));
+        let pin = if is_hash { String::new() } else { format!("{revision}, which is ") };
+        let cause = format!(
+            "the GitRepo is pinned to {pin}commit {:.7}, so it does not deploy {:.7}",
+            status.commit, wanted.commit
+        );
+        let needs_fetch = !is_hash && !is_fresh && !repo.spec.disable_polling;
+        Self { needs_fetch, ..Self::failed(&cause, if needs_fetch { OTHERS } else { Duration::ZERO }) }
+    }
+
+    fn unseen(repo: &GitRepo, status: &GitRepoStatus, wanted: Wanted<'_>) -> Self {
+        let hint = match wanted.ancestry {
+            _ if repo.spec.disable_polling => ", and does not poll; `ballast sync` makes it fetch",
+            Ancestry::Unknown => "; only a checkout with both commits can tell whether that contains it",
+            _ => "",
+        };
+        Self::underway(&format!("waiting for commit {:.7}; the agent is at {:.7}{hint}", wanted.commit, status.commit))
+    }
+
+    /// The outcome of a commit that the agent has moved on from.
+    fn superseded(status: &GitRepoStatus, past: &PastCommit, patience: Duration) -> Self {
+        let (wanted, now_at) = (&past.commit, format!("{:.7}", status.commit));
         let outcome = match past.outcome {
             Outcome::Ready => Ok(format!("commit {wanted:.7} was ready, and {now_at} has followed it")),
             Outcome::Failed => {
@@ -99,7 +163,7 @@ impl CommitProgress {
             }
             _ => Err(format!("commit {now_at} replaced {wanted:.7} before that was ready")),
         };
-        Self::ending(outcome, Duration::ZERO)
+        Self::ending(outcome, patience)
     }
 
     fn deploying(repo: &GitRepo, status: &GitRepoStatus) -> Self {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bundle_model::{
     api::{BundleDeployment, BundleDeploymentStatus, Cluster, GitRepo, GitRepoSpec, keys},
     deploy::IgnoreRule,
-    explain::{CommitProgress, Comparison, ResourceTree, Wanted, preview::repos_reached},
+    explain::{Ancestry, CommitProgress, Comparison, ResourceTree, Wanted, preview::repos_reached},
     mask::{GeneratedKeys, Mask},
     source::Amendment,
     status::{EventReason, Eventful, repo_status},
@@ -57,7 +57,7 @@ fn a_ready_status_answers_only_for_its_own_commit_spec_and_fetch() {
         let mut repo = repo(&status);
         repo.status.as_mut().unwrap().conditions =
             serde_json::from_value(json!([{"type": "Ready", "status": "True"}])).unwrap();
-        CommitProgress::of(&repo, wanted.map(|commit| Wanted { commit, since: "" }))
+        CommitProgress::of(&repo, wanted.map(|commit| Wanted { commit, since: "", ancestry: Ancestry::Unknown }))
             .ending
             .is_some_and(|ending| ending.after.is_zero())
     };
@@ -103,6 +103,41 @@ fn a_sensitive_render_shows_paths_and_no_value_on_either_side() {
     };
     assert_eq!(shown(true), json!([["data.url", "***", "***"]]));
     assert_eq!(shown(false), json!([["data.url", "by-hand", "from-git"]]));
+}
+
+#[test]
+fn another_commit_stands_for_the_wanted_one_only_if_it_contains_it_and_a_pin_ends_the_wait() {
+    use Ancestry::{Contains, Lacks, Unknown};
+    let past = |outcome| json!({"history": [{"commit": "bbbbbbb1", "outcome": outcome}]});
+    let (stale, unready) = (json!({"lastWebhookTime": "", "triedWebhookTime": ""}), json!({"conditions": []}));
+    let failed = json!({"conditions": [], "failure": "broken"});
+    let mut stale_but_once_ready = past("Ready");
+    bundle_model::object::merge(&mut stale_but_once_ready, &stale);
+    // The outcome is whether it succeeds, and after how many seconds.
+    for (revision, ancestry, status, outcome, needs_fetch) in [
+        ("", Contains, json!({}), Some((true, 0)), false),
+        ("", Contains, past("Superseded"), Some((true, 0)), false),
+        ("", Contains, stale.clone(), Some((true, 5)), true),
+        ("", Contains, stale_but_once_ready, Some((true, 60)), true),
+        ("", Contains, unready, None, false),
+        ("", Contains, failed, Some((false, 5)), false),
+        ("", Lacks, json!({}), None, false),
+        ("", Unknown, json!({}), None, false),
+        ("", Unknown, past("Superseded"), Some((false, 0)), false),
+        ("aaaaaaa", Unknown, stale.clone(), Some((false, 0)), false),
+        ("aaaaaaa", Lacks, past("Ready"), Some((false, 0)), false),
+        ("aaaaaaa", Contains, json!({}), Some((true, 0)), false),
+        ("v1", Lacks, stale, Some((false, 60)), true),
+        ("v1", Lacks, json!({}), Some((false, 0)), false),
+    ] {
+        let mut all = json!({"lastWebhookTime": "now", "triedWebhookTime": "now", "conditions": [{"type": "Ready", "status": "True"}]});
+        bundle_model::object::merge(&mut all, &status);
+        let mut repo = repo(&all);
+        repo.spec.revision = revision.into();
+        let progress = CommitProgress::of(&repo, Some(Wanted { commit: "bbbbbbb", since: "", ancestry }));
+        let found = progress.ending.map(|ending| (ending.outcome.is_ok(), ending.after.as_secs()));
+        assert_eq!((found, progress.needs_fetch), (outcome, needs_fetch), "{revision} {ancestry:?} {status}");
+    }
 }
 
 #[test]
