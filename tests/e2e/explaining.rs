@@ -1,6 +1,7 @@
 //! `ballast status`, `logs`, `drift`, `diff` and `validate`.
 
 mod causes;
+mod history;
 
 use std::process::Stdio;
 

@@ -1,7 +1,8 @@
-//! `ballast diff`. The working tree is scanned as the agent would scan a commit (`versions`), and the agent's own planner
+//! `ballast diff`. The working tree, after any `merge` that it needs, is scanned as the agent would scan a commit (`versions`), and the agent's own planner
 //! deploys the result to a `simulation` of the cluster, in which each apply is a `dry_run`.
 
 mod dry_run;
+mod merge;
 mod report;
 mod simulation;
 mod versions;
@@ -18,6 +19,7 @@ use clap::Args;
 use itertools::Itertools;
 
 use self::{
+    merge::MergedTree,
     report::draw,
     versions::{Push, Pusher},
 };
@@ -53,6 +55,9 @@ pub struct Arguments {
     /// The kubeconfig context of that cluster
     #[arg(long, value_name = "NAME", requires = "cluster")]
     cluster_context: Option<String>,
+    /// Compare the tree as it is, as for a forced push, even if it lacks the deployed commit
+    #[arg(long)]
+    no_merge: bool,
     #[command(flatten)]
     reveal: Reveal,
     #[command(flatten)]
@@ -103,7 +108,9 @@ impl Arguments {
         for repo in &repos {
             let cluster = self.cluster_for(session, repo).await?;
             tree.access = chart_access(&session.kube, repo).await;
-            Pusher { hub: session, examiner: &examiner, tree: &tree, repo, cluster: &cluster }
+            let merged =
+                if self.no_merge { MergedTree::unmerged(&tree) } else { MergedTree::of(&tree, &self.dir, repo).await };
+            Pusher { hub: session, examiner: &examiner, tree: &merged, repo, cluster: &cluster }
                 .add_to(&mut push)
                 .await?;
         }

@@ -16,11 +16,10 @@ use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::ResourceExt;
 
-use super::report::BundlePreview;
+use super::{merge::MergedTree, report::BundlePreview};
 use crate::{
     cli::{CliError, connection::Session, examiner::Examiner, offline::renderer},
     controllers::deploy::{BundleRenderer, DeployError, read_input_objects},
-    fetch::WorkingTree,
     render::{Job, SecretReads, View},
     runtime::client::Key,
 };
@@ -46,7 +45,7 @@ pub struct Version {
 pub struct Pusher<'a> {
     pub hub: &'a Session,
     pub examiner: &'a Examiner,
-    pub tree: &'a WorkingTree,
+    pub tree: &'a MergedTree<'a>,
     pub repo: &'a GitRepo,
     pub cluster: &'a Cluster,
 }
@@ -65,16 +64,12 @@ impl Pusher<'_> {
         let about =
             |bundle: &str| BundlePreview { repo: name.clone(), bundle: bundle.into(), ..BundlePreview::default() };
         let (versions, remarks, mut is_whole) = (&mut push.versions, &mut push.remarks, true);
-        if self.repo.spec.paused {
-            remarks.push(BundlePreview {
-                warnings: vec![format!("it is paused, so this waits for `ballast resume {name}`")],
-                ..about("")
-            });
-        }
+        let paused = self.repo.spec.paused.then(|| format!("it is paused, so this waits for `ballast resume {name}`"));
+        remarks.push(BundlePreview { warnings: tree.warnings.iter().cloned().chain(paused).collect(), ..about("") });
 
         let history = History::of(self.repo, &bundles.iter().collect_vec(), &deployments.iter().collect_vec());
         let scope = Scope { history: Some(history), ..Scope::new(&name, &self.repo.spec) };
-        let scanned = source::scan(&tree.tree, &tree.commit, &scope, tree);
+        let scanned = source::scan(&tree.tree, &tree.working.commit, &scope, tree);
         let is_news = |base: &&_| self.repo.status.as_ref().is_none_or(|status| !status.skipped_bases.contains(base));
         let warnings = scanned.skipped.iter().filter(is_news).map(SkippedBase::note).collect();
         remarks.push(BundlePreview { warnings, ..about("") });
@@ -117,7 +112,7 @@ impl Pusher<'_> {
                 Ok((id, inputs)) => {
                     let mut deployment = current.cloned().unwrap_or_else(|| BundleDeployment::blank("", &bundle.name));
                     deployment.metadata.deletion_timestamp = None;
-                    deployment.labels_mut().insert(keys::COMMIT.into(), tree.commit.clone());
+                    deployment.labels_mut().insert(keys::COMMIT.into(), tree.working.commit.clone());
                     (deployment.spec.staged_deployment_id, deployment.spec.deployment_id) = (id.clone(), id);
                     (deployment.spec.staged_options, deployment.spec.options) = (options.clone(), options);
                     let held = bundle.config.paused.then(|| "its fleet.yaml pauses it, so this waits".into());
