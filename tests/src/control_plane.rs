@@ -40,8 +40,8 @@ pub(crate) struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// Starts a cluster with the CRDs that `binary` prints.
-    pub fn start(binary: &Path, sandbox: Sandbox) -> Result<Self> {
+    /// Starts a cluster with the CRDs that `binary` prints. `flags` are added to the API server's.
+    pub fn start(binary: &Path, sandbox: Sandbox, flags: &[String]) -> Result<Self> {
         let sandbox = Arc::new(sandbox);
         let definitions = output(sandbox.command(binary).arg("crds"))?;
         let (etcd, port) = (Etcd::start(&sandbox)?, sandbox.port()?);
@@ -49,7 +49,8 @@ impl ControlPlane {
         seed.iter().try_for_each(|(_, snapshot)| etcd.restore(snapshot))?;
 
         let cluster = Cluster::connect(sandbox.clone(), write_credentials(&sandbox, port)?)?;
-        let command = api_server_command(&sandbox, &etcd, port)?;
+        let mut command = api_server_command(&sandbox, &etcd, port)?;
+        command.args(flags);
         let mut plane = Self { etcd, cluster, command, api_server: None, sandbox };
         plane.start_api_server()?;
         if seed.is_none() {

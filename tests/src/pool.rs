@@ -60,8 +60,8 @@ pub(crate) struct Loan {
 
 impl Loan {
     /// A new control plane, which ends with the loan.
-    pub fn unpooled(binary: &Path, permit: Permit) -> Result<Self> {
-        Ok(Self { plane: Some(ControlPlane::start(binary, Sandbox::new()?)?), reuse: None, _permit: permit })
+    pub fn unpooled(binary: &Path, flags: &[String], permit: Permit) -> Result<Self> {
+        Ok(Self { plane: Some(ControlPlane::start(binary, Sandbox::new()?, flags)?), reuse: None, _permit: permit })
     }
 
     /// An idle control plane, returned to its first state, or else a new one.
@@ -73,7 +73,7 @@ impl Loan {
                 Err(error) => eprintln!("a used control plane is discarded: {error:#}"),
             }
         }
-        let plane = ControlPlane::start(binary, Sandbox::single_threaded()?)?;
+        let plane = ControlPlane::start(binary, Sandbox::single_threaded()?, &[])?;
         let reuse = Reuse { binary: binary.into(), baseline: Baseline::of(&plane)? };
         Ok(Self { plane: Some(plane), reuse: Some(reuse), _permit: permit })
     }

@@ -44,8 +44,13 @@ impl Deref for World {
 impl World {
     /// A new cluster with the CRDs that `binary` prints. The agent is not started.
     pub fn without_agent(binary: &Path) -> Result<Self> {
+        Self::with_api_server_flags(binary, &[])
+    }
+
+    /// As [`Self::without_agent`], with more flags for the API server.
+    pub fn with_api_server_flags(binary: &Path, flags: &[String]) -> Result<Self> {
         let [permit] = Permit::take();
-        Self::on(Loan::unpooled(binary, permit)?, binary, Sandbox::new()?)
+        Self::on(Loan::unpooled(binary, flags, permit)?, binary, Sandbox::new()?)
     }
 
     /// As [`Self::without_agent`], but etcd and the API server may have served an earlier test, whose changes are undone.
