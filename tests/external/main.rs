@@ -5,6 +5,7 @@ mod corpus;
 mod fleet;
 mod load;
 mod pods;
+mod public;
 mod services;
 mod traffic;
 
@@ -13,7 +14,7 @@ use std::{env, process::ExitCode};
 use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
-    let trials = vec![
+    let mut trials = vec![
         trial("corpus::fleet_examples_deploy_with_no_false_modified", corpus::VARIABLES, corpus::fleet_examples),
         trial("pods::the_agent_runs_as_a_pod_and_takes_a_push_to_running_pods", pods::VARIABLES, pods::push_to_pods),
         trial("pods::no_request_fails_through_any_turn_of_a_canary", traffic::VARIABLES, traffic::no_request_fails),
@@ -25,6 +26,15 @@ fn main() -> ExitCode {
         trial("services::a_full_disk_is_named_and_loses_nothing", services::VARIABLES, services::full_disk),
         trial("services::git_goes_through_the_proxy_unless_it_is_exempt", services::VARIABLES, services::proxy),
     ];
+    // Without a folder there are no cases, and one trial stands for the tier.
+    let cases = public::cases();
+    if cases.is_empty() {
+        trials.push(trial("public::charts_and_kustomizations", public::VARIABLES, public::no_case));
+    }
+    for case in cases {
+        let name = format!("public::{}", case.name);
+        trials.push(Trial::test(name, move || public::run(&case).map_err(|error| format!("{error:?}").into())));
+    }
     // The tests of real pods share one cluster.
     let mut arguments = Arguments::from_args();
     if env::var_os(pods::VARIABLES[0]).is_some() {
