@@ -1,12 +1,13 @@
 //! When to poll a remote, and what to report of each poll in the GitRepo's status.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
+use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::ScannedBundle;
 use crate::{
-    api::{GitRepo, SkippedBase},
+    api::{Bundle, GitJobStatus, GitRepo, GitRepoStatus, SkippedBase, keys},
     cause::Cause,
 };
 
@@ -23,6 +24,33 @@ pub struct Scan {
 impl Scan {
     pub fn blobs(&self) -> impl Iterator<Item = &String> {
         self.bundles.iter().flat_map(ScannedBundle::blobs)
+    }
+
+    /// Keeps the files that the Bundles have, if they were made from this commit and spec.
+    ///
+    /// A newer agent may choose other files from the same commit. Until the next push that must not render a bundle
+    /// again, since it would run hooks, make random values anew and restart pods.
+    pub fn keep_synced_content(&mut self, repo: &GitRepo, existing: &[&Bundle], is_stored: impl Fn(&str) -> bool) {
+        let is_synced =
+            |it: &&GitRepoStatus| it.commit == self.commit && Some(it.polled_generation) == repo.metadata.generation;
+        let Some(status) = repo.status.as_ref().filter(is_synced) else { return };
+        // After a sync with errors, a Bundle may still be that of an earlier commit.
+        let is_of_commit = |bundle: &Bundle| {
+            status.git_job_status == Some(GitJobStatus::Current)
+                || bundle.labels().get(keys::COMMIT) == Some(&self.commit)
+        };
+        let usable =
+            existing.iter().filter(|it| is_of_commit(it) && !it.is_deleted() && is_stored(&it.spec.contents_id));
+        let by_name: BTreeMap<String, &&Bundle> = usable.map(|it| (it.name_any(), it)).collect();
+        for found in &mut self.bundles {
+            let Some(bundle) = by_name.get(&found.name) else { continue };
+            found.contents_id.clone_from(&bundle.spec.contents_id);
+            found.cache_key = bundle.annotations().get(keys::CONTENT_CACHE_KEY).cloned();
+            // The scan itself names the bundle's root, to ask for a choice among its kustomizations.
+            if found.config.options.kustomize.dir == "." {
+                found.config.options.kustomize.dir.clone_from(&bundle.spec.options.kustomize.dir);
+            }
+        }
     }
 }
 

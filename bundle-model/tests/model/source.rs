@@ -451,3 +451,30 @@ fn content_that_was_stored_with_its_nested_bundles_keeps_its_name_until_it_chang
         assert_eq!(bundle.contents_id == stored, is_kept);
     }
 }
+
+#[test]
+fn a_commit_that_is_read_again_keeps_its_content_until_the_next_push_or_spec() {
+    let content = |commit: &str, status: &str, is_stored: bool| {
+        let repo: GitRepo = typed(&format!(
+            "{{metadata: {{name: repo, generation: 2}}, spec: {{}}, status: {{commit: c1, {status}}}}}"
+        ));
+        let existing: Bundle = typed("{metadata: {name: repo}, spec: {contentsId: earlier}}");
+        let bundles =
+            scanned(&[("cm.yaml", &crate::support::config_map("a"))], "{}").0.into_iter().map(|(it, _)| it).collect();
+        let mut scan = bundle_model::source::Scan {
+            commit: commit.into(),
+            bundles,
+            errors: vec![],
+            skipped: vec![],
+            incomplete: None,
+        };
+        scan.keep_synced_content(&repo, &[&existing], |_| is_stored);
+        scan.bundles[0].contents_id == "earlier"
+    };
+    let synced = "polledGeneration: 2, gitJobStatus: Current";
+    assert!(content("c1", synced, true));
+    assert!(!content("c2", synced, true) && !content("c1", synced, false));
+    assert!(
+        !content("c1", &synced.replace('2', "1"), true) && !content("c1", &synced.replace("Current", "Failed"), true)
+    );
+}

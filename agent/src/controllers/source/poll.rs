@@ -94,8 +94,8 @@ impl SourceController {
         let background_fetch = poll.background_fetch.take_if(|background_fetch| background_fetch.has_ended());
         let one_just_ended = background_fetch.is_some();
         let (mut pins, mut by_cache_key) = (Vec::new(), BTreeMap::new());
-        if let Some(late) = background_fetch.map_or(Ok(None), BackgroundChartFetch::outcome)? {
-            pins = self.store(&key.namespace, &late).await?;
+        if let Some(mut late) = background_fetch.map_or(Ok(None), BackgroundChartFetch::outcome)? {
+            pins = self.store(repo, &mut late).await?;
             // A push that has overtaken it may need the same charts.
             let bundles = late.scan.bundles.iter();
             by_cache_key.extend(bundles.filter_map(|it| Some((it.cache_key.clone()?, it.contents_id.clone()))));
@@ -113,8 +113,8 @@ impl SourceController {
             timeout: self.settings.timeout,
             fetch_mode: FetchMode::Foreground,
         };
-        if let Some(fetched) = self.fetch_if_changed(repo, &request, poll).await? {
-            pins.extend(self.store(&key.namespace, &fetched).await?);
+        if let Some(mut fetched) = self.fetch_if_changed(repo, &request, poll).await? {
+            pins.extend(self.store(repo, &mut fetched).await?);
             if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
                 self.pending_commits.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
             }
@@ -165,7 +165,12 @@ impl SourceController {
     }
 
     /// Uploads the content that the cluster lacks, and returns pins on all that the scan names.
-    async fn store(&self, namespace: &str, fetched: &Fetched) -> Result<Vec<Pin>, String> {
+    async fn store(&self, repo: &GitRepo, fetched: &mut Fetched) -> Result<Vec<Pin>, String> {
+        let key = Key::of(repo);
+        let namespace = key.namespace.as_str();
+        let is_stored = |name: &str| self.hub.contents.has(&Key::new(namespace, name));
+        fetched.scan.keep_synced_content(repo, &refs(&self.hub.bundles_of(&key)), is_stored);
+        let fetched = &*fetched;
         let pins = fetched.scan.blobs().map(|name| self.hub.contents.pin(Key::new(namespace, name))).collect();
 
         let names: Vec<String> = fetched.scan.blobs().cloned().unique().collect();
