@@ -45,6 +45,8 @@ pub struct Live {
     /// The run that made it, if it is a hook.
     pub hook_run: Option<String>,
     pub work: Work,
+    /// It is a ClusterRole that a controller fills with the rules of others.
+    pub is_aggregate: bool,
     /// The StorageClass of a claim that is pending, and that no pod has asked for.
     pub idle_claim_class: Option<String>,
 }
@@ -98,6 +100,7 @@ impl Live {
             health,
             deleted: !object.text("/metadata/deletionTimestamp").is_empty(),
             has_strays,
+            is_aggregate: object["aggregationRule"].is_object(),
             idle_claim_class: idle_claim_class(id, &object),
             steerers,
             is_repointing: !object.text("/status/canary/repointedAt").is_empty(),

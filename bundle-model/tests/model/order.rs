@@ -221,3 +221,11 @@ fn refusals_are_told_apart_by_the_servers_words() {
         assert_eq!(Reason::of_refusal(&message), reason, "{message}");
     }
 }
+
+#[test]
+fn an_aggregated_role_is_deleted_before_its_parts() {
+    let role = |rest| format!("{{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {rest}}}");
+    let mut app = App::default();
+    app.push(&[&role("{name: part}"), &role("{name: whole}, aggregationRule: {}"), &config_map("a")]).reconcile();
+    assert_eq!(app.push(&[&config_map("a")]).reconcile(), ["delete whole", "delete part"]);
+}

@@ -39,6 +39,7 @@ pub fn served() -> Scopes {
         ("v1", "ServiceAccount", Scope::Namespaced),
         ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", Scope::Cluster),
         ("served.example.com/v1", "Rule", Scope::Namespaced),
+        ("rbac.authorization.k8s.io/v1", "ClusterRole", Scope::Cluster),
         ("v1", "Namespace", Scope::Cluster),
         ("apps/v1", "Deployment", Scope::Namespaced),
         ("batch/v1", "Job", Scope::Namespaced),

@@ -125,6 +125,7 @@ fn delete_or_retain(p: &mut Planner<'_>, due: Vec<Candidate>) -> Step<()> {
     let has_custom = p.state.inventory.entries.iter().any(|(id, entry)| entry.is_wanted() && !id.is_built_in());
     let decisions = delete::decide(p, &due, cause, has_custom.then(|| p.render()).transpose()?)?;
 
+    let aggregates: BTreeSet<ObjectId> = due.iter().filter(|it| it.live.is_aggregate).map(|it| it.id.clone()).collect();
     let (inventory, mut permits) = (&mut p.state.inventory, Vec::new());
     for (Candidate { id, api_version, .. }, decision) in due.into_iter().zip(decisions) {
         match decision {
@@ -136,6 +137,10 @@ fn delete_or_retain(p: &mut Planner<'_>, due: Vec<Candidate>) -> Step<()> {
     }
     if permits.is_empty() {
         return Ok(());
+    }
+    // Kubernetes creates an aggregated ClusterRole again if it sees one of its parts go first.
+    if permits.iter().any(|(permit, _)| aggregates.contains(&permit.id)) {
+        permits.retain(|(permit, _)| aggregates.contains(&permit.id));
     }
     let owned = permits.iter().flat_map(|(permit, _)| permit.owned_data.iter().map(|data| (&data.id, &permit.id)));
     let adopted = owned.filter(|(id, owner)| inventory.adopt_released(id, owner, p.context.neighbours));
