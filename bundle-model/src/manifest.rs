@@ -188,6 +188,8 @@ fn tidy(id: &ObjectId, body: &mut Value) -> Result<(), Problem> {
     match id.group_kind() {
         ("", "ConfigMap") => require_strings(body, "data")?,
         ("", "Secret") => fold_string_data(body)?,
+        // An empty name means none, and the binder fills it in.
+        ("", "PersistentVolumeClaim") if body["spec"]["volumeName"] == "" => drop(body.remove("/spec", "volumeName")),
         // The aggregation controller writes the rules.
         ("rbac.authorization.k8s.io", "ClusterRole") if body["aggregationRule"].is_object() => {
             body.remove("", "rules");

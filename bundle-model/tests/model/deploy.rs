@@ -171,3 +171,9 @@ fn an_ignored_object_that_has_gone_is_neither_applied_again_nor_waited_for() {
     };
     assert_eq!([is_over(&ignoring), is_over(&IgnoreRules::new(&[]))], [true, false]);
 }
+
+#[test]
+fn an_empty_volume_name_is_left_to_the_binder() {
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: a}, spec: {volumeName: ''}}";
+    assert_eq!(crate::support::manifest(claim).body["spec"], serde_json::json!({}));
+}
