@@ -15,7 +15,7 @@ use crate::{
     manifest::Manifest,
     object::ObjectId,
     path,
-    render::kustomization::{FILE_NAMES, references},
+    render::kustomization::{FILE_NAMES, paths_named_by},
     schema::{Certainty, Fault, Problem},
     source::Node,
     yaml::{Outline, Segment, Trace},
@@ -184,7 +184,7 @@ impl<'a> FieldLocator<'a> {
                 self.load(&file);
                 let text = self.sources.get(&file).map_or("", |source| &source.text);
                 let named =
-                    references(text.as_bytes()).into_iter().filter_map(|(name, _)| path::resolve(&folder, &name));
+                    paths_named_by(text.as_bytes()).into_iter().filter_map(|name| path::resolve(&folder, &name));
                 let (read, folders): (Vec<_>, Vec<_>) = named.partition(|name| self.locator.tree.0.contains_key(name));
                 files.push(file);
                 files.extend(read.into_iter().filter(|name| may_be_yaml(name)));

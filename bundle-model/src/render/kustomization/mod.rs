@@ -16,4 +16,5 @@ pub(crate) use charts::HelmChart;
 pub(crate) use file::{FILE_NAMES, Repository, file_in};
 pub(super) use nested::{Nested, unchosen};
 pub(crate) use nested::{is_in_overlays, topmost};
+pub(crate) use references::paths_named_by;
 pub(crate) use usage::Usage;

@@ -98,6 +98,13 @@ pub(super) fn references(document: &mut Value, fields: Fields) -> Vec<Reference<
     found
 }
 
+/// The files and folders that a kustomization names, as it spells them.
+pub(crate) fn paths_named_by(kustomization: &[u8]) -> Vec<String> {
+    let mut document =
+        yaml::documents(kustomization).unwrap_or_default().into_iter().next().map(|it| it.value).unwrap_or_default();
+    references(&mut document, OF_KUSTOMIZATION).iter().filter(|it| !it.is_inline()).map(|it| it.path().into()).collect()
+}
+
 fn collect<'a>(value: &'a mut Value, field: &str, fields: Fields, found: &mut Vec<Reference<'a>>) {
     match value {
         Value::String(text) if !text.is_empty() => {
