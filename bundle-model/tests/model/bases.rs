@@ -56,7 +56,15 @@ impl Synced {
         (status.commit, status.skipped_bases) = (commit.clone(), found.skipped.clone());
         let errors: Vec<String>;
         (self.scanned, errors) = found.map(|it| it.map(|it| it.0).map_err(|it| it.to_string())).partition_result();
-        for change in plan_sync(&self.repo, &commit, &self.scanned, &errors, &existing).changes {
+        for change in plan_sync(
+            &self.repo,
+            &commit,
+            &self.scanned,
+            &errors.iter().map(bundle_model::cause::Cause::warning).collect::<Vec<_>>(),
+            &existing,
+        )
+        .changes
+        {
             match change {
                 BundleChange::Create(it) | BundleChange::Update(it) => self.bundles.insert(it.name_any(), it),
                 BundleChange::Remove(it) => self.bundles.remove(&it.name_any()),
