@@ -175,11 +175,21 @@ pub struct Cause {
     /// False if the message itself says where the fault is, so that the place is not shown twice.
     pub shows_place: bool,
     pub message: String,
+    /// The names of the webhooks and policies that refused the object. They are never shown.
+    #[serde(skip)]
+    pub refusers: Box<[String]>,
 }
 
 impl Cause {
     pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        Self { reason, object: None, place: None, shows_place: false, message: message.to_string() }
+        Self {
+            reason,
+            object: None,
+            place: None,
+            shows_place: false,
+            message: message.to_string(),
+            refusers: [].into(),
+        }
     }
 
     pub fn warning(message: impl fmt::Display) -> Self {

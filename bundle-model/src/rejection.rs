@@ -1,10 +1,11 @@
 //! What to make of a write that the API server refused as invalid.
 
 use itertools::Itertools;
+use regex::Regex;
 use serde_json::Value;
 
 use crate::{
-    cause::Reason,
+    cause::{Cause, Reason},
     mask::Mask,
     object::Lookup,
     yaml::{Segment, dotted},
@@ -24,6 +25,17 @@ impl Reason {
         } else {
             is_count_used_up(message).then_some(Self::QuotaFull)
         }
+    }
+}
+
+impl Cause {
+    /// Records who a refusal by admission control names. Gatekeeper puts a constraint in brackets, and Kyverno a policy
+    /// on a line of its own.
+    pub fn refused_with(self, message: &str) -> Self {
+        let names = Regex::new(r#"(?m)webhook "([^"]+)"|(?:Policy|binding) '([^']+)'|\[([\w.-]+)\] |^([\w.-]+):$"#);
+        let found =
+            names.iter().filter(|_| self.reason.is_of_admission()).flat_map(|names| names.captures_iter(message));
+        Self { refusers: found.map(|it| it.extract::<1>().1[0].to_owned()).collect(), ..self }
     }
 }
 

@@ -42,7 +42,8 @@ fn service(name: &str, is_valid: bool) -> String {
 }
 
 fn webhook(guards: &str) -> String {
-    object("ValidatingWebhookConfiguration", "webhook", &json!({"guards": guards}))
+    let object = object("ValidatingWebhookConfiguration", "webhook", &json!({"guards": guards}));
+    object.replacen('{', r#"{"webhooks": [{"name": "own"}], "#, 1)
 }
 
 fn admit(objects: &Objects, Manifest { id, body, .. }: &Manifest) -> Result<(), Cause> {
@@ -60,7 +61,7 @@ fn admit(objects: &Objects, Manifest { id, body, .. }: &Manifest) -> Result<(), 
     } else {
         return Ok(());
     };
-    Err(Cause::new(reason, "no"))
+    Err(Cause::new(reason, "no").refused_with(r#"failed calling webhook "own""#))
 }
 
 /// Every version that may follow the running one. `app` uses `settings`.
@@ -228,4 +229,16 @@ fn an_aggregated_role_is_deleted_before_its_parts() {
     let mut app = App::default();
     app.push(&[&role("{name: part}"), &role("{name: whole}, aggregationRule: {}"), &config_map("a")]).reconcile();
     assert_eq!(app.push(&[&config_map("a")]).reconcile(), ["delete whole", "delete part"]);
+}
+
+#[test]
+fn a_policy_that_has_left_git_goes_early_only_if_the_refusal_names_it() {
+    let mut app = App::default();
+    app.push(&[&webhook("Pod")]).reconcile();
+    app.cluster.admit =
+        Some(|_, _| Err(Cause::new(Reason::Denied, "no").refused_with(r#"admission webhook "theirs""#)));
+    assert_eq!(app.push(&[&config_map("a")]).reconcile(), NOTHING);
+
+    let text = "admission webhook \"a.b\" denied the request: [c] no\n\nd:\n  rule: ValidatingAdmissionPolicy 'e' with binding 'f'";
+    assert_eq!(*Cause::new(Reason::Denied, "").refused_with(text).refusers, ["a.b", "c", "d", "e", "f"]);
 }

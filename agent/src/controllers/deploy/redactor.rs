@@ -31,7 +31,7 @@ impl Redactor {
             _ => None,
         };
         let shown = without_quotes.and_then(|shown| self.withhold(&shown, &format!("{id}: {error}")));
-        Cause::new(error.reason(), shown.unwrap_or_else(|| error.to_string()))
+        Cause::new(error.reason(), shown.unwrap_or_else(|| error.to_string())).refused_with(&error.to_string())
     }
 
     /// Why a render failed. Nothing is withheld unless it has read a Secret.

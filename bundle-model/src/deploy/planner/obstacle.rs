@@ -1,6 +1,8 @@
 //! Why an object cannot be applied, and what the bundle can do about it other than going on with the rest.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use serde_json::Value;
 
 use super::{
     action::{Action, Rights},
@@ -11,7 +13,7 @@ use crate::{
     cause::{Cause, Reason},
     deploy::{EntryState, Exclusive, Progress, Stage},
     manifest::Manifest,
-    object::ObjectId,
+    object::{Lookup, ObjectId},
     readiness::Health,
     text::some_of,
 };
@@ -37,7 +39,7 @@ impl Obstacle {
             _ => BTreeSet::new(),
         };
         if in_the_way.is_empty() && cause.reason.is_of_admission() {
-            in_the_way = leaving(p, ObjectId::is_admission_policy)?;
+            in_the_way = refusers(p, &cause)?;
         } else if !in_the_way.is_empty() {
             cause.message = format!("{}; what it needs is held by {}", cause.message, some_of(&in_the_way, ", "));
         }
@@ -65,11 +67,7 @@ impl Obstacle {
 fn holders(p: &Planner<'_>, manifest: &Manifest) -> Step<BTreeSet<ObjectId>> {
     let wanted = Exclusive::all_of(&manifest.id, &manifest.body);
     let (mut holders, mut held) = (BTreeSet::new(), BTreeSet::new());
-    let candidates = leaving(p, |id| !wanted.is_empty() && Exclusive::can_be_held_by(id))?;
-    let api_version = |id: &ObjectId| p.state.inventory.entries[id].api_version.as_str();
-    p.prefetch(Rights::Bundle, candidates.iter().map(|id| id.reference(api_version(id))))?;
-    for id in candidates {
-        let Ok(Some(object)) = attempt(p.read(Rights::Bundle, &id, api_version(&id)))? else { continue };
+    for (id, object) in read_leaving(p, |id| !wanted.is_empty() && Exclusive::can_be_held_by(id))? {
         let has = Exclusive::all_of(&id, &object);
         if !has.is_disjoint(&wanted) {
             held.extend(has);
@@ -80,6 +78,29 @@ fn holders(p: &Planner<'_>, manifest: &Manifest) -> Step<BTreeSet<ObjectId>> {
         holders.clear();
     }
     Ok(holders)
+}
+
+/// The webhook configurations and policies that have left Git, and that the refusal names.
+fn refusers(p: &Planner<'_>, cause: &Cause) -> Step<BTreeSet<ObjectId>> {
+    let is_named = |name: &str| cause.refusers.iter().any(|it| it == name);
+    let named = read_leaving(p, ObjectId::is_admission_policy)?.into_iter().filter(|(id, object)| {
+        object
+            .get("webhooks")
+            .map_or(is_named(&id.name), |all| all.items("").iter().any(|it| is_named(it.text("/name"))))
+    });
+    Ok(named.map(|(id, _)| id).collect())
+}
+
+/// Leaves out those that cannot be read.
+fn read_leaving(p: &Planner<'_>, chosen: impl Fn(&ObjectId) -> bool) -> Step<Vec<(ObjectId, Arc<Value>)>> {
+    let (ids, mut found) = (leaving(p, chosen)?, Vec::new());
+    let api_version = |id: &ObjectId| p.state.inventory.entries[id].api_version.as_str();
+    p.prefetch(Rights::Bundle, ids.iter().map(|id| id.reference(api_version(id))))?;
+    for id in ids {
+        let object = attempt(p.read(Rights::Bundle, &id, api_version(&id)))?.ok().flatten();
+        found.extend(object.map(|object| (id, object)));
+    }
+    Ok(found)
 }
 
 /// Those of the chosen objects that have left Git and still exist.
