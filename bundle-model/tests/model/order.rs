@@ -242,3 +242,20 @@ fn a_policy_that_has_left_git_goes_early_only_if_the_refusal_names_it() {
     let text = "admission webhook \"a.b\" denied the request: [c] no\n\nd:\n  rule: ValidatingAdmissionPolicy 'e' with binding 'f'";
     assert_eq!(*Cause::new(Reason::Denied, "").refused_with(text).refusers, ["a.b", "c", "d", "e", "f"]);
 }
+
+#[test]
+fn nothing_is_pruned_early_for_a_version_whose_later_wave_is_invalid_or_that_exceeds_the_quota_anyway() {
+    let later = object("ConfigMap", "later", &json!({"invalid": true}));
+    let later =
+        later.replace(r#""name":"later""#, r#""name":"later","annotations":{"argocd.argoproj.io/sync-wave":"1"}"#);
+    let mut app = App::default();
+    app.cluster.admit = Some(admit);
+    app.push(&[&service("old", true)]).edit().spec.options.argo_cd.sync_waves = true;
+    app.reconcile();
+    assert_eq!(app.push(&[&service("new", true), &later]).reconcile(), NOTHING);
+
+    let mut app = App::default();
+    app.cluster.admit = Some(|all, _| if all.is_empty() { Ok(()) } else { Err(Cause::new(Reason::QuotaFull, "no")) });
+    app.push(&[&config_map("old")]).reconcile();
+    assert_eq!(app.push(&[&config_map("a"), &config_map("b")]).reconcile(), NOTHING);
+}

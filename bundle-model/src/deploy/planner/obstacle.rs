@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    action::{Action, Rights},
+    action::{Action, Rights, Written},
     context::{Planner, Step, attempt},
     prune,
 };
@@ -22,6 +22,7 @@ use crate::{
 const PROPAGATION: Duration = Duration::from_secs(5);
 /// How long after the last write an operator that is still starting excuses a missing kind or webhook.
 const STARTUP: Duration = Duration::from_mins(2);
+const MAX_DRY_RUNS: usize = 100;
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Obstacle {
@@ -118,7 +119,13 @@ pub fn conclude(p: &mut Planner<'_>, obstacles: &[Obstacle]) -> Step<Progress> {
     let Some(cause) = Cause::join(obstacles.iter().map(|it| it.cause.clone()).collect()) else {
         return Ok(Progress::Complete);
     };
-    if obstacles.iter().all(|it| !it.in_the_way.is_empty()) {
+    let is_cleared = |it: &Obstacle| {
+        let rivals = obstacles
+            .iter()
+            .filter(|other| other.cause.reason == Reason::QuotaFull && other.in_the_way == it.in_the_way);
+        it.in_the_way.len() >= rivals.count().max(1)
+    };
+    if obstacles.iter().all(is_cleared) && is_rest_acceptable(p)? {
         // A policy that is being renamed stays until its successor is in force.
         let is_renaming = p.state.inventory.in_state(EntryState::Pending).any(|(id, _)| id.is_admission_policy());
         let in_the_way = obstacles.iter().flat_map(|it| &it.in_the_way);
@@ -132,6 +139,24 @@ pub fn conclude(p: &mut Planner<'_>, obstacles: &[Obstacle]) -> Step<Progress> {
         return Ok(Progress::Waiting(Cause { reason: Reason::Waiting, ..cause.prefixed("trying again") }));
     }
     Err(cause.into())
+}
+
+/// Whether nothing is known to be wrong with the objects that are held back, or belong to later waves.
+fn is_rest_acceptable(p: &Planner<'_>) -> Step<bool> {
+    if p.state.unapplied.values().any(|it| matches!(it, Written::Denied(_))) {
+        return Ok(false);
+    }
+    let rendered = p.render()?;
+    let untried = p.state.inventory.in_state(EntryState::Pending).filter(|(id, _)| !p.state.unapplied.contains_key(id));
+    // A changed Job is refused as an update, and then recreated.
+    let untried = untried.filter_map(|(id, _)| rendered.get(id)).filter(|it| it.id.kind != "Job");
+    for manifest in untried.take(MAX_DRY_RUNS) {
+        let result = attempt(p.perform(Action::DryRun(manifest.clone().into())))?;
+        if result.is_err_and(|cause| cause.reason == Reason::Refused) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// Whether the bundle's last write may have yet to take effect. An error would fail pipelines and set off `atomic`.
