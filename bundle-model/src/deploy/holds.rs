@@ -44,16 +44,16 @@ impl<'a> Holds<'a> {
         }
     }
 
-    /// Whether an object of a later turn must wait. It `exists` if this would only update it.
-    pub fn includes(&self, manifest: &Manifest, stage: Stage, exists: bool) -> bool {
+    /// Whether an object of a later turn must wait. It `may_cure` if it is an update, and admission control has refused something.
+    pub fn includes(&self, manifest: &Manifest, stage: Stage, may_cure: bool) -> bool {
         let Manifest { id, body, .. } = manifest;
         let has = |group, kind, namespace| self.kinds.contains(&(group, kind, namespace));
         let has_group = |groups: &[&str]| self.kinds.iter().any(|(group, ..)| groups.contains(group));
         match (stage, id.group_kind()) {
             _ if self.ids.is_empty() => false,
-            // A new webhook without its backend would refuse what it guards. A change to one may be the cure.
+            // A webhook that is ahead of its backend would refuse what it guards.
             (Stage::Interceptors, _) => {
-                !exists && (self.stages.contains(&Stage::Workloads) || self.kinds.iter().any(|it| it.1 == "Service"))
+                !may_cure && (self.stages.contains(&Stage::Workloads) || self.kinds.iter().any(|it| it.1 == "Service"))
             }
             (_, ("", "Secret")) => body
                 .annotation("kubernetes.io/service-account.name")

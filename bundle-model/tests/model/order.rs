@@ -259,3 +259,12 @@ fn nothing_is_pruned_early_for_a_version_whose_later_wave_is_invalid_or_that_exc
     app.push(&[&config_map("old")]).reconcile();
     assert_eq!(app.push(&[&config_map("a"), &config_map("b")]).reconcile(), NOTHING);
 }
+
+#[test]
+fn a_change_to_a_webhook_waits_for_a_backend_that_is_invalid() {
+    let mut app = App::default();
+    app.cluster.admit = Some(admit);
+    app.push(&[&workload("backend", "good", ""), &webhook("Pod")]).reconcile();
+    let backend = object("Deployment", "backend", &json!({"invalid": true}));
+    assert_eq!(app.push(&[&backend, &webhook("Job")]).reconcile(), NOTHING);
+}

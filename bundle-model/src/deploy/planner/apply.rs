@@ -112,7 +112,9 @@ fn apply_turn<'a>(
 ) -> Step<()> {
     let is_in_turn = |id: &ObjectId| manifests.binary_search_by(|manifest| manifest.id.cmp(id)).is_ok();
     let watched = attempt(p.watch(|id, _| is_in_turn(id) || id.counterpart().is_some_and(|other| is_in_turn(&other))))?;
-    let is_held = |it: &Manifest| stuck.holds.includes(it, turn.stage, p.observed.live.contains_key(&it.id));
+    let needs_cure = stuck.obstacles.iter().any(Obstacle::is_of_admission);
+    let is_held =
+        |it: &Manifest| stuck.holds.includes(it, turn.stage, needs_cure && p.observed.live.contains_key(&it.id));
     let (held, open): (Vec<&Manifest>, Vec<_>) = manifests.iter().partition(|it| is_held(it));
     let is_due = |it: &&Manifest| !p.state.unapplied.contains_key(&it.id) && is_served(p, it);
     let due = open.iter().copied().filter(is_due).collect_vec();
