@@ -49,6 +49,9 @@ pub struct Manifest {
     /// It is applied once the objects of lower waves are ready. Only `argoCD.syncWaves` sets it.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub wave: i64,
+    /// Argo CD's `Skip`: it is neither applied nor pruned.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub is_left_out: bool,
     pub body: Value,
 }
 
@@ -91,7 +94,7 @@ impl Manifest {
             return Err(Problem::Encrypted(ciphertext));
         }
         tidy(&id, &mut body)?;
-        Ok(Self { id, origin: origin.into(), chart_crd: false, wave: 0, body })
+        Ok(Self { id, origin: origin.into(), chart_crd: false, wave: 0, is_left_out: false, body })
     }
 
     /// Whether it has only a `generateName`, and a placeholder for a name until [`Self::generate_name`].

@@ -28,7 +28,11 @@ impl Entry {
             desired: manifest.digest(),
             wave: manifest.wave,
             is_create_only: manifest.is_create_only(),
-            state: if flux::is_unmanaged(&manifest.body) { EntryState::Borrowed } else { EntryState::Pending },
+            state: if manifest.is_left_out || flux::is_unmanaged(&manifest.body) {
+                EntryState::Borrowed
+            } else {
+                EntryState::Pending
+            },
             ..Self::default()
         }
     }

@@ -14,7 +14,7 @@ const WAVE: &str = "argocd.argoproj.io/sync-wave";
 const HOOK: &str = "argocd.argoproj.io/hook";
 const DELETE_POLICY: &str = "argocd.argoproj.io/hook-delete-policy";
 
-/// `Skip` leaves an object out, and so is a hook that no event runs.
+/// No event runs a hook that is marked `Skip`.
 const EVENTS: [(&str, Option<HookEvent>); 7] = [
     ("PreSync", Some(HookEvent::PreSync)),
     ("Sync", Some(HookEvent::Sync)),
@@ -34,6 +34,11 @@ const POLICIES: [(&str, DeletePolicy); 3] = [
 impl ArgoOptions {
     pub fn is_hook(&self, manifest: &Manifest) -> bool {
         self.hooks && !manifest.chart_crd && manifest.body.annotation(HOOK).is_some()
+    }
+
+    /// Whether it is an ordinary object marked `Skip`. Argo CD does not apply such an object, and does not prune it either.
+    pub(super) fn skips(&self, manifest: &Manifest) -> bool {
+        self.hooks && !Hook::is_one(manifest) && manifest.body.annotation(HOOK).map(str::trim) == Some("Skip")
     }
 
     /// A note for each annotation that would have an effect if it were switched on.

@@ -127,12 +127,15 @@ impl RawRender {
                 }
             };
             set_namespace(manifest, scope, options)?;
+            manifest.is_left_out = argo.skips(manifest);
             if self.is_sensitive {
                 require_valid_name(manifest)?;
             }
         }
         notes.extend(argo.notes(&self.manifests));
-        let hooks = self.manifests.extract_if(.., |manifest| Hook::is_one(manifest) || argo.is_hook(manifest));
+        let hooks = self
+            .manifests
+            .extract_if(.., |manifest| Hook::is_one(manifest) || argo.is_hook(manifest) && !manifest.is_left_out);
         let mut hooks = hooks.map(|manifest| argo.hook(manifest)).collect::<Result<Vec<_>, _>>()?;
         hooks.retain(|hook| !hook.events.is_empty());
         hooks.sort_by_cached_key(Hook::order);

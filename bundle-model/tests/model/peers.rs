@@ -151,3 +151,10 @@ fn generate_name_gives_a_hook_a_new_name_for_each_run_and_an_object_a_lasting_on
     let count = |verb| writes.iter().filter(|it| it.starts_with(verb)).unique().count();
     assert_eq!((count("run x-"), count("apply x-"), writes.len()), (4, 2, 7), "{writes:?}");
 }
+
+#[test]
+fn an_object_that_comes_to_be_skipped_is_not_pruned() {
+    let mut app = switched_on(&[&config_map("a")]);
+    app.reconcile();
+    assert_eq!(app.push(&[&argo("ConfigMap", "a", &[("hook", "Skip")])]).reconcile(), NOTHING);
+}
