@@ -158,3 +158,11 @@ fn an_object_that_comes_to_be_skipped_is_not_pruned() {
     app.reconcile();
     assert_eq!(app.push(&[&argo("ConfigMap", "a", &[("hook", "Skip")])]).reconcile(), NOTHING);
 }
+
+#[test]
+fn a_wave_that_is_not_ready_prunes_the_workload_that_it_replaces() {
+    let later = |name| argo("ConfigMap", name, &[("sync-wave", "1")]);
+    let mut app = switched_on(&[&argo("Job", "old", &[])]);
+    app.reconcile();
+    assert_eq!(app.push(&[&argo("Job", "new", &[]), &later("a")]).reconcile(), ["apply new", "delete old"]);
+}
