@@ -16,14 +16,15 @@ fn variables(pairs: &[(&str, &str)]) -> Value {
 fn repeated_keys_are_kept_through_updates_and_drift() -> Result<()> {
     const CONTAINER: &str = "/spec/template/spec/containers/0";
     let ports =
-        json!([{"name": "http", "containerPort": 80}, {"name": "metrics", "containerPort": 80, "protocol": "TCP"}]);
+        json!([{"name": "http", "containerPort": 80}, {"name": "metrics", "containerPort": 80, "protocol": "TCP"},
+        {"name": "udp", "containerPort": 53, "protocol": "UDP"}, {"name": "tcp", "containerPort": 53}]);
     let version = |env: &Value| with_container(&web("v1"), &json!({"env": env, "ports": ports}));
     let env = variables(&[("PATH", "/a"), ("LEVEL", "info"), ("PATH", "$(PATH):/b"), ("LEVEL", "debug")]);
     let once = with_container(&job("once", "quick").to_string(), &json!({"env": env}));
     let before = with_container(&hook("before", "quick", "pre-install"), &json!({"env": env}));
     let (world, repo) = deployed(&[("web.yaml", &version(&env)), ("job.yaml", &once), ("hook.yaml", &before)])?;
     let container = || world.object("deployment/web").pointer(CONTAINER).unwrap().clone();
-    assert_eq!((&container()["env"], container().items("/ports").len()), (&env, 2));
+    assert_eq!((&container()["env"], container().items("/ports").len()), (&env, 4));
 
     // Each push is one change of the pod template, and the Job, which cannot change, is not run again.
     let job_uid = world.uid("job/once");

@@ -96,7 +96,9 @@ fn restored(merged: &[Value], desired: &[Value], repeated: &[&Value]) -> Vec<Val
     };
     let ours = desired.iter().map(|item| {
         let is_repeated = repeated.iter().any(|key| selects(key, item));
-        merged.iter().find(|twin| !is_repeated && selects(&key_of(item), twin)).unwrap_or(item)
+        // An item that leaves part of its key to a default also matches those that state another value for it.
+        let is_ambiguous = merged.iter().filter(|twin| selects(&key_of(item), twin)).nth(1).is_some();
+        merged.iter().find(|twin| !is_repeated && !is_ambiguous && selects(&key_of(item), twin)).unwrap_or(item)
     });
     let others = merged.iter().filter(|twin| !desired.iter().any(|item| selects(&key_of(item), twin)));
     ours.chain(others).cloned().collect()
