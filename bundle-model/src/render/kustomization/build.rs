@@ -84,7 +84,7 @@ impl Build {
         earlier: &mut RawRender,
         follows_chart: bool,
     ) -> Result<Self, RenderError> {
-        let goes_through = |it: &mut Manifest| !it.chart_crd && !it.body.text("/metadata/name").is_empty();
+        let goes_through = |it: &mut Manifest| !it.chart_crd && !it.needs_name();
         let passed_on = earlier.manifests.extract_if(.., goes_through).collect_vec();
         if follows_chart || !passed_on.is_empty() {
             let output = passed_on.iter().map(|manifest| to_yaml_safe_json(&manifest.body)).join("\n---\n");
