@@ -20,6 +20,7 @@ impl EntryState {
 
 impl Entry {
     fn pending(manifest: &Manifest) -> Self {
+        let is_left_out = manifest.is_left_out || flux::is_unmanaged(&manifest.body);
         Self {
             replicas: manifest.body.integer("/spec/replicas"),
             chart_crd: manifest.chart_crd,
@@ -27,12 +28,8 @@ impl Entry {
             api_version: manifest.api_version().into(),
             desired: manifest.digest(),
             wave: manifest.wave,
-            is_create_only: manifest.is_create_only(),
-            state: if manifest.is_left_out || flux::is_unmanaged(&manifest.body) {
-                EntryState::Borrowed
-            } else {
-                EntryState::Pending
-            },
+            is_create_only: manifest.is_create_only() && !is_left_out,
+            state: if is_left_out { EntryState::Borrowed } else { EntryState::Pending },
             ..Self::default()
         }
     }

@@ -158,6 +158,9 @@ impl Cluster {
         let claimant =
             Claimant::new(context.bundle, &context.deployment.spec.options, context.neighbours).overriding(overrides);
         if let Some(Err(denial)) = self.objects.get(&manifest.id).map(|live| claimant.claim(manifest, live)) {
+            if manifest.is_create_only() {
+                return Written::Skipped(None);
+            }
             return Written::Denied(denial);
         }
         if self.objects.get(&manifest.id).is_some_and(|live| manifest.leaves_alone(live)) {

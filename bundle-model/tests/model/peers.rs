@@ -166,3 +166,12 @@ fn a_wave_that_is_not_ready_prunes_the_workload_that_it_replaces() {
     app.reconcile();
     assert_eq!(app.push(&[&argo("Job", "new", &[]), &later("a")]).reconcile(), ["apply new", "delete old"]);
 }
+
+#[test]
+fn an_object_that_is_created_only_if_missing_is_created_once_someone_elses_has_gone() {
+    let mut app = App::default();
+    app.cluster.objects.insert(id("a"), json!({"metadata": {"name": "a"}}));
+    assert_eq!(app.push(&[&flux("a", "ssa: IfNotPresent", "git")]).reconcile(), NOTHING);
+    app.cluster.objects.clear();
+    assert_eq!(app.reconcile(), ["apply a"]);
+}

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use itertools::Itertools;
 
 use super::{
-    action::{Action, Batch, Purpose, Write, Written},
-    context::{DISCOVERY_LAG, Planner, Step, Stop, attempt},
+    action::{Action, Batch, Purpose, Rights, Write, Written},
+    context::{DISCOVERY_LAG, Planner, RECHECK, Step, Stop, attempt},
     obstacle::{self, Obstacle},
     waves,
 };
@@ -29,6 +29,7 @@ pub fn apply_pending(p: &mut Planner<'_>) -> Step<Progress> {
         p.state.inventory.reclaim(p.context.neighbours, &p.observed.live);
         p.state.has_reclaimed = true;
     }
+    reclaim_missing(p)?;
     let (inventory, memory) = (&p.state.inventory, &mut p.state.memory);
     memory.foreign.retain(|id, _| inventory.entries.get(id).is_some_and(|entry| entry.state == EntryState::Pending));
 
@@ -47,6 +48,22 @@ pub fn apply_pending(p: &mut Planner<'_>) -> Step<Progress> {
     let rendered = p.render()?;
     p.prepare_namespace(&rendered)?;
     apply_from(p, &rendered, &|_| true)
+}
+
+/// Marks as pending each object that is to be created if it is missing, that someone else provided, and that has gone.
+/// It lacked our label, so no watch shows that.
+fn reclaim_missing(p: &mut Planner<'_>) -> Step<()> {
+    let borrowed = p.state.inventory.in_state(EntryState::Borrowed).filter(|(_, entry)| entry.is_create_only);
+    let borrowed = borrowed.map(|(id, entry)| id.reference(&entry.api_version)).collect_vec();
+    p.prefetch(Rights::Bundle, borrowed.clone())?;
+    for object in borrowed {
+        let id = ObjectId::from(&object);
+        match attempt(p.read(Rights::Bundle, &id, &object.api_version))? {
+            Ok(None) => p.state.inventory.entries.entry(id).or_default().state = EntryState::Pending,
+            _ => p.requeue_after(RECHECK),
+        }
+    }
+    Ok(())
 }
 
 /// Applies the chosen pending objects of a render. After a failure it goes on with what [`Holds`] allows, and tries again
