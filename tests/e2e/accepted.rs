@@ -15,8 +15,7 @@ fn variables(pairs: &[(&str, &str)]) -> Value {
 #[test]
 fn repeated_keys_are_kept_through_updates_and_drift() -> Result<()> {
     const CONTAINER: &str = "/spec/template/spec/containers/0";
-    let ports =
-        json!([{"name": "http", "containerPort": 80}, {"name": "metrics", "containerPort": 80, "protocol": "TCP"},
+    let ports = json!([{"name": "http", "containerPort": 80}, {"name": "metrics", "containerPort": 80, "protocol": "TCP"},
         {"name": "udp", "containerPort": 53, "protocol": "UDP"}, {"name": "tcp", "containerPort": 53}]);
     let version = |env: &Value| with_container(&web("v1"), &json!({"env": env, "ports": ports}));
     let env = variables(&[("PATH", "/a"), ("LEVEL", "info"), ("PATH", "$(PATH):/b"), ("LEVEL", "debug")]);

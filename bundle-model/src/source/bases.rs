@@ -111,7 +111,11 @@ impl<'a> Bases<'a> {
         let parts = self.all_parts(folder, &contents);
         self.seen.extend(parts.iter().cloned());
         let (loader, history, name) = (self.loader, self.history, root.derived_name(&self.loader.scope.repo_name));
-        let is_deployed = |part: &str| history.is_some_and(|it| it.deploys(&name, folder, part, loader.commit));
+        let is_deployed = |part: &str| {
+            history.is_some_and(|it| {
+                it.deploys(&name, folder, part, contents.parts.iter().all(|it| it != part), loader.commit)
+            })
+        };
 
         // A fleet.yaml asks for all that is in its folder, whoever else uses that too.
         let counts = |user: &str| !has_options || is_within(user, folder);

@@ -54,11 +54,14 @@ impl History {
     }
 
     /// Whether the bundle in `folder` deploys `part` of it already. Without a list, a folder further down may have
-    /// come with `commit`, unless that is the one that is deployed.
-    pub(super) fn deploys(&self, bundle: &str, folder: &str, part: &str, commit: &str) -> bool {
+    /// come with `commit`, unless that is the one that is deployed. A part that `is_plain` has no kustomization, so the
+    /// bundle has deployed it if it was there at all.
+    pub(super) fn deploys(&self, bundle: &str, folder: &str, part: &str, is_plain: bool, commit: &str) -> bool {
         match self.bundles.get(bundle) {
             Some(Deployed::Listed(_)) => self.lists(bundle, part),
-            Some(Deployed::Unlisted) => !self.skipped.contains_key(part) && (part == folder || commit == self.commit),
+            Some(Deployed::Unlisted) => {
+                !self.skipped.contains_key(part) && (part == folder || is_plain || commit == self.commit)
+            }
             None => false,
         }
     }

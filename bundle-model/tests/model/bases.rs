@@ -246,3 +246,11 @@ fn deleting_the_bundle_of_a_kept_base_removes_it() {
     let changes = plan_sync(&repo.repo, "2", &repo.scanned, &[], &existing).changes;
     assert!(matches!(&changes[..], [BundleChange::Remove(it)] if it.name_any() == "r-apps-lib"), "{changes:?}");
 }
+
+#[test]
+fn plain_manifests_that_are_deployed_stay_when_another_bundle_starts_to_use_them() {
+    let (plain, user) = ([("base/x.yaml", "")], [("staging/kustomization.yaml", "resources: [../base/x.yaml]")]);
+    let mut repo = Synced::new("['*']");
+    repo.push(&[&plain]);
+    assert_eq!((repo.push(&[&plain, &user]), repo.names()), (vec![], "r-base r-staging".into()));
+}
