@@ -542,6 +542,30 @@ spec:
                       type: string
                   type: object
                 type: array
+              skippedBases:
+                description: >-
+                  The kustomize bases that are not deployed by themselves. One stays here when
+                  its last user leaves.
+                items:
+                  description: A kustomize base that is not deployed by itself.
+                  properties:
+                    path:
+                      description: From the repository's root.
+                      type: string
+                    reason:
+                      default: Base
+                      description: Why it counts as a base.
+                      enum:
+                      - Base
+                      - FormerBase
+                      - Component
+                      - AmongBases
+                      type: string
+                    usedBy:
+                      description: The folder of a kustomization that uses it, used it, or uses one beside it.
+                      type: string
+                  type: object
+                type: array
               summary:
                 default:
                   desiredReady: 0
@@ -752,6 +776,18 @@ spec:
               allowEmpty:
                 description: Accept a version that has no objects, and prune those of the one before.
                 type: boolean
+              argoCD:
+                description: Which of Argo CD's annotations to act on.
+                properties:
+                  hooks:
+                    description: Run the objects annotated argocd.argoproj.io/hook as hooks.
+                    type: boolean
+                  syncWaves:
+                    description: >-
+                      Apply objects in the order of argocd.argoproj.io/sync-wave, each wave once the
+                      one before is ready.
+                    type: boolean
+                type: object
               canary:
                 description: Deployments to update by canary.
                 items:
@@ -1078,7 +1114,9 @@ spec:
                   description: Other bundles.
                   properties:
                     acceptedStates:
-                      description: The states that count as done. Ready if unset.
+                      description: >-
+                        The states that count as done. If unset, Ready, or Modified with no object
+                        missing.
                       items:
                         enum:
                         - Ready
@@ -1193,6 +1231,30 @@ spec:
                 description: Raise it to render and apply again.
                 format: int64
                 type: integer
+              healthChecks:
+                description: When objects of some kinds are ready.
+                items:
+                  description: >-
+                    CEL expressions that judge the objects of a kind. They run in the order
+                    inProgress, failed, current.
+                  properties:
+                    apiVersion:
+                      description: The objects' API version. Only its group counts.
+                      type: string
+                    current:
+                      description: True if an object is ready.
+                      type: string
+                    failed:
+                      description: True if an object has failed.
+                      type: string
+                    inProgress:
+                      description: True while an object is on its way.
+                      type: string
+                    kind:
+                      description: The objects' kind. Every kind of the group if unset.
+                      type: string
+                  type: object
+                type: array
               helm:
                 description: Options for Helm.
                 properties:
@@ -1571,6 +1633,18 @@ spec:
                     allowEmpty:
                       description: Accept a version that has no objects, and prune those of the one before.
                       type: boolean
+                    argoCD:
+                      description: Which of Argo CD's annotations to act on.
+                      properties:
+                        hooks:
+                          description: Run the objects annotated argocd.argoproj.io/hook as hooks.
+                          type: boolean
+                        syncWaves:
+                          description: >-
+                            Apply objects in the order of argocd.argoproj.io/sync-wave, each wave once the
+                            one before is ready.
+                          type: boolean
+                      type: object
                     canary:
                       description: Deployments to update by canary.
                       items:
@@ -2030,6 +2104,30 @@ spec:
                       description: Raise it to render and apply again.
                       format: int64
                       type: integer
+                    healthChecks:
+                      description: When objects of some kinds are ready.
+                      items:
+                        description: >-
+                          CEL expressions that judge the objects of a kind. They run in the order
+                          inProgress, failed, current.
+                        properties:
+                          apiVersion:
+                            description: The objects' API version. Only its group counts.
+                            type: string
+                          current:
+                            description: True if an object is ready.
+                            type: string
+                          failed:
+                            description: True if an object has failed.
+                            type: string
+                          inProgress:
+                            description: True while an object is on its way.
+                            type: string
+                          kind:
+                            description: The objects' kind. Every kind of the group if unset.
+                            type: string
+                        type: object
+                      type: array
                     helm:
                       description: Options for Helm.
                       properties:
@@ -2683,7 +2781,9 @@ spec:
                   description: Other bundles.
                   properties:
                     acceptedStates:
-                      description: The states that count as done. Ready if unset.
+                      description: >-
+                        The states that count as done. If unset, Ready, or Modified with no object
+                        missing.
                       items:
                         enum:
                         - Ready
@@ -2752,6 +2852,18 @@ spec:
                   allowEmpty:
                     description: Accept a version that has no objects, and prune those of the one before.
                     type: boolean
+                  argoCD:
+                    description: Which of Argo CD's annotations to act on.
+                    properties:
+                      hooks:
+                        description: Run the objects annotated argocd.argoproj.io/hook as hooks.
+                        type: boolean
+                      syncWaves:
+                        description: >-
+                          Apply objects in the order of argocd.argoproj.io/sync-wave, each wave once the
+                          one before is ready.
+                        type: boolean
+                    type: object
                   canary:
                     description: Deployments to update by canary.
                     items:
@@ -3130,6 +3242,30 @@ spec:
                     description: Raise it to render and apply again.
                     format: int64
                     type: integer
+                  healthChecks:
+                    description: When objects of some kinds are ready.
+                    items:
+                      description: >-
+                        CEL expressions that judge the objects of a kind. They run in the order
+                        inProgress, failed, current.
+                      properties:
+                        apiVersion:
+                          description: The objects' API version. Only its group counts.
+                          type: string
+                        current:
+                          description: True if an object is ready.
+                          type: string
+                        failed:
+                          description: True if an object has failed.
+                          type: string
+                        inProgress:
+                          description: True while an object is on its way.
+                          type: string
+                        kind:
+                          description: The objects' kind. Every kind of the group if unset.
+                          type: string
+                      type: object
+                    type: array
                   helm:
                     description: Options for Helm.
                     properties:
@@ -3293,6 +3429,18 @@ spec:
                   allowEmpty:
                     description: Accept a version that has no objects, and prune those of the one before.
                     type: boolean
+                  argoCD:
+                    description: Which of Argo CD's annotations to act on.
+                    properties:
+                      hooks:
+                        description: Run the objects annotated argocd.argoproj.io/hook as hooks.
+                        type: boolean
+                      syncWaves:
+                        description: >-
+                          Apply objects in the order of argocd.argoproj.io/sync-wave, each wave once the
+                          one before is ready.
+                        type: boolean
+                    type: object
                   canary:
                     description: Deployments to update by canary.
                     items:
@@ -3671,6 +3819,30 @@ spec:
                     description: Raise it to render and apply again.
                     format: int64
                     type: integer
+                  healthChecks:
+                    description: When objects of some kinds are ready.
+                    items:
+                      description: >-
+                        CEL expressions that judge the objects of a kind. They run in the order
+                        inProgress, failed, current.
+                      properties:
+                        apiVersion:
+                          description: The objects' API version. Only its group counts.
+                          type: string
+                        current:
+                          description: True if an object is ready.
+                          type: string
+                        failed:
+                          description: True if an object has failed.
+                          type: string
+                        inProgress:
+                          description: True while an object is on its way.
+                          type: string
+                        kind:
+                          description: The objects' kind. Every kind of the group if unset.
+                          type: string
+                      type: object
+                    type: array
                   helm:
                     description: Options for Helm.
                     properties:
