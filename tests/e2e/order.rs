@@ -96,7 +96,11 @@ fn an_account_is_created_before_its_token_and_a_volume_before_its_claim() -> Res
     publish(&world, "app", &[("all.yaml", &((0..12).map(robot).collect::<String>() + &documents(&[volume, claim])))])?;
     world.await_deployment("app", |_, status| !status.release.is_empty())?;
     let kinds = ["serviceaccounts", "persistentvolumes", "secrets", "persistentvolumeclaims"];
-    let writes = audit.matching(|it| it.is_write() && kinds.iter().any(|kind| it.is_on_deployed(kind)))?;
+    let writes = audit.matching(|it| {
+        it.verb == "patch"
+            && it.uri.ends_with("fieldManager=ballast")
+            && kinds.iter().any(|kind| it.is_on_deployed(kind))
+    })?;
     let is_dependent: Vec<bool> =
         writes.iter().map(|it| kinds[2..].iter().any(|kind| it.is_on_deployed(kind))).collect();
     assert_eq!(is_dependent, [[false; 13], [true; 13]].concat());

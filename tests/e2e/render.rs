@@ -128,7 +128,7 @@ fn case_20_a_definition_and_its_instance_become_ready_in_one_go() -> Result<()> 
 fn a_bundle_whose_kind_another_bundle_brings_follows_it() -> Result<()> {
     let world = world()?;
     let (_, commit) = publish(&world, "user", &[("widget.yaml", WIDGET)])?;
-    await_error(&world, "user", "widget.yaml:1: the cluster does not serve the kind Widget in example.com/v1")?;
+    await_error(&world, "user", "(widget.yaml:1): the cluster does not serve the kind Widget in example.com/v1")?;
     publish(&world, "provider", &[("crd.yaml", WIDGET_CRD)])?;
     world.await_ready("user", &commit).map(drop)
 }
