@@ -136,6 +136,10 @@ fn apply_turn<'a>(
     let is_due = |it: &&Manifest| !p.state.unapplied.contains_key(&it.id) && is_served(p, it);
     let due = open.iter().copied().filter(is_due).collect_vec();
     if !due.is_empty() {
+        // After a crash, what is not recorded is applied again, and by then a webhook may refuse it.
+        if turn.stage == Stage::Interceptors {
+            p.save()?;
+        }
         let autoscalers = p.observed.autoscalers.clone().after(&p.state.inventory, rendered);
         return Err(write(p, rendered, &due, autoscalers, Purpose::Deploy));
     }
