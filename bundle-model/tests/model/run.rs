@@ -35,13 +35,14 @@ fn what_a_setback_means_depends_on_the_phase_the_options_and_the_time() {
     };
     let (atomic, timed) = ("{atomic: true, timeoutSeconds: 9}", "timeoutSeconds: 9");
     for (helm, phases, attempt, seconds, expected) in [
-        (atomic, 1, Attempt::Refused as fn(_) -> _, 0, "Recover(Uninstall"),
-        (atomic, 1, Attempt::Faulted, 8, "Stay(Some"),
-        (atomic, 1, Attempt::Faulted, 9, "Recover(Uninstall"),
+        (atomic, 2, Attempt::Refused as fn(_) -> _, 0, "Recover(Uninstall"),
+        (atomic, 2, Attempt::Faulted, 8, "Stay(Some"),
+        (atomic, 2, Attempt::Faulted, 9, "Recover(Uninstall"),
         (atomic, 0, Attempt::Faulted, 9, "Recover(Uninstall"),
-        (atomic, 2, Attempt::Waiting, 9, "Recover(Uninstall"),
-        (timed, 2, Attempt::Waiting, 9, "Late"),
-        (timed, 1, Attempt::Refused, 99, "Stay(None"),
+        (atomic, 3, Attempt::Waiting, 9, "Recover(Uninstall"),
+        (timed, 3, Attempt::Waiting, 9, "Late"),
+        (timed, 2, Attempt::Refused, 99, "Stay(None"),
+        (timed, 1, Attempt::Waiting, 99, "Stay(None"),
         (timed, 0, Attempt::Waiting, 9, "Recover(Stop"),
         ("{}", 0, Attempt::Failed, 0, "Recover(Stop"),
     ] {

@@ -67,7 +67,7 @@ fn a_wait_for_a_dependency_is_reported_as_a_wait() {
     assert_eq!(tree.tree()[0].children[0].next, "ballast status db");
     assert_eq!(state_of(&dependent("{name: typo}", &starting).0), BundleState::ErrApplied);
 
-    // The wait may never end, so a sibling that waits to prune says how to go on.
+    // It is not broken, so a sibling that waits to prune is not advised to go ahead.
     let mut sibling = deployment("sibling");
     for it in [&mut waiting, &mut sibling] {
         it.labels_mut().insert("fleet.cattle.io/repo-name".into(), "repo".into());
@@ -76,5 +76,5 @@ fn a_wait_for_a_dependency_is_reported_as_a_wait() {
     let blocked = with_context(&sibling, &waiting, Some(&Index { bundles, ..Index::default() }), |context| {
         context.await_siblings(&Inventory { deployment_id: "a".into(), ..Inventory::default() })
     });
-    assert_eq!(blocked.map(|cause| cause.reason), Some(Reason::PruneBlocked));
+    assert_eq!(blocked.map(|cause| cause.reason), Some(Reason::PruneWaiting));
 }
