@@ -43,6 +43,11 @@ fn repeated_keys_are_kept_through_updates_and_drift() -> Result<()> {
     world.await_state("app", Modified)?;
     world.ballast("repair app")?;
     world.await_state("app", Ready)?;
+    edit(json!({"op": "replace", "path": format!("{CONTAINER}/env/3/value"), "value": "edited"}))?;
+    world.cli("drift")?.expect(1, &["edited"])?;
+    world.await_state("app", Modified)?;
+    world.ballast("repair app")?;
+    world.await_state("app", Ready)?;
     assert_eq!(container().items("/env")[..4], *env.items(""));
     assert_eq!(container().text("/env/4/name"), "THEIRS");
     Ok(())

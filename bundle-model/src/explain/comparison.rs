@@ -98,9 +98,19 @@ impl Comparison<'_> {
     /// Items are paired by their keys, so that one changed among twenty is one change.
     fn compare_keyed(&self, list: &Field<'_>, sides: Sides<'_>, found: &mut Vec<FieldChange>) {
         let (have, want, before) = (sides.live.items(""), sides.predicted.items(""), found.len());
-        let position = |items: &[Value], selector: &Value| items.iter().position(|it| fields::selects(selector, it));
-        let selectors = want.iter().chain(have).filter_map(|item| list.selector_of(item)).unique_by(Value::to_string);
-        for selector in selectors {
+        let position = |items: &[Value], (selector, repeat): &(Value, usize)| {
+            items.iter().positions(|it| fields::selects(selector, it)).nth(*repeat)
+        };
+        // A key may be repeated, so each goes with the number of earlier items that have it.
+        let numbered = |items: &[Value]| {
+            let all = items.iter().filter_map(|item| list.selector_of(item)).collect_vec();
+            let number =
+                |(at, it): (usize, &Value)| (it.clone(), all[..at].iter().filter(|earlier| *earlier == it).count());
+            all.iter().enumerate().map(number).collect_vec()
+        };
+        for selector in
+            numbered(want).into_iter().chain(numbered(have)).unique_by(|(it, repeat)| (it.to_string(), *repeat))
+        {
             let (at, to) = (position(have, &selector), position(want, &selector));
             let [live, predicted] =
                 [(have, at), (want, to)].map(|(items, at)| at.map_or(&Value::Null, |at| &items[at]));
