@@ -1,12 +1,15 @@
 //! Gives rendered objects their namespace and marks.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    slice,
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Hook, HookEvent, MAX_OBJECTS, RawRender, RenderError, Scope, Scopes, canary};
 use crate::{
-    api::{ArgoOptions, Options, is_zero, keys},
+    api::{ArgoOptions, HealthCheck, Options, is_zero, keys},
     cause::Place,
     manifest::{Manifest, ManifestError, Problem},
     mask::GeneratedKeys,
@@ -155,6 +158,10 @@ impl RawRender {
             }
         }
         let manifests = sorted_by_id(self.manifests)?;
+        let is_idle =
+            |check: &&HealthCheck| manifests.iter().all(|it| check_for(slice::from_ref(*check), &it.id).is_none());
+        let idle = options.health_checks.iter().filter(is_idle);
+        notes.extend(idle.map(|it| format!("healthChecks: the bundle has no {} of {}", it.kind, it.api_version)));
         // A hook that is also an object of the release must not be deleted from under it.
         let is_object = |id: &ObjectId| manifests.binary_search_by(|it| it.id.cmp(id)).is_ok();
         hooks.iter_mut().filter(|hook| is_object(&hook.manifest.id)).for_each(|hook| hook.policies.clear());

@@ -175,3 +175,10 @@ fn an_object_that_is_created_only_if_missing_is_created_once_someone_elses_has_g
     app.cluster.objects.clear();
     assert_eq!(app.reconcile(), ["apply a"]);
 }
+
+#[test]
+fn a_health_check_that_matches_no_object_is_reported() {
+    let options = typed("healthChecks: [{apiVersion: example.com/v1, kind: Voll, current: 'true'}]");
+    let notes = render(&[("a.yaml", &config_map("a"))], &options).unwrap().notes;
+    assert_eq!(notes, ["healthChecks: the bundle has no Voll of example.com/v1"]);
+}
