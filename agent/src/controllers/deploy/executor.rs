@@ -119,8 +119,11 @@ impl<'a> Executor<'a> {
             Action::Apply(batch) => self.apply(batch, inventory).await?,
             Action::DryRun(manifest) => {
                 let endpoint = self.endpoint(&manifest.kind()).await?;
-                // The planner asks only whether it fails. The server's words may quote a Secret, and are dropped.
-                let refused = |error| Cause::new(cause_of(error).reason, "the dry run failed");
+                // The planner asks only why it fails. The server's words may quote a Secret, and are dropped.
+                let refused = |error| {
+                    let Cause { reason, message, .. } = cause_of(error);
+                    Cause::new(reason, "the dry run failed").refused_with(&message)
+                };
                 apply(&endpoint, manifest.body.clone(), "", Effect::DryRun)
                     .await
                     .map(|_| Reply::Done)

@@ -35,7 +35,13 @@ impl Obstacle {
     pub fn of(p: &Planner<'_>, manifest: &Manifest, mut cause: Cause) -> Step<Self> {
         let Manifest { id, origin, .. } = manifest;
         let mut in_the_way = match cause.reason {
-            Reason::Refused | Reason::Denied => holders(p, manifest)?,
+            Reason::Refused | Reason::Denied => attempt(holders(p, manifest))?.unwrap_or_else(|hidden| {
+                // The server stops at a taken port, before it asks its webhooks.
+                if hidden.reason.is_of_admission() {
+                    (cause.reason, cause.refusers) = (hidden.reason, hidden.refusers);
+                }
+                BTreeSet::new()
+            }),
             Reason::QuotaFull => leaving(p, |it| it.group_kind() == id.group_kind() && it.namespace == id.namespace)?,
             _ => BTreeSet::new(),
         };
@@ -64,7 +70,7 @@ impl Obstacle {
     }
 }
 
-/// The objects that have left Git and have something that the manifest asks for, if that is all that it is refused for.
+/// The objects that have left Git and have something that the manifest asks for. Fails if it is refused without that too.
 fn holders(p: &Planner<'_>, manifest: &Manifest) -> Step<BTreeSet<ObjectId>> {
     let wanted = Exclusive::all_of(&manifest.id, &manifest.body);
     let (mut holders, mut held) = (BTreeSet::new(), BTreeSet::new());
@@ -75,8 +81,8 @@ fn holders(p: &Planner<'_>, manifest: &Manifest) -> Step<BTreeSet<ObjectId>> {
             holders.insert(id);
         }
     }
-    if !holders.is_empty() && attempt(p.perform(Action::DryRun(Exclusive::without(manifest, &held).into())))?.is_err() {
-        holders.clear();
+    if !holders.is_empty() {
+        p.perform(Action::DryRun(Exclusive::without(manifest, &held).into()))?;
     }
     Ok(holders)
 }

@@ -54,7 +54,7 @@ pub struct State {
     /// The objects whose drift has had its one correction.
     pub(super) corrected: BTreeSet<ObjectId>,
 
-    /// Every action so far. An apply drops those that start watches.
+    /// Every action so far. An apply drops those that start watches, and any write the dry runs.
     finished: Vec<(Action, Result<(), Cause>)>,
     /// Objects as they were read. A write of one replaces or drops what the bundle read.
     pub(super) reads: BTreeMap<(Rights, ObjectId), Read<Value>>,
@@ -95,8 +95,11 @@ impl State {
             Action::SaveInventory if has_succeeded => self.stored = self.inventory.clone().into(),
             // Nothing may be done on the strength of an inventory that is not stored.
             Action::SaveInventory => self.inventory = (*self.stored).clone(),
-            // A CustomResourceDefinition may have added a kind.
-            Action::Apply(_) => self.finished.retain(|(action, _)| !matches!(action, Action::Watch(_))),
+            // A CustomResourceDefinition may have added a kind, and any write may change what the server accepts.
+            Action::Apply(_) => {
+                self.finished.retain(|(action, _)| !matches!(action, Action::Watch(_) | Action::DryRun(_)));
+            }
+            Action::Delete { .. } => self.finished.retain(|(action, _)| !matches!(action, Action::DryRun(_))),
             _ => {}
         }
         self.finished.push((action, result));
