@@ -40,10 +40,10 @@ pub fn apply_pending(p: &mut Planner<'_>) -> Step<Progress> {
         (!entry.chart_crd && claimant.is_held_by(id, owner)).then_some((id, owner))
     });
     let can_take = |(_, owner): &(_, &str)| p.context.waiting_dependents().iter().any(|it| it == owner);
-    if let Some(held) =
-        holders.collect::<Option<Vec<_>>>().filter(|held| !held.iter().unique_by(|it| it.1).any(can_take))
+    if let Some(contested) = holders.collect::<Option<Vec<_>>>()
+        && !contested.iter().unique_by(|it| it.1).any(can_take)
     {
-        return Ok(p.context.contested(&held));
+        return Ok(p.context.contested(&contested));
     }
     let rendered = p.render()?;
     p.prepare_namespace(&rendered)?;
@@ -70,11 +70,11 @@ fn reclaim_missing(p: &mut Planner<'_>) -> Step<()> {
 /// whenever that has written something. An object that another bundle holds stops nothing.
 pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: &dyn Fn(&Manifest) -> bool) -> Step<Progress> {
     p.watch(|id, _| id.is_crd())?;
-    let (mut held, mut turns) = (Vec::new(), BTreeMap::<Turn, Vec<&Manifest>>::new());
+    let (mut contested, mut turns) = (Vec::new(), BTreeMap::<Turn, Vec<&Manifest>>::new());
     let pending = p.state.inventory.in_state(EntryState::Pending).filter_map(|(id, _)| rendered.get(id));
     for manifest in pending.filter(|manifest| chosen(manifest)) {
         match p.state.unapplied.get(&manifest.id) {
-            Some(Written::Denied(Denial::HeldBy(owner))) => held.push((&manifest.id, owner.clone())),
+            Some(Written::Denied(Denial::HeldBy(owner))) => contested.push((&manifest.id, owner.clone())),
             _ => turns.entry(p.context.agent.turn_of(manifest)).or_default().push(manifest),
         }
     }
@@ -106,7 +106,7 @@ pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: &dyn Fn
         p.state.unapplied.retain(|_, written| !matches!(written, Written::Failed(_)));
         return apply_from(p, rendered, chosen);
     }
-    let contested = p.context.contested(&held.iter().map(|(id, owner)| (*id, owner.as_str())).collect_vec());
+    let contested = p.context.contested(&contested.iter().map(|(id, owner)| (*id, owner.as_str())).collect_vec());
     let mut all = [obstacle::conclude(p, &stuck.obstacles)?, contested].into_iter().chain(stuck.wait);
     Ok(all.find(|progress| *progress != Progress::Complete).unwrap_or(Progress::Complete))
 }

@@ -28,7 +28,7 @@ pub fn prune_all(p: &mut Planner<'_>) -> Step<Progress> {
 pub fn prune(p: &mut Planner<'_>) -> Step<Progress> {
     retained::reconsider(p);
     while p.state.inventory.in_state(EntryState::Leaving).next().is_some() {
-        let live = read_leaving(p)?;
+        let live = live_leaving(p)?;
         let plan = plan_prune(&p.state.inventory, &live, p.context);
         protect_namespaces(p, &plan)?;
         let inventory = &mut p.state.inventory;
@@ -50,7 +50,7 @@ pub fn prune(p: &mut Planner<'_>) -> Step<Progress> {
 
 /// Prunes some objects before the version is applied, out of their order. Returns what that waits for.
 pub fn prune_early(p: &mut Planner<'_>, chosen: &BTreeSet<ObjectId>) -> Step<Option<Cause>> {
-    let live = read_leaving(p)?;
+    let live = live_leaving(p)?;
     let mut plan = plan_prune(&p.state.inventory, &live, p.context);
     plan.retain(|id, _| chosen.contains(id));
     let due = candidates(p, live, |id| matches!(plan.get(id), Some(Removal::Delete | Removal::AwaitTurn)));
@@ -80,7 +80,7 @@ fn delete_when_free(p: &mut Planner<'_>, mut due: Vec<Candidate>) -> Step<Option
 }
 
 /// The leaving objects that still exist, and the workloads that take over from them.
-fn read_leaving(p: &Planner<'_>) -> Step<BTreeMap<ObjectId, Arc<Live>>> {
+fn live_leaving(p: &Planner<'_>) -> Step<BTreeMap<ObjectId, Arc<Live>>> {
     p.watch(|_, entry| entry.state == EntryState::Leaving)?;
     let leaving = || p.state.inventory.in_state(EntryState::Leaving).filter(|(id, entry)| p.is_watched(id, entry));
     // A cache cannot prove that an object is gone, and forgetting one that is not would orphan it.

@@ -35,7 +35,7 @@ pub fn await_lower(
         lower.iter().any(|(id, _)| !id.is_built_in() && p.live(id).is_some_and(|it| it.health == Health::Unjudged));
     let seen_by = p.state.memory.last_write.map(|it| it + OPERATOR_LAG).filter(|it| is_unseen && p.now < *it);
     let is_unready = |id: &ObjectId| p.live(id).is_some_and(|it| it.health.summary().is_some());
-    let unready: BTreeSet<_> = lower.iter().filter(|(id, _)| is_unready(id)).map(|(id, it)| place_of(id, it)).collect();
+    let unready: BTreeSet<_> = lower.iter().filter(|(id, _)| is_unready(id)).map(|(id, it)| slot_of(id, it)).collect();
     let progress = await_readiness(lower, WaitOptions::default().with_health(), &p.ignore_rules, |id| p.live(id))?;
     prune_predecessors(p, &unready)?;
     let in_wave = |cause: Cause| cause.prefixed(format!("wave {wave}"));
@@ -50,19 +50,19 @@ pub fn await_lower(
     })
 }
 
-/// A wave, a kind and a namespace.
-type Place = (i64, String, String);
+/// A wave, a kind and a namespace. A renamed workload has the same as its predecessor.
+type Slot = (i64, String, String);
 
-fn place_of(id: &ObjectId, entry: &Entry) -> Place {
+fn slot_of(id: &ObjectId, entry: &Entry) -> Slot {
     (entry.wave, id.kind.clone(), id.namespace.clone())
 }
 
 /// A renamed workload may need a host port or a volume of the old one to get ready. Without waves the old one would be
 /// pruned by now, too.
-fn prune_predecessors(p: &mut Planner<'_>, unready: &BTreeSet<Place>) -> Step<()> {
+fn prune_predecessors(p: &mut Planner<'_>, unready: &BTreeSet<Slot>) -> Step<()> {
     let inventory = &p.state.inventory;
     let old = inventory.in_state(EntryState::Leaving).filter(|(id, entry)| {
-        p.context.agent.stage_of(id) == Stage::Workloads && unready.contains(&place_of(id, entry))
+        p.context.agent.stage_of(id) == Stage::Workloads && unready.contains(&slot_of(id, entry))
     });
     let old: BTreeSet<ObjectId> = old.map(|(id, _)| id.clone()).collect();
     if old.is_empty() || inventory.run.as_ref().is_some_and(Run::is_atomic) {
