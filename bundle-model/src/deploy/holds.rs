@@ -44,7 +44,7 @@ impl<'a> Holds<'a> {
         }
     }
 
-    /// Whether an object of a later turn must wait. It `may_cure` if it is an update, and admission control has refused something.
+    /// Whether an object of a later turn must wait. It `may_cure` if it changes what has refused an earlier one.
     pub fn includes(&self, manifest: &Manifest, stage: Stage, may_cure: bool) -> bool {
         let Manifest { id, body, .. } = manifest;
         let has = |group, kind, namespace| self.kinds.contains(&(group, kind, namespace));

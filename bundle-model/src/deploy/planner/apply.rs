@@ -86,10 +86,8 @@ pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: &dyn Fn
                 Progress::Complete => begun = Some(turn.wave),
                 wait => {
                     stuck.wait.get_or_insert(wait);
-                    // A change to admission control goes ahead of its wave if it may be the cure.
-                    let may_cure = stuck.obstacles.iter().any(Obstacle::is_of_admission);
-                    p.watch(|id, _| may_cure && id.is_admission_policy())?;
-                    manifests.retain(|it| may_cure && it.id.is_admission_policy() && p.live(&it.id).is_some());
+                    let cures = obstacle::possible_cures(p, &stuck.obstacles)?;
+                    manifests.retain(|it| cures.contains(&it.id));
                 }
             }
         }
@@ -129,9 +127,8 @@ fn apply_turn<'a>(
 ) -> Step<()> {
     let is_in_turn = |id: &ObjectId| manifests.binary_search_by(|manifest| manifest.id.cmp(id)).is_ok();
     let watched = attempt(p.watch(|id, _| is_in_turn(id) || id.counterpart().is_some_and(|other| is_in_turn(&other))))?;
-    let needs_cure = stuck.obstacles.iter().any(Obstacle::is_of_admission);
-    let is_held =
-        |it: &Manifest| stuck.holds.includes(it, turn.stage, needs_cure && p.observed.live.contains_key(&it.id));
+    let cures = obstacle::possible_cures(p, &stuck.obstacles)?;
+    let is_held = |it: &Manifest| stuck.holds.includes(it, turn.stage, cures.contains(&it.id));
     let (held, open): (Vec<&Manifest>, Vec<_>) = manifests.iter().partition(|it| is_held(it));
     let is_due = |it: &&Manifest| !p.state.unapplied.contains_key(&it.id) && is_served(p, it);
     let due = open.iter().copied().filter(is_due).collect_vec();

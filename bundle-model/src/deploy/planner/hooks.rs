@@ -94,13 +94,12 @@ fn apply_through(p: &mut Planner<'_>, rendered: &Arc<Rendered>, wave: i64) -> St
 
 /// A hook cannot be created. If admission control refuses it, the version's changes to admission control go first.
 fn after_refusal(p: &mut Planner<'_>, rendered: &Arc<Rendered>, hook: &Hook, cause: Cause) -> Step<Progress> {
-    let obstacle = Obstacle::of(p, &hook.manifest, cause)?;
-    if obstacle.is_of_admission() && !p.state.inventory.is_deleting() {
-        p.watch(|id, _| id.is_admission_policy())?;
-        let live = &p.observed.live;
-        attempt(apply::apply_from(p, rendered, &|it| it.id.is_admission_policy() && live.contains_key(&it.id)))?.ok();
+    let obstacles = [Obstacle::of(p, &hook.manifest, cause)?];
+    let cures = obstacle::possible_cures(p, &obstacles)?;
+    if !cures.is_empty() && !p.state.inventory.is_deleting() {
+        attempt(apply::apply_from(p, rendered, &|it| cures.contains(&it.id)))?.ok();
     }
-    obstacle::conclude(p, &[obstacle])
+    obstacle::conclude(p, &obstacles)
 }
 
 /// Holds up a new version or a removal while a hook is running: it may be half-way through a migration.

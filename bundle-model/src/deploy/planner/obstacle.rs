@@ -42,7 +42,9 @@ impl Obstacle {
                 }
                 BTreeSet::new()
             }),
-            Reason::QuotaFull => leaving(p, |it| it.group_kind() == id.group_kind() && it.namespace == id.namespace)?,
+            Reason::QuotaFull => existing(p, EntryState::Leaving, |it| {
+                it.group_kind() == id.group_kind() && it.namespace == id.namespace
+            })?,
             _ => BTreeSet::new(),
         };
         if in_the_way.is_empty() && cause.reason.is_of_admission() {
@@ -60,21 +62,27 @@ impl Obstacle {
             || !self.in_the_way.is_empty()
     }
 
-    pub fn is_of_admission(&self) -> bool {
-        self.cause.reason.is_of_admission()
-    }
-
     /// Whether an operator that starts may remove it.
     fn needs_pods(&self) -> bool {
         matches!(self.cause.reason, Reason::WebhookUnavailable | Reason::KindNotServed | Reason::NamespaceMissing)
     }
 }
 
+/// The objects that go ahead of their turn and their wave. Once admission control has refused something, those are the
+/// webhooks and policies that exist, since a change to one may be the cure. A new one could only refuse more.
+pub fn possible_cures(p: &Planner<'_>, obstacles: &[Obstacle]) -> Step<BTreeSet<ObjectId>> {
+    if !obstacles.iter().any(|it| it.cause.reason.is_of_admission()) {
+        return Ok(BTreeSet::new());
+    }
+    existing(p, EntryState::Pending, ObjectId::is_admission_policy)
+}
+
 /// The objects that have left Git and have something that the manifest asks for. Fails if it is refused without that too.
 fn holders(p: &Planner<'_>, manifest: &Manifest) -> Step<BTreeSet<ObjectId>> {
     let wanted = Exclusive::all_of(&manifest.id, &manifest.body);
     let (mut holders, mut held) = (BTreeSet::new(), BTreeSet::new());
-    for (id, object) in read_leaving(p, |id| !wanted.is_empty() && Exclusive::can_be_held_by(id))? {
+    for (id, object) in read_existing(p, EntryState::Leaving, |id| !wanted.is_empty() && Exclusive::can_be_held_by(id))?
+    {
         let has = Exclusive::all_of(&id, &object);
         if !has.is_disjoint(&wanted) {
             held.extend(has);
@@ -90,17 +98,22 @@ fn holders(p: &Planner<'_>, manifest: &Manifest) -> Step<BTreeSet<ObjectId>> {
 /// The webhook configurations and policies that have left Git, and that the refusal names.
 fn refusers(p: &Planner<'_>, cause: &Cause) -> Step<BTreeSet<ObjectId>> {
     let is_named = |name: &str| cause.refusers.iter().any(|it| it == name);
-    let named = read_leaving(p, ObjectId::is_admission_policy)?.into_iter().filter(|(id, object)| {
-        object
-            .get("webhooks")
-            .map_or(is_named(&id.name), |all| all.items("").iter().any(|it| is_named(it.text("/name"))))
-    });
+    let named =
+        read_existing(p, EntryState::Leaving, ObjectId::is_admission_policy)?.into_iter().filter(|(id, object)| {
+            object
+                .get("webhooks")
+                .map_or(is_named(&id.name), |all| all.items("").iter().any(|it| is_named(it.text("/name"))))
+        });
     Ok(named.map(|(id, _)| id).collect())
 }
 
-/// Leaves out those that cannot be read.
-fn read_leaving(p: &Planner<'_>, chosen: impl Fn(&ObjectId) -> bool) -> Step<Vec<(ObjectId, Arc<Value>)>> {
-    let (ids, mut found) = (leaving(p, chosen)?, Vec::new());
+/// Reads the [`existing`] objects whole. Leaves out those that cannot be read.
+fn read_existing(
+    p: &Planner<'_>,
+    state: EntryState,
+    chosen: impl Fn(&ObjectId) -> bool,
+) -> Step<Vec<(ObjectId, Arc<Value>)>> {
+    let (ids, mut found) = (existing(p, state, chosen)?, Vec::new());
     let api_version = |id: &ObjectId| p.state.inventory.entries[id].api_version.as_str();
     p.prefetch(Rights::Bundle, ids.iter().map(|id| id.reference(api_version(id))))?;
     for id in ids {
@@ -110,10 +123,10 @@ fn read_leaving(p: &Planner<'_>, chosen: impl Fn(&ObjectId) -> bool) -> Step<Vec
     Ok(found)
 }
 
-/// Those of the chosen objects that have left Git and still exist.
-fn leaving(p: &Planner<'_>, chosen: impl Fn(&ObjectId) -> bool) -> Step<BTreeSet<ObjectId>> {
-    attempt(p.watch(|id, entry| entry.state == EntryState::Leaving && chosen(id)))?.ok();
-    let ids = p.state.inventory.in_state(EntryState::Leaving).map(|(id, _)| id);
+/// Those of the chosen objects in one state that exist.
+fn existing(p: &Planner<'_>, state: EntryState, chosen: impl Fn(&ObjectId) -> bool) -> Step<BTreeSet<ObjectId>> {
+    attempt(p.watch(|id, entry| entry.state == state && chosen(id)))?.ok();
+    let ids = p.state.inventory.in_state(state).map(|(id, _)| id);
     Ok(ids.filter(|id| chosen(id) && p.observed.live.contains_key(id)).cloned().collect())
 }
 
