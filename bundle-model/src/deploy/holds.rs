@@ -5,14 +5,17 @@
 
 use std::collections::BTreeSet;
 
-use super::{Stage, pod_needs::needs_of};
+use super::{
+    Stage,
+    binding::{RBAC, accounts_of, role_of},
+    pod_needs::needs_of,
+};
 use crate::{
     manifest::Manifest,
     object::{Lookup, ObjectId},
     render::Rendered,
 };
 
-const RBAC: &str = "rbac.authorization.k8s.io";
 /// The groups of the routes and analysis templates that a Rollout uses.
 const ROLLOUT_INPUTS: [&str; 3] = ["ballast.dev", "gateway.networking.k8s.io", "networking.istio.io"];
 
@@ -39,8 +42,9 @@ impl<'a> Holds<'a> {
         self.stages.insert(stage);
         self.has_broken |= is_broken;
         if id.group == RBAC {
-            let bindings = self.rendered.manifests.iter().filter(|it| it.id == *id || role_of(it).as_ref() == Some(id));
-            self.ids.extend(bindings.flat_map(accounts_of));
+            let grants_it = |it: &&Manifest| it.id == *id || it.id.group == RBAC && role_of(&it.id, &it.body) == *id;
+            let bindings = self.rendered.manifests.iter().filter(grants_it);
+            self.ids.extend(bindings.flat_map(|it| accounts_of(&it.id, &it.body)));
         }
     }
 
@@ -75,21 +79,4 @@ impl<'a> Holds<'a> {
             }
         }
     }
-}
-
-fn role_of(Manifest { id, body, .. }: &Manifest) -> Option<ObjectId> {
-    let kind = body.text("/roleRef/kind");
-    let namespace = if kind == "Role" { &id.namespace } else { "" };
-    (id.group == RBAC).then(|| ObjectId::new(RBAC, kind, namespace, body.text("/roleRef/name")))
-}
-
-fn accounts_of(Manifest { id, body, .. }: &Manifest) -> impl Iterator<Item = ObjectId> {
-    body.items("/subjects").iter().filter(|subject| subject["kind"] == "ServiceAccount").map(|subject| {
-        ObjectId::new(
-            "",
-            "ServiceAccount",
-            subject["namespace"].as_str().unwrap_or(&id.namespace),
-            subject.text("/name"),
-        )
-    })
 }

@@ -11,6 +11,7 @@
 
 mod agent;
 mod autoscaler;
+mod binding;
 mod contents;
 mod deletion;
 mod dependency;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    binding::{RBAC, accounts_of, role_of},
     owners_of,
     pod_needs::{can_be_needed, is_claim_of, needs_of},
 };
@@ -17,8 +18,6 @@ use crate::{
     object::{Lookup, ObjectId, group_of},
     rollout::objects::HASH,
 };
-
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// API version, kind and plural, with each owner before what it owns. Workloads must be added in this order.
 pub const WORKLOAD_KINDS: [(&str, &str, &str); 11] = [
@@ -82,14 +81,9 @@ impl Usage {
     /// Keeps a binding and its role for as long as a sought account that it binds. Rights that are taken from
     /// an account which stays in Git are meant to end, and are not kept.
     pub fn seek_binding(&mut self, id: &ObjectId, binding: &Value) {
-        let kind = binding.text("/roleRef/kind");
-        let role =
-            ObjectId::new(RBAC, kind, if kind == "Role" { &id.namespace } else { "" }, binding.text("/roleRef/name"));
-        for subject in binding.items("/subjects").iter().filter(|subject| subject["kind"] == "ServiceAccount") {
-            let namespace = subject["namespace"].as_str().unwrap_or(&id.namespace);
-            let account = ObjectId::new("", "ServiceAccount", namespace, subject.text("/name"));
+        for account in accounts_of(id, binding) {
             if let Some(held) = self.sought.get_mut(&account) {
-                held.extend([id.clone(), role.clone()]);
+                held.extend([id.clone(), role_of(id, binding)]);
             }
         }
     }
