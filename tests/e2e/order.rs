@@ -77,6 +77,32 @@ fn a_renamed_service_gets_its_node_port_unless_it_is_invalid_too() -> Result<()>
     Ok(())
 }
 
+fn on_port(name: &str, port: u16) -> String {
+    node_port(name, "http").replace("30417", &port.to_string())
+}
+
+#[test]
+fn a_port_is_handed_on_within_a_bundle_or_between_two_but_a_swap_is_refused_and_diff_agrees() -> Result<()> {
+    let (world, repo) = deployed(&[
+        ("x/fleet.yaml", ""),
+        ("x/all.yaml", &documents(&[&on_port("a", 30001), &on_port("b", 30002)])),
+        ("y/fleet.yaml", ""),
+        ("y/cm.yaml", &config_map("cm", "1")),
+    ])?;
+    repo.write("x/all.yaml", documents(&[&on_port("a", 30002), &on_port("b", 30003)]))?;
+    world.cli("diff work/app")?.expect(1, &["2 to change."])?;
+    world.await_ready("app", &repo.push()?)?;
+
+    repo.write("x/all.yaml", documents(&[&on_port("a", 30003), &on_port("b", 30002)]))?;
+    world.cli("diff work/app")?.expect(2, &["2 to fail."])?;
+    repo.push()?;
+    await_error(&world, "app-x", "Service default/b must give up what it needs")?;
+
+    repo.write("x/all.yaml", on_port("a", 30002))?.write("y/c.yaml", on_port("c", 30003))?;
+    world.cli("diff work/app")?.expect(1, &["+ create Service default/c", "- prune Service default/b"])?;
+    world.await_ready("app", &repo.push()?).map(drop)
+}
+
 #[test]
 fn an_account_is_created_before_its_token_and_a_volume_before_its_claim() -> Result<()> {
     let world = world()?;

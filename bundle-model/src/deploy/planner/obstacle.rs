@@ -35,22 +35,28 @@ impl Obstacle {
     pub fn of(p: &Planner<'_>, manifest: &Manifest, mut cause: Cause) -> Step<Self> {
         let Manifest { id, origin, .. } = manifest;
         let mut in_the_way = match cause.reason {
-            Reason::Refused | Reason::Denied => attempt(holders(p, manifest))?.unwrap_or_else(|hidden| {
-                // The server stops at a taken port, before it asks its webhooks.
-                if hidden.reason.is_of_admission() {
-                    (cause.reason, cause.refusers) = (hidden.reason, hidden.refusers);
-                }
-                BTreeSet::new()
-            }),
+            Reason::Refused | Reason::Denied => {
+                attempt(holders(p, manifest, EntryState::Leaving))?.unwrap_or_else(|hidden| {
+                    // The server stops at a taken port, before it asks its webhooks.
+                    if hidden.reason.is_of_admission() {
+                        (cause.reason, cause.refusers) = (hidden.reason, hidden.refusers);
+                    }
+                    BTreeSet::new()
+                })
+            }
             Reason::QuotaFull => existing(p, EntryState::Leaving, |it| {
                 it.group_kind() == id.group_kind() && it.namespace == id.namespace
             })?,
             _ => BTreeSet::new(),
         };
-        if in_the_way.is_empty() && cause.reason.is_of_admission() {
-            in_the_way = refusers(p, &cause)?;
-        } else if !in_the_way.is_empty() {
+        if !in_the_way.is_empty() {
             cause.message = format!("{}; what it needs is held by {}", cause.message, some_of(&in_the_way, ", "));
+        } else if cause.reason.is_of_admission() {
+            in_the_way = refusers(p, &cause)?;
+        } else if cause.reason == Reason::Refused
+            && let Some(holder) = attempt(holders(p, manifest, EntryState::Pending))?.unwrap_or_default().first()
+        {
+            cause.message = format!("{}; {holder} must give up what it needs, in an earlier push", cause.message);
         }
         Ok(Self { cause: if cause.object.is_some() { cause } else { cause.about(id).at(origin) }, in_the_way })
     }
@@ -77,12 +83,12 @@ pub fn possible_cures(p: &Planner<'_>, obstacles: &[Obstacle]) -> Step<BTreeSet<
     existing(p, EntryState::Pending, ObjectId::is_admission_policy)
 }
 
-/// The objects that have left Git and have something that the manifest asks for. Fails if it is refused without that too.
-fn holders(p: &Planner<'_>, manifest: &Manifest) -> Step<BTreeSet<ObjectId>> {
+/// The other objects in one state that have something that the manifest asks for. Fails if it is refused without that too.
+fn holders(p: &Planner<'_>, manifest: &Manifest, state: EntryState) -> Step<BTreeSet<ObjectId>> {
     let wanted = Exclusive::all_of(&manifest.id, &manifest.body);
     let (mut holders, mut held) = (BTreeSet::new(), BTreeSet::new());
-    for (id, object) in read_existing(p, EntryState::Leaving, |id| !wanted.is_empty() && Exclusive::can_be_held_by(id))?
-    {
+    let may_hold = |id: &ObjectId| !wanted.is_empty() && *id != manifest.id && Exclusive::can_be_held_by(id);
+    for (id, object) in read_existing(p, state, may_hold)? {
         let has = Exclusive::all_of(&id, &object);
         if !has.is_disjoint(&wanted) {
             held.extend(has);
