@@ -11,6 +11,7 @@ use super::{Hook, HookEvent, MAX_OBJECTS, RawRender, RenderError, Scope, Scopes,
 use crate::{
     api::{ArgoOptions, HealthCheck, Options, is_zero, keys},
     cause::Place,
+    digest::sha256_hex,
     manifest::{Manifest, ManifestError, Problem},
     mask::GeneratedKeys,
     names,
@@ -143,7 +144,7 @@ impl RawRender {
         hooks.retain(|hook| !hook.events.is_empty());
         hooks.sort_by_cached_key(Hook::order);
         argo.assign_waves(&mut self.manifests, &hooks)?;
-        generate_names(&mut self.manifests, bundle);
+        self.generate_names(bundle);
         options.canary.iter().try_for_each(|policy| canary::apply_policy(&mut self.manifests, policy, served))?;
 
         for manifest in self.manifests.iter_mut().chain(hooks.iter_mut().map(|hook| &mut hook.manifest)) {
@@ -176,6 +177,19 @@ impl RawRender {
         })
     }
 
+    /// An object is named after its content, which is all that tells it from others with the same `generateName`. So it
+    /// keeps its name, and a Job does not run again, until it changes. A Secret's name must say nothing of its data.
+    fn generate_names(&mut self, bundle: &str) {
+        let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+        for manifest in self.manifests.iter_mut().filter(|manifest| manifest.needs_name()) {
+            let identity = if manifest.id.is_secret() { manifest.id.to_string() } else { manifest.body.to_string() };
+            let identity = sha256_hex(identity);
+            let count = counts.entry(identity.clone()).or_default();
+            *count += 1;
+            manifest.generate_name(&format!("{bundle}/{identity}/{count}"));
+        }
+    }
+
     /// Drops the hooks that no event runs, and returns a note on them. Tests get none, as with `helm install`.
     fn drop_idle_hooks(&mut self, argo: &ArgoOptions) -> Option<String> {
         let idle = self.manifests.extract_if(.., |manifest| Hook::is_idle(manifest) && !argo.is_hook(manifest));
@@ -201,16 +215,6 @@ fn sorted_by_id(manifests: Vec<Manifest>) -> Result<Vec<Manifest>, RenderError> 
         }
     }
     Ok(by_id.into_values().collect())
-}
-
-/// The names are the same in every version, so that such an object is updated like any other.
-fn generate_names(manifests: &mut [Manifest], bundle: &str) {
-    let mut counts: BTreeMap<ObjectId, usize> = BTreeMap::new();
-    for manifest in manifests.iter_mut().filter(|manifest| manifest.needs_name()) {
-        let count = counts.entry(manifest.id.clone()).or_default();
-        *count += 1;
-        manifest.generate_name(&format!("{bundle}/{count}"));
-    }
 }
 
 fn kinds_defined_by(manifest: &Manifest) -> impl Iterator<Item = ((String, String), Scope)> {

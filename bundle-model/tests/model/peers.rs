@@ -147,7 +147,7 @@ fn generate_name_gives_a_hook_a_new_name_for_each_run_and_an_object_a_lasting_on
     let hook = named("annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}");
     let mut app = App::default();
     let mut writes = app.push(&[&hook, &hook, &named(""), &named("labels: {v: a}")]).reconcile();
-    writes.extend(app.push(&[&hook, &hook, &named(""), &named("labels: {v: b}")]).reconcile());
+    writes.extend(app.push(&[&hook, &hook, &named(""), &named("labels: {v: a}"), &config_map("b")]).reconcile());
     let count = |verb| writes.iter().filter(|it| it.starts_with(verb)).unique().count();
     assert_eq!((count("run x-"), count("apply x-"), writes.len()), (4, 2, 7), "{writes:?}");
 }
@@ -181,4 +181,14 @@ fn a_health_check_that_matches_no_object_is_reported() {
     let options = typed("healthChecks: [{apiVersion: example.com/v1, kind: Voll, current: 'true'}]");
     let notes = render(&[("a.yaml", &config_map("a"))], &options).unwrap().notes;
     assert_eq!(notes, ["healthChecks: the bundle has no Voll of example.com/v1"]);
+}
+
+#[test]
+fn removing_or_moving_a_job_with_a_generated_name_runs_no_other_again() {
+    let job =
+        |step| format!("{{apiVersion: batch/v1, kind: Job, metadata: {{generateName: x-}}, spec: {{step: {step}}}}}");
+    let mut app = App::default();
+    let names = app.push(&[&job(1)]).reconcile();
+    assert_eq!(app.push(&[&job(2), &job(1), &job(2)]).reconcile().len(), 2);
+    assert_eq!(app.push(&[&job(2), &job(2)]).reconcile(), [names[0].replace("apply", "delete")]);
 }
