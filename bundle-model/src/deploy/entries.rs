@@ -94,7 +94,8 @@ impl Inventory {
         }
         self.mark_all_leaving();
         // An object that has become a hook is the hook's to replace, and must not be pruned from under it.
-        self.entries.retain(|id, _| rendered.hooks.iter().all(|hook| hook.manifest.id != *id));
+        let is_hook = |id: &ObjectId| rendered.hooks.iter().any(|hook| hook.manifest.id == *id);
+        self.entries.retain(|id, entry| !is_hook(id) || id.is_storage() && entry.state == EntryState::Retained);
         self.entries.extend(wanted);
         self.has_delete_hooks =
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());

@@ -40,6 +40,13 @@ impl BundleDeployment {
     }
 }
 
+impl Entry {
+    /// For a claim, volume or Namespace that was never among the bundle's objects.
+    fn of_data(state: EntryState) -> Self {
+        Self { state, api_version: "v1".into(), desired: Digest::of(&serde_json::Value::Null), ..Self::default() }
+    }
+}
+
 impl Inventory {
     pub fn retained(&self) -> impl Iterator<Item = RetainedResource> {
         self.in_state(EntryState::Retained).map(|(id, entry)| RetainedResource {
@@ -71,6 +78,11 @@ impl Inventory {
         }
     }
 
+    /// Lists a claim or volume that a hook made, and that its deletion policy may not delete.
+    pub fn retain_from_hook(&mut self, id: &ObjectId) {
+        self.entries.entry(id.clone()).or_insert_with(|| Entry::of_data(EntryState::Retained));
+    }
+
     /// Marks some retained objects as leaving, so that the next prune decides about them again.
     pub fn reconsider(&mut self, chosen: impl Fn(&Entry) -> bool) {
         for entry in self.entries.values_mut().filter(|entry| entry.state == EntryState::Retained && chosen(entry)) {
@@ -83,13 +95,8 @@ impl Inventory {
     pub fn adopt_released(&mut self, id: &ObjectId, owner: &ObjectId, neighbours: &Neighbours) -> bool {
         let is_free = !self.wants(id) && neighbours.claimants_of(id).next().is_none();
         if is_free {
-            self.entries.entry(id.clone()).or_insert_with(|| Entry {
-                state: EntryState::Leaving,
-                released_from: Some(owner.clone()),
-                api_version: "v1".into(),
-                desired: Digest::of(&serde_json::Value::Null),
-                ..Entry::default()
-            });
+            let released = Entry { released_from: Some(owner.clone()), ..Entry::of_data(EntryState::Leaving) };
+            self.entries.entry(id.clone()).or_insert(released);
         }
         is_free
     }

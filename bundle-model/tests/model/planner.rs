@@ -316,3 +316,15 @@ fn a_deployed_version_warns_of_a_missing_dependency_and_follows_the_other_bundle
     let conditions = outcome.status.unwrap().conditions;
     assert!(ConditionType::Supported.false_message(&conditions).unwrap().contains("absent") && !outcome.is_settled);
 }
+
+#[test]
+fn a_claim_that_its_hook_policy_would_delete_is_listed_as_retained() {
+    let claim = hook("PersistentVolumeClaim", "scratch", "pre-install")
+        .replace("annotations: {", "annotations: {helm.sh/hook-delete-policy: hook-succeeded, ");
+    let mut app = App::default();
+    for version in ["a", "b"] {
+        app.push(&[&config_map(version), &claim]).reconcile();
+        let retained: Vec<_> = app.cluster.inventories["app"].as_ref().unwrap().retained().collect();
+        assert_eq!(retained.iter().map(|it| &it.object.name).collect::<Vec<_>>(), ["scratch"]);
+    }
+}

@@ -29,16 +29,21 @@ pub fn decide(
     decisions.collect::<Option<_>>().ok_or_else(read)
 }
 
-/// Asks for one object to be deleted. Returns only if it has to stay.
+/// Asks for one object to be deleted. Returns only if it has to stay, with whether that is because it is data.
 pub fn delete_unless_kept(
     p: &Planner<'_>,
     id: &ObjectId,
     api_version: &str,
     object: &Value,
     cause: DeletionCause,
-) -> Step<()> {
+) -> Step<bool> {
     let candidate =
         Candidate { id: id.clone(), api_version: api_version.into(), live: Live::of(id, object.clone()).into() };
-    let Some(Decision::Delete(permit)) = decide(p, &[candidate], cause, None)?.pop() else { return Ok(()) };
-    Err(p.request(Action::Delete { permits: vec![(permit, api_version.into())], cause, adopted: BTreeSet::new() }))
+    match decide(p, &[candidate], cause, None)?.pop() {
+        Some(Decision::Delete(permit)) => {
+            let permits = vec![(permit, api_version.into())];
+            Err(p.request(Action::Delete { permits, cause, adopted: BTreeSet::new() }))
+        }
+        decision => Ok(decision == Some(Decision::RetainData)),
+    }
 }

@@ -164,12 +164,17 @@ fn start(p: &Planner<'_>, hook: &Hook, token: &str, existing: Option<&Value>, st
     Err(p.request(apply_hook(hook, hook.lasting_body(token), version)))
 }
 
-fn tidy(p: &Planner<'_>, hook: &Hook, tidying: &Tidying, token: &str) -> Step<()> {
+fn tidy(p: &mut Planner<'_>, hook: &Hook, tidying: &Tidying, token: &str) -> Step<()> {
     let Some(object) = read(p, hook)?.filter(|object| object.annotation(HOOK_RUN) == Some(token)) else {
         return Ok(());
     };
     match tidying {
-        Tidying::Delete => delete_hook(p, hook, &object),
+        Tidying::Delete => {
+            if delete_hook(p, hook, &object)? {
+                p.state.inventory.retain_from_hook(&hook.manifest.id);
+            }
+            Ok(())
+        }
         Tidying::RestoreTtl => {
             let mut body = hook.body(token);
             // Were it gone by now, an apply would run it again; one that names a UID cannot create.
@@ -183,7 +188,8 @@ fn apply_hook(hook: &Hook, body: Value, version: &str) -> Action {
     Action::ApplyHook { manifest: Manifest { body, ..hook.manifest.clone() }.into(), version: version.into() }
 }
 
-fn delete_hook(p: &Planner<'_>, hook: &Hook, object: &Value) -> Step<()> {
+/// See [`delete::delete_unless_kept`].
+fn delete_hook(p: &Planner<'_>, hook: &Hook, object: &Value) -> Step<bool> {
     let cause = DeletionCause::Hook { deletes_data: p.deployment.deletes_data() };
     delete::delete_unless_kept(p, &hook.manifest.id, hook.manifest.api_version(), object, cause)
 }
