@@ -29,6 +29,7 @@ impl Entry {
             desired: manifest.digest(),
             wave: manifest.wave,
             is_create_only: manifest.is_create_only() && !is_left_out,
+            is_left_out,
             state: if is_left_out { EntryState::Borrowed } else { EntryState::Pending },
             ..Self::default()
         }
@@ -141,7 +142,7 @@ impl Inventory {
     }
 
     pub(super) fn mark_all_leaving(&mut self) {
-        self.entries.retain(|_, entry| entry.state != EntryState::Borrowed);
+        self.entries.retain(|_, entry| entry.state != EntryState::Borrowed || entry.is_left_out);
         for entry in self.entries.values_mut().filter(|entry| entry.state != EntryState::Retained) {
             entry.state = EntryState::Leaving;
         }

@@ -109,6 +109,9 @@ pub struct Entry {
     /// It is created if it is missing, and never updated.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_create_only: bool,
+    /// An annotation in Git leaves it to others. The live object need not have that annotation, and is protected anyway.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub is_left_out: bool,
     /// An annotation on the live object kept it from being applied, so it is due once that is removed.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_skipped: bool,
@@ -160,6 +163,11 @@ impl Entry {
 
     pub fn is_wanted(&self) -> bool {
         matches!(self.state, EntryState::Pending | EntryState::Applied(_))
+    }
+
+    /// Whether Git has it, though an annotation there forbids applying it.
+    pub fn is_left_in_git(&self) -> bool {
+        self.is_left_out && self.state == EntryState::Borrowed
     }
 
     /// Whether the fields that we own are still as the server returned them.

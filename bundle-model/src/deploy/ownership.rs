@@ -80,7 +80,10 @@ impl Neighbours {
 }
 
 pub(super) fn wants_in(inventory: &Inventory, namespace: &str) -> bool {
-    inventory.entries.iter().any(|(id, entry)| id.namespace == namespace && entry.is_wanted())
+    inventory
+        .entries
+        .iter()
+        .any(|(id, entry)| id.namespace == namespace && (entry.is_wanted() || entry.is_left_in_git()))
 }
 
 /// The bundle that wants to write.

@@ -74,6 +74,9 @@ fn removal(
     inventory: &Inventory,
     context: &BundleContext<'_>,
 ) -> Removal {
+    if entry.is_left_out && live.is_some() {
+        return Removal::Keep;
+    }
     let Some(live) = live.filter(|live| live.is_owned_by(context.bundle)) else { return Removal::Forget };
     let deployment = context.deployment;
     let stays = live.keep

@@ -371,3 +371,22 @@ fn prune_deletes_no_claim_that_a_version_which_has_yet_to_render_may_need() -> R
     intact(&world, "persistentvolumeclaim/data");
     Ok(())
 }
+
+#[test]
+fn a_mark_that_only_git_has_protects_its_object_from_the_deletion_of_its_namespace() -> Result<()> {
+    let marked = config_map("cm", "1")
+        .replace("  name:", "  annotations: {kustomize.toolkit.fluxcd.io/reconcile: disabled}\n  name:");
+    let (world, repo) = deployed(&[
+        ("a/fleet.yaml", "{defaultNamespace: a, deleteNamespace: true}"),
+        ("a/cm.yaml", &config_map("cm", "1")),
+        ("b/fleet.yaml", "{defaultNamespace: b, deleteData: true}"),
+        ("b/cm.yaml", &config_map("cm", "1")),
+        ("b/namespace.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: b}}"),
+    ])?;
+    world.await_ready("app", &repo.write("a/cm.yaml", &marked)?.write("b/cm.yaml", &marked)?.push()?)?;
+    world.cli("remove app --delete-workloads")?.expect(0, &["app is removed"])?;
+    for object in ["namespace/a", "namespace/b", "configmap/a/cm", "configmap/b/cm"] {
+        intact(&world, object);
+    }
+    Ok(())
+}

@@ -103,8 +103,10 @@ fn live_leaving(p: &Planner<'_>) -> Step<BTreeMap<ObjectId, Arc<Live>>> {
 
 /// Protects the Namespaces of kept objects, since no inventory will know of those objects any longer.
 fn protect_namespaces(p: &Planner<'_>, plan: &BTreeMap<ObjectId, Removal>) -> Step<()> {
-    let kept = plan.iter().filter(|(id, removal)| **removal == Removal::Keep && !id.namespace.is_empty());
-    let names: BTreeSet<&String> = kept.map(|(id, _)| &id.namespace).collect();
+    let kept = plan.iter().filter(|(_, removal)| **removal == Removal::Keep).map(|(id, _)| id);
+    let is_left_out = |id: &ObjectId| p.state.inventory.entries[id].is_left_out;
+    let names = kept.map(|id| if id.is_namespace() && is_left_out(id) { &id.name } else { &id.namespace });
+    let names: BTreeSet<&String> = names.filter(|name| !name.is_empty()).collect();
     p.prefetch(Rights::Agent, names.iter().map(|name| ObjectId::namespace(name).reference("v1")))?;
     for name in names {
         let Some(live) = p.read(Rights::Agent, &ObjectId::namespace(name), "v1")? else { continue };
