@@ -118,7 +118,7 @@ pub struct Entry {
     /// What keeps a retained object in use. Without it, the object is retained as data.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub used_by: Option<Consumer>,
-    /// The pruned object that owned this data, which was never in Git itself.
+    /// The pruned or scaled-down object that owned this data, which was never in Git itself.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub released_from: Option<ObjectId>,
     pub state: EntryState,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{fields, flux, protection::is_protected};
+use super::{fields, flux, protection::is_protected, stateful_set};
 use crate::{
     api::keys,
     digest::Digest,
@@ -27,6 +27,8 @@ pub struct Live {
     /// It carries an annotation that forbids updating it.
     pub is_unmanaged: bool,
     pub replicas: Option<i64>,
+    /// Of a StatefulSet's pods.
+    pub first_ordinal: i32,
     pub health: Health,
     /// What a sensitive render shows in place of `health`, if that may quote a value.
     pub health_without_quotes: Option<Box<Health>>,
@@ -97,6 +99,7 @@ impl Live {
             keep: is_protected(&object),
             is_unmanaged: flux::is_unmanaged(&object),
             replicas: object.integer("/spec/replicas"),
+            first_ordinal: stateful_set::first_ordinal(&object).try_into().unwrap_or(0),
             health,
             deleted: !object.text("/metadata/deletionTimestamp").is_empty(),
             has_strays,
@@ -115,6 +118,12 @@ impl Live {
             Some(health) => Self { health: health.clone(), ..(*self).clone() }.into(),
             None => self,
         }
+    }
+
+    /// Whether a StatefulSet has no pod for one of its claims.
+    pub(super) fn is_scaled_away(&self, claim: &ObjectId) -> bool {
+        let position = stateful_set::ordinal_of(claim).map(|ordinal| ordinal - i64::from(self.first_ordinal));
+        position.zip(self.replicas).is_some_and(|(position, count)| !(0..count).contains(&position))
     }
 
     pub fn is_owned_by(&self, bundle: &str) -> bool {

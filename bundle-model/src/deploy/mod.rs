@@ -41,6 +41,7 @@ mod revision;
 mod run;
 mod scale_target;
 mod siblings;
+mod stateful_set;
 mod usage;
 mod usage_check;
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
-use super::pod_needs::is_claim_of;
+use super::stateful_set::is_claim_of;
 use crate::{
     api::keys,
     object::{Lookup, ObjectId},
@@ -51,6 +51,13 @@ impl OwnedData {
         (is_lasting && is_owned).then_some(Self { id, resource_version, owners, ancestors })
     }
 
+    /// A claim whose pod is about to be scaled away. `None` if it is being deleted already.
+    pub(super) fn of_surplus(id: ObjectId, object: &Value) -> Option<Self> {
+        let (owners, resource_version) = (owners_of(object), object.text("/metadata/resourceVersion").into());
+        let data = Self { id, resource_version, owners, ancestors: BTreeSet::new() };
+        object.text("/metadata/deletionTimestamp").is_empty().then_some(data)
+    }
+
     pub(super) fn goes_with(&self, id: &ObjectId, uid: &str) -> bool {
         // What is in a Namespace goes with it whoever owns it, and has been judged as its contents.
         let is_inside = id.is_namespace() && self.id.namespace == id.name;
@@ -63,10 +70,11 @@ impl OwnedData {
     }
 
     /// The patch of its metadata that releases it from the object with the UID `from`, and labels it for a bundle.
+    /// Without `from`, it is released from an owner that it is about to be given.
     ///
     /// Removing the reference is not enough: the owner's controller may put it back before the owner is deleted. The
     /// garbage collector spares an object while any of its owners exists, so it is given one that stays.
-    pub fn release(&self, from: &str, lasting_owner_uid: &str, bundle: Option<&str>) -> Value {
+    pub fn release(&self, from: Option<&str>, lasting_owner_uid: &str, bundle: Option<&str>) -> Value {
         let lasting = OwnerReference {
             api_version: "v1".into(),
             kind: "Namespace".into(),
@@ -74,9 +82,9 @@ impl OwnedData {
             uid: lasting_owner_uid.into(),
             ..OwnerReference::default()
         };
-        let others = self.owners.iter().filter(|owner| owner.uid != from && owner.uid != lasting.uid);
+        let others = self.owners.iter().filter(|owner| Some(owner.uid.as_str()) != from && owner.uid != lasting.uid);
         let mut metadata = json!({});
-        if !self.owners.is_empty() {
+        if from.is_none() || !self.owners.is_empty() {
             metadata["ownerReferences"] = json!(others.chain([&lasting]).collect::<Vec<_>>());
         }
         if let Some(bundle) = bundle {

@@ -21,17 +21,6 @@ pub(super) fn can_be_needed(id: &ObjectId) -> bool {
         .contains(&id.group_kind())
 }
 
-/// Whether a claim is one that a StatefulSet makes from its templates.
-pub fn is_claim_of(set: &Value, claim: &ObjectId) -> bool {
-    let is_from = |template: &Value| {
-        let prefix = format!("{}-{}-", template.text("/metadata/name"), set.text("/metadata/name"));
-        claim.name.strip_prefix(&prefix).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
-    };
-    claim.group_kind() == CLAIM
-        && claim.namespace == set.text("/metadata/namespace")
-        && set.items("/spec/volumeClaimTemplates").iter().any(is_from)
-}
-
 /// What every pod spec in an object refers to. Specs are found by their shape, so that any workload kind is covered.
 pub(super) fn needs_of(namespace: &str, object: &Value) -> BTreeSet<ObjectId> {
     let (mut open, mut needs) = (vec![&object["spec"], &object["data"]], BTreeSet::new());

@@ -1,11 +1,17 @@
 //! The entries of an inventory that have left Git and stay in the cluster, also after their bundle has gone.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
-use super::{BundleContext, Consumer, Entry, EntryState, Inventory, Neighbours, RemovedBundle, ownership::wants_in};
+use super::{
+    BundleContext, Consumer, Entry, EntryState, Inventory, Live, Neighbours, RemovedBundle, ownership::wants_in,
+};
 use crate::{
     api::{BundleDeployment, DeletionReason, RetainedResource, RetainingBundle, Time, keys},
     cause::{Cause, Reason},
@@ -102,13 +108,21 @@ impl Inventory {
     }
 
     /// Drops the retained objects that are `lost` to the bundle, and those that have a purpose again: released data
-    /// whose owner is back in Git, and a Namespace that a bundle deploys to.
-    pub fn forget_retained(&mut self, neighbours: &Neighbours, lost: &BTreeSet<ObjectId>) {
-        let is_back = |owner: &ObjectId| self.wants(owner) || neighbours.claimants_of(owner).next().is_some();
+    /// whose owner is back in Git with a pod for it, and a Namespace that a bundle deploys to.
+    pub fn forget_retained(
+        &mut self,
+        neighbours: &Neighbours,
+        lost: &BTreeSet<ObjectId>,
+        live: &BTreeMap<ObjectId, Arc<Live>>,
+    ) {
+        let is_back = |owner: &ObjectId, data: &ObjectId| {
+            let has_pod = owner.kind != "StatefulSet" || live.get(owner).is_some_and(|set| !set.is_scaled_away(data));
+            self.wants(owner) && has_pod || neighbours.claimants_of(owner).next().is_some()
+        };
         let is_lived_in = |name: &str| wants_in(self, name) || neighbours.occupants(name).any(|(_, wants)| wants);
         let over = self.in_state(EntryState::Retained).filter(|(id, entry)| {
             lost.contains(id)
-                || entry.released_from.as_ref().is_some_and(is_back)
+                || entry.released_from.as_ref().is_some_and(|owner| is_back(owner, id))
                 || id.is_namespace() && is_lived_in(&id.name)
         });
         for id in over.map(|(id, _)| id.clone()).collect::<Vec<_>>() {

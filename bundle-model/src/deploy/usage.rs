@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::{
     binding::{RBAC, accounts_of, role_of},
     owners_of,
-    pod_needs::{can_be_needed, is_claim_of, needs_of},
+    pod_needs::{can_be_needed, needs_of},
+    stateful_set,
 };
 use crate::{
     api::{ResourceRef, Time, is_zero, keys},
@@ -168,7 +169,7 @@ impl Usage {
         let consumer = Consumer { object: id.reference(api_version), is_lasting, bundle };
         let mut needs = needs_of(&id.namespace, object);
         if id.kind == "StatefulSet" {
-            needs.extend(self.sought.keys().filter(|claim| is_claim_of(object, claim)).cloned());
+            needs.extend(self.sought.keys().filter(|claim| stateful_set::may_use(id, object, claim)).cloned());
         }
         for need in needs {
             let generators = self.generated.get(&need).filter(|_| is_declared);

@@ -390,3 +390,36 @@ fn a_mark_that_only_git_has_protects_its_object_from_the_deletion_of_its_namespa
     }
     Ok(())
 }
+
+#[test]
+fn a_push_that_scales_a_stateful_set_down_retains_its_claims_whatever_its_policy() -> Result<()> {
+    let set = |replicas: u8| {
+        stateful_set("1Gi")
+            .replace("whenDeleted", "whenScaled")
+            .replace(r#""replicas":1"#, &format!(r#""replicas":{replicas}"#))
+    };
+    let (world, repo) = deployed(&[("db.yaml", &set(3))])?;
+    let claims = ["persistentvolumeclaim/data-db-1", "persistentvolumeclaim/data-db-2"];
+    let uids = claims.map(|claim| world.uid(claim));
+    repo.write("db.yaml", set(1))?;
+    let preview = world.cli("diff work/app")?;
+    world.await_ready("app", &repo.push()?)?;
+    world.await_absent(&path("pod/db-1"))?;
+    for claim in claims {
+        // The garbage collector has judged the claim once it has dropped the pod from its owners.
+        wait_for("the claim to have one owner", || {
+            let owners = world.get::<Value>(&path(claim))?.items("/metadata/ownerReferences").to_vec();
+            anyhow::ensure!(owners.len() == 1 && owners[0]["kind"] == "Namespace", "{owners:?}");
+            Ok(())
+        })?;
+    }
+    assert_eq!(claims.map(|claim| intact(&world, claim)), uids);
+    preview.expect(1, &["= retain PersistentVolumeClaim default/data-db-2", "2 to retain"])?;
+    await_retained(&world, "app", "default/data-db-1 (data), PersistentVolumeClaim default/data-db-2 (data)")?;
+
+    world.await_ready("app", &repo.write("db.yaml", set(2))?.push()?)?;
+    await_retained(&world, "app", "retained: PersistentVolumeClaim default/data-db-2 (data);")?;
+    world.cli("prune app --yes")?.expect(0, &["Deleted 1 object."])?;
+    assert_eq!(intact(&world, claims[0]), uids[0]);
+    Ok(())
+}

@@ -167,8 +167,12 @@ impl Simulation<'_> {
         let (examiner, bundle, inventory) = (self.examiner, context.bundle, &state.inventory);
         let steps = &mut version.preview.steps;
         Ok(match action {
-            // The planner has seen every object of the bundle's own, and a hook is made afresh.
-            Action::Read(_, objects) => Reply::Objects(objects.iter().map(|_| Ok(None)).collect()),
+            Action::Read(_, objects) => Reply::Objects(self.read(objects).await?.into_iter().map(Ok).collect()),
+            Action::Release { adopted, .. } => {
+                let labelled = |id: &ObjectId| settled(id, json!({"metadata": {"labels": {keys::OWNER: bundle}}}));
+                self.objects.extend(adopted.iter().map(|id| (id.clone(), Some(labelled(id)))));
+                Reply::Done
+            }
             Action::ReadInputs => Reply::Inputs(Some(version.inputs.clone())),
             Action::Render => {
                 let mut render = version.render(examiner, inventory).await?;
@@ -234,6 +238,21 @@ impl Simulation<'_> {
             }
             _ => Reply::Done,
         })
+    }
+
+    /// Only a StatefulSet and its claims are read, to see what a scale-down would release. The planner has seen every
+    /// other object of the bundle's own, and a hook is made afresh.
+    async fn read(&self, objects: &[ResourceRef]) -> Result<Vec<Option<Value>>, CliError> {
+        let reads = objects.iter().map(async |object| {
+            let id = &ObjectId::from(object);
+            let is_unseen_claim = id.is_storage() && !self.objects.contains_key(id);
+            if is_unseen_claim || id.kind == "StatefulSet" && self.has(id) {
+                self.examiner.live(id, &object.api_version).await
+            } else {
+                Ok(None)
+            }
+        });
+        stream::iter(reads).buffered(CONCURRENCY).try_collect().await
     }
 
     fn has(&self, id: &ObjectId) -> bool {

@@ -24,12 +24,13 @@ pub async fn delete<'a>(
     label_for: impl Fn(&ObjectId) -> Option<&'a str>,
 ) -> Result<(), ApiError> {
     for data in &permit.owned_data {
-        release(kube, data, &permit.uid, label_for(&data.id)).await?;
+        release(kube, data, Some(&permit.uid), label_for(&data.id)).await?;
     }
     endpoint.delete(&key_of(&permit.id), &permit.uid, Some(&permit.resource_version)).await
 }
 
-async fn release(kube: &Kube, data: &OwnedData, from: &str, bundle: Option<&str>) -> Result<(), ApiError> {
+/// See [`OwnedData::release`].
+pub async fn release(kube: &Kube, data: &OwnedData, from: Option<&str>, bundle: Option<&str>) -> Result<(), ApiError> {
     let namespace: serde_json::Value = kube.get(&format!("/api/v1/namespaces/{}", data.lasting_owner())).await?;
     let resource = api_resource("v1", &data.id.kind, &format!("{}s", data.id.kind.to_lowercase()));
     let patch = data.release(from, namespace.text("/metadata/uid"), bundle);

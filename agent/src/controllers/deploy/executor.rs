@@ -23,7 +23,7 @@ use super::{
     batch::run_all,
     compare::compare,
     context::Context,
-    delete::{delete, record_deletions},
+    delete::{delete, record_deletions, release},
     error::{DeployError, cause_of},
     namespace::prepare_namespace,
     redactor::Redactor,
@@ -141,6 +141,11 @@ impl<'a> Executor<'a> {
             }
             Action::Delete { permits, cause, adopted } => {
                 Reply::Deleted(self.delete(permits, *cause, adopted, inventory).await)
+            }
+            Action::Release { claims, adopted } => {
+                let label_for = |id| adopted.contains(id).then_some(self.bundle.as_str());
+                let releases = claims.iter().map(|claim| release(&context.kube, claim, None, label_for(&claim.id)));
+                done(run_all(releases.collect()).await.into_iter().try_for_each(|it| it.map_err(cause_of))?)
             }
             Action::Compare { subjects, rendered } => {
                 let this = &*self;

@@ -7,7 +7,9 @@ use serde_json::Value;
 use crate::{
     api::ResourceRef,
     cause::Cause,
-    deploy::{Answer, Autoscalers, Deletion, DeletionCause, Denial, IgnoreRule, Impact, Live, Permit, Subject},
+    deploy::{
+        Answer, Autoscalers, Deletion, DeletionCause, Denial, IgnoreRule, Impact, Live, OwnedData, Permit, Subject,
+    },
     manifest::Manifest,
     object::{Kind, ObjectId},
     render::Rendered,
@@ -71,6 +73,11 @@ pub enum Action {
     Delete {
         permits: Vec<(Permit, String)>,
         cause: DeletionCause,
+        adopted: BTreeSet<ObjectId>,
+    },
+    /// Keep the garbage collector from deleting these claims. Those that are `adopted` are labelled as the bundle's.
+    Release {
+        claims: Vec<OwnedData>,
         adopted: BTreeSet<ObjectId>,
     },
     /// Ask the server how these objects differ from their manifests: [`Reply::Compared`].

@@ -8,7 +8,7 @@ use super::{
     action::{Action, Batch, Purpose, Rights, Write, Written},
     context::{DISCOVERY_LAG, Planner, RECHECK, Step, Stop, attempt},
     obstacle::{self, Obstacle},
-    waves,
+    scale_down, waves,
 };
 use crate::{
     cause::{Cause, Reason},
@@ -138,6 +138,7 @@ fn apply_turn<'a>(
             p.save()?;
         }
         let autoscalers = p.observed.autoscalers.clone().after(&p.state.inventory, rendered);
+        scale_down::release_claims(p, &due, &autoscalers)?;
         return Err(write(p, rendered, &due, autoscalers, Purpose::Deploy));
     }
     for manifest in held {

@@ -11,6 +11,7 @@ use super::{
     context::{Planner, Step},
     inspect::inspect,
     memory::{Correction, backoff},
+    scale_down,
 };
 use crate::{
     api::keys,
@@ -82,6 +83,7 @@ fn correct(p: &mut Planner<'_>, due: &[&ObjectId], is_any_missing: bool) -> Step
     if turn.is_empty() {
         return Ok(());
     }
+    scale_down::release_claims(p, &turn, &p.observed.autoscalers)?;
     for manifest in &turn {
         note_attempt(p, &manifest.id, None);
     }

@@ -20,6 +20,7 @@ mod obstacle;
 mod prune;
 mod release;
 mod retained;
+mod scale_down;
 mod state;
 mod uninstall;
 mod version;

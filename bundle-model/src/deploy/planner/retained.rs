@@ -33,7 +33,7 @@ pub fn forget_lost(p: &mut Planner<'_>) -> Step<()> {
         };
         lost.extend(is_lost.then(|| id.clone()));
     }
-    p.state.inventory.forget_retained(p.context.neighbours, &lost);
+    p.state.inventory.forget_retained(p.context.neighbours, &lost, &p.observed.live);
     Ok(())
 }
 
