@@ -33,14 +33,16 @@ pub fn clusters_digest(clusters: &[&Cluster], groups: &[&ClusterGroup]) -> Diges
     Digest::of(&clusters.chain(groups.iter().map(|it| json!([it.name_any(), it.labels(), it.spec]))).collect())
 }
 
-/// Returns an index for each namespace that has one of the GitRepo's `deployments`. Returns `None` while the `bundles`
-/// are not as the last sync left them, or one of them has yet to be staged for the `clusters` as they are.
+/// Returns an index for each namespace that has one of the GitRepo's `deployments`, or that has a `stored` index and may
+/// get one of them again. Returns `None` while the `bundles` are not as the last sync left them, or one of them has yet
+/// to be staged for the `clusters` as they are.
 pub fn plan_indexes(
     repo: Option<&GitRepo>,
     bundles: &[(&Bundle, Option<&Staging>)],
     clusters: &[&Cluster],
     groups: &[&ClusterGroup],
     deployments: &[&BundleDeployment],
+    stored: &BTreeMap<String, Index>,
 ) -> Option<BTreeMap<String, Index>> {
     let mut indexes = BTreeMap::new();
     if repo.is_some_and(|repo| repo.metadata.deletion_timestamp.is_some()) {
@@ -58,13 +60,23 @@ pub fn plan_indexes(
     }
     // A cluster that is being emptied wants nothing, whatever Git says.
     let draining: Vec<String> = clusters.iter().filter(|it| it.is_draining()).map(|it| namespace_of(it)).collect();
+    let index_for = |namespace: &String, [workspace, repo]: [&str; 2]| {
+        let ids = staged.iter().filter_map(|(name, ids)| Some((name.clone(), (*ids)?.get(namespace)?.clone())));
+        let bundles = ids.map(|(name, id)| (name, StagedVersion { id, stamp: String::new() })).collect();
+        Index {
+            workspace: workspace.into(),
+            repo: repo.into(),
+            bundles,
+            partial: partial && !draining.contains(namespace),
+        }
+    };
+    // A silent cluster may have yet to carry out its last removal, and without an index it would wait for nothing.
+    let kept =
+        stored.iter().map(|(namespace, old)| (namespace.clone(), index_for(namespace, [&old.workspace, &old.repo])));
+    indexes.extend(kept.filter(|(_, index)| index.partial || !index.bundles.is_empty()));
     for deployment in deployments {
-        let index = indexes.entry(deployment.namespace()?).or_insert_with_key(|namespace| {
-            let ids = staged.iter().filter_map(|(name, ids)| Some((name.clone(), (*ids)?.get(namespace)?.clone())));
-            let bundles = ids.map(|(name, id)| (name, StagedVersion { id, stamp: String::new() })).collect();
-            let [workspace, repo] = [keys::BUNDLE_NAMESPACE, keys::REPO_NAME].map(|key| deployment.label(key).into());
-            Index { workspace, repo, bundles, partial: partial && !draining.contains(namespace) }
-        });
+        let owner = [keys::BUNDLE_NAMESPACE, keys::REPO_NAME].map(|key| deployment.label(key));
+        let index = indexes.entry(deployment.namespace()?).or_insert_with_key(|namespace| index_for(namespace, owner));
         if let Some(version) = index.bundles.get_mut(&deployment.name_any()) {
             version.stamp = deployment.staged_version().stamp;
         }

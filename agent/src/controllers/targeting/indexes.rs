@@ -47,7 +47,22 @@ impl TargetController {
         let clusters = self.clusters_in(&repo.namespace);
         let stagings: Vec<_> = bundles.iter().map(|it| self.stagings.lock().get(&Key::of(&**it)).cloned()).collect();
         let staged: Vec<_> = bundles.iter().zip(&stagings).map(|(bundle, it)| (&**bundle, it.as_deref())).collect();
-        plan_indexes(self.hub.repos.get(repo).as_deref(), &staged, &refs(&clusters), &refs(&groups), deployments)
+        let stored = &self.stored_indexes(repo);
+        plan_indexes(
+            self.hub.repos.get(repo).as_deref(),
+            &staged,
+            &refs(&clusters),
+            &refs(&groups),
+            deployments,
+            stored,
+        )
+    }
+
+    /// By namespace.
+    fn stored_indexes(&self, repo: &Key) -> BTreeMap<String, Index> {
+        let all = self.hub.indexes.cache.entries().into_iter();
+        let own = all.filter(|(_, index)| index.workspace == repo.namespace && index.repo == repo.name);
+        own.map(|(key, index)| (key.namespace, (*index.value).clone())).collect()
     }
 
     pub(super) async fn write_indexes(&self, repo: &Key) -> Result<(), ApiError> {
@@ -56,10 +71,8 @@ impl TargetController {
         let writes =
             wanted.iter().map(async |(namespace, index)| unless_terminating(stored.put(namespace, index).await));
         let written = attempt_all(writes.collect(), CONCURRENT_WRITES).await;
-        for (key, old) in stored.cache.entries() {
-            if Key::new(&old.workspace, &old.repo) == *repo && !wanted.contains_key(&key.namespace) {
-                stored.remove(&key.namespace, &repo.name).await?;
-            }
+        for namespace in self.stored_indexes(repo).keys().filter(|namespace| !wanted.contains_key(*namespace)) {
+            stored.remove(namespace, &repo.name).await?;
         }
         // A BundleDeployment is removed only once its index leaves it out, so those Bundles can now go on.
         for deployment in deployments.iter().filter(|deployment| !is_deleted(&***deployment)) {

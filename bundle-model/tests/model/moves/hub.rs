@@ -220,7 +220,9 @@ fn wanted_index(hub: Hub, without: Option<Protection>) -> Option<WantedIndex> {
     let staged: Vec<_> =
         bundles.iter().zip(&stagings).filter_map(|(it, staging)| Some((it.as_ref()?, staging.as_ref()))).collect();
     let deployments = hub.originals();
-    let indexes = plan_indexes(Some(&repo), &staged, &[], &[], &deployments.iter().collect::<Vec<_>>())?;
+    let old = hub.index.filter(|_| without != Some(Protection::LastingIndex));
+    let old = old.map(|index| (NAMESPACE.into(), index.index())).into_iter().collect();
+    let indexes = plan_indexes(Some(&repo), &staged, &[], &[], &deployments.iter().collect::<Vec<_>>(), &old)?;
     let stored = |index: &Index| StoredIndex {
         bundles: NAMES.map(|it| index.bundles.get(it).map(Staged::of)),
         partial: index.partial,

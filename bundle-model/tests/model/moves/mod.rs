@@ -31,6 +31,8 @@ pub enum Protection {
     BundlesDigest,
     /// An index says that a bundle could not be read.
     Partial,
+    /// An index that says so outlasts the last BundleDeployment on the hub.
+    LastingIndex,
     /// The hub writes the index before it orders a removal.
     IndexBeforeRemoval,
     /// The uplink copies the index before it carries a removal out.
@@ -98,12 +100,12 @@ impl Search {
         Ok(())
     }
 
-    /// What people do: the next push or, after the last, deleting the second Bundle by hand while Git has it.
+    /// What people do: the next push or, after the last, deleting the second Bundle by hand.
     fn events(&self, hub: Hub) -> Option<Hub> {
         let next = Hub { commit: hub.commit + 1, ..hub };
         match self.history.len().cmp(&next.commit) {
             Ordering::Greater => Some(next),
-            Ordering::Equal if hub.bundles[1].is_some() && matches!(self.history[hub.commit][1], Folder::Has(_)) => {
+            Ordering::Equal if hub.bundles[1].is_some() => {
                 Some(Hub { bundles: [hub.bundles[0], None], deleted_by_hand: [false, true], ..next })
             }
             _ => None,
@@ -171,10 +173,12 @@ fn no_order_of_writes_deletes_a_wanted_object_or_orphans_one_and_every_run_settl
 #[test]
 fn the_search_finds_the_fault_when_any_protection_is_taken_out() {
     use Protection::{
-        BundlesDigest, Handover, IndexBeforeRemoval, Notice, Partial, RecordFirst, SiblingWait, Stamps, UplinkOrder,
+        BundlesDigest, Handover, IndexBeforeRemoval, LastingIndex, Notice, Partial, RecordFirst, SiblingWait, Stamps,
+        UplinkOrder,
     };
 
-    let deleting = [Stamps, Notice, BundlesDigest, Partial, IndexBeforeRemoval, UplinkOrder, SiblingWait, Handover];
+    let deleting =
+        [Stamps, Notice, BundlesDigest, Partial, LastingIndex, IndexBeforeRemoval, UplinkOrder, SiblingWait, Handover];
     for (protection, fault) in
         deleting.map(|it| (it, Fault::WantedObjectDeleted)).into_iter().chain([(RecordFirst, Fault::Orphaned)])
     {
