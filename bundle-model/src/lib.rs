@@ -43,6 +43,7 @@ pub mod record;
 mod rejection;
 mod remote;
 pub mod render;
+pub mod replacement;
 pub mod rollout;
 pub mod schema;
 mod sops;

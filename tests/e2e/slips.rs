@@ -101,6 +101,29 @@ fn a_bundle_or_its_deployment_deleted_by_hand_comes_back_and_no_object_is_touche
 }
 
 #[test]
+fn a_paused_bundle_keeps_its_version_if_the_agent_dies_while_putting_its_deployment_back() -> Result<()> {
+    let (mut world, proxy) = proxied()?;
+    let (repo, commit) = publish(&world, "app", &[("cm.yaml", &config_map("cm", "1"))])?;
+    world.await_ready("app", &commit)?;
+    repo.write("fleet.yaml", "paused: true")?.write("cm.yaml", config_map("cm", "2"))?.push()?;
+    world.await_state("app", OutOfSync)?;
+    let deployment = Cluster::deployment_path("app");
+    let paused: Value = world.get(&deployment)?;
+
+    proxy.inject(|call| (call.is_write() && call.path().ends_with("/bundledeployments")).then_some(Fault::Refuse(500)));
+    world.kubectl(&format!("delete --raw {deployment}"))?;
+    world.await_absent(&deployment)?;
+    world.agent = None;
+    proxy.heal();
+    world.start_agent(|_| {})?;
+    assert_eq!(await_replaced(&world, &deployment, &paused)?["spec"]["deploymentID"], paused["spec"]["deploymentID"]);
+    wait_for("the record to go", || {
+        let records = world.kubectl("get configmaps -A -l ballast.dev/store=replacement -o name")?;
+        records.is_empty().then_some(()).context(records)
+    })
+}
+
+#[test]
 fn deleting_the_workspace_or_the_crds_under_a_running_agent_removes_no_workload() -> Result<()> {
     let (world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
     let (before, workspace) = (world.object("configmap/cm"), world.object("namespace/fleet-local"));

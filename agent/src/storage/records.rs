@@ -1,4 +1,4 @@
-//! Watches and writes the ConfigMaps of one kind of [`Record`]: tombstones or indexes.
+//! Watches and writes the ConfigMaps of one kind of [`Record`], such as indexes.
 
 use std::sync::Arc;
 

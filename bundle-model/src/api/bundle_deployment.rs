@@ -154,27 +154,9 @@ impl BundleDeployment {
     }
 
     /// Whether it was deleted for no such reason, as by hand. The deploy controller must then leave its objects,
-    /// inventory and finalizer alone; the controller that wrote it puts a [`Self::replacement`] in its place.
+    /// inventory and finalizer alone; the controller that wrote it puts a new one in its place.
     pub fn is_being_replaced(&self) -> bool {
         self.is_deleted() && !self.is_being_removed()
-    }
-
-    /// A new BundleDeployment with the same running and staged versions, labels and annotations.
-    #[must_use]
-    pub fn replacement(&self) -> Self {
-        let mut new = Self::blank(&self.namespace().unwrap_or_default(), &self.name_any());
-        new.metadata.labels.clone_from(&self.metadata.labels);
-        new.metadata.annotations.clone_from(&self.metadata.annotations);
-        new.annotations_mut().remove(keys::DELETION_REASON);
-        let deployment_generation = i64::from(!self.spec.deployment_id.is_empty());
-        new.spec = BundleDeploymentSpec { deployment_generation, ..self.spec.clone() };
-        new
-    }
-
-    /// Its status, for that replacement. Without one a cluster would count as broken, and be exempt from `maxUnavailable`.
-    pub fn status_for_replacement(&self) -> Option<BundleDeploymentStatus> {
-        let status = self.status.clone().filter(|_| self.reports_its_version())?;
-        Some(BundleDeploymentStatus { observed_generation: 1, ..status })
     }
 
     /// Its status, unless that describes an older spec.

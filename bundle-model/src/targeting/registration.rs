@@ -11,6 +11,7 @@ use crate::{
     api::{BundleDeployment, Cluster, ClusterSpec, keys},
     object::{Lookup, merge},
     record::{FORMAT, stored_metadata},
+    replacement::Replacement,
 };
 
 /// Annotation on that Cluster: the labels that the agent's flags gave it. While the flags stay the same the
@@ -70,7 +71,7 @@ impl Registration {
 
     /// A BundleDeployment of the Cluster's earlier name, as it is under the new one.
     pub fn moved(deployment: &BundleDeployment, cluster: &Cluster) -> BundleDeployment {
-        let mut moved = deployment.replacement();
+        let mut moved = BundleDeployment { status: None, ..Replacement::of(deployment).deployment };
         moved.metadata.namespace = Some(namespace_of(cluster));
         moved.labels_mut().insert(keys::CLUSTER.into(), cluster.name_any());
         moved

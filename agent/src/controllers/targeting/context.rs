@@ -6,6 +6,7 @@ use bundle_model::{
     deploy::Agent,
     hub::{Heartbeat, Tombstone},
     manifest::Manifest,
+    replacement::Replacement,
     targeting::{ClusterRecord, Staging},
     values::{StoredValues, Versions},
 };
@@ -50,6 +51,7 @@ pub struct TargetController {
     pub(super) records: Collection<ClusterRecord>,
     pub(super) values_secrets: ValuesSecrets,
     pub(super) tombstones: Arc<Records<Tombstone>>,
+    pub(super) replacements: Arc<Records<Replacement>>,
     pub(super) grants: Grants,
     pub(super) inputs: InputWatches<Key>,
     pub(super) bundle_caches: Mutex<BTreeMap<Key, BundleCache>>,

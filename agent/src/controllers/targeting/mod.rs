@@ -51,6 +51,7 @@ impl TargetController {
             records: clusters::watch_records(&hub.kube, &agent.namespace),
             values_secrets: ValuesSecrets::watch(&hub.kube, None),
             tombstones: Records::watch(&hub.kube, None),
+            replacements: Records::watch(&hub.kube, None),
             grants: Grants::watch(&hub.kube),
             inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
             bundle_caches: Mutex::default(),
@@ -68,6 +69,7 @@ impl TargetController {
         self.records.listed_eventually().await;
         self.values_secrets.hashes.listed_eventually().await;
         self.tombstones.cache.listed_eventually().await;
+        self.replacements.cache.listed_eventually().await;
         for grants in &self.grants.0 {
             grants.listed_eventually().await;
         }

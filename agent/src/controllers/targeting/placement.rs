@@ -61,6 +61,8 @@ impl TargetController {
             return Ok(None);
         };
         let mut bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
+        let is_its = |it: &BundleDeployment| Key::new(it.label(keys::BUNDLE_NAMESPACE), it.name_any()) == *key;
+        self.replacements.finish(&self.hub.deployments, is_its).await?;
         let clusters = self.clusters_in(&key.namespace);
         let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
         let has_repo = repo_of_bundle(&bundle).is_some_and(|repo| self.hub.repos.get(&repo).is_some());

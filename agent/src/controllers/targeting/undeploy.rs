@@ -21,7 +21,7 @@ use crate::{
         refs,
         store::is_deleted,
     },
-    storage::{hub::repo_of_bundle, replacement::replace},
+    storage::hub::repo_of_bundle,
 };
 
 impl TargetController {
@@ -54,7 +54,7 @@ impl TargetController {
         deleted.retain(|_, deployment| is_deleted(&**deployment) && !self.is_under_removal(deployment));
         let replacements = deleted.iter().map(|(namespace, deployment)| async move {
             if clusters.iter().any(|cluster| namespace_of(cluster) == *namespace) {
-                replace(&self.hub.deployments, deployment).await
+                self.replacements.replace(&self.hub.deployments, deployment).await
             } else {
                 self.release(None, deployment).await
             }

@@ -6,6 +6,7 @@ use bundle_model::{
     api::{BundleDeployment, RetainingBundle},
     blob::BlobKind,
     index::Index,
+    replacement::Replacement,
 };
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -50,6 +51,7 @@ pub struct Uplink {
     pub(super) settings: Settings,
     pub(super) copies: Arc<Store<BundleDeployment>>,
     pub(super) indexes: Arc<Records<Index>>,
+    pub(super) replacements: Arc<Records<Replacement>>,
     pub(super) removed_bundles: watch::Receiver<Option<Vec<RetainingBundle>>>,
     pub(super) contents: Blobs,
     pub(super) values_secrets: ValuesSecrets,
@@ -75,6 +77,7 @@ impl Uplink {
         contents.parts.notify(&changed);
         values_secrets.hashes.notify(&changed);
         Self {
+            replacements: Records::watch(&local, namespace),
             local,
             settings,
             copies,

@@ -23,13 +23,10 @@ use tracing::{info, warn};
 
 pub use self::context::{Settings, Uplink};
 use self::{context::LinkError, credential::Credential, mirror::Mirror};
-use crate::{
-    runtime::{
-        backoff::Backoff,
-        client::{ApiError, Key},
-        printable,
-    },
-    storage::replacement::replace,
+use crate::runtime::{
+    backoff::Backoff,
+    client::{ApiError, Key},
+    printable,
 };
 
 /// How many heartbeats the hub may miss before it counts the cluster as silent.
@@ -40,6 +37,7 @@ impl Uplink {
     pub async fn run(self) {
         self.contents.parts.listed_eventually().await;
         self.values_secrets.hashes.listed_eventually().await;
+        self.replacements.cache.listed_eventually().await;
         tokio::join!(self.replace_deleted_copies(), self.follow_hub());
     }
 
@@ -48,16 +46,23 @@ impl Uplink {
         let changed = Arc::new(Notify::new());
         self.copies.notify(&changed);
         loop {
-            let mut has_failed = false;
-            for copy in self.copies.select(|_, copy| copy.is_being_replaced()) {
-                let _lock = self.copies_lock.lock().await;
-                if let Err(error) = replace(&self.copies, &copy).await {
-                    warn!("cannot put back the BundleDeployment {}: {}", Key::of(&*copy), printable(&error));
-                    has_failed = true;
+            match self.replace_copies().await {
+                Ok(()) => changed.notified().await,
+                Err(error) => {
+                    warn!("cannot put back a deleted BundleDeployment: {}", printable(&error));
+                    sleep(RETRY_REPLACEMENT).await;
                 }
             }
-            if has_failed { sleep(RETRY_REPLACEMENT).await } else { changed.notified().await }
         }
+    }
+
+    async fn replace_copies(&self) -> Result<(), ApiError> {
+        let _lock = self.copies_lock.lock().await;
+        let mut result = self.replacements.finish(&self.copies, |_| true).await;
+        for copy in self.copies.select(|_, copy| copy.is_being_replaced()) {
+            result = result.and(self.replacements.replace(&self.copies, &copy).await);
+        }
+        result
     }
 
     async fn follow_hub(&self) {
