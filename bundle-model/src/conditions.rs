@@ -3,6 +3,7 @@
 use crate::{
     api::{Condition, ConditionStatus, ConditionType},
     cause::{Cause, Reason},
+    secret_words::SecretWords,
     text::{MAX_MESSAGE, clip, some_of},
 };
 
@@ -10,15 +11,20 @@ pub(crate) struct Conditions<'a> {
     previous: &'a [Condition],
     now: &'a str,
     next: Vec<Condition>,
+    secret_words: SecretWords,
 }
 
 impl<'a> Conditions<'a> {
     pub fn new(previous: &'a [Condition], now: &'a str) -> Self {
-        Self { previous, now, next: Vec::new() }
+        Self { previous, now, next: Vec::new(), secret_words: SecretWords::default() }
+    }
+
+    pub fn masking(self, words: &SecretWords) -> Self {
+        Self { secret_words: words.clone(), ..self }
     }
 
     pub fn set(&mut self, kind: ConditionType, status: ConditionStatus, reason: &str, message: &str) {
-        let message = clip(message, MAX_MESSAGE);
+        let message = clip(&self.secret_words.mask(message), MAX_MESSAGE);
         let same_status = kind.find(self.previous).filter(|old| old.status == status);
         let same_message = same_status.filter(|old| old.message == message);
         self.next.push(Condition {

@@ -46,6 +46,7 @@ pub mod render;
 pub mod replacement;
 pub mod rollout;
 pub mod schema;
+pub mod secret_words;
 mod sops;
 pub mod source;
 mod state;

@@ -11,10 +11,10 @@ use serde_json::{Map, Value};
 
 use crate::{content::Files, manifest::Manifest, object::ObjectId};
 
-const MASK: &str = "***";
+pub(crate) const MASK: &str = "***";
 /// kubectl's copy of a whole manifest, whatever that held.
 const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
-/// What names an object is shown in every list of objects anyway.
+/// What names an object is masked word by word. See [`crate::secret_words`].
 const IDENTITY: [&str; 5] =
     ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/labels/ballast.dev~1bundle"];
 /// Tools copy a Secret's values into its annotations.

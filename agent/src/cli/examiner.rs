@@ -19,7 +19,10 @@ use super::{CliError, connection::Session};
 use crate::{
     controllers::deploy::{self, Discovery, Redactor},
     daemon::{AGENT_NAME, WORKSPACE},
-    runtime::client::{Effect, Key, Kube},
+    runtime::{
+        client::{Effect, Key, Kube},
+        masking,
+    },
 };
 
 /// Objects that are asked about at once.
@@ -49,7 +52,7 @@ impl Examiner {
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().list("", "").await?;
         let autoscalers = autoscalers.iter().map(|found| Autoscaler::of(found).into()).collect();
         let inventories = crate::storage::inventories::read_inventories(&kube, &agent_namespace).await?;
-        Ok(Self {
+        let examiner = Self {
             autoscalers: Autoscalers::new(autoscalers, inventories.values().flatten().map(Arc::as_ref)),
             inventories,
             discovery: Discovery::new(kube.clone()),
@@ -62,7 +65,19 @@ impl Examiner {
                 work_namespaces: vec![WORKSPACE.into()],
                 requires_account: false,
             },
-        })
+        };
+        for (bundle, inventory) in examiner.inventories.iter().filter_map(|(name, it)| Some((name, it.as_ref().ok()?)))
+        {
+            examiner.mask_names_of(bundle, inventory);
+        }
+        Ok(examiner)
+    }
+
+    /// Has all further output masked.
+    pub fn mask_names_of(&self, bundle: &str, inventory: &Inventory) {
+        if !self.reveals {
+            masking::set(bundle, inventory.secret_words.clone());
+        }
     }
 
     /// A bundle's inventory. A missing one is empty if the bundle has applied nothing, and otherwise an error.

@@ -17,6 +17,8 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use crate::runtime::masking::mask;
+
 pub const PLAIN: Style = Style::new();
 pub const STRONG: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -205,9 +207,9 @@ fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Text with such characters spelled out.
+/// Text with such characters spelled out, and secret words masked.
 pub fn inert(text: &str) -> String {
-    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.into() }).collect()
+    mask(text).chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
 /// A reader that has seen enough, such as `head`, is no error.
@@ -263,7 +265,7 @@ pub fn error(text: &str) {
 
 fn to_json(data: &impl Serialize) -> io::Result<String> {
     let escape = |c: char| if c != '\n' && is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    Ok(serde_json::to_string_pretty(data)?.chars().chain(['\n']).map(escape).collect())
+    Ok(mask(&serde_json::to_string_pretty(data)?).chars().chain(['\n']).map(escape).collect())
 }
 
 /// YAML in which every character that a terminal acts on is escaped.
@@ -274,9 +276,10 @@ pub fn to_yaml(data: &impl Serialize) -> io::Result<String> {
     let is_directional = |c: &char| is_active(*c) && !c.is_control();
     let mut yaml = serde_saphyr::to_string(data).map_err(io::Error::other)?;
     let unescaped: BTreeSet<char> = yaml.chars().filter(is_directional).collect();
-    if !unescaped.is_empty() {
-        let json =
-            unescaped.iter().fold(serde_json::to_string(data)?, |json, c| json.replace(*c, &format!("\u{feff}{c}")));
+    if !unescaped.is_empty() || mask(&yaml) != yaml {
+        let json = unescaped
+            .iter()
+            .fold(mask(&serde_json::to_string(data)?), |json, c| json.replace(*c, &format!("\u{feff}{c}")));
         yaml = serde_saphyr::to_string(&serde_json::from_str::<serde_json::Value>(&json)?).map_err(io::Error::other)?;
     }
     Ok(unescaped

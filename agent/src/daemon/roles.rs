@@ -32,6 +32,7 @@ use crate::{
 };
 
 const CATCH_UP: Duration = Duration::from_mins(2);
+const MASKING_WAIT: Duration = Duration::from_secs(10);
 
 /// What a role watches before it leads.
 #[derive(Clone)]
@@ -154,6 +155,8 @@ impl Arguments {
 
     /// The deploy and rollout controllers.
     async fn deploy(&self, kube: &Kube, deployer: Arc<DeployController>) {
+        // An abort must not depend on the inventories, so they are not waited for any longer than this.
+        let _ = tokio::time::timeout(MASKING_WAIT, deployer.masks_names()).await;
         let analysis = AnalysisController::new(kube.clone(), self.analysis_hosts.clone());
         tokio::join!(RolloutController::new(kube.clone(), analysis.clone()).run(), analysis.run(), deployer.run());
     }

@@ -27,6 +27,7 @@ use crate::{
     runtime::{
         client::{ApiError, ClusterConfig, Kube},
         leadership::Leadership,
+        masking::MaskedLog,
         scratch,
     },
     server::{self, Webhooks, probes},
@@ -74,7 +75,7 @@ pub fn run(
 fn start_log(arguments: &Arguments) {
     // The libraries stay quiet: kube logs the body of a reply that it cannot parse, which may be a Secret.
     let filter = EnvFilter::new(format!("ballast={}", arguments.log_level));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| MaskedLog).with_target(false);
     match arguments.log_format {
         LogFormat::Text => log.with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),

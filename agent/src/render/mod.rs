@@ -10,6 +10,7 @@ use bundle_model::{
     api::HelmOptions,
     mask::GeneratedKeys,
     render::{self, AddedKinds, Build, HelmRelease, Plan, RawRender, ToolFault},
+    secret_words::SecretWords,
     values::{Input, Inputs},
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
@@ -82,6 +83,7 @@ impl Renderer {
             draft.is_sensitive = true;
             let values = job.inputs.public(&job.options.values);
             draft.generated_keys = GeneratedKeys::of(&draft.manifests, &plan.files, &values);
+            draft.secret_words = SecretWords::of(&draft.manifests, &plan.files, &values, &job.release.to_string());
         }
         draft.manifests.extend_from_slice(&job.inputs.copies);
         Ok(Output { draft, refusal })

@@ -9,6 +9,7 @@ pub mod events;
 pub mod helm;
 pub mod http;
 pub mod leadership;
+pub mod masking;
 pub mod metrics;
 pub mod named;
 pub mod pool;

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bundle_model::{
     api::keys::{FORMAT, STORE},
     deploy::Inventory,
+    secret_words::SecretWords,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, api::DynamicObject};
@@ -14,6 +15,7 @@ use super::{blobs::STORED_FOR, collection::selector};
 use crate::runtime::{
     cache::Cache,
     client::{ApiError, BOOKKEEPER, Endpoint, Key, Kube, to_json},
+    masking,
 };
 
 const DATA: &str = "inventory";
@@ -28,6 +30,10 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub fn secret_words(&self) -> SecretWords {
+        self.inventory.as_ref().map(|inventory| inventory.secret_words.clone()).unwrap_or_default()
+    }
+
     pub fn is_of_removed_bundle(&self) -> bool {
         self.inventory.as_ref().is_ok_and(|inventory| inventory.removed.is_some())
     }
@@ -42,8 +48,16 @@ pub struct Inventories {
 impl Inventories {
     pub fn watch(kube: &Kube, namespace: &str) -> Self {
         let secrets = kube.endpoint::<Secret>();
-        let reduce = |object: DynamicObject| decode(to_json(object)?);
+        // Here, so that the log is masked before anything can act on the inventory.
+        let reduce = |object: DynamicObject| {
+            decode(to_json(object)?).inspect(|stored| masking::set(&stored.bundle, stored.secret_words()))
+        };
         let cache = Cache::watch("inventories", secrets.api(Some(namespace)), &selector("inventory"), reduce);
+        cache.on_change(|change| {
+            if let (Some(gone), None) = (change.old, change.new) {
+                masking::set(&gone.bundle, SecretWords::default());
+            }
+        });
         Self { secrets, namespace: namespace.into(), cache }
     }
 

@@ -105,6 +105,8 @@ impl Inventory {
         self.notes.clone_from(&rendered.notes);
         self.unscoped.clone_from(&rendered.unscoped);
         self.generated_keys.clone_from(&rendered.generated_keys);
+        self.secret_words.retain_in(self.entries.iter().filter(|(_, entry)| !entry.is_wanted()).map(|(id, _)| id));
+        self.secret_words.extend(&rendered.secret_words);
         self.was_sensitive =
             (self.was_sensitive || self.sensitive == Some(true)) && rendered.is_sensitive != Some(true);
         (self.sensitive, self.removed) = (rendered.is_sensitive, None);
@@ -159,6 +161,7 @@ impl Inventory {
         if definitions.is_sensitive == Some(true) {
             self.sensitive = Some(true);
         }
+        self.secret_words.extend(&definitions.secret_words);
         for manifest in &definitions.manifests {
             let fresh = Entry::pending(manifest);
             if self.entries.get(&manifest.id).is_none_or(|entry| entry.desired != fresh.desired || !entry.is_wanted()) {

@@ -12,6 +12,7 @@ use crate::{
     digest::Digest,
     mask::{GeneratedKeys, Mask},
     object::{Kind, ObjectId},
+    secret_words::SecretWords,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +59,9 @@ pub struct Inventory {
     /// Copied from the render.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub generated_keys: GeneratedKeys,
+    /// Those of the render, and of earlier ones whose objects are still among the entries.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub secret_words: SecretWords,
     /// The cluster may still have the values of an earlier render that was sensitive.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub was_sensitive: bool,

@@ -10,6 +10,7 @@ use crate::{
     },
     cause::{Cause, Reason},
     conditions::Conditions,
+    secret_words::SecretWords,
     state::state,
     status::{MAX_LISTED, MAX_RESOURCES_BYTES},
     support,
@@ -43,14 +44,14 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         status.sync_generation = Some(spec.options.force_sync_generation);
     }
     let is_recorded = inventory.records(&spec.deployment_id) && inventory.undone.is_none();
-    let uninspected = statuses.map(|statuses| tally(&mut status, statuses, is_recorded)).err();
+    let uninspected = statuses.map(|statuses| tally(&mut status, statuses, is_recorded, &inventory.secret_words)).err();
     // Until this version has been applied, an aborted canary is that of the one before, which it may be about to mend.
     if !inventory.records(&spec.deployment_id) || inventory.in_state(EntryState::Pending).next().is_some() {
         status.aborted_canary.clear();
     }
     status.ready &= uninspected.is_none() && !inventory.deployment_id.is_empty();
 
-    let mut conditions = Conditions::new(&previous.conditions, now);
+    let mut conditions = Conditions::new(&previous.conditions, now).masking(&inventory.secret_words);
     match &progress {
         Progress::Complete => {
             conditions.check(ConditionType::Installed, None);
@@ -96,13 +97,19 @@ fn difference(deployment: &BundleDeployment, status: &BundleDeploymentStatus) ->
 }
 
 /// Fills in the lists and counts. Until the version `is_recorded`, no object is known to be as in Git.
-fn tally(status: &mut BundleDeploymentStatus, mut statuses: Vec<ResourceStatus>, is_recorded: bool) {
+fn tally(
+    status: &mut BundleDeploymentStatus,
+    mut statuses: Vec<ResourceStatus>,
+    is_recorded: bool,
+    words: &SecretWords,
+) {
     statuses.sort_by_cached_key(|resource_status| resource_status.object.sort_key());
     let (mut modified, mut non_ready, mut resources) = (Vec::new(), Vec::new(), Vec::new());
     let mut counts = ResourceCounts::default();
     for ResourceStatus { object, finding, obstacle } in statuses {
+        let object = words.mask_name(object);
         let entry = |message: Option<String>| {
-            let message = clip(&message.unwrap_or_default(), MAX_ENTRY_MESSAGE);
+            let message = clip(&words.mask(&message.unwrap_or_default()), MAX_ENTRY_MESSAGE);
             ModifiedStatus { object: object.clone(), message, ..ModifiedStatus::default() }
         };
         counts.desired_ready += i64::from(finding != Finding::Extra);

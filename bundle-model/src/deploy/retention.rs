@@ -160,6 +160,7 @@ impl Inventory {
         (!self.entries.is_empty()).then(|| Self {
             entries: self.entries.clone(),
             sensitive: Some(self.is_sensitive()),
+            secret_words: self.secret_words.clone(),
             removed: Some(removed),
             ..Self::default()
         })
@@ -169,7 +170,10 @@ impl Inventory {
 impl RetainingBundle {
     /// Data comes first, since only a person can deal with it.
     pub fn of_inventory(name: &str, repo: &str, inventory: &Inventory) -> Self {
-        let all = inventory.retained().sorted_by_key(|it| it.used_by.is_some());
+        let mask = |object| inventory.secret_words.mask_name(object);
+        let all =
+            inventory.retained().map(|it| RetainedResource { object: mask(it.object), used_by: it.used_by.map(mask) });
+        let all = all.sorted_by_key(|it| it.used_by.is_some());
         let retained_count = count(all.len());
         Self { name: name.into(), repo: repo.into(), retained: all.take(MAX_LISTED).collect(), retained_count }
     }

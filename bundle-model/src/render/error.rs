@@ -7,6 +7,7 @@ use crate::{
     chart::SourceError,
     content::ContentError,
     manifest::ManifestError,
+    secret_words::SecretWords,
     values::InputError,
     yaml::Problem,
 };
@@ -106,6 +107,13 @@ impl RenderError {
             Self::TooManyObjects => say(&format!("the bundle has more than {MAX_OBJECTS} objects")),
             Self::Emptied => say(&EMPTIED),
         }
+    }
+
+    pub(super) fn masked(mut self, words: &SecretWords) -> Self {
+        if let Self::Source { cause, .. } = &mut self {
+            cause.message = words.mask(&cause.message);
+        }
+        self
     }
 
     /// The message without what it quotes of the rendered text, if it may quote any.

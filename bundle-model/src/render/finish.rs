@@ -17,6 +17,7 @@ use crate::{
     names,
     object::{Kind, Lookup, ObjectId, set},
     readiness::{check_for, validate_checks},
+    secret_words::SecretWords,
     text::some_of,
 };
 
@@ -37,6 +38,8 @@ pub struct Rendered {
     pub is_sensitive: Option<bool>,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub generated_keys: GeneratedKeys,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub secret_words: SecretWords,
     /// The custom kinds that the cluster has yet to serve. Until it does, their objects are taken to have a namespace.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unscoped: BTreeSet<Kind>,
@@ -88,10 +91,15 @@ impl RawRender {
         let is_missing = |crd: &&Manifest| kinds_defined_by(crd).any(|(kind, _)| !served.contains_key(&kind));
         let goes_first = |crd: &&Manifest| (crd.chart_crd || was_refused) && !is_borrowed(&crd.id);
         let manifests = self.manifests.iter().filter(is_missing).filter(goes_first).cloned().collect();
-        Self { manifests, is_sensitive: self.is_sensitive, ..Self::default() }
+        Self { manifests, is_sensitive: self.is_sensitive, secret_words: self.secret_words.clone(), ..Self::default() }
     }
 
-    pub fn finish(mut self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {
+    pub fn finish(self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {
+        let words = self.secret_words.clone();
+        self.finish_unmasked(bundle, options, served).map_err(|error| error.masked(&words))
+    }
+
+    fn finish_unmasked(mut self, bundle: &str, options: &Options, served: &Scopes) -> Result<Rendered, RenderError> {
         let mut notes: Vec<String> = self.notes.iter().map(ToString::to_string).collect();
         let argo = &options.argo_cd;
         notes.extend(self.drop_idle_hooks(argo));
@@ -174,6 +182,7 @@ impl RawRender {
             notes,
             is_sensitive: Some(self.is_sensitive),
             generated_keys: self.generated_keys,
+            secret_words: self.secret_words,
         })
     }
 
@@ -187,6 +196,9 @@ impl RawRender {
             let count = counts.entry(identity.clone()).or_default();
             *count += 1;
             manifest.generate_name(&format!("{bundle}/{identity}/{count}"));
+            if self.is_sensitive {
+                self.secret_words.insert(manifest.id.name.rsplit(['-', '.']).next().unwrap_or_default());
+            }
         }
     }
 
@@ -245,8 +257,7 @@ fn set_namespace(manifest: &mut Manifest, scope: Scope, options: &Options) -> Re
     Ok(())
 }
 
-/// Refuses an invalid name in a sensitive render. Names are not masked, since anyone who may list objects sees them.
-/// An invalid one would never reach the cluster, and may be a Secret's value.
+/// Refuses an invalid name in a sensitive render. It may be a Secret's whole value, of which only the words would be masked.
 fn require_valid_name(manifest: &Manifest) -> Result<(), ManifestError> {
     let ObjectId { group, namespace, name, .. } = &manifest.id;
     if namespace.is_empty() || group == "rbac.authorization.k8s.io" || names::is_dns_subdomain(name) {

@@ -36,6 +36,7 @@ use crate::{
     manifest::Manifest,
     mask::GeneratedKeys,
     names,
+    secret_words::SecretWords,
     yaml::{self, Document, MemoryBudget, YamlError},
 };
 
@@ -86,6 +87,7 @@ pub struct RawRender {
     /// It read a Secret, so any of its values may be secret.
     pub is_sensitive: bool,
     pub generated_keys: GeneratedKeys,
+    pub secret_words: SecretWords,
 }
 
 impl RawRender {

@@ -194,3 +194,52 @@ fn a_key_that_is_made_of_a_secret_is_masked_and_one_from_git_is_not() -> Result<
     assert_eq!(shown.iter().find(|text| text.contains("hunter2")), None);
     world.cli("drift app --reveal")?.expect(1, &["data.hunter2token"]).map(drop)
 }
+
+#[test]
+fn a_name_that_is_made_of_a_secret_is_masked_from_its_creation_to_its_deletion() -> Result<()> {
+    let mut world = world()?;
+    world.kubectl("create secret generic db --from-literal=token=Hunter2Token")?;
+    let name = "web-{{ (lookup `v1` `Secret` `default` `db`).data.token | b64dec | lower }}";
+    let rollout = deployment(name, "web:1", &json!({"strategy": {"canary": {}}}))
+        .replace("apps/v1", "ballast.dev/v1alpha1")
+        .replace("Deployment", "Rollout");
+    let named = documents(&[&config_map(name, "1"), &rollout, &hook(name, "hook:1", "pre-install")]);
+    let files =
+        [("Chart.yaml", CHART), ("templates/a.yaml", &named), ("templates/b.yaml", &config_map("web-plain", "1"))];
+    let (repo, commit) = publish(&world, "app", &files)?;
+    world.await_ready("app", &commit)?;
+    let mut shown = vec![world.sandbox.log("agent")];
+    let mut look = |world: &World| -> Result<()> {
+        shown.push(world.kubectl("get gitrepos,bundles,bundledeployments,clusters.fleet.cattle.io -A -o json")?);
+        shown
+            .push(world.kubectl(
+                "get events -A --field-selector involvedObject.apiVersion=fleet.cattle.io/v1alpha1 -o json",
+            )?);
+        shown.push(world.sandbox.log("agent"));
+        for line in ["status app", "drift app", "drift app -o yaml", "diff work/app", "diff work/app -o json"] {
+            shown.push(format!("{:?}", world.cli(line)?));
+        }
+        Ok(())
+    };
+
+    world.start_agent(|agent| _ = agent.arg("--log-level=debug"))?;
+    world.patch("configmap web-hunter2token", &json!({"data": {"value": "edited"}}))?;
+    let status = world.await_state("app", Modified)?;
+    assert_eq!(status.modified_status[0].object.name, "web-***");
+    assert!(status.resources.iter().any(|it| it.object.name == "web-plain"));
+    world.cli("drift app --reveal")?.expect(1, &["web-hunter2token"])?;
+    repo.write("templates/c.yaml", config_map(&name.replace("lower", "lower | printf `x%s`"), "1"))?;
+    look(&world)?;
+
+    repo.write("templates/d.yaml", config_map(name, "twice"))?.push()?;
+    await_error(&world, "app", "ConfigMap default/web-*** is defined twice")?;
+    look(&world)?;
+
+    repo.remove("templates/a.yaml")?.remove("templates/c.yaml")?.remove("templates/d.yaml")?;
+    look(&world)?;
+    world.await_ready("app", &repo.push()?)?;
+    crate::pruning::data::await_event(&world, "Deleted", "ConfigMap default/web-***")?;
+    look(&world)?;
+    assert_eq!(shown.iter().find(|text| text.contains("hunter2")), None);
+    Ok(())
+}

@@ -188,6 +188,7 @@ impl Simulation<'_> {
                 None => Reply::StoredRender(examiner.read_render(name).await?),
             },
             Action::SaveInventory => {
+                examiner.mask_names_of(bundle, inventory);
                 self.inventories.insert(bundle.into(), Ok(inventory.clone().into()));
                 Reply::Done
             }

@@ -23,7 +23,7 @@ use crate::{
         terminal,
     },
     controllers::deploy::{self, ImpactReader},
-    runtime::{client::Key, events},
+    runtime::{client::Key, events, masking},
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -136,8 +136,10 @@ pub async fn delete(examiner: &Examiner, retained: &[Retained], timeout: Duratio
         let kind = (api_version.clone(), id.kind.clone());
         let Some((endpoint, _)) = examiner.discovery.find_any_version(&kind).await? else { continue };
         deploy::delete(&examiner.kube, &endpoint, permit, |_| None).await?;
-        let event =
-            events::body(deployment, &Event::new(EventReason::Deleted, format!("`ballast prune` deleted {id}")));
+        let event = events::body(
+            deployment,
+            &Event::new(EventReason::Deleted, masking::mask(&format!("`ballast prune` deleted {id}"))),
+        );
         if let Err(error) = examiner.kube.endpoint::<k8s_openapi::api::core::v1::Event>().create(&event).await {
             let namespace = Key::of(deployment).namespace;
             terminal::warn(&format!("{id} is deleted, but no Event says so in {namespace}: {error}"));

@@ -8,6 +8,7 @@ use bundle_model::{
     index::Index,
     status::Event,
 };
+use kube::ResourceExt;
 
 use super::{discovery::Discovery, impact::ImpactReader, watches::Watches};
 use crate::{
@@ -68,6 +69,8 @@ impl Context {
     }
 
     pub fn record_event(&self, deployment: &BundleDeployment, event: &Event) {
-        self.upstream.deployments.events.record(deployment, event);
+        let stored = self.inventories.cache.get(&self.inventories.key(&deployment.name_any()));
+        let words = stored.map(|stored| stored.secret_words()).unwrap_or_default();
+        self.upstream.deployments.events.record(deployment, &Event::new(event.reason, words.mask(&event.note)));
     }
 }

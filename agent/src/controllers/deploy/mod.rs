@@ -153,6 +153,11 @@ impl DeployController {
         });
     }
 
+    /// Returns once the log masks the names that were made from Secrets.
+    pub async fn masks_names(&self) {
+        self.context.inventories.cache.listed_eventually().await;
+    }
+
     /// Returns once every bundle that it started with has been reconciled.
     pub async fn caught_up(&self) {
         // The sender lives as long as `self`.

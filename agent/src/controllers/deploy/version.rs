@@ -13,10 +13,10 @@ use bundle_model::{
     },
     mask::GeneratedKeys,
     render::{Plan, Rendered},
+    secret_words::SecretWords,
     targeting::content_name,
     values::{Input, Inputs},
 };
-use serde_json::Map;
 use tracing::info;
 
 use super::{context::Context, error::DeployError, redactor::Redactor, render::BundleRenderer};
@@ -77,7 +77,10 @@ impl Version<'_> {
             let is_sensitive = Input::has_secret(&self.deployment.spec.options.helm) || plan.mentions_lookup();
             if is_sensitive {
                 let Ok(rendered) = self.read_render(&inventory.render).await else { return };
-                inventory.generated_keys = GeneratedKeys::of(&rendered.manifests, &plan.files, &Map::new());
+                let Ok(Some(sent)) = values::read(&self.context.kube, self.deployment).await else { return };
+                inventory.generated_keys = GeneratedKeys::of(&rendered.manifests, &plan.files, &sent.values);
+                inventory.secret_words =
+                    SecretWords::of(&rendered.manifests, &plan.files, &sent.values, &inventory.release);
             }
             inventory.sensitive = Some(is_sensitive);
         }
