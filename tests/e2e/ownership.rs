@@ -205,3 +205,24 @@ fn taking_over_from_flux_or_argo_moves_their_fields() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn diff_shows_the_fields_that_an_adoption_removes_and_no_default() -> Result<()> {
+    let (world, repo) =
+        deployed(&[("fleet.yaml", "helm: {takeOwnership: true}"), ("cm.yaml", &config_map("cm", "1"))])?;
+    for (name, how) in [("flux", "apply --server-side --field-manager=kustomize-controller"), ("plain", "create")] {
+        let in_git = deployment(name, "web:1", &json!({}));
+        world.kubectl_with(how, &in_git.replace(r#""image":"#, r#""env":[{"name":"OLD","value":"1"}],"image":"#))?;
+        world.kubectl(&format!("label deployment {name} by=hand"))?;
+        repo.write(&format!("{name}.yaml"), in_git)?;
+    }
+    let preview: Value = serde_json::from_str(&world.cli("diff work/app -o json")?.out)?;
+    let steps = preview.items("/items/0/steps");
+    assert_eq!(steps.len(), 2, "{preview}");
+    for step in steps {
+        let paths: Vec<&str> = step.items("/fields").iter().map(|it| it.text("/path")).collect();
+        let changed: Vec<_> = paths.into_iter().filter(|path| !path.contains("ballast.dev")).collect();
+        assert_eq!(changed, ["spec.template.spec.containers[name=main].env"], "{step}");
+    }
+    Ok(())
+}

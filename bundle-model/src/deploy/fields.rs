@@ -86,6 +86,34 @@ pub(super) fn project(value: &Value, fields: &Value) -> Value {
     }
 }
 
+/// Removes the fields that `former` has and none of the `owners` does, as an apply that no longer names them would.
+pub(super) fn remove_abandoned(value: &mut Value, former: &Value, owners: &[&Value]) {
+    let is_whole = |inner: &Value| is_leaf(inner) || inner.get(".").is_some();
+    match value {
+        Value::Object(map) => {
+            for (key, inner) in named(former) {
+                let below: Vec<&Value> = owners.iter().filter_map(|owner| owner.get(format!("f:{key}"))).collect();
+                if below.is_empty() && is_whole(inner) {
+                    map.remove(key);
+                } else if let Some(child) = map.get_mut(key) {
+                    remove_abandoned(child, inner, &below);
+                }
+            }
+        }
+        Value::Array(list) => {
+            for (selector, inner) in items(former) {
+                let same = owners.iter().flat_map(|owner| items(owner)).filter(|(other, _)| *other == selector);
+                let below: Vec<&Value> = same.map(|(_, inner)| inner).collect();
+                list.retain(|item| !below.is_empty() || !selects(&selector, item));
+                for item in list.iter_mut().filter(|item| selects(&selector, item)) {
+                    remove_abandoned(item, inner, &below);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
 pub(crate) fn selects(selector: &Value, item: &Value) -> bool {
     match selector {
         // A key field that the server defaulted for the selector may be absent from a custom resource.

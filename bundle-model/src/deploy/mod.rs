@@ -60,7 +60,9 @@ pub use inventory::{Entry, EntryState, Inventory, InventoryError, RemovedBundle}
 pub use live::{Live, Work, is_at_work};
 pub use order::{Stage, Turn};
 pub use owned_data::{Ancestor, OwnedData, owners_of};
-pub use ownership::{Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_prune_protection};
+pub use ownership::{
+    Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_prune_protection, without_inherited,
+};
 pub use progress::Progress;
 pub use protection::is_protected;
 pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};

@@ -193,3 +193,14 @@ pub fn inherit_fields(manifest: &Manifest, live: &Value, take_ownership: bool) -
     kept.push(ours);
     Some(kept)
 }
+
+/// Corrects the server's prediction of an apply for what [`inherit_fields`] does first. `inherited` is the result of that.
+pub fn without_inherited(prediction: &Value, inherited: &[Value]) -> Value {
+    let (former, others): (Vec<&Value>, Vec<&Value>) = inherited.iter().partition(|entry| fields::is_our_apply(entry));
+    let owners = others.iter().map(|entry| &entry["fieldsV1"]).chain(fields::ours(prediction)).collect_vec();
+    let mut rest = prediction.clone();
+    for entry in former {
+        fields::remove_abandoned(&mut rest, &entry["fieldsV1"], &owners);
+    }
+    rest
+}

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use bundle_model::{
     api::keys,
     cause::Reason,
-    deploy::{BundleContext, Claimant, EntryState, Exclusive, IgnoreRule, Inventory, planner::Batch},
+    deploy::{
+        BundleContext, Claimant, EntryState, Exclusive, IgnoreRule, Inventory, inherit_fields, planner::Batch,
+        without_inherited,
+    },
     explain::{
         DryRun,
         preview::{Overwrite, Step},
@@ -53,9 +56,23 @@ impl DryRunner<'_> {
         let mask = self.examiner.mask(id, self.inventory.is_sensitive() || was_sensitive, &keys);
 
         let desired = &self.batch.autoscalers.desired(manifest, live, kept);
-        let dry_run = self.predict(manifest, desired, mask).await?;
+        let (mut dry_run, mut live) = (self.predict(manifest, desired, mask).await?, live.clone());
+        if let Some(managers) = inherit_fields(manifest, &live, deployment.spec.options.helm.take_ownership) {
+            if let DryRun::Predicted(prediction) = &mut dry_run {
+                let rest = without_inherited(prediction, &managers);
+                // The server fills in the defaults among the removed fields again.
+                let mut defaulted = self.try_replace(manifest, &rest).await?.unwrap_or(rest);
+                defaulted["metadata"]["managedFields"] = prediction["metadata"]["managedFields"].take();
+                *prediction = defaulted;
+            }
+            live["metadata"]["managedFields"] = managers.into();
+        }
+        let live = &live;
         let repaired = dry_run.rejection().and_then(|rejection| rejection.without_leftovers(desired, live));
-        let can_clear = self.can_clear(manifest, repaired).await?;
+        let can_clear = match repaired {
+            Some(repaired) => self.try_replace(manifest, &repaired).await?.is_some(),
+            None => false,
+        };
         let (is_unchanged, force) =
             (self.inventory.entries.get(id).is_some_and(|it| it.is_repair), self.batch.forces(manifest));
         Ok(Overwrite { manifest, mask, live, desired, dry_run, is_unchanged, force, can_clear }.step())
@@ -112,12 +129,9 @@ impl DryRunner<'_> {
         })
     }
 
-    /// Whether the server takes the object once the leftovers that block an apply are gone.
-    async fn can_clear(&self, manifest: &Manifest, repaired: Option<Value>) -> Result<bool, CliError> {
-        let (Some(repaired), Some((endpoint, _))) = (repaired, self.examiner.discovery.find(&manifest.kind()).await?)
-        else {
-            return Ok(false);
-        };
-        Ok(endpoint.try_replace(&repaired).await.is_ok())
+    /// What the server would store if it were given this whole object. `None` if it refuses.
+    async fn try_replace(&self, manifest: &Manifest, object: &Value) -> Result<Option<Value>, CliError> {
+        let Some((endpoint, _)) = self.examiner.discovery.find(&manifest.kind()).await? else { return Ok(None) };
+        Ok(endpoint.try_replace(object).await.ok())
     }
 }

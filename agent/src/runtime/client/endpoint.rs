@@ -119,9 +119,9 @@ impl Endpoint {
     }
 
     /// Asks whether a replace would succeed.
-    pub async fn try_replace(&self, object: &Value) -> Result<(), ApiError> {
+    pub async fn try_replace(&self, object: &Value) -> Result<Value, ApiError> {
         let Key { namespace, name } = Key::of_json(object);
-        self.object(self.within(&namespace).replace(&name, &DRY_RUN, body(object))?).await.map(drop)
+        self.object(self.within(&namespace).replace(&name, &DRY_RUN, body(object))?).await
     }
 
     /// Removes a pod. A disruption budget that forbids it answers 429.
