@@ -37,6 +37,15 @@ impl Cause {
             names.iter().filter(|_| self.reason.is_of_admission()).flat_map(|names| names.captures_iter(message));
         Self { refusers: found.map(|it| it.extract::<1>().1[0].to_owned()).collect(), ..self }
     }
+
+    /// Whether the refusal names a policy, or a webhook of a configuration.
+    pub fn is_refusal_by(&self, policy: &Value) -> bool {
+        let is_named = |name: &str| self.refusers.iter().any(|it| it == name);
+        match policy.get("webhooks") {
+            Some(webhooks) => webhooks.items("").iter().any(|it| is_named(it.text("/name"))),
+            None => is_named(policy.text("/metadata/name")),
+        }
+    }
 }
 
 /// Whether a quota lacks room for just one more object, so that deleting one of its kind would do.

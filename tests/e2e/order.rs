@@ -19,7 +19,8 @@ fn webhook(failure_policy: &str) -> String {
 
 #[test]
 fn a_push_mends_the_bundles_own_webhook_by_changing_or_removing_it() -> Result<()> {
-    let (world, repo) = deployed(&[("crd.yaml", WIDGET_CRD), ("widget.yaml", WIDGET)])?;
+    let other = |name| webhook("Ignore").replace("own", "other").replace("check", name);
+    let (world, repo) = deployed(&[("crd.yaml", WIDGET_CRD), ("widget.yaml", WIDGET), ("other.yaml", &other("red"))])?;
     for (colour, fix) in [("green", webhook("Ignore")), ("blue", config_map("instead", "1"))] {
         world.await_ready("app", &repo.write("webhook.yaml", webhook("Fail"))?.push()?)?;
         wait_for("the webhook to be in force", || {
@@ -27,9 +28,15 @@ fn a_push_mends_the_bundles_own_webhook_by_changing_or_removing_it() -> Result<(
             anyhow::ensure!(refusal.is_some_and(|it| it.contains("failed calling webhook")), "it is not");
             Ok(())
         })?;
-        repo.write("widget.yaml", WIDGET.replace("red", colour))?.push()?;
+        repo.write("widget.yaml", WIDGET.replace("red", colour))?;
+        // A change to another webhook is no cure.
+        repo.write("other.yaml", other(colour))?;
+        world.cli("diff work/app")?.expect(2, &["! fail Widget default/one", "failed calling webhook"])?;
+        repo.push()?;
         await_error(&world, "app", "failed calling webhook")?;
-        world.await_ready("app", &repo.write("webhook.yaml", fix)?.push()?)?;
+        repo.write("webhook.yaml", fix)?;
+        world.cli("diff work/app")?.expect(1, &["~ change Widget default/one"])?;
+        world.await_ready("app", &repo.push()?)?;
         assert_eq!(world.object("widget/one")["spec"]["colour"], colour);
     }
     Ok(())
@@ -99,7 +106,7 @@ fn a_port_is_handed_on_within_a_bundle_or_between_two_but_a_swap_is_refused_and_
     await_error(&world, "app-x", "Service default/b must give up what it needs")?;
 
     repo.write("x/all.yaml", on_port("a", 30002))?.write("y/c.yaml", on_port("c", 30003))?;
-    world.cli("diff work/app")?.expect(1, &["+ create Service default/c", "- prune Service default/b"])?;
+    world.cli("diff work/app")?.expect(1, &["- prune Service default/b", "+ create Service default/c"])?;
     world.await_ready("app", &repo.push()?).map(drop)
 }
 

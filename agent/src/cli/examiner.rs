@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
     api::BundleDeployment,
+    cause::Reason,
     deploy::{Agent, Autoscaler, Autoscalers, Inventory},
     explain::DryRun,
     manifest::Manifest,
@@ -114,7 +115,7 @@ impl Examiner {
         match deploy::apply(&endpoint, desired.clone(), "", Effect::DryRun).await {
             Ok(prediction) => Ok(DryRun::Predicted(prediction)),
             Err(error) if error.is_not_found() || error.is_unauthorized() => Ok(DryRun::Unknown),
-            Err(error) if error.is_refusal() => {
+            Err(error) if error.is_refusal() || Reason::of_refusal(&error.to_string()).is_some() => {
                 Ok(DryRun::Refused { rejection: error.rejection(), cause: describe(error) })
             }
             Err(error) => Err(CliError::failed(format!("{}: {}", manifest.id, describe(error)), "Try again.")),

@@ -1,29 +1,19 @@
 //! What applying one manifest would do, as the server's dry run tells it.
 
-use std::collections::BTreeSet;
-
 use bundle_model::{
     api::keys,
-    cause::Reason,
-    deploy::{
-        BundleContext, Claimant, EntryState, Exclusive, IgnoreRule, Inventory, inherit_fields, planner::Batch,
-        without_inherited,
-    },
+    deploy::{BundleContext, Claimant, IgnoreRule, Inventory, inherit_fields, planner::Batch, without_inherited},
     explain::{
         DryRun,
-        preview::{Overwrite, Step},
+        preview::{Action, Overwrite, Step},
     },
     manifest::Manifest,
-    mask::Mask,
     object::{Lookup, ObjectId},
 };
 use serde_json::Value;
 
-use crate::{
-    cli::{CliError, examiner::Examiner},
-    controllers::deploy::{DeployError, apply},
-    runtime::client::Effect,
-};
+use super::refusals::Refusal;
+use crate::cli::{CliError, examiner::Examiner};
 
 pub struct DryRunner<'a> {
     pub examiner: &'a Examiner,
@@ -34,19 +24,36 @@ pub struct DryRunner<'a> {
     pub creates: &'a dyn Fn(&ObjectId) -> bool,
 }
 
-impl DryRunner<'_> {
+/// What comes of one apply.
+#[derive(Default)]
+pub struct Judgement {
     /// `None` if nothing would change.
-    pub async fn step(&self, manifest: &Manifest, kept: &IgnoreRule) -> Result<Option<Step>, CliError> {
+    pub step: Option<Step>,
+    /// The object before and after, if the server takes a change to one that exists.
+    pub change: Option<(Value, Value)>,
+    pub refusal: Option<Refusal>,
+}
+
+impl From<Step> for Judgement {
+    fn from(step: Step) -> Self {
+        Self { step: Some(step), ..Self::default() }
+    }
+}
+
+impl DryRunner<'_> {
+    pub async fn judge(&self, manifest: &Manifest, kept: &IgnoreRule) -> Result<Judgement, CliError> {
         let (id, BundleContext { bundle, deployment, neighbours, .. }) = (&manifest.id, self.context);
         let Some(live) = &self.examiner.live(id, manifest.api_version()).await? else {
-            return self.create(manifest).await.map(Some);
+            return self.create(manifest).await;
         };
         if manifest.leaves_alone(live) {
-            return Ok(None);
+            return Ok(Judgement::default());
         }
-        if let Err(denial) = Claimant::new(bundle, &deployment.spec.options, neighbours).claim(manifest, live) {
+        match Claimant::new(bundle, &deployment.spec.options, neighbours).claim(manifest, live) {
+            Ok(()) => {}
             // A chart's definition that another has installed serves as well.
-            return Ok((!manifest.chart_crd).then(|| Step::fail(manifest, &denial.to_string())));
+            Err(_) if manifest.chart_crd => return Ok(Judgement::default()),
+            Err(denial) => return Ok(Step::fail(manifest, &denial.to_string()).into()),
         }
         // The live object has the values of the version that is deployed, which may be of another bundle.
         let former = live.label(keys::OWNER).and_then(|bundle| self.examiner.inventories.get(bundle));
@@ -56,7 +63,7 @@ impl DryRunner<'_> {
         let mask = self.examiner.mask(id, self.inventory.is_sensitive() || was_sensitive, &keys);
 
         let desired = &self.batch.autoscalers.desired(manifest, live, kept);
-        let (mut dry_run, mut live) = (self.predict(manifest, desired, mask).await?, live.clone());
+        let (mut dry_run, mut live) = (self.examiner.predict(manifest, desired, mask).await?, live.clone());
         if let Some(managers) = inherit_fields(manifest, &live, deployment.spec.options.helm.take_ownership) {
             if let DryRun::Predicted(prediction) = &mut dry_run {
                 let rest = without_inherited(prediction, &managers);
@@ -75,58 +82,44 @@ impl DryRunner<'_> {
         };
         let (is_unchanged, force) =
             (self.inventory.entries.get(id).is_some_and(|it| it.is_repair), self.batch.forces(manifest));
-        Ok(Overwrite { manifest, mask, live, desired, dry_run, is_unchanged, force, can_clear }.step())
+        let step_after =
+            |dry_run| Overwrite { manifest, mask, live, desired, dry_run, is_unchanged, force, can_clear }.step();
+        let after = dry_run.prediction().unwrap_or(desired).clone();
+        Ok(match step_after(dry_run) {
+            Some(failure) if failure.action == Action::Fail => {
+                let manifest = Manifest { body: after, ..manifest.clone() };
+                self.refused(manifest, live.clone(), failure, step_after(DryRun::Unknown))
+            }
+            step => Judgement { change: step.is_some().then(|| (live.clone(), after)), step, refusal: None },
+        })
     }
 
-    async fn create(&self, manifest: &Manifest) -> Result<Step, CliError> {
+    async fn create(&self, manifest: &Manifest) -> Result<Judgement, CliError> {
         let (id, namespace) = (&manifest.id, &ObjectId::namespace(&manifest.id.namespace));
         if !id.namespace.is_empty()
             && !(self.creates)(namespace)
             && self.examiner.live(namespace, "v1").await?.is_none()
         {
-            return Ok(Step::fail(
-                manifest,
-                &format!("the namespace {} does not exist, and nothing creates it", id.namespace),
-            ));
+            let cause = format!("the namespace {} does not exist, and nothing creates it", id.namespace);
+            return Ok(Step::fail(manifest, &cause).into());
         }
         let mask = self.examiner.mask(id, self.inventory.is_sensitive(), &self.inventory.generated_keys);
-        Ok(match self.predict(manifest, &manifest.body, mask).await? {
-            DryRun::Refused { cause, .. } => Step::fail(manifest, &cause),
-            DryRun::Unknown => {
-                Step::create(manifest, mask).because("there was no dry run, so the server may yet refuse it")
+        let untried = || Step::create(manifest, mask).because("there was no dry run, so the server may yet refuse it");
+        Ok(match self.examiner.predict(manifest, &manifest.body, mask).await? {
+            DryRun::Refused { cause, .. } => {
+                self.refused(manifest.clone(), Value::Null, Step::fail(manifest, &cause), Some(untried()))
             }
-            DryRun::Predicted(_) => Step::create(manifest, mask),
+            DryRun::Unknown => untried().into(),
+            DryRun::Predicted(_) => Step::create(manifest, mask).into(),
         })
     }
 
-    /// The server's answer, or none if the push itself removes the reason for a refusal.
-    async fn predict(&self, manifest: &Manifest, desired: &Value, mask: Mask<'_>) -> Result<DryRun, CliError> {
-        let dry_run = self.examiner.predict(manifest, desired, mask).await;
-        if matches!(dry_run, Ok(DryRun::Predicted(_) | DryRun::Unknown)) || !self.is_cured(manifest, desired).await? {
-            return dry_run;
+    fn refused(&self, manifest: Manifest, live: Value, failure: Step, otherwise: Option<Step>) -> Judgement {
+        let bundle = self.context.bundle.into();
+        Judgement {
+            refusal: Some(Refusal { bundle, manifest, live, failure: failure.clone(), otherwise }),
+            ..failure.into()
         }
-        Ok(DryRun::Unknown)
-    }
-
-    async fn is_cured(&self, manifest: &Manifest, desired: &Value) -> Result<bool, CliError> {
-        let Some((endpoint, _)) = self.examiner.discovery.find(&manifest.kind()).await? else { return Ok(false) };
-        let (mut held, mut changes_policy, mut frees_quota) = (BTreeSet::new(), false, false);
-        for (id, entry) in &self.inventory.entries {
-            let is_leaving = entry.state == EntryState::Leaving;
-            let is_policy = id.is_admission_policy() && (is_leaving || entry.state == EntryState::Pending);
-            frees_quota |= is_leaving && id.kind == manifest.id.kind && id.namespace == manifest.id.namespace;
-            if (is_policy || is_leaving && Exclusive::can_be_held_by(id))
-                && let Some(live) = self.examiner.live(id, &entry.api_version).await?
-            {
-                changes_policy |= is_policy;
-                held.extend(Exclusive::all_of(id, &live));
-            }
-        }
-        let rest = Exclusive::without(&Manifest { body: desired.clone(), ..manifest.clone() }, &held);
-        Ok(match apply(&endpoint, rest.body, "", Effect::DryRun).await.map_err(|it| DeployError::from(it).reason()) {
-            Ok(_) => true,
-            Err(reason) => reason.is_of_admission() && changes_policy || reason == Reason::QuotaFull && frees_quota,
-        })
     }
 
     /// What the server would store if it were given this whole object. `None` if it refuses.

@@ -3,6 +3,7 @@
 
 mod dry_run;
 mod merge;
+mod refusals;
 mod report;
 mod simulation;
 mod versions;

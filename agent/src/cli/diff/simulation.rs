@@ -10,11 +10,16 @@ use bundle_model::{
     api::{BundleDeployment, ResourceRef, keys},
     cause::Reason,
     deploy::{
-        BundleContext, DeletionCause, EntryState, Impact, Inventory, Live, Neighbours, Progress, Work, is_protected,
-        planner::{self, Action, Candidate, MAX_STEPS, Memory, Observed, Plan, Render, Reply, State, Written},
+        BundleContext, DeletionCause, EntryState, Impact, Inventory, Live, Neighbours, Permit, Progress, Stage, Work,
+        is_protected,
+        planner::{self, Action, Batch, Candidate, MAX_STEPS, Memory, Observed, Plan, Render, Reply, State, Written},
     },
-    explain::preview::{self, Step},
+    explain::{
+        Relief,
+        preview::{self, Step},
+    },
     index::Index,
+    manifest::Manifest,
     object::{Lookup, ObjectId},
     readiness::Health,
     render::Rendered,
@@ -26,7 +31,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    dry_run::DryRunner,
+    dry_run::{DryRunner, Judgement},
+    refusals::{Refusal, reconsider},
     report::BundlePreview,
     versions::{Push, Version},
 };
@@ -52,6 +58,8 @@ struct Simulation<'a> {
     objects: BTreeMap<ObjectId, Option<Arc<Live>>>,
     /// By bundle, what the push makes of those that it changes.
     renders: BTreeMap<String, Arc<Rendered>>,
+    relief: Relief,
+    refusals: Vec<Refusal>,
 }
 
 pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePreview>, CliError> {
@@ -68,6 +76,8 @@ pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePrevie
         inventories: examiner.inventories.clone(),
         objects: BTreeMap::new(),
         renders: BTreeMap::new(),
+        relief: Relief::default(),
+        refusals: Vec::new(),
     };
     // Every new version is recorded before anything is applied or pruned, as the index sees to in a cluster.
     let is_removed = |version: &&mut Version| version.deployment.is_being_removed();
@@ -79,7 +89,9 @@ pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePrevie
             simulation.reconcile(version, round).await?;
         }
     }
-    Ok(remarks.into_iter().chain(versions.into_iter().map(|version| simulation.finish(version.preview))).collect())
+    let mut previews = versions.into_iter().map(|version| simulation.finish(version.preview)).collect_vec();
+    reconsider(examiner, simulation.refusals, simulation.relief, &mut previews).await?;
+    Ok([remarks, previews].concat())
 }
 
 impl Simulation<'_> {
@@ -205,17 +217,7 @@ impl Simulation<'_> {
                 Reply::Done
             }
             Action::Apply(batch) => {
-                let creates =
-                    &|id: &ObjectId| self.has(id) || self.inventories.values().flatten().any(|it| it.wants(id));
-                let runner = DryRunner { examiner, context, inventory, batch, creates };
-                let dry_runs = stream::iter(batch.writes()).map(|(manifest, kept)| runner.step(manifest, kept));
-                steps.extend(dry_runs.buffered(CONCURRENCY).try_collect::<Vec<_>>().await?.into_iter().flatten());
-                let written = batch.writes().map(|(manifest, _)| {
-                    let live = settled(&manifest.id, manifest.body.clone());
-                    self.objects.insert(manifest.id.clone(), Some(live.clone()));
-                    Written::Applied((*live).clone().into())
-                });
-                Reply::Written { results: written.collect(), lag: None }
+                Reply::Written { results: self.apply(batch, context, inventory, steps).await?, lag: None }
             }
             Action::ApplyHook { manifest, version } => {
                 let event =
@@ -234,11 +236,45 @@ impl Simulation<'_> {
             }
             Action::ReadImpact { .. } => Reply::Impact(Box::default()),
             Action::Delete { permits, .. } => {
-                self.objects.extend(permits.iter().map(|(permit, _)| (permit.id.clone(), None)));
+                for (Permit { id, .. }, api_version) in permits {
+                    let before = if Relief::may_come_from(id) { examiner.live(id, api_version).await? } else { None };
+                    self.relief.note_write(id, &before.unwrap_or_default(), &Value::Null);
+                    self.objects.insert(id.clone(), None);
+                }
                 Reply::Deleted(vec![Ok(()); permits.len()])
             }
             _ => Reply::Done,
         })
+    }
+
+    async fn apply(
+        &mut self,
+        batch: &Batch,
+        context: &BundleContext<'_>,
+        inventory: &Inventory,
+        steps: &mut Vec<Step>,
+    ) -> Result<Vec<Written>, CliError> {
+        let creates = &|id: &ObjectId| self.has(id) || self.inventories.values().flatten().any(|it| it.wants(id));
+        let runner = DryRunner { examiner: self.examiner, context, inventory, batch, creates };
+        let dry_runs = stream::iter(batch.writes()).map(|(manifest, kept)| runner.judge(manifest, kept));
+        let judgements: Vec<Judgement> = dry_runs.buffered(CONCURRENCY).try_collect().await?;
+        let (mut written, mut changes_backend) = (Vec::new(), false);
+        for ((Manifest { id, body, .. }, _), Judgement { step, change, refusal }) in batch.writes().zip(judgements) {
+            let may_serve = context.agent.stage_of(id) == Stage::Workloads || id.kind == "Service";
+            changes_backend |= may_serve && step.is_some() && refusal.is_none();
+            if let Some((before, after)) = change {
+                self.relief.note_write(id, &before, &after);
+            }
+            steps.extend(step);
+            self.refusals.extend(refusal);
+            let live = settled(id, body.clone());
+            written.push(Written::Applied((*live).clone().into()));
+            self.objects.insert(id.clone(), Some(live));
+        }
+        if let Some(rendered) = self.renders.get(context.bundle).filter(|_| changes_backend) {
+            self.relief.note_backend_change(&rendered.manifests);
+        }
+        Ok(written)
     }
 
     /// Only a StatefulSet and its claims are read, to see what a scale-down would release. The planner has seen every

@@ -13,7 +13,7 @@ use crate::{
     cause::{Cause, Reason},
     deploy::{EntryState, Exclusive, Progress, Stage},
     manifest::Manifest,
-    object::{Lookup, ObjectId},
+    object::ObjectId,
     readiness::Health,
     text::some_of,
 };
@@ -103,14 +103,8 @@ fn holders(p: &Planner<'_>, manifest: &Manifest, state: EntryState) -> Step<BTre
 
 /// The webhook configurations and policies that have left Git, and that the refusal names.
 fn refusers(p: &Planner<'_>, cause: &Cause) -> Step<BTreeSet<ObjectId>> {
-    let is_named = |name: &str| cause.refusers.iter().any(|it| it == name);
-    let named =
-        read_existing(p, EntryState::Leaving, ObjectId::is_admission_policy)?.into_iter().filter(|(id, object)| {
-            object
-                .get("webhooks")
-                .map_or(is_named(&id.name), |all| all.items("").iter().any(|it| is_named(it.text("/name"))))
-        });
-    Ok(named.map(|(id, _)| id).collect())
+    let policies = read_existing(p, EntryState::Leaving, ObjectId::is_admission_policy)?;
+    Ok(policies.into_iter().filter(|(_, policy)| cause.is_refusal_by(policy)).map(|(id, _)| id).collect())
 }
 
 /// Reads the [`existing`] objects whole. Leaves out those that cannot be read.
