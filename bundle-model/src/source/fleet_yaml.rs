@@ -125,6 +125,10 @@ impl FleetYaml {
             }
         }
         config.validate_health_checks().map_err(|(key_path, cause)| bad_at(&key_path, cause))?;
+        if let Some(index) = config.depends_on.iter().position(|it| it.name.is_empty() && it.selector.is_none()) {
+            let key_path = [Segment::Key("dependsOn".into()), Segment::Index(index)];
+            return Err(bad_at(&key_path, format!("dependsOn[{index}] needs a name or a selector")));
+        }
         let later = documents.next();
         if let Some(document) = later.as_ref().filter(|document| Self::resembles(&document.value)) {
             return Err(bad(document.line, "these options are in a second document; remove the --- above them".into()));

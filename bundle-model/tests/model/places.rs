@@ -3,6 +3,7 @@
 use bundle_model::{
     cause::{Cause, Place, Reason},
     render::{Plan, ToolFault, failure_place},
+    source::FleetYaml,
 };
 
 use crate::support::{files, id, render, typed};
@@ -58,4 +59,13 @@ fn helms_failures_are_told_apart() {
     assert_eq!(ToolFault::of(&missing("example.com")), ToolFault::MissingKind { is_argo: false });
     assert_eq!(ToolFault::of("parse error at (web/templates/a.yaml:1)"), ToolFault::Syntax);
     assert_eq!(ToolFault::of("execution error"), ToolFault::Other);
+}
+
+#[test]
+fn a_dependency_that_names_nothing_is_an_error_at_its_line() {
+    for entry in ["{}", "{name: ''}", "{selector: null}", "{acceptedStates: [Ready]}"] {
+        let text = format!("dependsOn:\n  - name: a\n  - selector: {{}}\n  - {entry}");
+        let error = FleetYaml::parse("fleet.yaml", text.as_bytes()).unwrap_err();
+        assert_eq!(error.to_string(), "fleet.yaml:4: dependsOn[2] needs a name or a selector");
+    }
 }
