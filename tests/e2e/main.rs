@@ -26,6 +26,7 @@ mod lifecycle;
 mod limits;
 mod liveness;
 mod observing;
+mod offline;
 mod order;
 mod outside;
 mod ownership;

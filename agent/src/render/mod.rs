@@ -85,6 +85,7 @@ impl Renderer {
             draft.generated_keys = GeneratedKeys::of(&draft.manifests, &plan.files, &values);
             draft.secret_words = SecretWords::of(&draft.manifests, &plan.files, &values, &job.release.to_string());
         }
+        draft.review_marks()?;
         draft.manifests.extend_from_slice(&job.inputs.copies);
         Ok(Output { draft, refusal })
     }

@@ -12,6 +12,7 @@ mod error;
 mod finish;
 mod hook;
 pub(crate) mod kustomization;
+pub(crate) mod marks;
 mod output;
 mod overlay;
 mod plan;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use bundle_model::{api::Options, deploy::planner::Memory};
+use bundle_model::{api::Options, deploy::planner::Memory, render::from_raw};
 use itertools::Itertools;
 use serde_json::json;
 
 use crate::{
     app::{App, NOTHING},
-    support::{config_map, id, render, typed},
+    support::{config_map, files, id, render, typed},
 };
 
 /// An object whose annotations are given without `argocd.argoproj.io/`.
@@ -191,4 +191,45 @@ fn removing_or_moving_a_job_with_a_generated_name_runs_no_other_again() {
     let names = app.push(&[&job(1)]).reconcile();
     assert_eq!(app.push(&[&job(2), &job(1), &job(2)]).reconcile().len(), 2);
     assert_eq!(app.push(&[&job(2), &job(2)]).reconcile(), [names[0].replace("apply", "delete")]);
+}
+
+#[test]
+fn a_near_miss_of_a_mark_is_an_error_and_another_unknown_value_is_reported() {
+    let review = |map: &str, key: &str, value: &str| {
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", map: {key: value}}});
+        let mut raw = from_raw(&files(&[("a.yaml", &object.to_string())])).unwrap();
+        match raw.review_marks() {
+            Ok(()) => raw.notes.iter().map(|note| note.reason.name()).join(" "),
+            Err(error) => error.to_string().split_once("the nearest is ").unwrap().1.into(),
+        }
+    };
+    let flux = |name| format!("kustomize.toolkit.fluxcd.io/{name}");
+    let (helm, argo) = ("helm.sh/resource-policy", "argocd.argoproj.io/sync-options");
+    for (key, value, expected) in [
+        (&*flux("prune"), "disabeld", "disabled"),
+        (&flux("prune"), " Disabled", ""),
+        (&flux("prune"), "enabled", ""),
+        (&flux("prune"), "", ""),
+        (&flux("prune"), "false", "InvalidSpec"),
+        (&flux("prnue"), "disabled", &*flux("prune")),
+        (&flux("name"), "disabled", ""),
+        (&flux("reconcile"), "disable", "disabled"),
+        (&flux("force"), "enable", "enabled"),
+        (&flux("ssa"), "if-not-present", "IfNotPresent"),
+        (&flux("ssa"), "Ignroe", "Ignore"),
+        (helm, "kepe", "keep"),
+        (helm, "\"keep\"", "keep"),
+        (helm, "delete", ""),
+        (helm, "none", "Warning"),
+        ("helm.sh/resource_policy", "keep", helm),
+        (argo, "Replace=true, Prune=flase", "Prune=false"),
+        (argo, "Delte=false", "Delete=false"),
+        (argo, "Replace=true Prune=false", "Prune=false"),
+        (argo, "Prune=no", "InvalidSpec"),
+        (argo, "Prune=true,PruneLast=true,PruneLast=false,Replace=false,Force=false,Validate=false,Delete=confirm", ""),
+        ("argocd.argoproj.io/sync-option", "Prune=false", argo),
+    ] {
+        assert_eq!(review("annotations", key, value), expected, "{key}: {value}");
+    }
+    assert_eq!(review("labels", &flux("prune"), "disabeld"), "disabled");
 }

@@ -1,0 +1,27 @@
+//! What `validate` and `render` make of a folder, with no cluster.
+
+use ballast_harness::{Run, Sandbox, Tools};
+
+use crate::fixtures::*;
+
+/// Runs a command beside a folder `tree` that has these files.
+fn run(line: &str, files: &[(&str, &str)]) -> Result<Run> {
+    let sandbox = Sandbox::new()?;
+    Tools::get()?.link_into(&sandbox.folder().join("bin"))?;
+    files.iter().try_for_each(|(name, content)| sandbox.write(&format!("tree/{name}"), content).map(drop))?;
+    Run::of(sandbox.command(BINARY).args(line.split(' ')).env("PATH", sandbox.folder().join("bin")))
+}
+
+#[test]
+fn a_mistyped_mark_fails_the_render_and_an_unknown_one_fails_validate() -> Result<()> {
+    let marked = |mark: &str| config_map("a", "1").replace("  name:", &format!("  annotations: {{{mark}}}\n  name:"));
+    let mistyped = marked("kustomize.toolkit.fluxcd.io/prune: disabeld");
+    run("validate tree", &[("a.yaml", &mistyped)])?
+        .expect(1, &["a.yaml:1: error: ConfigMap a: ", "fluxcd.io/prune", "the nearest is disabled"])?;
+    let chart = [("Chart.yaml", CHART), ("templates/a.yaml", &marked("helm.sh/resource-policy: kepe"))];
+    run("render tree", &chart)?.expect(1, &["templates/a.yaml: ", "the nearest is keep"])?;
+
+    let unknown = marked("kustomize.toolkit.fluxcd.io/force: 'true'");
+    run("render tree", &[("a.yaml", &unknown)])?.expect(0, &["takes only enabled, disabled"])?;
+    run("validate tree", &[("a.yaml", &unknown)])?.expect(1, &["a.yaml:1: error: "]).map(drop)
+}
