@@ -90,15 +90,18 @@ impl Catalog {
         }))
     }
 
-    /// Why an object that has no schema cannot be applied, if its group is Kubernetes' or Ballast's.
+    /// Why an object that has no schema cannot be applied, if its group is Kubernetes' or Ballast's, or nearly so.
     fn kind_problem(&self, manifest: &Manifest) -> Result<KindProblem, NoSchema> {
         let (group, kind) = manifest.id.group_kind();
-        let ours = self.ours.iter().filter(|it| it.group == OUR_GROUP).map(|it| (it.group.as_str(), it.kind.as_str()));
-        let known = self.built_in.kinds.keys().map(|(api_version, kind)| (group_of(api_version), kind.as_str()));
-        let siblings = known.chain(ours).filter(|(other, _)| *other == group).map(|(_, kind)| kind).collect_vec();
+        let ours = || self.ours.iter().map(|it| (it.group.as_str(), it.kind.as_str()));
+        let known = || self.built_in.kinds.keys().map(|(api_version, kind)| (group_of(api_version), kind.as_str()));
+        let closed = known().chain(ours().filter(|(group, _)| *group == OUR_GROUP));
+        let siblings = closed.filter(|(other, _)| *other == group).map(|(_, kind)| kind).collect_vec();
         // The group of a CRD always has a dot.
         if siblings.is_empty() && group.contains('.') {
-            return Err(NoSchema);
+            let mut homes = known().chain(ours()).filter(|(_, other)| *other == kind).map(|(group, _)| group);
+            let nearest = homes.find(|known| suggestion::is_slip_for_group(group, known)).ok_or(NoSchema)?;
+            return Ok(KindProblem::MisspeltGroup { group: group.into(), nearest: nearest.into() });
         }
         let (api_version, served_in) = (manifest.api_version().to_owned(), self.served_in(kind));
         let nearest = suggestion::nearest(kind, siblings.iter().copied()).filter(|_| served_in.is_none());

@@ -78,6 +78,8 @@ pub enum Rule {
 pub enum KindProblem {
     #[display("{api_version} has no such kind; the nearest is {nearest}")]
     Misspelt { api_version: String, nearest: String },
+    #[display("{group} is not a known API group; the nearest is {nearest}")]
+    MisspeltGroup { group: String, nearest: String },
     #[display("{api_version} has not served this kind since Kubernetes 1.{minor}")]
     Removed { api_version: String, minor: u32, served_in: Option<String> },
     /// `may_exist` if another release of Kubernetes may have it.

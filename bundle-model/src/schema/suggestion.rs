@@ -16,6 +16,16 @@ pub(super) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> O
     close.min_by_key(|known| strsim::damerau_levenshtein(&name, &normalized(known)))
 }
 
+/// Whether an API group is a known one with a typo or the wrong ending. Other projects have groups and kinds that resemble
+/// Kubernetes' own, such as `apps.kruise.io` and those under `x-k8s.io`, so this is narrower than [`nearest`].
+pub(super) fn is_slip_for_group(group: &str, known: &str) -> bool {
+    const ENDINGS: [&str; 6] = [".k8s.io", ".k8s.com", ".k8s.org", ".kubernetes.io", ".k8s", ".io"];
+    let name = known.strip_suffix(".k8s.io").unwrap_or(known);
+    let is_its_name = |stem: &str| stem == name || name.strip_prefix(stem).is_some_and(|rest| rest.starts_with('.'));
+    let has_wrong_ending = ENDINGS.iter().filter_map(|ending| group.strip_suffix(ending)).any(is_its_name);
+    !group.ends_with(".x-k8s.io") && (has_wrong_ending || strsim::osa_distance(group, known) <= 2)
+}
+
 /// For the unknown field `key` of the mapping at `path`. `mappings` are the schemas of that mapping and of those around
 /// it, from the outermost, each with the length of its path.
 pub(super) fn for_field(

@@ -353,3 +353,39 @@ fn no_fault_holds_a_value_and_one_object_has_at_most_a_hundred() {
     let many = (0..150).map(|index| format!("key{index}: 1")).join(", ");
     assert_eq!(catalog.check("app", &pod(&many)).unwrap().len(), 100);
 }
+
+#[test]
+fn a_group_that_is_nearly_a_known_one_is_an_error_if_that_has_the_kind() {
+    let mut catalog = Catalog::default();
+    for (group, kind, meant) in [
+        ("networking.k8.io", "Ingress", "networking.k8s.io"),
+        ("netwroking.k8s.io", "NetworkPolicy", "networking.k8s.io"),
+        ("networking.kubernetes.io", "Ingress", "networking.k8s.io"),
+        ("storage.k8s.com", "StorageClass", "storage.k8s.io"),
+        ("rbac.authorisation.k8s.io", "Role", "rbac.authorization.k8s.io"),
+        ("rbac.authorization.io", "Role", "rbac.authorization.k8s.io"),
+        ("rbac.k8s.io", "Role", "rbac.authorization.k8s.io"),
+        ("apps.k8s.io", "Deployment", "apps"),
+        ("balast.dev", "Rollout", "ballast.dev"),
+        ("fleet.catle.io", "GitRepo", "fleet.cattle.io"),
+    ] {
+        let manifest = object(&format!("{group}/v1"), kind, "");
+        assert_eq!(
+            faults(&mut catalog, &manifest),
+            format!("{group} is not a known API group; the nearest is {meant}")
+        );
+        assert_eq!(verdicts(&mut catalog, &manifest), "EEE");
+    }
+    for (group, kind) in [
+        ("apps.kruise.io", "StatefulSet"),
+        ("autoscaling.k8s.io", "VerticalPodAutoscaler"),
+        ("crd.projectcalico.org", "NetworkPolicy"),
+        ("networking.gke.io", "NetworkPolicy"),
+        ("networking.internal.knative.dev", "Ingress"),
+        ("networking.k8s.aws", "NetworkPolicy"),
+        ("networking.x-k8s.io", "Ingress"),
+        ("serving.knative.dev", "Service"),
+    ] {
+        assert_eq!(catalog.check("app", &object(&format!("{group}/v1"), kind, "")), Err(NoSchema), "{group}");
+    }
+}
