@@ -25,3 +25,27 @@ fn a_mistyped_mark_fails_the_render_and_an_unknown_one_fails_validate() -> Resul
     run("render tree", &[("a.yaml", &unknown)])?.expect(0, &["takes only enabled, disabled"])?;
     run("validate tree", &[("a.yaml", &unknown)])?.expect(1, &["a.yaml:1: error: "]).map(drop)
 }
+
+#[test]
+fn a_variable_of_a_health_check_must_be_a_field_of_its_kind() -> Result<()> {
+    let options = "healthChecks:
+  - {apiVersion: v1, kind: ConfigMap, current: has(binaryData) || has(data)}
+  - {apiVersion: example.com/v1, kind: Gadget, current: size(specs) > 0 && status.up}
+  - apiVersion: example.com/v1
+    kind: Widget
+    current: staus.up
+    failed: status.conditions.exists(c, e.type == 'Down')
+targetCustomizations:
+  - name: prod
+    clusterName: prod
+    healthChecks: [{apiVersion: v1, current: self.status.up}]";
+    let gadget = "{apiVersion: example.com/v1, kind: Gadget, metadata: {name: a}, specs: []}";
+    let objects = documents(&[&config_map("a", "1"), WIDGET, gadget]);
+    let expected = [
+        "fleet.yaml:6: error: healthChecks[2].current reads staus, which is not a field of Widget; the nearest is status",
+        "fleet.yaml:7: error: healthChecks[2].failed reads e,",
+        "fleet.yaml:11: error: healthChecks[0].current reads self,",
+        "3 errors",
+    ];
+    run("validate tree", &[("fleet.yaml", options), ("all.yaml", &objects)])?.expect(1, &expected).map(drop)
+}

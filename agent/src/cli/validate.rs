@@ -90,6 +90,7 @@ impl Arguments {
         for bundle in &bundles {
             checker.check_rollouts(bundle);
             checker.check_fields(bundle);
+            checker.check_variables(bundle);
             if let Some(cause) = faults.remove(&bundle.name) {
                 let hint = match cause.reason {
                     Reason::Warning => "names start with the GitRepo's; give that with --repo-name",
@@ -219,6 +220,15 @@ impl Checker<'_> {
         }
         let found = found.into_iter().map(|(diagnostic, targets)| diagnostic.under(targets, own.len()));
         self.report.diagnostics.extend(found);
+    }
+
+    fn check_variables(&mut self, bundle: &ScannedBundle) {
+        let own = self.renders.iter().filter(|render| render.bundle == bundle.name);
+        let objects = own.flat_map(|render| &render.unsettled).collect_vec();
+        let locator = locator(self.workbench, Some(bundle));
+        let hint = "the variables are the object's top-level fields, such as spec and status";
+        let causes = self.catalog.unknown_variables(&bundle.config, &objects, &self.tolerance);
+        self.report.diagnostics.extend(causes.iter().map(|cause| locator.diagnose(cause, hint)));
     }
 
     /// Learns a render's CRDs, and returns its objects without those of built-in kinds that have no fault.

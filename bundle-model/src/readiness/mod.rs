@@ -13,7 +13,7 @@ mod rule;
 mod sign;
 mod subject;
 
-pub use checks::{InvalidCheck, check_for, validate_checks};
+pub use checks::{InvalidCheck, check_for, validate_checks, variables_of};
 pub use health::Health;
 pub(crate) use health::condition_with;
 pub(crate) use reports::ParentRef;

@@ -90,6 +90,17 @@ impl Catalog {
         }))
     }
 
+    /// The top-level fields in any known schema of a kind, or of all kinds of the group if `kind` is empty.
+    pub(super) fn top_level_fields(&self, group: &str, kind: &str) -> impl Iterator<Item = &str> {
+        let is_meant = |its_group: &str, its_kind: &str| its_group == group && (kind.is_empty() || its_kind == kind);
+        let built_in = self.built_in.kinds.iter().filter(|((version, kind), _)| is_meant(group_of(version), kind));
+        let definitions = self.learnt.values().flatten().map(|(_, definition)| definition).chain(&self.ours);
+        let custom =
+            definitions.filter(|it| is_meant(&it.group, &it.kind)).flat_map(|it| it.versions.values().flatten());
+        let schemas = built_in.map(|(_, schema)| self.built_in.resolve(schema)).chain(custom).collect_vec();
+        schemas.into_iter().flat_map(|schema| schema.properties.keys().map(String::as_str))
+    }
+
     /// Why an object that has no schema cannot be applied, if its group is Kubernetes' or Ballast's, or nearly so.
     fn kind_problem(&self, manifest: &Manifest) -> Result<KindProblem, NoSchema> {
         let (group, kind) = manifest.id.group_kind();

@@ -16,6 +16,7 @@ mod node;
 mod removed;
 mod suggestion;
 mod tolerance;
+mod variables;
 
 pub use catalog::{Catalog, NoSchema};
 pub use definition::{Definition, definitions_in};

@@ -75,14 +75,19 @@ impl FleetYaml {
         [&mut self.options].into_iter().chain(targets.map(|target| &mut target.options))
     }
 
-    /// The place and the cause of the first health check that is not valid.
-    fn validate_health_checks(&self) -> Result<(), (Vec<Segment>, String)> {
+    /// The bundle's own options, then those of each target, each with its path in the file.
+    pub fn placed_options(&self) -> impl Iterator<Item = (Vec<Segment>, &Options)> {
         let lists = [("targets", &self.targets), ("targetCustomizations", &self.target_customizations)];
         let of_targets = lists.into_iter().flat_map(|(key, targets)| {
             let place = move |index| vec![Segment::Key(key.into()), Segment::Index(index)];
             targets.iter().enumerate().map(move |(index, target)| (place(index), &target.options))
         });
-        [(Vec::new(), &self.options)].into_iter().chain(of_targets).try_for_each(|(place, options)| {
+        [(Vec::new(), &self.options)].into_iter().chain(of_targets)
+    }
+
+    /// The place and the cause of the first health check that is not valid.
+    fn validate_health_checks(&self) -> Result<(), (Vec<Segment>, String)> {
+        self.placed_options().try_for_each(|(place, options)| {
             validate_checks(&options.health_checks).map_err(|it| ([place, it.key_path()].concat(), it.to_string()))
         })
     }

@@ -74,6 +74,12 @@ pub fn check_for<'a>(checks: &'a [HealthCheck], id: &ObjectId) -> Option<&'a Hea
     of(&id.kind).or_else(|| of(""))
 }
 
+/// The top-level fields that a check reads, each with the key of the expression that reads it.
+pub fn variables_of(check: &HealthCheck) -> impl Iterator<Item = (&'static str, String)> {
+    let programs = expressions(check).filter_map(|(key, source)| Some((key, compile(source).ok()?)));
+    programs.flat_map(|(key, program)| program.fields.into_iter().map(move |field| (key, field)))
+}
+
 fn target(check: &HealthCheck) -> (&str, &str) {
     (group_of(&check.api_version), &check.kind)
 }
