@@ -49,3 +49,27 @@ targetCustomizations:
     ];
     run("validate tree", &[("fleet.yaml", options), ("all.yaml", &objects)])?.expect(1, &expected).map(drop)
 }
+
+#[test]
+fn a_crd_anywhere_in_the_tree_says_whether_its_kind_has_a_namespace() -> Result<()> {
+    let crd = |kind: &str, scope| WIDGET_CRD.replace("Widget", kind).replace("Namespaced", scope);
+    let group = "{apiVersion: fleet.cattle.io/v1alpha1, kind: ClusterGroup, metadata: {name: one}}";
+    let objects =
+        ["Widget", "ClusterPump", "Tap", "Unknown"].map(|kind| WIDGET.replace("Widget", kind)).join("\n---\n");
+    let files = [
+        ("apps/a/fleet.yaml", ""),
+        ("apps/a/all.yaml", &*documents(&[&objects, group])),
+        ("apps/z/fleet.yaml", ""),
+        ("apps/z/Chart.yaml", CHART),
+        ("apps/z/templates/tap.yaml", &crd("{{ title `tap` }}", "Cluster")),
+        ("crds/all.yaml", &documents(&[&crd("Widget", "Cluster"), &crd("ClusterPump", "Namespaced")])),
+    ];
+    let render = run("render tree/apps --root tree", &files)?.expect(0, &["have a namespace: Unknown\n"])?;
+    let printed = bundle_model::yaml::documents(render.out.as_bytes())?;
+    let namespaced = printed.iter().filter(|it| !it.value.text("/metadata/namespace").is_empty());
+    let kinds: Vec<&str> = namespaced.map(|it| it.value.text("/kind")).collect();
+    assert_eq!(kinds, ["ClusterPump", "Unknown", "ClusterGroup"]);
+    run("validate tree/apps --root tree --target-namespace only", &files)?
+        .expect(1, &["Widget one is cluster-scoped"])
+        .map(drop)
+}

@@ -11,7 +11,8 @@ use bundle_model::{
     cause::{Cause, Place},
     content::Files,
     names,
-    render::{HelmRelease, Plan, RenderError, Rendered},
+    render::{DefinedScopes, HelmRelease, Plan, RawRender, RenderError, Rendered},
+    schema::defined_scopes,
     source::{self, Loaded, ScanError, Scope},
     support,
     values::{self, Input, Inputs},
@@ -150,15 +151,25 @@ impl Workbench<'_> {
         named.chain([everyone.clone()]).collect()
     }
 
-    /// Renders a bundle, and returns it with its notes, which are taken out of it. `blind_spots` gains what only a
-    /// cluster could tell, also if the render fails, since that may be why.
-    pub async fn render(
+    /// The first half of a render. All bundles are drafted before any is finished, since one may have another's CRDs.
+    pub async fn draft(&self, bundle: &str, archive: &[u8], options: &Options) -> Draft {
+        let mut blind_spots = Vec::new();
+        let raw = self.run_renderers(bundle, archive, options, &mut blind_spots).await;
+        Draft { bundle: bundle.into(), options: options.clone(), raw, blind_spots }
+    }
+
+    pub fn scopes_for<'d>(&self, drafts: impl Iterator<Item = &'d Draft>) -> DefinedScopes {
+        let raw: Vec<&RawRender> = drafts.filter_map(|draft| draft.raw.as_ref().ok()).collect();
+        defined_scopes(&raw, &self.tree.tree, &self.tree)
+    }
+
+    async fn run_renderers(
         &self,
         bundle: &str,
         archive: &[u8],
         options: &Options,
         blind_spots: &mut Vec<BlindSpot>,
-    ) -> Result<(Rendered, Vec<Cause>), RendererError> {
+    ) -> Result<RawRender, RendererError> {
         let invalid = |option| move |cause| RenderError::Inputs { option, cause: Box::new(cause) };
         let inputs = [
             Input::copied(options).map_err(invalid("downstreamResources"))?,
@@ -176,13 +187,34 @@ impl Workbench<'_> {
             secret_reads: &SecretReads::default(),
             view: View::Offline { kube_version: &self.arguments.kube_version },
         };
-        let mut draft = renderer().draft(plan, job).await?.draft;
-        let (scopes, guessed) = draft.assumed_scopes(options);
+        Ok(renderer().draft(plan, job).await?.draft)
+    }
+}
+
+/// What the renderers made of one bundle, before its objects have their namespaces.
+pub struct Draft {
+    bundle: String,
+    pub options: Options,
+    raw: Result<RawRender, RendererError>,
+    blind_spots: Vec<BlindSpot>,
+}
+
+impl Draft {
+    /// Returns the render with its notes, which are taken out of it. `blind_spots` gains what only a cluster could tell,
+    /// also if the render fails, since that may be why.
+    pub fn finish(
+        self,
+        defined: &DefinedScopes,
+        blind_spots: &mut Vec<BlindSpot>,
+    ) -> Result<(Rendered, Vec<Cause>), RendererError> {
+        blind_spots.extend(self.blind_spots);
+        let (mut raw, options) = (self.raw?, &self.options);
+        let (scopes, guessed) = raw.assumed_scopes(options, defined);
         if !guessed.is_empty() {
             blind_spots.push(BlindSpot::Scopes(guessed));
         }
-        let mut notes = std::mem::take(&mut draft.notes);
-        let mut rendered = draft.finish(bundle, options, &scopes)?;
+        let mut notes = std::mem::take(&mut raw.notes);
+        let mut rendered = raw.finish(&self.bundle, options, &scopes)?;
         notes.extend(rendered.notes.drain(..).map(Cause::warning));
         let ignored = |option| Cause::warning(support::no_effect(option)).naming(Place::option(option));
         notes.extend(support::ignored_options(options).into_iter().map(ignored));

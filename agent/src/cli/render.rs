@@ -3,7 +3,7 @@
 use std::{fmt::Display, io};
 
 use bundle_model::{
-    render::Rendered,
+    render::{DefinedScopes, Rendered},
     source::{self, ScannedBundle},
     targeting::options_for,
 };
@@ -11,22 +11,25 @@ use itertools::Itertools;
 
 use super::{
     CliError,
-    offline::{Arguments, Workbench},
+    offline::{Arguments, Draft, Workbench},
     terminal::{self, inert, to_yaml},
 };
 use crate::render::RendererError;
 
 /// A bundle that fails does not hide the others, but it does fail the command.
 pub async fn run(arguments: &Arguments) -> Result<(), CliError> {
-    let (workbench, mut failures) = (arguments.open()?, 0);
+    let (workbench, mut failures, mut drafted) = (arguments.open()?, 0, Vec::new());
     for found in workbench.scan() {
-        let outcome = match found {
-            Ok((bundle, archive)) => {
-                let rendered = render(&workbench, &bundle, &archive.unwrap_or_default()).await;
-                rendered.map_err(|error| format!("{}: {error}", bundle.name))
-            }
+        drafted.push(match found {
+            Ok((bundle, archive)) => Ok((draft(&workbench, &bundle, &archive.unwrap_or_default()).await, bundle)),
             Err(error) => Err(error.to_string()),
-        };
+        });
+    }
+    let scopes = workbench.scopes_for(drafted.iter().flatten().filter_map(|(draft, _)| draft.as_ref()));
+    for found in drafted {
+        let outcome = found.and_then(|(draft, bundle)| {
+            finish(&bundle, draft, &scopes).map_err(|error| format!("{}: {error}", bundle.name))
+        });
         match outcome {
             Ok(rendered) => rendered.iter().try_for_each(print)?,
             Err(cause) => {
@@ -43,20 +46,26 @@ pub async fn run(arguments: &Arguments) -> Result<(), CliError> {
     }
 }
 
-async fn render(
-    workbench: &Workbench<'_>,
+/// `None` if the bundle does not target the cluster.
+async fn draft(workbench: &Workbench<'_>, bundle: &ScannedBundle, archive: &[u8]) -> Option<Draft> {
+    let (spec, groups) = (source::bundle_spec(&workbench.repo, bundle), workbench.groups());
+    let options = options_for(&spec, &workbench.cluster, &groups.iter().collect_vec())?;
+    Some(workbench.draft(&bundle.name, archive, &options).await)
+}
+
+fn finish(
     bundle: &ScannedBundle,
-    archive: &[u8],
+    draft: Option<Draft>,
+    scopes: &DefinedScopes,
 ) -> Result<Option<Rendered>, RendererError> {
     let warn = |note: &dyn Display| terminal::warn(&format!("{}: {note}", bundle.name));
     bundle.notes.iter().for_each(|note| warn(note));
-    let (spec, groups) = (source::bundle_spec(&workbench.repo, bundle), workbench.groups());
-    let Some(options) = options_for(&spec, &workbench.cluster, &groups.iter().collect_vec()) else {
+    let Some(draft) = draft else {
         warn(&"it does not target this cluster");
         return Ok(None);
     };
     let mut blind_spots = Vec::new();
-    let outcome = workbench.render(&bundle.name, archive, &options, &mut blind_spots).await;
+    let outcome = draft.finish(scopes, &mut blind_spots);
     for note in &blind_spots {
         warn(note);
     }

@@ -10,11 +10,12 @@ use bundle_model::{
     manifest::Manifest,
     object::ObjectId,
     path,
-    render::{Rendered, ToolFault},
+    render::{DefinedScopes, Rendered, ToolFault},
     rollout::lint::{self, Finding, Folder},
     schema::{Catalog, Definition, LeftOut, NoSchema, Tolerance, definitions_in},
     source::{self, ScannedBundle},
     targeting::plan_release,
+    values::ExpandError,
 };
 use clap::Args;
 use itertools::Itertools;
@@ -22,7 +23,7 @@ use serde::Serialize;
 
 use super::{
     CliError, Verdict,
-    offline::{self, BlindSpot, Workbench},
+    offline::{self, BlindSpot, Draft, Workbench},
     terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
 use crate::{render::RendererError, runtime::process::ProcessError};
@@ -72,18 +73,22 @@ impl Arguments {
                 skipped_kinds: &self.skipped_kinds,
             },
         };
-        let mut bundles = Vec::new();
+        let (mut bundles, mut drafted) = (Vec::new(), Vec::new());
         for found in workbench.scan() {
             checker.report.bundles += 1;
             match found {
                 Ok((bundle, archive)) => {
-                    checker.check(&bundle, &archive.unwrap_or_default()).await;
+                    drafted.push(checker.draft(&bundle, &archive.unwrap_or_default()).await);
                     bundles.push(bundle);
                 }
                 Err(error) => {
                     checker.report.diagnostics.push(locator(&workbench, None).diagnose(&error.cause(), error.hint()));
                 }
             }
+        }
+        let scopes = workbench.scopes_for(drafted.iter().flatten().filter_map(|it| it.draft.as_ref().ok()));
+        for (bundle, variants) in bundles.iter().zip(drafted) {
+            checker.check(bundle, variants, &scopes);
         }
         checker.learn_remaining_kinds();
         let mut faults = dependency_faults(&bundles.iter().collect_vec());
@@ -128,6 +133,12 @@ struct Checker<'a> {
     tolerance: Tolerance<'a>,
 }
 
+/// One bundle's draft for one target, or why its values cannot be expanded.
+struct Drafted {
+    target: String,
+    draft: Result<Draft, ExpandError>,
+}
+
 /// What is kept of one bundle's render for one target.
 struct Render {
     bundle: String,
@@ -143,7 +154,8 @@ struct Render {
 }
 
 impl Checker<'_> {
-    async fn check(&mut self, bundle: &ScannedBundle, archive: &[u8]) {
+    /// Checks the bundle's own options, and drafts each of its variants.
+    async fn draft(&mut self, bundle: &ScannedBundle, archive: &[u8]) -> Vec<Drafted> {
         let spec = source::bundle_spec(&self.workbench.repo, bundle);
         let locator = locator(self.workbench, Some(bundle));
         let strategy = plan_release(spec.rollout_strategy.as_ref(), &[]).err();
@@ -151,13 +163,25 @@ impl Checker<'_> {
             strategy.map(|it| Cause::new(Reason::InvalidStrategy, it).naming(Place::option("rolloutStrategy")));
         self.report.diagnostics.extend(bundle.notes.iter().chain(&strategy).map(|cause| locator.diagnose(cause, "")));
 
-        let variants = variants(bundle, &spec, &self.workbench.cluster);
+        let mut drafted = Vec::new();
+        for Variant { target, options } in variants(bundle, &spec, &self.workbench.cluster) {
+            let draft = match options {
+                Ok(options) => Ok(self.workbench.draft(&bundle.name, archive, &options).await),
+                Err(error) => Err(error),
+            };
+            drafted.push(Drafted { target, draft });
+        }
+        drafted
+    }
+
+    fn check(&mut self, bundle: &ScannedBundle, variants: Vec<Drafted>, scopes: &DefinedScopes) {
         let mut found = BTreeMap::<Diagnostic, Vec<String>>::new();
         let count = variants.len();
         for variant in variants {
             self.report.renders += 1;
-            for diagnostic in self.attempt(bundle, archive, &variant).await {
-                found.entry(diagnostic).or_default().push(variant.target.clone());
+            let target = variant.target.clone();
+            for diagnostic in self.attempt(bundle, variant, scopes) {
+                found.entry(diagnostic).or_default().push(target.clone());
             }
         }
         self.report.diagnostics.extend(found.into_iter().map(|(diagnostic, targets)| diagnostic.under(targets, count)));
@@ -250,10 +274,10 @@ impl Checker<'_> {
         manifests
     }
 
-    async fn attempt(&mut self, bundle: &ScannedBundle, archive: &[u8], variant: &Variant) -> Vec<Diagnostic> {
+    fn attempt(&mut self, bundle: &ScannedBundle, variant: Drafted, scopes: &DefinedScopes) -> Vec<Diagnostic> {
         let mut locator = locator(self.workbench, Some(bundle));
-        let options = match &variant.options {
-            Ok(options) => options,
+        let draft = match variant.draft {
+            Ok(draft) => draft,
             Err(error) if error.lacks_a_key() => {
                 let hint =
                     "the rest was not checked; give --cluster-label or --cluster-values as a real Cluster has them";
@@ -263,11 +287,11 @@ impl Checker<'_> {
                 return vec![locator.diagnose(&error.cause(), "templates in values are Go's, between ${ and }")];
             }
         };
+        let options = &draft.options.clone();
         let inner_folders = [&options.helm.chart, &options.kustomize.dir];
         locator.folders.extend(inner_folders.into_iter().filter_map(|inner| path::resolve(&bundle.folder, inner)));
         let mut blind_spots = Vec::new();
-        let (rendered, mut notes) = match self.workbench.render(&bundle.name, archive, options, &mut blind_spots).await
-        {
+        let (rendered, mut notes) = match draft.finish(scopes, &mut blind_spots) {
             Ok(rendered) => rendered,
             Err(error) => return vec![diagnose(&locator, &error, &blind_spots)],
         };
@@ -289,7 +313,7 @@ impl Checker<'_> {
         let unsettled = self.sift(rendered, &locator);
         self.renders.push(Render {
             bundle: bundle.name.clone(),
-            target: variant.target.clone(),
+            target: variant.target,
             folders: locator.folders,
             options: options.clone(),
             left_out: left_out(options, &blind_spots),

@@ -4,7 +4,7 @@
 //! Helm refuses to render an object of a kind that discovery does not list. Its own offline mode is no way round
 //! that: it claims APIs that have been removed, knows no kinds, and has no `lookup`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -146,17 +146,22 @@ pub fn version_document(version: &str) -> Value {
     json!({"major": parts.next(), "minor": parts.next(), "gitVersion": format!("v{version}")})
 }
 
+/// The scopes that CRDs give their kinds, by group and kind.
+pub type DefinedScopes = BTreeMap<(String, String), Scope>;
+
 impl RawRender {
     /// The scopes in a cluster that has Ballast's kinds and not Argo's, and the kinds for which they are a guess.
-    pub fn assumed_scopes(&self, options: &Options) -> (Scopes, Vec<String>) {
+    /// `elsewhere` has those of the CRDs outside this render.
+    pub fn assumed_scopes(&self, options: &Options, elsewhere: &DefinedScopes) -> (Scopes, Vec<String>) {
         let (mut scopes, mut guessed) = (self.defined_kinds(), Vec::new());
         for (api_version, kind) in self.kinds(options) {
             let (group, key) = (group_of(&api_version), (api_version.clone(), kind.clone()));
             if scopes.contains_key(&key) || canary::is_converted(&api_version, &kind) {
                 continue;
             }
-            scopes.insert(key, assumed_scope(&kind));
-            guessed.extend((!is_built_in(group) && group != "ballast.dev").then_some(kind));
+            let defined = elsewhere.get(&(group.into(), kind.clone())).copied();
+            scopes.insert(key, defined.unwrap_or_else(|| assumed_scope(&kind)));
+            guessed.extend((defined.is_none() && !is_built_in(group) && group != "ballast.dev").then_some(kind));
         }
         (scopes, guessed)
     }

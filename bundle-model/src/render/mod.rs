@@ -21,7 +21,7 @@ mod strategic;
 
 use std::collections::BTreeMap;
 
-pub use discovery::{AddedKinds, version_document};
+pub use discovery::{AddedKinds, DefinedScopes, version_document};
 pub use error::{MAX_OBJECTS, RenderError};
 pub use finish::Rendered;
 pub use hook::{DeletePolicy, Hook, HookEvent};

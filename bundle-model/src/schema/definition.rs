@@ -14,6 +14,7 @@ use crate::{
     manifest::Manifest,
     object::Lookup,
     path,
+    render::Scope,
     source::{Node, SourceReader, Tree},
     yaml,
 };
@@ -29,6 +30,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct Definition {
     pub(super) group: String,
     pub(super) kind: String,
+    /// `None` if the CRD does not say, as in a patch.
+    pub(super) scope: Option<Scope>,
     /// The served versions, by API version. `None` stands for a schema that cannot be read.
     pub(super) versions: BTreeMap<String, Option<Schema>>,
     /// Where it was found. `None` for Ballast's own.
@@ -62,7 +65,13 @@ impl Definition {
             }
             (format!("{group}/{}", version.text("/name")), schema)
         });
-        let definition = Self { group: group.into(), kind: kind.into(), versions: versions.collect(), file: None };
+        let scope = match crd.text("/spec/scope") {
+            "Cluster" => Some(Scope::Cluster),
+            "Namespaced" => Some(Scope::Namespaced),
+            _ => None,
+        };
+        let definition =
+            Self { group: group.into(), kind: kind.into(), scope, versions: versions.collect(), file: None };
         (!group.is_empty() && !kind.is_empty() && !definition.versions.is_empty()).then_some(definition)
     }
 }
