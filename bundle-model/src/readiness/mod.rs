@@ -12,6 +12,7 @@ mod reports;
 mod rule;
 mod sign;
 mod subject;
+mod summary;
 
 pub use checks::{InvalidCheck, check_for, validate_checks, variables_of};
 pub use health::Health;

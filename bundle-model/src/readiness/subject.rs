@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Where operators say in words what is wrong, outside their conditions.
-const DETAILS: [&str; 9] = [
+const DETAILS: [&str; 10] = [
     "/status/message",
     "/status/error/message",
     "/status/error",
@@ -22,6 +22,7 @@ const DETAILS: [&str; 9] = [
     "/status/lastMessage",
     "/status/description",
     "/status/conditionStatus/message",
+    "/status/health/message",
 ];
 
 /// Every text that goes from an object into a verdict goes through this type.

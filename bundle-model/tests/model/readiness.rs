@@ -191,3 +191,41 @@ fn other_kinds_are_ready_while_they_rest_unless_they_have_failed() {
         ],
     );
 }
+
+#[test]
+fn other_kinds_have_failed_if_their_health_or_phase_says_so_whatever_else_they_say() {
+    let ready = "conditions: [{type: Ready, status: 'True'}]";
+    for (status, message) in [
+        ("health: Degraded", "health is Degraded"),
+        ("health: red", "health is red"),
+        ("health: {status: Degraded, message: no quorum}", "health.status is Degraded: no quorum"),
+        ("health: {state: Critical}", "health.state is Critical"),
+        ("healthStatus: HEALTH_ERR", "healthStatus is HEALTH_ERR"),
+        ("phase: Running, health: Down", "health is Down"),
+        ("phase: CrashLoopBackOff", "phase is CrashLoopBackOff"),
+        ("phase: ErrImagePull", "phase is ErrImagePull"),
+        ("state: FailedToStart", "state is FailedToStart"),
+        ("state: OOMKilled", "state is OOMKilled"),
+    ] {
+        for rest in ["", ready] {
+            check("example.com/v1", "Widget", &[(&format!("status: {{{status}, {rest}}}"), Failed(message.into()))]);
+        }
+    }
+    check(
+        "example.com/v1",
+        "Widget",
+        &[
+            (
+                "status: {conditions: [{type: Ready, status: 'True'}, {type: Degraded, status: 'True'}]}",
+                Failed("Degraded is True".into()),
+            ),
+            ("status: {health: {status: Progressing}}", waits("health.status is Progressing")),
+            ("status: {healthy: false}", waits("healthy is false")),
+            ("status: {phase: Configured, health: green}", Unjudged),
+            ("status: {phase: FailedOver, state: NotDegraded, health: {status: Healthy}}", Unjudged),
+            ("status: {phase: ScaledDown, state: ErrorFree}", Unjudged),
+            ("spec: {replicas: 0}, status: {health: red}", Ready),
+            ("spec: {replicas: 0}, status: {health: red, phase: Failed}", Failed("phase is Failed".into())),
+        ],
+    );
+}
