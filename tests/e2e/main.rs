@@ -7,6 +7,7 @@
 
 mod accepted;
 mod access;
+mod aggregated;
 mod analysis;
 mod bad_input;
 mod canaries;

@@ -5,6 +5,7 @@
 //! below a random path, which is all that keeps other local users out.
 
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
     sync::{
@@ -14,11 +15,12 @@ use std::{
 };
 
 use axum::{Router, body::Body, extract::State};
-use bundle_model::render::{AddedKinds, version_document};
+use bundle_model::render::{AGGREGATED_DISCOVERY, AddedKinds, ApiUse, version_document};
 use http::{
     Method, Request, Response, StatusCode,
     header::{ACCEPT, CONTENT_TYPE},
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -41,6 +43,9 @@ pub enum Upstream {
 pub struct Proxied {
     pub upstream: Upstream,
     pub added: AddedKinds,
+    pub api_use: Arc<ApiUse>,
+    /// Gains the API versions that the chart names, and that were down.
+    pub outages: Arc<Mutex<BTreeSet<String>>>,
     pub secret_reads: SecretReads,
     /// Whether asking for a Secret that does not exist counts as a read. It does for a chart that uses `lookup`, which
     /// may then generate the Secret. Otherwise it is only Helm asking for each object that it is about to install.
@@ -98,14 +103,20 @@ async fn forward(
 ) -> Result<Response<Body>, StatusCode> {
     let target = request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix(&prefix));
     let target = target.filter(|_| request.method() == Method::GET).ok_or(StatusCode::FORBIDDEN)?;
-    let (Proxied { upstream, added, secret_reads, counts_misses }, path) =
+    let (Proxied { upstream, added, api_use, outages, secret_reads, counts_misses }, path) =
         (&*proxied, target.split('?').next().unwrap_or_default());
     let kube = match upstream {
-        Upstream::Cluster(kube) if added.are_listed_at(path) => {
+        Upstream::Cluster(kube) if path == "/apis" => {
+            let mut served = kube.aggregated_discovery().await.map_err(|_| StatusCode::BAD_GATEWAY)?;
+            outages.lock().extend(api_use.presume_up(&mut served));
+            return reply(&added.add_to(path, &served));
+        }
+        // No kind is added to the core group.
+        Upstream::Cluster(kube) if path != "/api" && added.are_listed_at(path) => {
             let served = found(kube.get::<Value>(path).await).map_err(|_| StatusCode::BAD_GATEWAY)?;
             return reply(&added.add_to(path, &served.unwrap_or_default()));
         }
-        Upstream::Cluster(kube) if !added.have_objects_at(path) => kube,
+        Upstream::Cluster(kube) if !added.have_objects_at(path) && !ApiUse::is_presumed_at(path) => kube,
         Upstream::Empty { .. } if added.are_listed_at(path) => return reply(&added.add_to(path, &Value::Null)),
         Upstream::Empty { version } if path == "/version" => return reply(&version_document(version)),
         _ => return Err(StatusCode::NOT_FOUND),
@@ -130,6 +141,8 @@ fn is_of_secrets(path: &str) -> bool {
 }
 
 fn reply(document: &Value) -> Result<Response<Body>, StatusCode> {
-    let response = Response::builder().header(CONTENT_TYPE, "application/json").body(document.to_string().into());
+    let media_type =
+        if document["kind"] == "APIGroupDiscoveryList" { AGGREGATED_DISCOVERY } else { "application/json" };
+    let response = Response::builder().header(CONTENT_TYPE, media_type).body(document.to_string().into());
     response.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }

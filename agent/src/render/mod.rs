@@ -6,10 +6,12 @@ mod kustomize;
 mod limiter;
 mod tool;
 
+use std::sync::Arc;
+
 use bundle_model::{
     api::HelmOptions,
     mask::GeneratedKeys,
-    render::{self, AddedKinds, Build, HelmRelease, Plan, RawRender, ToolFault},
+    render::{self, AddedKinds, ApiUse, Build, HelmRelease, Plan, RawRender, ToolFault},
     secret_words::SecretWords,
     values::{Input, Inputs},
 };
@@ -92,11 +94,12 @@ impl Renderer {
 
     async fn run(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
         let mentions_lookup = plan.mentions_lookup();
-        let Plan { files, mut draft, chart, skips_schema, kustomization } = plan;
+        let api_use = Arc::new(ApiUse::of(&plan, &job.inputs.over(&job.options.values).into()));
+        let Plan { files, mut draft, chart, skips_schema, kustomization, .. } = plan;
         let mut refusal = None;
         if let Some(folder) = &chart {
             let tool = Tool::prepare("helm", files.clone(), self.bounds).await?;
-            let mut output = Helm { tool, folder, skips_schema, mentions_lookup, job }.render().await?;
+            let mut output = Helm { tool, folder, skips_schema, mentions_lookup, api_use, job }.render().await?;
             output.draft.review_chart(&files, folder);
             draft.absorb(output.draft);
             refusal = output.refusal;
@@ -115,6 +118,7 @@ struct Helm<'a> {
     folder: &'a str,
     skips_schema: bool,
     mentions_lookup: bool,
+    api_use: Arc<ApiUse>,
     job: Job<'a>,
 }
 
@@ -164,8 +168,9 @@ impl Helm<'_> {
     }
 
     async fn through_proxy(&self, upstream: Upstream, added: AddedKinds) -> Result<RawRender, RendererError> {
-        let secret_reads = self.job.secret_reads.clone();
-        let proxied = Proxied { upstream, added, secret_reads, counts_misses: self.mentions_lookup };
+        let (secret_reads, api_use, outages) = (self.job.secret_reads.clone(), self.api_use.clone(), Arc::default());
+        let counts_misses = self.mentions_lookup;
+        let proxied = Proxied { upstream, added, api_use, outages: Arc::clone(&outages), secret_reads, counts_misses };
         let proxy =
             ReadOnlyApiProxy::open(proxied, self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
         let mut command = self.template();
@@ -176,7 +181,7 @@ impl Helm<'_> {
         if let Err(RendererError::Program { cause, .. }) = &mut outcome {
             *cause = proxy.conceal(cause);
         }
-        outcome
+        outcome.map(|draft| RawRender { outages: outages.lock().clone(), ..draft })
     }
 
     /// Renders with no cluster at all. Helm then takes any kind, claims every API version that it has heard of,

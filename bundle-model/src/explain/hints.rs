@@ -56,7 +56,7 @@ impl RenderError {
             Self::Rollout { .. } | Self::Canary { .. } => {
                 "`kubectl explain rollouts.spec.strategy.canary` describes each field"
             }
-            Self::Inputs { .. } | Self::Emptied => "",
+            Self::Inputs { .. } | Self::Outage { .. } | Self::Emptied => "",
         }
     }
 }

@@ -99,6 +99,7 @@ impl AddedKinds {
     pub fn add_to(&self, path: &str, document: &Value) -> Value {
         match path {
             "/api" => json!({"kind": "APIVersions", "versions": ["v1"]}),
+            "/apis" if document["kind"] == "APIGroupDiscoveryList" => self.add_to_aggregated(document.clone()),
             "/apis" => json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": self.groups(document)}),
             _ => {
                 let mut resources = document.items("/resources").to_vec();
@@ -112,6 +113,17 @@ impl AddedKinds {
                 json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources})
             }
         }
+    }
+
+    fn add_to_aggregated(&self, mut document: Value) -> Value {
+        for (api_version, kind) in self.0.keys() {
+            let Some(version) = listed_version(&mut document, api_version) else { continue };
+            if version.items("/resources").iter().all(|served| served.text("/responseKind/kind") != kind) {
+                let added = listed_resource(api_version, kind, &plural(kind));
+                version["resources"] = version.items("/resources").iter().cloned().chain([added]).collect();
+            }
+        }
+        document
     }
 
     fn groups(&self, list: &Value) -> Vec<Value> {
@@ -128,6 +140,33 @@ impl AddedKinds {
         }
         groups
     }
+}
+
+/// The entry of an API version in an aggregated discovery document. It is added if it is not there.
+pub(super) fn listed_version<'a>(document: &'a mut Value, api_version: &str) -> Option<&'a mut Value> {
+    let (group, version) = api_version.split_once('/')?;
+    let group = item_of(document, "items", "/metadata/name", json!({"metadata": {"name": group}}))?;
+    item_of(group, "versions", "/version", json!({"version": version, "freshness": "Current"}))
+}
+
+/// The item of a list that agrees with `new` at `pointer`, or else `new`, added to the list.
+fn item_of<'a>(parent: &'a mut Value, list: &str, pointer: &str, new: Value) -> Option<&'a mut Value> {
+    let items = parent.as_object_mut()?.entry(list).or_insert(json!([])).as_array_mut()?;
+    let index = items.iter().position(|item| item.text(pointer) == new.text(pointer)).unwrap_or(items.len());
+    items.extend((index == items.len()).then_some(new));
+    items.get_mut(index)
+}
+
+/// The entry of a kind in an aggregated discovery document.
+pub(super) fn listed_resource(api_version: &str, kind: &str, plural: &str) -> Value {
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
+    json!({
+        "resource": plural,
+        "singularResource": kind.to_lowercase(),
+        "responseKind": {"group": group, "version": version, "kind": kind},
+        "scope": if assumed_scope(kind) == Scope::Cluster { "Cluster" } else { "Namespaced" },
+        "verbs": ["get", "list"],
+    })
 }
 
 fn path_of(api_version: &str) -> String {

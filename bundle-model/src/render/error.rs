@@ -7,6 +7,7 @@ use crate::{
     chart::SourceError,
     content::ContentError,
     manifest::ManifestError,
+    object::ObjectId,
     secret_words::SecretWords,
     values::InputError,
     yaml::Problem,
@@ -59,6 +60,11 @@ pub enum RenderError {
         deployment: String,
         problem: String,
     },
+    /// An object has left the chart's output while an API that the chart names is down.
+    Outage {
+        api_version: String,
+        lost: Box<ObjectId>,
+    },
     TooManyObjects,
     Emptied,
 }
@@ -104,6 +110,9 @@ impl RenderError {
             Self::Canary { deployment, problem } => {
                 say(&format!("canary of the Deployment {deployment:?}: {problem}")).in_place(Place::option("canary"))
             }
+            Self::Outage { api_version, lost } => say(&format!(
+                "{api_version} is down, which may be why the chart no longer renders {lost}; mend that API, or keep the object until then"
+            )),
             Self::TooManyObjects => say(&format!("the bundle has more than {MAX_OBJECTS} objects")),
             Self::Emptied => say(&EMPTIED),
         }
@@ -144,6 +153,7 @@ impl RenderError {
             | Self::Yaml { .. }
             | Self::Output { .. }
             | Self::Inputs { .. }
+            | Self::Outage { .. }
             | Self::TooManyObjects
             | Self::Emptied => return None,
         })

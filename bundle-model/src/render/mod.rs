@@ -13,19 +13,21 @@ mod finish;
 mod hook;
 pub(crate) mod kustomization;
 pub(crate) mod marks;
+mod outage;
 mod output;
 mod overlay;
 mod plan;
 mod raw;
 mod strategic;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use discovery::{AddedKinds, DefinedScopes, version_document};
 pub use error::{MAX_OBJECTS, RenderError};
 pub use finish::Rendered;
 pub use hook::{DeletePolicy, Hook, HookEvent};
 pub use kustomization::{Build, Kustomization, Run};
+pub use outage::{AGGREGATED_DISCOVERY, ApiUse, down_versions};
 pub use output::{ToolFault, failure_place, from_helm, from_helm_crds, tool_failure};
 pub use plan::Plan;
 pub use raw::from_raw;
@@ -89,6 +91,8 @@ pub struct RawRender {
     pub is_sensitive: bool,
     pub generated_keys: GeneratedKeys,
     pub secret_words: SecretWords,
+    /// The API versions that its chart names, and that were down.
+    pub outages: BTreeSet<String>,
 }
 
 impl RawRender {
@@ -96,6 +100,7 @@ impl RawRender {
     pub fn absorb(&mut self, next: Self) {
         self.manifests.extend(next.manifests);
         self.notes.extend(next.notes);
+        self.outages.extend(next.outages);
         self.found_nothing = next.found_nothing && self.manifests.is_empty();
     }
 }

@@ -16,6 +16,7 @@ use crate::{
     chart::{self, ChartSource},
     content::Files,
     manifest::{ManifestError, Problem},
+    object::Kind,
     path, yaml,
 };
 
@@ -34,6 +35,8 @@ pub struct Plan {
     pub chart: Option<String>,
     pub skips_schema: bool,
     pub kustomization: Option<Kustomization>,
+    /// The kinds of the running version, for when their API cannot name them. The caller fills it in.
+    pub deployed_kinds: BTreeSet<Kind>,
 }
 
 impl Plan {
@@ -66,7 +69,14 @@ impl Plan {
         let kustomization = kustomization.map(|folder| Kustomization::new(folder, &root));
 
         let skips_schema = options.helm.skip_schema_validation;
-        let mut plan = Self { files, draft: RawRender::default(), chart, skips_schema, kustomization };
+        let mut plan = Self {
+            files,
+            draft: RawRender::default(),
+            chart,
+            skips_schema,
+            kustomization,
+            deployed_kinds: BTreeSet::new(),
+        };
         if plan.chart.is_none() && plan.kustomization.is_none() {
             plan.read_raw(&root, options, bundle, commit)?;
         } else if !options.yaml.overlays.is_empty() {

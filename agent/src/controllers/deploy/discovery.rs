@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
     object::{Kind, ObjectId, group_of, is_built_in},
-    render::{Scope, Scopes},
+    render::{Scope, Scopes, down_versions},
 };
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIGroupList, APIResource, APIResourceList};
@@ -77,6 +77,11 @@ impl Discovery {
             scopes.extend(self.find(&kind).await?.map(|(_, scope)| (kind, scope)));
         }
         Ok(scopes)
+    }
+
+    /// Whether the server says that this is an aggregated API which does not answer.
+    pub async fn is_down(&self, api_version: &str) -> bool {
+        self.kube.aggregated_discovery().await.is_ok_and(|document| down_versions(&document).contains(api_version))
     }
 
     /// Every API version that is served, but the core group's.

@@ -4,6 +4,7 @@ use bundle_model::{
     api::Options,
     deploy::{Inventory, continues_release, planner::Render},
     manifest::Manifest,
+    object::{Kind, ObjectId},
     render::{AddedKinds, HelmRelease, Hook, Plan, RawRender, RenderError, Scope, Scopes},
     values::Inputs,
 };
@@ -30,7 +31,8 @@ pub struct BundleRenderer<'a> {
 
 impl BundleRenderer<'_> {
     /// The render is not stored yet, so it has no name.
-    pub async fn render(&self, plan: Plan, inputs: &Inputs) -> Result<Render, DeployError> {
+    pub async fn render(&self, mut plan: Plan, inputs: &Inputs) -> Result<Render, DeployError> {
+        plan.deployed_kinds = self.deployed().map(|(kind, _)| kind).collect();
         let (has_chart, release) = (plan.chart.is_some(), HelmRelease::of(self.bundle, self.options));
         let mut job = Job {
             release: &release,
@@ -77,16 +79,48 @@ impl BundleRenderer<'_> {
         self.finish(draft, &served, job.is_upgrade)
     }
 
+    /// An API that is down does not fail the render of a bundle that may have its cure: one that registers it, or already
+    /// has objects in it. Those keep their scope, and a new kind gets its own once the API answers.
     pub async fn scopes(&self, draft: &RawRender) -> Result<Scopes, DeployError> {
-        self.discovery.scopes(draft.kinds(self.options).into_iter().collect()).await
+        let (mut kinds, mut scopes) = (draft.kinds(self.options), Scopes::new());
+        loop {
+            let error = match self.discovery.scopes(kinds.iter().cloned().collect()).await {
+                Ok(served) => return Ok(scopes.into_iter().chain(served).collect()),
+                Err(error) => error,
+            };
+            let Some(down) = self.own_outage(&error, draft).await else { return Err(error) };
+            kinds.retain(|(api_version, _)| api_version != down);
+            let known = self.deployed().filter(|(kind, _)| kind.0 == down && !self.inventory.unscoped.contains(kind));
+            let scope_of = |id: &ObjectId| if id.namespace.is_empty() { Scope::Cluster } else { Scope::Namespaced };
+            scopes.extend(known.map(|(kind, id)| (kind, scope_of(id))));
+        }
+    }
+
+    /// The API version of a failed discovery, if that API is down and this bundle may have its cure.
+    async fn own_outage<'e>(&self, error: &'e DeployError, draft: &RawRender) -> Option<&'e str> {
+        let DeployError::Discovery { api_version, .. } = error else { return None };
+        let is_own = draft.registers(api_version) || self.deployed().any(|(kind, _)| kind.0 == *api_version);
+        (is_own && self.discovery.is_down(api_version).await).then_some(api_version)
+    }
+
+    /// The objects of the running version.
+    fn deployed(&self) -> impl Iterator<Item = (Kind, &ObjectId)> {
+        let wanted = self.inventory.entries.iter().filter(|(_, entry)| entry.is_wanted());
+        wanted.map(|(id, entry)| (id.kind_in(&entry.api_version), id))
     }
 
     pub fn finish(&self, draft: RawRender, served: &Scopes, is_upgrade: bool) -> Result<Render, DeployError> {
         if self.inventory.would_be_emptied_by(&draft, self.options) {
             return Err(RenderError::Emptied.into());
         }
-        let rendered = draft.finish(self.bundle, self.options, served)?.into();
-        Ok(Render::Objects { rendered, name: String::new(), is_upgrade })
+        let doubtful_api = draft.doubtful_api().cloned();
+        let rendered = draft.finish(self.bundle, self.options, served)?;
+        if let Some(api_version) = doubtful_api
+            && let Some((_, lost)) = self.deployed().find(|(_, id)| rendered.get(id).is_none())
+        {
+            return Err(RenderError::Outage { api_version, lost: lost.clone().into() }.into());
+        }
+        Ok(Render::Objects { rendered: rendered.into(), name: String::new(), is_upgrade })
     }
 
     /// Whether Helm, Fleet or another bundle installed this release before. Its records may be gone, so its objects are asked.
@@ -95,7 +129,11 @@ impl BundleRenderer<'_> {
         let is_own =
             |manifest: &&Manifest| !manifest.precedes_hooks() && !Hook::is_one(manifest) && !manifest.id.is_crd();
         for manifest in draft.manifests.iter().filter(is_own).take(WITNESSES) {
-            let Some((endpoint, scope)) = self.discovery.find(&manifest.kind()).await? else { continue };
+            let found = match self.discovery.find(&manifest.kind()).await {
+                Err(error) if self.own_outage(&error, draft).await.is_some() => None,
+                found => found?,
+            };
+            let Some((endpoint, scope)) = found else { continue };
             let namespace = match scope {
                 Scope::Namespaced => self.options.namespace_for(&manifest.id.namespace),
                 Scope::Cluster => "",

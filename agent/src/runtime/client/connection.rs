@@ -102,6 +102,12 @@ impl Kube {
         self.json(http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?).await
     }
 
+    /// The discovery document that lists every API group with its kinds, and says which are down.
+    pub async fn aggregated_discovery(&self) -> Result<serde_json::Value, ApiError> {
+        let request = http::Request::get("/apis").header(ACCEPT, bundle_model::render::AGGREGATED_DISCOVERY);
+        self.json(request.body(Vec::new()).map_err(kube::Error::HttpError)?).await
+    }
+
     pub(super) async fn json<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
         Ok(serde_json::from_slice(&self.send(request).await?)?)
     }
