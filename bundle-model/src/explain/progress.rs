@@ -18,6 +18,8 @@ const RETRIES: Duration = Duration::from_secs(5);
 /// While other bundles are on their way, one may yet bring the kind or the webhook that a failed one lacks.
 const OTHERS: Duration = Duration::from_mins(1);
 
+const UNFETCHED: &str = "waiting for the agent to fetch";
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct CommitProgress {
     /// Where things stand, in one line.
@@ -60,7 +62,7 @@ impl CommitProgress {
         if repo.metadata.deletion_timestamp.is_some() {
             return Self::failed("the GitRepo is being deleted", Duration::ZERO);
         }
-        let Some(status) = answered_status(repo) else { return Self::underway("waiting for the agent to fetch") };
+        let Some(status) = answered_status(repo) else { return Self::underway(UNFETCHED) };
         let is_wanted = |commit: &str| wanted.is_none_or(|wanted| commit.starts_with(wanted.commit));
         let is_whole = status.summary.ready == status.summary.desired_ready;
         let is_contained = wanted.is_some_and(|wanted| wanted.ancestry == Ancestry::Contains);
@@ -72,6 +74,7 @@ impl CommitProgress {
                 Self::failed(cause, OTHERS)
             }
             (Some(cause), _) => Self::failed(cause, Duration::ZERO),
+            (None, _) if status.commit.is_empty() => Self::before_first_commit(status),
             (None, Some(wanted)) if !is_wanted(&status.commit) => Self::elsewhere(repo, status, wanted),
             (None, _) if status.is_ready() => Self::ready(status),
             (None, _) => Self::deploying(repo, status),
@@ -80,11 +83,18 @@ impl CommitProgress {
 
     /// The same, as far as the fetch.
     pub fn of_fetch(repo: &GitRepo) -> Self {
-        match answered_status(repo) {
+        match answered_status(repo).filter(|status| !status.commit.is_empty()) {
             Some(status) if status.source_fault().is_none() && status.polling_commit == status.commit => {
                 Self::ending(Ok(format!("fetched commit {:.7}", status.commit)), Duration::ZERO)
             }
             _ => Self::of(repo, None),
+        }
+    }
+
+    fn before_first_commit(status: &GitRepoStatus) -> Self {
+        match status.polling_commit.as_str() {
+            "" => Self::underway(UNFETCHED),
+            commit => Self::underway(&format!("waiting for the agent to read commit {commit:.7}")),
         }
     }
 
@@ -190,8 +200,8 @@ impl CommitProgress {
             (None, Some(bundle)) => describe(bundle),
             (None, None) => status.display.message.clone(),
         };
-        let news =
-            format!("commit {:.7}: {}/{} ready; {detail}", status.polling_commit, summary.ready, summary.desired_ready);
+        let commit = if status.polling_commit.is_empty() { &status.commit } else { &status.polling_commit };
+        let news = format!("commit {commit:.7}: {}/{} ready; {detail}", summary.ready, summary.desired_ready);
         let after = if is_busy { OTHERS } else { RETRIES };
         Self { news, needs_fetch: false, ending: trouble.map(|cause| Ending { outcome: Err(cause), after }) }
     }

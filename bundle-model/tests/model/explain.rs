@@ -240,3 +240,19 @@ fn a_capped_status_counts_the_objects_that_are_being_removed() {
     let warning = &resource_tree.tree()[0].children[0].warnings[0];
     assert!(warning.starts_with("13 objects are not Ready"), "{warning}");
 }
+
+#[test]
+fn a_wait_names_no_commit_and_has_no_outcome_until_the_agent_has_one() {
+    let wanted = Wanted { commit: "bbbbbbb", since: "", ancestry: Ancestry::Unknown };
+    let mut repo = repo(&json!({"commit": "", "pollingCommit": ""}));
+    for revision in ["", "v1"] {
+        repo.spec.revision = revision.into();
+        for progress in
+            [CommitProgress::of(&repo, Some(wanted)), CommitProgress::of(&repo, None), CommitProgress::of_fetch(&repo)]
+        {
+            assert_eq!((progress.news.as_str(), progress.ending), ("waiting for the agent to fetch", None));
+        }
+    }
+    repo.status.as_mut().unwrap().polling_commit = "ccccccc1".into();
+    assert_eq!(CommitProgress::of(&repo, Some(wanted)).news, "waiting for the agent to read commit ccccccc");
+}
