@@ -30,10 +30,10 @@ fn add_takes_a_private_repository_to_ready_and_changes_it_only_when_told() -> Re
     add("--path apps", "right-password")?.expect(0, &[&format!("shop: commit {commit:.7} is ready")])?;
     assert!(world.exists("configmap/cm") && !world.exists("configmap/other"));
 
-    add("--path other", "right-password")?.expect(1, &["would change its paths", "--overwrite"])?;
+    add("--path other", "right-password")?.expect(1, &["would change its paths", "--name", "--overwrite"])?;
     world
         .cli(&format!("add {} --name shop", world.git.create("another")?.url))?
-        .expect(1, &["of another repository"])?;
+        .expect(1, &["of another repository", "--name", "--overwrite"])?;
     assert!(world.exists("configmap/cm"));
     let with_login = url.replace("://", "://deploy:right-password@");
     world.cli(&format!("add {with_login} --path other --overwrite"))?.expect(0, &["is ready"])?;

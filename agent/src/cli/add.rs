@@ -112,8 +112,8 @@ impl Arguments {
             }
             Some(Risk::Fields(fields)) => {
                 let cause = format!("the GitRepo {key} has deployed something, and this would change its {fields}");
-                let next = "Add --overwrite if that is meant: what it no longer finds is removed from the cluster. \
-                            For a second GitRepo, give a --name.";
+                let next = "For a second GitRepo, give a --name. To change this one, add --overwrite: \
+                            what it no longer finds is removed from the cluster.";
                 return Err(CliError::failed(cause, next));
             }
             None => {}
