@@ -1,6 +1,7 @@
 //! What to try about each fault. A hint is empty where the message already says that.
 
 use crate::{
+    manifest::{self, ManifestError},
     render::RenderError,
     source::ScanError,
     yaml::{Problem, YamlError},
@@ -41,9 +42,10 @@ impl RenderError {
             Self::Output { .. } => "the line is one of the rendered text; `helm template --debug` shows it",
             Self::Yaml { problem: Problem::Syntax(_), .. } => SYNTAX,
             Self::Yaml { .. } => "if the file is no manifest, list it in .fleetignore",
-            Self::Manifest(_) => {
-                "every document needs an apiVersion, a kind and a metadata.name; list other files in .fleetignore"
-            }
+            Self::Manifest(ManifestError {
+                problem: manifest::Problem::NotAnObject | manifest::Problem::Missing(_),
+                ..
+            }) => "every document needs an apiVersion, a kind and a metadata.name; list other files in .fleetignore",
             Self::Values(_) => "templates in values are Go's, between ${ and }",
             Self::ChartSource(_) | Self::NotPulled => {
                 "give helm.chart a folder or a URL, or a name together with helm.repo"
@@ -56,7 +58,7 @@ impl RenderError {
             Self::Rollout { .. } | Self::Canary { .. } => {
                 "`kubectl explain rollouts.spec.strategy.canary` describes each field"
             }
-            Self::Inputs { .. } | Self::Outage { .. } | Self::Emptied => "",
+            Self::Manifest(_) | Self::Inputs { .. } | Self::Outage { .. } | Self::Emptied => "",
         }
     }
 }

@@ -62,6 +62,15 @@ fn helms_failures_are_told_apart() {
 }
 
 #[test]
+fn only_a_document_that_is_no_object_gets_the_hint_on_what_an_object_needs() {
+    let hint = |text: &str| render(&[("a.yaml", text)], &typed("{}")).unwrap_err().hint();
+    assert!(hint("{apiVersion: v1, kind: ConfigMap}").starts_with("every document needs"));
+    for (kind, rest) in [("ConfigMap", "data: {v: 1}"), ("ConfigMap", "data: []"), ("Secret", "data: {v: '!'}")] {
+        assert_eq!(hint(&format!("{{apiVersion: v1, kind: {kind}, metadata: {{name: a}}, {rest}}}")), "", "{rest}");
+    }
+}
+
+#[test]
 fn a_dependency_that_names_nothing_is_an_error_at_its_line() {
     for entry in ["{}", "{name: ''}", "{selector: null}", "{acceptedStates: [Ready]}"] {
         let text = format!("dependsOn:\n  - name: a\n  - selector: {{}}\n  - {entry}");
