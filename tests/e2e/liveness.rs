@@ -46,7 +46,9 @@ fn no_command_succeeds_without_an_agent_and_status_says_that_there_is_none() -> 
         bundle_model::api::Time::from_system(std::time::SystemTime::now() - std::time::Duration::from_secs(32));
     let renew_time = lapsed.to_seconds().replace('Z', ".000000Z");
     world.patch("lease ballast -n ballast-system", &json!({"spec": {"renewTime": renew_time}}))?;
-    for line in ["status", "rollout list", "rollout status web"] {
+    let tree = world.sandbox.write("tree/cm.yaml", config_map("new", "1"))?;
+    world.cli(&format!("diff {} --repo new", tree.display()))?.expect(1, &["its lease has lapsed"])?;
+    for line in ["status", "drift other", "rollout list", "rollout status web"] {
         assert!(world.cli(line)?.expect(0, &[])?.out.contains("its lease has lapsed"), "{line}");
         let agent = &world.cli(&format!("{line} -o json"))?.json()?["agent"];
         assert_eq!((&agent["alive"], agent.text("/lease")), (&json!(false), "Lapsed"), "{line}");
@@ -65,5 +67,17 @@ fn no_command_succeeds_without_an_agent_and_status_says_that_there_is_none() -> 
     let before = world.object("rollout/web");
     all_fail(&world, &["rollout retry web", "rollout promote web --full"])?;
     assert_eq!(world.object("rollout/web"), before);
+    Ok(())
+}
+
+#[test]
+fn a_command_that_times_out_says_that_the_agent_is_dead() -> Result<()> {
+    let (world, _repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
+    // Its lease still looks current.
+    world.running_agent()?.signal(Signal::KILL)?;
+    for line in ["sync app", "remove app --delete-workloads"] {
+        let run = world.cli(&format!("{line} --timeout 1s"))?.expect(1, &["kubectl get pods -n ballast-system"])?;
+        assert!(!run.mentions("carries on"), "{run:?}");
+    }
     Ok(())
 }

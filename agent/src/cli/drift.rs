@@ -22,6 +22,7 @@ use super::{
     connection::{Breadth, Session},
     examiner::{CONCURRENCY, Examiner, Reveal},
     fields::{Side, describe, draw_pair, draw_value},
+    liveness::{WithAgent, draw_warning},
     terminal::{FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted, to_yaml},
 };
 use crate::{flags, query::Snapshot};
@@ -68,7 +69,10 @@ impl Arguments {
         for deployment in local {
             bundles.push(examine(&examiner, deployment).await?);
         }
-        self.output.try_print(&List { items: &bundles }, |page| draw(page, &bundles))?;
+        let agent = session.agent().await;
+        self.output.try_print(&WithAgent { data: List { items: &bundles }, agent: &agent }, |page| {
+            draw(page, &bundles).map(|()| draw_warning(page, &agent))
+        })?;
         let has_drifted = bundles.iter().flat_map(|bundle| &bundle.objects).any(ObjectDrift::has_drifted);
         Ok(if has_drifted { Verdict::Found } else { Verdict::Clean })
     }

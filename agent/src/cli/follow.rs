@@ -22,7 +22,7 @@ use super::{
     CliError,
     checkout::Checkout,
     connection::Session,
-    liveness::{AgentWatch, WithAgent, silent_clusters},
+    liveness::{AGENT_CHECK_AFTER, AgentWatch, WithAgent, silent_clusters},
     status::{self, Detail},
     terminal::{self, GOOD, Output},
 };
@@ -30,8 +30,6 @@ use crate::{flags, runtime::client::Key};
 
 /// The least time between two lines of progress.
 const SPACING: Duration = Duration::from_millis(500);
-/// After this long, a wait reads the Lease and warns if no agent runs.
-const AGENT_CHECK_AFTER: Duration = Duration::from_secs(5);
 
 /// Why a wait did not succeed.
 enum Failure {
@@ -130,8 +128,9 @@ impl Follower<'_> {
                 if let Some(tree) = tree.filter(|tree| tree.state != State::Ready && !is_stalled) {
                     terminal::aside(|page| status::draw(page, &[tree], Detail::Troubles));
                 }
-                let next = match self.agent_warning().await {
-                    Some(warning) => format!("Also, {warning}."),
+                let no_agent = if is_late { self.session.why_no_agent().await } else { self.agent_warning().await };
+                let next = match no_agent {
+                    Some(why) => why,
                     None if is_late && is_paused => {
                         format!("Nothing is deployed until `ballast resume {name} -n {namespace}`.")
                     }
@@ -150,7 +149,7 @@ impl Follower<'_> {
     }
 
     async fn agent_warning(&self) -> Option<String> {
-        Some(self.session.agent().await.warning).filter(|warning| !warning.is_empty())
+        Some(self.session.agent().await.warning).filter(|it| !it.is_empty()).map(|it| format!("Also, {it}."))
     }
 
     /// A success counts if it arrives during the wait, since only an agent can have written it. One
@@ -211,7 +210,7 @@ impl Follower<'_> {
                 sleep(SPACING).await;
             }
             if start.elapsed() > AGENT_CHECK_AFTER && !std::mem::replace(&mut has_asked, true) {
-                self.agent_warning().await.iter().for_each(|warning| terminal::warn(warning));
+                self.session.warn_of_no_agent().await;
             }
             let _ = timeout(SPACING, changed.notified()).await;
         }

@@ -1,6 +1,7 @@
 //! Whether an agent is alive. A command reports success only if a living agent confirms it.
 //!
 //! - [`Session::agent`] reads the Lease once, for a warning.
+//! - [`Session::why_no_agent`] tells a dead agent from a slow one, after a timeout.
 //! - [`Session::require_agent`] returns once an agent has been seen alive.
 //! - [`Session::confirm`] waits for the agent to act on something, and fails early if there is none.
 //! - [`silent_clusters`] asks the agents of joined clusters for a heartbeat.
@@ -35,6 +36,9 @@ const POLL: Duration = Duration::from_millis(100);
 const LEASE_POLL: Duration = Duration::from_millis(250);
 /// A command waits this much longer than one renewal, since a shorter `--timeout` cannot tell whether an agent lives.
 const SLACK: Duration = Duration::from_secs(3);
+
+/// After this long, a wait reads the Lease and warns if no agent runs.
+pub const AGENT_CHECK_AFTER: Duration = Duration::from_secs(5);
 
 const HEARTBEAT_POLL: Duration = Duration::from_millis(500);
 /// A living cluster answers within this time, so a shorter `--timeout` cannot tell.
@@ -100,6 +104,33 @@ impl Session {
             _ => String::new(),
         };
         status
+    }
+
+    /// Warns on standard error if the Lease is not held.
+    pub async fn warn_of_no_agent(&self) {
+        let warning = self.agent().await.warning;
+        if !warning.is_empty() {
+            terminal::warn(&warning);
+        }
+    }
+
+    /// Why no agent seems to run, as a sentence. `None` if one does, or if the Lease may not be read.
+    ///
+    /// The Lease of an agent that has just died still looks current, so this waits for up to one renewal.
+    pub async fn why_no_agent(&self) -> Option<String> {
+        let mut watch = AgentWatch::new(self);
+        loop {
+            watch.refresh().await;
+            let status = &watch.liveness.latest;
+            if !status.warning.is_empty() {
+                return Some(watch.explain());
+            } else if watch.liveness.is_alive() || status.lease == LeaseState::Unknown {
+                return None;
+            } else if watch.gives_up(true) {
+                return Some(watch.explain());
+            }
+            sleep(POLL).await;
+        }
     }
 
     /// Returns once an agent has been seen to renew its Lease, by default within 5 s. `what` is as for [`Self::confirm`].

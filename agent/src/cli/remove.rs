@@ -11,6 +11,7 @@ use super::{
     CliError,
     connection::Session,
     follow::Timeout,
+    liveness::AGENT_CHECK_AFTER,
     prune,
     terminal::{self, PLAIN, WARNING},
 };
@@ -50,14 +51,7 @@ impl Arguments {
             return Err(CliError::failed(format!("the GitRepo {key} has deployed bundles"), next));
         }
         repos.delete_if_present(&key).await?;
-        let deadline = Instant::now() + self.limit.timeout;
-        while repos.get(&key).await?.is_some() {
-            if Instant::now() >= deadline {
-                let next = format!("The agent carries on. `ballast status {}` shows what it waits for.", self.name);
-                return Err(CliError::failed(format!("the GitRepo {key} is still being removed"), next));
-            }
-            sleep(Duration::from_millis(250)).await;
-        }
+        self.await_removal(session, &key).await?;
         let kept = if self.keep_workloads || repo.spec.keep_resources { " Its workloads keep running." } else { "" };
         terminal::say(PLAIN, &format!("{} is removed.{kept}", self.name))?;
         if self.delete_data {
@@ -67,6 +61,22 @@ impl Arguments {
             return request.delete_data().await.map(drop);
         }
         self.say_what_is_retained(session, &key).await
+    }
+
+    async fn await_removal(&self, session: &Session, repo: &Key) -> Result<(), CliError> {
+        let (repos, start, mut has_checked) = (session.kube.endpoint::<GitRepo>(), Instant::now(), false);
+        while repos.get(repo).await?.is_some() {
+            if start.elapsed() >= self.limit.timeout {
+                let slow = || format!("The agent carries on. `ballast status {}` shows what it waits for.", self.name);
+                let next = session.why_no_agent().await.unwrap_or_else(slow);
+                return Err(CliError::failed(format!("the GitRepo {repo} is still being removed"), next));
+            }
+            if start.elapsed() > AGENT_CHECK_AFTER && !std::mem::replace(&mut has_checked, true) {
+                session.warn_of_no_agent().await;
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+        Ok(())
     }
 
     /// Prints what stays. It is silent for a user who may not read inventories; `ballast status` shows the same.

@@ -121,6 +121,7 @@ impl Arguments {
         let mut previews = simulation::preview(&examiner, push).await?;
         previews.retain(|preview| !preview.steps.is_empty() || !preview.warnings.is_empty() || preview.error.is_some());
         self.output.try_print(&List { items: &previews }, |page| draw(page, &previews))?;
+        place.warn_of_no_agent().await;
 
         let steps = || previews.iter().flat_map(|preview| &preview.steps);
         if previews.iter().any(|preview| preview.error.is_some()) || steps().any(|step| step.action == Action::Fail) {
