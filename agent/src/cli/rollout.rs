@@ -3,7 +3,8 @@
 use std::{io, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{ConditionType, Rollout, RolloutPhase},
+    api::{ConditionStatus, ConditionType, Rollout, RolloutPhase},
+    cause::Reason,
     explain::LeaseState,
     object::{Lookup, ObjectId, set},
     rollout::{self, CommandError, Position},
@@ -206,8 +207,8 @@ impl<'a> Handle<'a> {
             .reference("ballast.dev/v1alpha1");
         let trouble = trouble_of(&self.rollouts.kube, &object).await;
         // The API server's words about a pod template are only in the condition.
-        let invalid = ConditionType::InvalidSpec.find(&status.conditions);
-        let refusal = invalid.map(|it| it.message.clone()).filter(|detail| !status.message.contains(detail));
+        let invalid = ConditionType::InvalidSpec.cause_if(ConditionStatus::True, &status.conditions);
+        let refusal = invalid.filter(|it| it.reason == Reason::Refused).map(|it| format!("The API server says: {it}"));
         let agent = self.session.agent().await;
         Ok(output.print(&WithAgent { data: &status, agent: &agent }, |page| {
             let lines = [Some(headline(&rollout).1), refusal, trouble];

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     api::{AnalysisPhase, ConditionStatus, ConditionType, PauseReason, Rollout, RolloutPhase, RolloutStatus, Time},
+    cause::Reason,
     conditions::Conditions,
     text::{MAX_MESSAGE, clip},
 };
@@ -20,7 +21,8 @@ pub(super) fn invalid(rollout: &Rollout, cause: &str, detail: Option<&str>, now:
     let previous = rollout.status.clone().unwrap_or_default();
     let time = now.to_string();
     let mut conditions = Conditions::new(&previous.conditions, &time);
-    conditions.set(ConditionType::InvalidSpec, ConditionStatus::True, "InvalidSpec", detail.unwrap_or(cause));
+    let (reason, message) = invalidity(cause, detail);
+    conditions.set(ConditionType::InvalidSpec, ConditionStatus::True, &reason.name(), message);
     for kind in [ConditionType::Healthy, ConditionType::Ready] {
         conditions.set(kind, ConditionStatus::False, "InvalidSpec", "");
     }
@@ -173,7 +175,8 @@ impl Planner<'_> {
             flag(kind, status.phase == Some(RolloutPhase::Healthy), reason, "");
         }
         if let Some(cause) = &self.fault {
-            flag(ConditionType::InvalidSpec, true, "InvalidSpec", self.fault_detail.unwrap_or(cause));
+            let (reason, message) = invalidity(cause, self.fault_detail);
+            flag(ConditionType::InvalidSpec, true, &reason.name(), message);
         }
         if let Some(hold) = &self.hold {
             flag(ConditionType::Held, true, "Guardrail", &hold.to_string());
@@ -186,6 +189,12 @@ impl Planner<'_> {
         }
         self.status.conditions = conditions.finish_at(self.rollout.metadata.generation);
     }
+}
+
+/// The reason and message of the condition `InvalidSpec`. `Refused` marks the API server's own words, which the status's
+/// message does not have.
+fn invalidity<'a>(cause: &'a str, detail: Option<&'a str>) -> (Reason, &'a str) {
+    detail.map_or((Reason::InvalidSpec, cause), |detail| (Reason::Refused, detail))
 }
 
 fn overload(side: Side) -> String {

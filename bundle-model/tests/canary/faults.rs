@@ -201,7 +201,8 @@ fn a_value_that_the_server_refuses_is_only_in_the_condition() {
     let mut stage = Stage::resting(2, &[ROUTED]);
     stage.world.observed.faults.template = Some(TemplateFault::new(Some(&Rejection(vec![cause])), String::new()));
     assert_eq!(stage.push("v2").status().message, "InvalidSpec: spec.x: Invalid value");
-    assert!(ConditionType::InvalidSpec.find(&stage.status().conditions).unwrap().message.contains("hunter2"));
+    let condition = ConditionType::InvalidSpec.find(&stage.status().conditions).unwrap().clone();
+    assert_eq!((condition.reason.as_str(), condition.message.contains("hunter2")), ("Refused", true));
 }
 
 #[test]
