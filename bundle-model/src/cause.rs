@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{object::ObjectId, text::some_of, yaml::Segment};
+use crate::{object::ObjectId, origin, text::some_of, yaml::Segment};
 
 /// The `reason` of a condition. Programs rely on these names, which docs/status.md lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,8 +126,9 @@ pub struct Place {
     pub line: usize,
     /// The path of a field in the file, from which its line can be found.
     pub field: Vec<Segment>,
-    /// The item of a `List` document, such as `item 2`.
-    pub item: Option<String>,
+    /// The index in a `List` document, and in any `List` within that.
+    #[serde(default)]
+    pub items: Vec<usize>,
 }
 
 impl Place {
@@ -146,12 +147,10 @@ impl Place {
         }
     }
 
-    /// Decodes the `origin` that a stored render has for each manifest: `file[:line][, item N]`.
-    pub fn of_origin(origin: &str) -> Self {
-        let (document, item) = origin.split_once(", item ").map_or((origin, None), |(start, rest)| (start, Some(rest)));
-        let numbered = document.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
-        let (file, line) = numbered.unwrap_or((document, 0));
-        Self { item: item.map(|index| format!("item {index}")), ..Self::new(file, line) }
+    /// The place that a manifest's stored `origin` stands for.
+    pub fn of_origin(stored: &str) -> Self {
+        let origin::Decoded { file, line, items } = origin::decode(stored);
+        Self { items, ..Self::new(file, line) }
     }
 }
 
@@ -162,7 +161,7 @@ impl fmt::Display for Place {
         if self.line > 0 {
             write!(f, ":{}", self.line)?;
         }
-        self.item.iter().try_for_each(|item| write!(f, ", {item}"))
+        self.items.iter().try_for_each(|index| write!(f, ", item {index}"))
     }
 }
 

@@ -37,6 +37,7 @@ pub mod mask;
 mod metadata;
 pub mod names;
 pub mod object;
+mod origin;
 pub mod path;
 pub mod readiness;
 pub mod record;

@@ -9,7 +9,7 @@ use crate::{
     digest::Digest,
     names,
     object::{Kind, Lookup, ObjectId, group_of, set},
-    sops,
+    origin, sops,
 };
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,7 +42,7 @@ pub enum Problem {
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
     pub id: ObjectId,
-    /// The file, and the line where that means something to the author.
+    /// The file, and the line where that means something to the author. `Place::of_origin` decodes it.
     pub origin: String,
     /// From a chart's `crds/`: a definition that the chart needs, but that another may provide.
     pub chart_crd: bool,
@@ -74,7 +74,7 @@ impl Manifest {
         };
         let mut manifests = Vec::new();
         for (index, item) in items.into_iter().enumerate() {
-            manifests.extend(Self::from_document(item, &format!("{origin}, item {index}"))?);
+            manifests.extend(Self::from_document(item, &origin::of_item(origin, index))?);
         }
         Ok(manifests)
     }

@@ -8,7 +8,7 @@ use crate::{
     content::Files,
     manifest::Manifest,
     object::{Lookup, group_of},
-    path,
+    origin, path,
     text::some_of,
     yaml::{Document, MemoryBudget},
 };
@@ -49,9 +49,9 @@ pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
             if group_of(document.value.text("/apiVersion")) == "kustomize.config.k8s.io" {
                 let message =
                     "this is a kustomization, not a manifest; name it kustomization.yaml, or list it in .fleetignore";
-                return Err(RenderError::in_file(&format!("{name}:{}", document.line), message, ""));
+                return Err(RenderError::in_file(&origin::of_document(name, document.line), message, ""));
             }
-            raw.manifests.extend(Manifest::from_document(document.value, &format!("{name}:{}", document.line))?);
+            raw.manifests.extend(Manifest::from_document(document.value, &origin::of_document(name, document.line))?);
         }
     }
     if let Some(first) = skipped.first() {

@@ -62,6 +62,12 @@ fn helms_failures_are_told_apart() {
 }
 
 #[test]
+fn a_file_name_that_looks_like_an_item_stays_whole() {
+    let place = Place::of_origin("list, item one.yaml:3, item 0");
+    assert_eq!((place.file.as_str(), place.line), ("list, item one.yaml", 3));
+}
+
+#[test]
 fn only_a_document_that_is_no_object_gets_the_hint_on_what_an_object_needs() {
     let hint = |text: &str| render(&[("a.yaml", text)], &typed("{}")).unwrap_err().hint();
     assert!(hint("{apiVersion: v1, kind: ConfigMap}").starts_with("every document needs"));
