@@ -1,11 +1,6 @@
 //! `ballast add`.
 
-use std::{
-    fs,
-    io::{self, Read},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::{
@@ -21,6 +16,7 @@ use serde_json::{Value, json};
 use super::{
     CliError,
     connection::{MANAGER, Session},
+    credentials::{read_authorities, read_file, read_password},
     follow::{Follower, Timeout, call_for_fetch},
     terminal::{self, Output},
 };
@@ -30,9 +26,6 @@ use crate::{
     query::Scope,
     runtime::client::{Effect, Key},
 };
-
-/// A Secret holds no more.
-const MAX_CREDENTIAL: u64 = 1 << 20;
 
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "switches")]
@@ -159,7 +152,7 @@ impl Arguments {
     fn wanted(&self) -> Result<(GitRepo, Entries), CliError> {
         let text = |flag: &Option<String>| flag.clone().unwrap_or_default();
         let interval = self.interval.map(|it| humantime::format_duration(it).to_string().replace(' ', ""));
-        let authorities = self.ca_file.as_deref().map(read).transpose()?;
+        let authorities = read_authorities(self.ca_file.as_deref())?;
         let spec = GitRepoSpec {
             repo: self.url.clone(),
             paths: self.paths.clone(),
@@ -170,7 +163,7 @@ impl Arguments {
             service_account: text(&self.service_account),
             client_secret_name: text(&self.secret),
             correct_drift: self.correct_drift.then(|| CorrectDrift { enabled: true, ..CorrectDrift::default() }),
-            ca_bundle: BASE64_STANDARD.encode(authorities.unwrap_or_default()),
+            ca_bundle: BASE64_STANDARD.encode(authorities),
             ..GitRepoSpec::default()
         };
         let mut repo = GitRepo::new("", spec);
@@ -187,10 +180,10 @@ impl Arguments {
         }
         if self.password_stdin {
             entries.extend(self.username.clone().map(|username| ("username".into(), username)));
-            entries.insert("password".into(), io::read_to_string(io::stdin().take(MAX_CREDENTIAL))?.trim_end().into());
+            entries.insert("password".into(), read_password()?);
         }
         for (key, file) in [("ssh-privatekey", &self.ssh_key), ("known_hosts", &self.known_hosts)] {
-            entries.extend(file.as_deref().map(read).transpose()?.map(|content| (key.into(), content)));
+            entries.extend(read_file(file.as_deref())?.map(|content| (key.into(), content)));
         }
         if !entries.is_empty() {
             repo.spec.client_secret_name = format!("{name}-git");
@@ -223,9 +216,4 @@ fn secret(key: &Key, repo: &str, entries: &Entries, owner: Option<&Value>) -> Va
     let data: Value = entries.iter().map(|(key, value)| (key, BASE64_STANDARD.encode(value))).collect();
     let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": {keys::REPO_NAME: repo}, "ownerReferences": owners});
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data})
-}
-
-fn read(file: &Path) -> Result<String, CliError> {
-    let content = fs::File::open(file).and_then(|opened| io::read_to_string(opened.take(MAX_CREDENTIAL)));
-    content.map_err(|error| CliError::File(file.into(), error.to_string()))
 }

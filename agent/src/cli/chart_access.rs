@@ -1,10 +1,6 @@
 //! The flags that give `validate` and `render` the credentials that a GitRepo has for its charts.
 
-use std::{
-    fs,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use bundle_model::{
     api::GitRepoSpec,
@@ -12,10 +8,11 @@ use bundle_model::{
 };
 use clap::Args;
 
-use super::CliError;
+use super::{
+    CliError,
+    credentials::{read_authorities, read_file, read_password},
+};
 
-/// A Secret holds no more.
-const MAX_CREDENTIAL: u64 = 1 << 20;
 const HEADING: &str = "Credentials for charts";
 
 /// A credential needs the URLs that may have it, since whoever wrote the folder chose the URLs in it.
@@ -51,20 +48,13 @@ impl Arguments {
         let mut secret = Entries::from([("basicHTTP".into(), self.plain_http.to_string())]);
         secret.extend(self.username.clone().map(|username| ("username".into(), username)));
         if self.password_stdin {
-            let password = io::read_to_string(io::stdin().take(MAX_CREDENTIAL))?;
-            if password.trim().is_empty() {
-                return Err(CliError::failed("standard input gave no password", "Pipe it in, or redirect a file."));
-            }
-            secret.insert("password".into(), password);
+            secret.insert("password".into(), read_password()?);
         }
-        secret.extend(self.ssh_key.as_deref().map(read).transpose()?.map(|key| ("ssh-privatekey".into(), key)));
-        let by_path = self.credentials_by_path.as_deref().map(read).transpose()?;
+        secret.extend(read_file(self.ssh_key.as_deref())?.map(|key| ("ssh-privatekey".into(), key)));
+        let by_path = read_file(self.credentials_by_path.as_deref())?;
         let by_path = by_path.map(|text| Entries::from([("secrets-path.yaml".into(), text)]));
 
-        let authorities = self.ca_file.as_deref().map(read).transpose()?.unwrap_or_default();
-        if let Some(file) = self.ca_file.as_ref().filter(|_| !authorities.contains("BEGIN CERTIFICATE")) {
-            return Err(CliError::File(file.clone(), "it has no certificate in PEM".into()));
-        }
+        let authorities = read_authorities(self.ca_file.as_deref())?;
         let helm_repo_url_regex = self.helm_repo_url_regex.clone().unwrap_or_default();
         let spec = GitRepoSpec { helm_repo_url_regex, ..GitRepoSpec::default() };
         let trust = Access { authorities, ..Access::default() };
@@ -76,9 +66,4 @@ impl Arguments {
             ),
         })
     }
-}
-
-fn read(file: &Path) -> Result<String, CliError> {
-    let content = fs::File::open(file).and_then(|opened| io::read_to_string(opened.take(MAX_CREDENTIAL)));
-    content.map_err(|error| CliError::File(file.into(), error.to_string()))
 }

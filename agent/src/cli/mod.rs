@@ -7,6 +7,7 @@ mod checkout;
 mod cluster;
 mod connection;
 mod control;
+mod credentials;
 mod diff;
 mod drift;
 mod error;
