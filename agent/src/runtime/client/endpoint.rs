@@ -21,12 +21,17 @@ use super::{
 /// The field manager of the agent's own records, as opposed to the objects that it deploys.
 pub const BOOKKEEPER: &str = "ballast-agent";
 const PAGE: u32 = 250;
-const DRY_RUN: PostParams = PostParams { dry_run: true, field_manager: None };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
     Real,
     DryRun,
+}
+
+#[derive(Clone, Copy)]
+enum Verb {
+    Create,
+    Replace,
 }
 
 /// The objects of one kind, as JSON. A write whose body has a `resourceVersion` is conditional on it.
@@ -114,14 +119,12 @@ impl Endpoint {
 
     /// Asks whether a create would succeed. A field that the kind does not have is an error.
     pub async fn try_create(&self, object: &Value) -> Result<(), ApiError> {
-        let request = self.within(object.text("/metadata/namespace")).create(&DRY_RUN, body(object))?;
-        self.object(strict(request)?).await.map(drop)
+        self.object(strict(self.whole(Verb::Create, object, BOOKKEEPER, Effect::DryRun)?)?).await.map(drop)
     }
 
     /// Asks whether a replace would succeed.
     pub async fn try_replace(&self, object: &Value) -> Result<Value, ApiError> {
-        let Key { namespace, name } = Key::of_json(object);
-        self.object(self.within(&namespace).replace(&name, &DRY_RUN, body(object))?).await
+        self.put(Verb::Replace, object, BOOKKEEPER, Effect::DryRun).await
     }
 
     /// Removes a pod. A disruption budget that forbids it answers 429.
@@ -132,23 +135,17 @@ impl Endpoint {
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value, ApiError> {
-        self.put(self.within(object.text("/metadata/namespace")).create(&managed_by(BOOKKEEPER), body(object))?).await
+        self.put(Verb::Create, object, BOOKKEEPER, Effect::Real).await
     }
 
     pub async fn replace(&self, object: &Value, manager: &str) -> Result<Value, ApiError> {
-        let Key { namespace, name } = Key::of_json(object);
-        self.put(self.within(&namespace).replace(&name, &managed_by(manager), body(object))?).await
+        self.put(Verb::Replace, object, manager, Effect::Real).await
     }
 
     /// Replaces an object if it has a `resourceVersion`, and otherwise creates it.
     pub async fn write_whole(&self, object: &Value, manager: &str, effect: Effect) -> Result<Value, ApiError> {
-        let Key { namespace, name } = Key::of_json(object);
-        let params = PostParams { dry_run: effect == Effect::DryRun, ..managed_by(manager) };
-        let request = match object.text("/metadata/resourceVersion") {
-            "" => self.within(&namespace).create(&params, body(object)),
-            _ => self.within(&namespace).replace(&name, &params, body(object)),
-        };
-        self.object(request?).await
+        let verb = if object.text("/metadata/resourceVersion").is_empty() { Verb::Create } else { Verb::Replace };
+        self.put(verb, object, manager, effect).await
     }
 
     pub async fn replace_status(&self, object: &Value) -> Result<Value, ApiError> {
@@ -221,8 +218,19 @@ impl Endpoint {
 
     /// Writes a whole object. Our own kinds are validated strictly, since CRDs older than the agent would drop a
     /// field in silence, such as the one that names a chart's values.
-    async fn put(&self, request: Request) -> Result<Value, ApiError> {
+    async fn put(&self, verb: Verb, object: &Value, manager: &str, effect: Effect) -> Result<Value, ApiError> {
+        let request = self.whole(verb, object, manager, effect)?;
         self.object(if self.resource.group == "fleet.cattle.io" { strict(request)? } else { request }).await
+    }
+
+    /// Builds the request that writes a whole object.
+    fn whole(&self, verb: Verb, object: &Value, manager: &str, effect: Effect) -> Result<Request, ApiError> {
+        let Key { namespace, name } = Key::of_json(object);
+        let params = PostParams { dry_run: effect == Effect::DryRun, ..managed_by(manager) };
+        Ok(match verb {
+            Verb::Create => self.within(&namespace).create(&params, body(object)),
+            Verb::Replace => self.within(&namespace).replace(&name, &params, body(object)),
+        }?)
     }
 
     async fn object(&self, request: Request) -> Result<Value, ApiError> {
