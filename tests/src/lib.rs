@@ -19,6 +19,7 @@ mod pool;
 mod proxy;
 mod sandbox;
 mod services;
+mod tls;
 mod tools;
 mod wait;
 mod web;

@@ -4,7 +4,6 @@
 
 use std::{
     fs,
-    net::SocketAddr,
     path::PathBuf,
     process::Stdio,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -26,17 +25,9 @@ use base64::{
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
 use serde_json::{Value, json};
-use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
-};
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{ServerConfig, crypto::ring, pki_types::PrivateKeyDer},
-    server::TlsStream,
-};
+use tokio::io::AsyncWriteExt;
 
-use crate::{Sandbox, World, pki::Identity, sandbox::output};
+use crate::{Sandbox, World, sandbox::output, tls::TlsListener};
 
 pub struct WebServer {
     /// Append a repository's name, `files`, or `redirect/` and the rest of an HTTPS URL.
@@ -81,21 +72,14 @@ impl WebServer {
     }
 
     /// `host` is an address of loopback.
-    #[expect(deprecated, reason = "ring is the provider that kube already builds, and this server only faces a test")]
     pub fn start_on(world: &World, host: &str) -> Result<Self> {
-        let identity = Identity::generate()?;
-        let key = PrivateKeyDer::Pkcs8(identity.key.serialize_der().into());
-        let config = ServerConfig::builder_with_provider(ring::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![identity.certificate.der().clone()], key)?;
-        let tcp = world.runtime.block_on(TcpListener::bind((host, 0)))?;
-        let url = format!("https://{}/", tcp.local_addr()?);
+        let listener = world.runtime.block_on(TlsListener::bind(host))?;
+        let url = format!("https://{}/", listener.address);
         let authority_file =
-            world.sandbox.write(&format!("authority-{}.crt", tcp.local_addr()?.port()), identity.authority_pem)?;
+            world.sandbox.write(&format!("authority-{}.crt", listener.address.port()), &listener.authority_pem)?;
         let site = Arc::new(Site { sandbox: world.sandbox.clone(), rules: Mutex::default() });
         let routes = Router::new().fallback(serve).with_state(site.clone());
-        world.runtime.spawn(axum::serve(TlsListener { tcp, tls: Arc::new(config).into() }, routes).into_future());
+        world.runtime.spawn(axum::serve(listener, routes).into_future());
         Ok(Self { url, authority_file, site })
     }
 
@@ -191,29 +175,6 @@ impl Site {
         );
         ensure!(claims["iat"].as_u64() <= Some(now) && (Some(now)..Some(now + 600)).contains(&claims["exp"].as_u64()));
         Ok(())
-    }
-}
-
-pub(crate) struct TlsListener {
-    pub tcp: TcpListener,
-    pub tls: TlsAcceptor,
-}
-
-impl axum::serve::Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (stream, peer) = axum::serve::Listener::accept(&mut self.tcp).await;
-            if let Ok(stream) = self.tls.accept(stream).await {
-                return (stream, peer);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.tcp.local_addr()
     }
 }
 

@@ -3,7 +3,7 @@
 //!
 //! Its pods are in the namespace `default`, name it as their `nodeName`, and have an image that the kubelet holds.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::SystemTime};
+use std::{collections::BTreeMap, convert::Infallible, time::SystemTime};
 
 use anyhow::{Context, Result};
 use axum::{
@@ -16,10 +16,9 @@ use axum::{
 use bundle_model::{api::Time, object::Lookup};
 use futures::stream;
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, sync::watch};
-use tokio_rustls::rustls::{ServerConfig, crypto::ring, pki_types::PrivateKeyDer};
+use tokio::sync::watch;
 
-use crate::{Cluster, pki::Identity, web::TlsListener};
+use crate::{Cluster, tls::TlsListener};
 
 pub struct Node<'a> {
     cluster: &'a Cluster,
@@ -45,24 +44,17 @@ struct Run {
 impl<'a> Node<'a> {
     pub const NAME: &'static str = "stand-in";
 
-    #[expect(deprecated, reason = "ring is the provider that kube already builds, and this server only faces a test")]
     pub fn start(cluster: &'a Cluster) -> Result<Self> {
-        let identity = Identity::generate()?;
-        let key = PrivateKeyDer::Pkcs8(identity.key.serialize_der().into());
-        let config = ServerConfig::builder_with_provider(ring::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![identity.certificate.der().clone()], key)?;
-        let tcp = cluster.runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        let listener = cluster.runtime.block_on(TlsListener::bind("127.0.0.1"))?;
         let status = json!({
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": tcp.local_addr()?.port()}},
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": listener.address.port()}},
         });
         cluster.create("/api/v1/nodes", &json!({"metadata": {"name": Self::NAME}, "status": status}))?;
         let logs = watch::Sender::new(Logs::default());
         let routes =
             Router::new().route("/containerLogs/default/{pod}/{container}", get(serve)).with_state(logs.clone());
-        cluster.runtime.spawn(axum::serve(TlsListener { tcp, tls: Arc::new(config).into() }, routes).into_future());
+        cluster.runtime.spawn(axum::serve(listener, routes).into_future());
         Ok(Self { cluster, logs })
     }
 
