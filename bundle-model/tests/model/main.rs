@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helper may fail as the test may")]
 
+mod accepted;
 mod access;
 mod app;
 mod bases;
@@ -11,6 +12,7 @@ mod deploy;
 mod explain;
 mod field_places;
 mod formats;
+mod holds;
 mod hub;
 mod kustomize;
 mod moves;

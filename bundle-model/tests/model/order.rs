@@ -7,19 +7,20 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use bundle_model::{
-    api::Options,
+    api::{Options, keys},
     cause::{Cause, Reason},
-    deploy::planner::Memory,
+    deploy::{Exclusive, planner::Memory},
     manifest::Manifest,
     object::{Lookup, ObjectId},
 };
 use itertools::{Itertools, iproduct};
+use kube_core::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
     app::{App, NOTHING},
     cluster::Objects,
-    support::{config_map, render},
+    support::{config_map, manifest, render, yaml},
 };
 
 fn object(kind: &str, name: &str, spec: &Value) -> String {
@@ -273,4 +274,137 @@ fn a_change_to_a_webhook_waits_for_a_backend_that_is_invalid() {
     app.push(&[&workload("backend", "good", ""), &webhook("Pod")]).reconcile();
     let backend = object("Deployment", "backend", &json!({"invalid": true}));
     assert_eq!(app.push(&[&backend, &webhook("Job")]).reconcile(), NOTHING);
+}
+
+fn in_wave(object: &str, wave: &str) -> String {
+    let mut object = yaml(object);
+    object["metadata"]["annotations"]["argocd.argoproj.io/sync-wave"] = wave.into();
+    object.to_string()
+}
+
+/// A bundle with sync waves that has deployed these, on the server of the search.
+fn running(documents: &[&str]) -> App {
+    let mut app = App::default();
+    app.cluster.admit = Some(admit);
+    app.push(documents).edit().spec.options.argo_cd.sync_waves = true;
+    app.reconcile();
+    app
+}
+
+fn deny_a(_: &Objects, manifest: &Manifest) -> Result<(), Cause> {
+    if manifest.id.name == "a" { Err(Cause::new(Reason::Denied, "no")) } else { Ok(()) }
+}
+
+#[test]
+fn a_webhook_goes_ahead_of_its_wave_only_as_a_change_that_may_cure_a_refusal() {
+    let later = in_wave(&webhook("nothing"), "1");
+    let writes = running(&[&webhook("ConfigMap")]).push(&[&config_map("a"), &later]).reconcile();
+    assert_eq!(writes, ["apply webhook", "apply a"]);
+    let writes = running(&[&webhook("Pod")]).push(&[&workload("backend", "good", ""), &later]).reconcile();
+    assert_eq!(writes, ["apply backend"]);
+
+    let mut app = running(&[&config_map("b")]);
+    app.cluster.admit = Some(deny_a);
+    assert_eq!(app.push(&[&config_map("a"), &later]).reconcile(), NOTHING);
+}
+
+#[test]
+fn a_new_webhook_does_not_go_ahead_of_a_hook_that_is_denied() {
+    let hook = "{apiVersion: v1, kind: Secret, metadata: {name: a, annotations: {helm.sh/hook: pre-install}}}";
+    let mut app = App::default();
+    app.cluster.admit = Some(deny_a);
+    assert_eq!((app.push(&[hook, &webhook("Pod")]).reconcile().len(), app.reason.as_str()), (0, "Denied"));
+}
+
+#[test]
+fn a_wave_waits_for_a_denied_object_of_the_one_before() {
+    let mut app = running(&[&config_map("b")]);
+    app.cluster.admit = Some(deny_a);
+    assert_eq!(app.push(&[&config_map("a"), &in_wave(&config_map("later"), "1")]).reconcile(), NOTHING);
+}
+
+#[test]
+fn a_renamed_webhook_stays_while_its_successor_is_held() {
+    let successor = webhook("Service").replace(r#""name":"webhook""#, r#""name":"successor""#);
+    assert_eq!(running(&[&webhook("Service")]).push(&[&service("new", true), &successor]).reconcile(), NOTHING);
+}
+
+#[test]
+fn only_the_holder_of_a_port_is_pruned_early_and_it_goes_out_of_turn() {
+    let other = service("other", true).replace("30000", "30001");
+    let mut app = running(&[&service("old", true), &other, &workload("gone", "", "")]);
+    assert_eq!(
+        app.push(&[&service("new", true)]).reconcile(),
+        ["delete old", "apply new", "delete gone", "delete other"]
+    );
+}
+
+#[test]
+fn the_holder_of_a_port_is_not_pruned_early_if_it_may_be_moving_to_another_bundle() {
+    let mut app = running(&[&service("old", true)]);
+    app.edit().labels_mut().insert(keys::REPO_NAME.into(), "without-an-index".into());
+    assert_eq!(app.push(&[&service("new", true)]).reconcile(), NOTHING);
+
+    let mut app = running(&[&service("old", true)]);
+    app.cluster.push("heir", &service("old", true));
+    app.cluster.reconcile("heir", &mut Memory::default());
+    assert_eq!(app.push(&[&service("new", true)]).reconcile(), NOTHING);
+}
+
+#[test]
+fn nothing_is_pruned_early_for_a_version_with_another_bundles_object_or_a_second_refusal() {
+    let mut app = running(&[&service("old", true)]);
+    app.cluster.push("owner", &config_map("theirs"));
+    app.cluster.reconcile("owner", &mut Memory::default());
+    app.cluster.writes.clear();
+    for obstacle in [config_map("theirs"), object("ConfigMap", "a", &json!({"invalid": true}))] {
+        assert_eq!(app.push(&[&service("new", true), &obstacle]).reconcile(), NOTHING, "{obstacle}");
+    }
+}
+
+#[test]
+fn a_job_that_is_refused_as_an_update_does_not_hold_up_an_early_prune() {
+    let job =
+        |spec| in_wave(&format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: job}}, spec: {spec}}}"), "1");
+    let mut app = running(&[&service("old", true), &job("{}")]);
+    assert_eq!(app.push(&[&service("new", true), &job("{invalid: true}")]).reconcile(), ["delete old", "apply new"]);
+}
+
+#[test]
+fn a_full_quota_is_not_freed_by_another_kind_or_another_namespace() {
+    let elsewhere = "{apiVersion: v1, kind: ConfigMap, metadata: {name: old, namespace: elsewhere}}";
+    for old in [&object("ServiceAccount", "old", &json!({})), elsewhere] {
+        let mut app = running(&[old]);
+        app.cluster.admit = Some(|_, _| Err(Cause::new(Reason::QuotaFull, "no")));
+        assert_eq!(app.push(&[&config_map("new")]).reconcile(), NOTHING, "{old}");
+    }
+}
+
+#[test]
+fn a_workload_that_is_starting_excuses_a_missing_kind_for_two_minutes() {
+    let mut app = running(&[&object("Rule", "rule", &json!({})), &workload("operator", "", "")]);
+    for (seconds, reason) in [(119, "Waiting"), (5, "KindNotServed")] {
+        app.wait(Duration::from_secs(seconds)).reconcile();
+        assert_eq!(app.reason, reason);
+    }
+}
+
+#[test]
+fn an_address_a_host_a_scale_target_and_the_default_priority_are_exclusive() {
+    for (api_version, kind, rest, expected) in [
+        ("v1", "Service", "spec: {clusterIP: 10.0.0.9}", Exclusive::Address("10.0.0.9".into())),
+        ("networking.k8s.io/v1", "Ingress", "spec: {rules: [{host: a.test}]}", Exclusive::Host("a.test".into())),
+        (
+            "autoscaling/v2",
+            "HorizontalPodAutoscaler",
+            "spec: {scaleTargetRef: {name: web}}",
+            Exclusive::Scaling(String::new(), "web".into()),
+        ),
+        ("scheduling.k8s.io/v1", "PriorityClass", "globalDefault: true", Exclusive::DefaultPriority),
+    ] {
+        let whole = manifest(&format!("{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: a}}, {rest}}}"));
+        let held = Exclusive::all_of(&whole.id, &whole.body);
+        assert_eq!(held, [expected].into());
+        assert!(Exclusive::all_of(&whole.id, &Exclusive::without(&whole, &held).body).is_disjoint(&held), "{kind}");
+    }
 }
