@@ -3,14 +3,14 @@
 use bundle_model::{
     api::Options,
     object::Lookup,
-    render::{Build, Plan, Run, tool_failure},
+    render::{Build, Plan, Run, from_raw, tool_failure},
 };
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::{
     source::scanned,
-    support::{config_map, files, yaml},
+    support::{config_map, files, served, yaml},
 };
 
 const CHART: (&str, &str) = ("charts/web/Chart.yaml", "name: web");
@@ -241,4 +241,14 @@ fn kustomizations_that_are_alternatives_need_a_choice() {
     assert_eq!(parts(&[("fleet.yaml", &chosen), base, overlay]).unwrap(), "base");
     let misnamed = parts(&[("x.yaml", ""), ("a/prod.yaml", "{apiVersion: kustomize.config.k8s.io/v1beta1}")]);
     assert!(misnamed.unwrap_err().starts_with("a/prod.yaml:1: this is a kustomization, not a manifest"));
+}
+
+#[test]
+fn a_charts_object_with_generate_name_does_not_go_through_kustomize() {
+    let plan = Plan::of("app", "", files(&[("kustomization.yaml", "namePrefix: a-")]), &Options::default()).unwrap();
+    let unnamed = "{apiVersion: v1, kind: ConfigMap, metadata: {generateName: x-}}";
+    let mut earlier = from_raw(&files(&[("a.yaml", unnamed), ("b.yaml", &config_map("named"))])).unwrap();
+    Build::new(plan.files, plan.kustomization.unwrap(), &mut earlier, true).unwrap();
+    let left = earlier.finish("app", &Options::default(), &served()).unwrap().manifests;
+    assert_eq!(left.iter().map(|it| it.body.text("/metadata/generateName")).collect_vec(), ["x-"]);
 }

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use bundle_model::{api::Options, deploy::planner::Memory, render::from_raw};
+use bundle_model::{
+    api::Options,
+    deploy::planner::{Memory, RECHECK},
+    render::from_raw,
+};
 use itertools::Itertools;
 use serde_json::json;
 
@@ -232,4 +236,104 @@ fn a_near_miss_of_a_mark_is_an_error_and_another_unknown_value_is_reported() {
         assert_eq!(review("annotations", key, value), expected, "{key}: {value}");
     }
     assert_eq!(review("labels", &flux("prune"), "disabeld"), "disabled");
+}
+
+fn custom(name: &str) -> String {
+    format!("{{apiVersion: served.example.com/v1, kind: Rule, metadata: {{name: {name}}}}}")
+}
+
+#[test]
+fn a_sync_hook_waits_until_the_waves_below_it_are_ready() {
+    let hook = argo("ConfigMap", "hook", &[("hook", "Sync"), ("sync-wave", "1")]);
+    let mut app = switched_on(&[&argo("Job", "first", &[]), &hook]);
+    assert_eq!(app.reconcile(), ["apply first"]);
+    app.set_condition("first", "Complete");
+    assert_eq!(app.reconcile(), ["run hook"]);
+}
+
+#[test]
+fn sync_fail_hooks_run_after_a_timeout_which_still_stands_after_them() {
+    let slow = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: slow}}";
+    let mut app = switched_on(&[slow, &argo("ConfigMap", "failure", &[("hook", "SyncFail")])]);
+    app.edit().spec.options.helm.timeout_seconds = 9;
+    assert_eq!(app.reconcile(), ["apply slow"]);
+    assert_eq!(app.wait(Duration::from_secs(9)).reconcile(), ["run failure"]);
+    assert_eq!(app.reason, "TimedOut");
+}
+
+#[test]
+fn a_wave_gives_operators_time_to_see_a_new_object_without_a_status() {
+    let mut app = switched_on(&[&custom("first"), &argo("ConfigMap", "later", &[("sync-wave", "1")])]);
+    assert_eq!(app.reconcile(), ["apply first"]);
+    assert_eq!(app.wait(Duration::from_secs(2)).reconcile(), ["apply later"]);
+}
+
+#[test]
+fn a_wave_that_is_not_ready_prunes_nothing_of_another_wave_nothing_but_workloads_and_nothing_under_atomic() {
+    let later = argo("ConfigMap", "later", &[("sync-wave", "1")]);
+    for (wave, is_atomic) in [("5", false), ("0", true)] {
+        let mut app = switched_on(&[&argo("Job", "old", &[("sync-wave", wave)])]);
+        app.reconcile();
+        app.push(&[&argo("Job", "new", &[]), &later]).edit().spec.options.helm.atomic = is_atomic;
+        assert_eq!(app.reconcile(), ["apply new"], "wave {wave}");
+    }
+
+    let mut app = switched_on(&[&custom("old")]);
+    app.reconcile();
+    app.push(&[&custom("new"), &later]).reconcile();
+    app.set_condition("new", "Reconciling");
+    assert_eq!(app.reconcile(), NOTHING);
+}
+
+#[test]
+fn a_definition_and_a_namespace_go_no_later_than_the_first_object_or_sync_hook_that_needs_them() {
+    let definition =
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: ws.example.com},
+        spec: {group: example.com, names: {kind: W}, versions: [{name: v1, served: true}]}}";
+    let instance =
+        "{apiVersion: example.com/v1, kind: W, metadata: {name: w, annotations: {argocd.argoproj.io/sync-wave: '-2'}}}";
+    let hook = argo("Job", "hook", &[("hook", "Sync"), ("sync-wave", "-3")]);
+    let file = [definition, instance, &hook, &argo("Namespace", "default", &[])].join("\n---\n");
+    let rendered = render(&[("a.yaml", &file)], &typed("argoCD: {syncWaves: true, hooks: true}")).unwrap();
+    let wave = |name| rendered.manifests.iter().find(|it| it.id.name == name).unwrap().wave;
+    assert_eq!([wave("ws.example.com"), wave("default")], [-2, -3]);
+}
+
+#[test]
+fn a_sync_wave_replaces_the_weight_of_a_helm_hook_only_while_waves_are_on() {
+    let hook = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a,
+        annotations: {helm.sh/hook: pre-install, helm.sh/hook-weight: '1', argocd.argoproj.io/sync-wave: '7'}}}";
+    let weight = |options| render(&[("a.yaml", hook)], &typed(options)).unwrap().hooks[0].weight;
+    assert_eq!(["{}", "argoCD: {syncWaves: true}"].map(weight), [1, 7]);
+}
+
+#[test]
+fn skip_has_no_effect_while_argos_hooks_are_off() {
+    assert_eq!(App::default().push(&[&argo("ConfigMap", "a", &[("hook", "Skip")])]).reconcile(), ["apply a"]);
+}
+
+#[test]
+fn a_mark_of_flux_may_be_a_label_and_reconcile_disabled_outweighs_if_not_present() {
+    let labelled = flux("a", "reconcile: disabled", "git").replace("annotations", "labels");
+    let both = flux("b", "ssa: IfNotPresent, kustomize.toolkit.fluxcd.io/reconcile: disabled", "git");
+    let mut app = App::default();
+    assert_eq!((app.push(&[&labelled, &both]).reconcile().len(), app.reason.as_str()), (0, ""));
+}
+
+#[test]
+fn someone_elses_object_is_looked_for_again_if_it_is_to_be_created_once_missing() {
+    let mut app = App::default();
+    app.cluster.objects.insert(id("a"), json!({"metadata": {"name": "a"}}));
+    app.push(&[&flux("a", "ssa: IfNotPresent", "git")]).reconcile();
+    assert_eq!(app.cluster.reconcile("app", &mut app.memory).unwrap().requeue_at, Some(app.cluster.now + RECHECK));
+}
+
+#[test]
+fn two_bundles_make_different_names_of_one_generate_name() {
+    let object = "{apiVersion: v1, kind: ConfigMap, metadata: {generateName: x-}}";
+    let mut app = App::default();
+    app.cluster.push("other", object);
+    app.cluster.reconcile("other", &mut Memory::default());
+    app.push(&[object]).reconcile();
+    assert_eq!((app.cluster.objects.len(), app.reason.as_str()), (2, ""));
 }
