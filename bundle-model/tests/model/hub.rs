@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{BundleDeployment, DeletionReason, Time},
+    api::{BundleDeployment, DeletionReason, Time, keys},
     hub::{Grant, Heartbeat, Tombstone, mirror},
     record::Record,
     targeting::ValuesSecret,
 };
+use kube_core::ResourceExt;
 use serde_json::json;
 
 use crate::support::{typed, yaml};
@@ -110,4 +111,16 @@ fn a_hub_that_has_given_no_version_leaves_the_running_one_whole() {
         [spec.staged_deployment_id, spec.deployment_id, spec.values_hash, spec.options.service_account],
         ["v2", "v1", "h", "team"]
     );
+}
+
+#[test]
+fn the_stamp_and_a_request_to_prune_reach_a_copy_even_while_it_is_being_removed() {
+    let mut original = deployment("app", "v1");
+    original.metadata.annotations = Some([keys::PRUNE_NOW, keys::STAGED_AT].map(|key| (key.into(), "1".into())).into());
+    for deletion_timestamp in [None, typed("'2026-01-01T00:00:00Z'")] {
+        let mut copy = deployment("app", "v1");
+        copy.metadata.deletion_timestamp = deletion_timestamp;
+        let writes = mirror::plan(&[&original], &[&copy], &[], "here").writes;
+        assert!([keys::PRUNE_NOW, keys::STAGED_AT].iter().all(|key| writes[0].annotations().contains_key(*key)));
+    }
 }

@@ -6,7 +6,7 @@ use bundle_model::{
     api::{ConditionType, DeletionReason, keys},
     cause::{Cause, Reason},
     deploy::{
-        Decision, Deletion, DeletionCause, Impact,
+        BundleContext, Decision, Deletion, DeletionCause, Impact, Neighbours,
         planner::{MAX_STEPS, Memory},
     },
     index::{Index, StagedVersion},
@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::{
     app::{App, NOTHING},
-    cluster::Cluster,
+    cluster::{Cluster, agent},
     support::{config_map, id, live, typed},
 };
 
@@ -327,4 +327,171 @@ fn a_claim_that_its_hook_policy_would_delete_is_listed_as_retained() {
         let retained: Vec<_> = app.cluster.inventories["app"].as_ref().unwrap().retained().collect();
         assert_eq!(retained.iter().map(|it| &it.object.name).collect::<Vec<_>>(), ["scratch"]);
     }
+}
+
+/// The bundle `app` has deployed `dropped`, and a commit without it has arrived. Its sibling has recorded that commit.
+fn about_to_prune() -> App {
+    let mut app = App::default();
+    commit(&mut app.cluster, &[("app", &["a", "dropped"], "[]"), ("sibling", &["s"], "[]")]);
+    reasons(&mut app.cluster, ["app", "sibling"]);
+    commit(&mut app.cluster, &[("app", &["a"], "[]"), ("sibling", &["s"], "[]")]);
+    app.cluster.writes.clear();
+    app
+}
+
+fn index_as_staged(cluster: &mut Cluster) {
+    let bundles = cluster.deployments.iter().map(|(name, it)| (name.clone(), it.staged_version())).collect();
+    cluster.index = Some(Index { bundles, ..Index::default() });
+}
+
+#[test]
+fn a_prune_waits_for_an_index_and_for_the_bundles_own_newest_version() {
+    assert_eq!(about_to_prune().reconcile(), ["delete dropped"]);
+
+    let mut app = about_to_prune();
+    app.cluster.index = None;
+    assert_eq!((app.reconcile().len(), app.reason.as_str()), (0, "PruneBlocked"));
+
+    let mut app = about_to_prune();
+    app.edit().spec.staged_deployment_id = config_map("dropped");
+    index_as_staged(&mut app.cluster);
+    assert_eq!(app.reconcile(), NOTHING);
+}
+
+#[test]
+fn a_prune_waits_for_a_sibling_whose_version_atomic_has_undone() {
+    let mut app = about_to_prune();
+    app.cluster.push("sibling", &config_map("bad")).spec.options.helm.atomic = true;
+    app.cluster.refused.push("apply bad".into());
+    index_as_staged(&mut app.cluster);
+    assert_eq!(reasons(&mut app.cluster, ["sibling", "app"]), ["RolledBack", "PruneBlocked"]);
+}
+
+#[test]
+fn an_object_whose_scope_is_unknown_is_not_applied_and_holds_up_a_siblings_prune() {
+    let mut app = about_to_prune();
+    app.cluster.push("sibling", INSTANCE);
+    index_as_staged(&mut app.cluster);
+    assert_eq!(reasons(&mut app.cluster, ["sibling", "app"]), ["KindNotServed", "PruneBlocked"]);
+}
+
+#[test]
+fn an_override_of_the_wait_covers_neither_a_revert_to_its_version_nor_the_removal() {
+    let overridden = || {
+        let mut app = about_to_prune();
+        app.cluster.index = None;
+        let token = app.edit().prune_token();
+        app.edit().annotations_mut().insert(keys::PRUNE_NOW.into(), token);
+        app
+    };
+    assert_eq!(overridden().reconcile(), ["delete dropped"]);
+
+    let mut app = overridden();
+    app.edit().annotations_mut().insert(keys::STAGED_AT.into(), "again".into());
+    assert_eq!(app.reconcile(), NOTHING);
+
+    let mut app = overridden();
+    remove(&mut app);
+    assert_eq!(app.reconcile(), NOTHING);
+}
+
+fn remove(app: &mut App) {
+    app.edit().metadata.deletion_timestamp = typed("'1970-01-01T00:00:00Z'");
+    app.edit().annotations_mut().insert(keys::DELETION_REASON.into(), DeletionReason::Removed.name());
+}
+
+#[test]
+fn the_last_bundle_of_a_gitrepo_is_removed_without_an_index() {
+    let mut app = about_to_prune();
+    app.cluster.deployments.remove("sibling");
+    app.cluster.index = None;
+    remove(&mut app);
+    assert_eq!(app.reconcile(), ["delete a", "delete dropped", "forget", "finalize"]);
+}
+
+#[test]
+fn a_bundle_and_its_sibling_each_count_as_unrendered_until_their_staged_version_is_recorded() {
+    for behind in [None, Some("app"), Some("sibling")] {
+        let mut app = about_to_prune();
+        app.reconcile();
+        let Cluster { deployments, inventories, .. } = &mut app.cluster;
+        if let Some(name) = behind {
+            deployments.get_mut(name).unwrap().spec.staged_deployment_id = "newer".into();
+        }
+        let context = BundleContext {
+            bundle: "app",
+            deployment: &deployments["app"],
+            agent: &agent(),
+            neighbours: &Neighbours::of("app", &*inventories, |_| true),
+            others: &deployments.values().collect::<Vec<_>>(),
+            index: None,
+        };
+        assert_eq!(context.unrendered(inventories["app"].as_ref().unwrap()).as_deref(), behind);
+    }
+}
+
+#[test]
+fn an_object_is_contested_if_its_owner_is_paused_or_is_a_dependent_that_still_wants_it() {
+    for (objects, depends_on, is_paused) in [(&["page"][..], "[]", true), (&["page", "moved"], "[{name: db}]", false)] {
+        let mut cluster = Cluster::default();
+        commit(&mut cluster, &[("web", &["page", "moved"], "[]")]);
+        reasons(&mut cluster, ["web"]);
+        commit(&mut cluster, &[("web", objects, depends_on), ("db", &["moved"], "[]")]);
+        cluster.deployments.get_mut("web").unwrap().spec.paused = is_paused;
+        assert_eq!(reasons(&mut cluster, ["db"]), ["Contested"], "{depends_on}");
+    }
+}
+
+#[test]
+fn depends_on_waits_for_an_index_of_its_own_version_and_a_selector_for_every_bundle_in_it() {
+    for (behind, writes) in [(None, &["apply a"][..]), (Some("app"), &[]), (Some("db"), &[])] {
+        let mut app = App::default();
+        let depends_on = "[{selector: {}, acceptedStates: [WaitApplied]}]";
+        commit(&mut app.cluster, &[("app", &["a"], depends_on), ("db", &["b"], "[]")]);
+        app.edit().annotations_mut().insert(keys::STAGED_AT.into(), "1".into());
+        index_as_staged(&mut app.cluster);
+        if let Some(name) = behind {
+            let version = app.cluster.index.as_mut().unwrap().bundles.get_mut(name).unwrap();
+            // After a revert, only the stamp tells the bundle's own version from that of an old index.
+            *(if name == "app" { &mut version.stamp } else { &mut version.id }) = "another".into();
+        }
+        assert_eq!(app.reconcile(), writes, "{behind:?}");
+    }
+}
+
+#[test]
+fn a_bundle_that_returns_after_a_crash_in_its_removal_gets_its_objects_back() {
+    for crash_after in [1, 2] {
+        let mut app = App::default();
+        app.push(&[&config_map("a")]).reconcile();
+        let deployment = app.edit().clone();
+        remove(&mut app);
+        app.cluster.crash_after = Some(crash_after);
+        assert!(app.cluster.reconcile("app", &mut app.memory).is_none());
+        (app.cluster.crash_after, *app.edit()) = (None, deployment);
+        app.reconcile();
+        assert!(app.cluster.objects.contains_key(&id("a")), "after {crash_after} writes");
+    }
+}
+
+#[test]
+fn kept_objects_in_more_namespaces_than_a_reconcile_has_steps_are_forgotten() {
+    let kept = (0..=MAX_STEPS).map(|n| {
+        let metadata = format!("{{name: kept, namespace: n{n}, annotations: {{helm.sh/resource-policy: keep}}}}");
+        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {metadata}}}")
+    });
+    let mut app = App::default();
+    app.push(&[&kept.collect::<Vec<_>>().join("\n---\n")]).reconcile();
+    assert_eq!(app.push(&[&config_map("a")]).reconcile(), ["apply a"]);
+    assert_eq!(app.cluster.inventories["app"].as_ref().unwrap().entries.len(), 1);
+}
+
+#[test]
+fn the_running_version_is_still_corrected_while_a_new_one_cannot_be_saved() {
+    let mut app = App::default();
+    app.push(&[&config_map("a")]).reconcile();
+    app.cluster.refused.push("save".into());
+    app.cluster.objects.clear();
+    app.push(&[&config_map("b")]).edit().spec.correct_drift = typed("enabled: true");
+    assert_eq!(app.reconcile(), ["apply a"]);
 }

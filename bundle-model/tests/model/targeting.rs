@@ -1,7 +1,10 @@
 use bundle_model::{
-    api::{Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, Options},
+    api::{Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, GitRepo, Options},
     source::FleetYaml,
-    targeting::{HeldRemoval, Leaving, Placement, Undeploy, deployment_id, namespace_of, options_for},
+    targeting::{
+        HeldRemoval, Leaving, Placement, Staging, Undeploy, clusters_digest, deployment_id, namespace_of, options_for,
+        plan_indexes,
+    },
     values::StoredValues,
 };
 use serde_json::json;
@@ -187,4 +190,56 @@ fn a_pause_holds_back_a_removal_that_comes_from_git() {
             leaving(&typed(&text(bundle)), &typed("{metadata: {}, spec: {}}"), Some(&typed(&text(cluster)))).next();
         assert_eq!(next == Undeploy::AwaitResume, is_held, "{bundle:?} {cluster:?}");
     }
+}
+
+#[test]
+fn an_index_is_made_only_once_each_bundle_is_staged_as_it_is_for_the_clusters_as_they_are() {
+    let bundle =
+        |generation| -> Bundle { typed(&format!("{{metadata: {{name: app, generation: {generation}}}, spec: {{}}}}")) };
+    let cluster =
+        |env| -> Cluster { typed(&format!("{{metadata: {{name: edge, labels: {{env: {env}}}}}, spec: {{}}}}")) };
+    let staging = Staging::new(&bundle(1), clusters_digest(&[&cluster("prod")], &[]), Some([].into()));
+    for (generation, env, is_made) in [(1, "prod", true), (2, "prod", false), (1, "test", false)] {
+        let indexes =
+            plan_indexes(None, &[(&bundle(generation), Some(&staging))], &[&cluster(env)], &[], &[], &[].into());
+        assert_eq!(indexes.is_some(), is_made, "{generation} {env}");
+    }
+}
+
+#[test]
+fn a_bundle_without_versions_makes_an_index_partial_unless_its_cluster_or_gitrepo_is_going() {
+    let bundle: Bundle = typed("{metadata: {name: app}, spec: {}}");
+    let are_partial = |repo: Option<&GitRepo>, annotations: &str| {
+        let cluster: Cluster =
+            typed(&format!("{{metadata: {{name: edge, annotations: {{{annotations}}}}}, spec: {{}}}}"));
+        let staging = Staging::new(&bundle, clusters_digest(&[&cluster], &[]), None);
+        let deployment = BundleDeployment::blank(&namespace_of(&cluster), "app");
+        let indexes = plan_indexes(repo, &[(&bundle, Some(&staging))], &[&cluster], &[], &[&deployment], &[].into());
+        indexes.map(|all| all.values().map(|index| index.partial).collect::<Vec<_>>())
+    };
+    assert_eq!(are_partial(None, ""), Some(vec![true]));
+    assert_eq!(are_partial(None, &format!("{}: 'true'", bundle_model::api::keys::DRAINING)), Some(vec![false]));
+    let deleted = typed("{metadata: {deletionTimestamp: '2026-01-01T00:00:00Z'}, spec: {}}");
+    assert_eq!(are_partial(Some(&deleted), ""), Some(Vec::new()));
+}
+
+#[test]
+fn a_removal_that_a_pause_holds_stages_no_version_until_it_is_called_off() {
+    let bundle = typed("{metadata: {}, spec: {}}");
+    let running = typed("{metadata: {}, spec: {deploymentID: v1, stagedDeploymentID: v1}}");
+    let held = leaving(&bundle, &running, None).staged();
+    assert!(held.has_removal_staged());
+    assert_eq!(leaving(&bundle, &held, None).kept().spec.staged_deployment_id, "v1");
+}
+
+#[test]
+fn a_confirmed_removal_does_not_cover_another_bundle_of_the_same_name() {
+    let cluster: Cluster = typed("{metadata: {name: edge, namespace: w}, spec: {}}");
+    let deployment = BundleDeployment::blank(&namespace_of(&cluster), "app");
+    let held = |uid, annotations: &serde_json::Value| {
+        let bundle = typed(&format!("{{metadata: {{name: app, uid: {uid}, annotations: {annotations}}}, spec: {{}}}}"));
+        HeldRemoval::of(&bundle, &[&deployment], &[&cluster], &[])
+    };
+    let confirmed = &held("first", &json!({})).unwrap().confirmation()["annotations"];
+    assert_eq!(["first", "second"].map(|uid| held(uid, confirmed).is_some()), [false, true]);
 }
