@@ -1,5 +1,11 @@
 //! Private repositories, of Git and of charts, over TLS.
 
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    thread,
+};
+
 use ballast_harness::{Repo, WebServer};
 
 use crate::fixtures::*;
@@ -175,4 +181,36 @@ fn charts_come_from_a_repository_by_range_with_their_dependencies() -> Result<()
     world.await_ready("app", &commit)?;
     assert_eq!(version(&world, "ranged-web"), "4.0.0");
     Ok(())
+}
+
+#[test]
+fn a_chart_archive_needs_a_trusted_certificate_unless_that_check_is_switched_off() -> Result<()> {
+    let world = world()?;
+    let server = WebServer::start(&world)?;
+    world.publish_chart("web", "1.0.0")?;
+    let config = format!("helm: {{chart: '{}files/web-1.0.0.tgz'}}", server.url);
+    let (repo, commit) = publish(&world, "app", &[("fleet.yaml", &config)])?;
+    await_repo_error(&world, "app", "certificate")?;
+    world.put_secret("helm", &json!({"insecureSkipVerify": "true"}))?;
+    world.add_repo("app", &repo.url, json!({"helmSecretName": "helm", "helmRepoURLRegex": server.url}))?;
+    world.await_ready("app", &commit).map(drop)
+}
+
+#[test]
+fn a_chart_archive_is_asked_of_the_agents_proxy() -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("http://{}", listener.local_addr()?);
+    // It is both the proxy and the chart's server. Only a request to a proxy has the whole URL.
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: String = lines.take_while(|line| !line.is_empty()).collect();
+            let status = if head.starts_with("GET http://") { 502 } else { 404 };
+            let _ = write!(stream, "HTTP/1.1 {status} No\r\ncontent-length: 0\r\n\r\n");
+        }
+    });
+    let mut world = world_without_agent()?;
+    world.start_agent(|agent| _ = agent.env("HTTP_PROXY", &url))?;
+    publish(&world, "app", &[("fleet.yaml", &format!("helm: {{chart: '{url}/web-1.0.0.tgz'}}"))])?;
+    await_repo_error(&world, "app", "the server answered 502")
 }

@@ -139,3 +139,27 @@ fn an_account_is_created_before_its_token_and_a_volume_before_its_claim() -> Res
     assert_eq!(is_dependent, [[false; 13], [true; 13]].concat());
     Ok(())
 }
+
+#[test]
+fn diff_shows_no_failure_for_a_webhook_that_the_push_removes_or_a_quota_that_it_frees() -> Result<()> {
+    let secret = |name| format!("{{apiVersion: v1, kind: Secret, metadata: {{name: {name}}}}}");
+    let (world, repo) =
+        deployed(&[("crd.yaml", WIDGET_CRD), ("widget.yaml", WIDGET), ("secret.yaml", &secret("old"))])?;
+    world.await_ready("app", &repo.write("webhook.yaml", webhook("Fail"))?.push()?)?;
+    world.apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: one}, spec: {hard: {secrets: 1}}}")?;
+    let full = json!({"status": {"hard": {"secrets": "1"}, "used": {"secrets": "1"}}});
+    world.merge_patch("/api/v1/namespaces/default/resourcequotas/one/status", &full)?;
+    for (command, words) in
+        [("label widget one a=b", "failed calling webhook"), ("create secret generic second", "exceeded quota")]
+    {
+        wait_for(words, || {
+            let refusal = world.kubectl(&format!("{command} --dry-run=server")).err().map(|it| it.to_string());
+            anyhow::ensure!(refusal.is_some_and(|it| it.contains(words)), "it is not in force");
+            Ok(())
+        })?;
+    }
+
+    repo.remove("webhook.yaml")?.write("widget.yaml", WIDGET.replace("red", "green"))?;
+    repo.write("secret.yaml", secret("new"))?;
+    world.cli("diff work/app")?.expect(1, &["create Secret default/new", "change Widget default/one"]).map(drop)
+}

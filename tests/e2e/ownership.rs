@@ -226,3 +226,21 @@ fn diff_shows_the_fields_that_an_adoption_removes_and_no_default() -> Result<()>
     }
     Ok(())
 }
+
+#[test]
+fn diff_looks_past_a_wait_for_a_dependency_and_prune_overrides_it() -> Result<()> {
+    let files = [("a/fleet.yaml", ""), ("a/own.yaml", &config_map("a", "1")), ("a/old.yaml", &config_map("old", "1"))];
+    let (world, repo) = deployed(&files)?;
+    world.kubelet.hold("slow");
+    repo.remove("a/old.yaml")?.write("slow/fleet.yaml", "")?.write("slow/web.yaml", web("slow"))?;
+    repo.write("b/fleet.yaml", "dependsOn: [{name: app-slow}]")?.write("b/own.yaml", config_map("b", "1"))?;
+    repo.push()?;
+    world.await_deployment("app-a", |_, status| {
+        let deployed = ConditionType::Deployed.find(&status.conditions);
+        deployed.is_some_and(|it| it.reason == "PruneWaiting" && it.message.contains("for app-b to render"))
+    })?;
+
+    world.cli("diff work/app")?.expect(1, &["prune ConfigMap default/old", "create ConfigMap default/b"])?;
+    world.cli("prune app-a --yes")?.expect(0, &["Pruning goes on for 1 bundle."])?;
+    world.await_absent(&path("configmap/old"))
+}
