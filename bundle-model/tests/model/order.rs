@@ -324,9 +324,17 @@ fn a_wave_waits_for_a_denied_object_of_the_one_before() {
 }
 
 #[test]
-fn a_renamed_webhook_stays_while_its_successor_is_held() {
-    let successor = webhook("Service").replace(r#""name":"webhook""#, r#""name":"successor""#);
-    assert_eq!(running(&[&webhook("Service")]).push(&[&service("new", true), &successor]).reconcile(), NOTHING);
+fn a_renamed_webhook_stays_while_its_successor_is_held_unless_it_is_down() {
+    let successor = webhook("ConfigMap").replace(r#""name":"webhook""#, r#""name":"successor""#);
+    let later = |app: &mut App| (0..5).flat_map(|_| app.wait(Duration::from_mins(1)).reconcile()).collect_vec();
+    let mut app = running(&[&webhook("Service")]);
+    assert_eq!(app.push(&[&service("new", true), &successor]).reconcile(), NOTHING);
+    assert_eq!(later(&mut app), ["delete webhook", "apply new", "apply successor"]);
+
+    let mut app = running(&[&webhook("Service")]);
+    app.cluster.admit =
+        Some(|objects, it| admit(objects, it).map_err(|cause| Cause { reason: Reason::Denied, ..cause }));
+    assert_eq!(later(app.push(&[&service("new", true), &successor])), NOTHING);
 }
 
 #[test]

@@ -83,8 +83,12 @@ impl Failure {
             && self.input_versions == observed.input_versions
     }
 
+    pub fn is_lasting(&self) -> bool {
+        self.attempts > TOLERATED_OUTAGES
+    }
+
     pub fn progress(&self) -> Progress {
-        if self.cause.reason.is_outage() && self.attempts <= TOLERATED_OUTAGES {
+        if self.cause.reason.is_outage() && !self.is_lasting() {
             Progress::Waiting(self.cause.clone().prefixed("trying again"))
         } else {
             Progress::Failed(self.cause.clone())

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     action::{Action, Rights, Written},
     context::{Planner, Step, attempt},
+    memory::Failure,
     prune,
 };
 use crate::{
@@ -145,10 +146,14 @@ pub fn conclude(p: &mut Planner<'_>, obstacles: &[Obstacle]) -> Step<Progress> {
         it.in_the_way.len() >= rivals.count().max(1)
     };
     if obstacles.iter().all(is_cleared) && is_rest_acceptable(p)? {
-        // A policy that is being renamed stays until its successor is in force.
+        // A policy that is being renamed stays until its successor is in force, unless it stays down and judges nothing.
         let is_renaming = p.state.inventory.in_state(EntryState::Pending).any(|(id, _)| id.is_admission_policy());
-        let in_the_way = obstacles.iter().flat_map(|it| &it.in_the_way);
-        let due = in_the_way.filter(|id| !(is_renaming && id.is_admission_policy())).cloned().collect();
+        let is_lasting =
+            p.state.memory.failure.as_ref().is_some_and(Failure::is_lasting) && !is_cure_under_way(p, true);
+        let stays = |it: &Obstacle, id: &ObjectId| {
+            is_renaming && id.is_admission_policy() && !(is_lasting && it.cause.reason == Reason::WebhookUnavailable)
+        };
+        let due = obstacles.iter().flat_map(|it| it.in_the_way.iter().filter(|id| !stays(it, id))).cloned().collect();
         if let Some(wait) = prune::prune_early(p, &due)? {
             return Ok(Progress::waiting(format!("{cause}; {wait}")));
         }
