@@ -98,18 +98,21 @@ impl WatchSet {
         self.0.iter().map(|(kind, watch)| (kind.clone(), watch.endpoint.resource.api_version.clone())).collect()
     }
 
-    /// Starts watches, and waits for their lists. A kind that is not served gets none.
+    /// Starts watches, and waits for their lists. A kind that is not served gets none, and one that fails costs no
+    /// other its watch.
     pub async fn watch(
         &mut self,
         kinds: &BTreeSet<Kind>,
         discovery: &Discovery,
         all: &Watches,
     ) -> Result<(), DeployError> {
-        let mut started = Vec::new();
+        let (mut started, mut result) = (Vec::new(), Ok(()));
         for kind in kinds {
-            started.extend(discovery.find_any_version(kind).await?.map(|(endpoint, _)| (kind, all.of(endpoint))));
+            match discovery.find_any_version(kind).await {
+                Ok(found) => started.extend(found.map(|(endpoint, _)| (kind, all.of(endpoint)))),
+                Err(error) => result = result.and(Err(error)),
+            }
         }
-        let mut result = Ok(());
         for (kind, watch) in started {
             match watch.cache.listed().await {
                 Ok(()) => drop(self.0.insert(kind.clone(), watch)),
