@@ -1,7 +1,8 @@
 //! Reads the agent's records and the live objects, and asks the server what an apply would do. It changes nothing.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use bundle_model::{
     api::BundleDeployment,
     cause::Reason,
@@ -21,13 +22,15 @@ use crate::{
     controllers::deploy::{self, Discovery, Redactor},
     daemon::{AGENT_NAME, WORKSPACE},
     runtime::{
-        client::{Effect, Key, Kube},
+        client::{ApiError, Effect, Endpoint, Key, Kube},
         masking,
     },
 };
 
 /// Objects that are asked about at once.
 pub const CONCURRENCY: usize = 16;
+const CONFLICT_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(5);
 
 pub struct Examiner {
     pub kube: Kube,
@@ -112,7 +115,7 @@ impl Examiner {
     pub async fn predict(&self, manifest: &Manifest, desired: &Value, mask: Mask<'_>) -> Result<DryRun, CliError> {
         let describe = |error| self.redactor.request_error(mask, &manifest.id, error).message;
         let Some((endpoint, _)) = self.discovery.find(&manifest.kind()).await? else { return Ok(DryRun::Unknown) };
-        match deploy::apply(&endpoint, desired.clone(), "", Effect::DryRun).await {
+        match try_apply(&endpoint, desired).await {
             Ok(prediction) => Ok(DryRun::Predicted(prediction)),
             Err(error) if error.is_not_found() || error.is_unauthorized() => Ok(DryRun::Unknown),
             Err(error) if error.is_refusal() || Reason::of_refusal(&error.to_string()).is_some() => {
@@ -121,4 +124,10 @@ impl Examiner {
             Err(error) => Err(CliError::failed(format!("{}: {}", manifest.id, describe(error)), "Try again.")),
         }
     }
+}
+
+/// A dry run. An object with repeated keys is read and then replaced, and may change in between.
+pub async fn try_apply(endpoint: &Endpoint, desired: &Value) -> Result<Value, ApiError> {
+    let dry_run = || deploy::apply(endpoint, desired.clone(), "", Effect::DryRun);
+    dry_run.retry(CONFLICT_RETRIES).when(ApiError::is_conflict).await
 }

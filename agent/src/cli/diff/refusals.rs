@@ -10,9 +10,11 @@ use serde_json::Value;
 
 use super::report::BundlePreview;
 use crate::{
-    cli::{CliError, examiner::Examiner},
-    controllers::deploy::{DeployError, apply},
-    runtime::client::Effect,
+    cli::{
+        CliError,
+        examiner::{Examiner, try_apply},
+    },
+    controllers::deploy::DeployError,
 };
 
 pub struct Refusal {
@@ -57,6 +59,6 @@ pub async fn reconsider(
 /// Why the server refuses, if it does.
 async fn dry_run(examiner: &Examiner, manifest: Manifest) -> Result<Option<Cause>, CliError> {
     let Some((endpoint, _)) = examiner.discovery.find(&manifest.kind()).await? else { return Ok(None) };
-    let error = apply(&endpoint, manifest.body, "", Effect::DryRun).await.err().map(DeployError::from);
+    let error = try_apply(&endpoint, &manifest.body).await.err().map(DeployError::from);
     Ok(error.map(|error| Cause::new(error.reason(), "").refused_with(&error.to_string())))
 }
