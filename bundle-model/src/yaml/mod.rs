@@ -7,6 +7,7 @@
 mod budget;
 mod error;
 mod locate;
+mod ordered;
 mod outline;
 mod scalar;
 
@@ -20,6 +21,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::{
     budget::{MemoryBudget, content_size, height, whole_size},
+    ordered::{Node, ordered_documents},
     outline::{Outline, Trace},
 };
 
