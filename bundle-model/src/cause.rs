@@ -22,6 +22,8 @@ pub enum Reason {
     InvalidSpec,
     /// A Secret or ConfigMap with Helm values is missing or malformed.
     InputFailed,
+    /// A file that SOPS has encrypted cannot be decrypted.
+    DecryptionFailed,
     RenderFailed,
     KindNotServed,
     /// The API server rejects the object, or the object belongs to someone else.

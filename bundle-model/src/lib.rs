@@ -48,7 +48,7 @@ pub mod replacement;
 pub mod rollout;
 pub mod schema;
 pub mod secret_words;
-mod sops;
+pub mod sops;
 pub mod source;
 mod state;
 pub mod status;

@@ -1094,6 +1094,26 @@ spec:
                 description: Whether to create the release namespace. True if unset.
                 nullable: true
                 type: boolean
+              decryption:
+                description: How files that SOPS has encrypted are decrypted.
+                properties:
+                  ignoreMAC:
+                    description: Accept a file whose unencrypted parts were edited without SOPS.
+                    type: boolean
+                  secretRef:
+                    description: >-
+                      A Secret of the cluster whose entries named *.agekey hold age keys. It is read
+                      as the bundle's account.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        type: string
+                      namespace:
+                        description: Its namespace. The release namespace if unset.
+                        type: string
+                    type: object
+                type: object
               defaultNamespace:
                 description: The namespace of objects that name none.
                 type: string
@@ -2026,6 +2046,26 @@ spec:
                       description: Whether to create the release namespace. True if unset.
                       nullable: true
                       type: boolean
+                    decryption:
+                      description: How files that SOPS has encrypted are decrypted.
+                      properties:
+                        ignoreMAC:
+                          description: Accept a file whose unencrypted parts were edited without SOPS.
+                          type: boolean
+                        secretRef:
+                          description: >-
+                            A Secret of the cluster whose entries named *.agekey hold age keys. It is read
+                            as the bundle's account.
+                          nullable: true
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace. The release namespace if unset.
+                              type: string
+                          type: object
+                      type: object
                     defaultNamespace:
                       description: The namespace of objects that name none.
                       type: string
@@ -3167,6 +3207,26 @@ spec:
                     description: Whether to create the release namespace. True if unset.
                     nullable: true
                     type: boolean
+                  decryption:
+                    description: How files that SOPS has encrypted are decrypted.
+                    properties:
+                      ignoreMAC:
+                        description: Accept a file whose unencrypted parts were edited without SOPS.
+                        type: boolean
+                      secretRef:
+                        description: >-
+                          A Secret of the cluster whose entries named *.agekey hold age keys. It is read
+                          as the bundle's account.
+                        nullable: true
+                        properties:
+                          name:
+                            description: Its name.
+                            type: string
+                          namespace:
+                            description: Its namespace. The release namespace if unset.
+                            type: string
+                        type: object
+                    type: object
                   defaultNamespace:
                     description: The namespace of objects that name none.
                     type: string
@@ -3744,6 +3804,26 @@ spec:
                     description: Whether to create the release namespace. True if unset.
                     nullable: true
                     type: boolean
+                  decryption:
+                    description: How files that SOPS has encrypted are decrypted.
+                    properties:
+                      ignoreMAC:
+                        description: Accept a file whose unencrypted parts were edited without SOPS.
+                        type: boolean
+                      secretRef:
+                        description: >-
+                          A Secret of the cluster whose entries named *.agekey hold age keys. It is read
+                          as the bundle's account.
+                        nullable: true
+                        properties:
+                          name:
+                            description: Its name.
+                            type: string
+                          namespace:
+                            description: Its namespace. The release namespace if unset.
+                            type: string
+                        type: object
+                    type: object
                   defaultNamespace:
                     description: The namespace of objects that name none.
                     type: string

@@ -47,6 +47,8 @@ api_structs!(
         pub force_sync_generation: i64,
         /// Secrets and ConfigMaps to copy into the release namespace.
         pub downstream_resources: Vec<DownstreamResource>,
+        /// How files that SOPS has encrypted are decrypted.
+        pub decryption: DecryptionOptions,
         /// Options for raw manifests.
         pub yaml: YamlOptions,
         /// Options for kustomize.
@@ -135,6 +137,23 @@ api_structs!(
         pub kind: String,
         /// The object's name.
         pub name: String,
+    }
+
+    /// How files that SOPS has encrypted are decrypted.
+    pub struct DecryptionOptions {
+        /// A Secret of the cluster whose entries named *.agekey hold age keys. It is read as the bundle's account.
+        pub secret_ref: Option<SecretRef>,
+        /// Accept a file whose unencrypted parts were edited without SOPS.
+        #[serde(rename = "ignoreMAC")]
+        pub ignore_mac: bool,
+    }
+
+    /// A Secret of the cluster that the bundle deploys to.
+    pub struct SecretRef {
+        /// Its name.
+        pub name: String,
+        /// Its namespace. The release namespace if unset.
+        pub namespace: String,
     }
 
     /// Options for raw manifests.
@@ -242,6 +261,8 @@ pub(crate) fn customize(mut base: Options, target: &Options) -> Options {
     upsert(&mut base.downstream_resources, &target.downstream_resources, |copy| {
         (copy.kind.to_lowercase(), copy.name.clone())
     });
+    replace(&mut base.decryption.secret_ref, &target.decryption.secret_ref);
+    base.decryption.ignore_mac |= target.decryption.ignore_mac;
     base.keep_resources |= target.keep_resources;
     base.delete_crd_resources |= target.delete_crd_resources;
     base.delete_namespace |= target.delete_namespace;

@@ -1,24 +1,41 @@
-//! Recognises what SOPS has encrypted. Ballast does not decrypt, so the ciphertext would be applied as the password.
+//! Recognises what is still encrypted, so that it is never applied as the password.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};
 
+use super::value::{STAND_IN, START};
 use crate::object::{Lookup, ObjectId};
 
-const START: &str = "ENC[AES256_GCM,data:";
-/// The base64 of as much of that as fills whole groups.
+/// The base64 of as much of [`START`] as fills whole groups.
 const ENCODED_START: &str = "RU5DW0FFUzI1Nl9HQ00sZGF0";
 
-pub const REFUSAL: &str = "it is encrypted with SOPS, which Ballast does not decrypt";
+pub const REFUSAL: &str =
+    "it is encrypted with SOPS, and Ballast decrypts only whole files from Git, with their `sops` section";
 
 /// Whether a document is a whole SOPS file, by the metadata that SOPS adds.
 pub fn is_encrypted(document: &Map<String, Value>) -> bool {
     document.get("sops").is_some_and(|metadata| metadata.text("/mac").starts_with(START))
 }
 
-/// The first encrypted value in an object, unless its kind is one that an operator decrypts, such as SopsSecret.
+/// Whether a kind carries ciphertext on purpose, as SopsSecret does. No built-in kind has that word.
+pub(super) fn is_for_an_operator(kind: &str) -> bool {
+    kind.contains("Sops")
+}
+
+/// Whether a text that stands in for an encrypted one is somewhere in a value, as it is or as base64.
+pub fn has_stand_in(value: &Value) -> bool {
+    let decoded = |text: &str| BASE64_STANDARD.decode(text.replace(['\n', '\r'], "")).unwrap_or_default();
+    match value {
+        Value::String(text) => text.contains(STAND_IN) || String::from_utf8_lossy(&decoded(text)).contains(STAND_IN),
+        Value::Array(items) => items.iter().any(has_stand_in),
+        Value::Object(map) => map.values().any(has_stand_in),
+        _ => false,
+    }
+}
+
+/// The first encrypted value in an object, unless an operator decrypts it.
 pub fn ciphertext_in(id: &ObjectId, object: &Value) -> Option<String> {
-    if id.is_crd() || !id.is_built_in() && id.kind.contains("Sops") {
+    if id.is_crd() || is_for_an_operator(&id.kind) {
         return None;
     }
     let encoded = [&object["binaryData"]].into_iter().chain(id.is_secret().then(|| &object["data"]));

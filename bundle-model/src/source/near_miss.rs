@@ -6,10 +6,11 @@
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
-/// Fleet's keys that Ballast does not act on, and one that only Ballast sets.
-const NEVER_MEANT: [&str; 8] = [
+/// Fleet's keys that Ballast does not act on, one that only Ballast sets, and a common word that is close to `decryption`.
+const NEVER_MEANT: [&str; 9] = [
     "allowedTargetNamespaceSelector",
     "contentsId",
+    "description",
     "helmOpOptions",
     "imageScans",
     "overwrites",
