@@ -25,3 +25,15 @@ pub enum RendererError {
     #[error(transparent)]
     Api(#[from] ApiError),
 }
+
+impl RendererError {
+    /// The message without what it quotes of the rendered text, if it may quote any.
+    pub fn without_quotes(&self) -> Option<String> {
+        match self {
+            Self::Render(error) => error.without_quotes(),
+            Self::Program { program, place: Some(place), .. } => Some(format!("{program} failed in {place}")),
+            Self::Program { program, place: None, .. } => Some(format!("{program} failed")),
+            Self::Prepare { .. } | Self::Api(_) => None,
+        }
+    }
+}

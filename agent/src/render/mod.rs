@@ -4,6 +4,7 @@ mod api_proxy;
 mod error;
 mod kustomize;
 mod limiter;
+mod sources;
 mod tool;
 
 use std::sync::Arc;
@@ -16,9 +17,10 @@ use bundle_model::{
     values::{Input, Inputs},
 };
 use k8s_openapi::apimachinery::pkg::version::Info;
+use serde_json::Value;
 use tokio::process::Command;
 
-pub use self::{api_proxy::SecretReads, error::RendererError, limiter::SLOW};
+pub use self::{api_proxy::SecretReads, error::RendererError, limiter::SLOW, sources::VersionSources};
 use self::{
     api_proxy::{Proxied, ReadOnlyApiProxy, Upstream},
     limiter::RenderLimiter,
@@ -65,9 +67,9 @@ impl Renderer {
         Self { bounds, limiter: RenderLimiter::new(renderers) }
     }
 
-    pub async fn draft(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
+    pub async fn draft(&self, mut plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
         let Output { mut draft, refusal } = if plan.chart.is_none() && plan.kustomization.is_none() {
-            Output { draft: plan.draft, refusal: None }
+            Output { draft: std::mem::take(&mut plan.draft), refusal: None }
         } else {
             if Input::has_secret(job.options) {
                 job.secret_reads.note();
@@ -83,10 +85,11 @@ impl Renderer {
         };
         if job.secret_reads.any() {
             draft.is_sensitive = true;
-            let values = job.inputs.public(&job.options.values);
-            draft.generated_keys = GeneratedKeys::of(&draft.manifests, &plan.files, &values);
-            draft.secret_words = SecretWords::of(&draft.manifests, &plan.files, &values, &job.release.to_string());
+            let (files, values) = (plan.public_files(), job.inputs.public(&job.options.values));
+            draft.generated_keys = GeneratedKeys::of(&draft.manifests, &files, &values);
+            draft.secret_words = SecretWords::of(&draft.manifests, &files, &values, &job.release.to_string());
         }
+        draft.found_nothing &= plan.decryption.incomplete.is_empty();
         draft.review_marks()?;
         draft.manifests.extend_from_slice(&job.inputs.copies);
         Ok(Output { draft, refusal })
@@ -94,12 +97,15 @@ impl Renderer {
 
     async fn run(&self, plan: Plan, job: Job<'_>) -> Result<Output, RendererError> {
         let mentions_lookup = plan.mentions_lookup();
-        let api_use = Arc::new(ApiUse::of(&plan, &job.inputs.over(&job.options.values).into()));
+        let from_git = plan.decryption.values.clone().unwrap_or_else(|| job.inputs.public(&job.options.values));
+        let values = Value::from(job.inputs.over(from_git));
+        let api_use = Arc::new(ApiUse::of(&plan, &values));
         let Plan { files, mut draft, chart, skips_schema, kustomization, .. } = plan;
         let mut refusal = None;
         if let Some(folder) = &chart {
             let tool = Tool::prepare("helm", files.clone(), self.bounds).await?;
-            let mut output = Helm { tool, folder, skips_schema, mentions_lookup, api_use, job }.render().await?;
+            let mut output =
+                Helm { tool, folder, skips_schema, mentions_lookup, api_use, values, job }.render().await?;
             output.draft.review_chart(&files, folder);
             draft.absorb(output.draft);
             refusal = output.refusal;
@@ -119,6 +125,7 @@ struct Helm<'a> {
     skips_schema: bool,
     mentions_lookup: bool,
     api_use: Arc<ApiUse>,
+    values: Value,
     job: Job<'a>,
 }
 
@@ -208,8 +215,7 @@ impl Helm<'_> {
     }
 
     async fn run(&self, command: Command) -> Result<RawRender, RendererError> {
-        let values = self.job.inputs.over(&self.job.options.values);
-        let output = self.tool.run(command, bundle_model::yaml::to_yaml_safe_json(&values.into()).as_bytes()).await?;
+        let output = self.tool.run(command, bundle_model::yaml::to_yaml_safe_json(&self.values).as_bytes()).await?;
         Ok(off_thread(move || render::from_helm(&output)).await?)
     }
 }

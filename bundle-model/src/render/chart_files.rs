@@ -6,6 +6,7 @@ use crate::{
     chart,
     content::Files,
     manifest::{ManifestError, Problem},
+    object::Lookup,
     path, sops, yaml,
 };
 
@@ -18,14 +19,15 @@ pub(super) fn prepare(files: &mut Files, folder: &str) -> Result<(), RenderError
     refuse_encrypted_values(files, folder)
 }
 
-/// Refuses SOPS-encrypted values files before the render, since a template may transform a value past detection.
+/// Refuses values files that are still encrypted before the render, since a template may transform a value past detection.
 fn refuse_encrypted_values(files: &Files, folder: &str) -> Result<(), RenderError> {
     for (name, bytes) in files.below(folder).filter(|(name, _)| path::split(name).1 == "values.yaml" && is_source(name))
     {
         let may_be = String::from_utf8_lossy(bytes).contains("sops");
         let documents = if may_be { yaml::documents(bytes).unwrap_or_default() } else { Vec::new() };
-        if documents.iter().filter_map(|document| document.value.as_object()).any(sops::is_encrypted) {
-            return Err(ManifestError { origin: name.into(), problem: Problem::Encrypted(String::new()) }.into());
+        if let Some(encrypted) = documents.iter().find(|it| it.value.as_object().is_some_and(sops::is_encrypted)) {
+            let problem = Problem::Encrypted(encrypted.value.text("/sops/mac").into());
+            return Err(ManifestError { origin: name.into(), problem }.into());
         }
     }
     Ok(())

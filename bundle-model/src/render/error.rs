@@ -29,6 +29,7 @@ pub enum RenderError {
         cause: Cause,
         hint: &'static str,
     },
+    Decryption(Cause),
     Content(#[from] ContentError),
     Yaml {
         file: String,
@@ -95,7 +96,7 @@ impl RenderError {
             Self::NotPulled => {
                 say(&"the chart is not among the bundle's files; only a GitRepo downloads and unpacks charts")
             }
-            Self::Source { cause, .. } => cause.clone(),
+            Self::Source { cause, .. } | Self::Decryption(cause) => cause.clone(),
             Self::Content(cause) => say(cause),
             Self::Yaml { file, line, problem } => say(problem).in_place(Place::new(file, *line)),
             Self::Output { file, line, problem } => {
@@ -149,6 +150,7 @@ impl RenderError {
             | Self::ChartSource(_)
             | Self::NotPulled
             | Self::Source { .. }
+            | Self::Decryption(_)
             | Self::Content(_)
             | Self::Yaml { .. }
             | Self::Output { .. }

@@ -17,7 +17,9 @@ use crate::{
     content::Files,
     manifest::{ManifestError, Problem},
     object::Kind,
-    path, yaml,
+    path,
+    sops::{Decryption, Sources},
+    yaml::{self, Problem as YamlProblem},
 };
 
 /// The folder of the chart that is made of a plain bundle's `templates/`.
@@ -37,16 +39,17 @@ pub struct Plan {
     pub kustomization: Option<Kustomization>,
     /// The kinds of the running version, for when their API cannot name them. The caller fills it in.
     pub deployed_kinds: BTreeSet<Kind>,
+    pub decryption: Decryption,
 }
 
 impl Plan {
     /// A chart or kustomization that the options name must exist: falling back to raw would deploy something else.
-    pub fn of(bundle: &str, commit: &str, content: Files, options: &Options) -> Result<Self, RenderError> {
+    pub fn of(bundle: &str, commit: &str, sources: impl Into<Sources>, options: &Options) -> Result<Self, RenderError> {
         if !options.values_error.is_empty() {
             return Err(RenderError::Values(options.values_error.clone()));
         }
         HelmRelease::of(bundle, options).check()?;
-        let (files, root) = content.into_layout();
+        let Sources { files, root, decryption } = sources.into();
         let find = |option, named: &str, file: &str, is_in: &dyn Fn(&str) -> bool| {
             let outside = || RenderError::bad_option(option, named, "a folder inside the repository");
             let folder = path::resolve(&root, named).ok_or_else(outside)?;
@@ -76,17 +79,9 @@ impl Plan {
             skips_schema,
             kustomization,
             deployed_kinds: BTreeSet::new(),
+            decryption,
         };
-        if plan.chart.is_none() && plan.kustomization.is_none() {
-            plan.read_raw(&root, options, bundle, commit)?;
-        } else if !options.yaml.overlays.is_empty() {
-            let note = Cause::warning("yaml.overlays has no effect on a chart or kustomization");
-            plan.draft.notes.push(note.naming(Place::option("yaml.overlays")));
-        }
-        if let Some(folder) = &plan.chart {
-            chart_files::prepare(&mut plan.files, folder)?;
-        }
-        plan.transcode_kustomized();
+        plan.prepare(&root, options, bundle, commit).map_err(|error| plan.trace_ciphertext(error))?;
         if let Some(schema) =
             plan.chart.as_ref().filter(|_| !skips_schema).and_then(|at| chart::outward_schema(&plan.files, at))
         {
@@ -96,21 +91,51 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Makes UTF-8 of the UTF-16 files that kustomize parses. What it only copies into an object stays byte for byte.
-    fn transcode_kustomized(&mut self) {
-        let parsed = Usage::of(&self.files, self.kustomization.iter().map(|it| it.folder.clone())).parsed;
-        self.files.rewrite(|name, bytes| parsed.contains(name).then(|| yaml::from_utf16(bytes))?);
+    fn prepare(&mut self, root: &str, options: &Options, bundle: &str, commit: &str) -> Result<(), RenderError> {
+        if self.chart.is_none() && self.kustomization.is_none() {
+            self.read_raw(root, options, bundle, commit)?;
+        } else if !options.yaml.overlays.is_empty() {
+            let note = Cause::warning("yaml.overlays has no effect on a chart or kustomization");
+            self.draft.notes.push(note.naming(Place::option("yaml.overlays")));
+        }
+        if let Some(folder) = &self.chart {
+            chart_files::prepare(&mut self.files, folder)?;
+        }
+        let usage = Usage::of(&self.files, self.kustomization.iter().map(|it| it.folder.clone()));
+        // Kustomize would stumble over the ciphertext, and not say so.
+        if let Some(cause) = usage.files.iter().find_map(|file| self.decryption.failure_of(file)) {
+            return Err(RenderError::Decryption(cause));
+        }
+        // What kustomize only copies into an object stays byte for byte.
+        self.files.rewrite(|name, bytes| usage.parsed.contains(name).then(|| yaml::from_utf16(bytes))?);
+        Ok(())
     }
 
-    /// Points an error about an encrypted value at the file that holds the value, and not the one that used it.
+    /// Points an error about an encrypted value at the file that holds the value, and says why that was not decrypted.
     pub fn trace_ciphertext(&self, mut error: RenderError) -> RenderError {
-        if let RenderError::Manifest(ManifestError { origin, problem: Problem::Encrypted(ciphertext) }) = &mut error
-            && let Some((name, _)) =
-                self.files.iter().find(|(_, bytes)| String::from_utf8_lossy(bytes).contains(&**ciphertext))
-        {
-            *origin = name.into();
+        let failure = match &mut error {
+            RenderError::Manifest(ManifestError { origin, problem: Problem::Encrypted(ciphertext) }) => {
+                let has_it = |(_, bytes): &(&str, &[u8])| String::from_utf8_lossy(bytes).contains(&**ciphertext);
+                if let Some((name, _)) = self.files.iter().find(has_it) {
+                    *origin = name.into();
+                }
+                self.decryption.failure_for(ciphertext)
+            }
+            RenderError::Yaml { file, problem: YamlProblem::Encrypted, .. } => self.decryption.failure_of(file),
+            _ => None,
+        };
+        failure.map_or(error, RenderError::Decryption)
+    }
+
+    /// The files as anyone can read them who can read the repository.
+    pub fn public_files(&self) -> Files {
+        let mut originals = self.decryption.originals.clone();
+        if originals.is_empty() {
+            return self.files.clone();
         }
-        error
+        // A fault leaves fewer files, so that more is masked.
+        self.chart.iter().for_each(|folder| drop(chart::unpack_dependencies(&mut originals, folder)));
+        originals
     }
 
     /// Whether its chart may read the cluster at all, going by its text alone.

@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use serde_json::Value;
+
 use super::built_in::KNOWN_MINOR;
 use crate::{
+    sops,
     text::clip,
     yaml::{Segment, dotted},
 };
@@ -90,6 +93,15 @@ pub enum KindProblem {
 }
 
 impl Fault {
+    /// Whether it is only that the stand-in for an encrypted value breaks a rule.
+    pub fn is_of_stand_in(&self, object: &Value) -> bool {
+        let value = self.path.iter().fold(object, |parent, segment| match segment {
+            Segment::Key(key) => &parent[key],
+            Segment::Index(index) => &parent[index],
+        });
+        matches!(self.problem, Problem::Value { .. }) && value.is_string() && sops::has_stand_in(value)
+    }
+
     /// What to do about it.
     pub fn hint(&self) -> String {
         let hint = match &self.problem {

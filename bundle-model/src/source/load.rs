@@ -236,7 +236,8 @@ impl Loader<'_> {
             for named in std::mem::take(&mut options.helm.values_files) {
                 let file = self.named_file(folder, &named, "helm.valuesFiles")?;
                 let bad = |error| ScanError::Yaml { path: file.path.clone(), error };
-                merge_maps(&mut options.helm.values, &values::parse(&self.read_options(&file)?).map_err(bad)?);
+                let values = values::parse_file(&file.path, &self.read_options(&file)?).map_err(bad)?;
+                merge_maps(&mut options.helm.values, &values);
                 used.insert(file.path);
             }
         }

@@ -181,9 +181,9 @@ impl Inputs {
         merged(values.clone(), &self.sent)
     }
 
-    /// The values that Helm is given.
-    pub fn over(&self, values: &Map<String, Value>) -> Map<String, Value> {
-        merged(self.public(values), &self.values)
+    /// The values that Helm is given, from the [`Self::public`] ones once those are decrypted.
+    pub fn over(&self, values: Map<String, Value>) -> Map<String, Value> {
+        merged(values, &self.values)
     }
 
     /// A digest of the `valuesFrom` values, which the deployment ID does not cover. It is of the parsed values, so

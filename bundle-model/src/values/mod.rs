@@ -23,10 +23,23 @@ use crate::{
 
 /// The first document of a file of values. The error never quotes the file.
 pub fn parse(bytes: &[u8]) -> Result<Map<String, Value>, YamlError> {
-    let Some(Document { value, line }) = yaml::documents(bytes)?.into_iter().next() else { return Ok(Map::new()) };
-    match value {
-        Value::Object(values) if sops::is_encrypted(&values) => Err(YamlError { line, problem: Problem::Encrypted }),
-        Value::Object(values) => Ok(values),
-        _ => Err(YamlError { line, problem: Problem::NotValues }),
+    match first_mapping(bytes)? {
+        (line, values) if sops::is_encrypted(&values) => Err(YamlError { line, problem: Problem::Encrypted }),
+        (_, values) => Ok(values),
+    }
+}
+
+/// The same for a file of `helm.valuesFiles`, which may be encrypted.
+pub(crate) fn parse_file(path: &str, bytes: &[u8]) -> Result<Map<String, Value>, YamlError> {
+    let (_, mut values) = first_mapping(bytes)?;
+    sops::carry(path, bytes, &mut values);
+    Ok(values)
+}
+
+fn first_mapping(bytes: &[u8]) -> Result<(usize, Map<String, Value>), YamlError> {
+    match yaml::documents(bytes)?.into_iter().next() {
+        None => Ok((1, Map::new())),
+        Some(Document { value: Value::Object(values), line }) => Ok((line, values)),
+        Some(Document { line, .. }) => Err(YamlError { line, problem: Problem::NotValues }),
     }
 }

@@ -11,7 +11,10 @@ use bundle_model::{
 
 use crate::{
     render::RendererError,
-    runtime::{client::ApiError, queue::ReconcileError},
+    runtime::{
+        client::{ApiError, Key},
+        queue::ReconcileError,
+    },
     storage::blobs::ReadError,
 };
 
@@ -29,7 +32,9 @@ pub enum DeployError {
     Input(#[from] InputError),
     #[error("{input}: {cause}")]
     ReadInput { input: Input, cause: ApiError },
-    #[error("helm.valuesFrom: {0}")]
+    #[error("cannot read the keys in the Secret {secret}: {cause}")]
+    ReadKeys { secret: Key, cause: ApiError },
+    #[error("cannot watch a Secret or ConfigMap that the bundle reads: {0}")]
     WatchInput(String),
     #[error("cannot store the render: {0}")]
     StoreRender(#[from] BlobError),
@@ -70,12 +75,15 @@ impl DeployError {
             | Self::Discovery { .. }
             | Self::Impact { .. }
             | Self::ReadInput { .. }
+            | Self::ReadKeys { .. }
             | Self::Watch { .. }
             | Self::WatchInput(_)
             | Self::ReadContent(ReadError::Api(_))
             | Self::ReadRender(ReadError::Api(_))
             | Self::Renderer(RendererError::Api(_) | RendererError::Prepare { .. }) => Reason::Unavailable,
             Self::Render(RenderError::UnknownKind { .. }) => Reason::KindNotServed,
+            Self::Render(RenderError::Decryption(_))
+            | Self::Renderer(RendererError::Render(RenderError::Decryption(_))) => Reason::DecryptionFailed,
             Self::Render(_) | Self::Renderer(_) => Reason::RenderFailed,
             Self::ReadContent(ReadError::Missing(_)) | Self::ReadRender(ReadError::Missing(_)) => Reason::RecordMissing,
             Self::ReadContent(_)

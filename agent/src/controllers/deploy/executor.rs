@@ -50,6 +50,7 @@ pub struct Executor<'a> {
     drift_redactor: Redactor,
     /// The connection for every request on the bundle's behalf.
     tenant: Result<Kube, Cause>,
+    is_tenant: bool,
     stored: Option<Arc<Stored>>,
 }
 
@@ -60,6 +61,7 @@ impl<'a> Executor<'a> {
         let user = context.agent.user_for(&deployment.spec.options, has_account);
         watches.drop_broken(&context.discovery);
         Self {
+            is_tenant: !matches!(user, Ok(None)),
             tenant: user
                 .map(|user| context.kube.acting_as(user))
                 .map_err(|error| Cause::new(Reason::InvalidSpec, error)),
@@ -166,7 +168,7 @@ impl<'a> Executor<'a> {
     }
 
     pub fn version(&self) -> Version<'_> {
-        Version { context: self.context, deployment: self.deployment, bundle: &self.bundle }
+        Version { context: self.context, deployment: self.deployment, bundle: &self.bundle, is_tenant: self.is_tenant }
     }
 
     /// The bundle's endpoint for a kind, in any version that is served.

@@ -12,6 +12,7 @@ mod discovery;
 mod error;
 mod executor;
 mod impact;
+mod keys;
 mod namespace;
 mod reconcile;
 mod redactor;

@@ -10,7 +10,7 @@ use bundle_model::{
         planner::{MAX_STEPS, Memory, Observed, Outcome, Plan, State, plan},
     },
     status::status_debounce,
-    values::{Input, Versions},
+    values::{Input, InputKind, Origin, Versions},
 };
 use tracing::{info, warn};
 
@@ -59,7 +59,7 @@ pub async fn reconcile(
     let deployment = &*deployment.map_err(cause_of)?;
     let mut executor = Executor::new(context, deployment, &mut tracked.watches);
     if !is_deleted(deployment) {
-        match follow_inputs(&executor, &mut tracked.inputs).await {
+        match follow_inputs(&executor, &tracked.memory, &mut tracked.inputs).await {
             Ok(versions) => observed.input_versions = versions,
             Err(error) => observed.input_failure = Some(error.into()),
         }
@@ -124,8 +124,19 @@ fn observe_and_plan(executor: &Executor<'_>, observed: &mut Observed, state: &mu
     plan(&context, observed, state, time())
 }
 
-async fn follow_inputs(executor: &Executor<'_>, following: &mut Following<String>) -> Result<Versions, DeployError> {
-    let inputs = Input::in_cluster(&executor.deployment.spec.options)?;
+/// The Secrets with keys are followed only after a failure to decrypt, so that other bundles cost no watch. Following them
+/// changes the versions, so the bundle is tried once more, and no change to them is missed.
+async fn follow_inputs(
+    executor: &Executor<'_>,
+    memory: &Memory,
+    following: &mut Following<String>,
+) -> Result<Versions, DeployError> {
+    let mut inputs = Input::in_cluster(&executor.deployment.spec.options)?;
+    if memory.awaits_keys() {
+        let input =
+            |Key { namespace, name }| Input { kind: InputKind::Secret, origin: Origin::Namespace(namespace), name };
+        inputs.extend(executor.version().key_secrets().into_iter().map(input));
+    }
     executor.context.inputs.follow(inputs, "", &executor.bundle, following).await.map_err(DeployError::WatchInput)
 }
 

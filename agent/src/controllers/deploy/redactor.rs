@@ -4,10 +4,7 @@ use bundle_model::{cause::Cause, mask::Mask, object::ObjectId, text::clip};
 use parking_lot::Mutex;
 
 use super::error::DeployError;
-use crate::{
-    render::{RendererError, SecretReads},
-    runtime::client::ApiError,
-};
+use crate::{render::SecretReads, runtime::client::ApiError};
 
 const MAX_KEPT: usize = 10;
 const MAX_LENGTH: usize = 8192;
@@ -38,11 +35,8 @@ impl Redactor {
     pub fn render_error(&self, error: DeployError, secret_reads: &SecretReads) -> Cause {
         let without_quotes = match &error {
             _ if !secret_reads.any() => None,
-            DeployError::Render(error) | DeployError::Renderer(RendererError::Render(error)) => error.without_quotes(),
-            DeployError::Renderer(RendererError::Program { program, place, .. }) => Some(format!(
-                "{program} failed{}",
-                place.as_ref().map(|place| format!(" in {place}")).unwrap_or_default()
-            )),
+            DeployError::Render(error) => error.without_quotes(),
+            DeployError::Renderer(error) => error.without_quotes(),
             _ => None,
         };
         match without_quotes.and_then(|shown| self.withhold(&shown, &error.to_string())) {

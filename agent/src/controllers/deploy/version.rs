@@ -14,14 +14,15 @@ use bundle_model::{
     mask::GeneratedKeys,
     render::{Plan, Rendered},
     secret_words::SecretWords,
+    sops::Keys,
     targeting::content_name,
     values::{Input, Inputs},
 };
 use tracing::info;
 
-use super::{context::Context, error::DeployError, redactor::Redactor, render::BundleRenderer};
+use super::{context::Context, error::DeployError, keys::read_keys, redactor::Redactor, render::BundleRenderer};
 use crate::{
-    render::{SLOW, SecretReads},
+    render::{SLOW, SecretReads, VersionSources},
     runtime::{
         client::{ApiError, Key, Kube},
         off_thread,
@@ -37,6 +38,8 @@ pub struct Version<'a> {
     pub context: &'a Context,
     pub deployment: &'a BundleDeployment,
     pub bundle: &'a str,
+    /// It acts as a ServiceAccount.
+    pub is_tenant: bool,
 }
 
 impl Version<'_> {
@@ -54,9 +57,15 @@ impl Version<'_> {
             (&self.deployment.spec.options, &state.inventory, &SecretReads::default());
         let renderer =
             BundleRenderer { renderer, discovery, kube: tenant, bundle: self.bundle, options, inventory, secret_reads };
-        let (plan, inputs) = (self.plan().await?, state.inputs.clone().unwrap_or_default());
+        let render = async {
+            let (bundle, commit, inputs) = (self.bundle, self.commit(), &state.inputs.clone().unwrap_or_default());
+            let files = self.files().await?;
+            let sources = VersionSources { bundle, commit, files, options, inputs, allows_stand_ins: false };
+            let plan = sources.plan(read_keys(tenant, &self.key_secrets()), secret_reads).await?;
+            renderer.render(plan, inputs).await
+        };
         let mut render = tokio::select! {
-            render = renderer.render(plan, &inputs) => render.map_err(|error| redactor.render_error(error, secret_reads))?,
+            render = render => render.map_err(|error| redactor.render_error(error, secret_reads))?,
             () = self.slow_and_unwanted() => return Err(DeployError::Superseded.into()),
         };
         if let Render::Objects { rendered, name, .. } = &mut render {
@@ -72,7 +81,8 @@ impl Version<'_> {
         if is_unknown
             && inventory.deployment_id == self.deployment.spec.deployment_id
             && inventory.undone.is_none()
-            && let Ok(plan) = self.plan().await
+            && let Ok(files) = self.files().await
+            && let Ok(plan) = Plan::of(self.bundle, self.commit(), files, &self.deployment.spec.options)
         {
             let is_sensitive = Input::has_secret(&self.deployment.spec.options.helm) || plan.mentions_lookup();
             if is_sensitive {
@@ -96,16 +106,23 @@ impl Version<'_> {
         self.context.upstream.deployments.until_entry(&Key::of(self.deployment), has_moved_on).await;
     }
 
-    async fn plan(&self) -> Result<Plan, DeployError> {
+    pub fn key_secrets(&self) -> Vec<Key> {
+        let secrets = Keys::secrets_for(&self.deployment.spec.options, &self.context.agent.namespace, self.is_tenant);
+        secrets.into_iter().map(|(namespace, name)| Key::new(namespace, name)).collect()
+    }
+
+    fn commit(&self) -> &str {
+        self.deployment.label(keys::COMMIT)
+    }
+
+    async fn files(&self) -> Result<Files, DeployError> {
         let (upstream, spec) = (&self.context.upstream, &self.deployment.spec);
         let workspace =
             Some(self.deployment.label(keys::BUNDLE_NAMESPACE)).filter(|it| !it.is_empty() && !upstream.is_mirror);
         let content = Key::new(workspace.unwrap_or(&upstream.cluster_namespace), content_name(&spec.deployment_id));
         let archive =
             blobs::read(&self.context.kube, BlobKind::Content, &content).await.map_err(DeployError::ReadContent)?;
-        let (bundle, commit) = (self.bundle.to_owned(), self.deployment.label(keys::COMMIT).to_owned());
-        let options = spec.options.clone();
-        off_thread(move || Ok(Plan::of(&bundle, &commit, Files::from_archive(&archive)?, &options)?)).await
+        Ok(off_thread(move || Files::from_archive(&archive)).await?)
     }
 
     pub async fn store_render(&self, rendered: Arc<Rendered>, inventory: &Inventory) -> Result<String, DeployError> {

@@ -34,6 +34,13 @@ pub struct Memory {
     pub(super) last_seen_starting: Time,
 }
 
+impl Memory {
+    /// Whether a change to the bundle's keys may mend its last failure.
+    pub fn awaits_keys(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.cause.reason == Reason::DecryptionFailed)
+    }
+}
+
 /// The attempts to correct one object's drift.
 pub(super) struct Correction {
     pub attempts: u32,

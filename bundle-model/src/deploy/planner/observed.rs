@@ -27,7 +27,7 @@ pub struct Observed {
     pub late_binding_classes: BTreeSet<String>,
     /// Whether the render that the inventory names is stored.
     pub has_render: bool,
-    /// Of the Secrets and ConfigMaps that `valuesFrom` names.
+    /// Of the Secrets and ConfigMaps that `valuesFrom` names, and of the Secrets with keys while those do not fit.
     pub input_versions: Versions,
     /// Why those cannot be watched.
     pub input_failure: Option<Cause>,
