@@ -2,6 +2,7 @@
 //! sense of it, and prints through a [`terminal::Page`].
 
 mod add;
+mod age_keys;
 mod chart_access;
 mod checkout;
 mod cluster;
@@ -146,8 +147,8 @@ impl Operation {
     async fn run(self, connection: &Connection) -> Result<Verdict, CliError> {
         let done = match self {
             Self::Drift(arguments) => return arguments.run(&connection.open().await?).await,
-            Self::Diff(arguments) => return arguments.run(&connection.open().await?).await,
-            Self::Validate(arguments) => return arguments.run().await,
+            Self::Diff(arguments) => return Box::pin(arguments.run(&connection.open().await?)).await,
+            Self::Validate(arguments) => return Box::pin(arguments.run()).await,
             Self::Install(arguments) => arguments.run(connection).await,
             Self::Uninstall(arguments) => arguments.run(connection).await,
             Self::Add(arguments) => arguments.run(&connection.open().await?).await,

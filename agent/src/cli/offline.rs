@@ -11,20 +11,21 @@ use bundle_model::{
     cause::{Cause, Place},
     content::Files,
     names,
-    render::{DefinedScopes, HelmRelease, Plan, RawRender, RenderError, Rendered},
+    render::{DefinedScopes, HelmRelease, RawRender, RenderError, Rendered},
     schema::defined_scopes,
+    sops::{DecryptError, Decryption},
     source::{self, Loaded, ScanError, Scope},
     support,
     values::{self, Input, Inputs},
 };
 use clap::Args;
 
-use super::{CliError, chart_access};
+use super::{CliError, age_keys::callers_keys, chart_access};
 use crate::{
     daemon::WORKSPACE,
     fetch::WorkingTree,
     flags::{dns_label, label},
-    render::{Job, Renderer, RendererError, SecretReads, View},
+    render::{Job, Renderer, RendererError, SecretReads, VersionSources, View},
     runtime::process::Bounds,
 };
 
@@ -93,7 +94,7 @@ pub struct Workbench<'a> {
     arguments: &'a Arguments,
 }
 
-/// What only a cluster could tell a render.
+/// What only a cluster could tell a render, or someone who has a key.
 #[derive(derive_more::Display)]
 pub enum BlindSpot {
     #[display("{_0} is left out, since there is no cluster")]
@@ -103,6 +104,18 @@ pub enum BlindSpot {
     Lookup(String),
     #[display("only the cluster knows whether these kinds have a namespace: {}", _0.join(", "))]
     Scopes(Vec<String>),
+    #[display("{file}: {}: {cause}", if *is_incomplete { "its objects are left out" } else { "its values are stand-ins" })]
+    Encrypted { file: String, cause: DecryptError, is_incomplete: bool },
+}
+
+impl BlindSpot {
+    pub fn of_decryption(decryption: &Decryption) -> impl Iterator<Item = Self> {
+        decryption.stand_ins.iter().map(|(file, cause)| Self::Encrypted {
+            file: file.clone(),
+            cause: cause.clone(),
+            is_incomplete: decryption.incomplete.contains(file),
+        })
+    }
 }
 
 impl Arguments {
@@ -153,9 +166,9 @@ impl Workbench<'_> {
 
     /// The first half of a render. All bundles are drafted before any is finished, since one may have another's CRDs.
     pub async fn draft(&self, bundle: &str, archive: &[u8], options: &Options) -> Draft {
-        let mut blind_spots = Vec::new();
-        let raw = self.run_renderers(bundle, archive, options, &mut blind_spots).await;
-        Draft { bundle: bundle.into(), options: options.clone(), raw, blind_spots }
+        let (mut blind_spots, mut is_decrypted) = (Vec::new(), false);
+        let raw = self.run_renderers(bundle, archive, options, &mut blind_spots, &mut is_decrypted).await;
+        Draft { bundle: bundle.into(), options: options.clone(), is_decrypted, raw, blind_spots }
     }
 
     pub fn scopes_for<'d>(&self, drafts: impl Iterator<Item = &'d Draft>) -> DefinedScopes {
@@ -169,6 +182,7 @@ impl Workbench<'_> {
         archive: &[u8],
         options: &Options,
         blind_spots: &mut Vec<BlindSpot>,
+        is_decrypted: &mut bool,
     ) -> Result<RawRender, RendererError> {
         let invalid = |option| move |cause| RenderError::Inputs { option, cause: Box::new(cause) };
         let inputs = [
@@ -177,14 +191,19 @@ impl Workbench<'_> {
         ];
         blind_spots.extend(inputs.into_iter().flatten().map(BlindSpot::Input));
         let files = Files::from_archive(archive).map_err(RenderError::from)?;
-        let plan = Plan::of(bundle, &self.tree.commit, files, options)?;
+        let (commit, inputs, secret_reads) = (&self.tree.commit, &Inputs::default(), &SecretReads::default());
+        let sources = VersionSources { bundle, commit, files, options, inputs, allows_stand_ins: true };
+        let plan = sources.plan::<RendererError>(async { Ok(callers_keys().await) }, secret_reads).await;
+        *is_decrypted = secret_reads.any();
+        let plan = plan?;
+        blind_spots.extend(BlindSpot::of_decryption(&plan.decryption));
         blind_spots.extend(plan.use_of_lookup().map(|file| BlindSpot::Lookup(file.into())));
         let job = Job {
             release: &HelmRelease::of(bundle, options),
             options: &options.helm,
-            inputs: &Inputs::default(),
+            inputs,
             is_upgrade: false,
-            secret_reads: &SecretReads::default(),
+            secret_reads,
             view: View::Offline { kube_version: &self.arguments.kube_version },
         };
         Ok(renderer().draft(plan, job).await?.draft)
@@ -195,6 +214,8 @@ impl Workbench<'_> {
 pub struct Draft {
     bundle: String,
     pub options: Options,
+    /// Whether plaintext went into it.
+    pub is_decrypted: bool,
     raw: Result<RawRender, RendererError>,
     blind_spots: Vec<BlindSpot>,
 }

@@ -26,7 +26,12 @@ use super::{
     offline::{self, BlindSpot, Draft, Workbench},
     terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING, counted},
 };
-use crate::{render::RendererError, runtime::process::ProcessError};
+use crate::{
+    render::RendererError,
+    runtime::{masking, process::ProcessError},
+};
+
+const REVEAL_HINT: &str = "the full text may quote a decrypted value; --reveal shows it";
 
 #[derive(Args)]
 #[command(
@@ -42,6 +47,9 @@ pub struct Arguments {
     /// Do not check the fields of this kind, such as Widget or Widget.example.com; may be repeated
     #[arg(long = "skip-kind", value_name = "KIND")]
     skipped_kinds: Vec<String>,
+    /// Show the errors of bundles whose files were decrypted, which may quote the plaintext
+    #[arg(long)]
+    reveal: bool,
     #[command(flatten)]
     subject: offline::Arguments,
     #[command(flatten)]
@@ -56,6 +64,8 @@ struct Report {
     diagnostics: Vec<Diagnostic>,
     /// The kinds that have no CRD in the tree, each as `Kind.group`.
     unchecked_kinds: BTreeSet<String>,
+    /// The encrypted files for which the caller has no key.
+    undecrypted_files: BTreeSet<String>,
 }
 
 impl Arguments {
@@ -67,6 +77,7 @@ impl Arguments {
             owners: BTreeMap::new(),
             renders: Vec::new(),
             catalog: Catalog::default(),
+            reveals: self.reveal,
             tolerance: Tolerance {
                 kube_version: &self.subject.kube_version,
                 skipped_fields: &self.skipped_fields,
@@ -131,6 +142,7 @@ struct Checker<'a> {
     renders: Vec<Render>,
     catalog: Catalog,
     tolerance: Tolerance<'a>,
+    reveals: bool,
 }
 
 /// One bundle's draft for one target, or why its values cannot be expanded.
@@ -147,6 +159,8 @@ struct Render {
     folders: Vec<String>,
     options: Options,
     left_out: LeftOut,
+    /// It has plaintext, which no message may quote.
+    is_withheld: bool,
     /// The Rollouts, and the objects that a Rollout can name.
     manifests: Vec<Manifest>,
     /// The objects and hooks whose fields are at fault, or have yet to be checked.
@@ -202,6 +216,8 @@ impl Checker<'_> {
                     (rollout.id.to_string(), Place::of_origin(&rollout.origin))
                 };
                 for Finding { reason, message, hint } in folder.check(rollout) {
+                    let (message, hint) =
+                        if render.is_withheld { ("a check fails".into(), REVEAL_HINT.into()) } else { (message, hint) };
                     let cause = Cause::new(reason, format!("{subject}: {message}")).in_place(place.clone());
                     let diagnostic = locator.diagnose(&cause, &hint);
                     found.entry(diagnostic).or_default().push(render.target.clone());
@@ -233,7 +249,7 @@ impl Checker<'_> {
                     self.report.unchecked_kinds.insert(format!("{}.{}", manifest.id.kind, manifest.id.group));
                     Vec::new()
                 });
-                for fault in &faults {
+                for fault in faults.iter().filter(|fault| !fault.is_of_stand_in(&manifest.body)) {
                     let certainty = self.tolerance.judge(fault, render.left_out);
                     diagnostics.extend(certainty.map(|certainty| fields.diagnose(manifest, fault, certainty)));
                 }
@@ -290,11 +306,27 @@ impl Checker<'_> {
         let options = &draft.options.clone();
         let inner_folders = [&options.helm.chart, &options.kustomize.dir];
         locator.folders.extend(inner_folders.into_iter().filter_map(|inner| path::resolve(&bundle.folder, inner)));
-        let mut blind_spots = Vec::new();
-        let (rendered, mut notes) = match draft.finish(scopes, &mut blind_spots) {
+        let (mut blind_spots, is_withheld) = (Vec::new(), draft.is_decrypted && !self.reveals);
+        let outcome = draft.finish(scopes, &mut blind_spots);
+        self.report.undecrypted_files.extend(blind_spots.iter().filter_map(|blind_spot| match blind_spot {
+            BlindSpot::Encrypted { file, .. } => {
+                Some(locator.locate(&Place::new(file, 0)).map_or(file.clone(), |it| it.0))
+            }
+            _ => None,
+        }));
+        let (rendered, mut notes) = match outcome {
             Ok(rendered) => rendered,
-            Err(error) => return vec![diagnose(&locator, &error, &blind_spots)],
+            Err(error) => {
+                let found = diagnose(&locator, &error, &blind_spots);
+                return vec![match error.without_quotes().filter(|_| is_withheld) {
+                    Some(message) => Diagnostic { message, hint: REVEAL_HINT.into(), ..found },
+                    None => found,
+                }];
+            }
         };
+        if is_withheld {
+            masking::set(&bundle.name, rendered.secret_words.clone());
+        }
 
         let mut inventory = Inventory::default();
         inventory.want(&rendered, &Autoscalers::default(), &BTreeMap::new());
@@ -317,6 +349,7 @@ impl Checker<'_> {
             folders: locator.folders,
             options: options.clone(),
             left_out: left_out(options, &blind_spots),
+            is_withheld,
             manifests,
             unsettled,
         });
@@ -358,7 +391,7 @@ fn diagnose(locator: &Locator<'_>, error: &RendererError, blind_spots: &[BlindSp
     locator.diagnose(&cause, hint)
 }
 
-fn draw(page: &mut Page, Report { bundles, renders, diagnostics, unchecked_kinds }: &Report) {
+fn draw(page: &mut Page, Report { bundles, renders, diagnostics, unchecked_kinds, undecrypted_files }: &Report) {
     for Diagnostic { file, line, severity, message, hint, targets, .. } in diagnostics {
         let place = match (file.as_str(), line) {
             ("", _) => String::new(),
@@ -379,6 +412,10 @@ fn draw(page: &mut Page, Report { bundles, renders, diagnostics, unchecked_kinds
     page.blank();
     if !unchecked_kinds.is_empty() {
         let line = format!("Not checked, since the tree has no CRD for them: {}.", unchecked_kinds.iter().join(", "));
+        page.flow("", "  ", &[(FAINT, &line)]);
+    }
+    if !undecrypted_files.is_empty() {
+        let line = format!("Not decrypted, since no key at hand fits: {}.", undecrypted_files.iter().join(", "));
         page.flow("", "  ", &[(FAINT, &line)]);
     }
     let checked = format!(" in {}, rendered for {}.", counted(*bundles, "bundle"), counted(*renders, "target"));

@@ -9,11 +9,14 @@ use bundle_model::{
     },
     manifest::Manifest,
     object::{Lookup, ObjectId},
+    sops::has_stand_in,
 };
 use serde_json::Value;
 
 use super::refusals::Refusal;
 use crate::cli::{CliError, examiner::Examiner};
+
+const NOT_COMPARED: &str = "it may change; without the key, its encrypted values cannot be compared";
 
 pub struct DryRunner<'a> {
     pub examiner: &'a Examiner,
@@ -54,6 +57,9 @@ impl DryRunner<'_> {
             // A chart's definition that another has installed serves as well.
             Err(_) if manifest.chart_crd => return Ok(Judgement::default()),
             Err(denial) => return Ok(Step::fail(manifest, &denial.to_string()).into()),
+        }
+        if has_stand_in(&manifest.body) {
+            return Ok(Step::on(Action::Change, manifest).because(NOT_COMPARED).into());
         }
         // The live object has the values of the version that is deployed, which may be of another bundle.
         let former = live.label(keys::OWNER).and_then(|bundle| self.examiner.inventories.get(bundle));
@@ -105,6 +111,9 @@ impl DryRunner<'_> {
         }
         let mask = self.examiner.mask(id, self.inventory.is_sensitive(), &self.inventory.generated_keys);
         let untried = || Step::create(manifest, mask).because("there was no dry run, so the server may yet refuse it");
+        if has_stand_in(&manifest.body) {
+            return Ok(untried().into());
+        }
         Ok(match self.examiner.predict(manifest, &manifest.body, mask).await? {
             DryRun::Refused { cause, .. } => {
                 self.refused(manifest.clone(), Value::Null, Step::fail(manifest, &cause), Some(untried()))

@@ -7,7 +7,7 @@ use bundle_model::{
     cause::Cause,
     content::Files,
     deploy::{Inventory, planner::Render},
-    render::{HelmRelease, Plan},
+    render::{HelmRelease, RenderError},
     source::{self, History, ScannedBundle, Scope},
     targeting::{HeldRemoval, ValuesSecret, deployment_id, namespace_of, options_for},
     values::{Input, Inputs, copies_of},
@@ -18,9 +18,15 @@ use kube::ResourceExt;
 
 use super::{merge::MergedTree, report::BundlePreview};
 use crate::{
-    cli::{CliError, connection::Session, examiner::Examiner, offline::renderer},
+    cli::{
+        CliError,
+        age_keys::callers_keys,
+        connection::Session,
+        examiner::Examiner,
+        offline::{BlindSpot, renderer},
+    },
     controllers::deploy::{BundleRenderer, DeployError, read_input_objects},
-    render::{Job, SecretReads, View},
+    render::{Job, SecretReads, VersionSources, View},
     runtime::client::Key,
 };
 
@@ -165,8 +171,13 @@ impl Version {
         let (renderer, bundle, options) = (&renderer(), &self.preview.bundle, &self.deployment.spec.options);
         let in_cluster = BundleRenderer { renderer, discovery, kube, bundle, options, inventory, secret_reads };
         let render = async {
-            let plan =
-                Plan::of(bundle, self.deployment.label(keys::COMMIT), Files::from_archive(&self.archive)?, options)?;
+            let (commit, files) = (self.deployment.label(keys::COMMIT), Files::from_archive(&self.archive)?);
+            let sources =
+                VersionSources { bundle, commit, files, options, inputs: &self.inputs, allows_stand_ins: true };
+            let mut plan = sources.plan::<DeployError>(async { Ok(callers_keys().await) }, secret_reads).await?;
+            // Objects that are left out would seem to be pruned.
+            plan.decryption.require_all_objects().map_err(RenderError::Decryption)?;
+            plan.draft.notes.extend(BlindSpot::of_decryption(&plan.decryption).map(Cause::warning));
             if let objects @ Render::Objects { .. } = in_cluster.render(plan.clone(), &self.inputs).await? {
                 return Ok(objects);
             }
