@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use ballast_harness::Repo;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::{
     api::{Bundle, Time, keys},
     hub::Heartbeat,
@@ -13,6 +14,7 @@ use bundle_model::{
 use crate::{
     fixtures::*,
     pruning::data::{bind, claim},
+    secrets::{AgeKey, PASSWORD, assert_hidden, await_entry, secret},
     slips::await_replaced,
 };
 
@@ -534,4 +536,32 @@ fn wait_needs_a_heartbeat_from_a_cluster_that_the_hub_still_takes_for_alive() ->
     hub.cli("wait app --timeout 20s")?.expect(0, &["is ready"])?;
     east.agent = None;
     hub.cli("wait app --timeout 1s")?.expect(1, &["no agent has confirmed", "no heartbeat from east"]).map(drop)
+}
+
+#[test]
+fn a_password_reaches_the_cluster_that_alone_has_the_key_and_the_hub_holds_only_ciphertext() -> Result<()> {
+    let ([mut hub, mut edge], key) = (worlds()?, AgeKey::new());
+    install_hub(&mut hub)?;
+    join(&hub, &mut edge, "edge", "env=prod")?;
+    key.install(&edge, "ballast-system", "sops-age")?;
+    let repo = hub.git.create("app")?;
+    let customizations = "[{clusterSelector: {matchLabels: {env: prod}}, helm: {valuesFiles: [prod.yaml]}}]";
+    repo.write("fleet.yaml", format!("{{helm: {{valuesFiles: [dev.yaml]}}, targetCustomizations: {customizations}}}"))?;
+    repo.write("dev.yaml", AgeKey::new().encrypt(&hub, "dev.yaml", "password: dev", "")?)?;
+    repo.write("prod.yaml", key.encrypt(&hub, "prod.yaml", format!("password: {PASSWORD}"), "")?)?;
+    let commit =
+        repo.write("Chart.yaml", CHART)?.write("templates/db.yaml", secret("db", "{{ .Values.password }}"))?.push()?;
+    add_repo(&hub, &repo.url, json!({}))?;
+    await_released(&hub, &commit)?;
+    await_entry(&edge, "db", "password", PASSWORD)?;
+
+    let secrets: Value = hub.get("/api/v1/secrets")?;
+    for data in secrets.items("/items").iter().filter_map(|it| it["data"].as_object()).flat_map(|it| it.values()) {
+        assert_hidden(&String::from_utf8_lossy(&BASE64_STANDARD.decode(data.text(""))?));
+    }
+    assert_eq!(hub.stored("render"), [""; 0]);
+    assert_hidden(
+        &(hub.kubectl("get gitrepos,bundles,bundledeployments,events -A -o json")? + &hub.sandbox.log("agent")),
+    );
+    Ok(())
 }

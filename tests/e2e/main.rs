@@ -38,6 +38,7 @@ mod quiet;
 mod readiness;
 mod render;
 mod rollout;
+mod secrets;
 mod slips;
 mod source;
 mod status;

@@ -209,13 +209,12 @@ fn ciphertext_is_never_applied_and_data_files_keep_their_bytes() -> Result<()> {
     ];
     let world = world()?;
     let (repo, _) = publish(&world, "app", &files)?;
-    for (bundle, file) in [("raw", "db.sops.yaml"), ("dotenv", "db.env"), ("own", "values.yaml")] {
+    for (bundle, file) in
+        [("raw", "db.sops.yaml"), ("dotenv", "db.env"), ("own", "values.yaml"), ("values", "values/secrets.yaml")]
+    {
         let error = await_error(&world, &format!("app-{bundle}"), "encrypted with SOPS")?;
         assert!(error.starts_with(file), "{error}");
     }
-    world.await_repo("app", |status| {
-        status.failure.contains("secrets.yaml") && status.failure.contains("encrypted with SOPS")
-    })?;
     assert_eq!(world.kubectl("get secrets,configmaps -o name")?, "");
     world.cli("render work/app/operator")?.expect(0, &[VALUE])?;
 

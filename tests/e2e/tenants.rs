@@ -5,7 +5,7 @@ use crate::fixtures::*;
 const TENANT: &str = "system:serviceaccount:ballast-system:team";
 
 /// The namespace `team`, in which the account `team` may do anything.
-fn admit_tenant(world: &World) -> Result<()> {
+pub fn admit_tenant(world: &World) -> Result<()> {
     world.kubectl("create namespace team")?;
     world.kubectl(&format!("create rolebinding team -n team --clusterrole=cluster-admin --user={TENANT}"))?;
     world.kubectl("create serviceaccount team -n ballast-system").map(drop)

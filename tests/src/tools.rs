@@ -21,7 +21,7 @@ struct Pin {
     version: &'static str,
 }
 
-const PINS: [Pin; 7] = [
+const PINS: [Pin; 8] = [
     Pin { program: "etcd", package: "etcd=3.4.16", version_arguments: &["--version"], version: "Version: 3.4." },
     Pin { program: "kube-apiserver", package: KUBERNETES, version_arguments: &["--version"], version: "v1.34." },
     Pin {
@@ -48,6 +48,12 @@ const PINS: [Pin; 7] = [
         package: "prometheus=2.34.0",
         version_arguments: &["--version"],
         version: "prometheus, version ",
+    },
+    Pin {
+        program: "sops",
+        package: "go-sops=3.13.1",
+        version_arguments: &["--version", "--disable-version-check"],
+        version: "sops 3.13.",
     },
 ];
 const KUBERNETES: &str = "kubernetes-server=1.34.3";
