@@ -28,6 +28,10 @@ impl Record for Replacement {
     fn subject(&self) -> &str {
         self.deployment.metadata.name.as_deref().unwrap_or_default()
     }
+
+    fn namespace(&self) -> Option<&str> {
+        Some(self.deployment.metadata.namespace.as_deref().unwrap_or_default())
+    }
 }
 
 impl Replacement {

@@ -1,10 +1,10 @@
 //! The age keys at hand, and the Secrets that a bundle may take them from.
 
-use itertools::Itertools;
 use std::{collections::BTreeMap, io::Read, sync::Arc};
 
 use age::{Decryptor, Identity, IdentityFile, armor::ArmoredReader};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::{

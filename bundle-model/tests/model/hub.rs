@@ -74,7 +74,7 @@ fn a_grant_of_no_files_allows_no_secret() {
 fn stored_tombstones_and_values_open_as_they_were_written() {
     let stored = |format| {
         yaml(&format!(
-            "{{metadata: {{annotations: {{ballast.dev/format: '{format}'}}}}, data: {{bundle: app, commit: abc, firstPush: '7'}}}}"
+            "{{metadata: {{name: removed-app, annotations: {{ballast.dev/format: '{format}'}}}}, data: {{bundle: app, commit: abc, firstPush: '7'}}}}"
         ))
     };
     assert_eq!([1, 2].map(|format| Tombstone::read(&stored(format))), [Some(tombstone("app")), None]);

@@ -1,5 +1,7 @@
 use bundle_model::{
     api::{Bundle, BundleDeployment, BundleSpec, Cluster, ClusterGroup, GitRepo, Options},
+    record::Record,
+    replacement::Replacement,
     source::FleetYaml,
     targeting::{
         HeldRemoval, Leaving, Placement, Staging, Undeploy, clusters_digest, deployment_id, namespace_of, options_for,
@@ -242,4 +244,14 @@ fn a_confirmed_removal_does_not_cover_another_bundle_of_the_same_name() {
     };
     let confirmed = &held("first", &json!({})).unwrap().confirmation()["annotations"];
     assert_eq!(["first", "second"].map(|uid| held(uid, confirmed).is_some()), [false, true]);
+}
+
+#[test]
+fn a_replacement_counts_only_in_the_namespace_of_its_deployment() {
+    let record = Replacement::of(&BundleDeployment::blank("cluster", "app"));
+    assert_eq!(Replacement::read(&record.config_map("cluster")).as_ref(), Some(&record));
+    assert_eq!(Replacement::read(&record.config_map("tenant")), None);
+    let mut renamed = record.config_map("cluster");
+    renamed["metadata"]["name"] = "another".into();
+    assert_eq!(Replacement::read(&renamed), None);
 }
