@@ -110,9 +110,11 @@ fn a_paused_bundle_keeps_its_version_if_the_agent_dies_while_putting_its_deploym
     let deployment = Cluster::deployment_path("app");
     let paused: Value = world.get(&deployment)?;
 
-    proxy.inject(|call| (call.is_write() && call.path().ends_with("/bundledeployments")).then_some(Fault::Refuse(500)));
+    // As a quota or a policy would refuse it.
+    proxy.inject(|call| (call.is_write() && call.path().ends_with("/bundledeployments")).then_some(Fault::Refuse(403)));
     world.kubectl(&format!("delete --raw {deployment}"))?;
     world.await_absent(&deployment)?;
+    wait_for("the refusal", || world.sandbox.log("agent").contains("WARN").then_some(()).context("none is logged"))?;
     world.agent = None;
     proxy.heal();
     world.start_agent(|_| {})?;

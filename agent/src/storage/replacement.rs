@@ -54,7 +54,7 @@ impl Records<Replacement> {
 /// Disregards the failure to create an object whose namespace or CRD is being deleted, or has gone.
 pub fn unless_terminating<T>(created: Result<T, ApiError>) -> Result<(), ApiError> {
     match created {
-        Err(error) if error.is_unauthorized() || !matches!(error.code(), Some(403..=405)) => Err(error),
+        Err(error) if !error.is_terminating() && !error.is_not_found() => Err(error),
         _ => Ok(()),
     }
 }

@@ -75,6 +75,13 @@ impl ApiError {
         matches!(self, Self::Refused(status) if status.code == 403 && status.message.contains("\" cannot "))
     }
 
+    /// Whether a create failed because the object's namespace or CRD is being deleted.
+    pub fn is_terminating(&self) -> bool {
+        let says_so =
+            |text: &str| text.contains("it is being terminated") || text.contains("definition is terminating");
+        matches!(self, Self::Refused(status) if matches!(status.code, 403 | 405) && says_so(&status.message))
+    }
+
     /// Whether the server objects to the request itself, as opposed to being unable to say.
     pub fn is_refusal(&self) -> bool {
         // An apply with an unknown field, or one of the wrong type, is answered with a 500.
