@@ -186,6 +186,7 @@ impl TargetController {
             return Ok(());
         }
         self.values_secrets.remove(&key).await?;
+        self.replacements.remove(&key.namespace, &key.name).await?;
         self.hub.deployments.remove_finalizer(deployment, keys::BUNDLE_DEPLOYMENT_FINALIZER).await
     }
 }
