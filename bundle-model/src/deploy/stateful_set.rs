@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::object::{Lookup, ObjectId};
 
+pub(super) const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
 /// How many of the ordinals that one apply takes away are looked at.
 const MAX_SURPLUS: usize = 10_000;
 
@@ -39,8 +40,7 @@ pub(super) fn may_use(set_id: &ObjectId, set: &Value, id: &ObjectId) -> bool {
 }
 
 pub(super) fn deletes_surplus_claims(id: &ObjectId, set: &Value) -> bool {
-    id.group_kind() == ("apps", "StatefulSet")
-        && set.text("/spec/persistentVolumeClaimRetentionPolicy/whenScaled") == "Delete"
+    id.group_kind() == ("apps", "StatefulSet") && set.text(WHEN_SCALED) == "Delete"
 }
 
 /// The claims of the pods that the live set has and the desired one lacks.

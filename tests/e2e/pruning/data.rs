@@ -423,3 +423,20 @@ fn a_push_that_scales_a_stateful_set_down_retains_its_claims_whatever_its_policy
     assert_eq!(intact(&world, claims[0]), uids[0]);
     Ok(())
 }
+
+#[test]
+fn a_scale_down_retains_claims_under_a_policy_that_only_the_live_stateful_set_has() -> Result<()> {
+    let set = |replicas: u8| stateful_set("1Gi").replace(r#""replicas":1"#, &format!(r#""replicas":{replicas}"#));
+    let (world, repo) = deployed(&[("db.yaml", &set(2))])?;
+    let claim = "persistentvolumeclaim/data-db-1";
+    let uid = world.uid(claim);
+    world.patch(
+        "statefulset db",
+        &json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}}),
+    )?;
+    world.await_ready("app", &repo.write("db.yaml", set(1))?.push()?)?;
+    await_retained(&world, "app", "default/data-db-1 (data)")?;
+    world.await_absent(&path("pod/db-1"))?;
+    assert_eq!(intact(&world, claim), uid);
+    Ok(())
+}

@@ -16,9 +16,14 @@ use crate::{
 
 /// Comes before these manifests are applied. The claims are then pruned like any other, and so retained.
 pub fn release_claims(p: &mut Planner<'_>, manifests: &[&Manifest], autoscalers: &Autoscalers) -> Step<()> {
-    let shrinkable = manifests.iter().filter(|it| stateful_set::deletes_surplus_claims(&it.id, &it.body));
-    for set in shrinkable.filter(|_| !p.deployment.deletes_data()).collect_vec() {
+    let sets = manifests.iter().filter(|it| it.id.group_kind() == ("apps", "StatefulSet"));
+    for set in sets.filter(|_| !p.deployment.deletes_data()).collect_vec() {
         let Some(live) = p.read(Rights::Bundle, &set.id, set.api_version())? else { continue };
+        // Someone else may have set the policy.
+        let has_policy = set.body.pointer(stateful_set::WHEN_SCALED).is_some();
+        if !stateful_set::deletes_surplus_claims(&set.id, if has_policy { &set.body } else { &live }) {
+            continue;
+        }
         if p.claimant().claim(set, &live).is_err() || set.leaves_alone(&live) {
             continue;
         }
