@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Entry, EntryState, Inventory, fields};
 use crate::{
-    api::{Options, keys},
+    api::{Options, ResourceRef, keys},
     manifest::Manifest,
     names,
     object::{Lookup, ObjectId, merge, set},
@@ -43,6 +43,11 @@ impl Neighbours {
 
     fn readable(&self) -> impl Iterator<Item = (&str, &Inventory)> {
         self.0.iter().filter_map(|(name, inventory)| Some((name.as_str(), inventory.as_deref()?)))
+    }
+
+    /// Another bundle's object, as this bundle may name it.
+    pub fn mask_name(&self, object: ResourceRef) -> ResourceRef {
+        self.readable().fold(object, |object, (_, inventory)| inventory.secret_words.mask_name(object))
     }
 
     /// Whether a bundle wants an object. One whose inventory cannot be read is assumed to.

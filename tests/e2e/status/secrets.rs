@@ -243,3 +243,26 @@ fn a_name_that_is_made_of_a_secret_is_masked_from_its_creation_to_its_deletion()
     assert_eq!(shown.iter().find(|text| text.contains("hunter2")), None);
     Ok(())
 }
+
+#[test]
+fn a_name_that_is_made_of_a_secret_is_masked_where_another_bundle_names_it() -> Result<()> {
+    let world = world()?;
+    world.kubectl("create secret generic db --from-literal=values.yaml={\"token\":\"hunter2\"}")?;
+    let mounts = json!({"template": {"spec": {"volumes": [{"name": "v", "configMap": {"name": "shared"}}]}}});
+    let (repo, commit) = publish(
+        &world,
+        "app",
+        &[
+            ("a/fleet.yaml", ""),
+            ("a/all.yaml", &documents(&[&config_map("shared", "1"), &config_map("other", "1")])),
+            ("b/fleet.yaml", "helm: {valuesFrom: [{secretKeyRef: {name: db}}]}"),
+            ("b/Chart.yaml", CHART),
+            ("b/templates/it.yaml", &deployment("db-{{ .Values.token }}", "db:1", &mounts)),
+        ],
+    )?;
+    world.await_ready("app", &commit)?;
+    repo.write("a/all.yaml", config_map("other", "1"))?.push()?;
+    let status = world.await_deployment("app-a", |_, status| !status.retained.is_empty())?;
+    assert_eq!(status.retained[0].used_by.as_ref().map(|it| &*it.name), Some("db-***"));
+    Ok(())
+}

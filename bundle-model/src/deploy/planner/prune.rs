@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::keys::{OWNER, PRUNE_PROTECTION},
     cause::{Cause, Reason},
-    deploy::{Decision, DeletionCause, EntryState, Live, Progress, Removal, plan_prune, prune_wait},
+    deploy::{Consumer, Decision, DeletionCause, EntryState, Live, Progress, Removal, plan_prune, prune_wait},
     object::{Lookup, ObjectId},
 };
 
@@ -134,7 +134,9 @@ fn delete_or_retain(p: &mut Planner<'_>, due: Vec<Candidate>) -> Step<()> {
             Decision::Delete(permit) => permits.push((permit, api_version)),
             Decision::Keep => drop(inventory.entries.remove(&id)),
             Decision::RetainData => inventory.retain(&id, None),
-            Decision::RetainInUse(user) => inventory.retain(&id, Some(user)),
+            Decision::RetainInUse(user) => {
+                inventory.retain(&id, Some(Consumer { object: p.context.neighbours.mask_name(user.object), ..user }));
+            }
         }
     }
     if permits.is_empty() {
