@@ -104,7 +104,9 @@ impl Kube {
 
     /// The discovery document that lists every API group with its kinds, and says which are down.
     pub async fn aggregated_discovery(&self) -> Result<serde_json::Value, ApiError> {
-        let request = http::Request::get("/apis").header(ACCEPT, bundle_model::render::AGGREGATED_DISCOVERY);
+        // A server before 1.30 sends the plain list of groups.
+        let accepted = format!("{},application/json", bundle_model::render::AGGREGATED_DISCOVERY);
+        let request = http::Request::get("/apis").header(ACCEPT, accepted);
         self.json(request.body(Vec::new()).map_err(kube::Error::HttpError)?).await
     }
 
