@@ -60,12 +60,22 @@ pub(super) enum Meaning {
     Transition,
 }
 
+/// The last word but one of a phrase such as `CompletedWithoutError` or `no error`, in lower case.
+fn last_but_one(phrase: &str) -> Option<String> {
+    let starts_word = |before: &char, next: &char| before.is_lowercase() && next.is_uppercase();
+    let letters: Vec<char> = phrase.chars().collect();
+    let humps = letters.chunk_by(|before, next| !starts_word(before, next));
+    let words = humps.flat_map(|hump| hump.split(|c| !c.is_alphanumeric())).filter(|word| !word.is_empty());
+    Some(words.rev().nth(1)?.iter().collect::<String>().to_lowercase())
+}
+
 impl Meaning {
     fn of(word: &str) -> Option<Self> {
+        let is_negated = last_but_one(word).is_some_and(|before| NEGATIONS.contains(&before.as_str()));
         let word = word.to_lowercase().replace([' ', '_', '-'], "");
         let word = word.as_str();
         let mut stems = FAILURE_ENDINGS.iter().filter_map(|ending| word.strip_suffix(ending));
-        let is_failure = stems.any(|stem| !NEGATIONS.contains(&stem))
+        let is_failure = stems.any(|stem| !is_negated && !NEGATIONS.contains(&stem))
             || FAILURE_STARTS.iter().any(|start| word.starts_with(start)) && !NO_FAILURES.contains(&word)
             || FAILURES.contains(&word);
         if is_failure {
