@@ -190,7 +190,7 @@ impl<'a> Executor<'a> {
         let known: BTreeSet<_> = before.retained().map(|it| (it.object, it.used_by.is_some())).collect();
         let new = inventory.retained().filter(|it| !known.contains(&(it.object.clone(), it.used_by.is_some())));
         let new = new.inspect(|it| info!(bundle = self.bundle, "retained {}", printable(it)));
-        for event in Event::listing(EventReason::Retained, "no longer in Git, and retained:", new) {
+        for event in Event::listing(EventReason::Retained, "retained:", new) {
             self.context.record_event(self.deployment, &event);
         }
         Ok(())
