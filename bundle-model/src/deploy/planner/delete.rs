@@ -29,14 +29,14 @@ pub fn decide(
     decisions.collect::<Option<_>>().ok_or_else(read)
 }
 
-/// Asks for one object to be deleted. Returns only if it has to stay, with whether that is because it is data.
+/// Asks for one object to be deleted. Returns only if it has to stay, with why.
 pub fn delete_unless_kept(
     p: &Planner<'_>,
     id: &ObjectId,
     api_version: &str,
     object: &Value,
     cause: DeletionCause,
-) -> Step<bool> {
+) -> Step<Decision> {
     let candidate =
         Candidate { id: id.clone(), api_version: api_version.into(), live: Live::of(id, object.clone()).into() };
     match decide(p, &[candidate], cause, None)?.pop() {
@@ -44,6 +44,6 @@ pub fn delete_unless_kept(
             let permits = vec![(permit, api_version.into())];
             Err(p.request(Action::Delete { permits, cause, adopted: BTreeSet::new() }))
         }
-        decision => Ok(decision == Some(Decision::RetainData)),
+        decision => Ok(decision.unwrap_or(Decision::Keep)),
     }
 }

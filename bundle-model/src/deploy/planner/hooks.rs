@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::keys::HOOK_RUN,
     cause::{Cause, Reason},
-    deploy::{DeletionCause, HookCursor, HookStep, Live, Progress, Started, Tidying, Work, is_at_work},
+    deploy::{Decision, DeletionCause, HookCursor, HookStep, Live, Progress, Started, Tidying, Work, is_at_work},
     manifest::Manifest,
     object::Lookup,
     render::{Hook, HookEvent, Rendered},
@@ -170,7 +170,7 @@ fn tidy(p: &mut Planner<'_>, hook: &Hook, tidying: &Tidying, token: &str) -> Ste
     };
     match tidying {
         Tidying::Delete => {
-            if delete_hook(p, hook, &object)? {
+            if delete_hook(p, hook, &object)? == Decision::RetainData {
                 p.state.inventory.retain_from_hook(&hook.manifest.id);
             }
             Ok(())
@@ -189,7 +189,7 @@ fn apply_hook(hook: &Hook, body: Value, version: &str) -> Action {
 }
 
 /// See [`delete::delete_unless_kept`].
-fn delete_hook(p: &Planner<'_>, hook: &Hook, object: &Value) -> Step<bool> {
+fn delete_hook(p: &Planner<'_>, hook: &Hook, object: &Value) -> Step<Decision> {
     let cause = DeletionCause::Hook { deletes_data: p.deployment.deletes_data() };
     delete::delete_unless_kept(p, &hook.manifest.id, hook.manifest.api_version(), object, cause)
 }
