@@ -82,10 +82,17 @@ fn no_chart_loses_an_object_because_an_api_is_down() -> Result<()> {
         assert_eq!(status.resource_counts.desired_ready, 2, "{name}");
     }
     world.await_field("configmap/user", "/data/value", "2")?;
-    await_error(&world, "app-computed", "example.com/v1 is down")?;
+    world.await_field("configmap/computed", "/data/value", "2")?;
+    let conditions = world.await_state("app-computed", Ready)?.conditions;
+    assert!(
+        false_message(ConditionType::Supported, &conditions)
+            .contains("no longer renders ConfigMap default/if-computed")
+    );
     await_error(&world, "app-lookup", "helm")?;
     for name in ["version", "kind", "computed", "lookup"] {
         assert!(world.exists(&format!("configmap/if-{name}")), "{name}");
     }
-    Ok(())
+    // A chart that spells out what it asks for is rendered exactly.
+    repo.remove("kind/templates/always.yaml")?.push()?;
+    world.await_deployment("app-kind", |_, status| status.resource_counts.desired_ready == 1).map(drop)
 }

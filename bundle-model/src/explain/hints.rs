@@ -58,7 +58,7 @@ impl RenderError {
             Self::Rollout { .. } | Self::Canary { .. } => {
                 "`kubectl explain rollouts.spec.strategy.canary` describes each field"
             }
-            Self::Manifest(_) | Self::Decryption(_) | Self::Inputs { .. } | Self::Outage { .. } | Self::Emptied => "",
+            Self::Manifest(_) | Self::Decryption(_) | Self::Inputs { .. } | Self::Emptied => "",
         }
     }
 }

@@ -7,7 +7,6 @@ use crate::{
     chart::SourceError,
     content::ContentError,
     manifest::ManifestError,
-    object::ObjectId,
     secret_words::SecretWords,
     values::InputError,
     yaml::Problem,
@@ -61,11 +60,6 @@ pub enum RenderError {
         deployment: String,
         problem: String,
     },
-    /// An object has left the chart's output while an API that the chart names is down.
-    Outage {
-        api_version: String,
-        lost: Box<ObjectId>,
-    },
     TooManyObjects,
     Emptied,
 }
@@ -111,9 +105,6 @@ impl RenderError {
             Self::Canary { deployment, problem } => {
                 say(&format!("canary of the Deployment {deployment:?}: {problem}")).in_place(Place::option("canary"))
             }
-            Self::Outage { api_version, lost } => say(&format!(
-                "{api_version} is down, which may be why the chart no longer renders {lost}; mend that API, or keep the object until then"
-            )),
             Self::TooManyObjects => say(&format!("the bundle has more than {MAX_OBJECTS} objects")),
             Self::Emptied => say(&EMPTIED),
         }
@@ -155,7 +146,6 @@ impl RenderError {
             | Self::Yaml { .. }
             | Self::Output { .. }
             | Self::Inputs { .. }
-            | Self::Outage { .. }
             | Self::TooManyObjects
             | Self::Emptied => return None,
         })

@@ -9,10 +9,13 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    Plan, RawRender, chart_files,
+    Plan, RawRender, Rendered, chart_files,
     discovery::{listed_resource, listed_version},
 };
-use crate::object::{Kind, Lookup};
+use crate::{
+    object::{Kind, Lookup},
+    text::some_of,
+};
 
 /// The media type of aggregated discovery, which alone says whether an API is down.
 pub const AGGREGATED_DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -44,7 +47,8 @@ impl ApiUse {
         Self { text: format!("{text}\n{values}"), deployed: plan.deployed_kinds.clone() }
     }
 
-    /// Lists the APIs that are down in an aggregated discovery document as up. Returns those that the chart names.
+    /// Lists the APIs that are down in an aggregated discovery document as up. Returns those that the chart names,
+    /// if it may ask for a kind that it does not spell out.
     pub fn presume_up(&self, document: &mut Value) -> BTreeSet<String> {
         let down = down_versions(document);
         for api_version in &down {
@@ -55,7 +59,8 @@ impl ApiUse {
             });
             (version["freshness"], version["resources"]) = (json!("Current"), resources.collect());
         }
-        down.into_iter().filter(|api_version| self.text.contains(api_version)).collect()
+        let is_computed = self.text.split(".APIVersions").skip(1).any(|rest| !rest.starts_with(".Has \""));
+        down.into_iter().filter(|api_version| is_computed && self.text.contains(api_version)).collect()
     }
 
     /// Whether the path is that of objects of a presumed kind. Helm asks for each object that it is about to install.
@@ -89,5 +94,24 @@ impl RawRender {
     /// that also removes an object could never be deployed.
     pub fn doubtful_api(&self) -> Option<&String> {
         self.outages.iter().find(|api_version| !self.registers(api_version))
+    }
+}
+
+impl Rendered {
+    /// Takes over the objects that only the running version has, since the chart may have left them out because an API
+    /// was down. Failing the render instead would also block a revert.
+    pub fn keep_objects_of(&mut self, running: &Self, api_version: &str) {
+        let lost: Vec<_> = running.manifests.iter().filter(|it| self.get(&it.id).is_none()).cloned().collect();
+        self.notes.push(format!(
+            "{api_version} was down, which may be why the chart no longer renders {}; that stays until the next render, which `ballast sync --force` asks for",
+            some_of(lost.iter().map(|it| &it.id), ", ")
+        ));
+        self.manifests.extend(lost);
+        self.manifests.sort_by(|a, b| a.id.cmp(&b.id));
+        if running.is_sensitive != Some(false) {
+            self.is_sensitive = Some(true);
+            self.generated_keys = self.generated_keys.union(&running.generated_keys);
+            self.secret_words.extend(&running.secret_words);
+        }
     }
 }

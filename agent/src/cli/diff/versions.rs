@@ -169,7 +169,17 @@ impl Version {
     pub async fn render(&self, examiner: &Examiner, inventory: &Inventory) -> Result<Render, Cause> {
         let (Examiner { kube, discovery, redactor, .. }, secret_reads) = (examiner, &SecretReads::default());
         let (renderer, bundle, options) = (&renderer(), &self.preview.bundle, &self.deployment.spec.options);
-        let in_cluster = BundleRenderer { renderer, discovery, kube, bundle, options, inventory, secret_reads };
+        let in_cluster = BundleRenderer {
+            renderer,
+            discovery,
+            kube,
+            records: kube,
+            agent_namespace: &examiner.agent.namespace,
+            bundle,
+            options,
+            inventory,
+            secret_reads,
+        };
         let render = async {
             let (commit, files) = (self.deployment.label(keys::COMMIT), Files::from_archive(&self.archive)?);
             let sources =
@@ -191,7 +201,7 @@ impl Version {
                 "its CRDs are not installed yet, so it was rendered without the cluster and `lookup`",
             ));
             let served = in_cluster.scopes(&draft).await?;
-            in_cluster.finish(draft, &served, is_upgrade)
+            in_cluster.finish(draft, &served, is_upgrade).await
         };
         render.await.map_err(|error| redactor.render_error(error, secret_reads))
     }

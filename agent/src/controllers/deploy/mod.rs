@@ -46,8 +46,8 @@ pub use self::{
     error::DeployError,
     impact::ImpactReader,
     redactor::Redactor,
-    render::BundleRenderer,
-    version::{read_input_objects, read_render},
+    render::{BundleRenderer, read_render},
+    version::read_input_objects,
 };
 use self::{
     context::Context,

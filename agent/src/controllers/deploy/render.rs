@@ -1,18 +1,25 @@
 //! From a version's files to its objects, with the cluster as the bundle's account sees it.
 
+use std::sync::Arc;
+
 use bundle_model::{
     api::Options,
+    blob::BlobKind,
     deploy::{Inventory, continues_release, planner::Render},
     manifest::Manifest,
     object::{Kind, ObjectId},
-    render::{AddedKinds, HelmRelease, Hook, Plan, RawRender, RenderError, Scope, Scopes},
+    render::{AddedKinds, HelmRelease, Hook, Plan, RawRender, RenderError, Rendered, Scope, Scopes},
     values::Inputs,
 };
 
 use super::{discovery::Discovery, error::DeployError};
 use crate::{
     render::{Job, Output, Renderer, SecretReads, View},
-    runtime::client::{Key, Kube},
+    runtime::{
+        client::{Key, Kube},
+        off_thread,
+    },
+    storage::blobs::{self, ReadError},
 };
 
 /// How many objects are read to tell whether an earlier release made them.
@@ -23,6 +30,9 @@ pub struct BundleRenderer<'a> {
     pub renderer: &'a Renderer,
     pub discovery: &'a Discovery,
     pub kube: &'a Kube,
+    /// May read the stored renders in the agent's namespace, which the bundle's account may not.
+    pub records: &'a Kube,
+    pub agent_namespace: &'a str,
     pub bundle: &'a str,
     pub options: &'a Options,
     pub inventory: &'a Inventory,
@@ -67,7 +77,9 @@ impl BundleRenderer<'_> {
             let served = self.scopes(&missing).await?;
             return Ok(Render::NeedsDefinitions(missing.finish(self.bundle, self.options, &served)?.into()));
         }
-        let Some((refusal, plan)) = refusal.zip(again) else { return self.finish(draft, &served, job.is_upgrade) };
+        let Some((refusal, plan)) = refusal.zip(again) else {
+            return self.finish(draft, &served, job.is_upgrade).await;
+        };
         // Our own error names the template; Helm's is for when ours finds nothing wrong.
         if draft.clone().finish(self.bundle, self.options, &served)?.unscoped.is_empty() {
             return Err(refusal.into());
@@ -76,7 +88,7 @@ impl BundleRenderer<'_> {
         let view = View::Expecting(self.kube, &AddedKinds::default().and_custom_kinds_of(&draft));
         let draft = self.renderer.draft(plan, Job { view, ..job }).await?.draft;
         let served = self.scopes(&draft).await?;
-        self.finish(draft, &served, job.is_upgrade)
+        self.finish(draft, &served, job.is_upgrade).await
     }
 
     /// An API that is down does not fail the render of a bundle that may have its cure: one that registers it, or already
@@ -109,16 +121,18 @@ impl BundleRenderer<'_> {
         wanted.map(|(id, entry)| (id.kind_in(&entry.api_version), id))
     }
 
-    pub fn finish(&self, draft: RawRender, served: &Scopes, is_upgrade: bool) -> Result<Render, DeployError> {
+    pub async fn finish(&self, draft: RawRender, served: &Scopes, is_upgrade: bool) -> Result<Render, DeployError> {
         if self.inventory.would_be_emptied_by(&draft, self.options) {
             return Err(RenderError::Emptied.into());
         }
         let doubtful_api = draft.doubtful_api().cloned();
-        let rendered = draft.finish(self.bundle, self.options, served)?;
+        let mut rendered = draft.finish(self.bundle, self.options, served)?;
         if let Some(api_version) = doubtful_api
-            && let Some((_, lost)) = self.deployed().find(|(_, id)| rendered.get(id).is_none())
+            && !self.inventory.render.is_empty()
+            && self.deployed().any(|(_, id)| rendered.get(id).is_none())
         {
-            return Err(RenderError::Outage { api_version, lost: lost.clone().into() }.into());
+            let running = read_render(self.records, Key::new(self.agent_namespace, &self.inventory.render)).await?;
+            rendered.keep_objects_of(&running, &api_version);
         }
         Ok(Render::Objects { rendered: rendered.into(), name: String::new(), is_upgrade })
     }
@@ -142,4 +156,9 @@ impl BundleRenderer<'_> {
         }
         Ok(continues_release(release, &witnesses))
     }
+}
+
+pub async fn read_render(kube: &Kube, key: Key) -> Result<Arc<Rendered>, DeployError> {
+    let json = blobs::read(kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
+    off_thread(move || serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))).await
 }

@@ -20,7 +20,13 @@ use bundle_model::{
 };
 use tracing::info;
 
-use super::{context::Context, error::DeployError, keys::read_keys, redactor::Redactor, render::BundleRenderer};
+use super::{
+    context::Context,
+    error::DeployError,
+    keys::read_keys,
+    redactor::Redactor,
+    render::{BundleRenderer, read_render},
+};
 use crate::{
     render::{SLOW, SecretReads, VersionSources},
     runtime::{
@@ -28,10 +34,7 @@ use crate::{
         off_thread,
         store::is_deleted,
     },
-    storage::{
-        blobs::{self, ReadError},
-        inputs, values,
-    },
+    storage::{blobs, inputs, values},
 };
 
 pub struct Version<'a> {
@@ -52,11 +55,20 @@ impl Version<'_> {
     }
 
     pub async fn render(&self, tenant: &Kube, state: &State, redactor: &Redactor) -> Result<Render, Cause> {
-        let Context { renderer, discovery, .. } = self.context;
+        let Context { renderer, discovery, kube: records, agent, .. } = self.context;
         let (options, inventory, secret_reads) =
             (&self.deployment.spec.options, &state.inventory, &SecretReads::default());
-        let renderer =
-            BundleRenderer { renderer, discovery, kube: tenant, bundle: self.bundle, options, inventory, secret_reads };
+        let renderer = BundleRenderer {
+            renderer,
+            discovery,
+            kube: tenant,
+            records,
+            agent_namespace: &agent.namespace,
+            bundle: self.bundle,
+            options,
+            inventory,
+            secret_reads,
+        };
         let render = async {
             let (bundle, commit, inputs) = (self.bundle, self.commit(), &state.inputs.clone().unwrap_or_default());
             let files = self.files().await?;
@@ -145,11 +157,6 @@ impl Version<'_> {
         let keep = |part: &blobs::Part| part.stored_for != self.bundle || except.contains(&part.blob);
         self.context.renders.collect(&self.context.agent.namespace, keep).await
     }
-}
-
-pub async fn read_render(kube: &Kube, key: Key) -> Result<Arc<Rendered>, DeployError> {
-    let json = blobs::read(kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
-    off_thread(move || serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))).await
 }
 
 /// Reads those of some Secrets and ConfigMaps that exist. `workspace` has the ones that are copied to the cluster.
