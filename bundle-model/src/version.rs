@@ -39,6 +39,14 @@ pub fn satisfies(version: &str, range: &str) -> Option<bool> {
     })
 }
 
+/// Those of some tags that are versions in a range. A tag such as `v1` or `2024` is none, since those tend to move.
+pub fn highest_first<'a>(tags: impl Iterator<Item = &'a str>, range: &str) -> impl Iterator<Item = &'a str> {
+    let whole = tags.filter(|tag| split(tag).0.matches('.').count() == 2 && satisfies(tag, range) == Some(true));
+    let mut found: Vec<_> = whole.map(|tag| (parse(tag), tag)).collect();
+    found.sort();
+    found.into_iter().rev().map(|(_, tag)| tag)
+}
+
 /// The dotted numbers, and the pre-release and build that follow them.
 fn split(text: &str) -> (&str, &str) {
     let text = text.strip_prefix('v').unwrap_or(text);

@@ -16,6 +16,7 @@ mod convergence;
 mod drift;
 mod explaining;
 mod faults;
+mod fetching;
 mod fixtures;
 mod format;
 mod hooks;

@@ -44,6 +44,9 @@ pub struct Arguments {
     /// A tag or commit to stay at
     #[arg(long, conflicts_with = "branch")]
     revision: Option<String>,
+    /// Follow the highest tag in this range of versions, such as 1.x
+    #[arg(long, value_name = "RANGE", conflicts_with_all = ["branch", "revision"])]
+    semver: Option<String>,
     /// How often to look for a new commit [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     interval: Option<Duration>,
@@ -158,6 +161,7 @@ impl Arguments {
             paths: self.paths.clone(),
             branch: text(&self.branch),
             revision: text(&self.revision),
+            semver: text(&self.semver),
             polling_interval: interval.unwrap_or_default(),
             target_namespace: text(&self.target_namespace),
             service_account: text(&self.service_account),

@@ -238,7 +238,8 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
 fn draw_details(page: &mut Page, node: &Node, tone: Style, beside: &str) {
     let continued = format!("{beside}  ");
     if !node.url.is_empty() {
-        page.flow(beside, &continued, &[(FAINT, &node.url)]);
+        let tag = (!node.tag.is_empty()).then(|| format!("tag {}", node.tag));
+        page.flow(beside, &continued, &[(FAINT, &[node.url.clone()].into_iter().chain(tag).join(", "))]);
     }
     if !node.revision.is_empty() {
         let pin = format!("pinned to {}, so a push to a branch is not deployed", node.revision);

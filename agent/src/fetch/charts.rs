@@ -18,7 +18,10 @@ use bundle_model::{
 };
 use serde_json::json;
 
-use super::{checkout::Checkout, git::GitError};
+use super::{
+    checkout::{Checkout, Terms},
+    git::GitError,
+};
 use crate::runtime::{
     helm,
     http::{self, Http},
@@ -123,7 +126,7 @@ fn block_on(
 }
 
 fn read_git(remote: &Remote, folder: &str, access: &Access, home: &Path) -> Result<Files, PullError> {
-    let checkout = Checkout::open(remote, access, None, home)?;
+    let checkout = Checkout::open(remote, access, Terms::default(), home)?;
     let checkout = checkout.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
     let files = checkout.tree.files(folder, &[].into(), &|path| checkout.read(path))?;
     if !files.contains("Chart.yaml") {

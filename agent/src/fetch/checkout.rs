@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, ops::Range, path::Path};
 
 use bundle_model::{
     path,
-    source::{Access, MAX_FILES, MAX_SUBMODULES, Node, Remote, Tree},
+    source::{Access, MAX_FILES, MAX_SUBMODULES, Node, Provenance, Remote, Tip, Tree},
 };
 use git2::{FileMode, ObjectType, Oid, Repository};
 
@@ -20,8 +20,18 @@ use super::{
 const FETCHED: &str = "refs/fetched";
 const LONGEST_LINK: usize = 4096;
 
+/// Which commit to fetch.
+#[derive(Clone, Copy, Default)]
+pub struct Terms<'a> {
+    /// This one, wherever the reference has moved since.
+    pub frozen_at: Option<&'a str>,
+    /// Nothing, if the remote is still here.
+    pub known: Option<&'a Tip>,
+}
+
 pub struct Checkout {
     pub commit: String,
+    pub provenance: Provenance,
     pub tree: Tree,
     repositories: Vec<Repository>,
     /// Each file, with the index of its repository.
@@ -30,31 +40,36 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    /// Downloads into `home`. Returns `None` if the remote is at `known_commit`.
-    pub fn open(
-        remote: &Remote,
-        access: &Access,
-        known_commit: Option<&str>,
-        home: &Path,
-    ) -> Result<Option<Self>, GitError> {
+    /// Downloads into `home`. Returns `None` if the remote is at the known commit.
+    pub fn open(remote: &Remote, access: &Access, terms: Terms<'_>, home: &Path) -> Result<Option<Self>, GitError> {
         let connection = Connection::new(remote, access, home)?;
-        let advertised = connection.advertised()?;
-        let Some(wanted) = unknown_hash(remote, advertised.as_ref(), known_commit)? else { return Ok(None) };
-        let (repository, revision) = match advertised {
-            _ if remote.host.is_none() => (Repository::open(remote.url.trim_start_matches("file://"))?, wanted),
+        let (refs, missing) = (connection.list_refs()?, || GitError::NoSuchReference(remote.reference.clone()));
+        let tip = remote.reference.find(&refs, terms.frozen_at).ok_or_else(missing)?;
+        if terms.known.is_some_and(|known| tip.is(known)) {
+            return Ok(None);
+        }
+        let (repository, revision) = match &tip.name {
+            name if remote.host.is_none() => (
+                Repository::open(remote.url.trim_start_matches("file://"))?,
+                name.as_ref().unwrap_or(&tip.commit).clone(),
+            ),
             // The ref may have moved since it was listed; whatever it is now is what gets deployed.
-            Some((name, _)) => {
+            Some(name) => {
                 connection.download(&[&format!("+{name}:{FETCHED}")], 1)?;
                 (connection.repository, FETCHED.into())
             }
             None => {
-                connection.download_commit(&wanted)?;
-                (connection.repository, wanted)
+                connection.download_commit(&tip.commit)?;
+                (connection.repository, tip.commit.clone())
             }
         };
         let (commit, root) = peel(&repository, &revision, remote)?;
+        if terms.frozen_at.is_some_and(|frozen| frozen != commit) {
+            return Err(missing());
+        }
         let mut checkout = Self {
             commit,
+            provenance: Provenance { tag: tip.tag().into() },
             tree: Tree::default(),
             repositories: Vec::new(),
             blobs: BTreeMap::new(),
@@ -65,8 +80,9 @@ impl Checkout {
         Ok(Some(checkout))
     }
 
-    pub fn is_at(remote: &Remote, access: &Access, known_commit: Option<&str>, home: &Path) -> Result<bool, GitError> {
-        Ok(unknown_hash(remote, Connection::new(remote, access, home)?.advertised()?.as_ref(), known_commit)?.is_none())
+    pub fn is_at(remote: &Remote, access: &Access, terms: Terms<'_>, home: &Path) -> Result<bool, GitError> {
+        let tip = remote.reference.find(&Connection::new(remote, access, home)?.list_refs()?, terms.frozen_at);
+        Ok(tip.zip(terms.known).is_some_and(|(tip, known)| tip.is(known)))
     }
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, String> {
@@ -137,17 +153,6 @@ impl Checkout {
         self.repositories.push(repository);
         Ok(submodules)
     }
-}
-
-/// The hash of the remote's reference, which may be abbreviated. `None` if that is the `known` commit.
-fn unknown_hash(
-    remote: &Remote,
-    advertised: Option<&(String, Oid)>,
-    known: Option<&str>,
-) -> Result<Option<String>, GitError> {
-    let hash = advertised.map(|(_, commit)| commit.to_string()).or_else(|| remote.reference.hash());
-    let hash = hash.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
-    Ok(Some(hash).filter(|hash| known.is_none_or(|known| !known.starts_with(hash))))
 }
 
 /// The commit that a revision names, and its tree.

@@ -15,13 +15,17 @@ use bundle_model::{
     cause::Cause,
     chart::RemoteChart,
     content::Files,
-    source::{self, Access, ChartAccess, IncompleteScan, Reference, Remote, Scan, Scope, SourceReader},
+    source::{self, Access, ChartAccess, IncompleteScan, Remote, Scan, Scope, SourceReader, Tip},
     values::StoredValues,
 };
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{charts::Puller, checkout::Checkout, git::GitError};
+use super::{
+    charts::Puller,
+    checkout::{Checkout, Terms},
+    git::GitError,
+};
 
 /// How long a foreground scan waits for one chart.
 const FOREGROUND_CHART_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,15 +41,6 @@ impl Subject {
     pub fn new(remote: Remote, repo: &GitRepo) -> Self {
         Self { remote, scope: Scope::new(&repo.name_any(), &repo.spec) }
     }
-
-    /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
-    pub fn frozen_for(&self, repo: &GitRepo) -> Self {
-        let mut subject = self.clone();
-        if let Some(commit) = source::frozen_commit(repo) {
-            subject.remote.reference = Reference::Revision(commit.into());
-        }
-        subject
-    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,7 +48,9 @@ pub struct Request {
     pub subject: Subject,
     pub access: Access,
     pub chart_access: ChartAccess,
-    pub known_commit: Option<String>,
+    /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
+    pub frozen_at: Option<String>,
+    pub known: Option<Tip>,
     /// The content that the cluster already has.
     pub stored: BTreeSet<String>,
     /// Some of that content, by its cache key.
@@ -65,7 +62,7 @@ pub struct Request {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FetchMode {
-    /// Only ask whether the remote is still at `known_commit`.
+    /// Only ask whether the remote is still at the known commit.
     LsRemote,
     /// Put off any chart that does not come quickly.
     Foreground,
@@ -97,8 +94,9 @@ pub fn serve_fetch() -> io::Result<()> {
 fn answer(request: &Request) -> Result<Reply, GitError> {
     let Request { subject: Subject { remote, scope }, access, timeout, .. } = request;
     let home = env::current_dir()?;
+    let terms = Terms { frozen_at: request.frozen_at.as_deref(), known: request.known.as_ref() };
     if request.fetch_mode == FetchMode::LsRemote {
-        let is_unchanged = Checkout::is_at(remote, access, request.known_commit.as_deref(), &home).unwrap_or(false);
+        let is_unchanged = Checkout::is_at(remote, access, terms, &home).unwrap_or(false);
         return Ok(if is_unchanged { Reply::Unchanged } else { Reply::Unsure });
     }
     let is_foreground = request.fetch_mode == FetchMode::Foreground;
@@ -109,13 +107,13 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
         chart_timeout: if is_foreground { FOREGROUND_CHART_TIMEOUT.min(*timeout / 4) } else { *timeout / 2 },
         deadline: Instant::now() + *timeout * 4 / 5,
     };
-    let Some(checkout) = Checkout::open(remote, access, request.known_commit.as_deref(), &home)? else {
+    let Some(checkout) = Checkout::open(remote, access, terms, &home)? else {
         return Ok(Reply::Unchanged);
     };
     let reader = CheckoutReader { checkout: &checkout, puller, request, slow_servers: RefCell::default() };
     let bundles = source::scan(&checkout.tree, &checkout.commit, scope, &reader);
-    let (commit, skipped) = (checkout.commit.clone(), bundles.skipped.clone());
-    let mut scan = Scan { commit, bundles: Vec::new(), errors: Vec::new(), skipped, incomplete: None };
+    let (commit, provenance, skipped) = (checkout.commit.clone(), checkout.provenance.clone(), bundles.skipped.clone());
+    let mut scan = Scan { commit, provenance, bundles: Vec::new(), errors: Vec::new(), skipped, incomplete: None };
     let mut has_transient_error = false;
     for found in bundles {
         match found {

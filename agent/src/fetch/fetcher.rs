@@ -37,13 +37,13 @@ impl Fetched {
     }
 }
 
-/// Returns `None` if the remote is still at `known_commit`.
+/// Returns `None` if the remote is still at the known commit.
 pub async fn fetch(request: &Request) -> Result<Option<Fetched>, String> {
     let (Reply::Scanned(scan), folder) = ask(request).await? else { return Ok(None) };
     Ok(Some(Fetched { scan, folder }))
 }
 
-/// Whether the remote is surely still at `known_commit`. This is cheaper than a fetch that finds the same.
+/// Whether the remote is surely still at the known commit. This is cheaper than a fetch that finds the same.
 pub async fn ls_remote(request: &Request) -> Result<bool, String> {
     let request = Request { fetch_mode: FetchMode::LsRemote, ..request.clone() };
     Ok(matches!(ask(&request).await?, (Reply::Unchanged, _)))

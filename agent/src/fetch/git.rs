@@ -1,11 +1,11 @@
 //! Talking to one Git server, through libgit2.
 
-use std::{cell::Cell, collections::BTreeMap, fs, io, path::Path};
+use std::{cell::Cell, fs, io, path::Path};
 
-use bundle_model::source::{Access, MAX_FILES, MAX_SUBMODULES, Reference, Remote};
+use bundle_model::source::{Access, MAX_FILES, MAX_SUBMODULES, Reference, Refs, Remote};
 use git2::{
-    AutotagOption, CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, Oid,
-    ProxyOptions, RemoteCallbacks, RemoteRedirect, Repository,
+    AutotagOption, CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, ProxyOptions,
+    RemoteCallbacks, RemoteRedirect, Repository,
 };
 
 use super::ref_names::name_of;
@@ -65,17 +65,12 @@ impl<'a> Connection<'a> {
         Ok(Self { repository, remote, access, volunteers_login: Cell::new(false) })
     }
 
-    /// The remote's ref that the reference means, and its commit.
-    pub fn advertised(&self) -> Result<Option<(String, Oid)>, GitError> {
+    pub fn list_refs(&self) -> Result<Refs, GitError> {
         // A download of nothing lists the refs too, and unlike a plain connection it can send a header.
-        let heads: BTreeMap<String, Oid> = self.connect(|remote, options| {
+        self.connect(|remote, options| {
             remote.download(&[NOTHING], Some(options))?;
-            Ok(remote.list()?.iter().filter_map(|head| Some((name_of(head)?.to_owned(), head.oid()))).collect())
-        })?;
-        // An annotated tag is listed twice, the second time with the commit that it points at.
-        let commit_of = |name: &str| heads.get(&format!("{name}^{{}}")).or_else(|| heads.get(name)).copied();
-        let candidates = self.remote.reference.candidates();
-        Ok(candidates.into_iter().find_map(|name| commit_of(&name).map(|commit| (name, commit))))
+            Ok(remote.list()?.iter().filter_map(|head| Some((name_of(head)?.into(), head.oid().to_string()))).collect())
+        })
     }
 
     /// Not every server lets a commit be asked for by its hash, and none by a part of one.

@@ -26,6 +26,8 @@ api_structs!(
         pub branch: String,
         /// A tag or commit to deploy instead of a branch.
         pub revision: String,
+        /// A range of versions, such as 1.x. The highest tag in it is deployed instead of a branch.
+        pub semver: String,
         /// Folders, or globs of folders, to search for bundles. The root if unset.
         pub paths: Vec<String>,
         /// Bundles named one by one, instead of a search.
@@ -103,6 +105,8 @@ api_structs!(
         pub update_generation: i64,
         /// The commit that was last split into bundles.
         pub commit: String,
+        /// The tag by which that commit was found.
+        pub tag: String,
         /// The commit that polling last found.
         pub polling_commit: String,
         /// The generation of the spec for which it did.
@@ -222,6 +226,13 @@ api_structs!(
         pub per_cluster_state: BTreeMap<String, Vec<String>>,
     }
 );
+
+impl GitRepoSpec {
+    /// Whether a push to a branch is deployed, as opposed to a tag or one commit.
+    pub fn follows_branch(&self) -> bool {
+        self.revision.is_empty() && self.semver.is_empty()
+    }
+}
 
 impl GitRepoStatus {
     pub fn is_ready(&self) -> bool {

@@ -70,6 +70,8 @@ pub struct Node {
     pub url: String,
     /// Of a GitRepo, the tag or commit that it is pinned to.
     pub revision: String,
+    /// The tag by which a GitRepo found its commit.
+    pub tag: String,
     pub paused: bool,
     /// The object is a hook, and so not one of those that the bundle counts.
     pub hook: bool,

@@ -163,8 +163,7 @@ pub fn repos_reached<'a>(
 ) -> (Vec<&'a GitRepo>, Vec<&'a GitRepo>) {
     let related =
         || repos.iter().copied().filter(|repo| remotes.iter().any(|remote| same_repository(remote, &repo.spec.repo)));
-    let is_sole = related().filter(|repo| repo.spec.revision.is_empty()).map(|repo| &repo.spec.branch).all_equal();
-    related().partition(|repo| {
-        repo.spec.revision.is_empty() && (is_sole || ["", branch].contains(&repo.spec.branch.as_str()))
-    })
+    let is_sole = related().filter(|repo| repo.spec.follows_branch()).map(|repo| &repo.spec.branch).all_equal();
+    related()
+        .partition(|repo| repo.spec.follows_branch() && (is_sole || ["", branch].contains(&repo.spec.branch.as_str())))
 }

@@ -2,6 +2,7 @@
 
 mod address;
 mod known_hosts;
+mod tip;
 
 use std::time::Duration;
 
@@ -9,10 +10,11 @@ pub(crate) use address::{Address, same_server};
 pub use address::{Login, redact_url, same_repository, without_login};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
+pub use tip::{Refs, Tip};
 
 use crate::{
     api::{GitRepo, GitRepoSpec},
-    names,
+    names, version,
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
@@ -33,6 +35,8 @@ pub enum SpecError {
     NoAccount,
     #[error("spec.{field} {value:?} is not a valid Git name")]
     BadName { field: &'static str, value: String },
+    #[error("spec.semver {0:?} is not a range such as 1.x or >=1.2.0 <2")]
+    BadRange(String),
     #[error("spec.pollingInterval {0:?} is not a duration such as 30s or 1h15m")]
     BadInterval(String),
 }
@@ -48,7 +52,7 @@ pub struct Remote {
     pub reference: Reference,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 pub enum Reference {
     #[display("default branch")]
     DefaultBranch,
@@ -57,6 +61,9 @@ pub enum Reference {
     /// A tag, or a commit's hash in full or in part.
     #[display("tag or commit {_0:?}")]
     Revision(String),
+    /// The highest tag in a range of versions.
+    #[display("tag in the range {_0:?}")]
+    Range(String),
 }
 
 /// What an agent's flags demand of every GitRepo.
@@ -82,7 +89,7 @@ impl Remote {
         if !names::is_short_name(&repo.name_any()) {
             return Err(SpecError::LongName);
         }
-        Self::new(&repo.spec.repo, Reference::new(&repo.spec.revision, &repo.spec.branch)?, allow_local)
+        Self::new(&repo.spec.repo, Reference::of(&repo.spec)?, allow_local)
     }
 
     pub fn new(url: &str, reference: Reference, allow_local: bool) -> Result<Self, SpecError> {
@@ -116,6 +123,15 @@ impl Remote {
 }
 
 impl Reference {
+    /// A revision comes before a range, and that before a branch.
+    fn of(GitRepoSpec { revision, semver, branch, .. }: &GitRepoSpec) -> Result<Self, SpecError> {
+        if semver.is_empty() || !revision.is_empty() {
+            return Self::new(revision, branch);
+        }
+        version::satisfies("1.0.0", semver).ok_or_else(|| SpecError::BadRange(semver.clone()))?;
+        Ok(Self::Range(semver.clone()))
+    }
+
     pub(crate) fn new(revision: &str, branch: &str) -> Result<Self, SpecError> {
         // These characters would turn a name into a refspec or a revision expression.
         let checked = |field, value: &str| {
@@ -127,16 +143,6 @@ impl Reference {
             ("", branch) => Self::Branch(checked("branch", branch)?),
             (revision, _) => Self::Revision(checked("revision", revision)?),
         })
-    }
-
-    /// The remote's refs that this may mean, best first.
-    pub fn candidates(&self) -> Vec<String> {
-        match self {
-            Self::DefaultBranch => vec!["HEAD".into()],
-            Self::Branch(name) | Self::Revision(name) if name.starts_with("refs/") => vec![name.clone()],
-            Self::Branch(name) => vec![format!("refs/heads/{name}")],
-            Self::Revision(name) => vec![format!("refs/tags/{name}"), format!("refs/heads/{name}")],
-        }
     }
 
     /// The hash, if this may be one.

@@ -27,7 +27,11 @@ impl Amendment<'_> {
     /// A merge patch of the spec. One server's credentials never go with it to another.
     pub fn patch(&self) -> Value {
         let mut patch = json!({});
+        // Each of these would override the next.
         if !self.wanted.branch.is_empty() {
+            patch["semver"] = Value::Null;
+        }
+        if !self.wanted.branch.is_empty() || !self.wanted.semver.is_empty() {
             patch["revision"] = Value::Null;
         }
         if !self.is_same_server() {
@@ -60,7 +64,7 @@ impl Amendment<'_> {
         }
         let (before, mut after) = (json!(self.existing.spec), json!(self.existing.spec));
         merge(&mut after, &self.patch());
-        let risky = ["paths", "branch", "revision", "targetNamespace", "serviceAccount"];
+        let risky = ["paths", "branch", "revision", "semver", "targetNamespace", "serviceAccount"];
         let fields = risky.into_iter().filter(|field| before[field] != after[field]).join(" and ");
         (!fields.is_empty() && status.summary.desired_ready > 0).then_some(Risk::Fields(fields))
     }

@@ -29,7 +29,9 @@ pub use fleet_yaml::FleetYaml;
 pub use history::History;
 pub use load::{Loaded, ScannedBundle, ScannedBundles, scan};
 pub use locate::{Scope, literal_path};
-pub use polling::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, SyncOutcome, SyncReport};
+pub use polling::{
+    Findings, IncompleteScan, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Scan, SyncOutcome, SyncReport,
+};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
@@ -37,8 +39,8 @@ pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 pub use crate::{
     content::MAX_FILES,
     remote::{
-        Login, Policy, Reference, Remote, SpecError, frozen_commit, polling_interval, redact_url, same_repository,
-        without_login,
+        Login, Policy, Reference, Refs, Remote, SpecError, Tip, frozen_commit, polling_interval, redact_url,
+        same_repository, without_login,
     },
 };
 

@@ -9,16 +9,24 @@ use super::ScannedBundle;
 use crate::{
     api::{Bundle, GitJobStatus, GitRepo, GitRepoStatus, SkippedBase, keys},
     cause::Cause,
+    remote::Tip,
 };
 
 /// What one commit holds for a GitRepo.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Scan {
     pub commit: String,
+    pub provenance: Provenance,
     pub bundles: Vec<ScannedBundle>,
     pub errors: Vec<Cause>,
     pub skipped: Vec<SkippedBase>,
     pub incomplete: Option<IncompleteScan>,
+}
+
+/// How a commit came to be chosen.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Provenance {
+    pub tag: String,
 }
 
 impl Scan {
@@ -101,9 +109,9 @@ impl Findings {
     }
 
     /// The commit that a poll need not scan again.
-    pub fn known_commit(&self) -> Option<&str> {
+    pub fn known_tip(&self) -> Option<Tip> {
         let scan = self.scan.as_ref()?;
-        (scan.incomplete != Some(IncompleteScan::Failed)).then_some(scan.commit.as_str())
+        (scan.incomplete != Some(IncompleteScan::Failed)).then(|| Tip::known(&scan.commit, &scan.provenance.tag))
     }
 
     /// Takes the result of a background fetch. If a newer commit was found meanwhile, that one is scanned again.
@@ -114,7 +122,7 @@ impl Findings {
 
     /// Whether the next poll is likely to find no new commit. That is not so after a webhook or a failure.
     pub fn expect_no_news(&self, repo: &GitRepo) -> bool {
-        self.known_commit().is_some() && self.failure.is_none() && self.trigger.webhook == PollTrigger::of(repo).webhook
+        self.known_tip().is_some() && self.failure.is_none() && self.trigger.webhook == PollTrigger::of(repo).webhook
     }
 
     /// When to poll next. A failed or incomplete scan is retried even with polling off.
@@ -131,18 +139,20 @@ impl Findings {
     /// What to report, in order, once the scan's Bundles have been `written`.
     pub fn reports(&self, written: SyncOutcome) -> Vec<SyncReport> {
         let (has_answered, webhook) = (self.failure.is_none(), &self.trigger.webhook);
-        let of_scan = self.scan.as_ref().and_then(|Scan { commit, incomplete, skipped, .. }| match incomplete {
-            Some(IncompleteScan::PutOff) => has_answered.then(|| SyncReport::Writing { commit: commit.clone() }),
-            // With the remote down and nothing written, this would only make the failure flicker.
-            _ => (has_answered || written.has_changes).then(|| SyncReport::Done {
-                commit: commit.clone(),
-                errors: written.errors,
-                withheld: written.withheld,
-                skipped: skipped.clone(),
-                digest: written.digest,
-                fresh_since: has_answered.then(|| webhook.clone()),
-            }),
-        });
+        let of_scan =
+            self.scan.as_ref().and_then(|Scan { commit, provenance, incomplete, skipped, .. }| match incomplete {
+                Some(IncompleteScan::PutOff) => has_answered.then(|| SyncReport::Writing { commit: commit.clone() }),
+                // With the remote down and nothing written, this would only make the failure flicker.
+                _ => (has_answered || written.has_changes).then(|| SyncReport::Done {
+                    commit: commit.clone(),
+                    provenance: provenance.clone(),
+                    errors: written.errors,
+                    withheld: written.withheld,
+                    skipped: skipped.clone(),
+                    digest: written.digest,
+                    fresh_since: has_answered.then(|| webhook.clone()),
+                }),
+            });
         let of_failure = self.failure.clone().map(|cause| SyncReport::FetchFailed { cause, webhook: webhook.clone() });
         of_scan.into_iter().chain(of_failure).collect()
     }
@@ -203,6 +213,7 @@ pub enum SyncReport {
     /// Every Bundle that could be written has been.
     Done {
         commit: String,
+        provenance: Provenance,
         errors: Vec<Cause>,
         /// The Bundles whose removal a pause holds back.
         withheld: Vec<String>,

@@ -86,8 +86,13 @@ impl<'a> Call<'a> {
     /// Whether the push may have moved what the GitRepo follows.
     pub fn may_move(&self, spec: &GitRepoSpec) -> bool {
         let follows_branch = |branch: &str| spec.branch.is_empty() || branch == spec.branch;
-        let is_followed =
-            |name: &String| *name == spec.branch || name.strip_prefix("refs/heads/").is_some_and(follows_branch);
+        let is_followed = |name: &String| {
+            if spec.semver.is_empty() {
+                *name == spec.branch || name.strip_prefix("refs/heads/").is_some_and(follows_branch)
+            } else {
+                name.starts_with("refs/tags/")
+            }
+        };
         spec.revision.is_empty() && self.refs.iter().any(is_followed)
     }
 
@@ -128,11 +133,17 @@ impl Provider {
                 one_ref(&["/project/web_url", "/project/git_http_url", "/project/git_ssh_url"], "/checkout_sha")
             }
             Self::BitbucketCloud => {
-                let branches =
-                    payload.items("/push/changes").iter().filter(|change| change.text("/new/type") == "branch");
+                let ref_of = |change: &Value| {
+                    let folder = match change.text("/new/type") {
+                        "branch" => "heads",
+                        "tag" | "annotated_tag" => "tags",
+                        _ => return None,
+                    };
+                    Some(format!("refs/{folder}/{}", change.text("/new/name")))
+                };
                 (
                     texts(&["/repository/links/html/href"]),
-                    branches.map(|change| format!("refs/heads/{}", change.text("/new/name"))).collect(),
+                    payload.items("/push/changes").iter().filter_map(ref_of).collect(),
                     payload.text("/push/changes/0/new/target/hash"),
                 )
             }

@@ -134,7 +134,8 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
             status.commit.clone_from(commit);
         }
     }
-    if let SyncReport::Done { skipped, .. } = report {
+    if let SyncReport::Done { skipped, provenance, .. } = report {
+        status.tag.clone_from(&provenance.tag);
         status.skipped_bases = within_budget(skipped.iter().cloned(), MAX_ROLLUP_BYTES);
     }
     status.git_job_status = Some(match failure {

@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use bundle_model::{
     api::GitRepo,
-    source::{Findings, IncompleteScan, NextPoll, PollTrigger, RefCheckBackoff, Scan, SyncOutcome},
+    source::{
+        Findings, IncompleteScan, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Reference, Refs, Scan,
+        SyncOutcome,
+    },
     status::SyncReport,
 };
 
@@ -17,7 +20,14 @@ fn repo(uid: &str, generation: u32, webhook: &str) -> GitRepo {
 }
 
 fn scan(commit: &str, incomplete: Option<IncompleteScan>) -> Scan {
-    Scan { commit: commit.into(), bundles: Vec::new(), errors: Vec::new(), skipped: Vec::new(), incomplete }
+    Scan {
+        commit: commit.into(),
+        provenance: Provenance::default(),
+        bundles: Vec::new(),
+        errors: Vec::new(),
+        skipped: Vec::new(),
+        incomplete,
+    }
 }
 
 fn found(incomplete: Option<IncompleteScan>, failure: Option<&str>) -> Findings {
@@ -61,7 +71,7 @@ fn a_slow_scan_never_takes_the_place_of_a_later_push() {
     for (commit, known) in [("c1", Some("c1")), ("c0", None)] {
         let mut findings = found(Some(IncompleteScan::PutOff), None);
         findings.take_late(scan(commit, None));
-        assert_eq!(findings.known_commit(), known);
+        assert_eq!(findings.known_tip().as_ref().map(|it| &*it.commit), known);
         assert!(findings.scan.is_none_or(|scan| scan.incomplete.is_none()));
     }
 }
@@ -84,7 +94,10 @@ fn what_is_incomplete_is_tried_again_even_with_polling_off() {
         (found(Some(IncompleteScan::Failed), None), NextPoll::Retry(INTERVAL), None),
         (found(Some(IncompleteScan::Lasting), None), NextPoll::Retry(INTERVAL), Some("c1")),
     ] {
-        assert_eq!((findings.next_poll(&repo, INTERVAL), findings.known_commit()), (next, known_commit));
+        assert_eq!(
+            (findings.next_poll(&repo, INTERVAL), findings.known_tip().as_ref().map(|it| &*it.commit)),
+            (next, known_commit)
+        );
     }
 }
 
@@ -92,6 +105,7 @@ fn what_is_incomplete_is_tried_again_even_with_polling_off() {
 fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
     let done = |fresh_since: Option<&str>| SyncReport::Done {
         digest: String::new(),
+        provenance: Provenance::default(),
         commit: "c1".into(),
         errors: vec![bundle_model::cause::Cause::warning("broken")],
         withheld: vec!["paused".into()],
@@ -127,4 +141,25 @@ fn the_cheap_check_is_tried_again_after_a_failure_and_seldom_if_it_always_fails(
     backoff.succeeded();
     backoff.failed();
     assert!(backoff.is_due());
+}
+
+#[test]
+fn a_range_means_its_highest_whole_version_and_a_frozen_commit_keeps_its_tag() {
+    let tags = ["v1.2.0", "v1.10.0", "v1.10.0^{}", "1.9.0", "v1.11.0-rc.1", "v1.12", "v2.0.0", "app/v1.13.0", "latest"];
+    let mut refs: Refs = tags.iter().map(|tag| (format!("refs/tags/{tag}"), format!("at-{tag}"))).collect();
+    refs.insert("refs/heads/v1.14.0".into(), "branch".into());
+    let find = |range: &str, frozen| {
+        Reference::Range(range.into()).find(&refs, frozen).map(|tip| format!("{} {}", tip.tag(), tip.commit))
+    };
+    for (range, frozen, expected) in [
+        ("1.x", None, Some("v1.10.0 at-v1.10.0^{}")),
+        ("<1.10", None, Some("1.9.0 at-1.9.0")),
+        (">=1.0.0-0 <2", None, Some("v1.11.0-rc.1 at-v1.11.0-rc.1")),
+        ("*", None, Some("v2.0.0 at-v2.0.0")),
+        ("3.x", None, None),
+        ("1.x", Some("at-v1.2.0"), Some("v1.2.0 at-v1.2.0")),
+        ("1.x", Some("untagged"), Some(" untagged")),
+    ] {
+        assert_eq!(find(range, frozen).as_deref(), expected, "{range}");
+    }
 }

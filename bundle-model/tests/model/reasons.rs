@@ -89,6 +89,7 @@ fn a_git_repo_says_which_step_of_a_sync_failed() {
         errors: errors.iter().map(Cause::warning).collect(),
         withheld: withheld.iter().map(ToString::to_string).collect(),
         skipped: Vec::new(),
+        provenance: bundle_model::source::Provenance::default(),
         digest: String::new(),
         fresh_since: None,
     };

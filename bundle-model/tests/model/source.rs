@@ -464,6 +464,7 @@ fn a_commit_that_is_read_again_keeps_its_content_until_the_next_push_or_spec() {
         let mut scan = bundle_model::source::Scan {
             commit: commit.into(),
             bundles,
+            provenance: bundle_model::source::Provenance::default(),
             errors: vec![],
             skipped: vec![],
             incomplete: None,

@@ -41,7 +41,7 @@ impl<'a> MergedTree<'a> {
         let (Ok(head), Some(mut checkout)) = (Oid::from_str(&working.commit), Checkout::around(folder)) else {
             return Self::unmerged(working);
         };
-        if head.is_zero() || deployed.is_empty() || !repo.spec.revision.is_empty() {
+        if head.is_zero() || deployed.is_empty() || !repo.spec.follows_branch() {
             return Self::unmerged(working);
         }
         let mut tree = Self::unmerged(working);

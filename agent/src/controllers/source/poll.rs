@@ -7,7 +7,7 @@ use std::{
 
 use bundle_model::{
     api::{GitRepo, keys},
-    source::{History, PollTrigger, Scan},
+    source::{History, PollTrigger, Scan, frozen_commit},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -103,10 +103,11 @@ impl SourceController {
             poll.compared_with = None;
         }
         let request = Request {
-            subject: subject.frozen_for(repo),
+            subject: subject.clone(),
             access: poll.access(credentials).await?,
             chart_access: credentials.charts.clone(),
-            known_commit: poll.findings.known_commit().map(Into::into),
+            frozen_at: frozen_commit(repo).map(Into::into),
+            known: poll.findings.known_tip(),
             by_cache_key,
             stored: BTreeSet::new(),
             helm: process::find("helm").ok(),

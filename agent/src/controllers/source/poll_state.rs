@@ -76,7 +76,7 @@ impl BackgroundChartFetch {
     /// Repeats a poll's request, and calls `on_end` once there is an outcome.
     pub fn start(poll: Request, on_end: impl FnOnce() + Send + 'static) -> Self {
         // What is stored now may be collected before it ends.
-        let request = Request { fetch_mode: FetchMode::Background, known_commit: None, stored: [].into(), ..poll };
+        let request = Request { fetch_mode: FetchMode::Background, known: None, stored: [].into(), ..poll };
         let (sender, outcome) = oneshot::channel();
         let task = tokio::spawn(async move {
             if sender.send(fetcher::fetch(&request).await).is_ok() {
