@@ -64,6 +64,8 @@ pub enum Reason {
     Aborted,
     /// The GitRepo's remote does not answer, or lacks the branch or revision.
     FetchFailed,
+    /// The commit that was fetched is not signed as `spec.verify` demands.
+    Unverified,
     /// Part of a commit could not be turned into Bundles.
     SyncFailed,
     /// The Bundle's targets name a missing ClusterGroup, or its name is too long to label its objects.

@@ -48,6 +48,7 @@ pub mod replacement;
 pub mod rollout;
 pub mod schema;
 pub mod secret_words;
+pub mod signature;
 pub mod sops;
 pub mod source;
 mod state;

@@ -140,6 +140,11 @@ spec:
               revision:
                 description: A tag or commit to deploy instead of a branch.
                 type: string
+              semver:
+                description: >-
+                  A range of versions, such as 1.x. The highest tag in it is deployed instead of
+                  a branch.
+                type: string
               serviceAccount:
                 description: The ServiceAccount, in the agent's namespace, to act as.
                 type: string
@@ -236,6 +241,22 @@ spec:
                       type: string
                   type: object
                 type: array
+              verify:
+                description: Deploy only what one of some keys has signed.
+                nullable: true
+                properties:
+                  mode:
+                    description: "What must be signed: HEAD for the commit, Tag, TagAndHEAD, or Any for either, but for the tag under semver. Any if unset."
+                    enum:
+                    - Any
+                    - HEAD
+                    - Tag
+                    - TagAndHEAD
+                    type: string
+                  secretName:
+                    description: The Secret whose entries hold the trusted SSH or OpenPGP public keys.
+                    type: string
+                type: object
               webhookSecret:
                 description: The Secret that proves a webhook call.
                 type: string
@@ -542,6 +563,9 @@ spec:
                       type: string
                   type: object
                 type: array
+              signer:
+                description: The trusted key that signed that commit or tag, under spec.verify.
+                type: string
               skippedBases:
                 description: >-
                   The kustomize bases that are not deployed by themselves. One stays here when
@@ -720,6 +744,9 @@ spec:
                     format: int64
                     type: integer
                 type: object
+              tag:
+                description: The tag by which that commit was found.
+                type: string
               triedWebhookTime:
                 description: >-
                   The lastWebhookTime for which a fetch was last tried, whether or not it

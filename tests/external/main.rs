@@ -7,6 +7,7 @@ mod load;
 mod pods;
 mod public;
 mod services;
+mod signatures;
 mod traffic;
 
 use std::{env, process::ExitCode};
@@ -25,6 +26,17 @@ fn main() -> ExitCode {
         trial("services::charts_come_from_a_private_registry", services::VARIABLES, services::registry),
         trial("services::a_full_disk_is_named_and_loses_nothing", services::VARIABLES, services::full_disk),
         trial("services::git_goes_through_the_proxy_unless_it_is_exempt", services::VARIABLES, services::proxy),
+        trial("signatures::only_a_commit_with_a_trusted_ssh_signature_deploys", services::VARIABLES, signatures::ssh),
+        trial(
+            "signatures::an_openpgp_key_counts_until_it_expires_or_is_revoked",
+            services::VARIABLES,
+            signatures::openpgp,
+        ),
+        trial(
+            "signatures::a_tag_is_trusted_only_under_the_name_that_was_signed",
+            services::VARIABLES,
+            signatures::tags,
+        ),
     ];
     // Without a folder there are no cases, and one trial stands for the tier.
     let cases = public::cases();

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::{
-    api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, keys},
+    api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, Verify, keys},
     names,
     object::Lookup,
     source::{Access, Amendment, Entries, Remote, Risk, entries_of},
@@ -47,6 +47,9 @@ pub struct Arguments {
     /// Follow the highest tag in this range of versions, such as 1.x
     #[arg(long, value_name = "RANGE", conflicts_with_all = ["branch", "revision"])]
     semver: Option<String>,
+    /// Deploy only what is signed by a public key in this Secret
+    #[arg(long, value_name = "SECRET")]
+    verify: Option<String>,
     /// How often to look for a new commit [default: 15s]
     #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     interval: Option<Duration>,
@@ -162,6 +165,7 @@ impl Arguments {
             branch: text(&self.branch),
             revision: text(&self.revision),
             semver: text(&self.semver),
+            verify: self.verify.clone().map(|secret_name| Verify { secret_name, ..Verify::default() }),
             polling_interval: interval.unwrap_or_default(),
             target_namespace: text(&self.target_namespace),
             service_account: text(&self.service_account),

@@ -239,7 +239,8 @@ fn draw_details(page: &mut Page, node: &Node, tone: Style, beside: &str) {
     let continued = format!("{beside}  ");
     if !node.url.is_empty() {
         let tag = (!node.tag.is_empty()).then(|| format!("tag {}", node.tag));
-        page.flow(beside, &continued, &[(FAINT, &[node.url.clone()].into_iter().chain(tag).join(", "))]);
+        let signer = (!node.signer.is_empty()).then(|| format!("signed by {}", node.signer));
+        page.flow(beside, &continued, &[(FAINT, &[node.url.clone()].into_iter().chain(tag).chain(signer).join(", "))]);
     }
     if !node.revision.is_empty() {
         let pin = format!("pinned to {}, so a push to a branch is not deployed", node.revision);

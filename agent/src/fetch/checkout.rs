@@ -4,13 +4,14 @@
 //! is no special case, and there is no cache to grow or be corrupted. Nothing is checked out, so a
 //! symlink is only ever text.
 
-use std::{collections::BTreeMap, ops::Range, path::Path};
+use std::{collections::BTreeMap, ops::Range, path::Path, time::SystemTime};
 
 use bundle_model::{
     path,
+    signature::{Candidate, Verifier},
     source::{Access, MAX_FILES, MAX_SUBMODULES, Node, Provenance, Remote, Tip, Tree},
 };
-use git2::{FileMode, ObjectType, Oid, Repository};
+use git2::{FileMode, ObjectType, OdbObject, Oid, Repository};
 
 use super::{
     git::{Connection, GitError},
@@ -27,6 +28,7 @@ pub struct Terms<'a> {
     pub frozen_at: Option<&'a str>,
     /// Nothing, if the remote is still here.
     pub known: Option<&'a Tip>,
+    pub verifier: Option<&'a Verifier>,
 }
 
 pub struct Checkout {
@@ -67,9 +69,11 @@ impl Checkout {
         if terms.frozen_at.is_some_and(|frozen| frozen != commit) {
             return Err(missing());
         }
+        // Before anything that the commit names is fetched.
+        let signer = terms.verifier.map(|verifier| verify(verifier, &repository, &revision, tip.tag())).transpose()?;
         let mut checkout = Self {
             commit,
-            provenance: Provenance { tag: tip.tag().into() },
+            provenance: Provenance { tag: tip.tag().into(), signer: signer.unwrap_or_default() },
             tree: Tree::default(),
             repositories: Vec::new(),
             blobs: BTreeMap::new(),
@@ -160,4 +164,13 @@ fn peel(repository: &Repository, revision: &str, remote: &Remote) -> Result<(Str
     let commit = repository.revparse_single(revision).and_then(|object| object.peel_to_commit());
     let commit = commit.map_err(|_| GitError::NoSuchReference(remote.reference.clone()))?;
     Ok((commit.id().to_string(), commit.tree_id()))
+}
+
+/// Returns who signed the commit or tag that a revision names.
+fn verify(verifier: &Verifier, repository: &Repository, revision: &str, tag_name: &str) -> Result<String, GitError> {
+    let (named, objects) = (repository.revparse_single(revision)?, repository.odb()?);
+    let commit = objects.read(named.peel_to_commit()?.id())?;
+    let tag = named.as_tag().map(|tag| objects.read(tag.id())).transpose()?;
+    let (hash, tag) = (&commit.id().to_string(), tag.as_ref().map(OdbObject::data));
+    Ok(verifier.verify(&Candidate { hash, commit: commit.data(), tag_name, tag }, SystemTime::now())?)
 }

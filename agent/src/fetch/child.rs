@@ -15,6 +15,7 @@ use bundle_model::{
     cause::Cause,
     chart::RemoteChart,
     content::Files,
+    signature::Verifier,
     source::{self, Access, ChartAccess, IncompleteScan, Remote, Scan, Scope, SourceReader, Tip},
     values::StoredValues,
 };
@@ -48,6 +49,7 @@ pub struct Request {
     pub subject: Subject,
     pub access: Access,
     pub chart_access: ChartAccess,
+    pub verifier: Option<Verifier>,
     /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
     pub frozen_at: Option<String>,
     pub known: Option<Tip>,
@@ -76,6 +78,7 @@ pub enum Reply {
     Unsure,
     Unchanged,
     Scanned(Scan),
+    Unverified(String),
     Failed(String),
 }
 
@@ -87,14 +90,21 @@ pub fn serve_fetch() -> io::Result<()> {
         std::thread::sleep(lifetime);
         std::process::exit(1);
     });
-    let reply = answer(&request).unwrap_or_else(|error| Reply::Failed(request.access.redact(&error.to_string())));
+    let reply = answer(&request).unwrap_or_else(|error| match error {
+        GitError::Unverified(cause) => Reply::Unverified(cause.to_string()),
+        error => Reply::Failed(request.access.redact(&error.to_string())),
+    });
     io::Write::write_all(&mut io::stdout(), &serde_json::to_vec(&reply)?)
 }
 
 fn answer(request: &Request) -> Result<Reply, GitError> {
     let Request { subject: Subject { remote, scope }, access, timeout, .. } = request;
     let home = env::current_dir()?;
-    let terms = Terms { frozen_at: request.frozen_at.as_deref(), known: request.known.as_ref() };
+    let terms = Terms {
+        frozen_at: request.frozen_at.as_deref(),
+        known: request.known.as_ref(),
+        verifier: request.verifier.as_ref(),
+    };
     if request.fetch_mode == FetchMode::LsRemote {
         let is_unchanged = Checkout::is_at(remote, access, terms, &home).unwrap_or(false);
         return Ok(if is_unchanged { Reply::Unchanged } else { Reply::Unsure });

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::GitRepo,
+    signature::Verifier,
     source::{Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Remote},
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -19,6 +20,7 @@ pub struct Credentials {
     pub git: Access,
     pub app: Option<GitHubApp>,
     pub charts: ChartAccess,
+    pub verifier: Option<Verifier>,
 }
 
 /// Keeps one GitRepo's watches going.
@@ -53,17 +55,19 @@ impl CredentialStore {
             watches.push(followed.clone());
             followed.current().await
         };
-        let mut secrets = [None, None, None];
+        let mut secrets = [None, None, None, None];
+        let verify = spec.verify.clone().unwrap_or_default();
         let fields = [
             ("clientSecretName", &spec.client_secret_name),
             ("helmSecretName", &spec.helm_secret_name),
             ("helmSecretNameForPaths", &spec.helm_secret_name_for_paths),
+            ("verify.secretName", &verify.secret_name),
         ];
         for (secret, (field, name)) in secrets.iter_mut().zip(fields).filter(|(_, (_, name))| !name.is_empty()) {
             let found = read(&self.secrets, &key.namespace, name).await?;
             *secret = Some(found.ok_or_else(|| AccessError::NoSecret { field, name: name.clone() }.to_string())?);
         }
-        let [mut git, helm, helm_for_paths] = secrets;
+        let [mut git, helm, helm_for_paths, trusted] = secrets;
         if git.is_none() {
             git = read(&self.secrets, &key.namespace, DEFAULT_GIT_SECRET).await?;
         }
@@ -72,6 +76,7 @@ impl CredentialStore {
         let parse = || {
             let access = Access::for_git(spec, git.as_deref(), hosts.as_deref())?;
             Ok(Credentials {
+                verifier: trusted.map(|entries| Verifier::new(spec, (*entries).clone())),
                 app: git.map(|secret| GitHubApp::of(&secret, remote)).transpose()?.flatten(),
                 charts: ChartAccess::new(spec, &access, helm.as_deref(), helm_for_paths.as_deref())?,
                 git: Access { login: access.login.or_else(|| remote.login.clone()), ..access },

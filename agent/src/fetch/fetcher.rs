@@ -1,9 +1,12 @@
 //! Runs fetches in child processes. libgit2 blocks with no timeout, and a process is the only thing
 //! that can be stopped for certain; its memory goes with it, too.
 
-use std::{env, io, sync::LazyLock};
+use std::{env, fmt::Display, io, sync::LazyLock};
 
-use bundle_model::source::Scan;
+use bundle_model::{
+    cause::{Cause, Reason},
+    source::Scan,
+};
 use tokio::sync::Semaphore;
 
 use super::child::{FetchMode, Reply, Request};
@@ -38,25 +41,32 @@ impl Fetched {
 }
 
 /// Returns `None` if the remote is still at the known commit.
-pub async fn fetch(request: &Request) -> Result<Option<Fetched>, String> {
-    let (Reply::Scanned(scan), folder) = ask(request).await? else { return Ok(None) };
-    Ok(Some(Fetched { scan, folder }))
+pub async fn fetch(request: &Request) -> Result<Option<Fetched>, Cause> {
+    match ask(request).await? {
+        (Reply::Scanned(scan), folder) => Ok(Some(Fetched { scan, folder })),
+        (Reply::Unverified(cause), _) => Err(Cause::new(Reason::Unverified, cause)),
+        _ => Ok(None),
+    }
+}
+
+pub fn failure(message: impl Display) -> Cause {
+    Cause::new(Reason::FetchFailed, message)
 }
 
 /// Whether the remote is surely still at the known commit. This is cheaper than a fetch that finds the same.
-pub async fn ls_remote(request: &Request) -> Result<bool, String> {
+pub async fn ls_remote(request: &Request) -> Result<bool, Cause> {
     let request = Request { fetch_mode: FetchMode::LsRemote, ..request.clone() };
     Ok(matches!(ask(&request).await?, (Reply::Unchanged, _)))
 }
 
-async fn ask(request: &Request) -> Result<(Reply, Scratch), String> {
+async fn ask(request: &Request) -> Result<(Reply, Scratch), Cause> {
     let remote = &request.subject.remote;
     let host = HOST_PERMITS.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
     let _permits = match request.fetch_mode {
         FetchMode::Background => vec![BACKGROUND_PERMITS.acquire().await],
         FetchMode::LsRemote | FetchMode::Foreground => vec![host.acquire().await, PERMITS.acquire().await],
     };
-    run(request).await.map_err(|cause| format!("cannot fetch {}: {cause}", remote.url))
+    run(request).await.map_err(|cause| failure(format!("cannot fetch {}: {cause}", remote.url)))
 }
 
 /// Credentials go through the child's input, where no other process can see them.

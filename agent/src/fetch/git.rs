@@ -2,7 +2,10 @@
 
 use std::{cell::Cell, fs, io, path::Path};
 
-use bundle_model::source::{Access, MAX_FILES, MAX_SUBMODULES, Reference, Refs, Remote};
+use bundle_model::{
+    signature::VerifyError,
+    source::{Access, MAX_FILES, MAX_SUBMODULES, Reference, Refs, Remote},
+};
 use git2::{
     AutotagOption, CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, ProxyOptions,
     RemoteCallbacks, RemoteRedirect, Repository,
@@ -20,6 +23,8 @@ pub enum GitError {
     Git(#[from] git2::Error),
     #[error("{0}")]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Unverified(#[from] VerifyError),
     #[error("it has no {0}")]
     NoSuchReference(Reference),
     #[error("SSH needs a Secret with ssh-privatekey")]

@@ -38,6 +38,8 @@ api_structs!(
         pub disable_polling: bool,
         /// Raise it to fetch, render and apply again.
         pub force_sync_generation: i64,
+        /// Deploy only what one of some keys has signed.
+        pub verify: Option<Verify>,
         /// The Secret with Git credentials.
         pub client_secret_name: String,
         /// Certificate authorities to trust, as base64 of PEM.
@@ -78,6 +80,14 @@ api_structs!(
         pub image_scan_commit: Option<ImageScanCommit>,
     }
 
+    /// The signatures that a commit needs.
+    pub struct Verify {
+        /// The Secret whose entries hold the trusted SSH or OpenPGP public keys.
+        pub secret_name: String,
+        /// What must be signed: HEAD for the commit, Tag, TagAndHEAD, or Any for either, but for the tag under semver. Any if unset.
+        pub mode: VerifyMode,
+    }
+
     /// One bundle of a repository.
     pub struct BundlePath {
         /// The bundle's folder.
@@ -107,6 +117,8 @@ api_structs!(
         pub commit: String,
         /// The tag by which that commit was found.
         pub tag: String,
+        /// The trusted key that signed that commit or tag, under spec.verify.
+        pub signer: String,
         /// The commit that polling last found.
         pub polling_commit: String,
         /// The generation of the spec for which it did.
@@ -244,6 +256,17 @@ impl GitRepoStatus {
         let fault = |kind: ConditionType| kind.false_message(&self.conditions);
         fault(ConditionType::Accepted).or_else(|| fault(ConditionType::GitPolling))
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum VerifyMode {
+    #[default]
+    Any,
+    #[serde(rename = "HEAD")]
+    Head,
+    Tag,
+    #[serde(rename = "TagAndHEAD")]
+    TagAndHead,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -72,6 +72,8 @@ pub struct Node {
     pub revision: String,
     /// The tag by which a GitRepo found its commit.
     pub tag: String,
+    /// The trusted key that signed it.
+    pub signer: String,
     pub paused: bool,
     /// The object is a hook, and so not one of those that the bundle counts.
     pub hook: bool,

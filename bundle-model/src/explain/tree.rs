@@ -167,7 +167,7 @@ fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
     }
     let status = repo.status.clone().unwrap_or_default();
     node.commit.clone_from(&status.commit);
-    node.tag.clone_from(&status.tag);
+    (node.tag, node.signer) = (status.tag.clone(), status.signer.clone());
     let own = match ConditionType::Stalled.find(&status.conditions) {
         _ if repo.metadata.deletion_timestamp.is_some() => {
             Some((State::Removing, "its bundles are being removed".into()))

@@ -35,6 +35,8 @@ pub enum SpecError {
     NoAccount,
     #[error("spec.{field} {value:?} is not a valid Git name")]
     BadName { field: &'static str, value: String },
+    #[error("spec.verify.secretName must name the Secret with the trusted keys")]
+    NoTrustedKeys,
     #[error("spec.semver {0:?} is not a range such as 1.x or >=1.2.0 <2")]
     BadRange(String),
     #[error("spec.pollingInterval {0:?} is not a duration such as 30s or 1h15m")]
@@ -79,6 +81,9 @@ impl Policy {
         // If fleet.yaml could set the account, whoever can push could choose any account.
         if self.requires_account && repo.spec.service_account.is_empty() {
             return Err(SpecError::NoAccount);
+        }
+        if repo.spec.verify.as_ref().is_some_and(|verify| verify.secret_name.is_empty()) {
+            return Err(SpecError::NoTrustedKeys);
         }
         Ok((Remote::of(repo, self.allow_local)?, polling_interval(&repo.spec)?))
     }

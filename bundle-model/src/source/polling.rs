@@ -27,6 +27,8 @@ pub struct Scan {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
     pub tag: String,
+    /// Empty unless it was verified.
+    pub signer: String,
 }
 
 impl Scan {
@@ -90,7 +92,7 @@ pub struct Findings {
     /// The last commit read. It is kept after a failed poll, so that spec changes such as `paused` still apply.
     pub scan: Option<Scan>,
     /// Of the last poll.
-    pub failure: Option<String>,
+    pub failure: Option<Cause>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,7 +206,7 @@ pub enum SyncReport {
     /// The spec cannot be acted on.
     Invalid(String),
     FetchFailed {
-        cause: String,
+        cause: Cause,
         /// The last webhook before the remote was asked.
         webhook: String,
     },

@@ -137,7 +137,7 @@ impl Eventful for GitRepoStatus {
     fn facts(&self) -> Vec<Fact> {
         let mut facts = vec![match self.source_fault() {
             Some(cause) => Fact::new(EventReason::FetchFailed, "", cause),
-            None => Fact::ending(EventReason::FetchFailed, EventReason::FetchRestored, "the remote answers again"),
+            None => Fact::ending(EventReason::FetchFailed, EventReason::FetchRestored, "the fetch succeeds again"),
         }];
         if let Some(head) = self.history.first() {
             let about =

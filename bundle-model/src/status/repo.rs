@@ -119,7 +119,7 @@ fn record_bundles(status: &mut GitRepoStatus, report: &SyncReport, bundles: &[&B
 fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, report: &SyncReport, now: &str) {
     let failure = match report {
         SyncReport::Invalid(message) => Some(Cause::new(Reason::InvalidSpec, message)),
-        SyncReport::FetchFailed { cause, .. } => Some(Cause::new(Reason::FetchFailed, cause)),
+        SyncReport::FetchFailed { cause, .. } => Some(cause.clone()),
         SyncReport::Done { errors, .. } => {
             Cause::join(errors.clone()).map(|it| Cause { reason: Reason::SyncFailed, ..it })
         }
@@ -135,7 +135,7 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
         }
     }
     if let SyncReport::Done { skipped, provenance, .. } = report {
-        status.tag.clone_from(&provenance.tag);
+        (status.tag, status.signer) = (provenance.tag.clone(), provenance.signer.clone());
         status.skipped_bases = within_budget(skipped.iter().cloned(), MAX_ROLLUP_BYTES);
     }
     status.git_job_status = Some(match failure {
@@ -148,7 +148,8 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
     conditions.check(ConditionType::Accepted, failure_for(Reason::InvalidSpec));
     match report {
         SyncReport::Invalid(_) => conditions.keep(ConditionType::GitPolling),
-        _ => conditions.check(ConditionType::GitPolling, failure_for(Reason::FetchFailed)),
+        _ => conditions
+            .check(ConditionType::GitPolling, failure_for(Reason::FetchFailed).or(failure_for(Reason::Unverified))),
     }
     let reconciling = if writing { ConditionStatus::True } else { ConditionStatus::False };
     conditions.set(ConditionType::Reconciling, reconciling, "", "");

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::GitRepo,
+    cause::{Cause, Reason},
     source::{
         Findings, IncompleteScan, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Reference, Refs, Scan,
         SyncOutcome,
@@ -30,11 +31,15 @@ fn scan(commit: &str, incomplete: Option<IncompleteScan>) -> Scan {
     }
 }
 
+fn fetch_failed(message: &str) -> Cause {
+    Cause::new(Reason::FetchFailed, message)
+}
+
 fn found(incomplete: Option<IncompleteScan>, failure: Option<&str>) -> Findings {
     Findings {
         trigger: PollTrigger::of(&repo("a", 1, "noon")),
         scan: Some(scan("c1", incomplete)),
-        failure: failure.map(Into::into),
+        failure: failure.map(fetch_failed),
     }
 }
 
@@ -107,12 +112,12 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
         digest: String::new(),
         provenance: Provenance::default(),
         commit: "c1".into(),
-        errors: vec![bundle_model::cause::Cause::warning("broken")],
+        errors: vec![Cause::warning("broken")],
         withheld: vec!["paused".into()],
         skipped: Vec::new(),
         fresh_since: fresh_since.map(Into::into),
     };
-    let failed = || SyncReport::FetchFailed { cause: "down".into(), webhook: "noon".into() };
+    let failed = || SyncReport::FetchFailed { cause: fetch_failed("down"), webhook: "noon".into() };
     for (findings, has_changes, reports) in [
         (found(None, None), false, vec![done(Some("noon"))]),
         (found(None, Some("down")), false, vec![failed()]),
@@ -123,7 +128,7 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
     ] {
         let written = SyncOutcome {
             has_changes,
-            errors: vec![bundle_model::cause::Cause::warning("broken")],
+            errors: vec![Cause::warning("broken")],
             withheld: vec!["paused".into()],
             digest: String::new(),
         };

@@ -93,7 +93,10 @@ fn a_git_repo_says_which_step_of_a_sync_failed() {
         digest: String::new(),
         fresh_since: None,
     };
-    let unreachable = SyncReport::FetchFailed { cause: "down".into(), webhook: String::new() };
+    let unreachable = SyncReport::FetchFailed {
+        cause: Cause::new(bundle_model::cause::Reason::FetchFailed, "down"),
+        webhook: String::new(),
+    };
     for (report, expected) in [
         (SyncReport::Invalid("bad".into()), ["InvalidSpec", "absent", "InvalidSpec", "InvalidSpec"]),
         (unreachable, ["", "FetchFailed", "FetchFailed", "FetchFailed"]),

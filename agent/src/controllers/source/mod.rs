@@ -231,7 +231,8 @@ fn logged_fields(status: &GitRepoStatus) -> (&str, Option<&Condition>) {
 
 fn log(repo: &Key, report: &SyncReport) {
     match report {
-        SyncReport::Invalid(cause) | SyncReport::FetchFailed { cause, .. } => warn!(%repo, "{}", printable(cause)),
+        SyncReport::Invalid(cause) => warn!(%repo, "{}", printable(cause)),
+        SyncReport::FetchFailed { cause, .. } => warn!(%repo, "{}", printable(cause)),
         SyncReport::Done { commit, errors, .. } if errors.is_empty() => info!(%repo, commit, "synced"),
         SyncReport::Done { commit, errors, .. } => warn!(%repo, commit, "{}", printable(&errors.iter().join("; "))),
         SyncReport::Writing { .. } => {}

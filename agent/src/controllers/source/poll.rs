@@ -7,6 +7,7 @@ use std::{
 
 use bundle_model::{
     api::{GitRepo, keys},
+    cause::Cause,
     source::{History, PollTrigger, Scan, frozen_commit},
 };
 use itertools::Itertools;
@@ -50,6 +51,11 @@ impl SourceController {
         let credentials = self.credential_store.credentials(repo, &subject.remote, &mut poll.watches).await;
         let has_new_credentials = poll.credentials.as_ref() != Some(&credentials);
         poll.background_fetch.take_if(|_| has_new_credentials);
+        // A scan holds only for the keys that it was checked against.
+        let verifier = credentials.as_ref().ok().and_then(|it| it.verifier.clone());
+        if verifier != poll.verifier || verifier.is_none() && repo.spec.verify.is_some() {
+            (poll.findings.scan, poll.verifier) = (None, verifier);
+        }
         let is_due = has_new_credentials
             || poll.findings.are_outdated(repo)
             || poll.background_fetch.as_ref().is_some_and(BackgroundChartFetch::has_ended)
@@ -65,7 +71,7 @@ impl SourceController {
                 outcome = self.fetch(repo, subject, credentials, poll) => outcome,
                 () = superseded => return Err(Superseded),
             },
-            Err(error) => Err(error.clone()),
+            Err(error) => Err(fetcher::failure(error)),
         };
         // A fetch leaves out what was stored when it began. If that has been collected since, it must be repeated.
         poll.findings.scan.take_if(|scan| !is_stored(scan));
@@ -89,7 +95,7 @@ impl SourceController {
         subject: &Subject,
         credentials: &Credentials,
         poll: &mut Poll,
-    ) -> Result<Vec<Pin>, String> {
+    ) -> Result<Vec<Pin>, Cause> {
         let (key, start) = (Key::of(repo), Instant::now());
         let background_fetch = poll.background_fetch.take_if(|background_fetch| background_fetch.has_ended());
         let one_just_ended = background_fetch.is_some();
@@ -104,7 +110,8 @@ impl SourceController {
         }
         let request = Request {
             subject: subject.clone(),
-            access: poll.access(credentials).await?,
+            access: poll.access(credentials).await.map_err(fetcher::failure)?,
+            verifier: credentials.verifier.clone(),
             chart_access: credentials.charts.clone(),
             frozen_at: frozen_commit(repo).map(Into::into),
             known: poll.findings.known_tip(),
@@ -139,7 +146,7 @@ impl SourceController {
         repo: &GitRepo,
         request: &Request,
         poll: &mut Poll,
-    ) -> Result<Option<Fetched>, String> {
+    ) -> Result<Option<Fetched>, Cause> {
         let lists_refs = poll.findings.expect_no_news(repo) && poll.ref_checks.is_due();
         if lists_refs && fetcher::ls_remote(request).await? {
             poll.ref_checks.succeeded();
@@ -166,7 +173,7 @@ impl SourceController {
     }
 
     /// Uploads the content that the cluster lacks, and returns pins on all that the scan names.
-    async fn store(&self, repo: &GitRepo, fetched: &mut Fetched) -> Result<Vec<Pin>, String> {
+    async fn store(&self, repo: &GitRepo, fetched: &mut Fetched) -> Result<Vec<Pin>, Cause> {
         let key = Key::of(repo);
         let namespace = key.namespace.as_str();
         let is_stored = |name: &str| self.hub.contents.has(&Key::new(namespace, name));
@@ -186,6 +193,6 @@ impl SourceController {
             }
         });
         let uploaded = attempt_all(uploads.collect(), CONCURRENT_WRITES).await;
-        uploaded.map(|()| pins).map_err(|cause| format!("cannot store the bundles' files: {cause}"))
+        uploaded.map(|()| pins).map_err(|cause| fetcher::failure(format!("cannot store the bundles' files: {cause}")))
     }
 }

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use bundle_model::source::{Access, Findings, NextPoll, RefCheckBackoff};
+use bundle_model::{
+    cause::Cause,
+    signature::Verifier,
+    source::{Access, Findings, NextPoll, RefCheckBackoff},
+};
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -24,6 +28,8 @@ pub struct Poll {
     pub findings: Findings,
     pub next: Option<Instant>,
     pub credentials: Option<Result<Credentials, String>>,
+    /// What the scan had to satisfy.
+    pub verifier: Option<Verifier>,
     pub watches: CredentialWatches,
     pub token: Option<Token>,
     /// `None` unless polls are being retried.
@@ -63,7 +69,7 @@ fn retry_backoff() -> Backoff {
     Backoff::new(Duration::from_secs(1), LONGEST_RETRY)
 }
 
-type Outcome = Result<Option<Fetched>, String>;
+type Outcome = Result<Option<Fetched>, Cause>;
 
 /// A second fetch, which waits for the charts that a poll would not. The repository's other bundles, and later
 /// pushes, go ahead meanwhile. It ends when this is dropped.
