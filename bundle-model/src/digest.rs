@@ -10,7 +10,7 @@ pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// The first 128 bits of a SHA-256: enough to tell two objects apart, and small enough to keep one per object.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Debug)]
 #[debug("{}", hex(_0))]
 pub struct Digest(#[serde(with = "hex")] [u8; 16]);
 

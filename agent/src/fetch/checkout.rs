@@ -1,10 +1,9 @@
 //! One commit of a remote, with its submodules.
 //!
-//! Each fetch takes a single commit into a new, bare repository. With no history kept, a force-push
-//! is no special case, and there is no cache to grow or be corrupted. Nothing is checked out, so a
-//! symlink is only ever text.
+//! Each fetch takes a single commit, with no history, into a bare repository. Nothing is checked out, so a symlink is
+//! only ever text.
 
-use std::{collections::BTreeMap, ops::Range, path::Path, time::SystemTime};
+use std::{cell::Cell, collections::BTreeMap, ops::Range, path::Path, time::SystemTime};
 
 use bundle_model::{
     path,
@@ -18,10 +17,9 @@ use super::{
     gitmodules,
 };
 
-const FETCHED: &str = "refs/fetched";
 const LONGEST_LINK: usize = 4096;
 
-/// Which commit to fetch.
+/// Which commit to fetch, and how.
 #[derive(Clone, Copy, Default)]
 pub struct Terms<'a> {
     /// This one, wherever the reference has moved since.
@@ -29,12 +27,16 @@ pub struct Terms<'a> {
     /// Nothing, if the remote is still here.
     pub known: Option<&'a Tip>,
     pub verifier: Option<&'a Verifier>,
+    /// A folder that may have earlier commits, and keeps this one.
+    pub cache: Option<&'a Path>,
 }
 
 pub struct Checkout {
     pub commit: String,
     pub provenance: Provenance,
     pub tree: Tree,
+    /// A file of the tree could not be read.
+    pub is_damaged: Cell<bool>,
     repositories: Vec<Repository>,
     /// Each file, with the index of its repository.
     blobs: BTreeMap<String, (usize, Oid)>,
@@ -44,44 +46,55 @@ pub struct Checkout {
 impl Checkout {
     /// Downloads into `home`. Returns `None` if the remote is at the known commit.
     pub fn open(remote: &Remote, access: &Access, terms: Terms<'_>, home: &Path) -> Result<Option<Self>, GitError> {
-        let connection = Connection::new(remote, access, home)?;
-        let (refs, missing) = (connection.list_refs()?, || GitError::NoSuchReference(remote.reference.clone()));
-        let tip = remote.reference.find(&refs, terms.frozen_at).ok_or_else(missing)?;
+        let mut connection = Connection::new(remote, access, home)?;
+        let refs = connection.list_refs()?;
+        let tip = remote.reference.find(&refs, terms.frozen_at);
+        let tip = tip.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
         if terms.known.is_some_and(|known| tip.is(known)) {
             return Ok(None);
         }
-        let (repository, revision) = match &tip.name {
-            name if remote.host.is_none() => (
-                Repository::open(remote.url.trim_start_matches("file://"))?,
-                name.as_ref().unwrap_or(&tip.commit).clone(),
-            ),
-            // The ref may have moved since it was listed; whatever it is now is what gets deployed.
-            Some(name) => {
-                connection.download(&[&format!("+{name}:{FETCHED}")], 1)?;
-                (connection.repository, FETCHED.into())
-            }
-            None => {
-                connection.download_commit(&tip.commit)?;
-                (connection.repository, tip.commit.clone())
-            }
+        let fetched = || {
+            let (repository, revision) = if remote.host.is_none() {
+                let revision = tip.name.as_ref().unwrap_or(&tip.commit).clone();
+                (Repository::open(remote.url.trim_start_matches("file://"))?, revision)
+            } else {
+                terms.cache.iter().try_for_each(|folder| connection.use_cache(folder))?;
+                let revision = connection.download_tip(&tip, &refs)?;
+                (connection.repository, revision)
+            };
+            let mut checkout = Self::of(&repository, &revision, &tip, remote, terms)?;
+            let (_, root) = peel(&repository, &checkout.commit, remote)?;
+            let submodules = checkout.list(repository, root, "")?;
+            checkout.descend(remote, access, "", submodules, home, &mut (0..MAX_SUBMODULES))?;
+            Ok(Some(checkout))
         };
-        let (commit, root) = peel(&repository, &revision, remote)?;
+        fetched().map_err(|error: GitError| error.with_cache(terms.cache.is_some()))
+    }
+
+    /// Has no files yet, so that nothing is read or fetched for a commit that is not trusted.
+    fn of(
+        repository: &Repository,
+        revision: &str,
+        tip: &Tip,
+        remote: &Remote,
+        terms: Terms<'_>,
+    ) -> Result<Self, GitError> {
+        // Another fetch may move the ref at any time, so it is read once.
+        let revision = &repository.revparse_single(revision).map_or(revision.into(), |object| object.id().to_string());
+        let (commit, _) = peel(repository, revision, remote)?;
         if terms.frozen_at.is_some_and(|frozen| frozen != commit) {
-            return Err(missing());
+            return Err(GitError::NoSuchReference(remote.reference.clone()));
         }
-        // Before anything that the commit names is fetched.
-        let signer = terms.verifier.map(|verifier| verify(verifier, &repository, &revision, tip.tag())).transpose()?;
-        let mut checkout = Self {
+        let signer = terms.verifier.map(|verifier| verify(verifier, repository, revision, tip.tag())).transpose()?;
+        Ok(Self {
             commit,
             provenance: Provenance { tag: tip.tag().into(), signer: signer.unwrap_or_default() },
             tree: Tree::default(),
+            is_damaged: Cell::new(false),
             repositories: Vec::new(),
             blobs: BTreeMap::new(),
             budget: 0..MAX_FILES,
-        };
-        let submodules = checkout.list(repository, root, "")?;
-        checkout.descend(remote, access, "", submodules, home, &mut (0..MAX_SUBMODULES))?;
-        Ok(Some(checkout))
+        })
     }
 
     pub fn is_at(remote: &Remote, access: &Access, terms: Terms<'_>, home: &Path) -> Result<bool, GitError> {
@@ -91,8 +104,8 @@ impl Checkout {
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, String> {
         let (repository, id) = self.blobs.get(path).ok_or("not a file")?;
-        let blob = self.repositories[*repository].find_blob(*id).map_err(|error| error.message().to_owned())?;
-        Ok(blob.content().to_vec())
+        let blob = self.repositories[*repository].find_blob(*id).inspect_err(|_| self.is_damaged.set(true));
+        Ok(blob.map_err(|error| error.message().to_owned())?.content().to_vec())
     }
 
     /// A submodule that cannot be fetched is a fault only for the bundles that may need it.

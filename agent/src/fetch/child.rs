@@ -15,6 +15,7 @@ use bundle_model::{
     cause::Cause,
     chart::RemoteChart,
     content::Files,
+    digest::Digest,
     signature::Verifier,
     source::{self, Access, ChartAccess, IncompleteScan, Remote, Scan, Scope, SourceReader, Tip},
     values::StoredValues,
@@ -57,6 +58,10 @@ pub struct Request {
     pub stored: BTreeSet<String>,
     /// Some of that content, by its cache key.
     pub by_cache_key: BTreeMap<String, String>,
+    /// Stands for the remote and its credentials.
+    pub remote_key: Digest,
+    /// The fetcher fills it in.
+    pub cache: Option<PathBuf>,
     pub helm: Option<PathBuf>,
     pub timeout: Duration,
     pub fetch_mode: FetchMode,
@@ -79,6 +84,10 @@ pub enum Reply {
     Unchanged,
     Scanned(Scan),
     Unverified(String),
+    /// It may succeed without the cache.
+    FailedWithCache {
+        is_disk_full: bool,
+    },
     Failed(String),
 }
 
@@ -92,6 +101,9 @@ pub fn serve_fetch() -> io::Result<()> {
     });
     let reply = answer(&request).unwrap_or_else(|error| match error {
         GitError::Unverified(cause) => Reply::Unverified(cause.to_string()),
+        GitError::WithCache(cause) => {
+            Reply::FailedWithCache { is_disk_full: cause.to_string().contains("No space left") }
+        }
         error => Reply::Failed(request.access.redact(&error.to_string())),
     });
     io::Write::write_all(&mut io::stdout(), &serde_json::to_vec(&reply)?)
@@ -104,6 +116,7 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
         frozen_at: request.frozen_at.as_deref(),
         known: request.known.as_ref(),
         verifier: request.verifier.as_ref(),
+        cache: request.cache.as_deref(),
     };
     if request.fetch_mode == FetchMode::LsRemote {
         let is_unchanged = Checkout::is_at(remote, access, terms, &home).unwrap_or(false);
@@ -132,7 +145,8 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
                 bundle.values_id = values.as_ref().map(|values| BlobKind::Content.name(values)).unwrap_or_default();
                 for (name, archive) in [(&bundle.contents_id, archive), (&bundle.values_id, values)] {
                     if let Some(archive) = archive.filter(|_| !request.stored.contains(name)) {
-                        fs::write(name, blob::compress(&archive).map_err(io::Error::other)?)?;
+                        let written = fs::write(name, blob::compress(&archive).map_err(io::Error::other)?);
+                        written.map_err(|error| GitError::from(error).with_cache(request.cache.is_some()))?;
                     }
                 }
                 scan.bundles.push(bundle);
@@ -143,6 +157,9 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
                 scan.errors.push(Cause { message: access.redact(&cause.message), ..cause });
             }
         }
+    }
+    if checkout.is_damaged.get() && request.cache.is_some() {
+        return Ok(Reply::FailedWithCache { is_disk_full: false });
     }
     scan.incomplete = IncompleteScan::of(is_foreground, has_transient_error, !reader.slow_servers.borrow().is_empty());
     Ok(Reply::Scanned(scan))

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use bundle_model::{
     api::GitRepo,
+    digest::Digest,
     signature::Verifier,
     source::{Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Remote},
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use serde_json::json;
 
 use crate::runtime::{
     client::{Key, Kube},
@@ -21,6 +23,14 @@ pub struct Credentials {
     pub app: Option<GitHubApp>,
     pub charts: ChartAccess,
     pub verifier: Option<Verifier>,
+}
+
+impl Credentials {
+    /// The same for two GitRepos only if the server could not tell their fetches apart.
+    pub fn key_for(&self, remote: &Remote) -> Digest {
+        let app = self.app.as_ref().map(|app| (app.id, &app.private_key, &app.token_url));
+        Digest::of(&json!([remote.url, self.git, app]))
+    }
 }
 
 /// Keeps one GitRepo's watches going.

@@ -9,7 +9,10 @@ use bundle_model::{
 };
 use tokio::sync::Semaphore;
 
-use super::child::{FetchMode, Reply, Request};
+use super::{
+    cache::{self, CacheFolder},
+    child::{FetchMode, Reply, Request},
+};
 use crate::runtime::{
     http,
     pool::Pool,
@@ -42,7 +45,7 @@ impl Fetched {
 
 /// Returns `None` if the remote is still at the known commit.
 pub async fn fetch(request: &Request) -> Result<Option<Fetched>, Cause> {
-    match ask(request).await? {
+    match ask_with_cache(request).await? {
         (Reply::Scanned(scan), folder) => Ok(Some(Fetched { scan, folder })),
         (Reply::Unverified(cause), _) => Err(Cause::new(Reason::Unverified, cause)),
         _ => Ok(None),
@@ -57,6 +60,20 @@ pub fn failure(message: impl Display) -> Cause {
 pub async fn ls_remote(request: &Request) -> Result<bool, Cause> {
     let request = Request { fetch_mode: FetchMode::LsRemote, ..request.clone() };
     Ok(matches!(ask(&request).await?, (Reply::Unchanged, _)))
+}
+
+/// A fetch that fails with the cache is repeated without. Only if that helps was the cache at fault.
+async fn ask_with_cache(request: &Request) -> Result<(Reply, Scratch), Cause> {
+    let Some(folder) = CacheFolder::of(request.remote_key) else { return ask(request).await };
+    match ask(&Request { cache: Some(folder.path().into()), ..request.clone() }).await? {
+        (Reply::FailedWithCache { is_disk_full: true }, own) => {
+            drop((own, folder));
+            cache::retain(|_| false);
+            ask(request).await
+        }
+        (Reply::FailedWithCache { .. }, _) => ask(request).await.inspect(|_| folder.discard()),
+        answer => Ok(answer),
+    }
 }
 
 async fn ask(request: &Request) -> Result<(Reply, Scratch), Cause> {

@@ -1,10 +1,16 @@
 //! Talking to one Git server, through libgit2.
 
-use std::{cell::Cell, fs, io, path::Path};
+use std::{
+    cell::Cell,
+    fs::{self, File},
+    io,
+    path::Path,
+};
 
 use bundle_model::{
+    digest::sha256_hex,
     signature::VerifyError,
-    source::{Access, MAX_FILES, MAX_SUBMODULES, Reference, Refs, Remote},
+    source::{Access, MAX_FILES, MAX_SUBMODULES, Reference, Refs, Remote, Tip},
 };
 use git2::{
     AutotagOption, CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, ProxyOptions,
@@ -25,6 +31,9 @@ pub enum GitError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Unverified(#[from] VerifyError),
+    /// It may be the fault of the cache.
+    #[error("{0}")]
+    WithCache(Box<Self>),
     #[error("it has no {0}")]
     NoSuchReference(Reference),
     #[error("SSH needs a Secret with ssh-privatekey")]
@@ -35,6 +44,14 @@ pub enum GitError {
     TooManyFiles,
     #[error("the commit has more than {MAX_SUBMODULES} submodules")]
     TooManySubmodules,
+}
+
+impl GitError {
+    /// Marks an error that a damaged cache could cause, if one was used.
+    pub fn with_cache(self, is_used: bool) -> Self {
+        let may_be_damage = matches!(self, Self::Git(_) | Self::Io(_) | Self::NoSuchReference(_));
+        if is_used && may_be_damage { Self::WithCache(self.into()) } else { self }
+    }
 }
 
 fn describe(error: &git2::Error) -> String {
@@ -68,6 +85,35 @@ impl<'a> Connection<'a> {
         }
         let repository = Repository::init_bare(tempfile::tempdir_in(home)?.keep())?;
         Ok(Self { repository, remote, access, volunteers_login: Cell::new(false) })
+    }
+
+    /// Downloads a tip, unless the repository has it, and returns the name that it has there. Another process may be
+    /// doing the same in that repository.
+    pub fn download_tip(&self, tip: &Tip, refs: &Refs) -> Result<String, GitError> {
+        let _lock = lock(self.repository.path())?;
+        // A ref is made last, so all that it needs is there. It also tells the server what need not be sent again.
+        let local = format!("refs/fetched/{}", sha256_hex(tip.name.as_ref().unwrap_or(&tip.commit)));
+        let had = self.repository.refname_to_id(&local).ok().map(|id| id.to_string());
+        match &tip.name {
+            Some(name) if had.as_ref() == refs.get(name) => {}
+            // The ref may have moved since it was listed; whatever it is now is what gets deployed.
+            Some(name) => self.download(&[&format!("+{name}:{local}")], 1)?,
+            None if had.is_some() => {}
+            None => {
+                self.download_commit(&tip.commit)?;
+                let found = self.repository.revparse_single(&tip.commit);
+                let found = found.map_err(|_| GitError::NoSuchReference(self.remote.reference.clone()))?;
+                self.repository.reference(&local, found.id(), true, "")?;
+            }
+        }
+        Ok(local)
+    }
+
+    /// From now on, downloads go into the repository in this folder, which is made if need be.
+    pub fn use_cache(&mut self, folder: &Path) -> Result<(), GitError> {
+        let _lock = lock(folder)?;
+        self.repository = Repository::init_bare(folder)?;
+        Ok(())
     }
 
     pub fn list_refs(&self) -> Result<Refs, GitError> {
@@ -164,6 +210,12 @@ impl<'a> Connection<'a> {
         });
         callbacks
     }
+}
+
+/// Waits until no other fetch writes to the repository in this folder. The agent holds the lock of the folder itself.
+fn lock(folder: &Path) -> io::Result<File> {
+    let file = File::create(folder.join("fetch.lock"))?;
+    file.lock().map(|()| file)
 }
 
 fn proxy() -> ProxyOptions<'static> {

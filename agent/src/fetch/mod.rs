@@ -1,5 +1,6 @@
 //! Fetches commits from Git, and charts from Helm repositories and registries.
 
+pub mod cache;
 mod charts;
 mod checkout;
 pub mod child;

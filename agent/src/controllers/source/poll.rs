@@ -117,6 +117,8 @@ impl SourceController {
             known: poll.findings.known_tip(),
             by_cache_key,
             stored: BTreeSet::new(),
+            remote_key: credentials.key_for(&subject.remote),
+            cache: None,
             helm: process::find("helm").ok(),
             timeout: self.settings.timeout,
             fetch_mode: FetchMode::Foreground,
