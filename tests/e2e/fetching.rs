@@ -1,6 +1,178 @@
 //! Which commit is fetched, and what that costs.
 
+use std::{
+    fs,
+    io::{Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    thread,
+};
+
+use anyhow::ensure;
+use ballast_harness::WebServer;
+
 use crate::fixtures::*;
+
+const LARGE: usize = 2 << 20;
+
+/// Stands between the agent and `git daemon`, and counts.
+#[derive(Default)]
+struct Meter {
+    connections: AtomicUsize,
+    downloaded: AtomicUsize,
+}
+
+impl Meter {
+    /// Returns the URL that leads through it.
+    fn before(url: &str) -> Result<(Arc<Self>, String)> {
+        let (listener, meter) = (TcpListener::bind("127.0.0.1:0")?, Arc::<Self>::default());
+        let server = url.split('/').nth(2).unwrap().to_owned();
+        let (url, counting) = (url.replace(&server, &listener.local_addr()?.to_string()), meter.clone());
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (Ok(server), meter) = (TcpStream::connect(&server), counting.clone()) else { return };
+                meter.connections.fetch_add(1, SeqCst);
+                let (request, reply) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+                thread::spawn(move || relay(request, server, &AtomicUsize::new(0)));
+                thread::spawn(move || relay(reply, client, &meter.downloaded));
+            }
+        });
+        Ok((meter, url))
+    }
+
+    fn take_downloaded(&self) -> usize {
+        self.downloaded.swap(0, SeqCst)
+    }
+}
+
+fn relay(mut from: TcpStream, mut to: TcpStream, bytes: &AtomicUsize) {
+    let mut buffer = [0; 16384];
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        bytes.fetch_add(count, SeqCst);
+        let _ = to.write_all(&buffer[..count]);
+    }
+    let _ = to.shutdown(Shutdown::Write);
+}
+
+fn caches(world: &World) -> Vec<PathBuf> {
+    let folders = fs::read_dir(world.sandbox.folder()).unwrap().flatten().map(|entry| entry.path());
+    folders.filter(|it| it.to_string_lossy().contains("ballast-scratch-") && it.join("objects").exists()).collect()
+}
+
+fn packs(world: &World) -> Vec<PathBuf> {
+    let files = caches(world).into_iter().flat_map(|cache| fs::read_dir(cache.join("objects/pack")).unwrap().flatten());
+    files.map(|file| file.path()).filter(|file| file.extension().is_some_and(|it| it == "pack")).collect()
+}
+
+#[test]
+fn a_push_downloads_only_what_is_new_and_a_damaged_cache_costs_one_download() -> Result<()> {
+    let (world, value) = (world()?, AtomicUsize::new(0));
+    let repo = world.git.create("app")?;
+    let (meter, url) = Meter::before(&repo.url)?;
+    repo.write("large.txt", noise(1, LARGE))?.write("fleet.yaml", "")?.push()?;
+    world.add_repo("app", &url, json!({}))?;
+    let push = || {
+        let commit = repo.write("cm.yaml", config_map("cm", &value.fetch_add(1, SeqCst).to_string()))?.push()?;
+        world.await_ready("app", &commit).map(|_| meter.take_downloaded() > LARGE / 2)
+    };
+    assert_eq!([push()?, push()?, push()?], [true, false, false]);
+    repo.git("reset --hard HEAD~2")?;
+    assert!(!push()?, "after a force-push");
+
+    let largest = || packs(&world).into_iter().max_by_key(|pack| fs::metadata(pack).unwrap().len()).unwrap();
+    let overwrite = |file: PathBuf, change: fn(&mut Vec<u8>)| {
+        let mut bytes = fs::read(&file)?;
+        change(&mut bytes);
+        fs::remove_file(&file).and(fs::write(&file, bytes))
+    };
+    let damages: [&dyn Fn() -> std::io::Result<()>; 4] = [
+        &|| overwrite(largest(), |bytes| bytes[LARGE / 4..LARGE / 2].fill(0)),
+        &|| overwrite(largest(), |bytes| bytes.truncate(100)),
+        &|| fs::write(caches(&world)[0].join("shallow"), "damaged"),
+        &|| fs::remove_dir_all(&caches(&world)[0]),
+    ];
+    for (index, damage) in damages.iter().enumerate() {
+        damage()?;
+        assert_eq!([push()?, push().and(push())?], [true, false], "{index}");
+    }
+    assert!(!world.kubectl("get events -A")?.contains("FetchFailed"));
+    world.ballast("remove app --keep-workloads")?;
+    wait_for("the cache to go", || ensure_empty(&caches(&world)))
+}
+
+fn ensure_empty(folders: &[PathBuf]) -> Result<()> {
+    ensure!(folders.is_empty(), "{folders:?}");
+    Ok(())
+}
+
+#[test]
+fn git_repos_with_one_remote_share_its_polls_and_its_downloads() -> Result<()> {
+    const REPOS: usize = 8;
+    let world = world()?;
+    let repo = world.git.create("app")?;
+    let (meter, url) = Meter::before(&repo.url)?;
+    for index in 0..REPOS {
+        repo.write(&format!("{index}/cm.yaml"), config_map(&format!("cm-{index}"), "1"))?;
+    }
+    let commit = repo.write("large.txt", noise(1, LARGE))?.push()?;
+    repo.git("push origin HEAD:refs/heads/other")?;
+    let await_all =
+        |commit: &str| (0..REPOS).try_for_each(|it| world.await_ready(&format!("app-{it}"), commit).map(drop));
+    for index in 0..REPOS {
+        let spec = json!({"paths": [index.to_string()], "branch": (["trunk", "other"][index % 2])});
+        world.add_repo(&format!("app-{index}"), &url, spec)?;
+    }
+    await_all(&commit)?;
+    assert!(meter.take_downloaded() < LARGE);
+
+    // A GitRepo with a remote of its own tells how many intervals have passed.
+    let (clock, clock_url) = Meter::before(&repo.url)?;
+    world.add_repo("clock", &clock_url, json!({"paths": ["none"]}))?;
+    let ticks = |count| {
+        wait_for("polls", || (clock.connections.load(SeqCst) >= count).then_some(()).ok_or(anyhow::anyhow!("few")))
+    };
+    ticks(4)?;
+    let before = [&meter, &clock].map(|it| it.connections.load(SeqCst));
+    ticks(before[1] + 8)?;
+    let [shared, alone] = [0, 1].map(|index| [&meter, &clock][index].connections.load(SeqCst) - before[index]);
+    assert!(shared <= 2 * alone, "{shared} connections, against {alone}");
+
+    let commit = repo.write("0/cm.yaml", config_map("cm-0", "2"))?.push()?;
+    repo.git("push origin HEAD:refs/heads/other")?;
+    await_all(&commit)
+}
+
+#[test]
+fn nothing_is_shared_across_credentials() -> Result<()> {
+    let world = world()?;
+    let (server, repo) = (WebServer::start(&world)?, world.git.create("app")?);
+    server.admit_only("deploy", "right");
+    repo.write("a/cm.yaml", config_map("a", "1"))?.write("b/cm.yaml", config_map("b", "1"))?;
+    let commit = repo.write("large.txt", noise(1, LARGE))?.push()?;
+    let add = |name: &str, password: &str| {
+        world.put_secret(name, &json!({"username": "deploy", "password": password}))?;
+        let spec =
+            json!({"paths": [name], "revision": commit, "clientSecretName": name, "caBundle": server.ca_bundle()});
+        world.add_repo(name, &format!("{}app", server.url), spec)
+    };
+    add("a", "right")?;
+    world.await_ready("a", &commit)?;
+    add("b", "wrong")?;
+    await_repo_error(&world, "b", "the server refused the credentials")?;
+    assert!(!world.exists("configmap/b"));
+
+    // Over HTTP too, only what is new comes.
+    let next = repo.write("a/cm.yaml", config_map("a", "2"))?.push()?;
+    world.patch("gitrepo a -n fleet-local", &json!({"spec": {"revision": next}}))?;
+    world.await_ready("a", &next)?;
+    let large = packs(&world).into_iter().map(|pack| fs::metadata(pack).unwrap().len() > LARGE as u64 / 2);
+    assert_eq!(large.fold((0, 0), |(all, large), it| (all + 1, large + usize::from(it))), (2, 1));
+    Ok(())
+}
 
 #[test]
 fn a_range_follows_its_highest_tag() -> Result<()> {

@@ -97,11 +97,6 @@ impl Checkout {
         })
     }
 
-    pub fn is_at(remote: &Remote, access: &Access, terms: Terms<'_>, home: &Path) -> Result<bool, GitError> {
-        let tip = remote.reference.find(&Connection::new(remote, access, home)?.list_refs()?, terms.frozen_at);
-        Ok(tip.zip(terms.known).is_some_and(|(tip, known)| tip.is(known)))
-    }
-
     pub fn read(&self, path: &str) -> Result<Vec<u8>, String> {
         let (repository, id) = self.blobs.get(path).ok_or("not a file")?;
         let blob = self.repositories[*repository].find_blob(*id).inspect_err(|_| self.is_damaged.set(true));

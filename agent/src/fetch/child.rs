@@ -17,7 +17,7 @@ use bundle_model::{
     content::Files,
     digest::Digest,
     signature::Verifier,
-    source::{self, Access, ChartAccess, IncompleteScan, Remote, Scan, Scope, SourceReader, Tip},
+    source::{self, Access, ChartAccess, IncompleteScan, Reference, Remote, Scan, Scope, SourceReader, Tip},
     values::StoredValues,
 };
 use kube::ResourceExt;
@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     charts::Puller,
     checkout::{Checkout, Terms},
-    git::GitError,
+    git::{Connection, GitError},
 };
 
 /// How long a foreground scan waits for one chart.
@@ -67,10 +67,10 @@ pub struct Request {
     pub fetch_mode: FetchMode,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FetchMode {
-    /// Only ask whether the remote is still at the known commit.
-    LsRemote,
+    /// Only list the remote's refs, and say what these references mean.
+    List(Vec<Reference>),
     /// Put off any chart that does not come quickly.
     Foreground,
     /// Wait for each chart, up to half of the timeout.
@@ -79,8 +79,8 @@ pub enum FetchMode {
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
-    /// Listing the refs showed another commit, or failed.
-    Unsure,
+    /// Empty if the listing failed. A fetch then says why.
+    Listed(Vec<(Reference, Option<Tip>)>),
     Unchanged,
     Scanned(Scan),
     Unverified(String),
@@ -118,9 +118,10 @@ fn answer(request: &Request) -> Result<Reply, GitError> {
         verifier: request.verifier.as_ref(),
         cache: request.cache.as_deref(),
     };
-    if request.fetch_mode == FetchMode::LsRemote {
-        let is_unchanged = Checkout::is_at(remote, access, terms, &home).unwrap_or(false);
-        return Ok(if is_unchanged { Reply::Unchanged } else { Reply::Unsure });
+    if let FetchMode::List(references) = &request.fetch_mode {
+        let refs = Connection::new(remote, access, &home).and_then(|connection| connection.list_refs());
+        let tips = refs.iter().flat_map(|refs| references.iter().map(|it| (it.clone(), it.find(refs, None))));
+        return Ok(Reply::Listed(tips.collect()));
     }
     let is_foreground = request.fetch_mode == FetchMode::Foreground;
     let puller = Puller {

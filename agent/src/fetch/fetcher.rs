@@ -5,7 +5,7 @@ use std::{env, fmt::Display, io, sync::LazyLock};
 
 use bundle_model::{
     cause::{Cause, Reason},
-    source::Scan,
+    source::{Reference, Scan, Tip},
 };
 use tokio::sync::Semaphore;
 
@@ -56,10 +56,13 @@ pub fn failure(message: impl Display) -> Cause {
     Cause::new(Reason::FetchFailed, message)
 }
 
-/// Whether the remote is surely still at the known commit. This is cheaper than a fetch that finds the same.
-pub async fn ls_remote(request: &Request) -> Result<bool, Cause> {
-    let request = Request { fetch_mode: FetchMode::LsRemote, ..request.clone() };
-    Ok(matches!(ask(&request).await?, (Reply::Unchanged, _)))
+/// What some references mean at the request's remote. This is cheaper than a fetch that finds nothing new.
+pub(super) async fn list(
+    request: &Request,
+    references: Vec<Reference>,
+) -> Result<Vec<(Reference, Option<Tip>)>, Cause> {
+    let request = Request { fetch_mode: FetchMode::List(references), ..request.clone() };
+    Ok(if let (Reply::Listed(tips), _) = ask(&request).await? { tips } else { Vec::new() })
 }
 
 /// A fetch that fails with the cache is repeated without. Only if that helps was the cache at fault.
@@ -81,7 +84,7 @@ async fn ask(request: &Request) -> Result<(Reply, Scratch), Cause> {
     let host = HOST_PERMITS.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
     let _permits = match request.fetch_mode {
         FetchMode::Background => vec![BACKGROUND_PERMITS.acquire().await],
-        FetchMode::LsRemote | FetchMode::Foreground => vec![host.acquire().await, PERMITS.acquire().await],
+        FetchMode::List(_) | FetchMode::Foreground => vec![host.acquire().await, PERMITS.acquire().await],
     };
     run(request).await.map_err(|cause| failure(format!("cannot fetch {}: {cause}", remote.url)))
 }
@@ -93,7 +96,7 @@ async fn run(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
     // So that a helm that it runs ends with it.
     command.process_group(0);
     let configure = match request.fetch_mode {
-        FetchMode::LsRemote => http::configure_child_without_ca_file,
+        FetchMode::List(_) => http::configure_child_without_ca_file,
         FetchMode::Foreground | FetchMode::Background => http::configure_child,
     };
     configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;

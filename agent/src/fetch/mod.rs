@@ -1,6 +1,6 @@
 //! Fetches commits from Git, and charts from Helm repositories and registries.
 
-pub mod cache;
+mod cache;
 mod charts;
 mod checkout;
 pub mod child;
@@ -9,6 +9,7 @@ pub mod fetcher;
 mod git;
 pub mod github;
 mod gitmodules;
+pub mod listing;
 mod ref_names;
 mod working_tree;
 

@@ -122,9 +122,9 @@ impl Findings {
         self.scan = is_current.then_some(late);
     }
 
-    /// Whether the next poll is likely to find no new commit. That is not so after a webhook or a failure.
+    /// Whether the next poll is likely to find no new commit. That is not so after a webhook, a new spec or a failure.
     pub fn expect_no_news(&self, repo: &GitRepo) -> bool {
-        self.known_tip().is_some() && self.failure.is_none() && self.trigger.webhook == PollTrigger::of(repo).webhook
+        self.known_tip().is_some() && self.failure.is_none() && self.trigger == PollTrigger::of(repo)
     }
 
     /// When to poll next. A failed or incomplete scan is retried even with polling off.

@@ -23,6 +23,7 @@ use crate::{
         child::{FetchMode, Request, Subject},
         credentials::Credentials,
         fetcher::{self, Fetched},
+        listing::Subscription,
     },
     runtime::{
         attempt_all,
@@ -149,11 +150,17 @@ impl SourceController {
         request: &Request,
         poll: &mut Poll,
     ) -> Result<Option<Fetched>, Cause> {
-        let lists_refs = poll.findings.expect_no_news(repo) && poll.ref_checks.is_due();
-        if lists_refs && fetcher::ls_remote(request).await? {
+        let mut renewed = Subscription::new(request);
+        if let Some(earlier) = &poll.subscription {
+            renewed.seen_at = earlier.seen_at;
+        }
+        let subscription = poll.subscription.insert(renewed);
+        let lists_refs = poll.findings.expect_no_news(repo) && request.frozen_at.is_none() && poll.ref_checks.is_due();
+        if lists_refs && subscription.is_unchanged(request).await? {
             poll.ref_checks.succeeded();
             return Ok(None);
         }
+        subscription.seen_at = Instant::now();
         let fetched = fetcher::fetch(&self.with_stored_content(&Key::of(repo), request.clone())).await?;
         if lists_refs && fetched.is_none() {
             poll.ref_checks.failed();

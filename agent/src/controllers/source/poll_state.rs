@@ -16,6 +16,7 @@ use crate::{
         credentials::{CredentialWatches, Credentials},
         fetcher::{self, Fetched},
         github::Token,
+        listing::Subscription,
     },
     runtime::{backoff::Backoff, cache::Stamp},
 };
@@ -35,22 +36,32 @@ pub struct Poll {
     /// `None` unless polls are being retried.
     backoff: Option<Backoff>,
     pub background_fetch: Option<BackgroundChartFetch>,
+    pub subscription: Option<Subscription>,
     pub ref_checks: RefCheckBackoff,
     /// The GitRepo and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
     pub compared_with: Option<(Option<String>, Stamp)>,
 }
 
 impl Poll {
+    pub fn keeping(subscription: Option<Subscription>) -> Self {
+        Self { subscription, ..Self::default() }
+    }
+
     pub fn schedule(&mut self, next: NextPoll) {
         if !matches!(next, NextPoll::Retry(_)) {
             self.backoff = None;
         }
-        let delay = match next {
-            NextPoll::Retry(longest) => Some(self.backoff.get_or_insert_with(retry_backoff).next_delay().min(longest)),
-            NextPoll::After(interval) => Some(interval),
+        let now = Instant::now();
+        self.next = match next {
+            NextPoll::Retry(longest) => {
+                Some(now + self.backoff.get_or_insert_with(retry_backoff).next_delay().min(longest))
+            }
+            // Counting from the listing brings the GitRepos that share it into step. A slow remote still gets a rest.
+            NextPoll::After(interval) => {
+                Some((self.subscription.as_ref().map_or(now, |it| it.seen_at) + interval).max(now + interval / 10))
+            }
             NextPoll::OnDemand => None,
         };
-        self.next = delay.map(|delay| Instant::now() + delay);
     }
 
     pub async fn access(&mut self, credentials: &Credentials) -> Result<Access, String> {

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, SourceController, collect_soon};
+use super::{CONCURRENT_WRITES, SourceController, collect_soon, poll_state::Poll};
 use crate::{
     fetch::child::Subject,
     runtime::{
@@ -46,7 +46,11 @@ impl SourceController {
         };
 
         let subject = Subject::new(remote, &repo);
-        let mut poll = known.filter(|(polled, _)| *polled == subject).map(|(_, poll)| poll).unwrap_or_default();
+        let mut poll = match known {
+            Some((polled, poll)) if polled == subject => poll,
+            // The subscription keeps the remote's cache.
+            other => Poll::keeping(other.and_then(|(_, poll)| poll.subscription)),
+        };
         let mut result = Ok(());
         if let Ok(pins) = self.poll(&repo, &subject, interval, &mut poll).await {
             let current = Some((repo.resource_version(), self.hub.bundles.stamp()));
