@@ -168,3 +168,10 @@ fn a_range_means_its_highest_whole_version_and_a_frozen_commit_keeps_its_tag() {
         assert_eq!(find(range, frozen).as_deref(), expected, "{range}");
     }
 }
+
+#[test]
+fn no_branch_or_tag_overrides_a_full_hash() {
+    let hash = "ab".repeat(20);
+    let refs: Refs = ["heads", "tags"].map(|folder| (format!("refs/{folder}/{hash}"), "another".into())).into();
+    assert_eq!(Reference::Revision(hash.clone()).find(&refs, None).map(|tip| tip.commit), Some(hash));
+}
