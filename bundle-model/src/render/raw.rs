@@ -6,9 +6,9 @@ use super::{RawRender, RenderError, documents_within};
 use crate::{
     cause::{Cause, Place},
     content::Files,
-    manifest::Manifest,
+    manifest::{Manifest, ManifestError, Problem},
     object::{Lookup, group_of},
-    origin, path,
+    origin, path, sops,
     text::some_of,
     yaml::{Document, MemoryBudget},
 };
@@ -38,6 +38,10 @@ pub fn from_raw(files: &Files) -> Result<RawRender, RenderError> {
         if let Some(meant) = misspelling(name).filter(|_| !documents.iter().any(is_object)) {
             let message = format!("this is not a manifest; name it {meant}, or list it in .fleetignore");
             return Err(RenderError::in_file(name, message, ""));
+        }
+        // Nothing tells whether a file that is encrypted as a whole is a manifest, and skipping one would prune it.
+        if let Some(mac) = documents.first().and_then(|first| sops::mac_if_opaque(&first.value)) {
+            return Err(ManifestError { origin: name.into(), problem: Problem::Encrypted(mac.into()) }.into());
         }
         // One such key anywhere makes it a manifest file, so that a mistake in one document cannot drop the others.
         let claims_to_be_one = |key: &&str| documents.iter().any(|document| document.value.get(key).is_some());

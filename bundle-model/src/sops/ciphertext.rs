@@ -17,6 +17,12 @@ pub fn is_encrypted(document: &Map<String, Value>) -> bool {
     document.get("sops").is_some_and(|metadata| metadata.text("/mac").starts_with(START))
 }
 
+/// The MAC of a file that SOPS has encrypted as binary.
+pub fn mac_if_opaque(document: &Value) -> Option<&str> {
+    let is_opaque = |map: &Map<String, Value>| map.len() == 2 && is_encrypted(map) && document["data"].is_string();
+    document.as_object().is_some_and(is_opaque).then(|| document.text("/sops/mac"))
+}
+
 /// Whether a kind carries ciphertext on purpose, as SopsSecret does. No built-in kind has that word.
 pub(super) fn is_for_an_operator(kind: &str) -> bool {
     kind.contains("Sops")

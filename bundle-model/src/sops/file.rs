@@ -14,7 +14,7 @@ use super::{
     metadata::Metadata,
     value::{Encrypted, START},
 };
-use crate::yaml::Node;
+use crate::{path, yaml::Node};
 
 /// What SOPS hashes first under `mac_only_encrypted`: the SHA-256 of this word.
 const ONLY_ENCRYPTED_SEED: &str = "sops";
@@ -55,7 +55,13 @@ impl Decryptor {
             let kind = it.content.get("kind").map_or("", Node::text);
             !kind.starts_with(START) && is_for_an_operator(kind)
         };
-        (!documents.iter().any(is_operators)).then(|| self.decrypt_all(format, documents))
+        (!documents.iter().any(is_operators)).then(|| {
+            let decrypted = self.decrypt_all(format, documents)?;
+            let hides_manifests = format == Format::Binary
+                && decrypted.missing_key.is_some()
+                && path::has_extension(name, &["yaml", "yml"]);
+            Ok(Decrypted { is_incomplete: decrypted.is_incomplete || hides_manifests, ..decrypted })
+        })
     }
 
     /// Files that were encrypted one by one may have been joined, so each run of documents has its own key and MAC.

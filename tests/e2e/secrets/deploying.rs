@@ -32,6 +32,7 @@ fn a_file_that_cannot_be_decrypted_is_named_with_its_cause_and_the_running_versi
         ),
         (next.replace("    age:", "    pgp:"), "for PGP only"),
         (next.replace("password:", "renamed:"), "the value of stringData.renamed cannot be decrypted"),
+        (stranger.encrypt(&world, "db.bin", secret("db", "next"), "")?, "that key is missing"),
         (edited.clone(), "its MAC does not match"),
     ] {
         repo.write("db.yaml", file)?.push()?;
