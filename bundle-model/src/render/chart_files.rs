@@ -33,6 +33,22 @@ fn refuse_encrypted_values(files: &Files, folder: &str) -> Result<(), RenderErro
     Ok(())
 }
 
+/// Whether the chart in `folder` names one of its files, or has a `.Files.Glob` whose start fits it.
+pub(super) fn may_read(files: &Files, folder: &str, file: &str) -> bool {
+    let Some(inner) = path::below(file, folder) else { return false };
+    // A subchart names its files from its own folder.
+    let inner = inner.rsplit_once("charts/").and_then(|(_, rest)| rest.split_once('/')).map_or(inner, |(_, rest)| rest);
+    let fits = |rest: &str| {
+        let pattern = rest.trim_start().strip_prefix('"').unwrap_or_default();
+        inner.starts_with(pattern.split(['"', '*', '?', '[', '{']).next().unwrap_or_default())
+    };
+    let mut templates = files.below(folder).filter(|(name, _)| is_source(name) && name.contains("templates/"));
+    templates.any(|(_, bytes)| {
+        let text = String::from_utf8_lossy(bytes);
+        text.contains(".Files") && text.contains(inner) || text.split(".Files.Glob").skip(1).any(fits)
+    })
+}
+
 /// The note on a schema that is not used.
 pub(super) fn unchecked_values(schema: &str) -> Cause {
     Cause::warning("values are not checked, since the schema refers to another file or a URL").at(schema)

@@ -100,6 +100,11 @@ impl Plan {
         }
         if let Some(folder) = &self.chart {
             chart_files::prepare(&mut self.files, folder)?;
+            // A template may transform the ciphertext past detection.
+            let is_read = |name: &&str| chart_files::may_read(&self.files, folder, name);
+            if let Some(cause) = self.decryption.failed().find(is_read).and_then(|it| self.decryption.failure_of(it)) {
+                return Err(RenderError::Decryption(cause));
+            }
         }
         let usage = Usage::of(&self.files, self.kustomization.iter().map(|it| it.folder.clone()));
         // Kustomize would stumble over the ciphertext, and not say so.

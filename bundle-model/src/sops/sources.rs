@@ -110,6 +110,11 @@ impl Decryption {
         first.map_or(Ok(()), |(name, error)| Err(cause(name, error)))
     }
 
+    /// The files that are still encrypted.
+    pub(crate) fn failed(&self) -> impl Iterator<Item = &str> {
+        self.failures.keys().map(String::as_str)
+    }
+
     /// Why a file is still encrypted, if it is.
     pub(crate) fn failure_of(&self, name: &str) -> Option<Cause> {
         self.failures.get(name).map(|error| cause(name, error))

@@ -142,3 +142,25 @@ fn plaintext_reaches_no_status_event_or_log() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_chart_fails_on_an_undecrypted_file_that_it_reads_and_on_no_other() -> Result<()> {
+    let world = world()?;
+    let file = AgeKey::new().encrypt(&world, "password.txt", PASSWORD, "")?;
+    let repo = world.git.create("app")?;
+    for (bundle, read) in [
+        ("named", r#".Files.Get "keys/db.txt""#),
+        ("globbed", r#"(.Files.Glob "keys/*").AsConfig"#),
+        ("other", r#"(.Files.Glob "pages/*").AsConfig"#),
+    ] {
+        repo.write(&format!("{bundle}/fleet.yaml"), "")?.write(&format!("{bundle}/Chart.yaml"), CHART)?;
+        repo.write(&format!("{bundle}/templates/it.yaml"), secret(bundle, &format!("x{{{{ {read} | sha256sum }}}}")))?;
+        repo.write(&format!("{bundle}/keys/db.txt"), &file)?;
+    }
+    repo.push()?;
+    world.add_repo("app", &repo.url, json!({}))?;
+    for bundle in ["app-named", "app-globbed"] {
+        await_error(&world, bundle, "keys/db.txt: it is encrypted with SOPS for")?;
+    }
+    world.await_state("app-other", Ready).map(drop)
+}
