@@ -13,7 +13,7 @@ const KUSTOMIZATION: &str = "
 resources: [base.yaml]
 patches: [{path: patch.yaml}]
 generatorOptions: {disableNameSuffixHash: true}
-secretGenerator: [{name: generated, envs: [db.env], files: [key.bin, config.json]}]
+secretGenerator: [{name: generated, envs: [db.env], files: [key.bin, config.json, app.ini]}]
 ";
 
 #[test]
@@ -33,6 +33,7 @@ fn each_format_is_decrypted_wherever_a_renderer_reads_it() -> Result<()> {
         ("kustomize/db.env", b"# A comment.\nURL=postgres://a:b@db/c?d=e\n", ""),
         ("kustomize/key.bin", &binary, ""),
         ("kustomize/config.json", br#"{"b": [1, true], "a": "x"}"#, ""),
+        ("kustomize/app.ini", b"[db]\n; Kept.\na = b", "--input-type binary --output-type binary"),
         ("chart/secrets.yaml", values.as_bytes(), ""),
         ("chart/values.yaml", b"own: default", ""),
         ("chart/templates/static.yaml", secret("static", "'{{ fail }}'").as_bytes(), ONLY_DATA),
@@ -61,6 +62,7 @@ fn each_format_is_decrypted_wherever_a_renderer_reads_it() -> Result<()> {
         ("json", "password", "é\n".as_bytes()),
         ("static", "password", b"{{ fail }}"),
         ("generated", "URL", b"postgres://a:b@db/c?d=e"),
+        ("generated", "app.ini", b"[db]\n; Kept.\na = b"),
         ("generated", "key.bin", &binary),
         ("generated", "config.json", b"{\"b\": [1, true], \"a\": \"x\"}\n"),
         ("values", "password", values.to_string().as_bytes()),
