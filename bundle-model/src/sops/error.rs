@@ -15,6 +15,8 @@ pub enum DecryptError {
     KeyGroups,
     #[error("it is encrypted with SOPS, and its `sops` section is incomplete or damaged")]
     Metadata,
+    #[error("it joins more than {0} files; split it")]
+    TooManyParts(usize),
     #[error(
         "its MAC does not match, so it was changed without SOPS; save it again with `sops edit --ignore-mac`, or set decryption.ignoreMAC"
     )]

@@ -18,6 +18,8 @@ use crate::{path, yaml::Node};
 
 /// What SOPS hashes first under `mac_only_encrypted`: the SHA-256 of this word.
 const ONLY_ENCRYPTED_SEED: &str = "sops";
+/// How many files may be joined into one. Each costs a key exchange.
+const MAX_PARTS: usize = 100;
 /// The fields without which a manifest cannot be checked at all.
 const IDENTITY: [&str; 4] = ["apiVersion:", "kind:", "metadata:name:", "metadata:namespace:"];
 
@@ -75,7 +77,10 @@ impl Decryptor {
             is_incomplete: false,
         };
         let runs = documents.into_iter().chunk_by(|it| it.metadata.as_ref().map(|it| it.mac().to_owned()));
-        for (_, run) in &runs {
+        for (index, (_, run)) in runs.into_iter().enumerate() {
+            if index == MAX_PARTS {
+                return Err(DecryptError::TooManyParts(MAX_PARTS));
+            }
             let mut run = run.collect_vec();
             if let Some(metadata) = run.first_mut().and_then(|first| first.metadata.take()) {
                 self.decrypt_run(&metadata, &mut run, &mut result)?;

@@ -96,7 +96,7 @@ fn or_else(value: &mut Value, empty: Value) -> &mut Value {
 
 /// Each YAML document starts on the line where it did, so that an error names a line of the file in Git.
 pub(super) fn write(format: Format, documents: &[Document]) -> Result<Vec<u8>, DecryptError> {
-    let mut text = String::new();
+    let (mut text, mut lines) = (String::new(), 0);
     for Document { line, content, .. } in documents {
         match (format, content) {
             (Format::Binary, _) => return Ok(content.get("data").map(bytes_of).unwrap_or_default()),
@@ -108,9 +108,11 @@ pub(super) fn write(format: Format, documents: &[Document]) -> Result<Vec<u8>, D
             }
             (Format::Json, _) => text = flow("", content)? + "\n",
             _ => {
-                text.extend((!text.is_empty()).then_some("---\n"));
-                text.extend((text.matches('\n').count() + 1..*line).map(|_| "\n"));
+                let start = text.len();
+                text.extend((start > 0).then_some("---\n"));
+                text.extend((lines + usize::from(start > 0) + 1..*line).map(|_| "\n"));
                 block(&mut text, 0, "", content)?;
+                lines += text[start..].matches('\n').count();
             }
         }
     }
