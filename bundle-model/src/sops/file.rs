@@ -44,6 +44,13 @@ pub(super) struct Decrypted {
 }
 
 impl Decrypted {
+    /// Whether a stand-in is a number or a switch, and so cannot be told from a real value.
+    pub fn has_guesses(&self) -> bool {
+        self.values
+            .values()
+            .any(|node| self.missing_key.is_some() && matches!(node, Node::Scalar(it) if !it.is_string()))
+    }
+
     pub fn to_bytes(&self) -> Result<Vec<u8>, DecryptError> {
         format::write(self.format, &self.documents)
     }

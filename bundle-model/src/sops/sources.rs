@@ -42,6 +42,8 @@ pub struct Decryption {
     pub stand_ins: BTreeMap<String, DecryptError>,
     /// Those of them of which whole objects are left out.
     pub incomplete: BTreeSet<String>,
+    /// Those of them that have a number or a switch among the stand-ins.
+    guessed: BTreeSet<String>,
 }
 
 impl From<Files> for Sources {
@@ -98,15 +100,18 @@ fn cause(file: &str, error: &DecryptError) -> Cause {
 }
 
 impl Decryption {
-    fn note(&mut self, name: &str, Decrypted { has_plaintext, missing_key, is_incomplete, .. }: Decrypted) {
+    fn note(&mut self, name: &str, decrypted: Decrypted) {
+        self.guessed.extend(decrypted.has_guesses().then(|| name.into()));
+        let Decrypted { has_plaintext, missing_key, is_incomplete, .. } = decrypted;
         self.has_plaintext |= has_plaintext;
         self.stand_ins.extend(missing_key.map(|error| (name.into(), error)));
         self.incomplete.extend(is_incomplete.then(|| name.into()));
     }
 
-    /// Fails if an object is left out for want of a key.
-    pub fn require_all_objects(&self) -> Result<(), Cause> {
-        let first = self.stand_ins.iter().find(|(name, _)| self.incomplete.contains(*name));
+    /// Fails if the lack of a key changes the render in a way that cannot be seen in it.
+    pub fn require_comparable(&self) -> Result<(), Cause> {
+        let first =
+            self.stand_ins.iter().find(|(name, _)| self.incomplete.contains(*name) || self.guessed.contains(*name));
         first.map_or(Ok(()), |(name, error)| Err(cause(name, error)))
     }
 

@@ -69,5 +69,8 @@ fn diff_compares_with_the_key_and_without_it_says_what_it_could_not() -> Result<
     // Without the key not even its name is known, and it must not seem to be pruned.
     repo.write("db.yaml", encrypted("old", "")?)?;
     assert!(!world.cli("diff work/app")?.expect(2, &["db.yaml: it is encrypted with SOPS"])?.mentions("prune"));
+    // A stand-in number would pass for a real one.
+    repo.write("db.yaml", key.encrypt(&world, "db.yaml", SERVICE, "--encrypted-regex ^port$")?)?;
+    world.cli("diff work/app")?.expect(2, &["db.yaml: it is encrypted with SOPS"])?;
     Ok(())
 }

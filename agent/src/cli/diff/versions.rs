@@ -185,8 +185,7 @@ impl Version {
             let sources =
                 VersionSources { bundle, commit, files, options, inputs: &self.inputs, allows_stand_ins: true };
             let mut plan = sources.plan::<DeployError>(async { Ok(callers_keys().await) }, secret_reads).await?;
-            // Objects that are left out would seem to be pruned.
-            plan.decryption.require_all_objects().map_err(RenderError::Decryption)?;
+            plan.decryption.require_comparable().map_err(RenderError::Decryption)?;
             plan.draft.notes.extend(BlindSpot::of_decryption(&plan.decryption).map(Cause::warning));
             if let objects @ Render::Objects { .. } = in_cluster.render(plan.clone(), &self.inputs).await? {
                 return Ok(objects);
