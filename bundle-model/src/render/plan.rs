@@ -28,6 +28,9 @@ const TEMPLATES_CHART: &str = ".templates";
 const LOST_CHART: &str =
     "the bundle has templates/ and values.yaml but no Chart.yaml; add one, or list values.yaml in helm.valuesFiles";
 
+const ENCRYPTED_FAULT: &str =
+    "an encrypted file has a fault that may quote it; decrypt it with sops, and run `ballast validate`";
+
 /// The steps of a render, in order. Folders are paths of `files`.
 #[derive(Clone)]
 pub struct Plan {
@@ -127,6 +130,13 @@ impl Plan {
                 self.decryption.failure_for(ciphertext)
             }
             RenderError::Yaml { file, problem: YamlProblem::Encrypted, .. } => self.decryption.failure_of(file),
+            // Such a message may quote its file.
+            RenderError::Source { cause, .. }
+                if cause.place.as_ref().is_some_and(|place| self.decryption.decrypted.contains(&place.file)) =>
+            {
+                cause.message = ENCRYPTED_FAULT.into();
+                None
+            }
             _ => None,
         };
         failure.map_or(error, RenderError::Decryption)

@@ -34,8 +34,8 @@ pub struct Decryption {
     pub(crate) originals: Files,
     /// The values from Git, if any was encrypted.
     pub values: Option<Map<String, Value>>,
-    /// Some plaintext is among the files or values.
-    pub has_plaintext: bool,
+    /// The files that are now plaintext.
+    pub(crate) decrypted: BTreeSet<String>,
     /// The files that are still encrypted. Another cluster may have their key, so only using one is an error.
     failures: BTreeMap<String, DecryptError>,
     /// The files that have stand-in values, each with why.
@@ -91,7 +91,7 @@ impl Sources {
     }
 
     pub fn has_plaintext(&self) -> bool {
-        self.decryption.has_plaintext
+        !self.decryption.decrypted.is_empty()
     }
 }
 
@@ -103,7 +103,7 @@ impl Decryption {
     fn note(&mut self, name: &str, decrypted: Decrypted) {
         self.guessed.extend(decrypted.has_guesses().then(|| name.into()));
         let Decrypted { has_plaintext, missing_key, is_incomplete, .. } = decrypted;
-        self.has_plaintext |= has_plaintext;
+        self.decrypted.extend(has_plaintext.then(|| name.into()));
         self.stand_ins.extend(missing_key.map(|error| (name.into(), error)));
         self.incomplete.extend(is_incomplete.then(|| name.into()));
     }

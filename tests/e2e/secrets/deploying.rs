@@ -112,6 +112,7 @@ fn plaintext_reaches_no_status_event_or_log() -> Result<()> {
         ("named/it.yaml", &config_map(&PASSWORD.to_lowercase(), PASSWORD), ""),
         ("drift/it.yaml", &config_map("drift", PASSWORD), ONLY_DATA),
         ("chart/secrets.yaml", &format!("password: {PASSWORD}"), ""),
+        ("path/kustomization.yaml", &format!("resources: ['../../../{PASSWORD}']"), ""),
         ("kustomize/patch.txt", &patch, ""),
     ] {
         repo.write(&format!("{}/fleet.yaml", name.split_once('/').unwrap().0), "")?;
@@ -127,6 +128,7 @@ fn plaintext_reaches_no_status_event_or_log() -> Result<()> {
     for bundle in ["refused", "label", "chart", "kustomize"] {
         await_error(&world, &format!("app-{bundle}"), "--reveal")?;
     }
+    await_error(&world, "app-path", "an encrypted file has a fault")?;
     world.await_state("app-named", Ready).and(world.await_state("app-drift", Ready))?;
     world.patch("configmap drift", &json!({"data": {"value": "edited"}}))?;
     world.await_state("app-drift", Modified)?;
