@@ -1,62 +1,13 @@
 //! Which commit is fetched, and what that costs.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    net::{Shutdown, TcpListener, TcpStream},
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
-    thread,
-};
+use std::{cell::Cell, fs, path::PathBuf};
 
 use anyhow::ensure;
-use ballast_harness::WebServer;
+use ballast_harness::{Meter, WebServer};
 
 use crate::fixtures::*;
 
 const LARGE: usize = 2 << 20;
-
-/// Stands between the agent and `git daemon`, and counts.
-#[derive(Default)]
-struct Meter {
-    connections: AtomicUsize,
-    downloaded: AtomicUsize,
-}
-
-impl Meter {
-    /// Returns the URL that leads through it.
-    fn before(url: &str) -> Result<(Arc<Self>, String)> {
-        let (listener, meter) = (TcpListener::bind("127.0.0.1:0")?, Arc::<Self>::default());
-        let server = url.split('/').nth(2).unwrap().to_owned();
-        let (url, counting) = (url.replace(&server, &listener.local_addr()?.to_string()), meter.clone());
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let (Ok(server), meter) = (TcpStream::connect(&server), counting.clone()) else { return };
-                meter.connections.fetch_add(1, SeqCst);
-                let (request, reply) = (client.try_clone().unwrap(), server.try_clone().unwrap());
-                thread::spawn(move || relay(request, server, &AtomicUsize::new(0)));
-                thread::spawn(move || relay(reply, client, &meter.downloaded));
-            }
-        });
-        Ok((meter, url))
-    }
-
-    fn take_downloaded(&self) -> usize {
-        self.downloaded.swap(0, SeqCst)
-    }
-}
-
-fn relay(mut from: TcpStream, mut to: TcpStream, bytes: &AtomicUsize) {
-    let mut buffer = [0; 16384];
-    while let Ok(count @ 1..) = from.read(&mut buffer) {
-        bytes.fetch_add(count, SeqCst);
-        let _ = to.write_all(&buffer[..count]);
-    }
-    let _ = to.shutdown(Shutdown::Write);
-}
 
 fn caches(world: &World) -> Vec<PathBuf> {
     let folders = fs::read_dir(world.sandbox.folder()).unwrap().flatten().map(|entry| entry.path());
@@ -70,13 +21,13 @@ fn packs(world: &World) -> Vec<PathBuf> {
 
 #[test]
 fn a_push_downloads_only_what_is_new_and_a_damaged_cache_costs_one_download() -> Result<()> {
-    let (world, value) = (world()?, AtomicUsize::new(0));
+    let (world, value) = (world()?, Cell::new(0));
     let repo = world.git.create("app")?;
-    let (meter, url) = Meter::before(&repo.url)?;
+    let meter = Meter::before(&repo.url)?;
     repo.write("large.txt", noise(1, LARGE))?.write("fleet.yaml", "")?.push()?;
-    world.add_repo("app", &url, json!({}))?;
+    world.add_repo("app", &meter.url, json!({}))?;
     let push = || {
-        let commit = repo.write("cm.yaml", config_map("cm", &value.fetch_add(1, SeqCst).to_string()))?.push()?;
+        let commit = repo.write("cm.yaml", config_map("cm", &value.replace(value.get() + 1).to_string()))?.push()?;
         world.await_ready("app", &commit).map(|_| meter.take_downloaded() > LARGE / 2)
     };
     assert_eq!([push()?, push()?, push()?], [true, false, false]);
@@ -114,7 +65,7 @@ fn git_repos_with_one_remote_share_its_polls_and_its_downloads() -> Result<()> {
     const REPOS: usize = 8;
     let world = world()?;
     let repo = world.git.create("app")?;
-    let (meter, url) = Meter::before(&repo.url)?;
+    let meter = Meter::before(&repo.url)?;
     for index in 0..REPOS {
         repo.write(&format!("{index}/cm.yaml"), config_map(&format!("cm-{index}"), "1"))?;
     }
@@ -124,21 +75,20 @@ fn git_repos_with_one_remote_share_its_polls_and_its_downloads() -> Result<()> {
         |commit: &str| (0..REPOS).try_for_each(|it| world.await_ready(&format!("app-{it}"), commit).map(drop));
     for index in 0..REPOS {
         let spec = json!({"paths": [index.to_string()], "branch": (["trunk", "other"][index % 2])});
-        world.add_repo(&format!("app-{index}"), &url, spec)?;
+        world.add_repo(&format!("app-{index}"), &meter.url, spec)?;
     }
     await_all(&commit)?;
     assert!(meter.take_downloaded() < LARGE);
 
     // A GitRepo with a remote of its own tells how many intervals have passed.
-    let (clock, clock_url) = Meter::before(&repo.url)?;
-    world.add_repo("clock", &clock_url, json!({"paths": ["none"]}))?;
-    let ticks = |count| {
-        wait_for("polls", || (clock.connections.load(SeqCst) >= count).then_some(()).ok_or(anyhow::anyhow!("few")))
-    };
+    let clock = Meter::before(&repo.url)?;
+    world.add_repo("clock", &clock.url, json!({"paths": ["none"]}))?;
+    let ticks =
+        |count| wait_for("polls", || (clock.connections() >= count).then_some(()).ok_or(anyhow::anyhow!("few")));
     ticks(4)?;
-    let before = [&meter, &clock].map(|it| it.connections.load(SeqCst));
+    let before = [&meter, &clock].map(|it| it.connections());
     ticks(before[1] + 8)?;
-    let [shared, alone] = [0, 1].map(|index| [&meter, &clock][index].connections.load(SeqCst) - before[index]);
+    let [shared, alone] = [0, 1].map(|index| [&meter, &clock][index].connections() - before[index]);
     assert!(shared <= 2 * alone, "{shared} connections, against {alone}");
 
     let commit = repo.write("0/cm.yaml", config_map("cm-0", "2"))?.push()?;
