@@ -2,6 +2,7 @@
 
 mod baselines;
 mod bench;
+mod fetching;
 mod running;
 mod samples;
 mod workload;
@@ -45,6 +46,8 @@ enum Part {
     Soak,
     /// Among 500 bundles: a change, live edits, rest, a restart and other people's Secrets
     Running,
+    /// A large repository, and 200 GitRepos on one remote
+    Fetching,
 }
 
 fn main() -> Result<()> {
@@ -62,6 +65,10 @@ fn main() -> Result<()> {
     }
     if wants(Part::Soak) {
         running::soak(bench, pushes.get())?;
+    }
+    if wants(Part::Fetching) {
+        fetching::one_line_in_a_large_repository(bench)?;
+        fetching::many_git_repos_on_one_remote(bench)?;
     }
     if wants(Part::Running) {
         // No poll may give a webhook a head start.
