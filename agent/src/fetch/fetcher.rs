@@ -1,7 +1,7 @@
 //! Runs fetches in child processes. libgit2 blocks with no timeout, and a process is the only thing
 //! that can be stopped for certain; its memory goes with it, too.
 
-use std::{env, fmt::Display, io, sync::LazyLock};
+use std::{env, fmt::Display, fs, io, sync::LazyLock};
 
 use bundle_model::{
     cause::{Cause, Reason},
@@ -14,7 +14,7 @@ use super::{
     child::{FetchMode, Reply, Request},
 };
 use crate::runtime::{
-    http,
+    http, off_thread,
     pool::Pool,
     process::{self, Bounds, ProcessError},
     scratch::Scratch,
@@ -36,7 +36,8 @@ pub struct Fetched {
 impl Fetched {
     /// A bundle's compressed archive, or `None` if it was already stored.
     pub async fn content(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
-        match tokio::fs::read(self.folder.path().join(name)).await {
+        let file = self.folder.path().join(name);
+        match off_thread(move || fs::read(file)).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             other => other.map(Some),
         }

@@ -1,15 +1,24 @@
 //! Work that would block the threads that keep watches and the lease going.
 
-use tokio::sync::Semaphore;
+use std::sync::LazyLock;
+
+use tokio::{
+    runtime::{Builder, Handle, Runtime},
+    sync::Semaphore,
+};
 
 /// Few, since the limits on memory are for each bundle.
-static HEAVY_PERMITS: Semaphore = Semaphore::const_new(3);
+const THREADS: usize = 3;
+static HEAVY_PERMITS: Semaphore = Semaphore::const_new(THREADS);
+/// The allocator keeps freed memory for each thread, so heavy work stays on the same few.
+static POOL: LazyLock<Option<Runtime>> =
+    LazyLock::new(|| Builder::new_current_thread().max_blocking_threads(THREADS).build().ok());
 
 /// Runs heavy work, such as parsing or compressing. It keeps its permit until it ends, even if nobody waits any more.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let permit = HEAVY_PERMITS.acquire().await;
-    match tokio::task::spawn_blocking(move || (work(), permit).0).await.map_err(tokio::task::JoinError::try_into_panic)
-    {
+    let pool = POOL.as_ref().map_or_else(Handle::current, |runtime| runtime.handle().clone());
+    match pool.spawn_blocking(move || (work(), permit).0).await.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(result) => result,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and is about to drop this task too.
