@@ -34,7 +34,7 @@ pub enum Problem {
     #[error("the value of data.{0} is not base64; use stringData for plain text")]
     NotBase64(String),
     /// Holds an encrypted value, by which the file that it came from can be found.
-    #[error("{}", sops::REFUSAL)]
+    #[error("it is encrypted with SOPS, and Ballast decrypts only whole files from Git, with their `sops` section")]
     Encrypted(String),
 }
 

@@ -9,9 +9,6 @@ use crate::object::{Lookup, ObjectId};
 /// The base64 of as much of [`START`] as fills whole groups.
 const ENCODED_START: &str = "RU5DW0FFUzI1Nl9HQ00sZGF0";
 
-pub const REFUSAL: &str =
-    "it is encrypted with SOPS, and Ballast decrypts only whole files from Git, with their `sops` section";
-
 /// Whether a document is a whole SOPS file, by the metadata that SOPS adds.
 pub fn is_encrypted(document: &Map<String, Value>) -> bool {
     document.get("sops").is_some_and(|metadata| metadata.text("/mac").starts_with(START))

@@ -13,7 +13,7 @@ mod sources;
 mod value;
 mod values;
 
-pub use ciphertext::{REFUSAL, ciphertext_in, has_stand_in, is_encrypted, mac_if_opaque};
+pub use ciphertext::{ciphertext_in, has_stand_in, is_encrypted, mac_if_opaque};
 pub use error::DecryptError;
 pub use file::Decryptor;
 pub use keys::Keys;

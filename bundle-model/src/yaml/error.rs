@@ -38,6 +38,6 @@ pub enum Problem {
     TooLarge,
     #[error("values must be a mapping")]
     NotValues,
-    #[error("{}", crate::sops::REFUSAL)]
+    #[error("it is encrypted with SOPS, and Ballast decrypts only a bundle's own files")]
     Encrypted,
 }
