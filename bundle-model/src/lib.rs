@@ -3,8 +3,9 @@
 //! The modules follow a push on its way to the cluster:
 //!
 //! - [`source`] splits a commit into bundles, and [`targeting`] matches them to clusters.
+//! - [`signature`] decides whether that commit is trusted.
 //! - [`hub`] carries them to clusters that have joined one.
-//! - [`chart`] finds a bundle's charts, and [`values`] computes their values.
+//! - [`chart`] finds a bundle's charts, and [`values`] computes their values. [`sops`] decrypts what is encrypted.
 //! - [`render`] turns a bundle's files into [`manifest`]s, reading [`yaml`] as kubectl does.
 //! - [`deploy`] decides what to apply, adopt and prune, and what has drifted.
 //! - [`rollout`] plans canaries, and [`analysis`] judges them.
