@@ -125,7 +125,13 @@ fn one_changed_file_costs_one_object_and_a_few_records() -> Result<()> {
     let of_objects: Vec<_> =
         writes.iter().filter(|write| write.is_on_deployed("configmaps")).map(|write| &write.object_ref.name).collect();
     assert_eq!(of_objects, ["one"]);
-    // A webhook adds one.
-    assert!(writes.len() < 20, "{writes:#?}");
+    // How many passing states a status shows depends on the machine's speed, but each needs a change below it.
+    let statuses = |resource| writes.iter().filter(|it| it.uri.contains("/status?") && it.is_on(resource)).count();
+    let [deployment, bundle, repo] = ["bundledeployments", "bundles", "gitrepos"].map(statuses);
+    assert!(
+        (1..=3).contains(&deployment) && bundle <= 1 + deployment && repo <= 1 + bundle + deployment,
+        "{writes:#?}"
+    );
+    assert!(writes.len() - deployment - bundle - repo <= 13, "{writes:#?}");
     Ok(())
 }
