@@ -96,6 +96,8 @@ fn transitions_reach_events_alerts_and_the_dashboard_and_rest_is_silent() -> Res
     assert!(!["app", "lost", "web", "default"].iter().any(|name| served.contains(&format!("\"{name}"))), "{served}");
 
     // The fetch goes on failing, the object stays drifted and the canary held. None of that is news.
+    // The roll-ups come later than the gauges above.
+    world.audit()?.until_at_rest()?;
     let log = world.agent.as_ref().unwrap().log();
     let requests = world.audit()?.until_at_rest()?;
     assert!(requests.is_empty() && world.agent.as_ref().unwrap().log() == log, "{requests:#?}");
