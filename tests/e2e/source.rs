@@ -135,6 +135,7 @@ fn a_push_rewrites_only_the_bundle_that_it_changed() -> Result<()> {
 fn case_24_twenty_megabytes_of_incompressible_manifests_deploy_and_are_collected() -> Result<()> {
     let world = world()?;
     let repo = world.git.create("app")?;
+    repo.without_compression()?;
     for index in 0..40 {
         repo.write(&format!("big/{index}.yaml"), config_map(&format!("big-{index}"), &noise(index, 512 << 10)))?;
     }

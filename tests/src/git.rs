@@ -108,6 +108,16 @@ impl Repo {
         self.git("rev-parse HEAD")
     }
 
+    /// Spares Git the search for deltas, which takes seconds in megabytes of noise.
+    pub fn without_compression(&self) -> Result<()> {
+        for folder in [&self.work, &self.remote] {
+            for setting in ["pack.window", "core.compression"] {
+                output(self.command().current_dir(folder).args(["config", setting, "0"]))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Runs git in the working copy. The line is split at spaces.
     pub fn git(&self, line: &str) -> Result<String> {
         output(self.command().args(line.split_whitespace()))
