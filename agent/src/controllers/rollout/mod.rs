@@ -122,7 +122,8 @@ impl RolloutController {
         self.rollouts.update_status(&rollout, &plan.status).await?;
         let before = rollout.status.as_ref().map(|status| (status.phase, &status.message));
         if let Some(phase) = plan.status.phase.filter(|_| before != Some((plan.status.phase, &plan.status.message))) {
-            info!(rollout = %key, ?phase, "{}", plan.status.message);
+            let message = Some(plan.status.message.as_str()).filter(|message| !message.is_empty());
+            info!(rollout = %key, ?phase, "{}", message.unwrap_or("nothing is left to do"));
         }
         let recheck = (observations.observed.faults != Faults::default()).then_some(RECHECK);
         let mut requeue_after = plan.requeue_after.into_iter().chain(recheck).min();
