@@ -1,6 +1,7 @@
 //! An aggregated API that is down blocks no fix, and is never taken to be absent.
 
 use anyhow::ensure;
+use ballast_harness::Fault;
 
 use crate::fixtures::*;
 
@@ -39,6 +40,42 @@ fn the_bundle_that_registers_an_api_can_mend_it() -> Result<()> {
     world.start_agent(|_| {})?;
     world.await_field("deployment/web", IMAGE, "api:3")?;
     await_error(&world, "app", "cannot look up the kinds of example.com/v1").map(drop)
+}
+
+#[test]
+fn a_chart_that_registers_an_api_loses_nothing_to_its_outage_but_may_unregister_it() -> Result<()> {
+    let world = world()?;
+    world.apply(&WIDGET_CRD.replace("Namespaced", "Cluster"))?;
+    wait_for("the kind", || world.apply(WIDGET))?;
+    let condition = r#".Capabilities.APIVersions.Has (printf "%s/%s" "example.com/v1" "Widget")"#;
+    let guarded = format!("{{{{ if {condition} }}}}\n{}\n{{{{ end }}}}", config_map("guarded", "1"));
+    let files = [("Chart.yaml", CHART), ("templates/if.yaml", &guarded), ("templates/cm.yaml", &config_map("cm", "1"))];
+    let (repo, commit) = publish(&world, "app", &files)?;
+    world.await_ready("app", &commit)?;
+
+    world.kubectl("label apiservice v1.example.com kube-aggregator.kubernetes.io/automanaged-")?;
+    repo.write("fleet.yaml", "helm: {takeOwnership: true}")?.write("templates/api.yaml", API_SERVICE)?.push()?;
+    await_outage(&world)?;
+    repo.write("templates/cm.yaml", config_map("cm", "2"))?.push()?;
+    world.await_field("configmap/cm", "/data/value", "2")?;
+    world.await_deployment("app", |_, status| {
+        false_message(ConditionType::Supported, &status.conditions).contains("renders ConfigMap default/guarded")
+    })?;
+
+    world.await_ready("app", &repo.remove("templates/api.yaml")?.push()?)?;
+    assert!(world.exists("configmap/guarded"));
+    Ok(())
+}
+
+#[test]
+fn a_chart_is_rendered_by_a_server_that_has_only_plain_discovery() -> Result<()> {
+    let (world, proxy) = proxied()?;
+    proxy.inject(|call| (call.path() == "/apis").then_some(Fault::UnknownMediaType));
+    let template = config_map("cm", "{{ .Capabilities.APIVersions.Has `apps/v1/Deployment` }}");
+    let (_, commit) = publish(&world, "app", &[("Chart.yaml", CHART), ("templates/cm.yaml", &template)])?;
+    world.await_ready("app", &commit)?;
+    assert!(!proxy.faults().is_empty());
+    world.await_field("configmap/cm", "/data/value", "true")
 }
 
 #[test]

@@ -68,6 +68,8 @@ pub enum Fault {
     Delay(Duration),
     /// The connection stays open, and nothing more comes.
     Stall,
+    /// The server gets the `Accept` header with a version that it does not know, as an older server would see it.
+    UnknownMediaType,
 }
 
 type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
@@ -144,7 +146,7 @@ impl Proxy {
     }
 }
 
-async fn serve(State(relay): State<Arc<Relay>>, request: Request<Body>) -> Response<Body> {
+async fn serve(State(relay): State<Arc<Relay>>, mut request: Request<Body>) -> Response<Body> {
     let (method, uri) = (request.method().clone(), request.uri().to_string());
     let call = Call { method, uri, at: Instant::now(), is_event: false };
     relay.script().requests.push(call.clone());
@@ -158,6 +160,11 @@ async fn serve(State(relay): State<Arc<Relay>>, request: Request<Body>) -> Respo
         }
         Some(Fault::Delay(time)) => tokio::time::sleep(time).await,
         Some(Fault::Stall) => pending().await,
+        Some(Fault::UnknownMediaType) => {
+            let accepted = request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
+            let unknown = accepted.and_then(|accepted| accepted.replace(";v=v", ";v=v99").parse().ok());
+            request.headers_mut().extend(unknown.map(|unknown| (header::ACCEPT, unknown)));
+        }
         Some(Fault::LoseReply) | None => {}
     }
     match relay.forward(call, request).await {
@@ -236,7 +243,7 @@ impl Relay {
                 Some(Fault::LoseReply | Fault::Throttle(_)) => return None,
                 Some(Fault::Delay(time)) => tokio::time::sleep(time).await,
                 Some(Fault::Stall) => pending().await,
-                None => {}
+                Some(Fault::UnknownMediaType) | None => {}
             }
             Some((Ok(unsent), Some((relay, call, events, Vec::new()))))
         }))

@@ -13,6 +13,7 @@ use super::{
     discovery::{listed_resource, listed_version},
 };
 use crate::{
+    manifest::Manifest,
     object::{Kind, Lookup},
     text::some_of,
 };
@@ -83,25 +84,26 @@ impl ApiUse {
 impl RawRender {
     /// Whether it has the APIService of an API version, and so may have the cure for that API.
     pub fn registers(&self, api_version: &str) -> bool {
-        let services =
-            self.manifests.iter().filter(|it| it.id.group_kind() == ("apiregistration.k8s.io", "APIService"));
-        services
-            .map(|it| (it.body.text("/spec/group"), it.body.text("/spec/version")))
-            .any(|it| Some(it) == api_version.split_once('/'))
+        self.manifests.iter().any(|manifest| is_service_of(manifest, api_version))
     }
+}
 
-    /// An API whose outage may have cost this render objects. One that the render registers does not count, or a fix
-    /// that also removes an object could never be deployed.
-    pub fn doubtful_api(&self) -> Option<&String> {
-        self.outages.iter().find(|api_version| !self.registers(api_version))
-    }
+fn is_service_of(manifest: &Manifest, api_version: &str) -> bool {
+    let served = (manifest.body.text("/spec/group"), manifest.body.text("/spec/version"));
+    manifest.id.group_kind() == ("apiregistration.k8s.io", "APIService") && api_version.split_once('/') == Some(served)
 }
 
 impl Rendered {
     /// Takes over the objects that only the running version has, since the chart may have left them out because an API
     /// was down. Failing the render instead would also block a revert.
+    ///
+    /// The API's own APIService is not kept. Removing it ends the outage, and so is always a way out.
     pub fn keep_objects_of(&mut self, running: &Self, api_version: &str) {
-        let lost: Vec<_> = running.manifests.iter().filter(|it| self.get(&it.id).is_none()).cloned().collect();
+        let is_lost = |it: &&Manifest| self.get(&it.id).is_none() && !is_service_of(it, api_version);
+        let lost: Vec<_> = running.manifests.iter().filter(is_lost).cloned().collect();
+        if lost.is_empty() {
+            return;
+        }
         self.notes.push(format!(
             "{api_version} was down, which may be why the chart no longer renders {}; that stays until the next render, which `ballast sync --force` asks for",
             some_of(lost.iter().map(|it| &it.id), ", ")

@@ -125,7 +125,7 @@ impl BundleRenderer<'_> {
         if self.inventory.would_be_emptied_by(&draft, self.options) {
             return Err(RenderError::Emptied.into());
         }
-        let doubtful_api = draft.doubtful_api().cloned();
+        let doubtful_api = draft.outages.first().cloned();
         let mut rendered = draft.finish(self.bundle, self.options, served)?;
         if let Some(api_version) = doubtful_api
             && !self.inventory.render.is_empty()
