@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use ballast_harness::{Call, Fault, Proxy, Repo, Signal, WebServer};
+use ballast_harness::{Call, Fault, Proxy, Repo, Run, Signal, WebServer};
 use bundle_model::api::BundleDeploymentStatus;
 
 use crate::fixtures::*;
@@ -331,4 +331,35 @@ fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes()
     world.kubectl("delete gitrepo -n fleet-local app --timeout=60s")?;
     background.set_read_timeout(Some(Duration::from_mins(1)))?;
     std::io::copy(&mut background, &mut std::io::sink()).map(drop).context("helm is still connected")
+}
+
+#[test]
+fn a_kind_that_cannot_be_looked_up_or_listed_costs_no_other_its_watch() -> Result<()> {
+    let (mut world, proxy) = proxied()?;
+    let (_, commit) = publish(&world, "app", &[("web.yaml", &web("v1")), ("cm.yaml", &config_map("cm", "1"))])?;
+    world.await_ready("app", &commit)?;
+    for broken in ["/apis/apps/v1", "/apis/apps/v1/deployments"] {
+        world.agent = None;
+        let (requests, faults) = (proxy.requests().len(), proxy.faults().len());
+        proxy.inject(move |call| (call.path() == broken).then_some(Fault::Refuse(403)));
+        world.start_agent(|_| {})?;
+        wait_for("several attempts", || (proxy.faults().len() > faults + 4).then_some(()).context("too few"))?;
+        let mut lists = proxy.requests().split_off(requests);
+        lists.retain(|call| is_of_managed_config_maps(call) && !call.is_watch());
+        assert_eq!(lists.len(), 1, "with {broken} refused: {lists:#?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn diff_repeats_a_dry_run_that_meets_a_conflict() -> Result<()> {
+    let (world, proxy) = proxied()?;
+    let repo = two_bundles(&world)?;
+    repo.write("a/a.yaml", config_map("a", "edited"))?;
+    once(&proxy, Fault::Refuse(409), |call| call.uri.contains("dryRun"));
+    let mut diff = world.cli_command("diff");
+    diff.current_dir(&repo.work).env("KUBECONFIG", &world.agent_kubeconfig);
+    Run::of(&mut diff)?.expect(1, &["edited"])?;
+    assert_eq!(proxy.faults(), [Fault::Refuse(409)]);
+    Ok(())
 }
