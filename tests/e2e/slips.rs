@@ -126,6 +126,32 @@ fn a_paused_bundle_keeps_its_version_if_the_agent_dies_while_putting_its_deploym
 }
 
 #[test]
+fn a_deployment_whose_bundle_is_removed_while_it_is_being_put_back_stays_away() -> Result<()> {
+    let (world, proxy) = proxied()?;
+    let (_, commit) = publish(&world, "app", &[("cm.yaml", &config_map("cm", "1"))])?;
+    world.await_ready("app", &commit)?;
+    let records = || world.kubectl("get configmaps -A -l ballast.dev/store=replacement -o name");
+
+    proxy.inject(|call| {
+        (call.is_write() && call.path().ends_with("/bundledeployments/app")).then_some(Fault::Refuse(500))
+    });
+    world.kubectl(&format!("delete --raw {}", Cluster::deployment_path("app")))?;
+    wait_for("the record", || (!records()?.is_empty()).then_some(()).context("there is none"))?;
+    world.kubectl("delete gitrepo app -n fleet-local --wait=false")?;
+    wait_for("the Bundle's deletion", || {
+        let bundle: Value = world.get(&Cluster::fleet_path("bundles", "app"))?;
+        bundle["metadata"].get("deletionTimestamp").map(drop).context("it has not begun")
+    })?;
+    let audit = world.audit()?;
+    proxy.heal();
+    world.await_absent(&Cluster::fleet_path("gitrepos", "app"))?;
+    let requests = audit.until_at_rest()?;
+    assert!(!requests.iter().any(|it| it.verb == "create" && it.is_on("bundledeployments")), "{requests:#?}");
+    assert_eq!((records()?.as_str(), world.exists("configmap/cm")), ("", false));
+    Ok(())
+}
+
+#[test]
 fn deleting_the_workspace_or_the_crds_under_a_running_agent_removes_no_workload() -> Result<()> {
     let (world, repo) = deployed(&[("cm.yaml", &config_map("cm", "1"))])?;
     let (before, workspace) = (world.object("configmap/cm"), world.object("namespace/fleet-local"));

@@ -152,6 +152,8 @@ impl TargetController {
                 deployments.patch_and_delete(deployment, Some(unexplained)).await
             }
             Undeploy::Delete { leaves_tombstone } => {
+                // First, since the deploy controller may release it as soon as it has a reason.
+                self.replacements.remove(&key.namespace, &key.name).await?;
                 if leaves_tombstone {
                     self.tombstones.put(&key.namespace, &tombstone).await?;
                 }

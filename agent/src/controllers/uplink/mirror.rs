@@ -144,6 +144,7 @@ impl<'a> Mirror<'a> {
         let copied = attempt_all(copy_jobs, CONCURRENT_BUNDLES).await;
         self.copy_indexes(&indexes).await?;
         for (copy, tombstone) in plan.removals.into_iter().filter(|_| has_newest_indexes) {
+            self.uplink.replacements.remove(&settings.mirror_namespace, &copy.name_any()).await?;
             copies.patch_and_delete(copy, tombstone.deletion_patch(copy)).await?;
         }
         for tombstone in plan.spent {
