@@ -308,29 +308,34 @@ fn a_chart_that_is_slow_to_come_holds_up_neither_its_siblings_nor_later_pushes()
     repo.write("b/fleet.yaml", "")?.write("b/b.yaml", config_map("b", "1"))?.push()?;
     world.add_repo("app", &repo.url, json!({"caBundle": server.ca_bundle()}))?;
     world.await_field("configmap/b", "/data/value", "1")?;
-    drop(silent);
 
     let commit = repo.write("b/b.yaml", config_map("b", "2"))?.push()?;
     world.await_field("configmap/b", "/data/value", "2")?;
     let display = world.await_repo("app", |status| status.polling_commit == commit)?.display;
     assert_eq!((display.state.as_str(), display.error), ("GitUpdating", false));
+    assert!(display.message.ends_with("is being downloaded"), "{}", display.message);
 
-    // From now on the chart is too slow for any poll, and its neighbour fails at once.
-    server.delay_downloads(Duration::from_secs(6));
-    world.await_field("configmap/app-a-web", "/data/value", "1.0.0")?;
+    // Nor does it hold up another chart, or hide its failure.
+    let quick = WebServer::start(&world)?;
+    world.put_secret("helm", &json!({"cacerts": quick.authority()?}))?;
+    world.add_repo("app", &repo.url, json!({"caBundle": server.ca_bundle(), "helmSecretName": "helm"}))?;
+    repo.write("quick/fleet.yaml", format!("helm: {{repo: '{}files', chart: web}}", quick.url))?.push()?;
+    world.await_field("configmap/app-quick-web", "/data/value", "1.0.0")?;
+    drop(silent);
     await_repo_error(&world, "app", "Connection refused")?;
+    server.delay_downloads(Duration::ZERO);
+    world.await_field("configmap/app-a-web", "/data/value", "1.0.0")?;
     world.await_ready("app", &repo.remove("git")?.push()?)?;
     assert!(!world.running_agent()?.log().contains("ErrApplied"));
 
-    // A download that is no longer wanted ends with its fetch, long before helm would give up.
+    // A download that is no longer wanted ends long before helm would give up.
     let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
     repo.write("a/fleet.yaml", format!("helm: {{repo: 'http://{}', chart: web}}", silent.local_addr()?))?.push()?;
     silent.set_nonblocking(true)?;
-    let next_download = || wait_for("a download", || Ok(silent.accept()?.0));
-    let (_foreground, mut background) = (next_download()?, next_download()?);
+    let mut download = wait_for("a download", || Ok(silent.accept()?.0))?;
     world.kubectl("delete gitrepo -n fleet-local app --timeout=60s")?;
-    background.set_read_timeout(Some(Duration::from_mins(1)))?;
-    std::io::copy(&mut background, &mut std::io::sink()).map(drop).context("helm is still connected")
+    download.set_read_timeout(Some(Duration::from_mins(1)))?;
+    std::io::copy(&mut download, &mut std::io::sink()).map(drop).context("helm is still connected")
 }
 
 #[test]

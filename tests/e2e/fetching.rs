@@ -125,6 +125,36 @@ fn nothing_is_shared_across_credentials() -> Result<()> {
 }
 
 #[test]
+fn a_chart_is_downloaded_once_for_each_set_of_credentials_and_again_if_its_file_is_damaged() -> Result<()> {
+    let world = world()?;
+    let (server, repo) = (WebServer::start(&world)?, world.git.create("app")?);
+    world.publish_chart("web", "1.0.0")?;
+    server.admit_only("deploy", "right");
+    let options = format!("helm: {{repo: '{}files', chart: web, version: 1.0.0}}", server.url);
+    let commit = repo.write("a/fleet.yaml", &options)?.write("b/fleet.yaml", &options)?.push()?;
+    let add = |name: &str, password: &str| {
+        world.put_secret(name, &json!({"username": "deploy", "password": password, "cacerts": server.authority()?}))?;
+        world.add_repo(name, &repo.url, json!({"helmSecretName": name, "helmRepoURLRegex": server.url}))
+    };
+    let downloads = || server.visits().iter().filter(|visit| visit.path.contains("web-1.0.0")).count();
+    add("app", "right")?;
+    world.await_ready("app", &commit)?;
+    world.await_ready("app", &repo.write("a/notes.txt", "1")?.push()?)?;
+    assert_eq!(downloads(), 1);
+
+    let folders = fs::read_dir(world.sandbox.folder())?.flatten().map(|entry| entry.path().join("charts"));
+    for file in folders.flat_map(fs::read_dir).flatten() {
+        fs::write(file?.path(), "damaged")?;
+    }
+    world.await_ready("app", &repo.write("a/notes.txt", "2")?.push()?)?;
+    assert_eq!(downloads(), 2);
+    assert!(!world.kubectl("get events -A")?.contains("Failed"));
+
+    add("other", "wrong")?;
+    await_repo_error(&world, "other", "401")
+}
+
+#[test]
 fn a_range_follows_its_highest_tag() -> Result<()> {
     let world = world()?;
     let repo = world.git.create("app")?;

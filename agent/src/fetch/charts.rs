@@ -14,7 +14,7 @@ use bundle_model::{
     content::Files,
     http::HttpError,
     render::tool_failure,
-    source::{self, Access, ChartAccess, Remote, ScanError},
+    source::{Access, ChartOrder, Remote, ScanError},
 };
 use serde_json::json;
 
@@ -32,8 +32,6 @@ use crate::runtime::{
 enum PullError {
     #[error("helm: {0}")]
     Helm(String),
-    #[error("the fetch has run out of time, and goes on from here when it is repeated")]
-    OutOfTime,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -46,51 +44,30 @@ enum PullError {
     Archive(#[from] ArchiveError),
 }
 
+#[derive(Clone, Copy)]
 pub struct Puller<'a> {
-    pub access: &'a ChartAccess,
     pub helm: Option<&'a Path>,
     /// A private folder. For a chart that is reached by SSH, it must be this process's home.
     pub home: &'a Path,
-    /// For one chart, so that a server that hangs leaves time for the others.
-    pub chart_timeout: Duration,
-    pub deadline: Instant,
+    pub timeout: Duration,
 }
 
 impl Puller<'_> {
-    /// Downloads a chart for the bundle in `folder`. The error is free of credentials.
-    pub fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
-        let (deadline, mut causes) = (self.deadline.min(Instant::now() + self.chart_timeout), Vec::new());
-        for candidate in chart.candidates() {
-            match self.pull_by(folder, &candidate, deadline) {
+    /// The error is free of credentials.
+    pub fn pull(&self, order: &ChartOrder) -> Result<Files, String> {
+        let (deadline, mut causes) = (Instant::now() + self.timeout, Vec::new());
+        for candidate in order.chart.candidates() {
+            let Some(timeout) = deadline.checked_duration_since(Instant::now()) else { break };
+            match block_on(self.download(&candidate, &order.access, timeout), timeout) {
                 Ok(files) => return Ok(files),
-                Err(cause) if causes.is_empty() => causes.push(cause),
+                Err(cause) if causes.is_empty() => causes.push(cause.to_string()),
                 Err(cause) => causes.push(format!("and as {candidate}: {cause}")),
             }
-            if Instant::now() >= deadline {
-                break;
-            }
         }
-        Err(causes.join("; "))
-    }
-
-    fn pull_by(&self, folder: &str, chart: &RemoteChart, deadline: Instant) -> Result<Files, String> {
-        let (access, is_withheld) = self.access.for_url(folder, chart.url());
-        let hint = if is_withheld {
-            " (no credentials were sent, since helmRepoURLRegex does not match this URL)"
-        } else {
-            ""
-        };
-        let timeout = deadline.saturating_duration_since(Instant::now());
-        block_on(self.download(chart, &access, timeout), timeout).map_err(|error| {
-            let message = access.redact(&error.to_string());
-            format!("{}{hint}", source::redact_url(&message, chart.url()))
-        })
+        Err(order.explain(&causes.join("; ")))
     }
 
     async fn download(&self, chart: &RemoteChart, access: &Access, timeout: Duration) -> Result<Files, PullError> {
-        if timeout < self.chart_timeout / 10 {
-            return Err(PullError::OutOfTime);
-        }
         let helm = || Helm::new(self.helm, self.home, access, timeout);
         match chart {
             RemoteChart::Indexed { repository, name, version } => helm()?.pull_indexed(repository, name, version).await,

@@ -1,17 +1,18 @@
 //! Runs fetches in child processes. libgit2 blocks with no timeout, and a process is the only thing
 //! that can be stopped for certain; its memory goes with it, too.
 
-use std::{env, fmt::Display, fs, io, sync::LazyLock};
+use std::{env, fmt::Display, fs, io, sync::LazyLock, time::Duration};
 
 use bundle_model::{
     cause::{Cause, Reason},
-    source::{Reference, Scan, Tip},
+    source::{ChartOrder, Reference, Scan, Tip},
 };
 use tokio::sync::Semaphore;
 
 use super::{
     cache::{self, CacheFolder},
-    child::{FetchMode, Reply, Request},
+    chart_cache::ChartCache,
+    request::{DISK_FULL, Job, PULLED, Reply, Request, Task},
 };
 use crate::runtime::{
     http, off_thread,
@@ -23,13 +24,13 @@ use crate::runtime::{
 static PERMITS: Semaphore = Semaphore::const_new(32);
 /// So that one host that hangs cannot take every permit.
 const MAX_FETCHES_PER_HOST: usize = 8;
-/// Background fetches are counted apart, since they wait for a chart's server and not for the Git host.
-static BACKGROUND_PERMITS: Semaphore = Semaphore::const_new(8);
 static HOST_PERMITS: LazyLock<Pool<Option<String>, Semaphore>> = LazyLock::new(Pool::default);
 
 /// A scanned commit, with the content that the cluster does not have yet.
 pub struct Fetched {
     pub scan: Scan,
+    /// The charts that some of its bundles lack.
+    pub missing_charts: Vec<ChartOrder>,
     folder: Scratch,
 }
 
@@ -46,8 +47,12 @@ impl Fetched {
 
 /// Returns `None` if the remote is still at the known commit.
 pub async fn fetch(request: &Request) -> Result<Option<Fetched>, Cause> {
-    match ask_with_cache(request).await? {
-        (Reply::Scanned(scan), folder) => Ok(Some(Fetched { scan, folder })),
+    let mut answer = scan_with_cache(request).await;
+    if made_room(&answer).await {
+        answer = scan(request, None).await;
+    }
+    match answer.map_err(|cause| cannot_fetch(request, &cause))? {
+        (Reply::Scanned(scan, missing_charts), folder) => Ok(Some(Fetched { scan, missing_charts, folder })),
         (Reply::Unverified(cause), _) => Err(Cause::new(Reason::Unverified, cause)),
         _ => Ok(None),
     }
@@ -57,52 +62,80 @@ pub fn failure(message: impl Display) -> Cause {
     Cause::new(Reason::FetchFailed, message)
 }
 
+fn cannot_fetch(request: &Request, cause: &ProcessError) -> Cause {
+    failure(format!("cannot fetch {}: {cause}", request.subject.remote.url))
+}
+
 /// What some references mean at the request's remote. This is cheaper than a fetch that finds nothing new.
 pub(super) async fn list(
     request: &Request,
     references: Vec<Reference>,
 ) -> Result<Vec<(Reference, Option<Tip>)>, Cause> {
-    let request = Request { fetch_mode: FetchMode::List(references), ..request.clone() };
-    Ok(if let (Reply::Listed(tips), _) = ask(&request).await? { tips } else { Vec::new() })
+    let answer = ask_remote(request, Task::List(request.clone().into(), references)).await;
+    Ok(if let (Reply::Listed(tips), _) = answer.map_err(|it| cannot_fetch(request, &it))? { tips } else { Vec::new() })
+}
+
+/// Downloads a chart into the cache.
+pub(super) async fn pull(order: &ChartOrder, timeout: Duration) -> Result<(), String> {
+    let attempt = async || {
+        let (_, folder) = run(Task::Pull(order.clone().into()), timeout).await?;
+        let (cache, key) = (ChartCache::open()?, order.key());
+        Ok(off_thread(move || cache.add(key, &folder.path().join(PULLED))).await?)
+    };
+    let mut outcome = attempt().await;
+    if made_room(&outcome).await {
+        outcome = attempt().await;
+    }
+    outcome.map_err(|error| error.to_string())
+}
+
+/// Empties the caches if a child has failed because the disk is full.
+async fn made_room<T>(outcome: &Result<T, ProcessError>) -> bool {
+    let is_full = outcome.as_ref().is_err_and(|error| error.to_string().contains(DISK_FULL));
+    if is_full {
+        off_thread(|| (cache::retain(|_| false), ChartCache::open().map(|charts| charts.clear()).ok())).await;
+    }
+    is_full
 }
 
 /// A fetch that fails with the cache is repeated without. Only if that helps was the cache at fault.
-async fn ask_with_cache(request: &Request) -> Result<(Reply, Scratch), Cause> {
-    let Some(folder) = CacheFolder::of(request.remote_key) else { return ask(request).await };
-    match ask(&Request { cache: Some(folder.path().into()), ..request.clone() }).await? {
-        (Reply::FailedWithCache { is_disk_full: true }, own) => {
-            drop((own, folder));
-            cache::retain(|_| false);
-            ask(request).await
+async fn scan_with_cache(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
+    let folder = CacheFolder::of(request.remote_key);
+    match scan(request, folder.as_ref()).await? {
+        (Reply::FailedWithCache, _) => {
+            scan(request, None).await.inspect(|_| folder.iter().for_each(CacheFolder::discard))
         }
-        (Reply::FailedWithCache { .. }, _) => ask(request).await.inspect(|_| folder.discard()),
         answer => Ok(answer),
     }
 }
 
-async fn ask(request: &Request) -> Result<(Reply, Scratch), Cause> {
-    let remote = &request.subject.remote;
-    let host = HOST_PERMITS.share(remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
-    let _permits = match request.fetch_mode {
-        FetchMode::Background => vec![BACKGROUND_PERMITS.acquire().await],
-        FetchMode::List(_) | FetchMode::Foreground => vec![host.acquire().await, PERMITS.acquire().await],
-    };
-    run(request).await.map_err(|cause| failure(format!("cannot fetch {}: {cause}", remote.url)))
+async fn scan(request: &Request, folder: Option<&CacheFolder>) -> Result<(Reply, Scratch), ProcessError> {
+    let (git_cache, charts) = (folder.map(|folder| folder.path().into()), ChartCache::open()?);
+    ask_remote(request, Task::Scan { request: request.clone().into(), git_cache, charts }).await
+}
+
+async fn ask_remote(request: &Request, task: Task) -> Result<(Reply, Scratch), ProcessError> {
+    let host = HOST_PERMITS.share(request.subject.remote.host.clone(), || Semaphore::new(MAX_FETCHES_PER_HOST));
+    let _permits = (host.acquire().await, PERMITS.acquire().await);
+    run(task, request.timeout).await
 }
 
 /// Credentials go through the child's input, where no other process can see them.
-async fn run(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
+async fn run(task: Task, timeout: Duration) -> Result<(Reply, Scratch), ProcessError> {
     let folder = Scratch::new()?;
     let mut command = process::command(&env::current_exe()?, folder.path());
     // So that a helm that it runs ends with it.
-    command.process_group(0);
-    let configure = match request.fetch_mode {
-        FetchMode::List(_) => http::configure_child_without_ca_file,
-        FetchMode::Foreground | FetchMode::Background => http::configure_child,
-    };
-    configure(command.arg("fetch"), folder.path(), &request.chart_access.all_authorities())?;
-    let input = serde_json::to_vec(request).map_err(io::Error::from)?;
-    let output = process::run(command, &input, Bounds::of_time(request.timeout)).await?;
+    command.process_group(0).arg("fetch");
+    match &task {
+        Task::List(request, _) => {
+            http::configure_child_without_ca_file(&mut command, folder.path(), &request.access.authorities)
+        }
+        Task::Scan { request, .. } => http::configure_child(&mut command, folder.path(), &request.access.authorities),
+        Task::Pull(order) => http::configure_child(&mut command, folder.path(), &order.access.authorities),
+    }?;
+    let job = Job { task, helm: process::find("helm").ok(), timeout };
+    let output =
+        process::run(command, &serde_json::to_vec(&job).map_err(io::Error::from)?, Bounds::of_time(timeout)).await?;
     match serde_json::from_slice(&output).map_err(io::Error::from)? {
         Reply::Failed(cause) => Err(io::Error::other(cause.replace(&*folder.path().to_string_lossy(), ".")).into()),
         reply => Ok((reply, folder)),

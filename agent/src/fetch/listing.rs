@@ -9,7 +9,7 @@ use bundle_model::{
 };
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{cache, child::Request, fetcher};
+use super::{cache, fetcher, request::Request};
 use crate::runtime::pool::Pool;
 
 static REMOTES: LazyLock<Pool<Digest, SharedRemote>> = LazyLock::new(Pool::default);

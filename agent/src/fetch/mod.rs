@@ -1,16 +1,20 @@
 //! Fetches commits from Git, and charts from Helm repositories and registries.
 
 mod cache;
+mod chart_cache;
 mod charts;
 mod checkout;
-pub mod child;
+mod child;
 pub mod credentials;
+pub mod downloads;
 pub mod fetcher;
 mod git;
 pub mod github;
 mod gitmodules;
 pub mod listing;
 mod ref_names;
+pub mod request;
+mod scan;
 mod working_tree;
 
 pub use child::serve_fetch;

@@ -3,14 +3,14 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bundle_model::{
     chart::RemoteChart,
     content::Files,
     path,
-    source::{ChartAccess, MAX_FILES, Node, SourceReader, Tree},
+    source::{ChartAccess, ChartOrder, MAX_FILES, Node, SourceReader, Tree},
 };
 use git2::Repository;
 
@@ -105,16 +105,10 @@ impl SourceReader for WorkingTree {
         fs::read(path.split('/').fold(self.root.clone(), find)).map_err(|error| error.to_string())
     }
 
-    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
+    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String> {
         let (home, helm) = (Scratch::new().map_err(|error| error.to_string())?, process::find("helm").ok());
-        let puller = Puller {
-            access: &self.access,
-            helm: helm.as_deref(),
-            home: home.path(),
-            chart_timeout: self.timeout,
-            deadline: Instant::now() + self.timeout,
-        };
-        puller.pull(folder, chart)
+        let puller = Puller { helm: helm.as_deref(), home: home.path(), timeout: self.timeout };
+        puller.pull(&ChartOrder::new(chart, folder, &self.access)).map(Some)
     }
 
     fn stored(&self, _: &str) -> Option<String> {

@@ -26,6 +26,11 @@ impl<K: Ord, V> Pool<K, V> {
         })
     }
 
+    /// Has the next request for this key make a new value, whoever holds the old one.
+    pub fn forget(&self, key: &K) {
+        self.0.lock().remove(key);
+    }
+
     pub fn contains(&self, key: &K) -> bool {
         self.0.lock().get(key).is_some_and(|value| value.strong_count() > 0)
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     api::HelmOptions,
@@ -32,7 +32,7 @@ pub enum ChartSource {
 }
 
 /// An empty version is the newest.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RemoteChart {
     Indexed {
         repository: String,
@@ -44,10 +44,7 @@ pub enum RemoteChart {
         version: String,
     },
     /// An OCI `helm.repo` beside a `helm.chart` that it does not end in. See [`Self::candidates`].
-    // A cache key has only the longer URL, so what was stored for that URL is found.
-    #[serde(rename = "Oci")]
     OciOrBelow {
-        #[serde(skip)]
         repository: String,
         /// The chart's name below the repository.
         url: String,
@@ -148,6 +145,14 @@ impl RemoteChart {
             Self::Indexed { repository: url, .. } | Self::Oci { url, .. } | Self::Archive { url, .. } => url,
             Self::OciOrBelow { repository, .. } => repository,
             Self::Git { remote, .. } => &remote.url,
+        }
+    }
+
+    /// The host and port that it comes from.
+    pub fn server(&self) -> String {
+        match self {
+            Self::Git { remote, .. } => remote.host.clone().unwrap_or_default(),
+            _ => without_login(self.url()).split('/').nth(2).unwrap_or_default().into(),
         }
     }
 

@@ -17,7 +17,7 @@ impl ScanError {
             Self::NothingAtPath(_) => "a bundle is a folder with a fleet.yaml, a chart, a kustomization or manifests",
             Self::LinkDangles(_) | Self::LinkLoop(_) => "point the link at a file that is committed, or remove it",
             Self::Submodule { .. } => "run `git submodule update --init`",
-            Self::Pull { .. } => {
+            Self::Pull { .. } | Self::AwaitsChart(_) => {
                 "check helm.repo, helm.chart and helm.version; for a private chart use `ballast diff`, which has the GitRepo's credentials"
             }
             Self::TooManyCharts(_) | Self::TooLarge(_) | Self::TooManyFiles(_) => {

@@ -163,11 +163,6 @@ impl ChartAccess {
         Ok(Self { allowed, by_path, otherwise, git: git.anonymous() })
     }
 
-    /// Every authority that is trusted for some URL. libgit2 has one list for a whole process.
-    pub fn all_authorities(&self) -> String {
-        self.by_path.values().chain([&self.otherwise, &self.git]).map(|access| &access.authorities).join("\n")
-    }
-
     /// How the bundle in `folder` reaches a URL, and whether credentials were withheld from it.
     pub fn for_url(&self, folder: &str, url: &str) -> (Access, bool) {
         let by_glob = |folder| {

@@ -21,6 +21,7 @@ pub enum ScanError {
     LinkLoop(String),
     Submodule { path: String, cause: String },
     Pull { folder: String, chart: String, cause: String },
+    AwaitsChart(String),
     TooManyCharts(String),
     NoSuchFile { folder: String, option: &'static str, file: String },
     LfsPointer(String),
@@ -54,7 +55,9 @@ impl ScanError {
             Self::LinkDangles(path) => at(path, 0, &"the symlink points at nothing"),
             Self::LinkLoop(path) => at(path, 0, &"the symlinks form a loop"),
             Self::Submodule { path, cause } => at(path, 0, &format!("cannot fetch the submodule: {cause}")),
+            Self::Pull { folder, chart, cause } if folder.is_empty() => say(&format!("cannot fetch the chart {chart}: {cause}")),
             Self::Pull { folder, chart, cause } => say(&format!("{folder:?}: cannot fetch the chart {chart}: {cause}")),
+            Self::AwaitsChart(chart) => Cause::new(Reason::Waiting, format!("the chart {chart} is being downloaded")),
             Self::TooManyCharts(folder) => say(&format!(
                 "{folder:?}: the bundle needs more than {MAX_CHARTS} charts, or they depend on each other in a circle"
             )),

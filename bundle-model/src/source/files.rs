@@ -88,8 +88,8 @@ pub(super) fn unreadable(path: &str, cause: &impl ToString) -> ScanError {
 pub trait SourceReader {
     /// The bytes of a file of the tree.
     fn read(&self, path: &str) -> Result<Vec<u8>, String>;
-    /// Downloads a chart for the bundle in `folder`.
-    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String>;
+    /// The files of a chart for the bundle in `folder`. `None` while it is being downloaded.
+    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String>;
     /// The name of the stored content that was made for this cache key.
     fn stored(&self, cache_key: &str) -> Option<String>;
     /// Whether content of this name is stored.

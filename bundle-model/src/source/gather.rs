@@ -70,13 +70,19 @@ impl<'a> Gathering<'a> {
 
     /// Downloads the charts, and then what they in turn lack. Returns the bundle's content.
     pub fn finish(mut self) -> Result<Files, ScanError> {
+        let mut awaited = None;
         while let Some((destination, remote)) = self.pulls.pop() {
-            let pulled = self.loader.reader.pull(self.folder, &remote);
             let failed = |cause| ScanError::Pull { folder: self.folder.into(), chart: remote.to_string(), cause };
-            self.add(&destination, pulled.map_err(failed)?)?;
+            // The others are asked for too, so that they download side by side.
+            let Some(files) = self.loader.reader.pull(self.folder, &remote).map_err(failed)? else {
+                awaited = Some(ScanError::AwaitsChart(remote.to_string()));
+                self.charts += 1;
+                continue;
+            };
+            self.add(&destination, files)?;
             self.complete(&destination, None)?;
         }
-        Ok(self.files.into_content(self.folder, self.leaves_folder))
+        awaited.map_or_else(|| Ok(self.files.into_content(self.folder, self.leaves_folder)), Err)
     }
 
     fn resolve(&mut self, from: &str, relative: &str) -> Option<String> {

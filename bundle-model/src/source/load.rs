@@ -224,6 +224,8 @@ impl Loader<'_> {
     fn cache_key(&self, gathering: &Gathering<'_>) -> Option<String> {
         let Gathering { files, pulls, .. } = gathering;
         let commit = pulls.iter().any(|(_, chart)| chart.floats()).then_some(self.commit);
+        // A stored key has only a chart's last candidate.
+        let pulls: Vec<_> = pulls.iter().map(|(destination, chart)| (destination, chart.candidates().pop())).collect();
         let cache_key = || json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]);
         (!pulls.is_empty()).then(|| sha256_hex(cache_key().to_string()))
     }

@@ -15,6 +15,7 @@ mod history;
 mod load;
 mod locate;
 pub(crate) mod near_miss;
+mod order;
 mod polling;
 mod slips;
 mod sync;
@@ -29,9 +30,8 @@ pub use fleet_yaml::FleetYaml;
 pub use history::History;
 pub use load::{Loaded, ScannedBundle, ScannedBundles, scan};
 pub use locate::{Scope, literal_path};
-pub use polling::{
-    Findings, IncompleteScan, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Scan, SyncOutcome, SyncReport,
-};
+pub use order::ChartOrder;
+pub use polling::{Findings, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Scan, SyncOutcome, SyncReport};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};

@@ -8,19 +8,21 @@ use serde::{Deserialize, Serialize};
 use super::ScannedBundle;
 use crate::{
     api::{Bundle, GitJobStatus, GitRepo, GitRepoStatus, SkippedBase, keys},
-    cause::Cause,
+    cause::{Cause, Reason},
     remote::Tip,
 };
 
 /// What one commit holds for a GitRepo.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Scan {
     pub commit: String,
     pub provenance: Provenance,
     pub bundles: Vec<ScannedBundle>,
+    /// Why some bundles are missing. One that only waits for its chart has the reason [`Reason::Waiting`].
     pub errors: Vec<Cause>,
     pub skipped: Vec<SkippedBase>,
-    pub incomplete: Option<IncompleteScan>,
+    /// Some error is the fault of another server, so the same commit may scan well later.
+    pub has_transient_error: bool,
 }
 
 /// How a commit came to be chosen.
@@ -34,6 +36,10 @@ pub struct Provenance {
 impl Scan {
     pub fn blobs(&self) -> impl Iterator<Item = &String> {
         self.bundles.iter().flat_map(ScannedBundle::blobs)
+    }
+
+    fn awaited(&self) -> Option<&Cause> {
+        self.errors.iter().find(|error| error.reason == Reason::Waiting)
     }
 
     /// Keeps the files that the Bundles have, if they were made from this commit and spec.
@@ -113,13 +119,7 @@ impl Findings {
     /// The commit that a poll need not scan again.
     pub fn known_tip(&self) -> Option<Tip> {
         let scan = self.scan.as_ref()?;
-        (scan.incomplete != Some(IncompleteScan::Failed)).then(|| Tip::known(&scan.commit, &scan.provenance.tag))
-    }
-
-    /// Takes the result of a background fetch. If a newer commit was found meanwhile, that one is scanned again.
-    pub fn take_late(&mut self, late: Scan) {
-        let is_current = self.scan.as_ref().is_some_and(|scan| scan.commit == late.commit);
-        self.scan = is_current.then_some(late);
+        (!scan.has_transient_error && scan.awaited().is_none()).then(|| Tip::known(&scan.commit, &scan.provenance.tag))
     }
 
     /// Whether the next poll is likely to find no new commit. That is not so after a webhook, a new spec or a failure.
@@ -127,9 +127,9 @@ impl Findings {
         self.known_tip().is_some() && self.failure.is_none() && self.trigger == PollTrigger::of(repo)
     }
 
-    /// When to poll next. A failed or incomplete scan is retried even with polling off.
+    /// When to poll next. A failure is retried even with polling off.
     pub fn next_poll(&self, repo: &GitRepo, interval: Duration) -> NextPoll {
-        if self.failure.is_some() || self.scan.as_ref().is_none_or(|scan| scan.incomplete.is_some()) {
+        if self.failure.is_some() || self.scan.as_ref().is_none_or(|scan| scan.has_transient_error) {
             NextPoll::Retry(interval)
         } else if repo.spec.disable_polling {
             NextPoll::OnDemand
@@ -139,24 +139,40 @@ impl Findings {
     }
 
     /// What to report, in order, once the scan's Bundles have been `written`.
-    pub fn reports(&self, written: SyncOutcome) -> Vec<SyncReport> {
-        let (has_answered, webhook) = (self.failure.is_none(), &self.trigger.webhook);
-        let of_scan =
-            self.scan.as_ref().and_then(|Scan { commit, provenance, incomplete, skipped, .. }| match incomplete {
-                Some(IncompleteScan::PutOff) => has_answered.then(|| SyncReport::Writing { commit: commit.clone() }),
-                // With the remote down and nothing written, this would only make the failure flicker.
-                _ => (has_answered || written.has_changes).then(|| SyncReport::Done {
-                    commit: commit.clone(),
-                    provenance: provenance.clone(),
-                    errors: written.errors,
-                    withheld: written.withheld,
-                    skipped: skipped.clone(),
-                    digest: written.digest,
-                    fresh_since: has_answered.then(|| webhook.clone()),
-                }),
-            });
-        let of_failure = self.failure.clone().map(|cause| SyncReport::FetchFailed { cause, webhook: webhook.clone() });
-        of_scan.into_iter().chain(of_failure).collect()
+    pub fn reports(&self, repo: &GitRepo, written: SyncOutcome) -> Vec<SyncReport> {
+        let of_scan = self.scan.as_ref().and_then(|scan| self.report_of(scan, repo, written));
+        let webhook = self.trigger.webhook.clone();
+        of_scan
+            .into_iter()
+            .chain(self.failure.clone().map(|cause| SyncReport::FetchFailed { cause, webhook }))
+            .collect()
+    }
+
+    fn report_of(&self, scan: &Scan, repo: &GitRepo, written: SyncOutcome) -> Option<SyncReport> {
+        let (has_answered, commit) = (self.failure.is_none(), scan.commit.clone());
+        let SyncOutcome { has_changes, mut errors, withheld, digest } = written;
+        errors.retain(|error| error.reason != Reason::Waiting);
+        // After a restart, a chart that has failed is awaited again.
+        let has_failed_before = repo.status.as_ref().is_some_and(|status| {
+            let is_answered = Some(status.polled_generation) == repo.metadata.generation
+                && status.polled_webhook_time == self.trigger.webhook;
+            let has_failed = status.git_job_status == Some(GitJobStatus::Failed) && status.source_fault().is_none();
+            is_answered && has_failed && status.commit == commit
+        });
+        match scan.awaited() {
+            // Either would only make a failure flicker.
+            awaited if !has_changes && (!has_answered || awaited.is_some() && has_failed_before) => None,
+            Some(awaited) if errors.is_empty() => Some(SyncReport::Writing { commit, awaited: Some(awaited.clone()) }),
+            _ => Some(SyncReport::Done {
+                commit,
+                provenance: scan.provenance.clone(),
+                errors,
+                withheld,
+                skipped: scan.skipped.clone(),
+                digest,
+                fresh_since: has_answered.then(|| self.trigger.webhook.clone()),
+            }),
+        }
     }
 }
 
@@ -210,8 +226,12 @@ pub enum SyncReport {
         /// The last webhook before the remote was asked.
         webhook: String,
     },
-    /// Several Bundles are about to be written.
-    Writing { commit: String },
+    /// Some Bundles have yet to be written.
+    Writing {
+        commit: String,
+        /// A chart that one of them waits for.
+        awaited: Option<Cause>,
+    },
     /// Every Bundle that could be written has been.
     Done {
         commit: String,
@@ -226,32 +246,4 @@ pub enum SyncReport {
         /// If the remote answered for this generation of the spec, the last webhook before it was asked.
         fresh_since: Option<String>,
     },
-}
-
-/// What a scan lacks through the fault of another server, which decides the fetch that tries again.
-///
-/// A poll waits only a moment for a chart. A background fetch waits in full.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum IncompleteScan {
-    /// Something failed quickly, so the next poll can afford to try again.
-    Failed,
-    /// A chart was given only a moment, so the scan's errors mean nothing yet.
-    PutOff,
-    /// A background fetch failed. A poll would only put the same chart off again, and hide the error.
-    Lasting,
-}
-
-impl IncompleteScan {
-    pub fn of(is_foreground: bool, has_transient_error: bool, met_slow_server: bool) -> Option<Self> {
-        match (is_foreground, met_slow_server) {
-            (true, true) => Some(Self::PutOff),
-            (true, false) => has_transient_error.then_some(Self::Failed),
-            (false, _) => has_transient_error.then_some(Self::Lasting),
-        }
-    }
-
-    /// Whether to start a background fetch now. One that has just failed is repeated with the next poll, after a pause.
-    pub fn needs_background_fetch(self, one_just_ended: bool) -> bool {
-        self == Self::PutOff || self == Self::Lasting && !one_just_ended
-    }
 }

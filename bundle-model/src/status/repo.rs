@@ -69,13 +69,15 @@ pub fn repo_status(
     count_clusters(&mut status, &deployments, silent);
     (status.resources, status.omitted_resources) = repo_resources(&deployments, silent);
 
-    let [stalled, held] = [Stalled, Held].map(|kind| kind.cause_if(ConditionStatus::True, conditions.so_far()));
+    let [stalled, held, reconciling] =
+        [Stalled, Held, Reconciling].map(|kind| kind.cause_if(ConditionStatus::True, conditions.so_far()));
     let updating = status.git_job_status != Some(GitJobStatus::Current);
     let halt = bundles.iter().find_map(|bundle| held_for(bundle, Reason::Halted));
     let fault = bundles.iter().filter(|it| !it.is_deleted()).find_map(|it| bundle_cause(it));
     let failure = stalled.as_ref().map(Cause::to_string).or(rollup.failure.clone()).or(fault.map(|it| it.message));
     status.failure = clip(&failure.unwrap_or_default(), MAX_MESSAGE);
     let unready = (stalled.clone())
+        .or_else(|| reconciling.filter(|awaited| !awaited.message.is_empty()))
         .or_else(|| updating.then(|| Cause::new(Reason::Waiting, "the bundles are being updated")))
         .or_else(|| halt.clone())
         .or_else(|| rollup.cause.clone())
@@ -126,7 +128,7 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
         SyncReport::Writing { .. } => None,
     };
     let writing = matches!(report, SyncReport::Writing { .. });
-    if let SyncReport::Writing { commit } | SyncReport::Done { commit, .. } = report {
+    if let SyncReport::Writing { commit, .. } | SyncReport::Done { commit, .. } = report {
         if status.polling_commit != *commit {
             (status.polling_commit, status.last_polling_triggered) = (commit.clone(), now.into());
         }
@@ -152,7 +154,10 @@ fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, repo
             .check(ConditionType::GitPolling, failure_for(Reason::FetchFailed).or(failure_for(Reason::Unverified))),
     }
     let reconciling = if writing { ConditionStatus::True } else { ConditionStatus::False };
-    conditions.set(ConditionType::Reconciling, reconciling, "", "");
+    match report {
+        SyncReport::Writing { awaited: Some(chart), .. } => conditions.raise(ConditionType::Reconciling, Some(chart)),
+        _ => conditions.set(ConditionType::Reconciling, reconciling, "", ""),
+    }
     match &failure {
         Some(cause) => conditions.raise(ConditionType::Stalled, Some(cause)),
         None => conditions.set(ConditionType::Stalled, ConditionStatus::False, "", ""),

@@ -19,7 +19,7 @@ impl SourceReader for Folder<'_> {
         Ok(self.0.iter().find(|(name, _)| *name == path).unwrap().1.into())
     }
 
-    fn pull(&self, _: &str, _: &RemoteChart) -> Result<Files, String> {
+    fn pull(&self, _: &str, _: &RemoteChart) -> Result<Option<Files>, String> {
         Err(String::new())
     }
 

@@ -3,10 +3,7 @@ use std::time::Duration;
 use bundle_model::{
     api::GitRepo,
     cause::{Cause, Reason},
-    source::{
-        Findings, IncompleteScan, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Reference, Refs, Scan,
-        SyncOutcome,
-    },
+    source::{Findings, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Reference, Refs, Scan, SyncOutcome},
     status::SyncReport,
 };
 
@@ -20,25 +17,30 @@ fn repo(uid: &str, generation: u32, webhook: &str) -> GitRepo {
     ))
 }
 
-fn scan(commit: &str, incomplete: Option<IncompleteScan>) -> Scan {
-    Scan {
-        commit: commit.into(),
-        provenance: Provenance::default(),
-        bundles: Vec::new(),
-        errors: Vec::new(),
-        skipped: Vec::new(),
-        incomplete,
-    }
+/// What became of a chart that one bundle of the commit needs.
+#[derive(Clone, Copy, PartialEq)]
+enum Chart {
+    Failed,
+    Awaited,
+}
+
+fn downloading() -> Cause {
+    Cause::new(Reason::Waiting, "downloading")
 }
 
 fn fetch_failed(message: &str) -> Cause {
     Cause::new(Reason::FetchFailed, message)
 }
 
-fn found(incomplete: Option<IncompleteScan>, failure: Option<&str>) -> Findings {
+fn found(chart: Option<Chart>, failure: Option<&str>) -> Findings {
     Findings {
         trigger: PollTrigger::of(&repo("a", 1, "noon")),
-        scan: Some(scan("c1", incomplete)),
+        scan: Some(Scan {
+            commit: "c1".into(),
+            errors: (chart == Some(Chart::Awaited)).then(downloading).into_iter().collect(),
+            has_transient_error: chart == Some(Chart::Failed),
+            ..Scan::default()
+        }),
         failure: failure.map(fetch_failed),
     }
 }
@@ -65,19 +67,9 @@ fn news_is_expected_after_a_webhook_or_any_failure() {
         (found(None, None), "noon", true),
         (found(None, None), "dusk", false),
         (found(None, Some("down")), "noon", false),
-        (found(Some(IncompleteScan::Failed), None), "noon", false),
+        (found(Some(Chart::Failed), None), "noon", false),
     ] {
         assert_eq!(findings.expect_no_news(&repo("a", 1, webhook)), is_routine, "{findings:?} at {webhook}");
-    }
-}
-
-#[test]
-fn a_slow_scan_never_takes_the_place_of_a_later_push() {
-    for (commit, known) in [("c1", Some("c1")), ("c0", None)] {
-        let mut findings = found(Some(IncompleteScan::PutOff), None);
-        findings.take_late(scan(commit, None));
-        assert_eq!(findings.known_tip().as_ref().map(|it| &*it.commit), known);
-        assert!(findings.scan.is_none_or(|scan| scan.incomplete.is_none()));
     }
 }
 
@@ -88,7 +80,7 @@ fn a_lost_scan_is_fetched_at_once_unless_the_remote_has_just_failed() {
 }
 
 #[test]
-fn what_is_incomplete_is_tried_again_even_with_polling_off() {
+fn what_has_failed_is_tried_again_even_with_polling_off() {
     let mut repo = repo("a", 1, "noon");
     assert_eq!(found(None, None).next_poll(&repo, INTERVAL), NextPoll::After(INTERVAL));
     repo.spec.disable_polling = true;
@@ -96,8 +88,8 @@ fn what_is_incomplete_is_tried_again_even_with_polling_off() {
         (found(None, None), NextPoll::OnDemand, Some("c1")),
         (found(None, Some("down")), NextPoll::Retry(INTERVAL), Some("c1")),
         (Findings::default(), NextPoll::Retry(INTERVAL), None),
-        (found(Some(IncompleteScan::Failed), None), NextPoll::Retry(INTERVAL), None),
-        (found(Some(IncompleteScan::Lasting), None), NextPoll::Retry(INTERVAL), Some("c1")),
+        (found(Some(Chart::Failed), None), NextPoll::Retry(INTERVAL), None),
+        (found(Some(Chart::Awaited), None), NextPoll::OnDemand, None),
     ] {
         assert_eq!(
             (findings.next_poll(&repo, INTERVAL), findings.known_tip().as_ref().map(|it| &*it.commit)),
@@ -107,7 +99,7 @@ fn what_is_incomplete_is_tried_again_even_with_polling_off() {
 }
 
 #[test]
-fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
+fn an_old_scan_never_passes_for_news() {
     let done = |fresh_since: Option<&str>| SyncReport::Done {
         digest: String::new(),
         provenance: Provenance::default(),
@@ -123,8 +115,6 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
         (found(None, Some("down")), false, vec![failed()]),
         (Findings { scan: None, ..found(None, Some("down")) }, false, vec![failed()]),
         (found(None, Some("down")), true, vec![done(None), failed()]),
-        (found(Some(IncompleteScan::PutOff), None), true, vec![SyncReport::Writing { commit: "c1".into() }]),
-        (found(Some(IncompleteScan::PutOff), Some("down")), true, vec![failed()]),
     ] {
         let written = SyncOutcome {
             has_changes,
@@ -132,7 +122,27 @@ fn an_old_scan_or_one_that_put_a_chart_off_never_passes_for_news() {
             withheld: vec!["paused".into()],
             digest: String::new(),
         };
-        assert_eq!(findings.reports(written), reports);
+        assert_eq!(findings.reports(&repo("a", 1, "noon"), written), reports);
+    }
+}
+
+#[test]
+fn a_chart_that_is_awaited_is_no_error_and_hides_none() {
+    let reports = |repo: &GitRepo, errors: &[Cause]| {
+        let written = SyncOutcome { errors: errors.into(), ..SyncOutcome::default() };
+        found(Some(Chart::Awaited), None).reports(repo, written)
+    };
+    let (mut repo, broken) = (repo("a", 1, "noon"), Cause::warning("broken"));
+    let waiting = [SyncReport::Writing { commit: "c1".into(), awaited: Some(downloading()) }];
+    assert_eq!(reports(&repo, &[downloading()]), waiting);
+    let both = reports(&repo, &[downloading(), broken.clone()]);
+    assert!(matches!(&both[..], [SyncReport::Done { errors, .. }] if *errors == [broken]), "{both:?}");
+
+    // As after a restart, and then after `ballast sync`.
+    for (answered, expected) in [("noon", &[][..]), ("dawn", &waiting)] {
+        repo.status =
+            typed(&format!("{{commit: c1, gitJobStatus: Failed, polledGeneration: 1, polledWebhookTime: {answered}}}"));
+        assert_eq!(reports(&repo, &[downloading()]), expected);
     }
 }
 

@@ -100,7 +100,7 @@ fn a_git_repo_says_which_step_of_a_sync_failed() {
     for (report, expected) in [
         (SyncReport::Invalid("bad".into()), ["InvalidSpec", "absent", "InvalidSpec", "InvalidSpec"]),
         (unreachable, ["", "FetchFailed", "FetchFailed", "FetchFailed"]),
-        (SyncReport::Writing { commit: "c".into() }, ["", "", "", "Waiting"]),
+        (SyncReport::Writing { commit: "c".into(), awaited: None }, ["", "", "", "Waiting"]),
         (done(&["bad"], &[]), ["", "", "SyncFailed", "SyncFailed"]),
         (done(&[], &["old"]), ["", "", "", "Paused"]),
         (done(&[], &[]), ["", "", "", ""]),

@@ -22,8 +22,8 @@ impl SourceReader for Entries<'_> {
     }
 
     /// The chart's one template is named after what was asked for.
-    fn pull(&self, _: &str, chart: &RemoteChart) -> Result<Files, String> {
-        Ok(files(&[(&chart.to_string().replace("https://", "").replace("oci://", "").replace(' ', "+"), "")]))
+    fn pull(&self, _: &str, chart: &RemoteChart) -> Result<Option<Files>, String> {
+        Ok(Some(files(&[(&chart.to_string().replace("https://", "").replace("oci://", "").replace(' ', "+"), "")])))
     }
 
     fn stored(&self, _: &str) -> Option<String> {
@@ -467,7 +467,7 @@ fn a_commit_that_is_read_again_keeps_its_content_until_the_next_push_or_spec() {
             provenance: bundle_model::source::Provenance::default(),
             errors: vec![],
             skipped: vec![],
-            incomplete: None,
+            has_transient_error: false,
         };
         scan.keep_synced_content(&repo, &[&existing], |_| is_stored);
         scan.bundles[0].contents_id == "earlier"

@@ -138,7 +138,7 @@ impl SourceReader for MergedTree<'_> {
         self.merged.get(path).map_or_else(|| self.working.read(path), |content| Ok(content.clone()))
     }
 
-    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Files, String> {
+    fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String> {
         self.working.pull(folder, chart)
     }
 

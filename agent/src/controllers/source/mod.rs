@@ -25,7 +25,7 @@ use tracing::{info, warn};
 
 use self::poll_state::Poll;
 use crate::{
-    fetch::{child::Subject, credentials::CredentialStore},
+    fetch::{credentials::CredentialStore, request::Subject},
     runtime::{
         client::{ApiError, Key},
         debounce::StatusDebouncer,

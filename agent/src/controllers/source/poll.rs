@@ -14,22 +14,20 @@ use itertools::Itertools;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{
-    CONCURRENT_WRITES, SourceController,
-    poll_state::{BackgroundChartFetch, Poll},
-};
+use super::{CONCURRENT_WRITES, SourceController, poll_state::Poll};
 use crate::{
     fetch::{
-        child::{FetchMode, Request, Subject},
         credentials::Credentials,
+        downloads::Downloads,
         fetcher::{self, Fetched},
         listing::Subscription,
+        request::{Request, Subject},
     },
     runtime::{
         attempt_all,
         client::Key,
         metrics::{ErrorSource, METRICS},
-        process, refs,
+        refs,
     },
     storage::blobs::Pin,
 };
@@ -51,7 +49,6 @@ impl SourceController {
         poll.findings.scan.take_if(|scan| !is_stored(scan));
         let credentials = self.credential_store.credentials(repo, &subject.remote, &mut poll.watches).await;
         let has_new_credentials = poll.credentials.as_ref() != Some(&credentials);
-        poll.background_fetch.take_if(|_| has_new_credentials);
         // A scan holds only for the keys that it was checked against.
         let verifier = credentials.as_ref().ok().and_then(|it| it.verifier.clone());
         if verifier != poll.verifier || verifier.is_none() && repo.spec.verify.is_some() {
@@ -59,7 +56,7 @@ impl SourceController {
         }
         let is_due = has_new_credentials
             || poll.findings.are_outdated(repo)
-            || poll.background_fetch.as_ref().is_some_and(BackgroundChartFetch::has_ended)
+            || poll.downloads.have_news()
             || poll.next.is_some_and(|next| next <= Instant::now());
         if !is_due {
             return Ok(Vec::new());
@@ -72,7 +69,10 @@ impl SourceController {
                 outcome = self.fetch(repo, subject, credentials, poll) => outcome,
                 () = superseded => return Err(Superseded),
             },
-            Err(error) => Err(fetcher::failure(error)),
+            Err(error) => {
+                poll.downloads = Downloads::default();
+                Err(fetcher::failure(error))
+            }
         };
         // A fetch leaves out what was stored when it began. If that has been collected since, it must be repeated.
         poll.findings.scan.take_if(|scan| !is_stored(scan));
@@ -98,17 +98,14 @@ impl SourceController {
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, Cause> {
         let (key, start) = (Key::of(repo), Instant::now());
-        let background_fetch = poll.background_fetch.take_if(|background_fetch| background_fetch.has_ended());
-        let one_just_ended = background_fetch.is_some();
-        let (mut pins, mut by_cache_key) = (Vec::new(), BTreeMap::new());
-        if let Some(mut late) = background_fetch.map_or(Ok(None), BackgroundChartFetch::outcome)? {
-            pins = self.store(repo, &mut late).await?;
-            // A push that has overtaken it may need the same charts.
-            let bundles = late.scan.bundles.iter();
-            by_cache_key.extend(bundles.filter_map(|it| Some((it.cache_key.clone()?, it.contents_id.clone()))));
-            poll.findings.take_late(late.scan);
-            poll.compared_with = None;
+        let timeout = self.settings.timeout;
+        if poll.findings.trigger != PollTrigger::of(repo) {
+            poll.downloads.retry(timeout);
+            poll.downloads.forget_failures();
+        } else if !poll.downloads.have_news() {
+            poll.downloads.retry(timeout);
         }
+        let failed_charts = poll.downloads.failures();
         let request = Request {
             subject: subject.clone(),
             access: poll.access(credentials).await.map_err(fetcher::failure)?,
@@ -116,30 +113,20 @@ impl SourceController {
             chart_access: credentials.charts.clone(),
             frozen_at: frozen_commit(repo).map(Into::into),
             known: poll.findings.known_tip(),
-            by_cache_key,
+            by_cache_key: BTreeMap::new(),
             stored: BTreeSet::new(),
+            failed_charts,
             remote_key: credentials.key_for(&subject.remote),
-            cache: None,
-            helm: process::find("helm").ok(),
-            timeout: self.settings.timeout,
-            fetch_mode: FetchMode::Foreground,
+            timeout,
         };
-        if let Some(mut fetched) = self.fetch_if_changed(repo, &request, poll).await? {
-            pins.extend(self.store(repo, &mut fetched).await?);
-            if repo.status.as_ref().is_none_or(|status| status.commit != fetched.scan.commit) {
-                self.pending_commits.lock().insert(key.clone(), (fetched.scan.commit.clone(), start));
-            }
-            (poll.findings.scan, poll.compared_with) = (Some(fetched.scan), None);
+        let Some(mut fetched) = self.fetch_if_changed(repo, &request, poll).await? else { return Ok(Vec::new()) };
+        poll.downloads.want(std::mem::take(&mut fetched.missing_charts), timeout);
+        let (pins, commit) = (self.store(repo, &mut fetched).await?, &fetched.scan.commit);
+        let is_new = poll.findings.scan.as_ref().is_none_or(|scan| scan.commit != *commit);
+        if is_new && repo.status.as_ref().is_none_or(|status| status.commit != *commit) {
+            self.pending_commits.lock().insert(key, (commit.clone(), start));
         }
-        let incomplete = poll.findings.scan.as_ref().and_then(|scan| scan.incomplete);
-        if incomplete.is_some_and(|incomplete| incomplete.needs_background_fetch(one_just_ended)) {
-            poll.background_fetch.get_or_insert_with(|| {
-                let (request, syncs) = (self.with_stored_content(&key, request), self.syncs.clone());
-                BackgroundChartFetch::start(request, move || syncs.add(key))
-            });
-        } else {
-            poll.background_fetch = None;
-        }
+        (poll.findings.scan, poll.compared_with) = (Some(fetched.scan), None);
         Ok(pins)
     }
 

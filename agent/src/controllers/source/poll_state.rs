@@ -3,18 +3,15 @@
 use std::time::Duration;
 
 use bundle_model::{
-    cause::Cause,
     signature::Verifier,
     source::{Access, Findings, NextPoll, RefCheckBackoff},
 };
-use tokio::{sync::oneshot, time::Instant};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::Instant;
 
 use crate::{
     fetch::{
-        child::{FetchMode, Request},
         credentials::{CredentialWatches, Credentials},
-        fetcher::{self, Fetched},
+        downloads::Downloads,
         github::Token,
         listing::Subscription,
     },
@@ -35,7 +32,7 @@ pub struct Poll {
     pub token: Option<Token>,
     /// `None` unless polls are being retried.
     backoff: Option<Backoff>,
-    pub background_fetch: Option<BackgroundChartFetch>,
+    pub downloads: Downloads,
     pub subscription: Option<Subscription>,
     pub ref_checks: RefCheckBackoff,
     /// The GitRepo and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
@@ -78,36 +75,4 @@ impl Poll {
 
 fn retry_backoff() -> Backoff {
     Backoff::new(Duration::from_secs(1), LONGEST_RETRY)
-}
-
-type Outcome = Result<Option<Fetched>, Cause>;
-
-/// A second fetch, which waits for the charts that a poll would not. The repository's other bundles, and later
-/// pushes, go ahead meanwhile. It ends when this is dropped.
-pub struct BackgroundChartFetch {
-    outcome: oneshot::Receiver<Outcome>,
-    task: AbortOnDropHandle<()>,
-}
-
-impl BackgroundChartFetch {
-    /// Repeats a poll's request, and calls `on_end` once there is an outcome.
-    pub fn start(poll: Request, on_end: impl FnOnce() + Send + 'static) -> Self {
-        // What is stored now may be collected before it ends.
-        let request = Request { fetch_mode: FetchMode::Background, known: None, stored: [].into(), ..poll };
-        let (sender, outcome) = oneshot::channel();
-        let task = tokio::spawn(async move {
-            if sender.send(fetcher::fetch(&request).await).is_ok() {
-                on_end();
-            }
-        });
-        Self { outcome, task: AbortOnDropHandle::new(task) }
-    }
-
-    pub fn has_ended(&self) -> bool {
-        !self.outcome.is_empty() || self.task.is_finished()
-    }
-
-    pub fn outcome(mut self) -> Outcome {
-        self.outcome.try_recv().unwrap_or(Ok(None))
-    }
 }

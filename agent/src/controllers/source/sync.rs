@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::{CONCURRENT_WRITES, SourceController, collect_soon, poll_state::Poll};
 use crate::{
-    fetch::child::Subject,
+    fetch::request::Subject,
     runtime::{
         attempt_all,
         client::{ApiError, Key},
@@ -62,6 +62,8 @@ impl SourceController {
                 collect_soon(&self.tasks, &key.namespace);
             }
         }
+        let (syncs, woken) = (self.syncs.clone(), key.clone());
+        poll.downloads.on_end(move || syncs.add(woken));
         let requeue_after = poll.next.map(|next| next.saturating_duration_since(Instant::now()));
         self.polls.lock().insert(key, (subject, poll));
         result.map(|()| requeue_after)
@@ -77,7 +79,7 @@ impl SourceController {
             let existing = self.hub.bundles.in_namespace(&key.namespace);
             let plan = plan_sync(repo, commit, bundles, errors, &refs(&existing));
             if plan.needs_notice(repo) {
-                report(SyncReport::Writing { commit: commit.clone() }).await?;
+                report(SyncReport::Writing { commit: commit.clone(), awaited: None }).await?;
             }
             let SyncPlan { changes, errors, withheld, digest, .. } = plan;
             written = SyncOutcome { has_changes: !changes.is_empty(), errors, withheld, digest };
@@ -89,7 +91,7 @@ impl SourceController {
                 retry = Err(error);
             }
         }
-        for outcome in findings.reports(written) {
+        for outcome in findings.reports(repo, written) {
             report(outcome).await?;
         }
         retry

@@ -1,0 +1,123 @@
+//! The queue of chart downloads. They run apart from the scan of a commit, so a slow one holds up only its bundles.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use bundle_model::{digest::Digest, source::ChartOrder};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared, join_all, select_all},
+};
+use tokio::{sync::Semaphore, time::timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::fetcher;
+use crate::runtime::pool::Pool;
+
+static PERMITS: Semaphore = Semaphore::const_new(16);
+/// So that one server that hangs cannot take every permit.
+const MAX_PER_SERVER: usize = 4;
+static SERVER_PERMITS: LazyLock<Pool<String, Semaphore>> = LazyLock::new(Pool::default);
+/// By the key of their order.
+static RUNNING: LazyLock<Pool<Digest, Download>> = LazyLock::new(Pool::default);
+/// Once one download has ended, the others get this long, so that one scan finds them all.
+const COALESCE: Duration = Duration::from_secs(1);
+
+/// It puts a chart in the cache, and is cancelled when nobody holds it any more.
+type Download = Shared<BoxFuture<'static, Result<(), String>>>;
+
+fn start(order: &ChartOrder, time: Duration) -> Arc<Download> {
+    let download = || {
+        let (order, server) =
+            (order.clone(), SERVER_PERMITS.share(order.chart.server(), || Semaphore::new(MAX_PER_SERVER)));
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let _permits = (server.acquire().await, PERMITS.acquire().await);
+            let outcome = fetcher::pull(&order, time).await;
+            RUNNING.forget(&order.key());
+            outcome
+        }));
+        task.map(|ended| ended.unwrap_or_else(|error| Err(error.to_string()))).boxed().shared()
+    };
+    RUNNING.share(order.key(), download)
+}
+
+/// The charts that one source's last scan lacked.
+#[derive(Default)]
+pub struct Downloads {
+    wanted: BTreeMap<Digest, Wanted>,
+    alarm: Option<AbortOnDropHandle<()>>,
+}
+
+struct Wanted {
+    order: ChartOrder,
+    download: Arc<Download>,
+    /// What the last scan was told. It stands during a retry, so that the status does not flicker.
+    failure: Option<String>,
+}
+
+impl Wanted {
+    fn outcome(&self) -> Option<Result<(), String>> {
+        (*self.download).clone().now_or_never()
+    }
+
+    fn has_news(&self) -> bool {
+        self.outcome().is_some_and(|outcome| outcome.is_ok() || outcome.err() != self.failure)
+    }
+}
+
+impl Downloads {
+    /// Whether a new scan would find something that the last did not.
+    pub fn have_news(&self) -> bool {
+        self.wanted.values().any(Wanted::has_news)
+    }
+
+    /// Starts again those that have failed.
+    pub fn retry(&mut self, time: Duration) {
+        for wanted in self.wanted.values_mut().filter(|wanted| matches!(wanted.outcome(), Some(Err(_)))) {
+            wanted.download = start(&wanted.order, time);
+        }
+    }
+
+    /// Has the next scan wait for each retry, and not report the failure before it.
+    pub fn forget_failures(&mut self) {
+        self.wanted.values_mut().for_each(|wanted| wanted.failure = None);
+    }
+
+    /// Takes in the downloads that have ended, and returns the failures to tell the next scan.
+    pub fn failures(&mut self) -> BTreeMap<Digest, String> {
+        self.wanted.retain(|_, wanted| match wanted.outcome() {
+            Some(Ok(())) => false,
+            outcome => {
+                wanted.failure = outcome.and_then(Result::err).or(wanted.failure.take());
+                true
+            }
+        });
+        self.wanted.iter().filter_map(|(key, wanted)| Some((*key, wanted.failure.clone()?))).collect()
+    }
+
+    /// Downloads the charts that a scan lacked, and cancels any other.
+    pub fn want(&mut self, orders: Vec<ChartOrder>, time: Duration) {
+        let mut earlier = std::mem::take(&mut self.wanted);
+        for order in orders {
+            let key = order.key();
+            let new = || Wanted { download: start(&order, time), order, failure: None };
+            self.wanted.insert(key, earlier.remove(&key).unwrap_or_else(new));
+        }
+    }
+
+    /// Calls `wake` when a download ends that the last scan did not know the end of.
+    pub fn on_end(&mut self, wake: impl FnOnce() + Send + 'static) {
+        let open = self.wanted.values().filter(|wanted| wanted.outcome().is_none() || wanted.has_news());
+        let open: Vec<Download> = open.map(|wanted| (*wanted.download).clone()).collect();
+        self.alarm = (!open.is_empty()).then(|| {
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                let (_, _, others) = select_all(open).await;
+                let _ = timeout(COALESCE, join_all(others)).await;
+                wake();
+            }))
+        });
+    }
+}

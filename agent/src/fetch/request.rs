@@ -1,0 +1,89 @@
+//! What the agent asks of a child process, and what that replies.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
+
+use bundle_model::{
+    api::GitRepo,
+    digest::Digest,
+    signature::Verifier,
+    source::{Access, ChartAccess, ChartOrder, Reference, Remote, Scan, Scope, Tip},
+};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use super::chart_cache::ChartCache;
+
+/// The file in which a child leaves the chart that it has pulled.
+pub(super) const PULLED: &str = "pulled-chart";
+
+/// How libgit2, Helm and Rust all say that the disk is full, apart from its first letter.
+pub(super) const DISK_FULL: &str = "o space left on device";
+
+/// What to fetch, and what to look for there.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Subject {
+    pub remote: Remote,
+    pub scope: Scope,
+}
+
+impl Subject {
+    pub fn new(remote: Remote, repo: &GitRepo) -> Self {
+        Self { remote, scope: Scope::new(&repo.name_any(), &repo.spec) }
+    }
+}
+
+/// One fetch, and the scan of what it finds.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub subject: Subject,
+    pub access: Access,
+    pub chart_access: ChartAccess,
+    pub verifier: Option<Verifier>,
+    /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
+    pub frozen_at: Option<String>,
+    pub known: Option<Tip>,
+    /// The content that the cluster already has.
+    pub stored: BTreeSet<String>,
+    /// Some of that content, by its cache key.
+    pub by_cache_key: BTreeMap<String, String>,
+    /// Why some charts could not be downloaded, by the key of their order.
+    pub failed_charts: BTreeMap<Digest, String>,
+    /// Stands for the remote and its credentials.
+    pub remote_key: Digest,
+    pub timeout: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    pub task: Task,
+    pub helm: Option<PathBuf>,
+    pub timeout: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Task {
+    /// Say what these references mean at the request's remote.
+    List(Box<Request>, Vec<Reference>),
+    /// Leave the content that the cluster lacks in the working folder.
+    Scan { request: Box<Request>, git_cache: Option<PathBuf>, charts: ChartCache },
+    /// Leave a chart in [`PULLED`].
+    Pull(Box<ChartOrder>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Reply {
+    /// Empty if the listing failed. A fetch then says why.
+    Listed(Vec<(Reference, Option<Tip>)>),
+    Unchanged,
+    /// With the charts that are not in the cache.
+    Scanned(Scan, Vec<ChartOrder>),
+    Pulled,
+    Unverified(String),
+    /// It may succeed without the cache.
+    FailedWithCache,
+    Failed(String),
+}

@@ -1,0 +1,44 @@
+//! All that it takes to download one chart.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Access, ChartAccess, redact_url};
+use crate::{chart::RemoteChart, digest::Digest};
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChartOrder {
+    pub chart: RemoteChart,
+    pub access: Access,
+    /// There are credentials, and this chart's URL may not have them.
+    is_withheld: bool,
+    /// Tells this order from an earlier one whose download must not serve it.
+    freshness: (Option<String>, i64),
+}
+
+impl ChartOrder {
+    /// For the bundle in `folder`.
+    pub fn new(chart: &RemoteChart, folder: &str, access: &ChartAccess) -> Self {
+        let (access, is_withheld) = access.for_url(folder, chart.url());
+        Self { chart: chart.clone(), access, is_withheld, freshness: (None, 0) }
+    }
+
+    /// A range is resolved again for each commit, and any chart is downloaded again for a forced sync.
+    pub fn at(self, commit: &str, force_sync_generation: i64) -> Self {
+        Self { freshness: (self.chart.floats().then(|| commit.into()), force_sync_generation), ..self }
+    }
+
+    /// Orders with the same key share one download, so it covers the credentials.
+    pub fn key(&self) -> Digest {
+        Digest::of(&json!(self))
+    }
+
+    /// Why its download failed, free of credentials.
+    pub fn explain(&self, error: &dyn ToString) -> String {
+        let message = redact_url(&self.access.redact(&error.to_string()), self.chart.url());
+        if self.is_withheld {
+            return format!("{message} (no credentials were sent, since helmRepoURLRegex does not match this URL)");
+        }
+        message
+    }
+}
