@@ -103,6 +103,10 @@ impl Checkout {
         Ok(blob.map_err(|error| error.message().to_owned())?.content().to_vec())
     }
 
+    pub fn identity(&self, path: &str) -> Option<String> {
+        self.blobs.get(path).map(|(_, id)| id.to_string())
+    }
+
     /// A submodule that cannot be fetched is a fault only for the bundles that may need it.
     fn descend(
         &mut self,

@@ -54,6 +54,10 @@ impl SourceReader for Reader<'_> {
         self.checkout.read(path)
     }
 
+    fn identity(&self, path: &str) -> Option<String> {
+        self.checkout.identity(path)
+    }
+
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String> {
         let Request { subject, chart_access, failed_charts, .. } = self.request;
         let order =

@@ -1,12 +1,16 @@
 //! The files that a folder contributes to a bundle.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use glob::Pattern;
 
 use super::{
     MAX_BUNDLE_BYTES, MAX_OPTIONS_BYTES, ScanError, Tree,
     locate::{BundleRoot, OPTIONS_FILES, Scope, is_hidden},
+    reading::Lookup,
     tree::{Listing, ResolvedFile},
 };
 use crate::{
@@ -37,6 +41,21 @@ impl Tree {
         left_out: &BTreeSet<String>,
         read: Read<'_>,
     ) -> Result<Files, ScanError> {
+        let mut files = Files::default();
+        for (name, file) in self.select(folder, charts, left_out, read)? {
+            files.insert(name, file.load(read)?).map_err(|fault| unreadable(&file.path, &fault))?;
+        }
+        Ok(files)
+    }
+
+    /// The files of a folder that no rule leaves out. Only the files with those rules are read.
+    pub(super) fn select(
+        &self,
+        folder: &str,
+        charts: &[String],
+        left_out: &BTreeSet<String>,
+        read: Read<'_>,
+    ) -> Result<Vec<(String, ResolvedFile)>, ScanError> {
         let listing = self.list(folder)?;
         let charts = ChartRules::read(&listing, charts, read)?;
         let mut rules = FleetIgnore::default();
@@ -45,8 +64,7 @@ impl Tree {
             rules.add(name, &file.path, &file.load(read)?)?;
         }
 
-        let mut files = Files::default();
-        let mut total = 0;
+        let (mut files, mut total) = (Vec::new(), 0);
         for (name, file) in listing {
             if is_hidden(&name)
                 || OPTIONS_FILES.contains(&name.as_str())
@@ -63,7 +81,7 @@ impl Tree {
             if total > MAX_BUNDLE_BYTES {
                 return Err(ScanError::TooLarge(file.path));
             }
-            files.insert(name, file.load(read)?).map_err(|fault| unreadable(&file.path, &fault))?;
+            files.push((name, file));
         }
         Ok(files)
     }
@@ -88,6 +106,10 @@ pub(super) fn unreadable(path: &str, cause: &impl ToString) -> ScanError {
 pub trait SourceReader {
     /// The bytes of a file of the tree.
     fn read(&self, path: &str) -> Result<Vec<u8>, String>;
+    /// A name for those bytes, such as their hash, if that is known without reading them.
+    fn identity(&self, _path: &str) -> Option<String> {
+        None
+    }
     /// The files of a chart for the bundle in `folder`. `None` while it is being downloaded.
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String>;
     /// The name of the stored content that was made for this cache key.
@@ -102,14 +124,29 @@ pub(super) struct Loader<'a> {
     pub reader: &'a dyn SourceReader,
     pub commit: &'a str,
     pub scope: &'a Scope,
+    /// What has been looked up through its methods. A bundle's content must use the tree in no other way.
+    pub lookups: RefCell<BTreeSet<Lookup>>,
 }
 
 impl Loader<'_> {
+    fn note(&self, lookup: Lookup) -> &Tree {
+        self.lookups.borrow_mut().insert(lookup);
+        self.tree
+    }
+
+    pub fn file(&self, path: &str) -> Result<Option<ResolvedFile>, ScanError> {
+        self.note(Lookup::File(path.into())).file(path)
+    }
+
+    pub fn follow(&self, path: &str) -> Result<String, ScanError> {
+        self.note(Lookup::Path(path.into())).follow(path)
+    }
+
     pub fn named_file(&self, folder: &str, named: &str, option: &'static str) -> Result<ResolvedFile, ScanError> {
         let path =
             path::resolve(folder, named.trim_start_matches('/')).ok_or_else(|| ScanError::PathEscapes(named.into()))?;
         let missing = || ScanError::NoSuchFile { folder: folder.into(), option, file: named.into() };
-        self.tree.file(&path)?.ok_or_else(missing)
+        self.file(&path)?.ok_or_else(missing)
     }
 
     pub fn options_file(&self, root: &BundleRoot) -> Result<Option<ResolvedFile>, ScanError> {
@@ -127,7 +164,7 @@ impl Loader<'_> {
     }
 
     pub fn files(&self, folder: &str, left_out: &BTreeSet<String>) -> Result<Files, ScanError> {
-        self.tree.files(folder, left_out, &|path| self.reader.read(path))
+        self.note(Lookup::Folder(folder.into())).files(folder, left_out, &|path| self.reader.read(path))
     }
 
     /// The files of a bundle that renders the `charts`, which are named from its folder.
@@ -137,7 +174,8 @@ impl Loader<'_> {
         charts: &[String],
         left_out: &BTreeSet<String>,
     ) -> Result<Files, ScanError> {
-        self.tree.files_with_charts(folder, charts, left_out, &|path| self.reader.read(path))
+        self.note(Lookup::Folder(folder.into()))
+            .files_with_charts(folder, charts, left_out, &|path| self.reader.read(path))
     }
 
     /// Reads a file of options or values. Its limit is lower, since its content is copied for each cluster.

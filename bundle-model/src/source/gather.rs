@@ -68,6 +68,11 @@ impl<'a> Gathering<'a> {
         Ok(this)
     }
 
+    /// Whether a later download may give another chart.
+    pub fn floats(&self) -> bool {
+        self.pulls.iter().any(|(_, chart)| chart.floats())
+    }
+
     /// Downloads the charts, and then what they in turn lack. Returns the bundle's content.
     pub fn finish(mut self) -> Result<Files, ScanError> {
         let mut awaited = None;
@@ -113,7 +118,7 @@ impl<'a> Gathering<'a> {
         }
         charts.iter().try_for_each(|(from, chart)| self.use_inflated(from, chart))?;
         for target in files {
-            if let Some(file) = self.loader.tree.file(&target)?.filter(|_| !self.files.contains(&target)) {
+            if let Some(file) = self.loader.file(&target)?.filter(|_| !self.files.contains(&target)) {
                 let mut one = Files::default();
                 one.insert(target.clone(), self.loader.read(&file)?).map_err(|fault| unreadable(&target, &fault))?;
                 self.add("", one)?;
@@ -125,7 +130,7 @@ impl<'a> Gathering<'a> {
     /// Finds a chart of the kustomization in `from`. As for kustomize, a vendored copy comes before any download.
     fn use_inflated(&mut self, from: &str, inflated: &HelmChart) -> Result<(), ScanError> {
         let Some(chart) = self.resolve(from, &inflated.folder()) else { return Ok(()) };
-        if self.loader.tree.file(&path::join(&chart, chart::MANIFEST))?.is_some() {
+        if self.loader.file(&path::join(&chart, chart::MANIFEST))?.is_some() {
             if self.seen.insert(chart.clone()) {
                 // It is read again as a chart, whatever the bundle's own files had of it.
                 if path::below(&format!("{}/", self.folder), &chart).is_none() {
@@ -150,7 +155,7 @@ impl<'a> Gathering<'a> {
     fn use_folder(&mut self, named: &str) -> Result<(), ScanError> {
         let Some(chart) = self.resolve(self.folder, named) else { return Ok(()) };
         let manifest = path::join(&chart, chart::MANIFEST);
-        if path::below(&manifest, self.folder).is_none() && self.loader.tree.file(&manifest)?.is_some() {
+        if path::below(&manifest, self.folder).is_none() && self.loader.file(&manifest)?.is_some() {
             self.add(&chart, self.loader.files(&chart, &BTreeSet::new())?)?;
         }
         self.complete(&chart, Some(&chart))
@@ -208,15 +213,15 @@ impl Loader<'_> {
 /// A path that cannot be followed counts as a file, so that the fault is reported when that is gathered.
 impl Repository for Loader<'_> {
     fn has_file(&self, file: &str) -> bool {
-        !matches!(self.tree.file(file), Ok(None))
+        !matches!(self.file(file), Ok(None))
     }
 
     fn bytes_of(&self, file: &str) -> Option<Cow<'_, [u8]>> {
-        self.read(&self.tree.file(file).ok()??).ok().map(Into::into)
+        self.read(&self.file(file).ok()??).ok().map(Into::into)
     }
 
     fn real_path(&self, path: &str) -> String {
-        self.tree.follow(path).unwrap_or_else(|_| path.into())
+        self.follow(path).unwrap_or_else(|_| path.into())
     }
 }
 

@@ -1,12 +1,15 @@
 //! Reads each bundle's options and files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    FleetYaml, ScanError, Tree,
+    FleetYaml, Reading, ScanError, Tree,
     bases::{Bases, Selection},
     files::{Loader, SourceReader},
     gather::{self, Gathering},
@@ -17,7 +20,7 @@ use crate::{
     api::SkippedBase,
     blob::BlobKind,
     cause::{Cause, Place},
-    digest::sha256_hex,
+    digest::{Digest, sha256_hex},
     object::merge_maps,
     path,
     render::kustomization,
@@ -37,6 +40,8 @@ pub struct ScannedBundle {
     pub values_id: String,
     /// If charts were downloaded for it, a digest of all that decided the content.
     pub cache_key: Option<String>,
+    /// What a later scan needs in order not to read its files again.
+    pub reading: Option<Reading>,
     /// The kustomizations that it deploys with no fleet.yaml of their own. `None` if it has no kustomization.
     pub kustomizations: Option<BTreeSet<String>>,
     /// It has only the bases of other bundles, and was deployed before they became that. It is never created.
@@ -64,7 +69,7 @@ pub struct ScannedBundles<'a> {
 }
 
 pub fn scan<'a>(tree: &'a Tree, commit: &'a str, scope: &'a Scope, reader: &'a dyn SourceReader) -> ScannedBundles<'a> {
-    let loader = Loader { tree, reader, commit, scope };
+    let loader = Loader { tree, reader, commit, scope, lookups: RefCell::default() };
     let (mut roots, mut errors, misnamed) = loader.locate();
     // A bundle whose options are misnamed still uses its bases.
     let mut bases = Bases::among(&loader, &roots, !errors.is_empty() || !misnamed.is_empty());
@@ -94,6 +99,8 @@ struct Content {
     /// `None` if it is stored already.
     archive: Option<Vec<u8>>,
     cache_key: Option<String>,
+    /// It has a chart that the next commit resolves again.
+    floats: bool,
 }
 
 impl Loader<'_> {
@@ -156,7 +163,8 @@ impl Loader<'_> {
             config.options.kustomize.dir = ".".into();
         }
         notes.extend(on_bases);
-        let Content { name: contents_id, archive, cache_key } = self.content(folder, &left_out, &bases, &config)?;
+        let (Content { name: contents_id, archive, cache_key, .. }, reading) =
+            self.content_unless_read(folder, &left_out, &bases, &config)?;
         let name = if config.name.is_empty() { root.derived_name(&self.scope.repo_name) } else { config.name.clone() };
         let folder = folder.clone();
         let values_id = String::new();
@@ -169,6 +177,7 @@ impl Loader<'_> {
             contents_id,
             values_id,
             cache_key,
+            reading,
             kustomizations,
             is_leftover,
         };
@@ -184,6 +193,25 @@ impl Loader<'_> {
         }
         let found = kustomization::topmost(&self.files(folder, &BTreeSet::new())?);
         Ok(chosen.iter().any(|dir| found.contains(dir) || path::ancestors(dir).any(|up| found.contains(up))))
+    }
+
+    fn content_unless_read(
+        &self,
+        folder: &str,
+        left_out: &BTreeSet<String>,
+        bases: &BTreeSet<String>,
+        config: &FleetYaml,
+    ) -> Result<(Content, Option<Reading>), ScanError> {
+        let start = Digest::of(&json!([folder, left_out, bases, config]));
+        if let Some(earlier) = self.earlier_reading(start).cloned() {
+            let (name, cache_key) = (earlier.content.clone(), earlier.cache_key.clone());
+            return Ok((Content { name, archive: None, cache_key, floats: false }, Some(earlier)));
+        }
+        self.lookups.take();
+        let (found, lookups) = (self.content(folder, left_out, bases, config)?, self.lookups.take());
+        let (content, cache_key) = (found.name.clone(), found.cache_key.clone());
+        let answers = self.answers(&lookups).filter(|_| !found.floats);
+        Ok((found, answers.map(|answers| Reading { start, lookups, answers, content, cache_key })))
     }
 
     fn content(
@@ -202,28 +230,28 @@ impl Loader<'_> {
             // Release d8a45e1 stored nested bundles with their parent. That content stays until its files change,
             // since a new name would render the bundle again and make its random values anew.
             let whole = Gathering::start(self, folder, std::mem::replace(&mut own, without_nested), config)?;
-            let cache_key = self.cache_key(&whole);
+            let (cache_key, floats) = (self.cache_key(&whole), whole.floats());
             let name = match &cache_key {
                 Some(cache_key) => self.reader.stored(cache_key),
                 None => Some(BlobKind::Content.name(&whole.finish()?.to_archive())).filter(|it| self.reader.has(it)),
             };
             if let Some(name) = name {
-                return Ok(Content { name, archive: None, cache_key });
+                return Ok(Content { name, archive: None, cache_key, floats });
             }
         }
         let gathering = Gathering::start(self, folder, own, config)?;
-        let cache_key = self.cache_key(&gathering);
+        let (cache_key, floats) = (self.cache_key(&gathering), gathering.floats());
         if let Some(name) = cache_key.as_ref().and_then(|cache_key| self.reader.stored(cache_key)) {
-            return Ok(Content { name, archive: None, cache_key });
+            return Ok(Content { name, archive: None, cache_key, floats });
         }
         let archive = gathering.finish()?.to_archive();
-        Ok(Content { name: BlobKind::Content.name(&archive), archive: Some(archive), cache_key })
+        Ok(Content { name: BlobKind::Content.name(&archive), archive: Some(archive), cache_key, floats })
     }
 
     /// A range is resolved once for each commit, so that a restart of the agent upgrades no chart.
     fn cache_key(&self, gathering: &Gathering<'_>) -> Option<String> {
         let Gathering { files, pulls, .. } = gathering;
-        let commit = pulls.iter().any(|(_, chart)| chart.floats()).then_some(self.commit);
+        let commit = gathering.floats().then_some(self.commit);
         // A stored key has only a chart's last candidate.
         let pulls: Vec<_> = pulls.iter().map(|(destination, chart)| (destination, chart.candidates().pop())).collect();
         let cache_key = || json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]);

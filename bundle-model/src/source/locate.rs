@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, ScanError, Tree};
+use super::{History, Reading, ScanError, Tree};
 use crate::{
     api::{BundlePath, GitRepoSpec},
     names,
@@ -98,11 +98,13 @@ pub struct Scope {
     pub force_sync_generation: i64,
     /// `None` where there is no cluster to ask.
     pub history: Option<History>,
+    /// Of the scan before.
+    pub readings: Vec<Reading>,
 }
 
 impl Scope {
     pub fn new(repo_name: &str, spec: &GitRepoSpec) -> Self {
         let GitRepoSpec { paths, bundles, force_sync_generation, .. } = spec.clone();
-        Self { repo_name: repo_name.into(), paths, bundles, force_sync_generation, history: None }
+        Self { repo_name: repo_name.into(), paths, bundles, force_sync_generation, ..Self::default() }
     }
 }

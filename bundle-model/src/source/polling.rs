@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::ScannedBundle;
+use super::{Reading, ScannedBundle};
 use crate::{
     api::{Bundle, GitJobStatus, GitRepo, GitRepoStatus, SkippedBase, keys},
     cause::{Cause, Reason},
@@ -36,6 +36,10 @@ pub struct Provenance {
 impl Scan {
     pub fn blobs(&self) -> impl Iterator<Item = &String> {
         self.bundles.iter().flat_map(ScannedBundle::blobs)
+    }
+
+    pub fn readings(&self) -> Vec<Reading> {
+        self.bundles.iter().filter_map(|bundle| bundle.reading.clone()).collect()
     }
 
     fn awaited(&self) -> Option<&Cause> {

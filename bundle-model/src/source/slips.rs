@@ -11,7 +11,6 @@ use super::{
     locate::{BundleRoot, OPTIONS_FILES, is_hidden},
 };
 use crate::{
-    content::Files,
     object::{Lookup, group_of},
     path,
     render::kustomization::FILE_NAMES,
@@ -28,8 +27,10 @@ const TOOL_GROUPS: [&str; 8] =
 impl Loader<'_> {
     /// Whether a bundle has no options file and nothing to deploy, only such files as package.json or mkdocs.yml.
     pub(super) fn has_only_stray_files(&self, root: &BundleRoot) -> bool {
-        let has_nothing = |files: Files| !files.iter().any(|(name, bytes)| is_deployable(name, bytes));
-        matches!(self.options_file(root), Ok(None)) && self.files(&root.folder, &BTreeSet::new()).is_ok_and(has_nothing)
+        let is_stray = |(name, file): &(String, _)| self.read(file).is_ok_and(|bytes| !is_deployable(name, &bytes));
+        let files =
+            || self.tree.select(&root.folder, &[String::new()], &BTreeSet::new(), &|path| self.reader.read(path));
+        matches!(self.options_file(root), Ok(None)) && files().is_ok_and(|files| files.iter().all(is_stray))
     }
 
     /// The files below a folder that have options in them and nearly the name of a fleet.yaml, where there is none.

@@ -27,6 +27,7 @@ mod readiness;
 mod reasons;
 mod release;
 mod render;
+mod rereading;
 mod run;
 mod schema;
 mod source;

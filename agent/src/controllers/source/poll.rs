@@ -148,7 +148,9 @@ impl SourceController {
             return Ok(None);
         }
         subscription.seen_at = Instant::now();
-        let fetched = fetcher::fetch(&self.with_stored_content(&Key::of(repo), request.clone())).await?;
+        let mut request = self.with_stored_content(&Key::of(repo), request.clone());
+        request.subject.scope.readings = poll.findings.scan.as_ref().map(Scan::readings).unwrap_or_default();
+        let fetched = fetcher::fetch(&request).await?;
         if lists_refs && fetched.is_none() {
             poll.ref_checks.failed();
         }
