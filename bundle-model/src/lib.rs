@@ -20,6 +20,7 @@
 
 pub mod analysis;
 pub mod api;
+pub mod archive;
 pub mod blob;
 pub mod budget;
 pub mod cause;

@@ -9,8 +9,9 @@ use std::{
 };
 
 use bundle_model::{
+    archive::ArchiveError,
     blob,
-    chart::{self, ArchiveError, RemoteChart},
+    chart::{self, RemoteChart},
     content::Files,
     http::HttpError,
     render::tool_failure,
@@ -19,7 +20,7 @@ use bundle_model::{
 use serde_json::json;
 
 use super::{
-    checkout::{Checkout, Terms},
+    commit::{Checkout, Terms},
     git::GitError,
 };
 use crate::runtime::{

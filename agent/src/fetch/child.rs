@@ -6,7 +6,7 @@ use std::{env, io, path::Path, time::Duration};
 use super::{
     chart_cache::ChartCache,
     charts::Puller,
-    checkout::{Checkout, Terms},
+    commit::{Checkout, Terms},
     git::{Connection, GitError},
     request::{DISK_FULL, Job, PULLED, Reply, Request, Task},
     scan,

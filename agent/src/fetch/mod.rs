@@ -3,8 +3,8 @@
 mod cache;
 mod chart_cache;
 mod charts;
-mod checkout;
 mod child;
+mod commit;
 pub mod credentials;
 pub mod downloads;
 pub mod fetcher;

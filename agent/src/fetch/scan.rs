@@ -12,7 +12,7 @@ use bundle_model::{
     values::StoredValues,
 };
 
-use super::{chart_cache::ChartCache, checkout::Checkout, request::Request};
+use super::{chart_cache::ChartCache, commit::Checkout, request::Request};
 
 /// Also returns the charts that are not in the cache. Their bundles are left out.
 pub fn scan(checkout: &Checkout, request: &Request, charts: &ChartCache) -> io::Result<(Scan, Vec<ChartOrder>)> {

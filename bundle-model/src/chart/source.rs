@@ -76,7 +76,7 @@ impl ChartSource {
         if is_hosted || chart.contains("://") || chart.contains('@') && chart.contains(':') {
             return RemoteChart::at_url(chart, is_hosted).map(Self::Remote).ok_or(SourceError::Chart);
         }
-        let is_packed = path::has_extension(chart, &super::archive::EXTENSIONS);
+        let is_packed = path::has_extension(chart, &crate::archive::EXTENSIONS);
         Ok(if is_packed { Self::Packed(chart.into()) } else { Self::Folder(chart.into()) })
     }
 
