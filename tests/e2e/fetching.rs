@@ -55,6 +55,26 @@ fn a_push_downloads_only_what_is_new_and_a_damaged_cache_costs_one_download() ->
     wait_for("the cache to go", || ensure_empty(&caches(&world)))
 }
 
+#[test]
+fn a_submodule_is_downloaded_once() -> Result<()> {
+    let world = world()?;
+    let (repo, inner) = (world.git.create("app")?, world.git.create("inner")?);
+    let meter = Meter::before(&inner.url)?;
+    inner.write("large.txt", noise(1, LARGE))?.write("cm.yaml", config_map("inner", "1"))?.push()?;
+    let commit = repo.add_submodule("inner", &meter.url, &inner)?.push()?;
+    world.add_repo("app", &repo.url, json!({}))?;
+    world.await_ready("app", &commit)?;
+    assert!(meter.take_downloaded() > LARGE / 2);
+    world.await_ready("app", &repo.write("cm.yaml", config_map("cm", "1"))?.push()?)?;
+    assert_eq!(meter.take_downloaded(), 0);
+
+    inner.write("cm.yaml", config_map("inner", "2"))?.push()?;
+    repo.add_submodule("inner", &meter.url, &inner)?.push()?;
+    world.await_field("configmap/inner", "/data/value", "2")?;
+    assert!(meter.take_downloaded() < LARGE / 2);
+    Ok(())
+}
+
 fn ensure_empty(folders: &[PathBuf]) -> Result<()> {
     ensure!(folders.is_empty(), "{folders:?}");
     Ok(())

@@ -20,8 +20,9 @@ use bundle_model::{
 use serde_json::json;
 
 use super::{
-    commit::{Checkout, Terms},
+    commit::GitOrigin,
     git::GitError,
+    origin::{Origin, OriginError, Terms},
 };
 use crate::runtime::{
     helm,
@@ -38,7 +39,7 @@ enum PullError {
     #[error(transparent)]
     Http(#[from] HttpError),
     #[error(transparent)]
-    Git(#[from] GitError),
+    Origin(#[from] OriginError),
     #[error(transparent)]
     Files(#[from] ScanError),
     #[error(transparent)]
@@ -104,9 +105,9 @@ fn block_on(
 }
 
 fn read_git(remote: &Remote, folder: &str, access: &Access, home: &Path) -> Result<Files, PullError> {
-    let checkout = Checkout::open(remote, access, Terms::default(), home)?;
-    let checkout = checkout.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
-    let files = checkout.tree.files(folder, &[].into(), &|path| checkout.read(path))?;
+    let checkout = GitOrigin { remote, access, home }.check_out(Terms::default())?;
+    let checkout = checkout.ok_or_else(|| OriginError::from(GitError::NoSuchReference(remote.reference.clone())))?;
+    let files = checkout.tree.files(folder, &[].into(), &|path| checkout.files.read(path))?;
     if !files.contains("Chart.yaml") {
         return Err(ScanError::NothingAtPath(format!("{folder}/Chart.yaml")).into());
     }

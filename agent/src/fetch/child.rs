@@ -6,8 +6,8 @@ use std::{env, io, path::Path, time::Duration};
 use super::{
     chart_cache::ChartCache,
     charts::Puller,
-    commit::{Checkout, Terms},
-    git::{Connection, GitError},
+    commit::GitOrigin,
+    origin::{Origin, OriginError, Terms},
     request::{DISK_FULL, Job, PULLED, Reply, Request, Task},
     scan,
 };
@@ -22,15 +22,11 @@ pub fn serve_fetch() -> io::Result<()> {
     let home = &env::current_dir()?;
     let puller = Puller { helm: helm.as_deref(), home, timeout };
     let reply = match task {
-        Task::List(request, references) => {
-            let refs = Connection::new(&request.subject.remote, &request.access, home).and_then(|it| it.list_refs());
-            let tips = refs.iter().flat_map(|refs| references.iter().map(|it| (it.clone(), it.find(refs, None))));
-            Reply::Listed(tips.collect())
-        }
-        Task::Scan { request, git_cache, charts } => fetch(&request, git_cache.as_deref(), &charts, home)
+        Task::List(request, references) => Reply::Listed(origin_of(&request, puller).tips(references)),
+        Task::Scan { request, git_cache, charts } => fetch(&request, puller, git_cache.as_deref(), &charts)
             .unwrap_or_else(|error| match error {
-                GitError::Unverified(cause) => Reply::Unverified(cause.to_string()),
-                GitError::WithCache(cause) if !cause.to_string().contains(DISK_FULL) => Reply::FailedWithCache,
+                OriginError::Unverified(cause) => Reply::Unverified(cause.to_string()),
+                OriginError::WithCache(cause) if !cause.contains(DISK_FULL) => Reply::FailedWithCache,
                 error => Reply::Failed(request.access.redact(&error.to_string())),
             }),
         Task::Pull(order) => {
@@ -41,18 +37,23 @@ pub fn serve_fetch() -> io::Result<()> {
     io::Write::write_all(&mut io::stdout(), &serde_json::to_vec(&reply)?)
 }
 
-fn fetch(request: &Request, cache: Option<&Path>, charts: &ChartCache, home: &Path) -> Result<Reply, GitError> {
-    let terms = Terms {
-        frozen_at: request.frozen_at.as_deref(),
-        known: request.known.as_ref(),
-        verifier: request.verifier.as_ref(),
-        cache,
-    };
-    let Some(checkout) = Checkout::open(&request.subject.remote, &request.access, terms, home)? else {
-        return Ok(Reply::Unchanged);
-    };
-    let (scan, missing) = scan::scan(&checkout, request, charts)?;
-    Ok(if checkout.is_damaged.get() && cache.is_some() {
+fn origin_of<'a>(request: &'a Request, puller: Puller<'a>) -> Box<dyn Origin + 'a> {
+    let (remote, access) = (&request.subject.remote, &request.access);
+    Box::new(GitOrigin { remote, access, home: puller.home })
+}
+
+fn fetch(
+    request: &Request,
+    puller: Puller<'_>,
+    cache: Option<&Path>,
+    charts: &ChartCache,
+) -> Result<Reply, OriginError> {
+    let Request { frozen_at, known, verifier, .. } = request;
+    let terms = Terms { frozen_at: frozen_at.as_ref(), known: known.as_ref(), verifier: verifier.as_ref(), cache };
+    let Some(checkout) = origin_of(request, puller).check_out(terms)? else { return Ok(Reply::Unchanged) };
+    let (scan, missing) =
+        scan::scan(&checkout, request, charts).map_err(|error| OriginError::Failed(error.to_string()))?;
+    Ok(if checkout.files.is_damaged() && cache.is_some() {
         Reply::FailedWithCache
     } else {
         Reply::Scanned(scan, missing)

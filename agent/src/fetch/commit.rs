@@ -8,136 +8,166 @@ use std::{cell::Cell, collections::BTreeMap, ops::Range, path::Path, time::Syste
 use bundle_model::{
     path,
     signature::{Candidate, Verifier},
-    source::{Access, MAX_FILES, MAX_SUBMODULES, Node, Provenance, Remote, Tip, Tree},
+    source::{Access, MAX_FILES, MAX_SUBMODULES, Node, Provenance, Reference, Remote, Tip, Tree},
 };
-use git2::{FileMode, ObjectType, OdbObject, Oid, Repository};
+use git2::{FileMode, Object, ObjectType, OdbObject, Oid, Repository};
 
 use super::{
     git::{Connection, GitError},
     gitmodules,
+    origin::{Checkout, FileStore, Origin, OriginError, Terms},
 };
 
 const LONGEST_LINK: usize = 4096;
 
-/// Which commit to fetch, and how.
-#[derive(Clone, Copy, Default)]
-pub struct Terms<'a> {
-    /// This one, wherever the reference has moved since.
-    pub frozen_at: Option<&'a str>,
-    /// Nothing, if the remote is still here.
-    pub known: Option<&'a Tip>,
-    pub verifier: Option<&'a Verifier>,
-    /// A folder that may have earlier commits, and keeps this one.
-    pub cache: Option<&'a Path>,
+#[derive(Clone, Copy)]
+pub struct GitOrigin<'a> {
+    pub remote: &'a Remote,
+    pub access: &'a Access,
+    /// A private folder to download into. For SSH, it must be this process's home.
+    pub home: &'a Path,
 }
 
-pub struct Checkout {
-    pub commit: String,
-    pub provenance: Provenance,
-    pub tree: Tree,
-    /// A file of the tree could not be read.
-    pub is_damaged: Cell<bool>,
-    repositories: Vec<Repository>,
-    /// Each file, with the index of its repository.
-    blobs: BTreeMap<String, (usize, Oid)>,
-    budget: Range<usize>,
-}
+impl Origin for GitOrigin<'_> {
+    fn tips(&self, references: Vec<Reference>) -> Vec<(Reference, Tip)> {
+        let Ok(refs) = self.connect().and_then(|connection| connection.list_refs()) else { return Vec::new() };
+        references.into_iter().filter_map(|it| it.find(&refs, None).map(|tip| (it, tip))).collect()
+    }
 
-impl Checkout {
-    /// Downloads into `home`. Returns `None` if the remote is at the known commit.
-    pub fn open(remote: &Remote, access: &Access, terms: Terms<'_>, home: &Path) -> Result<Option<Self>, GitError> {
-        let mut connection = Connection::new(remote, access, home)?;
+    fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
+        let (mut connection, frozen_at) = (self.connect()?, terms.frozen_at.map(|tip| tip.commit.as_str()));
         let refs = connection.list_refs()?;
-        let tip = remote.reference.find(&refs, terms.frozen_at);
-        let tip = tip.ok_or_else(|| GitError::NoSuchReference(remote.reference.clone()))?;
+        let tip = self.remote.reference.find(&refs, frozen_at).ok_or_else(|| self.no_such_reference())?;
         if terms.known.is_some_and(|known| tip.is(known)) {
             return Ok(None);
         }
-        let fetched = || {
-            let (repository, revision) = if remote.host.is_none() {
-                let revision = tip.name.as_ref().unwrap_or(&tip.commit).clone();
-                (Repository::open(remote.url.trim_start_matches("file://"))?, revision)
-            } else {
-                terms.cache.iter().try_for_each(|folder| connection.use_cache(folder))?;
-                let revision = connection.download_tip(&tip, &refs)?;
-                (connection.repository, revision)
-            };
-            let mut checkout = Self::of(&repository, &revision, &tip, remote, terms)?;
-            let (_, root) = peel(&repository, &checkout.commit, remote)?;
-            let submodules = checkout.list(repository, root, "")?;
-            checkout.descend(remote, access, "", submodules, home, &mut (0..MAX_SUBMODULES))?;
-            Ok(Some(checkout))
+        let fetch = || {
+            if self.remote.host.is_none() {
+                let repository = Repository::open(self.remote.url.trim_start_matches("file://"))?;
+                return self.open(repository, tip.name.as_ref().unwrap_or(&tip.commit), &tip, terms);
+            }
+            terms.cache.iter().try_for_each(|folder| connection.use_cache(folder))?;
+            let revision = connection.download_tip(&tip, &refs)?;
+            self.open(connection.repository, &revision, &tip, terms)
         };
-        fetched().map_err(|error: GitError| error.with_cache(terms.cache.is_some()))
-    }
-
-    /// Has no files yet, so that nothing is read or fetched for a commit that is not trusted.
-    fn of(
-        repository: &Repository,
-        revision: &str,
-        tip: &Tip,
-        remote: &Remote,
-        terms: Terms<'_>,
-    ) -> Result<Self, GitError> {
-        // Another fetch may move the ref at any time, so it is read once.
-        let revision = &repository.revparse_single(revision).map_or(revision.into(), |object| object.id().to_string());
-        let (commit, _) = peel(repository, revision, remote)?;
-        if terms.frozen_at.is_some_and(|frozen| frozen != commit) {
-            return Err(GitError::NoSuchReference(remote.reference.clone()));
+        match fetch() {
+            Err(error) if terms.cache.is_some() && error.may_be_damage() => {
+                Err(OriginError::WithCache(error.to_string()))
+            }
+            fetched => Ok(Some(fetched?)),
         }
-        let signer = terms.verifier.map(|verifier| verify(verifier, repository, revision, tip.tag())).transpose()?;
-        Ok(Self {
-            commit,
-            provenance: Provenance { tag: tip.tag().into(), signer: signer.unwrap_or_default() },
-            tree: Tree::default(),
-            is_damaged: Cell::new(false),
-            repositories: Vec::new(),
-            blobs: BTreeMap::new(),
-            budget: 0..MAX_FILES,
-        })
+    }
+}
+
+impl From<GitError> for OriginError {
+    fn from(error: GitError) -> Self {
+        if let GitError::Unverified(cause) = error { cause.into() } else { Self::Failed(error.to_string()) }
+    }
+}
+
+impl<'a> GitOrigin<'a> {
+    fn connect(&self) -> Result<Connection<'a>, GitError> {
+        Connection::new(self.remote, self.access, self.home)
     }
 
-    pub fn read(&self, path: &str) -> Result<Vec<u8>, String> {
-        let (repository, id) = self.blobs.get(path).ok_or("not a file")?;
+    fn no_such_reference(&self) -> GitError {
+        GitError::NoSuchReference(self.remote.reference.clone())
+    }
+
+    /// Nothing is read or fetched for a commit that is not trusted.
+    fn open(&self, repository: Repository, revision: &str, tip: &Tip, terms: Terms<'_>) -> Result<Checkout, GitError> {
+        let (commit, root, signer) = {
+            // Another fetch may move the ref at any time, so it is read once.
+            let named = repository.revparse_single(revision).map_err(|_| self.no_such_reference())?;
+            let commit = named.peel_to_commit().map_err(|_| self.no_such_reference())?;
+            if terms.frozen_at.is_some_and(|frozen| frozen.commit != commit.id().to_string()) {
+                return Err(self.no_such_reference());
+            }
+            let signer = terms.verifier.map(|verifier| verify(verifier, &repository, &named, tip.tag())).transpose()?;
+            (commit.id().to_string(), commit.tree_id(), signer.unwrap_or_default())
+        };
+        let mut walk =
+            Walk { tree: Tree::default(), blobs: Blobs::default(), budget: 0..MAX_FILES, cache: terms.cache };
+        let submodules = walk.list(repository, root, "")?;
+        walk.descend(*self, "", submodules, &mut (0..MAX_SUBMODULES))?;
+        let provenance = Provenance { tag: tip.tag().into(), signer };
+        Ok(Checkout { commit, provenance, tree: walk.tree, files: Box::new(walk.blobs) })
+    }
+
+    /// Returns the repository that has a submodule's commit, and the tree of that.
+    fn download(&self, commit: Oid, cache: Option<&Path>) -> Result<(Repository, Oid), GitError> {
+        let mut connection = self.connect()?;
+        cache.iter().try_for_each(|folder| connection.use_cache(folder))?;
+        connection.download_tip(&Tip::new(&commit.to_string(), ""), &BTreeMap::new())?;
+        let root = connection.repository.find_commit(commit).map_err(|_| self.no_such_reference())?.tree_id();
+        Ok((connection.repository, root))
+    }
+}
+
+#[derive(Default)]
+struct Blobs {
+    repositories: Vec<Repository>,
+    /// Each file, with the index of its repository.
+    by_path: BTreeMap<String, (usize, Oid)>,
+    is_damaged: Cell<bool>,
+}
+
+impl FileStore for Blobs {
+    fn read(&self, path: &str) -> Result<Vec<u8>, String> {
+        let (repository, id) = self.by_path.get(path).ok_or("not a file")?;
         let blob = self.repositories[*repository].find_blob(*id).inspect_err(|_| self.is_damaged.set(true));
         Ok(blob.map_err(|error| error.message().to_owned())?.content().to_vec())
     }
 
-    pub fn identity(&self, path: &str) -> Option<String> {
-        self.blobs.get(path).map(|(_, id)| id.to_string())
+    fn identity(&self, path: &str) -> Option<String> {
+        self.by_path.get(path).map(|(_, id)| id.to_string())
     }
 
+    fn is_damaged(&self) -> bool {
+        self.is_damaged.get()
+    }
+}
+
+/// Lists the files of a commit and of its submodules.
+struct Walk<'a> {
+    tree: Tree,
+    blobs: Blobs,
+    budget: Range<usize>,
+    /// That of the outermost repository.
+    cache: Option<&'a Path>,
+}
+
+impl Walk<'_> {
     /// A submodule that cannot be fetched is a fault only for the bundles that may need it.
     fn descend(
         &mut self,
-        parent: &Remote,
-        access: &Access,
+        parent: GitOrigin<'_>,
         folder: &str,
         submodules: Vec<(String, Oid)>,
-        home: &Path,
         budget: &mut Range<usize>,
     ) -> Result<(), GitError> {
-        let gitmodules = self.read(&path::join(folder, ".gitmodules")).unwrap_or_default();
+        let gitmodules = self.blobs.read(&path::join(folder, ".gitmodules")).unwrap_or_default();
         for (path, commit) in submodules {
             budget.next().ok_or(GitError::TooManySubmodules)?;
-            let commit = commit.to_string();
-            let url = gitmodules::url_of(&gitmodules, path::below(&path, folder).unwrap_or_default(), home);
-            let remote = url.and_then(|url| parent.submodule(&url, &commit));
-            let fetched = remote.map_err(String::from).and_then(|remote| {
-                let access = access.for_submodule(parent, &remote);
-                let download = || {
-                    let connection = Connection::new(&remote, &access, home)?;
-                    connection.download_commit(&commit)?;
-                    Ok::<_, GitError>((peel(&connection.repository, &commit, &remote)?.1, connection.repository))
-                };
-                download().map_err(|error| format!("{}: {error}", remote.url)).map(|found| (found, remote, access))
-            });
-            match fetched {
-                Ok(((root, repository), remote, access)) => {
-                    let inner = self.list(repository, root, &path)?;
-                    self.descend(&remote, &access, &path, inner, home, budget)?;
+            let url = gitmodules::url_of(&gitmodules, path::below(&path, folder).unwrap_or_default(), parent.home);
+            let remote = match url.and_then(|url| parent.remote.submodule(&url, &commit.to_string())) {
+                Ok(remote) => remote,
+                Err(cause) => {
+                    self.tree.0.insert(path, Node::Submodule { cause: cause.into() });
+                    continue;
                 }
-                Err(cause) => drop(self.tree.0.insert(path, Node::Submodule { cause })),
+            };
+            let origin =
+                GitOrigin { remote: &remote, access: &parent.access.for_submodule(parent.remote, &remote), ..parent };
+            let cached = self.cache.and_then(|cache| origin.download(commit, Some(cache)).ok());
+            match cached.map_or_else(|| origin.download(commit, None), Ok) {
+                Ok((repository, root)) => {
+                    let inner = self.list(repository, root, &path)?;
+                    self.descend(origin, &path, inner, budget)?;
+                }
+                Err(error) => {
+                    drop(self.tree.0.insert(path, Node::Submodule { cause: format!("{}: {error}", remote.url) }));
+                }
             }
         }
         Ok(())
@@ -159,28 +189,26 @@ impl Checkout {
                         self.tree.0.insert(path, Node::Symlink { target });
                     }
                     Some(ObjectType::Blob) => {
-                        self.blobs.insert(path.clone(), (self.repositories.len(), entry.id()));
+                        self.blobs.by_path.insert(path.clone(), (self.blobs.repositories.len(), entry.id()));
                         self.tree.0.insert(path, Node::File { size: objects.read_header(entry.id())?.0 as u64 });
                     }
                     _ => submodules.push((path, entry.id())),
                 }
             }
         }
-        self.repositories.push(repository);
+        self.blobs.repositories.push(repository);
         Ok(submodules)
     }
 }
 
-/// The commit that a revision names, and its tree.
-fn peel(repository: &Repository, revision: &str, remote: &Remote) -> Result<(String, Oid), GitError> {
-    let commit = repository.revparse_single(revision).and_then(|object| object.peel_to_commit());
-    let commit = commit.map_err(|_| GitError::NoSuchReference(remote.reference.clone()))?;
-    Ok((commit.id().to_string(), commit.tree_id()))
-}
-
-/// Returns who signed the commit or tag that a revision names.
-fn verify(verifier: &Verifier, repository: &Repository, revision: &str, tag_name: &str) -> Result<String, GitError> {
-    let (named, objects) = (repository.revparse_single(revision)?, repository.odb()?);
+/// Returns who signed a commit or tag.
+fn verify(
+    verifier: &Verifier,
+    repository: &Repository,
+    named: &Object<'_>,
+    tag_name: &str,
+) -> Result<String, GitError> {
+    let objects = repository.odb()?;
     let commit = objects.read(named.peel_to_commit()?.id())?;
     let tag = named.as_tag().map(|tag| objects.read(tag.id())).transpose()?;
     let (hash, tag) = (&commit.id().to_string(), tag.as_ref().map(OdbObject::data));

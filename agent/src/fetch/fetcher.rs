@@ -67,10 +67,7 @@ fn cannot_fetch(request: &Request, cause: &ProcessError) -> Cause {
 }
 
 /// What some references mean at the request's remote. This is cheaper than a fetch that finds nothing new.
-pub(super) async fn list(
-    request: &Request,
-    references: Vec<Reference>,
-) -> Result<Vec<(Reference, Option<Tip>)>, Cause> {
+pub(super) async fn list(request: &Request, references: Vec<Reference>) -> Result<Vec<(Reference, Tip)>, Cause> {
     let answer = ask_remote(request, Task::List(request.clone().into(), references)).await;
     Ok(if let (Reply::Listed(tips), _) = answer.map_err(|it| cannot_fetch(request, &it))? { tips } else { Vec::new() })
 }

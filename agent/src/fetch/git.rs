@@ -31,9 +31,6 @@ pub enum GitError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Unverified(#[from] VerifyError),
-    /// It may be the fault of the cache.
-    #[error("{0}")]
-    WithCache(Box<Self>),
     #[error("it has no {0}")]
     NoSuchReference(Reference),
     #[error("SSH needs a Secret with ssh-privatekey")]
@@ -47,10 +44,9 @@ pub enum GitError {
 }
 
 impl GitError {
-    /// Marks an error that a damaged cache could cause, if one was used.
-    pub fn with_cache(self, is_used: bool) -> Self {
-        let may_be_damage = matches!(self, Self::Git(_) | Self::Io(_) | Self::NoSuchReference(_));
-        if is_used && may_be_damage { Self::WithCache(self.into()) } else { self }
+    /// Whether a damaged cache could cause it.
+    pub fn may_be_damage(&self) -> bool {
+        matches!(self, Self::Git(_) | Self::Io(_) | Self::NoSuchReference(_))
     }
 }
 
@@ -92,7 +88,9 @@ impl<'a> Connection<'a> {
     pub fn download_tip(&self, tip: &Tip, refs: &Refs) -> Result<String, GitError> {
         let _lock = lock(self.repository.path())?;
         // A ref is made last, so all that it needs is there. It also tells the server what need not be sent again.
-        let local = format!("refs/fetched/{}", sha256_hex(tip.name.as_ref().unwrap_or(&tip.commit)));
+        // It is for one URL, so that no submodule seems to be at a remote that was never asked.
+        let name = tip.name.as_ref().unwrap_or(&tip.commit);
+        let local = format!("refs/fetched/{}", sha256_hex(format!("{} {name}", self.remote.url)));
         let had = self.repository.refname_to_id(&local).ok().map(|id| id.to_string());
         match &tip.name {
             Some(name) if had.as_ref() == refs.get(name) => {}
@@ -125,7 +123,7 @@ impl<'a> Connection<'a> {
     }
 
     /// Not every server lets a commit be asked for by its hash, and none by a part of one.
-    pub fn download_commit(&self, hash: &str) -> Result<(), GitError> {
+    fn download_commit(&self, hash: &str) -> Result<(), GitError> {
         if hash.len() == 40 && self.download(&[hash], 1).is_ok() {
             return Ok(());
         }
@@ -133,7 +131,7 @@ impl<'a> Connection<'a> {
     }
 
     /// A depth of 0 is the whole history. That is also taken from a server that has no shallow fetch.
-    pub fn download(&self, refspecs: &[&str], depth: i32) -> Result<(), GitError> {
+    fn download(&self, refspecs: &[&str], depth: i32) -> Result<(), GitError> {
         match self.connect(|remote, options| remote.fetch(refspecs, Some(options.depth(depth)), None)) {
             Err(GitError::Git(error)) if depth > 0 && error.message().ends_with("support shallow") => {
                 self.download(refspecs, 0)

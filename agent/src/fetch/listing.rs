@@ -30,7 +30,7 @@ impl Drop for SharedRemote {
 struct Listing {
     began: Instant,
     /// What each reference means, if that could be told.
-    tips: Result<Vec<(Reference, Option<Tip>)>, Cause>,
+    tips: Result<Vec<(Reference, Tip)>, Cause>,
 }
 
 /// One GitRepo's share in a remote. The remote's cache goes with the last.
@@ -63,6 +63,6 @@ impl Subscription {
         self.seen_at = listing.began;
         let own =
             listing.tips.as_ref().map_err(Cause::clone)?.iter().find(|(reference, _)| *reference == *self.reference);
-        Ok(own.and_then(|(_, tip)| tip.as_ref()).zip(request.known.as_ref()).is_some_and(|(tip, known)| tip.is(known)))
+        Ok(own.zip(request.known.as_ref()).is_some_and(|((_, tip), known)| tip.is(known)))
     }
 }

@@ -12,6 +12,7 @@ mod git;
 pub mod github;
 mod gitmodules;
 pub mod listing;
+mod origin;
 mod ref_names;
 pub mod request;
 mod scan;

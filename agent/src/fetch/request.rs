@@ -44,7 +44,7 @@ pub struct Request {
     pub chart_access: ChartAccess,
     pub verifier: Option<Verifier>,
     /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
-    pub frozen_at: Option<String>,
+    pub frozen_at: Option<Tip>,
     pub known: Option<Tip>,
     /// The content that the cluster already has.
     pub stored: BTreeSet<String>,
@@ -76,8 +76,7 @@ pub(super) enum Task {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    /// Empty if the listing failed. A fetch then says why.
-    Listed(Vec<(Reference, Option<Tip>)>),
+    Listed(Vec<(Reference, Tip)>),
     Unchanged,
     /// With the charts that are not in the cache.
     Scanned(Scan, Vec<ChartOrder>),

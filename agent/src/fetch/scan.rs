@@ -12,7 +12,7 @@ use bundle_model::{
     values::StoredValues,
 };
 
-use super::{chart_cache::ChartCache, commit::Checkout, request::Request};
+use super::{chart_cache::ChartCache, origin::Checkout, request::Request};
 
 /// Also returns the charts that are not in the cache. Their bundles are left out.
 pub fn scan(checkout: &Checkout, request: &Request, charts: &ChartCache) -> io::Result<(Scan, Vec<ChartOrder>)> {
@@ -51,11 +51,11 @@ struct Reader<'a> {
 
 impl SourceReader for Reader<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, String> {
-        self.checkout.read(path)
+        self.checkout.files.read(path)
     }
 
     fn identity(&self, path: &str) -> Option<String> {
-        self.checkout.identity(path)
+        self.checkout.files.identity(path)
     }
 
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String> {

@@ -170,9 +170,9 @@ pub fn polling_interval(spec: &GitRepoSpec) -> Result<Duration, SpecError> {
 }
 
 /// The commit that a GitRepo stays at, if polling is off and its spec and last webhook have been acted on.
-pub fn frozen_commit(repo: &GitRepo) -> Option<&str> {
+pub fn frozen_tip(repo: &GitRepo) -> Option<Tip> {
     let status = repo.status.as_ref().filter(|_| repo.spec.disable_polling)?;
     let is_settled = Some(status.polled_generation) == repo.metadata.generation
         && status.polled_webhook_time == status.last_webhook_time;
-    Some(status.polling_commit.as_str()).filter(|commit| is_settled && !commit.is_empty())
+    (is_settled && !status.polling_commit.is_empty()).then(|| Tip::new(&status.polling_commit, &status.tag))
 }

@@ -32,7 +32,8 @@ impl Tip {
         known.commit.starts_with(&self.commit) && known.tag() == self.tag()
     }
 
-    pub(crate) fn known(commit: &str, tag: &str) -> Self {
+    /// `tag` may be empty.
+    pub fn new(commit: &str, tag: &str) -> Self {
         Self { commit: commit.into(), name: (!tag.is_empty()).then(|| format!("{TAGS}{tag}")) }
     }
 }

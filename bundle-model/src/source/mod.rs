@@ -41,7 +41,7 @@ pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 pub use crate::{
     content::MAX_FILES,
     remote::{
-        Login, Policy, Reference, Refs, Remote, SpecError, Tip, frozen_commit, polling_interval, redact_url,
+        Login, Policy, Reference, Refs, Remote, SpecError, Tip, frozen_tip, polling_interval, redact_url,
         same_repository, without_login,
     },
 };

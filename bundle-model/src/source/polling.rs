@@ -123,7 +123,7 @@ impl Findings {
     /// The commit that a poll need not scan again.
     pub fn known_tip(&self) -> Option<Tip> {
         let scan = self.scan.as_ref()?;
-        (!scan.has_transient_error && scan.awaited().is_none()).then(|| Tip::known(&scan.commit, &scan.provenance.tag))
+        (!scan.has_transient_error && scan.awaited().is_none()).then(|| Tip::new(&scan.commit, &scan.provenance.tag))
     }
 
     /// Whether the next poll is likely to find no new commit. That is not so after a webhook, a new spec or a failure.

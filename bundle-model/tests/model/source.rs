@@ -4,7 +4,7 @@ use bundle_model::{
     content::Files,
     source::{
         BundleChange, FleetYaml, Node, Policy, Remote, ScannedBundle, Scope, SourceReader, SpecError, SyncPlan, Tree,
-        frozen_commit, plan_sync, scan,
+        frozen_tip, plan_sync, scan,
     },
 };
 use kube_core::ResourceExt;
@@ -332,7 +332,7 @@ fn a_failed_fetch_does_not_unfreeze_a_repository_that_is_not_polled() {
             "{{metadata: {{generation: {generation}}}, spec: {{disablePolling: true}}, status: {status}}}"
         ))
     };
-    assert_eq!([frozen_commit(&at(3)), frozen_commit(&at(4))], [Some("c1"), None]);
+    assert_eq!([3, 4].map(|it| frozen_tip(&at(it)).map(|tip| tip.commit)), [Some("c1".into()), None]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::{
 use bundle_model::{
     api::{GitRepo, keys},
     cause::Cause,
-    source::{History, PollTrigger, Scan, frozen_commit},
+    source::{History, PollTrigger, Scan, frozen_tip},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -111,7 +111,7 @@ impl SourceController {
             access: poll.access(credentials).await.map_err(fetcher::failure)?,
             verifier: credentials.verifier.clone(),
             chart_access: credentials.charts.clone(),
-            frozen_at: frozen_commit(repo).map(Into::into),
+            frozen_at: frozen_tip(repo),
             known: poll.findings.known_tip(),
             by_cache_key: BTreeMap::new(),
             stored: BTreeSet::new(),
