@@ -28,10 +28,11 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn commit(text: &str) -> Result<String, &'static str> {
-    let is_hash = (7..=40).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit());
+    let text = text.strip_prefix("sha256:").unwrap_or(text);
+    let is_hash = (7..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_hexdigit());
     let named = || {
         Some(git2::Repository::discover(".").ok()?.revparse_single(text).ok()?.peel_to_commit().ok()?.id().to_string())
     };
     let commit = if is_hash { Some(text.to_lowercase()) } else { named() };
-    commit.ok_or("give 7 to 40 digits of a hash, or a name that Git knows here")
+    commit.ok_or("give at least 7 digits of a hash, or a name that Git knows here")
 }

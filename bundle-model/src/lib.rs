@@ -39,6 +39,7 @@ pub mod mask;
 mod metadata;
 pub mod names;
 pub mod object;
+pub mod oci;
 mod origin;
 pub mod path;
 pub mod readiness;

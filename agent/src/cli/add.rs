@@ -30,7 +30,7 @@ use crate::{
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "switches")]
 pub struct Arguments {
-    /// The repository, such as https://git.example.com/shop.git or git@git.example.com:shop.git
+    /// The repository, such as https://git.example.com/shop.git, git@git.example.com:shop.git or oci://registry.example.com/shop
     url: String,
     /// The GitRepo's name, from which bundles take theirs [default: the URL's last part]
     #[arg(long, value_parser = flags::name)]
@@ -41,7 +41,7 @@ pub struct Arguments {
     /// The branch to follow [default: the remote's]
     #[arg(long)]
     branch: Option<String>,
-    /// A tag or commit to stay at
+    /// A tag, commit or digest to stay at
     #[arg(long, conflicts_with = "branch")]
     revision: Option<String>,
     /// Follow the highest tag in this range of versions, such as 1.x
@@ -198,7 +198,11 @@ impl Arguments {
         }
         Access::for_git(&repo.spec, Some(&entries).filter(|entries| !entries.is_empty()), None)
             .map_err(|error| CliError::failed(error, "Check --ca-file, and what standard input gave."))?;
-        (repo.metadata.name, repo.spec.repo) = (Some(name), remote.url);
+        repo.metadata.name = Some(name);
+        // An artifact's URL has no login, and may end in its tag.
+        if !repo.spec.is_oci() {
+            repo.spec.repo = remote.url;
+        }
         Ok((repo, entries))
     }
 }

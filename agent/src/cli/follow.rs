@@ -47,7 +47,7 @@ pub struct Arguments {
     /// The GitRepo
     #[arg(value_parser = flags::name)]
     name: String,
-    /// The commit: at least 7 digits of its hash, or a name such as HEAD [default: the newest that the agent knows]
+    /// The commit: at least 7 digits of its hash or of an artifact's digest, or a name such as HEAD [default: the newest that the agent knows]
     #[arg(long, value_name = "SHA", value_parser = flags::commit)]
     commit: Option<String>,
     #[command(flatten)]
@@ -229,7 +229,7 @@ impl History {
         let commit = repo.status.as_ref().map_or("", |status| &status.commit);
         match (&mut self.checkout, &self.last) {
             (_, Some((known, ancestry))) if known == commit => *ancestry,
-            (Some(checkout), _) if !commit.is_empty() && !commit.starts_with(wanted) => {
+            (Some(checkout), _) if !commit.is_empty() && !commit.starts_with(wanted) && !repo.spec.is_oci() => {
                 let ancestry = timeout_at(deadline, checkout.ancestry(&repo.spec.repo, commit, wanted)).await;
                 self.last.insert((commit.into(), ancestry.unwrap_or_default())).1
             }

@@ -4,7 +4,6 @@
 use std::{
     fs, io,
     path::Path,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -20,6 +19,7 @@ use bundle_model::{
 use serde_json::json;
 
 use super::{
+    block::block_on,
     commit::GitOrigin,
     git::GitError,
     origin::{Origin, OriginError, Terms},
@@ -87,21 +87,6 @@ impl Puller<'_> {
             }
         }
     }
-}
-
-/// Waits for a download. It runs on a thread of its own, since a command scans inside its runtime, and runtimes do not nest.
-fn block_on(
-    download: impl Future<Output = Result<Files, PullError>> + Send,
-    timeout: Duration,
-) -> Result<Files, PullError> {
-    let run = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(async { tokio::time::timeout(timeout, download).await });
-        // libgit2 and name lookups cannot be interrupted. A thread that hangs in one is left to end with this process.
-        runtime.shutdown_background();
-        outcome.map_err(|_| HttpError::Timeout)?
-    };
-    thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn read_git(remote: &Remote, folder: &str, access: &Access, home: &Path) -> Result<Files, PullError> {

@@ -4,6 +4,7 @@
 use std::{env, io, path::Path, time::Duration};
 
 use super::{
+    artifact::ArtifactOrigin,
     chart_cache::ChartCache,
     charts::Puller,
     commit::GitOrigin,
@@ -39,7 +40,12 @@ pub fn serve_fetch() -> io::Result<()> {
 
 fn origin_of<'a>(request: &'a Request, puller: Puller<'a>) -> Box<dyn Origin + 'a> {
     let (remote, access) = (&request.subject.remote, &request.access);
-    Box::new(GitOrigin { remote, access, home: puller.home })
+    match remote.repository() {
+        Some(repository) => {
+            Box::new(ArtifactOrigin { repository, reference: &remote.reference, access, timeout: puller.timeout })
+        }
+        None => Box::new(GitOrigin { remote, access, home: puller.home }),
+    }
 }
 
 fn fetch(

@@ -78,7 +78,8 @@ impl CredentialStore {
             *secret = Some(found.ok_or_else(|| AccessError::NoSecret { field, name: name.clone() }.to_string())?);
         }
         let [mut git, helm, helm_for_paths, trusted] = secrets;
-        if git.is_none() {
+        // What is meant for the Git hosts of a namespace must not go to a registry.
+        if git.is_none() && !spec.is_oci() {
             git = read(&self.secrets, &key.namespace, DEFAULT_GIT_SECRET).await?;
         }
         let hosts = read(&self.config_maps, &self.agent_namespace, KNOWN_HOSTS).await?;

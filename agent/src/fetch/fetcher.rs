@@ -97,7 +97,7 @@ async fn made_room<T>(outcome: &Result<T, ProcessError>) -> bool {
 
 /// A fetch that fails with the cache is repeated without. Only if that helps was the cache at fault.
 async fn scan_with_cache(request: &Request) -> Result<(Reply, Scratch), ProcessError> {
-    let folder = CacheFolder::of(request.remote_key);
+    let folder = request.subject.is_git().then(|| CacheFolder::of(request.remote_key)).flatten();
     match scan(request, folder.as_ref()).await? {
         (Reply::FailedWithCache, _) => {
             scan(request, None).await.inspect(|_| folder.iter().for_each(CacheFolder::discard))
@@ -124,10 +124,12 @@ async fn run(task: Task, timeout: Duration) -> Result<(Reply, Scratch), ProcessE
     // So that a helm that it runs ends with it.
     command.process_group(0).arg("fetch");
     match &task {
-        Task::List(request, _) => {
+        Task::List(request, _) if request.subject.is_git() => {
             http::configure_child_without_ca_file(&mut command, folder.path(), &request.access.authorities)
         }
-        Task::Scan { request, .. } => http::configure_child(&mut command, folder.path(), &request.access.authorities),
+        Task::List(request, _) | Task::Scan { request, .. } => {
+            http::configure_child(&mut command, folder.path(), &request.access.authorities)
+        }
         Task::Pull(order) => http::configure_child(&mut command, folder.path(), &order.access.authorities),
     }?;
     let job = Job { task, helm: process::find("helm").ok(), timeout };

@@ -1,5 +1,7 @@
-//! Fetches commits from Git, and charts from Helm repositories and registries.
+//! Fetches commits from Git, artifacts from OCI registries, and charts from Helm repositories and registries.
 
+mod artifact;
+mod block;
 mod cache;
 mod chart_cache;
 mod charts;
@@ -14,6 +16,7 @@ mod gitmodules;
 pub mod listing;
 mod origin;
 mod ref_names;
+mod registry;
 pub mod request;
 mod scan;
 mod working_tree;

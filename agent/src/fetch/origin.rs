@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use bundle_model::{
+    content::Files,
     signature::{Verifier, VerifyError},
     source::{Provenance, Reference, Tip, Tree},
 };
@@ -58,5 +59,11 @@ pub trait FileStore {
     /// Whether some file could not be read.
     fn is_damaged(&self) -> bool {
         false
+    }
+}
+
+impl FileStore for Files {
+    fn read(&self, path: &str) -> Result<Vec<u8>, String> {
+        Ok(self.get(path).ok_or("not a file")?.into())
     }
 }

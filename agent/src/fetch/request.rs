@@ -34,6 +34,10 @@ impl Subject {
     pub fn new(remote: Remote, repo: &GitRepo) -> Self {
         Self { remote, scope: Scope::new(&repo.name_any(), &repo.spec) }
     }
+
+    pub fn is_git(&self) -> bool {
+        self.remote.repository().is_none()
+    }
 }
 
 /// One fetch, and the scan of what it finds.

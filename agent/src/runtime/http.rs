@@ -9,7 +9,11 @@ use bundle_model::{
     http::{HttpError, HttpRequest},
     source::Access,
 };
-use reqwest::{Certificate, Client, Method, Response, header::LOCATION, redirect::Policy};
+use reqwest::{
+    Certificate, Client, Method, Response, StatusCode,
+    header::{AUTHORIZATION, HeaderMap, LOCATION},
+    redirect::Policy,
+};
 use tokio::{process::Command, time::timeout};
 
 use super::root_cause;
@@ -23,6 +27,15 @@ const INHERITED: [&str; 8] =
 
 /// A client that takes its proxy from the environment, and trusts the system's authorities and those of one [`Access`].
 pub struct Http(Client);
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Empty unless the status is a success.
+    pub body: Bytes,
+    /// It is not from the URL that was asked.
+    pub is_redirected: bool,
+}
 
 impl Http {
     #[expect(deprecated, reason = "ring is the provider that kube already builds")]
@@ -47,22 +60,31 @@ impl Http {
         timeout(request.timeout, exchange).await.map_err(|_| HttpError::Timeout)?
     }
 
-    /// Returns the file at a URL, if it is at most `limit` bytes. It follows redirects, and sends the login with the
-    /// first request only. reqwest's own redirects would send it to another host that then redirects to itself.
+    /// Returns the file at a URL, if it is at most `limit` bytes.
     pub async fn download(url: &str, access: &Access, time: Duration, limit: usize) -> Result<Bytes, HttpError> {
-        let (http, mut request) = (Self::new(access)?, HttpRequest::new("GET", url, time));
+        let mut request = HttpRequest::new("GET", url, time);
         if let Some(login) = &access.login {
-            request = request.with_header("authorization", format!("Basic {}", login.basic()));
+            request = request.with_header(AUTHORIZATION.as_str(), format!("Basic {}", login.basic()));
         }
+        let reply = Self::new(access)?.follow(request, limit).await?;
+        if reply.status.is_success() { Ok(reply.body) } else { Err(HttpError::Status(reply.status.as_u16())) }
+    }
+
+    /// Follows redirects, and sends the authorization with the first request only. reqwest's own redirects would send
+    /// it to another host that then redirects to itself.
+    pub async fn follow(&self, mut request: HttpRequest, limit: usize) -> Result<Reply, HttpError> {
+        let time = request.timeout;
         let exchange = async {
-            for _ in 0..=MAX_REDIRECTS {
-                let reply = http.start(&request).await?;
+            for redirects in 0..=MAX_REDIRECTS {
+                let reply = self.start(&request).await?;
                 let location = reply.headers().get(LOCATION).and_then(|to| reply.url().join(to.to_str().ok()?).ok());
-                match (reply.status().as_u16(), location) {
-                    (200..300, _) => return read_body(reply, limit).await,
-                    (300..400, Some(next)) => request = HttpRequest::new("GET", next.as_str(), time),
-                    (status, _) => return Err(HttpError::Status(status)),
-                }
+                let Some(next) = location.filter(|_| reply.status().is_redirection()) else {
+                    let (status, headers) = (reply.status(), reply.headers().clone());
+                    let body = if status.is_success() { read_body(reply, limit).await? } else { Bytes::new() };
+                    return Ok(Reply { status, headers, body, is_redirected: redirects > 0 });
+                };
+                request.url = next.into();
+                request.headers.retain(|header| header.key != AUTHORIZATION.as_str());
             }
             Err(HttpError::Redirects)
         };
@@ -114,7 +136,6 @@ fn set_ca_file(command: &mut Command, folder: &Path, pem: &[u8]) -> io::Result<(
 mod tests {
     use axum::{Router, response::Redirect, routing::get};
     use bundle_model::source::Login;
-    use http::{HeaderMap, StatusCode};
     use tokio::net::TcpListener;
 
     use super::*;

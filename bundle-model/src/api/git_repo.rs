@@ -20,11 +20,11 @@ api_structs!(
     )]
     #[expect(clippy::struct_excessive_bools, reason = "Fleet's API")]
     pub struct GitRepoSpec {
-        /// The repository's URL.
+        /// The URL of a Git repository, or of a repository of OCI artifacts.
         pub repo: String,
         /// The branch to follow. The remote's default branch if unset.
         pub branch: String,
-        /// A tag or commit to deploy instead of a branch.
+        /// A tag, a commit or an artifact's digest to deploy instead of a branch.
         pub revision: String,
         /// A range of versions, such as 1.x. The highest tag in it is deployed instead of a branch.
         pub semver: String,
@@ -113,7 +113,7 @@ api_structs!(
         pub observed_generation: i64,
         /// The forceSyncGeneration that was last acted on.
         pub update_generation: i64,
-        /// The commit that was last split into bundles.
+        /// The commit that was last split into bundles. Of an OCI artifact, the hex digits of its digest.
         pub commit: String,
         /// The tag by which that commit was found.
         pub tag: String,
@@ -242,7 +242,11 @@ api_structs!(
 impl GitRepoSpec {
     /// Whether a push to a branch is deployed, as opposed to a tag or one commit.
     pub fn follows_branch(&self) -> bool {
-        self.revision.is_empty() && self.semver.is_empty()
+        self.revision.is_empty() && self.semver.is_empty() && !self.is_oci()
+    }
+
+    pub fn is_oci(&self) -> bool {
+        self.repo.trim().starts_with(crate::oci::SCHEME)
     }
 }
 

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use url::{Host, Position, Url};
 
-use crate::{path, text::mask};
+use crate::{oci, path, text::mask};
 
 /// A URL, or the scp form `user@host:path`, which is `[user@host:port]:path` with a port.
 #[derive(Clone)]
@@ -133,7 +133,8 @@ fn decoded(text: &str) -> String {
 
 /// Whether two URLs have one scheme, host and port, and so may have the same credentials.
 pub(crate) fn same_server(one: &str, other: &str) -> bool {
-    let server = |url| Address::parse(url).map(|address| (address.origin.scheme().to_owned(), address.host()));
+    let of_git = |url| Address::parse(url).map(|address| (address.origin.scheme().to_owned(), address.host()));
+    let server = |url| of_git(url).or_else(|| Some((oci::SCHEME.into(), oci::Repository::parse(url)?.0.host)));
     server(one) == server(other)
 }
 

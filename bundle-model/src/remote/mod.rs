@@ -1,4 +1,4 @@
-//! A Git remote and the reference to fetch from it, as a GitRepo or a chart names them.
+//! A Git remote or an OCI repository, and the reference to fetch from it, as a GitRepo or a chart names them.
 
 mod address;
 mod known_hosts;
@@ -14,7 +14,7 @@ pub use tip::{Refs, Tip};
 
 use crate::{
     api::{GitRepo, GitRepoSpec},
-    names, version,
+    names, oci, version,
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
@@ -26,9 +26,15 @@ pub enum SpecError {
     #[error("the GitRepo's name labels its Bundles, so it must be at most 63 characters")]
     LongName,
     #[error(
-        "spec.repo must be an https://, http://, ssh:// or git:// URL, or user@host:path; percent-encode any login in it"
+        "spec.repo must be an https://, http://, ssh://, git:// or oci:// URL, or user@host:path; percent-encode any login in it"
     )]
     UnsupportedUrl,
+    #[error("spec.repo must be oci://HOST/NAME, with the name in lower case and no login")]
+    BadOciUrl,
+    #[error("spec.{field} {value:?} is not a tag, or sha256: and 64 hex digits")]
+    BadOciVersion { field: &'static str, value: String },
+    #[error("spec.repo ends in a tag or digest, so leave out spec.revision, spec.semver and spec.branch")]
+    TwoOciVersions,
     #[error("spec.repo is a local path, which needs the agent's flag --allow-local-repos")]
     LocalPath,
     #[error("spec.serviceAccount must be set, since the agent runs with --require-service-account")]
@@ -66,6 +72,9 @@ pub enum Reference {
     /// The highest tag in a range of versions.
     #[display("tag in the range {_0:?}")]
     Range(String),
+    /// Of an OCI artifact.
+    #[display("{_0}")]
+    Artifact(oci::Version),
 }
 
 /// What an agent's flags demand of every GitRepo.
@@ -94,7 +103,33 @@ impl Remote {
         if !names::is_short_name(&repo.name_any()) {
             return Err(SpecError::LongName);
         }
+        if repo.spec.is_oci() {
+            return Self::of_artifact(&repo.spec);
+        }
         Self::new(&repo.spec.repo, Reference::of(&repo.spec)?, allow_local)
+    }
+
+    /// A branch is a tag too, since artifacts are often tagged with the branch that they were built from.
+    fn of_artifact(spec: &GitRepoSpec) -> Result<Self, SpecError> {
+        let (repository, in_url) = oci::Repository::parse(spec.repo.trim()).ok_or(SpecError::BadOciUrl)?;
+        let version = |field, value: &str| {
+            let bad = || SpecError::BadOciVersion { field, value: value.into() };
+            oci::Version::parse(value).map(Reference::Artifact).ok_or_else(bad)
+        };
+        let reference = match (in_url, spec.revision.as_str(), spec.semver.as_str(), spec.branch.as_str()) {
+            (Some(in_url), "", "", "") => Reference::Artifact(in_url),
+            (Some(_), ..) => return Err(SpecError::TwoOciVersions),
+            (None, "", "", "") => version("repo", "latest")?,
+            (None, "", "", branch) => version("branch", branch)?,
+            (None, "", _, _) => Reference::of(spec)?,
+            (None, revision, ..) => version("revision", revision)?,
+        };
+        Ok(Self { url: repository.url(), host: Some(repository.host), login: None, reference })
+    }
+
+    /// `None` unless it is in a registry.
+    pub fn repository(&self) -> Option<oci::Repository> {
+        Some(oci::Repository::parse(&self.url)?.0)
     }
 
     pub fn new(url: &str, reference: Reference, allow_local: bool) -> Result<Self, SpecError> {

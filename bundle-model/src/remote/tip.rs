@@ -54,6 +54,7 @@ impl Reference {
         match self {
             // As in Git, so that nobody can move a pin by naming a branch after its commit.
             Self::Revision(_) if self.hash().is_some_and(|hash| hash.len() == 40) => Vec::new(),
+            Self::Artifact(_) => Vec::new(),
             Self::DefaultBranch => vec!["HEAD".into()],
             Self::Branch(name) | Self::Revision(name) if name.starts_with("refs/") => vec![name.clone()],
             Self::Branch(name) => vec![format!("refs/heads/{name}")],

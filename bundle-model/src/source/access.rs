@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::{
     api::GitRepoSpec,
     object::Lookup,
+    oci::Repository,
     path::{self, shell_glob},
     remote::{Login, Remote, same_server},
     text::mask,
@@ -31,6 +32,8 @@ pub enum AccessError {
     NoSecret { field: &'static str, name: String },
     #[error("the Git Secret needs username and password, ssh-privatekey, or the three github_app_ keys")]
     NoCredentials,
+    #[error("the Secret's .dockerconfigjson has no user name and password for {0}")]
+    NoRegistryLogin(String),
     #[error("github_app_id and github_app_installation_id must be numbers, and github_app_private_key must be set")]
     App,
     #[error("spec.caBundle must be base64 of PEM certificates")]
@@ -61,8 +64,10 @@ impl Access {
         secret: Option<&Entries>,
         shared_hosts: Option<&Entries>,
     ) -> Result<Self, AccessError> {
-        let mut access = secret.map(Self::from_secret).unwrap_or_default();
-        if secret.is_some_and(|secret| !secret.contains_key(GitHubApp::ID)) && !access.has_credentials() {
+        let mut access = secret.map(|it| Self::for_url(it, &spec.repo)).transpose()?.unwrap_or_default();
+        let says_enough =
+            |secret: &Entries| secret.contains_key(GitHubApp::ID) || spec.is_oci() && access != Self::default();
+        if secret.is_some_and(|secret| !says_enough(secret)) && !access.has_credentials() {
             return Err(AccessError::NoCredentials);
         }
         if access.known_hosts.is_empty() {
@@ -73,6 +78,16 @@ impl Access {
             access.authorities = pem.ok_or(AccessError::Authorities)?;
         }
         access.skips_verification = spec.insecure_skip_tls_verify;
+        Ok(access)
+    }
+
+    /// For a registry, the Secret may also be an image pull Secret.
+    fn for_url(secret: &Entries, url: &str) -> Result<Self, AccessError> {
+        let mut access = Self::from_secret(secret);
+        if let Some((config, (repository, _))) = secret.get(".dockerconfigjson").zip(Repository::parse(url.trim())) {
+            access.login =
+                Some(docker_login(config, &repository).ok_or(AccessError::NoRegistryLogin(repository.host))?);
+        }
         Ok(access)
     }
 
@@ -126,6 +141,14 @@ impl Access {
         });
         mask(message, secrets.collect())
     }
+}
+
+fn docker_login(config: &str, repository: &Repository) -> Option<Login> {
+    let config: Value = serde_json::from_str(config).ok()?;
+    let (_, entry) = config["auths"].as_object()?.iter().find(|(key, _)| repository.is_at(key))?;
+    let joined = decoded(entry.text("/auth"))?;
+    let (username, password) = joined.split_once(':').unwrap_or((entry.text("/username"), entry.text("/password")));
+    Login::new(username.into(), password.into())
 }
 
 fn decoded(base64: &str) -> Option<String> {
@@ -214,7 +237,11 @@ impl GitHubApp {
     const ID: &str = "github_app_id";
 
     pub fn of(secret: &Entries, remote: &Remote) -> Result<Option<Self>, AccessError> {
-        let Some(host) = remote.host.as_deref().filter(|_| secret.contains_key(Self::ID)) else { return Ok(None) };
+        let Some(host) =
+            remote.host.as_deref().filter(|_| secret.contains_key(Self::ID) && remote.repository().is_none())
+        else {
+            return Ok(None);
+        };
         let number = |key| secret.get(key).and_then(|text| text.trim().parse::<u64>().ok()).ok_or(AccessError::App);
         let is_hosted = host == "github.com" || host.ends_with(".ghe.com");
         let api = if is_hosted { format!("api.{host}") } else { format!("{host}/api/v3") };

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Reading, ScannedBundle};
+use super::{Reading, ScannedBundle, sync::commit_label};
 use crate::{
     api::{Bundle, GitJobStatus, GitRepo, GitRepoStatus, SkippedBase, keys},
     cause::{Cause, Reason},
@@ -57,7 +57,7 @@ impl Scan {
         // After a sync with errors, a Bundle may still be that of an earlier commit.
         let is_of_commit = |bundle: &Bundle| {
             status.git_job_status == Some(GitJobStatus::Current)
-                || bundle.labels().get(keys::COMMIT) == Some(&self.commit)
+                || bundle.labels().get(keys::COMMIT) == Some(&commit_label(&self.commit))
         };
         let usable =
             existing.iter().filter(|it| is_of_commit(it) && !it.is_deleted() && is_stored(&it.spec.contents_id));

@@ -55,6 +55,11 @@ impl BundleChange {
     }
 }
 
+/// A label cannot hold the 64 digits of an artifact's digest.
+pub(super) fn commit_label(commit: &str) -> String {
+    format!("{commit:.40}")
+}
+
 /// The error for a bundle whose name is taken by a Bundle that has another owner and is not being deleted.
 pub fn name_conflict(repo: &GitRepo, found: &ScannedBundle, namesake: &Bundle) -> Option<String> {
     let owner = namesake.labels().get(keys::REPO_NAME);
@@ -77,7 +82,7 @@ pub fn plan_sync(
     let is_ours = |bundle: &Bundle| bundle.labels().get(keys::REPO_NAME) == Some(&repo_name);
     let by_name: BTreeMap<String, &Bundle> = existing.iter().map(|bundle| (bundle.name_any(), *bundle)).collect();
     let at_commit = |mut bundle: Bundle| {
-        bundle.labels_mut().insert(keys::COMMIT.into(), commit.into());
+        bundle.labels_mut().insert(keys::COMMIT.into(), commit_label(commit));
         bundle
     };
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{MAX_FILES, ScanError};
-use crate::path;
+use crate::{content::Files, path};
 
 const MAX_LINKS: usize = 16;
 
@@ -34,6 +34,10 @@ pub(super) struct ResolvedFile {
 pub(super) type Listing = BTreeMap<String, Result<ResolvedFile, ScanError>>;
 
 impl Tree {
+    pub fn of(files: &Files) -> Self {
+        Self(files.iter().map(|(name, bytes)| (name.into(), Node::File { size: bytes.len() as u64 })).collect())
+    }
+
     /// Everything below a folder, by relative path.
     pub(super) fn below<'a>(&'a self, folder: &str) -> impl Iterator<Item = (&'a str, &'a Node)> + use<'a> {
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };

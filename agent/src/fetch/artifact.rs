@@ -1,0 +1,78 @@
+//! An OCI artifact as a source. Its digest stands where a commit would.
+
+use std::time::Duration;
+
+use bundle_model::{
+    archive,
+    content::Files,
+    oci::{Repository, Version},
+    source::{Access, Provenance, Reference, Tip, Tree},
+};
+
+use super::{
+    block::block_on,
+    origin::{Checkout, Origin, OriginError, Terms},
+    registry::{Registry, RegistryError},
+};
+
+pub struct ArtifactOrigin<'a> {
+    pub repository: Repository,
+    pub reference: &'a Reference,
+    pub access: &'a Access,
+    pub timeout: Duration,
+}
+
+impl Origin for ArtifactOrigin<'_> {
+    fn tips(&self, references: Vec<Reference>) -> Vec<(Reference, Tip)> {
+        let list = async {
+            let (mut registry, mut tips) = (self.connect()?, Vec::new());
+            for reference in references {
+                let Ok(version) = resolve(&mut registry, &reference).await else { continue };
+                let digest = registry.claimed_digest(&version).await?;
+                tips.extend(digest.map(|digest| (reference, Tip::new(&digest, version.tag()))));
+            }
+            Ok::<_, RegistryError>(tips)
+        };
+        block_on(list, self.timeout).unwrap_or_default()
+    }
+
+    fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
+        let Some((tip, files)) = block_on(self.download(terms), self.timeout)? else { return Ok(None) };
+        let provenance = Provenance { tag: tip.tag().into(), signer: String::new() };
+        Ok(Some(Checkout { commit: tip.commit, provenance, tree: Tree::of(&files), files: Box::new(files) }))
+    }
+}
+
+impl From<RegistryError> for OriginError {
+    fn from(error: RegistryError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl ArtifactOrigin<'_> {
+    fn connect(&self) -> Result<Registry<'_>, RegistryError> {
+        Registry::new(self.repository.clone(), self.access, self.timeout)
+    }
+
+    async fn download(&self, terms: Terms<'_>) -> Result<Option<(Tip, Files)>, RegistryError> {
+        let mut registry = self.connect()?;
+        let version = match terms.frozen_at {
+            Some(frozen) => Version::Digest(frozen.commit.clone()),
+            None => resolve(&mut registry, self.reference).await?,
+        };
+        let (manifest, digest) = registry.manifest(&version).await?;
+        let tip = terms.frozen_at.cloned().unwrap_or_else(|| Tip::new(&digest, version.tag()));
+        if terms.known.is_some_and(|known| tip.is(known)) {
+            return Ok(None);
+        }
+        Ok(Some((tip, archive::entries(&registry.layer(manifest.files_layer()?).await?)?)))
+    }
+}
+
+async fn resolve(registry: &mut Registry<'_>, reference: &Reference) -> Result<Version, RegistryError> {
+    match reference {
+        Reference::Artifact(version) => Ok(version.clone()),
+        Reference::Range(range) => registry.highest(range).await,
+        of_git => Err(RegistryError::NoneInRange(of_git.to_string())),
+    }
+}
