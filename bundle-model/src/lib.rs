@@ -60,5 +60,5 @@ pub mod support;
 pub mod targeting;
 pub mod text;
 pub mod values;
-mod version;
+pub mod version;
 pub mod yaml;

@@ -116,13 +116,21 @@ pub struct Manifest {
     manifests: Option<Vec<Descriptor>>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Descriptor {
     pub media_type: String,
     pub artifact_type: String,
-    pub digest: String,
+    digest: String,
+    pub size: u64,
     pub annotations: BTreeMap<String, String>,
+}
+
+impl Descriptor {
+    /// `None` unless it has a SHA-256.
+    pub fn version(&self) -> Option<Version> {
+        Version::parse(&self.digest).filter(|version| matches!(version, Version::Digest(_)))
+    }
 }
 
 /// Why a manifest has nothing to deploy.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bundle_model::{
-    archive,
+    archive, blob,
     content::Files,
     oci::{Repository, Version},
     source::{Access, Provenance, Reference, Tip, Tree},
@@ -37,15 +37,15 @@ impl Origin for ArtifactOrigin<'_> {
     }
 
     fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
-        let Some((tip, files)) = block_on(self.download(terms), self.timeout)? else { return Ok(None) };
-        let provenance = Provenance { tag: tip.tag().into(), signer: String::new() };
+        let Some((tip, files, signer)) = block_on(self.download(terms), self.timeout)? else { return Ok(None) };
+        let provenance = Provenance { tag: tip.tag().into(), signer };
         Ok(Some(Checkout { commit: tip.commit, provenance, tree: Tree::of(&files), files: Box::new(files) }))
     }
 }
 
 impl From<RegistryError> for OriginError {
     fn from(error: RegistryError) -> Self {
-        Self::Failed(error.to_string())
+        if let RegistryError::Unverified(cause) = error { cause.into() } else { Self::Failed(error.to_string()) }
     }
 }
 
@@ -54,7 +54,8 @@ impl ArtifactOrigin<'_> {
         Registry::new(self.repository.clone(), self.access, self.timeout)
     }
 
-    async fn download(&self, terms: Terms<'_>) -> Result<Option<(Tip, Files)>, RegistryError> {
+    /// Also returns who signed. Nothing is unpacked of an artifact that is not trusted.
+    async fn download(&self, terms: Terms<'_>) -> Result<Option<(Tip, Files, String)>, RegistryError> {
         let mut registry = self.connect()?;
         let version = match terms.frozen_at {
             Some(frozen) => Version::Digest(frozen.commit.clone()),
@@ -65,7 +66,12 @@ impl ArtifactOrigin<'_> {
         if terms.known.is_some_and(|known| tip.is(known)) {
             return Ok(None);
         }
-        Ok(Some((tip, archive::entries(&registry.layer(manifest.files_layer()?).await?)?)))
+        let signer = match terms.verifier {
+            Some(verifier) => registry.verify(&version, &digest, &verifier.cosign_keys()?).await?,
+            None => String::new(),
+        };
+        let layer = registry.layer(manifest.files_layer()?, blob::MAX_BYTES).await?;
+        Ok(Some((tip, archive::entries(&layer)?, signer)))
     }
 }
 

@@ -14,6 +14,7 @@ use bundle_model::{
     content::Files,
     http::HttpError,
     render::tool_failure,
+    signature::VerifyError,
     source::{Access, ChartOrder, Remote, ScanError},
 };
 use serde_json::json;
@@ -21,8 +22,10 @@ use serde_json::json;
 use super::{
     block::block_on,
     commit::GitOrigin,
+    cosign::pull_signed,
     git::GitError,
     origin::{Origin, OriginError, Terms},
+    registry::RegistryError,
 };
 use crate::runtime::{
     helm,
@@ -41,9 +44,17 @@ enum PullError {
     #[error(transparent)]
     Origin(#[from] OriginError),
     #[error(transparent)]
+    Registry(#[from] RegistryError),
+    #[error(transparent)]
     Files(#[from] ScanError),
     #[error(transparent)]
     Archive(#[from] ArchiveError),
+}
+
+pub struct Pulled {
+    pub files: Files,
+    /// Empty unless it was verified.
+    pub signer: String,
 }
 
 #[derive(Clone, Copy)]
@@ -56,17 +67,32 @@ pub struct Puller<'a> {
 
 impl Puller<'_> {
     /// The error is free of credentials.
-    pub fn pull(&self, order: &ChartOrder) -> Result<Files, String> {
+    pub fn pull(&self, order: &ChartOrder) -> Result<Pulled, OriginError> {
         let (deadline, mut causes) = (Instant::now() + self.timeout, Vec::new());
         for candidate in order.chart.candidates() {
             let Some(timeout) = deadline.checked_duration_since(Instant::now()) else { break };
-            match block_on(self.download(&candidate, &order.access, timeout), timeout) {
-                Ok(files) => return Ok(files),
+            match block_on(self.download_verified(&candidate, order, timeout), timeout) {
+                Ok(pulled) => return Ok(pulled),
+                Err(PullError::Registry(RegistryError::Unverified(cause))) => return Err(cause.into()),
                 Err(cause) if causes.is_empty() => causes.push(cause.to_string()),
                 Err(cause) => causes.push(format!("and as {candidate}: {cause}")),
             }
         }
-        Err(order.explain(&causes.join("; ")))
+        Err(OriginError::Failed(order.explain(&causes.join("; "))))
+    }
+
+    async fn download_verified(
+        &self,
+        chart: &RemoteChart,
+        order: &ChartOrder,
+        timeout: Duration,
+    ) -> Result<Pulled, PullError> {
+        let (files, signer) = match chart {
+            _ if order.keys.is_empty() => (self.download(chart, &order.access, timeout).await?, String::new()),
+            RemoteChart::Oci { url, version } => pull_signed(url, version, &order.access, &order.keys, timeout).await?,
+            _ => return Err(RegistryError::from(VerifyError::NotInRegistry).into()),
+        };
+        Ok(Pulled { files, signer })
     }
 
     async fn download(&self, chart: &RemoteChart, access: &Access, timeout: Duration) -> Result<Files, PullError> {

@@ -30,10 +30,11 @@ pub fn serve_fetch() -> io::Result<()> {
                 OriginError::WithCache(cause) if !cause.contains(DISK_FULL) => Reply::FailedWithCache,
                 error => Reply::Failed(request.access.redact(&error.to_string())),
             }),
-        Task::Pull(order) => {
-            let pack = |chart| ChartCache::pack(&chart, Path::new(PULLED)).map_err(|error| error.to_string());
-            puller.pull(&order).and_then(pack).map_or_else(Reply::Failed, |()| Reply::Pulled)
-        }
+        Task::Pull(order) => match puller.pull(&order) {
+            Ok(chart) => ChartCache::pack(&chart.files, Path::new(PULLED))
+                .map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Pulled),
+            Err(error) => Reply::Failed(error.to_string()),
+        },
     };
     io::Write::write_all(&mut io::stdout(), &serde_json::to_vec(&reply)?)
 }

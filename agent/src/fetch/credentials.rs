@@ -87,7 +87,7 @@ impl CredentialStore {
         let parse = || {
             let access = Access::for_git(spec, git.as_deref(), hosts.as_deref())?;
             Ok(Credentials {
-                verifier: trusted.map(|entries| Verifier::new(spec, (*entries).clone())),
+                verifier: trusted.map(|entries| Verifier::new(&verify, spec.follows_range(), (*entries).clone())),
                 app: git.map(|secret| GitHubApp::of(&secret, remote)).transpose()?.flatten(),
                 charts: ChartAccess::new(spec, &access, helm.as_deref(), helm_for_paths.as_deref())?,
                 git: Access { login: access.login.or_else(|| remote.login.clone()), ..access },

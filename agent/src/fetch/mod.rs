@@ -7,6 +7,7 @@ mod chart_cache;
 mod charts;
 mod child;
 mod commit;
+mod cosign;
 pub mod credentials;
 pub mod downloads;
 pub mod fetcher;

@@ -5,10 +5,10 @@ use std::{io, time::Duration};
 use axum::body::Bytes;
 use bundle_model::{
     archive::ArchiveError,
-    blob,
     digest::sha256_hex,
     http::{HttpError, HttpRequest},
     oci::{Descriptor, LayerError, MANIFEST_TYPES, Manifest, Repository, Version},
+    signature::VerifyError,
     source::Access,
 };
 use http::{
@@ -31,6 +31,10 @@ pub enum RegistryError {
     Http(#[from] HttpError),
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    Unverified(#[from] VerifyError),
+    #[error("the URL must be oci://HOST/NAME, with the name in lower case and no login")]
+    BadUrl,
     #[error("the registry refused the credentials, or they may not read this repository")]
     Refused,
     #[error("it does not exist, or needs a username and password")]
@@ -93,8 +97,24 @@ impl<'a> Registry<'a> {
         Ok((parse(&bytes)?, sha256_hex(&bytes)))
     }
 
-    pub async fn layer(&mut self, layer: &Descriptor) -> Result<Bytes, RegistryError> {
-        self.read("blobs", &digest_of(layer)?, blob::MAX_BYTES).await
+    /// Like [`Self::manifest`], for one that need not exist.
+    pub async fn find(&mut self, version: &Version) -> Result<Option<Manifest>, RegistryError> {
+        match self.manifest(version).await {
+            Err(RegistryError::NoSuchVersion(_)) => Ok(None),
+            found => Ok(Some(found?.0)),
+        }
+    }
+
+    /// The indexes of the manifests that refer to one. There is none if the registry lacks that API.
+    pub async fn referrers(&mut self, digest: &str) -> Result<Vec<Manifest>, RegistryError> {
+        match self.pages(&format!("referrers/sha256:{digest}")).await {
+            Err(RegistryError::Http(HttpError::Status(400 | 405 | 406))) => Ok(Vec::new()),
+            pages => pages,
+        }
+    }
+
+    pub async fn layer(&mut self, layer: &Descriptor, limit: usize) -> Result<Bytes, RegistryError> {
+        self.read("blobs", &layer.version().ok_or(RegistryError::Malformed)?, limit).await
     }
 
     async fn read(&mut self, kind: &str, version: &Version, limit: usize) -> Result<Bytes, RegistryError> {
@@ -187,10 +207,6 @@ impl<'a> Registry<'a> {
 
 fn parameter(challenge: &ChallengeRef<'_>, name: &str) -> Option<String> {
     challenge.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_unescaped())
-}
-
-fn digest_of(descriptor: &Descriptor) -> Result<Version, RegistryError> {
-    Version::parse(&descriptor.digest).filter(|it| matches!(it, Version::Digest(_))).ok_or(RegistryError::Malformed)
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, RegistryError> {

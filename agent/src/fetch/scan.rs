@@ -59,9 +59,11 @@ impl SourceReader for Reader<'_> {
     }
 
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String> {
-        let Request { subject, chart_access, failed_charts, .. } = self.request;
-        let order =
-            ChartOrder::new(chart, folder, chart_access).at(&self.checkout.commit, subject.scope.force_sync_generation);
+        let Request { subject, chart_access, verifier, failed_charts, .. } = self.request;
+        let keys = verifier.as_ref().map(|verifier| verifier.keys_for_chart(chart.url())).transpose();
+        let order = ChartOrder::new(chart, folder, chart_access)
+            .signed_by(keys.map_err(|error| error.to_string())?.unwrap_or_default())
+            .at(&self.checkout.commit, subject.scope.force_sync_generation);
         let key = order.key();
         if let Some(files) = self.charts.read(key) {
             return Ok(Some(files));

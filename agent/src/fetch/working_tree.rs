@@ -108,7 +108,10 @@ impl SourceReader for WorkingTree {
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String> {
         let (home, helm) = (Scratch::new().map_err(|error| error.to_string())?, process::find("helm").ok());
         let puller = Puller { helm: helm.as_deref(), home: home.path(), timeout: self.timeout };
-        puller.pull(&ChartOrder::new(chart, folder, &self.access)).map(Some)
+        puller
+            .pull(&ChartOrder::new(chart, folder, &self.access))
+            .map(|it| Some(it.files))
+            .map_err(|error| error.to_string())
     }
 
     fn stored(&self, _: &str) -> Option<String> {

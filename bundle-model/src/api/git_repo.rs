@@ -80,12 +80,14 @@ api_structs!(
         pub image_scan_commit: Option<ImageScanCommit>,
     }
 
-    /// The signatures that a commit needs.
+    /// The signatures that a commit, an artifact or a chart needs.
     pub struct Verify {
-        /// The Secret whose entries hold the trusted SSH or OpenPGP public keys.
+        /// The Secret whose entries hold the trusted SSH, OpenPGP or cosign public keys.
         pub secret_name: String,
         /// What must be signed: HEAD for the commit, Tag, TagAndHEAD, or Any for either, but for the tag under semver. Any if unset.
         pub mode: VerifyMode,
+        /// The URLs at or below which a chart that the source refers to needs no cosign signature.
+        pub unsigned_charts: Vec<String>,
     }
 
     /// One bundle of a repository.
@@ -117,7 +119,7 @@ api_structs!(
         pub commit: String,
         /// The tag by which that commit was found.
         pub tag: String,
-        /// The trusted key that signed that commit or tag, under spec.verify.
+        /// The trusted key that signed it, under spec.verify.
         pub signer: String,
         /// The commit that polling last found.
         pub polling_commit: String,
@@ -243,6 +245,10 @@ impl GitRepoSpec {
     /// Whether a push to a branch is deployed, as opposed to a tag or one commit.
     pub fn follows_branch(&self) -> bool {
         self.revision.is_empty() && self.semver.is_empty() && !self.is_oci()
+    }
+
+    pub fn follows_range(&self) -> bool {
+        self.revision.is_empty() && !self.semver.is_empty()
     }
 
     pub fn is_oci(&self) -> bool {

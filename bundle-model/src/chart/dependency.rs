@@ -46,6 +46,12 @@ pub(crate) fn missing_dependencies(files: &Files, chart: &str) -> Vec<Dependency
     wanted.collect()
 }
 
+/// The version in a chart's Chart.yaml.
+pub fn version_of(chart: &Files) -> String {
+    let version = &document(chart, MANIFEST)["version"];
+    crate::text::clip(&version.as_str().map_or_else(|| version.to_string(), Into::into), 128)
+}
+
 fn is_carried(files: &Files, chart: &str, name: &str) -> bool {
     let charts = path::join(chart, "charts");
     files.below(&charts).any(|(file, _)| match file.split_once('/') {

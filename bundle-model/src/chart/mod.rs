@@ -6,6 +6,7 @@ mod packed;
 mod schema;
 mod source;
 
+pub use dependency::version_of;
 pub(crate) use dependency::{Dependency, Origin, missing_dependencies};
 pub(crate) use ignore::{HelmIgnore, IGNORE_FILE};
 pub use packed::unpack;

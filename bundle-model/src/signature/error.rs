@@ -1,4 +1,4 @@
-//! Why a commit is not trusted.
+//! Why a commit, an artifact or a chart is not trusted.
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum VerifyError {
@@ -6,19 +6,31 @@ pub enum VerifyError {
     Commit { hash: String, cause: SignatureError },
     #[error("the tag {name} {cause}")]
     Tag { name: String, cause: SignatureError },
+    #[error("{name} {cause}")]
+    Artifact { name: String, cause: SignatureError },
+    #[error(
+        "only a chart in an OCI registry can have a cosign signature; to take it with none, list its URL in spec.verify.unsignedCharts"
+    )]
+    NotInRegistry,
+    #[error("the tag {tag} is on version {version} of the chart")]
+    Retagged { tag: String, version: String },
     #[error("{}, and {}", .0[0], .0[1])]
     Neither(Box<[Self; 2]>),
     #[error("spec.verify.mode asks for a signed tag, and neither spec.semver nor spec.revision leads to one")]
     NoTag,
     #[error(
-        "{0} in the Secret of spec.verify must have SSH public keys, one on each line, or armored OpenPGP public keys"
+        "{0} in the Secret of spec.verify must have SSH public keys, one on each line, armored OpenPGP public keys, or cosign public keys"
     )]
     BadKeys(String),
-    #[error("the Secret of spec.verify has no key as text; export an OpenPGP key with --armor")]
+    #[error(
+        "the Secret of spec.verify has no key as text for commits; give an SSH key, or an OpenPGP key exported with --armor"
+    )]
     NoKeys,
+    #[error("the Secret of spec.verify has no cosign public key")]
+    NoCosignKeys,
 }
 
-/// Each follows the name of a commit or tag. A string is a key.
+/// Each follows the name of a commit, a tag or an artifact. A string is a key.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SignatureError {
     #[error("is not signed")]

@@ -1,5 +1,6 @@
-//! Decides whether a commit or its tag is signed by a trusted key.
+//! Decides whether a commit, its tag, an artifact or a chart is signed by a trusted key.
 
+mod cosign;
 mod error;
 mod git;
 mod openpgp;
@@ -7,17 +8,23 @@ mod ssh;
 
 use std::{collections::BTreeMap, time::SystemTime};
 
+pub use cosign::{CosignKey, CosignSignature};
 pub use error::{SignatureError, VerifyError};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use self::git::Signed;
-use crate::api::{GitRepoSpec, VerifyMode};
+use crate::{
+    api::{Verify, VerifyMode},
+    digest::Digest,
+};
 
-/// What a GitRepo demands.
+/// What a source demands.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verifier {
     mode: VerifyMode,
-    /// The entries of its Secret. Each has SSH or OpenPGP public keys.
+    unsigned_charts: Vec<String>,
+    /// The entries of its Secret. Each has SSH, OpenPGP or cosign public keys.
     entries: BTreeMap<String, String>,
 }
 
@@ -36,20 +43,45 @@ pub struct Candidate<'a> {
 struct TrustedKeys {
     ssh: Vec<ssh::TrustedKey>,
     openpgp: Vec<pgp::composed::SignedPublicKey>,
+    cosign: Vec<CosignKey>,
 }
 
 impl Verifier {
     /// Under a range, the tag must be signed unless the spec says otherwise. Whoever can push could otherwise give any
     /// old commit the highest version.
-    pub fn new(spec: &GitRepoSpec, entries: BTreeMap<String, String>) -> Self {
-        let mode = spec.verify.as_ref().map(|verify| verify.mode).unwrap_or_default();
-        let follows_range = !spec.semver.is_empty() && spec.revision.is_empty();
-        Self { mode: if mode == VerifyMode::Any && follows_range { VerifyMode::Tag } else { mode }, entries }
+    pub fn new(verify: &Verify, follows_range: bool, entries: BTreeMap<String, String>) -> Self {
+        let mode = if verify.mode == VerifyMode::Any && follows_range { VerifyMode::Tag } else { verify.mode };
+        Self { mode, unsigned_charts: verify.unsigned_charts.clone(), entries }
+    }
+
+    /// The keys of which one must have signed the source's own artifact or chart.
+    pub fn cosign_keys(&self) -> Result<Vec<CosignKey>, VerifyError> {
+        Some(self.keys()?.cosign).filter(|keys| !keys.is_empty()).ok_or(VerifyError::NoCosignKeys)
+    }
+
+    /// The same for a chart that the source refers to. It is empty if that needs no signature.
+    pub fn keys_for_chart(&self, url: &str) -> Result<Vec<CosignKey>, VerifyError> {
+        let is_below = |exempt: &String| {
+            let rest = url.strip_prefix(exempt.trim_end_matches('/'));
+            // A server may read a dot, also an escaped one, as a step up.
+            rest.is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with('/') && !rest.contains("/.") && !rest.contains(['%', '\\'])
+            })
+        };
+        Ok(if self.unsigned_charts.iter().any(is_below) { Vec::new() } else { self.keys()?.cosign })
+    }
+
+    /// Stands for what it demands of charts, if anything.
+    pub fn chart_rules(&self) -> Option<Digest> {
+        self.cosign_keys().ok().map(|keys| Digest::of(&json!([keys, self.unsigned_charts])))
     }
 
     /// Returns who signed.
     pub fn verify(&self, candidate: &Candidate<'_>, now: SystemTime) -> Result<String, VerifyError> {
         let (keys, Candidate { hash, commit, tag_name, tag }) = (self.keys()?, candidate);
+        if keys.ssh.is_empty() && keys.openpgp.is_empty() {
+            return Err(VerifyError::NoKeys);
+        }
         let of_commit = || {
             let signer = git::of_commit(commit).and_then(|signed| keys.signer_of(&signed, now));
             signer.map_err(|cause| VerifyError::Commit { hash: (*hash).into(), cause })
@@ -76,12 +108,14 @@ impl Verifier {
             let text = text.trim_start_matches('\u{feff}');
             let read = if text.contains(openpgp::KEY_START) {
                 openpgp::read_keys(text).map(|found| keys.openpgp.extend(found))
+            } else if text.contains(cosign::KEY_START) {
+                cosign::read_keys(entry, text).map(|found| keys.cosign.extend(found))
             } else {
                 ssh::read_keys(text).map(|found| keys.ssh.extend(found))
             };
             read.ok_or_else(|| VerifyError::BadKeys(entry.clone()))?;
         }
-        if keys.ssh.is_empty() && keys.openpgp.is_empty() { Err(VerifyError::NoKeys) } else { Ok(keys) }
+        Ok(keys)
     }
 }
 

@@ -254,8 +254,12 @@ impl Loader<'_> {
         let commit = gathering.floats().then_some(self.commit);
         // A stored key has only a chart's last candidate.
         let pulls: Vec<_> = pulls.iter().map(|(destination, chart)| (destination, chart.candidates().pop())).collect();
-        let cache_key = || json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]);
-        (!pulls.is_empty()).then(|| sha256_hex(cache_key().to_string()))
+        let cache_key = || {
+            let parts = json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]);
+            // What was stored under other rules, or none, has not met these.
+            self.scope.chart_rules.map_or_else(|| parts.to_string(), |rules| json!([parts, rules]).to_string())
+        };
+        (!pulls.is_empty()).then(|| sha256_hex(cache_key()))
     }
 
     /// Merges each `valuesFiles` into the values beside it. Returns those files.

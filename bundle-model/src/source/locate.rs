@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{History, Reading, ScanError, Tree};
 use crate::{
     api::{BundlePath, GitRepoSpec},
+    digest::Digest,
     names,
     path::{self, shell_glob},
     render::kustomization::FILE_NAMES,
@@ -98,6 +99,8 @@ pub struct Scope {
     pub force_sync_generation: i64,
     /// `None` where there is no cluster to ask.
     pub history: Option<History>,
+    /// See [`crate::signature::Verifier::chart_rules`].
+    pub chart_rules: Option<Digest>,
     /// Of the scan before.
     pub readings: Vec<Reading>,
 }

@@ -4,12 +4,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Access, ChartAccess, redact_url};
-use crate::{chart::RemoteChart, digest::Digest};
+use crate::{chart::RemoteChart, digest::Digest, signature::CosignKey};
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChartOrder {
     pub chart: RemoteChart,
     pub access: Access,
+    /// If there are any, one must have signed it.
+    pub keys: Vec<CosignKey>,
     /// There are credentials, and this chart's URL may not have them.
     is_withheld: bool,
     /// Tells this order from an earlier one whose download must not serve it.
@@ -20,7 +22,11 @@ impl ChartOrder {
     /// For the bundle in `folder`.
     pub fn new(chart: &RemoteChart, folder: &str, access: &ChartAccess) -> Self {
         let (access, is_withheld) = access.for_url(folder, chart.url());
-        Self { chart: chart.clone(), access, is_withheld, freshness: (None, 0) }
+        Self { chart: chart.clone(), access, keys: Vec::new(), is_withheld, freshness: (None, 0) }
+    }
+
+    pub fn signed_by(self, keys: Vec<CosignKey>) -> Self {
+        Self { keys, ..self }
     }
 
     /// A range is resolved again for each commit, and any chart is downloaded again for a forced sync.
@@ -28,14 +34,14 @@ impl ChartOrder {
         Self { freshness: (self.chart.floats().then(|| commit.into()), force_sync_generation), ..self }
     }
 
-    /// Orders with the same key share one download, so it covers the credentials.
+    /// Orders with the same key share one download, so it covers the credentials and the trusted keys.
     pub fn key(&self) -> Digest {
         Digest::of(&json!(self))
     }
 
     /// Why its download failed, free of credentials.
-    pub fn explain(&self, error: &dyn ToString) -> String {
-        let message = redact_url(&self.access.redact(&error.to_string()), self.chart.url());
+    pub fn explain(&self, error: &str) -> String {
+        let message = redact_url(&self.access.redact(error), self.chart.url());
         if self.is_withheld {
             return format!("{message} (no credentials were sent, since helmRepoURLRegex does not match this URL)");
         }

@@ -8,6 +8,7 @@ use std::{
 use bundle_model::{
     api::{GitRepo, keys},
     cause::Cause,
+    signature::Verifier,
     source::{History, PollTrigger, Scan, frozen_tip},
 };
 use itertools::Itertools;
@@ -159,6 +160,7 @@ impl SourceController {
 
     /// Tells a fetch what it need neither pack nor download, and what is deployed so far.
     fn with_stored_content(&self, repo: &Key, mut request: Request) -> Request {
+        request.subject.scope.chart_rules = request.verifier.as_ref().and_then(Verifier::chart_rules);
         request.stored = self.hub.contents.names_in(&repo.namespace);
         let (bundles, deployments) = (self.hub.bundles_of(repo), self.hub.deployments_of(repo));
         request.subject.scope.history =
