@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use axum::http::Request;
 use bundle_model::{
-    api::{BundleDeployment, BundleDeploymentStatus, BundleState, GitRepo, GitRepoStatus},
+    api::{BundleDeployment, BundleDeploymentStatus, BundleState, GitRepo, SourceStatus},
     names,
     status::state_of,
 };
@@ -174,7 +174,7 @@ impl Cluster {
     }
 
     /// Waits until a GitRepo's status describes its current spec and passes a test.
-    pub fn await_repo(&self, name: &str, test: impl Fn(&GitRepoStatus) -> bool) -> Result<GitRepoStatus> {
+    pub fn await_repo(&self, name: &str, test: impl Fn(&SourceStatus) -> bool) -> Result<SourceStatus> {
         wait_for(&format!("GitRepo {name}"), || {
             let repo: GitRepo = self.get(&Self::fleet_path("gitrepos", name))?;
             let status = repo.status.context("it has no status")?;
@@ -185,7 +185,7 @@ impl Cluster {
     }
 
     /// Waits until all that a commit deploys is Ready.
-    pub fn await_ready(&self, repo: &str, commit: &str) -> Result<GitRepoStatus> {
+    pub fn await_ready(&self, repo: &str, commit: &str) -> Result<SourceStatus> {
         self.await_repo(repo, |status| {
             status.commit == commit && status.display.state == "Ready" && status.display.message.is_empty()
         })

@@ -26,6 +26,7 @@ mod options;
 mod resource;
 mod rollout;
 mod selector;
+mod source_status;
 mod summary;
 mod time;
 
@@ -45,6 +46,7 @@ pub use resource::*;
 pub use rollout::*;
 pub use selector::*;
 use serde_json::{Value, json};
+pub use source_status::*;
 pub use summary::*;
 pub use time::*;
 

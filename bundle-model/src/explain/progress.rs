@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::{
     api::{
-        BundleState, ConditionType, GitRepo, GitRepoStatus, ModifiedStatus, NonReadyResource, NonReadyStatus, Outcome,
-        PastCommit,
+        BundleState, ConditionType, GitRepo, ModifiedStatus, NonReadyResource, NonReadyStatus, Outcome, PastCommit,
+        SourceStatus,
     },
     cause::Reason,
     source::Reference,
@@ -91,20 +91,20 @@ impl CommitProgress {
         }
     }
 
-    fn before_first_commit(status: &GitRepoStatus) -> Self {
+    fn before_first_commit(status: &SourceStatus) -> Self {
         match status.polling_commit.as_str() {
             "" => Self::underway(UNFETCHED),
             commit => Self::underway(&format!("waiting for the agent to read commit {commit:.7}")),
         }
     }
 
-    fn ready(status: &GitRepoStatus) -> Self {
+    fn ready(status: &SourceStatus) -> Self {
         Self::ending(Ok(format!("commit {:.7} is ready", status.commit)), Duration::ZERO)
     }
 
     /// The progress of a commit other than the agent's current one. The branch may have been reset to it, or the tag
     /// moved, so an outcome is sure only after a new fetch has found another commit.
-    fn elsewhere(repo: &GitRepo, status: &GitRepoStatus, wanted: Wanted<'_>) -> Self {
+    fn elsewhere(repo: &GitRepo, status: &SourceStatus, wanted: Wanted<'_>) -> Self {
         let is_fresh = status.last_webhook_time != wanted.since && status.polling_commit == status.commit;
         let past = status.history.iter().find(|past| past.commit.starts_with(wanted.commit));
         let is_contained = wanted.ancestry == Ancestry::Contains;
@@ -130,7 +130,7 @@ impl CommitProgress {
     }
 
     /// The agent's commit contains the wanted one, and so stands for it. An outcome must last for at least `patience`.
-    fn contained(repo: &GitRepo, status: &GitRepoStatus, wanted: Wanted<'_>, patience: Duration) -> Self {
+    fn contained(repo: &GitRepo, status: &SourceStatus, wanted: Wanted<'_>, patience: Duration) -> Self {
         if status.is_ready() {
             let news = format!("commit {:.7} is ready, and contains {:.7}", status.commit, wanted.commit);
             return Self::ending(Ok(news), patience);
@@ -142,7 +142,7 @@ impl CommitProgress {
         Self { ending, ..progress }
     }
 
-    fn pinned(repo: &GitRepo, status: &GitRepoStatus, wanted: Wanted<'_>, is_fresh: bool) -> Self {
+    fn pinned(repo: &GitRepo, status: &SourceStatus, wanted: Wanted<'_>, is_fresh: bool) -> Self {
         let revision = &repo.spec.revision;
         let is_hash = Reference::Revision(revision.clone()).hash().is_some_and(|hash| status.commit.starts_with(&hash));
         let pin = if is_hash { String::new() } else { format!("{revision}, which is ") };
@@ -154,7 +154,7 @@ impl CommitProgress {
         Self { needs_fetch, ..Self::failed(&cause, if needs_fetch { OTHERS } else { Duration::ZERO }) }
     }
 
-    fn unseen(repo: &GitRepo, status: &GitRepoStatus, wanted: Wanted<'_>) -> Self {
+    fn unseen(repo: &GitRepo, status: &SourceStatus, wanted: Wanted<'_>) -> Self {
         let hint = match wanted.ancestry {
             _ if repo.spec.disable_polling => ", and does not poll; `ballast sync` makes it fetch",
             Ancestry::Unknown => "; only a checkout with both commits can tell whether that contains it",
@@ -164,7 +164,7 @@ impl CommitProgress {
     }
 
     /// The outcome of a commit that the agent has moved on from.
-    fn superseded(status: &GitRepoStatus, past: &PastCommit, patience: Duration) -> Self {
+    fn superseded(status: &SourceStatus, past: &PastCommit, patience: Duration) -> Self {
         let (wanted, now_at) = (&past.commit, format!("{:.7}", status.commit));
         let outcome = match past.outcome {
             Outcome::Ready => Ok(format!("commit {wanted:.7} was ready, and {now_at} has followed it")),
@@ -176,7 +176,7 @@ impl CommitProgress {
         Self::ending(outcome, patience)
     }
 
-    fn deploying(repo: &GitRepo, status: &GitRepoStatus) -> Self {
+    fn deploying(repo: &GitRepo, status: &SourceStatus) -> Self {
         let (summary, listed) = (&status.summary, &status.summary.non_ready_resources);
         let is_moving = |bundle: &NonReadyResource| match bundle.bundle_state {
             Some(BundleState::NotReady) => bundle.non_ready_status.iter().all(|object| !object.summary.error),
@@ -221,7 +221,7 @@ impl CommitProgress {
 }
 
 /// The status, once the agent has acted on this spec and on the last call for a fetch.
-fn answered_status(repo: &GitRepo) -> Option<&GitRepoStatus> {
+fn answered_status(repo: &GitRepo) -> Option<&SourceStatus> {
     let status = repo.status.as_ref().filter(|status| Some(status.observed_generation) == repo.metadata.generation)?;
     let is_invalid = ConditionType::Accepted.false_message(&status.conditions).is_some();
     (is_invalid || status.tried_webhook_time == status.last_webhook_time).then_some(status)

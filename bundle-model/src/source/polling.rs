@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reading, ScannedBundle, sync::commit_label};
 use crate::{
-    api::{Bundle, GitJobStatus, GitRepo, GitRepoStatus, SkippedBase, keys},
+    api::{Bundle, GitJobStatus, GitRepo, SkippedBase, SourceStatus, keys},
     cause::{Cause, Reason},
     remote::Tip,
 };
@@ -52,7 +52,7 @@ impl Scan {
     /// again, since it would run hooks, make random values anew and restart pods.
     pub fn keep_synced_content(&mut self, repo: &GitRepo, existing: &[&Bundle], is_stored: impl Fn(&str) -> bool) {
         let is_synced =
-            |it: &&GitRepoStatus| it.commit == self.commit && Some(it.polled_generation) == repo.metadata.generation;
+            |it: &&SourceStatus| it.commit == self.commit && Some(it.polled_generation) == repo.metadata.generation;
         let Some(status) = repo.status.as_ref().filter(is_synced) else { return };
         // After a sync with errors, a Bundle may still be that of an earlier commit.
         let is_of_commit = |bundle: &Bundle| {

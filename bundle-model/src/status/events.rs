@@ -5,8 +5,8 @@ use std::fmt;
 
 use crate::{
     api::{
-        BundleDeploymentStatus, BundleState, BundleStatus, ClusterStatus, Condition, ConditionType, GitRepoStatus,
-        Outcome, RolloutPhase, RolloutStatus,
+        BundleDeploymentStatus, BundleState, BundleStatus, ClusterStatus, Condition, ConditionType, Outcome,
+        RolloutPhase, RolloutStatus, SourceStatus,
     },
     cause::Reason,
     state::dependency_wait,
@@ -133,7 +133,7 @@ impl Fact {
     }
 }
 
-impl Eventful for GitRepoStatus {
+impl Eventful for SourceStatus {
     fn facts(&self) -> Vec<Fact> {
         let mut facts = vec![match self.source_fault() {
             Some(cause) => Fact::new(EventReason::FetchFailed, "", cause),

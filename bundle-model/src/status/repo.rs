@@ -15,8 +15,7 @@ use super::{
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, DeletionReason, GitJobStatus,
-        GitRepo, GitRepoDisplay, GitRepoStatus, Outcome, PastCommit, ResourceCounts, RetainingBundle, SkippedBase,
-        keys,
+        GitRepo, Outcome, PastCommit, ResourceCounts, RetainingBundle, SkippedBase, SourceDisplay, SourceStatus, keys,
     },
     cause::{Cause, Reason},
     conditions::Conditions,
@@ -38,7 +37,7 @@ pub fn repo_status(
     deployments: &[&BundleDeployment],
     clusters: &[&Cluster],
     now: &str,
-) -> GitRepoStatus {
+) -> SourceStatus {
     use ConditionType::{Accepted, GitPolling, Held, Ready, Reconciling, Stalled, Supported};
 
     let silent: &BTreeSet<String> = &clusters.iter().filter(|it| it.is_silent()).map(|it| namespace_of(it)).collect();
@@ -96,7 +95,7 @@ pub fn repo_status(
     let awaits_confirmation = bundles.iter().any(|bundle| held_for(bundle, Reason::RemovalUnconfirmed).is_some());
     let worst = rollup.worst.max((held.is_some() || awaits_confirmation).then_some(BundleState::OutOfSync));
     let has_failed = stalled.is_some() || halt.is_some() || rollup.worst == Some(BundleState::ErrApplied);
-    status.display = GitRepoDisplay {
+    status.display = SourceDisplay {
         ready_bundle_deployments: rollup.ratio(),
         state: if updating { "GitUpdating".into() } else { worst.map(|state| state.to_string()).unwrap_or_default() },
         message: Ready.false_message(&status.conditions).unwrap_or_default().into(),
@@ -108,7 +107,7 @@ pub fn repo_status(
 }
 
 /// Records which Bundles the sync left, and whether they are those of one whole commit.
-fn record_bundles(status: &mut GitRepoStatus, report: &SyncReport, bundles: &[&Bundle]) {
+fn record_bundles(status: &mut SourceStatus, report: &SyncReport, bundles: &[&Bundle]) {
     let found = || Bundle::digest_of(bundles.iter().copied());
     let (expected, found) = match report {
         SyncReport::Writing { .. } => (None, String::new()),
@@ -118,7 +117,7 @@ fn record_bundles(status: &mut GitRepoStatus, report: &SyncReport, bundles: &[&B
     (status.partial_sync, status.bundles_digest) = (expected != Some(&found), found);
 }
 
-fn report_sync(status: &mut GitRepoStatus, conditions: &mut Conditions<'_>, report: &SyncReport, now: &str) {
+fn report_sync(status: &mut SourceStatus, conditions: &mut Conditions<'_>, report: &SyncReport, now: &str) {
     let failure = match report {
         SyncReport::Invalid(message) => Some(Cause::new(Reason::InvalidSpec, message)),
         SyncReport::FetchFailed { cause, .. } => Some(cause.clone()),
@@ -211,7 +210,7 @@ fn bundle_cause(bundle: &Bundle) -> Option<Cause> {
     Some(cause.prefixed(format_args!("bundle {}", bundle.name_any())))
 }
 
-fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment], silent: &BTreeSet<String>) {
+fn count_clusters(status: &mut SourceStatus, deployments: &[&BundleDeployment], silent: &BTreeSet<String>) {
     let by_bundle = deployments.chunk_by(|a, b| a.label(keys::BUNDLE_NAME) == b.label(keys::BUNDLE_NAME));
     let is_ready = |it: &&BundleDeployment| state_of(it) == BundleState::Ready && !is_in(it, silent);
     let sizes = by_bundle.map(|group| (group.iter().copied().filter(is_ready).count(), group.len()));
@@ -229,7 +228,7 @@ fn count_clusters(status: &mut GitRepoStatus, deployments: &[&BundleDeployment],
 
 /// Updates the history from the rest of the status. A commit that has been Ready stays so, since a later failure in
 /// the cluster is not that commit's outcome.
-fn updated_history(status: &GitRepoStatus, now: &str) -> Vec<PastCommit> {
+fn updated_history(status: &SourceStatus, now: &str) -> Vec<PastCommit> {
     let mut history = status.history.clone();
     if !status.commit.is_empty() && history.first().is_none_or(|head| head.commit != status.commit) {
         if let Some(head) = history.first_mut().filter(|head| head.outcome == Outcome::Progressing) {

@@ -14,7 +14,7 @@ use std::{
 };
 
 use bundle_model::{
-    api::{Cluster, Condition, ConditionType, GitRepo, GitRepoStatus, Outcome, keys},
+    api::{Cluster, Condition, ConditionType, GitRepo, Outcome, SourceStatus, keys},
     source::Policy,
     status::{SyncReport, repo_status, rollup_debounce},
 };
@@ -211,7 +211,7 @@ impl SourceController {
         }
     }
 
-    fn observe_push_to_ready(&self, repo: &Key, status: &GitRepoStatus) {
+    fn observe_push_to_ready(&self, repo: &Key, status: &SourceStatus) {
         let Some(head) = status.history.first().filter(|head| head.outcome == Outcome::Ready) else { return };
         if let Entry::Occupied(pending) = self.pending_commits.lock().entry(repo.clone())
             && pending.get().0 == head.commit
@@ -225,7 +225,7 @@ fn collect_soon(tasks: &Queue<Task>, namespace: &str) {
     tasks.add_after(Task::Collect { namespace: namespace.into() }, COLLECT_AFTER);
 }
 
-fn logged_fields(status: &GitRepoStatus) -> (&str, Option<&Condition>) {
+fn logged_fields(status: &SourceStatus) -> (&str, Option<&Condition>) {
     (&status.commit, ConditionType::Stalled.find(&status.conditions))
 }
 

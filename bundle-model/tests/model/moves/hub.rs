@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, BundleSpec, Cluster, GitRepo, GitRepoStatus, keys},
+    api::{Bundle, BundleDeployment, BundleSpec, Cluster, GitRepo, SourceStatus, keys},
     index::{self, Index},
     source::{BundleChange, SyncPlan},
     targeting::{Leaving, Staging, Undeploy, clusters_digest, plan_indexes},
@@ -150,7 +150,7 @@ fn sync(hub: Hub, commit: Commit, without: Option<Protection>) -> Vec<Hub> {
 
 fn repo(bundles_digest: String, partial_sync: bool) -> GitRepo {
     GitRepo {
-        status: Some(GitRepoStatus { bundles_digest, partial_sync, ..GitRepoStatus::default() }),
+        status: Some(SourceStatus { bundles_digest, partial_sync, ..SourceStatus::default() }),
         ..GitRepo::default()
     }
 }
