@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use bundle_model::names;
+use bundle_model::{api::SourceKind, names};
 
 pub fn dns_label(text: &str) -> Result<String, &'static str> {
     names::is_dns_label(text).then(|| text.into()).ok_or("use at most 63 lower-case letters, digits and dashes")
@@ -12,6 +12,21 @@ pub fn dns_label(text: &str) -> Result<String, &'static str> {
 pub fn name(text: &str) -> Result<String, &'static str> {
     let rule = "use at most 63 of a-z, 0-9, - and .";
     names::is_short_name(text).then(|| text.into()).ok_or(rule)
+}
+
+/// A source on the command line.
+#[derive(Clone, derive_more::Display)]
+#[display("{}", kind.map_or_else(|| name.clone(), |kind| kind.qualify(name)))]
+pub struct SourceName {
+    /// `None` for a GitRepo if there is one of that name, and else a HelmOp.
+    pub kind: Option<SourceKind>,
+    pub name: String,
+}
+
+pub fn source(text: &str) -> Result<SourceName, &'static str> {
+    let Some((kind, rest)) = text.split_once('/') else { return Ok(SourceName { kind: None, name: name(text)? }) };
+    let kind = SourceKind::ALL.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(kind));
+    Ok(SourceName { kind: Some(kind.ok_or("write it as NAME, gitrepo/NAME or helmop/NAME")?), name: name(rest)? })
 }
 
 pub fn label(text: &str) -> Result<(String, String), &'static str> {

@@ -36,6 +36,10 @@ pub enum ContentError {
 pub struct Files(BTreeMap<String, Vec<u8>>);
 
 impl Files {
+    pub(crate) fn one(name: &'static str, bytes: Vec<u8>) -> Self {
+        Self([(name.into(), bytes)].into())
+    }
+
     pub fn insert(&mut self, name: String, bytes: Vec<u8>) -> Result<(), ContentError> {
         if !path::is_plain(&name) {
             return Err(ContentError::Path(name));

@@ -1,6 +1,6 @@
 //! The fields of Fleet's API that Ballast accepts but does not act on. Each is reported in the `Supported` condition.
 
-use crate::api::{ClusterSpec, GitRepoSpec, Options};
+use crate::api::{ClusterSpec, GitRepoSpec, Options, SourceSpec, VerifyMode};
 
 fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {
     fields.into_iter().filter_map(|(name, set)| set.then_some(name)).collect()
@@ -21,9 +21,24 @@ pub fn ignored_options(options: &Options) -> Vec<&'static str> {
     ])
 }
 
-pub fn notes_on_repo(spec: &GitRepoSpec) -> impl Iterator<Item = String> {
+pub fn notes_on(spec: SourceSpec<'_>) -> impl Iterator<Item = String> {
+    let notes: Vec<String> = match spec {
+        SourceSpec::GitRepo(spec) => notes_on_repo(spec).collect(),
+        SourceSpec::HelmOp(spec) => {
+            let has_mode = spec.verify.as_ref().is_some_and(|verify| verify.mode != VerifyMode::Any);
+            those_set([("verify.mode", has_mode)]).into_iter().map(no_effect).collect()
+        }
+    };
+    notes.into_iter()
+}
+
+fn notes_on_repo(spec: &GitRepoSpec) -> impl Iterator<Item = String> {
     let ignored = those_set([
         ("ociRegistrySecret", !spec.oci_registry_secret.is_empty()),
+        (
+            "verify.mode for an artifact",
+            spec.is_oci() && spec.verify.as_ref().is_some_and(|it| it.mode != VerifyMode::Any),
+        ),
         ("imageScanInterval", !spec.image_scan_interval.is_empty()),
         ("imageScanCommit", spec.image_scan_commit.is_some()),
     ]);

@@ -135,10 +135,10 @@ spec:
                 description: How often to look for a new commit, such as 30s. 15s if unset.
                 type: string
               repo:
-                description: The repository's URL.
+                description: The URL of a Git repository, or of a repository of OCI artifacts.
                 type: string
               revision:
-                description: A tag or commit to deploy instead of a branch.
+                description: A tag, a commit or an artifact's digest to deploy instead of a branch.
                 type: string
               semver:
                 description: >-
@@ -254,8 +254,15 @@ spec:
                     - TagAndHEAD
                     type: string
                   secretName:
-                    description: The Secret whose entries hold the trusted SSH or OpenPGP public keys.
+                    description: The Secret whose entries hold the trusted SSH, OpenPGP or cosign public keys.
                     type: string
+                  unsignedCharts:
+                    description: >-
+                      The URLs at or below which a chart that the source refers to needs no cosign
+                      signature.
+                    items:
+                      type: string
+                    type: array
                 type: object
               webhookSecret:
                 description: The Secret that proves a webhook call.
@@ -271,12 +278,14 @@ spec:
                   being written.
                 type: string
               commit:
-                description: The commit that was last split into bundles.
+                description: >-
+                  The commit that was last split into bundles. Of an OCI artifact, the hex digits
+                  of its digest; of a HelmOp, a digest of its chart's version and its options.
                 type: string
               conditions:
                 description: >-
-                  Ready, Accepted, GitPolling, Reconciling and Stalled; Held, Retained and
-                  Supported when they have something to say.
+                  Ready, Accepted, GitPolling or Polled, Reconciling and Stalled; Held, Retained
+                  and Supported when they have something to say.
                 items:
                   description: One aspect of a resource's state.
                   properties:
@@ -369,6 +378,9 @@ spec:
                       type: string
                     startedAt:
                       description: When it was fetched.
+                      type: string
+                    version:
+                      description: The version of a HelmOp's chart.
                       type: string
                   type: object
                 type: array
@@ -564,7 +576,7 @@ spec:
                   type: object
                 type: array
               signer:
-                description: The trusted key that signed that commit or tag, under spec.verify.
+                description: The trusted key that signed it, under spec.verify.
                 type: string
               skippedBases:
                 description: >-
@@ -756,6 +768,9 @@ spec:
                 description: The forceSyncGeneration that was last acted on.
                 format: int64
                 type: integer
+              version:
+                description: The version of a HelmOp's chart.
+                type: string
               webhookCommit:
                 description: The commit that the last webhook claimed. It is never deployed on that word.
                 type: string
@@ -763,6 +778,2145 @@ spec:
         required:
         - spec
         title: GitRepo
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: ballast
+  name: helmops.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    categories:
+    - fleet
+    kind: HelmOp
+    plural: helmops
+    singular: helmop
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.helm.repo
+      name: Repo
+      type: string
+    - jsonPath: .spec.helm.chart
+      name: Chart
+      type: string
+    - jsonPath: .status.version
+      name: Version
+      type: string
+    - jsonPath: .status.display.readyBundleDeployments
+      name: BundleDeployments-Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A Helm chart to deploy, with no Git repository.
+        properties:
+          spec:
+            description: A chart to follow, and where and how to deploy it.
+            properties:
+              allowEmpty:
+                description: Accept a version that has no objects, and prune those of the one before.
+                type: boolean
+              argoCD:
+                description: Which of Argo CD's annotations to act on.
+                properties:
+                  hooks:
+                    description: Run the objects annotated argocd.argoproj.io/hook as hooks.
+                    type: boolean
+                  syncWaves:
+                    description: >-
+                      Apply objects in the order of argocd.argoproj.io/sync-wave, each wave once the
+                      one before is ready.
+                    type: boolean
+                type: object
+              canary:
+                description: Deployments to update by canary.
+                items:
+                  description: Makes a Deployment of the bundle a canary.
+                  properties:
+                    abortScaleDownDelaySeconds:
+                      description: >-
+                        How long aborted pods stay; 0 keeps them. 30 if unset, or none with
+                        dynamicStableScale.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    analysis:
+                      description: An analysis that runs beside the steps.
+                      nullable: true
+                      properties:
+                        args:
+                          description: Values for their arguments.
+                          items:
+                            description: An argument.
+                            properties:
+                              name:
+                                description: Its name.
+                                type: string
+                              value:
+                                description: Its value.
+                                nullable: true
+                                type: string
+                              valueFrom:
+                                description: Or where to find that.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: In a field of the Rollout.
+                                    nullable: true
+                                    properties:
+                                      fieldPath:
+                                        description: Such as `metadata.name` or `metadata.labels['app']`.
+                                        type: string
+                                    type: object
+                                  podTemplateHashValue:
+                                    description: "It is the hash of a revision: Stable or Latest."
+                                    type: string
+                                  secretKeyRef:
+                                    description: In a Secret of the run's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key. values.yaml if unset.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                      namespace:
+                                        description: The object's namespace. The release namespace if unset.
+                                        type: string
+                                    type: object
+                                type: object
+                            type: object
+                          type: array
+                        startingStep:
+                          description: "In the background: the step at which to start."
+                          format: int64
+                          type: integer
+                        templates:
+                          description: The templates.
+                          items:
+                            description: Names a template.
+                            properties:
+                              clusterScope:
+                                description: It is a ClusterAnalysisTemplate.
+                                type: boolean
+                              templateName:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    canaryService:
+                      description: The Service that selects the new pods.
+                      type: string
+                    deployment:
+                      description: The Deployment's name.
+                      type: string
+                    drainSeconds:
+                      description: >-
+                        How long proxies may take to follow a change. Pods outlive their traffic by
+                        this much. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    dynamicStableScale:
+                      description: Shrink the stable side as it loses traffic.
+                      type: boolean
+                    maxSurge:
+                      description: "Without a route: how many pods there may be above replicas. 25% if unset."
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    maxUnavailable:
+                      description: "Without a route: how many pods may be unavailable. 25% if unset."
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    minPodsPerReplicaSet:
+                      description: The fewest pods of a side that has any.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    scaleDownDelaySeconds:
+                      description: How long the former stable pods outlive a promotion. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    stableService:
+                      description: The Service that selects the stable pods.
+                      type: string
+                    steps:
+                      description: What to do, in order. After the last, the new version takes everything.
+                      items:
+                        description: One step. It has exactly one key.
+                        properties:
+                          analysis:
+                            description: Go on only if this analysis succeeds.
+                            nullable: true
+                            properties:
+                              args:
+                                description: Values for their arguments.
+                                items:
+                                  description: An argument.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value.
+                                      nullable: true
+                                      type: string
+                                    valueFrom:
+                                      description: Or where to find that.
+                                      nullable: true
+                                      properties:
+                                        fieldRef:
+                                          description: In a field of the Rollout.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                                              type: string
+                                          type: object
+                                        podTemplateHashValue:
+                                          description: "It is the hash of a revision: Stable or Latest."
+                                          type: string
+                                        secretKeyRef:
+                                          description: In a Secret of the run's namespace.
+                                          nullable: true
+                                          properties:
+                                            key:
+                                              description: The key. values.yaml if unset.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            namespace:
+                                              description: The object's namespace. The release namespace if unset.
+                                              type: string
+                                          type: object
+                                      type: object
+                                  type: object
+                                type: array
+                              startingStep:
+                                description: "In the background: the step at which to start."
+                                format: int64
+                                type: integer
+                              templates:
+                                description: The templates.
+                                items:
+                                  description: Names a template.
+                                  properties:
+                                    clusterScope:
+                                      description: It is a ClusterAnalysisTemplate.
+                                      type: boolean
+                                    templateName:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          pause:
+                            description: Wait.
+                            nullable: true
+                            properties:
+                              duration:
+                                description: Seconds, or a duration such as 10m. Until promoted, if unset.
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          setCanaryScale:
+                            description: Size the new version apart from its share.
+                            nullable: true
+                            properties:
+                              matchTrafficWeight:
+                                description: Follow the share again.
+                                type: boolean
+                              replicas:
+                                description: This many pods.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              weight:
+                                description: The pods that this share needs.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            type: object
+                          setWeight:
+                            description: Give the new version this share.
+                            format: int64
+                            nullable: true
+                            type: integer
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    trafficRouting:
+                      description: >-
+                        The route that splits traffic between the two. Without one, the pod counts
+                        split it.
+                      nullable: true
+                      properties:
+                        gatewayAPI:
+                          description: A Gateway API route.
+                          nullable: true
+                          properties:
+                            httpRoute:
+                              description: The HTTPRoute's name.
+                              type: string
+                            namespace:
+                              description: Its namespace, which must be the Rollout's.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        istio:
+                          description: An Istio route.
+                          nullable: true
+                          properties:
+                            virtualService:
+                              description: The VirtualService.
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                                routes:
+                                  description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxTrafficWeight:
+                          description: The weight of all traffic. 100 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        plugins:
+                          additionalProperties:
+                            description: A Gateway API route.
+                            properties:
+                              httpRoute:
+                                description: The HTTPRoute's name.
+                                type: string
+                              namespace:
+                                description: Its namespace, which must be the Rollout's.
+                                type: string
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
+                          type: object
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              correctDrift:
+                description: Whether to undo changes made in the cluster.
+                nullable: true
+                properties:
+                  enabled:
+                    description: Rewrite an object that no longer matches Git.
+                    type: boolean
+                  force:
+                    description: Delete and create again an object whose immutable fields differ.
+                    type: boolean
+                  keepFailHistory:
+                    description: Keep failed corrections in the release history.
+                    type: boolean
+                type: object
+              createNamespace:
+                description: Whether to create the release namespace. True if unset.
+                nullable: true
+                type: boolean
+              decryption:
+                description: How files that SOPS has encrypted are decrypted.
+                properties:
+                  ignoreMAC:
+                    description: Accept a file whose unencrypted parts were edited without SOPS.
+                    type: boolean
+                  secretRef:
+                    description: >-
+                      A Secret of the cluster whose entries named *.agekey hold age keys. It is read
+                      as the bundle's account.
+                    nullable: true
+                    properties:
+                      name:
+                        description: Its name.
+                        type: string
+                      namespace:
+                        description: Its namespace. The release namespace if unset.
+                        type: string
+                    type: object
+                type: object
+              defaultNamespace:
+                description: The namespace of objects that name none.
+                type: string
+              deleteCRDResources:
+                description: Delete CustomResourceDefinitions, and so their instances, like any other object.
+                type: boolean
+              deleteData:
+                description: >-
+                  Delete volume claims, volumes and Namespaces that hold data, instead of
+                  retaining them.
+                type: boolean
+              deleteNamespace:
+                description: Delete the release namespace when the GitRepo is deleted.
+                type: boolean
+              dependsOn:
+                description: Bundles to wait for.
+                items:
+                  description: Other bundles.
+                  properties:
+                    acceptedStates:
+                      description: >-
+                        The states that count as done. If unset, Ready, or Modified with no object
+                        missing.
+                      items:
+                        enum:
+                        - Ready
+                        - NotReady
+                        - Pending
+                        - OutOfSync
+                        - Modified
+                        - WaitApplied
+                        - Silent
+                        - ErrApplied
+                        type: string
+                      type: array
+                    name:
+                      description: A bundle's name.
+                      type: string
+                    selector:
+                      description: Labels of bundles.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Further requirements, all of which must hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              diff:
+                description: Differences that are not drift.
+                properties:
+                  comparePatches:
+                    description: One rule for each object or set of objects.
+                    items:
+                      description: Fields to disregard in the objects that match.
+                      properties:
+                        apiVersion:
+                          description: The objects' API version.
+                          type: string
+                        jsonPointers:
+                          description: Paths to disregard.
+                          items:
+                            type: string
+                          type: array
+                        kind:
+                          description: The objects' kind.
+                          type: string
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: The objects' namespace.
+                          type: string
+                        operations:
+                          description: JSON patch operations applied to both sides before comparing.
+                          items:
+                            description: A JSON patch operation.
+                            properties:
+                              op:
+                                description: The operation, usually remove.
+                                type: string
+                              path:
+                                description: A JSON pointer.
+                                type: string
+                              value:
+                                description: The operand.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    type: array
+                type: object
+              downstreamResources:
+                description: Secrets and ConfigMaps to copy into the release namespace.
+                items:
+                  description: An object beside the Bundle.
+                  properties:
+                    kind:
+                      description: Secret or ConfigMap.
+                      type: string
+                    name:
+                      description: The object's name.
+                      type: string
+                  type: object
+                type: array
+              forceSyncGeneration:
+                description: Raise it to render and apply again.
+                format: int64
+                type: integer
+              healthChecks:
+                description: When objects of some kinds are ready.
+                items:
+                  description: >-
+                    CEL expressions that judge the objects of a kind. They run in the order
+                    inProgress, failed, current.
+                  properties:
+                    apiVersion:
+                      description: The objects' API version. Only its group counts.
+                      type: string
+                    current:
+                      description: True if an object is ready.
+                      type: string
+                    failed:
+                      description: True if an object has failed.
+                      type: string
+                    inProgress:
+                      description: True while an object is on its way.
+                      type: string
+                    kind:
+                      description: The objects' kind. Every kind of the group if unset.
+                      type: string
+                  type: object
+                type: array
+              helm:
+                description: Options for Helm.
+                properties:
+                  atomic:
+                    description: Roll back on failure.
+                    type: boolean
+                  chart:
+                    description: >-
+                      The chart's folder, archive or URL, or its name in the repository. The bundle's
+                      root if unset.
+                    type: string
+                  disableDNS:
+                    description: Deny DNS look-ups to the chart.
+                    type: boolean
+                  disableDependencyUpdate:
+                    description: Do not fetch the chart's dependencies.
+                    type: boolean
+                  disablePreProcess:
+                    description: Do not expand templates in values.
+                    type: boolean
+                  force:
+                    description: Delete and create again an object whose immutable fields differ.
+                    type: boolean
+                  maxHistory:
+                    description: How many revisions to keep.
+                    format: int64
+                    type: integer
+                  releaseName:
+                    description: The release name. Derived from the bundle's name if unset.
+                    type: string
+                  repo:
+                    description: The URL of a chart repository.
+                    type: string
+                  skipSchemaValidation:
+                    description: Do not check values against the chart's schema.
+                    type: boolean
+                  takeOwnership:
+                    description: Adopt existing objects, whoever made them.
+                    type: boolean
+                  templateValues:
+                    additionalProperties:
+                      type: string
+                    description: Values computed from the Cluster.
+                    type: object
+                  timeoutSeconds:
+                    description: How long each hook may take, and how long to wait for readiness.
+                    format: int64
+                    type: integer
+                  values:
+                    description: Values, laid over the chart's own.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  valuesFiles:
+                    description: Files of values, in order.
+                    items:
+                      type: string
+                    type: array
+                  valuesFrom:
+                    description: Values from ConfigMaps and Secrets.
+                    items:
+                      description: A source of values in the cluster.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key. values.yaml if unset.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: The object's namespace. The release namespace if unset.
+                              type: string
+                          type: object
+                        secretKeyRef:
+                          description: A key of a Secret.
+                          nullable: true
+                          properties:
+                            key:
+                              description: The key. values.yaml if unset.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            namespace:
+                              description: The object's namespace. The release namespace if unset.
+                              type: string
+                          type: object
+                      type: object
+                    type: array
+                  version:
+                    description: The chart's version, or a range.
+                    type: string
+                  waitForJobs:
+                    description: Wait for Jobs too.
+                    type: boolean
+                type: object
+              helmSecretName:
+                description: The Secret with credentials for the chart's server.
+                type: string
+              ignore:
+                description: What readiness disregards.
+                properties:
+                  conditions:
+                    description: A condition that has every pair of one of these maps is disregarded.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
+                type: object
+              insecureSkipTLSVerify:
+                description: Do not verify that server's certificate.
+                type: boolean
+              keepResources:
+                description: Leave the objects in place when the bundle is removed.
+                type: boolean
+              kustomize:
+                description: Options for kustomize.
+                properties:
+                  dir:
+                    description: The folder of kustomization.yaml. The bundle's root if unset.
+                    type: string
+                type: object
+              labels:
+                additionalProperties:
+                  type: string
+                description: Labels for the Bundle.
+                type: object
+              namespace:
+                description: >-
+                  The namespace of every object. A cluster-scoped object then fails the
+                  deployment.
+                type: string
+              namespaceAnnotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for the release namespace.
+                type: object
+              namespaceLabels:
+                additionalProperties:
+                  type: string
+                description: Labels for the release namespace.
+                type: object
+              paused:
+                description: Stage new versions without deploying them.
+                type: boolean
+              pollingInterval:
+                description: >-
+                  How often to look for a newer version in the range, such as 5m. If unset, only
+                  when this spec changes.
+                type: string
+              rolloutStrategy:
+                description: How a new version spreads across clusters.
+                nullable: true
+                properties:
+                  autoPartitionSize:
+                    description: The size of automatic partitions.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  autoPartitionThreshold:
+                    description: How many clusters it takes to partition automatically.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  maxNew:
+                    description: How many BundleDeployments to create in one pass.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  maxUnavailable:
+                    description: How many clusters may be unavailable at once, as a number or percentage.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  maxUnavailablePartitions:
+                    description: How many partitions may be unfinished when a later one starts.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  partitions:
+                    description: Partitions, in order.
+                    items:
+                      description: Clusters that are updated together.
+                      properties:
+                        clusterGroup:
+                          description: The name of a ClusterGroup.
+                          type: string
+                        clusterGroupSelector:
+                          description: Labels of ClusterGroups.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Further requirements, all of which must hold.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: How the label relates to the values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must have exactly these values.
+                              type: object
+                          type: object
+                        clusterName:
+                          description: The name of a Cluster.
+                          type: string
+                        clusterSelector:
+                          description: Labels of Clusters. An empty selector matches all.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Further requirements, all of which must hold.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: How the label relates to the values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must have exactly these values.
+                              type: object
+                          type: object
+                        maxUnavailable:
+                          description: How many of them may be unavailable at once.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        name:
+                          description: A name for people.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              serviceAccount:
+                description: The ServiceAccount, in the agent's namespace, to act as.
+                type: string
+              targetCustomizationMode:
+                description: Whether a cluster takes the first matching target or all of them.
+                enum:
+                - FirstMatch
+                - AllMatches
+                type: string
+              targetRestrictions:
+                description: If set, only clusters that also match one of these are deployed to.
+                items:
+                  description: A named choice of clusters.
+                  properties:
+                    clusterGroup:
+                      description: The name of a ClusterGroup.
+                      type: string
+                    clusterGroupSelector:
+                      description: Labels of ClusterGroups.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Further requirements, all of which must hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    clusterName:
+                      description: The name of a Cluster.
+                      type: string
+                    clusterSelector:
+                      description: Labels of Clusters. An empty selector matches all.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Further requirements, all of which must hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    name:
+                      description: A name for people.
+                      type: string
+                  type: object
+                type: array
+              targets:
+                description: Clusters, each with options of its own. The ClusterGroup named default if unset.
+                items:
+                  description: Options for some clusters.
+                  properties:
+                    allowEmpty:
+                      description: Accept a version that has no objects, and prune those of the one before.
+                      type: boolean
+                    argoCD:
+                      description: Which of Argo CD's annotations to act on.
+                      properties:
+                        hooks:
+                          description: Run the objects annotated argocd.argoproj.io/hook as hooks.
+                          type: boolean
+                        syncWaves:
+                          description: >-
+                            Apply objects in the order of argocd.argoproj.io/sync-wave, each wave once the
+                            one before is ready.
+                          type: boolean
+                      type: object
+                    canary:
+                      description: Deployments to update by canary.
+                      items:
+                        description: Makes a Deployment of the bundle a canary.
+                        properties:
+                          abortScaleDownDelaySeconds:
+                            description: >-
+                              How long aborted pods stay; 0 keeps them. 30 if unset, or none with
+                              dynamicStableScale.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          analysis:
+                            description: An analysis that runs beside the steps.
+                            nullable: true
+                            properties:
+                              args:
+                                description: Values for their arguments.
+                                items:
+                                  description: An argument.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value.
+                                      nullable: true
+                                      type: string
+                                    valueFrom:
+                                      description: Or where to find that.
+                                      nullable: true
+                                      properties:
+                                        fieldRef:
+                                          description: In a field of the Rollout.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                                              type: string
+                                          type: object
+                                        podTemplateHashValue:
+                                          description: "It is the hash of a revision: Stable or Latest."
+                                          type: string
+                                        secretKeyRef:
+                                          description: In a Secret of the run's namespace.
+                                          nullable: true
+                                          properties:
+                                            key:
+                                              description: The key. values.yaml if unset.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            namespace:
+                                              description: The object's namespace. The release namespace if unset.
+                                              type: string
+                                          type: object
+                                      type: object
+                                  type: object
+                                type: array
+                              startingStep:
+                                description: "In the background: the step at which to start."
+                                format: int64
+                                type: integer
+                              templates:
+                                description: The templates.
+                                items:
+                                  description: Names a template.
+                                  properties:
+                                    clusterScope:
+                                      description: It is a ClusterAnalysisTemplate.
+                                      type: boolean
+                                    templateName:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          canaryService:
+                            description: The Service that selects the new pods.
+                            type: string
+                          deployment:
+                            description: The Deployment's name.
+                            type: string
+                          drainSeconds:
+                            description: >-
+                              How long proxies may take to follow a change. Pods outlive their traffic by
+                              this much. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          dynamicStableScale:
+                            description: Shrink the stable side as it loses traffic.
+                            type: boolean
+                          maxSurge:
+                            description: "Without a route: how many pods there may be above replicas. 25% if unset."
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          maxUnavailable:
+                            description: "Without a route: how many pods may be unavailable. 25% if unset."
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          minPodsPerReplicaSet:
+                            description: The fewest pods of a side that has any.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          scaleDownDelaySeconds:
+                            description: How long the former stable pods outlive a promotion. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          stableService:
+                            description: The Service that selects the stable pods.
+                            type: string
+                          steps:
+                            description: What to do, in order. After the last, the new version takes everything.
+                            items:
+                              description: One step. It has exactly one key.
+                              properties:
+                                analysis:
+                                  description: Go on only if this analysis succeeds.
+                                  nullable: true
+                                  properties:
+                                    args:
+                                      description: Values for their arguments.
+                                      items:
+                                        description: An argument.
+                                        properties:
+                                          name:
+                                            description: Its name.
+                                            type: string
+                                          value:
+                                            description: Its value.
+                                            nullable: true
+                                            type: string
+                                          valueFrom:
+                                            description: Or where to find that.
+                                            nullable: true
+                                            properties:
+                                              fieldRef:
+                                                description: In a field of the Rollout.
+                                                nullable: true
+                                                properties:
+                                                  fieldPath:
+                                                    description: Such as `metadata.name` or `metadata.labels['app']`.
+                                                    type: string
+                                                type: object
+                                              podTemplateHashValue:
+                                                description: "It is the hash of a revision: Stable or Latest."
+                                                type: string
+                                              secretKeyRef:
+                                                description: In a Secret of the run's namespace.
+                                                nullable: true
+                                                properties:
+                                                  key:
+                                                    description: The key. values.yaml if unset.
+                                                    type: string
+                                                  name:
+                                                    description: The object's name.
+                                                    type: string
+                                                  namespace:
+                                                    description: The object's namespace. The release namespace if unset.
+                                                    type: string
+                                                type: object
+                                            type: object
+                                        type: object
+                                      type: array
+                                    startingStep:
+                                      description: "In the background: the step at which to start."
+                                      format: int64
+                                      type: integer
+                                    templates:
+                                      description: The templates.
+                                      items:
+                                        description: Names a template.
+                                        properties:
+                                          clusterScope:
+                                            description: It is a ClusterAnalysisTemplate.
+                                            type: boolean
+                                          templateName:
+                                            description: Its name.
+                                            type: string
+                                        type: object
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                pause:
+                                  description: Wait.
+                                  nullable: true
+                                  properties:
+                                    duration:
+                                      description: Seconds, or a duration such as 10m. Until promoted, if unset.
+                                      nullable: true
+                                      x-kubernetes-int-or-string: true
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                setCanaryScale:
+                                  description: Size the new version apart from its share.
+                                  nullable: true
+                                  properties:
+                                    matchTrafficWeight:
+                                      description: Follow the share again.
+                                      type: boolean
+                                    replicas:
+                                      description: This many pods.
+                                      format: int64
+                                      nullable: true
+                                      type: integer
+                                    weight:
+                                      description: The pods that this share needs.
+                                      format: int64
+                                      nullable: true
+                                      type: integer
+                                  type: object
+                                setWeight:
+                                  description: Give the new version this share.
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          trafficRouting:
+                            description: >-
+                              The route that splits traffic between the two. Without one, the pod counts
+                              split it.
+                            nullable: true
+                            properties:
+                              gatewayAPI:
+                                description: A Gateway API route.
+                                nullable: true
+                                properties:
+                                  httpRoute:
+                                    description: The HTTPRoute's name.
+                                    type: string
+                                  namespace:
+                                    description: Its namespace, which must be the Rollout's.
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              istio:
+                                description: An Istio route.
+                                nullable: true
+                                properties:
+                                  virtualService:
+                                    description: The VirtualService.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      routes:
+                                        description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                        items:
+                                          type: string
+                                        type: array
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxTrafficWeight:
+                                description: The weight of all traffic. 100 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              plugins:
+                                additionalProperties:
+                                  description: A Gateway API route.
+                                  properties:
+                                    httpRoute:
+                                      description: The HTTPRoute's name.
+                                      type: string
+                                    namespace:
+                                      description: Its namespace, which must be the Rollout's.
+                                      type: string
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
+                    clusterGroup:
+                      description: The name of a ClusterGroup.
+                      type: string
+                    clusterGroupSelector:
+                      description: Labels of ClusterGroups.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Further requirements, all of which must hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    clusterName:
+                      description: The name of a Cluster.
+                      type: string
+                    clusterSelector:
+                      description: Labels of Clusters. An empty selector matches all.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Further requirements, all of which must hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    correctDrift:
+                      description: Whether to undo changes made in the cluster.
+                      nullable: true
+                      properties:
+                        enabled:
+                          description: Rewrite an object that no longer matches Git.
+                          type: boolean
+                        force:
+                          description: Delete and create again an object whose immutable fields differ.
+                          type: boolean
+                        keepFailHistory:
+                          description: Keep failed corrections in the release history.
+                          type: boolean
+                      type: object
+                    createNamespace:
+                      description: Whether to create the release namespace. True if unset.
+                      nullable: true
+                      type: boolean
+                    decryption:
+                      description: How files that SOPS has encrypted are decrypted.
+                      properties:
+                        ignoreMAC:
+                          description: Accept a file whose unencrypted parts were edited without SOPS.
+                          type: boolean
+                        secretRef:
+                          description: >-
+                            A Secret of the cluster whose entries named *.agekey hold age keys. It is read
+                            as the bundle's account.
+                          nullable: true
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            namespace:
+                              description: Its namespace. The release namespace if unset.
+                              type: string
+                          type: object
+                      type: object
+                    defaultNamespace:
+                      description: The namespace of objects that name none.
+                      type: string
+                    deleteCRDResources:
+                      description: Delete CustomResourceDefinitions, and so their instances, like any other object.
+                      type: boolean
+                    deleteData:
+                      description: >-
+                        Delete volume claims, volumes and Namespaces that hold data, instead of
+                        retaining them.
+                      type: boolean
+                    deleteNamespace:
+                      description: Delete the release namespace when the GitRepo is deleted.
+                      type: boolean
+                    diff:
+                      description: Differences that are not drift.
+                      properties:
+                        comparePatches:
+                          description: One rule for each object or set of objects.
+                          items:
+                            description: Fields to disregard in the objects that match.
+                            properties:
+                              apiVersion:
+                                description: The objects' API version.
+                                type: string
+                              jsonPointers:
+                                description: Paths to disregard.
+                                items:
+                                  type: string
+                                type: array
+                              kind:
+                                description: The objects' kind.
+                                type: string
+                              name:
+                                description: The object's name.
+                                type: string
+                              namespace:
+                                description: The objects' namespace.
+                                type: string
+                              operations:
+                                description: JSON patch operations applied to both sides before comparing.
+                                items:
+                                  description: A JSON patch operation.
+                                  properties:
+                                    op:
+                                      description: The operation, usually remove.
+                                      type: string
+                                    path:
+                                      description: A JSON pointer.
+                                      type: string
+                                    value:
+                                      description: The operand.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                          type: array
+                      type: object
+                    doNotDeploy:
+                      description: Skip these clusters.
+                      type: boolean
+                    downstreamResources:
+                      description: Secrets and ConfigMaps to copy into the release namespace.
+                      items:
+                        description: An object beside the Bundle.
+                        properties:
+                          kind:
+                            description: Secret or ConfigMap.
+                            type: string
+                          name:
+                            description: The object's name.
+                            type: string
+                        type: object
+                      type: array
+                    forceSyncGeneration:
+                      description: Raise it to render and apply again.
+                      format: int64
+                      type: integer
+                    healthChecks:
+                      description: When objects of some kinds are ready.
+                      items:
+                        description: >-
+                          CEL expressions that judge the objects of a kind. They run in the order
+                          inProgress, failed, current.
+                        properties:
+                          apiVersion:
+                            description: The objects' API version. Only its group counts.
+                            type: string
+                          current:
+                            description: True if an object is ready.
+                            type: string
+                          failed:
+                            description: True if an object has failed.
+                            type: string
+                          inProgress:
+                            description: True while an object is on its way.
+                            type: string
+                          kind:
+                            description: The objects' kind. Every kind of the group if unset.
+                            type: string
+                        type: object
+                      type: array
+                    helm:
+                      description: Options for Helm.
+                      properties:
+                        atomic:
+                          description: Roll back on failure.
+                          type: boolean
+                        chart:
+                          description: >-
+                            The chart's folder, archive or URL, or its name in the repository. The bundle's
+                            root if unset.
+                          type: string
+                        disableDNS:
+                          description: Deny DNS look-ups to the chart.
+                          type: boolean
+                        disableDependencyUpdate:
+                          description: Do not fetch the chart's dependencies.
+                          type: boolean
+                        disablePreProcess:
+                          description: Do not expand templates in values.
+                          type: boolean
+                        force:
+                          description: Delete and create again an object whose immutable fields differ.
+                          type: boolean
+                        maxHistory:
+                          description: How many revisions to keep.
+                          format: int64
+                          type: integer
+                        releaseName:
+                          description: The release name. Derived from the bundle's name if unset.
+                          type: string
+                        repo:
+                          description: The URL of a chart repository.
+                          type: string
+                        skipSchemaValidation:
+                          description: Do not check values against the chart's schema.
+                          type: boolean
+                        takeOwnership:
+                          description: Adopt existing objects, whoever made them.
+                          type: boolean
+                        templateValues:
+                          additionalProperties:
+                            type: string
+                          description: Values computed from the Cluster.
+                          type: object
+                        timeoutSeconds:
+                          description: How long each hook may take, and how long to wait for readiness.
+                          format: int64
+                          type: integer
+                        values:
+                          description: Values, laid over the chart's own.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        valuesFiles:
+                          description: Files of values, in order.
+                          items:
+                            type: string
+                          type: array
+                        valuesFrom:
+                          description: Values from ConfigMaps and Secrets.
+                          items:
+                            description: A source of values in the cluster.
+                            properties:
+                              configMapKeyRef:
+                                description: A key of a ConfigMap.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key. values.yaml if unset.
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                  namespace:
+                                    description: The object's namespace. The release namespace if unset.
+                                    type: string
+                                type: object
+                              secretKeyRef:
+                                description: A key of a Secret.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key. values.yaml if unset.
+                                    type: string
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                  namespace:
+                                    description: The object's namespace. The release namespace if unset.
+                                    type: string
+                                type: object
+                            type: object
+                          type: array
+                        version:
+                          description: The chart's version, or a range.
+                          type: string
+                        waitForJobs:
+                          description: Wait for Jobs too.
+                          type: boolean
+                      type: object
+                    ignore:
+                      description: What readiness disregards.
+                      properties:
+                        conditions:
+                          description: A condition that has every pair of one of these maps is disregarded.
+                          items:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          type: array
+                      type: object
+                    keepResources:
+                      description: Leave the objects in place when the bundle is removed.
+                      type: boolean
+                    kustomize:
+                      description: Options for kustomize.
+                      properties:
+                        dir:
+                          description: The folder of kustomization.yaml. The bundle's root if unset.
+                          type: string
+                      type: object
+                    name:
+                      description: A name for people.
+                      type: string
+                    namespace:
+                      description: >-
+                        The namespace of every object. A cluster-scoped object then fails the
+                        deployment.
+                      type: string
+                    namespaceAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations for the release namespace.
+                      type: object
+                    namespaceLabels:
+                      additionalProperties:
+                        type: string
+                      description: Labels for the release namespace.
+                      type: object
+                    serviceAccount:
+                      description: The ServiceAccount, in the agent's namespace, to act as.
+                      type: string
+                    valuesError:
+                      description: "Set by Ballast: why the values could not be computed for this cluster."
+                      type: string
+                    yaml:
+                      description: Options for raw manifests.
+                      properties:
+                        overlays:
+                          description: Folders under overlays/ to lay over the bundle, in order.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                  type: object
+                type: array
+              valuesError:
+                description: "Set by Ballast: why the values could not be computed for this cluster."
+                type: string
+              verify:
+                description: Deploy only a chart that one of some cosign keys has signed.
+                nullable: true
+                properties:
+                  mode:
+                    description: "What must be signed: HEAD for the commit, Tag, TagAndHEAD, or Any for either, but for the tag under semver. Any if unset."
+                    enum:
+                    - Any
+                    - HEAD
+                    - Tag
+                    - TagAndHEAD
+                    type: string
+                  secretName:
+                    description: The Secret whose entries hold the trusted SSH, OpenPGP or cosign public keys.
+                    type: string
+                  unsignedCharts:
+                    description: >-
+                      The URLs at or below which a chart that the source refers to needs no cosign
+                      signature.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              yaml:
+                description: Options for raw manifests.
+                properties:
+                  overlays:
+                    description: Folders under overlays/ to lay over the bundle, in order.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+          status:
+            description: What was fetched, and how its deployments fare.
+            nullable: true
+            properties:
+              bundlesDigest:
+                description: >-
+                  A digest of the Bundles as the last sync left them. It is empty while they are
+                  being written.
+                type: string
+              commit:
+                description: >-
+                  The commit that was last split into bundles. Of an OCI artifact, the hex digits
+                  of its digest; of a HelmOp, a digest of its chart's version and its options.
+                type: string
+              conditions:
+                description: >-
+                  Ready, Accepted, GitPolling or Polled, Reconciling and Stalled; Held, Retained
+                  and Supported when they have something to say.
+                items:
+                  description: One aspect of a resource's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    lastUpdateTime:
+                      description: When the status or the message last changed.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, as a stable word for programs. Empty on success.
+                      type: string
+                    status:
+                      default: Unknown
+                      description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  type: object
+                type: array
+              desiredReadyClusters:
+                default: 0
+                description: The most targeted clusters of any bundle.
+                format: int64
+                type: integer
+              display:
+                description: Texts for tables.
+                properties:
+                  error:
+                    description: Whether the message is an error.
+                    type: boolean
+                  message:
+                    description: Why it is not Ready.
+                    type: string
+                  readyBundleDeployments:
+                    description: Ready BundleDeployments out of all, as n/m.
+                    type: string
+                  state:
+                    description: The worst state, or GitUpdating.
+                    type: string
+                type: object
+              failure:
+                description: The first thing that has gone wrong, as opposed to being unfinished.
+                type: string
+              gitJobStatus:
+                description: The outcome of the last fetch and scan.
+                enum:
+                - Current
+                - InProgress
+                - Failed
+                - null
+                nullable: true
+                type: string
+              history:
+                description: The last ten commits, newest first.
+                items:
+                  description: What became of one commit.
+                  properties:
+                    commit:
+                      description: The commit.
+                      type: string
+                    finishedAt:
+                      description: When it reached its outcome.
+                      type: string
+                    message:
+                      description: Why it failed.
+                      type: string
+                    outcome:
+                      default: Progressing
+                      description: Ready is final. Superseded means that the next commit came first.
+                      enum:
+                      - Progressing
+                      - Ready
+                      - Failed
+                      - Superseded
+                      type: string
+                    startedAt:
+                      description: When it was fetched.
+                      type: string
+                    version:
+                      description: The version of a HelmOp's chart.
+                      type: string
+                  type: object
+                type: array
+              lastPollingTriggered:
+                description: When polling found it.
+                type: string
+              lastWebhookTime:
+                description: When that webhook came, or `ballast sync` last asked for a fetch.
+                type: string
+              observedGeneration:
+                default: 0
+                description: The generation of the spec that was last acted on.
+                format: int64
+                type: integer
+              omittedResources:
+                description: How many objects the budget left out of resources.
+                format: int64
+                type: integer
+              partialSync:
+                description: The Bundles do not yet reflect one whole commit, so nothing of theirs is pruned.
+                type: boolean
+              perClusterResourceCounts:
+                additionalProperties:
+                  description: Objects, each counted once.
+                  properties:
+                    desiredReady:
+                      default: 0
+                      description: In Git.
+                      format: int64
+                      type: integer
+                    missing:
+                      default: 0
+                      description: In Git, but absent or owned by another.
+                      format: int64
+                      type: integer
+                    modified:
+                      default: 0
+                      description: Different from Git.
+                      format: int64
+                      type: integer
+                    notReady:
+                      default: 0
+                      description: As in Git, but not ready.
+                      format: int64
+                      type: integer
+                    orphaned:
+                      default: 0
+                      description: No longer in Git, but still in the cluster.
+                      format: int64
+                      type: integer
+                    ready:
+                      default: 0
+                      description: Ready and as in Git.
+                      format: int64
+                      type: integer
+                    unknown:
+                      default: 0
+                      description: In no known state.
+                      format: int64
+                      type: integer
+                    waitApplied:
+                      default: 0
+                      description: Of a version that is still being applied.
+                      format: int64
+                      type: integer
+                  type: object
+                description: The same counts for each cluster.
+                type: object
+              polledGeneration:
+                description: The generation of the spec for which it did.
+                format: int64
+                type: integer
+              polledWebhookTime:
+                description: The lastWebhookTime for which the remote has been fetched.
+                type: string
+              pollingCommit:
+                description: The commit that polling last found.
+                type: string
+              readyClusters:
+                default: 0
+                description: The fewest ready clusters of any bundle.
+                format: int64
+                type: integer
+              resourceCounts:
+                default:
+                  desiredReady: 0
+                  missing: 0
+                  modified: 0
+                  notReady: 0
+                  orphaned: 0
+                  ready: 0
+                  unknown: 0
+                  waitApplied: 0
+                description: Its objects, counted by state.
+                properties:
+                  desiredReady:
+                    default: 0
+                    description: In Git.
+                    format: int64
+                    type: integer
+                  missing:
+                    default: 0
+                    description: In Git, but absent or owned by another.
+                    format: int64
+                    type: integer
+                  modified:
+                    default: 0
+                    description: Different from Git.
+                    format: int64
+                    type: integer
+                  notReady:
+                    default: 0
+                    description: As in Git, but not ready.
+                    format: int64
+                    type: integer
+                  orphaned:
+                    default: 0
+                    description: No longer in Git, but still in the cluster.
+                    format: int64
+                    type: integer
+                  ready:
+                    default: 0
+                    description: Ready and as in Git.
+                    format: int64
+                    type: integer
+                  unknown:
+                    default: 0
+                    description: In no known state.
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    default: 0
+                    description: Of a version that is still being applied.
+                    format: int64
+                    type: integer
+                type: object
+              resources:
+                description: Its objects, as far as a byte budget allows.
+                items:
+                  description: One object, across clusters.
+                  properties:
+                    apiVersion:
+                      description: Its API version.
+                      type: string
+                    error:
+                      description: Whether it has failed.
+                      type: boolean
+                    id:
+                      description: Namespace and name.
+                      type: string
+                    incompleteState:
+                      description: A list was cut, here or in a cluster, so its state somewhere may be unknown.
+                      type: boolean
+                    kind:
+                      description: Its kind.
+                      type: string
+                    message:
+                      description: Why it is not ready.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    perClusterState:
+                      additionalProperties:
+                        items:
+                          type: string
+                        type: array
+                      default: {}
+                      description: The first ten clusters in which it has each state.
+                      type: object
+                    state:
+                      description: Its worst state in any cluster.
+                      enum:
+                      - Ready
+                      - Unknown
+                      - WaitApplied
+                      - NotReady
+                      - Orphaned
+                      - Modified
+                      - Missing
+                      - null
+                      nullable: true
+                      type: string
+                    transitioning:
+                      description: Whether it is on its way to being ready.
+                      type: boolean
+                    type:
+                      description: Group and kind, such as apps.deployment.
+                      type: string
+                  type: object
+                type: array
+              signer:
+                description: The trusted key that signed it, under spec.verify.
+                type: string
+              skippedBases:
+                description: >-
+                  The kustomize bases that are not deployed by themselves. One stays here when
+                  its last user leaves.
+                items:
+                  description: A kustomize base that is not deployed by itself.
+                  properties:
+                    path:
+                      description: From the repository's root.
+                      type: string
+                    reason:
+                      default: Base
+                      description: Why it counts as a base.
+                      enum:
+                      - Base
+                      - FormerBase
+                      - Component
+                      - AmongBases
+                      type: string
+                    usedBy:
+                      description: The folder of a kustomization that uses it, used it, or uses one beside it.
+                      type: string
+                  type: object
+                type: array
+              summary:
+                default:
+                  desiredReady: 0
+                  ready: 0
+                description: Its BundleDeployments, counted by state.
+                properties:
+                  desiredReady:
+                    default: 0
+                    description: All of them.
+                    format: int64
+                    type: integer
+                  errApplied:
+                    description: Failed to render or apply.
+                    format: int64
+                    type: integer
+                  modified:
+                    description: Changed in the cluster.
+                    format: int64
+                    type: integer
+                  nonReadyResources:
+                    description: The first ten that are not Ready, by name.
+                    items:
+                      description: A BundleDeployment that is not Ready.
+                      properties:
+                        bundleState:
+                          description: Its state.
+                          enum:
+                          - Ready
+                          - NotReady
+                          - Pending
+                          - OutOfSync
+                          - Modified
+                          - WaitApplied
+                          - Silent
+                          - ErrApplied
+                          - null
+                          nullable: true
+                          type: string
+                        message:
+                          description: Its error, or what it waits for.
+                          type: string
+                        modifiedStatus:
+                          description: Its modified objects.
+                          items:
+                            description: An object that differs from Git.
+                            properties:
+                              apiVersion:
+                                description: Its API version.
+                                type: string
+                              delete:
+                                description: It has left Git, but is still in the cluster.
+                                type: boolean
+                              exist:
+                                description: "With missing: it exists, but is not this bundle's."
+                                type: boolean
+                              kind:
+                                description: Its kind.
+                                type: string
+                              message:
+                                description: Why the difference persists, where that is known.
+                                type: string
+                              missing:
+                                description: It is in Git, but this bundle has no such object in the cluster.
+                                type: boolean
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: Its namespace.
+                                type: string
+                              patch:
+                                description: >-
+                                  A JSON merge patch from the cluster to Git. Secret values are masked, and long
+                                  ones cut.
+                                type: string
+                            type: object
+                          type: array
+                        name:
+                          description: The cluster (on a Bundle) or the bundle (elsewhere).
+                          type: string
+                        nonReadyStatus:
+                          description: Its objects that are not ready.
+                          items:
+                            description: An object that is not ready.
+                            properties:
+                              apiVersion:
+                                description: Its API version.
+                                type: string
+                              kind:
+                                description: Its kind.
+                                type: string
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: Its namespace.
+                                type: string
+                              summary:
+                                description: Why it is not ready.
+                                properties:
+                                  error:
+                                    description: It has failed.
+                                    type: boolean
+                                  message:
+                                    description: The causes.
+                                    items:
+                                      type: string
+                                    type: array
+                                  reason:
+                                    description: For a Rollout that needs a person, AwaitingPromotion or Aborted.
+                                    type: string
+                                  state:
+                                    description: A word for its state.
+                                    type: string
+                                  transitioning:
+                                    description: It may yet become ready unaided.
+                                    type: boolean
+                                type: object
+                              uid:
+                                description: Its UID.
+                                type: string
+                            type: object
+                          type: array
+                        reason:
+                          description: Why it is not Ready, as a stable word for programs.
+                          type: string
+                      type: object
+                    type: array
+                  notReady:
+                    description: Applied, with objects that are not ready.
+                    format: int64
+                    type: integer
+                  outOfSync:
+                    description: Behind a staged version.
+                    format: int64
+                    type: integer
+                  pending:
+                    description: Not yet created.
+                    format: int64
+                    type: integer
+                  ready:
+                    default: 0
+                    description: Applied, ready and unmodified.
+                    format: int64
+                    type: integer
+                  silent:
+                    description: In a cluster that is not heard from.
+                    format: int64
+                    type: integer
+                  waitApplied:
+                    description: Being applied.
+                    format: int64
+                    type: integer
+                type: object
+              tag:
+                description: The tag by which that commit was found.
+                type: string
+              triedWebhookTime:
+                description: >-
+                  The lastWebhookTime for which a fetch was last tried, whether or not it
+                  succeeded.
+                type: string
+              updateGeneration:
+                description: The forceSyncGeneration that was last acted on.
+                format: int64
+                type: integer
+              version:
+                description: The version of a HelmOp's chart.
+                type: string
+              webhookCommit:
+                description: The commit that the last webhook claimed. It is never deployed on that word.
+                type: string
+            type: object
+        required:
+        - spec
+        title: HelmOp
         type: object
     served: true
     storage: true
@@ -4529,6 +6683,10 @@ spec:
                 description: GitRepos that deploy here.
                 format: int64
                 type: integer
+              desiredReadyHelmOps:
+                description: HelmOps that deploy here.
+                format: int64
+                type: integer
               display:
                 description: Texts for tables.
                 properties:
@@ -4556,6 +6714,10 @@ spec:
               readyGitRepos:
                 default: 0
                 description: GitRepos whose bundles are all Ready here.
+                format: int64
+                type: integer
+              readyHelmOps:
+                description: HelmOps that are Ready here.
                 format: int64
                 type: integer
               removedBundles:

@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "{{ $value }} GitRepos cannot be fetched, or their commit has failed."
           description: "ballast status -A"
+      - alert: BallastHelmOpFailed
+        expr: ballast_helmops{state="Failed"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} HelmOps cannot download their chart, or its version has failed."
+          description: "ballast status -A"
       - alert: BallastDeploymentStuck
         expr: ballast_bundle_deployments{state=~"NotReady|WaitApplied|ErrApplied"} > 0
         for: 1h

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::{
-    api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, Verify, keys},
+    api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, SourceKind, Verify, keys},
     names,
     object::Lookup,
     source::{Access, Amendment, Entries, Remote, Risk, entries_of},
@@ -23,7 +23,7 @@ use super::{
 use crate::{
     daemon::{HUB_WORKSPACE, WORKSPACE},
     flags,
-    query::Scope,
+    query::{Scope, SourceKey},
     runtime::client::{Effect, Key},
 };
 
@@ -144,14 +144,15 @@ impl Arguments {
             Some(_) => "updated",
         };
         terminal::progress(&format!("GitRepo {key} {fate}"));
+        let source = &SourceKey { kind: SourceKind::GitRepo, key };
         if existing.is_some() {
             // Without a new fetch, a failure of the old credentials would be reported for the new ones.
-            call_for_fetch(session, &key).await?;
+            call_for_fetch(session, source).await?;
         }
         if self.no_wait {
             return Ok(());
         }
-        Follower { session, repo: &key, limit: self.limit, output: self.output }.until_ready(None).await
+        Follower { session, source, limit: self.limit, output: self.output }.until_ready(None).await
     }
 
     /// The GitRepo, and the entries of its Secret. A login in the URL moves to the Secret.
@@ -175,9 +176,8 @@ impl Arguments {
             ..GitRepoSpec::default()
         };
         let mut repo = GitRepo::new("", spec);
-        repo.metadata.name = Some(self.name.clone().unwrap_or_else(|| "unnamed".into()));
         let next = "The agent fetches it, so give the address as the cluster reaches it.";
-        let remote = Remote::of(&repo, true).map_err(|error| CliError::failed(error, next))?;
+        let remote = Remote::of(&repo.spec, true).map_err(|error| CliError::failed(error, next))?;
         let last_part = remote.url.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
         let plain = last_part.trim_end_matches(".git").to_lowercase().replace(['_', '.'], "-");
         let name = self.name.clone().unwrap_or_else(|| names::release_name(&plain));

@@ -2,12 +2,12 @@
 
 use std::{env, error::Error, path::PathBuf};
 
-use bundle_model::api::GitRepo;
+use bundle_model::api::{GitRepo, SourceKind};
 use clap::Args;
 use itertools::Itertools;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
-    Config,
+    Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::Value;
@@ -15,8 +15,8 @@ use serde_json::Value;
 use super::CliError;
 use crate::{
     daemon::{AGENT_NAME, HUB_WORKSPACE, WORKSPACE},
-    flags::dns_label,
-    query::{Query, Scope},
+    flags::{SourceName, dns_label},
+    query::{AnySource, Query, Scope},
     runtime::client::{ApiError, ClusterConfig, Key, Kube},
 };
 
@@ -129,20 +129,36 @@ impl Session {
     }
 
     pub async fn find_repo(&self, name: &str) -> Result<Option<GitRepo>, CliError> {
-        let mut repos: Vec<GitRepo> = self.list_in_workspaces(Scope::Workspaces).await?;
-        repos.retain(|repo| Key::of(repo).name == name);
-        repos.into_iter().at_most_one().map_err(|repos| CliError::Ambiguous {
-            name: name.into(),
-            namespaces: repos.map(|repo| Key::of(&repo).namespace).join(" and "),
-        })
+        only_one(self.list_in_workspaces(Scope::Workspaces).await?, name)
     }
 
-    pub async fn repo(&self, name: &str) -> Result<GitRepo, CliError> {
+    pub async fn source(&self, wanted: &SourceName) -> Result<AnySource, CliError> {
+        let SourceName { kind, name } = wanted;
+        if *kind != Some(SourceKind::HelmOp)
+            && let Some(repo) = self.find_repo(name).await?
+        {
+            return Ok(AnySource::GitRepo(repo.into()));
+        }
+        let (kind, helm_ops) = match kind {
+            Some(SourceKind::GitRepo) => ("GitRepo", Vec::new()),
+            Some(SourceKind::HelmOp) => ("HelmOp", self.list_in_workspaces(Scope::Workspaces).await?),
+            None => ("GitRepo or HelmOp", self.helm_ops(Scope::Workspaces).await?),
+        };
         let place = self.describe_scope(Scope::Workspaces);
-        self.find_repo(name).await?.ok_or(CliError::NotFound { kind: "GitRepo", name: name.into(), place })
+        Ok(AnySource::HelmOp(
+            only_one(helm_ops, name)?.ok_or(CliError::NotFound { kind, name: name.clone(), place })?.into(),
+        ))
     }
 
     pub async fn lease(&self) -> Result<Option<Value>, ApiError> {
         self.kube.endpoint::<Lease>().get(&Key::new(&self.flags.agent_namespace, AGENT_NAME)).await
     }
+}
+
+fn only_one<S: Resource>(mut sources: Vec<S>, name: &str) -> Result<Option<S>, CliError> {
+    sources.retain(|source| Key::of(source).name == name);
+    sources.into_iter().at_most_one().map_err(|all| CliError::Ambiguous {
+        name: name.into(),
+        namespaces: all.map(|source| Key::of(&source).namespace).join(" and "),
+    })
 }

@@ -1,7 +1,7 @@
 //! `ballast sync`, `pause` and `resume`.
 
 use bundle_model::{
-    api::{Bundle, GitJobStatus, GitRepo, keys},
+    api::{Bundle, GitJobStatus},
     object::Lookup,
     text::some_of,
 };
@@ -14,13 +14,17 @@ use super::{
     follow::{Follower, Timeout, call_for_fetch},
     terminal::{self, Output, PLAIN},
 };
-use crate::{flags, runtime::client::Key};
+use crate::{
+    flags::{self, SourceName},
+    query::SourceKey,
+    runtime::client::Key,
+};
 
 #[derive(Args)]
 pub struct Sync {
-    /// The GitRepo
-    #[arg(value_parser = flags::name)]
-    name: String,
+    /// The GitRepo or HelmOp. If both have this name, helmop/NAME is the latter
+    #[arg(value_parser = flags::source)]
+    name: SourceName,
     /// Also render every bundle again and undo its drift. Charts make their random values anew
     #[arg(long)]
     force: bool,
@@ -33,18 +37,18 @@ pub struct Sync {
 
 #[derive(Args)]
 pub struct Pause {
-    /// The GitRepo
-    #[arg(value_parser = flags::name)]
-    name: String,
+    /// The GitRepo or HelmOp. If both have this name, helmop/NAME is the latter
+    #[arg(value_parser = flags::source)]
+    name: SourceName,
     #[command(flatten)]
     limit: Timeout,
 }
 
 #[derive(Args)]
 pub struct Resume {
-    /// The GitRepo
-    #[arg(value_parser = flags::name)]
-    name: String,
+    /// The GitRepo or HelmOp. If both have this name, helmop/NAME is the latter
+    #[arg(value_parser = flags::source)]
+    name: SourceName,
     /// Wait until it is Ready
     #[arg(long)]
     wait: bool,
@@ -54,18 +58,18 @@ pub struct Resume {
 
 impl Sync {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let repo = session.repo(&self.name).await?;
-        let key = Key::of(&repo);
+        let source = session.source(&self.name).await?;
+        let (key, settings) = (SourceKey::of(&*source), source.settings());
         if self.force {
-            let raised = json!({"spec": {"forceSyncGeneration": repo.spec.force_sync_generation.saturating_add(1)}});
-            session.kube.endpoint::<GitRepo>().merge_patch(&key, &raised).await?;
+            let raised = json!({"spec": {"forceSyncGeneration": settings.force_sync_generation.saturating_add(1)}});
+            key.endpoint(&session.kube).merge_patch(&key, &raised).await?;
         } else {
             call_for_fetch(session, &key).await?;
         }
-        if repo.spec.paused {
+        if settings.paused {
             terminal::warn(&format!("it is paused, so nothing is deployed until `ballast resume {}`", self.name));
         }
-        let follower = Follower { session, repo: &key, limit: self.limit, output: Output::default() };
+        let follower = Follower { session, source: &key, limit: self.limit, output: Output::default() };
         if self.wait { follower.until_ready(None).await } else { follower.until_fetched().await }
     }
 }
@@ -84,10 +88,10 @@ impl Pause {
 impl Resume {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
         let (key, was_paused) = set_paused(session, &self.name, false, self.limit).await?;
-        require_resumed(session, &key).await?;
+        require_resumed(session, &self.name).await?;
         terminal::say(PLAIN, &format!("{} {}.", self.name, if was_paused { "is resumed" } else { "was not paused" }))?;
         if self.wait {
-            let follower = Follower { session, repo: &key, limit: self.limit, output: Output::default() };
+            let follower = Follower { session, source: &key, limit: self.limit, output: Output::default() };
             follower.until_ready(None).await?;
         }
         Ok(())
@@ -95,36 +99,42 @@ impl Resume {
 }
 
 /// Fails if some Bundles stay paused. One is resumed only when its fleet.yaml has been read.
-async fn require_resumed(session: &Session, repo: &Key) -> Result<(), CliError> {
-    let status = session.repo(&repo.name).await?.status.unwrap_or_default();
-    if status.git_job_status != Some(GitJobStatus::Failed) {
+async fn require_resumed(session: &Session, name: &SourceName) -> Result<(), CliError> {
+    let source = session.source(name).await?;
+    if source.status().and_then(|status| status.git_job_status) != Some(GitJobStatus::Failed) {
         return Ok(());
     }
-    let bundles: Vec<Bundle> = session.list(&repo.namespace, &format!("{}={}", keys::REPO_NAME, repo.name)).await?;
+    let bundles: Vec<Bundle> = session.list(source.namespace(), &SourceKey::of(&*source).selector()).await?;
     match some_of(bundles.iter().filter(|bundle| bundle.spec.paused).map(|bundle| Key::of(bundle).name), ", ") {
         paused if paused.is_empty() => Ok(()),
         paused => Err(CliError::failed(
             format!("these bundles stay paused until the repository can be read: {paused}"),
-            format!("They resume by themselves then. `ballast status {}` shows the fault.", repo.name),
+            format!("They resume by themselves then. `ballast status {}` shows the fault.", source.name()),
         )),
     }
 }
 
 /// Returns once the agent has acted on it, with whether it was paused before.
-async fn set_paused(session: &Session, name: &str, paused: bool, limit: Timeout) -> Result<(Key, bool), CliError> {
-    let (repo, repos) = (session.repo(name).await?, session.kube.endpoint::<GitRepo>());
-    let (key, is_change) = (Key::of(&repo), repo.spec.paused != paused);
+async fn set_paused(
+    session: &Session,
+    name: &SourceName,
+    paused: bool,
+    limit: Timeout,
+) -> Result<(SourceKey, bool), CliError> {
+    let source = session.source(name).await?;
+    let (key, was_paused) = (SourceKey::of(&*source), source.settings().paused);
+    let (endpoint, is_change) = (key.endpoint(&session.kube), was_paused != paused);
     let generation = if is_change {
         let patch = json!({"spec": {"paused": paused.then_some(true)}});
-        repos.merge_patch(&key, &patch).await?.integer("/metadata/generation")
+        endpoint.merge_patch(&key, &patch).await?.integer("/metadata/generation")
     } else {
-        repo.metadata.generation
+        source.generation()
     };
     let what = format!("that {name} is {}; the request stays in its spec", if paused { "paused" } else { "resumed" });
     let is_observed = async |is_alive| {
-        let observed = repos.get(&key).await?.and_then(|live| live.integer("/status/observedGeneration"));
+        let observed = endpoint.get(&key).await?.and_then(|live| live.integer("/status/observedGeneration"));
         Ok((observed >= generation && (is_change || is_alive)).then_some(()))
     };
     session.confirm(&what, limit.timeout, is_observed).await?;
-    Ok((key, repo.spec.paused))
+    Ok((key, was_paused))
 }

@@ -19,7 +19,7 @@ pub enum CliError {
     Config(Box<dyn Error + Send + Sync>),
     #[error("there is no {kind} named {name} in {place}\n`ballast status -A` lists those that there are.")]
     NotFound { kind: &'static str, name: String, place: String },
-    #[error("there is a GitRepo named {name} in each of {namespaces}\nChoose one with -n.")]
+    #[error("the name {name} is in use in each of {namespaces}\nChoose one with -n.")]
     Ambiguous { name: String, namespaces: String },
     #[error("{0} runs only in other clusters\nRun this again there, with --context.")]
     Elsewhere(String),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bundle_model::{
-    api::{ConditionType, GitRepo},
+    api::{ConditionType, Source, SourceKind, SourceSpec},
     explain::{Ancestry, CommitProgress, Ending, LeaseState, State, Wanted},
     text::some_of,
 };
@@ -26,7 +26,11 @@ use super::{
     status::{self, Detail},
     terminal::{self, GOOD, Output},
 };
-use crate::{flags, runtime::client::Key};
+use crate::{
+    flags::{self, SourceName},
+    query::{AnySource, SourceKey},
+    runtime::client::Key,
+};
 
 /// The least time between two lines of progress.
 const SPACING: Duration = Duration::from_millis(500);
@@ -44,9 +48,9 @@ enum Failure {
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The GitRepo
-    #[arg(value_parser = flags::name)]
-    name: String,
+    /// The GitRepo or HelmOp. If both have this name, helmop/NAME is the latter
+    #[arg(value_parser = flags::source)]
+    name: SourceName,
     /// The commit: at least 7 digits of its hash or of an artifact's digest, or a name such as HEAD [default: the newest that the agent knows]
     #[arg(long, value_name = "SHA", value_parser = flags::commit)]
     commit: Option<String>,
@@ -65,38 +69,38 @@ pub struct Timeout {
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let found = session.repo(&self.name).await?;
-        let (repo, since) = (Key::of(&found), found.status.unwrap_or_default().last_webhook_time);
+        let found = session.source(&self.name).await?;
+        let (key, since) = (SourceKey::of(&*found), found.status().cloned().unwrap_or_default().last_webhook_time);
         let wanted = self.commit.as_deref().map(|commit| Wanted { commit, since: &since, ancestry: Ancestry::Unknown });
-        let follower = Follower { session, repo: &repo, limit: self.limit, output: self.output };
+        let follower = Follower { session, source: &key, limit: self.limit, output: self.output };
         follower.until_ready(wanted).await
     }
 }
 
 pub struct Follower<'a> {
     pub session: &'a Session,
-    pub repo: &'a Key,
+    pub source: &'a SourceKey,
     pub limit: Timeout,
     pub output: Output,
 }
 
 impl Follower<'_> {
     pub async fn until_fetched(&self) -> Result<(), CliError> {
-        self.report(self.watch(async |repo| CommitProgress::of_fetch(repo)).await).await
+        self.report(self.watch(async |source| CommitProgress::of_fetch(&**source)).await).await
     }
 
     pub async fn until_ready(&self, wanted: Option<Wanted<'_>>) -> Result<(), CliError> {
         let start = Instant::now();
         let mut history = History { checkout: wanted.and_then(|_| Checkout::around(Path::new("."))), last: None };
-        let judge = async |repo: &GitRepo| {
-            let Some(wanted) = wanted else { return CommitProgress::of(repo, None) };
-            let ancestry = history.ancestry(repo, wanted.commit, start + self.limit.timeout).await;
-            CommitProgress::of(repo, Some(Wanted { ancestry, ..wanted }))
+        let judge = async |source: &AnySource| {
+            let Some(wanted) = wanted else { return CommitProgress::of(&**source, None) };
+            let ancestry = history.ancestry(&**source, wanted.commit, start + self.limit.timeout).await;
+            CommitProgress::of(&**source, Some(Wanted { ancestry, ..wanted }))
         };
         let mut outcome = self.watch(judge).await;
         if let Ok(news) = &outcome {
             let left = self.limit.timeout.saturating_sub(start.elapsed());
-            let silent = silent_clusters(self.session, self.repo, left).await?;
+            let silent = silent_clusters(self.session, self.source, left).await?;
             if !silent.is_empty() {
                 let why = format!("There was no heartbeat from {}; see the agent there.", some_of(silent, ", "));
                 outcome = Err(Failure::Unconfirmed { news: news.clone(), why });
@@ -107,12 +111,12 @@ impl Follower<'_> {
 
     async fn report(&self, outcome: Result<String, Failure>) -> Result<(), CliError> {
         let needs_tree = outcome.is_err() || self.output.format.is_some();
-        let tree = if needs_tree { self.session.tree_of(self.repo).await } else { None };
+        let tree = if needs_tree { self.session.tree_of(self.source).await } else { None };
         if self.output.format.is_some() {
             let agent = self.session.agent().await;
             self.output.print(&tree.as_ref().map(|data| WithAgent { data, agent: &agent }), |_| {})?;
         }
-        let Key { namespace, name } = self.repo;
+        let (Key { namespace, name }, argument) = (&self.source.key, self.source.argument());
         match outcome {
             Ok(news) if self.output.format.is_none() => Ok(terminal::say(GOOD, &format!("{name}: {news}"))?),
             Ok(_) => Ok(()),
@@ -132,10 +136,10 @@ impl Follower<'_> {
                 let next = match no_agent {
                     Some(why) => why,
                     None if is_late && is_paused => {
-                        format!("Nothing is deployed until `ballast resume {name} -n {namespace}`.")
+                        format!("Nothing is deployed until `ballast resume {argument} -n {namespace}`.")
                     }
                     None if is_late => "The agent carries on. Wait longer with `ballast wait` and --timeout.".into(),
-                    None if has_no_commit => {
+                    None if has_no_commit && self.source.kind == SourceKind::GitRepo => {
                         format!("Mend it with `ballast add` again, or `ballast remove {name} -n {namespace}`.")
                     }
                     None if is_pinned => format!(
@@ -154,8 +158,8 @@ impl Follower<'_> {
 
     /// A success counts if it arrives during the wait, since only an agent can have written it. One
     /// that was there from the start counts once an agent has been seen alive.
-    async fn watch(&self, mut judge: impl AsyncFnMut(&GitRepo) -> CommitProgress) -> Result<String, Failure> {
-        let cache = self.session.watch::<GitRepo>(self.repo);
+    async fn watch(&self, mut judge: impl AsyncFnMut(&AnySource) -> CommitProgress) -> Result<String, Failure> {
+        let cache = self.session.watch_source(self.source);
         let (changed, start) = (Arc::new(Notify::new()), Instant::now());
         cache.notify(&changed);
         cache.listed().await.map_err(Failure::Failed)?;
@@ -165,11 +169,13 @@ impl Follower<'_> {
         let (mut has_called, mut has_seen_other, mut first_call) = (false, false, None);
         let mut agent = AgentWatch::new(self.session);
         loop {
-            let repo = cache.get(self.repo).ok_or_else(|| Failure::Failed("the GitRepo has been deleted".into()))?;
-            let CommitProgress { news, ending, needs_fetch } = judge(&repo).await;
+            let source = cache
+                .get(self.source)
+                .ok_or_else(|| Failure::Failed(format!("the {} has been deleted", self.source.kind)))?;
+            let CommitProgress { news, ending, needs_fetch } = judge(&source).await;
             if needs_fetch
                 && !std::mem::replace(&mut has_called, true)
-                && call_for_fetch(self.session, self.repo).await.is_err()
+                && call_for_fetch(self.session, self.source).await.is_err()
             {
                 terminal::warn("you may not ask for a fetch, so this waits for a webhook or `ballast sync`");
             }
@@ -177,7 +183,7 @@ impl Follower<'_> {
                 .take_if(|(outcome, _)| ending.as_ref().is_none_or(|ending| ending.outcome.is_ok() != outcome.is_ok()));
             let is_late = start.elapsed() >= self.limit.timeout;
             let is_success = ending.as_ref().is_some_and(|ending| ending.outcome.is_ok());
-            let answered_call = repo.status.as_ref().map(|status| status.tried_webhook_time.clone());
+            let answered_call = source.status().map(|status| status.tried_webhook_time.clone());
             has_seen_other |= !is_success || *first_call.get_or_insert_with(|| answered_call.clone()) != answered_call;
             if is_success && !has_seen_other {
                 agent.refresh().await;
@@ -189,16 +195,16 @@ impl Follower<'_> {
                 }
                 // With no Lease to read, an answered fetch shows life. Where polling is off, a fetch is a release.
                 let has_no_lease = matches!(agent.liveness.latest.lease, LeaseState::Missing | LeaseState::Unknown);
-                if has_no_lease && !repo.spec.disable_polling && !std::mem::replace(&mut has_called, true) {
+                if has_no_lease && source.settings().polls && !std::mem::replace(&mut has_called, true) {
                     // A refusal leaves the wait unconfirmed, and that error names the right that is missing.
-                    let _ = call_for_fetch(self.session, self.repo).await;
+                    let _ = call_for_fetch(self.session, self.source).await;
                 }
             } else if let Some(Ending { outcome, after }) = ending
                 && (ending_since.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
                     || is_late)
             {
                 let notes =
-                    repo.status.as_ref().and_then(|status| ConditionType::Supported.false_message(&status.conditions));
+                    source.status().and_then(|status| ConditionType::Supported.false_message(&status.conditions));
                 notes.filter(|_| outcome.is_ok()).iter().for_each(|notes| terminal::warn(notes));
                 return outcome.map_err(Failure::Failed);
             } else if is_late {
@@ -225,12 +231,13 @@ struct History {
 }
 
 impl History {
-    async fn ancestry(&mut self, repo: &GitRepo, wanted: &str, deadline: Instant) -> Ancestry {
-        let commit = repo.status.as_ref().map_or("", |status| &status.commit);
+    async fn ancestry(&mut self, source: &dyn Source, wanted: &str, deadline: Instant) -> Ancestry {
+        let SourceSpec::GitRepo(spec) = source.spec() else { return Ancestry::Unknown };
+        let commit = source.status().map_or("", |status| &status.commit);
         match (&mut self.checkout, &self.last) {
             (_, Some((known, ancestry))) if known == commit => *ancestry,
-            (Some(checkout), _) if !commit.is_empty() && !commit.starts_with(wanted) && !repo.spec.is_oci() => {
-                let ancestry = timeout_at(deadline, checkout.ancestry(&repo.spec.repo, commit, wanted)).await;
+            (Some(checkout), _) if !commit.is_empty() && !commit.starts_with(wanted) && !spec.is_oci() => {
+                let ancestry = timeout_at(deadline, checkout.ancestry(&spec.repo, commit, wanted)).await;
                 self.last.insert((commit.into(), ancestry.unwrap_or_default())).1
             }
             _ => Ancestry::Unknown,
@@ -240,7 +247,7 @@ impl History {
 
 /// Asks the agent to fetch now, as a webhook does. Unlike a change to the spec, it renders nothing that Git has
 /// not changed.
-pub async fn call_for_fetch(session: &Session, repo: &Key) -> Result<(), CliError> {
+pub async fn call_for_fetch(session: &Session, source: &SourceKey) -> Result<(), CliError> {
     let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    Ok(session.kube.endpoint::<GitRepo>().patch_status(repo, json!({"lastWebhookTime": now})).await.map(drop)?)
+    Ok(source.endpoint(&session.kube).patch_status(source, json!({"lastWebhookTime": now})).await.map(drop)?)
 }

@@ -10,29 +10,36 @@ use super::{
     connection::Session,
     terminal::{self, BAD, FAINT, GOOD, List, Output, PLAIN, WARNING, age, roughly},
 };
-use crate::flags;
+use crate::flags::{self, SourceName};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The GitRepo
-    #[arg(value_parser = flags::name)]
-    name: String,
+    /// The GitRepo or HelmOp. If both have this name, helmop/NAME is the latter
+    #[arg(value_parser = flags::source)]
+    name: SourceName,
     #[command(flatten)]
     output: Output,
 }
 
 impl Arguments {
     pub async fn run(&self, session: &Session) -> Result<(), CliError> {
-        let history = session.repo(&self.name).await?.status.unwrap_or_default().history;
+        let history = session.source(&self.name).await?.status().cloned().unwrap_or_default().history;
         if history.is_empty() && self.output.format.is_none() {
-            terminal::progress(&format!("No commit has been fetched yet. `ballast status {}` says why.", self.name));
+            terminal::progress(&format!(
+                "No commit has been fetched yet. `ballast status {}` says why.",
+                self.name.name
+            ));
             return Ok(());
         }
         Ok(self.output.print(&List { items: &history }, |page| {
-            page.table(["COMMIT", "AGE", "TOOK", "OUTCOME"], history.iter().map(cells));
+            let has_versions = history.iter().any(|past| !past.version.is_empty());
+            page.table(
+                [if has_versions { "VERSION" } else { "COMMIT" }, "AGE", "TOOK", "OUTCOME"],
+                history.iter().map(cells),
+            );
             for past in history.iter().filter(|past| !past.message.is_empty()).unique_by(|past| &past.message) {
                 page.blank();
-                page.line(&[(BAD, &format!("{:.7}: ", past.commit)), (PLAIN, &past.message)]);
+                page.line(&[(BAD, &format!("{}: ", name_of(past))), (PLAIN, &past.message)]);
             }
         })?)
     }
@@ -48,5 +55,11 @@ fn cells(past: &PastCommit) -> [(Style, String); 4] {
     let took =
         Time::parse(&past.started_at).zip(Time::parse(&past.finished_at)).map(|(start, end)| roughly(start.until(end)));
     let [age, took] = [age(&past.started_at), took].map(|cell| cell.unwrap_or_else(|| "-".into()));
-    [(PLAIN, format!("{:.7}", past.commit)), (PLAIN, age), (PLAIN, took), (tone, format!("{:?}", past.outcome))]
+    [(PLAIN, name_of(past)), (PLAIN, age), (PLAIN, took), (tone, format!("{:?}", past.outcome))]
+}
+
+/// A HelmOp has one entry for each change of its options too, so its version alone would not tell them apart.
+fn name_of(past: &PastCommit) -> String {
+    let PastCommit { commit, version, .. } = past;
+    if version.is_empty() { format!("{commit:.7}") } else { format!("{version} ({commit:.7})") }
 }

@@ -27,6 +27,7 @@ use super::{
     terminal::{self, PLAIN, Page, WARNING, roughly},
 };
 use crate::{
+    query::SourceKey,
     runtime::{attempt_all, client::Key, time},
     storage::collection,
 };
@@ -183,11 +184,15 @@ pub fn draw_warning(page: &mut Page, agent: &AgentStatus) {
     }
 }
 
-/// Returns the joined clusters of a GitRepo that did not renew their Lease within the timeout.
+/// Returns the joined clusters of a source that did not renew their Lease within the timeout.
 ///
 /// A hub notices a dead agent only after three missed heartbeats, and until then repeats what it last said.
-pub async fn silent_clusters(session: &Session, repo: &Key, timeout: Duration) -> Result<Vec<String>, CliError> {
-    match await_heartbeats(session, repo, Instant::now() + timeout.max(LEAST_WAIT)).await {
+pub async fn silent_clusters(
+    session: &Session,
+    source: &SourceKey,
+    timeout: Duration,
+) -> Result<Vec<String>, CliError> {
+    match await_heartbeats(session, source, Instant::now() + timeout.max(LEAST_WAIT)).await {
         Err(CliError::Api(error)) if error.code() == Some(403) => {
             terminal::warn(
                 "you may not list Clusters, BundleDeployments and Leases, so a joined cluster counts as alive until the hub finds it silent",
@@ -198,12 +203,12 @@ pub async fn silent_clusters(session: &Session, repo: &Key, timeout: Duration) -
     }
 }
 
-async fn await_heartbeats(session: &Session, repo: &Key, deadline: Instant) -> Result<Vec<String>, CliError> {
-    let clusters: Vec<Cluster> = session.list(&repo.namespace, "").await?;
+async fn await_heartbeats(session: &Session, source: &SourceKey, deadline: Instant) -> Result<Vec<String>, CliError> {
+    let clusters: Vec<Cluster> = session.list(&source.namespace, "").await?;
     if !clusters.iter().any(Cluster::is_joined) {
         return Ok(Vec::new());
     }
-    let selector = format!("{}={},{}={}", keys::BUNDLE_NAMESPACE, repo.namespace, keys::REPO_NAME, repo.name);
+    let selector = format!("{}={},{}", keys::BUNDLE_NAMESPACE, source.namespace, source.selector());
     let deployments: Vec<BundleDeployment> = session.list("", &selector).await?;
     let mut awaited: BTreeMap<String, &BundleDeployment> =
         deployments.iter().map(|it| (it.namespace().unwrap_or_default(), it)).collect();

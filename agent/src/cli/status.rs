@@ -64,7 +64,7 @@ impl Arguments {
             _ if self.watch => return self.follow(session).await,
             Some(name) if roots.is_empty() => return Err(session.not_found(self.breadth, name)),
             None if roots.is_empty() && self.output.format.is_none() => terminal::progress(&format!(
-                "There is no GitRepo in {}. Deploy one with `ballast add URL`.",
+                "There is no GitRepo or HelmOp in {}. Deploy one with `ballast add URL`.",
                 session.describe_scope(self.breadth)
             )),
             _ => {}
@@ -189,11 +189,11 @@ pub fn draw(page: &mut Page, roots: &[Node], detail: Detail) {
 /// `lead` starts the node's own line, and `indent` all that is below it.
 fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &str), detail: Detail) {
     let kind = node.object.kind.as_str();
-    let is_ours =
-        matches!(kind, "GitRepo" | "Bundle" | "Cluster") && node.object.api_version.starts_with("fleet.cattle.io/");
+    let is_ours = matches!(kind, "GitRepo" | "HelmOp" | "Bundle" | "Cluster")
+        && node.object.api_version.starts_with("fleet.cattle.io/");
     let shows_ready = match (kind, detail) {
         ("Bundle", Detail::Everything) => node.children.len() <= MAX_READY_CLUSTERS,
-        ("GitRepo", Detail::Bundles) | (_, Detail::Everything) => true,
+        ("GitRepo" | "HelmOp", Detail::Bundles) | (_, Detail::Everything) => true,
         _ => false,
     };
     let is_quiet =
@@ -204,13 +204,14 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
     let ready = node.children.iter().filter(|child| child.state == State::Ready).count();
     let members = node.children.iter().filter(|child| !child.hook).count();
     let noun = match kind {
-        "GitRepo" => "bundle",
+        "GitRepo" | "HelmOp" => "bundle",
         "Bundle" => "cluster",
         _ => "object",
     };
     let is_worth_counting = members > 0 && (kind == "GitRepo" || !hidden.is_empty() && members > 1);
     let facts = [
         node.hook.then(|| "hook".into()),
+        (!node.version.is_empty()).then(|| node.version.clone()),
         (!node.commit.is_empty()).then(|| format!("{:.7}", node.commit)),
         is_worth_counting.then(|| format!("{ready}/{} ready", counted(members, noun))),
     ];

@@ -17,7 +17,7 @@ use crate::{
         analysis::AnalysisController,
         deploy::{self, DeployController, Upstream},
         rollout::RolloutController,
-        source::{self, SourceController},
+        source,
         targeting::{Registrar, TargetController},
         uplink::{self, Uplink},
     },
@@ -47,7 +47,7 @@ impl Watched {
             Self::Mirror(copies) => StateCounts::of_deployments(&refs(&copies.all())).into(),
             Self::Hub(hub) => {
                 let mut all = Vec::from(StateCounts::of_deployments(&refs(&hub.deployments.all())));
-                all.push(StateCounts::of_repos(&refs(&hub.repos.all())));
+                all.extend(StateCounts::of_sources(&refs(&hub.repos.all()), &refs(&hub.helm_ops.all())));
                 all.push(StateCounts::of_held_releases(&refs(&hub.bundles.all())));
                 all.push(StateCounts::of_clusters(&refs(&hub.clusters.all())));
                 all
@@ -133,8 +133,7 @@ impl Arguments {
             timeout: self.git_timeout,
             agent_namespace: self.namespace.clone(),
         };
-        let source = SourceController::new(hub.clone(), settings);
-        tokio::join!(source.run(), TargetController::new(hub, self.agent(Vec::new())).run());
+        tokio::join!(source::run(hub.clone(), settings), TargetController::new(hub, self.agent(Vec::new())).run());
     }
 
     fn deployer(

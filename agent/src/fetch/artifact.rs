@@ -39,7 +39,13 @@ impl Origin for ArtifactOrigin<'_> {
     fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
         let Some((tip, files, signer)) = block_on(self.download(terms), self.timeout)? else { return Ok(None) };
         let provenance = Provenance { tag: tip.tag().into(), signer };
-        Ok(Some(Checkout { commit: tip.commit, provenance, tree: Tree::of(&files), files: Box::new(files) }))
+        Ok(Some(Checkout {
+            commit: tip.commit,
+            provenance,
+            tree: Tree::of(&files),
+            files: Box::new(files),
+            chart: None,
+        }))
     }
 }
 

@@ -8,6 +8,7 @@ use super::{
     chart_cache::ChartCache,
     charts::Puller,
     commit::GitOrigin,
+    helm_op::ChartOrigin,
     origin::{Origin, OriginError, Terms},
     request::{DISK_FULL, Job, PULLED, Reply, Request, Task},
     scan,
@@ -41,11 +42,12 @@ pub fn serve_fetch() -> io::Result<()> {
 
 fn origin_of<'a>(request: &'a Request, puller: Puller<'a>) -> Box<dyn Origin + 'a> {
     let (remote, access) = (&request.subject.remote, &request.access);
-    match remote.repository() {
-        Some(repository) => {
+    match (&request.subject.chart, remote.repository()) {
+        (Some(options), _) => Box::new(ChartOrigin { options, access: &request.chart_access, puller }),
+        (None, Some(repository)) => {
             Box::new(ArtifactOrigin { repository, reference: &remote.reference, access, timeout: puller.timeout })
         }
-        None => Box::new(GitOrigin { remote, access, home: puller.home }),
+        (None, None) => Box::new(GitOrigin { remote, access, home: puller.home }),
     }
 }
 

@@ -91,7 +91,7 @@ impl<'a> GitOrigin<'a> {
         let submodules = walk.list(repository, root, "")?;
         walk.descend(*self, "", submodules, &mut (0..MAX_SUBMODULES))?;
         let provenance = Provenance { tag: tip.tag().into(), signer };
-        Ok(Checkout { commit, provenance, tree: walk.tree, files: Box::new(walk.blobs) })
+        Ok(Checkout { commit, provenance, tree: walk.tree, files: Box::new(walk.blobs), chart: None })
     }
 
     /// Returns the repository that has a submodule's commit, and the tree of that.

@@ -1,9 +1,9 @@
-//! The Secrets that GitRepos name. They are watched, so a poll costs no request and a new password is used at once.
+//! The Secrets that sources name. They are watched, so a poll costs no request and a new password is used at once.
 
 use std::sync::Arc;
 
 use bundle_model::{
-    api::GitRepo,
+    api::{GitRepoSpec, Source, SourceSpec},
     digest::Digest,
     signature::Verifier,
     source::{Access, AccessError, ChartAccess, DEFAULT_GIT_SECRET, Entries, GitHubApp, KNOWN_HOSTS, Remote},
@@ -17,8 +17,9 @@ use crate::runtime::{
     queue::Queue,
 };
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Credentials {
+    /// For a GitRepo's own remote.
     pub git: Access,
     pub app: Option<GitHubApp>,
     pub charts: ChartAccess,
@@ -33,7 +34,7 @@ impl Credentials {
     }
 }
 
-/// Keeps one GitRepo's watches going.
+/// Keeps one source's watches going.
 pub type CredentialWatches = Vec<Arc<Followed<Entries, Key>>>;
 
 pub struct CredentialStore {
@@ -54,40 +55,68 @@ impl CredentialStore {
 
     pub async fn credentials(
         &self,
-        repo: &GitRepo,
+        source: &dyn Source,
         remote: &Remote,
         watches: &mut CredentialWatches,
     ) -> Result<Credentials, String> {
-        let (key, spec) = (Key::of(repo), &repo.spec);
         let _still_watched = std::mem::take(watches);
-        let mut read = async |named: &Named<Entries, Key>, namespace: &str, name: &str| {
-            let followed = named.follow(Key::new(namespace, name), key.clone());
-            watches.push(followed.clone());
-            followed.current().await
+        let mut reader = Reader { store: self, source: Key::new(source.namespace(), source.name()), watches };
+        let verify = source.settings().verify.cloned().unwrap_or_default();
+        let trusted = reader.required("verify.secretName", &verify.secret_name).await?;
+        let follows_range = matches!(source.spec(), SourceSpec::GitRepo(spec) if spec.follows_range());
+        let verifier = trusted.map(|entries| Verifier::new(&verify, follows_range, (*entries).clone()));
+        let credentials = match source.spec() {
+            SourceSpec::GitRepo(spec) => reader.of_repo(spec, remote).await?,
+            SourceSpec::HelmOp(spec) => {
+                let secret = reader.required("helmSecretName", &spec.helm_secret_name).await?;
+                let charts = ChartAccess::for_helm_op(spec, secret.as_deref()).map_err(|error| error.to_string())?;
+                Credentials { charts, ..Credentials::default() }
+            }
         };
-        let mut secrets = [None, None, None, None];
-        let verify = spec.verify.clone().unwrap_or_default();
-        let fields = [
-            ("clientSecretName", &spec.client_secret_name),
-            ("helmSecretName", &spec.helm_secret_name),
-            ("helmSecretNameForPaths", &spec.helm_secret_name_for_paths),
-            ("verify.secretName", &verify.secret_name),
-        ];
-        for (secret, (field, name)) in secrets.iter_mut().zip(fields).filter(|(_, (_, name))| !name.is_empty()) {
-            let found = read(&self.secrets, &key.namespace, name).await?;
-            *secret = Some(found.ok_or_else(|| AccessError::NoSecret { field, name: name.clone() }.to_string())?);
+        Ok(Credentials { verifier, ..credentials })
+    }
+}
+
+/// Reads for one source, and has it woken when what it has read changes.
+struct Reader<'a> {
+    store: &'a CredentialStore,
+    source: Key,
+    watches: &'a mut CredentialWatches,
+}
+
+impl Reader<'_> {
+    async fn read(&mut self, named: &Named<Entries, Key>, key: Key) -> Result<Option<Arc<Entries>>, String> {
+        let followed = named.follow(key, self.source.clone());
+        self.watches.push(followed.clone());
+        followed.current().await
+    }
+
+    async fn secret(&mut self, name: &str) -> Result<Option<Arc<Entries>>, String> {
+        self.read(&self.store.secrets, Key::new(&self.source.namespace, name)).await
+    }
+
+    /// The Secret that a field of the spec names, if it names one.
+    async fn required(&mut self, field: &'static str, name: &str) -> Result<Option<Arc<Entries>>, String> {
+        if name.is_empty() {
+            return Ok(None);
         }
-        let [mut git, helm, helm_for_paths, trusted] = secrets;
+        self.secret(name).await?.map(Some).ok_or_else(|| AccessError::NoSecret { field, name: name.into() }.to_string())
+    }
+
+    async fn of_repo(&mut self, spec: &GitRepoSpec, remote: &Remote) -> Result<Credentials, String> {
+        let mut git = self.required("clientSecretName", &spec.client_secret_name).await?;
+        let helm = self.required("helmSecretName", &spec.helm_secret_name).await?;
+        let helm_for_paths = self.required("helmSecretNameForPaths", &spec.helm_secret_name_for_paths).await?;
         // What is meant for the Git hosts of a namespace must not go to a registry.
         if git.is_none() && !spec.is_oci() {
-            git = read(&self.secrets, &key.namespace, DEFAULT_GIT_SECRET).await?;
+            git = self.secret(DEFAULT_GIT_SECRET).await?;
         }
-        let hosts = read(&self.config_maps, &self.agent_namespace, KNOWN_HOSTS).await?;
+        let hosts = self.read(&self.store.config_maps, Key::new(&self.store.agent_namespace, KNOWN_HOSTS)).await?;
 
         let parse = || {
             let access = Access::for_git(spec, git.as_deref(), hosts.as_deref())?;
             Ok(Credentials {
-                verifier: trusted.map(|entries| Verifier::new(&verify, spec.follows_range(), (*entries).clone())),
+                verifier: None,
                 app: git.map(|secret| GitHubApp::of(&secret, remote)).transpose()?.flatten(),
                 charts: ChartAccess::new(spec, &access, helm.as_deref(), helm_for_paths.as_deref())?,
                 git: Access { login: access.login.or_else(|| remote.login.clone()), ..access },

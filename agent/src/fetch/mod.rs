@@ -14,6 +14,7 @@ pub mod fetcher;
 mod git;
 pub mod github;
 mod gitmodules;
+mod helm_op;
 pub mod listing;
 mod origin;
 mod ref_names;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use bundle_model::{
+    chart::RemoteChart,
     content::Files,
     signature::{Verifier, VerifyError},
     source::{Provenance, Reference, Tip, Tree},
@@ -45,6 +46,8 @@ pub struct Checkout {
     pub provenance: Provenance,
     pub tree: Tree,
     pub files: Box<dyn FileStore>,
+    /// A chart that they name, and that has been downloaded with them.
+    pub chart: Option<(RemoteChart, Files)>,
 }
 
 /// Has the bytes of a checkout's files.

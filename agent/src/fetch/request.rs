@@ -7,12 +7,10 @@ use std::{
 };
 
 use bundle_model::{
-    api::GitRepo,
     digest::Digest,
     signature::Verifier,
-    source::{Access, ChartAccess, ChartOrder, Reference, Remote, Scan, Scope, Tip},
+    source::{Access, ChartAccess, ChartOrder, Reference, Scan, Subject, Tip},
 };
-use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::chart_cache::ChartCache;
@@ -22,23 +20,6 @@ pub(super) const PULLED: &str = "pulled-chart";
 
 /// How libgit2, Helm and Rust all say that the disk is full, apart from its first letter.
 pub(super) const DISK_FULL: &str = "o space left on device";
-
-/// What to fetch, and what to look for there.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Subject {
-    pub remote: Remote,
-    pub scope: Scope,
-}
-
-impl Subject {
-    pub fn new(remote: Remote, repo: &GitRepo) -> Self {
-        Self { remote, scope: Scope::new(&repo.name_any(), &repo.spec) }
-    }
-
-    pub fn is_git(&self) -> bool {
-        self.remote.repository().is_none()
-    }
-}
 
 /// One fetch, and the scan of what it finds.
 #[derive(Clone, Serialize, Deserialize)]

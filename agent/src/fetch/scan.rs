@@ -59,6 +59,9 @@ impl SourceReader for Reader<'_> {
     }
 
     fn pull(&self, folder: &str, chart: &RemoteChart) -> Result<Option<Files>, String> {
+        if let Some((_, files)) = self.checkout.chart.as_ref().filter(|(downloaded, _)| downloaded == chart) {
+            return Ok(Some(files.clone()));
+        }
         let Request { subject, chart_access, verifier, failed_charts, .. } = self.request;
         let keys = verifier.as_ref().map(|verifier| verifier.keys_for_chart(chart.url())).transpose();
         let order = ChartOrder::new(chart, folder, chart_access)

@@ -6,6 +6,7 @@ mod logs;
 mod reader;
 mod rollout;
 mod snapshot;
+mod source;
 
 use itertools::Itertools;
 use kube::{Resource, api::DynamicObject};
@@ -16,6 +17,7 @@ pub use self::{
     logs::{LogEvent, LogLine, LogOptions, LogSummary},
     rollout::Revision,
     snapshot::{Snapshot, SnapshotWatch},
+    source::{AnySource, SourceKey},
 };
 use crate::runtime::{
     cache::Cache,

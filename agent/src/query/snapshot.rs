@@ -1,26 +1,23 @@
-//! The GitRepos, Bundles, BundleDeployments and Clusters of a cluster, read once or watched.
+//! The sources, Bundles, BundleDeployments and Clusters of a cluster, read once or watched.
 
 use std::sync::Arc;
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, GitRepo, keys},
+    api::{Bundle, BundleDeployment, Cluster, GitRepo, HelmOp, Source, keys},
     explain::{Node, ResourceTree},
 };
 use kube::ResourceExt;
 use tokio::sync::Notify;
 
 use super::{
-    Query, QueryError, Scope,
+    Query, QueryError, Scope, SourceKey,
     evidence::{Quotes, add_evidence},
 };
-use crate::runtime::{
-    client::{Key, Kube},
-    refs,
-    store::Store,
-};
+use crate::runtime::{client::Kube, refs, store::Store};
 
 pub struct Snapshot {
     repos: Vec<Arc<GitRepo>>,
+    helm_ops: Vec<Arc<HelmOp>>,
     bundles: Vec<Arc<Bundle>>,
     deployments: Vec<Arc<BundleDeployment>>,
     clusters: Vec<Arc<Cluster>>,
@@ -30,14 +27,16 @@ impl Snapshot {
     pub async fn read(query: &Query, scope: impl Into<Scope>) -> Result<Self, QueryError> {
         let scope = scope.into();
         let selector = format!("{} in ({})", keys::BUNDLE_NAMESPACE, query.workspaces.join(","));
-        let (repos, bundles, clusters, deployments) = tokio::try_join!(
+        let (repos, helm_ops, bundles, clusters, deployments) = tokio::try_join!(
             query.list_in_workspaces(scope),
+            query.helm_ops(scope),
             query.list_in_workspaces(scope),
             query.list_in_workspaces(scope),
             query.list("", if scope == Scope::Everywhere { "" } else { &selector }),
         )?;
         Ok(Self {
             repos: repos.into_iter().map(Arc::new).collect(),
+            helm_ops: helm_ops.into_iter().map(Arc::new).collect(),
             bundles: bundles.into_iter().map(Arc::new).collect(),
             deployments: deployments.into_iter().map(Arc::new).collect(),
             clusters: clusters.into_iter().map(Arc::new).collect(),
@@ -52,8 +51,9 @@ impl Snapshot {
     }
 
     pub fn resource_tree(&self) -> ResourceTree<'_> {
+        let repos = self.repos.iter().map(|it| &**it as &dyn Source);
         ResourceTree {
-            repos: refs(&self.repos),
+            sources: repos.chain(self.helm_ops.iter().map(|it| &**it as &dyn Source)).collect(),
             bundles: refs(&self.bundles),
             deployments: refs(&self.deployments),
             clusters: refs(&self.clusters),
@@ -64,6 +64,7 @@ impl Snapshot {
 /// Keeps a [`Snapshot`] up to date.
 pub struct SnapshotWatch {
     repos: Arc<Store<GitRepo>>,
+    helm_ops: Option<Arc<Store<HelmOp>>>,
     bundles: Arc<Store<Bundle>>,
     deployments: Arc<Store<BundleDeployment>>,
     clusters: Arc<Store<Cluster>>,
@@ -75,17 +76,24 @@ impl SnapshotWatch {
         let (repos, bundles) = (Store::watch_in(kube, namespace), Store::watch_in(kube, namespace));
         let (deployments, clusters) = (Store::watch(kube), Store::watch_in(kube, namespace));
         tokio::try_join!(repos.listed(), bundles.listed(), deployments.listed(), clusters.listed())?;
+        // As in a snapshot, HelmOps that cannot be listed are left out.
+        let helm_ops = Store::watch_in(kube, namespace);
+        let helm_ops = helm_ops.listed().await.is_ok().then_some(helm_ops);
+        if let Some(store) = &helm_ops {
+            store.notify(changed);
+        }
         repos.notify(changed);
         bundles.notify(changed);
         deployments.notify(changed);
         clusters.notify(changed);
-        Ok(Self { repos, bundles, deployments, clusters })
+        Ok(Self { repos, helm_ops, bundles, deployments, clusters })
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let Self { repos, bundles, deployments, clusters } = self;
+        let Self { repos, helm_ops, bundles, deployments, clusters } = self;
         Snapshot {
             repos: repos.all(),
+            helm_ops: helm_ops.iter().flat_map(|store| store.all()).collect(),
             bundles: bundles.all(),
             deployments: deployments.all(),
             clusters: clusters.all(),
@@ -106,10 +114,11 @@ impl Query {
         roots
     }
 
-    /// The tree of one GitRepo, if this user may read it.
-    pub async fn tree_of(&self, repo: &Key) -> Option<Node> {
+    /// The tree of one source, if this user may read it.
+    pub async fn tree_of(&self, source: &SourceKey) -> Option<Node> {
         let snapshot = Snapshot::read(self, Scope::Workspaces).await.ok()?;
-        let is_it = |root: &Node| root.object.kind == "GitRepo" && root.object.namespace == repo.namespace;
-        self.trees(&snapshot, Scope::Workspaces, Some(&repo.name), Quotes::Withheld).await.into_iter().find(is_it)
+        let is_it =
+            |root: &Node| root.object.kind == source.kind.to_string() && root.object.namespace == source.namespace;
+        self.trees(&snapshot, Scope::Workspaces, Some(&source.name), Quotes::Withheld).await.into_iter().find(is_it)
     }
 }

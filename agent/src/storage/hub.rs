@@ -1,13 +1,13 @@
-//! The cluster that holds GitRepos and Bundles. By default it is also the cluster that they deploy to.
+//! The cluster that holds sources and Bundles. By default it is also the cluster that they deploy to.
 
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, keys},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, HelmOp, SourceKind, keys},
     blob::BlobKind,
     index::Index,
 };
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 
 use super::{blobs::Blobs, records::Records};
 use crate::runtime::{
@@ -18,6 +18,7 @@ use crate::runtime::{
 pub struct Hub {
     pub kube: Kube,
     pub repos: Arc<Store<GitRepo>>,
+    pub helm_ops: Arc<Store<HelmOp>>,
     pub bundles: Arc<Store<Bundle>>,
     pub deployments: Arc<Store<BundleDeployment>>,
     pub clusters: Arc<Store<Cluster>>,
@@ -32,6 +33,7 @@ impl Hub {
         let hub = Self {
             kube: kube.clone(),
             repos: Store::watch(kube),
+            helm_ops: Store::watch(kube),
             bundles: Store::watch(kube),
             deployments: Store::watch(kube),
             clusters: Store::watch(kube),
@@ -40,6 +42,7 @@ impl Hub {
             indexes: Records::watch(kube, None),
         };
         hub.repos.listed_eventually().await;
+        hub.helm_ops.listed_eventually().await;
         hub.bundles.listed_eventually().await;
         hub.deployments.listed_eventually().await;
         hub.clusters.listed_eventually().await;
@@ -56,28 +59,42 @@ impl Hub {
         (PER_CLUSTER * u32::try_from(self.clusters.count()).unwrap_or(u32::MAX)).min(Duration::from_secs(10))
     }
 
-    pub fn bundles_of(&self, repo: &Key) -> Vec<Arc<Bundle>> {
-        self.bundles
-            .select(|key, bundle| key.namespace == repo.namespace && has_label(bundle, keys::REPO_NAME, &repo.name))
-    }
-
-    pub fn deployments_of(&self, repo: &Key) -> Vec<Arc<BundleDeployment>> {
-        self.deployments.select(|_, deployment| {
-            has_label(deployment, keys::REPO_NAME, &repo.name)
-                && has_label(deployment, keys::BUNDLE_NAMESPACE, &repo.namespace)
+    pub fn bundles_of(&self, kind: SourceKind, source: &Key) -> Vec<Arc<Bundle>> {
+        self.bundles.select(|key, bundle| {
+            key.namespace == source.namespace && SourceKind::of(bundle.labels()) == Some((kind, &source.name))
         })
     }
+
+    pub fn deployments_of(&self, kind: SourceKind, source: &Key) -> Vec<Arc<BundleDeployment>> {
+        self.deployments.select(|_, deployment| {
+            deployment.source() == Some((kind, &source.name))
+                && deployment.label(keys::BUNDLE_NAMESPACE) == source.namespace
+        })
+    }
+
+    /// Whether the GitRepo or HelmOp that a Bundle comes from exists.
+    pub fn has_source_of(&self, bundle: &Bundle) -> bool {
+        source_of_bundle(SourceKind::GitRepo, bundle).is_some_and(|repo| self.repos.get(&repo).is_some())
+            || source_of_bundle(SourceKind::HelmOp, bundle).is_some_and(|it| self.helm_ops.get(&it).is_some())
+    }
 }
 
-fn has_label(object: &impl Resource, key: &str, value: &str) -> bool {
-    object.labels().get(key).is_some_and(|found| found == value)
+/// The source that a Bundle comes from, if that is of this kind.
+pub fn source_of_bundle(kind: SourceKind, bundle: &Bundle) -> Option<Key> {
+    let (_, name) = SourceKind::of(bundle.labels()).filter(|source| source.0 == kind)?;
+    Some(Key::new(bundle.namespace()?, name))
 }
 
-/// The GitRepo that a Bundle comes from, if it was not written by hand.
+pub fn source_of_deployment(kind: SourceKind, deployment: &BundleDeployment) -> Option<Key> {
+    let (_, name) = deployment.source().filter(|source| source.0 == kind)?;
+    Some(Key::new(deployment.label(keys::BUNDLE_NAMESPACE), name))
+}
+
+/// Only a GitRepo has an index, since a HelmOp's bundle has no sibling.
 pub fn repo_of_bundle(bundle: &Bundle) -> Option<Key> {
-    Some(Key::new(bundle.namespace()?, bundle.labels().get(keys::REPO_NAME)?))
+    source_of_bundle(SourceKind::GitRepo, bundle)
 }
 
 pub fn repo_of_deployment(deployment: &BundleDeployment) -> Option<Key> {
-    Some(Key::new(deployment.label(keys::BUNDLE_NAMESPACE), deployment.labels().get(keys::REPO_NAME)?))
+    source_of_deployment(SourceKind::GitRepo, deployment)
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, DeployedResource, ModifiedStatus,
-    NonReadyStatus, Options, ResourceCounts, RetainedResource, git_repo::GitRepo, keys,
+    NonReadyStatus, Options, ResourceCounts, RetainedResource, Source, SourceKind, keys,
 };
 use crate::cause::Cause;
 
@@ -123,8 +123,8 @@ impl DeletionReason {
         format!("{self:?}")
     }
 
-    pub fn of_repo(repo: &GitRepo) -> Self {
-        match (repo.spec.keep_resources, repo.spec.delete_data) {
+    pub fn of_source(source: &dyn Source) -> Self {
+        match (source.settings().keep_resources, source.settings().delete_data) {
             (true, _) => Self::Keep,
             (false, true) => Self::WholeRepoAndData,
             (false, false) => Self::WholeRepo,
@@ -205,6 +205,11 @@ impl BundleDeployment {
 
     pub fn corrects_drift(&self) -> bool {
         !self.spec.paused && self.spec.correct_drift.as_ref().is_some_and(|correct| correct.enabled)
+    }
+
+    /// The kind and name of its source.
+    pub fn source(&self) -> Option<(SourceKind, &str)> {
+        SourceKind::of(self.labels())
     }
 
     /// `<namespace>/<name>` of the Cluster.

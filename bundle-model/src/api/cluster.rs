@@ -3,8 +3,8 @@ use kube_derive::CustomResource;
 use serde_json::{Map, Value};
 
 use super::{
-    BundleState, Condition, ConditionType, LabelSelector, ResourceCounts, RetainedResource, Summary, free_form_map,
-    keys,
+    BundleState, Condition, ConditionType, LabelSelector, ResourceCounts, RetainedResource, SourceKind, Summary,
+    free_form_map, keys,
 };
 
 api_structs!(
@@ -55,6 +55,10 @@ api_structs!(
         /// GitRepos that deploy here.
         #[serde_with(skip_apply)]
         pub desired_ready_git_repos: i64,
+        /// HelmOps that are Ready here.
+        pub ready_helm_ops: i64,
+        /// HelmOps that deploy here.
+        pub desired_ready_helm_ops: i64,
         /// Texts for tables.
         pub display: ClusterDisplay,
     }
@@ -167,5 +171,15 @@ impl ClusterGroup {
         let mut group = Self::new("default", ClusterGroupSpec { selector: Some(LabelSelector::default()) });
         group.metadata.namespace = Some(workspace.into());
         group
+    }
+}
+
+impl RetainingBundle {
+    /// A HelmOp's one bundle has its name, and no GitRepo.
+    pub fn is_from(&self, kind: SourceKind, name: &str) -> bool {
+        match kind {
+            SourceKind::GitRepo => self.repo == name,
+            SourceKind::HelmOp => self.repo.is_empty() && self.name == name,
+        }
     }
 }

@@ -52,6 +52,8 @@ pub enum ConditionType {
     GitPolling,
     Installed,
     Monitored,
+    /// What GitPolling is to a GitRepo, for a HelmOp.
+    Polled,
     Ready,
     Reconciling,
     /// True while objects that have left Git stay, as data or because they are in use.

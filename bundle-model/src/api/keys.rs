@@ -2,6 +2,8 @@
 
 /// Label on Bundles and BundleDeployments: the GitRepo that they come from.
 pub const REPO_NAME: &str = "fleet.cattle.io/repo-name";
+/// The same for a HelmOp.
+pub const HELM_OP_NAME: &str = "fleet.cattle.io/fleet-helm-name";
 /// Label on Bundles and BundleDeployments: the commit that last changed the bundle.
 pub const COMMIT: &str = "fleet.cattle.io/commit";
 pub const BUNDLE_NAME: &str = "fleet.cattle.io/bundle-name";
@@ -13,6 +15,7 @@ pub const MANAGED: &str = "fleet.cattle.io/managed";
 pub const CLUSTER_DISPLAY_NAME: &str = "management.cattle.io/cluster-display-name";
 
 pub const GIT_REPO_FINALIZER: &str = "fleet.cattle.io/gitrepo-finalizer";
+pub const HELM_OP_FINALIZER: &str = "fleet.cattle.io/helmop-finalizer";
 pub const BUNDLE_FINALIZER: &str = "fleet.cattle.io/bundle-finalizer";
 pub const BUNDLE_DEPLOYMENT_FINALIZER: &str = "fleet.cattle.io/bundle-deployment-finalizer";
 

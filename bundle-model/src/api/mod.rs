@@ -21,11 +21,13 @@ mod cluster;
 mod condition;
 mod fields;
 mod git_repo;
+mod helm_op;
 pub mod keys;
 mod options;
 mod resource;
 mod rollout;
 mod selector;
+mod source;
 mod source_status;
 mod summary;
 mod time;
@@ -39,6 +41,7 @@ pub use fields::Unsupported;
 pub(crate) use fields::is_zero;
 use fields::{free_form_map, int_or_string};
 pub use git_repo::*;
+pub use helm_op::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
 pub use options::*;
@@ -46,6 +49,7 @@ pub use resource::*;
 pub use rollout::*;
 pub use selector::*;
 use serde_json::{Value, json};
+pub use source::*;
 pub use source_status::*;
 pub use summary::*;
 pub use time::*;
@@ -56,6 +60,7 @@ use crate::object::Lookup;
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut all = vec![
         GitRepo::crd(),
+        HelmOp::crd(),
         Bundle::crd(),
         BundleDeployment::crd(),
         Cluster::crd(),

@@ -1,4 +1,4 @@
-//! The status of a GitRepo.
+//! The status of a GitRepo or a HelmOp.
 
 use std::collections::BTreeMap;
 
@@ -15,10 +15,12 @@ api_structs!(
         pub observed_generation: i64,
         /// The forceSyncGeneration that was last acted on.
         pub update_generation: i64,
-        /// The commit that was last split into bundles. Of an OCI artifact, the hex digits of its digest.
+        /// The commit that was last split into bundles. Of an OCI artifact, the hex digits of its digest; of a HelmOp, a digest of its chart's version and its options.
         pub commit: String,
         /// The tag by which that commit was found.
         pub tag: String,
+        /// The version of a HelmOp's chart.
+        pub version: String,
         /// The trusted key that signed it, under spec.verify.
         pub signer: String,
         /// The commit that polling last found.
@@ -59,7 +61,7 @@ api_structs!(
         pub resource_counts: ResourceCounts,
         /// The same counts for each cluster.
         pub per_cluster_resource_counts: BTreeMap<String, ResourceCounts>,
-        /// Ready, Accepted, GitPolling, Reconciling and Stalled; Held, Retained and Supported when they have something to say.
+        /// Ready, Accepted, GitPolling or Polled, Reconciling and Stalled; Held, Retained and Supported when they have something to say.
         pub conditions: Vec<Condition>,
         /// Texts for tables.
         pub display: SourceDisplay,
@@ -87,6 +89,8 @@ api_structs!(
     pub struct PastCommit {
         /// The commit.
         pub commit: String,
+        /// The version of a HelmOp's chart.
+        pub version: String,
         /// When it was fetched.
         pub started_at: String,
         /// When it reached its outcome.
@@ -149,8 +153,25 @@ impl SourceStatus {
     /// Why no commit can be fetched.
     pub fn source_fault(&self) -> Option<&str> {
         let fault = |kind: ConditionType| kind.false_message(&self.conditions);
-        fault(ConditionType::Accepted).or_else(|| fault(ConditionType::GitPolling))
+        fault(ConditionType::Accepted)
+            .or_else(|| fault(ConditionType::GitPolling))
+            .or_else(|| fault(ConditionType::Polled))
     }
+
+    /// What was fetched last, for a message.
+    pub fn title(&self) -> String {
+        title(&self.commit, &self.version)
+    }
+}
+
+impl PastCommit {
+    pub fn title(&self) -> String {
+        title(&self.commit, &self.version)
+    }
+}
+
+fn title(commit: &str, version: &str) -> String {
+    if version.is_empty() { format!("commit {commit:.7}") } else { format!("version {version}") }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -75,7 +75,7 @@ fn describe_unready(other: &BundleDeployment) -> String {
 
 /// What the removal of a bundle waits for: those that depend on it go first, since they may need its operator to finish.
 ///
-/// A bundle of another GitRepo is waited for only if it is being removed too, so that no team can hold up another's removal.
+/// A bundle of another source is waited for only if it is being removed too, so that no team can hold up another's removal.
 pub fn await_dependents(context: &BundleContext<'_>) -> Option<Cause> {
     let (own, all) = (context.deployment, context.others);
     let is_going = BundleDeployment::is_being_removed;
@@ -96,7 +96,7 @@ pub fn await_dependents(context: &BundleContext<'_>) -> Option<Cause> {
     };
     let dependents = all.iter().filter(|other| {
         let inventory = context.neighbours.0.get(&other.name_any());
-        (is_going(other) || other.label(keys::REPO_NAME) == own.label(keys::REPO_NAME))
+        (is_going(other) || other.source() == own.source())
             && other.spec.depends_on.iter().any(|wanted| needs_it(other, wanted))
             && inventory.is_some_and(|inventory| inventory.as_deref().is_none_or(has_objects))
     });

@@ -137,7 +137,7 @@ impl Inventory {
         let is_going = |other: &&BundleDeployment| {
             other.is_being_removed()
                 || DeletionReason::of(own).is_some_and(DeletionReason::is_of_whole_repo)
-                    && other.label(keys::REPO_NAME) == own.label(keys::REPO_NAME)
+                    && other.source() == own.source()
         };
         let goes_too = |consumer: &Consumer| {
             !consumer.is_lasting

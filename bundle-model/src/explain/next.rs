@@ -4,7 +4,7 @@ use kube_core::ResourceExt;
 
 use super::evidence::LogTail;
 use crate::{
-    api::{BundleDeployment, HealthSummary, ResourceRef, keys},
+    api::{BundleDeployment, HealthSummary, ResourceRef, SourceKind, keys},
     cause::Reason,
 };
 
@@ -97,13 +97,20 @@ impl Commands<'_> {
     }
 
     fn retry(self) -> Next {
-        if self.repo().is_empty() {
+        let Some((kind, name)) = self.deployment.source() else {
             let advice = "it is not retried; change the Bundle, or raise its forceSyncGeneration";
             return Next { advice, command: String::new() };
-        }
+        };
         Next {
-            advice: "push a fix, or retry with this, which renders every bundle again with new random values",
-            command: format!("ballast sync {} --force{}{}", self.repo(), self.namespace_flag(), self.hub_flag()),
+            advice: match kind {
+                SourceKind::GitRepo => {
+                    "push a fix, or retry with this, which renders every bundle again with new random values"
+                }
+                SourceKind::HelmOp => {
+                    "change the HelmOp, or retry with this, which renders it again with new random values"
+                }
+            },
+            command: format!("ballast sync {} --force{}{}", kind.qualify(name), self.namespace_flag(), self.hub_flag()),
         }
     }
 

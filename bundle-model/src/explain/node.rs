@@ -72,6 +72,8 @@ pub struct Node {
     pub revision: String,
     /// The tag by which a GitRepo found its commit.
     pub tag: String,
+    /// Of a HelmOp's chart.
+    pub version: String,
     /// The trusted key that signed it.
     pub signer: String,
     pub paused: bool,
@@ -111,11 +113,11 @@ impl Node {
         Self { object, state, children, ..Self::default() }
     }
 
-    /// The GitRepo or Bundle nodes with this name, at or below this node. For one that has been removed, the Cluster
+    /// The source or Bundle nodes with this name, at or below this node. For one that has been removed, the Cluster
     /// node with the objects that it retains.
     pub fn named(mut self, name: &str) -> Vec<Self> {
         match self.object.kind.as_str() {
-            "GitRepo" | "Bundle" if self.object.name == name => vec![self],
+            "GitRepo" | "HelmOp" | "Bundle" if self.object.name == name => vec![self],
             "GitRepo" => self.children.into_iter().flat_map(|bundle| bundle.named(name)).collect(),
             "Cluster" => {
                 self.retained.retain(|bundle| bundle.name == name || bundle.repo == name);

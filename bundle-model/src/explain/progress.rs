@@ -1,11 +1,11 @@
-//! Whether a commit is ready, in progress or failed. Only the GitRepo is read, so statuses of two commits are
+//! Whether a commit is ready, in progress or failed. Only the source is read, so statuses of two commits are
 //! never mixed.
 
 use std::time::Duration;
 
 use crate::{
     api::{
-        BundleState, ConditionType, GitRepo, ModifiedStatus, NonReadyResource, NonReadyStatus, Outcome, PastCommit,
+        BundleState, ConditionType, ModifiedStatus, NonReadyResource, NonReadyStatus, Outcome, PastCommit, Source,
         SourceStatus,
     },
     cause::Reason,
@@ -40,9 +40,9 @@ pub struct Ending {
 pub struct Wanted<'a> {
     /// A hash, or the start of one.
     pub commit: &'a str,
-    /// The GitRepo's `lastWebhookTime` when the wait began.
+    /// The source's `lastWebhookTime` when the wait began.
     pub since: &'a str,
-    /// Whether the GitRepo's `status.commit` contains it.
+    /// Whether the source's `status.commit` contains it.
     pub ancestry: Ancestry,
 }
 
@@ -58,11 +58,11 @@ pub enum Ancestry {
 
 impl CommitProgress {
     /// Without a `wanted` commit, the newest is followed.
-    pub fn of(repo: &GitRepo, wanted: Option<Wanted<'_>>) -> Self {
-        if repo.metadata.deletion_timestamp.is_some() {
-            return Self::failed("the GitRepo is being deleted", Duration::ZERO);
+    pub fn of(source: &dyn Source, wanted: Option<Wanted<'_>>) -> Self {
+        if source.is_deleted() {
+            return Self::failed(&format!("the {} is being deleted", source.kind()), Duration::ZERO);
         }
-        let Some(status) = answered_status(repo) else { return Self::underway(UNFETCHED) };
+        let Some(status) = answered_status(source) else { return Self::underway(UNFETCHED) };
         let is_wanted = |commit: &str| wanted.is_none_or(|wanted| commit.starts_with(wanted.commit));
         let is_whole = status.summary.ready == status.summary.desired_ready;
         let is_contained = wanted.is_some_and(|wanted| wanted.ancestry == Ancestry::Contains);
@@ -75,19 +75,19 @@ impl CommitProgress {
             }
             (Some(cause), _) => Self::failed(cause, Duration::ZERO),
             (None, _) if status.commit.is_empty() => Self::before_first_commit(status),
-            (None, Some(wanted)) if !is_wanted(&status.commit) => Self::elsewhere(repo, status, wanted),
+            (None, Some(wanted)) if !is_wanted(&status.commit) => Self::elsewhere(source, status, wanted),
             (None, _) if status.is_ready() => Self::ready(status),
-            (None, _) => Self::deploying(repo, status),
+            (None, _) => Self::deploying(source, status),
         }
     }
 
     /// The same, as far as the fetch.
-    pub fn of_fetch(repo: &GitRepo) -> Self {
-        match answered_status(repo).filter(|status| !status.commit.is_empty()) {
+    pub fn of_fetch(source: &dyn Source) -> Self {
+        match answered_status(source).filter(|status| !status.commit.is_empty()) {
             Some(status) if status.source_fault().is_none() && status.polling_commit == status.commit => {
-                Self::ending(Ok(format!("fetched commit {:.7}", status.commit)), Duration::ZERO)
+                Self::ending(Ok(format!("fetched {}", status.title())), Duration::ZERO)
             }
-            _ => Self::of(repo, None),
+            _ => Self::of(source, None),
         }
     }
 
@@ -99,12 +99,12 @@ impl CommitProgress {
     }
 
     fn ready(status: &SourceStatus) -> Self {
-        Self::ending(Ok(format!("commit {:.7} is ready", status.commit)), Duration::ZERO)
+        Self::ending(Ok(format!("{} is ready", status.title())), Duration::ZERO)
     }
 
     /// The progress of a commit other than the agent's current one. The branch may have been reset to it, or the tag
     /// moved, so an outcome is sure only after a new fetch has found another commit.
-    fn elsewhere(repo: &GitRepo, status: &SourceStatus, wanted: Wanted<'_>) -> Self {
+    fn elsewhere(source: &dyn Source, status: &SourceStatus, wanted: Wanted<'_>) -> Self {
         let is_fresh = status.last_webhook_time != wanted.since && status.polling_commit == status.commit;
         let past = status.history.iter().find(|past| past.commit.starts_with(wanted.commit));
         let is_contained = wanted.ancestry == Ancestry::Contains;
@@ -116,47 +116,48 @@ impl CommitProgress {
         };
         let progress = match past {
             Some(past) if is_contained && past.outcome == Outcome::Ready => Self::superseded(status, past, patience),
-            _ if is_contained => Self::contained(repo, status, wanted, patience),
-            _ if !repo.spec.revision.is_empty() => return Self::pinned(repo, status, wanted, is_fresh),
+            _ if is_contained => Self::contained(source, status, wanted, patience),
+            _ if !source.settings().revision.is_empty() => return Self::pinned(source, status, wanted, is_fresh),
             Some(past) if is_fresh => Self::superseded(status, past, Duration::ZERO),
             Some(_) => Self::underway(&format!(
                 "the agent has moved on to commit {:.7}; waiting for its next fetch",
                 status.commit
             )),
-            None => return Self::unseen(repo, status, wanted),
+            None => return Self::unseen(source, status, wanted),
         };
         // Where polling is off, a fetch releases new commits, so a wait must not start one.
-        Self { needs_fetch: !is_fresh && !repo.spec.disable_polling, ..progress }
+        Self { needs_fetch: !is_fresh && source.settings().polls, ..progress }
     }
 
     /// The agent's commit contains the wanted one, and so stands for it. An outcome must last for at least `patience`.
-    fn contained(repo: &GitRepo, status: &SourceStatus, wanted: Wanted<'_>, patience: Duration) -> Self {
+    fn contained(source: &dyn Source, status: &SourceStatus, wanted: Wanted<'_>, patience: Duration) -> Self {
         if status.is_ready() {
             let news = format!("commit {:.7} is ready, and contains {:.7}", status.commit, wanted.commit);
             return Self::ending(Ok(news), patience);
         }
-        let progress = Self::deploying(repo, status);
+        let progress = Self::deploying(source, status);
         let blame = |cause| format!("commit {:.7}, which contains {:.7}: {cause}", status.commit, wanted.commit);
         let ending =
             progress.ending.map(|it| Ending { outcome: it.outcome.map_err(blame), after: it.after.max(patience) });
         Self { ending, ..progress }
     }
 
-    fn pinned(repo: &GitRepo, status: &SourceStatus, wanted: Wanted<'_>, is_fresh: bool) -> Self {
-        let revision = &repo.spec.revision;
-        let is_hash = Reference::Revision(revision.clone()).hash().is_some_and(|hash| status.commit.starts_with(&hash));
+    fn pinned(source: &dyn Source, status: &SourceStatus, wanted: Wanted<'_>, is_fresh: bool) -> Self {
+        let revision = source.settings().revision;
+        let is_hash = revision.starts_with("sha256:")
+            || Reference::Revision(revision.into()).hash().is_some_and(|hash| status.commit.starts_with(&hash));
         let pin = if is_hash { String::new() } else { format!("{revision}, which is ") };
         let cause = format!(
             "the GitRepo is pinned to {pin}commit {:.7}, so it does not deploy {:.7}",
             status.commit, wanted.commit
         );
-        let needs_fetch = !is_hash && !is_fresh && !repo.spec.disable_polling;
+        let needs_fetch = !is_hash && !is_fresh && source.settings().polls;
         Self { needs_fetch, ..Self::failed(&cause, if needs_fetch { OTHERS } else { Duration::ZERO }) }
     }
 
-    fn unseen(repo: &GitRepo, status: &SourceStatus, wanted: Wanted<'_>) -> Self {
+    fn unseen(source: &dyn Source, status: &SourceStatus, wanted: Wanted<'_>) -> Self {
         let hint = match wanted.ancestry {
-            _ if repo.spec.disable_polling => ", and does not poll; `ballast sync` makes it fetch",
+            _ if !source.settings().polls => ", and does not poll; `ballast sync` makes it fetch",
             Ancestry::Unknown => "; only a checkout with both commits can tell whether that contains it",
             _ => "",
         };
@@ -176,7 +177,7 @@ impl CommitProgress {
         Self::ending(outcome, patience)
     }
 
-    fn deploying(repo: &GitRepo, status: &SourceStatus) -> Self {
+    fn deploying(source: &dyn Source, status: &SourceStatus) -> Self {
         let (summary, listed) = (&status.summary, &status.summary.non_ready_resources);
         let is_moving = |bundle: &NonReadyResource| match bundle.bundle_state {
             Some(BundleState::NotReady) => bundle.non_ready_status.iter().all(|object| !object.summary.error),
@@ -196,12 +197,13 @@ impl CommitProgress {
         let awaited = listed.iter().min_by_key(is_dependent);
         let detail = match (&trouble, awaited) {
             (Some(trouble), _) => trouble.clone(),
-            _ if repo.spec.paused => "the GitRepo is paused".into(),
+            _ if source.settings().paused => format!("the {} is paused", source.kind()),
             (None, Some(bundle)) => describe(bundle),
             (None, None) => status.display.message.clone(),
         };
-        let commit = if status.polling_commit.is_empty() { &status.commit } else { &status.polling_commit };
-        let news = format!("commit {commit:.7}: {}/{} ready; {detail}", summary.ready, summary.desired_ready);
+        let is_current = status.polling_commit.is_empty() || status.polling_commit == status.commit;
+        let title = if is_current { status.title() } else { format!("commit {:.7}", status.polling_commit) };
+        let news = format!("{title}: {}/{} ready; {detail}", summary.ready, summary.desired_ready);
         let after = if is_busy { OTHERS } else { RETRIES };
         Self { news, needs_fetch: false, ending: trouble.map(|cause| Ending { outcome: Err(cause), after }) }
     }
@@ -221,8 +223,8 @@ impl CommitProgress {
 }
 
 /// The status, once the agent has acted on this spec and on the last call for a fetch.
-fn answered_status(repo: &GitRepo) -> Option<&SourceStatus> {
-    let status = repo.status.as_ref().filter(|status| Some(status.observed_generation) == repo.metadata.generation)?;
+fn answered_status(source: &dyn Source) -> Option<&SourceStatus> {
+    let status = source.status().filter(|status| Some(status.observed_generation) == source.generation())?;
     let is_invalid = ConditionType::Accepted.false_message(&status.conditions).is_some();
     (is_invalid || status.tried_webhook_time == status.last_webhook_time).then_some(status)
 }

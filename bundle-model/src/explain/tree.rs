@@ -13,25 +13,26 @@ use super::{
 };
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleDeploymentStatus, Cluster, Condition, ConditionStatus, ConditionType, GitRepo,
-        HealthSummary, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle, keys,
+        Bundle, BundleDeployment, BundleDeploymentStatus, Cluster, Condition, ConditionStatus, ConditionType,
+        HealthSummary, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle, Source, SourceKind, SourceSpec,
+        keys,
     },
     cause::Reason,
     object::qualified_name,
-    source::without_login,
+    source::{chart_of, without_login},
     status::{bundle::bundle_error, resources::states, state_of},
 };
 
-/// The GitRepos, Bundles, BundleDeployments and Clusters of one cluster, each sorted by name.
+/// The sources, Bundles, BundleDeployments and Clusters of one cluster, each sorted by name.
 pub struct ResourceTree<'a> {
-    pub repos: Vec<&'a GitRepo>,
+    pub sources: Vec<&'a dyn Source>,
     pub bundles: Vec<&'a Bundle>,
     pub deployments: Vec<&'a BundleDeployment>,
     pub clusters: Vec<&'a Cluster>,
 }
 
-impl ResourceTree<'_> {
-    /// The GitRepos, and then the bundles that have none here: those made by hand, and those that a hub sent.
+impl<'a> ResourceTree<'a> {
+    /// The sources, and then the bundles that have none here: those made by hand, and those that a hub sent.
     /// Last come the Clusters in which removed bundles retain objects.
     pub fn tree(&self) -> Vec<Node> {
         let mut placed: BTreeMap<(&str, &str), Vec<&BundleDeployment>> = BTreeMap::new();
@@ -39,20 +40,20 @@ impl ResourceTree<'_> {
             let bundle = (deployment.label(keys::BUNDLE_NAMESPACE), deployment.label(keys::BUNDLE_NAME));
             placed.entry(bundle).or_default().push(deployment);
         }
-        let mut by_repo: BTreeMap<(&str, &str), Vec<Node>> = BTreeMap::new();
+        let mut by_source: BTreeMap<_, Vec<Node>> = BTreeMap::new();
         for bundle in &self.bundles {
             let (namespace, name) = identity(*bundle);
             let node = bundle_node(bundle, self.cluster_nodes(&placed.remove(&(namespace, name)).unwrap_or_default()));
-            let repo = bundle.labels().get(keys::REPO_NAME).map_or("", String::as_str);
-            by_repo.entry((namespace, repo)).or_default().push(node);
+            by_source.entry((namespace, SourceKind::of(bundle.labels()))).or_default().push(node);
         }
         let sent = placed.into_iter().map(|((namespace, name), deployments)| Node {
             commit: deployments.first().map(|first| first.label(keys::COMMIT).into()).unwrap_or_default(),
             ..Node::over(self.cluster_nodes(&deployments), reference("Bundle", namespace, name))
         });
-        let repos = self.repos.iter().map(|repo| repo_node(repo, by_repo.remove(&identity(*repo)).unwrap_or_default()));
-        let mut roots: Vec<Node> = repos.collect();
-        roots.extend(by_repo.into_values().flatten().chain(sent));
+        let mut bundles_of = |it: &'a dyn Source| by_source.remove(&(it.namespace(), Some((it.kind(), it.name()))));
+        let mut roots =
+            self.sources.iter().map(|it| source_node(*it, bundles_of(*it).unwrap_or_default())).collect_vec();
+        roots.extend(by_source.into_values().flatten().chain(sent));
         roots.extend(self.clusters.iter().filter(|cluster| !cluster.removed_bundles().is_empty()).map(|cluster| {
             let (namespace, name) = identity(*cluster);
             let (object, retained) = (reference("Cluster", namespace, name), cluster.removed_bundles().to_vec());
@@ -157,22 +158,23 @@ impl ResourceTree<'_> {
 
 const UNSEEN: &str = "the agent has yet to finish with its latest spec";
 
-fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
-    let (namespace, name) = identity(repo);
-    let mut node = Node::over(bundles, reference("GitRepo", namespace, name));
-    (node.url, node.paused) = (without_login(&repo.spec.repo), repo.spec.paused);
-    node.revision.clone_from(&repo.spec.revision);
+fn source_node(source: &dyn Source, bundles: Vec<Node>) -> Node {
+    let (namespace, name, settings) = (source.namespace(), source.name(), source.settings());
+    let mut node = Node::over(bundles, reference(&source.kind().to_string(), namespace, name));
+    node.url = match source.spec() {
+        SourceSpec::GitRepo(spec) => without_login(&spec.repo),
+        SourceSpec::HelmOp(spec) => chart_of(&spec.options.helm).map(|chart| chart.to_string()).unwrap_or_default(),
+    };
+    (node.paused, node.revision) = (settings.paused, settings.revision.into());
     if node.paused {
-        node.next = format!("ballast resume {name} -n {namespace}");
+        node.next = format!("ballast resume {} -n {namespace}", source.kind().qualify(name));
     }
-    let status = repo.status.clone().unwrap_or_default();
-    node.commit.clone_from(&status.commit);
+    let status = source.status().cloned().unwrap_or_default();
+    (node.commit, node.version) = (status.commit.clone(), status.version.clone());
     (node.tag, node.signer) = (status.tag.clone(), status.signer.clone());
     let own = match ConditionType::Stalled.find(&status.conditions) {
-        _ if repo.metadata.deletion_timestamp.is_some() => {
-            Some((State::Removing, "its bundles are being removed".into()))
-        }
-        _ if Some(status.observed_generation) != repo.metadata.generation => Some((State::Pending, UNSEEN.into())),
+        _ if source.is_deleted() => Some((State::Removing, "its bundles are being removed".into())),
+        _ if Some(status.observed_generation) != source.generation() => Some((State::Pending, UNSEEN.into())),
         Some(stalled) if stalled.status == ConditionStatus::True => Some((State::Stalled, stalled.message.clone())),
         _ if node.state == State::Ready && !status.is_ready() => Some((State::Pending, status.display.message.clone())),
         _ => None,
@@ -183,9 +185,9 @@ fn repo_node(repo: &GitRepo, bundles: Vec<Node>) -> Node {
     // A Bundle that has left Git looks like any other, so only this tells that resuming removes it.
     let held = ConditionType::Held.find(&status.conditions).filter(|held| held.cause().reason == Reason::Paused);
     let held = held.map(|held| held.message.clone()).filter(|held| !node.causes.contains(held));
-    let bases = repo.status.iter().flat_map(|status| &status.skipped_bases).take(crate::text::MAX_LISTED);
+    let bases = status.skipped_bases.iter().take(crate::text::MAX_LISTED);
     let on_bases = bases.map(crate::api::SkippedBase::note);
-    node.warnings = crate::support::notes_on_repo(&repo.spec).chain(held).chain(on_bases).collect();
+    node.warnings = crate::support::notes_on(source.spec()).chain(held).chain(on_bases).collect();
     node
 }
 

@@ -4,26 +4,16 @@ mod address;
 mod known_hosts;
 mod tip;
 
-use std::time::Duration;
-
 pub(crate) use address::{Address, same_server};
 pub use address::{Login, redact_url, same_repository, without_login};
-use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 pub use tip::{Refs, Tip};
 
-use crate::{
-    api::{GitRepo, GitRepoSpec},
-    names, oci, version,
-};
-
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(15);
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_INTERVAL: Duration = Duration::from_hours(24 * 365);
+use crate::{api::GitRepoSpec, oci, version};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SpecError {
-    #[error("the GitRepo's name labels its Bundles, so it must be at most 63 characters")]
+    #[error("the name labels its Bundles, so it must be at most 63 characters")]
     LongName,
     #[error(
         "spec.repo must be an https://, http://, ssh://, git:// or oci:// URL, or user@host:path; percent-encode any login in it"
@@ -47,6 +37,12 @@ pub enum SpecError {
     BadRange(String),
     #[error("spec.pollingInterval {0:?} is not a duration such as 30s or 1h15m")]
     BadInterval(String),
+    #[error("spec.helm needs a repo and a chart, an oci:// URL in either, or the URL of an archive in chart")]
+    NoChart,
+    #[error("spec.helm.version {0:?} is not a version, or a range such as 1.x or >=1.2.0 <2")]
+    BadVersion(String),
+    #[error("spec.{0}")]
+    BadOption(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,36 +73,9 @@ pub enum Reference {
     Artifact(oci::Version),
 }
 
-/// What an agent's flags demand of every GitRepo.
-#[derive(Clone, Copy)]
-pub struct Policy {
-    pub allow_local: bool,
-    pub requires_account: bool,
-}
-
-impl Policy {
-    /// Returns what to poll, and how often.
-    pub fn accept(self, repo: &GitRepo) -> Result<(Remote, Duration), SpecError> {
-        // If fleet.yaml could set the account, whoever can push could choose any account.
-        if self.requires_account && repo.spec.service_account.is_empty() {
-            return Err(SpecError::NoAccount);
-        }
-        if repo.spec.verify.as_ref().is_some_and(|verify| verify.secret_name.is_empty()) {
-            return Err(SpecError::NoTrustedKeys);
-        }
-        Ok((Remote::of(repo, self.allow_local)?, polling_interval(&repo.spec)?))
-    }
-}
-
 impl Remote {
-    pub fn of(repo: &GitRepo, allow_local: bool) -> Result<Self, SpecError> {
-        if !names::is_short_name(&repo.name_any()) {
-            return Err(SpecError::LongName);
-        }
-        if repo.spec.is_oci() {
-            return Self::of_artifact(&repo.spec);
-        }
-        Self::new(&repo.spec.repo, Reference::of(&repo.spec)?, allow_local)
+    pub fn of(spec: &GitRepoSpec, allow_local: bool) -> Result<Self, SpecError> {
+        if spec.is_oci() { Self::of_artifact(spec) } else { Self::new(&spec.repo, Reference::of(spec)?, allow_local) }
     }
 
     /// A branch is a tag too, since artifacts are often tagged with the branch that they were built from.
@@ -190,24 +159,4 @@ impl Reference {
         let Self::Revision(name) = self else { return None };
         ((4..=40).contains(&name.len()) && name.chars().all(|c| c.is_ascii_hexdigit())).then(|| name.to_lowercase())
     }
-}
-
-/// How long to wait between polls. As in Fleet, zero means the default.
-pub fn polling_interval(spec: &GitRepoSpec) -> Result<Duration, SpecError> {
-    if spec.polling_interval.is_empty() {
-        return Ok(DEFAULT_INTERVAL);
-    }
-    match humantime::parse_duration(&spec.polling_interval) {
-        Ok(Duration::ZERO) => Ok(DEFAULT_INTERVAL),
-        Ok(interval) => Ok(interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)),
-        Err(_) => Err(SpecError::BadInterval(spec.polling_interval.clone())),
-    }
-}
-
-/// The commit that a GitRepo stays at, if polling is off and its spec and last webhook have been acted on.
-pub fn frozen_tip(repo: &GitRepo) -> Option<Tip> {
-    let status = repo.status.as_ref().filter(|_| repo.spec.disable_polling)?;
-    let is_settled = Some(status.polled_generation) == repo.metadata.generation
-        && status.polled_webhook_time == status.last_webhook_time;
-    (is_settled && !status.polling_commit.is_empty()).then(|| Tip::new(&status.polling_commit, &status.tag))
 }

@@ -1,4 +1,4 @@
-//! The credentials of a GitRepo, and where each may be sent. None of these types prints its secrets.
+//! The credentials of a source, and where each may be sent. None of these types prints its secrets.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,10 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::helm_op::chart_of;
 use crate::{
-    api::GitRepoSpec,
+    api::{GitRepoSpec, HelmOpSpec, customize},
+    chart::RemoteChart,
     object::Lookup,
     oci::Repository,
     path::{self, shell_glob},
@@ -184,6 +186,19 @@ impl ChartAccess {
         }
         let otherwise = secret.map(Access::from_secret).unwrap_or_default();
         Ok(Self { allowed, by_path, otherwise, git: git.anonymous() })
+    }
+
+    /// The credentials go to the servers that the spec itself names, and to none that a chart's dependency does.
+    pub fn for_helm_op(spec: &HelmOpSpec, secret: Option<&Entries>) -> Result<Self, AccessError> {
+        let own = chart_of(&spec.options.helm);
+        let customized =
+            spec.targets.iter().filter_map(|it| chart_of(&customize(spec.options.clone(), &it.options).helm));
+        let start_of =
+            |chart: RemoteChart| format!("{}(/|$)", regex::escape(&chart.url().split('/').take(3).join("/")));
+        let url = own.as_ref().map_or("", RemoteChart::url);
+        let mut otherwise = secret.map(|it| Access::for_url(it, url)).transpose()?.unwrap_or_default();
+        otherwise.skips_verification |= spec.insecure_skip_tls_verify;
+        Ok(Self { allowed: own.into_iter().chain(customized).map(start_of).join("|"), otherwise, ..Self::default() })
     }
 
     /// How the bundle in `folder` reaches a URL, and whether credentials were withheld from it.

@@ -85,10 +85,15 @@ impl FleetYaml {
         [(Vec::new(), &self.options)].into_iter().chain(of_targets)
     }
 
-    /// The place and the cause of the first health check that is not valid.
-    fn validate_health_checks(&self) -> Result<(), (Vec<Segment>, String)> {
+    /// The place and the cause of the first health check or dependency that is not valid.
+    pub(super) fn validate(&self) -> Result<(), (Vec<Segment>, String)> {
         self.placed_options().try_for_each(|(place, options)| {
             validate_checks(&options.health_checks).map_err(|it| ([place, it.key_path()].concat(), it.to_string()))
+        })?;
+        let nameless = self.depends_on.iter().position(|it| it.name.is_empty() && it.selector.is_none());
+        nameless.map_or(Ok(()), |index| {
+            let key_path = vec![Segment::Key("dependsOn".into()), Segment::Index(index)];
+            Err((key_path, format!("dependsOn[{index}] needs a name or a selector")))
         })
     }
 
@@ -129,11 +134,7 @@ impl FleetYaml {
                 return Err(bad_at(key_path, format!("{key} is not a known key; {near_miss}")));
             }
         }
-        config.validate_health_checks().map_err(|(key_path, cause)| bad_at(&key_path, cause))?;
-        if let Some(index) = config.depends_on.iter().position(|it| it.name.is_empty() && it.selector.is_none()) {
-            let key_path = [Segment::Key("dependsOn".into()), Segment::Index(index)];
-            return Err(bad_at(&key_path, format!("dependsOn[{index}] needs a name or a selector")));
-        }
+        config.validate().map_err(|(key_path, cause)| bad_at(&key_path, cause))?;
         let later = documents.next();
         if let Some(document) = later.as_ref().filter(|document| Self::resembles(&document.value)) {
             return Err(bad(document.line, "these options are in a second document; remove the --- above them".into()));

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Bundle, BundleDeployment, GitRepo, SkippedBase, keys};
+use crate::api::{Bundle, BundleDeployment, SkippedBase, Source, keys};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -25,9 +25,8 @@ enum Deployed {
 }
 
 impl History {
-    /// Bundles and BundleDeployments of other GitRepos are passed over.
-    pub fn of(repo: &GitRepo, bundles: &[&Bundle], deployments: &[&BundleDeployment]) -> Self {
-        let name = repo.name_any();
+    /// Bundles and BundleDeployments of other sources are passed over.
+    pub fn of(source: &dyn Source, bundles: &[&Bundle], deployments: &[&BundleDeployment]) -> Self {
         let has_objects = |deployment: &&&BundleDeployment| {
             let status = deployment.status.as_ref();
             status.is_some_and(|status| !status.applied_deployment_id.is_empty() || !status.resources.is_empty())
@@ -39,10 +38,10 @@ impl History {
             let unlisted = running.contains(&bundle.name_any()).then_some(Deployed::Unlisted);
             Some((bundle.name_any(), listed.map(Deployed::Listed).or(unlisted)?))
         };
-        let own = bundles.iter().filter(|bundle| bundle.labels().get(keys::REPO_NAME) == Some(&name));
-        let skipped = repo.status.iter().flat_map(|status| &status.skipped_bases);
+        let own = bundles.iter().filter(|bundle| source.owns(bundle.labels()));
+        let skipped = source.status().into_iter().flat_map(|status| &status.skipped_bases);
         Self {
-            commit: repo.status.as_ref().map(|status| status.commit.clone()).unwrap_or_default(),
+            commit: source.status().map(|status| status.commit.clone()).unwrap_or_default(),
             skipped: skipped.map(|base| (base.path.clone(), base.clone())).collect(),
             bundles: own.filter_map(deployed).collect(),
         }

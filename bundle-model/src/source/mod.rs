@@ -1,6 +1,6 @@
-//! From a GitRepo and one commit to Bundles.
+//! From a source and one commit to Bundles.
 //!
-//! [`Remote`] checks what the GitRepo asks for, [`Access`] holds its credentials, and a webhook [`Call`]
+//! [`Policy`] checks what a GitRepo or a HelmOp asks for, [`Access`] holds its credentials, and a webhook [`Call`]
 //! or the [`Findings`] so far may prompt a fetch. [`scan`] splits a [`Tree`] into bundles by Fleet's
 //! rules, and [`plan_sync`] compares them with the Bundles that exist.
 
@@ -11,6 +11,7 @@ mod error;
 mod files;
 mod fleet_yaml;
 mod gather;
+mod helm_op;
 mod history;
 mod load;
 mod locate;
@@ -19,6 +20,7 @@ mod order;
 mod polling;
 mod reading;
 mod slips;
+mod subject;
 mod sync;
 mod tree;
 mod webhook;
@@ -28,22 +30,21 @@ pub use amendment::{Amendment, Risk};
 pub use error::ScanError;
 pub use files::SourceReader;
 pub use fleet_yaml::FleetYaml;
+pub use helm_op::{ChartCommit, chart_of};
 pub use history::History;
 pub use load::{Loaded, ScannedBundle, ScannedBundles, scan};
 pub use locate::{Scope, literal_path};
 pub use order::ChartOrder;
 pub use polling::{Findings, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Scan, SyncOutcome, SyncReport};
 pub use reading::Reading;
+pub use subject::{Policy, Subject, frozen_tip, polling_interval};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};
 
 pub use crate::{
     content::MAX_FILES,
-    remote::{
-        Login, Policy, Reference, Refs, Remote, SpecError, Tip, frozen_tip, polling_interval, redact_url,
-        same_repository, without_login,
-    },
+    remote::{Login, Reference, Refs, Remote, SpecError, Tip, redact_url, same_repository, without_login},
 };
 
 pub const MAX_BUNDLE_BYTES: u64 = 64 << 20;

@@ -1,4 +1,4 @@
-//! When to poll a remote, and what to report of each poll in the GitRepo's status.
+//! When to poll a remote, and what to report of each poll in the source's status.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reading, ScannedBundle, sync::commit_label};
 use crate::{
-    api::{Bundle, GitJobStatus, GitRepo, SkippedBase, SourceStatus, keys},
+    api::{Bundle, GitJobStatus, SkippedBase, Source, SourceStatus, keys},
     cause::{Cause, Reason},
     remote::Tip,
 };
 
-/// What one commit holds for a GitRepo.
+/// What one commit holds for a source.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Scan {
     pub commit: String,
@@ -50,10 +50,10 @@ impl Scan {
     ///
     /// A newer agent may choose other files from the same commit. Until the next push that must not render a bundle
     /// again, since it would run hooks, make random values anew and restart pods.
-    pub fn keep_synced_content(&mut self, repo: &GitRepo, existing: &[&Bundle], is_stored: impl Fn(&str) -> bool) {
+    pub fn keep_synced_content(&mut self, source: &dyn Source, existing: &[&Bundle], is_stored: impl Fn(&str) -> bool) {
         let is_synced =
-            |it: &&SourceStatus| it.commit == self.commit && Some(it.polled_generation) == repo.metadata.generation;
-        let Some(status) = repo.status.as_ref().filter(is_synced) else { return };
+            |it: &&SourceStatus| it.commit == self.commit && Some(it.polled_generation) == source.generation();
+        let Some(status) = source.status().filter(is_synced) else { return };
         // After a sync with errors, a Bundle may still be that of an earlier commit.
         let is_of_commit = |bundle: &Bundle| {
             status.git_job_status == Some(GitJobStatus::Current)
@@ -74,7 +74,7 @@ impl Scan {
     }
 }
 
-/// The generation and last webhook of a GitRepo when it was polled. A change to either triggers a new poll.
+/// The generation and last webhook of a source when it was polled. A change to either triggers a new poll.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PollTrigger {
     uid: Option<String>,
@@ -83,18 +83,18 @@ pub struct PollTrigger {
 }
 
 impl PollTrigger {
-    pub fn of(repo: &GitRepo) -> Self {
-        let webhook = repo.status.as_ref().map(|status| status.last_webhook_time.clone()).unwrap_or_default();
-        Self { uid: repo.metadata.uid.clone(), generation: repo.metadata.generation, webhook }
+    pub fn of(source: &dyn Source) -> Self {
+        let webhook = source.status().map(|status| status.last_webhook_time.clone()).unwrap_or_default();
+        Self { uid: source.metadata().uid.clone(), generation: source.generation(), webhook }
     }
 
     /// Whether to cancel a running fetch. A new spec does. A webhook does not, or frequent pushes would starve it.
-    pub fn is_superseded_by(&self, repo: &GitRepo) -> bool {
-        (&self.uid, self.generation) != (&repo.metadata.uid, repo.metadata.generation)
+    pub fn is_superseded_by(&self, source: &dyn Source) -> bool {
+        (&self.uid, self.generation) != (&source.metadata().uid, source.generation())
     }
 }
 
-/// What the polls of one GitRepo have found so far.
+/// What the polls of one source have found so far.
 #[derive(Debug, Default)]
 pub struct Findings {
     /// Of the last poll.
@@ -116,8 +116,8 @@ pub enum NextPoll {
 
 impl Findings {
     /// Whether to poll now, whatever the time.
-    pub fn are_outdated(&self, repo: &GitRepo) -> bool {
-        self.trigger != PollTrigger::of(repo) || self.scan.is_none() && self.failure.is_none()
+    pub fn are_outdated(&self, source: &dyn Source) -> bool {
+        self.trigger != PollTrigger::of(source) || self.scan.is_none() && self.failure.is_none()
     }
 
     /// The commit that a poll need not scan again.
@@ -127,24 +127,24 @@ impl Findings {
     }
 
     /// Whether the next poll is likely to find no new commit. That is not so after a webhook, a new spec or a failure.
-    pub fn expect_no_news(&self, repo: &GitRepo) -> bool {
-        self.known_tip().is_some() && self.failure.is_none() && self.trigger == PollTrigger::of(repo)
+    pub fn expect_no_news(&self, source: &dyn Source) -> bool {
+        self.known_tip().is_some() && self.failure.is_none() && self.trigger == PollTrigger::of(source)
     }
 
     /// When to poll next. A failure is retried even with polling off.
-    pub fn next_poll(&self, repo: &GitRepo, interval: Duration) -> NextPoll {
+    pub fn next_poll(&self, source: &dyn Source, interval: Duration) -> NextPoll {
         if self.failure.is_some() || self.scan.as_ref().is_none_or(|scan| scan.has_transient_error) {
             NextPoll::Retry(interval)
-        } else if repo.spec.disable_polling {
-            NextPoll::OnDemand
-        } else {
+        } else if source.settings().polls {
             NextPoll::After(interval)
+        } else {
+            NextPoll::OnDemand
         }
     }
 
     /// What to report, in order, once the scan's Bundles have been `written`.
-    pub fn reports(&self, repo: &GitRepo, written: SyncOutcome) -> Vec<SyncReport> {
-        let of_scan = self.scan.as_ref().and_then(|scan| self.report_of(scan, repo, written));
+    pub fn reports(&self, source: &dyn Source, written: SyncOutcome) -> Vec<SyncReport> {
+        let of_scan = self.scan.as_ref().and_then(|scan| self.report_of(scan, source, written));
         let webhook = self.trigger.webhook.clone();
         of_scan
             .into_iter()
@@ -152,16 +152,16 @@ impl Findings {
             .collect()
     }
 
-    fn report_of(&self, scan: &Scan, repo: &GitRepo, written: SyncOutcome) -> Option<SyncReport> {
+    fn report_of(&self, scan: &Scan, source: &dyn Source, written: SyncOutcome) -> Option<SyncReport> {
         let (has_answered, commit) = (self.failure.is_none(), scan.commit.clone());
         let SyncOutcome { has_changes, mut errors, withheld, digest } = written;
         errors.retain(|error| error.reason != Reason::Waiting);
         // After a restart, a chart that has failed is awaited again.
-        let has_failed_before = repo.status.as_ref().is_some_and(|status| {
-            let is_answered = Some(status.polled_generation) == repo.metadata.generation
+        let has_failed_before = source.status().is_some_and(|status| {
+            let is_answered = Some(status.polled_generation) == source.generation()
                 && status.polled_webhook_time == self.trigger.webhook;
             let has_failed = status.git_job_status == Some(GitJobStatus::Failed) && status.source_fault().is_none();
-            is_answered && has_failed && status.commit == commit
+            is_answered && has_failed && status.commit == commit && !scan.has_transient_error
         });
         match scan.awaited() {
             // Either would only make a failure flicker.
@@ -220,7 +220,7 @@ pub struct SyncOutcome {
     pub digest: String,
 }
 
-/// How an attempt to turn a GitRepo into Bundles went.
+/// How an attempt to turn a source into Bundles went.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SyncReport {
     /// The spec cannot be acted on.

@@ -6,11 +6,11 @@ use itertools::Itertools;
 use kube_core::ResourceExt;
 use serde_json::json;
 
-use super::ScannedBundle;
+use super::{ScannedBundle, helm_op};
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, DeletionReason, GitRepo,
-        GitRepoSpec, Options, keys,
+        Bundle, BundleDeployment, BundleSpec, BundleTarget, ClusterMatch, ClusterTarget, DeletionReason, GitRepoSpec,
+        Options, Source, SourceKind, SourceSpec, keys,
     },
     cause::{Cause, Reason},
     metadata,
@@ -31,20 +31,18 @@ pub struct SyncPlan {
     pub errors: Vec<Cause>,
     /// A bundle of the commit cannot be created until its predecessor has gone.
     pub awaits_return: bool,
-    /// The Bundles that have left Git, and stay while the GitRepo is paused.
+    /// The Bundles that have left Git, and stay while the source is paused.
     pub withheld: Vec<String>,
     /// [`Bundle::digest_of`] the commit's Bundles.
     pub digest: String,
 }
 
 impl SyncPlan {
-    /// Whether the GitRepo's status must say first that its Bundles are not those of a whole commit. They could
+    /// Whether the source's status must say first that its Bundles are not those of a whole commit. They could
     /// otherwise match the digest of an earlier one, whose status is still there after a crash.
-    pub fn needs_notice(&self, repo: &GitRepo) -> bool {
+    pub fn needs_notice(&self, source: &dyn Source) -> bool {
         let is_one_whole_step = self.changes.len() == 1 && self.errors.is_empty() && !self.awaits_return;
-        !self.changes.is_empty()
-            && !is_one_whole_step
-            && !repo.status.as_ref().is_some_and(|status| status.partial_sync)
+        !self.changes.is_empty() && !is_one_whole_step && !source.status().is_some_and(|status| status.partial_sync)
     }
 }
 
@@ -61,25 +59,25 @@ pub(super) fn commit_label(commit: &str) -> String {
 }
 
 /// The error for a bundle whose name is taken by a Bundle that has another owner and is not being deleted.
-pub fn name_conflict(repo: &GitRepo, found: &ScannedBundle, namesake: &Bundle) -> Option<String> {
-    let owner = namesake.labels().get(keys::REPO_NAME);
-    (owner != Some(&repo.name_any()) && !namesake.is_deleted()).then(|| {
-        let owner = owner.map_or("a Bundle made by hand".into(), |owner| format!("GitRepo {owner}"));
-        format!("{:?}: the bundle name {} is taken by {owner}", found.folder, found.name)
+pub fn name_conflict(source: &dyn Source, found: &ScannedBundle, namesake: &Bundle) -> Option<String> {
+    (!source.owns(namesake.labels()) && !namesake.is_deleted()).then(|| {
+        let owner = SourceKind::of(namesake.labels());
+        let owner = owner.map_or("a Bundle made by hand".into(), |(kind, name)| format!("{kind} {name}"));
+        let place = if source.kind() == SourceKind::GitRepo { format!("{:?}: ", found.folder) } else { String::new() };
+        format!("{place}the bundle name {} is taken by {owner}", found.name)
     })
 }
 
-/// Compares a commit's bundles with those in the GitRepo's namespace. A Bundle that the scan did not find
-/// is removed, unless the GitRepo is paused or the scan had errors, in which case it may only be unreadable.
+/// Compares a commit's bundles with those in the source's namespace. A Bundle that the scan did not find
+/// is removed, unless the source is paused or the scan had errors, in which case it may only be unreadable.
 pub fn plan_sync(
-    repo: &GitRepo,
+    source: &dyn Source,
     commit: &str,
     scanned: &[ScannedBundle],
     scan_errors: &[Cause],
     existing: &[&Bundle],
 ) -> SyncPlan {
-    let repo_name = repo.name_any();
-    let is_ours = |bundle: &Bundle| bundle.labels().get(keys::REPO_NAME) == Some(&repo_name);
+    let is_ours = |bundle: &Bundle| source.owns(bundle.labels());
     let by_name: BTreeMap<String, &Bundle> = existing.iter().map(|bundle| (bundle.name_any(), *bundle)).collect();
     let at_commit = |mut bundle: Bundle| {
         bundle.labels_mut().insert(keys::COMMIT.into(), commit_label(commit));
@@ -87,12 +85,14 @@ pub fn plan_sync(
     };
 
     let scanned = &still_wanted(scanned, existing);
-    let wanted: Vec<Bundle> = scanned.iter().map(|it| Bundle::new(&it.name, bundle_spec(&repo.spec, it))).collect();
+    let wanted: Vec<Bundle> = scanned.iter().map(|it| Bundle::new(&it.name, spec_of(source, it))).collect();
     let mut plan = SyncPlan { errors: scan_errors.to_vec(), digest: Bundle::digest_of(&wanted), ..SyncPlan::default() };
     let mut creations = Vec::new();
     for found in scanned {
         match by_name.get(&found.name) {
-            None => creations.push(BundleChange::Create(at_commit(updated(&blank(repo, &found.name), repo, found)))),
+            None => {
+                creations.push(BundleChange::Create(at_commit(updated(&blank(source, &found.name), source, found))));
+            }
             // It is created again once it has gone. Until then it must not prune, nor may the bundles that it may take from.
             Some(current) if current.is_deleted() => {
                 plan.awaits_return = true;
@@ -101,10 +101,10 @@ pub fn plan_sync(
                 }
             }
             Some(current) if !is_ours(current) => {
-                plan.errors.extend(name_conflict(repo, found, current).map(|it| Cause::new(Reason::SyncFailed, it)));
+                plan.errors.extend(name_conflict(source, found, current).map(|it| Cause::new(Reason::SyncFailed, it)));
             }
             Some(current) => {
-                let wanted = updated(current, repo, found);
+                let wanted = updated(current, source, found);
                 if wanted != **current {
                     plan.changes.push(BundleChange::Update(at_commit(wanted)));
                 }
@@ -119,7 +119,7 @@ pub fn plan_sync(
             if bundle.is_deleted() && !matches!(DeletionReason::of(*bundle), None | Some(DeletionReason::Returning)) {
                 continue;
             }
-            if repo.spec.paused && !bundle.is_deleted() {
+            if source.settings().paused && !bundle.is_deleted() {
                 plan.withheld.push(name.clone());
             } else {
                 plan.changes
@@ -130,21 +130,21 @@ pub fn plan_sync(
     plan
 }
 
-/// The changes that bring a GitRepo's pause to its Bundles, which must not wait until the repository can be read.
+/// The changes that bring a source's pause to its Bundles, which must not wait until the repository can be read.
 /// Resuming does wait, since a fleet.yaml may have a pause of its own.
-pub fn plan_pause(repo: &GitRepo, own: &[&Bundle]) -> Vec<BundleChange> {
-    let running = own.iter().filter(|bundle| repo.spec.paused && !bundle.spec.paused && !bundle.is_deleted());
+pub fn plan_pause(source: &dyn Source, own: &[&Bundle]) -> Vec<BundleChange> {
+    let running = own.iter().filter(|bundle| source.settings().paused && !bundle.spec.paused && !bundle.is_deleted());
     let pause =
         |bundle: &&Bundle| Bundle { spec: BundleSpec { paused: true, ..bundle.spec.clone() }, ..(*bundle).clone() };
     running.map(pause).map(BundleChange::Update).collect()
 }
 
-/// Empty Bundles for the GitRepo's BundleDeployments that have none, and will get none from `scanned`.
+/// Empty Bundles for the source's BundleDeployments that have none, and will get none from `scanned`.
 ///
 /// That happens when a Bundle is deleted by hand and leaves Git before it is back. Only a Bundle's removal takes
 /// its BundleDeployments out of their clusters, so one is created in order to be removed.
 pub fn placeholders(
-    repo: &GitRepo,
+    source: &dyn Source,
     scanned: &[ScannedBundle],
     existing: &[&Bundle],
     deployments: &[&BundleDeployment],
@@ -153,7 +153,7 @@ pub fn placeholders(
     let known = existing.iter().map(|bundle| bundle.name_any()).chain(wanted);
     let running = deployments.iter().filter(|deployment| !deployment.is_deleted());
     let running: BTreeSet<String> = running.map(|deployment| deployment.name_any()).collect();
-    running.difference(&known.collect()).map(|name| blank(repo, name)).collect()
+    running.difference(&known.collect()).map(|name| blank(source, name)).collect()
 }
 
 /// Git does not want a leftover, so deleting its Bundle is what removes it. A placeholder, which has no content, does
@@ -171,15 +171,15 @@ fn with_deletion_reason(bundle: &Bundle, deletion_reason: DeletionReason) -> Bun
     bundle
 }
 
-fn blank(repo: &GitRepo, name: &str) -> Bundle {
+fn blank(source: &dyn Source, name: &str) -> Bundle {
     let mut bundle = Bundle::new(name, BundleSpec::default());
-    bundle.metadata.namespace = repo.namespace();
+    bundle.metadata.namespace = Some(source.namespace().into());
     bundle.metadata.finalizers = Some(vec![keys::BUNDLE_FINALIZER.into()]);
-    bundle.labels_mut().insert(keys::REPO_NAME.into(), repo.name_any());
+    bundle.labels_mut().insert(source.kind().label().into(), source.name().into());
     bundle
 }
 
-fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
+fn updated(current: &Bundle, source: &dyn Source, found: &ScannedBundle) -> Bundle {
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.iter().join("\n"))));
@@ -190,10 +190,20 @@ fn updated(current: &Bundle, repo: &GitRepo, found: &ScannedBundle) -> Bundle {
     annotations.extend(found.cache_key.clone().map(|cache_key| (keys::CONTENT_CACHE_KEY.into(), cache_key)));
     annotations
         .extend(found.kustomizations.as_ref().map(|list| (keys::KUSTOMIZATIONS.into(), json!(list).to_string())));
-    metadata::inherit(&mut bundle.metadata, &found.config.labels, &annotations);
-    bundle.labels_mut().insert(keys::REPO_NAME.into(), repo.name_any());
-    bundle.spec = bundle_spec(&repo.spec, found);
+    // With another source's label, that would take the Bundle for its own, and remove it.
+    let mut labels = found.config.labels.clone();
+    labels.retain(|key, _| SourceKind::ALL.iter().all(|kind| kind.label() != key));
+    metadata::inherit(&mut bundle.metadata, &labels, &annotations);
+    bundle.labels_mut().insert(source.kind().label().into(), source.name().into());
+    bundle.spec = spec_of(source, found);
     bundle
+}
+
+fn spec_of(source: &dyn Source, found: &ScannedBundle) -> BundleSpec {
+    match source.spec() {
+        SourceSpec::GitRepo(spec) => bundle_spec(spec, found),
+        SourceSpec::HelmOp(spec) => helm_op::bundle_spec(spec, found),
+    }
 }
 
 /// The GitRepo's targets choose the clusters. Those of fleet.yaml come first and only customize them.

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         AgentStatus, BundleDeployment, BundleState, Cluster, ClusterDisplay, ClusterGroup, ClusterGroupDisplay,
-        ClusterGroupStatus, ClusterStatus, ConditionType, RetainingBundle, Time, keys,
+        ClusterGroupStatus, ClusterStatus, ConditionType, RetainingBundle, SourceKind, Time,
     },
     cause::{Cause, Reason},
     conditions::Conditions,
@@ -63,11 +63,16 @@ pub fn cluster_status(
     conditions
         .retained(deployments.iter().filter_map(|it| RetainingBundle::of(it)).chain(removed_bundles.iter().cloned()));
 
-    let repos = |chosen: &dyn Fn(BundleState) -> bool| {
-        let names =
-            deployments.iter().filter(|d| chosen(state_of(d))).map(|deployment| deployment.label(keys::REPO_NAME));
-        count(names.filter(|name| !name.is_empty()).collect::<BTreeSet<_>>().len())
+    let ready_and_all = |kind: SourceKind| {
+        let sources = |chosen: &dyn Fn(BundleState) -> bool| {
+            let named = deployments.iter().filter(|it| chosen(state_of(it))).filter_map(|it| it.source());
+            count(named.filter(|source| source.0 == kind).collect::<BTreeSet<_>>().len())
+        };
+        let all = sources(&|_| true);
+        (all - sources(&|state| is_silent || state != BundleState::Ready), all)
     };
+    let [(ready_git_repos, desired_ready_git_repos), (ready_helm_ops, desired_ready_helm_ops)] =
+        SourceKind::ALL.map(ready_and_all);
     let state = rollup.worst.max(is_silent.then_some(BundleState::Silent));
     ClusterStatus {
         namespace: targeting::namespace_of(cluster),
@@ -75,8 +80,10 @@ pub fn cluster_status(
         agent,
         removed_bundles,
         resource_counts: total_counts(deployments.iter().copied()),
-        ready_git_repos: repos(&|_| true) - repos(&|state| is_silent || state != BundleState::Ready),
-        desired_ready_git_repos: repos(&|_| true),
+        ready_git_repos,
+        desired_ready_git_repos,
+        ready_helm_ops,
+        desired_ready_helm_ops,
         display: ClusterDisplay { ready_bundles: rollup.ratio(), state },
         summary: rollup.summary,
     }

@@ -2,7 +2,7 @@
 
 use super::{rollup::total_counts, state_of};
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, Rollout, RolloutPhase},
+    api::{Bundle, BundleDeployment, Cluster, ConditionType, GitRepo, HelmOp, Rollout, RolloutPhase, SourceStatus},
     text::count,
 };
 
@@ -25,13 +25,17 @@ impl StateCounts {
         Self { name, help, counts: states.iter().map(|state| (*state, number(state))).collect() }
     }
 
-    pub fn of_repos(repos: &[&GitRepo]) -> Self {
-        let state = |repo: &&GitRepo| match &repo.status {
+    pub fn of_sources(repos: &[&GitRepo], helm_ops: &[&HelmOp]) -> [Self; 2] {
+        const STATES: [&str; 3] = ["Ready", "NotReady", "Failed"];
+        let state = |status: Option<&SourceStatus>| match status {
             Some(status) if status.is_ready() => "Ready",
             Some(status) if !status.failure.is_empty() => "Failed",
             _ => "NotReady",
         };
-        Self::tally("gitrepos", "GitRepos by state.", &["Ready", "NotReady", "Failed"], repos.iter().map(state))
+        [
+            Self::tally("gitrepos", "GitRepos by state.", &STATES, repos.iter().map(|it| state(it.status.as_ref()))),
+            Self::tally("helmops", "HelmOps by state.", &STATES, helm_ops.iter().map(|it| state(it.status.as_ref()))),
+        ]
     }
 
     pub fn of_held_releases(bundles: &[&Bundle]) -> Self {

@@ -140,8 +140,7 @@ impl Eventful for SourceStatus {
             None => Fact::ending(EventReason::FetchFailed, EventReason::FetchRestored, "the fetch succeeds again"),
         }];
         if let Some(head) = self.history.first() {
-            let about =
-                |reason, news: &str| Fact::new(reason, &head.commit, format!("commit {:.7} {news}", head.commit));
+            let about = |reason, news: &str| Fact::new(reason, &head.commit, format!("{} {news}", head.title()));
             facts.push(about(EventReason::NewCommit, "was fetched"));
             match head.outcome {
                 Outcome::Ready => facts.push(about(EventReason::CommitReady, "is ready")),

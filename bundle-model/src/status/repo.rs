@@ -1,4 +1,4 @@
-//! The status of a GitRepo.
+//! The status of a source.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,8 @@ use super::{
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, DeletionReason, GitJobStatus,
-        GitRepo, Outcome, PastCommit, ResourceCounts, RetainingBundle, SkippedBase, SourceDisplay, SourceStatus, keys,
+        Outcome, PastCommit, ResourceCounts, RetainingBundle, SkippedBase, Source, SourceDisplay, SourceKind,
+        SourceStatus, keys,
     },
     cause::{Cause, Reason},
     conditions::Conditions,
@@ -28,25 +29,26 @@ use crate::{
 /// The longest message in the history.
 const MAX_CAUSE: usize = 256;
 
-/// Rolls up a GitRepo's Bundles and their BundleDeployments. With a `sync` of the given generation it
+/// Rolls up a source's Bundles and their BundleDeployments. With a `sync` of the given generation it
 /// also reports that; otherwise the conditions about the source are kept. `clusters` are those of its namespace.
 pub fn repo_status(
-    repo: &GitRepo,
+    source: &dyn Source,
     sync: Option<(i64, &SyncReport)>,
     bundles: &[&Bundle],
     deployments: &[&BundleDeployment],
     clusters: &[&Cluster],
     now: &str,
 ) -> SourceStatus {
-    use ConditionType::{Accepted, GitPolling, Held, Ready, Reconciling, Stalled, Supported};
+    use ConditionType::{Accepted, Held, Ready, Reconciling, Stalled, Supported};
 
     let silent: &BTreeSet<String> = &clusters.iter().filter(|it| it.is_silent()).map(|it| namespace_of(it)).collect();
-    let previous = repo.status.clone().unwrap_or_default();
+    let previous = source.status().cloned().unwrap_or_default();
     let mut status = previous.clone();
     let mut conditions = Conditions::new(&previous.conditions, now);
     match sync {
         Some((generation, report)) => {
-            (status.observed_generation, status.update_generation) = (generation, repo.spec.force_sync_generation);
+            (status.observed_generation, status.update_generation) =
+                (generation, source.settings().force_sync_generation);
             if let SyncReport::Done { fresh_since: Some(webhook), .. } = report {
                 (status.polled_generation, status.polled_webhook_time) = (generation, webhook.clone());
             }
@@ -56,9 +58,11 @@ pub fn repo_status(
                 status.tried_webhook_time.clone_from(webhook);
             }
             record_bundles(&mut status, report, bundles);
-            report_sync(&mut status, &mut conditions, report, now);
+            report_sync(source.kind(), &mut status, &mut conditions, report, now);
         }
-        None => [Accepted, GitPolling, Reconciling, Stalled, Held].into_iter().for_each(|kind| conditions.keep(kind)),
+        None => [Accepted, source.kind().polling_condition(), Reconciling, Stalled, Held]
+            .into_iter()
+            .for_each(|kind| conditions.keep(kind)),
     }
 
     let bundles = bundles.iter().copied().sorted_by_key(|bundle| &bundle.metadata.name).collect_vec();
@@ -87,8 +91,11 @@ pub fn repo_status(
         Some(format!("bundle {}: {}", bundle.name_any(), Supported.false_message(&bundle.status.as_ref()?.conditions)?))
     });
     let on_bases = status.skipped_bases.iter().map(SkippedBase::note);
-    conditions.warn(Supported, support::notes_on_repo(&repo.spec).chain(from_bundles).chain(on_bases));
-    let removed = clusters.iter().flat_map(|cluster| cluster.removed_bundles()).filter(|it| it.repo == repo.name_any());
+    conditions.warn(Supported, support::notes_on(source.spec()).chain(from_bundles).chain(on_bases));
+    let removed = clusters
+        .iter()
+        .flat_map(|cluster| cluster.removed_bundles())
+        .filter(|it| it.is_from(source.kind(), source.name()));
     conditions.retained(deployments.iter().filter_map(|it| RetainingBundle::of(it)).chain(removed.cloned()));
     status.conditions = conditions.finish();
 
@@ -117,7 +124,13 @@ fn record_bundles(status: &mut SourceStatus, report: &SyncReport, bundles: &[&Bu
     (status.partial_sync, status.bundles_digest) = (expected != Some(&found), found);
 }
 
-fn report_sync(status: &mut SourceStatus, conditions: &mut Conditions<'_>, report: &SyncReport, now: &str) {
+fn report_sync(
+    kind: SourceKind,
+    status: &mut SourceStatus,
+    conditions: &mut Conditions<'_>,
+    report: &SyncReport,
+    now: &str,
+) {
     let failure = match report {
         SyncReport::Invalid(message) => Some(Cause::new(Reason::InvalidSpec, message)),
         SyncReport::FetchFailed { cause, .. } => Some(cause.clone()),
@@ -136,7 +149,9 @@ fn report_sync(status: &mut SourceStatus, conditions: &mut Conditions<'_>, repor
         }
     }
     if let SyncReport::Done { skipped, provenance, .. } = report {
-        (status.tag, status.signer) = (provenance.tag.clone(), provenance.signer.clone());
+        let tag = if kind == SourceKind::HelmOp { &mut status.version } else { &mut status.tag };
+        tag.clone_from(&provenance.tag);
+        status.signer.clone_from(&provenance.signer);
         status.skipped_bases = within_budget(skipped.iter().cloned(), MAX_ROLLUP_BYTES);
     }
     status.git_job_status = Some(match failure {
@@ -148,9 +163,9 @@ fn report_sync(status: &mut SourceStatus, conditions: &mut Conditions<'_>, repor
     let failure_for = |reason| failure.as_ref().filter(|cause| cause.reason == reason);
     conditions.check(ConditionType::Accepted, failure_for(Reason::InvalidSpec));
     match report {
-        SyncReport::Invalid(_) => conditions.keep(ConditionType::GitPolling),
+        SyncReport::Invalid(_) => conditions.keep(kind.polling_condition()),
         _ => conditions
-            .check(ConditionType::GitPolling, failure_for(Reason::FetchFailed).or(failure_for(Reason::Unverified))),
+            .check(kind.polling_condition(), failure_for(Reason::FetchFailed).or(failure_for(Reason::Unverified))),
     }
     let reconciling = if writing { ConditionStatus::True } else { ConditionStatus::False };
     match report {
@@ -235,7 +250,15 @@ fn updated_history(status: &SourceStatus, now: &str) -> Vec<PastCommit> {
             (head.outcome, head.finished_at) = (Outcome::Superseded, now.into());
         }
         let started_at = status.last_polling_triggered.clone();
-        history.insert(0, PastCommit { commit: status.commit.clone(), started_at, ..PastCommit::default() });
+        history.insert(
+            0,
+            PastCommit {
+                commit: status.commit.clone(),
+                version: status.version.clone(),
+                started_at,
+                ..PastCommit::default()
+            },
+        );
         history.truncate(MAX_LISTED);
     }
     // While the next commit is being written, or the remote is away, the status is not about this commit.

@@ -14,11 +14,11 @@ pub enum BundleDeletion {
 }
 
 impl BundleDeletion {
-    /// `None` if it is not deleted. Without a GitRepo, the Bundle itself is the desired state.
-    pub fn of(bundle: &Bundle, has_repo: bool) -> Option<Self> {
+    /// `None` if it is not deleted. Without a source, the Bundle itself is the desired state.
+    pub fn of(bundle: &Bundle, has_source: bool) -> Option<Self> {
         bundle.metadata.deletion_timestamp.as_ref().map(|_| match DeletionReason::of(bundle) {
             Some(DeletionReason::Returning) => Self::Replacement,
-            None if has_repo => Self::Undecided,
+            None if has_source => Self::Undecided,
             _ => Self::Removal,
         })
     }

@@ -154,7 +154,7 @@ fn the_next_command_fits_the_failure_and_the_cluster_that_it_is_run_in() {
             serde_json::from_value(json!({"metadata": metadata, "spec": {}})).unwrap()
         });
         let tree = ResourceTree {
-            repos: vec![],
+            sources: vec![],
             bundles: vec![],
             deployments: vec![&deployment],
             clusters: cluster.iter().collect(),
@@ -236,7 +236,7 @@ fn a_capped_status_counts_the_objects_that_are_being_removed() {
     let deployment: BundleDeployment =
         serde_json::from_value(json!({"metadata": {"generation": 1}, "spec": {}, "status": status})).unwrap();
     let resource_tree =
-        ResourceTree { repos: Vec::new(), bundles: Vec::new(), deployments: vec![&deployment], clusters: Vec::new() };
+        ResourceTree { sources: Vec::new(), bundles: Vec::new(), deployments: vec![&deployment], clusters: Vec::new() };
     let warning = &resource_tree.tree()[0].children[0].warnings[0];
     assert!(warning.starts_with("13 objects are not Ready"), "{warning}");
 }

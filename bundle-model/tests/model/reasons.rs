@@ -172,7 +172,7 @@ fn the_next_command_for_a_rollout_follows_from_its_state() {
         let summary = Health::of(&ObjectId::new("ballast.dev", "Rollout", "shop", "web"), &rollout).summary();
         let entry = json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "Rollout", "namespace": "shop", "name": "web", "summary": summary});
         let deployment = deployment("app", &json!({"ready": false, "nonReadyStatus": [entry]}).to_string());
-        let tree = ResourceTree { repos: vec![], bundles: vec![], deployments: vec![&deployment], clusters: vec![] };
+        let tree = ResourceTree { sources: vec![], bundles: vec![], deployments: vec![&deployment], clusters: vec![] };
         assert_eq!(tree.tree()[0].children[0].children[0].next, format!("ballast rollout {verb} web -n shop"));
     }
 }

@@ -222,7 +222,7 @@ fn ballasts_own_kinds_are_checked_and_so_is_a_rollouts_template() {
         "spec.metrics[0].sucessCondition is not a known field; the nearest is successCondition"
     );
     assert_eq!(verdicts(&mut catalog, &analysis), "WWW");
-    assert_eq!(catalog.check("app", &object("fleet.cattle.io/v1alpha1", "HelmOp", "")), Err(NoSchema));
+    assert_eq!(catalog.check("app", &object("fleet.cattle.io/v1alpha1", "ImageScan", "")), Err(NoSchema));
     for ours in bundle_model::api::crds() {
         assert_eq!(faults(&mut catalog, &manifest(&json!(ours).to_string())), "");
     }

@@ -215,7 +215,7 @@ fn repo(spec: &str) -> GitRepo {
 
 #[test]
 fn a_remote_is_checked_before_it_is_used() {
-    let check = |spec| Remote::of(&repo(spec), false).map(|remote| remote.host);
+    let check = |spec| Remote::of(&repo(spec).spec, false).map(|remote| remote.host);
     assert_eq!(check("{repo: 'https://Git.example.com:8443/a.git'}"), Ok(Some("git.example.com:8443".into())));
     assert_eq!(check("{repo: 'https://me:token@example.com/a'}"), Ok(Some("example.com".into())));
     assert_eq!(check("{repo: 'file:///srv/a'}"), Err(SpecError::LocalPath));
@@ -285,7 +285,7 @@ fn several_changes_are_announced_once_and_removals_come_in_a_later_batch() {
         (vec![create(), remove()], false, true),
         (vec![create(), remove()], true, false),
     ] {
-        let repo = typed(&format!("{{metadata: {{}}, spec: {{}}, status: {{partialSync: {is_announced}}}}}"));
+        let repo: GitRepo = typed(&format!("{{metadata: {{}}, spec: {{}}, status: {{partialSync: {is_announced}}}}}"));
         assert_eq!(SyncPlan { changes, ..SyncPlan::default() }.needs_notice(&repo), needs_notice);
     }
     assert_eq!(BundleChange::in_batches(vec![remove(), create()]), [[create()], [remove()]]);

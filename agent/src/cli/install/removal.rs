@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, GitRepo, Rollout, keys},
+    api::{Bundle, BundleDeployment, GitRepo, HelmOp, Rollout, keys},
     explain::Term,
     object::Lookup,
     rollout::objects,
@@ -39,7 +39,7 @@ const ATTEMPTS: usize = 5;
 
 #[derive(Args)]
 pub struct Removal {
-    /// Also delete the CRDs, and so every GitRepo. Workloads still keep running
+    /// Also delete the CRDs, and so every GitRepo and HelmOp. Workloads still keep running
     #[arg(long)]
     purge: bool,
     /// How long the agent may take to stop
@@ -69,6 +69,7 @@ impl Removal {
         }
         let kinds = [
             (kube.endpoint::<GitRepo>(), keys::GIT_REPO_FINALIZER),
+            (kube.endpoint::<HelmOp>(), keys::HELM_OP_FINALIZER),
             (kube.endpoint::<Bundle>(), keys::BUNDLE_FINALIZER),
             (kube.endpoint::<BundleDeployment>(), keys::BUNDLE_DEPLOYMENT_FINALIZER),
             (kube.endpoint::<Rollout>(), objects::FINALIZER),

@@ -10,7 +10,7 @@ use std::{
 };
 
 use bundle_model::{
-    api::{Cluster, RetainingBundle, keys},
+    api::{Cluster, RetainingBundle, SourceKind, keys},
     explain::{BundleOrigin, ResourceTree, Selection},
     text::some_of,
 };
@@ -78,8 +78,8 @@ impl Arguments {
             let removed = inventory.as_ref().ok()?.removed.as_ref()?;
             Some(BundleOrigin { workspace: &removed.workspace, repo: &removed.repo, bundle })
         });
-        let repos =
-            resource_tree.repos.iter().map(|it| BundleOrigin::of(*it)).map(|it| BundleOrigin { repo: it.bundle, ..it });
+        let repos = resource_tree.sources.iter().filter(|it| it.kind() == SourceKind::GitRepo);
+        let repos = repos.map(|it| BundleOrigin { workspace: it.namespace(), repo: it.name(), bundle: it.name() });
         let bundles = resource_tree.bundles.iter().map(|it| BundleOrigin::of(*it));
         let deployments = resource_tree.deployments.iter().map(|it| BundleOrigin::of(*it));
         let removed = resource_tree

@@ -1,8 +1,9 @@
-//! The source controller: GitRepo to Bundles, and their status back.
+//! The source controller: a GitRepo or a HelmOp to Bundles, and their status back. One runs for each of those kinds.
 //!
 //! It has two queues, so that a slow remote never holds up a status. [`sync`] polls and writes
-//! Bundles; the other rolls up statuses and collects unused content.
+//! Bundles; the other rolls up statuses.
 
+mod collector;
 mod poll;
 mod poll_state;
 mod sync;
@@ -14,18 +15,23 @@ use std::{
 };
 
 use bundle_model::{
-    api::{Cluster, Condition, ConditionType, GitRepo, Outcome, SourceStatus, keys},
-    source::Policy,
+    api::{
+        Bundle, BundleDeployment, Cluster, Condition, ConditionType, GitRepo, HelmOp, Outcome, Source, SourceKind,
+        SourceStatus,
+    },
+    source::{Policy, Subject},
     status::{SyncReport, repo_status, rollup_debounce},
 };
 use itertools::Itertools;
+use kube::{Resource, core::object::HasStatus};
 use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use self::poll_state::Poll;
+use self::{collector::Collector, poll_state::Poll};
 use crate::{
-    fetch::{credentials::CredentialStore, request::Subject},
+    fetch::credentials::CredentialStore,
     runtime::{
         client::{ApiError, Key},
         debounce::StatusDebouncer,
@@ -35,175 +41,186 @@ use crate::{
         printable,
         queue::{Queue, RequeueAfter},
         refs,
+        store::Store,
     },
-    storage::hub::{Hub, repo_of_bundle, repo_of_deployment},
+    storage::hub::{Hub, source_of_bundle, source_of_deployment},
 };
 
 /// Many BundleDeployments change at once; this is how long a roll-up waits to take them together.
 const COALESCE: Duration = Duration::from_millis(25);
-const COLLECT_AFTER: Duration = Duration::from_secs(1);
+/// The same for a change in a Cluster, which concerns every source beside it.
+const COALESCE_CLUSTERS: Duration = Duration::from_secs(1);
 /// A sync that waits for its remote costs little; the fetcher bounds the processes.
 const SYNC_WORKERS: usize = 1024;
 const CONCURRENT_WRITES: usize = 8;
 const STATUS_ATTEMPTS: usize = 5;
 
+#[derive(Clone)]
 pub struct Settings {
     pub policy: Policy,
     pub timeout: Duration,
     pub agent_namespace: String,
 }
 
-pub struct SourceController {
-    hub: Arc<Hub>,
-    settings: Settings,
+/// A kind that is a source.
+trait SourceResource:
+    Source
+    + Resource<DynamicType = ()>
+    + HasStatus<Status = SourceStatus>
+    + PartialEq
+    + Serialize
+    + DeserializeOwned
+    + 'static
+{
+}
 
+impl SourceResource for GitRepo {}
+impl SourceResource for HelmOp {}
+
+struct SourceController<S> {
+    hub: Arc<Hub>,
+    kind: SourceKind,
+    sources: Arc<Store<S>>,
+    settings: Settings,
+    collector: Collector,
     credential_store: CredentialStore,
-    /// By GitRepo, with what was polled. Another subject starts afresh.
+    /// By source, with what was polled. Another subject starts afresh.
     polls: Mutex<BTreeMap<Key, (Subject, Poll)>>,
     /// The commit that is on its way to Ready, and when the fetch that found it began.
     pending_commits: Mutex<BTreeMap<Key, (String, Instant)>>,
     syncs: Arc<Queue<Key>>,
-    tasks: Arc<Queue<Task>>,
+    roll_ups: Arc<Queue<Key>>,
     debouncer: StatusDebouncer,
-    /// Both queues write a GitRepo's status, one at a time.
+    /// Both queues write a source's status, one at a time.
     status_locks: Pool<Key, tokio::sync::Mutex<()>>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
-enum Task {
-    #[display("status of GitRepo {_0}")]
-    RollUp(Key),
-    #[display("unused content in {namespace}")]
-    Collect { namespace: String },
+pub async fn run(hub: Arc<Hub>, settings: Settings) {
+    let collector = Collector::new(hub.clone());
+    let repos = SourceController::new(&hub, SourceKind::GitRepo, hub.repos.clone(), &settings, &collector);
+    let helm_ops = SourceController::new(&hub, SourceKind::HelmOp, hub.helm_ops.clone(), &settings, &collector);
+    tokio::join!(repos.run(), helm_ops.run(), collector.run());
 }
 
-impl SourceController {
-    pub fn new(hub: Arc<Hub>, settings: Settings) -> Arc<Self> {
+impl<S: SourceResource> SourceController<S> {
+    fn new(
+        hub: &Arc<Hub>,
+        kind: SourceKind,
+        sources: Arc<Store<S>>,
+        settings: &Settings,
+        collector: &Collector,
+    ) -> Arc<Self> {
         let syncs = Queue::new();
-        let credential_store = CredentialStore::new(&hub.kube, settings.agent_namespace.clone(), &syncs);
         Arc::new(Self {
-            hub,
-            settings,
-            credential_store,
-            syncs,
-
+            hub: hub.clone(),
+            kind,
+            sources,
+            settings: settings.clone(),
+            collector: collector.clone(),
+            credential_store: CredentialStore::new(&hub.kube, settings.agent_namespace.clone(), &syncs),
             polls: Mutex::default(),
             pending_commits: Mutex::default(),
-            tasks: Queue::new(),
+            syncs,
+            roll_ups: Queue::new(),
             debouncer: StatusDebouncer::default(),
             status_locks: Pool::default(),
         })
     }
 
-    pub async fn run(self: Arc<Self>) {
+    async fn run(self: Arc<Self>) {
         self.subscribe();
-        self.hub.repos.entries().into_iter().for_each(|(key, _)| self.syncs.add(key));
-        self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| collect_soon(&self.tasks, &key.namespace));
+        self.sources.entries().into_iter().for_each(|(key, _)| self.syncs.add(key));
         tokio::join!(
             self.syncs.run("source", SYNC_WORKERS, |key| self.clone().sync(key)),
-            self.tasks.run("source", 4, |task| self.clone().run_task(task)),
+            self.roll_ups.run("source", 4, |key| self.clone().roll_up(key)),
         );
     }
 
     fn subscribe(&self) {
-        let queue = self.syncs.clone();
-        self.hub.repos.on_change(move |change| {
-            if change.alters(|repo| (&repo.metadata.uid, repo.metadata.generation, &repo.metadata.finalizers))
-                || change.alters(|repo| {
-                    repo.status.as_ref().map(|status| &status.last_webhook_time).filter(|time| !time.is_empty())
-                })
+        let (syncs, kind) = (self.syncs.clone(), self.kind);
+        self.sources.on_change(move |change| {
+            let last_webhook =
+                |source| Some(&Source::status(source)?.last_webhook_time).filter(|time| !time.is_empty());
+            if change.alters(|source| (&source.meta().uid, source.meta().generation, &source.meta().finalizers))
+                || change.alters(last_webhook)
             {
-                queue.add(change.key.clone());
+                syncs.add(change.key.clone());
             }
         });
-        let (queue, tasks) = (self.syncs.clone(), self.tasks.clone());
+        let (syncs, roll_ups) = (self.syncs.clone(), self.roll_ups.clone());
         self.hub.bundles.on_change(move |change| {
-            for repo in change.sides().filter_map(repo_of_bundle) {
-                tasks.add_after(Task::RollUp(repo.clone()), COALESCE);
+            for source in change.sides().filter_map(|bundle| source_of_bundle(kind, bundle)) {
+                roll_ups.add_after(source.clone(), COALESCE);
                 if change.alters(|bundle| bundle.metadata.generation) {
-                    queue.add(repo);
+                    syncs.add(source);
                 }
             }
-            if change.alters(|bundle| (&bundle.spec.contents_id, &bundle.spec.values_hash)) {
-                collect_soon(&tasks, &change.key.namespace);
-            }
         });
-        let (tasks, repos) = (self.tasks.clone(), self.hub.repos.clone());
+        let (roll_ups, sources) = (self.roll_ups.clone(), self.sources.clone());
         self.hub.clusters.on_change(move |change| {
             if change.alters(Cluster::is_silent) || change.alters(Cluster::removed_bundles) {
-                for repo in repos.in_namespace(&change.key.namespace) {
-                    tasks.add_after(Task::RollUp(Key::of(&*repo)), COLLECT_AFTER);
+                for source in sources.in_namespace(&change.key.namespace) {
+                    roll_ups.add_after(Key::of(&*source), COALESCE_CLUSTERS);
                 }
             }
         });
-        let (tasks, hub) = (self.tasks.clone(), self.hub.clone());
+        let (roll_ups, hub) = (self.roll_ups.clone(), self.hub.clone());
         self.hub.deployments.on_change(move |change| {
-            for deployment in change.sides() {
-                if let Some(repo) = repo_of_deployment(deployment) {
-                    tasks.add_after(Task::RollUp(repo), COALESCE + hub.settling_time());
-                }
-                if change.alters(|deployment| deployment.metadata.generation) {
-                    collect_soon(&tasks, deployment.label(keys::BUNDLE_NAMESPACE));
-                }
+            for source in change.sides().filter_map(|deployment| source_of_deployment(kind, deployment)) {
+                roll_ups.add_after(source, COALESCE + hub.settling_time());
             }
         });
-        let (queue, repos) = (self.syncs.clone(), self.hub.repos.clone());
+        let (syncs, sources) = (self.syncs.clone(), self.sources.clone());
         self.hub.contents.parts.on_change(move |change| {
             if change.new.is_none() {
-                repos.in_namespace(&change.key.namespace).iter().for_each(|repo| queue.add(Key::of(&**repo)));
+                sources.in_namespace(&change.key.namespace).iter().for_each(|source| syncs.add(Key::of(&**source)));
             }
         });
     }
 
-    async fn run_task(self: Arc<Self>, task: Task) -> Result<RequeueAfter, ApiError> {
-        match task {
-            Task::RollUp(repo) => {
-                let shown = self.hub.repos.get(&repo).and_then(|repo| Some(repo.status.as_ref()?.summary.clone()));
-                let (bundles, deployments) = (self.hub.bundles_of(&repo), self.hub.deployments_of(&repo));
-                let delay = rollup_debounce(shown.as_ref(), &refs(&bundles), &refs(&deployments));
-                if let Some(left) = self.debouncer.left(&repo, delay) {
-                    return Ok(Some(left));
-                }
-                self.write_status(&repo, None).await?;
-            }
-            Task::Collect { namespace } => {
-                self.hub.contents.collect(&namespace, |part| self.is_in_use(&namespace, &part.blob)).await?;
-            }
-        }
-        Ok(None)
+    fn bundles_of(&self, source: &Key) -> Vec<Arc<Bundle>> {
+        self.hub.bundles_of(self.kind, source)
     }
 
-    fn is_in_use(&self, namespace: &str, content: &str) -> bool {
-        self.hub.bundles.any(|_, bundle| bundle.needs_content(namespace, content))
-            || self.hub.deployments.any(|_, deployment| deployment.needs_content(namespace, content))
+    fn deployments_of(&self, source: &Key) -> Vec<Arc<BundleDeployment>> {
+        self.hub.deployments_of(self.kind, source)
+    }
+
+    async fn roll_up(self: Arc<Self>, key: Key) -> Result<RequeueAfter, ApiError> {
+        let shown = self.sources.get(&key).and_then(|source| Some(Source::status(&*source)?.summary.clone()));
+        let delay = rollup_debounce(shown.as_ref(), &refs(&self.bundles_of(&key)), &refs(&self.deployments_of(&key)));
+        if let Some(left) = self.debouncer.left(&key, delay) {
+            return Ok(Some(left));
+        }
+        self.write_status(&key, None).await.map(|()| None)
     }
 
     /// A webhook may stamp this status at any time, so a conflict is expected, and is settled here.
-    async fn write_status(&self, key: &Key, sync: Option<(&GitRepo, &SyncReport)>) -> Result<(), ApiError> {
+    async fn write_status(&self, key: &Key, sync: Option<(&dyn Source, &SyncReport)>) -> Result<(), ApiError> {
         let lock = self.status_locks.share(key.clone(), Default::default);
         let _guard = lock.lock().await;
         let mut attempts = 1..STATUS_ATTEMPTS;
         loop {
-            let Some(repo) = self.hub.repos.get(key) else { return Ok(()) };
-            if sync.is_some_and(|(synced, _)| synced.metadata.uid != repo.metadata.uid) {
+            let Some(source) = self.sources.get(key) else { return Ok(()) };
+            if sync.is_some_and(|(synced, _)| synced.metadata().uid != source.meta().uid) {
                 return Ok(());
             }
-            let (bundles, deployments) = (self.hub.bundles_of(key), self.hub.deployments_of(key));
+            let (bundles, deployments) = (self.bundles_of(key), self.deployments_of(key));
             let clusters = self.hub.clusters.in_namespace(&key.namespace);
-            let report = sync.map(|(synced, report)| (synced.metadata.generation.unwrap_or_default(), report));
-            let status = repo_status(&repo, report, &refs(&bundles), &refs(&deployments), &refs(&clusters), &now());
-            match self.hub.repos.update_status(&repo, &status).await {
+            let report = sync.map(|(synced, report)| (synced.generation().unwrap_or_default(), report));
+            let status = repo_status(&*source, report, &refs(&bundles), &refs(&deployments), &refs(&clusters), &now());
+            match self.sources.update_status(&source, &status).await {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
-                    let is_newer =
-                        |cached: &GitRepo| cached.metadata.resource_version != repo.metadata.resource_version;
-                    self.hub.repos.catch_up_entry(key, is_newer).await?;
+                    let is_newer = |cached: &S| cached.meta().resource_version != source.meta().resource_version;
+                    self.sources.catch_up_entry(key, is_newer).await?;
                 }
                 Err(error) => return Err(error),
                 Ok(()) => {
                     self.observe_push_to_ready(key, &status);
-                    let is_new = repo.status.as_ref().is_none_or(|old| logged_fields(old) != logged_fields(&status));
+                    let is_new =
+                        Source::status(&*source).is_none_or(|old| logged_fields(old) != logged_fields(&status));
                     if let Some((_, report)) = sync.filter(|_| is_new) {
-                        log(key, report);
+                        log(&format!("{}/{}", key.namespace, self.kind.qualify(&key.name)), report);
                     }
                     return Ok(());
                 }
@@ -211,9 +228,9 @@ impl SourceController {
         }
     }
 
-    fn observe_push_to_ready(&self, repo: &Key, status: &SourceStatus) {
+    fn observe_push_to_ready(&self, source: &Key, status: &SourceStatus) {
         let Some(head) = status.history.first().filter(|head| head.outcome == Outcome::Ready) else { return };
-        if let Entry::Occupied(pending) = self.pending_commits.lock().entry(repo.clone())
+        if let Entry::Occupied(pending) = self.pending_commits.lock().entry(source.clone())
             && pending.get().0 == head.commit
         {
             METRICS.push_to_ready.observe(pending.remove().1.elapsed().as_secs_f64());
@@ -221,15 +238,11 @@ impl SourceController {
     }
 }
 
-fn collect_soon(tasks: &Queue<Task>, namespace: &str) {
-    tasks.add_after(Task::Collect { namespace: namespace.into() }, COLLECT_AFTER);
-}
-
 fn logged_fields(status: &SourceStatus) -> (&str, Option<&Condition>) {
     (&status.commit, ConditionType::Stalled.find(&status.conditions))
 }
 
-fn log(repo: &Key, report: &SyncReport) {
+fn log(repo: &str, report: &SyncReport) {
     match report {
         SyncReport::Invalid(cause) => warn!(%repo, "{}", printable(cause)),
         SyncReport::FetchFailed { cause, .. } => warn!(%repo, "{}", printable(cause)),

@@ -1,4 +1,4 @@
-//! Polls a GitRepo's remote when that is due, and stores the content of what it finds.
+//! Polls a source's remote when that is due, and stores the content of what it finds.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,23 +6,23 @@ use std::{
 };
 
 use bundle_model::{
-    api::{GitRepo, keys},
+    api::{Source, keys},
     cause::Cause,
     signature::Verifier,
-    source::{History, PollTrigger, Scan, frozen_tip},
+    source::{History, PollTrigger, Scan, Subject, frozen_tip},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, SourceController, poll_state::Poll};
+use super::{CONCURRENT_WRITES, SourceController, SourceResource, poll_state::Poll};
 use crate::{
     fetch::{
         credentials::Credentials,
         downloads::Downloads,
         fetcher::{self, Fetched},
         listing::Subscription,
-        request::{Request, Subject},
+        request::Request,
     },
     runtime::{
         attempt_all,
@@ -36,27 +36,27 @@ use crate::{
 /// A new spec ended the fetch, and has a reconcile of its own.
 pub struct Superseded;
 
-impl SourceController {
+impl<S: SourceResource> SourceController<S> {
     /// Returns pins on new content, to hold until Bundles refer to it.
     pub(super) async fn poll(
         &self,
-        repo: &GitRepo,
+        source: &dyn Source,
         subject: &Subject,
         interval: Duration,
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, Superseded> {
-        let (key, trigger) = (Key::of(repo), PollTrigger::of(repo));
+        let (key, trigger) = (Key::of_source(source), PollTrigger::of(source));
         let is_stored = |scan: &Scan| scan.blobs().all(|name| self.hub.contents.has(&Key::new(&key.namespace, name)));
         poll.findings.scan.take_if(|scan| !is_stored(scan));
-        let credentials = self.credential_store.credentials(repo, &subject.remote, &mut poll.watches).await;
+        let credentials = self.credential_store.credentials(source, &subject.remote, &mut poll.watches).await;
         let has_new_credentials = poll.credentials.as_ref() != Some(&credentials);
         // A scan holds only for the keys that it was checked against.
         let verifier = credentials.as_ref().ok().and_then(|it| it.verifier.clone());
-        if verifier != poll.verifier || verifier.is_none() && repo.spec.verify.is_some() {
+        if verifier != poll.verifier || verifier.is_none() && source.settings().verify.is_some() {
             (poll.findings.scan, poll.verifier) = (None, verifier);
         }
         let is_due = has_new_credentials
-            || poll.findings.are_outdated(repo)
+            || poll.findings.are_outdated(source)
             || poll.downloads.have_news()
             || poll.next.is_some_and(|next| next <= Instant::now());
         if !is_due {
@@ -64,10 +64,10 @@ impl SourceController {
         }
 
         let superseded =
-            self.hub.repos.until_entry(&key, |cached| cached.is_none_or(|now| trigger.is_superseded_by(now)));
+            self.sources.until_entry(&key, |cached| cached.is_none_or(|now| trigger.is_superseded_by(now)));
         let outcome = match &credentials {
             Ok(credentials) => tokio::select! {
-                outcome = self.fetch(repo, subject, credentials, poll) => outcome,
+                outcome = self.fetch(source, subject, credentials, poll) => outcome,
                 () = superseded => return Err(Superseded),
             },
             Err(error) => {
@@ -77,30 +77,30 @@ impl SourceController {
         };
         // A fetch leaves out what was stored when it began. If that has been collected since, it must be repeated.
         poll.findings.scan.take_if(|scan| !is_stored(scan));
-        (poll.findings.trigger, poll.credentials) = (PollTrigger::of(repo), Some(credentials));
+        (poll.findings.trigger, poll.credentials) = (PollTrigger::of(source), Some(credentials));
         if poll.findings.failure.is_some() || outcome.is_err() {
             poll.compared_with = None;
         }
         poll.findings.failure = outcome.as_ref().err().cloned();
         if outcome.is_err() {
             poll.token = None;
-            super::collect_soon(&self.tasks, &key.namespace);
+            self.collector.collect_soon(&key.namespace);
             METRICS.count_error(ErrorSource::Fetch);
         }
-        poll.schedule(poll.findings.next_poll(repo, interval));
+        poll.schedule(poll.findings.next_poll(source, interval));
         Ok(outcome.unwrap_or_default())
     }
 
     async fn fetch(
         &self,
-        repo: &GitRepo,
+        source: &dyn Source,
         subject: &Subject,
         credentials: &Credentials,
         poll: &mut Poll,
     ) -> Result<Vec<Pin>, Cause> {
-        let (key, start) = (Key::of(repo), Instant::now());
+        let (key, start) = (Key::of_source(source), Instant::now());
         let timeout = self.settings.timeout;
-        if poll.findings.trigger != PollTrigger::of(repo) {
+        if poll.findings.trigger != PollTrigger::of(source) {
             poll.downloads.retry(timeout);
             poll.downloads.forget_failures();
         } else if !poll.downloads.have_news() {
@@ -112,7 +112,7 @@ impl SourceController {
             access: poll.access(credentials).await.map_err(fetcher::failure)?,
             verifier: credentials.verifier.clone(),
             chart_access: credentials.charts.clone(),
-            frozen_at: frozen_tip(repo),
+            frozen_at: frozen_tip(source),
             known: poll.findings.known_tip(),
             by_cache_key: BTreeMap::new(),
             stored: BTreeSet::new(),
@@ -120,11 +120,11 @@ impl SourceController {
             remote_key: credentials.key_for(&subject.remote),
             timeout,
         };
-        let Some(mut fetched) = self.fetch_if_changed(repo, &request, poll).await? else { return Ok(Vec::new()) };
+        let Some(mut fetched) = self.fetch_if_changed(source, &request, poll).await? else { return Ok(Vec::new()) };
         poll.downloads.want(std::mem::take(&mut fetched.missing_charts), timeout);
-        let (pins, commit) = (self.store(repo, &mut fetched).await?, &fetched.scan.commit);
+        let (pins, commit) = (self.store(source, &mut fetched).await?, &fetched.scan.commit);
         let is_new = poll.findings.scan.as_ref().is_none_or(|scan| scan.commit != *commit);
-        if is_new && repo.status.as_ref().is_none_or(|status| status.commit != *commit) {
+        if is_new && source.status().is_none_or(|status| status.commit != *commit) {
             self.pending_commits.lock().insert(key, (commit.clone(), start));
         }
         (poll.findings.scan, poll.compared_with) = (Some(fetched.scan), None);
@@ -134,7 +134,7 @@ impl SourceController {
     /// Fetches, unless a list of the remote's refs shows that nothing has changed, as it does for most polls.
     async fn fetch_if_changed(
         &self,
-        repo: &GitRepo,
+        source: &dyn Source,
         request: &Request,
         poll: &mut Poll,
     ) -> Result<Option<Fetched>, Cause> {
@@ -143,13 +143,14 @@ impl SourceController {
             renewed.seen_at = earlier.seen_at;
         }
         let subscription = poll.subscription.insert(renewed);
-        let lists_refs = poll.findings.expect_no_news(repo) && request.frozen_at.is_none() && poll.ref_checks.is_due();
+        let has_refs = request.subject.chart.is_none() && request.frozen_at.is_none();
+        let lists_refs = has_refs && poll.findings.expect_no_news(source) && poll.ref_checks.is_due();
         if lists_refs && subscription.is_unchanged(request).await? {
             poll.ref_checks.succeeded();
             return Ok(None);
         }
         subscription.seen_at = Instant::now();
-        let mut request = self.with_stored_content(&Key::of(repo), request.clone());
+        let mut request = self.with_stored_content(&Key::of_source(source), request.clone());
         request.subject.scope.readings = poll.findings.scan.as_ref().map(Scan::readings).unwrap_or_default();
         let fetched = fetcher::fetch(&request).await?;
         if lists_refs && fetched.is_none() {
@@ -159,12 +160,12 @@ impl SourceController {
     }
 
     /// Tells a fetch what it need neither pack nor download, and what is deployed so far.
-    fn with_stored_content(&self, repo: &Key, mut request: Request) -> Request {
+    fn with_stored_content(&self, source: &Key, mut request: Request) -> Request {
         request.subject.scope.chart_rules = request.verifier.as_ref().and_then(Verifier::chart_rules);
-        request.stored = self.hub.contents.names_in(&repo.namespace);
-        let (bundles, deployments) = (self.hub.bundles_of(repo), self.hub.deployments_of(repo));
+        request.stored = self.hub.contents.names_in(&source.namespace);
+        let (bundles, deployments) = (self.bundles_of(source), self.deployments_of(source));
         request.subject.scope.history =
-            self.hub.repos.get(repo).map(|repo| History::of(&repo, &refs(&bundles), &refs(&deployments)));
+            self.sources.get(source).map(|source| History::of(&*source, &refs(&bundles), &refs(&deployments)));
         let whole = bundles.iter().filter(|bundle| request.stored.contains(&bundle.spec.contents_id));
         request.by_cache_key.extend(whole.filter_map(|it| {
             Some((it.annotations().get(keys::CONTENT_CACHE_KEY)?.clone(), it.spec.contents_id.clone()))
@@ -173,11 +174,11 @@ impl SourceController {
     }
 
     /// Uploads the content that the cluster lacks, and returns pins on all that the scan names.
-    async fn store(&self, repo: &GitRepo, fetched: &mut Fetched) -> Result<Vec<Pin>, Cause> {
-        let key = Key::of(repo);
+    async fn store(&self, source: &dyn Source, fetched: &mut Fetched) -> Result<Vec<Pin>, Cause> {
+        let key = Key::of_source(source);
         let namespace = key.namespace.as_str();
         let is_stored = |name: &str| self.hub.contents.has(&Key::new(namespace, name));
-        fetched.scan.keep_synced_content(repo, &refs(&self.hub.bundles_of(&key)), is_stored);
+        fetched.scan.keep_synced_content(source, &refs(&self.bundles_of(&key)), is_stored);
         let fetched = &*fetched;
         let pins = fetched.scan.blobs().map(|name| self.hub.contents.pin(Key::new(namespace, name))).collect();
 

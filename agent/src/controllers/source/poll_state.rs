@@ -1,4 +1,4 @@
-//! What is kept between the polls of one GitRepo.
+//! What is kept between the polls of one source.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::{
 
 const LONGEST_RETRY: Duration = Duration::from_mins(5);
 
-/// What polling has learnt about one GitRepo. Losing it costs one fetch.
+/// What polling has learnt about one source. Losing it costs one fetch.
 #[derive(Default)]
 pub struct Poll {
     pub findings: Findings,
@@ -35,7 +35,7 @@ pub struct Poll {
     pub downloads: Downloads,
     pub subscription: Option<Subscription>,
     pub ref_checks: RefCheckBackoff,
-    /// The GitRepo and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
+    /// The source and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
     pub compared_with: Option<(Option<String>, Stamp)>,
 }
 

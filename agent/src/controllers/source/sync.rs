@@ -1,9 +1,9 @@
-//! One reconcile of a GitRepo: poll if it is time, then make the Bundles match.
+//! One reconcile of a source: poll if it is time, then make the Bundles match.
 
 use std::sync::Arc;
 
 use bundle_model::{
-    api::{Bundle, DeletionReason, GitRepo, keys},
+    api::{Bundle, DeletionReason, Source, keys},
     cause::{Cause, Reason},
     source::{BundleChange, Findings, Scan, ScannedBundle, SyncOutcome, SyncPlan, placeholders, plan_pause, plan_sync},
     status::SyncReport,
@@ -12,9 +12,8 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{CONCURRENT_WRITES, SourceController, collect_soon, poll_state::Poll};
+use super::{CONCURRENT_WRITES, SourceController, SourceResource, poll_state::Poll};
 use crate::{
-    fetch::request::Subject,
     runtime::{
         attempt_all,
         client::{ApiError, Key},
@@ -25,41 +24,40 @@ use crate::{
     storage::replacement::unless_terminating,
 };
 
-impl SourceController {
+impl<S: SourceResource> SourceController<S> {
     pub(super) async fn sync(self: Arc<Self>, key: Key) -> Result<RequeueAfter, ApiError> {
         let known = self.polls.lock().remove(&key);
-        let Some(repo) = self.hub.repos.get(&key) else {
+        let Some(source) = self.sources.get(&key) else {
             self.pending_commits.lock().remove(&key);
             return Ok(None);
         };
-        if is_deleted(&*repo) {
-            return self.remove(&key, &repo).await.map(|()| None);
+        if is_deleted(&*source) {
+            return self.remove(&key, &source).await.map(|()| None);
         }
-        let repo = self.hub.repos.add_finalizer(repo, keys::GIT_REPO_FINALIZER).await?;
-        self.carry_out(plan_pause(&repo, &refs(&self.hub.bundles_of(&key)))).await.map_err(|(_, error)| error)?;
-        let (remote, interval) = match self.settings.policy.accept(&repo) {
+        let source: &dyn Source = &*self.sources.add_finalizer(source, self.kind.finalizer()).await?;
+        self.carry_out(plan_pause(source, &refs(&self.bundles_of(&key)))).await.map_err(|(_, error)| error)?;
+        let (subject, interval) = match self.settings.policy.accept(source) {
             Ok(accepted) => accepted,
             Err(error) => {
                 let report = SyncReport::Invalid(error.to_string());
-                return self.write_status(&key, Some((&repo, &report))).await.map(|()| None);
+                return self.write_status(&key, Some((source, &report))).await.map(|()| None);
             }
         };
 
-        let subject = Subject::new(remote, &repo);
         let mut poll = match known {
             Some((polled, poll)) if polled == subject => poll,
             // The subscription keeps the remote's cache.
             other => Poll::keeping(other.and_then(|(_, poll)| poll.subscription)),
         };
         let mut result = Ok(());
-        if let Ok(pins) = self.poll(&repo, &subject, interval, &mut poll).await {
-            let current = Some((repo.resource_version(), self.hub.bundles.stamp()));
+        if let Ok(pins) = self.poll(source, &subject, interval, &mut poll).await {
+            let current = Some((source.metadata().resource_version.clone(), self.hub.bundles.stamp()));
             if poll.compared_with != current {
-                result = self.write_bundles(&key, &repo, &poll.findings).await;
+                result = self.write_bundles(&key, source, &poll.findings).await;
                 poll.compared_with = current.filter(|_| result.is_ok());
             }
             if !pins.is_empty() {
-                collect_soon(&self.tasks, &key.namespace);
+                self.collector.collect_soon(&key.namespace);
             }
         }
         let (syncs, woken) = (self.syncs.clone(), key.clone());
@@ -69,16 +67,16 @@ impl SourceController {
         result.map(|()| requeue_after)
     }
 
-    async fn write_bundles(&self, key: &Key, repo: &GitRepo, findings: &Findings) -> Result<(), ApiError> {
-        let report = async |report: SyncReport| self.write_status(key, Some((repo, &report))).await;
+    async fn write_bundles(&self, key: &Key, source: &dyn Source, findings: &Findings) -> Result<(), ApiError> {
+        let report = async |report: SyncReport| self.write_status(key, Some((source, &report))).await;
         let (mut written, mut retry) = (SyncOutcome::default(), Ok(()));
         if let Some(Scan { commit, bundles, errors, .. }) = &findings.scan {
             if errors.is_empty() {
-                self.create_placeholders(key, repo, bundles).await?;
+                self.create_placeholders(key, source, bundles).await?;
             }
             let existing = self.hub.bundles.in_namespace(&key.namespace);
-            let plan = plan_sync(repo, commit, bundles, errors, &refs(&existing));
-            if plan.needs_notice(repo) {
+            let plan = plan_sync(source, commit, bundles, errors, &refs(&existing));
+            if plan.needs_notice(source) {
                 report(SyncReport::Writing { commit: commit.clone(), awaited: None }).await?;
             }
             let SyncPlan { changes, errors, withheld, digest, .. } = plan;
@@ -91,16 +89,21 @@ impl SourceController {
                 retry = Err(error);
             }
         }
-        for outcome in findings.reports(repo, written) {
+        for outcome in findings.reports(source, written) {
             report(outcome).await?;
         }
         retry
     }
 
-    async fn create_placeholders(&self, key: &Key, repo: &GitRepo, scanned: &[ScannedBundle]) -> Result<(), ApiError> {
+    async fn create_placeholders(
+        &self,
+        key: &Key,
+        source: &dyn Source,
+        scanned: &[ScannedBundle],
+    ) -> Result<(), ApiError> {
         // In this order, since a Bundle that is being removed outlasts its BundleDeployments.
         let existing = self.hub.bundles.in_namespace(&key.namespace);
-        for bundle in placeholders(repo, scanned, &refs(&existing), &refs(&self.hub.deployments_of(key))) {
+        for bundle in placeholders(source, scanned, &refs(&existing), &refs(&self.deployments_of(key))) {
             unless_terminating(self.hub.bundles.create(&bundle).await)?;
         }
         Ok(())
@@ -127,16 +130,16 @@ impl SourceController {
         result.map_err(|error| (bundle.name_any(), error))
     }
 
-    /// The GitRepo goes last, so that `kubectl delete` returns when all that it deployed has gone.
-    async fn remove(&self, key: &Key, repo: &GitRepo) -> Result<(), ApiError> {
-        self.create_placeholders(key, repo, &[]).await?;
-        let bundles = self.hub.bundles_of(key);
+    /// The source goes last, so that `kubectl delete` returns when all that it deployed has gone.
+    async fn remove(&self, key: &Key, source: &S) -> Result<(), ApiError> {
+        self.create_placeholders(key, source, &[]).await?;
+        let bundles = self.bundles_of(key);
         if bundles.is_empty() {
-            return self.hub.repos.remove_finalizer(repo, keys::GIT_REPO_FINALIZER).await;
+            return self.sources.remove_finalizer(source, self.kind.finalizer()).await;
         }
         for bundle in bundles {
-            let told = json!({"annotations": {keys::DELETION_REASON: DeletionReason::of_repo(repo)}});
-            if DeletionReason::of(&*bundle) != Some(DeletionReason::of_repo(repo)) || !is_deleted(&*bundle) {
+            let told = json!({"annotations": {keys::DELETION_REASON: DeletionReason::of_source(source)}});
+            if DeletionReason::of(&*bundle) != Some(DeletionReason::of_source(source)) || !is_deleted(&*bundle) {
                 self.hub.bundles.patch_and_delete(&bundle, Some(told)).await?;
             }
         }

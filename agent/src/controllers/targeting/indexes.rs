@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment},
+    api::{Bundle, BundleDeployment, SourceKind},
     index::Index,
     targeting::{Staging, plan_indexes},
 };
@@ -43,7 +43,8 @@ impl TargetController {
         repo: &Key,
         deployments: &[&BundleDeployment],
     ) -> Option<BTreeMap<String, Index>> {
-        let (bundles, groups) = (self.hub.bundles_of(repo), self.hub.groups.in_namespace(&repo.namespace));
+        let (bundles, groups) =
+            (self.hub.bundles_of(SourceKind::GitRepo, repo), self.hub.groups.in_namespace(&repo.namespace));
         let clusters = self.clusters_in(&repo.namespace);
         let stagings: Vec<_> = bundles.iter().map(|it| self.stagings.lock().get(&Key::of(&**it)).cloned()).collect();
         let staged: Vec<_> = bundles.iter().zip(&stagings).map(|(bundle, it)| (&**bundle, it.as_deref())).collect();
@@ -66,7 +67,7 @@ impl TargetController {
     }
 
     pub(super) async fn write_indexes(&self, repo: &Key) -> Result<(), ApiError> {
-        let (stored, deployments) = (&self.hub.indexes, self.hub.deployments_of(repo));
+        let (stored, deployments) = (&self.hub.indexes, self.hub.deployments_of(SourceKind::GitRepo, repo));
         let Some(wanted) = self.wanted_indexes(repo, &refs(&deployments)) else { return Ok(()) };
         let writes =
             wanted.iter().map(async |(namespace, index)| unless_terminating(stored.put(namespace, index).await));

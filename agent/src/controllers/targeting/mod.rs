@@ -111,6 +111,12 @@ impl TargetController {
             }
         });
         let this = self.clone();
+        self.hub.helm_ops.on_change(move |change| {
+            if change.new.is_none() {
+                this.queue_bundles(&change.key.namespace, is_deleted);
+            }
+        });
+        let this = self.clone();
         self.hub.deployments.on_change(move |change| {
             change.sides().for_each(|deployment| this.deployment_changed(deployment));
             if change.alters(BundleDeployment::staged_version) {

@@ -18,16 +18,13 @@ use super::{
     context::{BundleCache, CONCURRENT_WRITES, TargetController},
     error::PropagationError,
 };
-use crate::{
-    runtime::{
-        attempt_all,
-        client::{ApiError, Key},
-        now,
-        queue::RequeueAfter,
-        refs,
-        store::is_deleted,
-    },
-    storage::hub::repo_of_bundle,
+use crate::runtime::{
+    attempt_all,
+    client::{ApiError, Key},
+    now,
+    queue::RequeueAfter,
+    refs,
+    store::is_deleted,
 };
 
 /// For what no watch of ours would show: an account being given the right to read, or lost values coming back.
@@ -65,8 +62,7 @@ impl TargetController {
         self.replacements.finish(&self.hub.deployments, is_its).await?;
         let clusters = self.clusters_in(&key.namespace);
         let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
-        let has_repo = repo_of_bundle(&bundle).is_some_and(|repo| self.hub.repos.get(&repo).is_some());
-        let result = if let Some(deletion) = BundleDeletion::of(&bundle, has_repo) {
+        let result = if let Some(deletion) = BundleDeletion::of(&bundle, self.hub.has_source_of(&bundle)) {
             if self.handle_deletion(&bundle, deletion, &clusters).await? {
                 return self.hub.bundles.remove_finalizer(&bundle, keys::BUNDLE_FINALIZER).await.map(|()| None);
             }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, keys},
+    api::{Bundle, BundleDeployment, Cluster, SourceKind, keys},
     hub::{AGENT, Tombstone},
     targeting::{BundleDeletion, Leaving, Undeploy, is_being_removed_by_agent, namespace_of},
 };
@@ -97,7 +97,9 @@ impl TargetController {
         });
         let is_dismantling = may_order_removal && self.is_being_dismantled(bundle).await?;
         let repo = repo_of_bundle(bundle).filter(|_| may_order_removal);
-        let indexes = repo.as_ref().and_then(|repo| self.wanted_indexes(repo, &refs(&self.hub.deployments_of(repo))));
+        let indexes = repo
+            .as_ref()
+            .and_then(|repo| self.wanted_indexes(repo, &refs(&self.hub.deployments_of(SourceKind::GitRepo, repo))));
         let is_index_old = |namespace: &str| {
             let Some(repo) = &repo else { return false };
             let stored = self.hub.indexes.get(namespace, &repo.name);
@@ -125,7 +127,7 @@ impl TargetController {
     async fn is_being_dismantled(&self, bundle: &Bundle) -> Result<bool, ApiError> {
         let namespaces = self.hub.kube.endpoint::<Namespace>();
         let definitions = self.hub.kube.endpoint::<CustomResourceDefinition>();
-        let kinds = ["gitrepos", "bundles", "clusters", "clustergroups"]
+        let kinds = ["gitrepos", "helmops", "bundles", "clusters", "clustergroups"]
             .map(|plural| (&definitions, format!("{plural}.fleet.cattle.io")));
         for (endpoint, name) in kinds.into_iter().chain([(&namespaces, bundle.namespace().unwrap_or_default())]) {
             if endpoint.get_undeleted(&Key::new("", name)).await?.is_none() {

@@ -1,6 +1,9 @@
 //! The namespace and name of an object.
 
-use bundle_model::object::{Lookup, qualified_name};
+use bundle_model::{
+    api::Source,
+    object::{Lookup, qualified_name},
+};
 use kube::Resource;
 use serde_json::Value;
 
@@ -20,6 +23,10 @@ impl Key {
     pub fn of(object: &impl Resource) -> Self {
         let meta = object.meta();
         Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
+    }
+
+    pub fn of_source(source: &dyn Source) -> Self {
+        Self::new(source.namespace(), source.name())
     }
 
     pub fn of_json(object: &Value) -> Self {

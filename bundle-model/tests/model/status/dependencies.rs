@@ -63,7 +63,7 @@ fn a_wait_for_a_dependency_is_reported_as_a_wait() {
         [(EventReason::AwaitingDependency, false)]
     );
     let tree =
-        ResourceTree { repos: vec![], bundles: vec![], deployments: vec![&waiting, &starting], clusters: vec![] };
+        ResourceTree { sources: vec![], bundles: vec![], deployments: vec![&waiting, &starting], clusters: vec![] };
     assert_eq!(tree.tree()[0].children[0].next, "ballast status db");
     assert_eq!(state_of(&dependent("{name: typo}", &starting).0), BundleState::ErrApplied);
 
