@@ -163,7 +163,9 @@ async fn serve(State(relay): State<Arc<Relay>>, mut request: Request<Body>) -> R
         Some(Fault::UnknownMediaType) => {
             let accepted = request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
             let unknown = accepted.and_then(|accepted| accepted.replace(";v=v", ";v=v99").parse().ok());
-            request.headers_mut().extend(unknown.map(|unknown| (header::ACCEPT, unknown)));
+            if let Some(unknown) = unknown {
+                request.headers_mut().insert(header::ACCEPT, unknown);
+            }
         }
         Some(Fault::LoseReply) | None => {}
     }
