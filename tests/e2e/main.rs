@@ -19,6 +19,7 @@ mod faults;
 mod fetching;
 mod fixtures;
 mod format;
+mod helm_ops;
 mod hooks;
 mod hub;
 mod installing;

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use axum::http::Request;
 use bundle_model::{
-    api::{BundleDeployment, BundleDeploymentStatus, BundleState, GitRepo, SourceStatus},
+    api::{BundleDeployment, BundleDeploymentStatus, BundleState, GitRepo, HelmOp, Source, SourceStatus},
     names,
     status::state_of,
 };
@@ -175,10 +175,29 @@ impl Cluster {
 
     /// Waits until a GitRepo's status describes its current spec and passes a test.
     pub fn await_repo(&self, name: &str, test: impl Fn(&SourceStatus) -> bool) -> Result<SourceStatus> {
-        wait_for(&format!("GitRepo {name}"), || {
-            let repo: GitRepo = self.get(&Self::fleet_path("gitrepos", name))?;
-            let status = repo.status.context("it has no status")?;
-            let is_current = Some(status.observed_generation) == repo.metadata.generation;
+        self.await_source::<GitRepo>(&Self::fleet_path("gitrepos", name), test)
+    }
+
+    pub fn await_helm_op(&self, name: &str, test: impl Fn(&SourceStatus) -> bool) -> Result<SourceStatus> {
+        self.await_source::<HelmOp>(&Self::fleet_path("helmops", name), test)
+    }
+
+    /// Creates or changes a HelmOp in `fleet-local`.
+    pub fn add_helm_op(&self, name: &str, spec: &Value) -> Result<()> {
+        let metadata = serde_json::json!({"name": name, "namespace": "fleet-local"});
+        let helm_op = serde_json::json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "HelmOp", "metadata": metadata, "spec": spec});
+        self.apply_at(&Self::fleet_path("helmops", name), &helm_op)
+    }
+
+    fn await_source<S: Source + DeserializeOwned>(
+        &self,
+        path: &str,
+        test: impl Fn(&SourceStatus) -> bool,
+    ) -> Result<SourceStatus> {
+        wait_for(path, || {
+            let source: S = self.get(path)?;
+            let status = source.status().cloned().context("it has no status")?;
+            let is_current = Some(status.observed_generation) == source.metadata().generation;
             ensure!(is_current && test(&status), "its status is {:.4000}", serde_json::to_string(&status)?);
             Ok(status)
         })

@@ -17,6 +17,7 @@ mod hub;
 mod kustomize;
 mod moves;
 mod order;
+mod origins;
 mod outside;
 mod parsers;
 mod peers;
