@@ -4,7 +4,6 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use ballast_harness::Repo;
-use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::{
     api::{Bundle, Time, keys},
     hub::Heartbeat,
@@ -14,7 +13,6 @@ use bundle_model::{
 use crate::{
     fixtures::*,
     pruning::data::{bind, claim},
-    secrets::{AgeKey, PASSWORD, assert_hidden, await_entry, secret},
     slips::await_replaced,
 };
 
@@ -22,7 +20,7 @@ const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 
 /// The hub's agent has the rights of `deploy/hub`, and no others.
-fn install_hub(hub: &mut World) -> Result<()> {
+pub fn install_hub(hub: &mut World) -> Result<()> {
     hub.kubectl("create namespace ballast-system")?;
     hub.kubectl(&format!("apply -k {DEPLOY}/hub"))?;
     let token = hub.kubectl("-n ballast-system create token ballast")?;
@@ -34,7 +32,7 @@ fn start_hub(hub: &mut World) -> Result<()> {
     hub.start_agent(|agent| _ = agent.arg("--role=hub"))
 }
 
-fn join(hub: &World, cluster: &mut World, name: &str, label: &str) -> Result<String> {
+pub fn join(hub: &World, cluster: &mut World, name: &str, label: &str) -> Result<String> {
     let file = cluster.sandbox.folder().join("hub.kubeconfig");
     let printed = hub.ballast(&format!("cluster add {name} --label {label} --kubeconfig-out {}", file.display()))?;
     start_downstream(cluster).map(|()| printed)
@@ -45,14 +43,14 @@ fn start_downstream(cluster: &mut World) -> Result<()> {
         .start_agent(|agent| _ = agent.args(["--role=downstream", "--hub-kubeconfig=hub.kubeconfig", "--heartbeat=2s"]))
 }
 
-fn add_repo(hub: &World, url: &str, mut spec: Value) -> Result<()> {
+pub fn add_repo(hub: &World, url: &str, mut spec: Value) -> Result<()> {
     (spec["repo"], spec["pollingInterval"]) = (url.into(), "1s".into());
     let metadata = json!({"name": "app", "namespace": "fleet-default"});
     let repo = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": metadata, "spec": spec});
     hub.apply_at(&format!("{FLEET}/fleet-default/gitrepos/app"), &repo)
 }
 
-fn await_status(hub: &World, object: &str, test: impl Fn(&Value) -> bool) -> Result<()> {
+pub fn await_status(hub: &World, object: &str, test: impl Fn(&Value) -> bool) -> Result<()> {
     wait_for(object, || {
         let status = hub.get::<Value>(&format!("{FLEET}/fleet-default/{object}"))?["status"].take();
         ensure!(test(&status), "its status is {status}");
@@ -60,7 +58,7 @@ fn await_status(hub: &World, object: &str, test: impl Fn(&Value) -> bool) -> Res
     })
 }
 
-fn await_released(hub: &World, commit: &str) -> Result<()> {
+pub fn await_released(hub: &World, commit: &str) -> Result<()> {
     await_status(hub, "gitrepos/app", |status| {
         status["commit"] == commit
             && status["display"]["state"] == "Ready"
@@ -536,32 +534,4 @@ fn wait_needs_a_heartbeat_from_a_cluster_that_the_hub_still_takes_for_alive() ->
     hub.cli("wait app --timeout 20s")?.expect(0, &["is ready"])?;
     east.agent = None;
     hub.cli("wait app --timeout 1s")?.expect(1, &["no agent has confirmed", "no heartbeat from east"]).map(drop)
-}
-
-#[test]
-fn a_password_reaches_the_cluster_that_alone_has_the_key_and_the_hub_holds_only_ciphertext() -> Result<()> {
-    let ([mut hub, mut edge], key) = (worlds()?, AgeKey::new());
-    install_hub(&mut hub)?;
-    join(&hub, &mut edge, "edge", "env=prod")?;
-    key.install(&edge, "ballast-system", "sops-age")?;
-    let repo = hub.git.create("app")?;
-    let customizations = "[{clusterSelector: {matchLabels: {env: prod}}, helm: {valuesFiles: [prod.yaml]}}]";
-    repo.write("fleet.yaml", format!("{{helm: {{valuesFiles: [dev.yaml]}}, targetCustomizations: {customizations}}}"))?;
-    repo.write("dev.yaml", AgeKey::new().encrypt(&hub, "dev.yaml", "password: dev", "")?)?;
-    repo.write("prod.yaml", key.encrypt(&hub, "prod.yaml", format!("password: {PASSWORD}"), "")?)?;
-    let commit =
-        repo.write("Chart.yaml", CHART)?.write("templates/db.yaml", secret("db", "{{ .Values.password }}"))?.push()?;
-    add_repo(&hub, &repo.url, json!({}))?;
-    await_released(&hub, &commit)?;
-    await_entry(&edge, "db", "password", PASSWORD)?;
-
-    let secrets: Value = hub.get("/api/v1/secrets")?;
-    for data in secrets.items("/items").iter().filter_map(|it| it["data"].as_object()).flat_map(|it| it.values()) {
-        assert_hidden(&String::from_utf8_lossy(&BASE64_STANDARD.decode(data.text(""))?));
-    }
-    assert_eq!(hub.stored("render"), [""; 0]);
-    assert_hidden(
-        &(hub.kubectl("get gitrepos,bundles,bundledeployments,events -A -o json")? + &hub.sandbox.log("agent")),
-    );
-    Ok(())
 }

@@ -105,6 +105,25 @@ pub fn ssh(_: [String; 1]) -> Result<()> {
     it.await_refusal("which is not among the trusted keys", "new")
 }
 
+pub fn staged(_: [String; 1]) -> Result<()> {
+    let it = Signing::new(&json!({}))?;
+    let Signing { world, repo } = &it;
+    let (key, public) = it.ssh_key("a", "ed25519")?;
+    world.await_ready("app", &it.push("running", "")?)?;
+    world.ballast("pause app")?;
+    let unsigned = it.push("unsigned", "")?;
+    world.await_repo("app", |status| status.commit == unsigned)?;
+    world.put_secret("signers", &json!({"keys": public}))?;
+    world.patch("gitrepo app -n fleet-local", &json!({"spec": {"verify": {"secretName": "signers"}}}))?;
+    world.cli("resume app")?.expect(1, &["stay paused"])?;
+    world.audit()?.until_at_rest()?;
+    it.await_refusal("is not signed", "running")?;
+    repo.git("reset --hard HEAD~1")?;
+    world.await_ready("app", &it.push("signed", &key)?)?;
+    ensure!(!world.running_agent()?.log().contains("default/app:3"), "the staged version was deployed on the way");
+    Ok(())
+}
+
 pub fn openpgp(_: [String; 1]) -> Result<()> {
     let it = Signing::new(&json!({"verify": {"secretName": "signers"}}))?;
     let (world, past) = (&it.world, "--faked-system-time 20200101T000000");

@@ -3,6 +3,7 @@
 mod commands;
 mod deploying;
 mod formats;
+mod hub;
 
 use age::{
     pq,
