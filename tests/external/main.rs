@@ -1,6 +1,7 @@
 //! The tiers that need something from outside the repository, which environment variables name.
 //! A tier whose variables are unset is reported as ignored, and says what to set.
 
+mod artifacts;
 mod corpus;
 mod fleet;
 mod load;
@@ -36,6 +37,32 @@ fn main() -> ExitCode {
             "signatures::a_tag_is_trusted_only_under_the_name_that_was_signed",
             services::VARIABLES,
             signatures::tags,
+        ),
+        trial(
+            "signatures::what_was_staged_unsigned_does_not_deploy_on_resume",
+            services::VARIABLES,
+            signatures::staged,
+        ),
+        trial("artifacts::one_is_followed_by_range_digest_or_tag", services::VARIABLES, artifacts::references),
+        trial(
+            "artifacts::a_hosted_registry_has_tokens_pages_redirects_and_referrers",
+            services::VARIABLES,
+            artifacts::hosted,
+        ),
+        trial(
+            "artifacts::only_one_with_a_trusted_cosign_signature_deploys",
+            services::VARIABLES,
+            artifacts::signatures,
+        ),
+        trial(
+            "artifacts::a_helm_op_takes_only_a_signed_chart_under_its_own_version",
+            services::VARIABLES,
+            artifacts::signed_helm_op,
+        ),
+        trial(
+            "artifacts::cosign_keys_cover_the_charts_that_bundles_name",
+            services::VARIABLES,
+            artifacts::signed_charts_of_bundles,
         ),
     ];
     // Without a folder there are no cases, and one trial stands for the tier.

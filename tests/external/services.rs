@@ -140,6 +140,17 @@ pub fn full_disk(_: [String; 1]) -> Result<()> {
     world.add_repo("app", &repo.url, json!({}))?;
     world.await_ready("app", &commit)?;
 
+    // The cache of one remote must make room for another.
+    for name in ["one", "two"] {
+        let large = world.git.create(name)?;
+        let mut noise = vec![0; 2500 << 10];
+        io::Read::read_exact(&mut fs::File::open("/dev/urandom")?, &mut noise)?;
+        let commit = large.write(".large", noise)?.write("fleet.yaml", "")?.push()?;
+        world.add_repo(name, &large.url, json!({"disablePolling": true}))?;
+        world.await_ready(name, &commit)?;
+    }
+    ensure!(!agent.log().contains("cannot fetch"));
+
     let pid = fs::read_to_string(world.sandbox.folder().join("pid"))?;
     let filler = format!("/proc/{}/root{}/filler", pid.trim(), disk.display());
     // A poll that ends frees a little, so the disk is topped up until one fails.

@@ -21,7 +21,7 @@ struct Pin {
     version: &'static str,
 }
 
-const PINS: [Pin; 8] = [
+const PINS: [Pin; 10] = [
     Pin { program: "etcd", package: "etcd=3.4.16", version_arguments: &["--version"], version: "Version: 3.4." },
     Pin { program: "kube-apiserver", package: KUBERNETES, version_arguments: &["--version"], version: "v1.34." },
     Pin {
@@ -55,6 +55,8 @@ const PINS: [Pin; 8] = [
         version_arguments: &["--version", "--disable-version-check"],
         version: "sops 3.13.",
     },
+    Pin { program: "cosign", package: "cosign=3.0.4", version_arguments: &["version"], version: "v3.0." },
+    Pin { program: "oras", package: "oras=1.2.3", version_arguments: &["version"], version: " 1.2." },
 ];
 const KUBERNETES: &str = "kubernetes-server=1.34.3";
 
