@@ -142,11 +142,33 @@ fn its_bundle_is_as_safe_as_one_from_git() -> Result<()> {
     assert_eq!((world.object("configmap/shop-web"), world.exists("configmap/cm")), (before, false));
 
     world.add_helm_op("shop", &spec(&server, "1.0.0", &json!({"targets": [{"clusterName": "lokal"}]})))?;
-    world.cli("wait shop")?.expect(1, &["ballast prune shop"])?;
+    world.cli("wait shop")?.expect(1, &["ballast prune helmop/shop"])?;
     assert!(world.exists("configmap/shop-web"));
     world.cli("remove shop --delete-workloads")?.expect(0, &["Retained: PersistentVolumeClaim default/data"])?;
     assert!(!world.exists("configmap/shop-web") && world.exists("persistentvolumeclaim/data"));
-    world.ballast("prune shop --yes").map(drop)
+    world.cli("prune helmop/shop --yes")?.expect(0, &["PersistentVolumeClaim default/data"]).map(drop)
+}
+
+#[test]
+fn removing_one_with_its_data_takes_none_from_another_bundle_of_its_name() -> Result<()> {
+    let world = world()?;
+    let server = private_server(&world)?;
+    world.publish_chart("web", "1.0.0")?;
+    let files = [("fleet.yaml", "name: shop"), ("claim.yaml", &claim("data")), ("cm.yaml", &config_map("cm", "1"))];
+    let (repo, commit) = publish(&world, "app", &files)?;
+    bind(&world, "data")?;
+    world.await_ready("app", &commit)?;
+    world.await_ready("app", &repo.remove("claim.yaml")?.push()?)?;
+    let remove_a_namesake = || {
+        world.add_helm_op("shop", &spec(&server, "3.x", &json!({})))?;
+        world.await_helm_op("shop", |status| status.failure.contains("cannot fetch"))?;
+        world.ballast("remove helmop/shop --delete-data")?;
+        assert_eq!(world.object("persistentvolumeclaim/data").text("/metadata/deletionTimestamp"), "");
+        anyhow::Ok(())
+    };
+    remove_a_namesake()?;
+    world.ballast("remove app --delete-workloads")?;
+    remove_a_namesake()
 }
 
 #[test]

@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use bundle_model::{api::SourceKind, deploy::removed_bundles, explain::Selection, status::describe_retained};
+use bundle_model::{
+    api::{Bundle, SourceKind},
+    deploy::removed_bundles,
+    explain::Selection,
+    status::describe_retained,
+};
 use clap::Args;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -61,9 +66,12 @@ impl Arguments {
         let kept = if self.keep_workloads || keeps_resources { " Its workloads keep running." } else { "" };
         terminal::say(PLAIN, &format!("{} is removed.{kept}", self.name))?;
         if self.delete_data {
+            // A HelmOp that never got its bundle's name has no data, and must not take that of the Bundle which has it.
+            if key.kind == SourceKind::HelmOp && session.get::<Bundle>(&key).await?.is_some() {
+                return Ok(());
+            }
             // Bundles that left Git earlier have no BundleDeployment to carry the request.
-            let is_repo = key.kind == SourceKind::GitRepo;
-            let selection = &Selection { workspace: key.key.namespace, name: key.key.name, is_repo };
+            let selection = &Selection { workspace: key.key.namespace, name: key.key.name, kind: Some(key.kind) };
             let request = prune::Request { session, selection, yes: true, timeout: self.limit.timeout };
             return request.delete_data().await.map(drop);
         }
@@ -99,7 +107,10 @@ impl Arguments {
         retaining.retain(|bundle| bundle.is_from(source.kind, &source.name));
         if !retaining.is_empty() {
             let objects = describe_retained(&retaining);
-            terminal::say(WARNING, &format!("Retained: {objects}. `ballast prune {}` deletes the data.", source.name))?;
+            terminal::say(
+                WARNING,
+                &format!("Retained: {objects}. `ballast prune {}` deletes the data.", source.argument()),
+            )?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
-use crate::api::keys;
+use crate::api::{SourceKind, keys};
 
 /// Where a bundle comes from.
 #[derive(Clone, Copy)]
@@ -25,12 +25,13 @@ impl<'a> BundleOrigin<'a> {
     }
 }
 
-/// One GitRepo or one bundle.
+/// One source or one bundle.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Selection {
     pub workspace: String,
     pub name: String,
-    pub is_repo: bool,
+    /// `None` for a bundle, whatever it comes from.
+    pub kind: Option<SourceKind>,
 }
 
 impl Selection {
@@ -38,12 +39,25 @@ impl Selection {
     pub fn named<'a>(name: &str, known: impl Iterator<Item = BundleOrigin<'a>>) -> Vec<Self> {
         let matches = known.filter(|it| it.repo == name || it.bundle == name).map(|it| (it.workspace, it.repo == name));
         let by_workspace = matches.sorted().rev().dedup_by(|a, b| a.0 == b.0);
-        let select =
-            |(workspace, is_repo): (&str, bool)| Self { workspace: workspace.into(), name: name.into(), is_repo };
+        let select = |(workspace, is_repo): (&str, bool)| Self {
+            workspace: workspace.into(),
+            name: name.into(),
+            kind: is_repo.then_some(SourceKind::GitRepo),
+        };
         by_workspace.map(select).collect()
     }
 
     pub fn covers(&self, bundle: BundleOrigin<'_>) -> bool {
-        bundle.workspace == self.workspace && self.name == if self.is_repo { bundle.repo } else { bundle.bundle }
+        bundle.workspace == self.workspace
+            && match self.kind {
+                Some(SourceKind::GitRepo) => self.name == bundle.repo,
+                Some(SourceKind::HelmOp) => self.name == bundle.bundle && bundle.repo.is_empty(),
+                None => self.name == bundle.bundle,
+            }
+    }
+
+    /// How a command takes it.
+    pub fn argument(&self) -> String {
+        self.kind.map_or_else(|| self.name.clone(), |kind| kind.qualify(&self.name))
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Choice, choice, choosing, namespace_of, target_error};
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, keys},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, SourceKind, keys},
     digest::sha256_hex,
     text::some_of,
 };
@@ -92,7 +92,7 @@ impl HeldRemoval {
         (!clusters.is_empty()).then(|| Self {
             clusters,
             cause,
-            subject: bundle.labels().get(keys::REPO_NAME).cloned().unwrap_or(name),
+            subject: SourceKind::of(bundle.labels()).map_or(name, |(kind, source)| kind.qualify(source)),
             targets: sha256_hex(json!([bundle.uid(), choosing(spec)]).to_string()),
         })
     }

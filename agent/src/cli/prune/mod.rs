@@ -26,7 +26,7 @@ use super::{
     terminal::{self, BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
 };
 use crate::{
-    flags,
+    flags::{self, SourceName},
     query::{Scope, Snapshot},
     storage::inventories::read_inventories,
 };
@@ -34,9 +34,9 @@ use crate::{
 #[derive(Args)]
 #[group(id = "prune")]
 pub struct Arguments {
-    /// A GitRepo or a bundle, also one that has been removed
-    #[arg(value_parser = flags::name)]
-    name: String,
+    /// A GitRepo, a bundle or helmop/NAME, also one that has been removed
+    #[arg(value_parser = flags::source)]
+    name: SourceName,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
@@ -87,12 +87,19 @@ impl Arguments {
             .iter()
             .flat_map(|it| it.removed_bundles().iter().map(|removed| origin_in(it, removed)));
         let known = bundles.chain(deployments).chain(removed).chain(repos).chain(recorded);
-        let named = Selection::named(&self.name, known.filter(|it| session.covers(Scope::Workspaces, it.workspace)));
-        let selection = named.into_iter().at_most_one().map_err(|all| CliError::Ambiguous {
-            name: self.name.clone(),
+        let SourceName { kind, name } = &self.name;
+        let is_meant = |it: &BundleOrigin<'_>| {
+            let selection = Selection { workspace: it.workspace.into(), name: name.clone(), kind: *kind };
+            session.covers(Scope::Workspaces, it.workspace) && (kind.is_none() || selection.covers(*it))
+        };
+        let named = Selection::named(name, known.filter(is_meant))
+            .into_iter()
+            .map(|it| Selection { kind: kind.or(it.kind), ..it });
+        let selection = named.at_most_one().map_err(|all| CliError::Ambiguous {
+            name: self.name.name.clone(),
             namespaces: all.map(|it| it.workspace).join(" and "),
         })?;
-        selection.ok_or_else(|| session.not_found(Scope::Workspaces, &self.name))
+        selection.ok_or_else(|| session.not_found(Scope::Workspaces, &self.name.name))
     }
 }
 
@@ -123,7 +130,7 @@ impl Request<'_> {
 
     /// Reports success. Data that those actions retain is left to another run, which can list it first.
     fn done(&self, what: &str, bundles: usize) -> Result<(), CliError> {
-        let next = format!("`ballast prune {}` lists any data that is retained.", self.selection.name);
+        let next = format!("`ballast prune {}` lists any data that is retained.", self.selection.argument());
         Ok(terminal::say(PLAIN, &format!("{what} for {}. {next}", counted(bundles, "bundle")))?)
     }
 
