@@ -24,14 +24,14 @@ pub struct BundleContext<'a> {
 }
 
 impl BundleContext<'_> {
-    /// The bundle that is to take an object over. Another GitRepo's tenant is not waited for: it can
+    /// The bundle that is to take an object over. Another source's tenant is not waited for: it can
     /// name any object, whether or not it may ever write it.
     pub(super) fn next_owner_of(&self, id: &ObjectId) -> Option<&str> {
         let is_stranger = |other: &BundleDeployment| {
             let account = &other.spec.options.service_account;
             !account.is_empty()
                 && *account != self.deployment.spec.options.service_account
-                && other.label(keys::REPO_NAME) != self.deployment.label(keys::REPO_NAME)
+                && other.source() != self.deployment.source()
         };
         self.neighbours.claimants_of(id).find(|name| !self.other(name).is_some_and(is_stranger))
     }

@@ -75,14 +75,14 @@ fn atomic_does_not_uninstall_what_an_earlier_unfinished_revision_put_in_service(
 
 #[test]
 fn only_a_bundle_that_could_take_over_suppresses_delete_hooks() {
-    let runs_hooks = |claimant: &str| {
+    let runs_hooks = |label: &str, claimant: &str| {
         let mut inventory = Inventory::default();
         begin(&mut inventory, "v1", "{}");
         inventory.run = None;
         assert!(inventory.wants(&id("a")));
         let neighbours = Neighbours(BTreeMap::from([("other".into(), Some(Arc::new(inventory.clone())))]));
         let other: BundleDeployment = typed(&format!(
-            "{{metadata: {{name: other, labels: {{fleet.cattle.io/repo-name: r}}}}, spec: {{options: {claimant}}}}}"
+            "{{metadata: {{name: other, labels: {{fleet.cattle.io/{label}: r}}}}, spec: {{options: {claimant}}}}}"
         ));
         let agent =
             Agent { namespace: "n".into(), name: "b".into(), work_namespaces: Vec::new(), requires_account: false };
@@ -97,5 +97,7 @@ fn only_a_bundle_that_could_take_over_suppresses_delete_hooks() {
         inventory.begin_removal(&context, false, Time::default());
         inventory.is_deleting()
     };
-    assert_eq!([runs_hooks("{}"), runs_hooks("{serviceAccount: tenant}")], [false, true]);
+    for label in ["repo-name", "fleet-helm-name"] {
+        assert_eq!([runs_hooks(label, "{}"), runs_hooks(label, "{serviceAccount: tenant}")], [false, true]);
+    }
 }
