@@ -39,9 +39,14 @@ pub fn satisfies(version: &str, range: &str) -> Option<bool> {
     })
 }
 
+/// Whether a tag is a version with all three numbers, however they are spelled.
+pub fn is_whole(tag: &str) -> bool {
+    split(tag).0.matches('.').count() == 2 && parse(tag).is_some()
+}
+
 /// Those of some tags that are versions in a range. A tag such as `v1` or `2024` is none, since those tend to move.
 pub fn highest_first<'a>(tags: impl Iterator<Item = &'a str>, range: &str) -> impl Iterator<Item = &'a str> {
-    let whole = tags.filter(|tag| split(tag).0.matches('.').count() == 2 && satisfies(tag, range) == Some(true));
+    let whole = tags.filter(|tag| is_whole(tag) && satisfies(tag, range) == Some(true));
     let mut found: Vec<_> = whole.map(|tag| (parse(tag), tag)).collect();
     found.sort();
     found.into_iter().rev().map(|(_, tag)| tag)

@@ -253,8 +253,10 @@ pub fn signed_helm_op(_: [String; 1]) -> Result<()> {
     ensure!(await_ready("1.1.0+build.1")?.signer.ends_with("(cosign.pub)"));
 
     it.sign("charts/web", &first, "ours", SIMPLE)?;
-    it.run("oras", &format!("tag {}/charts/web:1.0.0 1.9.0", it.registry.host))?;
-    await_failure("the tag 1.9.0 is on version 1.0.0 of the chart")?;
+    for tag in ["1.9.0", "1.099.0"] {
+        it.run("oras", &format!("tag {}/charts/web:1.0.0 {tag}", it.registry.host))?;
+        await_failure(&format!("the tag {tag} is on version 1.0.0 of the chart"))?;
+    }
     it.ensure_running("shop-web", "1.1.0+build.1")
 }
 

@@ -85,7 +85,7 @@ pub async fn pull_signed(
     let files = chart::unpack(&registry.layer(manifest.chart_layer()?, blob::MAX_BYTES).await?, "")?;
     // A signature does not cover the tag, so whoever can push could give an old chart a higher one.
     let (tag, found) = (version.tag().replace('_', "+"), chart::version_of(&files));
-    if version::is_exact(&tag) && version::parse(&tag) != version::parse(&found) {
+    if version::is_whole(&tag) && version::parse(&tag) != version::parse(&found) {
         return Err(VerifyError::Retagged { tag, version: found }.into());
     }
     Ok((files, signer))
