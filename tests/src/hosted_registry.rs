@@ -31,6 +31,8 @@ pub struct HostedRegistry {
 
 struct Front {
     host: String,
+    /// The host of its blobs.
+    storage: String,
     upstream: Client,
     tampers: AtomicBool,
 }
@@ -39,14 +41,23 @@ impl HostedRegistry {
     pub fn before(world: &World, registry: &Registry) -> Result<Self> {
         let mut config = Config::new(format!("https://{}", registry.host).parse()?);
         config.accept_invalid_certs = true;
-        let (listener, upstream) = world
-            .runtime
-            .block_on(async { anyhow::Ok((TlsListener::bind("127.0.0.1").await?, Client::try_from(config)?)) })?;
-        let (host, authority_pem) = (listener.address.to_string(), listener.authority_pem.clone());
-        let front = Arc::new(Front { host: host.clone(), upstream, tampers: AtomicBool::new(false) });
-        world
-            .runtime
-            .spawn(axum::serve(listener, Router::new().fallback(serve).with_state(front.clone())).into_future());
+        let (listener, storage, upstream) = world.runtime.block_on(async {
+            let bind = || TlsListener::bind("127.0.0.1");
+            anyhow::Ok((bind().await?, bind().await?, Client::try_from(config)?))
+        })?;
+        let (host, authority_pem) =
+            (listener.address.to_string(), listener.authority_pem.clone() + &storage.authority_pem);
+        let front = Arc::new(Front {
+            host: host.clone(),
+            storage: storage.address.to_string(),
+            upstream,
+            tampers: AtomicBool::new(false),
+        });
+        for listener in [listener, storage] {
+            world
+                .runtime
+                .spawn(axum::serve(listener, Router::new().fallback(serve).with_state(front.clone())).into_future());
+        }
         Ok(Self { host, authority_pem, front })
     }
 
@@ -90,7 +101,9 @@ impl Front {
             return Ok(status(401).header(header::WWW_AUTHENTICATE, challenge).body(Body::empty())?);
         }
         if path.contains("/blobs/") {
-            return Ok(status(307).header(header::LOCATION, format!("/storage{path}")).body(Body::empty())?);
+            return Ok(status(307)
+                .header(header::LOCATION, format!("https://{}/storage{path}", self.storage))
+                .body(Body::empty())?);
         }
         if path.ends_with("/tags/list") {
             let all: Value = serde_json::from_slice(self.forward(Method::GET, path).await?.body())?;

@@ -11,6 +11,7 @@ use bundle_model::{
 
 use super::{
     block::block_on,
+    cosign,
     origin::{Checkout, Origin, OriginError, Terms},
     registry::{Registry, RegistryError},
 };
@@ -73,7 +74,7 @@ impl ArtifactOrigin<'_> {
             return Ok(None);
         }
         let signer = match terms.verifier {
-            Some(verifier) => registry.verify(&version, &digest, &verifier.cosign_keys()?).await?,
+            Some(verifier) => cosign::verify(&mut registry, &version, &digest, &verifier.cosign_keys()?).await?,
             None => String::new(),
         };
         let layer = registry.layer(manifest.files_layer()?, blob::MAX_BYTES).await?;

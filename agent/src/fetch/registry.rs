@@ -77,7 +77,7 @@ impl<'a> Registry<'a> {
         struct Page {
             tags: Option<Vec<String>>,
         }
-        let pages: Vec<Page> = self.pages("tags/list").await?;
+        let pages: Vec<Page> = self.pages("tags/list?n=1000").await?;
         let tags: Vec<String> = pages.into_iter().filter_map(|page| page.tags).flatten().collect();
         Version::highest(&tags, range).ok_or_else(|| RegistryError::NoneInRange(range.into()))
     }
@@ -108,7 +108,9 @@ impl<'a> Registry<'a> {
     /// The indexes of the manifests that refer to one. There is none if the registry lacks that API.
     pub async fn referrers(&mut self, digest: &str) -> Result<Vec<Manifest>, RegistryError> {
         match self.pages(&format!("referrers/sha256:{digest}")).await {
-            Err(RegistryError::Http(HttpError::Status(400 | 405 | 406))) => Ok(Vec::new()),
+            Err(RegistryError::Http(HttpError::Status(400 | 405 | 406 | 501)) | RegistryError::Malformed) => {
+                Ok(Vec::new())
+            }
             pages => pages,
         }
     }
@@ -133,14 +135,15 @@ impl<'a> Registry<'a> {
             pages.push(parse(&reply.body)?);
             let links = reply.headers.get_all(LINK).iter().filter_map(|value| value.to_str().ok());
             let mut next = links.flat_map(|value| value.split('<')).filter_map(|link| link.split_once('>'));
-            let Some((next, _)) = next.find(|(_, relation)| relation.contains("next")) else { break };
+            let Some((next, _)) = next.find(|(_, relation)| relation.contains("next")) else { return Ok(pages) };
             // The authorization goes with it.
             url = url.join(next).ok().filter(|next| next.origin() == url.origin()).ok_or(RegistryError::Malformed)?;
             if pages.len() == MAX_PAGES {
                 return Err(RegistryError::TooManyPages);
             }
         }
-        Ok(pages)
+        // A part of the tags could pass for a range whose highest is an older one.
+        if pages.is_empty() { Ok(pages) } else { Err(RegistryError::Malformed) }
     }
 
     fn url(&self, path: &str) -> Result<Url, HttpError> {
@@ -153,7 +156,7 @@ impl<'a> Registry<'a> {
             HttpRequest::new(method, url.as_str(), self.timeout).with_header(ACCEPT.as_str(), MANIFEST_TYPES.into());
         let mut reply = self.send(request.clone(), self.authorization.clone(), limit).await?;
         // Only the registry itself may say where its credentials go.
-        if reply.status == StatusCode::UNAUTHORIZED && !reply.is_redirected {
+        if reply.status == StatusCode::UNAUTHORIZED && !reply.is_from_elsewhere {
             self.authorization = self.answer_challenge(&reply).await?;
             reply = self.send(request, self.authorization.clone(), limit).await?;
         }

@@ -33,8 +33,8 @@ pub struct Reply {
     pub headers: HeaderMap,
     /// Empty unless the status is a success.
     pub body: Bytes,
-    /// It is not from the URL that was asked.
-    pub is_redirected: bool,
+    /// A redirect has led to another server.
+    pub is_from_elsewhere: bool,
 }
 
 impl Http {
@@ -70,21 +70,22 @@ impl Http {
         if reply.status.is_success() { Ok(reply.body) } else { Err(HttpError::Status(reply.status.as_u16())) }
     }
 
-    /// Follows redirects, and sends the authorization with the first request only. reqwest's own redirects would send
-    /// it to another host that then redirects to itself.
+    /// Follows redirects, and sends the authorization until one leads to another server. reqwest's own redirects would
+    /// send it to another host that then redirects to itself.
     pub async fn follow(&self, mut request: HttpRequest, limit: usize) -> Result<Reply, HttpError> {
-        let time = request.timeout;
+        let (time, mut is_from_elsewhere) = (request.timeout, false);
         let exchange = async {
-            for redirects in 0..=MAX_REDIRECTS {
+            for _ in 0..=MAX_REDIRECTS {
                 let reply = self.start(&request).await?;
                 let location = reply.headers().get(LOCATION).and_then(|to| reply.url().join(to.to_str().ok()?).ok());
                 let Some(next) = location.filter(|_| reply.status().is_redirection()) else {
                     let (status, headers) = (reply.status(), reply.headers().clone());
                     let body = if status.is_success() { read_body(reply, limit).await? } else { Bytes::new() };
-                    return Ok(Reply { status, headers, body, is_redirected: redirects > 0 });
+                    return Ok(Reply { status, headers, body, is_from_elsewhere });
                 };
+                is_from_elsewhere |= next.origin() != reply.url().origin();
                 request.url = next.into();
-                request.headers.retain(|header| header.key != AUTHORIZATION.as_str());
+                request.headers.retain(|header| !is_from_elsewhere || header.key != AUTHORIZATION.as_str());
             }
             Err(HttpError::Redirects)
         };
@@ -150,14 +151,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_login_goes_with_no_redirect() {
+    async fn a_login_follows_no_redirect_to_another_server() {
         let login_of = async |headers: HeaderMap| format!("{:?}", headers.get("authorization"));
         let routes = Router::new().route("/hop", get(Redirect::to("/end"))).route("/end", get(login_of));
         let other = serve(routes.clone()).await;
         let own = serve(routes.route("/away", get(Redirect::to(&format!("{other}/hop"))))).await;
         let access = Access { login: Login::new("me".into(), "pw".into()), ..Access::default() };
         let seen = async |path| Http::download(&format!("{own}{path}"), &access, TIME, 99).await.unwrap();
-        assert_eq!(seen("/end").await, r#"Some("Basic bWU6cHc=")"#);
+        assert_eq!(seen("/hop").await, r#"Some("Basic bWU6cHc=")"#);
         assert_eq!(seen("/away").await, "None");
     }
 
