@@ -285,8 +285,16 @@ pub fn signed_charts_of_bundles(_: [String; 1]) -> Result<()> {
     it.follow(spec.clone())?;
     it.await_failure(&format!("{chart:.7}, is not signed"), "")?;
     it.await_failure("only a chart in an OCI registry can have a cosign signature", "")?;
-    it.sign("charts/web", &chart, "ours", SIMPLE)?;
     spec["verify"]["unsignedCharts"] = json!([server.url]);
     it.follow(spec)?;
-    world.await_ready("app", &artifact).map(drop)
+    it.await_failure(&format!("{chart:.7}, is not signed"), "")?;
+
+    // The chart that is signed takes the place of the one that was not, with no new commit or spec.
+    world.sandbox.write(
+        "unpacked/templates/more.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: more}, data: {value: signed}}",
+    )?;
+    it.sign("charts/web", &it.push_chart("1.0.0")?, "ours", SIMPLE)?;
+    world.await_ready("app", &artifact)?;
+    it.ensure_running("more", "signed")
 }

@@ -49,6 +49,12 @@ pub struct ScannedBundle {
 }
 
 impl ScannedBundle {
+    /// Whether the content with this cache key has met the rules for signatures that its own has.
+    pub(super) fn has_rules_of(&self, cache_key: Option<&String>) -> bool {
+        let [own, other] = [self.cache_key.as_ref(), cache_key].map(|key| Some(key?.split_once('-')?.1));
+        own == other
+    }
+
     /// The names of all that is stored for it.
     pub fn blobs(&self) -> impl Iterator<Item = &String> {
         [&self.contents_id, &self.values_id].into_iter().filter(|name| !name.is_empty())
@@ -254,12 +260,14 @@ impl Loader<'_> {
         let commit = gathering.floats().then_some(self.commit);
         // A stored key has only a chart's last candidate.
         let pulls: Vec<_> = pulls.iter().map(|(destination, chart)| (destination, chart.candidates().pop())).collect();
-        let cache_key = || {
-            let parts = json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]);
-            // What was stored under other rules, or none, has not met these.
-            self.scope.chart_rules.map_or_else(|| parts.to_string(), |rules| json!([parts, rules]).to_string())
+        let digest = || {
+            sha256_hex(
+                json!([sha256_hex(files.to_archive()), pulls, commit, self.scope.force_sync_generation]).to_string(),
+            )
         };
-        (!pulls.is_empty()).then(|| sha256_hex(cache_key()))
+        // What was stored under other rules for signatures, or none, has not met these.
+        let rules = self.scope.chart_rules.map(|rules| format!("-{rules:?}")).unwrap_or_default();
+        (!pulls.is_empty()).then(|| digest() + &rules)
     }
 
     /// Merges each `valuesFiles` into the values beside it. Returns those files.

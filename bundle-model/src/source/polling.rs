@@ -61,9 +61,14 @@ impl Scan {
         };
         let usable =
             existing.iter().filter(|it| is_of_commit(it) && !it.is_deleted() && is_stored(&it.spec.contents_id));
-        let by_name: BTreeMap<String, &&Bundle> = usable.map(|it| (it.name_any(), it)).collect();
+        let by_name: BTreeMap<String, &Bundle> = usable.map(|it| (it.name_any(), *it)).collect();
         for found in &mut self.bundles {
-            let Some(bundle) = by_name.get(&found.name) else { continue };
+            // After a sync with errors, it may also be from before a forced sync, or from before its chart had to be signed.
+            let is_current = |bundle: &&&Bundle| {
+                bundle.spec.options.force_sync_generation == source.settings().force_sync_generation
+                    && found.has_rules_of(bundle.annotations().get(keys::CONTENT_CACHE_KEY))
+            };
+            let Some(bundle) = by_name.get(&found.name).filter(is_current) else { continue };
             found.contents_id.clone_from(&bundle.spec.contents_id);
             found.cache_key = bundle.annotations().get(keys::CONTENT_CACHE_KEY).cloned();
             // The scan itself names the bundle's root, to ask for a choice among its kustomizations.
