@@ -69,7 +69,7 @@ impl CredentialStore {
             SourceSpec::GitRepo(spec) => reader.of_repo(spec, remote).await?,
             SourceSpec::HelmOp(spec) => {
                 let secret = reader.required("helmSecretName", &spec.helm_secret_name).await?;
-                let charts = ChartAccess::for_helm_op(spec, secret.as_deref()).map_err(|error| error.to_string())?;
+                let charts = ChartAccess::for_helm_op(spec, secret.as_deref());
                 Credentials { charts, ..Credentials::default() }
             }
         };

@@ -28,6 +28,9 @@ pub const DEFAULT_GIT_SECRET: &str = "gitcredential";
 /// The ConfigMap, in the agent's namespace, with the host keys for every GitRepo.
 pub const KNOWN_HOSTS: &str = "known-hosts";
 
+/// The entry of an image pull Secret.
+const DOCKER_CONFIG: &str = ".dockerconfigjson";
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AccessError {
     #[error("spec.{field} names the Secret {name}, which does not exist")]
@@ -66,7 +69,13 @@ impl Access {
         secret: Option<&Entries>,
         shared_hosts: Option<&Entries>,
     ) -> Result<Self, AccessError> {
-        let mut access = secret.map(|it| Self::for_url(it, &spec.repo)).transpose()?.unwrap_or_default();
+        let mut access = secret.map(Self::from_secret).unwrap_or_default();
+        if let Some((config, (repository, _))) =
+            secret.and_then(|it| it.get(DOCKER_CONFIG)).zip(Repository::parse(spec.repo.trim()))
+        {
+            access.login =
+                Some(docker_login(config, &repository).ok_or(AccessError::NoRegistryLogin(repository.host))?);
+        }
         let says_enough =
             |secret: &Entries| secret.contains_key(GitHubApp::ID) || spec.is_oci() && access != Self::default();
         if secret.is_some_and(|secret| !says_enough(secret)) && !access.has_credentials() {
@@ -80,16 +89,6 @@ impl Access {
             access.authorities = pem.ok_or(AccessError::Authorities)?;
         }
         access.skips_verification = spec.insecure_skip_tls_verify;
-        Ok(access)
-    }
-
-    /// For a registry, the Secret may also be an image pull Secret.
-    fn for_url(secret: &Entries, url: &str) -> Result<Self, AccessError> {
-        let mut access = Self::from_secret(secret);
-        if let Some((config, (repository, _))) = secret.get(".dockerconfigjson").zip(Repository::parse(url.trim())) {
-            access.login =
-                Some(docker_login(config, &repository).ok_or(AccessError::NoRegistryLogin(repository.host))?);
-        }
         Ok(access)
     }
 
@@ -164,6 +163,10 @@ pub struct ChartAccess {
     allowed: String,
     by_path: BTreeMap<String, Access>,
     otherwise: Access,
+    /// The logins for registries, if its Secret is an image pull Secret.
+    docker_config: Option<String>,
+    /// Other URLs than the allowed ones get no exemption from TLS either.
+    is_strict: bool,
     /// What the GitRepo trusts, without its credentials.
     git: Access,
 }
@@ -185,23 +188,31 @@ impl ChartAccess {
             }
         }
         let otherwise = secret.map(Access::from_secret).unwrap_or_default();
-        Ok(Self { allowed, by_path, otherwise, git: git.anonymous() })
+        Ok(Self {
+            allowed,
+            by_path,
+            otherwise,
+            docker_config: secret.and_then(|it| it.get(DOCKER_CONFIG)).cloned(),
+            is_strict: false,
+            git: git.anonymous(),
+        })
     }
 
-    /// The credentials go to the servers that the spec itself names, and to none that a chart's dependency does.
-    pub fn for_helm_op(spec: &HelmOpSpec, secret: Option<&Entries>) -> Result<Self, AccessError> {
+    /// The credentials go only to the servers that the spec itself names.
+    pub fn for_helm_op(spec: &HelmOpSpec, secret: Option<&Entries>) -> Self {
         let own = chart_of(&spec.options.helm);
         let customized =
             spec.targets.iter().filter_map(|it| chart_of(&customize(spec.options.clone(), &it.options).helm));
         let start_of =
             |chart: RemoteChart| format!("{}(/|$)", regex::escape(&chart.url().split('/').take(3).join("/")));
-        let url = own.as_ref().map_or("", RemoteChart::url);
-        let mut otherwise = secret.map(|it| Access::for_url(it, url)).transpose()?.unwrap_or_default();
+        let allowed = own.into_iter().chain(customized).map(start_of).join("|");
+        let mut otherwise = secret.map(Access::from_secret).unwrap_or_default();
         otherwise.skips_verification |= spec.insecure_skip_tls_verify;
-        Ok(Self { allowed: own.into_iter().chain(customized).map(start_of).join("|"), otherwise, ..Self::default() })
+        let docker_config = secret.and_then(|it| it.get(DOCKER_CONFIG)).cloned();
+        Self { allowed, otherwise, docker_config, is_strict: true, ..Self::default() }
     }
 
-    /// How the bundle in `folder` reaches a URL, and whether credentials were withheld from it.
+    /// How the bundle in `folder` reaches a URL, and whether `helmRepoURLRegex` withheld credentials from it.
     pub fn for_url(&self, folder: &str, url: &str) -> (Access, bool) {
         let by_glob = |folder| {
             let matches = |pattern: &str| shell_glob(pattern).is_ok_and(|glob| path::glob_matches(&glob, folder));
@@ -209,13 +220,22 @@ impl ChartAccess {
         };
         let mut nearest_first = [folder].into_iter().chain(path::ancestors(folder)).chain([""]);
         let nearest = nearest_first.find_map(|folder| self.by_path.get(folder).or_else(|| by_glob(folder)));
-        let own = nearest.unwrap_or(&self.otherwise);
-        let mut access = if self.allows(url) { own.clone() } else { own.anonymous() };
+        let mut own = nearest.unwrap_or(&self.otherwise).clone();
+        if let Some(config) = self.docker_config.as_ref().filter(|_| nearest.is_none()) {
+            // A chart's URL may be its registry's alone.
+            let repository = Repository::parse(&url.split('/').take(3).chain(["chart"]).join("/"));
+            own.login = repository.and_then(|(repository, _)| docker_login(config, &repository)).or(own.login);
+        }
+        let mut access = match self.allows(url) {
+            true => own.clone(),
+            false if self.is_strict => Access::default(),
+            false => own.anonymous(),
+        };
         access.authorities = [&own.authorities, &self.git.authorities].iter().join("\n");
         if access.known_hosts.is_empty() {
             access.known_hosts.clone_from(&self.git.known_hosts);
         }
-        let is_withheld = own.has_credentials() && !access.has_credentials();
+        let is_withheld = !self.is_strict && own.has_credentials() && !access.has_credentials();
         (access, is_withheld)
     }
 

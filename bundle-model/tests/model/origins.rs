@@ -60,7 +60,7 @@ fn of_an_image_pull_secret_only_the_registrys_own_entry_is_used() {
 #[test]
 fn a_helm_ops_credentials_go_only_to_the_servers_that_it_names() {
     let spec = "{helm: {repo: 'https://charts.example/stable', chart: web}, targets: [{helm: {repo: 'https://mirror.example'}}]}";
-    let access = ChartAccess::for_helm_op(&helm_op(spec).spec, Some(&typed("{password: token}"))).unwrap();
+    let access = ChartAccess::for_helm_op(&helm_op(spec).spec, Some(&typed("{password: token, basicHTTP: 'true'}")));
     for (url, is_sent) in [
         ("https://charts.example/other", true),
         ("https://mirror.example", true),
@@ -68,8 +68,16 @@ fn a_helm_ops_credentials_go_only_to_the_servers_that_it_names() {
         ("https://charts.example:8443/stable", false),
         ("http://charts.example/stable", false),
     ] {
-        assert_eq!(access.for_url("", url).0.has_credentials(), is_sent, "{url}");
+        let (access, _) = access.for_url("", url);
+        assert_eq!([access.has_credentials(), access.plain_http], [is_sent; 2], "{url}");
     }
+
+    let spec = "{helm: {repo: 'oci://one.example/web'}, targets: [{helm: {repo: 'oci://two.example/web'}}]}";
+    let config = r#"{"auths": {"one.example": {"auth": "YTpi"}, "three.example": {"auth": "eDp5"}}}"#;
+    let access =
+        ChartAccess::for_helm_op(&helm_op(spec).spec, Some(&[(".dockerconfigjson".into(), config.into())].into()));
+    let user = |host| Some(access.for_url("", &format!("oci://{host}.example/web")).0.login?.username);
+    assert_eq!(["one", "two", "three"].map(user), [Some("a".into()), None, None]);
 }
 
 #[test]
