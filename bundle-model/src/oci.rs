@@ -52,8 +52,9 @@ impl Version {
         is_tag.then(|| Self::Tag(text.replace('+', "_")))
     }
 
-    /// The highest of some tags in a range.
+    /// The highest of some tags in a range. An empty one has every release.
     pub fn highest(tags: &[String], range: &str) -> Option<Self> {
+        let range = if range.is_empty() { "*" } else { range };
         let versions: Vec<String> = tags.iter().map(|tag| tag.replace('_', "+")).collect();
         version::highest_first(versions.iter().map(String::as_str), range).find_map(Self::parse)
     }

@@ -85,7 +85,7 @@ fn a_range_is_followed_with_the_status_history_and_commands_of_a_git_repo() -> R
 }
 
 #[test]
-fn without_polling_only_a_sync_or_a_new_spec_takes_a_newer_version() -> Result<()> {
+fn without_polling_only_a_sync_or_a_new_range_takes_a_newer_version() -> Result<()> {
     let mut world = world()?;
     let server = private_server(&world)?;
     world.publish_chart("web", "1.0.0")?;
@@ -100,9 +100,17 @@ fn without_polling_only_a_sync_or_a_new_spec_takes_a_newer_version() -> Result<(
     })?;
     let requests = audit.until_at_rest()?;
     assert!(!requests.iter().any(Request::is_write), "{requests:#?}");
+    world.add_helm_op("shop", &spec(&server, "", &json!({"helm": {"values": {"replicas": 2}}})))?;
+    world.cli("wait shop")?.expect(0, &["version 1.0.0 is ready"])?;
     world.cli("sync shop --wait")?.expect(0, &["version 1.1.0 is ready"])?;
 
-    // A target may have another version, and the chart may be an archive.
+    // A target may have another chart or version, and the chart may be an archive.
+    world.publish_chart("other", "0.5.0")?;
+    world.add_helm_op(
+        "shop",
+        &spec(&server, "", &json!({"targets": [{"clusterName": "local", "helm": {"chart": "other"}}]})),
+    )?;
+    world.await_field("configmap/shop-other", "/data/value", "0.5.0")?;
     let local = json!({"targets": [{"clusterName": "local", "helm": {"version": "1.0.0"}}]});
     world.add_helm_op("shop", &spec(&server, "1.1.0", &local))?;
     world.await_field("configmap/shop-web", "/data/value", "1.0.0")?;

@@ -39,7 +39,7 @@ impl Origin for ArtifactOrigin<'_> {
 
     fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
         let Some((tip, files, signer)) = block_on(self.download(terms), self.timeout)? else { return Ok(None) };
-        let provenance = Provenance { tag: tip.tag().into(), signer };
+        let provenance = Provenance { tag: tip.tag().into(), signer, ..Provenance::default() };
         Ok(Some(Checkout {
             commit: tip.commit,
             provenance,

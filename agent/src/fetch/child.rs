@@ -43,7 +43,12 @@ pub fn serve_fetch() -> io::Result<()> {
 fn origin_of<'a>(request: &'a Request, puller: Puller<'a>) -> Box<dyn Origin + 'a> {
     let (remote, access) = (&request.subject.remote, &request.access);
     match (&request.subject.chart, remote.repository()) {
-        (Some(options), _) => Box::new(ChartOrigin { options, access: &request.chart_access, puller }),
+        (Some(options), _) => Box::new(ChartOrigin {
+            options,
+            kept_version: request.kept_version.as_deref(),
+            access: &request.chart_access,
+            puller,
+        }),
         (None, Some(repository)) => {
             Box::new(ArtifactOrigin { repository, reference: &remote.reference, access, timeout: puller.timeout })
         }

@@ -90,7 +90,7 @@ impl<'a> GitOrigin<'a> {
             Walk { tree: Tree::default(), blobs: Blobs::default(), budget: 0..MAX_FILES, cache: terms.cache };
         let submodules = walk.list(repository, root, "")?;
         walk.descend(*self, "", submodules, &mut (0..MAX_SUBMODULES))?;
-        let provenance = Provenance { tag: tip.tag().into(), signer };
+        let provenance = Provenance { tag: tip.tag().into(), signer, ..Provenance::default() };
         Ok(Checkout { commit, provenance, tree: walk.tree, files: Box::new(walk.blobs), chart: None })
     }
 

@@ -99,7 +99,7 @@ pub async fn pull_signed(
     let exact = Version::parse(wanted).filter(|_| version::is_exact(wanted));
     let version = match in_url.or(exact) {
         Some(version) => version,
-        None => registry.highest(if wanted.is_empty() { "*" } else { wanted }).await?,
+        None => registry.highest(wanted).await?,
     };
     let (manifest, digest) = registry.manifest(&version).await?;
     let signer = verify(&mut registry, &version, &digest, keys).await?;

@@ -30,6 +30,8 @@ pub struct Request {
     pub verifier: Option<Verifier>,
     /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
     pub frozen_at: Option<Tip>,
+    /// See [`Subject::kept_version`].
+    pub kept_version: Option<String>,
     pub known: Option<Tip>,
     /// The content that the cluster already has.
     pub stored: BTreeSet<String>,

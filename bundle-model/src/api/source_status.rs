@@ -21,6 +21,8 @@ api_structs!(
         pub tag: String,
         /// The version of a HelmOp's chart.
         pub version: String,
+        /// A digest of the chart and the range for which that version was chosen.
+        pub range_digest: String,
         /// The trusted key that signed it, under spec.verify.
         pub signer: String,
         /// The commit that polling last found.

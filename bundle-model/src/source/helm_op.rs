@@ -94,6 +94,12 @@ impl FleetYaml {
         chart_of(&self.at_version(version).options.helm)
     }
 
+    /// Stands for all that decides which versions of the chart may be taken.
+    pub fn range_digest(&self) -> String {
+        let HelmOptions { repo, chart, version, .. } = &self.options.helm;
+        format!("{:.16}", sha256_hex(json!([repo, chart, version, self.options.force_sync_generation]).to_string()))
+    }
+
     pub fn commit_with(&self, chart: &Files) -> ChartCommit {
         let version = chart::version_of(chart);
         let pinned = self.at_version(Some(&version));
@@ -112,7 +118,15 @@ impl FleetYaml {
         };
         let mut pinned = self.clone();
         if let Some(version) = version.filter(|_| takes_version) {
-            pinned.options.helm.version = version.into();
+            let range = std::mem::replace(&mut pinned.options.helm.version, version.into());
+            // Another chart has versions of its own.
+            let of_targets = pinned.targets.iter_mut().map(|target| &mut target.options.helm);
+            let is_other = |helm: &&mut HelmOptions| {
+                !["", &self.options.helm.chart].contains(&helm.chart.as_str()) || helm.repo.starts_with(oci::SCHEME)
+            };
+            for helm in of_targets.filter(is_other).filter(|helm| helm.version.is_empty()) {
+                helm.version = if range.is_empty() { "*".into() } else { range.clone() };
+            }
         }
         pinned
     }

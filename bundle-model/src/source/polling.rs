@@ -31,6 +31,8 @@ pub struct Provenance {
     pub tag: String,
     /// Empty unless it was verified.
     pub signer: String,
+    /// Of a HelmOp. See [`super::FleetYaml::range_digest`].
+    pub range_digest: String,
 }
 
 impl Scan {

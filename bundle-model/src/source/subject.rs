@@ -25,6 +25,14 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// The version that a HelmOp which does not poll stays at, until its range changes or a sync is asked for. An edit of
+    /// its values must not upgrade it, since a revert would not go back.
+    pub fn kept_version(&self, source: &dyn Source) -> Option<String> {
+        let status =
+            source.status().filter(|it| !source.settings().polls && it.polled_webhook_time == it.last_webhook_time)?;
+        (status.range_digest == self.chart.as_ref()?.range_digest()).then(|| status.version.clone())
+    }
+
     pub fn is_git(&self) -> bool {
         self.chart.is_none() && self.remote.repository().is_none()
     }

@@ -151,7 +151,7 @@ fn report_sync(
     if let SyncReport::Done { skipped, provenance, .. } = report {
         let tag = if kind == SourceKind::HelmOp { &mut status.version } else { &mut status.tag };
         tag.clone_from(&provenance.tag);
-        status.signer.clone_from(&provenance.signer);
+        (status.signer, status.range_digest) = (provenance.signer.clone(), provenance.range_digest.clone());
         status.skipped_bases = within_budget(skipped.iter().cloned(), MAX_ROLLUP_BYTES);
     }
     status.git_job_status = Some(match failure {

@@ -113,6 +113,7 @@ impl<S: SourceResource> SourceController<S> {
             verifier: credentials.verifier.clone(),
             chart_access: credentials.charts.clone(),
             frozen_at: frozen_tip(source),
+            kept_version: subject.kept_version(source),
             known: poll.findings.known_tip(),
             by_cache_key: BTreeMap::new(),
             stored: BTreeSet::new(),
