@@ -10,9 +10,12 @@ use super::{
     commit::GitOrigin,
     helm_op::ChartOrigin,
     origin::{Origin, OriginError, Terms},
-    request::{DISK_FULL, Job, PULLED, Reply, Request, Task},
+    request::{Job, PULLED, Reply, Request, Task},
     scan,
 };
+
+/// How libgit2, Helm and Rust all say that the disk is full, apart from its first letter.
+const DISK_FULL: &str = "o space left on device";
 
 pub fn serve_fetch() -> io::Result<()> {
     let Job { task, helm, timeout } = serde_json::from_reader(io::stdin().lock())?;
@@ -29,15 +32,19 @@ pub fn serve_fetch() -> io::Result<()> {
             .unwrap_or_else(|error| match error {
                 OriginError::Unverified(cause) => Reply::Unverified(cause.to_string()),
                 OriginError::WithCache(cause) if !cause.contains(DISK_FULL) => Reply::FailedWithCache,
-                error => Reply::Failed(request.access.redact(&error.to_string())),
+                error => failure(request.access.redact(&error.to_string())),
             }),
         Task::Pull(order) => match puller.pull(&order) {
             Ok(chart) => ChartCache::pack(&chart.files, Path::new(PULLED))
-                .map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Pulled),
-            Err(error) => Reply::Failed(error.to_string()),
+                .map_or_else(|error| failure(error.to_string()), |()| Reply::Pulled),
+            Err(error) => failure(error.to_string()),
         },
     };
     io::Write::write_all(&mut io::stdout(), &serde_json::to_vec(&reply)?)
+}
+
+fn failure(cause: String) -> Reply {
+    if cause.contains(DISK_FULL) { Reply::DiskFull(cause) } else { Reply::Failed(cause) }
 }
 
 fn origin_of<'a>(request: &'a Request, puller: Puller<'a>) -> Box<dyn Origin + 'a> {

@@ -1,7 +1,7 @@
 //! The queue of chart downloads. They run apart from the scan of a commit, so a slow one holds up only its bundles.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -9,13 +9,16 @@ use std::{
 use bundle_model::{digest::Digest, source::ChartOrder};
 use futures::{
     FutureExt,
-    future::{BoxFuture, Shared, join_all, select_all},
+    future::{BoxFuture, Shared, join_all, ready, select_all},
 };
 use tokio::{sync::Semaphore, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::fetcher;
-use crate::runtime::pool::Pool;
+use crate::runtime::{
+    metrics::{ErrorSource, METRICS},
+    pool::Pool,
+};
 
 static PERMITS: Semaphore = Semaphore::const_new(16);
 /// So that one server that hangs cannot take every permit.
@@ -36,6 +39,9 @@ fn start(order: &ChartOrder, time: Duration) -> Arc<Download> {
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let _permits = (server.acquire().await, PERMITS.acquire().await);
             let outcome = fetcher::pull(&order, time).await;
+            if outcome.is_err() {
+                METRICS.count_error(ErrorSource::Fetch);
+            }
             RUNNING.forget(&order.key());
             outcome
         }));
@@ -48,6 +54,8 @@ fn start(order: &ChartOrder, time: Duration) -> Arc<Download> {
 #[derive(Default)]
 pub struct Downloads {
     wanted: BTreeMap<Digest, Wanted>,
+    /// Those that had just been downloaded when the last scan began.
+    arrived: BTreeSet<Digest>,
     alarm: Option<AbortOnDropHandle<()>>,
 }
 
@@ -88,8 +96,9 @@ impl Downloads {
 
     /// Takes in the downloads that have ended, and returns the failures to tell the next scan.
     pub fn failures(&mut self) -> BTreeMap<Digest, String> {
-        self.wanted.retain(|_, wanted| match wanted.outcome() {
-            Some(Ok(())) => false,
+        self.arrived.clear();
+        self.wanted.retain(|key, wanted| match wanted.outcome() {
+            Some(Ok(())) => !self.arrived.insert(*key),
             outcome => {
                 wanted.failure = outcome.and_then(Result::err).or(wanted.failure.take());
                 true
@@ -103,7 +112,19 @@ impl Downloads {
         let mut earlier = std::mem::take(&mut self.wanted);
         for order in orders {
             let key = order.key();
-            let new = || Wanted { download: start(&order, time), order, failure: None };
+            // To download it again at once could go on for ever.
+            let lost = || {
+                Arc::new(
+                    ready(Err("it was dropped from the cache before it was read; the disk may be full".into()))
+                        .boxed()
+                        .shared(),
+                )
+            };
+            let new = || Wanted {
+                download: if self.arrived.contains(&key) { lost() } else { start(&order, time) },
+                order,
+                failure: None,
+            };
             self.wanted.insert(key, earlier.remove(&key).unwrap_or_else(new));
         }
     }
@@ -119,5 +140,25 @@ impl Downloads {
                 wake();
             }))
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bundle_model::{chart::RemoteChart, source::ChartAccess};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_chart_that_is_lost_as_soon_as_it_has_come_is_a_failure() {
+        let chart = RemoteChart::Archive { url: "http://127.0.0.1:1/web.tgz".into(), folder: String::new() };
+        let order = ChartOrder::new(&chart, "", &ChartAccess::default());
+        let (key, download) = (order.key(), ready(Ok(())).boxed().shared().into());
+        let wanted = [(key, Wanted { order: order.clone(), download, failure: None })].into();
+        let mut downloads = Downloads { wanted, ..Downloads::default() };
+        assert!(downloads.have_news() && downloads.failures().is_empty());
+        downloads.want(vec![order], Duration::ZERO);
+        assert!(downloads.have_news() && downloads.failures()[&key].contains("the disk may be full"));
+        assert!(!downloads.have_news());
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::{
     cache::{self, CacheFolder},
     chart_cache::ChartCache,
-    request::{DISK_FULL, Job, PULLED, Reply, Request, Task},
+    request::{Job, PULLED, Reply, Request, Task},
 };
 use crate::runtime::{
     http, off_thread,
@@ -88,7 +88,7 @@ pub(super) async fn pull(order: &ChartOrder, timeout: Duration) -> Result<(), St
 
 /// Empties the caches if a child has failed because the disk is full.
 async fn made_room<T>(outcome: &Result<T, ProcessError>) -> bool {
-    let is_full = outcome.as_ref().is_err_and(|error| error.to_string().contains(DISK_FULL));
+    let is_full = matches!(outcome, Err(ProcessError::Io(error)) if error.kind() == io::ErrorKind::StorageFull);
     if is_full {
         off_thread(|| (cache::retain(|_| false), ChartCache::open().map(|charts| charts.clear()).ok())).await;
     }
@@ -135,8 +135,11 @@ async fn run(task: Task, timeout: Duration) -> Result<(Reply, Scratch), ProcessE
     let job = Job { task, helm: process::find("helm").ok(), timeout };
     let output =
         process::run(command, &serde_json::to_vec(&job).map_err(io::Error::from)?, Bounds::of_time(timeout)).await?;
+    let failed =
+        |kind, cause: String| io::Error::new(kind, cause.replace(&*folder.path().to_string_lossy(), ".")).into();
     match serde_json::from_slice(&output).map_err(io::Error::from)? {
-        Reply::Failed(cause) => Err(io::Error::other(cause.replace(&*folder.path().to_string_lossy(), ".")).into()),
+        Reply::DiskFull(cause) => Err(failed(io::ErrorKind::StorageFull, cause)),
+        Reply::Failed(cause) => Err(failed(io::ErrorKind::Other, cause)),
         reply => Ok((reply, folder)),
     }
 }

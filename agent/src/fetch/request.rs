@@ -18,9 +18,6 @@ use super::chart_cache::ChartCache;
 /// The file in which a child leaves the chart that it has pulled.
 pub(super) const PULLED: &str = "pulled-chart";
 
-/// How libgit2, Helm and Rust all say that the disk is full, apart from its first letter.
-pub(super) const DISK_FULL: &str = "o space left on device";
-
 /// One fetch, and the scan of what it finds.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Request {
@@ -71,5 +68,6 @@ pub(super) enum Reply {
     Unverified(String),
     /// It may succeed without the cache.
     FailedWithCache,
+    DiskFull(String),
     Failed(String),
 }

@@ -66,7 +66,7 @@ impl SourceReader for Reader<'_> {
         let keys = verifier.as_ref().map(|verifier| verifier.keys_for_chart(chart.url())).transpose();
         let order = ChartOrder::new(chart, folder, chart_access)
             .signed_by(keys.map_err(|error| error.to_string())?.unwrap_or_default())
-            .at(&self.checkout.commit, subject.scope.force_sync_generation);
+            .at(&self.checkout.commit, &subject.scope);
         let key = order.key();
         if let Some(files) = self.charts.read(key) {
             return Ok(Some(files));

@@ -75,19 +75,22 @@ impl<'a> Gathering<'a> {
 
     /// Downloads the charts, and then what they in turn lack. Returns the bundle's content.
     pub fn finish(mut self) -> Result<Files, ScanError> {
-        let mut awaited = None;
+        let (mut failed, mut awaited) = (None, None);
+        // Every chart is asked for, so that they download side by side.
         while let Some((destination, remote)) = self.pulls.pop() {
-            let failed = |cause| ScanError::Pull { folder: self.folder.into(), chart: remote.to_string(), cause };
-            // The others are asked for too, so that they download side by side.
-            let Some(files) = self.loader.reader.pull(self.folder, &remote).map_err(failed)? else {
-                awaited = Some(ScanError::AwaitsChart(remote.to_string()));
-                self.charts += 1;
-                continue;
-            };
-            self.add(&destination, files)?;
-            self.complete(&destination, None)?;
+            let chart = remote.to_string();
+            match self.loader.reader.pull(self.folder, &remote) {
+                Ok(Some(files)) => {
+                    self.add(&destination, files)?;
+                    self.complete(&destination, None)?;
+                    continue;
+                }
+                Ok(None) => awaited = Some(ScanError::AwaitsChart(chart)),
+                Err(cause) => _ = failed.get_or_insert(ScanError::Pull { folder: self.folder.into(), chart, cause }),
+            }
+            self.charts += 1;
         }
-        awaited.map_or_else(|| Ok(self.files.into_content(self.folder, self.leaves_folder)), Err)
+        failed.or(awaited).map_or_else(|| Ok(self.files.into_content(self.folder, self.leaves_folder)), Err)
     }
 
     fn resolve(&mut self, from: &str, relative: &str) -> Option<String> {

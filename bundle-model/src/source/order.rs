@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Access, ChartAccess, redact_url};
+use super::{Access, ChartAccess, Scope, redact_url};
 use crate::{chart::RemoteChart, digest::Digest, signature::CosignKey};
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,14 +15,14 @@ pub struct ChartOrder {
     /// There are credentials, and this chart's URL may not have them.
     is_withheld: bool,
     /// Tells this order from an earlier one whose download must not serve it.
-    freshness: (Option<String>, i64),
+    freshness: (Option<String>, Option<(String, i64)>),
 }
 
 impl ChartOrder {
     /// For the bundle in `folder`.
     pub fn new(chart: &RemoteChart, folder: &str, access: &ChartAccess) -> Self {
         let (access, is_withheld) = access.for_url(folder, chart.url());
-        Self { chart: chart.clone(), access, keys: Vec::new(), is_withheld, freshness: (None, 0) }
+        Self { chart: chart.clone(), access, keys: Vec::new(), is_withheld, freshness: (None, None) }
     }
 
     pub fn signed_by(self, keys: Vec<CosignKey>) -> Self {
@@ -30,8 +30,9 @@ impl ChartOrder {
     }
 
     /// A range is resolved again for each commit, and any chart is downloaded again for a forced sync.
-    pub fn at(self, commit: &str, force_sync_generation: i64) -> Self {
-        Self { freshness: (self.chart.floats().then(|| commit.into()), force_sync_generation), ..self }
+    pub fn at(self, commit: &str, scope: &Scope) -> Self {
+        let forced = (scope.force_sync_generation != 0).then(|| (scope.repo_name.clone(), scope.force_sync_generation));
+        Self { freshness: (self.chart.floats().then(|| commit.into()), forced), ..self }
     }
 
     /// Orders with the same key share one download, so it covers the credentials and the trusted keys.
