@@ -1,6 +1,9 @@
 //! Tar and zip archives. They are opened in memory, so no name in one is ever used as a path on disk.
 
-use std::io::{self, Cursor, Read};
+use std::{
+    collections::BTreeMap,
+    io::{self, Cursor, Read},
+};
 
 use bzip2::read::MultiBzDecoder;
 use lzma_rust2::XzReader;
@@ -8,6 +11,7 @@ use ruzstd::decoding::{
     StreamingDecoder,
     errors::{FrameDecoderError::ReadFrameHeaderError, ReadFrameHeaderError::SkipFrame},
 };
+use tar::EntryType;
 use zip::{ZipArchive, result::ZipError};
 
 use crate::{
@@ -40,8 +44,14 @@ pub enum ArchiveError {
     TooMany,
 }
 
-/// Its regular files.
-pub fn entries(archive: &[u8]) -> Result<Files, ArchiveError> {
+#[derive(Default)]
+pub struct Entries {
+    pub files: Files,
+    /// Each with its target.
+    pub symlinks: BTreeMap<String, String>,
+}
+
+pub fn entries(archive: &[u8]) -> Result<Entries, ArchiveError> {
     let mut tar = Inflated::default();
     match archive {
         [b'P', b'K', 3, 4, ..] => return zip_entries(archive),
@@ -53,37 +63,59 @@ pub fn entries(archive: &[u8]) -> Result<Files, ArchiveError> {
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => tar.append_zstd(archive)?,
         _ => tar.append("tar", archive)?,
     }
-    let mut files = Files::default();
+    let (mut found, mut copies) = (Entries::default(), Inflated::default());
     for (index, entry) in tar::Archive::new(tar.0.as_slice()).entries()?.enumerate() {
-        let mut entry = entry?;
-        if entry.header().entry_type().is_file() {
-            let mut bytes = Vec::new();
-            entry.read_to_end(&mut bytes)?;
-            add(&mut files, index, &entry.path_bytes(), bytes)?;
+        let (mut entry, mut bytes) = (entry?, Vec::new());
+        let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+        match entry.header().entry_type() {
+            EntryType::Regular => drop(entry.read_to_end(&mut bytes)?),
+            EntryType::Link => {
+                bytes = found.files.get(&name_of(index, &target)?).ok_or(ArchiveError::Entries)?.into();
+                copies.append("tar", bytes.as_slice())?;
+            }
+            EntryType::Symlink => {
+                found.add_symlink(index, &entry.path_bytes(), &target)?;
+                continue;
+            }
+            _ => continue,
         }
+        found.add(index, &entry.path_bytes(), bytes)?;
     }
-    Ok(files)
+    Ok(found)
 }
 
-fn zip_entries(archive: &[u8]) -> Result<Files, ArchiveError> {
+fn zip_entries(archive: &[u8]) -> Result<Entries, ArchiveError> {
     let corrupt = |error: ZipError| ArchiveError::Corrupt("zip", error.into());
-    let (mut zip, mut files) = (ZipArchive::new(Cursor::new(archive)).map_err(corrupt)?, Files::default());
+    let (mut zip, mut found) = (ZipArchive::new(Cursor::new(archive)).map_err(corrupt)?, Entries::default());
     // One bound covers all entries, whatever sizes they declare.
     let mut all = Inflated::default();
     for index in 0..zip.len() {
         let (mut entry, start) = (zip.by_index(index).map_err(corrupt)?, all.0.len());
-        if entry.is_file() {
-            all.append("zip", &mut entry)?;
-            add(&mut files, index, entry.name_raw(), all.0[start..].to_vec())?;
+        all.append("zip", &mut entry)?;
+        if entry.is_symlink() {
+            found.add_symlink(index, entry.name_raw(), &all.0[start..])?;
+        } else if entry.is_file() {
+            found.add(index, entry.name_raw(), all.0[start..].to_vec())?;
         }
     }
-    Ok(files)
+    Ok(found)
 }
 
-fn add(files: &mut Files, index: usize, name: &[u8], bytes: Vec<u8>) -> Result<(), ArchiveError> {
+fn name_of(index: usize, name: &[u8]) -> Result<String, ArchiveError> {
     // Helm reads the backslashes of an archive made on Windows as slashes.
-    let name = path::resolve("", &String::from_utf8_lossy(name).replace('\\', "/")).filter(|_| index < MAX_FILES);
-    name.and_then(|name| files.insert(name, bytes).ok()).ok_or(ArchiveError::Entries)
+    let name = path::resolve("", &String::from_utf8_lossy(name).replace('\\', "/"));
+    name.filter(|_| index < MAX_FILES).ok_or(ArchiveError::Entries)
+}
+
+impl Entries {
+    fn add(&mut self, index: usize, name: &[u8], bytes: Vec<u8>) -> Result<(), ArchiveError> {
+        self.files.insert(name_of(index, name)?, bytes).map_err(|_| ArchiveError::Entries)
+    }
+
+    fn add_symlink(&mut self, index: usize, name: &[u8], target: &[u8]) -> Result<(), ArchiveError> {
+        self.symlinks.insert(name_of(index, name)?, String::from_utf8_lossy(target).into());
+        Ok(())
+    }
 }
 
 /// At most [`blob::MAX_BYTES`].

@@ -59,7 +59,13 @@ impl Publisher {
         let sandbox = &self.world.sandbox;
         let _ = fs::remove_dir_all(sandbox.folder().join("artifact"));
         files.iter().try_for_each(|(name, content)| sandbox.write(&format!("artifact/{name}"), content).map(drop))?;
-        Run::of(sandbox.command("tar").args(["-czf", "files.tgz", "-C", "artifact", "."]))?.expect(0, &[])?;
+        self.push_folder(tag)
+    }
+
+    fn push_folder(&self, tag: &str) -> Result<String> {
+        let sandbox = &self.world.sandbox;
+        Run::of(sandbox.command("tar").args(["--sort=name", "-czf", "files.tgz", "-C", "artifact", "."]))?
+            .expect(0, &[])?;
         sandbox.write("config.json", "{}")?;
         let parts = "--config config.json:application/vnd.cncf.flux.config.v1+json \
                      files.tgz:application/vnd.cncf.flux.content.v1.tar+gzip";
@@ -135,6 +141,12 @@ pub fn references(_: [String; 1]) -> Result<()> {
     for value in ["one", "two"] {
         it.world.await_ready("app", &it.push("latest", value)?)?;
     }
+    // The ConfigMap is only behind a symlink to a hard link.
+    let folder = it.world.sandbox.folder().join("artifact");
+    fs::rename(folder.join("cm.yaml"), folder.join(".a"))?;
+    fs::hard_link(folder.join(".a"), folder.join(".b"))?;
+    std::os::unix::fs::symlink(".b", folder.join("cm.yaml"))?;
+    it.world.await_ready("app", &it.push_folder("latest")?)?;
     it.push_files("latest", &[("README.md", "Nothing to deploy")])?;
     it.await_failure("no resource found", "two")?;
 

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use bundle_model::{
     archive, blob,
-    content::Files,
     oci::{Repository, Version},
-    source::{Access, Provenance, Reference, Tip, Tree},
+    source::{Access, Node, Provenance, Reference, Tip, Tree},
 };
 
 use super::{
@@ -21,6 +20,13 @@ pub struct ArtifactOrigin<'a> {
     pub reference: &'a Reference,
     pub access: &'a Access,
     pub timeout: Duration,
+}
+
+struct Artifact {
+    tip: Tip,
+    /// Empty unless it was verified.
+    signer: String,
+    entries: archive::Entries,
 }
 
 impl Origin for ArtifactOrigin<'_> {
@@ -38,15 +44,13 @@ impl Origin for ArtifactOrigin<'_> {
     }
 
     fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
-        let Some((tip, files, signer)) = block_on(self.download(terms), self.timeout)? else { return Ok(None) };
+        let Some(Artifact { tip, signer, entries }) = block_on(self.download(terms), self.timeout)? else {
+            return Ok(None);
+        };
         let provenance = Provenance { tag: tip.tag().into(), signer, ..Provenance::default() };
-        Ok(Some(Checkout {
-            commit: tip.commit,
-            provenance,
-            tree: Tree::of(&files),
-            files: Box::new(files),
-            chart: None,
-        }))
+        let mut tree = Tree::of(&entries.files);
+        tree.0.extend(entries.symlinks.into_iter().map(|(name, target)| (name, Node::Symlink { target })));
+        Ok(Some(Checkout { commit: tip.commit, provenance, tree, files: Box::new(entries.files), chart: None }))
     }
 }
 
@@ -61,8 +65,8 @@ impl ArtifactOrigin<'_> {
         Registry::new(self.repository.clone(), self.access, self.timeout)
     }
 
-    /// Also returns who signed. Nothing is unpacked of an artifact that is not trusted.
-    async fn download(&self, terms: Terms<'_>) -> Result<Option<(Tip, Files, String)>, RegistryError> {
+    /// Nothing is unpacked of an artifact that is not trusted.
+    async fn download(&self, terms: Terms<'_>) -> Result<Option<Artifact>, RegistryError> {
         let mut registry = self.connect()?;
         let version = match terms.frozen_at {
             Some(frozen) => Version::Digest(frozen.commit.clone()),
@@ -78,7 +82,7 @@ impl ArtifactOrigin<'_> {
             None => String::new(),
         };
         let layer = registry.layer(manifest.files_layer()?, blob::MAX_BYTES).await?;
-        Ok(Some((tip, archive::entries(&layer)?, signer)))
+        Ok(Some(Artifact { tip, signer, entries: archive::entries(&layer)? }))
     }
 }
 

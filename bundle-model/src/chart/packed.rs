@@ -9,7 +9,7 @@ use crate::{
 
 /// The files of the chart in `folder`; if that is empty, of the outermost chart.
 pub fn unpack(archive: &[u8], folder: &str) -> Result<Files, ArchiveError> {
-    let files = entries(archive)?;
+    let files = entries(archive)?.files;
     let charts = files.iter().map(|(name, _)| path::split(name)).filter(|(_, base)| *base == super::MANIFEST);
     let mut roots = charts.map(|(root, _)| root);
     let root = if folder.is_empty() { roots.min_by_key(|root| root.len()) } else { roots.find(|root| *root == folder) };
