@@ -9,13 +9,13 @@ use bundle_model::{
 };
 
 use super::{
+    backend::{Backend, BackendError, Checkout, CheckoutOptions},
     block::block_on,
     cosign,
-    origin::{Checkout, Origin, OriginError, Terms},
     registry::{Registry, RegistryError},
 };
 
-pub struct ArtifactOrigin<'a> {
+pub struct ArtifactBackend<'a> {
     pub repository: Repository,
     pub reference: &'a Reference,
     pub access: &'a Access,
@@ -29,7 +29,7 @@ struct Artifact {
     entries: archive::Entries,
 }
 
-impl Origin for ArtifactOrigin<'_> {
+impl Backend for ArtifactBackend<'_> {
     fn tips(&self, references: Vec<Reference>) -> Vec<(Reference, Tip)> {
         let list = async {
             let (mut registry, mut tips) = (self.connect()?, Vec::new());
@@ -43,8 +43,8 @@ impl Origin for ArtifactOrigin<'_> {
         block_on(list, self.timeout).unwrap_or_default()
     }
 
-    fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
-        let Some(Artifact { tip, signer, entries }) = block_on(self.download(terms), self.timeout)? else {
+    fn check_out(&self, options: CheckoutOptions<'_>) -> Result<Option<Checkout>, BackendError> {
+        let Some(Artifact { tip, signer, entries }) = block_on(self.download(options), self.timeout)? else {
             return Ok(None);
         };
         let provenance = Provenance { tag: tip.tag().into(), signer, ..Provenance::default() };
@@ -54,30 +54,30 @@ impl Origin for ArtifactOrigin<'_> {
     }
 }
 
-impl From<RegistryError> for OriginError {
+impl From<RegistryError> for BackendError {
     fn from(error: RegistryError) -> Self {
         if let RegistryError::Unverified(cause) = error { cause.into() } else { Self::Failed(error.to_string()) }
     }
 }
 
-impl ArtifactOrigin<'_> {
+impl ArtifactBackend<'_> {
     fn connect(&self) -> Result<Registry<'_>, RegistryError> {
         Registry::new(self.repository.clone(), self.access, self.timeout)
     }
 
     /// Nothing is unpacked of an artifact that is not trusted.
-    async fn download(&self, terms: Terms<'_>) -> Result<Option<Artifact>, RegistryError> {
+    async fn download(&self, options: CheckoutOptions<'_>) -> Result<Option<Artifact>, RegistryError> {
         let mut registry = self.connect()?;
-        let version = match terms.frozen_at {
+        let version = match options.frozen_at {
             Some(frozen) => Version::Digest(frozen.commit.clone()),
             None => resolve(&mut registry, self.reference).await?,
         };
         let (manifest, digest) = registry.manifest(&version).await?;
-        let tip = terms.frozen_at.cloned().unwrap_or_else(|| Tip::new(&digest, version.tag()));
-        if terms.known.is_some_and(|known| tip.is(known)) {
+        let tip = options.frozen_at.cloned().unwrap_or_else(|| Tip::new(&digest, version.tag()));
+        if options.known.is_some_and(|known| tip.is(known)) {
             return Ok(None);
         }
-        let signer = match terms.verifier {
+        let signer = match options.verifier {
             Some(verifier) => cosign::verify(&mut registry, &version, &digest, &verifier.cosign_keys()?).await?,
             None => String::new(),
         };

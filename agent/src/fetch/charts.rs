@@ -15,16 +15,16 @@ use bundle_model::{
     http::HttpError,
     render::tool_failure,
     signature::VerifyError,
-    source::{Access, ChartOrder, Remote, ScanError},
+    source::{Access, ChartRequest, Remote, ScanError},
 };
 use serde_json::json;
 
 use super::{
+    backend::{Backend, BackendError, CheckoutOptions},
     block::block_on,
-    commit::GitOrigin,
+    commit::GitBackend,
     cosign::pull_signed,
     git::GitError,
-    origin::{Origin, OriginError, Terms},
     registry::RegistryError,
 };
 use crate::runtime::{
@@ -42,7 +42,7 @@ enum PullError {
     #[error(transparent)]
     Http(#[from] HttpError),
     #[error(transparent)]
-    Origin(#[from] OriginError),
+    Backend(#[from] BackendError),
     #[error(transparent)]
     Registry(#[from] RegistryError),
     #[error(transparent)]
@@ -67,29 +67,31 @@ pub struct Puller<'a> {
 
 impl Puller<'_> {
     /// The error is free of credentials.
-    pub fn pull(&self, order: &ChartOrder) -> Result<Pulled, OriginError> {
+    pub fn pull(&self, request: &ChartRequest) -> Result<Pulled, BackendError> {
         let (deadline, mut causes) = (Instant::now() + self.timeout, Vec::new());
-        for candidate in order.chart.candidates() {
+        for candidate in request.chart.candidates() {
             let Some(timeout) = deadline.checked_duration_since(Instant::now()) else { break };
-            match block_on(self.download_verified(&candidate, order, timeout), timeout) {
+            match block_on(self.download_verified(&candidate, request, timeout), timeout) {
                 Ok(pulled) => return Ok(pulled),
                 Err(PullError::Registry(RegistryError::Unverified(cause))) => return Err(cause.into()),
                 Err(cause) if causes.is_empty() => causes.push(cause.to_string()),
                 Err(cause) => causes.push(format!("and as {candidate}: {cause}")),
             }
         }
-        Err(OriginError::Failed(order.explain(&causes.join("; "))))
+        Err(BackendError::Failed(request.explain(&causes.join("; "))))
     }
 
     async fn download_verified(
         &self,
         chart: &RemoteChart,
-        order: &ChartOrder,
+        request: &ChartRequest,
         timeout: Duration,
     ) -> Result<Pulled, PullError> {
         let (files, signer) = match chart {
-            _ if order.keys.is_empty() => (self.download(chart, &order.access, timeout).await?, String::new()),
-            RemoteChart::Oci { url, version } => pull_signed(url, version, &order.access, &order.keys, timeout).await?,
+            _ if request.keys.is_empty() => (self.download(chart, &request.access, timeout).await?, String::new()),
+            RemoteChart::Oci { url, version } => {
+                pull_signed(url, version, &request.access, &request.keys, timeout).await?
+            }
             _ => return Err(RegistryError::from(VerifyError::NotInRegistry).into()),
         };
         Ok(Pulled { files, signer })
@@ -116,8 +118,8 @@ impl Puller<'_> {
 }
 
 fn read_git(remote: &Remote, folder: &str, access: &Access, home: &Path) -> Result<Files, PullError> {
-    let checkout = GitOrigin { remote, access, home }.check_out(Terms::default())?;
-    let checkout = checkout.ok_or_else(|| OriginError::from(GitError::NoSuchReference(remote.reference.clone())))?;
+    let checkout = GitBackend { remote, access, home }.check_out(CheckoutOptions::default())?;
+    let checkout = checkout.ok_or_else(|| BackendError::from(GitError::NoSuchReference(remote.reference.clone())))?;
     let files = checkout.tree.files(folder, &[].into(), &|path| checkout.files.read(path))?;
     if !files.contains("Chart.yaml") {
         return Err(ScanError::NothingAtPath(format!("{folder}/Chart.yaml")).into());

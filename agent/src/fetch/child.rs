@@ -4,12 +4,12 @@
 use std::{env, io, path::Path, time::Duration};
 
 use super::{
-    artifact::ArtifactOrigin,
+    artifact::ArtifactBackend,
+    backend::{Backend, BackendError, CheckoutOptions},
     chart_cache::ChartCache,
     charts::Puller,
-    commit::GitOrigin,
-    helm_op::ChartOrigin,
-    origin::{Origin, OriginError, Terms},
+    commit::GitBackend,
+    helm_op::ChartBackend,
     request::{Job, PULLED, Reply, Request, Task},
     scan,
 };
@@ -27,14 +27,14 @@ pub fn serve_fetch() -> io::Result<()> {
     let home = &env::current_dir()?;
     let puller = Puller { helm: helm.as_deref(), home, timeout };
     let reply = match task {
-        Task::List(request, references) => Reply::Listed(origin_of(&request, puller).tips(references)),
+        Task::List(request, references) => Reply::Listed(backend_of(&request, puller).tips(references)),
         Task::Scan { request, git_cache, charts } => fetch(&request, puller, git_cache.as_deref(), &charts)
             .unwrap_or_else(|error| match error {
-                OriginError::Unverified(cause) => Reply::Unverified(cause.to_string()),
-                OriginError::WithCache(cause) if !cause.contains(DISK_FULL) => Reply::FailedWithCache,
+                BackendError::Unverified(cause) => Reply::Unverified(cause.to_string()),
+                BackendError::WithCache(cause) if !cause.contains(DISK_FULL) => Reply::FailedWithCache,
                 error => failure(request.access.redact(&error.to_string())),
             }),
-        Task::Pull(order) => match puller.pull(&order) {
+        Task::Pull(chart_request) => match puller.pull(&chart_request) {
             Ok(chart) => ChartCache::pack(&chart.files, Path::new(PULLED))
                 .map_or_else(|error| failure(error.to_string()), |()| Reply::Pulled),
             Err(error) => failure(error.to_string()),
@@ -47,19 +47,19 @@ fn failure(cause: String) -> Reply {
     if cause.contains(DISK_FULL) { Reply::DiskFull(cause) } else { Reply::Failed(cause) }
 }
 
-fn origin_of<'a>(request: &'a Request, puller: Puller<'a>) -> Box<dyn Origin + 'a> {
+fn backend_of<'a>(request: &'a Request, puller: Puller<'a>) -> Box<dyn Backend + 'a> {
     let (remote, access) = (&request.subject.remote, &request.access);
     match (&request.subject.chart, remote.repository()) {
-        (Some(options), _) => Box::new(ChartOrigin {
-            options,
+        (Some(config), _) => Box::new(ChartBackend {
+            config,
             kept_version: request.kept_version.as_deref(),
             access: &request.chart_access,
             puller,
         }),
         (None, Some(repository)) => {
-            Box::new(ArtifactOrigin { repository, reference: &remote.reference, access, timeout: puller.timeout })
+            Box::new(ArtifactBackend { repository, reference: &remote.reference, access, timeout: puller.timeout })
         }
-        (None, None) => Box::new(GitOrigin { remote, access, home: puller.home }),
+        (None, None) => Box::new(GitBackend { remote, access, home: puller.home }),
     }
 }
 
@@ -68,12 +68,13 @@ fn fetch(
     puller: Puller<'_>,
     cache: Option<&Path>,
     charts: &ChartCache,
-) -> Result<Reply, OriginError> {
+) -> Result<Reply, BackendError> {
     let Request { frozen_at, known, verifier, .. } = request;
-    let terms = Terms { frozen_at: frozen_at.as_ref(), known: known.as_ref(), verifier: verifier.as_ref(), cache };
-    let Some(checkout) = origin_of(request, puller).check_out(terms)? else { return Ok(Reply::Unchanged) };
+    let options =
+        CheckoutOptions { frozen_at: frozen_at.as_ref(), known: known.as_ref(), verifier: verifier.as_ref(), cache };
+    let Some(checkout) = backend_of(request, puller).check_out(options)? else { return Ok(Reply::Unchanged) };
     let (scan, missing) =
-        scan::scan(&checkout, request, charts).map_err(|error| OriginError::Failed(error.to_string()))?;
+        scan::scan(&checkout, request, charts).map_err(|error| BackendError::Failed(error.to_string()))?;
     Ok(if checkout.files.is_damaged() && cache.is_some() {
         Reply::FailedWithCache
     } else {

@@ -13,59 +13,59 @@ use bundle_model::{
 use git2::{FileMode, Object, ObjectType, OdbObject, Oid, Repository};
 
 use super::{
+    backend::{Backend, BackendError, Checkout, CheckoutOptions, FileStore},
     git::{Connection, GitError},
     gitmodules,
-    origin::{Checkout, FileStore, Origin, OriginError, Terms},
 };
 
 const LONGEST_LINK: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub struct GitOrigin<'a> {
+pub struct GitBackend<'a> {
     pub remote: &'a Remote,
     pub access: &'a Access,
     /// A private folder to download into. For SSH, it must be this process's home.
     pub home: &'a Path,
 }
 
-impl Origin for GitOrigin<'_> {
+impl Backend for GitBackend<'_> {
     fn tips(&self, references: Vec<Reference>) -> Vec<(Reference, Tip)> {
         let Ok(refs) = self.connect().and_then(|connection| connection.list_refs()) else { return Vec::new() };
         references.into_iter().filter_map(|it| it.find(&refs, None).map(|tip| (it, tip))).collect()
     }
 
-    fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
-        let (mut connection, frozen_at) = (self.connect()?, terms.frozen_at.map(|tip| tip.commit.as_str()));
+    fn check_out(&self, options: CheckoutOptions<'_>) -> Result<Option<Checkout>, BackendError> {
+        let (mut connection, frozen_at) = (self.connect()?, options.frozen_at.map(|tip| tip.commit.as_str()));
         let refs = connection.list_refs()?;
         let tip = self.remote.reference.find(&refs, frozen_at).ok_or_else(|| self.no_such_reference())?;
-        if terms.known.is_some_and(|known| tip.is(known)) {
+        if options.known.is_some_and(|known| tip.is(known)) {
             return Ok(None);
         }
         let fetch = || {
             if self.remote.host.is_none() {
                 let repository = Repository::open(self.remote.url.trim_start_matches("file://"))?;
-                return self.open(repository, tip.name.as_ref().unwrap_or(&tip.commit), &tip, terms);
+                return self.open(repository, tip.name.as_ref().unwrap_or(&tip.commit), &tip, options);
             }
-            terms.cache.iter().try_for_each(|folder| connection.use_cache(folder))?;
+            options.cache.iter().try_for_each(|folder| connection.use_cache(folder))?;
             let revision = connection.download_tip(&tip, &refs)?;
-            self.open(connection.repository, &revision, &tip, terms)
+            self.open(connection.repository, &revision, &tip, options)
         };
         match fetch() {
-            Err(error) if terms.cache.is_some() && error.may_be_damage() => {
-                Err(OriginError::WithCache(error.to_string()))
+            Err(error) if options.cache.is_some() && error.may_be_damage() => {
+                Err(BackendError::WithCache(error.to_string()))
             }
             fetched => Ok(Some(fetched?)),
         }
     }
 }
 
-impl From<GitError> for OriginError {
+impl From<GitError> for BackendError {
     fn from(error: GitError) -> Self {
         if let GitError::Unverified(cause) = error { cause.into() } else { Self::Failed(error.to_string()) }
     }
 }
 
-impl<'a> GitOrigin<'a> {
+impl<'a> GitBackend<'a> {
     fn connect(&self) -> Result<Connection<'a>, GitError> {
         Connection::new(self.remote, self.access, self.home)
     }
@@ -75,19 +75,26 @@ impl<'a> GitOrigin<'a> {
     }
 
     /// Nothing is read or fetched for a commit that is not trusted.
-    fn open(&self, repository: Repository, revision: &str, tip: &Tip, terms: Terms<'_>) -> Result<Checkout, GitError> {
+    fn open(
+        &self,
+        repository: Repository,
+        revision: &str,
+        tip: &Tip,
+        options: CheckoutOptions<'_>,
+    ) -> Result<Checkout, GitError> {
         let (commit, root, signer) = {
             // Another fetch may move the ref at any time, so it is read once.
             let named = repository.revparse_single(revision).map_err(|_| self.no_such_reference())?;
             let commit = named.peel_to_commit().map_err(|_| self.no_such_reference())?;
-            if terms.frozen_at.is_some_and(|frozen| frozen.commit != commit.id().to_string()) {
+            if options.frozen_at.is_some_and(|frozen| frozen.commit != commit.id().to_string()) {
                 return Err(self.no_such_reference());
             }
-            let signer = terms.verifier.map(|verifier| verify(verifier, &repository, &named, tip.tag())).transpose()?;
+            let signer =
+                options.verifier.map(|verifier| verify(verifier, &repository, &named, tip.tag())).transpose()?;
             (commit.id().to_string(), commit.tree_id(), signer.unwrap_or_default())
         };
         let mut walk =
-            Walk { tree: Tree::default(), blobs: Blobs::default(), budget: 0..MAX_FILES, cache: terms.cache };
+            Walk { tree: Tree::default(), blobs: Blobs::default(), budget: 0..MAX_FILES, cache: options.cache };
         let submodules = walk.list(repository, root, "")?;
         walk.descend(*self, "", submodules, &mut (0..MAX_SUBMODULES))?;
         let provenance = Provenance { tag: tip.tag().into(), signer, ..Provenance::default() };
@@ -141,7 +148,7 @@ impl Walk<'_> {
     /// A submodule that cannot be fetched is a fault only for the bundles that may need it.
     fn descend(
         &mut self,
-        parent: GitOrigin<'_>,
+        parent: GitBackend<'_>,
         folder: &str,
         submodules: Vec<(String, Oid)>,
         budget: &mut Range<usize>,
@@ -157,13 +164,13 @@ impl Walk<'_> {
                     continue;
                 }
             };
-            let origin =
-                GitOrigin { remote: &remote, access: &parent.access.for_submodule(parent.remote, &remote), ..parent };
-            let cached = self.cache.and_then(|cache| origin.download(commit, Some(cache)).ok());
-            match cached.map_or_else(|| origin.download(commit, None), Ok) {
+            let backend =
+                GitBackend { remote: &remote, access: &parent.access.for_submodule(parent.remote, &remote), ..parent };
+            let cached = self.cache.and_then(|cache| backend.download(commit, Some(cache)).ok());
+            match cached.map_or_else(|| backend.download(commit, None), Ok) {
                 Ok((repository, root)) => {
                     let inner = self.list(repository, root, &path)?;
-                    self.descend(origin, &path, inner, budget)?;
+                    self.descend(backend, &path, inner, budget)?;
                 }
                 Err(error) => {
                     drop(self.tree.0.insert(path, Node::Submodule { cause: format!("{}: {error}", remote.url) }));

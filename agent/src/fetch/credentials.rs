@@ -20,7 +20,7 @@ use crate::runtime::{
 #[derive(Clone, Default, PartialEq)]
 pub struct Credentials {
     /// For a GitRepo's own remote.
-    pub git: Access,
+    pub remote: Access,
     pub app: Option<GitHubApp>,
     pub charts: ChartAccess,
     pub verifier: Option<Verifier>,
@@ -30,7 +30,7 @@ impl Credentials {
     /// The same for two GitRepos only if the server could not tell their fetches apart.
     pub fn key_for(&self, remote: &Remote) -> Digest {
         let app = self.app.as_ref().map(|app| (app.id, &app.private_key, &app.token_url));
-        Digest::of(&json!([remote.url, self.git, app]))
+        Digest::of(&json!([remote.url, self.remote, app]))
     }
 }
 
@@ -119,7 +119,7 @@ impl Reader<'_> {
                 verifier: None,
                 app: git.map(|secret| GitHubApp::of(&secret, remote)).transpose()?.flatten(),
                 charts: ChartAccess::new(spec, &access, helm.as_deref(), helm_for_paths.as_deref())?,
-                git: Access { login: access.login.or_else(|| remote.login.clone()), ..access },
+                remote: Access { login: access.login.or_else(|| remote.login.clone()), ..access },
             })
         };
         parse().map_err(|error: AccessError| error.to_string())

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use bundle_model::{digest::Digest, source::ChartOrder};
+use bundle_model::{digest::Digest, source::ChartRequest};
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared, join_all, ready, select_all},
@@ -24,7 +24,7 @@ static PERMITS: Semaphore = Semaphore::const_new(16);
 /// So that one server that hangs cannot take every permit.
 const MAX_PER_SERVER: usize = 4;
 static SERVER_PERMITS: LazyLock<Pool<String, Semaphore>> = LazyLock::new(Pool::default);
-/// By the key of their order.
+/// By the key of their request.
 static RUNNING: LazyLock<Pool<Digest, Download>> = LazyLock::new(Pool::default);
 /// Once one download has ended, the others get this long, so that one scan finds them all.
 const COALESCE: Duration = Duration::from_secs(1);
@@ -32,41 +32,41 @@ const COALESCE: Duration = Duration::from_secs(1);
 /// It puts a chart in the cache, and is cancelled when nobody holds it any more.
 type Download = Shared<BoxFuture<'static, Result<(), String>>>;
 
-fn start(order: &ChartOrder, time: Duration) -> Arc<Download> {
+fn start(request: &ChartRequest, time: Duration) -> Arc<Download> {
     let download = || {
-        let (order, server) =
-            (order.clone(), SERVER_PERMITS.share(order.chart.server(), || Semaphore::new(MAX_PER_SERVER)));
+        let (request, server) =
+            (request.clone(), SERVER_PERMITS.share(request.chart.server(), || Semaphore::new(MAX_PER_SERVER)));
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let _permits = (server.acquire().await, PERMITS.acquire().await);
-            let outcome = fetcher::pull(&order, time).await;
+            let outcome = fetcher::pull(&request, time).await;
             if outcome.is_err() {
                 METRICS.count_error(ErrorSource::Fetch);
             }
-            RUNNING.forget(&order.key());
+            RUNNING.forget(&request.key());
             outcome
         }));
         task.map(|ended| ended.unwrap_or_else(|error| Err(error.to_string()))).boxed().shared()
     };
-    RUNNING.share(order.key(), download)
+    RUNNING.share(request.key(), download)
 }
 
 /// The charts that one source's last scan lacked.
 #[derive(Default)]
 pub struct Downloads {
-    wanted: BTreeMap<Digest, Wanted>,
+    wanted: BTreeMap<Digest, MissingChart>,
     /// Those that had just been downloaded when the last scan began.
     arrived: BTreeSet<Digest>,
-    alarm: Option<AbortOnDropHandle<()>>,
+    waker: Option<AbortOnDropHandle<()>>,
 }
 
-struct Wanted {
-    order: ChartOrder,
+struct MissingChart {
+    request: ChartRequest,
     download: Arc<Download>,
     /// What the last scan was told. It stands during a retry, so that the status does not flicker.
     failure: Option<String>,
 }
 
-impl Wanted {
+impl MissingChart {
     fn outcome(&self) -> Option<Result<(), String>> {
         (*self.download).clone().now_or_never()
     }
@@ -79,13 +79,13 @@ impl Wanted {
 impl Downloads {
     /// Whether a new scan would find something that the last did not.
     pub fn have_news(&self) -> bool {
-        self.wanted.values().any(Wanted::has_news)
+        self.wanted.values().any(MissingChart::has_news)
     }
 
     /// Starts again those that have failed.
     pub fn retry(&mut self, time: Duration) {
         for wanted in self.wanted.values_mut().filter(|wanted| matches!(wanted.outcome(), Some(Err(_)))) {
-            wanted.download = start(&wanted.order, time);
+            wanted.download = start(&wanted.request, time);
         }
     }
 
@@ -108,10 +108,10 @@ impl Downloads {
     }
 
     /// Downloads the charts that a scan lacked, and cancels any other.
-    pub fn want(&mut self, orders: Vec<ChartOrder>, time: Duration) {
+    pub fn want(&mut self, requests: Vec<ChartRequest>, time: Duration) {
         let mut earlier = std::mem::take(&mut self.wanted);
-        for order in orders {
-            let key = order.key();
+        for request in requests {
+            let key = request.key();
             // To download it again at once could go on for ever.
             let lost = || {
                 Arc::new(
@@ -120,9 +120,9 @@ impl Downloads {
                         .shared(),
                 )
             };
-            let new = || Wanted {
-                download: if self.arrived.contains(&key) { lost() } else { start(&order, time) },
-                order,
+            let new = || MissingChart {
+                download: if self.arrived.contains(&key) { lost() } else { start(&request, time) },
+                request,
                 failure: None,
             };
             self.wanted.insert(key, earlier.remove(&key).unwrap_or_else(new));
@@ -133,7 +133,7 @@ impl Downloads {
     pub fn on_end(&mut self, wake: impl FnOnce() + Send + 'static) {
         let open = self.wanted.values().filter(|wanted| wanted.outcome().is_none() || wanted.has_news());
         let open: Vec<Download> = open.map(|wanted| (*wanted.download).clone()).collect();
-        self.alarm = (!open.is_empty()).then(|| {
+        self.waker = (!open.is_empty()).then(|| {
             AbortOnDropHandle::new(tokio::spawn(async move {
                 let (_, _, others) = select_all(open).await;
                 let _ = timeout(COALESCE, join_all(others)).await;
@@ -152,12 +152,12 @@ mod tests {
     #[tokio::test]
     async fn a_chart_that_is_lost_as_soon_as_it_has_come_is_a_failure() {
         let chart = RemoteChart::Archive { url: "http://127.0.0.1:1/web.tgz".into(), folder: String::new() };
-        let order = ChartOrder::new(&chart, "", &ChartAccess::default());
-        let (key, download) = (order.key(), ready(Ok(())).boxed().shared().into());
-        let wanted = [(key, Wanted { order: order.clone(), download, failure: None })].into();
+        let request = ChartRequest::new(&chart, "", &ChartAccess::default());
+        let (key, download) = (request.key(), ready(Ok(())).boxed().shared().into());
+        let wanted = [(key, MissingChart { request: request.clone(), download, failure: None })].into();
         let mut downloads = Downloads { wanted, ..Downloads::default() };
         assert!(downloads.have_news() && downloads.failures().is_empty());
-        downloads.want(vec![order], Duration::ZERO);
+        downloads.want(vec![request], Duration::ZERO);
         assert!(downloads.have_news() && downloads.failures()[&key].contains("the disk may be full"));
         assert!(!downloads.have_news());
     }

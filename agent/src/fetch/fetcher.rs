@@ -5,7 +5,7 @@ use std::{env, fmt::Display, fs, io, sync::LazyLock, time::Duration};
 
 use bundle_model::{
     cause::{Cause, Reason},
-    source::{ChartOrder, Reference, Scan, Tip},
+    source::{ChartRequest, Reference, Scan, Tip},
 };
 use tokio::sync::Semaphore;
 
@@ -30,7 +30,7 @@ static HOST_PERMITS: LazyLock<Pool<Option<String>, Semaphore>> = LazyLock::new(P
 pub struct Fetched {
     pub scan: Scan,
     /// The charts that some of its bundles lack.
-    pub missing_charts: Vec<ChartOrder>,
+    pub missing_charts: Vec<ChartRequest>,
     folder: Scratch,
 }
 
@@ -73,10 +73,10 @@ pub(super) async fn list(request: &Request, references: Vec<Reference>) -> Resul
 }
 
 /// Downloads a chart into the cache.
-pub(super) async fn pull(order: &ChartOrder, timeout: Duration) -> Result<(), String> {
+pub(super) async fn pull(chart_request: &ChartRequest, timeout: Duration) -> Result<(), String> {
     let attempt = async || {
-        let (_, folder) = run(Task::Pull(order.clone().into()), timeout).await?;
-        let (cache, key) = (ChartCache::open()?, order.key());
+        let (_, folder) = run(Task::Pull(chart_request.clone().into()), timeout).await?;
+        let (cache, key) = (ChartCache::open()?, chart_request.key());
         Ok(off_thread(move || cache.add(key, &folder.path().join(PULLED))).await?)
     };
     let mut outcome = attempt().await;
@@ -130,7 +130,9 @@ async fn run(task: Task, timeout: Duration) -> Result<(Reply, Scratch), ProcessE
         Task::List(request, _) | Task::Scan { request, .. } => {
             http::configure_child(&mut command, folder.path(), &request.access.authorities)
         }
-        Task::Pull(order) => http::configure_child(&mut command, folder.path(), &order.access.authorities),
+        Task::Pull(chart_request) => {
+            http::configure_child(&mut command, folder.path(), &chart_request.access.authorities)
+        }
     }?;
     let job = Job { task, helm: process::find("helm").ok(), timeout };
     let output =

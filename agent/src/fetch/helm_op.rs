@@ -4,46 +4,46 @@ use bundle_model::{
     chart::RemoteChart,
     oci::Repository,
     signature::Verifier,
-    source::{ChartAccess, ChartCommit, ChartOrder, FleetYaml, Provenance, Reference, SpecError, Tip, Tree},
+    source::{ChartAccess, ChartCommit, ChartRequest, FleetYaml, Provenance, Reference, SpecError, Tip, Tree},
 };
 
 use super::{
+    backend::{Backend, BackendError, Checkout, CheckoutOptions},
     block::block_on,
     charts::{Pulled, Puller},
-    origin::{Checkout, Origin, OriginError, Terms},
     registry::Registry,
 };
 
-pub struct ChartOrigin<'a> {
+pub struct ChartBackend<'a> {
     /// They name the chart.
-    pub options: &'a FleetYaml,
+    pub config: &'a FleetYaml,
     /// Take this one, whatever the range has now.
     pub kept_version: Option<&'a str>,
     pub access: &'a ChartAccess,
     pub puller: Puller<'a>,
 }
 
-impl Origin for ChartOrigin<'_> {
+impl Backend for ChartBackend<'_> {
     fn tips(&self, _: Vec<Reference>) -> Vec<(Reference, Tip)> {
         Vec::new()
     }
 
-    fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError> {
-        let wanted = self.options.chart_at(terms.frozen_at.map(Tip::tag).or(self.kept_version));
-        let wanted = wanted.ok_or_else(|| OriginError::Failed(SpecError::NoChart.to_string()))?;
-        if terms.known.is_some_and(|known| self.highest_tag(&wanted).as_deref() == Some(known.tag())) {
+    fn check_out(&self, options: CheckoutOptions<'_>) -> Result<Option<Checkout>, BackendError> {
+        let wanted = self.config.chart_at(options.frozen_at.map(Tip::tag).or(self.kept_version));
+        let wanted = wanted.ok_or_else(|| BackendError::Failed(SpecError::NoChart.to_string()))?;
+        if options.known.is_some_and(|known| self.highest_tag(&wanted).as_deref() == Some(known.tag())) {
             return Ok(None);
         }
-        let keys = terms.verifier.map(Verifier::cosign_keys).transpose()?.unwrap_or_default();
+        let keys = options.verifier.map(Verifier::cosign_keys).transpose()?.unwrap_or_default();
         let Pulled { files: pulled, signer } =
-            self.puller.pull(&ChartOrder::new(&wanted, "", self.access).signed_by(keys))?;
-        let ChartCommit { commit, version, files, chart } = self.options.commit_with(&pulled);
-        let tip = terms.frozen_at.cloned().unwrap_or_else(|| Tip::new(&commit, &version));
-        if terms.known.is_some_and(|known| tip.is(known)) {
+            self.puller.pull(&ChartRequest::new(&wanted, "", self.access).signed_by(keys))?;
+        let ChartCommit { commit, version, files, chart } = self.config.commit_with(&pulled);
+        let tip = options.frozen_at.cloned().unwrap_or_else(|| Tip::new(&commit, &version));
+        if options.known.is_some_and(|known| tip.is(known)) {
             return Ok(None);
         }
         let (provenance, tree) =
-            (Provenance { tag: tip.tag().into(), signer, range_digest: self.options.range_digest() }, Tree::of(&files));
+            (Provenance { tag: tip.tag().into(), signer, range_digest: self.config.range_digest() }, Tree::of(&files));
         Ok(Some(Checkout {
             commit: tip.commit,
             provenance,
@@ -54,7 +54,7 @@ impl Origin for ChartOrigin<'_> {
     }
 }
 
-impl ChartOrigin<'_> {
+impl ChartBackend<'_> {
     /// The version that a range means in a registry. Unlike a download, this does not count towards a quota of pulls.
     fn highest_tag(&self, chart: &RemoteChart) -> Option<String> {
         let RemoteChart::Oci { url, version } = chart else { return None };

@@ -1,6 +1,7 @@
 //! Fetches commits from Git, artifacts from OCI registries, and charts from Helm repositories and registries.
 
 mod artifact;
+mod backend;
 mod block;
 mod cache;
 mod chart_cache;
@@ -16,7 +17,6 @@ pub mod github;
 mod gitmodules;
 mod helm_op;
 pub mod listing;
-mod origin;
 mod ref_names;
 mod registry;
 pub mod request;

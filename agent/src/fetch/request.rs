@@ -9,7 +9,7 @@ use std::{
 use bundle_model::{
     digest::Digest,
     signature::Verifier,
-    source::{Access, ChartAccess, ChartOrder, Reference, Scan, Subject, Tip},
+    source::{Access, ChartAccess, ChartRequest, Reference, Scan, Subject, Tip},
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,7 @@ pub struct Request {
     pub stored: BTreeSet<String>,
     /// Some of that content, by its cache key.
     pub by_cache_key: BTreeMap<String, String>,
-    /// Why some charts could not be downloaded, by the key of their order.
+    /// Why some charts could not be downloaded, by the key of their request.
     pub failed_charts: BTreeMap<Digest, String>,
     /// Stands for the remote and its credentials.
     pub remote_key: Digest,
@@ -55,7 +55,7 @@ pub(super) enum Task {
     /// Leave the content that the cluster lacks in the working folder.
     Scan { request: Box<Request>, git_cache: Option<PathBuf>, charts: ChartCache },
     /// Leave a chart in [`PULLED`].
-    Pull(Box<ChartOrder>),
+    Pull(Box<ChartRequest>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,7 +63,7 @@ pub(super) enum Reply {
     Listed(Vec<(Reference, Tip)>),
     Unchanged,
     /// With the charts that are not in the cache.
-    Scanned(Scan, Vec<ChartOrder>),
+    Scanned(Scan, Vec<ChartRequest>),
     Pulled,
     Unverified(String),
     /// It may succeed without the cache.

@@ -8,14 +8,14 @@ use bundle_model::{
     chart::RemoteChart,
     content::Files,
     digest::Digest,
-    source::{self, ChartOrder, Scan, SourceReader},
+    source::{self, ChartRequest, Scan, SourceReader},
     values::StoredValues,
 };
 
-use super::{chart_cache::ChartCache, origin::Checkout, request::Request};
+use super::{backend::Checkout, chart_cache::ChartCache, request::Request};
 
 /// Also returns the charts that are not in the cache. Their bundles are left out.
-pub fn scan(checkout: &Checkout, request: &Request, charts: &ChartCache) -> io::Result<(Scan, Vec<ChartOrder>)> {
+pub fn scan(checkout: &Checkout, request: &Request, charts: &ChartCache) -> io::Result<(Scan, Vec<ChartRequest>)> {
     let reader = Reader { checkout, request, charts, missing: RefCell::default() };
     let bundles = source::scan(&checkout.tree, &checkout.commit, &request.subject.scope, &reader);
     let (commit, provenance, skipped) = (checkout.commit.clone(), checkout.provenance.clone(), bundles.skipped.clone());
@@ -46,7 +46,7 @@ struct Reader<'a> {
     checkout: &'a Checkout,
     request: &'a Request,
     charts: &'a ChartCache,
-    missing: RefCell<BTreeMap<Digest, ChartOrder>>,
+    missing: RefCell<BTreeMap<Digest, ChartRequest>>,
 }
 
 impl SourceReader for Reader<'_> {
@@ -64,14 +64,14 @@ impl SourceReader for Reader<'_> {
         }
         let Request { subject, chart_access, verifier, failed_charts, .. } = self.request;
         let keys = verifier.as_ref().map(|verifier| verifier.keys_for_chart(chart.url())).transpose();
-        let order = ChartOrder::new(chart, folder, chart_access)
+        let chart_request = ChartRequest::new(chart, folder, chart_access)
             .signed_by(keys.map_err(|error| error.to_string())?.unwrap_or_default())
             .at(&self.checkout.commit, &subject.scope);
-        let key = order.key();
+        let key = chart_request.key();
         if let Some(files) = self.charts.read(key) {
             return Ok(Some(files));
         }
-        self.missing.borrow_mut().insert(key, order);
+        self.missing.borrow_mut().insert(key, chart_request);
         failed_charts.get(&key).cloned().map_or(Ok(None), Err)
     }
 

@@ -10,7 +10,7 @@ use bundle_model::{
     chart::RemoteChart,
     content::Files,
     path,
-    source::{ChartAccess, ChartOrder, MAX_FILES, Node, SourceReader, Tree},
+    source::{ChartAccess, ChartRequest, MAX_FILES, Node, SourceReader, Tree},
 };
 use git2::Repository;
 
@@ -109,7 +109,7 @@ impl SourceReader for WorkingTree {
         let (home, helm) = (Scratch::new().map_err(|error| error.to_string())?, process::find("helm").ok());
         let puller = Puller { helm: helm.as_deref(), home: home.path(), timeout: self.timeout };
         puller
-            .pull(&ChartOrder::new(chart, folder, &self.access))
+            .pull(&ChartRequest::new(chart, folder, &self.access))
             .map(|it| Some(it.files))
             .map_err(|error| error.to_string())
     }

@@ -10,7 +10,7 @@ use glob::Pattern;
 use super::{
     MAX_BUNDLE_BYTES, MAX_OPTIONS_BYTES, ScanError, Tree,
     locate::{BundleRoot, OPTIONS_FILES, Scope, is_hidden},
-    reading::Lookup,
+    memo::Query,
     tree::{Listing, ResolvedFile},
 };
 use crate::{
@@ -125,21 +125,21 @@ pub(super) struct Loader<'a> {
     pub commit: &'a str,
     pub scope: &'a Scope,
     /// What has been looked up through its methods. A bundle's content must use the tree in no other way.
-    pub lookups: RefCell<BTreeSet<Lookup>>,
+    pub queries: RefCell<BTreeSet<Query>>,
 }
 
 impl Loader<'_> {
-    fn note(&self, lookup: Lookup) -> &Tree {
-        self.lookups.borrow_mut().insert(lookup);
+    fn note(&self, query: Query) -> &Tree {
+        self.queries.borrow_mut().insert(query);
         self.tree
     }
 
     pub fn file(&self, path: &str) -> Result<Option<ResolvedFile>, ScanError> {
-        self.note(Lookup::File(path.into())).file(path)
+        self.note(Query::File(path.into())).file(path)
     }
 
     pub fn follow(&self, path: &str) -> Result<String, ScanError> {
-        self.note(Lookup::Path(path.into())).follow(path)
+        self.note(Query::Path(path.into())).follow(path)
     }
 
     pub fn named_file(&self, folder: &str, named: &str, option: &'static str) -> Result<ResolvedFile, ScanError> {
@@ -164,7 +164,7 @@ impl Loader<'_> {
     }
 
     pub fn files(&self, folder: &str, left_out: &BTreeSet<String>) -> Result<Files, ScanError> {
-        self.note(Lookup::Folder(folder.into())).files(folder, left_out, &|path| self.reader.read(path))
+        self.note(Query::Folder(folder.into())).files(folder, left_out, &|path| self.reader.read(path))
     }
 
     /// The files of a bundle that renders the `charts`, which are named from its folder.
@@ -174,7 +174,7 @@ impl Loader<'_> {
         charts: &[String],
         left_out: &BTreeSet<String>,
     ) -> Result<Files, ScanError> {
-        self.note(Lookup::Folder(folder.into()))
+        self.note(Query::Folder(folder.into()))
             .files_with_charts(folder, charts, left_out, &|path| self.reader.read(path))
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    FleetYaml, Reading, ScanError, Tree,
+    FleetYaml, Memo, ScanError, Tree,
     bases::{Bases, Selection},
     files::{Loader, SourceReader},
     gather::{self, Gathering},
@@ -41,7 +41,7 @@ pub struct ScannedBundle {
     /// If charts were downloaded for it, a digest of all that decided the content.
     pub cache_key: Option<String>,
     /// What a later scan needs in order not to read its files again.
-    pub reading: Option<Reading>,
+    pub memo: Option<Memo>,
     /// The kustomizations that it deploys with no fleet.yaml of their own. `None` if it has no kustomization.
     pub kustomizations: Option<BTreeSet<String>>,
     /// It has only the bases of other bundles, and was deployed before they became that. It is never created.
@@ -75,7 +75,7 @@ pub struct ScannedBundles<'a> {
 }
 
 pub fn scan<'a>(tree: &'a Tree, commit: &'a str, scope: &'a Scope, reader: &'a dyn SourceReader) -> ScannedBundles<'a> {
-    let loader = Loader { tree, reader, commit, scope, lookups: RefCell::default() };
+    let loader = Loader { tree, reader, commit, scope, queries: RefCell::default() };
     let (mut roots, mut errors, misnamed) = loader.locate();
     // A bundle whose options are misnamed still uses its bases.
     let mut bases = Bases::among(&loader, &roots, !errors.is_empty() || !misnamed.is_empty());
@@ -169,7 +169,7 @@ impl Loader<'_> {
             config.options.kustomize.dir = ".".into();
         }
         notes.extend(on_bases);
-        let (Content { name: contents_id, archive, cache_key, .. }, reading) =
+        let (Content { name: contents_id, archive, cache_key, .. }, memo) =
             self.content_unless_read(folder, &left_out, &bases, &config)?;
         let name = if config.name.is_empty() { root.derived_name(&self.scope.repo_name) } else { config.name.clone() };
         let folder = folder.clone();
@@ -183,7 +183,7 @@ impl Loader<'_> {
             contents_id,
             values_id,
             cache_key,
-            reading,
+            memo,
             kustomizations,
             is_leftover,
         };
@@ -207,17 +207,17 @@ impl Loader<'_> {
         left_out: &BTreeSet<String>,
         bases: &BTreeSet<String>,
         config: &FleetYaml,
-    ) -> Result<(Content, Option<Reading>), ScanError> {
+    ) -> Result<(Content, Option<Memo>), ScanError> {
         let start = Digest::of(&json!([folder, left_out, bases, config]));
-        if let Some(earlier) = self.earlier_reading(start).cloned() {
+        if let Some(earlier) = self.earlier_memo(start).cloned() {
             let (name, cache_key) = (earlier.content.clone(), earlier.cache_key.clone());
             return Ok((Content { name, archive: None, cache_key, floats: false }, Some(earlier)));
         }
-        self.lookups.take();
-        let (found, lookups) = (self.content(folder, left_out, bases, config)?, self.lookups.take());
+        self.queries.take();
+        let (found, queries) = (self.content(folder, left_out, bases, config)?, self.queries.take());
         let (content, cache_key) = (found.name.clone(), found.cache_key.clone());
-        let answers = self.answers(&lookups).filter(|_| !found.floats);
-        Ok((found, answers.map(|answers| Reading { start, lookups, answers, content, cache_key })))
+        let answers = self.answers(&queries).filter(|_| !found.floats);
+        Ok((found, answers.map(|answers| Memo { start, queries, answers, content, cache_key })))
     }
 
     fn content(

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Reading, ScanError, Tree};
+use super::{History, Memo, ScanError, Tree};
 use crate::{
     api::{BundlePath, GitRepoSpec},
     digest::Digest,
@@ -102,7 +102,7 @@ pub struct Scope {
     /// See [`crate::signature::Verifier::chart_rules`].
     pub chart_rules: Option<Digest>,
     /// Of the scan before.
-    pub readings: Vec<Reading>,
+    pub memos: Vec<Memo>,
 }
 
 impl Scope {

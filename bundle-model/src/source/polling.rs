@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::{Reading, ScannedBundle, sync::commit_label};
+use super::{Memo, ScannedBundle, sync::commit_label};
 use crate::{
     api::{Bundle, GitJobStatus, SkippedBase, Source, SourceStatus, keys},
     cause::{Cause, Reason},
@@ -40,8 +40,8 @@ impl Scan {
         self.bundles.iter().flat_map(ScannedBundle::blobs)
     }
 
-    pub fn readings(&self) -> Vec<Reading> {
-        self.bundles.iter().filter_map(|bundle| bundle.reading.clone()).collect()
+    pub fn memos(&self) -> Vec<Memo> {
+        self.bundles.iter().filter_map(|bundle| bundle.memo.clone()).collect()
     }
 
     fn awaited(&self) -> Option<&Cause> {

@@ -65,7 +65,7 @@ impl Scanner {
             scan(&tree_of(&entries), "c1", &self.scope, &reader).partition_result();
         let (read, contents) = (reader.read.take(), bundles.iter().map(|(bundle, _)| bundle.contents_id.clone()));
         self.stored = contents.clone().collect();
-        self.scope.readings = bundles.iter().filter_map(|(bundle, _)| bundle.reading.clone()).collect();
+        self.scope.memos = bundles.iter().filter_map(|(bundle, _)| bundle.memo.clone()).collect();
         (contents.chain(errors.iter().map(ToString::to_string)).collect(), read)
     }
 }

@@ -152,7 +152,7 @@ impl<S: SourceResource> SourceController<S> {
         }
         subscription.seen_at = Instant::now();
         let mut request = self.with_stored_content(&Key::of_source(source), request.clone());
-        request.subject.scope.readings = poll.findings.scan.as_ref().map(Scan::readings).unwrap_or_default();
+        request.subject.scope.memos = poll.findings.scan.as_ref().map(Scan::memos).unwrap_or_default();
         let fetched = fetcher::fetch(&request).await?;
         if lists_refs && fetched.is_none() {
             poll.ref_checks.failed();

@@ -62,7 +62,7 @@ impl Poll {
     }
 
     pub async fn access(&mut self, credentials: &Credentials) -> Result<Access, String> {
-        let mut access = credentials.git.clone();
+        let mut access = credentials.remote.clone();
         if let Some(app) = &credentials.app {
             if !self.token.as_ref().is_some_and(|token| token.serves(app)) {
                 self.token = Some(Token::request(app.clone(), &access).await?);

@@ -7,18 +7,18 @@ use super::{Access, ChartAccess, Scope, redact_url};
 use crate::{chart::RemoteChart, digest::Digest, signature::CosignKey};
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ChartOrder {
+pub struct ChartRequest {
     pub chart: RemoteChart,
     pub access: Access,
     /// If there are any, one must have signed it.
     pub keys: Vec<CosignKey>,
     /// There are credentials, and this chart's URL may not have them.
     is_withheld: bool,
-    /// Tells this order from an earlier one whose download must not serve it.
+    /// Tells this request from an earlier one whose download must not serve it.
     freshness: (Option<String>, Option<(String, i64)>),
 }
 
-impl ChartOrder {
+impl ChartRequest {
     /// For the bundle in `folder`.
     pub fn new(chart: &RemoteChart, folder: &str, access: &ChartAccess) -> Self {
         let (access, is_withheld) = access.for_url(folder, chart.url());
@@ -35,7 +35,7 @@ impl ChartOrder {
         Self { freshness: (self.chart.floats().then(|| commit.into()), forced), ..self }
     }
 
-    /// Orders with the same key share one download, so it covers the credentials and the trusted keys.
+    /// Requests with the same key share one download, so it covers the credentials and the trusted keys.
     pub fn key(&self) -> Digest {
         Digest::of(&json!(self))
     }

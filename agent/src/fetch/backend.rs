@@ -1,4 +1,4 @@
-//! Where a source's files come from. Each kind of server is one implementation of [`Origin`].
+//! Where a source's files come from. Each kind of server is one implementation of [`Backend`].
 
 use std::path::Path;
 
@@ -9,17 +9,17 @@ use bundle_model::{
     source::{Provenance, Reference, Tip, Tree},
 };
 
-pub trait Origin {
+pub trait Backend {
     /// What each reference means now, as far as that is cheap to tell. Any failure is left for a fetch to report.
     fn tips(&self, references: Vec<Reference>) -> Vec<(Reference, Tip)>;
 
     /// Fetches and verifies what the source follows. Returns `None` if that is the known tip.
-    fn check_out(&self, terms: Terms<'_>) -> Result<Option<Checkout>, OriginError>;
+    fn check_out(&self, options: CheckoutOptions<'_>) -> Result<Option<Checkout>, BackendError>;
 }
 
 /// Which commit to fetch, and how.
 #[derive(Clone, Copy, Default)]
-pub struct Terms<'a> {
+pub struct CheckoutOptions<'a> {
     /// This one, wherever the reference has moved since.
     pub frozen_at: Option<&'a Tip>,
     /// Nothing, if the remote is still here.
@@ -30,7 +30,7 @@ pub struct Terms<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum OriginError {
+pub enum BackendError {
     #[error(transparent)]
     Unverified(#[from] VerifyError),
     /// It may succeed without the cache.
