@@ -5,6 +5,8 @@ use std::{env, path::PathBuf, process::Stdio, time::Duration};
 use bundle_model::sops::Keys;
 use tokio::{process::Command, sync::OnceCell};
 
+use super::terminal;
+
 /// The command may ask for a passphrase.
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(2);
 
@@ -24,17 +26,27 @@ async fn read() -> Keys {
         command.arg("-c").arg(line).stdout(Stdio::piped()).kill_on_drop(true);
         match tokio::time::timeout(COMMAND_TIMEOUT, async { command.spawn()?.wait_with_output().await }).await {
             Ok(Ok(output)) if output.status.success() => keys.add("the output of SOPS_AGE_KEY_CMD", &output.stdout),
-            _ => keys.note("SOPS_AGE_KEY_CMD failed".into()),
+            _ => note_broken(&mut keys, "SOPS_AGE_KEY_CMD failed".into()),
         }
     }
     let in_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
     let config = variable("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(in_home)));
     let usual = config.map(|folder| folder.join("sops/age/keys.txt"));
-    for file in variable("SOPS_AGE_KEY_FILE").map(PathBuf::from).into_iter().chain(usual) {
-        match tokio::fs::read(&file).await {
+    let named = variable("SOPS_AGE_KEY_FILE").map(PathBuf::from);
+    for file in named.iter().chain(&usual) {
+        match tokio::fs::read(file).await {
             Ok(text) => keys.add(&file.display().to_string(), &text),
+            Err(error) if Some(file) == named.as_ref() => {
+                note_broken(&mut keys, format!("SOPS_AGE_KEY_FILE {}: {error}", file.display()));
+            }
             Err(error) => keys.note(format!("{}: {error}", file.display())),
         }
     }
     keys
+}
+
+/// The caller means to give a key, so going on without one must not pass unseen.
+fn note_broken(keys: &mut Keys, finding: String) {
+    terminal::warn(&finding);
+    keys.note(finding);
 }

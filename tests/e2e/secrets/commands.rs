@@ -38,6 +38,10 @@ fn validate_checks_all_that_it_can_without_a_key_and_the_mac_with_one() -> Resul
     world
         .cli("validate app --strict")?
         .expect(0, &["Not decrypted, since no key at hand fits: service.yaml, whole.yaml."])?;
+    for variable in ["SOPS_AGE_KEY_FILE", "SOPS_AGE_KEY_CMD"] {
+        Run::of(world.cli_command("validate app").env(variable, "false"))?
+            .expect(0, &[&format!("warning: {variable}")])?;
+    }
     assert!(!key.cli(&world, "validate app --strict")?.expect(0, &[])?.mentions("Not decrypted"));
 
     let file = write("db.yaml", &secret("db", "1234").replace("kind:", "imutable: true\nkind:"), ONLY_DATA)?;
