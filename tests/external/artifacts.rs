@@ -137,7 +137,7 @@ pub fn references(_: [String; 1]) -> Result<()> {
     it.follow(json!({"revision": format!("sha256:{first}")}))?;
     it.world.await_ready("app", &first)?;
     it.follow(json!({}))?;
-    it.await_failure("it has no latest", "1.9.0")?;
+    it.await_failure("has no latest", "1.9.0")?;
     for value in ["one", "two"] {
         it.world.await_ready("app", &it.push("latest", value)?)?;
     }

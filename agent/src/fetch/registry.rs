@@ -39,15 +39,17 @@ pub enum RegistryError {
     Refused,
     #[error("it does not exist, or needs a username and password")]
     NeedsLogin,
+    #[error("the registry does not speak TLS; if that is meant, set basicHTTP to true in its Secret")]
+    NoTls,
     #[error("the registry sends its clients to a token service without TLS")]
     PlainTokenService,
     #[error("the registry's reply is not that of an OCI registry")]
     Malformed,
     #[error("the registry's list has more than {MAX_PAGES} pages")]
     TooManyPages,
-    #[error("it has no {0}")]
+    #[error("it does not exist, or has no {0}")]
     NoSuchVersion(Version),
-    #[error("it has no tag in the range {0:?}")]
+    #[error("it does not exist, or has no tag in the range {0:?}")]
     NoneInRange(String),
     #[error("what the registry sent does not match the digest {0}")]
     Tampered(Version),
@@ -168,10 +170,14 @@ impl<'a> Registry<'a> {
         request: HttpRequest,
         authorization: Option<String>,
         limit: usize,
-    ) -> Result<Reply, HttpError> {
+    ) -> Result<Reply, RegistryError> {
         let request =
             authorization.into_iter().fold(request, |it, value| it.with_header(AUTHORIZATION.as_str(), value));
-        self.http.follow(request, limit).await
+        self.http.follow(request, limit).await.map_err(|error| match error {
+            // How rustls says that the reply is not TLS at all.
+            HttpError::Transport(cause) if cause.contains("InvalidContentType") => RegistryError::NoTls,
+            error => error.into(),
+        })
     }
 
     fn succeeded(&self, reply: Reply) -> Result<Reply, RegistryError> {
@@ -214,4 +220,30 @@ fn parameter(challenge: &ChallengeRef<'_>, name: &str) -> Option<String> {
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, RegistryError> {
     serde_json::from_slice(json).map_err(|_| RegistryError::Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::{Router, extract::RawQuery, response::IntoResponse, routing::get};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_registry_without_tls_is_named_and_a_list_that_breaks_off_is_no_list() {
+        let first_page_only = async |RawQuery(query): RawQuery| match query.as_deref() {
+            Some("n=1000") => ([(LINK, r#"<list?last=1.0.0>; rel="next""#)], r#"{"tags": ["1.0.0"]}"#).into_response(),
+            _ => StatusCode::NOT_FOUND.into_response(),
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (repository, _) = Repository::parse(&format!("oci://{}/app", listener.local_addr().unwrap())).unwrap();
+        tokio::spawn(
+            axum::serve(listener, Router::new().route("/v2/app/tags/list", get(first_page_only))).into_future(),
+        );
+        for (plain_http, expected) in [(false, RegistryError::NoTls), (true, RegistryError::Malformed)] {
+            let access = Access { plain_http, ..Access::default() };
+            let mut registry = Registry::new(repository.clone(), &access, Duration::from_mins(1)).unwrap();
+            assert_eq!(registry.highest("1.x").await.unwrap_err().to_string(), expected.to_string());
+        }
+    }
 }

@@ -7,6 +7,7 @@ use super::Entries;
 use crate::{
     api::{GitRepo, GitRepoSpec},
     object::merge,
+    oci,
     remote::{same_repository, same_server},
 };
 
@@ -33,6 +34,9 @@ impl Amendment<'_> {
         }
         if !self.wanted.branch.is_empty() || !self.wanted.semver.is_empty() {
             patch["revision"] = Value::Null;
+        }
+        if oci::Repository::parse(&self.wanted.repo).is_some_and(|(_, in_url)| in_url.is_some()) {
+            patch = json!({"branch": null, "semver": null, "revision": null});
         }
         if !self.is_same_server() {
             for field in ["clientSecretName", "caBundle", "insecureSkipTLSVerify"] {

@@ -5,8 +5,9 @@ use bundle_model::{
     content::Files,
     oci::Repository,
     signature::Verifier,
-    source::{Access, BundleChange, ChartAccess, Entries, Policy, Remote, Scope, Tree, plan_sync, scan},
+    source::{Access, Amendment, BundleChange, ChartAccess, Entries, Policy, Remote, Scope, Tree, plan_sync, scan},
 };
+use serde_json::json;
 
 use crate::{
     source::Entries as Reader,
@@ -135,4 +136,11 @@ fn a_chart_is_exempt_from_signing_only_at_or_below_a_listed_url() {
     ] {
         assert_eq!(verifier.keys_for_chart(url).is_ok(), is_exempt, "{url}");
     }
+}
+
+#[test]
+fn adding_an_artifact_again_with_a_tag_replaces_its_range() {
+    let existing: GitRepo = typed("{metadata: {}, spec: {repo: 'oci://r/ab', semver: 2.x, clientSecretName: s}}");
+    let patch = Amendment { existing: &existing, wanted: &typed("{repo: 'oci://r/ab:latest'}") }.patch();
+    assert_eq!(patch, json!({"repo": "oci://r/ab:latest", "branch": null, "semver": null, "revision": null}));
 }
