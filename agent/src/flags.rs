@@ -29,6 +29,11 @@ pub fn source(text: &str) -> Result<SourceName, &'static str> {
     Ok(SourceName { kind: Some(kind.ok_or("write it as NAME, gitrepo/NAME or helmop/NAME")?), name: name(rest)? })
 }
 
+/// For the commands that take a bundle too, and so find a HelmOp's by its name.
+pub fn source_or_bundle(text: &str) -> Result<String, &'static str> {
+    source(text).map(|source| source.name)
+}
+
 pub fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
 }

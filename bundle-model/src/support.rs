@@ -26,7 +26,15 @@ pub fn notes_on(spec: SourceSpec<'_>) -> impl Iterator<Item = String> {
         SourceSpec::GitRepo(spec) => notes_on_repo(spec).collect(),
         SourceSpec::HelmOp(spec) => {
             let has_mode = spec.verify.as_ref().is_some_and(|verify| verify.mode != VerifyMode::Any);
-            those_set([("verify.mode", has_mode)]).into_iter().map(no_effect).collect()
+            let helm = &spec.options.helm;
+            let is_archive = helm.repo.is_empty() && helm.chart.starts_with("http");
+            those_set([
+                ("verify.mode", has_mode),
+                ("helm.version of an archive", is_archive && !helm.version.is_empty()),
+            ])
+            .into_iter()
+            .map(no_effect)
+            .collect()
         }
     };
     notes.into_iter()

@@ -71,6 +71,7 @@ fn a_range_is_followed_with_the_status_history_and_commands_of_a_git_repo() -> R
         (json!({"helm": {"repo": ""}}), "spec.helm needs a repo and a chart"),
         (json!({"helm": {"valuesFiles": ["a.yaml"]}}), "use values or valuesFrom"),
         (json!({"helm": {"chart": "absent"}}), "absent"),
+        (json!({"helm": {"repo": "https://me:chart-password@127.0.0.1:1"}}), "a login in the chart's URL"),
         (json!({"helmSecretName": "absent"}), "names the Secret absent"),
     ] {
         world.add_helm_op("shop", &spec(&server, "1.x", &change))?;
@@ -114,6 +115,9 @@ fn without_polling_only_a_sync_or_a_new_range_takes_a_newer_version() -> Result<
     let local = json!({"targets": [{"clusterName": "local", "helm": {"version": "1.0.0"}}]});
     world.add_helm_op("shop", &spec(&server, "1.1.0", &local))?;
     world.await_field("configmap/shop-web", "/data/value", "1.0.0")?;
+    for command in ["wait shop", "status helmop/shop"] {
+        world.cli(command)?.expect(0, &["some targets have 1.0.0 instead"])?;
+    }
     let archive = json!({"helm": {"repo": "", "version": "", "chart": format!("{}files/web-1.1.0.tgz", server.url)}});
     world.add_helm_op("shop", &spec(&server, "", &archive))?;
     await_version(&world, "1.1.0")?;

@@ -31,7 +31,7 @@ use crate::{flags, query::Snapshot};
 #[command(after_help = "Exits with 0 if nothing has drifted, 1 if something has, and 2 on trouble.")]
 pub struct Arguments {
     /// A GitRepo or a bundle [default: all]
-    #[arg(value_parser = flags::name)]
+    #[arg(value_parser = flags::source_or_bundle)]
     name: Option<String>,
     #[command(flatten)]
     breadth: Breadth,

@@ -23,7 +23,7 @@ const BACKLOG: usize = 256;
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Arguments {
     /// A GitRepo or a bundle
-    #[arg(value_parser = flags::name)]
+    #[arg(value_parser = flags::source_or_bundle)]
     name: String,
     /// Go on until interrupted, also with pods that start or restart
     #[arg(long, short, conflicts_with = "previous")]

@@ -39,7 +39,7 @@ const LONGEST_FRAME: Duration = Duration::from_secs(5);
 #[derive(Args)]
 pub struct Arguments {
     /// A GitRepo or a bundle, to see all its objects [default: all, with only the objects that are not Ready]
-    #[arg(value_parser = flags::name)]
+    #[arg(value_parser = flags::source_or_bundle)]
     name: Option<String>,
     /// Keep it up to date until interrupted
     #[arg(long, short)]

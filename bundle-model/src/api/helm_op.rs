@@ -1,10 +1,13 @@
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use kube_derive::CustomResource;
 
 use super::{
-    BundleRef, BundleTarget, ClusterTarget, CustomizationMode, Options, RolloutStrategy, SourceStatus, Verify,
+    BundleRef, BundleTarget, ClusterTarget, CustomizationMode, HelmOptions, Options, RolloutStrategy, SourceStatus,
+    Verify,
 };
+use crate::text::some_of;
 
 api_structs!(
     /// A chart to follow, and where and how to deploy it.
@@ -48,3 +51,19 @@ api_structs!(
         pub target_customization_mode: CustomizationMode,
     }
 );
+
+impl HelmOpSpec {
+    /// Says so if some clusters do not run the version that the status names.
+    pub fn note_on_targets(&self) -> Option<String> {
+        // The rest of a URL may have a credential.
+        let name = |helm: &HelmOptions| {
+            format!("{} {}", crate::path::split(helm.chart.split('?').next().unwrap_or_default()).1, helm.version)
+                .trim()
+                .to_owned()
+        };
+        let named = self.targets.iter().map(|target| name(&target.options.helm)).filter(|text| !text.is_empty());
+        Some(some_of(named.unique(), ", "))
+            .filter(|it| !it.is_empty())
+            .map(|it| format!("some targets have {it} instead"))
+    }
+}

@@ -32,6 +32,11 @@ impl dyn Source + '_ {
         self.spec().settings()
     }
 
+    /// What to know beside the commit or version that its status names.
+    pub fn note(&self) -> Option<String> {
+        if let SourceSpec::HelmOp(spec) = self.spec() { spec.note_on_targets() } else { None }
+    }
+
     pub fn generation(&self) -> Option<i64> {
         self.metadata().generation
     }

@@ -69,14 +69,14 @@ impl CommitProgress {
         let head = status.history.first().filter(|head| is_contained || is_wanted(&head.commit));
         let has_arrived = wanted.is_some() && is_whole && head.is_some_and(|head| head.outcome == Outcome::Ready);
         match (status.source_fault(), wanted) {
-            (Some(_), _) if has_arrived => Self::ready(status),
+            (Some(_), _) if has_arrived => Self::ready(source, status),
             (Some(cause), Some(_)) if ConditionType::Accepted.false_message(&status.conditions).is_none() => {
                 Self::failed(cause, OTHERS)
             }
             (Some(cause), _) => Self::failed(cause, Duration::ZERO),
             (None, _) if status.commit.is_empty() => Self::before_first_commit(status),
             (None, Some(wanted)) if !is_wanted(&status.commit) => Self::elsewhere(source, status, wanted),
-            (None, _) if status.is_ready() => Self::ready(status),
+            (None, _) if status.is_ready() => Self::ready(source, status),
             (None, _) => Self::deploying(source, status),
         }
     }
@@ -98,8 +98,9 @@ impl CommitProgress {
         }
     }
 
-    fn ready(status: &SourceStatus) -> Self {
-        Self::ending(Ok(format!("{} is ready", status.title())), Duration::ZERO)
+    fn ready(source: &dyn Source, status: &SourceStatus) -> Self {
+        let note = source.note().map(|note| format!("; {note}")).unwrap_or_default();
+        Self::ending(Ok(format!("{} is ready{note}", status.title())), Duration::ZERO)
     }
 
     /// The progress of a commit other than the agent's current one. The branch may have been reset to it, or the tag

@@ -171,6 +171,7 @@ fn source_node(source: &dyn Source, bundles: Vec<Node>) -> Node {
     }
     let status = source.status().cloned().unwrap_or_default();
     (node.commit, node.version) = (status.commit.clone(), status.version.clone());
+    node.notes.extend(source.note());
     (node.tag, node.signer) = (status.tag.clone(), status.signer.clone());
     let own = match ConditionType::Stalled.find(&status.conditions) {
         _ if source.is_deleted() => Some((State::Removing, "its bundles are being removed".into())),

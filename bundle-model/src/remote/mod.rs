@@ -41,6 +41,8 @@ pub enum SpecError {
     NoChart,
     #[error("spec.helm.version {0:?} is not a version, or a range such as 1.x or >=1.2.0 <2")]
     BadVersion(String),
+    #[error("a login in the chart's URL would be copied to every cluster; put it in the Secret of spec.helmSecretName")]
+    LoginInUrl,
     #[error("spec.{0}")]
     BadOption(String),
 }

@@ -13,7 +13,7 @@ use crate::{
     content::Files,
     digest::sha256_hex,
     oci,
-    remote::{Reference, Remote, SpecError},
+    remote::{Reference, Remote, SpecError, without_login},
     version, yaml,
 };
 
@@ -43,6 +43,10 @@ pub(super) fn subject(name: &str, spec: &HelmOpSpec) -> Result<Subject, SpecErro
         .map_err(|(place, cause)| SpecError::BadOption(format!("{}: {cause}", yaml::dotted(&place[..1]))))?;
     if config.placed_options().any(|(_, options)| !options.helm.values_files.is_empty()) {
         return Err(SpecError::BadOption("helm.valuesFiles needs a repository; use values or valuesFrom".into()));
+    }
+    let has_login = |helm: &HelmOptions| [&helm.repo, &helm.chart].iter().any(|url| without_login(url) != **url);
+    if config.placed_options().any(|(_, options)| has_login(&options.helm)) {
+        return Err(SpecError::LoginInUrl);
     }
     let remote =
         Remote { url: chart.to_string(), host: Some(chart.server()), login: None, reference: Reference::Range(range) };
