@@ -459,6 +459,9 @@ spec:
               pollingCommit:
                 description: The commit that polling last found.
                 type: string
+              rangeDigest:
+                description: A digest of the chart and the range for which that version was chosen.
+                type: string
               readyClusters:
                 default: 0
                 description: The fewest ready clusters of any bundle.
@@ -2597,6 +2600,9 @@ spec:
                 type: string
               pollingCommit:
                 description: The commit that polling last found.
+                type: string
+              rangeDigest:
+                description: A digest of the chart and the range for which that version was chosen.
                 type: string
               readyClusters:
                 default: 0
