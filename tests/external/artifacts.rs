@@ -227,19 +227,24 @@ pub fn signatures(_: [String; 1]) -> Result<()> {
     it.run("oras", &format!("tag {subject} latest"))?;
     it.await_failure(&format!("{attested:.7}, is not signed"), running)?;
 
-    // cosign cannot make a bundle with Ed25519.
-    for (algorithm, format) in [("RSA", BUNDLE), ("EC -pkeyopt ec_paramgen_curve:P-384", BUNDLE), ("ED25519", SIMPLE)] {
+    let trust_new_key = |algorithm: &str| -> Result<()> {
         let generate = format!("genpkey -out other.pem -algorithm {algorithm}");
         Run::of(world.sandbox.command("openssl").args(generate.split_whitespace()))?.expect(0, &[])?;
         it.run("cosign", "import-key-pair --yes --key other.pem --output-key-prefix other")?;
         let public = fs::read_to_string(world.sandbox.folder().join("other.pub"))?;
-        world.put_secret("signers", &json!({"keys": format!("{theirs}{public}")}))?;
+        world.put_secret("signers", &json!({"keys": format!("{theirs}{public}")}))
+    };
+    for algorithm in ["RSA", "EC -pkeyopt ec_paramgen_curve:P-384"] {
+        trust_new_key(algorithm)?;
         let digest = it.push("latest", algorithm)?;
-        it.sign("app", &digest, "other", format)?;
+        it.sign("app", &digest, "other", BUNDLE)?;
         world.await_ready("app", &digest)?;
+        running = algorithm;
     }
-    world.put_secret("signers", &json!({"keys": ours.replace("MFk", "MAk")}))?;
-    it.await_failure("keys in the Secret of spec.verify must have", "ED25519").map(drop)
+    trust_new_key("ED25519")?;
+    it.await_failure("or cosign public keys for ECDSA or RSA", running)?;
+    world.put_secret("signers", &json!({"damaged": ours.replace("MFk", "MAk")}))?;
+    it.await_failure("damaged in the Secret of spec.verify must have", running).map(drop)
 }
 
 pub fn signed_helm_op(_: [String; 1]) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Signatures that cosign has made with a key, in both of its formats. No transparency log is asked.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rustls_pki_types::{SubjectPublicKeyInfoDer, pem::PemObject};
+use rustls_pki_types::{SubjectPublicKeyInfoDer, alg_id, pem::PemObject};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -16,6 +16,8 @@ const PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 const STATEMENT: &str = "application/vnd.in-toto+json";
 const SIMPLE_SIGNING: &str = "cosign container image signature";
 const KEYLESS: &str = "a keyless certificate";
+/// In the DER of a short key, after the headers of two sequences.
+const ALGORITHM_OFFSET: usize = 4;
 /// Longer than a key's fingerprint.
 const MAX_HINT: usize = 64;
 
@@ -26,11 +28,12 @@ pub struct CosignKey {
     der: Vec<u8>,
 }
 
-/// `None` if one of them is damaged.
+/// `None` if one of them is damaged, or is for Ed25519. cosign signs with a variant of that which ring lacks.
 pub(super) fn read_keys(entry: &str, text: &str) -> Option<Vec<CosignKey>> {
     let key = |der: SubjectPublicKeyInfoDer<'_>| {
         RawPublicKeyEntity::try_from(&der).ok()?;
-        Some(CosignKey { name: entry.into(), der: der.to_vec() })
+        let algorithm = der.get(ALGORITHM_OFFSET..)?;
+        (!algorithm.starts_with(&alg_id::ED25519)).then(|| CosignKey { name: entry.into(), der: der.to_vec() })
     };
     let keys: Vec<_> =
         SubjectPublicKeyInfoDer::pem_slice_iter(text.as_bytes()).map(|it| key(it.ok()?)).collect::<Option<_>>()?;
@@ -43,7 +46,6 @@ impl CosignKey {
             ring::ECDSA_P256_SHA256,
             ring::ECDSA_P384_SHA256,
             ring::ECDSA_P384_SHA384,
-            ring::ED25519,
             ring::RSA_PKCS1_2048_8192_SHA256,
         ];
         RawPublicKeyEntity::try_from(&self.der.as_slice().into()).is_ok_and(|key| {

@@ -19,7 +19,7 @@ pub enum VerifyError {
     #[error("spec.verify.mode asks for a signed tag, and neither spec.semver nor spec.revision leads to one")]
     NoTag,
     #[error(
-        "{0} in the Secret of spec.verify must have SSH public keys, one on each line, armored OpenPGP public keys, or cosign public keys"
+        "{0} in the Secret of spec.verify must have SSH public keys, one on each line, armored OpenPGP public keys, or cosign public keys for ECDSA or RSA"
     )]
     BadKeys(String),
     #[error(
