@@ -155,9 +155,12 @@ pub fn references(_: [String; 1]) -> Result<()> {
     it.follow(json!({"branch": "main", "disablePolling": true}))?;
     it.world.await_ready("app", &frozen)?;
     let moved = it.push("main", "moved")?;
+    it.world.audit()?.until_at_rest()?;
     it.world.start_agent(|_| {})?;
-    let writes = it.world.audit()?.until_at_rest()?.into_iter().filter(ballast_harness::Request::is_write);
-    ensure!(writes.count() == 0 && it.world.await_ready("app", &frozen)?.tag == "main");
+    let mut writes = it.world.audit()?.until_at_rest()?;
+    writes.retain(ballast_harness::Request::is_write);
+    ensure!(writes.is_empty(), "{writes:#?}");
+    ensure!(it.world.await_ready("app", &frozen)?.tag == "main");
     it.world.cli("sync app --wait")?.expect(0, &[&moved[..7]])?;
 
     it.push_chart("1.0.0")?;
