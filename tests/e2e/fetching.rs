@@ -139,8 +139,14 @@ fn nothing_is_shared_across_credentials() -> Result<()> {
     let next = repo.write("a/cm.yaml", config_map("a", "2"))?.push()?;
     world.patch("gitrepo a -n fleet-local", &json!({"spec": {"revision": next}}))?;
     world.await_ready("a", &next)?;
-    let large = packs(&world).into_iter().map(|pack| fs::metadata(pack).unwrap().len() > LARGE as u64 / 2);
-    assert_eq!(large.fold((0, 0), |(all, large), it| (all + 1, large + usize::from(it))), (2, 1));
+    let is_large = |pack: &PathBuf| fs::metadata(pack).unwrap().len() > LARGE as u64 / 2;
+    let large = || packs(&world).into_iter().filter(is_large).count();
+    assert_eq!((packs(&world).len(), large()), (2, 1));
+
+    // Other credentials have a cache of their own, even once they are accepted.
+    server.admit_only("deploy", "wrong");
+    world.await_ready("b", &commit)?;
+    assert_eq!(large(), 2);
     Ok(())
 }
 
