@@ -92,8 +92,8 @@ impl Check {
     /// What to record of the status and body of a reply, or of the lack of one.
     pub fn measurement(&self, reply: Result<(u16, &[u8]), ProbeError>, now: Time) -> Measurement {
         let (value, (phase, message)) = match reply.and_then(|(status, body)| self.probe.read(status, body)) {
-            Ok(result) if self.is_sensitive => (WITHHELD.into(), self.judge(&result)),
-            Ok(result) => (result.to_string(), self.judge(&result)),
+            Ok(result) if self.is_sensitive => (WITHHELD.into(), self.judge(&result, now)),
+            Ok(result) => (result.to_string(), self.judge(&result, now)),
             Err(error) if self.is_sensitive => (String::new(), (Error, error.without_details())),
             Err(error) => (String::new(), (Error, error.to_string())),
         };
@@ -101,9 +101,9 @@ impl Check {
     }
 
     /// The outcome of one result, and its cause.
-    pub fn judge(&self, result: &Datum) -> (AnalysisPhase, String) {
+    pub fn judge(&self, result: &Datum, now: Time) -> (AnalysisPhase, String) {
         let test = |condition: &Option<Expression>| {
-            condition.as_ref().map(|condition| condition.holds_for(result)).transpose()
+            condition.as_ref().map(|condition| condition.holds_for(result, now)).transpose()
         };
         match (test(&self.success), test(&self.failure)) {
             (_, Ok(Some(true))) | (Ok(Some(false)), Ok(None)) => (Failed, String::new()),

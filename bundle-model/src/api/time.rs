@@ -46,6 +46,18 @@ impl Time {
     }
 }
 
+impl From<Timestamp> for Time {
+    fn from(timestamp: Timestamp) -> Self {
+        Self(timestamp)
+    }
+}
+
+impl From<Time> for Timestamp {
+    fn from(time: Time) -> Self {
+        time.0
+    }
+}
+
 impl Add<Duration> for Time {
     type Output = Self;
 

@@ -1,7 +1,10 @@
 use std::time::Duration;
 
 use bundle_model::{
-    analysis::{Arguments, Check, Datum, Expression, HostPattern, ProbeError, assess, job_outcome, record, run_spec},
+    analysis::{
+        Arguments, Check, Datum, Expression, ExpressionError, HostPattern, ProbeError, assess, job_outcome, record,
+        run_spec,
+    },
     api::{
         AnalysisPhase::{self, *},
         AnalysisRun, AnalysisRunStatus, AnalysisUse, Measurement, Time,
@@ -30,9 +33,20 @@ fn conditions_are_read_as_argo_reads_them() {
         "isNil(result.absent) && default(result.absent, 1) == 1 && (result.absent ?? 2) == 2",
         "result.ok || result.rates[9] > 1",
         "-1 < 0 && isNaN(0 / 0) && isInf(1 / 0) && not false",
+        "max(result.rates) == 0.5 && min(result.rates, 0) == 0 && sum([1, 2]) == 3 && mean(1, 2, 6) == 3",
+        "median([9, 1, 2, 4]) == 3 && isNaN(max([1, 0 / 0])) && isNil(mean([])) && sum([]) == 0",
+        "count(result.rates, # > 0.1) == 1 && result.rates | map(# * 2) | first() == 1 && last([]) == nil",
+        "0 < result.rates[0] < 1 && !(0 < 5 < 1) && 3 >= 3 > 2 && 'a' < 'b'",
+        "(result.ok ? 1 : 2) == 1 && (false ? 1 : true ?.5 : 3) == 0.5",
+        "result.absent?.deep.er == nil && result?.pods?.[0].up",
+        "2 ** 3 ** 2 == 512 && -2 ^ 2 == -4 && 2 * 3 ** 2 == 18 && round(1.5) + ceil(0.1) + floor(1.9) == 4",
+        "int(result.count) == 12 && float('1.5') == 1.5 && string(12) == result.count",
+        "result.tag matches '^v[0-9]' && result.tag not matches 'x' && result.tag not contains 'x'",
+        "upper(trim(' a ') + 'b') == 'AB' && hasPrefix(lower('AB'), 'a') && 'up' in keys(result.pods[0])",
+        "now() + duration('1h30m') == date('1970-01-01T02:30:00+01:00') && date('1970-01-02') - now() > duration('23h')",
     ] {
         assert_eq!(
-            holds.parse::<Expression>().and_then(|expression| expression.holds_for(&result)),
+            holds.parse::<Expression>().and_then(|expression| expression.holds_for(&result, Time::default())),
             Ok(true),
             "{holds}"
         );
@@ -40,7 +54,27 @@ fn conditions_are_read_as_argo_reads_them() {
     for broken in
         ["result", "result.rates[2] > 0", "result.tag > 1", "1 +", "resul", "len(1, 2)", "'open", &"(".repeat(99)]
     {
-        assert!(broken.parse::<Expression>().and_then(|expression| expression.holds_for(&result)).is_err(), "{broken}");
+        assert!(
+            broken.parse::<Expression>().and_then(|expression| expression.holds_for(&result, Time::default())).is_err(),
+            "{broken}"
+        );
+    }
+}
+
+#[test]
+fn a_condition_that_could_never_be_evaluated_is_refused_when_it_is_read() {
+    for broken in ["# > 1", "all(#, true)", ".up", "max()", "a ? 1", "1 not 2", "result matches '('", "duration('5')"] {
+        assert!(broken.parse::<Expression>().is_err(), "{broken}");
+    }
+}
+
+#[test]
+fn the_work_and_the_memory_of_a_condition_are_bounded() {
+    let result = Datum::List(vec![Datum::Number(1.0); 10_000]);
+    let holds = |text: &str| text.parse::<Expression>().unwrap().holds_for(&result, Time::default());
+    assert_eq!(holds("all(result, # <= len(result))"), Ok(true));
+    for costly in ["len(map(result, result)) > 0", "all(result, sum(result) > 0)", "all(result, 'a' matches 'a')"] {
+        assert_eq!(holds(costly), Err(ExpressionError::TooComplex), "{costly}");
     }
 }
 
@@ -48,8 +82,8 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_condition_panics(text in r"(result|all|len|in|[-0-9.e#é'\\(){}\[\],!<&|? ]){0,24}") {
-        let _ = text.parse::<Expression>().map(|expression| expression.holds_for(&Datum::List(vec![Datum::Nil])));
+    fn no_condition_panics(text in r"(result|all|len|in|map|max|not|[-:*^0-9.e#é'\\(){}\[\],!<&|? ]){0,24}") {
+        let _ = text.parse::<Expression>().map(|expression| expression.holds_for(&Datum::List(vec![Datum::Nil]), Time::default()));
     }
 }
 
@@ -68,7 +102,7 @@ fn an_empty_or_undefined_result_is_no_pass_unless_a_condition_says_so() {
         ("successCondition: 'isNaN(result[0])'", &[f64::NAN], Successful),
     ] {
         assert_eq!(
-            check(fields).judge(&Datum::List(result.iter().copied().map(Datum::Number).collect())).0,
+            check(fields).judge(&Datum::List(result.iter().copied().map(Datum::Number).collect()), Time::default()).0,
             phase,
             "{fields} {result:?}"
         );
@@ -173,7 +207,7 @@ fn a_job_whose_pod_never_appears_is_inconclusive_in_the_end() {
 #[test]
 fn a_string_has_the_escapes_of_expr_and_no_others() {
     let holds = |literal: &str, text: &str| {
-        format!("result == '{literal}'").parse::<Expression>()?.holds_for(&Datum::Text(text.into()))
+        format!("result == '{literal}'").parse::<Expression>()?.holds_for(&Datum::Text(text.into()), Time::default())
     };
     assert_eq!(holds(r#"\t\r\n\a\b\f\v\\\'\""#, "\t\r\n\x07\x08\x0c\x0b\\'\""), Ok(true));
     assert_eq!(holds(r"\x41\101\u00e9\U0001F600", "AAé😀"), Ok(true));

@@ -1,12 +1,18 @@
+//! Evaluates an expression, in a bounded number of steps.
+
 use std::{borrow::Cow, cell::Cell};
 
 use super::{
     Datum::{self, Bool, List, Map, Nil, Number, Text},
-    Expression, ExpressionError,
+    Expression, ExpressionError, functions,
 };
+use crate::api::Time;
 
-/// Predicates nest, so the work is not bounded by the length of the text.
-const MAX_STEPS: u32 = 1_000_000;
+/// Predicates nest, so the work is not bounded by the length of the text. Each value that is read or made is a step.
+const MAX_STEPS: usize = 4_000_000;
+const BYTES_PER_STEP: usize = 16;
+/// For compiling a regular expression.
+const STEPS_PER_PATTERN: usize = 4000;
 
 type Outcome<'a> = Result<Cow<'a, Datum>, ExpressionError>;
 
@@ -14,12 +20,21 @@ type Outcome<'a> = Result<Cow<'a, Datum>, ExpressionError>;
 struct Scope<'a> {
     result: &'a Datum,
     item: &'a Datum,
-    steps: &'a Cell<u32>,
+    now: Time,
+    steps: &'a Cell<usize>,
 }
 
 impl Expression {
-    pub fn holds_for(&self, result: &Datum) -> Result<bool, ExpressionError> {
-        Scope { result, item: &Nil, steps: &Cell::new(0) }.test(self, "a condition")
+    pub fn holds_for(&self, result: &Datum, now: Time) -> Result<bool, ExpressionError> {
+        Scope { result, item: &Nil, now, steps: &Cell::new(0) }.test(self, "a condition")
+    }
+
+    /// The instant that it stands for, such as `now() - duration("5m")`.
+    pub fn time(&self, now: Time) -> Result<Time, ExpressionError> {
+        match *(Scope { result: &Nil, item: &Nil, now, steps: &Cell::new(0) }).value(self)? {
+            Datum::Time(time) => Ok(time.into()),
+            _ => Err(ExpressionError::NotATime),
+        }
     }
 }
 
@@ -29,56 +44,102 @@ impl<'a> Scope<'a> {
     }
 
     fn value(self, expression: &'a Expression) -> Outcome<'a> {
-        if self.steps.replace(self.steps.get() + 1) > MAX_STEPS {
-            return Err(ExpressionError::TooComplex);
-        }
+        self.spend(1)?;
         let (name, operands) = match expression {
             Expression::Literal(datum) => return Ok(Cow::Borrowed(datum)),
             Expression::Result => return Ok(Cow::Borrowed(self.result)),
             Expression::Item => return Ok(Cow::Borrowed(self.item)),
             Expression::List(items) => {
-                let values = items.iter().map(|item| self.value(item).map(Cow::into_owned));
+                let values = items.iter().map(|item| self.copy(self.value(item)?));
                 return Ok(Cow::Owned(List(values.collect::<Result<_, _>>()?)));
             }
+            Expression::Chain(first, others) => return self.chain(first, others).map(|it| Cow::Owned(Bool(it))),
             Expression::Apply(name, operands) => (*name, operands.as_slice()),
         };
         Ok(Cow::Owned(match (name, operands) {
+            ("now", []) => Datum::Time(self.now.into()),
             ("&&", [left, right]) => Bool(self.test(left, name)? && self.test(right, name)?),
             ("||", [left, right]) => Bool(self.test(left, name)? || self.test(right, name)?),
+            ("?", [test, yes, no]) => return self.value(if self.test(test, name)? { yes } else { no }),
             ("default", [value, fallback]) => {
                 let value = self.value(value)?;
                 return if *value == Nil { self.value(fallback) } else { Ok(value) };
             }
-            ("[]", [whole, key]) => match self.value(whole)? {
+            ("[]" | "?.", [whole, key]) => match self.value(whole)? {
+                whole if name == "?." && *whole == Nil => Nil,
                 Cow::Borrowed(whole) => return index(whole, &*self.value(key)?).map(Cow::Borrowed),
                 Cow::Owned(whole) => index(&whole, &*self.value(key)?)?.clone(),
             },
-            ("all" | "any" | "none" | "one" | "filter", [list, predicate]) => {
-                self.quantify(name, &*self.value(list)?, predicate)?
+            (_, [list, predicate]) if functions::WITH_PREDICATE.contains(&name) => {
+                self.for_each_item(name, &*self.value(list)?, predicate)?
             }
-            (_, [operand]) => unary(name, &*self.value(operand)?).ok_or(ExpressionError::Type(name))?,
-            (_, [left, right]) => {
-                binary(name, &*self.value(left)?, &*self.value(right)?).ok_or(ExpressionError::Type(name))?
+            _ => {
+                let values = operands.iter().map(|operand| self.value(operand)).collect::<Result<Vec<_>, _>>()?;
+                self.apply(name, &values.iter().map(AsRef::as_ref).collect::<Vec<_>>())?
             }
-            _ => return Err(ExpressionError::Type(name)),
         }))
     }
 
-    fn quantify(self, name: &'static str, list: &Datum, predicate: &Expression) -> Result<Datum, ExpressionError> {
+    fn apply(self, name: &'static str, operands: &[&Datum]) -> Result<Datum, ExpressionError> {
+        self.spend(match (name, operands) {
+            ("len", [List(_) | Map(_)]) => 0,
+            ("matches", _) => STEPS_PER_PATTERN + operands.iter().copied().map(size).sum::<usize>(),
+            _ => operands.iter().copied().map(size).sum(),
+        })?;
+        functions::apply(name, operands).ok_or(ExpressionError::Type(name))
+    }
+
+    fn chain(self, first: &'a Expression, others: &'a [(&'static str, Expression)]) -> Result<bool, ExpressionError> {
+        let mut left = self.value(first)?;
+        for (name, right) in others {
+            let right = self.value(right)?;
+            if self.apply(name, &[&left, &right])? != Bool(true) {
+                return Ok(false);
+            }
+            left = right;
+        }
+        Ok(true)
+    }
+
+    fn for_each_item(self, name: &'static str, list: &Datum, predicate: &Expression) -> Result<Datum, ExpressionError> {
         let List(items) = list else { return Err(ExpressionError::Type(name)) };
-        let mut chosen = Vec::new();
+        let (mut chosen, mut made) = (0, Vec::new());
         for item in items {
-            if (Scope { item, ..self }).test(predicate, name)? {
-                chosen.push(item);
+            let scope = Scope { item, ..self };
+            if name == "map" {
+                made.push(self.copy(scope.value(predicate)?)?);
+            } else if scope.test(predicate, name)? {
+                chosen += 1;
+                made.extend((name == "filter").then(|| self.copy(Cow::Borrowed(item))).transpose()?);
             }
         }
         Ok(match name {
-            "all" => Bool(chosen.len() == items.len()),
-            "any" => Bool(!chosen.is_empty()),
-            "none" => Bool(chosen.is_empty()),
-            "one" => Bool(chosen.len() == 1),
-            _ => List(chosen.into_iter().cloned().collect()),
+            "all" => Bool(chosen == items.len()),
+            "any" => Bool(chosen > 0),
+            "none" => Bool(chosen == 0),
+            "one" => Bool(chosen == 1),
+            "count" => functions::count(chosen).ok_or(ExpressionError::TooComplex)?,
+            _ => List(made),
         })
+    }
+
+    fn copy(self, datum: Cow<'_, Datum>) -> Result<Datum, ExpressionError> {
+        self.spend(size(&datum)).map(|()| datum.into_owned())
+    }
+
+    fn spend(self, steps: usize) -> Result<(), ExpressionError> {
+        self.steps.set(self.steps.get() + steps);
+        if self.steps.get() > MAX_STEPS { Err(ExpressionError::TooComplex) } else { Ok(()) }
+    }
+}
+
+/// In steps.
+fn size(datum: &Datum) -> usize {
+    1 + match datum {
+        Text(text) => text.len() / BYTES_PER_STEP,
+        List(items) => items.iter().map(size).sum(),
+        Map(map) => map.iter().map(|(key, item)| key.len() / BYTES_PER_STEP + size(item)).sum(),
+        _ => 0,
     }
 }
 
@@ -93,46 +154,4 @@ fn index<'a>(whole: &'a Datum, key: &Datum) -> Result<&'a Datum, ExpressionError
         }
         _ => Err(ExpressionError::Type("indexing")),
     }
-}
-
-fn unary(name: &str, operand: &Datum) -> Option<Datum> {
-    let length = |length: usize| u32::try_from(length).ok().map(f64::from);
-    Some(match (name, operand) {
-        ("!", Bool(flag)) => Bool(!flag),
-        ("isNil", _) => Bool(*operand == Nil),
-        ("isNaN", Number(number)) => Bool(number.is_nan()),
-        ("isInf", Number(number)) => Bool(number.is_infinite()),
-        ("neg", Number(number)) => Number(-number),
-        ("abs", Number(number)) => Number(number.abs()),
-        ("asFloat", Number(number)) => Number(*number),
-        ("asInt", Number(number)) => Number(number.trunc()),
-        ("asFloat", Text(text)) => Number(text.trim().parse().ok()?),
-        ("asInt", Text(text)) => Number(text.trim().parse().ok().filter(|number: &f64| number.fract() == 0.0)?),
-        ("len", List(items)) => Number(length(items.len())?),
-        ("len", Map(map)) => Number(length(map.len())?),
-        ("len", Text(text)) => Number(length(text.chars().count())?),
-        _ => return None,
-    })
-}
-
-fn binary(name: &str, left: &Datum, right: &Datum) -> Option<Datum> {
-    Some(match (name, left, right) {
-        ("==", ..) => Bool(left == right),
-        ("!=", ..) => Bool(left != right),
-        ("in" | "not in", _, List(items)) => Bool(items.contains(left) == (name == "in")),
-        ("in" | "not in", Text(key), Map(map)) => Bool(map.contains_key(key) == (name == "in")),
-        ("contains", Text(text), Text(part)) => Bool(text.contains(part)),
-        ("startsWith", Text(text), Text(part)) => Bool(text.starts_with(part)),
-        ("endsWith", Text(text), Text(part)) => Bool(text.ends_with(part)),
-        ("<", Number(a), Number(b)) => Bool(a < b),
-        ("<=", Number(a), Number(b)) => Bool(a <= b),
-        (">", Number(a), Number(b)) => Bool(a > b),
-        (">=", Number(a), Number(b)) => Bool(a >= b),
-        ("+", Number(a), Number(b)) => Number(a + b),
-        ("-", Number(a), Number(b)) => Number(a - b),
-        ("*", Number(a), Number(b)) => Number(a * b),
-        ("/", Number(a), Number(b)) => Number(a / b),
-        ("%", Number(a), Number(b)) => Number(a % b),
-        _ => return None,
-    })
 }

@@ -1,11 +1,13 @@
 //! The part of the expr language that Argo's users write conditions in.
 
 mod evaluate;
+mod functions;
 mod parse;
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,9 +22,13 @@ pub enum ExpressionError {
     Type(&'static str),
     #[error("the result has no such item")]
     Index,
+    #[error("{0:?} is not what {1} takes")]
+    Literal(String, &'static str),
+    #[error("it is not a time, such as now() - duration(\"5m\")")]
+    NotATime,
 }
 
-/// A JSON value that may also be NaN or infinite, as Prometheus' are.
+/// A JSON value that may also be NaN or infinite, as Prometheus' are; or what a date function gives.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Datum {
     #[display("nil")]
@@ -34,6 +40,8 @@ pub enum Datum {
     List(Vec<Datum>),
     #[display("{{{}}}", _0.iter().map(|(key, item)| format!("{key}:{item}")).format(","))]
     Map(BTreeMap<String, Datum>),
+    Time(Timestamp),
+    Duration(SignedDuration),
 }
 
 impl From<&Value> for Datum {
@@ -56,8 +64,10 @@ pub enum Expression {
     /// `#`, the item that a predicate is asked about.
     Item,
     List(Vec<Expression>),
-    /// An operator or a function, by its usual spelling. `[]` indexes, and `neg` is the unary minus.
+    /// An operator or a function, by its usual spelling. `[]` indexes, `?` chooses, and `neg` is the unary minus.
     Apply(&'static str, Vec<Expression>),
+    /// One comparison or several in a row, such as `0 < result < 1`.
+    Chain(Box<Expression>, Vec<(&'static str, Expression)>),
 }
 
 impl Expression {
@@ -67,6 +77,7 @@ impl Expression {
                 functions.contains(name) || operands.iter().any(|operand| operand.calls(functions))
             }
             Self::List(items) => items.iter().any(|item| item.calls(functions)),
+            Self::Chain(first, others) => first.calls(functions) || others.iter().any(|(_, it)| it.calls(functions)),
             _ => false,
         }
     }

@@ -1,15 +1,18 @@
+//! Parses an expression, and refuses what could never be evaluated.
+
 use std::str::{Chars, FromStr};
 
-use super::{Datum, Expression, ExpressionError};
+use super::{Datum, Expression, ExpressionError, functions};
 
 /// With these, neither parsing nor evaluating can run out of stack.
 const MAX_LENGTH: usize = 1024;
 const MAX_DEPTH: usize = 32;
 
 /// Spelling, name and binding power. A longer spelling comes before its prefix.
-const OPERATORS: [(&str, &str, u8); 21] = [
+const OPERATORS: [(&str, &str, u8); 25] = [
     ("||", "||", 1),
     ("or", "||", 1),
+    ("|", "|", 1),
     ("&&", "&&", 2),
     ("and", "&&", 2),
     ("==", "==", 3),
@@ -18,34 +21,24 @@ const OPERATORS: [(&str, &str, u8); 21] = [
     (">=", ">=", 3),
     ("<", "<", 3),
     (">", ">", 3),
-    ("not in", "not in", 3),
+    ("not", "not", 3),
     ("in", "in", 3),
+    ("matches", "matches", 3),
     ("contains", "contains", 3),
     ("startsWith", "startsWith", 3),
     ("endsWith", "endsWith", 3),
     ("+", "+", 4),
     ("-", "-", 4),
+    ("**", "**", 8),
+    ("^", "**", 8),
     ("*", "*", 6),
     ("/", "/", 6),
     ("%", "%", 6),
-    ("??", "default", 8),
+    ("??", "default", 9),
 ];
-/// Name and number of arguments.
-const FUNCTIONS: [(&str, usize); 13] = [
-    ("len", 1),
-    ("abs", 1),
-    ("asInt", 1),
-    ("asFloat", 1),
-    ("isNaN", 1),
-    ("isInf", 1),
-    ("isNil", 1),
-    ("default", 2),
-    ("all", 2),
-    ("any", 2),
-    ("none", 2),
-    ("one", 2),
-    ("filter", 2),
-];
+const ORDERINGS: [&str; 4] = ["<=", ">=", "<", ">"];
+/// `not` may stand before these.
+const NEGATABLE: [&str; 5] = ["in", "matches", "contains", "startsWith", "endsWith"];
 
 impl FromStr for Expression {
     type Err = ExpressionError;
@@ -54,7 +47,7 @@ impl FromStr for Expression {
         if text.len() > MAX_LENGTH {
             return Err(ExpressionError::TooComplex);
         }
-        let mut parser = Parser { rest: text.trim(), depth: 0 };
+        let mut parser = Parser { rest: text.trim(), depth: 0, has_item: false };
         let expression = parser.expression(0)?;
         if parser.rest.is_empty() { Ok(expression) } else { Err(parser.unexpected()) }
     }
@@ -64,6 +57,8 @@ impl FromStr for Expression {
 struct Parser<'a> {
     rest: &'a str,
     depth: usize,
+    /// It is inside a predicate.
+    has_item: bool,
 }
 
 fn is_word(c: char) -> bool {
@@ -90,6 +85,21 @@ fn unescape(chars: &mut Chars<'_>) -> Option<char> {
     char::from_u32((0..digits).try_fold(first, |code, _| Some(code * radix + chars.next()?.to_digit(radix)?))?)
 }
 
+/// Checks a pattern, date or duration that is written out, so that a slip shows before the first measurement.
+fn apply(name: &'static str, operands: Vec<Expression>) -> Result<Expression, ExpressionError> {
+    if let Some(Expression::Literal(literal @ Datum::Text(text))) = operands.last() {
+        let is_usable = match name {
+            "matches" => functions::pattern(text).is_some(),
+            "date" | "duration" => functions::apply(name, &[literal]).is_some(),
+            _ => true,
+        };
+        if !is_usable {
+            return Err(ExpressionError::Literal(text.clone(), name));
+        }
+    }
+    Ok(Expression::Apply(name, operands))
+}
+
 impl<'a> Parser<'a> {
     fn expression(&mut self, weakest: u8) -> Result<Expression, ExpressionError> {
         self.depth += 1;
@@ -103,26 +113,58 @@ impl<'a> Parser<'a> {
         } else {
             self.postfixed()?
         };
-        while let Some((_, name, power)) =
-            OPERATORS.into_iter().find(|(spelling, _, power)| *power > weakest && self.eat(spelling))
-        {
-            left = Expression::Apply(name, vec![left, self.expression(power)?]);
+        while let Some((name, power)) = self.operator(weakest) {
+            left = self.infix(left, name, power)?;
+        }
+        if weakest == 0 && self.eat("?") {
+            left = Expression::Apply("?", vec![left, self.enclosed(":")?, self.expression(0)?]);
         }
         self.depth -= 1;
         Ok(left)
     }
 
+    /// Takes the next operator, if that binds more strongly than `weakest`.
+    fn operator(&mut self, weakest: u8) -> Option<(&'static str, u8)> {
+        let (spelling, name, power) = OPERATORS.into_iter().find(|(spelling, ..)| self.after(spelling).is_some())?;
+        (power > weakest && self.eat(spelling)).then_some((name, power))
+    }
+
+    fn infix(&mut self, left: Expression, name: &'static str, power: u8) -> Result<Expression, ExpressionError> {
+        match name {
+            "|" => self.word().and_then(|function| self.call(function, vec![left])),
+            "not" => {
+                let negated = NEGATABLE.into_iter().find(|name| self.eat(name)).ok_or_else(|| self.unexpected())?;
+                Ok(Expression::Apply("!", vec![self.infix(left, negated, power)?]))
+            }
+            // It groups to the right.
+            "**" => apply(name, vec![left, self.expression(power - 1)?]),
+            _ if ORDERINGS.contains(&name) => {
+                let mut others = vec![(name, self.expression(power)?)];
+                while let Some(name) = ORDERINGS.into_iter().find(|name| self.eat(name)) {
+                    others.push((name, self.expression(power)?));
+                }
+                Ok(Expression::Chain(left.into(), others))
+            }
+            _ => apply(name, vec![left, self.expression(power)?]),
+        }
+    }
+
     fn postfixed(&mut self) -> Result<Expression, ExpressionError> {
-        let mut value = self.atom()?;
+        let (mut value, mut access) = (self.atom()?, "[]");
         loop {
+            // `? .5` is a choice. After one `?.`, nil passes through the rest of the chain.
+            let is_optional = self.after("?.").is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()));
+            if is_optional && self.eat("?.") {
+                access = "?.";
+            }
             let index = if self.eat("[") {
                 self.enclosed("]")?
-            } else if self.eat(".") {
+            } else if is_optional || self.eat(".") {
                 Expression::Literal(Datum::Text(self.word()?.into()))
             } else {
                 return Ok(value);
             };
-            value = Expression::Apply("[]", vec![value, index]);
+            value = Expression::Apply(access, vec![value, index]);
         }
     }
 
@@ -132,11 +174,11 @@ impl<'a> Parser<'a> {
             Some('0'..='9') => self.number(),
             Some('.') if self.rest[1..].starts_with(|c: char| c.is_ascii_digit()) => self.number(),
             // `.field` is short for `#.field`.
-            Some('.') => Ok(Expression::Item),
-            _ if self.eat("#") => Ok(Expression::Item),
+            Some('.') if self.has_item => Ok(Expression::Item),
+            _ if self.has_item && self.eat("#") => Ok(Expression::Item),
             _ if self.eat("(") => self.enclosed(")"),
             _ if self.eat("{") => self.enclosed("}"),
-            _ if self.eat("[") => self.list("]").map(Expression::List),
+            _ if self.eat("[") => self.list("]", Vec::new(), false).map(Expression::List),
             _ => self.named(),
         }
     }
@@ -146,24 +188,37 @@ impl<'a> Parser<'a> {
             "result" => Ok(Expression::Result),
             "nil" => Ok(Expression::Literal(Datum::Nil)),
             flag @ ("true" | "false") => Ok(Expression::Literal(Datum::Bool(flag == "true"))),
-            word => {
-                let known = FUNCTIONS.into_iter().find(|(name, _)| *name == word).filter(|_| self.eat("("));
-                let (name, arity) = known.ok_or_else(|| ExpressionError::Unknown(word.into()))?;
-                let arguments = Some(self.list(")")?).filter(|arguments| arguments.len() == arity);
-                let miscounted = || ExpressionError::Syntax(format!("number of arguments to {name}"));
-                Ok(Expression::Apply(name, arguments.ok_or_else(miscounted)?))
-            }
+            word => self.call(word, Vec::new()),
         }
     }
 
-    fn list(&mut self, close: &str) -> Result<Vec<Expression>, ExpressionError> {
-        let mut items = Vec::new();
+    /// `piped` has the first argument, if a pipe supplies it.
+    fn call(&mut self, word: &str, piped: Vec<Expression>) -> Result<Expression, ExpressionError> {
+        let known = functions::find(word).filter(|_| self.eat("("));
+        let (name, arity) = known.ok_or_else(|| ExpressionError::Unknown(word.into()))?;
+        let arguments = self.list(")", piped, functions::WITH_PREDICATE.contains(&name))?;
+        if !arity.contains(&arguments.len()) {
+            return Err(ExpressionError::Syntax(format!("number of arguments to {name}")));
+        }
+        apply(name, arguments)
+    }
+
+    /// Adds to `items`. With `has_predicate`, any but the first may refer to `#`.
+    fn list(
+        &mut self,
+        close: &str,
+        mut items: Vec<Expression>,
+        has_predicate: bool,
+    ) -> Result<Vec<Expression>, ExpressionError> {
+        let (given, had_item) = (items.len(), self.has_item);
         while !self.eat(close) {
-            if !items.is_empty() && !self.eat(",") {
+            if items.len() > given && !self.eat(",") {
                 return Err(self.unexpected());
             }
+            self.has_item = had_item || has_predicate && !items.is_empty();
             items.push(self.expression(0)?);
         }
+        self.has_item = had_item;
         Ok(items)
     }
 
@@ -211,10 +266,13 @@ impl<'a> Parser<'a> {
         taken
     }
 
+    /// What follows a token, if that comes next.
+    fn after(&self, token: &str) -> Option<&'a str> {
+        self.rest.strip_prefix(token).filter(|rest| !(token.ends_with(is_word) && rest.starts_with(is_word)))
+    }
+
     fn eat(&mut self, token: &str) -> bool {
-        let rest =
-            self.rest.strip_prefix(token).filter(|rest| !(token.ends_with(is_word) && rest.starts_with(is_word)));
-        rest.inspect(|rest| self.rest = rest.trim_start()).is_some()
+        self.after(token).inspect(|rest| self.rest = rest.trim_start()).is_some()
     }
 
     fn unexpected(&self) -> ExpressionError {
