@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 use crate::api::Header;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,6 +25,10 @@ impl HttpRequest {
     pub fn with_header(mut self, key: &str, value: String) -> Self {
         self.headers.push(Header { key: key.into(), value });
         self
+    }
+
+    pub fn with_json(self, body: &Value) -> Self {
+        Self { body: body.to_string(), ..self }.with_header("Content-Type", "application/json".into())
     }
 }
 

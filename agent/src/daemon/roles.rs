@@ -156,7 +156,7 @@ impl Arguments {
     async fn deploy(&self, kube: &Kube, deployer: Arc<DeployController>) {
         // An abort must not depend on the inventories, so they are not waited for any longer than this.
         let _ = tokio::time::timeout(MASKING_WAIT, deployer.masks_names()).await;
-        let analysis = AnalysisController::new(kube.clone(), self.analysis_hosts.clone());
+        let analysis = AnalysisController::new(kube.clone(), self.namespace.clone(), self.analysis_hosts.clone());
         tokio::join!(RolloutController::new(kube.clone(), analysis.clone()).run(), analysis.run(), deployer.run());
     }
 }

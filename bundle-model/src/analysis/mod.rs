@@ -11,6 +11,6 @@ mod template;
 pub use arguments::Arguments;
 pub use expression::{Datum, Expression, ExpressionError};
 pub use hosts::HostPattern;
-pub use provider::{Probe, ProbeError, job_outcome};
+pub use provider::{Probe, ProbeError, Query, Reading, SecretEntries, SecretName, job_outcome};
 pub use run::{Check, Due, assess, record};
 pub use template::{Analysis, AnalysisFault, analyses_of, run_spec, templates_of};

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Arguments, Datum, Expression, Probe, ProbeError};
+use super::{Arguments, Datum, Expression, Probe, ProbeError, Query, Reading, SecretEntries};
 use crate::{
     api::{
         AnalysisPhase::{self, Error, Failed, Inconclusive, Running, Successful},
-        AnalysisRun, AnalysisRunStatus, Measurement, Metric, MetricResult, Time,
+        AnalysisRun, AnalysisRunStatus, Measurement, MeasurementMetadata, Metric, MetricResult, Time,
     },
     invalid_spec::InvalidSpec,
     text::clip,
@@ -25,6 +25,8 @@ const WITHHELD: &str = "***";
 pub struct Check {
     pub name: String,
     pub probe: Probe,
+    /// What it calls, as far as the template says.
+    pub urls: Vec<String>,
     /// It uses a Secret. The server may repeat that in any form, so nothing that it says is recorded.
     is_sensitive: bool,
     initial_delay: Duration,
@@ -67,8 +69,10 @@ impl Check {
         let count =
             Some(number("count", &metric.count, 0)?).filter(|count| *count > 0).or(interval.is_none().then_some(1));
         InvalidSpec::unless(count == Some(1) || interval.is_some(), &whole, "needs an interval for a count above 1")?;
+        let probe = Probe::of(&metric.provider, &format!("{whole}: provider"))?;
         Ok(Self {
-            probe: Probe::of(&metric.provider, &format!("{whole}: provider"))?,
+            urls: probe.as_query().map(urls_of).unwrap_or_default(),
+            probe,
             initial_delay: duration("initialDelay", &metric.initial_delay)?.unwrap_or_default(),
             failure_limit: Some(number("failureLimit", &metric.failure_limit, 0)?).filter(|limit| *limit >= 0),
             inconclusive_limit: number("inconclusiveLimit", &metric.inconclusive_limit, 0)?,
@@ -89,15 +93,22 @@ impl Check {
         self.count.is_some() || self.streak.is_some()
     }
 
-    /// What to record of the status and body of a reply, or of the lack of one.
-    pub fn measurement(&self, reply: Result<(u16, &[u8]), ProbeError>, now: Time) -> Measurement {
-        let (value, (phase, message)) = match reply.and_then(|(status, body)| self.probe.read(status, body)) {
-            Ok(result) if self.is_sensitive => (WITHHELD.into(), self.judge(&result, now)),
-            Ok(result) => (result.to_string(), self.judge(&result, now)),
-            Err(error) if self.is_sensitive => (String::new(), (Error, error.without_details())),
+    /// What to record of a reply, or of the lack of one.
+    pub fn measurement(&self, reply: Result<Reading, ProbeError>, now: Time) -> Measurement {
+        // A provider's own Secret has the server's address and credentials. Only the server's words could repeat those.
+        let hides_words = self.is_sensitive || self.probe.as_query().and_then(Query::secret).is_some();
+        let mut metadata = MeasurementMetadata::default();
+        let (value, (phase, message)) = match reply {
+            Ok(Reading { result, warnings }) => {
+                metadata.warnings =
+                    if hides_words && !warnings.is_empty() { WITHHELD.into() } else { warnings.join("; ") };
+                (if self.is_sensitive { WITHHELD.into() } else { result.to_string() }, self.judge(&result, now))
+            }
+            Err(error @ ProbeError::NoSecret(_)) if !self.is_sensitive => (String::new(), (Error, error.to_string())),
+            Err(error) if hides_words => (String::new(), (Error, error.without_details())),
             Err(error) => (String::new(), (Error, error.to_string())),
         };
-        Measurement { phase, value, message, finished_at: Some(now) }
+        Measurement { phase, value, message, finished_at: Some(now), metadata }
     }
 
     /// The outcome of one result, and its cause.
@@ -114,19 +125,15 @@ impl Check {
         }
     }
 
-    /// Whether the result is NaN or empty, and no condition tests for that. NaN fails every comparison and an empty
-    /// list passes every `all`, so either could succeed by accident.
+    /// Whether the result is NaN, nil or empty, and no condition tests for that. NaN fails every comparison and an
+    /// empty list passes every `all`, so either could succeed by accident.
     fn overlooks_absence(&self, result: &Datum) -> bool {
         let asks = |functions: &[&str]| {
             [&self.success, &self.failure].into_iter().flatten().any(|condition| condition.calls(functions))
         };
-        let is_nan = |datum: &Datum| matches!(datum, Datum::Number(number) if number.is_nan());
-        let is_query = matches!(self.probe, Probe::Prometheus(_));
-        match result {
-            Datum::List(items) if items.is_empty() => is_query && !asks(&["len", "default", "isNil"]),
-            Datum::List(items) => items.iter().any(is_nan) && !asks(&["isNaN"]),
-            single => is_nan(single) && !asks(&["isNaN"]),
-        }
+        let is_about_samples = self.probe.as_query().is_some_and(Query::is_about_samples);
+        is_about_samples && result.lacks_data() && !asks(&["len", "default", "isNil"])
+            || result.has_nan() && !asks(&["isNaN"])
     }
 
     fn verdict(&self, result: &MetricResult, terminated: bool) -> AnalysisPhase {
@@ -153,6 +160,12 @@ impl Check {
             Some((_, at)) => at + self.interval.unwrap_or_default(),
         }
     }
+}
+
+/// A provider whose address is in its Secret has none yet.
+fn urls_of(query: &dyn Query) -> Vec<String> {
+    let own = query.request(&SecretEntries::default(), Time::default()).ok().map(|request| request.url);
+    own.into_iter().chain(query.oauth2().map(|client| client.token_url.clone())).collect()
 }
 
 /// A measurement to take.
@@ -208,7 +221,7 @@ pub fn record(result: &mut MetricResult, mut measurement: Measurement) {
     result.count += i64::from(phase != Error);
     result.consecutive_error = if phase == Error { result.consecutive_error + 1 } else { 0 };
     result.consecutive_success = if phase == Successful { result.consecutive_success + 1 } else { 0 };
-    for text in [&mut measurement.value, &mut measurement.message] {
+    for text in [&mut measurement.value, &mut measurement.message, &mut measurement.metadata.warnings] {
         *text = clip(text, 256);
     }
     result.measurements.push(measurement);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{Arguments, Check, Probe, json_path};
+use super::{Arguments, Check, json_path};
 use crate::{
     api::{AnalysisRunSpec, AnalysisTemplateSpec, AnalysisUse, Argument, Metric, Rollout, TemplateRef},
     invalid_spec::InvalidSpec,
@@ -69,7 +69,7 @@ pub fn analyses_of<'a>(
 }
 
 /// Merges templates and gives them a Rollout's arguments. Secrets stay references, so the checks
-/// are good only for finding faults early, and a URL that depends on one is left empty.
+/// are good only for finding faults early, and a URL that depends on one is left out.
 pub fn run_spec(
     rollout: &Rollout,
     using: &AnalysisUse,
@@ -92,11 +92,7 @@ pub fn run_spec(
     // Two numbers stand in for the Secrets' values. Whatever then differs depends on a Secret.
     let mut checks = check_with(&args, &metrics, "1")?;
     for (check, other) in checks.iter_mut().zip(check_with(&args, &metrics, "2")?) {
-        if let Probe::Prometheus(request) | Probe::Web { request, .. } = &mut check.probe
-            && other.probe.request().is_some_and(|other| other.url != request.url)
-        {
-            request.url.clear();
-        }
+        check.urls.retain(|url| other.urls.contains(url));
     }
     Ok((AnalysisRunSpec { args: args.into_values().collect(), metrics, terminate: false, suspend: false }, checks))
 }

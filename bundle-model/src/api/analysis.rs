@@ -158,6 +158,14 @@ api_structs!(
         pub message: String,
         /// When it ended.
         pub finished_at: Option<Time>,
+        /// What else the server said.
+        pub metadata: MeasurementMetadata,
+    }
+
+    /// What else the server said.
+    pub struct MeasurementMetadata {
+        /// Its warnings, such as that some data was out of reach.
+        pub warnings: String,
     }
 );
 

@@ -12,7 +12,10 @@ use bundle_model::{
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use crate::stage::{parse, rollout};
+use crate::{
+    providers::query_of,
+    stage::{parse, rollout},
+};
 
 const QUERY: &str = "name: m, provider: {prometheus: {address: 'http://p', query: up}}";
 
@@ -158,7 +161,7 @@ fn arguments_come_from_the_rollout_and_every_one_must_have_a_value() {
     let url = |args: &str| {
         let using = serde_json::from_value(parse(&format!("{{args: [{args}]}}"))).unwrap();
         let made = run_spec(&rollout(1, ""), &using, &[serde_json::from_value(parse(template)).unwrap()]);
-        made.map(|(_, checks)| checks[0].probe.request().unwrap().url.clone()).map_err(|error| error.to_string())
+        made.map(|(_, checks)| checks[0].urls[0].clone()).map_err(|error| error.to_string())
     };
     assert_eq!(
         url("{name: app, valueFrom: {fieldRef: {fieldPath: \"spec.template.metadata.labels['app']\"}}}").unwrap(),
@@ -192,7 +195,7 @@ fn a_secret_may_hold_a_url_but_may_not_be_written_into_a_job() {
         );
         run_spec(&rollout(1, ""), &AnalysisUse::default(), &[serde_json::from_value(parse(&template)).unwrap()])
     };
-    assert_eq!(made("{web: {url: 'http://{{args.s}}/'}}").unwrap().1[0].probe.request().unwrap().url, "");
+    assert!(made("{web: {url: 'http://{{args.s}}/'}}").unwrap().1[0].urls.is_empty());
     assert!(made("{job: {spec: {a: '{{args.s}}'}}}").unwrap_err().problem.contains("env.valueFrom"));
 }
 
@@ -225,6 +228,7 @@ fn a_metric_that_uses_a_secret_records_nothing_that_came_from_it_or_from_the_ser
     arguments.insert("s", "hunter2".into(), true);
     let check = |fields: &str| Check::of(&serde_json::from_value(parse(&format!("{{{fields}}}"))).unwrap(), &arguments);
     let (echo, refusal) = (format!(r#"{{"a": "{ECHO}"}}"#), format!(r#"{{"status": "error", "error": "{ECHO}"}}"#));
+    let warning = format!(r#"{{"warnings": ["{ECHO}"], "data": {{"resultType": "vector", "result": []}}}}"#);
     let web = |fields: &str| format!("name: m, provider: {{web: {{url: 'http://h', {fields}}}}}");
     for (fields, reply) in [
         (web(HEADER), Ok(echo.as_str())),
@@ -235,9 +239,11 @@ fn a_metric_that_uses_a_secret_records_nothing_that_came_from_it_or_from_the_ser
         (web("method: POST, jsonBody: {a: ['{{args.s}}']}"), Ok(&echo)),
         ("name: '{{args.s}}', provider: {web: {url: 'http://h'}}".into(), Ok(&echo)),
         (format!("name: m, provider: {{prometheus: {{address: 'http://p', query: up, {HEADER}}}}}"), Ok(&refusal)),
+        (format!("name: m, provider: {{prometheus: {{address: 'http://p', query: up, {HEADER}}}}}"), Ok(&warning)),
     ] {
         let check = check(&fields).unwrap();
-        let measurement = check.measurement(reply.map(|body| (200, body.as_bytes())), Time::default());
+        let measurement =
+            check.measurement(reply.and_then(|body| query_of(&check).read(200, body.as_bytes())), Time::default());
         let recorded = format!("{} {measurement:?}", check.name);
         assert!(!recorded.contains(ECHO) && !recorded.contains("hunter"), "{fields}: {recorded}");
     }
@@ -248,7 +254,7 @@ fn a_metric_that_uses_a_secret_records_nothing_that_came_from_it_or_from_the_ser
         assert!(!check(&fields).unwrap_err().to_string().contains("hunter"), "{fields}");
     }
     let plain = check(&web("method: GET")).unwrap();
-    assert_eq!(plain.measurement(Ok((200, ECHO.as_bytes())), Time::default()).value, ECHO);
+    assert_eq!(plain.measurement(query_of(&plain).read(200, ECHO.as_bytes()), Time::default()).value, ECHO);
 }
 
 #[test]
@@ -256,5 +262,5 @@ fn a_page_that_is_not_json_does_not_pass_for_the_value_at_a_json_path() {
     let metric =
         "{name: m, failureCondition: 'result == false', provider: {web: {url: 'http://h', jsonPath: '{$.ok}'}}}";
     let check = Check::of(&serde_json::from_value(parse(metric)).unwrap(), &Arguments::default()).unwrap();
-    assert_eq!(check.measurement(Ok((200, b"<html>Sign in</html>")), Time::default()).phase, Error);
+    assert_eq!(check.measurement(query_of(&check).read(200, b"<html>Sign in</html>"), Time::default()).phase, Error);
 }

@@ -9,6 +9,7 @@ mod faults;
 mod fleet;
 mod lifecycle;
 mod lint;
+mod providers;
 mod reports;
 mod safety;
 mod search;

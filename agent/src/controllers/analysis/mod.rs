@@ -5,9 +5,12 @@ mod http;
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    analysis::{Arguments, Check, Due, HostPattern, Probe, assess, job_outcome, record},
+    analysis::{
+        Arguments, Check, Due, HostPattern, Probe, ProbeError, Query, SecretEntries, assess, job_outcome, record,
+    },
     api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, JobTemplate, Measurement},
     object::Lookup,
+    source::entries_of,
 };
 use k8s_openapi::api::{
     batch::v1::Job,
@@ -20,7 +23,7 @@ use crate::runtime::{
     client::{ApiError, Key, Kube},
     printable,
     queue::{Queue, RequeueAfter},
-    store::{Store, decode, is_deleted},
+    store::{Store, is_deleted},
     time,
 };
 
@@ -29,13 +32,15 @@ const JOB_POLL: Duration = Duration::from_secs(1);
 
 pub struct AnalysisController {
     kube: Kube,
+    /// The agent's, which has the providers' shared Secrets.
+    namespace: String,
     pub runs: Arc<Store<AnalysisRun>>,
     pub http: GuardedHttp,
 }
 
 impl AnalysisController {
-    pub fn new(kube: Kube, hosts: Vec<HostPattern>) -> Arc<Self> {
-        Arc::new(Self { runs: Store::watch(&kube), http: GuardedHttp::new(hosts), kube })
+    pub fn new(kube: Kube, namespace: String, hosts: Vec<HostPattern>) -> Arc<Self> {
+        Arc::new(Self { runs: Store::watch(&kube), http: GuardedHttp::new(hosts), kube, namespace })
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -90,23 +95,39 @@ impl AnalysisController {
                 argument.value.iter().for_each(|value| arguments.insert(&argument.name, value.clone(), false));
                 continue;
             };
-            let secret = self.kube.endpoint::<Secret>().get(&Key::new(Key::of(run).namespace, &reference.name)).await?;
-            match secret.map(decode::<Secret>).transpose()?.and_then(|secret| secret.data?.remove(&reference.key)) {
-                Some(value) => arguments.insert(&argument.name, String::from_utf8_lossy(&value.0).into(), true),
+            let secret = self.read_secret(&Key::new(Key::of(run).namespace, &reference.name)).await?;
+            match secret.and_then(|mut secret| secret.0.remove(&reference.key)) {
+                Some(value) => arguments.insert(&argument.name, value, true),
                 None => return Ok(Err(format!("there is no key {} in a Secret {}", reference.key, reference.name))),
             }
         }
         Ok(Ok(arguments))
     }
 
+    async fn read_secret(&self, key: &Key) -> Result<Option<SecretEntries>, ApiError> {
+        let secret = self.kube.endpoint::<Secret>().get(key).await?;
+        Ok(secret.map(|secret| SecretEntries(entries_of(&secret, true))))
+    }
+
+    /// The entries of the provider's own Secret. There are none if it needs none.
+    async fn secret_of(
+        &self,
+        run: &AnalysisRun,
+        query: &dyn Query,
+    ) -> Result<Result<SecretEntries, ProbeError>, ApiError> {
+        let Some(secret) = query.secret() else { return Ok(Ok(SecretEntries::default())) };
+        let key = Key::new(if secret.is_local { Key::of(run).namespace } else { self.namespace.clone() }, secret.name);
+        Ok(self.read_secret(&key).await?.ok_or_else(|| ProbeError::NoSecret(key.to_string())))
+    }
+
     async fn measure(&self, run: &AnalysisRun, check: &Check, number: i64) -> Result<Measurement, ApiError> {
         Ok(match &check.probe {
             Probe::Job(template) => {
                 let (phase, message) = self.run_job(run, template, &check.name, number).await?;
-                Measurement { phase, value: String::new(), message, finished_at: Some(time()) }
+                Measurement { phase, message, finished_at: Some(time()), ..Measurement::default() }
             }
-            Probe::Prometheus(request) | Probe::Web { request, .. } => match self.http.send(request).await {
-                Ok((status, body)) => check.measurement(Ok((status, &body)), time()),
+            Probe::Query(query) => match self.secret_of(run, query.as_ref()).await? {
+                Ok(secret) => check.measurement(self.http.ask(query.as_ref(), &secret).await, time()),
                 Err(error) => check.measurement(Err(error), time()),
             },
         })

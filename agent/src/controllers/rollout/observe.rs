@@ -202,7 +202,7 @@ impl RolloutController {
 
     fn check_hosts(&self, analysis: Analysis) -> Result<Analysis, AnalysisFault> {
         let refused = analysis.checks.iter().find_map(|check| {
-            let problem = self.analysis.http.forbids(&check.probe.request()?.url)?.to_string();
+            let problem = check.urls.iter().find_map(|url| self.analysis.http.forbids(url))?.to_string();
             Some(InvalidSpec { field: format!("metric {}:", check.name), problem })
         });
         refused.map_or(Ok(analysis), |invalid| Err(invalid.into()))

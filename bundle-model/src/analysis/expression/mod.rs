@@ -44,6 +44,26 @@ pub enum Datum {
     Duration(SignedDuration),
 }
 
+impl Datum {
+    /// Whether it is nil or empty, a list with such an item, or a map with no other.
+    pub(super) fn lacks_data(&self) -> bool {
+        match self {
+            Self::Nil => true,
+            Self::List(items) => items.is_empty() || items.iter().any(Self::lacks_data),
+            Self::Map(map) => map.values().all(Self::lacks_data),
+            _ => false,
+        }
+    }
+
+    pub(super) fn has_nan(&self) -> bool {
+        match self {
+            Self::Number(number) => number.is_nan(),
+            Self::List(items) => items.iter().any(Self::has_nan),
+            _ => false,
+        }
+    }
+}
+
 impl From<&Value> for Datum {
     fn from(value: &Value) -> Self {
         match value {
