@@ -1,5 +1,7 @@
 //! The providers that a metric can measure with.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value};
 
 use super::{Unsupported, free_form_map};
@@ -11,6 +13,14 @@ api_structs!(
         pub prometheus: Option<PrometheusQuery>,
         /// By an HTTP request.
         pub web: Option<WebQuery>,
+        /// By a Datadog query.
+        pub datadog: Option<DatadogQuery>,
+        /// By an NRQL query.
+        pub new_relic: Option<NewRelicQuery>,
+        /// By a Graphite query.
+        pub graphite: Option<GraphiteQuery>,
+        /// By a query in InfluxDB's language Flux.
+        pub influxdb: Option<InfluxQuery>,
         /// By a Job.
         pub job: Option<JobTemplate>,
         #[serde(flatten)]
@@ -98,6 +108,68 @@ api_structs!(
         pub authentication: Authentication,
         /// Accept any certificate.
         pub insecure: bool,
+        #[serde(flatten)]
+        pub other: Unsupported,
+    }
+
+    /// A Datadog query.
+    pub struct DatadogQuery {
+        /// v1 or v2. v1 if unset.
+        pub api_version: String,
+        /// How far back to look. 5m if unset.
+        pub interval: String,
+        /// The query.
+        pub query: String,
+        /// Or, in v2, several by name.
+        pub queries: BTreeMap<String, String>,
+        /// In v2: how to combine those.
+        pub formula: String,
+        /// In v2: how to reduce each series to a number. last if unset.
+        pub aggregator: String,
+        /// How long to wait. 10s if unset.
+        pub request_timeout: String,
+        /// The Secret with api-key, app-key and address.
+        pub secret_ref: DatadogSecret,
+        #[serde(flatten)]
+        pub other: Unsupported,
+    }
+
+    /// Names a Secret.
+    pub struct DatadogSecret {
+        /// Its name. datadog if unset.
+        pub name: String,
+        /// It is in the run's namespace, and not the agent's.
+        pub namespaced: bool,
+    }
+
+    /// An NRQL query.
+    pub struct NewRelicQuery {
+        /// The query.
+        pub query: String,
+        /// The Secret in the agent's namespace with personal-api-key, account-id and region. newrelic if unset.
+        pub profile: String,
+        /// Seconds that the query may take. 5 if unset.
+        pub timeout: Option<i64>,
+        #[serde(flatten)]
+        pub other: Unsupported,
+    }
+
+    /// A Graphite query.
+    pub struct GraphiteQuery {
+        /// The server's URL.
+        pub address: String,
+        /// The parameters of /render, such as target=errors&from=-5min. White space is dropped.
+        pub query: String,
+        #[serde(flatten)]
+        pub other: Unsupported,
+    }
+
+    /// A query in InfluxDB's language Flux.
+    pub struct InfluxQuery {
+        /// The query.
+        pub query: String,
+        /// The Secret in the agent's namespace with address, authToken and org. influxdb if unset.
+        pub profile: String,
         #[serde(flatten)]
         pub other: Unsupported,
     }

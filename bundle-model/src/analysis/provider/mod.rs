@@ -4,8 +4,12 @@
 //! [`Probe::of`].
 
 mod authentication;
+mod datadog;
 mod error;
+mod graphite;
+mod influxdb;
 mod job;
+mod new_relic;
 mod prometheus;
 mod query;
 mod web;
@@ -32,6 +36,10 @@ impl Probe {
         let probes = [
             ("prometheus", provider.prometheus.clone().map(Self::query)),
             ("web", provider.web.clone().map(Self::query)),
+            ("datadog", provider.datadog.clone().map(Self::query)),
+            ("newRelic", provider.new_relic.clone().map(Self::query)),
+            ("graphite", provider.graphite.clone().map(Self::query)),
+            ("influxdb", provider.influxdb.clone().map(Self::query)),
             ("job", provider.job.clone().map(Self::Job)),
         ];
         let problem = format!("must have exactly one of {}", probes.iter().map(|(key, _)| key).join(", "));

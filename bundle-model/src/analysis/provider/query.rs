@@ -11,6 +11,7 @@ use crate::{
     api::{OAuth2, Time},
     http::{HttpError, HttpRequest},
     invalid_spec::InvalidSpec,
+    names,
 };
 
 const LONGEST_TIMEOUT: Duration = Duration::from_mins(5);
@@ -63,6 +64,17 @@ pub struct SecretName<'a> {
     pub name: &'a str,
     /// It is in the run's namespace, and not the agent's.
     pub is_local: bool,
+}
+
+impl<'a> SecretName<'a> {
+    /// In the agent's namespace.
+    pub(super) fn shared(name: &'a str, default: &'a str) -> Self {
+        Self { name: if name.is_empty() { default } else { name }, is_local: false }
+    }
+
+    pub(super) fn check(name: &str, field: &str) -> Result<(), InvalidSpec> {
+        InvalidSpec::unless(name.is_empty() || names::is_dns_subdomain(name), field, "does not name a Secret")
+    }
 }
 
 #[derive(Default)]
