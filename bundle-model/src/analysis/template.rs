@@ -1,17 +1,20 @@
 //! Builds the spec of each analysis that a Rollout uses from its templates, and checks it before it is due.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, VecDeque};
 
 use itertools::Itertools;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Arguments, Check, json_path};
+use super::{Arguments, Check, checks_of, json_path};
 use crate::{
-    api::{AnalysisRunSpec, AnalysisTemplateSpec, AnalysisUse, Argument, Metric, Rollout, TemplateRef},
+    api::{AnalysisRunSpec, AnalysisTemplateSpec, AnalysisUse, Argument, Rollout, TemplateRef},
     invalid_spec::InvalidSpec,
+    names,
+    object::Lookup,
 };
 
-const MAX_METRICS: usize = 32;
+const MAX_TEMPLATES: usize = 32;
 
 /// Why an analysis cannot be started.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -39,9 +42,23 @@ fn uses(rollout: &Rollout) -> impl Iterator<Item = (Option<usize>, &AnalysisUse)
     })
 }
 
-/// Every template that a Rollout names.
-pub fn templates_of(rollout: &Rollout) -> BTreeSet<&TemplateRef> {
-    uses(rollout).flat_map(|(_, using)| &using.templates).collect()
+/// Every template that a Rollout uses, as far as `find` has those that include others.
+pub fn templates_of<'a>(rollout: &Rollout, find: impl Fn(&TemplateRef) -> Option<&'a Value>) -> BTreeSet<TemplateRef> {
+    uses(rollout).flat_map(|(_, using)| with_included(&using.templates, &find)).collect()
+}
+
+/// Each comes once, so a circle is harmless. It stops at one more than the limit.
+fn with_included<'a>(named: &[TemplateRef], find: impl Fn(&TemplateRef) -> Option<&'a Value>) -> Vec<TemplateRef> {
+    let (mut all, mut open) = (Vec::new(), VecDeque::from(named.to_vec()));
+    while let Some(template) = open.pop_front().filter(|_| all.len() <= MAX_TEMPLATES) {
+        if !all.contains(&template) {
+            let included = find(&template).map(|object| object.items("/spec/templates")).unwrap_or_default();
+            let included = included.iter().filter_map(|it| TemplateRef::deserialize(it).ok());
+            open.extend(included.filter(|it| names::is_dns_subdomain(&it.template_name)));
+            all.push(template);
+        }
+    }
+    all
 }
 
 /// Each analysis of a Rollout, given its templates as whole objects.
@@ -57,7 +74,9 @@ pub fn analyses_of<'a>(
         })
     };
     let prepare = |(step, using): (Option<usize>, &AnalysisUse)| {
-        let templates = using.templates.iter().map(&read).collect::<Result<Vec<_>, _>>()?;
+        let all = with_included(&using.templates, &find);
+        InvalidSpec::unless(all.len() <= MAX_TEMPLATES, "an analysis", "may use 32 templates")?;
+        let templates = all.iter().map(&read).collect::<Result<Vec<_>, _>>()?;
         let (spec, checks) = run_spec(rollout, using, &templates)?;
         for check in &checks {
             let problem = "has no count, so the step that uses it would never end";
@@ -75,36 +94,54 @@ pub fn run_spec(
     using: &AnalysisUse,
     templates: &[AnalysisTemplateSpec],
 ) -> Result<(AnalysisRunSpec, Vec<Check>), InvalidSpec> {
-    let mut args: BTreeMap<&str, Argument> = BTreeMap::new();
+    let mut spec = AnalysisRunSpec { args: arguments(rollout, using, templates)?, ..AnalysisRunSpec::default() };
     for template in templates {
         InvalidSpec::if_any(&template.other, "the template's spec")?;
+        let are_named = template.templates.iter().all(|it| names::is_dns_subdomain(&it.template_name));
+        InvalidSpec::unless(are_named, "the template's spec.templates", "must name its templates")?;
+        spec.metrics.extend_from_slice(&template.metrics);
+        spec.dry_run.extend_from_slice(&template.dry_run);
+        spec.measurement_retention.extend_from_slice(&template.measurement_retention);
     }
-    for argument in templates.iter().flat_map(|template| &template.args).chain(&using.args) {
-        if argument.value.is_some() || argument.value_from.is_some() || !args.contains_key(argument.name.as_str()) {
-            args.insert(&argument.name, resolve(rollout, argument)?);
-        }
-    }
-    let metrics: Vec<Metric> = templates.iter().flat_map(|template| template.metrics.clone()).collect();
-    let are_distinct = metrics.iter().map(|metric| &metric.name).all_unique();
-    let are_valid = are_distinct && (1..=MAX_METRICS).contains(&metrics.len());
-    InvalidSpec::unless(are_valid, "an analysis", "must have 1 to 32 metrics with distinct names")?;
+    spec.dry_run.extend_from_slice(&using.dry_run);
+    spec.measurement_retention.extend_from_slice(&using.measurement_retention);
 
     // Two numbers stand in for the Secrets' values. Whatever then differs depends on a Secret.
-    let mut checks = check_with(&args, &metrics, "1")?;
-    for (check, other) in checks.iter_mut().zip(check_with(&args, &metrics, "2")?) {
+    let mut checks = check_with(&spec, "1")?;
+    for (check, other) in checks.iter_mut().zip(check_with(&spec, "2")?) {
         check.urls.retain(|url| other.urls.contains(url));
     }
-    Ok((AnalysisRunSpec { args: args.into_values().collect(), metrics, terminate: false, suspend: false }, checks))
+    Ok((spec, checks))
 }
 
-fn check_with(args: &BTreeMap<&str, Argument>, metrics: &[Metric], stand_in: &str) -> Result<Vec<Check>, InvalidSpec> {
+/// The Rollout's value wins. Without one, the templates must agree, or one would be judged by the other's threshold.
+fn arguments(
+    rollout: &Rollout,
+    using: &AnalysisUse,
+    templates: &[AnalysisTemplateSpec],
+) -> Result<Vec<Argument>, InvalidSpec> {
+    let has_value = |argument: &&Argument| argument.value.is_some() || argument.value_from.is_some();
+    let declared = templates.iter().flat_map(|template| &template.args);
+    let names: BTreeSet<&String> = declared.clone().chain(&using.args).map(|argument| &argument.name).collect();
+    let choose = |name: &String| {
+        let given = using.args.iter().filter(has_value).rfind(|it| it.name == *name);
+        let mut defaults = declared.clone().filter(has_value).filter(|it| it.name == *name).dedup();
+        let invalid = |problem| Err(InvalidSpec::new(&format!("the argument {name}"), problem));
+        match (given, defaults.next(), defaults.next()) {
+            (Some(argument), ..) | (None, Some(argument), None) => resolve(rollout, argument),
+            (None, None, _) => invalid("has no value"),
+            (None, Some(_), Some(_)) => invalid("has different values in two templates; give it one in the Rollout"),
+        }
+    };
+    names.into_iter().map(choose).collect()
+}
+
+fn check_with(spec: &AnalysisRunSpec, stand_in: &str) -> Result<Vec<Check>, InvalidSpec> {
     let mut known = Arguments::default();
-    for (name, argument) in args {
-        let value = argument.value.clone().or(argument.value_from.as_ref().map(|_| stand_in.into()));
-        let value = value.ok_or_else(|| InvalidSpec::new(&format!("the argument {name}"), "has no value"))?;
-        known.insert(name, value, argument.value_from.is_some());
+    for Argument { name, value, value_from } in &spec.args {
+        known.insert(name, value.clone().unwrap_or_else(|| stand_in.into()), value_from.is_some());
     }
-    metrics.iter().map(|metric| Check::of(metric, &known)).collect()
+    checks_of(spec, &known)
 }
 
 fn resolve(rollout: &Rollout, argument: &Argument) -> Result<Argument, InvalidSpec> {

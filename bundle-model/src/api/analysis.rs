@@ -16,6 +16,12 @@ api_structs!(
         pub args: Vec<Argument>,
         /// The metrics. The worst decides.
         pub metrics: Vec<Metric>,
+        /// Other templates, whose metrics and arguments are included.
+        pub templates: Vec<TemplateRef>,
+        /// Metrics that are measured, and decide nothing.
+        pub dry_run: Vec<DryRunRule>,
+        /// Metrics of which another number of measurements than ten is kept.
+        pub measurement_retention: Vec<RetentionRule>,
         #[serde(flatten)]
         pub other: Unsupported,
     }
@@ -44,10 +50,37 @@ api_structs!(
         pub args: Vec<Argument>,
         /// The metrics.
         pub metrics: Vec<Metric>,
+        /// Metrics that are measured, and decide nothing.
+        pub dry_run: Vec<DryRunRule>,
+        /// Metrics of which another number of measurements than ten is kept.
+        pub measurement_retention: Vec<RetentionRule>,
         /// Stop, and judge by what has been measured.
         pub terminate: bool,
         /// Start no measurement for now.
         pub suspend: bool,
+    }
+
+    /// Names a template.
+    #[derive(Eq, PartialOrd, Ord, Hash)]
+    pub struct TemplateRef {
+        /// Its name.
+        pub template_name: String,
+        /// It is a ClusterAnalysisTemplate.
+        pub cluster_scope: bool,
+    }
+
+    /// Names metrics.
+    pub struct DryRunRule {
+        /// A regular expression for their whole names.
+        pub metric_name: String,
+    }
+
+    /// How many measurements of some metrics are kept.
+    pub struct RetentionRule {
+        /// A regular expression for their whole names.
+        pub metric_name: String,
+        /// How many.
+        pub limit: i64,
     }
 
     /// An argument.
@@ -120,6 +153,22 @@ api_structs!(
         pub started_at: Option<Time>,
         /// The results of each metric.
         pub metric_results: Vec<MetricResult>,
+        /// The verdicts of the metrics that decide nothing.
+        pub dry_run_summary: RunSummary,
+    }
+
+    /// Metrics by their verdicts.
+    pub struct RunSummary {
+        /// All of them.
+        pub count: i64,
+        /// Those that succeeded.
+        pub successful: i64,
+        /// Those that failed.
+        pub failed: i64,
+        /// Those that were inconclusive.
+        pub inconclusive: i64,
+        /// Those that ended in errors.
+        pub error: i64,
     }
 
     /// The results of one metric.
@@ -129,6 +178,8 @@ api_structs!(
         /// Its verdict.
         #[serde_with(skip_apply)]
         pub phase: AnalysisPhase,
+        /// Its verdict decides nothing.
+        pub dry_run: bool,
         /// Measurements taken, errors apart.
         pub count: i64,
         /// Those that succeeded.
@@ -143,7 +194,7 @@ api_structs!(
         pub consecutive_error: i64,
         /// The successes since the last other outcome.
         pub consecutive_success: i64,
-        /// The last ten.
+        /// The last ten, or as many as measurementRetention says.
         pub measurements: Vec<Measurement>,
     }
 
@@ -168,6 +219,12 @@ api_structs!(
         pub warnings: String,
     }
 );
+
+impl TemplateRef {
+    pub fn kind(&self) -> &'static str {
+        if self.cluster_scope { "ClusterAnalysisTemplate" } else { "AnalysisTemplate" }
+    }
+}
 
 // Declared so that a run's verdict is the maximum of its metrics'.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

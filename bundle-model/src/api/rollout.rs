@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{AnalysisPhase, Argument, Condition, LabelSelector, Time, Unsupported, free_form_map, int_or_string};
+use super::{
+    AnalysisPhase, Argument, Condition, DryRunRule, LabelSelector, RetentionRule, TemplateRef, Time, Unsupported,
+    free_form_map, int_or_string,
+};
 
 api_structs!(
     /// Pods, and how a new version of them takes over.
@@ -159,17 +162,12 @@ api_structs!(
         pub args: Vec<Argument>,
         /// In the background: the step at which to start.
         pub starting_step: i64,
+        /// Metrics that are measured, and decide nothing.
+        pub dry_run: Vec<DryRunRule>,
+        /// Metrics of which another number of measurements than ten is kept.
+        pub measurement_retention: Vec<RetentionRule>,
         #[serde(flatten)]
         pub other: Unsupported,
-    }
-
-    /// Names a template.
-    #[derive(Eq, PartialOrd, Ord, Hash)]
-    pub struct TemplateRef {
-        /// Its name.
-        pub template_name: String,
-        /// It is a ClusterAnalysisTemplate.
-        pub cluster_scope: bool,
     }
 
     /// The route that splits traffic. It has exactly one router.
@@ -374,12 +372,6 @@ api_structs!(
         pub message: String,
     }
 );
-
-impl TemplateRef {
-    pub fn kind(&self) -> &'static str {
-        if self.cluster_scope { "ClusterAnalysisTemplate" } else { "AnalysisTemplate" }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutPhase {

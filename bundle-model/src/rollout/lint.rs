@@ -97,7 +97,7 @@ impl<'a> Folder<'a> {
         if self.all().any(|manifest| manifest.id == *id) {
             return None;
         }
-        let named: Vec<ObjectId> = self.all().flat_map(named_by).collect();
+        let named: Vec<ObjectId> = self.all().flat_map(|manifest| self.named_by(manifest)).collect();
         let is_meant = |other: &&Manifest| {
             (other.id.group_kind(), &other.id.namespace) == (id.group_kind(), &id.namespace)
                 && !named.contains(&other.id)
@@ -112,10 +112,19 @@ impl<'a> Folder<'a> {
         Some(Finding { reason: Reason::InvalidSpec, message, hint })
     }
 
+    /// What an object names, if it is a valid Rollout.
+    fn named_by(&self, manifest: &Manifest) -> Vec<ObjectId> {
+        let Some(Ok((rollout, policy))) = is_rollout(&manifest.id).then(|| parse(manifest)) else { return Vec::new() };
+        let namespace = &manifest.id.namespace;
+        let steered = policy.steered().into_iter().map(|object| id_of(&object, namespace));
+        let templates = templates_of(&rollout, |template| self.find(&template_id(template, namespace)));
+        steered.chain(templates.iter().map(|template| template_id(template, namespace))).collect()
+    }
+
     fn shared_service(&self, manifest: &Manifest) -> Option<Finding> {
-        let services: Vec<ObjectId> = named_by(manifest).into_iter().filter(|id| id.kind == "Service").collect();
+        let services: Vec<ObjectId> = self.named_by(manifest).into_iter().filter(|id| id.kind == "Service").collect();
         self.own.iter().filter(|other| other.id != manifest.id).find_map(|other| {
-            let service = named_by(other).into_iter().find(|id| services.contains(id))?.name;
+            let service = self.named_by(other).into_iter().find(|id| services.contains(id))?.name;
             Some(Finding::error(&ReferenceFault::Taken { service, rollout: other.id.name.clone() }))
         })
     }
@@ -125,14 +134,6 @@ fn parse(manifest: &Manifest) -> Result<(Rollout, Policy), Finding> {
     let rollout: Rollout = serde_json::from_value(manifest.body.clone()).map_err(|error| Finding::error(&error))?;
     let policy = Policy::of(&rollout).map_err(|invalid| Finding::error(&format!("InvalidSpec: {invalid}")))?;
     Ok((rollout, policy))
-}
-
-/// What an object names, if it is a valid Rollout.
-fn named_by(manifest: &Manifest) -> Vec<ObjectId> {
-    let Some(Ok((rollout, policy))) = is_rollout(&manifest.id).then(|| parse(manifest)) else { return Vec::new() };
-    let namespace = &manifest.id.namespace;
-    let steered = policy.steered().into_iter().map(|object| id_of(&object, namespace));
-    steered.chain(templates_of(&rollout).into_iter().map(|template| template_id(template, namespace))).collect()
 }
 
 fn id_of(object: &TrafficObject, namespace: &str) -> ObjectId {

@@ -48,7 +48,7 @@ pub struct Run {
     pub message: String,
     pub terminated: bool,
     pub suspended: bool,
-    /// Every metric has a successful measurement.
+    /// Every metric that decides has a successful measurement.
     pub has_evidence: bool,
 }
 
@@ -57,7 +57,8 @@ impl From<&AnalysisRun> for Run {
         let AnalysisRunStatus { phase, message, metric_results, .. } = run.status.clone().unwrap_or_default();
         Self {
             name: run.metadata.name.clone().unwrap_or_default(),
-            has_evidence: !metric_results.is_empty() && metric_results.iter().all(|result| result.successful > 0),
+            has_evidence: !metric_results.is_empty()
+                && metric_results.iter().all(|result| result.dry_run || result.successful > 0),
             terminated: run.spec.terminate,
             suspended: run.spec.suspend,
             phase,

@@ -2,13 +2,14 @@ use std::time::Duration;
 
 use bundle_model::{
     analysis::{
-        Arguments, Check, Datum, Expression, ExpressionError, HostPattern, ProbeError, assess, job_outcome, record,
-        run_spec,
+        Arguments, Check, Datum, Expression, ExpressionError, HostPattern, ProbeError, analyses_of, assess, job_outcome,
+        run_spec, templates_of,
     },
     api::{
         AnalysisPhase::{self, *},
-        AnalysisRun, AnalysisRunStatus, AnalysisUse, Measurement, Time,
+        AnalysisRun, AnalysisRunStatus, AnalysisUse, Measurement, TemplateRef, Time,
     },
+    rollout::Run,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -118,7 +119,7 @@ fn verdict(fields: &str, outcomes: &[AnalysisPhase], terminate: bool) -> (Analys
     assess(&run, &mut status, &checks, now);
     for phase in outcomes {
         let measurement = Measurement { phase: *phase, finished_at: Some(now), ..Measurement::default() };
-        record(&mut status.metric_results[0], measurement);
+        checks[0].record(&mut status.metric_results[0], measurement);
     }
     run.spec.terminate = terminate;
     let next = assess(&run, &mut status, &checks, now).first().map(|due| now.until(due.at));
@@ -263,4 +264,67 @@ fn a_page_that_is_not_json_does_not_pass_for_the_value_at_a_json_path() {
         "{name: m, failureCondition: 'result == false', provider: {web: {url: 'http://h', jsonPath: '{$.ok}'}}}";
     let check = Check::of(&serde_json::from_value(parse(metric)).unwrap(), &Arguments::default()).unwrap();
     assert_eq!(check.measurement(query_of(&check).read(200, b"<html>Sign in</html>"), Time::default()).phase, Error);
+}
+
+/// The checks of a step that names the template `a`, given the specs of `a` and `b`.
+fn merged(using: &str, specs: [&str; 2]) -> Result<Vec<Check>, String> {
+    let rollout = rollout(1, &format!("steps: [{{analysis: {{templates: [{{templateName: a}}], {using}}}}}]"));
+    let objects =
+        specs.map(|spec| parse(&format!("{{spec: {{{}}}}}", spec.replace("WEB", "provider: {web: {url: u}}"))));
+    let find =
+        |it: &TemplateRef| ["a", "b"].iter().position(|name| *name == it.template_name).map(|index| &objects[index]);
+    assert!(templates_of(&rollout, find).len() <= 2);
+    analyses_of(&rollout, find).remove(0).map(|analysis| analysis.checks).map_err(|fault| fault.to_string())
+}
+
+#[test]
+fn a_template_includes_others_once_and_they_must_agree_on_their_arguments() {
+    let first = "templates: [{templateName: b}], args: [{name: limit, value: '1'}], metrics: [{name: one, WEB}]";
+    let second = |limit| {
+        format!("templates: [{{templateName: a}}], args: [{{name: limit, {limit}}}], metrics: [{{name: two, WEB}}]")
+    };
+    let names = |using, limit| {
+        merged(using, [first, &second(limit)]).map(|all| all.into_iter().map(|it| it.name).collect::<Vec<_>>())
+    };
+    assert_eq!(names("", "").unwrap(), ["one", "two"]);
+    assert!(names("", "value: '2'").unwrap_err().contains("different values in two templates"));
+    assert!(names("args: [{name: limit, value: '3'}]", "value: '2'").is_ok());
+    let missing = merged("", ["templates: [{templateName: c}]", ""]).unwrap_err();
+    assert_eq!(missing, "the AnalysisTemplate c does not exist");
+}
+
+#[test]
+fn a_dry_run_is_measured_and_decides_nothing() {
+    let metrics = "metrics: [{name: errors, WEB}, {name: errors-5xx, WEB}]";
+    let checks = merged("dryRun: [{metricName: errors}]", [metrics, ""]).unwrap();
+    let after = |outcomes: [AnalysisPhase; 2]| {
+        let (mut run, mut status) = (AnalysisRun::default(), AnalysisRunStatus::default());
+        assess(&run, &mut status, &checks, Time::default());
+        for ((check, result), phase) in checks.iter().zip(&mut status.metric_results).zip(outcomes) {
+            check.record(result, Measurement { phase, ..Measurement::default() });
+        }
+        assess(&run, &mut status, &checks, Time::default());
+        let (phase, failed) = (status.phase, status.dry_run_summary.failed);
+        run.status = Some(status);
+        (phase, failed, Run::from(&run).has_evidence)
+    };
+    assert_eq!(after([Failed, Successful]), (Successful, 1, true));
+    assert_eq!(after([Running, Successful]), (Running, 0, true));
+    assert_eq!(after([Successful, Running]), (Running, 0, false));
+    assert_eq!(after([Running, Failed]), (Failed, 0, false));
+    assert!(
+        merged("dryRun: [{metricName: error}]", [metrics, ""]).unwrap_err().contains("the whole name of no metric")
+    );
+}
+
+#[test]
+fn a_metric_keeps_as_many_measurements_as_its_rule_says_within_a_bound() {
+    let kept = |limit: i64| {
+        let spec = format!("metrics: [{{name: m, WEB}}], measurementRetention: [{{metricName: '.*', limit: {limit}}}]");
+        let (check, mut result) = (merged("", [&spec, ""])?.remove(0), bundle_model::api::MetricResult::default());
+        (0..50).for_each(|_| check.record(&mut result, Measurement { phase: Successful, ..Measurement::default() }));
+        Ok::<_, String>(result.measurements.len())
+    };
+    assert_eq!([kept(0), kept(2), kept(30)], [Ok(10), Ok(2), Ok(30)]);
+    assert!(kept(i64::MAX).unwrap_err().contains("1,000 measurements"));
 }

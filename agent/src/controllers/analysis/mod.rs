@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     analysis::{
-        Arguments, Check, Due, HostPattern, Probe, ProbeError, Query, SecretEntries, assess, job_outcome, record,
+        Arguments, Check, Due, HostPattern, Probe, ProbeError, Query, SecretEntries, assess, checks_of, job_outcome,
     },
     api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, JobTemplate, Measurement},
     object::Lookup,
@@ -59,10 +59,10 @@ impl AnalysisController {
         if status.phase != AnalysisPhase::Running {
             return Ok(None);
         }
-        let prepared = self.arguments(&run).await?.and_then(|arguments| {
-            let checks = run.spec.metrics.iter().map(|metric| Check::of(metric, &arguments));
-            checks.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())
-        });
+        let prepared = self
+            .arguments(&run)
+            .await?
+            .and_then(|arguments| checks_of(&run.spec, &arguments).map_err(|error| error.to_string()));
         let checks = match prepared {
             Ok(checks) => checks,
             Err(cause) => {
@@ -76,7 +76,7 @@ impl AnalysisController {
         let taken =
             futures::future::join_all(due.iter().map(|due| self.measure(&run, &checks[due.check], due.number))).await;
         for (due, measurement) in due.iter().zip(taken) {
-            record(&mut status.metric_results[due.check], measurement?);
+            checks[due.check].record(&mut status.metric_results[due.check], measurement?);
         }
         let now = time();
         let next = assess(&run, &mut status, &checks, now).into_iter().map(|due| due.at).min();

@@ -4,7 +4,9 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use bundle_model::{
     analysis::{Analysis, AnalysisFault, analyses_of, templates_of},
-    api::{AnalysisRun, AnalysisRunSpec, AnalysisTemplate, ClusterAnalysisTemplate, Rollout, TrafficObject},
+    api::{
+        AnalysisRun, AnalysisRunSpec, AnalysisTemplate, ClusterAnalysisTemplate, Rollout, TemplateRef, TrafficObject,
+    },
     object::Lookup,
     rollout::{
         Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, objects, recover_spec,
@@ -179,19 +181,21 @@ impl RolloutController {
         runs.sort_by_key(|run| run.creation_timestamp());
         observations.observed.runs = runs.iter().map(|run| run.as_ref().into()).collect();
 
-        let mut templates = BTreeMap::new();
-        for template in templates_of(rollout) {
+        let mut templates: BTreeMap<TemplateRef, Option<Value>> = BTreeMap::new();
+        loop {
+            let used = templates_of(rollout, |template| templates.get(template)?.as_ref());
+            let Some(template) = used.into_iter().find(|template| !templates.contains_key(template)) else { break };
             let (endpoint, namespace) = if template.cluster_scope {
                 (self.kube.endpoint::<ClusterAnalysisTemplate>(), String::new())
             } else {
                 (self.kube.endpoint::<AnalysisTemplate>(), Key::of(rollout).namespace)
             };
             match endpoint.get(&Key::new(namespace, &template.template_name)).await {
-                Ok(found) => templates.extend(found.map(|object| (template.clone(), object))),
+                Ok(found) => drop(templates.insert(template, found)),
                 Err(error) => return observations.leave_unchecked(rollout, error),
             }
         }
-        for analysis in analyses_of(rollout, |template| templates.get(template)) {
+        for analysis in analyses_of(rollout, |template| templates.get(template)?.as_ref()) {
             match analysis.and_then(|analysis| self.check_hosts(analysis)) {
                 Ok(Analysis { step, spec, .. }) => drop(observations.analyses.insert(step, spec)),
                 Err(fault) => _ = observations.observed.faults.analysis.get_or_insert(fault),
