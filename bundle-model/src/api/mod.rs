@@ -27,9 +27,11 @@ mod options;
 mod provider;
 mod resource;
 mod rollout;
+mod routing;
 mod selector;
 mod source;
 mod source_status;
+mod strategy;
 mod summary;
 mod time;
 
@@ -49,10 +51,12 @@ pub use options::*;
 pub use provider::*;
 pub use resource::*;
 pub use rollout::*;
+pub use routing::*;
 pub use selector::*;
 use serde_json::{Value, json};
 pub use source::*;
 pub use source_status::*;
+pub use strategy::*;
 pub use summary::*;
 pub use time::*;
 

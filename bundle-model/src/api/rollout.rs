@@ -1,14 +1,9 @@
-use std::collections::BTreeMap;
-
 use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{
-    AnalysisPhase, Argument, Condition, DryRunRule, LabelSelector, RetentionRule, TemplateRef, Time, Unsupported,
-    free_form_map, int_or_string,
-};
+use super::{AnalysisPhase, Condition, LabelSelector, Strategy, Time, TrafficObject, Unsupported, free_form_map};
 
 api_structs!(
     /// Pods, and how a new version of them takes over.
@@ -71,146 +66,6 @@ api_structs!(
         pub successful_run_history_limit: Option<i64>,
         /// Of the others. 5 if unset.
         pub unsuccessful_run_history_limit: Option<i64>,
-    }
-
-    /// How to update.
-    pub struct Strategy {
-        /// By canary.
-        pub canary: Option<CanaryStrategy>,
-        #[serde(flatten)]
-        pub other: Unsupported,
-    }
-
-    /// A canary.
-    pub struct CanaryStrategy {
-        /// What to do, in order. After the last, the new version takes everything.
-        pub steps: Vec<CanaryStep>,
-        /// The Service that selects the stable pods.
-        pub stable_service: String,
-        /// The Service that selects the new pods.
-        pub canary_service: String,
-        /// The route that splits traffic between the two. Without one, the pod counts split it.
-        pub traffic_routing: Option<TrafficRouting>,
-        /// Without a route: how many pods there may be above replicas. 25% if unset.
-        #[schemars(schema_with = "int_or_string")]
-        pub max_surge: Option<Value>,
-        /// Without a route: how many pods may be unavailable. 25% if unset.
-        #[schemars(schema_with = "int_or_string")]
-        pub max_unavailable: Option<Value>,
-        /// Shrink the stable side as it loses traffic.
-        pub dynamic_stable_scale: bool,
-        /// The fewest pods of a side that has any.
-        pub min_pods_per_replica_set: Option<i64>,
-        /// How long proxies may take to follow a change. Pods outlive their traffic by this much. 30 if unset.
-        pub drain_seconds: Option<i64>,
-        /// How long the former stable pods outlive a promotion. 30 if unset.
-        pub scale_down_delay_seconds: Option<i64>,
-        /// How long aborted pods stay; 0 keeps them. 30 if unset, or none with dynamicStableScale.
-        pub abort_scale_down_delay_seconds: Option<i64>,
-        /// An analysis that runs beside the steps.
-        pub analysis: Option<AnalysisUse>,
-        #[serde(flatten)]
-        pub other: Unsupported,
-    }
-
-    /// Makes a Deployment of the bundle a canary.
-    pub struct CanaryPolicy {
-        /// The Deployment's name.
-        pub deployment: String,
-        #[serde(flatten)]
-        pub strategy: CanaryStrategy,
-    }
-
-    /// One step. It has exactly one key.
-    pub struct CanaryStep {
-        /// Give the new version this share.
-        pub set_weight: Option<i64>,
-        /// Wait.
-        pub pause: Option<Pause>,
-        /// Size the new version apart from its share.
-        pub set_canary_scale: Option<CanaryScale>,
-        /// Go on only if this analysis succeeds.
-        pub analysis: Option<AnalysisUse>,
-        #[serde(flatten)]
-        pub other: Unsupported,
-    }
-
-    /// A wait.
-    pub struct Pause {
-        /// Seconds, or a duration such as 10m. Until promoted, if unset.
-        #[schemars(schema_with = "int_or_string")]
-        pub duration: Option<Value>,
-        #[serde(flatten)]
-        pub other: Unsupported,
-    }
-
-    /// The size of the new version. It has exactly one key.
-    pub struct CanaryScale {
-        /// This many pods.
-        pub replicas: Option<i64>,
-        /// The pods that this share needs.
-        pub weight: Option<i64>,
-        /// Follow the share again.
-        pub match_traffic_weight: bool,
-    }
-
-    /// Templates to run together.
-    pub struct AnalysisUse {
-        /// The templates.
-        pub templates: Vec<TemplateRef>,
-        /// Values for their arguments.
-        pub args: Vec<Argument>,
-        /// In the background: the step at which to start.
-        pub starting_step: i64,
-        /// Metrics that are measured, and decide nothing.
-        pub dry_run: Vec<DryRunRule>,
-        /// Metrics of which another number of measurements than ten is kept.
-        pub measurement_retention: Vec<RetentionRule>,
-        #[serde(flatten)]
-        pub other: Unsupported,
-    }
-
-    /// The route that splits traffic. It has exactly one router.
-    pub struct TrafficRouting {
-        /// A Gateway API route.
-        #[serde(rename = "gatewayAPI")]
-        pub gateway_api: Option<GatewayRouting>,
-        /// An Istio route.
-        pub istio: Option<IstioRouting>,
-        /// Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
-        pub plugins: BTreeMap<String, GatewayRouting>,
-        /// The weight of all traffic. 100 if unset.
-        pub max_traffic_weight: Option<i64>,
-        #[serde(flatten)]
-        pub other: Unsupported,
-    }
-
-    /// A Gateway API route.
-    pub struct GatewayRouting {
-        /// The HTTPRoute's name.
-        pub http_route: String,
-        /// Its namespace, which must be the Rollout's.
-        pub namespace: String,
-        #[serde(flatten)]
-        pub other: Unsupported,
-    }
-
-    /// An Istio route.
-    pub struct IstioRouting {
-        /// The VirtualService.
-        pub virtual_service: VirtualServiceRef,
-        #[serde(flatten)]
-        pub other: Unsupported,
-    }
-
-    /// Names a VirtualService.
-    pub struct VirtualServiceRef {
-        /// Its name.
-        pub name: String,
-        /// Its HTTP routes to steer. If unset, all that have the stable Service.
-        pub routes: Vec<String>,
-        #[serde(flatten)]
-        pub other: Unsupported,
     }
 
     /// Where the rollout is. It is all that the planner remembers.
@@ -395,39 +250,4 @@ pub struct PauseCondition {
 pub enum PauseReason {
     CanaryPauseStep,
     InconclusiveAnalysisRun,
-}
-
-/// A Service or route in the Rollout's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct TrafficObject {
-    /// Its kind.
-    pub kind: TrafficKind,
-    /// Its name.
-    pub name: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-pub enum TrafficKind {
-    Service,
-    #[serde(rename = "HTTPRoute")]
-    HttpRoute,
-    VirtualService,
-}
-
-impl TrafficKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Service => "Service",
-            Self::HttpRoute => "HTTPRoute",
-            Self::VirtualService => "VirtualService",
-        }
-    }
-
-    pub fn group(self) -> &'static str {
-        match self {
-            Self::Service => "",
-            Self::HttpRoute => "gateway.networking.k8s.io",
-            Self::VirtualService => "networking.istio.io",
-        }
-    }
 }

@@ -36,6 +36,7 @@ mod revision;
 mod routed;
 pub mod router;
 mod simulation;
+mod sizes;
 mod steps;
 
 use std::time::Duration;

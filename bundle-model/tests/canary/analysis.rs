@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use bundle_model::{
     analysis::{
-        Arguments, Check, Datum, Expression, ExpressionError, HostPattern, ProbeError, analyses_of, assess, job_outcome,
-        run_spec, templates_of,
+        Arguments, Check, Datum, Expression, ExpressionError, HostPattern, ProbeError, analyses_of, assess,
+        job_outcome, run_spec, templates_of,
     },
     api::{
         AnalysisPhase::{self, *},

@@ -1,0 +1,35 @@
+//! The size of each revision, where traffic does not depend on the number of pods.
+
+use super::{Set, planner::Planner};
+
+impl Planner<'_> {
+    pub(super) fn at_least_min(&self, pods: i64) -> i64 {
+        if pods == 0 { 0 } else { pods.max(self.policy.min_pods) }
+    }
+
+    /// What a revision is meant to have, but never less than its traffic needs (G4).
+    pub(super) fn size_for(&mut self, set: &Set, may_start: bool) -> i64 {
+        let target = match set.hash.as_str() {
+            hash if hash == self.stable() => self.stable_target(),
+            hash if self.is_active(hash) && may_start => self.canary_target(),
+            hash if self.is_active(hash) || self.is_within_scale_down_delay(set) => set.size,
+            _ => 0,
+        };
+        let needed = target.max(self.policy.need(self.share(&set.hash)));
+        let draining = self.at_least_min(self.policy.need(self.carried(&set.hash))).min(set.size);
+        // One pod more is what lets a restart evict another.
+        let spare =
+            i64::from(needed > 0 && (may_start || set.hash == self.stable()) && self.has_pod_to_restart(&set.hash));
+        (needed + spare).max(draining)
+    }
+
+    /// Whether a revision that is no longer wanted is within its scale-down delay.
+    fn is_within_scale_down_delay(&mut self, set: &Set) -> bool {
+        let delay =
+            if set.hash == self.current() { self.policy.abort_delay } else { Some(self.policy.scale_down_delay) };
+        let idle_since = self.load_of(&set.hash).and_then(|revision| revision.idle_since);
+        delay.is_none_or(|delay| {
+            set.available > 0 && !delay.is_zero() && idle_since.is_none_or(|since| !self.has_elapsed(since, delay))
+        })
+    }
+}
