@@ -54,7 +54,7 @@ pub fn argo_examples([corpus]: [String; 1]) -> Result<()> {
         ("rollout-canary", None),
         ("rollout-canary-preview", Some("steps[0].experiment is not supported")),
         ("rollout-rolling-update", None),
-        ("rollout-bluegreen", Some("strategy.blueGreen is not supported")),
+        ("rollout-bluegreen", None),
     ];
     // One example refers to a template that none of them defines.
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": "passing"}]});

@@ -13,7 +13,7 @@ use crate::{controllers::rollout::sets_of, runtime::client::ApiError};
 /// One ReplicaSet of a Rollout.
 pub struct Revision {
     pub set: Set,
-    /// `stable`, `canary` or `old`.
+    /// `stable`, `canary` or `old`. Under blue-green, `new` takes the place of `canary`.
     pub role: &'static str,
     /// Its share of the traffic. `None` if the Rollout has no route.
     pub load: Option<Load>,
@@ -28,6 +28,7 @@ impl Query {
             let set = objects::read_set(object);
             let role = match &set.hash {
                 hash if *hash == status.stable_rs => "stable",
+                hash if *hash == status.current_pod_hash && rollout.spec.strategy.blue_green.is_some() => "new",
                 hash if *hash == status.current_pod_hash => "canary",
                 _ if set.size + set.pods > 0 => "old",
                 _ => return None,

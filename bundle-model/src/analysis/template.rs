@@ -34,17 +34,15 @@ pub struct Analysis {
     pub checks: Vec<Check>,
 }
 
-fn uses(rollout: &Rollout) -> impl Iterator<Item = (Option<usize>, &AnalysisUse)> {
-    rollout.spec.strategy.canary.iter().flat_map(|canary| {
-        let steps = canary.steps.iter().enumerate();
-        let steps = steps.filter_map(|(index, step)| Some((Some(index), step.analysis.as_ref()?)));
-        steps.chain(canary.analysis.iter().map(|using| (None, using)))
-    })
+fn uses(rollout: &Rollout) -> Vec<(Option<usize>, AnalysisUse)> {
+    let (strategy, steps) = (&rollout.spec.strategy, rollout.spec.strategy.steps());
+    let of_steps = steps.iter().enumerate().filter_map(|(index, step)| Some((Some(index), step.analysis.clone()?)));
+    of_steps.chain(strategy.canary.iter().filter_map(|canary| Some((None, canary.analysis.clone()?)))).collect()
 }
 
 /// Every template that a Rollout uses, as far as `find` has those that include others.
 pub fn templates_of<'a>(rollout: &Rollout, find: impl Fn(&TemplateRef) -> Option<&'a Value>) -> BTreeSet<TemplateRef> {
-    uses(rollout).flat_map(|(_, using)| with_included(&using.templates, &find)).collect()
+    uses(rollout).into_iter().flat_map(|(_, using)| with_included(&using.templates, &find)).collect()
 }
 
 /// Each comes once, so a circle is harmless. It stops at one more than the limit.
@@ -73,18 +71,18 @@ pub fn analyses_of<'a>(
             InvalidSpec { field, problem: format!("cannot be read: {error}") }.into()
         })
     };
-    let prepare = |(step, using): (Option<usize>, &AnalysisUse)| {
+    let prepare = |(step, using): (Option<usize>, AnalysisUse)| {
         let all = with_included(&using.templates, &find);
         InvalidSpec::unless(all.len() <= MAX_TEMPLATES, "an analysis", "may use 32 templates")?;
         let templates = all.iter().map(&read).collect::<Result<Vec<_>, _>>()?;
-        let (spec, checks) = run_spec(rollout, using, &templates)?;
+        let (spec, checks) = run_spec(rollout, &using, &templates)?;
         for check in &checks {
             let problem = "has no count, so the step that uses it would never end";
             InvalidSpec::unless(step.is_none() || check.ends(), &format!("metric {}", check.name), problem)?;
         }
         Ok(Analysis { step, spec, checks })
     };
-    uses(rollout).map(prepare).collect()
+    uses(rollout).into_iter().map(prepare).collect()
 }
 
 /// Merges templates and gives them a Rollout's arguments. Secrets stay references, so the checks

@@ -10,7 +10,12 @@ api_structs!(
     #[derive(CustomResource)]
     #[kube(group = "ballast.dev", version = "v1alpha1", category = "ballast")]
     #[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
-    #[kube(kind = "Rollout", namespaced, status = "RolloutStatus", doc = "A workload that is updated by canary.")]
+    #[kube(
+        kind = "Rollout",
+        namespaced,
+        status = "RolloutStatus",
+        doc = "A workload that is updated by canary, or blue-green."
+    )]
     #[kube(scale(
         spec_replicas_path = ".spec.replicas",
         status_replicas_path = ".status.HPAReplicas",
@@ -135,6 +140,8 @@ api_structs!(
         pub restarted_at: Option<Time>,
         /// Traffic and analysis.
         pub canary: CanaryStatus,
+        /// What a blue-green update adds to that.
+        pub blue_green: BlueGreenStatus,
         /// The last spec that was valid, without its template and replica count. It stays in force while the spec is not.
         #[schemars(schema_with = "free_form_map")]
         pub last_valid_spec: Option<Box<RolloutSpec>>,
@@ -165,6 +172,18 @@ api_structs!(
         pub current_background_analysis_run_status: Option<RunRef>,
         /// Somebody promoted past an inconclusive background analysis.
         pub background_analysis_waived: bool,
+    }
+
+    /// The Services and analyses of a blue-green update.
+    pub struct BlueGreenStatus {
+        /// The revision that the active Service selects.
+        pub active_selector: String,
+        /// The revision that the preview Service selects.
+        pub preview_selector: String,
+        /// The analysis before the switch, while it is due.
+        pub pre_promotion_analysis_run_status: Option<RunRef>,
+        /// The analysis after it.
+        pub post_promotion_analysis_run_status: Option<RunRef>,
     }
 
     /// The two sides of a route.
@@ -249,5 +268,6 @@ pub struct PauseCondition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum PauseReason {
     CanaryPauseStep,
+    BlueGreenPause,
     InconclusiveAnalysisRun,
 }

@@ -1,14 +1,18 @@
 //! How a Rollout is updated.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use super::{Argument, DryRunRule, RetentionRule, TemplateRef, TrafficRouting, Unsupported, int_or_string};
 
 api_structs!(
-    /// How to update.
+    /// How to update. It has exactly one key.
     pub struct Strategy {
         /// By canary.
         pub canary: Option<CanaryStrategy>,
+        /// By a switch of all traffic at once.
+        pub blue_green: Option<BlueGreenStrategy>,
         #[serde(flatten)]
         pub other: Unsupported,
     }
@@ -41,6 +45,35 @@ api_structs!(
         pub abort_scale_down_delay_seconds: Option<i64>,
         /// An analysis that runs beside the steps.
         pub analysis: Option<AnalysisUse>,
+        #[serde(flatten)]
+        pub other: Unsupported,
+    }
+
+    /// A blue-green update.
+    pub struct BlueGreenStrategy {
+        /// The Service that has the traffic.
+        pub active_service: String,
+        /// A Service that selects the new pods from the start.
+        pub preview_service: String,
+        /// How many new pods there are until the promotion. replicas if unset.
+        pub preview_replica_count: Option<i64>,
+        /// Promote without a person. True if unset.
+        pub auto_promotion_enabled: Option<bool>,
+        /// How long to wait before doing so.
+        pub auto_promotion_seconds: i64,
+        /// An analysis that must succeed before the switch.
+        pub pre_promotion_analysis: Option<AnalysisUse>,
+        /// One that must succeed after it, or the traffic goes back.
+        pub post_promotion_analysis: Option<AnalysisUse>,
+        /// How many active pods a restart may take away at once. 0 if unset.
+        #[schemars(schema_with = "int_or_string")]
+        pub max_unavailable: Option<Value>,
+        /// How long proxies may take to follow a change. Pods outlive their traffic by this much. 30 if unset.
+        pub drain_seconds: Option<i64>,
+        /// How long the former stable pods outlive a promotion. 30 if unset.
+        pub scale_down_delay_seconds: Option<i64>,
+        /// How long aborted pods stay; 0 keeps them. 30 if unset.
+        pub abort_scale_down_delay_seconds: Option<i64>,
         #[serde(flatten)]
         pub other: Unsupported,
     }
@@ -102,3 +135,34 @@ api_structs!(
         pub other: Unsupported,
     }
 );
+
+impl Strategy {
+    pub fn steps(&self) -> Cow<'_, [CanaryStep]> {
+        match (&self.canary, &self.blue_green) {
+            (Some(canary), _) => canary.steps.as_slice().into(),
+            (None, blue_green) => blue_green.iter().flat_map(BlueGreenStrategy::steps).collect(),
+        }
+    }
+
+    pub fn drain_seconds(&self) -> Option<i64> {
+        self.canary.as_ref().map_or_else(|| self.blue_green.as_ref()?.drain_seconds, |canary| canary.drain_seconds)
+    }
+}
+
+impl BlueGreenStrategy {
+    /// A blue-green update is a canary whose weight is 0 for the preview, and then 100.
+    fn steps(&self) -> Vec<CanaryStep> {
+        let weight = |weight| Some(CanaryStep { set_weight: Some(weight), ..CanaryStep::default() });
+        let analysis = |using: &Option<AnalysisUse>| {
+            using.is_some().then(|| CanaryStep { analysis: using.clone(), ..CanaryStep::default() })
+        };
+        let pause = match (self.auto_promotion_enabled, self.auto_promotion_seconds) {
+            (Some(false), _) => Some(Pause::default()),
+            (_, 0) => None,
+            (_, seconds) => Some(Pause { duration: Some(seconds.into()), ..Pause::default() }),
+        };
+        let pause = pause.is_some().then(|| CanaryStep { pause, ..CanaryStep::default() });
+        let (before, after) = (analysis(&self.pre_promotion_analysis), analysis(&self.post_promotion_analysis));
+        [weight(0), before, pause, weight(100), after].into_iter().flatten().collect()
+    }
+}

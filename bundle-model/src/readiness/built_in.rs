@@ -137,13 +137,17 @@ fn rollout(object: &Value) -> Check {
     }
 }
 
-/// Whether all that pauses a Rollout is a pause step with no duration.
+/// Whether all that pauses a Rollout is a pause with no duration.
 fn awaits_promotion(rollout: &Value) -> bool {
     let index = counted(rollout, "currentStepIndex");
     let pause = rollout.pointer(&format!("/spec/strategy/canary/steps/{index}/pause"));
-    matches!(rollout.items("/status/pauseConditions"), [only] if only["reason"] == "CanaryPauseStep")
-        && pause.is_some_and(|pause| pause["duration"].is_null())
-        && rollout["spec"]["paused"] != true
+    let [only] = rollout.items("/status/pauseConditions") else { return false };
+    let is_endless = match only.text("/reason") {
+        "CanaryPauseStep" => pause.is_some_and(|pause| pause["duration"].is_null()),
+        "BlueGreenPause" => rollout["spec"]["strategy"]["blueGreen"]["autoPromotionEnabled"] == false,
+        _ => false,
+    };
+    is_endless && rollout["spec"]["paused"] != true
 }
 
 fn wanted(object: &Value) -> i64 {

@@ -98,7 +98,7 @@ pub(super) fn apply_policy(
     for manifest in manifests.iter_mut().filter(|manifest| manifest.id.namespace == namespace) {
         retarget(manifest, |target| is_workload(target) && target.text("/name") == canary.deployment);
         let is_this = |route: &&Route| route.name == manifest.id.name && route.object().kind.name() == manifest.id.kind;
-        if let Some(route) = policy.route.as_ref().filter(is_this) {
+        if let Some(route) = policy.route().filter(is_this) {
             route.write(&mut manifest.body, 0);
             route.read(&manifest.body).map_err(|missing| fault(&missing.to_string()))?;
         }

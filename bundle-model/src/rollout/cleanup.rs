@@ -19,7 +19,7 @@ pub fn plan_cleanup(rollout: &Rollout, still_steered: Vec<TrafficObject>, now: T
         still_steered.into_iter().partition(|object| object.kind == TrafficKind::Service);
     let mut status = rollout.status.clone().unwrap_or_default();
     let spec = status.last_valid_spec.as_deref().unwrap_or(&rollout.spec);
-    let seconds = spec.strategy.canary.as_ref().and_then(|canary| canary.drain_seconds).unwrap_or(30);
+    let seconds = spec.strategy.drain_seconds().unwrap_or(30);
     let drain = Duration::from_secs(seconds.try_into().unwrap_or(0));
     match status.canary.released_at.map(|since| now.until(since + drain)) {
         _ if !services.is_empty() => Cleanup::Objects(services),

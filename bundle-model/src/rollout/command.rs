@@ -46,6 +46,8 @@ pub enum CommandError {
     NotAborted,
     #[error("no step is left; it is promoted once its pods are available")]
     NoStepLeft,
+    #[error("it is not waiting to be promoted: {0}\nWait for that, or skip every gate with --full.")]
+    NotPaused(String),
 }
 
 impl Command {
@@ -53,7 +55,8 @@ impl Command {
     pub fn apply(self, rollout: &Rollout, meant_for: &Position) -> Result<RolloutStatus, CommandError> {
         let mut status = rollout.status.clone().unwrap_or_default();
         let in_force = status.last_valid_spec.as_deref().unwrap_or(&rollout.spec);
-        let steps = in_force.strategy.canary.as_ref().map_or(0, |canary| canary.steps.len());
+        let steps = in_force.strategy.steps().len();
+        let is_blue_green = in_force.strategy.blue_green.is_some();
         let position = Position::of(rollout);
         let is_observed = status.observed_generation == rollout.metadata.generation.unwrap_or_default().to_string();
         let is_at_rest = status.stable_rs == status.current_pod_hash;
@@ -68,6 +71,7 @@ impl Command {
             Self::Retry if !status.abort && status.aborted_at.is_none() => return Err(CommandError::NotAborted),
             Self::Promote | Self::Retry if status.steps_blocked => return Err(CommandError::Blocked(status.message)),
             Self::Promote if status.controller_pause => status.pause_conditions.clear(),
+            Self::Promote if is_blue_green => return Err(CommandError::NotPaused(status.message)),
             Self::Promote if status.current_step_index >= steps => return Err(CommandError::NoStepLeft),
             Self::Promote => status.current_step_index += 1,
             Self::PromoteFull => (status.promote_full, status.abort) = (true, false),

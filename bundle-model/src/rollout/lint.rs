@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Observed, Policy, ReferenceFault, objects, policy::idle_fields, router::Route};
+use super::{Observed, Policy, ReferenceFault, objects, router::Route, spec::idle_fields};
 use crate::{
     analysis::{AnalysisFault, analyses_of, templates_of},
     api::{Rollout, TemplateRef, TrafficKind, TrafficObject},
@@ -58,7 +58,7 @@ impl<'a> Folder<'a> {
         let references = Observed::default().read_references(&rollout, &policy, find);
         let references = references.into_iter().filter_map(|fault| match &fault {
             ReferenceFault::Missing(object) => {
-                self.missing(&id_of(object, namespace), &fault, |other| match &policy.route {
+                self.missing(&id_of(object, namespace), &fault, |other| match policy.route() {
                     Some(route) if object.kind != TrafficKind::Service => {
                         Route { canary: route.stable.clone(), ..route.clone() }.read(other).is_ok()
                     }

@@ -29,6 +29,11 @@ impl<'a> Planner<'a> {
         !self.observed.missing_services.contains(&side)
     }
 
+    /// Whether the router has accepted the route, if there is one.
+    fn is_accepted(&self) -> bool {
+        self.policy.route().is_none() || self.observed.route.accepted
+    }
+
     pub(super) fn weight_of(&self, side: Side) -> i64 {
         if side == Side::Stable { self.policy.full - self.observed.route.weight } else { self.observed.route.weight }
     }
@@ -58,13 +63,13 @@ impl<'a> Planner<'a> {
     pub(super) fn record_loads(&mut self) {
         let before = self.status.canary.weights.take().unwrap_or_default();
         self.record_repointing(&before.stable.pod_template_hash);
-        if self.policy.route.is_none() {
+        if self.policy.is_basic() {
             self.status.canary.revisions.clear();
             return;
         }
         let (stable, canary) =
             (self.side_status(Side::Stable, &before.stable.load), self.side_status(Side::Canary, &before.canary.load));
-        self.status.canary.weights = Some(Weights { canary, stable, verified: self.observed.route.accepted });
+        self.status.canary.weights = Some(Weights { canary, stable, verified: self.is_accepted() });
 
         let mut revisions = Vec::new();
         for set in &self.observed.sets {
@@ -86,7 +91,7 @@ impl<'a> Planner<'a> {
 
     fn record_repointing(&mut self, before: &str) {
         let canary = &mut self.status.canary;
-        let is_new = |hash: &String| if self.policy.route.is_some() { hash != before } else { !canary.taken_over };
+        let is_new = |hash: &String| if self.policy.is_basic() { !canary.taken_over } else { hash != before };
         if self.observed.stable_selects.as_ref().is_some_and(is_new) {
             (canary.repointed_at, canary.repointed_from, canary.taken_over) = (Some(self.now), before.into(), true);
         }
@@ -106,7 +111,7 @@ impl<'a> Planner<'a> {
     /// The delay runs from the last drop, and only while the router accepts the route.
     fn follow(&mut self, before: &Load, weight: i64) -> Load {
         let dropped_at = before.dropped_at.filter(|_| weight >= before.weight).unwrap_or(self.now);
-        let dropped_at = self.observed.route.accepted.then_some(dropped_at);
+        let dropped_at = self.is_accepted().then_some(dropped_at);
         if before.carried() <= weight || dropped_at.is_some_and(|since| self.has_elapsed(since, self.policy.drain)) {
             return Load { weight, ..Load::default() };
         }

@@ -1,4 +1,4 @@
-//! Canary rollouts: grow, see available, shift, drain, shrink.
+//! Canary and blue-green rollouts: grow, see available, shift, drain, shrink.
 //!
 //! [`plan`] takes a Rollout, what was [`Observed`] and the time, and returns the next status and
 //! writes. The agent, [`Simulation`] and the state search all call it. There is no scaling mode or any
@@ -17,6 +17,7 @@
 //! guardrails, aborts, reverts and scaling then follow the spec that is [`InForce`].
 
 pub mod basic;
+mod blue_green;
 mod cleanup;
 mod command;
 mod fallback;
@@ -37,6 +38,7 @@ mod routed;
 pub mod router;
 mod simulation;
 mod sizes;
+mod spec;
 mod steps;
 
 use std::time::Duration;
@@ -46,7 +48,7 @@ pub use fallback::{InForce, recover_spec};
 pub use faults::{Faults, ReferenceFault, TemplateFault};
 pub use objects::{hash_of, template_digest};
 pub use observed::{Observed, Pod, Run, Set};
-pub use policy::Policy;
+pub use policy::{Policy, Strategy};
 pub use reconcile::plan;
 pub use restart::restart_is_due;
 pub use router::RouteReading;

@@ -40,8 +40,7 @@ pub fn hash_of(rollout: &Rollout) -> String {
 }
 
 pub(super) fn step_hash(rollout: &Rollout) -> String {
-    let steps = rollout.spec.strategy.canary.as_ref().map(|canary| &canary.steps);
-    sha256_hex(json!(steps).to_string())[..10].to_owned()
+    sha256_hex(json!(rollout.spec.strategy.steps()).to_string())[..10].to_owned()
 }
 
 pub fn set_name(rollout: &Rollout, hash: &str) -> String {

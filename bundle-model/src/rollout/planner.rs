@@ -124,6 +124,12 @@ impl Planner<'_> {
         present >= needed
     }
 
+    /// Reports the stable revision's shortfall, if it has one.
+    pub(super) fn hold_for_stable(&mut self) {
+        let stable = self.stable().to_owned();
+        self.require(Side::Stable, &stable, self.policy.replicas);
+    }
+
     /// Shrinking goes first, so that stopping halfway never exceeds a surge limit.
     pub fn resize(&mut self, sizes: Vec<(String, i64)>) {
         // A pause holds an update or a first install. The way back to stable and a failover need their pods.

@@ -1,6 +1,6 @@
 //! The order in which the planner makes its decisions.
 
-use super::{InForce, Observed, Plan, Policy, Write, fallback, planner::Planner, report};
+use super::{InForce, Observed, Plan, Policy, Strategy, Write, fallback, planner::Planner, report};
 use crate::api::{Rollout, Time};
 
 /// The next status and writes for a Rollout.
@@ -57,10 +57,10 @@ impl Planner<'_> {
         if let Some((side, hash)) = self.observed.unmarked.and_then(|side| Some((side, self.selected(side)?.into()))) {
             return self.writes.push(Write::Select { side, hash });
         }
-        if self.policy.route.is_some() {
-            self.plan_with_route();
-        } else {
-            self.plan_without_route();
+        match self.policy.strategy {
+            Strategy::Basic => self.plan_without_route(),
+            Strategy::Routed(_) => self.plan_with_route(),
+            Strategy::BlueGreen { preview_pods } => self.plan_blue_green(preview_pods),
         }
         // Each of these trusts the counts that were read, so none may follow a write that changes them.
         if self.writes.is_empty() {

@@ -28,7 +28,7 @@ impl Observed {
             }
             faults.extend(fault);
         }
-        if let Some(route) = &policy.route {
+        if let Some(route) = policy.route() {
             match find(route.object()).and_then(|live| Ok((live, route.read(live)?))) {
                 Ok((live, reading)) => {
                     let is_marked = objects::marked_route(live, &name).as_ref() == Some(route);

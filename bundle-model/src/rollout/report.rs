@@ -4,11 +4,15 @@ use itertools::Itertools;
 
 use super::{
     Hold, Plan, Set, Side,
+    objects::HASH,
     planner::{Direction, Planner},
     policy::Step,
 };
 use crate::{
-    api::{AnalysisPhase, ConditionStatus, ConditionType, PauseReason, Rollout, RolloutPhase, RolloutStatus, Time},
+    api::{
+        AnalysisPhase, BlueGreenStatus, ConditionStatus, ConditionType, PauseReason, Rollout, RolloutPhase,
+        RolloutStatus, Time,
+    },
     cause::Reason,
     conditions::Conditions,
     text::{MAX_MESSAGE, clip},
@@ -43,6 +47,8 @@ impl Planner<'_> {
             self.hold_for_stable();
         }
         self.count_pods();
+        self.status.blue_green =
+            if self.policy.is_blue_green() { self.blue_green_status() } else { BlueGreenStatus::default() };
         let unfinished = self.unfinished();
         let timed_out = self.follow_deadline(unfinished.is_some());
         let is_paused = self.rollout.spec.paused || !self.status.pause_conditions.is_empty();
@@ -65,20 +71,25 @@ impl Planner<'_> {
         let status = &mut self.status;
         (status.replicas, status.ready_replicas) = (total(|set| set.pods), total(|set| set.ready));
         (status.available_replicas, status.desired_replicas) = (total(|set| set.available), self.policy.replicas);
-        status.hpa_replicas = status.replicas;
-        if !self.is_fallback {
-            status.selector = self.rollout.spec.selector.as_ref().map(ToString::to_string).unwrap_or_default();
+        // Idle pods would dilute the load that an autoscaler measures.
+        let active = self.observed.stable_selects.as_ref().filter(|_| self.policy.is_blue_green());
+        status.hpa_replicas = active.and_then(|hash| self.observed.set(hash)).map_or(status.replicas, |set| set.pods);
+        let mut selector = self.rollout.spec.selector.clone().unwrap_or_default();
+        selector.match_labels.extend(active.map(|hash| (HASH.into(), hash.clone())));
+        if !self.is_fallback || active.is_some() {
+            status.selector = selector.to_string();
         }
     }
 
     /// What keeps the rollout from Healthy.
     fn unfinished(&self) -> Option<String> {
         let (index, steps) = (self.status.current_step_index, self.policy.steps.len());
-        let weight = if self.policy.route.is_some() { self.observed.route.weight } else { self.wanted_weight() };
+        let weight = if self.policy.is_basic() { self.wanted_weight() } else { self.observed.route.weight };
         let is_unselected = self.policy.stable_service.is_some() && self.selected(Side::Stable) != Some(self.stable());
         Some(match self.direction() {
             Direction::Aborted if weight == 0 => format!("aborted: {}", self.status.abort_reason),
             Direction::Aborted => format!("aborted: {}; weight {weight}", self.status.abort_reason),
+            Direction::Forward if self.policy.is_blue_green() => self.blue_green_position().into(),
             Direction::Forward if index < steps => format!("step {}/{steps}, weight {weight}", index + 1),
             Direction::Forward => format!("promoting, weight {weight}"),
             Direction::Rest if self.hold.is_some() || self.observed.set(self.stable()).is_none() => {
@@ -86,7 +97,7 @@ impl Planner<'_> {
             }
             Direction::Rest if self.has_pod_to_restart(self.stable()) => "restarting pods".into(),
             Direction::Rest if is_unselected => "moving the stable Service".into(),
-            Direction::Rest if self.policy.route.is_none() && self.status.replicas > self.status.updated_replicas => {
+            Direction::Rest if self.policy.is_basic() && self.status.replicas > self.status.updated_replicas => {
                 "waiting for old pods to go".into()
             }
             Direction::Rest if !self.follows_template && self.fault.is_none() => {
@@ -124,7 +135,7 @@ impl Planner<'_> {
 
     fn message(&self, position: Option<&str>, timed_out: bool) -> String {
         let is_inconclusive = self.paused_since(PauseReason::InconclusiveAnalysisRun).is_some();
-        let activity = match (self.step(), self.paused_since(PauseReason::CanaryPauseStep)) {
+        let activity = match (self.step(), self.paused_since(self.step_pause_reason())) {
             _ if is_inconclusive => Some("paused: an analysis is inconclusive; promote or abort".into()),
             _ if self.rollout.spec.paused => Some("paused by spec.paused".into()),
             (Some(Step::Pause(None)), Some(_)) => Some("paused until promoted".into()),

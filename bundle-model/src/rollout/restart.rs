@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Pod, Write, planner::Planner};
+use super::{Pod, Strategy, Write, planner::Planner};
 use crate::{
     api::{Rollout, Time},
     budget::spare,
@@ -32,10 +32,12 @@ impl<'a> Planner<'a> {
         }
         let may_go = |pod: &&Pod| {
             let all_serving = self.observed.sets.iter().map(|set| self.serving(&set.hash)).sum();
-            match self.policy.route {
+            let surplus = self.serving(&pod.hash) - self.policy.need(self.carried(&pod.hash));
+            match self.policy.strategy {
                 _ if !pod.ready => true,
-                Some(_) => self.serving(&pod.hash) > self.policy.need(self.carried(&pod.hash)),
-                None => spare(all_serving, self.policy.replicas, self.policy.unavailable) > 0,
+                Strategy::Basic => spare(all_serving, self.policy.replicas, self.policy.unavailable) > 0,
+                Strategy::Routed(_) => surplus > 0,
+                Strategy::BlueGreen { .. } => surplus + self.policy.unavailable > 0,
             }
         };
         if self.pods_to_restart().next().is_none() {

@@ -33,7 +33,7 @@ impl Planner<'_> {
         // A stable revision that never took the traffic is nothing to protect. One that did, and has been
         // deleted, is no reason to skip the steps or to forget an abort.
         let is_unselected =
-            self.policy.route.is_some() && !self.status.canary.taken_over && self.observed.stable_selects.is_none();
+            !self.policy.is_basic() && !self.status.canary.taken_over && self.observed.stable_selects.is_none();
         let has_served = self.status.stable_history.contains(&self.status.stable_rs);
         if self.observed.set(self.stable()).is_none() && !has_served
             || is_unselected && (self.serving(self.stable()) == 0 || self.status.promote_full)
@@ -76,12 +76,13 @@ impl Planner<'_> {
         status.canary.background_analysis_waived = false;
     }
 
-    /// Only a revision that was once promoted may skip its steps.
+    /// Only a revision that was once promoted may skip its steps. Under blue-green, any that still has its pods does.
     fn is_in_rollback_window(&self) -> bool {
         let earlier = self.status.stable_history.iter().rev().filter(|hash| *hash != self.stable());
         let window =
             self.rollout.spec.rollback_window.as_ref().map_or(0, |window| window.revisions.try_into().unwrap_or(0));
-        earlier.take(window).any(|hash| hash == self.current())
+        let is_standing_by = self.policy.is_blue_green() && self.observed.size(self.current()) > 0;
+        earlier.take(if is_standing_by { REMEMBERED } else { window }).any(|hash| hash == self.current())
     }
 
     /// Returns whether the current revision's ReplicaSet is as it should be.

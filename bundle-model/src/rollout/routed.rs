@@ -22,8 +22,7 @@ impl Planner<'_> {
             return self.writes.push(change);
         }
 
-        let sizes = self.observed.sets.iter().map(|set| (set.hash.clone(), self.size_for(set, may_start))).collect();
-        self.resize(sizes);
+        self.resize_for_traffic(self.stable_target(), may_start.then(|| self.canary_target()));
         if self.direction() == Direction::Forward {
             self.established = self.is_established(may_start);
         }
@@ -121,7 +120,7 @@ impl Planner<'_> {
         (weight != now).then_some(Write::Route { weight })
     }
 
-    pub(super) fn canary_target(&self) -> i64 {
+    fn canary_target(&self) -> i64 {
         let so_far = self.policy.steps.get(..=self.step_in_force()).unwrap_or_default();
         let scale = |step: &Step| if let Step::Scale(scale) = step { Some(*scale) } else { None };
         match so_far.iter().rev().find_map(scale).flatten() {
@@ -133,7 +132,7 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn stable_target(&self) -> i64 {
+    fn stable_target(&self) -> i64 {
         let has_canary = self.direction() == Direction::Forward
             && self.selected(Side::Canary) == Some(self.current())
             && self.serving(self.current()) > 0;
@@ -166,11 +165,5 @@ impl Planner<'_> {
             self.hold(Hold::Drain);
         }
         is_routed && self.observed.route.accepted && self.overloaded.is_none()
-    }
-
-    /// Reports the stable revision's shortfall, if it has one.
-    pub(super) fn hold_for_stable(&mut self) {
-        let stable = self.stable().to_owned();
-        self.require(Side::Stable, &stable, self.policy.replicas);
     }
 }

@@ -3,15 +3,23 @@
 use super::{Set, planner::Planner};
 
 impl Planner<'_> {
+    /// Heads for the targets of the two sides. The canary side has none until it may start.
+    pub(super) fn resize_for_traffic(&mut self, stable: i64, canary: Option<i64>) {
+        let sizes = self.observed.sets.iter().map(|set| (set.hash.clone(), self.size_for(set, stable, canary)));
+        let sizes = sizes.collect();
+        self.resize(sizes);
+    }
+
     pub(super) fn at_least_min(&self, pods: i64) -> i64 {
         if pods == 0 { 0 } else { pods.max(self.policy.min_pods) }
     }
 
     /// What a revision is meant to have, but never less than its traffic needs (G4).
-    pub(super) fn size_for(&mut self, set: &Set, may_start: bool) -> i64 {
+    fn size_for(&mut self, set: &Set, stable: i64, canary: Option<i64>) -> i64 {
+        let may_start = canary.is_some();
         let target = match set.hash.as_str() {
-            hash if hash == self.stable() => self.stable_target(),
-            hash if self.is_active(hash) && may_start => self.canary_target(),
+            hash if hash == self.stable() => stable,
+            hash if self.is_active(hash) && may_start => canary.unwrap_or_default(),
             hash if self.is_active(hash) || self.is_within_scale_down_delay(set) => set.size,
             _ => 0,
         };

@@ -53,6 +53,10 @@ impl Planner<'_> {
         self.status.controller_pause = false;
     }
 
+    pub(super) fn step_pause_reason(&self) -> PauseReason {
+        if self.policy.is_blue_green() { PauseReason::BlueGreenPause } else { PauseReason::CanaryPauseStep }
+    }
+
     /// Returns when the pause began.
     pub(super) fn pause(&mut self, reason: PauseReason) -> Time {
         self.paused_since(reason).unwrap_or_else(|| {
@@ -77,7 +81,7 @@ impl Planner<'_> {
         }
         let is_done = match self.step() {
             Some(Step::Pause(duration)) => {
-                let since = self.pause(PauseReason::CanaryPauseStep);
+                let since = self.pause(self.step_pause_reason());
                 duration.is_some_and(|duration| self.has_elapsed(since, duration))
             }
             Some(Step::Analysis) if self.skips_analysis() => true,

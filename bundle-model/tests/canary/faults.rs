@@ -178,7 +178,7 @@ fn a_rollout_with_no_recorded_spec_gets_one_from_its_marks_and_status() {
     for (mode, invalid) in [(DYNAMIC, "dynamicStableScale: true, drainSeconds: -1"), ("maxSurge: 0", "maxSurge: x")] {
         let mut stage = Stage::under_way(4, &[mode, &pausing_at(&[25, 50, 75])]);
         let mut marked = BTreeMap::new();
-        if let Some(route) = Policy::of(&stage.promote(1).world.rollout).unwrap().route {
+        if let Some(route) = Policy::of(&stage.promote(1).world.rollout).unwrap().route().cloned() {
             objects::weigh(marked.entry(route.object()).or_insert(json!({})), "web", &route, 50);
         }
         set_strategy(&mut stage, &[invalid, &pausing_at(&[500])]);

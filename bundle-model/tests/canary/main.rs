@@ -5,6 +5,7 @@
 
 mod analysis;
 mod arithmetic;
+mod blue_green;
 mod faults;
 mod fleet;
 mod lifecycle;

@@ -1,6 +1,9 @@
 //! What no write may do. `Set::ready` is taken as the truth; the planner goes by `Set::available`, which may lag.
 
-use bundle_model::rollout::{Observed, Policy, Set, Write};
+use bundle_model::{
+    api::{AnalysisPhase, Rollout},
+    rollout::{Observed, Policy, Set, Side, Simulation, Write},
+};
 
 /// The share of the traffic that a revision's pods get through the Services that select them.
 pub fn share(observed: &Observed, full: i64, hash: &str) -> i64 {
@@ -22,7 +25,7 @@ pub fn check(
     recent: impl Fn(&str) -> i64,
 ) -> Result<(), String> {
     let (replicas, full) = (policy.replicas, policy.full);
-    if policy.route.is_none() {
+    if policy.is_basic() {
         let total = |observed: &Observed, count: fn(&Set) -> i64| observed.sets.iter().map(count).sum::<i64>();
         let (size, available) = (total(after, |set| set.size), total(after, live));
         if size > total(before, |set| set.size) && size > replicas + policy.surge {
@@ -48,4 +51,21 @@ pub fn check(
         }
     }
     Ok(())
+}
+
+/// Unless every step is skipped, the stable Service goes to a revision that has never been stable only after its
+/// analyses, and the former stable revision loses its last pod only after all of them.
+pub fn check_gates(planned_for: &Rollout, world: &Simulation, write: &Write) -> Result<(), String> {
+    let (status, strategy) = (world.rollout.status.as_ref().unwrap(), &planned_for.spec.strategy);
+    let first = &world.observed.sets[0].hash;
+    let all = strategy.steps().iter().filter(|step| step.analysis.is_some()).count();
+    let after = usize::from(strategy.blue_green.as_ref().is_some_and(|it| it.post_promotion_analysis.is_some()));
+    let (hash, needed) = match write {
+        Write::Select { side: Side::Stable, hash } if hash != first => (hash, all - after),
+        Write::Scale { hash, size: 0 } if hash == first && status.stable_rs != *first => (&status.stable_rs, all),
+        _ => return Ok(()),
+    };
+    let runs = world.observed.runs.iter().filter(|run| run.name.contains(hash.as_str()) && !run.terminated);
+    let passed = runs.filter(|run| run.phase == AnalysisPhase::Successful).count();
+    if passed < needed { Err(format!("{write:?} follows {passed} of {needed} analyses")) } else { Ok(()) }
 }

@@ -4,7 +4,7 @@
 //! - a pass, which crashes after any of its writes or none;
 //! - a pass that read the Rollout as it was one change ago;
 //! - a pod becomes available, or fails; a ReplicaSet's status catches up with a scale-down;
-//! - the timers run out;
+//! - the timers run out; an analysis succeeds or fails;
 //! - a new revision, a revert, an abort, a retry, a full promotion, or a change of the replica count.
 //!
 //! Every write is checked by [`safety`]. From every state, once those inputs stop, the rollout must come
@@ -17,7 +17,7 @@ use std::{
 };
 
 use bundle_model::{
-    api::{Rollout, RolloutStatus, Time},
+    api::{AnalysisPhase, Rollout, RolloutStatus, Time},
     rollout::{Command, Observed, Plan, Policy, Position, Simulation, Write, plan},
 };
 
@@ -32,6 +32,8 @@ struct State {
     recent: Vec<i64>,
     events_left: u8,
     failures_left: u8,
+    /// Somebody has promoted in full.
+    has_skipped_steps: bool,
 }
 
 impl State {
@@ -47,7 +49,8 @@ impl State {
         (spec.template["metadata"]["annotations"]["version"].as_str(), &status.current_pod_hash, &status.stable_rs)
             .hash(&mut hasher);
         (status.current_step_index, status.abort, status.aborted_at.is_some(), status.promote_full).hash(&mut hasher);
-        (&status.pause_conditions, &status.canary).hash(&mut hasher);
+        (&status.pause_conditions, &status.canary, status.attempt * i64::from(!self.world.observed.runs.is_empty()))
+            .hash(&mut hasher);
         hasher.finish()
     }
 
@@ -114,6 +117,14 @@ impl State {
         let policy = Policy::of(planned_for).unwrap();
         let mut states = vec![self.clone()];
         for write in writes {
+            // The API server refuses to create a run twice.
+            if matches!(write, Write::StartAnalysis { name, .. } if self.world.observed.runs.iter().any(|run| run.name == *name))
+            {
+                break;
+            }
+            if !self.has_skipped_steps {
+                safety::check_gates(planned_for, &self.world, write).map_err(|fault| format!("unsafe: {fault}"))?;
+            }
             self.write(&policy, write)?;
             states.push(self.clone());
         }
@@ -140,6 +151,12 @@ impl State {
             next.extend((set.ready < set.size).then(|| reporting(set.ready + 1, 0)));
             next.extend((set.ready > 0 && self.failures_left > 0).then(|| reporting(set.ready - 1, 1)));
         }
+        for (index, run) in self.world.observed.runs.iter().enumerate() {
+            let ending = |phase| self.with(|state| state.world.observed.runs[index].phase = phase);
+            if run.phase == AnalysisPhase::Running && !run.suspended && !run.terminated {
+                next.extend([AnalysisPhase::Successful, AnalysisPhase::Failed].map(ending));
+            }
+        }
         next
     }
 
@@ -155,7 +172,12 @@ impl State {
         pushes
             .into_iter()
             .chain(counts)
-            .chain(statuses.map(|status| base.with(|state| *state.status() = status)))
+            .chain(statuses.map(|status| {
+                base.with(|state| {
+                    state.has_skipped_steps |= status.promote_full;
+                    *state.status() = status;
+                })
+            }))
             .collect()
     }
 
@@ -170,7 +192,7 @@ impl State {
             }
             path.push(here);
             state = state.passes(planner)?.pop().unwrap();
-            if state.fingerprint() == here && !state.world.run_pods() {
+            if state.fingerprint() == here && !state.world.run_pods() && !state.world.pass_analyses() {
                 state.run_out_timers();
                 if state.fingerprint() == here {
                     state.check_at_rest(planner)?;
@@ -200,10 +222,12 @@ impl State {
 
 /// Returns how many states there are.
 fn search(planner: Planner, replicas: i64, mode: &str, events_left: u8, failures_left: u8) -> Result<usize, String> {
-    let mut world = Stage::resting(replicas, &[mode, "steps: [{setWeight: 50}, {pause: {duration: 60}}]"]).world;
+    let steps = "steps: [{setWeight: 50}, {pause: {duration: 60}}]";
+    let has_steps = mode.contains("steps") || mode.contains("activeService");
+    let mut world = Stage::resting(replicas, &[mode, steps][..if has_steps { 1 } else { 2 }]).world;
     world.wait(Duration::from_hours(1));
     world.push("v2");
-    let start = State { world, recent: vec![0], events_left, failures_left };
+    let start = State { world, recent: vec![0], events_left, failures_left, has_skipped_steps: false };
     let (mut seen, mut settling) = (HashSet::from([start.fingerprint()]), HashSet::new());
     let mut open = VecDeque::from([start]);
     while let Some(state) = open.pop_front() {
@@ -246,6 +270,35 @@ fn a_static_canary_is_safe_in_every_state_and_settles_from_each() {
 fn a_basic_canary_is_safe_in_every_state_and_settles_from_each() {
     explore("maxSurge: 1, maxUnavailable: 0");
     explore("maxSurge: 0, maxUnavailable: 1");
+}
+
+const GATE: &str = "{templates: [{templateName: a}]}";
+
+#[test]
+fn a_blue_green_update_is_safe_in_every_state_and_settles_from_each() {
+    explore(&format!(
+        "{BLUE_GREEN}, previewReplicaCount: 1, prePromotionAnalysis: {GATE}, postPromotionAnalysis: {GATE}"
+    ));
+}
+
+#[test]
+fn a_canary_passes_no_analysis_in_any_state() {
+    let mode = format!("{DYNAMIC}, steps: [{{setWeight: 50}}, {{analysis: {GATE}}}]");
+    search(plan, 2, &mode, 1, 0).unwrap();
+}
+
+/// The planner is told that every analysis has succeeded as soon as it has begun.
+#[test]
+fn the_search_finds_a_switch_ahead_of_its_analysis_when_verdicts_are_ignored() {
+    fn trusting(rollout: &Rollout, observed: &Observed, now: Time) -> Plan {
+        let mut flattering = observed.clone();
+        flattering.runs.iter_mut().for_each(|run| run.phase = AnalysisPhase::Successful);
+        plan(rollout, &flattering, now)
+    }
+    for gate in ["prePromotionAnalysis", "postPromotionAnalysis"] {
+        let fault = search(trusting, 1, &format!("{BLUE_GREEN}, {gate}: {GATE}"), 0, 0).unwrap_err();
+        assert!(fault.starts_with("unsafe") && fault.contains("analyses"), "{fault}");
+    }
 }
 
 /// The planner is told that the stable side is whole whenever it has a pod, so it hands back traffic unchecked.

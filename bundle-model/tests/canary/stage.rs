@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{Rollout, RolloutPhase, RolloutStatus, Time},
+    api::{AnalysisPhase, Rollout, RolloutPhase, RolloutStatus, Time},
     rollout::{Command, InForce, Observed, Plan, Position, Simulation, Write},
     yaml,
 };
@@ -18,8 +18,12 @@ pub fn parse(text: &str) -> Value {
     yaml::documents(format!("--- {text}").as_bytes()).unwrap().remove(0).value
 }
 
+pub const BLUE_GREEN: &str = "activeService: active, previewService: preview";
+
+/// The options are those of blue-green if they have an `activeService`.
 pub fn rollout(replicas: i64, canary: &str) -> Rollout {
-    let (labels, strategy) = (json!({"app": "web"}), json!({"canary": parse(&format!("{{{canary}}}"))}));
+    let kind = if canary.contains("activeService") { "blueGreen" } else { "canary" };
+    let (labels, strategy) = (json!({"app": "web"}), json!({kind: parse(&format!("{{{canary}}}"))}));
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}, "strategy": strategy});
     serde_json::from_value(json!({"metadata": {"name": "web"}, "spec": spec})).unwrap()
 }
@@ -130,6 +134,14 @@ impl Stage {
         let set = &mut self.world.observed.sets[revision - 1];
         assert!(pods <= set.size, "v{revision} has only {} pods", set.size);
         (set.pods, set.ready, set.available) = (set.size, pods, pods);
+        self.then()
+    }
+
+    /// Ends the newest analysis.
+    pub fn judge(&mut self, phase: AnalysisPhase) -> &mut Self {
+        let run = self.world.observed.runs.last_mut().unwrap();
+        assert_eq!(run.phase, AnalysisPhase::Running);
+        (run.phase, run.has_evidence) = (phase, phase == AnalysisPhase::Successful);
         self.then()
     }
 

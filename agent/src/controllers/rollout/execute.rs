@@ -53,7 +53,7 @@ impl RolloutController {
                 }
             }
             Write::Route { weight } => {
-                if let Some(route) = &policy.route {
+                if let Some(route) = policy.route() {
                     edit_traffic(&route.object(), &|live| objects::weigh(live, &name, route, *weight)).await?;
                 }
             }

@@ -1,0 +1,53 @@
+//! Checks a Rollout's spec, and makes a [`Policy`] of it.
+
+mod blue_green;
+mod canary;
+mod fields;
+mod steps;
+
+use std::collections::BTreeMap;
+
+pub(super) use canary::idle_fields;
+
+use self::fields::{bounded, seconds};
+use super::policy::Policy;
+use crate::{
+    api::{Rollout, RolloutSpec},
+    invalid_spec::InvalidSpec,
+    names,
+    object::Lookup,
+};
+
+impl Policy {
+    pub fn of(rollout: &Rollout) -> Result<Self, InvalidSpec> {
+        let policy = Self::ignoring_template(rollout)?;
+        check_template(&rollout.spec).map(|()| policy)
+    }
+
+    pub(super) fn ignoring_template(rollout: &Rollout) -> Result<Self, InvalidSpec> {
+        let spec = &rollout.spec;
+        let name = rollout.metadata.name.as_deref().unwrap_or_default();
+        InvalidSpec::unless(names::is_short_name(name), "metadata.name", "must be at most 63 characters")?;
+        InvalidSpec::if_any(&spec.other, "spec")?;
+        InvalidSpec::if_any(&spec.strategy.other, "strategy")?;
+        let replicas = bounded("spec.replicas", spec.replicas.unwrap_or(1))?;
+        let deadline = seconds("spec.progressDeadlineSeconds", spec.progress_deadline_seconds, 600)?;
+        let outlasts_readiness = deadline > seconds("spec.minReadySeconds", Some(spec.min_ready_seconds), 0)?;
+        InvalidSpec::unless(outlasts_readiness, "spec.progressDeadlineSeconds", "must be more than minReadySeconds")?;
+        match (&spec.strategy.canary, &spec.strategy.blue_green) {
+            (Some(canary), None) => canary::policy(rollout, canary, replicas, deadline),
+            (None, Some(blue_green)) => blue_green::policy(rollout, blue_green, replicas, deadline),
+            _ => Err(InvalidSpec::new("strategy", "must have exactly one of canary and blueGreen")),
+        }
+    }
+}
+
+fn check_template(spec: &RolloutSpec) -> Result<(), InvalidSpec> {
+    InvalidSpec::unless(!spec.template.is_empty(), "spec.template", "is required")?;
+    let selector = spec.selector.as_ref().filter(|selector| !crate::api::is_zero(*selector));
+    let labels = spec.template.get("metadata").and_then(|metadata| metadata["labels"].as_object());
+    let labels: BTreeMap<_, _> =
+        labels.into_iter().flatten().map(|(key, value)| (key.clone(), value.text("").into())).collect();
+    let selects_template = selector.is_some_and(|selector| selector.matches(&labels));
+    InvalidSpec::unless(selects_template, "spec.selector", "must match the template's labels")
+}
