@@ -9,7 +9,7 @@ use crate::{
     manifest::Manifest,
     object::{Lookup, ObjectId, set},
     render::Rendered,
-    rollout::objects,
+    rollout::steering,
 };
 
 /// Every HorizontalPodAutoscaler in the cluster, and the other autoscalers that bundles have deployed.
@@ -56,7 +56,7 @@ impl Autoscalers {
     /// or an autoscaler owns. Leaving out a replica count that we own would reset it, so the live one is carried along.
     pub fn desired(&self, manifest: &Manifest, live: &Value, kept: &IgnoreRule) -> Value {
         let mut body = manifest.body.clone();
-        objects::overlay(&mut body, live);
+        steering::overlay(&mut body, live);
         let in_git = body.integer("/spec/replicas");
         if let Some((autoscaler, count)) = self.of(&manifest.id).zip(live.integer("/spec/replicas"))
             && (in_git.is_some() || fields::owns_replicas(live))

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Observed, Policy, ReferenceFault, objects, router::Route, spec::idle_fields};
+use super::{Observed, Policy, ReferenceFault, router::Route, spec::idle_fields, steering};
 use crate::{
     analysis::{AnalysisFault, analyses_of, templates_of},
     api::{Rollout, TemplateRef, TrafficKind, TrafficObject},
@@ -62,7 +62,7 @@ impl<'a> Folder<'a> {
                     Some(route) if object.kind != TrafficKind::Service => {
                         Route { canary: route.stable.clone(), ..route.clone() }.read(other).is_ok()
                     }
-                    _ => objects::check_service(other, &rollout).is_ok(),
+                    _ => steering::check_service(other, &rollout).is_ok(),
                 })
             }
             _ => Some(Finding::error(&fault)),

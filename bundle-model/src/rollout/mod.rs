@@ -39,6 +39,7 @@ pub mod router;
 mod simulation;
 mod sizes;
 mod spec;
+pub mod steering;
 mod steps;
 
 use std::time::Duration;

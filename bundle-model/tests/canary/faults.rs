@@ -8,7 +8,7 @@ use bundle_model::{
     deploy::{FieldCause, Rejection},
     rollout::{
         Command, CommandError, Faults, Policy, Position, ReferenceFault, RouteReading, Side, TemplateFault, Write,
-        objects, recover_spec,
+        recover_spec, steering,
     },
 };
 use serde_json::json;
@@ -179,7 +179,7 @@ fn a_rollout_with_no_recorded_spec_gets_one_from_its_marks_and_status() {
         let mut stage = Stage::under_way(4, &[mode, &pausing_at(&[25, 50, 75])]);
         let mut marked = BTreeMap::new();
         if let Some(route) = Policy::of(&stage.promote(1).world.rollout).unwrap().route().cloned() {
-            objects::weigh(marked.entry(route.object()).or_insert(json!({})), "web", &route, 50);
+            steering::weigh(marked.entry(route.object()).or_insert(json!({})), "web", &route, 50);
         }
         set_strategy(&mut stage, &[invalid, &pausing_at(&[500])]);
         let recovered = recover_spec(&stage.world.rollout, &marked);

@@ -7,7 +7,7 @@ use bundle_model::{
     rollout::{
         Command, CommandError, Hold, Pod, Position, Write, hash_of, objects,
         router::{Route, Router},
-        template_digest,
+        steering, template_digest,
     },
 };
 use serde_json::json;
@@ -206,14 +206,14 @@ fn a_selector_that_changes_with_the_template_keeps_finding_pods() {
     let pods = |labels| parse(&format!("{{spec: {{template: {{metadata: {{labels: {{app: web, {labels}}}}}}}}}}}"));
     let (old, new) = (pods("v: a, rollouts-pod-template-hash: h1"), pods("v: b, rollouts-pod-template-hash: h2"));
     let mut live = parse("{spec: {selector: {app: web, v: a}}}");
-    objects::select(&mut live, "web", &old);
+    steering::select(&mut live, "web", &old);
     let mut applied = parse("{spec: {selector: {app: web, v: b}}}");
-    objects::overlay(&mut applied, &live);
+    steering::overlay(&mut applied, &live);
     assert_eq!(applied["spec"]["selector"], json!({"app": "web", objects::HASH: "h1"}));
-    objects::select(&mut applied, "web", &new);
+    steering::select(&mut applied, "web", &new);
     assert_eq!(applied["spec"]["selector"], json!({"app": "web", "v": "b", objects::HASH: "h2"}));
-    objects::select(&mut applied, "web", &old);
-    objects::unmark(&mut applied, "web");
+    steering::select(&mut applied, "web", &old);
+    steering::unmark(&mut applied, "web");
     assert_eq!(applied["spec"]["selector"], json!({"app": "web", "v": "b"}));
 }
 

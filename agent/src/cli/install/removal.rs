@@ -7,7 +7,7 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, GitRepo, HelmOp, Rollout, keys},
     explain::Term,
     object::Lookup,
-    rollout::objects,
+    rollout::steering,
     targeting::ClusterRecord,
     text::some_of,
 };
@@ -72,7 +72,7 @@ impl Removal {
             (kube.endpoint::<HelmOp>(), keys::HELM_OP_FINALIZER),
             (kube.endpoint::<Bundle>(), keys::BUNDLE_FINALIZER),
             (kube.endpoint::<BundleDeployment>(), keys::BUNDLE_DEPLOYMENT_FINALIZER),
-            (kube.endpoint::<Rollout>(), objects::FINALIZER),
+            (kube.endpoint::<Rollout>(), steering::FINALIZER),
         ];
         let mut stripped = 0;
         for (endpoint, finalizer) in &kinds {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bundle_model::{
     api::{AnalysisRun, Rollout, TrafficObject},
     object::{Lookup, set},
-    rollout::{InForce, Write, objects},
+    rollout::{InForce, Write, objects, steering},
 };
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use kube::{Resource, ResourceExt};
@@ -49,15 +49,15 @@ impl RolloutController {
             }
             Write::Select { side, hash } => {
                 if let Some((service, pods)) = policy.service(*side).zip(observations.sets.get(hash)) {
-                    edit_traffic(&service, &|live| objects::select(live, &name, pods)).await?;
+                    edit_traffic(&service, &|live| steering::select(live, &name, pods)).await?;
                 }
             }
             Write::Route { weight } => {
                 if let Some(route) = policy.route() {
-                    edit_traffic(&route.object(), &|live| objects::weigh(live, &name, route, *weight)).await?;
+                    edit_traffic(&route.object(), &|live| steering::weigh(live, &name, route, *weight)).await?;
                 }
             }
-            Write::Cleanup(object) => edit_traffic(object, &|live| objects::unmark(live, &name)).await?,
+            Write::Cleanup(object) => edit_traffic(object, &|live| steering::unmark(live, &name)).await?,
             Write::Evict { pod } => match self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)).await {
                 Err(error) if error.code() == Some(429) => return Ok(EVICTION_RETRY),
                 result => result?,
@@ -88,7 +88,7 @@ impl RolloutController {
 
     /// Gives up a Service or route of a Rollout that is being deleted.
     pub(super) async fn unmark(&self, object: &TrafficObject, live: &Value, rollout: &str) -> Result<(), ApiError> {
-        rewrite(&self.endpoint_of(object.kind), Some(live), &|live| objects::unmark(live, rollout)).await
+        rewrite(&self.endpoint_of(object.kind), Some(live), &|live| steering::unmark(live, rollout)).await
     }
 }
 

@@ -13,7 +13,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 use bundle_model::{
     api::{Rollout, TrafficKind},
     object::Lookup,
-    rollout::{Cleanup, Faults, InForce, Policy, objects, plan, plan_cleanup},
+    rollout::{Cleanup, Faults, InForce, Policy, objects, plan, plan_cleanup, steering},
     status::StateCounts,
 };
 use k8s_openapi::api::apps::v1::ReplicaSet;
@@ -86,7 +86,7 @@ impl RolloutController {
     fn watch(&self, endpoint: &Endpoint, label: &str) -> Cache<WatchedObject> {
         let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), label, |object: DynamicObject| {
             let object = to_json(object)?;
-            let rollouts = objects::marks(&object).map(|(name, _)| name).chain(object.label(objects::ROLLOUT));
+            let rollouts = steering::marks(&object).map(|(name, _)| name).chain(object.label(objects::ROLLOUT));
             let version = object.text("/metadata/resourceVersion").into();
             Ok(WatchedObject { rollouts: rollouts.map(Into::into).collect(), version })
         });
@@ -100,7 +100,7 @@ impl RolloutController {
     }
 
     fn ensure_watch(&self, kind: TrafficKind) {
-        self.watches.lock().entry(kind).or_insert_with(|| self.watch(&self.endpoint_of(kind), objects::STEERED));
+        self.watches.lock().entry(kind).or_insert_with(|| self.watch(&self.endpoint_of(kind), steering::STEERED));
     }
 
     fn endpoint_of(&self, kind: TrafficKind) -> Endpoint {
@@ -113,7 +113,7 @@ impl RolloutController {
             return self.release(&rollout).await;
         }
         if Policy::of(&rollout).is_ok_and(|policy| !policy.steered().is_empty()) {
-            rollout = self.rollouts.add_finalizer(rollout, objects::FINALIZER).await?;
+            rollout = self.rollouts.add_finalizer(rollout, steering::FINALIZER).await?;
         }
 
         let mut subject = Cow::Borrowed(&*rollout);
@@ -146,7 +146,7 @@ impl RolloutController {
             }
             Cleanup::Record(status) => self.rollouts.set_status(rollout, &status).await?,
             Cleanup::Wait(delay) => return Ok(Some(delay.max(SHORTEST_REQUEUE))),
-            Cleanup::Done => return self.rollouts.remove_finalizer(rollout, objects::FINALIZER).await.map(|()| None),
+            Cleanup::Done => return self.rollouts.remove_finalizer(rollout, steering::FINALIZER).await.map(|()| None),
         }
         Ok(Some(SHORTEST_REQUEUE))
     }

@@ -10,7 +10,7 @@ use bundle_model::{
     object::Lookup,
     rollout::{
         Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, objects, recover_spec,
-        restart_is_due, template_digest,
+        restart_is_due, steering, template_digest,
     },
 };
 use itertools::Itertools;
@@ -169,7 +169,7 @@ impl RolloutController {
         let mut marked = BTreeMap::new();
         for object in candidates {
             let live = self.endpoint_of(object.kind).get(&Key::new(&namespace, &object.name)).await?;
-            marked.extend(live.filter(|live| objects::is_steered_by(live, &name)).map(|live| (object.clone(), live)));
+            marked.extend(live.filter(|live| steering::is_steered_by(live, &name)).map(|live| (object.clone(), live)));
         }
         Ok(marked)
     }
