@@ -159,6 +159,7 @@ fn cells(Revision { set, role, load, images }: Revision) -> [String; 7] {
     let traffic = match load {
         None => "-".into(),
         Some(load) if load.draining_from > 0 => format!("{}, draining from {}", load.weight, load.draining_from),
+        Some(load) if load.by_header => format!("{}, and by header", load.weight),
         Some(load) => load.weight.to_string(),
     };
     let images = images.iter().map(|image| format!("{:.24}", image.rsplit('/').next().unwrap_or(image))).join(",");

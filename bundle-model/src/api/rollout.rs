@@ -160,6 +160,8 @@ api_structs!(
         pub repointed_at: Option<Time>,
         /// The revision that it had before.
         pub repointed_from: String,
+        /// Under pingPong, the Service that is stable. pong if unset.
+        pub stable_ping_pong: Option<PingOrPong>,
         /// The stable Service has been taken over.
         pub taken_over: bool,
         /// The Services and routes that carry this Rollout's marks.
@@ -193,7 +195,7 @@ api_structs!(
         pub canary: SideStatus,
         /// The stable Service.
         pub stable: SideStatus,
-        /// The router has accepted these weights.
+        /// The router has accepted these weights, or is one that reports nothing.
         #[serde_with(skip_apply)]
         pub verified: bool,
     }
@@ -216,6 +218,8 @@ api_structs!(
         /// The share that the route gives.
         #[serde_with(skip_apply)]
         pub weight: i64,
+        /// A header route adds to that.
+        pub by_header: bool,
         /// A higher share that lagging proxies may still give.
         pub draining_from: i64,
         /// When the router accepted the last drop.
@@ -270,4 +274,11 @@ pub enum PauseReason {
     CanaryPauseStep,
     BlueGreenPause,
     InconclusiveAnalysisRun,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PingOrPong {
+    Ping,
+    Pong,
 }

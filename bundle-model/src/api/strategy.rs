@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::{Argument, DryRunRule, RetentionRule, TemplateRef, TrafficRouting, Unsupported, int_or_string};
+use super::{
+    Argument, DryRunRule, HeaderRoute, RetentionRule, TemplateRef, TrafficRouting, Unsupported, int_or_string,
+};
 
 api_structs!(
     /// How to update. It has exactly one key.
@@ -25,6 +27,8 @@ api_structs!(
         pub stable_service: String,
         /// The Service that selects the new pods.
         pub canary_service: String,
+        /// In their place: two Services that swap sides at each promotion.
+        pub ping_pong: Option<PingPong>,
         /// The route that splits traffic between the two. Without one, the pod counts split it.
         pub traffic_routing: Option<TrafficRouting>,
         /// Without a route: how many pods there may be above replicas. 25% if unset.
@@ -47,6 +51,14 @@ api_structs!(
         pub analysis: Option<AnalysisUse>,
         #[serde(flatten)]
         pub other: Unsupported,
+    }
+
+    /// Two Services, of which none changes its selector while it has traffic.
+    pub struct PingPong {
+        /// The one that the first canary gets.
+        pub ping_service: String,
+        /// The one that is stable at first.
+        pub pong_service: String,
     }
 
     /// A blue-green update.
@@ -94,6 +106,8 @@ api_structs!(
         pub pause: Option<Pause>,
         /// Size the new version apart from its share.
         pub set_canary_scale: Option<CanaryScale>,
+        /// Send some requests to the new version by their headers.
+        pub set_header_route: Option<HeaderRoute>,
         /// Go on only if this analysis succeeds.
         pub analysis: Option<AnalysisUse>,
         #[serde(flatten)]

@@ -17,7 +17,8 @@ use crate::{
 };
 
 /// The groups of the routes and analysis templates that a Rollout uses.
-const ROLLOUT_INPUTS: [&str; 3] = ["ballast.dev", "gateway.networking.k8s.io", "networking.istio.io"];
+const ROLLOUT_INPUTS: [&str; 5] =
+    ["ballast.dev", "gateway.networking.k8s.io", "networking.istio.io", "networking.k8s.io", "traefik.io"];
 
 /// The objects of earlier turns that are not applied.
 pub struct Holds<'a> {

@@ -10,7 +10,7 @@ use crate::{
     digest::Digest,
     object::{Lookup, ObjectId, container_statuses},
     readiness::Health,
-    rollout::steering,
+    rollout::marks::Mark,
 };
 
 /// A few hundred bytes, however large the object.
@@ -82,7 +82,7 @@ pub fn is_at_work(pod: &Value) -> bool {
 
 impl Live {
     pub fn of(id: &ObjectId, object: Value) -> Self {
-        let steerers = steering::marks(&object).count();
+        let steerers = Mark::all(&object).count();
         let has_strays =
             fields::managers(&object).any(|entry| fields::is_our_update(entry) || fields::is_gitops_controller(entry));
         let health = Health::of(id, &object);

@@ -7,7 +7,7 @@ use crate::{
     api::{CanaryPolicy, Rollout},
     manifest::Manifest,
     object::{Lookup, ObjectId, group_of, set},
-    rollout::{Policy, router::Route},
+    rollout::Policy,
 };
 
 const OURS: &str = "ballast.dev/v1alpha1";
@@ -97,8 +97,11 @@ pub(super) fn apply_policy(
     };
     for manifest in manifests.iter_mut().filter(|manifest| manifest.id.namespace == namespace) {
         retarget(manifest, |target| is_workload(target) && target.text("/name") == canary.deployment);
-        let is_this = |route: &&Route| route.name == manifest.id.name && route.object().kind.name() == manifest.id.kind;
-        if let Some(route) = policy.route().filter(is_this) {
+    }
+    for route in policy.routes() {
+        let object = route.object();
+        let id = ObjectId::new(object.kind.group(), object.kind.name(), object.namespace_or(&namespace), &object.name);
+        if let Some(manifest) = manifests.iter_mut().find(|manifest| manifest.id == id) {
             route.write(&mut manifest.body, 0);
             route.read(&manifest.body).map_err(|missing| fault(&missing.to_string()))?;
         }

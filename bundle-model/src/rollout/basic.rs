@@ -120,7 +120,7 @@ impl Planner<'_> {
         let stable_side = if is_forward && wanted.stable == 0 && is_outgrown { current } else { stable };
         let canary_side = if is_forward { current } else { stable };
         [(Side::Stable, stable_side), (Side::Canary, canary_side)].into_iter().find_map(|(side, hash)| {
-            let exists = self.policy.service(side).is_some() && self.has_service(side);
+            let exists = !self.policy.selectors(side).is_empty() && self.has_service(side);
             let needed = if self.selected(side).is_none() { self.policy.replicas } else { self.policy.replicas.min(1) };
             let moves = exists && self.selected(side) != Some(hash) && self.serving(hash) >= needed;
             moves.then(|| Write::Select { side, hash: hash.into() })

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::api::{Rollout, RolloutStatus, Time, TrafficKind, TrafficObject};
+use crate::api::{Rollout, RolloutStatus, Time, TrafficObject};
 
 #[derive(Debug, PartialEq)]
 pub enum Cleanup {
@@ -15,8 +15,7 @@ pub enum Cleanup {
 /// The Services go first: both then select every pod, a successor's included, and the weight no longer
 /// matters. Proxies get a drain delay to follow that.
 pub fn plan_cleanup(rollout: &Rollout, still_steered: Vec<TrafficObject>, now: Time) -> Cleanup {
-    let (services, routes): (Vec<_>, Vec<_>) =
-        still_steered.into_iter().partition(|object| object.kind == TrafficKind::Service);
+    let (services, routes): (Vec<_>, Vec<_>) = still_steered.into_iter().partition(|object| object.kind.selects_pods());
     let mut status = rollout.status.clone().unwrap_or_default();
     let spec = status.last_valid_spec.as_deref().unwrap_or(&rollout.spec);
     let seconds = spec.strategy.drain_seconds().unwrap_or(30);

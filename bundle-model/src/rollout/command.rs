@@ -109,5 +109,5 @@ impl Command {
 /// Whether the route, as the agent last read it, gives the current revision a share.
 fn has_traffic(status: &RolloutStatus) -> bool {
     let mut sides = status.canary.weights.iter().flat_map(|weights| [&weights.stable, &weights.canary]);
-    sides.any(|side| side.pod_template_hash == status.current_pod_hash && side.load.weight > 0)
+    sides.any(|side| side.pod_template_hash == status.current_pod_hash && side.load.given() > 0)
 }

@@ -3,14 +3,14 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use itertools::Itertools;
-use kube_core::ResourceExt;
 use serde_json::{Map, Value};
 
 use super::{
     Faults, Policy,
+    marks::Mark,
     objects::{hash_of, step_hash},
     router::Route,
-    steering,
+    selector::selected_hash,
 };
 use crate::api::{
     CanaryStep, CanaryStrategy, Rollout, RolloutSpec, RolloutStatus, Strategy, TrafficKind, TrafficObject, Unsupported,
@@ -84,7 +84,10 @@ pub(super) fn recorded_part(spec: &RolloutSpec) -> Box<RolloutSpec> {
 pub fn recover_spec(rollout: &Rollout, marked: &BTreeMap<TrafficObject, Value>) -> Option<Box<RolloutSpec>> {
     let status = rollout.status.as_ref().filter(|status| !status.stable_rs.is_empty())?;
     let written = rollout.spec.strategy.canary.clone().unwrap_or_default();
-    let route = marked.values().find_map(|object| steering::marked_route(object, &rollout.name_any()));
+    let route = marked.values().find_map(|object| match Mark::of(object, rollout)? {
+        Mark::Route { route, .. } => Some(*route),
+        _ => None,
+    });
     let (stable_service, canary_service) = match &route {
         Some(route) => (route.stable.clone(), route.canary.clone()),
         None => services_without_route(&written, status, marked),
@@ -140,7 +143,7 @@ fn services_without_route(
         let is_stable = if is_named(name) {
             *name == written.stable_service
         } else {
-            stable.is_empty() && steering::selected_hash(live) == Some(&status.stable_rs)
+            stable.is_empty() && selected_hash(live) == Some(&status.stable_rs)
         };
         name.clone_into(if is_stable { &mut stable } else { &mut canary });
     }

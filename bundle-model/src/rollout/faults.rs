@@ -45,8 +45,12 @@ pub enum ReferenceFault {
     Missing(TrafficObject),
     #[error(transparent)]
     Backend(#[from] MissingBackend),
-    #[error("the Service {service} is steered by the Rollout {rollout}")]
-    Taken { service: String, rollout: String },
+    #[error("the {} {} is steered by the Rollout {rollout}", .object.kind.name(), .object.name)]
+    Taken { object: TrafficObject, rollout: String },
+    #[error("the {} {} exists, and this Rollout did not make it", .0.kind.name(), .0.name)]
+    NameTaken(TrafficObject),
+    #[error("the DestinationRule {rule} has no subset {subset}")]
+    Subset { rule: String, subset: String },
     #[error("the selector of the Service {0} does not match the template's labels")]
     Selector(String),
 }

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Observed, Policy, ReferenceFault, router::Route, spec::idle_fields, steering};
+use super::{Observed, Policy, ReferenceFault, Side, router::Route, spec::idle_fields};
 use crate::{
     analysis::{AnalysisFault, analyses_of, templates_of},
     api::{Rollout, TemplateRef, TrafficKind, TrafficObject},
@@ -58,12 +58,7 @@ impl<'a> Folder<'a> {
         let references = Observed::default().read_references(&rollout, &policy, find);
         let references = references.into_iter().filter_map(|fault| match &fault {
             ReferenceFault::Missing(object) => {
-                self.missing(&id_of(object, namespace), &fault, |other| match policy.route() {
-                    Some(route) if object.kind != TrafficKind::Service => {
-                        Route { canary: route.stable.clone(), ..route.clone() }.read(other).is_ok()
-                    }
-                    _ => steering::check_service(other, &rollout).is_ok(),
-                })
+                self.missing(&id_of(object, namespace), &fault, |other| would_fit(&rollout, &policy, object, other))
             }
             _ => Some(Finding::error(&fault)),
         });
@@ -124,8 +119,9 @@ impl<'a> Folder<'a> {
     fn shared_service(&self, manifest: &Manifest) -> Option<Finding> {
         let services: Vec<ObjectId> = self.named_by(manifest).into_iter().filter(|id| id.kind == "Service").collect();
         self.own.iter().filter(|other| other.id != manifest.id).find_map(|other| {
-            let service = self.named_by(other).into_iter().find(|id| services.contains(id))?.name;
-            Some(Finding::error(&ReferenceFault::Taken { service, rollout: other.id.name.clone() }))
+            let service = self.named_by(other).into_iter().find(|id| services.contains(id))?;
+            let object = TrafficObject::new(TrafficKind::Service, &service.name);
+            Some(Finding::error(&ReferenceFault::Taken { object, rollout: other.id.name.clone() }))
         })
     }
 }
@@ -136,8 +132,21 @@ fn parse(manifest: &Manifest) -> Result<(Rollout, Policy), Finding> {
     Ok((rollout, policy))
 }
 
+/// Whether another object could take the place of one that the policy names.
+fn would_fit(rollout: &Rollout, policy: &Policy, named: &TrafficObject, other: &Value) -> bool {
+    let mut selectors = Side::BOTH.into_iter().flat_map(|side| policy.selectors(side));
+    let fits = |route: &Route| {
+        // A render adds the canary side's backend.
+        let mut copy = other.clone();
+        route.write(&mut copy, 0);
+        route.derive(&mut copy, other).is_ok() && route.read(&copy).is_ok()
+    };
+    selectors.any(|selector| selector.object() == *named && selector.check(other, rollout).is_ok())
+        || policy.routes().iter().any(|route| route.objects().next().as_ref() == Some(named) && fits(route))
+}
+
 fn id_of(object: &TrafficObject, namespace: &str) -> ObjectId {
-    ObjectId::new(object.kind.group(), object.kind.name(), namespace, &object.name)
+    ObjectId::new(object.kind.group(), object.kind.name(), object.namespace_or(namespace), &object.name)
 }
 
 fn template_id(template: &TemplateRef, namespace: &str) -> ObjectId {

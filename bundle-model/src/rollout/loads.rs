@@ -4,7 +4,7 @@
 //! traffic. So every share that the route ever gave is recorded before it can drop.
 
 use super::{
-    Side,
+    Acceptance, Side,
     planner::{Direction, Planner},
 };
 use crate::api::{Load, RevisionLoad, SideStatus, Weights};
@@ -12,7 +12,12 @@ use crate::api::{Load, RevisionLoad, SideStatus, Weights};
 impl Load {
     /// The most traffic that may be arriving.
     pub(super) fn carried(&self) -> i64 {
-        self.weight.max(self.draining_from)
+        self.given().max(self.draining_from)
+    }
+
+    /// What the route gives. A header route counts as the least share, which needs one pod.
+    pub(super) fn given(&self) -> i64 {
+        self.weight.max(self.by_header.into())
     }
 }
 
@@ -30,8 +35,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the router has accepted the route, if there is one.
-    fn is_accepted(&self) -> bool {
-        self.policy.route().is_none() || self.observed.route.accepted
+    pub(super) fn is_accepted(&self) -> bool {
+        self.policy.routes().is_empty() || self.observed.route.acceptance != Acceptance::Pending
     }
 
     pub(super) fn weight_of(&self, side: Side) -> i64 {
@@ -75,7 +80,8 @@ impl<'a> Planner<'a> {
         for set in &self.observed.sets {
             let before = self.load_of(&set.hash).cloned().unwrap_or_default();
             let share = self.share_through(|selects| selects.is_none_or(|hash| hash == set.hash));
-            let load = self.follow(&before.load, if set.size == 0 { self.share(&set.hash) } else { share });
+            let weight = if set.size == 0 { self.share(&set.hash) } else { share };
+            let load = self.follow(&before.load, weight, self.selected(Side::Canary) == Some(&set.hash));
             let is_idle = !self.is_active(&set.hash) && load.weight == 0 && set.size > 0;
             // An aborted revision is the fallback until the stable one has all its replicas.
             let may_start =
@@ -101,20 +107,24 @@ impl<'a> Planner<'a> {
     }
 
     fn side_status(&mut self, side: Side, before: &Load) -> SideStatus {
+        let service = if side == Side::Stable { &self.policy.stable_service } else { &self.policy.canary_service };
         SideStatus {
-            service_name: self.policy.service(side).map(|service| service.name).unwrap_or_default(),
+            service_name: service.clone().unwrap_or_default(),
             pod_template_hash: self.selected(side).unwrap_or_default().into(),
-            load: self.follow(before, self.weight_of(side)),
+            load: self.follow(before, self.weight_of(side), side == Side::Canary),
         }
     }
 
     /// The delay runs from the last drop, and only while the router accepts the route.
-    fn follow(&mut self, before: &Load, weight: i64) -> Load {
-        let dropped_at = before.dropped_at.filter(|_| weight >= before.weight).unwrap_or(self.now);
+    fn follow(&mut self, before: &Load, weight: i64, is_canary_side: bool) -> Load {
+        let load = Load { weight, by_header: is_canary_side && !self.observed.headers.is_empty(), ..Load::default() };
+        let dropped_at = before.dropped_at.filter(|_| load.given() >= before.given()).unwrap_or(self.now);
         let dropped_at = self.is_accepted().then_some(dropped_at);
-        if before.carried() <= weight || dropped_at.is_some_and(|since| self.has_elapsed(since, self.policy.drain)) {
-            return Load { weight, ..Load::default() };
+        if before.carried() <= load.given()
+            || dropped_at.is_some_and(|since| self.has_elapsed(since, self.policy.drain))
+        {
+            return load;
         }
-        Load { weight, draining_from: before.carried(), dropped_at }
+        Load { draining_from: before.carried(), dropped_at, ..load }
     }
 }

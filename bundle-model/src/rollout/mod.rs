@@ -25,6 +25,7 @@ mod faults;
 mod gates;
 pub mod lint;
 mod loads;
+pub mod marks;
 pub mod objects;
 mod observed;
 mod planner;
@@ -36,6 +37,7 @@ mod restart;
 mod revision;
 mod routed;
 pub mod router;
+mod selector;
 mod simulation;
 mod sizes;
 mod spec;
@@ -48,15 +50,16 @@ pub use command::{Command, CommandError, Position};
 pub use fallback::{InForce, recover_spec};
 pub use faults::{Faults, ReferenceFault, TemplateFault};
 pub use objects::{hash_of, template_digest};
-pub use observed::{Observed, Pod, Run, Set};
+pub use observed::{Observed, Pod, RouteReading, Run, Set};
 pub use policy::{Policy, Strategy};
 pub use reconcile::plan;
 pub use restart::restart_is_due;
-pub use router::RouteReading;
+pub use router::Acceptance;
+pub use selector::Selector;
 pub use simulation::Simulation;
 
 pub use self::cleanup::{Cleanup, plan_cleanup};
-use crate::api::{RolloutStatus, TrafficObject};
+use crate::api::{HeaderRoute, RolloutStatus, TrafficObject};
 pub use crate::invalid_spec::InvalidSpec;
 
 /// Write the status first, and only if that succeeds the rest, in order. Stopping anywhere is safe.
@@ -77,7 +80,7 @@ pub enum Side {
 }
 
 impl Side {
-    const BOTH: [Self; 2] = [Self::Stable, Self::Canary];
+    pub const BOTH: [Self; 2] = [Self::Stable, Self::Canary];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -107,6 +110,8 @@ pub enum Write {
     Route {
         weight: i64,
     },
+    /// All the header routes that there are to be.
+    Headers(Vec<HeaderRoute>),
     /// Takes our marks off an object that the spec no longer names.
     Cleanup(TrafficObject),
     Evict {
@@ -139,6 +144,8 @@ pub enum Hold {
     /// Proxies may still be following an earlier change.
     #[display("waiting for proxies to follow the last change")]
     Drain,
+    #[display("the router confirms no weight, so its proxies get drainSeconds to follow")]
+    Unconfirmed,
     #[display("the background analysis has no successful measurement yet")]
     Evidence,
 }

@@ -1,7 +1,7 @@
 //! What the planner is told about the cluster.
 
-use super::{Faults, RouteReading, Side};
-use crate::api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, Time, TrafficObject};
+use super::{Faults, Side, router::Acceptance};
+use crate::api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, HeaderRoute, Time, TrafficObject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Observed {
@@ -9,9 +9,12 @@ pub struct Observed {
     /// The revision in each Service's selector. With none, it selects every pod.
     pub stable_selects: Option<String>,
     pub canary_selects: Option<String>,
-    /// A Service that selects a revision, but lacks the mark that keeps the deployer from undoing that.
+    /// A side that selects a revision, but not in each of its objects, or without the mark that keeps the deployer from
+    /// undoing that.
     pub unmarked: Option<Side>,
     pub route: RouteReading,
+    /// The header routes that are in place.
+    pub headers: Vec<HeaderRoute>,
     /// Oldest first.
     pub runs: Vec<Run>,
     /// The pods that are not being deleted. Read only while a restart is due.
@@ -23,6 +26,23 @@ pub struct Observed {
     /// The sides whose Service is gone, or is not ours to steer. They serve nothing.
     pub missing_services: Vec<Side>,
     pub faults: Faults,
+}
+
+/// What the live routes say about the canary's weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RouteReading {
+    /// The canary side's share of the full weight.
+    pub weight: i64,
+    /// Every rule gives exactly that weight, and each route has the header routes and our marks.
+    pub exact: bool,
+    pub acceptance: Acceptance,
+    /// A route is gone or lacks a backend, so none can be written.
+    pub missing: bool,
+}
+
+impl RouteReading {
+    /// Stable must be able to carry everything. Nothing is accepted, so no other revision counts as drained.
+    pub const MISSING: Self = Self { weight: 0, exact: true, acceptance: Acceptance::Pending, missing: true };
 }
 
 /// A ReplicaSet of the Rollout.

@@ -2,8 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Side, router::Route};
-use crate::api::{TrafficKind, TrafficObject};
+use itertools::Itertools;
+
+use super::{
+    Selector, Side,
+    router::{Route, Subsets},
+};
+use crate::api::{HeaderRoute, TrafficObject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
@@ -12,6 +17,7 @@ pub enum Step {
     /// `None` follows the weight again.
     Scale(Option<FixedScale>),
     Analysis,
+    HeaderRoute,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +31,7 @@ pub enum FixedScale {
 pub enum Strategy {
     /// The number of pods on each side.
     Basic,
-    Routed(Route),
+    Routed(Vec<Route>),
     /// The stable side's Service alone, which users call the active one.
     BlueGreen {
         preview_pods: i64,
@@ -42,7 +48,12 @@ pub struct Policy {
     pub unavailable: i64,
     pub stable_service: Option<String>,
     pub canary_service: Option<String>,
+    pub subsets: Option<Subsets>,
+    /// The two Services swap sides at each promotion.
+    pub is_ping_pong: bool,
     pub strategy: Strategy,
+    /// The header routes in force at each step.
+    pub header_routes: Vec<Vec<HeaderRoute>>,
     pub dynamic: bool,
     pub min_pods: i64,
     pub drain: Duration,
@@ -55,8 +66,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn route(&self) -> Option<&Route> {
-        if let Strategy::Routed(route) = &self.strategy { Some(route) } else { None }
+    pub fn routes(&self) -> &[Route] {
+        if let Strategy::Routed(routes) = &self.strategy { routes } else { &[] }
     }
 
     /// Whether the number of pods on each side splits the traffic.
@@ -90,14 +101,16 @@ impl Policy {
         self.steps.get(index) == Some(&Step::Pause(None))
     }
 
-    pub fn service(&self, side: Side) -> Option<TrafficObject> {
-        let name = if side == Side::Stable { &self.stable_service } else { &self.canary_service };
-        Some(TrafficObject { kind: TrafficKind::Service, name: name.clone()? })
+    /// A subset is first, since that is what the routes go by if there is one.
+    pub fn selectors(&self, side: Side) -> Vec<Selector<'_>> {
+        let service = if side == Side::Stable { &self.stable_service } else { &self.canary_service };
+        let subset = self.subsets.as_ref().map(|subsets| Selector::Subset(subsets, side));
+        subset.into_iter().chain(service.as_deref().map(Selector::Service)).collect()
     }
 
-    /// The Services and the route that the spec names, sorted.
+    /// The objects that the spec names or makes, sorted.
     pub fn steered(&self) -> Vec<TrafficObject> {
-        let services = Side::BOTH.into_iter().filter_map(|side| self.service(side));
-        itertools::sorted(services.chain(self.route().map(Route::object))).collect()
+        let selectors = Side::BOTH.into_iter().flat_map(|side| self.selectors(side)).map(Selector::object);
+        selectors.chain(self.routes().iter().flat_map(Route::objects)).sorted().dedup().collect()
     }
 }

@@ -1,10 +1,14 @@
-//! Reads the Services and the route that a policy names. The agent gives it live steering, and
+//! Reads the Services and the routes that a policy names. The agent gives it live objects, and
 //! `ballast validate` those of a folder.
 
-use kube_core::ResourceExt;
 use serde_json::Value;
 
-use super::{Observed, Policy, ReferenceFault, RouteReading, Side, objects};
+use super::{
+    Observed, Policy, ReferenceFault, RouteReading, Side,
+    marks::Mark,
+    router::{Acceptance, Route},
+    steering::{marked_headers, route_changes, route_object},
+};
 use crate::api::{Rollout, TrafficObject};
 
 impl Observed {
@@ -15,42 +19,78 @@ impl Observed {
         policy: &Policy,
         find: impl Fn(&TrafficObject) -> Option<&'a Value>,
     ) -> Vec<ReferenceFault> {
-        let (name, mut faults) = (rollout.name_any(), Vec::new());
-        let find = |object: TrafficObject| find(&object).ok_or(ReferenceFault::Missing(object));
-        for side in Side::BOTH {
-            let Some(found) = policy.service(side).map(&find) else { continue };
-            let fault = found.clone().and_then(|live| steering::check_service(live, rollout)).err();
-            // The template's labels may be what is wrong. The Service still selects the revision that it did.
-            let is_usable = |live: &&Value| fault.is_none() || steering::is_steered_by(live, &name);
-            match found.ok().filter(is_usable) {
-                Some(live) => self.read_service(side, live, &name),
-                None => self.missing_services.push(side),
-            }
-            faults.extend(fault);
-        }
-        if let Some(route) = policy.route() {
-            match find(route.object()).and_then(|live| Ok((live, route.read(live)?))) {
-                Ok((live, reading)) => {
-                    let is_marked = steering::marked_route(live, &name).as_ref() == Some(route);
-                    self.route = RouteReading { exact: reading.exact && is_marked, ..reading };
-                    // Marked for other Services, whose backends must be given back their weights first.
-                    self.leftovers.extend((!is_marked && steering::is_steered_by(live, &name)).then(|| route.object()));
-                }
-                Err(fault) => {
-                    self.route = RouteReading::MISSING;
-                    faults.push(fault);
-                }
-            }
+        let mut faults: Vec<_> =
+            Side::BOTH.into_iter().flat_map(|side| self.read_side(rollout, policy, side, &find)).collect();
+        if !policy.routes().is_empty() {
+            faults.extend(self.read_routes(rollout, policy.routes(), &find));
         }
         self.faults.reference = faults.first().cloned();
         faults
     }
 
-    fn read_service(&mut self, side: Side, live: &Value, rollout: &str) {
-        let selects = if side == Side::Stable { &mut self.stable_selects } else { &mut self.canary_selects };
-        *selects = steering::selected_hash(live).map(Into::into);
-        if selects.is_some() && !steering::is_steered_by(live, rollout) {
+    fn read_side<'a>(
+        &mut self,
+        rollout: &Rollout,
+        policy: &Policy,
+        side: Side,
+        find: &impl Fn(&TrafficObject) -> Option<&'a Value>,
+    ) -> Vec<ReferenceFault> {
+        let (mut faults, mut selected, mut is_marked) = (Vec::new(), Vec::new(), true);
+        for selector in policy.selectors(side) {
+            let found = find(&selector.object()).ok_or_else(|| ReferenceFault::Missing(selector.object()));
+            let fault = found.clone().and_then(|live| selector.check(live, rollout)).err();
+            let mark = found.as_ref().ok().and_then(|live| Mark::of(live, rollout));
+            // The template's labels may be what is wrong. The Service still selects the revision that it did.
+            let is_usable = fault.is_none() || mark.is_some() && !matches!(fault, Some(ReferenceFault::Subset { .. }));
+            match found.ok().filter(|_| is_usable) {
+                Some(live) => selected.push(selector.selected(live)),
+                None => self.missing_services.push(side),
+            }
+            is_marked &= mark.is_some();
+            self.leftovers.extend(mark.filter(|mark| *mark != selector.mark()).map(|_| selector.object()));
+            faults.extend(fault);
+        }
+        // They are written in this order, so the first has the last word.
+        let first = selected.first().copied().flatten();
+        if first.is_some()
+            && !self.missing_services.contains(&side)
+            && !(is_marked && selected.iter().all(|it| *it == first))
+        {
             self.unmarked = Some(side);
         }
+        *(if side == Side::Stable { &mut self.stable_selects } else { &mut self.canary_selects }) =
+            first.map(Into::into);
+        faults
+    }
+
+    /// Routes that differ are in the middle of a change. No size changes until they are all written again.
+    fn read_routes<'a>(
+        &mut self,
+        rollout: &Rollout,
+        routes: &[Route],
+        find: &impl Fn(&TrafficObject) -> Option<&'a Value>,
+    ) -> Vec<ReferenceFault> {
+        let (mut faults, mut weight, mut acceptance) = (Vec::new(), 0, Acceptance::Accepted);
+        for route in routes {
+            match route_object(rollout, route, find).and_then(|live| Ok((route.read(&live)?, live))) {
+                Ok((own, live)) => {
+                    (weight, acceptance) = (weight.max(own), acceptance.min(route.acceptance(&live)));
+                    if self.headers.is_empty() {
+                        self.headers = marked_headers(&live, rollout);
+                    }
+                    // Marked for other Services, whose backends must be given back their weights first.
+                    let is_other = |mark| !matches!(mark, Mark::Route { route: it, .. } if route.is_same_as(&it));
+                    self.leftovers.extend(Mark::of(&live, rollout).is_some_and(is_other).then(|| route.object()));
+                }
+                Err(fault) => faults.push(fault),
+            }
+        }
+        let exact = route_changes(rollout, routes, (weight, &self.headers), find).is_empty();
+        self.route = if faults.is_empty() {
+            RouteReading { weight, exact, acceptance, missing: false }
+        } else {
+            RouteReading::MISSING
+        };
+        faults
     }
 }

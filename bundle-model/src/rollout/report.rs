@@ -85,7 +85,8 @@ impl Planner<'_> {
     fn unfinished(&self) -> Option<String> {
         let (index, steps) = (self.status.current_step_index, self.policy.steps.len());
         let weight = if self.policy.is_basic() { self.wanted_weight() } else { self.observed.route.weight };
-        let is_unselected = self.policy.stable_service.is_some() && self.selected(Side::Stable) != Some(self.stable());
+        let is_unselected =
+            !self.policy.selectors(Side::Stable).is_empty() && self.selected(Side::Stable) != Some(self.stable());
         Some(match self.direction() {
             Direction::Aborted if weight == 0 => format!("aborted: {}", self.status.abort_reason),
             Direction::Aborted => format!("aborted: {}; weight {weight}", self.status.abort_reason),
@@ -114,7 +115,7 @@ impl Planner<'_> {
         let is_waiting = is_measuring
             || self.established && self.is_blocked()
             || !status.pause_conditions.is_empty()
-            || matches!(self.hold, Some(Hold::Drain | Hold::Evidence));
+            || matches!(self.hold, Some(Hold::Drain | Hold::Unconfirmed | Hold::Evidence));
         let is_due =
             is_unfinished && !status.abort && !self.rollout.spec.paused && (!is_waiting || self.overloaded.is_some());
         let has_progressed = status.current_step_index != before.current_step_index

@@ -1,10 +1,11 @@
 //! A canary whose traffic a route splits. A reconcile changes either one thing about traffic, or sizes.
 
 use super::{
-    Hold, Set, Side, Write,
+    Acceptance, Hold, Set, Side, Write,
     planner::{Direction, Planner},
     policy::{FixedScale, Step},
 };
+use crate::api::HeaderRoute;
 
 impl Planner<'_> {
     pub(super) fn plan_with_route(&mut self) {
@@ -13,6 +14,7 @@ impl Planner<'_> {
         let change = match forced {
             // The Services can still be pointed back at stable.
             None if self.observed.route.missing => self.repoint(may_start),
+            _ if self.due_headers().is_empty() && !self.observed.headers.is_empty() => Some(Write::Headers(Vec::new())),
             Some(weight) if weight != self.observed.route.weight => Some(Write::Route { weight }),
             Some(_) => self.repoint(may_start),
             None => self.repoint(may_start).or_else(|| self.shift()),
@@ -23,9 +25,25 @@ impl Planner<'_> {
         }
 
         self.resize_for_traffic(self.stable_target(), may_start.then(|| self.canary_target()));
+        // Last, so that a header route which is refused holds up nothing but its step.
+        if self.writes.is_empty() && !self.observed.route.missing && self.due_headers() != self.observed.headers {
+            self.writes.push(Write::Headers(self.due_headers().into()));
+        }
         if self.direction() == Direction::Forward {
             self.established = self.is_established(may_start);
         }
+    }
+
+    /// The header routes that the steps ask for.
+    fn wanted_headers(&self) -> &[HeaderRoute] {
+        let is_stepping = self.direction() == Direction::Forward && !self.awaits_analysis();
+        self.policy.header_routes.get(self.step_in_force()).filter(|_| is_stepping).map_or(&[], Vec::as_slice)
+    }
+
+    /// They carry traffic at any weight, so they are in place only while the canary side has a pod (G1).
+    fn due_headers(&self) -> &[HeaderRoute] {
+        let has_pod = self.selected(Side::Canary) == Some(self.current()) && self.serving(self.current()) > 0;
+        if has_pod { self.wanted_headers() } else { &[] }
     }
 
     /// A new revision waits until the one that it supersedes has drained, unless no side is left to protect.
@@ -95,7 +113,8 @@ impl Planner<'_> {
         }
         let moved = self.carried_by(side);
         let has_nothing_to_lose = self.selected(side).is_some_and(|from| self.serving(from) == 0);
-        moved == 0 || has_nothing_to_lose || self.policy.need(self.share(to) + moved) <= serving
+        let must_drain = self.policy.is_ping_pong && side == Side::Canary && !self.observed.route.missing;
+        moved == 0 || has_nothing_to_lose || !must_drain && self.policy.need(self.share(to) + moved) <= serving
     }
 
     /// The write that moves the weight towards its goal, as far as serving pods allow (G1 and G2).
@@ -123,13 +142,14 @@ impl Planner<'_> {
     fn canary_target(&self) -> i64 {
         let so_far = self.policy.steps.get(..=self.step_in_force()).unwrap_or_default();
         let scale = |step: &Step| if let Step::Scale(scale) = step { Some(*scale) } else { None };
-        match so_far.iter().rev().find_map(scale).flatten() {
+        let pods = match so_far.iter().rev().find_map(scale).flatten() {
             _ if self.awaits_analysis() => 0,
             Some(FixedScale::Pods(pods)) if !self.policy.dynamic => pods,
             Some(FixedScale::Pods(pods)) => self.at_least_min(pods),
             Some(FixedScale::Weight(weight)) => self.at_least_min(self.policy.need(weight)),
             None => self.at_least_min(self.policy.need(self.wanted_weight())),
-        }
+        };
+        if self.wanted_headers().is_empty() { pods } else { pods.max(self.at_least_min(self.policy.need(1))) }
     }
 
     fn stable_target(&self) -> i64 {
@@ -149,7 +169,7 @@ impl Planner<'_> {
         let weight = self.observed.route.weight;
         if !may_start {
             self.hold_for_stable();
-            self.hold(if self.observed.route.accepted { Hold::Drain } else { Hold::Acceptance });
+            self.hold(if self.is_accepted() { Hold::Drain } else { Hold::Acceptance });
             return false;
         }
         if !self.require(Side::Canary, &current, self.canary_target().max(self.policy.need(wanted))) {
@@ -159,11 +179,14 @@ impl Planner<'_> {
         if weight > wanted {
             self.require(Side::Stable, &stable, self.policy.need(self.policy.full - wanted));
         }
-        if !self.observed.route.accepted {
-            self.hold(Hold::Acceptance);
-        } else if !is_routed {
-            self.hold(Hold::Drain);
-        }
-        is_routed && self.observed.route.accepted && self.overloaded.is_none()
+        let has_headers = self.observed.headers == self.wanted_headers() || self.policy.replicas == 0;
+        let hold = match self.observed.route.acceptance {
+            Acceptance::Pending => Hold::Acceptance,
+            _ if !is_routed || !has_headers => Hold::Drain,
+            Acceptance::Unreported if self.carried_by(Side::Stable) > self.weight_of(Side::Stable) => Hold::Unconfirmed,
+            _ => return self.overloaded.is_none(),
+        };
+        self.hold(hold);
+        false
     }
 }

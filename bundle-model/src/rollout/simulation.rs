@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Observed, Plan, RouteReading, Run, Set, Side, Write, plan, template_digest};
+use super::{
+    Acceptance, Observed, Plan, Policy, RouteReading, Run, Set, Side, Write, plan, router::Route, template_digest,
+};
 use crate::{
-    api::{AnalysisPhase, Rollout, Time},
+    api::{AnalysisPhase, Rollout, RolloutStatus, Time},
     object::set,
 };
 
@@ -24,7 +26,9 @@ impl Simulation {
     /// A Rollout that has just been created.
     pub fn new(mut rollout: Rollout) -> Self {
         (rollout.status, rollout.metadata.generation) = (None, Some(1));
-        let route = RouteReading { weight: 0, exact: true, accepted: true, missing: false };
+        let confirms = Policy::of(&rollout).ok().is_none_or(|policy| policy.routes().iter().all(Route::can_confirm));
+        let acceptance = if confirms { Acceptance::Accepted } else { Acceptance::Unreported };
+        let route = RouteReading { weight: 0, exact: true, acceptance, missing: false };
         let observed = Observed { route, ..Observed::default() };
         Self { rollout, observed, now: Time::default(), broken: BTreeSet::new() }
     }
@@ -47,9 +51,20 @@ impl Simulation {
     /// Carries out a plan, and returns whether that changed anything.
     pub fn execute(&mut self, plan: &Plan) -> bool {
         let changed = !plan.writes.is_empty() || self.rollout.status.as_ref() != Some(&plan.status);
-        self.rollout.status = Some(plan.status.clone());
+        self.set_status(plan.status.clone());
         plan.writes.iter().for_each(|write| self.write(write));
         changed
+    }
+
+    /// Under pingPong, the status says which Service is on which side, and so how they are observed.
+    pub fn set_status(&mut self, status: RolloutStatus) {
+        let before = self.rollout.status.as_ref().and_then(|status| status.canary.stable_ping_pong);
+        if let Some(weights) = status.canary.weights.as_ref().filter(|_| status.canary.stable_ping_pong != before) {
+            let observed = &mut self.observed;
+            std::mem::swap(&mut observed.stable_selects, &mut observed.canary_selects);
+            observed.route.weight = weights.canary.load.weight;
+        }
+        self.rollout.status = Some(status);
     }
 
     /// Plans and executes until nothing changes, and returns the last plan; or `None` if that never happens.
@@ -79,6 +94,7 @@ impl Simulation {
             Write::Select { side: Side::Stable, hash } => observed.stable_selects = Some(hash),
             Write::Select { side: Side::Canary, hash } => observed.canary_selects = Some(hash),
             Write::Route { weight } => (observed.route.weight, observed.route.exact) = (weight, true),
+            Write::Headers(headers) => observed.headers = headers,
             Write::Cleanup(object) => observed.leftovers.retain(|leftover| *leftover != object),
             Write::Evict { pod } => observed.pods.iter_mut().for_each(|pods| pods.retain(|other| other.name != pod)),
             Write::StartAnalysis { name, .. } => observed.runs.push(Run { name, ..Run::default() }),

@@ -5,7 +5,7 @@ use super::{
     planner::{Direction, Planner},
     policy::Step,
 };
-use crate::api::{AnalysisPhase, PauseCondition, PauseReason, Time};
+use crate::api::{AnalysisPhase, PauseCondition, PauseReason, PingOrPong, Time};
 
 impl Planner<'_> {
     pub(super) fn step(&self) -> Option<Step> {
@@ -86,7 +86,7 @@ impl Planner<'_> {
             }
             Some(Step::Analysis) if self.skips_analysis() => true,
             Some(Step::Analysis) => self.step_run().is_some_and(|run| run.phase == AnalysisPhase::Successful),
-            Some(Step::Weight(_) | Step::Scale(_)) | None => true,
+            Some(Step::Weight(_) | Step::Scale(_) | Step::HeaderRoute) | None => true,
         };
         if !is_done {
             return;
@@ -100,6 +100,17 @@ impl Planner<'_> {
         } else {
             self.status.stable_rs = self.status.current_pod_hash.clone();
             self.clear_controls();
+            if self.policy.is_ping_pong {
+                self.swap_sides();
+            }
         }
+    }
+
+    /// The Service that has all the traffic becomes the stable one. Nothing changes but its name in the status.
+    fn swap_sides(&mut self) {
+        let canary = &mut self.status.canary;
+        let was_ping = canary.stable_ping_pong == Some(PingOrPong::Ping);
+        canary.stable_ping_pong = Some(if was_ping { PingOrPong::Pong } else { PingOrPong::Ping });
+        canary.weights.iter_mut().for_each(|weights| std::mem::swap(&mut weights.stable, &mut weights.canary));
     }
 }

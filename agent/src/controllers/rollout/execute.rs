@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{AnalysisRun, Rollout, TrafficObject},
+    api::{AnalysisRun, HeaderRoute, Rollout, TrafficObject},
     object::{Lookup, set},
-    rollout::{InForce, Write, objects, steering},
+    rollout::{InForce, Policy, Write, objects, steering},
 };
 use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
 use kube::{Resource, ResourceExt};
@@ -32,9 +32,6 @@ impl RolloutController {
         debug!(rollout = %Key::of(rollout), ?write);
         let (sets, runs) = (self.kube.endpoint::<ReplicaSet>(), &self.analysis.runs);
         let edit_set = async |hash: &String, edit: Edit<'_>| rewrite(&sets, observations.sets.get(hash), edit).await;
-        let edit_traffic = async |object: &TrafficObject, edit: Edit<'_>| {
-            rewrite(&self.endpoint_of(object.kind), observations.steered.get(object), edit).await
-        };
         match write {
             Write::Create { hash, revision } => drop(sets.create(&objects::new_set(rollout, hash, *revision)).await?),
             Write::Revise { hash, revision } => {
@@ -43,21 +40,27 @@ impl RolloutController {
             Write::Scale { hash, size } => edit_set(hash, &|live| set(live, &["spec", "replicas"], *size)).await?,
             Write::Delete { hash } => {
                 if let Some(live) = observations.sets.get(hash) {
-                    let version = live.text("/metadata/resourceVersion");
-                    sets.delete(&Key::of_json(live), live.text("/metadata/uid"), Some(version)).await?;
+                    delete(&sets, live).await?;
                 }
             }
             Write::Select { side, hash } => {
-                if let Some((service, pods)) = policy.service(*side).zip(observations.sets.get(hash)) {
-                    edit_traffic(&service, &|live| steering::select(live, &name, pods)).await?;
+                let Some(pods) = observations.sets.get(hash) else { return Ok(Duration::ZERO) };
+                for selector in policy.selectors(*side) {
+                    let (object, edit) = (selector.object(), |live: &mut Value| selector.select(live, rollout, pods));
+                    rewrite(&self.endpoint_of(object.kind), observations.steered.get(&object), &edit).await?;
                 }
             }
             Write::Route { weight } => {
-                if let Some(route) = policy.route() {
-                    edit_traffic(&route.object(), &|live| steering::weigh(live, &name, route, *weight)).await?;
+                self.write_routes(rollout, policy, observations, (*weight, &observations.observed.headers)).await?;
+            }
+            Write::Headers(headers) => {
+                self.write_routes(rollout, policy, observations, (observations.observed.route.weight, headers)).await?;
+            }
+            Write::Cleanup(object) => {
+                if let Some(live) = observations.steered.get(object) {
+                    self.release_object(object, live, rollout).await?;
                 }
             }
-            Write::Cleanup(object) => edit_traffic(object, &|live| steering::unmark(live, &name)).await?,
             Write::Evict { pod } => match self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)).await {
                 Err(error) if error.code() == Some(429) => return Ok(EVICTION_RETRY),
                 result => result?,
@@ -86,10 +89,44 @@ impl RolloutController {
         Ok(Duration::ZERO)
     }
 
-    /// Gives up a Service or route of a Rollout that is being deleted.
-    pub(super) async fn unmark(&self, object: &TrafficObject, live: &Value, rollout: &str) -> Result<(), ApiError> {
-        rewrite(&self.endpoint_of(object.kind), Some(live), &|live| steering::unmark(live, rollout)).await
+    async fn write_routes(
+        &self,
+        rollout: &Rollout,
+        policy: &Policy,
+        observations: &Observations,
+        wanted: (i64, &[HeaderRoute]),
+    ) -> Result<(), ApiError> {
+        let changes = steering::route_changes(rollout, policy.routes(), wanted, &|it| observations.steered.get(it));
+        for (object, changed) in changes {
+            let endpoint = self.endpoint_of(object.kind);
+            if observations.steered.contains_key(&object) {
+                endpoint.replace(&changed, MANAGER).await?;
+            } else {
+                endpoint.create(&changed).await?;
+            }
+        }
+        Ok(())
     }
+
+    /// Gives a steered object back, or deletes one that the Rollout made.
+    pub(super) async fn release_object(
+        &self,
+        object: &TrafficObject,
+        live: &Value,
+        rollout: &Rollout,
+    ) -> Result<(), ApiError> {
+        let endpoint = self.endpoint_of(object.kind);
+        match steering::released(live, rollout) {
+            Some(released) => endpoint.replace(&released, MANAGER).await.map(drop),
+            None => delete(&endpoint, live).await,
+        }
+    }
+}
+
+/// Deletes an object, on condition that it is still the version that was read.
+async fn delete(endpoint: &Endpoint, live: &Value) -> Result<(), ApiError> {
+    let version = live.text("/metadata/resourceVersion");
+    endpoint.delete(&Key::of_json(live), live.text("/metadata/uid"), Some(version)).await
 }
 
 /// Replaces an object with an edited copy, on condition that it is still the version that was read.

@@ -13,7 +13,11 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 use bundle_model::{
     api::{Rollout, TrafficKind},
     object::Lookup,
-    rollout::{Cleanup, Faults, InForce, Policy, objects, plan, plan_cleanup, steering},
+    rollout::{
+        Cleanup, Faults, InForce, Policy,
+        marks::{Mark, STEERED},
+        objects, plan, plan_cleanup, steering,
+    },
     status::StateCounts,
 };
 use k8s_openapi::api::apps::v1::ReplicaSet;
@@ -47,7 +51,7 @@ const MANAGER: &str = "ballast-rollouts";
 /// What is cached of a watched object: the Rollouts to reconcile when it changes, and its version.
 #[derive(PartialEq)]
 struct WatchedObject {
-    rollouts: Vec<String>,
+    rollouts: Vec<Key>,
     version: String,
 }
 
@@ -86,21 +90,22 @@ impl RolloutController {
     fn watch(&self, endpoint: &Endpoint, label: &str) -> Cache<WatchedObject> {
         let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), label, |object: DynamicObject| {
             let object = to_json(object)?;
-            let rollouts = steering::marks(&object).map(|(name, _)| name).chain(object.label(objects::ROLLOUT));
+            let owner = object.label(objects::ROLLOUT).map(|name| Key::new(object.text("/metadata/namespace"), name));
+            let rollouts = Mark::all(&object).map(|(it, _)| Key::new(it.namespace, it.name)).chain(owner).collect();
             let version = object.text("/metadata/resourceVersion").into();
-            Ok(WatchedObject { rollouts: rollouts.map(Into::into).collect(), version })
+            Ok(WatchedObject { rollouts, version })
         });
         let queue = self.queue.clone();
         cache.on_change(move |change| {
-            for name in change.sides().flat_map(|watched| &watched.rollouts) {
-                queue.add(Key::new(&change.key.namespace, name));
+            for rollout in change.sides().flat_map(|watched| &watched.rollouts) {
+                queue.add(rollout.clone());
             }
         });
         cache
     }
 
     fn ensure_watch(&self, kind: TrafficKind) {
-        self.watches.lock().entry(kind).or_insert_with(|| self.watch(&self.endpoint_of(kind), steering::STEERED));
+        self.watches.lock().entry(kind).or_insert_with(|| self.watch(&self.endpoint_of(kind), STEERED));
     }
 
     fn endpoint_of(&self, kind: TrafficKind) -> Endpoint {
@@ -141,7 +146,7 @@ impl RolloutController {
         match plan_cleanup(rollout, marked.keys().cloned().collect(), time()) {
             Cleanup::Objects(chosen) => {
                 for (object, live) in marked.iter().filter(|(object, _)| chosen.contains(object)) {
-                    self.unmark(object, live, &rollout.name_any()).await?;
+                    self.release_object(object, live, rollout).await?;
                 }
             }
             Cleanup::Record(status) => self.rollouts.set_status(rollout, &status).await?,

@@ -9,8 +9,8 @@ use bundle_model::{
     },
     object::Lookup,
     rollout::{
-        Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, objects, recover_spec,
-        restart_is_due, steering, template_digest,
+        Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, marks::Mark, objects,
+        recover_spec, restart_is_due, template_digest,
     },
 };
 use itertools::Itertools;
@@ -150,7 +150,9 @@ impl RolloutController {
         observations.steered = self.read_marked(rollout, recorded.filter(|object| !wanted.contains(object))).await?;
         observations.observed.leftovers = observations.steered.keys().cloned().collect();
         for object in wanted {
-            if let Some(live) = self.endpoint_of(object.kind).get(&Key::new(&namespace, &object.name)).await? {
+            if let Some(live) =
+                self.endpoint_of(object.kind).get(&Key::new(object.namespace_or(&namespace), &object.name)).await?
+            {
                 self.ensure_watch(object.kind);
                 observations.steered.insert(object, live);
             }
@@ -165,11 +167,12 @@ impl RolloutController {
         rollout: &Rollout,
         candidates: impl Iterator<Item = &TrafficObject>,
     ) -> Result<BTreeMap<TrafficObject, Value>, ApiError> {
-        let Key { namespace, name } = Key::of(rollout);
+        let namespace = Key::of(rollout).namespace;
         let mut marked = BTreeMap::new();
         for object in candidates {
-            let live = self.endpoint_of(object.kind).get(&Key::new(&namespace, &object.name)).await?;
-            marked.extend(live.filter(|live| steering::is_steered_by(live, &name)).map(|live| (object.clone(), live)));
+            let live =
+                self.endpoint_of(object.kind).get(&Key::new(object.namespace_or(&namespace), &object.name)).await?;
+            marked.extend(live.filter(|live| Mark::of(live, rollout).is_some()).map(|live| (object.clone(), live)));
         }
         Ok(marked)
     }

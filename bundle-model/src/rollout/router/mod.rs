@@ -1,266 +1,240 @@
-//! The traffic routers. Reads and writes the weights of a route, of which only the two named backends are touched.
+//! The traffic routers.
 //!
-//! To add a router, declare its options in [`TrafficRouting`] and the kind of its route in [`TrafficKind`]. Then add a
-//! variant to [`Router`], a row to [`TrafficKind::ALL`] and a case to [`Route::of`]. The compiler points to the rest,
-//! all of which is in this file.
+//! To add one, declare its options in [`TrafficRouting`] and the kind of its object in `TrafficKind`. Implement
+//! `Router` in a file here, and add it to `AnyRouter` and [`Route::all_of`].
 
-use kube_core::GroupVersionKind;
+mod alb;
+mod gateway;
+mod interface;
+mod istio;
+mod nginx;
+mod traefik;
+mod weighted;
+
+pub use interface::Acceptance;
+pub use istio::Subsets;
+use itertools::Itertools;
+use kube_core::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::{
+    alb::Alb,
+    gateway::Gateway,
+    interface::{HeaderRules, Router, Sides, Split},
+    istio::Istio,
+    nginx::Nginx,
+    traefik::Traefik,
+    weighted::MAX_WEIGHT,
+};
+use super::Side;
 use crate::{
     api::{
-        CanaryStrategy, GatewayRouting, IstioRouting, TrafficKind, TrafficObject, TrafficRouting, VirtualServiceRef,
+        CanaryStrategy, GatewayRouting, HeaderRoute, IstioRouting, Rollout, TrafficObject, TrafficRouting,
+        VirtualServiceRef, is_zero,
     },
     invalid_spec::InvalidSpec,
     names,
-    object::{Lookup, set},
-    readiness::ParentRef,
+    object::Lookup,
 };
 
+const FIELD: &str = "trafficRouting";
 const GATEWAY_PLUGIN: &str = "argoproj-labs/gatewayAPI";
+const MAX_ROUTES: usize = 32;
 
-impl TrafficKind {
-    pub(super) const ALL: [Self; 3] = [Self::Service, Self::HttpRoute, Self::VirtualService];
-
-    /// The API group, version and kind through which it is read and written.
-    pub fn gvk(self) -> GroupVersionKind {
-        let version = match self {
-            Self::Service | Self::HttpRoute => "v1",
-            // Served by every release of Istio from 1.5 on.
-            Self::VirtualService => "v1beta1",
-        };
-        GroupVersionKind::gvk(self.group(), version, self.name())
-    }
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "router")]
+enum AnyRouter {
+    Gateway(Gateway),
+    Istio(Istio),
+    Traefik(Traefik),
+    Nginx(Nginx),
+    Alb(Alb),
 }
 
-/// All that differs between routers is where a rule keeps its backends, how one is named, and how a route is accepted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Router {
-    Gateway,
-    Istio,
-}
-
-impl Router {
-    /// The pointer to the rules, and the key of a rule's backends.
-    fn layout(self) -> (&'static str, &'static str) {
+impl AnyRouter {
+    fn get(&self) -> &dyn Router {
         match self {
-            Self::Gateway => ("/spec/rules", "backendRefs"),
-            Self::Istio => ("/spec/http", "route"),
+            Self::Gateway(router) => router,
+            Self::Istio(router) => router,
+            Self::Traefik(router) => router,
+            Self::Nginx(router) => router,
+            Self::Alb(router) => router,
         }
     }
 
-    fn names(self, backend: &Value, service: &str, namespace: &str) -> bool {
-        match self {
-            Self::Gateway => {
-                backend.text("/name") == service
-                    && matches!(backend.text("/kind"), "" | "Service")
-                    && ["", namespace].contains(&backend.text("/namespace"))
-            }
-            Self::Istio => {
-                let mut host = backend.text("/destination/host").split('.');
-                host.next() == Some(service) && host.next().is_none_or(|own| own == namespace)
-            }
-        }
-    }
-
-    fn rename(self, backend: &mut Value, from: &str, to: &str) {
-        match self {
-            Self::Gateway => set(backend, &["name"], to),
-            Self::Istio => {
-                let host = backend.text("/destination/host").replacen(from, to, 1);
-                set(backend, &["destination", "host"], host);
-            }
-        }
-    }
-
-    fn weight(self, backend: &Value) -> i64 {
-        let default = match self {
-            Self::Gateway => 1,
-            Self::Istio => 0,
-        };
-        backend.integer("/weight").unwrap_or(default).clamp(0, 1_000_000)
-    }
-
-    fn is_accepted(self, route: &Value) -> bool {
-        match self {
-            Self::Gateway => is_accepted_by_gateways(route),
-            // Istio reports nothing, so only the drain delay gives its proxies time to follow.
-            Self::Istio => true,
-        }
+    /// The routers under one key of `trafficRouting`, each with the name of its object.
+    fn each<O, R>(
+        options: Option<&O>,
+        read: impl Fn(&O) -> Result<Vec<(String, R)>, InvalidSpec>,
+        wrap: fn(R) -> Self,
+    ) -> Result<Vec<(String, Self)>, InvalidSpec> {
+        let Some(routers) = options.map(read).transpose()? else { return Ok(Vec::new()) };
+        let are_named = !routers.is_empty() && routers.iter().all(|(name, _)| names::is_dns_subdomain(name));
+        InvalidSpec::unless(are_named, FIELD, "must name its routes")?;
+        Ok(routers.into_iter().map(|(name, router)| (name, wrap(router))).collect())
     }
 }
 
-/// Whether every parent of a Gateway API route has accepted its current generation.
-fn is_accepted_by_gateways(route: &Value) -> bool {
-    let holds = |parent: &Value, kind: &str| {
-        parent.items("/conditions").iter().any(|condition| {
-            (condition.text("/type"), condition.text("/status")) == (kind, "True")
-                && condition.integer("/observedGeneration") == route.integer("/metadata/generation")
-        })
-    };
-    let reports = route.items("/status/parents");
-    let namespace = route.text("/metadata/namespace");
-    let accepts = |parent: &Value| {
-        let about = |parent: ParentRef<'_>| -> Vec<&Value> {
-            reports.iter().filter(|report| ParentRef::of(&report["parentRef"], namespace) == parent).collect()
-        };
-        let parent = ParentRef::of(parent, namespace);
-        // A gateway that does not support ports in a reference may leave the port out of its report.
-        let own = Some(about(parent))
-            .filter(|own| !own.is_empty())
-            .unwrap_or_else(|| about(ParentRef { port: None, ..parent }));
-        !own.is_empty() && own.iter().all(|report| holds(report, "Accepted") && holds(report, "ResolvedRefs"))
-    };
-    let parents = route.items("/spec/parentRefs");
-    !parents.is_empty() && parents.iter().all(accepts)
-}
-
-/// A route and the two Services that it splits traffic between. It is also the mark left on the route.
+/// One object that splits traffic between the two sides. It is stored in the mark on that object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
-    pub router: Router,
+    #[serde(flatten)]
+    router: AnyRouter,
     pub name: String,
-    /// The rules to steer, by name. If empty, all that have the stable Service.
-    pub rules: Vec<String>,
+    /// Set only if it is not the Rollout's.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    namespaces: Option<Namespaces>,
+    /// The Services.
     pub stable: String,
     pub canary: String,
     pub full: i64,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Namespaces {
+    route: String,
+    services: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[error("the route {route} has no backend for the Service {service} in every rule that is to be steered")]
+#[error("the route {route} has no backend for {backend} in every rule that is to be steered")]
 pub struct MissingBackend {
     route: String,
-    service: String,
-}
-
-/// What a live route says about the canary's weight.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct RouteReading {
-    /// The canary Service's share of the full weight.
-    pub weight: i64,
-    /// The route gives exactly that weight, in every rule, and carries our marks.
-    pub exact: bool,
-    pub accepted: bool,
-    /// The route is gone or lacks a backend, so it cannot be written.
-    pub missing: bool,
-}
-
-impl RouteReading {
-    /// Stable must be able to carry everything. Nothing is accepted, so no other revision counts as drained.
-    pub const MISSING: Self = Self { weight: 0, exact: true, accepted: false, missing: true };
+    backend: String,
 }
 
 impl Route {
-    /// Checks `trafficRouting`, and reads the route that it names.
-    pub(super) fn of(
-        routing: &TrafficRouting,
-        canary: &CanaryStrategy,
-        namespace: Option<&str>,
-    ) -> Result<Self, InvalidSpec> {
-        const FIELD: &str = "trafficRouting";
+    /// Checks `trafficRouting`, and reads the routes that it names. The Services are those of each side now.
+    pub(super) fn all_of(
+        rollout: &Rollout,
+        strategy: &CanaryStrategy,
+        [stable, canary]: [&str; 2],
+    ) -> Result<Vec<Self>, InvalidSpec> {
+        let Some(routing) = &strategy.traffic_routing else { return Ok(Vec::new()) };
         InvalidSpec::if_any(&routing.other, FIELD)?;
         if let Some(plugin) = routing.plugins.keys().find(|name| *name != GATEWAY_PLUGIN) {
             return Err(InvalidSpec::new(&format!("{FIELD}.plugins.{plugin}"), "is not supported"));
         }
-        let (router, name, rules) = match (&routing.gateway_api, routing.plugins.get(GATEWAY_PLUGIN), &routing.istio) {
-            (Some(gateway), None, None) | (None, Some(gateway), None) => {
-                InvalidSpec::if_any(&gateway.other, "trafficRouting.gatewayAPI")?;
-                let is_local = gateway.namespace.is_empty() || namespace.is_none_or(|own| own == gateway.namespace);
-                InvalidSpec::unless(is_local, "trafficRouting.gatewayAPI.namespace", "must be the Rollout's own")?;
-                (Router::Gateway, &gateway.http_route, Vec::new())
-            }
-            (None, None, Some(istio)) => {
-                InvalidSpec::if_any(&istio.other, "trafficRouting.istio")?;
-                InvalidSpec::if_any(&istio.virtual_service.other, "trafficRouting.istio.virtualService")?;
-                (Router::Istio, &istio.virtual_service.name, istio.virtual_service.routes.clone())
-            }
-            _ => return Err(InvalidSpec::new(FIELD, "must have exactly one router")),
-        };
-        InvalidSpec::unless(names::is_dns_subdomain(name), FIELD, "must name its route")?;
-        let has_services = !canary.stable_service.is_empty() && !canary.canary_service.is_empty();
-        InvalidSpec::unless(has_services, FIELD, "needs stableService and canaryService")?;
         let full = routing.max_traffic_weight.unwrap_or(100);
-        let is_in_range = (1..=1_000_000).contains(&full);
+        let is_in_range = (1..=MAX_WEIGHT).contains(&full);
         InvalidSpec::unless(is_in_range, "trafficRouting.maxTrafficWeight", "must be from 1 to 1000000")?;
-        let (stable, canary) = (canary.stable_service.clone(), canary.canary_service.clone());
-        Ok(Self { router, name: name.clone(), rules, stable, canary, full })
+        let gateway = routing.gateway_api.iter().chain(routing.plugins.values()).at_most_one();
+        let gateway = gateway.map_err(|_| InvalidSpec::new(FIELD, "cannot have both gatewayAPI and its plugin"))?;
+        let routers = [
+            AnyRouter::each(gateway, Gateway::of, AnyRouter::Gateway)?,
+            AnyRouter::each(routing.istio.as_ref(), Istio::of, AnyRouter::Istio)?,
+            AnyRouter::each(routing.traefik.as_ref(), Traefik::of, AnyRouter::Traefik)?,
+            AnyRouter::each(routing.nginx.as_ref(), |it| Nginx::of(it, &rollout.name_any()), AnyRouter::Nginx)?,
+            AnyRouter::each(routing.alb.as_ref(), |it| Alb::of(it, &strategy.stable_service, full), AnyRouter::Alb)?,
+        ];
+        let elsewhere =
+            gateway.zip(rollout.namespace()).filter(|(it, own)| !["", own].contains(&it.namespace.as_str()));
+        let elsewhere = elsewhere.map(|(it, services)| Namespaces { route: it.namespace.clone(), services });
+        let route = |(name, router)| {
+            let namespaces = elsewhere.clone().filter(|_| matches!(router, AnyRouter::Gateway(_)));
+            Self { router, name, namespaces, stable: stable.into(), canary: canary.into(), full }
+        };
+        let routes = routers.concat().into_iter().map(route).collect_vec();
+        let are_distinct = routes.iter().flat_map(Self::objects).all_unique();
+        InvalidSpec::unless(
+            are_distinct && (1..=MAX_ROUTES).contains(&routes.len()),
+            FIELD,
+            "must name 1 to 32 different routes",
+        )?;
+        Ok(routes)
     }
 
-    /// The reverse of [`Self::of`].
+    /// The reverse of [`Self::all_of`], for the routes that release d8a45e1 could steer.
     pub(super) fn into_routing(self) -> TrafficRouting {
-        let Self { router, name, rules, full, .. } = self;
-        let mut routing = TrafficRouting { max_traffic_weight: Some(full), ..TrafficRouting::default() };
-        match router {
-            Router::Gateway => {
-                routing.gateway_api = Some(GatewayRouting { http_route: name, ..GatewayRouting::default() });
-            }
-            Router::Istio => {
-                let virtual_service = VirtualServiceRef { name, routes: rules, ..VirtualServiceRef::default() };
-                routing.istio = Some(IstioRouting { virtual_service, ..IstioRouting::default() });
-            }
+        let mut routing = TrafficRouting { max_traffic_weight: Some(self.full), ..TrafficRouting::default() };
+        if let AnyRouter::Istio(istio) = self.router {
+            let reference = VirtualServiceRef { name: self.name, routes: istio.rules, ..VirtualServiceRef::default() };
+            routing.istio = Some(IstioRouting { virtual_service: Some(reference), ..IstioRouting::default() });
+        } else {
+            routing.gateway_api = Some(GatewayRouting { http_route: self.name, ..GatewayRouting::default() });
         }
         routing
     }
 
     pub fn object(&self) -> TrafficObject {
-        let kind = match self.router {
-            Router::Gateway => TrafficKind::HttpRoute,
-            Router::Istio => TrafficKind::VirtualService,
-        };
-        TrafficObject { kind, name: self.name.clone() }
+        let namespace = self.namespaces.as_ref().map(|it| it.route.clone()).unwrap_or_default();
+        TrafficObject { kind: self.router.get().kind(), name: self.name.clone(), namespace }
     }
 
-    pub fn read(&self, route: &Value) -> Result<RouteReading, MissingBackend> {
-        let (rules, backends) = self.router.layout();
-        let missing = |service: &str| MissingBackend { route: self.name.clone(), service: service.into() };
-        let namespace = route.text("/metadata/namespace");
-        let mut splits = Vec::new();
-        for rule in route.items(rules).iter().filter(|rule| self.manages(rule, namespace)) {
-            let weight = |service| {
-                let backend = rule[backends].items("").iter().find(|it| self.router.names(it, service, namespace));
-                backend.map(|backend| self.router.weight(backend)).ok_or_else(|| missing(service))
-            };
-            splits.push((weight(&self.canary)?, weight(&self.stable)?));
-        }
-        let share = |(canary, stable): &(i64, i64)| (canary * self.full).checked_div(canary + stable).unwrap_or(0);
-        let has_every_rule = splits.len() >= self.rules.len();
-        let weight = splits.iter().map(share).max().filter(|_| has_every_rule).ok_or_else(|| missing(&self.stable))?;
-        let exact = splits.iter().all(|split| *split == (weight, self.full - weight));
-        Ok(RouteReading { weight, exact, accepted: self.router.is_accepted(route), missing: false })
+    /// The user's object, if the Rollout makes the route from that.
+    pub fn source(&self) -> Option<TrafficObject> {
+        let router = self.router.get();
+        router.derivation().map(|derivation| TrafficObject::new(router.kind(), derivation.source()))
     }
 
-    /// Gives the canary Service a weight. A rule without it gets a copy of the stable backend.
+    pub fn objects(&self) -> impl Iterator<Item = TrafficObject> + use<> {
+        self.source().into_iter().chain([self.object()])
+    }
+
+    /// Whether it is this route, or was before the sides swapped their Services.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        self == other || *self == Self { stable: other.canary.clone(), canary: other.stable.clone(), ..other.clone() }
+    }
+
+    /// Whether its object can say that the weights are in force.
+    pub fn can_confirm(&self) -> bool {
+        self.router.get().acceptance(&Value::Null).is_some()
+    }
+
+    pub fn acceptance(&self, route: &Value) -> Acceptance {
+        self.router.get().acceptance(route).unwrap_or(Acceptance::Unreported)
+    }
+
+    pub fn routes_by_header(&self) -> bool {
+        self.router.get().header_rules().is_some()
+    }
+
+    pub(super) fn takes_only_exact_headers(&self) -> bool {
+        self.router.get().header_rules().is_some_and(HeaderRules::is_exact_only)
+    }
+
+    /// The canary side's highest share in any rule.
+    pub fn read(&self, route: &Value) -> Result<i64, MissingBackend> {
+        let share = |Split { stable, canary }| (canary * self.full).checked_div(canary + stable).unwrap_or(0);
+        let splits = self.router.get().splits(route, &self.sides(route));
+        splits
+            .and_then(|splits| splits.into_iter().map(share).max().ok_or(Side::Stable))
+            .map_err(|side| self.lacks(route, side))
+    }
+
     pub fn write(&self, route: &mut Value, weight: i64) {
-        let namespace = route.text("/metadata/namespace").to_owned();
-        let (rules, key) = self.router.layout();
-        let rules = route.pointer_mut(rules).and_then(Value::as_array_mut).into_iter().flatten();
-        for backends in
-            rules.filter(|rule| self.manages(rule, &namespace)).filter_map(|rule| rule.get_mut(key)?.as_array_mut())
-        {
-            let find = |backends: &[Value], service| {
-                backends.iter().position(|backend| self.router.names(backend, service, &namespace))
-            };
-            let Some(stable) = find(backends, &self.stable) else { continue };
-            let canary = find(backends, &self.canary).unwrap_or_else(|| {
-                let mut copy = backends[stable].clone();
-                self.router.rename(&mut copy, &self.stable, &self.canary);
-                backends.push(copy);
-                backends.len() - 1
-            });
-            set(&mut backends[stable], &["weight"], self.full - weight);
-            set(&mut backends[canary], &["weight"], weight);
-        }
+        let sides = self.sides(route);
+        self.router.get().write(route, &sides, weight);
     }
 
-    /// A rule that has only the canary Service, such as one for a preview header, is not ours to change.
-    fn manages(&self, rule: &Value, namespace: &str) -> bool {
-        if self.rules.is_empty() {
-            let backends = rule[self.router.layout().1].items("");
-            backends.iter().any(|backend| self.router.names(backend, &self.stable, namespace))
-        } else {
-            self.rules.iter().any(|name| name == rule.text("/name"))
+    /// Replaces one set of header routes with another.
+    pub(super) fn write_headers(&self, route: &mut Value, before: &[HeaderRoute], after: &[HeaderRoute]) {
+        let (Some(rules), sides) = (self.router.get().header_rules(), self.sides(route)) else { return };
+        before.iter().for_each(|header_route| rules.remove(route, &sides, header_route));
+        after.iter().for_each(|header_route| rules.add(route, &sides, header_route));
+    }
+
+    /// Brings a route up to date with its [`Self::source`].
+    pub(super) fn derive(&self, route: &mut Value, source: &Value) -> Result<(), MissingBackend> {
+        let sides = self.sides(source);
+        let is_derived = self.router.get().derivation().is_none_or(|it| it.derive(route, source, &sides));
+        if is_derived { Ok(()) } else { Err(self.lacks(source, Side::Stable)) }
+    }
+
+    fn lacks(&self, route: &Value, side: Side) -> MissingBackend {
+        let name = self.source().map_or_else(|| self.name.clone(), |source| source.name);
+        MissingBackend { route: name, backend: self.router.get().backend_name(side, &self.sides(route)) }
+    }
+
+    fn sides(&self, route: &Value) -> Sides<'_> {
+        let namespace = self.namespaces.as_ref().map_or(route.text("/metadata/namespace"), |it| &it.services).into();
+        Sides {
+            stable: &self.stable,
+            canary: &self.canary,
+            full: self.full,
+            namespace,
+            is_local: self.namespaces.is_none(),
         }
     }
 }

@@ -6,15 +6,16 @@ use serde_json::Value;
 
 use super::{
     fields::{abort_delay, allowance, bounded, seconds, service},
+    headers::header_routes,
     steps::{check_analysis, step},
 };
 use crate::{
-    api::{AnalysisUse, CanaryStrategy, Rollout},
+    api::{AnalysisUse, CanaryStrategy, PingOrPong, Rollout, TrafficKind},
     budget::Allowance,
     invalid_spec::InvalidSpec,
     rollout::{
         policy::{Policy, Step, Strategy},
-        router::Route,
+        router::{Route, Subsets},
     },
 };
 
@@ -27,19 +28,27 @@ pub(super) fn policy(
     deadline: Duration,
 ) -> Result<Policy, InvalidSpec> {
     InvalidSpec::if_any(&canary.other, FIELD)?;
-    let routing = canary.traffic_routing.as_ref();
-    let route = routing.map(|routing| Route::of(routing, canary, rollout.metadata.namespace.as_deref())).transpose()?;
-    let full = route.as_ref().map_or(100, |route| route.full);
+    let [stable_service, canary_service] = services(rollout, canary)?;
+    let routes = Route::all_of(rollout, canary, [stable_service, canary_service])?;
+    let istio = canary.traffic_routing.as_ref().and_then(|routing| routing.istio.as_ref());
+    let subsets = istio.map(Subsets::of).transpose()?.flatten();
+    let goes_by_subset = |route: &Route| subsets.is_some() && route.object().kind == TrafficKind::VirtualService;
+    let has_sides = !stable_service.is_empty() && !canary_service.is_empty() || routes.iter().all(goes_by_subset);
+    InvalidSpec::unless(has_sides, "trafficRouting", "needs stableService and canaryService")?;
+    let full = routes.first().map_or(100, |route| route.full);
     check_routed_only(canary)?;
     let steps = canary.steps.iter().enumerate();
-    let steps = steps.map(|(index, each)| step(each, &format!("{FIELD}.steps[{index}]"), full, route.is_some()));
+    let steps = steps.map(|(index, each)| step(each, &format!("{FIELD}.steps[{index}]"), full, !routes.is_empty()));
     let steps: Vec<Step> = steps.collect::<Result<_, _>>()?;
     let (surge, unavailable) = allowances(canary, replicas)?;
     let usual_delay = if canary.dynamic_stable_scale { 0 } else { 30 };
     Ok(Policy {
-        stable_service: service("stableService", &canary.stable_service)?,
-        canary_service: service("canaryService", &canary.canary_service)?,
-        strategy: route.map_or(Strategy::Basic, Strategy::Routed),
+        stable_service: service("stableService", stable_service)?,
+        canary_service: service("canaryService", canary_service)?,
+        header_routes: header_routes(canary, &routes)?,
+        strategy: if routes.is_empty() { Strategy::Basic } else { Strategy::Routed(routes) },
+        is_ping_pong: canary.ping_pong.is_some(),
+        subsets,
         dynamic: canary.dynamic_stable_scale,
         min_pods: bounded("minPodsPerReplicaSet", canary.min_pods_per_replica_set.unwrap_or(0))?.min(replicas),
         drain: seconds("drainSeconds", canary.drain_seconds, 30)?,
@@ -53,6 +62,26 @@ pub(super) fn policy(
         unavailable,
         deadline,
     })
+}
+
+/// The Service that the stable side has now, and the canary side's. Either may be empty.
+fn services<'a>(rollout: &Rollout, canary: &'a CanaryStrategy) -> Result<[&'a str; 2], InvalidSpec> {
+    let Some(pair) = &canary.ping_pong else { return Ok([&canary.stable_service, &canary.canary_service]) };
+    let istio = canary.traffic_routing.as_ref().and_then(|routing| routing.istio.as_ref());
+    let is_alone = canary.stable_service.is_empty()
+        && canary.canary_service.is_empty()
+        && istio.is_none_or(|it| it.destination_rule.is_none());
+    InvalidSpec::unless(is_alone, "pingPong", "cannot be combined with stableService, canaryService or subsets")?;
+    let (ping, pong) = (pair.ping_service.as_str(), pair.pong_service.as_str());
+    InvalidSpec::unless(
+        !ping.is_empty() && !pong.is_empty() && ping != pong,
+        "pingPong",
+        "needs two different Services",
+    )?;
+    let is_weighted = canary.traffic_routing.as_ref().is_some_and(|routing| routing.nginx.is_none());
+    InvalidSpec::unless(is_weighted, "pingPong", "needs trafficRouting, with a router other than nginx")?;
+    let stable = rollout.status.as_ref().and_then(|status| status.canary.stable_ping_pong);
+    Ok(if stable == Some(PingOrPong::Ping) { [ping, pong] } else { [pong, ping] })
 }
 
 /// The fields that are set and have no effect without a router. Argo accepts these, and refuses the others.

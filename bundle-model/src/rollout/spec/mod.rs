@@ -3,6 +3,7 @@
 mod blue_green;
 mod canary;
 mod fields;
+mod headers;
 mod steps;
 
 use std::collections::BTreeMap;

@@ -18,7 +18,15 @@ pub(super) fn step(step: &CanaryStep, field: &str, full: i64, routed: bool) -> R
         InvalidSpec::unless((0..=full).contains(&weight), field, &format!("must have a weight from 0 to {full}"))
             .map(|()| weight)
     };
+    let ambiguous = || {
+        InvalidSpec::new(
+            field,
+            "must have exactly one of setWeight, pause, setCanaryScale, setHeaderRoute and analysis",
+        )
+    };
     match (step.set_weight, &step.pause, &step.set_canary_scale, &step.analysis) {
+        (None, None, None, None) if step.set_header_route.is_some() => Ok(Step::HeaderRoute),
+        _ if step.set_header_route.is_some() => Err(ambiguous()),
         (Some(share), None, None, None) => weight(share).map(Step::Weight),
         (None, Some(pause), None, None) => {
             InvalidSpec::if_any(&pause.other, &format!("{field}.pause"))?;
@@ -41,7 +49,7 @@ pub(super) fn step(step: &CanaryStep, field: &str, full: i64, routed: bool) -> R
         (None, None, None, Some(analysis)) => {
             check_analysis(analysis, &format!("{field}.analysis")).map(|()| Step::Analysis)
         }
-        _ => Err(InvalidSpec::new(field, "must have exactly one of setWeight, pause, setCanaryScale and analysis")),
+        _ => Err(ambiguous()),
     }
 }
 
