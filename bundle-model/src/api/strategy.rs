@@ -1,11 +1,11 @@
 //! How a Rollout is updated.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::Value;
 
 use super::{
-    Argument, DryRunRule, HeaderRoute, RetentionRule, TemplateRef, TrafficRouting, Unsupported, int_or_string,
+    Argument, DryRunRule, HeaderRoute, RetentionRule, TemplateRef, TrafficRouting, Unsupported, int_or_string, is_zero,
 };
 
 api_structs!(
@@ -45,6 +45,14 @@ api_structs!(
         pub drain_seconds: Option<i64>,
         /// How long the former stable pods outlive a promotion. 30 if unset.
         pub scale_down_delay_seconds: Option<i64>,
+        /// How many former revisions may keep their pods for that delay. Any number if unset.
+        pub scale_down_delay_revision_limit: Option<i64>,
+        /// For the stable pods, while they are that.
+        pub stable_metadata: PodMetadata,
+        /// For the canary pods, while they are that.
+        pub canary_metadata: PodMetadata,
+        /// Keep new pods off the nodes of the stable ones.
+        pub anti_affinity: Option<AntiAffinity>,
         /// How long aborted pods stay; 0 keeps them. 30 if unset, or none with dynamicStableScale.
         pub abort_scale_down_delay_seconds: Option<i64>,
         /// An analysis that runs beside the steps.
@@ -84,10 +92,44 @@ api_structs!(
         pub drain_seconds: Option<i64>,
         /// How long the former stable pods outlive a promotion. 30 if unset.
         pub scale_down_delay_seconds: Option<i64>,
+        /// How many former revisions may keep their pods for that delay. Any number if unset.
+        pub scale_down_delay_revision_limit: Option<i64>,
+        /// For the active pods, while they are that.
+        pub active_metadata: PodMetadata,
+        /// For the preview pods, while they are that.
+        pub preview_metadata: PodMetadata,
+        /// Keep new pods off the nodes of the stable ones.
+        pub anti_affinity: Option<AntiAffinity>,
         /// How long aborted pods stay; 0 keeps them. 30 if unset.
         pub abort_scale_down_delay_seconds: Option<i64>,
         #[serde(flatten)]
         pub other: Unsupported,
+    }
+
+    /// Labels and annotations that change without a restart.
+    #[derive(Eq, Hash)]
+    pub struct PodMetadata {
+        /// Labels.
+        pub labels: BTreeMap<String, String>,
+        /// Annotations.
+        pub annotations: BTreeMap<String, String>,
+    }
+
+    /// How firmly pods are kept apart. It has exactly one key.
+    pub struct AntiAffinity {
+        /// Always. Its value is {}.
+        pub required_during_scheduling_ignored_during_execution: Option<RequiredAntiAffinity>,
+        /// Where there is room.
+        pub preferred_during_scheduling_ignored_during_execution: Option<PreferredAntiAffinity>,
+    }
+
+    /// Always.
+    pub struct RequiredAntiAffinity {}
+
+    /// Where there is room.
+    pub struct PreferredAntiAffinity {
+        /// From 1 to 100.
+        pub weight: i64,
     }
 
     /// Makes a Deployment of the bundle a canary.
@@ -156,6 +198,19 @@ impl Strategy {
             (Some(canary), _) => canary.steps.as_slice().into(),
             (None, blue_green) => blue_green.iter().flat_map(BlueGreenStrategy::steps).collect(),
         }
+    }
+
+    /// That of the stable side, and that of the canary side.
+    pub fn pod_metadata(&self) -> Option<[&PodMetadata; 2]> {
+        let of_canary = self.canary.as_ref().map(|it| [&it.stable_metadata, &it.canary_metadata]);
+        let both = of_canary.or(self.blue_green.as_ref().map(|it| [&it.active_metadata, &it.preview_metadata]));
+        both.filter(|both| !both.iter().copied().all(is_zero))
+    }
+
+    pub fn anti_affinity(&self) -> Option<&AntiAffinity> {
+        self.canary
+            .as_ref()
+            .map_or_else(|| self.blue_green.as_ref()?.anti_affinity.as_ref(), |it| it.anti_affinity.as_ref())
     }
 
     pub fn drain_seconds(&self) -> Option<i64> {

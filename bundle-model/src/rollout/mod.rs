@@ -29,6 +29,7 @@ pub mod marks;
 pub mod objects;
 mod observed;
 mod planner;
+mod pod_metadata;
 mod policy;
 mod reconcile;
 mod references;
@@ -59,7 +60,7 @@ pub use selector::Selector;
 pub use simulation::Simulation;
 
 pub use self::cleanup::{Cleanup, plan_cleanup};
-use crate::api::{HeaderRoute, RolloutStatus, TrafficObject};
+use crate::api::{HeaderRoute, PodMetadata, RolloutStatus, TrafficObject};
 pub use crate::invalid_spec::InvalidSpec;
 
 /// Write the status first, and only if that succeeds the rest, in order. Stopping anywhere is safe.
@@ -101,6 +102,11 @@ pub enum Write {
     },
     Delete {
         hash: String,
+    },
+    /// Gives a ReplicaSet's template and its pods the metadata of their side.
+    Label {
+        hash: String,
+        metadata: PodMetadata,
     },
     Select {
         side: Side,

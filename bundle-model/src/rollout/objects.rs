@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Pod, Set};
 use crate::{
-    api::{Rollout, Time},
+    api::{PodMetadata, Rollout, Time},
     digest::sha256_hex,
     metadata::child_metadata,
     object::{Lookup, set},
@@ -18,6 +18,10 @@ pub const HASH: &str = "rollouts-pod-template-hash";
 pub const ROLLOUT: &str = "ballast.dev/rollout";
 const REVISION: &str = "ballast.dev/revision";
 const DIGEST: &str = "ballast.dev/template-digest";
+/// Annotation on a pod and its template: the metadata of its side, so that this can be taken back.
+const POD_METADATA: &str = "ballast.dev/pod-metadata";
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 /// Identifies a pod template. The prefix is the version of this method: a ReplicaSet is found again
 /// by this value, so changing how it is computed would restart every pod.
@@ -55,6 +59,57 @@ pub fn revise(object: &mut Value, rollout: &Rollout, revision: i64) {
     set(object, &["metadata", "labels", ROLLOUT], rollout.name_any());
     set(object, &["metadata", "annotations", REVISION], revision.to_string());
     set(object, &["spec", "minReadySeconds"], rollout.spec.min_ready_seconds);
+    let stable = rollout.status.as_ref().map(|status| status.stable_rs.as_str()).unwrap_or_default();
+    if !stable.is_empty() && object.label(HASH) != Some(stable) {
+        avoid(&mut object["spec"]["template"], rollout, stable);
+    }
+}
+
+/// Keeps a template's pods off the nodes of the stable revision, in place of any that was stable before.
+fn avoid(template: &mut Value, rollout: &Rollout, stable: &str) {
+    let selector = json!({"matchExpressions": [{"key": HASH, "operator": "In", "values": [stable]}]});
+    let term = json!({"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"});
+    let wanted = rollout.spec.strategy.anti_affinity().map(|rule| {
+        match &rule.preferred_during_scheduling_ignored_during_execution {
+            Some(preferred) => (PREFERRED, json!({"weight": preferred.weight, "podAffinityTerm": term})),
+            None => (REQUIRED, term),
+        }
+    });
+    for list in [REQUIRED, PREFERRED] {
+        let is_ours = |it: &Value| {
+            let test = &it.get("podAffinityTerm").unwrap_or(it)["labelSelector"]["matchExpressions"];
+            test.text("/0/key") == HASH && test.text("/0/operator") == "In"
+        };
+        let before = template["spec"]["affinity"]["podAntiAffinity"][list].items("");
+        let ours = wanted.iter().filter(|(key, _)| *key == list).map(|(_, term)| term);
+        let after: Vec<Value> = before.iter().filter(|it| !is_ours(it)).chain(ours).cloned().collect();
+        if after != before {
+            set(template, &["spec", "affinity", "podAntiAffinity", list], after);
+        }
+    }
+}
+
+/// Of a pod or a pod template.
+pub fn pod_metadata(object: &Value) -> Option<PodMetadata> {
+    object.json_annotation(POD_METADATA)
+}
+
+/// The merge patch that gives a pod or a pod template this metadata, in place of what it was given before.
+pub fn relabelling(object: &Value, wanted: &PodMetadata) -> Value {
+    let (before, mut patch) = (pod_metadata(object).unwrap_or_default(), Value::Null);
+    for (map, old, new) in
+        [("labels", &before.labels, &wanted.labels), ("annotations", &before.annotations, &wanted.annotations)]
+    {
+        old.keys().chain(new.keys()).for_each(|key| set(&mut patch, &["metadata", map, key], new.get(key).cloned()));
+    }
+    set(&mut patch, &["metadata", "annotations", POD_METADATA], json!(wanted).to_string());
+    patch
+}
+
+pub fn relabel(replica_set: &mut Value, wanted: &PodMetadata) {
+    let template = &mut replica_set["spec"]["template"];
+    let patch = relabelling(template, wanted);
+    json_patch::merge(template, &patch);
 }
 
 pub fn read_set(object: &Value) -> Set {
@@ -71,6 +126,8 @@ pub fn read_set(object: &Value) -> Set {
         available: count("/status/availableReplicas"),
         // The message names a new pod on each attempt, which would rewrite the status as often.
         failure: failure.map(|text| text.split_once(" is forbidden: ").map_or(text, |(_, why)| why).into()),
+        pod_metadata: pod_metadata(&object["spec"]["template"]),
+        has_stale_pods: false,
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the planner is told about the cluster.
 
 use super::{Faults, Side, router::Acceptance};
-use crate::api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, HeaderRoute, Time, TrafficObject};
+use crate::api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, HeaderRoute, PodMetadata, Time, TrafficObject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Observed {
@@ -59,6 +59,10 @@ pub struct Set {
     pub available: i64,
     /// Why its controller cannot create pods.
     pub failure: Option<String>,
+    /// What its template has been given. `None` if it never had any, so that no pod has.
+    pub pod_metadata: Option<PodMetadata>,
+    /// Some of its pods have other metadata.
+    pub has_stale_pods: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

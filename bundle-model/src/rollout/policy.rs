@@ -58,6 +58,8 @@ pub struct Policy {
     pub min_pods: i64,
     pub drain: Duration,
     pub scale_down_delay: Duration,
+    /// How many former revisions get that delay.
+    pub delayed_revisions: i64,
     /// `None` keeps aborted pods for ever.
     pub abort_delay: Option<Duration>,
     pub deadline: Duration,

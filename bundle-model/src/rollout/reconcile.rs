@@ -50,7 +50,7 @@ impl Planner<'_> {
         self.follow_commands();
         self.follow_verdicts();
         self.record_loads();
-        if !self.ensure_current_set() || self.release_leftovers() {
+        if !self.ensure_current_set() || self.release_leftovers() || self.label_new_revision() {
             return;
         }
 
@@ -66,10 +66,15 @@ impl Planner<'_> {
         if self.writes.is_empty() {
             self.restart_a_pod();
         }
-        if self.writes.is_empty() {
+        let is_settled = self.writes.is_empty();
+        if is_settled {
             self.take_step();
             self.prune_history();
         }
         self.manage_runs();
+        // Last, so that a pod which may not be changed holds up nothing else.
+        if is_settled {
+            self.label_running_revisions();
+        }
     }
 }

@@ -90,6 +90,11 @@ impl Simulation {
             Write::Scale { hash, size } => {
                 observed.sets.iter_mut().filter(|set| set.hash == hash).for_each(|set| set.size = size);
             }
+            Write::Label { hash, metadata } => {
+                for set in observed.sets.iter_mut().filter(|set| set.hash == hash) {
+                    (set.pod_metadata, set.has_stale_pods) = (Some(metadata.clone()), false);
+                }
+            }
             Write::Delete { hash } => observed.sets.retain(|set| set.hash != hash),
             Write::Select { side: Side::Stable, hash } => observed.stable_selects = Some(hash),
             Write::Select { side: Side::Canary, hash } => observed.canary_selects = Some(hash),

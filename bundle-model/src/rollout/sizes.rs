@@ -1,6 +1,7 @@
 //! The size of each revision, where traffic does not depend on the number of pods.
 
 use super::{Set, planner::Planner};
+use crate::text::count;
 
 impl Planner<'_> {
     /// Heads for the targets of the two sides. The canary side has none until it may start.
@@ -35,6 +36,14 @@ impl Planner<'_> {
     fn is_within_scale_down_delay(&mut self, set: &Set) -> bool {
         let delay =
             if set.hash == self.current() { self.policy.abort_delay } else { Some(self.policy.scale_down_delay) };
+        let is_newer = |it: &&Set| {
+            it.revision > set.revision && it.size > 0 && ![self.stable(), self.current()].contains(&it.hash.as_str())
+        };
+        if set.hash != self.current()
+            && count(self.observed.sets.iter().filter(is_newer).count()) >= self.policy.delayed_revisions
+        {
+            return false;
+        }
         let idle_since = self.load_of(&set.hash).and_then(|revision| revision.idle_since);
         delay.is_none_or(|delay| {
             set.available > 0 && !delay.is_zero() && idle_since.is_none_or(|since| !self.has_elapsed(since, delay))

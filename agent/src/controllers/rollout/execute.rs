@@ -43,6 +43,14 @@ impl RolloutController {
                     delete(&sets, live).await?;
                 }
             }
+            Write::Label { hash, metadata } => {
+                edit_set(hash, &|live| objects::relabel(live, metadata)).await?;
+                let own = observations.pods.iter().filter(|pod| pod.label(objects::HASH) == Some(hash));
+                for pod in own.filter(|pod| objects::pod_metadata(pod).as_ref() != Some(metadata)) {
+                    let patch = objects::relabelling(pod, metadata);
+                    self.kube.endpoint::<Pod>().merge_patch(&Key::of_json(pod), &patch).await?;
+                }
+            }
             Write::Select { side, hash } => {
                 let Some(pods) = observations.sets.get(hash) else { return Ok(Duration::ZERO) };
                 for selector in policy.selectors(*side) {

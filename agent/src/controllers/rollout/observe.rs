@@ -31,6 +31,7 @@ use crate::runtime::{
 pub struct Observations {
     pub observed: Observed,
     pub sets: BTreeMap<String, Value>,
+    pub pods: Vec<Value>,
     pub steered: BTreeMap<TrafficObject, Value>,
     /// By step; `None` is the background.
     pub analyses: BTreeMap<Option<usize>, AnalysisRunSpec>,
@@ -121,13 +122,29 @@ impl RolloutController {
                 Err(error) => observations.leave_unchecked(rollout, error)?,
             }
         }
-        if restart_is_due(rollout, time()) && !observations.sets.is_empty() {
-            let selector = format!("{} in ({})", objects::HASH, observations.sets.keys().join(","));
-            let pods = self.kube.endpoint::<Pod>().list(&Key::of(rollout).namespace, &selector).await?;
-            let uids = observations.sets.values().map(|set| &set["metadata"]["uid"]).collect_vec();
-            let is_ours = |pod: &&Value| uids.contains(&&pod["metadata"]["ownerReferences"][0]["uid"]);
-            observations.observed.pods = Some(pods.iter().filter(is_ours).filter_map(objects::read_pod).collect());
+        self.read_pods(rollout, observations).await
+    }
+
+    /// Pods are read only for a restart, or to keep their metadata.
+    async fn read_pods(&self, rollout: &Rollout, observations: &mut Observations) -> Result<(), ApiError> {
+        let restarts = restart_is_due(rollout, time());
+        let has_metadata = rollout.spec.strategy.pod_metadata().is_some()
+            || observations.observed.sets.iter().any(|set| set.pod_metadata.is_some());
+        if observations.sets.is_empty() || !restarts && !has_metadata {
+            return Ok(());
         }
+        let selector = format!("{} in ({})", objects::HASH, observations.sets.keys().join(","));
+        let mut pods = self.kube.endpoint::<Pod>().list(&Key::of(rollout).namespace, &selector).await?;
+        let uids = observations.sets.values().map(|set| &set["metadata"]["uid"]).collect_vec();
+        pods.retain(|pod| {
+            uids.contains(&&pod["metadata"]["ownerReferences"][0]["uid"]) && objects::read_pod(pod).is_some()
+        });
+        for set in &mut observations.observed.sets {
+            let mut own = pods.iter().filter(|pod| pod.label(objects::HASH) == Some(&set.hash));
+            set.has_stale_pods = own.any(|pod| objects::pod_metadata(pod) != set.pod_metadata);
+        }
+        observations.observed.pods = restarts.then(|| pods.iter().filter_map(objects::read_pod).collect());
+        observations.pods = pods;
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::{
-    fields::{abort_delay, allowance, bounded, seconds, service},
+    fields::{abort_delay, allowance, bounded, revision_limit, seconds, service},
     steps::{check_analysis, step},
 };
 use crate::{
@@ -43,6 +43,7 @@ pub(super) fn policy(
         unavailable: unavailable.rounded_down(replicas).min(replicas),
         drain: seconds("drainSeconds", options.drain_seconds, 30)?,
         scale_down_delay: seconds("scaleDownDelaySeconds", options.scale_down_delay_seconds, 30)?,
+        delayed_revisions: revision_limit(options.scale_down_delay_revision_limit)?,
         abort_delay: abort_delay(options.abort_scale_down_delay_seconds, 30)?,
         full: FULL,
         surge: replicas,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{
-    fields::{abort_delay, allowance, bounded, seconds, service},
+    fields::{abort_delay, allowance, bounded, revision_limit, seconds, service},
     headers::header_routes,
     steps::{check_analysis, step},
 };
@@ -53,6 +53,7 @@ pub(super) fn policy(
         min_pods: bounded("minPodsPerReplicaSet", canary.min_pods_per_replica_set.unwrap_or(0))?.min(replicas),
         drain: seconds("drainSeconds", canary.drain_seconds, 30)?,
         scale_down_delay: seconds("scaleDownDelaySeconds", canary.scale_down_delay_seconds, usual_delay)?,
+        delayed_revisions: revision_limit(canary.scale_down_delay_revision_limit)?,
         abort_delay: abort_delay(canary.abort_scale_down_delay_seconds, usual_delay)?,
         background_from: canary.analysis.as_ref().map(|analysis| background(analysis, steps.len())).transpose()?,
         replicas,
@@ -89,6 +90,7 @@ pub(in crate::rollout) fn idle_fields(canary: &CanaryStrategy) -> impl Iterator<
     let fields = [
         ("minPodsPerReplicaSet", canary.min_pods_per_replica_set),
         ("abortScaleDownDelaySeconds", canary.abort_scale_down_delay_seconds),
+        ("scaleDownDelayRevisionLimit", canary.scale_down_delay_revision_limit),
     ];
     fields.into_iter().filter(|(_, value)| value.is_some() && canary.traffic_routing.is_none()).map(|(field, _)| field)
 }

@@ -31,3 +31,7 @@ pub(super) fn allowance(field: &str, value: Option<&Value>, default: Allowance) 
     let allowance = value.map_or(Some(default), Allowance::parse);
     allowance.ok_or_else(|| InvalidSpec::new(field, "must be a number or a percentage"))
 }
+
+pub(super) fn revision_limit(value: Option<i64>) -> Result<i64, InvalidSpec> {
+    bounded("scaleDownDelayRevisionLimit", value.unwrap_or(LARGEST))
+}

@@ -4,20 +4,17 @@ mod blue_green;
 mod canary;
 mod fields;
 mod headers;
+mod pods;
 mod steps;
-
-use std::collections::BTreeMap;
 
 pub(super) use canary::idle_fields;
 
-use self::fields::{bounded, seconds};
-use super::policy::Policy;
-use crate::{
-    api::{Rollout, RolloutSpec},
-    invalid_spec::InvalidSpec,
-    names,
-    object::Lookup,
+use self::{
+    fields::{bounded, seconds},
+    pods::check_template,
 };
+use super::policy::Policy;
+use crate::{api::Rollout, invalid_spec::InvalidSpec, names};
 
 impl Policy {
     pub fn of(rollout: &Rollout) -> Result<Self, InvalidSpec> {
@@ -41,14 +38,4 @@ impl Policy {
             _ => Err(InvalidSpec::new("strategy", "must have exactly one of canary and blueGreen")),
         }
     }
-}
-
-fn check_template(spec: &RolloutSpec) -> Result<(), InvalidSpec> {
-    InvalidSpec::unless(!spec.template.is_empty(), "spec.template", "is required")?;
-    let selector = spec.selector.as_ref().filter(|selector| !crate::api::is_zero(*selector));
-    let labels = spec.template.get("metadata").and_then(|metadata| metadata["labels"].as_object());
-    let labels: BTreeMap<_, _> =
-        labels.into_iter().flatten().map(|(key, value)| (key.clone(), value.text("").into())).collect();
-    let selects_template = selector.is_some_and(|selector| selector.matches(&labels));
-    InvalidSpec::unless(selects_template, "spec.selector", "must match the template's labels")
 }
