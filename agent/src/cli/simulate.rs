@@ -10,6 +10,7 @@ use bundle_model::{
 };
 use clap::Args;
 use itertools::Itertools;
+use serde_json::Value;
 
 use super::CliError;
 use crate::runtime::printable;
@@ -107,10 +108,19 @@ pub fn run(arguments: &Arguments) -> Result<String, CliError> {
 fn read(arguments: &Arguments) -> Result<Rollout, String> {
     let documents = yaml::documents(&fs::read(&arguments.file).map_err(|error| error.to_string())?)
         .map_err(|error| error.to_string())?;
-    let found = documents.into_iter().find(|document| document.value.text("/kind") == "Rollout");
-    let mut document = found.ok_or("it has no Rollout")?;
-    document.value.remove("", "status");
-    serde_json::from_value(document.value).map_err(|error| format!("line {}: {error}", document.line))
+    let document =
+        documents.iter().find(|document| document.value.text("/kind") == "Rollout").ok_or("it has no Rollout")?;
+    let mut object = document.value.clone();
+    object.remove("", "status");
+    let rollout: Rollout =
+        serde_json::from_value(object).map_err(|error| format!("line {}: {error}", document.line))?;
+    let is_workload = |object: &&Value| {
+        let reference = rollout.spec.workload_ref.as_ref();
+        reference.is_some_and(|it| it.kind == object.text("/kind") && it.name == object.text("/metadata/name"))
+    };
+    let rollout =
+        rollout.with_workload(documents.iter().map(|document| &document.value).find(is_workload)).into_owned();
+    if rollout.awaits_workload() { Err("it lacks the workload that workloadRef names".into()) } else { Ok(rollout) }
 }
 
 struct Transcript<'a> {

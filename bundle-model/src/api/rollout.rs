@@ -37,6 +37,8 @@ api_structs!(
         /// The pod template.
         #[schemars(schema_with = "free_form_map")]
         pub template: Map<String, Value>,
+        /// A workload whose template and selector are used, where this has none.
+        pub workload_ref: Option<WorkloadRef>,
         /// How long a pod must be ready to count as available.
         pub min_ready_seconds: i64,
         /// Hold an update where it is. An abort, a revert and a failover still go through.
@@ -59,6 +61,18 @@ api_structs!(
         pub other: Unsupported,
     }
 
+    /// Names a workload in the Rollout's namespace.
+    pub struct WorkloadRef {
+        /// apps/v1, or v1 for a PodTemplate.
+        pub api_version: String,
+        /// Deployment, ReplicaSet or PodTemplate.
+        pub kind: String,
+        /// Its name.
+        pub name: String,
+        /// When a Deployment loses its own pods. never if unset.
+        pub scale_down: ScaleDown,
+    }
+
     /// When a return to an earlier revision skips the steps.
     pub struct RollbackWindow {
         /// How many revisions before the stable one count.
@@ -78,6 +92,8 @@ api_structs!(
     pub struct RolloutStatus {
         /// The generation of the spec that this status describes.
         pub observed_generation: String,
+        /// The same for the workload that workloadRef names.
+        pub workload_observed_generation: String,
         /// The state in one word.
         pub phase: Option<RolloutPhase>,
         /// The step, the weight and what is being waited for.
@@ -281,4 +297,13 @@ pub enum PauseReason {
 pub enum PingOrPong {
     Ping,
     Pong,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ScaleDown {
+    #[default]
+    Never,
+    OnSuccess,
+    Progressively,
 }

@@ -39,6 +39,11 @@ impl Autoscaler {
             HPA => return Some(Self::of(body)),
             _ if id.is_built_in() => return None,
             ("datadoghq.com", "DatadogPodAutoscaler") => "targetRef",
+            ("ballast.dev" | "argoproj.io", "Rollout")
+                if !matches!(body.text("/spec/workloadRef/scaleDown"), "" | "never") =>
+            {
+                "workloadRef"
+            }
             _ => "scaleTargetRef",
         };
         let reference = body["spec"].get(field).filter(|it| !it.text("/name").is_empty())?;

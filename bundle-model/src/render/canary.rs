@@ -1,13 +1,14 @@
 //! The two ways in which a bundle gets a Rollout: `canary:` in fleet.yaml, and Argo's own kinds.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{RenderError, Scopes};
 use crate::{
-    api::{CanaryPolicy, Rollout},
+    api::{CanaryPolicy, Rollout, RolloutSpec},
     manifest::Manifest,
     object::{Lookup, ObjectId, group_of, set},
-    rollout::Policy,
+    rollout::{Policy, lint},
 };
 
 const OURS: &str = "ballast.dev/v1alpha1";
@@ -51,6 +52,23 @@ pub(super) fn convert_argo(
         }
     }
     Ok(())
+}
+
+/// Gives each Rollout the template of its `workloadRef`, if that is in the bundle too. A change of the template is then
+/// one of the Rollout, which is not Ready until it has seen that.
+pub(super) fn inline_workloads(manifests: &mut [Manifest]) {
+    for index in 0..manifests.len() {
+        let Some(spec) = with_workload(&manifests[index], manifests) else { continue };
+        set(&mut manifests[index].body, &["spec", "selector"], json!(spec.selector));
+        set(&mut manifests[index].body, &["spec", "template"], spec.template);
+    }
+}
+
+fn with_workload(manifest: &Manifest, all: &[Manifest]) -> Option<RolloutSpec> {
+    let rollout = lint::is_rollout(&manifest.id).then(|| Rollout::deserialize(&manifest.body).ok())??;
+    let reference = rollout.spec.workload_ref.as_ref().filter(|_| rollout.awaits_workload())?;
+    let id = ObjectId::new(group_of(&reference.api_version), &reference.kind, &manifest.id.namespace, &reference.name);
+    Some(rollout.with_workload(Some(&all.iter().find(|it| it.id == id)?.body)).into_owned().spec)
 }
 
 /// Turns a Deployment into a Rollout, and fits the bundle's Services, route and autoscalers to it.
@@ -117,7 +135,7 @@ fn convert_to_ours(manifest: &mut Manifest, kind: &str) {
 /// Validates a Rollout during the render, so that an invalid one fails the bundle before it replaces a Deployment.
 fn check(manifest: &Manifest) -> Result<Policy, String> {
     let rollout: Rollout = serde_json::from_value(manifest.body.clone()).map_err(|error| error.to_string())?;
-    Policy::of(&rollout).map_err(|error| error.to_string())
+    Policy::without_workload(&rollout).map_err(|error| error.to_string())
 }
 
 /// Points an autoscaler at the Rollout. HorizontalPodAutoscaler and KEDA's ScaledObject spell their target alike.

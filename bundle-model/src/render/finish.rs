@@ -153,6 +153,7 @@ impl RawRender {
         hooks.sort_by_cached_key(Hook::order);
         argo.assign_waves(&mut self.manifests, &hooks)?;
         self.generate_names(bundle);
+        canary::inline_workloads(&mut self.manifests);
         options.canary.iter().try_for_each(|policy| canary::apply_policy(&mut self.manifests, policy, served))?;
 
         for manifest in self.manifests.iter_mut().chain(hooks.iter_mut().map(|hook| &mut hook.manifest)) {

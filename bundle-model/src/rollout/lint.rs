@@ -128,7 +128,8 @@ impl<'a> Folder<'a> {
 
 fn parse(manifest: &Manifest) -> Result<(Rollout, Policy), Finding> {
     let rollout: Rollout = serde_json::from_value(manifest.body.clone()).map_err(|error| Finding::error(&error))?;
-    let policy = Policy::of(&rollout).map_err(|invalid| Finding::error(&format!("InvalidSpec: {invalid}")))?;
+    let policy =
+        Policy::without_workload(&rollout).map_err(|invalid| Finding::error(&format!("InvalidSpec: {invalid}")))?;
     Ok((rollout, policy))
 }
 

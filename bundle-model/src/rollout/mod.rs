@@ -44,6 +44,8 @@ mod sizes;
 mod spec;
 pub mod steering;
 mod steps;
+mod takeover;
+mod workload;
 
 use std::time::Duration;
 
@@ -58,6 +60,7 @@ pub use restart::restart_is_due;
 pub use router::Acceptance;
 pub use selector::Selector;
 pub use simulation::Simulation;
+pub use workload::Workload;
 
 pub use self::cleanup::{Cleanup, plan_cleanup};
 use crate::api::{HeaderRoute, PodMetadata, RolloutStatus, TrafficObject};
@@ -120,6 +123,10 @@ pub enum Write {
     Headers(Vec<HeaderRoute>),
     /// Takes our marks off an object that the spec no longer names.
     Cleanup(TrafficObject),
+    /// The Deployment that `workloadRef` names.
+    ScaleWorkload {
+        size: i64,
+    },
     Evict {
         pod: String,
     },

@@ -1,6 +1,6 @@
 //! What the planner is told about the cluster.
 
-use super::{Faults, Side, router::Acceptance};
+use super::{Faults, Side, router::Acceptance, workload::Workload};
 use crate::api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, HeaderRoute, PodMetadata, Time, TrafficObject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,6 +25,8 @@ pub struct Observed {
     pub name_taken: bool,
     /// The sides whose Service is gone, or is not ours to steer. They serve nothing.
     pub missing_services: Vec<Side>,
+    /// What `workloadRef` names.
+    pub workload: Option<Workload>,
     pub faults: Faults,
 }
 

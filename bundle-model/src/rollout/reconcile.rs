@@ -72,8 +72,9 @@ impl Planner<'_> {
             self.prune_history();
         }
         self.manage_runs();
-        // Last, so that a pod which may not be changed holds up nothing else.
+        // Last, so that a workload or a pod which may not be changed holds up nothing else.
         if is_settled {
+            self.shrink_workload();
             self.label_running_revisions();
         }
     }

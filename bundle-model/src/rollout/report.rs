@@ -61,6 +61,8 @@ impl Planner<'_> {
         self.status.message = clip(&self.message(unfinished.as_deref(), timed_out), MAX_MESSAGE);
         (self.status.phase, self.status.steps_blocked) = (Some(phase), self.is_blocked());
         self.status.observed_generation = self.rollout.metadata.generation.unwrap_or_default().to_string();
+        self.status.workload_observed_generation =
+            self.observed.workload.map(|it| it.generation.to_string()).unwrap_or_default();
         self.set_conditions(timed_out, is_paused);
         Plan { status: self.status, writes: self.writes, hold: self.hold, requeue_after: self.requeue_after }
     }

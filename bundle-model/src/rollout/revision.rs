@@ -50,7 +50,7 @@ impl Planner<'_> {
 
     /// Whether the API server is known to accept the template.
     fn is_template_accepted(&self) -> bool {
-        self.observed.faults.template.is_none() && !self.observed.faults.unchecked
+        self.observed.faults.template.is_none() && !self.observed.faults.unchecked && !self.rollout.awaits_workload()
     }
 
     /// Whether the template's revision may become the current one. Under an invalid spec, only a former stable one may.

@@ -51,7 +51,7 @@ impl Selector<'_> {
                 let labels = rollout.spec.template.get("metadata").map_or(&Value::Null, |it| &it["labels"]);
                 let selects = object["spec"]["selector"].is_object()
                     && own_selector(object).iter().all(|(key, value)| labels[key] == *value);
-                if selects { Ok(()) } else { Err(ReferenceFault::Selector(name.into())) }
+                if selects || rollout.awaits_workload() { Ok(()) } else { Err(ReferenceFault::Selector(name.into())) }
             }
             Self::Subset(subsets, side) => subsets.find(object, side).map(drop).ok_or_else(|| ReferenceFault::Subset {
                 rule: subsets.destination_rule.clone(),

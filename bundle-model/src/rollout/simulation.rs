@@ -101,6 +101,7 @@ impl Simulation {
             Write::Route { weight } => (observed.route.weight, observed.route.exact) = (weight, true),
             Write::Headers(headers) => observed.headers = headers,
             Write::Cleanup(object) => observed.leftovers.retain(|leftover| *leftover != object),
+            Write::ScaleWorkload { size } => observed.workload.iter_mut().for_each(|workload| workload.size = size),
             Write::Evict { pod } => observed.pods.iter_mut().for_each(|pods| pods.retain(|other| other.name != pod)),
             Write::StartAnalysis { name, .. } => observed.runs.push(Run { name, ..Run::default() }),
             Write::SuspendAnalysis { name, suspend } => {

@@ -69,6 +69,11 @@ impl RolloutController {
                     self.release_object(object, live, rollout).await?;
                 }
             }
+            Write::ScaleWorkload { size } => {
+                if let Some((endpoint, workload)) = &observations.workload {
+                    rewrite(endpoint, Some(workload), &|live| set(live, &["spec", "replicas"], *size)).await?;
+                }
+            }
             Write::Evict { pod } => match self.kube.endpoint::<Pod>().evict(&Key::new(namespace, pod)).await {
                 Err(error) if error.code() == Some(429) => return Ok(EVICTION_RETRY),
                 result => result?,

@@ -7,14 +7,15 @@
 
 mod execute;
 mod observe;
+mod workload;
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Rollout, TrafficKind},
     object::Lookup,
     rollout::{
-        Cleanup, Faults, InForce, Policy,
+        Cleanup, Faults, InForce, Policy, Workload,
         marks::{Mark, STEERED},
         objects, plan, plan_cleanup, steering,
     },
@@ -62,11 +63,20 @@ pub struct RolloutController {
     queue: Arc<Queue<Key>>,
     /// A route's kind is watched once it has been found to exist.
     watches: Mutex<BTreeMap<TrafficKind, Cache<WatchedObject>>>,
+    /// By kind, once some `workloadRef` has named that.
+    workloads: Mutex<BTreeMap<String, Cache<Option<i64>>>>,
 }
 
 impl RolloutController {
     pub fn new(kube: Kube, analysis: Arc<AnalysisController>) -> Arc<Self> {
-        Arc::new(Self { rollouts: Store::watch(&kube), kube, analysis, queue: Queue::new(), watches: Mutex::default() })
+        Arc::new(Self {
+            rollouts: Store::watch(&kube),
+            kube,
+            analysis,
+            queue: Queue::new(),
+            watches: Mutex::default(),
+            workloads: Mutex::default(),
+        })
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -117,12 +127,15 @@ impl RolloutController {
         if is_deleted(&*rollout) {
             return self.release(&rollout).await;
         }
-        if Policy::of(&rollout).is_ok_and(|policy| !policy.steered().is_empty()) {
+        if Policy::without_workload(&rollout).is_ok_and(|policy| !policy.steered().is_empty()) {
             rollout = self.rollouts.add_finalizer(rollout, steering::FINALIZER).await?;
         }
 
-        let mut subject = Cow::Borrowed(&*rollout);
-        let observations = self.observe(&mut subject).await?;
+        let workload = self.read_workload(&rollout).await?;
+        let mut subject = rollout.with_workload(workload.as_ref().map(|(_, object)| object));
+        let mut observations = self.observe(&mut subject).await?;
+        observations.observed.workload = workload.as_ref().map(|(_, object)| Workload::of(object));
+        observations.workload = workload;
         let plan = plan(&subject, &observations.observed, time());
         self.rollouts.update_status(&rollout, &plan.status).await?;
         let before = rollout.status.as_ref().map(|status| (status.phase, &status.message));

@@ -21,7 +21,7 @@ use tracing::warn;
 
 use super::RolloutController;
 use crate::runtime::{
-    client::{ApiError, Key, Kube},
+    client::{ApiError, Endpoint, Key, Kube},
     store::is_deleted,
     time,
 };
@@ -32,6 +32,7 @@ pub struct Observations {
     pub observed: Observed,
     pub sets: BTreeMap<String, Value>,
     pub pods: Vec<Value>,
+    pub workload: Option<(Endpoint, Value)>,
     pub steered: BTreeMap<TrafficObject, Value>,
     /// By step; `None` is the background.
     pub analyses: BTreeMap<Option<usize>, AnalysisRunSpec>,
@@ -105,7 +106,7 @@ impl RolloutController {
             observations.add_set(objects::read_set(&object), object);
         }
         let digest = template_digest(rollout);
-        if observations.observed.sets.iter().all(|set| set.digest != digest) {
+        if !rollout.awaits_workload() && observations.observed.sets.iter().all(|set| set.digest != digest) {
             // Only the server can say whether a pod template is valid.
             match self.kube.endpoint::<ReplicaSet>().try_create(&objects::new_set(rollout, &hash_of(rollout), 1)).await
             {

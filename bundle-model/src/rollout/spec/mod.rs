@@ -14,12 +14,24 @@ use self::{
     pods::check_template,
 };
 use super::policy::Policy;
-use crate::{api::Rollout, invalid_spec::InvalidSpec, names};
+use crate::{
+    api::{Rollout, WorkloadRef},
+    invalid_spec::InvalidSpec,
+    names,
+};
 
 impl Policy {
     pub fn of(rollout: &Rollout) -> Result<Self, InvalidSpec> {
         let policy = Self::ignoring_template(rollout)?;
-        check_template(&rollout.spec).map(|()| policy)
+        match &rollout.spec.workload_ref {
+            Some(reference) if rollout.awaits_workload() => Err(reference.missing()),
+            _ => check_template(&rollout.spec).map(|()| policy),
+        }
+    }
+
+    /// For a Rollout whose workload may be somewhere that the caller cannot see.
+    pub fn without_workload(rollout: &Rollout) -> Result<Self, InvalidSpec> {
+        if rollout.awaits_workload() { Self::ignoring_template(rollout) } else { Self::of(rollout) }
     }
 
     pub(super) fn ignoring_template(rollout: &Rollout) -> Result<Self, InvalidSpec> {
@@ -28,6 +40,7 @@ impl Policy {
         InvalidSpec::unless(names::is_short_name(name), "metadata.name", "must be at most 63 characters")?;
         InvalidSpec::if_any(&spec.other, "spec")?;
         InvalidSpec::if_any(&spec.strategy.other, "strategy")?;
+        spec.workload_ref.as_ref().map(WorkloadRef::gvk).transpose()?;
         let replicas = bounded("spec.replicas", spec.replicas.unwrap_or(1))?;
         let deadline = seconds("spec.progressDeadlineSeconds", spec.progress_deadline_seconds, 600)?;
         let outlasts_readiness = deadline > seconds("spec.minReadySeconds", Some(spec.min_ready_seconds), 0)?;
