@@ -209,9 +209,11 @@ impl Checker<'_> {
             let folder =
                 Folder { own: &render.manifests, others: others.iter().flat_map(|it| &it.manifests).collect() };
             for rollout in render.manifests.iter().filter(|manifest| lint::is_rollout(&manifest.id)) {
-                let is_canary = render.options.canary.iter().any(|canary| canary.deployment == rollout.id.name);
-                let (subject, place) = if is_canary {
-                    (format!("canary for {}", rollout.id.name), Place::option("canary"))
+                let canaries = render.options.canary.iter().map(|it| ("canary", &it.deployment));
+                let mut named =
+                    canaries.chain(render.options.blue_green.iter().map(|it| ("blueGreen", &it.deployment)));
+                let (subject, place) = if let Some((option, name)) = named.find(|(_, name)| **name == rollout.id.name) {
+                    (format!("{option} for {name}"), Place::option(option))
                 } else {
                     (rollout.id.to_string(), Place::of_origin(&rollout.origin))
                 };

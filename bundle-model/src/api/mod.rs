@@ -34,6 +34,7 @@ mod source_status;
 mod strategy;
 mod summary;
 mod time;
+mod update_policy;
 
 pub use analysis::*;
 pub use bundle::*;
@@ -59,6 +60,7 @@ pub use source_status::*;
 pub use strategy::*;
 pub use summary::*;
 pub use time::*;
+pub use update_policy::*;
 
 use crate::object::Lookup;
 

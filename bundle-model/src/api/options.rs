@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{CanaryPolicy, KeyRef, free_form_map, is_zero};
+use super::{BlueGreenPolicy, CanaryPolicy, KeyRef, free_form_map, is_zero};
 use crate::object::{group_of, merge_maps};
 
 api_structs!(
@@ -57,6 +57,8 @@ api_structs!(
         pub helm: HelmOptions,
         /// Deployments to update by canary.
         pub canary: Vec<CanaryPolicy>,
+        /// Deployments to update blue-green.
+        pub blue_green: Vec<BlueGreenPolicy>,
         /// Set by Ballast: why the values could not be computed for this cluster.
         pub values_error: String,
     }
@@ -246,6 +248,7 @@ pub(crate) fn customize(mut base: Options, target: &Options) -> Options {
     replace(&mut base.correct_drift, &target.correct_drift);
     replace(&mut base.kustomize.dir, &target.kustomize.dir);
     replace(&mut base.canary, &target.canary);
+    replace(&mut base.blue_green, &target.blue_green);
     base.namespace_labels.extend(target.namespace_labels.clone());
     base.namespace_annotations.extend(target.namespace_annotations.clone());
     base.yaml.overlays.extend_from_slice(&target.yaml.overlays);

@@ -132,14 +132,6 @@ api_structs!(
         pub weight: i64,
     }
 
-    /// Makes a Deployment of the bundle a canary.
-    pub struct CanaryPolicy {
-        /// The Deployment's name.
-        pub deployment: String,
-        #[serde(flatten)]
-        pub strategy: CanaryStrategy,
-    }
-
     /// One step. It has exactly one key.
     pub struct CanaryStep {
         /// Give the new version this share.

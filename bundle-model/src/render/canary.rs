@@ -1,14 +1,15 @@
-//! The two ways in which a bundle gets a Rollout: `canary:` in fleet.yaml, and Argo's own kinds.
+//! The two ways in which a bundle gets a Rollout: `canary:` or `blueGreen:` in fleet.yaml, and Argo's own kinds.
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{RenderError, Scopes};
 use crate::{
-    api::{CanaryPolicy, Rollout, RolloutSpec},
+    api::{Options, Rollout, RolloutSettings, RolloutSpec, Strategy},
     manifest::Manifest,
-    object::{Lookup, ObjectId, group_of, set},
-    rollout::{Policy, lint},
+    object::{Lookup, ObjectId, group_of, merge, set},
+    rollout::{Policy, lint, router::MissingBackend},
 };
 
 const OURS: &str = "ballast.dev/v1alpha1";
@@ -71,57 +72,89 @@ fn with_workload(manifest: &Manifest, all: &[Manifest]) -> Option<RolloutSpec> {
     Some(rollout.with_workload(Some(&all.iter().find(|it| it.id == id)?.body)).into_owned().spec)
 }
 
-/// Turns a Deployment into a Rollout, and fits the bundle's Services, route and autoscalers to it.
-/// The manifests have their namespaces by now.
-pub(super) fn apply_policy(
+/// Turns each Deployment that the options name into a Rollout. The manifests have their namespaces by now.
+pub(super) fn apply_policies(
     manifests: &mut Vec<Manifest>,
-    canary: &CanaryPolicy,
+    options: &Options,
     served: &Scopes,
 ) -> Result<(), RenderError> {
-    let fault = |problem: &str| RenderError::Canary { deployment: canary.deployment.clone(), problem: problem.into() };
-    if !served.contains_key(&(OURS.into(), "Rollout".into())) {
-        return Err(fault("the cluster does not serve Rollouts; install the CRDs"));
+    let canaries = options.canary.iter().map(|it| {
+        ("canary", &it.deployment, &it.settings, Strategy { canary: Some(it.strategy.clone()), ..Strategy::default() })
+    });
+    let blue_greens = options.blue_green.iter().map(|it| {
+        (
+            "blueGreen",
+            &it.deployment,
+            &it.settings,
+            Strategy { blue_green: Some(it.strategy.clone()), ..Strategy::default() },
+        )
+    });
+    for (option, deployment, settings, strategy) in canaries.chain(blue_greens) {
+        let fault = |problem: String| RenderError::Policy { option, deployment: deployment.clone(), problem };
+        if !served.contains_key(&(OURS.into(), "Rollout".into())) {
+            return Err(fault("the cluster does not serve Rollouts; install the CRDs".into()));
+        }
+        let is_named = |it: &&mut Manifest| it.id.group_kind() == ("apps", "Deployment") && it.id.name == *deployment;
+        let Ok(workload) = manifests.iter_mut().filter(is_named).exactly_one() else {
+            return Err(fault("the bundle has no Deployment of that name, has several, or names it twice".into()));
+        };
+        let (policy, id) = (convert_deployment(workload, settings, strategy).map_err(fault)?, workload.id.clone());
+        fit_to_rollout(manifests, &id, &policy).map_err(|missing| fault(missing.to_string()))?;
     }
-    let mut named =
-        manifests.iter_mut().filter(|m| m.id.group_kind() == ("apps", "Deployment") && m.id.name == canary.deployment);
-    let (Some(workload), None) = (named.next(), named.next()) else {
-        return Err(fault("the bundle has no Deployment of that name, or has several"));
-    };
+    Ok(())
+}
 
-    if canary.strategy.traffic_routing.is_none() && !canary.strategy.stable_service.is_empty() {
-        return Err(fault(
-            "without trafficRouting, stableService would send all its traffic to the side that shrinks; leave it out",
-        ));
-    }
-    let mut strategy = canary.strategy.clone();
-    if strategy.canary_service.is_empty() && !strategy.stable_service.is_empty() {
-        strategy.canary_service = format!("{}-canary", strategy.stable_service);
-    }
+fn convert_deployment(
+    workload: &mut Manifest,
+    settings: &RolloutSettings,
+    mut strategy: Strategy,
+) -> Result<Policy, String> {
     let rolling = workload.body.remove("/spec", "strategy").unwrap_or_default();
-    strategy.max_surge = strategy.max_surge.or_else(|| rolling.pointer("/rollingUpdate/maxSurge").cloned());
-    strategy.max_unavailable =
-        strategy.max_unavailable.or_else(|| rolling.pointer("/rollingUpdate/maxUnavailable").cloned());
-    set(&mut workload.body, &["spec", "strategy", "canary"], json!(strategy));
+    if let Some(canary) = &mut strategy.canary {
+        if canary.traffic_routing.is_none() && !canary.stable_service.is_empty() {
+            return Err("without trafficRouting, stableService would send all its traffic to the side that shrinks; leave it out".into());
+        }
+        if canary.canary_service.is_empty() && !canary.stable_service.is_empty() {
+            canary.canary_service = format!("{}-canary", canary.stable_service);
+        }
+        for (own, key) in [(&mut canary.max_surge, "maxSurge"), (&mut canary.max_unavailable, "maxUnavailable")] {
+            *own = own.take().or_else(|| rolling["rollingUpdate"].get(key).cloned());
+        }
+    }
+    let mut spec = json!({"strategy": strategy, "progressDeadlineAbort": true});
+    merge(&mut spec, &json!(RolloutSettings { analysis_history: None, ..settings.clone() }));
+    settings.analysis_history.iter().for_each(|history| spec["analysis"] = json!(history));
+    merge(&mut workload.body, &json!({"spec": spec}));
     convert_to_ours(workload, "Rollout");
-    let (policy, namespace) = (check(workload).map_err(|problem| fault(&problem))?, workload.id.namespace.clone());
+    check(workload)
+}
 
-    let service = |name: &str| manifests.iter().find(|m| m.id == ObjectId::new("", "Service", &namespace, name));
-    if let (Some(stable), None) = (service(&strategy.stable_service), service(&strategy.canary_service)) {
-        manifests.push(derive_service(stable.clone(), &strategy.canary_service));
+/// Fits the bundle's Services, routes and autoscalers to a Rollout that was a Deployment.
+fn fit_to_rollout(manifests: &mut Vec<Manifest>, rollout: &ObjectId, policy: &Policy) -> Result<(), MissingBackend> {
+    let namespace = &rollout.namespace;
+    let service = |name: &Option<String>| {
+        manifests
+            .iter()
+            .find(|it| name.as_ref().is_some_and(|name| it.id == ObjectId::new("", "Service", namespace, name)))
+    };
+    if let (Some(stable), Some(name), None) =
+        (service(&policy.stable_service), &policy.canary_service, service(&policy.canary_service))
+    {
+        manifests.push(derive_service(stable.clone(), name));
     }
     let is_workload = |target: &Value| match (target.text("/apiVersion"), target.text("/kind")) {
         ("", kind) => matches!(kind, "" | "Deployment"),
         (api_version, kind) => group_of(api_version) == "apps" && kind == "Deployment",
     };
-    for manifest in manifests.iter_mut().filter(|manifest| manifest.id.namespace == namespace) {
-        retarget(manifest, |target| is_workload(target) && target.text("/name") == canary.deployment);
+    for manifest in manifests.iter_mut().filter(|manifest| manifest.id.namespace == *namespace) {
+        retarget(manifest, |target| is_workload(target) && target.text("/name") == rollout.name);
     }
     for route in policy.routes() {
         let object = route.object();
-        let id = ObjectId::new(object.kind.group(), object.kind.name(), object.namespace_or(&namespace), &object.name);
+        let id = ObjectId::new(object.kind.group(), object.kind.name(), object.namespace_or(namespace), &object.name);
         if let Some(manifest) = manifests.iter_mut().find(|manifest| manifest.id == id) {
             route.write(&mut manifest.body, 0);
-            route.read(&manifest.body).map_err(|missing| fault(&missing.to_string()))?;
+            route.read(&manifest.body)?;
         }
     }
     Ok(())

@@ -56,7 +56,9 @@ pub enum RenderError {
         origin: String,
         problem: String,
     },
-    Canary {
+    /// An entry of the `option` `canary` or `blueGreen`.
+    Policy {
+        option: &'static str,
         deployment: String,
         problem: String,
     },
@@ -102,8 +104,8 @@ impl RenderError {
                 at(origin, &format!("the cluster does not serve the kind {kind} in {api_version}"))
             }
             Self::Rollout { origin, problem } => at(origin, &format!("InvalidSpec: {problem}")),
-            Self::Canary { deployment, problem } => {
-                say(&format!("canary of the Deployment {deployment:?}: {problem}")).in_place(Place::option("canary"))
+            Self::Policy { option, deployment, problem } => {
+                say(&format!("{option} of the Deployment {deployment:?}: {problem}")).in_place(Place::option(option))
             }
             Self::TooManyObjects => say(&format!("the bundle has more than {MAX_OBJECTS} objects")),
             Self::Emptied => say(&EMPTIED),
@@ -133,8 +135,8 @@ impl RenderError {
             },
             Self::UnknownKind { origin, .. } => format!("{origin}: the cluster does not serve an object's kind"),
             Self::Rollout { origin, .. } => format!("{origin}: InvalidSpec"),
-            Self::Canary { deployment, .. } => {
-                format!("fleet.yaml: the canary of the Deployment {deployment:?} is not valid")
+            Self::Policy { option, deployment, .. } => {
+                format!("fleet.yaml: the {option} of the Deployment {deployment:?} is not valid")
             }
             // These quote at most the bundle's files and options, or the names of objects.
             Self::Values(_)

@@ -75,7 +75,9 @@ impl Rendered {
 impl RawRender {
     /// The API versions and kinds whose scope [`Self::finish`] needs to know.
     pub fn kinds(&self, options: &Options) -> BTreeSet<(String, String)> {
-        let has_canary = !options.canary.is_empty() || self.manifests.iter().any(canary::mentions_argo);
+        let has_canary = !options.canary.is_empty()
+            || !options.blue_green.is_empty()
+            || self.manifests.iter().any(canary::mentions_argo);
         let implied = canary::implied_kinds().filter(|_| has_canary);
         self.manifests.iter().map(Manifest::kind).chain(self.defined_kinds().into_keys()).chain(implied).collect()
     }
@@ -154,7 +156,7 @@ impl RawRender {
         argo.assign_waves(&mut self.manifests, &hooks)?;
         self.generate_names(bundle);
         canary::inline_workloads(&mut self.manifests);
-        options.canary.iter().try_for_each(|policy| canary::apply_policy(&mut self.manifests, policy, served))?;
+        canary::apply_policies(&mut self.manifests, options, served)?;
 
         for manifest in self.manifests.iter_mut().chain(hooks.iter_mut().map(|hook| &mut hook.manifest)) {
             for (map, key, value) in &marks {
