@@ -179,13 +179,29 @@ fn retarget(manifest: &mut Manifest, is_it: impl Fn(&Value) -> bool) {
     }
 }
 
-/// Only the ports and the selector are copied: a second load balancer or node port is not wanted.
+/// Clients and monitors can treat it like the stable one. It gets no address, load balancer or node port of that one's,
+/// and no annotation, since those claim such things as DNS names.
 fn derive_service(stable: Manifest, name: &str) -> Manifest {
-    let mut ports = stable.body.items("/spec/ports").to_vec();
-    for port in &mut ports {
+    const SHARED: [&str; 9] = [
+        "selector",
+        "ports",
+        "publishNotReadyAddresses",
+        "sessionAffinity",
+        "sessionAffinityConfig",
+        "internalTrafficPolicy",
+        "trafficDistribution",
+        "ipFamilies",
+        "ipFamilyPolicy",
+    ];
+    let is_shared =
+        |(key, value): &(&String, &Value)| SHARED.contains(&key.as_str()) || *key == "clusterIP" && **value == "None";
+    let shared = stable.body["spec"].as_object().into_iter().flatten().filter(is_shared);
+    let mut spec: Value = shared.map(|(key, value)| (key.clone(), value.clone())).collect();
+    for port in spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten() {
         port.remove("", "nodePort");
     }
-    let spec = json!({"selector": stable.body["spec"]["selector"], "ports": ports});
-    let body = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": stable.id.namespace}, "spec": spec});
+    let mut metadata = json!({"name": name, "namespace": stable.id.namespace});
+    stable.body["metadata"].get("labels").into_iter().for_each(|labels| metadata["labels"] = labels.clone());
+    let body = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
     Manifest { id: ObjectId { name: name.into(), ..stable.id }, body, ..stable }
 }
