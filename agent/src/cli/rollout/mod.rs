@@ -1,0 +1,94 @@
+//! `ballast rollout`.
+
+mod handle;
+mod request;
+
+use std::time::Duration;
+
+use bundle_model::{api::Rollout, rollout};
+use clap::Subcommand;
+
+use self::{
+    handle::{Handle, Target, headline},
+    request::Request,
+};
+use super::{
+    CliError,
+    connection::{Connection, Session},
+    liveness::{WithAgent, draw_warning},
+    simulate,
+    terminal::{List, Output, PLAIN, STRONG, print},
+};
+use crate::runtime::client::Key;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the Rollouts of every namespace, or of -n
+    List(Output),
+    /// Show the step, the weight, the pods and any hold
+    Status {
+        #[command(flatten)]
+        target: Target,
+        /// Follow it until it is Healthy (exit 0) or Degraded (exit 1)
+        #[arg(long, short, conflicts_with = "format")]
+        watch: bool,
+        /// Give up watching after this long
+        #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = crate::flags::duration)]
+        timeout: Duration,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// End a pause, or skip the current step
+    Promote {
+        #[command(flatten)]
+        request: Request,
+        /// Skip every remaining step and analysis
+        #[arg(long)]
+        full: bool,
+    },
+    /// Return to the stable revision
+    Abort {
+        #[command(flatten)]
+        request: Request,
+        /// Move all traffic at once, even if the stable side has too few pods for it
+        #[arg(long)]
+        now: bool,
+    },
+    /// Start an aborted update again from its first step
+    Retry(Request),
+    /// Run the planner on a file, with no cluster
+    Simulate(simulate::Arguments),
+}
+
+impl Command {
+    pub async fn run(self, connection: &Connection) -> Result<(), CliError> {
+        let (request, command, done) = match self {
+            Self::List(output) => return list(&connection.open().await?, output).await,
+            Self::Simulate(arguments) => return Ok(print(&simulate::run(&arguments)?)?),
+            Self::Status { target, watch, timeout, output } => {
+                let session = connection.open().await?;
+                let handle = Handle::new(&session, &target);
+                return if watch { handle.await_healthy(timeout).await } else { Ok(handle.show(output).await?) };
+            }
+            Self::Promote { request, full: false } => (request, rollout::Command::Promote, "promoted"),
+            Self::Promote { request, .. } => (request, rollout::Command::PromoteFull, "promoted in full"),
+            Self::Abort { request, now } => (request, rollout::Command::Abort { now }, "aborted"),
+            Self::Retry(request) => (request, rollout::Command::Retry, "restarted"),
+        };
+        request.send(&Handle::new(&connection.open().await?, &request.target), command, done).await
+    }
+}
+
+async fn list(session: &Session, output: Output) -> Result<(), CliError> {
+    let rollouts: Vec<Rollout> = session.list(session.flags.namespace.as_deref().unwrap_or_default(), "").await?;
+    let agent = session.agent().await;
+    Ok(output.print(&WithAgent { data: List { items: &rollouts }, agent: &agent }, |page| {
+        for rollout in &rollouts {
+            page.line(&[(STRONG, &format!("{}  ", Key::of(rollout))), (PLAIN, &headline(rollout).1)]);
+        }
+        if rollouts.is_empty() {
+            page.line(&[(PLAIN, "There is no Rollout.")]);
+        }
+        draw_warning(page, &agent);
+    })?)
+}
