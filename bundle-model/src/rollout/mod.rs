@@ -45,6 +45,7 @@ mod spec;
 pub mod steering;
 mod steps;
 mod takeover;
+mod undo;
 mod workload;
 
 use std::time::Duration;
@@ -60,6 +61,7 @@ pub use restart::restart_is_due;
 pub use router::Acceptance;
 pub use selector::Selector;
 pub use simulation::Simulation;
+pub use undo::{UndoError, revision_to_restore};
 pub use workload::Workload;
 
 pub use self::cleanup::{Cleanup, plan_cleanup};

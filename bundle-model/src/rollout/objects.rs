@@ -26,7 +26,32 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 /// Identifies a pod template. The prefix is the version of this method: a ReplicaSet is found again
 /// by this value, so changing how it is computed would restart every pod.
 pub fn template_digest(rollout: &Rollout) -> String {
-    format!("1:{}", sha256_hex(json!(rollout.spec.template).to_string()))
+    digest_of(&json!(rollout.spec.template))
+}
+
+fn digest_of(template: &Value) -> String {
+    format!("1:{}", sha256_hex(template.to_string()))
+}
+
+/// A ReplicaSet's template, without what the Rollout has added to it.
+pub fn own_template(replica_set: &Value) -> Value {
+    let mut template = replica_set["spec"]["template"].clone();
+    let patch = relabelling(&template, &PodMetadata::default());
+    json_patch::merge(&mut template, &patch);
+    avoid(&mut template, None);
+    for (parent, key) in
+        [("/metadata/labels", HASH), ("/metadata/annotations", POD_METADATA), ("/metadata", "creationTimestamp")]
+    {
+        template.remove(parent, key);
+    }
+    let lists = [REQUIRED, PREFERRED].map(|list| ("/spec/affinity/podAntiAffinity", list));
+    let maps = [("/spec/affinity", "podAntiAffinity"), ("/spec", "affinity"), ("/metadata", "annotations")];
+    for (parent, key) in lists.into_iter().chain(maps) {
+        if template.pointer(&format!("{parent}/{key}")).is_some_and(|it| *it == json!([]) || *it == json!({})) {
+            template.remove(parent, key);
+        }
+    }
+    template
 }
 
 /// The hash that a new ReplicaSet for the template gets.
@@ -61,20 +86,22 @@ pub fn revise(object: &mut Value, rollout: &Rollout, revision: i64) {
     set(object, &["spec", "minReadySeconds"], rollout.spec.min_ready_seconds);
     let stable = rollout.status.as_ref().map(|status| status.stable_rs.as_str()).unwrap_or_default();
     if !stable.is_empty() && object.label(HASH) != Some(stable) {
-        avoid(&mut object["spec"]["template"], rollout, stable);
+        avoid(&mut object["spec"]["template"], anti_affinity(rollout, stable).as_ref());
     }
 }
 
-/// Keeps a template's pods off the nodes of the stable revision, in place of any that was stable before.
-fn avoid(template: &mut Value, rollout: &Rollout, stable: &str) {
+/// The term that keeps pods off the nodes of the stable revision, and the list that it belongs in.
+fn anti_affinity(rollout: &Rollout, stable: &str) -> Option<(&'static str, Value)> {
     let selector = json!({"matchExpressions": [{"key": HASH, "operator": "In", "values": [stable]}]});
     let term = json!({"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"});
-    let wanted = rollout.spec.strategy.anti_affinity().map(|rule| {
-        match &rule.preferred_during_scheduling_ignored_during_execution {
-            Some(preferred) => (PREFERRED, json!({"weight": preferred.weight, "podAffinityTerm": term})),
-            None => (REQUIRED, term),
-        }
-    });
+    Some(match &rollout.spec.strategy.anti_affinity()?.preferred_during_scheduling_ignored_during_execution {
+        Some(preferred) => (PREFERRED, json!({"weight": preferred.weight, "podAffinityTerm": term})),
+        None => (REQUIRED, term),
+    })
+}
+
+/// Gives a template such a term, in place of any that it had.
+fn avoid(template: &mut Value, wanted: Option<&(&str, Value)>) {
     for list in [REQUIRED, PREFERRED] {
         let is_ours = |it: &Value| {
             let test = &it.get("podAffinityTerm").unwrap_or(it)["labelSelector"]["matchExpressions"];
@@ -118,6 +145,7 @@ pub fn read_set(object: &Value) -> Set {
     Set {
         hash: object.label(HASH).unwrap_or_default().into(),
         digest: object.annotation(DIGEST).unwrap_or_default().into(),
+        stored_digest: digest_of(&own_template(object)),
         revision: object.annotation(REVISION).and_then(|revision| revision.parse::<u32>().ok()).map_or(0, i64::from),
         min_ready_seconds: count("/spec/minReadySeconds"),
         size: count("/spec/replicas"),

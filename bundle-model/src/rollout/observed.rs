@@ -53,6 +53,8 @@ pub struct Set {
     pub hash: String,
     /// The digest of the template that it was made from.
     pub digest: String,
+    /// That of its template as the API server stores it, with defaults. `rollout undo` puts that in the spec.
+    pub stored_digest: String,
     pub revision: i64,
     pub min_ready_seconds: i64,
     pub size: i64,
@@ -65,6 +67,13 @@ pub struct Set {
     pub pod_metadata: Option<PodMetadata>,
     /// Some of its pods have other metadata.
     pub has_stale_pods: bool,
+}
+
+impl Set {
+    /// Whether it is the revision of a template with this digest.
+    pub fn is_of(&self, digest: &str) -> bool {
+        self.digest == digest || self.stored_digest == digest
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -14,7 +14,10 @@ const REMEMBERED: usize = 32;
 impl Planner<'_> {
     pub(super) fn follow_template(&mut self) {
         let digest = template_digest(self.rollout);
-        let existing = self.observed.sets.iter().find(|set| set.digest == digest);
+        // Templates that differ only in defaults have two revisions, of which each keeps its own.
+        let existing = self.observed.sets.iter().filter(|set| set.is_of(&digest)).min_by_key(|set| {
+            (set.digest != digest, set.hash != self.current(), set.hash != self.stable(), -set.revision)
+        });
         let hash = existing.map_or_else(|| hash_of(self.rollout), |set| set.hash.clone());
         let is_new = hash != self.status.current_pod_hash;
         self.follows_template = !is_new || self.may_start(&hash);

@@ -6,7 +6,7 @@ use bundle_model::{
     api::{ConditionStatus, ConditionType, Rollout, RolloutPhase},
     cause::Reason,
     object::{Lookup, ObjectId},
-    rollout::{CommandError, Position},
+    rollout::{CommandError, Position, UndoError},
 };
 use clap::Args;
 use itertools::Itertools;
@@ -53,6 +53,10 @@ pub enum RolloutError {
     Watch(String),
     #[error(transparent)]
     Refused(#[from] CommandError),
+    #[error(transparent)]
+    Undo(#[from] UndoError),
+    #[error("the template was written, but the agent has not returned to that revision: {0}")]
+    NotTaken(String),
 
     #[error(transparent)]
     Api(#[from] ApiError),
@@ -97,6 +101,16 @@ impl<'a> Handle<'a> {
                 result => return Ok(result?.integer("/metadata/generation").unwrap_or_default()),
             }
         }
+    }
+
+    /// Waits until the agent has seen a generation of the spec, which has `what` in it.
+    pub async fn await_observed(&self, generation: i64, what: &str, timeout: Duration) -> Result<Rollout, CliError> {
+        let is_observed = async |_| {
+            let (_, live) = self.read().await?;
+            let observed = live.status.as_ref().and_then(|status| status.observed_generation.parse().ok());
+            Ok((observed >= Some(generation)).then_some(live))
+        };
+        self.session.confirm(&format!("{what}; the request stays in its spec"), timeout, is_observed).await
     }
 
     pub async fn show(&self, output: Output) -> Result<(), RolloutError> {

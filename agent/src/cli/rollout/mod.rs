@@ -1,5 +1,6 @@
 //! `ballast rollout`.
 
+mod edit;
 mod handle;
 mod request;
 
@@ -9,6 +10,7 @@ use bundle_model::{api::Rollout, rollout};
 use clap::Subcommand;
 
 use self::{
+    edit::Edit,
     handle::{Handle, Target, headline},
     request::Request,
 };
@@ -56,6 +58,16 @@ pub enum Command {
     },
     /// Start an aborted update again from its first step
     Retry(Request),
+    /// Put an earlier revision's template back in the spec
+    Undo {
+        #[command(flatten)]
+        edit: Edit,
+        /// Its number, as `status` shows it [default: the last revision that was stable]
+        #[arg(long, value_name = "N")]
+        to_revision: Option<i64>,
+    },
+    /// Replace the pods one at a time, without a new revision
+    Restart(Edit),
     /// Run the planner on a file, with no cluster
     Simulate(simulate::Arguments),
 }
@@ -70,6 +82,8 @@ impl Command {
                 let handle = Handle::new(&session, &target);
                 return if watch { handle.await_healthy(timeout).await } else { Ok(handle.show(output).await?) };
             }
+            Self::Undo { edit, to_revision } => return edit.undo(&connection.open().await?, to_revision).await,
+            Self::Restart(edit) => return edit.restart(&connection.open().await?).await,
             Self::Promote { request, full: false } => (request, rollout::Command::Promote, "promoted"),
             Self::Promote { request, .. } => (request, rollout::Command::PromoteFull, "promoted in full"),
             Self::Abort { request, now } => (request, rollout::Command::Abort { now }, "aborted"),

@@ -94,11 +94,6 @@ impl Request {
 
     async fn resume(&self, handle: &Handle<'_>, seen: &Rollout) -> Result<(), CliError> {
         let generation = handle.resume(seen).await?;
-        let is_observed = async |_| {
-            let observed = handle.read().await?.1.status.and_then(|status| status.observed_generation.parse().ok());
-            Ok((observed >= Some(generation)).then_some(()))
-        };
-        let what = format!("that {} is resumed; the request stays in its spec", handle.key);
-        handle.session.confirm(&what, self.timeout, is_observed).await
+        handle.await_observed(generation, &format!("that {} is resumed", handle.key), self.timeout).await.map(drop)
     }
 }

@@ -106,7 +106,7 @@ impl RolloutController {
             observations.add_set(objects::read_set(&object), object);
         }
         let digest = template_digest(rollout);
-        if !rollout.awaits_workload() && observations.observed.sets.iter().all(|set| set.digest != digest) {
+        if !rollout.awaits_workload() && observations.observed.sets.iter().all(|set| !set.is_of(&digest)) {
             // Only the server can say whether a pod template is valid.
             match self.kube.endpoint::<ReplicaSet>().try_create(&objects::new_set(rollout, &hash_of(rollout), 1)).await
             {

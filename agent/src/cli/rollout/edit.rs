@@ -1,0 +1,92 @@
+//! `undo` and `restart`, which are written to a Rollout's spec.
+
+use std::time::Duration;
+
+use bundle_model::{
+    api::{Rollout, Time, keys},
+    object::{Lookup, set},
+    rollout::{CommandError, objects, revision_to_restore},
+};
+use clap::Args;
+use itertools::Itertools;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::handle::{Handle, RolloutError, Target, headline};
+use crate::{
+    cli::{
+        CliError,
+        connection::{MANAGER, Session},
+        terminal::{print, warn},
+    },
+    controllers::rollout::sets_of,
+    runtime::{printable, store::decode, time},
+};
+
+#[derive(Args)]
+pub struct Edit {
+    #[command(flatten)]
+    target: Target,
+    /// Give up after this long, if the agent has not confirmed it
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = crate::flags::duration)]
+    timeout: Duration,
+}
+
+impl Edit {
+    pub async fn undo(&self, session: &Session, number: Option<i64>) -> Result<(), CliError> {
+        let handle = Handle::new(session, &self.target);
+        let (_, seen) = handle.read().await?;
+        let objects = sets_of(&session.kube, &seen).await?;
+        let sets = objects.iter().map(objects::read_set).collect_vec();
+        let hash = &revision_to_restore(&seen, &sets, number).map_err(RolloutError::from)?.hash;
+        let template = objects.iter().find(|it| it.label(objects::HASH) == Some(hash)).map(objects::own_template);
+        // The deployer's next apply removes what this adds only if both have one field manager.
+        let bundle = seen.labels().get(keys::OWNER);
+        let manager = if bundle.is_some() { keys::FIELD_MANAGER } else { MANAGER };
+        let live = self.write(&handle, &seen, ("template", template.unwrap_or_default()), manager).await?;
+        let current = live.status.as_ref().map(|status| status.current_pod_hash.clone()).unwrap_or_default();
+        if current != *hash {
+            return Err(RolloutError::NotTaken(headline(&live).1).into());
+        }
+        if let Some(bundle) = bundle {
+            warn(&format!(
+                "this is drift in the bundle {bundle}, which `ballast repair` and correctDrift take back; revert the change in Git too"
+            ));
+        }
+        Ok(print(&format!("{} returns to revision {}\n{}\n", handle.key, printable(hash), headline(&live).1))?)
+    }
+
+    pub async fn restart(&self, session: &Session) -> Result<(), CliError> {
+        let handle = Handle::new(session, &self.target);
+        let (_, seen) = handle.read().await?;
+        session.require_agent("that it is running, so nothing was done", self.timeout).await?;
+        // A pod's time of creation has whole seconds, and must be before this.
+        let next_second = Time::parse(&(time() + Duration::from_secs(1)).to_seconds());
+        self.write(&handle, &seen, ("restartAt", json!(next_second)), MANAGER).await?;
+        let when = if seen.spec.paused { "once it is resumed" } else { "as its capacity allows" };
+        Ok(print(&format!("{} replaces its pods one at a time, {when}\n", handle.key))?)
+    }
+
+    /// Sets a field of the spec, unless the template has changed since it was `seen`. Returns once the agent has seen it.
+    async fn write(
+        &self,
+        handle: &Handle<'_>,
+        seen: &Rollout,
+        (field, value): (&str, Value),
+        manager: &str,
+    ) -> Result<Rollout, CliError> {
+        let attempt = async |_| {
+            let (mut json, rollout) = handle.read().await?;
+            if rollout.spec.template != seen.spec.template {
+                return Err(RolloutError::from(CommandError::Unobserved).into());
+            }
+            set(&mut json, &["spec", field], value.clone());
+            match handle.rollouts.replace(&json, manager).await {
+                Err(error) if error.is_conflict() => Ok(None),
+                result => Ok(Some(decode::<Rollout>(result?)?)),
+            }
+        };
+        let written = handle.session.confirm("the rollout, so nothing was done", self.timeout, attempt).await?;
+        handle.await_observed(written.metadata.generation.unwrap_or_default(), "the change", self.timeout).await
+    }
+}
