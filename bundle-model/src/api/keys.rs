@@ -63,6 +63,8 @@ pub const HOOK_RUN: &str = "ballast.dev/hook-run";
 pub const IGNORED_CONDITIONS: &str = "ballast.dev/ignored-conditions";
 /// Annotation on a deployed object: the one of its bundle's `healthChecks` that is for its kind, as JSON.
 pub const HEALTH_CHECK: &str = "ballast.dev/health-check";
+/// Annotation on an object that Ballast has made from another of the bundle: the name of that.
+pub const COPY_OF: &str = "ballast.dev/copy-of";
 /// Fleet's annotation and label on a deployed object, kept for the scripts that read them.
 pub const SET_ID: &str = "objectset.rio.cattle.io/id";
 pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::{
+    api::keys,
     manifest::Manifest,
     object::Lookup,
     render::marks::{FLUX_FORCE, FLUX_PRUNE, FLUX_RECONCILE, FLUX_SSA},
@@ -32,9 +33,9 @@ impl Manifest {
         says(&self.body, FLUX_SSA, "Merge")
     }
 
-    /// Whether it is replaced when its immutable fields differ.
+    /// Whether it is replaced when its immutable fields differ. So is a copy, which its author cannot annotate.
     pub(super) fn is_forced(&self) -> bool {
-        says(&self.body, FLUX_FORCE, "enabled")
+        says(&self.body, FLUX_FORCE, "enabled") || self.body.annotation(keys::COPY_OF).is_some()
     }
 
     /// Whether it must not be applied over an object that exists.

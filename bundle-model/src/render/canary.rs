@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{RenderError, Scopes};
 use crate::{
-    api::{Options, Rollout, RolloutSettings, RolloutSpec, Strategy},
+    api::{Options, Rollout, RolloutSettings, RolloutSpec, Strategy, keys},
     manifest::Manifest,
     object::{Lookup, ObjectId, group_of, merge, set},
     rollout::{Policy, lint, router::MissingBackend},
@@ -200,7 +200,8 @@ fn derive_service(stable: Manifest, name: &str) -> Manifest {
     for port in spec.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten() {
         port.remove("", "nodePort");
     }
-    let mut metadata = json!({"name": name, "namespace": stable.id.namespace});
+    let mut metadata =
+        json!({"name": name, "namespace": stable.id.namespace, "annotations": {keys::COPY_OF: stable.id.name}});
     stable.body["metadata"].get("labels").into_iter().for_each(|labels| metadata["labels"] = labels.clone());
     let body = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
     Manifest { id: ObjectId { name: name.into(), ..stable.id }, body, ..stable }
