@@ -1,5 +1,7 @@
 //! One desired object, from the document that describes it to the form in which it is applied.
 
+use std::collections::BTreeSet;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -52,6 +54,9 @@ pub struct Manifest {
     /// Argo CD's `Skip`: it is neither applied nor pruned.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_left_out: bool,
+    /// It is applied once these Rollouts have promoted their new revision.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub after_promotion_of: BTreeSet<ObjectId>,
     pub body: Value,
 }
 
@@ -94,7 +99,15 @@ impl Manifest {
             return Err(Problem::Encrypted(ciphertext));
         }
         tidy(&id, &mut body)?;
-        Ok(Self { id, origin: origin.into(), chart_crd: false, wave: 0, is_left_out: false, body })
+        Ok(Self {
+            id,
+            origin: origin.into(),
+            chart_crd: false,
+            wave: 0,
+            is_left_out: false,
+            after_promotion_of: BTreeSet::new(),
+            body,
+        })
     }
 
     /// Whether it has only a `generateName`, and a placeholder for a name until [`Self::generate_name`].

@@ -12,6 +12,7 @@ mod analysis;
 mod bad_input;
 mod canaries;
 mod canary_bundles;
+mod configuration;
 mod convergence;
 mod drift;
 mod explaining;

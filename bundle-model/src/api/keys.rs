@@ -65,6 +65,10 @@ pub const IGNORED_CONDITIONS: &str = "ballast.dev/ignored-conditions";
 pub const HEALTH_CHECK: &str = "ballast.dev/health-check";
 /// Annotation on an object that Ballast has made from another of the bundle: the name of that.
 pub const COPY_OF: &str = "ballast.dev/copy-of";
+/// Annotation that a person puts on a ConfigMap or Secret in Git, so that a change to it is no new revision.
+pub const EXCLUDE_FROM_REVISION: &str = "ballast.dev/exclude-from-revision";
+/// Annotation on a ConfigMap or Secret whose copies Rollouts use: what their names are hashed with.
+pub const COPY_SALT: &str = "ballast.dev/copy-salt";
 /// Fleet's annotation and label on a deployed object, kept for the scripts that read them.
 pub const SET_ID: &str = "objectset.rio.cattle.io/id";
 pub const SET_HASH: &str = "objectset.rio.cattle.io/hash";

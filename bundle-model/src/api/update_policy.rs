@@ -7,6 +7,8 @@ api_structs!(
     pub struct CanaryPolicy {
         /// The Deployment's name.
         pub deployment: String,
+        /// ConfigMaps and Secrets whose change is no new revision, by name.
+        pub exclude_from_revision: Vec<String>,
         #[serde(flatten)]
         pub settings: RolloutSettings,
         #[serde(flatten)]
@@ -17,6 +19,8 @@ api_structs!(
     pub struct BlueGreenPolicy {
         /// The Deployment's name.
         pub deployment: String,
+        /// ConfigMaps and Secrets whose change is no new revision, by name.
+        pub exclude_from_revision: Vec<String>,
         #[serde(flatten)]
         pub settings: RolloutSettings,
         #[serde(flatten)]

@@ -21,6 +21,13 @@ pub struct IgnoreRule {
     pointers: Vec<String>,
 }
 
+impl IgnoreRule {
+    /// Whether something in one of these top-level fields is disregarded.
+    pub(super) fn covers_any(&self, fields: &[&str]) -> bool {
+        self.is_total || self.pointers.iter().filter_map(|it| it.split('/').nth(1)).any(|field| fields.contains(&field))
+    }
+}
+
 pub struct IgnoreRules(Vec<Rule>);
 
 struct Rule {

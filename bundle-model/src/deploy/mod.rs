@@ -12,6 +12,7 @@
 mod agent;
 mod autoscaler;
 mod binding;
+mod configuration;
 mod contents;
 mod deletion;
 mod dependency;
@@ -47,6 +48,7 @@ mod usage_check;
 
 pub use agent::{Agent, DEFAULT_ACCOUNT, TenantError};
 pub use autoscaler::Autoscalers;
+pub use configuration::Configuration;
 pub use contents::Contents;
 pub use deletion::{Decision, Deletion, DeletionCause, Impact, Permit};
 pub use dependency::{await_dependencies, await_dependents, dependency_cycle, dependency_fault};

@@ -10,6 +10,7 @@ use crate::{
     },
     cause::{Cause, Reason},
     conditions::Conditions,
+    rollout::lint::is_rollout,
     secret_words::SecretWords,
     state::state,
     status::{MAX_LISTED, MAX_RESOURCES_BYTES},
@@ -45,8 +46,9 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
     }
     let is_recorded = inventory.records(&spec.deployment_id) && inventory.undone.is_none();
     let uninspected = statuses.map(|statuses| tally(&mut status, statuses, is_recorded, &inventory.secret_words)).err();
-    // Until this version has been applied, an aborted canary is that of the one before, which it may be about to mend.
-    if !inventory.records(&spec.deployment_id) || inventory.in_state(EntryState::Pending).next().is_some() {
+    // Until this version's Rollouts are applied, an aborted canary is that of the one before, which it may be about to mend.
+    if !inventory.records(&spec.deployment_id) || inventory.in_state(EntryState::Pending).any(|(id, _)| is_rollout(id))
+    {
         status.aborted_canary.clear();
     }
     status.ready &= uninspected.is_none() && !inventory.deployment_id.is_empty();

@@ -6,7 +6,7 @@ use bundle_model::{
     api::{BundleDeployment, Time},
     cause::{Cause, Reason},
     deploy::{
-        Agent, Answer, BundleContext, Claimant, Drift, IgnoreRule, Inventory, Live, Neighbours,
+        Agent, Answer, BundleContext, Claimant, Configuration, Drift, IgnoreRule, Inventory, Live, Neighbours,
         planner::{Action, MAX_STEPS, Memory, Observed, Outcome, Plan, Render, Reply, State, Written, plan},
     },
     index::Index,
@@ -51,6 +51,8 @@ pub struct Cluster {
     pub after_write: Option<fn(&mut BTreeMap<String, BundleDeployment>)>,
     /// Whether the server takes an object, given those that exist.
     pub admit: Option<Admission>,
+    /// By name, the renders that depend on what was in the cluster.
+    pub renders: BTreeMap<String, Arc<Rendered>>,
 }
 
 impl Cluster {
@@ -110,9 +112,17 @@ impl Cluster {
             Action::ReadInputs => Reply::Inputs(Some(Inputs::default())),
             Action::Render => {
                 let (name, is_upgrade) = (spec.deployment_id.clone(), state.inventory.revision > 0);
-                Reply::NewRender(Render::Objects { rendered: render(&name)?, name, is_upgrade })
+                let mut rendered = render(&name)?;
+                let configuration = Configuration::of(&rendered, &spec.options);
+                if !configuration.objects().is_empty() {
+                    configuration.apply(Arc::make_mut(&mut rendered), &self.objects, "random");
+                    self.renders.insert(name.clone(), rendered.clone());
+                }
+                Reply::NewRender(Render::Objects { rendered, name, is_upgrade })
             }
-            Action::ReadRender(name) => Reply::StoredRender(render(name)?),
+            Action::ReadRender(name) => {
+                Reply::StoredRender(self.renders.get(name).cloned().map_or_else(|| render(name), Ok)?)
+            }
             Action::ReadImpact { .. } => Reply::Impact(Box::default()),
             Action::SaveInventory => {
                 self.write("save".into())?;
@@ -177,8 +187,14 @@ impl Cluster {
     fn store(&mut self, verb: &str, manifest: &Manifest) -> Result<Value, Cause> {
         self.check(manifest)?;
         self.write(format!("{verb} {}", manifest.id.name))?;
-        self.objects.insert(manifest.id.clone(), as_stored(manifest));
-        Ok(as_stored(manifest))
+        let mut object = as_stored(manifest);
+        // A controller has counted generations, and has yet to see this one.
+        if let Some(before) = self.objects.get(&manifest.id).filter(|it| it["metadata"]["generation"].is_i64()) {
+            object["metadata"]["generation"] = json!(before["metadata"]["generation"].as_i64().unwrap() + 1);
+            object["status"] = before["status"].clone();
+        }
+        self.objects.insert(manifest.id.clone(), object.clone());
+        Ok(object)
     }
 
     fn write(&mut self, what: String) -> Result<(), Cause> {

@@ -7,6 +7,7 @@ mod access;
 mod app;
 mod bases;
 mod cluster;
+mod configuration;
 mod deletion;
 mod deploy;
 mod explain;

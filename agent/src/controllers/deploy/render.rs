@@ -1,11 +1,11 @@
 //! From a version's files to its objects, with the cluster as the bundle's account sees it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
     api::Options,
     blob::BlobKind,
-    deploy::{Inventory, continues_release, planner::Render},
+    deploy::{Configuration, Inventory, continues_release, planner::Render},
     manifest::Manifest,
     object::{Kind, ObjectId},
     render::{AddedKinds, HelmRelease, Hook, Plan, RawRender, RenderError, Rendered, Scope, Scopes},
@@ -17,7 +17,7 @@ use crate::{
     render::{Job, Output, Renderer, SecretReads, View},
     runtime::{
         client::{Key, Kube},
-        off_thread,
+        off_thread, random_token,
     },
     storage::blobs::{self, ReadError},
 };
@@ -134,7 +134,22 @@ impl BundleRenderer<'_> {
             let running = read_render(self.records, Key::new(self.agent_namespace, &self.inventory.render)).await?;
             rendered.keep_objects_of(&running, &api_version);
         }
+        self.copy_configuration(&mut rendered).await?;
         Ok(Render::Objects { rendered: rendered.into(), name: String::new(), is_upgrade })
+    }
+
+    async fn copy_configuration(&self, rendered: &mut Rendered) -> Result<(), DeployError> {
+        let (configuration, mut live) = (Configuration::of(rendered, self.options), BTreeMap::new());
+        if configuration.objects().is_empty() {
+            return Ok(());
+        }
+        for manifest in configuration.objects().into_iter().filter_map(|id| rendered.get(id)) {
+            let Some((endpoint, _)) = self.discovery.find(&manifest.kind()).await? else { continue };
+            let found = endpoint.through(self.kube).get(&Key::new(&manifest.id.namespace, &manifest.id.name)).await?;
+            live.extend(found.map(|object| (manifest.id.clone(), object)));
+        }
+        configuration.apply(rendered, &live, &random_token().map_err(DeployError::Random)?);
+        Ok(())
     }
 
     /// Whether Helm, Fleet or another bundle installed this release before. Its records may be gone, so its objects are asked.

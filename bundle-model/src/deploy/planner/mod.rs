@@ -17,6 +17,7 @@ mod inspect;
 mod memory;
 mod observed;
 mod obstacle;
+mod promotion;
 mod prune;
 mod release;
 mod retained;
