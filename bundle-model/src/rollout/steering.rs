@@ -79,7 +79,9 @@ pub fn released(live: &Value, rollout: &Rollout) -> Option<Value> {
         }
         Some(Mark::Selector) => unpin(&mut object),
         Some(Mark::Subsets(subsets)) => {
-            Side::BOTH.into_iter().for_each(|side| label_subset(&mut object, &subsets, side, None))
+            for side in Side::BOTH {
+                label_subset(&mut object, &subsets, side, None);
+            }
         }
         Some(Mark::Source) | None => {}
     }

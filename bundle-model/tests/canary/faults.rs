@@ -24,7 +24,7 @@ fn set_strategy(stage: &mut Stage, parts: &[&str]) {
 }
 
 fn missing_service(name: &str) -> ReferenceFault {
-    ReferenceFault::Missing(TrafficObject { kind: TrafficKind::Service, name: name.into() })
+    ReferenceFault::Missing(TrafficObject::new(TrafficKind::Service, name))
 }
 
 fn lose_template(stage: &mut Stage) {
@@ -177,10 +177,10 @@ fn an_abort_ends_on_stable_whichever_service_or_route_has_been_deleted() {
 fn a_rollout_with_no_recorded_spec_gets_one_from_its_marks_and_status() {
     for (mode, invalid) in [(DYNAMIC, "dynamicStableScale: true, drainSeconds: -1"), ("maxSurge: 0", "maxSurge: x")] {
         let mut stage = Stage::under_way(4, &[mode, &pausing_at(&[25, 50, 75])]);
-        let mut marked = BTreeMap::new();
-        if let Some(route) = Policy::of(&stage.promote(1).world.rollout).unwrap().route().cloned() {
-            steering::weigh(marked.entry(route.object()).or_insert(json!({})), "web", &route, 50);
-        }
+        let (rollout, route) = (&stage.promote(1).world.rollout, json!({}));
+        let marked =
+            steering::route_changes(rollout, Policy::of(rollout).unwrap().routes(), (50, &[]), &|_| Some(&route));
+        let marked = BTreeMap::from_iter(marked);
         set_strategy(&mut stage, &[invalid, &pausing_at(&[500])]);
         let recovered = recover_spec(&stage.world.rollout, &marked);
         stage.world.rollout.status.as_mut().unwrap().last_valid_spec = recovered;

@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{AnalysisPhase, RolloutPhase::*, Time, TrafficKind, TrafficObject},
-    rollout::{
-        Command, CommandError, Hold, Pod, Position, Write, hash_of, objects,
-        router::{Route, Router},
-        steering, template_digest,
-    },
+    rollout::{Command, CommandError, Hold, Pod, Position, Write, hash_of, template_digest},
 };
 use serde_json::json;
 
@@ -111,9 +107,10 @@ fn a_background_analysis_must_have_evidence_and_rests_during_an_emergency() {
 fn a_spec_that_was_never_valid_is_named_and_moves_nothing() {
     for (canary, message) in [
         ("steps: [{experiment: {}}]", "strategy.canary.steps[0].experiment is not supported"),
-        ("canaryMetadata: {labels: {a: b}}", "strategy.canary.canaryMetadata is not supported"),
-        ("trafficRouting: {nginx: {}}", "trafficRouting.nginx is not supported"),
-        ("trafficRouting: {istio: {destinationRule: {}}}", "trafficRouting.istio.destinationRule is not supported"),
+        ("steps: [{setMirrorRoute: {}}]", "strategy.canary.steps[0].setMirrorRoute is not supported"),
+        ("trafficRouting: {smi: {}}", "trafficRouting.smi is not supported"),
+        ("trafficRouting: {nginx: {}}", "trafficRouting must name its routes"),
+        ("canaryMetadata: {labels: {app: b}}", "the pod metadata app is already in the template"),
         ("trafficRouting: {gatewayAPI: {httpRoute: a}}", "trafficRouting needs stableService and canaryService"),
         ("steps: [{setWeight: 101}]", "strategy.canary.steps[0] must have a weight from 0 to 100"),
         ("steps: [{setWeight: 1, pause: {}}]", "strategy.canary.steps[0] must have exactly one of"),
@@ -142,34 +139,6 @@ fn version_1_of_the_template_hash_is_fixed() {
 }
 
 #[test]
-fn a_router_touches_only_the_two_backends_of_the_rules_that_it_steers() {
-    let route = |router, rules: &[&str]| {
-        let rules = rules.iter().map(ToString::to_string).collect();
-        Route { router, name: "r".into(), rules, stable: "web".into(), canary: "new".into(), full: 100 }
-    };
-    let gateway = |first| {
-        parse(&format!(
-            "{{spec: {{rules: [{{backendRefs: [{first}, {{name: other, weight: 7}}]}}, {{backendRefs: [{{name: new}}]}}]}}}}"
-        ))
-    };
-    let mut object = gateway("{name: web}, {name: new}");
-    let reading = route(Router::Gateway, &[]).read(&object).unwrap();
-    assert_eq!((reading.weight, reading.exact, reading.accepted), (50, false, false));
-    route(Router::Gateway, &[]).write(&mut object, 20);
-    assert_eq!(object, gateway("{name: web, weight: 80}, {name: new, weight: 20}"));
-    assert!(route(Router::Gateway, &[]).read(&gateway("{name: web}")).is_err());
-
-    let rule = |name, weight: i64| {
-        json!({"name": name, "route": [
-            {"destination": {"host": "web.shop.svc"}, "weight": 100 - weight}, {"destination": {"host": "new"}, "weight": weight},
-        ]})
-    };
-    let mut object = json!({"metadata": {"namespace": "shop"}, "spec": {"http": [rule("a", 0), rule("b", 0)]}});
-    route(Router::Istio, &["b"]).write(&mut object, 30);
-    assert_eq!(object["spec"]["http"], json!([rule("a", 0), rule("b", 30)]));
-}
-
-#[test]
 fn an_aborted_revision_gets_through_neither_the_rollback_window_nor_a_deleted_stable() {
     let mut stage = Stage::under_way(2, &[ROUTED, &pausing_at(&[50])]);
     stage.world.rollout.spec.rollback_window = serde_json::from_value(json!({"revisions": 5})).unwrap();
@@ -181,7 +150,7 @@ fn an_aborted_revision_gets_through_neither_the_rollback_window_nor_a_deleted_st
 #[test]
 fn a_service_that_leaves_the_spec_is_let_go_before_stable_shrinks() {
     let mut stage = Stage::resting(4, &[&pausing_at(&[75])]);
-    stage.world.observed.leftovers = vec![TrafficObject { kind: TrafficKind::Service, name: "web".into() }];
+    stage.world.observed.leftovers = vec![TrafficObject::new(TrafficKind::Service, "web")];
     stage.world.push("v2");
     assert!(matches!(stage.settle().writes[..], [Write::Create { .. }, Write::Cleanup(_), ..]), "{:?}", stage.writes);
 }
@@ -199,44 +168,4 @@ fn a_background_analysis_starts_with_the_first_weight_and_a_promote_does_not_out
     let mut stage = Stage::resting(4, &[ROUTED, ANALYSIS, "steps: [{setWeight: 25}, {setWeight: 50}, {pause: {}}]"]);
     assert_eq!(stage.push("v2").available(2, 1).world.observed.runs.len(), 1);
     assert_eq!((stage.settle().promote(1).weight(), stage.converge().hold), (50, Some(Hold::Evidence)));
-}
-
-#[test]
-fn a_selector_that_changes_with_the_template_keeps_finding_pods() {
-    let pods = |labels| parse(&format!("{{spec: {{template: {{metadata: {{labels: {{app: web, {labels}}}}}}}}}}}"));
-    let (old, new) = (pods("v: a, rollouts-pod-template-hash: h1"), pods("v: b, rollouts-pod-template-hash: h2"));
-    let mut live = parse("{spec: {selector: {app: web, v: a}}}");
-    steering::select(&mut live, "web", &old);
-    let mut applied = parse("{spec: {selector: {app: web, v: b}}}");
-    steering::overlay(&mut applied, &live);
-    assert_eq!(applied["spec"]["selector"], json!({"app": "web", objects::HASH: "h1"}));
-    steering::select(&mut applied, "web", &new);
-    assert_eq!(applied["spec"]["selector"], json!({"app": "web", "v": "b", objects::HASH: "h2"}));
-    steering::select(&mut applied, "web", &old);
-    steering::unmark(&mut applied, "web");
-    assert_eq!(applied["spec"]["selector"], json!({"app": "web", "v": "b"}));
-}
-
-#[test]
-fn a_route_is_accepted_only_by_the_parent_that_it_names() {
-    let (name, stable, canary) = ("r".into(), "web".into(), "new".into());
-    let route = Route { router: Router::Gateway, name, rules: Vec::new(), stable, canary, full: 100 };
-    for (wanted, reported, accepted) in [
-        ("", "namespace: shop, kind: Gateway, group: gateway.networking.k8s.io", true),
-        ("namespace: a, sectionName: https, port: 443", "namespace: a, sectionName: https, port: 443", true),
-        ("port: 443", "", true),
-        ("namespace: a", "namespace: b", false),
-        ("", "namespace: b", false),
-        ("sectionName: https", "sectionName: http", false),
-        ("port: 443", "port: 80", false),
-        ("kind: Service, group: ''", "", false),
-    ] {
-        let object = parse(&format!(
-            "{{metadata: {{namespace: shop}},
-              spec: {{parentRefs: [{{name: edge, {wanted}}}], rules: [{{backendRefs: [{{name: web}}, {{name: new}}]}}]}},
-              status: {{parents: [{{parentRef: {{name: edge, {reported}}},
-                conditions: [{{type: Accepted, status: 'True'}}, {{type: ResolvedRefs, status: 'True'}}]}}]}}}}"
-        ));
-        assert_eq!(route.read(&object).unwrap().accepted, accepted, "{wanted} and {reported}");
-    }
 }

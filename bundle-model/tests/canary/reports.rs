@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{AnalysisPhase, ConditionType, RolloutPhase, Time},
-    rollout::{Command, Hold, Pod, Set, Write},
+    rollout::{Acceptance, Command, Hold, Pod, Set, Write},
 };
 
 use crate::stage::*;
@@ -128,10 +128,10 @@ fn report_14_scaling_up_does_not_revive_an_aborted_canary() {
 #[test]
 fn report_15_a_step_stays_until_the_route_reads_back() {
     let mut stage = Stage::resting(1, &[ROUTED, &pausing_at(&[50])]);
-    (stage.world.rollout.spec.replicas, stage.world.observed.route.accepted) = (Some(10), false);
+    (stage.world.rollout.spec.replicas, stage.world.observed.route.acceptance) = (Some(10), Acceptance::Pending);
     assert_eq!((stage.push("v2").available(2, 4).weight(), stage.step()), (0, 0));
     assert_eq!((stage.run_pods().weight(), stage.step(), stage.converge().hold), (50, 0, Some(Hold::Acceptance)));
-    stage.world.observed.route.accepted = true;
+    stage.world.observed.route.acceptance = Acceptance::Accepted;
     assert_eq!(stage.wait(0).step(), 1);
 }
 

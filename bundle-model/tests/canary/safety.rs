@@ -8,8 +8,10 @@ use bundle_model::{
 /// The share of the traffic that a revision's pods get through the Services that select them.
 pub fn share(observed: &Observed, full: i64, hash: &str) -> i64 {
     let through = |selects: &Option<String>, weight| if selects.as_deref() == Some(hash) { weight } else { 0 };
-    through(&observed.stable_selects, full - observed.route.weight)
-        + through(&observed.canary_selects, observed.route.weight)
+    let by_weight = through(&observed.stable_selects, full - observed.route.weight)
+        + through(&observed.canary_selects, observed.route.weight);
+    // A header route gives the least share that there is.
+    by_weight.max(through(&observed.canary_selects, (!observed.headers.is_empty()).into()))
 }
 
 fn live(set: &Set) -> i64 {

@@ -98,7 +98,7 @@ impl State {
     fn passes(&self, planner: Planner) -> Result<Vec<Self>, String> {
         let plan = planner(&self.world.rollout, &self.world.observed, self.world.now);
         let mut state = self.clone();
-        *state.status() = plan.status;
+        state.world.set_status(plan.status);
         state.each_prefix(&self.world.rollout, &plan.writes)
     }
 
@@ -211,6 +211,7 @@ impl State {
         let is_whole = observed.sets.iter().all(|set| set.size == wanted(&set.hash))
             && (status.abort || status.stable_rs == status.current_pod_hash)
             && observed.route.weight == 0
+            && observed.headers.is_empty()
             && observed.stable_selects.as_ref().is_none_or(|hash| *hash == status.stable_rs);
         if is_whole && plan.writes.is_empty() && plan.status == *status {
             Ok(())
@@ -270,6 +271,16 @@ fn a_static_canary_is_safe_in_every_state_and_settles_from_each() {
 fn a_basic_canary_is_safe_in_every_state_and_settles_from_each() {
     explore("maxSurge: 1, maxUnavailable: 0");
     explore("maxSurge: 0, maxUnavailable: 1");
+}
+
+#[test]
+fn ping_pong_is_safe_in_every_state_and_settles_from_each() {
+    explore(&format!("{PING_PONG}, dynamicStableScale: true"));
+}
+
+#[test]
+fn a_header_route_is_safe_in_every_state_and_settles_from_each() {
+    search(plan, 2, &format!("{BY_HEADER}, steps: [{HEADER_STEP}, {{pause: {{duration: 60}}}}]"), 1, 1).unwrap();
 }
 
 const GATE: &str = "{templates: [{templateName: a}]}";

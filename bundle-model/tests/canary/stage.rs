@@ -14,6 +14,12 @@ use crate::safety;
 pub const ROUTED: &str = "stableService: stable, canaryService: canary, trafficRouting: {gatewayAPI: {httpRoute: web}}";
 pub const DYNAMIC: &str = "dynamicStableScale: true, stableService: stable, canaryService: canary, trafficRouting: {gatewayAPI: {httpRoute: web}}";
 
+pub const PING_PONG: &str =
+    "pingPong: {pingService: ping, pongService: pong}, trafficRouting: {gatewayAPI: {httpRoute: web}}";
+pub const BY_HEADER: &str = "stableService: stable, canaryService: canary, trafficRouting: {gatewayAPI: {httpRoute: web}, managedRoutes: [{name: beta}]}";
+pub const HEADER_STEP: &str =
+    "{setHeaderRoute: {name: beta, match: [{headerName: X-Beta, headerValue: {exact: 'yes'}}]}}";
+
 pub fn parse(text: &str) -> Value {
     yaml::documents(format!("--- {text}").as_bytes()).unwrap().remove(0).value
 }
@@ -73,7 +79,7 @@ impl Stage {
                 assert_ne!(plan.requeue_after, Some(Duration::ZERO));
                 return plan;
             }
-            self.world.rollout.status = Some(plan.status.clone());
+            self.world.set_status(plan.status.clone());
             plan.writes.iter().for_each(|write| self.write(write, plan.status.abort_now));
         }
         panic!("the planner does not come to rest: {:#?}", self.world.plan());

@@ -211,8 +211,12 @@ impl Route {
     /// Replaces one set of header routes with another.
     pub(super) fn write_headers(&self, route: &mut Value, before: &[HeaderRoute], after: &[HeaderRoute]) {
         let (Some(rules), sides) = (self.router.get().header_rules(), self.sides(route)) else { return };
-        before.iter().for_each(|header_route| rules.remove(route, &sides, header_route));
-        after.iter().for_each(|header_route| rules.add(route, &sides, header_route));
+        for header_route in before {
+            rules.remove(route, &sides, header_route);
+        }
+        for header_route in after {
+            rules.add(route, &sides, header_route);
+        }
     }
 
     /// Brings a route up to date with its [`Self::source`].
