@@ -27,13 +27,14 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn start(address: &str) -> Self {
+    pub fn start(address: &str, headers: &str) -> Self {
         let (answers, stop) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicBool::new(false)));
         let client = |_| {
-            let (answers, stop, address) = (answers.clone(), stop.clone(), address.to_owned());
+            let (answers, stop, address, headers) =
+                (answers.clone(), stop.clone(), address.to_owned(), headers.to_owned());
             thread::spawn(move || {
                 for _ in (0..MAX_REQUESTS_PER_CLIENT).take_while(|_| !stop.load(Ordering::Relaxed)) {
-                    let answer = get(&address).map_err(|error| error.to_string());
+                    let answer = get(&address, &headers).map_err(|error| error.to_string());
                     answers.lock().unwrap_or_else(PoisonError::into_inner).push(answer);
                     thread::sleep(PACE);
                 }
@@ -55,10 +56,10 @@ impl Drop for Load {
 }
 
 /// One request, never repeated.
-pub fn get(address: &str) -> Result<String> {
+pub fn get(address: &str, headers: &str) -> Result<String> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(Duration::from_secs(10)))?;
-    stream.write_all(b"GET / HTTP/1.0\r\nHost: web.test\r\n\r\n")?;
+    stream.write_all(format!("GET / HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes())?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;
     let (head, body) = reply.split_once("\r\n\r\n").context("no reply")?;

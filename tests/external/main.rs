@@ -10,6 +10,7 @@ mod public;
 mod services;
 mod signatures;
 mod traffic;
+mod trial;
 
 use std::{env, process::ExitCode};
 
@@ -19,7 +20,7 @@ fn main() -> ExitCode {
     let mut trials = vec![
         trial("corpus::fleet_examples_deploy_with_no_false_modified", corpus::VARIABLES, corpus::fleet_examples),
         trial("pods::the_agent_runs_as_a_pod_and_takes_a_push_to_running_pods", pods::VARIABLES, pods::push_to_pods),
-        trial("pods::no_request_fails_through_any_turn_of_a_canary", traffic::VARIABLES, traffic::no_request_fails),
+        trial("pods::no_request_fails_through_any_turn_of_an_update", traffic::VARIABLES, traffic::no_request_fails),
         trial("corpus::argo_examples_roll_out_or_name_what_is_unsupported", corpus::VARIABLES, corpus::argo_examples),
         trial("corpus::render_gives_fleets_expected_output", corpus::VARIABLES, fleet::expected_output),
         trial("corpus::fleets_test_data_deploys_as_intended", corpus::VARIABLES, fleet::test_data),

@@ -1,21 +1,20 @@
-//! Real pods behind a real gateway, under load, through everything that can befall a canary.
+//! No request may fail, through everything that can befall a canary or a blue-green update.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, thread};
 
-use anyhow::{Context, Result, ensure};
-use ballast_harness::{Agent, Cluster, GitServer, Repo, Sandbox, wait_for};
-use bundle_model::{api::Rollout, object::Lookup};
-use serde_json::{Value, json};
+use anyhow::{Context, Result, anyhow, ensure};
+use ballast_harness::{Agent, Cluster, GitServer, Sandbox, wait_for};
+use serde_json::json;
 
-use crate::load::{self, Load};
+use crate::{
+    load::{self, Load},
+    trial::{BINARY, Trial},
+};
 
-/// A disposable cluster; a busybox image loaded in it; and the address of its Gateway `default/edge`.
+/// A disposable cluster; a busybox image loaded in it; and the address of a Traefik that serves its Gateway `default/edge`.
 pub const VARIABLES: [&str; 3] = ["BALLAST_TEST_KUBECONFIG", "BALLAST_TEST_BUSYBOX", "BALLAST_TEST_GATEWAY"];
-const BINARY: &str = env!("CARGO_BIN_EXE_ballast");
 
-const FLEET_YAML: &str = "
-namespace: traffic
-correctDrift: {enabled: true}
+const CANARY: &str = "
 canary:
   - deployment: web
     stableService: web
@@ -25,210 +24,179 @@ canary:
     steps: [{setWeight: 25}, {pause: {}}, {setWeight: 75}, {pause: {}}]
 ";
 
-const NETWORK: &str = "
-apiVersion: v1
-kind: Service
-metadata: {name: web}
-spec: {selector: {app: web}, ports: [{port: 80, targetPort: 8080}]}
----
-apiVersion: gateway.networking.k8s.io/v1
-kind: HTTPRoute
-metadata: {name: web}
-spec:
-  parentRefs: [{name: edge, namespace: default}]
-  rules: [{backendRefs: [{name: web, port: 80}]}]
+const BLUE_GREEN: &str = "
+blueGreen:
+  - {deployment: web, activeService: web, previewService: preview, previewReplicaCount: 1, autoPromotionEnabled: false,
+     postPromotionAnalysis: {templates: [{templateName: gate}]},
+     drainSeconds: 3, scaleDownDelaySeconds: 0, abortScaleDownDelaySeconds: 1}
 ";
 
-struct Trial {
-    sandbox: Arc<Sandbox>,
-    cluster: Cluster,
-    repo: Repo,
-    busybox: String,
-    load: Option<Load>,
-}
+const BY_HEADER: &str = "
+canary:
+  - {deployment: web, stableService: web, drainSeconds: 3, dynamicStableScale: true,
+     trafficRouting: {gatewayAPI: {httpRoute: web}, managedRoutes: [{name: beta}]},
+     steps: [{setHeaderRoute: {name: beta, match: [{headerName: X-Beta, headerValue: {exact: 'yes'}}]}}, {pause: {}}]}
+";
 
+const WEIGHTED: &str = "
+canary:
+  - {deployment: web, stableService: web, drainSeconds: 3, dynamicStableScale: true,
+     trafficRouting: {traefik: {weightedTraefikServiceName: web}}, steps: [{setWeight: 50}, {pause: {}}]}
+";
+
+const TRAEFIK_ROUTE: &str = "
+---
+{apiVersion: traefik.io/v1alpha1, kind: TraefikService, metadata: {name: web}, spec: {weighted: {services: [{name: web, port: 80}]}}}
+---
+{apiVersion: traefik.io/v1alpha1, kind: IngressRoute, metadata: {name: web},
+ spec: {routes: [{kind: Rule, match: 'Host(`weighted`)', services: [{kind: TraefikService, name: web}]}]}}
+";
+
+/// The two trials run side by side, since most of their time is spent waiting.
 pub fn no_request_fails([kubeconfig, busybox, gateway]: [String; 3]) -> Result<()> {
-    let sandbox = Arc::new(Sandbox::new()?);
-    let cluster = Cluster::connect(sandbox.clone(), std::path::absolute(PathBuf::from(kubeconfig))?)?;
+    let sandbox = &Arc::new(Sandbox::new()?);
+    let cluster = &Cluster::connect(sandbox.clone(), std::path::absolute(PathBuf::from(kubeconfig))?)?;
     cluster.kubectl(concat!("apply -k ", env!("CARGO_MANIFEST_DIR"), "/../deploy/crds"))?;
-    let repo = GitServer::start(sandbox.clone(), "127.0.0.1")?.create("traffic")?;
-    let mut trial = Trial { sandbox, cluster, repo, busybox, load: None };
-    trial.run(&gateway).with_context(|| trial.sandbox.log("agent"))
+    let git = GitServer::start(sandbox.clone(), "127.0.0.1")?;
+    let trial = |name| {
+        anyhow::Ok(Trial {
+            name,
+            sandbox,
+            cluster,
+            repo: git.create(name)?,
+            busybox: &busybox,
+            gateway: &gateway,
+            load: None,
+        })
+    };
+    let (mut first, mut second, mut agent) =
+        (trial("traffic")?, trial("strategies")?, Some(start_agent(sandbox, cluster)?));
+    let result = thread::scope(|scope| {
+        let other = scope.spawn(|| strategies(&mut second));
+        canary(&mut first, &mut agent).and(other.join().map_err(|_| anyhow!("a trial has panicked"))?)
+    });
+    result.with_context(|| sandbox.log("agent"))?;
+    agent.context("no agent")?.terminate().map(drop)
 }
 
-impl Trial {
-    fn run(&mut self, gateway: &str) -> Result<()> {
-        let agent = self.start_agent()?;
-        self.repo.write("fleet.yaml", FLEET_YAML)?.write("network.yaml", NETWORK)?;
-        let commit = self.push("v1", 4)?;
-        self.cluster.add_repo("traffic", &self.repo.url, json!({}))?;
-        self.cluster.await_ready("traffic", &commit)?;
-        wait_for("the gateway", || load::get(gateway))?;
-        self.load = Some(Load::start(gateway));
+/// Not as a pod, so that it can be killed outright.
+fn start_agent(sandbox: &Arc<Sandbox>, cluster: &Cluster) -> Result<Agent> {
+    let mut command = sandbox.command(BINARY);
+    command.args(["run", "--identity=traffic", "--kubeconfig"]).arg(cluster.kubeconfig());
+    let agent = Agent::spawn(sandbox.clone(), "agent", &mut command)?;
+    agent.await_log("running").map(|_| agent)
+}
 
-        let commit = self.push("v2", 4)?;
-        self.expect("a canary", 25, &[("v1", 3), ("v2", 1)])?;
-        self.command("promote")?;
-        self.expect("its second step", 75, &[("v1", 1), ("v2", 3)])?;
-        self.command("promote")?;
-        self.expect("its promotion", 0, &[("v2", 4)])?;
-        self.cluster.await_ready("traffic", &commit)?;
+fn canary(trial: &mut Trial<'_>, agent: &mut Option<Agent>) -> Result<()> {
+    trial.begin(CANARY, "", 4)?;
+    let commit = trial.push("v2", 4)?;
+    trial.expect("a canary", 25, &[("v1", 3), ("v2", 1)])?;
+    trial.command("promote")?;
+    trial.expect("its second step", 75, &[("v1", 1), ("v2", 3)])?;
+    trial.command("promote")?;
+    trial.expect("its promotion", 0, &[("v2", 4)])?;
+    trial.cluster.await_ready("traffic", &commit)?;
 
-        // Stable has one pod left, and its new ones need the ConfigMap that has left Git.
-        self.advance_to_75("v2a")?;
-        self.command("abort")?;
-        self.expect("an abort after a change of hashed configuration", 0, &[("v2", 4)])?;
+    // Stable has one pod left, and its new ones need the ConfigMap that has left Git.
+    advance_to_75(trial, "v2a")?;
+    trial.command("abort")?;
+    trial.expect("an abort after a change of hashed configuration", 0, &[("v2", 4)])?;
 
-        self.advance_to_75("v3")?;
-        self.push("v4", 4)?;
-        self.expect("a third revision at 75%", 25, &[("v2", 3), ("v4", 1)])?;
-        self.push("broken", 4)?;
-        self.expect("a revision that never becomes ready", 0, &[("broken", 1), ("v2", 4)])?;
+    advance_to_75(trial, "v3")?;
+    trial.push("v4", 4)?;
+    trial.expect("a third revision at 75%", 25, &[("v2", 3), ("v4", 1)])?;
+    trial.push("broken", 4)?;
+    trial.expect("a revision that never becomes ready", 0, &[("broken", 1), ("v2", 4)])?;
 
-        self.advance_to_75("v5")?;
-        self.push("v2", 4)?;
-        self.expect("a revert", 0, &[("v2", 4)])?;
+    advance_to_75(trial, "v5")?;
+    trial.push("v2", 4)?;
+    trial.expect("a revert", 0, &[("v2", 4)])?;
 
-        self.advance_to_75("v7")?;
-        self.push("v7", 8)?;
-        self.expect("a scale-up", 75, &[("v2", 2), ("v7", 6)])?;
-        self.evict_a_pod_of_each_side()?;
-        self.expect("evictions", 75, &[("v2", 2), ("v7", 6)])?;
+    advance_to_75(trial, "v7")?;
+    trial.push("v7", 8)?;
+    trial.expect("a scale-up", 75, &[("v2", 2), ("v7", 6)])?;
+    trial.evict_a_pod("version=v2")?;
+    trial.evict_a_pod("version=v7")?;
+    trial.expect("evictions", 75, &[("v2", 2), ("v7", 6)])?;
 
-        self.command("promote")?;
-        self.await_weight(100)?;
-        drop(agent);
-        let mut agent = self.start_agent()?;
-        self.expect("the agent being killed in mid-step", 0, &[("v7", 8)])?;
+    trial.command("promote")?;
+    trial.await_weight(100)?;
+    drop(agent.take());
+    *agent = Some(start_agent(trial.sandbox, trial.cluster)?);
+    trial.expect("the agent being killed in mid-step", 0, &[("v7", 8)])?;
 
-        self.repo.write("fleet.yaml", "{namespace: traffic, correctDrift: {enabled: true}}")?;
-        self.cluster.await_ready("traffic", &self.push("v8", 4)?)?;
-        self.expect_answers("handing back to a Deployment", &["v8"])?;
-        self.repo.write("fleet.yaml", FLEET_YAML)?;
-        self.cluster.await_ready("traffic", &self.push("v9", 4)?)?;
-        self.expect("taking over from a Deployment", 0, &[("v9", 4)])?;
+    trial.configure("")?;
+    trial.cluster.await_ready("traffic", &trial.push("v8", 4)?)?;
+    trial.expect_answers("handing back to a Deployment", &["v8"])?;
+    trial.configure(CANARY)?;
+    trial.cluster.await_ready("traffic", &trial.push("v9", 4)?)?;
+    trial.expect("taking over from a Deployment", 0, &[("v9", 4)])?;
 
-        println!("{} requests, none failed", self.load.take().map_or(0, |load| load.answers().len()));
-        self.cluster.kubectl("delete gitrepo -n fleet-local traffic --timeout=120s")?;
-        agent.terminate().map(drop)
-    }
+    trial.end()
+}
 
-    /// Not as a pod, so that it can be killed outright.
-    fn start_agent(&self) -> Result<Agent> {
-        let mut command = self.sandbox.command(BINARY);
-        command.args(["run", "--identity=traffic", "--kubeconfig"]).arg(self.cluster.kubeconfig());
-        let agent = Agent::spawn(self.sandbox.clone(), "agent", &mut command)?;
-        agent.await_log("running").map(|_| agent)
-    }
+fn advance_to_75(trial: &Trial<'_>, version: &str) -> Result<()> {
+    trial.push(version, 4)?;
+    trial.expect(version, 25, &[("v2", 3), (version, 1)])?;
+    trial.command("promote")?;
+    trial.expect(version, 75, &[("v2", 1), (version, 3)])
+}
 
-    /// Each version serves its name from a ConfigMap of its own, which kustomize names by its hash.
-    ///
-    /// The pods keep serving for a moment after they are told to stop, as any behind a Service must.
-    fn push(&self, version: &str, replicas: i64) -> Result<String> {
-        let generator = json!({"name": "page", "literals": [format!("index.html={version}")]});
-        let kustomization = json!({"resources": ["web.json", "network.yaml"], "configMapGenerator": [generator]});
-        let container = json!({
-            "name": "web",
-            "image": self.busybox,
-            "command": ["sh", "-c", "httpd -p 8080 -h /page; trap exit TERM; sleep 9999 & wait"],
-            "volumeMounts": [{"name": "page", "mountPath": "/page"}],
-            "readinessProbe": {"httpGet": {"port": if version == "broken" { 9 } else { 8080 }}, "periodSeconds": 1, "timeoutSeconds": 5},
-            "lifecycle": {"preStop": {"sleep": {"seconds": 4}}},
-        });
-        let pod = json!({
-            "metadata": {"labels": {"app": "web", "version": version}},
-            "spec": {"containers": [container], "volumes": [{"name": "page", "configMap": {"name": "page"}}]},
-        });
-        let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": "web"}}, "template": pod});
-        let deployment =
-            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec});
-        self.repo
-            .write("kustomization.yaml", kustomization.to_string())?
-            .write("web.json", deployment.to_string())?
-            .push()
-    }
+fn strategies(trial: &mut Trial<'_>) -> Result<()> {
+    let gate = |trial: &Trial<'_>, command: &str| {
+        let container = json!({"name": "gate", "image": trial.busybox, "command": ["sh", "-c", command]});
+        let job =
+            json!({"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}});
+        let spec = json!({"metrics": [{"name": "gate", "provider": {"job": {"spec": job}}}]});
+        let metadata = json!({"name": "gate", "namespace": trial.name});
+        let template = json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "AnalysisTemplate", "metadata": metadata, "spec": spec});
+        trial.cluster.apply(&template.to_string())
+    };
+    trial.cluster.kubectl(&format!("create namespace {}", trial.name))?;
+    wait_for("the kind to be served", || gate(trial, "true"))?;
+    trial.begin(BLUE_GREEN, TRAEFIK_ROUTE, 2)?;
 
-    fn command(&self, verb: &str) -> Result<()> {
-        let mut command = self.sandbox.command(BINARY);
-        let output = command
-            .args(["rollout", verb, "web", "-n", "traffic", "--kubeconfig"])
-            .arg(self.cluster.kubeconfig())
-            .output()?;
-        ensure!(output.status.success(), "{output:?}");
-        Ok(())
-    }
+    trial.push("v2", 2)?;
+    trial.await_pause()?;
+    trial.expect_answers("a preview", &["v1"])?;
+    trial.command("promote")?;
+    trial.expect("a blue-green promotion", 0, &[("v2", 2)])?;
 
-    fn advance_to_75(&self, version: &str) -> Result<()> {
-        self.push(version, 4)?;
-        self.expect(version, 25, &[("v2", 3), (version, 1)])?;
-        self.command("promote")?;
-        self.expect(version, 75, &[("v2", 1), (version, 3)])
-    }
+    gate(trial, "false")?;
+    trial.push("v3", 2)?;
+    trial.await_pause()?;
+    trial.command("promote")?;
+    wait_for("the switch", || trial.has_answered("v3").then_some(()).context("v3 has not answered"))?;
+    trial.expect("a failed analysis after the switch", 0, &[("v2", 2)])?;
 
-    fn await_weight(&self, weight: i64) -> Result<()> {
-        wait_for(&format!("weight {weight}"), || {
-            let rollout: Rollout = self.cluster.get("/apis/ballast.dev/v1alpha1/namespaces/traffic/rollouts/web")?;
-            let status = rollout.status.context("no status")?;
-            let is_paused = weight % 100 == 0 || status.controller_pause;
-            ensure!(
-                is_paused && status.canary.weights.is_some_and(|weights| weights.canary.load.weight == weight),
-                "{}",
-                status.message
-            );
-            Ok(())
-        })
-    }
+    trial.configure(BY_HEADER)?;
+    trial.cluster.await_ready(trial.name, &trial.push("v2", 2)?)?;
+    let beta = &format!("Host: {}\r\nX-Beta: yes", trial.name);
+    let testers = Load::start(trial.gateway, beta);
+    trial.push("v4", 2)?;
+    trial.await_pause()?;
+    wait_for("the header route", || (load::get(trial.gateway, beta)? == "v4").then_some(()).context("stable answers"))?;
+    trial.expect_answers("a header route", &["v2"])?;
+    trial.command("abort")?;
+    trial.expect("the end of a header route", 0, &[("v2", 2)])?;
+    ensure!(testers.answers().iter().all(Result::is_ok) && !trial.has_answered("v4"), "a request went astray");
+    drop(testers);
 
-    /// Waits for a weight and for exactly these pods, and then for the gateway to agree.
-    fn expect(&self, what: &str, weight: i64, pods: &[(&str, i64)]) -> Result<()> {
-        wait_for(what, || {
-            let sets: Value = self.cluster.get("/apis/apps/v1/namespaces/traffic/replicasets")?;
-            let sets: Vec<&Value> = sets.items("/items").iter().filter(|set| set["spec"]["replicas"] != 0).collect();
-            let found: BTreeSet<_> = sets
-                .iter()
-                .map(|set| (set.label("version").unwrap_or_default(), set.integer("/spec/replicas").unwrap_or(0)))
-                .collect();
-            let is_up = |set: &&Value| {
-                set.label("version") == Some("broken") || set["status"]["availableReplicas"] == set["spec"]["replicas"]
-            };
-            ensure!(found.iter().eq(pods) && sets.iter().all(is_up), "the pods are {found:?}");
-            Ok(())
-        })?;
-        self.await_weight(weight)?;
-        self.expect_answers(
-            what,
-            &pods.iter().map(|(version, _)| *version).filter(|version| *version != "broken").collect::<Vec<_>>(),
-        )
-    }
+    // From here on the ConfigMap keeps its name.
+    let page = |text| json!({"name": "page", "literals": [format!("index.html={text}")], "options": {"disableNameSuffixHash": true}});
+    trial.configure(WEIGHTED)?;
+    trial.cluster.await_ready(trial.name, &trial.push("v2", 2)?)?;
+    trial.send_load("Host: weighted")?;
+    let commit = trial.push_with("v5", 2, &page("v5"))?;
+    trial.expect("a TraefikService canary", 50, &[("v2", 1), ("v5", 1)])?;
+    trial.command("promote")?;
+    trial.cluster.await_ready(trial.name, &commit)?;
 
-    fn expect_answers(&self, what: &str, versions: &[&str]) -> Result<()> {
-        let load = self.load.as_ref().context("no load")?;
-        let before = load.answers().len();
-        wait_for(&format!("answers from {versions:?} alone"), || {
-            let answers = load.answers();
-            let last: BTreeSet<&str> = answers.iter().rev().take(100).flatten().map(String::as_str).collect();
-            ensure!(answers.len() > before + 100 && last.iter().eq(versions), "they come from {last:?}");
-            Ok(())
-        })?;
-        let failures: Vec<String> = load.answers().into_iter().filter_map(Result::err).collect();
-        ensure!(failures.is_empty(), "{} requests failed during {what}: {:?}", failures.len(), failures.first());
-        Ok(())
-    }
-
-    fn evict_a_pod_of_each_side(&self) -> Result<()> {
-        for version in ["v2", "v7"] {
-            let path = "/api/v1/namespaces/traffic/pods";
-            let pods: Value = self.cluster.get(&format!("{path}?labelSelector=version={version}"))?;
-            let pod = pods
-                .items("/items")
-                .iter()
-                .find(|pod| pod.text("/metadata/deletionTimestamp").is_empty())
-                .context("no pod")?;
-            let name = pod.text("/metadata/name");
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-            self.cluster.kubectl_with(&format!("create --raw {path}/{name}/eviction"), &eviction.to_string())?;
-            self.cluster.await_absent(&format!("{path}/{name}"))?;
-        }
-        Ok(())
-    }
+    // The abort starts a stable pod, which mounts the ConfigMap afresh.
+    trial.push_with("v5", 2, &page("edited"))?;
+    trial.await_pause()?;
+    trial.expect_answers("a change of configuration", &["edited", "v5"])?;
+    trial.command("abort")?;
+    trial.expect("an aborted change of configuration", 0, &[("v5", 2)])?;
+    trial.end()
 }
