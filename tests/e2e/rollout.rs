@@ -121,7 +121,7 @@ fn an_invalid_spec_names_its_fault_and_stops_only_the_update() -> Result<()> {
     };
     let typo = json!({"templates": [{"templateName": "typo"}]});
     for (manifest, fault, each) in [
-        (with("pingPong", json!({"pingService": "a"}), 2), "pingPong cannot be combined", 1),
+        (with("pingPong", json!({"pingService": "a"}), 2), "pingPong needs two Services", 1),
         (with("analysis", typo, 4), "the AnalysisTemplate typo does not exist", 2),
         (rollout("", 2, &halfway()), "spec.template.spec.containers[0].image: Required value", 1),
         (with("stableService", json!("typo"), 4), "the Service typo does not exist", 2),

@@ -38,6 +38,17 @@ pub enum Strategy {
     },
 }
 
+/// How a Service is kept from changing its selector while it has traffic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PingPong {
+    Off,
+    /// The two Services swap sides at each promotion.
+    Swapping,
+    /// ALB has these two of its own, for the stable and the canary side. The other routers' Services cannot swap sides,
+    /// so none does, and each is drained first.
+    Fixed([String; 2]),
+}
+
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub replicas: i64,
@@ -49,8 +60,7 @@ pub struct Policy {
     pub stable_service: Option<String>,
     pub canary_service: Option<String>,
     pub subsets: Option<Subsets>,
-    /// The two Services swap sides at each promotion.
-    pub is_ping_pong: bool,
+    pub ping_pong: PingPong,
     pub strategy: Strategy,
     /// The header routes in force at each step.
     pub header_routes: Vec<Vec<HeaderRoute>>,
@@ -107,7 +117,8 @@ impl Policy {
     pub fn selectors(&self, side: Side) -> Vec<Selector<'_>> {
         let service = if side == Side::Stable { &self.stable_service } else { &self.canary_service };
         let subset = self.subsets.as_ref().map(|subsets| Selector::Subset(subsets, side));
-        subset.into_iter().chain(service.as_deref().map(Selector::Service)).collect()
+        let of_alb = if let PingPong::Fixed(both) = &self.ping_pong { both.get(side as usize) } else { None };
+        subset.into_iter().chain(service.iter().chain(of_alb).map(|name| Selector::Service(name))).collect()
     }
 
     /// The objects that the spec names or makes, sorted.

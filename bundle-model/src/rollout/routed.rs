@@ -3,7 +3,7 @@
 use super::{
     Acceptance, Hold, Set, Side, Write,
     planner::{Direction, Planner},
-    policy::{FixedScale, Step},
+    policy::{FixedScale, PingPong, Step},
 };
 use crate::api::HeaderRoute;
 
@@ -113,7 +113,14 @@ impl Planner<'_> {
         }
         let moved = self.carried_by(side);
         let has_nothing_to_lose = self.selected(side).is_some_and(|from| self.serving(from) == 0);
-        let must_drain = self.policy.is_ping_pong && side == Side::Canary && !self.observed.route.missing;
+        let must_drain = match self.policy.ping_pong {
+            _ if self.observed.route.missing => false,
+            PingPong::Off => false,
+            PingPong::Swapping => side == Side::Canary,
+            PingPong::Fixed(_) => {
+                side == Side::Canary || self.selected(Side::Canary) == Some(to) && self.selected(side).is_some()
+            }
+        };
         moved == 0 || has_nothing_to_lose || !must_drain && self.policy.need(self.share(to) + moved) <= serving
     }
 

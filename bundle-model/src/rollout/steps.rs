@@ -3,7 +3,7 @@
 use super::{
     Hold,
     planner::{Direction, Planner},
-    policy::Step,
+    policy::{PingPong, Step},
 };
 use crate::api::{AnalysisPhase, PauseCondition, PauseReason, PingOrPong, Time};
 
@@ -100,7 +100,7 @@ impl Planner<'_> {
         } else {
             self.status.stable_rs = self.status.current_pod_hash.clone();
             self.clear_controls();
-            if self.policy.is_ping_pong {
+            if self.policy.ping_pong == PingPong::Swapping {
                 self.swap_sides();
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bundle_model::{
     api::{HeaderRoute, PingOrPong, Rollout, RolloutPhase, TrafficKind, TrafficObject},
     object::Lookup,
-    rollout::{Acceptance, Hold, Observed, Policy, Selector, Side, Write, objects::HASH, steering},
+    rollout::{Acceptance, Command, Hold, Observed, Policy, Selector, Side, Write, objects::HASH, steering},
 };
 use serde_json::{Value, json};
 
@@ -224,6 +224,17 @@ fn ping_pong_repoints_no_service_that_has_traffic() {
     }
     assert!(!stage.writes.iter().any(|write| matches!(write, Write::Select { side: Side::Stable, .. })));
     assert_eq!(stage.state(), (vec![0, 0, 2], 0));
+}
+
+#[test]
+fn beside_a_stable_service_ping_and_pong_are_albs_and_are_drained_before_they_move() {
+    let mut stage = Stage::under_way(2, &[BOTH_PAIRS, &pausing_at(&[50])]);
+    let policy = Policy::of(&stage.world.rollout).unwrap();
+    let sides: Vec<_> = policy.routes().iter().map(|route| [&route.stable, &route.canary]).collect();
+    assert_eq!((json!(sides), policy.steered().len()), (json!([["stable", "canary"], ["pong", "ping"]]), 6));
+    stage.command(Command::PromoteFull).run_pods();
+    assert_eq!((stage.wait(29).selected(), stage.weight()), ([1, 2], 100));
+    assert_eq!((stage.settle().selected(), stage.state()), ([2, 2], (vec![0, 2], 0)));
 }
 
 #[test]

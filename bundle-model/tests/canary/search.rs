@@ -276,6 +276,7 @@ fn a_basic_canary_is_safe_in_every_state_and_settles_from_each() {
 #[test]
 fn ping_pong_is_safe_in_every_state_and_settles_from_each() {
     explore(&format!("{PING_PONG}, dynamicStableScale: true"));
+    search(plan, 2, BOTH_PAIRS, 1, 1).unwrap();
 }
 
 #[test]

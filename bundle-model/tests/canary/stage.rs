@@ -16,6 +16,9 @@ pub const DYNAMIC: &str = "dynamicStableScale: true, stableService: stable, cana
 
 pub const PING_PONG: &str =
     "pingPong: {pingService: ping, pongService: pong}, trafficRouting: {gatewayAPI: {httpRoute: web}}";
+pub const BOTH_PAIRS: &str =
+    "pingPong: {pingService: ping, pongService: pong}, stableService: stable, canaryService: canary,
+    trafficRouting: {alb: {ingress: web, rootService: root, servicePort: 80}, istio: {virtualService: {name: web}}}";
 pub const BY_HEADER: &str = "stableService: stable, canaryService: canary, trafficRouting: {gatewayAPI: {httpRoute: web}, managedRoutes: [{name: beta}]}";
 pub const HEADER_STEP: &str =
     "{setHeaderRoute: {name: beta, match: [{headerName: X-Beta, headerValue: {exact: 'yes'}}]}}";

@@ -186,6 +186,10 @@ impl Route {
         self.router.get().acceptance(route).unwrap_or(Acceptance::Unreported)
     }
 
+    pub(super) fn is_alb(&self) -> bool {
+        matches!(self.router, AnyRouter::Alb(_))
+    }
+
     pub fn routes_by_header(&self) -> bool {
         self.router.get().header_rules().is_some()
     }

@@ -12,7 +12,7 @@ use crate::{
     api::{BlueGreenStrategy, Rollout},
     budget::Allowance,
     invalid_spec::InvalidSpec,
-    rollout::policy::{Policy, Strategy},
+    rollout::policy::{PingPong, Policy, Strategy},
 };
 
 const FIELD: &str = "strategy.blueGreen";
@@ -48,7 +48,7 @@ pub(super) fn policy(
         full: FULL,
         surge: replicas,
         subsets: None,
-        is_ping_pong: false,
+        ping_pong: PingPong::Off,
         header_routes: Vec::new(),
         dynamic: false,
         min_pods: 0,

@@ -14,7 +14,7 @@ use crate::{
     budget::Allowance,
     invalid_spec::InvalidSpec,
     rollout::{
-        policy::{Policy, Step, Strategy},
+        policy::{PingPong, Policy, Step, Strategy},
         router::{Route, Subsets},
     },
 };
@@ -28,12 +28,18 @@ pub(super) fn policy(
     deadline: Duration,
 ) -> Result<Policy, InvalidSpec> {
     InvalidSpec::if_any(&canary.other, FIELD)?;
-    let [stable_service, canary_service] = services(rollout, canary)?;
-    let routes = Route::all_of(rollout, canary, [stable_service, canary_service])?;
+    let ping_pong = ping_pong(canary)?;
+    let [stable_service, canary_service] = services(rollout, canary, &ping_pong);
+    let mut routes = Route::all_of(rollout, canary, [stable_service, canary_service])?;
+    if let PingPong::Fixed(of_alb) = &ping_pong {
+        for route in routes.iter_mut().filter(|route| route.is_alb()) {
+            [route.stable, route.canary] = of_alb.clone();
+        }
+    }
     let istio = canary.traffic_routing.as_ref().and_then(|routing| routing.istio.as_ref());
     let subsets = istio.map(Subsets::of).transpose()?.flatten();
     let goes_by_subset = |route: &Route| subsets.is_some() && route.object().kind == TrafficKind::VirtualService;
-    let has_sides = !stable_service.is_empty() && !canary_service.is_empty() || routes.iter().all(goes_by_subset);
+    let has_sides = routes.iter().all(|it| !it.stable.is_empty() && !it.canary.is_empty() || goes_by_subset(it));
     InvalidSpec::unless(has_sides, "trafficRouting", "needs stableService and canaryService")?;
     let full = routes.first().map_or(100, |route| route.full);
     check_routed_only(canary)?;
@@ -47,7 +53,7 @@ pub(super) fn policy(
         canary_service: service("canaryService", canary_service)?,
         header_routes: header_routes(canary, &routes)?,
         strategy: if routes.is_empty() { Strategy::Basic } else { Strategy::Routed(routes) },
-        is_ping_pong: canary.ping_pong.is_some(),
+        ping_pong,
         subsets,
         dynamic: canary.dynamic_stable_scale,
         min_pods: bounded("minPodsPerReplicaSet", canary.min_pods_per_replica_set.unwrap_or(0))?.min(replicas),
@@ -65,24 +71,33 @@ pub(super) fn policy(
     })
 }
 
+fn ping_pong(canary: &CanaryStrategy) -> Result<PingPong, InvalidSpec> {
+    let Some(pair) = &canary.ping_pong else { return Ok(PingPong::Off) };
+    let (ping, pong) = (&pair.ping_service, &pair.pong_service);
+    let are_named = service("pingService", ping)?.and(service("pongService", pong)?).is_some();
+    let others = [&canary.stable_service, &canary.canary_service];
+    let are_distinct = ping != pong && !others.contains(&ping) && !others.contains(&pong);
+    InvalidSpec::unless(are_named && are_distinct, "pingPong", "needs two Services of its own")?;
+    let routing =
+        canary.traffic_routing.as_ref().ok_or_else(|| InvalidSpec::new("pingPong", "needs trafficRouting"))?;
+    let has_subsets = routing.istio.as_ref().is_some_and(|it| it.destination_rule.is_some());
+    if others.iter().all(|name| name.is_empty()) && !has_subsets {
+        InvalidSpec::unless(routing.nginx.is_none(), "pingPong", "cannot swap the Services of nginx")?;
+        return Ok(PingPong::Swapping);
+    }
+    let problem = "can be combined with stableService, canaryService or subsets only under alb";
+    InvalidSpec::unless(routing.alb.is_some(), "pingPong", problem)?;
+    Ok(PingPong::Fixed([pong.clone(), ping.clone()]))
+}
+
 /// The Service that the stable side has now, and the canary side's. Either may be empty.
-fn services<'a>(rollout: &Rollout, canary: &'a CanaryStrategy) -> Result<[&'a str; 2], InvalidSpec> {
-    let Some(pair) = &canary.ping_pong else { return Ok([&canary.stable_service, &canary.canary_service]) };
-    let istio = canary.traffic_routing.as_ref().and_then(|routing| routing.istio.as_ref());
-    let is_alone = canary.stable_service.is_empty()
-        && canary.canary_service.is_empty()
-        && istio.is_none_or(|it| it.destination_rule.is_none());
-    InvalidSpec::unless(is_alone, "pingPong", "cannot be combined with stableService, canaryService or subsets")?;
-    let (ping, pong) = (pair.ping_service.as_str(), pair.pong_service.as_str());
-    InvalidSpec::unless(
-        !ping.is_empty() && !pong.is_empty() && ping != pong,
-        "pingPong",
-        "needs two different Services",
-    )?;
-    let is_weighted = canary.traffic_routing.as_ref().is_some_and(|routing| routing.nginx.is_none());
-    InvalidSpec::unless(is_weighted, "pingPong", "needs trafficRouting, with a router other than nginx")?;
+fn services<'a>(rollout: &Rollout, canary: &'a CanaryStrategy, ping_pong: &PingPong) -> [&'a str; 2] {
     let stable = rollout.status.as_ref().and_then(|status| status.canary.stable_ping_pong);
-    Ok(if stable == Some(PingOrPong::Ping) { [ping, pong] } else { [pong, ping] })
+    match canary.ping_pong.as_ref().filter(|_| *ping_pong == PingPong::Swapping) {
+        None => [&canary.stable_service, &canary.canary_service],
+        Some(pair) if stable == Some(PingOrPong::Ping) => [&pair.ping_service, &pair.pong_service],
+        Some(pair) => [&pair.pong_service, &pair.ping_service],
+    }
 }
 
 /// The fields that are set and have no effect without a router. Argo accepts these, and refuses the others.
