@@ -2,15 +2,29 @@
 
 use std::net::TcpStream;
 
+use axum::http::{HeaderMap, StatusCode, Uri};
+
 use crate::{canaries::*, fixtures::*};
 
 /// A world whose agent may call a Prometheus that scrapes itself, and that one's URL.
 fn world_with_prometheus() -> Result<(World, String)> {
-    let mut world = world()?;
+    world_with_prometheus_for(&json!({}))
+}
+
+/// `users` has the bcrypt hash of each one's password. With none, it asks for no login.
+fn world_with_prometheus_for(users: &Value) -> Result<(World, String)> {
+    let mut world = world_without_agent()?;
+    world.sandbox.write("web.yml", json!({"basic_auth_users": users}).to_string())?;
     let address = format!("127.0.0.1:{}", world.sandbox.port()?);
     let scrape = json!({"job_name": "self", "scrape_interval": "1s", "static_configs": [{"targets": [address]}]});
-    world.sandbox.write("prometheus.yml", json!({"scrape_configs": [scrape]}).to_string())?;
-    world.sandbox.daemon("prometheus", world.command("prometheus")?.arg(format!("--web.listen-address={address}")))?;
+    // A remote store that does not answer, so that a query for the job `remote` has a warning.
+    let remote =
+        json!({"url": format!("http://{address}/none"), "read_recent": true, "required_matchers": {"job": "remote"}});
+    world.sandbox.write("prometheus.yml", json!({"scrape_configs": [scrape], "remote_read": [remote]}).to_string())?;
+    world.sandbox.daemon(
+        "prometheus",
+        world.command("prometheus")?.args([&format!("--web.listen-address={address}"), "--web.config.file=web.yml"]),
+    )?;
     wait_for("Prometheus", || Ok(TcpStream::connect(&address)?))?;
     world.start_agent(|agent| _ = agent.args(["--analysis-host", &address]))?;
     Ok((world, format!("http://{address}")))
@@ -127,5 +141,99 @@ fn a_job_decides_and_is_not_run_twice_across_a_restart() -> Result<()> {
     template(&world, &job("failing"))?;
     world.apply(&rollout("web:3", 2, &gated_by_step()))?;
     assert!(await_rollout(&world, "Degraded: aborted")?.message.contains("metric smoke is Failed: the Job web-"));
+    Ok(())
+}
+
+/// Runs some metrics, and returns the status once the run has ended.
+fn analyse(world: &World, name: &str, spec: &Value) -> Result<Value> {
+    let metadata = json!({"name": name});
+    world.apply(
+        &json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "AnalysisRun", "metadata": metadata, "spec": spec})
+            .to_string(),
+    )?;
+    wait_for("the run to end", || {
+        let status = world.object(&format!("analysisrun/{name}"))["status"].clone();
+        anyhow::ensure!(!["", "Running"].contains(&status.text("/phase")), "{status}");
+        Ok(status)
+    })
+}
+
+#[test]
+fn prometheus_is_asked_with_a_login_for_a_range_and_its_warnings_are_kept() -> Result<()> {
+    let (world, url) =
+        world_with_prometheus_for(&json!({"ci": "$2b$04$abcdefghijklmnopqrstuuV3duMsC0HpUex6N9qapiuOHHWkwRXVm"}))?;
+    let metric = |name: &str, password: &str, expression: &str, condition: &str| {
+        let mut metric = query(&url, expression, condition);
+        metric["provider"]["prometheus"]["authentication"] =
+            json!({"basicAuth": {"username": "ci", "password": password}});
+        (metric["name"], metric["consecutiveErrorLimit"]) = (name.into(), 0.into());
+        metric
+    };
+    let mut range = metric("range", "hunter2", "vector(2)", "len(result) == 5 && mean(result) == 2");
+    range["provider"]["prometheus"]["rangeQuery"] =
+        json!({"start": "now() - duration('4m')", "end": "now()", "step": "1m"});
+    let metrics = [
+        range,
+        metric("warned", "hunter2", r#"absent(up{job="remote"})"#, "result[0] == 1"),
+        metric("try-login", "wrong", "1", "true"),
+    ];
+    let spec = json!({"metrics": metrics, "dryRun": [{"metricName": "try-.*"}], "measurementRetention": [{"metricName": "range", "limit": 1}]});
+    let status = analyse(&world, "all", &spec)?;
+    assert_eq!((status.text("/phase"), status.integer("/dryRunSummary/error")), ("Successful", Some(1)), "{status}");
+    assert_eq!(status.items("/metricResults/0/measurements").len(), 1);
+    assert!(status.text("/metricResults/1/measurements/0/metadata/warnings").contains("remote"), "{status}");
+    Ok(())
+}
+
+/// Stand-ins, each of which answers only to its own login.
+async fn hosted_providers(uri: Uri, headers: HeaderMap) -> Result<&'static str, StatusCode> {
+    let (header, login, reply) = match uri.path() {
+        "/api/v1/query" => ("dd-api-key", "key", r#"{"series": [{"pointlist": [[1, 9], [2, 1]]}]}"#),
+        "/graphql" => ("api-key", "key", r#"{"data": {"actor": {"account": {"nrql": {"results": [{"rate": 1}]}}}}}"#),
+        "/api/v2/query" => ("authorization", "Token key", "#datatype,string,double\n,result,_value\n,_result,1\n"),
+        "/token" => ("authorization", "Basic Y2k6a2V5", r#"{"access_token": "granted"}"#),
+        "/private" => ("authorization", "Bearer granted", "1"),
+        _ => return Ok(r#"[{"datapoints": [[1, 10], [null, 20]]}]"#),
+    };
+    headers.get(header).filter(|given| *given == login).map(|_| reply).ok_or(StatusCode::FORBIDDEN)
+}
+
+#[test]
+fn hosted_providers_get_their_logins_and_only_a_listed_host_gets_any() -> Result<()> {
+    let mut world = world_without_agent()?;
+    let listener = world.runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let (host, url) = (listener.local_addr()?.to_string(), format!("http://{}", listener.local_addr()?));
+    world.runtime.spawn(axum::serve(listener, axum::Router::new().fallback(hosted_providers)).into_future());
+    world.start_agent(|agent| _ = agent.args(["--analysis-host", &host]))?;
+    for (name, namespace, data) in [
+        ("datadog", "ballast-system", json!({"address": url, "api-key": "key\n", "app-key": "app"})),
+        ("datadog", "default", json!({"address": "http://127.0.0.1:1", "api-key": "key", "app-key": "app"})),
+        (
+            "newrelic",
+            "ballast-system",
+            json!({"base-url-nerdgraph": format!("{url}/graphql"), "personal-api-key": "key", "account-id": "7"}),
+        ),
+        ("influxdb", "ballast-system", json!({"address": url, "authToken": "key", "org": "shop"})),
+    ] {
+        let metadata = json!({"name": name, "namespace": namespace});
+        world.apply(
+            &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}).to_string(),
+        )?;
+    }
+    let oauth2 = json!({"tokenUrl": format!("{url}/token"), "clientId": "ci", "clientSecret": "key"});
+    let metric = |(provider, options, condition): (&str, Value, &str)| json!({"name": provider, "successCondition": condition, "consecutiveErrorLimit": 0, "provider": {provider: options}});
+    let metrics = [
+        ("datadog", json!({"query": "errors"}), "default(result, 0) == 1"),
+        ("newRelic", json!({"query": "SELECT rate"}), "result.rate == 1"),
+        ("influxdb", json!({"query": "from()"}), "result == [1]"),
+        ("graphite", json!({"address": url, "query": "target=errors"}), "result == [1]"),
+        ("web", json!({"url": format!("{url}/private"), "authentication": {"oauth2": oauth2}}), "result == 1"),
+    ];
+    let status = analyse(&world, "all", &json!({"metrics": metrics.map(metric)}))?;
+    assert_eq!(status.text("/phase"), "Successful", "{status}");
+
+    let local = metric(("datadog", json!({"query": "errors", "secretRef": {"namespaced": true}}), "true"));
+    let status = analyse(&world, "unlisted", &json!({"metrics": [local]}))?;
+    assert!(status.text("/message").contains("may not call"), "{status}");
     Ok(())
 }

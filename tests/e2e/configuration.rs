@@ -32,7 +32,10 @@ fn await_mounted(world: &World, expected: &[&str]) -> Result<()> {
         for set in sets.items("/items").iter().filter(|set| set["spec"]["replicas"] != 0) {
             let volumes = &set["spec"]["template"]["spec"]["volumes"];
             let page = format!("get configmap {} -o jsonpath={{.data.text}}", volumes.text("/0/configMap/name"));
-            let login = format!("extract secret/{} --to=-", volumes.text("/1/secret/secretName"));
+            let login = format!(
+                "get secret {} -o go-template={{{{.data.text|base64decode}}}}",
+                volumes.text("/1/secret/secretName")
+            );
             found.push(format!("{} {}", world.kubectl(&page)?, world.kubectl(&login)?));
         }
         found.sort();

@@ -109,7 +109,7 @@ fn a_derived_service_is_headless_like_its_stable_one_even_if_it_was_not() -> Res
     let world = world_with_routers()?;
     let mut canary = halfway();
     canary["deployment"] = "web".into();
-    let headless = SERVICE.replace("spec: {", "spec: {clusterIP: None, ");
+    let headless = SERVICE.replace("spec:", "spec:\n  clusterIP: None");
     let all = documents(&[&web("web:1"), &headless, VIRTUAL_SERVICE]);
     let own = SERVICE.replace("name: web", "name: web-canary");
     let (repo, commit) = publish(

@@ -55,8 +55,8 @@ impl RenderError {
             Self::UnknownKind { .. } => {
                 "install its CustomResourceDefinition first, or in a bundle that dependsOn names"
             }
-            Self::Rollout { .. } | Self::Canary { .. } => {
-                "`kubectl explain rollouts.spec.strategy.canary` describes each field"
+            Self::Rollout { .. } | Self::Policy { .. } => {
+                "`kubectl explain rollouts.spec.strategy --recursive` lists each field"
             }
             Self::Manifest(_) | Self::Decryption(_) | Self::Inputs { .. } | Self::Emptied => "",
         }

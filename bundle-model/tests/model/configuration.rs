@@ -213,7 +213,7 @@ impl Both {
         let objects =
             self.cluster.objects.values().map(|it| (&it["data"], &it["metadata"]["annotations"], &it["spec"]));
         let web = &self.cluster.objects[&web()];
-        let is_seen = web["metadata"]["generation"].to_string() == status.observed_generation;
+        let is_seen = web.integer("/metadata/generation") == status.observed_generation.parse().ok();
         let inventory = self.cluster.inventories["app"].as_ref().unwrap();
         let entries: Vec<_> =
             inventory.entries.iter().map(|(id, entry)| (&id.name, entry.is_applied(), entry.desired)).collect();
