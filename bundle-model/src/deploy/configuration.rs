@@ -2,7 +2,8 @@
 //!
 //! Pods know the first content of such an object by its own name. Any other content gets a copy, named after a hash of
 //! it, and the pod template names the copy. So a change of content is a change of template, and the rollout planner
-//! needs to know nothing of it. An old copy is pruned like anything else, once no revision uses it.
+//! needs to know nothing of it. An old copy is pruned like anything else, once no revision uses it. The first change of
+//! the object itself waits for the promotion, since stable pods read it.
 //!
 //! All that is remembered is the salt of that hash, in an annotation on the object. It is made from the object's UID and
 //! first content. So it tells which content is the first, and a copy's name tells nothing about a Secret.
@@ -12,7 +13,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::{IgnoreRules, fields, flux, pod_needs::needs_of};
+use super::{
+    IgnoreRules, Inventory, fields, flux,
+    pod_reads::{read_by, rename_references},
+    scale_target::referenced_workload,
+};
 use crate::{
     api::{Options, keys},
     digest::sha256_hex,
@@ -22,23 +27,20 @@ use crate::{
     rollout::lint::is_rollout,
 };
 
-/// Where a pod spec names what its containers read. Credentials for images and volume drivers are not among these.
-const REFERENCES: [(&str, &str); 8] = [
-    ("ConfigMap", "volumes/*/configMap/name"),
-    ("ConfigMap", "volumes/*/projected/sources/*/configMap/name"),
-    ("ConfigMap", "containers|initContainers/*/env/*/valueFrom/configMapKeyRef/name"),
-    ("ConfigMap", "containers|initContainers/*/envFrom/*/configMapRef/name"),
-    ("Secret", "volumes/*/secret/secretName"),
-    ("Secret", "volumes/*/projected/sources/*/secret/name"),
-    ("Secret", "containers|initContainers/*/env/*/valueFrom/secretKeyRef/name"),
-    ("Secret", "containers|initContainers/*/envFrom/*/secretRef/name"),
-];
 const DATA: [&str; 2] = ["data", "binaryData"];
 const HASH_LENGTH: usize = 10;
 const MAX_PREFIX: usize = 253 - 1 - HASH_LENGTH;
 
-/// The ConfigMaps and Secrets that go with a revision, each with the Rollouts that read it.
-pub struct Configuration(BTreeMap<ObjectId, BTreeSet<ObjectId>>);
+type LiveObjects = BTreeMap<ObjectId, Value>;
+
+/// The ConfigMaps and Secrets that go with a revision, each with its users.
+pub struct Configuration(BTreeMap<ObjectId, Users>);
+
+struct Users {
+    rollouts: BTreeSet<ObjectId>,
+    /// The bundle's other workloads that read it.
+    others: BTreeSet<ObjectId>,
+}
 
 impl Configuration {
     pub fn of(rendered: &Rendered, options: &Options) -> Self {
@@ -50,61 +52,64 @@ impl Configuration {
                 || named.contains(&&it.id.name);
             !is_excluded && has_content_from_git(it) && !ignore_rules.of(&it.id).covers_any(&DATA)
         };
-        let mut readers = BTreeMap::<_, BTreeSet<_>>::new();
-        for rollout in rendered.manifests.iter().filter(|it| is_rollout(&it.id) && !it.is_left_out) {
-            for (id, _) in references(rollout).into_iter().filter(|(id, _)| rendered.get(id).is_some_and(is_included)) {
-                readers.entry(id).or_default().insert(rollout.id.clone());
+        let (rollouts, others): (Vec<_>, Vec<_>) =
+            rendered.manifests.iter().filter(|it| !it.is_left_out).partition(|it| is_rollout(&it.id));
+        let mut all = BTreeMap::new();
+        for rollout in &rollouts {
+            for id in read_by(&rollout.body).into_iter().filter(|id| rendered.get(id).is_some_and(is_included)) {
+                let none = || Users { rollouts: BTreeSet::new(), others: BTreeSet::new() };
+                all.entry(id).or_insert_with(none).rollouts.insert(rollout.id.clone());
             }
         }
-        Self(readers)
+        // One that only lends a Rollout its template has no pods to speak of.
+        let is_lent = |id: &ObjectId| rollouts.iter().any(|it| referenced_workload(&it.body).as_ref() == Some(id));
+        for workload in others.into_iter().filter(|it| !rollouts.is_empty() && !is_lent(&it.id)) {
+            for id in read_by(&workload.body) {
+                all.entry(id).and_modify(|users| _ = users.others.insert(workload.id.clone()));
+            }
+        }
+        Self(all)
     }
 
     /// The objects that [`Self::apply`] must be shown, as far as they exist.
     pub fn objects(&self) -> BTreeSet<&ObjectId> {
-        self.0.keys().chain(self.0.values().flatten()).collect()
+        self.0.iter().flat_map(|(id, users)| users.rollouts.iter().chain(&users.others).chain([id])).collect()
     }
 
-    /// Adds the copies to a render. `random` is the salt of an object that has no first content to keep.
-    pub fn apply(&self, rendered: &mut Rendered, live: &BTreeMap<ObjectId, Value>, random: &str) {
+    /// Adds the copies to a render. `random` is the salt of an object whose first content gets a copy too.
+    pub fn apply(&self, rendered: &mut Rendered, inventory: &Inventory, live: &LiveObjects, random: &str) {
+        let is_changed =
+            |it: &&Manifest| inventory.entries.get(&it.id).is_none_or(|entry| entry.desired != it.digest());
+        let others = self.0.values().flat_map(|users| &users.others).filter_map(|id| rendered.get(id));
+        let changed: BTreeSet<ObjectId> = others.filter(is_changed).map(|it| it.id.clone()).collect();
         let mut copies = Vec::new();
-        for (id, rollouts) in &self.0 {
+        for (id, users) in &self.0 {
             let Some(original) = rendered.get(id) else { continue };
-            let (others, stored) = (other_users(rendered, id), live.get(id));
-            let mark = stored.and_then(|it| it.annotation(keys::COPY_SALT));
-            if mark.is_none() && stored.is_some_and(|it| has_foreign_keys(it, &original.body)) {
-                rendered
-                    .notes
-                    .push(format!("{id} has keys that Git does not set, so a change to it is no new revision"));
-                continue;
-            }
-            let salt = match (mark, stored) {
-                (Some(salt), _) => salt.into(),
-                (None, Some(stored)) if rollouts.iter().any(|it| live.contains_key(it)) => first_salt(stored, stored),
-                // Its other users would have to wait for the first change to be promoted.
-                _ if !others.is_empty() => sha256_hex(format!("{random}/{id}")),
-                _ => continue,
+            let salt = match users.salt(original, live, random) {
+                Ok(salt) => salt,
+                Err(NoCopy::FirstContent) => continue,
+                Err(NoCopy::ForeignKeys) => {
+                    let note = format!("{id} has keys that Git does not set, so a change to it is no new revision");
+                    rendered.notes.extend(has_data(&original.body).then_some(note));
+                    continue;
+                }
             };
-            if stored.is_some_and(|stored| first_salt(stored, &original.body) == salt) {
-                continue;
+            let (copy, awaited) = (copy_of(original, &salt), users.reading_in_place(id, live));
+            // While the object waits, a new version of another workload gets the new content from the copy. It then stays
+            // on that copy, so that the next push does not restart it.
+            let takes_copy = |user: &ObjectId| {
+                let has_it = || live.get(user).is_some_and(|it| read_by(it).contains(&copy.id));
+                users.rollouts.contains(user)
+                    || users.others.contains(user) && (!awaited.is_empty() && changed.contains(user) || has_it())
+            };
+            let hooks = rendered.hooks.iter_mut().filter(|hook| !awaited.is_empty() && hook.runs_only_after_writes());
+            let workloads = rendered.manifests.iter_mut().filter(|it| takes_copy(&it.id));
+            for user in workloads.chain(hooks.map(|hook| &mut hook.manifest)) {
+                rename_references(&mut user.body, id, &copy.id.name);
             }
-            let copy = copy_of(original, &salt);
-            let is_changed = stored.is_some_and(|stored| content(stored) != content(&original.body));
-            // Without the mark, stable pods read the object itself. With it, only other workloads do.
-            let must_wait = is_changed && (mark.is_none() || others.is_empty());
-            let has_served =
-                |id: &&ObjectId| live.get(*id).is_some_and(|it| !it.items("/status/stableHistory").is_empty());
-            let awaited = rollouts.iter().filter(|id| must_wait && has_served(id)).filter_map(|id| rendered.get(id));
-            let awaited = awaited.map(|it| (it.id.clone(), it.wave)).collect_vec();
-            for manifest in &mut rendered.manifests {
-                if manifest.id == *id {
-                    set(&mut manifest.body, &["metadata", "annotations", keys::COPY_SALT], salt.as_str());
-                }
-                if manifest.id == *id || others.contains(&manifest.id) {
-                    manifest.after_promotion_of.extend(awaited.iter().map(|(id, _)| id.clone()));
-                    manifest.wave = awaited.iter().fold(manifest.wave, |wave, (_, other)| wave.max(*other));
-                } else if rollouts.contains(&manifest.id) {
-                    rename_references(manifest, id, &copy.id.name);
-                }
+            for original in rendered.manifests.iter_mut().filter(|it| it.id == *id) {
+                set(&mut original.body, &["metadata", "annotations", keys::COPY_SALT], salt.as_str());
+                original.after_promotion_of.clone_from(&awaited);
             }
             copies.push(copy);
         }
@@ -113,12 +118,44 @@ impl Configuration {
     }
 }
 
-/// Whether what pods read is what Git says. A copy would lack what a controller or a person fills in.
+/// Why pods read an object under its own name.
+enum NoCopy {
+    FirstContent,
+    /// A copy would lack what another writer has added.
+    ForeignKeys,
+}
+
+impl Users {
+    fn salt(&self, Manifest { id, body, .. }: &Manifest, live: &LiveObjects, random: &str) -> Result<String, NoCopy> {
+        let stored = live.get(id);
+        let salt = match (stored, stored.and_then(|it| it.annotation(keys::COPY_SALT))) {
+            (_, Some(salt)) => salt.into(),
+            (Some(stored), _) if has_foreign_keys(stored, body) => return Err(NoCopy::ForeignKeys),
+            (Some(stored), _) if self.rollouts.iter().any(|it| live.contains_key(it)) => first_salt(stored, stored),
+            // A shared object gets a copy from the start, so that it never has to wait for a promotion.
+            _ if !self.others.is_empty() && has_data(body) => sha256_hex(format!("{random}/{id}")),
+            _ => return Err(NoCopy::FirstContent),
+        };
+        if stored.is_some_and(|stored| first_salt(stored, body) == salt) { Err(NoCopy::FirstContent) } else { Ok(salt) }
+    }
+
+    /// The Rollouts whose stable pods may read an object under its own name. None does once it has a salt.
+    fn reading_in_place(&self, id: &ObjectId, live: &LiveObjects) -> BTreeSet<ObjectId> {
+        let is_in_place = live.get(id).is_some_and(|it| it.annotation(keys::COPY_SALT).is_none());
+        let has_served = |id: &&ObjectId| live.get(*id).is_some_and(|it| !it.items("/status/stableHistory").is_empty());
+        self.rollouts.iter().filter(|id| is_in_place && has_served(id)).cloned().collect()
+    }
+}
+
+/// Whether what pods read is what Git says, and not what a controller, a person or the hub fills in.
 fn has_content_from_git(manifest: &Manifest) -> bool {
-    let body = &manifest.body;
-    let has_data = DATA.iter().any(|field| body[field].as_object().is_some_and(|data| !data.is_empty()));
-    let is_token = body.text("/type") == "kubernetes.io/service-account-token";
-    has_data && !is_token && !manifest.is_left_out && !manifest.is_create_only() && !flux::is_unmanaged(body)
+    let is_token = manifest.body.text("/type") == "kubernetes.io/service-account-token";
+    let is_kept = manifest.is_left_out || manifest.is_create_only() || flux::is_unmanaged(&manifest.body);
+    !is_token && !is_kept && manifest.origin != Manifest::COPIED
+}
+
+fn has_data(object: &Value) -> bool {
+    DATA.iter().any(|field| object[field].as_object().is_some_and(|data| !data.is_empty()))
 }
 
 fn has_foreign_keys(live: &Value, desired: &Value) -> bool {
@@ -128,17 +165,6 @@ fn has_foreign_keys(live: &Value, desired: &Value) -> bool {
             fields::named(&entry["fieldsV1"][format!("f:{field}")]).any(|(key, _)| desired[field].get(key).is_none())
         })
     })
-}
-
-/// The workloads that use an object and are no Rollouts. One that only lends a Rollout its template is left out.
-fn other_users(rendered: &Rendered, id: &ObjectId) -> BTreeSet<ObjectId> {
-    let (rollouts, others): (Vec<_>, Vec<_>) = rendered.manifests.iter().partition(|it| is_rollout(&it.id));
-    let is_lent = |workload: &ObjectId| {
-        let mut references = rollouts.iter().map(|it| &it.body["spec"]["workloadRef"]);
-        references.any(|it| it["kind"] == workload.kind && it["name"] == workload.name)
-    };
-    let uses_it = |it: &&Manifest| it.id.namespace == id.namespace && needs_of(&id.namespace, &it.body).contains(id);
-    others.into_iter().filter(uses_it).map(|it| it.id.clone()).filter(|id| !is_lent(id)).collect()
 }
 
 /// The salt that a live object has if its first content is that of `object`.
@@ -173,27 +199,4 @@ fn copy_of(original: &Manifest, salt: &str) -> Manifest {
     copy.body.remove("", "type");
     copy.id.name = name;
     copy
-}
-
-fn rename_references(rollout: &mut Manifest, id: &ObjectId, name: &str) {
-    for (_, pointer) in references(rollout).into_iter().filter(|(other, _)| other == id) {
-        if let Some(reference) = rollout.body.pointer_mut(&pointer) {
-            *reference = name.into();
-        }
-    }
-}
-
-/// Each of the [`REFERENCES`] that a Rollout has: the object, and a pointer to its name.
-fn references(Manifest { id, body, .. }: &Manifest) -> Vec<(ObjectId, String)> {
-    let below = |pointer: String, step: &str| match step {
-        "*" => (0..body.items(&pointer).len()).map(|index| format!("{pointer}/{index}")).collect_vec(),
-        keys => keys.split('|').map(|key| format!("{pointer}/{key}")).collect(),
-    };
-    let of_path = |(kind, path): (&'static str, &str)| {
-        let pointers = path.split('/').fold(vec!["/spec/template/spec".to_owned()], |pointers, step| {
-            pointers.into_iter().flat_map(|pointer| below(pointer, step)).collect()
-        });
-        pointers.into_iter().map(move |pointer| (ObjectId::new("", kind, &id.namespace, body.text(&pointer)), pointer))
-    };
-    REFERENCES.into_iter().flat_map(of_path).collect()
 }

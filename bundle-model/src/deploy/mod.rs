@@ -33,6 +33,7 @@ mod owned_data;
 mod ownership;
 pub mod planner;
 mod pod_needs;
+mod pod_reads;
 mod progress;
 mod protection;
 mod prune;
@@ -65,6 +66,7 @@ pub use owned_data::{Ancestor, OwnedData, owners_of};
 pub use ownership::{
     Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_prune_protection, without_inherited,
 };
+pub use pod_reads::read_by;
 pub use progress::Progress;
 pub use protection::is_protected;
 pub use prune::{Removal, namespace_removal, plan_prune, prune_wait};

@@ -33,7 +33,8 @@ impl Autoscaler {
         Self { id: ObjectId::new(HPA.0, HPA.1, namespace, name), target, min, max }
     }
 
-    /// A HorizontalPodAutoscaler, or any custom resource that names a workload to scale as one does.
+    /// A HorizontalPodAutoscaler, any custom resource that names a workload to scale as one does, or a Rollout that
+    /// scales its `workloadRef` down.
     pub fn declared_by(Manifest { id, body, .. }: &Manifest) -> Option<Self> {
         let field = match id.group_kind() {
             HPA => return Some(Self::of(body)),
@@ -54,6 +55,11 @@ impl Autoscaler {
     fn unbounded(id: ObjectId, target: ObjectId) -> Self {
         Self { id, target, min: 0, max: i32::MAX.into() }
     }
+}
+
+/// What a Rollout's `workloadRef` names.
+pub(super) fn referenced_workload(rollout: &Value) -> Option<ObjectId> {
+    Some(target_of(rollout.text("/metadata/namespace"), rollout["spec"].get("workloadRef")?))
 }
 
 /// KEDA takes a target without a kind for a Deployment, and one without an API version for a kind of `apps`.

@@ -59,6 +59,12 @@ impl Hook {
         !manifest.chart_crd && manifest.body.annotation(Self::EVENTS).is_some()
     }
 
+    /// Whether it runs only once the objects of its version, or of its wave, have been applied.
+    pub(crate) fn runs_only_after_writes(&self) -> bool {
+        use HookEvent::{PostInstall, PostRollback, PostSync, PostUpgrade, Sync};
+        self.events.iter().all(|event| matches!(event, PostInstall | PostUpgrade | PostRollback | Sync | PostSync))
+    }
+
     /// Whether it never runs, as a test does not under `helm install`.
     pub(super) fn is_idle(manifest: &Manifest) -> bool {
         Self::is_one(manifest) && Self::events_of(manifest).is_empty()

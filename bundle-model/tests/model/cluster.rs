@@ -115,7 +115,7 @@ impl Cluster {
                 let mut rendered = render(&name)?;
                 let configuration = Configuration::of(&rendered, &spec.options);
                 if !configuration.objects().is_empty() {
-                    configuration.apply(Arc::make_mut(&mut rendered), &self.objects, "random");
+                    configuration.apply(Arc::make_mut(&mut rendered), &state.inventory, &self.objects, "random");
                     self.renders.insert(name.clone(), rendered.clone());
                 }
                 Reply::NewRender(Render::Objects { rendered, name, is_upgrade })

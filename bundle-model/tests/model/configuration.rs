@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 
 use bundle_model::{
     api::{Options, Rollout, RolloutPhase, keys},
-    deploy::{Configuration, planner::Memory},
+    deploy::{Configuration, Inventory, planner::Memory},
     object::{Lookup, ObjectId},
     render::Rendered,
     rollout::{Command, Position, Simulation, template_digest},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     cluster::{Cluster, Objects},
@@ -55,7 +55,7 @@ fn running(rendered: &Rendered, uid: &str) -> Objects {
 
 fn over(live: &Objects, documents: &[&str], options: &Options) -> Rendered {
     let mut rendered = plain(documents, options);
-    Configuration::of(&rendered, options).apply(&mut rendered, live, "random");
+    Configuration::of(&rendered, options).apply(&mut rendered, &Inventory::default(), live, "random");
     rendered
 }
 
@@ -114,7 +114,6 @@ fn what_is_excluded_or_filled_in_by_others_changes_in_place() {
     for (object, options) in [
         (annotated("ballast.dev/exclude-from-revision: 'true'"), "{}"),
         (annotated("kustomize.toolkit.fluxcd.io/ssa: IfNotPresent"), "{}"),
-        (config_map("page"), "{}"),
         (
             page("b"),
             "diff: {comparePatches: [{apiVersion: v1, kind: ConfigMap, name: page, jsonPointers: [/data/text]}]}",
@@ -127,6 +126,7 @@ fn what_is_excluded_or_filled_in_by_others_changes_in_place() {
         assert_eq!(copies(&over(&live, &[&page("b"), &workload("Deployment", "web", MOUNT)], &options)).len(), count);
     }
 
+    assert_eq!(copies(&over(&live, &[&config_map("page"), rollout], &Options::default())).len(), 1, "it was emptied");
     let mut live = live;
     live.get_mut(&id("page")).unwrap()["metadata"]["managedFields"] =
         json!([{"manager": "injector", "fieldsV1": {"f:data": {"f:ca.crt": {}}}}]);
@@ -268,25 +268,53 @@ fn the_search_finds_stable_reading_new_content_when_the_object_is_excluded() {
 }
 
 #[test]
-fn another_workload_gets_a_shared_object_at_once_unless_stable_reads_it_too() {
+fn another_workload_never_waits_for_a_promotion_and_is_not_restarted_after_it() {
     let worker = |image| workload("Deployment", "worker", &format!("containers: [{{image: {image}}}], {MOUNT}"));
-    for (first, text, image) in [(worker("old"), "b", "new"), (String::new(), "a", "")] {
+    let mounted = |both: &Both| {
+        both.cluster.objects[&ObjectId::new("apps", "Deployment", "default", "worker")].text(MOUNTED).to_owned()
+    };
+    // Shared from the start, or only since this push.
+    for (first, own_text) in [(worker("old"), "b"), (String::new(), "a")] {
         let mut both = Both::at_rest(&first, &worker("new"));
         both.push("b");
         both.deploy(None);
-        let live = both.cluster.objects.get(&ObjectId::new("apps", "Deployment", "default", "worker"));
-        let found = live.unwrap_or(&Value::Null).text("/spec/template/spec/containers/0/image");
-        assert_eq!((&*both.texts["page"], found), (text, image));
+        let name = mounted(&both);
+        assert_eq!((&*both.texts["page"], &*both.texts[&name]), (own_text, "b"));
+        both.finish();
+        both.rest = [both.rest, config_map("unrelated")].join("\n---\n");
+        both.push("b");
+        both.finish();
+        assert_eq!((&*both.texts["page"], mounted(&both)), ("b", name));
     }
 }
 
 #[test]
-fn an_abort_is_reported_to_the_release_while_the_object_waits() {
+fn hooks_and_later_waves_go_ahead_of_the_object_that_waits() {
+    let hook = format!(
+        "{{apiVersion: batch/v1, kind: Job, metadata: {{name: migrate, annotations: {{helm.sh/hook: post-upgrade}}}},
+          spec: {{template: {{spec: {{containers: [], {MOUNT}}}}}}}}}"
+    );
     let mut both = Both::at_rest("", "");
+    let early = page("b").replace("name: page", "name: page, annotations: {argocd.argoproj.io/sync-wave: '-1'}");
+    let text = [early, workload("Rollout", "web", MOUNT), hook].join("\n---\n");
+    both.cluster.push("app", &text).spec.options = typed("argoCD: {syncWaves: true}");
+    both.deploy(None);
+    let job = &both.cluster.objects[&ObjectId::new("batch", "Job", "default", "migrate")];
+    assert_eq!((&*both.texts["page"], &*both.texts[job.text(MOUNTED)]), ("a", "b"));
+}
+
+#[test]
+fn an_abort_reaches_the_release_and_an_undo_does_not_let_the_new_content_through() {
+    let mut both = Both::at_rest("", "");
+    let template = both.cluster.objects[&web()]["spec"]["template"].clone();
     both.push("b");
     both.deploy(None);
     both.roll(Some(Command::Abort { now: false }));
     let status = both.cluster.reconcile("app", &mut Memory::default()).unwrap().status.unwrap();
-    assert!(status.aborted_canary.contains("aborted by request"), "{status:?}");
-    assert!(status.display.deployed.contains("ConfigMap default/page is updated at promotion"), "{status:?}");
+    assert!(status.aborted_canary.contains("aborted by request") && !status.ready, "{status:?}");
+
+    both.cluster.objects.get_mut(&web()).unwrap()["spec"]["template"] = template;
+    both.roll(None);
+    both.deploy(None);
+    assert_eq!(both.served(), [("a", "a")]);
 }

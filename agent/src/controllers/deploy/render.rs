@@ -148,7 +148,7 @@ impl BundleRenderer<'_> {
             let found = endpoint.through(self.kube).get(&Key::new(&manifest.id.namespace, &manifest.id.name)).await?;
             live.extend(found.map(|object| (manifest.id.clone(), object)));
         }
-        configuration.apply(rendered, &live, &random_token().map_err(DeployError::Random)?);
+        configuration.apply(rendered, self.inventory, &live, &random_token().map_err(DeployError::Random)?);
         Ok(())
     }
 

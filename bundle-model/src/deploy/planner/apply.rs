@@ -8,7 +8,7 @@ use super::{
     action::{Action, Batch, Purpose, Rights, Write, Written},
     context::{DISCOVERY_LAG, Planner, RECHECK, Step, Stop, attempt},
     obstacle::{self, Obstacle},
-    promotion::await_promotion,
+    promotion::awaits_promotion,
     scale_down, waves,
 };
 use crate::{
@@ -72,13 +72,12 @@ fn reclaim_missing(p: &mut Planner<'_>) -> Step<()> {
 pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: &dyn Fn(&Manifest) -> bool) -> Step<Progress> {
     p.watch(|id, _| id.is_crd())?;
     let (mut contested, mut turns) = (Vec::new(), BTreeMap::<Turn, Vec<&Manifest>>::new());
-    let mut promotion = None;
     let pending = p.state.inventory.in_state(EntryState::Pending).filter_map(|(id, _)| rendered.get(id));
     for manifest in pending.filter(|manifest| chosen(manifest)) {
-        match (p.state.unapplied.get(&manifest.id), await_promotion(p, manifest)?) {
-            (Some(Written::Denied(Denial::HeldBy(owner))), _) => contested.push((&manifest.id, owner.clone())),
-            (_, Progress::Complete) => turns.entry(p.context.agent.turn_of(manifest)).or_default().push(manifest),
-            (_, wait) => promotion = promotion.or(Some(wait)),
+        match p.state.unapplied.get(&manifest.id) {
+            Some(Written::Denied(Denial::HeldBy(owner))) => contested.push((&manifest.id, owner.clone())),
+            _ if awaits_promotion(p, manifest)? => {}
+            _ => turns.entry(p.context.agent.turn_of(manifest)).or_default().push(manifest),
         }
     }
     let mut stuck = Stuck { holds: Holds::new(rendered), obstacles: Vec::new(), wait: None };
@@ -108,7 +107,7 @@ pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: &dyn Fn
         return apply_from(p, rendered, chosen);
     }
     let contested = p.context.contested(&contested.iter().map(|(id, owner)| (*id, owner.as_str())).collect_vec());
-    let mut all = [obstacle::conclude(p, &stuck.obstacles)?, contested].into_iter().chain(promotion).chain(stuck.wait);
+    let mut all = [obstacle::conclude(p, &stuck.obstacles)?, contested].into_iter().chain(stuck.wait);
     Ok(all.find(|progress| *progress != Progress::Complete).unwrap_or(Progress::Complete))
 }
 

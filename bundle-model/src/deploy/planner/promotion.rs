@@ -1,26 +1,29 @@
-//! Holds back the objects that a stable revision still reads, until its Rollout has promoted the new one.
+//! Holds back an object that a stable revision still reads, until its Rollout has promoted the new one.
+//!
+//! Nothing waits for such an object, since whatever needs its new content has a copy. The bundle is not Ready
+//! meanwhile because the Rollout is not.
 
-use super::context::{Planner, Step};
-use crate::{
-    deploy::{EntryState, Progress, WaitOptions, await_readiness},
-    manifest::Manifest,
+use super::{
+    action::Rights,
+    context::{Planner, Step},
 };
+use crate::{deploy::read_by, manifest::Manifest, object::ObjectId, readiness::Health};
 
-/// Whether the Rollouts that an object waits for let it be applied. One that has aborted is a failure.
-pub fn await_promotion(p: &Planner<'_>, manifest: &Manifest) -> Step<Progress> {
+pub fn awaits_promotion(p: &Planner<'_>, manifest: &Manifest) -> Step<bool> {
     let rollouts = &manifest.after_promotion_of;
     if rollouts.is_empty() {
-        return Ok(Progress::Complete);
-    }
-    let entries = || rollouts.iter().filter_map(|id| p.state.inventory.entries.get_key_value(id));
-    if let Some((id, _)) = entries().find(|(_, entry)| entry.state == EntryState::Pending) {
-        return Ok(Progress::waiting(format!("{} is updated after {id}", manifest.id)));
+        return Ok(false);
     }
     p.watch(|id, _| rollouts.contains(id))?;
-    let prefix = format!("{} is updated at promotion", manifest.id);
-    Ok(match await_readiness(entries(), WaitOptions::default().with_health(), &p.ignore_rules, |id| p.live(id))? {
-        Progress::Complete => Progress::Complete,
-        Progress::Waiting(cause) => Progress::Waiting(cause.prefixed(prefix)),
-        Progress::Failed(cause) => Progress::Failed(cause.prefixed(prefix)),
-    })
+    let is_ready = |id: &ObjectId| p.live(id).is_some_and(|live| live.health == Health::Ready);
+    for (id, entry) in rollouts.iter().filter_map(|id| p.state.inventory.entries.get_key_value(id)) {
+        // After `rollout undo` it is Ready, but on the old template.
+        if !entry.is_applied()
+            || !is_ready(id)
+            || p.read(Rights::Bundle, id, &entry.api_version)?.is_some_and(|live| read_by(&live).contains(&manifest.id))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

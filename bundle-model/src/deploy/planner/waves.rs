@@ -25,7 +25,7 @@ pub fn await_lower(
     wave: i64,
     chosen: &dyn Fn(&Manifest) -> bool,
 ) -> Step<Progress> {
-    let lower = rendered.manifests.iter().filter(|it| it.wave < wave && chosen(it));
+    let lower = rendered.manifests.iter().filter(|it| it.wave < wave && it.after_promotion_of.is_empty() && chosen(it));
     let lower: Vec<_> = lower.filter_map(|it| p.state.inventory.entries.get_key_value(&it.id)).collect();
     if let Some((id, _)) = lower.iter().find(|(_, entry)| entry.state == EntryState::Pending) {
         return Ok(Progress::waiting(format!("wave {wave}: waiting for {id} to be applied")));
