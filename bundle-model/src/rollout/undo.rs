@@ -1,7 +1,7 @@
 //! Which revision `rollout undo` returns to.
 
 use super::Set;
-use crate::api::Rollout;
+use crate::{api::Rollout, object::ObjectId};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UndoError {
@@ -13,6 +13,8 @@ pub enum UndoError {
     NoSuchRevision(i64),
     #[error("revision {0} is the current one")]
     IsCurrent(i64),
+    #[error("{0} no longer has the content that this revision read; revert the change in Git instead")]
+    LostConfiguration(ObjectId),
 }
 
 /// The revision with this number. Without one, the last that was stable: an aborted canary is nothing to return to.

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{Rollout, Time, keys},
+    deploy::read_by,
     object::{Lookup, set},
-    rollout::{CommandError, objects, revision_to_restore},
+    rollout::{CommandError, UndoError, objects, revision_to_restore},
 };
 use clap::Args;
 use itertools::Itertools;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -20,7 +22,7 @@ use crate::{
         terminal::{print, warn},
     },
     controllers::rollout::sets_of,
-    runtime::{printable, store::decode, time},
+    runtime::{client::Key, printable, store::decode, time},
 };
 
 #[derive(Args)]
@@ -39,11 +41,12 @@ impl Edit {
         let objects = sets_of(&session.kube, &seen).await?;
         let sets = objects.iter().map(objects::read_set).collect_vec();
         let hash = &revision_to_restore(&seen, &sets, number).map_err(RolloutError::from)?.hash;
-        let template = objects.iter().find(|it| it.label(objects::HASH) == Some(hash)).map(objects::own_template);
+        let earlier = objects.iter().find(|it| it.label(objects::HASH) == Some(hash)).unwrap_or(&Value::Null);
+        require_configuration(session, earlier, &json!(seen)).await?;
         // The deployer's next apply removes what this adds only if both have one field manager.
         let bundle = seen.labels().get(keys::OWNER);
         let manager = if bundle.is_some() { keys::FIELD_MANAGER } else { MANAGER };
-        let live = self.write(&handle, &seen, ("template", template.unwrap_or_default()), manager).await?;
+        let live = self.write(&handle, &seen, ("template", objects::own_template(earlier)), manager).await?;
         let current = live.status.as_ref().map(|status| status.current_pod_hash.clone()).unwrap_or_default();
         if current != *hash {
             return Err(RolloutError::NotTaken(headline(&live).1).into());
@@ -89,4 +92,19 @@ impl Edit {
         let written = handle.session.confirm("the rollout, so nothing was done", self.timeout, attempt).await?;
         handle.await_observed(written.metadata.generation.unwrap_or_default(), "the change", self.timeout).await
     }
+}
+
+/// Refuses a revision whose own ConfigMaps and Secrets have been pruned, or have had other content since.
+async fn require_configuration(session: &Session, replica_set: &Value, rollout: &Value) -> Result<(), RolloutError> {
+    for id in read_by(replica_set).difference(&read_by(rollout)) {
+        let endpoint =
+            if id.is_secret() { session.kube.endpoint::<Secret>() } else { session.kube.endpoint::<ConfigMap>() };
+        match endpoint.get(&Key::new(&id.namespace, &id.name)).await {
+            Ok(Some(live)) if live.annotation(keys::COPY_SALT).is_none() => {}
+            Ok(_) => return Err(UndoError::LostConfiguration(id.clone()).into()),
+            Err(error) if error.is_unauthorized() => warn(&format!("cannot tell whether {id} is as it was: {error}")),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
