@@ -48,25 +48,39 @@ blueGreen:
 }
 
 #[test]
-fn a_rollout_takes_over_from_its_workload_and_follows_that() -> Result<()> {
-    let two = |image| deployment("web", image, &json!({"replicas": 2}));
-    let (world, repo) = deployed(&[("fleet.yaml", CORRECTING), ("web.yaml", &two("web:1"))])?;
-    let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "scaleDown": "onsuccess"});
+fn a_rollout_takes_over_from_its_workload_follows_that_and_hands_back_without_a_dip() -> Result<()> {
+    let two = |image| deployment("old", image, &json!({"replicas": 2}));
+    let (world, repo) = deployed(&[("fleet.yaml", CORRECTING), ("old.yaml", &two("web:1"))])?;
+    let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "old", "scaleDown": "onsuccess"});
     let canary = json!({"steps": [{"setWeight": 50}, {"pause": {}}]});
     let spec = json!({"replicas": 2, "workloadRef": reference, "strategy": {"canary": canary}});
+    let rollout =
+        json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "Rollout", "metadata": {"name": "web"}, "spec": spec});
     world.kubelet.hold("web:1");
-    world.apply(
-        &json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "Rollout", "metadata": {"name": "web"}, "spec": spec})
-            .to_string(),
-    )?;
+    let commit = repo.write("web.yaml", rollout.to_string())?.push()?;
     await_sets(&world, &["web:1=2", "web:1=2"])?;
     world.kubelet.release("web:1");
     await_sets(&world, &["web:1=2"])?;
-    world.audit()?.until_at_rest()?;
-
-    world.await_ready("app", &repo.write("web.yaml", two("web:2"))?.push()?)?;
+    world.await_ready("app", &commit)?;
+    repo.write("old.yaml", two("web:2"))?.push()?;
     await_rollout(&world, HALFWAY)?;
     await_sets(&world, &["web:1=1", "web:2=1"])?;
+
+    world.kubelet.hold("web:2");
+    let commit = repo.remove("web.yaml")?.push()?;
+    world.await_deployment("app", |_, status| {
+        false_message(ConditionType::Ready, &status.conditions).contains("Deployment default/old to take over")
+    })?;
+    await_sets(&world, &["web:1=1", "web:2=1", "web:2=2"])?;
+    world.kubelet.release("web:2");
+    world.await_ready("app", &commit)?;
+    await_sets(&world, &["web:2=2"])?;
+
+    // Outside a bundle, it reads the workload itself.
+    world.apply(&rollout.to_string().replace("onsuccess", "never"))?;
+    await_rollout(&world, "Healthy")?;
+    repo.write("old.yaml", two("web:3"))?.push()?;
+    await_rollout(&world, HALFWAY)?;
     world.cli("rollout undo web")?.expect(1, &["its template comes from its workloadRef"]).map(drop)
 }
 

@@ -94,6 +94,8 @@ api_structs!(
         pub observed_generation: String,
         /// The same for the workload that workloadRef names.
         pub workload_observed_generation: String,
+        /// That workload has been scaled to zero, and is left alone from now on.
+        pub workload_scaled_down: bool,
         /// The state in one word.
         pub phase: Option<RolloutPhase>,
         /// The step, the weight and what is being waited for.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{fields, flux, protection::is_protected, stateful_set};
+use super::{fields, flux, protection::is_protected, scale_target::referenced_workload, stateful_set};
 use crate::{
     api::keys,
     digest::Digest,
@@ -44,6 +44,8 @@ pub struct Live {
     pub steerers: usize,
     /// It is a Rollout that has just pointed its Service at its pods, and proxies may not have caught up.
     pub is_repointing: bool,
+    /// The workload that a Rollout takes its template from.
+    pub workload_ref: Option<Box<ObjectId>>,
     /// The run that made it, if it is a hook.
     pub hook_run: Option<String>,
     pub work: Work,
@@ -81,6 +83,11 @@ pub fn is_at_work(pod: &Value) -> bool {
 }
 
 impl Live {
+    /// The workloads that could take this one's traffic when it goes.
+    pub fn successors(&self, id: &ObjectId) -> impl Iterator<Item = ObjectId> + use<> {
+        id.counterpart().into_iter().chain(self.workload_ref.as_deref().cloned())
+    }
+
     pub fn of(id: &ObjectId, object: Value) -> Self {
         let steerers = Mark::all(&object).count();
         let has_strays =
@@ -106,6 +113,7 @@ impl Live {
             is_aggregate: object["aggregationRule"].is_object(),
             idle_claim_class: idle_claim_class(id, &object),
             steerers,
+            workload_ref: referenced_workload(&object).map(Box::new),
             is_repointing: !object.text("/status/canary/repointedAt").is_empty(),
             owned: Digest::of(&owned_part(&object)),
             whole: Digest::of(&settings(object)),

@@ -50,7 +50,8 @@ pub fn plan_prune(
         let has_taken_over = |successor: &ObjectId| {
             live.get(successor).is_some_and(|live| live.health == Health::Ready && !live.is_repointing)
         };
-        if let Some(successor) = id.counterpart().filter(|it| inventory.wants(it) && !has_taken_over(it)) {
+        let mut successors = live.get(id).into_iter().flat_map(|live| live.successors(id));
+        if let Some(successor) = successors.find(|it| inventory.wants(it) && !has_taken_over(it)) {
             *removal = Removal::AwaitSuccessor(successor);
         }
     }

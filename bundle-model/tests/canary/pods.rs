@@ -50,14 +50,18 @@ fn only_the_last_few_former_revisions_wait_out_the_scale_down_delay() {
 
 #[test]
 fn a_deployment_loses_its_pods_only_as_the_rollout_gains_its_own() {
-    for (scale_down, sizes) in [("never", [4, 4]), ("onsuccess", [4, 0]), ("progressively", [1, 0])] {
+    for (scale_down, start, sizes) in
+        [("never", 4, [4, 4]), ("onsuccess", 4, [4, 0]), ("progressively", 4, [1, 0]), ("progressively", 10, [10, 0])]
+    {
         let mut stage = Stage::new(rollout(4, ""));
         let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "scaleDown": scale_down});
         stage.world.rollout.spec.workload_ref = serde_json::from_value(reference).unwrap();
-        stage.world.observed.workload = Some(Workload { generation: 1, size: 4 });
+        stage.world.observed.workload = Some(Workload { generation: 1, size: start });
         let size = |stage: &Stage| stage.world.observed.workload.unwrap().size;
-        assert_eq!(size(stage.wait(0)), 4);
+        assert_eq!(size(stage.wait(0)), start);
         assert_eq!([size(stage.available(1, 3)), size(stage.available(1, 4))], sizes, "{scale_down}");
+        stage.world.observed.workload = Some(Workload { generation: 2, size: 3 });
+        assert_eq!(size(stage.wait(0)), 3, "it is scaled down only once");
     }
 }
 

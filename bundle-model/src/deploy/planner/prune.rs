@@ -95,7 +95,7 @@ fn live_leaving(p: &Planner<'_>) -> Step<BTreeMap<ObjectId, Arc<Live>>> {
             read => live.extend(read?.map(|object| (id.clone(), Live::of(id, (*object).clone()).into()))),
         }
     }
-    let successors = live.keys().filter_map(ObjectId::counterpart).filter(|id| p.state.inventory.wants(id));
+    let successors = live.iter().flat_map(|(id, live)| live.successors(id)).filter(|id| p.state.inventory.wants(id));
     let successors: Vec<_> = successors.filter_map(|id| p.live(&id).map(|found| (id, found))).collect();
     live.extend(successors);
     Ok(live)
