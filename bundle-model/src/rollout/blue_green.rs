@@ -72,7 +72,7 @@ impl Planner<'_> {
         };
         let is_urgent = has_nothing_to_lose || self.status.abort && self.status.abort_now;
         let is_whole = self.serving(&wanted) >= self.policy.replicas && self.observed.set(&wanted).is_some();
-        // A new revision that is not whole takes over only from one that has no pod, and not from the stable one.
+        // In an emergency a revision that lacks pods will do, and the stable one is preferred.
         let candidates = [stable, wanted.clone()].into_iter().filter(|hash| is_urgent && self.serving(hash) > 0);
         let hash = is_whole.then_some(wanted).into_iter().chain(candidates).next()?;
         (self.has_service(Side::Stable) && from != Some(&hash)).then_some(Write::Select { side: Side::Stable, hash })

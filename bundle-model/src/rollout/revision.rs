@@ -30,7 +30,7 @@ impl Planner<'_> {
         }
         if is_new && self.follows_template || has_new_steps {
             self.start_over();
-            self.status.promote_full = self.is_in_rollback_window();
+            self.status.promote_full = self.is_in_rollback_window(is_new);
         }
 
         // A stable revision that never took the traffic is nothing to protect. One that did, and has been
@@ -79,13 +79,14 @@ impl Planner<'_> {
         status.canary.background_analysis_waived = false;
     }
 
-    /// Only a revision that was once promoted may skip its steps. Under blue-green, any that still has its pods does.
-    fn is_in_rollback_window(&self) -> bool {
+    /// Only a revision that was once promoted may skip its steps. Under blue-green the last such one does, if it still
+    /// has its pods when it is pushed.
+    fn is_in_rollback_window(&self, is_just_pushed: bool) -> bool {
         let earlier = self.status.stable_history.iter().rev().filter(|hash| *hash != self.stable());
         let window =
             self.rollout.spec.rollback_window.as_ref().map_or(0, |window| window.revisions.try_into().unwrap_or(0));
-        let is_standing_by = self.policy.is_blue_green() && self.observed.size(self.current()) > 0;
-        earlier.take(if is_standing_by { REMEMBERED } else { window }).any(|hash| hash == self.current())
+        let is_standing_by = self.policy.is_blue_green() && is_just_pushed && self.observed.size(self.current()) > 0;
+        earlier.take(window.max(is_standing_by.into())).any(|hash| hash == self.current())
     }
 
     /// Returns whether the current revision's ReplicaSet is as it should be.

@@ -76,3 +76,11 @@ fn a_return_skips_the_gates_only_while_the_old_side_has_its_pods() {
         assert_eq!(stage.push("v1").settle().selected(), selected);
     }
 }
+
+#[test]
+fn an_edit_of_the_gates_does_not_let_a_former_revision_past_them() {
+    let mut stage = Stage::under_way(2, &[BLUE_GREEN, MANUAL]);
+    stage.promote(1).push("v1").settle();
+    stage.world.rollout.spec.strategy = rollout(2, &[BLUE_GREEN, MANUAL, PRE].join(", ")).spec.strategy;
+    assert_eq!(stage.settle().selected(), [2, 1]);
+}
