@@ -1,4 +1,4 @@
-//! A canary whose traffic a route splits. A reconcile changes either one thing about traffic, or sizes.
+//! A canary whose traffic a route splits. A reconcile changes at most one thing about traffic, and then shrinks nothing.
 
 use super::{
     Acceptance, Hold, Set, Side, Write,
@@ -20,12 +20,16 @@ impl Planner<'_> {
             None => self.repoint(may_start).or_else(|| self.shift()),
         };
         let weight = self.observed.route.weight;
-        if let Some(change) = change.or((!self.observed.route.exact).then_some(Write::Route { weight })) {
+        let rewrite = (!self.observed.route.exact).then_some(Write::Route { weight });
+        self.resize_for_traffic(self.stable_target(), may_start.then(|| self.canary_target()));
+        if let Some(change) = change.or(rewrite) {
+            // Pods are added first, so that a route which refuses every write does not keep a side from growing.
+            let observed = self.observed;
+            self.writes.retain(|write| matches!(write, Write::Scale { hash, size } if *size > observed.size(hash)));
             return self.writes.push(change);
         }
 
-        self.resize_for_traffic(self.stable_target(), may_start.then(|| self.canary_target()));
-        // Last, so that a header route which is refused holds up nothing but its step.
+        // Last, so that a header route which is refused does not hold up a change of weight.
         if self.writes.is_empty() && !self.observed.route.missing && self.due_headers() != self.observed.headers {
             self.writes.push(Write::Headers(self.due_headers().into()));
         }

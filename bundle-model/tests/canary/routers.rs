@@ -216,6 +216,13 @@ fn a_header_route_is_in_place_only_while_the_canary_has_a_pod() {
 }
 
 #[test]
+fn a_route_that_cannot_be_written_keeps_no_side_from_growing() {
+    let mut stage = Stage::resting(2, &[ROUTED]);
+    (stage.world.observed.route.exact, stage.world.rollout.spec.replicas) = (false, Some(5));
+    assert!(matches!(stage.world.plan().writes[..], [Write::Scale { size: 5, .. }, Write::Route { weight: 0 }]));
+}
+
+#[test]
 fn ping_pong_repoints_no_service_that_has_traffic() {
     let mut stage = Stage::resting(2, &[PING_PONG, &pausing_at(&[50])]);
     for (version, stable) in [("v2", PingOrPong::Ping), ("v3", PingOrPong::Pong)] {

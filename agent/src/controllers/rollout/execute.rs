@@ -110,15 +110,17 @@ impl RolloutController {
         wanted: (i64, &[HeaderRoute]),
     ) -> Result<(), ApiError> {
         let changes = steering::route_changes(rollout, policy.routes(), wanted, &|it| observations.steered.get(it));
+        // One route that is refused must not keep an abort from the others.
+        let mut result = Ok(());
         for (object, changed) in changes {
             let endpoint = self.endpoint_of(object.kind);
-            if observations.steered.contains_key(&object) {
-                endpoint.replace(&changed, MANAGER).await?;
+            result = result.and(if observations.steered.contains_key(&object) {
+                endpoint.replace(&changed, MANAGER).await.map(drop)
             } else {
-                endpoint.create(&changed).await?;
-            }
+                endpoint.create(&changed).await.map(drop)
+            });
         }
-        Ok(())
+        result
     }
 
     /// Gives a steered object back, or deletes one that the Rollout made.
