@@ -76,7 +76,7 @@ fn every_router_is_steered_at_once_and_drift_correction_fights_none() -> Result<
         world.await_field("virtualservice/web", "/spec/http/0/name", "beta")?;
         world.await_field("virtualservice/web", "/spec/http/1/route/1/weight", 25)?;
         world.await_field("traefikservice/web", "/spec/weighted/services/1/weight", 25)?;
-        world.await_field("grpcroute/edge/web", "/spec/rules/1/backendRefs/1/weight", 25)?;
+        world.await_field("grpcroute/edge/web", "/spec/rules/0/backendRefs/1/weight", 25)?;
         world.await_field("ingress/alb", "/spec/rules/0/http/paths/0/backend/service/name", "beta")?;
         world.await_field("ingress/web-nginx-canary", NGINX_WEIGHT, "25")
     };

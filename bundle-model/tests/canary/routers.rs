@@ -77,8 +77,8 @@ fn each_router_writes_only_its_weights_reads_them_back_and_leaves_no_drift() {
         ("gatewayAPI: {grpcRoutes: [{name: r}]}", GATEWAY, &[("/spec/rules/0/backendRefs/1/weight", json!(20))]),
         (
             "gatewayAPI: {httpRoute: r, namespace: edge}",
-            "{spec: {rules: [{backendRefs: [{name: web}, {name: web, namespace: shop}, {name: new, namespace: shop}]}]}}",
-            &[("/spec/rules/0/backendRefs/0/weight", Value::Null), ("/spec/rules/0/backendRefs/1/weight", json!(80))],
+            "{spec: {rules: [{backendRefs: [{name: web}]}, {backendRefs: [{name: web, namespace: shop}, {name: new, namespace: shop}]}]}}",
+            &[("/spec/rules/0/backendRefs/0/weight", Value::Null), ("/spec/rules/1/backendRefs/0/weight", json!(80))],
         ),
         (
             "istio: {virtualService: {name: r, routes: [b]}}",
@@ -156,6 +156,10 @@ fn a_route_that_lacks_a_side_is_not_steered() {
     for (routing, route) in [
         ("gatewayAPI: {httpRoute: r}", "{spec: {rules: [{backendRefs: [{name: web}]}]}}"),
         ("gatewayAPI: {httpRoutes: [{name: r}, {name: absent}]}", GATEWAY),
+        (
+            "gatewayAPI: {httpRoute: r, namespace: edge}",
+            "{spec: {rules: [{backendRefs: [{name: theirs}, {name: web, namespace: shop}, {name: new, namespace: shop}]}]}}",
+        ),
         ("istio: {virtualService: {name: r, routes: [c]}}", HOSTS),
         ("istio: {virtualService: {name: r, tcpRoutes: [{port: 1}]}}", HOSTS),
         (ALB_ROUTING, INGRESS),
@@ -174,6 +178,13 @@ fn a_header_route_narrows_the_steered_rules_is_no_drift_and_goes_without_a_trace
             GATEWAY,
             "/spec/rules/0",
             "{matches: [{path: {value: /a}, headers: [{name: X-Beta, type: Exact, value: 'yes'}]}], backendRefs: [{name: new, weight: 100}]}",
+        ),
+        (
+            "gatewayAPI: {httpRoute: r}",
+            "{spec: {rules: [{matches: [{headers: [{name: X-Beta, type: Exact, value: 'yes'}]}], backendRefs: [{name: new}]},
+              {backendRefs: [{name: web}, {name: new}]}]}}",
+            "/spec/rules/1/backendRefs/0",
+            "{name: new, weight: 100}",
         ),
         (
             "istio: {virtualService: {name: r, routes: [b]}}",
@@ -199,6 +210,21 @@ fn a_header_route_narrows_the_steered_rules_is_no_drift_and_goes_without_a_trace
         assert_eq!(applied["spec"], with["spec"], "{routing}");
         assert_eq!(steering::released(&with, &network.rollout).unwrap()["spec"], without["spec"], "{routing}");
         assert_eq!(*network.write(0, &[]), without, "{routing}");
+    }
+}
+
+#[test]
+fn a_header_route_may_outrank_neither_another_namespace_nor_albs_own_action() {
+    for (routing, fault) in [
+        ("gatewayAPI: {httpRoute: r, namespace: edge}", "in the Rollout's namespace"),
+        ("alb: {ingress: r, servicePort: 80, rootService: beta}", "the name of ALB's action"),
+    ] {
+        let mut rollout = rollout(
+            2,
+            &format!("{}, steps: [{HEADER_STEP}]", BY_HEADER.replace("gatewayAPI: {httpRoute: web}", routing)),
+        );
+        rollout.metadata.namespace = Some("shop".into());
+        assert!(Policy::of(&rollout).unwrap_err().to_string().ends_with(fault));
     }
 }
 

@@ -149,6 +149,10 @@ impl HeaderRules for Alb {
         }
     }
 
+    fn reserves(&self, name: &str) -> bool {
+        name == self.action
+    }
+
     fn is_exact_only(&self) -> bool {
         true
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     interface::{Acceptance, HeaderRules, Router, Sides, Split},
-    weighted::{Weighted, insert_before, matches_of, pointers, remove_from},
+    weighted::{Weighted, insert_before, matches_of, pointers},
 };
 use crate::{
     api::{GatewayRouteRef, GatewayRouting, HeaderMatch, HeaderRoute, TrafficKind, ValueMatch, is_zero},
@@ -55,7 +55,10 @@ impl Weighted for Gateway {
 
     /// A rule that has only the canary Service, such as one for a preview header, is not ours to change.
     fn steered(&self, route: &Value, sides: &Sides<'_>) -> Vec<String> {
-        pointers(route, RULES, |rule| self.backend(rule, Side::Stable, sides).is_some())
+        let steered = pointers(route, RULES, |rule| self.backend(rule, Side::Stable, sides).is_some());
+        // In another namespace's route, a greater weight would take traffic from someone else's backend.
+        let mut backends = steered.iter().flat_map(|rule| route.items(&format!("{rule}/{}", Self::BACKENDS)));
+        if sides.is_local || backends.all(|it| sides.are_in(it.text("/namespace"))) { steered } else { Vec::new() }
     }
 
     fn leads_to(&self, backend: &Value, side: Side, sides: &Sides<'_>) -> bool {
@@ -78,6 +81,11 @@ impl Router for Gateway {
 
     fn write(&self, route: &mut Value, sides: &Sides<'_>, weight: i64) {
         self.write_weights(route, sides, weight);
+    }
+
+    fn backend_name(&self, side: Side, sides: &Sides<'_>) -> String {
+        let alone = if sides.is_local { "" } else { ", with none of another namespace beside it," };
+        format!("the Service {}{alone}", sides.service(side))
     }
 
     /// Every parent must have accepted the current generation. Some, such as Linkerd, do not say which they mean.
@@ -133,10 +141,21 @@ impl HeaderRules for Gateway {
 
     fn remove(&self, route: &mut Value, sides: &Sides<'_>, header_route: &HeaderRoute) {
         let headers = header_route.matches.iter().map(header).collect_vec();
-        remove_from(route, RULES, |rule| {
+        let is_like_ours = |rule: &Value| {
             self.is_canary_only(rule, sides)
                 && matches_of(rule, "matches").iter().all(|own| own.items("/headers").ends_with(&headers))
-        });
+        };
+        let Some(rules) = route.pointer_mut(RULES).and_then(Value::as_array_mut) else { return };
+        // Ours is the nearest before each steered rule. One before that is the user's.
+        let mut is_sought = false;
+        for index in (0..rules.len()).rev() {
+            if self.backend(&rules[index], Side::Stable, sides).is_some() {
+                is_sought = true;
+            } else if is_sought && is_like_ours(&rules[index]) {
+                rules.remove(index);
+                is_sought = false;
+            }
+        }
     }
 }
 

@@ -44,6 +44,10 @@ pub(super) trait HeaderRules {
 
     fn remove(&self, route: &mut Value, sides: &Sides<'_>, header_route: &HeaderRoute);
 
+    fn reserves(&self, _name: &str) -> bool {
+        false
+    }
+
     fn is_exact_only(&self) -> bool {
         false
     }

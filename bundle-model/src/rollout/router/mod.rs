@@ -145,7 +145,7 @@ impl Route {
         Ok(routes)
     }
 
-    /// The reverse of [`Self::all_of`], for the routes that release d8a45e1 could steer.
+    /// The reverse of [`Self::all_of`], for the one HTTPRoute or VirtualService of a status with no `lastValidSpec`.
     pub(super) fn into_routing(self) -> TrafficRouting {
         let mut routing = TrafficRouting { max_traffic_weight: Some(self.full), ..TrafficRouting::default() };
         if let AnyRouter::Istio(istio) = self.router {
@@ -190,8 +190,14 @@ impl Route {
         matches!(self.router, AnyRouter::Alb(_))
     }
 
+    /// Not in another namespace, where a rule with more headers would outrank those of others.
     pub fn routes_by_header(&self) -> bool {
-        self.router.get().header_rules().is_some()
+        self.router.get().header_rules().is_some() && self.namespaces.is_none()
+    }
+
+    /// Whether a header route of this name would replace what the weights are written to.
+    pub(super) fn reserves(&self, name: &str) -> bool {
+        self.router.get().header_rules().is_some_and(|rules| rules.reserves(name))
     }
 
     pub(super) fn takes_only_exact_headers(&self) -> bool {

@@ -25,9 +25,11 @@ pub(super) fn header_routes(canary: &CanaryStrategy, routes: &[Route]) -> Result
             InvalidSpec::unless(
                 routes.iter().any(Route::routes_by_header),
                 field,
-                "needs a route of the Gateway API, Istio or ALB that takes header routes",
+                "needs a route of the Gateway API, Istio or ALB that takes header routes, in the Rollout's namespace",
             )?;
             InvalidSpec::unless(managed.contains(&&wanted.name), field, "must have a name from managedRoutes")?;
+            let is_free = !routes.iter().any(|route| route.reserves(&wanted.name));
+            InvalidSpec::unless(is_free, field, "must not have the name of ALB's action")?;
             wanted.matches.iter().try_for_each(|it| check(it, routes, field))?;
             in_force.retain(|other| other.name != wanted.name);
             in_force.extend((!wanted.matches.is_empty()).then(|| wanted.clone()));
