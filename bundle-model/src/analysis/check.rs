@@ -109,7 +109,6 @@ impl Check {
                     if hides_words && !warnings.is_empty() { WITHHELD.into() } else { warnings.join("; ") };
                 (if self.is_sensitive { WITHHELD.into() } else { result.to_string() }, self.judge(&result, now))
             }
-            Err(error @ ProbeError::NoSecret(_)) if !self.is_sensitive => (String::new(), (Error, error.to_string())),
             Err(error) if hides_words => (String::new(), (Error, error.without_details())),
             Err(error) => (String::new(), (Error, error.to_string())),
         };

@@ -5,9 +5,7 @@ mod http;
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    analysis::{
-        Arguments, Check, Due, HostPattern, Probe, ProbeError, Query, SecretEntries, assess, checks_of, job_outcome,
-    },
+    analysis::{Arguments, Check, Due, HostPattern, Probe, Query, SecretEntries, assess, checks_of, job_outcome},
     api::{AnalysisPhase, AnalysisRun, AnalysisRunStatus, JobTemplate, Measurement},
     object::Lookup,
     source::entries_of,
@@ -109,15 +107,11 @@ impl AnalysisController {
         Ok(secret.map(|secret| SecretEntries(entries_of(&secret, true))))
     }
 
-    /// The entries of the provider's own Secret. There are none if it needs none.
-    async fn secret_of(
-        &self,
-        run: &AnalysisRun,
-        query: &dyn Query,
-    ) -> Result<Result<SecretEntries, ProbeError>, ApiError> {
-        let Some(secret) = query.secret() else { return Ok(Ok(SecretEntries::default())) };
+    /// The entries of the provider's own Secret. One that is missing has none, so that a tenant cannot tell which exist.
+    async fn secret_of(&self, run: &AnalysisRun, query: &dyn Query) -> Result<SecretEntries, ApiError> {
+        let Some(secret) = query.secret() else { return Ok(SecretEntries::default()) };
         let key = Key::new(if secret.is_local { Key::of(run).namespace } else { self.namespace.clone() }, secret.name);
-        Ok(self.read_secret(&key).await?.ok_or_else(|| ProbeError::NoSecret(key.to_string())))
+        Ok(self.read_secret(&key).await?.unwrap_or_default())
     }
 
     async fn measure(&self, run: &AnalysisRun, check: &Check, number: i64) -> Result<Measurement, ApiError> {
@@ -126,10 +120,10 @@ impl AnalysisController {
                 let (phase, message) = self.run_job(run, template, &check.name, number).await?;
                 Measurement { phase, message, finished_at: Some(time()), ..Measurement::default() }
             }
-            Probe::Query(query) => match self.secret_of(run, query.as_ref()).await? {
-                Ok(secret) => check.measurement(self.http.ask(query.as_ref(), &secret).await, time()),
-                Err(error) => check.measurement(Err(error), time()),
-            },
+            Probe::Query(query) => {
+                let secret = self.secret_of(run, query.as_ref()).await?;
+                check.measurement(self.http.ask(query.as_ref(), &secret).await, time())
+            }
         })
     }
 

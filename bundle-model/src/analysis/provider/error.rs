@@ -10,9 +10,7 @@ pub enum ProbeError {
     Http(#[from] HttpError),
     #[error("the token service answered {0}, and gave no access token")]
     NoToken(u16),
-    #[error("there is no Secret {0}")]
-    NoSecret(String),
-    #[error("the provider's Secret has no valid {0}")]
+    #[error("the provider's Secret is missing, or has no valid {0}")]
     NoEntry(&'static str),
     #[error("cannot evaluate the range: {0}")]
     Range(#[from] ExpressionError),
@@ -30,7 +28,6 @@ impl ProbeError {
         let reason = match self {
             Self::Forbidden(_) => "analysis may not call its host; list it with the agent's flag --analysis-host",
             Self::Http(HttpError::Transport(_)) => "the request failed",
-            Self::NoSecret(_) => "the provider's Secret does not exist",
             Self::Range(_) => "cannot evaluate the range",
             Self::Refused(provider, _) => &format!("{provider} refused the query"),
             Self::NothingAt(_) => "the reply has nothing at its jsonPath",
