@@ -55,15 +55,18 @@ fn is_label_char(c: char) -> bool {
 
 /// Whether this may name a namespace.
 pub fn is_dns_label(name: &str) -> bool {
-    name.len() <= MAX_LABEL
-        && name.starts_with(is_label_char)
+    name.len() <= MAX_LABEL && is_spelled_as_label(name)
+}
+
+fn is_spelled_as_label(name: &str) -> bool {
+    name.starts_with(is_label_char)
         && name.ends_with(is_label_char)
         && name.chars().all(|c| is_label_char(c) || c == '-')
 }
 
-/// Whether this may name an API group, or most objects.
+/// Whether this may name an API group, or most objects. Kubernetes limits only its whole length.
 pub fn is_dns_subdomain(name: &str) -> bool {
-    name.len() <= 253 && name.split('.').all(is_dns_label)
+    name.len() <= 253 && name.split('.').all(is_spelled_as_label)
 }
 
 /// Whether this may be both an object's name and a label's value, as the name of a bundle must be.

@@ -74,7 +74,11 @@ fn each_router_writes_only_its_weights_reads_them_back_and_leaves_no_drift() {
                 ("/spec/rules/1/backendRefs/0/weight", Value::Null),
             ][..],
         ),
-        ("gatewayAPI: {grpcRoutes: [{name: r}]}", GATEWAY, &[("/spec/rules/0/backendRefs/1/weight", json!(20))]),
+        (
+            &format!("gatewayAPI: {{grpcRoutes: [{{name: {}}}]}}", "long".repeat(20)),
+            GATEWAY,
+            &[("/spec/rules/0/backendRefs/1/weight", json!(20))],
+        ),
         (
             "gatewayAPI: {httpRoute: r, namespace: edge}",
             "{spec: {rules: [{backendRefs: [{name: web}]}, {backendRefs: [{name: web, namespace: shop}, {name: new, namespace: shop}]}]}}",

@@ -37,7 +37,11 @@ impl Policy {
     pub(super) fn ignoring_template(rollout: &Rollout) -> Result<Self, InvalidSpec> {
         let spec = &rollout.spec;
         let name = rollout.metadata.name.as_deref().unwrap_or_default();
-        InvalidSpec::unless(names::is_short_name(name), "metadata.name", "must be at most 63 characters")?;
+        InvalidSpec::unless(
+            names::is_short_name(name),
+            "metadata.name",
+            "must be at most 63 lower-case letters, digits, dashes and dots",
+        )?;
         InvalidSpec::if_any(&spec.other, "spec")?;
         InvalidSpec::if_any(&spec.strategy.other, "strategy")?;
         spec.workload_ref.as_ref().map(WorkloadRef::gvk).transpose()?;
