@@ -842,6 +842,349 @@ spec:
                       one before is ready.
                     type: boolean
                 type: object
+              blueGreen:
+                description: Deployments to update blue-green.
+                items:
+                  description: Has a Deployment of the bundle updated blue-green.
+                  properties:
+                    abortScaleDownDelaySeconds:
+                      description: How long aborted pods stay; 0 keeps them. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    activeMetadata:
+                      description: For the active pods, while they are that.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels.
+                          type: object
+                      type: object
+                    activeService:
+                      description: The Service that has the traffic.
+                      type: string
+                    analysisHistory:
+                      description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                      nullable: true
+                      properties:
+                        successfulRunHistoryLimit:
+                          description: Of the successful ones. 5 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        unsuccessfulRunHistoryLimit:
+                          description: Of the others. 5 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                    antiAffinity:
+                      description: Keep new pods off the nodes of the stable ones.
+                      nullable: true
+                      properties:
+                        preferredDuringSchedulingIgnoredDuringExecution:
+                          description: Where there is room.
+                          nullable: true
+                          properties:
+                            weight:
+                              description: From 1 to 100.
+                              format: int64
+                              type: integer
+                          type: object
+                        requiredDuringSchedulingIgnoredDuringExecution:
+                          description: Always. Its value is {}.
+                          nullable: true
+                          type: object
+                      type: object
+                    autoPromotionEnabled:
+                      description: Promote without a person. True if unset.
+                      nullable: true
+                      type: boolean
+                    autoPromotionSeconds:
+                      description: How long to wait before doing so.
+                      format: int64
+                      type: integer
+                    deployment:
+                      description: The Deployment's name.
+                      type: string
+                    drainSeconds:
+                      description: >-
+                        How long proxies may take to follow a change. Pods outlive their traffic by
+                        this much. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    excludeFromRevision:
+                      description: ConfigMaps and Secrets whose change is no new revision, by name.
+                      items:
+                        type: string
+                      type: array
+                    maxUnavailable:
+                      description: How many active pods a restart may take away at once. 0 if unset.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    minReadySeconds:
+                      description: How long a pod must be ready to count as available.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    paused:
+                      description: Hold an update where it is.
+                      nullable: true
+                      type: boolean
+                    postPromotionAnalysis:
+                      description: One that must succeed after it, or the traffic goes back.
+                      nullable: true
+                      properties:
+                        args:
+                          description: Values for their arguments.
+                          items:
+                            description: An argument.
+                            properties:
+                              name:
+                                description: Its name.
+                                type: string
+                              value:
+                                description: Its value.
+                                nullable: true
+                                type: string
+                              valueFrom:
+                                description: Or where to find that.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: In a field of the Rollout.
+                                    nullable: true
+                                    properties:
+                                      fieldPath:
+                                        description: Such as `metadata.name` or `metadata.labels['app']`.
+                                        type: string
+                                    type: object
+                                  podTemplateHashValue:
+                                    description: "It is the hash of a revision: Stable or Latest."
+                                    type: string
+                                  secretKeyRef:
+                                    description: In a Secret of the run's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key. values.yaml if unset.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                      namespace:
+                                        description: The object's namespace. The release namespace if unset.
+                                        type: string
+                                    type: object
+                                type: object
+                            type: object
+                          type: array
+                        dryRun:
+                          description: Metrics that are measured, and decide nothing.
+                          items:
+                            description: Names metrics.
+                            properties:
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        measurementRetention:
+                          description: Metrics of which another number of measurements than ten is kept.
+                          items:
+                            description: How many measurements of some metrics are kept.
+                            properties:
+                              limit:
+                                description: How many.
+                                format: int64
+                                type: integer
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        startingStep:
+                          description: "In the background: the step at which to start."
+                          format: int64
+                          type: integer
+                        templates:
+                          description: The templates.
+                          items:
+                            description: Names a template.
+                            properties:
+                              clusterScope:
+                                description: It is a ClusterAnalysisTemplate.
+                                type: boolean
+                              templateName:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    prePromotionAnalysis:
+                      description: An analysis that must succeed before the switch.
+                      nullable: true
+                      properties:
+                        args:
+                          description: Values for their arguments.
+                          items:
+                            description: An argument.
+                            properties:
+                              name:
+                                description: Its name.
+                                type: string
+                              value:
+                                description: Its value.
+                                nullable: true
+                                type: string
+                              valueFrom:
+                                description: Or where to find that.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: In a field of the Rollout.
+                                    nullable: true
+                                    properties:
+                                      fieldPath:
+                                        description: Such as `metadata.name` or `metadata.labels['app']`.
+                                        type: string
+                                    type: object
+                                  podTemplateHashValue:
+                                    description: "It is the hash of a revision: Stable or Latest."
+                                    type: string
+                                  secretKeyRef:
+                                    description: In a Secret of the run's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key. values.yaml if unset.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                      namespace:
+                                        description: The object's namespace. The release namespace if unset.
+                                        type: string
+                                    type: object
+                                type: object
+                            type: object
+                          type: array
+                        dryRun:
+                          description: Metrics that are measured, and decide nothing.
+                          items:
+                            description: Names metrics.
+                            properties:
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        measurementRetention:
+                          description: Metrics of which another number of measurements than ten is kept.
+                          items:
+                            description: How many measurements of some metrics are kept.
+                            properties:
+                              limit:
+                                description: How many.
+                                format: int64
+                                type: integer
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        startingStep:
+                          description: "In the background: the step at which to start."
+                          format: int64
+                          type: integer
+                        templates:
+                          description: The templates.
+                          items:
+                            description: Names a template.
+                            properties:
+                              clusterScope:
+                                description: It is a ClusterAnalysisTemplate.
+                                type: boolean
+                              templateName:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    previewMetadata:
+                      description: For the preview pods, while they are that.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels.
+                          type: object
+                      type: object
+                    previewReplicaCount:
+                      description: How many new pods there are until the promotion. replicas if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    previewService:
+                      description: A Service that selects the new pods from the start.
+                      type: string
+                    progressDeadlineAbort:
+                      description: Abort an update that passes its deadline. True if unset.
+                      nullable: true
+                      type: boolean
+                    progressDeadlineSeconds:
+                      description: The longest time without progress.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    restartAt:
+                      description: Replace the pods that were created before this time.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    revisionHistoryLimit:
+                      description: How many old ReplicaSets to keep.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    rollbackWindow:
+                      description: When a return to an earlier revision skips the steps.
+                      nullable: true
+                      properties:
+                        revisions:
+                          description: How many revisions before the stable one count.
+                          format: int64
+                          type: integer
+                      type: object
+                    scaleDownDelayRevisionLimit:
+                      description: >-
+                        How many former revisions may keep their pods for that delay. Any number if
+                        unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    scaleDownDelaySeconds:
+                      description: How long the former stable pods outlive a promotion. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               canary:
                 description: Deployments to update by canary.
                 items:
@@ -902,6 +1245,30 @@ spec:
                                 type: object
                             type: object
                           type: array
+                        dryRun:
+                          description: Metrics that are measured, and decide nothing.
+                          items:
+                            description: Names metrics.
+                            properties:
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        measurementRetention:
+                          description: Metrics of which another number of measurements than ten is kept.
+                          items:
+                            description: How many measurements of some metrics are kept.
+                            properties:
+                              limit:
+                                description: How many.
+                                format: int64
+                                type: integer
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
                         startingStep:
                           description: "In the background: the step at which to start."
                           format: int64
@@ -921,6 +1288,53 @@ spec:
                           type: array
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    analysisHistory:
+                      description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                      nullable: true
+                      properties:
+                        successfulRunHistoryLimit:
+                          description: Of the successful ones. 5 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        unsuccessfulRunHistoryLimit:
+                          description: Of the others. 5 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                    antiAffinity:
+                      description: Keep new pods off the nodes of the stable ones.
+                      nullable: true
+                      properties:
+                        preferredDuringSchedulingIgnoredDuringExecution:
+                          description: Where there is room.
+                          nullable: true
+                          properties:
+                            weight:
+                              description: From 1 to 100.
+                              format: int64
+                              type: integer
+                          type: object
+                        requiredDuringSchedulingIgnoredDuringExecution:
+                          description: Always. Its value is {}.
+                          nullable: true
+                          type: object
+                      type: object
+                    canaryMetadata:
+                      description: For the canary pods, while they are that.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels.
+                          type: object
+                      type: object
                     canaryService:
                       description: The Service that selects the new pods.
                       type: string
@@ -937,6 +1351,11 @@ spec:
                     dynamicStableScale:
                       description: Shrink the stable side as it loses traffic.
                       type: boolean
+                    excludeFromRevision:
+                      description: ConfigMaps and Secrets whose change is no new revision, by name.
+                      items:
+                        type: string
+                      type: array
                     maxSurge:
                       description: "Without a route: how many pods there may be above replicas. 25% if unset."
                       nullable: true
@@ -950,11 +1369,80 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    minReadySeconds:
+                      description: How long a pod must be ready to count as available.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    paused:
+                      description: Hold an update where it is.
+                      nullable: true
+                      type: boolean
+                    pingPong:
+                      description: "In their place: two Services that swap sides at each promotion."
+                      nullable: true
+                      properties:
+                        pingService:
+                          description: The one that the first canary gets.
+                          type: string
+                        pongService:
+                          description: The one that is stable at first.
+                          type: string
+                      type: object
+                    progressDeadlineAbort:
+                      description: Abort an update that passes its deadline. True if unset.
+                      nullable: true
+                      type: boolean
+                    progressDeadlineSeconds:
+                      description: The longest time without progress.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    restartAt:
+                      description: Replace the pods that were created before this time.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    revisionHistoryLimit:
+                      description: How many old ReplicaSets to keep.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    rollbackWindow:
+                      description: When a return to an earlier revision skips the steps.
+                      nullable: true
+                      properties:
+                        revisions:
+                          description: How many revisions before the stable one count.
+                          format: int64
+                          type: integer
+                      type: object
+                    scaleDownDelayRevisionLimit:
+                      description: >-
+                        How many former revisions may keep their pods for that delay. Any number if
+                        unset.
+                      format: int64
+                      nullable: true
+                      type: integer
                     scaleDownDelaySeconds:
                       description: How long the former stable pods outlive a promotion. 30 if unset.
                       format: int64
                       nullable: true
                       type: integer
+                    stableMetadata:
+                      description: For the stable pods, while they are that.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels.
+                          type: object
+                      type: object
                     stableService:
                       description: The Service that selects the stable pods.
                       type: string
@@ -1011,6 +1499,30 @@ spec:
                                       type: object
                                   type: object
                                 type: array
+                              dryRun:
+                                description: Metrics that are measured, and decide nothing.
+                                items:
+                                  description: Names metrics.
+                                  properties:
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              measurementRetention:
+                                description: Metrics of which another number of measurements than ten is kept.
+                                items:
+                                  description: How many measurements of some metrics are kept.
+                                  properties:
+                                    limit:
+                                      description: How many.
+                                      format: int64
+                                      type: integer
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
                               startingStep:
                                 description: "In the background: the step at which to start."
                                 format: int64
@@ -1058,6 +1570,37 @@ spec:
                                 nullable: true
                                 type: integer
                             type: object
+                          setHeaderRoute:
+                            description: Send some requests to the new version by their headers.
+                            nullable: true
+                            properties:
+                              match:
+                                description: The headers. With none, the route is removed.
+                                items:
+                                  description: A test of one header.
+                                  properties:
+                                    headerName:
+                                      description: Its name.
+                                      type: string
+                                    headerValue:
+                                      description: Its value.
+                                      properties:
+                                        exact:
+                                          description: It is this.
+                                          type: string
+                                        prefix:
+                                          description: It starts with this.
+                                          type: string
+                                        regex:
+                                          description: It matches this regular expression.
+                                          type: string
+                                      type: object
+                                  type: object
+                                type: array
+                              name:
+                                description: One of managedRoutes.
+                                type: string
+                            type: object
                           setWeight:
                             description: Give the new version this share.
                             format: int64
@@ -1072,56 +1615,291 @@ spec:
                         split it.
                       nullable: true
                       properties:
-                        gatewayAPI:
-                          description: A Gateway API route.
+                        alb:
+                          description: Ingresses of the AWS Load Balancer Controller.
                           nullable: true
                           properties:
-                            httpRoute:
-                              description: The HTTPRoute's name.
+                            annotationPrefix:
+                              description: alb.ingress.kubernetes.io if unset.
                               type: string
+                            ingress:
+                              description: An Ingress with a backend whose port is named use-annotation.
+                              type: string
+                            ingresses:
+                              description: More of them.
+                              items:
+                                type: string
+                              type: array
+                            rootService:
+                              description: That backend's name. stableService if unset.
+                              type: string
+                            servicePort:
+                              description: The port of the two Services.
+                              format: int64
+                              type: integer
+                            stickinessConfig:
+                              description: Keep a client on one side.
+                              properties:
+                                durationSeconds:
+                                  description: For how long.
+                                  format: int64
+                                  type: integer
+                                enabled:
+                                  description: It does.
+                                  type: boolean
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        gatewayAPI:
+                          description: Gateway API routes.
+                          nullable: true
+                          properties:
+                            grpcRoute:
+                              description: A GRPCRoute's name.
+                              type: string
+                            grpcRoutes:
+                              description: More GRPCRoutes.
+                              items:
+                                description: Names a Gateway API route.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  useHeaderRoutes:
+                                    description: It gets the header routes too.
+                                    type: boolean
+                                type: object
+                              type: array
+                            httpRoute:
+                              description: An HTTPRoute's name.
+                              type: string
+                            httpRoutes:
+                              description: More HTTPRoutes.
+                              items:
+                                description: Names a Gateway API route.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  useHeaderRoutes:
+                                    description: It gets the header routes too.
+                                    type: boolean
+                                type: object
+                              type: array
                             namespace:
-                              description: Its namespace, which must be the Rollout's.
+                              description: Their namespace. The Rollout's if unset.
                               type: string
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         istio:
-                          description: An Istio route.
+                          description: Istio's routes.
                           nullable: true
                           properties:
+                            destinationRule:
+                              description: Split by subset, and not by Service.
+                              nullable: true
+                              properties:
+                                canarySubsetName:
+                                  description: The subset of the new pods.
+                                  type: string
+                                name:
+                                  description: Its name.
+                                  type: string
+                                stableSubsetName:
+                                  description: The subset of the stable pods.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             virtualService:
-                              description: The VirtualService.
+                              description: A VirtualService.
+                              nullable: true
                               properties:
                                 name:
                                   description: Its name.
                                   type: string
                                 routes:
-                                  description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                  description: Its HTTP routes to steer. If unset, all that have the stable side.
                                   items:
                                     type: string
                                   type: array
+                                tcpRoutes:
+                                  description: Its TCP routes to steer. If unset, all that have both sides.
+                                  items:
+                                    description: Names a TLS or TCP route by what it matches.
+                                    properties:
+                                      port:
+                                        description: Its port.
+                                        format: int64
+                                        type: integer
+                                      sniHosts:
+                                        description: All its SNI hosts.
+                                        items:
+                                          type: string
+                                        type: array
+                                    type: object
+                                  type: array
+                                tlsRoutes:
+                                  description: Its TLS routes to steer. If unset, all that have both sides.
+                                  items:
+                                    description: Names a TLS or TCP route by what it matches.
+                                    properties:
+                                      port:
+                                        description: Its port.
+                                        format: int64
+                                        type: integer
+                                      sniHosts:
+                                        description: All its SNI hosts.
+                                        items:
+                                          type: string
+                                        type: array
+                                    type: object
+                                  type: array
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            virtualServices:
+                              description: More of them.
+                              items:
+                                description: Names a VirtualService.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  routes:
+                                    description: Its HTTP routes to steer. If unset, all that have the stable side.
+                                    items:
+                                      type: string
+                                    type: array
+                                  tcpRoutes:
+                                    description: Its TCP routes to steer. If unset, all that have both sides.
+                                    items:
+                                      description: Names a TLS or TCP route by what it matches.
+                                      properties:
+                                        port:
+                                          description: Its port.
+                                          format: int64
+                                          type: integer
+                                        sniHosts:
+                                          description: All its SNI hosts.
+                                          items:
+                                            type: string
+                                          type: array
+                                      type: object
+                                    type: array
+                                  tlsRoutes:
+                                    description: Its TLS routes to steer. If unset, all that have both sides.
+                                    items:
+                                      description: Names a TLS or TCP route by what it matches.
+                                      properties:
+                                        port:
+                                          description: Its port.
+                                          format: int64
+                                          type: integer
+                                        sniHosts:
+                                          description: All its SNI hosts.
+                                          items:
+                                            type: string
+                                          type: array
+                                      type: object
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        managedRoutes:
+                          description: The header routes that steps may set, in their order of precedence.
+                          items:
+                            description: Names a header route.
+                            properties:
+                              name:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
                         maxTrafficWeight:
                           description: The weight of all traffic. 100 if unset.
                           format: int64
                           nullable: true
                           type: integer
+                        nginx:
+                          description: Ingresses of ingress-nginx.
+                          nullable: true
+                          properties:
+                            additionalIngressAnnotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations for the canary Ingress, without that prefix.
+                              type: object
+                            annotationPrefix:
+                              description: nginx.ingress.kubernetes.io if unset.
+                              type: string
+                            canaryIngressAnnotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations for it, with their whole keys.
+                              type: object
+                            stableIngress:
+                              description: An Ingress that has the stable Service.
+                              type: string
+                            stableIngresses:
+                              description: More of them.
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         plugins:
                           additionalProperties:
-                            description: A Gateway API route.
+                            description: Gateway API routes.
                             properties:
-                              httpRoute:
-                                description: The HTTPRoute's name.
+                              grpcRoute:
+                                description: A GRPCRoute's name.
                                 type: string
+                              grpcRoutes:
+                                description: More GRPCRoutes.
+                                items:
+                                  description: Names a Gateway API route.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    useHeaderRoutes:
+                                      description: It gets the header routes too.
+                                      type: boolean
+                                  type: object
+                                type: array
+                              httpRoute:
+                                description: An HTTPRoute's name.
+                                type: string
+                              httpRoutes:
+                                description: More HTTPRoutes.
+                                items:
+                                  description: Names a Gateway API route.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    useHeaderRoutes:
+                                      description: It gets the header routes too.
+                                      type: boolean
+                                  type: object
+                                type: array
                               namespace:
-                                description: Its namespace, which must be the Rollout's.
+                                description: Their namespace. The Rollout's if unset.
                                 type: string
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
                           type: object
+                        traefik:
+                          description: A TraefikService.
+                          nullable: true
+                          properties:
+                            weightedTraefikServiceName:
+                              description: Its name.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   type: object
@@ -1716,6 +2494,349 @@ spec:
                             one before is ready.
                           type: boolean
                       type: object
+                    blueGreen:
+                      description: Deployments to update blue-green.
+                      items:
+                        description: Has a Deployment of the bundle updated blue-green.
+                        properties:
+                          abortScaleDownDelaySeconds:
+                            description: How long aborted pods stay; 0 keeps them. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          activeMetadata:
+                            description: For the active pods, while they are that.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels.
+                                type: object
+                            type: object
+                          activeService:
+                            description: The Service that has the traffic.
+                            type: string
+                          analysisHistory:
+                            description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                            nullable: true
+                            properties:
+                              successfulRunHistoryLimit:
+                                description: Of the successful ones. 5 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              unsuccessfulRunHistoryLimit:
+                                description: Of the others. 5 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            type: object
+                          antiAffinity:
+                            description: Keep new pods off the nodes of the stable ones.
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                description: Where there is room.
+                                nullable: true
+                                properties:
+                                  weight:
+                                    description: From 1 to 100.
+                                    format: int64
+                                    type: integer
+                                type: object
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: Always. Its value is {}.
+                                nullable: true
+                                type: object
+                            type: object
+                          autoPromotionEnabled:
+                            description: Promote without a person. True if unset.
+                            nullable: true
+                            type: boolean
+                          autoPromotionSeconds:
+                            description: How long to wait before doing so.
+                            format: int64
+                            type: integer
+                          deployment:
+                            description: The Deployment's name.
+                            type: string
+                          drainSeconds:
+                            description: >-
+                              How long proxies may take to follow a change. Pods outlive their traffic by
+                              this much. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          excludeFromRevision:
+                            description: ConfigMaps and Secrets whose change is no new revision, by name.
+                            items:
+                              type: string
+                            type: array
+                          maxUnavailable:
+                            description: How many active pods a restart may take away at once. 0 if unset.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          minReadySeconds:
+                            description: How long a pod must be ready to count as available.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          paused:
+                            description: Hold an update where it is.
+                            nullable: true
+                            type: boolean
+                          postPromotionAnalysis:
+                            description: One that must succeed after it, or the traffic goes back.
+                            nullable: true
+                            properties:
+                              args:
+                                description: Values for their arguments.
+                                items:
+                                  description: An argument.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value.
+                                      nullable: true
+                                      type: string
+                                    valueFrom:
+                                      description: Or where to find that.
+                                      nullable: true
+                                      properties:
+                                        fieldRef:
+                                          description: In a field of the Rollout.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                                              type: string
+                                          type: object
+                                        podTemplateHashValue:
+                                          description: "It is the hash of a revision: Stable or Latest."
+                                          type: string
+                                        secretKeyRef:
+                                          description: In a Secret of the run's namespace.
+                                          nullable: true
+                                          properties:
+                                            key:
+                                              description: The key. values.yaml if unset.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            namespace:
+                                              description: The object's namespace. The release namespace if unset.
+                                              type: string
+                                          type: object
+                                      type: object
+                                  type: object
+                                type: array
+                              dryRun:
+                                description: Metrics that are measured, and decide nothing.
+                                items:
+                                  description: Names metrics.
+                                  properties:
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              measurementRetention:
+                                description: Metrics of which another number of measurements than ten is kept.
+                                items:
+                                  description: How many measurements of some metrics are kept.
+                                  properties:
+                                    limit:
+                                      description: How many.
+                                      format: int64
+                                      type: integer
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              startingStep:
+                                description: "In the background: the step at which to start."
+                                format: int64
+                                type: integer
+                              templates:
+                                description: The templates.
+                                items:
+                                  description: Names a template.
+                                  properties:
+                                    clusterScope:
+                                      description: It is a ClusterAnalysisTemplate.
+                                      type: boolean
+                                    templateName:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          prePromotionAnalysis:
+                            description: An analysis that must succeed before the switch.
+                            nullable: true
+                            properties:
+                              args:
+                                description: Values for their arguments.
+                                items:
+                                  description: An argument.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value.
+                                      nullable: true
+                                      type: string
+                                    valueFrom:
+                                      description: Or where to find that.
+                                      nullable: true
+                                      properties:
+                                        fieldRef:
+                                          description: In a field of the Rollout.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                                              type: string
+                                          type: object
+                                        podTemplateHashValue:
+                                          description: "It is the hash of a revision: Stable or Latest."
+                                          type: string
+                                        secretKeyRef:
+                                          description: In a Secret of the run's namespace.
+                                          nullable: true
+                                          properties:
+                                            key:
+                                              description: The key. values.yaml if unset.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            namespace:
+                                              description: The object's namespace. The release namespace if unset.
+                                              type: string
+                                          type: object
+                                      type: object
+                                  type: object
+                                type: array
+                              dryRun:
+                                description: Metrics that are measured, and decide nothing.
+                                items:
+                                  description: Names metrics.
+                                  properties:
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              measurementRetention:
+                                description: Metrics of which another number of measurements than ten is kept.
+                                items:
+                                  description: How many measurements of some metrics are kept.
+                                  properties:
+                                    limit:
+                                      description: How many.
+                                      format: int64
+                                      type: integer
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              startingStep:
+                                description: "In the background: the step at which to start."
+                                format: int64
+                                type: integer
+                              templates:
+                                description: The templates.
+                                items:
+                                  description: Names a template.
+                                  properties:
+                                    clusterScope:
+                                      description: It is a ClusterAnalysisTemplate.
+                                      type: boolean
+                                    templateName:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          previewMetadata:
+                            description: For the preview pods, while they are that.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels.
+                                type: object
+                            type: object
+                          previewReplicaCount:
+                            description: How many new pods there are until the promotion. replicas if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          previewService:
+                            description: A Service that selects the new pods from the start.
+                            type: string
+                          progressDeadlineAbort:
+                            description: Abort an update that passes its deadline. True if unset.
+                            nullable: true
+                            type: boolean
+                          progressDeadlineSeconds:
+                            description: The longest time without progress.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          restartAt:
+                            description: Replace the pods that were created before this time.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          revisionHistoryLimit:
+                            description: How many old ReplicaSets to keep.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          rollbackWindow:
+                            description: When a return to an earlier revision skips the steps.
+                            nullable: true
+                            properties:
+                              revisions:
+                                description: How many revisions before the stable one count.
+                                format: int64
+                                type: integer
+                            type: object
+                          scaleDownDelayRevisionLimit:
+                            description: >-
+                              How many former revisions may keep their pods for that delay. Any number if
+                              unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          scaleDownDelaySeconds:
+                            description: How long the former stable pods outlive a promotion. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
                     canary:
                       description: Deployments to update by canary.
                       items:
@@ -1776,6 +2897,30 @@ spec:
                                       type: object
                                   type: object
                                 type: array
+                              dryRun:
+                                description: Metrics that are measured, and decide nothing.
+                                items:
+                                  description: Names metrics.
+                                  properties:
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              measurementRetention:
+                                description: Metrics of which another number of measurements than ten is kept.
+                                items:
+                                  description: How many measurements of some metrics are kept.
+                                  properties:
+                                    limit:
+                                      description: How many.
+                                      format: int64
+                                      type: integer
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
                               startingStep:
                                 description: "In the background: the step at which to start."
                                 format: int64
@@ -1795,6 +2940,53 @@ spec:
                                 type: array
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                          analysisHistory:
+                            description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                            nullable: true
+                            properties:
+                              successfulRunHistoryLimit:
+                                description: Of the successful ones. 5 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              unsuccessfulRunHistoryLimit:
+                                description: Of the others. 5 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            type: object
+                          antiAffinity:
+                            description: Keep new pods off the nodes of the stable ones.
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                description: Where there is room.
+                                nullable: true
+                                properties:
+                                  weight:
+                                    description: From 1 to 100.
+                                    format: int64
+                                    type: integer
+                                type: object
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: Always. Its value is {}.
+                                nullable: true
+                                type: object
+                            type: object
+                          canaryMetadata:
+                            description: For the canary pods, while they are that.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels.
+                                type: object
+                            type: object
                           canaryService:
                             description: The Service that selects the new pods.
                             type: string
@@ -1811,6 +3003,11 @@ spec:
                           dynamicStableScale:
                             description: Shrink the stable side as it loses traffic.
                             type: boolean
+                          excludeFromRevision:
+                            description: ConfigMaps and Secrets whose change is no new revision, by name.
+                            items:
+                              type: string
+                            type: array
                           maxSurge:
                             description: "Without a route: how many pods there may be above replicas. 25% if unset."
                             nullable: true
@@ -1824,11 +3021,80 @@ spec:
                             format: int64
                             nullable: true
                             type: integer
+                          minReadySeconds:
+                            description: How long a pod must be ready to count as available.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          paused:
+                            description: Hold an update where it is.
+                            nullable: true
+                            type: boolean
+                          pingPong:
+                            description: "In their place: two Services that swap sides at each promotion."
+                            nullable: true
+                            properties:
+                              pingService:
+                                description: The one that the first canary gets.
+                                type: string
+                              pongService:
+                                description: The one that is stable at first.
+                                type: string
+                            type: object
+                          progressDeadlineAbort:
+                            description: Abort an update that passes its deadline. True if unset.
+                            nullable: true
+                            type: boolean
+                          progressDeadlineSeconds:
+                            description: The longest time without progress.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          restartAt:
+                            description: Replace the pods that were created before this time.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          revisionHistoryLimit:
+                            description: How many old ReplicaSets to keep.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          rollbackWindow:
+                            description: When a return to an earlier revision skips the steps.
+                            nullable: true
+                            properties:
+                              revisions:
+                                description: How many revisions before the stable one count.
+                                format: int64
+                                type: integer
+                            type: object
+                          scaleDownDelayRevisionLimit:
+                            description: >-
+                              How many former revisions may keep their pods for that delay. Any number if
+                              unset.
+                            format: int64
+                            nullable: true
+                            type: integer
                           scaleDownDelaySeconds:
                             description: How long the former stable pods outlive a promotion. 30 if unset.
                             format: int64
                             nullable: true
                             type: integer
+                          stableMetadata:
+                            description: For the stable pods, while they are that.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels.
+                                type: object
+                            type: object
                           stableService:
                             description: The Service that selects the stable pods.
                             type: string
@@ -1885,6 +3151,30 @@ spec:
                                             type: object
                                         type: object
                                       type: array
+                                    dryRun:
+                                      description: Metrics that are measured, and decide nothing.
+                                      items:
+                                        description: Names metrics.
+                                        properties:
+                                          metricName:
+                                            description: A regular expression for their whole names.
+                                            type: string
+                                        type: object
+                                      type: array
+                                    measurementRetention:
+                                      description: Metrics of which another number of measurements than ten is kept.
+                                      items:
+                                        description: How many measurements of some metrics are kept.
+                                        properties:
+                                          limit:
+                                            description: How many.
+                                            format: int64
+                                            type: integer
+                                          metricName:
+                                            description: A regular expression for their whole names.
+                                            type: string
+                                        type: object
+                                      type: array
                                     startingStep:
                                       description: "In the background: the step at which to start."
                                       format: int64
@@ -1932,6 +3222,37 @@ spec:
                                       nullable: true
                                       type: integer
                                   type: object
+                                setHeaderRoute:
+                                  description: Send some requests to the new version by their headers.
+                                  nullable: true
+                                  properties:
+                                    match:
+                                      description: The headers. With none, the route is removed.
+                                      items:
+                                        description: A test of one header.
+                                        properties:
+                                          headerName:
+                                            description: Its name.
+                                            type: string
+                                          headerValue:
+                                            description: Its value.
+                                            properties:
+                                              exact:
+                                                description: It is this.
+                                                type: string
+                                              prefix:
+                                                description: It starts with this.
+                                                type: string
+                                              regex:
+                                                description: It matches this regular expression.
+                                                type: string
+                                            type: object
+                                        type: object
+                                      type: array
+                                    name:
+                                      description: One of managedRoutes.
+                                      type: string
+                                  type: object
                                 setWeight:
                                   description: Give the new version this share.
                                   format: int64
@@ -1946,56 +3267,291 @@ spec:
                               split it.
                             nullable: true
                             properties:
-                              gatewayAPI:
-                                description: A Gateway API route.
+                              alb:
+                                description: Ingresses of the AWS Load Balancer Controller.
                                 nullable: true
                                 properties:
-                                  httpRoute:
-                                    description: The HTTPRoute's name.
+                                  annotationPrefix:
+                                    description: alb.ingress.kubernetes.io if unset.
                                     type: string
+                                  ingress:
+                                    description: An Ingress with a backend whose port is named use-annotation.
+                                    type: string
+                                  ingresses:
+                                    description: More of them.
+                                    items:
+                                      type: string
+                                    type: array
+                                  rootService:
+                                    description: That backend's name. stableService if unset.
+                                    type: string
+                                  servicePort:
+                                    description: The port of the two Services.
+                                    format: int64
+                                    type: integer
+                                  stickinessConfig:
+                                    description: Keep a client on one side.
+                                    properties:
+                                      durationSeconds:
+                                        description: For how long.
+                                        format: int64
+                                        type: integer
+                                      enabled:
+                                        description: It does.
+                                        type: boolean
+                                    type: object
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              gatewayAPI:
+                                description: Gateway API routes.
+                                nullable: true
+                                properties:
+                                  grpcRoute:
+                                    description: A GRPCRoute's name.
+                                    type: string
+                                  grpcRoutes:
+                                    description: More GRPCRoutes.
+                                    items:
+                                      description: Names a Gateway API route.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        useHeaderRoutes:
+                                          description: It gets the header routes too.
+                                          type: boolean
+                                      type: object
+                                    type: array
+                                  httpRoute:
+                                    description: An HTTPRoute's name.
+                                    type: string
+                                  httpRoutes:
+                                    description: More HTTPRoutes.
+                                    items:
+                                      description: Names a Gateway API route.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        useHeaderRoutes:
+                                          description: It gets the header routes too.
+                                          type: boolean
+                                      type: object
+                                    type: array
                                   namespace:
-                                    description: Its namespace, which must be the Rollout's.
+                                    description: Their namespace. The Rollout's if unset.
                                     type: string
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               istio:
-                                description: An Istio route.
+                                description: Istio's routes.
                                 nullable: true
                                 properties:
+                                  destinationRule:
+                                    description: Split by subset, and not by Service.
+                                    nullable: true
+                                    properties:
+                                      canarySubsetName:
+                                        description: The subset of the new pods.
+                                        type: string
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      stableSubsetName:
+                                        description: The subset of the stable pods.
+                                        type: string
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   virtualService:
-                                    description: The VirtualService.
+                                    description: A VirtualService.
+                                    nullable: true
                                     properties:
                                       name:
                                         description: Its name.
                                         type: string
                                       routes:
-                                        description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                        description: Its HTTP routes to steer. If unset, all that have the stable side.
                                         items:
                                           type: string
                                         type: array
+                                      tcpRoutes:
+                                        description: Its TCP routes to steer. If unset, all that have both sides.
+                                        items:
+                                          description: Names a TLS or TCP route by what it matches.
+                                          properties:
+                                            port:
+                                              description: Its port.
+                                              format: int64
+                                              type: integer
+                                            sniHosts:
+                                              description: All its SNI hosts.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        type: array
+                                      tlsRoutes:
+                                        description: Its TLS routes to steer. If unset, all that have both sides.
+                                        items:
+                                          description: Names a TLS or TCP route by what it matches.
+                                          properties:
+                                            port:
+                                              description: Its port.
+                                              format: int64
+                                              type: integer
+                                            sniHosts:
+                                              description: All its SNI hosts.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        type: array
                                     type: object
                                     x-kubernetes-preserve-unknown-fields: true
+                                  virtualServices:
+                                    description: More of them.
+                                    items:
+                                      description: Names a VirtualService.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        routes:
+                                          description: Its HTTP routes to steer. If unset, all that have the stable side.
+                                          items:
+                                            type: string
+                                          type: array
+                                        tcpRoutes:
+                                          description: Its TCP routes to steer. If unset, all that have both sides.
+                                          items:
+                                            description: Names a TLS or TCP route by what it matches.
+                                            properties:
+                                              port:
+                                                description: Its port.
+                                                format: int64
+                                                type: integer
+                                              sniHosts:
+                                                description: All its SNI hosts.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                        tlsRoutes:
+                                          description: Its TLS routes to steer. If unset, all that have both sides.
+                                          items:
+                                            description: Names a TLS or TCP route by what it matches.
+                                            properties:
+                                              port:
+                                                description: Its port.
+                                                format: int64
+                                                type: integer
+                                              sniHosts:
+                                                description: All its SNI hosts.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: array
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              managedRoutes:
+                                description: The header routes that steps may set, in their order of precedence.
+                                items:
+                                  description: Names a header route.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
                               maxTrafficWeight:
                                 description: The weight of all traffic. 100 if unset.
                                 format: int64
                                 nullable: true
                                 type: integer
+                              nginx:
+                                description: Ingresses of ingress-nginx.
+                                nullable: true
+                                properties:
+                                  additionalIngressAnnotations:
+                                    additionalProperties:
+                                      type: string
+                                    description: Annotations for the canary Ingress, without that prefix.
+                                    type: object
+                                  annotationPrefix:
+                                    description: nginx.ingress.kubernetes.io if unset.
+                                    type: string
+                                  canaryIngressAnnotations:
+                                    additionalProperties:
+                                      type: string
+                                    description: Annotations for it, with their whole keys.
+                                    type: object
+                                  stableIngress:
+                                    description: An Ingress that has the stable Service.
+                                    type: string
+                                  stableIngresses:
+                                    description: More of them.
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               plugins:
                                 additionalProperties:
-                                  description: A Gateway API route.
+                                  description: Gateway API routes.
                                   properties:
-                                    httpRoute:
-                                      description: The HTTPRoute's name.
+                                    grpcRoute:
+                                      description: A GRPCRoute's name.
                                       type: string
+                                    grpcRoutes:
+                                      description: More GRPCRoutes.
+                                      items:
+                                        description: Names a Gateway API route.
+                                        properties:
+                                          name:
+                                            description: Its name.
+                                            type: string
+                                          useHeaderRoutes:
+                                            description: It gets the header routes too.
+                                            type: boolean
+                                        type: object
+                                      type: array
+                                    httpRoute:
+                                      description: An HTTPRoute's name.
+                                      type: string
+                                    httpRoutes:
+                                      description: More HTTPRoutes.
+                                      items:
+                                        description: Names a Gateway API route.
+                                        properties:
+                                          name:
+                                            description: Its name.
+                                            type: string
+                                          useHeaderRoutes:
+                                            description: It gets the header routes too.
+                                            type: boolean
+                                        type: object
+                                      type: array
                                     namespace:
-                                      description: Its namespace, which must be the Rollout's.
+                                      description: Their namespace. The Rollout's if unset.
                                       type: string
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
                                 description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
                                 type: object
+                              traefik:
+                                description: A TraefikService.
+                                nullable: true
+                                properties:
+                                  weightedTraefikServiceName:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
@@ -2975,6 +4531,349 @@ spec:
                       one before is ready.
                     type: boolean
                 type: object
+              blueGreen:
+                description: Deployments to update blue-green.
+                items:
+                  description: Has a Deployment of the bundle updated blue-green.
+                  properties:
+                    abortScaleDownDelaySeconds:
+                      description: How long aborted pods stay; 0 keeps them. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    activeMetadata:
+                      description: For the active pods, while they are that.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels.
+                          type: object
+                      type: object
+                    activeService:
+                      description: The Service that has the traffic.
+                      type: string
+                    analysisHistory:
+                      description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                      nullable: true
+                      properties:
+                        successfulRunHistoryLimit:
+                          description: Of the successful ones. 5 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        unsuccessfulRunHistoryLimit:
+                          description: Of the others. 5 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                    antiAffinity:
+                      description: Keep new pods off the nodes of the stable ones.
+                      nullable: true
+                      properties:
+                        preferredDuringSchedulingIgnoredDuringExecution:
+                          description: Where there is room.
+                          nullable: true
+                          properties:
+                            weight:
+                              description: From 1 to 100.
+                              format: int64
+                              type: integer
+                          type: object
+                        requiredDuringSchedulingIgnoredDuringExecution:
+                          description: Always. Its value is {}.
+                          nullable: true
+                          type: object
+                      type: object
+                    autoPromotionEnabled:
+                      description: Promote without a person. True if unset.
+                      nullable: true
+                      type: boolean
+                    autoPromotionSeconds:
+                      description: How long to wait before doing so.
+                      format: int64
+                      type: integer
+                    deployment:
+                      description: The Deployment's name.
+                      type: string
+                    drainSeconds:
+                      description: >-
+                        How long proxies may take to follow a change. Pods outlive their traffic by
+                        this much. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    excludeFromRevision:
+                      description: ConfigMaps and Secrets whose change is no new revision, by name.
+                      items:
+                        type: string
+                      type: array
+                    maxUnavailable:
+                      description: How many active pods a restart may take away at once. 0 if unset.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    minReadySeconds:
+                      description: How long a pod must be ready to count as available.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    paused:
+                      description: Hold an update where it is.
+                      nullable: true
+                      type: boolean
+                    postPromotionAnalysis:
+                      description: One that must succeed after it, or the traffic goes back.
+                      nullable: true
+                      properties:
+                        args:
+                          description: Values for their arguments.
+                          items:
+                            description: An argument.
+                            properties:
+                              name:
+                                description: Its name.
+                                type: string
+                              value:
+                                description: Its value.
+                                nullable: true
+                                type: string
+                              valueFrom:
+                                description: Or where to find that.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: In a field of the Rollout.
+                                    nullable: true
+                                    properties:
+                                      fieldPath:
+                                        description: Such as `metadata.name` or `metadata.labels['app']`.
+                                        type: string
+                                    type: object
+                                  podTemplateHashValue:
+                                    description: "It is the hash of a revision: Stable or Latest."
+                                    type: string
+                                  secretKeyRef:
+                                    description: In a Secret of the run's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key. values.yaml if unset.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                      namespace:
+                                        description: The object's namespace. The release namespace if unset.
+                                        type: string
+                                    type: object
+                                type: object
+                            type: object
+                          type: array
+                        dryRun:
+                          description: Metrics that are measured, and decide nothing.
+                          items:
+                            description: Names metrics.
+                            properties:
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        measurementRetention:
+                          description: Metrics of which another number of measurements than ten is kept.
+                          items:
+                            description: How many measurements of some metrics are kept.
+                            properties:
+                              limit:
+                                description: How many.
+                                format: int64
+                                type: integer
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        startingStep:
+                          description: "In the background: the step at which to start."
+                          format: int64
+                          type: integer
+                        templates:
+                          description: The templates.
+                          items:
+                            description: Names a template.
+                            properties:
+                              clusterScope:
+                                description: It is a ClusterAnalysisTemplate.
+                                type: boolean
+                              templateName:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    prePromotionAnalysis:
+                      description: An analysis that must succeed before the switch.
+                      nullable: true
+                      properties:
+                        args:
+                          description: Values for their arguments.
+                          items:
+                            description: An argument.
+                            properties:
+                              name:
+                                description: Its name.
+                                type: string
+                              value:
+                                description: Its value.
+                                nullable: true
+                                type: string
+                              valueFrom:
+                                description: Or where to find that.
+                                nullable: true
+                                properties:
+                                  fieldRef:
+                                    description: In a field of the Rollout.
+                                    nullable: true
+                                    properties:
+                                      fieldPath:
+                                        description: Such as `metadata.name` or `metadata.labels['app']`.
+                                        type: string
+                                    type: object
+                                  podTemplateHashValue:
+                                    description: "It is the hash of a revision: Stable or Latest."
+                                    type: string
+                                  secretKeyRef:
+                                    description: In a Secret of the run's namespace.
+                                    nullable: true
+                                    properties:
+                                      key:
+                                        description: The key. values.yaml if unset.
+                                        type: string
+                                      name:
+                                        description: The object's name.
+                                        type: string
+                                      namespace:
+                                        description: The object's namespace. The release namespace if unset.
+                                        type: string
+                                    type: object
+                                type: object
+                            type: object
+                          type: array
+                        dryRun:
+                          description: Metrics that are measured, and decide nothing.
+                          items:
+                            description: Names metrics.
+                            properties:
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        measurementRetention:
+                          description: Metrics of which another number of measurements than ten is kept.
+                          items:
+                            description: How many measurements of some metrics are kept.
+                            properties:
+                              limit:
+                                description: How many.
+                                format: int64
+                                type: integer
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        startingStep:
+                          description: "In the background: the step at which to start."
+                          format: int64
+                          type: integer
+                        templates:
+                          description: The templates.
+                          items:
+                            description: Names a template.
+                            properties:
+                              clusterScope:
+                                description: It is a ClusterAnalysisTemplate.
+                                type: boolean
+                              templateName:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    previewMetadata:
+                      description: For the preview pods, while they are that.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels.
+                          type: object
+                      type: object
+                    previewReplicaCount:
+                      description: How many new pods there are until the promotion. replicas if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    previewService:
+                      description: A Service that selects the new pods from the start.
+                      type: string
+                    progressDeadlineAbort:
+                      description: Abort an update that passes its deadline. True if unset.
+                      nullable: true
+                      type: boolean
+                    progressDeadlineSeconds:
+                      description: The longest time without progress.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    restartAt:
+                      description: Replace the pods that were created before this time.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    revisionHistoryLimit:
+                      description: How many old ReplicaSets to keep.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    rollbackWindow:
+                      description: When a return to an earlier revision skips the steps.
+                      nullable: true
+                      properties:
+                        revisions:
+                          description: How many revisions before the stable one count.
+                          format: int64
+                          type: integer
+                      type: object
+                    scaleDownDelayRevisionLimit:
+                      description: >-
+                        How many former revisions may keep their pods for that delay. Any number if
+                        unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    scaleDownDelaySeconds:
+                      description: How long the former stable pods outlive a promotion. 30 if unset.
+                      format: int64
+                      nullable: true
+                      type: integer
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               canary:
                 description: Deployments to update by canary.
                 items:
@@ -3035,6 +4934,30 @@ spec:
                                 type: object
                             type: object
                           type: array
+                        dryRun:
+                          description: Metrics that are measured, and decide nothing.
+                          items:
+                            description: Names metrics.
+                            properties:
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
+                        measurementRetention:
+                          description: Metrics of which another number of measurements than ten is kept.
+                          items:
+                            description: How many measurements of some metrics are kept.
+                            properties:
+                              limit:
+                                description: How many.
+                                format: int64
+                                type: integer
+                              metricName:
+                                description: A regular expression for their whole names.
+                                type: string
+                            type: object
+                          type: array
                         startingStep:
                           description: "In the background: the step at which to start."
                           format: int64
@@ -3054,6 +4977,53 @@ spec:
                           type: array
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    analysisHistory:
+                      description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                      nullable: true
+                      properties:
+                        successfulRunHistoryLimit:
+                          description: Of the successful ones. 5 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        unsuccessfulRunHistoryLimit:
+                          description: Of the others. 5 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                    antiAffinity:
+                      description: Keep new pods off the nodes of the stable ones.
+                      nullable: true
+                      properties:
+                        preferredDuringSchedulingIgnoredDuringExecution:
+                          description: Where there is room.
+                          nullable: true
+                          properties:
+                            weight:
+                              description: From 1 to 100.
+                              format: int64
+                              type: integer
+                          type: object
+                        requiredDuringSchedulingIgnoredDuringExecution:
+                          description: Always. Its value is {}.
+                          nullable: true
+                          type: object
+                      type: object
+                    canaryMetadata:
+                      description: For the canary pods, while they are that.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels.
+                          type: object
+                      type: object
                     canaryService:
                       description: The Service that selects the new pods.
                       type: string
@@ -3070,6 +5040,11 @@ spec:
                     dynamicStableScale:
                       description: Shrink the stable side as it loses traffic.
                       type: boolean
+                    excludeFromRevision:
+                      description: ConfigMaps and Secrets whose change is no new revision, by name.
+                      items:
+                        type: string
+                      type: array
                     maxSurge:
                       description: "Without a route: how many pods there may be above replicas. 25% if unset."
                       nullable: true
@@ -3083,11 +5058,80 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    minReadySeconds:
+                      description: How long a pod must be ready to count as available.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    paused:
+                      description: Hold an update where it is.
+                      nullable: true
+                      type: boolean
+                    pingPong:
+                      description: "In their place: two Services that swap sides at each promotion."
+                      nullable: true
+                      properties:
+                        pingService:
+                          description: The one that the first canary gets.
+                          type: string
+                        pongService:
+                          description: The one that is stable at first.
+                          type: string
+                      type: object
+                    progressDeadlineAbort:
+                      description: Abort an update that passes its deadline. True if unset.
+                      nullable: true
+                      type: boolean
+                    progressDeadlineSeconds:
+                      description: The longest time without progress.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    restartAt:
+                      description: Replace the pods that were created before this time.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    revisionHistoryLimit:
+                      description: How many old ReplicaSets to keep.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    rollbackWindow:
+                      description: When a return to an earlier revision skips the steps.
+                      nullable: true
+                      properties:
+                        revisions:
+                          description: How many revisions before the stable one count.
+                          format: int64
+                          type: integer
+                      type: object
+                    scaleDownDelayRevisionLimit:
+                      description: >-
+                        How many former revisions may keep their pods for that delay. Any number if
+                        unset.
+                      format: int64
+                      nullable: true
+                      type: integer
                     scaleDownDelaySeconds:
                       description: How long the former stable pods outlive a promotion. 30 if unset.
                       format: int64
                       nullable: true
                       type: integer
+                    stableMetadata:
+                      description: For the stable pods, while they are that.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations.
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels.
+                          type: object
+                      type: object
                     stableService:
                       description: The Service that selects the stable pods.
                       type: string
@@ -3144,6 +5188,30 @@ spec:
                                       type: object
                                   type: object
                                 type: array
+                              dryRun:
+                                description: Metrics that are measured, and decide nothing.
+                                items:
+                                  description: Names metrics.
+                                  properties:
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              measurementRetention:
+                                description: Metrics of which another number of measurements than ten is kept.
+                                items:
+                                  description: How many measurements of some metrics are kept.
+                                  properties:
+                                    limit:
+                                      description: How many.
+                                      format: int64
+                                      type: integer
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
                               startingStep:
                                 description: "In the background: the step at which to start."
                                 format: int64
@@ -3191,6 +5259,37 @@ spec:
                                 nullable: true
                                 type: integer
                             type: object
+                          setHeaderRoute:
+                            description: Send some requests to the new version by their headers.
+                            nullable: true
+                            properties:
+                              match:
+                                description: The headers. With none, the route is removed.
+                                items:
+                                  description: A test of one header.
+                                  properties:
+                                    headerName:
+                                      description: Its name.
+                                      type: string
+                                    headerValue:
+                                      description: Its value.
+                                      properties:
+                                        exact:
+                                          description: It is this.
+                                          type: string
+                                        prefix:
+                                          description: It starts with this.
+                                          type: string
+                                        regex:
+                                          description: It matches this regular expression.
+                                          type: string
+                                      type: object
+                                  type: object
+                                type: array
+                              name:
+                                description: One of managedRoutes.
+                                type: string
+                            type: object
                           setWeight:
                             description: Give the new version this share.
                             format: int64
@@ -3205,56 +5304,291 @@ spec:
                         split it.
                       nullable: true
                       properties:
-                        gatewayAPI:
-                          description: A Gateway API route.
+                        alb:
+                          description: Ingresses of the AWS Load Balancer Controller.
                           nullable: true
                           properties:
-                            httpRoute:
-                              description: The HTTPRoute's name.
+                            annotationPrefix:
+                              description: alb.ingress.kubernetes.io if unset.
                               type: string
+                            ingress:
+                              description: An Ingress with a backend whose port is named use-annotation.
+                              type: string
+                            ingresses:
+                              description: More of them.
+                              items:
+                                type: string
+                              type: array
+                            rootService:
+                              description: That backend's name. stableService if unset.
+                              type: string
+                            servicePort:
+                              description: The port of the two Services.
+                              format: int64
+                              type: integer
+                            stickinessConfig:
+                              description: Keep a client on one side.
+                              properties:
+                                durationSeconds:
+                                  description: For how long.
+                                  format: int64
+                                  type: integer
+                                enabled:
+                                  description: It does.
+                                  type: boolean
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        gatewayAPI:
+                          description: Gateway API routes.
+                          nullable: true
+                          properties:
+                            grpcRoute:
+                              description: A GRPCRoute's name.
+                              type: string
+                            grpcRoutes:
+                              description: More GRPCRoutes.
+                              items:
+                                description: Names a Gateway API route.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  useHeaderRoutes:
+                                    description: It gets the header routes too.
+                                    type: boolean
+                                type: object
+                              type: array
+                            httpRoute:
+                              description: An HTTPRoute's name.
+                              type: string
+                            httpRoutes:
+                              description: More HTTPRoutes.
+                              items:
+                                description: Names a Gateway API route.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  useHeaderRoutes:
+                                    description: It gets the header routes too.
+                                    type: boolean
+                                type: object
+                              type: array
                             namespace:
-                              description: Its namespace, which must be the Rollout's.
+                              description: Their namespace. The Rollout's if unset.
                               type: string
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         istio:
-                          description: An Istio route.
+                          description: Istio's routes.
                           nullable: true
                           properties:
+                            destinationRule:
+                              description: Split by subset, and not by Service.
+                              nullable: true
+                              properties:
+                                canarySubsetName:
+                                  description: The subset of the new pods.
+                                  type: string
+                                name:
+                                  description: Its name.
+                                  type: string
+                                stableSubsetName:
+                                  description: The subset of the stable pods.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             virtualService:
-                              description: The VirtualService.
+                              description: A VirtualService.
+                              nullable: true
                               properties:
                                 name:
                                   description: Its name.
                                   type: string
                                 routes:
-                                  description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                  description: Its HTTP routes to steer. If unset, all that have the stable side.
                                   items:
                                     type: string
                                   type: array
+                                tcpRoutes:
+                                  description: Its TCP routes to steer. If unset, all that have both sides.
+                                  items:
+                                    description: Names a TLS or TCP route by what it matches.
+                                    properties:
+                                      port:
+                                        description: Its port.
+                                        format: int64
+                                        type: integer
+                                      sniHosts:
+                                        description: All its SNI hosts.
+                                        items:
+                                          type: string
+                                        type: array
+                                    type: object
+                                  type: array
+                                tlsRoutes:
+                                  description: Its TLS routes to steer. If unset, all that have both sides.
+                                  items:
+                                    description: Names a TLS or TCP route by what it matches.
+                                    properties:
+                                      port:
+                                        description: Its port.
+                                        format: int64
+                                        type: integer
+                                      sniHosts:
+                                        description: All its SNI hosts.
+                                        items:
+                                          type: string
+                                        type: array
+                                    type: object
+                                  type: array
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            virtualServices:
+                              description: More of them.
+                              items:
+                                description: Names a VirtualService.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  routes:
+                                    description: Its HTTP routes to steer. If unset, all that have the stable side.
+                                    items:
+                                      type: string
+                                    type: array
+                                  tcpRoutes:
+                                    description: Its TCP routes to steer. If unset, all that have both sides.
+                                    items:
+                                      description: Names a TLS or TCP route by what it matches.
+                                      properties:
+                                        port:
+                                          description: Its port.
+                                          format: int64
+                                          type: integer
+                                        sniHosts:
+                                          description: All its SNI hosts.
+                                          items:
+                                            type: string
+                                          type: array
+                                      type: object
+                                    type: array
+                                  tlsRoutes:
+                                    description: Its TLS routes to steer. If unset, all that have both sides.
+                                    items:
+                                      description: Names a TLS or TCP route by what it matches.
+                                      properties:
+                                        port:
+                                          description: Its port.
+                                          format: int64
+                                          type: integer
+                                        sniHosts:
+                                          description: All its SNI hosts.
+                                          items:
+                                            type: string
+                                          type: array
+                                      type: object
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        managedRoutes:
+                          description: The header routes that steps may set, in their order of precedence.
+                          items:
+                            description: Names a header route.
+                            properties:
+                              name:
+                                description: Its name.
+                                type: string
+                            type: object
+                          type: array
                         maxTrafficWeight:
                           description: The weight of all traffic. 100 if unset.
                           format: int64
                           nullable: true
                           type: integer
+                        nginx:
+                          description: Ingresses of ingress-nginx.
+                          nullable: true
+                          properties:
+                            additionalIngressAnnotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations for the canary Ingress, without that prefix.
+                              type: object
+                            annotationPrefix:
+                              description: nginx.ingress.kubernetes.io if unset.
+                              type: string
+                            canaryIngressAnnotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations for it, with their whole keys.
+                              type: object
+                            stableIngress:
+                              description: An Ingress that has the stable Service.
+                              type: string
+                            stableIngresses:
+                              description: More of them.
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         plugins:
                           additionalProperties:
-                            description: A Gateway API route.
+                            description: Gateway API routes.
                             properties:
-                              httpRoute:
-                                description: The HTTPRoute's name.
+                              grpcRoute:
+                                description: A GRPCRoute's name.
                                 type: string
+                              grpcRoutes:
+                                description: More GRPCRoutes.
+                                items:
+                                  description: Names a Gateway API route.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    useHeaderRoutes:
+                                      description: It gets the header routes too.
+                                      type: boolean
+                                  type: object
+                                type: array
+                              httpRoute:
+                                description: An HTTPRoute's name.
+                                type: string
+                              httpRoutes:
+                                description: More HTTPRoutes.
+                                items:
+                                  description: Names a Gateway API route.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    useHeaderRoutes:
+                                      description: It gets the header routes too.
+                                      type: boolean
+                                  type: object
+                                type: array
                               namespace:
-                                description: Its namespace, which must be the Rollout's.
+                                description: Their namespace. The Rollout's if unset.
                                 type: string
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
                           type: object
+                        traefik:
+                          description: A TraefikService.
+                          nullable: true
+                          properties:
+                            weightedTraefikServiceName:
+                              description: Its name.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                   type: object
@@ -3852,6 +6186,349 @@ spec:
                             one before is ready.
                           type: boolean
                       type: object
+                    blueGreen:
+                      description: Deployments to update blue-green.
+                      items:
+                        description: Has a Deployment of the bundle updated blue-green.
+                        properties:
+                          abortScaleDownDelaySeconds:
+                            description: How long aborted pods stay; 0 keeps them. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          activeMetadata:
+                            description: For the active pods, while they are that.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels.
+                                type: object
+                            type: object
+                          activeService:
+                            description: The Service that has the traffic.
+                            type: string
+                          analysisHistory:
+                            description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                            nullable: true
+                            properties:
+                              successfulRunHistoryLimit:
+                                description: Of the successful ones. 5 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              unsuccessfulRunHistoryLimit:
+                                description: Of the others. 5 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            type: object
+                          antiAffinity:
+                            description: Keep new pods off the nodes of the stable ones.
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                description: Where there is room.
+                                nullable: true
+                                properties:
+                                  weight:
+                                    description: From 1 to 100.
+                                    format: int64
+                                    type: integer
+                                type: object
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: Always. Its value is {}.
+                                nullable: true
+                                type: object
+                            type: object
+                          autoPromotionEnabled:
+                            description: Promote without a person. True if unset.
+                            nullable: true
+                            type: boolean
+                          autoPromotionSeconds:
+                            description: How long to wait before doing so.
+                            format: int64
+                            type: integer
+                          deployment:
+                            description: The Deployment's name.
+                            type: string
+                          drainSeconds:
+                            description: >-
+                              How long proxies may take to follow a change. Pods outlive their traffic by
+                              this much. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          excludeFromRevision:
+                            description: ConfigMaps and Secrets whose change is no new revision, by name.
+                            items:
+                              type: string
+                            type: array
+                          maxUnavailable:
+                            description: How many active pods a restart may take away at once. 0 if unset.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          minReadySeconds:
+                            description: How long a pod must be ready to count as available.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          paused:
+                            description: Hold an update where it is.
+                            nullable: true
+                            type: boolean
+                          postPromotionAnalysis:
+                            description: One that must succeed after it, or the traffic goes back.
+                            nullable: true
+                            properties:
+                              args:
+                                description: Values for their arguments.
+                                items:
+                                  description: An argument.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value.
+                                      nullable: true
+                                      type: string
+                                    valueFrom:
+                                      description: Or where to find that.
+                                      nullable: true
+                                      properties:
+                                        fieldRef:
+                                          description: In a field of the Rollout.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                                              type: string
+                                          type: object
+                                        podTemplateHashValue:
+                                          description: "It is the hash of a revision: Stable or Latest."
+                                          type: string
+                                        secretKeyRef:
+                                          description: In a Secret of the run's namespace.
+                                          nullable: true
+                                          properties:
+                                            key:
+                                              description: The key. values.yaml if unset.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            namespace:
+                                              description: The object's namespace. The release namespace if unset.
+                                              type: string
+                                          type: object
+                                      type: object
+                                  type: object
+                                type: array
+                              dryRun:
+                                description: Metrics that are measured, and decide nothing.
+                                items:
+                                  description: Names metrics.
+                                  properties:
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              measurementRetention:
+                                description: Metrics of which another number of measurements than ten is kept.
+                                items:
+                                  description: How many measurements of some metrics are kept.
+                                  properties:
+                                    limit:
+                                      description: How many.
+                                      format: int64
+                                      type: integer
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              startingStep:
+                                description: "In the background: the step at which to start."
+                                format: int64
+                                type: integer
+                              templates:
+                                description: The templates.
+                                items:
+                                  description: Names a template.
+                                  properties:
+                                    clusterScope:
+                                      description: It is a ClusterAnalysisTemplate.
+                                      type: boolean
+                                    templateName:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          prePromotionAnalysis:
+                            description: An analysis that must succeed before the switch.
+                            nullable: true
+                            properties:
+                              args:
+                                description: Values for their arguments.
+                                items:
+                                  description: An argument.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    value:
+                                      description: Its value.
+                                      nullable: true
+                                      type: string
+                                    valueFrom:
+                                      description: Or where to find that.
+                                      nullable: true
+                                      properties:
+                                        fieldRef:
+                                          description: In a field of the Rollout.
+                                          nullable: true
+                                          properties:
+                                            fieldPath:
+                                              description: Such as `metadata.name` or `metadata.labels['app']`.
+                                              type: string
+                                          type: object
+                                        podTemplateHashValue:
+                                          description: "It is the hash of a revision: Stable or Latest."
+                                          type: string
+                                        secretKeyRef:
+                                          description: In a Secret of the run's namespace.
+                                          nullable: true
+                                          properties:
+                                            key:
+                                              description: The key. values.yaml if unset.
+                                              type: string
+                                            name:
+                                              description: The object's name.
+                                              type: string
+                                            namespace:
+                                              description: The object's namespace. The release namespace if unset.
+                                              type: string
+                                          type: object
+                                      type: object
+                                  type: object
+                                type: array
+                              dryRun:
+                                description: Metrics that are measured, and decide nothing.
+                                items:
+                                  description: Names metrics.
+                                  properties:
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              measurementRetention:
+                                description: Metrics of which another number of measurements than ten is kept.
+                                items:
+                                  description: How many measurements of some metrics are kept.
+                                  properties:
+                                    limit:
+                                      description: How many.
+                                      format: int64
+                                      type: integer
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              startingStep:
+                                description: "In the background: the step at which to start."
+                                format: int64
+                                type: integer
+                              templates:
+                                description: The templates.
+                                items:
+                                  description: Names a template.
+                                  properties:
+                                    clusterScope:
+                                      description: It is a ClusterAnalysisTemplate.
+                                      type: boolean
+                                    templateName:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          previewMetadata:
+                            description: For the preview pods, while they are that.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels.
+                                type: object
+                            type: object
+                          previewReplicaCount:
+                            description: How many new pods there are until the promotion. replicas if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          previewService:
+                            description: A Service that selects the new pods from the start.
+                            type: string
+                          progressDeadlineAbort:
+                            description: Abort an update that passes its deadline. True if unset.
+                            nullable: true
+                            type: boolean
+                          progressDeadlineSeconds:
+                            description: The longest time without progress.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          restartAt:
+                            description: Replace the pods that were created before this time.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          revisionHistoryLimit:
+                            description: How many old ReplicaSets to keep.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          rollbackWindow:
+                            description: When a return to an earlier revision skips the steps.
+                            nullable: true
+                            properties:
+                              revisions:
+                                description: How many revisions before the stable one count.
+                                format: int64
+                                type: integer
+                            type: object
+                          scaleDownDelayRevisionLimit:
+                            description: >-
+                              How many former revisions may keep their pods for that delay. Any number if
+                              unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          scaleDownDelaySeconds:
+                            description: How long the former stable pods outlive a promotion. 30 if unset.
+                            format: int64
+                            nullable: true
+                            type: integer
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      type: array
                     canary:
                       description: Deployments to update by canary.
                       items:
@@ -3912,6 +6589,30 @@ spec:
                                       type: object
                                   type: object
                                 type: array
+                              dryRun:
+                                description: Metrics that are measured, and decide nothing.
+                                items:
+                                  description: Names metrics.
+                                  properties:
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
+                              measurementRetention:
+                                description: Metrics of which another number of measurements than ten is kept.
+                                items:
+                                  description: How many measurements of some metrics are kept.
+                                  properties:
+                                    limit:
+                                      description: How many.
+                                      format: int64
+                                      type: integer
+                                    metricName:
+                                      description: A regular expression for their whole names.
+                                      type: string
+                                  type: object
+                                type: array
                               startingStep:
                                 description: "In the background: the step at which to start."
                                 format: int64
@@ -3931,6 +6632,53 @@ spec:
                                 type: array
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                          analysisHistory:
+                            description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                            nullable: true
+                            properties:
+                              successfulRunHistoryLimit:
+                                description: Of the successful ones. 5 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                              unsuccessfulRunHistoryLimit:
+                                description: Of the others. 5 if unset.
+                                format: int64
+                                nullable: true
+                                type: integer
+                            type: object
+                          antiAffinity:
+                            description: Keep new pods off the nodes of the stable ones.
+                            nullable: true
+                            properties:
+                              preferredDuringSchedulingIgnoredDuringExecution:
+                                description: Where there is room.
+                                nullable: true
+                                properties:
+                                  weight:
+                                    description: From 1 to 100.
+                                    format: int64
+                                    type: integer
+                                type: object
+                              requiredDuringSchedulingIgnoredDuringExecution:
+                                description: Always. Its value is {}.
+                                nullable: true
+                                type: object
+                            type: object
+                          canaryMetadata:
+                            description: For the canary pods, while they are that.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels.
+                                type: object
+                            type: object
                           canaryService:
                             description: The Service that selects the new pods.
                             type: string
@@ -3947,6 +6695,11 @@ spec:
                           dynamicStableScale:
                             description: Shrink the stable side as it loses traffic.
                             type: boolean
+                          excludeFromRevision:
+                            description: ConfigMaps and Secrets whose change is no new revision, by name.
+                            items:
+                              type: string
+                            type: array
                           maxSurge:
                             description: "Without a route: how many pods there may be above replicas. 25% if unset."
                             nullable: true
@@ -3960,11 +6713,80 @@ spec:
                             format: int64
                             nullable: true
                             type: integer
+                          minReadySeconds:
+                            description: How long a pod must be ready to count as available.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          paused:
+                            description: Hold an update where it is.
+                            nullable: true
+                            type: boolean
+                          pingPong:
+                            description: "In their place: two Services that swap sides at each promotion."
+                            nullable: true
+                            properties:
+                              pingService:
+                                description: The one that the first canary gets.
+                                type: string
+                              pongService:
+                                description: The one that is stable at first.
+                                type: string
+                            type: object
+                          progressDeadlineAbort:
+                            description: Abort an update that passes its deadline. True if unset.
+                            nullable: true
+                            type: boolean
+                          progressDeadlineSeconds:
+                            description: The longest time without progress.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          restartAt:
+                            description: Replace the pods that were created before this time.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          revisionHistoryLimit:
+                            description: How many old ReplicaSets to keep.
+                            format: int64
+                            nullable: true
+                            type: integer
+                          rollbackWindow:
+                            description: When a return to an earlier revision skips the steps.
+                            nullable: true
+                            properties:
+                              revisions:
+                                description: How many revisions before the stable one count.
+                                format: int64
+                                type: integer
+                            type: object
+                          scaleDownDelayRevisionLimit:
+                            description: >-
+                              How many former revisions may keep their pods for that delay. Any number if
+                              unset.
+                            format: int64
+                            nullable: true
+                            type: integer
                           scaleDownDelaySeconds:
                             description: How long the former stable pods outlive a promotion. 30 if unset.
                             format: int64
                             nullable: true
                             type: integer
+                          stableMetadata:
+                            description: For the stable pods, while they are that.
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations.
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                description: Labels.
+                                type: object
+                            type: object
                           stableService:
                             description: The Service that selects the stable pods.
                             type: string
@@ -4021,6 +6843,30 @@ spec:
                                             type: object
                                         type: object
                                       type: array
+                                    dryRun:
+                                      description: Metrics that are measured, and decide nothing.
+                                      items:
+                                        description: Names metrics.
+                                        properties:
+                                          metricName:
+                                            description: A regular expression for their whole names.
+                                            type: string
+                                        type: object
+                                      type: array
+                                    measurementRetention:
+                                      description: Metrics of which another number of measurements than ten is kept.
+                                      items:
+                                        description: How many measurements of some metrics are kept.
+                                        properties:
+                                          limit:
+                                            description: How many.
+                                            format: int64
+                                            type: integer
+                                          metricName:
+                                            description: A regular expression for their whole names.
+                                            type: string
+                                        type: object
+                                      type: array
                                     startingStep:
                                       description: "In the background: the step at which to start."
                                       format: int64
@@ -4068,6 +6914,37 @@ spec:
                                       nullable: true
                                       type: integer
                                   type: object
+                                setHeaderRoute:
+                                  description: Send some requests to the new version by their headers.
+                                  nullable: true
+                                  properties:
+                                    match:
+                                      description: The headers. With none, the route is removed.
+                                      items:
+                                        description: A test of one header.
+                                        properties:
+                                          headerName:
+                                            description: Its name.
+                                            type: string
+                                          headerValue:
+                                            description: Its value.
+                                            properties:
+                                              exact:
+                                                description: It is this.
+                                                type: string
+                                              prefix:
+                                                description: It starts with this.
+                                                type: string
+                                              regex:
+                                                description: It matches this regular expression.
+                                                type: string
+                                            type: object
+                                        type: object
+                                      type: array
+                                    name:
+                                      description: One of managedRoutes.
+                                      type: string
+                                  type: object
                                 setWeight:
                                   description: Give the new version this share.
                                   format: int64
@@ -4082,56 +6959,291 @@ spec:
                               split it.
                             nullable: true
                             properties:
-                              gatewayAPI:
-                                description: A Gateway API route.
+                              alb:
+                                description: Ingresses of the AWS Load Balancer Controller.
                                 nullable: true
                                 properties:
-                                  httpRoute:
-                                    description: The HTTPRoute's name.
+                                  annotationPrefix:
+                                    description: alb.ingress.kubernetes.io if unset.
                                     type: string
+                                  ingress:
+                                    description: An Ingress with a backend whose port is named use-annotation.
+                                    type: string
+                                  ingresses:
+                                    description: More of them.
+                                    items:
+                                      type: string
+                                    type: array
+                                  rootService:
+                                    description: That backend's name. stableService if unset.
+                                    type: string
+                                  servicePort:
+                                    description: The port of the two Services.
+                                    format: int64
+                                    type: integer
+                                  stickinessConfig:
+                                    description: Keep a client on one side.
+                                    properties:
+                                      durationSeconds:
+                                        description: For how long.
+                                        format: int64
+                                        type: integer
+                                      enabled:
+                                        description: It does.
+                                        type: boolean
+                                    type: object
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              gatewayAPI:
+                                description: Gateway API routes.
+                                nullable: true
+                                properties:
+                                  grpcRoute:
+                                    description: A GRPCRoute's name.
+                                    type: string
+                                  grpcRoutes:
+                                    description: More GRPCRoutes.
+                                    items:
+                                      description: Names a Gateway API route.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        useHeaderRoutes:
+                                          description: It gets the header routes too.
+                                          type: boolean
+                                      type: object
+                                    type: array
+                                  httpRoute:
+                                    description: An HTTPRoute's name.
+                                    type: string
+                                  httpRoutes:
+                                    description: More HTTPRoutes.
+                                    items:
+                                      description: Names a Gateway API route.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        useHeaderRoutes:
+                                          description: It gets the header routes too.
+                                          type: boolean
+                                      type: object
+                                    type: array
                                   namespace:
-                                    description: Its namespace, which must be the Rollout's.
+                                    description: Their namespace. The Rollout's if unset.
                                     type: string
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               istio:
-                                description: An Istio route.
+                                description: Istio's routes.
                                 nullable: true
                                 properties:
+                                  destinationRule:
+                                    description: Split by subset, and not by Service.
+                                    nullable: true
+                                    properties:
+                                      canarySubsetName:
+                                        description: The subset of the new pods.
+                                        type: string
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      stableSubsetName:
+                                        description: The subset of the stable pods.
+                                        type: string
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
                                   virtualService:
-                                    description: The VirtualService.
+                                    description: A VirtualService.
+                                    nullable: true
                                     properties:
                                       name:
                                         description: Its name.
                                         type: string
                                       routes:
-                                        description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                        description: Its HTTP routes to steer. If unset, all that have the stable side.
                                         items:
                                           type: string
                                         type: array
+                                      tcpRoutes:
+                                        description: Its TCP routes to steer. If unset, all that have both sides.
+                                        items:
+                                          description: Names a TLS or TCP route by what it matches.
+                                          properties:
+                                            port:
+                                              description: Its port.
+                                              format: int64
+                                              type: integer
+                                            sniHosts:
+                                              description: All its SNI hosts.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        type: array
+                                      tlsRoutes:
+                                        description: Its TLS routes to steer. If unset, all that have both sides.
+                                        items:
+                                          description: Names a TLS or TCP route by what it matches.
+                                          properties:
+                                            port:
+                                              description: Its port.
+                                              format: int64
+                                              type: integer
+                                            sniHosts:
+                                              description: All its SNI hosts.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        type: array
                                     type: object
                                     x-kubernetes-preserve-unknown-fields: true
+                                  virtualServices:
+                                    description: More of them.
+                                    items:
+                                      description: Names a VirtualService.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        routes:
+                                          description: Its HTTP routes to steer. If unset, all that have the stable side.
+                                          items:
+                                            type: string
+                                          type: array
+                                        tcpRoutes:
+                                          description: Its TCP routes to steer. If unset, all that have both sides.
+                                          items:
+                                            description: Names a TLS or TCP route by what it matches.
+                                            properties:
+                                              port:
+                                                description: Its port.
+                                                format: int64
+                                                type: integer
+                                              sniHosts:
+                                                description: All its SNI hosts.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                        tlsRoutes:
+                                          description: Its TLS routes to steer. If unset, all that have both sides.
+                                          items:
+                                            description: Names a TLS or TCP route by what it matches.
+                                            properties:
+                                              port:
+                                                description: Its port.
+                                                format: int64
+                                                type: integer
+                                              sniHosts:
+                                                description: All its SNI hosts.
+                                                items:
+                                                  type: string
+                                                type: array
+                                            type: object
+                                          type: array
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    type: array
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              managedRoutes:
+                                description: The header routes that steps may set, in their order of precedence.
+                                items:
+                                  description: Names a header route.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                type: array
                               maxTrafficWeight:
                                 description: The weight of all traffic. 100 if unset.
                                 format: int64
                                 nullable: true
                                 type: integer
+                              nginx:
+                                description: Ingresses of ingress-nginx.
+                                nullable: true
+                                properties:
+                                  additionalIngressAnnotations:
+                                    additionalProperties:
+                                      type: string
+                                    description: Annotations for the canary Ingress, without that prefix.
+                                    type: object
+                                  annotationPrefix:
+                                    description: nginx.ingress.kubernetes.io if unset.
+                                    type: string
+                                  canaryIngressAnnotations:
+                                    additionalProperties:
+                                      type: string
+                                    description: Annotations for it, with their whole keys.
+                                    type: object
+                                  stableIngress:
+                                    description: An Ingress that has the stable Service.
+                                    type: string
+                                  stableIngresses:
+                                    description: More of them.
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               plugins:
                                 additionalProperties:
-                                  description: A Gateway API route.
+                                  description: Gateway API routes.
                                   properties:
-                                    httpRoute:
-                                      description: The HTTPRoute's name.
+                                    grpcRoute:
+                                      description: A GRPCRoute's name.
                                       type: string
+                                    grpcRoutes:
+                                      description: More GRPCRoutes.
+                                      items:
+                                        description: Names a Gateway API route.
+                                        properties:
+                                          name:
+                                            description: Its name.
+                                            type: string
+                                          useHeaderRoutes:
+                                            description: It gets the header routes too.
+                                            type: boolean
+                                        type: object
+                                      type: array
+                                    httpRoute:
+                                      description: An HTTPRoute's name.
+                                      type: string
+                                    httpRoutes:
+                                      description: More HTTPRoutes.
+                                      items:
+                                        description: Names a Gateway API route.
+                                        properties:
+                                          name:
+                                            description: Its name.
+                                            type: string
+                                          useHeaderRoutes:
+                                            description: It gets the header routes too.
+                                            type: boolean
+                                        type: object
+                                      type: array
                                     namespace:
-                                      description: Its namespace, which must be the Rollout's.
+                                      description: Their namespace. The Rollout's if unset.
                                       type: string
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
                                 description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
                                 type: object
+                              traefik:
+                                description: A TraefikService.
+                                nullable: true
+                                properties:
+                                  weightedTraefikServiceName:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
@@ -5091,6 +8203,349 @@ spec:
                           one before is ready.
                         type: boolean
                     type: object
+                  blueGreen:
+                    description: Deployments to update blue-green.
+                    items:
+                      description: Has a Deployment of the bundle updated blue-green.
+                      properties:
+                        abortScaleDownDelaySeconds:
+                          description: How long aborted pods stay; 0 keeps them. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        activeMetadata:
+                          description: For the active pods, while they are that.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels.
+                              type: object
+                          type: object
+                        activeService:
+                          description: The Service that has the traffic.
+                          type: string
+                        analysisHistory:
+                          description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                          nullable: true
+                          properties:
+                            successfulRunHistoryLimit:
+                              description: Of the successful ones. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            unsuccessfulRunHistoryLimit:
+                              description: Of the others. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                        antiAffinity:
+                          description: Keep new pods off the nodes of the stable ones.
+                          nullable: true
+                          properties:
+                            preferredDuringSchedulingIgnoredDuringExecution:
+                              description: Where there is room.
+                              nullable: true
+                              properties:
+                                weight:
+                                  description: From 1 to 100.
+                                  format: int64
+                                  type: integer
+                              type: object
+                            requiredDuringSchedulingIgnoredDuringExecution:
+                              description: Always. Its value is {}.
+                              nullable: true
+                              type: object
+                          type: object
+                        autoPromotionEnabled:
+                          description: Promote without a person. True if unset.
+                          nullable: true
+                          type: boolean
+                        autoPromotionSeconds:
+                          description: How long to wait before doing so.
+                          format: int64
+                          type: integer
+                        deployment:
+                          description: The Deployment's name.
+                          type: string
+                        drainSeconds:
+                          description: >-
+                            How long proxies may take to follow a change. Pods outlive their traffic by
+                            this much. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        excludeFromRevision:
+                          description: ConfigMaps and Secrets whose change is no new revision, by name.
+                          items:
+                            type: string
+                          type: array
+                        maxUnavailable:
+                          description: How many active pods a restart may take away at once. 0 if unset.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        minReadySeconds:
+                          description: How long a pod must be ready to count as available.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        paused:
+                          description: Hold an update where it is.
+                          nullable: true
+                          type: boolean
+                        postPromotionAnalysis:
+                          description: One that must succeed after it, or the traffic goes back.
+                          nullable: true
+                          properties:
+                            args:
+                              description: Values for their arguments.
+                              items:
+                                description: An argument.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    description: Or where to find that.
+                                    nullable: true
+                                    properties:
+                                      fieldRef:
+                                        description: In a field of the Rollout.
+                                        nullable: true
+                                        properties:
+                                          fieldPath:
+                                            description: Such as `metadata.name` or `metadata.labels['app']`.
+                                            type: string
+                                        type: object
+                                      podTemplateHashValue:
+                                        description: "It is the hash of a revision: Stable or Latest."
+                                        type: string
+                                      secretKeyRef:
+                                        description: In a Secret of the run's namespace.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key. values.yaml if unset.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                          namespace:
+                                            description: The object's namespace. The release namespace if unset.
+                                            type: string
+                                        type: object
+                                    type: object
+                                type: object
+                              type: array
+                            dryRun:
+                              description: Metrics that are measured, and decide nothing.
+                              items:
+                                description: Names metrics.
+                                properties:
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            measurementRetention:
+                              description: Metrics of which another number of measurements than ten is kept.
+                              items:
+                                description: How many measurements of some metrics are kept.
+                                properties:
+                                  limit:
+                                    description: How many.
+                                    format: int64
+                                    type: integer
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            startingStep:
+                              description: "In the background: the step at which to start."
+                              format: int64
+                              type: integer
+                            templates:
+                              description: The templates.
+                              items:
+                                description: Names a template.
+                                properties:
+                                  clusterScope:
+                                    description: It is a ClusterAnalysisTemplate.
+                                    type: boolean
+                                  templateName:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        prePromotionAnalysis:
+                          description: An analysis that must succeed before the switch.
+                          nullable: true
+                          properties:
+                            args:
+                              description: Values for their arguments.
+                              items:
+                                description: An argument.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    description: Or where to find that.
+                                    nullable: true
+                                    properties:
+                                      fieldRef:
+                                        description: In a field of the Rollout.
+                                        nullable: true
+                                        properties:
+                                          fieldPath:
+                                            description: Such as `metadata.name` or `metadata.labels['app']`.
+                                            type: string
+                                        type: object
+                                      podTemplateHashValue:
+                                        description: "It is the hash of a revision: Stable or Latest."
+                                        type: string
+                                      secretKeyRef:
+                                        description: In a Secret of the run's namespace.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key. values.yaml if unset.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                          namespace:
+                                            description: The object's namespace. The release namespace if unset.
+                                            type: string
+                                        type: object
+                                    type: object
+                                type: object
+                              type: array
+                            dryRun:
+                              description: Metrics that are measured, and decide nothing.
+                              items:
+                                description: Names metrics.
+                                properties:
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            measurementRetention:
+                              description: Metrics of which another number of measurements than ten is kept.
+                              items:
+                                description: How many measurements of some metrics are kept.
+                                properties:
+                                  limit:
+                                    description: How many.
+                                    format: int64
+                                    type: integer
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            startingStep:
+                              description: "In the background: the step at which to start."
+                              format: int64
+                              type: integer
+                            templates:
+                              description: The templates.
+                              items:
+                                description: Names a template.
+                                properties:
+                                  clusterScope:
+                                    description: It is a ClusterAnalysisTemplate.
+                                    type: boolean
+                                  templateName:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        previewMetadata:
+                          description: For the preview pods, while they are that.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels.
+                              type: object
+                          type: object
+                        previewReplicaCount:
+                          description: How many new pods there are until the promotion. replicas if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        previewService:
+                          description: A Service that selects the new pods from the start.
+                          type: string
+                        progressDeadlineAbort:
+                          description: Abort an update that passes its deadline. True if unset.
+                          nullable: true
+                          type: boolean
+                        progressDeadlineSeconds:
+                          description: The longest time without progress.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        restartAt:
+                          description: Replace the pods that were created before this time.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        revisionHistoryLimit:
+                          description: How many old ReplicaSets to keep.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        rollbackWindow:
+                          description: When a return to an earlier revision skips the steps.
+                          nullable: true
+                          properties:
+                            revisions:
+                              description: How many revisions before the stable one count.
+                              format: int64
+                              type: integer
+                          type: object
+                        scaleDownDelayRevisionLimit:
+                          description: >-
+                            How many former revisions may keep their pods for that delay. Any number if
+                            unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        scaleDownDelaySeconds:
+                          description: How long the former stable pods outlive a promotion. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   canary:
                     description: Deployments to update by canary.
                     items:
@@ -5151,6 +8606,30 @@ spec:
                                     type: object
                                 type: object
                               type: array
+                            dryRun:
+                              description: Metrics that are measured, and decide nothing.
+                              items:
+                                description: Names metrics.
+                                properties:
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            measurementRetention:
+                              description: Metrics of which another number of measurements than ten is kept.
+                              items:
+                                description: How many measurements of some metrics are kept.
+                                properties:
+                                  limit:
+                                    description: How many.
+                                    format: int64
+                                    type: integer
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
                             startingStep:
                               description: "In the background: the step at which to start."
                               format: int64
@@ -5170,6 +8649,53 @@ spec:
                               type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        analysisHistory:
+                          description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                          nullable: true
+                          properties:
+                            successfulRunHistoryLimit:
+                              description: Of the successful ones. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            unsuccessfulRunHistoryLimit:
+                              description: Of the others. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                        antiAffinity:
+                          description: Keep new pods off the nodes of the stable ones.
+                          nullable: true
+                          properties:
+                            preferredDuringSchedulingIgnoredDuringExecution:
+                              description: Where there is room.
+                              nullable: true
+                              properties:
+                                weight:
+                                  description: From 1 to 100.
+                                  format: int64
+                                  type: integer
+                              type: object
+                            requiredDuringSchedulingIgnoredDuringExecution:
+                              description: Always. Its value is {}.
+                              nullable: true
+                              type: object
+                          type: object
+                        canaryMetadata:
+                          description: For the canary pods, while they are that.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels.
+                              type: object
+                          type: object
                         canaryService:
                           description: The Service that selects the new pods.
                           type: string
@@ -5186,6 +8712,11 @@ spec:
                         dynamicStableScale:
                           description: Shrink the stable side as it loses traffic.
                           type: boolean
+                        excludeFromRevision:
+                          description: ConfigMaps and Secrets whose change is no new revision, by name.
+                          items:
+                            type: string
+                          type: array
                         maxSurge:
                           description: "Without a route: how many pods there may be above replicas. 25% if unset."
                           nullable: true
@@ -5199,11 +8730,80 @@ spec:
                           format: int64
                           nullable: true
                           type: integer
+                        minReadySeconds:
+                          description: How long a pod must be ready to count as available.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        paused:
+                          description: Hold an update where it is.
+                          nullable: true
+                          type: boolean
+                        pingPong:
+                          description: "In their place: two Services that swap sides at each promotion."
+                          nullable: true
+                          properties:
+                            pingService:
+                              description: The one that the first canary gets.
+                              type: string
+                            pongService:
+                              description: The one that is stable at first.
+                              type: string
+                          type: object
+                        progressDeadlineAbort:
+                          description: Abort an update that passes its deadline. True if unset.
+                          nullable: true
+                          type: boolean
+                        progressDeadlineSeconds:
+                          description: The longest time without progress.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        restartAt:
+                          description: Replace the pods that were created before this time.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        revisionHistoryLimit:
+                          description: How many old ReplicaSets to keep.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        rollbackWindow:
+                          description: When a return to an earlier revision skips the steps.
+                          nullable: true
+                          properties:
+                            revisions:
+                              description: How many revisions before the stable one count.
+                              format: int64
+                              type: integer
+                          type: object
+                        scaleDownDelayRevisionLimit:
+                          description: >-
+                            How many former revisions may keep their pods for that delay. Any number if
+                            unset.
+                          format: int64
+                          nullable: true
+                          type: integer
                         scaleDownDelaySeconds:
                           description: How long the former stable pods outlive a promotion. 30 if unset.
                           format: int64
                           nullable: true
                           type: integer
+                        stableMetadata:
+                          description: For the stable pods, while they are that.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels.
+                              type: object
+                          type: object
                         stableService:
                           description: The Service that selects the stable pods.
                           type: string
@@ -5260,6 +8860,30 @@ spec:
                                           type: object
                                       type: object
                                     type: array
+                                  dryRun:
+                                    description: Metrics that are measured, and decide nothing.
+                                    items:
+                                      description: Names metrics.
+                                      properties:
+                                        metricName:
+                                          description: A regular expression for their whole names.
+                                          type: string
+                                      type: object
+                                    type: array
+                                  measurementRetention:
+                                    description: Metrics of which another number of measurements than ten is kept.
+                                    items:
+                                      description: How many measurements of some metrics are kept.
+                                      properties:
+                                        limit:
+                                          description: How many.
+                                          format: int64
+                                          type: integer
+                                        metricName:
+                                          description: A regular expression for their whole names.
+                                          type: string
+                                      type: object
+                                    type: array
                                   startingStep:
                                     description: "In the background: the step at which to start."
                                     format: int64
@@ -5307,6 +8931,37 @@ spec:
                                     nullable: true
                                     type: integer
                                 type: object
+                              setHeaderRoute:
+                                description: Send some requests to the new version by their headers.
+                                nullable: true
+                                properties:
+                                  match:
+                                    description: The headers. With none, the route is removed.
+                                    items:
+                                      description: A test of one header.
+                                      properties:
+                                        headerName:
+                                          description: Its name.
+                                          type: string
+                                        headerValue:
+                                          description: Its value.
+                                          properties:
+                                            exact:
+                                              description: It is this.
+                                              type: string
+                                            prefix:
+                                              description: It starts with this.
+                                              type: string
+                                            regex:
+                                              description: It matches this regular expression.
+                                              type: string
+                                          type: object
+                                      type: object
+                                    type: array
+                                  name:
+                                    description: One of managedRoutes.
+                                    type: string
+                                type: object
                               setWeight:
                                 description: Give the new version this share.
                                 format: int64
@@ -5321,56 +8976,291 @@ spec:
                             split it.
                           nullable: true
                           properties:
-                            gatewayAPI:
-                              description: A Gateway API route.
+                            alb:
+                              description: Ingresses of the AWS Load Balancer Controller.
                               nullable: true
                               properties:
-                                httpRoute:
-                                  description: The HTTPRoute's name.
+                                annotationPrefix:
+                                  description: alb.ingress.kubernetes.io if unset.
                                   type: string
+                                ingress:
+                                  description: An Ingress with a backend whose port is named use-annotation.
+                                  type: string
+                                ingresses:
+                                  description: More of them.
+                                  items:
+                                    type: string
+                                  type: array
+                                rootService:
+                                  description: That backend's name. stableService if unset.
+                                  type: string
+                                servicePort:
+                                  description: The port of the two Services.
+                                  format: int64
+                                  type: integer
+                                stickinessConfig:
+                                  description: Keep a client on one side.
+                                  properties:
+                                    durationSeconds:
+                                      description: For how long.
+                                      format: int64
+                                      type: integer
+                                    enabled:
+                                      description: It does.
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            gatewayAPI:
+                              description: Gateway API routes.
+                              nullable: true
+                              properties:
+                                grpcRoute:
+                                  description: A GRPCRoute's name.
+                                  type: string
+                                grpcRoutes:
+                                  description: More GRPCRoutes.
+                                  items:
+                                    description: Names a Gateway API route.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      useHeaderRoutes:
+                                        description: It gets the header routes too.
+                                        type: boolean
+                                    type: object
+                                  type: array
+                                httpRoute:
+                                  description: An HTTPRoute's name.
+                                  type: string
+                                httpRoutes:
+                                  description: More HTTPRoutes.
+                                  items:
+                                    description: Names a Gateway API route.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      useHeaderRoutes:
+                                        description: It gets the header routes too.
+                                        type: boolean
+                                    type: object
+                                  type: array
                                 namespace:
-                                  description: Its namespace, which must be the Rollout's.
+                                  description: Their namespace. The Rollout's if unset.
                                   type: string
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             istio:
-                              description: An Istio route.
+                              description: Istio's routes.
                               nullable: true
                               properties:
+                                destinationRule:
+                                  description: Split by subset, and not by Service.
+                                  nullable: true
+                                  properties:
+                                    canarySubsetName:
+                                      description: The subset of the new pods.
+                                      type: string
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    stableSubsetName:
+                                      description: The subset of the stable pods.
+                                      type: string
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 virtualService:
-                                  description: The VirtualService.
+                                  description: A VirtualService.
+                                  nullable: true
                                   properties:
                                     name:
                                       description: Its name.
                                       type: string
                                     routes:
-                                      description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                      description: Its HTTP routes to steer. If unset, all that have the stable side.
                                       items:
                                         type: string
                                       type: array
+                                    tcpRoutes:
+                                      description: Its TCP routes to steer. If unset, all that have both sides.
+                                      items:
+                                        description: Names a TLS or TCP route by what it matches.
+                                        properties:
+                                          port:
+                                            description: Its port.
+                                            format: int64
+                                            type: integer
+                                          sniHosts:
+                                            description: All its SNI hosts.
+                                            items:
+                                              type: string
+                                            type: array
+                                        type: object
+                                      type: array
+                                    tlsRoutes:
+                                      description: Its TLS routes to steer. If unset, all that have both sides.
+                                      items:
+                                        description: Names a TLS or TCP route by what it matches.
+                                        properties:
+                                          port:
+                                            description: Its port.
+                                            format: int64
+                                            type: integer
+                                          sniHosts:
+                                            description: All its SNI hosts.
+                                            items:
+                                              type: string
+                                            type: array
+                                        type: object
+                                      type: array
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
+                                virtualServices:
+                                  description: More of them.
+                                  items:
+                                    description: Names a VirtualService.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      routes:
+                                        description: Its HTTP routes to steer. If unset, all that have the stable side.
+                                        items:
+                                          type: string
+                                        type: array
+                                      tcpRoutes:
+                                        description: Its TCP routes to steer. If unset, all that have both sides.
+                                        items:
+                                          description: Names a TLS or TCP route by what it matches.
+                                          properties:
+                                            port:
+                                              description: Its port.
+                                              format: int64
+                                              type: integer
+                                            sniHosts:
+                                              description: All its SNI hosts.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        type: array
+                                      tlsRoutes:
+                                        description: Its TLS routes to steer. If unset, all that have both sides.
+                                        items:
+                                          description: Names a TLS or TCP route by what it matches.
+                                          properties:
+                                            port:
+                                              description: Its port.
+                                              format: int64
+                                              type: integer
+                                            sniHosts:
+                                              description: All its SNI hosts.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        type: array
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type: array
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            managedRoutes:
+                              description: The header routes that steps may set, in their order of precedence.
+                              items:
+                                description: Names a header route.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                              type: array
                             maxTrafficWeight:
                               description: The weight of all traffic. 100 if unset.
                               format: int64
                               nullable: true
                               type: integer
+                            nginx:
+                              description: Ingresses of ingress-nginx.
+                              nullable: true
+                              properties:
+                                additionalIngressAnnotations:
+                                  additionalProperties:
+                                    type: string
+                                  description: Annotations for the canary Ingress, without that prefix.
+                                  type: object
+                                annotationPrefix:
+                                  description: nginx.ingress.kubernetes.io if unset.
+                                  type: string
+                                canaryIngressAnnotations:
+                                  additionalProperties:
+                                    type: string
+                                  description: Annotations for it, with their whole keys.
+                                  type: object
+                                stableIngress:
+                                  description: An Ingress that has the stable Service.
+                                  type: string
+                                stableIngresses:
+                                  description: More of them.
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             plugins:
                               additionalProperties:
-                                description: A Gateway API route.
+                                description: Gateway API routes.
                                 properties:
-                                  httpRoute:
-                                    description: The HTTPRoute's name.
+                                  grpcRoute:
+                                    description: A GRPCRoute's name.
                                     type: string
+                                  grpcRoutes:
+                                    description: More GRPCRoutes.
+                                    items:
+                                      description: Names a Gateway API route.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        useHeaderRoutes:
+                                          description: It gets the header routes too.
+                                          type: boolean
+                                      type: object
+                                    type: array
+                                  httpRoute:
+                                    description: An HTTPRoute's name.
+                                    type: string
+                                  httpRoutes:
+                                    description: More HTTPRoutes.
+                                    items:
+                                      description: Names a Gateway API route.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        useHeaderRoutes:
+                                          description: It gets the header routes too.
+                                          type: boolean
+                                      type: object
+                                    type: array
                                   namespace:
-                                    description: Its namespace, which must be the Rollout's.
+                                    description: Their namespace. The Rollout's if unset.
                                     type: string
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
                               type: object
+                            traefik:
+                              description: A TraefikService.
+                              nullable: true
+                              properties:
+                                weightedTraefikServiceName:
+                                  description: Its name.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
@@ -5688,6 +9578,349 @@ spec:
                           one before is ready.
                         type: boolean
                     type: object
+                  blueGreen:
+                    description: Deployments to update blue-green.
+                    items:
+                      description: Has a Deployment of the bundle updated blue-green.
+                      properties:
+                        abortScaleDownDelaySeconds:
+                          description: How long aborted pods stay; 0 keeps them. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        activeMetadata:
+                          description: For the active pods, while they are that.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels.
+                              type: object
+                          type: object
+                        activeService:
+                          description: The Service that has the traffic.
+                          type: string
+                        analysisHistory:
+                          description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                          nullable: true
+                          properties:
+                            successfulRunHistoryLimit:
+                              description: Of the successful ones. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            unsuccessfulRunHistoryLimit:
+                              description: Of the others. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                        antiAffinity:
+                          description: Keep new pods off the nodes of the stable ones.
+                          nullable: true
+                          properties:
+                            preferredDuringSchedulingIgnoredDuringExecution:
+                              description: Where there is room.
+                              nullable: true
+                              properties:
+                                weight:
+                                  description: From 1 to 100.
+                                  format: int64
+                                  type: integer
+                              type: object
+                            requiredDuringSchedulingIgnoredDuringExecution:
+                              description: Always. Its value is {}.
+                              nullable: true
+                              type: object
+                          type: object
+                        autoPromotionEnabled:
+                          description: Promote without a person. True if unset.
+                          nullable: true
+                          type: boolean
+                        autoPromotionSeconds:
+                          description: How long to wait before doing so.
+                          format: int64
+                          type: integer
+                        deployment:
+                          description: The Deployment's name.
+                          type: string
+                        drainSeconds:
+                          description: >-
+                            How long proxies may take to follow a change. Pods outlive their traffic by
+                            this much. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        excludeFromRevision:
+                          description: ConfigMaps and Secrets whose change is no new revision, by name.
+                          items:
+                            type: string
+                          type: array
+                        maxUnavailable:
+                          description: How many active pods a restart may take away at once. 0 if unset.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        minReadySeconds:
+                          description: How long a pod must be ready to count as available.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        paused:
+                          description: Hold an update where it is.
+                          nullable: true
+                          type: boolean
+                        postPromotionAnalysis:
+                          description: One that must succeed after it, or the traffic goes back.
+                          nullable: true
+                          properties:
+                            args:
+                              description: Values for their arguments.
+                              items:
+                                description: An argument.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    description: Or where to find that.
+                                    nullable: true
+                                    properties:
+                                      fieldRef:
+                                        description: In a field of the Rollout.
+                                        nullable: true
+                                        properties:
+                                          fieldPath:
+                                            description: Such as `metadata.name` or `metadata.labels['app']`.
+                                            type: string
+                                        type: object
+                                      podTemplateHashValue:
+                                        description: "It is the hash of a revision: Stable or Latest."
+                                        type: string
+                                      secretKeyRef:
+                                        description: In a Secret of the run's namespace.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key. values.yaml if unset.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                          namespace:
+                                            description: The object's namespace. The release namespace if unset.
+                                            type: string
+                                        type: object
+                                    type: object
+                                type: object
+                              type: array
+                            dryRun:
+                              description: Metrics that are measured, and decide nothing.
+                              items:
+                                description: Names metrics.
+                                properties:
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            measurementRetention:
+                              description: Metrics of which another number of measurements than ten is kept.
+                              items:
+                                description: How many measurements of some metrics are kept.
+                                properties:
+                                  limit:
+                                    description: How many.
+                                    format: int64
+                                    type: integer
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            startingStep:
+                              description: "In the background: the step at which to start."
+                              format: int64
+                              type: integer
+                            templates:
+                              description: The templates.
+                              items:
+                                description: Names a template.
+                                properties:
+                                  clusterScope:
+                                    description: It is a ClusterAnalysisTemplate.
+                                    type: boolean
+                                  templateName:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        prePromotionAnalysis:
+                          description: An analysis that must succeed before the switch.
+                          nullable: true
+                          properties:
+                            args:
+                              description: Values for their arguments.
+                              items:
+                                description: An argument.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  value:
+                                    description: Its value.
+                                    nullable: true
+                                    type: string
+                                  valueFrom:
+                                    description: Or where to find that.
+                                    nullable: true
+                                    properties:
+                                      fieldRef:
+                                        description: In a field of the Rollout.
+                                        nullable: true
+                                        properties:
+                                          fieldPath:
+                                            description: Such as `metadata.name` or `metadata.labels['app']`.
+                                            type: string
+                                        type: object
+                                      podTemplateHashValue:
+                                        description: "It is the hash of a revision: Stable or Latest."
+                                        type: string
+                                      secretKeyRef:
+                                        description: In a Secret of the run's namespace.
+                                        nullable: true
+                                        properties:
+                                          key:
+                                            description: The key. values.yaml if unset.
+                                            type: string
+                                          name:
+                                            description: The object's name.
+                                            type: string
+                                          namespace:
+                                            description: The object's namespace. The release namespace if unset.
+                                            type: string
+                                        type: object
+                                    type: object
+                                type: object
+                              type: array
+                            dryRun:
+                              description: Metrics that are measured, and decide nothing.
+                              items:
+                                description: Names metrics.
+                                properties:
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            measurementRetention:
+                              description: Metrics of which another number of measurements than ten is kept.
+                              items:
+                                description: How many measurements of some metrics are kept.
+                                properties:
+                                  limit:
+                                    description: How many.
+                                    format: int64
+                                    type: integer
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            startingStep:
+                              description: "In the background: the step at which to start."
+                              format: int64
+                              type: integer
+                            templates:
+                              description: The templates.
+                              items:
+                                description: Names a template.
+                                properties:
+                                  clusterScope:
+                                    description: It is a ClusterAnalysisTemplate.
+                                    type: boolean
+                                  templateName:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                              type: array
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        previewMetadata:
+                          description: For the preview pods, while they are that.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels.
+                              type: object
+                          type: object
+                        previewReplicaCount:
+                          description: How many new pods there are until the promotion. replicas if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        previewService:
+                          description: A Service that selects the new pods from the start.
+                          type: string
+                        progressDeadlineAbort:
+                          description: Abort an update that passes its deadline. True if unset.
+                          nullable: true
+                          type: boolean
+                        progressDeadlineSeconds:
+                          description: The longest time without progress.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        restartAt:
+                          description: Replace the pods that were created before this time.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        revisionHistoryLimit:
+                          description: How many old ReplicaSets to keep.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        rollbackWindow:
+                          description: When a return to an earlier revision skips the steps.
+                          nullable: true
+                          properties:
+                            revisions:
+                              description: How many revisions before the stable one count.
+                              format: int64
+                              type: integer
+                          type: object
+                        scaleDownDelayRevisionLimit:
+                          description: >-
+                            How many former revisions may keep their pods for that delay. Any number if
+                            unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        scaleDownDelaySeconds:
+                          description: How long the former stable pods outlive a promotion. 30 if unset.
+                          format: int64
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                   canary:
                     description: Deployments to update by canary.
                     items:
@@ -5748,6 +9981,30 @@ spec:
                                     type: object
                                 type: object
                               type: array
+                            dryRun:
+                              description: Metrics that are measured, and decide nothing.
+                              items:
+                                description: Names metrics.
+                                properties:
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
+                            measurementRetention:
+                              description: Metrics of which another number of measurements than ten is kept.
+                              items:
+                                description: How many measurements of some metrics are kept.
+                                properties:
+                                  limit:
+                                    description: How many.
+                                    format: int64
+                                    type: integer
+                                  metricName:
+                                    description: A regular expression for their whole names.
+                                    type: string
+                                type: object
+                              type: array
                             startingStep:
                               description: "In the background: the step at which to start."
                               format: int64
@@ -5767,6 +10024,53 @@ spec:
                               type: array
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                        analysisHistory:
+                          description: "How many finished AnalysisRuns to keep: the Rollout's spec.analysis."
+                          nullable: true
+                          properties:
+                            successfulRunHistoryLimit:
+                              description: Of the successful ones. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                            unsuccessfulRunHistoryLimit:
+                              description: Of the others. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                        antiAffinity:
+                          description: Keep new pods off the nodes of the stable ones.
+                          nullable: true
+                          properties:
+                            preferredDuringSchedulingIgnoredDuringExecution:
+                              description: Where there is room.
+                              nullable: true
+                              properties:
+                                weight:
+                                  description: From 1 to 100.
+                                  format: int64
+                                  type: integer
+                              type: object
+                            requiredDuringSchedulingIgnoredDuringExecution:
+                              description: Always. Its value is {}.
+                              nullable: true
+                              type: object
+                          type: object
+                        canaryMetadata:
+                          description: For the canary pods, while they are that.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels.
+                              type: object
+                          type: object
                         canaryService:
                           description: The Service that selects the new pods.
                           type: string
@@ -5783,6 +10087,11 @@ spec:
                         dynamicStableScale:
                           description: Shrink the stable side as it loses traffic.
                           type: boolean
+                        excludeFromRevision:
+                          description: ConfigMaps and Secrets whose change is no new revision, by name.
+                          items:
+                            type: string
+                          type: array
                         maxSurge:
                           description: "Without a route: how many pods there may be above replicas. 25% if unset."
                           nullable: true
@@ -5796,11 +10105,80 @@ spec:
                           format: int64
                           nullable: true
                           type: integer
+                        minReadySeconds:
+                          description: How long a pod must be ready to count as available.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        paused:
+                          description: Hold an update where it is.
+                          nullable: true
+                          type: boolean
+                        pingPong:
+                          description: "In their place: two Services that swap sides at each promotion."
+                          nullable: true
+                          properties:
+                            pingService:
+                              description: The one that the first canary gets.
+                              type: string
+                            pongService:
+                              description: The one that is stable at first.
+                              type: string
+                          type: object
+                        progressDeadlineAbort:
+                          description: Abort an update that passes its deadline. True if unset.
+                          nullable: true
+                          type: boolean
+                        progressDeadlineSeconds:
+                          description: The longest time without progress.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        restartAt:
+                          description: Replace the pods that were created before this time.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        revisionHistoryLimit:
+                          description: How many old ReplicaSets to keep.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        rollbackWindow:
+                          description: When a return to an earlier revision skips the steps.
+                          nullable: true
+                          properties:
+                            revisions:
+                              description: How many revisions before the stable one count.
+                              format: int64
+                              type: integer
+                          type: object
+                        scaleDownDelayRevisionLimit:
+                          description: >-
+                            How many former revisions may keep their pods for that delay. Any number if
+                            unset.
+                          format: int64
+                          nullable: true
+                          type: integer
                         scaleDownDelaySeconds:
                           description: How long the former stable pods outlive a promotion. 30 if unset.
                           format: int64
                           nullable: true
                           type: integer
+                        stableMetadata:
+                          description: For the stable pods, while they are that.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Annotations.
+                              type: object
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Labels.
+                              type: object
+                          type: object
                         stableService:
                           description: The Service that selects the stable pods.
                           type: string
@@ -5857,6 +10235,30 @@ spec:
                                           type: object
                                       type: object
                                     type: array
+                                  dryRun:
+                                    description: Metrics that are measured, and decide nothing.
+                                    items:
+                                      description: Names metrics.
+                                      properties:
+                                        metricName:
+                                          description: A regular expression for their whole names.
+                                          type: string
+                                      type: object
+                                    type: array
+                                  measurementRetention:
+                                    description: Metrics of which another number of measurements than ten is kept.
+                                    items:
+                                      description: How many measurements of some metrics are kept.
+                                      properties:
+                                        limit:
+                                          description: How many.
+                                          format: int64
+                                          type: integer
+                                        metricName:
+                                          description: A regular expression for their whole names.
+                                          type: string
+                                      type: object
+                                    type: array
                                   startingStep:
                                     description: "In the background: the step at which to start."
                                     format: int64
@@ -5904,6 +10306,37 @@ spec:
                                     nullable: true
                                     type: integer
                                 type: object
+                              setHeaderRoute:
+                                description: Send some requests to the new version by their headers.
+                                nullable: true
+                                properties:
+                                  match:
+                                    description: The headers. With none, the route is removed.
+                                    items:
+                                      description: A test of one header.
+                                      properties:
+                                        headerName:
+                                          description: Its name.
+                                          type: string
+                                        headerValue:
+                                          description: Its value.
+                                          properties:
+                                            exact:
+                                              description: It is this.
+                                              type: string
+                                            prefix:
+                                              description: It starts with this.
+                                              type: string
+                                            regex:
+                                              description: It matches this regular expression.
+                                              type: string
+                                          type: object
+                                      type: object
+                                    type: array
+                                  name:
+                                    description: One of managedRoutes.
+                                    type: string
+                                type: object
                               setWeight:
                                 description: Give the new version this share.
                                 format: int64
@@ -5918,56 +10351,291 @@ spec:
                             split it.
                           nullable: true
                           properties:
-                            gatewayAPI:
-                              description: A Gateway API route.
+                            alb:
+                              description: Ingresses of the AWS Load Balancer Controller.
                               nullable: true
                               properties:
-                                httpRoute:
-                                  description: The HTTPRoute's name.
+                                annotationPrefix:
+                                  description: alb.ingress.kubernetes.io if unset.
                                   type: string
+                                ingress:
+                                  description: An Ingress with a backend whose port is named use-annotation.
+                                  type: string
+                                ingresses:
+                                  description: More of them.
+                                  items:
+                                    type: string
+                                  type: array
+                                rootService:
+                                  description: That backend's name. stableService if unset.
+                                  type: string
+                                servicePort:
+                                  description: The port of the two Services.
+                                  format: int64
+                                  type: integer
+                                stickinessConfig:
+                                  description: Keep a client on one side.
+                                  properties:
+                                    durationSeconds:
+                                      description: For how long.
+                                      format: int64
+                                      type: integer
+                                    enabled:
+                                      description: It does.
+                                      type: boolean
+                                  type: object
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            gatewayAPI:
+                              description: Gateway API routes.
+                              nullable: true
+                              properties:
+                                grpcRoute:
+                                  description: A GRPCRoute's name.
+                                  type: string
+                                grpcRoutes:
+                                  description: More GRPCRoutes.
+                                  items:
+                                    description: Names a Gateway API route.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      useHeaderRoutes:
+                                        description: It gets the header routes too.
+                                        type: boolean
+                                    type: object
+                                  type: array
+                                httpRoute:
+                                  description: An HTTPRoute's name.
+                                  type: string
+                                httpRoutes:
+                                  description: More HTTPRoutes.
+                                  items:
+                                    description: Names a Gateway API route.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      useHeaderRoutes:
+                                        description: It gets the header routes too.
+                                        type: boolean
+                                    type: object
+                                  type: array
                                 namespace:
-                                  description: Its namespace, which must be the Rollout's.
+                                  description: Their namespace. The Rollout's if unset.
                                   type: string
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             istio:
-                              description: An Istio route.
+                              description: Istio's routes.
                               nullable: true
                               properties:
+                                destinationRule:
+                                  description: Split by subset, and not by Service.
+                                  nullable: true
+                                  properties:
+                                    canarySubsetName:
+                                      description: The subset of the new pods.
+                                      type: string
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    stableSubsetName:
+                                      description: The subset of the stable pods.
+                                      type: string
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 virtualService:
-                                  description: The VirtualService.
+                                  description: A VirtualService.
+                                  nullable: true
                                   properties:
                                     name:
                                       description: Its name.
                                       type: string
                                     routes:
-                                      description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                      description: Its HTTP routes to steer. If unset, all that have the stable side.
                                       items:
                                         type: string
                                       type: array
+                                    tcpRoutes:
+                                      description: Its TCP routes to steer. If unset, all that have both sides.
+                                      items:
+                                        description: Names a TLS or TCP route by what it matches.
+                                        properties:
+                                          port:
+                                            description: Its port.
+                                            format: int64
+                                            type: integer
+                                          sniHosts:
+                                            description: All its SNI hosts.
+                                            items:
+                                              type: string
+                                            type: array
+                                        type: object
+                                      type: array
+                                    tlsRoutes:
+                                      description: Its TLS routes to steer. If unset, all that have both sides.
+                                      items:
+                                        description: Names a TLS or TCP route by what it matches.
+                                        properties:
+                                          port:
+                                            description: Its port.
+                                            format: int64
+                                            type: integer
+                                          sniHosts:
+                                            description: All its SNI hosts.
+                                            items:
+                                              type: string
+                                            type: array
+                                        type: object
+                                      type: array
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
+                                virtualServices:
+                                  description: More of them.
+                                  items:
+                                    description: Names a VirtualService.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      routes:
+                                        description: Its HTTP routes to steer. If unset, all that have the stable side.
+                                        items:
+                                          type: string
+                                        type: array
+                                      tcpRoutes:
+                                        description: Its TCP routes to steer. If unset, all that have both sides.
+                                        items:
+                                          description: Names a TLS or TCP route by what it matches.
+                                          properties:
+                                            port:
+                                              description: Its port.
+                                              format: int64
+                                              type: integer
+                                            sniHosts:
+                                              description: All its SNI hosts.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        type: array
+                                      tlsRoutes:
+                                        description: Its TLS routes to steer. If unset, all that have both sides.
+                                        items:
+                                          description: Names a TLS or TCP route by what it matches.
+                                          properties:
+                                            port:
+                                              description: Its port.
+                                              format: int64
+                                              type: integer
+                                            sniHosts:
+                                              description: All its SNI hosts.
+                                              items:
+                                                type: string
+                                              type: array
+                                          type: object
+                                        type: array
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type: array
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            managedRoutes:
+                              description: The header routes that steps may set, in their order of precedence.
+                              items:
+                                description: Names a header route.
+                                properties:
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                type: object
+                              type: array
                             maxTrafficWeight:
                               description: The weight of all traffic. 100 if unset.
                               format: int64
                               nullable: true
                               type: integer
+                            nginx:
+                              description: Ingresses of ingress-nginx.
+                              nullable: true
+                              properties:
+                                additionalIngressAnnotations:
+                                  additionalProperties:
+                                    type: string
+                                  description: Annotations for the canary Ingress, without that prefix.
+                                  type: object
+                                annotationPrefix:
+                                  description: nginx.ingress.kubernetes.io if unset.
+                                  type: string
+                                canaryIngressAnnotations:
+                                  additionalProperties:
+                                    type: string
+                                  description: Annotations for it, with their whole keys.
+                                  type: object
+                                stableIngress:
+                                  description: An Ingress that has the stable Service.
+                                  type: string
+                                stableIngresses:
+                                  description: More of them.
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             plugins:
                               additionalProperties:
-                                description: A Gateway API route.
+                                description: Gateway API routes.
                                 properties:
-                                  httpRoute:
-                                    description: The HTTPRoute's name.
+                                  grpcRoute:
+                                    description: A GRPCRoute's name.
                                     type: string
+                                  grpcRoutes:
+                                    description: More GRPCRoutes.
+                                    items:
+                                      description: Names a Gateway API route.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        useHeaderRoutes:
+                                          description: It gets the header routes too.
+                                          type: boolean
+                                      type: object
+                                    type: array
+                                  httpRoute:
+                                    description: An HTTPRoute's name.
+                                    type: string
+                                  httpRoutes:
+                                    description: More HTTPRoutes.
+                                    items:
+                                      description: Names a Gateway API route.
+                                      properties:
+                                        name:
+                                          description: Its name.
+                                          type: string
+                                        useHeaderRoutes:
+                                          description: It gets the header routes too.
+                                          type: boolean
+                                      type: object
+                                    type: array
                                   namespace:
-                                    description: Its namespace, which must be the Rollout's.
+                                    description: Their namespace. The Rollout's if unset.
                                     type: string
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
                               type: object
+                            traefik:
+                              description: A TraefikService.
+                              nullable: true
+                              properties:
+                                weightedTraefikServiceName:
+                                  description: Its name.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                       type: object
@@ -7400,7 +12068,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A workload that is updated by canary.
+        description: A workload that is updated by canary, or blue-green.
         properties:
           spec:
             description: Pods, and how a new version of them takes over.
@@ -7498,6 +12166,287 @@ spec:
               strategy:
                 description: How to update.
                 properties:
+                  blueGreen:
+                    description: By a switch of all traffic at once.
+                    nullable: true
+                    properties:
+                      abortScaleDownDelaySeconds:
+                        description: How long aborted pods stay; 0 keeps them. 30 if unset.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      activeMetadata:
+                        description: For the active pods, while they are that.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels.
+                            type: object
+                        type: object
+                      activeService:
+                        description: The Service that has the traffic.
+                        type: string
+                      antiAffinity:
+                        description: Keep new pods off the nodes of the stable ones.
+                        nullable: true
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: Where there is room.
+                            nullable: true
+                            properties:
+                              weight:
+                                description: From 1 to 100.
+                                format: int64
+                                type: integer
+                            type: object
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: Always. Its value is {}.
+                            nullable: true
+                            type: object
+                        type: object
+                      autoPromotionEnabled:
+                        description: Promote without a person. True if unset.
+                        nullable: true
+                        type: boolean
+                      autoPromotionSeconds:
+                        description: How long to wait before doing so.
+                        format: int64
+                        type: integer
+                      drainSeconds:
+                        description: >-
+                          How long proxies may take to follow a change. Pods outlive their traffic by
+                          this much. 30 if unset.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      maxUnavailable:
+                        description: How many active pods a restart may take away at once. 0 if unset.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      postPromotionAnalysis:
+                        description: One that must succeed after it, or the traffic goes back.
+                        nullable: true
+                        properties:
+                          args:
+                            description: Values for their arguments.
+                            items:
+                              description: An argument.
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                                value:
+                                  description: Its value.
+                                  nullable: true
+                                  type: string
+                                valueFrom:
+                                  description: Or where to find that.
+                                  nullable: true
+                                  properties:
+                                    fieldRef:
+                                      description: In a field of the Rollout.
+                                      nullable: true
+                                      properties:
+                                        fieldPath:
+                                          description: Such as `metadata.name` or `metadata.labels['app']`.
+                                          type: string
+                                      type: object
+                                    podTemplateHashValue:
+                                      description: "It is the hash of a revision: Stable or Latest."
+                                      type: string
+                                    secretKeyRef:
+                                      description: In a Secret of the run's namespace.
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          description: The key. values.yaml if unset.
+                                          type: string
+                                        name:
+                                          description: The object's name.
+                                          type: string
+                                        namespace:
+                                          description: The object's namespace. The release namespace if unset.
+                                          type: string
+                                      type: object
+                                  type: object
+                              type: object
+                            type: array
+                          dryRun:
+                            description: Metrics that are measured, and decide nothing.
+                            items:
+                              description: Names metrics.
+                              properties:
+                                metricName:
+                                  description: A regular expression for their whole names.
+                                  type: string
+                              type: object
+                            type: array
+                          measurementRetention:
+                            description: Metrics of which another number of measurements than ten is kept.
+                            items:
+                              description: How many measurements of some metrics are kept.
+                              properties:
+                                limit:
+                                  description: How many.
+                                  format: int64
+                                  type: integer
+                                metricName:
+                                  description: A regular expression for their whole names.
+                                  type: string
+                              type: object
+                            type: array
+                          startingStep:
+                            description: "In the background: the step at which to start."
+                            format: int64
+                            type: integer
+                          templates:
+                            description: The templates.
+                            items:
+                              description: Names a template.
+                              properties:
+                                clusterScope:
+                                  description: It is a ClusterAnalysisTemplate.
+                                  type: boolean
+                                templateName:
+                                  description: Its name.
+                                  type: string
+                              type: object
+                            type: array
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      prePromotionAnalysis:
+                        description: An analysis that must succeed before the switch.
+                        nullable: true
+                        properties:
+                          args:
+                            description: Values for their arguments.
+                            items:
+                              description: An argument.
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                                value:
+                                  description: Its value.
+                                  nullable: true
+                                  type: string
+                                valueFrom:
+                                  description: Or where to find that.
+                                  nullable: true
+                                  properties:
+                                    fieldRef:
+                                      description: In a field of the Rollout.
+                                      nullable: true
+                                      properties:
+                                        fieldPath:
+                                          description: Such as `metadata.name` or `metadata.labels['app']`.
+                                          type: string
+                                      type: object
+                                    podTemplateHashValue:
+                                      description: "It is the hash of a revision: Stable or Latest."
+                                      type: string
+                                    secretKeyRef:
+                                      description: In a Secret of the run's namespace.
+                                      nullable: true
+                                      properties:
+                                        key:
+                                          description: The key. values.yaml if unset.
+                                          type: string
+                                        name:
+                                          description: The object's name.
+                                          type: string
+                                        namespace:
+                                          description: The object's namespace. The release namespace if unset.
+                                          type: string
+                                      type: object
+                                  type: object
+                              type: object
+                            type: array
+                          dryRun:
+                            description: Metrics that are measured, and decide nothing.
+                            items:
+                              description: Names metrics.
+                              properties:
+                                metricName:
+                                  description: A regular expression for their whole names.
+                                  type: string
+                              type: object
+                            type: array
+                          measurementRetention:
+                            description: Metrics of which another number of measurements than ten is kept.
+                            items:
+                              description: How many measurements of some metrics are kept.
+                              properties:
+                                limit:
+                                  description: How many.
+                                  format: int64
+                                  type: integer
+                                metricName:
+                                  description: A regular expression for their whole names.
+                                  type: string
+                              type: object
+                            type: array
+                          startingStep:
+                            description: "In the background: the step at which to start."
+                            format: int64
+                            type: integer
+                          templates:
+                            description: The templates.
+                            items:
+                              description: Names a template.
+                              properties:
+                                clusterScope:
+                                  description: It is a ClusterAnalysisTemplate.
+                                  type: boolean
+                                templateName:
+                                  description: Its name.
+                                  type: string
+                              type: object
+                            type: array
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      previewMetadata:
+                        description: For the preview pods, while they are that.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels.
+                            type: object
+                        type: object
+                      previewReplicaCount:
+                        description: How many new pods there are until the promotion. replicas if unset.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      previewService:
+                        description: A Service that selects the new pods from the start.
+                        type: string
+                      scaleDownDelayRevisionLimit:
+                        description: >-
+                          How many former revisions may keep their pods for that delay. Any number if
+                          unset.
+                        format: int64
+                        nullable: true
+                        type: integer
+                      scaleDownDelaySeconds:
+                        description: How long the former stable pods outlive a promotion. 30 if unset.
+                        format: int64
+                        nullable: true
+                        type: integer
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   canary:
                     description: By canary.
                     nullable: true
@@ -7557,6 +12506,30 @@ spec:
                                   type: object
                               type: object
                             type: array
+                          dryRun:
+                            description: Metrics that are measured, and decide nothing.
+                            items:
+                              description: Names metrics.
+                              properties:
+                                metricName:
+                                  description: A regular expression for their whole names.
+                                  type: string
+                              type: object
+                            type: array
+                          measurementRetention:
+                            description: Metrics of which another number of measurements than ten is kept.
+                            items:
+                              description: How many measurements of some metrics are kept.
+                              properties:
+                                limit:
+                                  description: How many.
+                                  format: int64
+                                  type: integer
+                                metricName:
+                                  description: A regular expression for their whole names.
+                                  type: string
+                              type: object
+                            type: array
                           startingStep:
                             description: "In the background: the step at which to start."
                             format: int64
@@ -7576,6 +12549,38 @@ spec:
                             type: array
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+                      antiAffinity:
+                        description: Keep new pods off the nodes of the stable ones.
+                        nullable: true
+                        properties:
+                          preferredDuringSchedulingIgnoredDuringExecution:
+                            description: Where there is room.
+                            nullable: true
+                            properties:
+                              weight:
+                                description: From 1 to 100.
+                                format: int64
+                                type: integer
+                            type: object
+                          requiredDuringSchedulingIgnoredDuringExecution:
+                            description: Always. Its value is {}.
+                            nullable: true
+                            type: object
+                        type: object
+                      canaryMetadata:
+                        description: For the canary pods, while they are that.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels.
+                            type: object
+                        type: object
                       canaryService:
                         description: The Service that selects the new pods.
                         type: string
@@ -7602,11 +12607,43 @@ spec:
                         format: int64
                         nullable: true
                         type: integer
+                      pingPong:
+                        description: "In their place: two Services that swap sides at each promotion."
+                        nullable: true
+                        properties:
+                          pingService:
+                            description: The one that the first canary gets.
+                            type: string
+                          pongService:
+                            description: The one that is stable at first.
+                            type: string
+                        type: object
+                      scaleDownDelayRevisionLimit:
+                        description: >-
+                          How many former revisions may keep their pods for that delay. Any number if
+                          unset.
+                        format: int64
+                        nullable: true
+                        type: integer
                       scaleDownDelaySeconds:
                         description: How long the former stable pods outlive a promotion. 30 if unset.
                         format: int64
                         nullable: true
                         type: integer
+                      stableMetadata:
+                        description: For the stable pods, while they are that.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels.
+                            type: object
+                        type: object
                       stableService:
                         description: The Service that selects the stable pods.
                         type: string
@@ -7663,6 +12700,30 @@ spec:
                                         type: object
                                     type: object
                                   type: array
+                                dryRun:
+                                  description: Metrics that are measured, and decide nothing.
+                                  items:
+                                    description: Names metrics.
+                                    properties:
+                                      metricName:
+                                        description: A regular expression for their whole names.
+                                        type: string
+                                    type: object
+                                  type: array
+                                measurementRetention:
+                                  description: Metrics of which another number of measurements than ten is kept.
+                                  items:
+                                    description: How many measurements of some metrics are kept.
+                                    properties:
+                                      limit:
+                                        description: How many.
+                                        format: int64
+                                        type: integer
+                                      metricName:
+                                        description: A regular expression for their whole names.
+                                        type: string
+                                    type: object
+                                  type: array
                                 startingStep:
                                   description: "In the background: the step at which to start."
                                   format: int64
@@ -7710,6 +12771,37 @@ spec:
                                   nullable: true
                                   type: integer
                               type: object
+                            setHeaderRoute:
+                              description: Send some requests to the new version by their headers.
+                              nullable: true
+                              properties:
+                                match:
+                                  description: The headers. With none, the route is removed.
+                                  items:
+                                    description: A test of one header.
+                                    properties:
+                                      headerName:
+                                        description: Its name.
+                                        type: string
+                                      headerValue:
+                                        description: Its value.
+                                        properties:
+                                          exact:
+                                            description: It is this.
+                                            type: string
+                                          prefix:
+                                            description: It starts with this.
+                                            type: string
+                                          regex:
+                                            description: It matches this regular expression.
+                                            type: string
+                                        type: object
+                                    type: object
+                                  type: array
+                                name:
+                                  description: One of managedRoutes.
+                                  type: string
+                              type: object
                             setWeight:
                               description: Give the new version this share.
                               format: int64
@@ -7724,56 +12816,291 @@ spec:
                           split it.
                         nullable: true
                         properties:
-                          gatewayAPI:
-                            description: A Gateway API route.
+                          alb:
+                            description: Ingresses of the AWS Load Balancer Controller.
                             nullable: true
                             properties:
-                              httpRoute:
-                                description: The HTTPRoute's name.
+                              annotationPrefix:
+                                description: alb.ingress.kubernetes.io if unset.
                                 type: string
+                              ingress:
+                                description: An Ingress with a backend whose port is named use-annotation.
+                                type: string
+                              ingresses:
+                                description: More of them.
+                                items:
+                                  type: string
+                                type: array
+                              rootService:
+                                description: That backend's name. stableService if unset.
+                                type: string
+                              servicePort:
+                                description: The port of the two Services.
+                                format: int64
+                                type: integer
+                              stickinessConfig:
+                                description: Keep a client on one side.
+                                properties:
+                                  durationSeconds:
+                                    description: For how long.
+                                    format: int64
+                                    type: integer
+                                  enabled:
+                                    description: It does.
+                                    type: boolean
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          gatewayAPI:
+                            description: Gateway API routes.
+                            nullable: true
+                            properties:
+                              grpcRoute:
+                                description: A GRPCRoute's name.
+                                type: string
+                              grpcRoutes:
+                                description: More GRPCRoutes.
+                                items:
+                                  description: Names a Gateway API route.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    useHeaderRoutes:
+                                      description: It gets the header routes too.
+                                      type: boolean
+                                  type: object
+                                type: array
+                              httpRoute:
+                                description: An HTTPRoute's name.
+                                type: string
+                              httpRoutes:
+                                description: More HTTPRoutes.
+                                items:
+                                  description: Names a Gateway API route.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    useHeaderRoutes:
+                                      description: It gets the header routes too.
+                                      type: boolean
+                                  type: object
+                                type: array
                               namespace:
-                                description: Its namespace, which must be the Rollout's.
+                                description: Their namespace. The Rollout's if unset.
                                 type: string
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           istio:
-                            description: An Istio route.
+                            description: Istio's routes.
                             nullable: true
                             properties:
+                              destinationRule:
+                                description: Split by subset, and not by Service.
+                                nullable: true
+                                properties:
+                                  canarySubsetName:
+                                    description: The subset of the new pods.
+                                    type: string
+                                  name:
+                                    description: Its name.
+                                    type: string
+                                  stableSubsetName:
+                                    description: The subset of the stable pods.
+                                    type: string
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               virtualService:
-                                description: The VirtualService.
+                                description: A VirtualService.
+                                nullable: true
                                 properties:
                                   name:
                                     description: Its name.
                                     type: string
                                   routes:
-                                    description: Its HTTP routes to steer. If unset, all that have the stable Service.
+                                    description: Its HTTP routes to steer. If unset, all that have the stable side.
                                     items:
                                       type: string
                                     type: array
+                                  tcpRoutes:
+                                    description: Its TCP routes to steer. If unset, all that have both sides.
+                                    items:
+                                      description: Names a TLS or TCP route by what it matches.
+                                      properties:
+                                        port:
+                                          description: Its port.
+                                          format: int64
+                                          type: integer
+                                        sniHosts:
+                                          description: All its SNI hosts.
+                                          items:
+                                            type: string
+                                          type: array
+                                      type: object
+                                    type: array
+                                  tlsRoutes:
+                                    description: Its TLS routes to steer. If unset, all that have both sides.
+                                    items:
+                                      description: Names a TLS or TCP route by what it matches.
+                                      properties:
+                                        port:
+                                          description: Its port.
+                                          format: int64
+                                          type: integer
+                                        sniHosts:
+                                          description: All its SNI hosts.
+                                          items:
+                                            type: string
+                                          type: array
+                                      type: object
+                                    type: array
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              virtualServices:
+                                description: More of them.
+                                items:
+                                  description: Names a VirtualService.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                    routes:
+                                      description: Its HTTP routes to steer. If unset, all that have the stable side.
+                                      items:
+                                        type: string
+                                      type: array
+                                    tcpRoutes:
+                                      description: Its TCP routes to steer. If unset, all that have both sides.
+                                      items:
+                                        description: Names a TLS or TCP route by what it matches.
+                                        properties:
+                                          port:
+                                            description: Its port.
+                                            format: int64
+                                            type: integer
+                                          sniHosts:
+                                            description: All its SNI hosts.
+                                            items:
+                                              type: string
+                                            type: array
+                                        type: object
+                                      type: array
+                                    tlsRoutes:
+                                      description: Its TLS routes to steer. If unset, all that have both sides.
+                                      items:
+                                        description: Names a TLS or TCP route by what it matches.
+                                        properties:
+                                          port:
+                                            description: Its port.
+                                            format: int64
+                                            type: integer
+                                          sniHosts:
+                                            description: All its SNI hosts.
+                                            items:
+                                              type: string
+                                            type: array
+                                        type: object
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type: array
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
+                          managedRoutes:
+                            description: The header routes that steps may set, in their order of precedence.
+                            items:
+                              description: Names a header route.
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                              type: object
+                            type: array
                           maxTrafficWeight:
                             description: The weight of all traffic. 100 if unset.
                             format: int64
                             nullable: true
                             type: integer
+                          nginx:
+                            description: Ingresses of ingress-nginx.
+                            nullable: true
+                            properties:
+                              additionalIngressAnnotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations for the canary Ingress, without that prefix.
+                                type: object
+                              annotationPrefix:
+                                description: nginx.ingress.kubernetes.io if unset.
+                                type: string
+                              canaryIngressAnnotations:
+                                additionalProperties:
+                                  type: string
+                                description: Annotations for it, with their whole keys.
+                                type: object
+                              stableIngress:
+                                description: An Ingress that has the stable Service.
+                                type: string
+                              stableIngresses:
+                                description: More of them.
+                                items:
+                                  type: string
+                                type: array
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           plugins:
                             additionalProperties:
-                              description: A Gateway API route.
+                              description: Gateway API routes.
                               properties:
-                                httpRoute:
-                                  description: The HTTPRoute's name.
+                                grpcRoute:
+                                  description: A GRPCRoute's name.
                                   type: string
+                                grpcRoutes:
+                                  description: More GRPCRoutes.
+                                  items:
+                                    description: Names a Gateway API route.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      useHeaderRoutes:
+                                        description: It gets the header routes too.
+                                        type: boolean
+                                    type: object
+                                  type: array
+                                httpRoute:
+                                  description: An HTTPRoute's name.
+                                  type: string
+                                httpRoutes:
+                                  description: More HTTPRoutes.
+                                  items:
+                                    description: Names a Gateway API route.
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      useHeaderRoutes:
+                                        description: It gets the header routes too.
+                                        type: boolean
+                                    type: object
+                                  type: array
                                 namespace:
-                                  description: Its namespace, which must be the Rollout's.
+                                  description: Their namespace. The Rollout's if unset.
                                   type: string
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             description: Argo's spelling of gatewayAPI, under the key argoproj-labs/gatewayAPI.
                             type: object
+                          traefik:
+                            description: A TraefikService.
+                            nullable: true
+                            properties:
+                              weightedTraefikServiceName:
+                                description: Its name.
+                                type: string
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -7784,6 +13111,27 @@ spec:
                 description: The pod template.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              workloadRef:
+                description: A workload whose template and selector are used, where this has none.
+                nullable: true
+                properties:
+                  apiVersion:
+                    description: apps/v1, or v1 for a PodTemplate.
+                    type: string
+                  kind:
+                    description: Deployment, ReplicaSet or PodTemplate.
+                    type: string
+                  name:
+                    description: Its name.
+                    type: string
+                  scaleDown:
+                    description: When a Deployment loses its own pods. never if unset.
+                    enum:
+                    - never
+                    - onsuccess
+                    - progressively
+                    type: string
+                type: object
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -7823,6 +13171,58 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              blueGreen:
+                description: What a blue-green update adds to that.
+                properties:
+                  activeSelector:
+                    description: The revision that the active Service selects.
+                    type: string
+                  postPromotionAnalysisRunStatus:
+                    description: The analysis after it.
+                    nullable: true
+                    properties:
+                      message:
+                        description: Its message.
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      status:
+                        default: Running
+                        description: Its phase.
+                        enum:
+                        - Successful
+                        - Running
+                        - Inconclusive
+                        - Error
+                        - Failed
+                        type: string
+                    type: object
+                  prePromotionAnalysisRunStatus:
+                    description: The analysis before the switch, while it is due.
+                    nullable: true
+                    properties:
+                      message:
+                        description: Its message.
+                        type: string
+                      name:
+                        description: Its name.
+                        type: string
+                      status:
+                        default: Running
+                        description: Its phase.
+                        enum:
+                        - Successful
+                        - Running
+                        - Inconclusive
+                        - Error
+                        - Failed
+                        type: string
+                    type: object
+                  previewSelector:
+                    description: The revision that the preview Service selects.
+                    type: string
+                type: object
               canary:
                 description: Traffic and analysis.
                 properties:
@@ -7891,6 +13291,9 @@ spec:
                     items:
                       description: The traffic of one revision.
                       properties:
+                        byHeader:
+                          description: A header route adds to that.
+                          type: boolean
                         drainingFrom:
                           description: A higher share that lagging proxies may still give.
                           format: int64
@@ -7915,20 +13318,35 @@ spec:
                           type: integer
                       type: object
                     type: array
+                  stablePingPong:
+                    description: Under pingPong, the Service that is stable. pong if unset.
+                    enum:
+                    - ping
+                    - pong
+                    - null
+                    nullable: true
+                    type: string
                   steered:
                     description: The Services and routes that carry this Rollout's marks.
                     items:
-                      description: A Service or route in the Rollout's namespace.
+                      description: An object that a Rollout steers.
                       properties:
                         kind:
                           description: Its kind.
                           enum:
                           - Service
                           - HTTPRoute
+                          - GRPCRoute
                           - VirtualService
+                          - DestinationRule
+                          - TraefikService
+                          - Ingress
                           type: string
                         name:
                           description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace, if that is not the Rollout's.
                           type: string
                       required:
                       - kind
@@ -7945,6 +13363,9 @@ spec:
                       canary:
                         description: The canary Service.
                         properties:
+                          byHeader:
+                            description: A header route adds to that.
+                            type: boolean
                           drainingFrom:
                             description: A higher share that lagging proxies may still give.
                             format: int64
@@ -7969,6 +13390,9 @@ spec:
                       stable:
                         description: The stable Service.
                         properties:
+                          byHeader:
+                            description: A header route adds to that.
+                            type: boolean
                           drainingFrom:
                             description: A higher share that lagging proxies may still give.
                             format: int64
@@ -7992,7 +13416,7 @@ spec:
                         type: object
                       verified:
                         default: false
-                        description: The router has accepted these weights.
+                        description: The router has accepted these weights, or is one that reports nothing.
                         type: boolean
                     type: object
                 type: object
@@ -8078,6 +13502,7 @@ spec:
                       description: The reason.
                       enum:
                       - CanaryPauseStep
+                      - BlueGreenPause
                       - InconclusiveAnalysisRun
                       type: string
                     startTime:
@@ -8136,6 +13561,12 @@ spec:
                 description: Pods of the current revision.
                 format: int64
                 type: integer
+              workloadObservedGeneration:
+                description: The same for the workload that workloadRef names.
+                type: string
+              workloadScaledDown:
+                description: That workload has been scaled to zero, and is left alone from now on.
+                type: boolean
             type: object
         required:
         - spec
@@ -8218,6 +13649,30 @@ spec:
                       type: object
                   type: object
                 type: array
+              dryRun:
+                description: Metrics that are measured, and decide nothing.
+                items:
+                  description: Names metrics.
+                  properties:
+                    metricName:
+                      description: A regular expression for their whole names.
+                      type: string
+                  type: object
+                type: array
+              measurementRetention:
+                description: Metrics of which another number of measurements than ten is kept.
+                items:
+                  description: How many measurements of some metrics are kept.
+                  properties:
+                    limit:
+                      description: How many.
+                      format: int64
+                      type: integer
+                    metricName:
+                      description: A regular expression for their whole names.
+                      type: string
+                  type: object
+                type: array
               metrics:
                 description: The metrics. The worst decides.
                 items:
@@ -8258,6 +13713,73 @@ spec:
                     provider:
                       description: How to measure.
                       properties:
+                        datadog:
+                          description: By a Datadog query.
+                          nullable: true
+                          properties:
+                            aggregator:
+                              description: "In v2: how to reduce each series to a number. last if unset."
+                              type: string
+                            apiVersion:
+                              description: v1 or v2. v1 if unset.
+                              type: string
+                            formula:
+                              description: "In v2: how to combine those."
+                              type: string
+                            interval:
+                              description: How far back to look. 5m if unset.
+                              type: string
+                            queries:
+                              additionalProperties:
+                                type: string
+                              description: Or, in v2, several by name.
+                              type: object
+                            query:
+                              description: The query.
+                              type: string
+                            requestTimeout:
+                              description: How long to wait. 10s if unset.
+                              type: string
+                            secretRef:
+                              description: The Secret with api-key, app-key and address.
+                              properties:
+                                name:
+                                  description: Its name. datadog if unset.
+                                  type: string
+                                namespaced:
+                                  description: It is in the run's namespace, and not the agent's.
+                                  type: boolean
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        graphite:
+                          description: By a Graphite query.
+                          nullable: true
+                          properties:
+                            address:
+                              description: The server's URL.
+                              type: string
+                            query:
+                              description: >-
+                                The parameters of /render, such as target=errors&from=-5min. White space is
+                                dropped.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        influxdb:
+                          description: By a query in InfluxDB's language Flux.
+                          nullable: true
+                          properties:
+                            profile:
+                              description: >-
+                                The Secret in the agent's namespace with address, authToken and org. influxdb
+                                if unset.
+                              type: string
+                            query:
+                              description: The query.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         job:
                           description: By a Job.
                           nullable: true
@@ -8271,6 +13793,25 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                           type: object
+                        newRelic:
+                          description: By an NRQL query.
+                          nullable: true
+                          properties:
+                            profile:
+                              description: >-
+                                The Secret in the agent's namespace with personal-api-key, account-id and
+                                region. newrelic if unset.
+                              type: string
+                            query:
+                              description: The query.
+                              type: string
+                            timeout:
+                              description: Seconds that the query may take. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         prometheus:
                           description: By a Prometheus query.
                           nullable: true
@@ -8278,6 +13819,41 @@ spec:
                             address:
                               description: The server's URL.
                               type: string
+                            authentication:
+                              description: How to log in.
+                              properties:
+                                basicAuth:
+                                  description: With a password.
+                                  nullable: true
+                                  properties:
+                                    password:
+                                      description: The password. Use an argument that comes from a Secret.
+                                      type: string
+                                    username:
+                                      description: The user name.
+                                      type: string
+                                  type: object
+                                oauth2:
+                                  description: With a token that is granted for a client's credentials.
+                                  nullable: true
+                                  properties:
+                                    clientId:
+                                      description: The client's name.
+                                      type: string
+                                    clientSecret:
+                                      description: Its password. Use an argument that comes from a Secret.
+                                      type: string
+                                    scopes:
+                                      description: The scopes to ask for.
+                                      items:
+                                        type: string
+                                      type: array
+                                    tokenUrl:
+                                      description: Where to ask for a token.
+                                      type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             headers:
                               description: Headers to send.
                               items:
@@ -8291,9 +13867,26 @@ spec:
                                     type: string
                                 type: object
                               type: array
+                            insecure:
+                              description: Accept any certificate.
+                              type: boolean
                             query:
                               description: The query.
                               type: string
+                            rangeQuery:
+                              description: Ask for the samples of a period, and not of one instant.
+                              nullable: true
+                              properties:
+                                end:
+                                  description: An expression, such as now().
+                                  type: string
+                                start:
+                                  description: An expression, such as now() - duration("5m").
+                                  type: string
+                                step:
+                                  description: The time between samples, such as 1m.
+                                  type: string
+                              type: object
                             timeout:
                               description: Seconds to wait. 30 if unset.
                               format: int64
@@ -8305,6 +13898,41 @@ spec:
                           description: By an HTTP request.
                           nullable: true
                           properties:
+                            authentication:
+                              description: How to log in.
+                              properties:
+                                basicAuth:
+                                  description: With a password.
+                                  nullable: true
+                                  properties:
+                                    password:
+                                      description: The password. Use an argument that comes from a Secret.
+                                      type: string
+                                    username:
+                                      description: The user name.
+                                      type: string
+                                  type: object
+                                oauth2:
+                                  description: With a token that is granted for a client's credentials.
+                                  nullable: true
+                                  properties:
+                                    clientId:
+                                      description: The client's name.
+                                      type: string
+                                    clientSecret:
+                                      description: Its password. Use an argument that comes from a Secret.
+                                      type: string
+                                    scopes:
+                                      description: The scopes to ask for.
+                                      items:
+                                        type: string
+                                      type: array
+                                    tokenUrl:
+                                      description: Where to ask for a token.
+                                      type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             body:
                               description: The body.
                               type: string
@@ -8321,6 +13949,9 @@ spec:
                                     type: string
                                 type: object
                               type: array
+                            insecure:
+                              description: Accept any certificate.
+                              type: boolean
                             jsonBody:
                               description: The body, as JSON.
                               type: object
@@ -8348,6 +13979,19 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                type: array
+              templates:
+                description: Other templates, whose metrics and arguments are included.
+                items:
+                  description: Names a template.
+                  properties:
+                    clusterScope:
+                      description: It is a ClusterAnalysisTemplate.
+                      type: boolean
+                    templateName:
+                      description: Its name.
+                      type: string
+                  type: object
                 type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
@@ -8426,6 +14070,30 @@ spec:
                       type: object
                   type: object
                 type: array
+              dryRun:
+                description: Metrics that are measured, and decide nothing.
+                items:
+                  description: Names metrics.
+                  properties:
+                    metricName:
+                      description: A regular expression for their whole names.
+                      type: string
+                  type: object
+                type: array
+              measurementRetention:
+                description: Metrics of which another number of measurements than ten is kept.
+                items:
+                  description: How many measurements of some metrics are kept.
+                  properties:
+                    limit:
+                      description: How many.
+                      format: int64
+                      type: integer
+                    metricName:
+                      description: A regular expression for their whole names.
+                      type: string
+                  type: object
+                type: array
               metrics:
                 description: The metrics. The worst decides.
                 items:
@@ -8466,6 +14134,73 @@ spec:
                     provider:
                       description: How to measure.
                       properties:
+                        datadog:
+                          description: By a Datadog query.
+                          nullable: true
+                          properties:
+                            aggregator:
+                              description: "In v2: how to reduce each series to a number. last if unset."
+                              type: string
+                            apiVersion:
+                              description: v1 or v2. v1 if unset.
+                              type: string
+                            formula:
+                              description: "In v2: how to combine those."
+                              type: string
+                            interval:
+                              description: How far back to look. 5m if unset.
+                              type: string
+                            queries:
+                              additionalProperties:
+                                type: string
+                              description: Or, in v2, several by name.
+                              type: object
+                            query:
+                              description: The query.
+                              type: string
+                            requestTimeout:
+                              description: How long to wait. 10s if unset.
+                              type: string
+                            secretRef:
+                              description: The Secret with api-key, app-key and address.
+                              properties:
+                                name:
+                                  description: Its name. datadog if unset.
+                                  type: string
+                                namespaced:
+                                  description: It is in the run's namespace, and not the agent's.
+                                  type: boolean
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        graphite:
+                          description: By a Graphite query.
+                          nullable: true
+                          properties:
+                            address:
+                              description: The server's URL.
+                              type: string
+                            query:
+                              description: >-
+                                The parameters of /render, such as target=errors&from=-5min. White space is
+                                dropped.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        influxdb:
+                          description: By a query in InfluxDB's language Flux.
+                          nullable: true
+                          properties:
+                            profile:
+                              description: >-
+                                The Secret in the agent's namespace with address, authToken and org. influxdb
+                                if unset.
+                              type: string
+                            query:
+                              description: The query.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         job:
                           description: By a Job.
                           nullable: true
@@ -8479,6 +14214,25 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                           type: object
+                        newRelic:
+                          description: By an NRQL query.
+                          nullable: true
+                          properties:
+                            profile:
+                              description: >-
+                                The Secret in the agent's namespace with personal-api-key, account-id and
+                                region. newrelic if unset.
+                              type: string
+                            query:
+                              description: The query.
+                              type: string
+                            timeout:
+                              description: Seconds that the query may take. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         prometheus:
                           description: By a Prometheus query.
                           nullable: true
@@ -8486,6 +14240,41 @@ spec:
                             address:
                               description: The server's URL.
                               type: string
+                            authentication:
+                              description: How to log in.
+                              properties:
+                                basicAuth:
+                                  description: With a password.
+                                  nullable: true
+                                  properties:
+                                    password:
+                                      description: The password. Use an argument that comes from a Secret.
+                                      type: string
+                                    username:
+                                      description: The user name.
+                                      type: string
+                                  type: object
+                                oauth2:
+                                  description: With a token that is granted for a client's credentials.
+                                  nullable: true
+                                  properties:
+                                    clientId:
+                                      description: The client's name.
+                                      type: string
+                                    clientSecret:
+                                      description: Its password. Use an argument that comes from a Secret.
+                                      type: string
+                                    scopes:
+                                      description: The scopes to ask for.
+                                      items:
+                                        type: string
+                                      type: array
+                                    tokenUrl:
+                                      description: Where to ask for a token.
+                                      type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             headers:
                               description: Headers to send.
                               items:
@@ -8499,9 +14288,26 @@ spec:
                                     type: string
                                 type: object
                               type: array
+                            insecure:
+                              description: Accept any certificate.
+                              type: boolean
                             query:
                               description: The query.
                               type: string
+                            rangeQuery:
+                              description: Ask for the samples of a period, and not of one instant.
+                              nullable: true
+                              properties:
+                                end:
+                                  description: An expression, such as now().
+                                  type: string
+                                start:
+                                  description: An expression, such as now() - duration("5m").
+                                  type: string
+                                step:
+                                  description: The time between samples, such as 1m.
+                                  type: string
+                              type: object
                             timeout:
                               description: Seconds to wait. 30 if unset.
                               format: int64
@@ -8513,6 +14319,41 @@ spec:
                           description: By an HTTP request.
                           nullable: true
                           properties:
+                            authentication:
+                              description: How to log in.
+                              properties:
+                                basicAuth:
+                                  description: With a password.
+                                  nullable: true
+                                  properties:
+                                    password:
+                                      description: The password. Use an argument that comes from a Secret.
+                                      type: string
+                                    username:
+                                      description: The user name.
+                                      type: string
+                                  type: object
+                                oauth2:
+                                  description: With a token that is granted for a client's credentials.
+                                  nullable: true
+                                  properties:
+                                    clientId:
+                                      description: The client's name.
+                                      type: string
+                                    clientSecret:
+                                      description: Its password. Use an argument that comes from a Secret.
+                                      type: string
+                                    scopes:
+                                      description: The scopes to ask for.
+                                      items:
+                                        type: string
+                                      type: array
+                                    tokenUrl:
+                                      description: Where to ask for a token.
+                                      type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             body:
                               description: The body.
                               type: string
@@ -8529,6 +14370,9 @@ spec:
                                     type: string
                                 type: object
                               type: array
+                            insecure:
+                              description: Accept any certificate.
+                              type: boolean
                             jsonBody:
                               description: The body, as JSON.
                               type: object
@@ -8556,6 +14400,19 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                type: array
+              templates:
+                description: Other templates, whose metrics and arguments are included.
+                items:
+                  description: Names a template.
+                  properties:
+                    clusterScope:
+                      description: It is a ClusterAnalysisTemplate.
+                      type: boolean
+                    templateName:
+                      description: Its name.
+                      type: string
+                  type: object
                 type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
@@ -8641,6 +14498,30 @@ spec:
                       type: object
                   type: object
                 type: array
+              dryRun:
+                description: Metrics that are measured, and decide nothing.
+                items:
+                  description: Names metrics.
+                  properties:
+                    metricName:
+                      description: A regular expression for their whole names.
+                      type: string
+                  type: object
+                type: array
+              measurementRetention:
+                description: Metrics of which another number of measurements than ten is kept.
+                items:
+                  description: How many measurements of some metrics are kept.
+                  properties:
+                    limit:
+                      description: How many.
+                      format: int64
+                      type: integer
+                    metricName:
+                      description: A regular expression for their whole names.
+                      type: string
+                  type: object
+                type: array
               metrics:
                 description: The metrics.
                 items:
@@ -8681,6 +14562,73 @@ spec:
                     provider:
                       description: How to measure.
                       properties:
+                        datadog:
+                          description: By a Datadog query.
+                          nullable: true
+                          properties:
+                            aggregator:
+                              description: "In v2: how to reduce each series to a number. last if unset."
+                              type: string
+                            apiVersion:
+                              description: v1 or v2. v1 if unset.
+                              type: string
+                            formula:
+                              description: "In v2: how to combine those."
+                              type: string
+                            interval:
+                              description: How far back to look. 5m if unset.
+                              type: string
+                            queries:
+                              additionalProperties:
+                                type: string
+                              description: Or, in v2, several by name.
+                              type: object
+                            query:
+                              description: The query.
+                              type: string
+                            requestTimeout:
+                              description: How long to wait. 10s if unset.
+                              type: string
+                            secretRef:
+                              description: The Secret with api-key, app-key and address.
+                              properties:
+                                name:
+                                  description: Its name. datadog if unset.
+                                  type: string
+                                namespaced:
+                                  description: It is in the run's namespace, and not the agent's.
+                                  type: boolean
+                              type: object
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        graphite:
+                          description: By a Graphite query.
+                          nullable: true
+                          properties:
+                            address:
+                              description: The server's URL.
+                              type: string
+                            query:
+                              description: >-
+                                The parameters of /render, such as target=errors&from=-5min. White space is
+                                dropped.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        influxdb:
+                          description: By a query in InfluxDB's language Flux.
+                          nullable: true
+                          properties:
+                            profile:
+                              description: >-
+                                The Secret in the agent's namespace with address, authToken and org. influxdb
+                                if unset.
+                              type: string
+                            query:
+                              description: The query.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         job:
                           description: By a Job.
                           nullable: true
@@ -8694,6 +14642,25 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                           type: object
+                        newRelic:
+                          description: By an NRQL query.
+                          nullable: true
+                          properties:
+                            profile:
+                              description: >-
+                                The Secret in the agent's namespace with personal-api-key, account-id and
+                                region. newrelic if unset.
+                              type: string
+                            query:
+                              description: The query.
+                              type: string
+                            timeout:
+                              description: Seconds that the query may take. 5 if unset.
+                              format: int64
+                              nullable: true
+                              type: integer
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         prometheus:
                           description: By a Prometheus query.
                           nullable: true
@@ -8701,6 +14668,41 @@ spec:
                             address:
                               description: The server's URL.
                               type: string
+                            authentication:
+                              description: How to log in.
+                              properties:
+                                basicAuth:
+                                  description: With a password.
+                                  nullable: true
+                                  properties:
+                                    password:
+                                      description: The password. Use an argument that comes from a Secret.
+                                      type: string
+                                    username:
+                                      description: The user name.
+                                      type: string
+                                  type: object
+                                oauth2:
+                                  description: With a token that is granted for a client's credentials.
+                                  nullable: true
+                                  properties:
+                                    clientId:
+                                      description: The client's name.
+                                      type: string
+                                    clientSecret:
+                                      description: Its password. Use an argument that comes from a Secret.
+                                      type: string
+                                    scopes:
+                                      description: The scopes to ask for.
+                                      items:
+                                        type: string
+                                      type: array
+                                    tokenUrl:
+                                      description: Where to ask for a token.
+                                      type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             headers:
                               description: Headers to send.
                               items:
@@ -8714,9 +14716,26 @@ spec:
                                     type: string
                                 type: object
                               type: array
+                            insecure:
+                              description: Accept any certificate.
+                              type: boolean
                             query:
                               description: The query.
                               type: string
+                            rangeQuery:
+                              description: Ask for the samples of a period, and not of one instant.
+                              nullable: true
+                              properties:
+                                end:
+                                  description: An expression, such as now().
+                                  type: string
+                                start:
+                                  description: An expression, such as now() - duration("5m").
+                                  type: string
+                                step:
+                                  description: The time between samples, such as 1m.
+                                  type: string
+                              type: object
                             timeout:
                               description: Seconds to wait. 30 if unset.
                               format: int64
@@ -8728,6 +14747,41 @@ spec:
                           description: By an HTTP request.
                           nullable: true
                           properties:
+                            authentication:
+                              description: How to log in.
+                              properties:
+                                basicAuth:
+                                  description: With a password.
+                                  nullable: true
+                                  properties:
+                                    password:
+                                      description: The password. Use an argument that comes from a Secret.
+                                      type: string
+                                    username:
+                                      description: The user name.
+                                      type: string
+                                  type: object
+                                oauth2:
+                                  description: With a token that is granted for a client's credentials.
+                                  nullable: true
+                                  properties:
+                                    clientId:
+                                      description: The client's name.
+                                      type: string
+                                    clientSecret:
+                                      description: Its password. Use an argument that comes from a Secret.
+                                      type: string
+                                    scopes:
+                                      description: The scopes to ask for.
+                                      items:
+                                        type: string
+                                      type: array
+                                    tokenUrl:
+                                      description: Where to ask for a token.
+                                      type: string
+                                  type: object
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             body:
                               description: The body.
                               type: string
@@ -8744,6 +14798,9 @@ spec:
                                     type: string
                                 type: object
                               type: array
+                            insecure:
+                              description: Accept any certificate.
+                              type: boolean
                             jsonBody:
                               description: The body, as JSON.
                               type: object
@@ -8783,6 +14840,30 @@ spec:
             description: What has been measured.
             nullable: true
             properties:
+              dryRunSummary:
+                description: The verdicts of the metrics that decide nothing.
+                properties:
+                  count:
+                    description: All of them.
+                    format: int64
+                    type: integer
+                  error:
+                    description: Those that ended in errors.
+                    format: int64
+                    type: integer
+                  failed:
+                    description: Those that failed.
+                    format: int64
+                    type: integer
+                  inconclusive:
+                    description: Those that were inconclusive.
+                    format: int64
+                    type: integer
+                  successful:
+                    description: Those that succeeded.
+                    format: int64
+                    type: integer
+                type: object
               message:
                 description: Why it is not Successful.
                 type: string
@@ -8803,6 +14884,9 @@ spec:
                       description: Measurements taken, errors apart.
                       format: int64
                       type: integer
+                    dryRun:
+                      description: Its verdict decides nothing.
+                      type: boolean
                     error:
                       description: Attempts that gave an error.
                       format: int64
@@ -8816,7 +14900,7 @@ spec:
                       format: int64
                       type: integer
                     measurements:
-                      description: The last ten.
+                      description: The last ten, or as many as measurementRetention says.
                       items:
                         description: One measurement.
                         properties:
@@ -8828,6 +14912,13 @@ spec:
                           message:
                             description: What went wrong.
                             type: string
+                          metadata:
+                            description: What else the server said.
+                            properties:
+                              warnings:
+                                description: Its warnings, such as that some data was out of reach.
+                                type: string
+                            type: object
                           phase:
                             default: Running
                             description: Its outcome.
