@@ -39,7 +39,7 @@ fn conditions_are_read_as_argo_reads_them() {
         "-1 < 0 && isNaN(0 / 0) && isInf(1 / 0) && not false",
         "max(result.rates) == 0.5 && min(result.rates, 0) == 0 && sum([1, 2]) == 3 && mean(1, 2, 6) == 3",
         "median([9, 1, 2, 4]) == 3 && isNaN(max([1, 0 / 0])) && isNil(mean([])) && sum([]) == 0",
-        "count(result.rates, # > 0.1) == 1 && result.rates | map(# * 2) | first() == 1 && last([]) == nil",
+        "count(result.rates, # > 0.1) == 1 && (result.rates | map(# * 2) | first()) == 1 && last([]) == nil",
         "0 < result.rates[0] < 1 && !(0 < 5 < 1) && 3 >= 3 > 2 && 'a' < 'b'",
         "(result.ok ? 1 : 2) == 1 && (false ? 1 : true ?.5 : 3) == 0.5",
         "result.absent?.deep.er == nil && result?.pods?.[0].up",

@@ -135,7 +135,7 @@ fn new_relic_gives_one_row_or_several() {
         ("[]", Inconclusive, "[]"),
         ("null", Error, ""),
     ] {
-        let reply = json!({"data": {"actor": {"account": {"nrql": {"results": parse(rows)}}}}});
+        let reply = json!({"data": {"actor": {"account": {"nrql": {"results": parse(&format!("[{rows}]"))[0]}}}}});
         assert_eq!(outcome(provider, &reply.to_string()), (phase, value.into()), "{rows}");
     }
 }

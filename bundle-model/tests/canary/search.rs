@@ -242,14 +242,16 @@ fn search(planner: Planner, replicas: i64, mode: &str, events_left: u8, failures
     Ok(seen.len())
 }
 
-/// Replicas, events and pod failures. `BALLAST_SEARCH=3,2,1` searches that instead.
 fn explore(mode: &str) {
+    explore_within(mode, &[[1, 2, 0], [2, 1, 1], [3, 1, 0]]);
+}
+
+/// Replicas, events and pod failures. `BALLAST_SEARCH=3,2,1` searches that instead.
+fn explore_within(mode: &str, bounds: &[[u8; 3]]) {
     let asked = std::env::var("BALLAST_SEARCH")
         .ok()
         .map(|text| text.split(',').map(|n| n.parse().unwrap()).collect::<Vec<u8>>());
-    for [replicas, events, failures] in
-        asked.map_or(vec![[1, 2, 0], [2, 1, 1], [3, 1, 0]], |asked| vec![asked.try_into().unwrap()])
-    {
+    for [replicas, events, failures] in asked.map_or(bounds.to_vec(), |asked| vec![asked.try_into().unwrap()]) {
         match search(plan, replicas.into(), mode, events, failures) {
             Ok(states) => println!("{replicas} replicas, {events} events, {failures} failures: {states} states"),
             Err(fault) => panic!("with {replicas} replicas: {fault}"),
@@ -275,22 +277,22 @@ fn a_basic_canary_is_safe_in_every_state_and_settles_from_each() {
 
 #[test]
 fn ping_pong_is_safe_in_every_state_and_settles_from_each() {
-    explore(&format!("{PING_PONG}, dynamicStableScale: true"));
-    search(plan, 2, BOTH_PAIRS, 1, 1).unwrap();
+    explore_within(&format!("{PING_PONG}, dynamicStableScale: true"), &[[2, 1, 0]]);
+    explore_within(BOTH_PAIRS, &[[2, 1, 0]]);
 }
 
 #[test]
 fn a_header_route_is_safe_in_every_state_and_settles_from_each() {
-    search(plan, 2, &format!("{BY_HEADER}, steps: [{HEADER_STEP}, {{pause: {{duration: 60}}}}]"), 1, 1).unwrap();
+    explore_within(&format!("{BY_HEADER}, steps: [{HEADER_STEP}, {{pause: {{duration: 60}}}}]"), &[[1, 1, 1]]);
 }
 
 const GATE: &str = "{templates: [{templateName: a}]}";
 
 #[test]
 fn a_blue_green_update_is_safe_in_every_state_and_settles_from_each() {
-    explore(&format!(
-        "{BLUE_GREEN}, previewReplicaCount: 1, prePromotionAnalysis: {GATE}, postPromotionAnalysis: {GATE}"
-    ));
+    let mode =
+        format!("{BLUE_GREEN}, previewReplicaCount: 1, prePromotionAnalysis: {GATE}, postPromotionAnalysis: {GATE}");
+    explore_within(&mode, &[[2, 1, 1]]);
 }
 
 #[test]

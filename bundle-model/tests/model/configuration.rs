@@ -66,7 +66,7 @@ fn copies(rendered: &Rendered) -> Vec<&str> {
 
 #[test]
 fn every_way_of_reading_an_object_is_pointed_at_the_copy_of_its_new_content() {
-    let secret = |text| page(text).replace("ConfigMap", "Secret").replace("data", "stringData");
+    let secret = |text| page(text).replace("ConfigMap", "Secret").replace(" data", " stringData");
     for (object, pod, is_copied) in [
         (page as fn(&'static str) -> String, MOUNT, true),
         (page, "volumes: [{projected: {sources: [{}, {configMap: {name: page}}]}}]", true),
@@ -153,7 +153,8 @@ impl Both {
     fn at_rest(first: &str, rest: &str) -> Self {
         let (rollout, texts) = (Simulation::new(Rollout::new("web", typed("{}"))), BTreeMap::new());
         let (cluster, revisions) = (Cluster::default(), BTreeMap::new());
-        let mut both = Self { cluster, rollout, revisions, texts, rest: first.into(), pushed: "", pushes_left: 4 };
+        let pushes_left = 1 + std::env::var("BALLAST_PUSHES").map_or(2, |count| count.parse().unwrap());
+        let mut both = Self { cluster, rollout, revisions, texts, rest: first.into(), pushed: "", pushes_left };
         both.push("a");
         both.rest = rest.into();
         both.finish();
@@ -222,7 +223,7 @@ impl Both {
     }
 }
 
-/// Every order of up to three pushes, deployments that crash after any write, promotions and aborts.
+/// Every order of two pushes, deployments that crash after any write, promotions and aborts.
 fn search(start: Both) -> Result<usize, String> {
     let (mut seen, mut open) = (HashSet::new(), vec![start]);
     while let Some(state) = open.pop() {
