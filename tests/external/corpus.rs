@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use ballast_harness::{World, wait_for};
-use bundle_model::{api::BundleState, object::Lookup};
+use ballast_harness::{Sandbox, World, wait_for};
+use bundle_model::{api::BundleState, object::Lookup, yaml};
 use serde_json::json;
 
 /// A folder that has checkouts of rancher/fleet-examples and argoproj/argo-rollouts.
@@ -95,5 +95,39 @@ pub fn argo_examples([corpus]: [String; 1]) -> Result<()> {
             Ok(())
         })?;
     }
+    Ok(())
+}
+
+/// Every Rollout of the checkout, in its examples and its end-to-end tests.
+pub fn argo_simulations([corpus]: [String; 1]) -> Result<()> {
+    const LEFT_OUT: [&str; 7] = ["experiment", "setMirrorRoute", "plugin", "apisix", "appMesh", "smi", "ambassador"];
+    let (sandbox, root) = (Sandbox::new()?, Path::new(&corpus).join("argo-rollouts"));
+    let mut open: Vec<_> = ["examples", "test/e2e"].iter().map(|it| root.join(it)).filter(|it| it.exists()).collect();
+    let mut finished = 0;
+    while let Some(path) = open.pop() {
+        if path.is_dir() {
+            open.extend(std::fs::read_dir(&path)?.flatten().map(|entry| entry.path()));
+            continue;
+        }
+        let text = String::from_utf8_lossy(&std::fs::read(&path)?).into_owned();
+        let text = text.replace("ROLLOUT_NAME", "web").replace("REPLACEME", "web");
+        // A chart's templates are no YAML.
+        let Ok(documents) = yaml::documents(text.as_bytes()) else { continue };
+        let (rollouts, others): (Vec<_>, Vec<_>) =
+            documents.iter().map(|it| &it.value).partition(|it| it["kind"] == "Rollout");
+        for rollout in rollouts {
+            let all: Vec<String> = [rollout].iter().chain(&others).map(ToString::to_string).collect();
+            let file = sandbox.write("rollout.yaml", all.join("\n---\n"))?;
+            let output =
+                sandbox.command(env!("CARGO_BIN_EXE_ballast")).args(["rollout", "simulate"]).arg(file).output()?;
+            let (story, error) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+            let has_finished = story.lines().last().is_some_and(|it| it.ends_with("Healthy") && !it.contains("v1"));
+            let is_left_out = LEFT_OUT.iter().any(|field| error.contains(&format!(".{field} is not supported")));
+            ensure!(has_finished || is_left_out, "{}: {story}{error}", path.display());
+            finished += usize::from(has_finished);
+        }
+    }
+    println!("{finished} Rollouts ran to their end");
+    ensure!(finished > 0, "{} has no Rollout", root.display());
     Ok(())
 }

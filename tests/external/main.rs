@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         trial("pods::the_agent_runs_as_a_pod_and_takes_a_push_to_running_pods", pods::VARIABLES, pods::push_to_pods),
         trial("pods::no_request_fails_through_any_turn_of_an_update", traffic::VARIABLES, traffic::no_request_fails),
         trial("corpus::argo_examples_roll_out_or_name_what_is_unsupported", corpus::VARIABLES, corpus::argo_examples),
+        trial("corpus::argos_rollouts_are_simulated_to_their_end", corpus::VARIABLES, corpus::argo_simulations),
         trial("corpus::render_gives_fleets_expected_output", corpus::VARIABLES, fleet::expected_output),
         trial("corpus::fleets_test_data_deploys_as_intended", corpus::VARIABLES, fleet::test_data),
         trial("services::ssh_needs_a_known_host_and_an_authorized_key", services::VARIABLES, services::ssh),
