@@ -308,3 +308,10 @@ fn upsert<T: Clone, I: PartialEq>(base: &mut Vec<T>, over: &[T], identity: impl 
         }
     }
 }
+
+impl Options {
+    pub(crate) fn excluded_from_revision(&self) -> impl Iterator<Item = &String> {
+        let of_canaries = self.canary.iter().flat_map(|it| &it.exclude_from_revision);
+        of_canaries.chain(self.blue_green.iter().flat_map(|it| &it.exclude_from_revision))
+    }
+}

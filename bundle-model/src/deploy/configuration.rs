@@ -45,11 +45,9 @@ struct Users {
 impl Configuration {
     pub fn of(rendered: &Rendered, options: &Options) -> Self {
         let ignore_rules = IgnoreRules::new(&options.diff.compare_patches);
-        let named = options.canary.iter().map(|it| &it.exclude_from_revision);
-        let named = named.chain(options.blue_green.iter().map(|it| &it.exclude_from_revision)).flatten().collect_vec();
         let is_included = |it: &Manifest| {
-            let is_excluded = it.body.annotation(keys::EXCLUDE_FROM_REVISION).is_some_and(|it| it != "false")
-                || named.contains(&&it.id.name);
+            let is_excluded = flux::says(&it.body, keys::EXCLUDE_FROM_REVISION, "true")
+                || options.excluded_from_revision().contains(&it.id.name);
             !is_excluded && has_content_from_git(it) && !ignore_rules.of(&it.id).covers_any(&DATA)
         };
         let (rollouts, others): (Vec<_>, Vec<_>) =

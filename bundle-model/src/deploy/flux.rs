@@ -9,7 +9,7 @@ use crate::{
     render::marks::{FLUX_FORCE, FLUX_PRUNE, FLUX_RECONCILE, FLUX_SSA},
 };
 
-fn says(object: &Value, key: &str, word: &str) -> bool {
+pub(super) fn says(object: &Value, key: &str, word: &str) -> bool {
     [object.annotation(key), object.label(key)].iter().flatten().any(|value| value.trim().eq_ignore_ascii_case(word))
 }
 

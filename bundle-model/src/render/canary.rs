@@ -9,7 +9,7 @@ use crate::{
     api::{Options, Rollout, RolloutSettings, RolloutSpec, Strategy, keys},
     manifest::Manifest,
     object::{Lookup, ObjectId, group_of, merge, set},
-    rollout::{Policy, lint, router::MissingBackend},
+    rollout::{PingPong, Policy, lint, router::MissingBackend},
 };
 
 const OURS: &str = "ballast.dev/v1alpha1";
@@ -104,6 +104,14 @@ pub(super) fn apply_policies(
     Ok(())
 }
 
+/// A note for each name in `excludeFromRevision` that excludes nothing.
+pub(super) fn idle_exclusions(manifests: &[Manifest], options: &Options) -> Vec<String> {
+    let has =
+        |name: &str| manifests.iter().any(|it| it.id.name == name && matches!(&*it.id.kind, "ConfigMap" | "Secret"));
+    let idle = options.excluded_from_revision().filter(|name| !has(name));
+    idle.map(|name| format!("excludeFromRevision: the bundle has no ConfigMap or Secret {name}")).collect()
+}
+
 fn convert_deployment(
     workload: &mut Manifest,
     settings: &RolloutSettings,
@@ -137,8 +145,10 @@ fn fit_to_rollout(manifests: &mut Vec<Manifest>, rollout: &ObjectId, policy: &Po
             .iter()
             .find(|it| name.as_ref().is_some_and(|name| it.id == ObjectId::new("", "Service", namespace, name)))
     };
+    // Under pingPong either may end up with the traffic, so neither may be one that goes with the Rollout.
     if let (Some(stable), Some(name), None) =
         (service(&policy.stable_service), &policy.canary_service, service(&policy.canary_service))
+        && policy.ping_pong != PingPong::Swapping
     {
         manifests.push(derive_service(stable.clone(), name));
     }

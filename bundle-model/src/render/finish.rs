@@ -170,6 +170,7 @@ impl RawRender {
             }
         }
         let manifests = sorted_by_id(self.manifests)?;
+        notes.extend(canary::idle_exclusions(&manifests, options));
         let is_idle =
             |check: &&HealthCheck| manifests.iter().all(|it| check_for(slice::from_ref(*check), &it.id).is_none());
         let idle = options.health_checks.iter().filter(is_idle);

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{RawRender, RenderError};
 use crate::{
+    api::keys,
     cause::{Cause, Reason},
     object::Lookup,
 };
@@ -24,7 +25,7 @@ const MAX_NOTES: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Tool {
-    /// Its marks may be labels too.
+    /// Its marks may be labels too. Ballast's own are read in the same way.
     Flux,
     /// Charts give its mark any other word to mean "do not keep", so an unknown one is only a warning.
     Helm,
@@ -40,7 +41,8 @@ struct Mark {
 }
 
 const SWITCH: &[&str] = &["enabled", "disabled"];
-const MARKS: [Mark; 6] = [
+const MARKS: [Mark; 7] = [
+    Mark { tool: Tool::Flux, key: keys::EXCLUDE_FROM_REVISION, words: &["true", "false"] },
     Mark { tool: Tool::Flux, key: FLUX_FORCE, words: SWITCH },
     Mark { tool: Tool::Flux, key: FLUX_PRUNE, words: SWITCH },
     Mark { tool: Tool::Flux, key: FLUX_RECONCILE, words: SWITCH },

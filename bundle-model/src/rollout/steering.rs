@@ -75,7 +75,7 @@ pub fn released(live: &Value, rollout: &Rollout) -> Option<Value> {
         Some(Mark::Route { route, .. }) if route.source().is_some() => return None,
         Some(Mark::Route { route, headers }) => {
             route.write_headers(&mut object, &headers, &[]);
-            route.write(&mut object, 0);
+            route.release(&mut object);
         }
         Some(Mark::Selector) => unpin(&mut object),
         Some(Mark::Subsets(subsets)) => {

@@ -247,7 +247,10 @@ impl SchemaCheck {
     }
 
     fn note_unknown_keys(&mut self, map: &serde_json::Map<String, Value>, schema: &Value) {
-        let is_known = |key: &str| schema["properties"].get(key).or(schema.get("additionalProperties")).is_some();
+        // A mapping of Argo's is open to the keys that Ballast lacks, which its reader then refuses by name.
+        let is_open_to =
+            |key: &str| schema.get("additionalProperties").is_some() && NearMiss::of_spelling(key, schema).is_none();
+        let is_known = |key: &str| schema["properties"].get(key).is_some() || is_open_to(key);
         let unknown = map.iter().filter(|(key, field)| !is_known(key) && !field.is_null());
         for (key, _) in unknown.take(MAX_UNKNOWN_KEYS.saturating_sub(self.unknown.len())) {
             self.unknown.push(UnknownKey {

@@ -46,9 +46,7 @@ impl NearMiss {
         if is_deliberate(key) {
             return None;
         }
-        let key = normalized(key);
-        let misspelt = fields(schema).filter(|(known, _)| is_misspelling(&key, known));
-        let misspelt = misspelt.min_by_key(|(known, _)| strsim::damerau_levenshtein(&key, &normalized(known)));
+        let (misspelt, key) = (Self::of_spelling(key, schema), normalized(key));
         // If its parent key is absent, a common word such as `kind` is unlikely to be wrongly indented.
         let inner = || {
             fields(schema).sorted_by_key(|(parent, _)| !mapping.contains_key(*parent)).find_map(|(parent, inner)| {
@@ -63,12 +61,18 @@ impl NearMiss {
                 mapping.get(*known).is_some_and(Value::is_null) && inner["properties"].is_null() && is_mapping(inner)
             })
         };
-        (misspelt.map(|(known, _)| Self::Nearest(known.clone())))
+        misspelt
             .or_else(|| schema["properties"].get("matchLabels").map(|_| Self::InSelector))
             .or_else(|| outer().map(|(known, _)| Self::TooDeep(known.clone())))
             .or_else(|| inner().map(Self::Nearest))
             .or_else(|| shortened().map(|(known, _)| Self::Nearest(known.clone())))
             .or_else(|| emptied().map(|(known, _)| Self::Outdented(known.clone())))
+    }
+
+    pub fn of_spelling(key: &str, schema: &Value) -> Option<Self> {
+        let key = normalized(key);
+        let known = fields(schema).map(|(known, _)| known).filter(|known| is_misspelling(&key, known));
+        known.min_by_key(|known| strsim::damerau_levenshtein(&key, &normalized(known))).cloned().map(Self::Nearest)
     }
 }
 

@@ -156,6 +156,17 @@ fn each_router_writes_only_its_weights_reads_them_back_and_leaves_no_drift() {
 }
 
 #[test]
+fn a_released_alb_action_names_only_the_stable_service() {
+    let mut network = Network::new(ALB_ROUTING, ALB);
+    let released = steering::released(&network.write(20, &[]).clone(), &network.rollout).unwrap();
+    let action: Value = released.json_annotation("alb.ingress.kubernetes.io/actions.web").unwrap();
+    assert_eq!(
+        action["ForwardConfig"]["TargetGroups"],
+        json!([{"ServiceName": "web", "ServicePort": "80", "Weight": 100}])
+    );
+}
+
+#[test]
 fn a_route_that_lacks_a_side_is_not_steered() {
     for (routing, route) in [
         ("gatewayAPI: {httpRoute: r}", "{spec: {rules: [{backendRefs: [{name: web}]}]}}"),

@@ -23,6 +23,7 @@ mod parsers;
 mod peers;
 mod places;
 mod planner;
+mod policies;
 mod polling;
 mod readiness;
 mod reasons;

@@ -109,6 +109,11 @@ impl Router for Alb {
         self.forward(route, &self.action, &weights);
     }
 
+    /// Git may not have the annotation, and then no apply would take the canary Service out of it.
+    fn release(&self, route: &mut Value, sides: &Sides<'_>) {
+        self.forward(route, &self.action, &[(sides.stable, sides.full)]);
+    }
+
     fn backend_name(&self, _: Side, _: &Sides<'_>) -> String {
         format!("{} with the port {BY_ANNOTATION}", self.action)
     }

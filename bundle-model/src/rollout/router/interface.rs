@@ -18,6 +18,16 @@ pub(super) trait Router {
     /// `weight` is the canary side's.
     fn write(&self, route: &mut Value, sides: &Sides<'_>, weight: i64);
 
+    /// Leaves all traffic with the stable side. The canary Service may be about to go.
+    fn release(&self, route: &mut Value, sides: &Sides<'_>) {
+        self.write(route, sides, 0);
+    }
+
+    /// A rule that the spec names, and that the route lacks.
+    fn missing_rule(&self, _route: &Value) -> Option<&str> {
+        None
+    }
+
     /// What a rule must lead to, for an error.
     fn backend_name(&self, side: Side, sides: &Sides<'_>) -> String {
         format!("the Service {}", sides.service(side))

@@ -160,6 +160,10 @@ impl Router for Istio {
         Some(self)
     }
 
+    fn missing_rule(&self, route: &Value) -> Option<&str> {
+        self.rules.iter().map(String::as_str).find(|name| route.items(HTTP).iter().all(|rule| rule["name"] != *name))
+    }
+
     fn backend_name(&self, side: Side, sides: &Sides<'_>) -> String {
         match &self.subsets {
             Some(subsets) => format!("the subset {} of one host", subsets.name(side)),

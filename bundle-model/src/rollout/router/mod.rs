@@ -98,10 +98,11 @@ struct Namespaces {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[error("the route {route} has no backend for {backend} in every rule that is to be steered")]
-pub struct MissingBackend {
-    route: String,
-    backend: String,
+pub enum MissingBackend {
+    #[error("the route {route} has no backend for {backend} in every rule that is to be steered")]
+    InRule { route: String, backend: String },
+    #[error("the route {route} has no rule named {rule}")]
+    WholeRule { route: String, rule: String },
 }
 
 impl Route {
@@ -218,6 +219,11 @@ impl Route {
         self.router.get().write(route, &sides, weight);
     }
 
+    pub(super) fn release(&self, route: &mut Value) {
+        let sides = self.sides(route);
+        self.router.get().release(route, &sides);
+    }
+
     /// Replaces one set of header routes with another.
     pub(super) fn write_headers(&self, route: &mut Value, before: &[HeaderRoute], after: &[HeaderRoute]) {
         let (Some(rules), sides) = (self.router.get().header_rules(), self.sides(route)) else { return };
@@ -238,7 +244,13 @@ impl Route {
 
     fn lacks(&self, route: &Value, side: Side) -> MissingBackend {
         let name = self.source().map_or_else(|| self.name.clone(), |source| source.name);
-        MissingBackend { route: name, backend: self.router.get().backend_name(side, &self.sides(route)) }
+        match self.router.get().missing_rule(route) {
+            Some(rule) => MissingBackend::WholeRule { route: name, rule: rule.into() },
+            None => MissingBackend::InRule {
+                route: name,
+                backend: self.router.get().backend_name(side, &self.sides(route)),
+            },
+        }
     }
 
     fn sides(&self, route: &Value) -> Sides<'_> {

@@ -24,7 +24,10 @@ pub(super) fn policy(
     replicas: i64,
     deadline: Duration,
 ) -> Result<Policy, InvalidSpec> {
-    InvalidSpec::if_any(&options.other, FIELD)?;
+    // Even one that is false, since it may be meant for `autoPromotionEnabled`.
+    if let Some((key, _)) = options.other.iter().find(|(_, value)| !value.is_null()) {
+        return Err(InvalidSpec::new(&format!("{FIELD}.{key}"), "is not supported"));
+    }
     InvalidSpec::unless(!options.active_service.is_empty(), FIELD, "needs an activeService")?;
     let is_distinct = options.preview_service != options.active_service;
     InvalidSpec::unless(is_distinct, "previewService", "must differ from activeService")?;
