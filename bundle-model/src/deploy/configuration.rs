@@ -5,7 +5,7 @@
 //! needs to know nothing of it. An old copy is pruned like anything else, once no revision uses it. The first change of
 //! the object itself waits for the promotion, since stable pods read it.
 //!
-//! All that is remembered is the salt of that hash, in an annotation on the object. It is made from the object's UID and
+//! All that is remembered is the salt of that hash, on the object and in the inventory. It is made from the object's UID and
 //! first content. So it tells which content is the first, and a copy's name tells nothing about a Secret.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +14,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{
-    IgnoreRules, Inventory, fields, flux,
+    Entry, IgnoreRules, Inventory, fields, flux,
     pod_reads::{read_by, rename_references},
     scale_target::referenced_workload,
 };
@@ -83,7 +83,7 @@ impl Configuration {
         let mut copies = Vec::new();
         for (id, users) in &self.0 {
             let Some(original) = rendered.get(id) else { continue };
-            let salt = match users.salt(original, live, random) {
+            let salt = match users.salt(original, inventory.entries.get(id), live, random) {
                 Ok(salt) => salt,
                 Err(NoCopy::FirstContent) => continue,
                 Err(NoCopy::ForeignKeys) => {
@@ -124,10 +124,23 @@ enum NoCopy {
 }
 
 impl Users {
-    fn salt(&self, Manifest { id, body, .. }: &Manifest, live: &LiveObjects, random: &str) -> Result<String, NoCopy> {
-        let stored = live.get(id);
-        let salt = match (stored, stored.and_then(|it| it.annotation(keys::COPY_SALT))) {
+    /// The inventory's `entry` keeps an edit of the live object from passing for a change in Git.
+    fn salt(
+        &self,
+        original: &Manifest,
+        entry: Option<&Entry>,
+        live: &LiveObjects,
+        random: &str,
+    ) -> Result<String, NoCopy> {
+        let (Manifest { id, body, .. }, stored) = (original, live.get(&original.id));
+        let known =
+            stored.and_then(|it| it.annotation(keys::COPY_SALT)).or(entry.and_then(|it| it.copy_salt.as_deref()));
+        let is_unchanged = entry.is_some_and(|it| it.is_applied() && it.desired == original.digest());
+        let salt = match (stored, known) {
             (_, Some(salt)) => salt.into(),
+            _ if is_unchanged && self.rollouts.iter().any(|it| live.contains_key(it)) => {
+                return Err(NoCopy::FirstContent);
+            }
             (Some(stored), _) if has_foreign_keys(stored, body) => return Err(NoCopy::ForeignKeys),
             (Some(stored), _) if self.rollouts.iter().any(|it| live.contains_key(it)) => first_salt(stored, stored),
             // A shared object gets a copy from the start, so that it never has to wait for a promotion.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Autoscaler, Autoscalers, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Neighbours, flux};
 use crate::{
-    api::Options,
+    api::{Options, keys},
     digest::Digest,
     manifest::Manifest,
     object::{Lookup, ObjectId},
@@ -28,6 +28,7 @@ impl Entry {
             api_version: manifest.api_version().into(),
             desired: manifest.digest(),
             wave: manifest.wave,
+            copy_salt: manifest.body.annotation(keys::COPY_SALT).map(Into::into),
             is_create_only: manifest.is_create_only() && !is_left_out,
             is_left_out,
             state: if is_left_out { EntryState::Borrowed } else { EntryState::Pending },

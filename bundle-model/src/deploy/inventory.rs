@@ -119,6 +119,9 @@ pub struct Entry {
     /// An annotation on the live object kept it from being applied, so it is due once that is removed.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub is_skipped: bool,
+    /// Copied from the manifest, so that it is known before the object has it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub copy_salt: Option<Box<str>>,
     /// What keeps a retained object in use. Without it, the object is retained as data.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub used_by: Option<Consumer>,

@@ -319,3 +319,19 @@ fn an_abort_reaches_the_release_and_an_undo_does_not_let_the_new_content_through
     both.deploy(None);
     assert_eq!(both.served(), [("a", "a")]);
 }
+
+#[test]
+fn an_edit_by_hand_starts_no_revision_and_ends_no_abort() {
+    for text in ["a", "b"] {
+        let mut both = Both::at_rest("", "");
+        both.push(text);
+        both.deploy(None);
+        both.roll(Some(Command::Abort { now: false }));
+        let before = both.cluster.objects[&web()]["spec"].clone();
+        both.cluster.objects.get_mut(&id("page")).unwrap()["data"]["text"] = "hotfix".into();
+        both.rest = config_map("unrelated");
+        both.push(text);
+        both.deploy(None);
+        assert_eq!(both.cluster.objects[&web()]["spec"], before, "{text}");
+    }
+}
