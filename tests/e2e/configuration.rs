@@ -64,11 +64,15 @@ fn a_change_of_content_is_a_revision_which_an_abort_takes_back() -> Result<()> {
     await_rollout(&world, HALFWAY)?;
     world.start_agent(|_| {})?;
     await_mounted(&world, &["a one", "b two"])?;
+    world.cli("rollout undo web")?.expect(1, &["its bundle has correctDrift"])?;
+    wait_for("the status", || world.cli("status app")?.expect(0, &["it is updated at promotion"]).map(drop))?;
     world.ballast("rollout abort web")?;
     await_mounted(&world, &["a one"])?;
+    world.cli("rollout undo web")?.expect(1, &["it is aborted"])?;
     world.await_deployment("app", |_, status| status.aborted_canary.contains("aborted by request"))?;
     world.await_ready("app", &repo.write("all.yaml", objects("a", "one", "on"))?.push()?)?;
     assert_eq!((await_rollout(&world, "Healthy")?.stable_rs, copies(&world)), (first, 0));
+    assert!(!world.ballast("rollout status web")?.contains("aborted"));
 
     let commit = repo.write("all.yaml", objects("b", "one", "on"))?.push()?;
     await_rollout(&world, HALFWAY)?;
@@ -84,6 +88,6 @@ fn a_change_of_content_is_a_revision_which_an_abort_takes_back() -> Result<()> {
     world.await_ready("app", &commit)?;
     await_mounted(&world, &["c two"])?;
     wait_for("the old copy to go", || Some(()).filter(|()| copies(&world) == 2).ok_or(anyhow::anyhow!("it is there")))?;
-    world.cli("rollout undo web")?.expect(1, &["no longer has the content", "revert"])?;
+    world.cli("rollout undo web")?.expect(1, &["has been pruned", "revert"])?;
     world.cli("drift app")?.expect(0, &[]).map(drop)
 }

@@ -102,7 +102,7 @@ enum Operation {
     Resume(control::Resume),
     /// List recent commits, and what became of each
     History(history::Arguments),
-    /// Follow, steer or simulate a canary
+    /// Follow, steer or simulate a canary or a blue-green update
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Join a cluster to a hub, or take it out

@@ -19,7 +19,8 @@ const MAX_ROUNDS: usize = 10_000;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A file with a Rollout, ours or Argo's. It starts at rest on v1, and v2 is pushed
+    /// A file with a Rollout, ours or Argo's. It starts at rest on v1, and v2 is pushed. The steps of blue-green are
+    /// the preview, its analysis, the pause, the switch and its analysis, as far as it has them
     file: PathBuf,
     /// Push v3 on reaching this step, from 1
     #[arg(long, value_name = "STEP")]
@@ -93,7 +94,7 @@ pub fn run(arguments: &Arguments) -> Result<String, CliError> {
             ahead.wait(if has_started { arguments.pod_start } else { Duration::ZERO });
             transcript.world = ahead;
         } else if transcript.world.pass_analyses() {
-            transcript.note("", "> the analysis succeeds");
+            transcript.note("", if plan.status.abort { "> the analysis stops" } else { "> the analysis succeeds" });
         } else if plan.status.controller_pause && policy.awaits_promotion_at(plan.status.current_step_index) {
             transcript.command(Command::Promote, "> promote");
         } else if let Some(delay) = plan.requeue_after {

@@ -33,9 +33,11 @@ pub struct ObjectEvent {
 }
 
 impl ObjectEvent {
-    /// The warnings about any object, but for those of [`refusals`] and the one that only says that a Job has failed.
+    /// The warnings about any object, but for those of [`refusals`] and those that only say that a Job or a
+    /// Rollout has failed.
     pub fn of_object(warnings: &[Value], object: &Value) -> Vec<Self> {
-        let is_news = |event: &Self| ![FAILED_CREATE, "BackoffLimitExceeded"].contains(&event.reason.as_str());
+        let is_news =
+            |event: &Self| ![FAILED_CREATE, "BackoffLimitExceeded", "RolloutDegraded"].contains(&event.reason.as_str());
         newest(warnings, object.text("/metadata/uid")).filter(is_news).take(MAX_EVENTS).collect()
     }
 

@@ -135,7 +135,16 @@ impl<'a> ResourceTree<'a> {
             let mut child = object_node(object, state, health, modified, commands);
             if unapplied.contains(object) {
                 child.state = child.state.max(State::WaitApplied);
-                child.causes.insert(0, "its new version has not been applied".into());
+                // Only configuration that stable pods read is left over once a version counts as applied.
+                let is_held = ConditionType::Deployed
+                    .find(&status.conditions)
+                    .is_some_and(|it| it.status == ConditionStatus::True);
+                let cause = if is_held {
+                    "it is updated at promotion, since stable pods read it"
+                } else {
+                    "its new version has not been applied"
+                };
+                child.causes.insert(0, cause.into());
             }
             node.children.push(child);
         }

@@ -27,7 +27,7 @@ pub struct Finding {
 
 impl Finding {
     fn error(fault: &impl ToString) -> Self {
-        let hint = "`kubectl explain rollouts.spec.strategy.canary` describes each field".into();
+        let hint = "`kubectl explain rollouts.spec.strategy --recursive` lists each field".into();
         Self { reason: Reason::InvalidSpec, message: fault.to_string(), hint }
     }
 }

@@ -1,19 +1,32 @@
 //! Which revision `rollout undo` returns to.
 
+use kube_core::ResourceExt;
+
 use super::Set;
-use crate::{api::Rollout, object::ObjectId};
+use crate::{
+    api::{Rollout, keys},
+    object::ObjectId,
+};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UndoError {
     #[error("its template comes from its workloadRef, so undo the change there")]
     Borrowed,
+    #[error(
+        "it is aborted, so stable has the traffic; after an undo the bundle's next apply would start the update again. Revert the change in Git"
+    )]
+    Aborted,
+    #[error("its bundle has correctDrift, which would take an undo back at once; revert the change in Git")]
+    Corrected,
     #[error("no earlier revision that was stable still has a ReplicaSet; --to-revision names any that has")]
     NoFormerStable,
     #[error("it has no revision with the number {0}")]
     NoSuchRevision(i64),
     #[error("revision {0} is the current one")]
     IsCurrent(i64),
-    #[error("{0} no longer has the content that this revision read; revert the change in Git instead")]
+    #[error(
+        "{0}, which this revision read, has been pruned or has other content now; revert the change in Git instead"
+    )]
     LostConfiguration(ObjectId),
 }
 
@@ -22,6 +35,7 @@ pub fn revision_to_restore<'a>(rollout: &Rollout, sets: &'a [Set], number: Optio
     let status = rollout.status.clone().unwrap_or_default();
     match number {
         _ if rollout.awaits_workload() => Err(UndoError::Borrowed),
+        _ if status.abort && rollout.labels().contains_key(keys::OWNER) => Err(UndoError::Aborted),
         Some(number) => match sets.iter().find(|set| set.revision == number) {
             Some(set) if set.hash == status.current_pod_hash => Err(UndoError::IsCurrent(number)),
             found => found.ok_or(UndoError::NoSuchRevision(number)),

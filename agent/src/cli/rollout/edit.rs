@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::{Rollout, Time, keys},
+    api::{BundleDeployment, Rollout, Time, keys},
     deploy::read_by,
     object::{Lookup, set},
     rollout::{CommandError, UndoError, objects, revision_to_restore},
@@ -43,8 +43,13 @@ impl Edit {
         let hash = &revision_to_restore(&seen, &sets, number).map_err(RolloutError::from)?.hash;
         let earlier = objects.iter().find(|it| it.label(objects::HASH) == Some(hash)).unwrap_or(&Value::Null);
         require_configuration(session, earlier, &json!(seen)).await?;
-        // The deployer's next apply removes what this adds only if both have one field manager.
         let bundle = seen.labels().get(keys::OWNER);
+        if let Some(bundle) = bundle
+            && corrects_drift(session, bundle).await
+        {
+            return Err(RolloutError::from(UndoError::Corrected).into());
+        }
+        // The deployer's next apply removes what this adds only if both have one field manager.
         let manager = if bundle.is_some() { keys::FIELD_MANAGER } else { MANAGER };
         let live = self.write(&handle, &seen, ("template", objects::own_template(earlier)), manager).await?;
         let current = live.status.as_ref().map(|status| status.current_pod_hash.clone()).unwrap_or_default();
@@ -53,7 +58,7 @@ impl Edit {
         }
         if let Some(bundle) = bundle {
             warn(&format!(
-                "this is drift in the bundle {bundle}, which `ballast repair` and correctDrift take back; revert the change in Git too"
+                "this is drift in the bundle {bundle}, which its next push or repair takes back; revert the change in Git too"
             ));
         }
         Ok(print(&format!("{} returns to revision {}\n{}\n", handle.key, printable(hash), headline(&live).1))?)
@@ -107,4 +112,10 @@ async fn require_configuration(session: &Session, replica_set: &Value, rollout: 
         }
     }
     Ok(())
+}
+
+/// A caller who may not read BundleDeployments gets only the warning about drift.
+async fn corrects_drift(session: &Session, bundle: &str) -> bool {
+    let deployments = session.list::<BundleDeployment>("", &format!("{}={bundle}", keys::BUNDLE_NAME)).await;
+    deployments.is_ok_and(|all| all.iter().any(BundleDeployment::corrects_drift))
 }
