@@ -117,14 +117,7 @@ impl Planner<'_> {
         }
         let moved = self.carried_by(side);
         let has_nothing_to_lose = self.selected(side).is_some_and(|from| self.serving(from) == 0);
-        let must_drain = match self.policy.ping_pong {
-            _ if self.observed.route.missing => false,
-            PingPong::Off => false,
-            PingPong::Swapping => side == Side::Canary,
-            PingPong::Fixed(_) => {
-                side == Side::Canary || self.selected(Side::Canary) == Some(to) && self.selected(side).is_some()
-            }
-        };
+        let must_drain = self.policy.ping_pong != PingPong::Off && side == Side::Canary && !self.observed.route.missing;
         moved == 0 || has_nothing_to_lose || !must_drain && self.policy.need(self.share(to) + moved) <= serving
     }
 

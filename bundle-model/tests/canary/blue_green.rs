@@ -64,7 +64,10 @@ fn a_failover_goes_back_but_passes_no_gate() {
 #[test]
 fn a_stripped_selector_is_put_back_and_skips_no_pause() {
     let mut stage = Stage::under_way(2, &[BLUE_GREEN, MANUAL]);
-    stage.world.observed.stable_selects = None;
+    stage.available(1, 1).world.observed.stable_selects = None;
+    // The checker is left out, since one pod is better than those of the preview.
+    stage.world.converge().unwrap();
+    assert_eq!(stage.selected(), [1, 2]);
     assert_eq!((stage.settle().selected(), stage.phase()), ([1, 2], RolloutPhase::Paused));
 }
 

@@ -283,6 +283,8 @@ fn beside_a_stable_service_ping_and_pong_are_albs_and_are_drained_before_they_mo
     stage.command(Command::PromoteFull).run_pods();
     assert_eq!((stage.wait(29).selected(), stage.weight()), ([1, 2], 100));
     assert_eq!((stage.settle().selected(), stage.state()), ([2, 2], (vec![0, 2], 0)));
+    assert_eq!(stage.push("v3").settle().abort().wait(29).selected(), [2, 3]);
+    assert_eq!(stage.settle().selected(), [2, 2]);
 }
 
 #[test]
