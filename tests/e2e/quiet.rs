@@ -132,6 +132,8 @@ fn one_changed_file_costs_one_object_and_a_few_records() -> Result<()> {
         (1..=3).contains(&deployment) && bundle <= 1 + deployment && repo <= 1 + bundle + deployment,
         "{writes:#?}"
     );
-    assert!(writes.len() - deployment - bundle - repo <= 13, "{writes:#?}");
+    // The statuses of the Cluster and its group are written by the clock, so a slow push shows in them too.
+    let records = writes.iter().filter(|it| !it.uri.contains("/status?") && it.response_status.code != 409);
+    assert!(records.count() <= 13, "{writes:#?}");
     Ok(())
 }
