@@ -116,7 +116,10 @@ pub fn argo_simulations([corpus]: [String; 1]) -> Result<()> {
         let (rollouts, others): (Vec<_>, Vec<_>) =
             documents.iter().map(|it| &it.value).partition(|it| it["kind"] == "Rollout");
         for rollout in rollouts {
-            let all: Vec<String> = [rollout].iter().chain(&others).map(ToString::to_string).collect();
+            // Argo's tests give some of them a name only when they run.
+            let mut rollout = rollout.clone();
+            rollout["metadata"]["name"] = "web".into();
+            let all: Vec<String> = [&rollout].iter().chain(&others).map(ToString::to_string).collect();
             let file = sandbox.write("rollout.yaml", all.join("\n---\n"))?;
             let output =
                 sandbox.command(env!("CARGO_BIN_EXE_ballast")).args(["rollout", "simulate"]).arg(file).output()?;
