@@ -84,6 +84,8 @@ fn a_change_of_content_is_a_revision_which_an_abort_takes_back() -> Result<()> {
     let commit = repo.write("all.yaml", objects("c", "two", "on"))?.push()?;
     await_mounted(&world, &["b one", "c two"])?;
     await_rollout(&world, HALFWAY)?;
+    world.kubectl("delete configmaps -l ballast.dev/bundle")?;
+    await_mounted(&world, &["b one", "c two"])?;
     world.ballast("rollout promote web")?;
     world.await_ready("app", &commit)?;
     await_mounted(&world, &["c two"])?;

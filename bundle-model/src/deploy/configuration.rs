@@ -2,8 +2,8 @@
 //!
 //! Pods know the first content of such an object by its own name. Any other content gets a copy, named after a hash of
 //! it, and the pod template names the copy. So a change of content is a change of template, and the rollout planner
-//! needs to know nothing of it. An old copy is pruned like anything else, once no revision uses it. The first change of
-//! the object itself waits for the promotion, since stable pods read it.
+//! needs to know nothing of it. The first change of the object itself waits for the promotion, since stable pods read
+//! it, and so does the pruning of an old copy. See [`super::superseded`].
 //!
 //! All that is remembered is the salt of that hash, on the object and in the inventory. It is made from the object's UID and
 //! first content. So it tells which content is the first, and a copy's name tells nothing about a Secret.
@@ -74,8 +74,8 @@ impl Configuration {
         self.0.iter().flat_map(|(id, users)| users.rollouts.iter().chain(&users.others).chain([id])).collect()
     }
 
-    /// Adds the copies to a render. `random` is the salt of an object whose first content gets a copy too.
-    pub fn apply(&self, rendered: &mut Rendered, inventory: &Inventory, live: &LiveObjects, random: &str) {
+    /// Adds the copies to a render.
+    pub fn apply(&self, rendered: &mut Rendered, inventory: &Inventory, live: &LiveObjects) {
         let is_changed =
             |it: &&Manifest| inventory.entries.get(&it.id).is_none_or(|entry| entry.desired != it.digest());
         let others = self.0.values().flat_map(|users| &users.others).filter_map(|id| rendered.get(id));
@@ -83,7 +83,7 @@ impl Configuration {
         let mut copies = Vec::new();
         for (id, users) in &self.0 {
             let Some(original) = rendered.get(id) else { continue };
-            let salt = match users.salt(original, inventory.entries.get(id), live, random) {
+            let salt = match users.salt(original, inventory.entries.get(id), live) {
                 Ok(salt) => salt,
                 Err(NoCopy::FirstContent) => continue,
                 Err(NoCopy::ForeignKeys) => {
@@ -92,7 +92,7 @@ impl Configuration {
                     continue;
                 }
             };
-            let (copy, awaited) = (copy_of(original, &salt), users.reading_in_place(id, live));
+            let (copy, awaited) = (copy_of(original, &salt), users.reading_in_place(id, inventory, live));
             // While the object waits, a new version of another workload gets the new content from the copy. It then stays
             // on that copy, so that the next push does not restart it.
             let takes_copy = |user: &ObjectId| {
@@ -125,34 +125,26 @@ enum NoCopy {
 
 impl Users {
     /// The inventory's `entry` keeps an edit of the live object from passing for a change in Git.
-    fn salt(
-        &self,
-        original: &Manifest,
-        entry: Option<&Entry>,
-        live: &LiveObjects,
-        random: &str,
-    ) -> Result<String, NoCopy> {
-        let (Manifest { id, body, .. }, stored) = (original, live.get(&original.id));
+    fn salt(&self, original: &Manifest, entry: Option<&Entry>, live: &LiveObjects) -> Result<String, NoCopy> {
+        let (body, stored) = (&original.body, live.get(&original.id));
         let known =
             stored.and_then(|it| it.annotation(keys::COPY_SALT)).or(entry.and_then(|it| it.copy_salt.as_deref()));
         let is_unchanged = entry.is_some_and(|it| it.is_applied() && it.desired == original.digest());
+        let has_rollout = self.rollouts.iter().any(|it| live.contains_key(it));
         let salt = match (stored, known) {
-            (_, Some(salt)) => salt.into(),
-            _ if is_unchanged && self.rollouts.iter().any(|it| live.contains_key(it)) => {
-                return Err(NoCopy::FirstContent);
-            }
+            (_, None) if is_unchanged || !has_rollout => return Err(NoCopy::FirstContent),
             (Some(stored), _) if has_foreign_keys(stored, body) => return Err(NoCopy::ForeignKeys),
-            (Some(stored), _) if self.rollouts.iter().any(|it| live.contains_key(it)) => first_salt(stored, stored),
-            // A shared object gets a copy from the start, so that it never has to wait for a promotion.
-            _ if !self.others.is_empty() && has_data(body) => sha256_hex(format!("{random}/{id}")),
-            _ => return Err(NoCopy::FirstContent),
+            (_, Some(salt)) => salt.into(),
+            (Some(stored), None) => first_salt(stored, stored),
+            (None, None) => return Err(NoCopy::FirstContent),
         };
         if stored.is_some_and(|stored| first_salt(stored, body) == salt) { Err(NoCopy::FirstContent) } else { Ok(salt) }
     }
 
     /// The Rollouts whose stable pods may read an object under its own name. None does once it has a salt.
-    fn reading_in_place(&self, id: &ObjectId, live: &LiveObjects) -> BTreeSet<ObjectId> {
-        let is_in_place = live.get(id).is_some_and(|it| it.annotation(keys::COPY_SALT).is_none());
+    fn reading_in_place(&self, id: &ObjectId, inventory: &Inventory, live: &LiveObjects) -> BTreeSet<ObjectId> {
+        let is_in_place = live.get(id).is_some_and(|it| it.annotation(keys::COPY_SALT).is_none())
+            || inventory.entries.get(id).is_some_and(|entry| entry.superseded.is_some());
         let has_served = |id: &&ObjectId| live.get(*id).is_some_and(|it| !it.items("/status/stableHistory").is_empty());
         self.rollouts.iter().filter(|id| is_in_place && has_served(id)).cloned().collect()
     }

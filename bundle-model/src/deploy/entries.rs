@@ -19,7 +19,7 @@ impl EntryState {
 }
 
 impl Entry {
-    fn pending(manifest: &Manifest) -> Self {
+    pub(super) fn pending(manifest: &Manifest) -> Self {
         let is_left_out = manifest.is_left_out || flux::is_unmanaged(&manifest.body);
         Self {
             replicas: manifest.body.integer("/spec/replicas"),
@@ -68,7 +68,7 @@ impl Inventory {
 
     /// Makes the entries those of a render. An object needs no apply if it is unchanged both in Git and in the cluster.
     pub fn want(&mut self, rendered: &Rendered, autoscalers: &Autoscalers, live: &BTreeMap<ObjectId, Arc<Live>>) {
-        let mut wanted = BTreeMap::new();
+        let (mut wanted, superseded) = (BTreeMap::new(), self.superseded_by(rendered));
         for manifest @ Manifest { id, .. } in &rendered.manifests {
             let fresh = Entry::pending(manifest);
             let is_current = |entry: &Entry| {
@@ -90,6 +90,8 @@ impl Inventory {
             let current = earlier.filter(is_current).map(|it| Entry {
                 wave: fresh.wave,
                 is_create_only: fresh.is_create_only,
+                copy_salt: fresh.copy_salt.clone(),
+                superseded: None,
                 ..it
             });
             wanted.insert(id.clone(), current.unwrap_or(Entry { is_repair, ..fresh }));
@@ -98,7 +100,7 @@ impl Inventory {
         // An object that has become a hook is the hook's to replace, and must not be pruned from under it.
         let is_hook = |id: &ObjectId| rendered.hooks.iter().any(|hook| hook.manifest.id == *id);
         self.entries.retain(|id, entry| !is_hook(id) || id.is_storage() && entry.state == EntryState::Retained);
-        self.entries.extend(wanted);
+        self.entries.extend(wanted.into_iter().chain(superseded));
         self.has_delete_hooks =
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
         let custom = rendered.manifests.iter().filter(|manifest| !manifest.id.is_built_in());
@@ -147,7 +149,7 @@ impl Inventory {
     pub(super) fn mark_all_leaving(&mut self) {
         self.entries.retain(|_, entry| entry.state != EntryState::Borrowed || entry.is_left_out);
         for entry in self.entries.values_mut().filter(|entry| entry.state != EntryState::Retained) {
-            entry.state = EntryState::Leaving;
+            (entry.state, entry.superseded) = (EntryState::Leaving, None);
         }
     }
 

@@ -79,7 +79,7 @@ impl Subject {
 
     /// Its manifest, if the render has the one that the entry records.
     pub fn manifest_in<'r>(&self, rendered: &'r Rendered) -> Option<&'r Manifest> {
-        rendered.get(&self.id).filter(|manifest| manifest.digest() == self.entry.desired)
+        rendered.form_of(&self.id, self.entry.desired)
     }
 
     /// Whether an earlier answer is still about the object as it is.
@@ -119,7 +119,9 @@ impl Subject {
                     if let Some(Answer::Compared { drift, .. }) = answer { drift.clone() } else { Drift::default() };
                 let is_compared = !is_left_alone && !ignore_rule.covers("/spec/replicas");
                 let replicas = autoscalers.replica_drift(&id, &entry, &live).filter(|_| is_compared);
-                (Finding::Present(live, drift.with_replicas(replicas)), None)
+                let drift = drift.with_replicas(replicas);
+                let awaits_update = drift.is_clean() && entry.superseded.as_ref().is_some_and(|it| it.is_replaced);
+                (if awaits_update { Finding::Unapplied(live) } else { Finding::Present(live, drift) }, None)
             }
             (_, None) if denial.is_some() || matches!(answer, Some(Answer::Unmarked { .. })) => {
                 (Finding::NotOurs, denial.cloned())

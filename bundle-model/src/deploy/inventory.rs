@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_with::{As, Same, Seq};
 
-use super::{Autoscaler, Consumer, Live, Run};
+use super::{Autoscaler, Consumer, Live, Run, Superseded};
 use crate::{
     api::is_zero,
     blob::{self, BlobError},
@@ -122,6 +122,9 @@ pub struct Entry {
     /// Copied from the manifest, so that it is known before the object has it.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub copy_salt: Option<Box<str>>,
+    /// Set while it keeps an earlier form, for the stable revision of a Rollout.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub superseded: Option<Box<Superseded>>,
     /// What keeps a retained object in use. Without it, the object is retained as data.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub used_by: Option<Consumer>,

@@ -44,6 +44,7 @@ mod run;
 mod scale_target;
 mod siblings;
 mod stateful_set;
+mod superseded;
 mod usage;
 mod usage_check;
 
@@ -76,6 +77,7 @@ pub use revision::Revision;
 pub use run::{Attempt, FailureHooks, Operation, Phase, Recovery, Run, Verdict, WaitOptions};
 pub use scale_target::Autoscaler;
 pub use siblings::BundleContext;
+pub use superseded::Superseded;
 pub use usage::{Consumer, Usage, WORKLOAD_KINDS};
 pub use usage_check::UsageCheck;
 

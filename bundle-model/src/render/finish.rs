@@ -29,6 +29,9 @@ pub struct Rendered {
     pub bundle: String,
     /// Sorted by identity.
     pub manifests: Vec<Manifest>,
+    /// Earlier forms of objects, oldest first. Each stays until the Rollouts that it names have promoted their new revision.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub superseded: Vec<Manifest>,
     /// In the order in which they run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Hook>,
@@ -59,6 +62,15 @@ impl Rendered {
         }
         self.unscoped.retain(|kind| !served.contains_key(kind));
         Ok(Self { manifests: sorted_by_id(self.manifests)?, ..self })
+    }
+
+    /// For a render that has taken objects from another.
+    pub(crate) fn inherit_sensitivity(&mut self, other: &Self) {
+        if other.is_sensitive != Some(false) {
+            self.is_sensitive = Some(true);
+            self.generated_keys = self.generated_keys.union(&other.generated_keys);
+            self.secret_words.extend(&other.secret_words);
+        }
     }
 
     pub fn hooks_for(&self, event: HookEvent) -> Vec<&Hook> {
@@ -179,6 +191,7 @@ impl RawRender {
         let is_object = |id: &ObjectId| manifests.binary_search_by(|it| it.id.cmp(id)).is_ok();
         hooks.iter_mut().filter(|hook| is_object(&hook.manifest.id)).for_each(|hook| hook.policies.clear());
         Ok(Rendered {
+            superseded: Vec::new(),
             bundle: bundle.into(),
             manifests,
             unscoped,

@@ -110,10 +110,6 @@ impl Rendered {
         ));
         self.manifests.extend(lost);
         self.manifests.sort_by(|a, b| a.id.cmp(&b.id));
-        if running.is_sensitive != Some(false) {
-            self.is_sensitive = Some(true);
-            self.generated_keys = self.generated_keys.union(&running.generated_keys);
-            self.secret_words.extend(&running.secret_words);
-        }
+        self.inherit_sensitivity(running);
     }
 }

@@ -115,7 +115,10 @@ impl Cluster {
                 let mut rendered = render(&name)?;
                 let configuration = Configuration::of(&rendered, &spec.options);
                 if !configuration.objects().is_empty() {
-                    configuration.apply(Arc::make_mut(&mut rendered), &state.inventory, &self.objects, "random");
+                    configuration.apply(Arc::make_mut(&mut rendered), &state.inventory, &self.objects);
+                    if let Some(running) = self.renders.get(&state.inventory.render) {
+                        Arc::make_mut(&mut rendered).keep_superseded(running, &state.inventory);
+                    }
                     self.renders.insert(name.clone(), rendered.clone());
                 }
                 Reply::NewRender(Render::Objects { rendered, name, is_upgrade })

@@ -55,7 +55,7 @@ fn running(rendered: &Rendered, uid: &str) -> Objects {
 
 fn over(live: &Objects, documents: &[&str], options: &Options) -> Rendered {
     let mut rendered = plain(documents, options);
-    Configuration::of(&rendered, options).apply(&mut rendered, &Inventory::default(), live, "random");
+    Configuration::of(&rendered, options).apply(&mut rendered, &Inventory::default(), live);
     rendered
 }
 
@@ -269,18 +269,18 @@ fn the_search_finds_stable_reading_new_content_when_the_object_is_excluded() {
 }
 
 #[test]
-fn another_workload_never_waits_for_a_promotion_and_is_not_restarted_after_it() {
+fn a_new_version_of_another_workload_does_not_wait_for_a_promotion_and_is_not_restarted_after_it() {
     let worker = |image| workload("Deployment", "worker", &format!("containers: [{{image: {image}}}], {MOUNT}"));
     let mounted = |both: &Both| {
         both.cluster.objects[&ObjectId::new("apps", "Deployment", "default", "worker")].text(MOUNTED).to_owned()
     };
     // Shared from the start, or only since this push.
-    for (first, own_text) in [(worker("old"), "b"), (String::new(), "a")] {
+    for first in [worker("old"), String::new()] {
         let mut both = Both::at_rest(&first, &worker("new"));
         both.push("b");
         both.deploy(None);
         let name = mounted(&both);
-        assert_eq!((&*both.texts["page"], &*both.texts[&name]), (own_text, "b"));
+        assert_eq!((&*both.texts["page"], &*both.texts[&name]), ("a", "b"));
         both.finish();
         both.rest = [both.rest, config_map("unrelated")].join("\n---\n");
         both.push("b");
@@ -333,5 +333,50 @@ fn an_edit_by_hand_starts_no_revision_and_ends_no_abort() {
         both.push(text);
         both.deploy(None);
         assert_eq!(both.cluster.objects[&web()]["spec"], before, "{text}");
+    }
+}
+
+#[test]
+fn pods_read_the_object_itself_once_another_writer_has_added_a_key() {
+    let (rollout, worker) = (&workload("Rollout", "web", MOUNT), &workload("Deployment", "worker", MOUNT));
+    let options = &Options::default();
+    let first = over(&Objects::new(), &[&page("a"), rollout, worker], options);
+    assert_eq!(copies(&first), [""; 0], "an injector has yet to write");
+    let mut live = running(&over(&running(&first, "1"), &[&page("b"), rollout, worker], options), "1");
+    live.get_mut(&id("page")).unwrap()["metadata"]["managedFields"] =
+        json!([{"manager": "injector", "fieldsV1": {"f:data": {"f:ca.crt": {}}}}]);
+    assert_eq!(copies(&over(&live, &[&page("b"), rollout, worker], options)), [""; 0]);
+}
+
+#[test]
+fn what_only_the_stable_revision_reads_is_checked_for_drift_and_repaired() {
+    // Stable reads the object itself, or a copy.
+    for (promoted, is_deleted) in [("a", false), ("a", true), ("b", false), ("b", true)] {
+        let mut both = Both::at_rest("", "");
+        both.pushes_left = 3;
+        both.push(promoted);
+        both.finish();
+        let read = id(both.cluster.objects[&web()].text(MOUNTED));
+        for text in ["c", "d"] {
+            both.push(text);
+            both.deploy(None);
+            both.roll(None);
+        }
+        if is_deleted {
+            both.cluster.objects.remove(&read);
+        } else {
+            both.cluster.objects.get_mut(&read).unwrap()["data"]["text"] = "edited".into();
+        }
+        let status = both.cluster.reconcile("app", &mut Memory::default()).unwrap().status.unwrap();
+        let drifted: Vec<_> = status.modified_status.iter().map(|it| (&it.object.name, it.missing)).collect();
+        assert_eq!(drifted, [(&read.name, is_deleted)], "{promoted}");
+
+        let request = [(keys::REPAIR.into(), "1".into())];
+        both.cluster.deployments.get_mut("app").unwrap().metadata.annotations = Some(request.into());
+        both.deploy(None);
+        assert_eq!(both.cluster.objects[&read].text("/data/text"), promoted);
+        both.finish();
+        let left = both.cluster.objects.values().filter(|it| it["kind"] == "ConfigMap");
+        assert_eq!(left.map(|it| it.text("/data/text")).collect::<Vec<_>>(), ["d", "d"]);
     }
 }

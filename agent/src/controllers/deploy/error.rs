@@ -48,8 +48,6 @@ pub enum DeployError {
     Impact { kind: String, cause: ApiError },
     #[error("cannot watch {kind}: {cause}")]
     Watch { kind: String, cause: String },
-    #[error("cannot get random bytes: {0}")]
-    Random(std::io::Error),
     #[error("it keeps changing under every attempt")]
     Contended,
     #[error("this version is no longer wanted")]
@@ -74,7 +72,6 @@ impl DeployError {
             Self::Input(_) => Reason::InputFailed,
             Self::Api(_)
             | Self::Contended
-            | Self::Random(_)
             | Self::Discovery { .. }
             | Self::Impact { .. }
             | Self::ReadInput { .. }

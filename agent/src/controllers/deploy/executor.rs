@@ -153,7 +153,7 @@ impl<'a> Executor<'a> {
                 let this = &*self;
                 let questions = subjects.iter().map(async |subject| {
                     let endpoint = this.endpoint(&subject.id.kind_in(&subject.entry.api_version)).await?;
-                    let manifest = rendered.as_ref().and_then(|rendered| rendered.get(&subject.id));
+                    let manifest = rendered.as_ref().and_then(|rendered| subject.manifest_in(rendered));
                     let mask = inventory.mask(&subject.id);
                     compare(&endpoint, subject, manifest, &observed.autoscalers, mask, &this.drift_redactor).await
                 });

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bundle_model::{
     api::Options,
     blob::BlobKind,
+    cause::Reason,
     deploy::{Configuration, Inventory, continues_release, planner::Render},
     manifest::Manifest,
     object::{Kind, ObjectId},
@@ -17,7 +18,7 @@ use crate::{
     render::{Job, Output, Renderer, SecretReads, View},
     runtime::{
         client::{Key, Kube},
-        off_thread, random_token,
+        off_thread,
     },
     storage::blobs::{self, ReadError},
 };
@@ -131,11 +132,22 @@ impl BundleRenderer<'_> {
             && !self.inventory.render.is_empty()
             && self.deployed().any(|(_, id)| rendered.get(id).is_none())
         {
-            let running = read_render(self.records, Key::new(self.agent_namespace, &self.inventory.render)).await?;
-            rendered.keep_objects_of(&running, &api_version);
+            rendered.keep_objects_of(&*self.running_render().await?, &api_version);
         }
         self.copy_configuration(&mut rendered).await?;
+        if rendered.may_supersede(self.inventory) {
+            match self.running_render().await {
+                Ok(running) => rendered.keep_superseded(&running, self.inventory),
+                // This render may be the one that replaces it.
+                Err(error) if error.reason() == Reason::RecordMissing => {}
+                Err(error) => return Err(error),
+            }
+        }
         Ok(Render::Objects { rendered: rendered.into(), name: String::new(), is_upgrade })
+    }
+
+    async fn running_render(&self) -> Result<Arc<Rendered>, DeployError> {
+        read_render(self.records, Key::new(self.agent_namespace, &self.inventory.render)).await
     }
 
     async fn copy_configuration(&self, rendered: &mut Rendered) -> Result<(), DeployError> {
@@ -148,7 +160,7 @@ impl BundleRenderer<'_> {
             let found = endpoint.through(self.kube).get(&Key::new(&manifest.id.namespace, &manifest.id.name)).await?;
             live.extend(found.map(|object| (manifest.id.clone(), object)));
         }
-        configuration.apply(rendered, self.inventory, &live, &random_token().map_err(DeployError::Random)?);
+        configuration.apply(rendered, self.inventory, &live);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use super::{
     action::{Action, Batch, Purpose, Rights, Write, Written},
     context::{DISCOVERY_LAG, Planner, RECHECK, Step, Stop, attempt},
     obstacle::{self, Obstacle},
-    promotion::awaits_promotion,
+    promotion::{awaits_promotion, end_superseded},
     scale_down, waves,
 };
 use crate::{
@@ -31,6 +31,7 @@ pub fn apply_pending(p: &mut Planner<'_>) -> Step<Progress> {
         p.state.has_reclaimed = true;
     }
     reclaim_missing(p)?;
+    end_superseded(p)?;
     let (inventory, memory) = (&p.state.inventory, &mut p.state.memory);
     memory.foreign.retain(|id, _| inventory.entries.get(id).is_some_and(|entry| entry.state == EntryState::Pending));
 
@@ -76,7 +77,7 @@ pub fn apply_from(p: &mut Planner<'_>, rendered: &Arc<Rendered>, chosen: &dyn Fn
     for manifest in pending.filter(|manifest| chosen(manifest)) {
         match p.state.unapplied.get(&manifest.id) {
             Some(Written::Denied(Denial::HeldBy(owner))) => contested.push((&manifest.id, owner.clone())),
-            _ if awaits_promotion(p, manifest)? => {}
+            _ if awaits_promotion(p, &manifest.id, &manifest.after_promotion_of)? => {}
             _ => turns.entry(p.context.agent.turn_of(manifest)).or_default().push(manifest),
         }
     }
@@ -183,6 +184,8 @@ pub fn write(
         let id = manifest.id.clone();
         let is_repair = is_correction || p.state.inventory.entries.get(&id).is_some_and(|entry| entry.is_repair);
         let adjusted = predecessor_of(p, &id).and_then(|predecessor| autoscalers.inherit_count(manifest, &predecessor));
+        let is_superseded = p.state.inventory.entries.get(&id).is_some_and(|entry| entry.superseded.is_some());
+        let adjusted = adjusted.or_else(|| is_superseded.then(|| (*manifest).clone()));
         Write { kept: p.ignore_rules.kept(&id, is_repair), adjusted: adjusted.map(Box::new), id }
     });
     p.request(Action::Apply(Batch {

@@ -73,7 +73,7 @@ fn correct(p: &mut Planner<'_>, due: &[&ObjectId], is_any_missing: bool) -> Step
     }
     let mut manifests = Vec::new();
     for id in due {
-        match rendered.get(id).filter(|manifest| manifest.digest() == p.state.inventory.entries[*id].desired) {
+        match rendered.form_of(id, p.state.inventory.entries[*id].desired) {
             None => note_attempt(p, id, Some("its version has yet to render")),
             Some(it) if !apply::is_served(p, it) => note_attempt(p, id, Some("the cluster does not serve its kind")),
             Some(manifest) => manifests.push(manifest),
