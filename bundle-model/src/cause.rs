@@ -12,6 +12,14 @@ pub enum Reason {
     /// Work is under way, and needs nobody's help.
     Waiting,
     Paused,
+    /// A Schedule with `deny` is in one of its windows.
+    Frozen,
+    /// Schedules allow changes only at other times.
+    OutsideWindow,
+    /// A partition must stay Ready for a while before the next one starts.
+    Soaking,
+    /// The next partition waits for `ballast approve`.
+    AwaitingApproval,
     /// Everything is applied, and what has left Git is about to be deleted.
     Pruning,
     /// Everything is applied, and pruning waits for the rest of the commit, since objects may have moved there.
@@ -105,6 +113,10 @@ impl Reason {
         matches!(self, Self::Unavailable | Self::WebhookUnavailable)
     }
 
+    pub fn is_of_gate(self) -> bool {
+        matches!(self, Self::Paused | Self::Frozen | Self::OutsideWindow | Self::Soaking | Self::AwaitingApproval)
+    }
+
     pub fn is_of_admission(self) -> bool {
         matches!(self, Self::Denied | Self::WebhookUnavailable)
     }
@@ -116,7 +128,7 @@ impl Reason {
             self,
             R::Waiting | R::Pruning | R::PruneWaiting | R::Removing | R::Conflict | R::DependencyNotReady
         );
-        let is_held = matches!(self, R::Paused | R::PruneBlocked | R::OutOfSync | R::AwaitingPromotion);
+        let is_held = self.is_of_gate() || matches!(self, R::PruneBlocked | R::OutOfSync | R::AwaitingPromotion);
         !is_under_way && !is_held && !matches!(self, R::NotReady | R::Modified | R::Warning)
     }
 }

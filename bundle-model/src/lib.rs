@@ -33,6 +33,7 @@ pub mod explain;
 pub mod http;
 pub mod hub;
 pub mod index;
+pub mod interventions;
 mod invalid_spec;
 pub mod manifest;
 pub mod mask;

@@ -196,8 +196,12 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
         ("GitRepo" | "HelmOp", Detail::Bundles) | (_, Detail::Everything) => true,
         _ => false,
     };
-    let is_quiet =
-        |child: &Node| child.state <= State::Unknown && child.warnings.is_empty() && child.retained.is_empty();
+    let is_quiet = |child: &Node| {
+        child.state <= State::Unknown
+            && (child.gate.is_none() || child.gate == node.gate)
+            && child.warnings.is_empty()
+            && child.retained.is_empty()
+    };
     let (hidden, shown): (Vec<&Node>, Vec<&Node>) =
         node.children.iter().partition(|child| !shows_ready && is_quiet(child));
 
@@ -248,6 +252,9 @@ fn draw_details(page: &mut Page, node: &Node, tone: Style, beside: &str) {
         page.flow(beside, &continued, &[(WARNING, &pin)]);
     }
     node.causes.iter().for_each(|cause| page.flow(beside, &continued, &[(tone, cause)]));
+    if let Some(gate) = node.gate.as_ref().filter(|it| node.causes.iter().all(|cause| !cause.contains(&it.message))) {
+        page.flow(beside, &continued, &[(WARNING, &gate.message)]);
+    }
     if let Some(LogTail { container, lines, .. }) = &node.evidence.log {
         let heading = format!("the log of {container} {}", if lines.is_empty() { "is empty" } else { "ends:" });
         page.flow(beside, &continued, &[(FAINT, &heading)]);

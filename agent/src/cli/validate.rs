@@ -14,7 +14,7 @@ use bundle_model::{
     rollout::lint::{self, Finding, Folder},
     schema::{Catalog, Definition, LeftOut, NoSchema, Tolerance, definitions_in},
     source::{self, ScannedBundle},
-    targeting::plan_release,
+    targeting::{Clearance, plan_release},
     values::ExpandError,
 };
 use clap::Args;
@@ -172,7 +172,7 @@ impl Checker<'_> {
     async fn draft(&mut self, bundle: &ScannedBundle, archive: &[u8]) -> Vec<Drafted> {
         let spec = source::bundle_spec(&self.workbench.repo, bundle);
         let locator = locator(self.workbench, Some(bundle));
-        let strategy = plan_release(spec.rollout_strategy.as_ref(), &[]).err();
+        let strategy = plan_release(spec.rollout_strategy.as_ref(), &[], &Clearance::default()).err();
         let strategy =
             strategy.map(|it| Cause::new(Reason::InvalidStrategy, it).naming(Place::option("rolloutStrategy")));
         self.report.diagnostics.extend(bundle.notes.iter().chain(&strategy).map(|cause| locator.diagnose(cause, "")));

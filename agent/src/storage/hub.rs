@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, HelmOp, SourceKind, keys},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, HelmOp, Intervention, Schedule, SourceKind, keys},
     blob::BlobKind,
     index::Index,
 };
@@ -23,6 +23,8 @@ pub struct Hub {
     pub deployments: Arc<Store<BundleDeployment>>,
     pub clusters: Arc<Store<Cluster>>,
     pub groups: Arc<Store<ClusterGroup>>,
+    pub schedules: Arc<Store<Schedule>>,
+    pub interventions: Arc<Store<Intervention>>,
     pub contents: Blobs,
     pub indexes: Arc<Records<Index>>,
 }
@@ -38,6 +40,8 @@ impl Hub {
             deployments: Store::watch(kube),
             clusters: Store::watch(kube),
             groups: Store::watch(kube),
+            schedules: Store::watch(kube),
+            interventions: Store::watch(kube),
             contents: Blobs::watch(kube, BlobKind::Content, None),
             indexes: Records::watch(kube, None),
         };
@@ -47,6 +51,8 @@ impl Hub {
         hub.deployments.listed_eventually().await;
         hub.clusters.listed_eventually().await;
         hub.groups.listed_eventually().await;
+        hub.schedules.listed_eventually().await;
+        hub.interventions.listed_eventually().await;
         hub.contents.parts.listed_eventually().await;
         hub.indexes.cache.listed_eventually().await;
         Arc::new(hub)

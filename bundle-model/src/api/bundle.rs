@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{BundleState, ClusterMatch, ClusterTarget, Condition, LabelSelector, Options, Summary, int_or_string};
+use super::{
+    BundleState, ClusterMatch, ClusterTarget, Condition, Gate, LabelSelector, Options, Summary, Time, int_or_string,
+};
 use crate::digest::sha256_hex;
 
 api_structs!(
@@ -100,6 +102,10 @@ api_structs!(
         /// How many of them may be unavailable at once.
         #[schemars(schema_with = "int_or_string")]
         pub max_unavailable: Option<Value>,
+        /// How long they must stay Ready before the next partition starts, such as 30m.
+        pub soak: String,
+        /// With manual, the next partition waits for `ballast approve`.
+        pub approval: Approval,
     }
 
     /// How the bundle's deployments fare.
@@ -126,6 +132,10 @@ api_structs!(
         pub max_unavailable_partitions: i64,
         /// The partitions of the rolloutStrategy, in order.
         pub partitions: Vec<PartitionStatus>,
+        /// What an approval must name. It is set if a partition has a soak or an approval.
+        pub version: String,
+        /// The first ten gates that keep the newest version from a cluster whose turn it is.
+        pub gates: Vec<Gate>,
         /// Texts for tables.
         pub display: BundleDisplay,
     }
@@ -140,6 +150,8 @@ api_structs!(
         pub max_unavailable: i64,
         /// How many are.
         pub unavailable: i64,
+        /// Since when all have been Ready at this version, if it has a soak.
+        pub finished_at: Option<Time>,
         /// Its clusters, counted by state.
         #[serde_with(skip_apply)]
         pub summary: Summary,
@@ -177,6 +189,12 @@ impl Bundle {
         sha256_hex(json!(specs.sorted_by_key(|(name, _)| *name).collect_vec()).to_string())
     }
 
+    /// Stands for what it deploys, and where. A pause or another `rolloutStrategy` does not change it.
+    pub fn version(&self) -> String {
+        let spec = BundleSpec { paused: false, rollout_strategy: None, ..self.spec.clone() };
+        format!("{:.10}", sha256_hex(json!(spec).to_string()))
+    }
+
     /// Whether the BundleDeployments reflect this generation of the spec, or no longer need to.
     pub fn is_propagated(&self) -> bool {
         self.is_deleted() || self.status.as_ref().map(|status| status.observed_generation) == self.metadata.generation
@@ -188,4 +206,18 @@ pub enum CustomizationMode {
     #[default]
     FirstMatch,
     AllMatches,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Approval {
+    #[default]
+    Automatic,
+    Manual,
+}
+
+impl Partition {
+    pub fn has_gate(&self) -> bool {
+        !self.soak.is_empty() || self.approval == Approval::Manual
+    }
 }

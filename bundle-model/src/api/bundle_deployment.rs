@@ -3,8 +3,8 @@ use kube_derive::CustomResource;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, DeployedResource, ModifiedStatus,
-    NonReadyStatus, Options, ResourceCounts, RetainedResource, Source, SourceKind, keys,
+    BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, DeployedResource, Gate,
+    GateReason, ModifiedStatus, NonReadyStatus, Options, ResourceCounts, RetainedResource, Source, SourceKind, keys,
 };
 use crate::cause::Cause;
 
@@ -36,6 +36,8 @@ api_structs!(
         pub staged_options: Options,
         /// Write nothing to the bundle's objects.
         pub paused: bool,
+        /// Why it is paused, and until when.
+        pub gate: Option<Gate>,
         /// Bundles to wait for.
         pub depends_on: Vec<BundleRef>,
         /// Whether to undo changes made in the cluster.
@@ -136,6 +138,18 @@ impl DeletionReason {
     }
 }
 
+impl BundleDeploymentSpec {
+    /// What keeps the bundle's objects as they are, if anything does.
+    pub fn closed_gate(&self) -> Option<Gate> {
+        let unexplained = || Gate::new(GateReason::Paused, "the bundle is paused", None);
+        self.paused.then(|| self.gate.clone().unwrap_or_else(unexplained))
+    }
+
+    pub fn set_gate(&mut self, gate: Option<Gate>) {
+        (self.paused, self.gate) = (gate.is_some(), gate);
+    }
+}
+
 impl BundleDeployment {
     pub fn blank(namespace: &str, name: &str) -> Self {
         let mut blank = Self::new(name, BundleDeploymentSpec::default());
@@ -192,7 +206,7 @@ impl BundleDeployment {
             && !self.keeps_resources()
     }
 
-    /// Its Bundle no longer targets the cluster, and a pause keeps it there.
+    /// Its Bundle no longer targets the cluster, and a gate keeps it there.
     pub fn has_removal_staged(&self) -> bool {
         self.spec.paused && self.spec.staged_deployment_id.is_empty()
     }

@@ -20,14 +20,17 @@ mod bundle_deployment;
 mod cluster;
 mod condition;
 mod fields;
+mod gate;
 mod git_repo;
 mod helm_op;
+mod intervention;
 pub mod keys;
 mod options;
 mod provider;
 mod resource;
 mod rollout;
 mod routing;
+mod schedule;
 mod selector;
 mod source;
 mod source_status;
@@ -44,8 +47,10 @@ pub use condition::*;
 pub use fields::Unsupported;
 pub(crate) use fields::is_zero;
 use fields::{free_form_map, int_or_string};
+pub use gate::*;
 pub use git_repo::*;
 pub use helm_op::*;
+pub use intervention::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
 pub use options::*;
@@ -53,6 +58,7 @@ pub use provider::*;
 pub use resource::*;
 pub use rollout::*;
 pub use routing::*;
+pub use schedule::*;
 pub use selector::*;
 use serde_json::{Value, json};
 pub use source::*;
@@ -73,6 +79,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         BundleDeployment::crd(),
         Cluster::crd(),
         ClusterGroup::crd(),
+        Schedule::crd(),
+        Intervention::crd(),
         Rollout::crd(),
         AnalysisTemplate::crd(),
         ClusterAnalysisTemplate::crd(),

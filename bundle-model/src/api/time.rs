@@ -31,6 +31,14 @@ impl Time {
         Self::default() + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
     }
 
+    pub fn from_unix_seconds(seconds: i64) -> Self {
+        Self::default() + Duration::from_secs(seconds.try_into().unwrap_or(0))
+    }
+
+    pub fn unix_seconds(self) -> i64 {
+        self.0.as_second()
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         text.parse().ok().map(Self)
     }

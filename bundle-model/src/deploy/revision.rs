@@ -7,7 +7,6 @@ use super::{
 };
 use crate::{
     api::{BundleDeploymentSpec, HelmOptions, Time},
-    cause::{Cause, Reason},
     digest::Digest,
     object::ObjectId,
     render::{HelmRelease, HookEvent, Rendered},
@@ -33,10 +32,10 @@ impl Inventory {
             return None;
         }
         self.set_clock(None);
-        Some(match spec.paused {
+        Some(match spec.closed_gate() {
             _ if has_version && self.records(&spec.deployment_id) && self.is_settled() => Progress::Complete,
-            true => Progress::Waiting(Cause::new(Reason::Paused, "the bundle is paused")),
-            false => Progress::waiting("waiting for its turn in the staged release"),
+            Some(gate) => Progress::Waiting(gate.cause()),
+            None => Progress::waiting("waiting for its turn in the staged release"),
         })
     }
 

@@ -195,10 +195,12 @@ impl CommitProgress {
         let drift = listed.iter().find(is_drifted).filter(|_| !is_busy);
         let trouble = Some(status.failure.clone()).filter(|cause| !cause.is_empty()).or_else(|| drift.map(describe));
 
+        let is_gated = ConditionType::Ready.find(&status.conditions).is_some_and(|it| it.cause().reason.is_of_gate());
         let awaited = listed.iter().min_by_key(is_dependent);
         let detail = match (&trouble, awaited) {
             (Some(trouble), _) => trouble.clone(),
             _ if source.settings().paused => format!("the {} is paused", source.kind()),
+            _ if is_gated => status.display.message.clone(),
             (None, Some(bundle)) => describe(bundle),
             (None, None) => status.display.message.clone(),
         };

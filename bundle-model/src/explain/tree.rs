@@ -8,14 +8,14 @@ use kube_core::ResourceExt;
 
 use super::{
     hooks::HookInterest,
-    next::{Commands, Next},
+    next::{Commands, Next, namespace_flag},
     node::{Node, State},
 };
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleDeploymentStatus, Cluster, Condition, ConditionStatus, ConditionType,
-        HealthSummary, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle, Source, SourceKind, SourceSpec,
-        keys,
+        GateReason, HealthSummary, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle, Source, SourceKind,
+        SourceSpec, keys,
     },
     cause::Reason,
     object::qualified_name,
@@ -90,6 +90,7 @@ impl<'a> ResourceTree<'a> {
         let mut node =
             Node { object, state: state_of(deployment).into(), is_local: commands.is_local, ..Node::default() };
         node.deployment = Some((namespace.into(), name.into()));
+        node.gate = deployment.spec.closed_gate();
         node.retained.extend(RetainingBundle::of(deployment));
         let connection = self.cluster_of(deployment).and_then(|cluster| cluster.status.as_ref());
         if let Some(silence) = connection.and_then(|status| ConditionType::Connected.false_message(&status.conditions))
@@ -104,14 +105,13 @@ impl<'a> ResourceTree<'a> {
         let told = [ConditionType::Deployed, ConditionType::Monitored].map(|kind| message(kind, &status.conditions));
         node.causes = told.into_iter().flatten().dedup().collect();
         node.warnings.extend(message(ConditionType::Exclusive, &status.conditions));
+        let since = node.gate.as_ref().map(|gate| format!(", since {}", gate.message)).unwrap_or_default();
         match node.state {
             State::ErrApplied | State::WaitApplied => node.suggest(self.next_for_undeployed(commands, status)),
             State::OutOfSync if deployment.has_removal_staged() => {
-                node.causes.push("it no longer targets this cluster, and is removed when the pause ends".into());
+                node.causes.push(format!("it no longer targets this cluster, and its removal waits{since}"));
             }
-            State::OutOfSync if deployment.spec.paused => {
-                node.causes.push("a newer version waits, since it is paused".into());
-            }
+            State::OutOfSync if node.gate.is_some() => node.causes.push(format!("a newer version waits{since}")),
             State::OutOfSync => node.causes.push("a newer version waits for this cluster's turn".into()),
             _ => {}
         }
@@ -209,6 +209,13 @@ fn bundle_node(bundle: &Bundle, clusters: Vec<Node>) -> Node {
     let own = bundle_error(&status).map(|error| error.message);
     node.causes = own.clone().into_iter().chain(message(ConditionType::Held, &status.conditions)).dedup().collect();
     node.warnings.extend(message(ConditionType::Supported, &status.conditions));
+    // A gate that closes all of its clusters is the Bundle's.
+    let shared = node.children.iter().map(|cluster| &cluster.gate).all_equal_value().ok().cloned().flatten();
+    node.gate = status.gates.first().cloned().or(shared);
+    node.paused |= node.gate.as_ref().is_some_and(|gate| gate.reason == GateReason::Paused);
+    if status.gates.iter().any(|gate| gate.reason == GateReason::AwaitingApproval) {
+        node.next = format!("ballast approve {name} --version {}{}", status.version, namespace_flag(namespace));
+    }
     node.state = node.state.max(match own {
         _ if bundle.is_deleted() => State::Removing,
         Some(_) => State::Failed,

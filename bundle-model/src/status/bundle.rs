@@ -41,9 +41,12 @@ pub fn bundle_status(
     let from_clusters: BTreeSet<&str> =
         statuses.filter_map(|s| ConditionType::Supported.false_message(&s.conditions)).collect();
     let own = (members.is_empty() && error.is_none()).then_some("its targets match no cluster");
-    let empty = release.partitions.iter().filter(|plan| plan.members.is_empty() && own.is_none());
+    let empty = release.partitions.iter().filter(|plan| plan.members.is_empty() && !plan.has_gate && own.is_none());
     let empty = empty.map(|plan| format!("the partition {} has no cluster, so it gates nothing", plan.name));
-    let notes = own.into_iter().chain(from_file).chain(from_clusters).map(Into::into).chain(empty);
+    let last = release.partitions.last().filter(|plan| plan.has_gate);
+    let last =
+        last.map(|plan| format!("no partition follows {}, so its soak or approval holds nothing back", plan.name));
+    let notes = own.into_iter().chain(from_file).chain(from_clusters).map(Into::into).chain(empty).chain(last);
     conditions.warn(ConditionType::Supported, notes);
 
     conditions.retained(members.iter().filter_map(|member| RetainingBundle::of(member.deployment?)));
@@ -54,6 +57,7 @@ pub fn bundle_status(
         count: count(plan.members.len()),
         max_unavailable: plan.max_unavailable,
         unavailable: plan.unavailable,
+        finished_at: plan.finished_at,
         summary: Rollup::counts(plan.members.iter().filter_map(|index| members.get(*index))),
     });
     BundleStatus {
@@ -64,6 +68,8 @@ pub fn bundle_status(
         unavailable_partitions: count(plans.filter(|plan| !plan.is_finished).count()),
         max_unavailable_partitions: release.max_unfinished,
         partitions: within_budget(partitions, MAX_ROLLUP_BYTES),
+        version: release.version.clone(),
+        gates: release.gates.clone(),
         display: BundleDisplay { ready_clusters: rollup.ratio(), state: rollup.worst },
         summary: rollup.summary,
     }

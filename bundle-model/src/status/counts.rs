@@ -40,8 +40,9 @@ impl StateCounts {
 
     pub fn of_held_releases(bundles: &[&Bundle]) -> Self {
         let holds = bundles.iter().filter_map(|bundle| ConditionType::Held.find(&bundle.status.as_ref()?.conditions));
-        let help = "Staged releases that wait, or have been halted.";
-        Self::tally("held_releases", help, &["Waiting", "Halted"], holds.map(|held| held.reason.as_str()))
+        let help = "Bundles whose newest version is held back, by reason.";
+        let states = ["Waiting", "Halted", "Paused", "Frozen", "OutsideWindow", "Soaking", "AwaitingApproval"];
+        Self::tally("held_releases", help, &states, holds.map(|held| held.reason.as_str()))
     }
 
     pub fn of_clusters(clusters: &[&Cluster]) -> Self {

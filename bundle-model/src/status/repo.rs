@@ -76,6 +76,7 @@ pub fn repo_status(
         [Stalled, Held, Reconciling].map(|kind| kind.cause_if(ConditionStatus::True, conditions.so_far()));
     let updating = status.git_job_status != Some(GitJobStatus::Current);
     let halt = bundles.iter().find_map(|bundle| held_for(bundle, Reason::Halted));
+    let gated = bundles.iter().find_map(|bundle| held_by(bundle, Reason::is_of_gate));
     let fault = bundles.iter().filter(|it| !it.is_deleted()).find_map(|it| bundle_cause(it));
     let failure = stalled.as_ref().map(Cause::to_string).or(rollup.failure.clone()).or(fault.map(|it| it.message));
     status.failure = clip(&failure.unwrap_or_default(), MAX_MESSAGE);
@@ -83,6 +84,7 @@ pub fn repo_status(
         .or_else(|| reconciling.filter(|awaited| !awaited.message.is_empty()))
         .or_else(|| updating.then(|| Cause::new(Reason::Waiting, "the bundles are being updated")))
         .or_else(|| halt.clone())
+        .or_else(|| gated.filter(|_| status.failure.is_empty()))
         .or_else(|| rollup.cause.clone())
         .or_else(|| held.clone())
         .or_else(|| bundles.iter().find_map(|bundle| bundle_cause(bundle)));
@@ -207,9 +209,13 @@ fn members<'a>(
 }
 
 fn held_for(bundle: &Bundle, reason: Reason) -> Option<Cause> {
+    held_by(bundle, |it| it == reason)
+}
+
+fn held_by(bundle: &Bundle, test: impl Fn(Reason) -> bool) -> Option<Cause> {
     let held =
         ConditionType::Held.find(&bundle.status.as_ref().filter(|_| bundle.is_propagated())?.conditions)?.cause();
-    (held.reason == reason).then(|| held.prefixed(format_args!("bundle {}", bundle.name_any())))
+    test(held.reason).then(|| held.prefixed(format_args!("bundle {}", bundle.name_any())))
 }
 
 /// Why a Bundle is not Ready, whatever its BundleDeployments say: it is being deleted, or has an error of its own.

@@ -1,13 +1,18 @@
 //! From a Bundle to a BundleDeployment for each cluster that it targets.
 
+mod clearance;
+mod gates;
 mod held;
 mod indexes;
 mod placement;
 mod references;
 mod registration;
 mod release;
+mod schedule;
 mod undeploy;
 
+pub use clearance::Clearance;
+pub use gates::Gates;
 pub use held::HeldRemoval;
 pub use indexes::{Staging, clusters_digest, plan_indexes};
 use kube_core::ResourceExt;
@@ -17,6 +22,7 @@ pub use registration::{ClusterRecord, Registration};
 pub use release::{
     ClusterHealth, Member, PartitionPlan, StagedRollout, StrategyError, check_partitions, max_new, plan_release,
 };
+pub use schedule::Window;
 pub use undeploy::{BundleDeletion, Leaving, Undeploy, is_being_removed_by_agent};
 
 pub use crate::{api::content_name, values::ValuesSecret};

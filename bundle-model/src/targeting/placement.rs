@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use kube_core::ResourceExt;
 
-use super::{ClusterHealth, Member, ValuesSecret, content_name, matches, namespace_of};
+use super::{ClusterHealth, Gates, Member, ValuesSecret, content_name, matches, namespace_of};
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DiffOptions, Options, keys},
+    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DiffOptions, Gate, Options, keys},
     digest::sha256_hex,
     manifest::Manifest,
     metadata,
@@ -20,6 +20,7 @@ pub struct Placement<'a> {
     pub id: String,
     /// Without the Helm values, which are in `values_secret`.
     options: Options,
+    gate: Option<Gate>,
 }
 
 impl<'a> Placement<'a> {
@@ -42,11 +43,12 @@ impl<'a> Placement<'a> {
             options.values_error = "the Helm values and downstreamResources are larger than 1 MiB together".into();
             values_secret = ValuesSecret::default();
         }
-        Self { bundle, cluster, values_secret, id, options }
+        Self { bundle, cluster, values_secret, id, options, gate: Gates::default().closed(bundle, cluster, &[]) }
     }
 
-    fn is_paused(&self) -> bool {
-        self.bundle.spec.paused || self.cluster.spec.paused
+    /// Without this, only the pauses in the specs of the Bundle and the Cluster count.
+    pub fn behind(self, gates: &Gates<'_>, groups: &[&ClusterGroup]) -> Self {
+        Self { gate: gates.closed(self.bundle, self.cluster, groups), ..self }
     }
 
     /// The cluster as the release's planner takes it.
@@ -59,7 +61,7 @@ impl<'a> Placement<'a> {
             health: ClusterHealth::of(current),
             is_current: current.is_some_and(|current| current.spec.deployment_id == self.id),
             is_silent,
-            is_paused: self.is_paused(),
+            gate: self.gate.clone(),
         }
     }
 
@@ -76,7 +78,7 @@ impl<'a> Placement<'a> {
         deployment.annotations_mut().remove(keys::DELETION_REASON);
 
         let spec = &mut deployment.spec;
-        spec.paused = self.is_paused();
+        spec.set_gate(self.gate.clone());
         hide_templates(&mut spec.options);
         spec.correct_drift.clone_from(&self.options.correct_drift);
         spec.staged_options.clone_from(&self.options);

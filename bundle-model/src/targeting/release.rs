@@ -1,18 +1,19 @@
 //! Staged releases: which clusters may take a Bundle's newest version now.
 //!
-//! The plan is a function of what the BundleDeployments say, with no memory of its own. A push, a
+//! The plan is a function of what the BundleDeployments say, and remembers only when a soak began. A push, a
 //! revert or a crash in mid-release is therefore just another state.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::Value;
 
+use super::Clearance;
 use crate::{
-    api::{Bundle, BundleDeployment, BundleState, ClusterGroup, RolloutStrategy},
+    api::{Bundle, BundleDeployment, BundleState, ClusterGroup, Gate, GateReason, RolloutStrategy, Time},
     budget::{Allowance, spare},
     cause::{Cause, Reason},
     state::{awaits_dependency, running_state},
-    text::{count, some_of},
+    text::{MAX_LISTED, count, some_of},
 };
 
 const AUTO_THRESHOLD: i64 = 200;
@@ -22,6 +23,8 @@ const MAX_NEW: usize = 50;
 pub enum StrategyError {
     #[error("rolloutStrategy.{0} must be a whole number or a percentage; nothing is released meanwhile")]
     Amount(String),
+    #[error("rolloutStrategy.partitions[{0}].soak must be a duration such as 30m; nothing is released meanwhile")]
+    Soak(usize),
     #[error(
         "a partition names the ClusterGroup {0:?}, which does not exist in this namespace; nothing is released meanwhile"
     )]
@@ -82,7 +85,8 @@ pub struct Member {
     /// It has been given the newest version.
     pub is_current: bool,
     pub is_silent: bool,
-    pub is_paused: bool,
+    /// What stops every change to the bundle there.
+    pub gate: Option<Gate>,
 }
 
 impl Member {
@@ -98,7 +102,7 @@ impl Member {
     }
 
     fn awaits_fix(&self) -> bool {
-        self.is_broken() && !self.is_current && !self.is_silent && !self.is_paused
+        self.is_broken() && !self.is_current && !self.is_silent && self.gate.is_none()
     }
 
     fn is_available(&self) -> bool {
@@ -118,25 +122,39 @@ pub struct StagedRollout {
     pub unavailable: i64,
     pub max_unavailable: i64,
     pub max_unfinished: i64,
-    /// Why some cluster does not have the newest version yet. Its reason is `Halted` or `Waiting`.
+    /// Why some cluster does not have the newest version yet. Its reason is `Halted`, `Waiting` or that of a gate.
     pub hold: Option<Cause>,
+    /// Those that are all that some cluster waits for.
+    pub gates: Vec<Gate>,
+    /// See [`Clearance::version`].
+    pub version: String,
 }
 
 /// One partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PartitionPlan {
     pub name: String,
     pub members: Vec<usize>,
     pub unavailable: i64,
     pub max_unavailable: i64,
     pub is_finished: bool,
+    /// When its soak began.
+    pub finished_at: Option<Time>,
+    /// It has a soak or an approval, so no later partition starts before it has finished.
+    pub has_gate: bool,
+    /// The one that is closed, now that it has finished.
+    pub gate: Option<Gate>,
 }
 
 /// `members` are in the order of their names. Without a strategy nothing is held back.
-pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> Result<StagedRollout, StrategyError> {
+pub fn plan_release(
+    strategy: Option<&RolloutStrategy>,
+    members: &[Member],
+    clearance: &Clearance,
+) -> Result<StagedRollout, StrategyError> {
     let unlimited = RolloutStrategy { auto_partition_threshold: Some(i64::MAX), ..RolloutStrategy::default() };
     let rules = strategy.unwrap_or(&unlimited);
-    let partitions = partition(rules, members)?;
+    let partitions = partition(rules, members, clearance)?;
     let everyone: Vec<usize> = (0..members.len()).collect();
     let max_unavailable = limit("maxUnavailable", rules.max_unavailable.as_ref(), members.len())?;
     let max_unfinished = allowance("maxUnavailablePartitions", rules.max_unavailable_partitions.as_ref())?;
@@ -147,30 +165,36 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
         Some(Cause::new(Reason::Halted, message))
     });
 
-    let gate_of = |position: usize| {
+    let blocker_of = |position: usize| {
         let mut unfinished = partitions[..position].iter().filter(|earlier| !earlier.is_finished);
-        let first = unfinished.next();
-        first.filter(|_| count(unfinished.count() + 1) > max_unfinished)
+        let first = unfinished.next().filter(|_| count(unfinished.count() + 1) > max_unfinished);
+        let is_closed = |it: &&PartitionPlan| it.has_gate && (!it.is_finished || it.gate.is_some());
+        partitions[..position].iter().find(|it| is_closed(it) || first == Some(it))
     };
-    let open = (0..partitions.len()).find(|position| gate_of(*position).is_some()).unwrap_or(partitions.len());
-    let gate = partitions.get(open).and_then(|_| gate_of(open));
+    let open = (0..partitions.len()).find(|position| blocker_of(*position).is_some()).unwrap_or(partitions.len());
+    let blocker = partitions.get(open).and_then(|_| blocker_of(open));
     // A broken cluster behind the gate waits for its fix to pass the earlier partitions, so it must not use up their budget.
     let behind_gate = partitions[open..].iter().flat_map(|plan| &plan.members);
     let awaiting_fix: BTreeSet<&usize> = behind_gate.filter(|index| members[**index].awaits_fix()).collect();
     let budgeted: Vec<usize> = everyone.iter().filter(|index| !awaiting_fix.contains(index)).copied().collect();
 
-    let (mut promoted, mut hold) = (BTreeSet::new(), None);
+    let (mut promoted, mut hold, mut gates) = (BTreeSet::new(), None, Vec::<Gate>::new());
     let mut budget = spare_budget(members, &budgeted, max_unavailable);
     for (position, plan) in partitions.iter().enumerate() {
-        let gate = gate.filter(|_| position >= open);
+        let blocker = blocker.filter(|_| position >= open);
         let mut own_budget = spare_budget(members, &plan.members, plan.max_unavailable);
         for &index in &plan.members {
             let member = &members[index];
-            let obstacle = match gate {
-                _ if member.is_current || member.is_paused => continue,
+            let gate = blocker.map_or(&member.gate, |earlier| &earlier.gate).as_ref();
+            let obstacle = match blocker {
+                _ if member.is_current => continue,
+                _ if gate.is_some() && halt.is_none() => {
+                    gates.extend(gate.filter(|it| gates.len() < MAX_LISTED && !gates.contains(it)).cloned());
+                    continue;
+                }
                 // A halt also holds for broken clusters, since an aborted version would not fix them.
                 _ if halt.is_some() => halt.clone(),
-                Some(gate) => Some(await_partition(gate, members)),
+                Some(earlier) => Some(await_partition(earlier, members)),
                 // These make no cluster unavailable that is not so already.
                 _ if member.is_broken() || member.health == ClusterHealth::Unplaced || strategy.is_none() => None,
                 // After an outage of the hub every cluster is silent, and all would update at once on their return.
@@ -188,7 +212,8 @@ pub fn plan_release(strategy: Option<&RolloutStrategy>, members: &[Member]) -> R
         }
     }
     let unavailable = unavailable(members, &everyone);
-    Ok(StagedRollout { promoted, partitions, unavailable, max_unavailable, max_unfinished, hold: halt.or(hold) })
+    let (hold, version) = (halt.or(hold).or(gates.first().map(Gate::cause)), clearance.version.clone());
+    Ok(StagedRollout { promoted, partitions, unavailable, max_unavailable, max_unfinished, hold, gates, version })
 }
 
 /// How many BundleDeployments one reconcile may create.
@@ -224,9 +249,13 @@ fn await_budget(members: &[Member], chosen: &[usize]) -> Cause {
 }
 
 fn describe(member: &Member) -> String {
+    let gate =
+        member.gate.as_ref().map(|gate| gate.reason).filter(|it| !member.is_current || *it == GateReason::Paused);
     let state = match member.health {
         _ if member.is_silent => "silent",
-        _ if member.is_paused => "paused",
+        _ if gate == Some(GateReason::Frozen) => "frozen",
+        _ if gate == Some(GateReason::OutsideWindow) => "outside its window",
+        _ if gate.is_some() => "paused",
         ClusterHealth::AwaitingDependency => "waiting for a dependency",
         ClusterHealth::Drifted if member.is_current => "modified",
         _ if member.is_current || member.is_broken() => "not ready",
@@ -235,7 +264,11 @@ fn describe(member: &Member) -> String {
     format!("{} is {state}", member.name)
 }
 
-fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<PartitionPlan>, StrategyError> {
+fn partition(
+    strategy: &RolloutStrategy,
+    members: &[Member],
+    clearance: &Clearance,
+) -> Result<Vec<PartitionPlan>, StrategyError> {
     let fallback = strategy.max_unavailable.as_ref();
     let plan_of = |name: String, chosen: Vec<usize>, field: &str, allowed: Option<&Value>| {
         let max_unavailable = limit(field, allowed, chosen.len())?;
@@ -245,9 +278,17 @@ fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Parti
         let is_excused = allowed.is_some()
             && !done.is_empty()
             && count(undone.len()) < max_unavailable
-            && undone.iter().all(|member| member.is_silent || member.is_paused);
+            && undone.iter().all(|member| member.is_silent || member.gate.is_some());
         let (unavailable, is_finished) = (unavailable(members, &chosen), undone.is_empty() || is_excused);
-        Ok::<_, StrategyError>(PartitionPlan { name, members: chosen, unavailable, max_unavailable, is_finished })
+        let ungated = PartitionPlan::default();
+        Ok::<_, StrategyError>(PartitionPlan {
+            name,
+            members: chosen,
+            unavailable,
+            max_unavailable,
+            is_finished,
+            ..ungated
+        })
     };
     let chosen_by =
         |partition| (0..members.len()).filter(|index| members[*index].partition == partition).collect::<Vec<_>>();
@@ -257,7 +298,17 @@ fn partition(strategy: &RolloutStrategy, members: &[Member]) -> Result<Vec<Parti
         let name = if given.name.is_empty() { index.to_string() } else { given.name.clone() };
         let prefix = if given.max_unavailable.is_some() { format!("partitions[{index}].") } else { String::new() };
         let field = format!("{prefix}maxUnavailable");
-        plans.push(plan_of(name, chosen_by(Some(index)), &field, given.max_unavailable.as_ref().or(fallback))?);
+        let mut plan = plan_of(name, chosen_by(Some(index)), &field, given.max_unavailable.as_ref().or(fallback))?;
+        let soak = match given.soak.as_str() {
+            "" => Duration::ZERO,
+            text => humantime::parse_duration(text).map_err(|_| StrategyError::Soak(index))?,
+        };
+        plan.has_gate = given.has_gate();
+        if plan.is_finished {
+            plan.finished_at = (!soak.is_zero()).then(|| clearance.soak_start(&plan.name));
+            plan.gate = clearance.gate_after(&plan.name, soak, given.approval);
+        }
+        plans.push(plan);
     }
     let rest = chosen_by(None);
     let size = allowance("autoPartitionSize", strategy.auto_partition_size.as_ref())?.unwrap_or(Allowance::Percent(25));

@@ -1,6 +1,6 @@
 //! How a BundleDeployment leaves a cluster that its Bundle no longer targets.
 
-use crate::api::{Bundle, BundleDeployment, Cluster, DeletionReason};
+use crate::api::{Bundle, BundleDeployment, Cluster, DeletionReason, Gate};
 
 /// What the deletion of a Bundle means for its BundleDeployments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub struct Leaving<'a> {
     pub deployment: &'a BundleDeployment,
     /// `None` if the Cluster has been deleted.
     pub cluster: Option<&'a Cluster>,
+    /// See [`super::Gates::closed`].
+    pub gate: Option<Gate>,
     /// The cluster's namespace has the lease of a downstream agent.
     pub has_heartbeat: bool,
     pub has_tombstone: bool,
@@ -54,8 +56,8 @@ pub enum Undeploy {
     AwaitCluster,
     /// An old index may leave the bundle out too, and would let it prune what has moved. So the new one comes first.
     AwaitIndex,
-    /// A pause holds back a change of targets like any other. Until it ends, write [`Leaving::staged`].
-    AwaitResume,
+    /// A gate holds back a change of targets like any other. Until it opens, write [`Leaving::staged`].
+    AwaitGate,
     Delete {
         leaves_tombstone: bool,
     },
@@ -70,30 +72,27 @@ impl Leaving<'_> {
     pub fn staged(&self) -> BundleDeployment {
         let mut deployment = self.deployment.clone();
         deployment.stage("", self.bundle);
-        deployment.spec.paused = true;
+        deployment.spec.set_gate(self.gate.clone());
         deployment
     }
 
-    /// The BundleDeployment at the version that it has. Only a pause still reaches it.
+    /// The BundleDeployment at the version that it has. Only a gate still reaches it.
     pub fn kept(&self) -> BundleDeployment {
         let mut deployment = self.deployment.clone();
         if deployment.has_removal_staged() {
             deployment.stage(&self.deployment.spec.deployment_id, self.bundle);
         }
-        if let Some(cluster) = self.cluster {
-            deployment.spec.paused = cluster.spec.paused || self.bundle.spec.paused;
+        if self.cluster.is_some() {
+            deployment.spec.set_gate(self.gate.clone());
         }
         deployment
     }
 
-    /// A paused Cluster holds back whatever comes from Git, including a bundle's removal. It does not hold back what
+    /// A gate holds back whatever comes from Git, including a bundle's removal. It does not hold back what
     /// someone asked for directly: deleting a GitRepo or a Bundle written by hand, or removing the cluster's workloads.
-    fn is_held_by_pause(&self) -> bool {
-        let Some(cluster) = self.cluster.filter(|cluster| !cluster.is_draining()) else { return false };
-        match self.bundle.metadata.deletion_timestamp {
-            None => cluster.spec.paused || self.bundle.spec.paused,
-            Some(_) => cluster.spec.paused && DeletionReason::of(self.bundle) == Some(DeletionReason::Removed),
-        }
+    fn is_held_by_gate(&self) -> bool {
+        let is_from_git = !self.bundle.is_deleted() || DeletionReason::of(self.bundle) == Some(DeletionReason::Removed);
+        self.gate.is_some() && is_from_git && self.cluster.is_some_and(|cluster| !cluster.is_draining())
     }
 
     pub fn next(&self) -> Undeploy {
@@ -105,8 +104,8 @@ impl Leaving<'_> {
             Undeploy::Keep
         } else if self.cluster.is_none() && !self.bundle.is_deleted() {
             Undeploy::AwaitCluster
-        } else if self.is_held_by_pause() {
-            Undeploy::AwaitResume
+        } else if self.is_held_by_gate() {
+            Undeploy::AwaitGate
         } else if self.is_index_old {
             Undeploy::AwaitIndex
         } else {

@@ -13,8 +13,8 @@
 use std::collections::{HashSet, VecDeque};
 
 use bundle_model::{
-    api::RolloutStrategy,
-    targeting::{ClusterHealth, Member, plan_release},
+    api::{Gate, RolloutStrategy},
+    targeting::{Clearance, ClusterHealth, Member, plan_release},
 };
 use serde_json::json;
 
@@ -86,11 +86,11 @@ impl Search {
             health: cluster.health.clone(),
             is_current: fleet.has_newest(cluster),
             is_silent: cluster.is_silent,
-            is_paused: cluster.is_paused,
+            gate: cluster.is_paused.then(Gate::default),
         };
         let joined = fleet.clusters.iter().take_while(|cluster| cluster.has_joined);
         let members: Vec<_> = joined.enumerate().map(member).map(self.distort).collect();
-        plan_release(Some(&self.strategy), &members).unwrap().promoted.into_iter().collect()
+        plan_release(Some(&self.strategy), &members, &Clearance::default()).unwrap().promoted.into_iter().collect()
     }
 
     fn promote(&self, fleet: &mut Fleet, index: usize) -> Result<(), String> {

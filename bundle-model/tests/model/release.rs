@@ -1,9 +1,10 @@
 use bundle_model::{
-    api::{Bundle, Cluster, ClusterGroup, ConditionType, RolloutStrategy},
+    api::{Bundle, Cluster, ClusterGroup, ConditionType, Gate, RolloutStrategy},
     cause::{Cause, Reason},
     status::{self, bundle_status, group_status},
     targeting::{
-        ClusterHealth, LostReference, Member, References, StagedRollout, StrategyError, check_partitions, plan_release,
+        Clearance, ClusterHealth, LostReference, Member, References, StagedRollout, StrategyError, check_partitions,
+        plan_release,
     },
     text::json_len,
 };
@@ -14,7 +15,7 @@ use crate::support::typed;
 ///
 /// r: Ready, u: unavailable, a: aborted, m: modified, s: silent, p: paused, n: runs no version,
 /// q: has yet to say.
-fn members(picture: &str) -> Vec<Member> {
+pub fn members(picture: &str) -> Vec<Member> {
     let partitions = picture.split('|').enumerate();
     let letters = partitions.flat_map(|(partition, letters)| letters.chars().map(move |letter| (partition, letter)));
     let member = |(index, (partition, letter)): (usize, (usize, char))| Member {
@@ -30,13 +31,13 @@ fn members(picture: &str) -> Vec<Member> {
         },
         is_current: letter.is_ascii_uppercase(),
         is_silent: letter.eq_ignore_ascii_case(&'s'),
-        is_paused: letter.eq_ignore_ascii_case(&'p'),
+        gate: letter.eq_ignore_ascii_case(&'p').then(Gate::default),
     };
     letters.enumerate().map(member).collect()
 }
 
 fn plan(strategy: &str, picture: &str) -> StagedRollout {
-    plan_release(Some(&typed(strategy)), &members(picture)).unwrap()
+    plan_release(Some(&typed(strategy)), &members(picture), &Clearance::default()).unwrap()
 }
 
 const TWO: &str = "partitions: [{name: first}, {name: second}]";
@@ -79,7 +80,7 @@ fn who_goes_next() {
     ] {
         assert_eq!(Vec::from_iter(plan(strategy, picture).promoted), expected, "{picture} with {strategy}");
     }
-    assert_eq!(plan_release(None, &members("Asr")).unwrap().promoted, [1, 2].into());
+    assert_eq!(plan_release(None, &members("Asr"), &Clearance::default()).unwrap().promoted, [1, 2].into());
 }
 
 #[test]
@@ -88,7 +89,8 @@ fn a_hold_names_the_cluster_and_the_cause() {
     assert_eq!(plan(TWO, "A|r").hold, Some(Cause::new(Reason::Halted, halted)));
     assert_eq!(plan(TWO, "S|r").hold, Some(Cause::new(Reason::Waiting, "waiting for partition first: c0 is silent")));
     assert_eq!(plan(TWO, "R|U").hold, None);
-    let error = plan_release(Some(&typed("partitions: [{maxUnavailable: few}]")), &members("r")).unwrap_err();
+    let error = plan_release(Some(&typed("partitions: [{maxUnavailable: few}]")), &members("r"), &Clearance::default())
+        .unwrap_err();
     assert!(error.to_string().starts_with("rolloutStrategy.partitions[0].maxUnavailable must be"), "{error}");
 }
 
@@ -96,7 +98,7 @@ fn a_hold_names_the_cluster_and_the_cause() {
 fn roll_ups_of_ten_thousand_clusters_stay_small() {
     let strategy: RolloutStrategy = typed("{autoPartitionThreshold: 1, autoPartitionSize: 1}");
     let members = members(&"s".repeat(10_000));
-    let release = plan_release(Some(&strategy), &members).unwrap();
+    let release = plan_release(Some(&strategy), &members, &Clearance::default()).unwrap();
     let mut bundle: Bundle = typed("{metadata: {name: app}, spec: {}}");
     bundle.spec.rollout_strategy = Some(strategy);
     let silent = |member: &Member| status::Member { name: member.name.clone(), deployment: None, is_silent: true };

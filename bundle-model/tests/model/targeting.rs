@@ -4,8 +4,8 @@ use bundle_model::{
     replacement::Replacement,
     source::FleetYaml,
     targeting::{
-        HeldRemoval, Leaving, Placement, Staging, Undeploy, clusters_digest, deployment_id, namespace_of, options_for,
-        plan_indexes,
+        Gates, HeldRemoval, Leaving, Placement, Staging, Undeploy, clusters_digest, deployment_id, namespace_of,
+        options_for, plan_indexes,
     },
     values::StoredValues,
 };
@@ -111,6 +111,7 @@ fn leaving<'a>(bundle: &'a Bundle, deployment: &'a BundleDeployment, cluster: Op
         bundle,
         deployment,
         cluster,
+        gate: cluster.and_then(|it| Gates::default().closed(bundle, it, &[])),
         has_heartbeat: false,
         has_tombstone: false,
         is_dismantling: false,
@@ -190,7 +191,7 @@ fn a_pause_holds_back_a_removal_that_comes_from_git() {
         let text = |(metadata, paused)| format!("{{metadata: {metadata}, spec: {{paused: {paused}}}}}");
         let next =
             leaving(&typed(&text(bundle)), &typed("{metadata: {}, spec: {}}"), Some(&typed(&text(cluster)))).next();
-        assert_eq!(next == Undeploy::AwaitResume, is_held, "{bundle:?} {cluster:?}");
+        assert_eq!(next == Undeploy::AwaitGate, is_held, "{bundle:?} {cluster:?}");
     }
 }
 

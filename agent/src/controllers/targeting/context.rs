@@ -38,6 +38,8 @@ pub(super) enum Work {
     Cluster(Key),
     #[display("ClusterGroups in {namespace}")]
     Groups { namespace: String },
+    #[display("Schedules in {namespace}")]
+    Schedules { namespace: String },
     /// The indexes of a GitRepo.
     #[display("indexes of GitRepo {_0}")]
     Indexes(Key),

@@ -4,6 +4,7 @@ mod clusters;
 mod contents;
 mod context;
 mod error;
+mod gates;
 mod grants;
 mod indexes;
 mod placement;
@@ -74,7 +75,11 @@ impl TargetController {
             grants.listed_eventually().await;
         }
         self.follow_resources();
+        self.follow_gates();
         self.follow_records();
+        for (key, _) in self.hub.schedules.entries() {
+            self.queue.add(Work::Schedules { namespace: key.namespace });
+        }
         self.hub.clusters.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Cluster(key)));
         self.records.all().iter().for_each(|record| self.queue.add(Work::Cluster(Key::of(&record.0))));
         for (key, _) in self.hub.groups.entries() {
@@ -128,9 +133,9 @@ impl TargetController {
             if change.alters(|cluster| (&cluster.metadata.uid, &cluster.spec, cluster.labels(), cluster.annotations()))
             {
                 this.queue.add(Work::Cluster(change.key.clone()));
-                this.queue_bundles(&change.key.namespace, |_| true);
+                this.workspace_changed(&change.key.namespace);
             } else if change.alters(Cluster::is_silent) {
-                this.queue_bundles(&change.key.namespace, |_| true);
+                this.workspace_changed(&change.key.namespace);
             }
             let groups = Work::Groups { namespace: change.key.namespace.clone() };
             this.queue.add_after(groups, COALESCE + this.hub.settling_time());
@@ -139,9 +144,29 @@ impl TargetController {
         self.hub.groups.on_change(move |change| {
             if change.alters(|group| (&group.spec, group.labels())) {
                 this.queue.add(Work::Groups { namespace: change.key.namespace.clone() });
-                this.queue_bundles(&change.key.namespace, |_| true);
+                this.workspace_changed(&change.key.namespace);
             }
         });
+    }
+
+    fn follow_gates(self: &Arc<Self>) {
+        let this = self.clone();
+        self.hub.schedules.on_change(move |change| {
+            if change.alters(|schedule| (&schedule.metadata.uid, schedule.metadata.generation)) {
+                this.workspace_changed(&change.key.namespace);
+            }
+        });
+        let this = self.clone();
+        self.hub.interventions.on_change(move |change| {
+            let is_covered = |bundle: &Bundle| change.sides().any(|it| it.covers(bundle) || !it.spec.ends.is_empty());
+            this.queue_bundles(&change.key.namespace, is_covered);
+        });
+    }
+
+    /// For a change to a Cluster, a ClusterGroup or a Schedule.
+    fn workspace_changed(&self, namespace: &str) {
+        self.queue_bundles(namespace, |_| true);
+        self.queue.add_after(Work::Schedules { namespace: namespace.into() }, self.hub.settling_time());
     }
 
     /// Follows the Secrets, ConfigMaps, Leases and grants beside the resources, so that a lost one is written again.
@@ -164,7 +189,7 @@ impl TargetController {
                 let key = Key::of(&*cluster);
                 // A bundle may have seen a silence that was too short for the Cluster's status to show.
                 if change.old.is_none_or(|heartbeat| heartbeat.is_silent(time())) {
-                    this.queue_bundles(&key.namespace, |_| true);
+                    this.workspace_changed(&key.namespace);
                 }
                 this.queue.add(Work::Cluster(key));
             }
@@ -173,7 +198,7 @@ impl TargetController {
         self.records.on_change(move |change| {
             if let (Some(record), None) = (change.old, change.new) {
                 let key = Key::of(&record.0);
-                this.queue_bundles(&key.namespace, |_| true);
+                this.workspace_changed(&key.namespace);
                 this.queue.add(Work::Cluster(key));
             }
         });
@@ -229,6 +254,7 @@ impl TargetController {
                 self.roll_up_cluster(&key).await.and_then(|requeue_after| recorded.map(|()| requeue_after))
             }
             Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),
+            Work::Schedules { namespace } => self.report_schedules(&namespace).await,
             Work::Indexes(key) => self.write_indexes(&key).await.map(|()| None),
         }
     }

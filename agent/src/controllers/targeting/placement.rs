@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DeletionReason, keys},
+    api::{Bundle, BundleDeployment, Cluster, DeletionReason, keys},
     hub::{Grant, Tombstone},
     status::{self, bundle_status, rollup_debounce},
     targeting::{
-        self, BundleDeletion, HeldRemoval, Placement, References, StagedRollout, Staging, TargetError, clusters_digest,
-        content_name, namespace_of, plan_release,
+        self, BundleDeletion, Clearance, HeldRemoval, Placement, References, StagedRollout, Staging, TargetError,
+        clusters_digest, content_name, namespace_of, plan_release,
     },
 };
 use itertools::Itertools;
@@ -17,6 +17,7 @@ use kube::ResourceExt;
 use super::{
     context::{BundleCache, CONCURRENT_WRITES, TargetController},
     error::PropagationError,
+    gates::Surroundings,
 };
 use crate::runtime::{
     attempt_all,
@@ -60,26 +61,26 @@ impl TargetController {
         let mut bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
         let is_its = |it: &BundleDeployment| Key::new(it.label(keys::BUNDLE_NAMESPACE), it.name_any()) == *key;
         self.replacements.finish(&self.hub.deployments, is_its).await?;
-        let clusters = self.clusters_in(&key.namespace);
-        let (clusters, mut outcome) = (refs(&clusters), Outcome::default());
+        let (clusters, surroundings) = (self.clusters_in(&key.namespace), &self.surroundings(&key.namespace));
+        let (clusters, groups, mut outcome) = (refs(&clusters), &refs(&surroundings.groups), Outcome::default());
         let result = if let Some(deletion) = BundleDeletion::of(&bundle, self.hub.has_source_of(&bundle)) {
-            if self.handle_deletion(&bundle, deletion, &clusters).await? {
+            if self.handle_deletion(&bundle, deletion, &clusters, surroundings).await? {
                 return self.hub.bundles.remove_finalizer(&bundle, keys::BUNDLE_FINALIZER).await.map(|()| None);
             }
             Ok(())
         } else {
             self.replace_deleted(key, &clusters).await?;
-            let (placed, groups) = (self.placed(key), self.hub.groups.in_namespace(&key.namespace));
+            let placed = self.placed(key);
             let placed: Vec<&BundleDeployment> = placed.values().map(AsRef::as_ref).collect();
-            if let Some(revocation) = HeldRemoval::revocation(&bundle, &placed, &clusters, &refs(&groups)) {
+            if let Some(revocation) = HeldRemoval::revocation(&bundle, &placed, &clusters, groups) {
                 bundle = self.hub.bundles.patch_metadata(&bundle, revocation).await?.into();
             }
-            if let Some(patch) = References::of(&bundle, &clusters, &refs(&groups)).patch {
+            if let Some(patch) = References::of(&bundle, &clusters, groups).patch {
                 bundle = self.hub.bundles.patch_metadata(&bundle, patch).await?.into();
             }
-            let result = self.propagate(&bundle, &clusters, &refs(&groups), &mut cached, &mut outcome).await;
+            let result = self.propagate(&bundle, &clusters, surroundings, &mut cached, &mut outcome).await;
             if result.is_err() && !outcome.is_staged {
-                self.note_staging(&bundle, Staging::new(&bundle, clusters_digest(&clusters, &refs(&groups)), None));
+                self.note_staging(&bundle, Staging::new(&bundle, clusters_digest(&clusters, groups), None));
             }
             result
         };
@@ -92,7 +93,13 @@ impl TargetController {
                     Err(PropagationError::Api(error)) => Err(error),
                     Err(PropagationError::Values(_) | PropagationError::Watch(_)) => Ok(Some(RECHECK)),
                     // A fault in the Bundle is in its status, and waits for a new spec.
-                    _ => Ok(delay.or(outcome.requeue_after)),
+                    _ => {
+                        let soak_end = outcome.release.gates.iter().filter_map(|gate| gate.until).min();
+                        Ok([delay, outcome.requeue_after, surroundings.requeue_after(soak_end)]
+                            .into_iter()
+                            .flatten()
+                            .min())
+                    }
                 }
             }
         }
@@ -109,11 +116,11 @@ impl TargetController {
         &self,
         bundle: &Bundle,
         clusters: &[&'a Cluster],
-        groups: &[&ClusterGroup],
+        surroundings: &Surroundings,
         cached: &mut BundleCache,
         outcome: &mut Outcome<'a>,
     ) -> Result<(), PropagationError> {
-        let key = Key::of(bundle);
+        let (key, groups, gates) = (Key::of(bundle), &refs(&surroundings.groups), &surroundings.gates());
         let target_fault = targeting::target_error(bundle, groups);
         if target_fault == Some(TargetError::LongName) {
             outcome.is_propagated = true;
@@ -135,7 +142,7 @@ impl TargetController {
         let held = HeldRemoval::of(bundle, &placed.values().map(AsRef::as_ref).collect::<Vec<_>>(), clusters, groups);
         let placements = itertools::izip!(&targeted, options, copies).map(|(cluster, options, copies)| {
             let current = placed.get(&namespace_of(cluster)).map(AsRef::as_ref);
-            (Placement::new(bundle, cluster, &content, options, copies), current)
+            (Placement::new(bundle, cluster, &content, options, copies).behind(gates, groups), current)
         });
         let placements: Vec<Target<'_>> = placements.collect();
         let lost = References::of(bundle, clusters, groups).lost.filter(|_| !placements.is_empty());
@@ -146,7 +153,11 @@ impl TargetController {
             });
             targeting::check_partitions(bundle, groups)?;
             lost.clone().map_or(Ok(()), Err)?;
-            plan_release(bundle.spec.rollout_strategy.as_ref(), &members.collect::<Vec<_>>())
+            plan_release(
+                bundle.spec.rollout_strategy.as_ref(),
+                &members.collect::<Vec<_>>(),
+                &Clearance::of(bundle, &gates.interventions),
+            )
         };
         let planned = plan(&placed);
         outcome.release = planned.as_ref().cloned().unwrap_or_default();
@@ -173,7 +184,7 @@ impl TargetController {
                     || held.as_ref().is_some_and(|held| held.clusters.contains(&cluster.name_any()))
             })
         };
-        self.undeploy_from(bundle, clusters, &targeted, &is_held).await?;
+        self.undeploy_from(bundle, clusters, &targeted, surroundings, &is_held).await?;
         planned?;
         target_fault.map(PropagationError::from).or(held.map(PropagationError::Held)).map_or(Ok(()), Err)
     }
@@ -253,7 +264,9 @@ impl TargetController {
     ) -> Result<RequeueAfter, ApiError> {
         let placed = self.placed(&Key::of(bundle));
         // The GitRepo counts this Bundle as Pending until it has heard of the new generation.
-        let may_wait = error.is_none() && bundle.is_propagated();
+        // Nor may a soak go on counting through a failure.
+        let is_soaking = bundle.status.iter().flat_map(|status| &status.partitions).any(|it| it.finished_at.is_some());
+        let may_wait = error.is_none() && bundle.is_propagated() && !is_soaking && outcome.release.gates.is_empty();
         let shown = bundle.status.as_ref().map(|status| &status.summary);
         let delay =
             rollup_debounce(shown, &[], &placed.values().map(AsRef::as_ref).collect::<Vec<_>>()).filter(|_| may_wait);

@@ -13,7 +13,10 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::context::{CONCURRENT_WRITES, TargetController};
+use super::{
+    context::{CONCURRENT_WRITES, TargetController},
+    gates::Surroundings,
+};
 use crate::{
     runtime::{
         attempt_all,
@@ -31,9 +34,10 @@ impl TargetController {
         bundle: &Bundle,
         deletion: BundleDeletion,
         clusters: &[&Cluster],
+        surroundings: &Surroundings,
     ) -> Result<bool, ApiError> {
         let is_removal = deletion == BundleDeletion::Removal;
-        self.undeploy_from(bundle, clusters, &[], &|_| !is_removal).await?;
+        self.undeploy_from(bundle, clusters, &[], surroundings, &|_| !is_removal).await?;
         let placed = self.placed(&Key::of(bundle));
         Ok(match deletion {
             BundleDeletion::Replacement => !placed.values().any(|deployment| self.is_under_removal(deployment)),
@@ -81,6 +85,7 @@ impl TargetController {
         bundle: &Bundle,
         clusters: &[&Cluster],
         targeted: &[&Cluster],
+        surroundings: &Surroundings,
         is_held: &(dyn Fn(Option<&Cluster>) -> bool + Sync),
     ) -> Result<(), ApiError> {
         let kept: BTreeSet<String> = targeted.iter().map(|cluster| namespace_of(cluster)).collect();
@@ -106,12 +111,14 @@ impl TargetController {
             indexes.as_ref().is_none_or(|wanted| wanted.get(namespace) != stored.as_deref())
         };
         let (others, is_index_old) = (&others, &is_index_old);
+        let (gates, groups) = (&surroundings.gates(), &refs(&surroundings.groups));
         let undeploys = leaving.iter().map(|(namespace, deployment)| async move {
             let cluster = others.get(namespace).copied();
             let leaving = Leaving {
                 bundle,
                 deployment,
                 cluster,
+                gate: cluster.and_then(|cluster| gates.closed(bundle, cluster, groups)),
                 has_heartbeat: self.heartbeats.get(&Key::new(namespace, AGENT)).is_some(),
                 has_tombstone: self.tombstones.get(namespace, &bundle.name_any()).is_some(),
                 is_dismantling,
@@ -147,7 +154,7 @@ impl TargetController {
         match leaving.next() {
             Undeploy::AwaitCluster | Undeploy::AwaitIndex => Ok(()),
             Undeploy::Keep => write(leaving.kept()).await,
-            Undeploy::AwaitResume => write(leaving.staged()).await,
+            Undeploy::AwaitGate => write(leaving.staged()).await,
             Undeploy::Forget if is_deleted(deployment) => self.release(None, deployment).await,
             Undeploy::Forget => {
                 let unexplained = json!({"annotations": {keys::DELETION_REASON: null}});

@@ -174,6 +174,7 @@ fn target(hub: Hub, without: Option<Protection>) -> Vec<Hub> {
                     bundle: &typed("{metadata: {name: x, deletionTimestamp: '1970-01-01T00:00:00Z'}, spec: {}}"),
                     deployment: &staged.deployment(bundle),
                     cluster: Some(&Cluster::default()),
+                    gate: None,
                     has_heartbeat: true,
                     has_tombstone: hub.tombstones[bundle],
                     is_dismantling: false,
