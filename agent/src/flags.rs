@@ -29,9 +29,29 @@ pub fn source(text: &str) -> Result<SourceName, &'static str> {
     Ok(SourceName { kind: Some(kind.ok_or("write it as NAME, gitrepo/NAME or helmop/NAME")?), name: name(rest)? })
 }
 
+#[derive(Clone)]
+pub enum TargetName {
+    /// A source or, if it has no kind and there is none, a bundle.
+    Any(SourceName),
+    Bundle(String),
+}
+
+pub fn target(text: &str) -> Result<TargetName, &'static str> {
+    match text.split_once('/') {
+        Some((kind, rest)) if kind.eq_ignore_ascii_case("bundle") => name(rest).map(TargetName::Bundle),
+        _ => source(text).map(TargetName::Any),
+    }
+}
+
+/// Like [`duration`], for up to a year.
+pub fn long_duration(text: &str) -> Result<Duration, &'static str> {
+    let sensible = |duration: &Duration| !duration.is_zero() && *duration <= Duration::from_hours(366 * 24);
+    humantime::parse_duration(text).ok().filter(sensible).ok_or("give a duration of up to a year, such as 2h or 3d")
+}
+
 /// For the commands that take a bundle too, and so find a HelmOp's by its name.
 pub fn source_or_bundle(text: &str) -> Result<String, &'static str> {
-    source(text).map(|source| source.name)
+    target(text).map(|(TargetName::Any(SourceName { name, .. }) | TargetName::Bundle(name))| name)
 }
 
 pub fn label(text: &str) -> Result<(String, String), &'static str> {

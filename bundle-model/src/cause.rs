@@ -51,6 +51,8 @@ pub enum Reason {
     ReleaseFailed,
     /// `helm.timeoutSeconds` has passed, and the objects may yet become ready.
     TimedOut,
+    /// `ballast rollback` holds the source, or one of its bundles, at an earlier commit.
+    Rollback,
     /// `helm.atomic` has undone the version.
     RolledBack,
     /// One of the agent's own records is gone.
@@ -128,7 +130,8 @@ impl Reason {
             self,
             R::Waiting | R::Pruning | R::PruneWaiting | R::Removing | R::Conflict | R::DependencyNotReady
         );
-        let is_held = self.is_of_gate() || matches!(self, R::PruneBlocked | R::OutOfSync | R::AwaitingPromotion);
+        let is_held =
+            self.is_of_gate() || matches!(self, R::Rollback | R::PruneBlocked | R::OutOfSync | R::AwaitingPromotion);
         !is_under_way && !is_held && !matches!(self, R::NotReady | R::Modified | R::Warning)
     }
 }

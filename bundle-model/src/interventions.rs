@@ -23,15 +23,15 @@ impl<'a> Interventions<'a> {
         self.all.iter().copied()
     }
 
-    /// The one that has ended another. A rollback does so only once it can be carried out.
-    pub fn ender_of(&self, name: &str) -> Option<&'a Intervention> {
+    /// Those that have ended another. A rollback does so only once it can be carried out.
+    pub fn enders_of(&self, name: &str) -> impl Iterator<Item = &'a Intervention> {
         let takes_effect =
             |it: &&Intervention| it.spec.action != InterventionAction::Rollback || it.snapshot().is_some();
-        self.all().filter(takes_effect).find(|it| it.spec.ends.iter().any(|ended| ended == name))
+        self.all().filter(takes_effect).filter(move |it| it.spec.ends.iter().any(|ended| ended == name))
     }
 
     fn unended(&self, action: InterventionAction) -> impl Iterator<Item = &'a Intervention> {
-        self.all().filter(move |it| it.spec.action == action && self.ender_of(&it.name_any()).is_none())
+        self.all().filter(move |it| it.spec.action == action && self.enders_of(&it.name_any()).next().is_none())
     }
 
     pub fn pauses(&self) -> impl Iterator<Item = &'a Intervention> {

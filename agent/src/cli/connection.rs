@@ -155,7 +155,7 @@ impl Session {
     }
 }
 
-fn only_one<S: Resource>(mut sources: Vec<S>, name: &str) -> Result<Option<S>, CliError> {
+pub fn only_one<S: Resource>(mut sources: Vec<S>, name: &str) -> Result<Option<S>, CliError> {
     sources.retain(|source| Key::of(source).name == name);
     sources.into_iter().at_most_one().map_err(|all| CliError::Ambiguous {
         name: name.into(),

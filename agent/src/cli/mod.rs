@@ -3,11 +3,11 @@
 
 mod add;
 mod age_keys;
+mod approve;
 mod chart_access;
 mod checkout;
 mod cluster;
 mod connection;
-mod control;
 mod credentials;
 mod diff;
 mod drift;
@@ -17,16 +17,21 @@ mod fields;
 mod follow;
 mod history;
 mod install;
+mod intervention;
 mod liveness;
 mod logs;
 mod offline;
+mod pause;
 mod prune;
+mod question;
 mod remove;
 mod render;
 mod repair;
+mod rollback;
 mod rollout;
 mod simulate;
 mod status;
+mod sync;
 mod terminal;
 mod validate;
 
@@ -94,13 +99,17 @@ enum Operation {
     Wait(follow::Arguments),
     /// Fetch a repository now
     #[command(alias = "reconcile")]
-    Sync(control::Sync),
-    /// Hold back a repository's new commits
+    Sync(sync::Arguments),
+    /// Hold back the new commits of a repository, of one bundle, or of all
     #[command(alias = "suspend")]
-    Pause(control::Pause),
-    /// Deploy a paused repository's commits again
-    Resume(control::Resume),
-    /// List recent commits, and what became of each
+    Pause(pause::Pause),
+    /// End a pause
+    Resume(pause::Resume),
+    /// Let a version go on to the next partition
+    Approve(approve::Arguments),
+    /// Return to the last commit that was Ready, past every gate and canary step
+    Rollback(rollback::Arguments),
+    /// List recent commits, what became of each, and who intervened
     History(history::Arguments),
     /// Follow, steer or simulate a canary or a blue-green update
     #[command(subcommand)]
@@ -162,6 +171,8 @@ impl Operation {
             Self::Sync(arguments) => arguments.run(&connection.open().await?).await,
             Self::Pause(arguments) => arguments.run(&connection.open().await?).await,
             Self::Resume(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Approve(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Rollback(arguments) => arguments.run(&connection.open().await?).await,
             Self::History(arguments) => arguments.run(&connection.open().await?).await,
             Self::Rollout(command) => Box::pin(command.run(connection)).await,
             Self::Cluster(command) => command.run(&connection.open().await?).await,

@@ -225,7 +225,11 @@ fn draw_node(page: &mut Page, node: &Node, name: &str, (lead, indent): (&str, &s
         _ => WARNING,
     };
     let beside = format!("{indent}{}", if shown.is_empty() { "  " } else { "│ " });
-    let holds = [node.paused.then_some(", paused"), (!node.revision.is_empty()).then_some(", pinned")];
+    let holds = [
+        node.paused.then_some(", paused"),
+        node.rolled_back.then_some(", rolled back"),
+        (!node.revision.is_empty()).then_some(", pinned"),
+    ];
     let state = format!("{}{}  ", node.state, holds.into_iter().flatten().join(""));
     let (title, facts) = (format!("{name}  "), facts.into_iter().flatten().join("  "));
     let emphasis = if is_ours { STRONG } else { PLAIN };
@@ -251,6 +255,7 @@ fn draw_details(page: &mut Page, node: &Node, tone: Style, beside: &str) {
         let pin = format!("pinned to {}, so a push to a branch is not deployed", node.revision);
         page.flow(beside, &continued, &[(WARNING, &pin)]);
     }
+    node.holds.iter().for_each(|hold| page.flow(beside, &continued, &[(WARNING, &hold.sentence())]));
     node.causes.iter().for_each(|cause| page.flow(beside, &continued, &[(tone, cause)]));
     if let Some(gate) = node.gate.as_ref().filter(|it| node.causes.iter().all(|cause| !cause.contains(&it.message))) {
         page.flow(beside, &continued, &[(WARNING, &gate.message)]);

@@ -78,6 +78,6 @@ fn fetch(
     Ok(if checkout.files.is_damaged() && cache.is_some() {
         Reply::FailedWithCache
     } else {
-        Reply::Scanned(scan, missing)
+        Reply::Scanned(scan.into(), missing)
     })
 }

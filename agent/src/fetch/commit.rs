@@ -9,6 +9,7 @@ use bundle_model::{
     path,
     signature::{Candidate, Verifier},
     source::{Access, MAX_FILES, MAX_SUBMODULES, Node, Provenance, Reference, Remote, Tip, Tree},
+    text::clip,
 };
 use git2::{FileMode, Object, ObjectType, OdbObject, Oid, Repository};
 
@@ -19,6 +20,8 @@ use super::{
 };
 
 const LONGEST_LINK: usize = 4096;
+/// Of a commit's subject, and of its author's name.
+const MAX_LINE: usize = 200;
 
 #[derive(Clone, Copy)]
 pub struct GitBackend<'a> {
@@ -82,7 +85,7 @@ impl<'a> GitBackend<'a> {
         tip: &Tip,
         options: CheckoutOptions<'_>,
     ) -> Result<Checkout, GitError> {
-        let (commit, root, signer) = {
+        let (commit, root, provenance) = {
             // Another fetch may move the ref at any time, so it is read once.
             let named = repository.revparse_single(revision).map_err(|_| self.no_such_reference())?;
             let commit = named.peel_to_commit().map_err(|_| self.no_such_reference())?;
@@ -91,13 +94,20 @@ impl<'a> GitBackend<'a> {
             }
             let signer =
                 options.verifier.map(|verifier| verify(verifier, &repository, &named, tip.tag())).transpose()?;
-            (commit.id().to_string(), commit.tree_id(), signer.unwrap_or_default())
+            let line = |bytes: &[u8]| clip(&String::from_utf8_lossy(bytes), MAX_LINE);
+            let provenance = Provenance {
+                tag: tip.tag().into(),
+                subject: line(commit.summary_bytes().unwrap_or_default()),
+                author: line(commit.author().name_bytes()),
+                signer: signer.unwrap_or_default(),
+                ..Provenance::default()
+            };
+            (commit.id().to_string(), commit.tree_id(), provenance)
         };
         let mut walk =
             Walk { tree: Tree::default(), blobs: Blobs::default(), budget: 0..MAX_FILES, cache: options.cache };
         let submodules = walk.list(repository, root, "")?;
         walk.descend(*self, "", submodules, &mut (0..MAX_SUBMODULES))?;
-        let provenance = Provenance { tag: tip.tag().into(), signer, ..Provenance::default() };
         Ok(Checkout { commit, provenance, tree: walk.tree, files: Box::new(walk.blobs), chart: None })
     }
 

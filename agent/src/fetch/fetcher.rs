@@ -52,7 +52,7 @@ pub async fn fetch(request: &Request) -> Result<Option<Fetched>, Cause> {
         answer = scan(request, None).await;
     }
     match answer.map_err(|cause| cannot_fetch(request, &cause))? {
-        (Reply::Scanned(scan, missing_charts), folder) => Ok(Some(Fetched { scan, missing_charts, folder })),
+        (Reply::Scanned(scan, missing_charts), folder) => Ok(Some(Fetched { scan: *scan, missing_charts, folder })),
         (Reply::Unverified(cause), _) => Err(Cause::new(Reason::Unverified, cause)),
         _ => Ok(None),
     }
@@ -73,7 +73,7 @@ pub(super) async fn list(request: &Request, references: Vec<Reference>) -> Resul
 }
 
 /// Downloads a chart into the cache.
-pub(super) async fn pull(chart_request: &ChartRequest, timeout: Duration) -> Result<(), String> {
+pub async fn pull(chart_request: &ChartRequest, timeout: Duration) -> Result<(), String> {
     let attempt = async || {
         let (_, folder) = run(Task::Pull(chart_request.clone().into()), timeout).await?;
         let (cache, key) = (ChartCache::open()?, chart_request.key());

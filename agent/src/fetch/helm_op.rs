@@ -42,8 +42,15 @@ impl Backend for ChartBackend<'_> {
         if options.known.is_some_and(|known| tip.is(known)) {
             return Ok(None);
         }
-        let (provenance, tree) =
-            (Provenance { tag: tip.tag().into(), signer, range_digest: self.config.range_digest() }, Tree::of(&files));
+        let (provenance, tree) = (
+            Provenance {
+                tag: tip.tag().into(),
+                signer,
+                range_digest: self.config.range_digest(),
+                ..Provenance::default()
+            },
+            Tree::of(&files),
+        );
         Ok(Some(Checkout {
             commit: tip.commit,
             provenance,

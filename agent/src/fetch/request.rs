@@ -63,7 +63,7 @@ pub(super) enum Reply {
     Listed(Vec<(Reference, Tip)>),
     Unchanged,
     /// With the charts that are not in the cache.
-    Scanned(Scan, Vec<ChartRequest>),
+    Scanned(Box<Scan>, Vec<ChartRequest>),
     Pulled,
     Unverified(String),
     /// It may succeed without the cache.

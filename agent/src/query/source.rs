@@ -8,7 +8,7 @@ use kube::api::DynamicObject;
 use super::{Query, QueryError, Scope};
 use crate::runtime::{
     cache::Cache,
-    client::{Endpoint, Key, Kube, to_json},
+    client::{ApiError, Endpoint, Key, Kube, to_json},
     store::decode,
 };
 
@@ -68,6 +68,19 @@ impl Query {
             Err(QueryError::Api(error)) if error.code() == Some(403) => Ok(Vec::new()),
             listed => listed,
         }
+    }
+
+    pub async fn read_source(&self, source: &SourceKey) -> Result<Option<AnySource>, ApiError> {
+        Ok(match source.kind {
+            SourceKind::GitRepo => self.get(source).await?.map(Box::new).map(AnySource::GitRepo),
+            SourceKind::HelmOp => self.get(source).await?.map(Box::new).map(AnySource::HelmOp),
+        })
+    }
+
+    pub async fn sources_in(&self, namespace: &str) -> Result<Vec<AnySource>, QueryError> {
+        let repos = self.list::<GitRepo>(namespace, "").await?.into_iter().map(|it| AnySource::GitRepo(it.into()));
+        let helm_ops = self.list::<HelmOp>(namespace, "").await?.into_iter().map(|it| AnySource::HelmOp(it.into()));
+        Ok(repos.chain(helm_ops).collect())
     }
 
     pub fn watch_source(&self, source: &SourceKey) -> Cache<AnySource> {

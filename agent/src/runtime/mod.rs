@@ -48,7 +48,7 @@ pub async fn attempt_all<T, E>(work: Vec<impl Future<Output = Result<T, E>>>, at
 }
 
 /// Cached objects as the model takes them.
-pub fn refs<T>(objects: &[Arc<T>]) -> Vec<&T> {
+pub fn refs<T: ?Sized>(objects: &[Arc<T>]) -> Vec<&T> {
     objects.iter().map(AsRef::as_ref).collect()
 }
 

@@ -144,5 +144,7 @@ async fn log_failure<E: ReconcileError>(
     Err(Failed)
 }
 
+/// For a wait until a time of day. Timers do not follow the wall clock when that is set, or when the machine sleeps.
+pub const LONGEST_SLEEP: Duration = Duration::from_mins(5);
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, HelmOp, Intervention, Schedule, SourceKind, keys},
+    api::{
+        Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, HelmOp, Intervention, Schedule, Source, SourceKind,
+        keys,
+    },
     blob::BlobKind,
     index::Index,
 };
@@ -63,6 +66,12 @@ impl Hub {
     pub fn settling_time(&self) -> Duration {
         const PER_CLUSTER: Duration = Duration::from_millis(2);
         (PER_CLUSTER * u32::try_from(self.clusters.count()).unwrap_or(u32::MAX)).min(Duration::from_secs(10))
+    }
+
+    /// The GitRepos and HelmOps of a namespace.
+    pub fn sources_in(&self, namespace: &str) -> Vec<Arc<dyn Source>> {
+        let repos = self.repos.in_namespace(namespace).into_iter().map(|it| it as Arc<dyn Source>);
+        repos.chain(self.helm_ops.in_namespace(namespace).into_iter().map(|it| it as Arc<dyn Source>)).collect()
     }
 
     pub fn bundles_of(&self, kind: SourceKind, source: &Key) -> Vec<Arc<Bundle>> {

@@ -7,4 +7,5 @@ pub mod inputs;
 pub mod inventories;
 pub mod records;
 pub mod replacement;
+mod snapshots;
 pub mod values;

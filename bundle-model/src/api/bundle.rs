@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     BundleState, ClusterMatch, ClusterTarget, Condition, Gate, LabelSelector, Options, Summary, Time, int_or_string,
+    keys,
 };
 use crate::digest::sha256_hex;
 
@@ -175,6 +176,11 @@ impl Bundle {
     pub fn needs_content(&self, workspace: &str, content: &str) -> bool {
         (self.spec.contents_id == content || self.spec.values_hash == content)
             && self.metadata.namespace.as_deref() == Some(workspace)
+    }
+
+    /// The Intervention that has rolled it back.
+    pub fn rollback(&self) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(keys::ROLLBACK).map(String::as_str)
     }
 
     /// The partitions that its `rolloutStrategy` lists, in order.

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BundleRef, BundleState, Condition, ConditionStatus, ConditionType, CorrectDrift, DeployedResource, Gate,
-    GateReason, ModifiedStatus, NonReadyStatus, Options, ResourceCounts, RetainedResource, Source, SourceKind, keys,
+    GateReason, ModifiedStatus, NonReadyStatus, Options, ResourceCounts, RetainedResource, RolloutCommand, Source,
+    SourceKind, keys,
 };
 use crate::cause::Cause;
 
@@ -38,6 +39,8 @@ api_structs!(
         pub paused: bool,
         /// Why it is paused, and until when.
         pub gate: Option<Gate>,
+        /// The Intervention that rolled it back to this version, which therefore skips dependsOn and canary steps.
+        pub rollback: String,
         /// Bundles to wait for.
         pub depends_on: Vec<BundleRef>,
         /// Whether to undo changes made in the cluster.
@@ -80,6 +83,8 @@ api_structs!(
         pub sensitive: bool,
         /// The last request of `ballast repair` that has been carried out.
         pub last_repair: String,
+        /// The last ten commands that people gave its Rollouts.
+        pub rollout_commands: Vec<RolloutCommand>,
         /// Every object, counted by state.
         #[serde_with(skip_apply)]
         pub resource_counts: ResourceCounts,

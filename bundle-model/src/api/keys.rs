@@ -39,6 +39,8 @@ pub const CONTENT_CACHE_KEY: &str = "ballast.dev/recipe";
 pub const KUSTOMIZATIONS: &str = "ballast.dev/kustomizations";
 /// Annotation on a BundleDeployment: a resourceVersion from when its newest version was staged.
 pub const STAGED_AT: &str = "ballast.dev/staged-at";
+/// Annotation on a Bundle, and on the Rollouts rendered from it: the Intervention that has rolled it back.
+pub const ROLLBACK: &str = "ballast.dev/rollback";
 /// Annotation that a person puts on a BundleDeployment to let its deletion finish although a delete hook has failed.
 pub const SKIP_HOOKS: &str = "ballast.dev/skip-hooks";
 /// Annotation that `ballast prune` puts on a BundleDeployment, so that one version does not wait for its siblings.

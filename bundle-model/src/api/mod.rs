@@ -37,6 +37,7 @@ mod source_status;
 mod strategy;
 mod summary;
 mod time;
+mod transition;
 mod update_policy;
 
 pub use analysis::*;
@@ -66,6 +67,7 @@ pub use source_status::*;
 pub use strategy::*;
 pub use summary::*;
 pub use time::*;
+pub use transition::*;
 pub use update_policy::*;
 
 use crate::object::Lookup;

@@ -96,6 +96,10 @@ api_structs!(
         pub workload_observed_generation: String,
         /// That workload has been scaled to zero, and is left alone from now on.
         pub workload_scaled_down: bool,
+        /// The last five commands that people gave it.
+        pub commands: Vec<super::RolloutCommand>,
+        /// The last rollback of its bundle for which it skipped its steps.
+        pub last_rollback: String,
         /// The state in one word.
         pub phase: Option<RolloutPhase>,
         /// The step, the weight and what is being waited for.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, ConditionStatus, ConditionType, ResourceCounts, Summary};
+use super::{Condition, ConditionStatus, ConditionType, Hold, InterventionAction, ResourceCounts, Summary, Transition};
 
 api_structs!(
     /// What was fetched, and how its deployments fare.
@@ -17,6 +17,12 @@ api_structs!(
         pub update_generation: i64,
         /// The commit that was last split into bundles. Of an OCI artifact, the hex digits of its digest; of a HelmOp, a digest of its chart's version and its options.
         pub commit: String,
+        /// The first line of its message.
+        pub subject: String,
+        /// The name of its author.
+        pub author: String,
+        /// The name of its stored scan, from which it can be deployed again with no fetch.
+        pub snapshot: String,
         /// The tag by which that commit was found.
         pub tag: String,
         /// The version of a HelmOp's chart.
@@ -41,8 +47,14 @@ api_structs!(
         pub tried_webhook_time: String,
         /// The first thing that has gone wrong, as opposed to being unfinished.
         pub failure: String,
-        /// The last ten commits, newest first.
+        /// The last ten commits, newest first. The last that was Ready is always among them.
         pub history: Vec<PastCommit>,
+        /// The pauses and rollbacks that are in force.
+        pub holds: Vec<Hold>,
+        /// What has happened lately, oldest first.
+        pub transitions: Vec<Transition>,
+        /// The gates, approvals and commands that transitions have told of, so that none is told twice.
+        pub announced: Vec<String>,
         /// The outcome of the last fetch and scan.
         pub git_job_status: Option<GitJobStatus>,
         /// The Bundles do not yet reflect one whole commit, so nothing of theirs is pruned.
@@ -93,6 +105,16 @@ api_structs!(
         pub commit: String,
         /// The version of a HelmOp's chart.
         pub version: String,
+        /// The tag by which it was found.
+        pub tag: String,
+        /// The first line of its message.
+        pub subject: String,
+        /// The name of its author.
+        pub author: String,
+        /// The name of its stored scan. Only the latest commits keep theirs.
+        pub snapshot: String,
+        /// The commit to which it was rolled back, in whole or in part.
+        pub rolled_back_to: String,
         /// When it was fetched.
         pub started_at: String,
         /// When it reached its outcome.
@@ -150,6 +172,10 @@ api_structs!(
 impl SourceStatus {
     pub fn is_ready(&self) -> bool {
         ConditionType::Ready.cause_if(ConditionStatus::True, &self.conditions).is_some()
+    }
+
+    pub fn rollbacks(&self) -> impl Iterator<Item = &Hold> + Clone {
+        self.holds.iter().filter(|hold| hold.action == InterventionAction::Rollback)
     }
 
     /// Why no commit can be fetched.

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{fields, flux, protection::is_protected, scale_target::referenced_workload, stateful_set};
 use crate::{
+    api::RolloutCommand,
     api::keys,
     digest::Digest,
     object::{Lookup, ObjectId, container_statuses},
     readiness::Health,
+    rollout::lint::is_rollout,
     rollout::marks::Mark,
 };
 
@@ -46,6 +49,8 @@ pub struct Live {
     pub is_repointing: bool,
     /// The workload that a Rollout takes its template from.
     pub workload_ref: Option<Box<ObjectId>>,
+    /// What people have told a Rollout to do.
+    pub commands: Vec<RolloutCommand>,
     /// The run that made it, if it is a hook.
     pub hook_run: Option<String>,
     pub work: Work,
@@ -113,6 +118,10 @@ impl Live {
             is_aggregate: object["aggregationRule"].is_object(),
             idle_claim_class: idle_claim_class(id, &object),
             steerers,
+            commands: Vec::deserialize(&object["status"]["commands"])
+                .ok()
+                .filter(|_| is_rollout(id))
+                .unwrap_or_default(),
             workload_ref: referenced_workload(&object).map(Box::new),
             is_repointing: !object.text("/status/canary/repointedAt").is_empty(),
             owned: Digest::of(&owned_part(&object)),

@@ -6,10 +6,11 @@ use super::{EntryState, Finding, Inventory, Progress, ResourceStatus};
 use crate::{
     api::{
         BundleDeployment, BundleDeploymentDisplay, BundleDeploymentStatus, Condition, ConditionStatus, ConditionType,
-        DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts, RetainingBundle,
+        DeployedResource, ModifiedStatus, NonReadyStatus, ResourceCounts, RetainingBundle, RolloutCommand,
     },
     cause::{Cause, Reason},
     conditions::Conditions,
+    object::qualified_name,
     rollout::lint::is_rollout,
     secret_words::SecretWords,
     state::state,
@@ -107,7 +108,7 @@ fn tally(
 ) {
     statuses.sort_by_cached_key(|resource_status| resource_status.object.sort_key());
     let (mut modified, mut non_ready, mut resources) = (Vec::new(), Vec::new(), Vec::new());
-    let mut counts = ResourceCounts::default();
+    let (mut counts, mut commands) = (ResourceCounts::default(), Vec::new());
     for ResourceStatus { object, finding, obstacle } in statuses {
         let object = words.mask_name(object);
         let entry = |message: Option<String>| {
@@ -141,6 +142,14 @@ fn tally(
                 live
             }
         };
+        let rollout = || qualified_name(&object.namespace, &object.name);
+        commands.extend(live.commands.iter().map(|it| RolloutCommand {
+            rollout: rollout(),
+            by: clip(&it.by, MAX_ENTRY_MESSAGE),
+            reason: clip(&it.reason, MAX_ENTRY_MESSAGE),
+            revision: clip(&it.revision, MAX_ENTRY_MESSAGE),
+            ..*it
+        }));
         let unready = |summary| NonReadyStatus { object: object.clone(), uid: live.uid.clone(), summary };
         non_ready.extend(live.health.summary().map(unready));
         resources.push(DeployedResource { object, created_at: live.created_at.clone(), wait_applied });
@@ -158,6 +167,8 @@ fn tally(
     status.resources = within_budget(resources, MAX_RESOURCES_BYTES);
     status.omitted_resources = count(deployed - status.resources.len());
     status.resource_counts = counts;
+    commands.sort_by_key(|command| command.at);
+    status.rollout_commands = commands.split_off(commands.len().saturating_sub(MAX_LISTED));
 }
 
 fn shown(condition: Option<&Condition>) -> String {

@@ -9,7 +9,7 @@ use super::{
     next::{Commands, Next},
 };
 use crate::{
-    api::{BundleState, Gate, ResourceRef, RetainingBundle, is_zero},
+    api::{BundleState, Gate, Hold, ResourceRef, RetainingBundle, is_zero},
     object::Lookup,
 };
 
@@ -77,6 +77,10 @@ pub struct Node {
     /// The trusted key that signed it.
     pub signer: String,
     pub paused: bool,
+    /// It is held at an earlier commit, or one of its bundles is.
+    pub rolled_back: bool,
+    /// Of a source.
+    pub holds: Vec<Hold>,
     /// Of a Bundle or a Cluster: what holds changes back, whether or not one is waiting.
     pub gate: Option<Gate>,
     /// The object is a hook, and so not one of those that the bundle counts.

@@ -68,6 +68,12 @@ impl CommitProgress {
         let is_contained = wanted.is_some_and(|wanted| wanted.ancestry == Ancestry::Contains);
         let head = status.history.first().filter(|head| is_contained || is_wanted(&head.commit));
         let has_arrived = wanted.is_some() && is_whole && head.is_some_and(|head| head.outcome == Outcome::Ready);
+        let rollback = status.rollbacks().next().filter(|_| is_contained || is_wanted(&status.commit));
+        if let Some(rollback) = rollback {
+            // A commit that has just been pushed ends the rollback, once it is fetched.
+            let cause = format!("{} is not deployed, since {}", status.title(), rollback.sentence());
+            return Self { needs_fetch: wanted.is_none() && source.settings().polls, ..Self::failed(&cause, RETRIES) };
+        }
         match (status.source_fault(), wanted) {
             (Some(_), _) if has_arrived => Self::ready(source, status),
             (Some(cause), Some(_)) if ConditionType::Accepted.false_message(&status.conditions).is_none() => {

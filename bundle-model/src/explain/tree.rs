@@ -14,12 +14,12 @@ use super::{
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleDeploymentStatus, Cluster, Condition, ConditionStatus, ConditionType,
-        GateReason, HealthSummary, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle, Source, SourceKind,
-        SourceSpec, keys,
+        GateReason, HealthSummary, InterventionAction, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle,
+        Source, SourceKind, SourceSpec, keys,
     },
     cause::Reason,
     object::qualified_name,
-    source::{chart_of, without_login},
+    source::{chart_of, rollback_target, without_login},
     status::{bundle::bundle_error, resources::states, state_of},
 };
 
@@ -186,12 +186,25 @@ fn source_node(source: &dyn Source, bundles: Vec<Node>) -> Node {
         _ if source.is_deleted() => Some((State::Removing, "its bundles are being removed".into())),
         _ if Some(status.observed_generation) != source.generation() => Some((State::Pending, UNSEEN.into())),
         Some(stalled) if stalled.status == ConditionStatus::True => Some((State::Stalled, stalled.message.clone())),
+        _ if status.rollbacks().next().is_some() => None,
         _ if node.state == State::Ready && !status.is_ready() => Some((State::Pending, status.display.message.clone())),
         _ => None,
     };
     if let Some((state, cause)) = own {
         (node.state, node.causes) = (node.state.max(state), vec![cause]);
     }
+    (node.holds, node.rolled_back) = (status.holds.clone(), status.rollbacks().next().is_some());
+    let (argument, flag) = (source.kind().qualify(name), namespace_flag(namespace));
+    if let Some(rollback) = status.rollbacks().next() {
+        let target = if rollback.bundle.is_empty() { argument } else { format!("bundle/{}", rollback.bundle) };
+        node.state = node.state.max(State::OutOfSync);
+        let advice = "push a fix, which ends the rollback, or deploy the newest commit again with this";
+        node.suggest(Next { advice, command: format!("ballast rollback {target} --release{flag}") });
+    } else if !status.failure.is_empty() && status.source_fault().is_none() && node.next.is_empty() {
+        let earlier = rollback_target(&status.history, None).ok();
+        node.notes.extend(earlier.map(|it| format!("`ballast rollback {argument}{flag}` returns to {}", it.title())));
+    }
+    node.paused |= status.holds.iter().any(|it| it.action == InterventionAction::Pause && it.bundle.is_empty());
     // A Bundle that has left Git looks like any other, so only this tells that resuming removes it.
     let held = ConditionType::Held.find(&status.conditions).filter(|held| held.cause().reason == Reason::Paused);
     let held = held.map(|held| held.message.clone()).filter(|held| !node.causes.contains(held));
@@ -212,6 +225,7 @@ fn bundle_node(bundle: &Bundle, clusters: Vec<Node>) -> Node {
     // A gate that closes all of its clusters is the Bundle's.
     let shared = node.children.iter().map(|cluster| &cluster.gate).all_equal_value().ok().cloned().flatten();
     node.gate = status.gates.first().cloned().or(shared);
+    node.rolled_back = bundle.rollback().is_some();
     node.paused |= node.gate.as_ref().is_some_and(|gate| gate.reason == GateReason::Paused);
     if status.gates.iter().any(|gate| gate.reason == GateReason::AwaitingApproval) {
         node.next = format!("ballast approve {name} --version {}{}", status.version, namespace_flag(namespace));

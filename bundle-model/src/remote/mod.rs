@@ -47,6 +47,13 @@ pub enum SpecError {
     BadOption(String),
 }
 
+impl SpecError {
+    /// Whether the spec would deploy with rights that it may not have. Any other fault does not stop a rollback.
+    pub fn is_about_rights(&self) -> bool {
+        matches!(self, Self::NoAccount)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remote {
     /// Without any credential.

@@ -64,6 +64,15 @@ impl Rendered {
         Ok(Self { manifests: sorted_by_id(self.manifests)?, ..self })
     }
 
+    /// Has its Rollouts skip their steps, if the version is that of a rollback.
+    pub fn mark_rollback(&mut self, rollback: &str) {
+        for rollout in
+            self.manifests.iter_mut().filter(|it| !rollback.is_empty() && crate::rollout::lint::is_rollout(&it.id))
+        {
+            crate::object::set(&mut rollout.body, &["metadata", "annotations", crate::api::keys::ROLLBACK], rollback);
+        }
+    }
+
     /// For a render that has taken objects from another.
     pub(crate) fn inherit_sensitivity(&mut self, other: &Self) {
         if other.is_sensitive != Some(false) {

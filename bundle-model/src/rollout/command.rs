@@ -1,6 +1,9 @@
 //! What `promote`, `abort` and `retry` write, and how the agent confirms them.
 
-use crate::api::{Rollout, RolloutStatus};
+use crate::api::{Rollout, RolloutAction, RolloutCommand, RolloutStatus};
+
+/// How many commands a status keeps.
+const RECORDED: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
@@ -79,6 +82,18 @@ impl Command {
             Self::Retry => status.abort = false,
         }
         Ok(status)
+    }
+
+    /// Adds the command to a status. `given` says by whom, why and when.
+    pub fn record(self, status: &mut RolloutStatus, given: RolloutCommand) {
+        let action = match self {
+            Self::Promote => RolloutAction::Promote,
+            Self::PromoteFull => RolloutAction::PromoteFull,
+            Self::Abort { .. } => RolloutAction::Abort,
+            Self::Retry => RolloutAction::Retry,
+        };
+        status.commands.push(RolloutCommand { action, revision: status.current_pod_hash.clone(), ..given });
+        status.commands.drain(..status.commands.len().saturating_sub(RECORDED));
     }
 
     /// Whether the agent has carried out the command, which wrote the status `written`.

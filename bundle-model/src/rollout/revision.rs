@@ -1,12 +1,14 @@
 //! Which revision is current and which is stable, and the history of the others.
 
 use itertools::Itertools;
+use kube_core::ResourceExt;
 
 use super::{
     Write,
     objects::{hash_of, step_hash, template_digest},
     planner::{Direction, Planner},
 };
+use crate::api::keys;
 
 /// The widest rollback window.
 const REMEMBERED: usize = 32;
@@ -32,6 +34,7 @@ impl Planner<'_> {
             self.start_over();
             self.status.promote_full = self.is_in_rollback_window(is_new);
         }
+        self.follow_rollback();
 
         // A stable revision that never took the traffic is nothing to protect. One that did, and has been
         // deleted, is no reason to skip the steps or to forget an abort.
@@ -48,6 +51,19 @@ impl Planner<'_> {
             history.retain(|hash| *hash != self.status.stable_rs);
             history.push(self.status.stable_rs.clone());
             history.drain(..history.len().saturating_sub(REMEMBERED));
+        }
+    }
+
+    /// Skips the steps once for each `ballast rollback`. A later change of the template takes them again.
+    fn follow_rollback(&mut self) {
+        let rollback = self.rollout.annotations().get(keys::ROLLBACK);
+        let Some(name) = rollback.filter(|it| self.follows_template && **it != self.status.last_rollback) else {
+            return;
+        };
+        self.status.last_rollback.clone_from(name);
+        if self.current() != self.stable() {
+            self.clear_controls();
+            self.status.promote_full = true;
         }
     }
 

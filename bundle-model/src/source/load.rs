@@ -46,6 +46,9 @@ pub struct ScannedBundle {
     pub kustomizations: Option<BTreeSet<String>>,
     /// It has only the bases of other bundles, and was deployed before they became that. It is never created.
     pub is_leftover: bool,
+    /// Set if it is from an earlier commit than its scan.
+    #[serde(skip)]
+    pub rollback: Option<super::RolledBack>,
 }
 
 impl ScannedBundle {
@@ -175,6 +178,7 @@ impl Loader<'_> {
         let folder = folder.clone();
         let values_id = String::new();
         let bundle = ScannedBundle {
+            rollback: None,
             name,
             folder,
             options_file,

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What one commit holds for a source.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scan {
     pub commit: String,
     pub provenance: Provenance,
@@ -23,12 +23,21 @@ pub struct Scan {
     pub skipped: Vec<SkippedBase>,
     /// Some error is the fault of another server, so the same commit may scan well later.
     pub has_transient_error: bool,
+    /// The name under which it is stored. See [`Self::to_snapshot`].
+    #[serde(skip)]
+    pub snapshot: String,
+    /// The Intervention that has put the bundles of an earlier commit in place of all its own.
+    #[serde(skip)]
+    pub rollback: Option<String>,
 }
 
-/// How a commit came to be chosen.
+/// Where a commit comes from, and how it came to be chosen.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Provenance {
     pub tag: String,
+    /// The first line of its message.
+    pub subject: String,
+    pub author: String,
     /// Empty unless it was verified.
     pub signer: String,
     /// Of a HelmOp. See [`super::FleetYaml::range_digest`].
@@ -61,8 +70,9 @@ impl Scan {
             status.git_job_status == Some(GitJobStatus::Current)
                 || bundle.labels().get(keys::COMMIT) == Some(&commit_label(&self.commit))
         };
-        let usable =
-            existing.iter().filter(|it| is_of_commit(it) && !it.is_deleted() && is_stored(&it.spec.contents_id));
+        let usable = existing.iter().filter(|it| {
+            is_of_commit(it) && !it.is_deleted() && it.rollback().is_none() && is_stored(&it.spec.contents_id)
+        });
         let by_name: BTreeMap<String, &Bundle> = usable.map(|it| (it.name_any(), *it)).collect();
         for found in &mut self.bundles {
             // After a sync with errors, it may also be from before a forced sync, or from before its chart had to be signed.
@@ -149,9 +159,9 @@ impl Findings {
         }
     }
 
-    /// What to report, in order, once the scan's Bundles have been `written`.
-    pub fn reports(&self, source: &dyn Source, written: SyncOutcome) -> Vec<SyncReport> {
-        let of_scan = self.scan.as_ref().and_then(|scan| self.report_of(scan, source, written));
+    /// What to report, in order, once the Bundles of a `scan` have been `written`. That is its own, or one with rollbacks.
+    pub fn reports(&self, source: &dyn Source, scan: Option<&Scan>, written: SyncOutcome) -> Vec<SyncReport> {
+        let of_scan = scan.and_then(|scan| self.report_of(scan, source, written));
         let webhook = self.trigger.webhook.clone();
         of_scan
             .into_iter()
@@ -160,7 +170,7 @@ impl Findings {
     }
 
     fn report_of(&self, scan: &Scan, source: &dyn Source, written: SyncOutcome) -> Option<SyncReport> {
-        let (has_answered, commit) = (self.failure.is_none(), scan.commit.clone());
+        let (has_answered, commit) = (self.failure.is_none() && !self.are_outdated(source), scan.commit.clone());
         let SyncOutcome { has_changes, mut errors, withheld, digest } = written;
         errors.retain(|error| error.reason != Reason::Waiting);
         // After a restart, a chart that has failed is awaited again.
@@ -177,6 +187,7 @@ impl Findings {
             _ => Some(SyncReport::Done {
                 commit,
                 provenance: scan.provenance.clone(),
+                snapshot: scan.snapshot.clone(),
                 errors,
                 withheld,
                 skipped: scan.skipped.clone(),
@@ -247,6 +258,8 @@ pub enum SyncReport {
     Done {
         commit: String,
         provenance: Provenance,
+        /// See [`Scan::snapshot`].
+        snapshot: String,
         errors: Vec<Cause>,
         /// The Bundles whose removal a pause holds back.
         withheld: Vec<String>,

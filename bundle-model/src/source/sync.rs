@@ -44,6 +44,18 @@ impl SyncPlan {
         let is_one_whole_step = self.changes.len() == 1 && self.errors.is_empty() && !self.awaits_return;
         !self.changes.is_empty() && !is_one_whole_step && !source.status().is_some_and(|status| status.partial_sync)
     }
+
+    /// For the rollback of a whole source. No pause holds back the removal of what the earlier commit lacks.
+    pub fn pass_gates(&mut self, rollback: &str, existing: &[&Bundle]) {
+        let withheld = std::mem::take(&mut self.withheld);
+        let dropped = existing.iter().filter(|bundle| withheld.contains(&bundle.name_any()));
+        self.changes.extend(dropped.map(|it| BundleChange::Remove(with_deletion_reason(it, DeletionReason::Removed))));
+        for change in &mut self.changes {
+            if let BundleChange::Remove(bundle) = change {
+                bundle.annotations_mut().insert(keys::ROLLBACK.into(), rollback.into());
+            }
+        }
+    }
 }
 
 impl BundleChange {
@@ -80,6 +92,8 @@ pub fn plan_sync(
     let is_ours = |bundle: &Bundle| source.owns(bundle.labels());
     let by_name: BTreeMap<String, &Bundle> = existing.iter().map(|bundle| (bundle.name_any(), *bundle)).collect();
     let at_commit = |mut bundle: Bundle| {
+        let earlier = || scanned.iter().find(|it| it.name == bundle.name_any())?.rollback.as_ref();
+        let commit = bundle.rollback().and_then(|_| earlier()).map_or(commit, |it| &it.commit);
         bundle.labels_mut().insert(keys::COMMIT.into(), commit_label(commit));
         bundle
     };
@@ -106,7 +120,8 @@ pub fn plan_sync(
             Some(current) => {
                 let wanted = updated(current, source, found);
                 if wanted != **current {
-                    plan.changes.push(BundleChange::Update(at_commit(wanted)));
+                    let is_new = wanted.version() != current.version();
+                    plan.changes.push(BundleChange::Update(if is_new { at_commit(wanted) } else { wanted }));
                 }
             }
         }
@@ -183,10 +198,13 @@ fn updated(current: &Bundle, source: &dyn Source, found: &ScannedBundle) -> Bund
     let mut bundle = current.clone();
     let mut annotations = found.config.annotations.clone();
     annotations.extend((!found.notes.is_empty()).then(|| (keys::IGNORED.into(), found.notes.iter().join("\n"))));
-    let reserved = [keys::CONTENT_CACHE_KEY, keys::KUSTOMIZATIONS, keys::DELETION_REASON, keys::CONFIRMED_REMOVAL];
+    let reserved =
+        [keys::CONTENT_CACHE_KEY, keys::KUSTOMIZATIONS, keys::DELETION_REASON, keys::CONFIRMED_REMOVAL, keys::ROLLBACK];
     annotations.retain(|key, _| !reserved.contains(&key.as_str()));
     // Left by a removal that was called off before the deletion.
     bundle.annotations_mut().remove(keys::DELETION_REASON);
+    bundle.annotations_mut().remove(keys::ROLLBACK);
+    annotations.extend(found.rollback.as_ref().map(|it| (keys::ROLLBACK.into(), it.intervention.clone())));
     annotations.extend(found.cache_key.clone().map(|cache_key| (keys::CONTENT_CACHE_KEY.into(), cache_key)));
     annotations
         .extend(found.kustomizations.as_ref().map(|list| (keys::KUSTOMIZATIONS.into(), json!(list).to_string())));

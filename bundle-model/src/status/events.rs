@@ -6,7 +6,7 @@ use std::fmt;
 use crate::{
     api::{
         BundleDeploymentStatus, BundleState, BundleStatus, ClusterStatus, Condition, ConditionType, Outcome,
-        RolloutPhase, RolloutStatus, SourceStatus,
+        RolloutPhase, RolloutStatus, SourceStatus, TransitionKind,
     },
     cause::Reason,
     state::dependency_wait,
@@ -23,6 +23,11 @@ pub enum EventReason {
     CommitFailed,
     FetchFailed,
     FetchRestored,
+    Paused,
+    Resumed,
+    Approved,
+    RollbackStarted,
+    RollbackEnded,
     ReleaseHalted,
     RemovalHeld,
     Deployed,
@@ -148,6 +153,17 @@ impl Eventful for SourceStatus {
                 Outcome::Progressing | Outcome::Superseded => {}
             }
         }
+        facts.extend(self.transitions.iter().filter_map(|transition| {
+            let reason = match transition.kind {
+                TransitionKind::Paused => EventReason::Paused,
+                TransitionKind::Resumed => EventReason::Resumed,
+                TransitionKind::Approved => EventReason::Approved,
+                TransitionKind::RollbackStarted => EventReason::RollbackStarted,
+                TransitionKind::RollbackEnded => EventReason::RollbackEnded,
+                _ => return None,
+            };
+            Some(Fact::new(reason, transition.sequence.to_string(), transition.sentence()))
+        }));
         facts
     }
 }

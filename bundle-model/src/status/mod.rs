@@ -7,10 +7,14 @@ mod cluster;
 mod counts;
 mod debounce;
 mod events;
+mod history;
+mod holds;
+mod journal;
 mod repo;
 pub(crate) mod resources;
 mod retained;
 mod rollup;
+mod spent;
 
 pub use bundle::bundle_status;
 pub use cluster::{cluster_status, group_status};
@@ -20,6 +24,7 @@ pub use events::{Event, EventReason, Eventful, Fact};
 pub use repo::repo_status;
 pub use retained::describe_retained;
 pub use rollup::Member;
+pub use spent::spent_interventions;
 
 pub use crate::{
     source::SyncReport,

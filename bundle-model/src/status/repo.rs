@@ -6,8 +6,11 @@ use itertools::Itertools;
 use kube_core::ResourceExt;
 
 use super::{
-    MAX_LISTED, MAX_ROLLUP_BYTES,
+    MAX_ROLLUP_BYTES,
     bundle::bundle_error,
+    history::updated_history,
+    holds::holds,
+    journal::Journal,
     resources::{is_in, repo_resources},
     rollup::{Member, Rollup, total_counts},
     state_of,
@@ -15,19 +18,16 @@ use super::{
 use crate::{
     api::{
         Bundle, BundleDeployment, BundleState, Cluster, ConditionStatus, ConditionType, DeletionReason, GitJobStatus,
-        Outcome, PastCommit, ResourceCounts, RetainingBundle, SkippedBase, Source, SourceDisplay, SourceKind,
-        SourceStatus, keys,
+        ResourceCounts, RetainingBundle, SkippedBase, Source, SourceDisplay, SourceKind, SourceStatus, keys,
     },
     cause::{Cause, Reason},
     conditions::Conditions,
+    interventions::Interventions,
     source::SyncReport,
     support,
     targeting::namespace_of,
     text::{MAX_MESSAGE, clip, count, some_of, within_budget},
 };
-
-/// The longest message in the history.
-const MAX_CAUSE: usize = 256;
 
 /// Rolls up a source's Bundles and their BundleDeployments. With a `sync` of the given generation it
 /// also reports that; otherwise the conditions about the source are kept. `clusters` are those of its namespace.
@@ -37,12 +37,12 @@ pub fn repo_status(
     bundles: &[&Bundle],
     deployments: &[&BundleDeployment],
     clusters: &[&Cluster],
-    now: &str,
+    interventions: &Interventions<'_>,
 ) -> SourceStatus {
     use ConditionType::{Accepted, Held, Ready, Reconciling, Stalled, Supported};
 
     let silent: &BTreeSet<String> = &clusters.iter().filter(|it| it.is_silent()).map(|it| namespace_of(it)).collect();
-    let previous = source.status().cloned().unwrap_or_default();
+    let (previous, now) = (source.status().cloned().unwrap_or_default(), &interventions.now.to_seconds());
     let mut status = previous.clone();
     let mut conditions = Conditions::new(&previous.conditions, now);
     match sync {
@@ -80,7 +80,10 @@ pub fn repo_status(
     let fault = bundles.iter().filter(|it| !it.is_deleted()).find_map(|it| bundle_cause(it));
     let failure = stalled.as_ref().map(Cause::to_string).or(rollup.failure.clone()).or(fault.map(|it| it.message));
     status.failure = clip(&failure.unwrap_or_default(), MAX_MESSAGE);
+    status.holds = holds(source, &status, interventions, &bundles, &deployments, silent);
+    let rollback = status.rollbacks().next().map(|hold| Cause::new(Reason::Rollback, hold.sentence()));
     let unready = (stalled.clone())
+        .or_else(|| rollback.clone())
         .or_else(|| reconciling.filter(|awaited| !awaited.message.is_empty()))
         .or_else(|| updating.then(|| Cause::new(Reason::Waiting, "the bundles are being updated")))
         .or_else(|| halt.clone())
@@ -102,7 +105,9 @@ pub fn repo_status(
     status.conditions = conditions.finish();
 
     let awaits_confirmation = bundles.iter().any(|bundle| held_for(bundle, Reason::RemovalUnconfirmed).is_some());
-    let worst = rollup.worst.max((held.is_some() || awaits_confirmation).then_some(BundleState::OutOfSync));
+    let worst = rollup
+        .worst
+        .max((held.is_some() || rollback.is_some() || awaits_confirmation).then_some(BundleState::OutOfSync));
     let has_failed = stalled.is_some() || halt.is_some() || rollup.worst == Some(BundleState::ErrApplied);
     status.display = SourceDisplay {
         ready_bundle_deployments: rollup.ratio(),
@@ -111,7 +116,10 @@ pub fn repo_status(
         error: has_failed || awaits_confirmation,
     };
     status.summary = rollup.summary;
-    status.history = updated_history(&status, now);
+    status.history = updated_history(&status, bundles.iter().any(|it| it.rollback().is_some()), now);
+    let report = sync.map(|(_, report)| report);
+    Journal { previous: &previous, report, interventions, source, bundles: &bundles, deployments: &deployments }
+        .record(&mut status);
     status
 }
 
@@ -150,7 +158,9 @@ fn report_sync(
             status.commit.clone_from(commit);
         }
     }
-    if let SyncReport::Done { skipped, provenance, .. } = report {
+    if let SyncReport::Done { skipped, provenance, snapshot, .. } = report {
+        (status.subject, status.author) = (provenance.subject.clone(), provenance.author.clone());
+        status.snapshot.clone_from(snapshot);
         let tag = if kind == SourceKind::HelmOp { &mut status.version } else { &mut status.tag };
         tag.clone_from(&provenance.tag);
         (status.signer, status.range_digest) = (provenance.signer.clone(), provenance.range_digest.clone());
@@ -245,42 +255,4 @@ fn count_clusters(status: &mut SourceStatus, deployments: &[&BundleDeployment], 
     }
     status.per_cluster_resource_counts = within_budget(per_cluster, MAX_ROLLUP_BYTES).into_iter().collect();
     status.resource_counts = total_counts(deployments.iter().copied());
-}
-
-/// Updates the history from the rest of the status. A commit that has been Ready stays so, since a later failure in
-/// the cluster is not that commit's outcome.
-fn updated_history(status: &SourceStatus, now: &str) -> Vec<PastCommit> {
-    let mut history = status.history.clone();
-    if !status.commit.is_empty() && history.first().is_none_or(|head| head.commit != status.commit) {
-        if let Some(head) = history.first_mut().filter(|head| head.outcome == Outcome::Progressing) {
-            (head.outcome, head.finished_at) = (Outcome::Superseded, now.into());
-        }
-        let started_at = status.last_polling_triggered.clone();
-        history.insert(
-            0,
-            PastCommit {
-                commit: status.commit.clone(),
-                version: status.version.clone(),
-                started_at,
-                ..PastCommit::default()
-            },
-        );
-        history.truncate(MAX_LISTED);
-    }
-    // While the next commit is being written, or the remote is away, the status is not about this commit.
-    let is_about_it = status.polling_commit == status.commit && status.source_fault().is_none();
-    if let Some(head) = history.first_mut().filter(|head| is_about_it && head.outcome != Outcome::Ready) {
-        let (outcome, cause) = match status.failure.as_str() {
-            "" if status.is_ready() => (Outcome::Ready, String::new()),
-            // A pause or a retry clears the failure without fixing it, so the commit stays Failed.
-            "" if head.outcome == Outcome::Failed => return history,
-            "" => (Outcome::Progressing, String::new()),
-            cause => (Outcome::Failed, clip(cause, MAX_CAUSE)),
-        };
-        if outcome != head.outcome {
-            head.finished_at = if outcome == Outcome::Progressing { String::new() } else { now.into() };
-        }
-        (head.outcome, head.message) = (outcome, cause);
-    }
-    history
 }

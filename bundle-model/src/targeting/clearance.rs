@@ -19,6 +19,8 @@ pub struct Clearance {
     pub finished_at: BTreeMap<String, Time>,
     /// The names of partitions.
     pub approved: BTreeSet<String>,
+    /// It is an earlier version, which passes every gate and waits for no partition.
+    pub is_rollback: bool,
     pub now: Time,
 }
 
@@ -31,6 +33,7 @@ impl Clearance {
             finished_at: known.filter_map(|it| Some((it.name.clone(), it.finished_at?))).collect(),
             approved: interventions.approvals_of(bundle).map(|it| it.spec.partition.clone()).collect(),
             version,
+            is_rollback: bundle.rollback().is_some(),
             now: interventions.now,
         }
     }

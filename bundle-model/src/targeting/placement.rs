@@ -6,10 +6,11 @@ use kube_core::ResourceExt;
 
 use super::{ClusterHealth, Gates, Member, ValuesSecret, content_name, matches, namespace_of};
 use crate::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DiffOptions, Gate, Options, keys},
+    api::{Bundle, BundleDeployment, BundleState, Cluster, ClusterGroup, DiffOptions, Gate, Options, keys},
     digest::sha256_hex,
     manifest::Manifest,
     metadata,
+    state::running_state,
     text::{MAX_MESSAGE, clip},
 };
 
@@ -51,6 +52,16 @@ impl<'a> Placement<'a> {
         Self { gate: gates.closed(self.bundle, self.cluster, groups), ..self }
     }
 
+    /// A rollback passes the gate, which closes again behind it.
+    fn gate_for(&self, current: Option<&BundleDeployment>) -> Option<Gate> {
+        let has_arrived = |it: &BundleDeployment| {
+            let is_applied = it.status.as_ref().is_some_and(|status| status.applied_deployment_id == self.id);
+            let is_running = matches!(running_state(it), BundleState::Ready | BundleState::Modified);
+            it.spec.deployment_id == self.id && is_applied && (it.spec.paused || is_running)
+        };
+        self.gate.clone().filter(|_| self.bundle.rollback().is_none() || current.is_some_and(has_arrived))
+    }
+
     /// The cluster as the release's planner takes it.
     pub fn member(&self, current: Option<&BundleDeployment>, groups: &[&ClusterGroup], is_silent: bool) -> Member {
         let mut partitions = self.bundle.partitions().iter();
@@ -61,7 +72,7 @@ impl<'a> Placement<'a> {
             health: ClusterHealth::of(current),
             is_current: current.is_some_and(|current| current.spec.deployment_id == self.id),
             is_silent,
-            gate: self.gate.clone(),
+            gate: self.gate_for(current),
         }
     }
 
@@ -78,12 +89,13 @@ impl<'a> Placement<'a> {
         deployment.annotations_mut().remove(keys::DELETION_REASON);
 
         let spec = &mut deployment.spec;
-        spec.set_gate(self.gate.clone());
+        spec.set_gate(self.gate_for(current));
         hide_templates(&mut spec.options);
         spec.correct_drift.clone_from(&self.options.correct_drift);
         spec.staged_options.clone_from(&self.options);
         if is_promoted && spec.deployment_id != self.id {
             spec.deployment_id.clone_from(&self.id);
+            spec.rollback = bundle.rollback().unwrap_or_default().into();
             spec.deployment_generation = deployment.metadata.generation.unwrap_or(0) + 1;
         }
         if spec.deployment_id == self.id && !spec.paused {

@@ -159,17 +159,21 @@ pub fn plan_release(
     let max_unavailable = limit("maxUnavailable", rules.max_unavailable.as_ref(), members.len())?;
     let max_unfinished = allowance("maxUnavailablePartitions", rules.max_unavailable_partitions.as_ref())?;
     let max_unfinished = max_unfinished.map_or(0, |allowed| allowed.rounded_down(count(partitions.len())));
-    let halt = members.iter().filter(|member| member.is_current && strategy.is_some()).find_map(|member| {
-        let ClusterHealth::Aborted(cause) = &member.health else { return None };
-        let message = format!("the release is halted, since a canary was aborted in cluster {}: {cause}", member.name);
-        Some(Cause::new(Reason::Halted, message))
-    });
+    let halt = members
+        .iter()
+        .filter(|member| member.is_current && strategy.is_some() && !clearance.is_rollback)
+        .find_map(|member| {
+            let ClusterHealth::Aborted(cause) = &member.health else { return None };
+            let message =
+                format!("the release is halted, since a canary was aborted in cluster {}: {cause}", member.name);
+            Some(Cause::new(Reason::Halted, message))
+        });
 
     let blocker_of = |position: usize| {
         let mut unfinished = partitions[..position].iter().filter(|earlier| !earlier.is_finished);
         let first = unfinished.next().filter(|_| count(unfinished.count() + 1) > max_unfinished);
         let is_closed = |it: &&PartitionPlan| it.has_gate && (!it.is_finished || it.gate.is_some());
-        partitions[..position].iter().find(|it| is_closed(it) || first == Some(it))
+        partitions[..position].iter().find(|it| is_closed(it) || first == Some(it)).filter(|_| !clearance.is_rollback)
     };
     let open = (0..partitions.len()).find(|position| blocker_of(*position).is_some()).unwrap_or(partitions.len());
     let blocker = partitions.get(open).and_then(|_| blocker_of(open));

@@ -89,10 +89,13 @@ impl Leaving<'_> {
     }
 
     /// A gate holds back whatever comes from Git, including a bundle's removal. It does not hold back what
-    /// someone asked for directly: deleting a GitRepo or a Bundle written by hand, or removing the cluster's workloads.
+    /// someone asked for directly: a rollback, deleting a GitRepo or a Bundle written by hand, or removing the cluster's workloads.
     fn is_held_by_gate(&self) -> bool {
         let is_from_git = !self.bundle.is_deleted() || DeletionReason::of(self.bundle) == Some(DeletionReason::Removed);
-        self.gate.is_some() && is_from_git && self.cluster.is_some_and(|cluster| !cluster.is_draining())
+        self.gate.is_some()
+            && self.bundle.rollback().is_none()
+            && is_from_git
+            && self.cluster.is_some_and(|cluster| !cluster.is_draining())
     }
 
     pub fn next(&self) -> Undeploy {

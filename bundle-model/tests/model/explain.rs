@@ -6,6 +6,7 @@ use bundle_model::{
     api::{BundleDeployment, BundleDeploymentStatus, Cluster, GitRepo, GitRepoSpec, keys},
     deploy::IgnoreRule,
     explain::{Ancestry, CommitProgress, Comparison, ResourceTree, Wanted, preview::repos_reached},
+    interventions::Interventions,
     mask::{GeneratedKeys, Mask},
     source::Amendment,
     status::{EventReason, Eventful, repo_status},
@@ -222,8 +223,9 @@ fn a_failure_is_found_among_all_bundles_and_a_wait_for_a_dependency_is_none() {
             .unwrap()
     };
     let mut all: Vec<_> = (0..11).map(|n| failing(&format!("app-{n}"), "DependencyNotReady")).collect();
-    let failure =
-        |all: &[BundleDeployment]| repo_status(&repo(&json!({})), None, &[], &Vec::from_iter(all), &[], "").failure;
+    let failure = |all: &[BundleDeployment]| {
+        repo_status(&repo(&json!({})), None, &[], &Vec::from_iter(all), &[], &Interventions::default()).failure
+    };
     assert_eq!(failure(&all), "");
     all.push(failing("base", "RenderFailed"));
     assert_eq!(failure(&all), "bundle base: broken");

@@ -101,6 +101,7 @@ fn what_has_failed_is_tried_again_even_with_polling_off() {
 #[test]
 fn an_old_scan_never_passes_for_news() {
     let done = |fresh_since: Option<&str>| SyncReport::Done {
+        snapshot: String::new(),
         digest: String::new(),
         provenance: Provenance::default(),
         commit: "c1".into(),
@@ -122,7 +123,7 @@ fn an_old_scan_never_passes_for_news() {
             withheld: vec!["paused".into()],
             digest: String::new(),
         };
-        assert_eq!(findings.reports(&repo("a", 1, "noon"), written), reports);
+        assert_eq!(findings.reports(&repo("a", 1, "noon"), findings.scan.as_ref(), written), reports);
     }
 }
 
@@ -130,7 +131,8 @@ fn an_old_scan_never_passes_for_news() {
 fn a_chart_that_is_awaited_is_no_error_and_hides_none() {
     let reports = |repo: &GitRepo, errors: &[Cause]| {
         let written = SyncOutcome { errors: errors.into(), ..SyncOutcome::default() };
-        found(Some(Chart::Awaited), None).reports(repo, written)
+        let findings = found(Some(Chart::Awaited), None);
+        findings.reports(repo, findings.scan.as_ref(), written)
     };
     let (mut repo, broken) = (repo("a", 1, "noon"), Cause::warning("broken"));
     let waiting = [SyncReport::Writing { commit: "c1".into(), awaited: Some(downloading()) }];

@@ -4,6 +4,7 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, ClusterGroup, Condition, ConditionType, GitRepo, Time},
     cause::{Cause, Reason},
     explain::ResourceTree,
+    interventions::Interventions,
     object::{ObjectId, merge},
     readiness::Health,
     status::{Member, SyncReport, bundle_status, cluster_status, group_status, repo_status},
@@ -61,7 +62,7 @@ fn every_roll_up_passes_on_the_reason_of_its_member() {
         let group: ClusterGroup = typed("{metadata: {name: all}, spec: {selector: {}}}");
         let conditions = [
             bundle(&[member(&deployment)], None, None).status.unwrap().conditions,
-            repo_status(&repo(), None, &[], &[&deployment], &[], "now").conditions,
+            repo_status(&repo(), None, &[], &[&deployment], &[], &Interventions::default()).conditions,
             group_status(&group, &[&cluster], "now").conditions,
             cluster.status.unwrap().conditions,
         ];
@@ -75,7 +76,7 @@ fn a_roll_up_quotes_a_failure_before_a_wait_for_it() {
         deployment("b", &undeployed("Unknown", "DependencyNotReady")),
         deployment("c", "{ready: false, nonReadyStatus: [{summary: {error: true}}]}"),
     ];
-    let status = repo_status(&repo(), None, &[], &all.each_ref(), &[], "now");
+    let status = repo_status(&repo(), None, &[], &all.each_ref(), &[], &Interventions::default());
     assert_eq!(reason(ConditionType::Ready, &status.conditions), "ObjectFailed");
     assert_eq!((status.summary.wait_applied, status.summary.err_applied, status.display.error), (1, 0, false));
     let listed = status.summary.non_ready_resources.iter().map(|entry| &entry.reason);
@@ -85,6 +86,7 @@ fn a_roll_up_quotes_a_failure_before_a_wait_for_it() {
 #[test]
 fn a_git_repo_says_which_step_of_a_sync_failed() {
     let done = |errors: &[&str], withheld: &[&str]| SyncReport::Done {
+        snapshot: String::new(),
         commit: "c".into(),
         errors: errors.iter().map(Cause::warning).collect(),
         withheld: withheld.iter().map(ToString::to_string).collect(),
@@ -105,7 +107,7 @@ fn a_git_repo_says_which_step_of_a_sync_failed() {
         (done(&[], &["old"]), ["", "", "", "Paused"]),
         (done(&[], &[]), ["", "", "", ""]),
     ] {
-        let status = repo_status(&repo(), Some((1, &report)), &[], &[], &[], "now");
+        let status = repo_status(&repo(), Some((1, &report)), &[], &[], &[], &Interventions::default());
         let kinds = [ConditionType::Accepted, ConditionType::GitPolling, ConditionType::Stalled, ConditionType::Ready];
         assert_eq!(kinds.map(|kind| reason(kind, &status.conditions)), expected, "{report:?}");
     }
@@ -114,7 +116,7 @@ fn a_git_repo_says_which_step_of_a_sync_failed() {
 #[test]
 fn only_a_bundles_own_error_fails_its_git_repo_whatever_the_message_says() {
     let seen_from_repo = |bundle: Bundle| {
-        let status = repo_status(&repo(), None, &[&bundle], &[], &[], "now");
+        let status = repo_status(&repo(), None, &[&bundle], &[], &[], &Interventions::default());
         let held = reason(ConditionType::Held, &bundle.status.unwrap().conditions).to_owned();
         [held, reason(ConditionType::Ready, &status.conditions).into(), status.failure]
     };

@@ -6,6 +6,7 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, ConditionType, GitRepo},
     cause::{Cause, Reason},
     deploy::{Drift, Finding, Inventory, Live, Progress, Report, ResourceStatus, deployment_status},
+    interventions::Interventions,
     readiness::Health,
     status::*,
     text::json_len,
@@ -111,7 +112,7 @@ proptest! {
     ) {
         let bytes = |members: Vec<(usize, u8)>| {
             let deployments: Vec<_> = members.into_iter().map(|(n, sort)| reporting(&format!("b{n}"), vec![resource_status(n % 7, sort)])).collect();
-            serde_json::to_string(&repo_status(&repo_and_bundle(2).0, None, &[], &deployments.iter().collect::<Vec<_>>(), &[], "now")).unwrap()
+            serde_json::to_string(&repo_status(&repo_and_bundle(2).0, None, &[], &deployments.iter().collect::<Vec<_>>(), &[], &Interventions::default())).unwrap()
         };
         prop_assert_eq!(bytes(ordered), bytes(shuffled));
     }
@@ -166,7 +167,9 @@ fn an_old_ready_never_speaks_for_a_new_version() {
     let is_ready = |observed, deployment: &BundleDeployment| {
         let (repo, bundle) = repo_and_bundle(observed);
         ConditionType::Ready
-            .false_message(&repo_status(&repo, None, &[&bundle], &[deployment], &[], "now").conditions)
+            .false_message(
+                &repo_status(&repo, None, &[&bundle], &[deployment], &[], &Interventions::default()).conditions,
+            )
             .is_none()
     };
     assert!(is_ready(2, &deployment));
@@ -181,7 +184,7 @@ fn ten_thousand_objects_stay_within_the_budgets() {
     let status = deployment.status.as_ref().unwrap();
     assert!(json_len(&status.resources) <= MAX_RESOURCES_BYTES);
     assert_eq!(status.resources.len() + usize::try_from(status.omitted_resources).unwrap(), 10_000);
-    let rolled_up = repo_status(&repo_and_bundle(2).0, None, &[], &[&deployment], &[], "now");
+    let rolled_up = repo_status(&repo_and_bundle(2).0, None, &[], &[&deployment], &[], &Interventions::default());
     assert!(json_len(&rolled_up.resources) <= MAX_ROLLUP_BYTES);
     assert_eq!(
         (

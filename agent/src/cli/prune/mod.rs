@@ -4,10 +4,7 @@ mod blocked;
 mod data;
 mod slips;
 
-use std::{
-    io::{self, IsTerminal},
-    time::Duration,
-};
+use std::time::Duration;
 
 use bundle_model::{
     api::{Cluster, RetainingBundle, SourceKind, keys},
@@ -23,6 +20,7 @@ use super::{
     CliError,
     connection::Session,
     follow::Timeout,
+    question::confirm,
     terminal::{self, BAD, FAINT, Output, PLAIN, Page, STRONG, counted},
 };
 use crate::{
@@ -183,17 +181,7 @@ impl Request<'_> {
     }
 
     fn confirm(&self, question: &str) -> Result<(), CliError> {
-        let refused = |next: &str| CliError::failed("nothing was deleted", next);
-        if self.yes {
-            return Ok(());
-        }
-        if !io::stdin().is_terminal() {
-            return Err(refused("There is no terminal to ask on. Give --yes to go ahead."));
-        }
-        terminal::aside(|page| page.line(&[(STRONG, question), (PLAIN, " Type yes to go ahead:")]));
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) { Ok(()) } else { Err(refused("")) }
+        if self.yes { Ok(()) } else { confirm(question, "nothing was deleted") }
     }
 }
 

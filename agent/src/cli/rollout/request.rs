@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bundle_model::{
-    api::Rollout,
+    api::{Rollout, RolloutCommand},
     explain::LeaseState,
     object::set,
     rollout::{self, CommandError, Position},
@@ -13,8 +13,8 @@ use serde_json::json;
 
 use super::handle::{Handle, RolloutError, Target, headline};
 use crate::{
-    cli::{CliError, terminal::print},
-    runtime::{printable, store::decode},
+    cli::{CliError, intervention::Reason, terminal::print},
+    runtime::{printable, store::decode, time},
 };
 
 #[derive(Args)]
@@ -27,6 +27,8 @@ pub struct Request {
     /// Act only at this step, as `status` numbers it [default: the one that the command finds]
     #[arg(long, value_name = "N")]
     step: Option<usize>,
+    #[command(flatten)]
+    reason: Reason,
     /// Give up after this long, if the agent has not confirmed it
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = crate::flags::duration)]
     timeout: Duration,
@@ -78,10 +80,16 @@ impl Request {
     ) -> Result<Rollout, CliError> {
         // A step that completes meanwhile is no reason to refuse an abort.
         let is_at_any_step = matches!(command, rollout::Command::Abort { .. }) && self.step.is_none();
+        // Nothing may keep an abort from being written.
+        let by = handle.session.user().await.unwrap_or_default();
+        let given =
+            RolloutCommand { by, reason: printable(&self.reason.reason), at: time(), ..RolloutCommand::default() };
         let attempt = async || -> Result<Rollout, RolloutError> {
             let (mut json, rollout) = handle.read().await?;
             let step = if is_at_any_step { Position::of(&rollout).step } else { position.step };
-            set(&mut json, &["status"], json!(command.apply(&rollout, &Position { step, ..position.clone() })?));
+            let mut status = command.apply(&rollout, &Position { step, ..position.clone() })?;
+            command.record(&mut status, given.clone());
+            set(&mut json, &["status"], json!(status));
             Ok(decode(handle.rollouts.replace_status(&json).await?)?)
         };
         let written = async |_| match attempt().await {

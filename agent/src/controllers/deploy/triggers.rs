@@ -52,7 +52,16 @@ impl Triggers {
         }
         if change.old == change.new
             || change.alters(|live| {
-                (&live.uid, live.owned, live.whole, live.replicas, &live.health, live.is_repointing, live.work)
+                (
+                    &live.uid,
+                    live.owned,
+                    live.whole,
+                    live.replicas,
+                    &live.health,
+                    live.is_repointing,
+                    live.work,
+                    &live.commands,
+                )
             })
         {
             change.sides().filter_map(|live| live.owner.clone()).for_each(|owner| self.queue.add(owner));

@@ -81,6 +81,7 @@ impl Version<'_> {
             () = self.slow_and_unwanted() => return Err(DeployError::Superseded.into()),
         };
         if let Render::Objects { rendered, name, .. } = &mut render {
+            Arc::make_mut(rendered).mark_rollback(&self.deployment.spec.rollback);
             *name = self.store_render(rendered.clone(), inventory).await?;
         }
         Ok(render)

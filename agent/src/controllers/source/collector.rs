@@ -1,26 +1,45 @@
-//! Deletes the stored files that no Bundle or BundleDeployment refers to any more.
+//! Deletes what nothing needs any more: stored files, snapshots and Interventions.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use bundle_model::api::keys;
+use bundle_model::{
+    api::{Source, keys},
+    interventions::Interventions,
+    source::kept_snapshots,
+    status::spent_interventions,
+};
+use parking_lot::Mutex;
 
 use crate::{
-    runtime::{client::ApiError, queue::Queue},
+    runtime::{
+        cache::Change,
+        client::{ApiError, Key},
+        queue::{LONGEST_SLEEP, Queue, RequeueAfter},
+        refs, time,
+    },
     storage::hub::Hub,
 };
 
 const DELAY: Duration = Duration::from_secs(1);
 const WORKERS: usize = 4;
 
+type FilesBySnapshot = BTreeMap<String, BTreeSet<String>>;
+
 #[derive(Clone)]
 pub struct Collector {
     hub: Arc<Hub>,
     namespaces: Arc<Queue<String>>,
+    /// By namespace. A snapshot never changes, so each is read once.
+    named: Arc<Mutex<BTreeMap<String, FilesBySnapshot>>>,
 }
 
 impl Collector {
     pub fn new(hub: Arc<Hub>) -> Self {
-        Self { hub, namespaces: Queue::new() }
+        Self { hub, namespaces: Queue::new(), named: Arc::default() }
     }
 
     pub fn collect_soon(&self, namespace: &str) {
@@ -30,7 +49,7 @@ impl Collector {
     pub async fn run(&self) {
         let this = self.clone();
         self.hub.bundles.on_change(move |change| {
-            if change.alters(|bundle| (&bundle.spec.contents_id, &bundle.spec.values_hash)) {
+            if change.alters(|bundle| bundle.metadata.generation) {
                 this.collect_soon(&change.key.namespace);
             }
         });
@@ -40,16 +59,65 @@ impl Collector {
                 change.sides().for_each(|deployment| this.collect_soon(deployment.label(keys::BUNDLE_NAMESPACE)));
             }
         });
+        let (for_repos, for_helm_ops, this) = (self.clone(), self.clone(), self.clone());
+        self.hub.repos.on_change(move |change| for_repos.source_changed(change));
+        self.hub.helm_ops.on_change(move |change| for_helm_ops.source_changed(change));
+        self.hub.interventions.on_change(move |change| this.collect_soon(&change.key.namespace));
         self.hub.contents.parts.entries().into_iter().for_each(|(key, _)| self.collect_soon(&key.namespace));
-        let collect = |namespace| collect(self.hub.clone(), namespace);
-        self.namespaces.run("source", WORKERS, collect).await;
+        self.hub.interventions.entries().into_iter().for_each(|(key, _)| self.collect_soon(&key.namespace));
+        self.namespaces.run("source", WORKERS, |namespace| self.clone().collect(namespace)).await;
     }
-}
 
-async fn collect(hub: Arc<Hub>, namespace: String) -> Result<Option<Duration>, ApiError> {
-    let is_in_use = |content: &str| {
-        hub.bundles.any(|_, bundle| bundle.needs_content(&namespace, content))
-            || hub.deployments.any(|_, deployment| deployment.needs_content(&namespace, content))
-    };
-    hub.contents.collect(&namespace, |part| is_in_use(&part.blob)).await.map(|()| None)
+    fn source_changed<S: Source>(&self, change: &Change<'_, S>) {
+        if change.alters(|source| source.status().map(|it| (kept_snapshots(it), &it.holds, &it.announced))) {
+            self.collect_soon(&change.key.namespace);
+        }
+    }
+
+    async fn collect(self, namespace: String) -> Result<RequeueAfter, ApiError> {
+        let hub = &self.hub;
+        let (all, sources) = (hub.interventions.in_namespace(&namespace), hub.sources_in(&namespace));
+        let (interventions, bundles) = (Interventions::new(refs(&all), time()), hub.bundles.in_namespace(&namespace));
+        let (spent, next) = spent_interventions(&interventions, &refs(&sources), &refs(&bundles));
+        for intervention in spent {
+            hub.interventions.delete(intervention).await?;
+        }
+        self.collect_contents(&namespace).await?;
+        Ok(next.map(|next| time().until(next).min(LONGEST_SLEEP) + DELAY))
+    }
+
+    fn snapshots_in(&self, namespace: &str) -> BTreeSet<String> {
+        let (sources, interventions) = (self.hub.sources_in(namespace), self.hub.interventions.in_namespace(namespace));
+        let of_sources = sources.iter().filter_map(|source| source.status()).flat_map(kept_snapshots);
+        of_sources.chain(interventions.iter().filter_map(|it| it.snapshot())).map(Into::into).collect()
+    }
+
+    async fn collect_contents(&self, namespace: &str) -> Result<(), ApiError> {
+        let (hub, mut known) = (&self.hub, self.named.lock().remove(namespace).unwrap_or_default());
+        let is_deployed = |content: &str| {
+            hub.bundles.any(|_, bundle| bundle.needs_content(namespace, content))
+                || hub.deployments.any(|_, deployment| deployment.needs_content(namespace, content))
+        };
+        let (snapshots, mut named) = (self.snapshots_in(namespace), BTreeMap::new());
+        let may_be_unused = |blob: &str| !snapshots.contains(blob) && !is_deployed(blob);
+        if !hub.contents.parts.any(|key, part| key.namespace == namespace && may_be_unused(&part.blob)) {
+            return Ok(());
+        }
+        for name in &snapshots {
+            let files = match known.remove(name) {
+                Some(files) => Some(files),
+                None => hub.read_snapshot(&Key::new(namespace, name)).await?.map(|it| it.blobs().cloned().collect()),
+            };
+            named.extend(files.map(|files| (name.clone(), files)));
+        }
+        // A snapshot that has come meanwhile may name any file. It brings another round.
+        let is_in_use = |blob: &str| {
+            !may_be_unused(blob)
+                || named.values().any(|files| files.contains(blob))
+                || self.snapshots_in(namespace) != snapshots
+        };
+        let collected = hub.contents.collect(namespace, |part| is_in_use(&part.blob)).await;
+        self.named.lock().insert(namespace.into(), named);
+        collected
+    }
 }

@@ -6,6 +6,7 @@
 mod collector;
 mod poll;
 mod poll_state;
+mod rollback;
 mod sync;
 
 use std::{
@@ -19,6 +20,7 @@ use bundle_model::{
         Bundle, BundleDeployment, Cluster, Condition, ConditionType, GitRepo, HelmOp, Outcome, Source, SourceKind,
         SourceStatus,
     },
+    interventions::Interventions,
     source::{Policy, Subject},
     status::{SyncReport, repo_status, rollup_debounce},
 };
@@ -26,7 +28,7 @@ use itertools::Itertools;
 use kube::{Resource, core::object::HasStatus};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 use tracing::{info, warn};
 
 use self::{collector::Collector, poll_state::Poll};
@@ -36,12 +38,12 @@ use crate::{
         client::{ApiError, Key},
         debounce::StatusDebouncer,
         metrics::METRICS,
-        now,
         pool::Pool,
         printable,
-        queue::{Queue, RequeueAfter},
+        queue::{LONGEST_SLEEP, Queue, RequeueAfter},
         refs,
         store::Store,
+        time,
     },
     storage::hub::{Hub, source_of_bundle, source_of_deployment},
 };
@@ -91,6 +93,8 @@ struct SourceController<S> {
     syncs: Arc<Queue<Key>>,
     roll_ups: Arc<Queue<Key>>,
     debouncer: StatusDebouncer,
+    /// Tells the fetches that are running of each change to an Intervention.
+    interventions: watch::Sender<()>,
     /// Both queues write a source's status, one at a time.
     status_locks: Pool<Key, tokio::sync::Mutex<()>>,
 }
@@ -123,20 +127,38 @@ impl<S: SourceResource> SourceController<S> {
             syncs,
             roll_ups: Queue::new(),
             debouncer: StatusDebouncer::default(),
+            interventions: watch::Sender::new(()),
             status_locks: Pool::default(),
         })
     }
 
     async fn run(self: Arc<Self>) {
         self.subscribe();
-        self.sources.entries().into_iter().for_each(|(key, _)| self.syncs.add(key));
+        for (key, source) in self.sources.entries() {
+            // A pause that expires needs its timer again.
+            if Source::status(&*source).is_some_and(|status| !status.holds.is_empty()) {
+                self.roll_ups.add(key.clone());
+            }
+            self.syncs.add(key);
+        }
         tokio::join!(
             self.syncs.run("source", SYNC_WORKERS, |key| self.clone().sync(key)),
             self.roll_ups.run("source", 4, |key| self.clone().roll_up(key)),
         );
     }
 
-    fn subscribe(&self) {
+    fn subscribe(self: &Arc<Self>) {
+        let this = self.clone();
+        self.hub.interventions.on_change(move |change| {
+            let sources = this.sources.in_namespace(&change.key.namespace);
+            let is_concerned =
+                |source: &&Arc<S>| change.sides().any(|it| it.concerns(&***source) || !it.spec.ends.is_empty());
+            for source in sources.iter().filter(is_concerned) {
+                this.syncs.add(Key::of(&**source));
+                this.roll_ups.add_after(Key::of(&**source), COALESCE);
+            }
+            this.interventions.send_replace(());
+        });
         let (syncs, kind) = (self.syncs.clone(), self.kind);
         self.sources.on_change(move |change| {
             let last_webhook =
@@ -189,10 +211,15 @@ impl<S: SourceResource> SourceController<S> {
     async fn roll_up(self: Arc<Self>, key: Key) -> Result<RequeueAfter, ApiError> {
         let shown = self.sources.get(&key).and_then(|source| Some(Source::status(&*source)?.summary.clone()));
         let delay = rollup_debounce(shown.as_ref(), &refs(&self.bundles_of(&key)), &refs(&self.deployments_of(&key)));
-        if let Some(left) = self.debouncer.left(&key, delay) {
+        let interventions = self.hub.interventions.in_namespace(&key.namespace);
+        // A command waits for what it has asked for.
+        let is_awaited =
+            self.sources.get(&key).is_some_and(|source| interventions.iter().any(|it| it.concerns(&*source)));
+        if let Some(left) = self.debouncer.left(&key, delay.filter(|_| !is_awaited)) {
             return Ok(Some(left));
         }
-        self.write_status(&key, None).await.map(|()| None)
+        let expiry = Interventions::new(refs(&interventions), time()).next_change().filter(|_| is_awaited);
+        self.write_status(&key, None).await.map(|()| expiry.map(|at| time().until(at).min(LONGEST_SLEEP)))
     }
 
     /// A webhook may stamp this status at any time, so a conflict is expected, and is settled here.
@@ -207,8 +234,16 @@ impl<S: SourceResource> SourceController<S> {
             }
             let (bundles, deployments) = (self.bundles_of(key), self.deployments_of(key));
             let clusters = self.hub.clusters.in_namespace(&key.namespace);
+            let interventions = self.hub.interventions.in_namespace(&key.namespace);
             let report = sync.map(|(synced, report)| (synced.generation().unwrap_or_default(), report));
-            let status = repo_status(&*source, report, &refs(&bundles), &refs(&deployments), &refs(&clusters), &now());
+            let status = repo_status(
+                &*source,
+                report,
+                &refs(&bundles),
+                &refs(&deployments),
+                &refs(&clusters),
+                &Interventions::new(refs(&interventions), time()),
+            );
             match self.sources.update_status(&source, &status).await {
                 Err(error) if error.is_conflict() && attempts.next().is_some() => {
                     let is_newer = |cached: &S| cached.meta().resource_version != source.meta().resource_version;

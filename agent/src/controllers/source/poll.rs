@@ -33,7 +33,7 @@ use crate::{
     storage::blobs::Pin,
 };
 
-/// A new spec ended the fetch, and has a reconcile of its own.
+/// A new spec or a rollback ended the fetch, and has a reconcile of its own.
 pub struct Superseded;
 
 impl<S: SourceResource> SourceController<S> {
@@ -65,10 +65,14 @@ impl<S: SourceResource> SourceController<S> {
 
         let superseded =
             self.sources.until_entry(&key, |cached| cached.is_none_or(|now| trigger.is_superseded_by(now)));
+        let (mut interventions, rollbacks) = (self.interventions.subscribe(), self.rollback_names(source, None));
+        let rolled_back =
+            async { while self.rollback_names(source, None) == rollbacks && interventions.changed().await.is_ok() {} };
         let outcome = match &credentials {
             Ok(credentials) => tokio::select! {
                 outcome = self.fetch(source, subject, credentials, poll) => outcome,
                 () = superseded => return Err(Superseded),
+                () = rolled_back => return Err(Superseded),
             },
             Err(error) => {
                 poll.downloads = Downloads::default();
@@ -106,21 +110,7 @@ impl<S: SourceResource> SourceController<S> {
         } else if !poll.downloads.have_news() {
             poll.downloads.retry(timeout);
         }
-        let failed_charts = poll.downloads.failures();
-        let request = Request {
-            subject: subject.clone(),
-            access: poll.access(credentials).await.map_err(fetcher::failure)?,
-            verifier: credentials.verifier.clone(),
-            chart_access: credentials.charts.clone(),
-            frozen_at: frozen_tip(source),
-            kept_version: subject.kept_version(source),
-            known: poll.findings.known_tip(),
-            by_cache_key: BTreeMap::new(),
-            stored: BTreeSet::new(),
-            failed_charts,
-            remote_key: credentials.key_for(&subject.remote),
-            timeout,
-        };
+        let request = self.request(source, subject, credentials, poll).await.map_err(fetcher::failure)?;
         let Some(mut fetched) = self.fetch_if_changed(source, &request, poll).await? else { return Ok(Vec::new()) };
         poll.downloads.want(std::mem::take(&mut fetched.missing_charts), timeout);
         let (pins, commit) = (self.store(source, &mut fetched).await?, &fetched.scan.commit);
@@ -130,6 +120,29 @@ impl<S: SourceResource> SourceController<S> {
         }
         (poll.findings.scan, poll.compared_with) = (Some(fetched.scan), None);
         Ok(pins)
+    }
+
+    pub(super) async fn request(
+        &self,
+        source: &dyn Source,
+        subject: &Subject,
+        credentials: &Credentials,
+        poll: &mut Poll,
+    ) -> Result<Request, String> {
+        Ok(Request {
+            subject: subject.clone(),
+            access: poll.access(credentials).await?,
+            verifier: credentials.verifier.clone(),
+            chart_access: credentials.charts.clone(),
+            frozen_at: frozen_tip(source),
+            kept_version: subject.kept_version(source),
+            known: poll.findings.known_tip(),
+            by_cache_key: BTreeMap::new(),
+            stored: BTreeSet::new(),
+            failed_charts: poll.downloads.failures(),
+            remote_key: credentials.key_for(&subject.remote),
+            timeout: self.settings.timeout,
+        })
     }
 
     /// Fetches, unless a list of the remote's refs shows that nothing has changed, as it does for most polls.
@@ -161,7 +174,7 @@ impl<S: SourceResource> SourceController<S> {
     }
 
     /// Tells a fetch what it need neither pack nor download, and what is deployed so far.
-    fn with_stored_content(&self, source: &Key, mut request: Request) -> Request {
+    pub(super) fn with_stored_content(&self, source: &Key, mut request: Request) -> Request {
         request.subject.scope.chart_rules = request.verifier.as_ref().and_then(Verifier::chart_rules);
         request.stored = self.hub.contents.names_in(&source.namespace);
         let (bundles, deployments) = (self.bundles_of(source), self.deployments_of(source));
@@ -175,13 +188,15 @@ impl<S: SourceResource> SourceController<S> {
     }
 
     /// Uploads the content that the cluster lacks, and returns pins on all that the scan names.
-    async fn store(&self, source: &dyn Source, fetched: &mut Fetched) -> Result<Vec<Pin>, Cause> {
+    pub(super) async fn store(&self, source: &dyn Source, fetched: &mut Fetched) -> Result<Vec<Pin>, Cause> {
         let key = Key::of_source(source);
         let namespace = key.namespace.as_str();
         let is_stored = |name: &str| self.hub.contents.has(&Key::new(namespace, name));
         fetched.scan.keep_synced_content(source, &refs(&self.bundles_of(&key)), is_stored);
+        let failure = |cause: String| fetcher::failure(format!("cannot store the bundles' files: {cause}"));
+        let mut pins = self.pin(source, &fetched.scan);
+        pins.push(self.hub.store_snapshot(namespace, &mut fetched.scan).await.map_err(|it| failure(it.to_string()))?);
         let fetched = &*fetched;
-        let pins = fetched.scan.blobs().map(|name| self.hub.contents.pin(Key::new(namespace, name))).collect();
 
         let names: Vec<String> = fetched.scan.blobs().cloned().unique().collect();
         let uploads = names.into_iter().map(|name| async move {
@@ -195,6 +210,6 @@ impl<S: SourceResource> SourceController<S> {
             }
         });
         let uploaded = attempt_all(uploads.collect(), CONCURRENT_WRITES).await;
-        uploaded.map(|()| pins).map_err(|cause| fetcher::failure(format!("cannot store the bundles' files: {cause}")))
+        uploaded.map(|()| pins).map_err(failure)
     }
 }

@@ -16,6 +16,7 @@ use crate::{
         listing::Subscription,
     },
     runtime::{backoff::Backoff, cache::Stamp},
+    storage::blobs::Pin,
 };
 
 const LONGEST_RETRY: Duration = Duration::from_mins(5);
@@ -37,6 +38,10 @@ pub struct Poll {
     pub ref_checks: RefCheckBackoff,
     /// The source and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
     pub compared_with: Option<(Option<String>, Stamp)>,
+    /// The rollbacks that the Bundles were last written for.
+    pub rollbacks: Vec<String>,
+    /// On the newest scan's files, while a rollback leaves no Bundle that refers to them.
+    pub pins: Vec<Pin>,
 }
 
 impl Poll {

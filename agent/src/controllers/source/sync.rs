@@ -5,7 +5,10 @@ use std::sync::Arc;
 use bundle_model::{
     api::{Bundle, DeletionReason, Source, keys},
     cause::{Cause, Reason},
-    source::{BundleChange, Findings, Scan, ScannedBundle, SyncOutcome, SyncPlan, placeholders, plan_pause, plan_sync},
+    source::{
+        BundleChange, Findings, Scan, ScannedBundle, Subject, SyncOutcome, SyncPlan, placeholders, plan_pause,
+        plan_sync,
+    },
     status::SyncReport,
 };
 use kube::ResourceExt;
@@ -39,6 +42,9 @@ impl<S: SourceResource> SourceController<S> {
         let (subject, interval) = match self.settings.policy.accept(source) {
             Ok(accepted) => accepted,
             Err(error) => {
+                if !error.is_about_rights() {
+                    self.roll_back(&key, source, None, &mut Poll::default()).await?;
+                }
                 let report = SyncReport::Invalid(error.to_string());
                 return self.write_status(&key, Some((source, &report))).await.map(|()| None);
             }
@@ -49,6 +55,7 @@ impl<S: SourceResource> SourceController<S> {
             // The subscription keeps the remote's cache.
             other => Poll::keeping(other.and_then(|(_, poll)| poll.subscription)),
         };
+        self.roll_back(&key, source, Some(&subject), &mut poll).await?;
         let mut result = Ok(());
         if let Ok(pins) = self.poll(source, &subject, interval, &mut poll).await {
             let current = Some((source.metadata().resource_version.clone(), self.hub.bundles.stamp()));
@@ -56,6 +63,9 @@ impl<S: SourceResource> SourceController<S> {
                 result = self.write_bundles(&key, source, &poll.findings).await;
                 poll.compared_with = current.filter(|_| result.is_ok());
             }
+            poll.rollbacks.retain(|name| self.rollback_names(source, poll.findings.scan.as_ref()).contains(name));
+            let newest = poll.findings.scan.as_ref().filter(|_| !poll.rollbacks.is_empty());
+            poll.pins = newest.map(|scan| self.pin(source, scan)).unwrap_or_default();
             if !pins.is_empty() {
                 self.collector.collect_soon(&key.namespace);
             }
@@ -67,15 +77,36 @@ impl<S: SourceResource> SourceController<S> {
         result.map(|()| requeue_after)
     }
 
+    /// Carries out a rollback or its release ahead of the poll, since the remote may hang.
+    async fn roll_back(
+        &self,
+        key: &Key,
+        source: &dyn Source,
+        subject: Option<&Subject>,
+        poll: &mut Poll,
+    ) -> Result<(), ApiError> {
+        self.prepare_rollbacks(source, subject, poll).await?;
+        let rollbacks = self.rollback_names(source, poll.findings.scan.as_ref());
+        if rollbacks != poll.rollbacks || subject.is_none() {
+            self.write_bundles(key, source, &poll.findings).await?;
+            poll.rollbacks = rollbacks;
+        }
+        Ok(())
+    }
+
     async fn write_bundles(&self, key: &Key, source: &dyn Source, findings: &Findings) -> Result<(), ApiError> {
         let report = async |report: SyncReport| self.write_status(key, Some((source, &report))).await;
         let (mut written, mut retry) = (SyncOutcome::default(), Ok(()));
-        if let Some(Scan { commit, bundles, errors, .. }) = &findings.scan {
+        let scan = self.wanted_scan(source, findings.scan.as_ref()).await?;
+        if let Some(Scan { commit, bundles, errors, rollback, .. }) = scan.as_deref() {
             if errors.is_empty() {
                 self.create_placeholders(key, source, bundles).await?;
             }
             let existing = self.hub.bundles.in_namespace(&key.namespace);
-            let plan = plan_sync(source, commit, bundles, errors, &refs(&existing));
+            let mut plan = plan_sync(source, commit, bundles, errors, &refs(&existing));
+            if let Some(rollback) = rollback {
+                plan.pass_gates(rollback, &refs(&existing));
+            }
             if plan.needs_notice(source) {
                 report(SyncReport::Writing { commit: commit.clone(), awaited: None }).await?;
             }
@@ -89,7 +120,7 @@ impl<S: SourceResource> SourceController<S> {
                 retry = Err(error);
             }
         }
-        for outcome in findings.reports(source, written) {
+        for outcome in findings.reports(source, scan.as_deref(), written) {
             report(outcome).await?;
         }
         retry

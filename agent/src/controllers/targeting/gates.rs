@@ -1,6 +1,6 @@
 //! Reads what the gates of a namespace depend on, and keeps the statuses of Schedules.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bundle_model::{
     api::{ClusterGroup, Intervention, Schedule, Time},
@@ -9,10 +9,11 @@ use bundle_model::{
 };
 
 use super::context::TargetController;
-use crate::runtime::{client::ApiError, queue::RequeueAfter, refs, time};
-
-/// Timers do not follow the wall clock when that is set, or when the machine sleeps.
-const LONGEST_SLEEP: Duration = Duration::from_mins(5);
+use crate::runtime::{
+    client::ApiError,
+    queue::{LONGEST_SLEEP, RequeueAfter},
+    refs, time,
+};
 
 /// What applies to the Bundles of one namespace, as the caches had it at one time.
 pub struct Surroundings {

@@ -151,8 +151,10 @@ impl TargetController {
                 let current = placed.get(&namespace_of(placement.cluster)).map(AsRef::as_ref);
                 placement.member(current, groups, self.is_silent(placement.cluster))
             });
-            targeting::check_partitions(bundle, groups)?;
-            lost.clone().map_or(Ok(()), Err)?;
+            if bundle.rollback().is_none() {
+                targeting::check_partitions(bundle, groups)?;
+                lost.clone().map_or(Ok(()), Err)?;
+            }
             plan_release(
                 bundle.spec.rollout_strategy.as_ref(),
                 &members.collect::<Vec<_>>(),

@@ -29,7 +29,7 @@ pub fn record(p: &mut Planner<'_>) -> Step<Progress> {
     if is_recorded && p.observed.input_versions == p.state.memory.input_versions {
         return Ok(Progress::Complete);
     }
-    if inventory.deployment_id != spec.deployment_id && !spec.depends_on.is_empty() {
+    if inventory.deployment_id != spec.deployment_id && !spec.depends_on.is_empty() && spec.rollback.is_empty() {
         match await_dependencies(p.context) {
             Progress::Complete => {}
             held_up => return Ok(held_up),
