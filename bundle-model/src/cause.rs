@@ -94,6 +94,8 @@ pub enum Reason {
     Removing,
     /// A joined cluster's agent has stopped sending heartbeats.
     ClusterSilent,
+    /// A Notifier cannot reach its receiver, or is refused by it.
+    DeliveryFailed,
     /// Something was accepted, but has no effect or may not work as meant.
     Warning,
     /// Nothing more exact is known. Earlier releases gave this reason for every failure.

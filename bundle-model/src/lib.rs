@@ -39,6 +39,7 @@ pub mod manifest;
 pub mod mask;
 mod metadata;
 pub mod names;
+pub mod notify;
 pub mod object;
 pub mod oci;
 mod origin;

@@ -7,6 +7,9 @@ rules:
   - apiGroups: [fleet.cattle.io]
     resources: ["*"]
     verbs: ["*"]
+  - apiGroups: [ballast.dev]
+    resources: [interventions, interventions/status, notifiers, notifiers/status]
+    verbs: [get, list, watch, update, delete]
   # Credentials, files, values and tombstones.
   - apiGroups: [""]
     resources: [secrets, configmaps]

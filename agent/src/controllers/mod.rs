@@ -2,6 +2,7 @@
 
 pub mod analysis;
 pub mod deploy;
+pub mod notify;
 pub mod rollout;
 pub mod source;
 pub mod targeting;

@@ -72,6 +72,9 @@ pub struct Arguments {
     /// A host that analysis may call: host, host:port or *.domain; may be repeated [default: none]
     #[arg(long = "analysis-host", value_name = "HOST")]
     pub(super) analysis_hosts: Vec<HostPattern>,
+    /// A host that Notifiers may call, in the same form; may be repeated [default: any]
+    #[arg(long = "notification-host", value_name = "HOST")]
+    pub(super) notification_hosts: Vec<HostPattern>,
     /// Who holds the lease. No two running agents may share it [default: a random name]
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     pub(super) identity: Option<String>,

@@ -16,6 +16,7 @@ use crate::{
     controllers::{
         analysis::AnalysisController,
         deploy::{self, DeployController, Upstream},
+        notify::NotifyController,
         rollout::RolloutController,
         source,
         targeting::{Registrar, TargetController},
@@ -126,14 +127,19 @@ impl Arguments {
         Ok(())
     }
 
-    /// The source and target controllers.
+    /// The source, notification and target controllers.
     async fn release(&self, hub: Arc<Hub>) {
         let settings = source::Settings {
             policy: Policy { allow_local: self.allow_local_repos, requires_account: self.require_service_account },
             timeout: self.git_timeout,
             agent_namespace: self.namespace.clone(),
         };
-        tokio::join!(source::run(hub.clone(), settings), TargetController::new(hub, self.agent(Vec::new())).run());
+        let notifier = NotifyController::new(hub.clone(), self.notification_hosts.clone());
+        tokio::join!(
+            source::run(hub.clone(), settings),
+            notifier.run(),
+            TargetController::new(hub, self.agent(Vec::new())).run()
+        );
     }
 
     fn deployer(

@@ -31,7 +31,7 @@ pub struct Http(Client);
 pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// Empty unless the status is a success.
+    /// After redirects, it is empty unless the status is a success.
     pub body: Bytes,
     /// A redirect has led to another server.
     pub is_from_elsewhere: bool,
@@ -58,6 +58,15 @@ impl Http {
             Ok((reply.status().as_u16(), read_body(reply, limit).await?))
         };
         timeout(request.timeout, exchange).await.map_err(|_| HttpError::Timeout)?
+    }
+
+    /// Like [`Self::send`], with the headers. A body that cannot be read is empty, since the status says what happened.
+    pub async fn exchange(&self, request: &HttpRequest, limit: usize) -> Result<Reply, HttpError> {
+        let reply = timeout(request.timeout, self.start(request)).await.map_err(|_| HttpError::Timeout)??;
+        let (status, headers) = (reply.status(), reply.headers().clone());
+        let body =
+            timeout(request.timeout, read_body(reply, limit)).await.ok().and_then(Result::ok).unwrap_or_default();
+        Ok(Reply { status, headers, body, is_from_elsewhere: false })
     }
 
     /// Returns the file at a URL, if it is at most `limit` bytes.

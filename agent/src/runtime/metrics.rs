@@ -33,13 +33,14 @@ type Counters<Value, const LABELS: usize> = Family<[(&'static str, Value); LABEL
 pub enum ErrorSource {
     Fetch,
     Deploy,
+    Notify,
     /// Any other reconcile of a controller.
     Pass,
     Watch,
 }
 
 impl ErrorSource {
-    const ALL: [Self; 4] = [Self::Fetch, Self::Deploy, Self::Pass, Self::Watch];
+    const ALL: [Self; 5] = [Self::Fetch, Self::Deploy, Self::Notify, Self::Pass, Self::Watch];
 
     fn label(self) -> [(&'static str, String); 1] {
         [("stage", self.to_string())]

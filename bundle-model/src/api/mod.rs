@@ -25,6 +25,7 @@ mod git_repo;
 mod helm_op;
 mod intervention;
 pub mod keys;
+mod notifier;
 mod options;
 mod provider;
 mod resource;
@@ -54,6 +55,7 @@ pub use helm_op::*;
 pub use intervention::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
+pub use notifier::*;
 pub use options::*;
 pub use provider::*;
 pub use resource::*;
@@ -83,6 +85,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ClusterGroup::crd(),
         Schedule::crd(),
         Intervention::crd(),
+        Notifier::crd(),
         Rollout::crd(),
         AnalysisTemplate::crd(),
         ClusterAnalysisTemplate::crd(),

@@ -147,6 +147,11 @@ pub fn same_repository(one: &str, other: &str) -> bool {
     identity(one) == identity(other)
 }
 
+/// What follows the host in a repository's URL, decoded.
+pub(crate) fn repository_path(url: &str) -> Option<String> {
+    Address::parse(url).map(|address| decoded(address.path))
+}
+
 /// What a URL has between its scheme and its host, with the `@`. This is found in the text, since messages also
 /// show URLs that cannot be parsed.
 fn userinfo(url: &str) -> &str {

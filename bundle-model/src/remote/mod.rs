@@ -4,6 +4,7 @@ mod address;
 mod known_hosts;
 mod tip;
 
+pub(crate) use address::repository_path;
 pub(crate) use address::{Address, same_server};
 pub use address::{Login, redact_url, same_repository, without_login};
 use serde::{Deserialize, Serialize};
