@@ -44,6 +44,7 @@ pub mod object;
 pub mod oci;
 mod origin;
 pub mod path;
+pub mod policy;
 pub mod readiness;
 pub mod record;
 mod rejection;

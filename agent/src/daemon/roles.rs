@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::BundleDeployment, deploy::Agent, index::Index, names, source::Policy, status::StateCounts,
+    api::BundleDeployment, deploy::Agent, index::Index, names, source::Demands, status::StateCounts,
     targeting::Registration,
 };
 use tracing::info;
@@ -130,7 +130,7 @@ impl Arguments {
     /// The source, notification and target controllers.
     async fn release(&self, hub: Arc<Hub>) {
         let settings = source::Settings {
-            policy: Policy { allow_local: self.allow_local_repos, requires_account: self.require_service_account },
+            demands: Demands { allow_local: self.allow_local_repos, requires_account: self.require_service_account },
             timeout: self.git_timeout,
             agent_namespace: self.namespace.clone(),
         };

@@ -4,17 +4,19 @@ use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{
-        Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, HelmOp, Intervention, Schedule, Source, SourceKind,
-        keys,
+        Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, GitRepoRestriction, HelmOp, Intervention, Policy,
+        Schedule, Source, SourceKind, keys,
     },
     blob::BlobKind,
     index::Index,
+    policy::Rules,
 };
 use kube::ResourceExt;
 
 use super::{blobs::Blobs, records::Records};
 use crate::runtime::{
     client::{Key, Kube},
+    refs,
     store::Store,
 };
 
@@ -28,6 +30,8 @@ pub struct Hub {
     pub groups: Arc<Store<ClusterGroup>>,
     pub schedules: Arc<Store<Schedule>>,
     pub interventions: Arc<Store<Intervention>>,
+    pub policies: Arc<Store<Policy>>,
+    pub restrictions: Arc<Store<GitRepoRestriction>>,
     pub contents: Blobs,
     pub indexes: Arc<Records<Index>>,
 }
@@ -45,6 +49,8 @@ impl Hub {
             groups: Store::watch(kube),
             schedules: Store::watch(kube),
             interventions: Store::watch(kube),
+            policies: Store::watch(kube),
+            restrictions: Store::watch(kube),
             contents: Blobs::watch(kube, BlobKind::Content, None),
             indexes: Records::watch(kube, None),
         };
@@ -56,6 +62,8 @@ impl Hub {
         hub.groups.listed_eventually().await;
         hub.schedules.listed_eventually().await;
         hub.interventions.listed_eventually().await;
+        hub.policies.listed_eventually().await;
+        hub.restrictions.listed_eventually().await;
         hub.contents.parts.listed_eventually().await;
         hub.indexes.cache.listed_eventually().await;
         Arc::new(hub)
@@ -66,6 +74,17 @@ impl Hub {
     pub fn settling_time(&self) -> Duration {
         const PER_CLUSTER: Duration = Duration::from_millis(2);
         (PER_CLUSTER * u32::try_from(self.clusters.count()).unwrap_or(u32::MAX)).min(Duration::from_secs(10))
+    }
+
+    pub fn rules_in(&self, namespace: &str) -> Rules {
+        Rules::of(&refs(&self.policies.in_namespace(namespace)), &refs(&self.restrictions.in_namespace(namespace)))
+    }
+
+    /// Tells of each namespace whose [`Rules`] may have changed.
+    pub fn on_rules_change(&self, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
+        let for_policies = listener.clone();
+        self.policies.on_change(move |change| for_policies(&change.key.namespace));
+        self.restrictions.on_change(move |change| listener(&change.key.namespace));
     }
 
     /// The GitRepos and HelmOps of a namespace.

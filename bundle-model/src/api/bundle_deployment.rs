@@ -41,6 +41,8 @@ api_structs!(
         pub gate: Option<Gate>,
         /// The Intervention that rolled it back to this version, which therefore skips dependsOn and canary steps.
         pub rollback: String,
+        /// What its namespace must be like.
+        pub namespace_rules: super::NamespaceRules,
         /// Bundles to wait for.
         pub depends_on: Vec<BundleRef>,
         /// Whether to undo changes made in the cluster.

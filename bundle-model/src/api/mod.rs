@@ -27,6 +27,7 @@ mod intervention;
 pub mod keys;
 mod notifier;
 mod options;
+mod policy;
 mod provider;
 mod resource;
 mod rollout;
@@ -57,6 +58,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube_core::CustomResourceExt;
 pub use notifier::*;
 pub use options::*;
+pub use policy::*;
 pub use provider::*;
 pub use resource::*;
 pub use rollout::*;
@@ -84,6 +86,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Cluster::crd(),
         ClusterGroup::crd(),
         Schedule::crd(),
+        without_spec(PolicyKind::crd()),
+        without_spec(RestrictionKind::crd()),
+        without_spec(MappingKind::crd()),
         Intervention::crd(),
         Notifier::crd(),
         Rollout::crd(),
@@ -95,6 +100,15 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         crd.metadata.labels = Some([(keys::APPLICATION.into(), "ballast".into())].into());
     }
     all
+}
+
+/// Moves the fields of a definition's spec to its top level.
+fn without_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    for schema in crd.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+        schema.properties = schema.properties.take().and_then(|mut fields| fields.remove("spec")?.properties);
+        (schema.required, schema.title) = (None, None);
+    }
+    crd
 }
 
 /// Fleet's definitions have the same names. Ours have our label, or else at least our description.

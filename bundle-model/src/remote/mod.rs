@@ -46,12 +46,14 @@ pub enum SpecError {
     LoginInUrl,
     #[error("spec.{0}")]
     BadOption(String),
+    #[error(transparent)]
+    Violation(#[from] crate::policy::Violation),
 }
 
 impl SpecError {
     /// Whether the spec would deploy with rights that it may not have. Any other fault does not stop a rollback.
     pub fn is_about_rights(&self) -> bool {
-        matches!(self, Self::NoAccount)
+        matches!(self, Self::NoAccount | Self::Violation(_))
     }
 }
 

@@ -67,7 +67,15 @@ pub fn chart_of(helm: &HelmOptions) -> Option<RemoteChart> {
 
 /// Its targets choose the clusters, and customize them too.
 pub(super) fn bundle_spec(spec: &HelmOpSpec, found: &ScannedBundle) -> BundleSpec {
-    let config = found.config.clone();
+    let mut config = found.config.clone();
+    // An earlier version must not bring back an account that has been taken away.
+    if found.rollback.is_some() {
+        config.options.service_account.clone_from(&spec.options.service_account);
+        for target in &mut config.targets {
+            let present = spec.targets.iter().find(|it| it.clusters == target.clusters);
+            target.options.service_account = present.map(|it| it.options.service_account.clone()).unwrap_or_default();
+        }
+    }
     BundleSpec {
         options: config.options,
         contents_id: found.contents_id.clone(),

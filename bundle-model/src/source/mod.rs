@@ -1,6 +1,6 @@
 //! From a source and one commit to Bundles.
 //!
-//! [`Policy`] checks what a GitRepo or a HelmOp asks for, [`Access`] holds its credentials, and a webhook [`Call`]
+//! [`Demands`] checks what a GitRepo or a HelmOp asks for, [`Access`] holds its credentials, and a webhook [`Call`]
 //! or the [`Findings`] so far may prompt a fetch. [`scan`] splits a [`Tree`] into bundles by Fleet's
 //! rules, and [`plan_sync`] compares them with the Bundles that exist.
 
@@ -39,7 +39,7 @@ pub use locate::{Scope, literal_path};
 pub use memo::Memo;
 pub use polling::{Findings, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Scan, SyncOutcome, SyncReport};
 pub use rollback::{NoTarget, RolledBack, kept_snapshots, rollback_target};
-pub use subject::{Policy, Subject, frozen_tip, polling_interval};
+pub use subject::{Demands, Subject, frozen_tip, polling_interval};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};
 pub use webhook::{Call, CallError, DEFAULT_WEBHOOK_SECRET};

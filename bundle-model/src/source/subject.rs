@@ -40,12 +40,12 @@ impl Subject {
 
 /// What an agent's flags demand of every source.
 #[derive(Clone, Copy)]
-pub struct Policy {
+pub struct Demands {
     pub allow_local: bool,
     pub requires_account: bool,
 }
 
-impl Policy {
+impl Demands {
     /// Returns what to poll, and how often.
     pub fn accept(self, source: &dyn Source) -> Result<(Subject, Duration), SpecError> {
         let settings = source.settings();

@@ -31,15 +31,19 @@ use crate::{
         Bundle, BundleSpec, BundleTarget, Cluster, ClusterGroup, ClusterMatch, CustomizationMode, Options, customize,
         keys,
     },
-    names, values,
+    names,
+    policy::Violation,
+    values,
 };
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TargetError {
     #[error("the Bundle's name labels its objects, so it must be at most 63 characters")]
     LongName,
     #[error("the targets name the ClusterGroup {0:?}, which does not exist in this namespace")]
     NoSuchGroup(String),
+    #[error("{0}; the version that runs stays")]
+    Violation(#[from] Violation),
 }
 
 /// Why a Bundle's targets are invalid. Nothing is removed from a cluster meanwhile.

@@ -6,10 +6,13 @@ use kube_core::ResourceExt;
 
 use super::{ClusterHealth, Gates, Member, ValuesSecret, content_name, matches, namespace_of};
 use crate::{
-    api::{Bundle, BundleDeployment, BundleState, Cluster, ClusterGroup, DiffOptions, Gate, Options, keys},
+    api::{
+        Bundle, BundleDeployment, BundleState, Cluster, ClusterGroup, DiffOptions, Gate, NamespaceRules, Options, keys,
+    },
     digest::sha256_hex,
     manifest::Manifest,
     metadata,
+    policy::Rules,
     state::running_state,
     text::{MAX_MESSAGE, clip},
 };
@@ -22,6 +25,7 @@ pub struct Placement<'a> {
     /// Without the Helm values, which are in `values_secret`.
     options: Options,
     gate: Option<Gate>,
+    namespace_rules: NamespaceRules,
 }
 
 impl<'a> Placement<'a> {
@@ -44,12 +48,17 @@ impl<'a> Placement<'a> {
             options.values_error = "the Helm values and downstreamResources are larger than 1 MiB together".into();
             values_secret = ValuesSecret::default();
         }
-        Self { bundle, cluster, values_secret, id, options, gate: Gates::default().closed(bundle, cluster, &[]) }
+        let (gate, namespace_rules) = (Gates::default().closed(bundle, cluster, &[]), NamespaceRules::default());
+        Self { bundle, cluster, values_secret, id, options, gate, namespace_rules }
     }
 
     /// Without this, only the pauses in the specs of the Bundle and the Cluster count.
     pub fn behind(self, gates: &Gates<'_>, groups: &[&ClusterGroup]) -> Self {
         Self { gate: gates.closed(self.bundle, self.cluster, groups), ..self }
+    }
+
+    pub fn under(self, rules: &Rules) -> Self {
+        Self { namespace_rules: rules.for_namespace(), ..self }
     }
 
     /// A rollback passes the gate, which closes again behind it.
@@ -90,6 +99,7 @@ impl<'a> Placement<'a> {
 
         let spec = &mut deployment.spec;
         spec.set_gate(self.gate_for(current));
+        spec.namespace_rules.clone_from(&self.namespace_rules);
         hide_templates(&mut spec.options);
         spec.correct_drift.clone_from(&self.options.correct_drift);
         spec.staged_options.clone_from(&self.options);

@@ -5,7 +5,7 @@ use bundle_model::{
     content::Files,
     oci::Repository,
     signature::Verifier,
-    source::{Access, Amendment, BundleChange, ChartAccess, Entries, Policy, Remote, Scope, Tree, plan_sync, scan},
+    source::{Access, Amendment, BundleChange, ChartAccess, Demands, Entries, Remote, Scope, Tree, plan_sync, scan},
 };
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use crate::{
     support::{files, typed},
 };
 
-const POLICY: Policy = Policy { allow_local: false, requires_account: false };
+const POLICY: Demands = Demands { allow_local: false, requires_account: false };
 
 fn helm_op(spec: &str) -> HelmOp {
     typed(&format!("{{metadata: {{name: shop, namespace: ours}}, spec: {spec}}}"))

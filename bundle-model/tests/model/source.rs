@@ -3,7 +3,7 @@ use bundle_model::{
     chart::RemoteChart,
     content::Files,
     source::{
-        BundleChange, FleetYaml, Node, Policy, Remote, ScannedBundle, Scope, SourceReader, SpecError, SyncPlan, Tree,
+        BundleChange, Demands, FleetYaml, Node, Remote, ScannedBundle, Scope, SourceReader, SpecError, SyncPlan, Tree,
         frozen_tip, plan_sync, scan,
     },
 };
@@ -227,7 +227,7 @@ fn a_remote_is_checked_before_it_is_used() {
 fn an_agent_may_require_every_gitrepo_to_name_an_account() {
     let refusal = |requires_account, account: &str| {
         let repo = repo(&format!("{{repo: 'git://example.com/a', serviceAccount: '{account}'}}"));
-        Policy { allow_local: false, requires_account }.accept(&repo).err()
+        Demands { allow_local: false, requires_account }.accept(&repo).err()
     };
     assert_eq!(
         [refusal(true, ""), refusal(true, "team"), refusal(false, "")],

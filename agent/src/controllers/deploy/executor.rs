@@ -25,7 +25,7 @@ use super::{
     context::Context,
     delete::{delete, record_deletions, release},
     error::{DeployError, cause_of},
-    namespace::prepare_namespace,
+    namespace::{check_namespace, prepare_namespace},
     redactor::Redactor,
     version::Version,
     watches::{WatchSet, key_of},
@@ -110,9 +110,13 @@ impl<'a> Executor<'a> {
                 Some(stored) => done(context.inventories.delete(stored).await.map_err(cause_of)?),
                 None => Reply::Done,
             },
-            Action::PrepareNamespace { is_declared } => done(
-                prepare_namespace(self.tenant()?, &self.bundle, &self.deployment.spec.options, *is_declared).await?,
-            ),
+            Action::PrepareNamespace { is_declared } => {
+                check_namespace(&context.kube, &self.deployment.spec, *is_declared).await?;
+                done(
+                    prepare_namespace(self.tenant()?, &self.bundle, &self.deployment.spec.options, *is_declared)
+                        .await?,
+                )
+            }
             Action::ProtectNamespace { name, version } => {
                 let (namespaces, key) = (context.kube.endpoint::<Namespace>(), Key::new("", name));
                 let patch = json!({"annotations": {keys::PRUNE_PROTECTION: "kept objects"}});

@@ -1,11 +1,27 @@
 //! Creates and labels the release namespace. It is no part of the bundle, and goes only by `deleteNamespace`.
 
-use bundle_model::{api::Options, cause::Cause, object::Lookup};
+use bundle_model::{
+    api::{BundleDeploymentSpec, NamespaceRules, Options},
+    cause::{Cause, Reason},
+    object::Lookup,
+};
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
 
 use super::error::cause_of;
 use crate::runtime::client::{Effect, Key, Kube};
+
+/// Reads with the agent's own rights, and before the bundle can give the namespace any label.
+pub async fn check_namespace(kube: &Kube, spec: &BundleDeploymentSpec, is_declared: bool) -> Result<(), Cause> {
+    if spec.namespace_rules == NamespaceRules::default() {
+        return Ok(());
+    }
+    let name = spec.options.release_namespace();
+    let live = kube.endpoint::<Namespace>().get(&Key::new("", name)).await.map_err(cause_of)?;
+    let labels = live.map(|mut it| serde_json::from_value(it["metadata"]["labels"].take()).unwrap_or_default());
+    let would_create = !is_declared && spec.options.create_namespace != Some(false);
+    spec.namespace_rules.check(name, labels.as_ref(), would_create).map_err(|it| Cause::new(Reason::Forbidden, it))
+}
 
 /// Each bundle labels the namespace as a field manager of its own, and so removes only its own labels.
 pub async fn prepare_namespace(tenant: &Kube, bundle: &str, options: &Options, is_declared: bool) -> Result<(), Cause> {

@@ -21,7 +21,8 @@ use bundle_model::{
         SourceStatus,
     },
     interventions::Interventions,
-    source::{Policy, Subject},
+    policy::{Rules, Violation},
+    source::{Demands, Subject},
     status::{SyncReport, repo_status, rollup_debounce},
 };
 use itertools::Itertools;
@@ -59,7 +60,7 @@ const STATUS_ATTEMPTS: usize = 5;
 
 #[derive(Clone)]
 pub struct Settings {
-    pub policy: Policy,
+    pub demands: Demands,
     pub timeout: Duration,
     pub agent_namespace: String,
 }
@@ -72,12 +73,24 @@ trait SourceResource:
     + PartialEq
     + Serialize
     + DeserializeOwned
+    + Clone
     + 'static
 {
+    /// Gives it the defaults of its namespace, and checks it against the rules there.
+    fn admit(&mut self, rules: &Rules) -> Result<(), Violation>;
 }
 
-impl SourceResource for GitRepo {}
-impl SourceResource for HelmOp {}
+impl SourceResource for GitRepo {
+    fn admit(&mut self, rules: &Rules) -> Result<(), Violation> {
+        rules.admit_repo(&mut self.spec)
+    }
+}
+
+impl SourceResource for HelmOp {
+    fn admit(&mut self, rules: &Rules) -> Result<(), Violation> {
+        rules.admit_helm_op(&mut self.spec)
+    }
+}
 
 struct SourceController<S> {
     hub: Arc<Hub>,
@@ -158,6 +171,10 @@ impl<S: SourceResource> SourceController<S> {
                 this.roll_ups.add_after(Key::of(&**source), COALESCE);
             }
             this.interventions.send_replace(());
+        });
+        let this = self.clone();
+        self.hub.on_rules_change(move |namespace| {
+            this.sources.in_namespace(namespace).iter().for_each(|source| this.syncs.add(Key::of(&**source)));
         });
         let (syncs, kind) = (self.syncs.clone(), self.kind);
         self.sources.on_change(move |change| {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bundle_model::{
+    policy::Rules,
     signature::Verifier,
     source::{Access, Findings, NextPoll, RefCheckBackoff},
 };
@@ -36,8 +37,8 @@ pub struct Poll {
     pub downloads: Downloads,
     pub subscription: Option<Subscription>,
     pub ref_checks: RefCheckBackoff,
-    /// The source and the Bundles with which this scan was last compared. Until one changes, that need not be repeated.
-    pub compared_with: Option<(Option<String>, Stamp)>,
+    /// The source, the Bundles and the rules with which this scan was last compared. Until one changes, that need not be repeated.
+    pub compared_with: Option<(Option<String>, Stamp, Rules)>,
     /// The rollbacks that the Bundles were last written for.
     pub rollbacks: Vec<String>,
     /// On the newest scan's files, while a rollback leaves no Bundle that refers to them.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bundle_model::{
     api::{Bundle, DeletionReason, Source, keys},
     cause::{Cause, Reason},
+    policy::Rules,
     source::{
         BundleChange, Findings, Scan, ScannedBundle, Subject, SyncOutcome, SyncPlan, placeholders, plan_pause,
         plan_sync,
@@ -37,9 +38,13 @@ impl<S: SourceResource> SourceController<S> {
         if is_deleted(&*source) {
             return self.remove(&key, &source).await.map(|()| None);
         }
-        let source: &dyn Source = &*self.sources.add_finalizer(source, self.kind.finalizer()).await?;
+        let (mut source, rules) =
+            (self.sources.add_finalizer(source, self.kind.finalizer()).await?, self.hub.rules_in(&key.namespace));
+        let admitted = if rules == Rules::default() { Ok(()) } else { Arc::make_mut(&mut source).admit(&rules) };
+        let source: &dyn Source = &*source;
         self.carry_out(plan_pause(source, &refs(&self.bundles_of(&key)))).await.map_err(|(_, error)| error)?;
-        let (subject, interval) = match self.settings.policy.accept(source) {
+        let (subject, interval) = match admitted.map_err(Into::into).and_then(|()| self.settings.demands.accept(source))
+        {
             Ok(accepted) => accepted,
             Err(error) => {
                 if !error.is_about_rights() {
@@ -58,7 +63,7 @@ impl<S: SourceResource> SourceController<S> {
         self.roll_back(&key, source, Some(&subject), &mut poll).await?;
         let mut result = Ok(());
         if let Ok(pins) = self.poll(source, &subject, interval, &mut poll).await {
-            let current = Some((source.metadata().resource_version.clone(), self.hub.bundles.stamp()));
+            let current = Some((source.metadata().resource_version.clone(), self.hub.bundles.stamp(), rules));
             if poll.compared_with != current {
                 result = self.write_bundles(&key, source, &poll.findings).await;
                 poll.compared_with = current.filter(|_| result.is_ok());

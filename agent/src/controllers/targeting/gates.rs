@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bundle_model::{
     api::{ClusterGroup, Intervention, Schedule, Time},
     interventions::Interventions,
+    policy::Rules,
     targeting::{Gates, Window},
 };
 
@@ -18,6 +19,7 @@ use crate::runtime::{
 /// What applies to the Bundles of one namespace, as the caches had it at one time.
 pub struct Surroundings {
     pub groups: Vec<Arc<ClusterGroup>>,
+    pub rules: Rules,
     schedules: Vec<Arc<Schedule>>,
     interventions: Vec<Arc<Intervention>>,
     now: Time,
@@ -41,6 +43,7 @@ impl TargetController {
             groups: self.hub.groups.in_namespace(namespace),
             schedules: self.hub.schedules.in_namespace(namespace),
             interventions: self.hub.interventions.in_namespace(namespace),
+            rules: self.hub.rules_in(namespace),
             now: time(),
         }
     }

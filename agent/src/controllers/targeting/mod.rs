@@ -151,6 +151,8 @@ impl TargetController {
 
     fn follow_gates(self: &Arc<Self>) {
         let this = self.clone();
+        self.hub.on_rules_change(move |namespace| this.queue_bundles(namespace, |_| true));
+        let this = self.clone();
         self.hub.schedules.on_change(move |change| {
             if change.alters(|schedule| (&schedule.metadata.uid, schedule.metadata.generation)) {
                 this.workspace_changed(&change.key.namespace);

@@ -131,6 +131,13 @@ impl TargetController {
             .iter()
             .filter_map(|cluster| Some((*cluster, targeting::options_for(&spec, cluster, groups)?)))
             .unzip();
+        if let Some(violation) =
+            options.iter().find_map(|it| surroundings.rules.check_account(&it.service_account).err())
+        {
+            self.undeploy_from(bundle, clusters, &[], surroundings, &|_| true).await?;
+            outcome.is_propagated = true;
+            return Err(TargetError::from(violation).into());
+        }
         outcome.targeted.clone_from(&targeted);
         let stored = if targeted.is_empty() { Ok(Default::default()) } else { self.content_of(bundle).await };
         outcome.is_propagated = matches!(stored, Err(PropagationError::Resources(_) | PropagationError::Blob(_)));
@@ -142,7 +149,12 @@ impl TargetController {
         let held = HeldRemoval::of(bundle, &placed.values().map(AsRef::as_ref).collect::<Vec<_>>(), clusters, groups);
         let placements = itertools::izip!(&targeted, options, copies).map(|(cluster, options, copies)| {
             let current = placed.get(&namespace_of(cluster)).map(AsRef::as_ref);
-            (Placement::new(bundle, cluster, &content, options, copies).behind(gates, groups), current)
+            (
+                Placement::new(bundle, cluster, &content, options, copies)
+                    .behind(gates, groups)
+                    .under(&surroundings.rules),
+                current,
+            )
         });
         let placements: Vec<Target<'_>> = placements.collect();
         let lost = References::of(bundle, clusters, groups).lost.filter(|_| !placements.is_empty());
