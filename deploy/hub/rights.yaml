@@ -19,7 +19,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, create]
+    verbs: [get, list, watch, create]
   # The right of a cluster to read the files of a bundle that targets it.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]

@@ -1,20 +1,30 @@
 //! The cluster that holds sources and Bundles. By default it is also the cluster that they deploy to.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use bundle_model::{
     api::{
-        Bundle, BundleDeployment, Cluster, ClusterGroup, GitRepo, GitRepoRestriction, HelmOp, Intervention, Policy,
-        Schedule, Source, SourceKind, keys,
+        Bundle, BundleDeployment, BundleNamespaceMapping, Cluster, ClusterGroup, GitRepo, GitRepoRestriction, HelmOp,
+        Intervention, Policy, Schedule, Source, SourceKind, keys,
     },
     blob::BlobKind,
     index::Index,
     policy::Rules,
+    targeting::Mappings,
 };
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, PartialObjectMeta},
+};
 
 use super::{blobs::Blobs, records::Records};
 use crate::runtime::{
+    cache::Cache,
     client::{Key, Kube},
     refs,
     store::Store,
@@ -32,6 +42,9 @@ pub struct Hub {
     pub interventions: Arc<Store<Intervention>>,
     pub policies: Arc<Store<Policy>>,
     pub restrictions: Arc<Store<GitRepoRestriction>>,
+    pub mappings: Arc<Store<BundleNamespaceMapping>>,
+    /// The labels of each.
+    pub namespaces: Cache<BTreeMap<String, String>>,
     pub contents: Blobs,
     pub indexes: Arc<Records<Index>>,
 }
@@ -51,6 +64,13 @@ impl Hub {
             interventions: Store::watch(kube),
             policies: Store::watch(kube),
             restrictions: Store::watch(kube),
+            mappings: Store::watch(kube),
+            namespaces: Cache::watch(
+                "namespaces",
+                kube.endpoint::<Namespace>().api(None),
+                "",
+                |it: PartialObjectMeta<DynamicObject>| Ok(it.labels().clone()),
+            ),
             contents: Blobs::watch(kube, BlobKind::Content, None),
             indexes: Records::watch(kube, None),
         };
@@ -64,6 +84,8 @@ impl Hub {
         hub.interventions.listed_eventually().await;
         hub.policies.listed_eventually().await;
         hub.restrictions.listed_eventually().await;
+        hub.mappings.listed_eventually().await;
+        hub.namespaces.listed_eventually().await;
         hub.contents.parts.listed_eventually().await;
         hub.indexes.cache.listed_eventually().await;
         Arc::new(hub)
@@ -74,6 +96,20 @@ impl Hub {
     pub fn settling_time(&self) -> Duration {
         const PER_CLUSTER: Duration = Duration::from_millis(2);
         (PER_CLUSTER * u32::try_from(self.clusters.count()).unwrap_or(u32::MAX)).min(Duration::from_secs(10))
+    }
+
+    pub fn mappings_of(&self, namespace: &str) -> Mappings {
+        let mappings = self.mappings.in_namespace(namespace);
+        let all = if mappings.is_empty() { Vec::new() } else { self.namespaces.entries() };
+        let labelled: Vec<_> = all.iter().map(|(key, labels)| (key.name.as_str(), &**labels)).collect();
+        Mappings::of(namespace, &refs(&mappings), &labelled)
+    }
+
+    /// The namespaces whose Bundles may target the Clusters of a workspace, that one among them.
+    pub fn users_of(&self, workspace: &str) -> BTreeSet<String> {
+        let mapped: BTreeSet<String> = self.mappings.entries().into_iter().map(|(key, _)| key.namespace).collect();
+        let users = mapped.into_iter().filter(|namespace| self.mappings_of(namespace).workspaces().contains(workspace));
+        users.chain([workspace.into()]).collect()
     }
 
     pub fn rules_in(&self, namespace: &str) -> Rules {

@@ -163,7 +163,8 @@ impl Cluster {
 
 impl ClusterGroup {
     pub fn contains(&self, cluster: &Cluster) -> bool {
-        self.spec.selector.as_ref().is_some_and(|selector| selector.matches(cluster.labels()))
+        let is_beside = self.metadata.namespace.is_none() || self.metadata.namespace == cluster.metadata.namespace;
+        is_beside && self.spec.selector.as_ref().is_some_and(|selector| selector.matches(cluster.labels()))
     }
 
     /// The group `default`. It takes every Cluster, so that no relabelling can uninstall the GitRepos that name no target.

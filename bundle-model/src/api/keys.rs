@@ -22,7 +22,11 @@ pub const BUNDLE_DEPLOYMENT_FINALIZER: &str = "fleet.cattle.io/bundle-deployment
 /// Label on what installs Ballast itself.
 pub const APPLICATION: &str = "app.kubernetes.io/name";
 
-/// Annotation on a Cluster whose agent runs elsewhere, and dials in.
+/// Label on a GitRepo or HelmOp: the team that its metrics name.
+pub const TEAM: &str = "ballast.dev/team";
+
+/// Annotation on a Cluster whose agent runs elsewhere, and dials in. It is also a label on those of its BundleDeployments
+/// whose Bundle is in another namespace, since their team may not read the Cluster.
 pub const JOINED: &str = "ballast.dev/joined";
 /// Annotation on a Cluster that is being removed with its workloads: no bundle targets it.
 pub const DRAINING: &str = "ballast.dev/draining";

@@ -131,7 +131,7 @@ impl<'a> Outbox<'a> {
         match verdict {
             Verdict::Delivered => (self.status.last_delivery_time, self.status.drop_cause) = (Some(now), String::new()),
             Verdict::Rejected(cause) => {
-                self.give_up(1, format!("a notification of {} was given up: {cause}", notification.source.name()))
+                self.give_up(1, format!("a notification of {} was given up: {cause}", notification.source.name()));
             }
             Verdict::Throttled(until) => {
                 self.status.not_before = Some(until);

@@ -4,6 +4,7 @@ mod clearance;
 mod gates;
 mod held;
 mod indexes;
+mod mapping;
 mod placement;
 mod references;
 mod registration;
@@ -16,6 +17,7 @@ pub use gates::Gates;
 pub use held::HeldRemoval;
 pub use indexes::{Staging, clusters_digest, plan_indexes};
 use kube_core::ResourceExt;
+pub use mapping::Mappings;
 pub use placement::{Placement, deployment_id};
 pub use references::{LostReference, References};
 pub use registration::{ClusterRecord, Registration};
@@ -42,6 +44,12 @@ pub enum TargetError {
     LongName,
     #[error("the targets name the ClusterGroup {0:?}, which does not exist in this namespace")]
     NoSuchGroup(String),
+    #[error("no BundleNamespaceMapping lets it reach the Cluster {0} any more, where it keeps running as it is")]
+    Unmapped(String),
+    #[error(
+        "another namespace already deploys a bundle or GitRepo of this name to the Cluster {0}; choose another name"
+    )]
+    NameTaken(String),
     #[error("{0}; the version that runs stays")]
     Violation(#[from] Violation),
 }

@@ -123,6 +123,9 @@ impl<'a> Placement<'a> {
         ];
         metadata::inherit(&mut deployment.metadata, bundle.labels(), &BTreeMap::new());
         deployment.labels_mut().extend(own_labels.map(|(key, value)| (key.into(), value)));
+        if cluster.is_joined() && cluster.metadata.namespace != bundle.metadata.namespace {
+            deployment.labels_mut().insert(keys::JOINED.into(), "true".into());
+        }
         deployment
     }
 }

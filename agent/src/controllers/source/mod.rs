@@ -195,10 +195,10 @@ impl<S: SourceResource> SourceController<S> {
                 }
             }
         });
-        let (roll_ups, sources) = (self.roll_ups.clone(), self.sources.clone());
+        let (roll_ups, sources, hub) = (self.roll_ups.clone(), self.sources.clone(), self.hub.clone());
         self.hub.clusters.on_change(move |change| {
             if change.alters(Cluster::is_silent) || change.alters(Cluster::removed_bundles) {
-                for source in sources.in_namespace(&change.key.namespace) {
+                for source in hub.users_of(&change.key.namespace).iter().flat_map(|it| sources.in_namespace(it)) {
                     roll_ups.add_after(Key::of(&*source), COALESCE_CLUSTERS);
                 }
             }
@@ -250,7 +250,9 @@ impl<S: SourceResource> SourceController<S> {
                 return Ok(());
             }
             let (bundles, deployments) = (self.bundles_of(key), self.deployments_of(key));
-            let clusters = self.hub.clusters.in_namespace(&key.namespace);
+            let mappings = self.hub.mappings_of(&key.namespace);
+            let clusters =
+                mappings.workspaces().into_iter().flat_map(|it| self.hub.clusters.in_namespace(it)).collect_vec();
             let interventions = self.hub.interventions.in_namespace(&key.namespace);
             let report = sync.map(|(synced, report)| (synced.generation().unwrap_or_default(), report));
             let status = repo_status(

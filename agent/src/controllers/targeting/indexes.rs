@@ -8,7 +8,10 @@ use bundle_model::{
     targeting::{Staging, plan_indexes},
 };
 
-use super::context::{CONCURRENT_WRITES, TargetController, Work};
+use super::{
+    context::{CONCURRENT_WRITES, TargetController, Work},
+    surroundings::Surroundings,
+};
 use crate::{
     runtime::{
         attempt_all,
@@ -43,9 +46,8 @@ impl TargetController {
         repo: &Key,
         deployments: &[&BundleDeployment],
     ) -> Option<BTreeMap<String, Index>> {
-        let (bundles, groups) =
-            (self.hub.bundles_of(SourceKind::GitRepo, repo), self.hub.groups.in_namespace(&repo.namespace));
-        let clusters = self.clusters_in(&repo.namespace);
+        let bundles = self.hub.bundles_of(SourceKind::GitRepo, repo);
+        let Surroundings { clusters, groups, .. } = self.surroundings(&repo.namespace);
         let stagings: Vec<_> = bundles.iter().map(|it| self.stagings.lock().get(&Key::of(&**it)).cloned()).collect();
         let staged: Vec<_> = bundles.iter().zip(&stagings).map(|(bundle, it)| (&**bundle, it.as_deref())).collect();
         let stored = &self.stored_indexes(repo);
@@ -69,8 +71,12 @@ impl TargetController {
     pub(super) async fn write_indexes(&self, repo: &Key) -> Result<(), ApiError> {
         let (stored, deployments) = (&self.hub.indexes, self.hub.deployments_of(SourceKind::GitRepo, repo));
         let Some(wanted) = self.wanted_indexes(repo, &refs(&deployments)) else { return Ok(()) };
-        let writes =
-            wanted.iter().map(async |(namespace, index)| unless_terminating(stored.put(namespace, index).await));
+        let is_own =
+            |namespace: &str| stored.get(namespace, &repo.name).is_none_or(|it| it.workspace == repo.namespace);
+        let writes = wanted
+            .iter()
+            .filter(|(namespace, _)| is_own(namespace))
+            .map(async |(namespace, index)| unless_terminating(stored.put(namespace, index).await));
         let written = attempt_all(writes.collect(), CONCURRENT_WRITES).await;
         for namespace in self.stored_indexes(repo).keys().filter(|namespace| !wanted.contains_key(*namespace)) {
             stored.remove(namespace, &repo.name).await?;

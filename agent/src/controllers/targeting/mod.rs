@@ -4,11 +4,11 @@ mod clusters;
 mod contents;
 mod context;
 mod error;
-mod gates;
 mod grants;
 mod indexes;
 mod placement;
 mod registration;
+mod surroundings;
 mod undeploy;
 
 use std::{sync::Arc, time::Duration};
@@ -75,7 +75,7 @@ impl TargetController {
             grants.listed_eventually().await;
         }
         self.follow_resources();
-        self.follow_gates();
+        self.follow_surroundings();
         self.follow_records();
         for (key, _) in self.hub.schedules.entries() {
             self.queue.add(Work::Schedules { namespace: key.namespace });
@@ -149,7 +149,15 @@ impl TargetController {
         });
     }
 
-    fn follow_gates(self: &Arc<Self>) {
+    fn follow_surroundings(self: &Arc<Self>) {
+        let this = self.clone();
+        self.hub.mappings.on_change(move |change| this.surroundings_changed(&change.key.namespace));
+        let this = self.clone();
+        self.hub.namespaces.on_change(move |change| {
+            if this.hub.clusters.any(|cluster, _| cluster.namespace == change.key.name) {
+                this.hub.mappings.entries().iter().for_each(|(key, _)| this.surroundings_changed(&key.namespace));
+            }
+        });
         let this = self.clone();
         self.hub.on_rules_change(move |namespace| this.queue_bundles(namespace, |_| true));
         let this = self.clone();
@@ -167,6 +175,10 @@ impl TargetController {
 
     /// For a change to a Cluster, a ClusterGroup or a Schedule.
     fn workspace_changed(&self, namespace: &str) {
+        self.hub.users_of(namespace).iter().for_each(|user| self.surroundings_changed(user));
+    }
+
+    fn surroundings_changed(&self, namespace: &str) {
         self.queue_bundles(namespace, |_| true);
         self.queue.add_after(Work::Schedules { namespace: namespace.into() }, self.hub.settling_time());
     }

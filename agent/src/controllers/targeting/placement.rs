@@ -8,7 +8,7 @@ use bundle_model::{
     status::{self, bundle_status, rollup_debounce},
     targeting::{
         self, BundleDeletion, Clearance, HeldRemoval, Placement, References, StagedRollout, Staging, TargetError,
-        clusters_digest, content_name, namespace_of, plan_release,
+        content_name, namespace_of, plan_release,
     },
 };
 use itertools::Itertools;
@@ -17,7 +17,7 @@ use kube::ResourceExt;
 use super::{
     context::{BundleCache, CONCURRENT_WRITES, TargetController},
     error::PropagationError,
-    gates::Surroundings,
+    surroundings::Surroundings,
 };
 use crate::runtime::{
     attempt_all,
@@ -61,7 +61,8 @@ impl TargetController {
         let mut bundle = self.hub.bundles.add_finalizer(bundle, keys::BUNDLE_FINALIZER).await?;
         let is_its = |it: &BundleDeployment| Key::new(it.label(keys::BUNDLE_NAMESPACE), it.name_any()) == *key;
         self.replacements.finish(&self.hub.deployments, is_its).await?;
-        let (clusters, surroundings) = (self.clusters_in(&key.namespace), &self.surroundings(&key.namespace));
+        let surroundings = &self.surroundings(&key.namespace);
+        let clusters = [surroundings.clusters.clone(), self.stranded(key, surroundings)].concat();
         let (clusters, groups, mut outcome) = (refs(&clusters), &refs(&surroundings.groups), Outcome::default());
         let result = if let Some(deletion) = BundleDeletion::of(&bundle, self.hub.has_source_of(&bundle)) {
             if self.handle_deletion(&bundle, deletion, &clusters, surroundings).await? {
@@ -80,7 +81,7 @@ impl TargetController {
             }
             let result = self.propagate(&bundle, &clusters, surroundings, &mut cached, &mut outcome).await;
             if result.is_err() && !outcome.is_staged {
-                self.note_staging(&bundle, Staging::new(&bundle, clusters_digest(&clusters, groups), None));
+                self.note_staging(&bundle, Staging::new(&bundle, surroundings.digest(), None));
             }
             result
         };
@@ -127,10 +128,12 @@ impl TargetController {
             return Err(TargetError::LongName.into());
         }
         let spec = self.spec_with_values(bundle, cached).await?;
-        let (targeted, options): (Vec<&Cluster>, Vec<_>) = clusters
-            .iter()
-            .filter_map(|cluster| Some((*cluster, targeting::options_for(&spec, cluster, groups)?)))
-            .unzip();
+        let (allowed, barred): (Vec<&Cluster>, Vec<_>) =
+            clusters.iter().partition(|it| surroundings.mappings.allow(bundle, it));
+        let (taken, free): (Vec<&Cluster>, Vec<_>) = allowed.iter().partition(|it| self.is_name_taken(bundle, it));
+        let taken = taken.into_iter().find(|cluster| targeting::options_for(&spec, cluster, groups).is_some());
+        let (targeted, options): (Vec<&Cluster>, Vec<_>) =
+            free.iter().filter_map(|cluster| Some((*cluster, targeting::options_for(&spec, cluster, groups)?))).unzip();
         if let Some(violation) =
             options.iter().find_map(|it| surroundings.rules.check_account(&it.service_account).err())
         {
@@ -143,9 +146,11 @@ impl TargetController {
         outcome.is_propagated = matches!(stored, Err(PropagationError::Resources(_) | PropagationError::Blob(_)));
         let (content, _pin) = stored?;
         let copies = self.copies(&key, &options.iter().collect::<Vec<_>>(), cached).await?;
-        outcome.requeue_after = copies.iter().any(Result::is_err).then_some(RECHECK);
+        outcome.requeue_after = (taken.is_some() || copies.iter().any(Result::is_err)).then_some(RECHECK);
 
         let placed = self.placed(&key);
+        let unmapped =
+            barred.into_iter().filter(|it| placed.contains_key(&namespace_of(it)) && !it.is_draining()).collect_vec();
         let held = HeldRemoval::of(bundle, &placed.values().map(AsRef::as_ref).collect::<Vec<_>>(), clusters, groups);
         let placements = itertools::izip!(&targeted, options, copies).map(|(cluster, options, copies)| {
             let current = placed.get(&namespace_of(cluster)).map(AsRef::as_ref);
@@ -177,7 +182,7 @@ impl TargetController {
         outcome.release = planned.as_ref().cloned().unwrap_or_default();
 
         // Clusters that keep running a bundle with no target left also keep their right to its files.
-        if !placements.is_empty() || held.is_none() && target_fault.is_none() {
+        if !placements.is_empty() || held.is_none() && target_fault.is_none() && unmapped.is_empty() {
             self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
         }
         let written = self.write_all(bundle, &placements, &outcome.release).await;
@@ -185,7 +190,7 @@ impl TargetController {
         outcome.is_staged = true;
         if !matches!(written, Ok(false)) {
             let ids = placements.iter().map(|(it, _)| (namespace_of(it.cluster), it.id.clone())).collect();
-            self.note_staging(bundle, Staging::new(bundle, clusters_digest(clusters, groups), Some(ids)));
+            self.note_staging(bundle, Staging::new(bundle, surroundings.digest(), Some(ids)));
         }
         outcome.is_propagated = written?;
         if !outcome.release.promoted.is_empty() {
@@ -195,12 +200,16 @@ impl TargetController {
         let is_held = |cluster: Option<&Cluster>| {
             cluster.is_some_and(|cluster| {
                 target_fault.is_some() && !cluster.is_draining()
+                    || unmapped.contains(&cluster)
                     || held.as_ref().is_some_and(|held| held.clusters.contains(&cluster.name_any()))
             })
         };
         self.undeploy_from(bundle, clusters, &targeted, surroundings, &is_held).await?;
         planned?;
-        target_fault.map(PropagationError::from).or(held.map(PropagationError::Held)).map_or(Ok(()), Err)
+        let unmapped = unmapped.first().map(|cluster| TargetError::Unmapped(Key::of(*cluster).to_string()));
+        let fault =
+            unmapped.or(target_fault).or(taken.map(|cluster| TargetError::NameTaken(Key::of(cluster).to_string())));
+        fault.map(PropagationError::from).or(held.map(PropagationError::Held)).map_or(Ok(()), Err)
     }
 
     fn grant(&self, namespace: &str, content: &str, placements: &[Target<'_>]) -> Grant {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{
     context::{CONCURRENT_WRITES, TargetController},
-    gates::Surroundings,
+    surroundings::Surroundings,
 };
 use crate::{
     runtime::{
@@ -93,8 +93,10 @@ impl TargetController {
         others.retain(|namespace, _| !kept.contains(namespace));
         let mut leaving = self.placed(&Key::of(bundle));
         leaving.retain(|namespace, _| !kept.contains(namespace));
-        for namespace in others.keys().filter(|namespace| !leaving.contains_key(*namespace)) {
-            self.values_secrets.remove(&Key::new(namespace, bundle.name_any())).await?;
+        // A BundleDeployment of this name may be another namespace's, and the values with it.
+        let left = others.keys().map(|namespace| Key::new(namespace, bundle.name_any()));
+        for key in left.filter(|key| self.hub.deployments.get(key).is_none()) {
+            self.values_secrets.remove(&key).await?;
         }
 
         let may_order_removal = leaving.iter().any(|(namespace, placed)| {
