@@ -10,19 +10,26 @@ groups:
           summary: "No Ballast agent leads, so nothing is deployed and no canary moves."
           description: "Look at the agent's pods and their logs."
       - alert: BallastRepositoryFailed
-        expr: ballast_gitrepos{state="Failed"} > 0
+        expr: ballast_source_failed{kind="GitRepo"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} GitRepos cannot be fetched, or their commit has failed."
-          description: "ballast status -A"
+          summary: "The GitRepo {{ $labels.name }} cannot be fetched, or its commit has failed."
+          description: "ballast status {{ $labels.name }} -n {{ $labels.workspace }}"
       - alert: BallastHelmOpFailed
-        expr: ballast_helmops{state="Failed"} > 0
+        expr: ballast_source_failed{kind="HelmOp"} > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} HelmOps cannot download their chart, or its version has failed."
-          description: "ballast status -A"
+          summary: "The HelmOp {{ $labels.name }} cannot download its chart, or its version has failed."
+          description: "ballast status {{ $labels.name }} -n {{ $labels.workspace }}"
+      - alert: BallastStillRolledBack
+        expr: ballast_source_rolled_back > 0
+        for: 24h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.name }} has been rolled back for a day, and Git still has the bad commit."
+          description: "ballast history {{ $labels.name }} -n {{ $labels.workspace }}"
       - alert: BallastDeploymentStuck
         expr: ballast_bundle_deployments{state=~"NotReady|WaitApplied|ErrApplied"} > 0
         for: 1h
@@ -31,11 +38,11 @@ groups:
           summary: "{{ $value }} BundleDeployments are {{ $labels.state }}, and some have been for an hour."
           description: "ballast status -A"
       - alert: BallastDrift
-        expr: ballast_objects{state=~"Modified|Missing"} > 0
+        expr: ballast_source_drifted_objects > 0 or ballast_objects{state=~"Modified|Missing"} > 0 unless on () ballast_source_drifted_objects > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} objects are {{ $labels.state }}."
+          summary: "{{ $value }} objects differ from Git."
           description: "ballast drift -A"
       - alert: BallastDriftFight
         expr: increase(ballast_drift_corrections_total[1h]) > 10

@@ -3,12 +3,12 @@
 use std::io;
 
 use bundle_model::{
-    api::{BundleDeployment, ComparePatch, DiffOptions, Options, ResourceRef},
+    api::{BundleDeployment, ComparePatch, ConditionType, DiffOptions, Options, ResourceRef, keys},
     deploy::{EntryState, IgnoreRules, Live, Subject},
     explain::{Addition, DryRun, FieldChange, ObjectDrift, State},
     manifest::Manifest,
     mask::Mask,
-    object::qualified_name,
+    object::{ObjectId, qualified_name},
     text::some_of,
 };
 use clap::Args;
@@ -23,7 +23,7 @@ use super::{
     examiner::{CONCURRENCY, Examiner, Reveal},
     fields::{Side, describe, draw_pair, draw_value},
     liveness::{WithAgent, draw_warning},
-    terminal::{FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted, to_yaml},
+    terminal::{self, FAINT, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted, to_yaml},
 };
 use crate::{flags, query::Snapshot};
 
@@ -45,6 +45,9 @@ pub struct Arguments {
 #[serde(rename_all = "camelCase")]
 struct BundleDrift {
     bundle: String,
+    /// Set if that is not the cluster that was asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<String>,
     examined: usize,
     #[serde(skip)]
     has_rules: bool,
@@ -58,16 +61,25 @@ impl Arguments {
         let (local, remote) = snapshot.local_and_remote(self.name.as_deref());
         let is_unknown =
             |name: &str| snapshot.resource_tree().tree().into_iter().all(|root| root.named(name).is_empty());
+        let examiner = Examiner::with_or_without_records(session, self.reveal).await?;
         match &self.name {
-            name if local.is_empty() && !remote.is_empty() => {
+            name if local.is_empty() && !remote.is_empty() && examiner.has_records => {
                 return Err(CliError::Elsewhere(name.clone().unwrap_or_else(|| "every bundle".into())));
             }
-            Some(name) if local.is_empty() && is_unknown(name) => return Err(session.not_found(self.breadth, name)),
+            Some(name) if local.is_empty() && remote.is_empty() && is_unknown(name) => {
+                return Err(session.not_found(self.breadth, name));
+            }
             _ => {}
         }
-        let (examiner, mut bundles) = (Examiner::new(session, self.reveal).await?, Vec::new());
-        for deployment in local {
-            bundles.push(examine(&examiner, deployment).await?);
+        let mut bundles = Vec::new();
+        if examiner.has_records {
+            for deployment in local {
+                bundles.push(examine(&examiner, deployment).await?);
+            }
+        } else {
+            for deployment in local.iter().chain(&remote) {
+                bundles.push(reported(&examiner, deployment, local.contains(deployment)).await?);
+            }
         }
         let agent = session.agent().await;
         self.output.try_print(&WithAgent { data: List { items: &bundles }, agent: &agent }, |page| {
@@ -106,7 +118,39 @@ async fn examine(examiner: &Examiner, deployment: &BundleDeployment) -> Result<B
     let all: Vec<ObjectDrift> = stream::iter(examinations).buffered(CONCURRENCY).try_collect().await?;
     let examined = all.len();
     let objects = all.into_iter().filter(|object| object.state != State::Ready || !object.added_by_others.is_empty());
-    Ok(BundleDrift { bundle, examined, has_rules: !compare_patches.is_empty(), objects: objects.collect() })
+    Ok(BundleDrift {
+        bundle,
+        cluster: None,
+        examined,
+        has_rules: !compare_patches.is_empty(),
+        objects: objects.collect(),
+    })
+}
+
+/// What the agent has found, for a caller who may not read the render.
+async fn reported(examiner: &Examiner, deployment: &BundleDeployment, is_local: bool) -> Result<BundleDrift, CliError> {
+    let (bundle, cluster) = (deployment.name_any(), deployment.label(keys::CLUSTER));
+    let Some(status) =
+        deployment.status.as_ref().filter(|it| ConditionType::Monitored.false_message(&it.conditions).is_none())
+    else {
+        let cause = format!("the agent has not been able to check {bundle} in the cluster {cluster}");
+        return Err(CliError::failed(cause, format!("`ballast status {bundle}` says why.")));
+    };
+    if status.incomplete_state {
+        terminal::warn(&format!("{bundle}: only the first ten objects that differ are shown"));
+    }
+    let mut objects = Vec::new();
+    for entry in &status.modified_status {
+        let id = ObjectId::from(&entry.object);
+        // The patch of any other is masked.
+        let is_comparable = is_local && !entry.patch.is_empty() && !status.sensitive && !id.is_secret();
+        let live =
+            if is_comparable { examiner.live_or(&id, &entry.object.api_version, Value::Null).await? } else { None };
+        objects.push(ObjectDrift::reported(entry, live.as_ref().filter(|it| !it.is_null())));
+    }
+    let examined = status.resource_counts.desired_ready.try_into().unwrap_or(0);
+    let cluster = Some(cluster.into()).filter(|_| !is_local);
+    Ok(BundleDrift { bundle, cluster, examined, has_rules: false, objects })
 }
 
 async fn compare(
@@ -129,9 +173,15 @@ async fn compare(
 }
 
 fn draw(page: &mut Page, bundles: &[BundleDrift]) -> io::Result<()> {
-    for BundleDrift { bundle, objects, has_rules, .. } in bundles.iter().filter(|bundle| !bundle.objects.is_empty()) {
+    for BundleDrift { bundle, cluster, objects, has_rules, .. } in
+        bundles.iter().filter(|bundle| !bundle.objects.is_empty())
+    {
         page.blank();
-        page.line(&[(PLAIN, "Bundle "), (STRONG, bundle)]);
+        page.line(&[
+            (PLAIN, "Bundle "),
+            (STRONG, bundle),
+            (PLAIN, &cluster.as_ref().map(|it| format!(" in {it}")).unwrap_or_default()),
+        ]);
         objects.iter().try_for_each(|object| draw_object(page, object))?;
         let compare_patches: Vec<ComparePatch> =
             objects.iter().filter_map(|object| object.ignore_rule.clone()).collect();

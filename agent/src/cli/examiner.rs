@@ -14,17 +14,21 @@ use bundle_model::{
     render::Rendered,
 };
 use clap::Args;
+use itertools::Itertools;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::ResourceExt;
 use serde_json::Value;
 
 use super::{CliError, connection::Session};
 use crate::{
     controllers::deploy::{self, Discovery, Redactor},
     daemon::{AGENT_NAME, WORKSPACE},
+    query::unless_forbidden,
     runtime::{
         client::{ApiError, Effect, Endpoint, Key, Kube},
         masking,
     },
+    storage::inventories::read_inventories,
 };
 
 /// Objects that are asked about at once.
@@ -32,12 +36,16 @@ pub const CONCURRENCY: usize = 16;
 const CONFLICT_RETRIES: ConstantBuilder =
     ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(5);
 
+/// By bundle.
+type Inventories = BTreeMap<String, Result<Arc<Inventory>, String>>;
+
 pub struct Examiner {
     pub kube: Kube,
     pub discovery: Discovery,
     pub autoscalers: Autoscalers,
-    /// By bundle.
-    pub inventories: BTreeMap<String, Result<Arc<Inventory>, String>>,
+    pub inventories: Inventories,
+    /// The caller may read the agent's Secrets. Otherwise the inventories are only [`Self::assume`]d.
+    pub has_records: bool,
     pub redactor: Redactor,
     reveals: bool,
     pub agent: Agent,
@@ -51,14 +59,33 @@ pub struct Reveal {
 }
 
 impl Examiner {
-    pub async fn new(session: &Session, Reveal { reveal }: Reveal) -> Result<Self, CliError> {
+    pub async fn new(session: &Session, reveal: Reveal) -> Result<Self, CliError> {
+        let inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await?;
+        Self::with(session, reveal, Some(inventories)).await
+    }
+
+    /// The same, also for a team. The agent's records hold every team's rendered Secrets, so none may read them.
+    pub async fn with_or_without_records(session: &Session, reveal: Reveal) -> Result<Self, CliError> {
+        match read_inventories(&session.kube, &session.flags.agent_namespace).await {
+            Err(error) if error.code() == Some(403) && !reveal.reveal => Self::with(session, reveal, None).await,
+            inventories => Self::with(session, reveal, Some(inventories?)).await,
+        }
+    }
+
+    async fn with(
+        session: &Session,
+        Reveal { reveal }: Reveal,
+        inventories: Option<Inventories>,
+    ) -> Result<Self, CliError> {
         let (kube, agent_namespace) = (session.kube.clone(), session.flags.agent_namespace.clone());
-        let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().list("", "").await?;
+        let (has_records, inventories) = (inventories.is_some(), inventories.unwrap_or_default());
+        let autoscalers =
+            if has_records { kube.endpoint::<HorizontalPodAutoscaler>().list("", "").await? } else { Vec::new() };
         let autoscalers = autoscalers.iter().map(|found| Autoscaler::of(found).into()).collect();
-        let inventories = crate::storage::inventories::read_inventories(&kube, &agent_namespace).await?;
         let examiner = Self {
             autoscalers: Autoscalers::new(autoscalers, inventories.values().flatten().map(Arc::as_ref)),
             inventories,
+            has_records,
             discovery: Discovery::new(kube.clone()),
             redactor: Redactor::new((!reveal).then(|| "--reveal".into())),
             reveals: reveal,
@@ -75,6 +102,31 @@ impl Examiner {
             examiner.mask_names_of(bundle, inventory);
         }
         Ok(examiner)
+    }
+
+    /// Without the records, takes these bundles to have what their statuses list, and reads the autoscalers beside that.
+    pub async fn assume(&mut self, deployments: &[BundleDeployment]) -> Result<(), CliError> {
+        if self.has_records {
+            return Ok(());
+        }
+        self.inventories.extend(deployments.iter().map(|it| (it.name_any(), Ok(Inventory::as_reported(it).into()))));
+        let objects = self.inventories.values().flatten().flat_map(|inventory| inventory.entries.keys());
+        let mut autoscalers = Vec::new();
+        for namespace in objects.map(|id| &id.namespace).filter(|name| !name.is_empty()).unique() {
+            let listed = self.kube.endpoint::<HorizontalPodAutoscaler>().list(namespace, "").await;
+            autoscalers
+                .extend(unless_forbidden(listed.map_err(Into::into))?.iter().map(|it| Autoscaler::of(it).into()));
+        }
+        self.autoscalers = Autoscalers::new(autoscalers, []);
+        Ok(())
+    }
+
+    /// As [`Self::live`]. A team may read only some objects, and gets `unseen` for the others.
+    pub async fn live_or(&self, id: &ObjectId, api_version: &str, unseen: Value) -> Result<Option<Value>, CliError> {
+        match self.discovery.get(&self.kube, id, api_version).await {
+            Err(error) if !self.has_records && error.reason() == Reason::Forbidden => Ok(Some(unseen)),
+            read => Ok(read?),
+        }
     }
 
     /// Has all further output masked.

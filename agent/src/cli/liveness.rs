@@ -9,10 +9,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use bundle_model::{
-    api::{BundleDeployment, Cluster, Time, keys},
+    api::{BundleDeployment, Time, keys},
     explain::{AgentStatus, LeaseState, Liveness},
     hub::{AGENT, Heartbeat},
-    targeting::namespace_of,
     text::some_of,
 };
 use k8s_openapi::api::coordination::v1::Lease;
@@ -27,7 +26,7 @@ use super::{
     terminal::{self, PLAIN, Page, WARNING, roughly},
 };
 use crate::{
-    query::SourceKey,
+    query::{Scope, Snapshot, SourceKey},
     runtime::{attempt_all, client::Key, time},
     storage::collection,
 };
@@ -204,15 +203,16 @@ pub async fn silent_clusters(
 }
 
 async fn await_heartbeats(session: &Session, source: &SourceKey, deadline: Instant) -> Result<Vec<String>, CliError> {
-    let clusters: Vec<Cluster> = session.list(&source.namespace, "").await?;
-    if !clusters.iter().any(Cluster::is_joined) {
+    let snapshot = Snapshot::read(session, Scope::Workspaces).await?;
+    let is_its = |it: &&BundleDeployment| {
+        it.source() == Some((source.kind, &source.name)) && it.label(keys::BUNDLE_NAMESPACE) == source.namespace
+    };
+    let joined = snapshot.local_and_remote(None).1.into_iter().filter(is_its);
+    let mut awaited: BTreeMap<String, &BundleDeployment> =
+        joined.map(|it| (it.namespace().unwrap_or_default(), it)).collect();
+    if awaited.is_empty() {
         return Ok(Vec::new());
     }
-    let selector = format!("{}={},{}", keys::BUNDLE_NAMESPACE, source.namespace, source.selector());
-    let deployments: Vec<BundleDeployment> = session.list("", &selector).await?;
-    let mut awaited: BTreeMap<String, &BundleDeployment> =
-        deployments.iter().map(|it| (it.namespace().unwrap_or_default(), it)).collect();
-    awaited.retain(|namespace, _| clusters.iter().any(|it| it.is_joined() && namespace_of(it) == *namespace));
 
     let before = renewals(session).await?;
     let (endpoint, request) =

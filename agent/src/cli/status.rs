@@ -75,12 +75,15 @@ impl Arguments {
     async fn follow(&self, session: &Session) -> Result<(), CliError> {
         let changed = Arc::new(Notify::new());
         let namespace = session.flags.namespace.as_deref().filter(|_| !self.breadth.all_namespaces);
-        let watch = SnapshotWatch::start(&session.kube, namespace, &changed).await;
-        let watch = watch.map_err(|cause| CliError::failed(cause, "Give -n, or leave out --watch."))?;
+        // A team may not watch what it shares with others, so it reads again for each frame.
+        let watch = SnapshotWatch::start(&session.kube, namespace, &changed).await.ok();
         let mut last = None;
         while !terminal::is_closed() {
-            let roots =
-                session.trees(&watch.snapshot(), self.breadth.into(), self.name.as_deref(), Quotes::Withheld).await;
+            let snapshot = match &watch {
+                Some(watch) => watch.snapshot(),
+                None => Snapshot::read(session, self.breadth).await?,
+            };
+            let roots = session.trees(&snapshot, self.breadth.into(), self.name.as_deref(), Quotes::Withheld).await;
             let agent = session.agent().await;
             let frame = Some((roots, agent.lease));
             if let Some((roots, _)) = frame.as_ref().filter(|_| frame != last) {

@@ -134,6 +134,8 @@ impl Arguments {
             timeout: self.git_timeout,
             agent_namespace: self.namespace.clone(),
         };
+        let described = hub.clone();
+        METRICS.describe_at_scrape(move || described.sources(|_| true));
         let notifier = NotifyController::new(hub.clone(), self.notification_hosts.clone());
         tokio::join!(
             source::run(hub.clone(), settings),

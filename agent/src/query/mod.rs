@@ -7,6 +7,7 @@ mod reader;
 mod rollout;
 mod snapshot;
 mod source;
+mod team;
 
 use itertools::Itertools;
 use kube::{Resource, api::DynamicObject};
@@ -18,6 +19,7 @@ pub use self::{
     rollout::Revision,
     snapshot::{Snapshot, SnapshotWatch},
     source::{AnySource, SourceKey},
+    team::unless_forbidden,
 };
 use crate::runtime::{
     cache::Cache,
@@ -80,7 +82,7 @@ impl Query {
             return self.list("", "").await;
         }
         let lists = futures::future::join_all(self.workspaces.iter().map(|namespace| self.list(namespace, ""))).await;
-        let is_forbidden = |list: &Result<Vec<K>, QueryError>| matches!(list, Err(QueryError::Api(error)) if error.code() == Some(403));
+        let is_forbidden = |list: &Result<Vec<K>, QueryError>| list.as_ref().is_err_and(QueryError::is_forbidden);
         let is_any_open = !lists.iter().all(is_forbidden);
         lists.into_iter().filter(|list| !(is_any_open && is_forbidden(list))).flatten_ok().collect()
     }

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use super::{
     Query, QueryError, Scope, SourceKey,
     evidence::{Quotes, add_evidence},
+    unless_forbidden,
 };
 use crate::runtime::{client::Kube, refs, store::Store};
 
@@ -31,16 +32,26 @@ impl Snapshot {
             query.list_in_workspaces(scope),
             query.helm_ops(scope),
             query.list_in_workspaces(scope),
-            query.list_in_workspaces(scope),
-            query.list("", if scope == Scope::Everywhere { "" } else { &selector }),
+            async { unless_forbidden(query.list_in_workspaces(scope).await) },
+            async { Ok(query.list("", if scope == Scope::Everywhere { "" } else { &selector }).await) },
         )?;
-        Ok(Self {
+        let mut snapshot = Self {
             repos: repos.into_iter().map(Arc::new).collect(),
             helm_ops: helm_ops.into_iter().map(Arc::new).collect(),
             bundles: bundles.into_iter().map(Arc::new).collect(),
-            deployments: deployments.into_iter().map(Arc::new).collect(),
+            deployments: Vec::new(),
             clusters: clusters.into_iter().map(Arc::new).collect(),
-        })
+        };
+        let ResourceTree { sources, bundles, .. } = snapshot.resource_tree();
+        let deployments = match deployments {
+            Err(error) if error.is_forbidden() && !sources.is_empty() => {
+                query.own_deployments(&sources, &bundles).await?
+            }
+            Err(error) if error.is_forbidden() && bundles.is_empty() => Vec::new(),
+            listed => listed?,
+        };
+        snapshot.deployments = deployments.into_iter().map(Arc::new).collect();
+        Ok(snapshot)
     }
 
     /// The BundleDeployments of one GitRepo or bundle, or of all: those of this cluster, and those of others.

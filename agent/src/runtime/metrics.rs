@@ -1,15 +1,17 @@
-//! Prometheus metrics. Every label takes its values from a fixed list, and none names an object, so
-//! the number of series is the same for any number of bundles.
+//! Prometheus metrics. Only those of sources name an object, so the number of series is the same for any number of bundles.
 //!
 //! Counters are global, as the log is. States are counted from the caches at each scrape, by the leader alone.
 
 use std::{
     fmt,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     task::{Context, Poll},
 };
 
-use bundle_model::status::{EventReason, StateCounts};
+use bundle_model::{
+    api::Source,
+    status::{EventReason, SOURCE_GAUGES, StateCounts, source_labels},
+};
 use futures::{FutureExt, future::BoxFuture};
 use http::{Method, Request, Response};
 use parking_lot::RwLock;
@@ -115,6 +117,10 @@ impl Metrics {
         self.registry.write().register_collector(Box::new(Counting(count)));
     }
 
+    pub fn describe_at_scrape(&self, sources: impl Fn() -> Vec<Arc<dyn Source>> + Send + Sync + 'static) {
+        self.registry.write().register_collector(Box::new(Describing(sources)));
+    }
+
     pub fn to_text(&self) -> Result<String, fmt::Error> {
         let mut page = String::new();
         text::encode(&mut page, &self.registry.read()).map(|()| page)
@@ -173,6 +179,24 @@ impl<F: Fn() -> Vec<StateCounts> + Send + Sync + 'static> Collector for Counting
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (state, count) in counts {
                 family.encode_family(&[("state", state)])?.encode_gauge(&count)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(derive_more::Debug)]
+struct Describing<F>(#[debug(skip)] F);
+
+impl<F: Fn() -> Vec<Arc<dyn Source>> + Send + Sync + 'static> Collector for Describing<F> {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let sources = (self.0)();
+        for gauge in &SOURCE_GAUGES {
+            let mut family = encoder.encode_descriptor(gauge.name, gauge.help, None, MetricType::Gauge)?;
+            for source in &sources {
+                family
+                    .encode_family(&source_labels(&**source))?
+                    .encode_gauge(&source.status().map_or(0, gauge.value))?;
             }
         }
         Ok(())

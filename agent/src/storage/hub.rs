@@ -123,10 +123,14 @@ impl Hub {
         self.restrictions.on_change(move |change| listener(&change.key.namespace));
     }
 
-    /// The GitRepos and HelmOps of a namespace.
+    /// The GitRepos and HelmOps whose key passes a test.
+    pub fn sources(&self, test: impl Fn(&Key) -> bool) -> Vec<Arc<dyn Source>> {
+        let repos = self.repos.select(|key, _| test(key)).into_iter().map(|it| it as Arc<dyn Source>);
+        repos.chain(self.helm_ops.select(|key, _| test(key)).into_iter().map(|it| it as Arc<dyn Source>)).collect()
+    }
+
     pub fn sources_in(&self, namespace: &str) -> Vec<Arc<dyn Source>> {
-        let repos = self.repos.in_namespace(namespace).into_iter().map(|it| it as Arc<dyn Source>);
-        repos.chain(self.helm_ops.in_namespace(namespace).into_iter().map(|it| it as Arc<dyn Source>)).collect()
+        self.sources(|key| key.namespace == namespace)
     }
 
     pub fn bundles_of(&self, kind: SourceKind, source: &Key) -> Vec<Arc<Bundle>> {

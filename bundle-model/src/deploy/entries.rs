@@ -13,7 +13,7 @@ use crate::{
 
 impl EntryState {
     /// Applied, with a digest that no live object matches.
-    fn unverified() -> Self {
+    pub(super) fn unverified() -> Self {
         Self::Applied(Digest::of(&serde_json::Value::Null))
     }
 }

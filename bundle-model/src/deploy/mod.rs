@@ -38,6 +38,7 @@ mod progress;
 mod protection;
 mod prune;
 mod report;
+mod reported;
 mod retention;
 mod revision;
 mod run;

@@ -27,7 +27,8 @@ impl Rendered {
     pub fn may_supersede(&self, inventory: &Inventory) -> bool {
         let is_configuration = |id: &ObjectId| matches!(id.group_kind(), ("", "ConfigMap" | "Secret"));
         let mut applied = inventory.entries.iter().filter(|(_, entry)| entry.is_applied());
-        self.manifests.iter().any(|it| is_rollout(&it.id))
+        !inventory.render.is_empty()
+            && self.manifests.iter().any(|it| is_rollout(&it.id))
             && applied.any(|(id, _)| is_configuration(id) && !self.applies_at_once(id))
     }
 

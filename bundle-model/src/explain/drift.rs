@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use super::{Addition, Comparison, DryRun, FieldChange, State};
 use crate::{
-    api::{ComparePatch, ResourceRef},
+    api::{ComparePatch, ModifiedStatus, ResourceRef},
     deploy::{EntryState, IgnoreRule, Subject},
     manifest::Manifest,
-    mask::Mask,
+    mask::{GeneratedKeys, Mask},
 };
 
 #[derive(Default, Serialize)]
@@ -68,6 +68,24 @@ impl ObjectDrift {
             object,
             fields,
         }
+    }
+
+    /// From an entry of a status, for someone who may not read the render. `live` adds the values that Git's have replaced.
+    pub fn reported(entry: &ModifiedStatus, live: Option<&Value>) -> Self {
+        let state = match entry {
+            ModifiedStatus { delete: true, .. } => State::Removing,
+            ModifiedStatus { missing: true, .. } => State::Missing,
+            _ => State::Modified,
+        };
+        let sides = live.zip(serde_json::from_str(&entry.patch).ok()).map(|(live, patch): (_, Value)| {
+            let (ignore_rule, generated) = (&IgnoreRule::default(), &GeneratedKeys::NONE);
+            let mask = Mask::of(&(&entry.object).into(), false, generated);
+            Comparison { live, desired: &patch, prediction: None, ignore_rule, mask }.changes()
+        });
+        let fields = sides.unwrap_or_default();
+        let message = [fields.is_empty().then(|| entry.difference()), Some(entry.message.clone())];
+        let message = message.into_iter().flatten().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("; ");
+        Self { object: entry.object.clone(), state, message, fields, ..Self::default() }
     }
 
     pub fn has_drifted(&self) -> bool {

@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     api::{
-        Bundle, BundleDeployment, BundleDeploymentStatus, Cluster, Condition, ConditionStatus, ConditionType,
-        GateReason, HealthSummary, InterventionAction, ModifiedStatus, ResourceRef, ResourceState, RetainingBundle,
-        Source, SourceKind, SourceSpec, keys,
+        Bundle, BundleDeployment, BundleDeploymentStatus, BundleState, Cluster, Condition, ConditionStatus,
+        ConditionType, GateReason, HealthSummary, InterventionAction, ModifiedStatus, ResourceRef, ResourceState,
+        RetainingBundle, Source, SourceKind, SourceSpec, keys,
     },
     cause::Reason,
     object::qualified_name,
@@ -65,13 +65,32 @@ impl<'a> ResourceTree<'a> {
     /// Whether a BundleDeployment's objects are in this cluster. Those that a hub sent name a Cluster that exists
     /// only on the hub, and count as local.
     pub fn is_local(&self, deployment: &BundleDeployment) -> bool {
-        self.cluster_of(deployment).is_none_or(|cluster| !cluster.is_joined())
+        match self.cluster_of(deployment) {
+            Some(cluster) => !cluster.is_joined(),
+            None => deployment.label(keys::JOINED).is_empty() || self.bundle_of(deployment).is_none(),
+        }
+    }
+
+    fn bundle_of(&self, deployment: &BundleDeployment) -> Option<&Bundle> {
+        let wanted = (deployment.label(keys::BUNDLE_NAMESPACE), deployment.label(keys::BUNDLE_NAME));
+        self.bundles.iter().copied().find(|bundle| identity(*bundle) == wanted)
+    }
+
+    /// Why its status is stale. Where the Cluster cannot be read, the Bundle's status tells.
+    fn silence(&self, deployment: &BundleDeployment) -> Option<&str> {
+        if let Some(cluster) = self.cluster_of(deployment) {
+            return ConditionType::Connected.false_message(&cluster.status.as_ref()?.conditions);
+        }
+        let mut unready = self.bundle_of(deployment)?.status.as_ref()?.summary.non_ready_resources.iter();
+        let silent =
+            unready.find(|it| it.bundle_state == Some(BundleState::Silent) && it.name == deployment.cluster_id());
+        silent.map(|it| it.message.as_str())
     }
 
     /// Writes the commands about a BundleDeployment, as they must be run from this cluster.
     pub fn commands<'d>(&self, deployment: &'d BundleDeployment) -> Commands<'d> {
-        let cluster = self.cluster_of(deployment);
-        Commands { deployment, is_local: cluster.is_none_or(|it| !it.is_joined()), has_source: cluster.is_some() }
+        let has_source = self.cluster_of(deployment).is_some() || self.bundle_of(deployment).is_some();
+        Commands { deployment, is_local: self.is_local(deployment), has_source }
     }
 
     fn cluster_of(&self, deployment: &BundleDeployment) -> Option<&Cluster> {
@@ -92,9 +111,7 @@ impl<'a> ResourceTree<'a> {
         node.deployment = Some((namespace.into(), name.into()));
         node.gate = deployment.spec.closed_gate();
         node.retained.extend(RetainingBundle::of(deployment));
-        let connection = self.cluster_of(deployment).and_then(|cluster| cluster.status.as_ref());
-        if let Some(silence) = connection.and_then(|status| ConditionType::Connected.false_message(&status.conditions))
-        {
+        if let Some(silence) = self.silence(deployment) {
             return Node { state: State::Silent, causes: vec![silence.into()], ..node };
         }
         let Some(status) = deployment.current_status() else {

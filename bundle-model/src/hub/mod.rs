@@ -8,9 +8,11 @@ mod heartbeat;
 mod identity;
 mod membership;
 pub mod mirror;
+mod team;
 mod tombstone;
 
 pub use heartbeat::Heartbeat;
 pub use identity::Identity;
 pub use membership::{AGENT, Grant, Membership, renewal_time};
+pub use team::{ClusterView, TeamAccess, team_members};
 pub use tombstone::Tombstone;

@@ -14,6 +14,7 @@ mod repo;
 pub(crate) mod resources;
 mod retained;
 mod rollup;
+mod series;
 mod spent;
 
 pub use bundle::bundle_status;
@@ -24,6 +25,7 @@ pub use events::{Event, EventReason, Eventful, Fact};
 pub use repo::repo_status;
 pub use retained::describe_retained;
 pub use rollup::Member;
+pub use series::{SOURCE_GAUGES, source_labels};
 pub use spent::spent_interventions;
 
 pub use crate::{

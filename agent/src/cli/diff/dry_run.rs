@@ -17,6 +17,7 @@ use super::refusals::Refusal;
 use crate::cli::{CliError, examiner::Examiner};
 
 const NOT_COMPARED: &str = "it may change; without the key, its encrypted values cannot be compared";
+const UNSEEN: &str = "it may be created or change; you may not read it";
 
 pub struct DryRunner<'a> {
     pub examiner: &'a Examiner,
@@ -46,9 +47,12 @@ impl From<Step> for Judgement {
 impl DryRunner<'_> {
     pub async fn judge(&self, manifest: &Manifest, kept: &IgnoreRule) -> Result<Judgement, CliError> {
         let (id, BundleContext { bundle, deployment, neighbours, .. }) = (&manifest.id, self.context);
-        let Some(live) = &self.examiner.live(id, manifest.api_version()).await? else {
+        let Some(live) = &self.examiner.live_or(id, manifest.api_version(), Value::Null).await? else {
             return self.create(manifest).await;
         };
+        if live.is_null() {
+            return Ok(Step::on(Action::Change, manifest).because(UNSEEN).into());
+        }
         if manifest.leaves_alone(live) {
             return Ok(Judgement::default());
         }
@@ -96,6 +100,10 @@ impl DryRunner<'_> {
                 let manifest = Manifest { body: after, ..manifest.clone() };
                 self.refused(manifest, live.clone(), failure, step_after(DryRun::Unknown))
             }
+            // Without the records, every object seems to have changed in Git.
+            Some(step) if !self.examiner.has_records && step.action == Action::Change && step.fields.is_empty() => {
+                Judgement::default()
+            }
             step => Judgement { change: step.is_some().then(|| (live.clone(), after)), step, refusal: None },
         })
     }
@@ -104,7 +112,7 @@ impl DryRunner<'_> {
         let (id, namespace) = (&manifest.id, &ObjectId::namespace(&manifest.id.namespace));
         if !id.namespace.is_empty()
             && !(self.creates)(namespace)
-            && self.examiner.live(namespace, "v1").await?.is_none()
+            && self.examiner.live_or(namespace, "v1", Value::Null).await?.is_none()
         {
             let cause = format!("the namespace {} does not exist, and nothing creates it", id.namespace);
             return Ok(Step::fail(manifest, &cause).into());

@@ -3,6 +3,7 @@
 
 mod dry_run;
 mod merge;
+mod place;
 mod refusals;
 mod report;
 mod simulation;
@@ -11,8 +12,9 @@ mod versions;
 use std::path::PathBuf;
 
 use bundle_model::{
-    api::{BundleDeployment, Cluster, GitRepo, GitRepoSpec, keys},
+    api::{BundleDeployment, GitRepo, GitRepoRestriction, GitRepoSpec, Policy, keys},
     explain::preview::{Action, repos_reached},
+    policy::Rules,
     source::literal_path,
     text::some_of,
 };
@@ -21,6 +23,7 @@ use itertools::Itertools;
 
 use self::{
     merge::MergedTree,
+    place::Place,
     report::draw,
     versions::{Push, Pusher},
 };
@@ -36,6 +39,7 @@ use crate::{
     daemon::WORKSPACE,
     fetch::WorkingTree,
     flags,
+    query::unless_forbidden,
     runtime::client::{Key, Kube},
 };
 
@@ -103,17 +107,22 @@ impl Arguments {
             Some(context) => Some(session.in_context(context).await?),
             None => None,
         };
-        let place = remote.as_ref().unwrap_or(session);
-        let examiner = Examiner::new(place, self.reveal).await?;
+        let there = remote.as_ref().unwrap_or(session);
+        let mut examiner = Examiner::with_or_without_records(there, self.reveal).await?;
+        if !examiner.has_records {
+            terminal::note(
+                "you may not read the agent's records, so what is deployed is taken from the statuses; without the right to patch an object, a field that leaves it is not shown",
+            );
+        }
         let mut push = Push::default();
         for repo in &repos {
-            let cluster = self.cluster_for(session, repo).await?;
+            let repo = &admitted(session, repo).await?;
+            let place = &Place::of(session, repo, self.cluster.as_deref()).await?;
+            examiner.assume(&place.deployments).await?;
             tree.access = chart_access(&session.kube, repo).await;
             let merged =
                 if self.no_merge { MergedTree::unmerged(&tree) } else { MergedTree::of(&tree, &self.dir, repo).await };
-            Pusher { hub: session, examiner: &examiner, tree: &merged, repo, cluster: &cluster }
-                .add_to(&mut push)
-                .await?;
+            Pusher { hub: session, examiner: &examiner, tree: &merged, repo, place }.add_to(&mut push).await?;
         }
         if let Some((remote, name)) = remote.as_ref().zip(self.cluster.as_ref()) {
             confirm_identity(remote, name).await?;
@@ -121,7 +130,7 @@ impl Arguments {
         let mut previews = simulation::preview(&examiner, push).await?;
         previews.retain(|preview| !preview.steps.is_empty() || !preview.warnings.is_empty() || preview.error.is_some());
         self.output.try_print(&List { items: &previews }, |page| draw(page, &previews))?;
-        place.warn_of_no_agent().await;
+        there.warn_of_no_agent().await;
 
         let steps = || previews.iter().flat_map(|preview| &preview.steps);
         if previews.iter().any(|preview| preview.error.is_some()) || steps().any(|step| step.action == Action::Fail) {
@@ -160,19 +169,18 @@ impl Arguments {
             repo
         })])
     }
+}
 
-    async fn cluster_for(&self, session: &Session, repo: &GitRepo) -> Result<Cluster, CliError> {
-        let namespace = Key::of(repo).namespace;
-        let mut clusters = session.list::<Cluster>(&namespace, "").await?.into_iter();
-        Ok(match &self.cluster {
-            Some(name) => clusters
-                .find(|it| Key::of(it).name == *name)
-                .ok_or(DiffError::NoSuchCluster(Key::new(namespace, name)))?,
-            None => {
-                clusters.find(|it| it.has_agent() && !it.is_joined()).ok_or(DiffError::NoLocalCluster(namespace))?
-            }
-        })
+/// The GitRepo with the defaults of its namespace, as far as this user may read them.
+async fn admitted(session: &Session, repo: &GitRepo) -> Result<GitRepo, CliError> {
+    let (namespace, mut repo) = (Key::of(repo).namespace, repo.clone());
+    let policies: Vec<Policy> = unless_forbidden(session.list(&namespace, "").await)?;
+    let restrictions: Vec<GitRepoRestriction> = unless_forbidden(session.list(&namespace, "").await)?;
+    let rules = Rules::of(&policies.iter().collect_vec(), &restrictions.iter().collect_vec());
+    if let Err(violation) = rules.admit_repo(&mut repo.spec) {
+        terminal::warn(&format!("the agent does not accept the GitRepo {}: {violation}", Key::of(&repo)));
     }
+    Ok(repo)
 }
 
 /// The GitRepo's credentials for charts, as far as this user may read them. A pull that lacks them says so.
@@ -191,7 +199,7 @@ async fn chart_access(kube: &Kube, repo: &GitRepo) -> bundle_model::source::Char
 
 /// Checks that a context is that of the named Cluster, as a downstream agent's copies say.
 async fn confirm_identity(remote: &Session, cluster: &str) -> Result<(), CliError> {
-    let copies: Vec<BundleDeployment> = remote.list("", "").await?;
+    let copies: Vec<BundleDeployment> = unless_forbidden(remote.list("", "").await)?;
     match copies.iter().map(|copy| copy.label(keys::CLUSTER)).find(|name| *name != cluster) {
         Some(other) => Err(DiffError::OtherCluster(other.into()).into()),
         None => Ok(()),

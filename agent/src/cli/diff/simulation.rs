@@ -142,10 +142,9 @@ impl Simulation<'_> {
     async fn observe(&mut self, context: &BundleContext<'_>, state: &State) -> Result<Observed, CliError> {
         let unread =
             state.objects().filter(|(id, _)| !self.objects.contains_key(id)).map(async |(id, (api_version, _))| {
-                Ok::<_, CliError>((
-                    id.clone(),
-                    self.examiner.live(id, &api_version).await?.map(|object| settled(id, object)),
-                ))
+                let unseen = json!({"metadata": {"labels": {keys::OWNER: context.bundle}}});
+                let object = self.examiner.live_or(id, &api_version, unseen).await?;
+                Ok::<_, CliError>((id.clone(), object.map(|object| settled(id, object))))
             });
         let read: Vec<_> = stream::iter(unread).buffered(CONCURRENCY).try_collect().await?;
         self.objects.extend(read);
@@ -209,7 +208,7 @@ impl Simulation<'_> {
                 let id = ObjectId::namespace(options.release_namespace());
                 if options.create_namespace != Some(false)
                     && !self.has(&id)
-                    && examiner.live(&id, "v1").await?.is_none()
+                    && examiner.live_or(&id, "v1", Value::Null).await?.is_none()
                 {
                     steps.push(Step::new(preview::Action::Create, id.reference("v1")));
                     self.objects.insert(id.clone(), Some(settled(&id, json!({}))));
@@ -237,7 +236,11 @@ impl Simulation<'_> {
             Action::ReadImpact { .. } => Reply::Impact(Box::default()),
             Action::Delete { permits, .. } => {
                 for (Permit { id, .. }, api_version) in permits {
-                    let before = if Relief::may_come_from(id) { examiner.live(id, api_version).await? } else { None };
+                    let before = if Relief::may_come_from(id) {
+                        examiner.live_or(id, api_version, Value::Null).await?
+                    } else {
+                        None
+                    };
                     self.relief.note_write(id, &before.unwrap_or_default(), &Value::Null);
                     self.objects.insert(id.clone(), None);
                 }

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Cluster, ClusterGroup, DeletionReason, GitRepo, Options, SkippedBase, keys},
+    api::{Bundle, BundleDeployment, DeletionReason, GitRepo, Options, SkippedBase, keys},
     cause::Cause,
     content::Files,
     deploy::{Inventory, planner::Render},
     render::{HelmRelease, RenderError},
     source::{self, History, ScannedBundle, Scope},
-    targeting::{HeldRemoval, ValuesSecret, deployment_id, namespace_of, options_for},
+    targeting::{HeldRemoval, ValuesSecret, deployment_id, options_for},
     values::{Input, Inputs, copies_of},
 };
 use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::ResourceExt;
 
-use super::{merge::MergedTree, report::BundlePreview};
+use super::{merge::MergedTree, place::Place, report::BundlePreview};
 use crate::{
     cli::{
         CliError,
@@ -53,25 +53,30 @@ pub struct Pusher<'a> {
     pub examiner: &'a Examiner,
     pub tree: &'a MergedTree<'a>,
     pub repo: &'a GitRepo,
-    pub cluster: &'a Cluster,
+    pub place: &'a Place,
 }
 
 impl Pusher<'_> {
     /// Adds one GitRepo's part of a push.
     pub async fn add_to(&self, push: &mut Push) -> Result<(), CliError> {
         let (Key { namespace, name }, tree) = (Key::of(self.repo), self.tree);
-        let groups: Vec<ClusterGroup> = self.hub.list(&namespace, "").await?;
-        let clusters: Vec<Cluster> = self.hub.list(&namespace, "").await?;
+        let Place { cluster, clusters, groups, bundles, deployments } = self.place;
         let (groups, clusters) = (groups.iter().collect_vec(), clusters.iter().collect_vec());
-        let bundles: Vec<Bundle> = self.hub.list(&namespace, "").await?;
-        let deployments: Vec<BundleDeployment> = self.hub.list(&namespace_of(self.cluster), "").await?;
-        let mut left: BTreeMap<String, &BundleDeployment> =
-            deployments.iter().filter(|it| it.label(keys::REPO_NAME) == name).map(|it| (it.name_any(), it)).collect();
+        let mut left: BTreeMap<String, &BundleDeployment> = deployments
+            .iter()
+            .filter(|it| it.label(keys::REPO_NAME) == name && it.label(keys::BUNDLE_NAMESPACE) == namespace)
+            .map(|it| (it.name_any(), it))
+            .collect();
         let about =
             |bundle: &str| BundlePreview { repo: name.clone(), bundle: bundle.into(), ..BundlePreview::default() };
         let (versions, remarks, mut is_whole) = (&mut push.versions, &mut push.remarks, true);
         let paused = self.repo.spec.paused.then(|| format!("it is paused, so this waits for `ballast resume {name}`"));
-        remarks.push(BundlePreview { warnings: tree.warnings.iter().cloned().chain(paused).collect(), ..about("") });
+        let gates = left.values().filter_map(|it| it.spec.gate.as_ref()).filter(|_| paused.is_none());
+        let gates = gates.map(|gate| format!("a change would wait, since {}", gate.message)).unique().collect_vec();
+        remarks.push(BundlePreview {
+            warnings: tree.warnings.iter().cloned().chain(paused).chain(gates).collect(),
+            ..about("")
+        });
 
         let history = History::of(self.repo, &bundles.iter().collect_vec(), &deployments.iter().collect_vec());
         let scope = Scope { history: Some(history), ..Scope::new(&name, &self.repo.spec) };
@@ -96,11 +101,11 @@ impl Pusher<'_> {
                 continue;
             }
             let spec = source::bundle_spec(&self.repo.spec, &bundle);
-            let Some(options) = options_for(&spec, self.cluster, &groups) else {
+            let Some(options) = options_for(&spec, cluster, &groups) else {
                 let pushed = namesake.map(|current| Bundle { spec, ..current.clone() });
                 let held =
                     pushed.and_then(|it| HeldRemoval::of(&it, &deployments.iter().collect_vec(), &clusters, &groups));
-                if let Some(held) = held.filter(|held| held.clusters.contains(&self.cluster.name_any())) {
+                if let Some(held) = held.filter(|held| held.clusters.contains(&cluster.name_any())) {
                     left.remove(&bundle.name);
                     remarks.push(BundlePreview { error: Some(held.to_string()), ..about(&bundle.name) });
                 }
@@ -143,7 +148,7 @@ impl Pusher<'_> {
                 Vec::new(),
             ));
         }
-        push.deployments.extend(deployments);
+        push.deployments.extend_from_slice(deployments);
         Ok(())
     }
 

@@ -57,9 +57,10 @@ pub fn agent(Settings { role, image, flags }: &Settings, namespace: &str) -> io:
     if let Some((image, container)) = image.as_deref().zip(deployment.pointer_mut(CONTAINER)) {
         set(container, &["image"], image);
     }
+    objects.extend(file!("teams/roles.yaml"));
     objects.push(deployment);
     for object in &mut objects {
-        if !object.text("/kind").starts_with("Cluster") {
+        if !["Cluster", "ValidatingAdmission"].iter().any(|prefix| object.text("/kind").starts_with(prefix)) {
             set(object, &["metadata", "namespace"], namespace);
         }
         let subjects = list(object, "/subjects").into_iter().flatten();

@@ -12,7 +12,7 @@ use bundle_model::{
 };
 use parking_lot::Mutex;
 
-use super::grants::Grants;
+use super::{grants::Grants, teams::Teams};
 use crate::{
     runtime::{cache::Cache, client::Key, debounce::StatusDebouncer, queue::Queue},
     storage::{
@@ -40,6 +40,8 @@ pub(super) enum Work {
     Groups { namespace: String },
     #[display("Schedules in {namespace}")]
     Schedules { namespace: String },
+    #[display("the team of {namespace}")]
+    Team { namespace: String },
     /// The indexes of a GitRepo.
     #[display("indexes of GitRepo {_0}")]
     Indexes(Key),
@@ -55,6 +57,7 @@ pub struct TargetController {
     pub(super) tombstones: Arc<Records<Tombstone>>,
     pub(super) replacements: Arc<Records<Replacement>>,
     pub(super) grants: Grants,
+    pub(super) teams: Teams,
     pub(super) inputs: InputWatches<Key>,
     pub(super) bundle_caches: Mutex<BTreeMap<Key, BundleCache>>,
     /// The version that each Bundle has staged in each cluster. They are computed again after a restart.

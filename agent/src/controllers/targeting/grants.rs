@@ -1,10 +1,6 @@
-//! Keeps the Role and RoleBinding by which joined clusters read a bundle's files.
+//! Keeps pairs of a Role and its RoleBinding: those by which joined clusters read a bundle's files, and those of teams.
 
-use bundle_model::{
-    api::{Bundle, keys},
-    digest::Digest,
-    hub::Grant,
-};
+use bundle_model::digest::Digest;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
@@ -17,7 +13,8 @@ use crate::{
 /// What is cached of a Role or a RoleBinding.
 #[derive(PartialEq)]
 pub struct GrantObject {
-    pub bundle: String,
+    /// The Bundle, or the team's namespace.
+    pub owner: String,
     terms: Digest,
 }
 
@@ -29,18 +26,18 @@ fn terms(object: &Value) -> Digest {
 }
 
 impl Grants {
-    pub fn watch(kube: &Kube) -> Self {
-        let reduce = |object: DynamicObject| {
-            let bundle = object.labels().get(keys::BUNDLE_NAME).cloned().unwrap_or_default();
-            Ok(GrantObject { bundle, terms: terms(&object.data) })
+    pub fn watch(kube: &Kube, store: &str, owner_label: &'static str) -> Self {
+        let reduce = move |object: DynamicObject| {
+            let owner = object.labels().get(owner_label).cloned().unwrap_or_default();
+            Ok(GrantObject { owner, terms: terms(&object.data) })
         };
         let endpoints = [kube.endpoint::<Role>(), kube.endpoint::<RoleBinding>()];
-        Self(endpoints.map(|endpoint| Collection::watch("grants", endpoint, None, Grant::STORE, reduce)))
+        Self(endpoints.map(|endpoint| Collection::watch("grants", endpoint, None, store, reduce)))
     }
 
-    pub async fn set(&self, bundle: &Bundle, grant: &Grant) -> Result<(), ApiError> {
-        let is_void = grant.readers.is_empty() || grant.secrets.is_empty();
-        for (stored, object) in self.0.iter().zip(grant.objects(bundle)) {
+    /// Writes the pair or, if it `is_void`, deletes it.
+    pub async fn set(&self, objects: [Value; 2], is_void: bool) -> Result<(), ApiError> {
+        for (stored, object) in self.0.iter().zip(objects) {
             let key = Key::of_json(&object);
             if is_void {
                 stored.remove(&key).await?;

@@ -9,6 +9,7 @@ mod indexes;
 mod placement;
 mod registration;
 mod surroundings;
+mod teams;
 mod undeploy;
 
 use std::{sync::Arc, time::Duration};
@@ -16,13 +17,14 @@ use std::{sync::Arc, time::Duration};
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, keys},
     deploy::Agent,
+    hub::Grant,
     targeting::namespace_of,
 };
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
 pub use self::{context::TargetController, registration::Registrar};
-use self::{context::Work, grants::Grants};
+use self::{context::Work, grants::Grants, teams::Teams};
 use crate::{
     runtime::{
         client::{ApiError, Key},
@@ -53,7 +55,8 @@ impl TargetController {
             values_secrets: ValuesSecrets::watch(&hub.kube, None),
             tombstones: Records::watch(&hub.kube, None),
             replacements: Records::watch(&hub.kube, None),
-            grants: Grants::watch(&hub.kube),
+            grants: Grants::watch(&hub.kube, Grant::STORE, keys::BUNDLE_NAME),
+            teams: Teams::watch(&hub.kube),
             inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
             bundle_caches: Mutex::default(),
             stagings: Mutex::default(),
@@ -77,6 +80,7 @@ impl TargetController {
         self.follow_resources();
         self.follow_surroundings();
         self.follow_records();
+        self.follow_teams().await;
         for (key, _) in self.hub.schedules.entries() {
             self.queue.add(Work::Schedules { namespace: key.namespace });
         }
@@ -179,6 +183,7 @@ impl TargetController {
     }
 
     fn surroundings_changed(&self, namespace: &str) {
+        self.queue_team(namespace);
         self.queue_bundles(namespace, |_| true);
         self.queue.add_after(Work::Schedules { namespace: namespace.into() }, self.hub.settling_time());
     }
@@ -227,7 +232,7 @@ impl TargetController {
         for grants in &self.grants.0 {
             let queue = self.queue.clone();
             grants.on_change(move |change| {
-                let bundles = change.sides().map(|grant| Key::new(&change.key.namespace, &grant.bundle));
+                let bundles = change.sides().map(|grant| Key::new(&change.key.namespace, &grant.owner));
                 bundles.for_each(|bundle| queue.add(Work::Bundle(bundle)));
             });
         }
@@ -269,6 +274,7 @@ impl TargetController {
             }
             Work::Groups { namespace } => self.roll_up_groups(&namespace).await.map(|()| None),
             Work::Schedules { namespace } => self.report_schedules(&namespace).await,
+            Work::Team { namespace } => self.grant_to_team(&namespace).await.map(|()| None),
             Work::Indexes(key) => self.write_indexes(&key).await.map(|()| None),
         }
     }

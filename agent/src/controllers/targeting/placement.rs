@@ -183,7 +183,8 @@ impl TargetController {
 
         // Clusters that keep running a bundle with no target left also keep their right to its files.
         if !placements.is_empty() || held.is_none() && target_fault.is_none() && unmapped.is_empty() {
-            self.grants.set(bundle, &self.grant(&key.namespace, &content, &placements)).await?;
+            let grant = self.grant(&key.namespace, &content, &placements);
+            self.grants.set(grant.objects(bundle), grant.readers.is_empty() || grant.secrets.is_empty()).await?;
         }
         let written = self.write_all(bundle, &placements, &outcome.release).await;
         // While more BundleDeployments are to be created, their indexes would only be written twice.
