@@ -90,7 +90,7 @@ enum Operation {
     /// Write a bundle's drifted objects again, as they were rendered
     Repair(repair::Arguments),
     /// Show what a push would create, change and prune
-    Diff(diff::Arguments),
+    Diff(Box<diff::Arguments>),
     /// Check every bundle and target in a folder, with no cluster
     Validate(validate::Arguments),
     /// Print the objects that a folder would deploy, with no cluster
@@ -156,7 +156,7 @@ impl Operation {
     async fn run(self, connection: &Connection) -> Result<Verdict, CliError> {
         let done = match self {
             Self::Drift(arguments) => return arguments.run(&connection.open().await?).await,
-            Self::Diff(arguments) => return Box::pin(arguments.run(&connection.open().await?)).await,
+            Self::Diff(arguments) => return Box::pin(arguments.run(connection)).await,
             Self::Validate(arguments) => return Box::pin(arguments.run()).await,
             Self::Install(arguments) => arguments.run(connection).await,
             Self::Uninstall(arguments) => arguments.run(connection).await,

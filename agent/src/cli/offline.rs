@@ -41,7 +41,7 @@ pub fn renderer() -> Renderer {
 pub struct Arguments {
     /// The folder to search for bundles, at any depth
     #[arg(default_value = ".")]
-    dir: PathBuf,
+    pub dir: PathBuf,
     /// The root of the repository [default: that of the Git working tree around DIR, or else DIR]
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
@@ -50,7 +50,7 @@ pub struct Arguments {
     options: Option<String>,
     /// The GitRepo's name, from which bundles and releases take theirs [default: that of the root]
     #[arg(long, value_name = "NAME", value_parser = dns_label)]
-    repo_name: Option<String>,
+    pub repo_name: Option<String>,
     /// The GitRepo's targetNamespace
     #[arg(long, value_name = "NAME", value_parser = dns_label)]
     target_namespace: Option<String>,
@@ -90,6 +90,7 @@ pub struct Workbench<'a> {
     pub tree: WorkingTree,
     pub repo: GitRepoSpec,
     pub cluster: Cluster,
+    name: String,
     scope: Scope,
     arguments: &'a Arguments,
 }
@@ -129,7 +130,7 @@ impl Arguments {
             None => repo.paths.push(source::literal_path(&folder)),
         }
         let name = self.repo_name.clone().unwrap_or_else(|| names::release_name(&tree.name));
-        Ok(Workbench { scope: Scope::new(&name, &repo), tree, repo, cluster: self.cluster()?, arguments: self })
+        Ok(Workbench { scope: Scope::new(&name, &repo), name, tree, repo, cluster: self.cluster()?, arguments: self })
     }
 
     /// The Cluster that the flags describe, as the agent would register it.
@@ -149,6 +150,24 @@ impl Arguments {
 }
 
 impl Workbench<'_> {
+    /// Of the GitRepo.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The same GitRepo and Cluster, with the files of another commit.
+    pub fn with_tree(&self, mut tree: WorkingTree) -> Self {
+        tree.access = self.tree.access.clone();
+        Self {
+            tree,
+            name: self.name.clone(),
+            repo: self.repo.clone(),
+            cluster: self.cluster.clone(),
+            scope: self.scope.clone(),
+            ..*self
+        }
+    }
+
     pub fn scan(&self) -> impl Iterator<Item = Result<Loaded, ScanError>> {
         let bundles = source::scan(&self.tree.tree, &self.tree.commit, &self.scope, &self.tree);
         for base in &bundles.skipped {

@@ -93,6 +93,12 @@ impl Page {
         }
     }
 
+    /// What `draw` puts on a page that has no colour and no width.
+    pub fn plain(draw: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<String> {
+        let mut page = Self { text: String::new(), has_colour: false, width: usize::MAX };
+        draw(&mut page).map(|()| page.text)
+    }
+
     pub fn line(&mut self, spans: &[Span<'_>]) {
         self.flow("", "  ", spans);
     }

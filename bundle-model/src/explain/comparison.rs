@@ -133,7 +133,7 @@ impl Comparison<'_> {
         }
     }
 
-    fn change(&self, field: &Field<'_>, live: &Value, git: &Value) -> FieldChange {
+    pub(super) fn change(&self, field: &Field<'_>, live: &Value, git: &Value) -> FieldChange {
         FieldChange {
             path: field.path.clone(),
             git: self.mask.value(&field.pointer, git),

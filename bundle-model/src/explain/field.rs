@@ -81,6 +81,11 @@ impl<'a> Field<'a> {
         self.below(&format!("[{label}]"), &index.to_string(), inner)
     }
 
+    /// The item of this list that has a name, in an object with no `managedFields`.
+    pub fn named(&self, index: usize, name: &str) -> Self {
+        self.below(&format!("[name={}]", self.mask.key(name)), &index.to_string(), |_| None)
+    }
+
     /// What identifies an item of this list, unless the list is owned as a whole.
     pub fn selector_of(&self, item: &Value) -> Option<Value> {
         let sets = self.ours.iter().chain(self.others.iter().map(|(_, set)| set));

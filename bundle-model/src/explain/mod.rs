@@ -5,6 +5,7 @@
 //! - [`Comparison`] says field by field how an object differs from Git, for drift and for a [`preview`].
 //! - [`Diagnostic`] gives a fault in a repository its file, its line and a hint.
 
+pub mod between;
 mod comparison;
 mod diagnostic;
 mod drift;

@@ -1,15 +1,15 @@
 //! `ballast diff`. The working tree, after any `merge` that it needs, is scanned as the agent would scan a commit (`versions`), and the agent's own planner
 //! deploys the result to a `simulation` of the cluster, in which each apply is a `dry_run`.
 
+mod base;
 mod dry_run;
+mod markdown;
 mod merge;
 mod place;
 mod refusals;
 mod report;
 mod simulation;
 mod versions;
-
-use std::path::PathBuf;
 
 use bundle_model::{
     api::{BundleDeployment, GitRepo, GitRepoRestriction, GitRepoSpec, Policy, keys},
@@ -18,22 +18,22 @@ use bundle_model::{
     source::literal_path,
     text::some_of,
 };
-use clap::Args;
+use clap::{Arg, Args, ValueEnum};
 use itertools::Itertools;
 
 use self::{
     merge::MergedTree,
     place::Place,
-    report::draw,
+    report::{BundlePreview, draw},
     versions::{Push, Pusher},
 };
 use super::{
     CliError, Verdict,
-    connection::{Breadth, Session},
+    connection::{Breadth, Connection, Session},
     examiner::{Examiner, Reveal},
-    offline::open_tree,
+    offline::{self, open_tree},
     terminal,
-    terminal::{List, Output},
+    terminal::{Format, List, Output},
 };
 use crate::{
     daemon::WORKSPACE,
@@ -44,13 +44,15 @@ use crate::{
 };
 
 #[derive(Args)]
+#[group(id = "diff")]
 #[command(
+    mut_args = only_with_base,
     after_help = "Exits with 0 if a push would change nothing, 1 if it would, and 2 on trouble or if it would fail."
 )]
 pub struct Arguments {
-    /// A folder of the working tree. The whole tree is compared, with what is not committed yet
-    #[arg(default_value = ".")]
-    dir: PathBuf,
+    /// Compare with this branch or commit, and use no cluster. Only what is below DIR is compared then
+    #[arg(long, value_name = "REV", conflicts_with_all = ["repo", "cluster", "no_merge", "reveal"])]
+    base: Option<String>,
     /// The GitRepo. If there is none of this name, a new one for DIR [default: those with the URL of one of the tree's remotes]
     #[arg(long, value_name = "NAME", value_parser = flags::name)]
     repo: Option<String>,
@@ -65,8 +67,30 @@ pub struct Arguments {
     no_merge: bool,
     #[command(flatten)]
     reveal: Reveal,
+    /// Print data for programs, or a comment for a pull request
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Report>,
     #[command(flatten)]
-    output: Output,
+    offline: offline::Arguments,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Report {
+    Json,
+    Yaml,
+    Markdown,
+}
+
+/// The flags that describe a GitRepo and a Cluster mean nothing where the real ones are read.
+fn only_with_base(argument: Arg) -> Arg {
+    let own = ["base", "repo", "cluster", "cluster_context", "no_merge", "reveal", "output"];
+    match argument.get_id().as_str() {
+        "dir" => {
+            argument.help("A folder of the working tree. The whole tree is compared, with what is not committed yet")
+        }
+        id if own.contains(&id) => argument,
+        _ => argument.requires("base").help_heading("With --base"),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,8 +124,32 @@ fn describe_choice(repos: &[Key]) -> String {
 }
 
 impl Arguments {
-    pub async fn run(&self, session: &Session) -> Result<Verdict, CliError> {
-        let (mut tree, folder) = open_tree(&self.dir, None)?;
+    pub async fn run(&self, connection: &Connection) -> Result<Verdict, CliError> {
+        if self.reveal.reveal && self.output == Some(Report::Markdown) {
+            return Err(CliError::failed("a comment must not show what was read from a Secret", "Leave out --reveal."));
+        }
+        let mut previews = match &self.base {
+            Some(revision) => Box::pin(base::preview(&self.offline, revision)).await?,
+            None => Box::pin(self.against_cluster(&connection.open().await?)).await?,
+        };
+        previews.retain(|preview| !preview.steps.is_empty() || !preview.warnings.is_empty() || preview.error.is_some());
+        let print = |format| Output { format }.try_print(&List { items: &previews }, |page| draw(page, &previews));
+        match self.output {
+            Some(Report::Markdown) => terminal::print(&markdown::comment(&previews)?),
+            Some(Report::Json) => print(Some(Format::Json)),
+            Some(Report::Yaml) => print(Some(Format::Yaml)),
+            None => print(None),
+        }?;
+
+        let steps = || previews.iter().flat_map(|preview| &preview.steps);
+        if previews.iter().any(|preview| preview.error.is_some()) || steps().any(|step| step.action == Action::Fail) {
+            return Err(DiffError::WouldFail.into());
+        }
+        Ok(if steps().next().is_some() { Verdict::Found } else { Verdict::Clean })
+    }
+
+    async fn against_cluster(&self, session: &Session) -> Result<Vec<BundlePreview>, CliError> {
+        let (mut tree, folder) = open_tree(&self.offline.dir, None)?;
         let repos = self.repos(session, &tree, &folder).await?;
         let remote = match &self.cluster_context {
             Some(context) => Some(session.in_context(context).await?),
@@ -120,23 +168,18 @@ impl Arguments {
             let place = &Place::of(session, repo, self.cluster.as_deref()).await?;
             examiner.assume(&place.deployments).await?;
             tree.access = chart_access(&session.kube, repo).await;
-            let merged =
-                if self.no_merge { MergedTree::unmerged(&tree) } else { MergedTree::of(&tree, &self.dir, repo).await };
+            let merged = if self.no_merge {
+                MergedTree::unmerged(&tree)
+            } else {
+                MergedTree::of(&tree, &self.offline.dir, repo).await
+            };
             Pusher { hub: session, examiner: &examiner, tree: &merged, repo, place }.add_to(&mut push).await?;
         }
         if let Some((remote, name)) = remote.as_ref().zip(self.cluster.as_ref()) {
             confirm_identity(remote, name).await?;
         }
-        let mut previews = simulation::preview(&examiner, push).await?;
-        previews.retain(|preview| !preview.steps.is_empty() || !preview.warnings.is_empty() || preview.error.is_some());
-        self.output.try_print(&List { items: &previews }, |page| draw(page, &previews))?;
         there.warn_of_no_agent().await;
-
-        let steps = || previews.iter().flat_map(|preview| &preview.steps);
-        if previews.iter().any(|preview| preview.error.is_some()) || steps().any(|step| step.action == Action::Fail) {
-            return Err(DiffError::WouldFail.into());
-        }
-        Ok(if steps().next().is_some() { Verdict::Found } else { Verdict::Clean })
+        simulation::preview(&examiner, push).await
     }
 
     async fn repos(&self, session: &Session, tree: &WorkingTree, folder: &str) -> Result<Vec<GitRepo>, CliError> {

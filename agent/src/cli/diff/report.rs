@@ -39,9 +39,7 @@ pub fn draw(page: &mut Page, previews: &[BundlePreview]) -> io::Result<()> {
         }
         steps.iter().try_for_each(|step| draw_step(page, step))?;
     }
-    let actions =
-        previews.iter().flat_map(|preview| &preview.steps).map(|step| step.action).sorted().dedup_with_count();
-    let summary = actions.map(|(number, action)| format!("{number} to {}", wording(action).2)).join(", ");
+    let summary = summary(previews);
     if !summary.is_empty() {
         page.blank();
         page.line(&[(STRONG, &format!("{summary}."))]);
@@ -52,7 +50,14 @@ pub fn draw(page: &mut Page, previews: &[BundlePreview]) -> io::Result<()> {
     Ok(())
 }
 
-fn draw_step(page: &mut Page, Step { action, object, message, fields, manifest }: &Step) -> io::Result<()> {
+/// The steps, counted by action.
+pub fn summary(previews: &[BundlePreview]) -> String {
+    let actions =
+        previews.iter().flat_map(|preview| &preview.steps).map(|step| step.action).sorted().dedup_with_count();
+    actions.map(|(number, action)| format!("{number} to {}", wording(action).2)).join(", ")
+}
+
+fn draw_step(page: &mut Page, step @ Step { action, object, message, .. }: &Step) -> io::Result<()> {
     let (ResourceRef { kind, namespace, name, .. }, (tone, sign, verb)) = (object, wording(*action));
     page.flow(
         "",
@@ -62,19 +67,28 @@ fn draw_step(page: &mut Page, Step { action, object, message, fields, manifest }
     if !message.is_empty() {
         page.flow("    ", "      ", &[(FAINT, message)]);
     }
-    for field in fields {
-        page.flow("    ", "      ", &[(PLAIN, &field.path)]);
-        let (before, after) = (Side { label: "- ", value: &field.live }, Side { label: "+ ", value: &field.git });
-        match (field.live.is_null(), field.git.is_null()) {
-            (true, _) => draw_value(page, "      ", GOOD, &after)?,
-            (_, true) => draw_value(page, "      ", BAD, &before)?,
-            _ => draw_pair(page, "      ", &before, &after)?,
-        }
-    }
-    if manifest.is_null() { Ok(()) } else { draw_value(page, "    ", GOOD, &Side { label: "+ ", value: manifest }) }
+    draw_changes(page, step, ["    ", "      "])
 }
 
-fn wording(action: Action) -> (anstyle::Style, char, &'static str) {
+/// Paths get the `outer` indent, and their values the `inner`.
+pub fn draw_changes(
+    page: &mut Page,
+    Step { fields, manifest, .. }: &Step,
+    [outer, inner]: [&str; 2],
+) -> io::Result<()> {
+    for field in fields {
+        page.flow(outer, inner, &[(PLAIN, &field.path)]);
+        let (before, after) = (Side { label: "- ", value: &field.live }, Side { label: "+ ", value: &field.git });
+        match (field.live.is_null(), field.git.is_null()) {
+            (true, _) => draw_value(page, inner, GOOD, &after)?,
+            (_, true) => draw_value(page, inner, BAD, &before)?,
+            _ => draw_pair(page, inner, &before, &after)?,
+        }
+    }
+    if manifest.is_null() { Ok(()) } else { draw_value(page, outer, GOOD, &Side { label: "+ ", value: manifest }) }
+}
+
+pub fn wording(action: Action) -> (anstyle::Style, char, &'static str) {
     match action {
         Action::Create => (GOOD, '+', "create"),
         Action::Change => (WARNING, '~', "change"),

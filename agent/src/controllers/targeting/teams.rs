@@ -59,7 +59,7 @@ impl TargetController {
             stored.listed_eventually().await;
             let this = self.clone();
             stored.on_change(move |change| {
-                change.sides().for_each(|it| this.queue.add(Work::Team { namespace: it.owner.clone() }))
+                change.sides().for_each(|it| this.queue.add(Work::Team { namespace: it.owner.clone() }));
             });
             stored.all().iter().for_each(|it| self.queue.add(Work::Team { namespace: it.owner.clone() }));
         }
