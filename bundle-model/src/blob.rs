@@ -30,16 +30,22 @@ pub enum BlobKind {
     Content,
     /// The objects rendered from them.
     Render,
+    /// The objects that Fleet last rendered for it.
+    Handover,
 }
 
 impl BlobKind {
     /// The blob's name: 63 characters, so that it is also a valid label value.
     pub fn name(self, plain: &[u8]) -> String {
-        let prefix = match self {
-            Self::Content => 's',
-            Self::Render => 'r',
-        };
-        format!("{prefix}-{}", &sha256_hex(plain)[..61])
+        format!("{}{}", self.prefix(), &sha256_hex(plain)[..61])
+    }
+
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Content => "s-",
+            Self::Render => "r-",
+            Self::Handover => "h-",
+        }
     }
 
     /// Inflates a blob and checks it against its name.

@@ -38,6 +38,7 @@ mod invalid_spec;
 pub mod manifest;
 pub mod mask;
 mod metadata;
+pub mod migration;
 pub mod names;
 pub mod notify;
 pub mod object;

@@ -20,6 +20,7 @@ mod install;
 mod intervention;
 mod liveness;
 mod logs;
+mod migrate;
 mod offline;
 mod pause;
 mod prune;
@@ -74,6 +75,8 @@ enum Operation {
     Install(install::Arguments),
     /// Remove the agent. Workloads keep running
     Uninstall(install::removal::Removal),
+    /// Take over from a running Fleet, with no pod restarted
+    Migrate(migrate::Arguments),
     /// Deploy a Git repository, and follow it until it is Ready
     Add(add::Arguments),
     /// Delete a GitRepo, with or without its workloads
@@ -160,6 +163,7 @@ impl Operation {
             Self::Validate(arguments) => return Box::pin(arguments.run()).await,
             Self::Install(arguments) => arguments.run(connection).await,
             Self::Uninstall(arguments) => arguments.run(connection).await,
+            Self::Migrate(arguments) => Box::pin(arguments.run(connection)).await,
             Self::Add(arguments) => arguments.run(&connection.open().await?).await,
             Self::Remove(arguments) => arguments.run(&connection.open().await?).await,
             Self::Prune(arguments) => arguments.run(&connection.open().await?).await,

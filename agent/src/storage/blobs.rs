@@ -172,6 +172,6 @@ fn part_key(blob: &Key, index: usize) -> Key {
 fn store_name(kind: BlobKind) -> &'static str {
     match kind {
         BlobKind::Content => "content",
-        BlobKind::Render => "render",
+        BlobKind::Render | BlobKind::Handover => "render",
     }
 }

@@ -35,6 +35,8 @@ pub const STORE: &str = "ballast.dev/store";
 /// Annotation on those objects: the version of their format.
 pub const FORMAT: &str = "ballast.dev/format";
 
+/// Annotation that `ballast migrate` puts on a source: the commit, or chart version, that Fleet had deployed. It is fetched first.
+pub const MIGRATED_AT: &str = "ballast.dev/migrated-at";
 /// Annotation on a Bundle: what its fleet.yaml says that has no effect, one note to a line.
 pub const IGNORED: &str = "ballast.dev/ignored";
 /// Annotation on a Bundle with downloaded charts: a digest of all that decided its content.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FleetYaml, Scope, helm_op};
 use crate::{
-    api::{Source, SourceKind, SourceSpec},
+    api::{Source, SourceKind, SourceSpec, keys},
     names,
     remote::{Remote, SpecError, Tip},
 };
@@ -28,6 +28,9 @@ impl Subject {
     /// The version that a HelmOp which does not poll stays at, until its range changes or a sync is asked for. An edit of
     /// its values must not upgrade it, since a revert would not go back.
     pub fn kept_version(&self, source: &dyn Source) -> Option<String> {
+        if let Some(version) = migrated_at(source) {
+            return self.chart.is_some().then(|| version.into());
+        }
         let status =
             source.status().filter(|it| !source.settings().polls && it.polled_webhook_time == it.last_webhook_time)?;
         (status.range_digest == self.chart.as_ref()?.range_digest()).then(|| status.version.clone())
@@ -81,8 +84,18 @@ pub fn polling_interval(text: &str) -> Result<Duration, SpecError> {
     }
 }
 
+/// What Fleet had deployed, until that has been synced once. A bundle that a later commit leaves alone then keeps the
+/// objects that Fleet rendered.
+fn migrated_at(source: &dyn Source) -> Option<&str> {
+    let is_new = source.status().is_none_or(|status| status.commit.is_empty());
+    source.metadata().annotations.as_ref()?.get(keys::MIGRATED_AT).map(String::as_str).filter(|_| is_new)
+}
+
 /// The commit that a source stays at, if polling is off and its spec and last webhook have been acted on.
 pub fn frozen_tip(source: &dyn Source) -> Option<Tip> {
+    if let Some(commit) = migrated_at(source).filter(|_| source.kind() == SourceKind::GitRepo) {
+        return Some(Tip::new(commit, ""));
+    }
     let status = source.status().filter(|_| !source.settings().polls)?;
     let is_settled =
         Some(status.polled_generation) == source.generation() && status.polled_webhook_time == status.last_webhook_time;

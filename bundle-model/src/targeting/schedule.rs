@@ -48,6 +48,10 @@ impl<'a> Window<'a> {
         Self { schedule, phase: phase(&schedule.spec, now) }
     }
 
+    pub fn fault(&self) -> Option<String> {
+        self.phase.as_ref().err().map(ToString::to_string)
+    }
+
     pub fn next_change(&self) -> Option<Time> {
         self.phase.as_ref().ok()?.until
     }
@@ -63,7 +67,7 @@ impl<'a> Window<'a> {
         let matching = clusters.iter().filter(|it| self.applies_to(it, groups)).map(|it| it.name_any());
         let matching_clusters = within_budget(matching, MAX_ROLLUP_BYTES);
         let mut conditions = Conditions::new(&previous.conditions, &now);
-        let fault = self.phase.as_ref().err().map(|error| format!("{error}; its clusters take no change meanwhile"));
+        let fault = self.fault().map(|error| format!("{error}; its clusters take no change meanwhile"));
         conditions.check(ConditionType::Ready, fault.map(|it| Cause::new(Reason::InvalidSpec, it)).as_ref());
         conditions.warn(
             ConditionType::Supported,

@@ -94,7 +94,7 @@ async fn render(workbench: &Workbench<'_>) -> Side {
             }
             Err(_) if is_decrypted => {
                 remark.error =
-                    Some("it cannot be rendered; the cause may quote a secret, and `ballast render` shows it".into())
+                    Some("it cannot be rendered; the cause may quote a secret, and `ballast render` shows it".into());
             }
             Err(error) => remark.error = Some(error.to_string()),
         }

@@ -184,6 +184,7 @@ impl Version {
             options,
             inventory,
             secret_reads,
+            handover: None,
         };
         let render = async {
             let (commit, files) = (self.deployment.label(keys::COMMIT), Files::from_archive(&self.archive)?);

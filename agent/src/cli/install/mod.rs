@@ -69,6 +69,12 @@ struct AgentFlags {
 }
 
 impl Arguments {
+    /// For a command that ends with an install. The flags are checked now, before it has changed anything.
+    pub fn of(image: Option<String>, timeout: Duration, flags: &[String]) -> Result<Self, CliError> {
+        let arguments = Self { role: None, image, export: false, timeout, reset_flags: false, flags: flags.into() };
+        checked(&arguments.over(Settings::default()), AGENT_NAME).map(|_| arguments)
+    }
+
     pub async fn run(&self, connection: &Connection) -> Result<(), CliError> {
         let connection = connection.of_the_agent();
         let namespace = &connection.agent_namespace;
@@ -170,7 +176,7 @@ async fn our_crds(kube: &Kube) -> Result<Vec<Value>, CliError> {
         names if names.is_empty() => Ok(found),
         names => Err(CliError::failed(
             format!("this cluster has Fleet's own CRDs, which have the names of ours: {names}"),
-            "Nothing was changed. Follow \"Migrating\" in docs/fleet.md, which keeps the workloads.",
+            "Nothing was changed. `ballast migrate` takes over from Fleet, and keeps the workloads.",
         )),
     }
 }

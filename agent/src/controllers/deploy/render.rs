@@ -9,7 +9,7 @@ use bundle_model::{
     deploy::{Configuration, Inventory, continues_release, planner::Render},
     manifest::Manifest,
     object::{Kind, ObjectId},
-    render::{AddedKinds, HelmRelease, Hook, Plan, RawRender, RenderError, Rendered, Scope, Scopes},
+    render::{AddedKinds, Handover, HelmRelease, Hook, Plan, RawRender, RenderError, Rendered, Scope, Scopes},
     values::Inputs,
 };
 
@@ -38,6 +38,7 @@ pub struct BundleRenderer<'a> {
     pub options: &'a Options,
     pub inventory: &'a Inventory,
     pub secret_reads: &'a SecretReads,
+    pub handover: Option<&'a Handover>,
 }
 
 impl BundleRenderer<'_> {
@@ -66,7 +67,10 @@ impl BundleRenderer<'_> {
                 output = self.renderer.draft(plan, job).await?;
             }
         }
-        let Output { draft, refusal } = output;
+        let Output { mut draft, refusal } = output;
+        if let Some(handover) = self.handover.filter(|_| has_chart) {
+            draft.take_over(handover)?;
+        }
         // Helm sees the real cluster, so a chart's own kinds must be served before its final render.
         let served = self.scopes(&draft).await?;
         let missing = if has_chart {
@@ -133,6 +137,9 @@ impl BundleRenderer<'_> {
             && self.deployed().any(|(_, id)| rendered.get(id).is_none())
         {
             rendered.keep_objects_of(&*self.running_render().await?, &api_version);
+        }
+        if self.handover.is_some() {
+            rendered.keep_only_delete_hooks();
         }
         self.copy_configuration(&mut rendered).await?;
         if rendered.may_supersede(self.inventory) {

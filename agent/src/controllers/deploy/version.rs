@@ -12,7 +12,7 @@ use bundle_model::{
         planner::{Render, State},
     },
     mask::GeneratedKeys,
-    render::{Plan, Rendered},
+    render::{Handover, Plan, Rendered},
     secret_words::SecretWords,
     sops::Keys,
     targeting::content_name,
@@ -58,6 +58,7 @@ impl Version<'_> {
         let Context { renderer, discovery, kube: records, agent, .. } = self.context;
         let (options, inventory, secret_reads) =
             (&self.deployment.spec.options, &state.inventory, &SecretReads::default());
+        let handover = self.read_handover(inventory).await?;
         let renderer = BundleRenderer {
             renderer,
             discovery,
@@ -68,6 +69,7 @@ impl Version<'_> {
             options,
             inventory,
             secret_reads,
+            handover: handover.as_ref(),
         };
         let render = async {
             let (bundle, commit, inputs) = (self.bundle, self.commit(), &state.inputs.clone().unwrap_or_default());
@@ -85,6 +87,35 @@ impl Version<'_> {
             *name = self.store_render(rendered.clone(), inventory).await?;
         }
         Ok(render)
+    }
+
+    /// The names of what `ballast migrate` has stored for the bundle, until its first version is recorded.
+    fn handovers(&self, inventory: &Inventory) -> Vec<String> {
+        let is_handover =
+            |part: &blobs::Part| part.stored_for == self.bundle && part.blob.starts_with(BlobKind::Handover.prefix());
+        let parts = if inventory.revision == 0 {
+            self.context.renders.parts.select(|_, part| is_handover(part))
+        } else {
+            Vec::new()
+        };
+        parts
+            .iter()
+            .map(|part| part.blob.clone())
+            .filter(|name| self.context.renders.has(&self.context.own_key(name)))
+            .collect()
+    }
+
+    async fn read_handover(&self, inventory: &Inventory) -> Result<Option<Handover>, DeployError> {
+        for key in self.handovers(inventory).iter().map(|name| self.context.own_key(name)) {
+            let json =
+                blobs::read(&self.context.kube, BlobKind::Handover, &key).await.map_err(DeployError::ReadRender)?;
+            let handover: Handover =
+                serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(blobs::ReadError::Format(key)))?;
+            if handover.is_for(self.deployment) {
+                return Ok(Some(handover));
+            }
+        }
+        Ok(None)
     }
 
     /// Migrates an inventory that does not say whether its render read a Secret. Rendering again would change generated
@@ -145,7 +176,7 @@ impl Version<'_> {
         })
         .await?;
         // What an earlier attempt left would otherwise pile up, if the chart renders differently each time.
-        self.collect_renders(&[inventory.renders(), vec![name.clone()]].concat()).await?;
+        self.collect_renders(&[inventory.renders(), self.handovers(inventory), vec![name.clone()]].concat()).await?;
         self.context.renders.put(&self.context.own_key(&name), &compressed, Some(self.bundle)).await?;
         Ok(name)
     }
