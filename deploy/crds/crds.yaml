@@ -272,6 +272,16 @@ spec:
             description: What was fetched, and how its deployments fare.
             nullable: true
             properties:
+              announced:
+                description: >-
+                  The gates, approvals and commands that transitions have told of, so that none
+                  is told twice.
+                items:
+                  type: string
+                type: array
+              author:
+                description: The name of its author.
+                type: string
               bundlesDigest:
                 description: >-
                   A digest of the Bundles as the last sync left them. It is empty while they are
@@ -354,10 +364,15 @@ spec:
                 nullable: true
                 type: string
               history:
-                description: The last ten commits, newest first.
+                description: >-
+                  The last ten commits, newest first. The last that was Ready is always among
+                  them.
                 items:
                   description: What became of one commit.
                   properties:
+                    author:
+                      description: The name of its author.
+                      type: string
                     commit:
                       description: The commit.
                       type: string
@@ -376,11 +391,62 @@ spec:
                       - Failed
                       - Superseded
                       type: string
+                    rolledBackTo:
+                      description: The commit to which it was rolled back, in whole or in part.
+                      type: string
+                    snapshot:
+                      description: The name of its stored scan. Only the latest commits keep theirs.
+                      type: string
                     startedAt:
                       description: When it was fetched.
                       type: string
+                    subject:
+                      description: The first line of its message.
+                      type: string
+                    tag:
+                      description: The tag by which it was found.
+                      type: string
                     version:
                       description: The version of a HelmOp's chart.
+                      type: string
+                  type: object
+                type: array
+              holds:
+                description: The pauses and rollbacks that are in force.
+                items:
+                  description: A pause or a rollback that is in force.
+                  properties:
+                    action:
+                      default: Pause
+                      description: Pause or Rollback.
+                      enum:
+                      - Pause
+                      - Approve
+                      - Rollback
+                      - Resume
+                      type: string
+                    bundle:
+                      description: The one bundle that it is for.
+                      type: string
+                    by:
+                      description: The user who asked for it.
+                      type: string
+                    commit:
+                      description: The commit that a rollback returns to.
+                      type: string
+                    name:
+                      description: The name of its Intervention, or spec.paused.
+                      type: string
+                    ready:
+                      description: That commit has become Ready in every cluster.
+                      type: boolean
+                    reason:
+                      description: The reason that they gave.
+                      type: string
+                    until:
+                      description: When a pause ends by itself.
+                      format: date-time
+                      nullable: true
                       type: string
                   type: object
                 type: array
@@ -605,6 +671,12 @@ spec:
                       type: string
                   type: object
                 type: array
+              snapshot:
+                description: The name of its stored scan, from which it can be deployed again with no fetch.
+                type: string
+              subject:
+                description: The first line of its message.
+                type: string
               summary:
                 default:
                   desiredReady: 0
@@ -762,6 +834,81 @@ spec:
               tag:
                 description: The tag by which that commit was found.
                 type: string
+              transitions:
+                description: What has happened lately, oldest first.
+                items:
+                  description: One thing that happened.
+                  properties:
+                    author:
+                      description: The name of its author.
+                      type: string
+                    by:
+                      description: The user who did it.
+                      type: string
+                    clusterCount:
+                      description: How many there are in all.
+                      format: int64
+                      type: integer
+                    clusters:
+                      description: The first ten clusters that it is about.
+                      items:
+                        type: string
+                      type: array
+                    commit:
+                      description: The newest commit at that time.
+                      type: string
+                    intervention:
+                      description: The Intervention that asked for it.
+                      type: string
+                    message:
+                      description: What happened, in words, with the cause of a failure.
+                      type: string
+                    reason:
+                      description: The reason that they gave.
+                      type: string
+                    sequence:
+                      description: Its number, from 1 for each GitRepo or HelmOp.
+                      format: int64
+                      type: integer
+                    subject:
+                      description: The first line of that commit's message.
+                      type: string
+                    time:
+                      description: When.
+                      format: date-time
+                      type: string
+                    type:
+                      default: Started
+                      description: What.
+                      enum:
+                      - Started
+                      - Soaking
+                      - AwaitingApproval
+                      - Approved
+                      - Frozen
+                      - OutsideWindow
+                      - Ready
+                      - Failed
+                      - Superseded
+                      - Degraded
+                      - Recovered
+                      - Paused
+                      - Resumed
+                      - Promoted
+                      - Aborted
+                      - Retried
+                      - RollbackStarted
+                      - RolledBack
+                      - RollbackFailed
+                      - RollbackEnded
+                      - FetchFailed
+                      - FetchRestored
+                      type: string
+                    version:
+                      description: The version of a HelmOp's chart.
+                      type: string
+                  type: object
+                type: array
               triedWebhookTime:
                 description: >-
                   The lastWebhookTime for which a fetch was last tried, whether or not it
@@ -2289,6 +2436,12 @@ spec:
                     items:
                       description: Clusters that are updated together.
                       properties:
+                        approval:
+                          description: With manual, the next partition waits for `ballast approve`.
+                          enum:
+                          - automatic
+                          - manual
+                          type: string
                         clusterGroup:
                           description: The name of a ClusterGroup.
                           type: string
@@ -2373,6 +2526,9 @@ spec:
                           x-kubernetes-int-or-string: true
                         name:
                           description: A name for people.
+                          type: string
+                        soak:
+                          description: How long they must stay Ready before the next partition starts, such as 30m.
                           type: string
                       type: object
                     type: array
@@ -3970,6 +4126,16 @@ spec:
             description: What was fetched, and how its deployments fare.
             nullable: true
             properties:
+              announced:
+                description: >-
+                  The gates, approvals and commands that transitions have told of, so that none
+                  is told twice.
+                items:
+                  type: string
+                type: array
+              author:
+                description: The name of its author.
+                type: string
               bundlesDigest:
                 description: >-
                   A digest of the Bundles as the last sync left them. It is empty while they are
@@ -4052,10 +4218,15 @@ spec:
                 nullable: true
                 type: string
               history:
-                description: The last ten commits, newest first.
+                description: >-
+                  The last ten commits, newest first. The last that was Ready is always among
+                  them.
                 items:
                   description: What became of one commit.
                   properties:
+                    author:
+                      description: The name of its author.
+                      type: string
                     commit:
                       description: The commit.
                       type: string
@@ -4074,11 +4245,62 @@ spec:
                       - Failed
                       - Superseded
                       type: string
+                    rolledBackTo:
+                      description: The commit to which it was rolled back, in whole or in part.
+                      type: string
+                    snapshot:
+                      description: The name of its stored scan. Only the latest commits keep theirs.
+                      type: string
                     startedAt:
                       description: When it was fetched.
                       type: string
+                    subject:
+                      description: The first line of its message.
+                      type: string
+                    tag:
+                      description: The tag by which it was found.
+                      type: string
                     version:
                       description: The version of a HelmOp's chart.
+                      type: string
+                  type: object
+                type: array
+              holds:
+                description: The pauses and rollbacks that are in force.
+                items:
+                  description: A pause or a rollback that is in force.
+                  properties:
+                    action:
+                      default: Pause
+                      description: Pause or Rollback.
+                      enum:
+                      - Pause
+                      - Approve
+                      - Rollback
+                      - Resume
+                      type: string
+                    bundle:
+                      description: The one bundle that it is for.
+                      type: string
+                    by:
+                      description: The user who asked for it.
+                      type: string
+                    commit:
+                      description: The commit that a rollback returns to.
+                      type: string
+                    name:
+                      description: The name of its Intervention, or spec.paused.
+                      type: string
+                    ready:
+                      description: That commit has become Ready in every cluster.
+                      type: boolean
+                    reason:
+                      description: The reason that they gave.
+                      type: string
+                    until:
+                      description: When a pause ends by itself.
+                      format: date-time
+                      nullable: true
                       type: string
                   type: object
                 type: array
@@ -4303,6 +4525,12 @@ spec:
                       type: string
                   type: object
                 type: array
+              snapshot:
+                description: The name of its stored scan, from which it can be deployed again with no fetch.
+                type: string
+              subject:
+                description: The first line of its message.
+                type: string
               summary:
                 default:
                   desiredReady: 0
@@ -4460,6 +4688,81 @@ spec:
               tag:
                 description: The tag by which that commit was found.
                 type: string
+              transitions:
+                description: What has happened lately, oldest first.
+                items:
+                  description: One thing that happened.
+                  properties:
+                    author:
+                      description: The name of its author.
+                      type: string
+                    by:
+                      description: The user who did it.
+                      type: string
+                    clusterCount:
+                      description: How many there are in all.
+                      format: int64
+                      type: integer
+                    clusters:
+                      description: The first ten clusters that it is about.
+                      items:
+                        type: string
+                      type: array
+                    commit:
+                      description: The newest commit at that time.
+                      type: string
+                    intervention:
+                      description: The Intervention that asked for it.
+                      type: string
+                    message:
+                      description: What happened, in words, with the cause of a failure.
+                      type: string
+                    reason:
+                      description: The reason that they gave.
+                      type: string
+                    sequence:
+                      description: Its number, from 1 for each GitRepo or HelmOp.
+                      format: int64
+                      type: integer
+                    subject:
+                      description: The first line of that commit's message.
+                      type: string
+                    time:
+                      description: When.
+                      format: date-time
+                      type: string
+                    type:
+                      default: Started
+                      description: What.
+                      enum:
+                      - Started
+                      - Soaking
+                      - AwaitingApproval
+                      - Approved
+                      - Frozen
+                      - OutsideWindow
+                      - Ready
+                      - Failed
+                      - Superseded
+                      - Degraded
+                      - Recovered
+                      - Paused
+                      - Resumed
+                      - Promoted
+                      - Aborted
+                      - Retried
+                      - RollbackStarted
+                      - RolledBack
+                      - RollbackFailed
+                      - RollbackEnded
+                      - FetchFailed
+                      - FetchRestored
+                      type: string
+                    version:
+                      description: The version of a HelmOp's chart.
+                      type: string
+                  type: object
+                type: array
               triedWebhookTime:
                 description: >-
                   The lastWebhookTime for which a fetch was last tried, whether or not it
@@ -5981,6 +6284,12 @@ spec:
                     items:
                       description: Clusters that are updated together.
                       properties:
+                        approval:
+                          description: With manual, the next partition waits for `ballast approve`.
+                          enum:
+                          - automatic
+                          - manual
+                          type: string
                         clusterGroup:
                           description: The name of a ClusterGroup.
                           type: string
@@ -6065,6 +6374,9 @@ spec:
                           x-kubernetes-int-or-string: true
                         name:
                           description: A name for people.
+                          type: string
+                        soak:
+                          description: How long they must stay Ready before the next partition starts, such as 30m.
                           type: string
                       type: object
                     type: array
@@ -7701,6 +8013,36 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              gates:
+                description: >-
+                  The first ten gates that keep the newest version from a cluster whose turn it
+                  is.
+                items:
+                  description: What holds a new version back on purpose.
+                  properties:
+                    message:
+                      description: Who or what closed it, why, and until when.
+                      type: string
+                    partition:
+                      description: The partition that soaks, or needs approval.
+                      type: string
+                    reason:
+                      default: Paused
+                      description: Its sort.
+                      enum:
+                      - Paused
+                      - Frozen
+                      - OutsideWindow
+                      - Soaking
+                      - AwaitingApproval
+                      type: string
+                    until:
+                      description: When it opens by itself, if it does.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
               maxUnavailable:
                 default: 0
                 description: How many may be.
@@ -7725,6 +8067,11 @@ spec:
                       description: How many clusters it has.
                       format: int64
                       type: integer
+                    finishedAt:
+                      description: Since when all have been Ready at this version, if it has a soak.
+                      format: date-time
+                      nullable: true
+                      type: string
                     maxUnavailable:
                       description: How many of them may be unavailable.
                       format: int64
@@ -8056,6 +8403,9 @@ spec:
                 description: Partitions that are not yet Ready at the newest version.
                 format: int64
                 type: integer
+              version:
+                description: What an approval must name. It is set if a partition has a soak or an approval.
+                type: string
             type: object
         required:
         - spec
@@ -8185,6 +8535,77 @@ spec:
               deploymentID:
                 description: "The version that should run: the content's name and a hash of the options."
                 type: string
+              gate:
+                description: Why it is paused, and until when.
+                nullable: true
+                properties:
+                  message:
+                    description: Who or what closed it, why, and until when.
+                    type: string
+                  partition:
+                    description: The partition that soaks, or needs approval.
+                    type: string
+                  reason:
+                    default: Paused
+                    description: Its sort.
+                    enum:
+                    - Paused
+                    - Frozen
+                    - OutsideWindow
+                    - Soaking
+                    - AwaitingApproval
+                    type: string
+                  until:
+                    description: When it opens by itself, if it does.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              namespaceRules:
+                description: What its namespace must be like.
+                properties:
+                  mustExist:
+                    description: It is not created.
+                    type: boolean
+                  selectors:
+                    description: It must exist, and match each of these.
+                    items:
+                      description: A Kubernetes label selector.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements, all of which must hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    type: array
+                type: object
               options:
                 description: Its options.
                 properties:
@@ -9557,6 +9978,11 @@ spec:
               paused:
                 description: Write nothing to the bundle's objects.
                 type: boolean
+              rollback:
+                description: >-
+                  The Intervention that rolled it back to this version, which therefore skips
+                  dependsOn and canary steps.
+                type: string
               stagedDeploymentID:
                 description: The newest version.
                 type: string
@@ -11229,6 +11655,38 @@ spec:
                 description: How many there are in all.
                 format: int64
                 type: integer
+              rolloutCommands:
+                description: The last ten commands that people gave its Rollouts.
+                items:
+                  description: A command that someone gave a Rollout.
+                  properties:
+                    action:
+                      default: Promote
+                      description: What was done.
+                      enum:
+                      - Promote
+                      - PromoteFull
+                      - Abort
+                      - Retry
+                      type: string
+                    at:
+                      description: When.
+                      format: date-time
+                      type: string
+                    by:
+                      description: The user who did it.
+                      type: string
+                    reason:
+                      description: The reason that they gave.
+                      type: string
+                    revision:
+                      description: To which revision.
+                      type: string
+                    rollout:
+                      description: The Rollout, as namespace/name. Its own status leaves this out.
+                      type: string
+                  type: object
+                type: array
               sensitive:
                 description: >-
                   The render read a Secret, so its values and what others say of them are
@@ -12027,6 +12485,823 @@ spec:
         required:
         - spec
         title: ClusterGroup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: ballast
+  name: schedules.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    categories:
+    - fleet
+    kind: Schedule
+    plural: schedules
+    singular: schedule
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.schedule
+      name: Schedule
+      type: string
+    - jsonPath: .spec.duration
+      name: Duration
+      type: string
+    - jsonPath: .spec.deny
+      name: Deny
+      type: boolean
+    - jsonPath: .status.active
+      name: Active
+      type: boolean
+    - jsonPath: .status.nextStartTime
+      name: Next
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Times at which clusters may change, or may not.
+        properties:
+          spec:
+            description: When a window opens, for how long, and for which clusters.
+            properties:
+              deny:
+                description: "Make it a freeze: nothing changes during its windows, whatever another Schedule allows."
+                type: boolean
+              duration:
+                description: How long each lasts, such as 2h30m.
+                type: string
+              location:
+                description: The time zone, such as Europe/Berlin. UTC if unset.
+                type: string
+              schedule:
+                description: "When each window starts: second, minute, hour, day, month, weekday and an optional year. Sunday is 1."
+                type: string
+              targets:
+                description: The clusters. If unset, all for a freeze, and otherwise none.
+                properties:
+                  clusters:
+                    description: A cluster must match one of these.
+                    items:
+                      description: A named choice of clusters.
+                      properties:
+                        clusterGroup:
+                          description: The name of a ClusterGroup.
+                          type: string
+                        clusterGroupSelector:
+                          description: Labels of ClusterGroups.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Further requirements, all of which must hold.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: How the label relates to the values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must have exactly these values.
+                              type: object
+                          type: object
+                        clusterName:
+                          description: The name of a Cluster.
+                          type: string
+                        clusterSelector:
+                          description: Labels of Clusters. An empty selector matches all.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Further requirements, all of which must hold.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: How the label relates to the values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must have exactly these values.
+                              type: object
+                          type: object
+                        name:
+                          description: A name for people.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+            type: object
+          status:
+            description: Where the clock stands.
+            nullable: true
+            properties:
+              active:
+                default: false
+                description: One of its windows is open.
+                type: boolean
+              conditions:
+                description: Ready, and Supported when it has something to say.
+                items:
+                  description: One aspect of a resource's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    lastUpdateTime:
+                      description: When the status or the message last changed.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, as a stable word for programs. Empty on success.
+                      type: string
+                    status:
+                      default: Unknown
+                      description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  type: object
+                type: array
+              matchingClusters:
+                description: The Clusters that it applies to.
+                items:
+                  type: string
+                type: array
+              nextStartTime:
+                description: When the next one starts.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Schedule
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: ballast
+  name: policies.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    categories:
+    - fleet
+    kind: Policy
+    plural: policies
+    singular: policy
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What the GitRepos, HelmOps and Bundles of a namespace may use.
+        properties:
+          allowNamespaceCreation:
+            description: Under requireServiceAccount, still create a bundle's namespace if it is missing.
+            type: boolean
+          allowedServiceAccounts:
+            description: The accounts that may be named. Any if unset.
+            items:
+              type: string
+            type: array
+          gitRepo:
+            description: Rules for GitRepos.
+            properties:
+              allowedClientSecretNames:
+                description: The Git credentials that may be named. Any if unset.
+                items:
+                  type: string
+                type: array
+              allowedRepoPatterns:
+                description: Regular expressions for spec.repo. Any URL if unset.
+                items:
+                  type: string
+                type: array
+              defaultClientSecretName:
+                description: The Git credentials of one that names none.
+                type: string
+              defaultServiceAccount:
+                description: The account of one that names none.
+                type: string
+            type: object
+          helmOp:
+            description: Rules for HelmOps.
+            properties:
+              allowedChartPatterns:
+                description: Regular expressions for the whole of helm.chart.
+                items:
+                  type: string
+                type: array
+              allowedHelmRepoPatterns:
+                description: Regular expressions for the whole of helm.repo.
+                items:
+                  type: string
+                type: array
+              allowedHelmSecretNames:
+                description: The Helm credentials that may be named. Any if unset.
+                items:
+                  type: string
+                type: array
+              defaultHelmSecretName:
+                description: The Helm credentials of one that names none.
+                type: string
+              defaultServiceAccount:
+                description: The account of one that names none.
+                type: string
+            type: object
+          requireServiceAccount:
+            description: Nothing may deploy with the agent's own rights.
+            type: boolean
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: ballast
+  name: gitreporestrictions.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    categories:
+    - fleet
+    kind: GitRepoRestriction
+    plural: gitreporestrictions
+    singular: gitreporestriction
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What the GitRepos of a namespace may use. It applies together with any Policy.
+        properties:
+          allowedClientSecretNames:
+            description: The Git credentials that may be named. Any if unset.
+            items:
+              type: string
+            type: array
+          allowedRepoPatterns:
+            description: Regular expressions for spec.repo. Any URL if unset.
+            items:
+              type: string
+            type: array
+          allowedServiceAccounts:
+            description: The accounts that may be named. Any if unset.
+            items:
+              type: string
+            type: array
+          allowedTargetNamespaceSelector:
+            description: The labels that the target namespace must have, in each cluster.
+            nullable: true
+            properties:
+              matchExpressions:
+                description: Further requirements, all of which must hold.
+                items:
+                  description: A requirement on one label.
+                  properties:
+                    key:
+                      description: The label's key.
+                      type: string
+                    operator:
+                      description: How the label relates to the values.
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      type: string
+                    values:
+                      description: The values for In and NotIn.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - key
+                  - operator
+                  type: object
+                type: array
+              matchLabels:
+                additionalProperties:
+                  type: string
+                description: Labels that must have exactly these values.
+                type: object
+            type: object
+          allowedTargetNamespaces:
+            description: The values that targetNamespace may have. It must then be set.
+            items:
+              type: string
+            type: array
+          defaultClientSecretName:
+            description: The Git credentials of one that names none.
+            type: string
+          defaultServiceAccount:
+            description: The account of one that names none.
+            type: string
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: ballast
+  name: bundlenamespacemappings.fleet.cattle.io
+spec:
+  group: fleet.cattle.io
+  names:
+    categories:
+    - fleet
+    kind: BundleNamespaceMapping
+    plural: bundlenamespacemappings
+    singular: bundlenamespacemapping
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Lets the Bundles of a namespace target the Clusters of others.
+        properties:
+          bundleSelector:
+            description: Labels of Bundles. An empty selector matches all, and none matches none.
+            nullable: true
+            properties:
+              matchExpressions:
+                description: Further requirements, all of which must hold.
+                items:
+                  description: A requirement on one label.
+                  properties:
+                    key:
+                      description: The label's key.
+                      type: string
+                    operator:
+                      description: How the label relates to the values.
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      type: string
+                    values:
+                      description: The values for In and NotIn.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - key
+                  - operator
+                  type: object
+                type: array
+              matchLabels:
+                additionalProperties:
+                  type: string
+                description: Labels that must have exactly these values.
+                type: object
+            type: object
+          namespaceSelector:
+            description: Labels of the namespaces that have the Clusters.
+            nullable: true
+            properties:
+              matchExpressions:
+                description: Further requirements, all of which must hold.
+                items:
+                  description: A requirement on one label.
+                  properties:
+                    key:
+                      description: The label's key.
+                      type: string
+                    operator:
+                      description: How the label relates to the values.
+                      enum:
+                      - In
+                      - NotIn
+                      - Exists
+                      - DoesNotExist
+                      type: string
+                    values:
+                      description: The values for In and NotIn.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - key
+                  - operator
+                  type: object
+                type: array
+              matchLabels:
+                additionalProperties:
+                  type: string
+                description: Labels that must have exactly these values.
+                type: object
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: ballast
+  name: interventions.ballast.dev
+spec:
+  group: ballast.dev
+  names:
+    categories:
+    - ballast
+    kind: Intervention
+    plural: interventions
+    singular: intervention
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.action
+      name: Action
+      type: string
+    - jsonPath: .spec.source
+      name: Source
+      type: string
+    - jsonPath: .spec.bundle
+      name: Bundle
+      type: string
+    - jsonPath: .spec.by
+      name: By
+      type: string
+    - jsonPath: .spec.until
+      name: Until
+      type: string
+    - jsonPath: .spec.reason
+      name: Reason
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A pause, an approval or a rollback. The agent deletes it once it is over.
+        properties:
+          spec:
+            description: >-
+              What someone has asked for. With no source and no bundle, it is for all those
+              of its namespace.
+            properties:
+              action:
+                default: Pause
+                description: What to do.
+                enum:
+                - Pause
+                - Approve
+                - Rollback
+                - Resume
+                type: string
+              bundle:
+                description: The name of a Bundle.
+                type: string
+              by:
+                description: The user who asks.
+                type: string
+              ends:
+                description: The Interventions that this one ends.
+                items:
+                  type: string
+                type: array
+              from:
+                description: The source's newest commit. A rollback holds until there is another.
+                type: string
+              inSpec:
+                description: The pause is the source's spec.paused. This says only who set that, and why.
+                type: boolean
+              partition:
+                description: The partition that is approved.
+                type: string
+              reason:
+                description: Why.
+                type: string
+              source:
+                description: The name of a GitRepo, or helmop/NAME.
+                type: string
+              to:
+                description: The commit to roll back to.
+                type: string
+              until:
+                description: When a pause ends by itself.
+                format: date-time
+                nullable: true
+                type: string
+              version:
+                description: The Bundle's status.version, for which alone the approval holds.
+                type: string
+            type: object
+          status:
+            description: How far a rollback has got.
+            nullable: true
+            properties:
+              error:
+                description: Why that commit cannot be had. Nothing is rolled back then.
+                type: string
+              snapshot:
+                description: The name of the stored scan of its commit.
+                type: string
+            type: object
+        required:
+        - spec
+        title: Intervention
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: ballast
+  name: notifiers.ballast.dev
+spec:
+  group: ballast.dev
+  names:
+    categories:
+    - ballast
+    kind: Notifier
+    plural: notifiers
+    singular: notifier
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.type
+      name: Type
+      type: string
+    - jsonPath: .status.pending
+      name: Pending
+      type: integer
+    - jsonPath: .status.lastDeliveryTime
+      name: Last-Delivery
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Sends the transitions of the GitRepos and HelmOps beside it to one receiver.
+        properties:
+          spec:
+            description: Whom to tell of what.
+            properties:
+              events:
+                description: The types of transition to send. All if unset.
+                items:
+                  enum:
+                  - Started
+                  - Soaking
+                  - AwaitingApproval
+                  - Approved
+                  - Frozen
+                  - OutsideWindow
+                  - Ready
+                  - Failed
+                  - Superseded
+                  - Degraded
+                  - Recovered
+                  - Paused
+                  - Resumed
+                  - Promoted
+                  - Aborted
+                  - Retried
+                  - RollbackStarted
+                  - RolledBack
+                  - RollbackFailed
+                  - RollbackEnded
+                  - FetchFailed
+                  - FetchRestored
+                  type: string
+                type: array
+              secretName:
+                description: The Secret with its address and, where needed, token.
+                type: string
+              selector:
+                description: Labels of GitRepos and HelmOps. All if unset.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Further requirements, all of which must hold.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+              type:
+                default: webhook
+                description: The sort of receiver.
+                enum:
+                - webhook
+                - slack
+                - teams
+                - github
+                - gitlab
+                - gitea
+                - bitbucket
+                - azuredevops
+                type: string
+            type: object
+          status:
+            description: How deliveries fare.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready.
+                items:
+                  description: One aspect of a resource's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      type: string
+                    lastUpdateTime:
+                      description: When the status or the message last changed.
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        The generation of the spec that it describes, on a kind whose status gives no
+                        such number itself.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, as a stable word for programs. Empty on success.
+                      type: string
+                    status:
+                      default: Unknown
+                      description: True, False or Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  type: object
+                type: array
+              dropCause:
+                description: Why the last one was. The next delivery clears it.
+                type: string
+              dropped:
+                description: How many have been given up.
+                format: int64
+                type: integer
+              lastDeliveryTime:
+                description: When one last arrived.
+                format: date-time
+                nullable: true
+                type: string
+              notBefore:
+                description: The receiver has asked for no request before this time.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              pending:
+                default: 0
+                description: How many notifications wait.
+                format: int64
+                type: integer
+              sources:
+                description: How far it has got with each source.
+                items:
+                  description: How far a Notifier has got with one GitRepo or HelmOp.
+                  properties:
+                    error:
+                      description: Why.
+                      type: string
+                    failures:
+                      description: How often the next one has failed.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      description: Its name.
+                      type: string
+                    retryAt:
+                      description: When it is tried again.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    sequence:
+                      description: The last transition that needs no more sending.
+                      format: int64
+                      type: integer
+                    uid:
+                      description: Its UID.
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: Notifier
         type: object
     served: true
     storage: true
@@ -13424,6 +14699,38 @@ spec:
                 description: How often a ReplicaSet's name was found taken.
                 format: int64
                 type: integer
+              commands:
+                description: The last five commands that people gave it.
+                items:
+                  description: A command that someone gave a Rollout.
+                  properties:
+                    action:
+                      default: Promote
+                      description: What was done.
+                      enum:
+                      - Promote
+                      - PromoteFull
+                      - Abort
+                      - Retry
+                      type: string
+                    at:
+                      description: When.
+                      format: date-time
+                      type: string
+                    by:
+                      description: The user who did it.
+                      type: string
+                    reason:
+                      description: The reason that they gave.
+                      type: string
+                    revision:
+                      description: To which revision.
+                      type: string
+                    rollout:
+                      description: The Rollout, as namespace/name. Its own status leaves this out.
+                      type: string
+                  type: object
+                type: array
               conditions:
                 description: >-
                   InvalidSpec, Available, Progressing, Paused, Completed, Healthy, Ready, Held
@@ -13481,6 +14788,9 @@ spec:
                 description: The replica count that was last asked for.
                 format: int64
                 type: integer
+              lastRollback:
+                description: The last rollback of its bundle for which it skipped its steps.
+                type: string
               lastValidSpec:
                 description: >-
                   The last spec that was valid, without its template and replica count. It stays
