@@ -64,7 +64,7 @@ fn the_binary_the_kustomizations_and_the_chart_agree_in_every_role() -> Result<(
     for (name, object) in &chart {
         assert_eq!(*object, exported[name], "{name}");
     }
-    assert_eq!(foundations.len(), 12);
+    assert_eq!(foundations.len(), 18);
     assert!(
         run(&sandbox, "ballast", "install --export")?.mentions(concat!("image: ballast:", env!("CARGO_PKG_VERSION")))
     );

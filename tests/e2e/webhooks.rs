@@ -21,7 +21,7 @@ fn call(address: &str, method: &str, headers: &str, body: &str) -> Result<u16> {
     Ok(str::from_utf8(&status_line[9..])?.parse()?)
 }
 
-fn signature(world: &World, key: &str, body: &str) -> String {
+pub fn signature(world: &World, key: &str, body: &str) -> String {
     let file = world.sandbox.write("body", body).unwrap();
     let output =
         world.sandbox.command("openssl").args(["dgst", "-sha256", "-r", "-hmac", key]).arg(file).output().unwrap();

@@ -108,6 +108,14 @@ impl Repo {
         self.git("rev-parse HEAD")
     }
 
+    /// As [`Self::push`], with a commit of this author and message.
+    pub fn push_by(&self, author: &str, message: &str) -> Result<String> {
+        self.git("add --all")?;
+        output(self.command().args(["commit", "--allow-empty", "--message", message]).env("GIT_AUTHOR_NAME", author))?;
+        self.git("push --force --set-upstream origin HEAD")?;
+        self.git("rev-parse HEAD")
+    }
+
     /// Spares Git the search for deltas, which takes seconds in megabytes of noise.
     pub fn without_compression(&self) -> Result<()> {
         for folder in [&self.work, &self.remote] {

@@ -21,7 +21,7 @@ struct Pin {
     version: &'static str,
 }
 
-const PINS: [Pin; 10] = [
+const PINS: [Pin; 11] = [
     Pin { program: "etcd", package: "etcd=3.4.16", version_arguments: &["--version"], version: "Version: 3.4." },
     Pin { program: "kube-apiserver", package: KUBERNETES, version_arguments: &["--version"], version: "v1.34." },
     Pin {
@@ -57,6 +57,7 @@ const PINS: [Pin; 10] = [
     },
     Pin { program: "cosign", package: "cosign=3.0.4", version_arguments: &["version"], version: "v3.0." },
     Pin { program: "oras", package: "oras=1.2.3", version_arguments: &["version"], version: " 1.2." },
+    Pin { program: "gitea", package: "gitea=1.25.5", version_arguments: &["--version"], version: "version 1.25." },
 ];
 const KUBERNETES: &str = "kubernetes-server=1.34.3";
 
