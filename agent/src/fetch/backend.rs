@@ -22,6 +22,8 @@ pub trait Backend {
 pub struct CheckoutOptions<'a> {
     /// This one, wherever the reference has moved since.
     pub frozen_at: Option<&'a Tip>,
+    /// A commit of which that must be an ancestor.
+    pub descendant: Option<&'a str>,
     /// Nothing, if the remote is still here.
     pub known: Option<&'a Tip>,
     pub verifier: Option<&'a Verifier>,

@@ -69,9 +69,14 @@ fn fetch(
     cache: Option<&Path>,
     charts: &ChartCache,
 ) -> Result<Reply, BackendError> {
-    let Request { frozen_at, known, verifier, .. } = request;
-    let options =
-        CheckoutOptions { frozen_at: frozen_at.as_ref(), known: known.as_ref(), verifier: verifier.as_ref(), cache };
+    let Request { frozen_at, descendant, known, verifier, .. } = request;
+    let options = CheckoutOptions {
+        frozen_at: frozen_at.as_ref(),
+        descendant: descendant.as_deref(),
+        known: known.as_ref(),
+        verifier: verifier.as_ref(),
+        cache,
+    };
     let Some(checkout) = backend_of(request, puller).check_out(options)? else { return Ok(Reply::Unchanged) };
     let (scan, missing) =
         scan::scan(&checkout, request, charts).map_err(|error| BackendError::Failed(error.to_string()))?;

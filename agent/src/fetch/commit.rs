@@ -44,6 +44,9 @@ impl Backend for GitBackend<'_> {
         if options.known.is_some_and(|known| tip.is(known)) {
             return Ok(None);
         }
+        if let Some(descendant) = options.descendant {
+            self.connect()?.require_ancestor(&tip.commit, descendant, &refs)?;
+        }
         let fetch = || {
             if self.remote.host.is_none() {
                 let repository = Repository::open(self.remote.url.trim_start_matches("file://"))?;

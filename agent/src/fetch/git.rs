@@ -23,6 +23,9 @@ const MAX_DOWNLOAD: usize = 512 << 20;
 /// A refspec that matches no ref.
 const NOTHING: &str = "refs/ballast/nothing/*:refs/nothing/*";
 
+/// How far back a rollback may go, in commits.
+const MAX_ANCESTORS: i32 = 500;
+
 #[derive(Debug, thiserror::Error)]
 pub enum GitError {
     #[error("{}", describe(.0))]
@@ -33,6 +36,8 @@ pub enum GitError {
     Unverified(#[from] VerifyError),
     #[error("it has no {0}")]
     NoSuchReference(Reference),
+    #[error("it is not among the {MAX_ANCESTORS} commits before the newest one")]
+    NoAncestor,
     #[error("SSH needs a Secret with ssh-privatekey")]
     NoKey,
     #[error("the download is larger than {} MiB", MAX_DOWNLOAD >> 20)]
@@ -105,6 +110,18 @@ impl<'a> Connection<'a> {
             }
         }
         Ok(local)
+    }
+
+    /// Downloads some history, so it is for a repository that is not the cache.
+    pub fn require_ancestor(&self, commit: &str, newest: &str, refs: &Refs) -> Result<(), GitError> {
+        let is_at_newest = |(name, id): &(&String, &String)| name.starts_with("refs/heads/") && *id == newest;
+        let wanted = refs.iter().find(is_at_newest).map_or(newest, |(name, _)| name);
+        let depth = if self.remote.host.is_some() { MAX_ANCESTORS + 1 } else { 0 };
+        self.download(&[&format!("+{wanted}:refs/newest")], depth)?;
+        // Opened anew, in order to know where its history is cut off.
+        let repository = Repository::open_bare(self.repository.path())?;
+        let is_ancestor = repository.graph_descendant_of(newest.parse()?, commit.parse()?).unwrap_or(false);
+        is_ancestor.then_some(()).ok_or(GitError::NoAncestor)
     }
 
     /// From now on, downloads go into the repository in this folder, which is made if need be.

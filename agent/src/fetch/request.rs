@@ -27,6 +27,8 @@ pub struct Request {
     pub verifier: Option<Verifier>,
     /// With polling off, only a change of spec or a webhook may bring a new commit; a restart of the agent must not.
     pub frozen_at: Option<Tip>,
+    /// See [`super::backend::CheckoutOptions::descendant`].
+    pub descendant: Option<String>,
     /// See [`Subject::kept_version`].
     pub kept_version: Option<String>,
     pub known: Option<Tip>,

@@ -38,7 +38,7 @@ pub use load::{Loaded, ScannedBundle, ScannedBundles, scan};
 pub use locate::{Scope, literal_path};
 pub use memo::Memo;
 pub use polling::{Findings, NextPoll, PollTrigger, Provenance, RefCheckBackoff, Scan, SyncOutcome, SyncReport};
-pub use rollback::{NoTarget, RolledBack, kept_snapshots, rollback_target};
+pub use rollback::{NoTarget, RolledBack, Unavailable, admit_rollback, kept_snapshots, rollback_target, terms_of};
 pub use subject::{Demands, Subject, frozen_tip, polling_interval};
 pub use sync::{BundleChange, SyncPlan, bundle_spec, name_conflict, placeholders, plan_pause, plan_sync};
 pub use tree::{Node, Tree};

@@ -9,6 +9,7 @@ use super::{Memo, ScannedBundle, sync::commit_label};
 use crate::{
     api::{Bundle, GitJobStatus, SkippedBase, Source, SourceStatus, keys},
     cause::{Cause, Reason},
+    digest::Digest,
     remote::Tip,
 };
 
@@ -23,6 +24,8 @@ pub struct Scan {
     pub skipped: Vec<SkippedBase>,
     /// Some error is the fault of another server, so the same commit may scan well later.
     pub has_transient_error: bool,
+    /// See [`super::rollback::terms_of`].
+    pub terms: Digest,
     /// The name under which it is stored. See [`Self::to_snapshot`].
     #[serde(skip)]
     pub snapshot: String,

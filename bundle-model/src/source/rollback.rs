@@ -1,16 +1,19 @@
 //! Returns a source, or one of its bundles, to an earlier commit.
 //!
 //! The scan of each commit is stored as a *snapshot*. A rollback syncs that in place of the newest scan, so it needs no
-//! Git server, and the source's present targets, account and namespace still apply.
+//! Git server, and a GitRepo's present targets, account and namespace still apply.
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use kube_core::ResourceExt;
+use serde_json::json;
 
 use super::{Scan, ScannedBundle, sync::commit_label};
 use crate::{
-    api::{Bundle, Intervention, Outcome, PastCommit, SourceStatus, keys},
+    api::{Bundle, Intervention, Outcome, PastCommit, Source, SourceSpec, keys},
     cause::{Cause, Reason},
+    digest::Digest,
 };
 
 /// How many commits that were Ready keep their snapshot, besides the two newest.
@@ -31,6 +34,48 @@ pub enum NoTarget {
     Unchanged,
 }
 
+/// Why the commit of a rollback cannot be had.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unavailable {
+    #[error("commit {0:.7} is the newest one")]
+    Newest(String),
+    #[error("{0:.7} is not in the history")]
+    Unknown(String),
+    #[error("that version is no longer stored, or the spec had other paths, targets or keys then")]
+    NotStored,
+    #[error("commit {0:.7} is not stored, and {1}")]
+    Fetch(String, String),
+    #[error("commit {0:.7} cannot be read in full: {1}")]
+    Faulty(String, Cause),
+    #[error("commit {0:.7} has no bundle {1}")]
+    NoBundle(String, String),
+}
+
+/// Finds the commit of a rollback in the history. A rollback passes every gate, so it must lead back: if the commit is
+/// not there, Git has to show that it is an ancestor of the newest.
+pub fn admit_rollback<'a>(
+    source: &'a dyn Source,
+    rollback: &Intervention,
+) -> Result<Option<&'a PastCommit>, Unavailable> {
+    let to = &rollback.spec.to;
+    let past = source.status().and_then(|status| status.history.iter().find(|it| it.commit == *to));
+    match source.spec() {
+        _ if *to == rollback.spec.from => Err(Unavailable::Newest(to.clone())),
+        SourceSpec::GitRepo(spec) if !spec.is_oci() => Ok(past),
+        _ => past.map(Some).ok_or_else(|| Unavailable::Unknown(to.clone())),
+    }
+}
+
+/// Stands for the parts of a spec that a snapshot depends on. One that was made under others would remove what has been
+/// added since, or deploy what has not been verified.
+pub fn terms_of(source: &dyn Source) -> Digest {
+    let selection = match source.spec() {
+        SourceSpec::GitRepo(spec) => json!([spec.paths, spec.bundles]),
+        SourceSpec::HelmOp(spec) => json!(spec.targets.iter().map(|it| &it.clusters).collect_vec()),
+    };
+    Digest::of(&json!([selection, source.settings().verify]))
+}
+
 impl Scan {
     /// The stored form, which is JSON.
     pub fn to_snapshot(&self) -> serde_json::Result<Vec<u8>> {
@@ -48,13 +93,14 @@ impl Scan {
         Self { commit: commit.into(), errors: vec![error], ..Self::default() }
     }
 
-    /// Why a rollback cannot return to this scan.
-    pub fn unfit_for(&self, rollback: &Intervention) -> Option<String> {
-        let (commit, bundle) = (&self.commit, &rollback.spec.bundle);
+    /// Whether a rollback can return to this scan.
+    pub fn check_for(&self, rollback: &Intervention) -> Result<(), Unavailable> {
+        let (commit, bundle) = (self.commit.clone(), &rollback.spec.bundle);
         match self.errors.first() {
-            _ if self.bundles.iter().any(|it| it.name == *bundle) => None,
-            Some(error) => Some(format!("commit {commit:.7} cannot be read in full: {error}")),
-            None => (!bundle.is_empty()).then(|| format!("commit {commit:.7} has no bundle {bundle}")),
+            _ if self.bundles.iter().any(|it| it.name == *bundle) => Ok(()),
+            Some(error) => Err(Unavailable::Faulty(commit, error.clone())),
+            None if bundle.is_empty() => Ok(()),
+            None => Err(Unavailable::NoBundle(commit, bundle.clone())),
         }
     }
 
@@ -82,10 +128,13 @@ pub fn rollback_target<'a>(history: &'a [PastCommit], bundle: Option<&Bundle>) -
     earlier.iter().find(|it| it.was_good() && it.commit != left.commit).ok_or(NoTarget::NoneReady)
 }
 
-/// The snapshots that a status needs kept, with the files that they name.
-pub fn kept_snapshots(status: &SourceStatus) -> BTreeSet<&str> {
+/// The snapshots that a source needs kept, with the files that they name. `bundles` are those of its namespace.
+pub fn kept_snapshots<'a>(source: &'a dyn Source, bundles: &[&Bundle]) -> BTreeSet<&'a str> {
+    let Some(status) = source.status() else { return BTreeSet::new() };
     let good = status.history.iter().skip(1).filter(|it| it.was_good()).take(KEPT_READY);
-    let past = status.history.iter().take(2).chain(good).map(|it| it.snapshot.as_str());
+    let own = bundles.iter().filter(|bundle| source.owns(bundle.labels()));
+    let of_bundles = own.filter_map(|bundle| rollback_target(&status.history, Some(bundle)).ok());
+    let past = status.history.iter().take(2).chain(good).chain(of_bundles).map(|it| it.snapshot.as_str());
     past.chain([status.snapshot.as_str()]).filter(|name| !name.is_empty()).collect()
 }
 

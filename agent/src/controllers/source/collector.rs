@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use crate::{
     runtime::{
+        attempt_all,
         cache::Change,
         client::{ApiError, Key},
         queue::{LONGEST_SLEEP, Queue, RequeueAfter},
@@ -69,7 +70,7 @@ impl Collector {
     }
 
     fn source_changed<S: Source>(&self, change: &Change<'_, S>) {
-        if change.alters(|source| source.status().map(|it| (kept_snapshots(it), &it.holds, &it.announced))) {
+        if change.alters(|source| source.status().map(|it| (&it.history, &it.holds, &it.announced))) {
             self.collect_soon(&change.key.namespace);
         }
     }
@@ -79,16 +80,16 @@ impl Collector {
         let (all, sources) = (hub.interventions.in_namespace(&namespace), hub.sources_in(&namespace));
         let (interventions, bundles) = (Interventions::new(refs(&all), time()), hub.bundles.in_namespace(&namespace));
         let (spent, next) = spent_interventions(&interventions, &refs(&sources), &refs(&bundles));
-        for intervention in spent {
-            hub.interventions.delete(intervention).await?;
-        }
-        self.collect_contents(&namespace).await?;
+        let deleted = attempt_all(spent.into_iter().map(|it| hub.interventions.delete(it)).collect(), WORKERS).await;
+        self.collect_contents(&namespace).await.and(deleted)?;
         Ok(next.map(|next| time().until(next).min(LONGEST_SLEEP) + DELAY))
     }
 
     fn snapshots_in(&self, namespace: &str) -> BTreeSet<String> {
         let (sources, interventions) = (self.hub.sources_in(namespace), self.hub.interventions.in_namespace(namespace));
-        let of_sources = sources.iter().filter_map(|source| source.status()).flat_map(kept_snapshots);
+        let bundles = self.hub.bundles.in_namespace(namespace);
+        let (sources, bundles) = (refs(&sources), refs(&bundles));
+        let of_sources = sources.iter().flat_map(|source| kept_snapshots(*source, &bundles));
         of_sources.chain(interventions.iter().filter_map(|it| it.snapshot())).map(Into::into).collect()
     }
 

@@ -9,7 +9,7 @@ use bundle_model::{
     api::{Source, keys},
     cause::Cause,
     signature::Verifier,
-    source::{History, PollTrigger, Scan, Subject, frozen_tip},
+    source::{History, PollTrigger, Scan, Subject, frozen_tip, terms_of},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -135,6 +135,7 @@ impl<S: SourceResource> SourceController<S> {
             verifier: credentials.verifier.clone(),
             chart_access: credentials.charts.clone(),
             frozen_at: frozen_tip(source),
+            descendant: None,
             kept_version: subject.kept_version(source),
             known: poll.findings.known_tip(),
             by_cache_key: BTreeMap::new(),
@@ -193,6 +194,7 @@ impl<S: SourceResource> SourceController<S> {
         let namespace = key.namespace.as_str();
         let is_stored = |name: &str| self.hub.contents.has(&Key::new(namespace, name));
         fetched.scan.keep_synced_content(source, &refs(&self.bundles_of(&key)), is_stored);
+        fetched.scan.terms = terms_of(source);
         let failure = |cause: String| fetcher::failure(format!("cannot store the bundles' files: {cause}"));
         let mut pins = self.pin(source, &fetched.scan);
         pins.push(self.hub.store_snapshot(namespace, &mut fetched.scan).await.map_err(|it| failure(it.to_string()))?);

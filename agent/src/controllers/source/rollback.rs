@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use bundle_model::{
-    api::{Intervention, InterventionStatus, Source, SourceKind},
+    api::{Intervention, InterventionSpec, InterventionStatus, Source, SourceKind},
     interventions::Interventions,
-    source::{Scan, Subject, Tip},
+    source::{Scan, Subject, Tip, Unavailable, admit_rollback, terms_of},
 };
 use kube::ResourceExt;
 
@@ -21,17 +21,6 @@ use crate::{
 
 /// How often a commit is scanned for a rollback. Each time may find charts that those before depend on.
 const MAX_SCANS: usize = 5;
-
-/// Why the commit of a rollback cannot be had.
-#[derive(Debug, thiserror::Error)]
-enum Unavailable {
-    #[error("that version is no longer stored")]
-    NotStored,
-    #[error("commit {0:.7} is not stored, and {1}")]
-    Fetch(String, String),
-    #[error("{0}")]
-    Unfit(String),
-}
 
 impl<S: SourceResource> SourceController<S> {
     /// Those in force, given the newest commit that a poll has found.
@@ -55,20 +44,8 @@ impl<S: SourceResource> SourceController<S> {
     ) -> Result<(), ApiError> {
         for rollback in self.rollbacks(source, poll.findings.scan.as_ref()).iter().filter(|it| it.snapshot().is_none())
         {
-            let past =
-                source.status().and_then(|status| status.history.iter().find(|it| it.commit == rollback.spec.to));
-            let stored = self.hub.deployable_snapshot(source.namespace(), past.map_or("", |it| &it.snapshot)).await?;
-            let obtained = match (stored, subject.filter(|_| self.kind == SourceKind::GitRepo)) {
-                (Some(scan), _) => Ok((self.pin(source, &scan), scan)),
-                (None, None) => Err(Unavailable::NotStored),
-                (None, Some(subject)) => {
-                    let tip = Tip::new(&rollback.spec.to, past.map_or("", |it| &it.tag));
-                    let fetched = self.fetch_earlier(source, subject, tip, poll).await;
-                    fetched.map_err(|cause| Unavailable::Fetch(rollback.spec.to.clone(), cause))
-                }
-            };
-            let fit =
-                obtained.and_then(|it| it.1.unfit_for(rollback).map_or(Ok(it), |why| Err(Unavailable::Unfit(why))));
+            let obtained = self.obtain(source, subject, rollback, poll).await?;
+            let fit = obtained.and_then(|it| it.1.check_for(rollback).map(|()| it));
             let status = match &fit {
                 Ok((_, scan)) => InterventionStatus { snapshot: scan.snapshot.clone(), error: String::new() },
                 Err(error) => InterventionStatus { snapshot: String::new(), error: printable(error) },
@@ -76,6 +53,32 @@ impl<S: SourceResource> SourceController<S> {
             self.hub.interventions.set_status(rollback, &status).await?;
         }
         Ok(())
+    }
+
+    async fn obtain(
+        &self,
+        source: &dyn Source,
+        subject: Option<&Subject>,
+        rollback: &Intervention,
+        poll: &mut Poll,
+    ) -> Result<Result<(Vec<Pin>, Scan), Unavailable>, ApiError> {
+        let past = match admit_rollback(source, rollback) {
+            Ok(past) => past,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let stored = self.hub.deployable_snapshot(source.namespace(), past.map_or("", |it| &it.snapshot)).await?;
+        let (stored, InterventionSpec { from, to, .. }) =
+            (stored.filter(|it| it.terms == terms_of(source)), &rollback.spec);
+        Ok(match (stored, subject.filter(|_| self.kind == SourceKind::GitRepo)) {
+            (Some(scan), _) => Ok((self.pin(source, &scan), scan)),
+            (None, None) => Err(Unavailable::NotStored),
+            (None, Some(subject)) => {
+                let (tip, descendant) =
+                    (Tip::new(to, past.map_or("", |it| &it.tag)), past.is_none().then(|| from.clone()));
+                let fetched = self.fetch_earlier(source, subject, (tip, descendant), poll).await;
+                fetched.map_err(|cause| Unavailable::Fetch(to.clone(), cause))
+            }
+        })
     }
 
     /// Keeps a scan's snapshot and files from being collected.
@@ -90,13 +93,13 @@ impl<S: SourceResource> SourceController<S> {
         &self,
         source: &dyn Source,
         subject: &Subject,
-        tip: Tip,
+        (tip, descendant): (Tip, Option<String>),
         poll: &mut Poll,
     ) -> Result<(Vec<Pin>, Scan), String> {
         let credentials = self.credential_store.credentials(source, &subject.remote, &mut poll.watches).await?;
         let mut request =
             self.with_stored_content(&Key::of_source(source), self.request(source, subject, &credentials, poll).await?);
-        (request.frozen_at, request.known) = (Some(tip), None);
+        (request.frozen_at, request.descendant, request.known) = (Some(tip), descendant, None);
         for _ in 0..MAX_SCANS {
             let Some(mut fetched) = fetcher::fetch(&request).await.map_err(|cause| cause.message)? else { break };
             if fetched.missing_charts.is_empty() {

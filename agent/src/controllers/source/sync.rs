@@ -69,8 +69,11 @@ impl<S: SourceResource> SourceController<S> {
                 poll.compared_with = current.filter(|_| result.is_ok());
             }
             poll.rollbacks.retain(|name| self.rollback_names(source, poll.findings.scan.as_ref()).contains(name));
-            let newest = poll.findings.scan.as_ref().filter(|_| !poll.rollbacks.is_empty());
-            poll.pins = newest.map(|scan| self.pin(source, scan)).unwrap_or_default();
+            // No status may name the snapshot yet, and under a rollback no Bundle names the files.
+            poll.pins = match &poll.findings.scan {
+                Some(scan) if !poll.rollbacks.is_empty() => self.pin(source, scan),
+                scan => scan.iter().map(|it| self.hub.contents.pin(Key::new(&key.namespace, &it.snapshot))).collect(),
+            };
             if !pins.is_empty() {
                 self.collector.collect_soon(&key.namespace);
             }
