@@ -16,8 +16,10 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Violation {
-    #[error("a Policy of this namespace requires a serviceAccount")]
+    #[error("the rules of this namespace require a serviceAccount")]
     NoAccount,
+    #[error("this namespace has tenants, so it needs a Policy with allowedServiceAccounts")]
+    Unconfined,
     #[error("a GitRepoRestriction of this namespace requires a targetNamespace")]
     NoTargetNamespace,
     #[error("{field} {value:?} is not allowed in this namespace, whose rules allow {allowed}")]
@@ -35,6 +37,7 @@ pub enum Violation {
 pub struct Rules {
     policies: Vec<PolicyRules>,
     restrictions: Vec<RestrictionRules>,
+    has_tenants: bool,
 }
 
 impl Rules {
@@ -43,7 +46,14 @@ impl Rules {
         Self {
             policies: policies.iter().map(|it| it.rules.clone()).collect(),
             restrictions: restrictions.iter().map(|it| it.rules.clone()).collect(),
+            has_tenants: false,
         }
+    }
+
+    /// A tenant writes sources. Unless each must name a listed account, that would give them the agent's rights.
+    #[must_use]
+    pub fn with_tenants(self, has_tenants: bool) -> Self {
+        Self { has_tenants, ..self }
     }
 
     /// Fills in the defaults, and checks the result.
@@ -99,7 +109,9 @@ impl Rules {
 
     /// For a source, and for a bundle in each cluster, since a fleet.yaml or a Bundle written by hand may name an account too.
     pub fn check_account(&self, account: &str) -> Result<(), Violation> {
-        if account.is_empty() && self.requires_account() {
+        if self.has_tenants && self.allowed_accounts().next().is_none() {
+            return Err(Violation::Unconfined);
+        } else if account.is_empty() && (self.has_tenants || self.requires_account()) {
             return Err(Violation::NoAccount);
         }
         listed("serviceAccount", account, self.allowed_accounts())

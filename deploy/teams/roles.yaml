@@ -1,4 +1,4 @@
-# For people who only look. docs/teams.md says where to bind these roles. None may read a Secret.
+# For people who only look. docs/teams.md says where to bind these roles.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -39,7 +39,7 @@ rules:
     resources: [gitrepos/status, helmops/status]
     verbs: [patch]
 ---
-# They may also create sources and Notifiers. Bind it only in a namespace that has a Policy.
+# They may also write sources, Notifiers and Rollouts. Their namespace deploys only as the accounts that a Policy lists.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -64,11 +64,14 @@ rules:
     resources: [gitrepos/status, helmops/status]
     verbs: [patch]
   - apiGroups: [fleet.cattle.io]
-    resources: [gitrepos, helmops, schedules]
+    resources: [gitrepos, helmops]
     verbs: [create, update, patch, delete]
   - apiGroups: [ballast.dev]
     resources: [notifiers]
     verbs: [create, update, patch, delete]
+  - apiGroups: [ballast.dev]
+    resources: [rollouts]
+    verbs: [patch]
 ---
 # For a bundle's ServiceAccount, beside the role admin, which lacks the kinds that a canary needs.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -141,4 +144,37 @@ metadata:
   name: ballast-history
 spec:
   policyName: ballast-history
+  validationActions: [Deny]
+---
+# An operator resumes and restarts a Rollout through its spec. A pod template of their own could read any Secret.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: ballast-rollouts
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [ballast.dev], apiVersions: ["*"], operations: [UPDATE], resources: [rollouts]}
+  matchConditions:
+    - name: is-an-operator
+      expression: >-
+        !authorizer.requestResource.check('patch').allowed() &&
+        authorizer.group('ballast.dev').resource('interventions').namespace(request.namespace).check('create').allowed()
+  variables:
+    - name: old
+      expression: dyn(oldObject.spec)
+    - name: new
+      expression: dyn(object.spec)
+  validations:
+    - expression: >-
+        variables.old.all(key, key == 'paused' || key in variables.new) &&
+        variables.new.all(key, key in ['paused', 'restartAt'] || key in variables.old && variables.new[key] == variables.old[key])
+      message: you may set only spec.paused and spec.restartAt; ballast rollback returns to an earlier version
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ballast-rollouts
+spec:
+  policyName: ballast-rollouts
   validationActions: [Deny]

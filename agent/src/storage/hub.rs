@@ -12,11 +12,12 @@ use bundle_model::{
         Intervention, Policy, Schedule, Source, SourceKind, keys,
     },
     blob::BlobKind,
+    hub::Membership,
     index::Index,
     policy::Rules,
     targeting::Mappings,
 };
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::{core::v1::Namespace, rbac::v1::RoleBinding};
 use kube::{
     ResourceExt,
     api::{DynamicObject, PartialObjectMeta},
@@ -25,7 +26,7 @@ use kube::{
 use super::{blobs::Blobs, records::Records};
 use crate::runtime::{
     cache::Cache,
-    client::{Key, Kube},
+    client::{Key, Kube, to_json},
     refs,
     store::Store,
 };
@@ -45,6 +46,8 @@ pub struct Hub {
     pub mappings: Arc<Store<BundleNamespaceMapping>>,
     /// The labels of each.
     pub namespaces: Cache<BTreeMap<String, String>>,
+    /// One for each RoleBinding there is.
+    pub memberships: Cache<Membership>,
     pub contents: Blobs,
     pub indexes: Arc<Records<Index>>,
 }
@@ -71,6 +74,12 @@ impl Hub {
                 "",
                 |it: PartialObjectMeta<DynamicObject>| Ok(it.labels().clone()),
             ),
+            memberships: Cache::watch(
+                "RoleBindings",
+                kube.endpoint::<RoleBinding>().api(None),
+                "",
+                |it: DynamicObject| Ok(Membership::of(serde_json::from_value(to_json(it)?)?)),
+            ),
             contents: Blobs::watch(kube, BlobKind::Content, None),
             indexes: Records::watch(kube, None),
         };
@@ -86,6 +95,7 @@ impl Hub {
         hub.restrictions.listed_eventually().await;
         hub.mappings.listed_eventually().await;
         hub.namespaces.listed_eventually().await;
+        hub.memberships.listed_eventually().await;
         hub.contents.parts.listed_eventually().await;
         hub.indexes.cache.listed_eventually().await;
         Arc::new(hub)
@@ -114,11 +124,17 @@ impl Hub {
 
     pub fn rules_in(&self, namespace: &str) -> Rules {
         Rules::of(&refs(&self.policies.in_namespace(namespace)), &refs(&self.restrictions.in_namespace(namespace)))
+            .with_tenants(self.memberships.in_namespace(namespace).iter().any(|it| it.are_tenants))
     }
 
     /// Tells of each namespace whose [`Rules`] may have changed.
     pub fn on_rules_change(&self, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
-        let for_policies = listener.clone();
+        let (for_policies, for_tenants) = (listener.clone(), listener.clone());
+        self.memberships.on_change(move |change| {
+            if change.sides().any(|it| it.are_tenants) {
+                for_tenants(&change.key.namespace);
+            }
+        });
         self.policies.on_change(move |change| for_policies(&change.key.namespace));
         self.restrictions.on_change(move |change| listener(&change.key.namespace));
     }

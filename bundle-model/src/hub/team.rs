@@ -16,17 +16,28 @@ use crate::{
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-const ROLES: [&str; 3] = ["ballast-viewer", "ballast-operator", "ballast-tenant"];
+const TENANT: &str = "ballast-tenant";
+const ROLES: [&str; 3] = ["ballast-viewer", "ballast-operator", TENANT];
 
 /// Those whom a RoleBinding makes members of its namespace's team. Most bindings are for other roles, and make none.
-pub fn team_members(binding: RoleBinding) -> Vec<Subject> {
-    let RoleBinding { metadata, role_ref, subjects } = binding;
-    let is_ours = role_ref.kind == "ClusterRole" && ROLES.contains(&role_ref.name.as_str());
-    let qualified = |subject: Subject| match subject.kind.as_str() {
-        "ServiceAccount" => Subject { namespace: subject.namespace.clone().or(metadata.namespace.clone()), ..subject },
-        _ => subject,
-    };
-    subjects.into_iter().flatten().filter(|_| is_ours).map(qualified).collect()
+pub struct Membership {
+    pub members: Vec<Subject>,
+    pub are_tenants: bool,
+}
+
+impl Membership {
+    pub fn of(binding: RoleBinding) -> Self {
+        let RoleBinding { metadata, role_ref, subjects } = binding;
+        let is_ours = role_ref.kind == "ClusterRole" && ROLES.contains(&role_ref.name.as_str());
+        let qualified = |subject: Subject| match subject.kind.as_str() {
+            "ServiceAccount" => {
+                Subject { namespace: subject.namespace.clone().or(metadata.namespace.clone()), ..subject }
+            }
+            _ => subject,
+        };
+        let members = subjects.into_iter().flatten().filter(|_| is_ours).map(qualified).collect();
+        Self { members, are_tenants: is_ours && role_ref.name == TENANT }
+    }
 }
 
 pub struct TeamAccess<'a> {

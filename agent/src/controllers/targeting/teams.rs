@@ -7,11 +7,10 @@ use std::{
 
 use bundle_model::{
     api::keys,
-    hub::{ClusterView, TeamAccess, team_members},
+    hub::{ClusterView, TeamAccess},
     targeting::namespace_of,
 };
-use k8s_openapi::api::rbac::v1::{RoleBinding, Subject};
-use kube::api::DynamicObject;
+use k8s_openapi::api::rbac::v1::Subject;
 
 use super::{
     context::{TargetController, Work},
@@ -19,25 +18,20 @@ use super::{
 };
 use crate::{
     runtime::{
-        cache::Cache,
-        client::{ApiError, Key, Kube, to_json},
+        client::{ApiError, Key, Kube},
         refs,
     },
     storage::{records::Records, replacement::unless_terminating},
 };
 
 pub struct Teams {
-    /// For each RoleBinding there is.
-    members: Cache<Vec<Subject>>,
     grants: Grants,
     views: Arc<Records<ClusterView>>,
 }
 
 impl Teams {
     pub fn watch(kube: &Kube) -> Self {
-        let reduce = |object: DynamicObject| Ok(team_members(serde_json::from_value(to_json(object)?)?));
         Self {
-            members: Cache::watch("RoleBindings", kube.endpoint::<RoleBinding>().api(None), "", reduce),
             grants: Grants::watch(kube, TeamAccess::STORE, keys::BUNDLE_NAMESPACE),
             views: Records::watch(kube, None),
         }
@@ -46,12 +40,11 @@ impl Teams {
 
 impl TargetController {
     pub(super) async fn follow_teams(self: &Arc<Self>) {
-        let Teams { members, grants, views } = &self.teams;
-        members.listed_eventually().await;
+        let (Teams { grants, views }, members) = (&self.teams, &self.hub.memberships);
         views.cache.listed_eventually().await;
         let this = self.clone();
         members.on_change(move |change| {
-            if change.sides().any(|members| !members.is_empty()) {
+            if change.sides().any(|it| !it.members.is_empty()) {
                 this.queue.add(Work::Team { namespace: change.key.namespace.clone() });
             }
         });
@@ -72,19 +65,19 @@ impl TargetController {
         members
             .entries()
             .iter()
-            .filter(|(_, members)| !members.is_empty())
+            .filter(|(_, it)| !it.members.is_empty())
             .for_each(|(key, _)| self.queue_team(&key.namespace));
     }
 
     pub(super) fn queue_team(&self, namespace: &str) {
-        if self.teams.members.in_namespace(namespace).iter().any(|members| !members.is_empty()) {
+        if self.hub.memberships.in_namespace(namespace).iter().any(|it| !it.members.is_empty()) {
             self.queue.add_after(Work::Team { namespace: namespace.into() }, self.hub.settling_time());
         }
     }
 
     pub(super) async fn grant_to_team(&self, team: &str) -> Result<(), ApiError> {
-        let Teams { members, grants, views } = &self.teams;
-        let members: Vec<Subject> = members.in_namespace(team).iter().flat_map(|it| it.iter().cloned()).collect();
+        let (Teams { grants, views }, members) = (&self.teams, &self.hub.memberships);
+        let members: Vec<Subject> = members.in_namespace(team).iter().flat_map(|it| it.members.clone()).collect();
         let granted = grants.0.iter().flat_map(|stored| stored.entries()).filter(|(_, it)| it.owner == team);
         let mut bundles: BTreeMap<String, BTreeSet<String>> =
             granted.map(|(key, _)| (key.namespace, BTreeSet::new())).collect();
