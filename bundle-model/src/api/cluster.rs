@@ -70,6 +70,8 @@ api_structs!(
         pub name: String,
         /// Its GitRepo.
         pub repo: String,
+        /// The namespace of its Bundle, once that has been removed.
+        pub workspace: String,
         /// The first ten objects.
         pub retained: Vec<RetainedResource>,
         /// How many there are in all.
@@ -158,6 +160,22 @@ impl Cluster {
     /// Whether its status says that its agent has stopped sending heartbeats.
     pub fn is_silent(&self) -> bool {
         self.status.as_ref().is_some_and(|status| ConditionType::Connected.false_message(&status.conditions).is_some())
+    }
+}
+
+impl Cluster {
+    /// What the removed bundles of one namespace retain here. One that names no namespace is from the Cluster's own.
+    pub fn removed_from(&self, workspace: &str) -> impl Iterator<Item = &RetainingBundle> {
+        let own = self.metadata.namespace.as_deref().unwrap_or_default();
+        let all = self.removed_bundles().iter();
+        all.filter(move |it| workspace == if it.workspace.is_empty() { own } else { &it.workspace })
+    }
+
+    /// Whether a Bundle that is mapped here would inherit what another namespace's of that name retains.
+    pub fn retains_for_another(&self, workspace: &str, bundle: &str) -> bool {
+        self.metadata.namespace.as_deref() != Some(workspace)
+            && self.removed_bundles().iter().any(|it| it.name == bundle)
+            && self.removed_from(workspace).all(|it| it.name != bundle)
     }
 }
 

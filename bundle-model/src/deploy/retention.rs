@@ -175,7 +175,14 @@ impl RetainingBundle {
             inventory.retained().map(|it| RetainedResource { object: mask(it.object), used_by: it.used_by.map(mask) });
         let all = all.sorted_by_key(|it| it.used_by.is_some());
         let retained_count = count(all.len());
-        Self { name: name.into(), repo: repo.into(), retained: all.take(MAX_LISTED).collect(), retained_count }
+        let workspace = inventory.removed.as_ref().map(|it| it.workspace.clone()).unwrap_or_default();
+        Self {
+            name: name.into(),
+            repo: repo.into(),
+            workspace,
+            retained: all.take(MAX_LISTED).collect(),
+            retained_count,
+        }
     }
 }
 

@@ -99,7 +99,7 @@ pub fn repo_status(
     conditions.warn(Supported, support::notes_on(source.spec()).chain(from_bundles).chain(on_bases));
     let removed = clusters
         .iter()
-        .flat_map(|cluster| cluster.removed_bundles())
+        .flat_map(|cluster| cluster.removed_from(source.namespace()))
         .filter(|it| it.is_from(source.kind(), source.name()));
     conditions.retained(deployments.iter().filter_map(|it| RetainingBundle::of(it)).chain(removed.cloned()));
     status.conditions = conditions.finish();

@@ -75,8 +75,9 @@ impl TargetController {
     /// Whether another namespace has the name of a Bundle, or of its GitRepo, in a cluster. Both name records there.
     pub(super) fn is_name_taken(&self, bundle: &Bundle, cluster: &Cluster) -> bool {
         let (Key { namespace, name }, there) = (Key::of(bundle), namespace_of(cluster));
-        match self.hub.deployments.get(&Key::new(&there, name)) {
+        match self.hub.deployments.get(&Key::new(&there, &name)) {
             Some(deployment) => deployment.label(keys::BUNDLE_NAMESPACE) != namespace,
+            None if cluster.retains_for_another(&namespace, &name) => true,
             None => repo_of_bundle(bundle)
                 .and_then(|it| self.hub.indexes.get(&there, &it.name))
                 .is_some_and(|it| it.workspace != namespace),
