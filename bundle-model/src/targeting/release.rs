@@ -25,6 +25,8 @@ pub enum StrategyError {
     Amount(String),
     #[error("rolloutStrategy.partitions[{0}].soak must be a duration such as 30m; nothing is released meanwhile")]
     Soak(usize),
+    #[error("two partitions are named {0:?}, and would share a soak or an approval; nothing is released meanwhile")]
+    SameName(String),
     #[error(
         "a partition names the ClusterGroup {0:?}, which does not exist in this namespace; nothing is released meanwhile"
     )]
@@ -308,6 +310,9 @@ fn partition(
             text => humantime::parse_duration(text).map_err(|_| StrategyError::Soak(index))?,
         };
         plan.has_gate = given.has_gate();
+        if plans.iter().any(|it: &PartitionPlan| it.name == plan.name && (it.has_gate || plan.has_gate)) {
+            return Err(StrategyError::SameName(plan.name));
+        }
         if plan.is_finished {
             plan.finished_at = (!soak.is_zero()).then(|| clearance.soak_start(&plan.name));
             plan.gate = clearance.gate_after(&plan.name, soak, given.approval);
