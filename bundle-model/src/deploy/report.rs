@@ -167,7 +167,10 @@ fn tally(
     status.resources = within_budget(resources, MAX_RESOURCES_BYTES);
     status.omitted_resources = count(deployed - status.resources.len());
     status.resource_counts = counts;
-    commands.sort_by_key(|command| command.at);
+    // With the earlier ones, so that none which has left the list returns to it and is told of again.
+    commands.append(&mut status.rollout_commands);
+    commands.sort_by(|one, other| (one.at, &one.rollout).cmp(&(other.at, &other.rollout)));
+    commands.dedup();
     status.rollout_commands = commands.split_off(commands.len().saturating_sub(MAX_LISTED));
 }
 

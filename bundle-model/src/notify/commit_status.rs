@@ -65,13 +65,19 @@ pub trait GitHost: Sync {
 impl<'a> CommitStatus<'a> {
     fn of(notification @ Notification { source, transition }: Notification<'a>) -> Option<Self> {
         use TransitionKind as Kind;
+        let earlier = source.status()?.transitions.iter().filter(|it| it.sequence < transition.sequence);
+        // No second outcome would follow, so a gate that closes after the first must not make the commit pending again.
+        let has_outcome = earlier
+            .rev()
+            .take_while(|it| it.kind != Kind::Started)
+            .any(|it| [Kind::Ready, Kind::Failed].contains(&it.kind));
         let state = match transition.kind {
-            Kind::Started
-            | Kind::Soaking
-            | Kind::AwaitingApproval
-            | Kind::Approved
-            | Kind::Frozen
-            | Kind::OutsideWindow => State::Pending,
+            Kind::Started => State::Pending,
+            Kind::Soaking | Kind::AwaitingApproval | Kind::Approved | Kind::Frozen | Kind::OutsideWindow
+                if !has_outcome =>
+            {
+                State::Pending
+            }
             Kind::Ready => State::Success,
             Kind::Failed | Kind::RollbackStarted | Kind::RolledBack => State::Failure,
             Kind::Superseded => State::Cancelled,

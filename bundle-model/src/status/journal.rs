@@ -83,7 +83,7 @@ impl Journal<'_> {
             all.extend(replaced.map(|it| superseded.about(it)));
             all.push(news(Kind::Started, format!("{} is being deployed", head.title())).within(self.all()));
         }
-        let (lasting, gates) = (self.of_interventions().chain(self.of_commands()), self.of_gates(&head));
+        let (lasting, gates) = (self.of_interventions().chain(self.of_commands()), self.of_gates(status, &head));
         // A gate is told of once for each commit, though it may close again.
         let prefix = format!("{:.6}-", key(&format!("{:?}", attempt(&head))));
         let gates = gates.map(|(key, transition)| (format!("{prefix}{key}"), transition));
@@ -98,7 +98,7 @@ impl Journal<'_> {
         all.extend(self.of_outcome(status, before.filter(|_| !is_new)));
         all.extend(self.of_new_holds(status));
 
-        for transition in all {
+        for transition in self.condensed(all) {
             let transition = if transition.commit.is_empty() { transition.about(&head) } else { transition };
             let sequence = status.transitions.last().map_or(0, |last| last.sequence).saturating_add(1);
             status.transitions.push(Transition { sequence, time: self.interventions.now, ..transition });
@@ -106,6 +106,24 @@ impl Journal<'_> {
         let recent = status.transitions.split_off(status.transitions.len().saturating_sub(MAX_RECENT));
         let attributed = status.transitions.drain(..).filter(|it| !it.by.is_empty()).tail(MAX_ATTRIBUTED);
         status.transitions = attributed.chain(recent).collect();
+    }
+
+    /// Many bundles reach an approval together, and are approved together. One transition for each would crowd out the rest.
+    fn condensed(&self, all: Vec<Transition>) -> Vec<Transition> {
+        let is_asked = self.last_of(&[Kind::AwaitingApproval, Kind::Approved, Kind::Started])
+            == Some(Kind::AwaitingApproval)
+            && all.iter().all(|it| ![Kind::Approved, Kind::Started].contains(&it.kind));
+        let runs = all.chunk_by(|one, next| {
+            [Kind::AwaitingApproval, Kind::Approved].contains(&one.kind)
+                && (one.kind, &one.by, &one.reason) == (next.kind, &next.by, &next.reason)
+        });
+        let firsts =
+            runs.filter_map(<[_]>::split_first).filter(|(it, _)| !is_asked || it.kind != Kind::AwaitingApproval);
+        let merged = firsts.map(|(first, others)| match others.len() {
+            0 => first.clone(),
+            more => Transition { message: format!("{}; the same for {more} more", first.message), ..first.clone() },
+        });
+        merged.collect()
     }
 
     fn all(&self) -> impl Iterator<Item = &BundleDeployment> {
@@ -162,8 +180,16 @@ impl Journal<'_> {
     }
 
     /// A pause is told of when it is asked for, and not here.
-    fn of_gates(&self, head: &PastCommit) -> impl Iterator<Item = (String, Transition)> {
-        let is_under_way = head.rolled_back_to.is_empty() && !matches!(self.report, Some(SyncReport::Writing { .. }));
+    fn of_gates(
+        &self,
+        status: &SourceStatus,
+        head: &PastCommit,
+    ) -> impl Iterator<Item = (String, Transition)> + use<'_> {
+        // While the Bundles of the next commit are being written, their gates are not this one's.
+        let is_under_way = head.rolled_back_to.is_empty()
+            && status.polling_commit == head.commit
+            && self.bundles.iter().any(|it| it.status.as_ref().is_some_and(|status| !status.gates.is_empty()))
+            && status.bundles_digest == Bundle::digest_of(self.bundles.iter().copied());
         let current = self.bundles.iter().filter(move |it| is_under_way && it.is_propagated());
         let gates =
             current.flat_map(|bundle| bundle.status.iter().flat_map(|it| &it.gates).map(move |gate| (bundle, gate)));
