@@ -3,7 +3,10 @@
 //! It sends one notification in each reconcile, and then writes how far it has got. An agent that is killed in between
 //! leaves that one to be sent again, under the same id.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bundle_model::{
     analysis::HostPattern,
@@ -20,7 +23,7 @@ use crate::{
     runtime::{
         cache::Change,
         client::{ApiError, Key},
-        http::Http,
+        http::{Http, Reply},
         metrics::{ErrorSource, METRICS},
         named::{Followed, Named},
         printable,
@@ -51,8 +54,8 @@ pub struct NotifyController {
 struct Connection {
     secret: Option<Arc<Followed<Entries, Key>>>,
     client: Option<(Receiver, Http)>,
-    /// The last attempt's outcome is in the status, and it did not arrive unseen.
-    is_certain: bool,
+    /// The UIDs of the sources whose last attempt is in the status, and cannot have arrived unseen.
+    certain: BTreeSet<String>,
     not_before: Option<Instant>,
 }
 
@@ -84,7 +87,8 @@ impl NotifyController {
         let mut connection = self.connections.lock().remove(&key).unwrap_or_default();
         let Some(notifier) = self.notifiers.get(&key) else { return Ok(None) };
         let result = self.reconcile(&notifier, &mut connection).await;
-        connection.is_certain &= result.is_ok();
+        let cursors = notifier.status.iter().flat_map(|status| &status.sources);
+        connection.certain.retain(|uid| result.is_ok() && cursors.clone().any(|cursor| cursor.uid == *uid));
         self.connections.lock().insert(key, connection);
         result
     }
@@ -98,8 +102,9 @@ impl NotifyController {
         let mut outbox = Outbox::new(notifier, &refs(&sources), time());
         let fault = self.connect(notifier, connection, &mut outbox).await.err();
         if let (Next::Send(notification), Some((receiver, http))) = (outbox.next(), &connection.client) {
-            let verdict = deliver(outbox.sink, receiver, http, notification, connection.is_certain).await;
-            connection.is_certain = !matches!(verdict, Verdict::Failed(_));
+            let uid = notification.source.metadata().uid.clone().unwrap_or_default();
+            let verdict = deliver(outbox.sink, receiver, http, notification, connection.certain.remove(&uid)).await;
+            connection.certain.extend(matches!(verdict, Verdict::Delivered | Verdict::Rejected(_)).then_some(uid));
             connection.not_before = Some(Instant::now() + outbox.sink.spacing());
             if verdict != Verdict::Delivered {
                 METRICS.count_error(ErrorSource::Notify);
@@ -167,24 +172,21 @@ async fn deliver(
 ) -> Verdict {
     let failed = |error: HttpError| Verdict::Failed(receiver.redact(&printable(&error)));
     if let Some(lookup) = sink.lookup(receiver, notification).filter(|_| !is_certain) {
-        match http
-            .exchange(&lookup, MAX_REPLY)
-            .await
-            .map(|reply| serde_json::from_slice(&reply.body).unwrap_or_default())
-        {
-            Ok(listing) if sink.has_arrived(&listing, notification) => return Verdict::Delivered,
-            Ok(_) => {}
-            Err(error) => return failed(error),
+        let judge = |reply| answer_of(&reply).verdict_of_lookup(sink, notification, time());
+        if let Some(verdict) = http.exchange(&lookup, MAX_REPLY).await.map_or_else(|error| Some(failed(error)), judge) {
+            return verdict;
         }
     }
-    let request = match sink.request(receiver, notification) {
-        Ok(request) => request,
-        Err(error) => return Verdict::Failed(error.to_string()),
-    };
-    http.exchange(&request, MAX_REPLY).await.map_or_else(failed, |reply| {
-        let header = |name: &str| reply.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let limit_reset = if header("x-ratelimit-remaining") == "0" { header("x-ratelimit-reset") } else { "" };
-        Answer { status: reply.status.as_u16(), retry_after: header("retry-after"), limit_reset, body: &reply.body }
-            .verdict(sink, time())
-    })
+    match sink.request(receiver, notification) {
+        Ok(request) => {
+            http.exchange(&request, MAX_REPLY).await.map_or_else(failed, |it| answer_of(&it).verdict(sink, time()))
+        }
+        Err(error) => Verdict::Failed(error.to_string()),
+    }
+}
+
+fn answer_of(reply: &Reply) -> Answer<'_> {
+    let header = |name: &str| reply.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let limit_reset = if header("x-ratelimit-remaining") == "0" { header("x-ratelimit-reset") } else { "" };
+    Answer { status: reply.status.as_u16(), retry_after: header("retry-after"), limit_reset, body: &reply.body }
 }

@@ -86,6 +86,16 @@ impl Answer<'_> {
         })
     }
 
+    /// For the reply to [`Sink::lookup`]. `None` says to send it, also if the token may only write.
+    pub fn verdict_of_lookup(&self, sink: &dyn Sink, notification: Notification<'_>, now: Time) -> Option<Verdict> {
+        let listing = || serde_json::from_slice(self.body).unwrap_or_default();
+        Some(self.verdict(sink, now)).filter(|verdict| match verdict {
+            Verdict::Delivered => sink.has_arrived(&listing(), notification),
+            Verdict::Throttled(_) => true,
+            Verdict::Failed(_) | Verdict::Rejected(_) => self.status >= 500,
+        })
+    }
+
     fn pause(&self, now: Time) -> Option<Duration> {
         let date = || Some(rfc2822::DateTimeParser::new().parse_timestamp(self.retry_after).ok()?.as_second());
         let until = || Some(now.until(Time::from_unix_seconds(date().or(self.limit_reset.parse().ok())?)));
