@@ -54,6 +54,8 @@ pub use gate::*;
 pub use git_repo::*;
 pub use helm_op::*;
 pub use intervention::*;
+use std::sync::LazyLock;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
 pub use notifier::*;
@@ -113,8 +115,9 @@ fn without_spec(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
 
 /// Fleet's definitions have the same names. Ours have our label, or else at least our description.
 pub fn is_our_crd(crd: &Value) -> bool {
-    let description = |crd: &Value| crd.text("/spec/versions/0/schema/openAPIV3Schema/description").to_owned();
-    let is_same =
-        |ours: Value| ours["metadata"]["name"] == crd["metadata"]["name"] && description(&ours) == description(crd);
-    crd.label(keys::APPLICATION) == Some("ballast") || crds().iter().map(|ours| json!(ours)).any(is_same)
+    fn identity(crd: &Value) -> [String; 2] {
+        ["/metadata/name", "/spec/versions/0/schema/openAPIV3Schema/description"].map(|field| crd.text(field).into())
+    }
+    static OURS: LazyLock<Vec<[String; 2]>> = LazyLock::new(|| crds().iter().map(|it| identity(&json!(it))).collect());
+    crd.label(keys::APPLICATION) == Some("ballast") || OURS.contains(&identity(crd))
 }

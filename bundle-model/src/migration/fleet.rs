@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::{
@@ -94,31 +95,48 @@ pub fn is_component(workload: &Value) -> bool {
         && workload.text("/metadata/namespace").contains("fleet")
 }
 
-/// A resource with the same meaning under Ballast, and without Fleet's finalizers. Doing this twice changes nothing more.
-pub fn carried_over(object: &Value) -> Value {
-    let mut next = object.clone();
-    let is_others =
-        |it: &&Value| !it.text("").contains("fleet.cattle.io") && !it.text("").starts_with("wrangler.cattle.io/");
-    next["metadata"]["finalizers"] = object.items("/metadata/finalizers").iter().filter(is_others).cloned().collect();
-    let deployed = match object.text("/kind") {
-        "GitRepo" => {
-            // Ballast would follow the remote's default branch.
-            if object.text("/spec/branch").is_empty() && object.text("/spec/revision").is_empty() {
-                set(&mut next, &["spec", "branch"], "master");
-            }
-            object.text("/status/commit")
-        }
-        "HelmOp" => object.text("/status/version"),
-        "Cluster" => {
-            for field in AGENT_FIELDS {
-                next.remove("/spec", field);
-            }
-            ""
-        }
-        _ => "",
-    };
-    if !deployed.is_empty() {
-        set(&mut next, &["metadata", "annotations", keys::MIGRATED_AT], deployed);
+impl Fleet {
+    /// The commits that a GitRepo has deployed, the most common first. Its status has the newest, even if that has failed.
+    pub(super) fn deployed_commits(&self, repo: &Value) -> Vec<&str> {
+        let is_own = |it: &&Value| {
+            it.label(keys::REPO_NAME) == Some(repo.text("/metadata/name"))
+                && it.label(keys::BUNDLE_NAMESPACE) == Some(repo.text("/metadata/namespace"))
+        };
+        let commits = self.of_kind("BundleDeployment").iter().filter(is_own).filter_map(|it| it.label(keys::COMMIT));
+        commits.sorted().dedup_with_count().sorted().rev().map(|(_, commit)| commit).collect()
     }
-    next
+
+    /// A resource with the same meaning under Ballast, and without Fleet's finalizers. Doing this twice changes nothing more.
+    pub fn carried_over(&self, object: &Value) -> Value {
+        let mut next = object.clone();
+        let is_others =
+            |it: &&Value| !it.text("").contains("fleet.cattle.io") && !it.text("").starts_with("wrangler.cattle.io/");
+        next["metadata"]["finalizers"] =
+            object.items("/metadata/finalizers").iter().filter(is_others).cloned().collect();
+        let deployed = match object.text("/kind") {
+            "GitRepo" => {
+                // Ballast would follow the remote's default branch.
+                if object.text("/spec/branch").is_empty() && object.text("/spec/revision").is_empty() {
+                    set(&mut next, &["spec", "branch"], "master");
+                }
+                self.deployed_commits(object).first().copied().unwrap_or_default()
+            }
+            "HelmOp" => object.text("/status/version"),
+            "Cluster" => {
+                for field in AGENT_FIELDS {
+                    next.remove("/spec", field);
+                }
+                ""
+            }
+            _ => "",
+        };
+        if !deployed.is_empty() {
+            set(
+                &mut next,
+                &["metadata", "annotations", keys::MIGRATED_AT],
+                format!("{}/{deployed}", object.text("/metadata/uid")),
+            );
+        }
+        next
+    }
 }

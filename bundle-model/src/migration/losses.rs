@@ -43,6 +43,17 @@ impl Assessment {
                 all.blockers.push(format!("{title} is being deleted; let Fleet finish that"));
             }
             all.blockers.extend(fault(object, now).map(|cause| format!("{title} cannot be read: {cause}")));
+            if kind == "Bundle" && ["/spec/valuesHash", "/spec/contentsId"].iter().any(|it| !object.text(it).is_empty())
+            {
+                all.blockers.push(format!(
+                    "{title} keeps its values or files outside itself; write them into it, or move it to a GitRepo"
+                ));
+            }
+            if kind == "GitRepo" && fleet.deployed_commits(object).len() > 1 {
+                all.losses.push(format!(
+                    "{title} is deployed from several commits, so some of its charts would make new random values"
+                ));
+            }
             let mut unknown = Vec::new();
             for (_, ours) in definitions.iter().filter(|(_, ours)| ours["spec"]["names"]["kind"] == kind) {
                 unknown_fields(

@@ -9,6 +9,6 @@ mod losses;
 mod release;
 
 pub use accounts::with_new_accounts;
-pub use fleet::{Fate, Fleet, carried_over, is_component};
+pub use fleet::{Fate, Fleet, is_component};
 pub use losses::Assessment;
 pub use release::{Release, ReleaseError};

@@ -85,10 +85,11 @@ pub fn polling_interval(text: &str) -> Result<Duration, SpecError> {
 }
 
 /// What Fleet had deployed, until that has been synced once. A bundle that a later commit leaves alone then keeps the
-/// objects that Fleet rendered.
+/// objects that Fleet rendered. The UID keeps a copy of the source, as from a backup, from going back there.
 fn migrated_at(source: &dyn Source) -> Option<&str> {
     let is_new = source.status().is_none_or(|status| status.commit.is_empty());
-    source.metadata().annotations.as_ref()?.get(keys::MIGRATED_AT).map(String::as_str).filter(|_| is_new)
+    let (uid, version) = source.metadata().annotations.as_ref()?.get(keys::MIGRATED_AT)?.split_once('/')?;
+    (is_new && source.metadata().uid.as_deref() == Some(uid)).then_some(version)
 }
 
 /// The commit that a source stays at, if polling is off and its spec and last webhook have been acted on.

@@ -1,7 +1,7 @@
 //! Reads Fleet's resources, and turns its definitions into ours.
 
 use bundle_model::{
-    migration::{Fate, Fleet, Release, carried_over},
+    migration::{Fate, Fleet, Release},
     object::Lookup,
 };
 use itertools::Itertools;
@@ -62,21 +62,18 @@ pub async fn replace(kube: &Kube, fleet: &Fleet, release_records: &[Value]) -> R
     for record in release_records {
         kube.endpoint::<Secret>().delete_if_present(&Key::of_json(record)).await?;
     }
-    for crd in &fleet.crds {
-        let (endpoint, kind) = (endpoint_of(kube, crd), crd.text("/spec/names/kind"));
-        for (fate, object) in fleet.all().filter(|(_, object)| object["kind"] == kind) {
-            let key = Key::of_json(object);
-            if !object.items("/metadata/finalizers").is_empty() || fate == Fate::CarriedOver {
-                // A finalizer of Fleet's would otherwise hold up the deletion of its namespace for ever.
-                found(endpoint.replace(&carried_over(object), MANAGER).await)?;
-            }
-            match fate {
-                Fate::Generated => endpoint.delete_if_present(&key).await?,
-                Fate::CarriedOver if !object["status"].is_null() => {
-                    drop(endpoint.patch_status(&key, Value::Null).await?)
-                }
-                _ => {}
-            }
+    // What is carried over goes first, since it takes its commit from what Fleet has generated.
+    for (fate, object) in fleet.all().sorted_by_key(|(fate, _)| *fate).collect_vec() {
+        let Some(crd) = fleet.crds.iter().find(|crd| crd["spec"]["names"]["kind"] == object["kind"]) else { continue };
+        let (endpoint, key) = (endpoint_of(kube, crd), Key::of_json(object));
+        if !object.items("/metadata/finalizers").is_empty() || fate == Fate::CarriedOver {
+            // A finalizer of Fleet's would otherwise hold up the deletion of its namespace for ever.
+            found(endpoint.replace(&fleet.carried_over(object), MANAGER).await)?;
+        }
+        match fate {
+            Fate::Generated => endpoint.delete_if_present(&key).await?,
+            Fate::CarriedOver if !object["status"].is_null() => drop(endpoint.patch_status(&key, Value::Null).await?),
+            _ => {}
         }
     }
     for (theirs, mut ours) in fleet.definitions_to_replace() {

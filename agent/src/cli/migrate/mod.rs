@@ -38,7 +38,7 @@ pub struct Arguments {
     /// Go ahead without asking
     #[arg(long, short)]
     yes: bool,
-    /// Where to save Fleet's resources and release records. A second run adds to it
+    /// Where to save Fleet's resources and release records. Those of each downstream Cluster go beside it
     #[arg(long, value_name = "FILE", default_value = "fleet-backup.yaml")]
     backup: PathBuf,
     /// The kubeconfig context of a downstream Cluster. Each needs one, since its agent must be stopped too
@@ -133,9 +133,14 @@ impl Arguments {
         assessment
             .blockers
             .extend(unknown.map(|(given, _)| format!("--cluster {given} names no one downstream Cluster")));
+        if sites.first().is_none_or(|site| site.namespaces_of(|app| app == "fleet-controller").is_empty()) {
+            assessment.blockers.push(
+                "there is no fleet-controller in a namespace with fleet in its name, so it cannot be stopped".into(),
+            );
+        }
         for site in &sites {
             assessment.blockers.extend(site.mismatch(fleet).await?);
-            assessment.notes.extend(site.notes(fleet));
+            assessment.losses.extend(site.losses(fleet));
         }
         if fleet.accounts().contains(AGENT_NAME) {
             assessment
@@ -175,7 +180,11 @@ impl Arguments {
         let fleet = definitions::read(&session.kube).await?;
         let own_records = definitions::release_records(&session.kube, &fleet).await?;
         let resources = fleet.crds.iter().chain(fleet.all().map(|(_, object)| object)).chain(&own_records);
-        backup.save(resources.chain(sites.iter().flat_map(Site::records)))?;
+        backup.save(resources.chain(sites.iter().take(1).flat_map(Site::records)))?;
+        for site in sites.iter().skip(1) {
+            let Key { namespace, name } = &site.cluster;
+            Backup::open(&self.backup.with_extension(format!("{namespace}.{name}.yaml")))?.save(site.records())?;
+        }
         terminal::progress(&format!(
             "Saved Fleet's resources and release records in {}. It holds secrets.",
             self.backup.display()

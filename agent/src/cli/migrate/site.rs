@@ -14,6 +14,7 @@ use bundle_model::{
 use itertools::Itertools;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
+    batch::v1::Job,
     core::v1::{ConfigMap, Pod, Secret, ServiceAccount},
     rbac::v1::{ClusterRoleBinding, RoleBinding},
 };
@@ -72,7 +73,7 @@ impl Site {
         self.releases.iter().map(|(_, secret)| secret)
     }
 
-    fn namespaces_of(&self, test: impl Fn(&str) -> bool) -> BTreeSet<&str> {
+    pub fn namespaces_of(&self, test: impl Fn(&str) -> bool) -> BTreeSet<&str> {
         let chosen = self.components.iter().filter(|it| test(it.text("/spec/selector/matchLabels/app")));
         chosen.map(|it| it.text("/metadata/namespace")).collect()
     }
@@ -100,7 +101,7 @@ impl Site {
         handovers.filter(|(_, handover)| handover.manifests().is_ok())
     }
 
-    pub fn notes(&self, fleet: &Fleet) -> Option<String> {
+    pub fn losses(&self, fleet: &Fleet) -> Option<String> {
         let kept: BTreeSet<&str> = self.handovers(fleet).map(|(bundle, _)| bundle).collect();
         let names =
             fleet.deployments_in(&self.cluster.namespace, &self.cluster.name).map(|it| it.text("/metadata/name"));
@@ -108,7 +109,7 @@ impl Site {
             names.filter(|name| !kept.contains(name) && self.releases.iter().any(|(it, _)| it.bundle == *name)),
             ", ",
         );
-        (!others.is_empty()).then(|| format!("Fleet has yet to deploy the newest version of {others} in {}, so that is rendered anew, as Fleet would", self.cluster))
+        (!others.is_empty()).then(|| format!("Fleet has yet to deploy the newest version of {others} in {}, so its chart would make new random values", self.cluster))
     }
 
     /// Returns once no pod of Fleet's is left. One that is still running may scale another up again.
@@ -128,6 +129,11 @@ impl Site {
                 let has_pods = pods.iter().any(|pod| !matches!(pod.text("/status/phase"), "Succeeded" | "Failed"));
                 running.extend((has_pods || workload["spec"]["replicas"] != 0).then_some(key));
             }
+            let is_fetching = |job: &&Value| {
+                job["metadata"]["ownerReferences"][0]["kind"] == "GitRepo" && job.integer("/status/active") > Some(0)
+            };
+            running
+                .extend(self.kube.endpoint::<Job>().list("", "").await?.iter().filter(is_fetching).map(Key::of_json));
             if running.is_empty() {
                 return self.read_releases().await;
             } else if Instant::now() >= deadline {
