@@ -43,7 +43,7 @@ fn a_freeze_holds_commits_and_correction_while_drift_is_reported_and_ends_by_the
     let commit = repo.write("cm.yaml", config_map("cm", "2"))?.push()?;
     await_gate(&world, &commit, "it is frozen by the Schedule holiday until")?;
     world.cli("drift app")?.expect(1, &["ConfigMap default/cm"])?;
-    world.cli("status app")?.expect(1, &["frozen by the Schedule holiday"])?;
+    world.cli("status app")?.expect(0, &["frozen by the Schedule holiday"])?;
 
     world.patch("schedule holiday -n fleet-local", &json!({"spec": {"location": "Europe/Berln"}}))?;
     await_gate(&world, &commit, "the Schedule holiday is not valid")?;

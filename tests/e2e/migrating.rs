@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use ballast_harness::Run;
+use ballast_harness::{Fault, Run};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bundle_model::{blob, names::cluster_namespace, object::merge};
 
@@ -29,7 +29,7 @@ const RESOURCES: &str = "
 ---
 {kind: ClusterGroup, metadata: {name: default}, spec: {selector: {matchLabels: {name: local}}}}
 ---
-{kind: GitRepo, metadata: {name: app}, spec: {repo: 'URL', pollingInterval: 1s}, status: {commit: 'COMMIT'}}
+{kind: GitRepo, metadata: {name: app}, spec: {repo: 'URL', pollingInterval: 1s}, status: {commit: not-yet-deployed}}
 ---
 {kind: Policy, metadata: {name: rules, namespace: default}, requireServiceAccount: true}
 ---
@@ -41,7 +41,7 @@ kind: BundleDeployment
 metadata:
   name: app
   namespace: CLUSTER
-  labels: {fleet.cattle.io/repo-name: app, fleet.cattle.io/commit: 'COMMIT'}
+  labels: {fleet.cattle.io/repo-name: app, fleet.cattle.io/bundle-namespace: fleet-local, fleet.cattle.io/commit: 'COMMIT'}
 spec: {deploymentID: 's-1:2', stagedDeploymentID: 's-1:2'}
 status: {appliedDeploymentID: 's-1:2', release: 'default/app:1'}
 ---
@@ -128,8 +128,8 @@ fn migrate_previews_stops_at_a_loss_survives_interruptions_and_restarts_nothing(
     repo.write("Chart.yaml", CHART)?.write("templates/all.yaml", TEMPLATES)?.push()?;
     // Fleet follows master, whatever the default branch is.
     repo.git("switch --create master")?;
+    install_fleet(&world, &repo.url, &repo.push()?)?;
     let commit = repo.push()?;
-    install_fleet(&world, &repo.url, &commit)?;
     deploy_as_fleet(&world)?;
     let fleet_repo = Cluster::fleet_path("gitrepos", "app");
     let uid = world.get::<Value>(&fleet_repo)?["metadata"]["uid"].take();
@@ -151,9 +151,11 @@ fn migrate_previews_stops_at_a_loss_survives_interruptions_and_restarts_nothing(
     for (method, place) in
         [("DELETE", "sh.helm.release"), ("DELETE", "/bundles/app"), ("PUT", "gitrepos.fleet.cattle.io")]
     {
-        proxy.FAULT(method, place);
-        Run::of(world.cli_command(migrate).env("KUBECONFIG", &proxy.kubeconfig))?.expect(1, &[])?;
+        proxy.inject(move |call| (call.method == method && call.path().contains(place)).then_some(Fault::Refuse(403)));
+        Run::of(world.cli_command(migrate).env("KUBECONFIG", &world.agent_kubeconfig))?
+            .expect(1, &["Saved Fleet's resources"])?;
     }
+    proxy.heal();
     world.cli(migrate)?.expect(0, &["Fleet is stopped"])?;
     world.cli(migrate)?.expect(0, &["carried over already"])?;
     let backup = world.sandbox.folder().join("fleet-backup.yaml");

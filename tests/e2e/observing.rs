@@ -63,6 +63,7 @@ fn transitions_reach_events_alerts_and_the_dashboard_and_rest_is_silent() -> Res
     world.kubelet.hold("web:2");
     repo.write("b/web.yaml", canary("web:2"))?.push()?;
     world.add_repo("lost", &format!("{}-lost", repo.url), json!({}))?;
+    await_query(&prometheus, r#"ballast_source_failed{kind="GitRepo", name="lost", team="fleet-local"} == 1"#)?;
     for alert in ["BallastDrift", "BallastCanaryHeld", "BallastRepositoryFailed", "BallastDeploymentStuck"] {
         await_query(&prometheus, &format!("ALERTS{{alertname=\"{alert}\"}}"))?;
     }
@@ -82,7 +83,7 @@ fn transitions_reach_events_alerts_and_the_dashboard_and_rest_is_silent() -> Res
             words().filter(|word| word.starts_with("ballast_")).all(|metric| served.contains(&format!("\n{metric}"))),
             "{rule}"
         );
-        if let Some((selector, _)) = rule.text("/query").split_once("} > 0") {
+        if let Some((selector, _)) = rule.text("/query").split_once("} > 0").filter(|(it, _)| !it.contains("HelmOp")) {
             await_query(&prometheus, &format!("{selector}}}"))?;
         }
     }

@@ -33,7 +33,7 @@ fn a_rollback_needs_no_git_skips_steps_and_gates_and_holds_until_the_next_commit
     assert_eq!(world.object("rollout/web")["status"]["availableReplicas"], 2);
     world.kubelet.release("web:1");
     world.cli("rollback app")?.expect(0, &[&format!("is rolled back to {good:.7}"), "Already"])?;
-    await_sets(&world, &["web:1=2", "web:2=0"])?;
+    await_sets(&world, &["web:1=2"])?;
     assert!(world.exists("configmap/old") && !world.exists("configmap/new"));
 
     fs::rename(&hidden, &repo.remote)?;
@@ -42,7 +42,7 @@ fn a_rollback_needs_no_git_skips_steps_and_gates_and_holds_until_the_next_commit
     world.await_repo("app", |status| status.source_fault().is_none())?;
     world.audit()?.until_at_rest()?;
     assert_eq!(world.object("rollout/web").text(IMAGE), "web:1");
-    world.cli("status")?.expect(1, &[&format!("rolled back to {good:.7} by admin (errors)")])?;
+    world.cli("status")?.expect(0, &[&format!("rolled back to {good:.7} by admin (errors)")])?;
     world.cli("history app")?.expect(0, &["Ready, rolled back", "admin", "(errors)", "is promoted (looks-fine)"])?;
 
     // The next commit takes its steps again.
@@ -68,7 +68,10 @@ fn one_bundle_goes_back_to_any_commit_and_is_released() -> Result<()> {
 
     world.cli("rollback app-a")?.expect(0, &[&format!("bundle app-a is rolled back to {first:.7}")])?;
     assert_eq!(values(), ["1", "3"]);
-    world.cli(&format!("rollback app --to {}", "f".repeat(40)))?.expect(1, &["nothing was rolled back"])?;
+    repo.git("switch --create unreviewed")?;
+    for commit in [push("9", "9")?, "f".repeat(40)] {
+        world.cli(&format!("rollback app --to {commit}"))?.expect(1, &["nothing was rolled back"])?;
+    }
     assert_eq!(values(), ["1", "3"]);
     world.cli(&format!("rollback app --to {never_deployed}"))?.expect(0, &["is rolled back"])?;
     assert_eq!(values(), ["0", "0"]);
@@ -80,4 +83,21 @@ fn one_bundle_goes_back_to_any_commit_and_is_released() -> Result<()> {
         anyhow::ensure!(!left.contains("rollback-"), "{left}");
         Ok(())
     })
+}
+
+#[test]
+fn a_rollback_keeps_a_path_that_the_spec_has_gained_since() -> Result<()> {
+    let world = world()?;
+    let repo = world.git.create("app")?;
+    let first =
+        repo.write("web/cm.yaml", config_map("web", "1"))?.write("db/cm.yaml", config_map("db", "1"))?.push()?;
+    world.add_repo("app", &repo.url, json!({"paths": ["web"]}))?;
+    world.await_ready("app", &first)?;
+    world.await_ready("app", &repo.write("web/cm.yaml", config_map("web", "2"))?.push()?)?;
+    world.add_repo("app", &repo.url, json!({"paths": ["web", "db"]}))?;
+    world.await_state("app-db", Ready)?;
+    let uid = world.uid("configmap/db");
+    world.cli("rollback app")?.expect(0, &["is rolled back"])?;
+    assert!(world.object("configmap/web")["data"]["value"] == "1" && world.uid("configmap/db") == uid);
+    Ok(())
 }

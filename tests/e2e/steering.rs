@@ -100,7 +100,7 @@ fn a_pause_keeps_a_bundle_in_a_cluster_that_it_no_longer_targets() -> Result<()>
     let uid = world.uid("configmap/cm");
     repo.write("fleet.yaml", format!("paused: true\n{ELSEWHERE}"))?.push()?;
     world.await_state("app", OutOfSync)?;
-    world.cli("status")?.expect(0, &["is removed when the pause ends"])?;
+    world.cli("status")?.expect(0, &["its removal waits, since the bundle is paused"])?;
     world.await_ready("app", &repo.write("fleet.yaml", "")?.push()?)?;
 
     world.cli("pause app")?.expect(0, &[])?;

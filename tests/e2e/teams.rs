@@ -109,8 +109,8 @@ fn a_team_runs_its_own_releases_and_sees_nothing_of_another() -> Result<()> {
     wait_for("the team's own Role", || viewer.cli("drift shop")?.expect(1, &["ConfigMap shop/cm"]))?;
     shop.write("cm.yaml", config_map("cm", "2"))?;
     for (line, code, own) in [
-        ("status", 1, "shop"),
-        ("status shop", 1, "cm"),
+        ("status", 0, "shop"),
+        ("status shop", 0, "cm"),
         ("drift", 1, "shop/cm"),
         ("diff work/shop", 1, "shop/cm"),
         ("history shop", 0, "Ready"),
@@ -140,7 +140,7 @@ fn a_team_runs_its_own_releases_and_sees_nothing_of_another() -> Result<()> {
 
     shop.write("web.yaml", web("web:2"))?.push()?;
     world.await_field("rollout/shop/web", "/status/currentStepIndex", 1)?;
-    viewer.cli("rollout status web --watch=false")?.expect(0, &["paused"])?;
+    viewer.cli("rollout status web")?.expect(0, &["paused"])?;
     for line in ["rollout promote web", "pause shop", "rollback shop", "sync shop"] {
         viewer.cli(line)?.expect(1, &["forbidden"])?;
     }
@@ -161,8 +161,17 @@ fn a_team_runs_its_own_releases_and_sees_nothing_of_another() -> Result<()> {
     operator
         .kubectl(r#"patch gitrepo shop --subresource=status --type=merge -p {"status":{"transitions":null}}"#)?
         .expect(1, &["you may set only"])?;
+    let mut rollout = world.object("rollout/shop/web");
+    rollout["spec"]["template"]["spec"]["serviceAccountName"] = "tenant".into();
+    rollout.remove("/metadata", "resourceVersion");
+    operator
+        .kubectl(&format!("replace -f {}", world.sandbox.write("rollout.json", rollout.to_string())?.display()))?
+        .expect(1, &["you may set only spec.paused"])?;
+    operator.cli("rollout restart web")?.expect(0, &[])?;
     tenant.kubectl("delete policy.fleet.cattle.io rules")?.expect(1, &["Forbidden"])?;
 
+    world.kubectl("delete policy.fleet.cattle.io rules -n shop")?;
+    await_message(&world, "shop", "this namespace has tenants, so it needs a Policy")?;
     world.kubectl("delete rolebinding viewer -n shop")?;
     wait_for("the viewer to lose its access", || {
         viewer.kubectl(&format!("get bundledeployment shop -n {cluster}"))?.expect(1, &["Forbidden"])

@@ -66,6 +66,13 @@ impl Baseline {
                 collections.insert(format!("/registry/{folder}/"), format!("{root}/{plural}"));
             }
         }
+        // The server may enforce them a second longer. Ballast's own restrict only teams, which a new test has yet to create.
+        for plural in ["validatingadmissionpolicies", "validatingadmissionpolicybindings"] {
+            collections.insert(
+                format!("/registry/{plural}/ballast-"),
+                format!("/apis/admissionregistration.k8s.io/v1/{plural}"),
+            );
+        }
         let mut own_groups = BTreeSet::new();
         for crd in bundle_model::api::crds() {
             let (group, plural) = (crd.spec.group, crd.spec.names.plural);

@@ -142,8 +142,9 @@ fn a_chart_that_is_awaited_is_no_error_and_hides_none() {
 
     // As after a restart, and then after `ballast sync`.
     for (answered, expected) in [("noon", &[][..]), ("dawn", &waiting)] {
-        repo.status =
-            typed(&format!("{{commit: c1, gitJobStatus: Failed, polledGeneration: 1, polledWebhookTime: {answered}}}"));
+        repo.status = typed(&format!(
+            "{{commit: c1, gitJobStatus: Failed, polledGeneration: 1, lastWebhookTime: noon, polledWebhookTime: {answered}}}"
+        ));
         assert_eq!(reports(&repo, &[downloading()]), expected);
     }
 }

@@ -80,3 +80,7 @@ pub fn live(owner: &str) -> Live {
         yaml(&format!("metadata: {{uid: u, resourceVersion: '7', labels: {{ballast.dev/bundle: {owner}}}}}")),
     )
 }
+
+pub fn time(text: &str) -> bundle_model::api::Time {
+    bundle_model::api::Time::parse(text).unwrap()
+}
