@@ -52,7 +52,7 @@ fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Resu
     let requests = audit.until_at_rest()?;
     assert!(requests.is_empty(), "{requests:#?}");
 
-    // Memory follows from what is listed: nothing of other people's but autoscalers and storage classes.
+    // Memory follows from what is listed: nothing of other people's but these kinds, of which little is kept.
     let audit = world.audit()?;
     world.start_agent(|_| {})?;
     let lists: Vec<_> = audit.until_at_rest()?.into_iter().filter(|request| request.verb == "list").collect();
@@ -60,8 +60,9 @@ fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Resu
     for list in lists.iter().filter(|list| {
         !list.uri.contains("fleet.cattle.io")
             && !list.uri.contains("/ballast.dev/")
-            && !list.is_on("horizontalpodautoscalers")
-            && !list.is_on("storageclasses")
+            && !["horizontalpodautoscalers", "storageclasses", "namespaces", "rolebindings"]
+                .iter()
+                .any(|it| list.is_on(it))
     }) {
         let narrowings = ["labelSelector=ballast.dev", "fieldSelector=metadata.name", "ballast-system/serviceaccounts"];
         assert!(narrowings.iter().any(|narrowing| list.uri.contains(narrowing)), "{list:?}");

@@ -12,7 +12,7 @@ use bundle_model::{
         Intervention, Policy, Schedule, Source, SourceKind, keys,
     },
     blob::BlobKind,
-    hub::Membership,
+    hub::TeamBinding,
     index::Index,
     policy::Rules,
     targeting::Mappings,
@@ -47,7 +47,7 @@ pub struct Hub {
     /// The labels of each.
     pub namespaces: Cache<BTreeMap<String, String>>,
     /// One for each RoleBinding there is.
-    pub memberships: Cache<Membership>,
+    pub team_bindings: Cache<TeamBinding>,
     pub contents: Blobs,
     pub indexes: Arc<Records<Index>>,
 }
@@ -74,11 +74,11 @@ impl Hub {
                 "",
                 |it: PartialObjectMeta<DynamicObject>| Ok(it.labels().clone()),
             ),
-            memberships: Cache::watch(
+            team_bindings: Cache::watch(
                 "RoleBindings",
                 kube.endpoint::<RoleBinding>().api(None),
                 "",
-                |it: DynamicObject| Ok(Membership::of(serde_json::from_value(to_json(it)?)?)),
+                |it: DynamicObject| Ok(TeamBinding::of(serde_json::from_value(to_json(it)?)?)),
             ),
             contents: Blobs::watch(kube, BlobKind::Content, None),
             indexes: Records::watch(kube, None),
@@ -95,7 +95,7 @@ impl Hub {
         hub.restrictions.listed_eventually().await;
         hub.mappings.listed_eventually().await;
         hub.namespaces.listed_eventually().await;
-        hub.memberships.listed_eventually().await;
+        hub.team_bindings.listed_eventually().await;
         hub.contents.parts.listed_eventually().await;
         hub.indexes.cache.listed_eventually().await;
         Arc::new(hub)
@@ -124,13 +124,13 @@ impl Hub {
 
     pub fn rules_in(&self, namespace: &str) -> Rules {
         Rules::of(&refs(&self.policies.in_namespace(namespace)), &refs(&self.restrictions.in_namespace(namespace)))
-            .with_tenants(self.memberships.in_namespace(namespace).iter().any(|it| it.are_tenants))
+            .with_tenants(self.team_bindings.in_namespace(namespace).iter().any(|it| it.are_tenants))
     }
 
     /// Tells of each namespace whose [`Rules`] may have changed.
     pub fn on_rules_change(&self, listener: impl Fn(&str) + Clone + Send + Sync + 'static) {
         let (for_policies, for_tenants) = (listener.clone(), listener.clone());
-        self.memberships.on_change(move |change| {
+        self.team_bindings.on_change(move |change| {
             if change.sides().any(|it| it.are_tenants) {
                 for_tenants(&change.key.namespace);
             }

@@ -14,5 +14,5 @@ mod tombstone;
 pub use heartbeat::Heartbeat;
 pub use identity::Identity;
 pub use membership::{AGENT, Grant, Membership, renewal_time};
-pub use team::{ClusterView, Membership, TeamAccess};
+pub use team::{ClusterView, TeamAccess, TeamBinding};
 pub use tombstone::Tombstone;

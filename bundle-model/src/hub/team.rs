@@ -20,12 +20,13 @@ const TENANT: &str = "ballast-tenant";
 const ROLES: [&str; 3] = ["ballast-viewer", "ballast-operator", TENANT];
 
 /// Those whom a RoleBinding makes members of its namespace's team. Most bindings are for other roles, and make none.
-pub struct Membership {
+#[derive(PartialEq)]
+pub struct TeamBinding {
     pub members: Vec<Subject>,
     pub are_tenants: bool,
 }
 
-impl Membership {
+impl TeamBinding {
     pub fn of(binding: RoleBinding) -> Self {
         let RoleBinding { metadata, role_ref, subjects } = binding;
         let is_ours = role_ref.kind == "ClusterRole" && ROLES.contains(&role_ref.name.as_str());

@@ -66,7 +66,7 @@ impl Assessment {
             match some_of(unknown, ", ") {
                 fields if fields.is_empty() => {}
                 fields if kind == "Cluster" => {
-                    all.notes.push(format!("{title} loses settings for Fleet's agent: {fields}"))
+                    all.notes.push(format!("{title} loses settings for Fleet's agent: {fields}"));
                 }
                 fields => all.losses.push(format!("{title} loses {fields}")),
             }

@@ -98,7 +98,7 @@ impl Journal<'_> {
         all.extend(self.of_outcome(status, before.filter(|_| !is_new)));
         all.extend(self.of_new_holds(status));
 
-        for transition in self.condensed(all) {
+        for transition in self.condensed(&all) {
             let transition = if transition.commit.is_empty() { transition.about(&head) } else { transition };
             let sequence = status.transitions.last().map_or(0, |last| last.sequence).saturating_add(1);
             status.transitions.push(Transition { sequence, time: self.interventions.now, ..transition });
@@ -109,7 +109,7 @@ impl Journal<'_> {
     }
 
     /// Many bundles reach an approval together, and are approved together. One transition for each would crowd out the rest.
-    fn condensed(&self, all: Vec<Transition>) -> Vec<Transition> {
+    fn condensed(&self, all: &[Transition]) -> Vec<Transition> {
         let is_asked = self.last_of(&[Kind::AwaitingApproval, Kind::Approved, Kind::Started])
             == Some(Kind::AwaitingApproval)
             && all.iter().all(|it| ![Kind::Approved, Kind::Started].contains(&it.kind));

@@ -15,7 +15,13 @@ impl RetainingBundle {
     pub fn of(deployment: &BundleDeployment) -> Option<Self> {
         let status = deployment.status.as_ref().filter(|status| !status.retained.is_empty())?;
         let (name, repo) = (deployment.name_any(), deployment.label(keys::REPO_NAME).into());
-        Some(Self { name, repo, retained: status.retained.clone(), retained_count: status.retained_count })
+        Some(Self {
+            name,
+            repo,
+            workspace: String::new(),
+            retained: status.retained.clone(),
+            retained_count: status.retained_count,
+        })
     }
 
     pub fn has_data(&self) -> bool {

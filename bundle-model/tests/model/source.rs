@@ -462,6 +462,7 @@ fn a_commit_that_is_read_again_keeps_its_content_until_the_next_push_or_spec() {
         let bundles =
             scanned(&[("cm.yaml", &crate::support::config_map("a"))], "{}").0.into_iter().map(|(it, _)| it).collect();
         let mut scan = bundle_model::source::Scan {
+            terms: bundle_model::digest::Digest::default(),
             snapshot: String::new(),
             rollback: None,
             commit: commit.into(),

@@ -40,7 +40,7 @@ impl Teams {
 
 impl TargetController {
     pub(super) async fn follow_teams(self: &Arc<Self>) {
-        let (Teams { grants, views }, members) = (&self.teams, &self.hub.memberships);
+        let (Teams { grants, views }, members) = (&self.teams, &self.hub.team_bindings);
         views.cache.listed_eventually().await;
         let this = self.clone();
         members.on_change(move |change| {
@@ -70,13 +70,13 @@ impl TargetController {
     }
 
     pub(super) fn queue_team(&self, namespace: &str) {
-        if self.hub.memberships.in_namespace(namespace).iter().any(|it| !it.members.is_empty()) {
+        if self.hub.team_bindings.in_namespace(namespace).iter().any(|it| !it.members.is_empty()) {
             self.queue.add_after(Work::Team { namespace: namespace.into() }, self.hub.settling_time());
         }
     }
 
     pub(super) async fn grant_to_team(&self, team: &str) -> Result<(), ApiError> {
-        let (Teams { grants, views }, members) = (&self.teams, &self.hub.memberships);
+        let (Teams { grants, views }, members) = (&self.teams, &self.hub.team_bindings);
         let members: Vec<Subject> = members.in_namespace(team).iter().flat_map(|it| it.members.clone()).collect();
         let granted = grants.0.iter().flat_map(|stored| stored.entries()).filter(|(_, it)| it.owner == team);
         let mut bundles: BTreeMap<String, BTreeSet<String>> =
