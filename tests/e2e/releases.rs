@@ -6,7 +6,7 @@ use ballast_harness::{Gitea, Inbox};
 use crate::{
     fixtures::*,
     gates::add_schedule,
-    hub::{add_repo, await_released, await_status, install_hub, join},
+    hub::{add_repo, await_released, install_hub, join},
     notifications::{add_notifier, await_events, await_notifier},
 };
 
@@ -52,8 +52,6 @@ fn gitea_and_a_receiver_see_each_step_once_although_the_agent_is_killed() -> Res
     step(&mut hub, &[])?;
 
     // With no polling, only Gitea's webhook can bring this commit.
-    await_status(&hub, "gitrepos/app", |status| status["commit"] == good)?;
-    hub.audit()?.until_at_rest()?;
     gitea.add_webhook("app", &format!("http://{listen}/"), "hook-key")?;
     repo.write("fleet.yaml", STAGED)?.write("templates/check.yaml", FAILS_IN_PRODUCTION)?;
     let bad = repo.write("templates/cm.yaml", config_map("cm", "2"))?.push_by("An Author", "Use the new database")?;
@@ -71,9 +69,11 @@ fn gitea_and_a_receiver_see_each_step_once_although_the_agent_is_killed() -> Res
     hub.cli("rollback app --reason no-database")?.expect(0, &[&format!("is rolled back to {good:.7}")])?;
     assert_eq!([value(&staging), value(&production)], ["1", "1"]);
     step(&mut hub, &["RollbackStarted", "RolledBack"])?;
-    await_notifier(&hub, WORKSPACE, "gitea", |it| it.pending == 0)?;
-    hub.audit()?.until_at_rest()?;
-    step(&mut hub, &[])?;
+    // Whatever the last agent might repeat would come before this.
+    hub.ballast("pause app")?;
+    events.push("Paused");
+    await_events(&inbox, &events)?;
+    await_notifier(&hub, WORKSPACE, "gitea", |it| it.sources[0].sequence == 11)?;
 
     let [soaking, awaiting, failed] = [3, 4, 7].map(|index| inbox.accepted()[index]["data"].clone());
     let time = |data: &Value| bundle_model::api::Time::parse(data.text("/time")).unwrap();

@@ -21,6 +21,8 @@ fn a_rollback_needs_no_git_skips_steps_and_gates_and_holds_until_the_next_commit
     world.await_ready("app", &bad)?;
     assert!(!world.exists("configmap/old"));
 
+    // No poll disturbs the wait for rest below.
+    world.add_repo("app", &repo.url, json!({"pollingInterval": "1h"}))?;
     let hidden = repo.remote.with_extension("away");
     fs::rename(&repo.remote, &hidden)?;
     world.start_agent(|_| {})?;
@@ -38,6 +40,7 @@ fn a_rollback_needs_no_git_skips_steps_and_gates_and_holds_until_the_next_commit
 
     fs::rename(&hidden, &repo.remote)?;
     world.ballast("resume app")?;
+    world.add_repo("app", &repo.url, json!({}))?;
     world.start_agent(|_| {})?;
     world.await_repo("app", |status| status.source_fault().is_none())?;
     world.audit()?.until_at_rest()?;

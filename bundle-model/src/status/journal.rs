@@ -88,7 +88,8 @@ impl Journal<'_> {
         let prefix = format!("{:.6}-", key(&format!("{:?}", attempt(&head))));
         let gates = gates.map(|(key, transition)| (format!("{prefix}{key}"), transition));
         let told = self.previous.announced.iter().filter(|it| it.starts_with(&prefix)).cloned().collect_vec();
-        let gates = gates.filter(|_| told.len() < MAX_FOLLOWED).collect_vec();
+        let gates =
+            gates.filter(|_| told.len() < MAX_FOLLOWED).sorted_by_key(|(_, it)| it.kind != Kind::AwaitingApproval);
         let mut announced = BTreeSet::from_iter(told);
         for (key, transition) in lasting.chain(gates) {
             let is_told = self.previous.announced.contains(&key);

@@ -177,7 +177,7 @@ fn an_answer_decides_whether_and_when_to_try_again() {
 }
 
 fn notifier(spec: &str, created: &str) -> Notifier {
-    typed(&format!("{{metadata: {{name: n, creationTimestamp: '{created}'}}, spec: {{type: webhook, {spec}}}}}"))
+    typed(&format!("{{metadata: {{name: hook, creationTimestamp: '{created}'}}, spec: {{type: webhook, {spec}}}}}"))
 }
 
 /// Makes one attempt as a new agent would, from the stored status alone. Returns its id, or when the next is due.

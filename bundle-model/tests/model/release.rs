@@ -106,7 +106,8 @@ fn roll_ups_of_ten_thousand_clusters_stay_small() {
     assert_eq!((status.summary.silent, status.summary.non_ready_resources.len()), (10_000, 10));
     assert!(json_len(&status) < 300 << 10, "{} bytes", json_len(&status));
 
-    let cluster: Cluster = typed("{metadata: {name: edge}, spec: {}, status: {display: {state: Silent}}}");
+    let cluster: Cluster =
+        typed("{metadata: {name: edge, namespace: fleet}, spec: {}, status: {display: {state: Silent}}}");
     let status = group_status(&ClusterGroup::everyone("fleet"), &vec![&cluster; 10_000], "now");
     assert_eq!((status.non_ready_cluster_count, status.non_ready_clusters.len()), (10_000, 10));
     assert!(ConditionType::Ready.false_message(&status.conditions).is_some() && json_len(&status) < 2 << 10);

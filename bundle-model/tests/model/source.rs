@@ -259,17 +259,18 @@ fn a_sync_writes_what_changed_and_removes_only_after_a_clean_scan() {
     let existing: Vec<Bundle> = sync(&repo("{}"), "c1", &first, &[]).0.into_iter().map(|(_, bundle)| bundle).collect();
     let verbs = |spec, tree: &[(&str, &str)]| {
         let changes = sync(&repo(spec), "c2", tree, &existing).0;
-        assert!(changes.iter().all(|(_, bundle)| bundle.labels()[keys::COMMIT] == "c2"));
         changes
             .iter()
-            .map(|(verb, bundle)| format!("{verb} {} {}", bundle.name_any(), bundle.annotations().len()))
+            .map(|(verb, it)| {
+                format!("{verb} {} {} {}", it.name_any(), it.annotations().len(), it.labels()[keys::COMMIT])
+            })
             .collect::<Vec<_>>()
     };
     assert_eq!(verbs("{}", &first), [""; 0]);
     let second = [("0/fleet.yaml", ""), ("a/fleet.yaml", ""), ("b/fleet.yaml", "")];
-    assert_eq!(verbs("{}", &second), ["update repo-b 0", "create repo-0 0", "remove repo-c 1"]);
+    assert_eq!(verbs("{}", &second), ["update repo-b 0 c1", "create repo-0 0 c2", "remove repo-c 1 c2"]);
     assert_eq!(verbs("{}", &[("a/fleet.yaml", "[")]), [""; 0]);
-    assert_eq!(verbs("{paused: true}", &first[..1]), ["update repo-a 0"]);
+    assert_eq!(verbs("{paused: true}", &first[..1]), ["update repo-a 0 c1"]);
 
     let mut other = repo("{}");
     other.metadata.name = Some("other".into());

@@ -230,7 +230,8 @@ fn a_bundle_without_versions_makes_an_index_partial_unless_its_cluster_or_gitrep
 fn a_removal_that_a_pause_holds_stages_no_version_until_it_is_called_off() {
     let bundle = typed("{metadata: {}, spec: {}}");
     let running = typed("{metadata: {}, spec: {deploymentID: v1, stagedDeploymentID: v1}}");
-    let held = leaving(&bundle, &running, None).staged();
+    let paused = typed("{metadata: {}, spec: {paused: true}}");
+    let held = leaving(&bundle, &running, Some(&paused)).staged();
     assert!(held.has_removal_staged());
     assert_eq!(leaving(&bundle, &held, None).kept().spec.staged_deployment_id, "v1");
 }

@@ -37,7 +37,7 @@ rules:
     verbs: [update]
   - apiGroups: [fleet.cattle.io]
     resources: [gitrepos/status, helmops/status]
-    verbs: [patch]
+    verbs: [get, patch]
 ---
 # They may also write sources, Notifiers and Rollouts. Their namespace deploys only as the accounts that a Policy lists.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -62,7 +62,7 @@ rules:
     verbs: [update]
   - apiGroups: [fleet.cattle.io]
     resources: [gitrepos/status, helmops/status]
-    verbs: [patch]
+    verbs: [get, patch]
   - apiGroups: [fleet.cattle.io]
     resources: [gitrepos, helmops]
     verbs: [create, update, patch, delete]
