@@ -11905,6 +11905,9 @@ spec:
                       description: How many there are in all.
                       format: int64
                       type: integer
+                    workspace:
+                      description: The namespace of its Bundle, once that has been removed.
+                      type: string
                   type: object
                 type: array
               resourceCounts:
