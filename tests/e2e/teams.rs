@@ -92,6 +92,8 @@ fn team(world: &World, name: &str, files: &[(&str, &str)]) -> Result<Repo> {
 fn a_team_runs_its_own_releases_and_sees_nothing_of_another() -> Result<()> {
     let world = world()?;
     world.kubectl(&format!("apply -f {ROLES}"))?;
+    world.kubectl("create role lease -n ballast-system --verb=get --resource=leases --resource-name=ballast")?;
+    world.kubectl("create rolebinding lease -n ballast-system --role=lease --group=system:authenticated")?;
     let options = "canary: [{deployment: web, steps: [{setWeight: 50}, {pause: {}}]}]";
     let shop = team(
         &world,
@@ -112,12 +114,14 @@ fn a_team_runs_its_own_releases_and_sees_nothing_of_another() -> Result<()> {
         ("status", 0, "shop"),
         ("status shop", 0, "cm"),
         ("drift", 1, "shop/cm"),
-        ("diff work/shop", 1, "shop/cm"),
+        ("diff work/shop", 1, "1 not compared"),
         ("history shop", 0, "Ready"),
+        ("rollout list", 0, "shop/web"),
     ] {
         let run = viewer.cli(line)?.expect(code, &[own])?;
         assert!(!run.mentions("payroll") && !run.mentions("salaries"), "{line}: {run:?}");
     }
+    tenant.cli(&format!("add {} --no-wait", shop.url))?.expect(0, &[])?;
     let cluster = bundle_model::names::cluster_namespace("fleet-local", "local");
     for what in [
         "gitrepos -A",

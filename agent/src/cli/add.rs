@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::{
-    api::{Cluster, CorrectDrift, GitRepo, GitRepoSpec, SourceKind, Verify, keys},
+    api::{BundleNamespaceMapping, Cluster, CorrectDrift, GitRepo, GitRepoSpec, SourceKind, Verify, keys},
     names,
     object::Lookup,
     source::{Access, Amendment, Entries, Remote, Risk, entries_of},
@@ -23,6 +23,7 @@ use super::{
 use crate::{
     daemon::{HUB_WORKSPACE, WORKSPACE},
     flags,
+    query::unless_forbidden,
     query::{Scope, SourceKey},
     runtime::client::{Effect, Key},
 };
@@ -207,11 +208,12 @@ impl Arguments {
     }
 }
 
-/// The first namespace that has a Cluster to deploy to.
+/// The first namespace that has a Cluster to deploy to, or else a mapping to those of others.
 async fn workspace(session: &Session) -> Result<String, CliError> {
     let clusters = session.list_in_workspaces::<Cluster>(Scope::Workspaces).await?;
-    match (clusters.first(), session.flags.namespace.as_deref()) {
-        (Some(cluster), _) => Ok(Key::of(cluster).namespace),
+    let mappings = unless_forbidden(session.list_in_workspaces::<BundleNamespaceMapping>(Scope::Workspaces).await)?;
+    match (clusters.first().map(Key::of).or(mappings.first().map(Key::of)), session.flags.namespace.as_deref()) {
+        (Some(key), _) => Ok(key.namespace),
         (None, None) => Ok(WORKSPACE.into()),
         (None, Some(usual @ (WORKSPACE | HUB_WORKSPACE))) => Ok(usual.into()),
         (None, Some(other)) => Err(CliError::failed(

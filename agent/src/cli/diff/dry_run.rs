@@ -17,7 +17,7 @@ use super::refusals::Refusal;
 use crate::cli::{CliError, examiner::Examiner};
 
 const NOT_COMPARED: &str = "it may change; without the key, its encrypted values cannot be compared";
-const UNSEEN: &str = "it may be created or change; you may not read it";
+pub const UNSEEN: &str = "you may not read it, so it is not compared";
 
 pub struct DryRunner<'a> {
     pub examiner: &'a Examiner,

@@ -10,6 +10,7 @@ use bundle_model::{
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::dry_run::UNSEEN;
 use crate::cli::{
     fields::{Side, draw_pair, draw_value},
     terminal::{BAD, FAINT, GOOD, PLAIN, Page, STRONG, WARNING},
@@ -52,9 +53,11 @@ pub fn draw(page: &mut Page, previews: &[BundlePreview]) -> io::Result<()> {
 
 /// The steps, counted by action.
 pub fn summary(previews: &[BundlePreview]) -> String {
-    let actions =
-        previews.iter().flat_map(|preview| &preview.steps).map(|step| step.action).sorted().dedup_with_count();
-    actions.map(|(number, action)| format!("{number} to {}", wording(action).2)).join(", ")
+    let (unseen, steps): (Vec<&Step>, Vec<_>) =
+        previews.iter().flat_map(|it| &it.steps).partition(|step| step.message == UNSEEN);
+    let actions = steps.iter().map(|step| step.action).sorted().dedup_with_count();
+    let counts = actions.map(|(number, action)| format!("{number} to {}", wording(action).2));
+    counts.chain((!unseen.is_empty()).then(|| format!("{} not compared", unseen.len()))).join(", ")
 }
 
 fn draw_step(page: &mut Page, step @ Step { action, object, message, .. }: &Step) -> io::Result<()> {

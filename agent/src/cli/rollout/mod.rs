@@ -25,7 +25,7 @@ use crate::runtime::client::Key;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List the Rollouts of every namespace, or of -n
+    /// List the Rollouts of -n, or of every namespace. Without that right, those of the context's
     List(Output),
     /// Show the step, the weight, the pods and any hold
     Status {
@@ -94,7 +94,10 @@ impl Command {
 }
 
 async fn list(session: &Session, output: Output) -> Result<(), CliError> {
-    let rollouts: Vec<Rollout> = session.list(session.flags.namespace.as_deref().unwrap_or_default(), "").await?;
+    let rollouts: Vec<Rollout> = match session.list(session.flags.namespace.as_deref().unwrap_or_default(), "").await {
+        Err(error) if error.is_forbidden() => session.list_in_workspaces(crate::query::Scope::Workspaces).await?,
+        listed => listed?,
+    };
     let agent = session.agent().await;
     Ok(output.print(&WithAgent { data: List { items: &rollouts }, agent: &agent }, |page| {
         for rollout in &rollouts {
