@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
-use crate::api::{Bundle, Intervention, InterventionAction, Source, Time};
+use crate::api::{Bundle, Cluster, Intervention, InterventionAction, Source, Time};
 
-/// Those of one namespace, at one time.
+/// Those of one namespace, at one time. For gates, also those of the namespaces whose Clusters it may target.
 #[derive(Clone, Default)]
 pub struct Interventions<'a> {
     /// Oldest first.
@@ -31,16 +31,19 @@ impl<'a> Interventions<'a> {
     }
 
     fn unended(&self, action: InterventionAction) -> impl Iterator<Item = &'a Intervention> {
-        self.all().filter(move |it| it.spec.action == action && self.enders_of(&it.name_any()).next().is_none())
+        self.all().filter(move |it| {
+            it.spec.action == action && self.enders_of(&it.name_any()).all(|ender| ender.namespace() != it.namespace())
+        })
     }
 
     pub fn pauses(&self) -> impl Iterator<Item = &'a Intervention> {
         self.unended(InterventionAction::Pause).filter(|it| it.spec.until.is_none_or(|end| self.now < end))
     }
 
-    /// The pause of a Bundle that lasts longest.
-    pub fn pause_of(&self, bundle: &Bundle) -> Option<&'a Intervention> {
-        let pauses = self.pauses().filter(|it| it.covers(bundle) && (bundle.spec.paused || !it.spec.in_spec));
+    /// The pause of a Bundle in a Cluster that lasts longest. That of a whole namespace also holds for its Clusters.
+    pub fn pause_of(&self, bundle: &Bundle, cluster: &Cluster) -> Option<&'a Intervention> {
+        let covers = |it: &Intervention| it.covers(bundle) || it.is_for_all() && it.namespace() == cluster.namespace();
+        let pauses = self.pauses().filter(|it| covers(it) && (bundle.spec.paused || !it.spec.in_spec));
         pauses.max_by_key(|it| (it.spec.until.is_none(), it.spec.until))
     }
 

@@ -96,7 +96,7 @@ fn a_pause_of_one_bundle_or_all_has_a_reason_and_an_end_and_goes_on_record() -> 
         "admin",
         "is paused until",
         "admin",
-        "is resumed (done)",
+        "everything in the namespace is resumed (done)",
         "bundle app-a is paused (incident-7)",
     ];
     world.cli("history app")?.expect(0, &actions).map(drop)

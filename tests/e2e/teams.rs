@@ -199,6 +199,13 @@ fn a_policy_stops_what_it_does_not_allow_and_deletes_nothing() -> Result<()> {
     add_repo(&world, "shop", &repo.url, &json!({}))?;
     await_message(&world, "shop", "Ready")?;
 
+    world.ballast("pause --all -n fleet-local")?;
+    world.await_deployment("shop", |it, _| it.spec.gate.is_some())?;
+    repo.write("cm.yaml", config_map("cm", "2"))?.push()?;
+    await_message(&world, "shop", "everything in fleet-local is paused")?;
+    world.ballast("resume --all -n fleet-local")?;
+    world.await_field("configmap/shop/cm", "/data/value", "2")?;
+
     let restriction = "{apiVersion: fleet.cattle.io/v1alpha1, kind: GitRepoRestriction, metadata: {name: a, namespace: shop}, \
                        allowedTargetNamespaces: [other]}";
     world.apply(restriction)?;

@@ -74,9 +74,13 @@ pub enum InterventionAction {
 impl Intervention {
     /// Whether it is about the source, or one of its bundles.
     pub fn concerns(&self, source: &dyn Source) -> bool {
-        let InterventionSpec { source: named, bundle, .. } = &self.spec;
         self.metadata.namespace.as_deref() == Some(source.namespace())
-            && (*named == source.kind().qualify(source.name()) || named.is_empty() && bundle.is_empty())
+            && (self.spec.source == source.kind().qualify(source.name()) || self.is_for_all())
+    }
+
+    /// Whether it is for everything in its namespace.
+    pub fn is_for_all(&self) -> bool {
+        self.spec.source.is_empty() && self.spec.bundle.is_empty()
     }
 
     pub fn covers(&self, bundle: &Bundle) -> bool {

@@ -47,6 +47,8 @@ api_structs!(
         pub action: InterventionAction,
         /// The one bundle that it is for.
         pub bundle: String,
+        /// It is for everything in the namespace.
+        pub all: bool,
         /// The user who asked for it.
         pub by: String,
         /// The reason that they gave.
@@ -128,7 +130,11 @@ impl Hold {
 
     /// What it is for, as the subject of a sentence.
     pub fn subject(&self) -> String {
-        if self.bundle.is_empty() { "it".into() } else { format!("bundle {}", self.bundle) }
+        match self.bundle.as_str() {
+            "" if self.all => "everything in the namespace".into(),
+            "" => "it".into(),
+            bundle => format!("bundle {bundle}"),
+        }
     }
 
     /// What it does, without who asked for it.

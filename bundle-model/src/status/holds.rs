@@ -59,6 +59,7 @@ fn hold_of(intervention: &Intervention) -> Hold {
         name: intervention.name_any(),
         action: spec.action,
         bundle: spec.bundle.clone(),
+        all: intervention.is_for_all(),
         by: intervention.by(),
         reason: intervention.reason(),
         until: spec.until,

@@ -271,10 +271,18 @@ impl Journal<'_> {
             let ends_it = |it: &&Intervention| it.concerns(self.source) || hold.name != Hold::IN_SPEC;
             let (subject, ender) = (hold.subject(), self.interventions.enders_of(&hold.name).find(ends_it));
             let has_expired = hold.until.is_some_and(|end| end <= self.interventions.now);
+            let still_holds =
+                |it: &Hold| it.action == hold.action && (it.bundle.is_empty() || it.bundle == hold.bundle);
             let transition = match hold.action {
                 _ if ender.is_some_and(|it| it.spec.action == InterventionAction::Rollback) => return None,
+                InterventionAction::Rollback if status.polling_commit != self.previous.polling_commit => {
+                    news(Kind::RollbackEnded, format!("commit {:.7} has ended the rollback", status.polling_commit))
+                }
                 InterventionAction::Rollback => {
                     news(Kind::RollbackEnded, format!("{subject} is released from its rollback"))
+                }
+                _ if status.holds.iter().any(still_holds) => {
+                    ender.map(|_| news(Kind::Paused, format!("{subject} has one pause less, and stays paused")))?
                 }
                 _ if has_expired => news(Kind::Resumed, format!("{subject} is resumed, since its pause has expired")),
                 _ => news(Kind::Resumed, format!("{subject} is resumed")),

@@ -8,7 +8,7 @@ use super::schedule::Window;
 use crate::{
     api::{Bundle, Cluster, ClusterGroup, Gate, GateReason, Schedule, Time, attributed},
     interventions::Interventions,
-    text::some_of,
+    text::{MAX_MESSAGE, clip, some_of},
 };
 
 /// What applies to the Bundles of one namespace.
@@ -33,9 +33,17 @@ impl<'a> Gates<'a> {
         let paused = |what: &str, until| Gate::new(GateReason::Paused, what, until);
         // What has left Git has no fleet.yaml to say that it is paused.
         let is_paused_in_spec = bundle.spec.paused && !bundle.is_deleted();
-        match self.interventions.pause_of(bundle) {
+        match self.interventions.pause_of(bundle, cluster) {
             Some(pause) if !is_paused_in_spec || pause.spec.until.is_none() => {
-                Some(paused(&attributed("it is paused", &pause.by(), &pause.reason()), pause.spec.until))
+                let subject = if pause.is_for_all() {
+                    format!("everything in {}", pause.namespace().unwrap_or_default())
+                } else {
+                    "it".into()
+                };
+                Some(paused(
+                    &attributed(&format!("{subject} is paused"), &pause.by(), &pause.reason()),
+                    pause.spec.until,
+                ))
             }
             _ if is_paused_in_spec => Some(paused("the bundle is paused", None)),
             _ if cluster.spec.paused => Some(paused("the Cluster is paused", None)),
@@ -59,7 +67,10 @@ fn closed_by(windows: &[&Window<'_>]) -> Option<Gate> {
         let name = schedule.name_any();
         match phase {
             // It was meant to hold something back.
-            Err(_) => return Some(Gate::new(GateReason::Frozen, &format!("the Schedule {name} is not valid"), None)),
+            Err(error) => {
+                let what = format!("it is frozen, since the Schedule {name} is not valid: {error}");
+                return Some(Gate::new(GateReason::Frozen, &clip(&what, MAX_MESSAGE), None));
+            }
             Ok(phase) if schedule.spec.deny => freezes.extend(phase.is_open.then_some((name, phase.until))),
             Ok(phase) => allowing.push((name, *phase)),
         }

@@ -60,7 +60,9 @@ fn a_faulty_schedule_names_its_field_and_lets_nothing_through() {
     ] {
         let faulty = schedule("fleet", &format!("{spec}, deny: true"));
         assert!(Window::of(&faulty, Time::default()).fault().unwrap().contains(fault), "{spec}");
-        assert_eq!(closed(&[faulty], &[], "2026-01-10T09:00:00Z"), "the Schedule s is not valid");
+        assert!(
+            closed(&[faulty], &[], "2026-01-10T09:00:00Z").starts_with("it is frozen, since the Schedule s is not")
+        );
     }
 }
 
@@ -94,7 +96,7 @@ fn intervention(name: &str, spec: &str) -> Intervention {
 fn a_pause_covers_what_it_names_until_it_expires_or_is_ended() {
     let resume = intervention("r", "action: Resume, ends: [p]");
     for (spec, ender, expected) in [
-        ("by: ops, reason: incident", None, "it is paused by ops (incident)"),
+        ("by: ops, reason: incident", None, "everything in team is paused by ops (incident)"),
         ("source: app, until: '2026-01-10T10:00:00Z'", None, "it is paused until 2026-01-10T10:00:00Z"),
         ("source: app, until: '2026-01-10T09:30:00Z'", None, ""),
         ("source: app, bundle: app-b", None, ""),
@@ -105,6 +107,19 @@ fn a_pause_covers_what_it_names_until_it_expires_or_is_ended() {
         let all: Vec<_> = ender.into_iter().chain([intervention("p", &format!("action: Pause, {spec}"))]).collect();
         assert_eq!(closed(&[], &all, "2026-01-10T09:30:00Z"), expected, "{spec}");
     }
+}
+
+#[test]
+fn a_pause_of_all_beside_a_cluster_holds_every_team_and_none_can_end_it() {
+    let by_owner = |spec| {
+        let mut pause = intervention("p", spec);
+        pause.metadata.namespace = Some("fleet".into());
+        closed(&[], &[pause, intervention("r", "action: Resume, ends: [p]")], "2026-01-10T09:30:00Z")
+    };
+    assert_eq!(
+        [by_owner("action: Pause"), by_owner("action: Pause, source: app")],
+        ["everything in fleet is paused", ""]
+    );
 }
 
 #[test]

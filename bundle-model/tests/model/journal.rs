@@ -111,3 +111,15 @@ fn an_intervention_is_deleted_only_once_it_is_on_record_and_that_outlasts_many_c
     let kept = scene.repo.status.unwrap().transitions;
     assert_eq!((kept.len(), kept[0].kind, kept[1].kind), (32, Paused, Resumed));
 }
+
+#[test]
+fn nothing_is_resumed_while_another_pause_holds_it() {
+    let mut scene = Scene::new();
+    scene.report(Some("c0"));
+    ["one", "two"].iter().for_each(|name| scene.intervene(name, "action: Pause"));
+    assert_eq!(scene.kinds(None), [Paused, Paused]);
+    for expected in [&[][..], &[Resumed]] {
+        scene.interventions.pop();
+        assert_eq!(scene.kinds(None), expected);
+    }
+}

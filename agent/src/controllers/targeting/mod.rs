@@ -15,6 +15,7 @@ mod undeploy;
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
+    api::Intervention,
     api::{Bundle, BundleDeployment, Cluster, keys},
     deploy::Agent,
     hub::Grant,
@@ -174,6 +175,9 @@ impl TargetController {
         self.hub.interventions.on_change(move |change| {
             let is_covered = |bundle: &Bundle| change.sides().any(|it| it.covers(bundle) || !it.spec.ends.is_empty());
             this.queue_bundles(&change.key.namespace, is_covered);
+            if change.sides().any(Intervention::is_for_all) {
+                this.workspace_changed(&change.key.namespace);
+            }
         });
     }
 

@@ -54,7 +54,7 @@ impl TargetController {
             clusters: workspaces().flat_map(|it| self.clusters_in(it)).collect(),
             groups: workspaces().flat_map(|it| self.hub.groups.in_namespace(it)).collect(),
             schedules: workspaces().flat_map(|it| self.hub.schedules.in_namespace(it)).collect(),
-            interventions: self.hub.interventions.in_namespace(namespace),
+            interventions: workspaces().flat_map(|it| self.hub.interventions.in_namespace(it)).collect(),
             rules: self.hub.rules_in(namespace),
             now: time(),
             mappings,
