@@ -89,7 +89,7 @@ fn one_bundle_goes_back_to_any_commit_and_is_released() -> Result<()> {
 }
 
 #[test]
-fn a_rollback_keeps_a_path_that_the_spec_has_gained_since() -> Result<()> {
+fn a_rollback_passes_over_a_commit_that_changed_nothing_and_keeps_a_path_added_since() -> Result<()> {
     let world = world()?;
     let repo = world.git.create("app")?;
     let first =
@@ -97,10 +97,14 @@ fn a_rollback_keeps_a_path_that_the_spec_has_gained_since() -> Result<()> {
     world.add_repo("app", &repo.url, json!({"paths": ["web"]}))?;
     world.await_ready("app", &first)?;
     world.await_ready("app", &repo.write("web/cm.yaml", config_map("web", "2"))?.push()?)?;
+    world.await_ready("app", &repo.write("README.md", "Nothing to deploy")?.push()?)?;
+    world.cli("rollback app")?.expect(0, &[&format!("is rolled back to {first:.7}")])?;
+    world.ballast("rollback app --release")?;
+    world.await_field("configmap/web", "/data/value", "2")?;
     world.add_repo("app", &repo.url, json!({"paths": ["web", "db"]}))?;
     world.await_state("app-db", Ready)?;
     let uid = world.uid("configmap/db");
-    world.cli("rollback app")?.expect(0, &["is rolled back"])?;
+    world.cli(&format!("rollback app --to {first}"))?.expect(0, &["is rolled back"])?;
     assert!(world.object("configmap/web")["data"]["value"] == "1" && world.uid("configmap/db") == uid);
     Ok(())
 }

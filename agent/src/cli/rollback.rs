@@ -1,12 +1,15 @@
 //! `ballast rollback`.
 
+use std::collections::BTreeSet;
+
 use bundle_model::{
-    api::{Hold, InterventionAction, InterventionSpec, Source, SourceStatus, TransitionKind},
+    api::{Bundle, Hold, InterventionAction, InterventionSpec, Source, SourceStatus, TransitionKind},
     explain::namespace_flag,
     source::rollback_target,
 };
 use clap::Args;
 use itertools::Itertools;
+use kube::ResourceExt;
 
 use super::{
     CliError,
@@ -26,8 +29,8 @@ pub struct Arguments {
     /// A GitRepo, a HelmOp or a bundle. If the name is shared, write helmop/NAME or bundle/NAME
     #[arg(value_parser = flags::target)]
     name: TargetName,
-    /// The commit: at least 7 digits of its hash, or a name that Git knows here [default: the last that was Ready]
-    #[arg(long, value_name = "COMMIT", value_parser = flags::commit)]
+    /// 7 or more digits of a hash, a name that Git knows here, or a HelmOp's version [default: the last that was Ready]
+    #[arg(long, value_name = "COMMIT")]
     to: Option<String>,
     /// End the rollback, so that the newest commit is deployed again through its gates and canaries
     #[arg(long, conflicts_with_all = ["to", "no_wait"])]
@@ -56,6 +59,7 @@ impl Arguments {
         if self.release {
             return self.release(session, &target, &status, ends).await;
         }
+        let before = bundle_names(session, source).await?;
         let to = self.to.as_deref().map(|named| full_hash(named, &status)).transpose()?;
         let is_the_same = |hold: &&Hold| {
             (hold.bundle == bundle || hold.bundle.is_empty() && ends.is_empty())
@@ -72,6 +76,9 @@ impl Arguments {
             session.intervene(&target.namespace, spec, &self.reason).await?
         };
         let hold = self.follow(session, source, &status.polling_commit, &name).await?;
+        for removed in before.difference(&bundle_names(session, source).await?) {
+            terminal::warn(&format!("the bundle {removed} is removed, since that commit does not have it"));
+        }
         let release = format!("ballast rollback {} --release{}", target.argument(), namespace_flag(&target.namespace));
         Ok(terminal::say(
             GOOD,
@@ -145,6 +152,11 @@ impl Arguments {
     }
 }
 
+async fn bundle_names(session: &Session, source: &dyn Source) -> Result<BTreeSet<String>, CliError> {
+    let bundles: Vec<Bundle> = session.list(source.namespace(), &SourceKey::of(source).selector()).await?;
+    Ok(bundles.iter().filter(|it| !it.is_deleted()).map(ResourceExt::name_any).collect())
+}
+
 fn choose(named: Option<String>, target: &Target, status: &SourceStatus) -> Result<String, CliError> {
     let next = "`ballast history` lists the commits. Name one with --to.";
     match named {
@@ -165,6 +177,11 @@ fn choose(named: Option<String>, target: &Target, status: &SourceStatus) -> Resu
 
 /// A Git server finds a commit only by its whole hash.
 fn full_hash(named: &str, status: &SourceStatus) -> Result<String, CliError> {
+    if let Some(past) = status.history.iter().find(|it| it.version == named && !named.is_empty()) {
+        return Ok(past.commit.clone());
+    }
+    let named = &*flags::commit(named)
+        .map_err(|hint| CliError::failed(format!("--to {named:?} names no commit"), format!("Please {hint}.")))?;
     let known = status.history.iter().map(|past| past.commit.clone()).find(|commit| commit.starts_with(named));
     let in_checkout =
         || Some(Checkout::around(".".as_ref())?.repository.find_commit_by_prefix(named).ok()?.id().to_string());

@@ -36,7 +36,7 @@ pub enum GitError {
     Unverified(#[from] VerifyError),
     #[error("it has no {0}")]
     NoSuchReference(Reference),
-    #[error("it is not among the {MAX_ANCESTORS} commits before the newest one")]
+    #[error("that commit is not on the followed branch, or is more than {MAX_ANCESTORS} commits back")]
     NoAncestor,
     #[error("SSH needs a Secret with ssh-privatekey")]
     NoKey,

@@ -113,6 +113,8 @@ api_structs!(
         pub author: String,
         /// The name of its stored scan. Only the latest commits keep theirs.
         pub snapshot: String,
+        /// Equal for two commits that deploy the same.
+        pub bundles_digest: String,
         /// The commit to which it was rolled back, in whole or in part.
         pub rolled_back_to: String,
         /// When it was fetched.

@@ -118,14 +118,17 @@ impl Scan {
 }
 
 /// The last commit that was Ready before the newest one, or before the one that last changed a `bundle`. One that has
-/// itself been rolled back does not count.
+/// itself been rolled back does not count, and neither does one that deploys the same.
 pub fn rollback_target<'a>(history: &'a [PastCommit], bundle: Option<&Bundle>) -> Result<&'a PastCommit, NoTarget> {
     let changed_at = match bundle.and_then(|it| it.labels().get(keys::COMMIT)) {
         Some(label) => history.iter().position(|it| commit_label(&it.commit) == *label).ok_or(NoTarget::Unchanged)?,
         None => 0,
     };
     let (left, earlier) = history.get(changed_at..).and_then(<[_]>::split_first).ok_or(NoTarget::NoneReady)?;
-    earlier.iter().find(|it| it.was_good() && it.commit != left.commit).ok_or(NoTarget::NoneReady)
+    let mut good = earlier.iter().filter(|it| it.was_good() && it.commit != left.commit).peekable();
+    good.peek().ok_or(NoTarget::NoneReady)?;
+    good.find(|it| left.bundles_digest.is_empty() || it.bundles_digest != left.bundles_digest)
+        .ok_or(NoTarget::Unchanged)
 }
 
 /// The snapshots that a source needs kept, with the files that they name. `bundles` are those of its namespace.
@@ -133,8 +136,8 @@ pub fn kept_snapshots<'a>(source: &'a dyn Source, bundles: &[&Bundle]) -> BTreeS
     let Some(status) = source.status() else { return BTreeSet::new() };
     let good = status.history.iter().skip(1).filter(|it| it.was_good()).take(KEPT_READY);
     let own = bundles.iter().filter(|bundle| source.owns(bundle.labels()));
-    let of_bundles = own.filter_map(|bundle| rollback_target(&status.history, Some(bundle)).ok());
-    let past = status.history.iter().take(2).chain(good).chain(of_bundles).map(|it| it.snapshot.as_str());
+    let targets = own.copied().map(Some).chain([None]).filter_map(|it| rollback_target(&status.history, it).ok());
+    let past = status.history.iter().take(2).chain(good).chain(targets).map(|it| it.snapshot.as_str());
     past.chain([status.snapshot.as_str()]).filter(|name| !name.is_empty()).collect()
 }
 

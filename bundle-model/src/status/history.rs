@@ -34,6 +34,9 @@ pub fn updated_history(status: &SourceStatus, runs_earlier: bool, now: &str) -> 
         supersede(head, now);
         head.rolled_back_to.clone_from(&rollback.commit);
     }
+    if is_deployed && !status.partial_sync {
+        head.bundles_digest.clone_from(&status.bundles_digest);
+    }
     if is_deployed && status.source_fault().is_none() && head.outcome != Outcome::Ready {
         judge(head, status, now);
     }

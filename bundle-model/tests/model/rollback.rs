@@ -40,7 +40,13 @@ fn the_default_target_was_ready_before_the_last_change_and_stays_stored() {
         );
         assert_eq!(target.map(|it| &*it.commit), expected, "{history}");
     }
-    assert_eq!(kept_snapshots(&repo("rrrrrr"), &[]), ["s0", "s1", "s2"].into());
+    let mut repo = repo("rrrrrr");
+    assert_eq!(kept_snapshots(&repo, &[]), ["s0", "s1", "s2"].into());
+
+    // The last three commits changed nothing that is deployed.
+    repo.status.iter_mut().flat_map(|it| &mut it.history[..4]).for_each(|it| it.bundles_digest = "same".into());
+    assert_eq!(rollback_target(&repo.status.as_ref().unwrap().history, None).unwrap().commit, "c4");
+    assert!(kept_snapshots(&repo, &[]).contains("s4"));
 }
 
 #[test]
