@@ -62,6 +62,7 @@ fn gitea_and_a_receiver_see_each_step_once_although_the_agent_is_killed() -> Res
     hub.cli(&format!("approve app --commit {good}"))?.expect(1, &["nothing was approved, since what waits now is"])?;
     hub.cli(&format!("approve app --commit {bad} --reason checked"))?.expect(0, &["Approved version"])?;
     step(&mut hub, &["Approved", "Frozen"])?;
+    hub.cli(&format!("approve app --commit {bad}"))?.expect(0, &["Already", "by admin (checked)"])?;
     assert_eq!(value(&production), "1");
     let thaw = add_schedule(&hub, WORKSPACE, true, 3)?;
     step(&mut hub, &["Failed"])?;

@@ -1,7 +1,7 @@
 //! `ballast approve`.
 
 use bundle_model::{
-    api::{Bundle, GateReason, InterventionAction, InterventionSpec, keys},
+    api::{Bundle, GateReason, InterventionAction, InterventionSpec, SourceStatus, Transition, TransitionKind, keys},
     explain::namespace_flag,
     text::some_of,
 };
@@ -28,7 +28,7 @@ pub struct Arguments {
     /// A bundle, or a GitRepo or HelmOp for each of its bundles that waits
     #[arg(value_parser = flags::target)]
     name: TargetName,
-    /// Approve only this version, as `status` shows it, or only what this commit changed
+    /// Approve only this version, as `status` shows it, or only what this commit deploys
     #[arg(long, visible_alias = "commit", value_name = "VERSION", value_parser = flags::commit)]
     version: Option<String>,
     /// Approve what is waiting now, without asking
@@ -74,7 +74,11 @@ impl Arguments {
             (None, Some(source)) => session.list(&target.namespace, &SourceKey::of(&**source).selector()).await?,
             (bundle, _) => Vec::from_iter(bundle.clone()),
         };
-        let chosen = self.choose(&target, &bundles)?;
+        let status = target.source.as_ref().and_then(|it| it.status()).cloned().unwrap_or_default();
+        if let Some(earlier) = self.earlier_approval(&status, &bundles) {
+            return Ok(terminal::say(GOOD, &format!("Already, {}.", earlier.sentence()))?);
+        }
+        let chosen = self.choose(&target, &status, &bundles)?;
         if self.version.is_none() && !self.yes {
             chosen.iter().try_for_each(|it| terminal::say(PLAIN, &format!("Waiting: {}", it.title())))?;
             confirm("Approve that?", "nothing was approved")?;
@@ -99,9 +103,24 @@ impl Arguments {
         Ok(())
     }
 
-    fn choose(&self, target: &Target, bundles: &[Bundle]) -> Result<Vec<Waiting>, CliError> {
+    /// For a pipeline that is run again, once nothing soaks or waits any more.
+    fn earlier_approval<'a>(&self, status: &'a SourceStatus, bundles: &[Bundle]) -> Option<&'a Transition> {
+        let mut gates = bundles.iter().flat_map(|it| &it.status).flat_map(|it| &it.gates);
+        let named = self.version.as_ref().filter(|_| gates.all(|gate| gate.partition.is_empty()))?;
+        status.transitions.iter().rfind(|it| it.kind == TransitionKind::Approved && it.commit.starts_with(named))
+    }
+
+    fn choose(&self, target: &Target, status: &SourceStatus, bundles: &[Bundle]) -> Result<Vec<Waiting>, CliError> {
+        // The newest commit also has the versions that earlier ones brought, if these Bundles are its own.
+        let is_newest = |named: &str| {
+            status.commit.starts_with(named)
+                && status.polling_commit == status.commit
+                && status.bundles_digest == Bundle::digest_of(bundles)
+        };
         let is_named = |it: &Waiting| {
-            self.version.as_ref().is_none_or(|named| it.version == *named || it.commit.starts_with(named))
+            self.version
+                .as_ref()
+                .is_none_or(|named| it.version == *named || it.commit.starts_with(named) || is_newest(named))
         };
         let (chosen, others): (Vec<_>, Vec<_>) = bundles.iter().filter_map(Waiting::of).partition(is_named);
         let next = format!(
