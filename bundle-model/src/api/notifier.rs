@@ -14,6 +14,7 @@ api_structs!(
     #[kube(
         printcolumn = r#"{"name":"Type","type":"string","jsonPath":".spec.type"}"#,
         printcolumn = r#"{"name":"Pending","type":"integer","jsonPath":".status.pending"}"#,
+        printcolumn = r#"{"name":"Dropped","type":"integer","jsonPath":".status.dropped"}"#,
         printcolumn = r#"{"name":"Last-Delivery","type":"date","jsonPath":".status.lastDeliveryTime"}"#,
         printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
     )]
