@@ -373,6 +373,9 @@ spec:
                     author:
                       description: The name of its author.
                       type: string
+                    bundlesDigest:
+                      description: Equal for two commits that deploy the same.
+                      type: string
                     commit:
                       description: The commit.
                       type: string
@@ -425,6 +428,9 @@ spec:
                       - Rollback
                       - Resume
                       type: string
+                    all:
+                      description: It is for everything in the namespace.
+                      type: boolean
                     bundle:
                       description: The one bundle that it is for.
                       type: string
@@ -4227,6 +4233,9 @@ spec:
                     author:
                       description: The name of its author.
                       type: string
+                    bundlesDigest:
+                      description: Equal for two commits that deploy the same.
+                      type: string
                     commit:
                       description: The commit.
                       type: string
@@ -4279,6 +4288,9 @@ spec:
                       - Rollback
                       - Resume
                       type: string
+                    all:
+                      description: It is for everything in the namespace.
+                      type: boolean
                     bundle:
                       description: The one bundle that it is for.
                       type: string
@@ -13109,6 +13121,9 @@ spec:
       type: string
     - jsonPath: .status.pending
       name: Pending
+      type: integer
+    - jsonPath: .status.dropped
+      name: Dropped
       type: integer
     - jsonPath: .status.lastDeliveryTime
       name: Last-Delivery

@@ -116,7 +116,8 @@ fn an_intervention_is_deleted_only_once_it_is_on_record_and_that_outlasts_many_c
 fn nothing_is_resumed_while_another_pause_holds_it() {
     let mut scene = Scene::new();
     scene.report(Some("c0"));
-    ["one", "two"].iter().for_each(|name| scene.intervene(name, "action: Pause"));
+    scene.intervene("one", "action: Pause");
+    scene.intervene("two", "action: Pause");
     assert_eq!(scene.kinds(None), [Paused, Paused]);
     for expected in [&[][..], &[Resumed]] {
         scene.interventions.pop();
