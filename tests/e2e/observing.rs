@@ -94,7 +94,8 @@ fn transitions_reach_events_alerts_and_the_dashboard_and_rest_is_silent() -> Res
         await_query(&prometheus, &query.text("/expr").replace("$job", "ballast").replace("$__rate_interval", "1m"))?;
     }
     await_query(&prometheus, "ballast_build_info{job=\"ballast\"}")?;
-    assert!(!["app", "lost", "web", "default"].iter().any(|name| served.contains(&format!("\"{name}"))), "{served}");
+    // Series are for sources at most, and never for their bundles or objects.
+    assert!(!["app-", "cm", "web", "default"].iter().any(|name| served.contains(&format!("\"{name}"))), "{served}");
 
     // The fetch goes on failing, the object stays drifted and the canary held. None of that is news.
     // The roll-ups come later than the gauges above.
