@@ -126,7 +126,9 @@ impl<S: SourceResource> SourceController<S> {
             (Some(scan), _) => Cow::Borrowed(scan),
             (None, Some(status)) if !rollbacks.is_empty() || is_rolled_back() => {
                 match self.hub.deployable_snapshot(namespace, &status.snapshot).await? {
-                    Some(scan) if scan.commit == status.polling_commit => Cow::Owned(scan),
+                    Some(scan) if scan.commit == status.polling_commit && scan.terms == terms_of(source) => {
+                        Cow::Owned(scan)
+                    }
                     _ if rollbacks.is_empty() => return Ok(None),
                     _ => Cow::Owned(Scan::unread(&status.polling_commit)),
                 }
