@@ -144,10 +144,14 @@ fn case_24_twenty_megabytes_of_incompressible_manifests_deploy_and_are_collected
     assert_eq!(world.await_ready("app", &commit)?.resource_counts.ready, 41);
     assert!(world.object("configmap/big-39").text("/data/value") == noise(39, 512 << 10));
 
-    world.await_ready("app", &repo.remove("big")?.push()?)?;
+    // The last three commits each keep their snapshot and files, for rollbacks. Only the newest keeps its render.
+    repo.remove("big")?;
+    for value in ["2", "3", "4"] {
+        world.await_ready("app", &repo.write("small.yaml", config_map("small", value))?.push()?)?;
+    }
     wait_for("the old version to be collected", || {
         let stored = [world.stored("content"), world.stored("render")].concat();
-        anyhow::ensure!(stored.len() == 2, "{stored:?}");
+        anyhow::ensure!(stored.len() <= 7, "{stored:?}");
         Ok(())
     })
 }
