@@ -6,7 +6,7 @@ use ballast_harness::{Gitea, Inbox};
 use crate::{
     fixtures::*,
     gates::add_schedule,
-    hub::{add_repo, await_released, install_hub, join},
+    hub::{add_repo, await_released, await_status, install_hub, join},
     notifications::{add_notifier, await_events, await_notifier},
 };
 
@@ -63,6 +63,13 @@ fn gitea_and_a_receiver_see_each_step_once_although_the_agent_is_killed() -> Res
     hub.cli(&format!("approve app --commit {bad} --reason checked"))?.expect(0, &["Approved version"])?;
     step(&mut hub, &["Approved", "Frozen"])?;
     hub.cli(&format!("approve app --commit {bad}"))?.expect(0, &["Already", "by admin (checked)"])?;
+    // While an earlier partition is unfinished, another approval may yet be needed.
+    staging.patch("configmap cm", &json!({"data": {"value": "edited"}}))?;
+    await_status(&hub, "bundles/app", |it| {
+        it.items("/conditions").iter().any(|it| it["type"] == "Held" && it["reason"] == "Waiting")
+    })?;
+    hub.cli(&format!("approve app --commit {bad}"))?.expect(1, &["nothing waits for approval"])?;
+    staging.patch("configmap cm", &json!({"data": {"value": "2"}}))?;
     assert_eq!(value(&production), "1");
     let thaw = add_schedule(&hub, WORKSPACE, true, 3)?;
     step(&mut hub, &["Failed"])?;

@@ -1,7 +1,11 @@
 //! `ballast approve`.
 
 use bundle_model::{
-    api::{Bundle, GateReason, InterventionAction, InterventionSpec, SourceStatus, Transition, TransitionKind, keys},
+    api::{
+        Bundle, ConditionType, GateReason, InterventionAction, InterventionSpec, SourceStatus, Transition,
+        TransitionKind, keys,
+    },
+    cause,
     explain::namespace_flag,
     text::some_of,
 };
@@ -103,10 +107,15 @@ impl Arguments {
         Ok(())
     }
 
-    /// For a pipeline that is run again, once nothing soaks or waits any more.
+    /// For a pipeline that is run again. A release that is on its way to a later partition may need another approval.
     fn earlier_approval<'a>(&self, status: &'a SourceStatus, bundles: &[Bundle]) -> Option<&'a Transition> {
-        let mut gates = bundles.iter().flat_map(|it| &it.status).flat_map(|it| &it.gates);
-        let named = self.version.as_ref().filter(|_| gates.all(|gate| gate.partition.is_empty()))?;
+        let is_past_its_gates = |bundle: &Bundle| {
+            bundle.status.as_ref().filter(|_| bundle.is_propagated()).is_some_and(|it| {
+                let held = ConditionType::Held.find(&it.conditions).map(|held| held.cause().reason);
+                held.is_none_or(cause::Reason::is_of_gate) && it.gates.iter().all(|gate| gate.partition.is_empty())
+            })
+        };
+        let named = self.version.as_ref().filter(|_| bundles.iter().all(is_past_its_gates))?;
         status.transitions.iter().rfind(|it| it.kind == TransitionKind::Approved && it.commit.starts_with(named))
     }
 
