@@ -2,7 +2,7 @@
 
 use ballast_harness::{Repo, Run};
 
-use crate::fixtures::*;
+use crate::{fixtures::*, hub};
 
 const ROLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/teams/roles.yaml");
 const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
@@ -228,4 +228,19 @@ fn a_policy_stops_what_it_does_not_allow_and_deletes_nothing() -> Result<()> {
         world.uid("configmap/shop/cm") == uid && !world.exists("namespace/fresh") && !world.exists("configmap/planted")
     );
     Ok(())
+}
+
+#[test]
+fn a_team_is_not_told_that_a_silent_cluster_has_no_drift() -> Result<()> {
+    let [mut hub, mut edge] = worlds()?;
+    hub::install_hub(&mut hub)?;
+    hub::join(&hub, &mut edge, "edge", "env=prod")?;
+    let (repo, viewer) = (hub.git.create("app")?, Member::of(&hub, "fleet-default", "viewer")?);
+    let commit = repo.write("cm.yaml", config_map("cm", "1"))?.push()?;
+    hub::add_repo(&hub, &repo.url, json!({}))?;
+    hub::await_released(&hub, &commit)?;
+    wait_for("the team's own Role", || viewer.cli("drift app")?.expect(0, &[]))?;
+    edge.agent = None;
+    hub::await_status(&hub, "clusters/edge", |status| status["display"]["state"] == "Silent")?;
+    viewer.cli("drift app")?.expect(2, &["in the cluster edge is not known"]).map(drop)
 }

@@ -78,6 +78,11 @@ impl Arguments {
             }
         } else {
             for deployment in local.iter().chain(&remote) {
+                if let Some(silence) = snapshot.resource_tree().silence(deployment) {
+                    let (bundle, cluster) = (deployment.name_any(), deployment.label(keys::CLUSTER));
+                    let cause = format!("the drift of {bundle} in the cluster {cluster} is not known: {silence}");
+                    return Err(CliError::failed(cause, "Try again when that cluster is back."));
+                }
                 bundles.push(reported(&examiner, deployment, local.contains(deployment)).await?);
             }
         }

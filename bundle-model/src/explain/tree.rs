@@ -77,7 +77,7 @@ impl<'a> ResourceTree<'a> {
     }
 
     /// Why its status is stale. Where the Cluster cannot be read, the Bundle's status tells.
-    fn silence(&self, deployment: &BundleDeployment) -> Option<&str> {
+    pub fn silence(&self, deployment: &BundleDeployment) -> Option<&str> {
         if let Some(cluster) = self.cluster_of(deployment) {
             return ConditionType::Connected.false_message(&cluster.status.as_ref()?.conditions);
         }
