@@ -6,7 +6,7 @@ use ballast_harness::{Fault, Run};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bundle_model::{blob, names::cluster_namespace, object::merge};
 
-use crate::fixtures::*;
+use crate::{canaries::loose_crd, fixtures::*};
 
 const TEMPLATES: &str = r#"{{- $password := randAlphaNum 16 }}
 {apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: {{ $password }}}}
@@ -49,16 +49,7 @@ status: {appliedDeploymentID: 's-1:2', release: 'default/app:1'}
 ";
 
 fn definition(kind: &str) -> Value {
-    let plural = format!("{kind}s").to_lowercase().replace("policys", "policies");
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let version =
-        json!({"name": "v1alpha1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.fleet.cattle.io")},
-        "spec": {"group": "fleet.cattle.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]},
-    })
+    parse(&loose_crd("fleet.cattle.io", "v1alpha1", kind).replace("policys", "policies")).remove(0)
 }
 
 fn parse(text: &str) -> Vec<Value> {
