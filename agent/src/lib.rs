@@ -8,6 +8,7 @@
 //! Each module uses only those below it:
 //!
 //! - `cli` has the commands, and `daemon` wires up the agent.
+//! - `operations` has what a person can ask for, such as a pause, and waits for the agent to confirm it.
 //! - `query` has the reads that the commands share. It knows nothing of flags or terminals.
 //! - `controllers` has one folder for each controller, and `server` the HTTP endpoints.
 //! - `fetch` talks to Git and chart servers, and `render` runs Helm and kustomize.
@@ -19,6 +20,7 @@ mod controllers;
 mod daemon;
 mod fetch;
 mod flags;
+mod operations;
 mod query;
 mod render;
 mod runtime;

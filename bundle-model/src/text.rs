@@ -1,5 +1,7 @@
 //! Keeps text and lists within what a status may hold.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -56,6 +58,21 @@ pub fn json_len(value: &impl Serialize) -> usize {
 /// A length as the API's integer type.
 pub fn count(length: usize) -> i64 {
     i64::try_from(length).unwrap_or(i64::MAX)
+}
+
+/// A duration in one unit, as kubectl gives an age.
+pub fn roughly(duration: Duration) -> String {
+    match duration.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// `1 bundle`, `2 bundles`.
+pub fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

@@ -14,17 +14,17 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::{
-    CliError,
-    connection::{MANAGER, Session},
+    OperationError,
+    connection::Session,
     credentials::{read_authorities, read_file, read_password},
-    follow::{Follower, Timeout, call_for_fetch},
+    follow::{Follower, Timeout},
     terminal::{self, Output},
 };
 use crate::{
     daemon::{HUB_WORKSPACE, WORKSPACE},
     flags,
-    query::unless_forbidden,
-    query::{Scope, SourceKey},
+    operations::MANAGER,
+    query::{Scope, SourceKey, unless_forbidden},
     runtime::client::{Effect, Key},
 };
 
@@ -94,7 +94,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+    pub async fn run(&self, session: &Session) -> Result<(), OperationError> {
         let (mut repo, mut credentials) = self.wanted()?;
         let name = Key::of(&repo).name;
         let existing = session.find_repo(&name).await?;
@@ -108,13 +108,13 @@ impl Arguments {
         match amendment.as_ref().and_then(Amendment::risk).filter(|_| !self.overwrite) {
             Some(Risk::OtherRepository) => {
                 let next = "Give this one another --name, or move that one with --overwrite.";
-                return Err(CliError::failed(format!("the GitRepo {key} is of another repository"), next));
+                return Err(OperationError::failed(format!("the GitRepo {key} is of another repository"), next));
             }
             Some(Risk::Fields(fields)) => {
                 let cause = format!("the GitRepo {key} has deployed something, and this would change its {fields}");
                 let next = "For a second GitRepo, give a --name. To change this one, add --overwrite: \
                             what it no longer finds is removed from the cluster.";
-                return Err(CliError::failed(cause, next));
+                return Err(OperationError::failed(cause, next));
             }
             None => {}
         }
@@ -125,7 +125,7 @@ impl Arguments {
             let stored = secrets.get(&secret_key).await?;
             if stored.as_ref().is_some_and(|secret| secret.label(keys::REPO_NAME) != Some(&name)) {
                 let cause = format!("the Secret {secret_key} exists, and was not made by this command");
-                return Err(CliError::failed(cause, "Use it with --secret, or give another --name."));
+                return Err(OperationError::failed(cause, "Use it with --secret, or give another --name."));
             } else if let Some((amendment, stored)) = amendment.as_ref().zip(stored) {
                 credentials = amendment.credentials(credentials, &entries_of(&stored, true));
             }
@@ -148,7 +148,7 @@ impl Arguments {
         let source = &SourceKey { kind: SourceKind::GitRepo, key };
         if existing.is_some() {
             // Without a new fetch, a failure of the old credentials would be reported for the new ones.
-            call_for_fetch(session, source).await?;
+            session.call_for_fetch(source).await?;
         }
         if self.no_wait {
             return Ok(());
@@ -157,7 +157,7 @@ impl Arguments {
     }
 
     /// The GitRepo, and the entries of its Secret. A login in the URL moves to the Secret.
-    fn wanted(&self) -> Result<(GitRepo, Entries), CliError> {
+    fn wanted(&self) -> Result<(GitRepo, Entries), OperationError> {
         let text = |flag: &Option<String>| flag.clone().unwrap_or_default();
         let interval = self.interval.map(|it| humantime::format_duration(it).to_string().replace(' ', ""));
         let authorities = read_authorities(self.ca_file.as_deref())?;
@@ -178,7 +178,7 @@ impl Arguments {
         };
         let mut repo = GitRepo::new("", spec);
         let next = "The agent fetches it, so give the address as the cluster reaches it.";
-        let remote = Remote::of(&repo.spec, true).map_err(|error| CliError::failed(error, next))?;
+        let remote = Remote::of(&repo.spec, true).map_err(|error| OperationError::failed(error, next))?;
         let last_part = remote.url.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
         let plain = last_part.trim_end_matches(".git").to_lowercase().replace(['_', '.'], "-");
         let name = self.name.clone().unwrap_or_else(|| names::release_name(&plain));
@@ -198,7 +198,7 @@ impl Arguments {
             repo.spec.client_secret_name = format!("{name}-git");
         }
         Access::for_git(&repo.spec, Some(&entries).filter(|entries| !entries.is_empty()), None)
-            .map_err(|error| CliError::failed(error, "Check --ca-file, and what standard input gave."))?;
+            .map_err(|error| OperationError::failed(error, "Check --ca-file, and what standard input gave."))?;
         repo.metadata.name = Some(name);
         // An artifact's URL has no login, and may end in its tag.
         if !repo.spec.is_oci() {
@@ -209,14 +209,14 @@ impl Arguments {
 }
 
 /// The first namespace that has a Cluster to deploy to, or else a mapping to those of others.
-async fn workspace(session: &Session) -> Result<String, CliError> {
+async fn workspace(session: &Session) -> Result<String, OperationError> {
     let clusters = session.list_in_workspaces::<Cluster>(Scope::Workspaces).await?;
     let mappings = unless_forbidden(session.list_in_workspaces::<BundleNamespaceMapping>(Scope::Workspaces).await)?;
     match (clusters.first().map(Key::of).or(mappings.first().map(Key::of)), session.flags.namespace.as_deref()) {
         (Some(key), _) => Ok(key.namespace),
         (None, None) => Ok(WORKSPACE.into()),
         (None, Some(usual @ (WORKSPACE | HUB_WORKSPACE))) => Ok(usual.into()),
-        (None, Some(other)) => Err(CliError::failed(
+        (None, Some(other)) => Err(OperationError::failed(
             format!("the namespace {other} has no Cluster, so a GitRepo there would deploy nothing"),
             format!("Leave out -n. To put the objects in {other}, give --target-namespace."),
         )),

@@ -9,7 +9,7 @@ use bundle_model::{
 use clap::Args;
 
 use super::{
-    CliError,
+    OperationError,
     credentials::{read_authorities, read_file, read_password},
 };
 
@@ -44,7 +44,7 @@ pub struct Arguments {
 
 impl Arguments {
     /// Fills the Secrets that a GitRepo would name, so that the agent's rules decide where each credential goes.
-    pub fn read(&self) -> Result<ChartAccess, CliError> {
+    pub fn read(&self) -> Result<ChartAccess, OperationError> {
         let mut secret = Entries::from([("basicHTTP".into(), self.plain_http.to_string())]);
         secret.extend(self.username.clone().map(|username| ("username".into(), username)));
         if self.password_stdin {
@@ -59,8 +59,10 @@ impl Arguments {
         let spec = GitRepoSpec { helm_repo_url_regex, ..GitRepoSpec::default() };
         let trust = Access { authorities, ..Access::default() };
         ChartAccess::new(&spec, &trust, Some(&secret), by_path.as_ref()).map_err(|error| match error {
-            AccessError::Paths(cause) => CliError::File(self.credentials_by_path.clone().unwrap_or_default(), cause),
-            _ => CliError::failed(
+            AccessError::Paths(cause) => {
+                OperationError::File(self.credentials_by_path.clone().unwrap_or_default(), cause)
+            }
+            _ => OperationError::failed(
                 "--helm-repo-url-regex is not a valid regular expression",
                 r"Give the start of the URLs, such as 'https://charts\.example\.com/'.",
             ),

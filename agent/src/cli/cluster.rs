@@ -30,13 +30,14 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    CliError,
-    connection::{MANAGER, Session},
+    OperationError,
+    connection::Session,
     terminal::{self, print, to_yaml},
 };
 use crate::{
     daemon::HUB_WORKSPACE,
     flags::{dns_label, duration, label},
+    operations::MANAGER,
     runtime::client::{ApiError, Effect, IssuedToken, Key, Kube},
     storage::records::Records,
 };
@@ -98,7 +99,7 @@ fn server(text: &str) -> Result<String, &'static str> {
 }
 
 impl Command {
-    pub async fn run(self, session: &Session) -> Result<(), CliError> {
+    pub async fn run(self, session: &Session) -> Result<(), OperationError> {
         match self {
             Self::Add(addition) => addition.run(session).await,
             Self::Remove { target, delete_workloads, timeout } => {
@@ -120,13 +121,13 @@ fn membership(cluster: &Key) -> Membership<'_> {
 
 /// Revokes a cluster's access. Its account is deleted first, which ends every token at once. Only a drain tells
 /// the agent to remove anything.
-async fn remove(session: &Session, key: &Key, drain_within: Option<Duration>) -> Result<(), CliError> {
+async fn remove(session: &Session, key: &Key, drain_within: Option<Duration>) -> Result<(), OperationError> {
     let (hub, namespace) = (&session.kube, membership(key).namespace());
     let account = Key::new(&namespace, AGENT);
     let is_joined = session.get::<Cluster>(key).await?.is_some_and(|cluster| cluster.is_joined());
     if !is_joined && hub.endpoint::<ServiceAccount>().get(&account).await?.is_none() {
         let hint = "see `kubectl get clusters.fleet.cattle.io -A`";
-        return Err(CliError::Failed(format!("there is no joined Cluster {key}; {hint}")));
+        return Err(OperationError::Failed(format!("there is no joined Cluster {key}; {hint}")));
     }
     if let Some(timeout) = drain_within {
         drain(hub, key, &namespace, timeout).await?;
@@ -141,7 +142,7 @@ async fn remove(session: &Session, key: &Key, drain_within: Option<Duration>) ->
     Ok(print(&format!("Cluster {key} has no more access. {fate}.\n"))?)
 }
 
-async fn drain(hub: &Kube, key: &Key, namespace: &str, timeout: Duration) -> Result<(), CliError> {
+async fn drain(hub: &Kube, key: &Key, namespace: &str, timeout: Duration) -> Result<(), OperationError> {
     let deadline = Instant::now() + timeout;
     hub.endpoint::<Cluster>().annotate(key, keys::DRAINING, "true").await?;
     loop {
@@ -153,7 +154,7 @@ async fn drain(hub: &Kube, key: &Key, namespace: &str, timeout: Duration) -> Res
         match some_of(names.unique(), ", ") {
             left if left.is_empty() => return Ok(()),
             left if Instant::now() >= deadline => {
-                return Err(CliError::Failed(format!(
+                return Err(OperationError::Failed(format!(
                     "its agent has yet to remove {left}, and will when it can; access is not revoked. Run this again to wait, \
                      without --delete-workloads to revoke access now, or `ballast cluster add` to take the cluster back"
                 )));
@@ -165,11 +166,11 @@ async fn drain(hub: &Kube, key: &Key, namespace: &str, timeout: Duration) -> Res
 
 impl Addition {
     /// Running it again gives a new token, and changes only the labels that are named.
-    async fn run(&self, session: &Session) -> Result<(), CliError> {
+    async fn run(&self, session: &Session) -> Result<(), OperationError> {
         let key = self.target.key(session);
         let (hub, membership) = (&session.kube, membership(&key));
         if session.get::<Cluster>(&key).await?.is_some_and(|cluster| cluster.has_agent() && !cluster.is_joined()) {
-            return Err(CliError::Failed(format!("the Cluster {key} is the hub's own, and cannot join it")));
+            return Err(OperationError::Failed(format!("the Cluster {key} is the hub's own, and cannot join it")));
         }
         if key.namespace != HUB_WORKSPACE
             && hub.endpoint::<Namespace>().get(&Key::new("", &key.namespace)).await?.is_none()
@@ -181,7 +182,7 @@ impl Addition {
         match hub.endpoint::<ClusterGroup>().create(&json!(ClusterGroup::everyone(&key.namespace))).await {
             Err(error) if error.is_not_found() => {
                 let cause = "the hub does not serve Clusters; run `ballast install --role hub` there first";
-                return Err(CliError::Failed(cause.into()));
+                return Err(OperationError::Failed(cause.into()));
             }
             Err(error) if !error.is_conflict() => return Err(error.into()),
             _ => {}
@@ -195,7 +196,7 @@ impl Addition {
         ];
         for (endpoint, object) in endpoints.iter().zip(membership.objects()) {
             if !endpoint.apply(&object, MANAGER, Effect::Real).await?.text("/metadata/deletionTimestamp").is_empty() {
-                return Err(CliError::Failed(format!(
+                return Err(OperationError::Failed(format!(
                     "the Cluster {key} is still being removed; try again in a moment"
                 )));
             }
@@ -209,16 +210,16 @@ impl Addition {
             let file = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
             let written = file.and_then(|mut file| file.write_all(kubeconfig.as_bytes()));
             let hint = "Run this again, or `ballast cluster remove` to undo it";
-            written.map_err(|error| CliError::Failed(format!("cannot write {}: {error}. {hint}", path.display())))?;
+            written
+                .map_err(|error| OperationError::Failed(format!("cannot write {}: {error}. {hint}", path.display())))?;
         }
         self.register(hub, &key).await?;
 
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": session.flags.agent_namespace}});
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": session.agent_namespace}});
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"namespace": session.flags.agent_namespace, "name": "hub-kubeconfig"},
+            "metadata": {"namespace": session.agent_namespace, "name": "hub-kubeconfig"},
             "data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)},
         });
         Ok(print(&format!(

@@ -1,27 +1,24 @@
 //! The flags that choose a cluster and a namespace, as kubectl has them.
 
-use std::{env, error::Error, path::PathBuf};
+use std::{env, error::Error, path::PathBuf, rc::Rc};
 
 use bundle_model::api::{GitRepo, SourceKind};
 use clap::Args;
 use itertools::Itertools;
-use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Config, Resource,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::Value;
 
-use super::CliError;
+use super::{OperationError, console::Terminal};
 use crate::{
-    daemon::{AGENT_NAME, HUB_WORKSPACE, WORKSPACE},
+    daemon::{HUB_WORKSPACE, WORKSPACE},
     flags::{SourceName, dns_label},
+    operations::Caller,
     query::{AnySource, Query, Scope},
     runtime::client::{ApiError, ClusterConfig, Key, Kube},
 };
-
-/// The field manager of what a command writes.
-pub const MANAGER: &str = "ballast-cli";
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Cluster options", next_display_order = 100)]
@@ -69,13 +66,13 @@ impl Connection {
         Self { agent_namespace: self.namespace.clone().unwrap_or_else(|| self.agent_namespace.clone()), ..self.clone() }
     }
 
-    pub async fn open(&self) -> Result<Session, CliError> {
-        let config = self.config().await.map_err(CliError::Config)?;
-        let unusable = |error: kube::Error| CliError::Config(error.into());
+    pub async fn open(&self) -> Result<Session, OperationError> {
+        let config = self.config().await.map_err(OperationError::Config)?;
+        let unusable = |error: kube::Error| OperationError::Config(error.into());
         let reply = Kube::direct(config.clone()).map_err(unusable)?.get::<Value>("/version").await;
         if let Some(cause) = reply.err().filter(|cause| matches!(cause, ApiError::Transport(_))) {
             let next = "Check the cluster with `kubectl cluster-info`, or choose another with --context.";
-            return Err(CliError::failed(format!("{}: {cause}", config.cluster_url), next));
+            return Err(OperationError::failed(format!("{}: {cause}", config.cluster_url), next));
         }
         // GitRepos are seldom in the context's namespace, so the two usual ones are searched too.
         let workspaces = match &self.namespace {
@@ -83,15 +80,16 @@ impl Connection {
             None => [&config.default_namespace, WORKSPACE, HUB_WORKSPACE].into_iter().unique().map_into().collect(),
         };
         let query = Query { kube: Kube::for_command(config.clone()).map_err(unusable)?, workspaces };
-        Ok(Session { query, config, flags: self.clone() })
+        let caller = Caller { query, agent_namespace: self.agent_namespace.clone(), console: Rc::new(Terminal) };
+        Ok(Session { caller, config, flags: self.clone() })
     }
 }
 
-/// A connection to one cluster. It dereferences to the [`Query`] that reads it.
+/// A connection to one cluster. It dereferences to the [`Caller`] that uses it.
 #[derive(derive_more::Deref)]
 pub struct Session {
     #[deref]
-    query: Query,
+    caller: Caller,
     pub config: ClusterConfig,
     pub flags: Connection,
 }
@@ -110,7 +108,7 @@ impl From<Breadth> for Scope {
 }
 
 impl Session {
-    pub async fn in_context(&self, context: &str) -> Result<Self, CliError> {
+    pub async fn in_context(&self, context: &str) -> Result<Self, OperationError> {
         Connection { context: Some(context.into()), ..self.flags.clone() }.open().await
     }
 
@@ -124,15 +122,15 @@ impl Session {
         }
     }
 
-    pub fn not_found(&self, scope: impl Into<Scope>, name: &str) -> CliError {
-        CliError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: self.describe_scope(scope) }
+    pub fn not_found(&self, scope: impl Into<Scope>, name: &str) -> OperationError {
+        OperationError::NotFound { kind: "GitRepo or bundle", name: name.into(), place: self.describe_scope(scope) }
     }
 
-    pub async fn find_repo(&self, name: &str) -> Result<Option<GitRepo>, CliError> {
+    pub async fn find_repo(&self, name: &str) -> Result<Option<GitRepo>, OperationError> {
         only_one(self.list_in_workspaces(Scope::Workspaces).await?, name)
     }
 
-    pub async fn source(&self, wanted: &SourceName) -> Result<AnySource, CliError> {
+    pub async fn source(&self, wanted: &SourceName) -> Result<AnySource, OperationError> {
         let SourceName { kind, name } = wanted;
         if *kind != Some(SourceKind::HelmOp)
             && let Some(repo) = self.find_repo(name).await?
@@ -146,18 +144,14 @@ impl Session {
         };
         let place = self.describe_scope(Scope::Workspaces);
         Ok(AnySource::HelmOp(
-            only_one(helm_ops, name)?.ok_or(CliError::NotFound { kind, name: name.clone(), place })?.into(),
+            only_one(helm_ops, name)?.ok_or(OperationError::NotFound { kind, name: name.clone(), place })?.into(),
         ))
-    }
-
-    pub async fn lease(&self) -> Result<Option<Value>, ApiError> {
-        self.kube.endpoint::<Lease>().get(&Key::new(&self.flags.agent_namespace, AGENT_NAME)).await
     }
 }
 
-pub fn only_one<S: Resource>(mut sources: Vec<S>, name: &str) -> Result<Option<S>, CliError> {
+pub fn only_one<S: Resource>(mut sources: Vec<S>, name: &str) -> Result<Option<S>, OperationError> {
     sources.retain(|source| Key::of(source).name == name);
-    sources.into_iter().at_most_one().map_err(|all| CliError::Ambiguous {
+    sources.into_iter().at_most_one().map_err(|all| OperationError::Ambiguous {
         name: name.into(),
         namespaces: all.map(|source| Key::of(&source).namespace).join(" and "),
     })

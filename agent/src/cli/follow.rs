@@ -1,10 +1,6 @@
 //! `ballast wait`, and the same wait for `add`, `sync` and `resume`.
 
-use std::{
-    path::Path,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{ConditionType, Source, SourceKind, SourceSpec},
@@ -12,22 +8,22 @@ use bundle_model::{
     text::some_of,
 };
 use clap::Args;
-use serde_json::json;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
-    CliError,
+    OperationError,
+    agent_status::WithAgent,
     checkout::Checkout,
     connection::Session,
-    liveness::{AGENT_CHECK_AFTER, AgentWatch, WithAgent, silent_clusters},
     status::{self, Detail},
     terminal::{self, GOOD, Output},
 };
 use crate::{
     flags::{self, SourceName},
+    operations::liveness::{AGENT_CHECK_AFTER, AgentWatch, silent_clusters},
     query::{AnySource, SourceKey},
     runtime::client::Key,
 };
@@ -68,7 +64,7 @@ pub struct Timeout {
 }
 
 impl Arguments {
-    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+    pub async fn run(&self, session: &Session) -> Result<(), OperationError> {
         let found = session.source(&self.name).await?;
         let (key, since) = (SourceKey::of(&*found), found.status().cloned().unwrap_or_default().last_webhook_time);
         let wanted = self.commit.as_deref().map(|commit| Wanted { commit, since: &since, ancestry: Ancestry::Unknown });
@@ -85,11 +81,11 @@ pub struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    pub async fn until_fetched(&self) -> Result<(), CliError> {
+    pub async fn until_fetched(&self) -> Result<(), OperationError> {
         self.report(self.watch(async |source| CommitProgress::of_fetch(&**source)).await).await
     }
 
-    pub async fn until_ready(&self, wanted: Option<Wanted<'_>>) -> Result<(), CliError> {
+    pub async fn until_ready(&self, wanted: Option<Wanted<'_>>) -> Result<(), OperationError> {
         let start = Instant::now();
         let mut history = History { checkout: wanted.and_then(|_| Checkout::around(Path::new("."))), last: None };
         let judge = async |source: &AnySource| {
@@ -109,7 +105,7 @@ impl Follower<'_> {
         self.report(outcome).await
     }
 
-    async fn report(&self, outcome: Result<String, Failure>) -> Result<(), CliError> {
+    async fn report(&self, outcome: Result<String, Failure>) -> Result<(), OperationError> {
         let needs_tree = outcome.is_err() || self.output.format.is_some();
         let tree = if needs_tree { self.session.tree_of(self.source).await } else { None };
         if self.output.format.is_some() {
@@ -121,7 +117,7 @@ impl Follower<'_> {
             Ok(news) if self.output.format.is_none() => Ok(terminal::say(GOOD, &format!("{name}: {news}"))?),
             Ok(_) => Ok(()),
             Err(Failure::Unconfirmed { news, why }) => {
-                Err(CliError::failed(format!("no agent has confirmed the last report: {news}"), why))
+                Err(OperationError::failed(format!("no agent has confirmed the last report: {news}"), why))
             }
             Err(ref failure @ (Failure::Failed(ref cause) | Failure::TimedOut(ref cause))) => {
                 let is_late = matches!(failure, Failure::TimedOut(_));
@@ -147,7 +143,7 @@ impl Follower<'_> {
                     ),
                     None => format!("Mend the cause; `ballast status {name} -n {namespace}` shows whether it stands."),
                 };
-                Err(CliError::failed(cause, next))
+                Err(OperationError::failed(cause, next))
             }
         }
     }
@@ -175,7 +171,7 @@ impl Follower<'_> {
             let CommitProgress { news, ending, needs_fetch } = judge(&source).await;
             if needs_fetch
                 && !std::mem::replace(&mut has_called, true)
-                && call_for_fetch(self.session, self.source).await.is_err()
+                && self.session.call_for_fetch(self.source).await.is_err()
             {
                 terminal::warn("you may not ask for a fetch, so this waits for a webhook or `ballast sync`");
             }
@@ -197,7 +193,7 @@ impl Follower<'_> {
                 let has_no_lease = matches!(agent.liveness.latest.lease, LeaseState::Missing | LeaseState::Unknown);
                 if has_no_lease && source.settings().polls && !std::mem::replace(&mut has_called, true) {
                     // A refusal leaves the wait unconfirmed, and that error names the right that is missing.
-                    let _ = call_for_fetch(self.session, self.source).await;
+                    let _ = self.session.call_for_fetch(self.source).await;
                 }
             } else if let Some(Ending { outcome, after }) = ending
                 && (ending_since.get_or_insert_with(|| (outcome.clone(), Instant::now())).1.elapsed() >= after
@@ -243,11 +239,4 @@ impl History {
             _ => Ancestry::Unknown,
         }
     }
-}
-
-/// Asks the agent to fetch now, as a webhook does. Unlike a change to the spec, it renders nothing that Git has
-/// not changed.
-pub async fn call_for_fetch(session: &Session, source: &SourceKey) -> Result<(), CliError> {
-    let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-    Ok(source.endpoint(&session.kube).patch_status(source, json!({"lastWebhookTime": now})).await.map(drop)?)
 }

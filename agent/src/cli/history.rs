@@ -1,15 +1,18 @@
 //! `ballast history`.
 
 use anstyle::Style;
-use bundle_model::api::{Outcome, PastCommit, SourceStatus, Time, Transition, TransitionKind, attributed};
+use bundle_model::{
+    api::{Outcome, PastCommit, SourceStatus, Time, Transition, TransitionKind, attributed},
+    text::roughly,
+};
 use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::{
-    CliError,
+    OperationError,
     connection::Session,
-    terminal::{self, BAD, FAINT, GOOD, Output, PLAIN, WARNING, age, roughly},
+    terminal::{self, BAD, FAINT, GOOD, Output, PLAIN, WARNING, age},
 };
 use crate::flags::{self, SourceName};
 
@@ -32,7 +35,7 @@ struct History<'a> {
 }
 
 impl Arguments {
-    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+    pub async fn run(&self, session: &Session) -> Result<(), OperationError> {
         let SourceStatus { history, transitions, .. } =
             session.source(&self.name).await?.status().cloned().unwrap_or_default();
         if history.is_empty() && self.output.format.is_none() {

@@ -7,7 +7,7 @@ use clap::Args;
 use tokio::sync::mpsc::{self, Receiver};
 
 use super::{
-    CliError,
+    OperationError,
     connection::{Breadth, Session},
     terminal::{self, Format, Output},
 };
@@ -64,11 +64,11 @@ fn time(text: &str) -> Result<Time, &'static str> {
 }
 
 impl Arguments {
-    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+    pub async fn run(&self, session: &Session) -> Result<(), OperationError> {
         let snapshot = Snapshot::read(session, self.breadth).await?;
         let (local, remote) = snapshot.local_and_remote(Some(&self.name));
         if local.is_empty() && !remote.is_empty() {
-            return Err(CliError::Elsewhere(self.name.clone()));
+            return Err(OperationError::Elsewhere(self.name.clone()));
         } else if local.is_empty() {
             return Err(self.nothing_deployed(session, &snapshot));
         } else if !remote.is_empty() {
@@ -86,7 +86,7 @@ impl Arguments {
         if self.follow {
             let follow = session.follow_logs((&self.name, &local), &options, self.max_log_requests.into(), sender);
             let (followed, printed) = tokio::join!(follow, self.print(receiver));
-            followed.map_err(CliError::Failed)?;
+            followed.map_err(OperationError::Failed)?;
             return Ok(printed?);
         }
         let (summary, printed) = tokio::join!(session.read_logs(&local, &options, sender), self.print(receiver));
@@ -94,12 +94,15 @@ impl Arguments {
         self.conclude(&summary)
     }
 
-    fn nothing_deployed(&self, session: &Session, snapshot: &Snapshot) -> CliError {
+    fn nothing_deployed(&self, session: &Session, snapshot: &Snapshot) -> OperationError {
         let name = &self.name;
         if snapshot.resource_tree().tree().into_iter().all(|root| root.named(name).is_empty()) {
             return session.not_found(self.breadth, name);
         }
-        CliError::failed(format!("{name} is deployed to no cluster"), format!("`ballast status {name}` says why."))
+        OperationError::failed(
+            format!("{name} is deployed to no cluster"),
+            format!("`ballast status {name}` says why."),
+        )
     }
 
     async fn print(&self, mut receiver: Receiver<LogEvent>) -> io::Result<()> {
@@ -123,15 +126,17 @@ impl Arguments {
         self.output.print(line, |page| page.log_line(&format!("[{namespace}/{pod}/{container}] {time}"), text))
     }
 
-    fn conclude(&self, summary: &LogSummary) -> Result<(), CliError> {
+    fn conclude(&self, summary: &LogSummary) -> Result<(), OperationError> {
         let name = &self.name;
         match &self.container {
             _ if terminal::is_closed() => {}
-            _ if summary.has_gaps => return Err(CliError::Failed(format!("not all the logs of {name} were read"))),
+            _ if summary.has_gaps => {
+                return Err(OperationError::Failed(format!("not all the logs of {name} were read")));
+            }
             _ if summary.read > 0 => {}
             Some(container) if !self.previous && !summary.other_containers.is_empty() => {
                 let next = format!("These have one: {}.", some_of(&summary.other_containers, ", "));
-                return Err(CliError::failed(format!("no container named {container} has a log"), next));
+                return Err(OperationError::failed(format!("no container named {container} has a log"), next));
             }
             _ if self.previous => terminal::progress(&format!("No such container of {name} has had an earlier run.")),
             _ => {

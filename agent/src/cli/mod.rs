@@ -3,31 +3,29 @@
 
 mod add;
 mod age_keys;
+mod agent_status;
 mod approve;
 mod chart_access;
 mod checkout;
 mod cluster;
 mod connection;
+mod console;
 mod credentials;
 mod diff;
 mod drift;
-mod error;
-mod examiner;
 mod fields;
 mod follow;
 mod history;
 mod install;
-mod intervention;
-mod liveness;
 mod logs;
 mod migrate;
 mod offline;
 mod pause;
 mod prune;
-mod question;
 mod remove;
 mod render;
 mod repair;
+mod request;
 mod rollback;
 mod rollout;
 mod simulate;
@@ -43,10 +41,12 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{
     connection::Connection,
-    error::{CliError, Verdict},
     terminal::{print, to_documents},
 };
-use crate::daemon::{self, run};
+use crate::{
+    daemon::{self, run},
+    operations::OperationError,
+};
 
 /// Deploys what is in Git to Kubernetes, and says how the cluster differs from it.
 #[derive(Parser)]
@@ -129,6 +129,13 @@ enum Operation {
     Completion { shell: clap_complete::Shell },
 }
 
+/// Whether a command that ran to its end found differences or faults.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Clean,
+    Found,
+}
+
 pub fn main() -> ExitCode {
     let Cli { command, connection } = Cli::parse();
     // As with diff(1), these tell trouble from differences.
@@ -156,7 +163,7 @@ pub fn main() -> ExitCode {
 }
 
 impl Operation {
-    async fn run(self, connection: &Connection) -> Result<Verdict, CliError> {
+    async fn run(self, connection: &Connection) -> Result<Verdict, OperationError> {
         let done = match self {
             Self::Drift(arguments) => return arguments.run(&connection.open().await?).await,
             Self::Diff(arguments) => return Box::pin(arguments.run(connection)).await,

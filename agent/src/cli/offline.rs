@@ -20,7 +20,7 @@ use bundle_model::{
 };
 use clap::Args;
 
-use super::{CliError, age_keys::callers_keys, chart_access};
+use super::{OperationError, age_keys::callers_keys, chart_access};
 use crate::{
     daemon::WORKSPACE,
     fetch::WorkingTree,
@@ -76,13 +76,13 @@ pub struct Arguments {
     credentials: chart_access::Arguments,
 }
 
-pub fn open_tree(folder: &Path, root: Option<&Path>) -> Result<(WorkingTree, String), CliError> {
+pub fn open_tree(folder: &Path, root: Option<&Path>) -> Result<(WorkingTree, String), OperationError> {
     if !folder.exists() {
         let next = "Give one folder of a working tree, such as `.`; all below it is searched.";
-        return Err(CliError::failed(format!("there is no folder {}", folder.display()), next));
+        return Err(OperationError::failed(format!("there is no folder {}", folder.display()), next));
     }
     let folder = if folder.is_file() { &folder.canonicalize()?.with_file_name("") } else { folder };
-    WorkingTree::open(folder, root, TIMEOUT).map_err(|error| CliError::File(folder.into(), error.to_string()))
+    WorkingTree::open(folder, root, TIMEOUT).map_err(|error| OperationError::File(folder.into(), error.to_string()))
 }
 
 /// A folder, with the GitRepo and the Cluster that the flags describe.
@@ -120,7 +120,7 @@ impl BlindSpot {
 }
 
 impl Arguments {
-    pub fn open(&self) -> Result<Workbench<'_>, CliError> {
+    pub fn open(&self) -> Result<Workbench<'_>, OperationError> {
         let (mut tree, folder) = open_tree(&self.dir, self.root.as_deref())?;
         tree.access = self.credentials.read()?;
         let target_namespace = self.target_namespace.clone().unwrap_or_default();
@@ -134,15 +134,16 @@ impl Arguments {
     }
 
     /// The Cluster that the flags describe, as the agent would register it.
-    fn cluster(&self) -> Result<Cluster, CliError> {
+    fn cluster(&self) -> Result<Cluster, OperationError> {
         let mut cluster = Cluster::new(&self.cluster_name, ClusterSpec::default());
         let mut labels = BTreeMap::from([("name".to_owned(), self.cluster_name.clone())]);
         labels.extend(self.cluster_labels.clone());
         (cluster.metadata.namespace, cluster.metadata.labels) = (Some(WORKSPACE.into()), Some(labels));
         cluster.metadata.annotations = Some(self.cluster_annotations.iter().cloned().collect());
         if let Some(file) = &self.cluster_values {
-            let bytes = std::fs::read(file).map_err(|error| CliError::File(file.clone(), error.to_string()))?;
-            let values = values::parse(&bytes).map_err(|error| CliError::File(file.clone(), error.to_string()))?;
+            let bytes = std::fs::read(file).map_err(|error| OperationError::File(file.clone(), error.to_string()))?;
+            let values =
+                values::parse(&bytes).map_err(|error| OperationError::File(file.clone(), error.to_string()))?;
             cluster.spec.template_values = values;
         }
         Ok(cluster)

@@ -13,15 +13,14 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    CliError,
+    OperationError,
     connection::Session,
     follow::Timeout,
-    liveness::AGENT_CHECK_AFTER,
-    prune,
     terminal::{self, PLAIN, WARNING},
 };
 use crate::{
     flags::{self, SourceName},
+    operations::liveness::AGENT_CHECK_AFTER,
     query::SourceKey,
     storage::inventories::read_inventories,
 };
@@ -45,7 +44,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+    pub async fn run(&self, session: &Session) -> Result<(), OperationError> {
         let source = session.source(&self.name).await?;
         let (key, bundles) =
             (SourceKey::of(&*source), source.status().map_or(0, |status| status.summary.desired_ready));
@@ -54,12 +53,12 @@ impl Arguments {
             endpoint.merge_patch(&key, &json!({"spec": {"keepResources": true}})).await?;
         } else if self.delete_data && keeps_resources {
             let next = "Take that out of its spec first, or give --keep-workloads.";
-            return Err(CliError::failed(format!("the {key} has keepResources"), next));
+            return Err(OperationError::failed(format!("the {key} has keepResources"), next));
         } else if self.delete_data {
             endpoint.merge_patch(&key, &json!({"spec": {"deleteData": true}})).await?;
         } else if bundles > 0 && !self.delete_workloads {
             let next = "Say what becomes of them, with --delete-workloads or --keep-workloads. Data goes only with --delete-data.";
-            return Err(CliError::failed(format!("the {key} has deployed bundles"), next));
+            return Err(OperationError::failed(format!("the {key} has deployed bundles"), next));
         }
         endpoint.delete_if_present(&key).await?;
         self.await_removal(session, &key).await?;
@@ -72,20 +71,19 @@ impl Arguments {
             }
             // Bundles that left Git earlier have no BundleDeployment to carry the request.
             let selection = &Selection { workspace: key.key.namespace, name: key.key.name, kind: Some(key.kind) };
-            let request = prune::Request { session, selection, yes: true, timeout: self.limit.timeout };
-            return request.delete_data().await.map(drop);
+            return session.request("", self.limit.timeout).delete_data(selection, false).await.map(drop);
         }
         self.say_what_is_retained(session, &key).await
     }
 
-    async fn await_removal(&self, session: &Session, source: &SourceKey) -> Result<(), CliError> {
+    async fn await_removal(&self, session: &Session, source: &SourceKey) -> Result<(), OperationError> {
         let (endpoint, start, mut has_checked) = (source.endpoint(&session.kube), Instant::now(), false);
         while endpoint.get(source).await?.is_some() {
             if start.elapsed() >= self.limit.timeout {
                 let slow =
                     || format!("The agent carries on. `ballast status {}` shows what it waits for.", source.name);
                 let next = session.why_no_agent().await.unwrap_or_else(slow);
-                return Err(CliError::failed(format!("the {source} is still being removed"), next));
+                return Err(OperationError::failed(format!("the {source} is still being removed"), next));
             }
             if start.elapsed() > AGENT_CHECK_AFTER && !std::mem::replace(&mut has_checked, true) {
                 session.warn_of_no_agent().await;
@@ -96,8 +94,8 @@ impl Arguments {
     }
 
     /// Prints what stays. It is silent for a user who may not read inventories; `ballast status` shows the same.
-    async fn say_what_is_retained(&self, session: &Session, source: &SourceKey) -> Result<(), CliError> {
-        let inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await.unwrap_or_default();
+    async fn say_what_is_retained(&self, session: &Session, source: &SourceKey) -> Result<(), OperationError> {
+        let inventories = read_inventories(&session.kube, &session.agent_namespace).await.unwrap_or_default();
         let own = inventories.iter().filter_map(|(bundle, inventory)| {
             let inventory = inventory.as_deref().ok()?;
             let removed = inventory.removed.as_ref()?;

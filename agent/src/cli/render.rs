@@ -10,14 +10,14 @@ use bundle_model::{
 use itertools::Itertools;
 
 use super::{
-    CliError,
+    OperationError,
     offline::{Arguments, Draft, Workbench},
     terminal::{self, inert, to_yaml},
 };
 use crate::render::RendererError;
 
 /// A bundle that fails does not hide the others, but it does fail the command.
-pub async fn run(arguments: &Arguments) -> Result<(), CliError> {
+pub async fn run(arguments: &Arguments) -> Result<(), OperationError> {
     let (workbench, mut failures, mut drafted) = (arguments.open()?, 0, Vec::new());
     for found in workbench.scan() {
         drafted.push(match found {
@@ -42,7 +42,7 @@ pub async fn run(arguments: &Arguments) -> Result<(), CliError> {
     if failures == 0 {
         Ok(())
     } else {
-        Err(CliError::failed(cause, "`ballast validate` gives each fault its file and line."))
+        Err(OperationError::failed(cause, "`ballast validate` gives each fault its file and line."))
     }
 }
 

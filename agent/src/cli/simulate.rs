@@ -12,7 +12,7 @@ use clap::Args;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::CliError;
+use super::OperationError;
 use crate::runtime::printable;
 
 const MAX_ROUNDS: usize = 10_000;
@@ -49,9 +49,9 @@ enum Event {
     Scale(i64),
 }
 
-pub fn run(arguments: &Arguments) -> Result<String, CliError> {
-    let bad = |cause| CliError::File(arguments.file.clone(), cause);
-    let endless = || CliError::Failed("the simulation does not come to an end; this is a bug".into());
+pub fn run(arguments: &Arguments) -> Result<String, OperationError> {
+    let bad = |cause| OperationError::File(arguments.file.clone(), cause);
+    let endless = || OperationError::Failed("the simulation does not come to an end; this is a bug".into());
     let rollout = read(arguments).map_err(bad)?;
     let policy = Policy::of(&rollout).map_err(|error| bad(format!("InvalidSpec: {error}")))?;
     let steps = policy.steps.len();

@@ -8,6 +8,7 @@ use bundle_model::{
     explain::{AgentStatus, LogTail, Node, State, namespace_flag},
     object::qualified_name,
     status::describe_retained,
+    text::counted,
 };
 use clap::Args;
 use itertools::Itertools;
@@ -18,10 +19,10 @@ use tokio::{
 };
 
 use super::{
-    CliError,
+    OperationError,
+    agent_status::{WithAgent, draw_warning},
     connection::{Breadth, Session},
-    liveness::{WithAgent, draw_warning},
-    terminal::{self, BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING, counted},
+    terminal::{self, BAD, FAINT, Format, GOOD, List, Output, PLAIN, Page, STRONG, WARNING},
 };
 use crate::{
     flags,
@@ -54,7 +55,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+    pub async fn run(&self, session: &Session) -> Result<(), OperationError> {
         if let Some(name) = self.name.as_ref().filter(|_| self.reveal) {
             return reveal(session, name, self.breadth, self.output).await;
         }
@@ -72,7 +73,7 @@ impl Arguments {
         Ok(self.print(&roots, &session.agent().await)?)
     }
 
-    async fn follow(&self, session: &Session) -> Result<(), CliError> {
+    async fn follow(&self, session: &Session) -> Result<(), OperationError> {
         let changed = Arc::new(Notify::new());
         let namespace = session.flags.namespace.as_deref().filter(|_| !self.breadth.all_namespaces);
         // A team may not watch what it shares with others, so it reads again for each frame.
@@ -125,22 +126,22 @@ struct Withheld {
 /// Prints the full text of the errors that statuses give without their quotes, and the evidence that `status` withholds.
 ///
 /// The errors are in the inventories, so only a caller who may read the agent's Secrets gets any of it.
-async fn reveal(session: &Session, name: &str, breadth: Breadth, output: Output) -> Result<(), CliError> {
+async fn reveal(session: &Session, name: &str, breadth: Breadth, output: Output) -> Result<(), OperationError> {
     let snapshot = Snapshot::read(session, breadth).await?;
     let (local, remote) = snapshot.local_and_remote(Some(name));
     if local.is_empty() && remote.is_empty() {
         return Err(session.not_found(breadth, name));
     } else if local.is_empty() {
-        return Err(CliError::Elsewhere(name.into()));
+        return Err(OperationError::Elsewhere(name.into()));
     }
-    let mut inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await?;
+    let mut inventories = read_inventories(&session.kube, &session.agent_namespace).await?;
     let mut items = Vec::new();
     let mut roots = session.trees(&snapshot, breadth.into(), Some(name), Quotes::Revealed).await;
     let mut clusters = roots.iter_mut().flat_map(Node::local_deployments).collect_vec();
     for deployment in local {
         let Key { namespace, name: bundle } = Key::of(deployment);
         let errors = match inventories.remove(&bundle) {
-            Some(Err(cause)) => return Err(CliError::Inventory { bundle, cause }),
+            Some(Err(cause)) => return Err(OperationError::Inventory { bundle, cause }),
             Some(Ok(inventory)) => inventory.withheld.clone(),
             None => Vec::new(),
         };

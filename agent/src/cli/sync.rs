@@ -4,9 +4,9 @@ use clap::Args;
 use serde_json::json;
 
 use super::{
-    CliError,
+    OperationError,
     connection::Session,
-    follow::{Follower, Timeout, call_for_fetch},
+    follow::{Follower, Timeout},
     terminal::{self, Output},
 };
 use crate::{
@@ -30,14 +30,14 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub async fn run(&self, session: &Session) -> Result<(), CliError> {
+    pub async fn run(&self, session: &Session) -> Result<(), OperationError> {
         let source = session.source(&self.name).await?;
         let (key, settings) = (SourceKey::of(&*source), source.settings());
         if self.force {
             let raised = json!({"spec": {"forceSyncGeneration": settings.force_sync_generation.saturating_add(1)}});
             key.endpoint(&session.kube).merge_patch(&key, &raised).await?;
         } else {
-            call_for_fetch(session, &key).await?;
+            session.call_for_fetch(&key).await?;
         }
         if settings.paused {
             terminal::warn(&format!("it is paused, so nothing is deployed until `ballast resume {}`", self.name));

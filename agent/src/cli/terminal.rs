@@ -8,11 +8,10 @@ use std::{
     io::{self, ErrorKind, IsTerminal, Write},
     os::fd::AsFd,
     sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
 };
 
 use anstyle::{AnsiColor, Style};
-use bundle_model::api::Time;
+use bundle_model::{api::Time, text::roughly};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -297,23 +296,8 @@ pub fn to_documents(documents: &[impl Serialize]) -> io::Result<String> {
     documents.iter().map(|document| Ok(format!("---\n{}", to_yaml(document)?))).collect()
 }
 
-/// A duration in one unit, as kubectl gives an age.
-pub fn roughly(duration: Duration) -> String {
-    match duration.as_secs() {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
 pub fn age(time: &str) -> Option<String> {
     Some(roughly(Time::parse(time)?.until(crate::runtime::time())))
-}
-
-/// `1 bundle`, `2 bundles`.
-pub fn counted(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use bundle_model::{
     schema::{Catalog, Definition, LeftOut, NoSchema, Tolerance, definitions_in},
     source::{self, ScannedBundle},
     targeting::{Clearance, plan_release},
+    text::counted,
     values::ExpandError,
 };
 use clap::Args;
@@ -22,9 +23,9 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{
-    CliError, Verdict,
+    OperationError, Verdict,
     offline::{self, BlindSpot, Draft, Workbench},
-    terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING, counted},
+    terminal::{BAD, FAINT, GOOD, Output, PLAIN, Page, STRONG, WARNING},
 };
 use crate::{
     render::RendererError,
@@ -69,7 +70,7 @@ struct Report {
 }
 
 impl Arguments {
-    pub async fn run(&self) -> Result<Verdict, CliError> {
+    pub async fn run(&self) -> Result<Verdict, OperationError> {
         let workbench = self.subject.open()?;
         let mut checker = Checker {
             workbench: &workbench,

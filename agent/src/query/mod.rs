@@ -43,6 +43,7 @@ pub enum Scope {
 }
 
 /// Reads one cluster with the rights of one user.
+#[derive(Clone)]
 pub struct Query {
     pub kube: Kube,
     /// The namespaces in which GitRepos are looked for.

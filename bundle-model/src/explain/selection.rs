@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kube_core::ResourceExt;
 
-use crate::api::{SourceKind, keys};
+use crate::api::{Cluster, RetainingBundle, SourceKind, keys};
 
 /// Where a bundle comes from.
 #[derive(Clone, Copy)]
@@ -22,6 +22,12 @@ impl<'a> BundleOrigin<'a> {
             repo: label(keys::REPO_NAME).unwrap_or_default(),
             bundle: meta.name.as_deref().unwrap_or_default(),
         }
+    }
+
+    /// Of a bundle that has been removed from a cluster, and retains objects there.
+    pub fn of_removed(cluster: &'a Cluster, removed: &'a RetainingBundle) -> Self {
+        let workspace = cluster.metadata.namespace.as_deref().unwrap_or_default();
+        Self { workspace, repo: &removed.repo, bundle: &removed.name }
     }
 }
 

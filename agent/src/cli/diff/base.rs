@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::report::BundlePreview;
 use crate::{
     cli::{
-        CliError,
+        OperationError,
         offline::{self, Workbench, open_tree},
     },
     runtime::{masking, scratch::Scratch},
@@ -27,11 +27,11 @@ struct Side {
     remarks: Vec<BundlePreview>,
 }
 
-pub async fn preview(arguments: &offline::Arguments, revision: &str) -> Result<Vec<BundlePreview>, CliError> {
+pub async fn preview(arguments: &offline::Arguments, revision: &str) -> Result<Vec<BundlePreview>, OperationError> {
     let (workbench, folder) = (arguments.open()?, Scratch::new()?);
     let warning = check_out(&arguments.dir, revision, folder.path()).map_err(|error| {
         let next = "Fetch it first. In CI, fetch the whole history, and any submodules.";
-        CliError::failed(format!("cannot read {revision}: {}", error.message()), next)
+        OperationError::failed(format!("cannot read {revision}: {}", error.message()), next)
     })?;
     let earlier = workbench.with_tree(open_tree(folder.path(), Some(folder.path()))?.0);
     let (base, head) = (render(&earlier).await, render(&workbench).await);

@@ -14,7 +14,7 @@ use bundle_model::{
 use serde_json::Value;
 
 use super::refusals::Refusal;
-use crate::cli::{CliError, examiner::Examiner};
+use crate::{cli::OperationError, operations::examiner::Examiner};
 
 const NOT_COMPARED: &str = "it may change; without the key, its encrypted values cannot be compared";
 pub const UNSEEN: &str = "you may not read it, so it is not compared";
@@ -45,7 +45,7 @@ impl From<Step> for Judgement {
 }
 
 impl DryRunner<'_> {
-    pub async fn judge(&self, manifest: &Manifest, kept: &IgnoreRule) -> Result<Judgement, CliError> {
+    pub async fn judge(&self, manifest: &Manifest, kept: &IgnoreRule) -> Result<Judgement, OperationError> {
         let (id, BundleContext { bundle, deployment, neighbours, .. }) = (&manifest.id, self.context);
         let Some(live) = &self.examiner.live_or(id, manifest.api_version(), Value::Null).await? else {
             return self.create(manifest).await;
@@ -108,7 +108,7 @@ impl DryRunner<'_> {
         })
     }
 
-    async fn create(&self, manifest: &Manifest) -> Result<Judgement, CliError> {
+    async fn create(&self, manifest: &Manifest) -> Result<Judgement, OperationError> {
         let (id, namespace) = (&manifest.id, &ObjectId::namespace(&manifest.id.namespace));
         if !id.namespace.is_empty()
             && !(self.creates)(namespace)
@@ -140,7 +140,7 @@ impl DryRunner<'_> {
     }
 
     /// What the server would store if it were given this whole object. `None` if it refuses.
-    async fn try_replace(&self, manifest: &Manifest, object: &Value) -> Result<Option<Value>, CliError> {
+    async fn try_replace(&self, manifest: &Manifest, object: &Value) -> Result<Option<Value>, OperationError> {
         let Some((endpoint, _)) = self.examiner.discovery.find(&manifest.kind()).await? else { return Ok(None) };
         Ok(endpoint.try_replace(object).await.ok())
     }

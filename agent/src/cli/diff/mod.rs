@@ -28,17 +28,17 @@ use self::{
     versions::{Push, Pusher},
 };
 use super::{
-    CliError, Verdict,
+    OperationError, Verdict,
     connection::{Breadth, Connection, Session},
-    examiner::{Examiner, Reveal},
     offline::{self, open_tree},
-    terminal,
-    terminal::{Format, List, Output},
+    request::Reveal,
+    terminal::{self, Format, List, Output},
 };
 use crate::{
     daemon::WORKSPACE,
     fetch::WorkingTree,
     flags,
+    operations::examiner::Examiner,
     query::unless_forbidden,
     runtime::client::{Key, Kube},
 };
@@ -111,7 +111,7 @@ pub enum DiffError {
     WouldFail,
 }
 
-impl From<DiffError> for CliError {
+impl From<DiffError> for OperationError {
     fn from(error: DiffError) -> Self {
         Self::Failed(error.to_string())
     }
@@ -124,9 +124,12 @@ fn describe_choice(repos: &[Key]) -> String {
 }
 
 impl Arguments {
-    pub async fn run(&self, connection: &Connection) -> Result<Verdict, CliError> {
+    pub async fn run(&self, connection: &Connection) -> Result<Verdict, OperationError> {
         if self.reveal.reveal && self.output == Some(Report::Markdown) {
-            return Err(CliError::failed("a comment must not show what was read from a Secret", "Leave out --reveal."));
+            return Err(OperationError::failed(
+                "a comment must not show what was read from a Secret",
+                "Leave out --reveal.",
+            ));
         }
         let mut previews = match &self.base {
             Some(revision) => Box::pin(base::preview(&self.offline, revision)).await?,
@@ -148,7 +151,7 @@ impl Arguments {
         Ok(if steps().next().is_some() { Verdict::Found } else { Verdict::Clean })
     }
 
-    async fn against_cluster(&self, session: &Session) -> Result<Vec<BundlePreview>, CliError> {
+    async fn against_cluster(&self, session: &Session) -> Result<Vec<BundlePreview>, OperationError> {
         let (mut tree, folder) = open_tree(&self.offline.dir, None)?;
         let repos = self.repos(session, &tree, &folder).await?;
         let remote = match &self.cluster_context {
@@ -156,7 +159,7 @@ impl Arguments {
             None => None,
         };
         let there = remote.as_ref().unwrap_or(session);
-        let mut examiner = Examiner::with_or_without_records(there, self.reveal).await?;
+        let mut examiner = Examiner::with_or_without_records(there, self.reveal.into()).await?;
         if !examiner.has_records {
             terminal::note(
                 "you may not read the agent's records, so what is deployed is taken from the statuses; without the right to patch an object, a field that leaves it is not shown",
@@ -182,7 +185,7 @@ impl Arguments {
         simulation::preview(&examiner, push).await
     }
 
-    async fn repos(&self, session: &Session, tree: &WorkingTree, folder: &str) -> Result<Vec<GitRepo>, CliError> {
+    async fn repos(&self, session: &Session, tree: &WorkingTree, folder: &str) -> Result<Vec<GitRepo>, OperationError> {
         let Some(name) = &self.repo else {
             let all = session.list_in_workspaces::<GitRepo>(Breadth { all_namespaces: false }).await?;
             let (reached, others) = repos_reached(&all.iter().collect_vec(), &tree.remotes, &tree.branch);
@@ -215,7 +218,7 @@ impl Arguments {
 }
 
 /// The GitRepo with the defaults of its namespace, as far as this user may read them.
-async fn admitted(session: &Session, repo: &GitRepo) -> Result<GitRepo, CliError> {
+async fn admitted(session: &Session, repo: &GitRepo) -> Result<GitRepo, OperationError> {
     let (namespace, mut repo) = (Key::of(repo).namespace, repo.clone());
     let policies: Vec<Policy> = unless_forbidden(session.list(&namespace, "").await)?;
     let restrictions: Vec<GitRepoRestriction> = unless_forbidden(session.list(&namespace, "").await)?;
@@ -241,7 +244,7 @@ async fn chart_access(kube: &Kube, repo: &GitRepo) -> bundle_model::source::Char
 }
 
 /// Checks that a context is that of the named Cluster, as a downstream agent's copies say.
-async fn confirm_identity(remote: &Session, cluster: &str) -> Result<(), CliError> {
+async fn confirm_identity(remote: &Session, cluster: &str) -> Result<(), OperationError> {
     let copies: Vec<BundleDeployment> = unless_forbidden(remote.list("", "").await)?;
     match copies.iter().map(|copy| copy.label(keys::CLUSTER)).find(|name| *name != cluster) {
         Some(other) => Err(DiffError::OtherCluster(other.into()).into()),

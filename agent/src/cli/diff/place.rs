@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 use super::DiffError;
 use crate::{
-    cli::{CliError, connection::Session},
+    cli::{OperationError, connection::Session},
     query::unless_forbidden,
     runtime::client::Key,
 };
@@ -27,7 +27,7 @@ pub struct Place {
 
 impl Place {
     /// With no `name`, it is the cluster that the agent runs in.
-    pub async fn of(session: &Session, repo: &GitRepo, name: Option<&str>) -> Result<Self, CliError> {
+    pub async fn of(session: &Session, repo: &GitRepo, name: Option<&str>) -> Result<Self, OperationError> {
         let (source, namespace): (&dyn Source, _) = (repo, Key::of(repo).namespace);
         let deployed_to = source.status().into_iter().flat_map(|status| status.per_cluster_resource_counts.keys());
         let workspaces = deployed_to.filter_map(|id| Some(id.split_once('/')?.0)).chain([namespace.as_str()]).unique();

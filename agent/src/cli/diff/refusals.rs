@@ -10,11 +10,9 @@ use serde_json::Value;
 
 use super::report::BundlePreview;
 use crate::{
-    cli::{
-        CliError,
-        examiner::{Examiner, try_apply},
-    },
+    cli::OperationError,
     controllers::deploy::DeployError,
+    operations::examiner::{Examiner, try_apply},
 };
 
 pub struct Refusal {
@@ -35,7 +33,7 @@ pub async fn reconsider(
     mut refusals: Vec<Refusal>,
     mut relief: Relief,
     previews: &mut [BundlePreview],
-) -> Result<(), CliError> {
+) -> Result<(), OperationError> {
     let mut count = usize::MAX;
     while std::mem::replace(&mut count, refusals.len()) > refusals.len() {
         for refusal in std::mem::take(&mut refusals) {
@@ -57,7 +55,7 @@ pub async fn reconsider(
 }
 
 /// Why the server refuses, if it does.
-async fn dry_run(examiner: &Examiner, manifest: Manifest) -> Result<Option<Cause>, CliError> {
+async fn dry_run(examiner: &Examiner, manifest: Manifest) -> Result<Option<Cause>, OperationError> {
     let Some((endpoint, _)) = examiner.discovery.find(&manifest.kind()).await? else { return Ok(None) };
     let error = try_apply(&endpoint, &manifest.body).await.err().map(DeployError::from);
     Ok(error.map(|error| Cause::new(error.reason(), "").refused_with(&error.to_string())))

@@ -37,12 +37,9 @@ use super::{
     versions::{Push, Version},
 };
 use crate::{
-    cli::{
-        CliError,
-        examiner::{CONCURRENCY, Examiner},
-        terminal,
-    },
+    cli::{OperationError, terminal},
     controllers::deploy::{DeployError, ImpactReader},
+    operations::examiner::{CONCURRENCY, Examiner},
     runtime::time,
 };
 
@@ -62,7 +59,7 @@ struct Simulation<'a> {
     refusals: Vec<Refusal>,
 }
 
-pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePreview>, CliError> {
+pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePreview>, OperationError> {
     let Push { deployments, mut versions, remarks } = push;
     let deployments = deployments.into_iter().chain(versions.iter().map(|version| version.deployment.clone()));
     // The preview shows where the push ends, whatever it waits for on the way.
@@ -96,7 +93,7 @@ pub async fn preview(examiner: &Examiner, push: Push) -> Result<Vec<BundlePrevie
 
 impl Simulation<'_> {
     /// Round 0 only records the version.
-    async fn reconcile(&mut self, version: &mut Version, round: usize) -> Result<(), CliError> {
+    async fn reconcile(&mut self, version: &mut Version, round: usize) -> Result<(), OperationError> {
         let (bundle, all) = (&version.preview.bundle.clone(), self.deployments.clone());
         let stored = self.inventories.get(bundle).cloned().and_then(Result::ok).unwrap_or_default();
         let mut state = State::new(Ok(stored), Memory::default());
@@ -122,7 +119,7 @@ impl Simulation<'_> {
                 }
                 match self.execute(&action, &context, &state, version).await {
                     Ok(reply) => drop(state.record(action, Ok(reply))),
-                    Err(CliError::Cause(cause)) => version.preview.error = Some(cause.to_string()),
+                    Err(OperationError::Cause(cause)) => version.preview.error = Some(cause.to_string()),
                     Err(error) => return Err(error),
                 }
             }
@@ -139,12 +136,12 @@ impl Simulation<'_> {
     }
 
     /// Other bundles' objects are left out, so that the planner tries to apply them and the dry run says why it cannot.
-    async fn observe(&mut self, context: &BundleContext<'_>, state: &State) -> Result<Observed, CliError> {
+    async fn observe(&mut self, context: &BundleContext<'_>, state: &State) -> Result<Observed, OperationError> {
         let unread =
             state.objects().filter(|(id, _)| !self.objects.contains_key(id)).map(async |(id, (api_version, _))| {
                 let unseen = json!({"metadata": {"labels": {keys::OWNER: context.bundle}}});
                 let object = self.examiner.live_or(id, &api_version, unseen).await?;
-                Ok::<_, CliError>((id.clone(), object.map(|object| settled(id, object))))
+                Ok::<_, OperationError>((id.clone(), object.map(|object| settled(id, object))))
             });
         let read: Vec<_> = stream::iter(unread).buffered(CONCURRENCY).try_collect().await?;
         self.objects.extend(read);
@@ -174,7 +171,7 @@ impl Simulation<'_> {
         context: &BundleContext<'_>,
         state: &State,
         version: &mut Version,
-    ) -> Result<Reply, CliError> {
+    ) -> Result<Reply, OperationError> {
         let (examiner, bundle, inventory) = (self.examiner, context.bundle, &state.inventory);
         let steps = &mut version.preview.steps;
         Ok(match action {
@@ -256,7 +253,7 @@ impl Simulation<'_> {
         context: &BundleContext<'_>,
         inventory: &Inventory,
         steps: &mut Vec<Step>,
-    ) -> Result<Vec<Written>, CliError> {
+    ) -> Result<Vec<Written>, OperationError> {
         let creates = &|id: &ObjectId| self.has(id) || self.inventories.values().flatten().any(|it| it.wants(id));
         let runner = DryRunner { examiner: self.examiner, context, inventory, batch, creates };
         let dry_runs = stream::iter(batch.writes()).map(|(manifest, kept)| runner.judge(manifest, kept));
@@ -282,7 +279,7 @@ impl Simulation<'_> {
 
     /// Only a StatefulSet and its claims are read, to see what a scale-down would release. The planner has seen every
     /// other object of the bundle's own, and a hook is made afresh.
-    async fn read(&self, objects: &[ResourceRef]) -> Result<Vec<Option<Value>>, CliError> {
+    async fn read(&self, objects: &[ResourceRef]) -> Result<Vec<Option<Value>>, OperationError> {
         let reads = objects.iter().map(async |object| {
             let id = &ObjectId::from(object);
             let is_unseen_claim = id.is_storage() && !self.objects.contains_key(id);
@@ -307,7 +304,7 @@ impl Simulation<'_> {
         cause: DeletionCause,
         inventory: &Inventory,
         steps: &mut Vec<Step>,
-    ) -> Result<Impact, CliError> {
+    ) -> Result<Impact, OperationError> {
         let is_pushed = |bundle: &str| {
             self.renders.contains_key(bundle)
                 || self.deployments.get(bundle).is_some_and(BundleDeployment::is_being_removed)

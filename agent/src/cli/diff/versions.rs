@@ -19,13 +19,13 @@ use kube::ResourceExt;
 use super::{merge::MergedTree, place::Place, report::BundlePreview};
 use crate::{
     cli::{
-        CliError,
+        OperationError,
         age_keys::callers_keys,
         connection::Session,
-        examiner::Examiner,
         offline::{BlindSpot, renderer},
     },
     controllers::deploy::{BundleRenderer, DeployError, read_input_objects},
+    operations::examiner::Examiner,
     render::{Job, SecretReads, VersionSources, View},
     runtime::client::Key,
 };
@@ -58,7 +58,7 @@ pub struct Pusher<'a> {
 
 impl Pusher<'_> {
     /// Adds one GitRepo's part of a push.
-    pub async fn add_to(&self, push: &mut Push) -> Result<(), CliError> {
+    pub async fn add_to(&self, push: &mut Push) -> Result<(), OperationError> {
         let (Key { namespace, name }, tree) = (Key::of(self.repo), self.tree);
         let Place { cluster, clusters, groups, bundles, deployments } = self.place;
         let (groups, clusters) = (groups.iter().collect_vec(), clusters.iter().collect_vec());

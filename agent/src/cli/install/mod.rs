@@ -22,13 +22,14 @@ use tokio::time::{Instant, sleep};
 
 use self::settings::Settings;
 use super::{
-    CliError,
-    connection::{Connection, MANAGER, Session},
+    OperationError,
+    connection::{Connection, Session},
     terminal::{self, GOOD},
 };
 use crate::{
     daemon::{self, AGENT_NAME, Role},
     flags,
+    operations::MANAGER,
     query::trouble_of,
     runtime::client::{Effect, Endpoint, Key, Kube},
 };
@@ -70,12 +71,12 @@ struct AgentFlags {
 
 impl Arguments {
     /// For a command that ends with an install. The flags are checked now, before it has changed anything.
-    pub fn of(image: Option<String>, timeout: Duration, flags: &[String]) -> Result<Self, CliError> {
+    pub fn of(image: Option<String>, timeout: Duration, flags: &[String]) -> Result<Self, OperationError> {
         let arguments = Self { role: None, image, export: false, timeout, reset_flags: false, flags: flags.into() };
         checked(&arguments.over(Settings::default()), AGENT_NAME).map(|_| arguments)
     }
 
-    pub async fn run(&self, connection: &Connection) -> Result<(), CliError> {
+    pub async fn run(&self, connection: &Connection) -> Result<(), OperationError> {
         let connection = connection.of_the_agent();
         let namespace = &connection.agent_namespace;
         if self.export {
@@ -119,7 +120,7 @@ impl Arguments {
         settings
     }
 
-    async fn await_ready(&self, session: &Session, object: &Value, deadline: Instant) -> Result<(), CliError> {
+    async fn await_ready(&self, session: &Session, object: &Value, deadline: Instant) -> Result<(), OperationError> {
         let (key, api_version) = (Key::of_json(object), object.text("/apiVersion"));
         let id = ObjectId::new(group_of(api_version), object.text("/kind"), &key.namespace, &key.name);
         let mut said = String::new();
@@ -137,9 +138,9 @@ impl Arguments {
                 let waited = humantime::format_duration(self.timeout);
                 let next = format!(
                     "Look with `kubectl describe pods -n {}`. If the image cannot be pulled, run this again with --image.",
-                    session.flags.agent_namespace
+                    session.agent_namespace
                 );
-                return Err(CliError::failed(format!("{id} is not ready after {waited}: {cause}"), next));
+                return Err(OperationError::failed(format!("{id} is not ready after {waited}: {cause}"), next));
             }
             if cause != said && !id.is_crd() {
                 terminal::progress(&format!("Waiting for {id}: {cause}"));
@@ -150,7 +151,7 @@ impl Arguments {
     }
 }
 
-fn checked(settings: &Settings, namespace: &str) -> Result<Vec<Value>, CliError> {
+fn checked(settings: &Settings, namespace: &str) -> Result<Vec<Value>, OperationError> {
     let objects = manifests::agent(settings, namespace)?;
     let arguments =
         objects.last().into_iter().flat_map(|deployment| deployment.items("/spec/template/spec/containers/0/args"));
@@ -162,11 +163,14 @@ fn checked(settings: &Settings, namespace: &str) -> Result<Vec<Value>, CliError>
         Err(error) => error.to_string().lines().next().map(|line| line.trim_start_matches("error: ").to_owned()),
     };
     let Some(cause) = refusal else { return Ok(objects) };
-    Err(CliError::failed(format!("the agent would refuse those flags: {cause}"), "`ballast run --help` lists them."))
+    Err(OperationError::failed(
+        format!("the agent would refuse those flags: {cause}"),
+        "`ballast run --help` lists them.",
+    ))
 }
 
 /// The definitions of our kinds that the cluster has, unless any of them is Fleet's.
-async fn our_crds(kube: &Kube) -> Result<Vec<Value>, CliError> {
+async fn our_crds(kube: &Kube) -> Result<Vec<Value>, OperationError> {
     let mut found = Vec::new();
     for crd in bundle_model::api::crds() {
         found.extend(kube.endpoint::<CustomResourceDefinition>().get(&Key::of(&crd)).await?);
@@ -174,7 +178,7 @@ async fn our_crds(kube: &Kube) -> Result<Vec<Value>, CliError> {
     let is_fleets = |crd: &&Value| crd["spec"]["group"] == "fleet.cattle.io" && !is_our_crd(crd);
     match some_of(found.iter().filter(is_fleets).map(|crd| crd.text("/metadata/name")), ", ") {
         names if names.is_empty() => Ok(found),
-        names => Err(CliError::failed(
+        names => Err(OperationError::failed(
             format!("this cluster has Fleet's own CRDs, which have the names of ours: {names}"),
             "Nothing was changed. `ballast migrate` takes over from Fleet, and keeps the workloads.",
         )),
@@ -182,17 +186,17 @@ async fn our_crds(kube: &Kube) -> Result<Vec<Value>, CliError> {
 }
 
 /// The agent's Deployment, unless it is Helm's, or in another namespace.
-async fn installed_agent(session: &Session) -> Result<Option<Value>, CliError> {
-    let namespace = &session.flags.agent_namespace;
+async fn installed_agent(session: &Session) -> Result<Option<Value>, OperationError> {
+    let namespace = &session.agent_namespace;
     let binding = session.kube.endpoint::<ClusterRoleBinding>().get(&Key::new("", AGENT_NAME)).await?;
     if let Some(other) = binding.as_ref().map(|it| it.text("/subjects/0/namespace")).filter(|other| other != namespace)
     {
         let cause = format!("the agent is installed in {other}, and a cluster has only one");
-        return Err(CliError::failed(cause, format!("Give -n {other}.")));
+        return Err(OperationError::failed(cause, format!("Give -n {other}.")));
     }
     let installed = session.kube.endpoint::<Deployment>().get(&Key::new(namespace, AGENT_NAME)).await?;
     match installed.as_ref().and_then(|deployment| deployment.annotation("meta.helm.sh/release-name")) {
-        Some(release) => Err(CliError::failed(
+        Some(release) => Err(OperationError::failed(
             format!("the agent belongs to the Helm release {release}"),
             "Use `helm upgrade`, or `helm uninstall` and then this.",
         )),

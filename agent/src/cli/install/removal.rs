@@ -9,7 +9,7 @@ use bundle_model::{
     object::Lookup,
     rollout::steering,
     targeting::ClusterRecord,
-    text::some_of,
+    text::{counted, some_of},
 };
 use clap::Args;
 use k8s_openapi::{
@@ -25,9 +25,9 @@ use tokio::time::{Instant, sleep};
 use super::{POLL, endpoint_of, installed_agent, manifests, our_crds, settings::Settings};
 use crate::{
     cli::{
-        CliError,
+        OperationError,
         connection::{Connection, Session},
-        terminal::{self, GOOD, counted},
+        terminal::{self, GOOD},
     },
     daemon::{Role, election::directory},
     flags,
@@ -48,9 +48,9 @@ pub struct Removal {
 }
 
 impl Removal {
-    pub async fn run(&self, connection: &Connection) -> Result<(), CliError> {
+    pub async fn run(&self, connection: &Connection) -> Result<(), OperationError> {
         let session = connection.of_the_agent().open().await?;
-        let (kube, namespace) = (&session.kube, &session.flags.agent_namespace);
+        let (kube, namespace) = (&session.kube, &session.agent_namespace);
         let crds = our_crds(kube).await?;
         self.refuse_to_purge_rollouts(kube).await?;
         let installed = installed_agent(&session).await?;
@@ -101,11 +101,11 @@ impl Removal {
         Ok(terminal::say(GOOD, &format!("{fate} {rest}"))?)
     }
 
-    async fn refuse_to_purge_rollouts(&self, kube: &Kube) -> Result<(), CliError> {
+    async fn refuse_to_purge_rollouts(&self, kube: &Kube) -> Result<(), OperationError> {
         let rollouts = if self.purge { found(kube.endpoint::<Rollout>().list("", "").await)? } else { None };
         match some_of(rollouts.iter().flatten().map(Key::of_json), ", ") {
             names if names.is_empty() => Ok(()),
-            names => Err(CliError::failed(
+            names => Err(OperationError::failed(
                 format!("deleting the CRDs would delete the pods of these Rollouts: {names}"),
                 "Nothing was changed. While the agent runs, take `canary:` out of each bundle and replace the other Rollouts.",
             )),
@@ -113,12 +113,12 @@ impl Removal {
     }
 
     /// Waits until no pod is left, and the lease is released or has not been renewed for a whole term.
-    async fn await_stop(&self, session: &Session) -> Result<(), CliError> {
+    async fn await_stop(&self, session: &Session) -> Result<(), OperationError> {
         let (deadline, selector) = (Instant::now() + self.timeout, format!("{}=ballast", keys::APPLICATION));
         let mut last_seen: Option<(String, Instant)> = None;
         terminal::progress("Waiting for the agent to stop");
         loop {
-            let pods = session.kube.endpoint::<Pod>().list(&session.flags.agent_namespace, &selector).await?;
+            let pods = session.kube.endpoint::<Pod>().list(&session.agent_namespace, &selector).await?;
             let lease = session.lease().await?.unwrap_or_default();
             let (holder, version) = (lease.text("/spec/holderIdentity"), lease.text("/metadata/resourceVersion"));
             if pods.is_empty() {
@@ -127,13 +127,12 @@ impl Removal {
                     return Ok(());
                 } else if seen != version {
                     let cause = format!("the agent {holder} still runs, though not from a Deployment of ours");
-                    return Err(CliError::failed(cause, "Stop it, and run this again."));
+                    return Err(OperationError::failed(cause, "Stop it, and run this again."));
                 }
             }
             if Instant::now() >= deadline {
-                let next =
-                    format!("Look with `kubectl get pods -n {}`, and run this again.", session.flags.agent_namespace);
-                return Err(CliError::failed("the agent has not stopped in time", next));
+                let next = format!("Look with `kubectl get pods -n {}`, and run this again.", session.agent_namespace);
+                return Err(OperationError::failed("the agent has not stopped in time", next));
             }
             sleep(POLL).await;
         }

@@ -7,11 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    cli::{
-        CliError,
-        connection::{MANAGER, Session},
-    },
+    cli::{OperationError, connection::Session},
     daemon::Role,
+    operations::MANAGER,
     runtime::client::{ApiError, Effect, Key},
 };
 
@@ -40,17 +38,17 @@ impl Settings {
 
     pub async fn remember(&self, session: &Session) -> Result<(), ApiError> {
         let metadata =
-            json!({"namespace": session.flags.agent_namespace, "name": RECORD, "annotations": {keys::FORMAT: FORMAT}});
+            json!({"namespace": session.agent_namespace, "name": RECORD, "annotations": {keys::FORMAT: FORMAT}});
         let record = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"settings": json!(self).to_string()}});
         session.kube.endpoint::<ConfigMap>().apply(&record, MANAGER, Effect::Real).await.map(drop)
     }
 
-    pub async fn recall(session: &Session) -> Result<Self, CliError> {
-        let key = Key::new(&session.flags.agent_namespace, RECORD);
+    pub async fn recall(session: &Session) -> Result<Self, OperationError> {
+        let key = Key::new(&session.agent_namespace, RECORD);
         let Some(record) = session.kube.endpoint::<ConfigMap>().get(&key).await? else { return Ok(Self::default()) };
         let settings = serde_json::from_str(record.text("/data/settings")).ok();
         settings.filter(|_| record.annotation(keys::FORMAT) == Some(FORMAT)).ok_or_else(|| {
-            CliError::failed(
+            OperationError::failed(
                 format!("cannot read the last agent's settings in the ConfigMap {key}"),
                 "Use a newer ballast, or delete it and give the settings again.",
             )
@@ -58,7 +56,7 @@ impl Settings {
     }
 
     pub async fn forget(session: &Session) -> Result<(), ApiError> {
-        session.kube.endpoint::<ConfigMap>().delete_if_present(&Key::new(&session.flags.agent_namespace, RECORD)).await
+        session.kube.endpoint::<ConfigMap>().delete_if_present(&Key::new(&session.agent_namespace, RECORD)).await
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    cli::{CliError, terminal::to_yaml},
+    cli::{OperationError, terminal::to_yaml},
     runtime::now,
 };
 
@@ -23,18 +23,21 @@ pub struct Backup {
 
 impl Backup {
     /// It is only ever added to, since a second run finds less than the first.
-    pub fn open(path: &Path) -> Result<Self, CliError> {
+    pub fn open(path: &Path) -> Result<Self, OperationError> {
         let file = File::options().create(true).append(true).mode(PRIVATE).open(path);
         let file = file.and_then(|file| file.set_permissions(Permissions::from_mode(PRIVATE)).map(|()| file));
-        Ok(Self { file: file.map_err(|error| CliError::File(path.into(), error.to_string()))?, path: path.into() })
+        Ok(Self {
+            file: file.map_err(|error| OperationError::File(path.into(), error.to_string()))?,
+            path: path.into(),
+        })
     }
 
-    pub fn save<'a>(&mut self, mut objects: impl Iterator<Item = &'a Value>) -> Result<(), CliError> {
+    pub fn save<'a>(&mut self, mut objects: impl Iterator<Item = &'a Value>) -> Result<(), OperationError> {
         let mut write = || {
             writeln!(self.file, "\n# Saved by `ballast migrate` at {}", now())?;
             objects.try_for_each(|object| write!(self.file, "---\n{}", to_yaml(object)?))?;
             self.file.sync_all()
         };
-        write().map_err(|error| CliError::File(self.path.clone(), error.to_string()))
+        write().map_err(|error| OperationError::File(self.path.clone(), error.to_string()))
     }
 }

@@ -11,7 +11,8 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 
 use crate::{
-    cli::{CliError, connection::MANAGER, terminal},
+    cli::{OperationError, terminal},
+    operations::MANAGER,
     runtime::client::{Endpoint, Key, Kube, found},
 };
 
@@ -25,7 +26,7 @@ fn endpoint_of(kube: &Kube, crd: &Value) -> Endpoint {
 }
 
 /// Lists with the type of each item, which a list of a built-in kind leaves out.
-pub async fn list(endpoint: &Endpoint, namespace: &str, selector: &str) -> Result<Vec<Value>, CliError> {
+pub async fn list(endpoint: &Endpoint, namespace: &str, selector: &str) -> Result<Vec<Value>, OperationError> {
     let mut objects = endpoint.list(namespace, selector).await?;
     for object in &mut objects {
         (object["apiVersion"], object["kind"]) = (json!(endpoint.resource.api_version), json!(endpoint.resource.kind));
@@ -33,7 +34,7 @@ pub async fn list(endpoint: &Endpoint, namespace: &str, selector: &str) -> Resul
     Ok(objects)
 }
 
-pub async fn read(kube: &Kube) -> Result<Fleet, CliError> {
+pub async fn read(kube: &Kube) -> Result<Fleet, OperationError> {
     let mut fleet =
         Fleet { crds: list(&kube.endpoint::<CustomResourceDefinition>(), "", "").await?, ..Fleet::default() };
     fleet.crds.retain(|crd| crd["spec"]["group"] == GROUP);
@@ -44,7 +45,7 @@ pub async fn read(kube: &Kube) -> Result<Fleet, CliError> {
 }
 
 /// The records of the Helm release that has installed the definitions. Uninstalling it would delete every GitRepo.
-pub async fn release_records(kube: &Kube, fleet: &Fleet) -> Result<Vec<Value>, CliError> {
+pub async fn release_records(kube: &Kube, fleet: &Fleet) -> Result<Vec<Value>, OperationError> {
     let releases = fleet.crds.iter().filter_map(|crd| {
         crd.annotation("meta.helm.sh/release-namespace").zip(crd.annotation("meta.helm.sh/release-name"))
     });
@@ -57,7 +58,7 @@ pub async fn release_records(kube: &Kube, fleet: &Fleet) -> Result<Vec<Value>, C
 }
 
 /// The last definition to be replaced tells a later run that all of this is done.
-pub async fn replace(kube: &Kube, fleet: &Fleet, release_records: &[Value]) -> Result<(), CliError> {
+pub async fn replace(kube: &Kube, fleet: &Fleet, release_records: &[Value]) -> Result<(), OperationError> {
     terminal::progress("Carrying the resources over");
     for record in release_records {
         kube.endpoint::<Secret>().delete_if_present(&Key::of_json(record)).await?;

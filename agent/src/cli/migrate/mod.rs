@@ -17,15 +17,16 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 
 use self::{backup::Backup, site::Site};
 use super::{
-    CliError,
+    OperationError,
     connection::{Connection, Session},
+    console::Terminal,
     install,
-    question::confirm,
     terminal::{self, GOOD, PLAIN},
 };
 use crate::{
     daemon::{AGENT_NAME, WORKSPACE},
     flags,
+    operations::Console,
     runtime::{client::Key, time},
 };
 
@@ -62,14 +63,14 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub async fn run(&self, connection: &Connection) -> Result<(), CliError> {
+    pub async fn run(&self, connection: &Connection) -> Result<(), OperationError> {
         let (session, install) = (
             connection.of_the_agent().open().await?,
             install::Arguments::of(self.image.clone(), self.timeout, &self.flags)?,
         );
         let fleet = definitions::read(&session.kube).await?;
         if fleet.crds.is_empty() {
-            return Err(CliError::failed(
+            return Err(OperationError::failed(
                 "this cluster has none of Fleet's CRDs",
                 "`ballast install` installs the agent.",
             ));
@@ -113,7 +114,7 @@ impl Arguments {
     }
 
     /// The first site is the cluster that Fleet's controllers run in.
-    async fn assess(&self, session: &Session, fleet: &Fleet) -> Result<(Vec<Site>, Assessment), CliError> {
+    async fn assess(&self, session: &Session, fleet: &Fleet) -> Result<(Vec<Site>, Assessment), OperationError> {
         let mut assessment = Assessment::of(fleet, time());
         let mut sites = vec![Site::read(session, Key::new(WORKSPACE, "local")).await?];
         let downstream = fleet.downstream_clusters().map(Key::of_json).collect_vec();
@@ -159,19 +160,23 @@ impl Arguments {
         Ok((sites, assessment))
     }
 
-    fn require_safety(&self, Assessment { blockers, losses, .. }: &Assessment) -> Result<(), CliError> {
+    fn require_safety(&self, Assessment { blockers, losses, .. }: &Assessment) -> Result<(), OperationError> {
         if !blockers.is_empty() {
-            return Err(CliError::failed("nothing was changed", "Mend what is marked as an error above."));
+            return Err(OperationError::failed("nothing was changed", "Mend what is marked as an error above."));
         } else if !losses.is_empty() && !self.accept_losses {
-            return Err(CliError::failed(
+            return Err(OperationError::failed(
                 "nothing was changed, since rules would be lost",
                 "Replace them, or give --accept-losses.",
             ));
         }
-        if self.yes || self.dry_run { Ok(()) } else { confirm("Stop Fleet, and take over?", "nothing was changed") }
+        if self.yes || self.dry_run {
+            Ok(())
+        } else {
+            Terminal.confirm("Stop Fleet, and take over?", "nothing was changed")
+        }
     }
 
-    async fn take_over(&self, session: &Session, mut sites: Vec<Site>) -> Result<(), CliError> {
+    async fn take_over(&self, session: &Session, mut sites: Vec<Site>) -> Result<(), OperationError> {
         let mut backup = Backup::open(&self.backup)?;
         for site in &mut sites {
             site.stop_fleet(self.timeout).await?;

@@ -5,13 +5,13 @@ use std::io;
 use bundle_model::{
     migration::{Assessment, Fate, Fleet},
     object::Lookup,
-    text::some_of,
+    text::{counted, some_of},
 };
 use itertools::Itertools;
 
 use super::site::Site;
 use crate::{
-    cli::terminal::{BAD, Output, PLAIN, STRONG, WARNING, counted},
+    cli::terminal::{BAD, Output, PLAIN, STRONG, WARNING},
     runtime::client::Key,
 };
 

@@ -23,11 +23,8 @@ use tokio::time::{Instant, sleep};
 
 use super::definitions::list;
 use crate::{
-    cli::{
-        CliError,
-        connection::{MANAGER, Session},
-        terminal,
-    },
+    cli::{OperationError, connection::Session, terminal},
+    operations::MANAGER,
     runtime::client::{Endpoint, Key, Kube},
     storage::blobs::Blobs,
 };
@@ -44,21 +41,21 @@ pub struct Site {
 }
 
 impl Site {
-    pub async fn read(session: &Session, cluster: Key) -> Result<Self, CliError> {
-        let (kube, agent_namespace) = (session.kube.clone(), session.flags.agent_namespace.clone());
+    pub async fn read(session: &Session, cluster: Key) -> Result<Self, OperationError> {
+        let (kube, agent_namespace) = (session.kube.clone(), session.agent_namespace.clone());
         let mut site = Self { cluster, components: Vec::new(), kube, agent_namespace, releases: Vec::new() };
         site.read_components().await?;
         site.read_releases().await.map(|()| site)
     }
 
-    async fn read_components(&mut self) -> Result<(), CliError> {
+    async fn read_components(&mut self) -> Result<(), OperationError> {
         self.components = list(&self.kube.endpoint::<Deployment>(), "", "").await?;
         self.components.extend(list(&self.kube.endpoint::<StatefulSet>(), "", "").await?);
         self.components.retain(is_component);
         Ok(())
     }
 
-    async fn read_releases(&mut self) -> Result<(), CliError> {
+    async fn read_releases(&mut self) -> Result<(), OperationError> {
         self.releases.clear();
         for secret in list(&self.kube.endpoint::<Secret>(), "", Release::SELECTOR).await? {
             match Release::read(&secret) {
@@ -79,7 +76,7 @@ impl Site {
     }
 
     /// Why this is not safe to migrate: Fleet's agent has not been found, or is that of another Cluster.
-    pub async fn mismatch(&self, fleet: &Fleet) -> Result<Option<String>, CliError> {
+    pub async fn mismatch(&self, fleet: &Fleet) -> Result<Option<String>, OperationError> {
         let (cluster, mut registered) = (&self.cluster, Vec::new());
         let own = names::cluster_namespace(&cluster.namespace, &cluster.name);
         for namespace in self.namespaces_of(|app| app == "fleet-agent") {
@@ -113,7 +110,7 @@ impl Site {
     }
 
     /// Returns once no pod of Fleet's is left. One that is still running may scale another up again.
-    pub async fn stop_fleet(&mut self, timeout: Duration) -> Result<(), CliError> {
+    pub async fn stop_fleet(&mut self, timeout: Duration) -> Result<(), OperationError> {
         terminal::progress(&format!("Stopping Fleet in {}", self.cluster));
         let deadline = Instant::now() + timeout;
         loop {
@@ -138,7 +135,7 @@ impl Site {
                 return self.read_releases().await;
             } else if Instant::now() >= deadline {
                 let cause = format!("Fleet still runs in {}: {}", self.cluster, some_of(running, ", "));
-                return Err(CliError::failed(
+                return Err(OperationError::failed(
                     cause,
                     "Nothing else was changed. Run this again, or scale Fleet up again.",
                 ));
@@ -148,7 +145,7 @@ impl Site {
     }
 
     /// The release records go last, so that a second run still finds whatever the first has not stored.
-    pub async fn hand_over(&self, fleet: &Fleet) -> Result<(), CliError> {
+    pub async fn hand_over(&self, fleet: &Fleet) -> Result<(), OperationError> {
         terminal::progress(&format!("Taking over the releases and accounts in {}", self.cluster));
         self.kube.ensure_namespace(&self.agent_namespace).await?;
         self.move_accounts(fleet).await?;
@@ -157,7 +154,7 @@ impl Site {
             self.copy(&self.kube.endpoint::<Secret>(), &Key::new(namespace, DEFAULT_WEBHOOK_SECRET)).await?;
         }
         let stored = Blobs::watch(&self.kube, BlobKind::Handover, Some(&self.agent_namespace));
-        stored.parts.listed().await.map_err(CliError::Failed)?;
+        stored.parts.listed().await.map_err(OperationError::Failed)?;
         for (bundle, handover) in self.handovers(fleet).collect_vec() {
             let json = serde_json::to_vec(&handover).map_err(io::Error::from)?;
             let (key, compressed) =
@@ -170,7 +167,7 @@ impl Site {
         Ok(())
     }
 
-    async fn move_accounts(&self, fleet: &Fleet) -> Result<(), CliError> {
+    async fn move_accounts(&self, fleet: &Fleet) -> Result<(), OperationError> {
         for from in self.namespaces_of(|app| app == "fleet-agent") {
             let mut moved = BTreeSet::new();
             for name in fleet.accounts() {
@@ -194,7 +191,7 @@ impl Site {
     }
 
     /// Copies an object's data to the agent's namespace, unless that has one of its name. Returns whether the original exists.
-    async fn copy(&self, endpoint: &Endpoint, key: &Key) -> Result<bool, CliError> {
+    async fn copy(&self, endpoint: &Endpoint, key: &Key) -> Result<bool, OperationError> {
         let Some(original) = endpoint.get(key).await? else { return Ok(false) };
         let mut copy = json!({"metadata": {"namespace": self.agent_namespace, "name": key.name}});
         if let Some(data) = original.get("data") {

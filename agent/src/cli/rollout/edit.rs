@@ -14,14 +14,18 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::handle::{Handle, RolloutError, Target, headline};
+use super::status::Target;
 use crate::{
     cli::{
-        CliError,
-        connection::{MANAGER, Session},
+        OperationError,
+        connection::Session,
         terminal::{print, warn},
     },
     controllers::rollout::sets_of,
+    operations::{
+        MANAGER,
+        rollout::{Handle, RolloutError, headline},
+    },
     runtime::{client::Key, printable, store::decode, time},
 };
 
@@ -35,8 +39,8 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub async fn undo(&self, session: &Session, number: Option<i64>) -> Result<(), CliError> {
-        let handle = Handle::new(session, &self.target);
+    pub async fn undo(&self, session: &Session, number: Option<i64>) -> Result<(), OperationError> {
+        let handle = self.target.handle(session);
         let (_, seen) = handle.read().await?;
         let objects = sets_of(&session.kube, &seen).await?;
         let sets = objects.iter().map(objects::read_set).collect_vec();
@@ -64,8 +68,8 @@ impl Edit {
         Ok(print(&format!("{} returns to revision {}\n{}\n", handle.key, printable(hash), headline(&live).1))?)
     }
 
-    pub async fn restart(&self, session: &Session) -> Result<(), CliError> {
-        let handle = Handle::new(session, &self.target);
+    pub async fn restart(&self, session: &Session) -> Result<(), OperationError> {
+        let handle = self.target.handle(session);
         let (_, seen) = handle.read().await?;
         session.require_agent("that it is running, so nothing was done", self.timeout).await?;
         // A pod's time of creation has whole seconds, and must be before this.
@@ -82,7 +86,7 @@ impl Edit {
         seen: &Rollout,
         (field, value): (&str, Value),
         manager: &str,
-    ) -> Result<Rollout, CliError> {
+    ) -> Result<Rollout, OperationError> {
         let attempt = async |_| {
             let (mut json, rollout) = handle.read().await?;
             if rollout.spec.template != seen.spec.template {
@@ -94,7 +98,7 @@ impl Edit {
                 result => Ok(Some(decode::<Rollout>(result?)?)),
             }
         };
-        let written = handle.session.confirm("the rollout, so nothing was done", self.timeout, attempt).await?;
+        let written = handle.caller.confirm("the rollout, so nothing was done", self.timeout, attempt).await?;
         handle.await_observed(written.metadata.generation.unwrap_or_default(), "the change", self.timeout).await
     }
 }

@@ -1,27 +1,23 @@
 //! `ballast rollout`.
 
 mod edit;
-mod handle;
 mod request;
+mod status;
 
 use std::time::Duration;
 
 use bundle_model::{api::Rollout, rollout};
 use clap::Subcommand;
 
-use self::{
-    edit::Edit,
-    handle::{Handle, Target, headline},
-    request::Request,
-};
+use self::{edit::Edit, request::Request, status::Target};
 use super::{
-    CliError,
+    OperationError,
+    agent_status::{WithAgent, draw_warning},
     connection::{Connection, Session},
-    liveness::{WithAgent, draw_warning},
     simulate,
     terminal::{List, Output, PLAIN, STRONG, print},
 };
-use crate::runtime::client::Key;
+use crate::{operations::rollout::headline, runtime::client::Key};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -73,27 +69,31 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, connection: &Connection) -> Result<(), CliError> {
-        let (request, command, done) = match self {
+    pub async fn run(self, connection: &Connection) -> Result<(), OperationError> {
+        let (request, command) = match self {
             Self::List(output) => return list(&connection.open().await?, output).await,
             Self::Simulate(arguments) => return Ok(print(&simulate::run(&arguments)?)?),
             Self::Status { target, watch, timeout, output } => {
                 let session = connection.open().await?;
-                let handle = Handle::new(&session, &target);
-                return if watch { handle.await_healthy(timeout).await } else { Ok(handle.show(output).await?) };
+                let handle = target.handle(&session);
+                return if watch {
+                    status::await_healthy(&handle, timeout).await
+                } else {
+                    Ok(status::show(&handle, output).await?)
+                };
             }
             Self::Undo { edit, to_revision } => return edit.undo(&connection.open().await?, to_revision).await,
             Self::Restart(edit) => return edit.restart(&connection.open().await?).await,
-            Self::Promote { request, full: false } => (request, rollout::Command::Promote, "promoted"),
-            Self::Promote { request, .. } => (request, rollout::Command::PromoteFull, "promoted in full"),
-            Self::Abort { request, now } => (request, rollout::Command::Abort { now }, "aborted"),
-            Self::Retry(request) => (request, rollout::Command::Retry, "restarted"),
+            Self::Promote { request, full: false } => (request, rollout::Command::Promote),
+            Self::Promote { request, .. } => (request, rollout::Command::PromoteFull),
+            Self::Abort { request, now } => (request, rollout::Command::Abort { now }),
+            Self::Retry(request) => (request, rollout::Command::Retry),
         };
-        request.send(&Handle::new(&connection.open().await?, &request.target), command, done).await
+        request.send(&connection.open().await?, command).await
     }
 }
 
-async fn list(session: &Session, output: Output) -> Result<(), CliError> {
+async fn list(session: &Session, output: Output) -> Result<(), OperationError> {
     let rollouts: Vec<Rollout> = match session.list(session.flags.namespace.as_deref().unwrap_or_default(), "").await {
         Err(error) if error.is_forbidden() => session.list_in_workspaces(crate::query::Scope::Workspaces).await?,
         listed => listed?,

@@ -13,17 +13,16 @@ use bundle_model::{
     object::ObjectId,
     render::Rendered,
 };
-use clap::Args;
 use itertools::Itertools;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{CliError, connection::Session};
+use super::{Caller, OperationError};
 use crate::{
     controllers::deploy::{self, Discovery, Redactor},
     daemon::{AGENT_NAME, WORKSPACE},
-    query::unless_forbidden,
+    query::{Quotes, unless_forbidden},
     runtime::{
         client::{ApiError, Effect, Endpoint, Key, Kube},
         masking,
@@ -51,33 +50,25 @@ pub struct Examiner {
     pub agent: Agent,
 }
 
-#[derive(Args, Clone, Copy, Default)]
-pub struct Reveal {
-    /// Show the values and errors of charts that read a Secret. The data of Secrets stays masked
-    #[arg(long)]
-    pub reveal: bool,
-}
-
 impl Examiner {
-    pub async fn new(session: &Session, reveal: Reveal) -> Result<Self, CliError> {
-        let inventories = read_inventories(&session.kube, &session.flags.agent_namespace).await?;
-        Self::with(session, reveal, Some(inventories)).await
+    pub async fn new(caller: &Caller, quotes: Quotes) -> Result<Self, OperationError> {
+        let inventories = read_inventories(&caller.kube, &caller.agent_namespace).await?;
+        Self::with(caller, quotes, Some(inventories)).await
     }
 
     /// The same, also for a team. The agent's records hold every team's rendered Secrets, so none may read them.
-    pub async fn with_or_without_records(session: &Session, reveal: Reveal) -> Result<Self, CliError> {
-        match read_inventories(&session.kube, &session.flags.agent_namespace).await {
-            Err(error) if error.code() == Some(403) && !reveal.reveal => Self::with(session, reveal, None).await,
-            inventories => Self::with(session, reveal, Some(inventories?)).await,
+    pub async fn with_or_without_records(caller: &Caller, quotes: Quotes) -> Result<Self, OperationError> {
+        match read_inventories(&caller.kube, &caller.agent_namespace).await {
+            Err(error) if error.code() == Some(403) && quotes == Quotes::Withheld => {
+                Self::with(caller, quotes, None).await
+            }
+            inventories => Self::with(caller, quotes, Some(inventories?)).await,
         }
     }
 
-    async fn with(
-        session: &Session,
-        Reveal { reveal }: Reveal,
-        inventories: Option<Inventories>,
-    ) -> Result<Self, CliError> {
-        let (kube, agent_namespace) = (session.kube.clone(), session.flags.agent_namespace.clone());
+    async fn with(caller: &Caller, quotes: Quotes, inventories: Option<Inventories>) -> Result<Self, OperationError> {
+        let (kube, agent_namespace) = (caller.kube.clone(), caller.agent_namespace.clone());
+        let reveal = quotes == Quotes::Revealed;
         let (has_records, inventories) = (inventories.is_some(), inventories.unwrap_or_default());
         let autoscalers =
             if has_records { kube.endpoint::<HorizontalPodAutoscaler>().list("", "").await? } else { Vec::new() };
@@ -105,7 +96,7 @@ impl Examiner {
     }
 
     /// Without the records, takes these bundles to have what their statuses list, and reads the autoscalers beside that.
-    pub async fn assume(&mut self, deployments: &[BundleDeployment]) -> Result<(), CliError> {
+    pub async fn assume(&mut self, deployments: &[BundleDeployment]) -> Result<(), OperationError> {
         if self.has_records {
             return Ok(());
         }
@@ -122,7 +113,12 @@ impl Examiner {
     }
 
     /// As [`Self::live`]. A team may read only some objects, and gets `unseen` for the others.
-    pub async fn live_or(&self, id: &ObjectId, api_version: &str, unseen: Value) -> Result<Option<Value>, CliError> {
+    pub async fn live_or(
+        &self,
+        id: &ObjectId,
+        api_version: &str,
+        unseen: Value,
+    ) -> Result<Option<Value>, OperationError> {
         match self.discovery.get(&self.kube, id, api_version).await {
             Err(error) if !self.has_records && error.reason() == Reason::Forbidden => Ok(Some(unseen)),
             read => Ok(read?),
@@ -137,26 +133,30 @@ impl Examiner {
     }
 
     /// A bundle's inventory. A missing one is empty if the bundle has applied nothing, and otherwise an error.
-    pub fn inventory(&self, bundle: &str, deployment: Option<&BundleDeployment>) -> Result<Arc<Inventory>, CliError> {
+    pub fn inventory(
+        &self,
+        bundle: &str,
+        deployment: Option<&BundleDeployment>,
+    ) -> Result<Arc<Inventory>, OperationError> {
         let has_applied = deployment.and_then(|it| it.status.as_ref()).is_some_and(|status| !status.release.is_empty());
         let absent =
             || if has_applied { Err(format!("there is none in {}", self.agent.namespace)) } else { Ok(Arc::default()) };
         let inventory = self.inventories.get(bundle).cloned().unwrap_or_else(absent);
-        inventory.map_err(|cause| CliError::Inventory { bundle: bundle.into(), cause })
+        inventory.map_err(|cause| OperationError::Inventory { bundle: bundle.into(), cause })
     }
 
-    pub async fn render(&self, inventory: &Inventory) -> Result<Option<Arc<Rendered>>, CliError> {
+    pub async fn render(&self, inventory: &Inventory) -> Result<Option<Arc<Rendered>>, OperationError> {
         if inventory.render.is_empty() {
             return Ok(None);
         }
         self.read_render(&inventory.render).await.map(Some)
     }
 
-    pub async fn read_render(&self, name: &str) -> Result<Arc<Rendered>, CliError> {
+    pub async fn read_render(&self, name: &str) -> Result<Arc<Rendered>, OperationError> {
         Ok(deploy::read_render(&self.kube, Key::new(&self.agent.namespace, name)).await?)
     }
 
-    pub async fn live(&self, id: &ObjectId, api_version: &str) -> Result<Option<Value>, CliError> {
+    pub async fn live(&self, id: &ObjectId, api_version: &str) -> Result<Option<Value>, OperationError> {
         Ok(self.discovery.get(&self.kube, id, api_version).await?)
     }
 
@@ -164,7 +164,12 @@ impl Examiner {
         Mask::of(id, is_sensitive && !self.reveals, generated)
     }
 
-    pub async fn predict(&self, manifest: &Manifest, desired: &Value, mask: Mask<'_>) -> Result<DryRun, CliError> {
+    pub async fn predict(
+        &self,
+        manifest: &Manifest,
+        desired: &Value,
+        mask: Mask<'_>,
+    ) -> Result<DryRun, OperationError> {
         let describe = |error| self.redactor.request_error(mask, &manifest.id, error).message;
         let Some((endpoint, _)) = self.discovery.find(&manifest.kind()).await? else { return Ok(DryRun::Unknown) };
         match try_apply(&endpoint, desired).await {
@@ -173,7 +178,7 @@ impl Examiner {
             Err(error) if error.is_refusal() || Reason::of_refusal(&error.to_string()).is_some() => {
                 Ok(DryRun::Refused { rejection: error.rejection(), cause: describe(error) })
             }
-            Err(error) => Err(CliError::failed(format!("{}: {}", manifest.id, describe(error)), "Try again.")),
+            Err(error) => Err(OperationError::failed(format!("{}: {}", manifest.id, describe(error)), "Try again.")),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Whether an agent is alive. A command reports success only if a living agent confirms it.
 //!
-//! - [`Session::agent`] reads the Lease once, for a warning.
-//! - [`Session::why_no_agent`] tells a dead agent from a slow one, after a timeout.
-//! - [`Session::require_agent`] returns once an agent has been seen alive.
-//! - [`Session::confirm`] waits for the agent to act on something, and fails early if there is none.
+//! - [`Caller::agent`] reads the Lease once, for a warning.
+//! - [`Caller::why_no_agent`] tells a dead agent from a slow one, after a timeout.
+//! - [`Caller::require_agent`] returns once an agent has been seen alive.
+//! - [`Caller::confirm`] waits for the agent to act on something, and fails early if there is none.
 //! - [`silent_clusters`] asks the agents of joined clusters for a heartbeat.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -12,19 +12,14 @@ use bundle_model::{
     api::{BundleDeployment, Time, keys},
     explain::{AgentStatus, LeaseState, Liveness},
     hub::{AGENT, Heartbeat},
-    text::some_of,
+    text::{roughly, some_of},
 };
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    CliError,
-    connection::Session,
-    terminal::{self, PLAIN, Page, WARNING, roughly},
-};
+use super::{Caller, OperationError};
 use crate::{
     query::{Scope, Snapshot, SourceKey},
     runtime::{attempt_all, client::Key, time},
@@ -47,22 +42,22 @@ const CONCURRENT_REQUESTS: usize = 16;
 
 /// Follows the Lease while a command waits.
 pub struct AgentWatch<'a> {
-    session: &'a Session,
+    caller: &'a Caller,
     start: Instant,
     next_reading: Instant,
     pub liveness: Liveness,
 }
 
 impl<'a> AgentWatch<'a> {
-    pub fn new(session: &'a Session) -> Self {
+    pub fn new(caller: &'a Caller) -> Self {
         let start = Instant::now();
-        Self { session, start, next_reading: start, liveness: Liveness::default() }
+        Self { caller, start, next_reading: start, liveness: Liveness::default() }
     }
 
     /// Reads the Lease again, unless that was done a moment ago.
     pub async fn refresh(&mut self) {
         if Instant::now() >= self.next_reading {
-            self.liveness.observe(self.session.agent().await, self.start.elapsed());
+            self.liveness.observe(self.caller.agent().await, self.start.elapsed());
             self.next_reading = Instant::now() + LEASE_POLL;
         }
     }
@@ -74,7 +69,7 @@ impl<'a> AgentWatch<'a> {
 
     /// Why no agent was seen, as a sentence.
     pub fn explain(&self) -> String {
-        let (namespace, status) = (&self.session.flags.agent_namespace, &self.liveness.latest);
+        let (namespace, status) = (&self.caller.agent_namespace, &self.liveness.latest);
         match status.lease {
             _ if !status.warning.is_empty() => format!("Also, {}.", status.warning),
             LeaseState::Unknown => format!("To tell, this needs the right to get the Lease {namespace}/ballast."),
@@ -83,10 +78,10 @@ impl<'a> AgentWatch<'a> {
     }
 }
 
-impl Session {
+impl Caller {
     /// What the Lease says now.
     pub async fn agent(&self) -> AgentStatus {
-        let (namespace, lease) = (&self.flags.agent_namespace, self.lease().await);
+        let (namespace, lease) = (&self.agent_namespace, self.lease().await);
         let mut status = lease.as_ref().map(|lease| AgentStatus::of(lease.as_ref(), time())).unwrap_or_default();
         let silence = roughly(status.renew_time.map(|renewed| renewed.until(time())).unwrap_or_default());
         let stopped = |how: &str| {
@@ -106,11 +101,11 @@ impl Session {
         status
     }
 
-    /// Warns on standard error if the Lease is not held.
+    /// Warns if the Lease is not held.
     pub async fn warn_of_no_agent(&self) {
         let warning = self.agent().await.warning;
         if !warning.is_empty() {
-            terminal::warn(&warning);
+            self.console.warn(&warning);
         }
     }
 
@@ -134,7 +129,7 @@ impl Session {
     }
 
     /// Returns once an agent has been seen to renew its Lease, by default within 5 s. `what` is as for [`Self::confirm`].
-    pub async fn require_agent(&self, what: &str, timeout: Duration) -> Result<(), CliError> {
+    pub async fn require_agent(&self, what: &str, timeout: Duration) -> Result<(), OperationError> {
         self.confirm(what, timeout, async |is_alive| Ok(is_alive.then_some(()))).await
     }
 
@@ -146,8 +141,8 @@ impl Session {
         &self,
         what: &str,
         timeout: Duration,
-        mut check: impl AsyncFnMut(bool) -> Result<Option<T>, CliError>,
-    ) -> Result<T, CliError> {
+        mut check: impl AsyncFnMut(bool) -> Result<Option<T>, OperationError>,
+    ) -> Result<T, OperationError> {
         let mut watch = AgentWatch::new(self);
         loop {
             watch.refresh().await;
@@ -157,29 +152,12 @@ impl Session {
             }
             let is_late = watch.start.elapsed() >= timeout;
             if is_late && is_alive {
-                let cause = format!("timed out: the agent has not confirmed {what}");
-                return Err(CliError::failed(cause, "It carries on. Wait longer with --timeout."));
+                return Err(OperationError::TimedOut(what.into()));
             } else if watch.gives_up(is_late) {
-                return Err(CliError::failed(format!("no agent has confirmed {what}"), watch.explain()));
+                return Err(OperationError::failed(format!("no agent has confirmed {what}"), watch.explain()));
             }
             sleep(POLL).await;
         }
-    }
-}
-
-/// A command's `-o json`, with the field `agent` added.
-#[derive(Serialize)]
-pub struct WithAgent<'a, T> {
-    #[serde(flatten)]
-    pub data: T,
-    pub agent: &'a AgentStatus,
-}
-
-/// Draws the warning about the agent, if there is one. It is part of the result, so that it is not lost with standard error.
-pub fn draw_warning(page: &mut Page, agent: &AgentStatus) {
-    if !agent.warning.is_empty() {
-        page.blank();
-        page.line(&[(WARNING, "warning: "), (PLAIN, &agent.warning)]);
     }
 }
 
@@ -187,13 +165,13 @@ pub fn draw_warning(page: &mut Page, agent: &AgentStatus) {
 ///
 /// A hub notices a dead agent only after three missed heartbeats, and until then repeats what it last said.
 pub async fn silent_clusters(
-    session: &Session,
+    caller: &Caller,
     source: &SourceKey,
     timeout: Duration,
-) -> Result<Vec<String>, CliError> {
-    match await_heartbeats(session, source, Instant::now() + timeout.max(LEAST_WAIT)).await {
-        Err(CliError::Api(error)) if error.code() == Some(403) => {
-            terminal::warn(
+) -> Result<Vec<String>, OperationError> {
+    match await_heartbeats(caller, source, Instant::now() + timeout.max(LEAST_WAIT)).await {
+        Err(OperationError::Api(error)) if error.code() == Some(403) => {
+            caller.console.warn(
                 "you may not list Clusters, BundleDeployments and Leases, so a joined cluster counts as alive until the hub finds it silent",
             );
             Ok(Vec::new())
@@ -202,8 +180,12 @@ pub async fn silent_clusters(
     }
 }
 
-async fn await_heartbeats(session: &Session, source: &SourceKey, deadline: Instant) -> Result<Vec<String>, CliError> {
-    let snapshot = Snapshot::read(session, Scope::Workspaces).await?;
+async fn await_heartbeats(
+    caller: &Caller,
+    source: &SourceKey,
+    deadline: Instant,
+) -> Result<Vec<String>, OperationError> {
+    let snapshot = Snapshot::read(caller, Scope::Workspaces).await?;
     let is_its = |it: &&BundleDeployment| {
         it.source() == Some((source.kind, &source.name)) && it.label(keys::BUNDLE_NAMESPACE) == source.namespace
     };
@@ -214,28 +196,28 @@ async fn await_heartbeats(session: &Session, source: &SourceKey, deadline: Insta
         return Ok(Vec::new());
     }
 
-    let before = renewals(session).await?;
+    let before = renewals(caller).await?;
     let (endpoint, request) =
-        (session.kube.endpoint::<BundleDeployment>(), json!({"metadata": {"annotations": {keys::CHECK_IN: time()}}}));
+        (caller.kube.endpoint::<BundleDeployment>(), json!({"metadata": {"annotations": {keys::CHECK_IN: time()}}}));
     let requests = awaited.values().map(async |it| endpoint.merge_patch(&Key::of(*it), &request).await);
     let names = |awaited: &BTreeMap<_, &BundleDeployment>| -> Vec<String> {
         awaited.values().map(|it| it.label(keys::CLUSTER).into()).collect()
     };
     // Without the right to ask, the next regular heartbeat will do.
     if attempt_all(requests.collect(), CONCURRENT_REQUESTS).await.is_err() {
-        terminal::progress(&format!("waiting for the next heartbeat of {}", some_of(names(&awaited), ", ")));
+        caller.console.progress(&format!("waiting for the next heartbeat of {}", some_of(names(&awaited), ", ")));
     }
     while !awaited.is_empty() && Instant::now() < deadline {
         sleep(HEARTBEAT_POLL).await;
-        let now = renewals(session).await?;
+        let now = renewals(caller).await?;
         awaited.retain(|namespace, _| now.get(namespace).is_none_or(|renewed| before.get(namespace) == Some(renewed)));
     }
     Ok(names(&awaited))
 }
 
 /// By the namespace of each cluster.
-async fn renewals(session: &Session) -> Result<BTreeMap<String, Option<Time>>, CliError> {
-    let leases = session.kube.endpoint::<Lease>().list("", &collection::selector(Heartbeat::STORE)).await?;
+async fn renewals(caller: &Caller) -> Result<BTreeMap<String, Option<Time>>, OperationError> {
+    let leases = caller.kube.endpoint::<Lease>().list("", &collection::selector(Heartbeat::STORE)).await?;
     let of_agents = leases.iter().filter(|lease| Key::of_json(lease).name == AGENT);
     Ok(of_agents.map(|lease| (Key::of_json(lease).namespace, Heartbeat::of(lease, None, time()).renewed)).collect())
 }

@@ -10,7 +10,7 @@ use bundle_model::{
 use kube::ResourceExt;
 
 use crate::{
-    cli::{CliError, connection::Session},
+    operations::{Caller, Item, OperationError},
     runtime::client::Key,
 };
 
@@ -23,7 +23,7 @@ fn blocking_condition(deployment: &BundleDeployment) -> Option<&Condition> {
 }
 
 /// What going ahead does, and why it has not been done. `None` if the prune is not blocked.
-pub fn describe(deployment: &BundleDeployment) -> Option<(String, String)> {
+pub fn item(deployment: &BundleDeployment) -> Option<Item> {
     let (condition, status) = (blocking_condition(deployment)?, deployment.status.as_ref()?);
     let leaving = some_of(status.modified_status.iter().filter(|it| it.delete).map(|it| it.object.title()), ", ");
     let objects = match status.resource_counts.orphaned {
@@ -33,22 +33,22 @@ pub fn describe(deployment: &BundleDeployment) -> Option<(String, String)> {
     let (bundle, cluster) = (deployment.name_any(), deployment.label(keys::CLUSTER));
     let action =
         format!("let {bundle} prune {objects} in the cluster {cluster}, even if it is moving to another bundle");
-    Some((action, condition.message.clone()))
+    Some(Item { action, detail: condition.message.clone(), identity: deployment.prune_token(), ..Item::default() })
 }
 
 /// Returns once the agents have stopped waiting. The annotation names the version that was shown, and covers no other.
-pub async fn release(session: &Session, blocked: &[&BundleDeployment], timeout: Duration) -> Result<(), CliError> {
-    let endpoint = session.kube.endpoint::<BundleDeployment>();
+pub async fn release(caller: &Caller, blocked: &[&BundleDeployment], timeout: Duration) -> Result<(), OperationError> {
+    let endpoint = caller.kube.endpoint::<BundleDeployment>();
     for deployment in blocked {
         endpoint.annotate(&Key::of(*deployment), keys::PRUNE_NOW, &deployment.prune_token()).await?;
     }
     for deployment in blocked {
         let what = format!("the prune of {} in {}", deployment.name_any(), deployment.label(keys::CLUSTER));
         let has_gone_on = async |_| {
-            let now: Option<BundleDeployment> = session.get(&Key::of(*deployment)).await?;
+            let now: Option<BundleDeployment> = caller.get(&Key::of(*deployment)).await?;
             Ok(now.as_ref().and_then(blocking_condition).is_none().then_some(()))
         };
-        session.confirm(&what, timeout, has_gone_on).await?;
+        caller.confirm(&what, timeout, has_gone_on).await?;
     }
     Ok(())
 }

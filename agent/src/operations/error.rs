@@ -1,18 +1,11 @@
-//! How a command ends: its verdict, or why it failed and what to do next.
+//! Why an operation failed, and what to do next.
 
 use std::{error::Error, fmt::Display, io, path::PathBuf};
 
 use crate::{controllers::deploy::DeployError, daemon::run::RunError, query::QueryError, runtime::client::ApiError};
 
-/// Whether a command that ran to its end found differences or faults.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
-    Clean,
-    Found,
-}
-
 #[derive(Debug, thiserror::Error)]
-pub enum CliError {
+pub enum OperationError {
     #[error(
         "cannot read the cluster's configuration: {0}\nName a cluster with --kubeconfig or $KUBECONFIG, and --context."
     )]
@@ -27,6 +20,8 @@ pub enum CliError {
         "cannot read the inventory of {bundle}: {cause}\nCheck --agent-namespace, and that this program is as new as the agent."
     )]
     Inventory { bundle: String, cause: String },
+    #[error("timed out: the agent has not confirmed {0}\nIt carries on. Wait longer with --timeout.")]
+    TimedOut(String),
     /// The whole text of a failure that no caller needs to tell from others.
     #[error("{0}")]
     Failed(String),
@@ -43,20 +38,20 @@ pub enum CliError {
     Run(#[from] RunError),
 }
 
-impl CliError {
+impl OperationError {
     /// `next` says what to do about it, and is printed on a line of its own.
     pub fn failed(cause: impl Display, next: impl Display) -> Self {
         Self::Failed(format!("{cause}\n{next}"))
     }
 }
 
-impl From<DeployError> for CliError {
+impl From<DeployError> for OperationError {
     fn from(error: DeployError) -> Self {
         Self::Failed(error.to_string())
     }
 }
 
-impl From<QueryError> for CliError {
+impl From<QueryError> for OperationError {
     fn from(error: QueryError) -> Self {
         match error {
             QueryError::NotInstalled => {

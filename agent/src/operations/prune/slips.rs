@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    cli::{CliError, connection::Session},
+    operations::{Caller, Item, OperationError},
     query::Scope,
     runtime::client::Key,
 };
@@ -22,20 +22,27 @@ use crate::{
 pub struct Slip<'a> {
     bundle: &'a Bundle,
     /// What a confirmation does, and then why it is needed.
-    pub action: String,
-    pub cause: String,
+    action: String,
+    cause: String,
     /// The patch of the Bundle's metadata.
     confirmation: Value,
     /// The BundleDeployments that would go.
     leaving: Vec<&'a BundleDeployment>,
 }
 
+impl Slip<'_> {
+    pub fn item(&self) -> Item {
+        let (action, detail) = (self.action.clone(), self.cause.clone());
+        Item { action, detail, identity: self.confirmation.to_string(), ..Item::default() }
+    }
+}
+
 pub async fn find<'a>(
-    session: &Session,
+    caller: &Caller,
     resource_tree: &ResourceTree<'a>,
     selection: &Selection,
-) -> Result<Vec<Slip<'a>>, CliError> {
-    let groups: Vec<ClusterGroup> = session.list_in_workspaces(Scope::Workspaces).await?;
+) -> Result<Vec<Slip<'a>>, OperationError> {
+    let groups: Vec<ClusterGroup> = caller.list_in_workspaces(Scope::Workspaces).await?;
     let selected = resource_tree.bundles.iter().copied().filter(|bundle| selection.covers(BundleOrigin::of(*bundle)));
     let slips = selected.filter_map(|bundle| {
         let clusters =
@@ -67,20 +74,20 @@ pub async fn find<'a>(
 }
 
 /// Returns once the agent has carried out the removals, or has been seen alive if there are none.
-pub async fn confirm(session: &Session, slips: &[Slip<'_>], timeout: Duration) -> Result<(), CliError> {
+pub async fn confirm(caller: &Caller, slips: &[Slip<'_>], timeout: Duration) -> Result<(), OperationError> {
     // The confirmation of a removal names the targets that were shown, so it covers no later change.
     for Slip { bundle, confirmation, .. } in slips {
-        session.kube.endpoint::<Bundle>().merge_patch(&Key::of(*bundle), &json!({"metadata": confirmation})).await?;
+        caller.kube.endpoint::<Bundle>().merge_patch(&Key::of(*bundle), &json!({"metadata": confirmation})).await?;
     }
-    let endpoint = session.kube.endpoint::<BundleDeployment>();
+    let endpoint = caller.kube.endpoint::<BundleDeployment>();
     let leaving = slips.iter().flat_map(|slip| &slip.leaving).collect_vec();
     if leaving.is_empty() {
-        return session.require_agent("that the release goes on", timeout).await;
+        return caller.require_agent("that the release goes on", timeout).await;
     }
     for deployment in leaving {
         let what = format!("the removal of {} from {}", deployment.name_any(), deployment.label(keys::CLUSTER));
         let is_gone = async |_| Ok(endpoint.get(&Key::of(*deployment)).await?.is_none().then_some(()));
-        session.confirm(&what, timeout, is_gone).await?;
+        caller.confirm(&what, timeout, is_gone).await?;
     }
     Ok(())
 }

@@ -16,13 +16,9 @@ use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    cli::{
-        CliError,
-        connection::Session,
-        examiner::{Examiner, Reveal},
-        terminal,
-    },
     controllers::deploy::{self, ImpactReader},
+    operations::{Caller, Item, OperationError, Request, examiner::Examiner},
+    query::Quotes,
     runtime::{client::Key, events, masking},
 };
 
@@ -30,29 +26,37 @@ const POLL: Duration = Duration::from_millis(250);
 
 /// One retained object, and what a request to delete it comes to.
 pub struct Retained {
-    pub id: ObjectId,
+    id: ObjectId,
     api_version: String,
     /// Of its bundle, or a stand-in if that has been removed.
     deployment: BundleDeployment,
     /// `Err` is why it stays.
     pub permit: Result<Permit, String>,
     /// What a Namespace holds.
-    pub contents: Option<String>,
+    contents: Option<String>,
 }
 
 impl Retained {
-    pub fn bundle(&self) -> String {
-        self.deployment.name_any()
+    pub fn item(&self) -> Item {
+        let stays = self.permit.is_err();
+        let detail = self.permit.as_ref().err().cloned().or_else(|| Some(format!("with {}", self.contents.as_ref()?)));
+        Item {
+            stays,
+            action: masking::mask(&format!("{} {}", if stays { "retain" } else { "delete" }, self.id)),
+            bundle: Some(self.deployment.name_any()),
+            detail: masking::mask(&detail.unwrap_or_default()),
+            identity: self.permit.as_ref().map(|permit| permit.uid.clone()).unwrap_or_default(),
+        }
     }
 }
 
 /// What a selection retains, with Namespaces last.
 pub async fn find(
-    session: &Session,
+    caller: &Caller,
     resource_tree: &ResourceTree<'_>,
     selection: &Selection,
-) -> Result<(Examiner, Vec<Retained>), CliError> {
-    let examiner = Examiner::new(session, Reveal::default()).await?;
+) -> Result<(Examiner, Vec<Retained>), OperationError> {
+    let examiner = Examiner::new(caller, Quotes::Withheld).await?;
     let others: Vec<_> = resource_tree.deployments.iter().copied().filter(|it| resource_tree.is_local(it)).collect();
     let mut found = Vec::new();
     let deployments = examiner.inventories.iter().filter_map(|(bundle, inventory)| {
@@ -85,7 +89,7 @@ async fn judge(
     inventory: &Inventory,
     context: &BundleContext<'_>,
     selected: &[String],
-) -> Result<Vec<Retained>, CliError> {
+) -> Result<Vec<Retained>, OperationError> {
     let (mut live, mut api_versions) = (BTreeMap::new(), BTreeMap::new());
     for (id, entry) in inventory.in_state(EntryState::Retained) {
         let object = examiner.live(id, &entry.api_version).await?;
@@ -130,7 +134,7 @@ async fn judge(
 }
 
 /// Deletes those that may go, and returns once they have gone.
-pub async fn delete(examiner: &Examiner, retained: &[Retained], timeout: Duration) -> Result<(), CliError> {
+pub async fn delete(request: &Request<'_>, examiner: &Examiner, retained: &[Retained]) -> Result<(), OperationError> {
     let permitted = || retained.iter().filter_map(|it| Some((it, it.permit.as_ref().ok()?)));
     for (Retained { id, api_version, deployment, .. }, permit) in permitted() {
         let kind = (api_version.clone(), id.kind.clone());
@@ -142,15 +146,15 @@ pub async fn delete(examiner: &Examiner, retained: &[Retained], timeout: Duratio
         );
         if let Err(error) = examiner.kube.endpoint::<k8s_openapi::api::core::v1::Event>().create(&event).await {
             let namespace = Key::of(deployment).namespace;
-            terminal::warn(&format!("{id} is deleted, but no Event says so in {namespace}: {error}"));
+            request.console.warn(&format!("{id} is deleted, but no Event says so in {namespace}: {error}"));
         }
     }
-    let deadline = Instant::now() + timeout;
+    let deadline = Instant::now() + request.timeout;
     for (Retained { id, api_version, .. }, permit) in permitted() {
         while examiner.live(id, api_version).await?.is_some_and(|it| it.text("/metadata/uid") == permit.uid) {
             if Instant::now() >= deadline {
                 let next = "Kubernetes carries on. `kubectl describe` shows its finalizers.";
-                return Err(CliError::failed(format!("{id} is still being deleted"), next));
+                return Err(OperationError::failed(format!("{id} is still being deleted"), next));
             }
             sleep(POLL).await;
         }
