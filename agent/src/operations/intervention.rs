@@ -1,7 +1,9 @@
 //! What `pause`, `resume`, `approve` and `rollback` share. Each writes an Intervention, and waits until the agent has acted on it.
 
 use bundle_model::{
-    api::{Bundle, Intervention, InterventionSpec, SourceKind, SourceStatus},
+    api::{
+        Bundle, BundleDeployment, Intervention, InterventionAction, InterventionSpec, SourceKind, SourceStatus, keys,
+    },
     interventions::Interventions,
     object::Lookup,
 };
@@ -86,6 +88,22 @@ impl Request<'_> {
             let cause = error.to_string();
             self.console
                 .warn(&format!("your name and reason are not recorded: {}", cause.lines().next().unwrap_or_default()));
+        }
+    }
+
+    /// Records a request about a bundle in the history of its source. One that was written by hand has no history.
+    pub(super) async fn record_for(&self, deployment: &BundleDeployment, action: InterventionAction) {
+        let Some((kind, name)) = deployment.source() else { return };
+        let spec = InterventionSpec {
+            action,
+            source: kind.qualify(name),
+            bundle: deployment.name_any(),
+            ..InterventionSpec::default()
+        };
+        let key = SourceKey { kind, key: Key::new(deployment.label(keys::BUNDLE_NAMESPACE), name) };
+        // In a joined cluster, and after a removal, there is no source.
+        if !matches!(self.read_source(&key).await, Ok(None)) {
+            self.record(&key.namespace, spec).await;
         }
     }
 

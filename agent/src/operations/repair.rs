@@ -1,7 +1,7 @@
 //! Asks the agent for one round of drift correction, and waits for its report.
 
 use bundle_model::{
-    api::{BundleDeployment, BundleDeploymentStatus, ModifiedStatus, keys},
+    api::{BundleDeployment, BundleDeploymentStatus, InterventionAction, ModifiedStatus, keys},
     text::{counted, some_of},
 };
 use kube::ResourceExt;
@@ -12,11 +12,12 @@ use crate::runtime::{client::Key, random_token};
 impl Request<'_> {
     /// `chosen` are BundleDeployments of one bundle.
     pub async fn repair(&self, chosen: &[&BundleDeployment]) -> Result<(), OperationError> {
-        let Some(bundle) = chosen.first().map(|it| it.name_any()) else { return Ok(()) };
+        let Some((first, bundle)) = chosen.first().map(|it| (*it, it.name_any())) else { return Ok(()) };
         let (endpoint, request) = (self.kube.endpoint::<BundleDeployment>(), random_token()?);
         for deployment in chosen {
             endpoint.annotate(&Key::of(*deployment), keys::REPAIR, &request).await?;
         }
+        self.record_for(first, InterventionAction::Repair).await;
         let mut failures = Vec::new();
         for deployment in chosen.iter().copied() {
             let place = format!("{bundle} in the cluster {}", deployment.label(keys::CLUSTER));

@@ -133,6 +133,9 @@ impl Request<'_> {
         let position = Position { revision, step: expected.step.unwrap_or(found.step) };
         if command == Command::Promote && seen.spec.paused && position == Position::of(&seen) {
             self.resume_rollout(handle, &seen).await?;
+            if let Err(error) = self.record_resume(handle).await {
+                self.console.warn(&format!("your name and reason are not recorded: {error}"));
+            }
             return Ok(self.console.say(Tone::Plain, &format!("{key} resumed"))?);
         }
 
@@ -167,9 +170,7 @@ impl Request<'_> {
     ) -> Result<Rollout, OperationError> {
         // A step that completes meanwhile is no reason to refuse an abort.
         let is_at_any_step = matches!(command, Command::Abort { .. }) && expected.step.is_none();
-        // Nothing may keep an abort from being written.
-        let by = self.user().await.unwrap_or_default();
-        let given = RolloutCommand { by, reason: printable(&self.reason), at: time(), ..RolloutCommand::default() };
+        let given = self.signature().await;
         let attempt = async || -> Result<Rollout, RolloutError> {
             let (mut json, rollout) = handle.read().await?;
             let step = if is_at_any_step { Position::of(&rollout).step } else { position.step };
@@ -184,6 +185,27 @@ impl Request<'_> {
             result => Ok(Some(result?)),
         };
         self.confirm("the latest change to the rollout, so nothing was done", self.timeout, written).await
+    }
+
+    /// Who gives a command, why and when. The name is left out if it cannot be had, since nothing may block an abort.
+    async fn signature(&self) -> RolloutCommand {
+        let by = self.user().await.unwrap_or_default();
+        RolloutCommand { by, reason: printable(&self.reason), at: time(), ..RolloutCommand::default() }
+    }
+
+    /// Clearing `spec.paused` leaves no name by itself.
+    async fn record_resume(&self, handle: &Handle<'_>) -> Result<(), RolloutError> {
+        let (given, mut attempts) = (self.signature().await, 1..ATTEMPTS);
+        loop {
+            let (mut json, rollout) = handle.read().await?;
+            let mut status = rollout.status.unwrap_or_default();
+            Command::Promote.record(&mut status, given.clone());
+            set(&mut json, &["status"], json!(status));
+            match handle.rollouts.replace_status(&json).await {
+                Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+                written => return Ok(written.map(drop)?),
+            }
+        }
     }
 
     async fn resume_rollout(&self, handle: &Handle<'_>, seen: &Rollout) -> Result<(), OperationError> {

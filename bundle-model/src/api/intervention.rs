@@ -15,7 +15,9 @@ api_structs!(
     #[kube(group = "ballast.dev", version = "v1alpha1", namespaced, category = "ballast")]
     #[kube(derive = "Default", derive = "PartialEq", crates(kube_core = "::kube_core"))]
     #[kube(kind = "Intervention", status = "InterventionStatus")]
-    #[kube(doc = "A pause, an approval or a rollback. The agent deletes it once it is over.")]
+    #[kube(
+        doc = "A pause, an approval, a rollback, or the record of another request. The agent deletes it once it is over."
+    )]
     #[kube(
         printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#,
         printcolumn = r#"{"name":"Source","type":"string","jsonPath":".spec.source"}"#,
@@ -69,6 +71,10 @@ pub enum InterventionAction {
     Resume,
     Approve,
     Rollback,
+    // These three only record who asked. The request itself is elsewhere.
+    Sync,
+    Repair,
+    Prune,
 }
 
 impl Intervention {

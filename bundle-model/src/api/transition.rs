@@ -105,6 +105,9 @@ pub enum TransitionKind {
     RollbackEnded,
     FetchFailed,
     FetchRestored,
+    SyncRequested,
+    RepairRequested,
+    PruneRequested,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

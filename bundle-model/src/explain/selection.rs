@@ -6,7 +6,7 @@ use kube_core::ResourceExt;
 use crate::api::{Cluster, RetainingBundle, SourceKind, keys};
 
 /// Where a bundle comes from.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct BundleOrigin<'a> {
     pub workspace: &'a str,
     pub repo: &'a str,

@@ -36,7 +36,7 @@ pub struct Journal<'a> {
     pub deployments: &'a [&'a BundleDeployment],
 }
 
-/// Whether a status has told of an approval, or of a rollback that failed.
+/// Whether a status has told of an approval, a request, or a rollback that failed.
 pub fn is_announced(status: &SourceStatus, intervention: &Intervention) -> bool {
     status.announced.contains(&key(&intervention.name_any()))
 }
@@ -214,11 +214,19 @@ impl Journal<'_> {
     fn of_interventions(&self) -> impl Iterator<Item = (String, Transition)> {
         self.interventions.all().filter(|it| it.concerns(self.source)).filter_map(|it| {
             let (bundle, version, partition) = (&it.spec.bundle, &it.spec.version, &it.spec.partition);
+            let of_bundle = if bundle.is_empty() { String::new() } else { format!(" of bundle {bundle}") };
             let transition = match (it.spec.action, it.error()) {
                 (InterventionAction::Approve, _) => news(
                     Kind::Approved,
                     format!("bundle {bundle}: version {version} is approved after partition {partition}"),
                 ),
+                (InterventionAction::Sync, _) => news(Kind::SyncRequested, "a fetch is requested"),
+                (InterventionAction::Repair, _) => {
+                    news(Kind::RepairRequested, format!("a repair{of_bundle} is requested"))
+                }
+                (InterventionAction::Prune, _) => {
+                    news(Kind::PruneRequested, format!("a prune{of_bundle} is requested"))
+                }
                 (_, Some(error)) => news(Kind::RollbackFailed, format!("nothing was rolled back, since {error}")),
                 _ => return None,
             };

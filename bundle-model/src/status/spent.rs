@@ -34,6 +34,7 @@ pub fn spent_interventions<'a>(
             InterventionAction::Rollback if it.error().is_some() => is_told(),
             _ if is_needed || is_listed(&name) => false,
             _ if is_ended => true,
+            InterventionAction::Sync | InterventionAction::Repair | InterventionAction::Prune => is_told(),
             InterventionAction::Resume => is_settled,
             InterventionAction::Pause if it.spec.in_spec => is_settled && concerned().all(|it| !it.settings().paused),
             InterventionAction::Pause if it.spec.source.is_empty() => {

@@ -29,7 +29,7 @@ pub struct Retained {
     id: ObjectId,
     api_version: String,
     /// Of its bundle, or a stand-in if that has been removed.
-    deployment: BundleDeployment,
+    pub deployment: BundleDeployment,
     /// `Err` is why it stays.
     pub permit: Result<Permit, String>,
     /// What a Namespace holds.
@@ -135,6 +135,7 @@ async fn judge(
 
 /// Deletes those that may go, and returns once they have gone.
 pub async fn delete(request: &Request<'_>, examiner: &Examiner, retained: &[Retained]) -> Result<(), OperationError> {
+    let user = request.user().await.unwrap_or_else(|_| "an unknown user".into());
     let permitted = || retained.iter().filter_map(|it| Some((it, it.permit.as_ref().ok()?)));
     for (Retained { id, api_version, deployment, .. }, permit) in permitted() {
         let kind = (api_version.clone(), id.kind.clone());
@@ -142,7 +143,7 @@ pub async fn delete(request: &Request<'_>, examiner: &Examiner, retained: &[Reta
         deploy::delete(&examiner.kube, &endpoint, permit, |_| None).await?;
         let event = events::body(
             deployment,
-            &Event::new(EventReason::Deleted, masking::mask(&format!("`ballast prune` deleted {id}"))),
+            &Event::new(EventReason::Deleted, masking::mask(&format!("`ballast prune` deleted {id}, for {user}"))),
         );
         if let Err(error) = examiner.kube.endpoint::<k8s_openapi::api::core::v1::Event>().create(&event).await {
             let namespace = Key::of(deployment).namespace;

@@ -5,9 +5,9 @@ mod data;
 mod slips;
 
 use bundle_model::{
-    api::{RetainingBundle, keys},
+    api::{BundleDeployment, InterventionAction, RetainingBundle, keys},
     explain::{BundleOrigin, ResourceTree, Selection},
-    text::{counted, some_of},
+    text::{MAX_LISTED, counted, some_of},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -28,6 +28,7 @@ impl Request<'_> {
         if !slips.is_empty() {
             self.console.list(&slips.iter().map(Slip::item).collect_vec())?;
             self.ask("Is that meant?", asks)?;
+            self.record_prune(slips.iter().flat_map(|slip| slip.deployment(resource_tree))).await;
             slips::confirm(self, &slips, self.timeout).await?;
             return self.report_prune("Confirmed", selection, slips.len());
         }
@@ -36,6 +37,7 @@ impl Request<'_> {
         if !blocked.is_empty() {
             self.console.list(&items)?;
             self.ask("An object that is moving to another bundle would be deleted, and made anew. Prune?", asks)?;
+            self.record_prune(blocked.iter().copied()).await;
             blocked::release(self, &blocked, self.timeout).await?;
             return self.report_prune("Pruning goes on", selection, blocked.len());
         }
@@ -61,6 +63,7 @@ impl Request<'_> {
             }
             retained.retain(|it| it.permit.as_ref().is_ok_and(|permit| shown.contains(&permit.uid)));
             left += shown.len() - retained.len();
+            self.record_prune(retained.iter().map(|it| &it.deployment)).await;
             data::delete(self, &examiner, &retained).await?;
             self.console.say(Tone::Plain, &format!("Deleted {}.", counted(retained.len(), "object")))?;
         }
@@ -75,6 +78,12 @@ impl Request<'_> {
                 format!("{} retains data in other clusters: {clusters}", selection.name),
                 "Run `ballast prune` in each, with --context.",
             )),
+        }
+    }
+
+    async fn record_prune(&self, deployments: impl Iterator<Item = &BundleDeployment>) {
+        for deployment in deployments.unique_by(|it| it.name_any()).take(MAX_LISTED) {
+            self.record_for(deployment, InterventionAction::Prune).await;
         }
     }
 

@@ -31,6 +31,12 @@ pub struct Slip<'a> {
 }
 
 impl Slip<'_> {
+    /// One of its Bundle's.
+    pub fn deployment<'d>(&self, resource_tree: &ResourceTree<'d>) -> Option<&'d BundleDeployment> {
+        let own = BundleOrigin::of(self.bundle);
+        resource_tree.deployments.iter().copied().find(|it| BundleOrigin::of(*it) == own)
+    }
+
     pub fn item(&self) -> Item {
         let (action, detail) = (self.action.clone(), self.cause.clone());
         Item { action, detail, identity: self.confirmation.to_string(), ..Item::default() }
