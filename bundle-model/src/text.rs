@@ -25,6 +25,16 @@ pub fn clip(text: &str, limit: usize) -> String {
     line
 }
 
+/// Whether a terminal or a browser would act on it: a control character, or one that turns the text around.
+pub fn is_active(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A text with each such character as its escape.
+pub fn spelled_out(text: &str) -> String {
+    text.chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
 /// A text without some secrets. The longest go first, since one may contain another.
 pub fn mask(text: &str, mut secrets: Vec<String>) -> String {
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));

@@ -84,7 +84,8 @@ impl Arguments {
         };
         let (sender, receiver) = mpsc::channel(BACKLOG);
         if self.follow {
-            let follow = session.follow_logs((&self.name, &local), &options, self.max_log_requests.into(), sender);
+            let follow =
+                session.follow_logs((Some(&self.name), &local), &options, self.max_log_requests.into(), sender);
             let (followed, printed) = tokio::join!(follow, self.print(receiver));
             followed.map_err(OperationError::Failed)?;
             return Ok(printed?);

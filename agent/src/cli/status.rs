@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     flags,
-    query::{Quotes, Snapshot, SnapshotWatch},
+    query::{Coverage, OnChange, Quotes, Snapshot, SnapshotWatch},
     runtime::client::Key,
     storage::inventories::read_inventories,
 };
@@ -75,13 +75,18 @@ impl Arguments {
 
     async fn follow(&self, session: &Session) -> Result<(), OperationError> {
         let changed = Arc::new(Notify::new());
-        let namespace = session.flags.namespace.as_deref().filter(|_| !self.breadth.all_namespaces);
-        // A team may not watch what it shares with others, so it reads again for each frame.
-        let watch = SnapshotWatch::start(&session.kube, namespace, &changed).await.ok();
+        let waker = changed.clone();
+        let on_change: OnChange = Arc::new(move || waker.notify_one());
+        let coverage = Coverage::of(session, self.breadth.into()).await?;
+        // Someone who may list but not watch reads again for each frame.
+        let watch = SnapshotWatch::start(&session.kube, &coverage, &on_change)
+            .await
+            .ok()
+            .filter(|_| !coverage.namespaces().is_empty());
         let mut last = None;
         while !terminal::is_closed() {
             let snapshot = match &watch {
-                Some(watch) => watch.snapshot(),
+                Some(watch) => watch.snapshot(session).await?,
                 None => Snapshot::read(session, self.breadth).await?,
             };
             let roots = session.trees(&snapshot, self.breadth.into(), self.name.as_deref(), Quotes::Withheld).await;

@@ -11,7 +11,10 @@ use std::{
 };
 
 use anstyle::{AnsiColor, Style};
-use bundle_model::{api::Time, text::roughly};
+use bundle_model::{
+    api::Time,
+    text::{is_active, roughly, spelled_out},
+};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -207,14 +210,9 @@ fn is_capable(stream: &impl IsTerminal) -> bool {
     stream.is_terminal() && env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// Whether a terminal would act on it: a control character, or one that turns the text around.
-fn is_active(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Text with such characters spelled out, and secret words masked.
+/// Text with control characters spelled out, and secret words masked.
 pub fn inert(text: &str) -> String {
-    mask(text).chars().map(|c| if is_active(c) { c.escape_default().to_string() } else { c.into() }).collect()
+    spelled_out(&mask(text))
 }
 
 /// A reader that has seen enough, such as `head`, is no error.

@@ -57,7 +57,7 @@ impl Request<'_> {
     async fn start_pause(&self, target: &Target, until: Option<Time>) -> Result<bool, OperationError> {
         let (spec, what) = (InterventionSpec { until, ..target.spec() }, format!("that {} is paused", target.title()));
         if let Some(source) = target.whole_source().filter(|_| until.is_none())
-            && may_edit(self, &source).await?
+            && source.endpoint(&self.kube).may("patch", &source).await?
         {
             let is_change = !target.is_paused_in_spec();
             if is_change || !self.reason.is_empty() {
@@ -85,7 +85,7 @@ impl Request<'_> {
         let has_others = own.iter().any(|it| !it.spec.in_spec);
         let in_spec = target.whole_source().filter(|_| target.is_paused_in_spec());
         if let Some(source) = &in_spec {
-            if !may_edit(self, source).await? {
+            if !source.endpoint(&self.kube).may("patch", source).await? {
                 return Err(OperationError::failed(
                     format!("the {source} has spec.paused, and you may not edit it"),
                     "Ask someone who may.",
@@ -102,14 +102,6 @@ impl Request<'_> {
         self.await_statuses(target, &what, |it| it.holds.iter().all(|hold| !ends.contains(&hold.name))).await?;
         Ok(in_spec.is_some() || has_others)
     }
-}
-
-async fn may_edit(caller: &Caller, source: &SourceKey) -> Result<bool, OperationError> {
-    let resource = source.endpoint(&caller.kube).resource;
-    let attributes = json!({"verb": "patch", "group": resource.group, "resource": resource.plural, "namespace": source.namespace, "name": source.name});
-    let reviews = caller.kube.endpoint_named("authorization.k8s.io/v1", "SelfSubjectAccessReview");
-    Ok(reviews.create(&json!({"metadata": {}, "spec": {"resourceAttributes": attributes}})).await?["status"]["allowed"]
-        == true)
 }
 
 /// Returns once the agent has acted on it.

@@ -8,6 +8,7 @@ mod rollout;
 mod snapshot;
 mod source;
 mod team;
+mod watch;
 
 use itertools::Itertools;
 use kube::{Resource, api::DynamicObject};
@@ -17,9 +18,10 @@ pub use self::{
     evidence::{Quotes, trouble_of},
     logs::{LogEvent, LogLine, LogOptions, LogSummary},
     rollout::Revision,
-    snapshot::{Snapshot, SnapshotWatch},
+    snapshot::Snapshot,
     source::{AnySource, SourceKey},
     team::unless_forbidden,
+    watch::{Coverage, OnChange, SnapshotWatch},
 };
 use crate::runtime::{
     cache::Cache,

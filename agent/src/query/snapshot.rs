@@ -1,4 +1,4 @@
-//! The sources, Bundles, BundleDeployments and Clusters of a cluster, read once or watched.
+//! The sources, Bundles, BundleDeployments and Clusters of a cluster.
 
 use std::sync::Arc;
 
@@ -6,22 +6,22 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, GitRepo, HelmOp, Source, keys},
     explain::{Node, ResourceTree},
 };
-use kube::ResourceExt;
-use tokio::sync::Notify;
+use itertools::Itertools;
+use kube::{Resource, ResourceExt};
 
 use super::{
     Query, QueryError, Scope, SourceKey,
     evidence::{Quotes, add_evidence},
     unless_forbidden,
 };
-use crate::runtime::{client::Kube, refs, store::Store};
+use crate::runtime::{client::Key, refs};
 
 pub struct Snapshot {
-    repos: Vec<Arc<GitRepo>>,
-    helm_ops: Vec<Arc<HelmOp>>,
-    bundles: Vec<Arc<Bundle>>,
-    deployments: Vec<Arc<BundleDeployment>>,
-    clusters: Vec<Arc<Cluster>>,
+    pub(super) repos: Vec<Arc<GitRepo>>,
+    pub(super) helm_ops: Vec<Arc<HelmOp>>,
+    pub(super) bundles: Vec<Arc<Bundle>>,
+    pub(super) deployments: Vec<Arc<BundleDeployment>>,
+    pub(super) clusters: Vec<Arc<Cluster>>,
 }
 
 impl Snapshot {
@@ -38,9 +38,9 @@ impl Snapshot {
         let mut snapshot = Self {
             repos: repos.into_iter().map(Arc::new).collect(),
             helm_ops: helm_ops.into_iter().map(Arc::new).collect(),
-            bundles: bundles.into_iter().map(Arc::new).collect(),
+            bundles: sorted(bundles.into_iter().map(Arc::new)),
             deployments: Vec::new(),
-            clusters: clusters.into_iter().map(Arc::new).collect(),
+            clusters: sorted(clusters.into_iter().map(Arc::new)),
         };
         let ResourceTree { sources, bundles, .. } = snapshot.resource_tree();
         let deployments = match deployments {
@@ -50,7 +50,7 @@ impl Snapshot {
             Err(error) if error.is_forbidden() && bundles.is_empty() => Vec::new(),
             listed => listed?,
         };
-        snapshot.deployments = deployments.into_iter().map(Arc::new).collect();
+        snapshot.deployments = sorted(deployments.into_iter().map(Arc::new));
         Ok(snapshot)
     }
 
@@ -72,44 +72,9 @@ impl Snapshot {
     }
 }
 
-/// Keeps a [`Snapshot`] up to date.
-pub struct SnapshotWatch {
-    repos: Arc<Store<GitRepo>>,
-    helm_ops: Option<Arc<Store<HelmOp>>>,
-    bundles: Arc<Store<Bundle>>,
-    deployments: Arc<Store<BundleDeployment>>,
-    clusters: Arc<Store<Cluster>>,
-}
-
-impl SnapshotWatch {
-    /// Returns once each kind is listed, or with why one cannot be. `changed` is notified of every later change.
-    pub async fn start(kube: &Kube, namespace: Option<&str>, changed: &Arc<Notify>) -> Result<Self, String> {
-        let (repos, bundles) = (Store::watch_in(kube, namespace), Store::watch_in(kube, namespace));
-        let (deployments, clusters) = (Store::watch(kube), Store::watch_in(kube, namespace));
-        tokio::try_join!(repos.listed(), bundles.listed(), deployments.listed(), clusters.listed())?;
-        // As in a snapshot, HelmOps that cannot be listed are left out.
-        let helm_ops = Store::watch_in(kube, namespace);
-        let helm_ops = helm_ops.listed().await.is_ok().then_some(helm_ops);
-        if let Some(store) = &helm_ops {
-            store.notify(changed);
-        }
-        repos.notify(changed);
-        bundles.notify(changed);
-        deployments.notify(changed);
-        clusters.notify(changed);
-        Ok(Self { repos, helm_ops, bundles, deployments, clusters })
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        let Self { repos, helm_ops, bundles, deployments, clusters } = self;
-        Snapshot {
-            repos: repos.all(),
-            helm_ops: helm_ops.iter().flat_map(|store| store.all()).collect(),
-            bundles: bundles.all(),
-            deployments: deployments.all(),
-            clusters: clusters.all(),
-        }
-    }
+/// In the order that a [`ResourceTree`] needs.
+pub(super) fn sorted<K: Resource>(objects: impl Iterator<Item = Arc<K>>) -> Vec<Arc<K>> {
+    objects.sorted_by_cached_key(|it| Key::of(&**it)).collect()
 }
 
 impl Query {

@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use super::{Query, QueryError};
 use crate::runtime::client::{ApiError, Key};
 
-const CONCURRENT_READS: usize = 16;
+pub(super) const CONCURRENT_READS: usize = 16;
 
 impl QueryError {
     pub fn is_forbidden(&self) -> bool {
@@ -28,7 +28,7 @@ pub fn unless_forbidden<T>(listed: Result<Vec<T>, QueryError>) -> Result<Vec<T>,
 }
 
 /// The namespaces of the clusters that a source deploys to.
-fn cluster_namespaces(source: &dyn Source) -> impl Iterator<Item = String> {
+pub(super) fn cluster_namespaces(source: &dyn Source) -> impl Iterator<Item = String> {
     let clusters = source.status().into_iter().flat_map(|status| status.per_cluster_resource_counts.keys());
     clusters.filter_map(|id| id.split_once('/')).map(|(workspace, name)| names::cluster_namespace(workspace, name))
 }

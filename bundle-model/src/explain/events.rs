@@ -73,7 +73,7 @@ impl ObjectEvent {
         !gist.is_empty() && text.contains(&gist[..gist.floor_char_boundary(COMPARED)])
     }
 
-    fn of(event: &Value) -> Self {
+    pub(crate) fn of(event: &Value) -> Self {
         let message = event.text("/message").trim_start_matches("(combined from similar events): ");
         Self {
             kind: event.text("/involvedObject/kind").into(),
@@ -99,10 +99,14 @@ fn newest<'a>(events: impl IntoIterator<Item = &'a Value>, uid: &str) -> impl It
     own.sorted_by_key(|event| order(event)).map(ObjectEvent::of).unique_by(sort)
 }
 
-/// Which of these times an Event has depends on the API that wrote it.
 fn order(event: &Value) -> Reverse<(Option<Time>, String)> {
+    Reverse((last_seen(event), event.text("/metadata/name").into()))
+}
+
+/// Which of these times an Event has depends on the API that wrote it.
+pub(crate) fn last_seen(event: &Value) -> Option<Time> {
     let times = ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"];
-    Reverse((times.iter().find_map(|field| Time::parse(event.text(field))), event.text("/metadata/name").into()))
+    times.iter().find_map(|field| Time::parse(event.text(field)))
 }
 
 impl fmt::Display for ObjectEvent {

@@ -5,7 +5,10 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{events::ObjectEvent, pods::PodTrouble};
+use super::{
+    events::ObjectEvent,
+    pods::{PodTrouble, redact},
+};
 use crate::{
     api::is_zero,
     object::{Lookup, container_statuses},
@@ -78,19 +81,10 @@ impl Evidence {
     /// Drops all that may quote a value of a sensitive render. Names, reasons and exit codes stay.
     pub fn withhold(&mut self) {
         let before = self.clone();
-        let redact = |reason: &mut String, message: &mut String| {
-            message.clear();
-            if !reason.chars().all(|c| c.is_ascii_alphabetic()) {
-                *reason = "***".into();
-            }
-        };
         for event in &mut self.events {
             redact(&mut event.reason, &mut event.message);
         }
-        if let Some(pod) = &mut self.pod {
-            redact(&mut pod.reason, &mut pod.message);
-            pod.exit.iter_mut().for_each(|exit| exit.memory_limit.clear());
-        }
+        self.pod.iter_mut().for_each(PodTrouble::withhold);
         self.log = None;
         if *self != before {
             self.gaps.push(Gap::Withheld);

@@ -110,6 +110,10 @@ pub struct Node {
     #[serde(skip)]
     #[serde_with(skip_apply)]
     pub needs_evidence: bool,
+    /// Of an object: it goes no further until someone promotes a Rollout.
+    #[serde(skip)]
+    #[serde_with(skip_apply)]
+    pub awaits_promotion: bool,
 }
 
 impl Node {

@@ -55,6 +55,14 @@ pub fn troubled_pods(pods: &[Value]) -> Vec<&Value> {
     ranked.sorted_by(|a, b| b.0.cmp(&a.0)).map(|(_, pod)| pod).collect()
 }
 
+/// Clears a message. Its reason stays if it is one word, as Kubernetes' own are.
+pub(crate) fn redact(reason: &mut String, message: &mut String) {
+    message.clear();
+    if !reason.chars().all(|c| c.is_ascii_alphabetic()) {
+        *reason = "***".into();
+    }
+}
+
 /// How far a pod has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -139,6 +147,12 @@ impl PodTrouble {
             .or_else(|| unmet("Initialized", stage))
             .or_else(|| unmet("Ready", stage))
             .or_else(|| (phase != "Running").then(|| Self { reason: phase.into(), ..told(stage, &Value::Null) }))
+    }
+
+    /// Drops all that may quote a value of a sensitive render.
+    pub fn withhold(&mut self) {
+        redact(&mut self.reason, &mut self.message);
+        self.exit.iter_mut().for_each(|exit| exit.memory_limit.clear());
     }
 
     pub fn has_started(&self) -> bool {

@@ -21,9 +21,10 @@ use crate::{
     object::qualified_name,
     source::{chart_of, rollback_target, without_login},
     status::{bundle::bundle_error, resources::states, state_of},
+    text::count,
 };
 
-/// The sources, Bundles, BundleDeployments and Clusters of one cluster, each sorted by name.
+/// The sources, Bundles, BundleDeployments and Clusters of one cluster, each sorted by namespace and name.
 pub struct ResourceTree<'a> {
     pub sources: Vec<&'a dyn Source>,
     pub bundles: Vec<&'a Bundle>,
@@ -62,6 +63,19 @@ impl<'a> ResourceTree<'a> {
         roots
     }
 
+    pub fn source(&self, kind: SourceKind, namespace: &str, name: &str) -> Option<&'a dyn Source> {
+        self.sources.iter().copied().find(|it| (it.kind(), it.namespace(), it.name()) == (kind, namespace, name))
+    }
+
+    pub fn bundle(&self, namespace: &str, name: &str) -> Option<&'a Bundle> {
+        find(&self.bundles, (namespace, name))
+    }
+
+    /// The BundleDeployment that a Cluster node stands for.
+    pub fn deployment(&self, node: &Node) -> Option<&'a BundleDeployment> {
+        node.deployment.as_ref().and_then(|(namespace, name)| find(&self.deployments, (namespace, name)))
+    }
+
     /// Whether a BundleDeployment's objects are in this cluster. Those that a hub sent name a Cluster that exists
     /// only on the hub, and count as local.
     pub fn is_local(&self, deployment: &BundleDeployment) -> bool {
@@ -73,7 +87,7 @@ impl<'a> ResourceTree<'a> {
 
     fn bundle_of(&self, deployment: &BundleDeployment) -> Option<&Bundle> {
         let wanted = (deployment.label(keys::BUNDLE_NAMESPACE), deployment.label(keys::BUNDLE_NAME));
-        self.bundles.iter().copied().find(|bundle| identity(*bundle) == wanted)
+        find(&self.bundles, wanted)
     }
 
     /// Why its status is stale. Where the Cluster cannot be read, the Bundle's status tells.
@@ -95,7 +109,7 @@ impl<'a> ResourceTree<'a> {
 
     fn cluster_of(&self, deployment: &BundleDeployment) -> Option<&Cluster> {
         let wanted = (deployment.label(keys::CLUSTER_NAMESPACE), deployment.label(keys::CLUSTER));
-        self.clusters.iter().copied().find(|cluster| identity(*cluster) == wanted)
+        find(&self.clusters, wanted)
     }
 
     fn cluster_nodes(&self, deployments: &[&BundleDeployment]) -> Vec<Node> {
@@ -161,6 +175,7 @@ impl<'a> ResourceTree<'a> {
                 } else {
                     "its new version has not been applied"
                 };
+                child.awaits_promotion = is_held;
                 child.causes.insert(0, cause.into());
             }
             node.children.push(child);
@@ -176,9 +191,10 @@ impl<'a> ResourceTree<'a> {
 
     fn next_for_undeployed(&self, commands: Commands<'_>, status: &BundleDeploymentStatus) -> Next {
         let Some(deployed) = ConditionType::Deployed.find(&status.conditions) else { return Next::default() };
-        let is_beside = |other: &&BundleDeployment| other.metadata.namespace == commands.deployment.metadata.namespace;
-        let all = self.deployments.iter().copied().filter(is_beside).collect_vec();
-        commands.for_undeployed(deployed.cause().reason, &all)
+        let (namespace, all) = (identity(commands.deployment).0, &self.deployments);
+        let beside = all.partition_point(|it| identity(*it).0 < namespace)
+            ..all.partition_point(|it| identity(*it).0 <= namespace);
+        commands.for_undeployed(deployed.cause().reason, &all[beside])
     }
 }
 
@@ -247,6 +263,10 @@ fn bundle_node(bundle: &Bundle, clusters: Vec<Node>) -> Node {
     if status.gates.iter().any(|gate| gate.reason == GateReason::AwaitingApproval) {
         node.next = format!("ballast approve {name} --version {}{}", status.version, namespace_flag(namespace));
     }
+    // A caller may be unable to read some of its BundleDeployments, which must not make it look Ready.
+    if count(node.children.len()) < status.summary.desired_ready {
+        node.state = node.state.max(status.display.state.map(State::from).unwrap_or_default());
+    }
     node.state = node.state.max(match own {
         _ if bundle.is_deleted() => State::Removing,
         Some(_) => State::Failed,
@@ -278,6 +298,7 @@ fn object_node(
     if let Some(health) = health.filter(|_| object.kind == "Rollout" && object.api_version.starts_with("ballast.dev/"))
     {
         node.suggest(commands.for_rollout(object, health));
+        node.awaits_promotion = Reason::named(&health.reason) == Some(Reason::AwaitingPromotion);
     }
     let obstacle = modified.map(|entry| entry.message.clone()).filter(|message| !message.is_empty());
     node.causes = modified.map(ModifiedStatus::difference).into_iter().chain(obstacle).chain(unready).collect();
@@ -291,6 +312,10 @@ fn message(kind: ConditionType, conditions: &[Condition]) -> Option<String> {
 fn identity(object: &impl ResourceExt) -> (&str, &str) {
     let meta = object.meta();
     (meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+}
+
+fn find<'a, K: ResourceExt>(sorted: &[&'a K], wanted: (&str, &str)) -> Option<&'a K> {
+    sorted.binary_search_by(|it| identity(*it).cmp(&wanted)).ok().map(|index| sorted[index])
 }
 
 fn reference(kind: &str, namespace: &str, name: &str) -> ResourceRef {

@@ -48,21 +48,27 @@ type ContainerId = (String, String);
 
 impl Query {
     /// Sends lines as they are written, until the receiver is dropped. It takes up pods that start, containers that
-    /// restart, and new bundles of the GitRepo `name`. It fails if there are no pods that it may watch.
+    /// restart and, if the user may watch them, new bundles of the GitRepo `name`. It fails if there are no pods that it may watch.
     pub async fn follow_logs(
         &self,
-        (name, known): (&str, &[&BundleDeployment]),
+        (name, known): (Option<&str>, &[&BundleDeployment]),
         options: &LogOptions,
         max_streams: usize,
         events: Sender<LogEvent>,
     ) -> Result<(), String> {
         let changed = Arc::new(Notify::new());
-        let store = Store::<BundleDeployment>::watch(&self.kube);
-        store.listed().await?;
-        store.notify(&changed);
+        let may_watch =
+            async || self.kube.endpoint::<BundleDeployment>().may("watch", &Key::new("", "")).await.unwrap_or(true);
+        let store =
+            if name.is_some() && may_watch().await { Some(Store::<BundleDeployment>::watch(&self.kube)) } else { None };
+        if let Some(store) = &store {
+            store.listed().await?;
+            store.notify(&changed);
+        }
         let clusters: BTreeSet<_> = known.iter().map(|deployment| Key::of(*deployment).namespace).collect();
         let is_named = |key: &Key, it: &BundleDeployment| {
-            clusters.contains(&key.namespace) && (it.name_any() == name || it.label(keys::REPO_NAME) == name)
+            clusters.contains(&key.namespace)
+                && name.is_some_and(|name| it.name_any() == name || it.label(keys::REPO_NAME) == name)
         };
         let mut finder = Finder::new(&self.kube, options, events.clone());
         finder.find_hooks(known).await;
@@ -71,14 +77,14 @@ impl Query {
         let mut has_changed = true;
         loop {
             if has_changed {
-                let named = store.select(is_named);
-                let deployments = finder.showable(&refs(&named)).await;
+                let named = store.as_ref().map(|store| store.select(is_named));
+                let deployments = finder.showable(&named.as_deref().map_or_else(|| known.to_vec(), refs)).await;
                 let namespaces = finder.namespaces(&deployments).await;
                 watch_pods(&self.kube, &mut watches, namespaces, &mut finder, &changed).await;
-                if is_first && finder.has_gaps && watches.values().all(Cache::is_broken) {
+                if is_first && finder.has_gaps && watches.values().flatten().all(Cache::is_broken) {
                     return Err("there are no logs to follow".into());
                 }
-                pods = finder.select(&deployments, watches.values().flat_map(Cache::all).collect()).await;
+                pods = finder.select(&deployments, watches.values().flatten().flat_map(Cache::all).collect()).await;
             }
             let start = if std::mem::take(&mut is_first) { Start::AsAsked } else { Start::Beginning };
             if !streams.open_due(&pods, start) {
@@ -102,25 +108,29 @@ impl Query {
     }
 }
 
-/// Makes the watches those of these namespaces.
+/// Makes the watches those of these namespaces. One in which the user may not watch has none, and is not asked again.
 async fn watch_pods(
     kube: &Kube,
-    watches: &mut BTreeMap<String, Cache<PodLogs>>,
+    watches: &mut BTreeMap<String, Option<Cache<PodLogs>>>,
     namespaces: Vec<(String, bool)>,
     finder: &mut Finder,
     changed: &Arc<Notify>,
 ) {
     watches.retain(|watched, _| namespaces.iter().any(|(namespace, _)| namespace == watched));
+    let (pods, reduce) = (kube.endpoint::<Pod>(), |pod: DynamicObject| Ok(PodLogs::of(&to_json(pod)?, false)));
     for (namespace, _) in &namespaces {
-        watches.entry(namespace.clone()).or_insert_with(|| {
-            let reduce = |pod: DynamicObject| Ok(PodLogs::of(&to_json(pod)?, false));
-            let cache = Cache::watch("pods", kube.endpoint::<Pod>().api(Some(namespace)), "", reduce);
-            cache.notify(changed);
-            cache
-        });
+        if !watches.contains_key(namespace) {
+            let is_allowed = pods.may("watch", &Key::new(namespace, "")).await.unwrap_or(true);
+            let cache = is_allowed.then(|| Cache::watch("pods", pods.api(Some(namespace)), "", reduce));
+            watches.insert(namespace.clone(), cache.inspect(|cache| cache.notify(changed)));
+        }
     }
     for (namespace, is_expected) in namespaces {
-        if let Err(cause) = watches[&namespace].listed().await
+        let listed = match &watches[&namespace] {
+            Some(cache) => cache.listed().await,
+            None => Err("you may not watch pods there".into()),
+        };
+        if let Err(cause) = listed
             && is_expected
         {
             finder.report(format!("cannot watch the pods in {namespace}: {cause}")).await;

@@ -207,6 +207,11 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
         !state.listed && state.failure.is_some()
     }
 
+    /// Why the watch has failed several times in a row since its last list. What is cached may then be out of date.
+    pub fn failure(&self) -> Option<String> {
+        self.shared.state.read().failure.clone()
+    }
+
     /// Waits for the first complete list, however long that takes. The watch logs why it does not come.
     pub async fn listed_eventually(&self) {
         self.until(|state| state.listed).await;

@@ -117,6 +117,18 @@ impl Endpoint {
         }
     }
 
+    /// Whether this user may use a verb, such as `watch`, or `patch/status` for a subresource. An empty part of the key means all.
+    pub async fn may(&self, verb: &str, key: &Key) -> Result<bool, ApiError> {
+        let ((verb, subresource), ApiResource { group, plural, .. }) =
+            (verb.split_once('/').unwrap_or((verb, "")), &self.resource);
+        let attributes = json!({"verb": verb, "group": group, "resource": plural, "subresource": subresource, "namespace": key.namespace, "name": key.name});
+        let reviews = self.kube.endpoint_named("authorization.k8s.io/v1", "SelfSubjectAccessReview");
+        Ok(
+            reviews.create(&json!({"metadata": {}, "spec": {"resourceAttributes": attributes}})).await?["status"]["allowed"]
+                == true,
+        )
+    }
+
     /// Asks whether a create would succeed. A field that the kind does not have is an error.
     pub async fn try_create(&self, object: &Value) -> Result<(), ApiError> {
         self.object(strict(self.whole(Verb::Create, object, BOOKKEEPER, Effect::DryRun)?)?).await.map(drop)
