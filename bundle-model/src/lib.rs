@@ -11,10 +11,11 @@
 //! - [`rollout`] plans canaries, and [`analysis`] judges them.
 //! - [`readiness`] judges one live object, and [`status`] builds the statuses that [`api`] declares.
 //! - [`schema`] checks objects with no cluster, and [`explain`] builds the command line's reports.
+//! - [`view`] arranges those for the web view.
 //!
 //! No two modules import each other. From the lowest: the small helpers, `api`, `manifest` and `readiness`, `chart`
 //! and `values`, `analysis`, `rollout`, `render`, `source`, `targeting` and `hub`, `status`, `deploy`, `schema`,
-//! `explain`.
+//! `explain`, `view`, `notify`.
 //!
 //! Whatever reaches a status, a hash or a plan is held in ordered collections.
 
@@ -65,4 +66,5 @@ pub mod targeting;
 pub mod text;
 pub mod values;
 pub mod version;
+pub mod view;
 pub mod yaml;

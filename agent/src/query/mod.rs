@@ -17,7 +17,6 @@ use serde::de::DeserializeOwned;
 pub use self::{
     evidence::{Quotes, trouble_of},
     logs::{LogEvent, LogLine, LogOptions, LogSummary},
-    rollout::Revision,
     snapshot::Snapshot,
     source::{AnySource, SourceKey},
     team::unless_forbidden,

@@ -273,6 +273,13 @@ api_structs!(
     }
 );
 
+impl Rollout {
+    /// Its spec or, while that is invalid, the last that was valid.
+    pub fn spec_in_force(&self) -> &RolloutSpec {
+        self.status.as_ref().and_then(|status| status.last_valid_spec.as_deref()).unwrap_or(&self.spec)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutPhase {
     Healthy,

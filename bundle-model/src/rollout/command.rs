@@ -57,7 +57,7 @@ impl Command {
     /// The status to write, conditional on the version of `rollout`.
     pub fn apply(self, rollout: &Rollout, meant_for: &Position) -> Result<RolloutStatus, CommandError> {
         let mut status = rollout.status.clone().unwrap_or_default();
-        let in_force = status.last_valid_spec.as_deref().unwrap_or(&rollout.spec);
+        let in_force = rollout.spec_in_force();
         let steps = in_force.strategy.steps().len();
         let is_blue_green = in_force.strategy.blue_green.is_some();
         let position = Position::of(rollout);

@@ -55,7 +55,7 @@ pub use fallback::{InForce, recover_spec};
 pub use faults::{Faults, ReferenceFault, TemplateFault};
 pub use objects::{hash_of, template_digest};
 pub use observed::{Observed, Pod, RouteReading, Run, Set};
-pub use policy::{PingPong, Policy, Strategy};
+pub use policy::{PingPong, Policy, Strategy, pods_needed};
 pub use reconcile::plan;
 pub use restart::restart_is_due;
 pub use router::Acceptance;

@@ -93,7 +93,7 @@ impl Policy {
 
     /// The pods that a share of the traffic needs.
     pub fn need(&self, share: i64) -> i64 {
-        (self.replicas * share.min(self.full) + self.full - 1) / self.full
+        pods_needed(self.replicas, share, self.full)
     }
 
     /// The share that some pods can carry.
@@ -126,4 +126,9 @@ impl Policy {
         let selectors = Side::BOTH.into_iter().flat_map(|side| self.selectors(side)).map(Selector::object);
         selectors.chain(self.routes().iter().flat_map(Route::objects)).sorted().dedup().collect()
     }
+}
+
+/// How many of the `replicas` a `share` of the `full` weight needs.
+pub fn pods_needed(replicas: i64, share: i64, full: i64) -> i64 {
+    replicas.saturating_mul(share.min(full)).saturating_add(full - 1) / full
 }

@@ -6,6 +6,7 @@ use bundle_model::{
     api::{ConditionStatus, ConditionType, Rollout, RolloutPhase},
     cause::Reason,
     object::ObjectId,
+    view::Revision,
 };
 use clap::Args;
 use itertools::Itertools;
@@ -19,7 +20,7 @@ use crate::{
         terminal::{Output, PLAIN, say},
     },
     operations::rollout::{Handle, RolloutError, headline},
-    query::{Revision, trouble_of},
+    query::trouble_of,
     runtime::client::Key,
 };
 
@@ -86,7 +87,7 @@ async fn follow(handle: &Handle<'_>) -> Result<(), RolloutError> {
     Err(RolloutError::NotFound(handle.key.clone()))
 }
 
-fn cells(Revision { set, role, load, images }: Revision) -> [String; 7] {
+fn cells(Revision { set, role, load, images, .. }: Revision) -> [String; 7] {
     let traffic = match load {
         None => "-".into(),
         Some(load) if load.draining_from > 0 => format!("{}, draining from {}", load.weight, load.draining_from),
@@ -95,5 +96,5 @@ fn cells(Revision { set, role, load, images }: Revision) -> [String; 7] {
     };
     let images = images.iter().map(|image| format!("{:.24}", image.rsplit('/').next().unwrap_or(image))).join(",");
     let [number, pods, available] = [set.revision, set.size, set.available].map(|count| count.to_string());
-    [number, set.hash, role.into(), pods, available, traffic, images]
+    [number, set.hash, role.to_string(), pods, available, traffic, images]
 }
