@@ -14,6 +14,7 @@ use bundle_model::{
     http::HttpError,
     notify::{Answer, Next, Notification, Outbox, Receiver, ReceiverError, Sink, Verdict},
     source::Entries,
+    view::Site,
 };
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
@@ -44,6 +45,7 @@ pub struct NotifyController {
     hub: Arc<Hub>,
     notifiers: Arc<Store<Notifier>>,
     hosts: Vec<HostPattern>,
+    site: Option<Site>,
     secrets: Named<Entries, Key>,
     queue: Arc<Queue<Key>>,
     connections: Mutex<BTreeMap<Key, Connection>>,
@@ -60,11 +62,19 @@ struct Connection {
 }
 
 impl NotifyController {
-    pub fn new(hub: Arc<Hub>, hosts: Vec<HostPattern>) -> Arc<Self> {
+    pub fn new(hub: Arc<Hub>, hosts: Vec<HostPattern>, site: Option<Site>) -> Arc<Self> {
         let queue = Queue::new();
         let waker = queue.clone();
         let secrets = Named::entries(hub.kube.endpoint::<Secret>(), move |notifier: &Key| waker.add(notifier.clone()));
-        Arc::new(Self { notifiers: Store::watch(&hub.kube), hub, hosts, secrets, queue, connections: Mutex::default() })
+        Arc::new(Self {
+            notifiers: Store::watch(&hub.kube),
+            hub,
+            hosts,
+            site,
+            secrets,
+            queue,
+            connections: Mutex::default(),
+        })
     }
 
     pub async fn run(self: Arc<Self>) {
@@ -99,7 +109,7 @@ impl NotifyController {
         }
         let key = Key::of(notifier);
         let sources = self.hub.sources_in(&key.namespace);
-        let mut outbox = Outbox::new(notifier, &refs(&sources), time());
+        let mut outbox = Outbox::new(notifier, &refs(&sources), self.site.as_ref(), time());
         let fault = self.connect(notifier, connection, &mut outbox).await.err();
         if let (Next::Send(notification), Some((receiver, http))) = (outbox.next(), &connection.client) {
             let uid = notification.source.metadata().uid.clone().unwrap_or_default();

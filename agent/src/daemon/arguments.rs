@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, num::NonZeroU8, path::PathBuf, time::Duration};
 
-use bundle_model::{analysis::HostPattern, explain::Term, hub::Identity};
+use bundle_model::{analysis::HostPattern, explain::Term, hub::Identity, view::Site};
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +75,9 @@ pub struct Arguments {
     /// A host that Notifiers may call, in the same form; may be repeated [default: any]
     #[arg(long = "notification-host", value_name = "HOST")]
     pub(super) notification_hosts: Vec<HostPattern>,
+    /// Where people reach the web view, for the links in notifications [default: no links]
+    #[arg(long, value_name = "URL")]
+    pub(super) ui_url: Option<Site>,
     /// Who holds the lease. No two running agents may share it [default: a random name]
     #[arg(long, env = "POD_NAME", value_name = "NAME")]
     pub(super) identity: Option<String>,

@@ -136,7 +136,7 @@ impl Arguments {
         };
         let described = hub.clone();
         METRICS.describe_at_scrape(move || described.sources(|_| true));
-        let notifier = NotifyController::new(hub.clone(), self.notification_hosts.clone());
+        let notifier = NotifyController::new(hub.clone(), self.notification_hosts.clone(), self.ui_url.clone());
         tokio::join!(
             source::run(hub.clone(), settings),
             notifier.run(),

@@ -38,6 +38,10 @@ impl GitHost for AzureDevOps {
         json!({"context": {"genre": "gitops", "name": name}, "state": state, "description": description})
     }
 
+    fn link_field(&self) -> &'static str {
+        "targetUrl"
+    }
+
     fn authorization(&self, _: &Receiver, token: &str) -> String {
         format!("Basic {}", BASE64_STANDARD.encode(format!(":{token}")))
     }

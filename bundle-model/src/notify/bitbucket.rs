@@ -38,6 +38,10 @@ impl GitHost for Bitbucket {
         json!({"key": key, "name": name, "state": state, "description": description, "url": link})
     }
 
+    fn link_field(&self) -> &'static str {
+        "url"
+    }
+
     /// An access token needs no user, but an API token or a password does.
     fn authorization(&self, receiver: &Receiver, token: &str) -> String {
         let login = receiver.get("username").and_then(|user| Login::new(user, token.into()));

@@ -41,6 +41,11 @@ pub trait GitHost: Sync {
 
     fn body(&self, repository: &Repository, status: &CommitStatus<'_>) -> Value;
 
+    /// The field of that body that takes a link.
+    fn link_field(&self) -> &'static str {
+        "target_url"
+    }
+
     /// The value of the header Authorization.
     fn authorization(&self, _receiver: &Receiver, token: &str) -> String {
         format!("Bearer {token}")
@@ -63,7 +68,7 @@ pub trait GitHost: Sync {
 }
 
 impl<'a> CommitStatus<'a> {
-    fn of(notification @ Notification { source, transition }: Notification<'a>) -> Option<Self> {
+    fn of(notification @ Notification { source, transition, .. }: Notification<'a>) -> Option<Self> {
         use TransitionKind as Kind;
         let earlier = source.status()?.transitions.iter().filter(|it| it.sequence < transition.sequence);
         // No second outcome would follow, so a gate that closes after the first must not make the commit pending again.
@@ -154,9 +159,11 @@ impl<Host: GitHost> Sink for Host {
             .ok_or(ReceiverError::Repository)?;
         let url = self.url(&repository, status.commit).ok_or(ReceiverError::Repository)?;
         let authorization = self.authorization(receiver, &receiver.require("token")?);
-        Ok(request("POST", &url)
-            .with_json(&self.body(&repository, &status))
-            .with_header("Authorization", authorization))
+        let mut body = self.body(&repository, &status);
+        if let Some(link) = notification.link() {
+            body[self.link_field()] = link.into();
+        }
+        Ok(request("POST", &url).with_json(&body).with_header("Authorization", authorization))
     }
 
     fn lookup(&self, receiver: &Receiver, notification: Notification<'_>) -> Option<HttpRequest> {

@@ -6,12 +6,15 @@ use crate::{
     api::{Source, SourceSpec, Transition},
     source::without_login,
     text::count,
+    view::{Name, Page, Site},
 };
 
 #[derive(Clone, Copy)]
 pub struct Notification<'a> {
     pub source: &'a dyn Source,
     pub transition: &'a Transition,
+    /// Of the web view, if there is one.
+    pub site: Option<&'a Site>,
 }
 
 impl Notification<'_> {
@@ -22,6 +25,11 @@ impl Notification<'_> {
 
     pub(super) fn heading(&self) -> String {
         format!("{} {}/{}: {}", self.source.kind(), self.source.namespace(), self.source.name(), self.transition.kind)
+    }
+
+    /// The page of its source.
+    pub(super) fn link(&self) -> Option<String> {
+        Some(self.site?.link(&Page::Source(self.source.kind(), Name::new(self.source.namespace(), self.source.name()))))
     }
 
     /// The URL of its Git repository, if it has one.

@@ -11,6 +11,7 @@ use crate::{
     cause::{Cause, Reason},
     conditions::Conditions,
     text::count,
+    view::Site,
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -24,6 +25,7 @@ pub struct Outbox<'a> {
     /// In the order of the status's cursors.
     sources: Vec<&'a dyn Source>,
     status: NotifierStatus,
+    site: Option<&'a Site>,
     now: Time,
 }
 
@@ -35,7 +37,7 @@ pub enum Next<'a> {
 
 impl<'a> Outbox<'a> {
     /// `sources` are those of the Notifier's namespace. What happened before the Notifier was created is not sent.
-    pub fn new(notifier: &'a Notifier, sources: &[&'a dyn Source], now: Time) -> Self {
+    pub fn new(notifier: &'a Notifier, sources: &[&'a dyn Source], site: Option<&'a Site>, now: Time) -> Self {
         let mut status = notifier.status.clone().unwrap_or_default();
         let (earlier, created) =
             (std::mem::take(&mut status.sources), notifier.creation_timestamp().map(|it| Time::from(it.0)));
@@ -48,7 +50,7 @@ impl<'a> Outbox<'a> {
                 NotifierCursor { name, uid, sequence, ..NotifierCursor::default() }
             })
         }));
-        let mut outbox = Self { notifier, sink: sink_of(notifier.spec.kind), sources, status, now };
+        let mut outbox = Self { notifier, sink: sink_of(notifier.spec.kind), sources, status, site, now };
         (0..outbox.sources.len()).for_each(|index| outbox.skip_unsent(index));
         outbox
     }
@@ -71,16 +73,17 @@ impl<'a> Outbox<'a> {
     }
 
     fn unread(&self, index: usize) -> impl Iterator<Item = Notification<'a>> + use<'a> {
-        let (source, reached) = (self.sources[index], self.status.sources[index].sequence);
-        transitions(source)
-            .iter()
-            .filter(move |it| it.sequence > reached)
-            .map(move |transition| Notification { source, transition })
+        let (source, reached, site) = (self.sources[index], self.status.sources[index].sequence, self.site);
+        transitions(source).iter().filter(move |it| it.sequence > reached).map(move |transition| Notification {
+            source,
+            transition,
+            site,
+        })
     }
 
     /// Moves a cursor past what is not wanted, is too old, or has left the source's status.
     fn skip_unsent(&mut self, index: usize) {
-        for notification @ Notification { source, transition } in self.unread(index) {
+        for notification @ Notification { source, transition, .. } in self.unread(index) {
             let missed = transition.sequence.saturating_sub(self.status.sources[index].sequence + 1);
             if missed > 0 && self.covers(source) {
                 self.give_up(missed, format!("{} had too many transitions while the receiver was away", source.name()));

@@ -20,6 +20,7 @@ impl Sink for Slack {
         let text = [notification.heading(), notification.transition.sentence()].into_iter().chain(details).join("\n");
         // Mentions and links are written in angle brackets, and all other markup is turned off.
         let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let text = [text].into_iter().chain(notification.link().map(|link| format!("<{link}>"))).join("\n");
         let mut message = json!({"text": text, "mrkdwn": false, "parse": "none", "link_names": false, "unfurl_links": false, "unfurl_media": false});
         if let Some(channel) = receiver.get("channel") {
             message["channel"] = channel.into();

@@ -20,7 +20,10 @@ impl Sink for Teams {
             .into_iter()
             .chain(details)
             .collect();
-        let card = json!({"type": "AdaptiveCard", "version": "1.4", "body": body});
+        let mut card = json!({"type": "AdaptiveCard", "version": "1.4", "body": body});
+        if let Some(link) = notification.link() {
+            card["actions"] = json!([{"type": "Action.OpenUrl", "title": "Open in Ballast", "url": link}]);
+        }
         let attachment = json!({"contentType": "application/vnd.microsoft.card.adaptive", "content": card});
         Ok(receiver.post().with_json(&json!({"type": "message", "attachments": [attachment]})))
     }

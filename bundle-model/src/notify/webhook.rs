@@ -33,13 +33,15 @@ struct Data<'a> {
     namespace: &'a str,
     name: &'a str,
     repo: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    url: Option<String>,
     #[serde(flatten)]
     transition: &'a Transition,
 }
 
 impl Sink for Webhook {
     fn request(&self, receiver: &Receiver, notification: Notification<'_>) -> Result<HttpRequest, ReceiverError> {
-        let Notification { source, transition } = notification;
+        let Notification { source, transition, .. } = notification;
         let (kind, namespace, name) = (source.kind().to_string(), source.namespace(), source.name());
         let event = CloudEvent {
             specversion: "1.0",
@@ -49,7 +51,7 @@ impl Sink for Webhook {
             subject: Some(transition.commit.as_str()).filter(|commit| !commit.is_empty()),
             time: transition.time,
             datacontenttype: "application/json",
-            data: Data { kind, namespace, name, repo: notification.repository(), transition },
+            data: Data { kind, namespace, name, repo: notification.repository(), url: notification.link(), transition },
         };
         let body = json!(event).to_string();
         let mac = receiver.get("token").and_then(|token| Hmac::<Sha256>::new_from_slice(token.as_bytes()).ok());

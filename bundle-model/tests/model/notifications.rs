@@ -26,7 +26,7 @@ fn repo(name: &str, url: &str, first: i64, kinds: &[&str]) -> GitRepo {
 }
 
 fn last(repo: &GitRepo) -> Notification<'_> {
-    Notification { source: repo, transition: repo.status.as_ref().unwrap().transitions.last().unwrap() }
+    Notification { source: repo, transition: repo.status.as_ref().unwrap().transitions.last().unwrap(), site: None }
 }
 
 fn request(kind: NotifierType, address: &str, url: &str) -> Result<(HttpRequest, Value), ReceiverError> {
@@ -182,7 +182,7 @@ fn notifier(spec: &str, created: &str) -> Notifier {
 
 /// Makes one attempt as a new agent would, from the stored status alone. Returns its id, or when the next is due.
 fn attempt(notifier: &mut Notifier, repos: [&GitRepo; 2], now: Time, verdict: Verdict) -> String {
-    let mut outbox = Outbox::new(notifier, &[repos[0], repos[1]], now);
+    let mut outbox = Outbox::new(notifier, &[repos[0], repos[1]], None, now);
     let done = match outbox.next() {
         Next::Send(notification) => {
             outbox.record(notification, verdict, now);
