@@ -8,6 +8,7 @@
 //! Each module uses only those below it:
 //!
 //! - `cli` has the commands, and `daemon` wires up the agent.
+//! - `ui` is the web view.
 //! - `operations` has what a person can ask for, such as a pause, and waits for the agent to confirm it.
 //! - `query` has the reads that the commands share. It knows nothing of flags or terminals.
 //! - `controllers` has one folder for each controller, and `server` the HTTP endpoints.
@@ -26,5 +27,6 @@ mod render;
 mod runtime;
 mod server;
 mod storage;
+mod ui;
 
 pub use cli::main;

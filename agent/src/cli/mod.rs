@@ -32,6 +32,7 @@ mod simulate;
 mod status;
 mod sync;
 mod terminal;
+mod ui;
 mod validate;
 
 use std::process::ExitCode;
@@ -86,6 +87,8 @@ enum Operation {
     Prune(prune::Arguments),
     /// Show what is deployed, and why anything is not Ready
     Status(status::Arguments),
+    /// Serve the web view
+    Ui(Box<ui::Arguments>),
     /// Print or follow the logs of a bundle's pods and hooks
     Logs(logs::Arguments),
     /// Show every field that differs from Git, and who changed it
@@ -175,6 +178,7 @@ impl Operation {
             Self::Remove(arguments) => arguments.run(&connection.open().await?).await,
             Self::Prune(arguments) => arguments.run(&connection.open().await?).await,
             Self::Status(arguments) => arguments.run(&connection.open().await?).await,
+            Self::Ui(arguments) => Box::pin(arguments.run(connection)).await,
             Self::Logs(arguments) => arguments.run(&connection.open().await?).await,
             Self::Repair(arguments) => arguments.run(&connection.open().await?).await,
             Self::Render(arguments) => render::run(&arguments).await,

@@ -42,6 +42,13 @@ impl Waiting {
     }
 }
 
+impl Target {
+    /// The partition that waits for approval, if this is a bundle and one does.
+    pub fn awaited_partition(&self) -> Option<String> {
+        Some(Waiting::of(self.bundle.as_ref()?)?.partition)
+    }
+}
+
 impl Request<'_> {
     /// Approves what waits in a target. `named` is a version or a commit, and leaves out what is of any other.
     pub async fn approve(&self, target: &Target, named: Option<&str>, asks: bool) -> Result<(), OperationError> {

@@ -27,7 +27,7 @@ pub enum Tone {
 }
 
 /// One thing that an operation would do, or leave.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Item {
     /// It is left as it is.
     pub stays: bool,

@@ -66,6 +66,11 @@ impl Examiner {
         }
     }
 
+    /// For a bundle whose objects are in another cluster, of which this one has no records.
+    pub async fn without_records(caller: &Caller) -> Result<Self, OperationError> {
+        Self::with(caller, Quotes::Withheld, None).await
+    }
+
     async fn with(caller: &Caller, quotes: Quotes, inventories: Option<Inventories>) -> Result<Self, OperationError> {
         let (kube, agent_namespace) = (caller.kube.clone(), caller.agent_namespace.clone());
         let reveal = quotes == Quotes::Revealed;

@@ -41,7 +41,7 @@ pub enum Quotes {
 }
 
 /// Adds to a tree the hooks that hold bundles up, and the evidence for each local object that is not ready.
-pub(super) async fn add_evidence(kube: &Kube, resources: &ResourceTree<'_>, roots: &mut [Node], quotes: Quotes) {
+pub async fn add_evidence(kube: &Kube, resources: &ResourceTree<'_>, roots: &mut [Node], quotes: Quotes) {
     let reader = &Reader::new(kube);
     let nodes = roots.iter_mut().flat_map(Node::local_deployments).filter(|node| node.state != State::Ready);
     let with_commands = nodes.filter_map(|node| {

@@ -1,4 +1,4 @@
-//! Reads Ballast's resources for whoever presents them, such as the command line. Nothing here writes to a cluster,
+//! Reads Ballast's resources for whoever presents them: the command line or the web view. Nothing here writes to a cluster,
 //! parses a flag or prints.
 
 mod evidence;
@@ -15,8 +15,9 @@ use kube::{Resource, api::DynamicObject};
 use serde::de::DeserializeOwned;
 
 pub use self::{
-    evidence::{Quotes, trouble_of},
+    evidence::{Quotes, add_evidence, trouble_of},
     logs::{LogEvent, LogLine, LogOptions, LogSummary},
+    reader::{Reader, gap},
     snapshot::Snapshot,
     source::{AnySource, SourceKey},
     team::unless_forbidden,

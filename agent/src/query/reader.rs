@@ -80,9 +80,9 @@ impl Owners {
     }
 }
 
-pub(super) struct Reader {
+pub struct Reader {
     pub kube: Kube,
-    discovery: Discovery,
+    pub discovery: Discovery,
     lists: Memo<String, Arc<Listing>>,
     owners: Memo<Link, Result<Option<Lineage>, Gap>>,
 }
@@ -103,7 +103,7 @@ impl Reader {
     }
 
     /// Lists a kind by labels and fields, either of which may be empty. An empty namespace means all.
-    pub async fn list<K: Resource<DynamicType = ()>>(
+    pub(super) async fn list<K: Resource<DynamicType = ()>>(
         &self,
         namespace: &str,
         labels: &str,
@@ -143,7 +143,7 @@ impl Reader {
 
     /// The Jobs and Pods that a bundle has deployed itself, among which are its hooks. A caller who may not list them
     /// everywhere gets those of the bundle's own namespaces.
-    pub async fn jobs_and_pods_of(&self, deployment: &BundleDeployment) -> Listing {
+    pub(super) async fn jobs_and_pods_of(&self, deployment: &BundleDeployment) -> Listing {
         let labels = format!("{}={}", keys::OWNER, deployment.name_any());
         let within = async |namespace: &str| {
             <[_; 2]>::from(tokio::join!(
@@ -162,8 +162,14 @@ impl Reader {
         Listing { items, gap: lists.iter().find_map(|list| list.gap.clone()) }
     }
 
+    /// What owns an object, nearest first. Each owner is read only once, since ownership seldom changes.
+    pub async fn owners_above(&self, first: Option<Link>) -> Vec<ResourceRef> {
+        let further = self.owners(first.clone()).await.lineages.into_iter().filter_map(|it| it.owner);
+        first.into_iter().chain(further).map(|link| link.object).collect()
+    }
+
     /// Follows owner references upwards from `first`, up to an object that a bundle has deployed.
-    pub async fn owners(&self, first: Option<Link>) -> Owners {
+    pub(super) async fn owners(&self, first: Option<Link>) -> Owners {
         let (mut owners, mut next) = (Owners::default(), first);
         while let Some(link) = next.take().filter(|_| owners.uids.len() < MAX_DEPTH) {
             owners.uids.push(link.uid.clone());
@@ -189,7 +195,7 @@ impl Reader {
     }
 }
 
-pub(super) fn gap(what: &str, error: &ApiError) -> Gap {
+pub fn gap(what: &str, error: &ApiError) -> Gap {
     if error.is_unauthorized() {
         Gap::Forbidden(what.into())
     } else {

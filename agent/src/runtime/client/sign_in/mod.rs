@@ -33,6 +33,14 @@ impl From<Config> for ClusterConfig {
 }
 
 impl ClusterConfig {
+    /// The same credentials, with which every request and watch has another user's rights.
+    pub fn impersonating(&self, user: &str, groups: &[String]) -> Self {
+        let mut other = self.clone();
+        (other.config.auth_info.impersonate, other.config.auth_info.impersonate_groups) =
+            (Some(user.into()), Some(groups.into()));
+        other
+    }
+
     /// Obtains the first credential. `files` are the kubeconfigs that `config` may have come from.
     pub async fn sign_in(mut config: Config, files: Vec<PathBuf>) -> Result<Self, SignInError> {
         let user = &mut config.auth_info;

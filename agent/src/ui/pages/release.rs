@@ -1,0 +1,131 @@
+//! What holds a release back, the actions on it, and its way through its partitions.
+
+use bundle_model::{
+    api::{Approval, Bundle, Gate, GateReason, Hold, InterventionAction, PartitionStatus, Source},
+    explain::{Node, State},
+    source::rollback_target,
+    text::counted,
+    view::{Health, Name},
+};
+use kube::ResourceExt;
+use maud::{Markup, html};
+
+use super::parts::{sentence, state, text};
+use crate::ui::action::{Action, Kind, Verb, revision_of};
+
+/// A source as a whole, or one bundle.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub node: &'a Node,
+    pub source: Option<&'a dyn Source>,
+    pub bundle: Option<&'a Bundle>,
+}
+
+impl Subject<'_> {
+    pub fn action(&self, verb: Verb) -> Action {
+        let kind = self.node.source_kind().map_or(Kind::Bundle, Kind::from);
+        Action::new(verb, kind, &Name::of(&self.node.object), &revision_of(self.source, self.bundle))
+    }
+
+    pub fn roll_back_to(&self, commit: &str) -> Action {
+        Action { to: Some(commit.into()), ..self.action(Verb::RollBack) }
+    }
+
+    /// The actions that it has a use for now. A bundle that a hub has sent has none here.
+    pub fn buttons(&self) -> Markup {
+        let status = self.source.and_then(Source::status);
+        let name = self.bundle.map(ResourceExt::name_any).unwrap_or_default();
+        let has_own = |action| {
+            status
+                .is_some_and(|it| it.holds.iter().any(|hold| hold.action == action && hold.bundle == name && !hold.all))
+        };
+        let is_paused =
+            has_own(InterventionAction::Pause) || self.node.paused && (self.bundle.is_none() || status.is_none());
+        let earlier =
+            status.and_then(|it| rollback_target(&it.history, self.bundle).ok()).filter(|_| !self.node.rolled_back);
+        html! {
+            @if self.source.is_some() || self.bundle.is_some() {
+                @if self.bundle.is_none() { (self.action(Verb::Sync).button()) }
+                (self.action(if is_paused { Verb::Resume } else { Verb::Pause }).button())
+                @if has_own(InterventionAction::Rollback) { (self.action(Verb::Release).button()) }
+                @if let Some(past) = earlier { (self.roll_back_to(&past.commit).button()) }
+            }
+            @if has_something_to_prune(self.node) { (self.action(Verb::Prune).button()) }
+        }
+    }
+}
+
+/// Retained data, an object whose prune waits, or a removal that is held as a slip.
+fn has_something_to_prune(node: &Node) -> bool {
+    let is_held_removal = node.object.kind == "Bundle" && node.gate.is_none() && !node.causes.is_empty();
+    is_held_removal
+        || node.state == State::Removing
+        || node.is_local && node.retained.iter().any(bundle_model::api::RetainingBundle::has_data)
+        || node.children.iter().any(has_something_to_prune)
+}
+
+pub fn hold(hold: &Hold) -> Markup {
+    let label = if hold.action == InterventionAction::Rollback { "Rolled back" } else { "Paused" };
+    html! { li data-key=(hold.name) { (state(Health::Waiting, label)) p { (sentence(&hold.sentence())) } } }
+}
+
+/// A closed gate of a bundle, with the action that opens it.
+pub fn gate(gate: &Gate, bundle: &Bundle, title: &Markup) -> Markup {
+    html! {
+        li data-key={ (bundle.name_any()) "/" (gate.reason.label()) "/" (gate.partition) } {
+            (state(Health::Waiting, gate.reason.label()))
+            p { (title) (sentence(&gate.message)) }
+            @if gate.reason == GateReason::AwaitingApproval {
+                @let name = Name::new(&bundle.namespace().unwrap_or_default(), &bundle.name_any());
+                (Action { partition: Some(gate.partition.clone()), ..Action::new(Verb::Approve, Kind::Bundle, &name, &bundle.version()) }.button())
+            }
+        }
+    }
+}
+
+/// The gates that keep its newest version from a cluster now.
+pub fn gates_of(bundle: &Bundle) -> &[Gate] {
+    bundle.status.as_ref().filter(|_| bundle.is_propagated()).map_or(&[], |status| &status.gates)
+}
+
+pub fn partitions_of(bundle: &Bundle) -> &[PartitionStatus] {
+    bundle.status.as_ref().map_or(&[], |status| &status.partitions)
+}
+
+/// Each partition in order, with how many of its clusters are Ready at the newest version, and the gate that follows it.
+pub fn partitions(bundle: &Bundle) -> Markup {
+    html! {
+        ol.partitions {
+            @for partition in partitions_of(bundle) {
+                @let (summary, spec) = (&partition.summary, bundle.partitions().iter().find(|it| it.name == partition.name));
+                @let closed = gates_of(bundle).iter().find(|it| it.partition == partition.name);
+                @let (health, label) = standing(partition, closed);
+                li.(health.key()) {
+                    strong { (text(&partition.name)) }
+                    (state(health, label))
+                    progress max=(partition.count.max(1)) value=(summary.ready) aria-hidden="true" {}
+                    span { (summary.ready) " of " (counted(partition.count.try_into().unwrap_or(0), "cluster")) " Ready at this version" }
+                    @if let Some(spec) = spec.filter(|it| it.has_gate()) {
+                        small {
+                            "Then "
+                            @if !spec.soak.is_empty() { "a soak of " (text(&spec.soak)) }
+                            @if spec.approval == Approval::Manual { @if !spec.soak.is_empty() { ", and " } "an approval" }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn standing(PartitionStatus { count, summary, .. }: &PartitionStatus, closed: Option<&Gate>) -> (Health, &'static str) {
+    match closed {
+        _ if summary.err_applied > 0 => (Health::Failed, "Failed"),
+        _ if summary.silent > 0 => (Health::Failed, "Silent"),
+        _ if summary.wait_applied > 0 || summary.not_ready > 0 => (Health::NotReady, "Deploying"),
+        Some(gate) => (Health::Waiting, gate.reason.label()),
+        None if summary.modified > 0 => (Health::Drifted, "Drifted"),
+        None if summary.ready == *count => (Health::Ready, "Done"),
+        None => (Health::Waiting, "Waits its turn"),
+    }
+}
