@@ -114,7 +114,7 @@ fn facts(subject: Subject<'_>, placed: Option<Placed<'_>>) -> Markup {
             div { dt { "Namespace" } dd { (text(&node.object.namespace)) } }
             @if !node.commit.is_empty() {
                 div {
-                    dt { "Last changed by" }
+                    dt { "Last commit that changed it" }
                     dd { (hash(&node.commit)) @if let Some(past) = history.iter().find(|it| it.commit == node.commit) { " " (text(&past.version)) (text(&past.subject)) } }
                 }
             }
