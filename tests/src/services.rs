@@ -1,4 +1,4 @@
-//! Servers that conda-forge does not have, and so must be installed: sshd, an OCI registry and a proxy.
+//! Servers that conda-forge does not have, and so must be installed: sshd, an OCI registry, a proxy and an OpenID Connect provider.
 
 use std::{fs, net::TcpStream, path::PathBuf, process::Command};
 
@@ -7,14 +7,14 @@ use serde_json::json;
 
 use crate::{Sandbox, pki::Identity, sandbox::output, wait_for};
 
-fn program(name: &str) -> Result<PathBuf> {
+pub(crate) fn program(name: &str) -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut folders = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
     let found = folders.find_map(|folder| Some(folder.join(name)).filter(|file| file.is_file()));
     found.with_context(|| format!("{name} is not installed; see docs/testing.md"))
 }
 
-fn serve(sandbox: &Sandbox, name: &str, port: u16, command: &mut Command) -> Result<()> {
+pub(crate) fn serve(sandbox: &Sandbox, name: &str, port: u16, command: &mut Command) -> Result<()> {
     sandbox.daemon(name, command)?;
     wait_for(name, || TcpStream::connect(("127.0.0.1", port)).with_context(|| sandbox.log(name))).map(drop)
 }
@@ -98,4 +98,16 @@ pub fn start_proxy(sandbox: &Sandbox) -> Result<String> {
     )?;
     serve(sandbox, "proxy", port, sandbox.command(program("tinyproxy")?).args(["-d", "-c"]).arg(config))?;
     Ok(format!("http://gate:proxy-password@127.0.0.1:{port}"))
+}
+
+/// Starts `tests/browser/provider.js` and returns its issuer. Its one client is `ballast`, whose secret is `client-secret`.
+pub fn start_identity_provider(sandbox: &Sandbox, redirect_uri: &str) -> Result<String> {
+    let (port, script) = (sandbox.port()?, concat!(env!("CARGO_MANIFEST_DIR"), "/browser/provider.js"));
+    serve(
+        sandbox,
+        "provider",
+        port,
+        sandbox.command(program("node")?).args([script, &port.to_string(), redirect_uri]),
+    )?;
+    Ok(format!("http://127.0.0.1:{port}"))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use ballast_harness::{Repo, Tools, World, build_agent};
+use ballast_harness::{Repo, Showcase, Tools, WebView, World, build_agent};
 use bundle_model::api::BundleState;
 use clap::Parser;
 
@@ -36,7 +36,7 @@ spec:
 #[derive(Parser)]
 #[command(name = "cargo demo")]
 struct Arguments {
-    /// Stay up afterwards, until Ctrl-C
+    /// Stay up afterwards, with more bundles and the web view, until Ctrl-C
     #[arg(long)]
     keep: bool,
     /// Use this binary, and build none
@@ -53,7 +53,8 @@ fn main() -> Result<()> {
     Tools::get()?;
 
     println!("\n== Starting etcd, kube-apiserver, kube-controller-manager, a Git server and the agent");
-    let world = World::new(&agent)?;
+    let mut world = World::without_agent(&agent)?;
+    world.start_agent(|agent| _ = agent.arg(Showcase::AGENT_FLAG))?;
     let repo = world.git.create("shop")?;
 
     println!("\n== Pushing a Deployment and a Service, and deploying them");
@@ -76,7 +77,9 @@ fn main() -> Result<()> {
     show("ballast history shop", 0)?;
 
     if arguments.keep {
-        explain(&world, &repo);
+        println!("\n== Adding bundles that are healthy, drifted and failing, and a canary");
+        let (_showcase, view) = (Showcase::build(&world)?, WebView::start(&world, world.kubeconfig())?);
+        explain(&world, &repo, &view);
         loop {
             std::thread::park();
         }
@@ -97,10 +100,14 @@ fn show(world: &World, repo: &Repo, line: &str, code: i32) -> Result<()> {
     Ok(())
 }
 
-fn explain(world: &World, repo: &Repo) {
+fn explain(world: &World, repo: &Repo, view: &WebView) {
     println!(
         "
-== Still running. In another terminal:
+== Still running. The web view is at
+
+  {link}
+
+Or, in another terminal:
 
   export KUBECONFIG={kubeconfig} PATH={programs}:$PATH
   cd {work}
@@ -109,7 +116,9 @@ fn explain(world: &World, repo: &Repo) {
   ballast status --watch
   tail -f {log}
 
-Pods turn ready without running anything. Ctrl-C here removes it all.",
+Pods turn ready without running anything, and the log and the canary's metric are made up.
+Ctrl-C here removes it all.",
+        link = view.link,
         kubeconfig = world.kubeconfig().display(),
         programs = world.programs().display(),
         work = repo.work.display(),

@@ -1,7 +1,7 @@
 //! A node whose containers a test runs by hand. The API server proxies `pods/log` to the address of a pod's node, so
 //! this registers one on loopback and answers there as the kubelet does.
 //!
-//! Its pods are in the namespace `default`, name it as their `nodeName`, and have an image that the kubelet holds.
+//! Its pods are in one namespace, name it as their `nodeName`, and have an image that the kubelet holds.
 
 use std::{collections::BTreeMap, convert::Infallible, time::SystemTime};
 
@@ -22,6 +22,7 @@ use crate::{Cluster, tls::TlsListener};
 
 pub struct Node<'a> {
     cluster: &'a Cluster,
+    namespace: &'a str,
     logs: watch::Sender<Logs>,
 }
 
@@ -45,6 +46,10 @@ impl<'a> Node<'a> {
     pub const NAME: &'static str = "stand-in";
 
     pub fn start(cluster: &'a Cluster) -> Result<Self> {
+        Self::start_in(cluster, "default")
+    }
+
+    pub fn start_in(cluster: &'a Cluster, namespace: &'a str) -> Result<Self> {
         let listener = cluster.runtime.block_on(TlsListener::bind("127.0.0.1"))?;
         let status = json!({
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
@@ -52,10 +57,11 @@ impl<'a> Node<'a> {
         });
         cluster.create("/api/v1/nodes", &json!({"metadata": {"name": Self::NAME}, "status": status}))?;
         let logs = watch::Sender::new(Logs::default());
-        let routes =
-            Router::new().route("/containerLogs/default/{pod}/{container}", get(serve)).with_state(logs.clone());
+        let routes = Router::new()
+            .route(&format!("/containerLogs/{namespace}/{{pod}}/{{container}}"), get(serve))
+            .with_state(logs.clone());
         cluster.runtime.spawn(axum::serve(listener, routes).into_future());
-        Ok(Self { cluster, logs })
+        Ok(Self { cluster, namespace, logs })
     }
 
     /// Starts or restarts a container, which writes these lines. It does not become ready.
@@ -91,7 +97,7 @@ impl<'a> Node<'a> {
 
     /// Makes the pod's status that of this one container.
     fn report(&self, pod: &str, container: &str) -> Result<()> {
-        let path = format!("/api/v1/namespaces/default/pods/{pod}");
+        let path = format!("/api/v1/namespaces/{}/pods/{pod}", self.namespace);
         let live: Value = self.cluster.get(&path)?;
         let ends = |runs: &Vec<Run>| runs.iter().map(|run| run.end.clone()).collect::<Vec<_>>();
         let ends = self.logs.borrow().runs.get(&(pod.into(), container.into())).map(ends).unwrap_or_default();
