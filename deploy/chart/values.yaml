@@ -24,3 +24,24 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
+# The web view for a team. docs/web-view.md has an example.
+ui:
+  enabled: false
+  # Where people reach it, such as https://ballast.example.com. Notifications link there.
+  url: ""
+  oidc:
+    issuer: ""
+    clientID: ""
+    # A Secret with the key client-secret. Empty for a public client.
+    secretName: ""
+    # A ConfigMap with the key ca.crt, if the provider has a private certificate authority.
+    caConfigMap: ""
+  # More flags for `ballast ui`, such as --oidc-groups-prefix=oidc:.
+  extraArgs: []
+  resources:
+    requests:
+      cpu: 20m
+      memory: 64Mi
+    limits:
+      cpu: "1"
+      memory: 1Gi

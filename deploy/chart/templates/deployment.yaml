@@ -46,6 +46,9 @@ spec:
             {{- if eq .Values.role "hub" }}
             - --role=hub
             {{- end }}
+            {{- with (.Values.ui).url }}
+            - {{ print "--ui-url=" . | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
