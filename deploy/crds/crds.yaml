@@ -426,6 +426,9 @@ spec:
                       - Pause
                       - Approve
                       - Rollback
+                      - Sync
+                      - Repair
+                      - Prune
                       - Resume
                       type: string
                     all:
@@ -909,6 +912,9 @@ spec:
                       - RollbackEnded
                       - FetchFailed
                       - FetchRestored
+                      - SyncRequested
+                      - RepairRequested
+                      - PruneRequested
                       type: string
                     version:
                       description: The version of a HelmOp's chart.
@@ -4286,6 +4292,9 @@ spec:
                       - Pause
                       - Approve
                       - Rollback
+                      - Sync
+                      - Repair
+                      - Prune
                       - Resume
                       type: string
                     all:
@@ -4769,6 +4778,9 @@ spec:
                       - RollbackEnded
                       - FetchFailed
                       - FetchRestored
+                      - SyncRequested
+                      - RepairRequested
+                      - PruneRequested
                       type: string
                     version:
                       description: The version of a HelmOp's chart.
@@ -13025,7 +13037,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A pause, an approval or a rollback. The agent deletes it once it is over.
+        description: >-
+          A pause, an approval, a rollback, or the record of another request. The agent
+          deletes it once it is over.
         properties:
           spec:
             description: >-
@@ -13039,6 +13053,9 @@ spec:
                 - Pause
                 - Approve
                 - Rollback
+                - Sync
+                - Repair
+                - Prune
                 - Resume
                 type: string
               bundle:
@@ -13165,6 +13182,9 @@ spec:
                   - RollbackEnded
                   - FetchFailed
                   - FetchRestored
+                  - SyncRequested
+                  - RepairRequested
+                  - PruneRequested
                   type: string
                 type: array
               secretName:
