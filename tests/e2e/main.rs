@@ -59,4 +59,5 @@ mod tenants;
 mod traps;
 mod upgrade;
 mod validating;
+mod web_view;
 mod webhooks;

@@ -2,6 +2,7 @@
 //! A tier whose variables are unset is reported as ignored, and says what to set.
 
 mod artifacts;
+mod browser;
 mod corpus;
 mod fleet;
 mod load;
@@ -18,6 +19,9 @@ use libtest_mimic::{Arguments, Trial};
 
 fn main() -> ExitCode {
     let mut trials = vec![
+        trial("browser::every_screen_and_action_works_on_one_cluster", browser::VARIABLES, browser::one_cluster),
+        trial("browser::a_release_is_followed_and_approved_across_a_fleet", browser::VARIABLES, browser::fleet),
+        trial("browser::a_team_signs_in_and_sees_only_its_own", browser::VARIABLES, browser::team),
         trial("corpus::fleet_examples_deploy_with_no_false_modified", corpus::VARIABLES, corpus::fleet_examples),
         trial("pods::the_agent_runs_as_a_pod_and_takes_a_push_to_running_pods", pods::VARIABLES, pods::push_to_pods),
         trial("pods::no_request_fails_through_any_turn_of_an_update", traffic::VARIABLES, traffic::no_request_fails),

@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub(crate) const ADMIN_USER: &str = "admin";
-/// The user that the agent signs in as, and the only one whose requests are audited.
+/// The user that the agent signs in as. Only its requests are audited, and those of the chart's web view.
 pub(crate) const AGENT_USER: &str = "agent";
 const AUDIT_LOG: &str = "audit.jsonl";
 /// There is no node, and no metric for an autoscaler to act on.
@@ -140,7 +140,7 @@ fn write_credentials(sandbox: &Sandbox, port: u16) -> Result<PathBuf> {
 }
 
 fn api_server_command(sandbox: &Sandbox, etcd: &Etcd, port: u16) -> Result<Command> {
-    let audited = json!([{"level": "Metadata", "users": [AGENT_USER]}]);
+    let audited = json!([{"level": "Metadata", "users": [AGENT_USER, "system:serviceaccount:ballast-system:ballast-ui"]}]);
     let policy =
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": audited});
     sandbox.write("audit-policy.json", policy.to_string())?;
