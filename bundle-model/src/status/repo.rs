@@ -199,7 +199,8 @@ fn report_sync(
 }
 
 /// The members of the roll-up. Those of a Bundle whose new spec is not yet propagated count as Pending, since their
-/// statuses describe the old one.
+/// statuses describe the old one. So do those of a deleted Bundle until their own removal begins, or a commit would fail
+/// by the very bundle that it takes away.
 fn members<'a>(
     bundles: &[&Bundle],
     deployments: &[&'a BundleDeployment],
@@ -207,11 +208,13 @@ fn members<'a>(
 ) -> Vec<Member<'a>> {
     let behind: BTreeSet<String> =
         bundles.iter().filter(|b| !b.is_propagated()).map(|bundle| bundle.name_any()).collect();
+    let deleted: BTreeSet<String> = bundles.iter().filter(|it| it.is_deleted()).map(|it| it.name_any()).collect();
     let placed: BTreeSet<String> = deployments.iter().map(|deployment| deployment.name_any()).collect();
     let existing = deployments.iter().map(|deployment| {
         let name = deployment.name_any();
         let is_silent = is_in(deployment, silent);
-        Member { deployment: (!behind.contains(&name)).then_some(*deployment), is_silent, name }
+        let is_about_to_go = deleted.contains(&name) && !deployment.is_deleted() && !deployment.spec.paused;
+        Member { deployment: (!behind.contains(&name) && !is_about_to_go).then_some(*deployment), is_silent, name }
     });
     let unplaced =
         behind.difference(&placed).map(|name| Member { name: name.clone(), deployment: None, is_silent: false });

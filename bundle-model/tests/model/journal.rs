@@ -1,7 +1,7 @@
 //! What a source records as its transitions.
 
 use bundle_model::{
-    api::{Bundle, GitRepo, Intervention, Time, TransitionKind::*},
+    api::{Bundle, BundleDeployment, GitRepo, Intervention, Time, TransitionKind::*},
     interventions::Interventions,
     source::Provenance,
     status::{SyncReport, repo_status, spent_interventions},
@@ -20,6 +20,7 @@ fn gated(name: &str, reason: &str) -> Bundle {
 struct Scene {
     repo: GitRepo,
     bundles: Vec<Bundle>,
+    deployments: Vec<BundleDeployment>,
     interventions: Vec<Intervention>,
 }
 
@@ -28,6 +29,7 @@ impl Scene {
         Self {
             repo: typed("{metadata: {name: app, namespace: a}, spec: {}}"),
             bundles: Vec::new(),
+            deployments: Vec::new(),
             interventions: Vec::new(),
         }
     }
@@ -47,7 +49,9 @@ impl Scene {
         });
         let last = self.repo.status.as_ref().and_then(|it| it.transitions.last()).map_or(0, |it| it.sequence);
         let interventions = Interventions::new(&self.interventions, time("2026-01-10T09:00:00Z"));
-        let status = repo_status(&self.repo, report.as_ref().map(|it| (1, it)), &bundles, &[], &[], &interventions);
+        let deployments: Vec<_> = self.deployments.iter().collect();
+        let status =
+            repo_status(&self.repo, report.as_ref().map(|it| (1, it)), &bundles, &deployments, &[], &interventions);
         self.repo.status.insert(status).transitions.iter().filter(|it| it.sequence > last).cloned().collect()
     }
 
@@ -122,5 +126,34 @@ fn nothing_is_resumed_while_another_pause_holds_it() {
     for expected in [&[][..], &[Resumed]] {
         scene.interventions.pop();
         assert_eq!(scene.kinds(None), expected);
+    }
+}
+
+#[test]
+fn a_commit_does_not_fail_by_the_broken_bundle_that_it_removes() {
+    let mut scene = Scene::new();
+    let broken = |metadata: &str| {
+        let status = "{observedGeneration: 1, conditions: [{type: Deployed, status: 'False', message: refused}]}";
+        vec![typed(&format!("{{metadata: {{name: b, generation: 1, {metadata}}}, spec: {{}}, status: {status}}}"))]
+    };
+    scene.bundles = vec![typed("{metadata: {name: b, generation: 1}, spec: {}, status: {observedGeneration: 1}}")];
+    scene.deployments = broken("");
+    assert_eq!(scene.kinds(Some("c1")), [Started, Failed]);
+    let deleted = "deletionTimestamp: '2026-01-10T09:00:00Z'";
+    scene.bundles = vec![typed(&format!("{{metadata: {{name: b, {deleted}}}, spec: {{}}, status: {{}}}}"))];
+    assert_eq!(scene.kinds(Some("c2")), [Started]);
+    scene.deployments = broken(deleted);
+    assert_eq!(scene.kinds(None), [Failed], "a removal that fails is the commit's own failure");
+}
+
+#[test]
+fn a_request_is_on_record_once_and_its_intervention_then_goes() {
+    let mut scene = Scene::new();
+    scene.report(Some("c0"));
+    for (action, kind) in [("Sync", SyncRequested), ("Repair", RepairRequested), ("Prune", PruneRequested)] {
+        scene.interventions.clear();
+        scene.intervene(action, &format!("action: {action}"));
+        assert!(scene.spent().is_empty());
+        assert_eq!((scene.kinds(None), scene.kinds(None), scene.spent()), (vec![kind], vec![], vec![action.into()]));
     }
 }
