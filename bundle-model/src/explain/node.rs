@@ -114,6 +114,10 @@ pub struct Node {
     #[serde(skip)]
     #[serde_with(skip_apply)]
     pub awaits_promotion: bool,
+    /// Of a Cluster: a staged release has yet to give it any version.
+    #[serde(skip)]
+    #[serde_with(skip_apply)]
+    pub awaits_first_version: bool,
 }
 
 impl Node {

@@ -128,6 +128,11 @@ impl<'a> ResourceTree<'a> {
         if let Some(silence) = self.silence(deployment) {
             return Node { state: State::Silent, causes: vec![silence.into()], ..node };
         }
+        let spec = &deployment.spec;
+        if spec.deployment_id.is_empty() && !spec.staged_deployment_id.is_empty() && !deployment.is_deleted() {
+            let causes = vec!["its first version waits for this cluster's turn".into()];
+            return Node { causes, awaits_first_version: true, ..node };
+        }
         let Some(status) = deployment.current_status() else {
             let cause = if deployment.is_deleted() { "it is being removed" } else { UNSEEN };
             return Node { causes: vec![cause.into()], ..node };

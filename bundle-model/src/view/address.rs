@@ -32,8 +32,7 @@ pub enum Page {
 }
 
 /// The namespace and name of what a page is about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
-#[display("{}/{}", utf8_percent_encode(namespace, SEGMENT), utf8_percent_encode(name, SEGMENT))]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
     pub namespace: String,
     pub name: String,
@@ -64,6 +63,13 @@ impl Name {
 
     pub fn is_valid(&self) -> bool {
         names::is_dns_label(&self.namespace) && names::is_dns_subdomain(&self.name)
+    }
+}
+
+/// As two segments of a path.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", utf8_percent_encode(&self.namespace, SEGMENT), utf8_percent_encode(&self.name, SEGMENT))
     }
 }
 

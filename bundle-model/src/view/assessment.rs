@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::{GateReason, RolloutPhase},
+    api::{GateReason, Hold, RolloutPhase},
     explain::{Node, State},
     object::group_of,
 };
@@ -58,32 +58,38 @@ impl Assessment {
         let known = || node.children.iter().filter(|child| child.state != State::Unknown);
         let judged = known().map(|child| (Self::of(child), child));
         let worst = judged.min_by_key(|(it, child)| (it.health, Reverse(child.state), it.cause.is_empty()));
-        let is_inherited =
-            node.state != State::Ready && node.causes.is_empty() && known().any(|it| it.state == node.state);
-        let own = Self::of_itself(node);
-        // A Bundle's gate says more than that one of its clusters waits.
-        let is_inherited = is_inherited && !(own.health == Health::Waiting && (node.gate.is_some() || node.paused));
-        match worst {
-            Some((below, child)) if below.health < own.health || is_inherited && below.health != Health::Ready => {
-                below.naming(child)
-            }
-            Some((below, child)) if own.cause.is_empty() && own.health != Health::Ready => {
-                Self { cause: below.naming(child).cause, ..own }
-            }
+        // The cause that a gate gives is no fault.
+        let has_fault = !node.causes.is_empty() && (node.gate.is_none() || node.state.is_failure());
+        let is_inherited = !has_fault && known().any(|it| it.state == node.state);
+        let own = if is_inherited { Self::of_holds(node) } else { Self::of_itself(node) };
+        match worst.map(|(below, child)| below.naming(child)) {
+            Some(below) if below.health < own.health => below,
+            Some(below) if own.cause.is_empty() && own.health != Health::Ready => Self { cause: below.cause, ..own },
             _ => own,
         }
     }
 
+    /// Of a node whose state is a child's: what holds it back, if anything does.
+    fn of_holds(node: &Node) -> Self {
+        let state = if node.state != State::Ready && node.gate.is_some() { State::OutOfSync } else { State::Ready };
+        Self::in_state(node, state)
+    }
+
     /// Of a node alone.
     pub fn of_itself(node: &Node) -> Self {
+        Self::in_state(node, node.state)
+    }
+
+    fn in_state(node: &Node, state: State) -> Self {
         let gate = node.gate.as_ref();
-        let (health, label) = match node.state {
+        let (health, label) = match state {
             State::Stalled => (Health::Failed, "Stalled"),
             State::ErrApplied | State::Failed => (Health::Failed, "Failed"),
             State::Silent => (Health::Failed, "Silent"),
             State::Modified => (Health::Drifted, "Drifted"),
             State::Missing => (Health::Drifted, "Missing"),
             _ if node.awaits_promotion => (Health::Waiting, "Awaits promotion"),
+            _ if node.awaits_first_version => (Health::Waiting, "Waiting"),
             State::WaitApplied => (Health::NotReady, "Applying"),
             State::NotReady => (Health::NotReady, "Not ready"),
             State::Pending => (Health::NotReady, "Pending"),
@@ -94,7 +100,7 @@ impl Assessment {
             State::OutOfSync => (Health::Waiting, gate.map_or("Waiting", |gate| gate.reason.label())),
             State::Ready => (Health::Ready, "Ready"),
         };
-        let held = || node.holds.first().map(crate::api::Hold::sentence).or_else(|| Some(gate?.message.clone()));
+        let held = || node.holds.first().map(Hold::sentence).or_else(|| Some(gate?.message.clone()));
         let cause = node.causes.first().cloned().or_else(|| held().filter(|_| health == Health::Waiting));
         Self { health, label, cause: cause.unwrap_or_default() }
     }

@@ -2,7 +2,7 @@
 //!
 //! - [`Address`] is the URL of each page, and [`Filter`] the part of it that narrows and pages a list.
 //! - [`Assessment`] sorts the nodes of the status tree by how much attention they need.
-//! - [`Row`] is a line of the overview, and [`Matrix`] the fleet.
+//! - [`Row`] is a line of the overview, [`Matrix`] is the fleet, and [`Stage`] a partition of a release.
 //! - [`Branch`] takes a bundle's objects down to their pods, and [`RecentEvent`] is what has happened to them.
 //! - [`Revision`], [`Step`] and [`Plot`] picture a Rollout.
 //! - [`User`] is whom a login may act as.
@@ -15,6 +15,7 @@ mod matrix;
 mod overview;
 mod plot;
 mod pods;
+mod release;
 mod revisions;
 mod steps;
 mod user;
@@ -27,6 +28,7 @@ pub use matrix::{Matrix, MatrixRow};
 pub use overview::{Listing, Row, bundles_of};
 pub use plot::{Plot, Point};
 pub use pods::{Branch, PodSummary};
+pub use release::Stage;
 pub use revisions::{ReplicaSetSummary, Revision, Role};
 pub use steps::{Progress, Step};
 pub use user::{ClaimError, ClaimRules, User};

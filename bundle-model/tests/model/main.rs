@@ -44,4 +44,5 @@ mod support;
 mod targeting;
 mod teams;
 mod values;
+mod view;
 mod yaml;

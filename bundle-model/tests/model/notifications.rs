@@ -235,3 +235,24 @@ fn a_receiver_must_be_on_an_allowed_host() {
     assert_eq!(fault("https://hooks.test@other.test/"), Some(ReceiverError::Host));
     assert_eq!(fault("file:///etc/passwd"), Some(ReceiverError::Address));
 }
+
+#[test]
+fn each_receiver_is_linked_to_the_page_of_the_source() {
+    let (repo, site) =
+        (repo("app", "https://git.test/o/p/_git/r", 1, &["Failed"]), "https://view.test".parse().unwrap());
+    let receiver = Receiver::new(&typed("{address: 'https://git.test', token: t}"), &[]).unwrap();
+    for (kind, field) in [
+        (Webhook, "/data/url"),
+        (Slack, "/text"),
+        (Teams, "/attachments/0/content/actions/0/url"),
+        (GitHub, "/target_url"),
+        (GitLab, "/target_url"),
+        (Gitea, "/target_url"),
+        (Bitbucket, "/url"),
+        (AzureDevOps, "/targetUrl"),
+    ] {
+        let request = sink_of(kind).request(&receiver, Notification { site: Some(&site), ..last(&repo) }).unwrap();
+        let body: Value = serde_json::from_str(&request.body).unwrap();
+        assert!(body.text(field).contains("https://view.test/gitrepos/a/app"), "{body}");
+    }
+}

@@ -80,7 +80,8 @@ pub fn a_repository_is_synced_paused_and_rolled_back(world: &World, showcase: &S
     let await_image = |version: &str| {
         wait_for(version, || {
             let live: Value = world.get("/apis/apps/v1/namespaces/platform/deployments/metrics")?;
-            Ok(ensure!(live.text("/spec/template/spec/containers/0/image").ends_with(version)))
+            ensure!(live.text("/spec/template/spec/containers/0/image").ends_with(version));
+            Ok(())
         })
     };
     world.add_repo("platform", &showcase.platform.url, json!({"pollingInterval": "1h"}))?;

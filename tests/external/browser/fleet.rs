@@ -1,7 +1,7 @@
 //! A hub, and two clusters that have joined it.
 
-use anyhow::{Result, ensure};
-use ballast_harness::{Showcase, wait_for};
+use anyhow::Result;
+use ballast_harness::Showcase;
 use serde_json::json;
 
 use super::{Tab, worlds};
@@ -21,7 +21,7 @@ pub fn fleet(_: [String; 1]) -> Result<()> {
         let file = cluster.sandbox.folder().join("hub.kubeconfig");
         hub.ballast(&format!("cluster add {name} --label env={env} --kubeconfig-out {}", file.display()))?;
         cluster.start_agent(|agent| {
-            _ = agent.args(["--role=downstream", "--hub-kubeconfig=hub.kubeconfig", "--heartbeat=3s"])
+            _ = agent.args(["--role=downstream", "--hub-kubeconfig=hub.kubeconfig", "--heartbeat=3s"]);
         })?;
     }
     let tab = Tab::start(&hub)?;
@@ -52,7 +52,7 @@ pub fn fleet(_: [String; 1]) -> Result<()> {
     tab.await_text("#releases", &["Awaits approval"])?;
     tab.check("fleet")?;
     tab.fill("[name=label]", "env=production")?;
-    wait_for("the filter", || Ok(ensure!(tab.text("#matrix tbody th > a")? == "east")))?;
+    tab.await_only("#matrix tbody th > a", "east")?;
     tab.go("/gitrepos/fleet-default/apps")?.await_text("#gates", &["Awaits approval", "apps-web"])?;
     tab.check("gates")?;
     tab.click("#gates", "Approve")?.click("dialog form", "Approve")?;

@@ -8,7 +8,7 @@ mod team;
 use std::{env, path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
-use ballast_harness::{Browser, Showcase, WebView, World};
+use ballast_harness::{Browser, Showcase, WebView, World, wait_for};
 
 pub use self::{fleet::fleet, team::team};
 
@@ -89,6 +89,15 @@ impl Tab {
         let errors = self.errors()?;
         ensure!(errors.is_empty(), "{name}: {errors:?}");
         Ok(())
+    }
+
+    /// Waits until the elements that match a selector show this, and nothing else.
+    fn await_only(&self, selector: &str, text: &str) -> Result<()> {
+        wait_for(text, || {
+            let shown = self.text(selector)?;
+            ensure!(shown == text, "it shows {shown:?}");
+            Ok(())
+        })
     }
 
     /// Opens an action's dialog from the heading, agrees, and waits for the report.

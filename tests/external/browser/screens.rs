@@ -24,7 +24,7 @@ pub fn the_overview_has_failures_first_and_filters(tab: &Tab) -> Result<()> {
         .await_text(".tiles", &["1 Failed 1 Not ready 1 Drifted 1 Waiting 3 Ready"])?;
     tab.check("overview")?;
 
-    let shows = |names: &str| ballast_harness::wait_for(names, || Ok(ensure!(tab.text(NAMES)? == names)));
+    let shows = |names: &str| tab.await_only(NAMES, names);
     tab.click(".tiles", "3")?;
     shows("platform-metrics store-catalog store-orders")?;
     tab.fill("[name=label]", "team=store")?;
@@ -132,7 +132,8 @@ pub fn what_others_wrote_stays_text(showcase: &Showcase<'_>, tab: &Tab) -> Resul
     // Had something got through, the policy would not let it run.
     tab.evaluate(&format!("document.body.insertAdjacentHTML('beforeend', {})", json!(HOSTILE)))?;
     ballast_harness::wait_for("the policy to refuse it", || {
-        Ok(ensure!(tab.errors()?.concat().contains("Content Security Policy")))
+        ensure!(tab.errors()?.concat().contains("Content Security Policy"));
+        Ok(())
     })
 }
 

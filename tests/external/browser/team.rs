@@ -183,7 +183,10 @@ fn an_action_has_the_users_rights_and_name(world: &World, tab: &Tab) -> Result<(
     ensure!(tab.evaluate(post)? == 403);
     // What a role showed goes with the role.
     world.kubectl("-n shop delete rolebinding ballast-viewer")?;
-    wait_for("the role to go", || Ok(ensure!(tab.go("/")?.text("main")?.contains("You have no role"))))?;
+    wait_for("the role to go", || {
+        ensure!(tab.go("/")?.text("main")?.contains("You have no role"));
+        Ok(())
+    })?;
 
     sign_in(tab, "/gitrepos/shop/shop", "operator@shop.test,shop-operators")?;
     tab.act("Sync", &["Done"])?;

@@ -28,7 +28,7 @@ impl Request<'_> {
         if !slips.is_empty() {
             self.console.list(&slips.iter().map(Slip::item).collect_vec())?;
             self.ask("Is that meant?", asks)?;
-            self.record_prune(slips.iter().flat_map(|slip| slip.deployment(resource_tree))).await;
+            self.record_prune(slips.iter().filter_map(|slip| slip.deployment(resource_tree))).await;
             slips::confirm(self, &slips, self.timeout).await?;
             return self.report_prune("Confirmed", selection, slips.len());
         }

@@ -167,7 +167,7 @@ impl Provider {
                     request.with_header("authorization", format!("Basic {}", Login { username, password }.basic()));
             }
             secret => {
-                _ = form.append_pair("client_id", client_id).extend_pairs(secret.iter().map(|it| ("client_secret", it)))
+                form.append_pair("client_id", client_id).extend_pairs(secret.iter().map(|it| ("client_secret", it)));
             }
         }
         HttpRequest { body: form.finish(), ..request }
@@ -240,7 +240,7 @@ mod tests {
         };
         assert!(accepts(Algorithm::ES256, &key, json!({})));
         assert!(!accepts(Algorithm::ES256, &new_key().0, json!({})));
-        assert!(!accepts(Algorithm::HS256, &EncodingKey::from_secret(b"guess"), json!({})));
+        assert!(!accepts(Algorithm::HS256, &EncodingKey::from_secret(&[7; 32]).unwrap(), json!({})));
         for change in [
             json!({"iss": "https://other.test"}),
             json!({"aud": "other"}),

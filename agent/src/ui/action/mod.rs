@@ -121,14 +121,21 @@ impl Action {
         (action.subject().is_valid() && are_words && suits).then_some(action)
     }
 
+    /// It stands out if it is the usual way to move on.
     pub fn button(&self) -> Markup {
-        self.button_named(self.verb.label())
+        self.link(
+            self.verb.label(),
+            matches!(self.verb, Verb::Approve | Verb::Promote | Verb::Resume | Verb::Repair | Verb::Retry),
+        )
     }
 
-    /// A link to its dialog. The key keeps the keyboard's focus on the same action when the page changes.
-    pub fn button_named(&self, label: &str) -> Markup {
-        let is_primary = matches!(self.verb, Verb::Approve | Verb::Promote | Verb::Resume | Verb::Repair | Verb::Retry);
-        html! { a.button.primary[is_primary] href=(self) data-action data-key=(self.verb.label()) { (label) } }
+    pub fn plain_button(&self, label: &str) -> Markup {
+        self.link(label, false)
+    }
+
+    /// To its dialog. The key keeps the keyboard's focus on the same action when the page changes.
+    fn link(&self, label: &str, is_primary: bool) -> Markup {
+        html! { a.button.primary[is_primary] href=(self) data-action data-key=(label) { (label) } }
     }
 
     fn subject(&self) -> Name {

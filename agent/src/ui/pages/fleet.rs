@@ -3,7 +3,7 @@
 use bundle_model::{
     api::Bundle,
     explain::Node,
-    view::{Address, Assessment, Filter, Health, Matrix, MatrixRow, Name, Page, Tab, bundles_of},
+    view::{Address, Assessment, Filter, Health, Matrix, MatrixRow, Name, Page, Stage, Tab, bundles_of},
 };
 use itertools::Itertools;
 use kube::ResourceExt;
@@ -23,8 +23,9 @@ pub fn draw(feed: &Feed, trees: &Trees, address: &Address) -> View {
     let matrix = Matrix::of(&trees.roots, &resources, filter);
     let bundles = bundles_of(&trees.roots)
         .filter_map(|(node, _)| Some((node, resources.bundle(&node.object.namespace, &node.object.name)?)));
-    let releases = bundles
-        .filter(|(node, bundle)| is_under_way(bundle) && filter.finds(&[&node.object.name, &node.object.namespace]));
+    let releases = bundles.filter(|(node, bundle)| {
+        !Stage::all_of(bundle).iter().all(Stage::is_done) && filter.finds(&[&node.object.name, &node.object.namespace])
+    });
     let fields = [
         Field { label: "Bundle", ..Field::search("Any", filter) },
         Field::cluster(filter, Vec::new()),
@@ -49,12 +50,6 @@ pub fn draw(feed: &Feed, trees: &Trees, address: &Address) -> View {
     View::new("Fleet", body)
 }
 
-/// Whether it has several partitions, and some cluster has yet to be Ready at its newest version.
-fn is_under_way(bundle: &Bundle) -> bool {
-    let partitions = release::partitions_of(bundle);
-    partitions.len() > 1 && partitions.iter().any(|it| it.summary.ready.saturating_add(it.summary.modified) < it.count)
-}
-
 fn under_way(releases: &[(&Node, &Bundle)]) -> Markup {
     html! {
         @if !releases.is_empty() { h2 { "Releases under way" } }
@@ -62,7 +57,7 @@ fn under_way(releases: &[(&Node, &Bundle)]) -> Markup {
             section.panel data-key=(Name::of(&node.object)) {
                 h3 { (link(&node.object)) " " (hash(&node.commit)) }
                 (release::partitions(bundle))
-                ul.cards { @for gate in release::gates_of(bundle) { (release::gate(gate, bundle, &html! {})) } }
+                ul.cards { @for gate in bundle.closed_gates() { (release::gate(gate, bundle, &html! {})) } }
             }
         }
         @if releases.len() > MAX_RELEASES { p.faint { "There are " (releases.len() - MAX_RELEASES) " more. Name a bundle below to see its release." } }
@@ -92,7 +87,8 @@ fn grid(Matrix { columns, rows, .. }: &Matrix<'_>, address: &Address) -> Markup 
 }
 
 fn cluster(row: &MatrixRow<'_>) -> Markup {
-    let is_own = |key: &str| !key.contains("cattle.io/");
+    // The agent gives each the label `name`.
+    let is_own = |key: &str| key != "name" && !key.contains("cattle.io/");
     let labels = row
         .cluster
         .iter()

@@ -34,7 +34,7 @@ pub fn overview(feed: &Feed, trees: &Trees, address: &Address) -> View {
     let listing = Listing::of_everything(roots, &trees.resources(), filter);
     let body = html! {
         .heading { h1 { "Overview" } (scope(feed)) }
-        (listed(feed, trees, listing, address, "Bundle, repository, commit or cause", "bundles"))
+        (listed(feed, trees, &listing, address, "Bundle, repository, commit or cause", "bundles"))
         (removed(roots))
     };
     View::new("Overview", body)
@@ -44,7 +44,7 @@ pub fn sources(feed: &Feed, trees: &Trees, address: &Address) -> View {
     let listing = Listing::of_sources(&trees.roots, &trees.resources(), &address.filter);
     let body = html! {
         .heading { h1 { "Repositories" } (scope(feed)) }
-        (listed(feed, trees, listing, address, "Name, URL, commit or cause", "repositories"))
+        (listed(feed, trees, &listing, address, "Name, URL, commit or cause", "repositories"))
     };
     View::new("Repositories", body)
 }
@@ -70,7 +70,7 @@ pub fn nothing_yet(feed: &Feed) -> Markup {
 fn listed(
     feed: &Feed,
     trees: &Trees,
-    listing: Result<Listing<'_>, FilterError>,
+    listing: &Result<Listing<'_>, FilterError>,
     address: &Address,
     example: &str,
     what: &str,
@@ -85,7 +85,7 @@ fn listed(
     html! {
         (tiles(&listing.as_ref().map(|it| it.counts.clone()).unwrap_or_default(), address))
         (filters(address, &[Field::search(example, filter), Field::cluster(filter, clusters), Field::label("Label", "team=shop", filter)]))
-        @match &listing {
+        @match listing {
             Err(error) => (notice(Tone::Warning, &text(&error.to_string()))),
             Ok(listing) if listing.rows.total == 0 => (no_match(address)),
             Ok(listing) => (table(&listing.rows, what, address)),

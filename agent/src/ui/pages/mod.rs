@@ -74,7 +74,7 @@ async fn staleness(feed: &Feed) -> Markup {
         LeaseState::Held => html! {},
         LeaseState::Lapsed | LeaseState::Released => notice(
             Tone::Bad,
-            &html! { strong { "The agent is not running. " } "It was last heard from " (ago(agent.renew_time)) ", so nothing is deployed and this may be out of date. " (look) },
+            &html! { strong { "The agent is not running. " } "Nothing is deployed, and this may be out of date. It last reported " (ago(agent.renew_time)) ". " (look) },
         ),
         LeaseState::Missing => notice(
             Tone::Bad,

@@ -1,11 +1,11 @@
 //! What holds a release back, the actions on it, and its way through its partitions.
 
 use bundle_model::{
-    api::{Approval, Bundle, Gate, GateReason, Hold, InterventionAction, PartitionStatus, Source},
+    api::{Approval, Bundle, Gate, GateReason, Hold, InterventionAction, Source},
     explain::{Node, State},
     source::rollback_target,
     text::counted,
-    view::{Health, Name},
+    view::{Health, Name, Stage},
 };
 use kube::ResourceExt;
 use maud::{Markup, html};
@@ -83,28 +83,17 @@ pub fn gate(gate: &Gate, bundle: &Bundle, title: &Markup) -> Markup {
     }
 }
 
-/// The gates that keep its newest version from a cluster now.
-pub fn gates_of(bundle: &Bundle) -> &[Gate] {
-    bundle.status.as_ref().filter(|_| bundle.is_propagated()).map_or(&[], |status| &status.gates)
-}
-
-pub fn partitions_of(bundle: &Bundle) -> &[PartitionStatus] {
-    bundle.status.as_ref().map_or(&[], |status| &status.partitions)
-}
-
-/// Each partition in order, with how many of its clusters are Ready at the newest version, and the gate that follows it.
+/// Each partition in order, with how many of its clusters run the newest version, and the gate that follows it.
 pub fn partitions(bundle: &Bundle) -> Markup {
     html! {
         ol.partitions {
-            @for partition in partitions_of(bundle) {
-                @let (summary, spec) = (&partition.summary, bundle.partitions().iter().find(|it| it.name == partition.name));
-                @let closed = gates_of(bundle).iter().find(|it| it.partition == partition.name);
-                @let (health, label) = standing(partition, closed);
+            @for Stage { status: partition, spec, health, label } in Stage::all_of(bundle) {
+                @let reached = partition.summary.ready.saturating_add(partition.summary.modified);
                 li.(health.key()) {
                     strong { (text(&partition.name)) }
                     (state(health, label))
-                    progress max=(partition.count.max(1)) value=(summary.ready) aria-hidden="true" {}
-                    span { (summary.ready) " of " (counted(partition.count.try_into().unwrap_or(0), "cluster")) " Ready at this version" }
+                    progress max=(partition.count.max(1)) value=(reached) aria-hidden="true" {}
+                    span { (reached) " of " (counted(partition.count.try_into().unwrap_or(0), "cluster")) " running this version" }
                     @if let Some(spec) = spec.filter(|it| it.has_gate()) {
                         small {
                             "Then "
@@ -115,17 +104,5 @@ pub fn partitions(bundle: &Bundle) -> Markup {
                 }
             }
         }
-    }
-}
-
-fn standing(PartitionStatus { count, summary, .. }: &PartitionStatus, closed: Option<&Gate>) -> (Health, &'static str) {
-    match closed {
-        _ if summary.err_applied > 0 => (Health::Failed, "Failed"),
-        _ if summary.silent > 0 => (Health::Failed, "Silent"),
-        _ if summary.wait_applied > 0 || summary.not_ready > 0 => (Health::NotReady, "Deploying"),
-        Some(gate) => (Health::Waiting, gate.reason.label()),
-        None if summary.modified > 0 => (Health::Drifted, "Drifted"),
-        None if summary.ready == *count => (Health::Ready, "Done"),
-        None => (Health::Waiting, "Waits its turn"),
     }
 }

@@ -70,9 +70,12 @@ pub async fn draw(feed: &Feed, trees: &Trees, name: &Name) -> View {
 fn buttons(rollout: &Rollout, name: &Name) -> Markup {
     let (position, is_aborted) = (Position::of(rollout), rollout.status.as_ref().is_some_and(|it| it.abort));
     let takes = |command: Command| command.apply(rollout, &position).is_ok();
+    let is_paused =
+        rollout.spec.paused || takes(Command::Promote) && rollout.status.as_ref().is_some_and(|it| it.controller_pause);
     let action = |verb| Action::new(verb, Kind::Rollout, name, &position.revision);
     html! {
-        @if takes(Command::Promote) || rollout.spec.paused { (Action { step: Some(position.step), ..action(Verb::Promote) }.button()) }
+        @let promote = Action { step: Some(position.step), ..action(Verb::Promote) };
+        @if is_paused { (promote.button()) } @else if takes(Command::Promote) { (promote.plain_button("Skip this step")) }
         @if takes(Command::Retry) { (action(Verb::Retry).button()) }
         @if takes(Command::PromoteFull) { (action(Verb::PromoteFull).button()) }
         @if takes(Command::Abort { now: false }) && !is_aborted { (action(Verb::Abort).button()) }
@@ -83,6 +86,8 @@ fn buttons(rollout: &Rollout, name: &Name) -> Markup {
 fn standing(details: &RolloutDetails, phase: RolloutPhase) -> Markup {
     let status = details.rollout.status.clone().unwrap_or_default();
     let held = ConditionType::Held.cause_if(ConditionStatus::True, &status.conditions);
+    let message =
+        status.message.split("; ").filter(|part| held.as_ref().is_none_or(|it| it.message != *part)).join("; ");
     let troubled =
         details.pods.all_pods().into_iter().filter(|it| it.label != "Terminating").sorted_by_key(|it| it.health);
     let troubles = troubled.filter_map(|pod| pod.trouble.clone()).take(MAX_TROUBLED_PODS).update(|it| {
@@ -92,7 +97,7 @@ fn standing(details: &RolloutDetails, phase: RolloutPhase) -> Markup {
     });
     let troubles = troubles.collect_vec();
     html! {
-        @if !status.message.is_empty() { (notice(if phase == RolloutPhase::Degraded { Tone::Bad } else { Tone::Note }, &sentence(&status.message))) }
+        @if !message.is_empty() { (notice(if phase == RolloutPhase::Degraded { Tone::Bad } else { Tone::Note }, &sentence(&message))) }
         @if held.is_some() || !troubles.is_empty() {
             (notice(Tone::Warning, &html! {
                 @if let Some(held) = held { p { strong { "A guardrail holds it: " } (text(&held.message)) "." } }

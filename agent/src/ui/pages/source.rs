@@ -57,8 +57,7 @@ pub fn draw(trees: &Trees, kind: SourceKind, name: &Name, address: &Address) -> 
 fn gates(node: &Node, status: &SourceStatus, resources: &ResourceTree<'_>) -> Markup {
     let bundles =
         node.children.iter().filter_map(|it| Some((it, resources.bundle(&it.object.namespace, &it.object.name)?)));
-    let closed =
-        bundles.flat_map(|(node, bundle)| release::gates_of(bundle).iter().map(move |gate| (node, bundle, gate)));
+    let closed = bundles.flat_map(|(node, bundle)| bundle.closed_gates().iter().map(move |gate| (node, bundle, gate)));
     // A pause that has a hold is listed once, as that.
     let is_paused = status.holds.len() > status.rollbacks().count();
     let closed = closed.filter(|(.., gate)| gate.reason != GateReason::Paused || !is_paused);
@@ -96,7 +95,7 @@ fn commits(subject: Subject<'_>, status: &SourceStatus) -> Markup {
                             td.figure { (timing(past)) }
                             td.end {
                                 @if is_held { span.faint { "Deployed by the rollback" } }
-                                @else if past.commit != status.polling_commit && past.outcome == Outcome::Ready { (subject.roll_back_to(&past.commit).button_named("Return to this")) }
+                                @else if past.commit != status.polling_commit && past.outcome == Outcome::Ready { (subject.roll_back_to(&past.commit).plain_button("Return to this")) }
                             }
                         }
                     }

@@ -15,7 +15,7 @@ pub fn draw(subject: Subject<'_>, address: &Address) -> Markup {
     let found = judged.filter(|(assessment, it)| filter.finds(&[&it.object.name, assessment.label, &assessment.cause]));
     let paged = Paged::usual(found.sorted_by_key(|(it, _)| it.health).collect(), filter.page);
     html! {
-        @if let Some(bundle) = subject.bundle.filter(|it| release::partitions_of(it).len() > 1) { (release::partitions(bundle)) }
+        @if let Some(bundle) = subject.bundle { (release::partitions(bundle)) }
         @if bundle.children.len() > 1 { (filters(address, &[Field::search("Cluster, state or cause", filter)])) }
         @if bundle.children.is_empty() {
             (empty("It is deployed to no cluster that you can see.", &html! { "Check that its targets match a Cluster." }))

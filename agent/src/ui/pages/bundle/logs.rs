@@ -51,8 +51,8 @@ pub async fn draw(placed: Placed<'_>) -> Markup {
             .log #log tabindex="0" role="region" aria-label="Log" data-follow {
                 @for ((time, number), line) in &content.lines {
                     p data-key=(number) {
-                        span.origin title=[time] { @if let Some(time) = time { (time.to_seconds().get(11..).unwrap_or_default()) " " } (line.pod) "/" (line.container) }
-                        " " span { (log_text(&line.text)) }
+                        span.origin title=[time] { @if let Some(time) = time { (time.to_seconds().get(11..).unwrap_or_default()) " " } (line.pod) "/" (line.container) " " }
+                        span { (log_text(&line.text)) }
                     }
                 }
             }

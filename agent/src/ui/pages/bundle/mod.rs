@@ -141,7 +141,7 @@ fn gates(subject: Subject<'_>) -> Markup {
         ul.cards #gates {
             @for hold in &holds { (release::hold(hold)) }
             @if let Some(bundle) = subject.bundle {
-                @for gate in release::gates_of(bundle).iter().filter(|it| holds.is_empty() || it.reason != bundle_model::api::GateReason::Paused) {
+                @for gate in bundle.closed_gates().iter().filter(|it| holds.is_empty() || it.reason != bundle_model::api::GateReason::Paused) {
                     (release::gate(gate, bundle, &html! {}))
                 }
             }

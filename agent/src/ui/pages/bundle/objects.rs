@@ -25,12 +25,14 @@ pub async fn draw(placed: Placed<'_>) -> Markup {
     let ranked = judged
         .sorted_by_key(|(it, node, branch)| (node.state == State::Unknown, it.health, branch.objects().len() == 1));
     let paged = Paged::usual(ranked.collect(), placed.address.filter.page);
+    // An object is bound to be missing until its version has been applied.
+    let is_news = |it: &Node| !it.causes.is_empty() && (it.state != State::Missing || placed.has_drifted());
     let omitted = placed.deployment.status.as_ref().map_or(0, |status| status.omitted_resources);
     html! {
         #findings {
             (troubles(&node, true))
             @for note in node.notes.iter().filter(|_| node.causes.is_empty()) { (notice(Tone::Note, &sentence(note))) }
-            @for (assessment, object, _) in paged.items.iter().filter(|(_, it, _)| !it.causes.is_empty()) { (finding(placed, assessment, object)) }
+            @for (assessment, object, _) in paged.items.iter().filter(|(_, it, _)| is_news(it)) { (finding(placed, assessment, object)) }
             (parts::gaps(&branches.gaps))
         }
         @if paged.total == 0 {
@@ -76,7 +78,7 @@ fn finding(placed: Placed<'_>, assessment: &Assessment, node: &Node) -> Markup {
             h3 { (badge(assessment)) " " (text(&node.object.kind)) " " (text(&node.object.name)) }
             (findings(node, own_page.is_none() && node.evidence.log.is_none()))
             @if let Some(page) = own_page { a href=(page) { "Open the " (node.object.kind) } }
-            @else if assessment.health == Health::Drifted { a href=(tab(Tab::Drift)) { "See the fields" } }
+            @else if node.state == State::Modified { a href=(tab(Tab::Drift)) { "See the fields" } }
             @else if node.evidence.log.is_some() { a href=(tab(Tab::Logs)) { "See the logs" } }
         }
     }

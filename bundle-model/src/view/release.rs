@@ -1,0 +1,49 @@
+//! A release on its way through a Bundle's partitions.
+
+use super::Health;
+use crate::api::{Bundle, Gate, Partition, PartitionStatus};
+
+pub struct Stage<'a> {
+    pub status: &'a PartitionStatus,
+    /// `None` for an automatic partition.
+    pub spec: Option<&'a Partition>,
+    pub health: Health,
+    pub label: &'static str,
+}
+
+impl Bundle {
+    /// The gates that keep its newest version from a cluster now.
+    pub fn closed_gates(&self) -> &[Gate] {
+        self.status.as_ref().filter(|_| self.is_propagated()).map_or(&[], |status| &status.gates)
+    }
+}
+
+impl<'a> Stage<'a> {
+    /// Empty for a Bundle with one partition, which has no way to go.
+    pub fn all_of(bundle: &'a Bundle) -> Vec<Self> {
+        let partitions = bundle.status.iter().map(|it| &it.partitions).filter(|all| all.len() > 1).flatten();
+        let mut has_turn = true;
+        let stages = partitions.map(|status| {
+            let (summary, gate) =
+                (&status.summary, bundle.closed_gates().iter().find(|it| it.partition == status.name));
+            let is_done = summary.ready.saturating_add(summary.modified) >= status.count;
+            let (health, label) = match gate {
+                _ if summary.err_applied > 0 => (Health::Failed, "Failed"),
+                _ if summary.silent > 0 => (Health::Failed, "Silent"),
+                _ if summary.not_ready > 0 => (Health::NotReady, "Not ready"),
+                _ if summary.wait_applied > 0 && has_turn => (Health::NotReady, "Applying"),
+                Some(gate) => (Health::Waiting, gate.reason.label()),
+                None if !is_done => (Health::Waiting, "Waits its turn"),
+                None if summary.modified > 0 => (Health::Drifted, "Drifted"),
+                None => (Health::Ready, "Done"),
+            };
+            has_turn &= is_done && gate.is_none();
+            Self { status, spec: bundle.partitions().iter().find(|it| it.name == status.name), health, label }
+        });
+        stages.collect()
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.health, Health::Ready | Health::Drifted)
+    }
+}
