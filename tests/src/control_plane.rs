@@ -140,7 +140,8 @@ fn write_credentials(sandbox: &Sandbox, port: u16) -> Result<PathBuf> {
 }
 
 fn api_server_command(sandbox: &Sandbox, etcd: &Etcd, port: u16) -> Result<Command> {
-    let audited = json!([{"level": "Metadata", "users": [AGENT_USER, "system:serviceaccount:ballast-system:ballast-ui"]}]);
+    let audited =
+        json!([{"level": "Metadata", "users": [AGENT_USER, "system:serviceaccount:ballast-system:ballast-ui"]}]);
     let policy =
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": audited});
     sandbox.write("audit-policy.json", policy.to_string())?;

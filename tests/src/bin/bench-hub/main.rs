@@ -13,8 +13,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use ballast_harness::{Repo, Request, World, build_agent};
-use bundle_model::api::GitRepo;
+use ballast_harness::{Repo, Request, ViewTimer, World, build_agent};
+use bundle_model::{api::GitRepo, names};
 use clap::Parser;
 use serde_json::json;
 
@@ -34,6 +34,9 @@ struct Arguments {
     /// The binary to measure [default: a release build of this checkout]
     #[arg(long)]
     binary: Option<PathBuf>,
+    /// Also measure the web view, in Chromium
+    #[arg(long)]
+    view: bool,
 }
 
 fn main() -> Result<()> {
@@ -42,10 +45,10 @@ fn main() -> Result<()> {
     println!(
         "| Clusters | Step | Seconds | Hub's writes | Agents' status writes | Hub's peak MiB |\n|---|---|---|---|---|---|"
     );
-    arguments.clusters.into_iter().try_for_each(|clusters| measure(&binary, clusters))
+    arguments.clusters.into_iter().try_for_each(|clusters| measure(&binary, clusters, arguments.view))
 }
 
-fn measure(binary: &Path, clusters: usize) -> Result<()> {
+fn measure(binary: &Path, clusters: usize, has_view: bool) -> Result<()> {
     let mut hub = World::without_agent(binary)?;
     hub.start_agent(|agent| _ = agent.arg("--role=hub"))?;
     let (runtime, reports) = (tokio::runtime::Runtime::new()?, Arc::new(AtomicUsize::new(0)));
@@ -78,7 +81,23 @@ fn measure(binary: &Path, clusters: usize) -> Result<()> {
         )?;
         Ok(commit)
     })?;
-    step("One bundle changed", &|| push(&repo, 1, "two"))
+    step("One bundle changed", &|| push(&repo, 1, "two"))?;
+    if has_view { measure_view(&hub, clusters) } else { Ok(()) }
+}
+
+/// A change is the status that an agent writes when an object has drifted.
+fn measure_view(hub: &World, clusters: usize) -> Result<()> {
+    let pages = ["/fleet", "/", "/gitrepos/fleet-default/fleet", "/bundles/fleet-default/fleet-app-0/clusters"];
+    let drift = |index: usize| {
+        let home = names::cluster_namespace("fleet-default", &format!("edge-{index:03}"));
+        let modified = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "app-0", "missing": true}]);
+        let path = format!("/apis/fleet.cattle.io/v1alpha1/namespaces/{home}/bundledeployments/fleet-app-0/status");
+        hub.merge_patch(&path, &json!({"status": {"nonModified": false, "modifiedStatus": modified}}))
+    };
+    for (measure, figure) in ViewTimer::measure(hub, &pages, drift)? {
+        println!("| {clusters} | The web view: {measure} | {figure} | | | |");
+    }
+    Ok(())
 }
 
 /// Each bundle is a chart with values.

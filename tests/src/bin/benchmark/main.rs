@@ -4,17 +4,17 @@ mod baselines;
 mod bench;
 mod fetching;
 mod running;
-mod samples;
+mod view;
 mod workload;
 
 use std::{fmt::Display, num::NonZeroUsize, path::PathBuf};
 
 use anyhow::Result;
-use ballast_harness::build_agent;
+use ballast_harness::{Samples, build_agent};
 use clap::{Parser, ValueEnum};
 use serde_json::json;
 
-use crate::{bench::Bench, samples::Samples};
+use crate::bench::Bench;
 
 const FEW: usize = 50;
 const MANY: usize = 500;
@@ -48,6 +48,8 @@ enum Part {
     Running,
     /// A large repository, and 200 GitRepos on one remote
     Fetching,
+    /// The web view of 1,000 bundles, in Chromium
+    View,
 }
 
 fn main() -> Result<()> {
@@ -69,6 +71,9 @@ fn main() -> Result<()> {
     if wants(Part::Fetching) {
         fetching::one_line_in_a_large_repository(bench)?;
         fetching::many_git_repos_on_one_remote(bench)?;
+    }
+    if wants(Part::View) {
+        view::among_many_bundles(bench)?;
     }
     if wants(Part::Running) {
         // No poll may give a webhook a head start.

@@ -3,7 +3,7 @@
 use std::{fs, path::Path, thread, time::Duration};
 
 use anyhow::{Result, ensure};
-use ballast_harness::{Request, wait_for};
+use ballast_harness::{Request, Samples, wait_for};
 use bundle_model::{
     api::{BundleDeployment, BundleState},
     names,
@@ -14,9 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     bench::{Bench, Installed},
-    mebibytes, row,
-    samples::Samples,
-    workload,
+    mebibytes, row, workload,
 };
 
 const CHANGES: usize = 7;
