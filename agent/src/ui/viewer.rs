@@ -66,7 +66,7 @@ impl Viewer {
     /// Notes that a page is being loaded. That is when rights that have been granted are found.
     pub async fn visit(&self) {
         self.check(RIGHTS_LAST).await;
-        self.feed.borrow().iter().for_each(|feed| feed.forget_refusals());
+        self.feed.borrow().iter().for_each(|feed| feed.renew());
     }
 
     /// The feed, or why there is none. A right that has been taken away makes its watch fail, and so is found here.

@@ -64,7 +64,7 @@ pub fn fleet(_: [String; 1]) -> Result<()> {
 
     tab.go("/fleet")?
         .click("#matrix", "Drifted")?
-        .await_text("main", &["apps-dns", "lab", "differs from Git in data.zone"])?;
+        .await_text("main", &["apps-dns", "lab", "Differs from Git in data.zone"])?;
     tab.click(".tabs", "Logs")?.await_text("#tab", &["Its logs are in the cluster lab", "--context <lab>"])?;
     tab.click(".tabs", "Drift")?.await_text("#tab", &["A hub knows only which fields differ", "data.zone"])?;
     tab.act("Repair", &["Done", "in the cluster lab: 1 object written again"])?;

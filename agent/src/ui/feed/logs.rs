@@ -1,25 +1,27 @@
 //! The last lines of a bundle's logs, for as long as a page shows them.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
 
 use bundle_model::{
     api::{BundleDeployment, Time},
     explain::logs::pod_namespaces,
     view::Filter,
 };
-use tokio::{sync::mpsc, task::spawn_local};
+use k8s_openapi::api::core::v1::Pod;
+use tokio::{sync::mpsc, task::spawn_local, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Feed, is_sensitive};
 use crate::{
     query::{LogEvent, LogLine, LogOptions},
-    runtime::client::Key,
+    runtime::client::{Endpoint, Key},
 };
 
 const MAX_LINES: u16 = 500;
 const MAX_LINE_BYTES: usize = 2000;
 const MAX_STREAMS: usize = 20;
 const MAX_NOTICES: usize = 10;
+const RIGHTS_LAST: Duration = Duration::from_secs(10);
 /// How many lines may wait to be taken in.
 const BACKLOG: usize = 256;
 
@@ -68,6 +70,24 @@ impl LogContent {
     }
 }
 
+/// Kubernetes authorizes a log only when it is opened, and a page may stay open for days.
+struct LogRights {
+    pods: Endpoint,
+    /// When each namespace was last asked about. A log that is silent causes no request.
+    checked: BTreeMap<String, Instant>,
+}
+
+impl LogRights {
+    async fn last_in(&mut self, namespace: &str) -> bool {
+        let checked = self.checked.entry(namespace.into()).or_insert_with(Instant::now);
+        if checked.elapsed() < RIGHTS_LAST {
+            return true;
+        }
+        *checked = Instant::now();
+        self.pods.may("get/log", &Key::new(namespace, "")).await.unwrap_or(false)
+    }
+}
+
 impl Feed {
     /// `restarts` counts those of all its containers.
     pub fn logs(&self, deployment: &BundleDeployment, filter: &Filter, restarts: i64) -> Rc<LogBuffer> {
@@ -90,7 +110,7 @@ impl Feed {
             let (query, deployment, on_change) =
                 (self.caller.query.clone(), deployment.clone(), self.on_change.clone());
             let (content, (sender, mut receiver)) = (Rc::<RefCell<LogContent>>::default(), mpsc::channel(BACKLOG));
-            let shared = content.clone();
+            let (shared, pods) = (content.clone(), query.kube.endpoint::<Pod>());
             let read = async move {
                 if options.previous {
                     query.read_logs(&[&deployment], &options, sender).await;
@@ -100,7 +120,18 @@ impl Feed {
                 }
             };
             let take_in = async move {
+                let mut rights = LogRights { pods, checked: BTreeMap::new() };
                 while let Some(event) = receiver.recv().await {
+                    if let LogEvent::Line(line) = &event
+                        && !rights.last_in(&line.namespace).await
+                    {
+                        let notice = format!(
+                            "you may no longer read the logs in {}; load the page again if that changes",
+                            line.namespace
+                        );
+                        shared.replace(LogContent { notices: vec![notice], ..LogContent::default() });
+                        return on_change();
+                    }
                     shared.borrow_mut().add(event);
                     on_change();
                 }

@@ -136,8 +136,9 @@ impl Feed {
     }
 
     /// Has whatever was refused or read once asked for again.
-    pub fn forget_refusals(&self) {
-        self.upkeep().iter().for_each(|it| it.forget_refusals());
+    pub fn renew(&self) {
+        self.upkeep().iter().for_each(|it| it.renew());
+        self.logs.retain(|_, buffer| buffer.content.borrow().notices.is_empty());
     }
 
     pub fn sweep(&self) {
@@ -156,5 +157,6 @@ trait Upkeep {
     /// Ends what no page has asked for of late.
     fn sweep(&self);
 
-    fn forget_refusals(&self);
+    /// Has whatever no watch keeps current asked for again.
+    fn renew(&self);
 }

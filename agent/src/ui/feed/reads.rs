@@ -71,7 +71,7 @@ impl<T> Upkeep for Reads<T> {
         self.kept.sweep();
     }
 
-    fn forget_refusals(&self) {
+    fn renew(&self) {
         self.kept.values().iter().for_each(|read| read.is_due.set(true));
     }
 }

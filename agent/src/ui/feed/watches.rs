@@ -72,7 +72,7 @@ impl<V> Upkeep for Watches<V> {
         self.kept.sweep();
     }
 
-    fn forget_refusals(&self) {
+    fn renew(&self) {
         self.kept.retain(|_, entry| entry.get().is_none_or(Result::is_ok));
     }
 }
