@@ -46,7 +46,7 @@ fn only_the_holder_of_the_link_is_served_and_only_from_its_own_pages() -> Result
     assert_eq!((status(&format!("POST {pause}"), &[&host, &cookie, &origin]).as_str(), is_paused()), ("200", true));
 
     // A repair is of the version that was shown.
-    let repair = "POST /action?verb=repair&kind=Bundle&namespace=fleet-local&name=app&cluster=local&revision=earlier";
+    let repair = "POST /action?verb=repair&kind=Bundle&namespace=fleet-local&name=app&cluster=fleet-local/local&revision=earlier";
     assert!(view.send(repair, &[&host, &cookie, &origin])?.contains("another version of it is deployed"));
     Ok(())
 }

@@ -109,13 +109,14 @@ pub struct Expected {
 }
 
 impl Request<'_> {
-    /// Writes the command, and reports success once the agent has carried it out.
+    /// Writes the command, and reports success once the agent has carried it out. Returns the Rollout as it then is,
+    /// unless it was only resumed.
     pub async fn steer(
         &self,
         handle: &Handle<'_>,
         command: Command,
         expected: &Expected,
-    ) -> Result<(), OperationError> {
+    ) -> Result<Option<Rollout>, OperationError> {
         let (key, (_, seen)) = (&handle.key, handle.read().await?);
         let done = match command {
             Command::Promote => "promoted",
@@ -136,7 +137,8 @@ impl Request<'_> {
             if let Err(error) = self.record_resume(handle).await {
                 self.console.warn(&format!("your name and reason are not recorded: {error}"));
             }
-            return Ok(self.console.say(Tone::Plain, &format!("{key} resumed"))?);
+            self.console.say(Tone::Plain, &format!("{key} resumed"))?;
+            return Ok(None);
         }
 
         let written = self.write_command(handle, command, &position, expected).await?;
@@ -157,7 +159,7 @@ impl Request<'_> {
             self.confirm(&format!("{what}; the request stays in its status"), self.timeout, is_confirmed).await?;
         let revision = printable(&position.revision);
         self.console.say(Tone::Plain, &format!("{key} {done} at revision {revision}"))?;
-        Ok(self.console.say(Tone::Plain, &headline(&live).1)?)
+        Ok(Some(live))
     }
 
     /// Each attempt is conditional on the version read, which must still be at the same position.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, BundleState, Cluster, GitRepo, HelmOp, keys},
+    api::{Bundle, BundleDeployment, BundleState, Cluster, GitRepo, HelmOp, Source, keys},
     status::state_of,
     text::count,
 };
@@ -28,6 +28,9 @@ use crate::runtime::{
 
 /// How long after a change to a Bundle its BundleDeployments are read again, while they disagree with its status.
 const SETTLING: Duration = Duration::from_secs(20);
+
+/// How often they are read while more are not Ready than the Bundle's status lists, and so can change without it.
+const UNLISTED: Duration = Duration::from_secs(30);
 
 /// The namespaces in which a user may watch each kind. An empty name stands for all.
 #[derive(Clone, PartialEq, Eq)]
@@ -114,12 +117,13 @@ struct Named {
     cause: (Option<String>, Vec<String>),
     since: Instant,
     deployments: Vec<Arc<BundleDeployment>>,
-    agrees_with_bundle: bool,
+    /// When they are read again although the Bundle has not changed.
+    due: Option<Instant>,
 }
 
 impl Named {
-    fn is_settling(&self) -> bool {
-        !self.agrees_with_bundle && self.since.elapsed() < SETTLING
+    fn is_due(&self) -> bool {
+        self.due.is_some_and(|due| due <= Instant::now())
     }
 }
 
@@ -138,8 +142,12 @@ impl SnapshotWatch {
     pub async fn start(kube: &Kube, coverage: &Coverage, on_change: &OnChange) -> Result<Self, String> {
         let (repos, helm_ops, bundles, clusters, deployments) = tokio::try_join!(
             Caches::start(kube, &coverage.repos, on_change),
-            // As in a snapshot, HelmOps that cannot be listed are left out.
-            async { Ok(Caches::start(kube, &coverage.helm_ops, on_change).await.unwrap_or(Caches(Vec::new()))) },
+            async {
+                match Caches::start(kube, &coverage.helm_ops, on_change).await {
+                    Err(_) if lacks_helm_ops(kube, coverage).await => Ok(Caches(Vec::new())),
+                    started => started,
+                }
+            },
             Caches::start(kube, &coverage.bundles, on_change),
             Caches::start(kube, &coverage.clusters, on_change),
             Caches::start(kube, &coverage.deployments, on_change),
@@ -157,9 +165,9 @@ impl SnapshotWatch {
             .chain(deployments.states())
     }
 
-    /// Equal stamps mean equal snapshots. `None` while a snapshot may differ from the last with no change to a watch.
+    /// Equal stamps mean equal snapshots. `None` if something is due to be read by name.
     pub fn stamp(&self) -> Option<Vec<Stamp>> {
-        (!self.named.lock().values().any(Named::is_settling)).then(|| self.states().map(|(stamp, _)| stamp).collect())
+        (!self.named.lock().values().any(Named::is_due)).then(|| self.states().map(|(stamp, _)| stamp).collect())
     }
 
     /// Why a watch keeps failing.
@@ -185,31 +193,39 @@ impl SnapshotWatch {
     async fn read_named(&self, query: &Query, snapshot: &Snapshot) -> Result<(), QueryError> {
         let tree = snapshot.resource_tree();
         self.named.lock().retain(|key, _| tree.bundle(&key.namespace, &key.name).is_some());
-        for source in &tree.sources {
-            let namespaces = cluster_namespaces(*source).collect_vec();
-            let cause_of = |bundle: &Bundle| (bundle.resource_version(), namespaces.clone());
-            let is_due = |bundle: &&Bundle| {
-                bundle.metadata.namespace.as_deref() == Some(source.namespace())
-                    && source.owns(bundle.labels())
-                    && self
-                        .named
-                        .lock()
-                        .get(&Key::of(*bundle))
-                        .is_none_or(|it| it.cause != cause_of(bundle) || it.is_settling())
-            };
-            let due = tree.bundles.iter().copied().filter(is_due).collect_vec();
-            let found = unless_forbidden(query.own_deployments(&[*source], &due).await)?;
-            let mut found =
-                found.into_iter().map(Arc::new).into_group_map_by(|it| it.label(keys::BUNDLE_NAME).to_owned());
-            for bundle in due {
-                let (key, cause, mut named) = (Key::of(bundle), cause_of(bundle), self.named.lock());
-                let since = named.get(&key).filter(|it| it.cause == cause).map_or_else(Instant::now, |it| it.since);
-                let deployments = found.remove(&key.name).unwrap_or_default();
-                named.insert(key, Named { cause, since, agrees_with_bundle: agree(bundle, &deployments), deployments });
-            }
+        let reads = tree.sources.iter().map(|source| self.read_source(query, *source, &tree.bundles));
+        stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await
+    }
+
+    async fn read_source(&self, query: &Query, source: &dyn Source, bundles: &[&Bundle]) -> Result<(), QueryError> {
+        let namespaces = cluster_namespaces(source).collect_vec();
+        let cause_of = |bundle: &Bundle| (bundle.resource_version(), namespaces.clone());
+        let is_due = |bundle: &&Bundle| {
+            bundle.metadata.namespace.as_deref() == Some(source.namespace())
+                && source.owns(bundle.labels())
+                && self.named.lock().get(&Key::of(*bundle)).is_none_or(|it| it.cause != cause_of(bundle) || it.is_due())
+        };
+        let due = bundles.iter().copied().filter(is_due).collect_vec();
+        let found = unless_forbidden(query.own_deployments(&[source], &due).await)?;
+        let mut found = found.into_iter().map(Arc::new).into_group_map_by(|it| it.label(keys::BUNDLE_NAME).to_owned());
+        for bundle in due {
+            let (key, cause, mut named) = (Key::of(bundle), cause_of(bundle), self.named.lock());
+            let since = named.get(&key).filter(|it| it.cause == cause).map_or_else(Instant::now, |it| it.since);
+            let deployments = found.remove(&key.name).unwrap_or_default();
+            let due = next_read(bundle, &deployments, since.elapsed()).map(|wait| Instant::now() + wait);
+            named.insert(key, Named { cause, since, deployments, due });
         }
         Ok(())
     }
+}
+
+/// `age` is the time since the Bundle changed. Waiting that long again doubles each wait.
+fn next_read(bundle: &Bundle, deployments: &[Arc<BundleDeployment>], age: Duration) -> Option<Duration> {
+    let summary = &bundle.status.as_ref()?.summary;
+    if age < SETTLING && !agree(bundle, deployments) {
+        return Some(age);
+    }
+    (summary.desired_ready.saturating_sub(summary.ready) > count(summary.non_ready_resources.len())).then_some(UNLISTED)
 }
 
 /// They disagree while the Bundle's status lags, or the team's Role has yet to name one of them.
@@ -218,4 +234,10 @@ fn agree(bundle: &Bundle, deployments: &[Arc<BundleDeployment>]) -> bool {
     let is_current = deployments.iter().all(|it| it.current_status().is_some());
     let summary = bundle.status.as_ref().map(|status| (status.summary.ready, status.summary.desired_ready));
     is_current && summary == Some((count(ready), count(deployments.len())))
+}
+
+/// Whether the cluster's CRDs are from before there were HelmOps.
+async fn lacks_helm_ops(kube: &Kube, coverage: &Coverage) -> bool {
+    let namespace = coverage.helm_ops.first().map_or("", String::as_str);
+    kube.endpoint::<HelmOp>().list(namespace, "").await.is_err_and(|error| error.is_not_found())
 }

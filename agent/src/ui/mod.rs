@@ -43,6 +43,8 @@ use crate::{
 
 /// More wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 900;
+/// Fewer, so that pages and probes always find a connection.
+const MAX_STREAMS: usize = 700;
 /// How long a connection may wait with no whole request.
 const IDLE_CONNECTION: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -65,6 +67,7 @@ struct App {
     access: Access,
     /// The key is `None` for the holder of the link.
     viewers: Kept<Option<User>, Viewer>,
+    streams: Arc<Semaphore>,
 }
 
 impl App {
@@ -75,7 +78,12 @@ impl App {
 
 /// Serves until it is dropped.
 pub async fn serve(mut listener: TcpListener, cluster: Cluster, access: Access) {
-    let app = Rc::new(App { cluster: cluster.into(), access, viewers: Kept::new(MAX_VIEWERS, IDLE_VIEWER) });
+    let app = Rc::new(App {
+        cluster: cluster.into(),
+        access,
+        viewers: Kept::new(MAX_VIEWERS, IDLE_VIEWER),
+        streams: Semaphore::new(MAX_STREAMS).into(),
+    });
     let sweep = async {
         loop {
             sleep(SWEEP).await;

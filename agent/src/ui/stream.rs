@@ -5,7 +5,7 @@
 //! | `page` | The page differs from the last that was sent |
 //! | `same` | It does not. A page that hears nothing for some seconds has lost its connection |
 //! | `slow` | The cluster has yet to answer, so the page may be out of date |
-//! | `signed-out`, `busy` | The stream ends, since the login has, or since the viewer has too many |
+//! | `signed-out`, `busy` | The stream ends, since the login has, or since there are too many |
 
 use std::{convert::Infallible, pin::pin, rc::Rc, time::Duration};
 
@@ -36,14 +36,15 @@ struct Update {
 }
 
 pub(super) fn follow(app: &Rc<App>, login: Login, address: Address) -> Response {
-    let Some(permit) = app.viewer(login.user()).open_stream() else { return only("busy") };
+    let permits = app.viewer(login.user()).open_stream().zip(app.streams.clone().try_acquire_owned().ok());
+    let Some(permits) = permits else { return only("busy") };
     let ((sender, mut receiver), app) = (mpsc::channel(1), app.clone());
     spawn_local(async move {
         tokio::select! {
             _ = send_updates(&app, &login, &address, &sender) => {}
             () = sender.closed() => {}
         }
-        drop(permit);
+        drop(permits);
     });
     let events = stream::poll_fn(move |context| receiver.poll_recv(context));
     // nginx would otherwise hold events back until it has a buffer full.

@@ -224,6 +224,11 @@ impl BundleDeployment {
         ids.iter().any(|id| content_name(id) == content) && self.label(keys::BUNDLE_NAMESPACE) == workspace
     }
 
+    /// Whether its render read a Secret. Until it has a status, that is not known.
+    pub fn may_be_sensitive(&self) -> bool {
+        self.status.as_ref().is_none_or(|status| status.sensitive)
+    }
+
     pub fn corrects_drift(&self) -> bool {
         !self.spec.paused && self.spec.correct_drift.as_ref().is_some_and(|correct| correct.enabled)
     }

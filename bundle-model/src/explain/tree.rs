@@ -130,7 +130,11 @@ impl<'a> ResourceTree<'a> {
         }
         let spec = &deployment.spec;
         if spec.deployment_id.is_empty() && !spec.staged_deployment_id.is_empty() && !deployment.is_deleted() {
-            let causes = vec!["its first version waits for this cluster's turn".into()];
+            let why = node
+                .gate
+                .as_ref()
+                .map_or_else(|| " for this cluster's turn".into(), |gate| format!(", since {}", gate.message));
+            let causes = vec![format!("its first version waits{why}")];
             return Node { causes, awaits_first_version: true, ..node };
         }
         let Some(status) = deployment.current_status() else {

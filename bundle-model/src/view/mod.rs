@@ -5,6 +5,7 @@
 //! - [`Row`] is a line of the overview, [`Matrix`] is the fleet, and [`Stage`] a partition of a release.
 //! - [`Branch`] takes a bundle's objects down to their pods, and [`RecentEvent`] is what has happened to them.
 //! - [`Revision`], [`Step`] and [`Plot`] picture a Rollout.
+//! - [`Offers`] are the actions that a page has a use for.
 //! - [`User`] is whom a login may act as.
 
 mod address;
@@ -12,6 +13,7 @@ mod assessment;
 mod events;
 mod filter;
 mod matrix;
+mod offers;
 mod overview;
 mod plot;
 mod pods;
@@ -25,6 +27,7 @@ pub use assessment::{Assessment, Health};
 pub use events::RecentEvent;
 pub use filter::{Filter, FilterError, Paged};
 pub use matrix::{Matrix, MatrixRow};
+pub use offers::{Offers, revision_of};
 pub use overview::{Listing, Row, bundles_of};
 pub use plot::{Plot, Point};
 pub use pods::{Branch, PodSummary};

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::api::{Measurement, MetricResult};
+use crate::api::{AnalysisRunStatus, Measurement, MetricResult};
 
 /// How many of the latest measurements are drawn.
 const MAX_POINTS: usize = 60;
@@ -44,6 +44,22 @@ impl<'a> Plot<'a> {
             points: points.collect(),
             marks: range.into_iter().flat_map(<[f64; 2]>::from).dedup().map(|value| (value, height(value))).collect(),
             limit: limit.map(|value| (value, height(value))),
+        }
+    }
+}
+
+impl AnalysisRunStatus {
+    /// Drops all that may quote a value of a sensitive render. Verdicts and measured numbers stay.
+    pub fn withhold(&mut self) {
+        self.message.clear();
+        for measurement in self.metric_results.iter_mut().flat_map(|result| &mut result.measurements) {
+            let value = number(measurement).map(|it| it.to_string()).unwrap_or_default();
+            *measurement = Measurement {
+                value,
+                phase: measurement.phase,
+                finished_at: measurement.finished_at,
+                ..Measurement::default()
+            };
         }
     }
 }

@@ -7,6 +7,8 @@ pub struct Stage<'a> {
     pub status: &'a PartitionStatus,
     /// `None` for an automatic partition.
     pub spec: Option<&'a Partition>,
+    /// How many of its clusters are Ready at the newest version, drift apart.
+    pub reached: i64,
     pub health: Health,
     pub label: &'static str,
 }
@@ -26,8 +28,11 @@ impl<'a> Stage<'a> {
         let stages = partitions.map(|status| {
             let (summary, gate) =
                 (&status.summary, bundle.closed_gates().iter().find(|it| it.partition == status.name));
-            let is_done = summary.ready.saturating_add(summary.modified) >= status.count;
+            // Until a new spec has been handed to the clusters, the counts are of the version before.
+            let reached = if bundle.is_propagated() { summary.ready.saturating_add(summary.modified) } else { 0 };
+            let is_done = reached >= status.count;
             let (health, label) = match gate {
+                _ if !bundle.is_propagated() => (Health::NotReady, "Pending"),
                 _ if summary.err_applied > 0 => (Health::Failed, "Failed"),
                 _ if summary.silent > 0 => (Health::Failed, "Silent"),
                 _ if summary.not_ready > 0 => (Health::NotReady, "Not ready"),
@@ -38,7 +43,7 @@ impl<'a> Stage<'a> {
                 None => (Health::Ready, "Done"),
             };
             has_turn &= is_done && gate.is_none();
-            Self { status, spec: bundle.partitions().iter().find(|it| it.name == status.name), health, label }
+            Self { status, spec: bundle.partitions().iter().find(|it| it.name == status.name), reached, health, label }
         });
         stages.collect()
     }

@@ -1,11 +1,12 @@
 //! The revisions of a Rollout, each with its traffic and its pods.
 
 use itertools::Itertools;
+use kube_core::ResourceExt;
 use serde_json::Value;
 
 use crate::{
-    api::{Load, Rollout},
-    explain::Lineage,
+    api::{BundleDeployment, Load, Rollout, keys},
+    explain::{Lineage, ResourceTree},
     object::Lookup,
     rollout::{Set, objects, pods_needed},
 };
@@ -48,6 +49,20 @@ pub struct Revision {
     /// The available pods that its share of a route needs.
     pub needed: Option<i64>,
     pub images: Vec<String>,
+}
+
+impl<'a> ResourceTree<'a> {
+    /// The BundleDeployment of this cluster that a Rollout belongs to.
+    pub fn deployer_of(&self, rollout: &Rollout) -> Option<&'a BundleDeployment> {
+        let owner = rollout.labels().get(keys::OWNER)?;
+        self.deployments.iter().copied().find(|it| it.metadata.name.as_ref() == Some(owner) && self.is_local(it))
+    }
+
+    /// Whether a Rollout's messages and values may come from a Secret: its bundle read one, or cannot be seen.
+    pub fn may_be_sensitive(&self, rollout: &Rollout) -> bool {
+        rollout.labels().contains_key(keys::OWNER)
+            && self.deployer_of(rollout).is_none_or(BundleDeployment::may_be_sensitive)
+    }
 }
 
 impl Revision {

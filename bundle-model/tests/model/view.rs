@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, MetricResult, ResourceRef, Rollout, keys},
+    api::{AnalysisRunStatus, Bundle, BundleDeployment, MetricResult, ResourceRef, Rollout, keys},
     explain::{Node, ResourceTree},
     view::{
         Address, Assessment, Branch, ClaimError, ClaimRules, Filter, Health, Listing, Matrix, Paged, Plot, PodSummary,
@@ -219,18 +219,19 @@ fn the_fleet_has_the_worst_cluster_and_bundle_first() {
 
 #[test]
 fn a_partition_is_applying_only_once_it_has_its_turn() {
-    let labels = |first: &str, gates: &str| {
+    let labels = |generation: i64, first: &str, gates: &str| {
         let partitions = format!(
             "[{{name: a, count: 1, summary: {{{first}: 1}}}}, {{name: b, count: 1, summary: {{waitApplied: 1}}}}]"
         );
         let bundle: Bundle = typed(&format!(
-            "{{metadata: {{generation: 1}}, spec: {{}}, status: {{observedGeneration: 1, partitions: {partitions}, gates: [{gates}]}}}}"
+            "{{metadata: {{generation: {generation}}}, spec: {{}}, status: {{observedGeneration: 1, partitions: {partitions}, gates: [{gates}]}}}}"
         ));
         Stage::all_of(&bundle).iter().map(|it| it.label).collect::<Vec<_>>()
     };
-    assert_eq!(labels("waitApplied", ""), ["Applying", "Waits its turn"]);
-    assert_eq!(labels("ready", "{reason: Soaking, partition: a}"), ["Soaking", "Waits its turn"]);
-    assert_eq!(labels("ready", ""), ["Done", "Applying"]);
+    assert_eq!(labels(1, "waitApplied", ""), ["Applying", "Waits its turn"]);
+    assert_eq!(labels(1, "ready", "{reason: Soaking, partition: a}"), ["Soaking", "Waits its turn"]);
+    assert_eq!(labels(1, "ready", ""), ["Done", "Applying"]);
+    assert_eq!(labels(2, "ready", ""), ["Pending"; 2]);
 }
 
 #[test]
@@ -298,6 +299,16 @@ fn a_plot_has_the_single_numbers_and_a_plain_limit() {
     assert_eq!(plot.points.iter().map(|it| it.y).collect::<Vec<_>>(), [Some(0.0), Some(0.5), None, None, None]);
     assert_eq!((plot.limit, plot.marks), (Some((6.0, 1.0)), vec![(2.0, 0.0), (6.0, 1.0)]));
     assert_eq!(Plot::of(&result, "result < 6 || result > 9").limit, None);
+}
+
+#[test]
+fn of_a_sensitive_analysis_only_verdicts_and_numbers_stay() {
+    let measurements =
+        "[{phase: Failed, value: '[0.5]', message: secret}, {value: secret, metadata: {warnings: secret}}]";
+    let mut status: AnalysisRunStatus =
+        typed(&format!("{{message: secret, metricResults: [{{measurements: {measurements}}}]}}"));
+    status.withhold();
+    assert_eq!(status, typed("{metricResults: [{measurements: [{phase: Failed, value: '0.5'}, {}]}]}"));
 }
 
 proptest! {

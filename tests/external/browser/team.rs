@@ -27,7 +27,7 @@ metadata: {name: TEAM, namespace: TEAM}
 spec: {repo: 'URL', pollingInterval: 1s, targetNamespace: TEAM, targets: [{clusterName: local}]}
 ";
 
-/// It puts a value of a Secret into a pod and a ConfigMap.
+/// It puts a value of a Secret into a pod, a ConfigMap and the message of a Rollout.
 const LEAKY: &str = "
 {apiVersion: v1, kind: ConfigMap, metadata: {name: db}, data: {url: '{{ .Values.password }}'}}
 ---
@@ -35,6 +35,14 @@ apiVersion: v1
 kind: Pod
 metadata: {name: db}
 spec: {nodeName: stand-in, containers: [{name: db, image: 'db:1', args: ['{{ .Values.password }}']}]}
+---
+apiVersion: ballast.dev/v1alpha1
+kind: Rollout
+metadata: {name: db}
+spec:
+  selector: {matchLabels: {app: db}}
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: '{{ .Values.password }}'}]}}
+  strategy: {canary: {stableService: '{{ .Values.password }}', canaryService: other}}
 ";
 
 pub fn team(_: [String; 1]) -> Result<()> {
@@ -49,6 +57,7 @@ pub fn team(_: [String; 1]) -> Result<()> {
         Tab { view: WebView::start_with(&world, &kubeconfig, port, &flags)?, browser: Browser::start(&world.sandbox)? };
 
     a_link_leads_through_the_login_to_its_page(&world, &tab)?;
+    an_open_log_ends_with_the_role(&world, &node, &tab)?;
     nothing_of_a_secret_is_shown(&world, &node, &tab)?;
     an_action_has_the_users_rights_and_name(&world, &tab)?;
     nobody_becomes_a_system_identity(&tab)
@@ -84,6 +93,7 @@ fn install_chart(world: &World, port: u16, issuer: &str) -> Result<(PathBuf, Str
 fn deploy_teams(world: &World) -> Result<Node<'_>> {
     let (shop, payroll) = (world.git.create("shop")?, world.git.create("payroll")?);
     shop.write("web/fleet.yaml", "")?.write("web/app.yaml", Showcase::workload("web", "1", 1))?;
+    shop.write("web/pod.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: chatty}, spec: {nodeName: stand-in, containers: [{name: chatty, image: chatty}]}}")?;
     shop.write("db/fleet.yaml", "helm: {valuesFrom: [{secretKeyRef: {name: db}}]}")?
         .write("db/templates/all.yaml", LEAKY)?;
     shop.write("db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}")?.push()?;
@@ -148,6 +158,21 @@ fn a_link_leads_through_the_login_to_its_page(world: &World, tab: &Tab) -> Resul
     tab.require_idle(world)
 }
 
+fn an_open_log_ends_with_the_role(world: &World, node: &Node<'_>, tab: &Tab) -> Result<()> {
+    world.kubectl("-n shop create role no-logs --verb=get,list,watch --resource=pods,bundles.fleet.cattle.io,gitrepos.fleet.cattle.io")?;
+    world.kubectl("-n shop create rolebinding no-logs --role=no-logs --group=readers")?;
+    world.kubectl("-n shop create rolebinding readers --clusterrole=ballast-viewer --group=readers")?;
+    node.run("chatty", "chatty", &["a first line"])?;
+    sign_in(tab, "/bundles/shop/shop-web/logs", "reader@shop.test,readers")?;
+    tab.await_text("#log", &["a first line"])?;
+    world.kubectl("-n shop delete rolebinding readers")?;
+    wait_for("the log to end", || {
+        node.write("chatty", "chatty", &["one more"]);
+        ensure!(tab.text("main")?.contains("You may no longer read the logs in shop") && tab.text("#log")?.is_empty());
+        Ok(())
+    })
+}
+
 fn nothing_of_a_secret_is_shown(world: &World, node: &Node<'_>, tab: &Tab) -> Result<()> {
     wait_for("the pod", || node.run("db", "db", &[&format!("cannot log in with {PASSWORD}")]).map(drop))?;
     node.exit("db", "db", 1, "Error")?;
@@ -159,17 +184,28 @@ fn nothing_of_a_secret_is_shown(world: &World, node: &Node<'_>, tab: &Tab) -> Re
         "/api/v1/namespaces/shop/configmaps/db",
         &json!({"data": {"url": format!("{PASSWORD}-edited")}}),
     )?;
+    wait_for("the Rollout's message to quote it", || {
+        ensure!(
+            world
+                .get::<Value>("/apis/ballast.dev/v1alpha1/namespaces/shop/rollouts/db")?
+                .text("/status/message")
+                .contains(PASSWORD)
+        );
+        Ok(())
+    })?;
     world.kubectl("create clusterrolebinding admins --clusterrole=cluster-admin --group=admins")?;
     for account in ["operator@shop.test,shop-operators", "admin@example.test,admins"] {
         sign_in(tab, "/", account)?;
-        for (part, shown) in
-            [("", "exited with 1"), ("/events", "Unhealthy"), ("/logs", "withheld"), ("/drift", "data.url")]
-        {
-            let page = tab
-                .go(&format!("/bundles/shop/shop-db{part}"))?
-                .await_text("#tab", &[shown])?
-                .evaluate("document.body.innerHTML")?;
-            ensure!(!page.text("").contains(PASSWORD), "{account} is shown the Secret in {part}");
+        for (path, shown) in [
+            ("/bundles/shop/shop-db", "exited with 1"),
+            ("/bundles/shop/shop-db/events", "Unhealthy"),
+            ("/bundles/shop/shop-db/logs", "withheld"),
+            ("/bundles/shop/shop-db/drift", "data.url"),
+            ("/rollouts", "may quote a Secret"),
+            ("/rollouts/shop/db", "may quote a Secret"),
+        ] {
+            let page = tab.go(path)?.await_text("main", &[shown])?.evaluate("document.body.innerHTML")?;
+            ensure!(!page.text("").contains(PASSWORD), "{account} is shown the Secret in {path}");
         }
     }
     Ok(())

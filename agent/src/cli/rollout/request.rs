@@ -7,8 +7,13 @@ use clap::Args;
 
 use super::status::Target;
 use crate::{
-    cli::{OperationError, connection::Session, request::Reason},
-    operations::rollout::Expected,
+    cli::{
+        OperationError,
+        connection::Session,
+        request::Reason,
+        terminal::{PLAIN, say},
+    },
+    operations::rollout::{Expected, headline},
 };
 
 #[derive(Args)]
@@ -31,6 +36,10 @@ pub struct Request {
 impl Request {
     pub async fn send(&self, session: &Session, command: Command) -> Result<(), OperationError> {
         let expected = Expected { revision: self.revision.clone(), step: self.step };
-        session.request(&self.reason.reason, self.timeout).steer(&self.target.handle(session), command, &expected).await
+        let live = session
+            .request(&self.reason.reason, self.timeout)
+            .steer(&self.target.handle(session), command, &expected)
+            .await?;
+        Ok(live.iter().try_for_each(|it| say(PLAIN, &headline(it).1))?)
     }
 }

@@ -15,11 +15,7 @@ use crate::{
 };
 
 fn blocking_condition(deployment: &BundleDeployment) -> Option<&Condition> {
-    let status =
-        deployment.status.as_ref().filter(|it| Some(it.observed_generation) == deployment.metadata.generation)?;
-    ConditionType::Deployed
-        .find(&status.conditions)
-        .filter(|it| matches!(it.cause().reason, Reason::PruneWaiting | Reason::PruneBlocked))
+    ConditionType::Deployed.find(&deployment.current_status().filter(|_| deployment.awaits_prune())?.conditions)
 }
 
 /// What going ahead does, and why it has not been done. `None` if the prune is not blocked.

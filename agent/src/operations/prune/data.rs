@@ -133,8 +133,14 @@ async fn judge(
     Ok(judged.collect())
 }
 
-/// Deletes those that may go, and returns once they have gone.
+/// Deletes those that may go, and returns once they have gone. An error names an object, so it is masked.
 pub async fn delete(request: &Request<'_>, examiner: &Examiner, retained: &[Retained]) -> Result<(), OperationError> {
+    delete_each(request, examiner, retained)
+        .await
+        .map_err(|error| OperationError::Failed(masking::mask(&error.to_string())))
+}
+
+async fn delete_each(request: &Request<'_>, examiner: &Examiner, retained: &[Retained]) -> Result<(), OperationError> {
     let user = request.user().await.unwrap_or_else(|_| "an unknown user".into());
     let permitted = || retained.iter().filter_map(|it| Some((it, it.permit.as_ref().ok()?)));
     for (Retained { id, api_version, deployment, .. }, permit) in permitted() {
@@ -147,7 +153,9 @@ pub async fn delete(request: &Request<'_>, examiner: &Examiner, retained: &[Reta
         );
         if let Err(error) = examiner.kube.endpoint::<k8s_openapi::api::core::v1::Event>().create(&event).await {
             let namespace = Key::of(deployment).namespace;
-            request.console.warn(&format!("{id} is deleted, but no Event says so in {namespace}: {error}"));
+            request
+                .console
+                .warn(&masking::mask(&format!("{id} is deleted, but no Event says so in {namespace}: {error}")));
         }
     }
     let deadline = Instant::now() + request.timeout;

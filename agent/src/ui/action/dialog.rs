@@ -12,7 +12,7 @@ use crate::{
         feed::Trees,
         pages::{
             View,
-            parts::{Tone, notice, prose, sentence},
+            parts::{Tone, notice, prose, sentence, text},
         },
     },
 };
@@ -26,6 +26,12 @@ pub fn question(action: &Action, trees: Option<&Trees>) -> View {
         let past = status.history.iter().find(|past| past.commit == hash);
         html! { code { (format!("{hash:.7}")) } @if let Some(past) = past { " " bdi { (past.version) (past.subject) } } }
     };
+    // The name is repeated only if the Bundle has it, since a link can say anything.
+    let bundle = trees.and_then(|trees| trees.resources().bundle(&action.namespace, &action.name));
+    let awaited = action
+        .partition
+        .as_ref()
+        .filter(|name| bundle.is_some_and(|it| it.partitions().iter().any(|it| it.name == **name)));
     let body = html! {
         p { (meaning(action.verb)) }
         dl.facts {
@@ -33,7 +39,10 @@ pub fn question(action: &Action, trees: Option<&Trees>) -> View {
             @match action.verb {
                 Verb::Prune => {}
                 Verb::Repair => div { dt { "Cluster" } dd { (action.cluster.as_deref().unwrap_or_default()) } },
-                Verb::Approve => div { dt { "Version" } dd { code { (action.revision) } } },
+                Verb::Approve => {
+                    div { dt { "Version" } dd { code { (action.revision) } } }
+                    @if let Some(partition) = awaited { div { dt { "After the partition" } dd { (text(partition)) } } }
+                }
                 Verb::Promote | Verb::PromoteFull | Verb::Abort | Verb::Retry => {
                     div { dt { "Revision" } dd { code { (action.revision) } @if let Some(step) = action.step { ", at step " (step) } } }
                 }
@@ -43,7 +52,7 @@ pub fn question(action: &Action, trees: Option<&Trees>) -> View {
         }
         form method="post" action=(action) {
             @if action.verb == Verb::Pause {
-                label { "For how long" select name="duration" { @for (value, text) in PAUSES { option value=(value) { (text) } } } }
+                label { "For how long" select name="duration" { @for (value, label) in PAUSES { option value=(value) { (label) } } } }
             }
             label { "Reason, for the history (optional)" input type="text" name="reason" maxlength="200" autocomplete="off" autofocus; }
             @let is_risky = matches!(action.verb, Verb::RollBack | Verb::Abort | Verb::PromoteFull);
@@ -82,11 +91,11 @@ pub fn outcome(action: &Action, answers: &Answers, transcript: &Transcript, erro
     let (status, heading, failure) = match error {
         None => (StatusCode::OK, "Done", None),
         Some(OperationError::TimedOut(what)) => {
-            let text = format!(
-                "the agent has not confirmed {what}\nIt did not within {} s, and carries on. The page will show what comes of it.",
+            let cause = format!(
+                "the agent has not confirmed {what}\nThe wait ended after {} s. The page will show whether it takes effect.",
                 TIMEOUT.as_secs()
             );
-            (StatusCode::ACCEPTED, "Not confirmed", Some(text))
+            (StatusCode::ACCEPTED, "Not confirmed", Some(cause))
         }
         Some(OperationError::Api(error)) if error.code() == Some(403) => {
             (StatusCode::FORBIDDEN, "Refused", Some(error.to_string()))

@@ -59,14 +59,14 @@ pub struct Action {
     pub kind: Kind,
     pub namespace: String,
     pub name: String,
-    /// What the page showed: see [`revision_of`]. For an approval it is the Bundle's version, for a repair the
+    /// What the page showed: see [`bundle_model::view::revision_of`]. For an approval it is the Bundle's version, for a repair the
     /// BundleDeployment's, and for a Rollout its revision. A prune is bound to the list that it shows instead.
     pub revision: String,
     /// The commit to roll back to.
     pub to: Option<String>,
     /// The partition that is approved.
     pub partition: Option<String>,
-    /// The cluster that is repaired.
+    /// The cluster that is repaired, as namespace/name.
     pub cluster: Option<String>,
     /// The step at which a Rollout is promoted.
     pub step: Option<usize>,
@@ -81,13 +81,6 @@ pub struct Answers {
     duration: String,
     /// The digest of the question that they have agreed to.
     agreed: String,
-}
-
-/// The newest commit of a source, which is also what binds an action on one of its bundles. A Bundle that has no source
-/// has its version.
-pub fn revision_of(source: Option<&dyn Source>, bundle: Option<&Bundle>) -> String {
-    let newest = |source: &dyn Source| source.status().map(|it| it.polling_commit.clone()).unwrap_or_default();
-    source.map(newest).or_else(|| bundle.map(Bundle::version)).unwrap_or_default()
 }
 
 impl From<SourceKind> for Kind {
@@ -106,7 +99,7 @@ impl Action {
     pub fn parse(target: &str) -> Option<Self> {
         let action: Self = serde_urlencoded::from_str(target.strip_prefix(PATH)?).ok()?;
         let is_word = |text: &String| {
-            text.len() <= MAX_FIELD && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.:".contains(c))
+            text.len() <= MAX_FIELD && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.:/".contains(c))
         };
         let are_words =
             [Some(&action.revision), action.to.as_ref(), action.cluster.as_ref()].into_iter().flatten().all(is_word);

@@ -6,11 +6,12 @@ use bundle_model::{
     api::{Bundle, BundleDeployment, Intervention, Rollout, keys},
     explain::{BundleOrigin, ResourceTree, Selection},
     rollout::Command,
+    view::revision_of,
 };
 use itertools::Itertools;
 use kube::ResourceExt;
 
-use super::{Action, Answers, Verb, revision_of};
+use super::{Action, Answers, Verb};
 use crate::{
     flags,
     operations::{
@@ -52,7 +53,7 @@ pub async fn run(caller: &Caller, action: &Action, answers: &Answers) -> Result<
     let request = Request { caller, reason: answers.reason.trim(), timeout: TIMEOUT };
     let steer = async |command, step| {
         let expected = Expected { revision: Some(action.revision.clone()), step };
-        request.steer(&Handle::new(caller, action.key()), command, &expected).await
+        request.steer(&Handle::new(caller, action.key()), command, &expected).await.map(drop)
     };
     match action.verb {
         Verb::Sync => request.sync(&SourceKey::of(action.target_as_shown(caller).await?.source_of_commits()?)).await,
@@ -123,7 +124,7 @@ impl Action {
         let is_meant = |it: &&BundleDeployment| {
             it.name_any() == self.name
                 && BundleOrigin::of(*it).workspace == self.namespace
-                && Some(it.label(keys::CLUSTER)) == self.cluster.as_deref()
+                && Some(it.cluster_id()) == self.cluster
         };
         resources.deployments.iter().copied().filter(is_meant).collect_vec()
     }

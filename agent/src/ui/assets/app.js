@@ -15,7 +15,7 @@ let stream;
 /** When the stream is given up, or opened again. */
 let timer = 0;
 let typing = 0;
-/** Counts the requests of the dialog, so that a late reply does not replace a newer question. */
+/** Counts the requests of the dialog, so that a late question does not replace a newer one. A report is always shown. */
 let asked = 0;
 
 /** @param {"live" | "lost" | "slow" | "busy" | "signed-out"} state */
@@ -152,7 +152,7 @@ async function ask(url, body) {
   const reply = await fetch(url, { method: body ? "POST" : "GET", body })
     .then((response) => response.text())
     .catch(() => "");
-  if (number !== asked) return;
+  if (number !== asked && !body) return;
   const sheet = parse(reply).querySelector(".sheet") ?? unanswered(body !== undefined);
   dialog.replaceChildren(sheet);
   if (!dialog.open) dialog.showModal();

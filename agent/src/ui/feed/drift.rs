@@ -10,7 +10,7 @@ use bundle_model::{
 use futures::future::join_all;
 use kube::ResourceExt;
 
-use super::{Feed, Trees};
+use super::{Feed, Trees, reads::Reading};
 use crate::{
     operations::{OperationError, drift::BundleDrift, examiner::Examiner},
     query::Quotes,
@@ -39,7 +39,7 @@ impl Feed {
         trees: &Rc<Trees>,
         node: &Node,
         deployment: &BundleDeployment,
-    ) -> Option<Rc<Result<Drift, String>>> {
+    ) -> Option<Reading<Result<Drift, String>>> {
         // A second edit of the same field leaves the status as it was.
         let drifted = deployment.status.iter().filter(|_| node.is_local).flat_map(|status| &status.modified_status);
         let versions =
@@ -59,7 +59,7 @@ impl Feed {
             Ok::<_, OperationError>(found.map(|found| Drift { found, time: time(), is_whole: examiner.has_records }))
         };
         let read = async move { Box::pin(read).await.unwrap_or_else(|error| Err(error.to_string())) };
-        Some(self.drift.get(Key::of(deployment), inputs, read).await?.value)
+        self.drift.get(Key::of(deployment), inputs, read).await
     }
 
     async fn version_of(&self, object: &ResourceRef) -> Option<String> {

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Pod;
 use tokio::{sync::mpsc, task::spawn_local, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Feed, is_sensitive};
+use super::Feed;
 use crate::{
     query::{LogEvent, LogLine, LogOptions},
     runtime::client::{Endpoint, Key},
@@ -96,7 +96,7 @@ impl Feed {
             container: filter.container.clone(),
             previous: filter.previous,
             namespaces: pod_namespaces(deployment),
-            is_sensitive: is_sensitive(deployment),
+            is_sensitive: deployment.may_be_sensitive(),
             restarts: if filter.previous { restarts } else { 0 },
         };
         self.logs.get(key, || {

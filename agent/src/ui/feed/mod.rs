@@ -25,7 +25,7 @@ use tokio::sync::Mutex;
 pub use self::{
     drift::Drift,
     logs::LogBuffer,
-    objects::{Found, Objects, is_sensitive},
+    objects::{Found, Objects},
     rollouts::RolloutDetails,
 };
 use self::{logs::LogKey, reads::Reads, watches::Watches};

@@ -96,7 +96,7 @@ impl Feed {
         let branches = self.branches(&objects).await;
         let mut found = self.events_of(&branches.items).await;
         found.gaps.extend(branches.gaps);
-        if is_sensitive(deployment) && !found.items.is_empty() {
+        if deployment.may_be_sensitive() && !found.items.is_empty() {
             found.items.iter_mut().for_each(RecentEvent::withhold);
             found.gaps.push(Gap::Withheld);
         }
@@ -126,11 +126,6 @@ impl Feed {
             gaps,
         }
     }
-}
-
-/// Until it has a status, it is not known whether its render read a Secret.
-pub fn is_sensitive(deployment: &BundleDeployment) -> bool {
-    deployment.status.as_ref().is_none_or(|status| status.sensitive)
 }
 
 async fn in_namespaces<'a, T>(

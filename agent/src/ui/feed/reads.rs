@@ -6,7 +6,11 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::watch, task::spawn_local, time::timeout};
+use tokio::{
+    sync::watch,
+    task::spawn_local,
+    time::{Instant, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{IDLE, Upkeep};
@@ -15,6 +19,9 @@ use crate::{query::OnChange, runtime::client::Key, ui::kept::Kept};
 const MAX_READS: usize = 32;
 /// How long a page waits for a read. It is drawn again when a slower one ends.
 const WAIT: Duration = Duration::from_millis(300);
+
+/// How many times as long as a read took it then rests.
+const REST: u32 = 2;
 
 /// By BundleDeployment.
 pub struct Reads<T> {
@@ -26,6 +33,8 @@ struct Read<T> {
     /// The last result, and the inputs that it is of.
     result: watch::Sender<Option<(String, Rc<T>)>>,
     task: RefCell<Option<AbortOnDropHandle<()>>>,
+    /// It rests for a while after each read, so that inputs that keep changing cannot keep the server busy.
+    rested_at: Rc<Cell<Instant>>,
     /// It is to be repeated whatever its inputs are.
     is_due: Cell<bool>,
 }
@@ -46,16 +55,18 @@ impl<T: 'static> Reads<T> {
         let entry = self.kept.get(key, || Read {
             result: watch::Sender::new(None),
             task: RefCell::default(),
+            rested_at: Cell::new(Instant::now()).into(),
             is_due: Cell::new(false),
         });
         let is_current = || entry.result.borrow().as_ref().is_some_and(|(of, _)| *of == inputs);
         // One that is under way is not cut short, or inputs that keep changing would let none end.
         let is_running = entry.task.borrow().as_ref().is_some_and(|task| !task.is_finished());
-        if !is_running && (entry.is_due.take() || !is_current()) {
+        if !is_running && entry.rested_at.get() <= Instant::now() && (entry.is_due.take() || !is_current()) {
             let (result, on_change, inputs) = (entry.result.clone(), self.on_change.clone(), inputs.clone());
-            let mut ended = result.subscribe();
+            let (mut ended, rested_at, start) = (result.subscribe(), entry.rested_at.clone(), Instant::now());
             let task = spawn_local(async move {
                 result.send_replace(Some((inputs, read.await.into())));
+                rested_at.set(Instant::now() + start.elapsed() * REST);
                 on_change();
             });
             entry.task.replace(Some(AbortOnDropHandle::new(task)));

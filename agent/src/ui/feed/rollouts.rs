@@ -13,7 +13,7 @@ use itertools::Itertools;
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use kube::ResourceExt;
 
-use super::{Feed, Found, Trees, is_sensitive};
+use super::{Feed, Found, Trees};
 use crate::{query::Scope, runtime::client::Key};
 
 /// In how many namespaces they are looked for, for someone who may not watch them everywhere.
@@ -76,15 +76,15 @@ impl Feed {
         };
         let runs =
             runs.unwrap_or_default().into_iter().filter(is_own).sorted_by_key(|it| Reverse(it.creation_timestamp()));
-        let (resources, owner) = (trees.resources(), rollout.labels().get(keys::OWNER));
-        let deployment =
-            resources.deployments.iter().find(|it| it.metadata.name.as_ref() == owner && resources.is_local(it));
+        let resources = trees.resources();
         Ok(Some(RolloutDetails {
             revisions: Revision::all_of(&rollout, sets.iter().flatten().map(AsRef::as_ref)),
             pods: branches.pop().unwrap_or_default(),
             runs: runs.collect(),
-            bundle: deployment.map(|it| Name::new(it.label(keys::BUNDLE_NAMESPACE), &it.name_any())),
-            is_sensitive: owner.is_some() && deployment.is_none_or(|it| is_sensitive(it)),
+            bundle: resources
+                .deployer_of(&rollout)
+                .map(|it| Name::new(it.label(keys::BUNDLE_NAMESPACE), &it.name_any())),
+            is_sensitive: resources.may_be_sensitive(&rollout),
             gaps,
             rollout,
         }))

@@ -99,7 +99,7 @@ fn connection(frame: &Frame<'_>) -> Markup {
         #connection role="alert" {
             p data-when="lost" { strong { "The connection is lost. " } "This page is out of date, and keeps trying to reach Ballast." }
             p data-when="slow" { strong { "The cluster is slow to answer. " } "This page may be out of date." }
-            p data-when="busy" { strong { "This page is not live, " } "since you have too many open. Close some, and it will follow again." }
+            p data-when="busy" { strong { "This page is not live, " } "since too many are open. It will follow again once some are closed." }
             p data-when="signed-out" {
                 strong { "Your login has ended, " } "so this page is out of date. "
                 @if frame.user.is_some() { a href="" { "Sign in again" } } @else { "Open the link that " code { "ballast ui" } " printed." }

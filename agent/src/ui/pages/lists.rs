@@ -165,7 +165,7 @@ pub async fn rollouts(feed: &Feed, trees: &Trees, address: &Address) -> View {
     let counts = rows.iter().map(|(_, phase, _)| Health::from(*phase)).counts().into_iter().collect();
     rows.retain(|(_, phase, _)| filter.state.is_none_or(|state| state == Health::from(*phase)));
     rows.sort_by_key(|(name, phase, _)| (Health::from(*phase), name.clone()));
-    let rows = Paged::usual(rows, filter.page);
+    let (rows, resources) = (Paged::usual(rows, filter.page), trees.resources());
     let body = html! {
         .heading { h1 { "Rollouts" } (scope(feed)) }
         (parts::gaps(&found.gaps))
@@ -183,7 +183,7 @@ pub async fn rollouts(feed: &Feed, trees: &Trees, address: &Address) -> View {
                             tr data-key=(name) {
                                 td.badge { (state((*phase).into(), &format!("{phase:?}"))) }
                                 th.name scope="row" { a href=(Page::Rollout(name.clone())) { (name.name) } small { (name.namespace) } }
-                                td.why { (sentence(&status.message)) }
+                                td.why { (sentence(&if resources.may_be_sensitive(rollout) { super::rollout::withheld(rollout) } else { status.message.clone() })) }
                                 td.figure { (status.available_replicas) " pods, for " (status.desired_replicas) }
                             }
                         }

@@ -72,9 +72,13 @@ async fn staleness(feed: &Feed) -> Markup {
     let look = html! { "See " code { "kubectl get pods -n " (namespace) } "." };
     match agent.lease {
         LeaseState::Held => html! {},
-        LeaseState::Lapsed | LeaseState::Released => notice(
+        LeaseState::Lapsed => notice(
             Tone::Bad,
-            &html! { strong { "The agent is not running. " } "Nothing is deployed, and this may be out of date. It last reported " (ago(agent.renew_time)) ". " (look) },
+            &html! { strong { "The agent has gone silent, " } "or the connection to the cluster has. It last reported " (ago(agent.renew_time)) ", so this may be out of date. " (look) },
+        ),
+        LeaseState::Released => notice(
+            Tone::Bad,
+            &html! { strong { "The agent is not running. " } "No change is being deployed, and this may be out of date. It last reported " (ago(agent.renew_time)) ". " (look) },
         ),
         LeaseState::Missing => notice(
             Tone::Bad,
@@ -98,7 +102,8 @@ pub fn loading() -> View {
 
 fn unreadable(cause: &str) -> View {
     let next = html! { @for line in cause.lines() { p { (sentence(line)) } } p.faint { "This page keeps trying." } };
-    View { status: StatusCode::BAD_GATEWAY, ..message("The cluster cannot be read", &next) }
+    let View { title, body, .. } = message("The cluster cannot be read", &next);
+    View { status: StatusCode::BAD_GATEWAY, title, body: html! { #unreadable { (body) } } }
 }
 
 /// The same for what does not exist and for what the viewer may not see, so that one cannot be told from the other.

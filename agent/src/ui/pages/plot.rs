@@ -25,7 +25,10 @@ const TIMES: f64 = 164.0;
 
 /// A condition is left out for a sensitive render, since it is a value of that.
 pub fn run(run: &AnalysisRun, is_sensitive: bool) -> Markup {
-    let status = run.status.clone().unwrap_or_default();
+    let mut status = run.status.clone().unwrap_or_default();
+    if is_sensitive {
+        status.withhold();
+    }
     let condition_of = |result: &MetricResult| {
         let metric = run.spec.metrics.iter().find(|it| it.name == result.name).filter(|_| !is_sensitive)?;
         let both = [("Succeeds if", &metric.success_condition), ("Fails if", &metric.failure_condition)];

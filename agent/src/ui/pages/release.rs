@@ -2,16 +2,16 @@
 
 use bundle_model::{
     api::{Approval, Bundle, Gate, GateReason, Hold, InterventionAction, Source},
-    explain::{Node, State},
+    explain::{Node, ResourceTree, State},
     source::rollback_target,
     text::counted,
-    view::{Health, Name, Stage},
+    view::{Health, Name, Offers, Stage, revision_of},
 };
 use kube::ResourceExt;
 use maud::{Markup, html};
 
 use super::parts::{sentence, state, text};
-use crate::ui::action::{Action, Kind, Verb, revision_of};
+use crate::ui::action::{Action, Kind, Verb};
 
 /// A source as a whole, or one bundle.
 #[derive(Clone, Copy)]
@@ -32,36 +32,18 @@ impl Subject<'_> {
     }
 
     /// The actions that it has a use for now. A bundle that a hub has sent has none here.
-    pub fn buttons(&self) -> Markup {
-        let status = self.source.and_then(Source::status);
-        let name = self.bundle.map(ResourceExt::name_any).unwrap_or_default();
-        let has_own = |action| {
-            status
-                .is_some_and(|it| it.holds.iter().any(|hold| hold.action == action && hold.bundle == name && !hold.all))
-        };
-        let is_paused =
-            has_own(InterventionAction::Pause) || self.node.paused && (self.bundle.is_none() || status.is_none());
-        let earlier =
-            status.and_then(|it| rollback_target(&it.history, self.bundle).ok()).filter(|_| !self.node.rolled_back);
+    pub fn buttons(&self, resources: &ResourceTree<'_>) -> Markup {
+        let offers = Offers::of(self.node, self.source, self.bundle, resources);
         html! {
             @if self.source.is_some() || self.bundle.is_some() {
                 @if self.bundle.is_none() { (self.action(Verb::Sync).button()) }
-                (self.action(if is_paused { Verb::Resume } else { Verb::Pause }).button())
-                @if has_own(InterventionAction::Rollback) { (self.action(Verb::Release).button()) }
-                @if let Some(past) = earlier { (self.roll_back_to(&past.commit).button()) }
+                (self.action(if offers.resume { Verb::Resume } else { Verb::Pause }).button())
+                @if offers.release { (self.action(Verb::Release).button()) }
+                @if let Some(past) = offers.roll_back_to { (self.roll_back_to(&past.commit).button()) }
             }
-            @if has_something_to_prune(self.node) { (self.action(Verb::Prune).button()) }
+            @if offers.prune { (self.action(Verb::Prune).button()) }
         }
     }
-}
-
-/// Retained data, an object whose prune waits, or a removal that is held as a slip.
-fn has_something_to_prune(node: &Node) -> bool {
-    let is_held_removal = node.object.kind == "Bundle" && node.gate.is_none() && !node.causes.is_empty();
-    is_held_removal
-        || node.state == State::Removing
-        || node.is_local && node.retained.iter().any(bundle_model::api::RetainingBundle::has_data)
-        || node.children.iter().any(has_something_to_prune)
 }
 
 pub fn hold(hold: &Hold) -> Markup {
@@ -87,8 +69,7 @@ pub fn gate(gate: &Gate, bundle: &Bundle, title: &Markup) -> Markup {
 pub fn partitions(bundle: &Bundle) -> Markup {
     html! {
         ol.partitions {
-            @for Stage { status: partition, spec, health, label } in Stage::all_of(bundle) {
-                @let reached = partition.summary.ready.saturating_add(partition.summary.modified);
+            @for Stage { status: partition, spec, reached, health, label } in Stage::all_of(bundle) {
                 li.(health.key()) {
                     strong { (text(&partition.name)) }
                     (state(health, label))

@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     operations::rollout::headline,
+    runtime::client::Key,
     ui::{
         action::{Action, Kind, Verb},
         feed::{Feed, RolloutDetails, Trees},
@@ -88,6 +89,7 @@ fn standing(details: &RolloutDetails, phase: RolloutPhase) -> Markup {
     let held = ConditionType::Held.cause_if(ConditionStatus::True, &status.conditions);
     let message =
         status.message.split("; ").filter(|part| held.as_ref().is_none_or(|it| it.message != *part)).join("; ");
+    let message = if details.is_sensitive { withheld(&details.rollout) } else { message };
     let troubled =
         details.pods.all_pods().into_iter().filter(|it| it.label != "Terminating").sorted_by_key(|it| it.health);
     let troubles = troubled.filter_map(|pod| pod.trouble.clone()).take(MAX_TROUBLED_PODS).update(|it| {
@@ -104,6 +106,17 @@ fn standing(details: &RolloutDetails, phase: RolloutPhase) -> Markup {
                 @for trouble in troubles { p { (sentence(&trouble.to_string())) } }
             }))
         }
+    }
+}
+
+/// Takes the place of the message of a Rollout whose bundle read a Secret. That may quote a server, or a value.
+pub fn withheld(rollout: &Rollout) -> String {
+    let Key { namespace, name } = Key::of(rollout);
+    match rollout.status.as_ref() {
+        Some(status) if !status.message.is_empty() => {
+            format!("its messages may quote a Secret; `ballast rollout status {name} -n {namespace}` shows them")
+        }
+        _ => String::new(),
     }
 }
 

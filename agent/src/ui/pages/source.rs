@@ -27,7 +27,7 @@ pub fn draw(trees: &Trees, kind: SourceKind, name: &Name, address: &Address) -> 
     let (subject, status) =
         (Subject { node, source: Some(source), bundle: None }, source.status().cloned().unwrap_or_default());
     let body = html! {
-        (heading(&[(Page::Sources, "Repositories")], &name.name, &badge(&Assessment::of(node)), &subject.buttons()))
+        (heading(&[(Page::Sources, "Repositories")], &name.name, &badge(&Assessment::of(node)), &subject.buttons(&resources)))
         dl.facts {
             div { dt { (kind) } dd { (text(&node.url)) } }
             div { dt { "Namespace" } dd { (name.namespace) } }

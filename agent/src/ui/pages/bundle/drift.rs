@@ -30,7 +30,12 @@ pub async fn draw(placed: Placed<'_>) -> Markup {
     let Some(read) = placed.feed.drift(placed.trees, placed.node, placed.deployment).await else {
         return loading("Comparing its objects with Git.");
     };
-    let drift = match &*read {
+    // An earlier result may stand for a moment, but not one that contradicts the heading.
+    let had_drift = (*read.value).as_ref().map(|it| it.found.objects.iter().any(ObjectDrift::has_drifted));
+    if !read.is_current && had_drift != Ok(placed.has_drifted()) {
+        return loading("Comparing its objects with Git again.");
+    }
+    let drift = match &*read.value {
         Ok(drift) => drift,
         Err(cause) => {
             return notice(
@@ -56,7 +61,7 @@ pub async fn draw(placed: Placed<'_>) -> Markup {
         @for it in &paged.items { (object(drift, it)) }
         (pages(&paged, "objects", placed.address))
         p.faint {
-            "Compared " (ago(Some(drift.time))) "."
+            @if read.is_current { "Compared " (ago(Some(drift.time))) "." } @else { "Something has changed, and is being compared." }
             @if drift.is_whole && found.objects.iter().any(|it| it.ignore_rule.is_some()) { " To keep a live value, " code { (command) } " prints the rule for fleet.yaml." }
         }
     }

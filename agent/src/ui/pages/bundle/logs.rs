@@ -5,16 +5,13 @@ use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::Placed;
-use crate::ui::{
-    feed::is_sensitive,
-    pages::parts::{Tone, empty, log_text, notice, sentence},
-};
+use crate::ui::pages::parts::{Tone, empty, log_text, notice, sentence};
 
 pub async fn draw(placed: Placed<'_>) -> Markup {
     let Placed { feed, node, deployment, address, .. } = placed;
     if !node.is_local {
         return placed.elsewhere("logs", "logs");
-    } else if deployment.status.is_some() && is_sensitive(deployment) {
+    } else if deployment.status.is_some() && deployment.may_be_sensitive() {
         let next = html! { "They may quote it. Whoever may read the logs can run " code { (placed.commands.about_objects("logs")) " --reveal" } "." };
         return empty("Its logs are withheld, since this bundle read a Secret.", &next);
     }

@@ -73,7 +73,7 @@ pub async fn draw(feed: &Feed, trees: &Rc<Trees>, name: &Name, tab: Tab, address
     let trail = [(Page::Overview, "Overview")]
         .into_iter()
         .chain(source.and_then(|it| Some((Page::of(&it.object)?, it.object.name.as_str()))));
-    let buttons = html! { @if let Some(placed) = placed.filter(Placed::has_drifted) { (placed.repair().button()) } (subject.buttons()) };
+    let buttons = html! { @if let Some(placed) = placed.filter(Placed::has_drifted) { (placed.repair().button()) } (subject.buttons(&resources)) };
     let body = html! {
         (heading(&trail.collect::<Vec<_>>(), &name.name, &badge(&Assessment::of(node)), &buttons))
         (facts(subject, placed.filter(|_| tab != Tab::Clusters)))
@@ -86,17 +86,12 @@ pub async fn draw(feed: &Feed, trees: &Rc<Trees>, name: &Name, tab: Tab, address
 }
 
 impl Placed<'_> {
-    fn drifted(&self) -> usize {
-        self.node.children.iter().filter(|it| matches!(it.state, State::Modified | State::Missing)).count()
-    }
-
-    /// An object that is missing while its version is being applied has not drifted.
     fn has_drifted(&self) -> bool {
-        self.drifted() > 0 && self.node.state < State::WaitApplied
+        self.node.drifted() > 0
     }
 
     fn repair(&self) -> Action {
-        let cluster = Some(self.deployment.label(keys::CLUSTER).into());
+        let cluster = Some(self.deployment.cluster_id());
         Action { cluster, ..Action::new(Verb::Repair, Kind::Bundle, self.name, &self.deployment.spec.deployment_id) }
     }
 
@@ -151,7 +146,7 @@ fn gates(subject: Subject<'_>) -> Markup {
 
 fn tabs(name: &Name, current: Tab, bundle: &Node, placed: Option<Placed<'_>>, cluster: &str) -> Markup {
     let count = |tab| match tab {
-        Tab::Drift => placed.filter(Placed::has_drifted).map_or(0, |it| it.drifted()),
+        Tab::Drift => placed.map_or(0, |it| it.node.drifted()),
         Tab::Retained => placed
             .iter()
             .flat_map(|it| &it.node.retained)
