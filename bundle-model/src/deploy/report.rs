@@ -35,7 +35,7 @@ pub struct Report<'a> {
 pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now: &str) -> BundleDeploymentStatus {
     let Report { inventory, progress, statuses, rival_claims, notes } = report;
     let previous = deployment.status.clone().unwrap_or_default();
-    let spec = &deployment.spec;
+    let (spec, progress) = (&deployment.spec, with_standing_failure(deployment, progress));
     let mut status = previous.clone();
     status.observed_generation = deployment.metadata.generation.unwrap_or_default();
     status.sensitive = inventory.is_sensitive();
@@ -86,6 +86,17 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
         state: Some(state(spec, &status)),
     };
     status
+}
+
+/// A gate stops the retries of a version that has failed, and mends nothing. Once a newer one is staged, the gate is
+/// what the bundle waits for, and the old error must not count against the new commit.
+fn with_standing_failure(deployment: &BundleDeployment, progress: Progress) -> Progress {
+    let (spec, status) = (&deployment.spec, deployment.status.as_ref());
+    let stands = spec.paused && spec.deployment_id == spec.staged_deployment_id && deployment.reports_its_version();
+    match (&progress, status.and_then(BundleDeploymentStatus::deploy_failure)) {
+        (Progress::Waiting(_), Some(failure)) if stands && !deployment.is_deleted() => Progress::Failed(failure),
+        _ => progress,
+    }
 }
 
 /// The first thing that keeps a fully applied version from being Ready.
