@@ -58,8 +58,9 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
 }
 
-pub fn address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
-    if text.starts_with(':') { format!("[::]{text}").parse() } else { text.parse() }
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let parsed = if text.starts_with(':') { format!("[::]{text}").parse() } else { text.parse() };
+    parsed.map_err(|_| "give an IP address and a port, such as 127.0.0.1:8080")
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

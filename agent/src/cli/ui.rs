@@ -62,19 +62,19 @@ struct Login {
     #[arg(long, value_name = "SCOPE,...", value_delimiter = ',', requires = "oidc_issuer")]
     oidc_scopes: Vec<String>,
     /// The claim that has the user's name
-    #[arg(long, value_name = "CLAIM", default_value = "email")]
+    #[arg(long, value_name = "CLAIM", requires = "oidc_issuer", default_value = "email")]
     oidc_username_claim: String,
     /// Put this before the user's name
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    #[arg(long, value_name = "TEXT", requires = "oidc_issuer", default_value = "", hide_default_value = true)]
     oidc_username_prefix: String,
     /// The claim that has the user's groups
-    #[arg(long, value_name = "CLAIM", default_value = "groups")]
+    #[arg(long, value_name = "CLAIM", requires = "oidc_issuer", default_value = "groups")]
     oidc_groups_claim: String,
     /// Put this before each group
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    #[arg(long, value_name = "TEXT", requires = "oidc_issuer", default_value = "", hide_default_value = true)]
     oidc_groups_prefix: String,
     /// How long a login lasts, and so how long a user keeps a group that they have left
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = flags::duration)]
+    #[arg(long, value_name = "DURATION", requires = "oidc_issuer", default_value = "1h", value_parser = flags::duration)]
     session_duration: Duration,
 }
 

@@ -65,7 +65,7 @@ async fn route(app: &Rc<App>, head: &Parts, body: Body) -> Response {
         (None, None) => reply::refusal(
             StatusCode::NOT_FOUND,
             "There is no such page",
-            &html! { a href="/" { "Go to the overview" } },
+            &html! { p { "Its path is unknown, or a filter in its address has a value that it cannot have." } a.button href="/" { "Go to the overview" } },
         ),
         _ => StatusCode::METHOD_NOT_ALLOWED.into_response(),
     }

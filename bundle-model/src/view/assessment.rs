@@ -10,6 +10,8 @@ use crate::{
     object::group_of,
 };
 
+const AWAITS_PROMOTION: &str = "Awaits promotion";
+
 /// The states of the tree in five groups. Declared from worst to best, which is the order of every list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -63,7 +65,11 @@ impl Assessment {
         let is_inherited = !has_fault && known().any(|it| it.state == node.state);
         let own = if is_inherited { Self::of_holds(node) } else { Self::of_itself(node) };
         match worst.map(|(below, child)| below.naming(child)) {
-            Some(below) if below.health < own.health => below,
+            Some(below)
+                if below.health < own.health || below.label == AWAITS_PROMOTION && own.health == Health::Waiting =>
+            {
+                below
+            }
             Some(below) if own.cause.is_empty() && own.health != Health::Ready => Self { cause: below.cause, ..own },
             _ => own,
         }
@@ -88,8 +94,9 @@ impl Assessment {
             State::Silent => (Health::Failed, "Silent"),
             State::Modified => (Health::Drifted, "Drifted"),
             State::Missing => (Health::Drifted, "Missing"),
-            _ if node.awaits_promotion => (Health::Waiting, "Awaits promotion"),
+            _ if node.awaits_promotion => (Health::Waiting, AWAITS_PROMOTION),
             _ if node.awaits_first_version => (Health::Waiting, "Waiting"),
+            State::WaitApplied if gate.is_some() => (Health::NotReady, "Not applied"),
             State::WaitApplied => (Health::NotReady, "Applying"),
             State::NotReady => (Health::NotReady, "Not ready"),
             State::Pending => (Health::NotReady, "Pending"),

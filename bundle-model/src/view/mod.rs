@@ -27,7 +27,7 @@ pub use assessment::{Assessment, Health};
 pub use events::RecentEvent;
 pub use filter::{Filter, FilterError, Paged};
 pub use matrix::{Matrix, MatrixRow};
-pub use offers::{Offers, revision_of};
+pub use offers::{Offers, Since, revision_of};
 pub use overview::{Listing, Row, bundles_of};
 pub use plot::{Plot, Point};
 pub use pods::{Branch, PodSummary};

@@ -3,7 +3,9 @@
 use kube_core::ResourceExt;
 
 use crate::{
-    api::{Bundle, BundleDeployment, ConditionType, InterventionAction, PastCommit, RetainingBundle, Source},
+    api::{
+        Bundle, BundleDeployment, ConditionType, InterventionAction, PastCommit, RetainingBundle, Source, Time, keys,
+    },
     cause::Reason,
     explain::{Node, ResourceTree, State},
     source::rollback_target,
@@ -29,8 +31,34 @@ impl<'a> Offers<'a> {
         Self {
             resume: has_own(InterventionAction::Pause) || is_paused_in_spec || source.is_none() && node.paused,
             release: has_own(InterventionAction::Rollback),
-            roll_back_to: status.and_then(|it| rollback_target(&it.history, bundle).ok()).filter(|_| !node.rolled_back),
+            roll_back_to: status.filter(|_| !node.rolled_back).and_then(|status| {
+                let past = rollback_target(&status.history, bundle).ok()?;
+                bundle.is_none_or(|it| Since::of(it, &status.history, &past.commit) != Since::Added).then_some(past)
+            }),
             prune: has_something_to_prune(node, tree),
+        }
+    }
+}
+
+/// What has become of a bundle since an earlier commit. Whether that commit has it cannot be read with every role, so
+/// this goes by the bundle's age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Since {
+    Unchanged,
+    Changed,
+    Added,
+}
+
+impl Since {
+    /// `history` is newest first.
+    pub fn of(bundle: &Bundle, history: &[PastCommit], commit: &str) -> Self {
+        let later = &history[..history.iter().position(|it| it.commit == commit).unwrap_or(0)];
+        let label = bundle.labels().get(keys::COMMIT).filter(|label| !label.is_empty());
+        let created = bundle.creation_timestamp().map(|it| Time::from(it.0));
+        match later.last() {
+            _ if !later.iter().any(|it| label.is_some_and(|label| it.commit.starts_with(label))) => Self::Unchanged,
+            Some(next) if created >= Time::parse(&next.started_at) => Self::Added,
+            _ => Self::Changed,
         }
     }
 }

@@ -62,14 +62,12 @@ impl<'a> Row<'a> {
 
     fn is_found_by(&self, filter: &Filter) -> bool {
         let (node, source) = (self.node, self.source.map_or("", |it| &it.object.name));
-        filter.finds(&[
-            &node.object.name,
-            &node.object.namespace,
-            source,
-            &node.commit,
-            &node.url,
-            &self.assessment.cause,
-        ])
+        let own = [&*node.object.name, &node.object.namespace, source, &node.commit, &node.url, &self.assessment.cause];
+        // Those of one cluster stand for all, since the names seldom differ.
+        let objects =
+            node.children.first().filter(|_| node.source_kind().is_none()).into_iter().flat_map(|it| &it.children);
+        filter.search.is_empty()
+            || filter.finds(&own.into_iter().chain(objects.map(|it| &*it.object.name)).collect_vec())
     }
 }
 

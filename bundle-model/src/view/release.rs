@@ -1,7 +1,10 @@
 //! A release on its way through a Bundle's partitions.
 
 use super::Health;
-use crate::api::{Bundle, Gate, Partition, PartitionStatus};
+use crate::{
+    api::{Bundle, Gate, Partition, PartitionStatus},
+    explain::Node,
+};
 
 pub struct Stage<'a> {
     pub status: &'a PartitionStatus,
@@ -11,6 +14,15 @@ pub struct Stage<'a> {
     pub reached: i64,
     pub health: Health,
     pub label: &'static str,
+}
+
+impl Node {
+    /// Of a Bundle: the gates that keep its newest version from a cluster or else, though none waits, the first that would.
+    pub fn gates<'a>(&'a self, bundle: Option<&'a Bundle>) -> &'a [Gate] {
+        let of_cluster = || self.gate.iter().chain(self.children.iter().filter_map(|it| it.gate.as_ref())).next();
+        let closed = bundle.map(Bundle::closed_gates).filter(|gates| !gates.is_empty());
+        closed.or_else(|| of_cluster().map(std::slice::from_ref)).unwrap_or_default()
+    }
 }
 
 impl Bundle {

@@ -37,13 +37,18 @@ impl Step {
         steps
             .iter()
             .enumerate()
-            .map(|(index, step)| Self { text: describe(step, &unit), progress: progress(index) })
+            .map(|(index, step)| Self {
+                text: describe(step, &unit, strategy.blue_green.is_some()),
+                progress: progress(index),
+            })
             .collect()
     }
 }
 
-fn describe(step: &CanaryStep, unit: &str) -> String {
+fn describe(step: &CanaryStep, unit: &str, is_blue_green: bool) -> String {
     match step {
+        CanaryStep { set_weight: Some(0), .. } if is_blue_green => "Preview, with no traffic".into(),
+        CanaryStep { set_weight: Some(_), .. } if is_blue_green => "Switch all traffic".into(),
         CanaryStep { set_weight: Some(weight), .. } => format!("{weight}{unit} of traffic"),
         CanaryStep { pause: Some(pause), .. } => match &pause.duration {
             None => "Pause until promoted".into(),

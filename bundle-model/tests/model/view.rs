@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use bundle_model::{
-    api::{AnalysisRunStatus, Bundle, BundleDeployment, MetricResult, ResourceRef, Rollout, keys},
+    api::{AnalysisRunStatus, Bundle, BundleDeployment, MetricResult, PastCommit, ResourceRef, Rollout, keys},
     explain::{Node, ResourceTree},
     view::{
         Address, Assessment, Branch, ClaimError, ClaimRules, Filter, Health, Listing, Matrix, Paged, Plot, PodSummary,
-        Progress, ReplicaSetSummary, Revision, Site, SiteError, Stage, Step, User,
+        Progress, ReplicaSetSummary, Revision, Since, Site, SiteError, Stage, Step, User,
     },
 };
 use proptest::prelude::*;
@@ -309,6 +309,22 @@ fn of_a_sensitive_analysis_only_verdicts_and_numbers_stay() {
         typed(&format!("{{message: secret, metricResults: [{{measurements: {measurements}}}]}}"));
     status.withhold();
     assert_eq!(status, typed("{metricResults: [{measurements: [{phase: Failed, value: '0.5'}, {}]}]}"));
+}
+
+#[test]
+fn a_rollback_tells_the_bundles_that_were_added_since_from_those_that_changed() {
+    let history: Vec<PastCommit> = typed(
+        "[{commit: c3, startedAt: '2026-01-03T00:00:00Z'}, {commit: c2, startedAt: '2026-01-02T00:00:00Z'}, {commit: c1}]",
+    );
+    let since = |label: &str, day: u8| {
+        let metadata =
+            json!({"labels": {keys::COMMIT: label}, "creationTimestamp": format!("2026-01-0{day}T00:00:00Z")});
+        Since::of(&serde_json::from_value(json!({"metadata": metadata, "spec": {}})).unwrap(), &history, "c1")
+    };
+    assert_eq!(
+        [since("c1", 1), since("c0", 3), since("c3", 1), since("c3", 2)],
+        [Since::Unchanged, Since::Unchanged, Since::Changed, Since::Added]
+    );
 }
 
 proptest! {

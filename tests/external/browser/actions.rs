@@ -31,6 +31,8 @@ pub fn a_canary_is_promoted_aborted_and_retried(world: &World, tab: &Tab) -> Res
     tab.await_text("dialog", &["Done", "aborted at revision"])?.press(Browser::ESCAPE)?;
     tab.await_text("main", &["Degraded", "100% of traffic", "Aborted at", "by agent: too slow"])?;
 
+    tab.await_true("document.querySelector('main').contains(document.activeElement)")?;
+
     tab.act("Retry", &["Done", "restarted"])?;
     tab.await_text("[aria-current=step]", &["4 Pause until promoted"])?
         .await_text("#troubles", &["paused until promoted"])?;
@@ -42,7 +44,8 @@ pub fn a_canary_is_promoted_aborted_and_retried(world: &World, tab: &Tab) -> Res
 
 pub fn drift_is_repaired(world: &World, tab: &Tab) -> Result<()> {
     tab.go("/bundles/fleet-local/store-search/drift")?.click(".heading", "Repair")?;
-    tab.await_text("dialog", &["edits that were made in the cluster are lost"])?.click("dialog", "Cancel")?;
+    tab.await_text("dialog", &["edits that were made in the cluster are lost", "Deployment store/search"])?
+        .click("dialog", "Cancel")?;
     world.await_state("store-search", BundleState::Modified)?;
     tab.act("Repair", &["Done", "1 object written again"])?;
     tab.await_text("#tab", &["No drift in 2 objects"])?;

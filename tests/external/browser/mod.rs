@@ -25,6 +25,7 @@ pub fn one_cluster(_: [String; 1]) -> Result<()> {
     screens::a_bundle_says_what_is_wrong_and_why(&world, &showcase, &tab)?;
     screens::a_rollout_has_its_steps_traffic_and_analysis(&tab)?;
     screens::a_page_follows_the_cluster_and_keeps_the_readers_place(&world, &tab)?;
+    screens::more_windows_than_the_browser_has_connections_all_follow(&world, &tab)?;
     screens::what_others_wrote_stays_text(&showcase, &tab)?;
     actions::a_canary_is_promoted_aborted_and_retried(&world, &tab)?;
     actions::drift_is_repaired(&world, &tab)?;

@@ -45,7 +45,13 @@ pub fn a_repository_has_its_commits_and_bundles(tab: &Tab) -> Result<()> {
     tab.check("repositories")?;
     tab.click(".rows", "store")?.await_text("#bundles", &["store-payments", "store-orders"])?;
     tab.await_text("#commits", &["Progressing", "Take payments", "Store team", "Ready", "Deploy the store"])?;
-    tab.check("repository")
+    tab.check("repository")?;
+    tab.click(".heading", "Roll back")?.await_text(
+        "dialog",
+        &["Remove 1 bundle, added since then store-payments", "Change back 2 bundles store-checkout, store-orders"],
+    )?;
+    tab.check("rollback")?;
+    tab.click("dialog", "Cancel").map(drop)
 }
 
 pub fn a_bundle_says_what_is_wrong_and_why(world: &World, showcase: &Showcase<'_>, tab: &Tab) -> Result<()> {
@@ -117,6 +123,17 @@ pub fn a_page_follows_the_cluster_and_keeps_the_readers_place(world: &World, tab
     )?;
     ensure!(place == json!([150, "store", 5, true]), "{place}");
     tab.resize(Browser::DESKTOP)
+}
+
+pub fn more_windows_than_the_browser_has_connections_all_follow(world: &World, tab: &Tab) -> Result<()> {
+    tab.go("/")?
+        .evaluate("window.others = [1, 2, 3, 4, 5, 6, 7].map(it => open('/?q=catalog', `w${it}`, 'popup')), null")?;
+    let all_show = |state: &str| {
+        tab.await_true(&format!("others.every(it => !it.document.hidden && it.document.querySelector('.rows')?.textContent.includes('{state}store-catalog'))"))
+    };
+    all_show("Drifted")?;
+    world.merge_patch("/apis/apps/v1/namespaces/store/deployments/catalog", &json!({"spec": {"replicas": 3}}))?;
+    all_show("Ready")?.evaluate("others.forEach(it => it.close())").map(drop)
 }
 
 pub fn what_others_wrote_stays_text(showcase: &Showcase<'_>, tab: &Tab) -> Result<()> {

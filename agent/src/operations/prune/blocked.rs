@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use bundle_model::{
     api::{BundleDeployment, Condition, ConditionType, keys},
-    cause::Reason,
     text::some_of,
 };
 use kube::ResourceExt;

@@ -1,7 +1,12 @@
 //! The question before an action, and the report after it. Each is a page too, for a browser without scripts.
 
-use bundle_model::api::{SourceKind, SourceStatus};
+use bundle_model::{
+    api::{Bundle, SourceKind, SourceStatus},
+    text::counted,
+    view::Since,
+};
 use http::StatusCode;
+use itertools::Itertools;
 use kube::ResourceExt;
 use maud::{Markup, html};
 
@@ -17,6 +22,7 @@ use crate::{
     },
 };
 
+const MAX_NAMED: usize = 50;
 const PAUSES: [(&str, &str); 5] =
     [("", "Until it is resumed"), ("30m", "30 minutes"), ("2h", "2 hours"), ("1d", "A day"), ("7d", "A week")];
 
@@ -46,10 +52,11 @@ pub fn question(action: &Action, trees: Option<&Trees>) -> View {
                 Verb::Promote | Verb::PromoteFull | Verb::Abort | Verb::Retry => {
                     div { dt { "Revision" } dd { code { (action.revision) } @if let Some(step) = action.step { ", at step " (step) } } }
                 }
-                _ => @if !action.revision.is_empty() { div { dt { "Newest commit" } dd { (commit(&action.revision)) } } },
+                _ => @if !action.revision.is_empty() { div { dt { @if status.polling_commit.is_empty() { "Version" } @else { "Newest commit" } } dd { (commit(&action.revision)) } } },
             }
             @if let Some(to) = &action.to { div { dt { "Return to" } dd { (commit(to)) } } }
         }
+        @if let Some(trees) = trees { (consequences(action, trees, &status)) }
         form method="post" action=(action) {
             @if action.verb == Verb::Pause {
                 label { "For how long" select name="duration" { @for (value, label) in PAUSES { option value=(value) { (label) } } } }
@@ -60,6 +67,37 @@ pub fn question(action: &Action, trees: Option<&Trees>) -> View {
         }
     };
     view(StatusCode::OK, &format!("{}?", title(action)), &body)
+}
+
+/// Names what a rollback or a repair would change.
+fn consequences(action: &Action, trees: &Trees, status: &SourceStatus) -> Markup {
+    let resources = trees.resources();
+    let item = |action: String, detail: String, stays| Item { stays, action, detail, ..Item::default() };
+    let planned = match (&action.to, action.source_kind()) {
+        (Some(to), Some(kind)) => {
+            let is_own = |it: &&&Bundle| {
+                it.namespace().as_ref() == Some(&action.namespace)
+                    && SourceKind::of(it.labels()) == Some((kind, &action.name))
+            };
+            let sorts = [(Since::Added, "remove", ", added since then"), (Since::Changed, "change back", "")].map(
+                |(sort, verb, why)| {
+                    let bundles =
+                        resources.bundles.iter().filter(is_own).filter(|it| Since::of(it, &status.history, to) == sort);
+                    let names = bundles.map(|it| it.name_any()).collect_vec();
+                    let title = format!("{verb} {}{why}", counted(names.len(), "bundle"));
+                    (!names.is_empty())
+                        .then(|| item(title, names.iter().take(MAX_NAMED).join(", "), sort == Since::Changed))
+                },
+            );
+            sorts.into_iter().flatten().collect()
+        }
+        _ => {
+            let statuses = action.deployments(&resources).into_iter().filter_map(|it| it.status.as_ref());
+            let drifted = statuses.flat_map(|it| &it.modified_status).filter(|it| !it.delete);
+            drifted.map(|it| item(it.object.title(), it.difference(), false)).collect_vec()
+        }
+    };
+    items(&planned)
 }
 
 pub fn not_allowed(action: &Action) -> View {
@@ -147,10 +185,10 @@ fn meaning(verb: Verb) -> &'static str {
             "Ballast lists what it will not delete unasked, such as retained data. Nothing goes until you agree to that list."
         }
         Verb::Promote => {
-            "The pause ends, or the current step is skipped. Traffic still moves only onto available pods."
+            "The update goes on to its next step, which under blue-green switches all traffic. Traffic moves only onto available pods."
         }
         Verb::PromoteFull => {
-            "Every remaining step and analysis is skipped, and the new revision takes all the traffic."
+            "Every remaining step and analysis is skipped, and the new revision takes all the traffic, even if it was aborted or failed an analysis."
         }
         Verb::Abort => "Traffic returns to the stable revision, as fast as its pods can take it.",
         Verb::Retry => "The update starts again from its first step.",
@@ -173,7 +211,7 @@ fn buttons(action: &Action, label: &str, is_risky: bool) -> Markup {
     html! {
         p.busy role="status" { "Waiting for the agent to confirm it. Closing this does not stop it." }
         .actions {
-            a.button href=(action.page()) data-close { "Cancel" }
+            a.button href=(action.page()) data-close { span.unsent { "Cancel" } span.sent { "Close" } }
             button.button.danger[is_risky].primary[!is_risky] type="submit" { (label) }
         }
     }

@@ -10,7 +10,7 @@ use std::{fmt, rc::Rc};
 
 use axum::response::Response;
 use bundle_model::{
-    api::{Bundle, Source, SourceKind},
+    api::SourceKind,
     view::{Name, Page, Tab},
 };
 use http::StatusCode;
@@ -18,9 +18,10 @@ use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_local;
 
-pub use self::transcript::Transcript;
 use super::{App, access::Login, pages, reply, viewer::Viewer};
 use crate::operations::OperationError;
+
+pub use self::transcript::Transcript;
 
 const PATH: &str = "/action?";
 const MAX_FIELD: usize = 253;

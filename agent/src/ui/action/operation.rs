@@ -3,7 +3,7 @@
 use std::{rc::Rc, time::Duration};
 
 use bundle_model::{
-    api::{Bundle, BundleDeployment, Intervention, Rollout, keys},
+    api::{Bundle, BundleDeployment, Intervention, Rollout},
     explain::{BundleOrigin, ResourceTree, Selection},
     rollout::Command,
     view::revision_of,

@@ -4,6 +4,8 @@
 const SILENCE_MS = 10_000;
 const RETRY_MS = 2_000;
 const TYPING_MS = 150;
+/** A browser opens only six connections to one server, for all its windows. The others are for pages and actions. */
+const SLOTS = 4;
 /** A log that is scrolled to within this of its end follows new lines. */
 const FOLLOW_PX = 24;
 
@@ -17,6 +19,12 @@ let timer = 0;
 let typing = 0;
 /** Counts the requests of the dialog, so that a late question does not replace a newer one. A report is always shown. */
 let asked = 0;
+
+/**
+ * Set while this page may keep a stream open, and gives that right up.
+ * @type {((value?: unknown) => void) | undefined}
+ */
+let releaseSlot;
 
 /** @param {"live" | "lost" | "slow" | "busy" | "signed-out"} state */
 function report(state) {
@@ -38,17 +46,35 @@ function disconnect() {
   stream = undefined;
 }
 
-/** A hidden tab has no stream, since a browser opens only six connections to one server. */
+/** @param {number} slot */
+function claimSlot(slot) {
+  if (releaseSlot || slot === SLOTS) return;
+  navigator.locks.request(`stream-${slot}`, { ifAvailable: true }, (lock) => {
+    if (!lock) return claimSlot(slot + 1);
+    if (releaseSlot || document.hidden) return;
+    return new Promise((resolve) => {
+      releaseSlot = resolve;
+    });
+  });
+}
+
+/** A hidden tab has no stream. A visible one that finds no slot closes each after its first event, and opens another. */
 function connect() {
   disconnect();
-  if (document.hidden) return;
+  if (document.hidden) {
+    releaseSlot?.();
+    releaseSlot = undefined;
+    return;
+  }
+  claimSlot(0);
   stream = new EventSource(location.pathname + location.search);
   reconnectAfter(SILENCE_MS);
   stream.addEventListener("page", (event) => show(JSON.parse(event.data)));
   for (const name of ["page", "same", "slow"]) {
     stream.addEventListener(name, () => {
       report(name === "slow" ? "slow" : "live");
-      reconnectAfter(SILENCE_MS);
+      if (!releaseSlot) disconnect();
+      reconnectAfter(releaseSlot ? SILENCE_MS : RETRY_MS);
     });
   }
   for (const name of /** @type {const} */ (["error", "busy", "signed-out"])) {
@@ -200,6 +226,11 @@ document.addEventListener("keydown", (event) => {
     event.preventDefault();
     search.focus();
   }
+});
+
+// The button that opened it may have gone with the state that it was for.
+dialog.addEventListener("close", () => {
+  if (!main.contains(document.activeElement)) main.focus({ preventScroll: true });
 });
 
 document.addEventListener("visibilitychange", connect);

@@ -34,8 +34,8 @@ pub fn overview(feed: &Feed, trees: &Trees, address: &Address) -> View {
     let listing = Listing::of_everything(roots, &trees.resources(), filter);
     let body = html! {
         .heading { h1 { "Overview" } (scope(feed)) }
-        (listed(feed, trees, &listing, address, "Bundle, repository, commit or cause", "bundles"))
-        (removed(roots))
+        (listed(feed, trees, &listing, address, "Bundle, repository, object, commit or cause", "bundles"))
+        @if !filter.narrows() { (removed(&retaining(roots).collect_vec())) }
     };
     View::new("Overview", body)
 }
@@ -61,8 +61,9 @@ pub fn nothing_yet(feed: &Feed) -> Markup {
         let next = html! { "Ask an administrator to bind " code { "ballast-viewer" } " to you in your team's namespace. Then load this page again." };
         return empty("You have no role in a namespace that has a repository.", &next);
     }
+    let place = if feed.is_everywhere() { "yet" } else { "in the namespaces that you see" };
     empty(
-        "Nothing is deployed yet.",
+        &format!("Nothing is deployed {place}."),
         &html! { "Deploy a repository with " code { "ballast add URL" } ", and it will appear here." },
     )
 }
@@ -127,25 +128,37 @@ fn row(Row { node, source, assessment }: &Row<'_>, address: &Address) -> Markup 
     }
 }
 
-/// The bundles that have been removed, and still retain objects. They have no page of their own.
-fn removed(roots: &[Node]) -> Markup {
-    let clusters = roots.iter().filter(|root| root.object.kind == "Cluster");
-    let all: Vec<(&Node, &RetainingBundle)> =
-        clusters.flat_map(|cluster| cluster.retained.iter().map(move |it| (cluster, it))).collect();
+/// The bundles that have been removed and still retain objects, each with its name and its Cluster.
+fn retaining(roots: &[Node]) -> impl Iterator<Item = (Name, &Node, &RetainingBundle)> {
+    roots.iter().filter(|root| root.object.kind == "Cluster").flat_map(|cluster| {
+        cluster.retained.iter().map(move |bundle| {
+            let workspace = if bundle.workspace.is_empty() { &cluster.object.namespace } else { &bundle.workspace };
+            (Name::new(workspace, &bundle.name), cluster, bundle)
+        })
+    })
+}
+
+/// What is left of a bundle's page once it has been removed. `None` if it retains nothing.
+pub fn removed_bundle(roots: &[Node], name: &Name) -> Option<View> {
+    let own = retaining(roots).filter(|(it, ..)| it == name).collect_vec();
+    let body = html! { .heading { h1 { (name.name) } span.state.neutral { "Removed" } } (removed(&own)) };
+    (!own.is_empty()).then(|| View::new(&name.name, body))
+}
+
+fn removed(all: &[(Name, &Node, &RetainingBundle)]) -> Markup {
     html! {
         @if !all.is_empty() {
             section #removed {
                 h2 { "Retained from removed bundles" }
                 ul.cards {
-                    @for (cluster, bundle) in all.iter().take(MAX_REMOVED) {
-                        @let workspace = if bundle.workspace.is_empty() { &cluster.object.namespace } else { &bundle.workspace };
+                    @for (name, cluster, bundle) in all.iter().take(MAX_REMOVED) {
                         li data-key={ (cluster.object.name) "/" (bundle.name) } {
                             div {
                                 strong { (text(&bundle.name)) } span.faint { " in the cluster " (cluster.object.name) }
                                 p { (prose(&describe_retained(std::slice::from_ref(bundle)))) }
                                 @if bundle.has_data() && !cluster.is_local { p.faint { "To delete it, run " code { "ballast prune " (text(&bundle.name)) } " in that cluster." } }
                             }
-                            @if bundle.has_data() && cluster.is_local { (Action::new(Verb::Prune, Kind::Bundle, &Name::new(workspace, &bundle.name), "").button()) }
+                            @if bundle.has_data() && cluster.is_local { (Action::new(Verb::Prune, Kind::Bundle, name, "").button()) }
                         }
                     }
                 }
@@ -176,7 +189,7 @@ pub async fn rollouts(feed: &Feed, trees: &Trees, address: &Address) -> View {
             (filters(address, &[Field::search("Name or namespace", filter)]))
             @if rows.total == 0 { (no_match(address)) } @else {
                 table.list.rows {
-                    thead { tr { th { "State" } th { "Name" } th { "Where it stands" } th { "Available" } } }
+                    thead { tr { th { "State" } th { "Name" } th { "Where it stands" } th { "Pods" } } }
                     tbody {
                         @for (name, phase, rollout) in &rows.items {
                             @let status = rollout.status.clone().unwrap_or_default();
@@ -184,7 +197,7 @@ pub async fn rollouts(feed: &Feed, trees: &Trees, address: &Address) -> View {
                                 td.badge { (state((*phase).into(), &format!("{phase:?}"))) }
                                 th.name scope="row" { a href=(Page::Rollout(name.clone())) { (name.name) } small { (name.namespace) } }
                                 td.why { (sentence(&if resources.may_be_sensitive(rollout) { super::rollout::withheld(rollout) } else { status.message.clone() })) }
-                                td.figure { (status.available_replicas) " pods, for " (status.desired_replicas) }
+                                td.figure { (status.available_replicas) " available, " (status.desired_replicas) " needed" }
                             }
                         }
                     }

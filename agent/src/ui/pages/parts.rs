@@ -124,9 +124,11 @@ pub fn findings(node: &Node, shows_next: bool) -> Markup {
 
 /// A node's causes and warnings, above the rest of its page.
 pub fn troubles(node: &Node, shows_next: bool) -> Markup {
+    // A gate has a place of its own on the page.
+    let is_of_gate = |cause: &String| node.gate.as_ref().is_some_and(|gate| gate.message == *cause);
     let tone = if node.state.is_failure() { Tone::Bad } else { Tone::Warning };
     html! {
-        @if !node.causes.is_empty() { (notice(tone, &findings(node, shows_next))) }
+        @if !node.causes.iter().all(is_of_gate) { (notice(tone, &findings(node, shows_next))) }
         @for warning in &node.warnings { (notice(Tone::Warning, &sentence(warning))) }
     }
 }

@@ -96,6 +96,7 @@ fn picture(Plot { points, marks, limit }: &Plot<'_>, name: &str) -> Markup {
                 line.limit x1=(LEFT) x2=(RIGHT) y1=(up(*y)) y2=(up(*y)) {}
                 text.limit x=(RIGHT) y=(up(*y) - 5.0) text-anchor="end" { "limit " (number(*value)) }
             }
+            @if points.iter().any(|it| it.y.is_none()) { text x=(LEFT - 8.0) y=(UNPLOTTED + 4.0) text-anchor="end" { "no value" } }
             polyline points=(line) {}
             @for point in points {
                 @let (x, y, key) = (across(point.x), point.y.map_or(UNPLOTTED, up), health(point.measurement.phase).key());

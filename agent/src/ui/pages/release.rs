@@ -2,8 +2,7 @@
 
 use bundle_model::{
     api::{Approval, Bundle, Gate, GateReason, Hold, InterventionAction, Source},
-    explain::{Node, ResourceTree, State},
-    source::rollback_target,
+    explain::{Node, ResourceTree},
     text::counted,
     view::{Health, Name, Offers, Stage, revision_of},
 };
@@ -46,9 +45,9 @@ impl Subject<'_> {
     }
 }
 
-pub fn hold(hold: &Hold) -> Markup {
+pub fn hold(hold: &Hold, title: &Markup) -> Markup {
     let label = if hold.action == InterventionAction::Rollback { "Rolled back" } else { "Paused" };
-    html! { li data-key=(hold.name) { (state(Health::Waiting, label)) p { (sentence(&hold.sentence())) } } }
+    html! { li data-key=(hold.name) { (state(Health::Waiting, label)) p { (title) (sentence(&hold.sentence())) } } }
 }
 
 /// A closed gate of a bundle, with the action that opens it.

@@ -49,6 +49,10 @@ pub async fn draw(feed: &Feed, trees: &Trees, name: &Name) -> View {
         dl.facts {
             div { dt { "Namespace" } dd { (name.namespace) } }
             div { dt { "Strategy" } dd { @if rollout.spec_in_force().strategy.blue_green.is_some() { "Blue-green" } @else { "Canary" } } }
+            @if let Some(strategy) = rollout.spec_in_force().strategy.blue_green.as_ref().filter(|_| !details.is_sensitive) {
+                div { dt { "Active Service" } dd { (text(&strategy.active_service)) } }
+                @if !strategy.preview_service.is_empty() { div { dt { "Preview Service" } dd { (text(&strategy.preview_service)) } } }
+            }
             div { dt { "Replicas" } dd { (status.desired_replicas) } }
             @if let Some(bundle) = &details.bundle { div { dt { "Bundle" } dd { a href=(Page::Bundle(bundle.clone(), Tab::Objects)) { (bundle.name) } } } }
         }

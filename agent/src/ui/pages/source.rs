@@ -1,7 +1,7 @@
 //! A GitRepo or a HelmOp: its gates, bundles, commits, and what people have done to it.
 
 use bundle_model::{
-    api::{GateReason, Outcome, PastCommit, SourceKind, SourceSpec, SourceStatus, Time, Transition},
+    api::{Gate, GateReason, Outcome, PastCommit, SourceKind, SourceSpec, SourceStatus, Time, Transition},
     explain::{Node, ResourceTree},
     text::roughly,
     view::{Address, Assessment, Health, Listing, Name, Page},
@@ -45,6 +45,7 @@ pub fn draw(trees: &Trees, kind: SourceKind, name: &Name, address: &Address) -> 
             h2 { "Bundles" }
             @match Listing::of_source(node, &resources, &address.filter) {
                 Ok(listing) if listing.rows.total > 0 => (lists::table(&listing.rows, "bundles", address)),
+                _ if status.source_fault().is_some() => (empty("It has no bundle.", &html! { "Mend the fault above: check its URL, its credentials and what it names." })),
                 _ => (empty("It has no bundle.", &html! { "Bundles appear once a commit has been read. If one has, check the paths in its spec." })),
             }
         }
@@ -57,18 +58,22 @@ pub fn draw(trees: &Trees, kind: SourceKind, name: &Name, address: &Address) -> 
 fn gates(node: &Node, status: &SourceStatus, resources: &ResourceTree<'_>) -> Markup {
     let bundles =
         node.children.iter().filter_map(|it| Some((it, resources.bundle(&it.object.namespace, &it.object.name)?)));
-    let closed = bundles.flat_map(|(node, bundle)| bundle.closed_gates().iter().map(move |gate| (node, bundle, gate)));
+    let closed =
+        bundles.flat_map(|(node, bundle)| node.gates(Some(bundle)).iter().map(move |gate| (node, bundle, gate)));
     // A pause that has a hold is listed once, as that.
     let is_paused = status.holds.len() > status.rollbacks().count();
     let closed = closed.filter(|(.., gate)| gate.reason != GateReason::Paused || !is_paused);
-    let closed = closed.sorted_by_key(|(.., gate)| gate.reason != GateReason::AwaitingApproval).collect_vec();
+    // Each bundle needs an approval of its own, but all wait out one freeze or soak.
+    let is_approval = |gate: &Gate| gate.reason == GateReason::AwaitingApproval;
+    let closed = closed.unique_by(|(node, _, gate)| (&gate.message, is_approval(gate).then_some(&node.object.name)));
+    let closed = closed.sorted_by_key(|(.., gate)| !is_approval(gate)).collect_vec();
     html! {
         section #gates {
             h2 { "Gates" }
             @if status.holds.is_empty() && closed.is_empty() { p.faint { "No pause, freeze, soak or approval holds anything back." } }
             ul.cards {
-                @for hold in &status.holds { (release::hold(hold)) }
-                @for (node, bundle, gate) in closed.iter().take(MAX_GATES) { (release::gate(gate, bundle, &html! { (link(&node.object)) ": " })) }
+                @for hold in &status.holds { (release::hold(hold, &html! {})) }
+                @for (node, bundle, gate) in closed.iter().take(MAX_GATES) { (release::gate(gate, bundle, &html! { @if !gate.partition.is_empty() { (link(&node.object)) ": " } })) }
             }
             @if closed.len() > MAX_GATES { p.faint { (closed.len() - MAX_GATES) " more are on the pages of their bundles." } }
         }

@@ -10,15 +10,15 @@ mod retained;
 use std::rc::Rc;
 
 use bundle_model::{
-    api::{BundleDeployment, keys},
+    api::{BundleDeployment, GateReason},
     explain::{Commands, Node, State},
     view::{Address, Assessment, Filter, Name, Page, Tab, bundles_of},
 };
 use maud::{Markup, html};
 
 use super::{
-    View, absent,
-    parts::{badge, empty, hash, heading, text, troubles},
+    View, absent, lists,
+    parts::{Tone, badge, empty, hash, heading, link, notice, sentence, text, troubles},
     release::{self, Subject},
 };
 use crate::ui::{
@@ -41,7 +41,7 @@ struct Placed<'a> {
 
 pub async fn draw(feed: &Feed, trees: &Rc<Trees>, name: &Name, tab: Tab, address: &Address) -> View {
     let Some((node, source)) = bundles_of(&trees.roots).find(|(it, _)| Name::of(&it.object) == *name) else {
-        return absent("bundle", name);
+        return lists::removed_bundle(&trees.roots, name).unwrap_or_else(|| absent("bundle", name));
     };
     let (resources, wanted) = (trees.resources(), &address.filter.cluster);
     let subject = Subject {
@@ -77,8 +77,13 @@ pub async fn draw(feed: &Feed, trees: &Rc<Trees>, name: &Name, tab: Tab, address
     let body = html! {
         (heading(&trail.collect::<Vec<_>>(), &name.name, &badge(&Assessment::of(node)), &buttons))
         (facts(subject, placed.filter(|_| tab != Tab::Clusters)))
-        #troubles { (troubles(node, false)) }
-        (gates(subject))
+        #troubles {
+            @if let Some(source) = source.filter(|it| it.state == State::Stalled) {
+                (notice(Tone::Bad, &html! { "Its repository " (link(&source.object)) " is stalled, so this may not be what Git has now. " @for cause in &source.causes { (sentence(cause)) } }))
+            }
+            (troubles(node, false))
+        }
+        (gates(subject, source))
         (tabs(name, tab, node, placed, wanted))
         #tab { (content) }
     };
@@ -129,14 +134,14 @@ fn facts(subject: Subject<'_>, placed: Option<Placed<'_>>) -> Markup {
     }
 }
 
-fn gates(subject: Subject<'_>) -> Markup {
+fn gates(subject: Subject<'_>, source: Option<&Node>) -> Markup {
     let holds = subject.source.and_then(|it| it.status()).into_iter().flat_map(|status| &status.holds);
     let holds: Vec<_> = holds.filter(|it| it.bundle.is_empty() || it.bundle == subject.node.object.name).collect();
     html! {
         ul.cards #gates {
-            @for hold in &holds { (release::hold(hold)) }
+            @for hold in &holds { (release::hold(hold, &html! { @if let Some(source) = source.filter(|_| hold.bundle.is_empty() && !hold.all) { "Its repository " (link(&source.object)) ": " } })) }
             @if let Some(bundle) = subject.bundle {
-                @for gate in bundle.closed_gates().iter().filter(|it| holds.is_empty() || it.reason != bundle_model::api::GateReason::Paused) {
+                @for gate in subject.node.gates(Some(bundle)).iter().filter(|it| holds.is_empty() || it.reason != GateReason::Paused) {
                     (release::gate(gate, bundle, &html! {}))
                 }
             }

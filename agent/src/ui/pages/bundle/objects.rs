@@ -22,11 +22,11 @@ pub async fn draw(placed: Placed<'_>) -> Markup {
     let judged =
         node.children.iter().zip(&branches.items).map(|(node, branch)| (Assessment::of_itself(node), node, branch));
     // Workloads come before the other objects of their state, since they are what the picture is for.
-    let ranked = judged
-        .sorted_by_key(|(it, node, branch)| (node.state == State::Unknown, it.health, branch.objects().len() == 1));
+    let ranked = judged.sorted_by_key(|(it, node, branch)| (node.state == State::Unknown, it.health, is_leaf(branch)));
     let paged = Paged::usual(ranked.collect(), placed.address.filter.page);
     // An object is bound to be missing until its version has been applied.
     let is_news = |it: &Node| !it.causes.is_empty() && (it.state != State::Missing || placed.has_drifted());
+    let leaves = paged.items.iter().filter(|it| is_leaf(it.2)).collect_vec();
     let omitted = placed.deployment.status.as_ref().map_or(0, |status| status.omitted_resources);
     html! {
         #findings {
@@ -43,22 +43,30 @@ pub async fn draw(placed: Placed<'_>) -> Markup {
                     li {
                         .node.root { small { "Bundle" } strong { (placed.name.name) } }
                         ul {
-                            @for (assessment, object, branch) in &paged.items {
-                                li data-key=(key(&object.object)) {
-                                    .node.(assessment.health.key()) {
-                                        small { (text(&object.object.kind)) @if object.hook { " (hook)" } @if !object.object.namespace.is_empty() { " in " (text(&object.object.namespace)) } }
-                                        strong { (link(&object.object)) }
-                                        (badge(assessment))
-                                    }
-                                    (below(branch))
-                                }
+                            @for (assessment, object, branch) in paged.items.iter().filter(|it| !is_leaf(it.2)) {
+                                li data-key=(key(&object.object)) { (card(assessment, object)) (below(branch)) }
                             }
+                            @if !leaves.is_empty() { li.leaves data-key="leaves" { @for (assessment, object, _) in leaves { (card(assessment, object)) } } }
                         }
                     }
                 }
             }
             (pages(&paged, "objects", placed.address))
             @if omitted > 0 { p.faint { "Its status has no room for " (omitted) " more objects." } }
+        }
+    }
+}
+
+fn is_leaf(branch: &Branch) -> bool {
+    branch.branches.is_empty() && branch.pods.is_empty()
+}
+
+fn card(assessment: &Assessment, Node { object, hook, .. }: &Node) -> Markup {
+    html! {
+        .node.(assessment.health.key()) data-key=(key(object)) {
+            small { (text(&object.kind)) @if *hook { " (hook)" } @if !object.namespace.is_empty() { " in " (text(&object.namespace)) } }
+            strong { (link(object)) }
+            (badge(assessment))
         }
     }
 }
