@@ -1,7 +1,9 @@
 //! Pauses, Schedules, soaks and approvals.
 
 use bundle_model::{
-    api::{Bundle, Cluster, GateReason::*, Intervention, Schedule, Time},
+    api::{Bundle, BundleDeployment, BundleState, Cluster, GateReason::*, Intervention, Schedule, Time},
+    cause::{Cause, Reason},
+    deploy::{Inventory, Progress, Report, deployment_status},
     interventions::Interventions,
     targeting::{Clearance, Gates, StrategyError, Window, plan_release},
 };
@@ -159,4 +161,27 @@ fn a_gate_that_cannot_work_releases_nothing() {
     let plan = |strategy| plan_release(Some(&typed(strategy)), &members("r|r"), &Clearance::default()).unwrap_err();
     assert_eq!(plan("partitions: [{soak: soon}, {}]"), StrategyError::Soak(0));
     assert_eq!(plan("partitions: [{name: a, approval: manual}, {name: a}]"), StrategyError::SameName("a".into()));
+}
+
+#[test]
+fn a_pause_does_not_hide_that_a_version_has_failed() {
+    let report = |deployment: &mut BundleDeployment, failure: Option<Cause>| {
+        let mut inventory = Inventory::default();
+        let progress = failure.map(Progress::Failed).or(inventory.stand_still(&deployment.spec)).unwrap();
+        let report = Report {
+            inventory: &inventory,
+            progress,
+            statuses: Ok(Vec::new()),
+            rival_claims: Vec::new(),
+            notes: Vec::new(),
+        };
+        let status = deployment_status(deployment, report, "2026-01-10T09:00:00Z");
+        deployment.status.insert(status).clone()
+    };
+    let mut deployment: BundleDeployment = typed("{metadata: {}, spec: {deploymentID: one, stagedDeploymentID: one}}");
+    let failed = report(&mut deployment, Some(Cause::new(Reason::Refused, "the port is wrong")));
+    deployment.spec.paused = true;
+    assert_eq!(report(&mut deployment, None), failed);
+    deployment.spec.staged_deployment_id = "two".into();
+    assert_eq!(report(&mut deployment, None).display.state, Some(BundleState::WaitApplied));
 }

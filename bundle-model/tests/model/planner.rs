@@ -495,18 +495,3 @@ fn the_running_version_is_still_corrected_while_a_new_one_cannot_be_saved() {
     app.push(&[&config_map("b")]).edit().spec.correct_drift = typed("enabled: true");
     assert_eq!(app.reconcile(), ["apply a"]);
 }
-
-#[test]
-fn a_pause_does_not_hide_that_a_version_has_failed() {
-    let mut app = App::default();
-    app.cluster.refused.push("apply a".into());
-    app.push(&[&config_map("a")]).reconcile();
-    let failure = (app.reason.clone(), app.message.clone());
-    app.edit().spec.paused = true;
-    for _ in 0..2 {
-        assert_eq!((app.reconcile().len(), (app.reason.clone(), app.message.clone())), (0, failure.clone()));
-    }
-    app.edit().spec.staged_deployment_id = "a fix".into();
-    app.reconcile();
-    assert_eq!(app.reason, "Paused");
-}

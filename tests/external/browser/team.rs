@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use ballast_harness::{Browser, Node, Showcase, WebView, World, start_identity_provider, wait_for};
+use ballast_harness::{Browser, Node, Repo, Showcase, WebView, World, start_identity_provider, wait_for};
 use bundle_model::object::Lookup;
 use serde_json::{Value, json};
 
@@ -52,13 +52,13 @@ pub fn team(_: [String; 1]) -> Result<()> {
     let port = world.sandbox.port()?;
     let issuer = start_identity_provider(&world.sandbox, &format!("http://127.0.0.1:{port}/auth/callback"))?;
     let (kubeconfig, flags) = install_chart(&world, port, &issuer)?;
-    let node = deploy_teams(&world)?;
+    let (shop, node) = (deploy_teams(&world)?, Node::start_in(&world, "shop")?);
     let tab =
         Tab { view: WebView::start_with(&world, &kubeconfig, port, &flags)?, browser: Browser::start(&world.sandbox)? };
 
     a_link_leads_through_the_login_to_its_page(&world, &tab)?;
     an_open_log_ends_with_the_role(&world, &node, &tab)?;
-    nothing_of_a_secret_is_shown(&world, &node, &tab)?;
+    nothing_of_a_secret_is_shown(&world, &shop, &node, &tab)?;
     an_action_has_the_users_rights_and_name(&world, &tab)?;
     nobody_becomes_a_system_identity(&tab)
 }
@@ -90,13 +90,12 @@ fn install_chart(world: &World, port: u16, issuer: &str) -> Result<(PathBuf, Str
     Ok((world.sandbox.write("ui.kubeconfig", config.to_string())?, flags))
 }
 
-fn deploy_teams(world: &World) -> Result<Node<'_>> {
+/// Returns the repository of the team `shop`.
+fn deploy_teams(world: &World) -> Result<Repo> {
     let (shop, payroll) = (world.git.create("shop")?, world.git.create("payroll")?);
     shop.write("web/fleet.yaml", "")?.write("web/app.yaml", Showcase::workload("web", "1", 1))?;
     shop.write("web/pod.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: chatty}, spec: {nodeName: stand-in, containers: [{name: chatty, image: chatty}]}}")?;
-    shop.write("db/fleet.yaml", "helm: {valuesFrom: [{secretKeyRef: {name: db}}]}")?
-        .write("db/templates/all.yaml", LEAKY)?;
-    shop.write("db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}")?.push()?;
+    shop.push()?;
     payroll.write("salaries.yaml", Showcase::workload("salaries", "1", 1))?.push()?;
     world.kubelet.hold("db:1");
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db", "namespace": "shop"}, "stringData": {"values.yaml": format!("password: {PASSWORD}")}});
@@ -108,7 +107,7 @@ fn deploy_teams(world: &World) -> Result<Node<'_>> {
     {
         world.kubectl(&format!("-n shop create rolebinding {role} --clusterrole={role} --group={group}"))?;
     }
-    Node::start_in(world, "shop")
+    Ok(shop)
 }
 
 /// `account` is an email address and groups, with commas between them.
@@ -134,7 +133,7 @@ fn a_link_leads_through_the_login_to_its_page(world: &World, tab: &Tab) -> Resul
 
     sign_in(tab, "/?q=shop", "operator@shop.test,shop-operators")?;
     tab.await_true("location.search == '?q=shop'")?
-        .await_text("body", &["operator@shop.test", "in shop", "shop-db", "Ready shop-web"])?;
+        .await_text("body", &["operator@shop.test", "in shop", "Ready shop-web"])?;
     tab.check("team")?;
     world.await_state("payroll", bundle_model::api::BundleState::Ready)?;
     for path in ["/", "/repositories", "/fleet", "/rollouts"] {
@@ -173,11 +172,13 @@ fn an_open_log_ends_with_the_role(world: &World, node: &Node<'_>, tab: &Tab) -> 
     })
 }
 
-fn nothing_of_a_secret_is_shown(world: &World, node: &Node<'_>, tab: &Tab) -> Result<()> {
-    wait_for("the pod", || node.run("db", "db", &[&format!("cannot log in with {PASSWORD}")]).map(drop))?;
-    node.exit("db", "db", 1, "Error")?;
-    let uid = world.get::<Value>("/api/v1/namespaces/shop/pods/db")?["metadata"]["uid"].take();
-    let about = json!({"kind": "Pod", "namespace": "shop", "name": "db", "uid": uid});
+fn nothing_of_a_secret_is_shown(world: &World, shop: &Repo, node: &Node<'_>, tab: &Tab) -> Result<()> {
+    shop.write("db/fleet.yaml", "helm: {valuesFrom: [{secretKeyRef: {name: db}}]}")?
+        .write("db/templates/all.yaml", LEAKY)?;
+    shop.write("db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}")?.push()?;
+    let pod: Value = wait_for("the pod", || world.get("/api/v1/namespaces/shop/pods/db"))?;
+    node.run("db", "db", &[&format!("cannot log in with {PASSWORD}")])?.exit("db", "db", 1, "Error")?;
+    let about = json!({"kind": "Pod", "namespace": "shop", "name": "db", "uid": pod["metadata"]["uid"]});
     let event = json!({"metadata": {"name": "leak"}, "involvedObject": about, "type": "Warning", "reason": "Unhealthy", "message": PASSWORD});
     world.create("/api/v1/namespaces/shop/events", &event)?;
     world.merge_patch(
