@@ -1,7 +1,7 @@
 //! The question before an action, and the report after it. Each is a page too, for a browser without scripts.
 
 use bundle_model::{
-    api::{Bundle, SourceKind, SourceStatus},
+    api::{SourceKind, SourceStatus},
     text::counted,
     view::Since,
 };
@@ -56,7 +56,7 @@ pub fn question(action: &Action, trees: Option<&Trees>) -> View {
             }
             @if let Some(to) = &action.to { div { dt { "Return to" } dd { (commit(to)) } } }
         }
-        @if let Some(trees) = trees { (consequences(action, trees, &status)) }
+        @if let Some(trees) = trees { (items(&rolled_back(action, trees, &status))) (items(&repaired(action, trees))) }
         form method="post" action=(action) {
             @if action.verb == Verb::Pause {
                 label { "For how long" select name="duration" { @for (value, label) in PAUSES { option value=(value) { (label) } } } }
@@ -69,35 +69,34 @@ pub fn question(action: &Action, trees: Option<&Trees>) -> View {
     view(StatusCode::OK, &format!("{}?", title(action)), &body)
 }
 
-/// Names what a rollback or a repair would change.
-fn consequences(action: &Action, trees: &Trees, status: &SourceStatus) -> Markup {
-    let resources = trees.resources();
-    let item = |action: String, detail: String, stays| Item { stays, action, detail, ..Item::default() };
-    let planned = match (&action.to, action.source_kind()) {
-        (Some(to), Some(kind)) => {
-            let is_own = |it: &&&Bundle| {
-                it.namespace().as_ref() == Some(&action.namespace)
-                    && SourceKind::of(it.labels()) == Some((kind, &action.name))
-            };
-            let sorts = [(Since::Added, "remove", ", added since then"), (Since::Changed, "change back", "")].map(
-                |(sort, verb, why)| {
-                    let bundles =
-                        resources.bundles.iter().filter(is_own).filter(|it| Since::of(it, &status.history, to) == sort);
-                    let names = bundles.map(|it| it.name_any()).collect_vec();
-                    let title = format!("{verb} {}{why}", counted(names.len(), "bundle"));
-                    (!names.is_empty())
-                        .then(|| item(title, names.iter().take(MAX_NAMED).join(", "), sort == Since::Changed))
-                },
-            );
-            sorts.into_iter().flatten().collect()
-        }
-        _ => {
-            let statuses = action.deployments(&resources).into_iter().filter_map(|it| it.status.as_ref());
-            let drifted = statuses.flat_map(|it| &it.modified_status).filter(|it| !it.delete);
-            drifted.map(|it| item(it.object.title(), it.difference(), false)).collect_vec()
-        }
+/// The bundles that the rollback of a whole source would remove or change. Empty for any other action.
+fn rolled_back(action: &Action, trees: &Trees, status: &SourceStatus) -> Vec<Item> {
+    let Some((to, kind)) = action.to.as_ref().zip(action.source_kind()) else { return Vec::new() };
+    let mut bundles = trees.resources().bundles;
+    bundles.retain(|it| {
+        it.namespace().as_ref() == Some(&action.namespace) && SourceKind::of(it.labels()) == Some((kind, &action.name))
+    });
+    let item = |(sort, verb, why)| {
+        let names = bundles
+            .iter()
+            .filter(|it| Since::of(it, &status.history, to) == sort)
+            .map(|it| it.name_any())
+            .collect_vec();
+        let (action, detail) =
+            (format!("{verb} {}{why}", counted(names.len(), "bundle")), names.iter().take(MAX_NAMED).join(", "));
+        (!names.is_empty()).then(|| Item { stays: sort == Since::Changed, action, detail, ..Item::default() })
     };
-    items(&planned)
+    [(Since::Added, "remove", ", added since then"), (Since::Changed, "change back", "")]
+        .into_iter()
+        .filter_map(item)
+        .collect()
+}
+
+/// The objects that a repair would write. Empty for any other action.
+fn repaired(action: &Action, trees: &Trees) -> Vec<Item> {
+    let statuses = action.deployments(&trees.resources()).into_iter().filter_map(|it| it.status.as_ref());
+    let drifted = statuses.flat_map(|it| &it.modified_status).filter(|it| !it.delete);
+    drifted.map(|it| Item { action: it.object.title(), detail: it.difference(), ..Item::default() }).collect()
 }
 
 pub fn not_allowed(action: &Action) -> View {
