@@ -71,7 +71,7 @@ fn a_pipeline_learns_what_became_of_its_own_commit() -> Result<()> {
     assert!(!wait(&broken, "")?.expect(1, &["error: bundle app: web.yaml:"])?.mentions("timed out"));
 
     world.cli("pause app")?.expect(0, &["app is paused"])?;
-    world.await_repo("app", |status| status.failure.is_empty())?;
+    world.await_state("app", bundle_model::api::BundleState::ErrApplied)?;
     let last = repo.write("web.yaml", web("web:3"))?.push()?;
     world.cli("sync app")?.expect(0, &["fetched", "it is paused"])?;
     world.cli("status")?.expect(0, &["paused", "next: ballast resume app"])?;

@@ -216,7 +216,9 @@ mod tests {
     use super::*;
 
     fn new_key() -> (EncodingKey, Jwk) {
-        let key = EncodingKey::from_ec_der(&rcgen::KeyPair::generate().unwrap().serialize_der());
+        let key = EncodingKey::from_ec_der(
+            &rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_der(),
+        );
         (key.clone(), Jwk::from_encoding_key(&key, Algorithm::ES256).unwrap())
     }
 
