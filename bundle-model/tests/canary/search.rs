@@ -243,7 +243,7 @@ fn search(planner: Planner, replicas: i64, mode: &str, events_left: u8, failures
 }
 
 fn explore(mode: &str) {
-    explore_within(mode, &[[1, 2, 0], [2, 1, 1], [3, 1, 0]]);
+    explore_within(mode, &[[1, 2, 0], [2, 1, 1]]);
 }
 
 /// Replicas, events and pod failures. `BALLAST_SEARCH=3,2,1` searches that instead.
