@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ballast_harness::{Repo, Request, ViewTimer, World, build_agent};
 use bundle_model::{api::GitRepo, names};
 use clap::Parser;
@@ -43,7 +43,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let binary = arguments.binary.map_or_else(|| build_agent("release"), Ok)?;
     println!(
-        "| Clusters | Step | Seconds | Hub's writes | Agents' status writes | Hub's peak MiB |\n|---|---|---|---|---|---|"
+        "| Clusters | Step | Seconds | Hub's CPU seconds | Hub's writes | Agents' status writes | Hub's peak MiB |\n|---|---|---|---|---|---|---|"
     );
     arguments.clusters.into_iter().try_for_each(|clusters| measure(&binary, clusters, arguments.view))
 }
@@ -57,16 +57,18 @@ fn measure(binary: &Path, clusters: usize, has_view: bool) -> Result<()> {
         let agent = runtime.block_on(Agent::connect(&hub.sandbox.folder().join("edge.kubeconfig"), reports.clone()))?;
         runtime.spawn(agent.run());
     }
+    let cpu_time = || anyhow::Ok(hub.running_agent()?.cpu_times()?[0]);
     let repo = hub.git.create("fleet")?;
     let step = |name: &str, start: &dyn Fn() -> Result<String>| {
         hub.audit()?.until_at_rest()?;
-        let (audit, began) = (hub.audit()?, Instant::now());
+        let (audit, cpu_before, began) = (hub.audit()?, cpu_time()?, Instant::now());
         reports.store(0, Ordering::Relaxed);
         await_released(&hub, &start()?, clusters)?;
         let seconds = began.elapsed().as_secs_f64();
         let writes = audit.until_at_rest()?.into_iter().filter(Request::is_write).count();
-        let memory = hub.agent.as_ref().context("the hub is not running")?.peak_memory()? / 1024;
-        println!("| {clusters} | {name} | {seconds:.1} | {writes} | {} | {memory} |", reports.load(Ordering::Relaxed));
+        let (cpu, reports) = (cpu_time()?.saturating_sub(cpu_before).as_secs_f64(), reports.load(Ordering::Relaxed));
+        let memory = hub.running_agent()?.peak_memory()? / 1024;
+        println!("| {clusters} | {name} | {seconds:.1} | {cpu:.1} | {writes} | {reports} | {memory} |");
         anyhow::Ok(())
     };
     step("First release", &|| {
@@ -95,7 +97,7 @@ fn measure_view(hub: &World, clusters: usize) -> Result<()> {
         hub.merge_patch(&path, &json!({"status": {"nonModified": false, "modifiedStatus": modified}}))
     };
     for (measure, figure) in ViewTimer::measure(hub, &pages, drift)? {
-        println!("| {clusters} | The web view: {measure} | {figure} | | | |");
+        println!("| {clusters} | The web view: {measure} | {figure} | | | | |");
     }
     Ok(())
 }

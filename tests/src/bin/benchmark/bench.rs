@@ -33,7 +33,7 @@ pub struct Bench {
     namespaces: usize,
 }
 
-/// The GitRepo `app`, deployed.
+/// A GitRepo, deployed.
 pub struct Installed {
     pub repo: Repo,
     pub namespace: String,
@@ -64,19 +64,36 @@ impl Bench {
         self.world.start_agent(|agent| _ = agent.arg(listen))
     }
 
-    /// With a new agent, from the creation of the GitRepo until it is Ready.
+    /// With a new agent, as the GitRepo `app`.
     pub fn install(&mut self, bundles: usize, polling_interval: &str) -> Result<Installed> {
         self.start_agent()?;
+        let fill = |repo: &Repo| (0..bundles).try_for_each(|index| workload::write_bundle(repo, index, 1).map(drop));
+        self.add("app", fill, bundles * workload::OBJECTS_PER_BUNDLE, polling_interval)
+    }
+
+    /// From the creation of a GitRepo until it is Ready with so many objects.
+    pub fn add(
+        &mut self,
+        name: &str,
+        fill: impl FnOnce(&Repo) -> Result<()>,
+        objects: usize,
+        polling_interval: &str,
+    ) -> Result<Installed> {
         let repo = self.world.git.create(&format!("repo-{}", self.namespaces))?;
-        (0..bundles).try_for_each(|index| workload::write_bundle(&repo, index, 1).map(drop))?;
+        fill(&repo)?;
         let (commit, namespace) = (repo.push()?, self.fresh_namespace()?);
         let spec = json!({"repo": repo.url, "targetNamespace": namespace, "pollingInterval": polling_interval});
-        let object = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": {"name": "app"}, "spec": spec});
+        let object = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": "GitRepo", "metadata": {"name": name}, "spec": spec});
         let create = || self.world.create("/apis/fleet.cattle.io/v1alpha1/namespaces/fleet-local/gitrepos", &object);
-        let took = self.time_until_ready(&commit, create)?;
-        let ready = self.world.await_ready("app", &commit)?.resource_counts.ready;
-        ensure!(usize::try_from(ready) == Ok(bundles * workload::OBJECTS_PER_BUNDLE), "{ready} objects are ready");
+        let took = self.time_until_ready(name, &commit, create)?;
+        let ready = self.world.await_ready(name, &commit)?.resource_counts.ready;
+        ensure!(usize::try_from(ready) == Ok(objects), "{ready} objects are ready");
         Ok(Installed { repo, namespace, took })
+    }
+
+    /// The agent's so far, with that of its children.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        Ok(self.world.running_agent()?.cpu_times()?.iter().sum())
     }
 
     pub fn uninstall(&mut self) -> Result<()> {
@@ -96,8 +113,8 @@ impl Bench {
         Ok(())
     }
 
-    pub fn time_until_ready(&self, commit: &str, act: impl FnOnce() -> Result<()>) -> Result<Duration> {
-        self.time_until("fleet-local", "app", act, |repo: &GitRepo| {
+    pub fn time_until_ready(&self, name: &str, commit: &str, act: impl FnOnce() -> Result<()>) -> Result<Duration> {
+        self.time_until("fleet-local", name, act, |repo: &GitRepo| {
             repo.status.as_ref().is_some_and(|status| {
                 status.commit == commit && status.display.state == "Ready" && status.display.message.is_empty()
             })

@@ -2,7 +2,10 @@
 
 mod baselines;
 mod bench;
+mod fairness;
 mod fetching;
+mod installs;
+mod memory;
 mod running;
 mod view;
 mod workload;
@@ -10,13 +13,12 @@ mod workload;
 use std::{fmt::Display, num::NonZeroUsize, path::PathBuf};
 
 use anyhow::Result;
-use ballast_harness::{Samples, build_agent};
+use ballast_harness::build_agent;
 use clap::{Parser, ValueEnum};
 use serde_json::json;
 
 use crate::bench::Bench;
 
-const FEW: usize = 50;
 const MANY: usize = 500;
 
 /// Prints medians, each with its range, and their ratios. Linux only.
@@ -38,85 +40,62 @@ struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
-    /// Install 50 bundles, beside the floor, kubectl and helm
+    /// Install 50 bundles, beside the floor and kubectl
     Few,
-    /// Install 500 bundles, beside the floor
+    /// Install 50 charts, beside helm
+    Charts,
+    /// Install 100 bundles and then 1,000, once each
     Many,
+    /// One bundle of 5,000 objects, and YAML alias bombs
+    Memory,
+    /// A push while other bundles hang on a webhook, or render without end
+    Fairness,
     /// Push again and again
     Soak,
-    /// Among 500 bundles: a change, live edits, rest, a restart and other people's Secrets
-    Running,
     /// A large repository, and 200 GitRepos on one remote
     Fetching,
     /// The web view of 1,000 bundles, in Chromium
     View,
+    /// Among 500 bundles: a change, live edits, rest, a restart and other people's Secrets
+    Running,
 }
 
 fn main() -> Result<()> {
     let Arguments { parts, rounds, pushes, binary } = Arguments::parse();
-    let wants = |part| parts.is_empty() || parts.contains(&part);
-    let bench = &mut Bench::new(&binary.map_or_else(|| build_agent("release"), |path| Ok(path.canonicalize()?))?)?;
+    let binary = binary.map_or_else(|| build_agent("release"), |path| Ok(path.canonicalize()?))?;
     println!("| Measure | Figure |\n|---|---|");
-
-    let few = wants(Part::Few).then(|| install(bench, FEW, rounds.get())).transpose()?;
-    if wants(Part::Many) {
-        let many = install(bench, MANY, rounds.get())?;
-        if let Some(few) = few {
-            row("500 bundles against 50", format!("{:.1}×", many.ratio_to(&few)));
+    for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
+        // Each part has a new control plane, so that none meets what another has left.
+        let bench = &mut Bench::new(&binary)?;
+        match part {
+            Part::Few => installs::few(bench, rounds.get())?,
+            Part::Charts => installs::charts(bench, rounds.get())?,
+            Part::Many => installs::many(bench)?,
+            Part::Memory => memory::alias_bombs(bench).and_then(|()| memory::one_large_bundle(bench))?,
+            Part::Fairness => {
+                fairness::behind_a_webhook(bench).and_then(|()| fairness::behind_endless_charts(bench))?
+            }
+            Part::Soak => running::soak(bench, pushes.get())?,
+            Part::Fetching => fetching::one_line_in_a_large_repository(bench)
+                .and_then(|()| fetching::many_git_repos_on_one_remote(bench))?,
+            Part::View => view::among_many_bundles(bench)?,
+            Part::Running => once_deployed(bench)?,
         }
-    }
-    if wants(Part::Soak) {
-        running::soak(bench, pushes.get())?;
-    }
-    if wants(Part::Fetching) {
-        fetching::one_line_in_a_large_repository(bench)?;
-        fetching::many_git_repos_on_one_remote(bench)?;
-    }
-    if wants(Part::View) {
-        view::among_many_bundles(bench)?;
-    }
-    if wants(Part::Running) {
-        // No poll may give a webhook a head start.
-        let installed = bench.install(MANY, "1h")?;
-        running::change_one_file(bench, &installed)?;
-        bench.world.patch("gitrepo -n fleet-local app", &json!({"spec": {"pollingInterval": null}}))?;
-        running::rest(bench)?;
-        row("Peak memory through all of that", mebibytes(bench.world.running_agent()?.peak_memory()?));
-        running::restart(bench, "Restart", 0)?;
-        running::edit_live(bench, &installed)?;
-        running::add_unrelated_secrets(bench, &installed)?;
     }
     Ok(())
 }
 
-/// Returns the agent's times.
-fn install(bench: &mut Bench, bundles: usize, rounds: usize) -> Result<Samples> {
-    let [mut floor, mut kubectl, mut helm, mut ballast, mut cpu] = std::array::from_fn(|_| Samples::default());
-    let (mut peak, mut requests) = (0, 0);
-    for _ in 0..rounds {
-        floor.add(baselines::floor(bench, bundles)?);
-        if bundles == FEW {
-            kubectl.add(baselines::kubectl(bench, bundles)?);
-            helm.add(baselines::helm(bench, bundles)?);
-        }
-        let audit = bench.world.audit()?;
-        ballast.add(bench.install(bundles, "15s")?.took);
-        cpu.add(bench.world.running_agent()?.cpu_times()?.iter().sum());
-        requests = requests.max(audit.until_at_rest()?.len());
-        peak = peak.max(bench.world.running_agent()?.peak_memory()?);
-        bench.uninstall()?;
-    }
-    row(&format!("{bundles} bundles: floor"), &floor);
-    let peers = [("kubectl", &kubectl), ("helm", &helm)].into_iter().filter(|_| bundles == FEW);
-    for (name, times) in peers.chain([("Ballast", &ballast)]) {
-        row(&format!("{bundles} bundles: {name}"), format!("{times}; {:.2}× the floor", times.ratio_to(&floor)));
-    }
-    row(&format!("{bundles} bundles: the agent's CPU time"), cpu);
-    row(
-        &format!("{bundles} bundles: its requests and peak memory, at most"),
-        format!("{requests}; {}", mebibytes(peak)),
-    );
-    Ok(ballast)
+fn once_deployed(bench: &mut Bench) -> Result<()> {
+    // No poll may give a webhook a head start.
+    let installed = bench.install(MANY, "1h")?;
+    running::change_one_file(bench, &installed)?;
+    bench.world.patch("gitrepo -n fleet-local app", &json!({"spec": {"pollingInterval": null}}))?;
+    running::rest(bench)?;
+    row("Peak memory through all of that", mebibytes(bench.world.running_agent()?.peak_memory()?));
+    running::restart(bench, "Restart", 0)?;
+    running::edit_live(bench, &installed)?;
+    running::add_rollouts(bench, &installed)?;
+    running::add_unrelated_secrets(bench, &installed)
 }
 
 fn row(measure: &str, figure: impl Display) {

@@ -19,6 +19,7 @@ use crate::{
 
 const CHANGES: usize = 7;
 const EDITS: usize = 50;
+const ROLLOUTS: usize = 20;
 const REST: Duration = Duration::from_mins(2);
 const UNRELATED_MEGABYTES: usize = 500;
 
@@ -27,7 +28,7 @@ pub fn change_one_file(bench: &Bench, Installed { repo, namespace, .. }: &Instal
     bench.world.audit()?.until_at_rest()?;
     for index in 0..CHANGES {
         let (commit, audit) = (workload::write_bundle(repo, index, 2)?.push()?, bench.world.audit()?);
-        times.add(bench.time_until_ready(&commit, || bench.call_webhook(repo))?);
+        times.add(bench.time_until_ready("app", &commit, || bench.call_webhook(repo))?);
         audit.until_at_rest()?;
         let writes = audit.matching(|request| request.is_write() && !request.is_on("leases"))?;
         most_writes = most_writes.max(writes.len());
@@ -90,9 +91,31 @@ pub fn restart(bench: &mut Bench, when: &str, pages: usize) -> Result<usize> {
     Ok(lists)
 }
 
+/// Each has one pod, and two Services that it steers.
+pub fn add_rollouts(bench: &Bench, Installed { namespace, .. }: &Installed) -> Result<()> {
+    for name in (0..ROLLOUTS).map(|index| format!("rollout-{index}")) {
+        let (labels, [stable, canary]) =
+            (json!({"app": name}), ["stable", "canary"].map(|side| format!("{name}-{side}")));
+        for service in [&stable, &canary] {
+            let spec = json!({"clusterIP": "None", "selector": labels, "ports": [{"port": 80}]});
+            let service = json!({"metadata": {"name": service}, "spec": spec});
+            bench.world.create(&format!("/api/v1/namespaces/{namespace}/services"), &service)?;
+        }
+        let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "local.test/pause:1"}]}});
+        let strategy = json!({"canary": {"stableService": stable, "canaryService": canary}});
+        let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": pod, "strategy": strategy});
+        let rollout =
+            json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "Rollout", "metadata": {"name": name}, "spec": spec});
+        bench.world.create(&format!("/apis/ballast.dev/v1alpha1/namespaces/{namespace}/rollouts"), &rollout)?;
+    }
+    let line =
+        format!("wait rollouts.ballast.dev --all -n {namespace} --for=jsonpath={{.status.phase}}=Healthy --timeout=5m");
+    bench.world.kubectl(&line).map(drop)
+}
+
 /// They stay, so this comes last.
 pub fn add_unrelated_secrets(bench: &mut Bench, Installed { namespace, .. }: &Installed) -> Result<()> {
-    let pages = restart(bench, "Restart after those edits", 0)?;
+    let pages = restart(bench, "Restart after those edits, with 20 Rollouts", 0)?;
     for index in 0..UNRELATED_MEGABYTES {
         let secret =
             json!({"metadata": {"name": format!("unrelated-{index}")}, "stringData": {"text": "x".repeat(1_000_000)}});
@@ -107,7 +130,7 @@ pub fn soak(bench: &mut Bench, pushes: usize) -> Result<()> {
     let Installed { repo, .. } = bench.install(BUNDLES, "100ms")?;
     for push in 1..=pushes {
         workload::write_bundle(&repo, push % BUNDLES, push + 1)?.git("commit --all --message=Change")?;
-        bench.time_until_ready(&repo.git("rev-parse HEAD")?, || repo.git("push").map(drop))?;
+        bench.time_until_ready("app", &repo.git("rev-parse HEAD")?, || repo.git("push").map(drop))?;
         if push % pushes.div_ceil(8) == 0 {
             bench.world.audit()?.until_at_rest()?;
             let memory = mebibytes(bench.world.running_agent()?.resident_memory()?);

@@ -52,3 +52,10 @@ pub fn manifests(index: usize, revision: usize) -> String {
 pub fn write_bundle(repo: &Repo, index: usize, revision: usize) -> Result<&Repo> {
     repo.write(&format!("{index}/fleet.yaml"), "")?.write(&format!("{index}/objects.yaml"), manifests(index, revision))
 }
+
+/// A chart of one template.
+pub fn write_chart<'a>(repo: &'a Repo, folder: &str, template: &str) -> Result<&'a Repo> {
+    repo.write(&format!("{folder}/fleet.yaml"), "")?
+        .write(&format!("{folder}/Chart.yaml"), "{apiVersion: v2, name: app, version: 1.0.0}")?
+        .write(&format!("{folder}/templates/objects.yaml"), template)
+}
