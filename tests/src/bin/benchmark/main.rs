@@ -71,13 +71,19 @@ fn main() -> Result<()> {
             Part::Few => installs::few(bench, rounds.get())?,
             Part::Charts => installs::charts(bench, rounds.get())?,
             Part::Many => installs::many(bench)?,
-            Part::Memory => memory::alias_bombs(bench).and_then(|()| memory::one_large_bundle(bench))?,
+            Part::Memory => {
+                memory::alias_bombs(bench)?;
+                memory::one_large_bundle(bench)?;
+            }
             Part::Fairness => {
-                fairness::behind_a_webhook(bench).and_then(|()| fairness::behind_endless_charts(bench))?
+                fairness::behind_a_webhook(bench)?;
+                fairness::behind_endless_charts(bench)?;
             }
             Part::Soak => running::soak(bench, pushes.get())?,
-            Part::Fetching => fetching::one_line_in_a_large_repository(bench)
-                .and_then(|()| fetching::many_git_repos_on_one_remote(bench))?,
+            Part::Fetching => {
+                fetching::one_line_in_a_large_repository(bench)?;
+                fetching::many_git_repos_on_one_remote(bench)?;
+            }
             Part::View => view::among_many_bundles(bench)?,
             Part::Running => once_deployed(bench)?,
         }
