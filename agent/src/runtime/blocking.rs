@@ -2,14 +2,13 @@
 
 use std::sync::LazyLock;
 
-use tokio::{
-    runtime::{Builder, Handle, Runtime},
-    sync::Semaphore,
-};
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use super::fair::{FairSemaphore, Limit};
 
 /// Few, since the limits on memory are for each bundle.
 const THREADS: usize = 3;
-static HEAVY_PERMITS: Semaphore = Semaphore::const_new(THREADS);
+static HEAVY_PERMITS: FairSemaphore = FairSemaphore::new(Limit::of(THREADS));
 /// The allocator keeps freed memory for each thread, so heavy work stays on the same few.
 static POOL: LazyLock<Option<Runtime>> =
     LazyLock::new(|| Builder::new_current_thread().max_blocking_threads(THREADS).build().ok());

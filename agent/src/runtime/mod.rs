@@ -6,6 +6,7 @@ pub mod cache;
 pub mod client;
 pub mod debounce;
 pub mod events;
+pub mod fair;
 pub mod helm;
 pub mod http;
 pub mod leadership;

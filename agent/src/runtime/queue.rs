@@ -23,6 +23,9 @@ use super::{
 /// When to look at a key again if nothing changes before then.
 pub type RequeueAfter = Option<Duration>;
 
+/// For a queue whose reconciles wait for [`super::fair::Workers`] themselves.
+pub const EVERY_KEY: usize = usize::MAX;
+
 /// An error that ends a reconcile.
 pub trait ReconcileError: Display {
     /// The reconcile planned from an old state. That is routine, and not worth a warning.
@@ -42,12 +45,14 @@ pub struct Queue<K> {
 
 struct Schedule<K> {
     due: BTreeMap<K, Instant>,
+    /// Those of `due` that are not running.
     order: BTreeSet<(Instant, K)>,
+    running: BTreeSet<K>,
 }
 
 impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
     pub fn new() -> Arc<Self> {
-        let schedule = Schedule { due: BTreeMap::new(), order: BTreeSet::new() };
+        let schedule = Schedule { due: BTreeMap::new(), order: BTreeSet::new(), running: BTreeSet::new() };
         Arc::new(Self { schedule: schedule.into(), changed: Notify::new() })
     }
 
@@ -65,8 +70,10 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
         if let Some(later) = schedule.due.insert(key.clone(), time) {
             schedule.order.remove(&(later, key.clone()));
         }
-        schedule.order.insert((time, key));
-        self.changed.notify_one();
+        if !schedule.running.contains(&key) {
+            schedule.order.insert((time, key));
+            self.changed.notify_one();
+        }
     }
 
     /// Reconciles keys, at most `workers` at once, until it is dropped. Each reconcile runs in a span with the
@@ -77,13 +84,11 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
         E: ReconcileError + Send + 'static,
     {
         let mut tasks = JoinSet::new();
-        let mut running = BTreeSet::new();
         let mut backoffs: BTreeMap<K, Backoff> = BTreeMap::new();
         loop {
-            let next = (running.len() < workers).then(|| self.take_due(&running));
+            let next = (tasks.len() < workers).then(|| self.take_due());
             let alarm = match next {
                 Some(Ok(key)) => {
-                    running.insert(key.clone());
                     // At this level the span shows whichever level is logged.
                     let span = error_span!("reconcile", controller, %key);
                     let task = log_failure(reconcile(key.clone())).instrument(span);
@@ -98,7 +103,7 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
                 () = self.changed.notified() => continue,
                 () = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => continue,
             };
-            running.remove(&key);
+            self.finish(&key);
             let requeue_after = if let Ok(requeue_after) = outcome {
                 backoffs.remove(&key);
                 requeue_after
@@ -112,16 +117,25 @@ impl<K: Ord + Clone + Display + Send + Sync + 'static> Queue<K> {
         }
     }
 
-    /// A key that is due and idle, or else when the next one will be.
-    fn take_due(&self, running: &BTreeSet<K>) -> Result<K, Option<Instant>> {
+    /// Marks a key that is due and idle as running, or else says when the next one will be due.
+    fn take_due(&self) -> Result<K, Option<Instant>> {
         let mut schedule = self.schedule.lock();
-        let entry = schedule.order.iter().find(|(_, key)| !running.contains(key)).cloned().ok_or(None)?;
+        let entry = schedule.order.first().cloned().ok_or(None)?;
         if entry.0 > Instant::now() {
             return Err(Some(entry.0));
         }
         schedule.order.remove(&entry);
         schedule.due.remove(&entry.1);
+        schedule.running.insert(entry.1.clone());
         Ok(entry.1)
+    }
+
+    fn finish(&self, key: &K) {
+        let mut schedule = self.schedule.lock();
+        schedule.running.remove(key);
+        if let Some(time) = schedule.due.get(key).copied() {
+            schedule.order.insert((time, key.clone()));
+        }
     }
 }
 

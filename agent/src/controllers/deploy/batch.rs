@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 
-/// A quarter of the requests that may be in flight, so that one large bundle cannot take them all.
+/// A third of a source's requests, so that one large bundle does not hold up its siblings.
 const REQUESTS_PER_BUNDLE: usize = 8;
 
 /// Returns the results in the order of the requests.

@@ -28,27 +28,19 @@ use std::{
 };
 
 use bundle_model::{
-    api::{BundleDeployment, RetainingBundle},
+    api::{BundleDeployment, RetainingBundle, keys::BUNDLE_NAMESPACE},
     blob::BlobKind,
     cause::Cause,
     deploy::{Agent, Autoscaler, planner::Observed, removed_bundles},
 };
 use k8s_openapi::api::{autoscaling::v2::HorizontalPodAutoscaler, core::v1::ServiceAccount, storage::v1::StorageClass};
-use kube::api::{DynamicObject, PartialObjectMeta};
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, PartialObjectMeta},
+};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub use self::{
-    apply::apply,
-    context::Upstream,
-    delete::delete,
-    discovery::Discovery,
-    error::DeployError,
-    impact::ImpactReader,
-    redactor::Redactor,
-    render::{BundleRenderer, read_render},
-    version::read_input_objects,
-};
 use self::{
     context::Context,
     reconcile::{Tracked, reconcile},
@@ -61,13 +53,26 @@ use crate::{
         cache::Cache,
         client::{Key, Kube, to_json},
         debounce::StatusDebouncer,
+        fair::{Limit, Share, Workers},
         process::Bounds,
-        queue::RequeueAfter,
+        queue::{EVERY_KEY, RequeueAfter},
     },
     storage::{blobs::Blobs, inputs::InputWatches, inventories::Inventories},
 };
 
-const WORKERS: usize = 32;
+pub use self::{
+    apply::apply,
+    context::Upstream,
+    delete::delete,
+    discovery::Discovery,
+    error::DeployError,
+    impact::ImpactReader,
+    redactor::Redactor,
+    render::{BundleRenderer, read_render},
+    version::read_input_objects,
+};
+
+static WORKERS: Workers = Workers::new(Limit { total: 32, per_source: 24 }, Limit { total: 96, per_source: 48 });
 
 pub struct Settings {
     pub agent: Agent,
@@ -131,12 +136,12 @@ impl DeployController {
         let visit = |bundle: String| {
             let this = self.clone();
             async move {
-                let requeue_after = this.reconcile(&bundle).await;
+                let requeue_after = WORKERS.run(this.share_of(&bundle), || this.reconcile(&bundle)).await;
                 this.unvisited.send_if_modified(|left| left.as_mut().is_some_and(|left| left.remove(&bundle)));
                 requeue_after
             }
         };
-        self.triggers.queue.run("deploy", WORKERS, visit).await;
+        self.triggers.queue.run("deploy", EVERY_KEY, visit).await;
     }
 
     /// The bundles that have been removed and still retain objects, for the Cluster's status. `None` until they are known.
@@ -163,6 +168,10 @@ impl DeployController {
     pub async fn caught_up(&self) {
         // The sender lives as long as `self`.
         let _ = self.unvisited.subscribe().wait_for(|left| left.as_ref().is_some_and(BTreeSet::is_empty)).await;
+    }
+
+    fn share_of(&self, bundle: &str) -> Share {
+        self.context.deployment(bundle).map(|it| Share::of(it.label(BUNDLE_NAMESPACE), it.labels())).unwrap_or_default()
     }
 
     /// A stand-in for the BundleDeployment of a removed bundle whose inventory still retains objects.

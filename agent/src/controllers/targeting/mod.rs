@@ -15,8 +15,7 @@ mod undeploy;
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::Intervention,
-    api::{Bundle, BundleDeployment, Cluster, keys},
+    api::{Bundle, BundleDeployment, Cluster, Intervention, keys},
     deploy::Agent,
     hub::Grant,
     targeting::namespace_of,
@@ -24,13 +23,13 @@ use bundle_model::{
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
-pub use self::{context::TargetController, registration::Registrar};
 use self::{context::Work, grants::Grants, teams::Teams};
 use crate::{
     runtime::{
         client::{ApiError, Key},
         debounce::StatusDebouncer,
-        queue::{Queue, RequeueAfter},
+        fair::{Limit, Share, Workers},
+        queue::{EVERY_KEY, Queue, RequeueAfter},
         store::is_deleted,
         time,
     },
@@ -42,7 +41,9 @@ use crate::{
     },
 };
 
-const WORKERS: usize = 16;
+pub use self::{context::TargetController, registration::Registrar};
+
+static WORKERS: Workers = Workers::new(Limit { total: 16, per_source: 12 }, Limit { total: 16, per_source: 4 });
 /// A Cluster's status changes with every one of its bundles, and nothing waits for it.
 const COALESCE: Duration = Duration::from_millis(250);
 
@@ -93,7 +94,17 @@ impl TargetController {
         self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
         self.hub.indexes.all().iter().for_each(|index| self.index_changed(index));
         self.queue_deleted(|_| true);
-        self.queue.run("targeting", WORKERS, |work| self.clone().work(work)).await;
+        let work = |work: Work| {
+            let this = self.clone();
+            WORKERS.run(self.share_of(&work), move || this.work(work))
+        };
+        self.queue.run("targeting", EVERY_KEY, work).await;
+    }
+
+    /// Roll-ups and indexes are the agent's own work, so they do not queue behind the Bundles that they are about.
+    fn share_of(&self, work: &Work) -> Share {
+        let Work::Bundle(key) = work else { return Share::default() };
+        self.hub.bundles.get(key).map(|bundle| Share::of(&key.namespace, bundle.labels())).unwrap_or_default()
     }
 
     fn follow_resources(self: &Arc<Self>) {
