@@ -132,6 +132,7 @@ impl<V: PartialEq> Shared<V> {
             Some(value) => state.objects.insert(key.clone(), value.clone()),
             None => state.objects.remove(key),
         };
+        state.views.iter().for_each(|update| update(&[Change { key, old: old.as_ref(), new }]));
         drop(state);
         self.notify_listeners(&Change { key, old: old.as_deref(), new: new.map(AsRef::as_ref) });
         self.changed.notify_waiters();
@@ -142,12 +143,16 @@ impl<V: PartialEq> Shared<V> {
         (state.version, state.listed, state.failure) = (version, true, None);
         (state.listed_as_of, state.last_event) = (asked, Some(Instant::now()));
         let old = std::mem::replace(&mut state.objects, new.clone());
-        drop(state);
-        for pair in old.iter().merge_join_by(new, |(left, _), (right, _)| (*left).cmp(right)) {
+        let pairs = old.iter().merge_join_by(&new, |(left, _), (right, _)| left.cmp(right));
+        let changes = pairs.filter_map(|pair| {
             let (old, new) = pair.left_and_right();
-            let Some(key) = old.map(|(key, _)| key).or(new.as_ref().map(|(key, _)| key)) else { continue };
-            let (old, new) = (old.map(|(_, value)| &**value), new.as_ref().map(|(_, value)| &**value));
-            self.notify_listeners(&Change { key, old, new });
+            Some(Change { key: old.or(new)?.0, old: old.map(|(_, value)| value), new: new.map(|(_, value)| value) })
+        });
+        let changes = changes.collect_vec();
+        state.views.iter().for_each(|update| update(&changes));
+        drop(state);
+        for Change { key, old, new } in changes {
+            self.notify_listeners(&Change { key, old: old.map(AsRef::as_ref), new: new.map(AsRef::as_ref) });
         }
         self.changed.notify_waiters();
     }
