@@ -25,7 +25,7 @@ use kube::{
 
 use super::{blobs::Blobs, records::Records};
 use crate::runtime::{
-    cache::Cache,
+    cache::{Cache, Grouping},
     client::{Key, Kube, to_json},
     refs,
     store::Store,
@@ -50,17 +50,30 @@ pub struct Hub {
     pub team_bindings: Cache<TeamBinding>,
     pub contents: Blobs,
     pub indexes: Arc<Records<Index>>,
+    bundles_by_source: Grouping<(SourceKind, Key), Bundle>,
+    deployments_by_source: Grouping<(SourceKind, Key), BundleDeployment>,
+    deployments_by_bundle: Grouping<Key, BundleDeployment>,
 }
 
 impl Hub {
     /// Starts the watches, and returns once each has its first list.
     pub async fn watch(kube: &Kube) -> Arc<Self> {
+        let (bundles, deployments) = (Store::<Bundle>::watch(kube), Store::<BundleDeployment>::watch(kube));
         let hub = Self {
+            bundles_by_source: Grouping::new(&bundles, |key, bundle: &Bundle| {
+                SourceKind::of(bundle.labels()).map(|(kind, name)| (kind, Key::new(&key.namespace, name)))
+            }),
+            deployments_by_source: Grouping::new(&deployments, |_, it: &BundleDeployment| {
+                it.source().map(|(kind, name)| (kind, Key::new(it.label(keys::BUNDLE_NAMESPACE), name)))
+            }),
+            deployments_by_bundle: Grouping::new(&deployments, |key, it: &BundleDeployment| {
+                [Key::new(it.label(keys::BUNDLE_NAMESPACE), &key.name)]
+            }),
             kube: kube.clone(),
             repos: Store::watch(kube),
             helm_ops: Store::watch(kube),
-            bundles: Store::watch(kube),
-            deployments: Store::watch(kube),
+            bundles,
+            deployments,
             clusters: Store::watch(kube),
             groups: Store::watch(kube),
             schedules: Store::watch(kube),
@@ -150,16 +163,19 @@ impl Hub {
     }
 
     pub fn bundles_of(&self, kind: SourceKind, source: &Key) -> Vec<Arc<Bundle>> {
-        self.bundles.select(|key, bundle| {
-            key.namespace == source.namespace && SourceKind::of(bundle.labels()) == Some((kind, &source.name))
-        })
+        self.bundles_by_source.get(&(kind, source.clone()))
+    }
+
+    pub fn count_bundles_of(&self, kind: SourceKind, source: &Key) -> usize {
+        self.bundles_by_source.count(&(kind, source.clone()))
     }
 
     pub fn deployments_of(&self, kind: SourceKind, source: &Key) -> Vec<Arc<BundleDeployment>> {
-        self.deployments.select(|_, deployment| {
-            deployment.source() == Some((kind, &source.name))
-                && deployment.label(keys::BUNDLE_NAMESPACE) == source.namespace
-        })
+        self.deployments_by_source.get(&(kind, source.clone()))
+    }
+
+    pub fn deployments_of_bundle(&self, bundle: &Key) -> Vec<Arc<BundleDeployment>> {
+        self.deployments_by_bundle.get(bundle)
     }
 
     /// Whether the GitRepo or HelmOp that a Bundle comes from exists.
@@ -167,6 +183,12 @@ impl Hub {
         source_of_bundle(SourceKind::GitRepo, bundle).is_some_and(|repo| self.repos.get(&repo).is_some())
             || source_of_bundle(SourceKind::HelmOp, bundle).is_some_and(|it| self.helm_ops.get(&it).is_some())
     }
+}
+
+/// How long to gather changes before work on so many bundles.
+pub fn settling_time_for(bundles: usize) -> Duration {
+    const PER_BUNDLE: Duration = Duration::from_micros(200);
+    (PER_BUNDLE * u32::try_from(bundles).unwrap_or(u32::MAX)).min(Duration::from_secs(2))
 }
 
 /// The source that a Bundle comes from, if that is of this kind.

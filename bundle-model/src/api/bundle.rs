@@ -172,10 +172,10 @@ impl Bundle {
         self.metadata.deletion_timestamp.is_some()
     }
 
-    /// Whether it refers to this stored content. What nothing refers to is garbage collected.
-    pub fn needs_content(&self, workspace: &str, content: &str) -> bool {
-        (self.spec.contents_id == content || self.spec.values_hash == content)
-            && self.metadata.namespace.as_deref() == Some(workspace)
+    /// The namespace and name of each stored content that it refers to. What nothing refers to is garbage collected.
+    pub fn contents(&self) -> [(&str, &str); 2] {
+        let workspace = self.metadata.namespace.as_deref().unwrap_or_default();
+        [(workspace, &self.spec.contents_id), (workspace, &self.spec.values_hash)]
     }
 
     /// The Intervention that has rolled it back.

@@ -218,10 +218,10 @@ impl BundleDeployment {
         self.spec.paused && self.spec.staged_deployment_id.is_empty()
     }
 
-    /// Whether its running or staged version uses this stored content, which its Bundle may no longer name.
-    pub fn needs_content(&self, workspace: &str, content: &str) -> bool {
-        let ids = [&self.spec.deployment_id, &self.spec.staged_deployment_id];
-        ids.iter().any(|id| content_name(id) == content) && self.label(keys::BUNDLE_NAMESPACE) == workspace
+    /// The namespace and name of the stored content of its running and staged version, which its Bundle may no longer name.
+    pub fn contents(&self) -> [(&str, &str); 2] {
+        [&self.spec.deployment_id, &self.spec.staged_deployment_id]
+            .map(|id| (self.label(keys::BUNDLE_NAMESPACE), content_name(id)))
     }
 
     /// Whether its render read a Secret. Until it has a status, that is not known.

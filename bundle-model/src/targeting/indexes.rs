@@ -1,6 +1,6 @@
 //! The [`Index`] that each of a GitRepo's clusters should have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube_core::ResourceExt;
 use serde_json::json;
@@ -59,7 +59,7 @@ pub fn plan_indexes(
         partial |= repo.status.as_ref().filter(|status| status.bundles_digest == digest)?.partial_sync;
     }
     // A cluster that is being emptied wants nothing, whatever Git says.
-    let draining: Vec<String> = clusters.iter().filter(|it| it.is_draining()).map(|it| namespace_of(it)).collect();
+    let draining: BTreeSet<String> = clusters.iter().filter(|it| it.is_draining()).map(|it| namespace_of(it)).collect();
     let index_for = |namespace: &String, [workspace, repo]: [&str; 2]| {
         let ids = staged.iter().filter_map(|(name, ids)| Some((name.clone(), (*ids)?.get(namespace)?.clone())));
         let bundles = ids.map(|(name, id)| (name, StagedVersion { id, stamp: String::new() })).collect();

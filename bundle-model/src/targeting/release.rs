@@ -222,10 +222,11 @@ pub fn plan_release(
     Ok(StagedRollout { promoted, partitions, unavailable, max_unavailable, max_unfinished, hold, gates, version })
 }
 
-/// How many BundleDeployments one reconcile may create.
-pub fn max_new(bundle: &Bundle) -> usize {
+/// How many BundleDeployments one reconcile may create. Each reconcile plans for all the `clusters`, so by default
+/// there are at most ten.
+pub fn max_new(bundle: &Bundle, clusters: usize) -> usize {
     let given = bundle.spec.rollout_strategy.as_ref().and_then(|strategy| usize::try_from(strategy.max_new?).ok());
-    given.filter(|most| *most > 0).unwrap_or(MAX_NEW)
+    given.filter(|most| *most > 0).unwrap_or(MAX_NEW.max(clusters.div_ceil(10)))
 }
 
 fn unavailable(members: &[Member], chosen: &[usize]) -> i64 {

@@ -302,7 +302,7 @@ fn content_is_needed_while_anything_of_its_workspace_names_it() {
     for (workspace, content, is_needed) in
         [("ours", "a", true), ("ours", "b", true), ("ours", "c", false), ("theirs", "a", false)]
     {
-        let needs = [bundle.needs_content(workspace, content), deployment.needs_content(workspace, content)];
+        let needs = [bundle.contents(), deployment.contents()].map(|it| it.contains(&(workspace, content)));
         assert_eq!(needs, [is_needed; 2], "{workspace}/{content}");
     }
 }

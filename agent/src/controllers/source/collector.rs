@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use crate::{
     runtime::{
         attempt_all,
-        cache::Change,
+        cache::{Change, Tally},
         client::{ApiError, Key},
         queue::{LONGEST_SLEEP, Queue, RequeueAfter},
         refs, time,
@@ -36,11 +36,18 @@ pub struct Collector {
     namespaces: Arc<Queue<String>>,
     /// By namespace. A snapshot never changes, so each is read once.
     named: Arc<Mutex<BTreeMap<String, FilesBySnapshot>>>,
+    /// How many Bundles, and how many BundleDeployments, need each stored blob.
+    users: Arc<[Tally<Key>; 2]>,
 }
 
 impl Collector {
     pub fn new(hub: Arc<Hub>) -> Self {
-        Self { hub, namespaces: Queue::new(), named: Arc::default() }
+        let key = |(namespace, name): (&str, &str)| Key::new(namespace, name);
+        let users = [
+            Tally::new(&hub.bundles, move |_, bundle| bundle.contents().map(key)),
+            Tally::new(&hub.deployments, move |_, deployment| deployment.contents().map(key)),
+        ];
+        Self { hub, namespaces: Queue::new(), named: Arc::default(), users: users.into() }
     }
 
     pub fn collect_soon(&self, namespace: &str) {
@@ -95,10 +102,7 @@ impl Collector {
 
     async fn collect_contents(&self, namespace: &str) -> Result<(), ApiError> {
         let (hub, mut known) = (&self.hub, self.named.lock().remove(namespace).unwrap_or_default());
-        let is_deployed = |content: &str| {
-            hub.bundles.any(|_, bundle| bundle.needs_content(namespace, content))
-                || hub.deployments.any(|_, deployment| deployment.needs_content(namespace, content))
-        };
+        let is_deployed = |blob: &str| self.users.iter().any(|users| users.count(&Key::new(namespace, blob)) > 0);
         let (snapshots, mut named) = (self.snapshots_in(namespace), BTreeMap::new());
         let may_be_unused = |blob: &str| !snapshots.contains(blob) && !is_deployed(blob);
         if !hub.contents.parts.any(|key, part| key.namespace == namespace && may_be_unused(&part.blob)) {

@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bundle_model::{
+    api::{Bundle, Cluster},
     deploy::Agent,
     hub::{Heartbeat, Tombstone},
+    index::Index,
     manifest::Manifest,
     replacement::Replacement,
     targeting::{ClusterRecord, Staging},
@@ -14,9 +16,14 @@ use parking_lot::Mutex;
 
 use super::{grants::Grants, teams::Teams};
 use crate::{
-    runtime::{cache::Cache, client::Key, debounce::StatusDebouncer, queue::Queue},
+    runtime::{
+        cache::{Cache, Grouping},
+        client::Key,
+        debounce::StatusDebouncer,
+        queue::Queue,
+    },
     storage::{
-        collection::Collection,
+        collection::{Collection, Stored},
         hub::Hub,
         inputs::{Following, InputWatches},
         records::Records,
@@ -59,6 +66,11 @@ pub struct TargetController {
     pub(super) grants: Grants,
     pub(super) teams: Teams,
     pub(super) inputs: InputWatches<Key>,
+    pub(super) indexes_by_repo: Grouping<Key, Stored<Arc<Index>>>,
+    /// By the namespace of their BundleDeployments.
+    pub(super) clusters_by_namespace: Grouping<String, Cluster>,
+    /// By the files that they name.
+    pub(super) bundles_by_content: Grouping<Key, Bundle>,
     pub(super) bundle_caches: Mutex<BTreeMap<Key, BundleCache>>,
     /// The version that each Bundle has staged in each cluster. They are computed again after a restart.
     pub(super) stagings: Mutex<BTreeMap<Key, Arc<Staging>>>,

@@ -19,12 +19,16 @@ use crate::{
         refs,
         store::is_deleted,
     },
-    storage::{hub::repo_of_bundle, replacement::unless_terminating},
+    storage::{
+        hub::{repo_of_bundle, settling_time_for},
+        replacement::unless_terminating,
+    },
 };
 
 impl TargetController {
     pub(super) fn queue_indexes(&self, repo: Key) {
-        self.queue.add_after(Work::Indexes(repo), self.hub.settling_time());
+        let delay = self.hub.settling_time() + settling_time_for(self.hub.count_bundles_of(SourceKind::GitRepo, &repo));
+        self.queue.add_after(Work::Indexes(repo), delay);
     }
 
     /// Has a stored index checked, in case it was edited, deleted or left behind.
@@ -63,8 +67,7 @@ impl TargetController {
 
     /// By namespace.
     fn stored_indexes(&self, repo: &Key) -> BTreeMap<String, Index> {
-        let all = self.hub.indexes.cache.entries().into_iter();
-        let own = all.filter(|(_, index)| index.workspace == repo.namespace && index.repo == repo.name);
+        let own = self.indexes_by_repo.entries(repo).into_iter();
         own.map(|(key, index)| (key.namespace, (*index.value).clone())).collect()
     }
 

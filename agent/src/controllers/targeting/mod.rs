@@ -26,6 +26,7 @@ use parking_lot::Mutex;
 use self::{context::Work, grants::Grants, teams::Teams};
 use crate::{
     runtime::{
+        cache::Grouping,
         client::{ApiError, Key},
         debounce::StatusDebouncer,
         fair::{Limit, Share, Workers},
@@ -34,7 +35,7 @@ use crate::{
         time,
     },
     storage::{
-        hub::{Hub, repo_of_bundle, repo_of_deployment},
+        hub::{Hub, repo_of_bundle, repo_of_deployment, settling_time_for},
         inputs::InputWatches,
         records::Records,
         values::ValuesSecrets,
@@ -60,6 +61,11 @@ impl TargetController {
             grants: Grants::watch(&hub.kube, Grant::STORE, keys::BUNDLE_NAME),
             teams: Teams::watch(&hub.kube),
             inputs: InputWatches::new(&hub.kube, move |bundle: &Key| waker.add(Work::Bundle(bundle.clone()))),
+            indexes_by_repo: Grouping::new(&hub.indexes.cache, |_, index| [Key::new(&index.workspace, &index.repo)]),
+            clusters_by_namespace: Grouping::new(&hub.clusters, |_, cluster| {
+                [cluster.status.as_ref().map_or_else(|| namespace_of(cluster), |status| status.namespace.clone())]
+            }),
+            bundles_by_content: Grouping::new(&hub.bundles, |key, it| [Key::new(&key.namespace, &it.spec.contents_id)]),
             bundle_caches: Mutex::default(),
             stagings: Mutex::default(),
             bundle_debouncer: StatusDebouncer::default(),
@@ -93,7 +99,7 @@ impl TargetController {
         }
         self.hub.bundles.entries().into_iter().for_each(|(key, _)| self.queue.add(Work::Bundle(key)));
         self.hub.indexes.all().iter().for_each(|index| self.index_changed(index));
-        self.queue_deleted(|_| true);
+        self.queue_deleted(&self.hub.deployments.all());
         let work = |work: Work| {
             let this = self.clone();
             WORKERS.run(self.share_of(&work), move || this.work(work))
@@ -114,7 +120,7 @@ impl TargetController {
                 this.queue.add(Work::Bundle(change.key.clone()));
             }
             if change.new.is_none() {
-                this.queue_deleted(|deployment| deployment.name == change.key.name);
+                this.queue_deleted(&this.hub.deployments_of_bundle(change.key));
             }
             if change.alters(is_deleted) {
                 change.sides().filter_map(repo_of_bundle).for_each(|repo| this.queue_indexes(repo));
@@ -206,21 +212,20 @@ impl TargetController {
     /// Follows the Secrets, ConfigMaps, Leases and grants beside the resources, so that a lost one is written again.
     fn follow_records(self: &Arc<Self>) {
         let this = self.clone();
-        self.hub.contents.parts.on_change(move |change| match (change.old, change.new) {
-            (_, None) => this.queue_bundles(&change.key.namespace, |bundle| bundle.spec.contents_id.is_empty()),
-            (None, Some(part)) => {
-                this.queue_bundles(&change.key.namespace, |bundle| bundle.spec.contents_id == part.blob);
+        self.hub.contents.parts.on_change(move |change| {
+            let content = match (change.old, change.new) {
+                // Bundles that hold their own files name none.
+                (_, None) => "",
+                (None, Some(part)) => &part.blob,
+                _ => return,
+            };
+            for bundle in this.bundles_by_content.entries(&Key::new(&change.key.namespace, content)).into_keys() {
+                this.queue.add_after(Work::Bundle(bundle), this.hub.settling_time());
             }
-            _ => {}
         });
         let this = self.clone();
         self.heartbeats.on_change(move |change| {
-            let is_it = |cluster: &Cluster| match &cluster.status {
-                Some(status) => status.namespace == change.key.namespace,
-                None => namespace_of(cluster) == change.key.namespace,
-            };
-            for cluster in this.hub.clusters.select(|_, cluster| is_it(cluster)) {
-                let key = Key::of(&*cluster);
+            for key in this.clusters_by_namespace.entries(&change.key.namespace).into_keys() {
                 // A bundle may have seen a silence that was too short for the Cluster's status to show.
                 if change.old.is_none_or(|heartbeat| heartbeat.is_silent(time())) {
                     this.workspace_changed(&key.namespace);
@@ -261,15 +266,16 @@ impl TargetController {
         let named = |namespace, name| Key::new(deployment.label(namespace), deployment.label(name));
         let settled = self.hub.settling_time();
         self.queue.add_after(Work::Bundle(named(keys::BUNDLE_NAMESPACE, keys::BUNDLE_NAME)), settled);
-        self.queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), COALESCE + settled * 4);
+        let delay = COALESCE + settled * 4 + settling_time_for(self.hub.bundles.count());
+        self.queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), delay);
         if deployment.is_being_replaced() {
             self.queue.add(Work::Deleted(Key::of(deployment)));
         }
     }
 
-    fn queue_deleted(&self, test: impl Fn(&Key) -> bool) {
-        for deployment in self.hub.deployments.select(|key, deployment| test(key) && deployment.is_being_replaced()) {
-            self.queue.add(Work::Deleted(Key::of(&*deployment)));
+    fn queue_deleted(&self, deployments: &[Arc<BundleDeployment>]) {
+        for deployment in deployments.iter().filter(|deployment| deployment.is_being_replaced()) {
+            self.queue.add(Work::Deleted(Key::of(&**deployment)));
         }
     }
 

@@ -107,9 +107,7 @@ impl TargetController {
     }
 
     pub(super) fn placed(&self, bundle: &Key) -> Placed {
-        let found = self.hub.deployments.select(|key, deployment| {
-            key.name == bundle.name && deployment.label(keys::BUNDLE_NAMESPACE) == bundle.namespace
-        });
+        let found = self.hub.deployments_of_bundle(bundle);
         found.into_iter().map(|deployment| (deployment.namespace().unwrap_or_default(), deployment)).collect()
     }
 
@@ -230,18 +228,18 @@ impl TargetController {
         placements: &[Target<'_>],
         release: &StagedRollout,
     ) -> Result<bool, ApiError> {
-        let (mut writes, mut missing) = (Vec::new(), 0);
+        let (mut writes, mut missing, max_new) = (Vec::new(), 0, targeting::max_new(bundle, placements.len()));
         for (index, (placement, current)) in placements.iter().enumerate() {
             if current.is_none() && self.has_lost_its_namespace(placement.cluster) {
                 continue;
             }
             missing += usize::from(current.is_none());
-            if current.is_some() || missing <= targeting::max_new(bundle) {
+            if current.is_some() || missing <= max_new {
                 let wanted = placement.deployment(*current, release.promoted.contains(&index));
                 writes.push(self.write(placement, wanted, *current));
             }
         }
-        attempt_all(writes, CONCURRENT_WRITES).await.map(|()| missing <= targeting::max_new(bundle))
+        attempt_all(writes, CONCURRENT_WRITES).await.map(|()| missing <= max_new)
     }
 
     async fn write(

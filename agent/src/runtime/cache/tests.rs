@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::Cache;
+use super::{Cache, Grouping, Tally};
 use crate::runtime::client::{ApiError, Key};
 
 type Item = watcher::Result<Event<ConfigMap>>;
@@ -209,4 +209,22 @@ async fn dropping_the_cache_ends_its_watch() {
     drop(cache);
     settle().await;
     assert!(watches.lock()[0].is_closed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn groupings_and_tallies_follow_events_and_new_lists() {
+    let fixture = Fixture::listed().await;
+    let by_parity = Grouping::new(&fixture.cache, |_, value| [value % 2]);
+    let tally = Tally::new(&fixture.cache, |_, value| [value % 2]);
+    let groups = || {
+        assert_eq!([0, 1].map(|parity| tally.count(&parity)), [0, 1].map(|parity| by_parity.count(&parity)));
+        [0, 1].map(|parity| by_parity.get(&parity).iter().map(|value| **value).collect::<Vec<_>>())
+    };
+    assert_eq!(groups(), [vec![], vec![1]]);
+    fixture.send([Ok(Event::Apply(object("b", 11, "3"))), Ok(Event::Apply(object("a", 12, "5")))]).await;
+    assert_eq!(groups(), [vec![], vec![5, 3]]);
+    fixture.send([Ok(Event::Apply(object("a", 13, "2"))), Ok(Event::Delete(object("b", 14, "3")))]).await;
+    assert_eq!(groups(), [vec![2], vec![]]);
+    fixture.list([object("c", 15, "7")]).await;
+    assert_eq!(groups(), [vec![], vec![7]]);
 }

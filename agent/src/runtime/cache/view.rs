@@ -68,6 +68,10 @@ impl<K: Ord + Clone + Send + Sync + 'static, V: PartialEq + Send + Sync + 'stati
         self.0.0.read().get(key).map(|group| group.values().cloned().collect()).unwrap_or_default()
     }
 
+    pub fn entries(&self, key: &K) -> BTreeMap<Key, Arc<V>> {
+        self.0.0.read().get(key).cloned().unwrap_or_default()
+    }
+
     pub fn count(&self, key: &K) -> usize {
         self.0.0.read().get(key).map_or(0, BTreeMap::len)
     }
