@@ -28,6 +28,7 @@ mod ignore;
 mod inspection;
 mod inventory;
 mod live;
+mod neighbours;
 mod order;
 mod owned_data;
 mod ownership;
@@ -63,11 +64,10 @@ pub use hook::{HookCursor, HookStep, Started, Tidying};
 pub use inspection::{Answer, Finding, ResourceStatus, Subject, await_readiness};
 pub use inventory::{Entry, EntryState, Inventory, InventoryError, RemovedBundle};
 pub use live::{Live, Work, is_at_work};
+pub use neighbours::Neighbours;
 pub use order::{Stage, Turn};
 pub use owned_data::{Ancestor, OwnedData, owners_of};
-pub use ownership::{
-    Claimant, Denial, Neighbours, continues_release, inherit_fields, needs_prune_protection, without_inherited,
-};
+pub use ownership::{Claimant, Denial, continues_release, inherit_fields, needs_prune_protection, without_inherited};
 pub use pod_reads::read_by;
 pub use progress::Progress;
 pub use protection::is_protected;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{BundleContext, Entry, EntryState, Inventory, Live, ownership::wants_in};
+use super::{BundleContext, Entry, EntryState, Inventory, Live, neighbours::wants_in};
 use crate::{
     api::{BundleDeployment, DeletionReason},
     cause::{Cause, Reason},

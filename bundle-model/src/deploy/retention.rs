@@ -10,7 +10,7 @@ use itertools::Itertools;
 use kube_core::ResourceExt;
 
 use super::{
-    BundleContext, Consumer, Entry, EntryState, Inventory, Live, Neighbours, RemovedBundle, ownership::wants_in,
+    BundleContext, Consumer, Entry, EntryState, Inventory, Live, Neighbours, RemovedBundle, neighbours::wants_in,
 };
 use crate::{
     api::{BundleDeployment, DeletionReason, RetainedResource, RetainingBundle, Time, keys},
