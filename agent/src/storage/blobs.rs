@@ -17,7 +17,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::collection::Collection;
+use super::collection::{Collection, Stored};
 use crate::runtime::{
     client::{ApiError, Key, Kube},
     off_thread,
@@ -136,7 +136,18 @@ impl Blobs {
     /// Deletes the parts in a namespace that are not in use. `in_use` is asked again after the pins, so
     /// that a reference written meanwhile counts.
     pub async fn collect(&self, namespace: &str, in_use: impl Fn(&Part) -> bool) -> Result<(), ApiError> {
-        for part in self.parts.select(|key, part| key.namespace == namespace && !in_use(part)) {
+        let unused = self.parts.in_namespace(namespace).into_iter().filter(|part| !in_use(part)).collect();
+        self.collect_among(namespace, unused, in_use).await
+    }
+
+    /// The same, for some of the namespace's parts.
+    pub async fn collect_among(
+        &self,
+        namespace: &str,
+        parts: Vec<Arc<Stored<Part>>>,
+        in_use: impl Fn(&Part) -> bool,
+    ) -> Result<(), ApiError> {
+        for part in parts {
             let pinned = self.pins.contains(&Key::new(namespace, &part.blob));
             if !pinned && !in_use(&part) {
                 self.parts.delete(&Key::new(namespace, &part.secret), &part).await?;

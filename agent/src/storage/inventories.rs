@@ -18,6 +18,7 @@ use crate::runtime::{
     masking,
 };
 
+const PREFIX: &str = "inventory-";
 const DATA: &str = "inventory";
 
 #[derive(PartialEq)]
@@ -62,7 +63,12 @@ impl Inventories {
     }
 
     pub fn key(&self, bundle: &str) -> Key {
-        Key::new(&self.namespace, format!("inventory-{bundle}"))
+        Key::new(&self.namespace, format!("{PREFIX}{bundle}"))
+    }
+
+    /// The inverse of [`Self::key`].
+    pub fn bundle_of(key: &Key) -> Option<&str> {
+        key.name.strip_prefix(PREFIX)
     }
 
     /// Writes over exactly the version that was read, or where there was none.

@@ -95,10 +95,11 @@ pub fn await_dependents(context: &BundleContext<'_>) -> Option<Cause> {
             || inventory.run.as_ref().is_some_and(|run| run.cursor().is_some())
     };
     let dependents = all.iter().filter(|other| {
-        let inventory = context.neighbours.0.get(&other.name_any());
+        let (neighbours, name) = (context.neighbours, &other.name_any());
         (is_going(other) || other.source() == own.source())
             && other.spec.depends_on.iter().any(|wanted| needs_it(other, wanted))
-            && inventory.is_some_and(|inventory| inventory.as_deref().is_none_or(has_objects))
+            && neighbours.includes(name)
+            && neighbours.get(name).is_none_or(has_objects)
     });
     let names = some_of(dependents.map(|other| other.name_any()), ", ");
     let message = format!("removal waits for the bundles that name it in dependsOn: {names}");

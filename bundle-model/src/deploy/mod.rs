@@ -64,7 +64,7 @@ pub use hook::{HookCursor, HookStep, Started, Tidying};
 pub use inspection::{Answer, Finding, ResourceStatus, Subject, await_readiness};
 pub use inventory::{Entry, EntryState, Inventory, InventoryError, RemovedBundle};
 pub use live::{Live, Work, is_at_work};
-pub use neighbours::Neighbours;
+pub use neighbours::{ClusterInventories, Neighbours};
 pub use order::{Stage, Turn};
 pub use owned_data::{Ancestor, OwnedData, owners_of};
 pub use ownership::{Claimant, Denial, continues_release, inherit_fields, needs_prune_protection, without_inherited};

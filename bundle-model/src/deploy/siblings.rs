@@ -17,7 +17,7 @@ pub struct BundleContext<'a> {
     pub deployment: &'a BundleDeployment,
     pub agent: &'a Agent,
     pub neighbours: &'a Neighbours,
-    /// The cluster's other BundleDeployments.
+    /// The cluster's BundleDeployments, sorted by name.
     pub others: &'a [&'a BundleDeployment],
     /// The index of the bundle's GitRepo.
     pub index: Option<&'a Index>,
@@ -42,13 +42,13 @@ impl BundleContext<'_> {
     }
 
     pub(super) fn other(&self, name: &str) -> Option<&BundleDeployment> {
-        self.others.iter().copied().find(|other| other.metadata.name.as_deref() == Some(name))
+        let position = self.others.binary_search_by(|other| other.metadata.name.as_deref().cmp(&Some(name)));
+        self.others.get(position.ok()?).copied()
     }
 
     /// Whether a bundle's inventory names the objects of this version. After `atomic` has undone it, it does not.
     fn has_recorded(&self, bundle: &str, id: &str) -> bool {
-        let inventory = self.neighbours.0.get(bundle).and_then(Option::as_ref);
-        inventory.is_some_and(|it| it.records(id) && it.undone.is_none() && !it.has_unscoped_entry())
+        self.neighbours.get(bundle).is_some_and(|it| it.records(id) && it.undone.is_none() && !it.has_unscoped_entry())
     }
 
     /// Why a bundle will not record this version by itself, if it will not.

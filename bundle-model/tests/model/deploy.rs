@@ -68,7 +68,7 @@ fn an_instance_is_gone_before_its_operator_is_deleted() {
 #[test]
 fn an_object_that_another_bundle_wants_is_handed_over() {
     let mut inventory = wanting(&[&config_map("a")]);
-    let neighbours = Neighbours(BTreeMap::from([("heir".into(), Some(Arc::new(inventory.clone())))]));
+    let neighbours = Neighbours::of("app", [(&"heir".into(), &Ok(Arc::new(inventory.clone())))], |_| true);
     inventory.want_nothing();
     assert_eq!(removals(&inventory, &neighbours, |_| Some(live("app"))), [Removal::AwaitHandover("heir".into())]);
     assert_eq!(removals(&inventory, &neighbours, |_| Some(live("heir"))), [Removal::Forget]);
@@ -76,7 +76,7 @@ fn an_object_that_another_bundle_wants_is_handed_over() {
 
 #[test]
 fn an_unmarked_object_is_adopted_only_from_a_deployer_of_the_same_release() {
-    let neighbours = Neighbours(BTreeMap::from([("unreadable".into(), None)]));
+    let neighbours = Neighbours::of("app", [(&"unreadable".into(), &Err("damaged".into()))], |_| true);
     let claimant = Claimant::new("app", &Options::default(), &neighbours);
     let claim =
         |metadata: &str| claimant.claim(&manifest(&config_map("a")), &yaml(&format!("metadata: {{{metadata}}}")));

@@ -80,7 +80,7 @@ fn only_a_bundle_that_could_take_over_suppresses_delete_hooks() {
         begin(&mut inventory, "v1", "{}");
         inventory.run = None;
         assert!(inventory.wants(&id("a")));
-        let neighbours = Neighbours(BTreeMap::from([("other".into(), Some(Arc::new(inventory.clone())))]));
+        let neighbours = Neighbours::of("app", [(&"other".into(), &Ok(Arc::new(inventory.clone())))], |_| true);
         let other: BundleDeployment = typed(&format!(
             "{{metadata: {{name: other, labels: {{fleet.cattle.io/{label}: r}}}}, spec: {{options: {claimant}}}}}"
         ));

@@ -10,7 +10,7 @@ use bundle_model::{
 };
 use kube::ResourceExt;
 
-use super::{discovery::Discovery, impact::ImpactReader, watches::Watches};
+use super::{discovery::Discovery, impact::ImpactReader, views::Views, watches::Watches};
 use crate::{
     render::Renderer,
     runtime::{
@@ -39,6 +39,7 @@ pub struct Context {
     pub watches: Arc<Watches>,
     pub inventories: Inventories,
     pub renders: Blobs,
+    pub views: Views,
     pub autoscalers: Cache<Autoscaler>,
     /// The ServiceAccounts of the agent's namespace.
     pub accounts: Cache<()>,
@@ -54,9 +55,9 @@ impl Context {
         self.upstream.deployments.get(&Key::new(&self.upstream.cluster_namespace, bundle))
     }
 
+    /// Not to be kept across a wait.
     pub fn neighbours_of(&self, bundle: &str) -> Neighbours {
-        let stored = self.inventories.cache.all();
-        Neighbours::of(bundle, stored.iter().map(|it| (&it.bundle, &it.inventory)), |it| self.deployment(it).is_some())
+        Neighbours::new(bundle, self.views.inventories.snapshot())
     }
 
     /// Names one of the agent's own objects.

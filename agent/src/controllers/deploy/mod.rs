@@ -19,6 +19,7 @@ mod redactor;
 mod render;
 mod triggers;
 mod version;
+mod views;
 mod watches;
 mod writer;
 
@@ -45,6 +46,7 @@ use self::{
     context::Context,
     reconcile::{Tracked, reconcile},
     triggers::Triggers,
+    views::Views,
     watches::Watches,
 };
 use crate::{
@@ -97,11 +99,14 @@ impl DeployController {
         let autoscalers = kube.endpoint::<HorizontalPodAutoscaler>().api(None);
         let accounts = kube.endpoint::<ServiceAccount>().api(Some(&agent.namespace));
         let storage_classes = kube.endpoint::<StorageClass>().api(None);
+        let inventories = Inventories::watch(&kube, &agent.namespace);
+        let renders = Blobs::watch(&kube, BlobKind::Render, Some(&agent.namespace));
         let context = Context {
             discovery: Discovery::new(kube.clone()),
             watches: Watches::new(move |id, change| listener.live_changed(id, change)),
-            inventories: Inventories::watch(&kube, &agent.namespace),
-            renders: Blobs::watch(&kube, BlobKind::Render, Some(&agent.namespace)),
+            views: Views::new(&upstream, &inventories, &renders),
+            inventories,
+            renders,
             autoscalers: Cache::watch("autoscalers", autoscalers, "", |hpa: DynamicObject| {
                 Ok(Autoscaler::of(&to_json(hpa)?))
             }),

@@ -26,7 +26,6 @@ use crate::{
         metrics::{ErrorSource, METRICS},
         printable,
         queue::RequeueAfter,
-        refs,
         store::is_deleted,
         time,
     },
@@ -114,13 +113,13 @@ fn observe_and_plan(executor: &Executor<'_>, observed: &mut Observed, state: &mu
 
     let (upstream, agent) = (&context.upstream, &context.agent);
     let index = upstream.indexes.get(&upstream.cluster_namespace, deployment.label(keys::REPO_NAME));
-    let others = upstream.deployments.in_namespace(&upstream.cluster_namespace);
+    let deployments = context.views.deployments.snapshot();
+    let others: Vec<&BundleDeployment> = deployments.values().map(AsRef::as_ref).collect();
     // After the objects: whoever put its label on one had recorded it before.
     let neighbours = &context.neighbours_of(bundle);
-    let inventories = neighbours.0.values().flatten().map(Arc::as_ref).chain([&state.inventory]);
+    let inventories = neighbours.with_autoscalers().chain([&state.inventory]);
     observed.autoscalers = Autoscalers::new(context.autoscalers.all(), inventories);
-    let context =
-        BundleContext { bundle, deployment, agent, neighbours, others: &refs(&others), index: index.as_deref() };
+    let context = BundleContext { bundle, deployment, agent, neighbours, others: &others, index: index.as_deref() };
     plan(&context, observed, state, time())
 }
 

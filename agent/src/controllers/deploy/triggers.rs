@@ -16,7 +16,10 @@ use bundle_model::{
 use parking_lot::Mutex;
 
 use super::context::Context;
-use crate::runtime::{cache::Change, queue::Queue};
+use crate::{
+    runtime::{cache::Change, queue::Queue},
+    storage::hub::settling_time_for,
+};
 
 pub struct Triggers {
     pub queue: Arc<Queue<String>>,
@@ -35,7 +38,9 @@ impl Triggers {
     }
 
     fn wake_unsettled(&self) {
-        self.unsettled.lock().iter().for_each(|bundle| self.queue.add(bundle.clone()));
+        let unsettled = self.unsettled.lock();
+        let delay = settling_time_for(unsettled.len());
+        unsettled.iter().for_each(|bundle| self.queue.add_after(bundle.clone(), delay));
     }
 
     fn prerequisite_appeared(&self) {

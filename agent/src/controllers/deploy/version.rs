@@ -34,7 +34,7 @@ use crate::{
         off_thread,
         store::is_deleted,
     },
-    storage::{blobs, inputs, values},
+    storage::{blobs, collection::Stored, inputs, values},
 };
 
 pub struct Version<'a> {
@@ -91,15 +91,10 @@ impl Version<'_> {
 
     /// The names of what `ballast migrate` has stored for the bundle, until its first version is recorded.
     fn handovers(&self, inventory: &Inventory) -> Vec<String> {
-        let is_handover =
-            |part: &blobs::Part| part.stored_for == self.bundle && part.blob.starts_with(BlobKind::Handover.prefix());
-        let parts = if inventory.revision == 0 {
-            self.context.renders.parts.select(|_, part| is_handover(part))
-        } else {
-            Vec::new()
-        };
+        let parts = if inventory.revision == 0 { self.render_parts() } else { Vec::new() };
         parts
             .iter()
+            .filter(|part| part.blob.starts_with(BlobKind::Handover.prefix()))
             .map(|part| part.blob.clone())
             .filter(|name| self.context.renders.has(&self.context.own_key(name)))
             .collect()
@@ -186,8 +181,12 @@ impl Version<'_> {
     }
 
     pub async fn collect_renders(&self, except: &[String]) -> Result<(), ApiError> {
-        let keep = |part: &blobs::Part| part.stored_for != self.bundle || except.contains(&part.blob);
-        self.context.renders.collect(&self.context.agent.namespace, keep).await
+        let keep = |part: &blobs::Part| except.contains(&part.blob);
+        self.context.renders.collect_among(&self.context.agent.namespace, self.render_parts(), keep).await
+    }
+
+    fn render_parts(&self) -> Vec<Arc<Stored<blobs::Part>>> {
+        self.context.views.renders.get(&self.bundle.into())
     }
 }
 

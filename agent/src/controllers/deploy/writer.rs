@@ -89,8 +89,10 @@ impl Writer<'_> {
         }
         // Read after the object: whoever wrote its mark had recorded it before.
         let (bundle, options) = (&self.deployment.name_any(), &self.deployment.spec.options);
-        let neighbours = &self.context.neighbours_of(bundle);
-        match Claimant::new(bundle, options, neighbours).overriding(&self.batch.overrides).claim(manifest, &live) {
+        let claim = Claimant::new(bundle, options, &self.context.neighbours_of(bundle))
+            .overriding(&self.batch.overrides)
+            .claim(manifest, &live);
+        match claim {
             Err(Denial::Foreign(_)) if manifest.leaves_alone(&live) => return Ok(Some(Written::Skipped(None))),
             Err(denial) => return Ok(Some(Written::Denied(denial))),
             Ok(()) => {}

@@ -57,7 +57,9 @@ pub async fn find(
     selection: &Selection,
 ) -> Result<(Examiner, Vec<Retained>), OperationError> {
     let examiner = Examiner::new(caller, Quotes::Withheld).await?;
-    let others: Vec<_> = resource_tree.deployments.iter().copied().filter(|it| resource_tree.is_local(it)).collect();
+    let mut others: Vec<_> =
+        resource_tree.deployments.iter().copied().filter(|it| resource_tree.is_local(it)).collect();
+    others.sort_by_key(|it| &it.metadata.name);
     let mut found = Vec::new();
     let deployments = examiner.inventories.iter().filter_map(|(bundle, inventory)| {
         let existing = others.iter().find(|it| it.name_any() == *bundle).map(|it| (*it).clone());

@@ -221,9 +221,11 @@ async fn groupings_and_tallies_follow_events_and_new_lists() {
         [0, 1].map(|parity| by_parity.get(&parity).iter().map(|value| **value).collect::<Vec<_>>())
     };
     assert_eq!(groups(), [vec![], vec![1]]);
-    fixture.send([Ok(Event::Apply(object("b", 11, "3"))), Ok(Event::Apply(object("a", 12, "5")))]).await;
+    fixture.send(Ok(Event::Apply(object("b", 11, "3")))).await;
+    fixture.send(Ok(Event::Apply(object("a", 12, "5")))).await;
     assert_eq!(groups(), [vec![], vec![5, 3]]);
-    fixture.send([Ok(Event::Apply(object("a", 13, "2"))), Ok(Event::Delete(object("b", 14, "3")))]).await;
+    fixture.send(Ok(Event::Apply(object("a", 13, "2")))).await;
+    fixture.send(Ok(Event::Delete(object("b", 14, "3")))).await;
     assert_eq!(groups(), [vec![2], vec![]]);
     fixture.list([object("c", 15, "7")]).await;
     assert_eq!(groups(), [vec![], vec![7]]);
