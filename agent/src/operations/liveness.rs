@@ -204,7 +204,7 @@ async fn await_heartbeats(
         awaited.values().map(|it| it.label(keys::CLUSTER).into()).collect()
     };
     // Without the right to ask, the next regular heartbeat will do.
-    if attempt_all(requests.collect(), CONCURRENT_REQUESTS).await.is_err() {
+    if attempt_all(requests, CONCURRENT_REQUESTS).await.is_err() {
         caller.console.progress(&format!("waiting for the next heartbeat of {}", some_of(names(&awaited), ", ")));
     }
     while !awaited.is_empty() && Instant::now() < deadline {

@@ -75,7 +75,7 @@ pub async fn add_evidence(kube: &Kube, resources: &ResourceTree<'_>, roots: &mut
 }
 
 async fn add_hook(reader: &Reader, node: &mut Node, interest: HookInterest, commands: Commands<'_>) {
-    let found = timeout(DEADLINE, reader.jobs_and_pods_of(commands.deployment)).await;
+    let found = timeout(DEADLINE, Box::pin(reader.jobs_and_pods_of(commands.deployment))).await;
     let (labelled, gap) =
         found.map_or_else(|_| (Vec::new(), Some(gap("hooks", &ApiError::Timeout))), |it| (it.items, it.gap));
     match (interest.choose(commands.deployment, &labelled), gap) {

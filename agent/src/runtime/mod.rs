@@ -21,8 +21,9 @@ pub mod store;
 
 use std::{collections::BTreeMap, io, sync::Arc, time::SystemTime};
 
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+
 pub use blocking::off_thread;
-use futures::{FutureExt, StreamExt, stream};
 
 /// The time, as statuses write it.
 pub fn now() -> String {
@@ -40,12 +41,14 @@ pub fn random_token() -> io::Result<String> {
 }
 
 /// Runs all of the work, `at_once` at a time, even if some fails. The error is that of the first in order,
-/// so that a status does not depend on which was quicker.
-pub async fn attempt_all<T, E>(work: Vec<impl Future<Output = Result<T, E>>>, at_once: usize) -> Result<(), E> {
-    let numbered: Vec<_> =
-        work.into_iter().enumerate().map(|(index, job)| job.map(move |result| (index, result.map(drop)))).collect();
-    let results: BTreeMap<_, _> = stream::iter(numbered).buffer_unordered(at_once).collect().await;
-    results.into_values().collect()
+/// so that a status does not depend on which was quicker. Each future is made only when its turn comes.
+pub fn attempt_all<'a, T, E: Send + 'a>(
+    work: impl IntoIterator<Item: Future<Output = Result<T, E>> + Send + 'a, IntoIter: Send + 'a>,
+    at_once: usize,
+) -> BoxFuture<'a, Result<(), E>> {
+    let numbered = work.into_iter().enumerate().map(|(index, job)| job.map(move |result| (index, result.map(drop))));
+    let results = stream::iter(numbered).buffer_unordered(at_once).collect::<BTreeMap<_, _>>();
+    results.map(|results| results.into_values().collect()).boxed()
 }
 
 /// Cached objects as the model takes them.

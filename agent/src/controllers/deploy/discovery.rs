@@ -95,7 +95,7 @@ impl Discovery {
         let lists = api_versions.into_iter().map(|api_version| async move {
             Ok::<_, DeployError>((self.resources_of(&api_version).await?, api_version))
         });
-        let lists: Vec<_> = run_all(lists.collect()).await.into_iter().try_collect()?;
+        let lists: Vec<_> = run_all(lists).await.into_iter().try_collect()?;
         let is_stored = |it: &&APIResource| {
             it.namespaced && ["list", "delete"].iter().all(|verb| it.verbs.iter().any(|served| served == verb))
         };

@@ -89,7 +89,7 @@ impl<'a> Executor<'a> {
             Action::Watch(kinds) => done(self.watches.watch(kinds, &context.discovery, &context.watches).await?),
             Action::Read(rights, objects) => {
                 let kube = if *rights == Rights::Agent { &context.kube } else { self.tenant()? };
-                Reply::Objects(run_all(objects.iter().map(|object| self.read(kube, object)).collect()).await)
+                Reply::Objects(run_all(objects.iter().map(|object| self.read(kube, object))).await)
             }
             Action::ReadHookPods { namespace, job_uid } => {
                 let selector = format!("batch.kubernetes.io/controller-uid={job_uid}");
@@ -151,7 +151,7 @@ impl<'a> Executor<'a> {
             Action::Release { claims, adopted } => {
                 let label_for = |id| adopted.contains(id).then_some(self.bundle.as_str());
                 let releases = claims.iter().map(|claim| release(&context.kube, claim, None, label_for(&claim.id)));
-                done(run_all(releases.collect()).await.into_iter().try_for_each(|it| it.map_err(cause_of))?)
+                done(run_all(releases).await.into_iter().try_for_each(|it| it.map_err(cause_of))?)
             }
             Action::Compare { subjects, rendered } => {
                 let this = &*self;
@@ -161,7 +161,7 @@ impl<'a> Executor<'a> {
                     let mask = inventory.mask(&subject.id);
                     compare(&endpoint, subject, manifest, &observed.autoscalers, mask, &this.drift_redactor).await
                 });
-                Reply::Compared(run_all(questions.collect()).await)
+                Reply::Compared(run_all(questions).await)
             }
             Action::RemoveFinalizer => done(self.remove_finalizer().await?),
         })
@@ -212,7 +212,7 @@ impl<'a> Executor<'a> {
                 |error| Written::Failed(redactor.request_error(inventory.mask(&manifest.id), &manifest.id, error));
             writer.write(manifest, watch, kept).await.unwrap_or_else(failed)
         });
-        let results = run_all(writes.collect()).await;
+        let results = run_all(writes).await;
         let mut lag = None;
         // The next step must not judge an object by its version from before the write.
         for ((manifest, _), written) in batch.writes().zip(&results) {
@@ -256,7 +256,7 @@ impl<'a> Executor<'a> {
                 self.redactor.request_error(inventory.mask(id), id, error).prefixed(format!("cannot delete {id}"))
             })
         });
-        let results = run_all(deletions.collect()).await;
+        let results = run_all(deletions).await;
         let deleted = permits.iter().zip(&results).filter(|(_, result)| result.is_ok());
         record_deletions(self.context, self.deployment, cause, deleted.map(|((permit, _), _)| &permit.id));
 

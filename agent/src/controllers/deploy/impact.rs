@@ -208,7 +208,7 @@ impl<'a> ImpactReader<'a> {
                 }
             }));
         }
-        run_all(lists).await.into_iter().collect()
+        run_all(lists.into_iter()).await.into_iter().collect()
     }
 
     async fn each_metadata(

@@ -87,7 +87,7 @@ impl Collector {
         let (all, sources) = (hub.interventions.in_namespace(&namespace), hub.sources_in(&namespace));
         let (interventions, bundles) = (Interventions::new(refs(&all), time()), hub.bundles.in_namespace(&namespace));
         let (spent, next) = spent_interventions(&interventions, &refs(&sources), &refs(&bundles));
-        let deleted = attempt_all(spent.into_iter().map(|it| hub.interventions.delete(it)).collect(), WORKERS).await;
+        let deleted = attempt_all(spent.into_iter().map(|it| hub.interventions.delete(it)), WORKERS).await;
         self.collect_contents(&namespace).await.and(deleted)?;
         Ok(next.map(|next| time().until(next).min(LONGEST_SLEEP) + DELAY))
     }

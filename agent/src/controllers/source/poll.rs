@@ -211,7 +211,7 @@ impl<S: SourceResource> SourceController<S> {
                 _ => Ok(()),
             }
         });
-        let uploaded = attempt_all(uploads.collect(), CONCURRENT_WRITES).await;
+        let uploaded = attempt_all(uploads, CONCURRENT_WRITES).await;
         uploaded.map(|()| pins).map_err(failure)
     }
 }

@@ -151,8 +151,7 @@ impl<S: SourceResource> SourceController<S> {
     /// One Bundle that the server refuses does not stop the others, but it does stop removals.
     async fn carry_out(&self, changes: Vec<BundleChange>) -> Result<(), (String, ApiError)> {
         for batch in BundleChange::in_batches(changes) {
-            attempt_all(batch.into_iter().map(|change| self.change_bundle(change)).collect(), CONCURRENT_WRITES)
-                .await?;
+            attempt_all(batch.into_iter().map(|change| self.change_bundle(change)), CONCURRENT_WRITES).await?;
         }
         Ok(())
     }

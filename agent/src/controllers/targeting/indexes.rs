@@ -80,7 +80,7 @@ impl TargetController {
             .iter()
             .filter(|(namespace, _)| is_own(namespace))
             .map(async |(namespace, index)| unless_terminating(stored.put(namespace, index).await));
-        let written = attempt_all(writes.collect(), CONCURRENT_WRITES).await;
+        let written = attempt_all(writes, CONCURRENT_WRITES).await;
         for namespace in self.stored_indexes(repo).keys().filter(|namespace| !wanted.contains_key(*namespace)) {
             stored.remove(namespace, &repo.name).await?;
         }

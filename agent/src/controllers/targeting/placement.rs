@@ -228,17 +228,18 @@ impl TargetController {
         placements: &[Target<'_>],
         release: &StagedRollout,
     ) -> Result<bool, ApiError> {
-        let (mut writes, mut missing, max_new) = (Vec::new(), 0, targeting::max_new(bundle, placements.len()));
+        let (mut due, mut missing, max_new) = (Vec::new(), 0, targeting::max_new(bundle, placements.len()));
         for (index, (placement, current)) in placements.iter().enumerate() {
             if current.is_none() && self.has_lost_its_namespace(placement.cluster) {
                 continue;
             }
             missing += usize::from(current.is_none());
-            if current.is_some() || missing <= max_new {
-                let wanted = placement.deployment(*current, release.promoted.contains(&index));
-                writes.push(self.write(placement, wanted, *current));
-            }
+            due.extend((current.is_some() || missing <= max_new).then_some(index));
         }
+        let writes = due.into_iter().map(|index| {
+            let (placement, current) = &placements[index];
+            self.write(placement, placement.deployment(*current, release.promoted.contains(&index)), *current)
+        });
         attempt_all(writes, CONCURRENT_WRITES).await.map(|()| missing <= max_new)
     }
 

@@ -63,7 +63,7 @@ impl TargetController {
                 self.release(None, deployment).await
             }
         });
-        attempt_all(replacements.collect(), CONCURRENT_WRITES).await
+        attempt_all(replacements, CONCURRENT_WRITES).await
     }
 
     /// Releases a BundleDeployment that was deleted by hand and has no Bundle to put it back. Its objects stay.
@@ -129,7 +129,7 @@ impl TargetController {
             };
             self.undeploy(leaving).await
         });
-        attempt_all(undeploys.collect(), CONCURRENT_WRITES).await
+        attempt_all(undeploys, CONCURRENT_WRITES).await
     }
 
     /// Whether the workspace or one of our CRDs is being deleted.

@@ -91,7 +91,7 @@ impl<'a> Mirror<'a> {
 
     async fn write_statuses(&self, plan: &mirror::MirrorPlan<'_>) -> Result<(), ApiError> {
         let writes = plan.reports.iter().map(|(original, status)| self.originals.set_status(original, status));
-        attempt_all(writes.collect(), CONCURRENT_BUNDLES).await
+        attempt_all(writes, CONCURRENT_BUNDLES).await
     }
 
     /// One reconcile. Returns how long the next may wait.
@@ -160,7 +160,7 @@ impl<'a> Mirror<'a> {
         for copy in copies.all().iter().filter(|copy| originals.iter().all(|it| it.repo != copy.repo)) {
             copies.remove(namespace, &copy.repo).await?;
         }
-        attempt_all(originals.iter().map(|index| copies.put(namespace, index)).collect(), CONCURRENT_BUNDLES).await
+        attempt_all(originals.iter().map(|index| copies.put(namespace, index)), CONCURRENT_BUNDLES).await
     }
 
     /// Writes one copy, after the files and values that it needs. Those are also copied again if they are lost.

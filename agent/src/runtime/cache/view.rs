@@ -28,7 +28,9 @@ impl<T: Clone + Send + Sync + 'static> View<T> {
         cache.add_view(Box::new(move |changes| {
             let mut value = value.write();
             let value = Arc::make_mut(&mut value);
-            changes.iter().for_each(|change| update(value, change));
+            for change in changes {
+                update(value, change);
+            }
         }));
         self
     }
