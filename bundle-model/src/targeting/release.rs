@@ -192,6 +192,8 @@ pub fn plan_release(
         for &index in &plan.members {
             let member = &members[index];
             let gate = blocker.map_or(&member.gate, |earlier| &earlier.gate).as_ref();
+            // Only the first obstacle is reported, and describing one goes through all the members.
+            let first = |describe: &dyn Fn() -> Cause| Some(hold.clone().unwrap_or_else(describe));
             let obstacle = match blocker {
                 _ if member.is_current => continue,
                 _ if gate.is_some() && halt.is_none() => {
@@ -200,14 +202,14 @@ pub fn plan_release(
                 }
                 // A halt also holds for broken clusters, since an aborted version would not fix them.
                 _ if halt.is_some() => halt.clone(),
-                Some(earlier) => Some(await_partition(earlier, members)),
+                Some(earlier) => first(&|| await_partition(earlier, members)),
                 // These make no cluster unavailable that is not so already.
                 _ if member.is_broken() || member.health == ClusterHealth::Unplaced || strategy.is_none() => None,
                 // After an outage of the hub every cluster is silent, and all would update at once on their return.
                 _ if member.is_silent => Some(await_cluster(member, ", which is silent")),
                 _ if !member.is_placed() => Some(await_cluster(member, " to say what it runs")),
-                _ if budget == 0 => Some(await_budget(members, &budgeted)),
-                _ if own_budget == 0 => Some(await_budget(members, &plan.members)),
+                _ if budget == 0 => first(&|| await_budget(members, &budgeted)),
+                _ if own_budget == 0 => first(&|| await_budget(members, &plan.members)),
                 _ => {
                     (budget, own_budget) = (budget - 1, own_budget - 1);
                     None
