@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::BundleDeployment, deploy::Agent, index::Index, names, source::Demands, status::StateCounts,
-    targeting::Registration,
+    api::BundleDeployment, deploy::Agent, names, source::Demands, status::StateCounts, targeting::Registration,
 };
 use tracing::info;
 
@@ -96,7 +95,14 @@ impl Arguments {
                 let indexes = Records::watch(&kube, Some(&self.mirror_namespace()));
                 indexes.cache.listed_eventually().await;
                 info!("running downstream");
-                let deployer = self.deployer(&kube, copies.clone(), indexes.clone(), self.mirror_namespace());
+                let upstream = Upstream {
+                    is_mirror: true,
+                    deployments: copies.clone(),
+                    indexes: indexes.clone(),
+                    uploads: Arc::default(),
+                    cluster_namespace: self.mirror_namespace(),
+                };
+                let deployer = self.deployer(&kube, upstream);
                 let uplink = async {
                     // Until then the statuses may be as old as the agent's absence, and would open a gate.
                     let _ = tokio::time::timeout(CATCH_UP, deployer.caught_up()).await;
@@ -115,8 +121,14 @@ impl Arguments {
                     name: self.cluster_name.clone(),
                     labels: self.cluster_labels.iter().cloned().collect(),
                 };
-                let cluster_namespace = names::cluster_namespace(WORKSPACE, &self.cluster_name);
-                let deployer = self.deployer(&kube, hub.deployments.clone(), hub.indexes.clone(), cluster_namespace);
+                let upstream = Upstream {
+                    is_mirror: false,
+                    deployments: hub.deployments.clone(),
+                    indexes: hub.indexes.clone(),
+                    uploads: hub.uploads.clone(),
+                    cluster_namespace: names::cluster_namespace(WORKSPACE, &self.cluster_name),
+                };
+                let deployer = self.deployer(&kube, upstream);
                 let removed_bundles = deployer.removed_bundles();
                 let registrar = Registrar { wanted, agent_namespace: self.namespace.clone(), removed_bundles };
                 registrar.register(&hub).await?;
@@ -144,14 +156,7 @@ impl Arguments {
         );
     }
 
-    fn deployer(
-        &self,
-        kube: &Kube,
-        deployments: Arc<Store<BundleDeployment>>,
-        indexes: Arc<Records<Index>>,
-        cluster_namespace: String,
-    ) -> Arc<DeployController> {
-        let upstream = Upstream { deployments, indexes, cluster_namespace, is_mirror: self.role == Role::Downstream };
+    fn deployer(&self, kube: &Kube, upstream: Upstream) -> Arc<DeployController> {
         let settings = deploy::Settings {
             agent: self.agent(vec![WORKSPACE.into(), upstream.cluster_namespace.clone()]),
             render_bounds: Bounds { time: self.render_timeout, mebibytes: self.render_memory },

@@ -172,7 +172,10 @@ pub async fn read(kube: &Kube, kind: BlobKind, blob: &Key) -> Result<Vec<u8>, Re
             break;
         }
     }
-    let blob = blob.clone();
+    open(kind, blob.clone(), compressed).await
+}
+
+pub async fn open(kind: BlobKind, blob: Key, compressed: Vec<u8>) -> Result<Vec<u8>, ReadError> {
     off_thread(move || kind.open(&blob.name, &compressed).map_err(|error| ReadError::Damaged(blob, error))).await
 }
 

@@ -23,7 +23,7 @@ use kube::{
     api::{DynamicObject, PartialObjectMeta},
 };
 
-use super::{blobs::Blobs, records::Records};
+use super::{blobs::Blobs, records::Records, uploads::Uploads};
 use crate::runtime::{
     cache::{Cache, Grouping},
     client::{Key, Kube, to_json},
@@ -49,6 +49,7 @@ pub struct Hub {
     /// One for each RoleBinding there is.
     pub team_bindings: Cache<TeamBinding>,
     pub contents: Blobs,
+    pub uploads: Arc<Uploads>,
     pub indexes: Arc<Records<Index>>,
     bundles_by_source: Grouping<(SourceKind, Key), Bundle>,
     deployments_by_source: Grouping<(SourceKind, Key), BundleDeployment>,
@@ -94,6 +95,7 @@ impl Hub {
                 |it: DynamicObject| Ok(TeamBinding::of(serde_json::from_value(to_json(it)?)?)),
             ),
             contents: Blobs::watch(kube, BlobKind::Content, None),
+            uploads: Arc::default(),
             indexes: Records::watch(kube, None),
         };
         hub.repos.listed_eventually().await;

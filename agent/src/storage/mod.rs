@@ -8,4 +8,5 @@ pub mod inventories;
 pub mod records;
 pub mod replacement;
 mod snapshots;
+pub mod uploads;
 pub mod values;

@@ -19,7 +19,7 @@ use crate::{
         debounce::StatusDebouncer,
         store::Store,
     },
-    storage::{blobs::Blobs, inputs::InputWatches, inventories::Inventories, records::Records},
+    storage::{blobs::Blobs, inputs::InputWatches, inventories::Inventories, records::Records, uploads::Uploads},
 };
 
 /// The cluster's BundleDeployments: the originals, or in a downstream cluster their mirror.
@@ -28,6 +28,8 @@ pub struct Upstream {
     pub is_mirror: bool,
     pub deployments: Arc<Store<BundleDeployment>>,
     pub indexes: Arc<Records<Index>>,
+    /// Empty for a mirror.
+    pub uploads: Arc<Uploads>,
     pub cluster_namespace: String,
 }
 

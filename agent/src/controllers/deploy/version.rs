@@ -159,8 +159,11 @@ impl Version<'_> {
         let workspace =
             Some(self.deployment.label(keys::BUNDLE_NAMESPACE)).filter(|it| !it.is_empty() && !upstream.is_mirror);
         let content = Key::new(workspace.unwrap_or(&upstream.cluster_namespace), content_name(&spec.deployment_id));
-        let archive =
-            blobs::read(&self.context.kube, BlobKind::Content, &content).await.map_err(DeployError::ReadContent)?;
+        let archive = match upstream.uploads.take(&content) {
+            Some(compressed) => blobs::open(BlobKind::Content, content, compressed).await,
+            None => blobs::read(&self.context.kube, BlobKind::Content, &content).await,
+        };
+        let archive = archive.map_err(DeployError::ReadContent)?;
         Ok(off_thread(move || Files::from_archive(&archive)).await?)
     }
 

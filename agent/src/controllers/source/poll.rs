@@ -205,7 +205,9 @@ impl<S: SourceResource> SourceController<S> {
             let Some(compressed) = fetched.content(&name).await.map_err(|error| error.to_string())? else {
                 return Ok(());
             };
-            match self.hub.contents.put(&Key::new(namespace, name), &compressed, None).await {
+            let blob = Key::new(namespace, name);
+            self.hub.uploads.keep(&blob, &compressed);
+            match self.hub.contents.put(&blob, &compressed, None).await {
                 // Another GitRepo is storing the same files. The next reconcile checks that they are all there.
                 Err(error) if !error.is_conflict() => Err(error.to_string()),
                 _ => Ok(()),
