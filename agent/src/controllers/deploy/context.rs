@@ -10,7 +10,7 @@ use bundle_model::{
 };
 use kube::ResourceExt;
 
-use super::{discovery::Discovery, impact::ImpactReader, views::Views, watches::Watches};
+use super::{discovery::Discovery, impact::ImpactReader, namespace::NamespaceState, views::Views, watches::Watches};
 use crate::{
     render::Renderer,
     runtime::{
@@ -43,6 +43,7 @@ pub struct Context {
     pub renders: Blobs,
     pub views: Views,
     pub autoscalers: Cache<Autoscaler>,
+    pub namespaces: Cache<NamespaceState>,
     /// The ServiceAccounts of the agent's namespace.
     pub accounts: Cache<()>,
     /// Whether each StorageClass binds a claim only once a pod uses it.

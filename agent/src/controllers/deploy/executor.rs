@@ -113,8 +113,14 @@ impl<'a> Executor<'a> {
             Action::PrepareNamespace { is_declared } => {
                 check_namespace(&context.kube, &self.deployment.spec, *is_declared).await?;
                 done(
-                    prepare_namespace(self.tenant()?, &self.bundle, &self.deployment.spec.options, *is_declared)
-                        .await?,
+                    prepare_namespace(
+                        self.tenant()?,
+                        &context.namespaces,
+                        &self.bundle,
+                        &self.deployment.spec.options,
+                        *is_declared,
+                    )
+                    .await?,
                 )
             }
             Action::ProtectNamespace { name, version } => {

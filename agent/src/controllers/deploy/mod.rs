@@ -110,6 +110,7 @@ impl DeployController {
             autoscalers: Cache::watch("autoscalers", autoscalers, "", |hpa: DynamicObject| {
                 Ok(Autoscaler::of(&to_json(hpa)?))
             }),
+            namespaces: namespace::watch_namespaces(&kube),
             accounts: Cache::watch("ServiceAccounts", accounts, "", |_: PartialObjectMeta<DynamicObject>| Ok(())),
             storage_classes: Cache::watch("StorageClasses", storage_classes, "", |class: DynamicObject| {
                 Ok(class.data["volumeBindingMode"] == "WaitForFirstConsumer")
@@ -132,6 +133,7 @@ impl DeployController {
         autoscalers.listed_eventually().await;
         accounts.listed_eventually().await;
         storage_classes.listed_eventually().await;
+        self.context.namespaces.listed_eventually().await;
         self.triggers.subscribe(&self.context);
         self.publish_removed_bundles();
         let deployments = upstream.deployments.entries().into_iter().map(|(key, _)| key);
