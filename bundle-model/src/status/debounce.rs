@@ -14,6 +14,9 @@ const LEAST: Duration = Duration::from_millis(750);
 /// A roll-up costs more the more it covers.
 const PER_MEMBER: Duration = Duration::from_millis(5);
 const MOST: Duration = Duration::from_secs(3);
+/// Several times what an agent needs for a small bundle.
+const PER_WAITING_BUNDLE: Duration = Duration::from_millis(200);
+const MOST_IN_LINE: Duration = Duration::from_secs(30);
 
 /// How long a BundleDeployment's new status may be delayed. Only the first status of a new version may:
 /// until then the old one says nothing, so nobody is misled meanwhile.
@@ -22,6 +25,19 @@ pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStat
     let has_failed = new.failed_object().is_some();
     let is_passing = new.display.state == Some(BundleState::NotReady) || is_pruning(new);
     (is_first && state_of(deployment) == BundleState::WaitApplied && is_passing && !has_failed).then_some(LEAST)
+}
+
+/// How long a Bundle's status may be delayed. Its source counts it as Pending until it has one for its generation.
+/// If it is for one cluster, `backlog` is how many BundleDeployments that cluster's agent has yet to report on: there is
+/// nothing to say while it waits in that line.
+pub fn bundle_debounce(bundle: &Bundle, deployments: &[&BundleDeployment], backlog: usize) -> Option<Duration> {
+    // A soak must not go on counting through a failure.
+    let is_soaking = bundle.status.iter().flat_map(|status| &status.partitions).any(|it| it.finished_at.is_some());
+    let shown = bundle.status.as_ref().filter(|_| bundle.is_propagated()).map(|status| &status.summary);
+    let delay = rollup_debounce(shown, &[], deployments).filter(|_| !is_soaking)?;
+    let is_in_line = deployments.iter().all(|it| it.current_status().is_none());
+    let in_line = PER_WAITING_BUNDLE * u32::try_from(backlog).unwrap_or(u32::MAX);
+    Some(if is_in_line { delay.max(in_line.min(MOST_IN_LINE)) } else { delay })
 }
 
 /// How long a roll-up may be delayed while some members are progressing. Those that are

@@ -20,7 +20,7 @@ mod spent;
 pub use bundle::bundle_status;
 pub use cluster::{cluster_status, group_status};
 pub use counts::StateCounts;
-pub use debounce::{rollup_debounce, status_debounce};
+pub use debounce::{bundle_debounce, rollup_debounce, status_debounce};
 pub use events::{Event, EventReason, Eventful, Fact};
 pub use repo::repo_status;
 pub use retained::describe_retained;

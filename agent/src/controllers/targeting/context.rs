@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::{grants::Grants, teams::Teams};
 use crate::{
     runtime::{
-        cache::{Cache, Grouping},
+        cache::{Cache, Grouping, Tally},
         client::Key,
         debounce::StatusDebouncer,
         queue::Queue,
@@ -71,6 +71,8 @@ pub struct TargetController {
     pub(super) clusters_by_namespace: Grouping<String, Cluster>,
     /// By the files that they name.
     pub(super) bundles_by_content: Grouping<Key, Bundle>,
+    /// How many BundleDeployments in each namespace have no status for their generation.
+    pub(super) backlogs: Tally<String>,
     pub(super) bundle_caches: Mutex<BTreeMap<Key, BundleCache>>,
     /// The version that each Bundle has staged in each cluster. They are computed again after a restart.
     pub(super) stagings: Mutex<BTreeMap<Key, Arc<Staging>>>,

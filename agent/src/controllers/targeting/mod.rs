@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use self::{context::Work, grants::Grants, teams::Teams};
 use crate::{
     runtime::{
-        cache::Grouping,
+        cache::{Grouping, Tally},
         client::{ApiError, Key},
         debounce::StatusDebouncer,
         fair::{Limit, Share, Workers},
@@ -66,6 +66,9 @@ impl TargetController {
                 [cluster.status.as_ref().map_or_else(|| namespace_of(cluster), |status| status.namespace.clone())]
             }),
             bundles_by_content: Grouping::new(&hub.bundles, |key, it| [Key::new(&key.namespace, &it.spec.contents_id)]),
+            backlogs: Tally::new(&hub.deployments, |key, it| {
+                it.current_status().is_none().then(|| key.namespace.clone())
+            }),
             bundle_caches: Mutex::default(),
             stagings: Mutex::default(),
             bundle_debouncer: StatusDebouncer::default(),

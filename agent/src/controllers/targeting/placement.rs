@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use bundle_model::{
     api::{Bundle, BundleDeployment, Cluster, DeletionReason, keys},
     hub::{Grant, Tombstone},
-    status::{self, bundle_status, rollup_debounce},
+    status::{self, bundle_debounce, bundle_status},
     targeting::{
         self, BundleDeletion, Clearance, HeldRemoval, Placement, References, StagedRollout, Staging, TargetError,
         content_name, namespace_of, plan_release,
@@ -286,13 +286,12 @@ impl TargetController {
         error: Option<&PropagationError>,
     ) -> Result<RequeueAfter, ApiError> {
         let placed = self.placed(&Key::of(bundle));
-        // The GitRepo counts this Bundle as Pending until it has heard of the new generation.
-        // Nor may a soak go on counting through a failure.
-        let is_soaking = bundle.status.iter().flat_map(|status| &status.partitions).any(|it| it.finished_at.is_some());
-        let may_wait = error.is_none() && bundle.is_propagated() && !is_soaking && outcome.release.gates.is_empty();
-        let shown = bundle.status.as_ref().map(|status| &status.summary);
-        let delay =
-            rollup_debounce(shown, &[], &placed.values().map(AsRef::as_ref).collect::<Vec<_>>()).filter(|_| may_wait);
+        let backlog = match placed.keys().exactly_one() {
+            Ok(namespace) => self.backlogs.count(namespace),
+            Err(_) => 0,
+        };
+        let delay = bundle_debounce(bundle, &placed.values().map(AsRef::as_ref).collect_vec(), backlog)
+            .filter(|_| error.is_none() && outcome.release.gates.is_empty());
         if let Some(left) = self.bundle_debouncer.left(&Key::of(bundle), delay) {
             return Ok(Some(left));
         }
