@@ -47,9 +47,9 @@ pub struct Proxied {
     /// Gains the API versions that the chart names, and that were down.
     pub outages: Arc<Mutex<BTreeSet<String>>>,
     pub secret_reads: SecretReads,
-    /// Whether asking for a Secret that does not exist counts as a read. It does for a chart that uses `lookup`, which
-    /// may then generate the Secret. Otherwise it is only Helm asking for each object that it is about to install.
-    pub counts_misses: bool,
+    /// Whether the chart may be calling `lookup`. Until then, a request for an object is only Helm asking whether it
+    /// exists already. That is answered here, since a render has no use for it.
+    pub looks_up: AtomicBool,
 }
 
 /// Whether a render has read a Secret so far.
@@ -103,8 +103,14 @@ async fn forward(
 ) -> Result<Response<Body>, StatusCode> {
     let target = request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix(&prefix));
     let target = target.filter(|_| request.method() == Method::GET).ok_or(StatusCode::FORBIDDEN)?;
-    let (Proxied { upstream, added, api_use, outages, secret_reads, counts_misses }, path) =
+    let (Proxied { upstream, added, api_use, outages, secret_reads, looks_up }, path) =
         (&*proxied, target.split('?').next().unwrap_or_default());
+    match Subject::of(path) {
+        // `lookup` begins with this, also where a chart hides the word. Helm itself reads the list of all groups.
+        Subject::ApiVersion => looks_up.store(true, Ordering::SeqCst),
+        Subject::Objects if !looks_up.load(Ordering::SeqCst) => return Err(StatusCode::NOT_FOUND),
+        Subject::Objects | Subject::Other => {}
+    }
     let kube = match upstream {
         Upstream::Cluster(kube) if path == "/apis" => {
             let mut served = kube.aggregated_discovery().await.map_err(|_| StatusCode::BAD_GATEWAY)?;
@@ -127,12 +133,29 @@ async fn forward(
     }
     let upstream = upstream.body(kube::client::Body::empty()).map_err(|_| StatusCode::BAD_REQUEST)?;
     let response = kube.client.send(upstream).await.map_err(|_| StatusCode::BAD_GATEWAY)?;
-    if (response.status().is_success() || *counts_misses && response.status() == StatusCode::NOT_FOUND)
-        && is_of_secrets(path)
-    {
+    // A chart that misses a Secret may generate it.
+    if (response.status().is_success() || response.status() == StatusCode::NOT_FOUND) && is_of_secrets(path) {
         secret_reads.note();
     }
     Ok(response.map(Body::new))
+}
+
+/// What a path asks for.
+enum Subject {
+    /// The kinds of one API version.
+    ApiVersion,
+    Objects,
+    Other,
+}
+
+impl Subject {
+    fn of(path: &str) -> Self {
+        match path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>()[..] {
+            ["api", _] | ["apis", _, _] => Self::ApiVersion,
+            ["api", _, _, ..] | ["apis", _, _, _, ..] => Self::Objects,
+            _ => Self::Other,
+        }
+    }
 }
 
 fn is_of_secrets(path: &str) -> bool {

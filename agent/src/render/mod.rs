@@ -176,8 +176,8 @@ impl Helm<'_> {
 
     async fn through_proxy(&self, upstream: Upstream, added: AddedKinds) -> Result<RawRender, RendererError> {
         let (secret_reads, api_use, outages) = (self.job.secret_reads.clone(), self.api_use.clone(), Arc::default());
-        let counts_misses = self.mentions_lookup;
-        let proxied = Proxied { upstream, added, api_use, outages: Arc::clone(&outages), secret_reads, counts_misses };
+        let looks_up = self.mentions_lookup.into();
+        let proxied = Proxied { upstream, added, api_use, outages: Arc::clone(&outages), secret_reads, looks_up };
         let proxy =
             ReadOnlyApiProxy::open(proxied, self.tool.home()).await.map_err(|error| self.tool.failure(&error))?;
         let mut command = self.template();
