@@ -1,14 +1,20 @@
+# docs/installing.md has examples.
+
 # standalone, hub or downstream. A downstream agent needs the Secret that `ballast cluster add` prints.
 role: standalone
-# No image is published: build deploy/Dockerfile. Empty is ballast:<appVersion>.
+# Empty is the repository that Chart.yaml names, with the appVersion as its tag.
 image: ""
+imagePullPolicy: ""
+# Such as [{name: registry}].
 imagePullSecrets: []
 # One leads, and the others stand by.
 replicas: 1
 # More flags for `ballast run`, such as --cluster-label=env=prod.
 extraArgs: []
-# More variables, such as HTTPS_PROXY, as a container takes them.
+# More variables, as a container takes them. They win over those of proxy and caBundle.
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 resources:
   requests:
     cpu: 50m
@@ -17,13 +23,67 @@ resources:
     cpu: "2"
     # Shared with the children: fetches, and two runs of helm or kustomize.
     memory: 3Gi
+
+# For every object but the CRDs.
+commonLabels: {}
+podLabels: {}
 podAnnotations:
   prometheus.io/scrape: "true"
   prometheus.io/port: "8080"
+serviceAccount:
+  annotations: {}
+# Replaces that of the agent and the web view, which run as user and group 65532.
+podSecurityContext: {}
+
 nodeSelector: {}
 tolerations: []
 affinity: {}
+# One without a labelSelector gets that of the agent's pods.
+topologySpreadConstraints: []
 priorityClassName: ""
+
+# For the agent and the web view.
+proxy:
+  httpProxy: ""
+  httpsProxy: ""
+  # Hosts and .domains to reach directly, besides loopback, the API server, .svc and .cluster.local.
+  noProxy: []
+# Certificate authorities in PEM that the agent and the web view trust besides the image's. Name a ConfigMap or a Secret.
+caBundle:
+  configMap: ""
+  secretName: ""
+  key: ca.crt
+
+podDisruptionBudget:
+  enabled: false
+  # At least 1, so that a node can be drained even with one replica.
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: false
+  # Who may reach each port, as the peers of a NetworkPolicy. Empty is anyone.
+  metricsFrom: []
+  webhookFrom: []
+  uiFrom: []
+  # Egress rules, to which DNS is added. They must allow the API server. Empty is anywhere.
+  egress: []
+
+metrics:
+  # The Service ballast-metrics. A ServiceMonitor brings it too.
+  service:
+    enabled: false
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: ""
+    scrapeTimeout: ""
+    relabelings: []
+    metricRelabelings: []
+  prometheusRule:
+    enabled: false
+    labels: {}
+
 # The web view for a team. docs/web-view.md has an example.
 ui:
   enabled: false
@@ -38,6 +98,9 @@ ui:
     caConfigMap: ""
   # More flags for `ballast ui`, such as --oidc-groups-prefix=oidc:.
   extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
   resources:
     requests:
       cpu: 20m
@@ -45,3 +108,13 @@ ui:
     limits:
       cpu: "1"
       memory: 1Gi
+  podLabels: {}
+  podAnnotations: {}
+  serviceAccount:
+    annotations: {}
+  # If empty, these two are the agent's.
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""

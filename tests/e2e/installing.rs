@@ -7,6 +7,7 @@ use ballast_harness::{Run, Sandbox, Tools};
 use crate::{canaries::*, fixtures::*};
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+const ALL_VALUES: &str = "-n ballast-system -f DEPLOY/../tests/e2e/installing/values.yaml";
 
 fn run(sandbox: &Sandbox, program: &str, line: &str) -> Result<Run> {
     let program = if program == "ballast" { Path::new(BINARY) } else { Tools::get()?.path(program)? };
@@ -19,6 +20,24 @@ fn objects(run: Run) -> Result<BTreeMap<String, Value>> {
     Ok(documents
         .map(|object| (format!("{} {}", object.text("/kind"), object.text("/metadata/name")), object))
         .collect())
+}
+
+/// What the chart renders, without the labels that only it adds.
+fn chart_objects(sandbox: &Sandbox, flags: &str) -> Result<BTreeMap<String, Value>> {
+    let mut found = objects(run(sandbox, "helm", &format!("template any DEPLOY/chart {flags}"))?)?;
+    for (name, object) in found.iter_mut().filter(|(name, _)| !name.starts_with("CustomResourceDefinition")) {
+        assert_eq!(object.label("app.kubernetes.io/instance"), Some("any"), "{name}");
+        for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
+            object.remove(labels, "helm.sh/chart");
+            for key in ["instance", "managed-by", "part-of", "version"] {
+                object.remove(labels, &format!("app.kubernetes.io/{key}"));
+            }
+        }
+        if !name.starts_with("Deployment") {
+            assert_eq!(object.remove("/metadata", "labels"), Some(json!({"app.kubernetes.io/name": "ballast"})));
+        }
+    }
+    Ok(found)
 }
 
 #[test]
@@ -39,11 +58,7 @@ fn the_binary_the_kustomizations_and_the_chart_agree_in_every_role() -> Result<(
         let mut expected = foundations.clone();
         expected.extend(objects(run(&sandbox, "kustomize", &format!("build DEPLOY/{folder}"))?)?);
         let exported = objects(run(&sandbox, "ballast", &format!("install --export --role {role}"))?)?;
-        let mut chart = objects(run(
-            &sandbox,
-            "helm",
-            &format!("template any DEPLOY/chart -n ballast-system --include-crds --set role={role}"),
-        )?)?;
+        let mut chart = chart_objects(&sandbox, &format!("-n ballast-system --include-crds --set role={role}"))?;
         chart.extend(foundations.clone().into_iter().filter(|(name, _)| name.starts_with("Namespace")));
         for found in [exported, chart] {
             assert_eq!(found.keys().collect::<Vec<_>>(), expected.keys().collect::<Vec<_>>(), "{role}");
@@ -54,11 +69,7 @@ fn the_binary_the_kustomizations_and_the_chart_agree_in_every_role() -> Result<(
             }
         }
     }
-    let chart = objects(run(
-        &sandbox,
-        "helm",
-        "template any DEPLOY/chart -n ops --set role=hub,image=own:1,extraArgs={--renderers=4}",
-    )?)?;
+    let chart = chart_objects(&sandbox, "-n ops --set role=hub,image=own:1,extraArgs={--renderers=4}")?;
     let exported =
         objects(run(&sandbox, "ballast", "install --export -n ops --role hub --image own:1 -- --renderers=4")?)?;
     for (name, object) in &chart {
@@ -71,6 +82,59 @@ fn the_binary_the_kustomizations_and_the_chart_agree_in_every_role() -> Result<(
     run(&sandbox, "ballast", "install --export -- --listen=[::]:8080")?
         .expect(0, &["--listen=:8080", "--listen=[::]:8080"])?;
     run(&sandbox, "ballast", "install --export -- --nope")?.expect(1, &["would refuse those flags", "--nope"]).map(drop)
+}
+
+#[test]
+fn the_charts_values_reach_the_agent_and_the_web_view() -> Result<()> {
+    let chart = objects(run(&Sandbox::new()?, "helm", &format!("template any DEPLOY/chart {ALL_VALUES}"))?)?;
+    let shared = "HTTPS_PROXY NO_PROXY SSL_CERT_DIR SSL_CERT_FILE HTTP_PROXY";
+    for (name, pool, variables) in [
+        ("ballast", "system", format!("POD_NAME POD_NAMESPACE {shared} TOKEN")),
+        ("ballast-ui", "web", format!("{shared} BALLAST_LOG")),
+    ] {
+        let deployment = &chart[&format!("Deployment {name}")];
+        let (template, selector) = (&deployment["spec"]["template"], &deployment["spec"]["selector"]);
+        assert_eq!(*selector, json!({"matchLabels": {"app.kubernetes.io/name": name}}));
+        assert_eq!(chart[&format!("NetworkPolicy {name}")]["spec"]["podSelector"], *selector);
+        assert_eq!((template.label("app.kubernetes.io/name"), template.label("team")), (Some(name), Some("platform")));
+        assert_eq!(template.text("/spec/nodeSelector/pool"), pool);
+        assert_eq!(template.text("/spec/imagePullSecrets/0/name"), "registry");
+        assert_eq!(template.text("/spec/tolerations/0/key"), "system");
+        let names: Vec<_> = template.items("/spec/containers/0/env").iter().map(|it| it.text("/name")).collect();
+        assert_eq!(names.join(" "), variables);
+        assert!(chart[&format!("ServiceAccount {name}")].annotation("example.com/role").is_some());
+    }
+    let agent = &chart["Deployment ballast"]["spec"];
+    assert_eq!(agent["template"]["spec"]["topologySpreadConstraints"][0]["labelSelector"], agent["selector"]);
+    assert_eq!(
+        agent.text("/template/spec/containers/0/env/3/value"),
+        "localhost,127.0.0.1,.svc,.cluster.local,$(KUBERNETES_SERVICE_HOST),.corp.test"
+    );
+    assert_eq!(chart["PodDisruptionBudget ballast"].integer("/spec/maxUnavailable"), Some(1));
+
+    let (monitor, service) = (&chart["ServiceMonitor ballast"]["spec"], &chart["Service ballast-metrics"]);
+    for (key, value) in monitor["selector"]["matchLabels"].as_object().unwrap() {
+        assert_eq!(service.label(key), value.as_str());
+    }
+    assert_eq!(monitor.text("/endpoints/0/port"), service.text("/spec/ports/0/name"));
+    assert_eq!(chart["PrometheusRule ballast"].text("/spec/groups/0/rules/0/alert"), "BallastNoLeader");
+    Ok(())
+}
+
+#[test]
+fn the_chart_refuses_mistaken_values_and_takes_those_of_an_older_chart() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let template = |values: &str| run(&sandbox, "helm", &format!("template any DEPLOY/chart --set {values}"));
+    template("proxy.httpsproxy=a")?.expect(1, &["httpsproxy"])?;
+    template("podDisruptionBudget.maxUnavailable=0")?.expect(1, &["maxUnavailable"])?;
+    template("caBundle.configMap=a,caBundle.secretName=b")?.expect(1, &["not both"])?;
+    // `helm upgrade --reuse-values` gives no default to a value that the older chart lacked.
+    let newer = "caBundle commonLabels metrics networkPolicy podDisruptionBudget proxy serviceAccount ui";
+    assert_eq!(
+        objects(template(&format!("{}=null", newer.replace(' ', "=null,")))?)?,
+        objects(template("replicas=1")?)?
+    );
+    Ok(())
 }
 
 /// Helm checks values against a JSON Schema, so it serves as the validator.
@@ -147,6 +211,11 @@ fn install_waits_for_the_agent_keeps_its_settings_and_leaves_a_real_fleet_alone(
     let kept = ["flags: --cluster-label=a=1 --cluster-label=b=2\n"];
     assert!(world.cli("install -- --cluster-label=b=2")?.expect(0, &kept)?.mentions("ballast cluster add"));
     assert!(!world.cli("install --export -n kube-system")?.mentions("pod-security"));
+
+    // The API server takes the chart with every value set, over an installed agent. It lacks the Prometheus Operator's kinds.
+    let without = "--set metrics.service.enabled=true,metrics.serviceMonitor=null,metrics.prometheusRule=null";
+    let chart = run(&world.sandbox, "helm", &format!("template any DEPLOY/chart {ALL_VALUES} {without}"))?;
+    world.kubectl_with("apply --server-side --force-conflicts --dry-run=server", &chart.expect(0, &[])?.out)?;
     Ok(())
 }
 

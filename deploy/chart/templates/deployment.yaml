@@ -4,8 +4,7 @@ kind: Deployment
 metadata:
   name: ballast
   namespace: {{ .Release.Namespace }}
-  labels:
-    app.kubernetes.io/name: ballast
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   replicas: {{ .Values.replicas }}
   selector:
@@ -13,26 +12,18 @@ spec:
       app.kubernetes.io/name: ballast
   template:
     metadata:
-      labels:
-        app.kubernetes.io/name: ballast
+      labels: {{ include "ballast.labels" (list $ "ballast" .Values.podLabels) }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: ballast
-      {{- range $key, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
-      {{- if $value }}
-      {{ $key }}: {{ toJson $value }}
-      {{- end }}
-      {{- end }}
       terminationGracePeriodSeconds: 15
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- include "ballast.pod" (list $ "ballast" .Values) | trim | nindent 6 }}
       containers:
         - name: ballast
-          image: {{ .Values.image | default (print "ballast:" .Chart.AppVersion) | quote }}
+          image: {{ include "ballast.image" . }}
+          {{- with .Values.imagePullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
           args:
             - run
             {{- if $downstream }}
@@ -61,9 +52,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
-            {{- range .Values.extraEnv }}
-            - {{ toJson . }}
-            {{- end }}
+            {{- include "ballast.env" (list $ .Values.extraEnv) | trim | nindent 12 }}
           ports:
             - name: http
               containerPort: 8080
@@ -96,6 +85,7 @@ spec:
             {{- end }}
             - name: scratch
               mountPath: /tmp
+            {{- include "ballast.volumeMounts" (list $ .Values) | trim | nindent 12 }}
       volumes:
         {{- if $downstream }}
         - name: hub
@@ -105,3 +95,4 @@ spec:
         - name: scratch
           emptyDir:
             sizeLimit: 4Gi
+        {{- include "ballast.volumes" (list $ .Values) | trim | nindent 8 }}

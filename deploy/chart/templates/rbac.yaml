@@ -4,11 +4,16 @@ kind: ServiceAccount
 metadata:
   name: ballast
   namespace: {{ .Release.Namespace }}
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ballast
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
 {{- if eq .Values.role "hub" }}
   - apiGroups: [fleet.cattle.io]
@@ -47,6 +52,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: ballast
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -61,6 +67,7 @@ kind: Role
 metadata:
   name: ballast-lease-reader
   namespace: {{ .Release.Namespace }}
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -72,6 +79,7 @@ kind: RoleBinding
 metadata:
   name: ballast-lease-reader
   namespace: {{ .Release.Namespace }}
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -87,6 +95,7 @@ kind: Role
 metadata:
   name: ballast-tenants
   namespace: {{ .Release.Namespace }}
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
   - apiGroups: [""]
     resources: [serviceaccounts]
@@ -97,6 +106,7 @@ kind: RoleBinding
 metadata:
   name: ballast-tenants
   namespace: {{ .Release.Namespace }}
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

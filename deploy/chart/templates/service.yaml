@@ -4,6 +4,7 @@ kind: Service
 metadata:
   name: ballast-webhook
   namespace: {{ .Release.Namespace }}
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   ipFamilyPolicy: PreferDualStack
   selector:

@@ -3,6 +3,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ballast-viewer
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
   - apiGroups: [fleet.cattle.io]
     resources: [gitrepos, helmops, bundles, clusters, clustergroups, schedules, policies, gitreporestrictions, bundlenamespacemappings]
@@ -19,6 +20,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ballast-operator
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
   - apiGroups: [fleet.cattle.io]
     resources: [gitrepos, helmops, bundles, clusters, clustergroups, schedules, policies, gitreporestrictions, bundlenamespacemappings]
@@ -44,6 +46,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ballast-tenant
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
   - apiGroups: [fleet.cattle.io]
     resources: [gitrepos, helmops, bundles, clusters, clustergroups, schedules, policies, gitreporestrictions, bundlenamespacemappings]
@@ -78,6 +81,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ballast-deployer
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
   - apiGroups: [ballast.dev]
     resources: [rollouts, analysistemplates]
@@ -97,6 +101,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: ballast-interventions
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   matchConstraints:
     resourceRules:
@@ -111,6 +116,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: ballast-interventions
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   policyName: ballast-interventions
   validationActions: [Deny]
@@ -120,6 +126,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: ballast-history
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   matchConstraints:
     resourceRules:
@@ -142,6 +149,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: ballast-history
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   policyName: ballast-history
   validationActions: [Deny]
@@ -151,6 +159,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: ballast-rollouts
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   matchConstraints:
     resourceRules:
@@ -175,6 +184,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: ballast-rollouts
+  labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   policyName: ballast-rollouts
   validationActions: [Deny]

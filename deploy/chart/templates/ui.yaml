@@ -5,12 +5,17 @@ kind: ServiceAccount
 metadata:
   name: ballast-ui
   namespace: {{ .Release.Namespace }}
+  labels: {{ include "ballast.labels" (list $ "ballast-ui") }}
+  {{- with ($ui.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 ---
 # It reads and acts as whoever has signed in. For itself it only learns which namespaces have a source.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ballast-ui
+  labels: {{ include "ballast.labels" (list $ "ballast-ui") }}
 rules:
   - apiGroups: [""]
     resources: [users, groups]
@@ -23,6 +28,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: ballast-ui
+  labels: {{ include "ballast.labels" (list $ "ballast-ui") }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -37,8 +43,7 @@ kind: Service
 metadata:
   name: ballast-ui
   namespace: {{ .Release.Namespace }}
-  labels:
-    app.kubernetes.io/name: ballast-ui
+  labels: {{ include "ballast.labels" (list $ "ballast-ui") }}
 spec:
   selector:
     app.kubernetes.io/name: ballast-ui
@@ -52,8 +57,7 @@ kind: Deployment
 metadata:
   name: ballast-ui
   namespace: {{ .Release.Namespace }}
-  labels:
-    app.kubernetes.io/name: ballast-ui
+  labels: {{ include "ballast.labels" (list $ "ballast-ui") }}
 spec:
   # Logins are kept in its memory.
   replicas: 1
@@ -62,24 +66,19 @@ spec:
       app.kubernetes.io/name: ballast-ui
   template:
     metadata:
-      labels:
-        app.kubernetes.io/name: ballast-ui
+      labels: {{ include "ballast.labels" (list $ "ballast-ui" $ui.podLabels) }}
+      {{- with $ui.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       serviceAccountName: ballast-ui
-      {{- range $key, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" }}
-      {{- if $value }}
-      {{ $key }}: {{ toJson $value }}
-      {{- end }}
-      {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- include "ballast.pod" (list $ "ballast-ui" $ui) | trim | nindent 6 }}
       containers:
         - name: ui
-          image: {{ .Values.image | default (print "ballast:" .Chart.AppVersion) | quote }}
+          image: {{ include "ballast.image" . }}
+          {{- with .Values.imagePullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
           args:
             - ui
             - --listen=:8080
@@ -97,12 +96,14 @@ spec:
             - {{ quote . }}
             {{- end }}
           {{- /* Of the agent's variables, which may hold its credentials, only the proxy. */}}
+          {{- $variables := list }}
+          {{- range .Values.extraEnv }}
+          {{- if hasSuffix "_PROXY" (upper .name) }}
+          {{- $variables = append $variables . }}
+          {{- end }}
+          {{- end }}
           env:
-            {{- range .Values.extraEnv }}
-            {{- if hasSuffix "_PROXY" (upper .name) }}
-            - {{ toJson . }}
-            {{- end }}
-            {{- end }}
+            {{- include "ballast.env" (list $ (concat $variables ($ui.extraEnv | default list))) | trim | nindent 12 }}
           ports:
             - name: http
               containerPort: 8080
@@ -122,6 +123,7 @@ spec:
             - name: oidc
               mountPath: /etc/ballast/oidc
               readOnly: true
+            {{- include "ballast.volumeMounts" (list $ $ui) | trim | nindent 12 }}
       volumes:
         - name: oidc
           projected:
@@ -132,4 +134,5 @@ spec:
               {{- with $ui.oidc.caConfigMap }}
               - configMap: {name: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}
               {{- end }}
+        {{- include "ballast.volumes" (list $ $ui) | trim | nindent 8 }}
 {{- end }}
