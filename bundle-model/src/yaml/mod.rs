@@ -13,7 +13,7 @@ mod scalar;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use error::{MAX_ALIAS_BYTES, MAX_DEPTH};
+use error::MAX_DEPTH;
 pub use error::{Problem, YamlError};
 use granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError, StrInput, Tag};
 pub use locate::{Segment, dotted, line_of, repeated_keys};
@@ -47,8 +47,9 @@ pub(crate) fn documents_within(bytes: &[u8], budget: &mut MemoryBudget) -> Resul
             return Ok(documents);
         }
     }
+    budget.allow_aliases_of(&text);
     let parser = Parser::new_from_str_with_options(&text, parser_options());
-    Reader { parser, line: 1, anchors: BTreeMap::new(), copied: 0, budget }.documents()
+    Reader { parser, line: 1, anchors: BTreeMap::new(), budget }.documents()
 }
 
 /// The text of a file in UTF-8, or in UTF-16 with a byte order mark.
@@ -97,7 +98,6 @@ struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
     anchors: BTreeMap<usize, Value>,
-    copied: usize,
     budget: &'a mut MemoryBudget,
 }
 
@@ -155,11 +155,7 @@ impl<'a> Reader<'a> {
     }
 
     fn charge(&mut self, copy: &Value, depth: usize) -> Result<(), YamlError> {
-        self.copied += whole_size(copy);
-        if self.copied > MAX_ALIAS_BYTES {
-            return Err(self.fail(Problem::TooManyAliases));
-        }
-        self.budget.reserve_copy(copy, depth).map_err(|problem| self.fail(problem))
+        self.budget.reserve_alias(copy, depth).map_err(|problem| self.fail(problem))
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, YamlError> {

@@ -69,6 +69,17 @@ fn what_would_exhaust_memory_or_stack_is_refused() {
 }
 
 #[test]
+fn aliases_may_copy_in_proportion_to_the_text() {
+    let doubling = |levels| (1..levels).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect::<String>();
+    let short = format!("a0: &a0 x\n{}", doubling(16));
+    assert_eq!(documents(short.as_bytes()).unwrap_err().problem, Problem::TooManyAliases);
+
+    let shared = (0..100).map(|n| format!("- {{name: VARIABLE_{n}, value: text}}\n")).collect::<String>();
+    let uses = (0..100).map(|n| format!("container{n}: {{image: some/image, env: *env}}\n")).collect::<String>();
+    assert_eq!(yaml(&format!("env: &env\n{shared}{uses}"))["container99"]["env"][99]["name"], "VARIABLE_99");
+}
+
+#[test]
 fn text_in_another_encoding_is_refused_at_its_line() {
     let error = documents(b"a: 1\nb: caf\xe9\n").unwrap_err();
     assert_eq!((error.line, error.problem), (2, Problem::Encoding));
