@@ -24,7 +24,7 @@ use crate::{
 const CLUSTER_SCOPED: &str = "is cluster-scoped, which `namespace` and `targetNamespace` forbid; use defaultNamespace";
 
 /// The objects of one version of a bundle, exactly as they are applied. Stored as JSON.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rendered {
     pub bundle: String,
     /// Sorted by identity.

@@ -9,6 +9,7 @@ mod canary;
 mod chart_files;
 mod discovery;
 mod error;
+mod excerpt;
 mod finish;
 mod handover;
 mod hook;

@@ -126,6 +126,12 @@ impl Cluster {
             Action::ReadRender(name) => {
                 Reply::StoredRender(self.renders.get(name).cloned().map_or_else(|| render(name), Ok)?)
             }
+            Action::ReadExcerpt(name, objects) => {
+                let rendered = self.renders.get(name).cloned().map_or_else(|| render(name), Ok)?;
+                Reply::StoredRender(
+                    Rendered::excerpt(&serde_json::to_vec(&*rendered).unwrap(), objects).unwrap().into(),
+                )
+            }
             Action::ReadImpact { .. } => Reply::Impact(Box::default()),
             Action::SaveInventory => {
                 self.write("save".into())?;

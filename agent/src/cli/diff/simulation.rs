@@ -191,7 +191,7 @@ impl Simulation<'_> {
                 }
                 Reply::NewRender(render)
             }
-            Action::ReadRender(name) => match self.renders.get(name) {
+            Action::ReadRender(name) | Action::ReadExcerpt(name, _) => match self.renders.get(name) {
                 Some(rendered) => Reply::StoredRender(rendered.clone()),
                 None => Reply::StoredRender(examiner.read_render(name).await?),
             },

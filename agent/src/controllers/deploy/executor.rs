@@ -27,6 +27,7 @@ use super::{
     error::{DeployError, cause_of},
     namespace::{check_namespace, prepare_namespace},
     redactor::Redactor,
+    render::read_excerpt,
     version::Version,
     watches::{WatchSet, key_of},
     writer::Writer,
@@ -104,6 +105,9 @@ impl<'a> Executor<'a> {
                 Reply::ScopedRender(scoped.clone(), self.version().store_render(scoped, inventory).await?)
             }
             Action::ReadRender(name) => Reply::StoredRender(self.version().read_render(name).await?),
+            Action::ReadExcerpt(name, objects) => {
+                Reply::StoredRender(read_excerpt(&context.kube, context.own_key(name), objects.clone()).await?)
+            }
             Action::CollectRenders(except) => done(self.version().collect_renders(except).await.map_err(cause_of)?),
             Action::SaveInventory => done(self.save(inventory, &state.stored).await?),
             Action::DeleteInventory => match &self.stored {

@@ -1,6 +1,9 @@
 //! From a version's files to its objects, with the cluster as the bundle's account sees it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bundle_model::{
     api::Options,
@@ -195,4 +198,10 @@ impl BundleRenderer<'_> {
 pub async fn read_render(kube: &Kube, key: Key) -> Result<Arc<Rendered>, DeployError> {
     let json = blobs::read(kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
     off_thread(move || serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))).await
+}
+
+pub async fn read_excerpt(kube: &Kube, key: Key, objects: BTreeSet<ObjectId>) -> Result<Arc<Rendered>, DeployError> {
+    let json = blobs::read(kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
+    let excerpt = off_thread(move || Rendered::excerpt(&json, &objects)).await;
+    excerpt.map(Arc::new).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))
 }

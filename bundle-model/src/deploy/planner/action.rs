@@ -40,6 +40,8 @@ pub enum Action {
     ResolveScopes(Arc<Rendered>),
     /// Read a stored render: [`Reply::StoredRender`].
     ReadRender(String),
+    /// Read the [`Rendered::excerpt`] of a stored render for some objects: [`Reply::StoredRender`].
+    ReadExcerpt(String, BTreeSet<ObjectId>),
     /// Delete the bundle's stored renders, except these.
     CollectRenders(Vec<String>),
     SaveInventory,

@@ -129,6 +129,16 @@ impl<'a> Planner<'a> {
         self.stored_render(&self.state.inventory.render)
     }
 
+    /// As much of that render as it takes to compare or write some objects, and to prepare their namespace.
+    pub fn excerpt<'i>(&self, objects: impl IntoIterator<Item = &'i ObjectId>) -> Step<Arc<Rendered>> {
+        let name = &self.state.inventory.render;
+        let namespace = ObjectId::namespace(&self.release.namespace);
+        let wanted: BTreeSet<ObjectId> = objects.into_iter().cloned().chain([namespace]).collect();
+        let excerpt = self.state.excerpts.get(name).filter(|(read, _)| read.is_superset(&wanted));
+        let known = self.state.renders.get(name).or(excerpt.map(|(_, excerpt)| excerpt));
+        known.cloned().ok_or_else(|| self.request(Action::ReadExcerpt(name.clone(), wanted)))
+    }
+
     pub fn prepare_namespace(&self, rendered: &Rendered) -> Step<()> {
         let is_declared = rendered.get(&ObjectId::namespace(&self.release.namespace)).is_some();
         self.perform(Action::PrepareNamespace { is_declared })

@@ -67,7 +67,7 @@ pub fn inspect_and_correct(p: &mut Planner<'_>) -> Step<Vec<ResourceStatus>> {
 
 /// Asks for the first turn of the drifted objects to be written. Returns only if none can be.
 fn correct(p: &mut Planner<'_>, due: &[&ObjectId], is_any_missing: bool) -> Step<()> {
-    let rendered = p.render()?;
+    let rendered = p.excerpt(due.iter().copied())?;
     if is_any_missing && p.state.inventory.records(&p.deployment.spec.deployment_id) {
         p.prepare_namespace(&rendered)?;
     }

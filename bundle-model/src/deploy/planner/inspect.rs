@@ -53,7 +53,7 @@ fn compare_suspects(p: &mut Planner<'_>, subjects: &[Subject]) -> Step<()> {
     }
 
     let needs_render = open.iter().any(|subject| subject.live.is_some()) && !p.state.inventory.render.is_empty();
-    let rendered = needs_render.then(|| p.render()).transpose()?;
+    let rendered = needs_render.then(|| p.excerpt(open.iter().map(|subject| &subject.id))).transpose()?;
     // A definition installed ahead of its chart is in no stored render, and waits for that to be judged.
     open.retain(|subject| {
         subject.live.is_none() || rendered.as_ref().is_some_and(|it| subject.manifest_in(it).is_some())

@@ -63,6 +63,8 @@ pub struct State {
     /// The name of the render that is to take the place of the inventory's.
     pub(super) scoped_render: Option<String>,
     pub(super) renders: BTreeMap<String, Arc<Rendered>>,
+    /// By the name of the render: the objects that were asked for, and their manifests.
+    pub(super) excerpts: BTreeMap<String, (BTreeSet<ObjectId>, Arc<Rendered>)>,
     /// The applies that did not succeed. They are dropped when the inventory takes another render.
     pub(super) unapplied: BTreeMap<ObjectId, Written>,
     /// Any apply or deletion drops them all, since it may change what uses what.
@@ -118,6 +120,9 @@ impl State {
             }
             (Action::ReadRender(name), Reply::StoredRender(rendered)) => {
                 self.renders.insert(name.clone(), rendered);
+            }
+            (Action::ReadExcerpt(name, objects), Reply::StoredRender(excerpt)) => {
+                self.excerpts.insert(name.clone(), (objects.clone(), excerpt));
             }
             (Action::Apply(batch), Reply::Written { results, lag }) => {
                 let has_written =
