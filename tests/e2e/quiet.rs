@@ -71,19 +71,20 @@ fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Resu
 }
 
 #[test]
-fn a_restart_writes_nothing_and_reads_only_the_object_that_drifted() -> Result<()> {
+fn a_restart_writes_nothing_and_reads_only_what_was_edited_meanwhile() -> Result<()> {
     let mut world = world_with_default_lease()?;
     one_of_each(&world)?;
     let audit = world.audit()?;
     world.start_agent(|_| {})?;
     let requests = audit.until_at_rest()?;
     assert!(!requests.iter().any(ballast_harness::Request::is_write), "{requests:#?}");
-    let about_objects =
-        requests.iter().filter(|r| !r.object_ref.name.is_empty() && !r.is_on("secrets") && r.verb != "list");
-    assert_eq!(
-        about_objects.map(|r| (&*r.verb, &*r.object_ref.name)).collect::<Vec<_>>(),
-        [("get", "drifted"), ("patch", "drifted")]
-    );
+    let about_objects = requests.iter().filter(|r| !r.object_ref.name.is_empty() && r.verb != "list").collect_vec();
+    assert!(about_objects.is_empty(), "{about_objects:#?}");
+
+    world.stop_agent()?;
+    world.patch("configmap drifted", &json!({"data": {"value": "1"}}))?;
+    world.start_agent(|_| {})?;
+    world.await_state("app-drifted", Ready)?;
     Ok(())
 }
 

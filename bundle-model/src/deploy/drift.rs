@@ -1,5 +1,6 @@
 //! How a live object differs from Git, as a merge patch that is safe to show.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{IgnoreRule, fields};
@@ -14,11 +15,12 @@ use crate::{
 pub const MAX_PATCH: usize = 4096;
 
 /// Secret values are masked and long ones cut on the way in, so a `Drift` is always small and harmless.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Drift {
     /// From the cluster to Git.
     patch: Map<String, Value>,
     /// Why the server would not even try to apply the Git version.
+    #[serde(skip)]
     pub refusal: Option<String>,
 }
 

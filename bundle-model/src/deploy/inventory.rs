@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_with::{As, Same, Seq};
 
-use super::{Autoscaler, Consumer, Live, Run, Superseded};
+use super::{Autoscaler, Comparisons, Consumer, Live, Run, Superseded};
 use crate::{
     api::is_zero,
     blob::{self, BlobError},
@@ -80,6 +80,8 @@ pub struct Inventory {
     /// Copied from the render.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub unscoped: BTreeSet<Kind>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub comparisons: Comparisons,
     /// Stored as a list of pairs, since JSON keys are strings.
     #[serde(with = "As::<Seq<(Same, Same)>>")]
     pub entries: BTreeMap<ObjectId, Entry>,
@@ -190,10 +192,13 @@ impl Inventory {
     /// The version of the stored form: gzipped JSON.
     pub const FORMAT: &str = "1";
 
+    /// Leaves out the comparisons if it would not fit with them, since they only save requests.
     pub fn encode(&self) -> Result<Vec<u8>, InventoryError> {
-        Some(blob::compress(&serde_json::to_vec(self)?)?)
-            .filter(|bytes| bytes.len() <= blob::PART_BYTES)
-            .ok_or(InventoryError::TooLarge)
+        match blob::compress(&serde_json::to_vec(self)?)? {
+            bytes if bytes.len() <= blob::PART_BYTES => Ok(bytes),
+            _ if is_zero(&self.comparisons) => Err(InventoryError::TooLarge),
+            _ => Self { comparisons: Comparisons::default(), ..self.clone() }.encode(),
+        }
     }
 
     pub fn decode(format: &str, bytes: &[u8]) -> Result<Self, InventoryError> {

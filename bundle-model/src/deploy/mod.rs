@@ -12,6 +12,7 @@
 mod agent;
 mod autoscaler;
 mod binding;
+mod comparisons;
 mod configuration;
 mod contents;
 mod deletion;
@@ -52,6 +53,7 @@ mod usage_check;
 
 pub use agent::{Agent, DEFAULT_ACCOUNT, TenantError};
 pub use autoscaler::Autoscalers;
+pub use comparisons::Comparisons;
 pub use configuration::Configuration;
 pub use contents::Contents;
 pub use deletion::{Decision, Deletion, DeletionCause, Impact, Permit};

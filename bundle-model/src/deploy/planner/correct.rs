@@ -9,7 +9,7 @@ use super::{
     action::Purpose,
     apply,
     context::{Planner, Step},
-    inspect::inspect,
+    inspect::{inspect, store_comparisons},
     memory::{Correction, backoff},
     scale_down,
 };
@@ -50,6 +50,7 @@ pub fn inspect_and_correct(p: &mut Planner<'_>) -> Step<Vec<ResourceStatus>> {
         p.state.inventory.last_repair.clone_from(request);
     }
     p.save()?;
+    store_comparisons(p)?;
 
     for (id, status) in statuses.iter_mut().filter(|(id, _)| drifted.binary_search(id).is_ok()) {
         let Some(correction) = p.state.memory.corrections.get(id) else { continue };

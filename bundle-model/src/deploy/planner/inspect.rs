@@ -1,16 +1,19 @@
 //! Compares the cluster with the inventory. An object whose digest is as recorded costs nothing. Any
 //! other is put to the server once, and its answer is kept until the object changes again.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     action::Action,
     context::{Planner, RECHECK, Step},
 };
 use crate::{
-    deploy::{Answer, ResourceStatus, Subject},
+    deploy::{Answer, Comparisons, ResourceStatus, Subject},
     object::ObjectId,
 };
+
+/// A burst of edits costs one write of the inventory, and that does not delay their status.
+const QUIET: Duration = Duration::from_secs(1);
 
 pub fn inspect(p: &mut Planner<'_>) -> Step<BTreeMap<ObjectId, ResourceStatus>> {
     p.watch(|_, _| true)?;
@@ -46,7 +49,8 @@ fn compare_suspects(p: &mut Planner<'_>, subjects: &[Subject]) -> Step<()> {
     for subject in subjects.iter().filter(|subject| subject.is_served && subject.is_suspect(p.context.bundle)) {
         let holds =
             |answer: &Answer| p.state.compared.contains_key(&subject.id) || subject.is_answered_by(answer, p.now);
-        match earlier.remove(&subject.id).filter(holds) {
+        let stored = || p.state.inventory.comparisons.answer(Comparisons::rules(rules), &subject.id);
+        match earlier.remove(&subject.id).or_else(stored).filter(holds) {
             Some(answer) => drop(memory.answers.insert(subject.id.clone(), answer)),
             None => open.push(subject.clone()),
         }
@@ -58,5 +62,25 @@ fn compare_suspects(p: &mut Planner<'_>, subjects: &[Subject]) -> Step<()> {
     open.retain(|subject| {
         subject.live.is_none() || rendered.as_ref().is_some_and(|it| subject.manifest_in(it).is_some())
     });
-    if open.is_empty() { Ok(()) } else { Err(p.request(Action::Compare { subjects: open, rendered })) }
+    if open.is_empty() {
+        return Ok(());
+    }
+    p.state.memory.last_answer = Some(p.now);
+    Err(p.request(Action::Compare { subjects: open, rendered }))
+}
+
+/// Stores the answers once no new one has come for a while. It is tried once, and a failure only costs requests.
+pub fn store_comparisons(p: &mut Planner<'_>) -> Step<()> {
+    let Some(last_answer) = p.state.memory.last_answer.take() else { return Ok(()) };
+    let comparisons = Comparisons::of(Comparisons::rules(&p.state.memory.compare_patches), &p.state.memory.answers);
+    if !comparisons.add_to(&p.state.inventory.comparisons) {
+        return Ok(());
+    }
+    if p.now < last_answer + QUIET {
+        p.state.memory.last_answer = Some(last_answer);
+        p.requeue_at(last_answer + QUIET);
+        return Ok(());
+    }
+    p.state.inventory.comparisons = comparisons;
+    p.save()
 }

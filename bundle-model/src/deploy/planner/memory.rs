@@ -24,6 +24,8 @@ pub struct Memory {
     pub(super) answers: BTreeMap<ObjectId, Answer>,
     /// The rules under which it said so.
     pub(super) compare_patches: Vec<ComparePatch>,
+    /// When it last said anything, until that has been stored or found not worth storing.
+    pub(super) last_answer: Option<Time>,
     pub(super) corrections: BTreeMap<ObjectId, Correction>,
     /// Pending objects that exist and may not be adopted, with why.
     pub(super) foreign: BTreeMap<ObjectId, String>,
