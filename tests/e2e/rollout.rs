@@ -63,6 +63,23 @@ fn a_routed_canary_is_aborted_retried_and_promoted_from_the_command_line() -> Re
 }
 
 #[test]
+fn a_restart_reads_a_rollout_only_if_something_of_it_has_changed() -> Result<()> {
+    let mut world = routed()?;
+    assert_at_rest(&world)?;
+    let audit = world.audit()?;
+    world.start_agent(|_| {})?;
+    let requests = audit.until_at_rest()?;
+    assert!(requests.iter().any(|it| it.is_on("replicasets")));
+    assert!(!requests.iter().any(|it| it.uri.contains("/namespaces/default/")), "{requests:#?}");
+
+    world.agent = None;
+    let stable = world.object("service/web")["spec"]["selector"].clone();
+    world.patch("service web", &json!({"spec": {"selector": {objects::HASH: "other"}}}))?;
+    world.start_agent(|_| {})?;
+    world.await_field("service/web", "/spec/selector", stable)
+}
+
+#[test]
 fn a_basic_canary_scales_through_the_subresource_and_restarts_its_pods() -> Result<()> {
     let world = world()?;
     let canary = json!({"maxUnavailable": 0, "steps": [{"setWeight": 25}, {"pause": {}}]});

@@ -7,15 +7,17 @@
 
 mod execute;
 mod observe;
+mod reader;
+mod startup;
 mod workload;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use bundle_model::{
     api::{Rollout, TrafficKind},
     object::Lookup,
     rollout::{
-        Cleanup, Faults, InForce, Policy, Workload,
+        Cleanup, Faults, InForce, Plan, Policy, Workload,
         marks::{Mark, STEERED},
         objects, plan, plan_cleanup, steering,
     },
@@ -26,10 +28,10 @@ use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject},
 };
-pub use observe::sets_of;
 use parking_lot::Mutex;
 use tracing::info;
 
+use self::{observe::Observations, reader::Reader};
 use super::analysis::AnalysisController;
 use crate::runtime::{
     cache::Cache,
@@ -40,6 +42,8 @@ use crate::runtime::{
     store::{Store, is_deleted},
     time,
 };
+
+pub use observe::sets_of;
 
 const WORKERS: usize = 16;
 /// The least time before a Rollout is looked at again unprompted, so that nothing can make it spin.
@@ -84,7 +88,9 @@ impl RolloutController {
         self.analysis.runs.listed_eventually().await;
         let rollouts = self.rollouts.clone();
         METRICS.count_at_scrape(move || vec![StateCounts::of_rollouts(&refs(&rollouts.all()))]);
-        let _sets = self.watch(&self.kube.endpoint::<ReplicaSet>(), objects::ROLLOUT);
+        let sets = Self::watch(&self.kube.endpoint::<ReplicaSet>(), objects::ROLLOUT);
+        let _ = tokio::join!(sets.listed(), self.start_watches());
+        let _sets = self.queue_on_change(sets);
         let queue = self.queue.clone();
         self.rollouts.on_change(move |change| queue.add(change.key.clone()));
         let queue = self.queue.clone();
@@ -93,18 +99,20 @@ impl RolloutController {
                 queue.add(Key::new(&change.key.namespace, owner));
             }
         });
-        self.rollouts.entries().into_iter().for_each(|(key, _)| self.queue.add(key));
-        self.queue.run("rollout", WORKERS, |key| self.clone().reconcile(key)).await;
+        tokio::join!(self.queue_unsettled(), self.queue.run("rollout", WORKERS, |key| self.clone().reconcile(key)));
     }
 
-    fn watch(&self, endpoint: &Endpoint, label: &str) -> Cache<WatchedObject> {
-        let cache = Cache::watch(&endpoint.resource.plural, endpoint.api(None), label, |object: DynamicObject| {
+    fn watch(endpoint: &Endpoint, label: &str) -> Cache<WatchedObject> {
+        Cache::watch(&endpoint.resource.plural, endpoint.api(None), label, |object: DynamicObject| {
             let object = to_json(object)?;
             let owner = object.label(objects::ROLLOUT).map(|name| Key::new(object.text("/metadata/namespace"), name));
             let rollouts = Mark::all(&object).map(|(it, _)| Key::new(it.namespace, it.name)).chain(owner).collect();
             let version = object.text("/metadata/resourceVersion").into();
             Ok(WatchedObject { rollouts, version })
-        });
+        })
+    }
+
+    fn queue_on_change(&self, cache: Cache<WatchedObject>) -> Cache<WatchedObject> {
         let queue = self.queue.clone();
         cache.on_change(move |change| {
             for rollout in change.sides().flat_map(|watched| &watched.rollouts) {
@@ -115,7 +123,10 @@ impl RolloutController {
     }
 
     fn ensure_watch(&self, kind: TrafficKind) {
-        self.watches.lock().entry(kind).or_insert_with(|| self.watch(&self.endpoint_of(kind), STEERED));
+        self.watches
+            .lock()
+            .entry(kind)
+            .or_insert_with(|| self.queue_on_change(Self::watch(&self.endpoint_of(kind), STEERED)));
     }
 
     fn endpoint_of(&self, kind: TrafficKind) -> Endpoint {
@@ -127,16 +138,11 @@ impl RolloutController {
         if is_deleted(&*rollout) {
             return self.release(&rollout).await;
         }
-        if Policy::without_workload(&rollout).is_ok_and(|policy| !policy.steered().is_empty()) {
+        if needs_finalizer(&rollout) {
             rollout = self.rollouts.add_finalizer(rollout, steering::FINALIZER).await?;
         }
 
-        let workload = self.read_workload(&rollout).await?;
-        let mut subject = rollout.with_workload(workload.as_ref().map(|(_, object)| object));
-        let mut observations = self.observe(&mut subject).await?;
-        observations.observed.workload = workload.as_ref().map(|(_, object)| Workload::of(object));
-        observations.workload = workload;
-        let plan = plan(&subject, &observations.observed, time());
+        let (subject, observations, plan) = self.observe_and_plan(&rollout, &Reader::Server).await?;
         self.rollouts.update_status(&rollout, &plan.status).await?;
         let before = rollout.status.as_ref().map(|status| (status.phase, &status.message));
         if let Some(phase) = plan.status.phase.filter(|_| before != Some((plan.status.phase, &plan.status.message))) {
@@ -153,9 +159,24 @@ impl RolloutController {
         Ok(requeue_after.map(|delay| delay.max(SHORTEST_REQUEUE)))
     }
 
+    /// Also returns the Rollout as it was planned for: with the template of its workload.
+    async fn observe_and_plan<'a>(
+        &self,
+        rollout: &'a Rollout,
+        reader: &Reader,
+    ) -> Result<(Cow<'a, Rollout>, Observations, Plan), ApiError> {
+        let workload = self.read_workload(rollout, reader).await?;
+        let mut subject = rollout.with_workload(workload.as_ref().map(|(_, object)| object));
+        let mut observations = self.observe(&mut subject, reader).await?;
+        observations.observed.workload = workload.as_ref().map(|(_, object)| Workload::of(object));
+        observations.workload = workload;
+        let plan = plan(&subject, &observations.observed, time());
+        Ok((subject, observations, plan))
+    }
+
     async fn release(&self, rollout: &Rollout) -> Result<RequeueAfter, ApiError> {
         let recorded = rollout.status.as_ref().map(|status| status.canary.steered.as_slice()).unwrap_or_default();
-        let marked = self.read_marked(rollout, recorded.iter()).await?;
+        let marked = self.read_marked(rollout, recorded.iter(), &Reader::Server).await?;
         match plan_cleanup(rollout, marked.keys().cloned().collect(), time()) {
             Cleanup::Objects(chosen) => {
                 for (object, live) in marked.iter().filter(|(object, _)| chosen.contains(object)) {
@@ -168,4 +189,9 @@ impl RolloutController {
         }
         Ok(Some(SHORTEST_REQUEUE))
     }
+}
+
+/// Whether it steers Services or routes, which must be released before it goes.
+fn needs_finalizer(rollout: &Rollout) -> bool {
+    Policy::without_workload(rollout).is_ok_and(|policy| !policy.steered().is_empty())
 }

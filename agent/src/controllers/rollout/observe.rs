@@ -9,8 +9,9 @@ use bundle_model::{
     },
     object::Lookup,
     rollout::{
-        Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of, marks::Mark, objects,
-        recover_spec, restart_is_due, template_digest,
+        Faults, InForce, InvalidSpec, Observed, Policy, Set, TemplateFault, hash_of,
+        marks::{Mark, STEERED},
+        objects, recover_spec, restart_is_due, template_digest,
     },
 };
 use itertools::Itertools;
@@ -19,7 +20,7 @@ use kube::ResourceExt;
 use serde_json::Value;
 use tracing::warn;
 
-use super::RolloutController;
+use super::{RolloutController, reader::Reader};
 use crate::runtime::{
     client::{ApiError, Endpoint, Key, Kube},
     store::is_deleted,
@@ -63,46 +64,64 @@ fn is_own_set(set: &Value, rollout: &Rollout) -> bool {
 }
 
 pub async fn sets_of(kube: &Kube, rollout: &Rollout) -> Result<Vec<Value>, ApiError> {
-    let selector = format!("{}={}", objects::ROLLOUT, rollout.name_any());
-    let mut sets = kube.endpoint::<ReplicaSet>().list(&Key::of(rollout).namespace, &selector).await?;
+    read_own_sets(kube, rollout, &Reader::Server).await
+}
+
+async fn read_own_sets(kube: &Kube, rollout: &Rollout, reader: &Reader) -> Result<Vec<Value>, ApiError> {
+    let Key { namespace, name } = Key::of(rollout);
+    let mut sets = reader.labelled(&kube.endpoint::<ReplicaSet>(), &namespace, objects::ROLLOUT, &[&name]).await?;
     sets.retain(|set| is_own_set(set, rollout));
     Ok(sets)
 }
 
 impl RolloutController {
     /// Observes by the spec that is in force. If a last valid spec has to be recovered, `rollout` gains it.
-    pub(super) async fn observe(&self, rollout: &mut Cow<'_, Rollout>) -> Result<Observations, ApiError> {
+    pub(super) async fn observe(
+        &self,
+        rollout: &mut Cow<'_, Rollout>,
+        reader: &Reader,
+    ) -> Result<Observations, ApiError> {
         let mut faults = Faults::default();
         if let Some(own) = InForce::own(rollout, &faults) {
-            let observations = self.read(&own).await?;
+            let observations = self.read(&own, reader).await?;
             if InForce::own(rollout, &observations.observed.faults).is_some() {
                 return Ok(observations);
             }
             faults = observations.observed.faults;
         }
         if let Some(status) = rollout.status.as_ref().filter(|status| status.last_valid_spec.is_none()) {
-            let recovered = recover_spec(rollout, &self.read_marked(rollout, status.canary.steered.iter()).await?);
+            let recovered =
+                recover_spec(rollout, &self.read_marked(rollout, status.canary.steered.iter(), reader).await?);
             rollout.to_mut().status.get_or_insert_default().last_valid_spec = recovered;
         }
         let mut observations = match InForce::last_valid(rollout) {
-            Some(last_valid) => self.read(&last_valid).await?,
+            Some(last_valid) => self.read(&last_valid, reader).await?,
             None => Observations::default(),
         };
         observations.observed.faults = faults.or(observations.observed.faults);
         Ok(observations)
     }
 
-    async fn read(&self, InForce { rollout, policy, .. }: &InForce<'_>) -> Result<Observations, ApiError> {
+    async fn read(
+        &self,
+        InForce { rollout, policy, .. }: &InForce<'_>,
+        reader: &Reader,
+    ) -> Result<Observations, ApiError> {
         let mut observations = Observations::default();
-        self.read_analyses(rollout, &mut observations).await?;
-        self.read_steered(rollout, policy, &mut observations).await?;
+        self.read_analyses(rollout, reader, &mut observations).await?;
+        self.read_steered(rollout, policy, reader, &mut observations).await?;
         // Last, since pods are what may change by the time of the write.
-        self.read_sets(rollout, &mut observations).await?;
+        self.read_sets(rollout, reader, &mut observations).await?;
         Ok(observations)
     }
 
-    async fn read_sets(&self, rollout: &Rollout, observations: &mut Observations) -> Result<(), ApiError> {
-        for object in sets_of(&self.kube, rollout).await? {
+    async fn read_sets(
+        &self,
+        rollout: &Rollout,
+        reader: &Reader,
+        observations: &mut Observations,
+    ) -> Result<(), ApiError> {
+        for object in read_own_sets(&self.kube, rollout, reader).await? {
             observations.add_set(objects::read_set(&object), object);
         }
         let digest = template_digest(rollout);
@@ -123,19 +142,25 @@ impl RolloutController {
                 Err(error) => observations.leave_unchecked(rollout, error)?,
             }
         }
-        self.read_pods(rollout, observations).await
+        self.read_pods(rollout, reader, observations).await
     }
 
     /// Pods are read only for a restart, or to keep their metadata.
-    async fn read_pods(&self, rollout: &Rollout, observations: &mut Observations) -> Result<(), ApiError> {
+    async fn read_pods(
+        &self,
+        rollout: &Rollout,
+        reader: &Reader,
+        observations: &mut Observations,
+    ) -> Result<(), ApiError> {
         let restarts = restart_is_due(rollout, time());
         let has_metadata = rollout.spec.strategy.pod_metadata().is_some()
             || observations.observed.sets.iter().any(|set| set.pod_metadata.is_some());
         if observations.sets.is_empty() || !restarts && !has_metadata {
             return Ok(());
         }
-        let selector = format!("{} in ({})", objects::HASH, observations.sets.keys().join(","));
-        let mut pods = self.kube.endpoint::<Pod>().list(&Key::of(rollout).namespace, &selector).await?;
+        let (namespace, hashes) =
+            (Key::of(rollout).namespace, observations.sets.keys().map(String::as_str).collect_vec());
+        let mut pods = reader.labelled(&self.kube.endpoint::<Pod>(), &namespace, objects::HASH, &hashes).await?;
         let uids = observations.sets.values().map(|set| &set["metadata"]["uid"]).collect_vec();
         pods.retain(|pod| {
             uids.contains(&&pod["metadata"]["ownerReferences"][0]["uid"]) && objects::read_pod(pod).is_some()
@@ -161,16 +186,16 @@ impl RolloutController {
         &self,
         rollout: &Rollout,
         policy: &Policy,
+        reader: &Reader,
         observations: &mut Observations,
     ) -> Result<(), ApiError> {
         let (namespace, wanted) = (Key::of(rollout).namespace, policy.steered());
         let recorded = rollout.status.iter().flat_map(|status| &status.canary.steered);
-        observations.steered = self.read_marked(rollout, recorded.filter(|object| !wanted.contains(object))).await?;
+        observations.steered =
+            self.read_marked(rollout, recorded.filter(|object| !wanted.contains(object)), reader).await?;
         observations.observed.leftovers = observations.steered.keys().cloned().collect();
         for object in wanted {
-            if let Some(live) =
-                self.endpoint_of(object.kind).get(&Key::new(object.namespace_or(&namespace), &object.name)).await?
-            {
+            if let Some(live) = self.read_traffic_object(&object, &namespace, reader).await? {
                 self.ensure_watch(object.kind);
                 observations.steered.insert(object, live);
             }
@@ -184,18 +209,34 @@ impl RolloutController {
         &self,
         rollout: &Rollout,
         candidates: impl Iterator<Item = &TrafficObject>,
+        reader: &Reader,
     ) -> Result<BTreeMap<TrafficObject, Value>, ApiError> {
         let namespace = Key::of(rollout).namespace;
         let mut marked = BTreeMap::new();
         for object in candidates {
-            let live =
-                self.endpoint_of(object.kind).get(&Key::new(object.namespace_or(&namespace), &object.name)).await?;
+            let live = self.read_traffic_object(object, &namespace, reader).await?;
             marked.extend(live.filter(|live| Mark::of(live, rollout).is_some()).map(|live| (object.clone(), live)));
         }
         Ok(marked)
     }
 
-    async fn read_analyses(&self, rollout: &Rollout, observations: &mut Observations) -> Result<(), ApiError> {
+    async fn read_traffic_object(
+        &self,
+        object: &TrafficObject,
+        namespace: &str,
+        reader: &Reader,
+    ) -> Result<Option<Value>, ApiError> {
+        reader
+            .get(&self.endpoint_of(object.kind), &Key::new(object.namespace_or(namespace), &object.name), STEERED)
+            .await
+    }
+
+    async fn read_analyses(
+        &self,
+        rollout: &Rollout,
+        reader: &Reader,
+        observations: &mut Observations,
+    ) -> Result<(), ApiError> {
         let uid = rollout.uid().unwrap_or_default();
         let is_ours = |run: &AnalysisRun| run.owner_references().iter().any(|owner| owner.uid == uid);
         let mut runs = self.analysis.runs.select(|_, run| is_ours(run) && !is_deleted(run));
@@ -211,7 +252,7 @@ impl RolloutController {
             } else {
                 (self.kube.endpoint::<AnalysisTemplate>(), Key::of(rollout).namespace)
             };
-            match endpoint.get(&Key::new(namespace, &template.template_name)).await {
+            match reader.get(&endpoint, &Key::new(namespace, &template.template_name), "").await {
                 Ok(found) => drop(templates.insert(template, found)),
                 Err(error) => return observations.leave_unchecked(rollout, error),
             }

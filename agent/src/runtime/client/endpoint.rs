@@ -102,8 +102,18 @@ impl Endpoint {
     }
 
     /// Shows `visit` every object, reading a page at a time. A kind that is not served has none.
-    pub async fn for_each(&self, namespace: &str, mut visit: impl FnMut(Value)) -> Result<(), ApiError> {
+    pub async fn for_each(&self, namespace: &str, visit: impl FnMut(Value)) -> Result<(), ApiError> {
+        self.for_each_selected(namespace, "", visit).await
+    }
+
+    pub async fn for_each_selected(
+        &self,
+        namespace: &str,
+        label_selector: &str,
+        mut visit: impl FnMut(Value),
+    ) -> Result<(), ApiError> {
         let mut params = ListParams::default().limit(PAGE);
+        params.label_selector = (!label_selector.is_empty()).then(|| label_selector.into());
         loop {
             let page = self.kube.json::<ObjectList<DynamicObject>>(self.within(namespace).list(&params)?).await;
             let Some(page) = found(page)? else { return Ok(()) };
