@@ -71,7 +71,7 @@ fn case_23_at_rest_there_is_no_request_whatever_else_the_cluster_holds() -> Resu
 }
 
 #[test]
-fn a_restart_writes_nothing_and_reads_only_what_was_edited_meanwhile() -> Result<()> {
+fn a_restart_writes_nothing_and_reads_no_object_again() -> Result<()> {
     let mut world = world_with_default_lease()?;
     one_of_each(&world)?;
     let audit = world.audit()?;
@@ -81,11 +81,10 @@ fn a_restart_writes_nothing_and_reads_only_what_was_edited_meanwhile() -> Result
     let about_objects = requests.iter().filter(|r| !r.object_ref.name.is_empty() && r.verb != "list").collect_vec();
     assert!(about_objects.is_empty(), "{about_objects:#?}");
 
-    world.stop_agent()?;
+    world.agent = None;
     world.patch("configmap drifted", &json!({"data": {"value": "1"}}))?;
     world.start_agent(|_| {})?;
-    world.await_state("app-drifted", Ready)?;
-    Ok(())
+    world.await_state("app-drifted", Ready).map(drop)
 }
 
 #[test]

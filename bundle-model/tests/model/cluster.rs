@@ -41,6 +41,8 @@ pub struct Cluster {
     pub now: Time,
     /// Every write that has succeeded, such as `apply a` or `save`.
     pub writes: Vec<String>,
+    /// How many objects the server has been asked to compare.
+    pub comparisons: usize,
     /// The writes that fail, spelled in the same way.
     pub refused: Vec<String>,
     /// Why the watches do not show an apply.
@@ -160,6 +162,7 @@ impl Cluster {
                 Reply::Deleted(permits.iter().map(|(permit, _)| delete(&permit.id)).collect())
             }
             Action::Compare { subjects, rendered } => {
+                self.comparisons += subjects.len();
                 let answers = subjects.iter().map(|subject| {
                     let Some(live) = &subject.live else { return Ok(Answer::Missing) };
                     let prediction = as_stored(subject.manifest_in(rendered.as_ref().unwrap()).unwrap());

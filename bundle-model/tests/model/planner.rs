@@ -152,6 +152,33 @@ fn drift_is_corrected_on_request_or_ever_more_rarely() {
 }
 
 #[test]
+fn a_comparison_outlasts_a_restart_until_the_object_git_or_the_rules_change() {
+    let mut app = App::default();
+    app.push(&[&with_data("a", "git"), &config_map("b")]).reconcile();
+    let edit = |app: &mut App, to: &str| app.cluster.objects.get_mut(&id("a")).unwrap()["data"]["key"] = to.into();
+    let comparisons_after_restart = |app: &mut App| {
+        (app.memory, app.cluster.comparisons) = (Memory::default(), 0);
+        app.reconcile();
+        app.wait(Duration::from_secs(1)).reconcile();
+        app.cluster.comparisons
+    };
+    edit(&mut app, "edited");
+    assert_eq!(comparisons_after_restart(&mut app), 1);
+    let message = app.message.clone();
+    assert_eq!((comparisons_after_restart(&mut app), &app.message), (0, &message));
+    assert_eq!(app.reason, "Modified");
+
+    app.edit().spec.options.diff.compare_patches = vec![typed("{kind: ConfigMap, name: b, jsonPointers: [/data]}")];
+    assert_eq!([(); 2].map(|()| comparisons_after_restart(&mut app)), [1, 0]);
+
+    // The status does not depend on the write.
+    app.cluster.refused.push("save".into());
+    edit(&mut app, "again");
+    assert_eq!([(); 2].map(|()| comparisons_after_restart(&mut app)), [1, 1]);
+    assert_eq!(app.reason, "Modified");
+}
+
+#[test]
 fn a_removal_runs_its_hooks_around_the_deletions_and_releases_the_finalizer_last() {
     let mut app = App::default();
     app.push(&[

@@ -1,5 +1,6 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bundle_model::yaml::{Problem, documents, to_yaml_safe_json};
+use itertools::Itertools;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -70,12 +71,12 @@ fn what_would_exhaust_memory_or_stack_is_refused() {
 
 #[test]
 fn aliases_may_copy_in_proportion_to_the_text() {
-    let doubling = |levels| (1..levels).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect::<String>();
+    let doubling = |levels| (1..levels).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).join("");
     let short = format!("a0: &a0 x\n{}", doubling(16));
     assert_eq!(documents(short.as_bytes()).unwrap_err().problem, Problem::TooManyAliases);
 
-    let shared = (0..100).map(|n| format!("- {{name: VARIABLE_{n}, value: text}}\n")).collect::<String>();
-    let uses = (0..100).map(|n| format!("container{n}: {{image: some/image, env: *env}}\n")).collect::<String>();
+    let shared = (0..100).map(|n| format!("- {{name: VARIABLE_{n}, value: text}}\n")).join("");
+    let uses = (0..100).map(|n| format!("container{n}: {{image: some/image, env: *env}}\n")).join("");
     assert_eq!(yaml(&format!("env: &env\n{shared}{uses}"))["container99"]["env"][99]["name"], "VARIABLE_99");
 }
 
