@@ -74,6 +74,8 @@ pub fn command(program: &Path, folder: &Path) -> Command {
 pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<Vec<u8>, ProcessError> {
     // Go then collects its garbage well before the cap, and starts no thread, with its stack, for each core of the node.
     command.env("GOMEMLIMIT", format!("{}MiB", bounds.mebibytes / 2)).env("GOMAXPROCS", "2");
+    // Below that it collects seldom: a small render is otherwise a fifth garbage collection.
+    command.env("GOGC", "400");
     let mut child = command.spawn()?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     #[cfg(target_os = "linux")]
