@@ -42,6 +42,23 @@ fn kustomize_builds_the_named_folder() -> Result<()> {
 }
 
 #[test]
+fn helm_reads_objects_only_for_a_lookup_however_the_chart_spells_that() -> Result<()> {
+    let world = world()?;
+    let audit = world.audit()?;
+    let (repo, commit) =
+        publish(&world, "app", &[("Chart.yaml", CHART), ("templates/cm.yaml", &config_map("cm", "1"))])?;
+    world.await_ready("app", &commit)?;
+    let of_object =
+        audit.matching(|request| request.is_on_deployed("configmaps") && request.object_ref.name == "cm")?;
+    assert_eq!(of_object.len(), 1, "{of_object:#?}");
+
+    let hidden =
+        r"{{ tpl (printf `{%s (look%s %q %q %q %q).metadata.name %s}` `{` `up` `v1` `Namespace` `` `default` `}`) . }}";
+    world.await_ready("app", &repo.write("templates/cm.yaml", config_map("cm", hidden))?.push()?)?;
+    world.await_field("configmap/cm", "/data/value", "default")
+}
+
+#[test]
 fn a_chart_sees_its_values_and_the_real_cluster() -> Result<()> {
     let template = r#"
 apiVersion: v1
