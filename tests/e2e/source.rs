@@ -71,6 +71,8 @@ fn https_needs_a_trusted_certificate_and_a_local_path_needs_its_flag() -> Result
     world.start_agent(|agent| _ = agent.arg("--allow-local-repos").env("SSL_CERT_FILE", &https.authority_file))?;
     world.await_ready("secure", &secure_commit)?;
     world.await_ready("local", &local_commit)?;
+    // A poll trusts the same authorities as a fetch.
+    world.await_ready("secure", &secure.push()?)?;
     assert!(world.exists("configmap/secure") && world.exists("configmap/local"));
     Ok(())
 }

@@ -131,7 +131,11 @@ pub fn configure_child(command: &mut Command, folder: &Path, authorities: &str) 
 
 /// Like [`configure_child`], but leaves out the system's file of authorities, which takes OpenSSL ten times as long
 /// to read as a poll otherwise takes. Most systems also have them in a folder, where it reads only the one it needs.
+/// A file that the agent was given is kept, since no folder has its authorities.
 pub fn configure_child_without_ca_file(command: &mut Command, folder: &Path, authorities: &str) -> io::Result<()> {
+    if env::var_os("SSL_CERT_FILE").is_some() {
+        return configure_child(command, folder, authorities);
+    }
     configure_child(command, folder, "")?;
     set_ca_file(command, folder, authorities.as_bytes())
 }
