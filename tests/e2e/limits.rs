@@ -86,10 +86,10 @@ fn endless_renders_leave_a_renderer_free_and_end_when_git_drops_them() -> Result
         repo.write(&format!("{name}/templates/it.yaml"), template)
     };
     let endless = "{{ $all := until 9999 }}{{ range $all }}{{ range $all }}{{ range $all }}{{ end }}{{ end }}{{ end }}";
-    chart("mended", endless)?;
+    chart("fixed", endless)?;
     chart("removed", endless)?.push()?;
     world.add_repo("app", &repo.url, json!({}))?;
-    for bundle in ["mended", "removed"] {
+    for bundle in ["fixed", "removed"] {
         world.running_agent()?.await_log(&format!("waiting for a renderer bundle=\"app-{bundle}\""))?;
     }
     // Should the agent be killed, nothing else would end them.
@@ -100,5 +100,5 @@ fn endless_renders_leave_a_renderer_free_and_end_when_git_drops_them() -> Result
     })?;
     chart("healthy", &config_map("healthy", "1"))?.push()?;
     world.await_field("configmap/healthy", "/data/value", "1")?;
-    world.await_ready("app", &chart("mended", &config_map("mended", "1"))?.remove("removed")?.push()?).map(drop)
+    world.await_ready("app", &chart("fixed", &config_map("fixed", "1"))?.remove("removed")?.push()?).map(drop)
 }

@@ -58,7 +58,7 @@ fn no_command_succeeds_without_an_agent_and_status_says_that_there_is_none() -> 
     world.start_agent(|_| {})?;
     await_weight(&world, 0)?;
     assert_eq!(world.cli("status -o json")?.json()?["agent"]["alive"], true);
-    world.cli("rollout retry web")?.expect(0, &["restarted at revision"])?;
+    world.cli("rollout retry web")?.expect(0, &["retried at revision"])?;
     await_rollout(&world, HALFWAY)?;
     world.cli("rollout abort web --now")?.expect(0, &["aborted at revision"])?;
     assert_eq!(world.object("virtualservice/web").integer("/spec/http/0/route/1/weight"), Some(0));

@@ -148,7 +148,7 @@ fn migrate_previews_stops_at_a_loss_survives_interruptions_and_restarts_nothing(
     }
     proxy.heal();
     world.cli(migrate)?.expect(0, &["Fleet is stopped"])?;
-    world.cli(migrate)?.expect(0, &["carried over already"])?;
+    world.cli(migrate)?.expect(0, &["nothing of Fleet's to carry over"])?;
     let backup = world.sandbox.folder().join("fleet-backup.yaml");
     let saved = parse(&fs::read_to_string(&backup)?);
     for kind in ["GitRepo", "Bundle", "BundleDeployment", "ImageScan", "Policy", "Secret", "CustomResourceDefinition"] {

@@ -109,9 +109,9 @@ fn a_dead_receiver_delays_nothing_and_shows_in_its_own_status_alone() -> Result<
     let said = world.text(&notifier_path("fleet-local", "teams"))? + &world.running_agent()?.log();
     assert!(!said.contains("secret-path"), "{said}");
 
-    let mended = Inbox::start(&world)?;
-    add_notifier(&world, "fleet-local", "teams", &json!({"address": mended.url}))?;
+    let fixed = Inbox::start(&world)?;
+    add_notifier(&world, "fleet-local", "teams", &json!({"address": fixed.url}))?;
     await_notifier(&world, "fleet-local", "teams", |it| it.pending == 0)?;
-    assert_eq!(mended.accepted().len(), 2);
+    assert_eq!(fixed.accepted().len(), 2);
     Ok(())
 }

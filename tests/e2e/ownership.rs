@@ -157,7 +157,7 @@ fn reverting_a_broken_move_or_rename_deletes_nothing() -> Result<()> {
     world.await_ready("app", &repo.push()?)?;
     assert_eq!(world.uid("configmap/x"), uid);
 
-    // Both ends of a move break, and only the one that lost the object is mended.
+    // Both ends of a move break, and only the one that lost the object is fixed.
     repo.write("b/fleet.yaml", "")?.git("mv a/x.yaml b/x.yaml")?;
     repo.write("a/broken.yaml", "[")?.write("b/broken.yaml", "[")?.push()?;
     world.await_repo("app", |status| status.summary.err_applied == 2)?;

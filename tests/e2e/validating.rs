@@ -194,7 +194,7 @@ fn validate_places_faulty_fields_in_every_kind_of_bundle() -> Result<()> {
     validate("tree/kustomized --skip-kind CronJob --kube-version v1.36.1")?.expect(0, &["0 errors, 1 warning"])?;
     validate("tree/kustomized --strict --skip-field spec.colour --kube-version v1.24.0")?.expect(0, &[])?;
     sandbox.write("tree/chart/fleet.yaml", "helm: {values: {tty: unset}, valuesFrom: [{secretKeyRef: {name: a}}]}")?;
-    validate("tree/chart")?.expect(0, &["hook.yaml:9: warning:", "a cluster may mend this"]).map(drop)
+    validate("tree/chart")?.expect(0, &["hook.yaml:9: warning:", "a cluster may fix this"]).map(drop)
 }
 
 #[test]

@@ -136,12 +136,12 @@ impl Follower<'_> {
                     }
                     None if is_late => "The agent carries on. Wait longer with `ballast wait` and --timeout.".into(),
                     None if has_no_commit && self.source.kind == SourceKind::GitRepo => {
-                        format!("Mend it with `ballast add` again, or `ballast remove {name} -n {namespace}`.")
+                        format!("Fix it with `ballast add` again, or `ballast remove {name} -n {namespace}`.")
                     }
                     None if is_pinned => format!(
                         "Change its spec.revision, or follow its branch with `kubectl patch gitrepo {name} -n {namespace} --type=merge -p '{{\"spec\":{{\"revision\":null}}}}'`."
                     ),
-                    None => format!("Mend the cause; `ballast status {name} -n {namespace}` shows whether it stands."),
+                    None => format!("Fix the cause; `ballast status {name} -n {namespace}` shows whether it stands."),
                 };
                 Err(OperationError::failed(cause, next))
             }

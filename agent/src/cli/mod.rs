@@ -83,7 +83,7 @@ enum Operation {
     /// Delete a GitRepo, with or without its workloads
     #[command(alias = "delete")]
     Remove(remove::Arguments),
-    /// Delete retained data, or confirm a removal that looks like a slip or waits for a broken bundle
+    /// Delete retained data, or confirm a removal that looks like a mistake or waits for a broken bundle
     Prune(prune::Arguments),
     /// Show what is deployed, and why anything is not Ready
     Status(status::Arguments),

@@ -383,7 +383,7 @@ fn diagnose(locator: &Locator<'_>, error: &RendererError, blind_spots: &[BlindSp
             match (blind_spots.first(), *program) {
                 (Some(blind_spot), "helm") if *fault != ToolFault::Syntax => {
                     cause.reason = Reason::Warning;
-                    &format!("a cluster may mend this, for {blind_spot}")
+                    &format!("a cluster may fix this, for {blind_spot}")
                 }
                 (_, "helm") => "check the template, and the values that fleet.yaml gives it",
                 _ => "`kustomize build` on that folder shows the same",

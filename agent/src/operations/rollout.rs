@@ -122,7 +122,7 @@ impl Request<'_> {
             Command::Promote => "promoted",
             Command::PromoteFull => "promoted in full",
             Command::Abort { .. } => "aborted",
-            Command::Retry => "restarted",
+            Command::Retry => "retried",
         };
         let is_abort = matches!(command, Command::Abort { .. });
         // With no agent running, only an abort is written. Any other command would take effect later, unexpectedly.

@@ -167,7 +167,7 @@ api_structs!(
         /// The last spec that was valid, without its template and replica count. It stays in force while the spec is not.
         #[schemars(schema_with = "free_form_map")]
         pub last_valid_spec: Option<Box<RolloutSpec>>,
-        /// No step is taken until the fault in the message is mended.
+        /// No step is taken until the fault in the message is fixed.
         pub steps_blocked: bool,
     }
 

@@ -1,6 +1,6 @@
 //! Which objects must wait because an earlier one could not be applied.
 //!
-//! If Git has to mend the earlier one, no later workload is applied. If a later object may be the cure, such as the
+//! If Git has to fix the earlier one, no later workload is applied. If a later object may be the cure, such as the
 //! backend of a webhook that refuses it, only those wait that need it.
 
 use std::collections::BTreeSet;

@@ -47,7 +47,7 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
     }
     let is_recorded = inventory.records(&spec.deployment_id) && inventory.undone.is_none();
     let uninspected = statuses.map(|statuses| tally(&mut status, statuses, is_recorded, &inventory.secret_words)).err();
-    // Until this version's Rollouts are applied, an aborted canary is that of the one before, which it may be about to mend.
+    // Until this version's Rollouts are applied, an aborted canary is that of the one before, which it may be about to fix.
     if !inventory.records(&spec.deployment_id) || inventory.in_state(EntryState::Pending).any(|(id, _)| is_rollout(id))
     {
         status.aborted_canary.clear();
@@ -88,7 +88,7 @@ pub fn deployment_status(deployment: &BundleDeployment, report: Report<'_>, now:
     status
 }
 
-/// A gate stops the retries of a version that has failed, and mends nothing. Once a newer one is staged, the gate is
+/// A gate stops the retries of a version that has failed, and fixes nothing. Once a newer one is staged, the gate is
 /// what the bundle waits for, and the old error must not count against the new commit.
 fn with_standing_failure(deployment: &BundleDeployment, progress: Progress) -> Progress {
     let (spec, status) = (&deployment.spec, deployment.status.as_ref());

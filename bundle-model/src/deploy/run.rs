@@ -85,7 +85,7 @@ pub enum FailureHooks {
     },
 }
 
-/// What follows a failure that waiting cannot mend.
+/// What follows a failure that waiting cannot fix.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Recovery {
     Stop,

@@ -68,7 +68,7 @@ impl<'a> FieldLocator<'a> {
     pub fn diagnose(&mut self, manifest: &Manifest, fault: &Fault, certainty: Certainty) -> Diagnostic {
         let reason = if certainty == Certainty::Refused { Reason::Refused } else { Reason::Warning };
         let hint = match certainty {
-            Certainty::DependsOnValues => "a cluster may mend this, since the chart takes values from it".into(),
+            Certainty::DependsOnValues => "a cluster may fix this, since the chart takes values from it".into(),
             Certainty::Refused | Certainty::Doubtful => fault.hint(),
         };
         let cause = Cause::new(reason, fault).about(&manifest.id).at(&manifest.origin);

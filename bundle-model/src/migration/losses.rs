@@ -19,7 +19,7 @@ const INTERNAL: [&str; 3] = ["Content", "ClusterRegistration", "ClusterRegistrat
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Assessment {
-    /// What must be mended first.
+    /// What must be fixed first.
     pub blockers: Vec<String>,
     /// Rules that would stop applying. The user may accept that.
     pub losses: Vec<String>,

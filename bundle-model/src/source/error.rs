@@ -85,7 +85,7 @@ impl ScanError {
                 "{folder:?} is deployed, and is now a base of {user:?}; give it a fleet.yaml to keep it, or list it in .fleetignore to remove it"
             )),
             Self::MayBeBase { folder, broken } => say(&format!(
-                "{folder:?} may be the base that {broken} fails to name, and waits; mend that file, or give the folder a fleet.yaml"
+                "{folder:?} may be the base that {broken} fails to name, and waits; fix that file, or give the folder a fleet.yaml"
             ))
             .naming(Place::new(broken, 0)),
         }

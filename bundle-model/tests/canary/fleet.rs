@@ -8,7 +8,7 @@
 //! - a push of any version, old ones included.
 //!
 //! No production cluster may take a version unless the canary cluster is Ready on it. From every state, once a
-//! good version is pushed and the clusters answer, all must come to run it, even those that only it can mend.
+//! good version is pushed and the clusters answer, all must come to run it, even those that only it can fix.
 
 use std::collections::{HashSet, VecDeque};
 

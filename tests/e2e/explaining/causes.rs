@@ -132,7 +132,7 @@ fn deploy_failures(world: &World, node: &Node<'_>) -> Result<[String; 3]> {
     node.run(&probe, "main", &[])?;
     record(world, &format!("pod/{mount}"), ["Warning", "FailedMount", "secret \"tls\" not found"])?;
     record(world, "persistentvolumeclaim/data", ["Normal", "FailedBinding", "no volume is available"])?;
-    record(world, &format!("pod/{probe}"), ["Warning", "FailedMount", "mended since"])?;
+    record(world, &format!("pod/{probe}"), ["Warning", "FailedMount", "fixed since"])?;
     record(world, &format!("pod/{probe}"), ["Warning", "Unhealthy", "Readiness probe failed: refused"])?;
     record(world, &format!("pod/{vault}"), ["Warning", "Unhealthy", "Liveness probe failed: /hunter2"])?;
     world.await_state("app-fin", Ready)?;
@@ -170,7 +170,7 @@ fn status_reaches_the_cause_with_the_callers_rights_and_stores_none_of_it() -> R
         "> no licence",
     ];
     let shown = await_output(&world, "status", 0, &causes)?;
-    assert!(!["hunter2", "mended since", "\u{1b}"].iter().any(|text| shown.mentions(text)), "{shown:?}");
+    assert!(!["hunter2", "fixed since", "\u{1b}"].iter().any(|text| shown.mentions(text)), "{shown:?}");
     world.cli("status app-secret --reveal")?.expect(0, &["failed: /hunter2", "> bad password hunter2"])?;
     assert_eq!(shown.out.matches("violates PodSecurity").count(), 2, "each refusal is given once: {}", shown.out);
     world.cli("logs app-widget")?.expect(0, &["/main] no licence"])?;

@@ -76,7 +76,7 @@ impl Arguments {
             ));
         }
         if fleet.definitions_to_replace().is_empty() {
-            terminal::progress("Fleet's resources have been carried over already.");
+            terminal::progress("There is nothing of Fleet's to carry over: the CRDs are Ballast's already.");
         } else {
             let (sites, assessment) = self.assess(&session, &fleet).await?;
             preview::print(&fleet, &sites, &assessment)?;
@@ -162,7 +162,7 @@ impl Arguments {
 
     fn require_safety(&self, Assessment { blockers, losses, .. }: &Assessment) -> Result<(), OperationError> {
         if !blockers.is_empty() {
-            return Err(OperationError::failed("nothing was changed", "Mend what is marked as an error above."));
+            return Err(OperationError::failed("nothing was changed", "Fix what is marked as an error above."));
         } else if !losses.is_empty() && !self.accept_losses {
             return Err(OperationError::failed(
                 "nothing was changed, since rules would be lost",

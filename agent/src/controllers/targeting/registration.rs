@@ -32,7 +32,7 @@ pub struct Registrar {
 }
 
 impl Registrar {
-    /// Checks in, however long the server takes to recover. Only a refusal, which waiting will not mend, is an error.
+    /// Checks in, however long the server takes to recover. Only a refusal, which waiting will not fix, is an error.
     pub async fn register(&self, hub: &Hub) -> Result<(), ApiError> {
         let mut backoff = Backoff::new(Duration::from_millis(100), LONGEST_RETRY);
         loop {

@@ -45,7 +45,7 @@ pub fn draw(trees: &Trees, kind: SourceKind, name: &Name, address: &Address) -> 
             h2 { "Bundles" }
             @match Listing::of_source(node, &resources, &address.filter) {
                 Ok(listing) if listing.rows.total > 0 => (lists::table(&listing.rows, "bundles", address)),
-                _ if status.source_fault().is_some() => (empty("It has no bundle.", &html! { "Mend the fault above: check its URL, its credentials and what it names." })),
+                _ if status.source_fault().is_some() => (empty("It has no bundle.", &html! { "Fix the fault above: check its URL, its credentials and what it names." })),
                 _ => (empty("It has no bundle.", &html! { "Bundles appear once a commit has been read. If one has, check the paths in its spec." })),
             }
         }

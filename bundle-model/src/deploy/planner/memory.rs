@@ -37,7 +37,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// Whether a change to the bundle's keys may mend its last failure.
+    /// Whether a change to the bundle's keys may fix its last failure.
     pub fn awaits_keys(&self) -> bool {
         self.failure.as_ref().is_some_and(|failure| failure.cause.reason == Reason::DecryptionFailed)
     }
@@ -66,7 +66,7 @@ pub(super) struct Failure {
 impl Failure {
     pub fn after(earlier: Option<&Self>, cause: Cause, own: &BundleDeployment, observed: &Observed, now: Time) -> Self {
         let attempts = earlier.map_or(1, |earlier| earlier.attempts.saturating_add(1));
-        // What can mend itself, with no push to wake the bundle, is tried often.
+        // What can fix itself, with no push to wake the bundle, is tried often.
         let longest = match cause.reason {
             reason if reason.is_outage() => Duration::from_secs(15),
             Reason::KindNotServed => Duration::from_secs(30),
