@@ -48,7 +48,7 @@ impl RolloutController {
         let (reader, deadline) = (Reader::of_lists(), Instant::now() + LIST_TIME);
         for rollout in self.rollouts.all() {
             let key = Key::of(&*rollout);
-            match timeout_at(deadline, self.at_rest(&rollout, &reader)).await {
+            match timeout_at(deadline, Box::pin(self.at_rest(&rollout, &reader))).await {
                 Ok(Some(AtRest { requeue_after: None })) => {}
                 Ok(Some(AtRest { requeue_after: Some(delay) })) => self.queue.add_after(key, delay),
                 Ok(None) | Err(_) => self.queue.add(key),
