@@ -77,6 +77,21 @@ fn a_passing_fault_is_no_error_and_hanging_bundles_hold_up_no_other() -> Result<
     world.await_field("configmap/b", "/data/value", "2")?;
     world.await_state("app-b", Ready)?;
     assert_eq!(hanging(), 5 * 8, "none has even timed out");
+
+    // Nor do more bundles than there are workers, of another GitRepo.
+    let other = world.git.create("other")?;
+    for n in 0..40 {
+        other
+            .write(&format!("{n}/fleet.yaml"), "")?
+            .write(&format!("{n}/cm.yaml"), config_map(&format!("cm-x{n}"), "1"))?;
+    }
+    other.push()?;
+    world.add_repo("other", &other.url, json!({}))?;
+    let hanging = || proxy.requests().into_iter().filter(writes_to("cm-x")).map(|call| call.path().to_owned());
+    wait_for("each bundle to hang", || (hanging().unique().count() == 40).then_some(()).context("some have yet to"))?;
+    repo.write("b/b.yaml", config_map("b", "3"))?.push()?;
+    world.await_field("configmap/b", "/data/value", "3")?;
+    assert_eq!(hanging().count(), 40, "none has even timed out");
     Ok(())
 }
 

@@ -162,6 +162,17 @@ fn a_member_that_stays_unready_keeps_no_roll_up_back() {
 }
 
 #[test]
+fn a_bundle_says_nothing_while_its_deployment_waits_in_line() {
+    let (_, bundle) = repo_and_bundle(1);
+    let seconds = |deployment: &BundleDeployment, backlog| {
+        bundle_model::status::bundle_debounce(&bundle, &[deployment], backlog).map(|delay| delay.as_secs())
+    };
+    assert_eq!([0, 50, 5000].map(|backlog| seconds(&deployment("app"), backlog)), [Some(0), Some(10), Some(30)]);
+    assert_eq!(seconds(&reporting("app", vec![resource_status(0, 1)]), 50), Some(0));
+    assert_eq!(seconds(&reporting("app", Vec::new()), 50), None);
+}
+
+#[test]
 fn an_old_ready_never_speaks_for_a_new_version() {
     let mut deployment = reporting("app", vec![resource_status(0, 0)]);
     let is_ready = |observed, deployment: &BundleDeployment| {

@@ -4,8 +4,8 @@ use bundle_model::{
     replacement::Replacement,
     source::FleetYaml,
     targeting::{
-        Gates, HeldRemoval, Leaving, Placement, Staging, Undeploy, clusters_digest, deployment_id, namespace_of,
-        options_for, plan_indexes,
+        Gates, HeldRemoval, Leaving, Placement, Staging, Undeploy, clusters_digest, deployment_id, max_new,
+        namespace_of, options_for, plan_indexes,
     },
     values::StoredValues,
 };
@@ -256,4 +256,11 @@ fn a_replacement_counts_only_in_the_namespace_of_its_deployment() {
     let mut renamed = record.config_map("cluster");
     renamed["metadata"]["name"] = "another".into();
     assert_eq!(Replacement::read(&renamed), None);
+}
+
+#[test]
+fn a_bundle_reaches_any_number_of_clusters_in_ten_reconciles_unless_it_says_otherwise() {
+    let most = |spec: &str, clusters| max_new(&typed(&format!("{{metadata: {{name: app}}, spec: {spec}}}")), clusters);
+    assert_eq!([1, 500, 2001].map(|clusters| most("{}", clusters)), [50, 50, 201]);
+    assert_eq!(most("{rolloutStrategy: {maxNew: 5}}", 2001), 5);
 }
