@@ -168,6 +168,7 @@ fn case_13_a_changed_service_port_is_corrected_in_one_write() -> Result<()> {
     let (world, repo) = deployed(&[("service.yaml", SERVICE)])?;
     world.patch("service web", &json!([{"op": "replace", "path": "/spec/ports/0/port", "value": 4242}]))?;
     assert_eq!(world.await_state("app", Modified)?.modified_status[0].patch, r#"{"spec":{"ports":[{"port":80}]}}"#);
+    world.audit()?.until_at_rest()?;
 
     let audit = world.audit()?;
     world.add_repo("app", &repo.url, json!({"correctDrift": {"enabled": true}}))?;

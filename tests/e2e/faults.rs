@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use ballast_harness::{Call, Fault, Proxy, Repo, Run, Signal, WebServer};
 use bundle_model::api::BundleDeploymentStatus;
+use itertools::Itertools;
 
 use crate::fixtures::*;
 

@@ -1,5 +1,7 @@
 //! What the agent does not do, by the API server's own audit log.
 
+use itertools::Itertools;
+
 use crate::fixtures::*;
 
 /// With the default lease, `until_at_rest` watches for 5 to 10 s, and so sees a loop that repeats every 5 s.
