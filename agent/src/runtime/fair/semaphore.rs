@@ -21,7 +21,7 @@ impl Limit {
     }
 }
 
-/// Among sources that hold equally many, and within one, permits go out in the order in which they were asked for.
+/// Sources that hold equally many take turns. Within one, permits go out in the order in which they were asked for.
 pub struct FairSemaphore {
     limit: Limit,
     state: Mutex<State>,
@@ -34,9 +34,11 @@ struct State {
     claims: BTreeMap<Share, Claims>,
 }
 
-/// By ticket.
+/// Of one source, by ticket.
 #[derive(Default)]
 struct Claims {
+    /// Its place among the sources: the ticket at which it arrived, or last got a permit.
+    turn: u64,
     held: BTreeSet<u64>,
     waiting: BTreeMap<u64, oneshot::Sender<()>>,
 }
@@ -66,7 +68,8 @@ impl FairSemaphore {
         let (share, mut state) = (Share::current(), self.state.lock());
         let ticket = state.next_ticket;
         state.next_ticket += 1;
-        state.claims.entry(share.clone()).or_default().waiting.insert(ticket, grant);
+        let arrival = || Claims { turn: ticket, ..Claims::default() };
+        state.claims.entry(share.clone()).or_insert_with(arrival).waiting.insert(ticket, grant);
         state.grant(self.limit);
         Permit { semaphore: self, share, ticket }
     }
@@ -77,11 +80,13 @@ impl State {
         while self.held < limit.total {
             let eligible =
                 self.claims.values_mut().filter(|it| !it.waiting.is_empty() && it.held.len() < limit.per_source);
-            let Some(next) = eligible.min_by_key(|it| (it.held.len(), it.waiting.keys().next().copied())) else {
+            let Some(next) = eligible.min_by_key(|it| (it.held.len(), it.turn)) else {
                 return;
             };
             let Some((ticket, grant)) = next.waiting.pop_first() else { return };
             next.held.insert(ticket);
+            next.turn = self.next_ticket;
+            self.next_ticket += 1;
             self.held += 1;
             // If nobody listens any more, the permit is about to be dropped.
             let _ = grant.send(());
@@ -90,7 +95,7 @@ impl State {
 }
 
 impl Permit<'_> {
-    /// Whether this is its source's newest permit, and a waiting source would still have no more after getting it.
+    /// Whether this is its source's newest permit, and a waiting source holds at least two fewer.
     pub fn is_owed_to_another(&self) -> bool {
         let claims = &self.semaphore.state.lock().claims;
         claims.get(&self.share).is_some_and(|own| {

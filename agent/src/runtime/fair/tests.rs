@@ -46,6 +46,19 @@ async fn a_free_permit_goes_to_the_source_that_holds_the_fewest() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn sources_that_hold_equally_many_take_turns() {
+    let (semaphore, origin) = (&FairSemaphore::new(Limit::of(1)), Instant::now());
+    let starts = ["a", "a", "a", "b", "b", "c"].map(|source| {
+        share(source).scope(async move {
+            let (_permit, start) = (semaphore.acquire().await, origin.elapsed().as_secs());
+            sleep(SECOND).await;
+            start
+        })
+    });
+    assert_eq!(futures::future::join_all(starts).await, [0, 1, 4, 2, 5, 3]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_wait_that_is_given_up_loses_no_permit() {
     let semaphore = FairSemaphore::new(Limit::of(1));
     let held = semaphore.acquire().await;
