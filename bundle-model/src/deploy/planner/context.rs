@@ -133,8 +133,11 @@ impl<'a> Planner<'a> {
     pub fn excerpt<'i>(&self, objects: impl IntoIterator<Item = &'i ObjectId>) -> Step<Arc<Rendered>> {
         let name = &self.state.inventory.render;
         let namespace = ObjectId::namespace(&self.release.namespace);
-        let wanted: BTreeSet<ObjectId> = objects.into_iter().cloned().chain([namespace]).collect();
-        let excerpt = self.state.excerpts.get(name).filter(|(read, _)| read.is_superset(&wanted));
+        let earlier = self.state.excerpts.get(name);
+        // With what was read before, since the steps that asked for that will ask again.
+        let wanted = objects.into_iter().cloned().chain(earlier.into_iter().flat_map(|(read, _)| read.clone()));
+        let wanted: BTreeSet<ObjectId> = wanted.chain([namespace]).collect();
+        let excerpt = earlier.filter(|(read, _)| *read == wanted);
         let known = self.state.renders.get(name).or(excerpt.map(|(_, excerpt)| excerpt));
         known.cloned().ok_or_else(|| self.request(Action::ReadExcerpt(name.clone(), wanted)))
     }
