@@ -32,7 +32,7 @@ impl Comparisons {
         Digest::of(&json!([env!("CARGO_PKG_VERSION"), compare_patches]))
     }
 
-    /// Keeps only what cannot change while the object does not. A refusal can end, and a missing object can come back
+    /// Leaves out refusals, which can end while the object stays as it is, and missing objects, which can come back
     /// without our label.
     pub fn of(rules: Digest, answers: &BTreeMap<ObjectId, Answer>) -> Self {
         let lasting = answers.iter().filter_map(|(id, answer)| match answer {
@@ -55,7 +55,7 @@ impl Comparisons {
     }
 
     /// Whether storing these would save a request that the `stored` ones do not.
-    pub fn add_to(&self, stored: &Self) -> bool {
+    pub fn has_news_over(&self, stored: &Self) -> bool {
         let is_stored = |id, new: &Comparison| {
             let old = stored.objects.get(id).filter(|_| stored.rules == self.rules);
             old.is_some_and(|old| old.desired == new.desired && old.live == new.live)

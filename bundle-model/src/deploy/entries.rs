@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Autoscaler, Autoscalers, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Neighbours, flux};
+use super::{
+    Autoscaler, Autoscalers, Comparisons, Entry, EntryState, IgnoreRule, IgnoreRules, Inventory, Live, Neighbours, flux,
+};
 use crate::{
     api::{Options, keys},
     digest::Digest,
@@ -105,6 +107,8 @@ impl Inventory {
             [HookEvent::PreDelete, HookEvent::PostDelete].iter().any(|event| !rendered.hooks_for(*event).is_empty());
         let custom = rendered.manifests.iter().filter(|manifest| !manifest.id.is_built_in());
         self.autoscalers = custom.filter_map(Autoscaler::declared_by).collect();
+        // The edited objects are about to be applied again.
+        self.comparisons = Comparisons::default();
         self.notes.clone_from(&rendered.notes);
         self.unscoped.clone_from(&rendered.unscoped);
         self.generated_keys.clone_from(&rendered.generated_keys);

@@ -171,6 +171,16 @@ fn a_comparison_outlasts_a_restart_until_the_object_git_or_the_rules_change() {
     app.edit().spec.options.diff.compare_patches = vec![typed("{kind: ConfigMap, name: b, jsonPointers: [/data]}")];
     assert_eq!([(); 2].map(|()| comparisons_after_restart(&mut app)), [1, 0]);
 
+    // An object that keeps changing does not cost a write each time.
+    let saves_in_ten_minutes = (0..60).filter(|n| {
+        let before = app.cluster.inventories.clone();
+        edit(&mut app, &n.to_string());
+        app.wait(Duration::from_secs(5)).reconcile();
+        app.wait(Duration::from_secs(5)).reconcile();
+        app.cluster.inventories != before
+    });
+    assert_eq!(saves_in_ten_minutes.count(), 2);
+
     // The status does not depend on the write.
     app.cluster.refused.push("save".into());
     edit(&mut app, "again");

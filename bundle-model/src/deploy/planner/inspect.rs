@@ -14,6 +14,8 @@ use crate::{
 
 /// A burst of edits costs one write of the inventory, and that does not delay their status.
 const QUIET: Duration = Duration::from_secs(1);
+/// For an object that a controller keeps rewriting.
+const BETWEEN_STORES: Duration = Duration::from_mins(5);
 
 pub fn inspect(p: &mut Planner<'_>) -> Step<BTreeMap<ObjectId, ResourceStatus>> {
     p.watch(|_, _| true)?;
@@ -73,14 +75,16 @@ fn compare_suspects(p: &mut Planner<'_>, subjects: &[Subject]) -> Step<()> {
 pub fn store_comparisons(p: &mut Planner<'_>) -> Step<()> {
     let Some(last_answer) = p.state.memory.last_answer.take() else { return Ok(()) };
     let comparisons = Comparisons::of(Comparisons::rules(&p.state.memory.compare_patches), &p.state.memory.answers);
-    if !comparisons.add_to(&p.state.inventory.comparisons) {
+    if !comparisons.has_news_over(&p.state.inventory.comparisons) {
         return Ok(());
     }
-    if p.now < last_answer + QUIET {
+    let due = (last_answer + QUIET).max(p.state.memory.last_store.map_or(p.now, |last| last + BETWEEN_STORES));
+    if p.now < due {
         p.state.memory.last_answer = Some(last_answer);
-        p.requeue_at(last_answer + QUIET);
+        p.requeue_at(due);
         return Ok(());
     }
+    p.state.memory.last_store = Some(p.now);
     p.state.inventory.comparisons = comparisons;
     p.save()
 }

@@ -26,6 +26,8 @@ pub struct Memory {
     pub(super) compare_patches: Vec<ComparePatch>,
     /// When it last said anything, until that has been stored or found not worth storing.
     pub(super) last_answer: Option<Time>,
+    /// When its answers were last stored.
+    pub(super) last_store: Option<Time>,
     pub(super) corrections: BTreeMap<ObjectId, Correction>,
     /// Pending objects that exist and may not be adopted, with why.
     pub(super) foreign: BTreeMap<ObjectId, String>,
