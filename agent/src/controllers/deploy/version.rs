@@ -31,11 +31,15 @@ use crate::{
     render::{SLOW, SecretReads, VersionSources},
     runtime::{
         client::{ApiError, Key, Kube},
+        fair::{FairSemaphore, Limit},
         off_thread,
         store::is_deleted,
     },
     storage::{blobs, collection::Stored, inputs, values},
 };
+
+/// Each holds its bundle's files in memory, also while it waits for a renderer.
+static RENDERS: FairSemaphore = FairSemaphore::new(Limit { total: 32, per_source: 24 });
 
 pub struct Version<'a> {
     pub context: &'a Context,
@@ -73,6 +77,7 @@ impl Version<'_> {
         };
         let render = async {
             let (bundle, commit, inputs) = (self.bundle, self.commit(), &state.inputs.clone().unwrap_or_default());
+            let _permit = RENDERS.acquire().await;
             let files = self.files().await?;
             let sources = VersionSources { bundle, commit, files, options, inputs, allows_stand_ins: false };
             let plan = sources.plan(read_keys(tenant, &self.key_secrets()), secret_reads).await?;
