@@ -99,7 +99,10 @@ impl RolloutController {
                 queue.add(Key::new(&change.key.namespace, owner));
             }
         });
-        tokio::join!(self.queue_unsettled(), self.queue.run("rollout", WORKERS, |key| self.clone().reconcile(key)));
+        tokio::join!(
+            self.queue_those_with_work(),
+            self.queue.run("rollout", WORKERS, |key| self.clone().reconcile(key))
+        );
     }
 
     fn watch(endpoint: &Endpoint, label: &str) -> Cache<WatchedObject> {

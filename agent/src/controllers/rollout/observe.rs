@@ -125,7 +125,9 @@ impl RolloutController {
             observations.add_set(objects::read_set(&object), object);
         }
         let digest = template_digest(rollout);
-        if !rollout.awaits_workload() && observations.observed.sets.iter().all(|set| !set.is_of(&digest)) {
+        let is_new = !rollout.awaits_workload() && observations.observed.sets.iter().all(|set| !set.is_of(&digest));
+        // A plan from lists only has to show that there is work, and must not wait for a webhook.
+        if is_new && matches!(reader, Reader::Server) {
             // Only the server can say whether a pod template is valid.
             match self.kube.endpoint::<ReplicaSet>().try_create(&objects::new_set(rollout, &hash_of(rollout), 1)).await
             {

@@ -1,6 +1,6 @@
 //! Where the objects that a Rollout is planned from are read.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use bundle_model::object::Lookup;
 use itertools::Itertools;
@@ -83,9 +83,8 @@ impl List {
         let keep = |object: Value| {
             let json = object.to_string();
             bytes += json.len();
-            if bytes <= MAX_LIST_BYTES {
-                objects.entry(key_of(&object)).or_default().push(json);
-            }
+            objects.entry(key_of(&object)).or_default().push(json);
+            if bytes <= MAX_LIST_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         endpoint.for_each_selected("", label, keep).await.ok()?;
         (bytes <= MAX_LIST_BYTES).then_some(Self(objects))

@@ -1,9 +1,9 @@
 //! Finds the Rollouts that need a reconcile when the agent starts, with a few lists in place of requests for each.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bundle_model::{
-    api::Rollout,
+    api::{Rollout, RolloutPhase},
     rollout::{Faults, marks::STEERED, steering},
 };
 use futures::future::join_all;
@@ -24,7 +24,7 @@ struct AtRest {
 }
 
 impl RolloutController {
-    /// Watches the kinds that the Rollouts already use. Their first lists queue nothing, so [`Self::queue_unsettled`]
+    /// Watches the kinds that the Rollouts already use. Their first lists queue nothing, so [`Self::queue_those_with_work`]
     /// must follow.
     pub(super) async fn start_watches(&self) {
         let rollouts = self.rollouts.all();
@@ -44,9 +44,15 @@ impl RolloutController {
     }
 
     /// Any change after the lists comes through a watch, so a Rollout that they show to be at rest can wait for that.
-    pub(super) async fn queue_unsettled(&self) {
+    pub(super) async fn queue_those_with_work(&self) {
         let (reader, deadline) = (Reader::of_lists(), Instant::now() + LIST_TIME);
-        for rollout in self.rollouts.all() {
+        let is_busy =
+            |it: &Arc<Rollout>| it.status.as_ref().is_none_or(|it| it.phase == Some(RolloutPhase::Progressing));
+        let (busy, others): (Vec<_>, Vec<_>) = self.rollouts.all().into_iter().partition(is_busy);
+        for rollout in busy {
+            self.queue.add(Key::of(&*rollout));
+        }
+        for rollout in others {
             let key = Key::of(&*rollout);
             match timeout_at(deadline, Box::pin(self.at_rest(&rollout, &reader))).await {
                 Ok(Some(AtRest { requeue_after: None })) => {}

@@ -1,6 +1,6 @@
 //! The verbs of one kind.
 
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use bundle_model::object::Lookup;
 use kube::{
@@ -102,15 +102,20 @@ impl Endpoint {
     }
 
     /// Shows `visit` every object, reading a page at a time. A kind that is not served has none.
-    pub async fn for_each(&self, namespace: &str, visit: impl FnMut(Value)) -> Result<(), ApiError> {
-        self.for_each_selected(namespace, "", visit).await
+    pub async fn for_each(&self, namespace: &str, mut visit: impl FnMut(Value)) -> Result<(), ApiError> {
+        let visit_all = |object| {
+            visit(object);
+            ControlFlow::Continue(())
+        };
+        self.for_each_selected(namespace, "", visit_all).await
     }
 
+    /// The same for the objects that a selector chooses, until `visit` has had enough.
     pub async fn for_each_selected(
         &self,
         namespace: &str,
         label_selector: &str,
-        mut visit: impl FnMut(Value),
+        mut visit: impl FnMut(Value) -> ControlFlow<()>,
     ) -> Result<(), ApiError> {
         let mut params = ListParams::default().limit(PAGE);
         params.label_selector = (!label_selector.is_empty()).then(|| label_selector.into());
@@ -118,7 +123,9 @@ impl Endpoint {
             let page = self.kube.json::<ObjectList<DynamicObject>>(self.within(namespace).list(&params)?).await;
             let Some(page) = found(page)? else { return Ok(()) };
             for object in page.items {
-                visit(to_json(object)?);
+                if visit(to_json(object)?).is_break() {
+                    return Ok(());
+                }
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
