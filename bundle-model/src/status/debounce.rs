@@ -29,13 +29,13 @@ pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStat
 
 /// How long a Bundle's status may be delayed. Its source counts it as Pending until it has one for its generation.
 /// If it is for one cluster, `backlog` is how many BundleDeployments that cluster's agent has yet to report on: there is
-/// nothing to say while it waits in that line.
+/// nothing to say of a new Bundle while it waits in that line. An old status must not stand for so long.
 pub fn bundle_debounce(bundle: &Bundle, deployments: &[&BundleDeployment], backlog: usize) -> Option<Duration> {
     // A soak must not go on counting through a failure.
     let is_soaking = bundle.status.iter().flat_map(|status| &status.partitions).any(|it| it.finished_at.is_some());
     let shown = bundle.status.as_ref().filter(|_| bundle.is_propagated()).map(|status| &status.summary);
     let delay = rollup_debounce(shown, &[], deployments).filter(|_| !is_soaking)?;
-    let is_in_line = deployments.iter().all(|it| it.current_status().is_none());
+    let is_in_line = bundle.status.is_none() && deployments.iter().all(|it| it.current_status().is_none());
     let in_line = PER_WAITING_BUNDLE * u32::try_from(backlog).unwrap_or(u32::MAX);
     Some(if is_in_line { delay.max(in_line.min(MOST_IN_LINE)) } else { delay })
 }

@@ -163,7 +163,10 @@ fn a_member_that_stays_unready_keeps_no_roll_up_back() {
 
 #[test]
 fn a_bundle_says_nothing_while_its_deployment_waits_in_line() {
-    let (_, bundle) = repo_and_bundle(1);
+    let (_, changed) = repo_and_bundle(1);
+    let delay = bundle_model::status::bundle_debounce(&changed, &[&deployment("app")], 50);
+    assert!(delay.unwrap().as_secs() == 0, "its old status would stand");
+    let bundle = Bundle { status: None, ..changed };
     let seconds = |deployment: &BundleDeployment, backlog| {
         bundle_model::status::bundle_debounce(&bundle, &[deployment], backlog).map(|delay| delay.as_secs())
     };

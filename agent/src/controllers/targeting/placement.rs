@@ -287,8 +287,8 @@ impl TargetController {
     ) -> Result<RequeueAfter, ApiError> {
         let placed = self.placed(&Key::of(bundle));
         let backlog = match placed.keys().exactly_one() {
-            Ok(namespace) => self.backlogs.count(namespace),
-            Err(_) => 0,
+            Ok(namespace) if !outcome.targeted.iter().any(|it| self.is_silent(it)) => self.backlogs.count(namespace),
+            _ => 0,
         };
         let delay = bundle_debounce(bundle, &placed.values().map(AsRef::as_ref).collect_vec(), backlog)
             .filter(|_| error.is_none() && outcome.release.gates.is_empty());
