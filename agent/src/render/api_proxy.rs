@@ -105,11 +105,11 @@ async fn forward(
     let target = target.filter(|_| request.method() == Method::GET).ok_or(StatusCode::FORBIDDEN)?;
     let (Proxied { upstream, added, api_use, outages, secret_reads, looks_up }, path) =
         (&*proxied, target.split('?').next().unwrap_or_default());
-    match Subject::of(path) {
+    match PathKind::of(path) {
         // `lookup` begins with this, also where a chart hides the word. Helm itself reads the list of all groups.
-        Subject::ApiVersion => looks_up.store(true, Ordering::SeqCst),
-        Subject::Objects if !looks_up.load(Ordering::SeqCst) => return Err(StatusCode::NOT_FOUND),
-        Subject::Objects | Subject::Other => {}
+        PathKind::ApiVersion => looks_up.store(true, Ordering::SeqCst),
+        PathKind::Objects if !looks_up.load(Ordering::SeqCst) => return Err(StatusCode::NOT_FOUND),
+        PathKind::Objects | PathKind::Other => {}
     }
     let kube = match upstream {
         Upstream::Cluster(kube) if path == "/apis" => {
@@ -141,14 +141,14 @@ async fn forward(
 }
 
 /// What a path asks for.
-enum Subject {
+enum PathKind {
     /// The kinds of one API version.
     ApiVersion,
     Objects,
     Other,
 }
 
-impl Subject {
+impl PathKind {
     fn of(path: &str) -> Self {
         match path.split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>()[..] {
             ["api", _] | ["apis", _, _] => Self::ApiVersion,

@@ -6,7 +6,7 @@ use std::{future::pending, time::Duration};
 use futures::FutureExt;
 use tokio::time::sleep;
 
-use crate::runtime::fair::{FairSemaphore, Limit, Permit};
+use crate::runtime::fair::{FairPermit, FairSemaphore, Limit};
 
 pub const SLOW: Duration = Duration::from_secs(10);
 /// Most renders end within this, which is cheaper to wait for than to repeat.
@@ -56,7 +56,7 @@ impl RenderLimiter {
     }
 }
 
-async fn until_owed(permit: &Permit<'_>) {
+async fn until_owed(permit: &FairPermit<'_>) {
     loop {
         sleep(TURN).await;
         if permit.is_owed_to_another() {

@@ -74,7 +74,7 @@ pub fn command(program: &Path, folder: &Path) -> Command {
 pub async fn run(mut command: Command, input: &[u8], bounds: Bounds) -> Result<Vec<u8>, ProcessError> {
     // Go then collects its garbage well before the cap, and starts no thread, with its stack, for each core of the node.
     command.env("GOMEMLIMIT", format!("{}MiB", bounds.mebibytes / 2)).env("GOMAXPROCS", "2");
-    // Below that it collects seldom: a small render is otherwise a fifth garbage collection.
+    // By default, a small render spends a fifth of its time collecting garbage.
     command.env("GOGC", "400");
     let mut child = command.spawn()?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));

@@ -225,7 +225,7 @@ pub fn plan_release(
 }
 
 /// How many BundleDeployments one reconcile may create. Each reconcile plans for all the `clusters`, so by default
-/// there are at most ten.
+/// ten reconciles reach them all.
 pub fn max_new(bundle: &Bundle, clusters: usize) -> usize {
     let given = bundle.spec.rollout_strategy.as_ref().and_then(|strategy| usize::try_from(strategy.max_new?).ok());
     given.filter(|most| *most > 0).unwrap_or(MAX_NEW.max(clusters.div_ceil(10)))

@@ -36,7 +36,7 @@ pub enum Problem {
     Cycle,
     #[error("the document is nested more than {MAX_DEPTH} levels deep")]
     TooDeep,
-    #[error("aliases expand to more than {ALIAS_BYTES_PER_BYTE} times the text, or {} MiB", MAX_ALIAS_BYTES >> 20)]
+    #[error("aliases expand to more than the limit of {} MiB plus {ALIAS_BYTES_PER_BYTE} times the text, up to {} MiB", BASE_ALIAS_BYTES >> 20, MAX_ALIAS_BYTES >> 20)]
     TooManyAliases,
     #[error("the documents up to here would take more than {} MiB of memory; split the bundle", MAX_BYTES >> 20)]
     TooLarge,

@@ -10,7 +10,9 @@ use bundle_model::{
 };
 use kube::ResourceExt;
 
-use super::{discovery::Discovery, impact::ImpactReader, namespace::NamespaceState, views::Views, watches::Watches};
+use super::{
+    discovery::Discovery, impact::ImpactReader, lookups::Lookups, namespace::NamespaceState, watches::Watches,
+};
 use crate::{
     render::Renderer,
     runtime::{
@@ -41,7 +43,7 @@ pub struct Context {
     pub watches: Arc<Watches>,
     pub inventories: Inventories,
     pub renders: Blobs,
-    pub views: Views,
+    pub lookups: Lookups,
     pub autoscalers: Cache<Autoscaler>,
     pub namespaces: Cache<NamespaceState>,
     /// The ServiceAccounts of the agent's namespace.
@@ -60,7 +62,7 @@ impl Context {
 
     /// Not to be kept across a wait.
     pub fn neighbours_of(&self, bundle: &str) -> Neighbours {
-        Neighbours::new(bundle, self.views.inventories.snapshot())
+        Neighbours::new(bundle, self.lookups.inventories.snapshot())
     }
 
     /// Names one of the agent's own objects.

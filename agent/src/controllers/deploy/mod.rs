@@ -13,13 +13,13 @@ mod error;
 mod executor;
 mod impact;
 mod keys;
+mod lookups;
 mod namespace;
 mod reconcile;
 mod redactor;
 mod render;
 mod triggers;
 mod version;
-mod views;
 mod watches;
 mod writer;
 
@@ -44,9 +44,9 @@ use tokio::sync::watch;
 
 use self::{
     context::Context,
+    lookups::Lookups,
     reconcile::{Tracked, reconcile},
     triggers::Triggers,
-    views::Views,
     watches::Watches,
 };
 use crate::{
@@ -104,7 +104,7 @@ impl DeployController {
         let context = Context {
             discovery: Discovery::new(kube.clone()),
             watches: Watches::new(move |id, change| listener.live_changed(id, change)),
-            views: Views::new(&upstream, &inventories, &renders),
+            lookups: Lookups::new(&upstream, &inventories, &renders),
             inventories,
             renders,
             autoscalers: Cache::watch("autoscalers", autoscalers, "", |hpa: DynamicObject| {

@@ -89,7 +89,7 @@ pub async fn prepare_namespace(
         }
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
         let reply = namespaces.apply(&namespace, &manager, Effect::Real).await.map_err(failed)?;
-        // Or a version that drops these labels might not see that it has to.
+        // The next version goes by the cache to decide whether it has labels to remove.
         cache.catch_up(&reply).await.map_err(failed)?;
     }
     Ok(())

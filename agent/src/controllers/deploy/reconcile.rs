@@ -113,7 +113,7 @@ fn observe_and_plan(executor: &Executor<'_>, observed: &mut Observed, state: &mu
 
     let (upstream, agent) = (&context.upstream, &context.agent);
     let index = upstream.indexes.get(&upstream.cluster_namespace, deployment.label(keys::REPO_NAME));
-    let deployments = context.views.deployments.snapshot();
+    let deployments = context.lookups.deployments.snapshot();
     let others: Vec<&BundleDeployment> = deployments.values().map(AsRef::as_ref).collect();
     // After the objects: whoever put its label on one had recorded it before.
     let neighbours = &context.neighbours_of(bundle);

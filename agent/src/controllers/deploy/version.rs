@@ -194,7 +194,7 @@ impl Version<'_> {
     }
 
     fn render_parts(&self) -> Vec<Arc<Stored<blobs::Part>>> {
-        self.context.views.renders.get(&self.bundle.into())
+        self.context.lookups.renders.get(&self.bundle.into())
     }
 }
 

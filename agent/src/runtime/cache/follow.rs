@@ -132,7 +132,7 @@ impl<V: PartialEq> Shared<V> {
             Some(value) => state.objects.insert(key.clone(), value.clone()),
             None => state.objects.remove(key),
         };
-        state.views.iter().for_each(|update| update(&[Change { key, old: old.as_ref(), new }]));
+        state.derived.iter().for_each(|update| update(&[Change { key, old: old.as_ref(), new }]));
         drop(state);
         self.notify_listeners(&Change { key, old: old.as_deref(), new: new.map(AsRef::as_ref) });
         self.changed.notify_waiters();
@@ -149,7 +149,7 @@ impl<V: PartialEq> Shared<V> {
             Some(Change { key: old.or(new)?.0, old: old.map(|(_, value)| value), new: new.map(|(_, value)| value) })
         });
         let changes = changes.collect_vec();
-        state.views.iter().for_each(|update| update(&changes));
+        state.derived.iter().for_each(|update| update(&changes));
         drop(state);
         for Change { key, old, new } in changes {
             self.notify_listeners(&Change { key, old: old.map(AsRef::as_ref), new: new.map(AsRef::as_ref) });

@@ -1,7 +1,7 @@
 //! A cache of objects that only its watch fills. A writer that needs to see its own write waits for the watch.
 
+mod derived;
 mod follow;
-mod view;
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::view::{Grouping, Tally, View};
+pub use self::derived::{Derived, Grouping, Tally};
 use super::client::{ApiError, Key};
 
 /// Objects in one page of a list. Each may be a megabyte.
@@ -57,7 +57,7 @@ pub struct Stamp(u64, Instant);
 type Listener<V> = Box<dyn Fn(&Change<'_, V>) + Send + Sync>;
 
 /// Takes the changes that happen at once, as those of a new list do.
-type ViewUpdate<V> = Box<dyn Fn(&[Change<'_, Arc<V>>]) + Send + Sync>;
+type DerivedUpdate<V> = Box<dyn Fn(&[Change<'_, Arc<V>>]) + Send + Sync>;
 
 /// An object as a watch delivers it: whole, or only its metadata.
 pub trait Watchable: Resource + Clone + DeserializeOwned + Debug + Send + 'static {}
@@ -81,7 +81,7 @@ struct Shared<V> {
 
 struct State<V> {
     objects: BTreeMap<Key, Arc<V>>,
-    views: Vec<ViewUpdate<V>>,
+    derived: Vec<DerivedUpdate<V>>,
     /// The newest resourceVersion seen. A watch delivers in order, so every older write has been seen too.
     version: u64,
     listed: bool,
@@ -135,7 +135,7 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
     ) -> Self {
         let state = State {
             objects: BTreeMap::new(),
-            views: Vec::new(),
+            derived: Vec::new(),
             version: 0,
             listed: false,
             listed_as_of: Instant::now(),
@@ -157,12 +157,12 @@ impl<V: PartialEq + Send + Sync + 'static> Cache<V> {
         self.shared.listeners.write().push(Box::new(listener));
     }
 
-    fn add_view(&self, update: ViewUpdate<V>) {
+    fn add_derived(&self, update: DerivedUpdate<V>) {
         let mut state = self.shared.state.write();
         update(
             &state.objects.iter().map(|(key, value)| Change { key, old: None, new: Some(value) }).collect::<Vec<_>>(),
         );
-        state.views.push(update);
+        state.derived.push(update);
     }
 
     /// Notifies `changed` of every change.

@@ -4,10 +4,10 @@ use std::{pin::pin, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{FairSemaphore, Limit, Permit};
+use super::{FairPermit, FairSemaphore, Limit};
 
 /// Work that has run for this long moves under the bound for slow work, as soon as that has room.
-const RECENT: Duration = Duration::from_secs(2);
+const SLOW_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Limiter {
     recent: FairSemaphore,
@@ -19,15 +19,15 @@ impl Limiter {
         Self { recent: FairSemaphore::new(recent), slow: FairSemaphore::new(slow) }
     }
 
-    pub async fn acquire(&self) -> Permit<'_> {
+    pub async fn acquire(&self) -> FairPermit<'_> {
         self.recent.acquire().await
     }
 
     /// Runs work under a permit from [`Self::acquire`].
-    pub async fn hold<T>(&self, permit: Permit<'_>, work: impl Future<Output = T>) -> T {
+    pub async fn hold<T>(&self, permit: FairPermit<'_>, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         let becomes_slow = async {
-            sleep(RECENT).await;
+            sleep(SLOW_AFTER).await;
             self.slow.acquire().await
         };
         tokio::select! {

@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::{
     limiter::Limiter,
-    semaphore::{FairSemaphore, Limit, Permit},
+    semaphore::{FairPermit, FairSemaphore, Limit},
 };
 
 /// Whom a permit counts for. The default is the agent itself.

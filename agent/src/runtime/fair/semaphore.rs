@@ -44,7 +44,7 @@ struct Claims {
 }
 
 /// Given back when it is dropped.
-pub struct Permit<'a> {
+pub struct FairPermit<'a> {
     semaphore: &'a FairSemaphore,
     share: Share,
     ticket: u64,
@@ -56,7 +56,7 @@ impl FairSemaphore {
     }
 
     /// For the source of the current reconcile. Dropping the future gives up its place in the line.
-    pub async fn acquire(&self) -> Permit<'_> {
+    pub async fn acquire(&self) -> FairPermit<'_> {
         let (grant, granted) = oneshot::channel();
         let permit = self.enqueue(grant);
         // The sender is dropped only with the permit.
@@ -64,14 +64,14 @@ impl FairSemaphore {
         permit
     }
 
-    fn enqueue(&self, grant: oneshot::Sender<()>) -> Permit<'_> {
+    fn enqueue(&self, grant: oneshot::Sender<()>) -> FairPermit<'_> {
         let (share, mut state) = (Share::current(), self.state.lock());
         let ticket = state.next_ticket;
         state.next_ticket += 1;
         let arrival = || Claims { turn: ticket, ..Claims::default() };
         state.claims.entry(share.clone()).or_insert_with(arrival).waiting.insert(ticket, grant);
         state.grant(self.limit);
-        Permit { semaphore: self, share, ticket }
+        FairPermit { semaphore: self, share, ticket }
     }
 }
 
@@ -94,7 +94,7 @@ impl State {
     }
 }
 
-impl Permit<'_> {
+impl FairPermit<'_> {
     /// Whether this is its source's newest permit, and a waiting source holds at least two fewer.
     pub fn is_owed_to_another(&self) -> bool {
         let claims = &self.semaphore.state.lock().claims;
@@ -105,7 +105,7 @@ impl Permit<'_> {
     }
 }
 
-impl Drop for Permit<'_> {
+impl Drop for FairPermit<'_> {
     fn drop(&mut self) {
         let state = &mut *self.semaphore.state.lock();
         if let Some(claims) = state.claims.get_mut(&self.share) {

@@ -1,4 +1,4 @@
-//! What a reconcile needs of all the cluster's bundles, kept up with the caches so that it scans none.
+//! What a reconcile needs of all the cluster's bundles, kept up with the caches.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -6,7 +6,7 @@ use bundle_model::{api::BundleDeployment, deploy::ClusterInventories};
 
 use super::context::Upstream;
 use crate::{
-    runtime::cache::{Grouping, View},
+    runtime::cache::{Derived, Grouping},
     storage::{
         blobs::{Blobs, Part},
         collection::Stored,
@@ -16,25 +16,26 @@ use crate::{
 
 type Deployments = BTreeMap<String, Arc<BundleDeployment>>;
 
-pub struct Views {
+pub struct Lookups {
     /// By bundle.
-    pub deployments: View<Deployments>,
-    pub inventories: View<ClusterInventories>,
+    pub deployments: Derived<Deployments>,
+    pub inventories: Derived<ClusterInventories>,
     /// The parts of each bundle's stored renders.
     pub renders: Grouping<String, Stored<Part>>,
 }
 
-impl Views {
+impl Lookups {
     pub fn new(upstream: &Upstream, inventories: &Inventories, renders: &Blobs) -> Self {
         let namespace = upstream.cluster_namespace.clone();
-        let deployments =
-            View::default().following(&upstream.deployments, move |all: &mut Deployments, change| match change.new {
+        let deployments = Derived::default().following(&upstream.deployments, move |all: &mut Deployments, change| {
+            match change.new {
                 _ if change.key.namespace != namespace => {}
                 Some(new) => drop(all.insert(change.key.name.clone(), new.clone())),
                 None => drop(all.remove(&change.key.name)),
-            });
+            }
+        });
         let namespace = upstream.cluster_namespace.clone();
-        let inventories = View::default()
+        let inventories = Derived::default()
             .following(&upstream.deployments, move |all: &mut ClusterInventories, change| {
                 if change.key.namespace == namespace {
                     all.set_deployed(&change.key.name, change.new.is_some());

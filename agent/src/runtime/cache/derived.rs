@@ -9,15 +9,15 @@ use crate::runtime::client::Key;
 
 /// A value that follows one or more caches. It changes under a cache's own lock, so it is never older than what the
 /// cache has shown: a writer that has waited for its write sees it here too.
-pub struct View<T>(Arc<RwLock<Arc<T>>>);
+pub struct Derived<T>(Arc<RwLock<Arc<T>>>);
 
-impl<T: Default> Default for View<T> {
+impl<T: Default> Default for Derived<T> {
     fn default() -> Self {
         Self(Arc::default())
     }
 }
 
-impl<T: Clone + Send + Sync + 'static> View<T> {
+impl<T: Clone + Send + Sync + 'static> Derived<T> {
     /// `update` is given what the cache has now, and then each change. It must not read a cache.
     pub fn following<V: PartialEq + Send + Sync + 'static>(
         self,
@@ -25,7 +25,7 @@ impl<T: Clone + Send + Sync + 'static> View<T> {
         update: impl Fn(&mut T, &Change<'_, Arc<V>>) + Send + Sync + 'static,
     ) -> Self {
         let value = self.0.clone();
-        cache.add_view(Box::new(move |changes| {
+        cache.add_derived(Box::new(move |changes| {
             let mut value = value.write();
             let value = Arc::make_mut(&mut value);
             for change in changes {
@@ -42,7 +42,7 @@ impl<T: Clone + Send + Sync + 'static> View<T> {
 }
 
 /// The objects of a cache by some key other than their names.
-pub struct Grouping<K, V>(View<BTreeMap<K, BTreeMap<Key, Arc<V>>>>);
+pub struct Grouping<K, V>(Derived<BTreeMap<K, BTreeMap<Key, Arc<V>>>>);
 
 impl<K: Ord + Clone + Send + Sync + 'static, V: PartialEq + Send + Sync + 'static> Grouping<K, V> {
     /// An object may have any number of keys.
@@ -50,7 +50,7 @@ impl<K: Ord + Clone + Send + Sync + 'static, V: PartialEq + Send + Sync + 'stati
         cache: &Cache<V>,
         keys_of: impl Fn(&Key, &V) -> I + Send + Sync + 'static,
     ) -> Self {
-        Self(View::default().following(cache, move |groups: &mut BTreeMap<K, BTreeMap<Key, Arc<V>>>, change| {
+        Self(Derived::default().following(cache, move |groups: &mut BTreeMap<K, BTreeMap<Key, Arc<V>>>, change| {
             for key in change.old.into_iter().flat_map(|old| keys_of(change.key, old)) {
                 let Some(group) = groups.get_mut(&key) else { continue };
                 group.remove(change.key);
@@ -80,14 +80,14 @@ impl<K: Ord + Clone + Send + Sync + 'static, V: PartialEq + Send + Sync + 'stati
 }
 
 /// How many objects of a cache have each key. It takes less memory than a [`Grouping`].
-pub struct Tally<K>(View<BTreeMap<K, usize>>);
+pub struct Tally<K>(Derived<BTreeMap<K, usize>>);
 
 impl<K: Ord + Clone + Send + Sync + 'static> Tally<K> {
     pub fn new<V: PartialEq + Send + Sync + 'static, I: IntoIterator<Item = K>>(
         cache: &Cache<V>,
         keys_of: impl Fn(&Key, &V) -> I + Send + Sync + 'static,
     ) -> Self {
-        Self(View::default().following(cache, move |counts: &mut BTreeMap<K, usize>, change| {
+        Self(Derived::default().following(cache, move |counts: &mut BTreeMap<K, usize>, change| {
             for key in change.new.into_iter().flat_map(|new| keys_of(change.key, new)) {
                 *counts.entry(key).or_default() += 1;
             }
