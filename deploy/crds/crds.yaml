@@ -14902,7 +14902,7 @@ spec:
                 description: The revision that was last promoted.
                 type: string
               stepsBlocked:
-                description: No step is taken until the fault in the message is mended.
+                description: No step is taken until the fault in the message is fixed.
                 type: boolean
               updatedReplicas:
                 default: 0
