@@ -94,6 +94,7 @@ fn what_the_last_release_stored_opens_whole_and_restarts_no_pod() -> Result<()> 
     await_rollout(&world, "Paused: step 4/6, weight 50")?;
     world.ballast("rollout promote web")?;
     await_sets(&world, &["web:1=1", "web:2=3"])?;
+    await_rollout(&world, "Paused: step 6/6, weight 75")?;
     world.ballast("rollout promote web")?;
 
     world.await_ready("app", &repo.remove("plain/dropped.yaml")?.remove("gone")?.push()?)?;
