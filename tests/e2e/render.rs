@@ -50,7 +50,8 @@ fn helm_reads_objects_only_for_a_lookup_however_the_chart_spells_that() -> Resul
     world.await_ready("app", &commit)?;
     let of_object =
         audit.matching(|request| request.is_on_deployed("configmaps") && request.object_ref.name == "cm")?;
-    assert_eq!(of_object.len(), 1, "{of_object:#?}");
+    // The read is the agent's own, for whether Helm or Fleet installed the release before.
+    assert_eq!(of_object.iter().map(|request| &request.verb).collect::<Vec<_>>(), ["get", "patch"]);
 
     let hidden =
         r"{{ tpl (printf `{%s (look%s %q %q %q %q).metadata.name %s}` `{` `up` `v1` `Namespace` `` `default` `}`) . }}";
