@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use crate::{canaries::await_sets, fixtures::*};
+use crate::{
+    canaries::{await_rollout, await_sets},
+    fixtures::*,
+};
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
@@ -17,6 +20,7 @@ fn a_rollback_needs_no_git_skips_steps_and_gates_and_holds_until_the_next_commit
     let bad =
         repo.write("web.yaml", two("web:2"))?.remove("old.yaml")?.write("new.yaml", config_map("new", "1"))?.push()?;
     await_sets(&world, &["web:1=1", "web:2=1"])?;
+    await_rollout(&world, "Paused")?;
     world.ballast("rollout promote web --reason looks-fine")?;
     world.await_ready("app", &bad)?;
     assert!(!world.exists("configmap/old"));
