@@ -11,6 +11,8 @@ use crate::{
 };
 
 const LEAST: Duration = Duration::from_millis(750);
+const PER_BUNDLE_UNDERWAY: Duration = Duration::from_millis(50);
+const COUNTED_BUNDLES: usize = 45;
 /// A roll-up costs more the more it covers.
 const PER_MEMBER: Duration = Duration::from_millis(5);
 const MOST: Duration = Duration::from_secs(3);
@@ -19,12 +21,22 @@ const PER_WAITING_BUNDLE: Duration = Duration::from_millis(200);
 const MOST_IN_LINE: Duration = Duration::from_secs(30);
 
 /// How long a BundleDeployment's new status may be delayed. Only the first status of a new version may:
-/// until then the old one says nothing, so nobody is misled meanwhile.
-pub fn status_debounce(deployment: &BundleDeployment, new: &BundleDeploymentStatus) -> Option<Duration> {
+/// until then the old one says nothing, so nobody is misled meanwhile. The more of the cluster's BundleDeployments are
+/// on their way at once, the longer its controllers take over each.
+pub fn status_debounce<'a>(
+    deployment: &BundleDeployment,
+    new: &BundleDeploymentStatus,
+    all: impl IntoIterator<Item = &'a BundleDeployment>,
+) -> Option<Duration> {
     let is_first = deployment.status.as_ref().is_none_or(|old| old.observed_generation != new.observed_generation);
     let has_failed = new.failed_object().is_some();
     let is_passing = new.display.state == Some(BundleState::NotReady) || is_pruning(new);
-    (is_first && state_of(deployment) == BundleState::WaitApplied && is_passing && !has_failed).then_some(LEAST)
+    (is_first && state_of(deployment) == BundleState::WaitApplied && is_passing && !has_failed).then(|| {
+        let is_underway =
+            |it: &&BundleDeployment| it.current_status().is_none() && it.metadata.name != deployment.metadata.name;
+        let delays = all.into_iter().filter(is_underway).take(COUNTED_BUNDLES).map(|_| PER_BUNDLE_UNDERWAY);
+        LEAST + delays.sum::<Duration>()
+    })
 }
 
 /// How long a Bundle's status may be delayed. Its source counts it as Pending until it has one for its generation.

@@ -135,8 +135,14 @@ fn the_state_is_the_first_that_applies() {
 fn only_the_first_unready_status_of_a_spec_may_wait() {
     let (fresh, starting) = (deployment("app"), || vec![resource_status(0, 1)]);
     let may_wait = |deployment: &BundleDeployment, progress, statuses| {
-        bundle_model::status::status_debounce(deployment, &status(deployment, progress, statuses, "now")).is_some()
+        bundle_model::status::status_debounce(deployment, &status(deployment, progress, statuses, "now"), []).is_some()
     };
+    let milliseconds_beside = |others| {
+        let (other, unready) = (deployment("other"), status(&fresh, Progress::Complete, starting(), "now"));
+        let all = std::iter::repeat_n(&other, others).chain([&fresh]);
+        bundle_model::status::status_debounce(&fresh, &unready, all).unwrap().as_millis()
+    };
+    assert_eq!([0, 5, 500].map(milliseconds_beside), [750, 1000, 3000]);
     assert!(may_wait(&fresh, Progress::Complete, starting()));
     assert!(!may_wait(&reporting("app", vec![resource_status(0, 0)]), Progress::Complete, starting()), "it was Ready");
     assert!(!may_wait(&fresh, Progress::Failed(Cause::new(Reason::Refused, "refused")), starting()));

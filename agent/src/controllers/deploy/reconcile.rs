@@ -146,7 +146,8 @@ async fn report(
     bundle: &str,
     status: &BundleDeploymentStatus,
 ) -> Result<Option<Duration>, Cause> {
-    if let Some(left) = context.debouncer.left(&Key::of(deployment), status_debounce(deployment, status)) {
+    let delay = status_debounce(deployment, status, context.lookups.deployments.snapshot().values().map(AsRef::as_ref));
+    if let Some(left) = context.debouncer.left(&Key::of(deployment), delay) {
         return Ok(Some(left));
     }
     context.upstream.deployments.update_status(deployment, status).await.map_err(cause_of)?;
