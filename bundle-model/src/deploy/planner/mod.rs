@@ -103,7 +103,9 @@ fn reconcile(p: &mut Planner<'_>) -> Step<Outcome> {
         Some(progress) => progress,
         None => deploy(p)?,
     };
-    p.state.progress = Some(progress.clone());
+    if p.state.progress.replace(progress.clone()).is_none() {
+        p.state.drop_renders();
+    }
     if p.deployment.is_being_removed() && progress == Progress::Complete {
         uninstall::finish(p)?;
         return settled(true);
