@@ -27,6 +27,8 @@ COPY --from=binary /ballast /usr/local/bin/
 # For a bill of materials, since a scanner can read neither the crates of ballast nor the version of kustomize.
 COPY --from=renderers /tmp/renderers/conda-meta/kustomize-*.json /usr/share/ballast/conda-meta/
 COPY Cargo.lock /usr/share/ballast/
+# By default glibc keeps freed memory for each thread, which adds half to the agent's peak. The benchmarks read this line.
+ENV MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=131072
 USER 65532:65532
 # Fails the build if a program lacks a library, or is for another architecture.
 RUN ballast --version && helm version --short && kustomize version

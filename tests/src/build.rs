@@ -32,3 +32,9 @@ pub fn build_agent(profile: &str) -> Result<PathBuf> {
     ensure!(build.wait()?.success(), "the agent did not build");
     Ok(built.context("cargo named no executable")?.executable)
 }
+
+/// The variables that the image sets. They tune the allocator, so a benchmark needs them too.
+pub fn image_environment() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let lines = include_str!("../../deploy/Dockerfile").lines().filter_map(|line| line.strip_prefix("ENV "));
+    lines.flat_map(str::split_whitespace).filter_map(|pair| pair.split_once('='))
+}

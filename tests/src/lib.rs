@@ -37,7 +37,7 @@ mod world;
 pub use agent::Agent;
 pub use audit::{AuditLog, Request};
 pub use browser::Browser;
-pub use build::build_agent;
+pub use build::{build_agent, image_environment};
 pub use cli::Run;
 pub use cluster::Cluster;
 pub use git::{GitServer, Repo};

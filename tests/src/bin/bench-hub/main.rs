@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use ballast_harness::{Repo, Request, ViewTimer, World, build_agent};
+use ballast_harness::{Repo, Request, ViewTimer, World, build_agent, image_environment};
 use bundle_model::{api::GitRepo, names};
 use clap::Parser;
 use serde_json::json;
@@ -50,7 +50,7 @@ fn main() -> Result<()> {
 
 fn measure(binary: &Path, clusters: usize, has_view: bool) -> Result<()> {
     let mut hub = World::without_agent(binary)?;
-    hub.start_agent(|agent| _ = agent.arg("--role=hub"))?;
+    hub.start_agent(|agent| _ = agent.arg("--role=hub").envs(image_environment()))?;
     let (runtime, reports) = (tokio::runtime::Runtime::new()?, Arc::new(AtomicUsize::new(0)));
     for index in 0..clusters {
         hub.ballast(&format!("cluster add edge-{index:03} --kubeconfig-out edge.kubeconfig"))?;

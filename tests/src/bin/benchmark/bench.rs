@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use ballast_harness::{Repo, World};
+use ballast_harness::{Repo, World, image_environment};
 use bundle_model::api::GitRepo;
 use futures::{StreamExt, TryStreamExt, future::ready};
 use k8s_openapi::NamespaceResourceScope;
@@ -61,7 +61,7 @@ impl Bench {
 
     pub fn start_agent(&mut self) -> Result<()> {
         let listen = format!("--webhook-listen=127.0.0.1:{}", self.webhook_port);
-        self.world.start_agent(|agent| _ = agent.arg(listen))
+        self.world.start_agent(|agent| _ = agent.arg(listen).envs(image_environment()))
     }
 
     /// With a new agent, as the GitRepo `app`.
