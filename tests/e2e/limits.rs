@@ -41,7 +41,7 @@ fn each_limit_is_named_and_harms_no_other_bundle() -> Result<()> {
         (file("fleet.yaml", "#".repeat(5 << 20)), "may not be larger than 4 MiB"),
         (file("it.yaml", config_maps(10_001, "1")), "more than 10000 objects"),
         (file("it.yaml", format!("a: {}{}", "[".repeat(200), "]".repeat(200))), "nested more than 110 levels deep"),
-        (file("it.yaml", format!("a0: &a0 x\n{doubling}")), "aliases expand to more than the limit of 2 MiB"),
+        (file("it.yaml", format!("a0: &a0 x\n{doubling}")), "aliases expand to more than 2 MiB"),
         (file("it.json", format!("{{\"a\": [{}1]}}", "{\"a\":1},".repeat(3_000_000))), "more than 256 MiB of memory"),
         (file("fleet.yaml", "helm: {values: {a: '${ repeat 9999999999 `x` }'}}".into()), "more than 8 MiB"),
         (chart("charts/it.tgz", zeros_packed(100)?), "96 MiB"),

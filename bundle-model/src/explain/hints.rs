@@ -28,6 +28,7 @@ impl ScanError {
             Self::LfsPointer(_) => "commit the file itself, or list it in .fleetignore",
             Self::Unreadable { .. } => "check the file's permissions",
             Self::Yaml { error: YamlError { problem: Problem::Syntax(_), .. }, .. } => SYNTAX,
+            Self::Yaml { error: YamlError { problem: Problem::TooManyAliases { .. }, .. }, .. } => ALIASES,
             Self::Yaml { .. } | Self::BadFile { .. } => "`ballast schema` gives an editor every key and its type",
             Self::NameClash { .. } | Self::MisnamedOptions(_) | Self::MayBeBase { .. } | Self::BecomesBase { .. } => "",
         }
@@ -35,12 +36,14 @@ impl ScanError {
 }
 
 const SYNTAX: &str = "check the indentation, quotes and brackets on this line and the one before";
+const ALIASES: &str = "split the file, or write out what its aliases repeat";
 
 impl RenderError {
     pub fn hint(&self) -> &'static str {
         match self {
             Self::Output { .. } => "the line is one of the rendered text; `helm template --debug` shows it",
             Self::Yaml { problem: Problem::Syntax(_), .. } => SYNTAX,
+            Self::Yaml { problem: Problem::TooManyAliases { .. }, .. } => ALIASES,
             Self::Yaml { .. } => "if the file is no manifest, list it in .fleetignore",
             Self::Manifest(ManifestError {
                 problem: manifest::Problem::NotAnObject | manifest::Problem::Missing(_),

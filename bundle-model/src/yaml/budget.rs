@@ -3,41 +3,31 @@
 
 use serde_json::Value;
 
-use super::error::{ALIAS_BYTES_PER_BYTE, BASE_ALIAS_BYTES, MAX_ALIAS_BYTES, MAX_BYTES, MAX_DEPTH, Problem, YamlError};
+use super::{
+    aliases::AliasBudget,
+    error::{MAX_BYTES, MAX_DEPTH, Problem, YamlError},
+};
 
-const NODE: usize = size_of::<Value>();
+pub(super) const NODE: usize = size_of::<Value>();
 /// The least that a mapping allocates: one node of a B-tree, with slots for eleven entries.
-const MAPPING: usize = 640;
+pub(super) const MAPPING: usize = 640;
 
 /// How many bytes are left.
 #[derive(Clone, Copy)]
 pub(crate) struct MemoryBudget {
     total: usize,
-    /// For the copies that anchors and aliases make.
-    aliases: usize,
+    pub(super) aliases: AliasBudget,
 }
 
 impl Default for MemoryBudget {
     fn default() -> Self {
-        Self { total: MAX_BYTES, aliases: BASE_ALIAS_BYTES }
+        Self { total: MAX_BYTES, aliases: AliasBudget::default() }
     }
 }
 
 impl MemoryBudget {
     pub(super) fn take(&mut self, bytes: usize) -> Result<(), Problem> {
         self.total.checked_sub(bytes).map(|left| self.total = left).ok_or(Problem::TooLarge)
-    }
-
-    /// Lets aliases copy in proportion to the text, so that a few hundred bytes cannot take many megabytes.
-    pub(super) fn allow_aliases_of(&mut self, text: &str) {
-        let allowed = text.len().saturating_mul(ALIAS_BYTES_PER_BYTE);
-        self.aliases = self.aliases.saturating_add(allowed).min(MAX_ALIAS_BYTES);
-    }
-
-    /// Charges for the copy that an anchor or an alias makes.
-    pub(super) fn reserve_alias(&mut self, value: &Value, depth: usize) -> Result<(), Problem> {
-        self.aliases = self.aliases.checked_sub(whole_size(value)).ok_or(Problem::TooManyAliases)?;
-        self.reserve_copy(value, depth)
     }
 
     /// Charges for a copy of a value at this depth in a document.

@@ -4,12 +4,6 @@
 pub(super) const MAX_BYTES: usize = 256 << 20;
 /// Below the 128 levels at which serde_json stops reading, with room for the wrappers of a stored render.
 pub(super) const MAX_DEPTH: usize = 110;
-/// The memory that anchors and aliases may copy, however short the text.
-pub(super) const BASE_ALIAS_BYTES: usize = 2 << 20;
-/// What each byte of text adds to that. A parsed value takes up to a hundred times its text.
-pub(super) const ALIAS_BYTES_PER_BYTE: usize = 1000;
-/// The most that they may copy in one file, however long.
-pub(super) const MAX_ALIAS_BYTES: usize = 64 << 20;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {problem}")]
@@ -36,8 +30,8 @@ pub enum Problem {
     Cycle,
     #[error("the document is nested more than {MAX_DEPTH} levels deep")]
     TooDeep,
-    #[error("aliases expand to more than the limit of {} MiB plus {ALIAS_BYTES_PER_BYTE} times the text, up to {} MiB", BASE_ALIAS_BYTES >> 20, MAX_ALIAS_BYTES >> 20)]
-    TooManyAliases,
+    #[error("aliases expand to more than {mebibytes} MiB, the limit for this much text")]
+    TooManyAliases { mebibytes: usize },
     #[error("the documents up to here would take more than {} MiB of memory; split the bundle", MAX_BYTES >> 20)]
     TooLarge,
     #[error("values must be a mapping")]

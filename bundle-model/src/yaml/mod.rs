@@ -4,6 +4,7 @@
 //! the ecosystem. Values are therefore built here from parser events. Errors never quote the input,
 //! which may be a Secret.
 
+mod aliases;
 mod budget;
 mod error;
 mod locate;
@@ -47,7 +48,7 @@ pub(crate) fn documents_within(bytes: &[u8], budget: &mut MemoryBudget) -> Resul
             return Ok(documents);
         }
     }
-    budget.allow_aliases_of(&text);
+    budget.aliases.take(&text)?;
     let parser = Parser::new_from_str_with_options(&text, parser_options());
     Reader { parser, line: 1, anchors: BTreeMap::new(), budget }.documents()
 }
@@ -155,7 +156,7 @@ impl<'a> Reader<'a> {
     }
 
     fn charge(&mut self, copy: &Value, depth: usize) -> Result<(), YamlError> {
-        self.budget.reserve_alias(copy, depth).map_err(|problem| self.fail(problem))
+        self.budget.reserve_copy(copy, depth).map_err(|problem| self.fail(problem))
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, YamlError> {

@@ -60,7 +60,9 @@ fn each_document_knows_its_line() {
 fn what_would_exhaust_memory_or_stack_is_refused() {
     let problem = |text: String| documents(text.as_bytes()).unwrap_err().problem;
     let doubling = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]", n - 1)).collect::<Vec<_>>().join("\n");
-    assert_eq!(problem(format!("a0: &a0 x\n{doubling}")), Problem::TooManyAliases);
+    assert_eq!(problem(format!("a0: &a0 x\n{doubling}")), Problem::TooManyAliases { mebibytes: 2 });
+    let padded = format!("a0: &a0 x\n{doubling}\n#{}", "x".repeat(100_000));
+    assert_eq!(problem(padded), Problem::TooManyAliases { mebibytes: 64 });
     let deepening = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]", n - 1)).collect::<Vec<_>>().join("\n");
     assert_eq!(problem(format!("a0: &a0 x\n{deepening}")), Problem::TooDeep);
     assert_eq!(problem(format!("{}{}", "[".repeat(200), "]".repeat(200))), Problem::TooDeep);
@@ -73,7 +75,7 @@ fn what_would_exhaust_memory_or_stack_is_refused() {
 fn aliases_may_copy_in_proportion_to_the_text() {
     let doubling = |levels| (1..levels).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).join("");
     let short = format!("a0: &a0 x\n{}", doubling(16));
-    assert_eq!(documents(short.as_bytes()).unwrap_err().problem, Problem::TooManyAliases);
+    assert_eq!(documents(short.as_bytes()).unwrap_err().problem, Problem::TooManyAliases { mebibytes: 2 });
 
     let shared = (0..100).map(|n| format!("- {{name: VARIABLE_{n}, value: text}}\n")).join("");
     let uses = (0..100).map(|n| format!("container{n}: {{image: some/image, env: *env}}\n")).join("");
