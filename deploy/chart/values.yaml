@@ -32,7 +32,7 @@ podAnnotations:
   prometheus.io/port: "8080"
 serviceAccount:
   annotations: {}
-# Replaces that of the agent and the web view, which run as user and group 65532.
+# Replaces user and group 65532. runAsNonRoot and the seccomp profile stay, unless it sets them.
 podSecurityContext: {}
 
 nodeSelector: {}

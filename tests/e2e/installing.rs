@@ -128,6 +128,15 @@ fn the_chart_refuses_mistaken_values_and_takes_those_of_an_older_chart() -> Resu
     template("proxy.httpsproxy=a")?.expect(1, &["httpsproxy"])?;
     template("podDisruptionBudget.maxUnavailable=0")?.expect(1, &["maxUnavailable"])?;
     template("caBundle.configMap=a,caBundle.secretName=b")?.expect(1, &["not both"])?;
+    // The agent would refuse to start with these.
+    for url in ["ballast.example.com", "https://example.com/ballast", "http://example.com"] {
+        template(&format!("ui.url={url}"))?.expect(1, &["/ui/url"])?;
+    }
+    template("nodeSelector.infra=true")?.expect(1, &["/nodeSelector/infra"])?;
+    assert_eq!(
+        objects(template("podSecurityContext.fsGroup=2000")?)?["Deployment ballast"]["spec"]["template"]["spec"]["securityContext"],
+        json!({"fsGroup": 2000, "runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}})
+    );
     // `helm upgrade --reuse-values` gives no default to a value that the older chart lacked.
     let newer = "caBundle commonLabels metrics networkPolicy podDisruptionBudget proxy serviceAccount ui";
     assert_eq!(

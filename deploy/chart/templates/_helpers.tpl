@@ -36,8 +36,11 @@ After `helm upgrade --reuse-values` a value that the old chart lacked has no def
 {{- $constraints = append $constraints (set (deepCopy .) "labelSelector" (.labelSelector | default $selector)) -}}
 {{- end -}}
 {{- $_ := set $spec "topologySpreadConstraints" $constraints -}}
-{{- $user := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") -}}
-{{- $_ = set $spec "securityContext" ($root.Values.podSecurityContext | default $user) -}}
+{{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- range $key, $value := $root.Values.podSecurityContext | default (dict "runAsUser" 65532 "runAsGroup" 65532) -}}
+{{- $_ := set $security $key $value -}}
+{{- end -}}
+{{- $_ = set $spec "securityContext" $security -}}
 {{- range $key, $value := $spec }}
 {{- if $value }}
 {{ $key }}: {{ toJson $value }}

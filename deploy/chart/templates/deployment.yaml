@@ -3,7 +3,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: ballast
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   replicas: {{ .Values.replicas }}

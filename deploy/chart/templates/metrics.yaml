@@ -5,7 +5,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: ballast-metrics
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast" (dict "app.kubernetes.io/component" "metrics")) }}
 spec:
   selector:
@@ -21,7 +21,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: ballast
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast" $metrics.serviceMonitor.labels) }}
 spec:
   selector:
@@ -43,7 +43,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: ballast
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast" $metrics.prometheusRule.labels) }}
 spec:
   {{- .Files.Get "alerts.yaml" | nindent 2 }}

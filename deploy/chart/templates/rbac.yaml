@@ -3,7 +3,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: ballast
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast") }}
   {{- with (.Values.serviceAccount).annotations }}
   annotations: {{ toJson . }}
@@ -60,13 +60,13 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: ballast
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ quote .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: ballast-lease-reader
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -78,7 +78,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: ballast-lease-reader
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast") }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -94,7 +94,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: ballast-tenants
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast") }}
 rules:
   - apiGroups: [""]
@@ -105,7 +105,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: ballast-tenants
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast") }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -114,5 +114,5 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: ballast
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ quote .Release.Namespace }}
 {{- end }}

@@ -3,7 +3,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: ballast-webhook
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast") }}
 spec:
   ipFamilyPolicy: PreferDualStack

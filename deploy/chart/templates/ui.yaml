@@ -4,7 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: ballast-ui
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast-ui") }}
   {{- with ($ui.serviceAccount).annotations }}
   annotations: {{ toJson . }}
@@ -36,13 +36,13 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: ballast-ui
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ quote .Release.Namespace }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
   name: ballast-ui
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast-ui") }}
 spec:
   selector:
@@ -56,7 +56,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: ballast-ui
-  namespace: {{ .Release.Namespace }}
+  namespace: {{ quote .Release.Namespace }}
   labels: {{ include "ballast.labels" (list $ "ballast-ui") }}
 spec:
   # Logins are kept in its memory.
