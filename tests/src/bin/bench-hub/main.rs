@@ -41,7 +41,7 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let binary = arguments.binary.map_or_else(|| build_agent("release"), Ok)?;
+    let binary = arguments.binary.map_or_else(|| build_agent("release"), |path| Ok(path.canonicalize()?))?;
     println!(
         "| Clusters | Step | Seconds | Hub's CPU seconds | Hub's writes | Agents' status writes | Hub's peak MiB |\n|---|---|---|---|---|---|---|"
     );
