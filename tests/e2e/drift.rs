@@ -168,7 +168,6 @@ fn case_13_a_changed_service_port_is_corrected_in_one_write() -> Result<()> {
     let (world, repo) = deployed(&[("service.yaml", SERVICE)])?;
     world.patch("service web", &json!([{"op": "replace", "path": "/spec/ports/0/port", "value": 4242}]))?;
     assert_eq!(world.await_state("app", Modified)?.modified_status[0].patch, r#"{"spec":{"ports":[{"port":80}]}}"#);
-    world.audit()?.until_at_rest()?;
 
     let audit = world.audit()?;
     world.add_repo("app", &repo.url, json!({"correctDrift": {"enabled": true}}))?;
@@ -178,7 +177,9 @@ fn case_13_a_changed_service_port_is_corrected_in_one_write() -> Result<()> {
     assert_eq!(ports, [80]);
     let writes: Vec<_> = audit.until_at_rest()?.into_iter().filter(|r| r.is_write() && r.succeeded()).collect();
     assert_eq!(writes.iter().filter(|write| write.is_on("services")).count(), 1, "{writes:#?}");
-    assert!(!writes.iter().any(|write| write.is_on("secrets")), "{writes:#?}");
+    // Nothing is rendered again. The inventory only keeps the comparison of the repaired object.
+    let stored: Vec<_> = writes.iter().filter(|write| write.is_on("secrets")).map(|it| &it.object_ref.name).collect();
+    assert!(stored.is_empty() || stored == ["inventory-app"], "{stored:?}");
 
     // The repair left no field behind that Git cannot remove.
     world.await_ready("app", &repo.write("service.yaml", SERVICE.replace("80", "81"))?.push()?)?;
