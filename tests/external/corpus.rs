@@ -27,6 +27,8 @@ pub fn fleet_examples([corpus]: [String; 1]) -> Result<()> {
     ensure!(!log.contains("Modified") && !log.contains("ErrApplied"), "{log}");
 
     // With every field manager forgotten no digest matches, so the server is asked about each object.
+    world.audit()?.until_at_rest()?;
+    world.agent = None;
     for kind in ["deployments", "services"] {
         let listed = world.kubectl(&format!("get {kind} -A -l ballast.dev/bundle --no-headers"))?;
         for (namespace, name) in
@@ -35,12 +37,15 @@ pub fn fleet_examples([corpus]: [String; 1]) -> Result<()> {
             world.patch(&format!("{kind} -n {namespace} {name}"), &json!({"metadata": {"managedFields": [{}]}}))?;
         }
     }
-    world.audit()?.until_at_rest()?;
-    let audit = world.audit()?;
-    world.start_agent(|_| {})?;
-    let requests = audit.until_at_rest()?;
-    ensure!(requests.iter().filter(|request| request.uri.contains("dryRun")).count() == 30, "{requests:#?}");
-    ensure!(!requests.iter().any(ballast_harness::Request::is_write), "{requests:#?}");
+    // The second start finds the answers in the inventories.
+    for dry_runs in [30, 0] {
+        let audit = world.audit()?;
+        world.start_agent(|_| {})?;
+        let requests = audit.until_at_rest()?;
+        ensure!(requests.iter().filter(|request| request.uri.contains("dryRun")).count() == dry_runs, "{requests:#?}");
+        let mut writes = requests.iter().filter(|request| request.is_write());
+        ensure!(writes.all(|write| dry_runs > 0 && write.object_ref.name.starts_with("inventory-")), "{requests:#?}");
+    }
     world.await_ready("examples", &commit).map(drop)
 }
 
