@@ -33,7 +33,7 @@ pub fn a_canary_is_promoted_aborted_and_retried(world: &World, tab: &Tab) -> Res
 
     tab.await_true("document.querySelector('main').contains(document.activeElement)")?;
 
-    tab.act("Retry", &["Done", "restarted"])?;
+    tab.act("Retry", &["Done", "retried"])?;
     tab.await_text("[aria-current=step]", &["4 Pause until promoted"])?
         .await_text("#troubles", &["paused until promoted"])?;
     tab.act("Promote", &["Done", "promoted at revision"])?;
