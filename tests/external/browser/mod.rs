@@ -117,7 +117,12 @@ impl Tab {
     /// The page is open through at least one of its stream's ticks.
     fn require_idle(&self, world: &World) -> Result<()> {
         world.audit()?.until_at_rest()?;
-        let requests = world.audit()?.until_at_rest()?;
+        // The agent has the same user, and now and then tries a refused object again.
+        let requests = wait_for("a time with no retry of the agent's", || {
+            let requests = world.audit()?.until_at_rest()?;
+            ensure!(!requests.iter().any(|request| request.is_write() && !request.succeeded()), "{requests:#?}");
+            Ok(requests)
+        })?;
         ensure!(requests.is_empty(), "{} asked for {requests:#?}", self.evaluate("location.pathname")?);
         self.await_true("document.body.dataset.connection == 'live'").map(drop)
     }
