@@ -92,6 +92,29 @@ fn report_17_19_a_canary_is_never_drift_and_correction_never_disturbs_it() -> Re
 }
 
 #[test]
+fn an_overwritten_selector_is_one_difference_and_is_repaired() -> Result<()> {
+    let world = world_with_routers()?;
+    let options = with_canary().replace(r#""enabled":true"#, r#""enabled":false"#);
+    let files = [
+        ("fleet.yaml", &*options),
+        ("web.yaml", &four("web:1")),
+        ("service.yaml", SERVICE),
+        ("route.yaml", &plain_route()),
+    ];
+    world.await_ready("app", &publish(&world, "app", &files)?.1)?;
+    let selector = world.object("service/web")["spec"]["selector"].clone();
+
+    world.patch("service web", &json!([{"op": "replace", "path": "/spec/selector/app", "value": "other"}]))?;
+    world.await_deployment("app", |_, status| !status.non_modified)?;
+    let drift = world.cli("drift app")?.expect(1, &["spec.selector.app", "other"])?;
+    assert!(!drift.mentions("not set") && !drift.mentions("ballast.dev/"), "{drift:?}");
+
+    world.cli("repair app")?.expect(0, &[])?;
+    world.await_field("service/web", "/spec/selector", selector)?;
+    world.await_state("app", Ready).map(drop)
+}
+
+#[test]
 fn report_06_18_20_adding_and_removing_the_key_hands_pods_over_without_a_dip() -> Result<()> {
     let mut world = world_with_routers()?;
     let files = [

@@ -11,6 +11,8 @@ use crate::{
 
 /// Annotation on a Service: its own selector, while part of that would not match the revision that it selects.
 const OWN_SELECTOR: &str = "ballast.dev/own-selector";
+/// Annotation on a Service: the selector as the Rollout last wrote it. It tells an edit from a change in Git.
+const PINNED_SELECTOR: &str = "ballast.dev/pinned-selector";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Selector<'a> {
@@ -64,7 +66,11 @@ impl Selector<'_> {
     pub fn select(self, object: &mut Value, rollout: &Rollout, replica_set: &Value) {
         let labels = &replica_set["spec"]["template"]["metadata"]["labels"];
         match self {
-            Self::Service(_) => pin(object, labels),
+            Self::Service(_) => {
+                pin(object, labels);
+                let pinned = object["spec"]["selector"].to_string();
+                set(object, &["metadata", "annotations", PINNED_SELECTOR], pinned);
+            }
             Self::Subset(subsets, side) => label_subset(object, subsets, side, labels[HASH].as_str()),
         }
         self.mark().leave(object, rollout);
@@ -73,6 +79,13 @@ impl Selector<'_> {
 
 pub(super) fn selected_hash(service: &Value) -> Option<&str> {
     service["spec"]["selector"][HASH].as_str()
+}
+
+/// The labels that the selected revision is known to have.
+pub(super) fn selected_labels(service: &Value) -> Value {
+    let pinned = service.annotation(PINNED_SELECTOR).and_then(|json| serde_json::from_str::<Value>(json).ok());
+    let pinned = pinned.filter(|pinned| pinned[HASH].as_str() == selected_hash(service));
+    pinned.unwrap_or_else(|| service["spec"]["selector"].clone())
 }
 
 fn own_selector(service: &Value) -> Map<String, Value> {
@@ -101,6 +114,7 @@ pub(super) fn unpin(service: &mut Value) {
     let own = own_selector(service);
     set(service, &["spec", "selector"], own);
     service.remove("/metadata/annotations", OWN_SELECTOR);
+    service.remove("/metadata/annotations", PINNED_SELECTOR);
 }
 
 /// With no hash, the subset is as its user wrote it.

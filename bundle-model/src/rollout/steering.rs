@@ -9,7 +9,7 @@ use super::{
     ReferenceFault, Side,
     marks::Mark,
     router::Route,
-    selector::{Selector, label_subset, pin, selected_hash, unpin},
+    selector::{Selector, label_subset, pin, selected_hash, selected_labels, unpin},
 };
 use crate::{
     api::{HeaderRoute, Rollout, TrafficObject},
@@ -98,7 +98,7 @@ pub fn overlay(desired: &mut Value, live: &Value) {
                 route.write_headers(desired, &[], &headers);
             }
             Mark::Selector if selected_hash(live).is_some() && desired["spec"]["selector"].is_object() => {
-                pin(desired, &live["spec"]["selector"]);
+                pin(desired, &selected_labels(live));
             }
             Mark::Subsets(subsets) => {
                 for side in Side::BOTH {

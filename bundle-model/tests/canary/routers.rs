@@ -327,6 +327,22 @@ fn pods(labels: &str) -> Value {
 }
 
 #[test]
+fn an_edit_of_a_steered_selector_differs_from_git_only_where_it_was_edited() {
+    let (rollout, service) = (&rollout(2, ROUTED), Selector::Service("web"));
+    let in_git = parse("{metadata: {}, spec: {selector: {app: web, v: a}}}");
+    let mut pinned = in_git.clone();
+    service.select(&mut pinned, rollout, &pods("v: a, rollouts-pod-template-hash: h1"));
+    for edit in ["app: other, v: a", "v: a", "app: web, v: a, more: x", "app: web, v: b"] {
+        let (mut live, mut desired) = (pinned.clone(), in_git.clone());
+        live["spec"]["selector"] = parse(&format!("{{{edit}, {HASH}: h1}}"));
+        steering::overlay(&mut desired, &live);
+        assert_eq!(desired, json!({"metadata": {}, "spec": pinned["spec"]}), "{edit}");
+    }
+    let released = steering::released(&pinned, rollout).unwrap();
+    assert_eq!((&released["spec"], &released["metadata"]["annotations"]), (&in_git["spec"], &json!({})));
+}
+
+#[test]
 fn a_selector_that_changes_with_the_template_keeps_finding_pods() {
     let (old, new) = (pods("v: a, rollouts-pod-template-hash: h1"), pods("v: b, rollouts-pod-template-hash: h2"));
     let (rollout, service) = (&rollout(2, ROUTED), Selector::Service("web"));
