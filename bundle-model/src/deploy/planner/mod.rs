@@ -103,9 +103,7 @@ fn reconcile(p: &mut Planner<'_>) -> Step<Outcome> {
         Some(progress) => progress,
         None => deploy(p)?,
     };
-    if p.state.progress.replace(progress.clone()).is_none() {
-        p.state.drop_renders();
-    }
+    p.state.progress = Some(progress.clone());
     if p.deployment.is_being_removed() && progress == Progress::Complete {
         uninstall::finish(p)?;
         return settled(true);

@@ -214,15 +214,6 @@ impl State {
         }
     }
 
-    /// Frees the memory of whole renders for the inspection, which needs only excerpts.
-    pub(super) fn drop_renders(&mut self) {
-        self.renders.clear();
-        self.new_render = None;
-        let holds_one =
-            |action: &Action| matches!(action, Action::Apply(_) | Action::ResolveScopes(_) | Action::ReadImpact { .. });
-        self.finished.retain(|(action, _)| !holds_one(action));
-    }
-
     pub(super) fn is_first_step(&self) -> bool {
         self.finished.is_empty()
     }
