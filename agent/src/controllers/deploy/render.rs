@@ -196,12 +196,19 @@ impl BundleRenderer<'_> {
 }
 
 pub async fn read_render(kube: &Kube, key: Key) -> Result<Arc<Rendered>, DeployError> {
-    let json = blobs::read(kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
-    off_thread(move || serde_json::from_slice(&json).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))).await
+    read_with(kube, key, |json| serde_json::from_slice(json)).await
 }
 
 pub async fn read_excerpt(kube: &Kube, key: Key, objects: BTreeSet<ObjectId>) -> Result<Arc<Rendered>, DeployError> {
+    read_with(kube, key, move |json| Rendered::excerpt(json, &objects)).await
+}
+
+async fn read_with(
+    kube: &Kube,
+    key: Key,
+    parse: impl FnOnce(&[u8]) -> serde_json::Result<Rendered> + Send + 'static,
+) -> Result<Arc<Rendered>, DeployError> {
     let json = blobs::read(kube, BlobKind::Render, &key).await.map_err(DeployError::ReadRender)?;
-    let excerpt = off_thread(move || Rendered::excerpt(&json, &objects)).await;
-    excerpt.map(Arc::new).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))
+    let rendered = off_thread(move || parse(&json)).await;
+    rendered.map(Arc::new).map_err(|_| DeployError::ReadRender(ReadError::Format(key)))
 }
