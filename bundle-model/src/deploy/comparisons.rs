@@ -20,11 +20,12 @@ pub struct Comparisons {
     objects: BTreeMap<ObjectId, Comparison>,
 }
 
+/// How an object differs from its manifest, and the digests of the two as they were compared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Comparison {
-    desired: Digest,
-    live: Digest,
-    drift: Drift,
+pub struct Comparison {
+    pub desired: Digest,
+    pub live: Digest,
+    pub drift: Drift,
 }
 
 impl Comparisons {
@@ -36,9 +37,7 @@ impl Comparisons {
     /// without our label.
     pub fn of(rules: Digest, answers: &BTreeMap<ObjectId, Answer>) -> Self {
         let lasting = answers.iter().filter_map(|(id, answer)| match answer {
-            Answer::Compared { desired, live, drift } if drift.refusal.is_none() => {
-                Some((id.clone(), Comparison { desired: *desired, live: *live, drift: drift.clone() }))
-            }
+            Answer::Compared(it) if it.drift.refusal.is_none() => Some((id.clone(), it.clone())),
             _ => None,
         });
         let mut bytes = 0;
@@ -50,8 +49,7 @@ impl Comparisons {
     }
 
     pub fn answer(&self, rules: Digest, id: &ObjectId) -> Option<Answer> {
-        let Comparison { desired, live, drift } = self.objects.get(id).filter(|_| self.rules == rules)?.clone();
-        Some(Answer::Compared { desired, live, drift })
+        self.objects.get(id).filter(|_| self.rules == rules).cloned().map(Answer::Compared)
     }
 
     /// Whether storing these would save a request that the `stored` ones do not.

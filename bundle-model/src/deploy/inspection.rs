@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Autoscalers, Drift, Entry, EntryState, IgnoreRule, IgnoreRules, Live, Progress, WaitOptions, Work};
+use super::{
+    Autoscalers, Comparison, Drift, Entry, EntryState, IgnoreRule, IgnoreRules, Live, Progress, WaitOptions, Work,
+};
 use crate::{
     api::{ResourceRef, Time},
     cause::{Cause, Reason},
@@ -35,11 +37,7 @@ pub struct ResourceStatus {
 
 /// What the server said of an object that was not as recorded.
 pub enum Answer {
-    Compared {
-        desired: Digest,
-        live: Digest,
-        drift: Drift,
-    },
+    Compared(Comparison),
     Missing,
     /// It exists without our label, so no watch will tell when that changes.
     Unmarked {
@@ -85,9 +83,7 @@ impl Subject {
     /// Whether an earlier answer is still about the object as it is.
     pub fn is_answered_by(&self, answer: &Answer, now: Time) -> bool {
         match (answer, &self.live) {
-            (Answer::Compared { desired, live: judged, .. }, Some(live)) => {
-                *desired == self.entry.desired && *judged == live.whole
-            }
+            (Answer::Compared(it), Some(live)) => it.desired == self.entry.desired && it.live == live.whole,
             (Answer::Missing, None) => true,
             (Answer::Unmarked { recheck_at }, None) => now < *recheck_at,
             _ => false,
@@ -115,8 +111,7 @@ impl Subject {
             }
             (EntryState::Pending, Some(live)) => (Finding::Unapplied(live), None),
             (EntryState::Applied(_), Some(live)) => {
-                let drift =
-                    if let Some(Answer::Compared { drift, .. }) = answer { drift.clone() } else { Drift::default() };
+                let drift = if let Some(Answer::Compared(it)) = answer { it.drift.clone() } else { Drift::default() };
                 let is_compared = !is_left_alone && !ignore_rule.covers("/spec/replicas");
                 let replicas = autoscalers.replica_drift(&id, &entry, &live).filter(|_| is_compared);
                 let drift = drift.with_replicas(replicas);

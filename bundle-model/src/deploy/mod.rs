@@ -53,7 +53,7 @@ mod usage_check;
 
 pub use agent::{Agent, DEFAULT_ACCOUNT, TenantError};
 pub use autoscaler::Autoscalers;
-pub use comparisons::Comparisons;
+pub use comparisons::{Comparison, Comparisons};
 pub use configuration::Configuration;
 pub use contents::Contents;
 pub use deletion::{Decision, Deletion, DeletionCause, Impact, Permit};

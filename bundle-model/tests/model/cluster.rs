@@ -6,7 +6,8 @@ use bundle_model::{
     api::{BundleDeployment, Time},
     cause::{Cause, Reason},
     deploy::{
-        Agent, Answer, BundleContext, Claimant, Configuration, Drift, IgnoreRule, Inventory, Live, Neighbours,
+        Agent, Answer, BundleContext, Claimant, Comparison, Configuration, Drift, IgnoreRule, Inventory, Live,
+        Neighbours,
         planner::{Action, MAX_STEPS, Memory, Observed, Outcome, Plan, Render, Reply, State, Written, plan},
     },
     index::Index,
@@ -168,7 +169,7 @@ impl Cluster {
                     let prediction = as_stored(subject.manifest_in(rendered.as_ref().unwrap()).unwrap());
                     let (mask, object) = (state.inventory.mask(&subject.id), &self.objects[&subject.id]);
                     let drift = Drift::predicted(mask, object, &prediction, &IgnoreRule::default());
-                    Ok(Answer::Compared { desired: subject.entry.desired, live: live.whole, drift })
+                    Ok(Answer::Compared(Comparison { desired: subject.entry.desired, live: live.whole, drift }))
                 });
                 Reply::Compared(answers.collect())
             }

@@ -3,7 +3,7 @@
 use bundle_model::{
     api::keys,
     cause::{Cause, Reason},
-    deploy::{Answer, Autoscalers, Drift, Live, Subject, planner::RECHECK},
+    deploy::{Answer, Autoscalers, Comparison, Drift, Live, Subject, planner::RECHECK},
     manifest::Manifest,
     mask::Mask,
     object::Lookup,
@@ -53,7 +53,8 @@ pub async fn compare(
             }
             Err(error) => return Err(failed(error)),
         };
-        return Ok(Answer::Compared { desired: subject.entry.desired, live: Live::of(id, object).whole, drift });
+        let (desired, live) = (subject.entry.desired, Live::of(id, object).whole);
+        return Ok(Answer::Compared(Comparison { desired, live, drift }));
     }
     Err(Cause::new(Reason::Conflict, "it changed while it was being checked").about(id))
 }
