@@ -118,7 +118,7 @@ impl Hub {
 
     /// How long to gather changes before a reconcile over many clusters. It grows with their number, so that
     /// reconciles and their writes take the same share of the time at any size.
-    pub fn settling_time(&self) -> Duration {
+    pub fn delay_for_clusters(&self) -> Duration {
         const PER_CLUSTER: Duration = Duration::from_millis(2);
         (PER_CLUSTER * u32::try_from(self.clusters.count()).unwrap_or(u32::MAX)).min(Duration::from_secs(10))
     }
@@ -188,7 +188,7 @@ impl Hub {
 }
 
 /// How long to gather changes before work on so many bundles.
-pub fn settling_time_for(bundles: usize) -> Duration {
+pub fn delay_for_bundles(bundles: usize) -> Duration {
     const PER_BUNDLE: Duration = Duration::from_micros(200);
     (PER_BUNDLE * u32::try_from(bundles).unwrap_or(u32::MAX)).min(Duration::from_secs(2))
 }

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::context::Context;
 use crate::{
     runtime::{cache::Change, queue::Queue},
-    storage::hub::settling_time_for,
+    storage::hub::delay_for_bundles,
 };
 
 pub struct Triggers {
@@ -39,7 +39,7 @@ impl Triggers {
 
     fn wake_unsettled(&self) {
         let unsettled = self.unsettled.lock();
-        let delay = settling_time_for(unsettled.len());
+        let delay = delay_for_bundles(unsettled.len());
         unsettled.iter().for_each(|bundle| self.queue.add_after(bundle.clone(), delay));
     }
 

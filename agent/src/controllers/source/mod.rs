@@ -46,7 +46,7 @@ use crate::{
         store::Store,
         time,
     },
-    storage::hub::{Hub, settling_time_for, source_of_bundle, source_of_deployment},
+    storage::hub::{Hub, delay_for_bundles, source_of_bundle, source_of_deployment},
 };
 
 /// Many BundleDeployments change at once; this is how long a roll-up waits to take them together.
@@ -189,7 +189,7 @@ impl<S: SourceResource> SourceController<S> {
         let (syncs, roll_ups, hub) = (self.syncs.clone(), self.roll_ups.clone(), self.hub.clone());
         self.hub.bundles.on_change(move |change| {
             for source in change.sides().filter_map(|bundle| source_of_bundle(kind, bundle)) {
-                roll_ups.add_after(source.clone(), COALESCE + settling_time_for(hub.count_bundles_of(kind, &source)));
+                roll_ups.add_after(source.clone(), COALESCE + delay_for_bundles(hub.count_bundles_of(kind, &source)));
                 if change.alters(|bundle| bundle.metadata.generation) {
                     syncs.add(source);
                 }
@@ -206,7 +206,8 @@ impl<S: SourceResource> SourceController<S> {
         let (roll_ups, hub) = (self.roll_ups.clone(), self.hub.clone());
         self.hub.deployments.on_change(move |change| {
             for source in change.sides().filter_map(|deployment| source_of_deployment(kind, deployment)) {
-                let delay = COALESCE + hub.settling_time() + settling_time_for(hub.count_bundles_of(kind, &source));
+                let delay =
+                    COALESCE + hub.delay_for_clusters() + delay_for_bundles(hub.count_bundles_of(kind, &source));
                 roll_ups.add_after(source, delay);
             }
         });

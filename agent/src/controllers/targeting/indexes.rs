@@ -20,14 +20,15 @@ use crate::{
         store::is_deleted,
     },
     storage::{
-        hub::{repo_of_bundle, settling_time_for},
+        hub::{delay_for_bundles, repo_of_bundle},
         replacement::unless_terminating,
     },
 };
 
 impl TargetController {
     pub(super) fn queue_indexes(&self, repo: Key) {
-        let delay = self.hub.settling_time() + settling_time_for(self.hub.count_bundles_of(SourceKind::GitRepo, &repo));
+        let delay =
+            self.hub.delay_for_clusters() + delay_for_bundles(self.hub.count_bundles_of(SourceKind::GitRepo, &repo));
         self.queue.add_after(Work::Indexes(repo), delay);
     }
 

@@ -35,7 +35,7 @@ use crate::{
         time,
     },
     storage::{
-        hub::{Hub, repo_of_bundle, repo_of_deployment, settling_time_for},
+        hub::{Hub, delay_for_bundles, repo_of_bundle, repo_of_deployment},
         inputs::InputWatches,
         records::Records,
         values::ValuesSecrets,
@@ -163,7 +163,7 @@ impl TargetController {
                 this.workspace_changed(&change.key.namespace);
             }
             let groups = Work::Groups { namespace: change.key.namespace.clone() };
-            this.queue.add_after(groups, COALESCE + this.hub.settling_time());
+            this.queue.add_after(groups, COALESCE + this.hub.delay_for_clusters());
         });
         let this = self.clone();
         self.hub.groups.on_change(move |change| {
@@ -209,7 +209,7 @@ impl TargetController {
     fn surroundings_changed(&self, namespace: &str) {
         self.queue_team(namespace);
         self.queue_bundles(namespace, |_| true);
-        self.queue.add_after(Work::Schedules { namespace: namespace.into() }, self.hub.settling_time());
+        self.queue.add_after(Work::Schedules { namespace: namespace.into() }, self.hub.delay_for_clusters());
     }
 
     /// Follows the Secrets, ConfigMaps, Leases and grants beside the resources, so that a lost one is written again.
@@ -223,7 +223,7 @@ impl TargetController {
                 _ => return,
             };
             for bundle in this.bundles_by_content.entries(&Key::new(&change.key.namespace, content)).into_keys() {
-                this.queue.add_after(Work::Bundle(bundle), this.hub.settling_time());
+                this.queue.add_after(Work::Bundle(bundle), this.hub.delay_for_clusters());
             }
         });
         let this = self.clone();
@@ -267,9 +267,9 @@ impl TargetController {
 
     fn deployment_changed(&self, deployment: &BundleDeployment) {
         let named = |namespace, name| Key::new(deployment.label(namespace), deployment.label(name));
-        let settled = self.hub.settling_time();
+        let settled = self.hub.delay_for_clusters();
         self.queue.add_after(Work::Bundle(named(keys::BUNDLE_NAMESPACE, keys::BUNDLE_NAME)), settled);
-        let delay = COALESCE + settled * 4 + settling_time_for(self.hub.bundles.count());
+        let delay = COALESCE + settled * 4 + delay_for_bundles(self.hub.bundles.count());
         self.queue.add_after(Work::Cluster(named(keys::CLUSTER_NAMESPACE, keys::CLUSTER)), delay);
         if deployment.is_being_replaced() {
             self.queue.add(Work::Deleted(Key::of(deployment)));
@@ -284,7 +284,7 @@ impl TargetController {
 
     fn queue_bundles(&self, namespace: &str, test: impl Fn(&Bundle) -> bool) {
         for bundle in self.hub.bundles.in_namespace(namespace).iter().filter(|bundle| test(bundle)) {
-            self.queue.add_after(Work::Bundle(Key::of(&**bundle)), self.hub.settling_time());
+            self.queue.add_after(Work::Bundle(Key::of(&**bundle)), self.hub.delay_for_clusters());
         }
     }
 

@@ -71,7 +71,7 @@ impl TargetController {
 
     pub(super) fn queue_team(&self, namespace: &str) {
         if self.hub.team_bindings.in_namespace(namespace).iter().any(|it| !it.members.is_empty()) {
-            self.queue.add_after(Work::Team { namespace: namespace.into() }, self.hub.settling_time());
+            self.queue.add_after(Work::Team { namespace: namespace.into() }, self.hub.delay_for_clusters());
         }
     }
 
