@@ -133,11 +133,10 @@ impl Blobs {
         Ok(())
     }
 
-    /// Deletes the parts in a namespace that are not in use. `in_use` is asked again after the pins, so
-    /// that a reference written meanwhile counts.
+    /// Deletes the parts in a namespace that are not in use. `in_use` is asked after the pins, so that a
+    /// reference written meanwhile counts.
     pub async fn collect(&self, namespace: &str, in_use: impl Fn(&Part) -> bool) -> Result<(), ApiError> {
-        let unused = self.parts.in_namespace(namespace).into_iter().filter(|part| !in_use(part)).collect();
-        self.collect_among(namespace, unused, in_use).await
+        self.collect_among(namespace, self.parts.in_namespace(namespace), in_use).await
     }
 
     /// The same, for some of the namespace's parts.
