@@ -19,7 +19,7 @@ pub enum Reader {
     Lists(Mutex<BTreeMap<String, Option<List>>>),
 }
 
-/// Objects by namespace, and by name or by the value of a label. They stay JSON text, a tenth of their parsed size.
+/// Objects by namespace, and by name or by the value of a label. They stay JSON text, which is smaller than a parsed value.
 pub struct List(BTreeMap<Key, Vec<String>>);
 
 impl Reader {
