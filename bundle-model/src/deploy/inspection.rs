@@ -8,7 +8,6 @@ use super::{
 use crate::{
     api::{ResourceRef, Time},
     cause::{Cause, Reason},
-    digest::Digest,
     manifest::Manifest,
     object::ObjectId,
     render::Rendered,
