@@ -182,6 +182,19 @@ fn a_bundle_says_nothing_while_its_deployment_waits_in_line() {
 }
 
 #[test]
+fn what_stopped_a_bundle_does_not_outlast_the_push_that_changes_it() {
+    for old in [
+        "conditions: [{type: Ready, status: 'False', reason: InvalidTargets}]",
+        "conditions: [{type: Held, status: 'True'}]",
+        "gates: [{reason: AwaitingApproval}]",
+    ] {
+        let bundle =
+            format!("{{metadata: {{name: app, generation: 2}}, spec: {{}}, status: {{observedGeneration: 1, {old}}}}}");
+        assert_eq!(bundle_model::status::bundle_debounce(&typed(&bundle), &[&deployment("app")], 0), None, "{old}");
+    }
+}
+
+#[test]
 fn an_old_ready_never_speaks_for_a_new_version() {
     let mut deployment = reporting("app", vec![resource_status(0, 0)]);
     let is_ready = |observed, deployment: &BundleDeployment| {
