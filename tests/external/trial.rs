@@ -77,7 +77,9 @@ impl Trial<'_> {
 
     /// Each version serves its name from a ConfigMap of its own, which kustomize names by its hash.
     ///
-    /// The pods keep serving for a moment after they are told to stop, as any behind a Service must.
+    /// The pods keep serving for a moment after they are told to stop, as any behind a Service must. That is
+    /// the time for Kubernetes and the gateway to drop their addresses. It hides no early scale-down, since the gateway
+    /// sends nothing more to a pod once it knows that the pod is stopping.
     pub fn push(&self, version: &str, replicas: i64) -> Result<String> {
         self.push_with(version, replicas, &json!({"name": "page", "literals": [format!("index.html={version}")]}))
     }
@@ -90,7 +92,7 @@ impl Trial<'_> {
             "command": ["sh", "-c", "httpd -p 8080 -h /page; trap exit TERM; sleep 9999 & wait"],
             "volumeMounts": [{"name": "page", "mountPath": "/page"}],
             "readinessProbe": {"httpGet": {"port": if version == "broken" { 9 } else { 8080 }}, "periodSeconds": 1, "timeoutSeconds": 5},
-            "lifecycle": {"preStop": {"sleep": {"seconds": 4}}},
+            "lifecycle": {"preStop": {"sleep": {"seconds": 10}}},
         });
         let pod = json!({
             "metadata": {"labels": {"app": "web", "version": version}},
