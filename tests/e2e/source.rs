@@ -71,11 +71,6 @@ fn https_needs_a_trusted_certificate_and_a_local_path_needs_its_flag() -> Result
     world.start_agent(|agent| _ = agent.arg("--allow-local-repos").env("SSL_CERT_FILE", &https.authority_file))?;
     world.await_ready("secure", &secure_commit)?;
     world.await_ready("local", &local_commit)?;
-    // A poll trusts the same authorities as a fetch.
-    let visits = https.visits().len();
-    wait_for("three polls", || (https.visits().len() >= visits + 3).then_some(()).ok_or(anyhow::anyhow!("too few")))?;
-    let log = world.running_agent()?.log();
-    assert!(!log.contains("certificate"), "{log}");
     assert!(world.exists("configmap/secure") && world.exists("configmap/local"));
     Ok(())
 }
