@@ -7,7 +7,10 @@ use ballast_harness::{Call, Fault, Proxy, Repo, Run, Signal, WebServer};
 use bundle_model::api::BundleDeploymentStatus;
 use itertools::Itertools;
 
-use crate::fixtures::*;
+use crate::{
+    canaries::{await_rollout, rollout},
+    fixtures::*,
+};
 
 fn two_bundles(world: &World) -> Result<Repo> {
     let files = [
@@ -93,6 +96,24 @@ fn a_passing_fault_is_no_error_and_hanging_bundles_hold_up_no_other() -> Result<
     repo.write("b/b.yaml", config_map("b", "3"))?.push()?;
     world.await_field("configmap/b", "/data/value", "3")?;
     assert_eq!(hanging().count(), 40, "none has even timed out");
+    Ok(())
+}
+
+#[test]
+fn hanging_rollouts_hold_up_none_of_another_namespace() -> Result<()> {
+    let (world, proxy) = proxied()?;
+    let hangs = |call: &Call| call.is_write() && call.path() == "/apis/apps/v1/namespaces/other/replicasets";
+    proxy.inject(move |call| hangs(call).then_some(Fault::Stall));
+    let web = rollout("web:1", 1, &json!({}));
+    let others = (0..20).map(|n| web.replace("web", &format!("web{n}"))).join("\n---\n");
+    world.kubectl("create namespace other")?;
+    world.kubectl_with("apply --namespace other", &others)?;
+    let hanging = || proxy.requests().into_iter().filter(hangs).count();
+    wait_for("each Rollout to hang", || (hanging() >= 20).then_some(()).context("some have yet to"))?;
+
+    world.apply(&web)?;
+    await_rollout(&world, "Healthy")?;
+    assert_eq!(hanging(), 20, "none has even timed out");
     Ok(())
 }
 

@@ -36,8 +36,9 @@ use super::analysis::AnalysisController;
 use crate::runtime::{
     cache::Cache,
     client::{ApiError, Endpoint, Key, Kube, to_json},
+    fair::{Limit, Share, Workers},
     metrics::METRICS,
-    queue::{Queue, RequeueAfter},
+    queue::{EVERY_KEY, Queue, RequeueAfter},
     refs,
     store::{Store, is_deleted},
     time,
@@ -45,7 +46,7 @@ use crate::runtime::{
 
 pub use observe::sets_of;
 
-const WORKERS: usize = 16;
+static WORKERS: Workers = Workers::new(Limit { total: 16, per_source: 12 }, Limit { total: 96, per_source: 48 });
 /// The least time before a Rollout is looked at again unprompted, so that nothing can make it spin.
 const SHORTEST_REQUEUE: Duration = Duration::from_millis(20);
 /// How often to look again at a Rollout with [`Faults`], since no watch shows a missing object arrive.
@@ -99,10 +100,11 @@ impl RolloutController {
                 queue.add(Key::new(&change.key.namespace, owner));
             }
         });
-        tokio::join!(
-            self.queue_those_with_work(),
-            self.queue.run("rollout", WORKERS, |key| self.clone().reconcile(key))
-        );
+        let visit = |key: Key| {
+            let this = self.clone();
+            WORKERS.run(Share::of_namespace(&key.namespace), move || this.reconcile(key))
+        };
+        tokio::join!(self.queue_those_with_work(), self.queue.run("rollout", EVERY_KEY, visit));
     }
 
     fn watch(endpoint: &Endpoint, label: &str) -> Cache<WatchedObject> {

@@ -39,6 +39,11 @@ impl Share {
         Self(Some(format!("{workspace}/{}", source.unwrap_or_default()).into()))
     }
 
+    /// That of the Rollouts in a namespace, which need not come from any source.
+    pub fn of_namespace(namespace: &str) -> Self {
+        Self(Some(namespace.into()))
+    }
+
     /// Runs work on this share. A task that it spawns has the agent's.
     pub async fn scope<T>(self, work: impl Future<Output = T>) -> T {
         SCOPE.scope(Scope { share: self, own_request: Semaphore::new(1).into() }, work).await
