@@ -45,12 +45,12 @@ pub fn status_debounce<'a>(
 pub fn bundle_debounce(bundle: &Bundle, deployments: &[&BundleDeployment], backlog: usize) -> Option<Duration> {
     // A soak must not go on counting through a failure.
     let is_soaking = bundle.status.iter().flat_map(|status| &status.partitions).any(|it| it.finished_at.is_some());
-    // What stopped the last generation must not be taken for the fate of this one.
-    let blames_former = bundle.status.as_ref().filter(|_| !bundle.is_propagated()).is_some_and(|it| {
+    // An error, gate or hold of an earlier generation would be read as that of the new one.
+    let has_stale_cause = bundle.status.as_ref().filter(|_| !bundle.is_propagated()).is_some_and(|it| {
         bundle_error(it).is_some() || !it.gates.is_empty() || ConditionType::Held.find(&it.conditions).is_some()
     });
     let shown = bundle.status.as_ref().filter(|_| bundle.is_propagated()).map(|status| &status.summary);
-    let delay = rollup_debounce(shown, &[], deployments).filter(|_| !is_soaking && !blames_former)?;
+    let delay = rollup_debounce(shown, &[], deployments).filter(|_| !is_soaking && !has_stale_cause)?;
     let is_in_line = bundle.status.is_none() && deployments.iter().all(|it| it.current_status().is_none());
     let in_line = PER_WAITING_BUNDLE * u32::try_from(backlog).unwrap_or(u32::MAX);
     Some(if is_in_line { delay.max(in_line.min(MOST_IN_LINE)) } else { delay })

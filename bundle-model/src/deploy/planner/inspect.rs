@@ -47,11 +47,11 @@ fn compare_suspects(p: &mut Planner<'_>, subjects: &[Subject]) -> Step<()> {
     if memory.compare_patches != *rules {
         (earlier, memory.compare_patches) = (BTreeMap::new(), rules.clone());
     }
-    let (mut open, rules) = (Vec::new(), Comparisons::rules(rules));
+    let (mut open, rules_digest) = (Vec::new(), Comparisons::rules(rules));
     for subject in subjects.iter().filter(|subject| subject.is_served && subject.is_suspect(p.context.bundle)) {
         let holds =
             |answer: &Answer| p.state.compared.contains_key(&subject.id) || subject.is_answered_by(answer, p.now);
-        let stored = || p.state.inventory.comparisons.answer(rules, &subject.id);
+        let stored = || p.state.inventory.comparisons.answer(rules_digest, &subject.id);
         match earlier.remove(&subject.id).or_else(stored).filter(holds) {
             Some(answer) => drop(memory.answers.insert(subject.id.clone(), answer)),
             None => open.push(subject.clone()),
