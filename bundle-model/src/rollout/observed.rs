@@ -12,6 +12,8 @@ pub struct Observed {
     /// A side that selects a revision, but not in each of its objects, or without the mark that keeps the deployer from
     /// undoing that.
     pub unmarked: Option<Side>,
+    /// A side whose Service has no record of the selector that the Rollout wrote. An earlier release kept none.
+    pub unrecorded: Option<Side>,
     pub route: RouteReading,
     /// The header routes that are in place.
     pub headers: Vec<HeaderRoute>,

@@ -77,5 +77,15 @@ impl Planner<'_> {
             self.shrink_workload();
             self.label_running_revisions();
         }
+        if self.writes.is_empty() {
+            self.record_selector();
+        }
+    }
+
+    /// Selects the same revision again, which changes no traffic and records the selector.
+    fn record_selector(&mut self) {
+        let Some(side) = self.observed.unrecorded else { return };
+        let set = self.selected(side).and_then(|hash| self.observed.set(hash));
+        self.writes.extend(set.map(|set| Write::Select { side, hash: set.hash.clone() }));
     }
 }

@@ -42,6 +42,9 @@ impl Observed {
             let mark = found.as_ref().ok().and_then(|live| Mark::of(live, rollout));
             // The template's labels may be what is wrong. The Service still selects the revision that it did.
             let is_usable = fault.is_none() || mark.is_some() && !matches!(fault, Some(ReferenceFault::Subset { .. }));
+            if fault.is_none() && found.as_ref().is_ok_and(|live| selector.is_unrecorded(live)) {
+                self.unrecorded = Some(side);
+            }
             match found.ok().filter(|_| is_usable) {
                 Some(live) => selected.push(selector.selected(live)),
                 None => self.missing_services.push(side),

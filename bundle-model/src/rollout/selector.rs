@@ -43,6 +43,13 @@ impl Selector<'_> {
         }
     }
 
+    /// Whether it is a Service that selects a revision, and lacks [`PINNED_SELECTOR`].
+    pub(super) fn is_unrecorded(self, object: &Value) -> bool {
+        matches!(self, Self::Service(_))
+            && selected_hash(object).is_some()
+            && object.annotation(PINNED_SELECTOR).is_none()
+    }
+
     /// Whether a Rollout can steer it.
     pub(super) fn check(self, object: &Value, rollout: &Rollout) -> Result<(), ReferenceFault> {
         if let Some((other, _)) = Mark::all(object).find(|(other, _)| other.name != rollout.name_any()) {

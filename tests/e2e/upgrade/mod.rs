@@ -86,6 +86,10 @@ fn what_the_last_release_stored_opens_whole_and_restarts_no_pod() -> Result<()> 
     }
     // This reads every inventory and stored render.
     world.cli("drift")?.expect(0, &["No drift in 11 objects"])?;
+    // That release did not record the selectors that it set.
+    let service = world.object("service/web");
+    let recorded = service.annotation("ballast.dev/pinned-selector").map(serde_json::from_str::<Value>).transpose()?;
+    assert_eq!(recorded.as_ref(), Some(&service["spec"]["selector"]));
 
     // Its spec was invalid before the upgrade, and that release recorded no valid one.
     world.ballast("rollout abort web -n frozen")?;
